@@ -1,0 +1,1 @@
+"""The cluster model, and its translation into signatures, masks, scores and counters."""

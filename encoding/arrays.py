@@ -1,0 +1,38 @@
+"""Names for the kinds of array in use, and the few array idioms that several modules need."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools: TypeAlias = NDArray[np.bool_]
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+
+NO_INTS: Ints = np.zeros(0, np.int64)
+UNLIMITED = 2**40
+"""More pods than any cluster holds, yet safe to add up."""
+
+
+def ranks_within(groups: Ints) -> Ints:
+    """For each entry, how many earlier entries have the same group: [7, 3, 7, 7] gives [0, 0, 1, 2]."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def group_rows(*columns: Ints | Bools) -> tuple[Ints, Ints]:
+    """Group equal rows of the given columns or matrices. Returns the first row of each group, and each row's group."""
+    table = np.ascontiguousarray(np.column_stack(columns), dtype=np.int64)
+    keys = table.view(np.dtype((np.void, table.shape[1] * 8))).ravel()
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    return first, group
+
+
+def split_by(groups: Ints, size: int) -> list[Ints]:
+    """The positions that hold each of the values 0 to `size` - 1, in rising order."""
+    order = np.argsort(groups, kind="stable")
+    edges = np.searchsorted(groups[order], np.arange(size + 1)).tolist()
+    return [order[edges[group] : edges[group + 1]] for group in range(size)]

@@ -1,0 +1,18 @@
+"""Where DaemonSets run."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import numpy as np
+
+from podfit.encoding.model import Pod, Template
+from podfit.encoding.nodes import NodeTable
+
+
+def daemon_pods(template: Template, nodes: NodeTable, covered: Container[str] = ()) -> list[Pod]:
+    """A pending pod for each eligible node whose name is not in `covered`. Eligibility never depends on free room."""
+    assert template.workload is not None
+    eligible = np.flatnonzero(nodes.selected_by(template.spec) & nodes.tolerated_by(template.spec))
+    names = (nodes.names[row] for row in eligible.tolist())
+    return [Pod(f"{template.workload.name}-{name}", template, target=name) for name in names if name not in covered]

@@ -1,0 +1,76 @@
+"""Label selectors, evaluated on many objects at once."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.spec import Requirement, Selector
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+def _accepts(requirement: Requirement, value: str | None) -> bool:
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+    if value is None or len(requirement.values) != 1:
+        return False
+    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(requirement.values[0])):
+        return False
+    difference = int(value) - int(requirement.values[0])
+    return difference > 0 if requirement.operator == "Gt" else difference < 0
+
+
+def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+    """Whether one object's labels satisfy a selector."""
+    return selector is not None and all(_accepts(each, labels.get(each.key)) for each in selector)
+
+
+class LabelIndex:
+    """The labels of a list of objects, interned so that a selector costs a few array operations."""
+
+    def __init__(self, objects: Sequence[Iterable[tuple[str, str]]]) -> None:
+        self._size = len(objects)
+        self._holders: defaultdict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+        self._columns: dict[str, tuple[Ints, dict[str, int]]] = {}
+        for row, labels in enumerate(objects):
+            for key, value in labels:
+                rows, values = self._holders[key]
+                rows.append(row)
+                values.append(value)
+
+    def column(self, key: str) -> tuple[Ints, dict[str, int]]:
+        """Each object's value of a label as a code, -1 where it has none; and the code of each value."""
+        if key not in self._columns:
+            rows, values = self._holders[key]
+            codes: dict[str, int] = {}
+            column = np.full(self._size, -1)
+            column[rows] = [codes.setdefault(value, len(codes)) for value in values]
+            self._columns[key] = column, codes
+        return self._columns[key]
+
+    def select(self, selector: Selector | None) -> Bools:
+        """Which objects satisfy a selector."""
+        chosen = np.full(self._size, selector is not None)
+        for requirement in selector or ():
+            column, codes = self.column(requirement.key)
+            # The last entry answers for code -1. Values that a requirement does not name all get the same answer,
+            # except under Gt and Lt.
+            accepted = np.full(len(codes) + 1, requirement.operator in ("NotIn", "Exists"))
+            accepted[-1] = _accepts(requirement, None)
+            for value in codes if requirement.operator in ("Gt", "Lt") else requirement.values:
+                if value in codes:
+                    accepted[codes[value]] = _accepts(requirement, value)
+            chosen &= accepted[column]
+        return chosen

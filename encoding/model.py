@@ -1,0 +1,186 @@
+"""The immutable cluster model: all that placement needs to know, and nothing about files.
+
+Pods, gangs, claims and budgets are named `namespace/name`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from podfit.encoding.profile import Profile
+from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
+
+Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
+MatchPolicy: TypeAlias = Literal["only-waiting", "waiting-and-running", "once-satisfied"]
+
+
+class Node(Value, frozen=True):
+    name: str
+    allocatable: Mapping[str, int]
+    """With `pods`. GPUs that can be shared are `nvidia.com/gpu`, in physical devices."""
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    images: tuple[tuple[str, int], ...] = ()
+    """(name, bytes), once for each name of each image."""
+    attach_limits: tuple[tuple[str, int], ...] = ()
+    """(CSI driver, most volumes), from the CSINode."""
+    gpu_memory: int = 0
+    """Bytes on each GPU; 0 when unknown."""
+    price: float | None = None
+    do_not_disrupt: bool = False
+
+
+class NodeType(Value, frozen=True):
+    """A row of a catalog. The node has the type's name and price, and no hostname label."""
+
+    node: Node
+    max_count: int | None = None
+
+
+class Workload(Value, frozen=True):
+    """The top object that owns a pod, or the table row that made it."""
+
+    kind: str
+    name: str
+    """`namespace/name`."""
+    spread_selector: Selector | None = None
+    """The selector of the pod's own ReplicaSet, StatefulSet or ReplicationController, for default spreading."""
+    ordered: bool = False
+    """A pod is created only once those before it run: a StatefulSet under `OrderedReady`."""
+
+
+class Colocation(Value, frozen=True):
+    """The pods that name the same `group` go, or would rather go, to nodes with one value of the label `key`."""
+
+    group: str
+    key: str
+    required: bool = True
+    exclusive: bool = False
+    """No other exclusive group on the same key may use that value."""
+
+
+class Template(Value, frozen=True):
+    """All that replicas have in common. Pods that share one object are recognised as equal at no cost."""
+
+    spec: PodSpec
+    namespace: str = "default"
+    labels: Labels = ()
+    workload: Workload | None = None
+    """None for an ownerless pod, which nothing creates again once it is removed."""
+    gang: str = ""
+    task: str = ""
+    """The part of its gang, for per-task minimums."""
+    claims: tuple[str, ...] = ()
+    colocations: tuple[Colocation, ...] = ()
+    mirror: bool = False
+    do_not_disrupt: bool = False
+    local_storage: bool = False
+    """Has a hostPath volume, so its data stays behind if it moves."""
+    duration: float | None = None
+    """Seconds that it runs for in a simulation; None is for ever."""
+    startup: float = 0.0
+
+    @property
+    def daemon(self) -> bool:
+        return self.workload is not None and self.workload.kind == "DaemonSet"
+
+
+class Pod(Struct, frozen=True, gc=False):
+    name: str
+    template: Template
+    node: str = ""
+    """Where it is bound; empty while it is pending."""
+    phase: Phase = "Pending"
+    terminating: bool = False
+    target: str = ""
+    """The node that a pending DaemonSet pod is for. Its spec carries no affinity to that node."""
+    devices: tuple[int, ...] = ()
+    """The GPUs of its node that a bound pod uses, where that is known."""
+    arrival: float = 0.0
+
+
+class Gang(Value, frozen=True):
+    name: str
+    min_member: int
+    task_minimums: tuple[tuple[str, int], ...] = ()
+    linked: tuple[str, ...] = ()
+    """Gangs that must start with it."""
+    policy: MatchPolicy = "waiting-and-running"
+    strict: bool = True
+    satisfied: bool = False
+    """Known to have started before. A bound member shows the same."""
+    min_resources: Amounts = ()
+    timeout: float = 60.0
+    has_object: bool = True
+    """Declared by a PodGroup or a workload, and so outlives its pods."""
+
+
+class Claim(Value, frozen=True):
+    """A PersistentVolumeClaim, together with what its volume or its storage class says."""
+
+    name: str
+    volume: str = ""
+    """What identifies the bound volume to its driver; empty while unbound."""
+    driver: str = ""
+    """The CSI driver whose attach limit it counts against."""
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    """The bound volume's required terms or, for a claim yet to be provisioned, its class's `allowedTopologies`."""
+    zones: Labels = ()
+    """The bound volume's zone and region labels."""
+    single_pod: bool = False
+    """ReadWriteOncePod."""
+    local: bool = False
+    refusal: str = ""
+    """Why no pod can use it on any node, in the scheduler's words."""
+
+
+class DisruptionBudget(Value, frozen=True):
+    """A PodDisruptionBudget. A string is a percentage such as `25%`."""
+
+    name: str
+    selector: Selector | None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class Refusal(Value, frozen=True):
+    """A pod that the API server would not admit, so that no node can help it."""
+
+    pod: Pod
+    message: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A cluster at one moment."""
+
+    nodes: tuple[Node, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    """Those that hold or want room. Among equal priorities, pending pods queue in this order."""
+    finished: tuple[Pod, ...] = ()
+    """Succeeded and Failed pods."""
+    refused: tuple[Refusal, ...] = ()
+    daemon_sets: tuple[Template, ...] = ()
+    """What runs on every eligible node, new ones too."""
+    gangs: Mapping[str, Gang] = field(default_factory=dict)
+    """A pod whose gang is missing here never starts."""
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+    """A claim that is missing here constrains nothing."""
+    namespaces: Mapping[str, Labels] = field(default_factory=dict)
+    services: tuple[tuple[str, Labels], ...] = ()
+    """(namespace, selector)."""
+    budgets: tuple[DisruptionBudget, ...] = ()
+    profiles: tuple[Profile, ...] = (Profile(),)
+    """The first also serves pods whose scheduler has no profile here."""
+    warnings: tuple[str, ...] = ()
+    """A sentence for each assumption."""
+    unmodelled: tuple[str, ...] = ()
+    """A sentence for each hard rule or source of demand that the model lacks. While there is one, nothing "fits"."""
+
+    def __repr__(self) -> str:
+        return f"Snapshot({len(self.nodes)} nodes, {len(self.pods)} pods)"

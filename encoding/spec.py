@@ -1,0 +1,137 @@
+"""The parts of a pod that placement can see.
+
+All are hashable, so that equal pods can share one object. Amounts are integers: millicores for `cpu`, and the
+resource's own unit (bytes, devices) for the rest.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+CPU, MEMORY, PODS, GPU = "cpu", "memory", "pods", "nvidia.com/gpu"
+HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+DEFAULT_SCHEDULER = "default-scheduler"
+WHOLE_DEVICE = 1000
+"""Shares of a GPU are counted in thousandths."""
+UNSTATED_CPU, UNSTATED_MEMORY = 100, 200 * 2**20
+"""What the scheduler's scoring takes a container to use when it has no request."""
+
+Labels: TypeAlias = tuple[tuple[str, str], ...]
+"""(key, value) pairs, sorted by key."""
+Amounts: TypeAlias = tuple[tuple[str, int], ...]
+"""(resource, amount) pairs, sorted by resource, with no zero amounts."""
+Operator: TypeAlias = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+
+
+class Value(Struct, frozen=True, gc=False):
+    """An immutable record that is compared by its fields. `msgspec.structs.replace` makes a changed copy."""
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+
+Selector: TypeAlias = tuple[Requirement, ...]
+"""All must hold, so the empty selector matches everything. Where one may be None, None matches nothing."""
+
+
+def selector_of(labels: Labels) -> Selector:
+    """The selector that `matchLabels` stands for."""
+    return tuple(Requirement(key, "In", (value,)) for key, value in labels)
+
+
+class NodeTerm(Value, frozen=True):
+    """A node selector term. One with no requirement matches no node. `weight` is for preferred terms."""
+
+    expressions: Selector = ()
+    fields: Selector = ()
+    weight: int = 0
+
+
+class PodTerm(Value, frozen=True):
+    """A pod affinity or anti-affinity term. `weight` is 0 for a required term."""
+
+    selector: Selector | None
+    topology_key: str
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+    weight: int = 0
+
+
+class SpreadConstraint(Value, frozen=True):
+    """A topology spread constraint. `hard` is `whenUnsatisfiable: DoNotSchedule`."""
+
+    selector: Selector | None
+    topology_key: str
+    max_skew: int = 1
+    hard: bool = True
+    min_domains: int = 1
+    honor_node_affinity: bool = True
+    honor_taints: bool = False
+    match_label_keys: tuple[str, ...] = ()
+
+
+class Taint(Value, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+
+class GpuShare(Value, frozen=True):
+    """A part of each of `devices` different GPUs of one node.
+
+    `compute` and `memory` are thousandths of a device, and a plain fraction sets both. `memory_bytes` asks for an
+    amount in place of `memory`, which only a node that states its `gpu_memory` can give.
+    """
+
+    compute: int = 0
+    memory: int = 0
+    memory_bytes: int = 0
+    devices: int = 1
+
+
+class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
+    """A pod's spec after admission."""
+
+    requests: Amounts = ()
+    """Effective requests, with init containers, sidecars and overhead. The pod slot and `gpu_share` are not in them."""
+    scoring_requests: tuple[int, int] = (UNSTATED_CPU, UNSTATED_MEMORY)
+    """Effective CPU and memory once each container with no such request counts as `UNSTATED_*`. A stated 0 stays 0."""
+    gpu_share: GpuShare | None = None
+    node_selector: Labels = ()
+    required_nodes: tuple[NodeTerm, ...] | None = None
+    """One must match; None when there is no required node affinity."""
+    preferred_nodes: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    """Of containers and sidecars."""
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    images: tuple[str, ...] = ()
+    """One for each init container and container."""
+    priority: int = 0
+    preempts: bool = True
+    """False under `preemptionPolicy: Never`."""
+    scheduler_name: str = DEFAULT_SCHEDULER
+    gates: tuple[str, ...] = ()
+    resource_claims: bool = False

@@ -1,0 +1,1 @@
+"""A Kubernetes capacity planner: plans that kube-scheduler accepts, with proved bounds."""

@@ -1,0 +1,1 @@
+"""Arrays in, plan and bound out."""
