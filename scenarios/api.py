@@ -15,6 +15,7 @@ Priority: TypeAlias = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Weight: TypeAlias = Annotated[int, Meta(ge=1, le=100)]
 PortNumber: TypeAlias = Annotated[int, Meta(ge=0, le=65535)]
 Key: TypeAlias = Annotated[str, Meta(min_length=1)]
+LabelOperator: TypeAlias = Literal["In", "NotIn", "Exists", "DoesNotExist"]
 Policy: TypeAlias = Literal["Honor", "Ignore"]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -44,7 +45,7 @@ class Metadata(Record):
 
 class LabelRequirement(Closed):
     key: Key
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    operator: LabelOperator
     values: tuple[str, ...] = ()
 
 
@@ -172,7 +173,6 @@ class Disk(Unchecked):
     volume_id: str = field(default="", name="volumeID")
     pd_name: str = ""
     disk_uri: str = field(default="", name="diskURI")
-    volume_path: str = ""
 
 
 class VolumeSource(Unchecked):
@@ -182,7 +182,6 @@ class VolumeSource(Unchecked):
     azure_disk: Disk | None = None
     cinder: Disk | None = None
     portworx_volume: Disk | None = None
-    vsphere_volume: Disk | None = None
     iscsi: Unchecked | None = None
     rbd: Unchecked | None = None
 
@@ -199,6 +198,14 @@ class Named(Unchecked):
 
 class SchedulingGroup(Record):
     pod_group_name: str = ""
+
+
+class GangSize(Record):
+    min_count: Count = 0
+
+
+class GangPolicy(Record):
+    gang: GangSize | None = None
 
 
 class WorkloadReference(Record):
@@ -228,6 +235,7 @@ class PodSpec(Record):
     volumes: tuple[Volume, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
+    active_deadline_seconds: Count | None = None
 
 
 class PodTemplate(Record):

@@ -1,36 +1,313 @@
-"""From an inventory to a snapshot."""
+"""From an inventory to a snapshot: controllers make their pods, and admission passes or refuses each."""
 
 from __future__ import annotations
 
-from podfit.encoding.model import Gang, Pod, Snapshot, Template
-from podfit.encoding.spec import PodSpec
-from podfit.scenarios.admission import Admission
-from podfit.scenarios.decoding import located
-from podfit.scenarios.inventory import Draft, Inventory
-from podfit.scenarios.podspec import pairs
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
+
+from msgspec.structs import replace
+
+from podfit.encoding.daemons import daemon_pods
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
+from podfit.encoding.nodes import NodeTable
+from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
+from podfit.scenarios import reports, selections
+from podfit.scenarios.autoscalers import Autoscalers
+from podfit.scenarios.drafts import SpecPool
+from podfit.scenarios.expansion import Part
+from podfit.scenarios.gangs import POD_GROUPS, Gangs, Membership
+from podfit.scenarios.gpus import DeviceNumbers
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
+from podfit.scenarios.limits import MAX_PODS
+from podfit.scenarios.notes import Notes
+from podfit.scenarios.ownership import Ownership, is_workload
+from podfit.scenarios.quotas import Quotas
+from podfit.scenarios.reconciling import Controller, Member
+from podfit.scenarios.templates import Built, TemplateBuilder
+from podfit.scenarios.unknown_kinds import report_unknown
 
 
-def assemble(inventory: Inventory) -> Snapshot:
-    admission = Admission(inventory.manifests())
-    templates: dict[Draft, Template] = {}
-    specs: dict[int, PodSpec] = {}
-    pods, finished = [], []
-    for record in inventory.pods():
-        draft = record.draft
-        if draft not in templates:
-            if id(draft.spec) not in specs:
-                with located(draft.place):
-                    specs[id(draft.spec)] = admission.admit(draft.spec, draft.namespace, done=draft.admitted).spec
-            group = dict(draft.labels).get("scheduling.x-k8s.io/pod-group")
-            gang = f"{draft.namespace}/{group}" if group else ""
-            templates[draft] = Template(specs[id(draft.spec)], draft.namespace, draft.labels, gang=gang)
-        pod = Pod(record.name, templates[draft], record.node, record.phase, record.terminating)
-        (finished if record.phase in ("Succeeded", "Failed") else pods).append(pod)
-    manifests = list(inventory.manifests())
-    return Snapshot(
-        tuple(record.node for record in inventory.nodes.values()),
-        tuple(pods),
-        tuple(finished),
-        gangs={m.key: Gang(m.key, m.document()["spec"]["minMember"]) for m in manifests if m.kind == "PodGroup"},
-        namespaces={m.name: pairs(m.metadata.labels) for m in manifests if m.kind == "Namespace"},
-    )
+@dataclass(frozen=True)
+class Assembly:
+    snapshot: Snapshot
+    created: tuple[PodRecord, ...]
+    """The pods that controllers added."""
+    surge: Mapping[str, int]
+    """The extra pods of a rolling update, for each Deployment that has any."""
+    surge_pods: frozenset[str]
+
+
+def assemble(inventory: Inventory, options: Options) -> Assembly:
+    return _Assembler(inventory, options).run()
+
+
+class _Assembler:
+    def __init__(self, inventory: Inventory, options: Options) -> None:
+        self.inventory, self.options = inventory, options
+        self.manifests = list(inventory.manifests())
+        self.warnings, self.unmodelled = Notes(), Notes()
+        self.gangs = Gangs(self.warnings)
+        self.builder = TemplateBuilder(self.manifests, self.gangs)
+        self.ownership = Ownership(self.manifests)
+        self.nodes = self._nodes()
+        self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
+        self.quotas = Quotas(self.manifests, {draft.namespace for draft in self.drafts if draft.admitted})
+
+        self.controllers: dict[Identity, Controller] = {}
+        self.implied: dict[tuple[Identity, str], str] = {}
+        """The final name of each gang that a workload implies."""
+        self.owned: dict[Draft, Controller] = {}
+        self.members: dict[str, Member] = {}
+        self.built: dict[Draft, Built] = {}
+        self.pending: dict[Draft, tuple[Built, str]] = {}
+        """For each draft that has a pending pod, the name of the first."""
+        self.charged: list[tuple[Pod, Built, bool]] = []
+        """The pods that quotas apply to, and whether each exists already."""
+        self.taken: set[str] = set()
+        self.devices = DeviceNumbers()
+
+        self.pods: list[Pod] = []
+        self.finished: list[Pod] = []
+        self.refused: list[Refusal] = []
+        self.daemon_sets: list[Template] = []
+        self.created: list[PodRecord] = []
+        self.surge_pods: set[str] = set()
+
+    def run(self) -> Assembly:
+        self._start_controllers()
+        self._declare_gangs()
+        for entry in self.inventory.entries.values():
+            if type(entry) is PodRecord:
+                self._add_existing(entry)
+            elif controller := self.controllers.get(entry.identity):  # type: ignore[union-attr]
+                self._add_created(controller)
+        self._infer_daemon_sets()
+        self._apply_quotas()
+        surge = {each.manifest.key: each.expansion.surge for each in self.controllers.values() if each.expansion.surge}
+        return Assembly(self._snapshot(), tuple(self.created), surge, frozenset(self.surge_pods))
+
+    def _nodes(self) -> dict[str, Node]:
+        nodes, zones, limits = {}, cycle(self.options.zones), self.builder.storage.attach_limits
+        for name, record in self.inventory.nodes.items():
+            node = record.node
+            if record.from_table and self.options.zones and ZONE not in node.labels:
+                node = replace(node, labels={**node.labels, ZONE: next(zones)})
+            nodes[name] = replace(node, attach_limits=limits[name]) if name in limits else node
+            for note in record.notes:
+                self.warnings.add(f"These nodes {note}: {{}}.", name)
+        return nodes
+
+    @cached_property
+    def node_table(self) -> NodeTable:
+        return NodeTable(list(self.nodes.values()))
+
+    def _start_controllers(self) -> None:
+        tops = {draft: top.identity for draft in self.drafts if (top := self.ownership.of_pod(draft))}
+        records: defaultdict[Identity, list[PodRecord]] = defaultdict(list)
+        for record in self.inventory.pods() if tops else ():
+            if record.draft in tops:
+                records[tops[record.draft]].append(record)
+        for draft in self.drafts:
+            if draft.admitted:
+                self.builder.admission.learn(draft.spec)
+        autoscalers, specs = Autoscalers(self.manifests, self.options.hpa), SpecPool()
+        total = len(self.inventory.entries)
+        for manifest in self.manifests:
+            if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
+                controller = Controller(autoscalers.sized(manifest), records[manifest.identity], specs)
+                self.controllers[manifest.identity] = controller
+                self.members.update((member.record.name, member) for member in controller.members)
+                total += sum(map(controller.missing, controller.expansion.parts))
+                total += (
+                    len(self.nodes) * (manifest.kind == "DaemonSet") + controller.expansion.surge * self.options.surge
+                )
+                if total > MAX_PODS:
+                    raise InputError(f"{manifest.place}: the input asks for more than the limit of {MAX_PODS:,} pods")
+        self.owned = {draft: self.controllers[top] for draft, top in tops.items() if top in self.controllers}
+        autoscalers.report(self.warnings)
+
+    def _declare_gangs(self) -> None:
+        """A PodGroup that an operator made for a workload is the same gang as the workload implies."""
+        implying = {
+            identity: controller
+            for identity, controller in self.controllers.items()
+            if controller.expansion.gangs and (self.options.training_gangs or not controller.expansion.assumed_gangs)
+        }
+        for manifest in self.manifests:
+            if manifest.identity[:2] in POD_GROUPS:
+                owner = self.ownership.of_object(manifest)
+                if owner is None or owner.identity not in implying:
+                    self.gangs.declare(manifest)
+        for identity, controller in implying.items():
+            for gang in controller.expansion.gangs:
+                self.implied[identity, gang.name] = self.gangs.imply(gang, identity.kind)
+
+    def _build(self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None) -> Built:
+        implied = Membership()
+        if controller and part:
+            implied = Membership(self.implied.get((controller.manifest.identity, part.gang), ""), part.task)
+        built = self.builder.build(record.draft, record.name, controller, part, index, implied)
+        if controller and controller.expansion.assumed_gangs and implied.gang == built.template.gang != "":
+            sentence = "The pods are taken to start as a gang, as under a gang scheduler or Kueue, of {}."
+            built = built._replace(warnings=(*built.warnings, sentence))
+        if not built.personal:
+            self.built[record.draft] = built
+        return built
+
+    def _add_existing(self, record: PodRecord) -> None:
+        if record.terminating and (self.options.release_terminating or not record.node):
+            return
+        if (controller := self.owned.get(record.draft)) is None:
+            self._add(record, self.built.get(record.draft) or self._build(record, None, None, None), bool(record.node))
+        elif member := self.members.get(record.name):
+            self._add(record, self.built.get(record.draft) or self._build(record, controller, *member[1:]), True)
+
+    def _add(self, record: PodRecord, built: Built, exists: bool) -> None:
+        """A pod that `exists` is past refusing."""
+        devices = self._devices(record, built.template) if record.devices else ()
+        pod = Pod(
+            record.name,
+            built.template,
+            record.node,
+            record.phase,
+            record.terminating,
+            "" if record.node else record.target,
+            devices,
+            record.arrival,
+        )
+        if record.phase in ("Succeeded", "Failed"):
+            self.finished.append(pod)
+        elif built.admitted.refusal and not exists:
+            self.refused.append(Refusal(pod, built.admitted.refusal))
+        else:
+            self.pods.append(pod)
+            if not record.node and record.draft not in self.pending:
+                self.pending[record.draft] = built, record.name
+            if record.draft.namespace in self.quotas.namespaces:
+                self.charged.append((pod, built, exists or record.draft.admitted))
+
+    def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
+        share, node = template.spec.gpu_share, self.nodes.get(record.node)
+        wanted = share.devices if share else dict(template.spec.requests).get(GPU, 0)
+        if node is None or record.finished or len(record.devices) != wanted:
+            return ()
+        return self.devices.of(node.name, record.devices, node.allocatable.get(GPU, 0))
+
+    def __contains__(self, name: object) -> bool:
+        """Whether a pod of that name is, or will be, in the snapshot."""
+        if name in self.taken:
+            return True
+        entry = self.inventory.entries.get(name)  # type: ignore[call-overload]
+        return entry is not None and (entry.draft not in self.owned or name in self.members)
+
+    def _add_created(self, controller: Controller) -> None:
+        manifest, expansion = controller.manifest, controller.expansion
+        subject = f"{manifest.kind} {manifest.key}"
+        if controller.outdated:
+            self.warnings.add(
+                "The template has changed, so the running pods are replaced by pending ones, of {}.", subject
+            )
+        if manifest.kind == "DaemonSet":
+            for part in expansion.parts:
+                self._add_daemon_set(controller, part)
+            return
+        for source in (controller.created, controller.surge)[: 1 + self.options.surge]:
+            for record, part, index in source(self):
+                self.taken.add(record.name)
+                self.created.append(record)
+                self._add(record, self.built.get(record.draft) or self._build(record, controller, part, index), False)
+                if source == controller.surge:
+                    self.surge_pods.add(record.name)
+        waiting = any(map(controller.missing, expansion.parts)) or any(
+            not each.record.node for each in controller.members
+        )
+        for notes, sentence in ((self.warnings, expansion.warning), (self.unmodelled, expansion.unmodelled)):
+            if sentence and waiting:
+                notes.add(sentence, subject)
+
+    def _add_daemon_set(self, controller: Controller, part: Part) -> None:
+        draft = controller.draft(part)
+        built = self.builder.build(draft, controller.manifest.key, controller, part)
+        if node := part.template.spec.node_name:
+            only = (NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),)
+            built = built._replace(
+                template=replace(built.template, spec=replace(built.template.spec, required_nodes=only))
+            )
+        records = [member.record for member in controller.members if not member.record.finished]
+        self._add_daemon_pods(built, controller.manifest.source, {each.node or each.target for each in records})
+
+    def _add_daemon_pods(self, built: Built, source: str, covered: set[str]) -> None:
+        if not built.admitted.refusal:
+            self.daemon_sets.append(built.template)
+        for pod in daemon_pods(built.template, self.node_table, covered):
+            name = pod.name
+            while name in self:
+                name += "-new"
+            self.taken.add(name)
+            self.created.append(PodRecord(name, built.draft, source, target=pod.target))
+            self._add(self.created[-1], built, False)
+
+    def _infer_daemon_sets(self) -> None:
+        """A DaemonSet that a dump shows only through its pods will run on new nodes too.
+
+        Its pods no longer carry its node affinity, so one that is on few of the nodes that it could be on is left out.
+        """
+        orphans = {
+            id(built.template): built
+            for draft, built in self.built.items()
+            if draft.admitted and draft not in self.owned and built.template.daemon
+        }
+        hosts: defaultdict[str, set[str]] = defaultdict(set)
+        models = {}
+        for pod in self.pods if orphans else ():
+            if id(pod.template) in orphans and pod.template.workload is not None:
+                hosts[pod.template.workload.name].add(pod.node or pod.target)
+                models[pod.template.workload.name] = orphans[id(pod.template)]
+        live = {name for name, record in self.inventory.nodes.items() if record.live} if hosts else set()
+        for name, built in models.items():
+            eligible = live.intersection(pod.target for pod in daemon_pods(built.template, self.node_table))
+            if 2 * len(hosts[name] & eligible) > len(eligible):
+                self.warnings.add("The DaemonSet is not in the input, so it is inferred from its pods, for {}.", name)
+                self._add_daemon_pods(built, "", live | hosts[name])
+
+    def _apply_quotas(self) -> None:
+        """Existing pods are charged first. The rest are admitted in their order, as far as the quotas go."""
+        refused = set()
+        for pod, built, exists in sorted(self.charged, key=lambda each: not each[2]):
+            if message := self.quotas.charge(built.draft.namespace, built.draft.spec, built.admitted, exists=exists):
+                self.refused.append(Refusal(pod, message))
+                refused.add(pod.name)
+        if refused:
+            self.pods = [pod for pod in self.pods if pod.name not in refused]
+
+    def _snapshot(self) -> Snapshot:
+        pods, warnings, unmodelled = self.pods, self.warnings, self.unmodelled
+        gangs = self.gangs.finish(pods, self.finished)
+        pending = list(self.pending.values())
+        reports.pending_pods(pending, self.gangs.confined, warnings, unmodelled)
+        reports.bound_pods(pods, self.inventory.nodes, self.drafts, warnings)
+        reports.refusals(self.refused, warnings)
+        reports.gpu_shares(pending, self.inventory.nodes.values(), unmodelled)
+        self.builder.storage.report(pods, warnings, unmodelled)
+        report_unknown(self.manifests, self.ownership.parents, warnings, unmodelled)
+        profiles = reports.profiles(self.inventory.profiles, self.manifests, pending, warnings, unmodelled)
+        used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
+        return Snapshot(
+            tuple(self.nodes.values()),
+            tuple(pods),
+            tuple(self.finished),
+            tuple(self.refused),
+            tuple(self.daemon_sets),
+            gangs,
+            self.builder.storage.claims,
+            selections.namespaces(self.manifests, used),
+            selections.services(self.manifests),
+            selections.budgets(self.manifests),
+            profiles,
+            (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
+            unmodelled.sentences(),
+        )

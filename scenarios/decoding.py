@@ -62,8 +62,8 @@ class located:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, InputError):
-            raise InputError(f"{self.place}: {error}") from None
+        if isinstance(error, InputError) and not str(error).startswith(self.place):
+            raise type(error)(f"{self.place}: {error}") from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

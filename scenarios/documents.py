@@ -63,27 +63,31 @@ def to_utf8(data: bytes) -> bytes:
 
 
 @contextmanager
-def json_errors() -> Iterator[None]:
+def json_errors(place: str) -> Iterator[None]:
+    """Turns a decoder's errors into InputErrors."""
     try:
         yield
     except RecursionError:
-        raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels") from None
     except msgspec.DecodeError as error:
-        raise InputError(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+        raise InputError(f"{place}: not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
 
 
 def is_json(data: bytes) -> bool:
     return _LOOKS_LIKE_JSON(data) is not None
 
 
-def json_documents(data: bytes, warn: Callable[[str], None]) -> Iterator[bytes]:
-    """The documents of UTF-8 YAML or JSON, each as JSON. JSON is passed on unchecked."""
+def json_documents(data: bytes, warn: Callable[[str], None], *, for_placement: bool = False) -> Iterator[bytes]:
+    """The documents of UTF-8 YAML or JSON, each as JSON. JSON is passed on unchecked.
+
+    `for_placement` allows parts of a dump that do not bear on placement to be left out.
+    """
     if is_json(data) and b"\n---" not in data:
         yield data
     else:
-        from podfit.scenarios.yaml_text import yaml_to_json
+        from podfit.scenarios.yaml_text import without_bulk, yaml_to_json
 
-        yield from yaml_to_json(data, warn)
+        yield from yaml_to_json(without_bulk(data) if for_placement else data, warn)
 
 
 def read_documents(path: str | PathLike[str]) -> list[Any]:
@@ -95,6 +99,6 @@ def read_documents(path: str | PathLike[str]) -> list[Any]:
     def refuse(message: str) -> None:
         raise InputError(message.partition(", and")[0])
 
-    with located(source_name(path)), json_errors():
+    with located(source_name(path)), json_errors(source_name(path)):
         documents = map(msgspec.json.decode, json_documents(to_utf8(read_bytes(path)), refuse))
         return [document for document in documents if document is not None]

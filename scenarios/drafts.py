@@ -7,9 +7,13 @@ from collections.abc import Mapping
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
 from podfit.scenarios import api
-from podfit.scenarios.quantity import amounts
+from podfit.scenarios.decoding import suggestion
+from podfit.scenarios.inventory import RequestChange
+from podfit.scenarios.quantity import Quantity, amounts
+from podfit.scenarios.requests import is_extended, is_pod_level
 
 ANNOTATION_PREFIXES = (
     "alibabacloud.com/gpu",
@@ -36,7 +40,7 @@ _UNNAMED_VOLUME = api.Volume()
 
 
 def placement_annotations(annotations: Mapping[str, str]) -> Labels:
-    return tuple(sorted(pair for pair in annotations.items() if pair[0].startswith(ANNOTATION_PREFIXES)))
+    return tuple(sorted([pair for pair in annotations.items() if pair[0].startswith(ANNOTATION_PREFIXES)]))
 
 
 class SpecPool:
@@ -50,6 +54,44 @@ class SpecPool:
             volumes = tuple([each for each in spec.volumes if replace(each, name="") != _UNNAMED_VOLUME])
             spec = replace(spec, node_name="", volumes=volumes)
         return self._specs.setdefault(msgpack.encode(spec), spec)
+
+
+def without_target(spec: api.PodSpec) -> tuple[api.PodSpec, str]:
+    """The spec of a DaemonSet's pod without the affinity that pins it to its node, and that node."""
+    affinity = spec.affinity
+    if affinity and affinity.node_affinity and affinity.node_affinity.required:
+        for term in affinity.node_affinity.required.node_selector_terms:
+            for field in term.match_fields:
+                if field.key == "metadata.name" and field.operator == "In" and len(field.values) == 1:
+                    unpinned = replace(affinity, node_affinity=replace(affinity.node_affinity, required=None))
+                    return replace(spec, affinity=unpinned), field.values[0]
+    return spec, ""
+
+
+def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
+    """The spec with new requests in one container. A limit is raised where the API would otherwise refuse the pod."""
+
+    def changed(resources: api.Resources, requests: dict[str, Quantity]) -> api.Resources:
+        asked, limits = amounts(requests, "requests"), amounts(resources.limits, "limits")
+        exact = [name for name in asked if is_extended(name) or name.startswith("hugepages-")]
+        raised = {
+            name: requests[name] for name in asked if name in exact or limits.get(name, asked[name]) < asked[name]
+        }
+        return replace(resources, requests=resources.requests | requests, limits=resources.limits | raised)
+
+    requests = change.requests
+    if spec.resources is not None and not change.container:
+        own = {name: value for name, value in requests.items() if is_pod_level(name)}
+        requests = {name: value for name, value in requests.items() if name not in own}
+        spec = replace(spec, resources=changed(spec.resources, own))
+    for field in ("containers", "init_containers"):
+        containers = list(getattr(spec, field))
+        for index, container in enumerate(containers):
+            if change.container in ("", container.name):
+                containers[index] = replace(container, resources=changed(container.resources, requests))
+                return replace(spec, **{field: tuple(containers)})
+    names = [each.name for each in spec.containers + spec.init_containers]
+    raise InputError(f"it has no container {change.container!r}{suggestion(change.container, names)}")
 
 
 def resized(spec: api.PodSpec, status: api.PodStatus) -> api.PodSpec:

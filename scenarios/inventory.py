@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
-from podfit.encoding.spec import Labels, Value
+from podfit.encoding.spec import GpuShare, Labels, Value
 from podfit.scenarios import api
 from podfit.scenarios.decoding import Document, decode, located, plain
+from podfit.scenarios.kinds import is_repeatable
+from podfit.scenarios.quantity import Quantity
+
+if TYPE_CHECKING:
+    from podfit.scenarios.profiles import Configured
 
 T = TypeVar("T")
 
@@ -42,6 +48,14 @@ class Identity(NamedTuple):
     name: str
 
 
+class RequestChange(NamedTuple):
+    requests: dict[str, Quantity]
+    container: str = ""
+    """The first, if empty."""
+    role: str = ""
+    """Every part of the workload, if empty."""
+
+
 class Manifest(Struct, frozen=True, gc=False):
     """Any object but a Pod or a Node."""
 
@@ -52,7 +66,11 @@ class Manifest(Struct, frozen=True, gc=False):
     live: bool = False
     """As the API server returned it."""
     replaced: Manifest | None = None
-    """The live object that this one is to replace."""
+    """The object that this one is applied over, from which any existing pods were made."""
+    scale: int | None = None
+    """The size that an autoscaler or a what-if has set."""
+    requests: tuple[RequestChange, ...] = ()
+    """What-ifs."""
 
     @property
     def kind(self) -> str:
@@ -98,6 +116,13 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     """The file and the first object that had it, for errors."""
     row: Workload | None = None
     """The table row that it stands for."""
+    share: GpuShare | None = None
+    """The part of a GPU that the row asks for."""
+    claims: tuple[tuple[str, api.ClaimSpec], ...] = ()
+    """Those that a StatefulSet makes for the pod."""
+    queue: str = ""
+    """The Kueue queue of its workload."""
+    implicit_namespace: bool = False
 
 
 class PodRecord(Struct, frozen=True, gc=False):
@@ -108,7 +133,14 @@ class PodRecord(Struct, frozen=True, gc=False):
     phase: Phase = "Pending"
     terminating: bool = False
     arrival: float = 0.0
-    devices: tuple[int, ...] = ()
+    devices: tuple[str, ...] = ()
+    """What its scheduler calls the GPUs that it was given."""
+    target: str = ""
+    """The node that a DaemonSet pod is for."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
 
 
 class NodeRecord(Struct, frozen=True, gc=False):
@@ -117,6 +149,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     live: bool = False
     from_table: bool = False
     notes: tuple[str, ...] = ()
+    gpu_split: int = 0
+    """The most pods that may share one GPU; 0 for no limit."""
 
 
 Entry: TypeAlias = PodRecord | Manifest
@@ -130,17 +164,56 @@ class Inventory:
     entries: dict[str | Identity, Entry] = field(default_factory=dict)
     """Pods by `namespace/name`, and the rest by identity."""
     warnings: list[str] = field(default_factory=list)
-    optional_sources: set[str] = field(default_factory=set)
-    """Files that were found in a folder, and so may be something else than manifests."""
+    profiles: tuple[Configured, ...] = ()
+    """Scheduler profiles that a what-if has put in place of the input's."""
+    idle: dict[str, PodRecord] = field(default_factory=dict)
+    """A pod of each workload that has no object of its own and a size of 0, to copy if it is scaled up."""
+    generated: int = 0
+    """How many names have been made up from a `generateName`."""
 
     def copy(self) -> Inventory:
-        return Inventory(dict(self.nodes), dict(self.entries), list(self.warnings))
+        return Inventory(
+            dict(self.nodes), dict(self.entries), list(self.warnings), self.profiles, dict(self.idle), self.generated
+        )
 
     def manifests(self) -> Iterator[Manifest]:
         return (entry for entry in self.entries.values() if type(entry) is Manifest)
 
     def pods(self) -> Iterator[PodRecord]:
         return (entry for entry in self.entries.values() if type(entry) is PodRecord)
+
+    def merge(self, other: Inventory) -> None:
+        """Adds another inventory as if its files were read now."""
+        for record in other.nodes.values():
+            self.add_node(record)
+        for entry in other.entries.values():
+            if isinstance(entry, Manifest):
+                self.add_manifest(entry)
+            else:
+                self.add_pod(entry)
+        self._take_rest(other)
+
+    def apply(self, other: Inventory) -> None:
+        """Adds another inventory, whose objects replace their namesakes. So do the rows of its tables."""
+        if rows := {record.draft.row for record in other.pods()} - {None}:
+            for record in [record for record in self.pods() if record.draft.row in rows]:
+                del self.entries[record.name]
+        for name, record in other.nodes.items():
+            if record.from_table and name in self.nodes:
+                raise InputError(f"{record.source}: name: there is a node {name!r} already")
+            self.nodes[name] = record
+        for key, entry in other.entries.items():
+            old = self.entries.get(key)
+            self.entries[key] = (
+                replacing(entry, old) if isinstance(entry, Manifest) and isinstance(old, Manifest) else entry
+            )
+        self._take_rest(other)
+
+    def _take_rest(self, other: Inventory) -> None:
+        self.warnings += other.warnings
+        self.profiles = other.profiles or self.profiles
+        self.idle |= other.idle
+        self.generated = max(self.generated, other.generated)
 
     def add_node(self, record: NodeRecord) -> None:
         old = self.nodes.get(record.node.name)
@@ -155,13 +228,13 @@ class Inventory:
         if _wins(f"Pod {record.name}", record.source, record.draft.admitted, old.source, old.draft.admitted):
             self.entries[record.name] = record
 
-    def add_manifest(self, manifest: Manifest, *, repeatable: bool = False) -> None:
-        """A `repeatable` object may come twice, as when two charts bring the same Namespace. The later one stands."""
+    def add_manifest(self, manifest: Manifest) -> None:
+        """Some kinds may come twice, as when two charts bring the same Namespace. The later one stands."""
         old = self.entries.setdefault(manifest.identity, manifest)
         if old is manifest:
             return
         assert isinstance(old, Manifest)
-        what = f"{manifest.kind} {manifest.key}"
+        what, repeatable = f"{manifest.kind} {manifest.key}", is_repeatable(*manifest.identity[:2])
         if (repeatable and manifest.live == old.live) or _wins(
             what, manifest.source, manifest.live, old.source, old.live
         ):
@@ -172,8 +245,8 @@ class Inventory:
 
 def replacing(new: Manifest, old: Manifest) -> Manifest:
     """The object once it has been applied over its namesake."""
-    replaced = None if new.live else old if old.live else old.replaced
-    return Manifest(new.identity, new.metadata, new.json, new.source, new.live, replaced)
+    replaced = None if new.live else old if old.live else old.replaced or old
+    return replace(new, replaced=replaced)
 
 
 def _wins(what: str, source: str, live: bool, old_source: str, old_live: bool) -> bool:

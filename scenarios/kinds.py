@@ -7,7 +7,7 @@ import re
 from msgspec import Raw
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.decoding import suggestion
+from podfit.scenarios.decoding import Document, suggestion
 
 BUILT_IN = {
     **dict.fromkeys(("Pod", "Node", "Namespace", "Service", "ReplicationController", "LimitRange"), ""),
@@ -54,6 +54,14 @@ _IGNORED_GROUPS = {
         *("events", "flowcontrol.apiserver", "gateway.networking", "metrics", "networking", "rbac.authorization"),
     )
 }
+
+
+def guess(document: Document) -> str:
+    """The kind of a Node or a Pod that was saved through a client library, which leaves the kind out."""
+    spec, status = (part if isinstance(part := document.get(key), dict) else {} for key in ("spec", "status"))
+    if "metadata" not in document:
+        return ""
+    return "Node" if "allocatable" in status or "capacity" in status else "Pod" if "containers" in spec else ""
 
 
 def group_of(version: str, kind: str) -> str:

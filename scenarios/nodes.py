@@ -76,7 +76,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         room[PODS] = DEFAULT_POD_SLOTS
         notes.append(f"state no limit on pods, so the usual {DEFAULT_POD_SLOTS} is assumed")
     room.setdefault(PODS, 0)
-    gpu_memory = node_gpus(room, metadata)
+    gpus = node_gpus(room, metadata)
     price = metadata.annotations.get(PRICE)
     node = Node(
         name,
@@ -85,8 +85,8 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         tuple([Taint(each.key, each.value, each.effect) for each in given.spec.taints]),
         given.spec.unschedulable,
         tuple([(each, image.size_bytes) for image in status.images for each in image.names]),
-        gpu_memory=gpu_memory,
+        gpu_memory=gpus.memory,
         price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
         do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
     )
-    return NodeRecord(node, source, live=bool(metadata.uid), notes=tuple(notes))
+    return NodeRecord(node, source, live=bool(metadata.uid), notes=tuple(notes), gpu_split=gpus.split)

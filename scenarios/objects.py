@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 from msgspec import Raw, field
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
 from podfit.scenarios import api, kinds
 from podfit.scenarios.decoding import Record, convert, decode, plain
-from podfit.scenarios.drafts import SpecPool, placement_annotations, resized
+from podfit.scenarios.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.gpus import assigned_devices
-from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, PodRecord
 from podfit.scenarios.nodes import NodeObject, read_node
+from podfit.scenarios.ownership import controller_of
 from podfit.scenarios.podspec import pairs
-from podfit.scenarios.quantity import unrendered
 
 _ABSENT = Raw(b"null")
-_PHASES: dict[str, Any] = {"": "Pending", "Unknown": "Running"}
+_PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
+_Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
+"""A pod's draft, node, devices and target."""
+
+
+class NotAnObjectError(InputError):
+    """A document that has neither a kind nor a version."""
 
 
 class _RawMetadata(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fields=True):
@@ -76,11 +83,10 @@ class ObjectReader:
     def __init__(self, inventory: Inventory, namespace: str) -> None:
         self.inventory, self.namespace = inventory, namespace
         self.specs = SpecPool()
-        self._by_text: dict[tuple[str, bytes, bytes, bytes, bytes], tuple[Draft, str]] = {}
+        self._by_text: dict[tuple[str, bytes, bytes, bytes, bytes], _Shape] = {}
         self._drafts: dict[tuple[Any, ...], Draft] = {}
         self._labels: dict[bytes, Labels] = {}
         self._owners: dict[bytes, api.OwnerReference | None] = {}
-        self._generated = len(inventory.entries) + len(inventory.nodes)
 
     def read(self, document: bytes | Raw, source: str, version: str = "", kind: str = "") -> None:
         """Reads an object, a List or an array of objects. Items that lack a version and a kind take those given."""
@@ -101,7 +107,7 @@ class ObjectReader:
             else:
                 self._read_object(document, source, version, kind)
         elif (value := plain(document)) is not None:
-            raise InputError(f"{source}: expected a Kubernetes object, but found {str(value)[:60]!r}")
+            raise NotAnObjectError(f"{source}: expected a Kubernetes object, but found {str(value)[:60]!r}")
 
     def _read_items(self, items: list[Raw], source: str, version: str, kind: str) -> None:
         for item in items:
@@ -117,44 +123,44 @@ class ObjectReader:
 
     def _read_object(self, data: bytes | Raw, source: str, version: str, kind: str, head: _Head | None = None) -> None:
         try:
+            kind = kind or kinds.guess(plain(data))
             group = kinds.group_of(version, kind)
             if kinds.is_ignored(group, kind, data):
                 return
-            if (group, kind) == ("", "Node"):
+            found: _Head | NodeRecord | Manifest
+            if (group, kind) == ("", "Pod"):
+                found = _tidied_pod(data)
+            elif (group, kind) == ("", "Node"):
                 node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
-                name = self._name(node.metadata)
-                record = read_node(name, node, source)
-            elif (group, kind) == ("", "Pod"):
-                head = _tidied_pod(data)
+                found = read_node(self._name(node.metadata), node, source)
             else:
                 metadata = decode(data, _AnyObject).metadata
-                name = self._name(metadata)
+                name = self._name(
+                    api.Metadata(generate_name="number-") if kind == kinds.SCHEDULER_CONFIGURATION else metadata
+                )
+                namespace = "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace
+                found = Manifest(
+                    Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)
+                )
         except InputError as error:
-            if not kind and not version and source in self.inventory.optional_sources:
-                self.inventory.warnings.append(f"{source} was skipped: it holds no Kubernetes objects.")
-                return
-            raise InputError(f"{source}: {_describe(data, kind)}: {error}") from None
-        if (group, kind) == ("", "Node"):
-            self.inventory.add_node(record)
-        elif (group, kind) == ("", "Pod"):
-            assert head is not None
-            self._read_pod(head, source)
+            problem = NotAnObjectError if not kind and not version else InputError
+            raise problem(f"{source}: {_describe(data, kind)}: {error}") from None
+        if isinstance(found, _Head):
+            self._read_pod(found, source)
+        elif isinstance(found, NodeRecord):
+            self.inventory.add_node(found)
         else:
-            namespace = "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace
-            manifest = Manifest(
-                Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)
-            )
-            self.inventory.add_manifest(manifest, repeatable=kinds.is_repeatable(group, kind))
+            self.inventory.add_manifest(found)
 
     def _name(self, metadata: api.Metadata | _RawMetadata) -> str:
         if metadata.name:
-            if "/" in metadata.name or (unrendered(metadata.name) and "{{" in metadata.name):
-                raise InputError(f"metadata.name: {metadata.name!r} is not a name{unrendered(metadata.name)}")
+            if "/" in metadata.name:
+                raise InputError(f"metadata.name: {metadata.name!r} is not a name")
             return metadata.name
         if not metadata.generate_name:
             raise InputError("metadata.name: missing")
-        self._generated += 1
-        return f"{metadata.generate_name}{self._generated:05}"
+        self.inventory.generated += 1
+        return f"{metadata.generate_name}{self.inventory.generated:05}"
 
     def _read_pod(self, head: _Head, source: str) -> None:
         metadata = head.metadata
@@ -163,55 +169,58 @@ class ObjectReader:
         try:
             if not metadata.name or "/" in metadata.name:
                 name = f"{namespace}/{self._name(metadata)}"
-            status = None
-            if head.status is not _ABSENT:
-                status = decode(head.status, api.PodStatus, "status", trusted=True)
+            status = None if head.status is _ABSENT else decode(head.status, api.PodStatus, "status", trusted=True)
             if metadata.uid and status is not None:
-                spec = decode(head.spec, api.PodSpec, "spec", trusted=True)
-                draft, node = self._draft(resized(spec, status), metadata, name, source, True), spec.node_name
+                spec = resized(decode(head.spec, api.PodSpec, "spec", trusted=True), status)
+                known = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=True)
             else:
                 text = (
-                    namespace,
+                    metadata.namespace,
                     bytes(head.spec),
                     bytes(metadata.labels),
                     bytes(metadata.annotations),
                     bytes(metadata.owner_references),
                 )
-                if (known := self._by_text.get(text)) is None:
+                if text not in self._by_text:
                     spec = decode(head.spec, api.PodSpec, "spec")
-                    known = self._by_text[text] = self._draft(spec, metadata, name, source, False), spec.node_name
-                draft, node = known
-            devices = assigned_devices(metadata.annotations) if node and metadata.annotations is not _ABSENT else ()
+                    self._by_text[text] = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=False)
+                known = self._by_text[text]
         except InputError as error:
             raise InputError(f"{source}: Pod {name}: {error}") from None
-        phase = _PHASES.get(status.phase, status.phase) if status and status.phase else "Running" if node else "Pending"
+        draft, node, devices, target = known
+        phase = _PHASES[status.phase] if status and status.phase else "Running" if node else "Pending"
         terminating = metadata.deletion_timestamp is not None
-        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices))
+        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target))
 
-    def _draft(self, spec: api.PodSpec, metadata: _RawMetadata, name: str, source: str, admitted: bool) -> Draft:
-        spec, namespace = self.specs.shared(spec), metadata.namespace or self.namespace
+    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, *, admitted: bool) -> _Shape:
         if (text := bytes(metadata.labels)) not in self._labels:
             self._labels[text] = pairs(decode(text, dict[str, str], "metadata.labels", trusted=True))
         labels = self._labels[text]
         if (text := bytes(metadata.owner_references)) not in self._owners:
-            owners = decode(text, tuple[api.OwnerReference, ...] | None, "metadata.ownerReferences", trusted=True)  # type: ignore[arg-type,var-annotated]
-            self._owners[text] = controller_of(owners or ())
-        owner = self._owners[text]
-        annotations: Labels = ()
+            owners = [] if text == b"null" else decode(text, list[api.OwnerReference], "metadata.ownerReferences")
+            self._owners[text] = controller_of(owners)
+        owner, node, target = self._owners[text], spec.node_name, ""
+        if owner is not None and owner.kind == "DaemonSet":
+            spec, target = without_target(spec)
+        given = {}
         if metadata.annotations is not _ABSENT:
             given = decode(metadata.annotations, dict[str, str], "metadata.annotations", trusted=True)
-            annotations = placement_annotations(given)
-        key = (id(spec), namespace, labels, annotations, owner, admitted)
+        spec, annotations = self.specs.shared(spec), placement_annotations(given)
+        key = (id(spec), metadata.namespace, labels, annotations, owner, admitted)
         if (draft := self._drafts.get(key)) is None:
             if not spec.containers:
                 raise InputError("spec.containers: a pod needs at least one container")
-            draft = Draft(spec, namespace, labels, annotations, owner, admitted, f"{source}: Pod {name}")
-            self._drafts[key] = draft
-        return draft
-
-
-def controller_of(owners: tuple[api.OwnerReference, ...]) -> api.OwnerReference | None:
-    return next((owner for owner in owners if owner.controller), None)
+            draft = self._drafts[key] = Draft(
+                spec,
+                metadata.namespace or self.namespace,
+                labels,
+                annotations,
+                owner,
+                admitted,
+                f"{place}: spec",
+                implicit_namespace=not metadata.namespace,
+            )
+        return draft, node, assigned_devices(labels, given) if node and given else (), target
 
 
 def _tidied_pod(data: bytes | Raw) -> _Head:

@@ -23,6 +23,34 @@ _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true":
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?").fullmatch
 _NEVER_TWICE = PLACEMENT_FIELDS | {"apiVersion", "kind", "metadata", "spec", "items", "template"}
 
+_BULK = re.compile(
+    rb"""\n(?:
+        [ ]{4}managedFields:\r?(?:\n[ ]{4}[- ][ ].*+)++
+      | [ ]{4}[- ][ ](?:env|envFrom|args|command|volumeMounts):\r?(?:\n[ ]{6}[- ][ ].*+|\n\r?(?=\n))++
+      | [ ]{4}[- ][ ](?:(?:live|readi)nessProbe|startupProbe|lifecycle|securityContext|projected|state|lastState|user):
+        \r?(?:\n[ ]{8}.*+|\n\r?(?=\n))++
+      | [ ]{4}-[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration|status):.*+)++
+        \n[ ]{6}type:.*+
+    )""",
+    re.VERBOSE,
+)
+
+
+def without_bulk(text: bytes) -> bytes:
+    """A List in kubectl's layout, with the blocks that make up most of a pod, and that podfit never reads, left blank.
+
+    That more than halves the time to parse it. Any other text, and any with an anchor, is returned as it is.
+    """
+    if not re.match(rb"apiVersion: v1\r?\nitems:\r?\n- apiVersion", text) or re.search(rb"[:-] &\w+\s", text):
+        return text
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        block = found[0]
+        opens_item = block[5:6] == b"-" and not block.startswith(b"lastProbeTime", 7)
+        return (b"\n    - _:" if opens_item else b"\n") + b"\n" * (block.count(b"\n") - 1)
+
+    return _BULK.sub(blank, text)
+
 
 def yaml_to_json(text: bytes, warn: Callable[[str], None]) -> Iterator[bytes]:
     """Each document of a stream."""

@@ -1,0 +1,125 @@
+"""Tables as people save them, as rows of text under a header."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from itertools import islice
+from typing import Any, NamedTuple
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.limits import MAX_PODS
+
+_DELIMITERS = ",;\t|"
+_HEADER_SEARCH = 50
+"""How many lines may stand above the header."""
+
+
+class Sheet(NamedTuple):
+    source: str
+    header: list[str]
+    rows: Iterable[tuple[str, Sequence[str]]]
+    """Each with its place, such as `line 3`."""
+    delimiter: str = ""
+    """Empty for a table that did not come as text, whose numbers are never in doubt."""
+
+
+def from_text(text: str, source: str, is_column: Callable[[str], bool]) -> Sheet:
+    """The header is the line, under whichever delimiter, that names the most known columns."""
+    best = (0, 0, ",")
+    for delimiter in _DELIMITERS:
+        try:
+            for number, (_, cells) in enumerate(islice(_lines(text, delimiter), _HEADER_SEARCH)):
+                if (known := len({cell for cell in cells if is_column(cell)})) > best[0]:
+                    best = (known, number, delimiter)
+        except InputError:
+            continue
+    known, number, delimiter = best
+    if not known:
+        raise InputError("no header was found: a table needs a `name` column")
+    lines = islice(_lines(text, delimiter), number, None)
+    return Sheet(source, next(lines)[1], lines, delimiter)
+
+
+def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=False)
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith("# "):
+                yield f"line {reader.line_num}", stripped
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}") from None
+
+
+def from_parquet(data: bytes, source: str) -> Sheet:
+    import polars
+
+    try:
+        if polars.scan_parquet(data).select(polars.len()).collect().item() > MAX_PODS:
+            raise InputError(f"more rows than the limit of {MAX_PODS:,}")
+        return from_frame(polars.read_parquet(data), source)
+    except (polars.exceptions.PolarsError, polars.exceptions.PanicException, OSError) as error:
+        raise InputError(f"not a valid Parquet file: {str(error).splitlines()[0]}") from None
+
+
+def is_frame(source: object) -> bool:
+    return hasattr(source, "columns") and (hasattr(source, "iter_rows") or hasattr(source, "itertuples"))
+
+
+def from_frame(frame: Any, source: str) -> Sheet:
+    """A polars or a pandas frame. A pandas index that has a name is a column."""
+    if hasattr(frame, "iter_rows"):
+        rows = frame.iter_rows()
+    else:
+        frame = frame.reset_index() if frame.index.name else frame
+        rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    return _from_values(list(frame.columns), rows, source)
+
+
+def from_dicts(rows: Sequence[Mapping[str, Any]], source: str) -> Sheet:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    return _from_values(header, ([row.get(key) for key in header] for row in rows), source)
+
+
+def _from_values(header: Iterable[Any], rows: Iterable[Iterable[Any]], source: str) -> Sheet:
+    texts = ((f"row {number}", [_text(value) for value in row]) for number, row in enumerate(rows, 1))
+    return Sheet(source, [str(name).strip() for name in header], (row for row in texts if any(row[1])))
+
+
+def _text(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            # Twelve digits drop the noise of binary arithmetic, which would round 0.1 + 0.2 CPUs up to 301m.
+            return "" if math.isnan(value) else str(int(value)) if value.is_integer() else f"{value:.12g}"
+        case timedelta():
+            return _text(value.total_seconds())
+        case Mapping():
+            return ",".join(f"{key}={_text(item)}" for key, item in value.items() if item is not None)
+        case list() | tuple():
+            return ",".join(map(_text, value))
+    return str(value).strip()
+
+
+def plain_number(text: str, delimiter: str) -> str:
+    """A number without the separators that a spreadsheet adds. `1,500` could be either of two, and is refused."""
+    if text.isdigit():
+        return text
+    if re.fullmatch(r"[0-9]{1,3}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?", text):
+        return re.sub(r"[^0-9.,]", "", text).replace(",", ".")
+    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) or (
+        delimiter == ";" and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text)
+    ):
+        whole, decimal = re.sub("[.,]", "", text), text.replace(",", ".").rstrip("0").rstrip(".")
+        raise InputError(f"{text!r} could be {whole} or {decimal}; write it with no separator or other than 3 decimals")
+    for group, point in (",.", ".,"):
+        if re.fullmatch(rf"[0-9]{{1,3}}(\{group}[0-9]{{3}})+(\{point}[0-9]+|\{group}[0-9]{{3}})", text):
+            return text.replace(group, "").replace(point, ".")
+    return text.replace(",", ".")
