@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.spec import Requirement, Selector
+from podfit.encoding.spec import Labels, Requirement, Selector
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -74,3 +74,14 @@ class LabelIndex:
                     accepted[codes[value]] = _accepts(requirement, value)
             chosen &= accepted[column]
         return chosen
+
+
+def with_own_labels(
+    selector: Selector | None, labels: Labels, match: Sequence[str], mismatch: Sequence[str] = ()
+) -> Selector | None:
+    """A selector with `matchLabelKeys` and `mismatchLabelKeys` merged in. Keys that the pod lacks are ignored."""
+    if selector is None or not (match or mismatch):
+        return selector
+    same = (Requirement(key, "In", (value,)) for key, value in labels if key in match)
+    other = (Requirement(key, "NotIn", (value,)) for key, value in labels if key in mismatch)
+    return (*selector, *same, *other)

@@ -182,5 +182,8 @@ class Snapshot:
     unmodelled: tuple[str, ...] = ()
     """A sentence for each hard rule or source of demand that the model lacks. While there is one, nothing "fits"."""
 
+    def profile(self, scheduler_name: str) -> Profile:
+        return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])
+
     def __repr__(self) -> str:
         return f"Snapshot({len(self.nodes)} nodes, {len(self.pods)} pods)"

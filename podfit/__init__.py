@@ -1,1 +1,47 @@
-"""A Kubernetes capacity planner: plans that kube-scheduler accepts, with proved bounds."""
+"""A Kubernetes capacity planner: plans that kube-scheduler accepts, with proved bounds.
+
+Each name is imported when it is first used, so that `podfit --help` loads no numerical library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from podfit.encoding.errors import InputError as InputError
+    from podfit.questions.explain import Explanation as Explanation
+    from podfit.questions.explain import explain as explain
+    from podfit.questions.inspect import Inspection as Inspection
+    from podfit.questions.inspect import inspect as inspect
+    from podfit.questions.matrices import Matrices as Matrices
+    from podfit.questions.matrices import matrices as matrices
+    from podfit.questions.place import Plan as Plan
+    from podfit.questions.place import place as place
+    from podfit.result import Result as Result
+    from podfit.scenarios.bundled import example as example
+    from podfit.scenarios.cluster import Cluster as Cluster
+    from podfit.scenarios.cluster import load as load
+
+__version__ = "0.1.0"
+
+_NAMES_IN = {
+    "encoding.errors": ("InputError",),
+    "questions.explain": ("Explanation", "explain"),
+    "questions.inspect": ("Inspection", "inspect"),
+    "questions.matrices": ("Matrices", "matrices"),
+    "questions.place": ("Plan", "place"),
+    "result": ("Result",),
+    "scenarios.bundled": ("example",),
+    "scenarios.cluster": ("Cluster", "load"),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'podfit' has no attribute {name!r}")
+        return getattr(import_module(f"podfit.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,35 @@
+"""One module for each placement rule."""
+
+from podfit.encoding.context import Rule
+from podfit.encoding.rules.colocation import GangTopology
+from podfit.encoding.rules.devices import SharedDevices
+from podfit.encoding.rules.gates import SchedulingGates
+from podfit.encoding.rules.image_locality import ImageLocality
+from podfit.encoding.rules.node_affinity import NodeAffinity
+from podfit.encoding.rules.node_ports import NodePorts
+from podfit.encoding.rules.node_resources import NodeResourcesFit
+from podfit.encoding.rules.plugins import UserPlugins
+from podfit.encoding.rules.pod_affinity import InterPodAffinity
+from podfit.encoding.rules.taints import NodeUnschedulable, TaintToleration
+from podfit.encoding.rules.topology_spread import PodTopologySpread
+from podfit.encoding.rules.volumes import NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
+
+RULES: tuple[type[Rule], ...] = (
+    SchedulingGates,
+    NodeUnschedulable,
+    TaintToleration,
+    NodeAffinity,
+    NodePorts,
+    NodeResourcesFit,
+    SharedDevices,
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
+    PodTopologySpread,
+    InterPodAffinity,
+    GangTopology,
+    ImageLocality,
+    UserPlugins,
+)
+"""In the scheduler's order, since a node reports only the first filter that it fails."""

@@ -1,0 +1,47 @@
+"""The command line. Each command is a thin wrapper over the Python function of the same name."""
+
+import gc
+import sys
+from typing import Annotated
+
+import typer
+
+import podfit
+from podfit.cli import examples, placing
+from podfit.encoding.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+for _command in (
+    placing.inspect,
+    placing.place,
+    placing.explain,
+    examples.examples,
+):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"podfit {podfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _podfit(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A Kubernetes capacity planner: plans that kube-scheduler accepts, with proved bounds."""
+
+
+def main() -> None:
+    """Exit status: 0 answered; 1 not a proved yes, with --check; 2 bad input; 3 some runs of a batch failed."""
+    # A large cluster is millions of objects that live to the end, and frequent collections would only rescan them.
+    gc.set_threshold(200_000, 50, 50)
+    try:
+        app(prog_name="podfit")
+    except InputError as error:
+        from podfit.text import printable
+
+        print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,46 @@
+"""Pods on nodes, as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, Bools, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Bindings:
+    """An entry for each pod. A plan is one of these, in the order of binding."""
+
+    signature: Ints = field(default_factory=NO_INTS.copy)
+    node: Ints = field(default_factory=NO_INTS.copy)
+    devices: Ints = field(default_factory=NO_INTS.copy)
+    """A bit for each GPU of the node that the pod takes from; 0 where GPUs are not shared."""
+
+    @staticmethod
+    def of(signature: int | Ints | Sequence[int], nodes: Ints | Sequence[int]) -> Bindings:
+        """With no devices."""
+        signatures = np.empty(len(nodes), np.int64)
+        signatures[:] = signature
+        return Bindings(signatures, np.asarray(nodes, np.int64), np.zeros(len(nodes), np.int64))
+
+    @staticmethod
+    def join(parts: Iterable[Bindings]) -> Bindings:
+        columns = zip(*((part.signature, part.node, part.devices) for part in (Bindings(), *parts)), strict=True)
+        return Bindings(*map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def __getitem__(self, chosen: Ints | Bools | slice) -> Bindings:
+        return Bindings(self.signature[chosen], self.node[chosen], self.devices[chosen])
+
+    def counts(self, signatures: int) -> Ints:
+        """(signatures,): the pods of each."""
+        return np.bincount(self.signature, minlength=signatures)
+
+
+def device_numbers(bits: int) -> list[int]:
+    return [number for number in range(bits.bit_length()) if bits >> number & 1]

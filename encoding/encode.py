@@ -1,0 +1,102 @@
+"""A snapshot as arrays and rule sets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.constraints import Filter, Mask, Scorer
+from podfit.encoding.context import Context
+from podfit.encoding.model import Snapshot
+from podfit.encoding.nodes import NodeTable
+from podfit.encoding.resources import tabulate
+from podfit.encoding.rules import RULES
+from podfit.encoding.rules.colocation import GangTopology, Together
+from podfit.encoding.rules.devices import tabulate_devices
+from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit
+from podfit.encoding.rules.plugins import UserPlugins
+from podfit.encoding.signatures import sign
+
+F = TypeVar("F", bound=Filter)
+_ALWAYS_ON = {NodeResourcesFit.name: 0, GangTopology.name: 1, UserPlugins.name: 1}
+"""Rules that no profile disables, each with the weight of its scorers."""
+
+
+@dataclass(frozen=True, eq=False)
+class RuleSet:
+    """Everything that applies to the pods with one set of traits."""
+
+    filters: tuple[Filter, ...]
+    """In the scheduler's order."""
+    allowed: Bools
+    """(nodes,): all the masks together. Rule sets with the same masks share the array."""
+    changing: tuple[Filter, ...]
+    """The filters that are not masks."""
+    scorers: tuple[Scorer, ...]
+    load: LoadScores
+    groups: tuple[Together, ...]
+
+    def of_kind(self, kind: type[F]) -> list[F]:
+        return [each for each in self.filters if isinstance(each, kind)]
+
+
+class Encoding:
+    """All that stays the same while pods come and go. Rule sets are made when first asked for."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.nodes = NodeTable(snapshot.nodes)
+        self.signatures = sign(snapshot)
+        self.templates = self.signatures.templates
+        self.traits_of: list[int] = self.signatures.traits_of.tolist()
+        self.priority: Ints = np.array([template.spec.priority for template in self.templates], np.int64)
+        self.devices = tabulate_devices(snapshot.nodes, self.templates)
+        self.resources = tabulate(snapshot, self.signatures)
+        self.context = Context(snapshot, self.nodes, self.signatures.traits, self.resources)
+        self._rules = [rule(self.context) for rule in RULES]
+        self._rule_sets: dict[int, RuleSet] = {}
+
+    @cached_property
+    def node_of_pod(self) -> Ints:
+        """(pods,): the index of each pod's node; -1 while pending, and -2 on a node that is not in the snapshot."""
+        index = {**self.nodes.index, "": -1}
+        return np.array([index.get(pod.node, -2) for pod in self.snapshot.pods], np.int64)
+
+    def rules(self, signature: int) -> RuleSet:
+        pod = self.traits_of[signature]
+        if pod not in self._rule_sets:
+            self._rule_sets[pod] = self._rule_set(pod)
+        return self._rule_sets[pod]
+
+    def _rule_set(self, pod: int) -> RuleSet:
+        profile = self.snapshot.profile(self.signatures.traits[pod].spec.scheduler_name)
+        running = [rule for rule in self._rules if rule.name in _ALWAYS_ON or rule.name not in profile.disabled_filters]
+        filters = [each for rule in running for each in rule.prefilters(pod, profile)]
+        filters += [each for rule in running for each in rule.filters(pod, profile)]
+        filters = list(dict.fromkeys(filters))
+        weights = dict(profile.weights) | _ALWAYS_ON
+        scorers = [
+            each
+            for rule in self._rules
+            if weights.get(rule.name)
+            for each in rule.scorers(pod, profile, weights[rule.name])
+        ]
+        return RuleSet(
+            tuple(filters),
+            self.context.shared(self._allowed, tuple(each for each in filters if isinstance(each, Mask))),
+            tuple(each for each in filters if not isinstance(each, Mask)),
+            tuple(scorers),
+            self.context.once((LoadScores, profile.name), lambda: LoadScores(self.resources, profile)),
+            next(rule for rule in self._rules if isinstance(rule, GangTopology)).groups(pod),
+        )
+
+    def _allowed(self, masks: Sequence[Mask]) -> Bools:
+        allowed = np.ones(len(self.nodes), bool)
+        for mask in masks:
+            allowed &= mask.allowed
+        return allowed

@@ -1,0 +1,121 @@
+"""Requests and allocatable amounts as matrices."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.profile import Profile
+from podfit.encoding.signatures import Signatures
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, GpuShare
+
+FIRST_COLUMNS = (CPU, MEMORY, PODS)
+POD_SLOT = FIRST_COLUMNS.index(PODS)
+LARGEST = 2**56
+"""64 Pi. The scores multiply by 100, and must stay within 64 bits."""
+_MOST_SLOTS = 2**31
+_NO_ATTACH_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The columns are `FIRST_COLUMNS`, every other resource that a pod requests, and one for each attach limit."""
+
+    names: tuple[str, ...]
+    allocatable: Ints
+    """(nodes, resources), stored by column."""
+    demand: Ints
+    """(signatures, resources). An attach column counts the volumes that the pod shares with no other."""
+    scoring_demand: Ints
+    """(signatures, 2): CPU and memory as the strategies score them."""
+    drivers: Mapping[str, int]
+    """The column of each CSI driver that has a limit on some node."""
+    gpu_unit: int
+    """What one GPU counts as in its column: 1, or `WHOLE_DEVICE` where any pod takes a share."""
+
+    @property
+    def requested_columns(self) -> range:
+        return range(len(self.names) - len(self.drivers))
+
+    def column(self, name: str) -> Ints:
+        """(signatures,): the demand for one resource, which may be one that no pod requests."""
+        return self.demand[:, self.names.index(name)] if name in self.names else np.zeros(len(self.demand), np.int64)
+
+    def unit(self, name: str) -> int:
+        return self.gpu_unit if name == GPU else 1
+
+
+def tabulate(snapshot: Snapshot, signatures: Signatures) -> Resources:
+    specs = [template.spec for template in signatures.templates]
+    shares = {spec.gpu_share for spec in specs if spec.gpu_share}
+    requested = {name for spec in specs for name, _ in spec.requests} | ({GPU} if shares else set())
+    requested |= {"ephemeral-storage"} & {name for profile in snapshot.profiles for name in _scored(profile)}
+    names = [*FIRST_COLUMNS, *sorted(requested - set(FIRST_COLUMNS))]
+    column = {name: number for number, name in enumerate(names)}
+    limited = {driver for node in snapshot.nodes for driver, _ in node.attach_limits}
+    used = {claim.driver for traits in signatures.traits for claim in traits.claims}
+    drivers = {driver: len(names) + number for number, driver in enumerate(sorted(limited & used))}
+
+    allocatable = np.zeros((len(snapshot.nodes), len(names) + len(drivers)), np.int64, order="F")
+    for name, number in column.items():
+        allocatable[:, number] = [min(node.allocatable.get(name, 0), LARGEST) for node in snapshot.nodes]
+    np.minimum(allocatable[:, POD_SLOT], _MOST_SLOTS, out=allocatable[:, POD_SLOT])
+    for driver, number in drivers.items():
+        allocatable[:, number] = [dict(node.attach_limits).get(driver, _NO_ATTACH_LIMIT) for node in snapshot.nodes]
+
+    demand = np.zeros((len(specs), allocatable.shape[1]), np.int64)
+    for row, spec in enumerate(specs):
+        profile = snapshot.profile(spec.scheduler_name)
+        for name, amount in spec.requests:
+            demand[row, column[name]] = 0 if _ignores(profile, name) else min(amount, LARGEST + 1)
+        if drivers:
+            claims = signatures.traits[signatures.traits_of[row]].claims
+            for driver, count in Counter(claim.driver for claim in claims if not claim.name).items():
+                if driver in drivers:
+                    demand[row, drivers[driver]] = count
+    demand[:, POD_SLOT] = 1
+    _refuse_inexact(names, allocatable, demand, signatures)
+    if shares:
+        pooled = _pooled_shares(shares, snapshot.nodes)
+        allocatable[:, column[GPU]] *= WHOLE_DEVICE
+        demand[:, column[GPU]] = np.minimum(demand[:, column[GPU]], _MOST_SLOTS) * WHOLE_DEVICE
+        demand[:, column[GPU]] += [pooled[spec.gpu_share] if spec.gpu_share else 0 for spec in specs]
+    scoring = np.array([[min(amount, LARGEST) for amount in spec.scoring_requests] for spec in specs], np.int64)
+    names += [f"attachable-volumes-{driver}" for driver in drivers]
+    return Resources(tuple(names), allocatable, demand, scoring.reshape(-1, 2), drivers, WHOLE_DEVICE if shares else 1)
+
+
+def _scored(profile: Profile) -> tuple[str, ...]:
+    return (*profile.balanced_resources, *(name for name, _ in profile.scored_resources))
+
+
+def _ignores(profile: Profile, name: str) -> bool:
+    group, slash, _ = name.partition("/")
+    return bool(slash) and (name in profile.ignored_resources or group in profile.ignored_resource_groups)
+
+
+def _refuse_inexact(names: Sequence[str], allocatable: Ints, demand: Ints, signatures: Signatures) -> None:
+    """Cutting an amount down to `LARGEST` changes no answer unless the pods could fill what is left of it."""
+    totals = np.bincount(signatures.of_pod, minlength=len(demand)).astype(float) @ demand
+    for column in np.flatnonzero((totals >= LARGEST) & (allocatable == LARGEST).any(axis=0)).tolist():
+        raise InputError(f"{names[column]}: both a node and the pods' requests reach 64Pi, the most that podfit counts")
+
+
+def _pooled_shares(shares: set[GpuShare], nodes: Sequence[Node]) -> dict[GpuShare, int]:
+    """What each share counts as in the GPU column: its compute or its memory, whichever the shares use more of.
+
+    Each of the two adds up to at most one device on every GPU, which the greater of the two for each pod need not.
+    """
+    largest = max((node.gpu_memory for node in nodes), default=0)
+    compute = {share: share.compute * share.devices for share in shares}
+    memory = {
+        share: (share.memory + (share.memory_bytes * WHOLE_DEVICE // largest if largest else 0)) * share.devices
+        for share in shares
+    }
+    return max(compute, memory, key=lambda amounts: sum(amounts.values()))

@@ -1,0 +1,40 @@
+"""Images that a node already has."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from podfit.encoding.constraints import FixedScore, Scorer
+from podfit.encoding.context import Rule
+from podfit.encoding.profile import Profile
+
+_LEAST, _MOST_PER_CONTAINER = 23 * 2**20, 1000 * 2**20
+
+
+class ImageLocality(Rule):
+    """A node scores the bytes that it need not pull, each image weighed by the share of nodes that have it."""
+
+    name = "ImageLocality"
+
+    @cached_property
+    def _images(self) -> dict[str, tuple[int, set[int]]]:
+        """Each image's size, and the nodes that have it."""
+        images: dict[str, tuple[int, set[int]]] = {}
+        for row, node in enumerate(self.nodes.nodes):
+            for name, size in node.images:
+                images.setdefault(name, (size, set()))[1].add(row)
+        return images
+
+    def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
+        names = [name if ":" in name.rpartition("/")[2] else f"{name}:latest" for name in self.traits[pod].spec.images]
+        held = tuple(name for name in names if name in self._images)
+        most = _MOST_PER_CONTAINER * (len(names) if held else 1)
+
+        def build() -> Scorer:
+            total = np.zeros(len(self.nodes), np.int64)
+            for size, rows in (self._images[name] for name in held):
+                total[list(rows)] += int(size * (len(rows) / len(self.nodes)))
+            return FixedScore(self.name, weight, 100 * (total.clip(_LEAST, most) - _LEAST) // (most - _LEAST))
+
+        yield self.context.once((self.name, held, most, weight), build)

@@ -1,0 +1,148 @@
+"""Requests against allocatable: the filter, the three strategies and balanced allocation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.constraints import Capacity, Filter
+from podfit.encoding.context import Rule
+from podfit.encoding.profile import Profile
+from podfit.encoding.resources import FIRST_COLUMNS, POD_SLOT, Resources
+
+if TYPE_CHECKING:
+    from podfit.encoding.state import State
+
+BALANCED = "NodeResourcesBalancedAllocation"
+Nodes = Ints | slice
+
+
+@dataclass(frozen=True, eq=False)
+class Room(Capacity):
+    """Free amounts cover the requests, in the given columns. A resource that is not requested is not looked at."""
+
+    columns: range
+
+    def _requests(self, state: State, signature: int) -> list[tuple[int, int]]:
+        demand = state.encoding.resources.demand[signature].tolist()
+        return [(column, demand[column]) for column in self.columns if demand[column]]
+
+    def copies(self, state: State, signature: int) -> Ints:
+        most = state.free[:, POD_SLOT]
+        for column, amount in self._requests(state, signature):
+            most = np.minimum(most, state.free[:, column] // amount)
+        return np.maximum(most, 0)
+
+    def passes(self, state: State, signature: int) -> Bools:
+        (column, amount), *others = self._requests(state, signature)
+        passing = state.free[:, column] >= amount
+        for column, amount in others:
+            passing &= state.free[:, column] >= amount
+        return passing
+
+    def refusals(self, state: State, signature: int) -> Iterator[tuple[str, Bools]]:
+        for column, amount in self._requests(state, signature):
+            name = state.encoding.resources.names[column]
+            reason = self.reason or ("Too many pods" if column == POD_SLOT else f"Insufficient {name}")
+            yield reason, state.free[:, column] < amount
+
+
+class NodeResourcesFit(Rule):
+    """The kubelet refuses what does not fit, so this holds even where a profile disables the filter."""
+
+    name = "NodeResourcesFit"
+
+    def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
+        yield self.context.shared(Room, self.name, "", self.context.resources.requested_columns)
+
+
+class LoadScores:
+    """The two scores that depend on how full a node is. Neither is scaled over the feasible nodes."""
+
+    def __init__(self, resources: Resources, profile: Profile) -> None:
+        self._resources, self._profile = resources, profile
+        weights = dict(profile.weights)
+        self._fit_weight, self._balance_weight = weights.get(NodeResourcesFit.name, 0), weights.get(BALANCED, 0)
+        column = {name: number for number, name in enumerate(resources.names) if number != POD_SLOT}
+        self._scored = [(column[name], weight) for name, weight in profile.scored_resources if name in column]
+        self._balanced = [column[name] for name in profile.balanced_resources if name in column]
+        self._capacity = np.asfortranarray(np.maximum(resources.allocatable, 1))
+        self._everywhere = (resources.allocatable > 0).all(axis=0).tolist()
+
+    def by_plugin(self, state: State, signature: int, nodes: Nodes, copies: int = 1) -> dict[str, Ints]:
+        """Weighted scores for the last of `copies` more pods on each of the nodes."""
+        scores = {}
+        demand = self._resources.demand[signature].tolist()
+        if self._fit_weight:
+            scores[NodeResourcesFit.name] = self._fit_weight * self._fit(state, signature, demand, nodes, copies)
+        if self._balance_weight and any(demand[column] for column in self._balanced):
+            scores[BALANCED] = self._balance_weight * self._balance(state, demand, nodes, copies)
+        return scores
+
+    def _counts(self, column: int, demand: list[int]) -> bool:
+        """An extended resource is scored only for pods that request it."""
+        return column < len(FIRST_COLUMNS) or demand[column] > 0 or self._resources.names[column] == "ephemeral-storage"
+
+    def _offered(self, column: int, nodes: Nodes) -> Bools | bool:
+        return self._everywhere[column] or self._resources.allocatable[nodes, column] > 0
+
+    def _fit(self, state: State, signature: int, demand: list[int], nodes: Nodes, copies: int) -> Ints:
+        strategy = self._profile.strategy
+        total = np.zeros(len(state.free[:, 0][nodes]), np.int64)
+        weights: Ints | int = 0
+        for column, weight in self._scored:
+            if not self._counts(column, demand):
+                continue
+            capacity = self._capacity[:, column][nodes]
+            if column < POD_SLOT:
+                request = int(self._resources.scoring_demand[signature, column])
+                left = state.scoring_free[:, column][nodes] - copies * request
+            else:
+                left = state.free[:, column][nodes] - copies * demand[column]
+            np.maximum(left, 0, out=left)
+            score = (left if strategy == "LeastAllocated" else capacity - left) * 100 // capacity
+            counted = self._offered(column, nodes)
+            if strategy == "RequestedToCapacityRatio":
+                score = _shape_table(self._profile.ratio_shape)[score]
+                counted = counted & (score > 0)
+            total += score * (weight * counted)
+            weights = weights + weight * counted
+        if strategy == "RequestedToCapacityRatio":
+            return (2 * total + weights) // np.maximum(2 * weights, 1)
+        return total // np.maximum(weights, 1)
+
+    def _balance(self, state: State, demand: list[int], nodes: Nodes, copies: int) -> Ints:
+        """100 x (1 - the standard deviation of the used fractions), in the scheduler's order of float operations."""
+        columns = [column for column in self._balanced if self._counts(column, demand)]
+        fractions: list[Floats] = []
+        for column in columns:
+            capacity = self._capacity[:, column][nodes]
+            used = capacity - state.free[:, column][nodes]
+            used += copies * demand[column]
+            fractions.append(np.minimum(used / capacity, 1))
+        if len(columns) == 2 and all(self._everywhere[column] for column in columns):
+            deviation = np.abs((fractions[0] - fractions[1]) / 2)
+        else:
+            offered = self._resources.allocatable[nodes][:, columns].T > 0
+            count, table = offered.sum(axis=0), np.array(fractions)
+            mean = (table * offered).sum(axis=0) / np.maximum(count, 1)
+            deviation = np.sqrt(((table - mean) ** 2 * offered).sum(axis=0) / np.maximum(count, 1))
+            extent = table.max(axis=0, where=offered, initial=0) - table.min(axis=0, where=offered, initial=1)
+            deviation = np.where(count == 2, extent / 2, deviation)
+        return ((1 - deviation) * 100).astype(np.int64)
+
+
+@cache
+def _shape_table(shape: tuple[tuple[int, int], ...]) -> Ints:
+    """The score of each utilisation from 0 to 100. Between points it is a line, cut towards the left one."""
+    table = np.full(101, 10 * shape[-1][1])
+    table[: shape[0][0] + 1] = 10 * shape[0][1]
+    for (left, low), (right, high) in zip(shape, shape[1:], strict=False):
+        steps = np.arange(right - left + 1)
+        table[left : right + 1] = 10 * low + np.sign(high - low) * (10 * abs(high - low) * steps // (right - left))
+    return table

@@ -1,0 +1,145 @@
+"""Group pods that placement cannot tell apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.model import Claim, Colocation, Pod, Snapshot, Template
+from podfit.encoding.spec import Labels, PodSpec, PodTerm, Selector, SpreadConstraint, Value
+
+
+class Traits(Value, frozen=True):
+    """What the rules see of a pod, apart from its size. Signatures with equal traits share one rule set."""
+
+    spec: PodSpec
+    """With no requests and no priority."""
+    namespace: str
+    labels: Labels
+    """Only the keys that some selector in the cluster reads."""
+    spread_selector: Selector | None
+    claims: tuple[Claim, ...]
+    """A claim that no other pod uses has no name and no volume id, so that it does not split its workload."""
+    colocations: tuple[Colocation, ...]
+    terminating: bool
+    template: Template | None
+    """The whole template, where a user's plugin may read any of it."""
+
+
+@dataclass(frozen=True)
+class Signatures:
+    of_pod: Ints
+    """(pods,): the signature of each pod of the snapshot."""
+    twin_of_pod: Ints
+    """(pods,): the first pod that has the same template object."""
+    templates: list[Template]
+    """One pod's template for each signature."""
+    traits_of: Ints
+    """(signatures,): an index into `traits`."""
+    traits: list[Traits]
+    follows: dict[int, int]
+    """For a signature of an ordered workload, the one whose pods are created before its own."""
+
+    def __len__(self) -> int:
+        return len(self.templates)
+
+
+def sign(snapshot: Snapshot) -> Signatures:
+    """Signatures are numbered in the order of their first pods, and then come those of the DaemonSets."""
+    pods = (*snapshot.pods, *(Pod("", template) for template in snapshot.daemon_sets))
+    # Replicas share a template object, so the only work for each pod is to read its address.
+    addresses = np.array([id(pod.template) + pod.terminating for pod in pods], np.int64)
+    _, first, group = np.unique(addresses, return_index=True, return_inverse=True)
+    signer = _Signer(snapshot, [pods[row] for row in first.tolist()], np.bincount(group).tolist())
+    of_group = np.empty(len(first), np.int64)
+    for each in np.argsort(first).tolist():
+        of_group[each] = signer.sign(pods[first[each]])
+    traits_of = np.array(signer.traits_of, np.int64)
+    group = group[: len(snapshot.pods)]
+    return Signatures(of_group[group], first[group], signer.templates, traits_of, list(signer.traits), signer.follows)
+
+
+class _Signer:
+    def __init__(self, snapshot: Snapshot, samples: Sequence[Pod], copies: Sequence[int]) -> None:
+        self.claims = snapshot.claims
+        self.has_plugins = any(profile.plugins for profile in snapshot.profiles)
+        self.read_keys = _keys_read(snapshot, [pod.template for pod in samples])
+        self.users: Counter[str] = Counter()
+        for pod, count in zip(samples, copies, strict=True):
+            for claim in self._claims(pod.template):
+                self.users[claim.volume or claim.name] += count
+        self.signatures: dict[Hashable, int] = {}
+        self.traits: dict[Traits, int] = {}
+        self.templates: list[Template] = []
+        self.traits_of: list[int] = []
+        self.follows: dict[int, int] = {}
+        self.latest: dict[str, tuple[Hashable, int]] = {}
+
+    def sign(self, pod: Pod) -> int:
+        template, spec, workload = pod.template, pod.template.spec, pod.template.workload
+        traits = self.traits.setdefault(self._traits(pod), len(self.traits))
+        # These decide whether a bound pod can move, and what becomes of it when its node goes.
+        fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)
+        key: Hashable = (traits, spec, template.gang, template.task, fate)
+        if workload is None or not workload.ordered or pod.node:
+            return self._number(key, template, traits)
+        # Each stretch of equal pods in an ordered workload is a signature that waits for the stretch before it.
+        last_key, last = self.latest.get(workload.name, (None, -1))
+        if key == last_key:
+            return last
+        signature = self._number((key, workload.name, last), template, traits)
+        self.latest[workload.name] = key, signature
+        if last >= 0:
+            self.follows[signature] = last
+        return signature
+
+    def _number(self, key: Hashable, template: Template, traits: int) -> int:
+        signature = self.signatures.setdefault(key, len(self.templates))
+        if signature == len(self.templates):
+            self.templates.append(template)
+            self.traits_of.append(traits)
+        return signature
+
+    def _claims(self, template: Template) -> list[Claim]:
+        return [self.claims[name] for name in dict.fromkeys(template.claims) if name in self.claims]
+
+    def _traits(self, pod: Pod) -> Traits:
+        template = pod.template
+        claims = tuple(
+            claim
+            if self.users[claim.volume or claim.name] > 1
+            else replace(claim, name="", volume="bound" if claim.volume else "")
+            for claim in self._claims(template)
+        )
+        return Traits(
+            replace(template.spec, requests=(), scoring_requests=(0, 0), priority=0),
+            template.namespace,
+            tuple(label for label in template.labels if label[0] in self.read_keys),
+            template.workload.spread_selector if template.workload else None,
+            claims,
+            template.colocations,
+            pod.terminating,
+            template if self.has_plugins else None,
+        )
+
+
+def _keys_read(snapshot: Snapshot, templates: Iterable[Template]) -> set[str]:
+    """The pod label keys that any selector reads. The others, such as a pod's index, cannot change a placement."""
+    keys = {key for _, selector in snapshot.services for key, _ in selector}
+    selectors = [budget.selector for budget in snapshot.budgets]
+    terms: set[PodTerm | SpreadConstraint] = set()
+    for profile in snapshot.profiles:
+        terms.update(profile.default_spread or ())
+    for template in templates:
+        terms.update(template.spec.affinity, template.spec.anti_affinity, template.spec.spread)
+        if template.workload:
+            selectors.append(template.workload.spread_selector)
+    for term in terms:
+        selectors.append(term.selector)
+        keys.update(term.match_label_keys, term.mismatch_label_keys if isinstance(term, PodTerm) else ())
+    return keys | {requirement.key for selector in selectors for requirement in selector or ()}

@@ -1,0 +1,182 @@
+"""What is on the nodes now, and what the rules say to one more pod."""
+
+from __future__ import annotations
+
+import collections
+import copy
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Ints
+from podfit.encoding.bindings import Bindings, device_numbers
+from podfit.encoding.constraints import Capacity, Counter, Exclusion, Topology
+from podfit.encoding.encode import Encoding
+from podfit.encoding.rules.devices import tightest_devices
+
+_MOST_TALLY_ENTRIES = 2**24
+
+
+class State:
+    """Starts with no pods. It is the one mutable thing in the encoding, so a search works on a `copy`."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding = encoding
+        self.present: Bools = np.ones(len(encoding.nodes), bool)
+        """(nodes,): the others take no pods and form no domains. Change it with `set_present`."""
+        self.free: Ints = encoding.resources.allocatable.copy(order="F")
+        """(nodes, resources); below 0 where bound pods overfill a node."""
+        self.scoring_free: Ints = self.free[:, :2].copy(order="F")
+        self.devices: Ints = encoding.devices.empty() if encoding.devices else NO_INTS
+        """(nodes, devices, parts): what is free on each GPU, where GPUs are shared."""
+        self.bound: Ints = np.zeros(len(encoding.signatures), np.int64)
+        """(signatures,): the pods on nodes."""
+        self._nodes_of: dict[int, collections.Counter[int]] = {}
+        self._live: dict[Topology, Ints] = {}
+        self._forget_tallies()
+
+    def copy(self) -> State:
+        twin = copy.copy(self)
+        twin.free, twin.scoring_free = self.free.copy(order="F"), self.scoring_free.copy(order="F")
+        twin.devices, twin.bound = self.devices.copy(), self.bound.copy()
+        twin._nodes_of = {traits: nodes.copy() for traits, nodes in self._nodes_of.items()}
+        twin._forget_tallies()
+        return twin
+
+    def set_present(self, present: Bools) -> None:
+        """Say which nodes exist. Take the pods off the others first."""
+        self.present, self._live = present, {}
+
+    def bind(self, signature: int, node: int, devices: int = 0) -> int:
+        """Put one pod on a node, with no check. Returns its devices: those given, or else the tightest fit."""
+        resources, traits = self.encoding.resources, self.encoding.traits_of[signature]
+        self.free[node] -= resources.demand[signature]
+        self.scoring_free[node] -= resources.scoring_demand[signature]
+        self.bound[signature] += 1
+        self._nodes_with(traits)[node] += 1
+        for tally, counted in self._watching.get(traits, ()):
+            tally[counted[node]] += 1
+            tally[-1] = 0
+        return self._take_devices(signature, node, devices, 1) if self.encoding.devices else 0
+
+    def add(self, bindings: Bindings) -> Bindings:
+        """Put pods on nodes, with no check. Returns the bindings with any missing devices filled in."""
+        self._change(bindings, 1)
+        return Bindings(bindings.signature, bindings.node, self._change_devices(bindings, 1))
+
+    def remove(self, bindings: Bindings) -> None:
+        self._change(bindings, -1)
+        self._change_devices(bindings, -1)
+
+    def tally(self, counter: Counter) -> Ints:
+        """(domains + 1,): the counted pods in each domain. The last entry, which domain -1 reads, is always 0."""
+        if counter not in self._tallies:
+            if self._tally_entries > _MOST_TALLY_ENTRIES:
+                self._forget_tallies()
+            tally, counted = np.zeros(counter.topology.size + 1, np.int64), counter.topology.counted
+            for traits in counter.members:
+                self._watching.setdefault(traits, []).append((tally, counted))
+                if nodes := self._nodes_of.get(traits):
+                    np.add.at(tally, counted[list(nodes)], list(nodes.values()))
+            tally[-1] = 0
+            self._tallies[counter] = tally
+            self._tally_entries += len(tally)
+        return self._tallies[counter]
+
+    def live_domains(self, topology: Topology) -> Ints:
+        """The domains that have a node whose pods count."""
+        if topology not in self._live:
+            self._live[topology] = np.flatnonzero(np.bincount(topology.counted[self.present] + 1, minlength=1)[1:])
+        return self._live[topology]
+
+    def feasible(self, signature: int) -> Bools:
+        """(nodes,): where one more pod passes every filter."""
+        rules = self.encoding.rules(signature)
+        feasible = rules.allowed & self.present
+        for each in rules.changing:
+            feasible &= each.passes(self, signature)
+        return feasible
+
+    def copies(self, signature: int) -> Ints:
+        """(nodes,): the most pods of a signature that each node could take, whatever else is bound first.
+
+        Spread and affinity are left out, since other pods can lift them.
+        """
+        rules, traits = self.encoding.rules(signature), self.encoding.traits_of[signature]
+        most = (rules.allowed & self.present) * UNLIMITED
+        for each in rules.changing:
+            if isinstance(each, Capacity):
+                np.minimum(most, each.copies(self, signature), out=most)
+            elif isinstance(each, Exclusion):
+                most *= each.passes(self, signature)
+                if traits in each.counter.members:
+                    np.minimum(most, 1, out=most, where=each.counter.topology.domain >= 0)
+        return most
+
+    def scores(self, signature: int, feasible: Ints) -> dict[str, Ints]:
+        """Each plugin's weighted score for the feasible nodes, of which there must be one at least."""
+        rules = self.encoding.rules(signature)
+        scaled = {scorer.plugin: scorer.score(self, feasible) for scorer in rules.scorers}
+        return scaled | rules.load.by_plugin(self, signature, feasible)
+
+    def _forget_tallies(self) -> None:
+        self._tallies: dict[Counter, Ints] = {}
+        self._watching: dict[int, list[tuple[Ints, Ints]]] = {}
+        self._tally_entries = 0
+
+    def _nodes_with(self, traits: int) -> collections.Counter[int]:
+        if traits not in self._nodes_of:
+            self._nodes_of[traits] = collections.Counter()
+        return self._nodes_of[traits]
+
+    def _change(self, bindings: Bindings, sign: int) -> None:
+        if not len(bindings):
+            return
+        resources, signatures, nodes = self.encoding.resources, bindings.signature, bindings.node
+        for free, demand in ((self.free, resources.demand), (self.scoring_free, resources.scoring_demand)):
+            for column in range(free.shape[1]):
+                np.subtract.at(free[:, column], nodes, sign * demand[:, column][signatures])
+        np.add.at(self.bound, signatures, sign)
+        traits_of = self.encoding.signatures.traits_of[signatures]
+        order = np.argsort(traits_of, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(traits_of[order])) + 1):
+            traits, where = int(traits_of[rows[0]]), nodes[rows]
+            held = self._nodes_with(traits)
+            if sign > 0:
+                held.update(where.tolist())
+            else:
+                held.subtract(where.tolist())
+            for tally, counted in self._watching.get(traits, ()):
+                np.add.at(tally, counted[where], sign)
+                tally[-1] = 0
+
+    def _change_devices(self, bindings: Bindings, sign: int) -> Ints:
+        if not self.encoding.devices:
+            return bindings.devices
+        rows = zip(bindings.signature.tolist(), bindings.node.tolist(), bindings.devices.tolist(), strict=True)
+        return np.array([self._take_devices(*row, sign) for row in rows], np.int64)
+
+    def _take_devices(self, signature: int, node: int, bits: int, sign: int) -> int:
+        devices = self.encoding.devices
+        assert devices is not None
+        if not devices.count[signature]:
+            return 0
+        need, free = devices.need(signature, node), self.devices[node, : devices.installed[node]]
+        chosen = device_numbers(bits) or tightest_devices(free, need, int(devices.count[signature])).tolist()
+        free[chosen] -= sign * need
+        return sum(1 << number for number in chosen)
+
+
+def bound_state(encoding: Encoding) -> tuple[State, Ints, Bindings]:
+    """The state of the snapshot itself; the indices of its bound pods; and their bindings, in the same order."""
+    pods = np.flatnonzero(encoding.node_of_pod >= 0)
+    bindings = Bindings.of(encoding.signatures.of_pod[pods], encoding.node_of_pod[pods])
+    if devices := encoding.devices:
+        for row, (pod, node) in enumerate(zip(pods.tolist(), bindings.node.tolist(), strict=True)):
+            known = set(encoding.snapshot.pods[pod].devices)
+            if len(known) == devices.count[bindings.signature[row]] and max(known, default=0) < devices.installed[node]:
+                bindings.devices[row] = sum(1 << number for number in known)
+        # Pods whose devices are not known take what is left, the largest first.
+        order = np.lexsort((-devices.need(bindings.signature, bindings.node)[:, -1], bindings.devices == 0))
+        pods, bindings = pods[order], bindings[order]
+    state = State(encoding)
+    return state, pods, state.add(bindings)

@@ -1,0 +1,47 @@
+"""Why nodes refuse a pod, in the scheduler's words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.constraints import Mask
+from podfit.encoding.rules.gates import GATED
+from podfit.encoding.state import State
+
+
+class Verdict(NamedTuple):
+    plugin: str
+    reason: str
+    nodes: Bools
+    """(nodes,): those that give this reason."""
+
+
+def verdicts(state: State, signature: int, first_only: bool = True) -> list[Verdict]:
+    """The scheduler stops at a node's first failing filter; with `first_only` off, every filter speaks."""
+    found, undecided = [], state.present
+    for each in state.encoding.rules(signature).filters:
+        reasons = [Verdict(each.plugin, text, nodes & undecided) for text, nodes in each.refusals(state, signature)]
+        for verdict in reasons:
+            if verdict.nodes.any():
+                found.append(verdict)
+                undecided = undecided & ~verdict.nodes if first_only else undecided
+    return found
+
+
+def unavailable_message(state: State, signature: int, among: Bools | None = None) -> str:
+    """The PodScheduled message for a pod that no node takes, or none of the nodes `among`."""
+    among = state.present if among is None else among
+    refusals = [each.reason for each in state.encoding.rules(signature).of_kind(Mask) if each.up_front]
+    if GATED in refusals:
+        return GATED
+    if not among.any():
+        return "no nodes available to schedule pods"
+    counts: Counter[str] = Counter()
+    for verdict in verdicts(state, signature):
+        counts[verdict.reason] += int(np.count_nonzero(verdict.nodes & among))
+    entries = refusals[:1] or sorted(f"{count} {reason}" for reason, count in counts.items() if count)
+    return f"0/{np.count_nonzero(among)} nodes are available: {', '.join(entries)}."

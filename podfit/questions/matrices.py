@@ -1,0 +1,56 @@
+"""The arrays that the solver sees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, split_by
+from podfit.encoding.preferences import Preferences
+from podfit.questions.prepared import Prepared
+
+if TYPE_CHECKING:
+    from podfit.scenarios.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A row for each signature of pending pods and a column for each node, before any of those pods is placed."""
+
+    pods: list[list[str]]
+    """The pods of each signature."""
+    nodes: list[str]
+    resources: list[str]
+    demand: Ints
+    """(signatures, resources): millicores, bytes, devices; thousandths of a device where GPUs are shared."""
+    free: Ints
+    """(nodes, resources)."""
+    feasible: Bools
+    """(signatures, nodes): a pod passes every filter."""
+    score: Ints
+    """(signatures, nodes): kube-scheduler's total, and 0 where the pod is not feasible."""
+    preference: Ints
+    """(signatures, nodes): the part of the score that placing the batch does not change. The optimizer maximises it."""
+
+    def __repr__(self) -> str:
+        return f"Matrices({len(self.pods):,} signatures x {len(self.nodes):,} nodes, resources {self.resources})"
+
+
+def matrices(cluster: Cluster) -> Matrices:
+    """The feasibility and score matrices of the cluster's pending pods."""
+    prepared = Prepared(cluster.snapshot)
+    state, resources = prepared.problem.start, prepared.encoding.resources
+    signatures, rows = np.unique(prepared.problem.queue, return_inverse=True)
+    shape, preferences = (len(signatures), len(state.free)), Preferences(state)
+    feasible, score, preference = np.zeros(shape, bool), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    for row, signature in enumerate(signatures.tolist()):
+        feasible[row], preference[row] = state.feasible(signature), preferences(signature)
+        if len(nodes := np.flatnonzero(feasible[row])):
+            score[row, nodes] = np.sum(list(state.scores(signature, nodes).values()), axis=0)
+    pods = [prepared.names(prepared.queued[each]) for each in split_by(rows, len(signatures))]
+    names = prepared.encoding.nodes.names
+    return Matrices(
+        pods, names, list(resources.names), resources.demand[signatures], state.free, feasible, score, preference
+    )

@@ -1,0 +1,81 @@
+"""What every answer has: a verdict, figures, tables and warnings."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from podfit.tables import Table
+from podfit.text import aligned, printable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SUMMARY_ROWS = 10
+
+
+class Section(NamedTuple):
+    """A table of the summary, with its figures already in the units that people read."""
+
+    title: str
+    table: Table
+
+
+class Frame:
+    """An attribute that gives the result's table of the same name as a polars frame."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: Result | None, owner: type) -> pl.DataFrame:
+        if result is None:
+            raise AttributeError(self._name)
+        return result.tables[self._name].frame
+
+
+class Result(ABC):
+    question: ClassVar[str]
+    """The command that gives it."""
+    tables: dict[str, Table]
+    warnings: list[str]
+    """A sentence for each thing that was assumed or is not modelled."""
+
+    @property
+    @abstractmethod
+    def verdict(self) -> str:
+        """The answer in a sentence."""
+
+    @property
+    @abstractmethod
+    def proved_yes(self) -> bool:
+        """What `--check` asks for."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, Any]:
+        """All that `to_dict` has apart from the verdict, the tables and the warnings."""
+
+    @abstractmethod
+    def summary(self) -> Iterator[str | Section]:
+        """What is shown between the verdict and the warnings: sentences and tables."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        rows = {name: table.rows() for name, table in self.tables.items()}
+        return {"verdict": self.verdict, **self.figures(), **rows, "warnings": self.warnings}
+
+    def describe(self, warnings: bool = True) -> str:
+        lines = [printable(self.verdict)]
+        after_table = False
+        for part in self.summary():
+            if isinstance(part, str):
+                lines += [""] * after_table + [printable(part)]
+            elif len(part.table):
+                lines += ["", printable(part.title), *(f"  {line}" for line in aligned(part.table, _SUMMARY_ROWS))]
+            after_table = not isinstance(part, str)
+        if warnings and self.warnings:
+            lines += ["", *(f"Warning: {printable(each)}" for each in self.warnings)]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.describe()

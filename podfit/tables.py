@@ -1,0 +1,45 @@
+"""Columns of a result. polars is loaded only when someone asks for a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Schema: TypeAlias = Mapping[str, type | GenericAlias]
+"""Each column's Python type: `str`, `int`, `float`, `bool`, `list[str]`, or `dict` for a struct."""
+
+
+class Table:
+    def __init__(self, schema: Schema, columns: Sequence[Sequence[Any]]) -> None:
+        self.schema = schema
+        self.columns = dict(zip(schema, columns, strict=True))
+
+    @staticmethod
+    def of_rows(schema: Schema, rows: Iterable[Sequence[Any]]) -> Table:
+        return Table(schema, list(zip(*rows, strict=True)) or [()] * len(schema))
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for name, column in self.columns.items():
+            for row, value in zip(rows, column, strict=True):
+                row[name] = value
+        return rows
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        import polars as pl
+
+        return pl.DataFrame(
+            [
+                pl.Series(name, list(self.columns[name]), None if kind is dict else kind, strict=False)
+                for name, kind in self.schema.items()
+            ]  # type: ignore[arg-type]
+        )

@@ -1,0 +1,62 @@
+"""Figures and tables as plain text."""
+
+from __future__ import annotations
+
+from podfit.tables import Table
+
+_WIDEST_CELL = 160
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """`counted(1200, "pod")` is "1,200 pods"."""
+    return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
+
+
+def number(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.4f}".rstrip("0").rstrip(".")
+
+
+def amount(resource: str, value: float) -> str:
+    """An amount in the unit that people use for it: cores, or a binary multiple of bytes."""
+    if resource == "cpu":
+        return number(value / 1000)
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+            if abs(value) >= 2**power:
+                return f"{number(round(value / 2**power, 1))}{suffix}"
+    return number(value)
+
+
+def printable(text: str) -> str:
+    """Control characters from the input are shown escaped, so that they cannot steer a terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return number(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {cell(each)}" for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(cell, value))
+    return str(value)
+
+
+def aligned(table: Table, most_rows: int) -> list[str]:
+    """The lines of a table's first rows. Columns of figures are aligned right."""
+    columns = []
+    for name, values in table.columns.items():
+        texts = [printable(cell(value)) for value in values[:most_rows]]
+        figures = all(text.lstrip("-")[:1].isdigit() and " " not in text for text in texts if text != "-")
+        texts = [
+            text if len(text) <= _WIDEST_CELL * 2 else text[: _WIDEST_CELL * 2] + "..."
+            for text in (printable(name), *texts)
+        ]
+        width = min(max(map(len, texts)), _WIDEST_CELL)
+        columns.append([text.rjust(width) if figures else text.ljust(width) for text in texts])
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    return lines + [f"... and {len(table) - most_rows:,} more"] * (len(table) > most_rows)

@@ -1,0 +1,73 @@
+"""How long a search may go on."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+_MOST_WORKERS = 8
+
+
+@dataclass
+class _Clock:
+    """Shared by a budget and all its parts."""
+
+    deterministic: bool
+    started: float = field(default_factory=time.monotonic)
+    work: float = 0.0
+
+    def read(self) -> float:
+        return self.work if self.deterministic else time.monotonic() - self.started
+
+
+class Budget:
+    """Seconds on the wall clock or, if `deterministic`, seconds of counted work, so that every run is the same.
+
+    Setting `stop` ends the search as if the time were up. `report` is told what the search is doing.
+    """
+
+    def __init__(
+        self,
+        seconds: float,
+        *,
+        deterministic: bool = False,
+        workers: int | None = None,
+        stop: threading.Event | None = None,
+        report: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.deterministic, self.report = deterministic, report
+        self.stop = stop or threading.Event()
+        self.workers = 1 if deterministic else workers or min(os.cpu_count() or 1, _MOST_WORKERS)
+        self._clock, self._deadline = _Clock(deterministic), seconds
+
+    @property
+    def used(self) -> float:
+        return self._clock.read()
+
+    @property
+    def left(self) -> float:
+        return 0.0 if self.stop.is_set() else max(self._deadline - self._clock.read(), 0.0)
+
+    def count(self, seconds: float) -> None:
+        """Count work, in roughly the seconds that it takes. Only a deterministic budget heeds it."""
+        self._clock.work += seconds
+
+    def count_arrays(self, operations: int, entries: int) -> None:
+        """Count that many array operations on that many entries each."""
+        self.count(operations * (1e-6 + 1e-9 * entries))
+
+    def part(self, fraction: float = 1.0, most: float = float("inf")) -> Budget:
+        """A budget that ends after a fraction of what is left, or after `most` seconds if that is sooner."""
+        part = copy.copy(self)
+        part._deadline = self.used + min(self.left * fraction, most)
+        return part
+
+    def overtime(self, seconds: float = 0.3) -> Budget:
+        """What is left and a little more, stopped or not, for finishing work that would otherwise be lost."""
+        longer = copy.copy(self)
+        longer._deadline, longer.stop = self.used + self.left + seconds, threading.Event()
+        return longer

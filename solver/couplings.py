@@ -1,0 +1,62 @@
+"""An index of the constraints that tie pending pods to each other."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew
+from podfit.encoding.encode import Encoding
+
+Coupling: TypeAlias = Exclusion | Attraction | Skew
+
+
+def counters_of(coupling: Coupling) -> tuple[Counter, ...]:
+    return coupling.counters if isinstance(coupling, Attraction) else (coupling.counter,)
+
+
+class Couplings:
+    """A pod *holds* a constraint that filters it, and is a *member* of one that counts it. Both are sets of traits."""
+
+    def __init__(self, encoding: Encoding, pending: Ints) -> None:
+        """`pending` is (signatures,), and not 0 for those to index."""
+        sample = {encoding.traits_of[signature]: signature for signature in np.flatnonzero(pending).tolist()}
+        holders: defaultdict[Coupling, set[int]] = defaultdict(set)
+        for traits, signature in sample.items():
+            for each in encoding.rules(signature).changing:
+                if isinstance(each, Coupling):
+                    holders[each].add(traits)
+        waiting = frozenset(sample)
+        self.holders = {each: frozenset(traits) for each, traits in holders.items()}
+        self.members = {each: counters_of(each)[0].members & waiting for each in holders}
+        """Only the members that are pending."""
+        self._involving: defaultdict[int, list[Coupling]] = defaultdict(list)
+        for each in holders:
+            for traits in self.involved(each):
+                self._involving[traits].append(each)
+
+    def involved(self, coupling: Coupling) -> frozenset[int]:
+        return self.holders[coupling] | self.members[coupling]
+
+    def touching(self, traits: Iterable[int]) -> list[Coupling]:
+        return list(dict.fromkeys(each for one in traits for each in self._involving.get(one, ())))
+
+    @cached_property
+    def knots(self) -> dict[int, frozenset[int]]:
+        """For the traits under spread or affinity, all those whose order of binding is tied up with theirs."""
+        knots: dict[int, frozenset[int]] = {}
+        for each in self.holders:
+            if not isinstance(each, Exclusion):
+                tied = self.involved(each).union(*{knots.get(traits, frozenset()) for traits in self.involved(each)})
+                knots.update(dict.fromkeys(tied, tied))
+        return knots
+
+    def is_simple(self, knot: frozenset[int]) -> bool:
+        """Whether one constraint, which counts just its holders, ties the knot. Then a model's answer has an order."""
+        first, *others = (each for each in self.touching(knot) if not isinstance(each, Exclusion))
+        return not others and len(counters_of(first)) == 1 and self.holders[first] == self.members[first]

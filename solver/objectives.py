@@ -1,0 +1,61 @@
+"""The goals of placing a batch: admission tier by tier, and then a preference."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.preferences import Preferences
+from podfit.encoding.problem import Problem
+from podfit.encoding.resources import POD_SLOT
+from podfit.encoding.spec import PODS
+from podfit.solver.goals import Goal
+
+Prefer = Literal["score", "pack"]
+_SIDE_GOAL_SECONDS = 1.0
+
+
+def priorities(problem: Problem) -> list[int]:
+    """Of the pending pods, highest first."""
+    tiers: list[int] = np.unique(problem.encoding.priority[problem.asked > 0])[::-1].tolist()
+    return tiers
+
+
+def admission_goals(problem: Problem, maximize: str = PODS) -> list[Goal]:
+    """A goal for each of `priorities`. Where a resource is maximised, the number of pods follows, tier by tier."""
+    resources, priority = problem.encoding.resources, problem.encoding.priority
+    weights, tiers = resources.column(maximize), priorities(problem)
+    goals = [Goal(f"{maximize} at priority {tier}", weights * (priority == tier)) for tier in tiers]
+    if maximize != PODS:
+        patience = _SIDE_GOAL_SECONDS / max(len(tiers), 1)
+        goals += [Goal(f"pods at priority {tier}", 1 * (priority == tier), patience=patience) for tier in tiers]
+    return goals
+
+
+def preference_goals(problem: Problem, prefer: Prefer = "score") -> list[Goal]:
+    encoding, start = problem.encoding, problem.start
+    waiting = np.flatnonzero(problem.wanted).tolist()
+    goals = []
+    groups = (group for each in waiting for group in encoding.rules(each).groups)
+    if together := tuple(dict.fromkeys(group.counter for group in groups if not group.required)):
+        traits_of = encoding.signatures.traits_of
+        goals.append(Goal("domains used", per_domain=together, traits_of=traits_of, patience=_SIDE_GOAL_SECONDS))
+    if prefer == "pack":
+        goals.append(Goal("nodes used", per_node=1 * ~_occupied(problem)))
+    elif any(map((preferences := Preferences(start)).scorers, waiting)):
+        goals.append(Goal("score", per_placement=preferences, patience=_SIDE_GOAL_SECONDS))
+    return goals
+
+
+def _occupied(problem: Problem) -> Bools:
+    """(nodes,): those that run a pod which would outlive the node, and so are in use whatever the plan is."""
+    encoding = problem.encoding
+    per_node = {
+        traits
+        for template, traits in zip(encoding.templates, encoding.traits_of, strict=True)
+        if template.daemon or template.mirror
+    }
+    theirs = problem.start.tally(encoding.context.counter(encoding.context.each_node(), per_node))[:-1]
+    return encoding.resources.allocatable[:, POD_SLOT] - problem.start.free[:, POD_SLOT] > theirs

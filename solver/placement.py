@@ -1,0 +1,88 @@
+"""Place a batch under either policy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.problem import Problem
+from podfit.encoding.spec import PODS
+from podfit.solver.budget import Budget
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.objectives import Prefer, admission_goals, preference_goals, priorities
+from podfit.solver.replay import check_plan
+from podfit.solver.search import bound_only, solve
+from podfit.solver.sequential import Pass, sequential_pass
+
+Policy = Literal["optimal", "kube"]
+_KUBE_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class Tier:
+    """In the units of the demand matrix."""
+
+    priority: int
+    value: int
+    bound: int
+    asked: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Bindings
+    """It has passed `check_plan`."""
+    tiers: list[Tier]
+    impossible: bool
+    """It is proved that no plan places every pod."""
+    kube: Pass
+
+    @property
+    def optimal(self) -> bool:
+        return all(tier.value == tier.bound for tier in self.tiers)
+
+
+def place_batch(
+    problem: Problem,
+    budget: Budget,
+    *,
+    policy: Policy = "optimal",
+    maximize: str = PODS,
+    prefer: Prefer | None = "score",
+    seed: int = 0,
+) -> Outcome:
+    """With `prefer` None, the search ends once admission is settled."""
+    budget.report("the kube policy")
+    kube = sequential_pass(problem, budget.part(1 if policy == "kube" else _KUBE_SHARE), seed, explain=policy == "kube")
+    admission = admission_goals(problem, maximize)
+    if policy == "kube":
+        best = bound_only(problem, admission, kube.plan, budget)
+    else:
+        best = solve(
+            problem, admission + (preference_goals(problem, prefer) if prefer else []), kube.plan, budget, seed
+        )
+    plan = best.plan if best.plan is kube.plan else _best_slots_first(best)
+    check_plan(problem, plan)
+    asked = [goal.worth(problem.asked) for goal in admission]
+    tiers = [
+        Tier(priority, best.values[level], int(best.bounds[level]), asked[level])
+        for level, priority in enumerate(priorities(problem))
+    ]
+    return Outcome(plan, tiers, any(bound < whole for bound, whole in zip(best.bounds, asked, strict=False)), kube)
+
+
+def _best_slots_first(best: Incumbent) -> Bindings:
+    """Among equal pods, the first in the queue gets the best node, unless spread or affinity decides the order."""
+    plan, goal = best.plan, best.goals[-1]
+    if goal.per_placement is None:
+        return plan
+    traits_of = best.problem.encoding.signatures.traits_of
+    steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.knots)))
+    free, order = plan[steps], np.arange(len(plan))
+    order[steps[np.argsort(free.signature, kind="stable")]] = steps[
+        np.lexsort((-goal.placement_values(free), free.signature))
+    ]
+    return plan[order]

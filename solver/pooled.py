@@ -1,0 +1,100 @@
+"""A quick bound: nodes that the same pods can use are treated as one large node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, split_by
+from podfit.solver.budget import Budget
+from podfit.solver.capacity import add_capacity
+from podfit.solver.coupled import add_couplings
+from podfit.solver.couplings import Couplings, counters_of
+from podfit.solver.formulation import Formulation, Scope
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.lp import Relaxation
+
+_MOST_CELLS = 25_000
+_MOST_COUPLED_CELLS = 3_000
+
+
+def regions(couplings: Couplings, nodes: Ints) -> Ints:
+    """(nodes,): a number that nodes share when no zone, rack or other wide domain of a constraint divides them."""
+    topologies = dict.fromkeys(one.topology for each in couplings.holders for one in counters_of(each))
+    region = np.zeros(len(nodes), np.int64)
+    for topology in topologies:
+        if not topology.per_node:
+            region = group_rows(region, topology.domain[nodes], topology.counted[nodes])[1]
+    return region
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The relaxation's answer, as a guide for packing."""
+
+    pool_of: Ints
+    """(nodes,); -1 for a node that is absent."""
+    pods: Floats
+    """(signatures, pools)."""
+
+    def nodes_for(self, signature: int) -> Bools:
+        used: Bools = np.append(self.pods[signature] > 1e-6, False)[self.pool_of]
+        return used
+
+
+class Pools:
+    """Any division of the nodes gives a true bound. The finest one that keeps the model small is used."""
+
+    def __init__(self, best: Incumbent, budget: Budget) -> None:
+        self.best, problem = best, best.problem
+        signatures, nodes = np.flatnonzero(problem.wanted).tolist(), np.flatnonzero(problem.start.present)
+        masks = {id(mask): mask for mask in (problem.encoding.rules(each).allowed for each in signatures)}
+        offered = problem.start.free[:, problem.encoding.resources.demand[signatures].any(axis=0)] > 0
+        pool = np.zeros(len(nodes), np.int64)
+        for column in [*offered.T[3:], *masks.values()]:
+            finer = np.unique(2 * pool + column[nodes], return_inverse=True)[1]
+            if (finer.max() + 1) * len(signatures) > _MOST_CELLS:
+                break
+            pool = finer
+        finer = group_rows(pool, regions(best.couplings, nodes))[1]
+        if (finer.max() + 1) * len(signatures) <= _MOST_COUPLED_CELLS:
+            pool = finer
+        self.sites = [nodes[rows] for rows in split_by(pool, int(pool.max()) + 1)]
+        self.pool_of = np.full(len(problem.start.free), -1)
+        self.pool_of[nodes] = pool
+        order, starts = np.concatenate(self.sites), np.cumsum([0, *map(len, self.sites)])[:-1]
+        sizes = np.diff(starts, append=len(order))
+        self.limits = {}
+        for signature in signatures:
+            budget.count_arrays(20, len(nodes))
+            self.limits[signature] = (
+                np.add.reduceat(best.limits(signature)[order], starts)
+                if budget.left
+                else sizes * problem.wanted[signature]
+            )
+        self.placeable = np.zeros_like(problem.wanted)
+        """(signatures,): the most pods of each, were there no others."""
+        self.placeable[signatures] = np.minimum(
+            [each.sum() for each in self.limits.values()], problem.wanted[signatures]
+        )
+
+    def relax(self, level: int, budget: Budget) -> Shares | None:
+        """Tighten the bound of a goal that counts pods."""
+        best, problem = self.best, self.best.problem
+        if not budget.left:
+            return None
+        formulation = Formulation(problem, Scope(problem.start, np.zeros_like(problem.wanted), self.sites, self.limits))
+        for earlier, value in zip(best.goals[:level], best.values, strict=False):
+            formulation.model.at_least(formulation.terms(earlier), value)
+        add_couplings(formulation, best.couplings)
+        add_capacity(formulation)
+        budget.count(2e-5 * len(formulation.cells))
+        relaxation = Relaxation(formulation.model, formulation.terms(best.goals[level]))
+        if not relaxation.solve(budget, dual=True):
+            return None
+        best.tighten(level, relaxation.bound(relaxation.duals))
+        pods = np.zeros((len(problem.wanted), len(self.sites)))
+        for cell in formulation.cells:
+            pods[cell.signature, cell.site] = relaxation.values[cell.variable]
+        return Shares(self.pool_of, pods)

@@ -1,0 +1,205 @@
+"""Place a run of equal pods, each on a top-ranked node, without ranking every node for every pod."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, split_by
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Attraction, Exclusion, Scorer, Skew
+from podfit.encoding.encode import RuleSet
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+
+_SHORTEST_MERGE = 4
+_MOST_MERGED_DOMAINS = 32
+
+
+class Ranking(Protocol):
+    """A node's rank is its load score plus what the scorers give it."""
+
+    def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
+        """The score for the last of `copies` more pods on each node. It may depend on that node alone."""
+
+    def scorers(self, rules: RuleSet) -> Sequence[Scorer]: ...
+
+
+class KubeRanking:
+    """The scores of kube-scheduler."""
+
+    def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
+        scores = state.encoding.rules(signature).load.by_plugin(state, signature, nodes, copies)
+        return sum(scores.values(), np.zeros(len(nodes), np.int64))
+
+    def scorers(self, rules: RuleSet) -> Sequence[Scorer]:
+        return rules.scorers
+
+
+class Placer:
+    """Binds pods in `state`. Equal ranks go to the node with the greater entry in `ties`, a permutation."""
+
+    def __init__(self, state: State, ranking: Ranking, ties: Ints, budget: Budget) -> None:
+        self.state, self.ranking, self.ties, self.budget = state, ranking, ties, budget
+        self._varying: dict[RuleSet, list[Scorer]] = {}
+
+    def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
+        """Place up to `count` pods, stopping at the first that no node takes."""
+        parts = []
+        while count and self.budget.left:
+            merged = self._merge(signature, count, within) if count >= _SHORTEST_MERGE else None
+            if merged is None:
+                # The first pod of a self-affine group may be all that stands in the way of merging.
+                attractions = self.state.encoding.rules(signature).of_kind(Attraction) if count > 1 else []
+                steps = 1 if any(each.is_first(self.state) for each in attractions) else count
+                parts.append(self._step_by_step(signature, steps, within))
+                if len(parts[-1]) < steps:
+                    break
+            elif len(merged):
+                parts.append(self.state.add(Bindings.of(signature, merged)))
+            else:
+                break
+            count -= len(parts[-1])
+        return parts[0] if len(parts) == 1 else Bindings.join(parts)
+
+    def _scorers(self, rules: RuleSet) -> list[Scorer]:
+        """Those that could tell two nodes apart."""
+        if rules not in self._varying:
+            allowed = np.flatnonzero(rules.allowed)
+            self._varying[rules] = [
+                scorer
+                for scorer in self.ranking.scorers(rules)
+                if scorer.counters or (len(allowed) and np.ptp(scorer.raw(self.state, allowed)))
+            ]
+        return self._varying[rules]
+
+    def _step_by_step(self, signature: int, count: int, within: Bools | None) -> Bindings:
+        """Filter and score for each pod. A node's load score is worked out one pod ahead, for many nodes at once."""
+        state, size = self.state, len(self.ties)
+        scorers = self._scorers(state.encoding.rules(signature))
+        nodes, devices = [], []
+        now, following, stale = np.empty(size, np.int64), np.empty(size, np.int64), np.ones(size, bool)
+        for step in range(count):
+            self.budget.count_arrays(40, size)
+            passing = state.feasible(signature)
+            feasible = (passing if within is None else passing & within).nonzero()[0]
+            if not len(feasible) or (step and not self.budget.left):
+                break
+            if count == 1:
+                rank = self.ranking.load(state, signature, feasible, 1)
+            else:
+                if not step:
+                    every = np.flatnonzero(state.encoding.rules(signature).allowed)
+                    now[every] = self.ranking.load(state, signature, every, 1)
+                rank = now[feasible]
+            for scorer in scorers:
+                rank += scorer.score(state, feasible)
+            node = int(feasible[(rank * size + self.ties[feasible]).argmax()])
+            if step + 1 < count:
+                if stale[node]:
+                    rows = np.flatnonzero(stale)
+                    following[rows], stale[rows] = self.ranking.load(state, signature, rows, 2), False
+                now[node], stale[node] = following[node], True
+            nodes.append(node)
+            devices.append(state.bind(signature, node))
+        return Bindings(np.full(len(nodes), signature), np.array(nodes, np.int64), np.array(devices, np.int64))
+
+    def _merge(self, signature: int, count: int, within: Bools | None) -> Ints | None:
+        """The nodes that the next pods would take one by one, or None where a pod changes more than its own node.
+
+        One spread constraint over a few domains is the exception: each domain is ranked alone, and they take turns.
+        """
+        state, encoding = self.state, self.state.encoding
+        rules, traits = encoding.rules(signature), encoding.traits_of[signature]
+        share, scorers = encoding.templates[signature].spec.gpu_share, self._scorers(rules)
+        skews = [each for each in rules.of_kind(Skew) if traits in each.counter.members]
+        if (
+            len(skews) > 1
+            or (share and share.devices > 1)
+            or any(each.counter.topology.size > _MOST_MERGED_DOMAINS for each in skews)
+            or any(each.is_first(state) for each in rules.of_kind(Attraction))
+            or any(
+                traits in each.counter.members and not each.counter.topology.per_node
+                for each in rules.of_kind(Exclusion)
+            )
+            or any(each.reads_feasible_set or any(traits in one.members for one in each.counters) for each in scorers)
+        ):
+            return None
+        self.budget.count_arrays(100, len(self.ties))
+        room = state.copies(signature)
+        for each in rules.changing:
+            if isinstance(each, Attraction | Skew) and each not in skews:
+                room *= each.passes(state, signature)
+        nodes = np.flatnonzero(room if within is None else room * within)
+        if not len(nodes):
+            return nodes
+        uneven = [(scorer, raw) for scorer in scorers if np.ptp(raw := scorer.raw(state, nodes))]
+        if skews:
+            counted = skews[0].counter.topology.counted[nodes]
+            return None if uneven or counted.min() < 0 else self._take_turns(signature, count, nodes, room, skews[0])
+        bonus = np.zeros(len(room), np.int64)
+        for scorer, raw in uneven:
+            bonus[nodes] += scorer.weight * scorer.scale(raw)
+        picks, _ = self._best_picks(signature, count, nodes, room, bonus)
+        # Scores are scaled anew once every node with a scorer's least or greatest value is full.
+        for _, raw in uneven:
+            for extreme in (nodes[raw == raw.min()], nodes[raw == raw.max()]):
+                taken = np.flatnonzero(np.isin(picks, extreme))
+                if len(taken) == room[extreme].sum():
+                    picks = picks[: taken[-1] + 1]
+        return picks
+
+    def _best_picks(self, signature: int, count: int, nodes: Ints, room: Ints, bonus: Ints) -> tuple[Ints, Ints]:
+        """The nodes of up to `count` pods in turn, and the rank that each has at its turn.
+
+        Each node has a sequence of ranks, for its first more pod, its second and so on. Always taking the best head
+        gives the same order as sorting by the lowest rank so far in each sequence: a node that rises after a pod,
+        as under MostAllocated, is taken again at once. So 90, 95, 70 on one node and 80 on another sort as
+        90, 90, 80, 70.
+        """
+        layers: list[Ints] = []
+        lowest = np.full(len(nodes), np.iinfo(np.int64).max)
+        best = lowest[:0]
+        while len(nodes):
+            self.budget.count_arrays(40, len(nodes))
+            depth = len(layers) + 1
+            rank = (self.ranking.load(self.state, signature, nodes, depth) + bonus[nodes]) * len(room) + self.ties[
+                nodes
+            ]
+            lowest = np.minimum(lowest, rank)
+            best = np.concatenate([best, lowest])
+            if len(best) > count:
+                best = np.partition(best, -count)[-count:]
+            cut = best.min()
+            kept = lowest >= cut
+            layers.append(np.stack([nodes[kept], rank[kept], lowest[kept]]))
+            deeper = (room[nodes] > depth) & (lowest > cut if len(best) == count else True)
+            nodes, lowest = nodes[deeper], lowest[deeper]
+        picks, ranks, keys = np.concatenate(layers, axis=1)
+        order = np.argsort(-keys, kind="stable")[:count]
+        return picks[order], ranks[order]
+
+    def _take_turns(self, signature: int, count: int, nodes: Ints, room: Ints, skew: Skew) -> Ints:
+        """At each turn the best head wins, among the domains that the spread constraint allows."""
+        topology, no_bonus = skew.counter.topology, np.zeros(len(room), np.int64)
+        tally, live = self.state.tally(skew.counter).tolist(), self.state.live_domains(topology).tolist()
+        enough = len(live) >= skew.min_domains
+        ceiling = ((count + sum(tally)) // len(live) if enough else 0) + skew.max_skew
+        heads: dict[int, list[tuple[int, int]]] = {}
+        for domain, rows in enumerate(split_by(topology.counted[nodes], topology.size)):
+            if len(rows) and (most := min(count, ceiling - tally[domain])) > 0:
+                picks, ranks = self._best_picks(signature, most, nodes[rows], room, no_bonus)
+                heads[domain] = list(zip(ranks.tolist(), picks.tolist(), strict=True))[::-1]
+        chosen = []
+        for _ in range(count):
+            limit = (min([tally[domain] for domain in live]) if enough else 0) + skew.max_skew
+            allowed = [(queue[-1], domain) for domain, queue in heads.items() if queue and tally[domain] < limit]
+            if not allowed:
+                break
+            domain = max(allowed)[1]
+            chosen.append(heads[domain].pop()[1])
+            tally[domain] += 1
+        self.budget.count(len(chosen) * 1e-6)
+        return np.array(chosen, np.int64)

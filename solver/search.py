@@ -1,0 +1,149 @@
+"""The stages of the optimizer, in the order in which they are tried. Each goal stops at the first that settles it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.problem import Problem
+from podfit.solver.budget import Budget
+from podfit.solver.exact import solve_exactly
+from podfit.solver.goals import Goal, values_of
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.master import Filling
+from podfit.solver.neighbourhood import NeighbourhoodSearch
+from podfit.solver.node_classes import NodeClasses, classify
+from podfit.solver.ordering import valid_part
+from podfit.solver.packing import Packer
+from podfit.solver.patterns import PatternSearch
+from podfit.solver.pooled import Pools
+from podfit.solver.pricing import Patterns
+
+_TINY, _SMALL = 300, 3_000
+"""Signatures times nodes: up to the first, the exact model is tried first; up to the second, last."""
+
+
+def solve(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget, seed: int = 0) -> Incumbent:
+    """Improve a valid plan. The result is never worse."""
+    best = Incumbent(problem, goals, plan, seed)
+    Stages(best, budget).run()
+    return best
+
+
+def bound_only(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget) -> Incumbent:
+    """Give a plan the quick bounds, without changing it."""
+    best = Incumbent(problem, goals, plan)
+    stages = Stages(best, budget)
+    for level in range(len(goals)):
+        stages.bound_by_counting(level)
+        if not best.settled(level):
+            stages.pools.relax(level, budget)
+    return best
+
+
+class Stages:
+    def __init__(self, best: Incumbent, budget: Budget) -> None:
+        self.best, self.problem, self.budget = best, best.problem, budget
+        self.cells = np.count_nonzero(self.problem.wanted) * np.count_nonzero(self.problem.start.present)
+        self._known_patterns: Patterns | None = None
+
+    @cached_property
+    def pools(self) -> Pools:
+        return Pools(self.best, self.budget)
+
+    @cached_property
+    def packer(self) -> Packer:
+        return Packer(self.problem, self.best.goals, self.best.seed())
+
+    @cached_property
+    def classes(self) -> NodeClasses | None:
+        return classify(self.best, np.ones(len(self.problem.start.free), np.int64), self.budget)
+
+    def run(self) -> None:
+        best, goals, first = self.best, self.best.goals, self.best.plan
+        for level, goal in enumerate(goals):
+            self.bound_by_counting(level)
+            if best.settled(level):
+                continue
+            # Goals further down may need no time at all, so the first that is open gets most of it.
+            later = any(each.patience > self.budget.left for each in goals[level + 1 :])
+            budget = self.budget.part(0.6 if later else 0.93 if goals[level + 1 :] else 1, goal.patience)
+            for stage in self._stages(level, budget):
+                if best.settled(level) or not budget.left:
+                    break
+                budget.report(f"{goal.name}: {abs(best.values[level]):,}, bound {abs(best.bounds[level]):,}; {stage}")
+            if best.plan is not first and goal.per_pod is not None:
+                best.offer(self.packer.complete(best.plan, self.budget.overtime()))
+        for level in range(len(goals)):
+            self.bound_by_counting(level)
+
+    def bound_by_counting(self, level: int) -> None:
+        """As if no pod were in another's way."""
+        best, goal = self.best, self.best.goals[level]
+        if goal.per_pod is not None:
+            best.tighten(level, goal.worth(self.problem.wanted) if self.cells else 0)
+            if not best.settled(level):
+                best.tighten(level, goal.worth(self.pools.placeable))
+        elif goal.per_placement is not None:
+            # Not a bound on every plan, but enough to stop at: each pod that is placed has a best node.
+            counts = best.plan.counts(len(self.problem.wanted))
+            best.bounds[level] = sum(
+                int(counts[each]) * int(goal.per_placement(each).max()) for each in np.flatnonzero(counts).tolist()
+            )
+        elif goal.per_domain:
+            traits = set(self.problem.encoding.signatures.traits_of[best.plan.signature].tolist())
+            best.bounds[level] = -sum(not traits.isdisjoint(counter.members) for counter in goal.per_domain)
+        else:
+            best.tighten(level, 0)
+
+    def _stages(self, level: int, budget: Budget) -> Iterator[str]:
+        """Yields the name of each stage before running it, so that the caller can stop there."""
+        best, goal = self.best, self.best.goals[level]
+        packs = goal.per_placement is None and not goal.per_domain
+        if packs and not self.problem.optional.any():
+            shares = None
+            if goal.per_pod is not None and self.cells > _TINY:
+                yield "pooled bound"
+                shares = self.pools.relax(level, budget.part(0.4))
+            for snugness in (1, 0.05):
+                yield "packing"
+                best.offer(self.packer.pack(budget.part(0.7), snugness, level, shares))
+                if self.cells > _SMALL and self.classes:
+                    break
+        if self.cells <= _TINY:
+            yield "exact model"
+            solve_exactly(best, level, budget.part(0.5))
+        if packs and self.classes:
+            yield from self._pattern_stages(level, self.classes, budget.part(0.75))
+        if self.cells <= _SMALL:
+            yield "neighbourhood search"
+            NeighbourhoodSearch(best, best.plan).run(level, budget.part(0.4))
+            yield "exact model"
+            solve_exactly(best, level, budget.part(0.7))
+        yield "neighbourhood search"
+        NeighbourhoodSearch(best, best.plan).run(level, budget)
+
+    def _pattern_stages(self, level: int, classes: NodeClasses, budget: Budget) -> Iterator[str]:
+        yield "pattern bound"
+        search = PatternSearch(self.best, level, classes, self._known_patterns)
+        search.relax(budget.part(0.5))
+        self._known_patterns = search.patterns
+        if search.master.model.switches:
+            yield "pattern master"
+            self._adopt(search.round_with_cpsat(budget.part(0.3)), level, budget.part(0.3))
+        yield "pattern rounding"
+        self._adopt(search.dive(budget.part(0.8)), level, budget)
+
+    def _adopt(self, filling: Filling | None, level: int, budget: Budget) -> None:
+        """Make a plan of it. If rounding left it behind the best, CP-SAT gets a moment to make up the difference."""
+        if filling is None:
+            return
+        best, finishing = self.best, budget.overtime()
+        pods = Bindings.of(filling.pods.signature, filling.original[filling.pods.node])
+        plan = self.packer.complete(valid_part(self.problem, best.couplings, pods, finishing), finishing)
+        best.offer(plan)
+        if values_of(best.goals[:level], plan) < best.values[:level]:
+            NeighbourhoodSearch(best, plan).run(level, budget.part(0.5))
