@@ -3,6 +3,7 @@
 `placed` is a list of (pod, node) for every pod that is bound so far.
 """
 
+import functools
 import itertools
 from collections import Counter
 
@@ -180,21 +181,24 @@ def shares_fit(node, pods, devices):
     sharers = [pod for pod in pods if pod.gpu_fraction]
     if not sharers:
         return True
-    count, whole = node.room[GPU], sum(pod.requests[GPU] for pod in pods)
+    sharers.sort(key=lambda pod: (pod.name not in devices, pod.gpu_fraction))
+    shares = tuple((pod.gpu_fraction, pod.shared_gpus, devices.get(pod.name)) for pod in sharers)
+    return packable(shares, (0,) * node.room[GPU], sum(pod.requests[GPU] for pod in pods))
 
-    def extend(loads, rest):
-        if any(load > 1 for load in loads) or sum(load > 0 for load in loads) + whole > count:
-            return False
-        if not rest:
-            return True
-        pod = rest[0]
-        return any(
-            extend([load + pod.gpu_fraction * (gpu in chosen) for gpu, load in enumerate(loads)], rest[1:])
-            for chosen in itertools.combinations(range(count), pod.shared_gpus)
-            if pod.name not in devices or sorted(devices[pod.name]) == list(chosen)
-        )
 
-    return extend([0] * count, sorted(sharers, key=lambda pod: pod.name not in devices))
+@functools.cache
+def packable(shares, loads, whole):
+    """Each share is (fraction, on how many GPUs, on which or None). `whole` GPUs must stay unused."""
+    if any(load > 1 for load in loads) or loads.count(0) < whole:
+        return False
+    if not shares:
+        return True
+    fraction, count, fixed = shares[0]
+    return any(
+        packable(shares[1:], tuple(load + fraction * (gpu in chosen) for gpu, load in enumerate(loads)), whole)
+        for chosen in itertools.combinations(range(len(loads)), count)
+        if fixed is None or tuple(sorted(fixed)) == chosen
+    )
 
 
 FILTERS = {

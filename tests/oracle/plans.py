@@ -18,7 +18,7 @@ def faults(objects, placements):
             found.append(f"{pod.name} on {node.name}: refused by {refusal}")
         placed.append((pod, node))
         device = row.get("device")
-        devices[pod.name] = [] if device is None else [int(index) for index in str(device).split(",")]
+        devices[pod.name] = () if device is None else tuple(map(int, str(device).split(",")))
         if len(devices[pod.name]) != pod.shared_gpus:
             found.append(f"{pod.name} shares {pod.shared_gpus} GPUs, but its device is {device!r}")
     for node in dict.fromkeys(node for pod, node in placed if devices.get(pod.name)):
