@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from podfit.questions.matrices import matrices as matrices
     from podfit.questions.place import Plan as Plan
     from podfit.questions.place import place as place
+    from podfit.questions.snapshot import SavedCluster as SavedCluster
+    from podfit.questions.snapshot import snapshot as snapshot
     from podfit.result import Result as Result
     from podfit.scenarios.bundled import example as example
     from podfit.scenarios.cluster import Cluster as Cluster
@@ -29,6 +31,7 @@ _NAMES_IN = {
     "questions.inspect": ("Inspection", "inspect"),
     "questions.matrices": ("Matrices", "matrices"),
     "questions.place": ("Plan", "place"),
+    "questions.snapshot": ("SavedCluster", "snapshot"),
     "result": ("Result",),
     "scenarios.bundled": ("example",),
     "scenarios.cluster": ("Cluster", "load"),

@@ -32,7 +32,7 @@ _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()
 
 
-class _PriorityClass(Record):
+class PriorityClass(Record):
     value: api.Priority
     global_default: bool = False
     preemption_policy: str = ""
@@ -47,7 +47,7 @@ class _Scheduling(Record):
     tolerations: tuple[api.Toleration, ...] = ()
 
 
-class _RuntimeClass(Unchecked):
+class RuntimeClass(Unchecked):
     overhead: _Overhead = field(default_factory=_Overhead)
     scheduling: _Scheduling = field(default_factory=_Scheduling)
 
@@ -69,17 +69,17 @@ class Admission:
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self.priorities = {
-            "system-node-critical": _PriorityClass(2_000_001_000),
-            "system-cluster-critical": _PriorityClass(2_000_000_000),
+            "system-node-critical": PriorityClass(2_000_001_000),
+            "system-cluster-critical": PriorityClass(2_000_000_000),
         }
-        self.runtimes: dict[str, _RuntimeClass] = {}
+        self.runtimes: dict[str, RuntimeClass] = {}
         self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
         for manifest in manifests:
             match manifest.identity[:2]:
                 case "scheduling.k8s.io", "PriorityClass":
-                    self.priorities[manifest.name] = manifest.read(_PriorityClass)
+                    self.priorities[manifest.name] = manifest.read(PriorityClass)
                 case "node.k8s.io", "RuntimeClass":
-                    self.runtimes[manifest.name] = manifest.read(_RuntimeClass)
+                    self.runtimes[manifest.name] = manifest.read(RuntimeClass)
                 case "", "LimitRange":
                     self.ranges[manifest.namespace].append(read_limit_range(manifest))
         defaults = [(each.value, name) for name, each in self.priorities.items() if each.global_default]
@@ -88,10 +88,10 @@ class Admission:
     def learn(self, spec: api.PodSpec) -> None:
         """Takes the value of a class that was not supplied from a pod that has already been admitted."""
         if spec.priority_class_name and spec.priority is not None:
-            known = _PriorityClass(spec.priority, preemption_policy=spec.preemption_policy)
+            known = PriorityClass(spec.priority, preemption_policy=spec.preemption_policy)
             self.priorities.setdefault(spec.priority_class_name, known)
         if spec.runtime_class_name:
-            self.runtimes.setdefault(spec.runtime_class_name, _RuntimeClass(_Overhead(spec.overhead)))
+            self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
 
     def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> Admitted:
         """A pod that is `done` has been through the API server, and is only added up."""
@@ -120,14 +120,14 @@ class Admission:
         priority_class = self.priorities.get(class_name)
         if priority_class is None and class_name and spec.priority is None:
             warnings.append(f"PriorityClass {class_name} is not in the input, so priority 0 is assumed for {{}}.")
-        priority_class = priority_class or _PriorityClass(0)
+        priority_class = priority_class or PriorityClass(0)
 
         requests, limits = effective(needs), effective(needs, limits=True)
         own_requests, own_limits = pod_level(spec, requests)
         if not done:
             refusals += _invalid(needs, requests, own_requests)
             refusals += [message for each in ranges for message in each.violations(needs, own_requests, own_limits)]
-            tolerations += tuple(each for each in NOT_READY if not _covers(tolerations, each))
+            tolerations += tuple([each for each in NOT_READY if not (tolerations and _covers(tolerations, each))])
         requests = _with_overhead(requests | own_requests, overhead)
         limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})
         # With pod-level requests, the scheduler gives a default only to a resource that the pod asks none of.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, field
+from msgspec import Meta, Struct, field
 
 from podfit.scenarios.decoding import Closed, Record, Unchecked
 from podfit.scenarios.quantity import Quantity
@@ -22,7 +22,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class OwnerReference(Unchecked, frozen=True):
+class OwnerReference(Struct, rename="camel", frozen=True, gc=False):
     kind: str
     name: str
     api_version: str = ""

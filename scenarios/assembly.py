@@ -215,19 +215,23 @@ class _Assembler:
             for part in expansion.parts:
                 self._add_daemon_set(controller, part)
             return
-        for source in (controller.created, controller.surge)[: 1 + self.options.surge]:
-            for record, part, index in source(self):
-                self.taken.add(record.name)
-                self.created.append(record)
-                self._add(record, self.built.get(record.draft) or self._build(record, controller, part, index), False)
-                if source == controller.surge:
-                    self.surge_pods.add(record.name)
+        for member in controller.created(self):
+            self._add_new(controller, member)
+        for member in controller.surge(self) if self.options.surge else ():
+            self._add_new(controller, member)
+            self.surge_pods.add(member.record.name)
         waiting = any(map(controller.missing, expansion.parts)) or any(
             not each.record.node for each in controller.members
         )
         for notes, sentence in ((self.warnings, expansion.warning), (self.unmodelled, expansion.unmodelled)):
             if sentence and waiting:
                 notes.add(sentence, subject)
+
+    def _add_new(self, controller: Controller, member: Member) -> None:
+        record = member.record
+        self.taken.add(record.name)
+        self.created.append(record)
+        self._add(record, self.built.get(record.draft) or self._build(record, controller, *member[1:]), False)
 
     def _add_daemon_set(self, controller: Controller, part: Part) -> None:
         draft = controller.draft(part)

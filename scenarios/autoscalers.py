@@ -21,7 +21,7 @@ class _Target(Unchecked):
     name: str
 
 
-class _AutoscalerSpec(Record):
+class AutoscalerSpec(Record):
     scale_target_ref: _Target
     max_replicas: api.Count
     min_replicas: api.Count = 1
@@ -34,11 +34,11 @@ class _Sized(Unchecked):
 class Autoscalers:
     def __init__(self, manifests: Iterable[Manifest], scenario: str) -> None:
         self.scenario = scenario
-        self._specs: dict[tuple[str, str, str], _AutoscalerSpec] = {}
+        self._specs: dict[tuple[str, str, str], AutoscalerSpec] = {}
         self._unused: dict[tuple[str, str, str], str] = {}
         for manifest in manifests:
             if manifest.identity[:2] == ("autoscaling", "HorizontalPodAutoscaler"):
-                spec = manifest.read(Object[_AutoscalerSpec]).spec
+                spec = manifest.read(Object[AutoscalerSpec]).spec
                 if spec.min_replicas > spec.max_replicas:
                     raise InputError(f"{manifest.place}: spec.minReplicas: above spec.maxReplicas")
                 target = (spec.scale_target_ref.kind, manifest.namespace, spec.scale_target_ref.name)

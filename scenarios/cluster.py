@@ -214,7 +214,8 @@ def _options(values: dict[str, Any]) -> Options:
         raise InputError(f"hpa: {values['hpa']!r} is not one of current, min and max")
     if not values["namespace"] or "/" in str(values["namespace"]):
         raise InputError(f"namespace: {values['namespace']!r} is not the name of a namespace")
-    return Options(**values | {"zones": tuple(filter(None, (str(zone).strip() for zone in zones)))})
+    values["zones"] = tuple(filter(None, (str(zone).strip() for zone in zones)))
+    return Options(**values)
 
 
 def load(

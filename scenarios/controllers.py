@@ -14,6 +14,7 @@ from podfit.encoding.model import Gang
 from podfit.encoding.spec import Selector, selector_of
 from podfit.scenarios import api, podspec
 from podfit.scenarios.decoding import Record, Unchecked
+from podfit.scenarios.drafts import without_plain_volumes
 from podfit.scenarios.expansion import (
     REVISION_HASH,
     TEMPLATE_HASH,
@@ -49,17 +50,17 @@ class _Strategy(Record):
     rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
 
 
-class _ReplicaSetSpec(Record):
+class ReplicaSetSpec(Record):
     template: api.PodTemplate
     replicas: api.Count = 1
     selector: api.LabelSelector | None = None
 
 
-class _DeploymentSpec(_ReplicaSetSpec):
+class DeploymentSpec(ReplicaSetSpec):
     strategy: _Strategy = field(default_factory=_Strategy)
 
 
-class _ReplicationControllerSpec(Record):
+class ReplicationControllerSpec(Record):
     template: api.PodTemplate
     replicas: api.Count = 1
     selector: dict[str, str] = {}
@@ -69,13 +70,13 @@ class _Ordinals(Record):
     start: api.Count = 0
 
 
-class _StatefulSetSpec(_ReplicaSetSpec):
+class StatefulSetSpec(ReplicaSetSpec):
     ordinals: _Ordinals = field(default_factory=_Ordinals)
     pod_management_policy: str = "OrderedReady"
     volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
 
 
-class _DaemonSetSpec(Record):
+class DaemonSetSpec(Record):
     template: api.PodTemplate
 
 
@@ -100,7 +101,7 @@ class JobTemplate(Record):
     metadata: api.Metadata = field(default_factory=api.Metadata)
 
 
-class _CronJobSpec(Record):
+class CronJobSpec(Record):
     job_template: JobTemplate
     suspend: bool = False
 
@@ -111,6 +112,10 @@ def percentage(value: int | str, total: int, field: str) -> int:
     if found is None:
         raise InputError(f"{field}: {str(value)[:60]!r} is neither a count nor a percentage")
     return -(-int(found[1]) * total // 100) if found[2] else int(found[1])
+
+
+def _revision(manifest: Manifest, template: api.PodTemplate) -> str:
+    return digest(manifest.name, template.metadata.labels, without_plain_volumes(template.spec))
 
 
 def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Expansion:
@@ -124,8 +129,8 @@ def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Ex
 
 
 def deployment(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_DeploymentSpec]).spec
-    count, labels = scaled(manifest, spec.replicas), {TEMPLATE_HASH: digest(manifest.name, spec.template)}
+    spec = manifest.read(Object[DeploymentSpec]).spec
+    count, labels = scaled(manifest, spec.replicas), {TEMPLATE_HASH: _revision(manifest, spec.template)}
     surge = percentage(spec.strategy.rolling_update.max_surge, count, "spec.strategy.rollingUpdate.maxSurge")
     part = Part(spec.template, count, manifest.name, labels=labels)
     expansion = _replicated(manifest, part, podspec.selector(spec.selector))
@@ -134,7 +139,7 @@ def deployment(manifest: Manifest) -> Expansion:
 
 
 def replica_set(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_ReplicaSetSpec]).spec
+    spec = manifest.read(Object[ReplicaSetSpec]).spec
     part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
     # A ReplicaSet written by hand is taken at its word, even where its selector is a slip.
     selector = podspec.selector(spec.selector)
@@ -142,18 +147,18 @@ def replica_set(manifest: Manifest) -> Expansion:
 
 
 def replication_controller(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_ReplicationControllerSpec]).spec
+    spec = manifest.read(Object[ReplicationControllerSpec]).spec
     part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
     return _replicated(manifest, part, selector_of(podspec.pairs(spec.selector)))
 
 
 def stateful_set(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_StatefulSetSpec]).spec
+    spec = manifest.read(Object[StatefulSetSpec]).spec
     part = Part(
         spec.template,
         scaled(manifest, spec.replicas),
         manifest.name,
-        labels={REVISION_HASH: f"{manifest.name}-{digest(spec.template)}"},
+        labels={REVISION_HASH: f"{manifest.name}-{_revision(manifest, spec.template)}"},
         index_labels=("apps.kubernetes.io/pod-index",),
         name_label="statefulset.kubernetes.io/pod-name",
         first=spec.ordinals.start,
@@ -168,7 +173,7 @@ def daemon_set(manifest: Manifest) -> Expansion:
     """One part of no pods: how many there are depends on the nodes."""
     if manifest.scale is not None:
         raise InputError("a DaemonSet cannot be scaled: it has a pod on each eligible node")
-    template = manifest.read(Object[_DaemonSetSpec]).spec.template
+    template = manifest.read(Object[DaemonSetSpec]).spec.template
     conditions = [(name, "NoExecute") for name in ("not-ready", "unreachable")]
     conditions += [(f"{name}-pressure", "NoSchedule") for name in ("disk", "memory", "pid")]
     conditions += [("unschedulable", "NoSchedule")] + [
@@ -176,7 +181,7 @@ def daemon_set(manifest: Manifest) -> Expansion:
     ] * template.spec.host_network
     added = [api.Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect) for name, effect in conditions]  # type: ignore[arg-type]
     tolerations = template.spec.tolerations + tuple(each for each in added if each not in template.spec.tolerations)
-    labels = {REVISION_HASH: digest(manifest.name, template), "pod-template-generation": "1"}
+    labels = {REVISION_HASH: _revision(manifest, template), "pod-template-generation": "1"}
     template = replace(template, spec=replace(template.spec, tolerations=tolerations))
     return Expansion((Part(template, 0, manifest.name, labels=labels),))
 
@@ -220,7 +225,7 @@ def job(manifest: Manifest) -> Expansion:
 
 
 def cron_job(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_CronJobSpec]).spec
+    spec = manifest.read(Object[CronJobSpec]).spec
     if spec.suspend or (manifest.live and manifest.scale is None):
         return Expansion()
     run = replace(manifest, metadata=spec.job_template.metadata)

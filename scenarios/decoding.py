@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from types import TracebackType
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -129,13 +129,13 @@ def _compile(kind: inspect.Type) -> _Cleaner:
 
 def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
     fields = {field.encode_name: _compile(field.type) for field in kind.fields}
-    record: Any = kind.cls
+    record = get_origin(kind.cls) or kind.cls
 
     @lru_cache(maxsize=1000)
     def objection(key: str) -> str:
         if kind.forbid_unknown_fields:
             return "unknown field" + (suggestion(key, fields) or f"; expected one of {', '.join(fields)}")
-        if key in record.unread or not record.checked:
+        if not issubclass(record, Record) or not record.checked or key in record.unread:
             return ""
         spellings = {name.lower(): name for name in fields}
         if close := get_close_matches(re.sub("[-_ ]", "", key[:80].lower()), spellings, n=1, cutoff=0.86):

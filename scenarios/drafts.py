@@ -43,6 +43,13 @@ def placement_annotations(annotations: Mapping[str, str]) -> Labels:
     return tuple(sorted([pair for pair in annotations.items() if pair[0].startswith(ANNOTATION_PREFIXES)]))
 
 
+def without_plain_volumes(spec: api.PodSpec) -> api.PodSpec:
+    """Without the volumes that any node can mount, such as tokens and ConfigMaps."""
+    if not spec.volumes:
+        return spec
+    return replace(spec, volumes=tuple([each for each in spec.volumes if replace(each, name="") != _UNNAMED_VOLUME]))
+
+
 class SpecPool:
     """Gives one object for all specs that are equal but for their node and for volumes that any node can mount."""
 
@@ -50,9 +57,7 @@ class SpecPool:
         self._specs: dict[bytes, api.PodSpec] = {}
 
     def shared(self, spec: api.PodSpec) -> api.PodSpec:
-        if spec.node_name or spec.volumes:
-            volumes = tuple([each for each in spec.volumes if replace(each, name="") != _UNNAMED_VOLUME])
-            spec = replace(spec, node_name="", volumes=volumes)
+        spec = without_plain_volumes(replace(spec, node_name="") if spec.node_name else spec)
         return self._specs.setdefault(msgpack.encode(spec), spec)
 
 

@@ -69,7 +69,7 @@ class Directory:
                 self._workloads[_short(owner[1])].append(Target(*owner, None, tuple(members)))
 
     def find(self, name: str, *, any_kind: bool = False) -> Target:
-        """A workload comes before a pod of the same name, and both before an object of `any_kind`, such as a Service."""
+        """A workload comes before a pod of its name, and both before an object of `any_kind`, such as a Service."""
         short = _short(name)
         pods = [Target("Pod", record.name, None, (record,)) for record in self._pods.get(short, ())]
         for candidates in (self._workloads.get(short, ()), pods, self._others.get(short, ()) if any_kind else ()):

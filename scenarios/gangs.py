@@ -60,7 +60,7 @@ class _WorkloadGroup(Unchecked):
     policy: api.GangPolicy = field(default_factory=api.GangPolicy)
 
 
-class _PodGroupSpec(Record):
+class PodGroupSpec(Record):
     """The fields of all the systems that have such an object. None uses another's name in another sense."""
 
     min_member: api.Count = 0
@@ -115,7 +115,7 @@ class Gangs:
     def declare(self, manifest: Manifest) -> None:
         """Reads a PodGroup or a Workload."""
         with located(manifest.place):
-            name, spec = manifest.key, decode(manifest.json, Object[_PodGroupSpec], trusted=manifest.live).spec
+            name, spec = manifest.key, decode(manifest.json, Object[PodGroupSpec], trusted=manifest.live).spec
             resources = amounts(spec.min_resources, "spec.minResources")
         policies = {f"{name}-{group.name}": group.policy for group in spec.pod_groups}
         if spec.scheduling_policy is not None:

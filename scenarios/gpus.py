@@ -96,7 +96,9 @@ def assigned_devices(labels: Labels, annotations: Mapping[str, str]) -> tuple[st
             raise InputError(f"metadata.annotations.{KOORDINATOR_ALLOCATED}: not a list of devices") from None
     if text := annotations.get(HAMI_ALLOCATED):
         return tuple(dict.fromkeys(each.partition(",")[0] for each in re.split("[:;]", text) if each))
-    return tuple(value for key, value in labels if key.startswith(_KAI_GROUP))
+    if "gpu-fraction" in annotations or "gpu-memory" in annotations:
+        return tuple(value for key, value in labels if key.startswith(_KAI_GROUP))
+    return ()
 
 
 class DeviceNumbers:

@@ -198,10 +198,10 @@ class Inventory:
         if rows := {record.draft.row for record in other.pods()} - {None}:
             for record in [record for record in self.pods() if record.draft.row in rows]:
                 del self.entries[record.name]
-        for name, record in other.nodes.items():
-            if record.from_table and name in self.nodes:
-                raise InputError(f"{record.source}: name: there is a node {name!r} already")
-            self.nodes[name] = record
+        for name, node in other.nodes.items():
+            if node.from_table and name in self.nodes:
+                raise InputError(f"{node.source}: name: there is a node {name!r} already")
+            self.nodes[name] = node
         for key, entry in other.entries.items():
             old = self.entries.get(key)
             self.entries[key] = (

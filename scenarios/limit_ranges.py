@@ -27,7 +27,7 @@ class _Spec(Record):
     limits: tuple[_Item, ...] = ()
 
 
-class _Object(Record):
+class LimitRangeObject(Record):
     spec: _Spec = field(default_factory=_Spec)
 
 
@@ -82,7 +82,7 @@ class LimitRange(NamedTuple):
 
 def read_limit_range(manifest: Manifest) -> LimitRange:
     result = LimitRange(manifest.name, {}, {}, [])
-    for index, item in enumerate(manifest.read(_Object).spec.limits):
+    for index, item in enumerate(manifest.read(LimitRangeObject).spec.limits):
         with located(f"{manifest.place}: spec.limits[{index}]"):
             least, most = amounts(item.min, "min"), amounts(item.max, "max")
             ratio = {name: parse_quantity(value) for name, value in item.max_limit_request_ratio.items()}

@@ -12,7 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
 from podfit.scenarios import api, kinds
-from podfit.scenarios.decoding import Record, convert, decode, plain
+from podfit.scenarios.decoding import Record, Unchecked, convert, decode, plain
 from podfit.scenarios.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.gpus import assigned_devices
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, PodRecord
@@ -20,6 +20,8 @@ from podfit.scenarios.nodes import NodeObject, read_node
 from podfit.scenarios.ownership import controller_of
 from podfit.scenarios.podspec import pairs
 
+UNREAD = "podfit/unread"
+"""The key of a List under which a snapshot names the resources that it lacks."""
 _ABSENT = Raw(b"null")
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
 _Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
@@ -61,6 +63,7 @@ class _Head(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fields=True
 class _Envelope(msgspec.Struct, rename="camel"):
     api_version: Any = None
     kind: Any = None
+    unread: tuple[str, ...] = field(default=(), name=UNREAD)
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
@@ -70,7 +73,7 @@ class _PodObject(Record):
     status: Any = None
 
 
-class _AnyObject(api.Unchecked):
+class _AnyObject(Unchecked):
     metadata: api.Metadata = field(default_factory=api.Metadata)
 
 
@@ -102,6 +105,9 @@ class ObjectReader:
                     raise InputError(f"{source}: items: expected a list") from None
             version, kind = str(envelope.api_version or version), str(envelope.kind or kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
+                if envelope.unread:
+                    kinds_unread = ", ".join(envelope.unread)
+                    self.inventory.warnings.append(f"{source} lacks what could not be listed: {kinds_unread}.")
                 items = envelope.items if isinstance(envelope.items, list) else []
                 self._read_items(items, source, version if kind != "List" else "", kind.removesuffix("List"))
             else:

@@ -21,10 +21,10 @@ _FILTERS = (
     *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
     *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "PodTopologySpread", "InterPodAffinity"),
 )
-_SCORERS = dict(DEFAULT_WEIGHTS)
+SCORERS = dict(DEFAULT_WEIGHTS)
 _KNOWN = {
     *_FILTERS,
-    *_SCORERS,
+    *SCORERS,
     *("PrioritySort", "SchedulingGates", "DefaultPreemption", "DefaultBinder", "DynamicResources", "Coscheduling"),
     *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "GangScheduling"),
 }
@@ -70,7 +70,7 @@ class _Extender(Unchecked):
     managed_resources: tuple[dict[str, Any], ...] = ()
 
 
-class _Configuration(Record):
+class Configuration(Record):
     profiles: tuple[_Profile, ...] = ()
     extenders: tuple[_Extender, ...] = ()
 
@@ -147,7 +147,7 @@ def read_profiles(manifests: Iterable[Manifest]) -> dict[str, Configured]:
     for manifest in sorted(manifests, key=lambda each: not each.live):
         for document in configurations(manifest):
             with located(manifest.place):
-                configuration = convert(document, _Configuration)
+                configuration = convert(document, Configuration)
                 for index, given in enumerate(configuration.profiles or (_Profile(),)):
                     found[given.scheduler_name] = _configured(given, configuration.extenders, f"profiles[{index}]")
     return found
@@ -155,11 +155,11 @@ def read_profiles(manifests: Iterable[Manifest]) -> dict[str, Configured]:
 
 def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> Configured:
     plugins = given.plugins
-    everywhere = plugins.multi_point.applied_to(dict.fromkeys(_FILTERS, 1) | _SCORERS)
+    everywhere = plugins.multi_point.applied_to(dict.fromkeys(_FILTERS, 1) | SCORERS)
     filters, scorers = plugins.filter.applied_to(everywhere), plugins.score.applied_to(everywhere)
     profile = Profile(
         given.scheduler_name,
-        weights=tuple((name, scorers[name]) for name in _SCORERS if name in scorers),
+        weights=tuple((name, scorers[name]) for name in SCORERS if name in scorers),
         disabled_filters=frozenset(_FILTERS).difference(filters),
     )
     for index, config in enumerate(given.plugin_config):

@@ -21,7 +21,7 @@ class _Flavor(Unchecked):
     tolerations: tuple[api.Toleration, ...] = ()
 
 
-class _FlavorObject(Unchecked):
+class FlavorObject(Unchecked):
     spec: _Flavor | None = None
 
 
@@ -30,7 +30,7 @@ class _ResourceGroup(Unchecked):
     flavors: tuple[api.Named, ...] = ()
 
 
-class _Queue(Unchecked):
+class QueueSpec(Unchecked):
     cluster_queue: str = ""
     resource_groups: tuple[_ResourceGroup, ...] = ()
 
@@ -44,20 +44,20 @@ class Flavored(NamedTuple):
 class Queues:
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._flavors: dict[str, _Flavor] = {}
-        self._queues: dict[str, _Queue] = {}
+        self._queues: dict[str, QueueSpec] = {}
         """ClusterQueues by name, and LocalQueues by `namespace/name`."""
         for manifest in manifests:
             if manifest.identity[:2] == (GROUP, "ResourceFlavor"):
-                self._flavors[manifest.name] = manifest.read(_FlavorObject).spec or _Flavor()
+                self._flavors[manifest.name] = manifest.read(FlavorObject).spec or _Flavor()
             elif manifest.identity.group == GROUP and manifest.kind in ("ClusterQueue", "LocalQueue"):
-                self._queues[manifest.key] = manifest.read(Object[_Queue]).spec
+                self._queues[manifest.key] = manifest.read(Object[QueueSpec]).spec
 
     def flavored(self, spec: api.PodSpec, namespace: str, queue: str) -> Flavored:
         """The spec with the node labels and tolerations of the flavors that its queue would give it."""
-        local = self._queues.get(f"{namespace}/{queue}", _Queue())
+        local = self._queues.get(f"{namespace}/{queue}", QueueSpec())
         asked = {name for needs in container_needs(spec) for name in needs.requests}
         undecided = False
-        for group in self._queues.get(local.cluster_queue, _Queue()).resource_groups:
+        for group in self._queues.get(local.cluster_queue, QueueSpec()).resource_groups:
             if asked.isdisjoint(group.covered_resources):
                 continue
             offered = [self._flavors.get(each.name, _Flavor()) for each in group.flavors]

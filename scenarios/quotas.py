@@ -37,7 +37,7 @@ class _Status(Unchecked):
     used: dict[str, Quantity] = {}
 
 
-class _Object(Record):
+class QuotaObject(Record):
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 
@@ -73,7 +73,7 @@ def _scopes(spec: api.PodSpec, admitted: Admitted) -> dict[str, str]:
 
 class _Quota:
     def __init__(self, manifest: Manifest, with_status: bool) -> None:
-        given = manifest.read(_Object)
+        given = manifest.read(QuotaObject)
         self.name = manifest.name
         scopes = [*map(_Scope, given.spec.scopes), *given.spec.scope_selector.match_expressions]
         self.selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)

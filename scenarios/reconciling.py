@@ -40,7 +40,8 @@ class Member(NamedTuple):
 
     record: PodRecord
     part: Part | None
-    index: int | None
+    ordinal: int | None
+    """Its index in the part, where that is known."""
 
 
 class Controller:
@@ -139,7 +140,7 @@ class Controller:
                 continue
             members, draft = self._of_part.get(part, ()), self.draft(part)
             holders = [each for each in members if each.record.phase == "Succeeded" or not each.record.finished]
-            used = {each.index for each in holders if not (part.name_label and each.record.finished)}
+            used = {each.ordinal for each in holders if not (part.name_label and each.record.finished)}
             known = part.index_labels or not holders
             stem = f"{draft.namespace}/{part.prefix}"
             free: Iterable[int] = (index for index in count(part.first) if index not in used)
@@ -187,9 +188,9 @@ def _trimmed(part: Part, members: list[Member]) -> list[Member]:
     """Without the pods beyond a part's size: those of the highest indices, or else pending ones and then the last."""
     live = [each for each in members if not each.record.finished and not each.record.terminating]
     if part.name_label:
-        extra = [each for each in live if not part.first <= (each.index or 0) < part.first + part.count]
+        extra = [each for each in live if not part.first <= (each.ordinal or 0) < part.first + part.count]
     else:
-        extra = sorted(live, key=lambda each: (each.index or 0, not each.record.node))[part.count :]
+        extra = sorted(live, key=lambda each: (each.ordinal or 0, not each.record.node))[part.count :]
     gone = {each.record.name for each in extra}
     return [each for each in members if each.record.name not in gone]
 

@@ -62,12 +62,9 @@ def gpu_shares(pending: Pending, nodes: Collection[NodeRecord], unmodelled: Note
             if share.memory_bytes and not memory:
                 sentence = "Some nodes do not state their GPUs' memory, so they cannot be given the shares of {}."
                 unmodelled.add(sentence, _subject(built.template, pod))
-            elif (
-                split
-                and max(share.compute, share.memory, WHOLE_DEVICE * share.memory_bytes / (memory or 1)) * (split + 1)
-                <= WHOLE_DEVICE
-            ):
-                sentence = f"HAMi's limit of {split} pods on a GPU is not modelled, and the shares are small enough to meet it, of {{}}."
+            part = max(share.compute, share.memory, WHOLE_DEVICE * share.memory_bytes / (memory or 1))
+            if split and part * (split + 1) <= WHOLE_DEVICE:
+                sentence = f"HAMi's limit of {split} pods on a GPU is not modelled, and could hold back {{}}."
                 unmodelled.add(sentence, _subject(built.template, pod))
 
 

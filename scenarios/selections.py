@@ -19,7 +19,7 @@ class _ServiceSpec(Unchecked):
     selector: dict[str, str] = {}
 
 
-class _Service(Unchecked):
+class Service(Unchecked):
     spec: _ServiceSpec | None = None
 
 
@@ -29,7 +29,7 @@ class _BudgetSpec(Record):
     max_unavailable: int | str | None = None
 
 
-class _Budget(Record):
+class Budget(Record):
     spec: _BudgetSpec
     api_version: str = ""
 
@@ -41,7 +41,7 @@ def namespaces(manifests: Iterable[Manifest], used: Iterable[str]) -> dict[str, 
 
 
 def services(manifests: Iterable[Manifest]) -> tuple[tuple[str, Labels], ...]:
-    specs = ((each.namespace, each.read(_Service).spec) for each in manifests if each.identity[:2] == ("", "Service"))
+    specs = ((each.namespace, each.read(Service).spec) for each in manifests if each.identity[:2] == ("", "Service"))
     return tuple((namespace, podspec.pairs(spec.selector)) for namespace, spec in specs if spec and spec.selector)
 
 
@@ -50,7 +50,7 @@ def budgets(manifests: Iterable[Manifest]) -> tuple[DisruptionBudget, ...]:
 
 
 def _budget(manifest: Manifest) -> DisruptionBudget:
-    given = manifest.read(_Budget)
+    given = manifest.read(Budget)
 
     def checked(value: int | str | None, field: str) -> int | str | None:
         if value is None:

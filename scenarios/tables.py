@@ -68,7 +68,7 @@ class _Row:
                 raise InputError(f"{text!r} is too large")
             return value
 
-        return self.get(column, parse, 0)
+        return self.get(column, parse, None) or 0
 
     def amounts(self, *, fractional: str = "") -> dict[str, int]:
         """The resources, without the `fractional` one."""
@@ -168,12 +168,12 @@ class _Table:
                 if name in ("count", "replicas", "max_count", PODS, "taints", "tolerations", "zone", "model"):
                     raise InputError(f"{row.place}: {self.titles[name]}: a {what} has no such column")
                 self.warn(
-                    f"{self.sheet.source}: the column {self.titles[name]!r} does not apply to a {what}, and was not read."
+                    f"{self.sheet.source}: the column {self.titles[name]!r} is not for a {what}, and was not read."
                 )
 
 
 def _node(row: _Row) -> Node:
-    labels = row.get("labels", columns.labels, {})
+    labels: dict[str, str] = row.get("labels", columns.labels, {})
     labels |= {label: row.cells[name] for name, label in (("zone", ZONE), ("model", GPU_MODEL)) if name in row.cells}
     room = row.amounts()
     return Node(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.encoding.model import Template, Workload
+from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios import api
 from podfit.scenarios.admission import Admission, Admitted
@@ -67,7 +67,8 @@ class TemplateBuilder:
             admitted, undecided = self._admit(draft, queue)
             spec, gpu_problem = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             workload, (gang, task) = _workload(draft, controller), self.gangs.join(draft, implied)
-            rules, complete = (), True
+            rules: tuple[Colocation, ...] = ()
+            complete = True
             if annotations or (part and part.exclusive):
                 owner = f"{workload.kind}/{workload.name}" if workload else ""
                 rules, complete = colocations(draft, owner, gang, part, index)

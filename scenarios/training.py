@@ -13,7 +13,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Gang
 from podfit.scenarios import api
 from podfit.scenarios.controllers import COMPLETION_INDEX, JobTemplate, Object, job_part
-from podfit.scenarios.decoding import Record, Unchecked, convert
+from podfit.scenarios.decoding import Record, Unchecked
 from podfit.scenarios.expansion import Expander, Expansion, Part, counted, digest, is_held, scaled
 from podfit.scenarios.inventory import Manifest
 
@@ -57,10 +57,16 @@ class _RunPolicy(Record):
     scheduling_policy: _SchedulingPolicy = field(default_factory=_SchedulingPolicy)
 
 
-def kubeflow_job(specs_field: str, manifest: Manifest) -> Expansion:
-    given = manifest.read(Object[dict[str, Any]])
-    policy = convert(given.spec.get("runPolicy") or {}, _RunPolicy, "spec.runPolicy")
-    specs = convert(given.spec.get(specs_field) or {}, dict[str, _ReplicaSpec], f"spec.{specs_field}")
+class KubeflowSpec(Record):
+    pytorch_replica_specs: dict[str, _ReplicaSpec] = {}
+    mpi_replica_specs: dict[str, _ReplicaSpec] = {}
+    tf_replica_specs: dict[str, _ReplicaSpec] = {}
+    run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+
+
+def kubeflow_job(framework: str, manifest: Manifest) -> Expansion:
+    given, specs_field = manifest.read(Object[KubeflowSpec]), f"{framework}ReplicaSpecs"
+    specs, policy = getattr(given.spec, f"{framework}_replica_specs"), given.spec.run_policy
     if not specs:
         raise InputError(f"spec.{specs_field}: missing")
     if given.status.finished or is_held(manifest, policy.suspend):
@@ -117,13 +123,13 @@ class _VolcanoStatus(Unchecked):
     state: _VolcanoState = field(default_factory=_VolcanoState)
 
 
-class _VolcanoJob(Record):
+class VolcanoJob(Record):
     spec: _VolcanoSpec
     status: _VolcanoStatus = field(default_factory=_VolcanoStatus)
 
 
 def volcano_job(manifest: Manifest) -> Expansion:
-    given = manifest.read(_VolcanoJob)
+    given = manifest.read(VolcanoJob)
     if given.status.state.phase not in ("", "Pending", "Running", "Restarting"):
         return Expansion()
     spec, parts, minimums = given.spec, [], {}
@@ -170,13 +176,13 @@ class _ReplicatedJob(Record):
     depends_on: Any = None
 
 
-class _JobSetSpec(Record):
+class JobSetSpec(Record):
     replicated_jobs: tuple[_ReplicatedJob, ...]
     suspend: bool = False
 
 
 def job_set(manifest: Manifest) -> Expansion:
-    given = manifest.read(Object[_JobSetSpec])
+    given = manifest.read(Object[JobSetSpec])
     if given.status.finished or is_held(manifest, given.spec.suspend):
         return Expansion()
     jobs, parts = given.spec.replicated_jobs, list[Part]()
@@ -219,13 +225,13 @@ class _LeaderWorkerTemplate(Record):
     size: api.Positive = 1
 
 
-class _LeaderWorkerSetSpec(Record):
+class LeaderWorkerSetSpec(Record):
     leader_worker_template: _LeaderWorkerTemplate
     replicas: api.Count = 1
 
 
 def leader_worker_set(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_LeaderWorkerSetSpec]).spec
+    spec = manifest.read(Object[LeaderWorkerSetSpec]).spec
     group, replicas, path = spec.leader_worker_template, scaled(manifest, spec.replicas), "spec.leaderWorkerTemplate"
     counted(replicas * group.size, "spec.replicas")
     parts, gangs = list[Part](), []
@@ -282,7 +288,7 @@ class _RayAutoscaler(Record):
     resources: api.Resources | None = None
 
 
-class _RaySpec(Record):
+class RaySpec(Record):
     head_group_spec: _RayHead
     worker_group_specs: tuple[_RayGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
@@ -291,7 +297,7 @@ class _RaySpec(Record):
 
 
 def ray_cluster(manifest: Manifest) -> Expansion:
-    spec = manifest.read(Object[_RaySpec]).spec
+    spec = manifest.read(Object[RaySpec]).spec
     if is_held(manifest, spec.suspend):
         return Expansion()
 
@@ -320,9 +326,9 @@ def ray_cluster(manifest: Manifest) -> Expansion:
 
 
 OPERATORS: dict[tuple[str, str], Expander] = {
-    ("kubeflow.org", "PyTorchJob"): partial(kubeflow_job, "pytorchReplicaSpecs"),
-    ("kubeflow.org", "MPIJob"): partial(kubeflow_job, "mpiReplicaSpecs"),
-    ("kubeflow.org", "TFJob"): partial(kubeflow_job, "tfReplicaSpecs"),
+    ("kubeflow.org", "PyTorchJob"): partial(kubeflow_job, "pytorch"),
+    ("kubeflow.org", "MPIJob"): partial(kubeflow_job, "mpi"),
+    ("kubeflow.org", "TFJob"): partial(kubeflow_job, "tf"),
     ("batch.volcano.sh", "Job"): volcano_job,
     ("jobset.x-k8s.io", "JobSet"): job_set,
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): leader_worker_set,

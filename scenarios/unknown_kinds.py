@@ -43,11 +43,9 @@ def _has_demand(document: Any) -> bool:
         elif isinstance(value, dict):
             if any(value[key] for key in _POD_FIELDS.intersection(value)):
                 return True
-            resources = value.get("resources")
-            for side in ("requests", "limits") if isinstance(resources, dict) else ():
-                if isinstance(resources[side] if side in resources else None, dict) and set(resources[side]) - {
-                    "storage"
-                }:  # type: ignore[index,operator]
+            if isinstance(resources := value.get("resources"), dict):
+                sides = (resources.get("requests"), resources.get("limits"))
+                if any(isinstance(side, dict) and set(side) - {"storage"} for side in sides):
                     return True
             stack += value.values()
     return False

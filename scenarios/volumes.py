@@ -30,7 +30,9 @@ _ZONE_LABELS = (
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 )
+_CLASS, _SELECTED_NODE = "volume.beta.kubernetes.io/storage-class", "volume.kubernetes.io/selected-node"
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+STORAGE_ANNOTATIONS = (_CLASS, _SELECTED_NODE, *_DEFAULT_CLASS)
 _UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
 
 
@@ -43,7 +45,7 @@ class _ClaimReference(Unchecked):
     namespace: str = ""
 
 
-class _VolumeSpec(api.VolumeSource):
+class VolumeSpec(api.VolumeSource):
     csi: api.Disk | None = None
     local: Unchecked | None = None
     node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
@@ -54,7 +56,7 @@ class _ClaimStatus(Unchecked):
     phase: str = ""
 
 
-class _ClaimObject(Unchecked):
+class ClaimObject(Unchecked):
     spec: api.ClaimSpec = field(default_factory=api.ClaimSpec)
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
@@ -68,13 +70,13 @@ class _Topology(Unchecked):
     match_label_expressions: tuple[_TopologyLabel, ...] = ()
 
 
-class _StorageClass(Unchecked):
+class StorageClass(Unchecked):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[_Topology, ...] = ()
 
 
-class _StorageCapacity(Unchecked):
+class StorageCapacity(Unchecked):
     storage_class_name: str = ""
 
 
@@ -87,13 +89,13 @@ class _Driver(Unchecked):
     allocatable: _DriverLimit = field(default_factory=_DriverLimit)
 
 
-class _CsiNodeSpec(Unchecked):
+class CsiNodeSpec(Unchecked):
     drivers: tuple[_Driver, ...] | None = None
 
 
 def claim_spec(metadata: api.Metadata, spec: api.ClaimSpec) -> api.ClaimSpec:
     """With the class that the older annotation names, which wins."""
-    name = metadata.annotations.get("volume.beta.kubernetes.io/storage-class", spec.storage_class_name)
+    name = metadata.annotations.get(_CLASS, spec.storage_class_name)
     return replace(spec, storage_class_name=name)
 
 
@@ -111,10 +113,10 @@ class Storage:
         self.claims: dict[str, Claim] = {}
         self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}
         self._given: dict[str, Manifest] = {}
-        self._volumes: dict[str, tuple[Manifest, _VolumeSpec]] = {}
+        self._volumes: dict[str, tuple[Manifest, VolumeSpec]] = {}
         self._reserved: dict[str, str] = {}
         """The volume whose `claimRef` names a claim."""
-        self._classes: dict[str, _StorageClass] = {}
+        self._classes: dict[str, StorageClass] = {}
         self._default_class: str | None = None
         self._tracked: set[str] = set()
         """Classes whose free space is published."""
@@ -132,18 +134,18 @@ class Storage:
             case "", "PersistentVolumeClaim":
                 self._given[manifest.key] = manifest
             case "", "PersistentVolume":
-                spec = manifest.read(Object[_VolumeSpec]).spec
+                spec = manifest.read(Object[VolumeSpec]).spec
                 self._volumes[manifest.name] = manifest, spec
                 if spec.claim_ref and not manifest.live:
                     self._reserved[f"{spec.claim_ref.namespace}/{spec.claim_ref.name}"] = manifest.name
             case "storage.k8s.io", "StorageClass":
-                self._classes[manifest.name] = manifest.read(_StorageClass)
+                self._classes[manifest.name] = manifest.read(StorageClass)
                 if any(manifest.metadata.annotations.get(key) == "true" for key in _DEFAULT_CLASS):
                     self._default_class = manifest.name
             case "storage.k8s.io", "CSIStorageCapacity":
-                self._tracked.add(manifest.read(_StorageCapacity).storage_class_name)
+                self._tracked.add(manifest.read(StorageCapacity).storage_class_name)
             case "storage.k8s.io", "CSINode":
-                drivers = manifest.read(Object[_CsiNodeSpec]).spec.drivers or ()
+                drivers = manifest.read(Object[CsiNodeSpec]).spec.drivers or ()
                 limits = [(each.name, each.allocatable.count) for each in drivers if each.allocatable.count is not None]
                 self.attach_limits[manifest.name] = tuple(sorted(limits))
 
@@ -180,14 +182,14 @@ class Storage:
     def _existing(self, manifest: Manifest) -> Claim:
         # Applying a claim over its live namesake leaves it bound as it was.
         manifest = manifest.replaced or manifest
-        given, name, annotations = manifest.read(_ClaimObject), manifest.key, manifest.metadata.annotations
+        given, name, annotations = manifest.read(ClaimObject), manifest.key, manifest.metadata.annotations
         if manifest.metadata.deletion_timestamp:
             return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" is being deleted')
         if given.status.phase == "Lost":
             lost = f'bound to non-existent persistentvolume "{given.spec.volume_name}"'
             return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" {lost}')
         claim = self._claim(name, claim_spec(manifest.metadata, given.spec), manifest.live)
-        if (node := annotations.get("volume.kubernetes.io/selected-node")) and not given.spec.volume_name:
+        if (node := annotations.get(_SELECTED_NODE)) and not given.spec.volume_name:
             self._unmodelled_if_shared.pop(name, None)
             return replace(claim, node_affinity=(NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),))
         return claim
@@ -231,7 +233,7 @@ class Storage:
             return replace(claim, node_affinity=tuple(terms) or None)
         return claim
 
-    def _bound(self, claim: Claim, manifest: Manifest, volume: _VolumeSpec) -> Claim:
+    def _bound(self, claim: Claim, manifest: Manifest, volume: VolumeSpec) -> Claim:
         driver, handle = (volume.csi.driver, volume.csi.volume_handle) if volume.csi else _disk(volume)
         with located(f"{manifest.place}: spec.nodeAffinity"):
             affinity = podspec.required_nodes(api.NodeAffinity(volume.node_affinity.required))

@@ -21,19 +21,28 @@ from podfit.scenarios.limits import MAX_ALIASED_BYTES, MAX_DEPTH
 
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?").fullmatch
+_NOT_ONLY_WORDS = frozenset([*"-0123456789", *(word[:1] for word in _WORDS)])
+"""The first characters of scalars that may be something other than text."""
 _NEVER_TWICE = PLACEMENT_FIELDS | {"apiVersion", "kind", "metadata", "spec", "items", "template"}
 
-_BULK = re.compile(
-    rb"""\n(?:
-        [ ]{4}managedFields:\r?(?:\n[ ]{4}[- ][ ].*+)++
-      | [ ]{4}[- ][ ](?:env|envFrom|args|command|volumeMounts):\r?(?:\n[ ]{6}[- ][ ].*+|\n\r?(?=\n))++
-      | [ ]{4}[- ][ ](?:(?:live|readi)nessProbe|startupProbe|lifecycle|securityContext|projected|state|lastState|user):
-        \r?(?:\n[ ]{8}.*+|\n\r?(?=\n))++
-      | [ ]{4}-[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration|status):.*+)++
-        \n[ ]{6}type:.*+
-    )""",
-    re.VERBOSE,
+_BLOCK = rb"""(?:
+    (?:env|envFrom|args|command|volumeMounts):\r?(?:\n[ ]{6}[- ][ ].*+|\n\r?(?=\n))++
+  | (?:(?:live|readi)nessProbe|startupProbe|lifecycle|securityContext|projected|state|lastState|user):
+    \r?(?:\n[ ]{8}.*+|\n\r?(?=\n))++
+  | (?:terminationMessage(?:Path|Policy)|imagePullPolicy|imageID|containerID|restartCount):[ ].*+
+)"""
+"""A field of a container, a volume or a container's status."""
+_FIELD = (
+    rb"""(?:
+    [ ]{2}%b
+  | (?:managedFields|podIPs|hostIPs):\r?(?:\n[ ]{4}[- ][ ].*+)++
+  | (?:creationTimestamp|resourceVersion|dnsPolicy|enableServiceLinks|serviceAccount(?:Name)?|hostIP|podIP|qosClass
+    |startTime|terminationGracePeriodSeconds):[ ].*+
+  | -[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration|status):.*+)++\n[ ]{6}type:.*+
+)(?!\n[ ]{7})"""
+    % _BLOCK
 )
+_BULK = re.compile(rb"\n[ ][ ][ ][ ](?:(-[ ])%b|%b)(?:\n[ ]{4}%b)*+" % (_BLOCK, _FIELD, _FIELD), re.VERBOSE)
 
 
 def without_bulk(text: bytes) -> bytes:
@@ -41,13 +50,12 @@ def without_bulk(text: bytes) -> bytes:
 
     That more than halves the time to parse it. Any other text, and any with an anchor, is returned as it is.
     """
-    if not re.match(rb"apiVersion: v1\r?\nitems:\r?\n- apiVersion", text) or re.search(rb"[:-] &\w+\s", text):
+    if not re.match(rb"apiVersion: v1\r?\nitems:\r?\n- apiVersion", text) or re.search(rb" &(?<=[:-] &)\S+\s", text):
         return text
 
     def blank(found: re.Match[bytes]) -> bytes:
-        block = found[0]
-        opens_item = block[5:6] == b"-" and not block.startswith(b"lastProbeTime", 7)
-        return (b"\n    - _:" if opens_item else b"\n") + b"\n" * (block.count(b"\n") - 1)
+        # A field that opens an item of a list leaves a stand-in, and all lines keep their numbers.
+        return (b"\n    - _:" if found[1] else b"\n") + b"\n" * (found[0].count(b"\n") - 1)
 
     return _BULK.sub(blank, text)
 
@@ -122,7 +130,10 @@ class _Builder:
         next_event, scalar, end = self.next_event, yaml.ScalarEvent, yaml.MappingEndEvent
         while type(event := next_event()) is not end:
             key = event.value if type(event) is scalar and not event.anchor else self.key(event, depth)
-            value = self.value(next_event(), depth)
+            child = next_event()
+            # Most values are words, which need no more looking at.
+            is_word = type(child) is scalar and not child.anchor and child.value[:1] not in _NOT_ONLY_WORDS
+            value = child.value if is_word else self.value(child, depth)
             if key == "<<":
                 merged += value if type(value) is list else [value]
                 if any(type(each) is not dict for each in merged):

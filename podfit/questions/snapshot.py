@@ -1,0 +1,119 @@
+"""Save my live cluster."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from podfit.encoding.errors import InputError
+from podfit.result import Frame, Result, Section
+from podfit.scenarios.decoding import Document
+from podfit.scenarios.documents import json_errors
+from podfit.scenarios.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
+from podfit.scenarios.objects import UNREAD
+from podfit.tables import Table
+from podfit.text import counted
+
+_ESSENTIAL = ("nodes", "pods")
+"""Without these a cluster would look empty, or look as if it had all its room free."""
+_CONFIG_MAPS = Resource("configmaps", dict)
+_NOT_INSTALLED = "the server doesn't have a resource type"
+_PARALLEL_CALLS = 4
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Unlisted(InputError):
+    """kubectl ran, and could not list a resource."""
+
+
+def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCluster:
+    """Save the live cluster to a file that `load` reads, through the `kubectl` on the PATH.
+
+    It only lists objects, and keeps only the fields that placement needs: no Secrets, environment or commands.
+
+    Parameters
+    ----------
+    out
+        The file to write, a v1 List in JSON. It is touched only once the cluster has been read.
+    context
+        A context of the kubeconfig; by default, the current one.
+    """
+    path = Path(out)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
+    items = [item for resource in RESOURCES if resource.name in _ESSENTIAL for item in _read(resource, context)]
+    others = [*(resource for resource in RESOURCES if resource.name not in _ESSENTIAL), _CONFIG_MAPS]
+    unread = {}
+    with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
+        for resource, call in [(resource, pool.submit(_read, resource, context)) for resource in others]:
+            try:
+                items += call.result()
+            except _Unlisted as error:
+                if _NOT_INSTALLED not in str(error):
+                    unread[resource.name] = str(error)
+    document = {"apiVersion": "v1", "kind": "List", **({UNREAD: list(unread)} if unread else {}), "items": items}
+    try:
+        path.write_bytes(msgspec.json.encode(document) + b"\n")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread)
+
+
+def _read(resource: Resource, context: str | None) -> list[Document]:
+    # Of ConfigMaps only a scheduler's configuration is wanted, so only its usual namespace is listed.
+    scope = "--namespace=kube-system" if resource is _CONFIG_MAPS else "--all-namespaces"
+    command = ["kubectl", "get", resource.name, scope, "--output=json", *([f"--context={context}"] if context else [])]
+    try:
+        done = subprocess.run(command, capture_output=True, check=False)
+    except OSError as error:
+        raise InputError(f"kubectl cannot be run ({error.strerror}); a snapshot needs it on the PATH") from None
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
+        raise _Unlisted(f"kubectl could not list {resource.name}: {reason[-1]}")
+    with json_errors(f"kubectl's list of {resource.name}"):
+        items = msgspec.json.decode(done.stdout, type=_List).items or []
+        if resource is _CONFIG_MAPS:
+            return [document for item in items for document in scheduler_configurations(item)]
+        return [excerpt(item, resource) for item in items]
+
+
+class SavedCluster(Result):
+    """The answer of `snapshot`."""
+
+    question = "snapshot"
+    objects = Frame()
+    """`kind`, `count`."""
+
+    def __init__(self, path: Path, counts: Counter[str], unread: dict[str, str]) -> None:
+        self.path, self._counts = path, counts
+        self.unread = list(unread)
+        """The resources that the cluster has, or may have, and would not list."""
+        self.warnings = [f"{message.rstrip('.')}." for message in unread.values()]
+        self.tables = {"objects": Table.of_rows({"kind": str, "count": int}, counts.most_common())}
+
+    @property
+    def proved_yes(self) -> bool:
+        return not self.unread
+
+    @property
+    def verdict(self) -> str:
+        saved = (
+            f"Saved {counted(self._counts['Node'], 'node')} and {counted(self._counts['Pod'], 'pod')} to {self.path}"
+        )
+        return saved + (f", without {', '.join(self.unread)}." if self.unread else ".")
+
+    def figures(self) -> dict[str, Any]:
+        return {"out": str(self.path), "unread": self.unread}
+
+    def summary(self) -> Iterator[str | Section]:
+        yield Section("Objects", self.tables["objects"])
