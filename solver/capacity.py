@@ -25,6 +25,7 @@ def add_capacity(formulation: Formulation) -> None:
     """Call it after asking for the goals' terms, so that a node that is paid for has room only while it is in use."""
     encoding, free = formulation.encoding, formulation.scope.state.free
     volumes = shared_volumes(encoding.context)
+    _add_caps(formulation)
     for site, (nodes, cells) in enumerate(zip(formulation.scope.sites, formulation.of_site, strict=True)):
         if not cells:
             continue
@@ -40,6 +41,16 @@ def add_capacity(formulation: Formulation) -> None:
                 _add_limit(formulation, site, terms, sum(room), users)
         if encoding.devices and len(nodes) == 1:
             _add_devices(formulation, encoding.devices, site)
+
+
+def _add_caps(formulation: Formulation) -> None:
+    scope = formulation.scope
+    site_of = {int(nodes[0]): site for site, nodes in enumerate(scope.sites) if len(nodes) == 1}
+    inside = np.concatenate(scope.sites)
+    for cap in formulation.problem.caps:
+        outside = np.count_nonzero(scope.state.present[np.setdiff1d(cap.nodes, inside)])
+        switches = [formulation.in_use(site_of[node]) for node in cap.nodes.tolist() if node in site_of]
+        formulation.model.at_most(total(switches), cap.most - int(outside))
 
 
 def _add_limit(formulation: Formulation, site: int, terms: Terms, room: int, users: list[Cell]) -> None:

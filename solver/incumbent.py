@@ -33,15 +33,20 @@ class Incumbent:
         return NodeLimits(self.problem, self.couplings)
 
     def offer(self, plan: Bindings) -> None:
-        """Keep a valid plan if it is better. Later bounds stay true, since the earlier goals that rose ask more."""
-        values = values_of(self.goals, plan)
-        if values > self.values:
-            risen = next(level for level, value in enumerate(values) if value != self.values[level])
-            # A bound further down assumed the old values of the goals between, which the new plan need not reach.
-            fallen = next((at for at in range(risen, len(values)) if values[at] < self.values[at]), len(values))
-            for level in range(fallen + 1, len(values)):
-                self.bounds[level] = math.inf
-            self.plan, self.values = plan, values
+        """Keep a valid plan if it is better."""
+        if self.reach(values_of(self.goals, plan)):
+            self.plan = plan
+
+    def reach(self, values: tuple[int, ...]) -> bool:
+        """Record the values of a plan, if they are better."""
+        if values <= self.values:
+            return False
+        # A bound further down assumed the old values of the goals above it, so it is void where one of those fell.
+        fallen = next((level for level, value in enumerate(values) if value < self.values[level]), len(values))
+        for level in range(fallen + 1, len(values)):
+            self.bounds[level] = math.inf
+        self.values = values
+        return True
 
     def tighten(self, level: int, bound: float) -> None:
         self.bounds[level] = min(self.bounds[level], self.goals[level].round_down(bound))

@@ -21,7 +21,7 @@ def negated(terms: Terms) -> list[tuple[int, int]]:
 class Row(NamedTuple):
     """The terms add up to at most `most`."""
 
-    terms: Terms
+    terms: list[tuple[int, int]]
     most: int
 
 
@@ -33,6 +33,12 @@ class Model:
         self.rows: list[Row] = []
         self.switches: list[int] = []
         """The yes-or-no decisions, such as whether a gang starts."""
+
+    def copy(self) -> Model:
+        twin = Model()
+        twin.upper, twin.switches = self.upper.copy(), self.switches.copy()
+        twin.rows = [Row(row.terms.copy(), row.most) for row in self.rows]
+        return twin
 
     def variable(self, most: int) -> int:
         self.upper.append(most)
@@ -55,7 +61,7 @@ class Model:
         divisor = math.gcd(*[coefficient for _, coefficient in terms])
         if divisor > 1:
             terms, most = [(variable, coefficient // divisor) for variable, coefficient in terms], most // divisor
-        self.rows.append(Row(terms, most))
+        self.rows.append(Row(list(terms), most))
 
     def at_least(self, terms: Terms, least: int, when: int | None = None) -> None:
         self.at_most(negated(terms), -least, when)

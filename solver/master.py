@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +15,13 @@ from podfit.solver.cpsat import Search
 from podfit.solver.formulation import Formulation, Scope
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.linear import Row, Terms, total
+from podfit.solver.linear import Model, Row, Terms, total
 from podfit.solver.lp import Relaxation
 from podfit.solver.node_classes import NodeClasses
 from podfit.solver.pricing import Patterns
 
 _SHORTFALL_PENALTY = 20
+_MOST_POOLED_CELLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Filling:
 
     pods: Bindings
     original: Ints
+
+
+@dataclass(frozen=True)
+class Pooled:
+    bound: float
+    duals: Floats
+    """For the master's rows."""
+    nodes: Floats
+    """(classes,): how many are in use."""
 
 
 class Master:
@@ -52,6 +62,10 @@ class Master:
         self.formulation = Formulation(problem, Scope(problem.start, np.zeros_like(problem.wanted), sites, limits))
         model = self.model = self.formulation.model
         add_couplings(self.formulation, best.couplings)
+        self.region_switches = [
+            self.formulation.in_use(site) for site in range(regions) if self.formulation.is_switched(site)
+        ]
+        """Each says that a region has any nodes, which spread depends on. No row ties them to the patterns."""
         self._used = [model.variable(stock) for stock in classes.stock.tolist()]
         self.class_row = np.arange(len(self._used)) + len(model.rows)
         model.rows += [Row([(used, -1)], 0) for used in self._used]
@@ -64,22 +78,22 @@ class Master:
             model.rows.append(Row(total(cell.variable for cell in cells if cell.site == site), 0))
         self.slot_row = rows[self._site, np.arange(limit.shape[1])]
         """(classes, shapes). It means nothing where the limit is 0."""
+        for cap in problem.caps:
+            capped = (used for used, nodes in zip(self._used, classes.nodes, strict=True) if nodes[0] in cap.nodes)
+            model.at_most(total(capped), cap.most)
         self.objective = self._terms(best.goals[level])
-        floors = []
-        for goal, value in zip(best.goals[:level], best.values, strict=False):
-            floors.append((len(model.rows), goal))
-            model.rows.append(
-                Row([(variable, -gain // goal.step) for variable, gain in self._terms(goal)], -value // goal.step)
-            )
-        self.relaxation = Relaxation(model, self.objective)
+        self.unit = min((abs(gain) for _, gain in self.objective), default=1)
+        """The least that a pod or a node is worth to the goal."""
         # The first patterns may not reach the earlier goals' values, so falling short is allowed, at a price.
         dearest = max((abs(gain) for _, gain in self.objective), default=1)
         self._shortfalls = []
-        for row, _ in floors:
-            lightest = min((abs(gain) for _, gain in model.rows[row].terms), default=1)
-            self._shortfalls.append((row, -_SHORTFALL_PENALTY * dearest // lightest - 1))
-            self.relaxation.add_column(np.array([row]), np.array([-1.0]), self._shortfalls[-1][1])
-        self.first_pattern = len(model.upper) + len(floors)
+        for goal, value in zip(best.goals[:level], best.values, strict=False):
+            terms = [(variable, -gain // goal.step) for variable, gain in self._terms(goal)]
+            lightest = min((abs(gain) for _, gain in terms), default=1)
+            self._shortfalls.append((len(model.rows), -_SHORTFALL_PENALTY * dearest // lightest - 1))
+            model.rows.append(Row(terms, -value // goal.step))
+        self.relaxation = self._relax(model)
+        self.first_pattern = len(model.upper) + len(self._shortfalls)
         """The relaxation's variable for pattern 0."""
         self.node_class: list[int] = []
         self.contents: list[Ints] = []
@@ -88,6 +102,35 @@ class Master:
         """(classes,): what the goal pays for a node."""
         if (per_node := best.goals[level].per_node) is not None:
             self.cost = per_node[[nodes[0] for nodes in classes.nodes]].astype(float)
+
+    def _relax(self, model: Model) -> Relaxation:
+        relaxation = Relaxation(model, self.objective)
+        for row, gain in self._shortfalls:
+            relaxation.add_column(np.array([row]), np.array([-1.0]), gain)
+        return relaxation
+
+    def pooled(self, budget: Budget, switched_on: Sequence[int] = ()) -> Pooled | None:
+        """Solve it as if pods could be split over the nodes of a class. That needs no patterns."""
+        knapsacks, model = self.classes.knapsacks, self.model.copy()
+        if np.count_nonzero(knapsacks.limit) > _MOST_POOLED_CELLS:
+            return None
+        for node_class, (used, limit, room) in enumerate(
+            zip(self._used, knapsacks.limit, knapsacks.room.tolist(), strict=True)
+        ):
+            shapes = np.flatnonzero(limit)
+            slots = [model.variable(most) for most in (limit[shapes] * self.classes.stock[node_class]).tolist()]
+            for slot, row in zip(slots, self.slot_row[node_class, shapes].tolist(), strict=True):
+                model.rows[row].terms.append((slot, -1))
+            for amounts, most in zip(knapsacks.demand[shapes].T.tolist(), room, strict=True):
+                model.rows.append(Row([*zip(slots, amounts, strict=True), (used, -most)], 0))
+        budget.count(2e-5 * len(model.upper))
+        relaxation = self._relax(model)
+        for switch in switched_on:
+            relaxation.confine(switch, 1, 1)
+        if not relaxation.solve(budget, dual=True):
+            return None
+        duals = relaxation.duals[: len(self.model.rows)]
+        return Pooled(relaxation.bound(relaxation.duals), duals, relaxation.values[self._used])
 
     def _terms(self, goal: Goal) -> Terms:
         if goal.per_node is None:
@@ -129,21 +172,20 @@ class Master:
         scales = np.sort(self.cost[paid] / richest[paid])[:8].tolist()
         return min(self.relaxation.bound(scale * duals) for scale in [1.0, *scales])
 
-    def solve_whole(self, least: Ints, usable: Ints, budget: Budget, fixed: dict[int, int]) -> tuple[Ints, Ints] | None:
+    def solve_whole(
+        self, least: Ints, usable: Ints, switched_on: Sequence[int], budget: Budget
+    ) -> tuple[Ints, Ints] | None:
         """CP-SAT chooses whole numbers of the `usable` patterns, at least `least` (patterns,) of each.
 
         Returns the values of the model's own variables, and (patterns,) the counts.
         """
-        model = copy.copy(self.model)
-        model.upper, model.rows = list(model.upper), [Row(list(row.terms), row.most) for row in model.rows]
-        for variable, value in fixed.items():
-            model.upper[variable] = value
+        model = self.model.copy()
         objective = list(self.objective)
         for row, gain in self._shortfalls:
             objective.append((model.variable(max(-model.rows[row].most, 0)), gain))
             model.rows[row].terms.append((objective[-1][0], -1))
         spare = self.classes.stock - np.bincount(self.node_class, least, len(self._used)).astype(np.int64)
-        lower, variables = dict(fixed), []
+        lower, variables = dict.fromkeys(switched_on, 1), []
         for pattern in usable.tolist():
             variables.append(
                 model.variable(int(least[pattern] + min(spare[self.node_class[pattern]], len(self.best.problem.queue))))

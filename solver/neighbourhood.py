@@ -137,7 +137,11 @@ class NeighbourhoodSearch:
         pods = Bindings.join([self.pods[~inside], new])
         placed, values = pods.counts(len(problem.wanted)), values_of(self.best.goals[: self._level + 1], pods)
         budget.count_arrays(20, len(pods))
-        if values < self.values[: self._level + 1] or (placed > problem.wanted).any():
+        if (
+            values < self.values[: self._level + 1]
+            or (placed > problem.wanted).any()
+            or not problem.within_caps(pods.node)
+        ):
             return
         if any(quorum.broken(placed) for quorum in problem.quorums) or not self._passes(pods, changed, budget):
             return

@@ -97,6 +97,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     # A resource that no node can run out of would only split classes.
     binding = (limit_table.astype(float) @ demand > room).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]
+    costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.caps]
     devices = [problem.start.devices[nodes].reshape(len(nodes), -1)] if encoding.devices else []
     sample, node_class = group_rows(room[:, binding], limit_table, region, problem.optional[nodes], *costs, *devices)
     if len(sample) > _MOST_CLASSES:

@@ -33,10 +33,13 @@ def scarcity(problem: Problem) -> Floats:
 
 
 class PackingRanking:
-    """`snugness` 1 takes the node with the least left over; 0 the one whose free room is most like the pod in shape."""
+    """Takes the node with the most room in the pod's own direction or, if `snug`, the one with the least left over.
 
-    def __init__(self, problem: Problem, snugness: float, cost: Ints | None = None) -> None:
-        self._weights, self._snugness = scarcity(problem), snugness
+    The first keeps the resources of each node in step. Nodes with a `cost` are opened last, the best value first.
+    """
+
+    def __init__(self, problem: Problem, snug: bool, cost: Ints | None = None) -> None:
+        self._weights, self._snug = scarcity(problem), snug
         self._columns = np.flatnonzero(self._weights > 0).tolist()
         self._empty = problem.start.free
         self._cost = (
@@ -50,23 +53,16 @@ class PackingRanking:
 
     def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
         demand = state.encoding.resources.demand[signature] * self._weights
-        squares, along = np.full(len(nodes), 1e-12), np.zeros(len(nodes))
+        rank = np.zeros(len(nodes))
         for column in self._columns:
-            room = state.free[:, column][nodes] * self._weights[column] - (copies - 1) * demand[column]
-            squares += room * room
-            along += room * demand[column]
-        length = float(demand @ demand)
-        if self._snugness == 1:
-            rank = -np.sqrt(np.maximum(squares - 2 * along + length, 0))
-        elif self._snugness == 0:
-            rank = along / (length**0.5 + 1e-12)
-        else:
-            rank = along / np.sqrt(squares * length + 1e-24) - self._snugness * np.sqrt(squares)
+            left = state.free[:, column][nodes] * self._weights[column] - copies * demand[column]
+            rank += left * (left if self._snug else demand[column])
+        rank = -np.sqrt(rank) if self._snug else rank / (float(demand @ demand) ** 0.5 + 1e-12)
         if devices := state.encoding.devices:
             rank -= 4 * self._device_slack(state, signature, nodes) if devices.count[signature] else 0
         if self._cost is not None and copies == 1:
             untouched = (state.free[:, 2] == self._empty[:, 2])[nodes]
-            rank = np.where(untouched & (self._cost[nodes] > 0), -1000 * self._cost[nodes] - rank, rank)
+            rank = np.where(untouched & (self._cost[nodes] > 0), -1000 * self._cost[nodes] + rank / 1000, rank)
         return (np.clip(rank, -1e4, 1e4) * _RANK_STEPS).astype(np.int64)
 
     def _device_slack(self, state: State, signature: int, nodes: Ints) -> Floats:
@@ -89,20 +85,20 @@ class Packer:
         self.problem, self._seed = problem, seed
         self.size: Floats = problem.encoding.resources.demand @ scarcity(problem)
         """(signatures,)."""
-        self._level, self._worth = np.full(len(self.size), len(goals)), np.ones(len(self.size))
+        self.level, self.worth = np.full(len(self.size), len(goals)), np.ones(len(self.size), np.int64)
         for level, goal in reversed(list(enumerate(goals))):
             if goal.per_pod is not None:
                 counted = goal.per_pod > 0
-                self._level[counted], self._worth[counted] = level, goal.per_pod[counted]
+                self.level[counted], self.worth[counted] = level, goal.per_pod[counted]
         self._cost = next((goal.per_node for goal in goals if goal.per_node is not None), None)
 
-    def pack(self, budget: Budget, snugness: float, level: int, shares: Shares | None = None) -> Bindings:
+    def pack(self, budget: Budget, snug: bool, level: int, shares: Shares | None = None) -> Bindings:
         """A new plan. What the goals up to `level` count comes first, or what `shares` has of it; largest first."""
         problem = self.problem
-        first = problem.wanted if shares is None else np.floor(shares.pods.sum(axis=1) + 0.5).astype(np.int64)
-        first = np.minimum(first, problem.wanted) * (self._level <= level)
-        scheduler = self._scheduler(problem.start.copy(), None, snugness, budget)
-        order = np.lexsort((-self.size, np.minimum(self._level, level) == level))
+        first = problem.wanted if shares is None else shares.whole
+        first = np.minimum(first, problem.wanted) * (self.level <= level)
+        scheduler = self._scheduler(problem.start.copy(), None, snug, budget)
+        order = np.lexsort((-self.size, np.minimum(self.level, level) == level))
         within = (
             {}
             if shares is None or shares.pods.shape[1] == 1
@@ -111,19 +107,26 @@ class Packer:
         plan = scheduler.schedule(self._runs(order, first), within)
         return Bindings.join([plan, self._fill(scheduler)])
 
-    def complete(self, plan: Bindings, budget: Budget) -> Bindings:
-        """A valid plan, and then whatever else still fits."""
+    def complete(self, plan: Bindings, budget: Budget, opening: bool = False) -> Bindings:
+        """A valid plan, and then whatever else still fits.
+
+        With `opening`, optional nodes that the plan does not use may be taken. That can change what spread allowed
+        earlier, so the result needs `valid_part`.
+        """
         placed = plan.counts(len(self.size))
         if (placed == self.problem.wanted).all():
             return plan
-        return Bindings.join([plan, self._fill(self._scheduler(self.problem.after(plan), placed, 1, budget))])
+        state = self.problem.after(plan)
+        if opening:
+            state.set_present(self.problem.start.present)
+        return Bindings.join([plan, self._fill(self._scheduler(state, placed, True, budget))])
 
     def _fill(self, scheduler: Scheduler) -> Bindings:
-        order = np.lexsort((-self.size, self.size / self._worth, self._level))
+        order = np.lexsort((-self.size, self.size / self.worth, self.level))
         return scheduler.schedule(self._runs(order, self.problem.wanted - scheduler.placed))
 
-    def _scheduler(self, state: State, placed: Ints | None, snugness: float, budget: Budget) -> Scheduler:
-        ranking = PackingRanking(self.problem, snugness, self._cost)
+    def _scheduler(self, state: State, placed: Ints | None, snug: bool, budget: Budget) -> Scheduler:
+        ranking = PackingRanking(self.problem, snug, self._cost)
         return Scheduler(self.problem, Placer(state, ranking, seeded_ties(len(state.free), self._seed), budget), placed)
 
     @staticmethod

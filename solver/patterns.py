@@ -11,7 +11,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.solver.beam import best_patterns
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.master import Filling, Master
+from podfit.solver.master import Filling, Master, Pooled
 from podfit.solver.node_classes import NodeClasses
 from podfit.solver.pricing import Patterns, greedy_patterns
 
@@ -50,6 +50,13 @@ class PatternSearch:
         np.add.at(counts, (row, shape_of[plan.signature]), 1)
         some = self.best.rng.permutation(len(used))[: 4 * _NEW_PER_ROUND]
         return Patterns(class_of[used][some], counts[some])
+
+    def start_from_pooled(self, budget: Budget) -> Pooled | None:
+        """Its duals are a far better first guess than those of the first few patterns."""
+        if pooled := self.master.pooled(budget):
+            self.best.tighten(self.level, pooled.bound)
+            self._centre, self._centre_bound = pooled.duals, pooled.bound
+        return pooled
 
     def relax(self, budget: Budget) -> None:
         """Solve the relaxation as far as time allows, tightening the goal's bound on the way."""
@@ -124,7 +131,7 @@ class PatternSearch:
     def round_with_cpsat(self, budget: Budget) -> Filling | None:
         """CP-SAT chooses among all the patterns so far, and decides every gang."""
         least = np.zeros(len(self.master.contents), np.int64)
-        answer = self.master.solve_whole(least, np.arange(len(least)), budget, {})
+        answer = self.master.solve_whole(least, np.arange(len(least)), self.master.region_switches, budget)
         return answer and self.master.fill(*answer)
 
     def dive(self, budget: Budget) -> Filling | None:
@@ -134,6 +141,12 @@ class PatternSearch:
         fixed: dict[int, int] = {}
         values = None
         diving = budget.part(0.9)
+        if master.region_switches:
+            for switch in master.region_switches:
+                fixed[switch] = 1
+                relaxation.confine(switch, 1, 1)
+            self._centre, self._centre_bound = None, np.inf
+            self.relax(diving.part(0.3))
         step_started = diving.used
         while relaxation.solve(diving):
             values = relaxation.values
@@ -173,7 +186,10 @@ class PatternSearch:
             self._centre, self._centre_bound = None, np.inf
             before = relaxation.value
             for attempt in range(4):
-                if not relaxation.solve(diving, dual=not attempt) or relaxation.value > before - 0.02 * self._unit():
+                if (
+                    not relaxation.solve(diving, dual=not attempt)
+                    or relaxation.value > before - 0.02 * self.master.unit
+                ):
                     break
                 if not self._price_greedily(diving) + self._price_thoroughly(diving, proving=False)[0]:
                     break
@@ -182,13 +198,9 @@ class PatternSearch:
         kept = np.pad(kept, (0, len(master.contents) - len(kept)))
         amounts = np.pad(values[master.first_pattern :], (0, len(kept) + master.first_pattern - len(values)))
         answer = master.solve_whole(
-            kept, np.flatnonzero(kept + amounts > 1e-6), budget.overtime(0.1).part(most=0.5), {}
+            kept, np.flatnonzero(kept + amounts > 1e-6), master.region_switches, budget.overtime(0.1).part(most=0.5)
         )
         return master.fill(*(answer or (np.floor(values + 1e-6).astype(np.int64), kept)))
-
-    def _unit(self) -> float:
-        """The least that a pod or a node is worth to the goal."""
-        return min((abs(gain) for _, gain in self.master.objective), default=1)
 
     def _decide_a_switch(self, fixed: dict[int, int], budget: Budget) -> bool:
         """Round the switch that is nearest to being on, or turn it off if that costs less."""
@@ -202,7 +214,7 @@ class PatternSearch:
         for side in (1, 0):
             relaxation.confine(switch, side, side)
             outcomes[side] = relaxation.value if relaxation.solve(budget, dual=True) else -np.inf
-            if outcomes[side] > before - 0.01 * self._unit():
+            if outcomes[side] > before - 0.01 * self.master.unit:
                 break
         fixed[switch] = max(outcomes, key=lambda side: outcomes[side])
         relaxation.confine(switch, fixed[switch], fixed[switch])

@@ -38,6 +38,12 @@ class Shares:
     pods: Floats
     """(signatures, pools)."""
 
+    @property
+    def whole(self) -> Ints:
+        """(signatures,)."""
+        whole: Ints = np.floor(self.pods.sum(axis=1) + 1e-6).astype(np.int64)
+        return whole
+
     def nodes_for(self, signature: int) -> Bools:
         used: Bools = np.append(self.pods[signature] > 1e-6, False)[self.pool_of]
         return used

@@ -21,6 +21,8 @@ def check_plan(problem: Problem, plan: Bindings) -> None:
     placed = plan.counts(len(problem.wanted))
     if (placed > problem.wanted).any():
         raise InvalidPlanError("the plan places a pod that is not waiting")
+    if not problem.within_caps(plan.node):
+        raise InvalidPlanError("the plan uses more nodes of a type than there are")
     for quorum in problem.quorums:
         if quorum.broken(placed):
             raise InvalidPlanError(f"the plan starts {quorum.name} below its minimum")

@@ -21,7 +21,11 @@ from podfit.solver.packing import Packer
 from podfit.solver.patterns import PatternSearch
 from podfit.solver.pooled import Pools
 from podfit.solver.pricing import Patterns
+from podfit.solver.shrink import shrink
+from podfit.solver.squeeze import Squeeze
+from podfit.solver.swaps import SwapRules
 
+_FIRST_TURN_SECONDS = 0.5
 _TINY, _SMALL = 300, 3_000
 """Signatures times nodes: up to the first, the exact model is tried first; up to the second, last."""
 
@@ -45,8 +49,9 @@ def bound_only(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: 
 
 
 class Stages:
-    def __init__(self, best: Incumbent, budget: Budget) -> None:
-        self.best, self.problem, self.budget = best, best.problem, budget
+    def __init__(self, best: Incumbent, budget: Budget, with_patterns: bool = True) -> None:
+        self.best, self.problem, self.budget, self.with_patterns = best, best.problem, budget, with_patterns
+        self._swaps_worked = False
         self.cells = np.count_nonzero(self.problem.wanted) * np.count_nonzero(self.problem.start.present)
         self._known_patterns: Patterns | None = None
 
@@ -57,6 +62,10 @@ class Stages:
     @cached_property
     def packer(self) -> Packer:
         return Packer(self.problem, self.best.goals, self.best.seed())
+
+    @cached_property
+    def swap_rules(self) -> SwapRules:
+        return SwapRules(self.best)
 
     @cached_property
     def classes(self) -> NodeClasses | None:
@@ -104,46 +113,101 @@ class Stages:
         best, goal = self.best, self.best.goals[level]
         packs = goal.per_placement is None and not goal.per_domain
         if packs and not self.problem.optional.any():
-            shares = None
-            if goal.per_pod is not None and self.cells > _TINY:
-                yield "pooled bound"
-                shares = self.pools.relax(level, budget.part(0.4))
-            for snugness in (1, 0.05):
-                yield "packing"
-                best.offer(self.packer.pack(budget.part(0.7), snugness, level, shares))
-                if self.cells > _SMALL and self.classes:
-                    break
+            yield from self._packing_stages(level, budget)
         if self.cells <= _TINY:
             yield "exact model"
             solve_exactly(best, level, budget.part(0.5))
-        if packs and self.classes:
-            yield from self._pattern_stages(level, self.classes, budget.part(0.75))
-        if self.cells <= _SMALL:
-            yield "neighbourhood search"
-            NeighbourhoodSearch(best, best.plan).run(level, budget.part(0.4))
-            yield "exact model"
-            solve_exactly(best, level, budget.part(0.7))
-        yield "neighbourhood search"
-        NeighbourhoodSearch(best, best.plan).run(level, budget)
+        if packs and self.with_patterns and self.classes:
+            yield from self._pattern_stages(level, self.classes, budget.part(0.4 if self._swaps_worked else 0.75))
+        seconds = _FIRST_TURN_SECONDS
+        shares = {"swaps": 1.0, "neighbourhood search": 1.0}
+        while True:
+            for stage, share in shares.items():
+                yield stage
+                before = best.values
+                if stage != "swaps":
+                    NeighbourhoodSearch(best, best.plan).run(level, budget.part(most=seconds * share))
+                elif packs:
+                    self._swap(level, budget.part(most=seconds * share))
+                shares[stage] = 2.0 if best.values > before else 1.0
+            if self.cells <= _SMALL:
+                yield "exact model"
+                solve_exactly(best, level, budget.part(most=2 * seconds))
+            budget.count(_FIRST_TURN_SECONDS / 10)
+            seconds *= 2
+
+    def _packing_stages(self, level: int, budget: Budget) -> Iterator[str]:
+        best, goal, shares = self.best, self.best.goals[level], None
+        if goal.per_pod is not None and self.cells > _TINY:
+            yield "pooled bound"
+            shares = self.pools.relax(level, budget.part(0.4))
+        yield "packing"
+        plan = self.packer.pack(
+            budget.part(0.6), goal.per_node is not None or bool(self.problem.encoding.devices), level, shares
+        )
+        best.offer(plan)
+        if self.cells <= _TINY:
+            return
+        yield "swaps"
+        before = best.values
+        if shares and self.swap_rules.usable:
+            start = (
+                plan
+                if values_of(best.goals[:level], plan) >= best.values[:level] and len(plan) > 0.9 * len(best.plan)
+                else best.plan
+            )
+            squeeze = Squeeze(best, self.swap_rules, self.packer, level, start)
+            squeeze.aim_at(shares.whole, budget.part(0.7 if self.classes is None else 0.35))
+            self._offer(squeeze.pods, budget)
+        if not best.settled(level):
+            self._swap(level, budget.part(0.15), failures=2)
+        self._swaps_worked = best.values > before and best.bounds[level] - best.values[level] < 0.002 * abs(
+            best.values[level]
+        )
+
+    def _swap(self, level: int, budget: Budget, failures: int = 12) -> None:
+        best = self.best
+        if not self.swap_rules.usable or not len(best.plan):
+            return
+        if (cost := best.goals[level].per_node) is not None:
+            self._offer(
+                shrink(best, self.swap_rules, cost, best.bounds[level] - best.values[level], 8 * failures, budget),
+                budget,
+            )
+        else:
+            squeeze = Squeeze(best, self.swap_rules, self.packer, level, best.plan)
+            squeeze.climb(best.bounds[level], failures, budget)
+            self._offer(squeeze.pods, budget)
+
+    def _offer(self, pods: Bindings, budget: Budget) -> Bindings:
+        """Make a plan of an assignment, and keep it if it is better."""
+        finishing, goals = budget.overtime(), self.best.goals
+        if values_of(goals, pods) == self.best.values:
+            return self.best.plan
+        plan = self.packer.complete(valid_part(self.problem, self.best.couplings, pods, finishing), finishing)
+        self.best.offer(plan)
+        return plan
 
     def _pattern_stages(self, level: int, classes: NodeClasses, budget: Budget) -> Iterator[str]:
         yield "pattern bound"
         search = PatternSearch(self.best, level, classes, self._known_patterns)
+        search.start_from_pooled(budget.part(0.2))
         search.relax(budget.part(0.5))
         self._known_patterns = search.patterns
         if search.master.model.switches:
             yield "pattern master"
             self._adopt(search.round_with_cpsat(budget.part(0.3)), level, budget.part(0.3))
-        yield "pattern rounding"
-        self._adopt(search.dive(budget.part(0.8)), level, budget)
+        if search.master.relaxation.value > self.best.values[level] + search.master.unit / 2:
+            yield "pattern rounding"
+            self._adopt(search.dive(budget.part(0.8)), level, budget)
 
     def _adopt(self, filling: Filling | None, level: int, budget: Budget) -> None:
         """Make a plan of it. If rounding left it behind the best, CP-SAT gets a moment to make up the difference."""
         if filling is None:
             return
-        best, finishing = self.best, budget.overtime()
-        pods = Bindings.of(filling.pods.signature, filling.original[filling.pods.node])
-        plan = self.packer.complete(valid_part(self.problem, best.couplings, pods, finishing), finishing)
-        best.offer(plan)
+        best, pods = self.best, Bindings.of(filling.pods.signature, filling.original[filling.pods.node])
+        if not self.problem.within_caps(pods.node):
+            return
+        plan = self._offer(pods, budget)
         if values_of(best.goals[:level], plan) < best.values[:level]:
             NeighbourhoodSearch(best, plan).run(level, budget.part(0.5))
