@@ -24,6 +24,11 @@ def resource(api_version, kind, name, namespace=None, labels=None, annotations=N
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
+def live(obj):
+    """The object as a dump would have it, not as a manifest that is yet to be applied."""
+    return {"status": {}, **obj, "metadata": {**obj["metadata"], "uid": f"uid-{obj['metadata']['name']}"}}
+
+
 def as_list(objects):
     return {"apiVersion": "v1", "kind": "List", "items": list(objects)}
 

@@ -14,6 +14,7 @@ IMAGES = {
     "example.invalid:5000/large:latest": 1700 * 2**20,
     "example.invalid/huge:2": 9 * 2**30,
 }
+SANDBOX = {"podFixed": {"cpu": "130m", "memory": "120Mi"}}
 # A name with no tag stands for `latest`.
 POD_IMAGES = (*IMAGES, "example.invalid/medium", "example.invalid:5000/large", build.IMAGE)
 
@@ -27,7 +28,47 @@ def rich(seed):
     return _Rich(seed).objects
 
 
-FAMILIES = {"rules": rules, "rich": rich}
+def runs(seed):
+    """Long runs of equal pods under one or two rules, which the `kube` policy places many at a time."""
+    rng, objects = random.Random(seed), []
+    oddities = [{"taints": [build.taint("spot", effect="PreferNoSchedule")]}, {"images": IMAGES}] * rng.randint(0, 1)
+    for index in range(rng.randint(5, 12)):
+        shape = rng.choice([{"cpu": 4, "memory": "16Gi"}, {"cpu": 8, "memory": "12Gi"}, {"cpu": 8, "memory": "32Gi"}])
+        extra = rng.choice([{}, {}, *oddities])
+        zone, slots = rng.choice([*ZONES * 4, None]), rng.choice([3, 8, 110])
+        objects.append(
+            build.node(f"n{index}", **shape, **extra, pods=slots, zone=zone, labels={RACK: rng.choice("abc")})
+        )
+    apps = ["app0", "app1", "app2"]
+    for app in apps:
+        other, key = rng.choice(apps), rng.choice([ZONE, ZONE, HOST])
+        choices = [
+            {},
+            {"spread": build.spread(app, key, rng.randint(1, 3))},
+            {"spread": build.spread({"tier": "web"}, key, 2, minDomains=rng.choice([1, 4]))},
+            {"spread": build.spread(other, key, hard=rng.random() < 0.5)},
+            {"affinity": build.anti_affinity(rng.choice([app, other]), HOST)},
+            {"affinity": build.affinity(rng.choice([app, other]), key)},
+            {"affinity": rng.choice([build.affinity, build.anti_affinity])(other, key, weight=30)},
+            {
+                "affinity": build.together(
+                    *(build.node_affinity(RACK, "In", r, weight=rng.randint(1, 99)) for r in "ab")
+                )
+            },
+            {"nodeSelector": {RACK: "a"}},
+            {"image": rng.choice(POD_IMAGES)},
+            {"ports": [80]},
+        ]
+        size = {"cpu": rng.choice([None, "250m", "700m", 2]), "memory": rng.choice([None, "300Mi", "1Gi", "5Gi"])}
+        fields = size | rng.choice(choices) | rng.choice(choices)
+        objects += build.pods(app, rng.randint(8, 24), labels={"tier": "web"}, **fields)
+    shape = [{"utilization": point, "score": rng.randint(0, 10)} for point in (0, 30, 60, 100)]
+    ratio = {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": {"shape": shape}}
+    strategy = rng.choice([{"type": "LeastAllocated"}, {"type": "MostAllocated"}, ratio])
+    return [*objects, build.scheduler_configuration(NodeResourcesFit={"scoringStrategy": strategy})]
+
+
+FAMILIES = {"rules": rules, "rich": rich, "runs": runs}
 
 
 class _Rich:
@@ -40,6 +81,7 @@ class _Rich:
             build.storage_class("anywhere"),
             build.storage_class("zonal", DRIVERS[1], within={ZONE: rng.sample(ZONES, 2)}),
             build.storage_class("at-once", mode="Immediate"),
+            build.resource("node.k8s.io/v1", "RuntimeClass", "sandbox", handler="sandbox", overhead=SANDBOX),
         ]
         self.shared_claims = {"default": [], "team": []}
         for name in self.hosts:
@@ -110,12 +152,17 @@ class _Rich:
             claims = [self.add_claim(f"{app}-old{index}", namespace, bound=True)] if own else []
             running = {"node": rng.choice(self.hosts), "terminating": self.maybe(0.25), "claims": claims}
             pods.append(build.pod(f"{app}-old{index}", labels=labels | {"rev": rng.choice("12")}, **running, **fields))
+        if not (fields.get("initContainers") or fields["resources"]) and self.maybe(0.2):
+            whole_pod = rng.choice([{"cpu": "2"}, {"memory": "4Gi"}, {"cpu": "1500m", "memory": "3Gi"}])
+            for pod in pods:
+                pod["spec"]["resources"] = {"requests": whole_pod}
         if self.maybe(0.3):
             self.objects.append(build.service(app, rng.choice([{"app": app}, {"app": app, "rev": "2"}]), namespace))
         if self.maybe(0.4):
             # It wants no replicas, so that the pods stay those listed here.
-            owner = rng.choice([build.replica_set, build.replica_set, build.stateful_set])(app, 0, namespace)
-            owner["metadata"]["uid"] = f"uid-{app}"
+            owner = build.live(
+                rng.choice([build.replica_set, build.replica_set, build.stateful_set])(app, 0, namespace)
+            )
             if owner["kind"] == "StatefulSet":
                 owner["spec"]["podManagementPolicy"] = "Parallel"
             pods = [owner, *build.owned_by(owner, pods)]
@@ -124,9 +171,10 @@ class _Rich:
     def add_claim(self, name, namespace, shared=False, bound=False):
         rng = self.rng
         access = rng.choice(["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"]) if shared else "ReadWriteOnce"
-        if not bound and self.maybe(0.3):
+        # Nothing provisions volumes here, so an unbound claim could not serve a second pod as it would in a cluster.
+        if not bound and (not shared or access == "ReadWriteOncePod") and self.maybe(0.3):
             storage_class = rng.choice(["anywhere"] * 4 + ["zonal"] * 4 + ["at-once"])
-            self.objects.append(build.claim(name, storage_class, namespace, access))
+            self.objects.append(build.live(build.claim(name, storage_class, namespace, access)))
             return name
         place = rng.choice(
             [
@@ -163,6 +211,8 @@ class _Rich:
                 )
                 for index in range(rng.randint(1, 3))
             ]
+        if self.maybe(0.1):
+            fields.update(runtimeClassName="sandbox", overhead=SANDBOX["podFixed"])
         if self.maybe(0.15):
             port = rng.choice([{}, {"protocol": "UDP"}, {"hostIP": "127.0.0.1"}, {"hostIP": "127.0.0.2"}])
             fields["ports"] = [{"hostPort": 80, **port}]

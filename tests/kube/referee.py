@@ -44,9 +44,9 @@ def schedule(plane, objects, all_nodes=False, timeout=3600):
 
 
 def trace(plane, objects, timeout=120):
-    """Each attempt in order: `pod`, and either `message`, or `node` and `scores`.
+    """Each attempt in order: `pod`, `feasible` (sorted nodes), `scores`, and either `node` or `message`.
 
-    `scores` maps each feasible node to its weighted score by plugin. With one feasible node nothing is scored.
+    `scores` maps each plugin to its weighted score for each of `feasible`. A lone feasible node is not scored.
     """
     order = _queue_order(objects)
     _load(plane, objects, order)
@@ -73,7 +73,7 @@ def verify(plane, objects, placements, top_scored=False, timeout=3600):
             return [f"{pod} was not tried at its turn"]
         if attempt.get("node") != node:
             return [f"{pod} was refused on {node}: {attempt.get('message') or 'it went to ' + attempt['node']}"]
-        totals = {name: sum(by_plugin.values()) for name, by_plugin in attempt["scores"].items()}
+        totals = {name: sum(row[i] for row in attempt["scores"].values()) for i, name in enumerate(attempt["feasible"])}
         if totals[node] < max(totals.values()):
             return [f"{pod} took {node}, which is not top-scored: {totals}"]
     return []
@@ -156,21 +156,18 @@ class _Progress:
 def _attempts(log):
     """Attempts follow one another in the log. Only the bindings, which come later, are out of order."""
     hosts, attempts = dict(BOUND_LINE.findall(log)), []
-    for line in log.splitlines():
-        if match := SCORE_LINE.search(line):
-            plugin, node, score = match.groups()
-            attempts[-1].setdefault("scores", {}).setdefault(node, {})[plugin] = int(score)
-        elif match := ATTEMPT_LINE.search(line):
-            attempts.append({"pod": match[1]})
-        elif match := REFUSAL_LINE.search(line):
-            attempts[-1]["message"] = json.loads(match[1])
-    for index, attempt in enumerate(attempts):
-        if "message" in attempt:
+    _, *parts = ATTEMPT_LINE.split(log)
+    for pod, lines in zip(parts[::2], parts[1::2], strict=True):
+        if refusal := REFUSAL_LINE.search(lines):
+            attempts.append({"pod": pod, "message": json.loads(refusal[1]), "feasible": [], "scores": {}})
             continue
-        if attempt["pod"] not in hosts:
-            return attempts[:index]  # The scheduler was stopped during this one.
-        attempt["node"] = hosts[attempt["pod"]]
-        attempt["scores"] = dict(sorted(attempt.get("scores", {attempt["node"]: {}}).items()))
+        if pod not in hosts:
+            break  # The scheduler was stopped during this attempt.
+        rows, scores = sorted(SCORE_LINE.findall(lines)), {}
+        for plugin, _, score in rows:
+            scores.setdefault(plugin, []).append(int(score))
+        feasible = sorted({hosts[pod], *(node for _, node, _ in rows)})
+        attempts.append({"pod": pod, "node": hosts[pod], "feasible": feasible, "scores": scores})
     return attempts
 
 

@@ -149,15 +149,17 @@ def volumes(seed):
     objects = [build.attach_limit(node["metadata"]["name"], rng.randint(1, 3)) for node in nodes if rng.random() < 0.8]
     objects.append(build.storage_class("late", within=rng.choice([None, {ZONE: ["x"]}])))
 
-    def new_claim(name, access="ReadWriteOnce"):
-        if rng.random() < 0.25:
+    def new_claim(name, access="ReadWriteOnce", shared=False):
+        if (not shared or access == "ReadWriteOncePod") and rng.random() < 0.25:
             objects.append(build.claim(name, "late", access=access))
         else:
             place = rng.choice([{}, {}, {"within": {ZONE: [rng.choice("xy")]}}, {"labels": {ZONE: rng.choice("xy")}}])
             objects.extend(build.bound_claim(name, access=access, **place))
         return name
 
-    shared = [new_claim("common"), new_claim("other", rng.choice(["ReadWriteOnce", "ReadWriteOncePod"]))]
+    shared = [
+        new_claim(name, rng.choice(["ReadWriteMany"] * 3 + ["ReadWriteOncePod"]), True) for name in ("one", "two")
+    ]
     if rng.random() < 0.3:
         objects.extend(build.bound_claim("kept"))
         objects.append(build.pod("old", "500m", node=_host(rng, nodes), claims=["kept"]))

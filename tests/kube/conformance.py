@@ -1,0 +1,77 @@
+"""Compare podfit, and the plain checker, with what the real scheduler did."""
+
+from collections import Counter
+
+import podfit
+from tests.builders import GANG_LABEL
+from tests.kube.referee import trace, verify
+from tests.oracle import World, bind, faults
+from tests.oracle.objects import key_of
+
+
+def check(plane, objects):
+    """Everything on one cluster. Returns the sentences of disagreement, and counts of what was compared."""
+    attempts = trace(plane, objects)
+    found, counts = disagreements(objects, attempts), Counter(clusters=1)
+    for attempt in attempts:
+        counts["attempts"] += 1
+        counts["messages"] += "message" in attempt
+        counts["scores"] += sum(map(len, attempt["scores"].values()))
+    for policy in ("kube", "optimal"):
+        placements = podfit.place(podfit.load(*objects), policy=policy, time_limit=1).to_dict()["placements"]
+        refused = verify(plane, objects, placements, top_scored=policy == "kube") + faults(objects, placements)
+        found += [f"{policy} policy: {sentence}" for sentence in refused]
+        counts[f"{policy} placements"] += len(placements)
+    return found, counts
+
+
+def disagreements(objects, attempts):
+    """Follow a trace, and at each attempt compare the feasible nodes, each plugin's scores and the message."""
+    found, placements = [], []
+    for step, attempt in enumerate(attempts):
+        pod = attempt["pod"]
+        now = at_turn_of(pod, bind(objects, placements))
+        cluster = podfit.load(*now)
+        feasible, scores = ranking(cluster, pod)
+        pairs = {
+            "feasible nodes": (feasible, attempt["feasible"]),
+            "the plain checker's feasible nodes": (World(now).feasible(pod), attempt["feasible"]),
+        }
+        if feasible == attempt["feasible"] and len(feasible) > 1:
+            # The scheduler leaves out a plugin that has nothing to say.
+            zeros = [0] * len(feasible)
+            for plugin in sorted({*scores, *attempt["scores"]}):
+                pairs[plugin] = scores.get(plugin, zeros), attempt["scores"].get(plugin, zeros)
+        if "message" in attempt:
+            unplaced = podfit.place(cluster, policy="kube").to_dict()["unplaced"]
+            pairs["message"] = [row["message"] for row in unplaced], [attempt["message"]]
+        else:
+            placements.append(attempt)
+        found += [
+            f"step {step}, {pod}, {what}: {ours}, but kube-scheduler has {theirs}"
+            for what, (ours, theirs) in pairs.items()
+            if ours != theirs
+        ]
+    return found
+
+
+def at_turn_of(pod, objects):
+    """The cluster with `pod` as its only pending pod, and no gangs, as the scheduler sees it."""
+
+    def alone(obj):
+        labels = {key: value for key, value in obj["metadata"].get("labels", {}).items() if key != GANG_LABEL}
+        return {**obj, "metadata": {**obj["metadata"], "labels": labels}}
+
+    return [
+        alone(obj) if obj["kind"] == "Pod" else obj
+        for obj in objects
+        if obj["kind"] != "PodGroup" and (obj["kind"] != "Pod" or obj["spec"].get("nodeName") or key_of(obj) == pod)
+    ]
+
+
+def ranking(cluster, pod):
+    """What `explain` says, in the form of a trace: the sorted feasible nodes, and plugin -> the score of each."""
+    rows = [row for row in podfit.explain(cluster, pod).to_dict()["nodes"] if row["feasible"]]
+    rows.sort(key=lambda row: row["node"])
+    plugins = {plugin for row in rows for plugin in row["scores"]}
+    return [row["node"] for row in rows], {plugin: [row["scores"][plugin] for row in rows] for plugin in plugins}
