@@ -135,3 +135,5 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     scheduler_name: str = DEFAULT_SCHEDULER
     gates: tuple[str, ...] = ()
     resource_claims: bool = False
+    container_scoring_requests: tuple[int, int] | None = None
+    """`scoring_requests` as they would be without pod-level requests; None for a pod that has none."""

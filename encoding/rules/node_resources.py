@@ -13,7 +13,7 @@ from podfit.encoding.arrays import Bools, Floats, Ints
 from podfit.encoding.constraints import Capacity, Filter
 from podfit.encoding.context import Rule
 from podfit.encoding.profile import Profile
-from podfit.encoding.resources import FIRST_COLUMNS, POD_SLOT, Resources
+from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, Resources
 
 if TYPE_CHECKING:
     from podfit.encoding.state import State
@@ -101,7 +101,10 @@ class LoadScores:
             capacity = self._capacity[:, column][nodes]
             if column < POD_SLOT:
                 request = int(self._resources.scoring_demand[signature, column])
-                left = state.scoring_free[:, column][nodes] - copies * request
+                # kube-scheduler 1.34 counts pod-level requests here only once the pod is on the node.
+                incoming = state.encoding.templates[signature].spec.container_scoring_requests
+                last = min(incoming[column], LARGEST) if incoming else request
+                left = state.scoring_free[:, column][nodes] - ((copies - 1) * request + last)
             else:
                 left = state.free[:, column][nodes] - copies * demand[column]
             np.maximum(left, 0, out=left)
