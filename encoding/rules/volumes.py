@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints
-from podfit.encoding.constraints import Capacity, Counter, Exclusion, Filter
+from podfit.encoding.constraints import Capacity, Counter, Exclusion, Filter, Mask
 from podfit.encoding.context import Context, Rule
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import ZONE, Labels, Requirement
+from podfit.encoding.spec import ZONE, Labels, NodeTerm, Requirement
 
 if TYPE_CHECKING:
     from podfit.encoding.state import State
 
+_OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
+_NOT_PROVISIONED = "node(s) didn't find available persistent volumes to bind"
 _REGION = "topology.kubernetes.io/region"
 _CURRENT_KEY = {"failure-domain.beta.kubernetes.io/zone": ZONE, "failure-domain.beta.kubernetes.io/region": _REGION}
 
@@ -93,6 +95,16 @@ class NodeVolumeLimits(Rule):
                 yield self.context.shared(AttachLimit, self.name, "node(s) exceed max volume count", column, volumes)
 
 
+@dataclass(frozen=True, eq=False)
+class _Reach(Mask):
+    """A node gives both reasons if it fails both a bound and an unbound claim."""
+
+    parts: tuple[tuple[str, Bools], ...] = ()
+
+    def refusals(self, state: State, signature: int) -> Iterator[tuple[str, Bools]]:
+        return ((reason, ~allowed) for reason, allowed in self.parts)
+
+
 class VolumeBinding(Rule):
     """A node must reach each bound volume, and be one where each unbound claim can be provisioned."""
 
@@ -102,14 +114,19 @@ class VolumeBinding(Rule):
         return [self.context.refusal(self.name, claim.refusal) for claim in self.traits[pod].claims if claim.refusal]
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        for claim in sorted(self.traits[pod].claims, key=lambda claim: not claim.volume):
-            reason = (
-                "node(s) didn't match PersistentVolume's node affinity"
-                if claim.volume
-                else "node(s) didn't find available persistent volumes to bind"
-            )
-            terms = claim.node_affinity
-            yield from self.context.mask(self.name, reason, terms, partial(self.nodes.match_any, terms))
+        needs = tuple(
+            (_OUT_OF_REACH if claim.volume else _NOT_PROVISIONED, claim.node_affinity)
+            for claim in self.traits[pod].claims
+            if claim.node_affinity is not None
+        )
+        if needs:
+            yield self.context.shared(self._reach, needs)
+
+    def _reach(self, needs: tuple[tuple[str, tuple[NodeTerm, ...]], ...]) -> _Reach:
+        parts: dict[str, Bools] = {}
+        for reason, terms in needs:
+            parts[reason] = self.nodes.match_any(terms) & parts.get(reason, True)
+        return _Reach(self.name, needs[0][0], np.logical_and.reduce(list(parts.values())), parts=tuple(parts.items()))
 
 
 class VolumeZone(Rule):
