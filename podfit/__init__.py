@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from podfit.encoding.errors import InputError as InputError
+    from podfit.questions.drain import Drain as Drain
+    from podfit.questions.drain import drain as drain
     from podfit.questions.explain import Explanation as Explanation
     from podfit.questions.explain import explain as explain
+    from podfit.questions.headroom import Headroom as Headroom
+    from podfit.questions.headroom import headroom as headroom
     from podfit.questions.inspect import Inspection as Inspection
     from podfit.questions.inspect import inspect as inspect
     from podfit.questions.matrices import Matrices as Matrices
@@ -27,7 +31,9 @@ __version__ = "0.1.0"
 
 _NAMES_IN = {
     "encoding.errors": ("InputError",),
+    "questions.drain": ("Drain", "drain"),
     "questions.explain": ("Explanation", "explain"),
+    "questions.headroom": ("Headroom", "headroom"),
     "questions.inspect": ("Inspection", "inspect"),
     "questions.matrices": ("Matrices", "matrices"),
     "questions.place": ("Plan", "place"),

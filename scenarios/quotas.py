@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from msgspec import field
 
@@ -113,3 +113,26 @@ class Quotas:
         for quota in quotas:
             quota.used.update(usage)
         return ""
+
+    def room_for(self, pods: Sequence[tuple[str, api.PodSpec, Admitted]]) -> tuple[int | None, str]:
+        """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
+        quotas = [quota for each in self._quotas.values() for quota in each]
+        before = [quota.used.copy() for quota in quotas]
+
+        def charge_all() -> str:
+            return next(filter(None, (self.charge(*pod, exists=False) for pod in pods)), "")
+
+        if objection := charge_all():
+            return 0, objection
+        steps = [quota.used - used for quota, used in zip(quotas, before, strict=True)]
+        rooms = [
+            (most - quota.used[key]) // step[key]
+            for quota, step in zip(quotas, steps, strict=True)
+            for key, most in quota.hard.items()
+            if step[key]
+        ]
+        if not rooms:
+            return None, ""
+        for quota, step in zip(quotas, steps, strict=True):
+            quota.used.update({key: amount * min(rooms) for key, amount in step.items()})
+        return 1 + min(rooms), charge_all()

@@ -1,0 +1,120 @@
+"""Pods that a question adds to a cluster, as that cluster would admit them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.spec import NodeTerm, Requirement
+from podfit.scenarios.assembly import Assembler, assemble
+from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.gangs import POD_GROUPS
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
+from podfit.scenarios.sources import Source, SourceReader
+
+_SETTING_KINDS = {
+    *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
+    *("CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
+    *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology"),
+}
+"""What decides how a new pod is admitted, quotas aside."""
+
+
+@dataclass(frozen=True)
+class Original:
+    """What is to be copied."""
+
+    snapshot: Snapshot
+    """It alone on the cluster's nodes, with the gangs, claims and warnings that come with it."""
+    pods: tuple[Pod, ...]
+    """Those of one copy, all pending. DaemonSet pods are not among them."""
+    own_claims: frozenset[str]
+    """Those that come with it, of which each copy has its own. The cluster's claims are shared."""
+    allowed: int | None
+    """The most copies that the API server would admit; None for any number."""
+    objection: str
+    """What it says to one more."""
+
+
+def read_original(cluster: Cluster, sources: Source) -> Original:
+    whole, added, options = cluster.inventory, Inventory(), replace(cluster.options, surge=False)
+    SourceReader(added, options.namespace).read([sources], "pod")
+    if added.nodes:
+        raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
+    for record in list(added.pods()):
+        added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
+    quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
+    alone = _settings(whole)
+    alone.apply(added)
+    for quota in quotas:
+        alone.entries.pop(quota.identity, None)
+    # A StatefulSet that runs already has claims by the very names that its copy's would have.
+    made = assemble(alone, options).created
+    templated = {(each.draft.namespace, name) for each in made for name, _ in each.draft.claims}
+    for namespace, name in templated:
+        alone.entries.pop(Identity("", "PersistentVolumeClaim", namespace, name), None)
+    assembler = Assembler(alone, options)
+    snapshot = assembler.run().snapshot
+    everything = (*snapshot.pods, *(each.pod for each in snapshot.refused))
+    pods = tuple(_pinned(pod) for pod in everything if not pod.template.daemon)
+    if not pods:
+        notes = " ".join(snapshot.unmodelled + snapshot.warnings[:2])
+        raise InputError(
+            f"add: there is no pod to copy (DaemonSets and workloads of size 0 have none). {notes}".strip()
+        )
+    brought = {each.key for each in added.manifests() if each.kind == "PersistentVolumeClaim"}
+    brought |= {f"{namespace}/{name}" for namespace, name in templated}
+    own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
+    if snapshot.refused:
+        return Original(snapshot, pods, own, 0, snapshot.refused[0].message)
+    namespaces = {pod.template.namespace for pod in pods}
+    if not any(quota.namespace in namespaces for quota in quotas):
+        return Original(snapshot, pods, own, None, "")
+    whole.entries.update((quota.identity, quota) for quota in quotas)
+    existing = Assembler(whole, cluster.options)
+    existing.run()
+    records = [each for each in (*added.pods(), *assembler.created) if each.draft in assembler.pending]
+    built = [assembler.pending[each.draft][0] for each in records]
+    charges = [(each.draft.namespace, each.draft.spec, each.admitted) for each in built if not each.template.daemon]
+    return Original(snapshot, pods, own, *existing.quotas.room_for(charges))
+
+
+def _settings(whole: Inventory) -> Inventory:
+    """The cluster without its workloads. A dump's pods show its priority and runtime classes, so a few stay."""
+    settings = Inventory(whole.nodes, profiles=whole.profiles)
+    drafts: dict[Draft, None] = {}
+    for key, entry in whole.entries.items():
+        if type(entry) is not Manifest:
+            drafts[entry.draft] = None  # type: ignore[union-attr]
+        elif entry.kind in _SETTING_KINDS or entry.identity[:2] in POD_GROUPS:
+            settings.entries[key] = entry
+    classes = {(each.spec.priority_class_name, each.spec.runtime_class_name): each for each in drafts if each.admitted}
+    for number, draft in enumerate(classes.values()):
+        sample = replace(draft, spec=replace(draft.spec, volumes=()), labels=(), annotations=(), owner=None)
+        settings.entries[f"/{number}"] = PodRecord(f"/{number}", sample, "", phase="Succeeded")
+    return settings
+
+
+def _pinned(pod: Pod) -> Pod:
+    """A template that names its node makes pods that can go nowhere else."""
+    if not pod.node:
+        return pod
+    only = (NodeTerm(fields=(Requirement("metadata.name", "In", (pod.node,)),)),)
+    return Pod(pod.name, replace(pod.template, spec=replace(pod.template.spec, required_nodes=only)))
+
+
+def as_if_pending(cluster: Cluster, pods: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The cluster's warnings, and what is not modelled, if those pods had to be scheduled again.
+
+    A rule that podfit lacks does no harm while its pod runs, so a snapshot speaks only of pending pods.
+    """
+    inventory = cluster.inventory
+    for name in pods:
+        if isinstance(record := inventory.entries.get(name), PodRecord):
+            inventory.entries[name] = replace(record, node="", phase="Pending")
+    snapshot = assemble(inventory, cluster.options).snapshot
+    return snapshot.warnings, snapshot.unmodelled

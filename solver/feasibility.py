@@ -1,0 +1,62 @@
+"""Is there a plan that places every pod?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.problem import Problem
+from podfit.solver.budget import Budget
+from podfit.solver.goals import Goal
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.packing import PackingRanking, scarcity
+from podfit.solver.replay import check_plan
+from podfit.solver.runs import Placer
+from podfit.solver.search import Stages
+from podfit.solver.sequential import Run, Scheduler, seeded_ties
+
+
+@dataclass(frozen=True)
+class Attempt:
+    plan: Bindings
+    """Valid, whether or not it is whole."""
+    most: int
+    """No plan places more pods."""
+    asked: int
+
+    @property
+    def fits(self) -> bool | None:
+        return True if len(self.plan) == self.asked else False if self.most < self.asked else None
+
+
+class _AllOrNothing(Incumbent):
+    """Once some pod is proved to stay out, how many others get in is of no interest."""
+
+    def settled(self, level: int) -> bool:
+        return super().settled(level) or self.bounds[level] < len(self.problem.queue)
+
+
+def place_all(problem: Problem, plan: Bindings, budget: Budget, seed: int = 0, *, search: bool = True) -> Attempt:
+    """Complete a valid plan greedily. If pods are left, `search` until all are placed or that is proved impossible."""
+    start, most = plan, int(problem.wanted.sum())
+    for snug in (True, False):
+        if len(plan) < most:
+            plan = max(plan, _largest_first(problem, start, snug, budget, seed), key=len)
+    if search and len(plan) < most == len(problem.queue) and budget.left:
+        best = _AllOrNothing(problem, [Goal("pods", np.ones_like(problem.wanted))], plan, seed)
+        Stages(best, budget).run()
+        plan, most = best.plan, int(best.bounds[0])
+    check_plan(problem, plan)
+    return Attempt(plan, most, len(problem.queue))
+
+
+def _largest_first(problem: Problem, plan: Bindings, snug: bool, budget: Budget, seed: int) -> Bindings:
+    placed, state = plan.counts(len(problem.wanted)), problem.after(plan)
+    left, size = problem.wanted - placed, problem.encoding.resources.demand @ scarcity(problem)
+    order = np.argsort(-size, kind="stable")
+    order = order[left[order] > 0]
+    placer = Placer(state, PackingRanking(problem, snug), seeded_ties(len(state.free), seed), budget)
+    added = Scheduler(problem, placer, placed).schedule(list(map(Run, order.tolist(), left[order].tolist())))
+    return Bindings.join([plan, added])
