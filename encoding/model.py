@@ -102,6 +102,8 @@ class Pod(Struct, frozen=True, gc=False):
     devices: tuple[int, ...] = ()
     """The GPUs of its node that a bound pod uses, where that is known."""
     arrival: float = 0.0
+    unready: bool = False
+    """Its Ready condition is there and is not true."""
 
 
 class Gang(Value, frozen=True):

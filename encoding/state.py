@@ -58,6 +58,19 @@ class State:
             tally[-1] = 0
         return self._take_devices(signature, node, devices, 1) if self.encoding.devices else 0
 
+    def unbind(self, signature: int, node: int, devices: int = 0) -> None:
+        """Take one pod off a node, and off the devices that `bind` gave it."""
+        resources, traits = self.encoding.resources, self.encoding.traits_of[signature]
+        self.free[node] += resources.demand[signature]
+        self.scoring_free[node] += resources.scoring_demand[signature]
+        self.bound[signature] -= 1
+        self._nodes_with(traits)[node] -= 1
+        for tally, counted in self._watching.get(traits, ()):
+            tally[counted[node]] -= 1
+            tally[-1] = 0
+        if self.encoding.devices:
+            self._take_devices(signature, node, devices, -1)
+
     def add(self, bindings: Bindings) -> Bindings:
         """Put pods on nodes, with no check. Returns the bindings with any missing devices filled in."""
         self._change(bindings, 1)

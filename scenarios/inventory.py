@@ -14,6 +14,7 @@ from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.spec import GpuShare, Labels, Value
 from podfit.scenarios import api
 from podfit.scenarios.decoding import Document, decode, located, plain
+from podfit.scenarios.documents import json_errors
 from podfit.scenarios.kinds import is_repeatable
 from podfit.scenarios.quantity import Quantity
 
@@ -93,11 +94,12 @@ class Manifest(Struct, frozen=True, gc=False):
         return f"{self.source}: {self.kind} {self.key}"
 
     def document(self) -> Document:
-        document: Document = plain(self.json)
+        with json_errors(self.place):
+            document: Document = plain(self.json)
         return document
 
     def read(self, kind: type[T]) -> T:
-        with located(self.place):
+        with located(self.place), json_errors(self.place):
             return decode(self.json, kind, trusted=self.live)
 
 
@@ -137,6 +139,7 @@ class PodRecord(Struct, frozen=True, gc=False):
     """What its scheduler calls the GPUs that it was given."""
     target: str = ""
     """The node that a DaemonSet pod is for."""
+    unready: bool = False
 
     @property
     def finished(self) -> bool:

@@ -196,7 +196,10 @@ class ObjectReader:
         draft, node, devices, target = known
         phase = _PHASES[status.phase] if status and status.phase else "Running" if node else "Pending"
         terminating = metadata.deletion_timestamp is not None
-        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target))
+        unready = status is not None and any(
+            each.type == "Ready" and each.status != "True" for each in status.conditions
+        )
+        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready))
 
     def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, *, admitted: bool) -> _Shape:
         if (text := bytes(metadata.labels)) not in self._labels:

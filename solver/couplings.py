@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TypeAlias
 
@@ -39,6 +39,16 @@ class Couplings:
         for each in holders:
             for traits in self.involved(each):
                 self._involving[traits].append(each)
+
+    def only(self, wanted: Callable[[Coupling], bool]) -> Couplings:
+        """An index of some of the constraints."""
+        part = Couplings.__new__(Couplings)
+        part.holders = {each: traits for each, traits in self.holders.items() if wanted(each)}
+        part.members = self.members
+        part._involving = defaultdict(list)
+        for traits, involving in self._involving.items():
+            part._involving[traits] = [each for each in involving if each in part.holders]
+        return part
 
     def involved(self, coupling: Coupling) -> frozenset[int]:
         return self.holders[coupling] | self.members[coupling]
