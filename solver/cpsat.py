@@ -46,6 +46,8 @@ class Search:
         self._model, self._solver = cp_model.CpModel(), cp_model.CpSolver()
         self.parameters = self._solver.parameters
         self.parameters.random_seed, self.parameters.catch_sigint_signal = seed % 2**31, False
+        # These models are mostly knapsacks, which propagation alone does not prune.
+        self.parameters.linearization_level = 2
         proto, least = self._model.proto, least or {}
         for variable, most in enumerate(model.upper):
             proto.variables.add().domain.extend((least.get(variable, 0), most))

@@ -10,7 +10,6 @@ from podfit.encoding.arrays import Bools, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 
-_MOST_TRIES = 20_000
 Room = tuple[tuple[int, ...], ...]
 Share = tuple[tuple[int, ...], int]
 """What it needs of each device, and of how many."""
@@ -31,18 +30,18 @@ def with_devices(start: State, pods: Bindings) -> tuple[Bindings, Bools]:
         room = tuple(map(tuple, start.devices[node, : devices.installed[node]].tolist()))
         shares = tuple(zip(map(tuple, needs[rows].tolist()), counts[rows].tolist(), strict=True))
         if (room, shares) not in known:
-            known[room, shares] = _pack(room, shares)
+            known[room, shares] = pack_devices(room, shares)
         packed = known[room, shares]
         bits[rows[: len(packed)]], fitted[rows[len(packed) :]] = packed, False
     return Bindings(pods.signature, pods.node, bits), fitted
 
 
-def _pack(room: Room, shares: tuple[Share, ...]) -> list[int]:
+def pack_devices(room: Room, shares: tuple[Share, ...], most_tries: int = 20_000) -> list[int]:
     """The devices of each share, for as many of the first shares as a depth-first search could fit."""
     best: list[int] = []
     seen: set[tuple[int, Room]] = set()
     stack = [(room, best)]
-    while stack and len(best) < len(shares) and len(seen) < _MOST_TRIES:
+    while stack and len(best) < len(shares) and len(seen) < most_tries:
         room, chosen = stack.pop()
         best = max(best, chosen, key=len)
         key = len(chosen), tuple(sorted(room))

@@ -12,6 +12,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.coupled import add_couplings
 from podfit.solver.cpsat import Search
+from podfit.solver.device_flow import add_device_flow
 from podfit.solver.formulation import Formulation, Scope
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
@@ -123,6 +124,8 @@ class Master:
                 model.rows[row].terms.append((slot, -1))
             for amounts, most in zip(knapsacks.demand[shapes].T.tolist(), room, strict=True):
                 model.rows.append(Row([*zip(slots, amounts, strict=True), (used, -most)], 0))
+        supply = [(nodes[:1], used) for nodes, used in zip(self.classes.nodes, self._used, strict=True)]
+        add_device_flow(self.formulation, model, supply)
         budget.count(2e-5 * len(model.upper))
         relaxation = self._relax(model)
         for switch in switched_on:

@@ -22,6 +22,16 @@ _MOST_REGIONAL_ROWS = 2_500
 
 
 @dataclass(frozen=True)
+class DeviceKnapsacks:
+    free: Ints
+    """(classes, devices, parts)."""
+    need: Ints
+    """(classes, shapes, parts): of each device that a pod takes from."""
+    count: Ints
+    """(shapes,): how many those are."""
+
+
+@dataclass(frozen=True)
 class Knapsacks:
     """What one node of each class can hold."""
 
@@ -33,6 +43,7 @@ class Knapsacks:
     """(classes, shapes): the most pods of a shape on one node."""
     clash: Bools
     """(shapes, shapes): two different shapes that cannot share a node."""
+    devices: DeviceKnapsacks | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,9 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     binding = (limit_table.astype(float) @ demand > room).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]
     costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.caps]
-    devices = [problem.start.devices[nodes].reshape(len(nodes), -1)] if encoding.devices else []
+    devices = (
+        [problem.start.devices[nodes].reshape(len(nodes), -1), encoding.devices.size[nodes]] if encoding.devices else []
+    )
     sample, node_class = group_rows(room[:, binding], limit_table, region, problem.optional[nodes], *costs, *devices)
     if len(sample) > _MOST_CLASSES:
         return None
@@ -107,9 +120,13 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
         if isinstance(each, Exclusion) and (each.counter.topology.domain[nodes] >= 0).all():
             clash |= np.isin(traits_of, list(holders))[:, None] & np.isin(traits_of, list(couplings.members[each]))
     np.fill_diagonal(clash, False)
+    shared = None
+    if gpus := encoding.devices:
+        need = gpus.need(first, nodes[sample][:, None])
+        shared = DeviceKnapsacks(problem.start.devices[nodes[sample]], need, gpus.count[first])
     binding[0] |= not binding.any()
     return NodeClasses(
-        Knapsacks(room[sample][:, binding], demand[:, binding], limit_table[sample], clash | clash.T),
+        Knapsacks(room[sample][:, binding], demand[:, binding], limit_table[sample], clash | clash.T, shared),
         [nodes[rows] for rows in split_by(node_class, len(sample))],
         np.bincount(node_class, stock[nodes]).astype(np.int64),
         region[sample],

@@ -11,6 +11,8 @@ from podfit.solver.budget import Budget
 from podfit.solver.capacity import add_capacity
 from podfit.solver.coupled import add_couplings
 from podfit.solver.couplings import Couplings, counters_of
+from podfit.solver.cpsat import Search
+from podfit.solver.device_flow import add_device_flow
 from podfit.solver.formulation import Formulation, Scope
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.lp import Relaxation
@@ -95,12 +97,20 @@ class Pools:
             formulation.model.at_least(formulation.terms(earlier), value)
         add_couplings(formulation, best.couplings)
         add_capacity(formulation)
+        add_device_flow(formulation, formulation.model, [(problem.start.present.nonzero()[0], None)])
         budget.count(2e-5 * len(formulation.cells))
-        relaxation = Relaxation(formulation.model, formulation.terms(best.goals[level]))
+        objective = formulation.terms(best.goals[level])
+        relaxation = Relaxation(formulation.model, objective)
         if not relaxation.solve(budget, dual=True):
             return None
         best.tighten(level, relaxation.bound(relaxation.duals))
+        values: Floats | Ints = relaxation.values
+        if formulation.model.switches and len(formulation.cells) <= _MOST_COUPLED_CELLS and not best.settled(level):
+            # A part of a gang is no use, and whole ones may allow less.
+            answer = Search(formulation.model, objective, best.seed()).run(budget.part(0.25))
+            best.tighten(level, max(answer.bound, best.values[level]))
+            values = values if answer.values is None else answer.values
         pods = np.zeros((len(problem.wanted), len(self.sites)))
         for cell in formulation.cells:
-            pods[cell.signature, cell.site] = relaxation.values[cell.variable]
+            pods[cell.signature, cell.site] = values[cell.variable]
         return Shares(self.pool_of, pods)

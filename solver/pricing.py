@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.arrays import Bools, Floats, Ints, group_rows
 from podfit.solver.budget import Budget
-from podfit.solver.node_classes import Knapsacks
+from podfit.solver.device_packing import pack_devices
+from podfit.solver.node_classes import DeviceKnapsacks, Knapsacks
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,17 @@ def greedy_patterns(
     sizes, rows = demand.T.astype(np.float32), np.arange(len(lanes))
     # Small pods are the likeliest to fit in what is left at the end, so some lanes hold them back.
     power = 1 - 0.5 * spread * rng.random((len(lanes), 1), np.float32)
+    gpus = knapsacks.devices and _LaneDevices(knapsacks.devices, lanes, shapes)
     while len(rows):
         budget.count_arrays(12, appeal.size)
         for column in range(demand.shape[1]):
             appeal *= demand[:, column] <= room[:, column, None]
         share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + np.float32(1e-9)
+        if gpus:
+            budget.count_arrays(6 * gpus.free.shape[1], appeal.size)
+            fits, stranded = gpus.judge(rows)
+            appeal *= fits
+            share += stranded
         choice = (appeal / share**power).argmax(axis=1)
         lane = np.arange(len(rows))
         most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), left.max()).min(axis=1)
@@ -54,6 +61,8 @@ def greedy_patterns(
         choice = np.where(ending, richest, choice)
         going = appeal[lane, choice] > 0
         taken = np.where(ending, 1, np.maximum(most * rng.random(len(rows)) * 0.7, 1).astype(np.int64)) * going
+        if gpus:
+            taken = gpus.take(rows, choice, taken)
         counts[rows, shapes[choice]] += taken
         room = room - taken[:, None] * demand[choice]
         left[lane, choice] -= taken
@@ -63,3 +72,49 @@ def greedy_patterns(
         if not going.all():
             rows, room, left, appeal, worth, power = (each[going] for each in (rows, room, left, appeal, worth, power))
     return Patterns(lanes, counts)
+
+
+class _LaneDevices:
+    """The GPUs of each lane's node. Shapes that take the same of a GPU are judged once."""
+
+    def __init__(self, devices: DeviceKnapsacks, lanes: Ints, shapes: Ints) -> None:
+        needs = devices.need[:, shapes].transpose(1, 0, 2).reshape(len(shapes), -1)
+        first, self._size_of = group_rows(devices.count[shapes], needs)
+        self.free, self._need = devices.free[lanes], devices.need[:, shapes[first]][lanes]
+        self._count = devices.count[shapes[first]]
+
+    def judge(self, rows: Ints) -> tuple[Bools, Floats]:
+        """(rows, shapes): whether a pod fits, and the part of the free GPUs that it would leave too small to use."""
+        free, need = self.free[rows], self._need[rows]
+        left = free[:, None] - need[:, :, None]
+        fits = (left >= 0).all(axis=3)
+        tightest = left[..., -1].min(axis=2, where=fits, initial=np.iinfo(np.int64).max)
+        smallest = need[:, self._count > 0, -1].min(axis=1, keepdims=True, initial=np.iinfo(np.int64).max)
+        stranded = tightest * ((tightest < smallest) & (self._count > 0))
+        enough = fits.sum(axis=2) >= self._count
+        share = stranded * enough / np.maximum(np.maximum(free[..., -1], 0).sum(axis=1, keepdims=True), 1)
+        return enough[:, self._size_of], share[:, self._size_of].astype(np.float32)
+
+    def take(self, rows: Ints, shape: Ints, copies: Ints) -> Ints:
+        """Put one pod at most on the tightest devices. Returns the copies that were really taken."""
+        size = self._size_of[shape]
+        need, count = self._need[rows, size], self._count[size] * (copies > 0)
+        free = self.free[rows]
+        left = np.where((free >= need[:, None]).all(axis=2), free[..., -1], np.iinfo(np.int64).max)
+        chosen = left.argsort(axis=1, kind="stable").argsort(axis=1) < count[:, None]
+        self.free[rows] -= chosen[:, :, None] * need[:, None]
+        return np.where(count > 0, 1, copies)
+
+
+def that_fit_devices(knapsacks: Knapsacks, patterns: Patterns) -> Patterns:
+    """The patterns, each without the smallest shares that its devices have no room for."""
+    devices, counts = knapsacks.devices, patterns.counts.copy()
+    assert devices is not None
+    for node_class, row in zip(patterns.node_class.tolist(), counts, strict=True):
+        need = devices.need[node_class]
+        shapes = np.repeat(np.arange(len(row)), row * (devices.count > 0))
+        shapes = shapes[np.argsort(-need[shapes, -1], kind="stable")]
+        shares = tuple(zip(map(tuple, need[shapes].tolist()), devices.count[shapes].tolist(), strict=True))
+        packed = pack_devices(tuple(map(tuple, devices.free[node_class].tolist())), shares, most_tries=4 * len(shares))
+        np.subtract.at(row, shapes[len(packed) :], 1)
+    return Patterns(patterns.node_class, counts)

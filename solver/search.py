@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.problem import Problem
 from podfit.solver.budget import Budget
+from podfit.solver.diving import Dive, round_with_cpsat
 from podfit.solver.exact import solve_exactly
 from podfit.solver.goals import Goal, values_of
 from podfit.solver.incumbent import Incumbent
@@ -20,7 +21,6 @@ from podfit.solver.ordering import valid_part
 from podfit.solver.packing import Packer
 from podfit.solver.patterns import PatternSearch
 from podfit.solver.pooled import Pools
-from podfit.solver.pricing import Patterns
 from podfit.solver.shrink import shrink
 from podfit.solver.squeeze import Squeeze
 from podfit.solver.swaps import SwapRules
@@ -53,7 +53,7 @@ class Stages:
         self.best, self.problem, self.budget, self.with_patterns = best, best.problem, budget, with_patterns
         self._swaps_worked = False
         self.cells = np.count_nonzero(self.problem.wanted) * np.count_nonzero(self.problem.start.present)
-        self._known_patterns: Patterns | None = None
+        self._pattern_search: PatternSearch | None = None
 
     @cached_property
     def pools(self) -> Pools:
@@ -119,22 +119,18 @@ class Stages:
             solve_exactly(best, level, budget.part(0.5))
         if packs and self.with_patterns and self.classes:
             yield from self._pattern_stages(level, self.classes, budget.part(0.4 if self._swaps_worked else 0.75))
-        seconds = _FIRST_TURN_SECONDS
-        shares = {"swaps": 1.0, "neighbourhood search": 1.0}
+        turns: dict[str, Callable[[int, Budget], None]] = {"swaps": self._swap} if packs else {}
+        turns |= {"pattern rounding": self._dive_again, "neighbourhood search": self._search_neighbourhoods}
+        if self.cells <= _SMALL:
+            turns["exact model"] = partial(solve_exactly, best)
+        seconds = dict.fromkeys(turns, _FIRST_TURN_SECONDS)
         while True:
-            for stage, share in shares.items():
+            for stage, take_turn in turns.items():
                 yield stage
                 before = best.values
-                if stage != "swaps":
-                    NeighbourhoodSearch(best, best.plan).run(level, budget.part(most=seconds * share))
-                elif packs:
-                    self._swap(level, budget.part(most=seconds * share))
-                shares[stage] = 2.0 if best.values > before else 1.0
-            if self.cells <= _SMALL:
-                yield "exact model"
-                solve_exactly(best, level, budget.part(most=2 * seconds))
+                take_turn(level, budget.part(most=seconds[stage]))
+                seconds[stage] *= 3 if best.values > before or stage == "exact model" else 1.5
             budget.count(_FIRST_TURN_SECONDS / 10)
-            seconds *= 2
 
     def _packing_stages(self, level: int, budget: Budget) -> Iterator[str]:
         best, goal, shares = self.best, self.best.goals[level], None
@@ -157,7 +153,7 @@ class Stages:
                 else best.plan
             )
             squeeze = Squeeze(best, self.swap_rules, self.packer, level, start)
-            squeeze.aim_at(shares.whole, budget.part(0.7 if self.classes is None else 0.35))
+            squeeze.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35))
             self._offer(squeeze.pods, budget)
         if not best.settled(level):
             self._swap(level, budget.part(0.15), failures=2)
@@ -190,16 +186,24 @@ class Stages:
 
     def _pattern_stages(self, level: int, classes: NodeClasses, budget: Budget) -> Iterator[str]:
         yield "pattern bound"
-        search = PatternSearch(self.best, level, classes, self._known_patterns)
+        search = PatternSearch(self.best, level, classes, self._pattern_search and self._pattern_search.patterns)
         search.start_from_pooled(budget.part(0.2))
         search.relax(budget.part(0.5))
-        self._known_patterns = search.patterns
-        if search.master.model.switches:
-            yield "pattern master"
-            self._adopt(search.round_with_cpsat(budget.part(0.3)), level, budget.part(0.3))
-        if search.master.relaxation.value > self.best.values[level] + search.master.unit / 2:
+        self._pattern_search = search
+        if search.promising:
             yield "pattern rounding"
-            self._adopt(search.dive(budget.part(0.8)), level, budget)
+            self._adopt(Dive(search, budget.part(0.6)).run(), level, budget.part(0.3))
+        if search.promising:
+            yield "pattern master"
+            self._adopt(round_with_cpsat(search, budget.part(0.2)), level, budget.part(0.3))
+
+    def _dive_again(self, level: int, budget: Budget) -> None:
+        search = self._pattern_search
+        while search and search.level == level and search.promising and budget.left:
+            self._adopt(Dive(search, budget, chancy=True).run(), level, budget.part(0.3))
+
+    def _search_neighbourhoods(self, level: int, budget: Budget) -> None:
+        NeighbourhoodSearch(self.best, self.best.plan).run(level, budget)
 
     def _adopt(self, filling: Filling | None, level: int, budget: Budget) -> None:
         """Make a plan of it. If rounding left it behind the best, CP-SAT gets a moment to make up the difference."""

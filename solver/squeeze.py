@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 
-from podfit.encoding.arrays import Ints, group_rows, ranks_within
+from podfit.encoding.arrays import Bools, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Exclusion, Skew
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.packing import Packer
+from podfit.solver.pooled import Shares
 from podfit.solver.swaps import Swapper, SwapRules
-import os
 
 DEBUG = os.environ.get("PFDEBUG")
 
@@ -64,28 +66,31 @@ class Squeeze:
     def _waiting(self) -> Ints:
         return np.flatnonzero(self.swapper.node[: self.swapper.pods] == self.swapper.outside)
 
-    def aim_at(self, target: Ints, budget: Budget) -> None:
-        """Go for `target` (signatures,) pods at once, and give up pods whenever the swaps stall."""
-        swapper, size = self.swapper, self._packer.size
-        waiting = self._waiting()
-        short = target - (
-            np.bincount(self._signature, minlength=len(target))
-            - np.bincount(self._signature[waiting], minlength=len(target))
-        )
-        placed = np.setdiff1d(np.arange(swapper.pods), waiting)
-        spare = placed[
-            (ranks_within(self._signature[placed]) < -short[self._signature[placed]])
-            & self._single[self._signature[placed]]
-        ]
-        for pod in spare[
-            ~self._rules.regional[self._signature[spare]] & ~self._rules.pinned[self._signature[spare]]
+    def aim_at(self, shares: Shares, budget: Budget) -> None:
+        """Go for all the pods of `shares` at once, and give up pods whenever the swaps stall."""
+        swapper, signature = self.swapper, self._signature
+        placed = np.flatnonzero(swapper.node[: swapper.pods] != swapper.outside)
+        target = shares.whole
+        for quorum in self.problem.quorums:
+            if quorum.broken(target):
+                target[list(quorum.members)] = 0
+        # Taking one pod out of a spread may break it, but taking out all of them cannot.
+        loose = (~self._rules.regional & ~self._rules.pinned) | (target == 0)
+        for pod in placed[
+            (ranks_within(signature[placed]) >= target[signature[placed]]) & loose[signature[placed]]
         ].tolist():
             self._evict(pod)
-        waiting = waiting[ranks_within(self._signature[waiting]) < (short * self._single)[self._signature[waiting]]]
+        waiting = self._waiting()
+        short = (
+            target
+            - np.bincount(signature, minlength=len(target))
+            + np.bincount(signature[waiting], minlength=len(target))
+        )
+        waiting = waiting[ranks_within(signature[waiting]) < (short * ~self._rules.pinned)[signature[waiting]]]
         forcing = budget.part(0.3)
-        for pod in waiting[np.argsort(-size[self._signature[waiting]], kind="stable")].tolist():
-            if forcing.left and not self._rules.pinned[self._signature[pod]]:
-                self._force(pod, forcing)
+        for pod in waiting[np.argsort(-self._packer.size[signature[waiting]], kind="stable")].tolist():
+            if forcing.left:
+                self._force(pod, forcing, None if self._single[signature[pod]] else shares.nodes_for(signature[pod]))
         whole = budget.left
         while not swapper.settle(_PATIENCE, budget.part(most=whole / 12)):
             if DEBUG:
@@ -148,9 +153,10 @@ class Squeeze:
             packer.size[signature] / packer.worth[signature],
         )
 
-    def _force(self, pod: int, budget: Budget) -> bool:
+    def _force(self, pod: int, budget: Budget, within: Bools | None = None) -> bool:
         signature, allowed = int(self._signature[pod]), self.swapper.open_to(pod)
         budget.count_arrays(20, len(allowed))
+        allowed &= True if within is None else within
         if self._rules.regional[signature]:
             for each in self.problem.encoding.rules(signature).changing:
                 if isinstance(each, Attraction | Skew) or (
