@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
+from podfit.encoding.errors import InputError
 from podfit.encoding.spec import (
     CPU,
     DEFAULT_SCHEDULER,
@@ -21,6 +22,7 @@ from podfit.scenarios import api, podspec
 from podfit.scenarios.decoding import Record, Unchecked
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.limit_ranges import LimitRange, read_limit_range
+from podfit.scenarios.limits import MAX_AMOUNT
 from podfit.scenarios.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.requests import Needs, container_needs, effective, is_extended, pod_level
 
@@ -130,6 +132,8 @@ class Admission:
             tolerations += tuple([each for each in NOT_READY if not (tolerations and _covers(tolerations, each))])
         requests = _with_overhead(requests | own_requests, overhead)
         limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})
+        if max(requests.values(), default=0) > MAX_AMOUNT:
+            raise InputError("resources: the requests add up to more than a quantity can hold")
         # With pod-level requests, the scheduler gives a default only to a resource that the pod asks none of.
         unstated = {name: value for name, value in _UNSTATED.items() if not own_requests or name not in requests}
         scoring = _with_overhead(effective(needs, unstated) | own_requests, overhead)

@@ -42,10 +42,10 @@ class Assembly:
 
 
 def assemble(inventory: Inventory, options: Options) -> Assembly:
-    return _Assembler(inventory, options).run()
+    return Assembler(inventory, options).run()
 
 
-class _Assembler:
+class Assembler:
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self.inventory, self.options = inventory, options
         self.manifests = list(inventory.manifests())
@@ -109,7 +109,7 @@ class _Assembler:
         tops = {draft: top.identity for draft in self.drafts if (top := self.ownership.of_pod(draft))}
         records: defaultdict[Identity, list[PodRecord]] = defaultdict(list)
         for record in self.inventory.pods() if tops else ():
-            if record.draft in tops:
+            if record.draft in tops and not self._is_gone(record):
                 records[tops[record.draft]].append(record)
         for draft in self.drafts:
             if draft.admitted:
@@ -118,7 +118,8 @@ class _Assembler:
         total = len(self.inventory.entries)
         for manifest in self.manifests:
             if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
-                controller = Controller(autoscalers.sized(manifest), records[manifest.identity], specs)
+                own = records[manifest.identity]
+                controller = Controller(autoscalers.sized(manifest, own), own, specs)
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))
@@ -146,7 +147,7 @@ class _Assembler:
             for gang in controller.expansion.gangs:
                 self.implied[identity, gang.name] = self.gangs.imply(gang, identity.kind)
 
-    def _build(self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None) -> Built:
+    def build(self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None) -> Built:
         implied = Membership()
         if controller and part:
             implied = Membership(self.implied.get((controller.manifest.identity, part.gang), ""), part.task)
@@ -158,13 +159,16 @@ class _Assembler:
             self.built[record.draft] = built
         return built
 
+    def _is_gone(self, record: PodRecord) -> bool:
+        return record.terminating and (self.options.release_terminating or not record.node)
+
     def _add_existing(self, record: PodRecord) -> None:
-        if record.terminating and (self.options.release_terminating or not record.node):
+        if record.terminating and self._is_gone(record):
             return
         if (controller := self.owned.get(record.draft)) is None:
-            self._add(record, self.built.get(record.draft) or self._build(record, None, None, None), bool(record.node))
+            self._add(record, self.built.get(record.draft) or self.build(record, None, None, None), bool(record.node))
         elif member := self.members.get(record.name):
-            self._add(record, self.built.get(record.draft) or self._build(record, controller, *member[1:]), True)
+            self._add(record, self.built.get(record.draft) or self.build(record, controller, *member[1:]), True)
 
     def _add(self, record: PodRecord, built: Built, exists: bool) -> None:
         """A pod that `exists` is past refusing."""
@@ -178,6 +182,7 @@ class _Assembler:
             "" if record.node else record.target,
             devices,
             record.arrival,
+            record.unready,
         )
         if record.phase in ("Succeeded", "Failed"):
             self.finished.append(pod)
@@ -231,7 +236,7 @@ class _Assembler:
         record = member.record
         self.taken.add(record.name)
         self.created.append(record)
-        self._add(record, self.built.get(record.draft) or self._build(record, controller, *member[1:]), False)
+        self._add(record, self.built.get(record.draft) or self.build(record, controller, *member[1:]), False)
 
     def _add_daemon_set(self, controller: Controller, part: Part) -> None:
         draft = controller.draft(part)
@@ -294,6 +299,7 @@ class _Assembler:
         pending = list(self.pending.values())
         reports.pending_pods(pending, self.gangs.confined, warnings, unmodelled)
         reports.bound_pods(pods, self.inventory.nodes, self.drafts, warnings)
+        reports.hostnames(pending, self.inventory.nodes, warnings)
         reports.refusals(self.refused, warnings)
         reports.gpu_shares(pending, self.inventory.nodes.values(), unmodelled)
         self.builder.storage.report(pods, warnings, unmodelled)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios import api
 from podfit.scenarios.controllers import Object
 from podfit.scenarios.decoding import Record, Unchecked
-from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.inventory import Manifest, PodRecord
 from podfit.scenarios.notes import Notes
 
 _SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "LeaderWorkerSet")
@@ -44,10 +44,10 @@ class Autoscalers:
                 target = (spec.scale_target_ref.kind, manifest.namespace, spec.scale_target_ref.name)
                 self._specs[target], self._unused[target] = spec, manifest.key
 
-    def sized(self, manifest: Manifest) -> Manifest:
+    def sized(self, manifest: Manifest, pods: Sequence[PodRecord]) -> Manifest:
         """The workload at the size that its autoscaler gives it. Applied with no size, it keeps the live one."""
         autoscaler = self._specs.get(manifest.identity[1:])
-        if manifest.kind not in _SCALABLE or not (autoscaler or manifest.replaced):
+        if manifest.kind not in _SCALABLE or not (autoscaler or manifest.replaced or (pods and not manifest.live)):
             return manifest
         self._unused.pop(manifest.identity[1:], None)
         if manifest.scale is not None:
@@ -55,6 +55,8 @@ class Autoscalers:
         size = stated = manifest.read(Object[_Sized]).spec.replicas
         if size is None and manifest.replaced:
             size = manifest.replaced.read(Object[_Sized]).spec.replicas
+        if size is None:
+            size = sum(not pod.finished and not pod.terminating for pod in pods) or None
         if autoscaler and (size != 0 or autoscaler.min_replicas == 0):
             least, most = autoscaler.min_replicas, autoscaler.max_replicas
             current = min(max(1 if size is None else size, least), most)

@@ -156,8 +156,8 @@ class Cluster:
         """Binds pods to nodes, unchecked: a mapping of pod to node, or the `placements` frame of a plan."""
         devices = {}
         if not isinstance(placements, Mapping):
-            if "device" in placements.columns:
-                devices = dict(zip(placements["pod"], placements["device"].to_list(), strict=True))
+            if column := next((name for name in ("devices", "device") if name in placements.columns), None):
+                devices = dict(zip(placements["pod"], placements[column].to_list(), strict=True))
             placements = dict(zip(placements["pod"], placements["node"], strict=True))
         return self._edited(lambda inventory: edits.bind(inventory, placements, devices, self._assembly.created))
 

@@ -13,7 +13,7 @@ from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, Taint
 from podfit.scenarios import api
 from podfit.scenarios.gangs import parse_duration
 from podfit.scenarios.quantity import SUFFIXES, parse_quantity, unrendered
-from podfit.scenarios.sheets import plain_number
+from podfit.scenarios.sheets import Notation, plain_number
 
 NODE_COLUMNS = ("name", "kind", "count", "labels", "taints", "price", "zone", "model", "gpu_memory", "max_count")
 POD_COLUMNS = (
@@ -31,9 +31,10 @@ _ALIASES = {
     "creation_time": ("arrival", ""),
     **dict.fromkeys(("cpu", "cpus", "vcpu", "vcpus", "cores", "cpu_request", "cpu_requests"), (CPU, "")),
     **dict.fromkeys(("memory", "mem", "ram", "memory_request", "memory_requests"), (MEMORY, "")),
-    **dict.fromkeys(("gpu", "gpus", "num_gpu"), (GPU, "")),
+    **dict.fromkeys(("gpu", "gpus", "num_gpu", "num_gpus", "gpu_count"), (GPU, "")),
     **dict.fromkeys(("pods", "max_pods"), (PODS, "")),
     "ephemeral_storage": (STORAGE, ""),
+    "instance_type": ("name", ""),
     "gpu_model": ("model", ""),
     "node_name": ("node", ""),
 }
@@ -70,6 +71,10 @@ class Column(NamedTuple):
         return self.name in (CPU, MEMORY, PODS, STORAGE) or "/" in self.name or self.name.startswith("hugepages-")
 
     @property
+    def is_numeric(self) -> bool:
+        return self.is_resource or self.name in ("price", "gpu_memory", *_TIMES)
+
+    @property
     def in_bytes(self) -> bool:
         return self.name in (MEMORY, STORAGE, "gpu_memory") or self.name.startswith("hugepages-")
 
@@ -79,7 +84,7 @@ def column_of(header: str) -> Column | None:
     """The column that a header such as `Memory (GiB)`, `memory_gib` or `Node Selector` stands for."""
     found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", header[:300].strip(), re.DOTALL)
     assert found is not None
-    name, unit = found[1], (found[2] or "").strip()
+    name, unit = found[1], (found[2] or "").replace(" ", "")
     if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[\w.-]+", name):
         return Column(name.lower() if name.lower().startswith("nvidia.com/") or not name[0].islower() else name, unit)
     if size := re.fullmatch(r"hugepages[-_ ]([0-9]+)([kmg])i", name.lower()):
@@ -113,62 +118,60 @@ def check_unit(column: Column) -> None:
 
 
 @lru_cache(maxsize=2**14)
-def quantity(column: Column, text: str, delimiter: str) -> Fraction | int:
+def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     """A cell of a resource column, in cores, bytes or devices. A unit in the cell wins over the header's."""
     found = re.fullmatch(r"([-+]?[0-9.,][0-9.,' \u2019\u00a0\u202f]*?(?:[eE][-+]?[0-9]+)?)\s*([A-Za-z]*)", text[:100])
     if found is None:
         return parse_quantity(text)
-    number, unit = parse_quantity(plain_number(found[1], delimiter)), found[2] or column.unit
-    if column.in_bytes:
-        if unit == "m" and found[2]:
-            raise InputError(f"{text!r} is thousandths of a byte; write {found[1]}Mi or {found[1]}M")
-        if not unit and 0 < number < _LEAST_BARE_BYTES:
-            example = f"{found[1]}Gi or {found[1]}Mi, or name the unit in the header, as in `{column.name} (GiB)`"
-            raise InputError(f"{text!r} has no unit, and would be {found[1]} bytes; write {example}")
-    elif column.name != CPU or (found[2] == "M"):
-        return parse_quantity(plain_number(found[1], delimiter) + found[2]) if column.name != CPU else _no_unit(text)
+    number, unit = parse_quantity(plain_number(found[1], notation)), found[2] or column.unit
+    if not column.in_bytes and column.name != CPU:
+        return parse_quantity(plain_number(found[1], notation) + found[2])
+    if column.in_bytes and found[2] == "m":
+        raise InputError(f"{text!r} is thousandths of a byte; write {found[1]}Mi or {found[1]}M")
+    if column.in_bytes and not unit and 0 < number < _LEAST_BARE_BYTES:
+        example = f"{found[1]}Gi or {found[1]}Mi, or name the unit in the header, as in `{column.name} (GiB)`"
+        raise InputError(f"{text!r} has no unit, and would be {found[1]} bytes; write {example}")
     units = _BYTE_UNITS if column.in_bytes else _CPU_UNITS
     if unit and unit.lower() not in units:
-        _no_unit(text)
+        raise InputError(f"{text[:60]!r} is not a quantity such as {'16Gi' if column.in_bytes else '250m or 2'}")
     return number * SUFFIXES[units.get(unit.lower(), "")]
 
 
-def _no_unit(text: str) -> int:
-    raise InputError(f"{text[:60]!r} is not a quantity of this resource, such as 250m or 2 for CPU and 16Gi for memory")
-
-
-def whole(text: str, delimiter: str, *, signed: bool = False) -> int:
+def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
     """In a column of whole numbers, `1,500` can only be 1500."""
-    digits = (
-        re.sub(r"[ ,'\u2019\u00a0\u202f]", "", text)
-        if re.fullmatch(r"-?[1-9]\d{0,2}(\D\d{3})+", text) and "." not in text
-        else text
-    )
-    found = re.fullmatch(r"([-+]?[0-9]{1,18})(\.0*)?", plain_number(digits, delimiter))
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}", text):
+        notation = Notation(notation.dot or "thousands", notation.comma or "thousands")
+    found = re.fullmatch(r"([-+]?[0-9]{1,18})(\.0*)?", plain_number(text, notation))
     if found is None or (int(found[1]) < 0 and not signed):
         raise InputError(f"{text[:60]!r} is not a whole number{'' if signed else ' of 0 or more'}{unrendered(text)}")
     return int(found[1])
 
 
-def price(text: str, delimiter: str) -> float:
-    return float(parse_quantity(_decimal(re.sub(r"^[$€£¥]\s*|\s*[$€£¥]$", "", text), delimiter)))
+def price(text: str, notation: Notation) -> float:
+    return float(parse_quantity(_decimal(re.sub(r"^[$€£¥]\s*|\s*[$€£¥]$", "", text), notation)))
 
 
-def seconds(column: Column, text: str, delimiter: str) -> float:
+def seconds(column: Column, text: str, notation: Notation) -> float:
     """A number in the column's unit, a duration such as `1h30m`, or `h:mm:ss`."""
     if not text.isdigit():
         if (duration := parse_duration(text.replace(" ", ""))) is not None:
             return duration
         if clock := re.fullmatch(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])", text):
             return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
-    return float(parse_quantity(_decimal(text, delimiter)) * _TIME_UNITS[column.unit.lower() or "s"])
+    return float(parse_quantity(_decimal(text, notation)) * _TIME_UNITS[column.unit.lower() or "s"])
 
 
-def _decimal(text: str, delimiter: str) -> str:
-    number = plain_number(text, delimiter)
+def _decimal(text: str, notation: Notation) -> str:
+    number = plain_number(text, notation)
     if not re.fullmatch(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?", number):
         raise InputError(f"{text[:60]!r} is not a number")
     return number
+
+
+def namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", text.lower()):
+        raise InputError(f"{text[:60]!r} is not a namespace, which has only letters, digits and inner hyphens")
+    return text.lower()
 
 
 def _items(text: str) -> Iterator[str]:

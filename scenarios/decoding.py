@@ -127,20 +127,23 @@ def _compile(kind: inspect.Type) -> _Cleaner:
     return _same
 
 
+@lru_cache(maxsize=10_000)
+def objection(kind: type[msgspec.Struct], key: str) -> str:
+    """What is wrong with a key that a record has no field for; empty if it can be skipped."""
+    record: Any = get_origin(kind) or kind
+    fields = record.__struct_encode_fields__
+    if record.__struct_config__.forbid_unknown_fields:
+        return "unknown field" + (suggestion(key, fields) or f"; expected one of {', '.join(fields)}")
+    if not getattr(record, "checked", False) or key in record.unread:
+        return ""
+    spellings = {name.lower(): name for name in fields}
+    if close := get_close_matches(re.sub("[-_ ]", "", key[:80].lower()), spellings, n=1, cutoff=0.86):
+        return f"unknown field; did you mean {spellings[close[0]]!r}?"
+    return "this field does not belong here; check its indentation" if key in PLACEMENT_FIELDS else ""
+
+
 def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
     fields = {field.encode_name: _compile(field.type) for field in kind.fields}
-    record = get_origin(kind.cls) or kind.cls
-
-    @lru_cache(maxsize=1000)
-    def objection(key: str) -> str:
-        if kind.forbid_unknown_fields:
-            return "unknown field" + (suggestion(key, fields) or f"; expected one of {', '.join(fields)}")
-        if not issubclass(record, Record) or not record.checked or key in record.unread:
-            return ""
-        spellings = {name.lower(): name for name in fields}
-        if close := get_close_matches(re.sub("[-_ ]", "", key[:80].lower()), spellings, n=1, cutoff=0.86):
-            return f"unknown field; did you mean {spellings[close[0]]!r}?"
-        return "this field does not belong here; check its indentation" if key in PLACEMENT_FIELDS else ""
 
     def clean(value: Any) -> Any:
         if type(value) is not dict:
@@ -152,7 +155,7 @@ def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
                     continue
                 if key in fields:
                     result[key] = fields[key](item)
-                elif message := objection(key):
+                elif message := objection(kind.cls, key):
                     raise _FieldError(message)
         except _FieldError as error:
             error.path = f".{key}{error.path}"

@@ -42,6 +42,8 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
             return b"".join(chunks)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
+    except MemoryError:
+        raise InputError("too large for the memory that is available") from None
 
 
 @contextmanager
@@ -77,13 +79,30 @@ def is_json(data: bytes) -> bool:
     return _LOOKS_LIKE_JSON(data) is not None
 
 
-def json_documents(data: bytes, warn: Callable[[str], None], *, for_placement: bool = False) -> Iterator[bytes]:
-    """The documents of UTF-8 YAML or JSON, each as JSON. JSON is passed on unchecked.
+def _json_values(data: bytes) -> Iterator[msgspec.Raw]:
+    """Each value of a stream, such as the output of two `kubectl get` commands in one pipe."""
+    rest = memoryview(data)
+    while True:
+        try:
+            yield msgspec.json.decode(rest, type=msgspec.Raw)
+            return
+        except msgspec.DecodeError as error:
+            if (trailing := re.search(r"trailing characters \(byte ([0-9]+)\)", str(error))) is None:
+                raise
+        end = int(trailing[1]) - 1
+        yield msgspec.json.decode(rest[:end], type=msgspec.Raw)
+        rest = rest[end:]
+
+
+def json_documents(
+    data: bytes, warn: Callable[[str], None], *, for_placement: bool = False
+) -> Iterator[bytes | msgspec.Raw]:
+    """The documents of UTF-8 YAML or JSON, each as JSON.
 
     `for_placement` allows parts of a dump that do not bear on placement to be left out.
     """
     if is_json(data) and b"\n---" not in data:
-        yield data
+        yield from _json_values(data)
     else:
         from podfit.scenarios.yaml_text import without_bulk, yaml_to_json
 

@@ -101,7 +101,8 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
     with located(f"{resource.name} {head.metadata.name}"):
         body: Any = decode(data, resource.record, trusted=True)
         if isinstance(body, _Pod):
-            body = _Pod(resized(body.spec, body.status), api.PodStatus(body.status.phase))
+            unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
+            body = _Pod(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
     document: Document = _tidied(msgspec.to_builtins(head) | msgspec.to_builtins(body))
     return document
 

@@ -20,6 +20,9 @@ from podfit.scenarios.podspec import pairs
 from podfit.scenarios.requests import container_needs
 from podfit.scenarios.volumes import claim_spec
 
+_JOB_LABELS = ("job-name", "controller-uid")
+"""The API server writes these into the template of a Job."""
+
 
 def expand(manifest: Manifest) -> Expansion:
     """What one workload wants, whatever else is in the cluster."""
@@ -63,6 +66,9 @@ class Controller:
         by_role = {pairs(part.role): part for part in parts}
         keys = sorted({tuple(sorted(part.role)) for part in parts}, key=len, reverse=True)
         old = {pairs(part.role): part for part in expand(manifest.replaced).parts} if manifest.replaced else {}
+        # Only a size that the user has stated drops pods. A live workload may have extra ones, as during a rollout.
+        applied = not manifest.live and (manifest.replaced or any(each.draft.admitted for each in records))
+        resized = manifest.scale is not None or bool(applied and parts and manifest.kind != "CronJob")
         verdicts: dict[Draft, tuple[Part | None, bool]] = {}
         for record in records:
             if record.draft not in verdicts:
@@ -71,18 +77,14 @@ class Controller:
                 part = next((by_role[role] for role in roles if role in by_role), None)
                 verdicts[record.draft] = part, part is not None and self._is_current(record.draft, part, old)
             part, current = verdicts[record.draft]
-            if current or record.finished or record.terminating or (part is None and not self._is_resized(by_role)):
+            if current or record.finished or record.terminating or (part is None and not resized):
                 self._of_part[part].append(Member(record, part, _index(record, part)))
             elif part is not None:
                 self.outdated += 1
         for part, members in self._of_part.items():
-            if part is not None and manifest.kind != "DaemonSet" and self._is_resized(by_role):
+            if part is not None and manifest.kind != "DaemonSet" and resized:
                 members[:] = _trimmed(part, members)
             self.members += members
-
-    def _is_resized(self, parts: object) -> bool:
-        """Whether the size is the user's word. A live workload may have extra pods, as in the middle of a rollout."""
-        return bool(parts or self.manifest.scale == 0) and (not self.manifest.live or self.manifest.scale is not None)
 
     def _is_current(self, draft: Draft, part: Part, old: dict[tuple[tuple[str, str], ...], Part]) -> bool:
         """Whether an existing pod stays. One that was made from the template is noted as the model for new pods."""
@@ -94,7 +96,7 @@ class Controller:
                 self._models[part] = draft
             if self._with_changes(draft.spec, part) != draft.spec:
                 return False
-        return self.manifest.live or same or (made_from and not draft.admitted)
+        return self.manifest.live or same or (before is None and not draft.admitted)
 
     def _with_changes(self, spec: api.PodSpec, part: Part) -> api.PodSpec:
         for change in self.manifest.requests:
@@ -148,10 +150,10 @@ class Controller:
                 free = (index for index in free if f"{stem}-{index}" not in taken)
             for index in islice(free, missing):
                 name = stem if part.bare_name else f"{stem}-{index}"
-                own = _personal(draft, part, name, index) if part.index_labels else draft
+                own = personal_draft(draft, part, name, index) if part.index_labels else draft
                 while name in taken:
                     name += "-new"
-                yield Member(self._record(name, own, part), part, index if known else None)
+                yield Member(self.record(name, own, part), part, index if known else None)
 
     def surge(self, taken: Container[str]) -> Iterator[Member]:
         """The extra pods of a rolling update, which belong to a revision of their own."""
@@ -160,14 +162,14 @@ class Controller:
             draft = replace(draft, labels=pairs(dict(draft.labels) | {TEMPLATE_HASH: digest(draft.labels, "next")}))
             names = (f"{draft.namespace}/{part.prefix}-surge-{index}" for index in count())
             for name in islice((name for name in names if name not in taken), self.expansion.surge):
-                yield Member(self._record(name, draft, part), part, None)
+                yield Member(self.record(name, draft, part), part, None)
 
-    def _record(self, name: str, draft: Draft, part: Part) -> PodRecord:
+    def record(self, name: str, draft: Draft, part: Part) -> PodRecord:
         node = part.template.spec.node_name
         return PodRecord(name, draft, self.manifest.source, node, "Running" if node else "Pending")
 
 
-def _personal(draft: Draft, part: Part, name: str, index: int) -> Draft:
+def personal_draft(draft: Draft, part: Part, name: str, index: int) -> Draft:
     """The draft with what sets one pod of an indexed part apart."""
     short = name.partition("/")[2]
     labels = dict(draft.labels) | dict.fromkeys(part.index_labels, str(index))
@@ -205,7 +207,8 @@ def _placement(template: api.PodTemplate) -> tuple[object, ...]:
         [(each.name, each.requests, each.sidecar) for each in container_needs(spec)],
         (spec.resources, spec.node_selector, spec.affinity, spec.topology_spread_constraints, spec.node_name),
         [(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations],
-        (spec.priority_class_name, spec.runtime_class_name, spec.host_network, ports, template.metadata.labels),
+        (spec.priority_class_name, spec.runtime_class_name, spec.host_network, ports),
+        {key: value for key, value in template.metadata.labels.items() if not key.endswith(_JOB_LABELS)},
     )
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from podfit.encoding.model import Pod, Refusal, Template
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import DEFAULT_SCHEDULER, GPU, MEMORY, WHOLE_DEVICE
+from podfit.encoding.spec import DEFAULT_SCHEDULER, GPU, HOSTNAME, MEMORY, WHOLE_DEVICE
 from podfit.scenarios.inventory import Draft, Manifest, NodeRecord
 from podfit.scenarios.notes import Notes, listing
 from podfit.scenarios.profiles import Configured, read_profiles
@@ -45,6 +45,16 @@ def bound_pods(pods: Sequence[Pod], nodes: Mapping[str, NodeRecord], drafts: Ite
             warnings.add("Pods are bound to nodes that are not in the input: {}.", node)
     if not any(hosts) and any(record.live for record in nodes.values()) and not any(each.admitted for each in drafts):
         warnings.add("The nodes come from a live cluster but none of its pods do, so the nodes count as empty.")
+
+
+def hostnames(pending: Pending, nodes: Mapping[str, NodeRecord], warnings: Notes) -> None:
+    """A kubelet gives its node this label, but a node that was written by hand may lack it."""
+    specs = (built.template.spec for built, _ in pending)
+    terms = (term for spec in specs for terms in (spec.affinity, spec.anti_affinity, spec.spread) for term in terms)
+    if any(term.topology_key == HOSTNAME for term in terms):
+        for name, record in nodes.items():
+            if HOSTNAME not in record.node.labels:
+                warnings.add(f"Pods have rules on {HOSTNAME}, a label that these nodes lack: {{}}.", name)
 
 
 def refusals(refused: Iterable[Refusal], warnings: Notes) -> None:

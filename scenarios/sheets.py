@@ -6,17 +6,29 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.limits import MAX_PODS
 
 _DELIMITERS = ",;\t|"
+_SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
+_END = "\0end"
+"""Follows the last line. It ends up inside a cell only if a quote is never closed."""
 _HEADER_SEARCH = 50
 """How many lines may stand above the header."""
+
+
+class Notation(NamedTuple):
+    """What a separator means in a number that does not show it, such as `1,500`. None is for not known."""
+
+    dot: Literal["decimal", "thousands"] | None = "decimal"
+    comma: Literal["decimal", "thousands"] | None = None
 
 
 class Sheet(NamedTuple):
@@ -24,31 +36,46 @@ class Sheet(NamedTuple):
     header: list[str]
     rows: Iterable[tuple[str, Sequence[str]]]
     """Each with its place, such as `line 3`."""
-    delimiter: str = ""
-    """Empty for a table that did not come as text, whose numbers are never in doubt."""
+    notation: Notation = Notation()
 
 
-def from_text(text: str, source: str, is_column: Callable[[str], bool]) -> Sheet:
+def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]) -> Sheet:
     """The header is the line, under whichever delimiter, that names the most known columns."""
-    best = (0, 0, ",")
+    text, best = unicodedata.normalize("NFKC", text).replace("\u2212", "-"), (0, 0, ",")
     for delimiter in _DELIMITERS:
-        try:
+        with suppress(InputError):
             for number, (_, cells) in enumerate(islice(_lines(text, delimiter), _HEADER_SEARCH)):
                 if (known := len({cell for cell in cells if is_column(cell)})) > best[0]:
                     best = (known, number, delimiter)
-        except InputError:
-            continue
     known, number, delimiter = best
     if not known:
         raise InputError("no header was found: a table needs a `name` column")
-    lines = islice(_lines(text, delimiter), number, None)
-    return Sheet(source, next(lines)[1], lines, delimiter)
+    (_, header), *rows = islice(_lines(text, delimiter), number, None)
+    numeric = [index for index, title in enumerate(header) if is_numeric(title)]
+    numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
+    return Sheet(source, header, rows, _notation(numbers, delimiter))
+
+
+def _notation(numbers: Iterable[str], delimiter: str) -> Notation:
+    """From the numbers that show which mark is the decimal one, and from the custom that semicolons go with commas."""
+    marks = {found[1] or found[2] for found in map(_SHOWS_DECIMAL_MARK, numbers) if found}
+    if len(marks) == 2:
+        return Notation(None, None)
+    if marks == {"."}:
+        return Notation("decimal", None if delimiter == ";" else "thousands")
+    if marks == {","}:
+        return Notation("thousands", "decimal")
+    return Notation(None, "decimal") if delimiter == ";" else Notation()
 
 
 def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=False)
+    reader = csv.reader(chain(io.StringIO(text, newline=None), [_END]), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise InputError(f"a quote is never closed, in the row of {cells[0][:40]!r}")
             if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith("# "):
                 yield f"line {reader.line_num}", stripped
     except csv.Error as error:
@@ -108,17 +135,17 @@ def _text(value: Any) -> str:
     return str(value).strip()
 
 
-def plain_number(text: str, delimiter: str) -> str:
-    """A number without the separators that a spreadsheet adds. `1,500` could be either of two, and is refused."""
+def plain_number(text: str, notation: Notation) -> str:
+    """A number without the separators that a spreadsheet adds."""
     if text.isdigit():
         return text
     if re.fullmatch(r"[0-9]{1,3}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?", text):
         return re.sub(r"[^0-9.,]", "", text).replace(",", ".")
-    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) or (
-        delimiter == ";" and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text)
-    ):
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", text):
         whole, decimal = re.sub("[.,]", "", text), text.replace(",", ".").rstrip("0").rstrip(".")
-        raise InputError(f"{text!r} could be {whole} or {decimal}; write it with no separator or other than 3 decimals")
+        if (meaning := notation.dot if "." in text else notation.comma) is None:
+            raise InputError(f"{text!r} could be {whole} or {decimal}; write {whole} or {text}0")
+        return decimal if meaning == "decimal" else whole
     for group, point in (",.", ".,"):
         if re.fullmatch(rf"[0-9]{{1,3}}(\{group}[0-9]{{3}})+(\{point}[0-9]+|\{group}[0-9]{{3}})", text):
             return text.replace(group, "").replace(point, ".")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -39,7 +39,13 @@ def flattened(sources: Iterable[Source]) -> Iterator[Source]:
 
 
 def _is_row(source: Source) -> bool:
-    return isinstance(source, Mapping) and not {"apiVersion", "metadata", "items", "profiles"}.intersection(source)
+    return isinstance(source, Mapping) and not {"apiVersion", "metadata", "spec", "items", "profiles"}.intersection(
+        source
+    )
+
+
+def _is_numeric(title: str) -> bool:
+    return (column := column_of(title)) is not None and column.is_numeric
 
 
 def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
@@ -56,7 +62,7 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
         return Sheet(name, [], [])
     if suffix not in TABLE_SUFFIXES and (is_json(data) or _YAML_KEY(data) or re.fullmatch(rb"(\s|#.*+|---)*+", data)):
         return None
-    return sheets.from_text(data.decode(), name, lambda title: column_of(title) is not None)
+    return sheets.from_text(data.decode(), name, lambda title: column_of(title) is not None, _is_numeric)
 
 
 def read_sheet(source: Source) -> Sheet:
@@ -158,10 +164,15 @@ class SourceReader:
             self._seen.add(identity)
             data = read_bytes(path)
             sheet = _sheet(path, data, expected=False)
+        if not data or data.isspace():
+            self.inventory.warnings.append(f"{name} is empty; did the command that wrote it fail?")
         if sheet is not None:
             self.tables.read(sheet, table)
             return
-        warn: Callable[[str], None] = lambda sentence: self.inventory.warnings.append(f"{name}: {sentence}")  # noqa: E731
+
+        def warn(sentence: str) -> None:
+            self.inventory.warnings.append(f"{name}: {sentence}")
+
         with located(name), json_errors(name):
             for document in json_documents(to_utf8(data), warn, for_placement=True):
                 self.objects.read(document, name)

@@ -35,6 +35,8 @@ TableKind: TypeAlias = Literal["node", "pod"]
 
 ROW, GPU_MODEL = "Row", "gpu-model"
 _SPEC_COLUMNS = ("priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
+_DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "replica": "replicas"}
+"""An unknown column with one of these words may be the table's only statement of that demand."""
 _BEARING = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, columns.STORAGE)
 
 
@@ -45,6 +47,8 @@ class _Row:
         if "name" not in cells or "/" in cells["name"]:
             raise InputError(f"{self.place}: name: {'cannot hold a slash' if 'name' in cells else 'missing'}")
         self.name = cells["name"]
+        if not self.name.isprintable():
+            raise InputError(f"{table.sheet.source}: {place}: name: {self.name[:80]!r} holds a control character")
 
     def get(self, column: str, parse: Callable[[str], T], default: T) -> T:
         if column not in self.cells:
@@ -55,15 +59,15 @@ class _Row:
             raise InputError(f"{self.place}: {self.table.titles[column]}: {error}") from None
 
     def count(self, column: str) -> int | None:
-        return self.get(column, lambda text: columns.whole(text, self.table.sheet.delimiter), None)
+        return self.get(column, lambda text: columns.whole(text, self.table.sheet.notation), None)
 
     def seconds(self, column: str) -> float | None:
         table = self.table
-        return self.get(column, lambda text: columns.seconds(table.columns[column], text, table.sheet.delimiter), None)
+        return self.get(column, lambda text: columns.seconds(table.columns[column], text, table.sheet.notation), None)
 
     def quantity(self, column: str) -> Fraction | int:
         def parse(text: str) -> Fraction | int:
-            value = columns.quantity(self.table.columns[column], text, self.table.sheet.delimiter)
+            value = columns.quantity(self.table.columns[column], text, self.table.sheet.notation)
             if value * (1000 if column == CPU else 1) > MAX_AMOUNT:
                 raise InputError(f"{text!r} is too large")
             return value
@@ -96,10 +100,14 @@ class _Table:
         self.resources = [name for name, column in self.columns.items() if column.is_resource]
         if "name" not in self.columns and sheet.header:
             raise InputError(f"{sheet.source}: a table needs a `name` column, and has {listing(sheet.header, 8)}")
-        if unknown := [
-            repr(title[:60]) for title, name in zip(sheet.header, self._order, strict=True) if title and not name
-        ]:
-            warn(f"{sheet.source}: these columns are unknown and were not read: {listing(unknown, 20)}.")
+        unknown = [title[:60] for title, name in zip(sheet.header, self._order, strict=True) if title and not name]
+        for title in unknown:
+            for word, name in _DEMAND_WORDS.items():
+                if name not in self.columns and re.search(rf"(?<![a-z]){word}s?(?![a-z])", title.lower()):
+                    hint = f"if it holds the {name} to plan for, call it `{name}`, and otherwise remove it"
+                    raise InputError(f"{sheet.source}: column {title!r}: unknown column; {hint}")
+        if unknown:
+            warn(f"{sheet.source}: these columns are unknown and were not read: {listing(map(repr, unknown), 20)}.")
 
     def _column(self, title: str) -> str:
         with located(f"{self.sheet.source}: column {title[:60]!r}"):
@@ -132,6 +140,8 @@ class _Table:
                     given = {name: cell for name, cell in zip(self._order, cells, strict=False) if name and cell}
                     if given.get("name", "").lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
                         self.warn(f"{self.sheet.source}: {place} was taken for a row of totals, and skipped.")
+                    elif list(given) == ["name"] and self.resources and not re.fullmatch(r"[\w.-]+", given["name"]):
+                        self.warn(f"{self.sheet.source}: {place} was taken for a note, and skipped.")
                     elif given:
                         yield _Row(self, place, given)
 
@@ -183,7 +193,7 @@ def _node(row: _Row) -> Node:
         labels,
         row.get("taints", columns.taints, ()),
         gpu_memory=ceil(row.quantity("gpu_memory")),
-        price=row.get("price", lambda text: columns.price(text, row.table.sheet.delimiter), None),
+        price=row.get("price", lambda text: columns.price(text, row.table.sheet.notation), None),
     )
 
 
@@ -203,7 +213,7 @@ def _pod_spec(row: _Row) -> tuple[api.PodSpec, GpuShare | None]:
     if models := sorted(set(filter(None, map(str.strip, row.cells.get("gpu_spec", "").split("|"))))):
         term = api.NodeSelectorTerm((api.NodeRequirement(GPU_MODEL, "In", tuple(models)),))
         affinity = api.Affinity(api.NodeAffinity(api.NodeSelector((term,))))
-    priority = row.get("priority", lambda text: columns.whole(text, row.table.sheet.delimiter, signed=True), None)
+    priority = row.get("priority", lambda text: columns.whole(text, row.table.sheet.notation, signed=True), None)
     if priority is not None and abs(priority) >= 2**31:
         raise InputError(f"{row.place}: priority: {priority} is out of range")
     stated = {name: format_amount(name, value) for name, value in requests.items()}
@@ -227,7 +237,11 @@ class TableReader:
         table = _Table(sheet, self._warn)
         specs: dict[tuple[str | None, ...], tuple[api.PodSpec, GpuShare | None]] = {}
         shaping = (*table.resources, *_SPEC_COLUMNS)
+        blanks = []
         for row in table.rows():
+            blanks += [
+                f"{name} of {row.name}" for name in (CPU, MEMORY) if name in table.columns and name not in row.cells
+            ]
             if table.kind(row, stated) == "node":
                 table.check_cells(row, NODE_COLUMNS[:-1], "node")
                 self._add_nodes(row)
@@ -236,6 +250,8 @@ class TableReader:
                 if (key := tuple(map(row.cells.get, shaping))) not in specs:
                     specs[key] = _pod_spec(row)
                 self._add_pods(row, *specs[key])
+        if blanks:
+            self._warn(f"{sheet.source}: these cells are empty, and count as none: {listing(blanks)}.")
 
     def _warn(self, sentence: str) -> None:
         if sentence not in self.inventory.warnings[-50:]:
@@ -259,7 +275,7 @@ class TableReader:
         if "min_member" in cells and "gang" not in cells and row.count("min_member"):
             cells["gang"] = row.name
         annotations = {DURATION: duration, TABLE_GANG: cells.get("gang"), TABLE_MINIMUM: row.count("min_member")}
-        namespace, node = cells.get("namespace", self.namespace), cells.get("node", "")
+        namespace, node = row.get("namespace", columns.namespace, self.namespace), cells.get("node", "")
         draft = Draft(
             spec,
             namespace,

@@ -17,7 +17,7 @@ from msgspec.json import encode
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.decoding import PLACEMENT_FIELDS
-from podfit.scenarios.limits import MAX_ALIASED_BYTES, MAX_DEPTH
+from podfit.scenarios.limits import ALIASED_BYTES, ALIASED_PER_BYTE, MAX_DEPTH
 
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?").fullmatch
@@ -38,7 +38,8 @@ _FIELD = (
   | (?:managedFields|podIPs|hostIPs):\r?(?:\n[ ]{4}[- ][ ].*+)++
   | (?:creationTimestamp|resourceVersion|dnsPolicy|enableServiceLinks|serviceAccount(?:Name)?|hostIP|podIP|qosClass
     |startTime|terminationGracePeriodSeconds):[ ].*+
-  | -[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration|status):.*+)++\n[ ]{6}type:.*+
+  | -[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration):.*+)++
+    \n[ ]{6}status:[ ]["']True["']\r?\n[ ]{6}type:.*+
 )(?!\n[ ]{7})"""
     % _BLOCK
 )
@@ -63,7 +64,7 @@ def without_bulk(text: bytes) -> bytes:
 def yaml_to_json(text: bytes, warn: Callable[[str], None]) -> Iterator[bytes]:
     """Each document of a stream."""
     parser = yaml.CBaseLoader(text)
-    builder = _Builder(parser.get_event, warn)
+    builder = _Builder(parser.get_event, warn, ALIASED_BYTES + ALIASED_PER_BYTE * len(text))
     try:
         while (event := parser.get_event()) is not None:
             if type(event) is yaml.DocumentStartEvent:
@@ -80,8 +81,8 @@ def _error(event: Any, message: str) -> InputError:
 
 
 class _Builder:
-    def __init__(self, next_event: Callable[[], Any], warn: Callable[[str], None]) -> None:
-        self.next_event, self.warn = next_event, warn
+    def __init__(self, next_event: Callable[[], Any], warn: Callable[[str], None], alias_limit: int) -> None:
+        self.next_event, self.warn, self.alias_limit = next_event, warn, alias_limit
         self.anchors: dict[str, tuple[Any, int]] = {}
         """Each anchor's value, and its size as JSON once that has been needed."""
         self.aliased_bytes = 0
@@ -112,8 +113,11 @@ class _Builder:
         size = size or len(encode(value))
         self.anchors[event.anchor] = value, size
         self.aliased_bytes += size
-        if self.aliased_bytes > MAX_ALIASED_BYTES:
-            raise _error(event, f"aliases expand to more than the limit of {MAX_ALIASED_BYTES // 2**20} MiB")
+        if self.aliased_bytes > self.alias_limit:
+            raise _error(
+                event,
+                f"aliases expand to more than the limit of {self.alias_limit // 2**20} MiB for a file of this size",
+            )
         return value
 
     def sequence(self, depth: int) -> list[Any]:
@@ -155,6 +159,8 @@ class _Builder:
     def repeated(self, event: Any, key: str) -> None:
         """Charts often repeat a label, and the last stands. Any key that could hide demand is refused."""
         if key in _NEVER_TWICE:
-            hint = "; is a --- missing between two objects?" if key in ("apiVersion", "kind", "metadata") else ""
+            hint = (
+                "; is a --- missing between two objects?" if key in ("apiVersion", "kind", "metadata", "items") else ""
+            )
             raise _error(event, f"the key {key!r} appears twice in one mapping{hint}")
         self.warn(f"line {event.start_mark.line + 1}: the key {key!r} appears twice, and the last value stands.")

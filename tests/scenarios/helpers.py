@@ -1,0 +1,55 @@
+"""Ways to look at a loaded cluster, and to make objects look as if they came from an API server."""
+
+from tests.builders import owned_by, pod
+
+
+def pending(cluster):
+    return [each.name.partition("/")[2] for each in cluster.snapshot.pods if not each.node]
+
+
+def bound(cluster):
+    return [each.name.partition("/")[2] for each in cluster.snapshot.pods if each.node]
+
+
+def template_of(cluster, name):
+    return next(each.template for each in cluster.snapshot.pods if name in (each.name, each.name.partition("/")[2]))
+
+
+def requests_of(cluster, name):
+    return dict(template_of(cluster, name).spec.requests)
+
+
+def warned(cluster, words):
+    return any(words in sentence for sentence in cluster.snapshot.warnings)
+
+
+def unmodelled(cluster, words):
+    return any(words in sentence for sentence in cluster.snapshot.unmodelled)
+
+
+def live(given, **status):
+    metadata = {**given["metadata"], "uid": f"uid-{given['metadata']['name']}"}
+    return {**given, "metadata": metadata, "status": {**given.get("status", {}), **status}}
+
+
+def with_spec(given, **fields):
+    return {**given, "spec": {**given["spec"], **fields}}
+
+
+def with_metadata(given, **fields):
+    return {**given, "metadata": {**given["metadata"], **fields}}
+
+
+def running(app, count, node="n", revision="abc", **fields):
+    """The pods of a Deployment in a dump that lacks its ReplicaSet."""
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": f"{app}-{revision}"}}
+    labels = {"app": app, "pod-template-hash": revision}
+    made = [live(pod(f"{app}-{revision}-{index}", node=node, labels=labels, **fields)) for index in range(count)]
+    return owned_by(owner, made)
+
+
+def saved(folder, name, content):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path

@@ -1,0 +1,102 @@
+"""`podfit.snapshot`, with a stand-in for kubectl that serves files."""
+
+import json
+import os
+
+import pytest
+
+import podfit
+from podfit.scenarios.excerpts import RESOURCES
+from tests.builders import bound_claim, daemon_set, deployment, node, pod, resource, scheduler_configuration, service
+from tests.scenarios.helpers import live, running, saved, warned, with_metadata
+from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano
+
+KUBECTL = """#!/bin/sh
+here="${0%/*}"
+echo "$@" >> "$here/calls"
+[ -f "$here/$2.denied" ] && { echo "Error from server (Forbidden): $2 is forbidden" >&2; exit 1; }
+[ -f "$here/$2.json" ] && exec cat "$here/$2.json"
+echo "error: the server doesn't have a resource type \\"$2\\"" >&2
+exit 1
+"""
+LEAK = "hunter2"
+
+
+def with_secrets(value):
+    """The object with a password in every container and every set of metadata."""
+    if isinstance(value, list):
+        return [with_secrets(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {key: with_secrets(item) for key, item in value.items()}
+    if "image" in result:
+        result |= {"env": [{"name": "PASSWORD", "value": LEAK}], "command": [LEAK], "args": [LEAK]}
+    if "containers" in result:
+        result["volumes"] = [*result.get("volumes", []), {"name": LEAK, "secret": {"secretName": LEAK}}]
+    if "metadata" in result:
+        annotations = {"kubectl.kubernetes.io/last-applied-configuration": LEAK, "token": LEAK}
+        result["metadata"]["annotations"] = result["metadata"].get("annotations", {}) | annotations
+    return result
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    configuration = scheduler_configuration(
+        NodeResourcesFit={"scoringStrategy": {"type": "MostAllocated"}}, Own={"key": LEAK}
+    )
+    configuration["extenders"] = [{"urlPrefix": f"https://{LEAK}", "prioritizeVerb": "rank"}]
+    volume, claim = bound_claim("data", within={"zone": ["a"]})
+    unready = live(pod("unready", node="n"), conditions=[{"type": "Ready", "status": "False", "message": LEAK}])
+    lists = {
+        "nodes": [with_metadata(node("n", images={"app": 9}), annotations={"podfit/price": "2"})],
+        "pods": [*running("web", 2, cpu=1, claims=["data"]), pod("shared", fraction=0.5), unready],
+        "services": [service("web")],
+        "persistentvolumes": [volume],
+        "persistentvolumeclaims": [claim],
+        "deployments.apps": [deployment("web", 3, cpu=1), deployment("new", 1)],
+        "daemonsets.apps": [daemon_set("agent")],
+        "pytorchjobs.kubeflow.org": [with_metadata(pytorch(), name="torch")],
+        "jobs.batch.volcano.sh": [with_metadata(volcano(), name="volcano")],
+        "jobsets.jobset.x-k8s.io": [with_metadata(job_set(topology="rack"), name="set")],
+        "leaderworkersets.leaderworkerset.x-k8s.io": [leader_worker_set()],
+        "rayclusters.ray.io": [with_metadata(ray(), name="ray")],
+        "configmaps": [resource("v1", "ConfigMap", "scheduler", data={"a": json.dumps(configuration), "b": LEAK})],
+    }
+    lists = {name: with_secrets([live(item) for item in items]) for name, items in lists.items()}
+    for name, items in lists.items():
+        saved(tmp_path, f"{name}.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    saved(tmp_path, "kubectl", KUBECTL).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    return [lists.get(each.name, []) for each in RESOURCES] + lists["configmaps"]
+
+
+def test_a_snapshot_loads_as_the_whole_dump_does_and_holds_no_secret(tmp_path, served):
+    out = tmp_path / "out.json"
+    result = podfit.snapshot(out, context="prod; echo")
+    assert (result.warnings, result.proved_yes) == ([], True)
+    assert podfit.load(out).snapshot == podfit.load(served).snapshot
+    assert LEAK not in out.read_text()
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert all(call.startswith("get ") and call.endswith("--context=prod; echo") for call in calls)
+    assert not any("secret" in call for call in calls)
+
+
+def test_a_denied_resource_is_named_now_and_whenever_the_file_is_read(tmp_path, served):
+    saved(tmp_path, "services.denied", "")
+    result = podfit.snapshot(tmp_path / "out.json")
+    assert (result.unread, result.proved_yes) == (["services"], False)
+    assert warned(podfit.load(tmp_path / "out.json"), "could not be listed: services")
+
+
+def test_without_the_pods_an_earlier_file_is_left_alone(tmp_path, served):
+    saved(tmp_path, "pods.denied", "")
+    out = saved(tmp_path, "out.json", "earlier")
+    with pytest.raises(podfit.InputError, match=r"could not list pods: .*Forbidden"):
+        podfit.snapshot(out)
+    assert out.read_text() == "earlier"
+
+
+def test_without_kubectl(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(podfit.InputError, match="kubectl cannot be run"):
+        podfit.snapshot(tmp_path / "out.json")
