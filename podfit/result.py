@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from podfit.tables import Table
@@ -63,6 +65,12 @@ class Result(ABC):
         """The object that `--json` prints."""
         rows = {name: table.rows() for name, table in self.tables.items()}
         return {"verdict": self.verdict, **self.figures(), **rows, "warnings": self.warnings}
+
+    def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
+        """Write the placements as Kubernetes Bindings (.yaml, .json), or a table (.csv, .parquet)."""
+        from podfit.export import export
+
+        export(self, Path(path), table, overwrite)
 
     def describe(self, warnings: bool = True) -> str:
         lines = [printable(self.verdict)]

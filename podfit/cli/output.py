@@ -1,15 +1,20 @@
 """Print a result, and choose the exit status."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from podfit.cli.options import OUTPUT
+from podfit.encoding.errors import InputError
 
 if TYPE_CHECKING:
     from podfit.result import Result
+
+_INPUT_OPTIONS = ("files", "nodes", "pods", "add", "catalog", "scenario")
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,30 @@ class Output:
     check: Annotated[
         bool, Option("--check", help="Exit with 1 unless the answer is a proved yes.", rich_help_panel=OUTPUT)
     ] = False
+    export: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Also write Bindings (.yaml, .json) or a table (.csv, .parquet).",
+            rich_help_panel=OUTPUT,
+        ),
+    ] = None
+    table: Annotated[
+        str | None, Option(metavar="NAME", help="The table to export, by its JSON key.", rich_help_panel=OUTPUT)
+    ] = None
+
+    def check_export(self, given: Mapping[str, Any]) -> None:
+        """Before any work is done. `given` holds the command's other options."""
+        if self.export is None:
+            if self.table:
+                raise InputError("table: it names what --export writes, so give that too")
+            return
+        from podfit.export import check_target
+
+        values = (given.get(name) or () for name in _INPUT_OPTIONS)
+        check_target(
+            self.export, [one for each in values for one in ([each] if isinstance(each, str | Path) else each)]
+        )
 
     def deliver(self, result: "Result") -> None:
         import msgspec
@@ -31,5 +60,7 @@ class Output:
         sys.stdout.flush()
         for warning in result.warnings:
             print(f"Warning: {printable(warning)}", file=sys.stderr)
+        if self.export:
+            result.export(self.export, self.table, overwrite=True)
         if self.check and not result.proved_yes:
             raise Exit(1)

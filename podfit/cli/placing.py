@@ -23,9 +23,10 @@ def place(
     ] = "optimal",
     maximize: Annotated[str, Option(metavar="pods|RESOURCE", help="What to admit most of in each tier.")] = "pods",
     prefer: Annotated[Literal["score", "pack"], Option(help="Then: the best scores, or the fewest nodes.")] = "score",
+    fixes: Annotated[bool, Option(help="If pods are left out, look for the smallest fix.")] = True,
 ) -> "podfit.Result":
     """Does it fit, and where?"""
-    return podfit.place(cluster, policy=policy, maximize=maximize, prefer=prefer, **search)
+    return podfit.place(cluster, policy=policy, maximize=maximize, prefer=prefer, fixes=fixes, **search)
 
 
 @question

@@ -28,6 +28,7 @@ def question(ask: Callable[..., "Result"]) -> Callable[..., None]:
             return build(**{name: given.pop(name) for name in inspect.signature(build).parameters})
 
         output: Output = built(Output)
+        output.check_export(given)
         arguments = {name: built(build) for name, build in groups.items()}
         with _interrupt_ends_search(enabled="search" in groups):
             result = ask(**arguments, **given)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Filter, Mask
+from podfit.encoding.model import Gang
+from podfit.encoding.problem import Problem
 from podfit.encoding.spec import GPU, PODS
 from podfit.encoding.state import State
+from podfit.encoding.verdicts import unavailable_message
+from podfit.questions.prepared import Prepared
+from podfit.solver.budget import Budget
+from podfit.solver.runs import KubeRanking, Placer
+from podfit.solver.sequential import Scheduler, runs_of, seeded_ties
 
+_MOST_JUDGED = 50
 _RULES = {
     "SchedulingGates": "scheduling gates",
     "NodeUnschedulable": "cordon",
@@ -57,3 +68,34 @@ class Obstacles:
         blamed = [(kind, count, name) for (kind, name), count in zip(keys, self.nodes, strict=True) if count]
         self.chief = max(blamed)[2] if blamed else "" if state.present.any() else "no nodes"
         """A rule that keeps the pod off a node with room; else what most of the nodes that it may use lack."""
+
+
+def stuck_pod(state: State, pods: Ints, budget: Budget) -> tuple[Obstacles, str] | None:
+    """What stops the first pod that is left once they are placed as far as they go, gangs or not; and its message."""
+    names = {state.encoding.templates[each].gang for each in pods.tolist()} - {""}
+    problem = Problem(state, pods, {name: Gang(name, 1, linked=tuple(sorted(names - {name}))) for name in names})
+    placer = Placer(state, KubeRanking(), seeded_ties(len(state.free), 0), budget)
+    placed = Scheduler(problem, placer).schedule(runs_of(pods))
+    left = problem.asked - placed.counts(len(problem.asked))
+    stuck = (each for each in dict.fromkeys(pods.tolist()) if left[each] and not state.feasible(each).any())
+    found = next(((Obstacles(state, each), unavailable_message(state, each)) for each in stuck), None)
+    state.remove(placed)
+    return found
+
+
+def refusal_kind(message: str) -> str:
+    return next((kind for kind in ("ResourceQuota", "LimitRange") if kind in message), "admission")
+
+
+def bottleneck(prepared: Prepared, plan: Bindings, budget: Budget) -> str | None:
+    """What stops most of the pods that a plan leaves out."""
+    problem, blamed = prepared.problem, Counter(refusal_kind(each.message) for each in prepared.snapshot.refused)
+    state, left = problem.after(plan), problem.wanted - plan.counts(len(problem.wanted))
+    blamed["gang"] = int((problem.asked - problem.wanted).sum())
+    blamed["room for DaemonSet pods"] = len(prepared.stuck_daemons)
+    gang_of = {member: quorum.members for quorum in problem.quorums if quorum.is_gang for member in quorum.members}
+    units = dict.fromkeys(gang_of.get(each, (each,)) for each in np.flatnonzero(left).tolist())
+    for members in sorted(map(list, units), key=lambda members: -left[members].sum())[:_MOST_JUDGED]:
+        if stuck := stuck_pod(state, np.repeat(members, left[members]), budget):
+            blamed[stuck[0].chief] += int(left[members].sum())
+    return next((name for name, count in blamed.most_common(1) if count), None)

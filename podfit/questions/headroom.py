@@ -11,10 +11,8 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.model import Gang
 from podfit.encoding.problem import Problem
-from podfit.encoding.verdicts import unavailable_message
-from podfit.questions.bottleneck import Obstacles
+from podfit.questions.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.questions.copying import Copied, copy_name
 from podfit.questions.prepared import Prepared
 from podfit.result import Frame, Result, Section
@@ -24,8 +22,6 @@ from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
-from podfit.solver.runs import KubeRanking, Placer
-from podfit.solver.sequential import Scheduler, runs_of, seeded_ties
 from podfit.tables import Table
 from podfit.text import counted
 
@@ -98,7 +94,8 @@ class Headroom(Result):
         self.copies, self._plan = best.count, best.plan
         self.status = "optimal" if self.copies == self.bound else "feasible"
 
-        obstacles, self.message = self._next_pod(search.problem(own.signature, 0), budget.overtime(), seed)
+        stuck = stuck_pod(search.problem(own.signature, 0).after(best.plan), signatures[best.count], budget.overtime())
+        obstacles, self.message = stuck or (None, "The search ended while there was room for more.")
         self.limited_by = obstacles.chief if obstacles else "the search"
         """The resource or the rule that stops the next copy."""
         if self.copies == allowed:
@@ -129,19 +126,6 @@ class Headroom(Result):
         if left := len(self._queued) - len(outcome.plan):
             self._notes.append(f"No place was found for {counted(left, 'pending pod')}, so no room is kept for them.")
         return outcome.plan, outcome.kube.plan if outcome.kube.finished else None, outcome.optimal
-
-    def _next_pod(self, problem: Problem, budget: Budget, seed: int) -> tuple[Obstacles | None, str]:
-        """Place one more copy as far as it goes, and see what stops its first pod that is left."""
-        state = problem.after(self._plan)
-        copy = self._signatures[self.copies]
-        placer = Placer(state, KubeRanking(), seeded_ties(len(state.free), seed), budget)
-        gang = state.encoding.templates[copy[0]].gang
-        placed = Scheduler(Problem(state, copy, {gang: Gang(gang, 1)}), placer).schedule(runs_of(copy))
-        left = np.bincount(copy, minlength=len(state.bound)) - placed.counts(len(state.bound))
-        stuck = [each for each in dict.fromkeys(copy.tolist()) if left[each] and not state.feasible(each).any()]
-        if not stuck:
-            return None, "The search ended while there was room for more."
-        return Obstacles(state, stuck[0]), unavailable_message(state, stuck[0])
 
     def _tables(self, obstacles: Obstacles | None) -> dict[str, Table]:
         names = self._prepared.encoding.nodes.names
@@ -223,8 +207,10 @@ def _admission(original: Original) -> tuple[int | None, tuple[str, str]]:
         blocked = Prepared(original.snapshot).problem.blocked
     if blocked:
         return 0, ("gang", f"Cannot start on any nodes: {next(iter(blocked.values()))}.")
-    name = next((kind for kind in ("ResourceQuota", "LimitRange") if kind in original.objection), "admission")
-    return original.allowed, (name, f"The API server would refuse it: {original.objection}.")
+    return original.allowed, (
+        refusal_kind(original.objection),
+        f"The API server would refuse it: {original.objection}.",
+    )
 
 
 def _gates_not_modelled(original: Original) -> Iterator[str]:

@@ -14,6 +14,7 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import PODS
+from podfit.questions.fixes import Advice, advise
 from podfit.questions.prepared import Prepared, workload_name
 from podfit.questions.unplaced import unplaced_table, why_section
 from podfit.questions.utilisation import utilisation_section, utilisation_table
@@ -27,6 +28,8 @@ from podfit.text import amount, counted
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
 
+_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES = 0.1, 1.0
+
 
 def place(
     cluster: Cluster,
@@ -34,6 +37,7 @@ def place(
     policy: Policy = "optimal",
     maximize: str = PODS,
     prefer: Prefer = "score",
+    fixes: bool = True,
     time_limit: float = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
@@ -48,6 +52,8 @@ def place(
         What to admit most of in each priority tier, highest first: "pods" or the name of a resource.
     prefer
         Among plans that admit as much: the highest total "score", or "pack" on to the fewest nodes.
+    fixes
+        If pods are left out, use a tenth of the time to look for the smallest changes that let them in.
     time_limit
         Seconds for the whole search.
     deterministic
@@ -58,8 +64,12 @@ def place(
     with searching(time_limit, seed, deterministic) as budget:
         prepared = Prepared(cluster.snapshot)
         _check_resource(prepared, maximize)
-        outcome = place_batch(prepared.problem, budget, policy=policy, maximize=maximize, prefer=prefer, seed=seed)
-    return Plan(cluster, prepared, outcome, policy, maximize, stop_warnings(budget))
+        kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / time_limit) if fixes else 0
+        outcome = place_batch(
+            prepared.problem, budget.part(1 - kept_back), policy=policy, maximize=maximize, prefer=prefer, seed=seed
+        )
+        advice = advise(prepared, outcome.plan, policy, budget.part(most=_SHARE_FOR_FIXES * time_limit), seed, fixes)
+    return Plan(cluster, prepared, outcome, policy, maximize, stop_warnings(budget), advice)
 
 
 def _check_resource(prepared: Prepared, name: str) -> None:
@@ -86,9 +96,18 @@ class Plan(Result):
     """`workload`, `wanted`, `placed`; those with pods left out come first."""
     utilisation = Frame()
     """`resource`, `allocatable`, and what is requested `before` and `after` the plan."""
+    fixes = Frame()
+    """`kind`, `change`, `size`, `least`: changes that are checked to let the other pods in, smallest first."""
 
     def __init__(
-        self, cluster: Cluster, prepared: Prepared, outcome: Outcome, policy: Policy, maximize: str, notes: list[str]
+        self,
+        cluster: Cluster,
+        prepared: Prepared,
+        outcome: Outcome,
+        policy: Policy,
+        maximize: str,
+        notes: list[str],
+        advice: Advice,
     ) -> None:
         self.cluster, self.prepared, self.outcome, self.policy, self.maximize = (
             cluster,
@@ -110,12 +129,19 @@ class Plan(Result):
             "workloads": self._workloads(),
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
         }
+        self.tables["fixes"] = advice.table()
+        self._advice, self.bottleneck = advice, advice.bottleneck
+        """The resource or the rule that stops most of the pods that are left out."""
         self.placed = len(self.pods)
         self.wanted = self.placed + len(self.tables["unplaced"])
         self.status = "optimal" if outcome.optimal else "feasible"
         """"optimal" when every tier meets its bound."""
         self.kube_placed = len(prepared.daemons) + len(outcome.kube.plan) if outcome.kube.finished else None
         """How many pods the kube policy places; None if the time ran out first."""
+
+    def apply(self) -> Cluster:
+        """The cluster with the plan carried out. The pods that it leaves out stay pending."""
+        return self.cluster.bind(self.placements)
 
     @cached_property
     def fits(self) -> bool | None:
@@ -159,6 +185,7 @@ class Plan(Result):
             "maximize": self.maximize,
             "placed": self.placed,
             "wanted": self.wanted,
+            "bottleneck": self.bottleneck,
             "kube_scheduler": {"placed": self.kube_placed},
         }
 
@@ -166,6 +193,7 @@ class Plan(Result):
         if self.policy == "optimal" and self.wanted:
             yield self._kube_sentence()
         if self.placed < self.wanted:
+            yield from self._advice.sentences()
             tiers = self.tables["tiers"].columns
             columns = [[amount(self.maximize, each) for each in tiers[name]] for name in ("wanted", "value", "bound")]
             schema = {"priority": int, "wanted": str, "placed": str, "at most": str}

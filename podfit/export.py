@@ -1,0 +1,134 @@
+"""Results as files: placements as Kubernetes Bindings, and any table as CSV or Parquet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from podfit.encoding.errors import InputError
+
+if TYPE_CHECKING:
+    from podfit.result import Result
+    from podfit.tables import Table
+
+BINDING_SUFFIXES, TABLE_SUFFIXES = (".yaml", ".yml", ".json"), (".csv", ".parquet")
+DEVICES = "podfit/devices"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
+    """Refuse a path that cannot be written, or that is among the inputs or would be on the next run."""
+    if path.suffix.lower() not in BINDING_SUFFIXES + TABLE_SUFFIXES:
+        raise InputError(f"export: {path}: the name must end in one of {', '.join(BINDING_SUFFIXES + TABLE_SUFFIXES)}")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"export: {path}: there is no folder {path.parent}")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"export: {path}: not a regular file")
+    for source in inputs:
+        if os.path.isdir(source):
+            if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(source)):
+                raise InputError(f"export: {path}: the folder {source} is read as input; choose a path outside it")
+            files = (Path(root, name) for root, _, names in os.walk(source) for name in names)
+            same = os.path.exists(path) and any(each.exists() and each.samefile(path) for each in files)
+        else:
+            file: str | Path | int = 0 if source == "-" else source
+            same = os.path.exists(path) and os.path.exists(file) and os.path.samestat(os.stat(file), path.stat())
+        if same:
+            raise InputError(f"export: {path}: that is one of the inputs")
+
+
+def bindings(result: Result) -> list[dict[str, Any]]:
+    """A Binding for each placement, in order. GPUs that are shared are named in an annotation."""
+    if "placements" not in result.tables:
+        raise InputError(f"export: {result.question} gives no placements; its tables export as .csv or .parquet")
+    table = result.tables["placements"]
+    if "case" in table.columns and len(result.tables["cases"]) > 1:
+        raise InputError("export: the cases are alternatives, so Bindings can be made of one case only")
+    objects = []
+    for row in table.rows():
+        namespace, _, name = row["pod"].partition("/")
+        metadata: dict[str, Any] = {"name": name, "namespace": namespace}
+        if row.get("device") is not None:
+            metadata["annotations"] = {DEVICES: ",".join(map(str, row.get("devices") or [row["device"]]))}
+        target = {"apiVersion": "v1", "kind": "Node", "name": row["node"]}
+        objects.append({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target})
+    return objects
+
+
+def export(result: Result, path: Path, table: str | None = None, overwrite: bool = False) -> None:
+    check_target(path)
+    if not overwrite and os.path.lexists(path):
+        raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
+    suffix = path.suffix.lower()
+    if suffix in TABLE_SUFFIXES:
+        chosen = _table(result, table)
+        data = _csv(chosen) if suffix == ".csv" else _parquet(chosen)
+    elif table not in (None, "placements"):
+        raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
+    else:
+        data = _listed(bindings(result), as_yaml=suffix != ".json")
+    _write_whole(path, data)
+
+
+def _table(result: Result, name: str | None) -> Table:
+    name = name or next(
+        (each for each in ("cases", "moves", "placements", *result.tables) if each in result.tables), ""
+    )
+    if name not in result.tables:
+        raise InputError(f"table: {result.question} has no table {name!r}. It has: {', '.join(result.tables)}")
+    return result.tables[name]
+
+
+def _listed(objects: list[dict[str, Any]], as_yaml: bool) -> bytes:
+    """One object to a line. YAML takes JSON as it is, and quoted names cannot turn into numbers or Booleans."""
+    lines = [json.dumps(each) for each in objects]
+    if as_yaml:
+        items = "".join(f"\n- {line}" for line in lines) or " []"
+        return f"apiVersion: v1\nkind: List\nitems:{items}\n".encode()
+    items = ",\n".join(lines)
+    return f'{{"apiVersion": "v1", "kind": "List", "items": [\n{items}\n]}}\n'.encode()
+
+
+def _csv(table: Table) -> bytes:
+    text = io.StringIO()
+    rows = ([_cell(value) for value in row] for row in zip(*table.columns.values(), strict=True))
+    csv.writer(text).writerows([[_cell(name) for name in table.columns], *rows])
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(value, bool | dict):
+        return json.dumps(value)
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+
+
+def _parquet(table: Table) -> bytes:
+    data = io.BytesIO()
+    table.frame.write_parquet(data)
+    return data.getvalue()
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, and a failure leaves the old."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".podfit-{secrets.token_hex(8)}")
+    try:
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    os.chmod(draft, target.stat().st_mode)
+                file.write(data)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"export: {path}: {error.strerror}") from None

@@ -1,0 +1,100 @@
+import csv
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+import yaml
+
+import podfit
+from tests import builders as build
+
+OBJECTS = [build.node("123", gpu=2), build.pod("low", cpu=1), build.pod("no", fraction=0.5, priority=5)]
+
+
+@pytest.fixture(scope="module")
+def plan():
+    return podfit.place(podfit.load(*OBJECTS))
+
+
+@pytest.mark.parametrize(("name", "read"), [("plan.yaml", yaml.safe_load), ("plan.json", json.loads)])
+def test_bindings_come_in_order(plan, tmp_path, name, read):
+    plan.export(tmp_path / name)
+    first, second = read((tmp_path / name).read_text())["items"]
+    assert first == {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": "no", "namespace": "default", "annotations": {"podfit/devices": "0"}},
+        "target": {"apiVersion": "v1", "kind": "Node", "name": "123"},
+    }
+    assert second["metadata"] == {"name": "low", "namespace": "default"}
+
+
+def test_no_placements_are_an_empty_list(tmp_path):
+    podfit.place(podfit.load(build.node("n"))).export(tmp_path / "plan.yaml")
+    assert yaml.safe_load((tmp_path / "plan.yaml").read_text())["items"] == []
+
+
+@pytest.mark.parametrize("table", ["placements", "tiers", "unplaced"])
+def test_parquet_holds_the_frame(plan, tmp_path, table):
+    plan.export(tmp_path / "t.parquet", table)
+    assert pl.read_parquet(tmp_path / "t.parquet").equals(getattr(plan, table))
+
+
+def test_a_name_is_no_formula_in_a_spreadsheet(tmp_path):
+    podfit.place(podfit.load(build.node('=SUM(1,"2")'), build.pod("p"))).export(tmp_path / "plan.csv")
+    with open(tmp_path / "plan.csv", newline="") as file:
+        assert list(csv.reader(file)) == [["pod", "node"], ["default/p", '\'=SUM(1,"2")']]
+
+
+def test_the_cases_of_a_drain_are_a_table_but_not_bindings(tmp_path):
+    result = podfit.drain(podfit.load(*build.nodes("n", 2), build.deployment("web", 2)), each=build.HOST)
+    for name in ("cases.csv", "cases.parquet"):
+        result.export(tmp_path / name)
+    assert pl.read_csv(tmp_path / "cases.csv")["survives"].to_list() == [True, True]
+    with pytest.raises(podfit.InputError, match="one case only"):
+        result.export(tmp_path / "moves.yaml")
+
+
+def test_a_file_is_replaced_only_when_asked(plan, tmp_path):
+    (path := tmp_path / "plan.csv").write_text("mine")
+    with pytest.raises(podfit.InputError, match="exists"):
+        plan.export(path)
+    with pytest.raises(podfit.InputError, match="no table 'nodes'"):
+        plan.export(path, "nodes", overwrite=True)
+    assert path.read_text() == "mine"
+    plan.export(path, overwrite=True)
+    assert path.read_text().startswith("pod,node")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "status"),
+    [
+        ("in/cluster.json", "plan.yaml", 0),
+        ("in/cluster.json", "link.json", 2),
+        ("-", "in/cluster.json", 2),
+        ("in", "in/plan.csv", 2),
+        ("in/cluster.json", "plan.xlsx", 2),
+    ],
+)
+def test_the_command_never_writes_over_its_input(tmp_path, source, target, status):
+    (tmp_path / "in").mkdir()
+    (dump := tmp_path / "in/cluster.json").write_text(text := json.dumps(build.as_list(OBJECTS)))
+    (tmp_path / "link.json").symlink_to(dump)
+    command = [sys.executable, "-m", "podfit", "place", source, "--export", target]
+    with open(dump) as stdin:
+        done = subprocess.run(command, cwd=tmp_path, stdin=stdin, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    assert dump.read_text() == text
+    assert (tmp_path / "plan.yaml").exists() == (status == 0)
+
+
+def test_an_applied_plan_holds_its_nodes_and_devices():
+    cluster = podfit.load(build.node("n", gpu=2), build.deployment("web", 3, fraction=0.6))
+    plan = podfit.place(cluster)
+    after = plan.apply()
+    bound = {pod.name: (pod.node, *pod.devices) for pod in after.snapshot.pods if pod.node}
+    assert bound == {pod: (node, device) for pod, node, device, _ in plan.placements.rows()}
+    assert (len(bound), podfit.place(after).wanted, podfit.place(cluster).wanted) == (2, 1, 3)

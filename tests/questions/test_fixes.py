@@ -1,0 +1,116 @@
+import copy
+
+import pytest
+
+import podfit
+from tests import builders as build
+from tests.builders import HOST, ZONE
+from tests.oracle import BruteForce, faults, instances
+
+
+def place(*objects, **options):
+    return podfit.place(podfit.load(*objects), deterministic=True, **options)
+
+
+def changes(plan):
+    return plan.fixes["change"].to_list()
+
+
+def test_a_gang_that_fits_only_by_totals_needs_two_more_nodes():
+    plan = place(*build.nodes("n", 10, cpu=6), *build.gang("job", 12, cpu=4))
+    assert (plan.placed, plan.bottleneck) == (0, "cpu")
+    assert ("add_nodes", "add 2 more nodes like n-0", 2, True) in plan.fixes.rows()
+    assert "lower the cpu request of default/job from 4 to 3" in changes(plan)
+    assert "add 2 more nodes like n-0" in plan.describe()
+    assert plan.to_dict()["bottleneck"] == "cpu"
+
+
+def test_anti_affinity_is_the_bottleneck_and_not_resources():
+    plan = place(*build.nodes("n", 2, cpu=64), build.deployment("web", 3, cpu=1, affinity=build.anti_affinity("web")))
+    assert plan.bottleneck == "pod anti-affinity"
+    assert changes(plan) == ["add 1 more node like n-0", "make the pod anti-affinity of default/web preferred"]
+
+
+def test_pod_slots_are_named_for_a_gang():
+    objects = [build.node("n", cpu=64, pods=4), *build.pods("old", 2, node="n"), *build.gang("job", 3, cpu="100m")]
+    assert place(*objects).bottleneck == "pods"
+
+
+def test_a_taint():
+    plan = place(build.node("n", taints=[build.taint("pool", "gpu")]), build.deployment("web", 2, cpu=1))
+    assert (plan.bottleneck, changes(plan)) == ("taint", ["tolerate the taint pool=gpu:NoSchedule in default/web"])
+
+
+def test_no_more_is_uncordoned_than_needed():
+    plan = place(build.node("a", cpu=1, unschedulable=True), build.node("b", unschedulable=True), build.pod("p", cpu=2))
+    assert (plan.bottleneck, changes(plan)) == ("cordon", ["uncordon b"])
+
+
+def test_only_the_label_that_no_node_has_is_dropped():
+    web = build.deployment("web", nodeSelector={"disk": "ssd", ZONE: "x"})
+    assert changes(place(build.node("n", zone="x"), web)) == ["drop disk=ssd from the node selector of default/web"]
+
+
+def test_a_pod_larger_than_any_node_is_not_helped_by_more():
+    plan = place(*build.nodes("n", 2, cpu=50), build.deployment("big", cpu=70))
+    assert changes(plan) == ["lower the cpu request of default/big from 70 to 50"]
+
+
+def test_new_nodes_run_the_daemon_sets():
+    plan = place(build.node("n"), build.daemon_set("agent", cpu=1), build.deployment("web", 5, cpu=2))
+    assert "add 4 more nodes like n" in changes(plan)
+
+
+def test_spread_needs_nodes_in_each_zone():
+    nodes = [build.node(zone, zone=zone) for zone in "xy"]
+    plan = place(*nodes, build.deployment("web", 6, cpu=4, spread=build.spread("web")))
+    assert changes(plan) == ["add 4 more nodes (2 like x, 2 like y)"]
+
+
+def test_several_causes_are_fixed_together():
+    plan = place(build.node("n", taints=[build.taint("pool")]), build.deployment("web", 3, cpu=4))
+    assert changes(plan) == ["tolerate the taint pool:NoSchedule in default/web; and add 2 more nodes like n"]
+    assert plan.fixes["least"].to_list() == [False]
+
+
+def test_under_the_kube_policy_the_fix_is_for_that_policy():
+    objects = [*build.nodes("n", 2), *build.pods("small", 2, cpu=2), *build.pods("large", 1, cpu=4)]
+    assert changes(place(*objects)) == []
+    assert "add 1 more node like n-0" in changes(place(*objects, policy="kube"))
+
+
+def test_pods_that_room_cannot_help_are_set_aside():
+    plan = place(build.node("n"), *build.pods("web", 2, cpu=4), build.pod("p", schedulingGates=[{"name": "wait"}]))
+    assert "add 1 more node like n" in changes(plan)
+    assert "would not help 1 pod" in plan.describe()
+
+
+def test_it_can_be_switched_off():
+    plan = place(build.node("n"), *build.pods("web", 2, cpu=4), fixes=False)
+    assert (plan.bottleneck, changes(plan)) == ("cpu", [])
+
+
+def with_more_like(objects, name, count):
+    (model,) = (each for each in objects if each["kind"] == "Node" and each["metadata"]["name"] == name)
+    added = [copy.deepcopy(model) for _ in range(count)]
+    for index, node in enumerate(added):
+        node["metadata"]["name"] = node["metadata"]["labels"][HOST] = f"new-{index}"
+    return objects + added
+
+
+@pytest.mark.parametrize("family", ["plain", "gangs", "shares", "rules"])
+def test_added_nodes_are_enough_and_one_fewer_is_not(family):
+    checked = 0
+    for seed in range(16):
+        objects = instances.FAMILIES[family](seed)
+        plan = place(*objects)
+        for _, change, size, least in plan.fixes.filter(kind="add_nodes").rows():
+            if "(" in change or "would not help" in plan.describe():
+                continue
+            enough = with_more_like(objects, change.rpartition(" ")[2], size)
+            after = place(*enough, fixes=False).to_dict()
+            assert (after["fits"], faults(enough, after["placements"])) == (True, [])
+            if least and sum(each["kind"] == "Node" for each in enough) <= 5:
+                assert not BruteForce(enough[:-1]).places_all
+            checked += 1
+    assert checked
