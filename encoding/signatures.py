@@ -44,6 +44,8 @@ class Signatures:
     traits: list[Traits]
     follows: dict[int, int]
     """For a signature of an ordered workload, the one whose pods are created before its own."""
+    read_keys: set[str]
+    """The pod label keys that some selector reads."""
 
     def __len__(self) -> int:
         return len(self.templates)
@@ -61,7 +63,15 @@ def sign(snapshot: Snapshot) -> Signatures:
         of_group[each] = signer.sign(pods[first[each]])
     traits_of = np.array(signer.traits_of, np.int64)
     group = group[: len(snapshot.pods)]
-    return Signatures(of_group[group], first[group], signer.templates, traits_of, list(signer.traits), signer.follows)
+    return Signatures(
+        of_group[group],
+        first[group],
+        signer.templates,
+        traits_of,
+        list(signer.traits),
+        signer.follows,
+        signer.read_keys,
+    )
 
 
 class _Signer:
