@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from podfit.encoding.errors import InputError as InputError
+    from podfit.encoding.profile import Plugin as Plugin
+    from podfit.encoding.profile import Profile as Profile
+    from podfit.events.simulator import Simulator as Simulator
+    from podfit.questions.consolidate import Consolidation as Consolidation
+    from podfit.questions.consolidate import consolidate as consolidate
     from podfit.questions.drain import Drain as Drain
     from podfit.questions.drain import drain as drain
     from podfit.questions.explain import Explanation as Explanation
@@ -16,10 +21,14 @@ if TYPE_CHECKING:
     from podfit.questions.headroom import headroom as headroom
     from podfit.questions.inspect import Inspection as Inspection
     from podfit.questions.inspect import inspect as inspect
+    from podfit.questions.make_room import Disruption as Disruption
+    from podfit.questions.make_room import make_room as make_room
     from podfit.questions.matrices import Matrices as Matrices
     from podfit.questions.matrices import matrices as matrices
     from podfit.questions.place import Plan as Plan
     from podfit.questions.place import place as place
+    from podfit.questions.simulate import Simulation as Simulation
+    from podfit.questions.simulate import simulate as simulate
     from podfit.questions.snapshot import SavedCluster as SavedCluster
     from podfit.questions.snapshot import snapshot as snapshot
     from podfit.result import Result as Result
@@ -31,13 +40,18 @@ __version__ = "0.1.0"
 
 _NAMES_IN = {
     "encoding.errors": ("InputError",),
+    "questions.consolidate": ("Consolidation", "consolidate"),
     "questions.drain": ("Drain", "drain"),
+    "encoding.profile": ("Plugin", "Profile"),
+    "events.simulator": ("Simulator",),
     "questions.explain": ("Explanation", "explain"),
     "questions.headroom": ("Headroom", "headroom"),
     "questions.inspect": ("Inspection", "inspect"),
+    "questions.make_room": ("Disruption", "make_room"),
     "questions.matrices": ("Matrices", "matrices"),
     "questions.place": ("Plan", "place"),
     "questions.snapshot": ("SavedCluster", "snapshot"),
+    "questions.simulate": ("Simulation", "simulate"),
     "result": ("Result",),
     "scenarios.bundled": ("example",),
     "scenarios.cluster": ("Cluster", "load"),

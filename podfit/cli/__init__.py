@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podfit
-from podfit.cli import capacity, examples, placing, snapshot
+from podfit.cli import capacity, examples, moving, placing, simulate, snapshot
 from podfit.encoding.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -18,7 +18,10 @@ for _command in (
     placing.explain,
     capacity.headroom,
     capacity.drain,
+    moving.consolidate,
+    moving.make_room,
     snapshot.snapshot,
+    simulate.simulate,
     examples.examples,
 ):
     app.command()(_command)

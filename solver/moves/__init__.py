@@ -1,0 +1,1 @@
+"""Searches in which running pods may move or be evicted."""
