@@ -19,7 +19,7 @@ class _PreferredTerms(FixedScore):
 
 
 class NodeAffinity(Rule):
-    """A node must match the selector and one required term, and scores the weights of the preferred terms it matches."""
+    """A node must match the selector and one required term, and scores the weights of its preferred terms."""
 
     name = "NodeAffinity"
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from podfit.encoding.state import State
 
 BALANCED = "NodeResourcesBalancedAllocation"
-Nodes = Ints | slice
+Nodes: TypeAlias = Ints | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,8 @@ class LoadScores:
         column = {name: number for number, name in enumerate(resources.names) if number != POD_SLOT}
         self._scored = [(column[name], weight) for name, weight in profile.scored_resources if name in column]
         self._balanced = [column[name] for name in profile.balanced_resources if name in column]
-        self._capacity = np.asfortranarray(np.maximum(resources.allocatable, 1))
-        self._everywhere = (resources.allocatable > 0).all(axis=0).tolist()
+        self._capacity: Ints = np.asfortranarray(np.maximum(resources.allocatable, 1))
+        self._everywhere = [bool(amounts.all()) for amounts in resources.allocatable.T]
 
     def by_plugin(self, state: State, signature: int, nodes: Nodes, copies: int = 1) -> dict[str, Ints]:
         """Weighted scores for the last of `copies` more pods on each of the nodes."""
@@ -116,8 +117,9 @@ class LoadScores:
             total += score * (weight * counted)
             weights = weights + weight * counted
         if strategy == "RequestedToCapacityRatio":
-            return (2 * total + weights) // np.maximum(2 * weights, 1)
-        return total // np.maximum(weights, 1)
+            total, weights = 2 * total + weights, 2 * weights  # It rounds to the nearest, and the others down.
+        total //= np.maximum(weights, 1)
+        return total
 
     def _balance(self, state: State, demand: list[int], nodes: Nodes, copies: int) -> Ints:
         """100 x (1 - the standard deviation of the used fractions), in the scheduler's order of float operations."""
@@ -137,7 +139,8 @@ class LoadScores:
             deviation = np.sqrt(((table - mean) ** 2 * offered).sum(axis=0) / np.maximum(count, 1))
             extent = table.max(axis=0, where=offered, initial=0) - table.min(axis=0, where=offered, initial=1)
             deviation = np.where(count == 2, extent / 2, deviation)
-        return ((1 - deviation) * 100).astype(np.int64)
+        scores: Ints = ((1 - deviation) * 100).astype(np.int64)
+        return scores
 
 
 @cache
@@ -145,7 +148,7 @@ def _shape_table(shape: tuple[tuple[int, int], ...]) -> Ints:
     """The score of each utilisation from 0 to 100. Between points it is a line, cut towards the left one."""
     table = np.full(101, 10 * shape[-1][1])
     table[: shape[0][0] + 1] = 10 * shape[0][1]
-    for (left, low), (right, high) in zip(shape, shape[1:], strict=False):
+    for (left, low), (right, high) in pairwise(shape):
         steps = np.arange(right - left + 1)
         table[left : right + 1] = 10 * low + np.sign(high - low) * (10 * abs(high - low) * steps // (right - left))
     return table

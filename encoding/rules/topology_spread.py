@@ -64,7 +64,7 @@ class Crowding(Scorer):
     def scale(self, raw: Ints) -> Ints:
         scored, most = raw != IGNORED, int(raw.max())
         if most <= 0:
-            return 100 * scored.astype(np.int64)
+            return np.where(scored, 100, 0)
         scaled: Ints = scored * (100 * (most + int(raw.min(where=scored, initial=most)) - raw) // most)
         return scaled
 
