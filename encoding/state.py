@@ -31,6 +31,8 @@ class State:
         self.bound: Ints = np.zeros(len(encoding.signatures), np.int64)
         """(signatures,): the pods on nodes."""
         self._nodes_of: dict[int, collections.Counter[int]] = {}
+        self._unshared: set[int] = set()
+        """The traits whose entry in `_nodes_of` no copy of the state has too."""
         self._live: dict[Topology, Ints] = {}
         self._forget_tallies()
 
@@ -38,7 +40,7 @@ class State:
         twin = copy.copy(self)
         twin.free, twin.scoring_free = self.free.copy(order="F"), self.scoring_free.copy(order="F")
         twin.devices, twin.bound = self.devices.copy(), self.bound.copy()
-        twin._nodes_of = {traits: nodes.copy() for traits, nodes in self._nodes_of.items()}
+        twin._nodes_of, twin._unshared, self._unshared = self._nodes_of.copy(), set(), set()
         twin._forget_tallies()
         return twin
 
@@ -137,8 +139,9 @@ class State:
         self._tally_entries = 0
 
     def _nodes_with(self, traits: int) -> collections.Counter[int]:
-        if traits not in self._nodes_of:
-            self._nodes_of[traits] = collections.Counter()
+        if traits not in self._unshared:
+            self._nodes_of[traits] = collections.Counter(self._nodes_of.get(traits))
+            self._unshared.add(traits)
         return self._nodes_of[traits]
 
     def _change(self, bindings: Bindings, sign: int) -> None:
