@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from podfit.questions.place import place as place
     from podfit.questions.simulate import Simulation as Simulation
     from podfit.questions.simulate import simulate as simulate
+    from podfit.questions.size import size as size
+    from podfit.questions.size_result import Sized as Sized
     from podfit.questions.snapshot import SavedCluster as SavedCluster
     from podfit.questions.snapshot import snapshot as snapshot
     from podfit.result import Result as Result
@@ -52,6 +54,8 @@ _NAMES_IN = {
     "questions.place": ("Plan", "place"),
     "questions.snapshot": ("SavedCluster", "snapshot"),
     "questions.simulate": ("Simulation", "simulate"),
+    "questions.size": ("size",),
+    "questions.size_result": ("Sized",),
     "result": ("Result",),
     "scenarios.bundled": ("example",),
     "scenarios.cluster": ("Cluster", "load"),

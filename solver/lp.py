@@ -11,7 +11,7 @@ from podfit.solver.linear import Model, Terms
 _SLICE_SECONDS = 0.5
 """GLOP cannot be stopped from outside, so it is given this long at a time."""
 _SECONDS_PER_WORK_UNIT = 3.0
-_ROUNDING_ALLOWANCE = 1e-10
+_ROUNDING_ALLOWANCE = 1e-12
 
 
 class Relaxation:

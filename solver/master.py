@@ -163,6 +163,10 @@ class Master:
         worth: Floats = duals[self.slot_row] * (self.classes.knapsacks.limit > 0)
         return worth
 
+    def prices(self, duals: Floats) -> Floats:
+        """(classes,): what a pattern must be worth to gain."""
+        return np.maximum(duals[self.class_row], self.cost)
+
     def bound(self, duals: Floats, richest: Floats) -> float:
         """True if no content of a class is worth more than `richest` at these duals.
 

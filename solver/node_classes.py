@@ -17,7 +17,7 @@ from podfit.solver.pooled import regions
 
 _MOST_SIGNATURES = 5_000
 _MOST_SHAPES = 900
-_MOST_CLASSES = 600
+_MOST_CLASSES = 1_200
 _MOST_REGIONAL_ROWS = 2_500
 
 
@@ -105,6 +105,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     if regional.sum() * (region.max() + 1) > _MOST_REGIONAL_ROWS:
         regional[:], region[:] = False, 0
     room, limit_table = usable_room(problem.start.free[nodes], demand), np.array(limits).T
+    room *= limit_table.any(axis=1, keepdims=True)
     # A resource that no node can run out of would only split classes.
     binding = (limit_table.astype(float) @ demand > room).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]

@@ -107,7 +107,7 @@ class Packer:
         plan = scheduler.schedule(self._runs(order, first), within)
         return Bindings.join([plan, self._fill(scheduler)])
 
-    def complete(self, plan: Bindings, budget: Budget, opening: bool = False) -> Bindings:
+    def complete(self, plan: Bindings, budget: Budget, opening: bool = False, largest_first: bool = False) -> Bindings:
         """A valid plan, and then whatever else still fits.
 
         With `opening`, optional nodes that the plan does not use may be taken. That can change what spread allowed
@@ -119,10 +119,10 @@ class Packer:
         state = self.problem.after(plan)
         if opening:
             state.set_present(self.problem.start.present)
-        return Bindings.join([plan, self._fill(self._scheduler(state, placed, True, budget))])
+        return Bindings.join([plan, self._fill(self._scheduler(state, placed, True, budget), largest_first)])
 
-    def _fill(self, scheduler: Scheduler) -> Bindings:
-        order = np.lexsort((-self.size, self.size / self.worth, self.level))
+    def _fill(self, scheduler: Scheduler, largest_first: bool = False) -> Bindings:
+        order = np.lexsort((-self.size, self.size / self.worth * (not largest_first), self.level))
         return scheduler.schedule(self._runs(order, self.problem.wanted - scheduler.placed))
 
     def _scheduler(self, state: State, placed: Ints | None, snug: bool, budget: Budget) -> Scheduler:

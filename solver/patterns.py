@@ -6,43 +6,45 @@ import os
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats, ranks_within
+from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
-from podfit.solver.beam import best_patterns
 from podfit.solver.budget import Budget
+from podfit.solver.certify import best_patterns
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.master import Master, Pooled
 from podfit.solver.node_classes import NodeClasses
-from podfit.solver.pricing import Patterns, greedy_patterns, that_fit_devices
+from podfit.solver.pricing import Patterns, greedy_patterns, that_fit_devices, thinned
 
 DEBUG = os.environ.get("PFDEBUG")
-_LANES = 256
+_EMPTY_LANES, _VARIED_LANES = 256, int(os.environ.get("VL", 600))
 _NEW_PER_ROUND = 100
-_FIRST_WIDTH, _GREATEST_WIDTH = 500, 200_000
-_SMOOTHING = 0.7
+_GREEDY_TRIES, _STALL, _FEW_CLASSES = 3, 12, 4
+_FIRST_PROOF_SECONDS = 0.3
+_SMOOTHING = float(os.environ.get("SM", 0.4))
 _GAIN = 1e-6
-_CLOSE_ENOUGH = 2e-5
+_PROOF_TOLERANCE = 1e-4
+"""The part of a cost bound that is given up so that proofs end sooner."""
 
 
 class PatternSearch:
-    def __init__(self, best: Incumbent, level: int, classes: NodeClasses, known: Patterns | None = None) -> None:
+    def __init__(self, best: Incumbent, level: int, classes: NodeClasses) -> None:
         self.best, self.level, self.classes = best, level, classes
         self.master = Master(best, level, classes)
         self._wanted = np.array([best.problem.wanted[members].sum() for members in classes.signatures])
         self._limit = classes.knapsacks.limit
         self._open = np.ones(len(classes.stock), bool)
+        self._suspects = ~self._open
         self._centre: Floats | None = None
         self._centre_bound = np.inf
-        self._width = _FIRST_WIDTH
         self.value = -np.inf
         """Of the relaxation, when it was last solved with nothing rounded."""
-        self.master.add(known or self._patterns_of(best.plan))
 
     @property
     def patterns(self) -> Patterns:
         return Patterns(np.array(self.master.node_class, np.int64), np.array(self.master.contents, np.int64))
 
-    def _patterns_of(self, plan: Bindings) -> Patterns:
+    def learn(self, plan: Bindings, original: Ints) -> None:
+        """Add the patterns of a plan. `original` is (its nodes,): the node of this problem that each is a copy of."""
         classes, nodes = self.classes, len(self.best.problem.start.free)
         class_of, shape_of = np.zeros(nodes, np.int64), np.zeros(len(self.best.problem.wanted), np.int64)
         for groups, numbers in ((classes.nodes, class_of), (classes.signatures, shape_of)):
@@ -51,8 +53,8 @@ class PatternSearch:
         used, row = np.unique(plan.node, return_inverse=True)
         counts = np.zeros((len(used), len(classes.signatures)), np.int64)
         np.add.at(counts, (row, shape_of[plan.signature]), 1)
-        some = self.best.rng.permutation(len(used))[: 4 * _NEW_PER_ROUND]
-        return Patterns(class_of[used][some], counts[some])
+        some = self.best.rng.permutation(group_rows(class_of[original[used]], counts)[0])[: 4 * _NEW_PER_ROUND]
+        self.master.add(Patterns(class_of[original[used]][some], counts[some]))
 
     def start_from_pooled(self, budget: Budget) -> Pooled | None:
         """Its duals are a far better first guess than those of the first few patterns."""
@@ -70,26 +72,36 @@ class PatternSearch:
         return value > self.best.values[self.level] + self.best.goals[self.level].step * (1 - _GAIN) - 1e-9 * abs(value)
 
     def relax(self, budget: Budget) -> None:
-        """Solve the relaxation as far as time allows, tightening the goal's bound on the way."""
+        """Solve the relaxation as far as time allows, tightening the goal's bound on the way.
+
+        The greedy finds most patterns. When it stalls, or the time is nearly up, CP-SAT finds more or proves the bound.
+        """
         best, relaxation = self.best, self.master.relaxation
         history: list[float] = []
+        last_call, seconds_each = budget.part(0.7), _FIRST_PROOF_SECONDS
         while relaxation.solve(budget):
             self.value = relaxation.value
             history.append(self.value)
             if DEBUG:
                 print(
-                    f"{budget.used:.2f} lp {relaxation.value:.2f} est {self._centre_bound:.2f} bound {best.bounds[self.level]} cols {len(self.master.contents)} w {self._width}"
+                    f"{budget.used:.2f} lp {relaxation.value:.2f} est {self._centre_bound:.2f} bound {best.bounds[self.level]} cols {len(self.master.contents)}"
                 )
-            if self.value + _CLOSE_ENOUGH * abs(self.value) >= best.bounds[self.level] or best.settled(self.level):
+            gap = best.bounds[self.level] - self.value
+            if gap <= 2 * _PROOF_TOLERANCE * abs(self.value) * (self.master.cost.any()) + _GAIN or best.settled(
+                self.level
+            ):
                 return
-            gap = min(best.bounds[self.level], self._centre_bound) - self.value
-            slow = len(history) > 3 and history[-1] - history[-3] < 0.1 * gap
-            added = self._price_greedily(budget)
-            if not added or slow:
-                found, exact = self._price_thoroughly(budget, proving=True)
-                if not found + added and (exact or self._width >= _GREATEST_WIDTH or self.classes.knapsacks.devices):
-                    return
-                self._width = min(int(self._width * (1.05 if found else 2)), _GREATEST_WIDTH)
+            stalled = len(history) > _STALL and history[-1] - history[-_STALL] < 0.01 * gap
+            if last_call.left and not stalled and any(self._price_greedily(budget) for _ in range(_GREEDY_TRIES)):
+                continue
+            # The classes that gained last time are the likeliest to gain again, and asking only them is far quicker.
+            if last_call.left and self._suspects.any() and self._price_exactly(seconds_each, budget, self._suspects)[0]:
+                history = history[-_STALL // 2 :]
+                continue
+            added, proved = self._price_exactly(seconds_each, budget)
+            if not added and (proved or self.classes.knapsacks.devices):
+                return
+            history, last_call, seconds_each = [], budget.part(0.7), seconds_each * (1.2 if added else 3)
 
     def restrict(self, kept: Ints) -> None:
         """Look only for patterns of the pods and nodes that are left after `kept` (patterns,) of each."""
@@ -107,10 +119,10 @@ class PatternSearch:
 
     def add_patterns(self, budget: Budget) -> int:
         """One round of pricing, with no claim about the bound."""
-        width, self._width = self._width, min(self._width, 4 * _FIRST_WIDTH)
-        added = self._price_greedily(budget) + self._price_thoroughly(budget, proving=False)[0]
-        self._width = width
-        return added
+        added = self._price_greedily(budget) or self._price_greedily(budget)
+        if added or np.count_nonzero(self._open) > _FEW_CLASSES or self.classes.knapsacks.devices:
+            return added
+        return self._price_exactly(_FIRST_PROOF_SECONDS, budget, self._open)[0]
 
     def _duals(self) -> list[Floats]:
         """The duals swing from round to round. Pricing first at a point nearer the best ones so far is steadier."""
@@ -123,40 +135,66 @@ class PatternSearch:
             self._centre, self._centre_bound = duals, estimate
 
     def _price_greedily(self, budget: Budget) -> int:
-        master, classes = self.master, np.flatnonzero(self._open)
-        lanes = np.resize(self.best.rng.permutation(classes), max(_LANES, 2 * len(classes)))
-        for duals in self._duals() if len(classes) else ():
+        master, rng = self.master, self.best.rng
+        for duals in self._duals() if self._open.any() else ():
             value = master.values(duals)
-            patterns = greedy_patterns(self.classes.knapsacks, value, self._limit, lanes, self.best.rng, budget)
-            richest = duals[master.class_row].copy()
-            np.maximum.at(richest, lanes, (patterns.counts * value[lanes]).sum(axis=1))
+            patterns = greedy_patterns(self.classes.knapsacks, value, self._limit, self._starts(), rng, budget)
+            richest = master.prices(duals)
+            np.maximum.at(richest, patterns.node_class, (patterns.counts * value[patterns.node_class]).sum(axis=1))
             self._recentre(duals, richest)
             if added := self._add_gaining(patterns):
                 return added
         return 0
 
-    def _price_thoroughly(self, budget: Budget, proving: bool) -> tuple[int, bool]:
-        """How many patterns were added, and whether it is certain that no more would gain."""
-        master = self.master
-        for duals in self._duals():
-            enough = duals[master.class_row]
-            each = max(_NEW_PER_ROUND // len(enough), 3)
-            patterns, richest = best_patterns(
-                self.classes.knapsacks, master.values(duals), self._limit, enough, self._width, each, budget
-            )
-            if proving:
-                self.best.tighten(self.level, master.bound(duals, richest))
-            if self.classes.knapsacks.devices:
-                patterns = that_fit_devices(self.classes.knapsacks, patterns)
-            if added := self._add_gaining(patterns):
-                return added, False
-        return 0, bool((richest <= enough * (1 + _GAIN) + 1e-9).all())
+    def _starts(self) -> Patterns:
+        """Empty nodes of every class, and patterns that the relaxation uses, less a few pods.
+
+        Those are worth exactly their price, so any improvement of one gains.
+        """
+        master, rng, classes = self.master, self.best.rng, np.flatnonzero(self._open)
+        used = np.flatnonzero(master.relaxation.values[master.first_pattern :] > _GAIN).tolist()
+        used = [each for each in used if self._open[master.node_class[each]]]
+        varied = 0 if self.classes.knapsacks.devices or not used else _VARIED_LANES
+        empty = np.resize(rng.permutation(classes), max(_EMPTY_LANES // (4 if varied else 1), len(classes)))
+        chosen = np.resize(rng.permutation(used), varied).astype(np.int64)
+        owners = np.array(master.node_class, np.int64)[chosen]
+        counts = np.zeros((varied + len(empty), self._limit.shape[1]), np.int64)
+        if varied:
+            contents = np.minimum([master.contents[each] for each in chosen.tolist()], self._limit[owners])
+            counts[:varied] = thinned(Patterns(owners, contents), rng).counts
+        return Patterns(np.append(owners, empty), counts)
+
+    def _price_exactly(self, seconds_each: float, budget: Budget, among: Bools | None = None) -> tuple[int, bool]:
+        """How many patterns were added, and whether it is certain that no more would gain much.
+
+        Only with every class, and nothing restricted, does that say anything about the bound.
+        """
+        master, knapsacks, duals = self.master, self.classes.knapsacks, self.master.relaxation.duals
+        enough = master.prices(duals) * (1 + _PROOF_TOLERANCE * master.cost.any() + _GAIN)
+        limit = knapsacks.limit if among is None else self._limit * among[:, None]
+        patterns, richest = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)
+        if among is None:
+            self.best.tighten(self.level, master.bound(duals, richest))
+            self._suspects[:] = False
+            self._suspects[patterns.node_class] = True
+        added = self._add_gaining(that_fit_devices(knapsacks, patterns) if knapsacks.devices else patterns)
+        return added, bool((richest <= enough * (1 + 1e-4) + 1e-9).all())
 
     def _add_gaining(self, patterns: Patterns) -> int:
         duals = self.master.relaxation.duals
-        price = duals[self.master.class_row][patterns.node_class]
+        price = self.master.prices(duals)[patterns.node_class]
         worth = (patterns.counts * self.master.values(duals)[patterns.node_class]).sum(axis=1)
         order = np.argsort(price / np.maximum(worth, 1e-300))
         order = order[(worth > price * (1 + _GAIN) + 1e-9)[order]]
-        order = order[np.argsort(ranks_within(patterns.node_class[order]), kind="stable")][:_NEW_PER_ROUND]
+        order = (
+            order[np.sort(group_rows(patterns.node_class[order], patterns.counts[order])[0])] if len(order) else order
+        )
+        # The best patterns tend to differ little. One for each leading shape helps the relaxation more.
+        leading = (
+            patterns.counts[order]
+            * self.master.values(duals)[patterns.node_class[order]]
+            * self.best.rng.random(patterns.counts.shape[1])
+        ).argmax(axis=1)
+        kinds = patterns.node_class[order] * patterns.counts.shape[1] + leading
+        order = order[np.argsort(ranks_within(kinds), kind="stable")][:_NEW_PER_ROUND]
         return self.master.add(Patterns(patterns.node_class[order], patterns.counts[order]))

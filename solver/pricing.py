@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Floats, Ints, group_rows
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, group_rows
 from podfit.solver.budget import Budget
 from podfit.solver.device_packing import pack_devices
 from podfit.solver.node_classes import DeviceKnapsacks, Knapsacks
@@ -20,44 +20,57 @@ class Patterns:
     """(patterns, shapes)."""
 
 
+def thinned(patterns: Patterns, rng: np.random.Generator) -> Patterns:
+    """Each pattern without one to three of its pods, as a start for `greedy_patterns`."""
+    counts, rows = patterns.counts.copy(), np.arange(len(patterns.counts))
+    for chance in (1.0, 0.7, 0.35):
+        ends = np.cumsum(np.sqrt(counts, dtype=np.float32), axis=1)
+        shape = (ends > rng.random((len(rows), 1), np.float32) * ends[:, -1:]).argmax(axis=1)
+        counts[rows, shape] -= (counts[rows, shape] > 0) & (rng.random(len(rows)) < chance)
+    return Patterns(patterns.node_class, counts)
+
+
 def greedy_patterns(
-    knapsacks: Knapsacks, value: Floats, limit: Ints, lanes: Ints, rng: np.random.Generator, budget: Budget
+    knapsacks: Knapsacks, value: Floats, limit: Ints, start: Patterns, rng: np.random.Generator, budget: Budget
 ) -> Patterns:
-    """Fill a node for each entry of `lanes`, a class, all at once. `value` and `limit` are (classes, shapes).
+    """Fill up each of the patterns of `start`, all at once. `value` and `limit` are (classes, shapes).
 
     Each step takes the shape with the most value for the share of the remaining room that it uses, so that a
-    resource that is running out weighs more. Each lane sees the values through its own noise.
+    resource that is running out weighs more. Each lane sees the values through its own noise. Where GPUs are shared,
+    the patterns must start empty.
     """
+    lanes, counts = start.node_class, start.counts.copy()
     shapes = np.flatnonzero(((value > 0) & (limit > 0)).any(axis=0))
-    counts = np.zeros((len(lanes), len(knapsacks.demand)), np.int64)
     if not len(shapes):
-        return Patterns(lanes, counts)
+        return start
     demand, clash = knapsacks.demand[shapes], knapsacks.clash[np.ix_(shapes, shapes)]
-    worth = value[:, shapes][lanes].astype(np.float32)
-    left, room = limit[:, shapes][lanes], knapsacks.room[lanes]
-    spread = (0.3 * rng.random((len(lanes), 1)) ** 3).astype(np.float32)
-    appeal = worth * (left > 0) * (1 + spread * rng.random(worth.shape, np.float32))
+    worth = value[:, shapes].astype(np.float32)[lanes]
+    left, room = limit[:, shapes][lanes] - counts[:, shapes], knapsacks.room[lanes] - counts @ knapsacks.demand
+    noise = (0.3 * rng.random((len(lanes), 1)) ** 3).astype(np.float32)
+    appeal = worth * (left > 0) * (1 + noise * rng.random(worth.shape, np.float32))
+    if clashing := knapsacks.clash.any():
+        appeal *= counts.astype(np.float32) @ knapsacks.clash[:, shapes].astype(np.float32) == 0
+    # Added to each share, this favours large pods: small ones are the likeliest to fit in what is left at the end.
+    haste = (4 * rng.random((len(lanes), 1)) ** 6).astype(np.float32) + np.float32(1e-9)
     sizes, rows = demand.T.astype(np.float32), np.arange(len(lanes))
-    # Small pods are the likeliest to fit in what is left at the end, so some lanes hold them back.
-    power = 1 - 0.5 * spread * rng.random((len(lanes), 1), np.float32)
     gpus = knapsacks.devices and _LaneDevices(knapsacks.devices, lanes, shapes)
     while len(rows):
-        budget.count_arrays(12, appeal.size)
+        budget.count_arrays(8, appeal.size)
         for column in range(demand.shape[1]):
             appeal *= demand[:, column] <= room[:, column, None]
-        share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + np.float32(1e-9)
+        share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + haste
         if gpus:
             budget.count_arrays(6 * gpus.free.shape[1], appeal.size)
             fits, stranded = gpus.judge(rows)
             appeal *= fits
             share += stranded
-        choice = (appeal / share**power).argmax(axis=1)
-        lane = np.arange(len(rows))
-        most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), left.max()).min(axis=1)
-        # Where little more would fit, the most valuable single pod may be worth more than the densest.
-        richest = (worth * (appeal > 0)).argmax(axis=1)
+        lane, choice = np.arange(len(rows)), (appeal / share).argmax(axis=1)
+        most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), UNLIMITED).min(axis=1)
         most = np.minimum(most, left[lane, choice])
-        ending = (share[lane, choice] > demand.shape[1] / 4) & (worth[lane, richest] > worth[lane, choice] * most)
+        # Where little more would fit, the most valuable single pod may be worth more than the densest.
+        richest = appeal.argmax(axis=1)
+        ending = share[lane, choice] - haste[:, 0] > demand.shape[1] / 4
+        ending &= worth[rows, richest] > worth[rows, choice] * most
         choice = np.where(ending, richest, choice)
         going = appeal[lane, choice] > 0
         taken = np.where(ending, 1, np.maximum(most * rng.random(len(rows)) * 0.7, 1).astype(np.int64)) * going
@@ -67,10 +80,10 @@ def greedy_patterns(
         room = room - taken[:, None] * demand[choice]
         left[lane, choice] -= taken
         appeal[lane, choice] *= left[lane, choice] > 0
-        if clash.any():
+        if clashing:
             appeal *= ~clash[choice]
         if not going.all():
-            rows, room, left, appeal, worth, power = (each[going] for each in (rows, room, left, appeal, worth, power))
+            rows, room, left, appeal, haste = (each[going] for each in (rows, room, left, appeal, haste))
     return Patterns(lanes, counts)
 
 

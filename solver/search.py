@@ -26,7 +26,7 @@ from podfit.solver.squeeze import Squeeze
 from podfit.solver.swaps import SwapRules
 
 _FIRST_TURN_SECONDS = 0.5
-_TINY, _SMALL = 300, 3_000
+TINY, SMALL = 300, 3_000
 """Signatures times nodes: up to the first, the exact model is tried first; up to the second, last."""
 
 
@@ -49,9 +49,11 @@ def bound_only(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: 
 
 
 class Stages:
-    def __init__(self, best: Incumbent, budget: Budget, with_patterns: bool = True) -> None:
+    def __init__(
+        self, best: Incumbent, budget: Budget, *, with_patterns: bool = True, packing_only: bool = False
+    ) -> None:
         self.best, self.problem, self.budget, self.with_patterns = best, best.problem, budget, with_patterns
-        self._swaps_worked = False
+        self._packing_only, self._swaps_worked = packing_only, False
         self.cells = np.count_nonzero(self.problem.wanted) * np.count_nonzero(self.problem.start.present)
         self._pattern_search: PatternSearch | None = None
 
@@ -114,14 +116,16 @@ class Stages:
         packs = goal.per_placement is None and not goal.per_domain
         if packs and not self.problem.optional.any():
             yield from self._packing_stages(level, budget)
-        if self.cells <= _TINY:
+        if self._packing_only:
+            return
+        if self.cells <= TINY:
             yield "exact model"
             solve_exactly(best, level, budget.part(0.5))
         if packs and self.with_patterns and self.classes:
             yield from self._pattern_stages(level, self.classes, budget.part(0.4 if self._swaps_worked else 0.75))
         turns: dict[str, Callable[[int, Budget], None]] = {"swaps": self._swap} if packs else {}
         turns |= {"pattern rounding": self._dive_again, "neighbourhood search": self._search_neighbourhoods}
-        if self.cells <= _SMALL:
+        if self.cells <= SMALL:
             turns["exact model"] = partial(solve_exactly, best)
         seconds = dict.fromkeys(turns, _FIRST_TURN_SECONDS)
         while True:
@@ -134,7 +138,7 @@ class Stages:
 
     def _packing_stages(self, level: int, budget: Budget) -> Iterator[str]:
         best, goal, shares = self.best, self.best.goals[level], None
-        if goal.per_pod is not None and self.cells > _TINY:
+        if goal.per_pod is not None and self.cells > TINY:
             yield "pooled bound"
             shares = self.pools.relax(level, budget.part(0.4))
         yield "packing"
@@ -142,7 +146,7 @@ class Stages:
             budget.part(0.6), goal.per_node is not None or bool(self.problem.encoding.devices), level, shares
         )
         best.offer(plan)
-        if self.cells <= _TINY:
+        if self.cells <= TINY:
             return
         yield "swaps"
         before = best.values
@@ -186,7 +190,10 @@ class Stages:
 
     def _pattern_stages(self, level: int, classes: NodeClasses, budget: Budget) -> Iterator[str]:
         yield "pattern bound"
-        search = PatternSearch(self.best, level, classes, self._pattern_search and self._pattern_search.patterns)
+        search = PatternSearch(self.best, level, classes)
+        search.learn(self.best.plan, np.arange(len(self.problem.start.free)))
+        if self._pattern_search:
+            search.master.add(self._pattern_search.patterns)
         search.start_from_pooled(budget.part(0.2))
         search.relax(budget.part(0.5))
         self._pattern_search = search

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podfit
-from podfit.cli import capacity, examples, moving, placing, simulate, snapshot
+from podfit.cli import capacity, examples, moving, placing, simulate, sizing, snapshot
 from podfit.encoding.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ for _command in (
     placing.inspect,
     placing.place,
     placing.explain,
+    sizing.size,
     capacity.headroom,
     capacity.drain,
     moving.consolidate,
