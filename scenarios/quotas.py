@@ -103,16 +103,28 @@ class Quotas:
 
     def charge(self, namespace: str, spec: api.PodSpec, admitted: Admitted, *, exists: bool) -> str:
         """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted."""
-        scopes = _scopes(spec, admitted)
-        quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
-        usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}
-        usage |= {("limits", name): value for name, value in admitted.limits.items()}
+        quotas, usage = self._usage(namespace, spec, admitted)
         for quota in () if exists else quotas:
             if message := quota.objection(spec, admitted, usage):
                 return message
         for quota in quotas:
             quota.used.update(usage)
         return ""
+
+    def release(self, namespace: str, spec: api.PodSpec, admitted: Admitted) -> None:
+        """Gives back what a pod was charged."""
+        quotas, usage = self._usage(namespace, spec, admitted)
+        for quota in quotas:
+            quota.used.subtract(usage)
+
+    def _usage(
+        self, namespace: str, spec: api.PodSpec, admitted: Admitted
+    ) -> tuple[list[_Quota], dict[tuple[str, str], int]]:
+        scopes = _scopes(spec, admitted)
+        quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
+        usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}
+        usage |= {("limits", name): value for name, value in admitted.limits.items()}
+        return quotas, usage
 
     def room_for(self, pods: Sequence[tuple[str, api.PodSpec, Admitted]]) -> tuple[int | None, str]:
         """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
