@@ -32,8 +32,13 @@ def verdicts(state: State, signature: int, first_only: bool = True) -> list[Verd
     return found
 
 
-def unavailable_message(state: State, signature: int, among: Bools | None = None) -> str:
-    """The PodScheduled message for a pod that no node takes, or none of the nodes `among`."""
+def unavailable_message(
+    state: State, signature: int, among: Bools | None = None, found: list[Verdict] | None = None
+) -> str:
+    """The PodScheduled message for a pod that no node takes, or none of the nodes `among`.
+
+    `found` are its verdicts, if the caller has them.
+    """
     among = state.present if among is None else among
     refusals = [each.reason for each in state.encoding.rules(signature).of_kind(Mask) if each.up_front]
     if GATED in refusals:
@@ -41,7 +46,7 @@ def unavailable_message(state: State, signature: int, among: Bools | None = None
     if not among.any():
         return "no nodes available to schedule pods"
     counts: Counter[str] = Counter()
-    for verdict in verdicts(state, signature):
+    for verdict in verdicts(state, signature) if found is None else found:
         counts[verdict.reason] += int(np.count_nonzero(verdict.nodes & among))
     entries = refusals[:1] or sorted(f"{count} {reason}" for reason, count in counts.items() if count)
     return f"0/{np.count_nonzero(among)} nodes are available: {', '.join(entries)}."
