@@ -1,0 +1,1 @@
+"""Time: who is tried when, and what each status says. Where a pod goes is left to the solver."""

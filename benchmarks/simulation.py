@@ -1,0 +1,79 @@
+"""How long simulations take: `python -m benchmarks.simulation [DATA_FOLDER]`.
+
+It replays the openb trace on its own nodes and on six, and then doubles two made-up histories to show how time grows.
+Times include reading the input.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import podfit
+
+SIX_NODES = {"name": "gpu", "count": 6, "cpu": 96, "memory": "768Gi", "nvidia.com/gpu": 8}
+
+
+def workload(version, kind, name, duration=None, **spec):
+    metadata = {"labels": {"app": name}, "annotations": {"podfit/duration": str(duration)} if duration else {}}
+    containers = [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}]
+    spec["template"] = {"metadata": metadata, "spec": {"containers": containers}}
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def services(count):
+    """Twenty Deployments of about 50 pods scale up and down, while nodes are cordoned, lost and brought back."""
+    deployments = [workload("apps/v1", "Deployment", f"web{each}", replicas=50) for each in range(20)]
+    nodes = [{"kind": "node", "name": f"node{each}", "cpu": 16, "memory": "64Gi"} for each in range(100)]
+    events = [{"at": at, "scale": f"web{at % 20}", "replicas": 48 + at * 7 % 6} for at in range(count)]
+    for at in range(0, count, 50):
+        node = nodes[at // 50 % 100]
+        steps = [{"cordon": node["name"]}, {"delete": f"Node/{node['name']}"}, {"apply": node}]
+        events += [{"at": at + 10 * number, **step} for number, step in enumerate(steps)]
+    return podfit.load(nodes, deployments), events
+
+
+def gangs(count):
+    """Jobs of four pods, each a gang of its own."""
+    events = []
+    for number in range(count):
+        job = workload("batch/v1", "Job", f"job{number}", 100 + number % 7 * 30, parallelism=4)
+        job["metadata"]["annotations"] = {"scheduling.volcano.sh/group-min-member": "4"}
+        events.append({"at": 10 * number, "apply": job})
+    return podfit.load(nodes={"name": "node", "count": 10, "cpu": 8, "memory": "64Gi"}), events
+
+
+def measure(name, make, policy):
+    wall, cpu = time.perf_counter(), time.process_time()
+    cluster, events = make()
+    result = podfit.simulate(cluster, events=events, policy=policy)
+    wall, cpu, figures = time.perf_counter() - wall, time.process_time() - cpu, result.figures()
+    print(
+        f"{name:24}{policy:9}{figures['created']:>8,}{figures['attempts']:>10,}{result.solves:>8,}"
+        f"{figures['mean_wait']:>13,.1f}{wall:>9.1f}{cpu:>8.1f}",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared"))
+    parser.add_argument("--only", default="", help="run the cases whose names hold this text")
+    options = parser.parse_args()
+    pods, nodes = (options.data / "traces" / f"openb_{name}.csv" for name in ("pod_list_default", "node_list_all_node"))
+    both = ("kube", "optimal")
+    cases = [
+        ("openb, own nodes", lambda: (podfit.load(nodes, pods), ()), both),
+        ("openb, six nodes", lambda: (podfit.load(pods, nodes=SIX_NODES), ()), both),
+        *((f"{count:,} scalings", lambda count=count: services(count), both[:1]) for count in (2000, 4000)),
+        *((f"{count:,} gangs", lambda count=count: gangs(count), both[:1]) for count in (1000, 2000)),
+    ]
+    print(
+        f"{'case':24}{'policy':9}{'pods':>8}{'attempts':>10}{'solves':>8}{'mean wait':>13}{'wall, s':>9}{'CPU, s':>8}"
+    )
+    for name, make, policies in cases:
+        for policy in policies if options.only in name else ():
+            measure(name, make, policy)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The virtual clock, in seconds from 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from heapq import heappop, heappush
+from itertools import count
+
+
+class Turn(IntEnum):
+    """The order of what is due at one instant."""
+
+    START, END, EVENT, TIMEOUT = range(4)
+
+
+@dataclass(eq=False, slots=True)
+class Timer:
+    action: Callable[[], None] | None
+
+    def cancel(self) -> None:
+        self.action = None
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._timers: list[tuple[float, Turn, int, Timer]] = []
+        self._numbers = count()
+
+    def at(self, time: float, turn: Turn, action: Callable[[], None]) -> Timer:
+        timer = Timer(action)
+        # Rounded, so that 0.1 + 0.2 is the same instant as 0.3.
+        heappush(self._timers, (max(round(time, 9), self.now), turn, next(self._numbers), timer))
+        return timer
+
+    def next_time(self) -> float:
+        while self._timers and self._timers[0][-1].action is None:
+            heappop(self._timers)
+        return self._timers[0][0] if self._timers else math.inf
+
+    def run_turn(self) -> bool:
+        """Runs all that is due now in the earliest turn. False if nothing is."""
+        if self.next_time() > self.now:
+            return False
+        turn = self._timers[0][1]
+        while self.next_time() <= self.now and self._timers[0][1] == turn:
+            if action := heappop(self._timers)[-1].action:
+                action()
+        return True

@@ -1,0 +1,284 @@
+"""Scheduling cycles: pop what is active, hand it to the solver, and bind it or send it back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import cast
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.constraints import Attraction, Skew
+from podfit.encoding.model import Gang
+from podfit.events.clock import Timer, Turn
+from podfit.events.engine import Engine, Refusal
+from podfit.events.pods import PodRun
+from podfit.events.queue import Entry
+from podfit.events.settings import Settings
+from podfit.events.waking import ORDER
+from podfit.events.world import World
+
+
+@dataclass
+class _Wait:
+    """The time limit on the seats of a NonStrict gang."""
+
+    seconds: float
+    due: float = 0.0
+    timer: Timer | None = None
+    progress: int = -1
+    """How far the cluster had come when it last ran out."""
+
+
+class Cycles:
+    def __init__(self, world: World, settings: Settings) -> None:
+        self._world, self._live, self._queue, self._settings = world, world.live, world.queue, settings
+        self.engine = Engine(world, settings)
+        self._waits: dict[Entry, _Wait] = {}
+        self._idle: dict[Entry, None] = {}
+        """Gangs whose time limit is not running, since they would only take the same seats again."""
+
+    def run(self) -> None:
+        """Until nothing is active."""
+        world, queue = self._world, self._queue
+        while True:
+            world.settle()
+            if not (queue.depth["active"] or queue.depth["backoff"] or world.order):
+                break
+            self.engine.sync()
+            world.order.move_up()
+            if (entry := queue.pop()) is None:
+                break
+            if self._settings.policy == "kube" or world.order or _goes_alone(entry):
+                self._attempt(entry, search=self._settings.policy == "optimal")
+                continue
+            entries = [entry, *iter(queue.pop, None)]
+            alone = [each for each in entries if _goes_alone(each)]
+            for each in alone:
+                self._attempt(each, search=True)
+            self._batch([each for each in entries if each not in alone])
+        self._resume_waits()
+
+    def _batch(self, entries: list[Entry]) -> None:
+        """The optimizer is asked only about what the sequential pass leaves out."""
+        if len(entries) == 1:
+            self._attempt(entries[0], search=True)
+            return
+        world, engine = self._world, self.engine
+        seated = [pod for entry in entries for pod in self._seat(entry, None)]
+        pods = [pod for entry in entries for pod in entry.pods]
+        if len(seated) < len(pods):
+            left_out, flags = [pod for pod in pods if not pod.seat], [pod.batched for pod in seated]
+            plan = engine.plan_of(seated)
+            engine.unseat(seated)
+            if entries[0].priority > entries[-1].priority and any(map(self._may_preempt, left_out)):
+                # A pod is not bound only to be evicted by one of its own batch.
+                for _, tier in groupby(entries, lambda entry: entry.priority):
+                    self._batch(list(tier))
+                return
+            hopeful = [pod for pod in pods if pod.template.gang or engine.has_room(pod.signature)]
+            gangs = world.groups.rules(name for entry in entries for name in entry.gangs)
+            better = (
+                engine.improved(hopeful, gangs, plan)
+                if any(engine.has_room(pod.signature) for pod in left_out)
+                else plan
+            )
+            if world.order.strict and len(better) < len(pods):
+                for entry in entries:
+                    self._attempt(entry, search=True)
+                return
+            seated = engine.seat_plan(seated if better is plan else pods, better)
+            for pod, batched in zip(seated, flags if better is plan else (), strict=False):
+                pod.batched = batched
+        world.bind(seated)
+        for entry in entries:
+            if any(pod.waiting for pod in entry.pods):
+                self._attempt(entry, search=False)
+
+    def _attempt(self, entry: Entry, *, search: bool) -> None:
+        """One pod or gang. It takes no notice of the nominations of lower priorities."""
+        world, live = self._world, self._live
+        self._queue.catch_up(entry)
+        entry.pods = [pod for pod in entry.pods if pod.waiting]
+        within = live.only(entry.pods[0].target) if entry.pods[0].target in live.rows else None
+        if closed := world.order.closed_to(entry):
+            usable = self._usable(entry)
+            if usable.any() and not (usable & ~closed[0]).any():
+                world.release(entry.pods)
+                world.order.park(entry, usable)
+                self._reject(entry, Refusal(frozenset({ORDER}), f"Waiting behind {closed[1].name} in a strict queue."))
+                return
+            within = ~closed[0] if within is None else within & ~closed[0]
+        priority = entry.pods[0].priority
+        lower = [
+            (pod, pod.seat, pod.devices)
+            for pod in world.holders
+            if pod.hold == "nominated" and pod.priority < priority and pod.entry is not entry
+        ]
+        for pod, _, _ in lower:
+            live.unseat(pod)
+        seated = self._seat(entry, within)
+        if search and entry.gangs and within is None and len(seated) < len(entry.pods):
+            seated = self._search(entry, seated)
+        world.bind(seated)
+        if rest := [pod for pod in entry.pods if pod.waiting]:
+            entry.pods = rest
+            self._fail(entry, within)
+        world.release([pod for pod, node, devices in lower if not live.reseat(pod, node, devices)])
+
+    def _search(self, entry: Entry, seated: list[PodRun]) -> list[PodRun]:
+        """Asks the optimizer about a gang of which the sequential pass has seated too few."""
+        engine, pods = self.engine, entry.pods
+        if not any(engine.has_room(each) for each in {pod.signature for pod in pods}) and not any(
+            pod.seat for pod in pods
+        ):
+            return seated
+        plan = engine.plan_of(seated)
+        with self._live.without(pods):
+            better = engine.improved(pods, self._gangs(entry), plan)
+        if better is plan:
+            return seated
+        engine.unseat(seated)
+        self._world.release(pods)
+        return engine.seat_plan(pods, better)
+
+    def _seat(self, entry: Entry, within: Bools | None) -> list[PodRun]:
+        """The pods that may be bound, in order. A NonStrict gang that falls short keeps the seats that it had."""
+        engine, live, pods, gangs = self.engine, self._live, entry.pods, self._gangs(entry)
+        held = [(pod, pod.seat, pod.devices) for pod in self._world.holders if pod.entry is entry]
+        for pod, _, _ in held:
+            live.unseat(pod)
+        if not entry.gangs:
+            within = self._without_nominees(pods[0], within)
+            if held and (within is None or within[live.rows[held[0][1]]]) and live.reseat(*held[0]):
+                engine.placer.forget()
+                pods[0].batched = False
+                return pods
+            self._world.release(pods)
+            return pods if engine.seat_one(pods[0], within) else []
+        if held:
+            engine.placer.forget()
+            problem = engine.problem(pods, gangs)
+            kept = [pod for pod, node, devices in held if not problem.blocked and live.reseat(pod, node, devices)]
+            seated = kept + engine.seat_all(pods, problem, within)
+            counts = np.bincount([pod.signature for pod in seated], minlength=len(problem.wanted)) if seated else None
+            if counts is not None and all(quorum.met(counts) for quorum in problem.quorums):
+                self._world.release(pod for pod in pods if not pod.seat)
+                return seated
+            engine.unseat(seated)
+        seated = (
+            []
+            if engine.is_hopeless(pods, gangs, within)
+            else engine.seat_all(pods, engine.problem(pods, gangs), within)
+        )
+        if not seated:
+            engine.placer.forget()
+            for pod, node, devices in held:
+                if pod.hold == "reserved":
+                    live.reseat(pod, node, devices)
+        self._world.release(pod for pod in pods if not pod.seat)
+        return seated
+
+    def _without_nominees(self, pod: PodRun, within: Bools | None) -> Bools | None:
+        """A pod must pass both with and without the nominated pods, which may never come."""
+        live, nominees = self._live, [each for each in self._world.holders if each.hold == "nominated"]
+        if not nominees or not any(
+            isinstance(each, Attraction | Skew) for each in live.encoding.rules(pod.signature).changing
+        ):
+            return within
+        with live.without(nominees):
+            passing = live.state.feasible(pod.signature)
+        return passing if within is None else passing & within
+
+    def _fail(self, entry: Entry, within: Bools | None) -> None:
+        world, engine, pods, gangs = self._world, self.engine, entry.pods, self._gangs(entry)
+        with self._live.without(pods):
+            refusal = engine.gang_refusal(pods, gangs, within) if entry.gangs else engine.refusal(pods[0])
+            preemption = engine.preemption(pods, gangs, within) if all(map(self._may_preempt, pods)) else None
+        if closed := world.order.closed_to(entry):
+            message = f"Waiting behind {closed[1].name} in a strict queue, or for room on the nodes that it cannot use."
+            refusal = refusal._replace(message=message) if self._usable(entry).any() else refusal
+        if world.order.strict or pods[-1].usable is None:
+            usable = self._usable(entry)
+            world.order.wait(entry, usable)
+            by_number = np.zeros(len(self._live.numbers), bool)
+            by_number[self._live.node_numbers[usable]] = True
+            for pod in pods:
+                pod.usable = by_number
+        if preemption:
+            world.release(pods)
+            for victim in preemption.victims:
+                world.delete(cast(PodRun, victim.pod), "preempted", f"by {entry.name}")
+            for pod in engine.seat_plan(pods, preemption.plan):
+                world.hold(pod, "nominated")
+        elif gangs and not any(gang.strict for gang in gangs.values()):
+            self._reserve(entry, gangs, within)
+        self._reject(entry, refusal)
+        if preemption:
+            self._queue.start_over(entry, world.now)
+
+    def _reject(self, entry: Entry, refusal: Refusal) -> None:
+        world = self._world
+        changed = [world.set_condition(pod, False, "Unschedulable", refusal.message) for pod in entry.pods]
+        if any(changed):
+            world.history.note(world.now, "FailedScheduling", entry.name, "", refusal.message)
+        entry.judged = world.changes
+        self._queue.catch_up(entry)
+        self._queue.reject(entry, world.now, refusal.rejectors)
+
+    def _reserve(self, entry: Entry, gangs: Mapping[str, Gang], within: Bools | None) -> None:
+        """Under NonStrict the members that have found a node keep it, up to the waiting time."""
+        with self._live.without(entry.pods):
+            problem = self.engine.problem(entry.pods, gangs)
+        problem.quorums, first = [], not any(pod.hold for pod in entry.pods)
+        for pod in self.engine.seat_all(entry.pods, problem, within):
+            self._world.hold(pod, "reserved")
+        if first and any(pod.hold for pod in entry.pods):
+            wait = self._waits.setdefault(entry, _Wait(0))
+            wait.seconds = max(min(gang.timeout for gang in gangs.values()), 1e-3)
+            self._set_timer(entry, wait, self._world.now + wait.seconds)
+
+    def _set_timer(self, entry: Entry, wait: _Wait, due: float) -> None:
+        if wait.timer:
+            wait.timer.cancel()
+        self._idle.pop(entry, None)
+        wait.due, wait.timer = due, self._world.clock.at(due, Turn.TIMEOUT, partial(self._time_out, entry, wait))
+
+    def _time_out(self, entry: Entry, wait: _Wait) -> None:
+        world = self._world
+        if not any(pod.hold == "reserved" and pod.entry is entry for pod in entry.pods):
+            del self._waits[entry]
+        elif wait.progress == world.progress:
+            self._idle[entry] = None
+        else:
+            wait.progress = world.progress
+            world.history.note(world.now, "TimedOut", entry.name)
+            self._queue.start_over(entry, world.now)
+            world.release(entry.pods)
+
+    def _resume_waits(self) -> None:
+        for entry in list(self._idle):
+            if (wait := self._waits[entry]).progress != self._world.progress:
+                periods = math.ceil((self._world.now - wait.due) / wait.seconds)
+                self._set_timer(entry, wait, wait.due + periods * wait.seconds)
+
+    def _may_preempt(self, pod: PodRun) -> bool:
+        return self._settings.preemption and pod.template.spec.preempts and self._live.has_pods_below(pod.priority)
+
+    def _usable(self, entry: Entry) -> Bools:
+        """None for a DaemonSet's pod, which would close its node to all."""
+        if entry.pods[0].target:
+            return np.zeros(len(self._live.ties), bool)
+        return self.engine.usable(entry.pods, self._gangs(entry))
+
+    def _gangs(self, entry: Entry) -> dict[str, Gang]:
+        return self._world.groups.rules(entry.gangs) if entry.gangs else {}
+
+
+def _goes_alone(entry: Entry) -> bool:
+    """Those that have their nodes already are left out of the optimizer's batch."""
+    return any(pod.target or pod.hold for pod in entry.pods)

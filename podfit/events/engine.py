@@ -1,0 +1,291 @@
+"""What a cycle asks of the solver. Answers are remembered, so that the same question about the same state is free."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Capacity
+from podfit.encoding.gangs import Quorum
+from podfit.encoding.labels import matches
+from podfit.encoding.model import DisruptionBudget, Gang
+from podfit.encoding.problem import Problem
+from podfit.encoding.verdicts import unavailable_message, verdicts
+from podfit.events.live import is_lasting
+from podfit.events.pods import PodRun
+from podfit.events.settings import Settings
+from podfit.events.waking import GANG
+from podfit.events.world import World
+from podfit.scenarios.applying import NewPod
+from podfit.scenarios.controllers import percentage
+from podfit.solver.batching import BatchingPlacer
+from podfit.solver.budget import Budget
+from podfit.solver.objectives import admission_goals
+from podfit.solver.replay import check_plan
+from podfit.solver.runs import KubeRanking, Placer, Ranking
+from podfit.solver.search import solve
+from podfit.solver.sequential import Scheduler, runs_of
+from podfit.solver.victims import Preemption, Preemptor, Resident
+from podfit.text import counted
+
+T = TypeVar("T")
+_MOST_REMEMBERED = 50_000
+
+
+class Refusal(NamedTuple):
+    rejectors: frozenset[str]
+    message: str
+
+
+class Engine:
+    """`sync` must come before any other call, whenever the cluster may have changed."""
+
+    placer: BatchingPlacer
+
+    def __init__(self, world: World, settings: Settings) -> None:
+        self._world, self._live, self._settings = world, world.live, settings
+        self.solves = 0
+        """How often the optimizer has run."""
+        self._encodings = self._epoch = -1
+        self._answers: dict[Hashable, Any] = {}
+        self._unhurried = Budget(math.inf, deterministic=True)
+
+    def ranking(self) -> Ranking:
+        """How the nodes are ranked for a pod. It is asked for once for each encoding."""
+        return KubeRanking()
+
+    def sync(self) -> None:
+        live, now = self._live, self._world.now
+        live.refresh(now)
+        if live.encodings != self._encodings:
+            self._encodings, rescoring = live.encodings, self._settings.rescoring
+            self.placer = BatchingPlacer(live.state, self.ranking(), live.ties, self._unhurried, rescoring=rescoring)
+        if live.epoch != self._epoch or len(self._answers) > _MOST_REMEMBERED:
+            self._epoch, self._answers = live.epoch, {}
+        self.placer.now = now
+
+    def problem(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang]) -> Problem:
+        return Problem(self._live.state, _signatures(pods), gangs)
+
+    def seat_one(self, pod: PodRun, within: Bools | None) -> bool:
+        if self._live.encoding.rules(pod.signature).groups:
+            return bool(self.seat_all([pod], self.problem([pod], {}), within))
+        if (key := ("full", self._live.contents, pod.signature)) in self._answers:
+            self.placer.forget()
+            return False
+        if placed := self.placer.place_one(pod.signature, within):
+            self._live.seat(pod, self._live.encoding.nodes.names[placed[0]], placed[1], placed=True)
+            pod.batched = placed[2]
+        elif within is None:
+            self._answers[key] = None
+        return placed is not None
+
+    def seat_all(self, pods: Sequence[PodRun], problem: Problem, within: Bools | None) -> list[PodRun]:
+        """Seats as many of the problem's pods as the sequential policy can, counting those that have seats."""
+        rest = [pod for pod in pods if not pod.seat]
+        placed = np.bincount(_signatures([pod for pod in pods if pod.seat]), minlength=len(problem.wanted))
+        scopes = None if within is None else dict.fromkeys((pod.signature for pod in rest), within)
+        plan = Scheduler(problem, self.placer, placed).schedule(runs_of(_signatures(rest)), scopes)
+        seated = self.seat_plan(rest, plan, placed=True)
+        for pod, batched in zip(seated, self.placer.batched(plan), strict=True):
+            pod.batched = batched
+        return seated
+
+    def seat_plan(self, pods: Sequence[PodRun], plan: Bindings, *, placed: bool = False) -> list[PodRun]:
+        """A signature's pods take its placements in queue order."""
+        waiting: defaultdict[int, list[PodRun]] = defaultdict(list)
+        for pod in reversed(pods):
+            waiting[pod.signature].append(pod)
+        seated, names = (
+            [waiting[signature].pop() for signature in plan.signature.tolist()],
+            self._live.encoding.nodes.names,
+        )
+        for pod, node, devices in zip(seated, plan.node.tolist(), plan.devices.tolist(), strict=True):
+            self._live.seat(pod, names[node], devices, placed=placed)
+            pod.batched = False
+        return seated
+
+    def plan_of(self, pods: Sequence[PodRun]) -> Bindings:
+        rows, devices = [self._live.rows[pod.seat] for pod in pods], [pod.devices for pod in pods]
+        return Bindings(_signatures(pods), np.array(rows, np.int64), np.array(devices, np.int64))
+
+    def unseat(self, pods: Iterable[PodRun]) -> None:
+        for pod in pods:
+            self._live.unseat(pod)
+            pod.devices = 0
+
+    def has_room(self, signature: int) -> bool:
+        """Whether any plan could place such a pod."""
+        live = self._live
+        return self._once(("room", live.contents, signature), lambda: bool(live.state.copies(signature).any()))
+
+    def room_for(self, pattern: NewPod) -> int:
+        """How many more such pods the sequential policy would place."""
+        live, pod = self._live, PodRun("", pattern, pattern.pod.template, 0, -1)
+        live.track(pod)
+        self.sync()
+        live.untrack(pod)
+        most = int(live.state.copies(pod.signature).sum())
+        if all(isinstance(each, Capacity) for each in live.encoding.rules(pod.signature).changing):
+            return most
+        return len(Placer(live.state.copy(), KubeRanking(), live.ties, self._unhurried).place(pod.signature, most))
+
+    def improved(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], plan: Bindings) -> Bindings:
+        """The optimizer's plan, if it admits more than this one; else this one."""
+
+        def search() -> Bindings | None:
+            problem, settings = self.problem(pods, gangs), self._settings
+            if problem.wanted.sum() == len(plan):
+                return None
+            self.solves += 1
+            budget = Budget(settings.cycle_limit, deterministic=True)
+            best = solve(problem, admission_goals(problem), plan, budget, settings.seed).plan
+            if best is plan:
+                return None
+            check_plan(problem, best)
+            return best
+
+        asked = tuple(sorted(pod.signature for pod in pods))
+        better = self._once(("solve", self._live.contents, asked, tuple(gangs.values()), len(plan)), search)
+        if better is None:
+            return plan
+        self.placer.forget()
+        return better
+
+    def refusal(self, pod: PodRun) -> Refusal:
+        """Why no node takes a pod."""
+        live = self._live
+
+        def judge() -> Refusal:
+            among = live.only(pod.target) if pod.target in live.rows else None
+            found = verdicts(live.state, pod.signature)
+            plugins = {each.plugin for each in found if among is None or (each.nodes & among).any()}
+            return Refusal(
+                frozenset(plugins or {"NoNodes"}), unavailable_message(live.state, pod.signature, among, found)
+            )
+
+        return judge() if pod.target else self._once(("refusal", live.contents, pod.signature), judge)
+
+    def gang_refusal(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Refusal:
+        """Tries the members as if they were no gang, to see how far they get and what stops them."""
+
+        def judge() -> Refusal:
+            problem = self.problem(pods, gangs)
+            if problem.blocked:
+                return Refusal(
+                    frozenset({GANG, "MinResources"}), f"Cannot start: {next(iter(problem.blocked.values()))}."
+                )
+            quorum, problem.quorums = next(iter(problem.quorums), None), []
+            self.placer.forget()
+            seated = self.seat_all(pods, problem, within)
+            stuck = {pod.signature: pod for pod in pods if not pod.seat}.values()
+            refusals = [self.refusal(pod) for pod in stuck] or [Refusal(frozenset({"NoOrder"}), "")]
+            self.unseat(seated)
+            self.placer.forget()
+            rejectors = frozenset({GANG}).union(*(each.rejectors for each in refusals))
+            return Refusal(rejectors, (_shortfall(quorum, len(seated)) + refusals[0].message).strip())
+
+        return self._once(self._gang_key("gang", pods, gangs, within), judge)
+
+    def is_hopeless(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> bool:
+        return self._gang_key("gang", pods, gangs, within) in self._answers
+
+    def usable(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang]) -> Bools:
+        """(rows,): the nodes that the pods could use if all other jobs ended; none if they could not start then."""
+        live = self._live
+
+        def judge() -> Bools:
+            nodes: Bools = np.any([live.lasting.copies(each) > 0 for each in {pod.signature for pod in pods}], axis=0)
+            if not gangs or not nodes.any():
+                return nodes
+            state = live.lasting.copy()
+            for group in filter(None, map(self._world.groups.current.get, gangs)):
+                for pod in group.members:
+                    if pod.seat and pod.node and not is_lasting(pod.template):
+                        state.bind(pod.signature, live.rows[pod.seat], pod.devices)
+            problem, placer = (
+                Problem(state, _signatures(pods), gangs),
+                Placer(state, KubeRanking(), live.ties, self._unhurried),
+            )
+            return nodes & bool(len(Scheduler(problem, placer).schedule(runs_of(problem.queue))))
+
+        asked = tuple(pod.signature for pod in pods)
+        return self._once(("usable", live.lasting_contents, asked, tuple(gangs.values())), judge)
+
+    def preemption(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Preemption | None:
+        live, key = self._live, self._gang_key("preemption", pods, gangs, within)
+        if key in self._answers:
+            return None
+        within = live.state.present if within is None else within
+        nodes, found = live.clearable(pod.signature for pod in pods) & within, None
+        if nodes.any():
+            placer = Placer(live.state, self.placer.ranking, live.ties, self._unhurried)
+            preemptor = Preemptor(placer, cache(self._residents), cache(self._disruptions_allowed))
+            if gangs:
+                found = preemptor.for_gang(self.problem(pods, gangs), nodes, within)
+            else:
+                found = preemptor.for_pod(pods[0].signature, nodes)
+        if found is None:
+            self._answers[key] = None
+        return found
+
+    def _residents(self, row: int) -> list[Resident]:
+        live, now = self._live, self._world.now
+        return [
+            Resident(
+                pod,
+                pod.signature,
+                row,
+                pod.devices,
+                pod.priority,
+                now if pod.bound_at is None else pod.bound_at,
+                tuple(each.name for each in live.setting.budgets if _selects(each, pod)),
+            )
+            for pod in live.seated.get(live.encoding.nodes.names[row], ())
+            if pod.node and not pod.terminating and not pod.template.mirror
+        ]
+
+    def _disruptions_allowed(self, name: str) -> int:
+        budget = next(each for each in self._live.setting.budgets if each.name == name)
+        pods = [pod for pod in self._live.pods if _selects(budget, pod) and not pod.terminating]
+        owners = {pod.replicas for pod in pods if pod.replicas}
+        expected = sum(each.count for each in owners) + sum(not pod.replicas for pod in pods)
+        if budget.max_unavailable is not None:
+            least = expected - percentage(budget.max_unavailable, expected, "maxUnavailable")
+        else:
+            least = percentage(budget.min_available or 0, expected, "minAvailable")
+        return sum(pod.phase == "Running" for pod in pods) - max(least, 0)
+
+    def _gang_key(self, what: str, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Hashable:
+        asked = tuple([pod.signature for pod in pods])
+        return what, self._live.contents, asked, tuple(gangs.values()), None if within is None else within.tobytes()
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._answers:
+            self._answers[key] = make()
+        return cast(T, self._answers[key])
+
+
+def _signatures(pods: Sequence[PodRun]) -> Ints:
+    return np.array([pod.signature for pod in pods], np.int64)
+
+
+def _selects(budget: DisruptionBudget, pod: PodRun) -> bool:
+    """For preemption, an empty selector matches nothing."""
+    template = pod.template
+    return budget.name.startswith(f"{template.namespace}/") and matches(budget.selector or None, dict(template.labels))
+
+
+def _shortfall(quorum: Quorum | None, room: int) -> str:
+    if quorum is None:
+        return ""
+    needed = max(least for _, least in quorum.needs)
+    needs = "its gangs start together" if " + " in quorum.name else f"it needs {counted(needed, 'more pod')}"
+    return f"Gang {quorum.name} could not start: {needs}, and there is room for {room:,}. Then "

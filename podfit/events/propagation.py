@@ -1,0 +1,151 @@
+"""Karmada's rules for choosing member clusters and dividing replicas among them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from heapq import heapify, heapreplace
+from itertools import accumulate
+
+from podfit.encoding.nodes import tolerates
+from podfit.scenarios.karmada import ClusterAffinity, Member, Placement, Resource, Spread
+
+
+class SchedulingError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason, self.message = reason, message
+
+
+@dataclass(frozen=True)
+class Request:
+    resource: Resource
+    replicas: int
+    placement: Placement
+    current: Mapping[str, int]
+    evicting: frozenset[str]
+    room: Callable[[str], int]
+    """How many more replicas fit in a cluster."""
+    fresh: bool = False
+    """Divide all the replicas anew."""
+
+
+def assign(request: Request, members: Sequence[Member], affinity: ClusterAffinity | None) -> dict[str, int]:
+    """The replicas for each target cluster."""
+    objections = {member.name: _objection(request, member, affinity) for member in members}
+    if not (passing := [member for member in members if not objections[member.name]]):
+        entries = sorted(f"{count} {reason}" for reason, count in Counter(objections.values()).items())
+        reasons = ", ".join(entries) or "no cluster exists"
+        raise SchedulingError("NoClusterFit", f"0/{len(members)} clusters are available: {reasons}.")
+    strategy = request.placement.strategy
+    if request.placement.spread_constraints and strategy != "static":
+        passing = _spread(request, passing)
+    if strategy == "duplicated" or not request.replicas:
+        return {member.name: request.replicas for member in passing}
+    if strategy == "static":
+        divided = webster(request.replicas, _static_weights(request.placement, passing), request.resource.uid)
+    else:
+        divided = _by_room(request, [member.name for member in passing])
+    return {name: count for name, count in divided.items() if count}
+
+
+def webster(replicas: int, weights: Mapping[str, int], uid: str = "") -> dict[str, int]:
+    """Each replica goes to the greatest weight / (2 x given + 1); ties to the one given fewer, and then by name."""
+    names = sorted((name for name in weights if weights[name] > 0), reverse=bool(uid) and _fnv1a(uid) % 2 == 1)
+    heap = [(-float(weights[name]), 0, place) for place, name in enumerate(names)]
+    heapify(heap)
+    for _ in range(replicas if heap else 0):
+        _, given, place = heap[0]
+        heapreplace(heap, (-weights[names[place]] / (2 * given + 3), given + 1, place))
+    return {names[place]: given for _, given, place in heap}
+
+
+def _fnv1a(text: str) -> int:
+    value = 0x811C9DC5
+    for byte in text.encode():
+        value = (value ^ byte) * 0x01000193 % 2**32
+    return value
+
+
+def _objection(request: Request, member: Member, affinity: ClusterAffinity | None) -> str:
+    placement, resource = request.placement, request.resource
+    if member.kinds is not None and (resource.api_version, resource.kind) not in member.kinds:
+        return "cluster(s) did not have the API resource"
+    for taint in () if member.name in request.current else member.taints:
+        if not tolerates(placement.tolerations, taint):
+            return (
+                f"cluster(s) had untolerated taint {{{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}}}"
+            )
+    if affinity and not affinity.selects(member):
+        return "cluster(s) did not match the placement cluster affinity constraint"
+    for name in (each.spread_by_field for each in placement.spread_constraints):
+        if name != "cluster" and name not in member.properties:
+            return f"cluster(s) did not have {'zones' if name == 'zone' else name} property"
+    return "cluster(s) is in the process of eviction" if member.name in request.evicting else ""
+
+
+def _unmet(message: str) -> SchedulingError:
+    return SchedulingError("SchedulerError", f"failed to select clusters: {message}")
+
+
+def _spread(request: Request, members: list[Member]) -> list[Member]:
+    by_field = {each.spread_by_field: each for each in request.placement.spread_constraints if not each.spread_by_label}
+    if by_field and not by_field.keys() & {"cluster", "region"}:
+        raise _unmet("just support cluster and region spread constraint")
+    room = {member.name: request.room(member.name) + request.current.get(member.name, 0) for member in members}
+    ranked = sorted(members, key=lambda member: (member.name not in request.current, -room[member.name], member.name))
+    clusters, leaders = by_field.get("cluster", Spread()), []
+    if regions := by_field.get("region"):
+        best = {member.properties["region"]: member for member in reversed(ranked)}
+        leaders = [member for member in ranked if member in best.values()]
+        leaders = leaders[: regions.max_groups or None][: clusters.max_groups or None]
+        if len(leaders) < regions.min_groups:
+            raise _unmet("the number of feasible region is less than spreadConstraint.MinGroups")
+        chosen_regions = {member.properties["region"] for member in leaders}
+        ranked = leaders + [
+            each for each in ranked if each.properties["region"] in chosen_regions and each not in leaders
+        ]
+    if len(ranked) < clusters.min_groups:
+        raise _unmet("the number of feasible clusters is less than spreadConstraint.MinGroups")
+    most = clusters.max_groups or len(ranked)
+    chosen, rest = ranked[:most], ranked[most:]
+    for place in reversed(range(len(leaders), len(chosen))) if request.placement.strategy != "duplicated" else ():
+        if not rest or sum(room[member.name] for member in chosen) >= request.replicas:
+            break
+        roomiest = max(range(len(rest)), key=lambda each: room[rest[each].name])
+        if room[rest[roomiest].name] > room[chosen[place].name]:
+            chosen[place], rest[roomiest] = rest[roomiest], chosen[place]
+    return chosen
+
+
+def _static_weights(placement: Placement, members: list[Member]) -> dict[str, int]:
+    assert placement.replica_scheduling is not None
+    entries = placement.replica_scheduling.weight_preference.static_weight_list
+    weights = {
+        member.name: max((each.weight for each in entries if each.target_cluster.selects(member)), default=0)
+        for member in members
+    }
+    return weights if any(weights.values()) else dict.fromkeys(weights, 1)
+
+
+def _by_room(request: Request, names: list[str]) -> dict[str, int]:
+    """Growth divides only the extra replicas, and shrinking divides the new total by the current counts."""
+    kept = {name: request.current[name] for name in names if request.current.get(name)}
+    if request.fresh:
+        weights, kept = {name: request.room(name) + kept.get(name, 0) for name in names}, {}
+    elif sum(kept.values()) == request.replicas:
+        return kept
+    elif sum(kept.values()) > request.replicas:
+        weights, kept = kept, {}
+    else:
+        weights = {name: request.room(name) for name in names}
+    wanted = request.replicas - sum(kept.values())
+    if (total := sum(weights.values())) < wanted:
+        shortage = f"Clusters available replicas {total} are not enough to schedule."
+        raise SchedulingError("Unschedulable", f"failed to assign replicas: failed to scale up: {shortage}")
+    if request.placement.strategy == "aggregated":
+        order = sorted(weights, key=lambda name: (name not in kept, -weights[name], name))
+        enough = next(at for at, room in enumerate(accumulate(map(weights.__getitem__, order))) if room >= wanted)
+        weights = {name: weights[name] for name in order[: enough + 1]}
+    return dict(Counter(kept) + Counter(webster(wanted, weights, request.resource.uid)))

@@ -1,0 +1,157 @@
+"""Which events wake a pooled pod, given the filters that refused it. Any event may satisfy another filter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from podfit.encoding.labels import matches, with_own_labels
+from podfit.encoding.model import Node, Template
+from podfit.encoding.nodes import CORDON, NodeTable, tolerates
+from podfit.encoding.spec import GPU, PODS, HostPort
+from podfit.events.queue import Entry
+
+RESOURCES, DEVICES, SELECTOR, TAINTS = "NodeResourcesFit", "SharedDevices", "NodeAffinity", "TaintToleration"
+CORDONED, PORTS, AFFINITY, SPREAD = "NodeUnschedulable", "NodePorts", "InterPodAffinity", "PodTopologySpread"
+GANG, ORDER = "Gang", "QueueOrder"
+_KNOWN = frozenset({RESOURCES, DEVICES, SELECTOR, TAINTS, CORDONED, PORTS, AFFINITY, SPREAD, GANG, ORDER})
+
+
+class Change:
+    """By itself, a request to move every pod."""
+
+    ignored_by: ClassVar[frozenset[str]] = frozenset()
+
+    def wakes(self, entry: Entry) -> bool:
+        rejectors = entry.rejectors - self.ignored_by
+        if not rejectors <= _KNOWN:
+            return True
+        templates = {id(pod.template): pod.template for pod in entry.pods}.values()
+        return any(self.helps(rejector, template) for rejector in rejectors for template in templates)
+
+    def helps(self, rejector: str, pod: Template) -> bool:
+        return True
+
+
+class GangChanged(Change):
+    """A member was added or ungated, or the PodGroup was added or updated."""
+
+    ignored_by = _KNOWN - {GANG}
+
+
+@dataclass(frozen=True)
+class BoundPodChanged(Change):
+    """`old` is None for a pod that has just been bound, and `new` for one that has finished or gone."""
+
+    old: Template | None
+    new: Template | None
+    ignored_by = _KNOWN - {RESOURCES, DEVICES, PORTS, AFFINITY, SPREAD}
+
+    def helps(self, rejector: str, pod: Template) -> bool:
+        old, new = self.old, self.new
+        if rejector == AFFINITY:
+            return old is None or new is None or old.labels != new.labels
+        if rejector == SPREAD:
+            return _counted_by(pod, old) != _counted_by(pod, new)
+        if old is None:
+            return False
+        if rejector == PORTS:
+            return new is None and any(_clash(a, b) for a in old.spec.host_ports for b in pod.spec.host_ports)
+        return new is None or _lowered(old, new)
+
+
+class PodBound(BoundPodChanged):
+    ignored_by = _KNOWN - {AFFINITY, SPREAD}
+
+
+@dataclass(frozen=True)
+class OwnUpdate(Change):
+    """The waiting pod itself was changed."""
+
+    old: Template
+    new: Template
+    ignored_by = frozenset({GANG, ORDER})
+
+    def helps(self, rejector: str, pod: Template) -> bool:
+        old, new = self.old.spec, self.new.spec
+        tolerations, relabelled = old.tolerations != new.tolerations, self.old.labels != self.new.labels
+        return {
+            RESOURCES: _lowered(self.old, self.new),
+            DEVICES: _lowered(self.old, self.new),
+            SELECTOR: (old.node_selector, old.required_nodes) != (new.node_selector, new.required_nodes),
+            TAINTS: tolerations,
+            CORDONED: tolerations and tolerates(new.tolerations, CORDON),
+            PORTS: old.host_ports != new.host_ports,
+            AFFINITY: relabelled or (old.affinity, old.anti_affinity) != (new.affinity, new.anti_affinity),
+            SPREAD: relabelled
+            or old.spread != new.spread
+            or (tolerations and any(each.honor_taints for each in new.spread)),
+        }[rejector]
+
+
+@dataclass(frozen=True)
+class NodeChanged(Change):
+    """`old` is None for a node that has joined, and `new` for one that has left."""
+
+    old: Node | None
+    new: Node | None
+    ignored_by = frozenset({GANG, ORDER})
+
+    @cached_property
+    def _table(self) -> NodeTable:
+        """The node before, if it existed, and after."""
+        return NodeTable([each for each in (self.old, self.new) if each])
+
+    def helps(self, rejector: str, pod: Template) -> bool:
+        old, new = self.old, self.new
+        if rejector == SPREAD:
+            return self._changes_domains(pod)
+        if new is None:
+            return False
+        if rejector in (SELECTOR, TAINTS):
+            passes = (self._table.selected_by if rejector == SELECTOR else self._table.tolerated_by)(pod.spec)
+            return bool(passes[-1] and not passes[:-1].any())
+        if rejector == CORDONED:
+            return not new.unschedulable and (old is None or old.unschedulable)
+        if rejector == PORTS:
+            return old is None
+        if rejector == AFFINITY:
+            return old is None or old.labels != new.labels
+        asked = dict(pod.spec.requests) | {PODS: 1} | ({GPU: share.devices} if (share := pod.spec.gpu_share) else {})
+        raised = old is None or any(new.allocatable.get(name, 0) > old.allocatable.get(name, 0) for name in asked)
+        return raised and all(amount <= new.allocatable.get(name, 0) for name, amount in asked.items())
+
+    def _changes_domains(self, pod: Template) -> bool:
+        keys = [each.topology_key for each in pod.spec.spread if each.hard]
+        before, after = (
+            ([node.labels[key] for key in keys], node.taints) if node and set(keys) <= node.labels.keys() else None
+            for node in (self.old, self.new)
+        )
+        return before != after or not keys
+
+
+def _lowered(old: Template, new: Template) -> bool:
+    requests = dict(new.spec.requests)
+    return old.spec.gpu_share != new.spec.gpu_share or any(
+        requests.get(name, 0) < was for name, was in old.spec.requests
+    )
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    same_address = one.ip == other.ip or HostPort(0).ip in (one.ip, other.ip)
+    return same_address and (one.port, one.protocol) == (other.port, other.protocol)
+
+
+def _counted_by(pod: Template, other: Template | None) -> list[object]:
+    """The pod's spread constraints that count another pod. A profile's default ones may read any of its labels."""
+    if other is None or other.namespace != pod.namespace:
+        return []
+    if not pod.spec.spread:
+        return [other.labels]
+    labels = dict(other.labels)
+    return [
+        each
+        for each in pod.spec.spread
+        if matches(with_own_labels(each.selector, pod.labels, each.match_label_keys), labels)
+    ]

@@ -1,0 +1,291 @@
+"""What happens over time?"""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from podfit.encoding.errors import InputError
+from podfit.events import reports
+from podfit.events.settings import Discipline
+from podfit.events.simulator import Simulator
+from podfit.questions.unplaced import UNPLACED, why_section
+from podfit.result import Frame, Result, Section
+from podfit.scenarios.cluster import Cluster, load
+from podfit.scenarios.decoding import Document, located, suggestion
+from podfit.scenarios.documents import read_documents
+from podfit.scenarios.events import in_folder, instant
+from podfit.scenarios.notes import listing
+from podfit.scenarios.sources import Source
+from podfit.solver.placement import Policy
+from podfit.tables import Table
+from podfit.text import counted, number
+
+
+def simulate(scenario: Cluster | Mapping[str, Any] | str | os.PathLike[str], **options: Any) -> Simulation:
+    """Run a scenario, given as a file or a dict, or a cluster. The options are those of `simulate_cluster`.
+
+    Options given here take the place of the scenario's own.
+    """
+    if isinstance(scenario, Cluster):
+        return simulate_cluster(scenario, **_checked(options))
+    return _simulate_scenario(scenario, options)
+
+
+def simulate_cluster(
+    cluster: Cluster,
+    *,
+    events: Iterable[Mapping[str, Any]] = (),
+    until: float | str | None = None,
+    policy: Policy = "kube",
+    queue: Discipline = "backfill",
+    preemption: bool = True,
+    seed: int = 0,
+    cycle_limit: float = 0.2,
+    initial_backoff: float = 1.0,
+    max_backoff: float = 10.0,
+    pop_from_backoff: bool = False,
+    rescoring: bool = False,
+    members: Mapping[str, Source] | None = None,
+    base: str | os.PathLike[str] = ".",
+) -> Simulation:
+    """Run a cluster through time. The same input and `seed` always give the same history.
+
+    Parameters
+    ----------
+    events
+        Dicts such as `{"at": 30, "delete": "Pod/default/web-1"}`. A table's `arrival` and `duration` need none.
+    until
+        Seconds of virtual time; None runs until nothing more can happen.
+    policy
+        "kube" tries one pod or gang at a time. "optimal" places all that are ready at an instant together.
+    queue
+        Under "backfill" any pod that fits may start. Under "strict" none takes a node that an earlier one waits for.
+    preemption
+        Evict pods of lower priority for one that fits nowhere, as kube-scheduler does.
+    cycle_limit
+        Seconds of counted work for each search of the optimal policy.
+    initial_backoff, max_backoff
+        Seconds of delay after a first failure, and the most that it doubles to.
+    pop_from_backoff
+        Try a pod before its delay is over if no other is ready.
+    rescoring
+        Keep a cached ranking even when its last winner has room for more.
+    members
+        The nodes and pods of Karmada member clusters, by name: a Cluster or whatever `load` reads.
+    base
+        The folder that the paths in `events` and `members` start from.
+    """
+    end = None if until is None else instant(until, "until")
+    simulator = Simulator(
+        cluster,
+        events=events,
+        members=members,
+        base=base,
+        policy=policy,
+        queue=queue,
+        preemption=preemption,
+        seed=seed,
+        cycle_limit=cycle_limit,
+        initial_backoff=initial_backoff,
+        max_backoff=max_backoff,
+        pop_from_backoff=pop_from_backoff,
+        rescoring=rescoring,
+    )
+    if end is None:
+        simulator.run()
+    else:
+        simulator.advance(until=end)
+    return Simulation(simulator, trim=end is None)
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    known = [*list(signature(simulate_cluster).parameters)[1:]]
+    for name in options.keys() - set(known):
+        raise InputError(f"unknown key {name[:60]!r}{suggestion(name, [*known, 'files'])}")
+    return options
+
+
+def _simulate_scenario(scenario: Mapping[str, Any] | str | os.PathLike[str], options: dict[str, Any]) -> Simulation:
+    is_file = isinstance(scenario, str | os.PathLike)
+    documents = read_documents(scenario) if isinstance(scenario, str | os.PathLike) else [scenario]
+    with located(str(scenario) if is_file else "scenario"):
+        if len(documents) != 1 or not isinstance(documents[0], Mapping) or "apiVersion" in documents[0]:
+            raise InputError("expected a scenario: one mapping with keys such as files, events and until")
+        keys = {str(key).replace("-", "_"): value for key, value in documents[0].items() if value is not None} | options
+        if (question := keys.pop("question", "simulate")) != "simulate":
+            raise InputError(f"question: {question!r} is not simulate")
+        if keys.pop("sweep", None):
+            raise InputError("sweep: simulate makes one run; give the scenario to `podfit run`")
+        base = keys.setdefault("base", Path(str(scenario)).parent if is_file else ".")
+        reading = {name: keys.pop(name) for name in list(signature(load).parameters)[1:] if name in keys}
+        reading |= {name: in_folder(reading[name], base) for name in ("nodes", "pods") if name in reading}
+        files = in_folder(keys.pop("files", ()), base)
+        return simulate_cluster(load(files, **reading), **_checked(keys))
+
+
+class Simulation(Result):
+    """The answer of `simulate`. Times are seconds on the virtual clock."""
+
+    question = "simulate"
+    pods = Frame()
+    """A row for each pod: `pod`, `node`, `bound_at`, `attempts`, `batched`, its other times and its `outcome`."""
+    gangs = Frame()
+    """A row for each gang: `group`, `phase`, `wait`, `attempts` and its times."""
+    starved = Frame()
+    """`name`, `pods`, `wait`, `overtaken_by`, `bound_at`: those that later pods kept out, longest wait first."""
+    pod_groups = Frame()
+    """A row for each change: `time`, `group`, `phase`, `scheduled`, `running`, `succeeded`, `failed`."""
+    bindings = Frame()
+    """A row for each change: `time`, `binding`, `status`, `reason`, `clusters`, `message`."""
+    conditions = Frame()
+    """A row for each change: `time`, `kind`, `name`, `type`, `status`, `reason`, `message`, `since`."""
+    events = Frame()
+    """`time`, `event`, `name`, `node`, `message`."""
+    utilisation = Frame()
+    """A row for each change: `time`, `resource`, `requested`, `allocatable`, `share`."""
+    queue = Frame()
+    """A row for each change: `time`, and the pods `waiting`: `active`, `backoff`, `unschedulable` and `gated`."""
+
+    def __init__(self, simulator: Simulator, *, trim: bool = False) -> None:
+        """With `trim`, it ends at the last thing that happened."""
+        world, federation = simulator.world, simulator.federation
+        world.history.sample(world.now, world.queue)
+        self.cluster, self.settings = simulator.cluster, simulator.settings
+        self.members = {name: Simulation(each) for name, each in federation.simulators.items()}
+        """What happened in each Karmada member cluster whose nodes were given."""
+        logs = [each.world.history.log for each in (simulator, *federation.simulators.values())]
+        changes = (next((row[0] for row in reversed(log) if row[1] != "FailedScheduling"), 0.0) for log in logs)
+        histories = (world.history.pod_groups, world.history.bindings)
+        self.end: float = max(*changes, 0.0, *(rows[-1][0] for rows in histories if rows)) if trim else world.now
+        self.objects: list[Document] = simulator.objects()
+        """The Pods, PodGroups and ResourceBindings at the end, with their statuses, shaped as in Kubernetes."""
+        self.tables = reports.tables(world, simulator.cycles.engine, self.end)
+        pods = self.tables["pods"].columns
+        self.outcomes = Counter(pods["outcome"])
+        self.batched = sum(pods["batched"])
+        """How many pods took their node from a cached ranking."""
+        self.solves = simulator.cycles.engine.solves
+        self._waits = [
+            wait
+            for wait, at, tries in zip(pods["wait"], pods["bound_at"], pods["attempts"], strict=True)
+            if at is not None and tries
+        ]
+        self._bound = sum(node is not None for node in pods["node"])
+        self._unscheduled = [name for name, each in federation.bindings.items() if each.reason != "Success"]
+        self._bindings = len(federation.bindings)
+        self.unmodelled = [*simulator.changes.unmodelled, *federation.unmodelled]
+        self.warnings = [*self.unmodelled, *simulator.changes.warnings, *world.warnings.sentences()]
+        if strangers := sorted(self.members.keys() - federation.members.keys()):
+            self.warnings.append(
+                f"These members have no Karmada Cluster, so nothing goes to them: {listing(strangers)}."
+            )
+        if starved := self.tables["starved"].columns["name"]:
+            cure = " With queue: strict, none is overtaken." * (self.settings.queue == "backfill")
+            self.warnings.append(f"These starve behind pods that came later: {listing(dict.fromkeys(starved))}.{cure}")
+        self.warnings += [f"{name}: {each}" for name, member in self.members.items() for each in member.warnings]
+
+    @property
+    def waiting(self) -> int:
+        """The pods that are still without a node at the end."""
+        return self.outcomes["waiting"] + self.outcomes["refused"]
+
+    @property
+    def proved_yes(self) -> bool:
+        settled = not (self.waiting or self._unscheduled or self.unmodelled)
+        return settled and all(member.proved_yes for member in self.members.values())
+
+    @property
+    def verdict(self) -> str:
+        total, parts = len(self.tables["pods"]), []
+        if total or not self._bindings:
+            parts.append(f"{self._bound:,} of {counted(total, 'pod')} got a node")
+            parts.append(
+                f"{self.waiting:,} still {'waits' if self.waiting == 1 else 'wait'}"
+                if self.waiting
+                else "none is waiting"
+            )
+        if self._bindings:
+            parts.append(
+                f"{self._bindings - len(self._unscheduled):,} of {counted(self._bindings, 'binding')} scheduled"
+            )
+        parts += [
+            f"{counted(each.waiting, 'pod')} waiting in {name}" for name, each in self.members.items() if each.waiting
+        ]
+        if starved := len(self.tables["starved"]):
+            parts.append(f"{starved:,} starved")
+        caveat = " Not all of the input is modelled." * bool(self.unmodelled)
+        return f"After {number(self.end)} s: {'; '.join(parts)}.{caveat}"
+
+    def figures(self) -> dict[str, Any]:
+        waits = np.array(self._waits or [0.0])
+        return {
+            "policy": self.settings.policy,
+            "discipline": self.settings.queue,
+            "end": self.end,
+            "created": len(self.tables["pods"]),
+            "bound": self._bound,
+            "waiting": self.waiting,
+            "preempted": self.outcomes["preempted"],
+            "attempts": sum(self.tables["pods"].columns["attempts"]),
+            "batched": self.batched,
+            "mean_wait": float(waits.mean()),
+            "p95_wait": float(np.quantile(waits, 0.95, method="higher")),
+            "max_wait": float(waits.max()),
+            "mean_utilisation": {name: mean for name, mean, _ in self._usage()},
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        members = {name: member.to_dict() for name, member in self.members.items()}
+        return super().to_dict() | {"objects": self.objects, "members": members}
+
+    def summary(self) -> Iterator[str | Section]:
+        figures, pods = self.figures(), self.tables["pods"].columns
+        if self._waits:
+            mean, high, most = (number(round(figures[f"{name}_wait"], 1)) for name in ("mean", "p95", "max"))
+            yield f"Wait for a node: mean {mean} s, 95th percentile {high} s, longest {most} s."
+            outcomes = ", ".join(f"{count:,} {name}" for name, count in self.outcomes.most_common())
+            yield f"Pods: {outcomes}. {counted(figures['attempts'], 'attempt')}; {self.batched:,} batched."
+        rows = [row for row in zip(*(pods[name] for name in UNPLACED), strict=True) if row[1]]
+        yield why_section(Table.of_rows(UNPLACED, rows))._replace(title="Still waiting")
+        yield Section("Starved", self.tables["starved"])
+        gangs = self.tables["gangs"]
+        longest = sorted(zip(*gangs.columns.values(), strict=True), key=lambda row: -row[-2])
+        yield Section("Gangs, longest wait first", Table.of_rows(gangs.schema, longest))
+        latest = {row["binding"]: row for row in self.tables["bindings"].rows()}.values()
+        bindings = [
+            (
+                row["binding"],
+                row["reason"],
+                ", ".join("{name} {replicas}".format(**each) for each in row["clusters"]) or None,
+                row["message"],
+            )
+            for row in latest
+        ]
+        yield Section(
+            "Bindings", Table.of_rows(dict.fromkeys(("binding", "reason", "clusters", "message"), str), bindings)
+        )
+        usage = [(name, f"{mean:.1%}", f"{peak:.1%}") for name, mean, peak in self._usage()]
+        yield Section("Utilisation", Table.of_rows({"resource": str, "mean": str, "peak": str}, usage))
+
+    def _usage(self) -> Iterator[tuple[str, float, float]]:
+        """Each resource's share in use: the mean over time, and the peak."""
+        steps = defaultdict(list)
+        for time, name, requested, allocatable, _ in zip(*self.tables["utilisation"].columns.values(), strict=True):
+            steps[name].append((time, requested, allocatable))
+        for name, rows in steps.items():
+            times, requested, allocatable = np.array(rows).T
+            spans = np.diff(times, append=max(self.end, times[-1]))
+            spans = spans if spans.any() else np.ones(len(spans))
+            if offered := spans @ allocatable:
+                yield (
+                    name,
+                    float(spans @ requested / offered),
+                    float((requested[allocatable > 0] / allocatable[allocatable > 0]).max()),
+                )
