@@ -28,9 +28,9 @@ def placed(case, removed=0.0, **options):
         elif "nodeName" in obj["spec"]:
             running.append(obj | {"metadata": metadata | {"ownerReferences": DAEMON}})
         elif node := hosts.get(f"{metadata['namespace']}/{metadata['name']}"):
-            if kept.setdefault(metadata["labels"].get(GANG, metadata["name"]), rng.random() >= removed):
-                owned = {"metadata": metadata | {"ownerReferences": OWNER}, "spec": obj["spec"] | {"nodeName": node}}
-                running.append(obj | owned)
+            stays = kept.setdefault(metadata["labels"].get(GANG, metadata["name"]), rng.random() >= removed)
+            owned = {"metadata": metadata | {"ownerReferences": OWNER}, "spec": obj["spec"] | {"nodeName": node}}
+            running += [obj | owned] * stays
     return running
 
 
@@ -79,7 +79,12 @@ def questions(data):
             lambda: placed("gangs", 1 / 3, racks=True) + urgent_gang(True),
             {"by": by},
         )
-        yield f"{by}: gangs, 512 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(workers=64), {"by": by}
+        yield f"{by}: gangs, 320 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(workers=40), {"by": by}
+        yield (
+            f"{by}: full gangs, 64 GPUs in a rack",
+            lambda: placed("gangs", racks=True) + urgent_gang(True),
+            {"by": by},
+        )
         yield f"{by}: services, 20 pods of 24 CPU", lambda: placed("services", 1 / 3) + large_pods(20, 24), {"by": by}
         yield f"{by}: scale, 50 pods of 30 CPU", lambda: placed("scale", nodes=1000) + large_pods(50, 30), {"by": by}
 

@@ -77,6 +77,7 @@ def export(result: Result, path: Path, table: str | None = None, overwrite: bool
 
 
 def _table(result: Result, name: str | None) -> Table:
+    name = name or ("evictions" if result.tables.get("evictions") else None)
     name = name or next(
         (each for each in ("cases", "moves", "placements", *result.tables) if each in result.tables), ""
     )

@@ -117,9 +117,7 @@ class Disruption(Result):
         lost = [name for name, is_lost in zip(evicted["pod"], evicted["lost"], strict=True) if is_lost]
         if not lost:
             return []
-        return [
-            f"Lost for good, having no owner to create them again: {counted(len(lost), 'evicted pod')}, such as {lost[0]}."
-        ]
+        return [f"An evicted pod with no owner is lost for good: {counted(len(lost), 'pod')}, such as {lost[0]}."]
 
     @property
     def proved_yes(self) -> bool:

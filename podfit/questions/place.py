@@ -16,6 +16,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import PODS
 from podfit.questions.fixes import Advice, advise
 from podfit.questions.prepared import Prepared, workload_name
+from podfit.questions.room import may_preempt, preemption_hint
 from podfit.questions.unplaced import unplaced_table, why_section
 from podfit.questions.utilisation import utilisation_section, utilisation_table
 from podfit.result import Frame, Result, Section
@@ -65,11 +66,13 @@ def place(
         prepared = Prepared(cluster.snapshot)
         _check_resource(prepared, maximize)
         kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / time_limit) if fixes else 0
+        kept_back += _SHARE_FOR_FIXES * may_preempt(prepared)
         outcome = place_batch(
             prepared.problem, budget.part(1 - kept_back), policy=policy, maximize=maximize, prefer=prefer, seed=seed
         )
+        hint = preemption_hint(prepared, outcome.plan, budget.part(most=_SHARE_FOR_FIXES * time_limit), seed)
         advice = advise(prepared, outcome.plan, policy, budget.part(most=_SHARE_FOR_FIXES * time_limit), seed, fixes)
-    return Plan(cluster, prepared, outcome, policy, maximize, stop_warnings(budget), advice)
+    return Plan(cluster, prepared, outcome, policy, maximize, hint + stop_warnings(budget), advice)
 
 
 def _check_resource(prepared: Prepared, name: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -16,7 +15,7 @@ from podfit.questions.rearranged import Rearranged
 from podfit.solver.budget import Budget
 from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.search import rearrange
-from podfit.solver.moves.task import NOWHERE, Aim, Market, Task
+from podfit.solver.moves.task import NOWHERE, Aim, Market, Preemption, Task
 
 _POWERLESS = np.iinfo(np.int64).min
 
@@ -47,16 +46,16 @@ def room_by_moving(prepared: Prepared, undisturbed: Bindings, budget: Budget, se
 def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int, least: bool = True) -> Room:
     """Pending pods come in ranks: those in a row of the queue that may preempt the same running pods.
 
-    Each rank is solved together with those before it. It may change which pods they evict, but it may add to the
-    number of evictions only among the pods that it may preempt itself. Without `least`, the last rank stops at any plan.
+    Each rank is solved together with those before it. The pods that it may not preempt are evicted only for them: no
+    more than they needed in all, and on the nodes that they take. Without `least`, any plan does for the last rank.
     """
     encoding, priority, pending = prepared.encoding, prepared.encoding.priority, _pending(prepared)
-    ranks = _ranks(prepared, pending)
+    ranks, running = _ranks(prepared, pending), prepared.bound.counts(len(priority))
     queued = NO_INTS
     admissions: list[Aim] = []
     ceilings: list[tuple[int, Allowance]] = []
     known, places = _pods_of(prepared, undisturbed), undisturbed
-    evicted, powers = np.zeros_like(priority), np.full(len(priority), _POWERLESS)
+    evicted, strays, powers = 0, NO_INTS, np.full(len(priority), _POWERLESS)
     settled, impossible = True, False
     for number, (power, tiers) in enumerate(ranks, 1):
         # What a pod that may not preempt could not get, the evictions for a later pod do not give it.
@@ -68,12 +67,17 @@ def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, 
             admissions.append(Aim(f"pods at priority {priority[signatures].min()}", admitted=1 * signatures))
             queued = np.union1d(queued, pending[signatures[prepared.signature_of[pending]]])
         ceilings = [each for each in ceilings if each[0] >= power]
-        ceilings.append((power, Allowance(priority >= power, int(evicted[priority >= power].sum()))))
+        ceilings.append((power, Allowance(priority >= power, evicted)))
         pins = pins_against_evicting(encoding, prepared.bound_pods, int(powers.max(initial=_POWERLESS)))
         last = number == len(ranks)
         aims = admissions + (_eviction_aims(prepared, pins) if least or not last else [])
-        limits = [*allowances(encoding), *(allowance for _, allowance in ceilings)]
-        found = _begin(prepared, pins, pending[np.isin(pending, queued)], aims, seed, limits)
+        preemption = Preemption(
+            powers.copy(),
+            [*allowances(encoding), *(allowance for _, allowance in ceilings)],
+            survivals(encoding, prepared.problem.gangs, running, prepared.bound[_loose(pins)].counts(len(running))),
+            Allowance(priority >= power, int(np.count_nonzero(priority[strays] >= power))),
+        )
+        found = _begin(prepared, pins, pending[np.isin(pending, queued)], aims, seed, preemption)
         for pods, theirs in ((known, places), (_pods_of(prepared, undisturbed), undisturbed)):
             found.progress.offer(found.layout_with(pods, theirs), budget.overtime())
         rearrange(found.progress, budget.part(1 if last else 0.6))
@@ -83,7 +87,7 @@ def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, 
         impossible |= settled and final and _leaves_some_out(progress)
         settled &= last or progress.optimal
         known, places = found.pods, progress.layout
-        evicted = places[task.displaced(places)].counts(len(priority))
+        evicted, strays = len(progress.best.steps), task.signature[task.strays(places)]
     return Room(found, pins, impossible, settled)
 
 
@@ -93,7 +97,8 @@ def _pending(prepared: Prepared) -> Ints:
 
 
 def _pods_of(prepared: Prepared, plan: Bindings) -> Ints:
-    return prepared.queued[prepared.problem.positions(plan)]
+    pods: Ints = prepared.queued[prepared.problem.positions(plan)]
+    return pods
 
 
 def _ranks(prepared: Prepared, pending: Ints) -> list[tuple[int, list[Bools]]]:
@@ -141,21 +146,17 @@ def _begin(
     pending: Ints,
     aims: list[Aim],
     seed: int,
-    limits: Sequence[Allowance] | None = None,
+    preemption: Preemption | None = None,
 ) -> Rearranged:
-    """With `limits` on evictions, pods are evicted. Without, they move."""
     encoding, problem, loose = prepared.encoding, prepared.problem, _loose(pins)
-    homes, size = prepared.bound[loose], len(encoding.priority)
     task = Task(
         problem.start,
-        homes,
+        prepared.bound[loose],
         prepared.signature_of[pending],
         problem.gangs,
         aims,
         Market.closed(len(encoding.nodes)),
-        evicting=limits is not None,
-        allowances=limits or (),
-        survivals=survivals(encoding, problem.gangs, prepared.bound.counts(size), homes.counts(size)),
+        preemption,
         targets=prepared.targets(pending[np.isin(pending, prepared.stuck_daemons)]),
     )
     return Rearranged(prepared, Progress(task, seed), np.concatenate([prepared.bound_pods[loose], pending]))

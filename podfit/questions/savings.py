@@ -27,7 +27,7 @@ from podfit.text import counted
 _OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 _ALL_LISTED = 150
 """Up to this many nodes that could be worth buying are all given to the search."""
-_DEAREST = 2**56
+_MOST_COST = 10**13
 
 
 class Savings:
@@ -46,14 +46,16 @@ class Savings:
         self.warnings = []
         if self.priced and unknown:
             self.warnings.append(
-                f"No price is known for {counted(len(unknown), 'node')}, such as {unknown[0]}. A node with no price is kept."
+                f"A node is kept if its price is not known: {counted(len(unknown), 'node')}, such as {unknown[0]}."
             )
         own_zones = sorted({node.labels[ZONE] for node in snapshot.nodes if ZONE in node.labels})
         self.catalog = Catalog(types or (), zones or own_zones)
         prices = [*(price or 0.0 for price in self.prices), *self.catalog.prices]
         self.scale = price_scale(prices) if self.priced else 1
-        if sum(prices) * self.scale >= _DEAREST // 2**16:
-            self.scale = max(int(_DEAREST // 2**16 / sum(prices)), 1)
+        if sum(prices) > _MOST_COST:
+            raise InputError(f"price: the prices of the nodes and the catalog add up to more than {_MOST_COST:.0e}")
+        while sum(prices) * self.scale > _MOST_COST:
+            self.scale //= 10
         self.cost: Ints = np.array(
             [round((price or 0) * self.scale) if self.priced else 1 for price in self.prices], np.int64
         )
@@ -62,7 +64,7 @@ class Savings:
 
     @cached_property
     def holds(self) -> dict[int, tuple[str, Pin]]:
-        """For each node that must stay, the pod that holds it and why. The pod is empty if it is the node's own wish."""
+        """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
         snapshot, leaving = self.snapshot, agents(self.snapshot)
         holds = {number: ("", Pin.DO_NOT_DISRUPT) for number, node in enumerate(snapshot.nodes) if node.do_not_disrupt}
         for pod, node, pin in zip(
@@ -106,7 +108,8 @@ class Savings:
         if kept is not None:
             bought = np.bincount(kind_of[fleet.offer_of[fleet.new]], kept[fleet.new], len(self.catalog.types))
             counts += np.ceil(1.3 * bought[kind_of] / np.bincount(kind_of)[kind_of]).astype(np.int64)
-        return np.minimum(counts, most)
+        likely: Ints = np.minimum(counts, most)
+        return likely
 
     def _search(self, counts: Ints, most: Ints, pending: Ints, seed: int) -> tuple[Rearranged, Fleet]:
         """With `counts` nodes of each offer in the encoding."""

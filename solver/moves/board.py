@@ -43,6 +43,9 @@ class Board:
         chosen[nodes] = True
         return np.flatnonzero(chosen[self.node])
 
+    def waiting(self, pods: Ints) -> Ints:
+        return pods[np.flatnonzero(self.node[pods] == NOWHERE)]
+
     def lift(self, pods: Ints) -> None:
         pods = pods[self.node[pods] != NOWHERE]
         lifted = Bindings(self.task.signature[pods], self.node[pods], self.devices[pods])
@@ -72,7 +75,7 @@ class Board:
         there = self.on(nodes)
         self.lift(there)
         self.reset(self.task.initial, np.flatnonzero(np.isin(self.task.initial.node, nodes)))
-        return there[self.node[there] == NOWHERE]
+        return self.waiting(there)
 
     def fill(self, pods: Ints, budget: Budget, snug: bool = True) -> Ints:
         """Seat the pods that fit as things are, the largest first. Returns the others."""
@@ -84,7 +87,7 @@ class Board:
             bound = placer.place(int(signatures[index]), len(rows[index]), self.open)
             seated = pods[rows[index][: len(bound)]]
             self.node[seated], self.devices[seated] = bound.node, bound.devices
-        return pods[self.node[pods] == NOWHERE]
+        return self.waiting(pods)
 
     def seat(self, pods: Ints, patience: int, budget: Budget) -> Ints:
         """Each pod that finds no room takes that of smaller ones, which then look for room in turn.

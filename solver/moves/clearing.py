@@ -123,11 +123,19 @@ class Clearer:
         board.reset(best)
         return best is not before
 
+    def _beneath(self, pods: Ints, signature: int) -> Ints:
+        """Those of the pods that could make way for a pending one."""
+        task = self.task
+        chosen = task.runs[pods]
+        if task.preemption:
+            chosen &= task.encoding.priority[task.signature[pods]] < task.preemption.powers[signature]
+        return pods[np.flatnonzero(chosen)]
+
     def _removals(self, board: Board, signature: int, hopeful: Bools) -> Floats:
         """(nodes,): about what it costs to make room for one pod."""
         task = self.task
         pods = board.on(np.flatnonzero(hopeful))
-        residents = board.layout[pods[task.runs[pods]]]
+        residents = board.layout[self._beneath(pods, signature)]
         least = removals(task, board.state.free, residents, signature)[:, 0]
         counts = np.bincount(residents.node, minlength=len(least))
         typical = np.bincount(residents.node, self._cost[residents.signature], len(least)) / np.maximum(counts, 1)
@@ -166,7 +174,7 @@ class Clearer:
         estimate, options = self._removals(board, signature, board.hopeful(signature) & within), []
         for node in np.argsort(estimate, kind="stable")[:_NODES_TRIED].tolist():
             residents = board.on([node])
-            residents = residents[task.runs[residents]]
+            residents = self._beneath(residents, signature)
             cost = self._cost[task.signature[residents]] * np.where(task.initial.node[residents] == node, 1, 0.01)
             if estimate[node] < np.inf and (chosen := board.in_the_way(signature, node, residents, cost)) is not None:
                 victims = self._with_their_gangs(board, residents[chosen])

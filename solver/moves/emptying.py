@@ -34,8 +34,9 @@ class Emptier:
         waiting = board.fill(waiting, budget, snug=False)
         for _ in range(_MOST_REPAIRS):
             while len(waiting := board.seat(waiting, _PATIENCE, budget.part(0.3))):
-                if not budget.left or (waiting := self._open_for(board, waiting, kept)) is None:
+                if not budget.left or not self._open_for(board, waiting, kept):
                     return
+                waiting = board.waiting(waiting)
             stuck = self.progress.offer(board.layout, budget.overtime()).stuck
             if not len(stuck) or not budget.left:
                 return
@@ -71,8 +72,8 @@ class Emptier:
             takers[cap.nodes] &= np.count_nonzero(board.open[cap.nodes]) < cap.most
         return takers & ~board.open
 
-    def _open_for(self, board: Board, waiting: Ints, kept: Floats) -> Ints | None:
-        """Open the best value for about half of the waiting pods. Returns those that wait then."""
+    def _open_for(self, board: Board, waiting: Ints, kept: Floats) -> bool:
+        """Open the best value for about half of the waiting pods. Returns whether any node was opened."""
         task = self.task
         left = board.demand[task.signature[waiting]].sum(axis=0, dtype=float)
         enough, opened = left @ task.weights / 2, 0
@@ -86,7 +87,7 @@ class Emptier:
             node = nodes[[(value * bias).argmax()]]
             board.restore(node)
             left, opened = np.maximum(left - self.room[node[0]], 0), opened + 1
-        return waiting[board.node[waiting] == NOWHERE] if opened else None
+        return opened > 0
 
     def one_by_one(self, level: int, failures: int, budget: Budget) -> None:
         """Change a node or two at a time until that many tries in a row have not improved the aim at `level`."""
@@ -157,7 +158,7 @@ class Emptier:
             return False
         choices = np.flatnonzero(spare & holds if (spare & holds).any() else spare)
         board.restore(choices[[cost[choices].argmin() if holds[choices[0]] else self.rng.integers(len(choices))]])
-        return not len(board.seat(waiting[board.node[waiting] == NOWHERE], patience, budget))
+        return not len(board.seat(board.waiting(waiting), patience, budget))
 
     def _exchange(self, board: Board, tries: Floats, budget: Budget) -> bool:
         """Keep a closed node, and close another that costs no less and takes fewer moves."""

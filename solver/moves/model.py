@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Exclusion, Skew
 from podfit.encoding.state import State
@@ -20,7 +20,7 @@ from podfit.solver.device_packing import with_devices
 from podfit.solver.formulation import Formulation, Scope
 from podfit.solver.goals import Goal
 from podfit.solver.linear import Terms, total
-from podfit.solver.moves.task import NOWHERE, Aim, Task
+from podfit.solver.moves.task import NOWHERE, Aim, Preemption, Task
 
 
 class Rigour(Enum):
@@ -82,7 +82,9 @@ class MoveModel:
         )
         self.model = self.formulation.model
         self._add_demand()
-        self._add_eviction_limits()
+        if task.preemption:
+            self._add_eviction_limits()
+            self._limit_strays(task.preemption)
         self.objectives = [self._objective(aim) for aim in task.aims]
         """For each aim, terms and a constant that add up to what the pods in the model give it."""
         self._break_symmetry()
@@ -123,6 +125,31 @@ class MoveModel:
                     model.only_if((variable for variable, _ in self._cells(members, stays=True)), alive)
                 for signatures, least in survival.quorum.needs:
                     model.at_least(self._cells(list(signatures), stays=True), least, when=alive)
+
+    def _limit_strays(self, preemption: Preemption) -> None:
+        task, formulation, strays = self.task, self.formulation, []
+        priority, powers = task.encoding.priority, preemption.powers
+        pods = self.pods[task.runs[self.pods] & preemption.strays.signatures[task.signature[self.pods]]]
+        if not len(pods):
+            return
+        site_of = {node: site for site, node in enumerate(self.nodes.tolist())}
+        fates = dict(
+            zip(
+                zip(task.signature[pods].tolist(), task.homes.node[pods].tolist(), strict=True),
+                task.fate[pods].tolist(),
+                strict=True,
+            )
+        )
+        near = split_by(task.fate, int(task.fate.max()) + 1)
+        for cell in formulation.cells:
+            if cell.stays and (fate := fates.get((cell.signature, int(self.nodes[cell.site])))) is not None:
+                sites = [site_of[node] for node in set(task.homes.node[near[fate]].tolist()) if node in site_of]
+                coming = (each for site in sites for each in formulation.of_site[site] if not each.stays)
+                entitled = [each.variable for each in coming if powers[each.signature] > priority[cell.signature]]
+                count = self.model.upper[cell.variable]
+                strays.append(self.model.variable(min(count, preemption.strays.most)))
+                self.model.at_least([(cell.variable, 1), (strays[-1], 1), *total(entitled, count)], count)
+        self.model.at_most(total(strays), preemption.strays.most)
 
     def _break_symmetry(self) -> None:
         """Of nodes that are alike, the first are bought first."""

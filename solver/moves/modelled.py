@@ -97,9 +97,9 @@ class Neighbourhoods:
         search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
         answer = search.run(budget.part(most=_SECONDS_EACH))
         self._size = min(max(self._size * (1.08 if answer.finished else 0.85), 1), len(present))
-        if answer.values is not None and (changed := part.layout_of(answer.values)) is not None:
-            if self.task.values(changed) > self.task.values(layout):
-                progress.offer(changed, budget.overtime())
+        changed = None if answer.values is None else part.layout_of(answer.values)
+        if changed is not None and self.task.values(changed) > self.task.values(layout):
+            progress.offer(changed, budget.overtime())
 
     def _draw(self, weights: Floats | Ints | Bools, count: int) -> Ints:
         possible = np.flatnonzero(weights > 0)
@@ -124,7 +124,7 @@ class Neighbourhoods:
                 np.bincount(task.initial.node[displaced & board.open[task.initial.node]], minlength=len(slack)), size
             )
             if task.market.closable.any():
-                freed = np.union1d(freed, self._draw(~board.open & task.market.closable, self.rng.integers(2)))
+                freed = np.union1d(freed, self._draw(~board.open & task.market.closable, int(self.rng.integers(2))))
                 freed = np.union1d(freed, self._draw(slack * board.open, max(size + 1 - len(freed), 1)))
             else:
                 there = board.on(freed)

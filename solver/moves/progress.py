@@ -22,7 +22,8 @@ class Progress:
         self.task, self.best = task, Itinerary(task.initial, np.zeros((0, 3), np.int64), NO_INTS)
         self.values = task.values(task.initial)
         self.bounds: list[float] = [
-            0 if aim.admitted is None else int(aim.admitted @ task.waiting) for aim in task.aims
+            0 if aim.admitted is None or not len(task.optional) else int(aim.admitted @ task.waiting)
+            for aim in task.aims
         ]
         self._plain_bounds = list(self.bounds)
         self.sequencer, self.rng = Sequencer(task), np.random.default_rng(seed)

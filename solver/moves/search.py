@@ -1,4 +1,4 @@
-"""The stages of a search over moves, in the order in which they are tried. An aim stops at the first that settles it."""
+"""The stages of a search over moves, in the order that they are tried. An aim stops at the first that settles it."""
 
 from __future__ import annotations
 
@@ -48,6 +48,9 @@ class _Stages:
     def run(self, budget: Budget) -> None:
         progress, aims, level = self.progress, self.task.aims, 0
         while level < len(aims) and self._searching(budget).left:
+            if progress.settled(level):
+                level += 1
+                continue
             aim, earlier = aims[level], progress.values[:level]
             more = aim.disturbed is None or not all(map(progress.settled, range(level + 1, len(aims))))
             part = self._searching(budget).part(0.7 if more else 1)
@@ -128,8 +131,7 @@ class _Stages:
             yield from self._exactly(level, budget.part(0.8))
         if task.admits_all:
             yield "pooled bound"
-            bound, kept = self.totals(budget).relax(level, progress.values, budget.part(0.2))
-            progress.tighten(level, bound)
+            progress.tighten(level, self.totals(budget).relax(level, progress.values, budget.part(0.2))[0])
             emptier = Emptier(progress)
             yield "taking moves back"
             emptier.send_home(budget.part(0.4))

@@ -109,7 +109,7 @@ class Sequencer:
         }
 
         def carry_out(goals: list[Step]) -> list[Step]:
-            failed = []
+            failed: list[Step] = []
             for goal in goals:
                 pod, node, _ = goal
                 roomy = walk.node[pod] == node or (free[node] >= needs[pod]).all()

@@ -63,28 +63,40 @@ class Market:
         return Market(np.zeros(nodes, bool), np.full(nodes, -1), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64))
 
 
+@dataclass(frozen=True)
+class Preemption:
+    powers: Ints
+    """(signatures,): a pending pod may preempt the pods whose priority is below this."""
+    allowances: Sequence[Allowance]
+    survivals: Sequence[Survival]
+    strays: Allowance
+    """Limits the evicted pods for which no pod that may preempt them comes to their node, or to one of their gang."""
+
+
 @dataclass(eq=False)
 class Task:
     now: State
     """With the running pods, and with the DaemonSet pods of every node that can be bought."""
     homes: Bindings
-    """The running pods that may be moved or, if `evicting`, evicted."""
+    """The running pods that may be moved or evicted."""
     queue: Ints
     """The signature of each pending pod."""
     gangs: Mapping[str, Gang]
     aims: Sequence[Aim]
     """Each comes before the next. If none counts admissions, every pending pod must be placed."""
     market: Market
-    evicting: bool = False
-    allowances: Sequence[Allowance] = ()
-    """Limits on evictions."""
-    survivals: Sequence[Survival] = ()
+    preemption: Preemption | None = None
+    """With it, running pods are evicted. Without, they move."""
     targets: Ints = field(default_factory=NO_INTS.copy)
     """The last pods of the queue are of DaemonSets, and each is for its node here."""
     bought_daemons: Bindings = field(default_factory=Bindings)
 
     def __post_init__(self) -> None:
         self.encoding, self.optional = self.now.encoding, self.market.offer_of >= 0
+        self.evicting = self.preemption is not None
+        self.allowances, self.survivals = (
+            (self.preemption.allowances, self.preemption.survivals) if self.preemption else ((), ())
+        )
         self.initial = Bindings.join([self.homes, Bindings.of(self.queue, np.full(len(self.queue), NOWHERE))])
         """The layout in which nothing has happened."""
         self.signature = self.initial.signature
@@ -202,12 +214,34 @@ class Task:
             return "leaves a gang running below its minimum"
         if any((self.running - kept)[each.signatures].sum() > each.most for each in self.allowances):
             return "evicts more pods than are allowed"
+        if (rules := self.preemption) and rules.strays.signatures[
+            self.signature[self.strays(layout)]
+        ].sum() > rules.strays.most:
+            return "evicts a pod for one that may not preempt it"
         daemons = layout.node[len(layout) - len(self.targets) :]
         if ((daemons != NOWHERE) & (daemons != self.targets)).any():
             return "puts a DaemonSet pod on another node than its own"
         if not self.problem.within_caps(layout.node):
             return "buys more nodes of a type than there are"
         return None
+
+    @cached_property
+    def fate(self) -> Ints:
+        """(running pods,): a number that the members of a gang share, and the other pods of a node."""
+        gangs = np.full(len(self.running), -1)
+        for number, survival in enumerate(self.survivals, len(self.optional)):
+            gangs[list(survival.quorum.members)] = number
+        return np.where(gangs[self.homes.signature] < 0, self.homes.node, gangs[self.homes.signature])
+
+    def strays(self, layout: Bindings) -> Ints:
+        """The pods that `Preemption.strays` speaks of."""
+        assert self.preemption is not None
+        admitted, lowest = layout[self.admitted(layout)], np.iinfo(np.int64).min
+        on_node, reach = np.full(len(self.optional), lowest), np.full(len(self.optional) + len(self.survivals), lowest)
+        np.maximum.at(on_node, admitted.node, self.preemption.powers[admitted.signature])
+        np.maximum.at(reach, self.fate, on_node[self.homes.node])
+        evicted = np.flatnonzero(self.displaced(layout))
+        return evicted[np.flatnonzero(self.encoding.priority[self.signature[evicted]] >= reach[self.fate[evicted]])]
 
     def state_of(self, layout: Bindings) -> State:
         """A new state, with every pod where the layout has it."""

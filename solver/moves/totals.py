@@ -23,7 +23,7 @@ _MOST_WHOLE_VARIABLES = 2_500
 
 
 class Totals:
-    """A pod that stays passes no filter, so each node is given the room, and the pods, that it has now if that is more."""
+    """A pod that stays passes no filter, so each node has room for at least the pods that it has now."""
 
     def __init__(self, task: Task, budget: Budget) -> None:
         self.task, self.model = task, Model()
@@ -151,11 +151,15 @@ class Totals:
             return np.inf, None
         objective, constant = self._objective(level)
         answer = Search(self._model_for(level, values), objective).run(budget)
-        return (np.inf, None) if answer.values is None else (answer.bound + constant, self._kept(answer.values * 1.0))
+        return (
+            (np.inf, None)
+            if answer.values is None
+            else (answer.bound + constant, self._kept(answer.values.astype(float)))
+        )
 
     def _kept(self, values: Floats) -> Floats:
         """The last node of a kind also stands for those that are not listed, and so may be above 1."""
-        kept = 1.0 * ~self._switched
+        kept: Floats = (~self._switched).astype(float)
         for nodes, count in zip(self._kinds, values.tolist(), strict=False):
             kept[nodes] = np.clip(count - np.arange(len(nodes)), 0, 1)
             kept[nodes[-1]] += max(count - len(nodes), 0)

@@ -48,13 +48,17 @@ def budgets(objects):
     return found
 
 
+def is_daemon(pod):
+    return pod.owner and pod.owner["kind"] == "DaemonSet"
+
+
 def movable(objects):
     limits = budgets(objects)
     return {
         pod.name
         for pod, _ in World(objects).bound
         if pod.owner
-        and not (pod.gang or pod.terminating)
+        and not (pod.gang or pod.terminating or is_daemon(pod))
         and [left > 0 for names, left in limits if pod.name in names] in ([], [True])
     }
 
@@ -82,7 +86,7 @@ def move_faults(objects, answer):
     found += [
         f"{pod.name} is left on a removed node"
         for pod, _ in world.bound
-        if hosts[pod.name] in cordoned and not pod.terminating
+        if hosts[pod.name] in cordoned and not pod.terminating and not is_daemon(pod)
     ]
     found += [f"{row['pod']} goes to a removed node" for row in answer["placements"] if row["node"] in cordoned]
     return found + faults(on(hosts, objects), answer["placements"])
@@ -106,7 +110,7 @@ def reachable(objects, cordoned=()):
 
 
 def best_consolidation(objects, prices, buyable=()):
-    """(the most saving, minus the fewest moves for it). The nodes `buyable` are among the objects, and do not exist yet."""
+    """(the most saving, minus the fewest moves for it). The nodes `buyable` are among the objects."""
     world = World(objects)
     staying = {pod.name for pod, _ in world.bound if not pod.terminating}
     own, best = [name for name in world.nodes if name not in buyable], (0, 0)
