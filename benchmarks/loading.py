@@ -158,14 +158,14 @@ def write_dump(path, pods):
 
 
 def measure(path, pods):
-    """The seconds and the peak bytes of a process that loads a file."""
+    """The seconds, the CPU seconds and the peak bytes of a process that loads a file."""
     program = f"import podfit, sys; assert len(podfit.load(sys.argv[1]).snapshot.pods) == {pods}"
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-c", program, str(path)])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"loading {path} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
 def main():
@@ -173,17 +173,14 @@ def main():
     parser.add_argument("--pods", type=int, nargs="+", default=[15_000, 150_000])
     parser.add_argument("--formats", nargs="+", choices=["json", "yaml"], default=["json", "yaml"])
     options = parser.parse_args()
-    print(f"{'format':8}{'pods':>10}{'file MB':>10}{'seconds':>10}{'peak MB':>10}")
+    print(f"{'format':8}{'pods':>10}{'file MB':>10}{'seconds':>10}{'CPU s':>10}{'peak MB':>10}")
     for suffix in options.formats:
         for pods in options.pods:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"dump.{suffix}")
                 write_dump(path, pods)
-                seconds, peak = measure(path, pods)
-                print(
-                    f"{suffix:8}{pods:10,}{path.stat().st_size / 1e6:10.0f}{seconds:10.1f}{peak / 1e6:10.0f}",
-                    flush=True,
-                )
+                (seconds, cpu, peak), size = measure(path, pods), path.stat().st_size
+                print(f"{suffix:8}{pods:10,}{size / 1e6:10.0f}{seconds:10.1f}{cpu:10.1f}{peak / 1e6:10.0f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from podfit.scenarios.decoding import Closed, Record, Unchecked
 from podfit.scenarios.quantity import Quantity
 
-Count: TypeAlias = Annotated[int, Meta(ge=0)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**31)]
 Priority: TypeAlias = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Weight: TypeAlias = Annotated[int, Meta(ge=1, le=100)]
@@ -235,7 +235,7 @@ class PodSpec(Record):
     volumes: tuple[Volume, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
-    active_deadline_seconds: Count | None = None
+    active_deadline_seconds: int | None = None
 
 
 class PodTemplate(Record):

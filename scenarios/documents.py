@@ -16,6 +16,7 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.scenarios.decoding import located
 from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES
+from podfit.scenarios.yaml_bulk import without_bulk
 
 STDIN = "-"
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)').match
@@ -104,7 +105,7 @@ def json_documents(
     if is_json(data) and b"\n---" not in data:
         yield from _json_values(data)
     else:
-        from podfit.scenarios.yaml_text import without_bulk, yaml_to_json
+        from podfit.scenarios.yaml_text import yaml_to_json
 
         yield from yaml_to_json(without_bulk(data) if for_placement else data, warn)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from msgspec import msgpack
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
@@ -58,7 +58,7 @@ class SpecPool:
 
     def shared(self, spec: api.PodSpec) -> api.PodSpec:
         spec = without_plain_volumes(replace(spec, node_name="") if spec.node_name else spec)
-        return self._specs.setdefault(msgpack.encode(spec), spec)
+        return self._specs.setdefault(encode(spec), spec)
 
 
 def without_target(spec: api.PodSpec) -> tuple[api.PodSpec, str]:

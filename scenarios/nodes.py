@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
@@ -35,7 +35,7 @@ class _Spec(Record):
 
 class _Image(Unchecked):
     names: tuple[str, ...] = ()
-    size_bytes: int = 0
+    size_bytes: Annotated[int, Meta(ge=0, lt=2**62)] = 0
 
 
 class _Status(Record):

@@ -25,41 +25,6 @@ _NOT_ONLY_WORDS = frozenset([*"-0123456789", *(word[:1] for word in _WORDS)])
 """The first characters of scalars that may be something other than text."""
 _NEVER_TWICE = PLACEMENT_FIELDS | {"apiVersion", "kind", "metadata", "spec", "items", "template"}
 
-_BLOCK = rb"""(?:
-    (?:env|envFrom|args|command|volumeMounts):\r?(?:\n[ ]{6}[- ][ ].*+|\n\r?(?=\n))++
-  | (?:(?:live|readi)nessProbe|startupProbe|lifecycle|securityContext|projected|state|lastState|user):
-    \r?(?:\n[ ]{8}.*+|\n\r?(?=\n))++
-  | (?:terminationMessage(?:Path|Policy)|imagePullPolicy|imageID|containerID|restartCount):[ ].*+
-)"""
-"""A field of a container, a volume or a container's status."""
-_FIELD = (
-    rb"""(?:
-    [ ]{2}%b
-  | (?:managedFields|podIPs|hostIPs):\r?(?:\n[ ]{4}[- ][ ].*+)++
-  | (?:creationTimestamp|resourceVersion|dnsPolicy|enableServiceLinks|serviceAccount(?:Name)?|hostIP|podIP|qosClass
-    |startTime|terminationGracePeriodSeconds):[ ].*+
-  | -[ ]lastProbeTime:[ ]null\r?(?:\n[ ]{6}(?:lastTransitionTime|observedGeneration):.*+)++
-    \n[ ]{6}status:[ ]["']True["']\r?\n[ ]{6}type:.*+
-)(?!\n[ ]{7})"""
-    % _BLOCK
-)
-_BULK = re.compile(rb"\n[ ][ ][ ][ ](?:(-[ ])%b|%b)(?:\n[ ]{4}%b)*+" % (_BLOCK, _FIELD, _FIELD), re.VERBOSE)
-
-
-def without_bulk(text: bytes) -> bytes:
-    """A List in kubectl's layout, with the blocks that make up most of a pod, and that podfit never reads, left blank.
-
-    That more than halves the time to parse it. Any other text, and any with an anchor, is returned as it is.
-    """
-    if not re.match(rb"apiVersion: v1\r?\nitems:\r?\n- apiVersion", text) or re.search(rb" &(?<=[:-] &)\S+\s", text):
-        return text
-
-    def blank(found: re.Match[bytes]) -> bytes:
-        # A field that opens an item of a list leaves a stand-in, and all lines keep their numbers.
-        return (b"\n    - _:" if found[1] else b"\n") + b"\n" * (found[0].count(b"\n") - 1)
-
-    return _BULK.sub(blank, text)
-
 
 def yaml_to_json(text: bytes, warn: Callable[[str], None]) -> Iterator[bytes]:
     """Each document of a stream."""

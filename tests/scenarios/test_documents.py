@@ -10,8 +10,8 @@ from podfit import InputError, load
 from podfit.scenarios import documents
 from podfit.scenarios.documents import read_documents
 from podfit.scenarios.quantity import amount
-from podfit.scenarios.yaml_text import without_bulk
-from tests.builders import as_list, container, deployment, node, pod, pods, resource
+from podfit.scenarios.yaml_bulk import without_bulk
+from tests.builders import as_list, container, deployment, node, pod, pods, resource, scheduler_configuration
 from tests.scenarios.helpers import pending, requests_of, saved, template_of, warned, with_spec
 
 POD = """apiVersion: v1
@@ -202,6 +202,20 @@ def test_a_dump_shares_templates_and_reads_the_same_as_yaml_and_as_json(tmp_path
     assert cluster.snapshot == load(tmp_path / "dump.json").snapshot
     for each in (cluster, pickle.loads(pickle.dumps(cluster))):
         assert len({id(pod.template) for pod in each.snapshot.pods}) == 3
+
+
+@pytest.mark.parametrize("as_stream", [False, True])
+def test_blanking_a_dump_s_bulk_keeps_all_that_is_read(tmp_path, as_stream):
+    write_dump(tmp_path / "dump.json", 40)
+    items = json.loads((tmp_path / "dump.json").read_text())["items"]
+    items[-1]["status"]["conditions"][2]["status"] = "False"
+    items[-2]["metadata"]["labels"] |= {"env": "prod", "state": "new", "user": "me"}
+    items[-3]["spec"]["containers"][0]["args"] = ["one\n\ntwo\n", "long " * 40]
+    items.append(resource("v1", "ConfigMap", "notes", data={"a": "x" * 80 + " imagePullPolicy: Always \n"}))
+    items.append(scheduler_configuration(NodeResourcesFit={"scoringStrategy": {"type": "MostAllocated"}}))
+    text = yaml.dump_all(items if as_stream else [as_list(items)], Dumper=yaml.CSafeDumper).encode()
+    assert len(without_bulk(text)) < len(text) / 2
+    assert load(saved(tmp_path, "dump.yaml", text)).snapshot == load(items).snapshot
 
 
 def test_equal_specs_are_one_object_however_they_are_spelt():
