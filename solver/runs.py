@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -27,6 +27,14 @@ class Ranking(Protocol):
     def scorers(self, rules: RuleSet) -> Sequence[Scorer]: ...
 
 
+@runtime_checkable
+class DeviceRanking(Ranking, Protocol):
+    """A ranking that also chooses the GPUs. It is asked about one pod at a time."""
+
+    def devices(self, state: State, signature: int, node: int) -> int:
+        """A bit for each GPU that the pod is to take from."""
+
+
 class KubeRanking:
     """The scores of kube-scheduler."""
 
@@ -44,16 +52,23 @@ class Placer:
     def __init__(self, state: State, ranking: Ranking, ties: Ints, budget: Budget) -> None:
         self.state, self.ranking, self.ties, self.budget = state, ranking, ties, budget
         self._varying: dict[RuleSet, list[Scorer]] = {}
+        self._chooser = ranking if isinstance(ranking, DeviceRanking) else None
+
+    def bind(self, signature: int, node: int) -> int:
+        """Returns the pod's devices."""
+        return self.state.bind(
+            signature, node, self._chooser.devices(self.state, signature, node) if self._chooser else 0
+        )
 
     def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
         """Place up to `count` pods, stopping at the first that no node takes."""
         parts = []
         while count and self.budget.left:
-            merged = self._merge(signature, count, within) if count >= _SHORTEST_MERGE else None
+            merged = self._merge(signature, count, within) if count >= _SHORTEST_MERGE and not self._chooser else None
             if merged is None:
                 # The first pod of a self-affine group may be all that stands in the way of merging.
                 attractions = self.state.encoding.rules(signature).of_kind(Attraction) if count > 1 else []
-                steps = 1 if any(each.is_first(self.state) for each in attractions) else count
+                steps = 1 if self._chooser or any(each.is_first(self.state) for each in attractions) else count
                 parts.append(self._step_by_step(signature, steps, within))
                 if len(parts[-1]) < steps:
                     break
@@ -103,7 +118,7 @@ class Placer:
                     following[rows], stale[rows] = self.ranking.load(state, signature, rows, 2), False
                 now[node], stale[node] = following[node], True
             nodes.append(node)
-            devices.append(state.bind(signature, node))
+            devices.append(self.bind(signature, node))
         return Bindings(np.full(len(nodes), signature), np.array(nodes, np.int64), np.array(devices, np.int64))
 
     def _merge(self, signature: int, count: int, within: Bools | None) -> Ints | None:
