@@ -8,7 +8,7 @@ import podfit
 from tests.builders import GPU
 from tests.oracle import BruteForce, faults, instances, values
 
-SEEDS = {"plain": 60, "gangs": 60, "shares": 20, "rules": 120, "volumes": 40}
+SEEDS = {"plain": 60, "gangs": 60, "shares": 20, "rules": 60, "tangles": 60, "volumes": 40}
 ROUNDING = 1e-9
 
 
@@ -18,7 +18,7 @@ def question(world, seed):
     maximize = ["pods", GPU if wants_gpus else "memory", "pods", GPU if wants_gpus and seed % 8 == 3 else "cpu"][
         seed % 4
     ]
-    return {"maximize": maximize, "prefer": "pack" if seed % 3 == 2 else "score", "seed": seed}
+    return {"maximize": maximize, "prefer": "pack" if seed % 3 == 2 else "score", "seed": seed, "fixes": False}
 
 
 def checked_values(objects, plan, search, maximize):

@@ -291,8 +291,12 @@ class _Rich:
     def configuration(self):
         rng, arguments = self.rng, {}
 
+        ignored = rng.choice([{}, {}, {}, {"ignoredResources": [FPGA]}, {"ignoredResourceGroups": ["example.com"]}])
+        # podfit leaves an ignored resource out of the scores too, which the scheduler does not: docs/kubernetes.md.
+        scorable = ["cpu", "memory", GPU, "ephemeral-storage", *([] if ignored else [FPGA])]
+
         def resources(weights):
-            names = rng.sample(["cpu", "memory", GPU, FPGA, "ephemeral-storage"], rng.randint(1, 4))
+            names = rng.sample(scorable, rng.randint(1, 4))
             return [{"name": name, "weight": rng.choice(weights)} for name in names]
 
         strategy = {"type": rng.choice(["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"])}
@@ -302,7 +306,6 @@ class _Rich:
             points = sorted(rng.sample(range(0, 101, 5), rng.randint(2, 4)))
             shape = [{"utilization": point, "score": rng.randint(0, 10)} for point in points]
             strategy["requestedToCapacityRatio"] = {"shape": shape}
-        ignored = rng.choice([{}, {}, {}, {"ignoredResources": [FPGA]}, {"ignoredResourceGroups": ["example.com"]}])
         arguments["NodeResourcesFit"] = {"scoringStrategy": strategy, **ignored}
         if self.maybe(0.4):
             arguments["NodeResourcesBalancedAllocation"] = {"resources": resources([1])}

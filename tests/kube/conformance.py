@@ -3,7 +3,7 @@
 from collections import Counter
 
 import podfit
-from tests.builders import GANG_LABEL
+from tests.builders import GANG_LABEL, as_list
 from tests.kube.referee import trace, verify
 from tests.oracle import World, bind, faults
 from tests.oracle.objects import key_of
@@ -18,7 +18,9 @@ def check(plane, objects):
         counts["messages"] += "message" in attempt
         counts["scores"] += sum(map(len, attempt["scores"].values()))
     for policy in ("kube", "optimal"):
-        placements = podfit.place(podfit.load(*objects), policy=policy, time_limit=1).to_dict()["placements"]
+        placements = podfit.place(podfit.load(*objects), policy=policy, fixes=False, time_limit=1).to_dict()[
+            "placements"
+        ]
         refused = verify(plane, objects, placements, top_scored=policy == "kube") + faults(objects, placements)
         found += [f"{policy} policy: {sentence}" for sentence in refused]
         counts[f"{policy} placements"] += len(placements)
@@ -27,15 +29,14 @@ def check(plane, objects):
 
 def disagreements(objects, attempts):
     """Follow a trace, and at each attempt compare the feasible nodes, each plugin's scores and the message."""
-    found, placements = [], []
+    found, placements, world = [], [], World(objects)
     for step, attempt in enumerate(attempts):
         pod = attempt["pod"]
-        now = at_turn_of(pod, bind(objects, placements))
-        cluster = podfit.load(*now)
+        cluster = podfit.load(as_list(at_turn_of(pod, bind(objects, placements))))
         feasible, scores = ranking(cluster, pod)
         pairs = {
             "feasible nodes": (feasible, attempt["feasible"]),
-            "the plain checker's feasible nodes": (World(now).feasible(pod), attempt["feasible"]),
+            "the plain checker's feasible nodes": (world.feasible(pod), attempt["feasible"]),
         }
         if feasible == attempt["feasible"] and len(feasible) > 1:
             # The scheduler leaves out a plugin that has nothing to say.
@@ -43,10 +44,11 @@ def disagreements(objects, attempts):
             for plugin in sorted({*scores, *attempt["scores"]}):
                 pairs[plugin] = scores.get(plugin, zeros), attempt["scores"].get(plugin, zeros)
         if "message" in attempt:
-            unplaced = podfit.place(cluster, policy="kube").to_dict()["unplaced"]
+            unplaced = podfit.place(cluster, policy="kube", fixes=False).to_dict()["unplaced"]
             pairs["message"] = [row["message"] for row in unplaced], [attempt["message"]]
         else:
             placements.append(attempt)
+            world.bound.append((world.pending[pod], world.nodes[attempt["node"]]))
         found += [
             f"step {step}, {pod}, {what}: {ours}, but kube-scheduler has {theirs}"
             for what, (ours, theirs) in pairs.items()

@@ -109,7 +109,7 @@ def _configuration(plane, objects, extenders, all_nodes):
     }
 
 
-def _run(plane, objects, count, level, timeout, quiet=0.1, pause=0.05, extenders=(), all_nodes=True):
+def _run(plane, objects, count, level, timeout, quiet=0.05, pause=0.1, extenders=(), all_nodes=True):
     """Run a scheduler until it has bound `count` pods, or has tried them all and bound none for `quiet` seconds."""
     port, path = free_port(), plane.folder / "scheduler.json"
     path.write_text(json.dumps(_configuration(plane, objects, extenders, all_nodes)))

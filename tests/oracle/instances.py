@@ -142,6 +142,31 @@ def rules(seed):
     return nodes + objects
 
 
+def tangles(seed):
+    """Ample room, and a rule on every pod: what can be placed turns on the order of binding."""
+    rng = random.Random(f"tangles {seed}")
+    nodes = [
+        build.node(f"n{index}", 8, pods=rng.choice([1, 2, 3, 110, 110]), zone=rng.choice([*"xxxyyyzz", None]))
+        for index in range(rng.choice([2, 3, 3, 4]))
+    ]
+    sizes = _sizes(rng, nodes)
+    apps, tiers, objects = list(sizes), {app: rng.choice("pq") for app in sizes}, []
+    for index in range(rng.choice([0, 1, 2, 4])):
+        app = rng.choice(apps)
+        objects.append(build.pod(f"old-{index}", labels={"app": app, "tier": tiers[app]}, node=_host(rng, nodes)))
+    for app, count in sizes.items():
+        fields = {}
+        while not (fields.get("spread") or fields.get("affinity")):
+            fields = _coupling_rules(rng, app, apps)
+        fields |= rng.choice([{}, {}, {}, {"nodeSelector": {ZONE: "x"}}, {"nodeSelector": {HOST: _host(rng, nodes)}}])
+        if rng.random() < 0.25:
+            fields |= {"gang": app, "topology": rng.choice([None, ZONE])}
+            objects.append(build.pod_group(app, rng.randint(1, count)))
+        size = {"cpu": rng.choice([1, 2]), "memory": "1Gi", "priority": rng.choice([0, 0, 10, 20])}
+        objects += build.pods(app, count, labels={"tier": tiers[app]}, **size, **fields)
+    return nodes + objects
+
+
 def volumes(seed):
     """Claims, shared and not, under zones and attach limits."""
     rng = random.Random(f"volumes {seed}")
@@ -172,4 +197,4 @@ def volumes(seed):
     return nodes + objects
 
 
-FAMILIES = {family.__name__: family for family in (plain, gangs, shares, rules, volumes)}
+FAMILIES = {family.__name__: family for family in (plain, gangs, shares, rules, tangles, volumes)}

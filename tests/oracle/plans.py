@@ -1,4 +1,7 @@
-"""Judge a plan: a list of `{"pod": "namespace/name", "node": name}` in binding order, with `device` for a share."""
+"""Judge a plan: a list of `{"pod": "namespace/name", "node": name}` in binding order.
+
+A share of a GPU has `device`. One of several GPUs has them as a comma-separated `device`, or as the list `devices`.
+"""
 
 from tests.oracle.filters import residents, shares_fit
 from tests.oracle.objects import key_of
@@ -19,6 +22,8 @@ def faults(objects, placements):
         placed.append((pod, node))
         device = row.get("device")
         devices[pod.name] = () if device is None else tuple(map(int, str(device).split(",")))
+        if pod.shared_gpus > 1 and "devices" in row:
+            devices[pod.name] = tuple(row["devices"])
         if len(devices[pod.name]) != pod.shared_gpus:
             found.append(f"{pod.name} shares {pod.shared_gpus} GPUs, but its device is {device!r}")
     for node in dict.fromkeys(node for pod, node in placed if devices.get(pod.name)):

@@ -60,3 +60,17 @@ def test_balance_favours_equal_fractions_and_skips_a_pod_with_no_requests(scores
     nodes = node("a", 4, "4Gi"), node("b", 2, "4Gi")
     assert scores(BALANCE, *nodes, pod("p", 2, "2Gi")) == [100, 75]
     assert scores(BALANCE, *nodes, pod("p")) == [0, 0]
+
+
+def with_pod_level(obj, **requests):
+    return {**obj, "spec": {**obj["spec"], "resources": {"requests": requests}}}
+
+
+def test_pod_level_requests_replace_those_of_the_containers(feasible):
+    assert feasible(node("a", cpu=1), node("b", cpu=2), with_pod_level(pod("p", 1), cpu="2")) == "b"
+
+
+def test_pod_level_requests_are_scored_only_once_the_pod_is_bound(scores):
+    objects = node("a", 10), node("b", 10), strategy("MostAllocated", resources=[{"name": "cpu"}])
+    old, new = (with_pod_level(each, cpu="4") for each in (pod("x", 1, node="b"), pod("p", 1)))
+    assert scores(FIT, *objects, old, new) == [10, 50]
