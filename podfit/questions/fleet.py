@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -88,10 +88,11 @@ class Catalog:
         """The snapshot with a new node for each of the listed offers."""
         taken = {name for node in snapshot.nodes for name in (node.name, node.labels.get(HOSTNAME))}
         taken |= {pod.node for pod in snapshot.pods}
-        names = [
-            (name for number in count(1) if (name := f"new-{_host_name(each.node.name)}-{number}") not in taken)
-            for each in self.types
-        ]
+
+        def free_names(stem: str) -> Iterator[str]:
+            return (name for number in count(1) if (name := f"new-{stem}-{number}") not in taken)
+
+        names = [free_names(_host_name(each.node.name)) for each in self.types]
         nodes = []
         for offer in map(self.offers.__getitem__, offer_of.tolist()):
             nodes.append(self._node(offer, next(names[offer.kind])))
