@@ -33,6 +33,7 @@ def group_rows(*columns: Ints | Bools) -> tuple[Ints, Ints]:
 
 def split_by(groups: Ints, size: int) -> list[Ints]:
     """The positions that hold each of the values 0 to `size` - 1, in rising order."""
-    order = np.argsort(groups, kind="stable")
+    # numpy sorts 16-bit integers by radix, which is several times quicker.
+    order = np.argsort(groups.astype(np.int16) if size < 2**15 else groups, kind="stable")
     edges = np.searchsorted(groups[order], np.arange(size + 1)).tolist()
     return [order[edges[group] : edges[group + 1]] for group in range(size)]

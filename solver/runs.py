@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints, split_by
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Exclusion, Scorer, Skew
+from podfit.encoding.constraints import Attraction, Exclusion, FixedScore, Scorer, Skew
 from podfit.encoding.encode import RuleSet
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
+from podfit.solver.turns import Turns
 
 _SHORTEST_MERGE = 4
-_MOST_MERGED_DOMAINS = 32
 
 
 class Ranking(Protocol):
@@ -51,6 +51,7 @@ class Placer:
 
     def __init__(self, state: State, ranking: Ranking, ties: Ints, budget: Budget) -> None:
         self.state, self.ranking, self.ties, self.budget = state, ranking, ties, budget
+        self._scaled: dict[object, list[int]] = {}
         self._varying: dict[RuleSet, list[Scorer]] = {}
         self._chooser = ranking if isinstance(ranking, DeviceRanking) else None
 
@@ -122,99 +123,73 @@ class Placer:
         return Bindings(np.full(len(nodes), signature), np.array(nodes, np.int64), np.array(devices, np.int64))
 
     def _merge(self, signature: int, count: int, within: Bools | None) -> Ints | None:
-        """The nodes that the next pods would take one by one, or None where a pod changes more than its own node.
-
-        One spread constraint over a few domains is the exception: each domain is ranked alone, and they take turns.
-        """
+        """The nodes that the next pods would take one by one, or None where there is no quicker way to find them."""
         state, encoding = self.state, self.state.encoding
         rules, traits = encoding.rules(signature), encoding.traits_of[signature]
-        share, scorers = encoding.templates[signature].spec.gpu_share, self._scorers(rules)
-        skews = [each for each in rules.of_kind(Skew) if traits in each.counter.members]
+        share = encoding.templates[signature].spec.gpu_share
+        barring = (each.counter for each in rules.of_kind(Exclusion) if traits in each.counter.members)
         if (
-            len(skews) > 1
-            or (share and share.devices > 1)
-            or any(each.counter.topology.size > _MOST_MERGED_DOMAINS for each in skews)
+            (share and share.devices > 1)
             or any(each.is_first(state) for each in rules.of_kind(Attraction))
-            or any(
-                traits in each.counter.members and not each.counter.topology.per_node
-                for each in rules.of_kind(Exclusion)
-            )
-            or any(each.reads_feasible_set or any(traits in one.members for one in each.counters) for each in scorers)
+            or any(not counter.topology.per_node for counter in barring)
         ):
             return None
-        self.budget.count_arrays(100, len(self.ties))
-        room = state.copies(signature)
+        size, room = len(self.ties), state.copies(signature)
+        self.budget.count_arrays(100, size)
+        skews = [each for each in rules.of_kind(Skew) if traits in each.counter.members]
         for each in rules.changing:
             if isinstance(each, Attraction | Skew) and each not in skews:
                 room *= each.passes(state, signature)
         nodes = np.flatnonzero(room if within is None else room * within)
         if not len(nodes):
             return nodes
-        uneven = [(scorer, raw) for scorer in scorers if np.ptp(raw := scorer.raw(state, nodes))]
-        if skews:
-            counted = skews[0].counter.topology.counted[nodes]
-            return None if uneven or counted.min() < 0 else self._take_turns(signature, count, nodes, room, skews[0])
-        bonus = np.zeros(len(room), np.int64)
-        for scorer, raw in uneven:
-            bonus[nodes] += scorer.weight * scorer.scale(raw)
-        picks, _ = self._best_picks(signature, count, nodes, room, bonus)
-        # Scores are scaled anew once every node with a scorer's least or greatest value is full.
-        for _, raw in uneven:
-            for extreme in (nodes[raw == raw.min()], nodes[raw == raw.max()]):
-                taken = np.flatnonzero(np.isin(picks, extreme))
-                if len(taken) == room[extreme].sum():
-                    picks = picks[: taken[-1] + 1]
-        return picks
+        bonus, scaled = np.zeros(size, np.int64), []
+        for scorer in self._scorers(rules):
+            if type(scorer) is FixedScore:
+                bonus += scorer.weight * scorer.values
+            elif (
+                any(traits in each.members for each in scorer.counters)
+                or scorer.reads_feasible_set
+                or np.ptp(scorer.raw(state, nodes))
+            ):
+                scaled.append(scorer)
 
-    def _best_picks(self, signature: int, count: int, nodes: Ints, room: Ints, bonus: Ints) -> tuple[Ints, Ints]:
-        """The nodes of up to `count` pods in turn, and the rank that each has at its turn.
-
-        Each node has a sequence of ranks, for its first more pod, its second and so on. Always taking the best head
-        gives the same order as sorting by the lowest rank so far in each sequence: a node that rises after a pod,
-        as under MostAllocated, is taken again at once. So 90, 95, 70 on one node and 80 on another sort as
-        90, 90, 80, 70.
-        """
-        layers: list[Ints] = []
-        lowest = np.full(len(nodes), np.iinfo(np.int64).max)
-        best = lowest[:0]
-        while len(nodes):
+        def rank(nodes: Ints, copies: int) -> Ints:
             self.budget.count_arrays(40, len(nodes))
-            depth = len(layers) + 1
-            rank = (self.ranking.load(self.state, signature, nodes, depth) + bonus[nodes]) * len(room) + self.ties[
-                nodes
-            ]
-            lowest = np.minimum(lowest, rank)
-            best = np.concatenate([best, lowest])
-            if len(best) > count:
-                best = np.partition(best, -count)[-count:]
-            cut = best.min()
-            kept = lowest >= cut
-            layers.append(np.stack([nodes[kept], rank[kept], lowest[kept]]))
-            deeper = (room[nodes] > depth) & (lowest > cut if len(best) == count else True)
-            nodes, lowest = nodes[deeper], lowest[deeper]
-        picks, ranks, keys = np.concatenate(layers, axis=1)
-        order = np.argsort(-keys, kind="stable")[:count]
-        return picks[order], ranks[order]
+            return (self.ranking.load(state, signature, nodes, copies) + bonus[nodes]) * size + self.ties[nodes]
 
-    def _take_turns(self, signature: int, count: int, nodes: Ints, room: Ints, skew: Skew) -> Ints:
-        """At each turn the best head wins, among the domains that the spread constraint allows."""
-        topology, no_bonus = skew.counter.topology, np.zeros(len(room), np.int64)
-        tally, live = self.state.tally(skew.counter).tolist(), self.state.live_domains(topology).tolist()
-        enough = len(live) >= skew.min_domains
-        ceiling = ((count + sum(tally)) // len(live) if enough else 0) + skew.max_skew
-        heads: dict[int, list[tuple[int, int]]] = {}
-        for domain, rows in enumerate(split_by(topology.counted[nodes], topology.size)):
-            if len(rows) and (most := min(count, ceiling - tally[domain])) > 0:
-                picks, ranks = self._best_picks(signature, most, nodes[rows], room, no_bonus)
-                heads[domain] = list(zip(ranks.tolist(), picks.tolist(), strict=True))[::-1]
-        chosen = []
-        for _ in range(count):
-            limit = (min([tally[domain] for domain in live]) if enough else 0) + skew.max_skew
-            allowed = [(queue[-1], domain) for domain, queue in heads.items() if queue and tally[domain] < limit]
-            if not allowed:
-                break
-            domain = max(allowed)[1]
-            chosen.append(heads[domain].pop()[1])
-            tally[domain] += 1
-        self.budget.count(len(chosen) * 1e-6)
-        return np.array(chosen, np.int64)
+        if not skews and not scaled:
+            return _best_picks(count, nodes, room, rank)
+        turns = Turns(state, traits, nodes, skews, scaled)
+        if not turns.pays:
+            return None
+        picks = turns.take(count, room, rank, self._scaled)
+        self.budget.count(len(picks) * 3e-6 * (1 + 2 * len(scaled)))
+        return np.array(picks, np.int64)
+
+
+def _best_picks(count: int, nodes: Ints, room: Ints, rank: Callable[[Ints, int], Ints]) -> Ints:
+    """The nodes of up to `count` pods in turn, where a pod changes nothing but its own node.
+
+    Each node has a sequence of ranks, for its first more pod, its second and so on. Always taking the best head
+    gives the same order as sorting by the lowest rank so far in each sequence: a node that rises after a pod,
+    as under MostAllocated, is taken again at once. So 90, 95, 70 on one node and 80 on another sort as
+    90, 90, 80, 70.
+    """
+    layers: list[Ints] = []
+    lowest = np.full(len(nodes), np.iinfo(np.int64).max)
+    best = lowest[:0]
+    while len(nodes):
+        depth = len(layers) + 1
+        lowest = np.minimum(lowest, rank(nodes, depth))
+        best = np.concatenate([best, lowest])
+        if len(best) > count:
+            best = np.partition(best, -count)[-count:]
+        cut = best.min()
+        kept = lowest >= cut
+        layers.append(np.stack([nodes[kept], lowest[kept]]))
+        deeper = (room[nodes] > depth) & (lowest > cut if len(best) == count else True)
+        nodes, lowest = nodes[deeper], lowest[deeper]
+    picks, keys = np.concatenate(layers, axis=1)
+    in_turn: Ints = picks[np.argsort(-keys, kind="stable")[:count]]
+    return in_turn
