@@ -7,7 +7,7 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Floats, Ints
 from podfit.solver.budget import Budget
 from podfit.solver.master import Filling
-from podfit.solver.patterns import DEBUG, PatternSearch
+from podfit.solver.patterns import PatternSearch
 
 _WHOLE = 1e-6
 _PRICING_ROUNDS = 4
@@ -56,10 +56,6 @@ class Dive:
         step_started = budget.used
         while relaxation.solve(budget):
             self._values, value = relaxation.values, relaxation.value
-            if DEBUG:
-                print(
-                    f"{budget.used:.2f} dive {value:.2f} kept {self._kept.sum()} of {self._values[self._master.first_pattern :].sum():.1f} cols {len(self._values)}"
-                )
             if self._chancy and not self._search.beats_best(value):
                 return False
             if not self._round_a_switch():
@@ -110,7 +106,7 @@ class Dive:
         whole = np.maximum(np.floor(amounts + _WHOLE).astype(np.int64), kept)
         fractions = np.where(amounts - whole > _WHOLE, amounts - whole, 0)
         if (whole == kept).all() or steps_left < fractions.sum():
-            spare = search.classes.stock - np.bincount(master.node_class, whole, len(search.classes.stock))
+            spare = search.classes.stock - master.nodes_taken(whole)
             left, quota = search.left_after(whole), np.ceil(fractions.sum() / max(steps_left, 1))
             for pattern in np.argsort(-self._appeal(fractions))[: np.count_nonzero(fractions)].tolist():
                 wasteful = (master.contents[pattern] > left).any() and (whole > kept).any()

@@ -158,6 +158,11 @@ class Master:
         rows = np.append(self.slot_row[node_class, shapes], self.class_row[node_class])
         return rows, np.append(-self.contents[pattern][shapes], 1)
 
+    def nodes_taken(self, counts: Ints) -> Ints:
+        """(classes,): by that many of each of the first patterns."""
+        owners = np.array(self.node_class[: len(counts)], np.int64)
+        return np.bincount(owners, counts, len(self._used)).astype(np.int64)
+
     def values(self, duals: Floats) -> Floats:
         """(classes, shapes): what a slot is worth."""
         worth: Floats = duals[self.slot_row] * (self.classes.knapsacks.limit > 0)
@@ -191,7 +196,7 @@ class Master:
         for row, gain in self._shortfalls:
             objective.append((model.variable(max(-model.rows[row].most, 0)), gain))
             model.rows[row].terms.append((objective[-1][0], -1))
-        spare = self.classes.stock - np.bincount(self.node_class, least, len(self._used)).astype(np.int64)
+        spare = self.classes.stock - self.nodes_taken(least)
         lower, variables = dict.fromkeys(switched_on, 1), []
         for pattern in usable.tolist():
             variables.append(
@@ -216,7 +221,7 @@ class Master:
             self.classes.nodes[each][rank % len(self.classes.nodes[each])]
             for each, rank in zip(node_class.tolist(), ranks, strict=True)
         ]
-        contents = np.array(self.contents, np.int64).reshape(len(counts), -1)[chosen]
+        contents = np.array(self.contents, np.int64).reshape(-1, len(self.classes.signatures))[chosen]
         parts = []
         for shape, members in enumerate(self.classes.signatures):
             slots = np.repeat(np.arange(len(chosen)), contents[:, shape])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, ranks_within
@@ -15,12 +13,11 @@ from podfit.solver.master import Master, Pooled
 from podfit.solver.node_classes import NodeClasses
 from podfit.solver.pricing import Patterns, greedy_patterns, that_fit_devices, thinned
 
-DEBUG = os.environ.get("PFDEBUG")
-_EMPTY_LANES, _VARIED_LANES = 256, int(os.environ.get("VL", 600))
+_EMPTY_LANES, _VARIED_LANES = 256, 600
 _NEW_PER_ROUND = 100
 _GREEDY_TRIES, _STALL, _FEW_CLASSES = 3, 12, 4
 _FIRST_PROOF_SECONDS = 0.3
-_SMOOTHING = float(os.environ.get("SM", 0.4))
+_SMOOTHING = 0.4
 _GAIN = 1e-6
 _PROOF_TOLERANCE = 1e-4
 """The part of a cost bound that is given up so that proofs end sooner."""
@@ -82,10 +79,6 @@ class PatternSearch:
         while relaxation.solve(budget):
             self.value = relaxation.value
             history.append(self.value)
-            if DEBUG:
-                print(
-                    f"{budget.used:.2f} lp {relaxation.value:.2f} est {self._centre_bound:.2f} bound {best.bounds[self.level]} cols {len(self.master.contents)}"
-                )
             gap = best.bounds[self.level] - self.value
             if gap <= 2 * _PROOF_TOLERANCE * abs(self.value) * (self.master.cost.any()) + _GAIN or best.settled(
                 self.level
@@ -106,7 +99,7 @@ class PatternSearch:
     def restrict(self, kept: Ints) -> None:
         """Look only for patterns of the pods and nodes that are left after `kept` (patterns,) of each."""
         classes, master = self.classes, self.master
-        self._open = classes.stock > np.bincount(master.node_class[: len(kept)], kept, len(classes.stock))
+        self._open = classes.stock > master.nodes_taken(kept)
         self._limit = np.minimum(classes.knapsacks.limit, self.left_after(kept)) * self._open[:, None]
         self._centre, self._centre_bound = None, np.inf
 

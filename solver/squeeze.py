@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, group_rows, ranks_within
@@ -15,9 +13,7 @@ from podfit.solver.packing import Packer
 from podfit.solver.pooled import Shares
 from podfit.solver.swaps import Swapper, SwapRules
 
-DEBUG = os.environ.get("PFDEBUG")
-
-_PATIENCE = int(os.environ.get("PAT", 150))
+_PATIENCE = 150
 
 
 class Squeeze:
@@ -93,10 +89,6 @@ class Squeeze:
                 self._force(pod, forcing, None if self._single[signature[pod]] else shares.nodes_for(signature[pod]))
         whole = budget.left
         while not swapper.settle(_PATIENCE, budget.part(most=whole / 12)):
-            if DEBUG:
-                print(
-                    f"{budget.used:.2f} squeeze {self._worth()} over {len(swapper.overfull)} {swapper.total_excess():.2f} steps {swapper._steps}"
-                )
             # Giving up a large pod makes room for the excess of several nodes.
             share = 1 - budget.left / whole
             nodes = sorted(swapper.overfull, key=lambda node: -swapper.excess[:, node].max())
@@ -128,8 +120,6 @@ class Squeeze:
                 tries[kinds[cost.argmin()]] += 1
                 self._open[self._signature[pod]] = False
             elif swapper.settle(_PATIENCE * (1 + failed), budget):
-                if DEBUG:
-                    print(f"{budget.used:.2f} climb {self._worth()} steps {swapper._steps}")
                 self._remember()
                 failed = 0
             else:

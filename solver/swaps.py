@@ -19,13 +19,11 @@ from podfit.solver.couplings import counters_of
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.pooled import regions
 
-import os
-
-_PAIRS = int(os.environ.get("PAIRS", 12_000))
+_PAIRS = 12_000
 """How many swaps a step judges."""
 _MOST_BARS = 60_000_000
-_WEIGHT_GROWTH = float(os.environ.get("GROW", 1.3))
-_FORGETTING = float(os.environ.get("FORGET", 0.9))
+_WEIGHT_GROWTH = 1.3
+_FORGETTING = 0.9
 _ANY_REGION = -1
 
 

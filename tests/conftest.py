@@ -1,0 +1,1 @@
+from tests.kube.conftest import plane  # noqa: F401
