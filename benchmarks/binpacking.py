@@ -8,12 +8,11 @@ import csv
 import random
 import time
 from pathlib import Path
-from typing import Any
 
 import podfit
 
 
-def instance(path: Path, seed: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def instance(path, seed):
     """The items as rows of a pod table, and the bin as a row of a catalog."""
     numbers = iter(map(int, path.read_text().split()))
     resources = [f"example.com/r{number}" for number in range(next(numbers))]
@@ -27,7 +26,7 @@ def instance(path: Path, seed: int) -> tuple[list[dict[str, Any]], dict[str, Any
     return pods, {"name": "bin", "price": 1, "cpu": 1, "memory": "1Gi", "pods": len(items), **room}
 
 
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared"))
     parser.add_argument("--time-limit", type=float, default=10)

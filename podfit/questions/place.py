@@ -80,7 +80,7 @@ def _check_resource(prepared: Prepared, name: str) -> None:
     if name not in known and len(prepared.queued):
         known.update(resource for node in prepared.snapshot.nodes for resource in node.allocatable)
         if name not in known:
-            near = get_close_matches(name, known, 1) or [each for each in sorted(known) if name.lower() in each]
+            near = [each for each in sorted(known) if name.lower() in each] or get_close_matches(name, known, 1)
             hint = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(sorted(known))}."
             raise InputError(f"maximize: no pod or node has the resource {name!r}. {hint}")
 
