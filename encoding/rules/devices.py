@@ -106,7 +106,10 @@ class DeviceRoom(Capacity):
         assert devices is not None
         if not devices.count[signature]:
             return np.ones(len(state.free), bool)
-        fits = (state.devices >= devices.need(signature, slice(None))[:, None, :]).all(axis=2)
+        if state.devices.shape[2] == 1:
+            fits = state.devices[:, :, 0] >= devices.thousandths[signature, 0]
+        else:
+            fits = (state.devices >= devices.need(signature, slice(None))[:, None, :]).all(axis=2)
         enough: Bools = fits @ np.ones(fits.shape[1], np.int8) >= devices.count[signature]
         return enough
 
