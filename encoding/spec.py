@@ -82,6 +82,11 @@ class Taint(Value, frozen=True):
     value: str = ""
     effect: str = "NoSchedule"
 
+    @property
+    def by_kubernetes(self) -> bool:
+        """Put on a node that is cordoned, unwell or on its way out, and not to keep a pool for certain pods."""
+        return self.key.startswith(("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"))
+
 
 class Toleration(Value, frozen=True):
     key: str = ""

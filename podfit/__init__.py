@@ -17,10 +17,14 @@ if TYPE_CHECKING:
     from podfit.questions.drain import drain as drain
     from podfit.questions.explain import Explanation as Explanation
     from podfit.questions.explain import explain as explain
+    from podfit.questions.fragmentation import Fragmentation as Fragmentation
+    from podfit.questions.fragmentation import fragmentation as fragmentation
     from podfit.questions.headroom import Headroom as Headroom
     from podfit.questions.headroom import headroom as headroom
     from podfit.questions.inspect import Inspection as Inspection
     from podfit.questions.inspect import inspect as inspect
+    from podfit.questions.largest_gang import LargestGang as LargestGang
+    from podfit.questions.largest_gang import largest_gang as largest_gang
     from podfit.questions.make_room import Disruption as Disruption
     from podfit.questions.make_room import make_room as make_room
     from podfit.questions.matrices import Matrices as Matrices
@@ -47,8 +51,10 @@ _NAMES_IN = {
     "encoding.profile": ("Plugin", "Profile"),
     "events.simulator": ("Simulator",),
     "questions.explain": ("Explanation", "explain"),
+    "questions.fragmentation": ("Fragmentation", "fragmentation"),
     "questions.headroom": ("Headroom", "headroom"),
     "questions.inspect": ("Inspection", "inspect"),
+    "questions.largest_gang": ("LargestGang", "largest_gang"),
     "questions.make_room": ("Disruption", "make_room"),
     "questions.matrices": ("Matrices", "matrices"),
     "questions.place": ("Plan", "place"),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -14,7 +15,9 @@ from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.gangs import POD_GROUPS
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
+from podfit.scenarios.quotas import Quotas
 from podfit.scenarios.sources import Source, SourceReader
+from podfit.scenarios.templates import Built
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
@@ -34,10 +37,23 @@ class Original:
     """Those of one copy, all pending. DaemonSet pods are not among them."""
     own_claims: frozenset[str]
     """Those that come with it, of which each copy has its own. The cluster's claims are shared."""
-    allowed: int | None
-    """The most copies that the API server would admit; None for any number."""
-    objection: str
-    """What it says to one more."""
+    quotas: Quotas | None = None
+    """With the cluster's pods charged."""
+    built: Mapping[str, Built] = field(default_factory=dict)
+    """What the quotas see of each pod."""
+
+    def allowed(self, repeated: Sequence[Pod], once: Sequence[Pod] = ()) -> tuple[int | None, str]:
+        """How many times the API server would admit some of the pods, after others; and what it says to one more."""
+        if self.snapshot.refused:
+            return 0, self.snapshot.refused[0].message
+        if self.quotas is None:
+            return None, ""
+        quotas = deepcopy(self.quotas)
+        first, others = ([self.built[pod.name] for pod in pods] for pods in (once, repeated))
+        for each in first:
+            if objection := quotas.charge(each.draft.namespace, each.draft.spec, each.admitted, exists=False):
+                return 0, objection
+        return quotas.room_for([(each.draft.namespace, each.draft.spec, each.admitted) for each in others])
 
 
 def read_original(cluster: Cluster, sources: Source) -> Original:
@@ -69,18 +85,16 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     brought = {each.key for each in added.manifests() if each.kind == "PersistentVolumeClaim"}
     brought |= {f"{namespace}/{name}" for namespace, name in templated}
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
-    if snapshot.refused:
-        return Original(snapshot, pods, own, 0, snapshot.refused[0].message)
     namespaces = {pod.template.namespace for pod in pods}
-    if not any(quota.namespace in namespaces for quota in quotas):
-        return Original(snapshot, pods, own, None, "")
+    if snapshot.refused or not any(quota.namespace in namespaces for quota in quotas):
+        return Original(snapshot, pods, own)
     whole.entries.update((quota.identity, quota) for quota in quotas)
     existing = Assembler(whole, cluster.options)
     existing.run()
-    records = [each for each in (*added.pods(), *assembler.created) if each.draft in assembler.pending]
-    built = [assembler.pending[each.draft][0] for each in records]
-    charges = [(each.draft.namespace, each.draft.spec, each.admitted) for each in built if not each.template.daemon]
-    return Original(snapshot, pods, own, *existing.quotas.room_for(charges))
+    builder = assembler.builder
+    records = (*added.pods(), *assembler.created)
+    built = {each.name: assembler.built.get(each.draft) or builder.build(each.draft, each.name) for each in records}
+    return Original(snapshot, pods, own, existing.quotas, built)
 
 
 def _settings(whole: Inventory) -> Inventory:

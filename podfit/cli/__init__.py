@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podfit
-from podfit.cli import capacity, examples, moving, placing, simulate, sizing, snapshot
+from podfit.cli import capacity, examples, gpus, moving, placing, simulate, sizing, snapshot
 from podfit.encoding.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,6 +19,8 @@ for _command in (
     sizing.size,
     capacity.headroom,
     capacity.drain,
+    gpus.largest_gang,
+    gpus.fragmentation,
     moving.consolidate,
     moving.make_room,
     snapshot.snapshot,

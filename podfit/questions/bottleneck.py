@@ -63,11 +63,16 @@ class Obstacles:
         """(nodes,): an index into `names`, or -1."""
         for number, key in reversed(list(enumerate(keys))):
             self.of_node[found[key]] = number
-        self.nodes: list[int] = np.bincount(self.of_node + 1, minlength=len(keys) + 1)[1:].tolist()
-        """How many nodes each of `names` holds for."""
-        blamed = [(kind, count, name) for (kind, name), count in zip(keys, self.nodes, strict=True) if count]
-        self.chief = max(blamed)[2] if blamed else "" if state.present.any() else "no nodes"
+        self._kinds = [kind for kind, _ in keys]
+        self.chief = self.chief_among(None) if state.present.any() else "no nodes"
+
+    def chief_among(self, nodes: Ints | None) -> str:
         """A rule that keeps the pod off a node with room; else what most of the nodes that it may use lack."""
+        counts = np.bincount(
+            (self.of_node if nodes is None else self.of_node[nodes]) + 1, minlength=len(self.names) + 1
+        )
+        blamed = zip(self._kinds, counts[1:].tolist(), self.names, strict=True)
+        return max((each for each in blamed if each[1]), default=(0, 0, ""))[2]
 
 
 def stuck_pod(state: State, pods: Ints, budget: Budget) -> tuple[Obstacles, str] | None:

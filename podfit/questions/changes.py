@@ -140,8 +140,7 @@ def _of_nodes(state: State, signature: int, roomy: Bools) -> Iterator[Relaxation
     for code in np.unique(nodes.taint_codes[roomy & ~nodes.cordoned & (selected if selected.any() else True)]).tolist():
         hard = (each for each in nodes.taint_sets[code] if each.effect != "PreferNoSchedule")
         taints = [each for each in hard if not tolerates(spec.tolerations, each)]
-        # Kubernetes puts its own taints on nodes that are unwell, and no pod is better off for tolerating those.
-        if taints and not any(each.key.startswith("node.kubernetes.io/") for each in taints):
+        if taints and not any(each.by_kubernetes for each in taints):
             words = ", ".join(f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in taints)
             yield "tolerate", f"tolerate the taint {words} in {{}}", _in_spec(partial(_tolerating, taints))
     if (roomy & ~selected).any():

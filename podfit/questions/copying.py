@@ -34,12 +34,15 @@ _NAMING_LABELS = {
 class Copied:
     """The encoded cluster with `count` copies pending after its own pods.
 
-    A copy counts only when it is whole, so its own gangs have nothing to add. Where it has topology groups it is made
+    A copy counts only when it is whole, so its own gangs have nothing to add. With a required topology it is made
     one gang, so that its pods choose their domains together.
     """
 
     def __init__(self, cluster: Snapshot, original: Original, count: int) -> None:
-        self._original, self._grouped = original, any(pod.template.colocations for pod in original.pods)
+        self._original, self._grouped = (
+            original,
+            any(one.required for pod in original.pods for one in pod.template.colocations),
+        )
         self._names = {label for pod in original.pods for label in pod.template.labels if label[0] in _NAMING_LABELS}
         alone, claims = original.snapshot, dict(original.snapshot.claims) | dict(cluster.claims)
         running = {workload_name(each) for each in cluster.daemon_sets}

@@ -221,7 +221,7 @@ class FixSearch:
 
     def _combined(self, helpful: list[Change]) -> Iterator[Fix]:
         """Take each relaxation that lets more pods in, and then add nodes or lower a request for the rest."""
-        trial, taken = self.base, []
+        trial, taken = self.base, list[Change]()
         for change in helpful:
             if not self.budget.left:
                 return

@@ -201,16 +201,11 @@ class Headroom(Result):
 
 def _admission(original: Original) -> tuple[int | None, tuple[str, str]]:
     """The most copies that would be let through to the scheduler; and the name and the words of what stops more."""
-    if original.allowed == 0 or not any(pod.template.gang for pod in original.pods):
-        blocked = {}
-    else:
-        blocked = Prepared(original.snapshot).problem.blocked
-    if blocked:
-        return 0, ("gang", f"Cannot start on any nodes: {next(iter(blocked.values()))}.")
-    return original.allowed, (
-        refusal_kind(original.objection),
-        f"The API server would refuse it: {original.objection}.",
-    )
+    if not original.snapshot.refused and any(pod.template.gang for pod in original.pods):
+        for obstacle in Prepared(original.snapshot).problem.blocked.values():
+            return 0, ("gang", f"Cannot start on any nodes: {obstacle}.")
+    allowed, objection = original.allowed(original.pods)
+    return allowed, (refusal_kind(objection), f"The API server would refuse it: {objection}.")
 
 
 def _gates_not_modelled(original: Original) -> Iterator[str]:
