@@ -81,7 +81,8 @@ class FragmentationRanking:
             whole, whole_after = (np.count_nonzero(each == WHOLE_DEVICE, axis=1) for each in (before, after))
         loss = self._worth(nodes, room, gaps, whole)
         loss -= self._worth(nodes, room - self._demand[signature, :2], gaps_after, whole_after)
-        return (-(loss + _FULLER * gaps_after) * _RANK_STEPS).astype(np.int64)
+        rank: Ints = (-(loss + _FULLER * gaps_after) * _RANK_STEPS).astype(np.int64)
+        return rank
 
     def devices(self, state: State, signature: int, node: int) -> int:
         if self._devices is None:
@@ -135,7 +136,7 @@ def _prices(sizes: Ints, chance: Floats) -> Floats:
     """
     if len(sizes) == 1:
         return np.array([1 / (WHOLE_DEVICE // sizes[0])])
-    from scipy.optimize import linprog
+    from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import coo_array
 
     steps, of_size = np.unique(np.maximum(sizes // _GRID, 1), return_inverse=True)
@@ -144,5 +145,7 @@ def _prices(sizes: Ints, chance: Floats) -> Floats:
     columns = np.concatenate([gap - steps[step], levels + step, gap])
     matrix = coo_array((np.repeat([1.0, 1.0, -1.0], len(gap)), (np.tile(np.arange(len(gap)), 3), columns)))
     gain = np.concatenate([np.zeros(levels), np.bincount(of_size, chance)])
-    prices: Floats = linprog(-gain, A_ub=matrix, b_ub=np.zeros(len(gap)), bounds=(0, 1)).x[levels:][of_size]
+    found = milp(-gain, constraints=LinearConstraint(matrix.tocsr(), ub=0), bounds=Bounds(0, 1)).x
+    assert found is not None
+    prices: Floats = found[levels:][of_size]
     return prices

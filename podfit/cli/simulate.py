@@ -17,6 +17,9 @@ def simulate(
         Literal["kube", "optimal"] | None, Option(help="One pod or gang at a time, or each cycle's whole batch.")
     ] = None,
     queue: Annotated[Literal["backfill", "strict"] | None, Option(help="Whether pods may overtake.")] = None,
+    scoring: Annotated[
+        Literal["kube", "fragmentation"] | None, Option(help="kube-scheduler's scores, or the least stranded GPU.")
+    ] = None,
     preemption: Annotated[bool | None, Option("--preemption/--no-preemption", help="Evict by priority.")] = None,
     seed: Annotated[int | None, Option(help="Decides ties.")] = None,
     cycle_limit: Annotated[
@@ -29,6 +32,7 @@ def simulate(
         "until": until,
         "policy": policy,
         "queue": queue,
+        "scoring": scoring,
         "preemption": preemption,
         "seed": seed,
         "cycle_limit": cycle_limit,

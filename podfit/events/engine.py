@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -17,16 +17,18 @@ from podfit.encoding.gangs import Quorum
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Gang
 from podfit.encoding.problem import Problem
+from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.verdicts import unavailable_message, verdicts
 from podfit.events.live import is_lasting
 from podfit.events.pods import PodRun
 from podfit.events.settings import Settings
-from podfit.events.waking import GANG
+from podfit.events.waking import AFFINITY, GANG, SPREAD
 from podfit.events.world import World
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.controllers import percentage
 from podfit.solver.batching import BatchingPlacer
 from podfit.solver.budget import Budget
+from podfit.solver.fragmentation import FragmentationRanking
 from podfit.solver.objectives import admission_goals
 from podfit.solver.replay import check_plan
 from podfit.solver.runs import KubeRanking, Placer, Ranking
@@ -37,11 +39,14 @@ from podfit.text import counted
 
 T = TypeVar("T")
 _MOST_REMEMBERED = 50_000
+_MOST_ARRIVALS_PER_MIX = 500
 
 
 class Refusal(NamedTuple):
     rejectors: frozenset[str]
     message: str
+    final: bool = False
+    """No node takes the pod, and binding others would not change that."""
 
 
 class Engine:
@@ -54,17 +59,24 @@ class Engine:
         self.solves = 0
         """How often the optimizer has run."""
         self._encodings = self._epoch = -1
+        self._mix_due = math.inf
         self._answers: dict[Hashable, Any] = {}
         self._unhurried = Budget(math.inf, deterministic=True)
 
     def ranking(self) -> Ranking:
-        """How the nodes are ranked for a pod. It is asked for once for each encoding."""
+        """How the nodes are ranked for a pod. The mix of shapes is that of the pods that are there now."""
+        live = self._live
+        if self._settings.scoring == "fragmentation":
+            self._mix_due = live.arrivals + min(live.arrivals // 4 + 1, _MOST_ARRIVALS_PER_MIX)
+            mix = np.bincount(_signatures(list(live.pods)), minlength=len(live.encoding.signatures))
+            if FragmentationRanking.applies(live.encoding, mix):
+                return FragmentationRanking(live.encoding, mix)
         return KubeRanking()
 
     def sync(self) -> None:
         live, now = self._live, self._world.now
         live.refresh(now)
-        if live.encodings != self._encodings:
+        if live.encodings != self._encodings or live.arrivals >= self._mix_due:
             self._encodings, rescoring = live.encodings, self._settings.rescoring
             self.placer = BatchingPlacer(live.state, self.ranking(), live.ties, self._unhurried, rescoring=rescoring)
         if live.epoch != self._epoch or len(self._answers) > _MOST_REMEMBERED:
@@ -162,14 +174,17 @@ class Engine:
     def refusal(self, pod: PodRun) -> Refusal:
         """Why no node takes a pod."""
         live = self._live
+        if not pod.target and (known := self._answers.get(("refusal", live.contents, pod.signature))):
+            return cast(Refusal, known)
 
         def judge() -> Refusal:
             among = live.only(pod.target) if pod.target in live.rows else None
             found = verdicts(live.state, pod.signature)
             plugins = {each.plugin for each in found if among is None or (each.nodes & among).any()}
-            return Refusal(
-                frozenset(plugins or {"NoNodes"}), unavailable_message(live.state, pod.signature, among, found)
-            )
+            refused = np.count_nonzero(reduce(np.logical_or, [each.nodes for each in found], ~live.state.present))
+            final = refused == len(live.ties) and plugins.isdisjoint((AFFINITY, SPREAD, GangTopology.name))
+            message = unavailable_message(live.state, pod.signature, among, found)
+            return Refusal(frozenset(plugins or {"NoNodes"}), message, bool(final))
 
         return judge() if pod.target else self._once(("refusal", live.contents, pod.signature), judge)
 

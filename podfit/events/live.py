@@ -50,7 +50,7 @@ class Live:
         self.setting = Snapshot()
         self.rows: dict[str, int] = {}
         self.numbers: dict[str, int] = {}
-        self.encodings = 0
+        self.encodings = self.arrivals = 0
         self.epoch = 0
         """Goes up with each new encoding and each change to the nodes."""
         self.contents = self.lasting_contents = 0
@@ -125,6 +125,7 @@ class Live:
     def track(self, pod: PodRun) -> None:
         template, known = pod.template, pod.source.claims
         self.pods[pod] = None
+        self.arrivals += 1
         if template.claims:
             self.change_claims(
                 {name: known[name] for name in template.claims if name in known and name not in self._claims}
@@ -179,7 +180,7 @@ class Live:
         return only
 
     def has_pods_below(self, priority: int) -> bool:
-        return any(each < priority for each in self._priorities)
+        return bool(self._priorities) and min(self._priorities) < priority
 
     def clearable(self, signatures: Iterable[int]) -> Bools:
         """(rows,): those that would have the resources for one of the pods without those of lower priority."""

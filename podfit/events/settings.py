@@ -11,6 +11,7 @@ from podfit.searching import one_of
 from podfit.solver.placement import Policy
 
 Discipline: TypeAlias = Literal["backfill", "strict"]
+Scoring: TypeAlias = Literal["kube", "fragmentation"]
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Settings:
     max_backoff: float = 10.0
     pop_from_backoff: bool = False
     rescoring: bool = False
+    scoring: Scoring = "kube"
 
     def __post_init__(self) -> None:
         one_of("policy", self.policy, "kube", "optimal")
         one_of("queue", self.queue, "backfill", "strict")
+        one_of("scoring", self.scoring, "kube", "fragmentation")
         for name in ("preemption", "pop_from_backoff", "rescoring"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name}: {value!r} is neither true nor false")

@@ -13,7 +13,7 @@ import numpy as np
 
 from podfit.encoding.errors import InputError
 from podfit.events import reports
-from podfit.events.settings import Discipline
+from podfit.events.settings import Discipline, Scoring
 from podfit.events.simulator import Simulator
 from podfit.questions.unplaced import UNPLACED, why_section
 from podfit.result import Frame, Result, Section
@@ -52,6 +52,7 @@ def simulate_cluster(
     max_backoff: float = 10.0,
     pop_from_backoff: bool = False,
     rescoring: bool = False,
+    scoring: Scoring = "kube",
     members: Mapping[str, Source] | None = None,
     base: str | os.PathLike[str] = ".",
 ) -> Simulation:
@@ -77,6 +78,8 @@ def simulate_cluster(
         Try a pod before its delay is over if no other is ready.
     rescoring
         Keep a cached ranking even when its last winner has room for more.
+    scoring
+        How a pod's node is chosen: by kube-scheduler's scores, or so as to cause the least GPU "fragmentation".
     members
         The nodes and pods of Karmada member clusters, by name: a Cluster or whatever `load` reads.
     base
@@ -97,6 +100,7 @@ def simulate_cluster(
         max_backoff=max_backoff,
         pop_from_backoff=pop_from_backoff,
         rescoring=rescoring,
+        scoring=scoring,
     )
     if end is None:
         simulator.run()
