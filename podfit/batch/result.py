@@ -1,0 +1,134 @@
+"""The answer of `run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from podfit.encoding.errors import InputError
+from podfit.result import Frame, Result, Section
+from podfit.scenarios.decoding import suggestion
+from podfit.tables import Table
+from podfit.text import cell, counted
+
+if TYPE_CHECKING:
+    import polars as pl
+
+HEADLINES = {
+    "inspect": ("nodes", "bound_pods", "pending_pods"),
+    "place": ("placed", "wanted", "kube_scheduler.placed"),
+    "explain": ("feasible",),
+    "size": ("cost", "bound", "nodes"),
+    "headroom": ("copies", "bound", "kube_scheduler.copies"),
+    "largest-gang": ("workers",),
+    "fragmentation": ("free",),
+    "consolidate": ("saving", "bound", "moves"),
+    "make-room": ("placed", "moves", "evictions"),
+    "simulate": ("mean_wait", "p95_wait", "waiting"),
+}
+"""The columns that say most about each question's runs, the main one first."""
+
+
+class Batch(Result):
+    """A row for each run, and the way to each run's own tables."""
+
+    question = "run"
+    runs = Frame()
+    """What `summary.parquet` holds: `scenario`, `question`, the swept values, `error`, `verdict` and the figures."""
+
+    def __init__(
+        self, runs: Table, swept: Sequence[str], out: Path, *, reused: int = 0, warnings: Sequence[str] = ()
+    ) -> None:
+        self.tables, self.out, self.warnings = {"runs": runs}, out, list(warnings)
+        self.swept = list(swept)
+        """The columns that hold swept values. One is null in the rows of a scenario that does not sweep it."""
+        self.reused = reused
+        """How many runs were found finished in the folder."""
+        self.failed = sum(error is not None for error in runs.columns["error"])
+        self.unmet = sum(passed is False for passed in runs.columns["passed"])
+        """How many runs gave another answer than was expected or, with no expectations, no proved yes."""
+        self.temporary: object = None
+        """Owns the folder if the caller named none, which then lasts as long as this result."""
+
+    @property
+    def proved_yes(self) -> bool:
+        return not (self.failed or self.unmet)
+
+    @property
+    def verdict(self) -> str:
+        total = len(self.tables["runs"])
+        parts = [f"{total - self.failed:,} of {counted(total, 'run')} answered"]
+        parts += [f"{self.failed:,} failed"] * bool(self.failed)
+        if total > self.failed:
+            parts.append(f"{self.unmet:,} did not pass the check" if self.unmet else "every answer passed the check")
+        return f"{'; '.join(parts)}."
+
+    def figures(self) -> dict[str, Any]:
+        counts = {"total": len(self.tables["runs"]), "failed": self.failed, "unmet": self.unmet, "reused": self.reused}
+        return {"out": str(self.out), **counts, "swept": self.swept}
+
+    def summary(self) -> Iterator[str | Section]:
+        if not self.temporary:
+            reused = f" {counted(self.reused, 'run was', 'runs were')} there already." * bool(self.reused)
+            yield f"The results are in {self.out / 'summary.parquet'}.{reused}"
+        rows = self.tables["runs"].rows()
+        answered: dict[str, list[dict[str, Any]]] = {}
+        for row in rows:
+            if row["error"] is None:
+                answered.setdefault(row["scenario"], []).append(row)
+        single = [own[0] for own in answered.values() if len(own) == 1]
+        yield self._section("Answers", [(row, row["verdict"]) for row in single], "verdict")
+        for name, own in answered.items():
+            if len(own) > 1:
+                swept = [each for each in self.swept if any(row[each] is not None for row in own)]
+                figures = [each for each in HEADLINES.get(own[0]["question"], ()) if each in own[0]] or ["verdict"]
+                shown = dict.fromkeys([*swept, *figures, "proved_yes"], str)
+                yield Section(name, Table.of_rows(shown, ([row[each] for each in shown] for row in own)))
+        yield self._section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")
+        yield self._section("Failed", [(row, row["error"]) for row in rows if row["error"] is not None], "error")
+
+    def _section(self, title: str, remarks: list[tuple[dict[str, Any], str]], heading: str) -> Section:
+        return Section(title, Table.of_rows({"run": str, heading: str}, [(self._label(a), b) for a, b in remarks]))
+
+    def _label(self, row: dict[str, Any]) -> str:
+        swept = [name for name in self.swept if row[name] is not None and name != "seed"]
+        values = ", ".join(f"{name} {cell(row[name])}" for name in swept + ["seed"] * ("seed" in self.swept))
+        return f"{row['scenario']} ({values})" if values else str(row["scenario"])
+
+    def details(self, table: str, run: int | str | None = None) -> pl.DataFrame:
+        """One of the runs' own tables, such as "placements", for a row number, a scenario's name, or all that have it.
+
+        Unless a row number is given, the columns `run` (the row number), `scenario` and the swept values come first.
+        """
+        import polars as pl
+
+        columns = self.tables["runs"].columns
+        if isinstance(run, str) and run not in columns["scenario"]:
+            raise InputError(f"there is no scenario {run!r}{suggestion(run, set(columns['scenario']))}")
+        if run is None or isinstance(run, str):
+            rows = [row for row, name in enumerate(columns["scenario"]) if run in (None, name)]
+            folders = {row: self.folder(row) for row in rows if columns["folder"][row]}
+        else:
+            folders = {run: self.folder(run)}
+        paths = {row: folder / f"{table}.parquet" for row, folder in folders.items()}
+        frames = {row: pl.read_parquet(path, glob=False) for row, path in paths.items() if os.path.exists(path)}
+        if not frames:
+            known = sorted({path.stem for folder in folders.values() for path in folder.glob("*.parquet")})
+            raise InputError(f"there is no table {table!r}; the tables are: {', '.join(known) or 'none'}")
+        if run is not None and not isinstance(run, str):
+            return frames[run]
+        whole = pl.concat(frames.values(), how="diagonal_relaxed")
+        numbers = [row for row, frame in frames.items() for _ in range(len(frame))]
+        keys = self.runs.select("scenario", *self.swept).with_row_index("run")[numbers]
+        return keys.rename({name: f"sweep.{name}" for name in keys.columns if name in whole.columns}).hstack(whole)
+
+    def folder(self, run: int) -> Path:
+        """Where the files of the run in that row are."""
+        columns = self.tables["runs"].columns
+        if not -len(columns["folder"]) <= run < len(columns["folder"]):
+            raise InputError(f"there is no row {run}: the batch has {counted(len(columns['folder']), 'run')}")
+        if not columns["folder"][run]:
+            raise InputError(f"the run in row {run} failed: {columns['error'][run]}")
+        return Path(self.out, columns["folder"][run])
