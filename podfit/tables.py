@@ -37,9 +37,5 @@ class Table:
     def frame(self) -> pl.DataFrame:
         import polars as pl
 
-        return pl.DataFrame(
-            [
-                pl.Series(name, list(self.columns[name]), None if kind is dict else kind, strict=False)
-                for name, kind in self.schema.items()
-            ]  # type: ignore[arg-type]
-        )
+        kinds: dict[str, Any] = {name: None if kind is dict else kind for name, kind in self.schema.items()}
+        return pl.DataFrame([pl.Series(name, list(self.columns[name]), kinds[name], strict=False) for name in kinds])

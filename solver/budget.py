@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import threading
 import time
@@ -19,6 +20,8 @@ class _Clock:
     deterministic: bool
     started: float = field(default_factory=time.monotonic)
     work: float = 0.0
+    stopped: float = math.inf
+    """When a request to stop was first noticed."""
 
     def read(self) -> float:
         return self.work if self.deterministic else time.monotonic() - self.started
@@ -42,7 +45,7 @@ class Budget:
         self.deterministic, self.report = deterministic, report
         self.stop = stop or threading.Event()
         self.workers = 1 if deterministic else workers or min(os.cpu_count() or 1, _MOST_WORKERS)
-        self._clock, self._deadline = _Clock(deterministic), seconds
+        self._clock, self._deadline, self._grace = _Clock(deterministic), seconds, 0.0
 
     @property
     def used(self) -> float:
@@ -50,7 +53,10 @@ class Budget:
 
     @property
     def left(self) -> float:
-        return 0.0 if self.stop.is_set() else max(self._deadline - self._clock.read(), 0.0)
+        now = self._clock.read()
+        if self.stop.is_set():
+            self._clock.stopped = min(self._clock.stopped, now)
+        return max(min(self._deadline, self._clock.stopped + self._grace) - now, 0.0)
 
     def count(self, seconds: float) -> None:
         """Count work, in roughly the seconds that it takes. Only a deterministic budget heeds it."""
@@ -60,14 +66,14 @@ class Budget:
         """Count that many array operations on that many entries each."""
         self.count(operations * (1e-6 + 1e-9 * entries))
 
-    def part(self, fraction: float = 1.0, most: float = float("inf")) -> Budget:
+    def part(self, fraction: float = 1.0, most: float = math.inf) -> Budget:
         """A budget that ends after a fraction of what is left, or after `most` seconds if that is sooner."""
         part = copy.copy(self)
         part._deadline = self.used + min(self.left * fraction, most)
         return part
 
     def overtime(self, seconds: float = 0.3) -> Budget:
-        """What is left and a little more, stopped or not, for finishing work that would otherwise be lost."""
+        """What is left and a little more, for finishing work that would otherwise be lost."""
         longer = copy.copy(self)
-        longer._deadline, longer.stop = self.used + self.left + seconds, threading.Event()
+        longer._deadline, longer._grace = self.used + self.left + seconds, seconds
         return longer

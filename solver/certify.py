@@ -32,7 +32,8 @@ def fractional_bounds(knapsacks: Knapsacks, value: Floats, limit: Ints) -> Float
         taken[classes, order] = np.minimum(np.clip(1 - before, 0, None) / np.maximum(sizes, 1e-100), copies)
         best = np.minimum(best, (taken * value).sum(axis=1))
         weights *= np.exp(np.clip(taken @ knapsacks.demand / room - 1, -1, 1) * 2 / (1 + number) ** 0.5)
-    return best * (1 + 1e-9)
+    bounds: Floats = best * (1 + 1e-9)
+    return bounds
 
 
 def best_patterns(

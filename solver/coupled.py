@@ -106,9 +106,8 @@ def _add_skew(
     """
     model, topology, state = formulation.model, skew.counter.topology, formulation.scope.state
     start = formulation.problem.start.tally(skew.counter)
-    if formulation.problem.optional.any() and start[topology.counted[formulation.problem.optional]].any():
-        if _counts_daemons(formulation, skew.counter) and not topology.per_node:
-            return
+    if not topology.per_node and formulation.problem.optional.any() and _counts_daemons(formulation, skew.counter):
+        return
     floor, lowest_floor = _emptiest(formulation, skew, counted)
     fixed, self_counted = _fixed_holders(formulation, topology, holders), holders <= skew.counter.members
     before = state.tally(skew.counter) if cautious else start + fixed * self_counted

@@ -95,7 +95,7 @@ def run_together(searches: Sequence[Search], budget: Budget) -> list[Answer]:
     with ThreadPoolExecutor(len(searches)) as pool:
         futures = [pool.submit(search._solve) for search in searches]
         try:
-            while wait(futures, _POLL_SECONDS).not_done and not budget.stop.is_set():
+            while wait(futures, _POLL_SECONDS).not_done and (budget.left or not budget.stop.is_set()):
                 pass
         finally:
             # A stop that comes before a solver has started is lost, so it is repeated.

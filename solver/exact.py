@@ -23,17 +23,18 @@ def solve_exactly(best: Incumbent, level: int, budget: Budget) -> None:
         problem, Scope(problem.start, np.zeros_like(problem.wanted), list(nodes[:, None]), limits)
     )
     model, objective = formulation.model, formulation.terms(goal)
-    for earlier, value in zip(best.goals[:level], best.values, strict=False):
+    floors = best.values[:level]
+    for earlier, value in zip(best.goals, floors, strict=False):
         model.at_least(formulation.terms(earlier), value)
     add_couplings(formulation, best.couplings)
     add_capacity(formulation)
     proving = True
-    while budget.left and not best.settled(level):
+    while budget.left and not best.settled(level) and best.values[:level] == floors:
         value = best.values[level]
         model.at_least(objective, value + goal.step)
         answer = Search(model, objective, best.seed()).run(budget)
         if proving:
-            best.tighten(level, max(answer.bound, value))
+            best.tighten(level, max(answer.bound, value), floors)
         if answer.values is None:
             return
         pods = formulation.bindings(answer.values)

@@ -48,8 +48,10 @@ class Incumbent:
         self.values = values
         return True
 
-    def tighten(self, level: int, bound: float) -> None:
-        self.bounds[level] = min(self.bounds[level], self.goals[level].round_down(bound))
+    def tighten(self, level: int, bound: float, floors: Sequence[int] = ()) -> None:
+        """`floors` are the values that the bound assumed for the goals above, if the plan may have changed since."""
+        if all(value >= floor for value, floor in zip(self.values, floors, strict=False)):
+            self.bounds[level] = min(self.bounds[level], self.goals[level].round_down(bound))
 
     def settled(self, level: int) -> bool:
         return self.values[level] >= self.bounds[level]

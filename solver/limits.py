@@ -19,7 +19,7 @@ class NodeLimits:
     def __call__(self, signature: int) -> Ints:
         """(nodes,)."""
         problem, start = self.problem, self.problem.start
-        most = np.minimum(start.copies(signature), problem.wanted[signature])
+        most: Ints = np.minimum(start.copies(signature), problem.wanted[signature])
         for each in problem.encoding.rules(signature).changing:
             if isinstance(each, Attraction):
                 members = self.couplings.members[each]

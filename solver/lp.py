@@ -42,7 +42,10 @@ class Relaxation:
         columns = self._matrix.tocsc()
         for variable, (first, last) in enumerate(zip(columns.indptr[:-1], columns.indptr[1:], strict=True)):
             self.add_column(
-                columns.indices[first:last], columns.data[first:last], self._gain[variable], self._upper[variable]
+                columns.indices[first:last].astype(np.int64),
+                columns.data[first:last],
+                self._gain[variable],
+                self._upper[variable],
             )
         self.values: Floats = np.zeros(shape[1])
         self.duals: Floats = np.zeros(shape[0])

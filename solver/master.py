@@ -87,8 +87,8 @@ class Master:
         """The least that a pod or a node is worth to the goal."""
         # The first patterns may not reach the earlier goals' values, so falling short is allowed, at a price.
         dearest = max((abs(gain) for _, gain in self.objective), default=1)
-        self._shortfalls = []
-        for goal, value in zip(best.goals[:level], best.values, strict=False):
+        self.floors, self._shortfalls = best.values[:level], []
+        for goal, value in zip(best.goals, self.floors, strict=False):
             terms = [(variable, -gain // goal.step) for variable, gain in self._terms(goal)]
             lightest = min((abs(gain) for _, gain in terms), default=1)
             self._shortfalls.append((len(model.rows), -_SHORTFALL_PENALTY * dearest // lightest - 1))

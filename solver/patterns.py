@@ -56,7 +56,7 @@ class PatternSearch:
     def start_from_pooled(self, budget: Budget) -> Pooled | None:
         """Its duals are a far better first guess than those of the first few patterns."""
         if pooled := self.master.pooled(budget):
-            self.best.tighten(self.level, pooled.bound)
+            self.best.tighten(self.level, pooled.bound, self.master.floors)
             self._centre, self._centre_bound = pooled.duals, pooled.bound
         return pooled
 
@@ -105,10 +105,10 @@ class PatternSearch:
 
     def left_after(self, kept: Ints) -> Ints:
         """(shapes,): the pods that have no slot yet."""
-        left = self._wanted.copy()
+        left: Ints = self._wanted.copy()
         for pattern in np.flatnonzero(kept).tolist():
             left -= kept[pattern] * self.master.contents[pattern]
-        return np.maximum(left, 0)
+        return left.clip(min=0)
 
     def add_patterns(self, budget: Budget) -> int:
         """One round of pricing, with no claim about the bound."""
@@ -167,7 +167,7 @@ class PatternSearch:
         limit = knapsacks.limit if among is None else self._limit * among[:, None]
         patterns, richest = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)
         if among is None:
-            self.best.tighten(self.level, master.bound(duals, richest))
+            self.best.tighten(self.level, master.bound(duals, richest), master.floors)
             self._suspects[:] = False
             self._suspects[patterns.node_class] = True
         added = self._add_gaining(that_fit_devices(knapsacks, patterns) if knapsacks.devices else patterns)

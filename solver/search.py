@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
@@ -26,6 +27,8 @@ from podfit.solver.squeeze import Squeeze
 from podfit.solver.swaps import SwapRules
 
 _FIRST_TURN_SECONDS = 0.5
+_NEARLY = 0.002
+"""Where swaps come this close to the bound, patterns get less of the time."""
 TINY, SMALL = 300, 3_000
 """Signatures times nodes: up to the first, the exact model is tried first; up to the second, last."""
 
@@ -74,22 +77,31 @@ class Stages:
         return classify(self.best, np.ones(len(self.problem.start.free), np.int64), self.budget)
 
     def run(self) -> None:
-        best, goals, first = self.best, self.best.goals, self.best.plan
+        """Goals further down may need no time at all, so what they leave over goes to those that are still open."""
+        best, goals = self.best, self.best.goals
+        self._take_goals_in_turn()
+        while not self._packing_only and self.budget.left > _FIRST_TURN_SECONDS:
+            if all(best.settled(level) or goal.patience < math.inf for level, goal in enumerate(goals)):
+                break
+            self._take_goals_in_turn(again=True)
+        for level in range(len(goals)):
+            self.bound_by_counting(level)
+
+    def _take_goals_in_turn(self, again: bool = False) -> None:
+        best, goals, before = self.best, self.best.goals, self.best.plan
         for level, goal in enumerate(goals):
             self.bound_by_counting(level)
-            if best.settled(level):
+            if best.settled(level) or (again and best.plan is before and goal.patience < math.inf):
                 continue
-            # Goals further down may need no time at all, so the first that is open gets most of it.
-            later = any(each.patience > self.budget.left for each in goals[level + 1 :])
-            budget = self.budget.part(0.6 if later else 0.93 if goals[level + 1 :] else 1, goal.patience)
-            for stage in self._stages(level, budget):
+            rivals = [each for each in range(level + 1, len(goals)) if not (again and best.settled(each))]
+            share = 0.6 if any(goals[each].patience == math.inf for each in rivals) else 0.9 if rivals else 1
+            budget, plan = self.budget.part(share, goal.patience), best.plan
+            for stage in self._stages(level, budget, again and best.plan is before):
                 if best.settled(level) or not budget.left:
                     break
                 budget.report(f"{goal.name}: {abs(best.values[level]):,}, bound {abs(best.bounds[level]):,}; {stage}")
-            if best.plan is not first and goal.per_pod is not None:
+            if best.plan is not plan and goal.per_pod is not None:
                 best.offer(self.packer.complete(best.plan, self.budget.overtime()))
-        for level in range(len(goals)):
-            self.bound_by_counting(level)
 
     def bound_by_counting(self, level: int) -> None:
         """As if no pod were in another's way."""
@@ -110,18 +122,18 @@ class Stages:
         else:
             best.tighten(level, 0)
 
-    def _stages(self, level: int, budget: Budget) -> Iterator[str]:
+    def _stages(self, level: int, budget: Budget, resumed: bool) -> Iterator[str]:
         """Yields the name of each stage before running it, so that the caller can stop there."""
         best, goal = self.best, self.best.goals[level]
         packs = goal.per_placement is None and not goal.per_domain
-        if packs and not self.problem.optional.any():
+        if packs and not resumed and not self.problem.optional.any():
             yield from self._packing_stages(level, budget)
         if self._packing_only:
             return
         if self.cells <= TINY:
             yield "exact model"
             solve_exactly(best, level, budget.part(0.5))
-        if packs and self.with_patterns and self.classes:
+        if packs and not resumed and self.with_patterns and self.classes:
             yield from self._pattern_stages(level, self.classes, budget.part(0.4 if self._swaps_worked else 0.75))
         turns: dict[str, Callable[[int, Budget], None]] = {"swaps": self._swap} if packs else {}
         turns |= {"pattern rounding": self._dive_again, "neighbourhood search": self._search_neighbourhoods}
@@ -151,19 +163,15 @@ class Stages:
         yield "swaps"
         before = best.values
         if shares and self.swap_rules.usable:
-            start = (
-                plan
-                if values_of(best.goals[:level], plan) >= best.values[:level] and len(plan) > 0.9 * len(best.plan)
-                else best.plan
-            )
-            squeeze = Squeeze(best, self.swap_rules, self.packer, level, start)
+            # The packer's plan has the pods that the relaxation chose, so it is the better start even if it has fewer.
+            whole = values_of(best.goals[:level], plan) >= best.values[:level] and len(plan) > 0.9 * len(best.plan)
+            squeeze = Squeeze(best, self.swap_rules, self.packer, level, plan if whole else best.plan)
             squeeze.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35))
             self._offer(squeeze.pods, budget)
         if not best.settled(level):
             self._swap(level, budget.part(0.15), failures=2)
-        self._swaps_worked = best.values > before and best.bounds[level] - best.values[level] < 0.002 * abs(
-            best.values[level]
-        )
+        gap = best.bounds[level] - best.values[level]
+        self._swaps_worked = best.values > before and gap < _NEARLY * abs(best.values[level])
 
     def _swap(self, level: int, budget: Budget, failures: int = 12) -> None:
         best = self.best

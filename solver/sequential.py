@@ -164,11 +164,13 @@ class Scheduler:
     def _each(self, runs: list[Run], domain: Bools | None) -> tuple[Bindings, list[Run]]:
         parts, rest = [], []
         for run in runs:
-            wait, within = self._wait.get(run.signature), self._within.get(run.signature, domain)
+            wait, within = self._wait.get(run.signature), self._within.get(run.signature)
+            if domain is not None:
+                within = domain if within is None else domain & within
             if wait and not wait.met(self.placed):
                 rest.append(run)
                 continue
-            parts.append(self.placer.place(run.signature, run.pods, within if domain is None else domain & within))
+            parts.append(self.placer.place(run.signature, run.pods, within))
             self.placed[run.signature] += len(parts[-1])
             if len(parts[-1]) < run.pods:
                 rest.append(run._replace(pods=run.pods - len(parts[-1])))

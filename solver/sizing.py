@@ -128,7 +128,8 @@ class Sizing:
         budget.report(f"{self.purchase.counts.sum():,} nodes, {gap:.2%} above the bound at most; {stage}")
 
     def _missing(self, plan: Bindings) -> Ints:
-        return np.maximum(self.placeable - plan.counts(len(self.placeable)), 0)
+        missing: Ints = np.maximum(self.placeable - plan.counts(len(self.placeable)), 0)
+        return missing
 
     def _top_up(self, purchase: Purchase, budget: Budget) -> None:
         """Make a valid plan of an assignment, buying more nodes for the pods that are left."""
@@ -144,7 +145,7 @@ class Sizing:
             budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
             purchase = market.purchase(plan, market.offers(counts))
             self.offer(purchase)
-            failures += extra.any() and len(plan) <= placed
+            failures += bool(extra.any()) and len(plan) <= placed
             # Pods that need company, or many nodes at once, may need more or larger nodes than their size says.
             extra = market.nodes_for(self._missing(plan) * 2**failures, purchase.counts, roomiest=failures % 2 == 1)
             if not extra.any() or failures > _MOST_FAILED_TOP_UPS or not budget.left:

@@ -87,7 +87,7 @@ class Squeeze:
         for pod in waiting[np.argsort(-self._packer.size[signature[waiting]], kind="stable")].tolist():
             if forcing.left:
                 self._force(pod, forcing, None if self._single[signature[pod]] else shares.nodes_for(signature[pod]))
-        whole = budget.left
+        whole = budget.left + 1e-9
         while not swapper.settle(_PATIENCE, budget.part(most=whole / 12)):
             # Giving up a large pod makes room for the excess of several nodes.
             share = 1 - budget.left / whole

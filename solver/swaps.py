@@ -117,7 +117,7 @@ class Swapper:
         self.is_open = present.copy()
         self._room = room[:, binding].T.copy()
         self._unrestricted = not rules.clash.any() and not rules.closed.any()
-        self._clashes = self._clash.any(axis=1)
+        self._clashes = [bool(row.any()) for row in self._clash]
         self._regional = np.append(rules.regional[signature], np.zeros(self.outside, bool))
         self._region = np.append(rules.region, _ANY_REGION)
         self._movable = np.append(~rules.pinned[signature], present)

@@ -72,7 +72,7 @@ class Turns:
             domain, counted = counter.topology.domain[nodes], counter.topology.counted[nodes]
             self._columns += [
                 state.tally(counter)[domain] * (domain >= 0) - (domain < 0) if counter.topology.per_node else domain,
-                counted < 0,
+                1 * (counted < 0),
             ]
         self._raws = [self._raw_function(scorer) for scorer in scorers]
         self._group_of = np.zeros(len(nodes), np.int64)

@@ -73,5 +73,6 @@ def test_ctrl_c_prints_the_best_plan_so_far(tmp_path):
 
 
 def test_help_loads_no_numerical_library():
-    probe = "import sys, podfit.cli; print(sorted({'numpy', 'polars', 'ortools', 'scipy', 'matplotlib'} & set(sys.modules)))"
+    heavy = {"numpy", "polars", "ortools", "scipy", "matplotlib"}
+    probe = f"import sys, podfit.cli; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -77,7 +77,7 @@ def device_copies(free: Ints, need: Ints, count: int) -> Ints:
     need = need[:, None, :]
     each: Ints = np.where(free < need, 0, np.where(need > 0, free // np.maximum(need, 1), UNLIMITED)).min(axis=2)
     if count == 1:
-        return each.sum(axis=1)
+        return each @ np.ones(each.shape[1], np.int64)
     # A pod takes `count` different devices, so whichever j devices are roomiest, the rest must give it count - j.
     rest = np.cumsum(np.sort(each, axis=1), axis=1)[:, ::-1]
     if count > rest.shape[1]:

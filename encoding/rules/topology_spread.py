@@ -61,7 +61,7 @@ class Crowding(Scorer):
             domain = each.counter.topology.domain[feasible]
             # The nodes that lack the label count as one more domain.
             size = np.count_nonzero(scored if each.by_host else np.bincount(domain[scored] + 1))
-            cost = state.tally(each.counter)[domain] * each.weight(size) + (each.max_skew - 1)
+            cost = state.tally(each.counter)[domain] * each.weight(int(size)) + (each.max_skew - 1)
             total += cost * each.labelled[feasible]
         return np.where(scored, (total + 0.5).astype(np.int64), IGNORED)
 

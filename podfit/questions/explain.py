@@ -36,8 +36,7 @@ def explain(cluster: Cluster, pod: str) -> Explanation:
     found = snapshot.pods[index]
     pods = (*snapshot.pods[:index], msgspec.structs.replace(found, node="", target=""), *snapshot.pods[index + 1 :])
     prepared = Prepared(replace(snapshot, pods=pods))
-    result = Explanation(prepared, index, found.node or found.target, refusal.message if refusal else "")
-    return result
+    return Explanation(prepared, index, found.node or found.target, refusal.message if refusal else "")
 
 
 def _find(snapshot: Snapshot, name: str) -> int:
@@ -63,8 +62,8 @@ class Explanation(Result):
 
     question = "explain"
     nodes = Frame()
-    """Best first: `node`, `feasible`, `reasons` (of the first filter that fails, as the scheduler gives them), `rules`
-    (every rule that fails), `scores` (weighted, by plugin), `score` (their sum), and `free` for each requested resource.
+    """Best first: `node`, `feasible`, `reasons` (as the scheduler gives them: of the first filter that fails),
+    `rules` (every rule that fails), `scores` (weighted, by plugin), `score` (their sum), and `free` (by resource).
     """
 
     def __init__(self, prepared: Prepared, index: int, home: str, refusal: str) -> None:
@@ -138,7 +137,8 @@ class Explanation(Result):
         if not self.feasible:
             return f"{self.pod} fits nowhere now. {self.message}"
         nodes = self.tables["nodes"]
-        return f"{self.pod} passes on {self.feasible:,} of {counted(len(nodes), 'node')}; {nodes.columns['node'][0]} scores best."
+        best = nodes.columns["node"][0]
+        return f"{self.pod} passes on {self.feasible:,} of {counted(len(nodes), 'node')}; {best} scores best."
 
     def figures(self) -> dict[str, Any]:
         return {"pod": self.pod, "requests": self.requests, "feasible": self.feasible, "message": self.message}

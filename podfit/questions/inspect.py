@@ -67,7 +67,7 @@ class Inspection(Result):
             for template, count in groups:
                 key = workload_name(template), template.workload.kind if template.workload else "Pod"
                 counts.setdefault(key, [0, 0])[column] += count
-        rows = sorted(((*key, *each) for key, each in counts.items()), key=lambda row: (-row[3], -row[2]))
+        rows = [(*key, *counts[key]) for key in sorted(counts, key=lambda key: counts[key][::-1], reverse=True)]
         self.tables = {
             "workloads": Table.of_rows({"workload": str, "kind": str, "bound": int, "pending": int}, rows),
             "refused": Table.of_rows(

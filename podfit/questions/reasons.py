@@ -66,6 +66,9 @@ class Reasons:
         """The reason and the message. `last_attempt` is what the scheduler said to the pod, if that is known."""
         rules, state = self.problem.encoding.rules(signature), self.state
         nodes = self.problem.start.present if among is None else among
+        alone = signature not in self.problem.blocked and signature not in self._unmet
+        if alone and not last_attempt and (state.feasible(signature) & nodes).any():
+            return Reason.NOT_TRIED, "The search ended before it was tried. A node has room for it."
         message = last_attempt or unavailable_message(state, signature, among)
         if any(mask.reason == GATED for mask in rules.of_kind(Mask)):
             return Reason.GATED, GATED
@@ -77,11 +80,10 @@ class Reasons:
             if not quorum.is_gang:
                 return Reason.WAITING, f"StatefulSet {quorum.name} waits for an earlier pod that has no place."
             return Reason.GANG, self._gang_message(quorum)
-        if not last_attempt and (state.feasible(signature) & nodes).any():
-            return Reason.NOT_TRIED, "The search ended before it was tried. A node has room for it."
         roomy = rules.allowed & nodes & state.present
-        for each in rules.of_kind(Capacity):
-            roomy = roomy & each.passes(state, signature)
+        for each in rules.changing:
+            if isinstance(each, Capacity):
+                roomy &= each.passes(state, signature)
         return Reason.RULE if roomy.any() else Reason.NO_ROOM, message
 
     def _gang_message(self, quorum: Quorum) -> str:

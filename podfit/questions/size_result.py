@@ -166,7 +166,8 @@ class Sized(Result):
     def summary(self) -> Iterator[str | Section]:
         survival, what = self._findings.survival, self._findings.survive
         if survival and survival.exposed:
-            yield f"No spares were found that cover the loss of {', '.join(survival.exposed[:5])}; `drain` shows the pods at risk."
+            names = ", ".join(survival.exposed[:5])
+            yield f"No spares were found that cover the loss of {names}; `drain` shows the pods at risk."
         elif survival:
             yield (
                 f"The pods of any one {what} fit on the rest."
@@ -252,6 +253,7 @@ class Sized(Result):
             skew.counter.topology.domain is nodes.domains(ZONE) for each in rules for skew in each.of_kind(Skew)
         ):
             return [
-                f"The fleet has no node in {', '.join(empty)}, and spread counts only zones that have one. Set minDomains on the constraint to require them."
+                f"The fleet has no node in {', '.join(empty)}, and spread counts only zones that have one. "
+                "Set minDomains on the constraint to require them."
             ]
         return []

@@ -86,7 +86,7 @@ class Survivor:
     def _harden(self, bought: Bought, budget: Budget) -> Survival:
         """A new node can also harm a loss that was survived, through spread, so all are tried until none buys more."""
         while True:
-            losses, exposed, before = _losses(bought.snapshot, bought.plan), [], len(bought.offers)
+            losses, exposed, before = _losses(bought.snapshot, bought.plan), list[str](), len(bought.offers)
             domains = _domains(losses, self.label)
             for tried, (name, nodes) in enumerate(domains.items()):
                 if not budget.left:

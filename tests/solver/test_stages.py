@@ -1,4 +1,7 @@
-"""Each stage of the optimizer on its own, against brute force. `python -m tests.solver.test_stages FIRST COUNT` runs more."""
+"""Each stage of the optimizer on its own, against brute force.
+
+`python -m tests.solver.test_stages FIRST COUNT` runs more seeds.
+"""
 
 import sys
 
