@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.documents import files_read
 
 if TYPE_CHECKING:
     from podfit.result import Result
@@ -62,7 +63,7 @@ def bindings(result: Result) -> list[dict[str, Any]]:
 
 
 def export(result: Result, path: Path, table: str | None = None, overwrite: bool = False) -> None:
-    check_target(path)
+    check_target(path, list(files_read))
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
     suffix = path.suffix.lower()

@@ -26,6 +26,10 @@ def source_name(path: str | PathLike[str]) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+files_read: set[Path] = set()
+"""By this process, a scenario's own files included, so that no result is ever written over one."""
+
+
 def read_bytes(path: str | PathLike[str]) -> bytes:
     """The content of a file or, for `-`, of standard input."""
     too_large = InputError(f"larger than the limit of {MAX_FILE_BYTES // 2**30} GiB for one file")
@@ -33,6 +37,7 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
         if path != STDIN and Path(path).is_file():
             if Path(path).stat().st_size > MAX_FILE_BYTES:
                 raise too_large
+            files_read.add(Path(path).absolute())
             return Path(path).read_bytes()
         with _opened(path) as stream:
             chunks, size = [], 0

@@ -144,7 +144,7 @@ def _prices(sizes: Ints, chance: Floats) -> Floats:
     step, gap = np.nonzero(steps[:, None] <= np.arange(levels))
     columns = np.concatenate([gap - steps[step], levels + step, gap])
     matrix = coo_array((np.repeat([1.0, 1.0, -1.0], len(gap)), (np.tile(np.arange(len(gap)), 3), columns)))
-    gain = np.concatenate([np.zeros(levels), np.bincount(of_size, chance)])
+    gain: Floats = np.concatenate([np.zeros(levels), np.bincount(of_size, chance)])
     found = milp(-gain, constraints=LinearConstraint(matrix.tocsr(), ub=0), bounds=Bounds(0, 1)).x
     assert found is not None
     prices: Floats = found[levels:][of_size]

@@ -29,9 +29,13 @@ from podfit.text import counted
 class Change:
     kind: str
     text: str
-    size: int
-    """How many nodes or workloads it touches."""
+    targets: list[str]
+    """The nodes or the workloads by name; for new nodes, the one that each is like."""
     apply: Callable[[Snapshot], Snapshot]
+
+    @property
+    def size(self) -> int:
+        return len(self.targets)
 
 
 def together(changes: Sequence[Change]) -> Change:
@@ -41,7 +45,9 @@ def together(changes: Sequence[Change]) -> Change:
         return snapshot
 
     kind = changes[0].kind if len(changes) == 1 else "several"
-    return Change(kind, "; and ".join(each.text for each in changes), sum(each.size for each in changes), apply)
+    return Change(
+        kind, "; and ".join(each.text for each in changes), [name for each in changes for name in each.targets], apply
+    )
 
 
 def more_nodes(models: Sequence[Node]) -> Change:
@@ -56,7 +62,9 @@ def more_nodes(models: Sequence[Node]) -> Change:
     counts = Counter(sorted(model.name for model in models)).most_common()
     parts = ", ".join(f"{count:,} like {name}" for name, count in counts)
     text = f" like {counts[0][0]}" if len(counts) == 1 else f" ({parts})"
-    return Change("add_nodes", f"add {counted(len(models), 'more node')}{text}", len(models), apply)
+    return Change(
+        "add_nodes", f"add {counted(len(models), 'more node')}{text}", sorted(model.name for model in models), apply
+    )
 
 
 def _like(model: Node, name: str) -> Node:
@@ -74,7 +82,7 @@ def uncordon(names: Sequence[str]) -> Change:
         )
         return dataclasses.replace(snapshot, nodes=nodes)
 
-    return Change("uncordon", f"uncordon {listing(names)}", len(names), apply)
+    return Change("uncordon", f"uncordon {listing(names)}", list(names), apply)
 
 
 def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Template], Template]) -> Change:
@@ -89,7 +97,7 @@ def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Te
         )
         return dataclasses.replace(snapshot, pods=pods)
 
-    return Change(kind, listing(workloads).join(text.rsplit("{}", 1)), len(workloads), apply)
+    return Change(kind, listing(workloads).join(text.rsplit("{}", 1)), list(workloads), apply)
 
 
 def _in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template]:

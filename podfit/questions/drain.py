@@ -74,9 +74,8 @@ def drain(
         cases = domains_of(nodes, each, "each") if each else _named(nodes, names)
         running = Running(prepared, budget.part(0.5), seed)
         started = {prepared.encoding.templates[one].gang for one in np.flatnonzero(running.state.bound).tolist()}
-        gangs = {
-            name: replace(gang, satisfied=True) for name, gang in prepared.problem.gangs.items() if name in started
-        }
+        gangs = prepared.problem.gangs
+        gangs = {name: replace(gang, satisfied=True) if name in started else gang for name, gang in gangs.items()}
         losses = Losses(running.state, running.bindings, gangs)
         outcomes = _decide(losses, list(cases.values()), budget, seed)
     return Drain(

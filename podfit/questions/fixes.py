@@ -32,6 +32,7 @@ from podfit.text import counted
 T = TypeVar("T")
 _KINDS = ("uncordon", "tolerate", "relax_selector", "add_nodes", "relax_rule", "lower_request", "several")
 """Among fixes of one size, the least drastic first."""
+_CONTROL_PLANE = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 _MOST_SHOWN, _MOST_SHAPES = 4, 4
 _MOST_RELAXATIONS, _MOST_MODELS, _MOST_NEW_NODES, _FEW_PODS = 8, 12, 5000, 200
 
@@ -67,14 +68,16 @@ class Advice:
     sought: bool = False
 
     def table(self) -> Table:
-        rows = [(fix.change.kind, fix.change.text, fix.change.size, fix.least) for fix in self.fixes]
-        return Table.of_rows({"kind": str, "change": str, "size": int, "least": bool}, rows)
+        rows = [
+            (fix.change.kind, fix.change.text, fix.change.size, fix.least, fix.change.targets) for fix in self.fixes
+        ]
+        return Table.of_rows({"kind": str, "change": str, "size": int, "least": bool, "targets": list[str]}, rows)
 
     def sentences(self) -> Iterator[str]:
         if self.bottleneck:
             yield f"The bottleneck is {self.bottleneck}."
         for number, fix in enumerate(self.fixes[:_MOST_SHOWN]):
-            doubt = " (enough; less may do)" * (not fix.least)
+            doubt = " (not proved least)" * (not fix.least)
             yield f"{'Or' if number else 'The smallest fix found, checked by placing again'}: {fix.change.text}{doubt}."
         if self.fixes and self.beyond_help:
             yield f"That would not help {counted(self.beyond_help, 'pod')}, which more room cannot let in."
@@ -255,7 +258,8 @@ def _node_series(base: Trial) -> Iterator[list[Node]]:
         for term in (*each.spec.spread, *each.spec.affinity, *each.spec.anti_affinity)
     }
     region = group_rows(np.zeros(len(nodes), np.int64), *map(encoding.nodes.domains, sorted(keys - {HOSTNAME})))[1]
-    models, _ = group_rows(encoding.resources.allocatable, region, *masks.values())
+    control = np.array([not _CONTROL_PLANE.isdisjoint(node.labels) for node in nodes])
+    models, _ = group_rows(encoding.resources.allocatable, region, control, encoding.nodes.cordoned, *masks.values())
     models = np.sort(models[~encoding.nodes.cordoned[models]])
     room = np.array(
         [np.minimum(empty.copies(each)[models], count) for each, count in zip(signatures.tolist(), counts, strict=True)]
@@ -269,7 +273,7 @@ def _node_series(base: Trial) -> Iterator[list[Node]]:
     fewest, ample = np.maximum(np.ceil((demand / capacity).max(axis=1)), apart.max(axis=0)), apart.sum(axis=0)
     price = np.array([nodes[model].price or 1.0 for model in models.tolist()])
     bulk = (capacity / capacity.max(axis=0)).sum(axis=1)
-    order = np.lexsort((bulk, fewest * price, -(counts @ (room > 0))))
+    order = np.lexsort((bulk, fewest * price, control[models], -(counts @ (room > 0))))
     alone = [nodes[models[order[0]]]] if room[:, order[0]].all() else []
     if alone:
         yield alone * min(int(ample[order[0]]), _MOST_NEW_NODES)

@@ -239,7 +239,8 @@ class LargestGang(Result):
     def verdict(self) -> str:
         level, domain, _, workers, _, gpus, limit = self._best
         if not workers:
-            return f"No {level} was found with room for a gang of workers like {self.worker}; limited by {limit}."
+            proved = not any(row["bound"] for row in self.tables["domains"].rows() if row["level"] == level)
+            return f"No {level} {'has' if proved else 'was found with'} room for a gang; limited by {limit}."
         size = counted(workers, "worker") + f" ({counted(gpus, 'GPU')})" * bool(gpus)
         doubt = " But not all of the input is modelled or placed; see the warnings." * (not self._sure)
         return f"The largest gang that can start now inside one {level} has {size}, in {domain}.{doubt}"

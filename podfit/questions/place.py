@@ -100,7 +100,7 @@ class Plan(Result):
     utilisation = Frame()
     """`resource`, `allocatable`, and what is requested `before` and `after` the plan."""
     fixes = Frame()
-    """`kind`, `change`, `size`, `least`: changes that are checked to let the other pods in, smallest first."""
+    """`kind`, `change`, `size`, `least`, `targets`: changes that are shown to let the rest in, smallest first."""
 
     def __init__(
         self,

@@ -69,6 +69,14 @@ def test_a_file_is_replaced_only_when_asked(plan, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_file_that_a_scenario_names_is_an_input_too(tmp_path):
+    (pods := tmp_path / "pods.csv").write_text("name,cpu\nweb,1\n")
+    (tmp_path / "day.yaml").write_text("question: simulate\nfiles: [pods.csv]\n")
+    with pytest.raises(podfit.InputError, match="one of the inputs"):
+        podfit.simulate(tmp_path / "day.yaml").export(pods, overwrite=True)
+    assert pods.read_text() == "name,cpu\nweb,1\n"
+
+
 @pytest.mark.parametrize(
     ("source", "target", "status"),
     [

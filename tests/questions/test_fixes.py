@@ -19,7 +19,7 @@ def changes(plan):
 def test_a_gang_that_fits_only_by_totals_needs_two_more_nodes():
     plan = place(*build.nodes("n", 10, cpu=6), *build.gang("job", 12, cpu=4))
     assert (plan.placed, plan.bottleneck) == (0, "cpu")
-    assert ("add_nodes", "add 2 more nodes like n-0", 2, True) in plan.fixes.rows()
+    assert ("add_nodes", "add 2 more nodes like n-0", 2, True, ["n-0", "n-0"]) in plan.fixes.rows()
     assert "lower the cpu request of default/job from 4 to 3" in changes(plan)
     assert "add 2 more nodes like n-0" in plan.describe()
     assert plan.to_dict()["bottleneck"] == "cpu"
@@ -104,10 +104,10 @@ def test_added_nodes_are_enough_and_one_fewer_is_not(family):
     for seed in range(16):
         objects = instances.FAMILIES[family](seed)
         plan = place(*objects)
-        for _, change, size, least in plan.fixes.filter(kind="add_nodes").rows():
-            if "(" in change or "would not help" in plan.describe():
+        for _, _, size, least, models in plan.fixes.filter(kind="add_nodes").rows():
+            if len(set(models)) > 1 or "would not help" in plan.describe():
                 continue
-            enough = with_more_like(objects, change.rpartition(" ")[2], size)
+            enough = with_more_like(objects, models[0], size)
             after = place(*enough, fixes=False).to_dict()
             assert (after["fits"], faults(enough, after["placements"])) == (True, [])
             if least and sum(each["kind"] == "Node" for each in enough) <= 5:

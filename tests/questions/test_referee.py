@@ -42,8 +42,10 @@ def test_copies_beside_pending_pods(plane, mixed):
 
 def test_the_nodes_of_a_fix(plane):
     objects = [*build.nodes("n", 3), *build.pods("web", 5, cpu=2, ports=[80]), *build.pods("job", 5, cpu=3)]
-    _, change, size, _ = podfit.place(podfit.load(*objects), deterministic=True).fixes.filter(kind="add_nodes").row(0)
-    objects = with_more_like(objects, change.rpartition(" ")[2], size)
+    _, _, size, _, models = (
+        podfit.place(podfit.load(*objects), deterministic=True).fixes.filter(kind="add_nodes").row(0)
+    )
+    objects = with_more_like(objects, models[0], size)
     plan = podfit.place(podfit.load(*objects), deterministic=True)
     assert plan.fits
     assert verify(plane, objects, plan.placements.to_dicts()) == []
