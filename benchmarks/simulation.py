@@ -1,6 +1,6 @@
 """How long simulations take: `python -m benchmarks.simulation [DATA_FOLDER]`.
 
-It replays the openb trace on its own nodes and on six, and then doubles two made-up histories to show how time grows.
+It replays the openb trace on its own nodes and on six, and then doubles made-up histories to show how time grows.
 Times include reading the input.
 """
 
@@ -32,14 +32,20 @@ def services(count):
     return podfit.load(nodes, deployments), events
 
 
-def gangs(count):
-    """Jobs of four pods, each a gang of its own."""
+def gangs(count, gap):
+    """Jobs of four pods, each a gang of its own, that arrive `gap` seconds apart."""
     events = []
     for number in range(count):
         job = workload("batch/v1", "Job", f"job{number}", 100 + number % 7 * 30, parallelism=4)
         job["metadata"]["annotations"] = {"scheduling.volcano.sh/group-min-member": "4"}
-        events.append({"at": 10 * number, "apply": job})
+        events.append({"at": gap * number, "apply": job})
     return podfit.load(nodes={"name": "node", "count": 10, "cpu": 8, "memory": "64Gi"}), events
+
+
+def backlog(count):
+    """Pods of three sizes that all arrive at once."""
+    rows = [{"name": f"pod{each}", "cpu": 2 ** (each % 3), "duration": 100 + each * 37 % 400} for each in range(count)]
+    return podfit.load(pods=rows, nodes={"name": "node", "count": 10, "cpu": 8, "memory": "64Gi"}), ()
 
 
 def measure(name, make, policy):
@@ -65,7 +71,9 @@ def main():
         ("openb, own nodes", lambda: (podfit.load(nodes, pods), ()), both),
         ("openb, six nodes", lambda: (podfit.load(pods, nodes=SIX_NODES), ()), both),
         *((f"{count:,} scalings", lambda count=count: services(count), both[:1]) for count in (2000, 4000)),
-        *((f"{count:,} gangs", lambda count=count: gangs(count), both[:1]) for count in (1000, 2000)),
+        *((f"{count:,} gangs", lambda count=count: gangs(count, 10), both[:1]) for count in (1000, 2000)),
+        *((f"backlog of {count:,} gangs", lambda count=count: gangs(count, 0), both) for count in (500, 1000)),
+        *((f"backlog of {count:,} pods", lambda count=count: backlog(count), both) for count in (2000, 4000)),
     ]
     print(
         f"{'case':24}{'policy':9}{'pods':>8}{'attempts':>10}{'solves':>8}{'mean wait':>13}{'wall, s':>9}{'CPU, s':>8}"

@@ -110,6 +110,8 @@ class Controllers:
             for pod in list(replicas.live) if outdated else ():
                 self._world.delete(pod, "replaced")
             self._resize(replicas, part.count)
+            if manifest.kind in SERVICES:
+                self._world.live.expect_soon([replicas.make(part.first, replicas.name(part.first))])
         for replicas in (old or {}).values():
             self._retire(replicas)
         return old is None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -51,17 +52,65 @@ class Cycles:
                 break
             self.engine.sync()
             world.order.move_up()
-            if (entry := queue.pop()) is None:
+            if (entry := self._pop()) is None:
                 break
             if self._settings.policy == "kube" or world.order or _goes_alone(entry):
                 self._attempt(entry, search=self._settings.policy == "optimal")
                 continue
-            entries = [entry, *iter(queue.pop, None)]
+            entries = self._pop_batch(entry)
             alone = [each for each in entries if _goes_alone(each)]
             for each in alone:
                 self._attempt(each, search=True)
             self._batch([each for each in entries if each not in alone])
         self._resume_waits()
+
+    def _pop(self) -> Entry | None:
+        if entry := self._pop_hopeful():
+            self._queue.single_out(entry)
+        return entry
+
+    def _pop_hopeful(self) -> Entry | None:
+        """Most attempts are retries for which there is still no room, and those end here."""
+        while (entry := self._queue.pop()) and (refusal := self._refused_again(entry)):
+            self.engine.placer.forget()
+            self._reject(entry, refusal, self.engine.shape(entry.pods, self._gangs(entry)))
+        return entry
+
+    def _refused_again(self, entry: Entry) -> Refusal | None:
+        world, engine, pods = self._world, self.engine, entry.pods
+        if not entry.rejections or world.order.strict or pods[0].target or pods[-1].usable is None:
+            return None
+        if any(each.entry is entry or each.priority < entry.priority for each in world.holders):
+            return None
+        gangs = self._gangs(entry)
+        if not all(gang.strict for gang in gangs.values()):
+            return None
+        refusal = engine.gang_refusal(pods, gangs, None) if entry.gangs else engine.refusal(pods[0])
+        if not refusal.final or (all(map(self._may_preempt, pods)) and engine.preemption(pods, gangs, None)):
+            return None
+        return refusal
+
+    def _pop_batch(self, first: Entry) -> list[Entry]:
+        """Of a crowd, it takes only as many as there could be room for. The rest have their turn next."""
+        entries, surplus, taken = [first], [], Counter[Hashable]()
+        self._could_join(first, taken)
+        while entry := self._pop_hopeful():
+            if self._could_join(entry, taken) or not entry.crowd:
+                self._queue.single_out(entry)
+                entries.append(entry)
+            else:
+                surplus.append(entry)
+        for entry in surplus:
+            self._queue.put_back(entry)
+        return entries
+
+    def _could_join(self, entry: Entry, taken: Counter[Hashable]) -> bool:
+        """Whether there may be room for it beside its equals that have been counted in `taken`."""
+        gangs = self._gangs(entry)
+        taken[shape := self.engine.shape(entry.pods, gangs)] += 1
+        most = sum(map(self.engine.most_pods, {pod.signature for pod in entry.pods}))
+        fresh = len(gangs) == 1 and not any(gang.satisfied for gang in gangs.values())
+        return taken[shape] * (max(gang.min_member for gang in gangs.values()) if fresh else 1) <= most
 
     def _batch(self, entries: list[Entry]) -> None:
         """The optimizer is asked only about what the sequential pass leaves out."""
@@ -80,18 +129,16 @@ class Cycles:
                 for _, tier in groupby(entries, lambda entry: entry.priority):
                     self._batch(list(tier))
                 return
-            hopeful = [pod for pod in pods if pod.template.gang or engine.has_room(pod.signature)]
-            gangs = world.groups.rules(name for entry in entries for name in entry.gangs)
-            better = (
-                engine.improved(hopeful, gangs, plan)
-                if any(engine.has_room(pod.signature) for pod in left_out)
-                else plan
-            )
+            taken, placed = Counter[Hashable](), set(seated)
+            hopeful = [each for each in entries if self._could_join(each, taken) or not placed.isdisjoint(each.pods)]
+            asked = [pod for entry in hopeful for pod in entry.pods]
+            gangs = world.groups.rules(name for entry in hopeful for name in entry.gangs)
+            better = engine.improved(asked, gangs, plan) if len(asked) > len(plan) else plan
             if world.order.strict and len(better) < len(pods):
                 for entry in entries:
                     self._attempt(entry, search=True)
                 return
-            seated = engine.seat_plan(seated if better is plan else pods, better)
+            seated = engine.seat_plan(seated if better is plan else asked, better)
             for pod, batched in zip(seated, flags if better is plan else (), strict=False):
                 pod.batched = batched
         world.bind(seated)
@@ -133,13 +180,9 @@ class Cycles:
     def _search(self, entry: Entry, seated: list[PodRun]) -> list[PodRun]:
         """Asks the optimizer about a gang of which the sequential pass has seated too few."""
         engine, pods = self.engine, entry.pods
-        if not any(engine.has_room(each) for each in {pod.signature for pod in pods}) and not any(
-            pod.seat for pod in pods
-        ):
-            return seated
         plan = engine.plan_of(seated)
         with self._live.without(pods):
-            better = engine.improved(pods, self._gangs(entry), plan)
+            better = engine.improved(pods, self._gangs(entry), plan) if self._could_join(entry, Counter()) else plan
         if better is plan:
             return seated
         engine.unseat(seated)
@@ -221,14 +264,16 @@ class Cycles:
         if preemption:
             self._queue.start_over(entry, world.now)
 
-    def _reject(self, entry: Entry, refusal: Refusal) -> None:
+    def _reject(self, entry: Entry, refusal: Refusal, shape: Hashable = None) -> None:
         world = self._world
-        changed = [world.set_condition(pod, False, "Unschedulable", refusal.message) for pod in entry.pods]
-        if any(changed):
+        changed = False
+        for pod in entry.pods:
+            changed |= world.set_condition(pod, False, "Unschedulable", refusal.message)
+        if changed:
             world.history.note(world.now, "FailedScheduling", entry.name, "", refusal.message)
-        entry.judged = world.changes
+        entry.judged, entry.message, entry.patient = world.changes, refusal.message, ORDER in refusal.rejectors
         self._queue.catch_up(entry)
-        self._queue.reject(entry, world.now, refusal.rejectors)
+        self._queue.reject(entry, world.now, refusal.rejectors, shape)
 
     def _reserve(self, entry: Entry, gangs: Mapping[str, Gang], within: Bools | None) -> None:
         """Under NonStrict the members that have found a node keep it, up to the waiting time."""

@@ -9,6 +9,7 @@ from functools import cache, reduce
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
@@ -46,7 +47,7 @@ class Refusal(NamedTuple):
     rejectors: frozenset[str]
     message: str
     final: bool = False
-    """No node takes the pod, and binding others would not change that."""
+    """It is certain, and binding others would not change it."""
 
 
 class Engine:
@@ -133,10 +134,21 @@ class Engine:
             self._live.unseat(pod)
             pod.devices = 0
 
-    def has_room(self, signature: int) -> bool:
-        """Whether any plan could place such a pod."""
+    def most_pods(self, signature: int) -> int:
+        """No plan could place more such pods."""
         live = self._live
-        return self._once(("room", live.contents, signature), lambda: bool(live.state.copies(signature).any()))
+        return self._once(("room", live.contents, signature), lambda: int(live.state.copies(signature).sum()))
+
+    def shape(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang]) -> Hashable:
+        """Equal for entries that get the same verdicts, as do like gangs that have no member bound."""
+        if not pods[0].template.gang:
+            return pods[0].signature
+        group = self._world.groups.current[pods[0].template.gang]
+        if len(gangs) != 1 or group.satisfied or not group.gang or group.gang.linked:
+            return tuple([pod.signature for pod in pods]), tuple(gangs.values()), group.status
+        traits = self._live.encoding.traits_of
+        members = tuple([(traits[pod.signature], pod.template.spec, pod.template.task) for pod in pods])
+        return members, replace(gangs[group.name], name="")
 
     def room_for(self, pattern: NewPod) -> int:
         """How many more such pods the sequential policy would place."""
@@ -194,23 +206,36 @@ class Engine:
         def judge() -> Refusal:
             problem = self.problem(pods, gangs)
             if problem.blocked:
-                return Refusal(
-                    frozenset({GANG, "MinResources"}), f"Cannot start: {next(iter(problem.blocked.values()))}."
-                )
+                obstacle = next(iter(problem.blocked.values())).removesuffix(f"gang {pods[0].template.gang}")
+                message = f"Cannot start: {obstacle}{'its gang' * obstacle.endswith(' ')}."
+                return Refusal(frozenset({GANG, "MinResources"}), message, final=True)
             quorum, problem.quorums = next(iter(problem.quorums), None), []
             self.placer.forget()
             seated = self.seat_all(pods, problem, within)
             stuck = {pod.signature: pod for pod in pods if not pod.seat}.values()
             refusals = [self.refusal(pod) for pod in stuck] or [Refusal(frozenset({"NoOrder"}), "")]
+            falls_short = quorum is not None and not quorum.met(self.plan_of(seated).counts(len(problem.wanted)))
+            # Where the members differ, another order of them may get further.
+            certain = not seated or (falls_short and len({pod.signature for pod in pods}) == 1)
+            certain = certain or (quorum is not None and self._lacks_slots(problem, quorum, seated))
             self.unseat(seated)
             self.placer.forget()
             rejectors = frozenset({GANG}).union(*(each.rejectors for each in refusals))
-            return Refusal(rejectors, (_shortfall(quorum, len(seated)) + refusals[0].message).strip())
+            message = (_shortfall(quorum, len(seated)) + refusals[0].message).strip()
+            return Refusal(rejectors, message, certain and all(each.final for each in refusals))
 
         return self._once(self._gang_key("gang", pods, gangs, within), judge)
 
+    def _lacks_slots(self, problem: Problem, quorum: Quorum, seated: list[PodRun]) -> bool:
+        """Whether the gang would fall short even if its members were never in each other's way."""
+        with self._live.without(seated):
+            most = np.zeros_like(problem.wanted)
+            most[list(quorum.members)] = [min(self.most_pods(each), problem.wanted[each]) for each in quorum.members]
+        return not quorum.met(most)
+
     def is_hopeless(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> bool:
-        return self._gang_key("gang", pods, gangs, within) in self._answers
+        known = self._answers.get(self._gang_key("gang", pods, gangs, within))
+        return known is not None and known.final
 
     def usable(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang]) -> Bools:
         """(rows,): the nodes that the pods could use if all other jobs ended; none if they could not start then."""
@@ -279,8 +304,7 @@ class Engine:
         return sum(pod.phase == "Running" for pod in pods) - max(least, 0)
 
     def _gang_key(self, what: str, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Hashable:
-        asked = tuple([pod.signature for pod in pods])
-        return what, self._live.contents, asked, tuple(gangs.values()), None if within is None else within.tobytes()
+        return what, self._live.contents, self.shape(pods, gangs), None if within is None else within.tobytes()
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._answers:
@@ -302,5 +326,9 @@ def _shortfall(quorum: Quorum | None, room: int) -> str:
     if quorum is None:
         return ""
     needed = max(least for _, least in quorum.needs)
-    needs = "its gangs start together" if " + " in quorum.name else f"it needs {counted(needed, 'more pod')}"
-    return f"Gang {quorum.name} could not start: {needs}, and there is room for {room:,}. Then "
+    needs = (
+        f"Gangs {quorum.name} start together"
+        if " + " in quorum.name
+        else f"Its gang needs {counted(needed, 'more pod')}"
+    )
+    return f"{needs}, and there is room for {room:,}. Then "

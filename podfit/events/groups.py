@@ -193,6 +193,7 @@ class Groups:
         if not pods:
             return
         entry = next((group.entry for group in groups if group.entry), None) or Entry(" + ".join(names), gangs=names)
+        queue.single_out(entry)
         for group in groups:
             group.entry = entry
         entry.pods = pods

@@ -37,7 +37,7 @@ class PodRun:
     template: Template
     created_at: float
     number: int
-    """Counts up in the order of creation."""
+    """The queue's stamp at its creation, which orders the pods of one instant."""
     target: str = ""
     """The node that a DaemonSet pod is for."""
     terminating: bool = False
@@ -58,7 +58,6 @@ class PodRun:
     ended_at: float | None = None
     outcome: str = ""
     condition: Condition | None = None
-    """`PodScheduled`."""
     replicas: Replicas | None = None
     ordinal: int | None = None
     timer: Timer | None = None
@@ -67,7 +66,7 @@ class PodRun:
 
     @property
     def attempts(self) -> int:
-        return self.other_attempts + (self.entry.attempts if self.entry else 0)
+        return self.other_attempts + (self.entry.all_attempts if self.entry else 0)
 
     @property
     def priority(self) -> int:
@@ -83,6 +82,17 @@ class PodRun:
         template = self.template
         return template.spec, template.namespace, template.labels if template.spec.spread else ()
 
+    @property
+    def scheduled(self) -> Condition | None:
+        """`PodScheduled`, with the message of the latest attempt."""
+        return self.verdict_of(self.entry.leader) if self.entry else self.condition
+
+    def verdict_of(self, leader: Entry) -> Condition | None:
+        """Its condition after the attempts that the leader of its crowd has made for it."""
+        if self.condition and leader is not self.entry:
+            return self.condition._replace(message=leader.message)
+        return self.condition
+
     def queue_in(self, entry: Entry | None) -> None:
-        self.other_attempts = self.attempts - (entry.attempts if entry else 0)
+        self.other_attempts = self.attempts - (entry.all_attempts if entry else 0)
         self.entry = entry

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
 if TYPE_CHECKING:
     from podfit.events.pods import PodRun
@@ -19,6 +18,8 @@ _Heap: TypeAlias = list[tuple[Any, ...]]
 
 POOL_TIMEOUT, POOL_PERIOD = 300, 30
 _IDLE_PERIOD = POOL_TIMEOUT + POOL_PERIOD
+LONG_QUEUE = 64
+"""With more waiting pods than this, equal entries that fail together go on as a crowd."""
 
 
 class AlreadyQueuedError(ValueError):
@@ -41,6 +42,7 @@ class Entry:
     rejections: int = 0
     errors: int = 0
     rejectors: frozenset[str] = frozenset()
+    message: str = ""
     first_stamp: int = 0
     stamp: int = 0
     """Orders equal timestamps."""
@@ -51,6 +53,37 @@ class Entry:
     """While in flight, how many of the remembered events came before its pop."""
     judged: int = -1
     """How many changes the cluster had seen at its last attempt."""
+    patient: bool = False
+    """It waits for its turn and not for the cluster, so no flush wakes it."""
+    crowd: Crowd | None = None
+
+    @property
+    def leader(self) -> Entry:
+        """The entry whose place, timestamp and verdict hold for this one."""
+        return self.crowd.leader if self.crowd else self
+
+    @property
+    def all_attempts(self) -> int:
+        return self.attempts + (self.crowd.rounds if self.crowd and self.crowd.leader is not self else 0)
+
+
+@dataclass(eq=False)
+class Crowd:
+    """Equal entries at the longest backoff. One attempt of the leader stands for one of each, if it fails.
+
+    Without this a backlog would cost the square of its length, since every pod that ends wakes all of it.
+    """
+
+    leader: Entry
+    followers: _Heap = field(default_factory=list)
+    pods: int = 0
+    """Of the followers."""
+    rounds: int = 0
+
+    def take(self, entry: Entry, attempts: int) -> None:
+        entry.crowd, entry.attempts, entry.counted = self, attempts - self.rounds, len(entry.pods)
+        self.pods += entry.counted
+        heappush(self.followers, (entry.stamp, entry.ticket, entry))
 
 
 class Event(Protocol):
@@ -74,8 +107,9 @@ class Queue:
     ) -> None:
         self.initial_backoff, self.max_backoff = initial_backoff, max_backoff
         self.pop_from_backoff, self.by_arrival = pop_from_backoff, by_arrival
+        self._doublings = math.log2(max_backoff) - math.log2(initial_backoff) + 2
         self.cycle = 0
-        self.depth: Counter[Place] = Counter()
+        self.depth: dict[Place, int] = dict.fromkeys(get_args(Place), 0)
         """The pods in each place."""
         self._numbers = count(1)
         self._active: _Heap = []
@@ -84,10 +118,12 @@ class Queue:
         self._oldest: _Heap = []
         self._pool: dict[frozenset[str], dict[Hashable, dict[Entry, None]]] = {}
         self._events: list[Event] = []
+        self._gathering: dict[Hashable, Entry] = {}
+        """For each shape, the entry that failed last."""
 
     def delay(self, entry: Entry) -> float:
         failures = entry.errors or entry.rejections
-        if failures > math.log2(self.max_backoff) - math.log2(self.initial_backoff) + 2:
+        if failures > self._doublings:
             return self.max_backoff
         return min(math.ldexp(self.initial_backoff, failures - 1), self.max_backoff) if failures else 0.0
 
@@ -96,10 +132,14 @@ class Queue:
         exact = entry.timestamp + (delay := self.delay(entry))
         return math.floor(exact) + 1 if self.pop_from_backoff and delay else exact
 
+    def next_stamp(self) -> int:
+        return next(self._numbers)
+
     def add(self, entry: Entry, now: float, *, gated: bool = False) -> None:
+        """Among its equals it stands where its first pod was created."""
         self._refuse_duplicate(entry, allowed="")
         entry.timestamp = now
-        entry.stamp = entry.first_stamp = next(self._numbers)
+        entry.stamp = entry.first_stamp = min((pod.number for pod in entry.pods), default=0) or next(self._numbers)
         self._move(entry, "gated" if gated else "active")
 
     def pop(self) -> Entry | None:
@@ -119,27 +159,87 @@ class Queue:
         """The verdict on an entry in flight takes in all that has happened so far."""
         entry.heard = len(self._events)
 
-    def reject(self, entry: Entry, now: float, rejectors: Iterable[str]) -> None:
-        """Returns an entry from a failed attempt. No rejectors stand for an internal error."""
+    def reject(self, entry: Entry, now: float, rejectors: Iterable[str], shape: Hashable = None) -> None:
+        """Returns an entry from a failed attempt. No rejectors stand for an internal error.
+
+        Entries with one `shape` get the same verdicts. A long queue gathers them, and keeps the order of its ties.
+        """
         if not entry.place:
             return
         self._refuse_duplicate(entry, allowed="in flight")
-        entry.timestamp, entry.stamp, entry.rejectors = now, next(self._numbers), frozenset(rejectors)
+        settled = sum(self.depth.values()) > LONG_QUEUE and self.delay(entry) == self.max_backoff
+        entry.stamp = entry.stamp if settled or entry.crowd else next(self._numbers)
+        entry.timestamp, entry.rejectors = now, frozenset(rejectors)
+        if entry.crowd:
+            entry.crowd.rounds += 1
         if not entry.rejectors:
             entry.errors += 1
             self._move(entry, "backoff")
             return
         entry.rejections, entry.errors = entry.rejections + 1, 0
-        if any(_matches(event, entry) for event in self._events[entry.heard :]):
+        if entry.heard < len(self._events) and any(_matches(event, entry) for event in self._events[entry.heard :]):
             self._wake(entry, now)
         else:
-            self._move(entry, "unschedulable")
+            self._move(self._gathered(entry, shape) if settled and shape is not None else entry, "unschedulable")
+
+    def put_back(self, entry: Entry) -> None:
+        """Undoes a pop."""
+        entry.attempts, self.cycle = entry.attempts - 1, self.cycle - 1
+        self._move(entry, "active")
+
+    def single_out(self, entry: Entry) -> None:
+        """Takes an entry out of its crowd. The crowd of one in flight has yet to be popped."""
+        if (crowd := entry.crowd) is None:
+            return
+        leader, head = crowd.leader, _head(crowd.followers)
+        place, other = leader.place, entry if entry is not leader else head and head[-1]
+        if other:
+            crowd.pods -= other.counted
+            other.attempts, other.counted, other.crowd = other.all_attempts, 0, None
+            other.timestamp, other.rejectors, other.judged = leader.timestamp, leader.rejectors, leader.judged
+            other.rejections, other.message = leader.rejections, leader.message
+            for pod in other.pods:
+                pod.condition = pod.verdict_of(leader)
+            if entry is leader:
+                crowd.leader, other.crowd = other, crowd
+        entry.crowd = None
+        self._move(leader, place)
+        if other:
+            self._move(other, "active" if place == "in flight" else place)
+
+    def disperse(self, entries: Iterable[Entry]) -> None:
+        """For when entries that were equal may no longer be."""
+        self._gathering.clear()
+        for entry in entries:
+            self.single_out(entry)
+
+    def _gathered(self, entry: Entry, shape: Hashable) -> Entry:
+        """The leader of the entry's crowd, once any other of its shape that has failed at this instant has joined."""
+        other = self._gathering.get(shape)
+        self._gathering[shape] = entry
+        if other is None or other is entry or other.place != "unschedulable":
+            return entry
+        if (other.timestamp, other.rejectors, other.judged) != (entry.timestamp, entry.rejectors, entry.judged):
+            return entry
+        crowds = [each.crowd or Crowd(each) for each in (entry, other)]
+        small, large = sorted(crowds, key=lambda crowd: crowd.pods)
+        leader, second = sorted((entry, other), key=lambda each: each.stamp)
+        for _, ticket, each in small.followers:
+            if ticket == each.ticket:
+                large.take(each, each.all_attempts)
+        for each in (leader, second):
+            self._move(each, "")
+        large.leader, leader.crowd, self._gathering[shape] = leader, large, leader
+        large.take(second, second.attempts)
+        return leader
 
     def remove(self, entry: Entry) -> None:
+        self.single_out(entry)
         self._move(entry, "")
 
     def update(self, entry: Entry, priority: float, kind: Hashable, *, gated: bool = False) -> None:
         """Takes note of an entry's changed pods. It keeps its timestamp, and losing its last gate makes it active."""
+        self.single_out(entry)
         place = "gated" if gated else "active" if entry.place == "gated" else entry.place
         self._move(entry, "")
         entry.priority, entry.kind = priority, kind
@@ -147,11 +247,13 @@ class Queue:
 
     def activate(self, entry: Entry) -> None:
         """Ignores any delay."""
+        self.single_out(entry)
         if entry.place in ("unschedulable", "backoff"):
             self._move(entry, "active")
 
     def start_over(self, entry: Entry, now: float) -> None:
         """Sends a waiting entry to backoff as if it had failed just now."""
+        self.single_out(entry)
         if entry.place in ("unschedulable", "backoff", "active"):
             self._move(entry, "in flight")
             entry.timestamp, entry.stamp = now, next(self._numbers)
@@ -162,6 +264,7 @@ class Queue:
         if self.depth["in flight"]:
             self._events.append(event if only is None else _About(only, event))
         if only is not None:
+            self.single_out(only)
             woken = [only] if only.place == "unschedulable" and _matches(event, only) else []
         else:
             woken = [
@@ -192,11 +295,12 @@ class Queue:
         return _pool_tick(head[0]) if head else math.inf
 
     def pooled(self) -> Iterable[Entry]:
-        return (entry for kinds in self._pool.values() for alike in kinds.values() for entry in alike)
+        """Those that a flush can wake, without their followers."""
+        return (item[-1] for item in self._oldest if item[-2] == item[-1].ticket)
 
     def fail_until(self, end: float) -> None:
         """Counts, without running them, the pool's retries before `end`. The caller knows that each would fail."""
-        retried = []
+        retried, is_long = [], sum(self.depth.values()) > LONG_QUEUE
         for entry in self.pooled():
             if (first := _pool_tick(entry.timestamp)) < end:
                 retries = math.ceil((end - first) / _IDLE_PERIOD)
@@ -204,7 +308,9 @@ class Queue:
         # Of those that share their last tick, one that has been retried less often was stamped before the others.
         retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], each[2].timestamp, each[2].stamp))
         for last, retries, entry in retried:
-            entry.timestamp, entry.stamp = last, next(self._numbers)
+            entry.timestamp, entry.stamp = last, entry.stamp if is_long else next(self._numbers)
+            if entry.crowd:
+                entry.crowd.rounds += retries
             entry.attempts, entry.rejections = entry.attempts + retries, entry.rejections + retries
             self.cycle += retries
             self._move(entry, "unschedulable")
@@ -219,13 +325,15 @@ class Queue:
     def _move(self, entry: Entry, place: Place) -> None:
         if entry.place == "unschedulable":
             kinds = self._pool[entry.rejectors]
-            del kinds[entry.kind][entry]
-            if not kinds[entry.kind]:
+            del (alike := kinds[entry.kind])[entry]
+            if not alike:
                 del kinds[entry.kind]
         self.depth[entry.place] -= entry.counted
         entry.place, entry.ticket = place, next(self._numbers)
-        entry.counted = (len(entry.pods) or 1) if place else 0
+        entry.counted = (len(entry.pods) or 1) + (entry.crowd.pods if entry.crowd else 0) if place else 0
         self.depth[place] += entry.counted
+        if place == "in flight":
+            return
         order = (entry.first_stamp, 0) if self.by_arrival else (entry.timestamp, entry.stamp)
         if place == "active":
             heappush(self._active, (-entry.priority, *order, entry.ticket, entry))
@@ -234,7 +342,8 @@ class Queue:
             heappush(heap, (self.expiry(entry), -entry.priority, *order, entry.ticket, entry))
         elif place == "unschedulable":
             self._pool.setdefault(entry.rejectors, {}).setdefault(entry.kind, {})[entry] = None
-            heappush(self._oldest, (entry.timestamp, entry.ticket, entry))
+            if not entry.patient:
+                heappush(self._oldest, (entry.timestamp, entry.ticket, entry))
 
 
 @dataclass(frozen=True)

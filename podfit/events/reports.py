@@ -103,7 +103,7 @@ def _why_waiting(world: World, engine: Engine) -> dict[PodRun, tuple[str, str]]:
     for pod, (reason, message) in zip(pods, verdicts, strict=True):
         tried = pod.condition and pod.entry and pod.entry.place != "gated"
         turn = reason == Reason.NOT_TRIED or (tried and pod.entry and ORDER in pod.entry.rejectors)
-        message = pod.condition.message if tried and pod.condition else "It has not had its turn." if turn else message
+        message = pod.scheduled.message if tried and pod.scheduled else "It has not had its turn." if turn else message
         found[pod] = QUEUED if turn else reason.value, message
     return found
 
@@ -112,7 +112,7 @@ def _gangs(world: World, end: float) -> Iterator[tuple[Any, ...]]:
     for group in world.groups.every:
         if group.status and (created := group.created_at) is not None:
             until = next(time for time in (group.scheduled_at, group.gone_at, max(end, created)) if time is not None)
-            attempts = group.attempts + (group.entry.attempts if group.entry else 0)
+            attempts = group.attempts + (group.entry.all_attempts if group.entry else 0)
             yield (
                 *(group.name, group.minimum, group.status.phase, created, group.scheduled_at, group.finished_at),
                 *(until - created, attempts),

@@ -18,7 +18,6 @@ from podfit.events.clock import Turn
 from podfit.events.cycle import Cycles
 from podfit.events.federation import Federation
 from podfit.events.settings import Settings
-from podfit.events.waking import ORDER
 from podfit.events.world import World
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster, load
@@ -189,4 +188,4 @@ class Simulator:
     def _is_at_rest(self) -> bool:
         """Whether every retry would fail as the last one did, so that it can be counted instead of run."""
         world = self.world
-        return all(entry.judged == world.changes or entry.rejectors == {ORDER} for entry in world.queue.pooled())
+        return all(entry.judged == world.changes for entry in world.queue.pooled())

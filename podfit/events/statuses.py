@@ -69,7 +69,7 @@ def _pod(pod: PodRun) -> Document:
     metadata = {"labels": dict(pod.template.labels), "creationTimestamp": _time(pod.created_at)}
     status = _stated(
         phase=pod.phase,
-        conditions=[_condition("PodScheduled", pod.condition)] if pod.condition else [],
+        conditions=[_condition("PodScheduled", scheduled)] if (scheduled := pod.scheduled) else [],
         nominatedNodeName=pod.seat if pod.hold == "nominated" else "",
         startTime=_time(pod.bound_at),
     )

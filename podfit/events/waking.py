@@ -27,8 +27,11 @@ class Change:
         rejectors = entry.rejectors - self.ignored_by
         if not rejectors <= _KNOWN:
             return True
-        templates = {id(pod.template): pod.template for pod in entry.pods}.values()
-        return any(self.helps(rejector, template) for rejector in rejectors for template in templates)
+        for template in {id(pod.template): pod.template for pod in entry.pods}.values():
+            for rejector in rejectors:
+                if self.helps(rejector, template):
+                    return True
+        return False
 
     def helps(self, rejector: str, pod: Template) -> bool:
         return True
@@ -37,7 +40,7 @@ class Change:
 class GangChanged(Change):
     """A member was added or ungated, or the PodGroup was added or updated."""
 
-    ignored_by = _KNOWN - {GANG}
+    ignored_by = _KNOWN - {GANG, ORDER}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class OwnUpdate(Change):
 
     old: Template
     new: Template
-    ignored_by = frozenset({GANG, ORDER})
+    ignored_by = frozenset({GANG})
 
     def helps(self, rejector: str, pod: Template) -> bool:
         old, new = self.old.spec, self.new.spec
@@ -81,6 +84,7 @@ class OwnUpdate(Change):
             DEVICES: _lowered(self.old, self.new),
             SELECTOR: (old.node_selector, old.required_nodes) != (new.node_selector, new.required_nodes),
             TAINTS: tolerations,
+            ORDER: True,
             CORDONED: tolerations and tolerates(new.tolerations, CORDON),
             PORTS: old.host_ports != new.host_ports,
             AFFINITY: relabelled or (old.affinity, old.anti_affinity) != (new.affinity, new.anti_affinity),

@@ -80,7 +80,7 @@ class World:
                 self.refused[given.name] = now, new, refusal
             return None
         self.refused.pop(given.name, None)
-        pod = PodRun(given.name, new, given.template, now, len(self.runs), given.target, given.terminating)
+        pod = PodRun(given.name, new, given.template, now, self.queue.next_stamp(), given.target, given.terminating)
         self.pods[pod.name] = pod
         self.runs.append(pod)
         self.names.add(pod.name)
@@ -185,8 +185,9 @@ class World:
             pod.replicas.ended.pop(pod, None)
 
     def set_condition(self, pod: PodRun, status: bool, reason: str = "", message: str = "") -> bool:
-        """Whether it has changed."""
-        if pod.condition and pod.condition[:3] == (status, reason, message):
+        """Whether its status or its reason has changed. A new message alone is kept, but not as history."""
+        if (old := pod.condition) and old[:2] == (status, reason):
+            pod.condition = old if old.message == message else old._replace(message=message)
             return False
         pod.condition = condition_after(pod.condition, self.now, status, reason, message)
         self.history.condition(self.now, "Pod", pod.name, "PodScheduled", pod.condition)

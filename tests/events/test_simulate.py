@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import podfit
+from benchmarks.simulation import SIX_NODES
+from tests import builders as b
+from tests.events.helpers import POLICIES, column, lasting, run, stepper
+
+
+@pytest.fixture
+def scenario(tmp_path):
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(b.node("n")))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump_all(b.gang("worker", 3, cpu=1)))
+    (tmp_path / "scenario.yaml").write_text(
+        "question: simulate\nfiles: [cluster.yaml]\npolicy: kube\nuntil: 10m\nevents:\n"
+        "  - {at: 0, apply: job.yaml}\n"
+        "  - {at: 30, delete: Pod/default/worker-1}\n"
+        "  - {at: 40, fail: Pod/default/worker-2}\n"
+        f"  - {{at: 50, apply: {json.dumps(b.pod('huge', 9))}}}\n"
+    )
+    return tmp_path / "scenario.yaml"
+
+
+def command(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "podfit", "simulate", *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+def test_the_command_prints_the_histories_and_checks_that_nothing_waits(scenario):
+    done = command(scenario, "--json", "--check")
+    answer = json.loads(done.stdout)
+    assert (done.returncode, answer["end"], answer["bindings"]) == (1, 600, [])
+    first = {"pod": "default/worker-0", "node": "n", "bound_at": 0, "attempts": 1, "batched": False}
+    assert answer["pods"][0].items() >= first.items()
+    assert [(row["time"], row["phase"], row["scheduled"]) for row in answer["pod_groups"]] == [
+        *((0, "PreScheduling", 0), (0, "Scheduled", 3), (0, "Running", 3), (30, "Scheduling", 2), (40, "Failed", 1))
+    ]
+    assert command(scenario, "--until", 45, "--policy", "optimal", "--check").returncode == 0
+
+
+def test_a_dict_does_what_the_file_does(scenario):
+    keys = yaml.safe_load(scenario.read_text())
+    assert podfit.simulate(keys, base=scenario.parent).to_dict() == podfit.simulate(scenario).to_dict()
+
+
+def test_every_table_is_a_frame_even_when_nothing_happens():
+    result = run()
+    assert all(getattr(result, name).columns == list(table.schema) for name, table in result.tables.items())
+    assert result.proved_yes
+    assert "0 of 0 pods" in result.describe()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"untill": 5}, "unknown key 'untill'; did you mean 'until'"),
+        ({"until": -1}, "until: '-1' is not a number of seconds"),
+        ({"until": float("nan")}, "until: 'nan'"),
+        ({"policy": "best"}, "policy: 'best' is not one of"),
+        ({"max_backoff": 0}, "max_backoff: 0 is not"),
+        ({"events": {"at": 0}}, "events: expected a list"),
+        ({"events": [{"at": 0, "aply": "x"}]}, r"events\[0\]: unknown key 'aply'; did you mean 'apply'"),
+        ({"events": [{"delete": "web"}]}, r"events\[0\]: at: missing"),
+        ({"events": [{"at": 0, "scale": "web"}]}, "scale and replicas go together"),
+        ({"events": [{"at": 0, "delete": "web", "fail": "web"}]}, "exactly one of"),
+        ({"events": [{"at": 9, "apply": "missing.yaml"}], "until": 1}, r"events\[0\]: missing.yaml: cannot be read"),
+        ({"events": [{"at": 9, "apply": b.pod("p", "lots")}], "until": 1}, r"events\[0\].*Pod default/p.*cpu"),
+        ({"events": [{"at": 3, "delete": "Pod/default/wbe-0"}]}, "at 3 s.*did you mean 'default/web-0'"),
+        ({"events": [{"at": 3, "cordon": "web"}]}, "nothing named 'web' to cordon"),
+    ],
+)
+def test_bad_input_is_named(keys, message):
+    with pytest.raises(podfit.InputError, match=message):
+        podfit.simulate({"files": [b.node("n"), b.deployment("web")], **keys})
+
+
+def test_an_event_for_a_pod_that_has_gone_is_skipped_with_a_warning():
+    result = run(b.node("n"), b.pod("p"), events=[{"at": 1, "delete": "p"}, {"at": 2, "fail": "p"}])
+    assert any("skipped" in each for each in result.warnings)
+
+
+def test_the_clock_does_not_go_back():
+    with pytest.raises(podfit.InputError, match="before the clock"):
+        stepper().advance("1m").advance(until=59)
+
+
+def test_steps_give_the_history_of_the_script():
+    pods = [b.pod(f"p{each}", 1 + each % 3, annotations=lasting(7)) for each in range(20)]
+    simulator = stepper(b.nodes("n", 3))
+    for at, pod in enumerate(pods):
+        simulator.advance(until=at + 0.25).apply(pod)
+    scripted = run(b.nodes("n", 3), events=[{"at": at + 0.25, "apply": pod} for at, pod in enumerate(pods)])
+    assert column(simulator.run(), "bound_at") == column(scripted, "bound_at")
+    assert column(simulator, "node") == column(scripted, "node")
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize("policy", POLICIES)
+def test_the_openb_trace_never_overfills_six_nodes(policy):
+    trace = Path(__file__).parents[3] / "shared/traces/openb_pod_list_default.csv"
+    cluster = podfit.load(trace, nodes=SIX_NODES)
+    result, specs = (
+        podfit.simulate(cluster, policy=policy),
+        {pod.name: pod.template.spec for pod in cluster.snapshot.pods},
+    )
+    assert set(result.pods.filter(outcome="waiting")["reason"]) == {"fits_no_node"}
+    assert result.queue["waiting"].max() > 10
+    devices, used = dict(result.pods.select("pod", "devices").rows()), {}
+    for event, name, node in result.events.select("event", "name", "node").rows():
+        if sign := {"Scheduled": 1, "Succeeded": -1}.get(event):
+            spec, requests = specs[name], dict(specs[name].requests)
+            parts = [("cpu", requests.get("cpu", 0), 96_000), ("memory", requests.get("memory", 0), 768 * 2**30)]
+            assert len(devices[name]) == (1 if spec.gpu_share else requests.get(b.GPU, 0))
+            parts += [(device, spec.gpu_share.compute if spec.gpu_share else 1000, 1000) for device in devices[name]]
+            for part, amount, most in parts:
+                used[node, part] = used.get((node, part), 0) + sign * amount
+                assert used[node, part] <= most
