@@ -40,7 +40,7 @@ def consolidate(
 ) -> Consolidation:
     """Find the most cost that can go or, where no node has a price, the most nodes; and then the fewest moves.
 
-    Pending pods that fit in the cluster as it is still fit afterwards.
+    Room is kept for the pending pods that the cluster's own nodes can hold, and no node is bought for the others.
 
     Parameters
     ----------
@@ -65,7 +65,7 @@ def consolidate(
 def _left_to_the_scheduler(found: Rearranged, budget: Budget, seed: int) -> dict[str, int | None]:
     """What the kube policy does if the plan's nodes are added and removed, and no pod is told where to go."""
     task, layout = found.progress.task, found.progress.layout
-    stays = task.now.present & (task.used(layout) | ~(task.market.closable | task.optional))
+    stays = task.now.present & (task.used(layout) | ~(task.choices.closable | task.optional))
     homeless = (task.initial.node == NOWHERE) | ~stays[task.initial.node]
     prepared, state = found.prepared, task.now.copy()
     for pods in (prepared.bound, prepared.daemons):
@@ -88,7 +88,7 @@ class Consolidation(Result):
     placements = Frame()
     """`pod`, `node`: where the pending pods go after the moves, and the DaemonSet pods of the added nodes."""
     unplaced = Frame()
-    """`pod`, `reason`, `message`: the pending pods that do not fit in the cluster as it is."""
+    """`pod`, `reason`, `message`: the pending pods that found no room on the cluster's own nodes."""
     held = Frame()
     """`node`, `reason`, `pod`: the nodes that cannot be emptied, whatever room the others have."""
 
@@ -97,9 +97,11 @@ class Consolidation(Result):
     ) -> None:
         progress, task, names = found.progress, found.progress.task, found.prepared.encoding.nodes.names
         self._savings, used = savings, task.used(progress.layout)
-        self._removed = np.flatnonzero(task.market.closable & ~used).tolist()
+        self.prepared, self.own_nodes = found.prepared, len(savings.cost)
+        """The encoding has the cluster's own nodes first, and then those that were on offer."""
+        self._removed = np.flatnonzero(task.choices.closable & ~used).tolist()
         self.removable = [names[node] for node in self._removed]
-        closable = int(task.market.cost[task.market.closable].sum())
+        closable = int(task.choices.cost[task.choices.closable].sum())
         self.saving = self._in_units(closable + progress.values[0])
         """In the unit of the prices or, where there are none, in nodes."""
         self.bound = self._in_units(closable + int(progress.bounds[0]))
@@ -132,7 +134,7 @@ class Consolidation(Result):
     def _about_pending(self, placed: int) -> list[str]:
         left = len(self.tables["unplaced"])
         kept = f"Room is kept for {counted(placed, 'pending pod')}."
-        lost = f"No room is kept for {counted(left, 'pending pod')} that found none in the cluster as it is."
+        lost = f"No room is kept for {counted(left, 'pending pod')} that found none on the cluster's own nodes."
         return [kept] * bool(placed) + [lost] * bool(left)
 
     @property
@@ -144,7 +146,8 @@ class Consolidation(Result):
         savings, moves, added = self._savings, len(self.tables["moves"]), len(self.tables["added"])
         most = number(self.bound) if savings.priced else counted(self.bound, "node")
         if not self.removable:
-            return f"No saving was found, and none can be above {most}." if self.bound else "No node can go."
+            text = f"No saving was found, and none can be above {most}." if self.bound else "No node can go."
+            return text + f" The pending pods take {counted(moves, 'move')}." * bool(moves)
         text = f"{len(self.removable):,} of {counted(len(savings.cost), 'node')} can "
         text += f"be replaced by {added:,}" if added else "go"
         if savings.priced:

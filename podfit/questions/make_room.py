@@ -68,6 +68,7 @@ class Disruption(Result):
 
     def __init__(self, room: Room, by: By, undisturbed: int, notes: list[str]) -> None:
         found, self.by, self._room, self._undisturbed = room.found, by, room, undisturbed
+        self.prepared, self.own_nodes = found.prepared, len(found.prepared.snapshot.nodes)
         self._unmodelled, progress = found.prepared.snapshot.unmodelled, found.progress
         self.tables = {
             "moves": found.moves(),
@@ -127,7 +128,7 @@ class Disruption(Result):
     def verdict(self) -> str:
         share = f"{self.placed:,} of {counted(self.wanted, 'pending pod')}"
         steps = counted(self.disruptions, "move" if self.by == "moving" else "eviction")
-        if self.disruptions:
+        if self.disruptions and self.bound:
             steps += (
                 ", the fewest possible"
                 if self.bound >= self.disruptions

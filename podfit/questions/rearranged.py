@@ -76,7 +76,7 @@ class Rearranged:
         """The pending DaemonSet pods that fit as things are come first."""
         prepared, best = self.prepared, self.progress.best
         task = self.progress.task
-        own = (task.used(best.layout) | ~(task.market.closable | task.optional))[prepared.daemons.node]
+        own = (task.used(best.layout) | ~(task.choices.closable | task.optional))[prepared.daemons.node]
         pods = np.concatenate([prepared.daemon_pods[own], self.admitted])
         return prepared.placements(pods, Bindings.join([prepared.daemons[own], best.layout[best.admitted]]))
 
@@ -88,7 +88,7 @@ class Rearranged:
         rows = []
         if len(left) or len(stuck):
             state = task.state_of(layout)
-            state.set_present(state.present & (task.used(layout) | ~task.market.closable))
+            state.set_present(state.present & (task.used(layout) | ~task.choices.closable))
             problem = Problem(state, prepared.signature_of[left], task.gangs)
             reasons = Reasons(problem, Bindings())
             why = cache(reasons.why)

@@ -15,7 +15,7 @@ from podfit.questions.rearranged import Rearranged
 from podfit.solver.budget import Budget
 from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.search import rearrange
-from podfit.solver.moves.task import NOWHERE, Aim, Market, Preemption, Task
+from podfit.solver.moves.task import NOWHERE, Aim, NodeChoices, Preemption, Task
 
 _POWERLESS = np.iinfo(np.int64).min
 
@@ -155,7 +155,7 @@ def _begin(
         prepared.signature_of[pending],
         problem.gangs,
         aims,
-        Market.closed(len(encoding.nodes)),
+        NodeChoices.closed(len(encoding.nodes)),
         preemption,
         targets=prepared.targets(pending[np.isin(pending, prepared.stuck_daemons)]),
     )

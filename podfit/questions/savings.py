@@ -17,9 +17,10 @@ from podfit.encoding.spec import ZONE
 from podfit.questions.fleet import INSTANCE_TYPE, Catalog, Fleet, price_scale
 from podfit.questions.prepared import Prepared
 from podfit.questions.rearranged import Rearranged
+from podfit.questions.room import room_by_moving
 from podfit.solver.budget import Budget
 from podfit.solver.moves.progress import Progress
-from podfit.solver.moves.task import Aim, Market, Task
+from podfit.solver.moves.task import Aim, NodeChoices, Task
 from podfit.solver.moves.totals import Totals
 from podfit.solver.placement import place_batch
 from podfit.text import counted
@@ -81,29 +82,42 @@ class Savings:
         return closable
 
     def begin(self, budget: Budget, seed: int) -> tuple[Rearranged, Fleet]:
-        """A search that has the cluster as it is, with the pending pods that fit in it placed."""
+        """A search that starts with the pending pods placed: all that the cluster's nodes can hold."""
         prepared, plan = self.prepared, Bindings()
         if len(prepared.queued):
-            plan = place_batch(prepared.problem, budget.part(0.2), prefer=None, seed=seed).plan
+            plan = place_batch(prepared.problem, budget.part(0.15), prefer=None, seed=seed).plan
+        if len(plan) < len(prepared.queued):
+            room = room_by_moving(prepared, plan, budget.part(0.2), seed).found
+            if len(room.progress.best.steps):
+                pending = room.admitted[np.isin(room.admitted, prepared.queued)]
+                found, fleet = self._start(pending, room.pods, room.progress.layout, budget, seed)
+                if found.progress.valid:
+                    return found, fleet
         pending = prepared.queued[prepared.problem.positions(plan)]
+        found, fleet = self._start(pending, pending, plan, budget, seed)
+        if found.progress.valid:
+            return found, fleet
+        # The pending pods pass only while the empty nodes are not cordoned.
+        self.closable &= found.progress.task.used(found.layout_with(pending, plan))[: len(self.closable)]
+        return self._start(pending, pending, plan, budget, seed)
+
+    def _start(
+        self, pending: Ints, pods: Ints, places: Bindings, budget: Budget, seed: int
+    ) -> tuple[Rearranged, Fleet]:
+        """A search that must place `pending`, and has been offered those pods in those places."""
         # More nodes of an offer than this would cost more than all that can go, or leave one empty.
-        pods = self.pins.count(None) + len(pending)
-        worthwhile = np.minimum(self.cost[self.closable].sum() // np.maximum(self.offer_cost, 1e-9), pods)
-        most = np.minimum(worthwhile.astype(np.int64), self.catalog.most[self.catalog.kind_of])
+        worthwhile = self.cost[self.closable].sum() // np.maximum(self.offer_cost, 1e-9)
+        most = np.minimum(worthwhile, self.pins.count(None) + len(pending)).astype(np.int64)
+        most = np.minimum(most, self.catalog.most[self.catalog.kind_of])
         counts = most if most.sum() <= _ALL_LISTED else self._likely(most, pending, budget.part(0.15), seed)
         found, fleet = self._search(counts, most, pending, seed)
-        found.progress.offer(found.layout_with(pending, plan), budget.overtime(2))
-        if not found.progress.valid:
-            # The pending pods pass only while the empty nodes are not cordoned.
-            self.closable &= found.progress.task.used(found.layout_with(pending, plan))[: len(self.closable)]
-            found, fleet = self._search(counts, most, pending, seed)
-            found.progress.offer(found.layout_with(pending, plan), budget.overtime(2))
+        found.progress.offer(found.layout_with(pods, places), budget.overtime(2), thorough=True)
         return found, fleet
 
     def _likely(self, most: Ints, pending: Ints, budget: Budget, seed: int) -> Ints:
         """(offers,): somewhat more than a relaxation buys of each type, in every zone, and a few of all the others."""
         found, fleet = self._search(np.minimum(most, 1), most, pending, seed)
-        _, kept = Totals(found.progress.task, budget).relax(0, (), budget)
+        _, kept = Totals(found.progress.task, budget, wasteful=True).relax(0, (), budget)
         kind_of, counts = self.catalog.kind_of, np.full(len(most), max(_ALL_LISTED // len(most), 1))
         if kept is not None:
             bought = np.bincount(kind_of[fleet.offer_of[fleet.new]], kept[fleet.new], len(self.catalog.types))
@@ -125,7 +139,7 @@ class Savings:
             if each.max_count
         ]
         cost = np.append(self.cost * self.closable, self.offer_cost[offers])
-        market = Market(np.pad(self.closable, padding), fleet.offer_of, cost, unlisted, caps)
+        choices = NodeChoices(np.pad(self.closable, padding), fleet.offer_of, cost, unlisted, caps)
         now = prepared.problem.start
         # A type that cannot even hold its DaemonSet pods is not bought.
         now.set_present(~(fleet.new & np.isin(np.arange(len(cost)), prepared.targets(prepared.stuck_daemons))))
@@ -138,7 +152,7 @@ class Savings:
             prepared.signature_of[pending],
             prepared.problem.gangs,
             aims,
-            market,
+            choices,
             bought_daemons=daemons,
         )
         return Rearranged(prepared, Progress(task, seed), np.concatenate([prepared.bound_pods[loose], pending])), fleet

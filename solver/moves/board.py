@@ -23,7 +23,7 @@ class Board:
         self.task, self.rng, self.state = task, rng, task.state_of(layout)
         self.node, self.devices = layout.node.copy(), layout.devices.copy()
         self.demand = task.encoding.resources.demand
-        self.open: Bools = self.state.present & (task.used(layout) | ~task.market.closable)
+        self.open: Bools = self.state.present & (task.used(layout) | ~task.choices.closable)
         self.loose: Bools = np.ones(len(layout), bool)
         """(pods,): those that may be pushed aside."""
         self.loose[len(layout) - len(task.targets) :] = False
@@ -68,13 +68,23 @@ class Board:
         self.node[pods], self.devices[pods] = layout.node[pods], layout.devices[pods]
 
     def restore(self, nodes: Ints) -> Ints:
-        """Open nodes and give them back the pods that they have now. Returns the pods that made way."""
-        is_open = self.open.copy()
+        """Open nodes and give them back the pods that they have now. Returns the pods that made way.
+
+        So do the moved pods whose spread or affinity was judged while those were away.
+        """
+        task, is_open = self.task, self.open.copy()
         is_open[nodes] = True
         self.set_open(is_open)
-        there = self.on(nodes)
+        there, natives = self.on(nodes), np.flatnonzero(np.isin(task.initial.node, nodes))
+        traits_of, away = task.encoding.signatures.traits_of, self.node != task.initial.node
+        if tied := [
+            one
+            for each in set(traits_of[task.signature[natives[away[natives]]]].tolist())
+            for one in task.couplings.knots.get(each, ())
+        ]:
+            there = np.union1d(there, np.flatnonzero(away & np.isin(traits_of, tied)[task.signature]))
         self.lift(there)
-        self.reset(self.task.initial, np.flatnonzero(np.isin(self.task.initial.node, nodes)))
+        self.reset(task.initial, natives)
         return self.waiting(there)
 
     def fill(self, pods: Ints, budget: Budget, snug: bool = True) -> Ints:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints
+from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Exclusion
 from podfit.encoding.gangs import Quorum
@@ -68,6 +68,10 @@ class Clearer:
         rank = np.unique(task.encoding.priority, return_inverse=True)[1]
         self._cost: Floats = 1 + 0.1 * (rank / (rank.max() + 1) if task.evicting else task.size / task.size.max())
         """(signatures,): of removing one pod. A gang with no member to spare goes whole."""
+        self._tied: Bools = np.array([bool(each.colocations) for each in task.encoding.templates], bool)
+        self._tied[[each for quorum in task.problem.quorums for each in quorum.members]] = True
+        self._estimated: tuple[int, Ints, Floats] = -1, NO_INTS, np.zeros(0)
+        """The last signature that `_removals` was asked about, with the free room then and the answer."""
         self._survival = {each: survival for survival in task.survivals for each in survival.quorum.members}
         for survival in task.survivals:
             if any(task.running[list(signatures)].sum() == least for signatures, least in survival.quorum.needs):
@@ -110,7 +114,10 @@ class Clearer:
 
     def _admit_unit(self, board: Board, pods: Ints, quorum: Quorum | None, budget: Budget) -> bool:
         """Try the most promising domains, and keep the best."""
-        task, before = self.task, board.layout
+        task = self.task
+        if not self._tied[task.signature[pods[0]]]:
+            return self._admit(board, int(pods[0]), board.open, budget)
+        before = board.layout
         best, values = before, task.values(before)
         for within in self._domains(board, pods):
             board.reset(before)
@@ -133,13 +140,17 @@ class Clearer:
 
     def _removals(self, board: Board, signature: int, hopeful: Bools) -> Floats:
         """(nodes,): about what it costs to make room for one pod."""
-        task = self.task
-        pods = board.on(np.flatnonzero(hopeful))
-        residents = board.layout[self._beneath(pods, signature)]
-        least = removals(task, board.state.free, residents, signature)[:, 0]
+        task, free, (known, free_then, estimate) = self.task, board.state.free, self._estimated
+        changed = (free != free_then).any(axis=1) if known == signature else np.ones(len(free), bool)
+        pods = self._beneath(board.on(np.flatnonzero(changed)), signature)
+        residents = Bindings.of(task.signature[pods], board.node[pods])
+        least = removals(task, free, residents, signature)[:, 0]
         counts = np.bincount(residents.node, minlength=len(least))
         typical = np.bincount(residents.node, self._cost[residents.signature], len(least)) / np.maximum(counts, 1)
-        return np.where(hopeful & (least < UNLIMITED), least * np.maximum(typical, 1), np.inf)
+        fresh = np.where(least < UNLIMITED, least * np.maximum(typical, 1), np.inf)
+        estimate = np.where(changed, fresh, estimate) if known == signature else fresh
+        self._estimated = signature, free.copy(), estimate
+        return np.where(hopeful, estimate, np.inf)
 
     def _domains(self, board: Board, pods: Ints) -> Iterator[Bools]:
         task, signature = self.task, int(self.task.signature[pods[0]])
@@ -170,7 +181,7 @@ class Clearer:
             return True
         if not budget.left:
             return False
-        budget.count_arrays(200, len(board.node))
+        budget.count_arrays(200, len(board.node) // 8)
         estimate, options = self._removals(board, signature, board.hopeful(signature) & within), []
         for node in np.argsort(estimate, kind="stable")[:_NODES_TRIED].tolist():
             residents = board.on([node])

@@ -19,10 +19,10 @@ _MOVES_A_CHECK = 400
 class Emptier:
     def __init__(self, progress: Progress) -> None:
         self.progress, self.task, self.rng = progress, progress.task, progress.rng
-        self.market = self.task.market
+        self.choices = self.task.choices
         self.room = np.maximum(self.task.problem.start.free, 0).astype(float)
         self.residents = np.bincount(self.task.homes.node, minlength=len(self.room))
-        self.switched: Bools = self.market.closable | self.task.optional
+        self.switched: Bools = self.choices.closable | self.task.optional
 
     def aim_at(self, kept: Floats, budget: Budget) -> None:
         """Start from the cluster as it is, with the nodes that a relaxation keeps. Open more until every pod fits."""
@@ -36,24 +36,25 @@ class Emptier:
             while len(waiting := board.seat(waiting, _PATIENCE, budget.part(0.3))):
                 if not budget.left or not self._open_for(board, waiting, kept):
                     return
-                waiting = board.waiting(waiting)
+                waiting = np.flatnonzero(board.node == NOWHERE)
             stuck = self.progress.offer(board.layout, budget.overtime()).stuck
             if not len(stuck) or not budget.left:
                 return
             board.reset(task.tidied(board.layout))
             board.loose[stuck] = ~task.runs[stuck]
             board.lift(stuck)
-            waiting = np.union1d(stuck[~task.runs[stuck]], board.restore(task.initial.node[stuck[task.runs[stuck]]]))
+            board.restore(task.initial.node[stuck[task.runs[stuck]]])
+            waiting = np.flatnonzero(board.node == NOWHERE)
 
     def _fewest_moves(self, kept: Bools) -> Bools:
         """Of nodes with equal room, cost and pods that they allow, keep those that run the most pods."""
         task, kept = self.task, kept.copy()
-        nodes = np.flatnonzero(self.market.closable)
+        nodes = np.flatnonzero(self.choices.closable)
         masks = {
             id(mask): mask[nodes]
             for mask in (task.encoding.rules(each).allowed for each in np.flatnonzero(task.problem.wanted).tolist())
         }
-        first, kind = group_rows(self.room[nodes].astype(np.int64), self.market.cost[nodes], *masks.values())
+        first, kind = group_rows(self.room[nodes].astype(np.int64), self.choices.cost[nodes], *masks.values())
         for rows in split_by(kind, len(first)):
             alike = nodes[rows][np.argsort(-self.residents[nodes[rows]] - self.rng.random(len(rows)))]
             kept[alike] = np.arange(len(alike)) < np.count_nonzero(kept[alike])
@@ -68,7 +69,7 @@ class Emptier:
             takers = task.copies(board.state, int(task.signature[pod])) > 0
         board.state.set_present(present)
         takers[task.initial.node[pod]] |= task.runs[pod]
-        for cap in self.market.caps:
+        for cap in self.choices.caps:
             takers[cap.nodes] &= np.count_nonzero(board.open[cap.nodes]) < cap.most
         return takers & ~board.open
 
@@ -82,7 +83,7 @@ class Emptier:
                 break
             if board.node[pod] != NOWHERE or not len(nodes := np.flatnonzero(self._takers(board, pod))):
                 continue
-            value = np.minimum(self.room[nodes], left) @ task.weights / (self.market.cost[nodes] + 1e-9)
+            value = np.minimum(self.room[nodes], left) @ task.weights / (self.choices.cost[nodes] + 1e-9)
             bias = 1 + 0.05 * (kept[nodes] + (nodes == task.initial.node[pod])) + 1e-4 * self.residents[nodes]
             node = nodes[[(value * bias).argmax()]]
             board.restore(node)
@@ -132,7 +133,7 @@ class Emptier:
 
     def _close(self, board: Board, tries: Floats, budget: Budget) -> bool:
         """Close what costs most for what it holds. A cheaper node may be opened for the pods that are left over."""
-        task, cost, load = self.task, self.market.cost, self._load(board)
+        task, cost, load = self.task, self.choices.cost, self._load(board)
         slack = (self.room - load)[board.open].sum(axis=0)
         waste = cost / (load @ task.weights + 1e-6) * (board.open & self.switched) / (1 + tries)
         replacing = (~board.open & (cost < cost[board.open].max(initial=0) * 2)).any() and self.rng.random() < 0.5
@@ -158,12 +159,12 @@ class Emptier:
             return False
         choices = np.flatnonzero(spare & holds if (spare & holds).any() else spare)
         board.restore(choices[[cost[choices].argmin() if holds[choices[0]] else self.rng.integers(len(choices))]])
-        return not len(board.seat(board.waiting(waiting), patience, budget))
+        return not len(board.seat(np.flatnonzero(board.node == NOWHERE), patience, budget))
 
     def _exchange(self, board: Board, tries: Floats, budget: Budget) -> bool:
         """Keep a closed node, and close another that costs no less and takes fewer moves."""
-        task, cost = self.task, self.market.cost
-        closed = self._draw(self.residents**4.0 * (self.market.closable & ~board.open) / (1 + tries))
+        task, cost = self.task, self.choices.cost
+        closed = self._draw(self.residents**4.0 * (self.choices.closable & ~board.open) / (1 + tries))
         if not len(closed):
             return False
         at_home = np.bincount(board.node[board.node == task.initial.node], minlength=len(cost))
@@ -174,8 +175,7 @@ class Emptier:
         tries[other] += 1
         if not len(other):
             return False
-        board.restore(closed)
-        return not len(board.seat(self._vacate(board, other), _PATIENCE, budget))
+        return not len(board.seat(np.union1d(board.restore(closed), self._vacate(board, other)), _PATIENCE, budget))
 
     def send_home(self, budget: Budget) -> None:
         """A pod that left a node which stays goes back, if the pods that came in its place find other room."""

@@ -66,7 +66,8 @@ class MoveModel:
         self._evicted_outside = layout[outside & task.runs & (layout.node == NOWHERE)].counts(size)
         restful = np.zeros(len(state.free) + 1, bool)
         restful[nodes] = True
-        restful[layout.node[outside & (task.displaced(layout) | ~task.runs)]] = restful[NOWHERE] = False
+        arrived = outside & (task.displaced(layout) | ~task.runs) & (layout.node != NOWHERE)
+        restful[layout.node[arrived]] = False
         self._homes = task.initial[pods[restful[task.initial.node[pods]]]]
 
         arriving = self._waiting + self._running * (not self._arrivals_only)
@@ -76,6 +77,10 @@ class MoveModel:
         }
         problem = copy.copy(task.problem)
         problem.start, problem.optional = state, np.zeros_like(task.optional)
+        if task.couplings.knots and arrived.any():
+            # The constraints of the pods that have come to a node must go on holding.
+            problem.start = state.copy()
+            problem.start.remove(layout[arrived])
         problem.optional[nodes] = (task.optional & ~self._occupied)[nodes]
         self.formulation = Formulation(
             problem, Scope(state, rest.counts(size), list(nodes[:, None]), limits, self._homes)
@@ -153,10 +158,10 @@ class MoveModel:
 
     def _break_symmetry(self) -> None:
         """Of nodes that are alike, the first are bought first."""
-        market, formulation = self.task.market, self.formulation
+        choices, formulation = self.task.choices, self.formulation
         sites = np.flatnonzero(formulation.problem.optional[self.nodes])
         for first, second in pairwise(sites.tolist()):
-            if market.offer_of[self.nodes[first]] == market.offer_of[self.nodes[second]]:
+            if choices.offer_of[self.nodes[first]] == choices.offer_of[self.nodes[second]]:
                 self.model.at_most([(formulation.in_use(second), 1), (formulation.in_use(first), -1)], 0)
 
     def _couplings(self, rigour: Rigour) -> Couplings:

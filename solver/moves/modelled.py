@@ -17,6 +17,8 @@ from podfit.solver.moves.task import NOWHERE, Task
 _SECONDS_EACH = 0.15
 _WIDEST_OBJECTIVE = 2**44
 _MOST_RECEIVERS = 12
+_OUTCOMES_FOR_A_PROOF, _OUTCOMES_FOR_A_PLAN = 100, 15
+"""How many outcomes that no steps lead to are tried before giving up."""
 
 
 def whole_model(task: Task, rigour: Rigour) -> MoveModel:
@@ -32,15 +34,17 @@ def solve_whole(progress: Progress, level: int, rigour: Rigour, budget: Budget) 
     model, (objective, constant) = whole.model, whole.objectives[level]
     for (terms, fixed), value in zip(whole.objectives[:level], progress.values, strict=False):
         model.at_least(terms, value - fixed)
-    proving = rigour is not Rigour.GUIDE and not task.market.unlisted.any()
+    proving = rigour is not Rigour.GUIDE and not task.choices.unlisted.any()
     # In these cases one outcome of the model stands for several, of which the sequencer sees just one.
     ambiguous = (
         task.encoding.devices
         or task.minding_cordons.any()
         or (not task.evicting and (task.running * task.waiting).any())
     )
-    earlier = progress.values[:level]
+    earlier, in_vain = progress.values[:level], 0
     while budget.left and not progress.settled(level) and progress.values[:level] == earlier:
+        if in_vain > (_OUTCOMES_FOR_A_PROOF if proving else _OUTCOMES_FOR_A_PLAN):
+            return
         model.at_least(objective, progress.values[level] + task.aims[level].step - constant)
         search = Search(model, objective, progress.seed())
         search.parameters.linearization_level = 2
@@ -58,9 +62,9 @@ def solve_whole(progress: Progress, level: int, rigour: Rigour, budget: Budget) 
                 progress.offer(board.layout, budget.overtime())
             return
         conclusive = layout is not None and progress.offer(layout, budget.overtime(), thorough=True).conclusive
-        proving &= (conclusive and not ambiguous) or progress.values[level] >= sum(
-            gain * int(answer.values[variable]) for variable, gain in objective
-        ) + constant
+        promised = sum(gain * int(answer.values[variable]) for variable, gain in objective) + constant
+        if progress.values[level] < promised:
+            proving, in_vain = proving and conclusive and not ambiguous, in_vain + 1
         model.forbid({cell.variable: int(answer.values[cell.variable]) for cell in whole.formulation.cells})
 
 
@@ -77,7 +81,7 @@ class Neighbourhoods:
         progress, board, failed = self.progress, self.board, 0
         while budget.left and failed < failures and not progress.settled(level):
             board.reset(progress.layout)
-            board.set_open(self.task.used(progress.layout) | ~(self.task.market.closable | self.task.optional))
+            board.set_open(self.task.used(progress.layout) | ~(self.task.choices.closable | self.task.optional))
             values = progress.values
             self._improve(*self._choose(level), budget)
             failed = 0 if progress.values > values else failed + 1
@@ -123,8 +127,8 @@ class Neighbourhoods:
             freed = self._draw(
                 np.bincount(task.initial.node[displaced & board.open[task.initial.node]], minlength=len(slack)), size
             )
-            if task.market.closable.any():
-                freed = np.union1d(freed, self._draw(~board.open & task.market.closable, int(self.rng.integers(2))))
+            if task.choices.closable.any():
+                freed = np.union1d(freed, self._draw(~board.open & task.choices.closable, int(self.rng.integers(2))))
                 freed = np.union1d(freed, self._draw(slack * board.open, max(size + 1 - len(freed), 1)))
             else:
                 there = board.on(freed)

@@ -24,13 +24,13 @@ _NO_END = sys.maxsize
 
 def rearrange(progress: Progress, budget: Budget) -> None:
     """Improve the best itinerary. It never gets worse, and has passed `check_itinerary` at the end."""
-    _Stages(progress).run(budget)
+    _Stages(progress, budget).run()
     check_itinerary(progress.task, progress.best)
 
 
 class _Stages:
-    def __init__(self, progress: Progress) -> None:
-        self.progress, self.task = progress, progress.task
+    def __init__(self, progress: Progress, budget: Budget) -> None:
+        self.progress, self.task, self.budget = progress, progress.task, budget
         task, nodes = self.task, len(self.task.optional)
         self.arrival_cells = np.count_nonzero(task.waiting) * nodes + len(task.homes)
         self.cells = self.arrival_cells + (0 if task.evicting else np.count_nonzero(task.running) * nodes)
@@ -41,12 +41,12 @@ class _Stages:
         return self._totals
 
     def _searching(self, budget: Budget) -> Budget:
-        """All but the time that ordering and checking the steps will take."""
-        steps = len(self.progress.best.steps)
-        return budget.part(most=max(budget.left - steps * (8e-5 + 2e-8 * len(self.task.optional)), 0))
+        """As much of it as leaves time to check the steps."""
+        checking = len(self.progress.best.steps) * (4e-5 + 4e-9 * len(self.task.optional))
+        return budget.part(most=max(self.budget.left - checking, 0))
 
-    def run(self, budget: Budget) -> None:
-        progress, aims, level = self.progress, self.task.aims, 0
+    def run(self) -> None:
+        progress, aims, budget, level = self.progress, self.task.aims, self.budget, 0
         while level < len(aims) and self._searching(budget).left:
             if progress.settled(level):
                 level += 1
@@ -86,7 +86,7 @@ class _Stages:
     def _admitting(self, level: int, budget: Budget) -> Iterator[str]:
         progress, task = self.progress, self.task
         yield "clearing nodes"
-        Clearer(progress).run(progress.layout, budget.part(0.6))
+        Clearer(progress).run(progress.layout, budget.part(0.85))
         if self.cells <= _TINY:
             yield from self._exactly(level, budget.part(0.8))
         yield "pooled bound"
@@ -103,6 +103,9 @@ class _Stages:
         bound, kept = totals.relax(level, progress.values, budget.part(0.3))
         progress.tighten(level, bound)
         emptier = Emptier(progress)
+        if self.task.optional.any():
+            yield "choosing types"
+            kept = Totals(self.task, budget.part(0.2), wasteful=True).relax(level, (), budget.part(0.3))[1]
         if kept is not None:
             yield "emptying many nodes"
             emptier.aim_at(kept, self._searching(budget).part(0.8))

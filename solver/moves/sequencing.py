@@ -167,7 +167,7 @@ class Sequencer:
 
     def _exhaustively(self, layout: Bindings, budget: Budget) -> Sequenced:
         task, used = self.task, self.task.used(layout)
-        key = (used & (task.optional | task.market.closable)).tobytes()
+        key = (used & (task.optional | task.choices.closable)).tobytes()
         if key not in self._explorers:
             self._explorers[key] = _Explorer(Walk(task, used))
         explorer, running = self._explorers[key], len(task.homes)

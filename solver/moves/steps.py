@@ -38,7 +38,7 @@ class Walk:
         unbought = task.optional & ~used
         self.state.remove(task.bought_daemons[unbought[task.bought_daemons.node]])
         self.state.set_present(task.now.present & ~unbought)
-        self.open: Bools = self.state.present & (used | ~task.market.closable)
+        self.open: Bools = self.state.present & (used | ~task.choices.closable)
 
     def lift(self, pod: int) -> None:
         self.state.unbind(int(self.task.signature[pod]), int(self.node[pod]), int(self.devices[pod]))

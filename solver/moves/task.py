@@ -45,7 +45,7 @@ class Aim:
 
 
 @dataclass(frozen=True)
-class Market:
+class NodeChoices:
     """The nodes that exist only if they end with one of the task's pods. Every array is (nodes,)."""
 
     closable: Bools
@@ -59,8 +59,10 @@ class Market:
     caps: Sequence[Cap] = ()
 
     @staticmethod
-    def closed(nodes: int) -> Market:
-        return Market(np.zeros(nodes, bool), np.full(nodes, -1), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64))
+    def closed(nodes: int) -> NodeChoices:
+        return NodeChoices(
+            np.zeros(nodes, bool), np.full(nodes, -1), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
+        )
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Task:
     gangs: Mapping[str, Gang]
     aims: Sequence[Aim]
     """Each comes before the next. If none counts admissions, every pending pod must be placed."""
-    market: Market
+    choices: NodeChoices
     preemption: Preemption | None = None
     """With it, running pods are evicted. Without, they move."""
     targets: Ints = field(default_factory=NO_INTS.copy)
@@ -92,7 +94,7 @@ class Task:
     bought_daemons: Bindings = field(default_factory=Bindings)
 
     def __post_init__(self) -> None:
-        self.encoding, self.optional = self.now.encoding, self.market.offer_of >= 0
+        self.encoding, self.optional = self.now.encoding, self.choices.offer_of >= 0
         self.evicting = self.preemption is not None
         self.allowances, self.survivals = (
             (self.preemption.allowances, self.preemption.survivals) if self.preemption else ((), ())
@@ -108,7 +110,7 @@ class Task:
         start.remove(self.homes)
         # Only the pending pods form quorums: no pod in `homes` is of a gang that has one.
         self.problem = Problem(
-            start if self.evicting else self.now, self.queue, self.gangs, self.optional, self.market.caps
+            start if self.evicting else self.now, self.queue, self.gangs, self.optional, self.choices.caps
         )
         """Its start has only the pods that stay put, and it wants all the others."""
         self.waiting = self.problem.wanted
@@ -136,7 +138,7 @@ class Task:
     def minding_cordons(self) -> Bools:
         """(signatures,): those whose spread constraints honour taints, and so leave cordoned nodes out."""
         minding = np.zeros(len(self.running), bool)
-        for each in np.flatnonzero(self.problem.wanted).tolist() if self.market.closable.any() else ():
+        for each in np.flatnonzero(self.problem.wanted).tolist() if self.choices.closable.any() else ():
             spec = self.encoding.templates[each].spec
             spread = spec.spread or self.encoding.snapshot.profile(spec.scheduler_name).default_spread or ()
             honours = any(one.hard and one.honor_taints for one in spread) and self.encoding.rules(each).of_kind(Skew)

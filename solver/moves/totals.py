@@ -19,33 +19,40 @@ _MOST_CELLS = 4_000
 _MOST_LIMITS = 10_000_000
 """Signatures times nodes. Beyond it, each pod is taken to be allowed everywhere."""
 _FEW_A_NODE = 8
+_WASTE = 0.25
 _MOST_WHOLE_VARIABLES = 2_500
 
 
 class Totals:
     """A pod that stays passes no filter, so each node has room for at least the pods that it has now."""
 
-    def __init__(self, task: Task, budget: Budget) -> None:
+    def __init__(self, task: Task, budget: Budget, wasteful: bool = False) -> None:
+        """With `wasteful`, each node loses part of a pod's room, as it does in a packing. That gives no bounds, but
+        a better choice among types whose prices go by their size.
+        """
         self.task, self.model = task, Model()
-        market, demand, wanted = task.market, task.encoding.resources.demand, task.problem.wanted
-        signatures, size = np.flatnonzero(wanted), len(market.cost)
+        choices, demand, wanted = task.choices, task.encoding.resources.demand, task.problem.wanted
+        signatures, size = np.flatnonzero(wanted), len(choices.cost)
         load = np.zeros((size, demand.shape[1]), np.int64)
         np.add.at(load, task.homes.node, demand[task.homes.signature])
-        self._room = np.maximum(usable_room(task.problem.start.free, demand[signatures]), load)
+        room = usable_room(task.problem.start.free, demand[signatures])
+        if wasteful:
+            room -= (_WASTE * (wanted.astype(float) @ demand) / max(wanted.sum(), 1)).astype(np.int64)
+        self._room = np.maximum(room, load)
         self._residents = load[:, POD_SLOT]
-        self._switched = market.closable | task.optional
+        self._switched = choices.closable | task.optional
         limits = self._limits(signatures, budget) if len(signatures) * size <= _MOST_LIMITS else None
         pool = np.zeros(size, np.int64) if limits is None else self._pools(signatures)
 
         nodes = np.flatnonzero(self._switched)
         first, kind = group_rows(
-            pool[nodes], self._room[nodes], market.cost[nodes], market.offer_of[nodes], self._residents[nodes]
+            pool[nodes], self._room[nodes], choices.cost[nodes], choices.offer_of[nodes], self._residents[nodes]
         )
         self._kinds = [nodes[rows] for rows in split_by(kind, len(first))]
         """Nodes that are alike. A variable of the same number counts those that stay or are bought."""
         for alike in self._kinds:
-            self.model.variable(len(alike) + int(market.unlisted[alike].sum()))
-        for cap in market.caps:
+            self.model.variable(len(alike) + int(choices.unlisted[alike].sum()))
+        for cap in choices.caps:
             self.model.at_most(total(np.flatnonzero(np.isin(nodes[first], cap.nodes)).tolist()), cap.most)
         self._admitted = {
             each: self.model.variable(int(task.waiting[each]))
@@ -86,8 +93,10 @@ class Totals:
         masks = {id(mask): mask for mask in (encoding.rules(each).allowed for each in signatures.tolist())}
         allocatable = encoding.resources.allocatable
         pool = np.zeros(len(self._room), np.int64)
-        for column in [*(self._room > 0).T[3:], *masks.values(), group_rows(allocatable)[1], group_rows(self._room)[1]]:
-            finer = np.unique(pool * len(pool) * 2 + column, return_inverse=True)[1]
+        cpu, memory = np.log2(np.maximum(allocatable[:, :2], 1)).T
+        shapes = [np.round(memory - cpu), cpu // 2, group_rows(allocatable)[1], group_rows(self._room)[1]]
+        for column in [*(self._room > 0).T[3:], *masks.values(), *shapes]:
+            finer = group_rows(pool, column)[1]
             if (finer.max() + 1) * len(signatures) <= _MOST_CELLS:
                 pool = finer
         return pool
@@ -99,7 +108,7 @@ class Totals:
         opened = model.variable(stock)
         model.at_most([(opened, 1), *total(kinds, -1)], 0)
         certain, each_open = limits[:, nodes[~switched]].sum(axis=1), limits[:, nodes[switched]].max(axis=1, initial=0)
-        possible = np.minimum(limits[:, nodes] @ (1 + task.market.unlisted[nodes]), task.problem.wanted[signatures])
+        possible = np.minimum(limits[:, nodes] @ (1 + task.choices.unlisted[nodes]), task.problem.wanted[signatures])
         cells = {}
         for signature, most, sure, more in zip(
             signatures.tolist(), possible.tolist(), certain.tolist(), each_open.tolist(), strict=True

@@ -183,7 +183,7 @@ def running_cluster(family, seed, pending):
     left = []
     for name in waiting[: 6 + pending]:
         world = World(objects)
-        nodes = world.feasible(name) if rng.random() < 0.9 or family == "shares" else list(world.nodes)
+        nodes = world.feasible(name) if rng.random() < 0.9 or family in ("shares", "gangs") else list(world.nodes)
         if nodes and len(world.bound) < 6:
             objects = on({name: rng.choice(nodes)}, objects)
         else:

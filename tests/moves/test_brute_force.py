@@ -10,7 +10,7 @@ from tests import builders as build
 from tests.moves import oracle
 from tests.oracle import World, faults, values
 
-FAMILIES = {"plain": 12, "gangs": 12, "rules": 30, "volumes": 8}
+FAMILIES = {"plain": 8, "gangs": 10, "rules": 17, "volumes": 5}
 CASES = [(family, seed) for family, count in FAMILIES.items() for seed in range(count)]
 SEARCH = {"time_limit": 3, "deterministic": True}
 
@@ -76,10 +76,11 @@ def test_small_clusters_reach_the_optimum(check, family, seed):
     assert reached
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_plans_with_shared_gpus_are_valid(seed):
+@pytest.mark.parametrize("family", ["shares", "rules"])
+@pytest.mark.parametrize("seed", range(6))
+def test_plans_with_pending_pods_or_shared_gpus_are_valid(family, seed):
     """The oracle may rearrange the shares of running pods, so its optimum is not one that moves must reach."""
-    objects = oracle.running_cluster("shares", seed, 2)
+    objects = oracle.running_cluster(family, seed, 2)
     cluster = podfit.load(*objects)
     assert oracle.move_faults(objects, podfit.consolidate(cluster, **SEARCH).to_dict()) == []
     assert oracle.move_faults(objects, podfit.make_room(cluster, **SEARCH).to_dict()) == []

@@ -137,6 +137,8 @@ def test_a_pod_under_two_budgets_cannot_be_evicted():
 
 def test_room_is_kept_for_pending_pods():
     assert consolidate(*HALF_FULL, build.pod("next", 3))["removable"] == []
+    after_a_move = consolidate(*HALF_FULL, build.pod("next", 4))
+    assert (after_a_move["removable"], len(after_a_move["moves"]), after_a_move["unplaced"]) == ([], 1, [])
     objects = [*HALF_FULL, build.pod("next", 2), build.pod("huge", 9)]
     answer = consolidate(*objects)
     assert (answer["saving"], names(answer["placements"]), names(answer["unplaced"])) == (1, ["next"], ["huge"])
