@@ -146,12 +146,12 @@ class CopySearch:
             if not len(others) and filled.count < len(self.copies):
                 bound = filled.count
         if found.count < min(bound, len(self.copies)):
-            found, bound = self._search(others, found, bound, budget)
+            found, bound = self._search(others, found, bound, budget, greedy=filled is None)
         check_plan(self.problem(others.signature, found.count), found.plan)
         return found, bound
 
-    def _search(self, others: Bindings, found: Copies, bound: int, budget: Budget) -> tuple[Copies, int]:
-        """Bisect, and then spend what time is left on the two ends of the gap."""
+    def _search(self, others: Bindings, found: Copies, bound: int, budget: Budget, greedy: bool) -> tuple[Copies, int]:
+        """Bisect by `greedy` packing, then by searching, and then spend what time is left on the two ends of the gap."""
         monotone, size = self._is_monotone(others.signature), self.copies.shape[1]
 
         def attempt(count: int, part: Budget, search: bool = True) -> bool:
@@ -167,8 +167,8 @@ class CopySearch:
                 bound = min(bound, max((result.most - len(others)) // size, found.count))
             return bool(result.fits)
 
-        for search, within in ((False, 0.3), (True, 0.7)):
-            stage = budget.part(within)
+        for search in (False, True) if greedy else (True,):
+            stage = budget.part(0.7 if search else 0.3)
             count = ceiling = min(bound, len(self.copies))
             while found.count < ceiling and stage.left:
                 steps = math.log2(ceiling - found.count) + 1

@@ -135,11 +135,11 @@ class Headroom(Result):
         of_node = obstacles.of_node[order].tolist() if obstacles else [-1] * len(names)
         limits = [reasons[each] for each in of_node]
         return {
-            "limits": Table.of_rows({"limited_by": str, "nodes": int}, Counter(filter(None, limits)).most_common()),
             "nodes": Table(
                 {"node": str, "pods": int, "limited_by": str},
                 [[names[node] for node in order.tolist()], pods[order].tolist(), limits],
             ),
+            "limits": Table.of_rows({"limited_by": str, "nodes": int}, Counter(filter(None, limits)).most_common()),
         }
 
     @cached_property
