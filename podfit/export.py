@@ -74,7 +74,7 @@ def export(result: Result, path: Path, table: str | None = None, overwrite: bool
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
     else:
         data = _listed(bindings(result), as_yaml=suffix != ".json")
-    _write_whole(path, data)
+    write_whole(path, data)
 
 
 def _table(result: Result, name: str | None) -> Table:
@@ -119,7 +119,7 @@ def _parquet(table: Table) -> bytes:
     return data.getvalue()
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, option: str = "export") -> None:
     """A reader sees the old file or the new one, and a failure leaves the old."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".podfit-{secrets.token_hex(8)}")
@@ -133,4 +133,4 @@ def _write_whole(path: Path, data: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"export: {path}: {error.strerror}") from None
+        raise InputError(f"{option}: {path}: {error.strerror}") from None

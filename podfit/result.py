@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from podfit.plots import Plottable
 from podfit.tables import Table
 from podfit.text import aligned, printable
 
@@ -36,9 +37,7 @@ class Frame:
         return result.tables[self._name].frame
 
 
-class Result(ABC):
-    question: ClassVar[str]
-    """The command that gives it."""
+class Result(Plottable, ABC):
     tables: dict[str, Table]
     warnings: list[str]
     """A sentence for each thing that was assumed or is not modelled."""
@@ -61,6 +60,10 @@ class Result(ABC):
     def summary(self) -> Iterator[str | Section]:
         """What is shown between the verdict and the warnings: sentences and tables."""
 
+    def exit_status(self, check: bool) -> int:
+        """That of its command, with or without `--check`."""
+        return int(check and not self.proved_yes)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         rows = {name: table.rows() for name, table in self.tables.items()}
@@ -71,6 +74,15 @@ class Result(ABC):
         from podfit.export import export
 
         export(self, Path(path), table, overwrite)
+
+    def report(self, path: str | PathLike[str], /, **asked: object) -> None:
+        """Write one offline HTML page. It replaces an earlier report, and no other file.
+
+        The keywords, such as `cluster="prod, 3 May"`, are listed under "What was asked".
+        """
+        from podfit.report import write_report
+
+        write_report(self, Path(path), asked)
 
     def describe(self, warnings: bool = True) -> str:
         lines = [printable(self.verdict)]
@@ -87,3 +99,8 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         return self.describe()
+
+    def _repr_html_(self) -> str:
+        from podfit.markup import for_notebook
+
+        return for_notebook(self)

@@ -46,12 +46,16 @@ def cell(value: object) -> str:
     return str(value)
 
 
+def are_figures(texts: list[str]) -> bool:
+    return all(text.lstrip("-")[:1].isdigit() and " " not in text for text in texts if text != "-")
+
+
 def aligned(table: Table, most_rows: int) -> list[str]:
     """The lines of a table's first rows. Columns of figures are aligned right."""
     columns = []
     for name, values in table.columns.items():
         texts = [printable(cell(value)) for value in values[:most_rows]]
-        figures = all(text.lstrip("-")[:1].isdigit() and " " not in text for text in texts if text != "-")
+        figures = are_figures(texts)
         texts = [
             text if len(text) <= _WIDEST_CELL * 2 else text[: _WIDEST_CELL * 2] + "..."
             for text in (printable(name), *texts)

@@ -34,9 +34,17 @@ class Output:
     table: Annotated[
         str | None, Option(metavar="NAME", help="The table to export, by its JSON key.", rich_help_panel=OUTPUT)
     ] = None
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="Also write one offline page with figures.", rich_help_panel=OUTPUT),
+    ] = None
 
     def check_export(self, given: Mapping[str, Any]) -> None:
         """Before any work is done. `given` holds the command's other options."""
+        if self.report:
+            from podfit import report
+
+            report.check_target(self.report)
         if self.export is None:
             if self.table:
                 raise InputError("table: it names what --export writes, so give that too")
@@ -48,7 +56,8 @@ class Output:
             self.export, [one for each in values for one in ([each] if isinstance(each, str | Path) else each)]
         )
 
-    def deliver(self, result: "Result") -> None:
+    def deliver(self, result: "Result", asked: Mapping[str, Any] | None = None) -> None:
+        """`asked` holds the command's other options, for the report."""
         import msgspec
 
         from podfit.text import printable
@@ -62,5 +71,7 @@ class Output:
             print(f"Warning: {printable(warning)}", file=sys.stderr)
         if self.export:
             result.export(self.export, self.table, overwrite=True)
-        if self.check and not result.proved_yes:
-            raise Exit(1)
+        if self.report:
+            result.report(self.report, **(asked or {}))
+        if status := result.exit_status(self.check):
+            raise Exit(status)

@@ -29,10 +29,11 @@ def question(ask: Callable[..., "Result"]) -> Callable[..., None]:
 
         output: Output = built(Output)
         output.check_export(given)
+        asked = dict(given)
         arguments = {name: built(build) for name, build in groups.items()}
         with _interrupt_ends_search(enabled="search" in groups):
             result = ask(**arguments, **given)
-        output.deliver(result)
+        output.deliver(result, asked)
 
     keywords = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
     command.__dict__["__signature__"] = inspect.Signature(keywords)

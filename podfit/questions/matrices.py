@@ -9,6 +9,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.preferences import Preferences
+from podfit.plots import Plottable
 from podfit.questions.prepared import Prepared
 
 if TYPE_CHECKING:
@@ -16,9 +17,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Matrices:
+class Matrices(Plottable):
     """A row for each signature of pending pods and a column for each node, before any of those pods is placed."""
 
+    question = "matrices"
     pods: list[list[str]]
     """The pods of each signature."""
     nodes: list[str]
@@ -33,6 +35,8 @@ class Matrices:
     """(signatures, nodes): kube-scheduler's total, and 0 where the pod is not feasible."""
     preference: Ints
     """(signatures, nodes): the part of the score that placing the batch does not change. The optimizer maximises it."""
+    kinds: int
+    """How many signatures there are, with any that have no row."""
 
     def __repr__(self) -> str:
         return f"Matrices({len(self.pods):,} signatures x {len(self.nodes):,} nodes, resources {self.resources})"
@@ -40,17 +44,21 @@ class Matrices:
 
 def matrices(cluster: Cluster) -> Matrices:
     """The feasibility and score matrices of the cluster's pending pods."""
-    prepared = Prepared(cluster.snapshot)
+    return matrices_of(Prepared(cluster.snapshot))
+
+
+def matrices_of(prepared: Prepared, most: int | None = None) -> Matrices:
+    """With `most`, only that many signatures have rows: those with most pods."""
     state, resources = prepared.problem.start, prepared.encoding.resources
-    signatures, rows = np.unique(prepared.problem.queue, return_inverse=True)
+    signatures, rows, sizes = np.unique(prepared.problem.queue, return_inverse=True, return_counts=True)
+    kept, members = np.sort(np.argsort(-sizes, kind="stable")[:most]), split_by(rows, len(signatures))
+    signatures = signatures[kept]
     shape, preferences = (len(signatures), len(state.free)), Preferences(state)
     feasible, score, preference = np.zeros(shape, bool), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     for row, signature in enumerate(signatures.tolist()):
         feasible[row], preference[row] = state.feasible(signature), preferences(signature)
         if len(nodes := np.flatnonzero(feasible[row])):
             score[row, nodes] = np.sum(list(state.scores(signature, nodes).values()), axis=0)
-    pods = [prepared.names(prepared.queued[each]) for each in split_by(rows, len(signatures))]
-    names = prepared.encoding.nodes.names
-    return Matrices(
-        pods, names, list(resources.names), resources.demand[signatures], state.free, feasible, score, preference
-    )
+    pods = [prepared.names(prepared.queued[members[each]]) for each in kept.tolist()]
+    names, demand = prepared.encoding.nodes.names, resources.demand[signatures]
+    return Matrices(pods, names, list(resources.names), demand, state.free, feasible, score, preference, len(sizes))

@@ -88,6 +88,8 @@ class Sized(Result):
             else "feasible"
         )
         kube = findings.kube or KubeFleet(None, None)
+        self.prices = {each.node.name: each.node.price or 0.0 for each in shop.catalog.types}
+        """Of one node of each type in the catalog."""
         self.kube_placed = kube.placed
         self.kube_cost = None if kube.offers is None else int(shop.price[kube.offers].sum()) / shop.scale
         """Of the cheapest fleet found on which the kube policy places as many pods."""

@@ -1,0 +1,86 @@
+"""A result as HTML, for notebooks and reports. All text passes through `escaped`."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from podfit.tables import Table
+from podfit.text import are_figures, cell, printable
+
+if TYPE_CHECKING:
+    from podfit.result import Result, Section
+
+_NOTEBOOK_ROWS, _LONGEST_CELL, _LONGEST_UNBROKEN = 10, 400, 32
+
+# Text takes the colour of the page and lines are half transparent, so it suits light and dark themes alike.
+STYLE = """\
+.podfit p{margin:.4em 0;overflow-wrap:anywhere}
+.podfit .verdict{border-left:4px solid #ef9b36;padding:.3em .7em;background:#8881}
+.podfit .verdict.yes{border-color:#4f9d69}
+.podfit .heading{margin-top:1em}
+.podfit .aside{opacity:.7;font-size:.9em}
+.podfit .wide{overflow-x:auto}
+.podfit table{border-collapse:collapse;table-layout:auto;margin:0;font-variant-numeric:tabular-nums}
+.podfit table th,.podfit table td{text-align:left;vertical-align:top;padding:.25em .7em;white-space:nowrap;\
+border-bottom:1px solid #8884}
+.podfit table .n{text-align:right}
+.podfit table .long{white-space:normal;min-width:20em;overflow-wrap:anywhere}"""
+
+
+def escaped(text: str) -> str:
+    """Each dollar sign stands in an element of its own, where no notebook takes it for the start of a formula."""
+    return html.escape(printable(text)).replace("$", "<span>$</span>")
+
+
+def verdict(result: Result) -> str:
+    return f'<p class="verdict{" yes" * result.proved_yes}"><strong>{escaped(result.verdict)}</strong></p>'
+
+
+def table(shown: Table, most_rows: int) -> str:
+    columns = []
+    for name, values in shown.columns.items():
+        texts = [cell(value) for value in values[:most_rows]]
+        texts = [text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…" for text in texts]
+        kind = "n" if are_figures(texts) else "long" if max(map(len, texts)) > _LONGEST_UNBROKEN else ""
+        attribute = f' class="{kind}"' if kind else ""
+        head = f"<th{attribute}>{escaped(name)}</th>"
+        columns.append([head, *(f"<td{attribute}>{escaped(text)}</td>" for text in texts)])
+    head, *rows = (f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
+    body = "\n".join(rows)
+    whole = f'<div class="wide"><table><thead>{head}</thead><tbody>\n{body}\n</tbody></table></div>'
+    return whole + _more(len(shown) - most_rows)
+
+
+def bullets(sentences: Sequence[str], most: int) -> str:
+    return f"<ul>{''.join(f'<li>{escaped(each)}</li>' for each in sentences[:most])}</ul>{_more(len(sentences) - most)}"
+
+
+def _more(count: int) -> str:
+    return f'<p class="aside">… and {count:,} more</p>' if count > 0 else ""
+
+
+def summary(parts: Iterable[str | Section], most_rows: int) -> list[str]:
+    lines = []
+    for part in parts:
+        if isinstance(part, str):
+            lines.append(f"<p>{escaped(part)}</p>")
+        elif len(part.table):
+            lines += [_heading(part.title), table(part.table, most_rows)]
+    return lines
+
+
+def _heading(title: str) -> str:
+    return f'<p class="heading"><strong>{escaped(title)}</strong></p>'
+
+
+def for_notebook(result: Result) -> str:
+    lines = [verdict(result), *summary(result.summary(), _NOTEBOOK_ROWS)]
+    if result.warnings:
+        lines += [_heading("Warnings"), bullets(result.warnings, _NOTEBOOK_ROWS)]
+    offers = {"Tables": list(result.tables), "Plots": result.plots}
+    more = " ".join(f"{kind}: {', '.join(names)}." for kind, names in offers.items() if names)
+    lines.append(f'<p class="aside heading">{escaped(more)}</p>')
+    body = "\n".join(lines)
+    return f'<div class="podfit tex2jax_ignore mathjax_ignore"><style>{STYLE}</style>\n{body}\n</div>'

@@ -1,0 +1,185 @@
+"""A result as one offline page, for someone who did not run it."""
+
+from __future__ import annotations
+
+import base64
+import html
+import inspect
+import io
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import podfit
+from podfit import markup
+from podfit.encoding.errors import InputError
+from podfit.export import write_whole
+from podfit.plots.canvas import Canvas, NothingToShow
+from podfit.plots.catalogue import Chart, charts_of
+from podfit.result import Result, Section
+from podfit.tables import Table
+from podfit.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+QUESTIONS = {
+    "inspect": "What is in this cluster?",
+    "place": "Do the pending pods fit, and where?",
+    "explain": "Which nodes can take this pod, and why?",
+    "size": "What is cheapest to add?",
+    "headroom": "How many more copies fit?",
+    "drain": "Can the cluster lose these nodes?",
+    "largest-gang": "What is the largest gang that can start now?",
+    "fragmentation": "How many of the free GPUs can be used?",
+    "consolidate": "Which nodes can go, and by which moves?",
+    "make-room": "What is the least disruption that admits the pending pods?",
+    "snapshot": "What was saved of the live cluster?",
+    "simulate": "What happens over time?",
+    "run": "How did the scenarios turn out?",
+}
+_DETAILS = {
+    "nodes": "Every node",
+    "placements": "Where each pod goes",
+    "unplaced": "Each pod that is left out",
+    "stranded": "Each stranded pod",
+    "pods": "Every pod",
+}
+_INPUTS = ("files", "example", "nodes", "pods", "scenario", "catalog", "add")
+_OPTIONS = ("policy", "maximize", "by", "pod", "discipline", "level")
+"""Figures that repeat an option of the question."""
+_ALWAYS = "Pods count by what they request, as they do for kube-scheduler, and not by what they use."
+_SUMMARY_ROWS, _DETAIL_ROWS, _MOST_SWEEPS = 25, 200, 8
+_START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta name="generator" content="podfit">\n'
+"""Tells an earlier report, which may be replaced, from any other file."""
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "podfit", "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"]}
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """\
+:root{color-scheme:light dark}
+body{font:16px/1.5 system-ui,sans-serif;max-width:56rem;margin:0 auto;padding:1.5rem 1rem 3rem}
+h1{font-size:1.5em;line-height:1.25;margin:0 0 .7em}
+h2{font-size:1.2em;margin:2em 0 .5em;border-bottom:1px solid #8884}
+li{overflow-wrap:anywhere}
+.podfit p.verdict{font-size:1.15em;padding:.6em .8em;margin-bottom:.8em}
+table{font-size:.9em}
+figure{margin:1.5em 0}
+figure img{display:block;width:100%;min-width:36rem;border-radius:4px}
+details{margin:1em 0}
+summary{cursor:pointer;font-weight:bold}
+@media print{figure,tr{break-inside:avoid}figure img{min-width:0}}"""
+
+
+def check_target(path: Path) -> None:
+    """Refuse a path that cannot be written, or that holds anything but an earlier report: no input is replaced."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"report: {path}: the name must end in .html")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"report: {path}: there is no folder {path.parent}")
+    if not os.path.exists(path):
+        return
+    if not os.path.isfile(path):
+        raise InputError(f"report: {path}: not a regular file")
+    try:
+        with open(path, "rb") as file:
+            start = file.read(len(_START))
+    except OSError as error:
+        raise InputError(f"report: {path}: {error.strerror}") from None
+    if start not in (b"", _START.encode()):
+        raise InputError(f"report: {path}: the file exists and is not a podfit report; choose another name")
+
+
+def write_report(result: Result, path: Path, asked: Mapping[str, object]) -> None:
+    check_target(path)
+    write_whole(path, page(result, asked).encode(), "report")
+
+
+def page(result: Result, asked: Mapping[str, object]) -> str:
+    question, parts = QUESTIONS.get(result.question, result.question), list(result.summary())
+    opening = list(takewhile(lambda part: isinstance(part, str), parts))
+    body = [f"<h1>{markup.escaped(question)}</h1>", markup.verdict(result), *markup.summary(opening, 0)]
+    if result.warnings:
+        body.append('<p>This answer rests on <a href="#assumptions">assumptions</a>.</p>')
+    chapters = {
+        "Figures": list(_figures(result)),
+        "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(result, parts)],
+        "Assumptions": [markup.bullets([*result.warnings, _ALWAYS], _DETAIL_ROWS)],
+        "What was asked": [markup.table(_settings(result, asked), _DETAIL_ROWS)],
+    }
+    for title, lines in chapters.items():
+        if lines:
+            body += [f'<h2 id="{title.lower().replace(" ", "-")}">{title}</h2>', *lines]
+    head = [
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f"<title>{html.escape(printable(result.verdict[:120]))}</title>",
+        f"<style>\n{markup.STYLE}\n{_STYLE}\n</style>",
+    ]
+    return _START + "\n".join([*head, "</head>", '<body class="podfit">', *body, "</body>", "</html>", ""])
+
+
+def _settings(result: Result, asked: Mapping[str, object]) -> Table:
+    figures, settings = result.figures(), {name: asked.get(name) for name in _INPUTS}
+    if cluster := getattr(result, "cluster", None):
+        settings["read"] = repr(cluster).removeprefix("Cluster(").removesuffix(")")
+    settings |= {name: figures.get(name) for name in _OPTIONS}
+    settings |= {name: value for name, value in asked.items() if value is not None}
+    stated = [(name.replace("_", " "), value) for name, value in settings.items() if value not in (None, "", [], ())]
+    rows = [("question", result.question), *stated, ("podfit version", podfit.__version__)]
+    return Table.of_rows({"setting": str, "value": str}, rows)
+
+
+def _details(result: Result, parts: list[str | Section]) -> Iterator[str]:
+    """The tables that have a row for each pod or node, unless the summary has shown all of one."""
+    shown = [part.table for part in parts if isinstance(part, Section) and len(part.table) <= _SUMMARY_ROWS]
+    for name, title in _DETAILS.items():
+        if (table := result.tables.get(name)) and table not in shown:
+            # A column of dicts holds raw amounts, and an empty one says nothing.
+            kept = [key for key, kind in table.schema.items() if kind is not dict and _has_values(table.columns[key])]
+            table = Table({key: table.schema[key] for key in kept}, [table.columns[key] for key in kept])
+            yield f"<details><summary>{title} ({len(table):,})</summary>{markup.table(table, _DETAIL_ROWS)}</details>"
+
+
+def _has_values(column: Any) -> bool:
+    return any(value not in (None, []) for value in column)
+
+
+def _charts(result: Result) -> Iterator[tuple[Chart, dict[str, str]]]:
+    """A batch has a picture for each scenario that sweeps."""
+    for name, chart in charts_of(result).items():
+        if name == "sweep":
+            names = result.tables["runs"].columns["scenario"]
+            repeated = dict.fromkeys(each for each, following in pairwise(names) if each == following)
+            yield from ((chart, {"scenario": each}) for each in list(repeated)[:_MOST_SWEEPS])
+        else:
+            yield chart, {}
+
+
+def _figures(result: Result) -> Iterator[str]:
+    """Drawn without pyplot and in the default style, so the caller's figures and settings play no part."""
+    import matplotlib.style
+
+    for chart, options in _charts(result):
+        canvas = Canvas(pyplot=False)
+        with matplotlib.style.context(["default", _SVG]):
+            try:
+                chart(canvas, result, **options)
+            except NothingToShow:
+                continue
+            source = _data_address(canvas.ax.get_figure())  # type: ignore[arg-type]
+        title, caption = canvas.ax.get_title("left").replace(r"\$", "$"), inspect.getdoc(chart) or ""
+        yield (
+            f'<figure><div class="wide"><img alt="{html.escape(title)}" src="{source}"></div>'
+            f'<figcaption class="aside">{markup.escaped(caption)}</figcaption></figure>'
+        )
+
+
+def _data_address(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with warnings.catch_warnings():
+        # The browser draws the text, in fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(svg, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
