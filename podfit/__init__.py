@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from podfit.batch.result import Batch as Batch
+    from podfit.batch.running import load_results as load_results
+    from podfit.batch.running import run as run
     from podfit.encoding.errors import InputError as InputError
     from podfit.encoding.profile import Plugin as Plugin
     from podfit.encoding.profile import Profile as Profile
@@ -45,6 +48,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES_IN = {
+    "batch.result": ("Batch",),
+    "batch.running": ("load_results", "run"),
     "encoding.errors": ("InputError",),
     "questions.consolidate": ("Consolidation", "consolidate"),
     "questions.drain": ("Drain", "drain"),

@@ -42,13 +42,17 @@ def one_of(option: str, value: T, *choices: T) -> T:
     return value
 
 
-@contextmanager
-def searching(time_limit: float, seed: int, deterministic: bool) -> Iterator[Budget]:
-    """Check the options that every search takes, and show its progress on stderr once it has taken a second."""
+def check_search(time_limit: float, seed: int) -> None:
     if not isinstance(time_limit, int | float) or not 0 < time_limit < math.inf:
         raise InputError(f"time limit: {time_limit!r} is not a number of seconds above 0")
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"seed: {seed!r} is not a whole number from 0 up")
+
+
+@contextmanager
+def searching(time_limit: float, seed: int, deterministic: bool) -> Iterator[Budget]:
+    """Check the options that every search takes, and show its progress on stderr once it has taken a second."""
+    check_search(time_limit, seed)
     around, line = surroundings.get() or Surroundings(), _ProgressLine(time_limit)
     shown = line.redraws if around.progress is None else around.progress
     if shown:

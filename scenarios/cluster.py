@@ -17,6 +17,7 @@ from podfit.encoding.profile import Profile
 from podfit.scenarios import api, edits
 from podfit.scenarios.assembly import assemble
 from podfit.scenarios.decoding import Document, suggestion
+from podfit.scenarios.demand import scale_demand
 from podfit.scenarios.inventory import Inventory, Options, RequestChange
 from podfit.scenarios.profiles import Configured, read_profiles
 from podfit.scenarios.quantity import Quantity
@@ -103,6 +104,15 @@ class Cluster:
         if isinstance(replicas, bool) or not isinstance(replicas, Integral | int) or replicas < 0:
             raise InputError(f"replicas: {replicas!r} is not a whole number of 0 or more")
         return self._edited(lambda inventory: edits.scale(inventory, self._directory().find(workload), int(replicas)))
+
+    def scale_demand(self, factor: float, *workloads: str) -> Cluster:
+        """Multiplies the size of the workloads, or of all but DaemonSets, and rounds each up.
+
+        Single pods, such as the rows of a trace, are copied in turn until there are that many times as many.
+        """
+        return self._edited(
+            lambda inventory: scale_demand(inventory, self._directory(), self._assembly, factor, workloads)
+        )
 
     def set_requests(
         self,

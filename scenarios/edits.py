@@ -180,6 +180,11 @@ def cordon(inventory: Inventory, names: Collection[str], unschedulable: bool) ->
         inventory.nodes[name] = replace(record, node=replace(record.node, unschedulable=unschedulable, taints=taints))
 
 
+def is_mirror(record: PodRecord) -> bool:
+    draft = record.draft
+    return "kubernetes.io/config.mirror" in dict(draft.annotations) or bool(draft.owner and not stated_workload(draft))
+
+
 def remove_nodes(inventory: Inventory, names: Collection[str]) -> None:
     """Mirror and DaemonSet pods go with their node, and ownerless pods are lost. The rest become pending."""
     gone, lost = checked_nodes(inventory, names), []
@@ -188,8 +193,7 @@ def remove_nodes(inventory: Inventory, names: Collection[str]) -> None:
     for record in list(inventory.pods()):
         if (record.node or record.target) not in gone:
             continue
-        owner = stated_workload(record.draft)
-        mirror = "kubernetes.io/config.mirror" in dict(record.draft.annotations) or (record.draft.owner and not owner)
+        owner, mirror = stated_workload(record.draft), is_mirror(record)
         if owner and owner[0] != "DaemonSet" and not (mirror or record.finished or record.terminating):
             inventory.entries[record.name] = _pending(record)
         elif not (record.finished and owner):

@@ -15,6 +15,7 @@ from podfit.scenarios.decoding import located, suggestion
 from podfit.scenarios.documents import STDIN
 from podfit.scenarios.expansion import counted
 from podfit.scenarios.gangs import parse_duration
+from podfit.scenarios.held import Held
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.sources import Source, SourceReader, flattened
 
@@ -51,7 +52,9 @@ def instant(value: object, field: str) -> float:
 def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
     """The sources, with their paths taken from a folder."""
     return [
-        Path(base, each) if isinstance(each, str | os.PathLike) and each != STDIN else each
+        Path(base, each)
+        if isinstance(each, str | os.PathLike) and not isinstance(each, Held) and each != STDIN
+        else each
         for each in flattened([sources])
     ]
 

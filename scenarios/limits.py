@@ -11,3 +11,6 @@ MAX_PODS = 5_000_000
 MAX_NODES = 500_000
 MAX_AMOUNT = 2**63 - 1
 """Of one resource, in its own unit, as in Kubernetes."""
+MAX_RUNS = 100_000
+"""Of one scenario's sweep."""
+MAX_SCENARIO_BYTES = 64 * 2**20

@@ -16,6 +16,7 @@ from podfit.scenarios import sheets
 from podfit.scenarios.columns import column_of
 from podfit.scenarios.decoding import located
 from podfit.scenarios.documents import STDIN, is_json, json_documents, json_errors, read_bytes, source_name, to_utf8
+from podfit.scenarios.held import Held
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.objects import NotAnObjectError, ObjectReader
 from podfit.scenarios.sheets import Sheet
@@ -65,11 +66,15 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
     return sheets.from_text(data.decode(), name, lambda title: column_of(title) is not None, _is_numeric)
 
 
+def _content(path: Source) -> bytes:
+    return path.data if isinstance(path, Held) else read_bytes(path)
+
+
 def read_sheet(source: Source) -> Sheet:
     """One table, from a path, a frame or a list of dicts."""
     if isinstance(source, str | os.PathLike):
         with located(source_name(source)):
-            if (sheet := _sheet(source, read_bytes(source), expected=True)) is None:
+            if (sheet := _sheet(source, _content(source), expected=True)) is None:
                 raise InputError("expected a table in CSV, TSV or Parquet")
             return sheet
     if sheets.is_frame(source):
@@ -80,7 +85,7 @@ def read_sheet(source: Source) -> Sheet:
     return sheets.from_dicts(rows, "the dicts")
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def folder_files(folder: Path) -> Iterator[Path]:
     """In a fixed order, leaving out hidden files and folders, and not following links to folders."""
     for root, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -134,15 +139,17 @@ class SourceReader:
             self.objects.read(data, "input")
 
     def _read_path(self, path: Source, table: TableKind | None) -> None:
-        if path == STDIN or not os.path.isdir(path):
+        held = isinstance(path, Held)
+        if path.files is None if held else path == STDIN or not os.path.isdir(path):
             self._read_file(path, table)
             return
-        if not (files := list(_files(Path(path)))):
+        if not (files := list(path.files if held else folder_files(Path(path)))):
             raise InputError(f"{path}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files")
-        if any(file.name == "Chart.yaml" and (file.parent / "templates").is_dir() for file in files):
+        templates = {Path(file).with_name("templates") for file in files if Path(file).name == "Chart.yaml"}
+        if templates and any(not templates.isdisjoint(Path(file).parents) for file in files):
             raise InputError(f"{path}: holds a Helm chart; give podfit the output of `helm template`")
         for file in files:
-            if file.stem.lower() == "kustomization":
+            if Path(file).stem.lower() == "kustomization":
                 self.inventory.warnings.append(
                     f"{file} was not applied; give podfit the output of `kubectl kustomize`."
                 )
@@ -150,7 +157,7 @@ class SourceReader:
             try:
                 self._read_file(file, table)
             except NotAnObjectError as error:
-                if _YAML_KEY(to_utf8(read_bytes(file))):
+                if _YAML_KEY(to_utf8(_content(file))):
                     raise InputError(str(error)) from None
                 self.inventory.warnings.append(f"{file} was skipped: it holds no Kubernetes objects.")
 
@@ -159,10 +166,11 @@ class SourceReader:
         with located(name):
             if "\0" in name or "\n" in name:
                 raise InputError("not a path; to load objects from text, parse it and pass the dicts")
-            if (identity := STDIN if path == STDIN else os.path.realpath(path)) in self._seen:
+            identity = path.identity if isinstance(path, Held) else STDIN if path == STDIN else os.path.realpath(path)
+            if identity in self._seen:
                 return
             self._seen.add(identity)
-            data = read_bytes(path)
+            data = _content(path)
             sheet = _sheet(path, data, expected=False)
         if not data or data.isspace():
             self.inventory.warnings.append(f"{name} is empty; did the command that wrote it fail?")
@@ -174,5 +182,6 @@ class SourceReader:
             self.inventory.warnings.append(f"{name}: {sentence}")
 
         with located(name), json_errors(name):
-            for document in json_documents(to_utf8(data), warn, for_placement=True):
+            held = isinstance(path, Held)
+            for document in path.documents(warn) if held else json_documents(to_utf8(data), warn, for_placement=True):
                 self.objects.read(document, name)

@@ -56,6 +56,9 @@ class Batch(Result):
     def proved_yes(self) -> bool:
         return not (self.failed or self.unmet)
 
+    def exit_status(self, check: bool) -> int:
+        return 3 if self.failed else super().exit_status(check)
+
     @property
     def verdict(self) -> str:
         total = len(self.tables["runs"])

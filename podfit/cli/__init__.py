@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podfit
-from podfit.cli import capacity, examples, gpus, moving, placing, simulate, sizing, snapshot
+from podfit.cli import batch, capacity, examples, gpus, moving, placing, simulate, sizing, snapshot
 from podfit.encoding.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -25,6 +25,8 @@ for _command in (
     moving.make_room,
     snapshot.snapshot,
     simulate.simulate,
+    batch.run,
+    batch.schema,
     examples.examples,
 ):
     app.command()(_command)

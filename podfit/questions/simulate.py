@@ -17,11 +17,12 @@ from podfit.events.settings import Discipline, Scoring
 from podfit.events.simulator import Simulator
 from podfit.questions.unplaced import UNPLACED, why_section
 from podfit.result import Frame, Result, Section
-from podfit.scenarios.cluster import Cluster, load
+from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.decoding import Document, located, suggestion
-from podfit.scenarios.documents import read_documents
-from podfit.scenarios.events import in_folder, instant
+from podfit.scenarios.events import instant
+from podfit.scenarios.expectations import unmet
 from podfit.scenarios.notes import listing
+from podfit.scenarios.scenario import read_scenario
 from podfit.scenarios.sources import Source
 from podfit.solver.placement import Policy
 from podfit.tables import Table
@@ -116,22 +117,24 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _simulate_scenario(scenario: Mapping[str, Any] | str | os.PathLike[str], options: dict[str, Any]) -> Simulation:
-    is_file = isinstance(scenario, str | os.PathLike)
-    documents = read_documents(scenario) if isinstance(scenario, str | os.PathLike) else [scenario]
-    with located(str(scenario) if is_file else "scenario"):
-        if len(documents) != 1 or not isinstance(documents[0], Mapping) or "apiVersion" in documents[0]:
-            raise InputError("expected a scenario: one mapping with keys such as files, events and until")
-        keys = {str(key).replace("-", "_"): value for key, value in documents[0].items() if value is not None} | options
-        if (question := keys.pop("question", "simulate")) != "simulate":
-            raise InputError(f"question: {question!r} is not simulate")
-        if keys.pop("sweep", None):
-            raise InputError("sweep: simulate makes one run; give the scenario to `podfit run`")
-        base = keys.setdefault("base", Path(str(scenario)).parent if is_file else ".")
-        reading = {name: keys.pop(name) for name in list(signature(load).parameters)[1:] if name in keys}
-        reading |= {name: in_folder(reading[name], base) for name in ("nodes", "pods") if name in reading}
-        files = in_folder(keys.pop("files", ()), base)
-        return simulate_cluster(load(files, **reading), **_checked(keys))
+def _simulate_scenario(source: Mapping[str, Any] | str | os.PathLike[str], options: dict[str, Any]) -> Simulation:
+    from podfit.batch.questions import QUESTIONS, ask, flat_figures, load_cluster, on_disk
+
+    base = options.pop("base", "." if isinstance(source, Mapping) else Path(source).parent)
+    with located("scenario" if isinstance(source, Mapping) else str(source)):
+        scenario = read_scenario(source, QUESTIONS, usual="simulate")
+        if scenario.question != "simulate":
+            raise InputError(f"question: {scenario.question!r} is not simulate; give the scenario to `podfit run`")
+        limit = {"time_limit": None, "cycle_limit": None} if options.keys() & {"time_limit", "cycle_limit"} else {}
+        inputs = on_disk(scenario.inputs(overrides=limit | options), base)
+        result = ask(inputs, load_cluster(inputs.reading))
+        assert isinstance(result, Simulation)
+        if scenario.axes:
+            result.warnings.append("The sweep was left out: simulate makes one run, and `podfit run` makes them all.")
+        if scenario.expectations:
+            result.unmet = unmet(scenario.expectations, flat_figures(result))
+            result.warnings += [f"Not as expected: {each}." for each in result.unmet]
+        return result
 
 
 class Simulation(Result):
@@ -175,13 +178,15 @@ class Simulation(Result):
         self.outcomes = Counter(pods["outcome"])
         self.batched = sum(pods["batched"])
         """How many pods took their node from a cached ranking."""
+        self.unmet: list[str] | None = None
+        """The scenario's expectations that do not hold; None if it has none."""
         self.solves = simulator.cycles.engine.solves
         self._waits = [
             wait
             for wait, at, tries in zip(pods["wait"], pods["bound_at"], pods["attempts"], strict=True)
             if at is not None and tries
         ]
-        self._bound = sum(node is not None for node in pods["node"])
+        self._bound = sum(node is not None for node in pods["node"]) - self.outcomes["rejected"]
         self._unscheduled = [name for name, each in federation.bindings.items() if each.reason != "Success"]
         self._bindings = len(federation.bindings)
         self.unmodelled = [*simulator.changes.unmodelled, *federation.unmodelled]
@@ -204,6 +209,9 @@ class Simulation(Result):
     def proved_yes(self) -> bool:
         settled = not (self.waiting or self._unscheduled or self.unmodelled)
         return settled and all(member.proved_yes for member in self.members.values())
+
+    def exit_status(self, check: bool) -> int:
+        return super().exit_status(check) if self.unmet is None else int(check and bool(self.unmet))
 
     @property
     def verdict(self) -> str:

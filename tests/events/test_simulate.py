@@ -61,7 +61,7 @@ def test_every_table_is_a_frame_even_when_nothing_happens():
     [
         ({"untill": 5}, "unknown key 'untill'; did you mean 'until'"),
         ({"until": -1}, "until: '-1' is not a number of seconds"),
-        ({"until": float("nan")}, "until: 'nan'"),
+        ({"until": float("nan")}, "until: nan is not a number"),
         ({"policy": "best"}, "policy: 'best' is not one of"),
         ({"max_backoff": 0}, "max_backoff: 0 is not"),
         ({"events": {"at": 0}}, "events: expected a list"),

@@ -1,0 +1,141 @@
+"""Hand runs to an Executor, a few at a time, and take their replies as they come."""
+
+from __future__ import annotations
+
+import pickle
+import queue
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import podfit
+from podfit.batch.messages import Reply, Task
+from podfit.batch.processes import Processes, cores, reply_from_here
+from podfit.batch.shelf import SMALL_BYTES, Shelf, digests
+from podfit.encoding.errors import InputError
+from podfit.scenarios.scenario import Inputs
+
+_MOST_THREADS = 8
+_USUAL_WINDOW = 64
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Whoever carries out the runs."""
+
+    submit: Callable[[bytes], Future[Reply]]
+    window: Callable[[], int]
+    """How many runs to have handed over at once."""
+    threads: int = 1
+    """For each run's solver."""
+
+
+@contextmanager
+def local_crew(jobs: int | None, runs: int, threads: int | None) -> Iterator[Crew]:
+    """Processes on this machine, which share its cores between them."""
+    jobs = max(1, min(jobs or cores() // (threads or 1), runs))
+    processes = Processes()
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            share = max(1, min(cores() // jobs, _MOST_THREADS))
+            yield Crew(lambda task: pool.submit(processes.reply, task), lambda: jobs, threads or share)
+        finally:
+            processes.close()
+
+
+def executor_crew(executor: Executor, jobs: int | None, threads: int | None) -> Crew:
+    window = jobs or 2 * getattr(executor, "_max_workers", _USUAL_WINDOW // 2)
+    return Crew(partial(_submit, executor), lambda: window, threads or 1)
+
+
+def _submit(executor: Executor, task: bytes) -> Future[Reply]:
+    return executor.submit(reply_from_here, podfit.__version__, task)
+
+
+@contextmanager
+def dask_crew(dask: Any, threads: int | None, say: Callable[[str], None]) -> Iterator[Crew]:
+    """`dask` is a scheduler's address, or a client, which is left open."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("dask: it is not installed; run: pip install 'podfit[dask]'") from None
+    with ExitStack() as stack:
+        client = dask
+        if not isinstance(dask, Client):
+            if not dask:
+                raise InputError("dask: give the scheduler's address, such as tcp://HOST:8786")
+            try:
+                client = stack.enter_context(Client(dask, timeout=_CONNECT_SECONDS, set_as_default=False))
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
+                raise InputError(f"dask: no scheduler answers at {dask}: {error}") from None
+        if not client.nthreads():
+            say("The Dask scheduler has no workers yet; waiting for some.")
+
+        def window() -> int:
+            # More than the workers can start, so that an adaptive cluster sees a reason to grow.
+            return max(4, 2 * int(client.scheduler_info().get("total_threads") or sum(client.nthreads().values())))
+
+        yield Crew(partial(_submit, client.get_executor(pure=False)), window, threads or 1)
+
+
+def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[tuple[str, Reply]]:
+    """One for each key of `work`, whatever goes wrong with that run."""
+    waiting = deque((key, False) for key in work)
+    handed: dict[Future[Reply], str] = {}
+    done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
+    window = crew.window()
+    try:
+        while waiting or handed:
+            while waiting and len(handed) < window:
+                key, with_all_files = waiting.popleft()
+                try:
+                    future = crew.submit(_task(work[key], crew.threads, shelf, with_all_files))
+                except Exception as error:
+                    yield key, _failure(error)
+                    continue
+                handed[future] = key
+                future.add_done_callback(done.put)
+            if not handed:
+                break
+            try:
+                future = done.get(timeout=1)
+            except queue.Empty:
+                window = _current(crew, window)
+                continue
+            key = handed.pop(future)
+            try:
+                reply = future.result()
+            except Exception as error:
+                reply = _failure(error)
+            if reply.lacks_files:
+                waiting.appendleft((key, True))
+            else:
+                yield key, reply
+    finally:
+        for future in handed:
+            future.cancel()
+
+
+def _current(crew: Crew, window: int) -> int:
+    try:
+        return crew.window()
+    except Exception:
+        return window  # A scheduler that has gone shows in the runs' own errors.
+
+
+def _task(inputs: Inputs, threads: int, shelf: Shelf, with_all_files: bool) -> bytes:
+    needed = digests(inputs)
+    if not with_all_files and sum(shelf.sizes[each] for each in needed) > SMALL_BYTES:
+        needed = {each for each in needed if shelf.sizes[each] * len(needed) <= SMALL_BYTES}
+    return pickle.dumps(Task(inputs, threads, {digest: shelf.content(digest) for digest in needed}))
+
+
+def _failure(error: Exception) -> Reply:
+    if isinstance(error, InputError):
+        return Reply(error=str(error))
+    return Reply(error=f"the worker was lost: {type(error).__name__}: {error}".rstrip(": "))

@@ -1,0 +1,236 @@
+"""The folder of a batch's results.
+
+    podfit-results.json    the format's version, and which summary.parquet is podfit's
+    summary.parquet
+    runs/HASH/             run.json, answer.json and a Parquet file for each table
+
+A run's folder appears whole, by one rename, and is never changed or removed. Only the first two files are ever
+replaced, and only while they hold what podfit wrote. Readers skip keys that they do not know, so adding one needs no
+new version.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from podfit.encoding.errors import InputError
+
+FORMAT = 1
+MARKER, SUMMARY, RUNS, RECORD = "podfit-results.json", "summary.parquet", "runs", "run.json"
+_LOCK, _DRAFT = ".podfit-lock", ".podfit-draft-"
+_HASH_LENGTH = 16
+
+
+class Written(msgspec.Struct):
+    """A summary that podfit wrote."""
+
+    sha256: str
+    swept: list[str] = []
+    warnings: list[str] = []
+
+
+class Marker(msgspec.Struct):
+    kind: Literal["podfit results"]
+    format: int
+    summaries: list[Written] = []
+    """The one in the folder and, while that is being replaced, the next."""
+
+
+class _AnyMarker(msgspec.Struct):
+    """What every version has."""
+
+    kind: Literal["podfit results"]
+    format: int
+
+
+class Record(msgspec.Struct):
+    format: int
+    version: str
+    """Of podfit."""
+    inputs_hash: str
+    question: str
+    verdict: str
+    figures: dict[str, Any]
+    warnings: list[str]
+    seconds: float
+    files: dict[str, str]
+    """The SHA-256 of each, by name."""
+
+
+def read_marker(out: Path) -> Marker | None:
+    if not os.path.lexists(path := out / MARKER):
+        return None
+    try:
+        if path.is_symlink() or not path.is_file():
+            raise msgspec.DecodeError
+        if (version := msgspec.json.decode(data := path.read_bytes(), type=_AnyMarker).format) > FORMAT:
+            raise InputError(f"{out}: its results have format {version}, and this podfit reads up to {FORMAT}; upgrade")
+        return msgspec.json.decode(data, type=Marker)
+    except msgspec.DecodeError:
+        raise _foreign(path) from None
+
+
+def _foreign(path: Path) -> InputError:
+    return InputError(f"{path}: podfit did not write this, or it has been changed; move it, or choose another folder")
+
+
+def own_summary(out: Path, marker: Marker | None) -> Written | None:
+    """What is known of the folder's summary, if it has one. One that is not podfit's is an error."""
+    if not os.path.lexists(path := out / SUMMARY):
+        return None
+    digest = sha256(path.read_bytes()).hexdigest() if path.is_file() and not path.is_symlink() else ""
+    for each in reversed(marker.summaries if marker else ()):
+        if each.sha256 == digest:
+            return each
+    raise _foreign(path)
+
+
+@contextmanager
+def disk_errors(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror or error}") from None
+
+
+class Folder:
+    """One that this batch has to itself, for as long as the `with` lasts."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._names: defaultdict[str, list[str]] = defaultdict(list)
+        """The folders in `runs`, by the hash that they start with."""
+
+    def __enter__(self) -> Folder:
+        out = self.out
+        with disk_errors(out):
+            if os.path.lexists(out) and not out.is_dir():
+                raise InputError(f"{out}: not a folder")
+            if (out / RUNS).is_symlink() or (os.path.lexists(out / RUNS) and not (out / RUNS).is_dir()):
+                raise _foreign(out / RUNS)
+            if (out / _LOCK).is_symlink():
+                raise _foreign(out / _LOCK)
+            own_summary(out, read_marker(out))
+            out.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(out / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                self._take()
+            except BaseException:
+                os.close(self._lock)
+                raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if sys.platform != "win32":
+            import fcntl
+
+            # A process that was forked meanwhile has the file open too, so closing it would not be enough.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        os.close(self._lock)
+
+    def _take(self) -> None:
+        """The system lets the lock go when the process ends, so a killed batch leaves none behind."""
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(self._lock, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise InputError(f"{self.out}: another batch is writing to this folder") from None
+        if read_marker(self.out) is None:
+            self._write_marker([])
+        for name in os.listdir(self.out):
+            if re.fullmatch(rf"{re.escape(_DRAFT)}[0-9a-f]{{32}}", name):
+                _discard(self.out / name)
+        (self.out / RUNS).mkdir(exist_ok=True)
+        for name in sorted(os.listdir(self.out / RUNS)):
+            self._names[name[:_HASH_LENGTH]].append(name)
+
+    def finished(self, inputs_hash: str, version: str) -> tuple[str, Record] | None:
+        """The folder and the record of such a run, if all its files are there and are as they were written."""
+        for name in self._names.get(inputs_hash[:_HASH_LENGTH], ()):
+            folder = self.out / RUNS / name
+            with suppress(OSError, msgspec.DecodeError):
+                record = msgspec.json.decode((folder / RECORD).read_bytes(), type=Record)
+                if (record.format, record.version, record.inputs_hash) == (FORMAT, version, inputs_hash) and all(
+                    _is_plain(file) and sha256((folder / file).read_bytes()).hexdigest() == digest
+                    for file, digest in record.files.items()
+                ):
+                    return f"{RUNS}/{name}", record
+        return None
+
+    def store(self, record: Record, files: Mapping[str, bytes]) -> str:
+        """Gives the run's folder. Where its usual name is taken, as by a damaged run, it gets a number."""
+        stem = record.inputs_hash[:_HASH_LENGTH]
+        with disk_errors(self.out), self._draft() as draft:
+            draft.mkdir()
+            for name, data in {**files, RECORD: _json(record)}.items():
+                if not _is_plain(name):
+                    raise InputError(f"a worker sent a file named {name!r}")
+                (draft / name).write_bytes(data)
+            names = (f"{RUNS}/{stem}" + f"-{number}" * (number > 1) for number in count(1))
+            name = next(name for name in names if not os.path.lexists(self.out / name))
+            draft.rename(self.out / name)
+        return name
+
+    def write_summary(self, data: bytes, swept: Sequence[str], warnings: Sequence[str]) -> None:
+        """The marker names both the old and the new first, so either is known as podfit's wherever this is cut off."""
+        new = Written(sha256(data).hexdigest(), list(swept), list(warnings))
+        with disk_errors(self.out):
+            old = own_summary(self.out, read_marker(self.out))
+            self._write_marker([old, new] if old else [new])
+            self._replace(SUMMARY, data)
+            self._write_marker([new])
+
+    def _write_marker(self, summaries: list[Written]) -> None:
+        self._replace(MARKER, _json(Marker("podfit results", FORMAT, summaries)))
+
+    def _replace(self, name: str, data: bytes) -> None:
+        with self._draft() as draft:
+            with open(draft, "xb") as file:
+                if (self.out / name).exists():
+                    shutil.copymode(self.out / name, draft)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.out / name)
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        path = self.out / f"{_DRAFT}{secrets.token_hex(16)}"
+        try:
+            yield path
+        finally:
+            _discard(path)
+
+
+def _discard(draft: Path) -> None:
+    if draft.is_dir() and not draft.is_symlink():
+        shutil.rmtree(draft)
+    else:
+        draft.unlink(missing_ok=True)
+
+
+def _is_plain(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*", name) is not None
+
+
+def _json(value: msgspec.Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"

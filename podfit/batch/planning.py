@@ -1,0 +1,152 @@
+"""From files and folders of scenarios to the list of runs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from podfit.batch.folder import MARKER, RUNS
+from podfit.batch.messages import message_of
+from podfit.batch.questions import QUESTIONS
+from podfit.batch.shelf import Shelf, fingerprint
+from podfit.encoding.errors import InputError
+from podfit.scenarios.decoding import suggestion
+from podfit.scenarios.documents import STDIN, read_bytes, read_documents, to_utf8
+from podfit.scenarios.expectations import Expectation
+from podfit.scenarios.limits import MAX_SCENARIO_BYTES
+from podfit.scenarios.scenario import Inputs, Scenario, read_scenario
+from podfit.scenarios.sources import MANIFEST_SUFFIXES, flattened
+from podfit.scenarios.values import spelled
+
+_TELLING_KEYS = ("question", "files", "sweep", "expect", "what_if", "events")
+_SCENARIO_KEY = re.compile(
+    rb"""(?im)^["']?(?:question|files|example|sweep)["']? *:|[{,]\s*["']?question["']? *:"""
+).search
+_OBJECT_KEY = re.compile(rb"""\bapiVersion["']? *:""").search
+
+
+@dataclass
+class Run:
+    """A row of the summary. It has inputs, or else an error."""
+
+    scenario: str
+    question: str | None = None
+    description: str = ""
+    swept: dict[str, Any] = field(default_factory=dict)
+    expectations: Sequence[Expectation] = ()
+    inputs: Inputs | None = None
+    inputs_hash: str | None = None
+    error: str | None = None
+
+
+class Found(NamedTuple):
+    source: Path | Mapping[str, Any]
+    name: str
+    """Its name if it gives itself none."""
+
+
+def find_scenarios(sources: Iterable[Any], warnings: list[str]) -> list[Found]:
+    """Each file once, in the order given, and in a folder by name."""
+    found: dict[object, Found] = {}
+    for number, source in enumerate(flattened(sources)):
+        if isinstance(source, Mapping):
+            found[number] = Found(source, f"scenario-{len(found) + 1}")
+        elif not isinstance(source, str | os.PathLike):
+            raise InputError(f"cannot run a {type(source).__name__}: give a scenario file, a folder or a dict")
+        elif os.path.isdir(source):
+            if not (files := [each for each in _candidates(Path(source)) if _is_scenario(each, warnings)]):
+                raise InputError(f"{source}: the folder has no scenario files")
+            for file in files:
+                name = file.relative_to(source).with_suffix("").as_posix()
+                found.setdefault(os.path.abspath(file), Found(file, name))
+        elif os.path.lexists(source) or source == STDIN:
+            found.setdefault(os.path.abspath(source), Found(Path(source), Path(source).stem))
+        else:
+            raise InputError(f"{source}: there is no such file or folder")
+    if not found:
+        raise InputError("no scenarios: name a scenario file, or a folder of them")
+    return list(found.values())
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
+    """Hidden files and podfit's own results are left out."""
+
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for root, folders, names in os.walk(folder, onerror=unreadable):
+        folders[:] = sorted(each for each in folders if each[0] != "." and not (each == RUNS and MARKER in names))
+        for name in sorted(names):
+            if name[0] != "." and name != MARKER and name.lower().endswith(MANIFEST_SUFFIXES):
+                yield Path(root, name)
+
+
+def _is_scenario(path: Path, warnings: list[str]) -> bool:
+    """Manifests may lie beside the scenarios that use them. A file that may be a broken scenario counts as one."""
+    try:
+        if path.exists() and (not path.is_file() or path.stat().st_size > MAX_SCENARIO_BYTES):
+            return False
+        text = to_utf8(read_bytes(path))
+        if _OBJECT_KEY(text) and not _SCENARIO_KEY(text):
+            return False
+        documents = [each for each in read_documents(path) if not (isinstance(each, dict) and "apiVersion" in each)]
+    except InputError:
+        return True
+    keys = [spelled(key[:60]) for each in documents if isinstance(each, dict) for key in each]
+    if any(key in _TELLING_KEYS or suggestion(key, _TELLING_KEYS[:1]) for key in keys) or (
+        documents and _SCENARIO_KEY(text)
+    ):
+        return True
+    if not _OBJECT_KEY(text) and "$schema" not in keys:
+        warnings.append(f"{path} was skipped: it is not a scenario.")
+    return False
+
+
+def plan(found: Sequence[Found], overrides: Mapping[str, Any], shelf: Shelf) -> list[Run]:
+    scenarios = [_read(each) for each in found]
+    names = [
+        (scenario.name if isinstance(scenario, Scenario) else "") or each.name
+        for scenario, each in zip(scenarios, found, strict=True)
+    ]
+    counts = Counter(names)
+    runs: list[Run] = []
+    for number, (each, scenario, name) in enumerate(zip(found, scenarios, names, strict=True)):
+        if counts[name] > 1:
+            name = each.source.as_posix() if isinstance(each.source, Path) else f"{name}-{number + 1}"
+        # A file's name need not be valid text, and a Parquet string must be.
+        name = name.encode(errors="replace").decode()
+        if isinstance(scenario, Scenario):
+            base = each.source.parent if isinstance(each.source, Path) else Path()
+            runs += _runs(scenario, name, base, overrides, shelf)
+        else:
+            runs.append(Run(name, error=scenario))
+    return runs
+
+
+def _read(found: Found) -> Scenario | str:
+    try:
+        return read_scenario(STDIN if found.source == Path(STDIN) else found.source, QUESTIONS)
+    except Exception as error:
+        return message_of(error)
+
+
+def _runs(scenario: Scenario, name: str, base: Path, overrides: Mapping[str, Any], shelf: Shelf) -> Iterator[Run]:
+    taken = {key: value for key, value in overrides.items() if key in scenario.asked.keys}
+    if scenario.question == "simulate":
+        taken.pop("time_limit", None)  # Its limit is for each of many searches, and not for the whole.
+    for combination in scenario.combinations():
+        swept = {axis.column: value for axis, value in zip(scenario.axes, combination, strict=True)}
+        run = Run(name, scenario.question, scenario.description, swept, scenario.expectations)
+        try:
+            inputs = shelf.hold(scenario.inputs(combination, taken), base)
+            run.inputs_hash, run.inputs = fingerprint(inputs), inputs
+            read = inputs.reading | inputs.options
+            run.swept |= {key: read[key] for key in swept if isinstance(read.get(key), bool | int)}
+        except Exception as error:
+            run.error = message_of(error)
+        yield run

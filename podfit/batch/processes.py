@@ -1,0 +1,136 @@
+"""Worker processes. Every run is carried out in one, whichever Executor hands it over.
+
+So a run that crashes, or is killed for its memory, takes neither a pool nor a Dask worker with it; the thread limits of
+the numerical libraries are set before those load; and the caller's script is not imported again, as it would be by
+`multiprocessing`.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+
+import podfit
+from podfit.batch.messages import Reply
+
+_THREAD_LIMITS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    "POLARS_MAX_THREADS",
+)
+_IDLE_SECONDS = 20.0
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Process:
+    def __init__(self) -> None:
+        paths = os.pathsep.join(os.path.abspath(each) for each in sys.path)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "podfit.batch.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, **dict.fromkeys(_THREAD_LIMITS, "1"), "PYTHONPATH": paths},
+            start_new_session=True,
+        )
+
+    def reply(self, task: bytes) -> Reply:
+        assert self.child.stdin is not None
+        assert self.child.stdout is not None
+        try:
+            pickle.dump(task, self.child.stdin)
+            self.child.stdin.flush()
+            reply: Reply = pickle.load(self.child.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return Reply(error=self._cause_of_death())
+        return reply
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self.child.wait(5)
+        self.child.kill()
+        if (status := self.child.wait()) < 0:
+            hint = "; it may have run out of memory" * (-status == signal.SIGKILL)
+            return f"the worker died of signal {-status} ({signal.strsignal(-status)}){hint}"
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the worker died with exit status {status}{f': {last_words[:300]}' if last_words else ''}"
+
+    def close(self) -> None:
+        self.child.kill()
+        with suppress(OSError), self._log, self.child:
+            pass
+
+
+class Processes:
+    """As many as there are threads that ask at once. One that is left idle ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._closed = threading.Lock(), False
+        self._idle: dict[_Process, threading.Timer] = {}
+        self._busy: set[_Process] = set()
+
+    def reply(self, task: bytes) -> Reply:
+        with self._lock:
+            if self._closed:
+                return Reply(error="the batch was stopped")
+            self._busy.add(process := self._take_idle() or _Process())
+        try:
+            reply = process.reply(task)
+        except BaseException:
+            process.close()
+            raise
+        finally:
+            with self._lock:
+                self._busy.remove(process)
+                if self._closed or process.child.poll() is not None:
+                    process.close()
+                else:
+                    self._idle[process] = timer = threading.Timer(_IDLE_SECONDS, self._retire, [process])
+                    timer.daemon = True
+                    timer.start()
+        return reply
+
+    def _take_idle(self) -> _Process | None:
+        while self._idle:
+            process, timer = self._idle.popitem()
+            timer.cancel()
+            if process.child.poll() is None:
+                return process
+            process.close()
+        return None
+
+    def _retire(self, process: _Process) -> None:
+        with self._lock:
+            if self._idle.pop(process, None):
+                process.close()
+
+    def close(self) -> None:
+        """Ends all at once. The threads that wait for a reply get an error."""
+        with self._lock:
+            self._closed = True
+            for process in self._busy:
+                process.child.kill()
+            while idle := self._take_idle():
+                idle.close()
+
+
+_OF_PROCESS: dict[int, Processes] = {}
+"""By process id, since a forked worker of a pool must not share its parent's."""
+
+
+def reply_from_here(version: str, task: bytes) -> Reply:
+    """What another's Executor is given to call. Later releases keep its name and its first parameter."""
+    if version != podfit.__version__:
+        return Reply(error=f"the worker has podfit {podfit.__version__}, and the batch was started with {version}")
+    return _OF_PROCESS.setdefault(os.getpid(), Processes()).reply(task)

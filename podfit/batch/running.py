@@ -1,0 +1,144 @@
+"""All of these scenarios."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, closing, nullcontext
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import podfit
+from podfit.batch import dispatch
+from podfit.batch.folder import FORMAT, MARKER, SUMMARY, Folder, Record, disk_errors, own_summary, read_marker
+from podfit.batch.messages import Reply
+from podfit.batch.planning import find_scenarios, plan
+from podfit.batch.progress import Progress
+from podfit.batch.result import Batch
+from podfit.batch.shelf import Shelf
+from podfit.batch.summary import Outcome, run_warnings, summary_table
+from podfit.encoding.errors import InputError
+from podfit.scenarios.scenario import Inputs
+from podfit.searching import Surroundings, check_search, surroundings
+from podfit.tables import Table
+
+
+def run(
+    *scenarios: Any,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    dask: Any = None,
+    executor: Executor | None = None,
+    threads: int | None = None,
+    time_limit: float | None = None,
+    seed: int | None = None,
+    deterministic: bool | None = None,
+    progress: bool | None = None,
+) -> Batch:
+    """Run scenarios in parallel. One that fails costs only its own row, whose `error` says why.
+
+    Parameters
+    ----------
+    scenarios
+        Scenario files, folders of them, dicts with the same keys, and lists of these.
+    out
+        The folder for `summary.parquet` and each run's tables. Runs that it holds already are not repeated.
+        With none, a temporary folder lasts as long as the result.
+    jobs
+        How many runs at once; by default, one a core.
+    dask
+        The address of a Dask scheduler, or a client. Its workers need podfit, and none of the files.
+    executor
+        Any other `concurrent.futures.Executor`. It is left open.
+    threads
+        Solver threads for each run; by default, its share of this machine's cores, or 1 on Dask or an executor.
+    time_limit, seed, deterministic
+        In place of the scenarios' own, unless they sweep them.
+    progress
+        Show a bar on standard error; by default, on a terminal and in a notebook.
+    """
+    for name, value in (("jobs", jobs), ("threads", threads)):
+        if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
+            raise InputError(f"{name}: {value!r} is not a whole number from 1 up")
+    if dask is not None and (jobs is not None or executor is not None):
+        raise InputError(f"give either dask or {'executor' if jobs is None else 'jobs'}, not both")
+    if out is not None and not os.fspath(out):
+        raise InputError("out: the name of the folder is empty")
+    check_search(1 if time_limit is None else time_limit, seed or 0)
+    given = {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}
+    warnings: list[str] = []
+    shelf = Shelf()
+    runs = plan(find_scenarios(scenarios, warnings), {key: v for key, v in given.items() if v is not None}, shelf)
+
+    temporary = tempfile.TemporaryDirectory(prefix="podfit-") if out is None else None
+    path = Path(os.path.abspath(temporary.name if temporary else out or ""))
+    for source in shelf.folders:
+        if Path(os.path.realpath(path)).is_relative_to(source):
+            raise InputError(f"out: {path} is within {source}, which a scenario reads; choose a folder outside it")
+    with Folder(path) as folder:
+        work = {each.inputs_hash: each.inputs for each in runs if each.inputs_hash and each.inputs}
+        live = {key: work.pop(key) for key in list(work) if work[key].question == "snapshot"}
+        outcomes: dict[str, Outcome] = {
+            key: found for key in work if (found := folder.finished(key, podfit.__version__))
+        }
+        reused = sum(each.inputs_hash in outcomes for each in runs)
+        work = {key: inputs for key, inputs in work.items() if key not in outcomes}
+        shown = (surroundings.get() or Surroundings()).progress if progress is None else progress
+        with Progress(len(work) + len(live), shown) as bar:
+            # The live cluster is the one that this machine's kubectl sees, and is never the same twice.
+            outcomes |= _carry_out(live, dispatch.local_crew(1, 1, 1), shelf, folder, bar)
+            crew: AbstractContextManager[dispatch.Crew] = dispatch.local_crew(jobs, len(work), threads)
+            if dask is not None:
+                crew = dispatch.dask_crew(dask, threads, bar.say)
+            elif executor is not None:
+                crew = nullcontext(dispatch.executor_crew(executor, jobs, threads))
+            outcomes |= _carry_out(work, crew, shelf, folder, bar)
+        table, swept = summary_table(runs, outcomes)
+        warnings += run_warnings(table)
+        table.frame.write_parquet(data := io.BytesIO())
+        folder.write_summary(data.getvalue(), swept, warnings)
+    batch = Batch(table, swept, path, reused=reused, warnings=warnings)
+    batch.temporary = temporary
+    return batch
+
+
+def _carry_out(
+    work: Mapping[str, Inputs], crew: AbstractContextManager[dispatch.Crew], shelf: Shelf, folder: Folder, bar: Progress
+) -> dict[str, Outcome]:
+    """Each run is stored as it ends, so nothing that is finished is lost."""
+    outcomes: dict[str, Outcome] = {}
+    if work:
+        with crew as ready, closing(dispatch.replies(ready, work, shelf)) as replies:
+            for key, reply in replies:
+                outcomes[key] = reply.error or _stored(reply, key, work[key].question, folder)
+                bar.advance(failed=bool(reply.error))
+    return outcomes
+
+
+def _stored(reply: Reply, inputs_hash: str, question: str, folder: Folder) -> tuple[str, Record]:
+    digests = {name: sha256(data).hexdigest() for name, data in reply.files.items()}
+    answer = (reply.verdict, reply.figures, reply.warnings, round(reply.seconds, 3))
+    record = Record(FORMAT, podfit.__version__, inputs_hash, question, *answer, digests)
+    return folder.store(record, reply.files), record
+
+
+def load_results(out: str | os.PathLike[str]) -> Batch:
+    """The last batch that was finished in a folder, by this release or by any earlier one."""
+    import polars as pl
+
+    path = Path(os.path.abspath(out))
+    with disk_errors(path):
+        if (marker := read_marker(path)) is None:
+            raise InputError(f"{out}: not a folder of results: it has no {MARKER}")
+        if (written := own_summary(path, marker)) is None:
+            raise InputError(f"{out}: its batch did not finish; run it again, and it goes on where it stopped")
+        frame = pl.read_parquet(path / SUMMARY, glob=False)
+    schema: dict[str, Any] = {
+        name: list[str] if kind.is_nested() else kind.to_python() for name, kind in frame.schema.items()
+    }
+    table = Table(schema, [column.to_list() for column in frame])
+    return Batch(table, written.swept, path, warnings=written.warnings)
