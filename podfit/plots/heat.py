@@ -42,6 +42,7 @@ def scores(canvas: Canvas, result: Matrices) -> None:
     bar = canvas.ax.figure.colorbar(mesh, cax=canvas.ax.inset_axes((1.02, 0, 0.025, 1)))
     bar.set_label("points from the pod's best", fontsize=9)
     bar.ax.tick_params(labelsize=9)
+    canvas.count_ticks(bar.ax.yaxis)
     _label(canvas, result, "Which nodes pods prefer")
 
 

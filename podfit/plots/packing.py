@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from podfit.questions.size_result import Sized
 
 _RUNNING, _PLACED = "already running", "placed by the plan"
+_SPOKEN = {CPU: "CPU", GPU: "GPUs", PODS: "pod slots"}
 _MOST_BANDS, _COLUMN_PITCH = 100, 1.08
 _LEAST_SHARE = 0.01
 """A workload with less of the plan than this gets no colour of its own."""
@@ -163,7 +164,7 @@ def against_kube(canvas: Canvas, result: Plan, resource: str = "") -> None:
         for each in columns
     ]
     rows = _draw(canvas, [prepared.encoding.nodes.names[each] for each in having.tolist()], columns, colours)
-    canvas.label(f"Who gets the {'GPUs' if resource == GPU else resource}", y=rows)
+    canvas.label(f"Who gets the {_SPOKEN.get(resource, resource)}", y=rows)
 
 
 def before_and_after(canvas: Canvas, result: Consolidation | Disruption, resources: str | Sequence[str] = ()) -> None:

@@ -57,7 +57,7 @@ def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str
     else:
         shown = bands(len(places), _MOST_CATEGORIES)[:-1].tolist()
         names = [literal(name, 24) for name, at in places.items() if at in shown]
-        crowded = len("".join(names)) > 60
+        crowded = max(map(len, names)) * len(names) > 60
         ax.set_xticks(shown, names, rotation=30 * crowded, ha="right" if crowded else "center")
     canvas.count_ticks(ax.yaxis, whole=all((row[y] or 0) % 1 == 0 for row in rows))
     ax.update_datalim([(ax.dataLim.x0 if curves else 0, 0)])
