@@ -9,6 +9,9 @@ from enum import IntEnum
 from heapq import heappop, heappush
 from itertools import count
 
+from podfit.encoding.errors import InputError
+from podfit.scenarios.events import LATEST
+
 
 class Turn(IntEnum):
     """The order of what is due at one instant."""
@@ -31,6 +34,8 @@ class Clock:
         self._numbers = count()
 
     def at(self, time: float, turn: Turn, action: Callable[[], None]) -> Timer:
+        if time > LATEST:
+            raise InputError(f"an arrival, a startup or a duration ends at {time:g} s, past the limit of {LATEST:g} s")
         timer = Timer(action)
         # Rounded, so that 0.1 + 0.2 is the same instant as 0.3.
         heappush(self._timers, (max(round(time, 9), self.now), turn, next(self._numbers), timer))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from heapq import nlargest
@@ -48,6 +48,8 @@ class Replicas:
     taken: set[int] = field(default_factory=set)
     lowest_free: int = 0
     succeeded: int = 0
+    found_succeeded: int = 0
+    """How many pods had succeeded when they were read. A Job's status counts them too."""
 
     @property
     def wanted(self) -> int:
@@ -66,6 +68,10 @@ class Replicas:
         return (
             each for each in count(max(self.lowest_free, self.part.first if self.part else 0)) if each not in self.taken
         )
+
+    def lacking(self, used: Container[str]) -> Iterator[str]:
+        names = (name for name in map(self.name, self.free_ordinals()) if self.keeps_ordinals or name not in used)
+        return islice(names, max(self.wanted - len(self.live), 0))
 
     def name(self, ordinal: int) -> str:
         return self.stem if self.part and self.part.bare_name else f"{self.stem}-{ordinal}"
@@ -207,7 +213,8 @@ class Controllers:
         else:
             replicas.ended[pod] = None
             if pod.phase == "Succeeded":
-                replicas.succeeded = max(replicas.succeeded, sum(each.phase == "Succeeded" for each in replicas.ended))
+                replicas.found_succeeded += 1
+                replicas.succeeded = max(replicas.succeeded, replicas.found_succeeded)
         if pod.ordinal is not None and (pod in replicas.live or pod.phase == "Succeeded"):
             replicas.taken.add(pod.ordinal)
 
@@ -286,6 +293,7 @@ class Controllers:
             if world.create(new._replace(ordinal=ordinal), replicas) is None:
                 self.refused(replicas, new)
                 return
+        world.refused.pop(replicas, None)
 
     def _fill_nodes(self, nodes: list[Node]) -> None:
         table, world = NodeTable(nodes), self._world

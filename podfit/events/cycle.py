@@ -57,11 +57,7 @@ class Cycles:
             if self._settings.policy == "kube" or world.order or _goes_alone(entry):
                 self._attempt(entry, search=self._settings.policy == "optimal")
                 continue
-            entries = self._pop_batch(entry)
-            alone = [each for each in entries if _goes_alone(each)]
-            for each in alone:
-                self._attempt(each, search=True)
-            self._batch([each for each in entries if each not in alone])
+            self._cycle(entry)
         self._resume_waits()
 
     def _pop(self) -> Entry | None:
@@ -70,11 +66,16 @@ class Cycles:
         return entry
 
     def _pop_hopeful(self) -> Entry | None:
+        while (entry := self._queue.pop()) and self._fails_again(entry):
+            pass
+        return entry
+
+    def _fails_again(self, entry: Entry) -> bool:
         """Most attempts are retries for which there is still no room, and those end here."""
-        while (entry := self._queue.pop()) and (refusal := self._refused_again(entry)):
+        if refusal := self._refused_again(entry):
             self.engine.placer.forget()
             self._reject(entry, refusal, self.engine.shape(entry.pods, self._gangs(entry)))
-        return entry
+        return refusal is not None
 
     def _refused_again(self, entry: Entry) -> Refusal | None:
         world, engine, pods = self._world, self.engine, entry.pods
@@ -86,23 +87,31 @@ class Cycles:
         if not all(gang.strict for gang in gangs.values()):
             return None
         refusal = engine.gang_refusal(pods, gangs, None) if entry.gangs else engine.refusal(pods[0])
-        if not refusal.final or (all(map(self._may_preempt, pods)) and engine.preemption(pods, gangs, None)):
+        if not refusal.final or (self._preempts(entry) and engine.preemption(pods, gangs, None)):
             return None
         return refusal
 
-    def _pop_batch(self, first: Entry) -> list[Entry]:
-        """Of a crowd, it takes only as many as there could be room for. The rest have their turn next."""
+    def _cycle(self, first: Entry) -> None:
+        """All that is active is one batch, apart from retries for whose equals there is too little room already."""
         entries, surplus, taken = [first], [], Counter[Hashable]()
-        self._could_join(first, taken)
+        if first.rejections:
+            self._could_join(first, taken)
         while entry := self._pop_hopeful():
-            if self._could_join(entry, taken) or not entry.crowd:
+            room = not entry.rejections or self._could_join(entry, taken)
+            if room or _goes_alone(entry) or (self._preempts(entry) and not entry.crowd):
                 self._queue.single_out(entry)
                 entries.append(entry)
             else:
                 surplus.append(entry)
+        alone = [entry for entry in entries if _goes_alone(entry)]
+        together = [entry for entry in entries if not _goes_alone(entry)]
+        for entry in alone:
+            self._attempt(entry, search=True)
+        self._batch(together)
         for entry in surplus:
-            self._queue.put_back(entry)
-        return entries
+            if not self._fails_again(entry):
+                self._queue.single_out(entry)
+                self._attempt(entry, search=False)
 
     def _could_join(self, entry: Entry, taken: Counter[Hashable]) -> bool:
         """Whether there may be room for it beside its equals that have been counted in `taken`."""
@@ -172,10 +181,20 @@ class Cycles:
         if search and entry.gangs and within is None and len(seated) < len(entry.pods):
             seated = self._search(entry, seated)
         world.bind(seated)
+        refusal = None
         if rest := [pod for pod in entry.pods if pod.waiting]:
             entry.pods = rest
-            self._fail(entry, within)
+            refusal = self._judge(entry, within)
         world.release([pod for pod, node, devices in lower if not live.reseat(pod, node, devices)])
+        if refusal is None:
+            return
+        # A reservation may come to nothing, so it does not take the place of a nomination.
+        nominated, gangs = any(pod.hold == "nominated" for pod in rest), self._gangs(entry)
+        if gangs and not nominated and not any(gang.strict for gang in gangs.values()):
+            self._reserve(entry, gangs, within)
+        self._reject(entry, refusal)
+        if nominated:
+            self._queue.start_over(entry, world.now)
 
     def _search(self, entry: Entry, seated: list[PodRun]) -> list[PodRun]:
         """Asks the optimizer about a gang of which the sequential pass has seated too few."""
@@ -237,11 +256,12 @@ class Cycles:
             passing = live.state.feasible(pod.signature)
         return passing if within is None else passing & within
 
-    def _fail(self, entry: Entry, within: Bools | None) -> None:
+    def _judge(self, entry: Entry, within: Bools | None) -> Refusal:
+        """Finds why the entry has failed, and preempts for it if that helps."""
         world, engine, pods, gangs = self._world, self.engine, entry.pods, self._gangs(entry)
         with self._live.without(pods):
             refusal = engine.gang_refusal(pods, gangs, within) if entry.gangs else engine.refusal(pods[0])
-            preemption = engine.preemption(pods, gangs, within) if all(map(self._may_preempt, pods)) else None
+            preemption = engine.preemption(pods, gangs, within) if self._preempts(entry) else None
         if closed := world.order.closed_to(entry):
             message = f"Waiting behind {closed[1].name} in a strict queue, or for room on the nodes that it cannot use."
             refusal = refusal._replace(message=message) if self._usable(entry).any() else refusal
@@ -258,11 +278,7 @@ class Cycles:
                 world.delete(cast(PodRun, victim.pod), "preempted", f"by {entry.name}")
             for pod in engine.seat_plan(pods, preemption.plan):
                 world.hold(pod, "nominated")
-        elif gangs and not any(gang.strict for gang in gangs.values()):
-            self._reserve(entry, gangs, within)
-        self._reject(entry, refusal)
-        if preemption:
-            self._queue.start_over(entry, world.now)
+        return refusal
 
     def _reject(self, entry: Entry, refusal: Refusal, shape: Hashable = None) -> None:
         world = self._world
@@ -310,6 +326,9 @@ class Cycles:
             if (wait := self._waits[entry]).progress != self._world.progress:
                 periods = math.ceil((self._world.now - wait.due) / wait.seconds)
                 self._set_timer(entry, wait, wait.due + periods * wait.seconds)
+
+    def _preempts(self, entry: Entry) -> bool:
+        return all(map(self._may_preempt, entry.pods))
 
     def _may_preempt(self, pod: PodRun) -> bool:
         return self._settings.preemption and pod.template.spec.preempts and self._live.has_pods_below(pod.priority)

@@ -182,11 +182,6 @@ class Queue:
         else:
             self._move(self._gathered(entry, shape) if settled and shape is not None else entry, "unschedulable")
 
-    def put_back(self, entry: Entry) -> None:
-        """Undoes a pop."""
-        entry.attempts, self.cycle = entry.attempts - 1, self.cycle - 1
-        self._move(entry, "active")
-
     def single_out(self, entry: Entry) -> None:
         """Takes an entry out of its crowd. The crowd of one in flight has yet to be popped."""
         if (crowd := entry.crowd) is None:

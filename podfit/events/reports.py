@@ -80,7 +80,7 @@ def _pods(world: World, engine: Engine, end: float) -> Iterator[tuple[Any, ...]]
             *(pod.created_at, pod.started_at, pod.ended_at, _waited_until(pod, end) - pod.created_at),
             *(pod.outcome or state, *why.get(pod, (None, None))),
         )
-    for name, (time, new, message) in world.refused.items():
+    for name, time, new, message in world.not_admitted():
         template = new.pod.template
         yield (
             *(name, None, None, 0, False, None, [], workload_name(template), template.gang or None),

@@ -15,6 +15,7 @@ from podfit.encoding.errors import InputError
 from podfit.events import statuses
 from podfit.events.changes import Changes
 from podfit.events.clock import Turn
+from podfit.events.controllers import Replicas
 from podfit.events.cycle import Cycles
 from podfit.events.federation import Federation
 from podfit.events.settings import Settings
@@ -160,8 +161,7 @@ class Simulator:
         world, queue = self.world, self.world.queue
         while True:
             self._instant()
-            if end == math.inf and world.controllers.endless and self.now >= self._last_event:
-                replicas = next(iter(world.controllers.endless))
+            if end == math.inf and self.now >= self._last_event and (replicas := self._endless()):
                 raise InputError(
                     f"until: missing, and {replicas.kind} {replicas.stem} replaces its finished pods for ever"
                 )
@@ -171,6 +171,10 @@ class Simulator:
             if queue.next_pool_flush() < time:
                 queue.fail_until(time)
             world.clock.now = time
+
+    def _endless(self) -> Replicas | None:
+        every = (self, *self.federation.simulators.values())
+        return next((replicas for each in every for replicas in each.world.controllers.endless), None)
 
     def _instant(self) -> None:
         """What is due comes first, then the flushes, and then the cycles, which may make more due."""

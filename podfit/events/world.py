@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from podfit.encoding.constraints import Capacity, Exclusion
@@ -12,7 +12,7 @@ from podfit.encoding.nodes import tolerates
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import GPU
 from podfit.events.clock import Clock, Turn
-from podfit.events.controllers import Controllers, Replicas
+from podfit.events.controllers import Controllers, Replicas, workload_key
 from podfit.events.groups import Groups
 from podfit.events.history import History
 from podfit.events.live import Live
@@ -49,8 +49,8 @@ class World:
         """Of all the pods that there have been."""
         self.holders: dict[PodRun, None] = {}
         """The pods that have a seat and no binding."""
-        self.refused: dict[str, tuple[float, NewPod, str]] = {}
-        """The pods that the API server has not admitted, with the time and the message."""
+        self.refused: dict[str | Replicas, tuple[float, NewPod, str]] = {}
+        """The pods and workloads that the API server has refused: when, a pod, and the message."""
         self.changes = 0
         """Goes up with whatever could change the outcome of an attempt."""
         self.progress = 0
@@ -75,9 +75,9 @@ class World:
             if ended
             else new.refusal or self._charge(new, existing and bool(given.node or new.built.draft.admitted))
         ):
-            if given.name not in self.refused:
+            if (subject := replicas or given.name) not in self.refused:
                 self.history.note(now, "FailedCreate", given.name, "", refusal)
-                self.refused[given.name] = now, new, refusal
+                self.refused[subject] = now, new, refusal
             return None
         self.refused.pop(given.name, None)
         pod = PodRun(given.name, new, given.template, now, self.queue.next_stamp(), given.target, given.terminating)
@@ -235,6 +235,16 @@ class World:
             if pod.ended_at is None:
                 self._charge(pod.source, True)
         self.controllers.quotas_changed()
+
+    def not_admitted(self) -> Iterator[tuple[str, float, NewPod, str]]:
+        """Each pod that is wanted now and that the API server refuses, by name."""
+        for subject, refusal in self.refused.items():
+            if isinstance(subject, Replicas):
+                yield from ((name, *refusal) for name in subject.lacking(self.names))
+            elif not (pod := refusal[1].pod).target or (
+                pod.target in self.live.nodes and workload_key(refusal[1]) in self.controllers.daemon_sets
+            ):
+                yield subject, *refusal
 
     def settle(self) -> None:
         """Lets statuses, controllers and the queue follow the latest changes."""

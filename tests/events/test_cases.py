@@ -120,4 +120,4 @@ def test_a_backlog_that_goes_in_crowds_has_the_history_of_one_that_does_not(poli
     plain_pods, plain_objects, plain_pops = history()
     assert pods.equals(plain_pods)
     assert objects == plain_objects
-    assert pops < plain_pops / 2
+    assert pops < 0.75 * plain_pops

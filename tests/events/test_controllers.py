@@ -112,3 +112,10 @@ def test_a_scripted_history_is_encoded_once():
     events += [{"at": 5, "cordon": "n-0"}, {"at": 9, "apply": b.node("new")}, {"at": 20, "delete": "n-1"}]
     simulator = stepper(b.nodes("n", 4), b.deployment("web", 1), events=events).run()
     assert (simulator.world.live.encodings, simulator.result().outcomes["waiting"]) == (1, 0)
+
+
+def test_all_the_pods_that_a_quota_keeps_out_are_counted_until_they_are_no_longer_wanted():
+    quota = b.resource("v1", "ResourceQuota", "q", spec={"hard": {"pods": "2"}})
+    simulator = stepper(b.node("n"), quota, b.deployment("web", 1)).scale("web", 9).advance(1)
+    assert simulator.result().outcomes == {"running": 2, "refused": 7}
+    assert simulator.scale("web", 2).result().proved_yes

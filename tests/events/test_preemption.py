@@ -1,7 +1,7 @@
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import POLICIES, bound, column, group, run, stepper
+from tests.events.helpers import POLICIES, annotated, bound, column, group, run, stepper
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
@@ -109,3 +109,9 @@ def test_a_gang_evicts_within_one_rack(policy):
     nodes = [b.node(f"{rack}{each}", cpu=1, labels={"rack": rack}) for rack in "ab" for each in range(2)]
     pods = [on("a0", "least", 1, 0), on("a1", "fixed", 1, 100), on("b0", "x", 1, 5), on("b1", "y", 1, 5)]
     assert victims(nodes, pods, b.gang("g", 2, cpu=1, priority=9, topology="rack"), policy=policy) == {"x", "y"}
+
+
+def test_a_reservation_does_not_take_a_nominated_node(policy):
+    hopeless = [annotated(b.pod_group("g", 2), mode="NonStrict"), b.pods("g", 2, 2, gang="g", priority=1000)]
+    simulator = stepper(b.node("n", cpu=2), on("n", "low", 2), URGENT, policy=policy).advance(0.5)
+    assert bound(simulator.apply(hopeless).advance(5)) == {"urgent": "n"}
