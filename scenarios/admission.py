@@ -137,11 +137,13 @@ class Admission:
         # With pod-level requests, the scheduler gives a default only to a resource that the pod asks none of.
         unstated = {name: value for name, value in _UNSTATED.items() if not own_requests or name not in requests}
         scoring = _with_overhead(effective(needs, unstated) | own_requests, overhead)
+        by_container = _with_overhead(effective(needs, _UNSTATED), overhead) if own_requests else None
 
         affinity = spec.affinity or _NO_AFFINITY
         result = PodSpec(
             requests=tuple(sorted([pair for pair in requests.items() if pair[1]])),
             scoring_requests=(scoring.get(CPU, 0), scoring.get(MEMORY, 0)),
+            container_scoring_requests=(by_container[CPU], by_container[MEMORY]) if by_container else None,
             node_selector=podspec.pairs(node_selector),
             required_nodes=podspec.required_nodes(affinity.node_affinity),
             preferred_nodes=podspec.preferred_nodes(affinity.node_affinity),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def inspect(cluster: Cluster) -> Inspection:
     """Count what the cluster has and wants."""
-    return Inspection(cluster.snapshot)
+    return Inspection(cluster.snapshot, sum(cluster.surge.values()))
 
 
 def _by_template(pods: list[Pod]) -> list[tuple[Template, int]]:
@@ -49,7 +49,9 @@ class Inspection(Result):
     refused = Frame()
     """`pod`, `message`: pods that the API server would not admit. They are not counted as pending."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, surge_pods: int) -> None:
+        self.surge_pods = surge_pods
+        """How many more a rolling update of every Deployment needs. They are pending only with the `surge` option."""
         bound = _by_template([pod for pod in snapshot.pods if pod.node])
         waiting = _by_template([pod for pod in snapshot.pods if not pod.node])
         pending = [(template, count) for template, count in waiting if not template.daemon]
@@ -97,9 +99,12 @@ class Inspection(Result):
             "allocatable": dict(self.allocatable),
             "gangs": self.gangs,
             "daemonsets": self.daemonsets,
+            "surge_pods": self.surge_pods,
         }
 
     def summary(self) -> Iterator[str | Section]:
+        if self.surge_pods:
+            yield f"Rolling out every Deployment at once takes {counted(self.surge_pods, 'more pod')}; see --surge."
         totals = (self.allocatable, self.bound_requests, self.requests)
         rows = [
             (name, *(amount(name, each.get(name, 0)) for each in totals))
