@@ -239,5 +239,6 @@ def options_of(function: Callable[..., Any], special: Mapping[str, Kind | None])
             annotated = SimpleNamespace(__annotations__={name: parameter.annotation})
             kind = kind_of(get_type_hints(annotated, function.__globals__, _ALIASES)[name])
         if kind is not None:
-            options[name] = Option(kind, parameter.default, descriptions.get(name, ""))
+            default = _number(parameter.default) if isinstance(parameter.default, float) else parameter.default
+            options[name] = Option(kind, default, descriptions.get(name, ""))
     return options

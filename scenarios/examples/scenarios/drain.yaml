@@ -5,8 +5,8 @@ files: [../clusters/shop]
 each: kubernetes.io/hostname
 what-if:
   add-nodes:
-    - {name: spare-a, zone: zone-a, cpu: 7910m, memory: 61Gi}
-    - {name: spare-b, zone: zone-b, cpu: 7910m, memory: 61Gi}
-    - {name: spare-c, zone: zone-c, cpu: 7910m, memory: 61Gi}
+    - {name: spare-a, zone: zone-a, cpu: 7910m, memory: 61Gi, labels: node.kubernetes.io/instance-type=memory-8}
+    - {name: spare-b, zone: zone-b, cpu: 7910m, memory: 61Gi, labels: node.kubernetes.io/instance-type=memory-8}
+    - {name: spare-c, zone: zone-c, cpu: 7910m, memory: 61Gi, labels: node.kubernetes.io/instance-type=memory-8}
 expect:
   survives: true

@@ -1,0 +1,127 @@
+"""The folder of results: resuming, and the files in it that are not podfit's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import podfit
+from podfit.batch.folder import MARKER, SUMMARY, Folder
+from tests.batch.helpers import NODES, cluster_files, inline, saved, stored_runs
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_only_a_changed_input_is_run_again(run, folder, out, monkeypatch):
+    saved(folder, "files")
+    saved(folder, "folder", files=str(cluster_files(folder / "cluster").name))
+    assert run(folder, out=out).reused == 0
+    saved(folder, "files", description="Reworded", expect={"placed": 3}, time_limit=10.0, policy="optimal")
+    folder = folder.rename(folder.with_name("moved"))
+    assert run(folder, out=out).reused == 2
+    (folder / "nodes.csv").write_text(NODES.replace("n,2,4", "n,2,1"))
+    changed = run(folder, out=out)
+    assert (changed.reused, changed.runs["placed"].to_list()) == (1, [2, 3])
+    (folder / "cluster/more-pods.csv").write_text("name,cpu\nmore,1\n")
+    assert run(folder, out=out).runs["placed"].to_list() == [2, 4]
+    assert run(folder, out=out, seed=1).reused == 0
+    monkeypatch.setattr(podfit, "__version__", "99.0")
+    assert run(folder, out=out, seed=1).reused == 0
+
+
+@pytest.mark.parametrize("file", ["placements.parquet", "run.json"])
+def test_a_damaged_run_is_made_again_beside_it(run, out, file):
+    damaged = run(inline(), out=out).folder(0)
+    (damaged / file).write_text("mine")
+    again = run(inline(), out=out)
+    assert (again.reused, len(again.details("placements", 0)), (damaged / file).read_text()) == (0, 3, "mine")
+    assert run(inline(), out=out).reused == 1
+
+
+def test_other_files_stay(run, out):
+    (out / "runs/mine").mkdir(parents=True)
+    for name in ("notes.txt", "runs/mine/run.json", "runs/list.csv", ".podfit-draft-mine"):
+        (out / name).write_text("mine")
+    (run(inline(), out=out).folder(0) / "notes.txt").write_text("mine")
+    mine = {path: data for path, data in contents(out).items() if data == b"mine"}
+    run(inline(seed=1), out=out)
+    assert len(mine) == 5
+    assert contents(out).items() >= mine.items()
+
+
+@pytest.mark.parametrize("name", [SUMMARY, MARKER, "runs"])
+@pytest.mark.parametrize("kind", ["file", "link", "broken link"])
+def test_a_file_of_the_users_in_podfits_place_stops_the_batch_untouched(run, tmp_path, out, name, kind):
+    out.mkdir()
+    if kind == "file":
+        (out / name).write_text("{}")
+    else:
+        (out / name).symlink_to(tmp_path / "target")
+    if kind == "link":
+        (tmp_path / "target").mkdir() if name == "runs" else (tmp_path / "target").write_text("{}")
+    before = contents(tmp_path)
+    with pytest.raises(podfit.InputError, match="podfit did not write this"):
+        run(inline(), out=out)
+    assert (contents(tmp_path), [each.name for each in out.iterdir()]) == (before, [name])
+
+
+def test_a_summary_that_the_user_has_edited_is_theirs(run, out):
+    run(inline(), out=out).runs.with_columns(note=1).write_parquet(out / SUMMARY)
+    edited = (out / SUMMARY).read_bytes()
+    with pytest.raises(podfit.InputError, match="has been changed"):
+        run(inline(), out=out)
+    assert (out / SUMMARY).read_bytes() == edited
+    (out / SUMMARY).rename(out / "edited.parquet")
+    assert run(inline(), out=out).reused == 1
+
+
+@pytest.mark.parametrize("writes", [0, 1, 2])
+def test_a_batch_that_is_cut_off_while_it_writes_its_summary_leaves_a_whole_one(run, out, monkeypatch, writes):
+    run(inline(), out=out)
+    left, replace = iter(range(writes)), Folder._replace
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "_replace", lambda *given: (next(left), replace(*given)))
+        with pytest.raises(StopIteration):
+            run(inline(), inline(seed=1), out=out)
+    assert len(podfit.load_results(out).runs) == (2 if writes == 2 else 1)
+    assert run(inline(), inline(seed=1), out=out).reused == 2
+
+
+def test_results_may_lie_among_the_scenarios_but_not_in_a_folder_that_one_reads(run, folder):
+    saved(folder, "a")
+    for out in (folder / "results", folder):
+        assert [len(run(folder, out=out).runs) for _ in range(2)] == [1, 1]
+    (folder / "link").symlink_to(cluster_files(folder / "cluster"))
+    with pytest.raises(podfit.InputError, match="which a scenario reads"):
+        run(saved(folder, "b", files="cluster"), out=folder / "link/results")
+    assert not (folder / "cluster/results").exists()
+
+
+def test_names_from_scenarios_choose_no_path_and_equal_ones_are_told_apart(run, folder, out, tmp_path):
+    first, second = saved(folder, "a", name="../../x"), saved(cluster_files(tmp_path / "other"), "a", name="../../x")
+    assert run(first, second, first, out=out).runs["scenario"].to_list() == [str(first), str(second)]
+    assert len(stored_runs(out)) == 1
+
+
+def test_a_newer_format_is_refused_and_unknown_keys_are_not(run, out):
+    run(inline(), out=out)
+    marker = json.loads((out / MARKER).read_text())
+    (out / MARKER).write_text(json.dumps(marker | {"later": 1}))
+    assert run(inline(), out=out).reused == 1
+    (out / MARKER).write_text(json.dumps(marker | {"format": 2, "summaries": "otherwise"}))
+    for attempt in (lambda: run(inline(), out=out), lambda: podfit.load_results(out)):
+        with pytest.raises(podfit.InputError, match="format 2"):
+            attempt()
+
+
+def test_what_release_0_1_stored_still_opens(run, tmp_path):
+    """The files in `stored` stand for those that users keep, so they are never written again."""
+    stored = Path(shutil.copytree(Path(__file__).parent / "stored/0.1", tmp_path / "stored"))
+    old = podfit.load_results(stored / "results")
+    assert (old.swept, old.details("placements").height) == (["scale.web"], 14)
+    shared = ("scenario", "scale.web", "placed", "wanted", "passed", "error")
+    assert old.runs.select(shared).rows() == [("growth", 4, 5, 5, True, None), ("growth", 12, 9, 13, False, None)]
+    assert run(stored / "growth.yaml", out=stored / "results").runs.select(shared).equals(old.runs.select(shared))
