@@ -19,6 +19,7 @@ from podfit.solver.lp import Relaxation
 
 _MOST_CELLS = 25_000
 _MOST_COUPLED_CELLS = 3_000
+_CUT_ROUNDS, _MOST_UNITS = 4, 48
 
 
 def regions(couplings: Couplings, nodes: Ints) -> Ints:
@@ -100,11 +101,17 @@ class Pools:
         add_device_flow(formulation, formulation.model, [(problem.start.present.nonzero()[0], None)])
         budget.count(2e-5 * len(formulation.cells))
         objective = formulation.terms(best.goals[level])
-        relaxation = Relaxation(formulation.model, objective)
-        if not relaxation.solve(budget, dual=True):
+        values: Floats | Ints | None = None
+        for _ in range(_CUT_ROUNDS):
+            relaxation = Relaxation(formulation.model, objective)
+            if not relaxation.solve(budget, dual=True):
+                break
+            best.tighten(level, relaxation.bound(relaxation.duals))
+            values = relaxation.values
+            if best.settled(level) or not _add_rounding_cuts(formulation, relaxation.values):
+                break
+        if values is None:
             return None
-        best.tighten(level, relaxation.bound(relaxation.duals))
-        values: Floats | Ints = relaxation.values
         if formulation.model.switches and len(formulation.cells) <= _MOST_COUPLED_CELLS and not best.settled(level):
             # A part of a gang is no use, and whole ones may allow less.
             answer = Search(formulation.model, objective, best.seed()).run(budget.part(0.25))
@@ -114,3 +121,27 @@ class Pools:
         for cell in formulation.cells:
             pods[cell.signature, cell.site] = values[cell.variable]
         return Shares(self.pool_of, pods)
+
+
+def _add_rounding_cuts(formulation: Formulation, values: Floats) -> bool:
+    """Count in units of a common request, rounding down on every node, wherever that rules out the given solution.
+
+    In units of 250m a node of 3,920m has 15, so pods of 250m and more fill 3,750m of it at most. Pooled totals miss
+    that. Returns whether anything was added.
+    """
+    before, free = len(formulation.model.rows), formulation.scope.state.free
+    for nodes, cells in zip(formulation.scope.sites, formulation.of_site, strict=True):
+        variables = [cell.variable for cell in cells]
+        demand, pods = formulation.encoding.resources.demand[[cell.signature for cell in cells]], values[variables]
+        for amounts, room in zip(demand.T, np.maximum(free[nodes], 0).T, strict=True):
+            units, unit_of = np.unique(amounts, return_inverse=True)
+            units = units[np.argsort(-np.bincount(unit_of, pods * (amounts > 0)))[:_MOST_UNITS]]
+            if not len(units := units[units > 0]):
+                continue
+            have = (room // units[:, None]).sum(axis=1, dtype=float)
+            excess = ((amounts // units[:, None]) @ pods - have) / np.maximum(have, 1)
+            if excess.max() > 1e-5:
+                unit = units[excess.argmax()]
+                terms = list(zip(variables, (amounts // unit).tolist(), strict=True))
+                formulation.model.at_most(terms, sum((room // unit).tolist()))
+    return len(formulation.model.rows) > before
