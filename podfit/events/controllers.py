@@ -43,8 +43,8 @@ class Replicas:
     """Those that count towards its size."""
     ended: dict[PodRun, None] = field(default_factory=dict)
     """Its other pods that still exist."""
-    starting: int = 0
-    """How many of the live ones do not run yet."""
+    starting: dict[PodRun, None] = field(default_factory=dict)
+    """The live ones that do not run yet."""
     taken: set[int] = field(default_factory=set)
     lowest_free: int = 0
     succeeded: int = 0
@@ -209,7 +209,7 @@ class Controllers:
         pod.replicas, pod.ordinal = replicas, pod.source.ordinal
         if pod.ended_at is None and (not pod.terminating or (replicas.part and replicas.part.waits)):
             replicas.live[pod] = None
-            replicas.starting += pod.phase != "Running"
+            replicas.starting[pod] = None
         else:
             replicas.ended[pod] = None
             if pod.phase == "Succeeded":
@@ -220,7 +220,7 @@ class Controllers:
 
     def started(self, pod: PodRun) -> None:
         if pod.replicas and pod in pod.replicas.live:
-            pod.replicas.starting -= 1
+            del pod.replicas.starting[pod]
             if pod.replicas.ordered:
                 self._short[pod.replicas] = None
 
@@ -236,7 +236,7 @@ class Controllers:
             return
         del replicas.live[pod]
         replicas.ended[pod], self._short[replicas] = None, None
-        replicas.starting -= pod.phase != "Running"
+        replicas.starting.pop(pod, None)
         replicas.succeeded += outcome == "succeeded"
         if outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
             replicas.count -= 1
@@ -279,8 +279,10 @@ class Controllers:
 
     def _fill(self, replicas: Replicas) -> None:
         world = self._world
-        while len(replicas.live) < replicas.wanted and not (replicas.ordered and replicas.starting):
+        while len(replicas.live) < replicas.wanted:
             replicas.lowest_free = ordinal = next(replicas.free_ordinals())
+            if replicas.ordered and any((pod.ordinal or 0) < ordinal for pod in replicas.starting):
+                break
             name = replicas.name(ordinal)
             if (namesake := world.pods.get(name)) and replicas.keeps_names and namesake.ended_at is not None:
                 world.delete(namesake, "replaced")

@@ -77,6 +77,8 @@ class Engine:
     def sync(self) -> None:
         live, now = self._live, self._world.now
         live.refresh(now)
+        if live.encodings != self._encodings:
+            self._world.queue.disperse(pod.entry for pod in live.pods if pod.entry)
         if live.encodings != self._encodings or live.arrivals >= self._mix_due:
             self._encodings, rescoring = live.encodings, self._settings.rescoring
             self.placer = BatchingPlacer(live.state, self.ranking(), live.ties, self._unhurried, rescoring=rescoring)

@@ -119,3 +119,8 @@ def test_all_the_pods_that_a_quota_keeps_out_are_counted_until_they_are_no_longe
     simulator = stepper(b.node("n"), quota, b.deployment("web", 1)).scale("web", 9).advance(1)
     assert simulator.result().outcomes == {"running": 2, "refused": 7}
     assert simulator.scale("web", 2).result().proved_yes
+
+
+def test_a_stateful_set_replaces_an_early_pod_while_a_later_one_waits():
+    simulator = stepper(b.node("n", cpu=2), b.stateful_set("db", 3, cpu=1)).advance(5).delete("db-0")
+    assert simulator.status("db-0")["status"]["phase"] == "Pending"

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import POLICIES, annotated, lasting, stepper
+from tests.events.helpers import POLICIES, annotated, column, lasting, stepper
 from tests.oracle import World
 
 MATCH_POLICIES = ("once-satisfied", "waiting-and-running", "only-waiting")
@@ -19,7 +19,6 @@ class Machine:
         self.seen, self.hosts, self.members, self.satisfied, self.statuses = 0, {}, {}, set(), {}
         self.simulator = stepper(b.daemon_set("agent", cpu="100m"), seed=seed, cycle_limit=0.02, **options)
         self.shapes["agent"] = {"cpu": "100m", "tolerations": [b.toleration()]}
-        self.holds = False
         for _ in range(3):
             self.join()
 
@@ -60,7 +59,7 @@ class Machine:
     def gang(self):
         name, minimum, policy = f"g{len(self.shapes)}", self.rng.randint(2, 3), self.rng.choice(MATCH_POLICIES)
         mode = self.rng.choice(["Strict", "Strict", "Strict", "NonStrict"])
-        self.gangs[name], self.holds = (minimum, policy), self.holds or mode == "NonStrict"
+        self.gangs[name] = minimum, policy
         pod_group = annotated(b.pod_group(name, minimum, scheduleTimeoutSeconds=20), match_policy=policy, mode=mode)
         self.simulator.apply(pod_group, b.pods(name, self.rng.randint(1, 4), **self.shape(name, gang=name)))
 
@@ -90,10 +89,10 @@ class Machine:
         self.simulator.advance(self.rng.choice([0, 0, 0.5, 1, 3, 20]))
 
     def rest(self):
-        """Nothing that fits may be left waiting once the last retry has run."""
+        """Nothing that fits may be left waiting once the last retry has run, unless room is kept for another."""
         self.simulator.run()
         self.check()
-        if self.strict or self.holds:
+        if self.strict or self.simulator.world.holders:
             return
         pods = self.live_pods()
         for name, pod in pods.items():
@@ -231,6 +230,19 @@ def test_invariants_hold_after_every_step(seed, policy, options):
 def test_invariants_hold_when_equal_entries_go_in_crowds(seed, policy, monkeypatch):
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
     assert drive(seed, policy=policy, max_backoff=1).figures()["bound"] > 5
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_crowd_does_not_outlive_the_encoding_that_found_its_entries_equal(policy, monkeypatch):
+    monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
+    simulator = stepper(
+        b.nodes("n", 1, cpu=1), b.pod("a", 2, labels={"app": "a"}), b.pod("b", 2), max_backoff=1, policy=policy
+    )
+    simulator.advance(400).apply(b.node("n-0", cpu=1, labels={"x": "y"})).advance(400)
+    assert simulator.world.pods["default/b"].entry.crowd
+    simulator.apply(b.pod("rival", affinity=b.anti_affinity("a"))).advance()
+    assert simulator.world.pods["default/b"].entry.crowd is None
+    assert column(simulator, "attempts") == {"a": 3, "b": 3, "rival": 1}
 
 
 @pytest.mark.parametrize("policy", POLICIES)
