@@ -151,7 +151,7 @@ class CopySearch:
         return found, bound
 
     def _search(self, others: Bindings, found: Copies, bound: int, budget: Budget, greedy: bool) -> tuple[Copies, int]:
-        """Bisect by `greedy` packing, then by searching, and then spend what time is left on the two ends of the gap."""
+        """Bisect by `greedy` packing, then by searching; then spend the time that is left on the ends of the gap."""
         monotone, size = self._is_monotone(others.signature), self.copies.shape[1]
 
         def attempt(count: int, part: Budget, search: bool = True) -> bool:

@@ -109,8 +109,9 @@ def _decide(losses: Losses, cases: list[Ints], budget: Budget, seed: int) -> lis
     def go_round(
         name: str, is_open: Callable[[Loss], bool], step: Callable[[Loss, Budget], Loss], within: Budget, shares: int
     ) -> None:
-        """A case may take up to `shares` even shares of the time that is left."""
+        """The largest case first. Each may take up to `shares` even shares of the time that is left."""
         waiting = [number for number, loss in enumerate(outcomes) if len(loss.displaced) and is_open(loss)]
+        waiting.sort(key=lambda number: -len(outcomes[number].displaced))
         for done, number in enumerate(waiting):
             if not within.left:
                 return
@@ -125,7 +126,7 @@ def _decide(losses: Losses, cases: list[Ints], budget: Budget, seed: int) -> lis
         return losses.at_best(loss, part, seed)
 
     if sum(len(loss.displaced) for loss in outcomes) > _FEW_PODS:
-        go_round("a first look", lambda _: True, lambda loss, _: losses.at_a_glance(loss), budget.part(0.8), 1)
+        go_round("a first look", lambda _: True, lambda loss, _: losses.at_a_glance(loss), budget.part(0.9), 1)
     go_round("the kube policy", lambda loss: loss.kube_placed is None, kube, budget.part(0.5), 20)
     go_round("the search", lambda loss: loss.survives is None, search, budget.part(0.7), 1)
     go_round("the kube policy", lambda loss: loss.kube_placed is None, kube, budget.part(0.6), len(cases))
