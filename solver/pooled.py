@@ -20,6 +20,7 @@ from podfit.solver.lp import Relaxation
 _MOST_CELLS = 25_000
 _MOST_COUPLED_CELLS = 3_000
 _CUT_ROUNDS, _MOST_UNITS = 4, 48
+_WHOLE_GANG_SECONDS = 0.5
 
 
 def regions(couplings: Couplings, nodes: Ints) -> Ints:
@@ -114,7 +115,7 @@ class Pools:
             return None
         if formulation.model.switches and len(formulation.cells) <= _MOST_COUPLED_CELLS and not best.settled(level):
             # A part of a gang is no use, and whole ones may allow less.
-            answer = Search(formulation.model, objective, best.seed()).run(budget.part(0.25))
+            answer = Search(formulation.model, objective, best.seed()).run(budget.part(0.25, _WHOLE_GANG_SECONDS))
             best.tighten(level, max(answer.bound, best.values[level]))
             values = values if answer.values is None else answer.values
         pods = np.zeros((len(problem.wanted), len(self.sites)))

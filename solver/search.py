@@ -27,6 +27,7 @@ from podfit.solver.squeeze import Squeeze
 from podfit.solver.swaps import SwapRules
 
 _FIRST_TURN_SECONDS = 0.5
+_SWAP_SECONDS_PER_POD = 1e-3
 _NEARLY = 0.002
 """Where swaps come this close to the bound, patterns get less of the time."""
 TINY, SMALL = 300, 3_000
@@ -161,15 +162,15 @@ class Stages:
         if self.cells <= TINY:
             return
         yield "swaps"
-        before = best.values
+        before, most = best.values, _SWAP_SECONDS_PER_POD * (len(self.problem.queue) + 200)
         if shares and self.swap_rules.usable:
             # The packer's plan has the pods that the relaxation chose, so it is the better start even if it has fewer.
             whole = values_of(best.goals[:level], plan) >= best.values[:level] and len(plan) > 0.9 * len(best.plan)
             squeeze = Squeeze(best, self.swap_rules, self.packer, level, plan if whole else best.plan)
-            squeeze.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35))
+            squeeze.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35, most))
             self._offer(squeeze.pods, budget)
         if not best.settled(level):
-            self._swap(level, budget.part(0.15), failures=2)
+            self._swap(level, budget.part(0.15, most), failures=4)
         gap = best.bounds[level] - best.values[level]
         self._swaps_worked = best.values > before and gap < _NEARLY * abs(best.values[level])
 
