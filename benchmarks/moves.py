@@ -79,7 +79,7 @@ def questions(data):
             lambda: placed("gangs", 1 / 3, racks=True) + urgent_gang(True),
             {"by": by},
         )
-        yield f"{by}: gangs, 320 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(workers=40), {"by": by}
+        yield f"{by}: gangs, 480 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(workers=60), {"by": by}
         yield (
             f"{by}: full gangs, 64 GPUs in a rack",
             lambda: placed("gangs", racks=True) + urgent_gang(True),

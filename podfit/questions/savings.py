@@ -144,7 +144,10 @@ class Savings:
         # A type that cannot even hold its DaemonSet pods is not bought.
         now.set_present(~(fleet.new & np.isin(np.arange(len(cost)), prepared.targets(prepared.stuck_daemons))))
         loose = np.isin(prepared.bound_pods, self.prepared.bound_pods[[pin is None for pin in self.pins]])
-        aims = [Aim("cost" if self.priced else "nodes", paid=cost), Aim("moves", disturbed=np.ones_like(now.bound))]
+        aims = [
+            Aim("cost" if self.priced else "nodes", paid=cost, scale=self.scale),
+            Aim("moves", disturbed=np.ones_like(now.bound)),
+        ]
         daemons = prepared.daemons[fleet.new[prepared.daemons.node]]
         task = Task(
             now,

@@ -60,9 +60,8 @@ class _Stages:
             for stage in stages(level, part):
                 if progress.settled(level) or not part.left or progress.values[:level] != earlier:
                     break
-                budget.report(
-                    f"{aim.name}: {abs(progress.values[level]):,}, bound {abs(progress.bounds[level]):,}; {stage}"
-                )
+                value, bound = (abs(each[level]) / aim.scale for each in (progress.values, progress.bounds))
+                budget.report(f"{aim.name}: {value:,g}, bound {bound:,g}; {stage}")
             # An earlier aim that rose by the way asks for this one to be done again.
             level += progress.values[:level] == earlier
 
@@ -78,7 +77,7 @@ class _Stages:
         search = Neighbourhoods(self.progress)
         if _TINY < self.cells <= _SMALL:
             yield "neighbourhood search"
-            search.run(level, 5, budget.part(0.25))
+            search.run(level, 5 if self.task.aims[level].paid is None else 15, budget.part(0.3))
             yield from self._exactly(level, budget.part(0.7))
         yield "neighbourhood search"
         search.run(level, 50 if self.cells <= _TINY else _NO_END, budget)
@@ -97,7 +96,7 @@ class _Stages:
         yield from self._to_the_end(level, budget)
 
     def _saving(self, level: int, budget: Budget) -> Iterator[str]:
-        progress = self.progress
+        progress, small = self.progress, self.cells <= _SMALL
         yield "pooled bound"
         totals = self.totals(budget.part(0.2))
         bound, kept = totals.relax(level, progress.values, budget.part(0.3))
@@ -110,21 +109,17 @@ class _Stages:
             yield "emptying many nodes"
             emptier.aim_at(kept, self._searching(budget).part(0.8))
         yield "emptying single nodes"
-        emptier.one_by_one(level, 10, self._searching(budget).part(0.5))
+        emptier.one_by_one(level, 10, self._searching(budget).part(0.15 if small else 0.5))
         if self.cells <= _TINY:
             yield from self._exactly(level, budget.part(0.8))
         yield "pooled bound in whole nodes"
-        bound, kept = totals.in_whole_nodes(level, progress.values, budget.part(0.15))
+        bound, kept = totals.in_whole_nodes(level, progress.values, budget.part(0.2))
         progress.tighten(level, bound)
         if kept is not None:
             yield "emptying many nodes"
             emptier.aim_at(kept, self._searching(budget).part(0.4))
         yield "emptying single nodes"
-        emptier.one_by_one(
-            level,
-            60 if self.cells <= _SMALL else _NO_END,
-            self._searching(budget).part(0.4 if self.cells <= _SMALL else 1),
-        )
+        emptier.one_by_one(level, 20 if small else _NO_END, self._searching(budget).part(0.15 if small else 1))
         yield from self._to_the_end(level, self._searching(budget))
 
     def _sparing(self, level: int, budget: Budget) -> Iterator[str]:

@@ -38,6 +38,8 @@ class Aim:
     """(nodes,): paid for each node that ends with one of the task's pods."""
     disturbed: Ints | None = None
     """(signatures,): paid for each move or eviction."""
+    scale: int = 1
+    """What 1 in the user's unit counts as."""
 
     @cached_property
     def step(self) -> int:
