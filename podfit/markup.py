@@ -22,9 +22,10 @@ STYLE = """\
 .podfit .heading{margin-top:1em}
 .podfit .aside{opacity:.7;font-size:.9em}
 .podfit .wide{overflow-x:auto}
-.podfit table{border-collapse:collapse;table-layout:auto;margin:0;font-variant-numeric:tabular-nums}
+.podfit table{border-collapse:collapse;table-layout:auto;margin:0;color:inherit;font-variant-numeric:tabular-nums}
 .podfit table th,.podfit table td{text-align:left;vertical-align:top;padding:.25em .7em;white-space:nowrap;\
 border-bottom:1px solid #8884}
+.podfit table th{white-space:normal;vertical-align:bottom}
 .podfit table .n{text-align:right}
 .podfit table .long{white-space:normal;min-width:20em;overflow-wrap:anywhere}"""
 

@@ -58,7 +58,7 @@ _START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<me
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "podfit", "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"]}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """\
-:root{color-scheme:light dark}
+:root{color-scheme:light dark;background:Canvas;color:CanvasText}
 body{font:16px/1.5 system-ui,sans-serif;max-width:56rem;margin:0 auto;padding:1.5rem 1rem 3rem}
 h1{font-size:1.5em;line-height:1.25;margin:0 0 .7em}
 h2{font-size:1.2em;margin:2em 0 .5em;border-bottom:1px solid #8884}
@@ -69,6 +69,7 @@ figure{margin:1.5em 0}
 figure img{display:block;width:100%;min-width:36rem;border-radius:4px}
 details{margin:1em 0}
 summary{cursor:pointer;font-weight:bold}
+@media screen and (max-width:38rem){figcaption::after{content:" Scroll the figure sideways to see all of it."}}
 @media print{figure,tr{break-inside:avoid}figure img{min-width:0}}"""
 
 

@@ -126,6 +126,8 @@ def demand(canvas: Canvas, result: Inspection) -> None:
     labels = [f"{name} ({amount(name, result.allocatable[name])})" for name in names]
     canvas.bars(labels, layers, {"running": GREY, "pending": BLUE}, notes=[f"{each:.0%}" for each in total])
     canvas.ax.axvline(1, color=RED, linewidth=1)
+    for note in canvas.ax.texts:
+        note.set_bbox({"facecolor": canvas.ax.get_facecolor(), "linewidth": 0, "pad": 1})
     canvas.ax.set_xlim(0, max(total.max(), 1) * 1.12)
     canvas.share_ticks(canvas.ax.xaxis)
     lacking = [name for name, asked in result.requests.items() if asked and name not in names]

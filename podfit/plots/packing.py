@@ -76,12 +76,16 @@ def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] =
 
 
 def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Column], colours: Mapping[str, str]) -> str:
-    """A row for each node and a gauge for each column. Returns the label that the rows need."""
-    ax, named = canvas.ax, len(names) <= MOST_ROWS
-    order, edges = np.arange(len(names)), bands(len(names), _MOST_BANDS)
+    """A row for each node that has any of the resources, and a gauge for each column. Returns the rows' label."""
+    order = np.flatnonzero(np.any([each.capacity for each in columns], axis=0))
+    if not len(order):
+        raise NothingToShow("No node has that resource.")
+    names = [names[each] for each in order.tolist()]
+    ax, named, edges = canvas.ax, len(order) <= MOST_ROWS, bands(len(order), _MOST_BANDS)
     if not named:
         shares = [sum(each.layers.values()) / np.maximum(each.capacity, 1) for each in columns]
-        order = np.lexsort([*(-np.round(each, 2) for each in shares[::-1]), columns[0].capacity == 0])
+        keys = [*(-np.round(each, 2) for each in shares[::-1]), columns[0].capacity == 0]
+        order = order[np.lexsort([key[order] for key in keys])]
     rows, height = (np.arange(len(names)), 0.78) if named else ((edges[:-1] + edges[1:] - 1) / 2, np.diff(edges))
     drawn = set()
     for at, column in enumerate(columns):
@@ -102,7 +106,7 @@ def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Column], colo
     ax.tick_params(axis="x", length=0)
     ax.spines[["left", "bottom"]].set_visible(False)
     canvas.legend({name: colour for name, colour in colours.items() if name in drawn} | {"free": FAINT})
-    return "" if named else "nodes, fullest first"
+    return "" if named else f"{len(order):,} nodes, fullest first"
 
 
 def _with_share(column: _Column) -> _Column:
@@ -139,7 +143,7 @@ def packing(canvas: Canvas, result: Plan | Sized, resources: str | Sequence[str]
     (layers,), colours = _by_workload(prepared, [plan], shown[0])
     names = prepared.encoding.nodes.names
     rows = _draw(canvas, names, [_with_share(_column(prepared, each, layers)) for each in shown], colours)
-    canvas.label(f"What is on each of {counted(len(names), 'node')}", y=rows)
+    canvas.label("What is on each node", y=rows)
 
 
 def against_kube(canvas: Canvas, result: Plan, resource: str = "") -> None:
@@ -156,14 +160,7 @@ def against_kube(canvas: Canvas, result: Plan, resource: str = "") -> None:
         for who, placed in (("kube-scheduler", result.kube_placed), ("podfit", result.placed))
     ]
     columns = [_column(prepared, resource, each, title) for each, title in zip(layers, titles, strict=True)]
-    having = np.flatnonzero(columns[0].capacity)
-    if not len(having):
-        raise NothingToShow(f"No node has {resource}.")
-    columns = [
-        _Column(each.title, each.capacity[having], {name: load[having] for name, load in each.layers.items()})
-        for each in columns
-    ]
-    rows = _draw(canvas, [prepared.encoding.nodes.names[each] for each in having.tolist()], columns, colours)
+    rows = _draw(canvas, prepared.encoding.nodes.names, columns, colours)
     canvas.label(f"Who gets the {_SPOKEN.get(resource, resource)}", y=rows)
 
 

@@ -74,7 +74,7 @@ spec:
           containers:
             - name: pytorch
               image: registry.example/pretrain:1
-              resources: {limits: {cpu: 112, memory: 1600Gi, nvidia.com/gpu: 8}}
+              resources: {limits: {cpu: 64, memory: 1000Gi, nvidia.com/gpu: 8}}
 ---
 apiVersion: scheduling.x-k8s.io/v1alpha1
 kind: PodGroup
@@ -99,7 +99,7 @@ spec:
           containers:
             - name: pytorch
               image: registry.example/diffusion:1
-              resources: {limits: {cpu: 80, memory: 800Gi, nvidia.com/gpu: 8}}
+              resources: {limits: {cpu: 48, memory: 500Gi, nvidia.com/gpu: 8}}
 ---
 # An elastic gang: it starts with four of its six pods.
 apiVersion: scheduling.x-k8s.io/v1alpha1
