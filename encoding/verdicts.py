@@ -26,9 +26,11 @@ def verdicts(state: State, signature: int, first_only: bool = True) -> list[Verd
     for each in state.encoding.rules(signature).filters:
         reasons = [Verdict(each.plugin, text, nodes & undecided) for text, nodes in each.refusals(state, signature)]
         for verdict in reasons:
-            if verdict.nodes.any():
+            if np.count_nonzero(verdict.nodes):
                 found.append(verdict)
                 undecided = undecided & ~verdict.nodes if first_only else undecided
+        if not np.count_nonzero(undecided):
+            break
     return found
 
 
