@@ -2,6 +2,7 @@
 
 Each is a file with a cluster of its own, of 6 to 12 nodes and about 45 pods. A fifth each ask place (under both
 policies), size, headroom, drain and simulate. Times are those of the whole command, under the deterministic budget.
+Each search has a limit of 1 s, which the few that cannot prove their answer use up.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 import yaml
 
 CATALOG = "name,cpu,memory,price\nsmall,4,16Gi,0.2\nlarge,16,64Gi,0.76\nmemory,8,64Gi,0.5\n"
+BUDGET = ("--deterministic", "--time-limit", "1")
 QUESTIONS = (
     {"question": "place"},
     {"question": "size", "catalog": "catalog.csv", "what-if": {"demand": 2}},
@@ -90,7 +92,7 @@ def main():
 
         def measure(how, folder, *options):
             out, started = Path(name, folder), time.perf_counter()
-            command = [sys.executable, "-m", "podfit", "run", scenarios, "--out", out, "--deterministic", *options]
+            command = [sys.executable, "-m", "podfit", "run", scenarios, "--out", out, *BUDGET, *options]
             done = subprocess.run(command, capture_output=True, text=True)
             seconds, same = time.perf_counter() - started, files(out) == files(Path(name, "serial"))
             print(f"{how:16}{count:6}{seconds:9.1f}  {'yes' if same else 'NO'}", flush=True)
