@@ -42,7 +42,7 @@ QUESTIONS = {
     "run": "How did the scenarios turn out?",
 }
 _DETAILS = {
-    "nodes": "Every node",
+    "nodes": "Nodes",
     "placements": "Where each pod goes",
     "unplaced": "Each pod that is left out",
     "stranded": "Each stranded pod",

@@ -18,5 +18,5 @@ def examples() -> None:
         print(f"  {name:16}{_ABOUT.get(name, '')}")
     print(f"\nTheir files:         {EXAMPLES / 'clusters'}")
     print(f"Node types to buy:   {podfit.example('catalog.csv')}")
-    print(f"Scenarios to run:    {EXAMPLES}")
+    print(f"Scenarios to run:    {EXAMPLES / 'scenarios'}")
     print("\nAll names, sizes and prices are made up.")

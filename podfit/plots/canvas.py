@@ -153,7 +153,7 @@ def and_others(name: str, count: int) -> str:
 
 def first_of(shown: int, total: int, noun: str) -> str:
     """The words that own up to rows that are left out."""
-    return f" ({shown} of {total:,} {noun})" if total > shown else ""
+    return f" ({shown:,} of {total:,} {noun})" if total > shown else ""
 
 
 def bands(count: int, most: int) -> np.ndarray:
