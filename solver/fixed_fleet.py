@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from podfit.encoding.arrays import Ints
@@ -12,7 +15,8 @@ from podfit.solver.objectives import admission_goals
 from podfit.solver.packing import Packer
 from podfit.solver.sequential import sequential_pass
 
-_MOST_FRUITLESS_ROUNDS = 6
+T = TypeVar("T")
+_MOST_FRUITLESS_ROUNDS, _MOST_FAILED_EXCHANGES = 6, 150
 
 
 def single_type_fleet(market: Market, pods: Ints, most: int = 2) -> list[Ints]:
@@ -67,12 +71,39 @@ def enough_for(
     while short is not None and budget.left and (middle := (short + found.counts) // 2).sum() > short.sum():
         trial, enough = attempt(middle)
         found, short = (trial, short) if enough else (found, middle)
+
+    def if_enough(counts: Ints) -> Purchase | None:
+        trial, enough = attempt(counts)
+        return trial if enough else None
+
+    return cheapened(market, found.counts, if_enough, budget, seed) or found
+
+
+def cheapened(market: Market, counts: Ints, trial: Callable[[Ints], T | None], budget: Budget, seed: int) -> T | None:
+    """Try cheaper fleets near `counts`. Returns what `trial` gave for the cheapest on which it gave anything."""
+    best, rng = None, np.random.default_rng(seed)
     # Take nodes away while that works: the dearest first, and many at a time while there are many.
-    step = np.maximum(found.counts // 4, 1)
-    while budget.left and (offers := np.flatnonzero((step > 0) & (found.counts > 0))).size:
-        offer = offers[(market.price * np.minimum(step, found.counts))[offers].argmax()]
-        fewer = found.counts.copy()
+    step = np.maximum(counts // 4, 1)
+    while budget.left and (offers := np.flatnonzero((step > 0) & (counts > 0))).size:
+        offer = offers[(market.price * np.minimum(step, counts))[offers].argmax()]
+        fewer = counts.copy()
         fewer[offer] -= min(step[offer], fewer[offer])
-        trial, enough = attempt(fewer)
-        found, step[offer] = (trial, step[offer]) if enough else (found, step[offer] // 2)
-    return found
+        if (outcome := trial(fewer)) is None:
+            step[offer] //= 2
+        else:
+            best, counts = outcome, fewer
+    # Then exchange a few for others that cost less.
+    tried, failures = set[bytes](), 0
+    useful = np.flatnonzero(market.holds.any(axis=0) | (not market.sample.wanted.any()) | (counts > 0))
+    while budget.left and failures < _MOST_FAILED_EXCHANGES and counts.any():
+        other, failures = counts.copy(), failures + 1
+        np.subtract.at(other, rng.permutation(np.repeat(np.arange(len(counts)), counts))[: rng.integers(1, 4)], 1)
+        for _ in range(rng.integers(1, 4)):
+            affordable = useful[market.price[useful] < (counts - other) @ market.price]
+            if len(affordable):
+                other[affordable[((market.price[affordable] + 1) * rng.random(len(affordable)) ** 2).argmax()]] += 1
+        if other.tobytes() not in tried and other @ market.price < counts @ market.price and market.allows(other):
+            tried.add(other.tobytes())
+            if (outcome := trial(other)) is not None:
+                best, counts, failures = outcome, other, 0
+    return best

@@ -89,6 +89,9 @@ class Market:
             holds[signature] = self.sample.start.copies(signature)[self.sample_node]
         return holds
 
+    def allows(self, counts: Ints) -> bool:
+        return bool((np.bincount(self.kind_of, counts, len(self.most)) <= self.most).all())
+
     def within_limits(self, counts: Ints, extra: Ints) -> Ints:
         """As much of `extra` as the types' limits allow beside `counts`, taken from the zones in turn."""
         offers = np.repeat(np.arange(len(extra)), extra)

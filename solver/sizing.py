@@ -199,7 +199,7 @@ class Sizing:
             filling.original < market.own, filling.original, market.own + np.arange(len(filling.original))
         )
         purchase = market.purchase(Bindings.of(filling.pods.signature, number[filling.pods.node]), offer_of)
-        if (market.within_limits(np.zeros_like(purchase.counts), purchase.counts) == purchase.counts).all():
+        if market.allows(purchase.counts):
             self._top_up(purchase, budget.overtime())
 
     def _bound_by_totals(self, budget: Budget) -> None:

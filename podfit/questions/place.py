@@ -176,7 +176,7 @@ class Plan(Result):
         if not self.prepared.snapshot.nodes:
             return f"Does not fit: there are no nodes for the {counted(self.wanted, 'pending pod')}."
         if self.policy == "kube":
-            hope = "" if self.outcome.impossible else " The optimal policy may place more."
+            hope = "" if self.status == "optimal" else " The optimal policy may place more."
             return f"Does not fit under kube-scheduler: it places {share}.{hope}"
         return f"Does not fit: {share} placed{', and no plan does better' * (self.status == 'optimal')}."
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Exclusion
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.spec import HOSTNAME, ZONE
@@ -18,16 +16,16 @@ from podfit.questions.buying import Bought, Shop, planning_view, shops
 from podfit.questions.fleet import Catalog, price_scale
 from podfit.questions.prepared import Prepared
 from podfit.questions.size_result import Findings, KubeFleet, Sized
-from podfit.questions.survival import Survival, Survivor
+from podfit.questions.survival import Survivor
 from podfit.scenarios.cluster import load_catalog
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.fixed_fleet import enough_for, single_type_fleet
+from podfit.solver.market import Purchase
 from podfit.solver.ordering import valid_part
 from podfit.solver.replay import check_plan, refused_steps
 from podfit.solver.sequential import sequential_pass
-from podfit.solver.sizing import Sizing
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -77,21 +75,27 @@ def size(
         planning, real, crowded = shops(snapshot, offered, max_utilisation, price_scale(offered.prices))
         notes += [f"Left out, since their DaemonSet pods do not fit on them: {', '.join(crowded)}."] * bool(crowded)
         nothing = Bought(planning_view(snapshot, max_utilisation), NO_INTS, Bindings())
-        search = budget.part(1 - _KUBE_SHARE * kube)
-        purchase, sizing = planning.cheapest(
-            planning.market(nothing), nothing, search.part(0.4 if survive else 1), seed
+        search, market = budget.part(1 - _KUBE_SHARE * kube), planning.market(nothing)
+        purchase, sizing = planning.cheapest(market, nothing, search.part(0.3 if survive else 1), seed)
+        bought, bound, survival = (
+            planning.add(nothing, purchase.counts, purchase.plan),
+            -int(sizing.best.bounds[-1]),
+            None,
         )
-        bought, survival = planning.add(nothing, purchase.counts, purchase.plan), None
         if survive:
-            survival = Survivor(planning, ZONE if survive == "zone" else HOSTNAME, seed).cheapest(
-                nothing, bought, sizing, search
-            )
+            survivor = Survivor(planning, ZONE if survive == "zone" else HOSTNAME, seed)
+            survival = survivor.cheapest(nothing, bought, sizing, search.part(0.8))
             bought = survival.bought
+            if not survival.exposed and len(bought.plan) == len(market.sample.queue) and planning.cost(bought) > bound:
+                bound = max(bound, survivor.bound(nothing, search))
         final, prepared = _realised(real, snapshot, bought, budget)
-        under_kube = _kube_fleet(real, snapshot, final, prepared, survival is not None, budget, seed) if kube else None
-    findings = Findings(
-        real, final, prepared, sizing, _bound(sizing, planning, survive, survival), survive, survival, under_kube
-    )
+        under_kube, keep_all = None, bool(survive) or max_utilisation < 1
+        if kube:
+            under_kube, its_own = _kube_fleet(real, snapshot, final, prepared, keep_all, budget, seed)
+            if its_own and real.cost(its_own) < real.cost(final):
+                final, prepared = _realised(real, snapshot, its_own, budget)
+                under_kube = KubeFleet(len(prepared.daemons) + len(final.plan), final.offers)
+    findings = Findings(real, final, prepared, sizing, bound, survive, survival, under_kube)
     return Sized(cluster, findings, notes + stop_warnings(budget))
 
 
@@ -120,39 +124,24 @@ def _realised(shop: Shop, snapshot: Snapshot, bought: Bought, budget: Budget) ->
     return Bought(prepared.snapshot, offers, plan), prepared
 
 
-def _bound(sizing: Sizing, shop: Shop, survive: str | None, survival: Survival | None) -> int:
-    """What is left after any loss is itself a fleet that holds the pods, so it costs no less than the plain bound.
-
-    Spread and affinity are judged afresh after a loss, so with them only the plain bound is certain.
-    """
-    bound = -int(sizing.best.bounds[-1])
-    if not survival or survival.exposed or not bound or not survival.checked:
-        return bound
-    if not all(isinstance(each, Exclusion) for each in sizing.best.couplings.holders):
-        return bound
-    zones = len({offer.zone for offer in shop.catalog.offers})
-    if survive == "node":
-        return bound + int(shop.price.min())
-    return math.ceil(bound * zones / (zones - 1)) if zones > 1 and not sizing.market.own else bound
-
-
 def _kube_fleet(
     shop: Shop, snapshot: Snapshot, final: Bought, prepared: Prepared, keep_all: bool, budget: Budget, seed: int
-) -> KubeFleet:
+) -> tuple[KubeFleet, Bought | None]:
+    """What the kube policy does on the final fleet; and the fleet that it needs with its own plan, if that differs."""
     budget.report("what kube-scheduler would do")
     kube = sequential_pass(prepared.problem, budget, seed)
     pods = final.plan.counts(len(prepared.problem.wanted))
     placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
     if len(kube.plan) >= len(final.plan):
-        return KubeFleet(placed, final.offers)
+        return KubeFleet(placed, final.offers), None
     base = final if keep_all else Bought(snapshot, NO_INTS, Bindings())
     market = shop.market(base)
     starts = [np.bincount(final.offers[len(base.offers) :], minlength=len(shop.price))]
     starts += [] if keep_all else single_type_fleet(market, pods)
-    best = None
+    best: Purchase | None = None
     for number, counts in enumerate(starts):
-        if best is None or counts @ shop.price < best @ shop.price:
+        if best is None or counts @ shop.price < best.counts @ shop.price:
             found = enough_for(market, counts, pods, budget, seed, trimming=1 / (len(starts) - number))
-            if found and (best is None or found.counts @ shop.price < best @ shop.price):
-                best = found.counts
-    return KubeFleet(placed, None if best is None else np.append(base.offers, np.repeat(np.arange(len(best)), best)))
+            best = min(filter(None, (best, found)), key=lambda each: int(each.counts @ shop.price), default=None)
+    needed = best and shop.add(base, best.counts, best.plan)
+    return KubeFleet(placed, None if needed is None else needed.offers), needed

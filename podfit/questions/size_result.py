@@ -121,9 +121,10 @@ class Sized(Result):
     def proved_yes(self) -> bool:
         return self.fits is True and (self.survives is True or not self._findings.survive)
 
-    def apply(self) -> Cluster:
-        """The cluster with the nodes added and its pods still pending, as for `place(..., policy="kube")`."""
-        return self.cluster.add([node_object(node) for node in self._new_nodes]) if self._new_nodes else self.cluster
+    def apply(self, bind: bool = True) -> Cluster:
+        """The cluster with the nodes added and the plan carried out or, without `bind`, its pods still pending."""
+        grown = self.cluster.add([node_object(node) for node in self._new_nodes]) if self._new_nodes else self.cluster
+        return grown.bind(self.placements) if bind else grown
 
     @property
     def verdict(self) -> str:
@@ -132,6 +133,8 @@ class Sized(Result):
             sentence = "Add nothing" if self.status == "optimal" else "No node was found to add"
         elif self.cost <= self.bound:
             sentence = f"Add {counted(nodes, 'node')} for {number(self.cost)}; nothing cheaper will do"
+        elif not self.bound:
+            sentence = f"Add {counted(nodes, 'node')} for {number(self.cost)}, which is not proved the cheapest"
         else:
             sentence = (
                 f"Add {counted(nodes, 'node')} for {number(self.cost)}; no fleet costs less than {number(self.bound)}"
@@ -195,7 +198,7 @@ class Sized(Result):
             return "kube-scheduler would place as many on this fleet."
         sentence = f"On this fleet kube-scheduler would place only {self.kube_placed:,} of those {self.placed:,} pods"
         if self.kube_cost is None:
-            return f"{sentence}, and no fleet was found in time on which it places them all."
+            return f"{sentence}, and no fleet was found on which it places them all."
         more = f" ({self.kube_cost / self.cost - 1:+.1%})" if self.cost else ""
         return f"{sentence}. The cheapest fleet found on which it places them all costs {number(self.kube_cost)}{more}."
 

@@ -44,7 +44,7 @@ def types(sized):
 
 def with_new_nodes(objects, sized):
     own = {each["metadata"]["name"] for each in objects if each["kind"] == "Node"}
-    return [*objects, *(node_object(each) for each in sized.apply().snapshot.nodes if each.name not in own)]
+    return [*objects, *(node_object(each) for each in sized.apply(bind=False).snapshot.nodes if each.name not in own)]
 
 
 def test_a_mix_of_types_beats_the_best_type_for_each_shape():
@@ -141,8 +141,20 @@ def test_spares_cover_the_loss_of_any_one(survive, label, cost):
     sized = size(objects, [kind("x", 4, 1), kind("big", 24, 5.9)], zones=ZONES, survive=survive)
     assert (sized.cost, sized.survives, sized.proved_yes) == (cost, True, True)
     assert cost - 0.5 < sized.bound <= cost
-    running = sized.apply().bind(sized.placements)
-    assert podfit.drain(running, each=label, deterministic=True).cases["survives"].all()
+    assert podfit.drain(sized.apply(), each=label, deterministic=True).cases["survives"].all()
+
+
+def test_spares_for_a_running_cluster_come_with_a_bound():
+    running = [node(zone, 8, zone=zone) for zone in ZONES]
+    cluster = podfit.place(podfit.load(*running, deployment("web", 21, cpu=1)), policy="kube").apply()
+    sized = podfit.size(cluster, [kind("s", 3, 3), kind("l", 8, 7)], survive="zone", deterministic=True)
+    assert (sized.cost, sized.survives) == (9, True)
+    assert 8 < sized.bound <= 9
+
+
+def test_the_kube_fleet_keeps_the_room_that_a_ceiling_asks_for():
+    sized = size([*pods("small", 8, 1), pod("large", 7)], [kind("x", 10, 1)], max_utilisation=0.7)
+    assert sized.kube_cost >= sized.cost == 3
 
 
 def test_a_pod_tied_to_one_zone_cannot_survive_its_loss():
@@ -173,7 +185,7 @@ def test_min_resources_of_a_gang_are_bought_too():
     objects = [pod_group("g", 2, minResources={"cpu": "12"}), *pods("p", 2, 1, gang="g")]
     sized = size(objects, [kind("x", 4, 1)])
     assert sized.fits
-    assert podfit.place(sized.apply()).fits
+    assert podfit.place(sized.apply(bind=False)).fits
 
 
 def test_a_time_out_is_not_called_impossible():
