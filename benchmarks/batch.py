@@ -49,7 +49,7 @@ def write_scenarios(folder, count):
 
 @contextmanager
 def dask_cluster():
-    """The address of a scheduler on loopback, and its two worker processes, which run in an empty folder."""
+    """A scheduler on loopback and two workers, all in an empty folder: its address, its process, and theirs."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 
         def start(*arguments):
@@ -72,7 +72,7 @@ def dask_cluster():
 
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
-        yield address, workers
+        yield address, scheduler, workers
 
 
 def main():
@@ -103,7 +103,7 @@ def main():
         measure("two processes", "parallel", "--jobs", "2")
         measure("resumed", "parallel")
         if find_spec("distributed"):
-            with dask_cluster() as (address, _):
+            with dask_cluster() as (address, *_):
                 measure("Dask, 2 workers", "dask", "--dask", address)
 
 

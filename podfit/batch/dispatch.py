@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
 import queue
 from collections import deque
@@ -33,6 +34,8 @@ class Crew:
     """How many runs to have handed over at once."""
     threads: int = 1
     """For each run's solver."""
+    is_lost: Callable[[], bool] = lambda: False
+    """Whether no more replies will come, as when a Dask scheduler has gone."""
 
 
 @contextmanager
@@ -62,6 +65,7 @@ def dask_crew(dask: Any, threads: int | None, say: Callable[[str], None]) -> Ite
     """`dask` is a scheduler's address, or a client, which is left open."""
     try:
         from distributed import Client
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise InputError("dask: it is not installed; run: pip install 'podfit[dask]'") from None
     with ExitStack() as stack:
@@ -69,6 +73,8 @@ def dask_crew(dask: Any, threads: int | None, say: Callable[[str], None]) -> Ite
         if not isinstance(dask, Client):
             if not dask:
                 raise InputError("dask: give the scheduler's address, such as tcp://HOST:8786")
+            # A client that loses its scheduler logs tracebacks, and the runs' errors say so already.
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
             try:
                 client = stack.enter_context(Client(dask, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -80,7 +86,8 @@ def dask_crew(dask: Any, threads: int | None, say: Callable[[str], None]) -> Ite
             # More than the workers can start, so that an adaptive cluster sees a reason to grow.
             return max(4, 2 * int(client.scheduler_info().get("total_threads") or sum(client.nthreads().values())))
 
-        yield Crew(partial(_submit, client.get_executor(pure=False)), window, threads or 1)
+        submit = partial(_submit, client.get_executor(pure=False))
+        yield Crew(submit, window, threads or 1, lambda: client.status != "running")
 
 
 def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[tuple[str, Reply]]:
@@ -91,7 +98,7 @@ def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[t
     window = crew.window()
     try:
         while waiting or handed:
-            while waiting and len(handed) < window:
+            while waiting and len(handed) < window and not crew.is_lost():
                 key, with_all_files = waiting.popleft()
                 try:
                     future = crew.submit(_task(work[key], crew.threads, shelf, with_all_files))
@@ -100,7 +107,7 @@ def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[t
                     continue
                 handed[future] = key
                 future.add_done_callback(done.put)
-            if not handed:
+            if not handed or (crew.is_lost() and done.empty()):
                 break
             try:
                 future = done.get(timeout=1)
@@ -116,6 +123,8 @@ def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[t
                 waiting.appendleft((key, True))
             else:
                 yield key, reply
+        for key in (*handed.values(), *(key for key, _ in waiting)):
+            yield key, Reply(error="the connection to the scheduler was lost")
     finally:
         for future in handed:
             future.cancel()
@@ -123,9 +132,9 @@ def replies(crew: Crew, work: Mapping[str, Inputs], shelf: Shelf) -> Generator[t
 
 def _current(crew: Crew, window: int) -> int:
     try:
-        return crew.window()
+        return window if crew.is_lost() else crew.window()
     except Exception:
-        return window  # A scheduler that has gone shows in the runs' own errors.
+        return window  # The scheduler is going, which the next turn finds.
 
 
 def _task(inputs: Inputs, threads: int, shelf: Shelf, with_all_files: bool) -> bytes:

@@ -30,6 +30,9 @@ class Progress:
         self._print(f"\r{sentence:79}\n" if self._redraws else f"{sentence}\n")
 
     def advance(self, failed: bool) -> None:
+        if not self._done:
+            # The first run's time includes starting the workers, and so says little about the rest.
+            self._started = time.monotonic()
         self._done, self._failed = self._done + 1, self._failed + failed
         if time.monotonic() - self._drawn >= (_REDRAW_SECONDS if self._redraws else _LOG_SECONDS):
             self._draw()
@@ -37,8 +40,8 @@ class Progress:
     def _draw(self) -> None:
         self._drawn = time.monotonic()
         line = f"{self._done:,} of {self._total:,} runs" + f", {self._failed:,} failed" * bool(self._failed)
-        if 0 < self._done < self._total:
-            left = (self._drawn - self._started) * (self._total - self._done) / self._done
+        if 2 < self._done < self._total:
+            left = (self._drawn - self._started) * (self._total - self._done) / (self._done - 1)
             line += f", about {left:,.0f} s left" if left < 120 else f", about {left / 60:,.0f} min left"
         bar = f"[{'#' * (_WIDTH * self._done // self._total):-<{_WIDTH}}]"
         self._print(f"\r{f'{bar} {line}':79}" if self._redraws else f"{line}\n")

@@ -14,7 +14,7 @@ from typing import Any
 
 import podfit
 from podfit.batch import dispatch
-from podfit.batch.folder import FORMAT, MARKER, SUMMARY, Folder, Record, disk_errors, own_summary, read_marker
+from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, Folder, Record, disk_errors, own_summary, read_marker
 from podfit.batch.messages import Reply
 from podfit.batch.planning import find_scenarios, plan
 from podfit.batch.progress import Progress
@@ -77,8 +77,8 @@ def run(
     temporary = tempfile.TemporaryDirectory(prefix="podfit-") if out is None else None
     path = Path(os.path.abspath(temporary.name if temporary else out or ""))
     for source in shelf.folders:
-        if Path(os.path.realpath(path)).is_relative_to(source):
-            raise InputError(f"out: {path} is within {source}, which a scenario reads; choose a folder outside it")
+        if Path(os.path.realpath(path), RUNS).is_relative_to(source):
+            raise InputError(f"out: results would go into {source}, which a scenario reads; choose another folder")
     with Folder(path) as folder:
         work = {each.inputs_hash: each.inputs for each in runs if each.inputs_hash and each.inputs}
         live = {key: work.pop(key) for key in list(work) if work[key].question == "snapshot"}

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import podfit
-from podfit.batch import dispatch, shelf, worker
+from podfit.batch import dispatch, processes, shelf, worker
 from podfit.batch.processes import reply_from_here
 from podfit.scenarios import held
 from podfit.scenarios.bundled import EXAMPLES
@@ -156,6 +156,14 @@ def test_the_cores_are_shared_out(monkeypatch, jobs, runs, threads):
     monkeypatch.setattr(dispatch, "cores", lambda: 8)
     with dispatch.local_crew(jobs, runs, None) as crew:
         assert crew.threads == threads
+
+
+def test_a_containers_cpu_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(processes, "CPU_LIMIT", limit := tmp_path / "cpu.max")
+    for text, count in (("max 100000", 64), ("250000 100000", 2), ("50000 100000", 1)):
+        limit.write_text(text)
+        assert processes.cores() == count
 
 
 def test_a_dead_worker_costs_only_its_own_row_and_every_pool_gives_the_same_results(run, out):
