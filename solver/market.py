@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,6 +88,14 @@ class Market:
         for signature in np.flatnonzero(self.sample.wanted).tolist():
             holds[signature] = self.sample.start.copies(signature)[self.sample_node]
         return holds
+
+    def fleet_of(self, classes: Sequence[Ints], nodes: Ints) -> Ints:
+        """(offers,): so many nodes of each class of the sample's nodes, dealt over its offers, as far as allowed."""
+        counts, offer_of = np.zeros_like(self.price), self.offers(self.sample_counts)
+        for members, count in zip(classes, nodes.tolist(), strict=True):
+            if offer_of[members[0]] >= 0:
+                np.add.at(counts, np.resize(np.unique(offer_of[members]), count), 1)
+        return self.within_limits(np.zeros_like(counts), counts)
 
     def allows(self, counts: Ints) -> bool:
         return bool((np.bincount(self.kind_of, counts, len(self.most)) <= self.most).all())

@@ -67,9 +67,9 @@ class Master:
             self.formulation.in_use(site) for site in range(regions) if self.formulation.is_switched(site)
         ]
         """Each says that a region has any nodes, which spread depends on. No row ties them to the patterns."""
-        self._used = [model.variable(stock) for stock in classes.stock.tolist()]
-        self.class_row = np.arange(len(self._used)) + len(model.rows)
-        model.rows += [Row([(used, -1)], 0) for used in self._used]
+        self.used = [model.variable(stock) for stock in classes.stock.tolist()]
+        self.class_row = np.arange(len(self.used)) + len(model.rows)
+        model.rows += [Row([(used, -1)], 0) for used in self.used]
         rows = np.zeros_like(slots)
         for site, shape in np.argwhere(slots).tolist():
             cells = [
@@ -80,7 +80,7 @@ class Master:
         self.slot_row = rows[self._site, np.arange(limit.shape[1])]
         """(classes, shapes). It means nothing where the limit is 0."""
         for cap in problem.caps:
-            capped = (used for used, nodes in zip(self._used, classes.nodes, strict=True) if nodes[0] in cap.nodes)
+            capped = (used for used, nodes in zip(self.used, classes.nodes, strict=True) if nodes[0] in cap.nodes)
             model.at_most(total(capped), cap.most)
         self.objective = self._terms(best.goals[level])
         self.unit = min((abs(gain) for _, gain in self.objective), default=1)
@@ -99,7 +99,7 @@ class Master:
         self.node_class: list[int] = []
         self.contents: list[Ints] = []
         self._known: set[tuple[int, bytes]] = set()
-        self.cost: Floats = np.zeros(len(self._used))
+        self.cost: Floats = np.zeros(len(self.used))
         """(classes,): what the goal pays for a node."""
         if (per_node := best.goals[level].per_node) is not None:
             self.cost = per_node[[nodes[0] for nodes in classes.nodes]].astype(float)
@@ -110,22 +110,33 @@ class Master:
             relaxation.add_column(np.array([row]), np.array([-1.0]), gain)
         return relaxation
 
-    def pooled(self, budget: Budget, switched_on: Sequence[int] = ()) -> Pooled | None:
-        """Solve it as if pods could be split over the nodes of a class. That needs no patterns."""
+    def pooled_model(self, most_nodes: Ints | None = None) -> Model:
+        """The model as if pods could be split over the nodes of a class, which needs no patterns.
+
+        `most_nodes` (classes,) is for a solver of whole numbers, which can also use the limits of each node.
+        """
         knapsacks, model = self.classes.knapsacks, self.model.copy()
-        if np.count_nonzero(knapsacks.limit) > _MOST_POOLED_CELLS:
-            return None
-        for node_class, (used, limit, room) in enumerate(
-            zip(self._used, knapsacks.limit, knapsacks.room.tolist(), strict=True)
-        ):
+        for node_class, (used, limit) in enumerate(zip(self.used, knapsacks.limit, strict=True)):
+            model.upper[used] = int((self.classes.stock if most_nodes is None else most_nodes)[node_class])
             shapes = np.flatnonzero(limit)
-            slots = [model.variable(most) for most in (limit[shapes] * self.classes.stock[node_class]).tolist()]
+            slots = [model.variable(most * model.upper[used]) for most in limit[shapes].tolist()]
             for slot, row in zip(slots, self.slot_row[node_class, shapes].tolist(), strict=True):
                 model.rows[row].terms.append((slot, -1))
-            for amounts, most in zip(knapsacks.demand[shapes].T.tolist(), room, strict=True):
-                model.rows.append(Row([*zip(slots, amounts, strict=True), (used, -most)], 0))
-        supply = [(nodes[:1], used) for nodes, used in zip(self.classes.nodes, self._used, strict=True)]
+            for amounts, room in zip(
+                knapsacks.demand[shapes].T.tolist(), knapsacks.room[node_class].tolist(), strict=True
+            ):
+                model.at_most([*zip(slots, amounts, strict=True), (used, -room)], 0)
+            for slot, most in zip(slots, limit[shapes].tolist(), strict=True) if most_nodes is not None else ():
+                model.at_most([(slot, 1), (used, -most)], 0)
+        supply = [(nodes[:1], used) for nodes, used in zip(self.classes.nodes, self.used, strict=True)]
         add_device_flow(self.formulation, model, supply)
+        return model
+
+    def pooled(self, budget: Budget, switched_on: Sequence[int] = ()) -> Pooled | None:
+        """The relaxation of `pooled_model`."""
+        if np.count_nonzero(self.classes.knapsacks.limit) > _MOST_POOLED_CELLS:
+            return None
+        model = self.pooled_model()
         budget.count(2e-5 * len(model.upper))
         relaxation = self._relax(model)
         for switch in switched_on:
@@ -133,13 +144,13 @@ class Master:
         if not relaxation.solve(budget, dual=True):
             return None
         duals = relaxation.duals[: len(self.model.rows)]
-        return Pooled(relaxation.bound(relaxation.duals), duals, relaxation.values[self._used])
+        return Pooled(relaxation.bound(relaxation.duals), duals, relaxation.values[self.used])
 
     def _terms(self, goal: Goal) -> Terms:
         if goal.per_node is None:
             return self.formulation.terms(goal)
         costs = goal.per_node[[nodes[0] for nodes in self.classes.nodes]].tolist()
-        return [(used, -cost) for used, cost in zip(self._used, costs, strict=True) if cost]
+        return [(used, -cost) for used, cost in zip(self.used, costs, strict=True) if cost]
 
     def add(self, patterns: Patterns) -> int:
         """Returns how many were new."""
@@ -161,7 +172,7 @@ class Master:
     def nodes_taken(self, counts: Ints) -> Ints:
         """(classes,): by that many of each of the first patterns."""
         owners = np.array(self.node_class[: len(counts)], np.int64)
-        return np.bincount(owners, counts, len(self._used)).astype(np.int64)
+        return np.bincount(owners, counts, len(self.used)).astype(np.int64)
 
     def values(self, duals: Floats) -> Floats:
         """(classes, shapes): what a slot is worth."""

@@ -6,8 +6,6 @@ made and improved on problems that have the nodes of a purchase and some spare o
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from podfit.encoding.arrays import Ints, split_by
@@ -30,9 +28,11 @@ from podfit.solver.patterns import PatternSearch
 from podfit.solver.replay import refused_steps
 from podfit.solver.search import SMALL, TINY, Stages
 from podfit.solver.swaps import SwapRules
+from podfit.solver.whole_fleets import WholeFleets
 
 _MOST_FAILED_TOP_UPS = 4
 _SPARES = 3
+_FEW_NODES = 40
 
 
 class Sizing:
@@ -76,11 +76,7 @@ class Sizing:
             isinstance(each, Skew) and each.counter.topology.per_node for each in self.best.couplings.holders
         ):
             self._try_even_fleets(budget.part(0.2))
-        stock = np.pad(
-            np.zeros(len(self.market.sample.start.free) - self.market.own, np.int64),
-            (self.market.own, 0),
-            constant_values=1,
-        )
+        stock = 1 * ~self.market.sample.optional
         stock[self.market.sample_node] = np.minimum(self.market.most[self.market.kind_of], self.placeable.sum())
         classes = None if self.settled else classify(self.best, stock, budget.part(0.2))
         for level in range(len(self.best.goals)):
@@ -88,9 +84,14 @@ class Sizing:
                 self._patterns(level, classes, budget.part(0.8 if level == self.cost_level else 0.3))
         if not self.settled and not classes:
             self._bound_by_totals(budget)
-        seconds = 1.0
+        seconds, fleets = 1.0, None
         while budget.left and not self.settled:
-            self._polish(budget.part(most=seconds))
+            if self._search and self._search.level == self.cost_level and self.purchase.counts.sum() <= _FEW_NODES:
+                fleets = fleets or WholeFleets(self.market, self._search.master)
+                for purchase in fleets.cheapest_first(budget.part(most=seconds)):
+                    self.offer(purchase)
+            if not self.settled:
+                self._polish(budget.part(most=seconds))
             diving = budget.part(most=seconds / 2)
             while self._search and self._search.promising and diving.left:
                 self._adopt(Dive(self._search, diving, chancy=True).run(), diving)
@@ -177,11 +178,7 @@ class Sizing:
             pooled = search.master.pooled(budget.part(0.2), search.master.region_switches)
         if pooled and level == self.cost_level and not self.settled:
             self._report(budget, "packing")
-            counts = np.zeros_like(market.price)
-            for nodes, used in zip(classes.nodes, pooled.nodes.tolist(), strict=True):
-                offers = market.offers(market.sample_counts)[nodes]
-                np.add.at(counts, np.resize(np.unique(offers), math.ceil(used - 0.05) * (offers[0] >= 0)), 1)
-            self._fill(market.within_limits(np.zeros_like(counts), counts), budget.part(0.2))
+            self._fill(market.fleet_of(classes.nodes, np.ceil(pooled.nodes - 0.05).astype(np.int64)), budget.part(0.2))
         self._report(budget, "pattern bound")
         search.relax(budget.part(0.7))
         if search.promising:

@@ -252,6 +252,18 @@ def best_by_brute_force(objects, catalog):
 
 
 @pytest.mark.parametrize("seed", range(25))
+def test_bounds_are_true_without_the_exact_model(seed, monkeypatch):
+    monkeypatch.setattr("podfit.solver.sizing.TINY", 0)
+    monkeypatch.setattr("podfit.solver.sizing.SMALL", 0)
+    objects, catalog = instance(seed + 100)
+    sized = size(objects, catalog, zones="a,b", seed=seed, time_limit=0.3, kube=False)
+    placed, cost = best_by_brute_force(objects, catalog)
+    assert faults(with_new_nodes(objects, sized), sized.to_dict()["placements"]) == []
+    assert sized.bound <= cost
+    assert sized.status == "feasible" or (sized.placed, sized.cost) == (placed, cost)
+
+
+@pytest.mark.parametrize("seed", range(25))
 def test_small_instances_match_brute_force(seed):
     objects, catalog = instance(seed)
     sized = size(objects, catalog, zones="a,b", seed=seed)
