@@ -1,10 +1,11 @@
 """Run podfit and the real kube-scheduler on the same cases, one after the other, and print both with the ratios.
 
-    python -m benchmarks.compare                       the usual cases: about ten minutes
+    python -m benchmarks.compare                       the usual cases
     python -m benchmarks.compare gangs scale:100       a case, or a case at a number of nodes
 
 The scheduler's binaries must be in $KUBE_BIN. Its wall time runs from its first attempt to its last binding, and it
 shares the cores with the API server; its algorithm time is what it spent filtering and scoring, by its own metric.
+The bound is the sum of the priority tiers' bounds, each of which assumes what was placed in the tiers above it.
 """
 
 import argparse
