@@ -41,14 +41,14 @@ class Search:
         hint: Mapping[int, int] | None = None,
         least: Mapping[int, int] | None = None,
     ) -> None:
-        from ortools.sat.python import cp_model
+        # The friendlier `cp_model` imports pandas, which takes longer than most of these searches.
+        from ortools.sat.python import cp_model_helper as sat
 
-        self._model, self._solver = cp_model.CpModel(), cp_model.CpSolver()
-        self.parameters = self._solver.parameters
+        self._proto, self._solver, self.parameters = sat.CpModelProto(), sat.SolveWrapper(), sat.SatParameters()
         self.parameters.random_seed, self.parameters.catch_sigint_signal = seed % 2**31, False
         # These models are mostly knapsacks, which propagation alone does not prune.
         self.parameters.linearization_level = 2
-        proto, least = self._model.proto, least or {}
+        proto, least = self._proto, least or {}
         for variable, most in enumerate(model.upper):
             proto.variables.add().domain.extend((least.get(variable, 0), most))
         for terms, most in model.rows:
@@ -68,18 +68,17 @@ class Search:
         return run_together([self], budget)[0]
 
     def _solve(self) -> Answer:
-        from ortools.sat.python import cp_model
-
-        status = self._solver.solve(self._model)
-        response = self._solver.response_proto
+        self._solver.set_parameters(self.parameters)
+        response = self._solver.solve(self._proto)
+        status = response.status.name
         self._work += response.deterministic_time * _SECONDS_PER_WORK_UNIT
-        if status == cp_model.INFEASIBLE:
+        if status == "INFEASIBLE":
             return Answer(None, -math.inf, True)
-        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        if status not in ("OPTIMAL", "FEASIBLE"):
             return Answer(None, math.inf, False)
         bound = -response.best_objective_bound
         bound = round(bound) * self._step if abs(bound) < _EXACT_FLOATS else math.inf
-        return Answer(np.array(list(response.solution), np.int64), bound, status == cp_model.OPTIMAL)
+        return Answer(np.array(list(response.solution), np.int64), bound, status == "OPTIMAL")
 
 
 def run_together(searches: Sequence[Search], budget: Budget) -> list[Answer]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.arrays import Floats, Ints, split_by
 from podfit.solver.budget import Budget
 from podfit.solver.linear import Model, Terms
 
@@ -19,12 +19,13 @@ class Relaxation:
 
     def __init__(self, model: Model, objective: Terms) -> None:
         from ortools.linear_solver import pywraplp
-        from scipy.sparse import csr_array
 
         shape = len(model.rows), len(model.upper)
         entries = np.array([term for row in model.rows for term in row.terms], float).reshape(-1, 2)
         rows = np.repeat(np.arange(shape[0]), [len(row.terms) for row in model.rows])
-        self._matrix = csr_array((entries[:, 1], (rows, entries[:, 0].astype(np.int64))), shape=shape)
+        cells, cell_of = np.unique(entries[:, 0].astype(np.int64) * shape[0] + rows, return_inverse=True)
+        self._column_of, self._row_of = np.divmod(cells, max(shape[0], 1))
+        self._coefficients = np.bincount(cell_of, entries[:, 1]).astype(float)
         self._most = np.array([row.most for row in model.rows], float)
         self._upper = np.array(model.upper, float)
         self._gain = np.zeros(shape[1])
@@ -39,14 +40,8 @@ class Relaxation:
         self._rows = [self._solver.Constraint(-np.inf, most) for most in (self._most / self._row_scale).tolist()]
         self._variables: list[pywraplp.Variable] = []
         self._entries = 0
-        columns = self._matrix.tocsc()
-        for variable, (first, last) in enumerate(zip(columns.indptr[:-1], columns.indptr[1:], strict=True)):
-            self.add_column(
-                columns.indices[first:last].astype(np.int64),
-                columns.data[first:last],
-                self._gain[variable],
-                self._upper[variable],
-            )
+        for variable, own in enumerate(split_by(self._column_of, shape[1])):
+            self.add_column(self._row_of[own], self._coefficients[own], self._gain[variable], self._upper[variable])
         self.values: Floats = np.zeros(shape[1])
         self.duals: Floats = np.zeros(shape[0])
         self.value = -np.inf
@@ -101,7 +96,7 @@ class Relaxation:
         Adding duals x (most - row) to the objective cannot lower it for a solution, and what results is greatest
         when each variable is at one end of its range.
         """
-        charged = self._matrix.T @ duals
+        charged = np.bincount(self._column_of, self._coefficients * duals[self._row_of], len(self._gain))
         gained = np.maximum(self._gain - charged, 0) @ self._upper
         near_gain = self._gain - charged > -1e-6 * np.abs(self._gain)
         size = duals @ np.abs(self._most) + ((np.abs(self._gain) + np.abs(charged)) * near_gain) @ np.minimum(

@@ -62,7 +62,11 @@ def place_batch(
         best = bound_only(problem, admission, kube.plan, budget)
     else:
         best = solve(
-            problem, admission + (preference_goals(problem, prefer) if prefer else []), kube.plan, budget, seed
+            problem,
+            admission + (preference_goals(problem, prefer) if prefer and budget.left else []),
+            kube.plan,
+            budget,
+            seed,
         )
     plan = best.plan if best.plan is kube.plan else _best_slots_first(best)
     check_plan(problem, plan)

@@ -119,13 +119,17 @@ def request_steps(resource: str, amount: int) -> list[int]:
     return list(range((amount - 1) // step * step, (amount - 1) // 2, -step))
 
 
+_MOST_SIGNATURES = 200
+"""How many of the shapes that are left are asked for a rule to lift."""
+
+
 def relaxations(prepared: Prepared, state: State, left: Ints) -> list[Change]:
     """Each lifts one rule that may be keeping out some of the pods `left`. `state` is where the plan ends."""
     snapshot, (names, workload_of) = prepared.snapshot, prepared.workloads
     found: dict[tuple[str, str], tuple[Callable[[Template], Template], dict[str, None]]] = {}
     empty, nodes = State(prepared.encoding), prepared.encoding.nodes
     cordoned = np.zeros(len(nodes), bool)
-    for signature in np.unique(prepared.signature_of[left]).tolist():
+    for signature in np.unique(prepared.signature_of[left])[:_MOST_SIGNATURES].tolist():
         rules = prepared.encoding.rules(signature)
         roomy = np.logical_and.reduce(
             [each.passes(empty, signature) for each in rules.changing if isinstance(each, Capacity)]

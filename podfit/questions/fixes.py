@@ -122,7 +122,7 @@ class FixSearch:
     def run(self) -> list[Fix]:
         """The smallest first."""
         base, helpful = self.base, []
-        if not len(base.left):
+        if not len(base.left) or _seconds_to_try(base) > self.budget.left:
             return []
         self.budget.report("looking for a fix")
         changes = relaxations(base.prepared, base.problem.after(base.plan), base.left)[:_MOST_RELAXATIONS]
@@ -141,7 +141,7 @@ class FixSearch:
         return sorted(fixes, key=lambda fix: (fix.change.size, _KINDS.index(fix.change.kind)))
 
     def _try(self, base: Trial, change: Change, budget: Budget, search: bool = True) -> Trial:
-        seconds = 2e-3 + 3e-6 * len(base.prepared.snapshot.pods) + 1e-4 * len(base.prepared.encoding.signatures)
+        seconds = _seconds_to_try(base)
         if seconds > self.budget.left:
             return base
         budget.count(seconds)
@@ -237,6 +237,11 @@ class FixSearch:
             for fix in last(trial, self.budget):
                 yield Fix(together([*taken, fix.change]), least=False)
                 return
+
+
+def _seconds_to_try(base: Trial) -> float:
+    """Roughly what it takes to encode the cluster again, which cannot be cut short."""
+    return 2e-3 + 3e-6 * len(base.prepared.snapshot.pods) + 4e-5 * len(base.prepared.encoding.signatures)
 
 
 def _first(change: Callable[[Sequence[T]], Change], series: Sequence[T], count: int) -> Change:

@@ -47,7 +47,6 @@ def solve_whole(progress: Progress, level: int, rigour: Rigour, budget: Budget) 
             return
         model.at_least(objective, progress.values[level] + task.aims[level].step - constant)
         search = Search(model, objective, progress.seed())
-        search.parameters.linearization_level = 2
         answer = search.run(budget)
         if proving:
             progress.tighten(level, answer.bound + constant)
