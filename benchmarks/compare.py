@@ -9,32 +9,22 @@ The bound is the sum of the priority tiers' bounds, each of which assumes what w
 """
 
 import argparse
-import json
 import os
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import cases
+from benchmarks import cases, measure
 from tests.builders import scheduler_configuration
 from tests.kube import ControlPlane, schedule
 from tests.oracle import World
 
 USUAL = ["openb", "services", "gangs", "scale:500"]
 POLICIES, STRATEGIES = ("kube", "optimal"), ("LeastAllocated", "MostAllocated")
-# A child's peak memory starts from its parent's, so each command is started by a small process of its own.
-MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[2:], stdout=open(sys.argv[1], "w"), check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass
@@ -48,14 +38,6 @@ class Result:
     placed: int
     bound: int | None = None
     broken_gangs: int = 0
-
-
-def whole_process(path, *options):
-    """Seconds, peak bytes and the answer of one `podfit place`."""
-    answer = path.with_name("answer.json")
-    command = [Path(sys.executable).with_name("podfit"), "place", path, "--json", *options]
-    seconds, peak = subprocess.check_output([sys.executable, "-c", MEASURE, answer, *command]).split()
-    return float(seconds), int(peak) * RSS_UNIT, json.loads(answer.read_text())
 
 
 def warm_seconds(path, repeats, **options):
@@ -72,8 +54,8 @@ def warm_seconds(path, repeats, **options):
 
 
 def run_podfit(path, policy, time_limit, repeats):
-    runs = [whole_process(path, "--policy", policy, "--time-limit", str(time_limit)) for _ in range(repeats)]
-    seconds, peak, answer = sorted(runs, key=lambda run: run[0])[repeats // 2]
+    run = measure.podfit("place", path, "--json", "--policy", policy, "--time-limit", time_limit, repeats=repeats)
+    seconds, peak, answer = run.seconds, run.peak_bytes, run.answer
     warm = warm_seconds(path, repeats, policy=policy, time_limit=time_limit)
     bound = sum(tier["bound"] for tier in answer["tiers"])
     return Result(f"podfit, {policy}", seconds, warm, peak, len(answer["placements"]), round(bound))

@@ -32,12 +32,12 @@ if TYPE_CHECKING:
     from podfit.questions.make_room import make_room as make_room
     from podfit.questions.matrices import Matrices as Matrices
     from podfit.questions.matrices import matrices as matrices
+    from podfit.questions.parts.size_result import Sized as Sized
     from podfit.questions.place import Plan as Plan
     from podfit.questions.place import place as place
     from podfit.questions.simulate import Simulation as Simulation
     from podfit.questions.simulate import simulate as simulate
     from podfit.questions.size import size as size
-    from podfit.questions.size_result import Sized as Sized
     from podfit.questions.snapshot import SavedCluster as SavedCluster
     from podfit.questions.snapshot import snapshot as snapshot
     from podfit.result import Result as Result
@@ -66,7 +66,7 @@ _NAMES_IN = {
     "questions.snapshot": ("SavedCluster", "snapshot"),
     "questions.simulate": ("Simulation", "simulate"),
     "questions.size": ("size",),
-    "questions.size_result": ("Sized",),
+    "questions.parts.size_result": ("Sized",),
     "result": ("Result",),
     "scenarios.bundled": ("example",),
     "scenarios.cluster": ("Cluster", "load"),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.documents import files_read
+from podfit.scenarios.formats.documents import files_read
 
 if TYPE_CHECKING:
     from podfit.result import Result

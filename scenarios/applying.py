@@ -10,16 +10,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot
-from podfit.scenarios import api, selections
+from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler
-from podfit.scenarios.expansion import Part
-from podfit.scenarios.gangs import POD_GROUPS
 from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord
-from podfit.scenarios.kinds import BUILT_IN, SCHEDULER_CONFIGURATION
-from podfit.scenarios.ownership import is_workload
-from podfit.scenarios.quotas import Quotas
-from podfit.scenarios.reconciling import Controller, Member, personal_draft
-from podfit.scenarios.templates import Built
+from podfit.scenarios.kinds import api, selections
+from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.workloads.expansion import Part
+from podfit.scenarios.workloads.ownership import is_workload
+from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
+from podfit.scenarios.workloads.templates import Built
 
 _SELECTING = ("Namespace", "Service", "PodDisruptionBudget")
 _ONLY_FOR_NOW = ("no pod can start", "none can start", "No pending pod has it", "count as empty")

@@ -15,20 +15,21 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
-from podfit.scenarios import reports, selections
-from podfit.scenarios.autoscalers import Autoscalers
-from podfit.scenarios.drafts import SpecPool
-from podfit.scenarios.expansion import Part
-from podfit.scenarios.gangs import POD_GROUPS, Gangs, Membership
-from podfit.scenarios.gpus import DeviceNumbers
+from podfit.scenarios import reports
+from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
+from podfit.scenarios.kinds import selections
+from podfit.scenarios.kinds.gangs import POD_GROUPS, Gangs, Membership
+from podfit.scenarios.kinds.gpus import DeviceNumbers
+from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
-from podfit.scenarios.ownership import Ownership, is_workload
-from podfit.scenarios.quotas import Quotas
-from podfit.scenarios.reconciling import Controller, Member
-from podfit.scenarios.templates import Built, TemplateBuilder
-from podfit.scenarios.unknown_kinds import report_unknown
+from podfit.scenarios.workloads.autoscalers import Autoscalers
+from podfit.scenarios.workloads.drafts import SpecPool
+from podfit.scenarios.workloads.expansion import Part
+from podfit.scenarios.workloads.ownership import Ownership, is_workload
+from podfit.scenarios.workloads.reconciling import Controller, Member
+from podfit.scenarios.workloads.templates import Built, TemplateBuilder
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,17 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import NodeType, Snapshot
 from podfit.encoding.profile import Profile
-from podfit.scenarios import api, edits
+from podfit.scenarios import edits
+from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.assembly import assemble
-from podfit.scenarios.decoding import Document, suggestion
 from podfit.scenarios.demand import scale_demand
+from podfit.scenarios.formats.decoding import Document, suggestion
+from podfit.scenarios.formats.quantity import Quantity
+from podfit.scenarios.formats.sources import Source, SourceReader, flattened, read_sheet
+from podfit.scenarios.formats.tables import read_catalog
 from podfit.scenarios.inventory import Inventory, Options, RequestChange
-from podfit.scenarios.profiles import Configured, read_profiles
-from podfit.scenarios.quantity import Quantity
-from podfit.scenarios.requests import stated
-from podfit.scenarios.sources import Source, SourceReader, flattened, read_sheet
-from podfit.scenarios.tables import read_catalog
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.profiles import Configured, read_profiles
 
 
 class Cluster:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.spec import NodeTerm, Requirement
+from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.gangs import POD_GROUPS
+from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
-from podfit.scenarios.quotas import Quotas
-from podfit.scenarios.sources import Source, SourceReader
-from podfit.scenarios.templates import Built
+from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.workloads.templates import Built
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),

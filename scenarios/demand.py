@@ -12,11 +12,11 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import PodSpec
 from podfit.scenarios import edits
 from podfit.scenarios.assembly import Assembly
-from podfit.scenarios.controllers import CONTROLLERS
+from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory, PodRecord
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import listing
-from podfit.scenarios.tables import ROW
+from podfit.scenarios.workloads.controllers import CONTROLLERS
 
 
 def scale_demand(

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
-from podfit.scenarios.decoding import located, suggestion
-from podfit.scenarios.drafts import with_requests
-from podfit.scenarios.expansion import counted
+from podfit.scenarios.formats.decoding import located, suggestion
+from podfit.scenarios.formats.quantity import parse_quantity
+from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord, RequestChange
 from podfit.scenarios.notes import listing
-from podfit.scenarios.ownership import Ownership, is_workload, stated_workload
-from podfit.scenarios.quantity import parse_quantity
-from podfit.scenarios.tables import ROW
+from podfit.scenarios.workloads.drafts import with_requests
+from podfit.scenarios.workloads.expansion import counted
+from podfit.scenarios.workloads.ownership import Ownership, is_workload, stated_workload
 
 
 class Target(NamedTuple):

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.spec import GpuShare, Labels, Value
-from podfit.scenarios import api
-from podfit.scenarios.decoding import Document, decode, located, plain
-from podfit.scenarios.documents import json_errors
-from podfit.scenarios.kinds import is_repeatable
-from podfit.scenarios.quantity import Quantity
+from podfit.scenarios.formats.decoding import Document, decode, located, plain
+from podfit.scenarios.formats.documents import json_errors
+from podfit.scenarios.formats.quantity import Quantity
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.known import is_repeatable
 
 if TYPE_CHECKING:
-    from podfit.scenarios.profiles import Configured
+    from podfit.scenarios.kinds.profiles import Configured
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from podfit.encoding.model import Pod, Refusal, Template
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import DEFAULT_SCHEDULER, GPU, HOSTNAME, MEMORY, WHOLE_DEVICE
 from podfit.scenarios.inventory import Draft, Manifest, NodeRecord
+from podfit.scenarios.kinds.profiles import Configured, read_profiles
 from podfit.scenarios.notes import Notes, listing
-from podfit.scenarios.profiles import Configured, read_profiles
-from podfit.scenarios.templates import Built
+from podfit.scenarios.workloads.templates import Built
 
 Pending: TypeAlias = Sequence[tuple[Built, str]]
 """Each kind of pending pod, with the name of one."""

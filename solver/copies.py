@@ -17,13 +17,13 @@ from podfit.encoding.problem import Problem
 from podfit.encoding.rules.colocation import Together
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.capacity import usable_room
 from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
-from podfit.solver.replay import check_plan
-from podfit.solver.runs import KubeRanking, Placer
-from podfit.solver.sequential import Run, Scheduler, runs_of, seeded_ties
-from podfit.solver.shortcuts import fill
+from podfit.solver.models.capacity import usable_room
+from podfit.solver.plans.replay import check_plan
+from podfit.solver.sequential.ample import fill
+from podfit.solver.sequential.runs import KubeRanking, Placer
+from podfit.solver.sequential.scheduler import Run, Scheduler, runs_of, seeded_ties
 
 
 def most_copies(state: State, copy: Ints, following: Ints) -> int:

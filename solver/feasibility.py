@@ -11,11 +11,11 @@ from podfit.encoding.problem import Problem
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.packing import PackingRanking, scarcity
-from podfit.solver.replay import check_plan
-from podfit.solver.runs import Placer
+from podfit.solver.plans.replay import check_plan
 from podfit.solver.search import Stages
-from podfit.solver.sequential import Run, Scheduler, seeded_ties
+from podfit.solver.sequential.runs import Placer
+from podfit.solver.sequential.scheduler import Run, Scheduler, seeded_ties
+from podfit.solver.stages.packing import PackingRanking, scarcity
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from podfit.encoding.spec import PODS
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.objectives import Prefer, admission_goals, preference_goals, priorities
-from podfit.solver.replay import check_plan
+from podfit.solver.plans.replay import check_plan
 from podfit.solver.search import bound_only, solve
-from podfit.solver.sequential import Pass, sequential_pass
+from podfit.solver.sequential.scheduler import Pass, sequential_pass
 
 Policy = Literal["optimal", "kube"]
 _KUBE_SHARE = 0.75

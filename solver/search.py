@@ -11,20 +11,20 @@ import numpy as np
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.problem import Problem
 from podfit.solver.budget import Budget
-from podfit.solver.diving import Dive, round_with_cpsat
-from podfit.solver.exact import solve_exactly
 from podfit.solver.goals import Goal, values_of
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.master import Filling
-from podfit.solver.neighbourhood import NeighbourhoodSearch
-from podfit.solver.node_classes import NodeClasses, classify
-from podfit.solver.ordering import valid_part
-from podfit.solver.packing import Packer
-from podfit.solver.patterns import PatternSearch
-from podfit.solver.pooled import Pools
-from podfit.solver.shrink import shrink
-from podfit.solver.squeeze import Squeeze
-from podfit.solver.swaps import SwapRules
+from podfit.solver.patterns.diving import Dive, round_with_cpsat
+from podfit.solver.patterns.generation import PatternSearch
+from podfit.solver.patterns.master import Filling
+from podfit.solver.patterns.node_classes import NodeClasses, classify
+from podfit.solver.plans.ordering import valid_part
+from podfit.solver.stages.exact import solve_exactly
+from podfit.solver.stages.neighbourhood import NeighbourhoodSearch
+from podfit.solver.stages.packing import Packer
+from podfit.solver.stages.pooled import Pools
+from podfit.solver.stages.shrink import shrink
+from podfit.solver.stages.squeeze import Squeeze
+from podfit.solver.stages.swaps import SwapRules
 
 _FIRST_TURN_SECONDS = 0.5
 _SWAP_SECONDS_PER_POD = 1e-3

@@ -1,6 +1,7 @@
 """The command line, as a process."""
 
 import json
+import random
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from benchmarks import cases
-from tests.builders import as_list, node, pod, pods
+from tests.builders import as_list, node, nodes, pod, pods
 
 PODFIT = [sys.executable, "-m", "podfit"]
 
@@ -59,15 +60,20 @@ def test_a_deterministic_budget_gives_the_same_bytes_in_every_process():
 
 
 def test_ctrl_c_prints_the_best_plan_so_far(tmp_path):
-    (tmp_path / "case.json").write_text(json.dumps(as_list(cases.make("services"))))
-    command = [*PODFIT, "place", tmp_path / "case.json", "--json", "--time-limit", "3600"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert "of 3600 s" in process.stderr.readline()
-            process.send_signal(signal.SIGINT)
-            answer = json.loads(process.communicate(timeout=120)[0])
-        finally:
-            process.kill()
+    """Packing in ten dimensions leaves a gap that no search closes."""
+    rng, names = random.Random(0), [f"example.com/r{number}" for number in range(10)]
+    hosts = nodes("n", 60, resources=dict.fromkeys(names, 1000))
+    waiting = [pod(f"p{index}", resources={name: rng.randint(1, 200) for name in names}) for index in range(700)]
+    (tmp_path / "case.json").write_text(json.dumps(as_list([*hosts, *waiting])))
+    command = [*PODFIT, "place", tmp_path / "case.json", "--json", "--time-limit", "300"]
+    with (
+        (tmp_path / "answer.json").open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as process,
+    ):
+        assert "of 300 s" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+    answer = json.loads((tmp_path / "answer.json").read_text())
     assert answer["placements"]
     assert any("interrupted" in each for each in answer["warnings"])
 

@@ -18,7 +18,7 @@ from podfit.batch.messages import Reply, Task
 from podfit.batch.processes import Processes, cores, reply_from_here
 from podfit.batch.shelf import SMALL_BYTES, Shelf, digests
 from podfit.encoding.errors import InputError
-from podfit.scenarios.scenario import Inputs
+from podfit.scenarios.files.scenario import Inputs
 
 _MOST_THREADS = 8
 _USUAL_WINDOW = 64

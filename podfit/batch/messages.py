@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.scenario import Inputs
+from podfit.scenarios.files.scenario import Inputs
 
 
 @dataclass(frozen=True)

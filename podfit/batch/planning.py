@@ -15,13 +15,13 @@ from podfit.batch.messages import message_of
 from podfit.batch.questions import QUESTIONS
 from podfit.batch.shelf import Shelf, fingerprint
 from podfit.encoding.errors import InputError
-from podfit.scenarios.decoding import suggestion
-from podfit.scenarios.documents import STDIN, read_bytes, read_documents, to_utf8
-from podfit.scenarios.expectations import Expectation
+from podfit.scenarios.files.expectations import Expectation
+from podfit.scenarios.files.scenario import Inputs, Scenario, read_scenario
+from podfit.scenarios.files.values import spelled
+from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.formats.documents import STDIN, read_bytes, read_documents, to_utf8
+from podfit.scenarios.formats.sources import MANIFEST_SUFFIXES, flattened
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
-from podfit.scenarios.scenario import Inputs, Scenario, read_scenario
-from podfit.scenarios.sources import MANIFEST_SUFFIXES, flattened
-from podfit.scenarios.values import spelled
 
 _TELLING_KEYS = ("question", "files", "sweep", "expect", "what_if", "events")
 _SCENARIO_KEY = re.compile(

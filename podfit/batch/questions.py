@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import podfit
 from podfit.encoding.errors import InputError
-from podfit.scenarios import values
 from podfit.scenarios.cluster import Cluster, load
-from podfit.scenarios.documents import STDIN
-from podfit.scenarios.events import ACTIONS
-from podfit.scenarios.scenario import Inputs, Question, Questions
-from podfit.scenarios.schema import scenario_schema
-from podfit.scenarios.values import Given, Kind, Named, Option, options_of, refuse, within
-from podfit.scenarios.what_ifs import changed
+from podfit.scenarios.files import values
+from podfit.scenarios.files.events import ACTIONS
+from podfit.scenarios.files.scenario import Inputs, Question, Questions
+from podfit.scenarios.files.schema import scenario_schema
+from podfit.scenarios.files.values import Given, Kind, Named, Option, options_of, refuse, within
+from podfit.scenarios.files.what_ifs import changed
+from podfit.scenarios.formats.documents import STDIN
 
 if TYPE_CHECKING:
     from podfit.result import Result

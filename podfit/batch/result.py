@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
 from podfit.result import Frame, Result, Section
-from podfit.scenarios.decoding import suggestion
+from podfit.scenarios.formats.decoding import suggestion
 from podfit.tables import Table
 from podfit.text import cell, counted
 

@@ -13,12 +13,12 @@ from typing import Any
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.decoding import located
-from podfit.scenarios.documents import STDIN, read_bytes, source_name
-from podfit.scenarios.held import Held
-from podfit.scenarios.scenario import Inputs
-from podfit.scenarios.sources import folder_files
-from podfit.scenarios.values import Given, Named
+from podfit.scenarios.files.scenario import Inputs
+from podfit.scenarios.files.values import Given, Named
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.documents import STDIN, read_bytes, source_name
+from podfit.scenarios.formats.held import Held
+from podfit.scenarios.formats.sources import folder_files
 
 SMALL_BYTES = 2**18
 """So much is cheaper to send with every run than to be asked for."""

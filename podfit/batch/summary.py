@@ -12,7 +12,7 @@ import podfit
 from podfit.batch.folder import Record
 from podfit.batch.planning import Run
 from podfit.encoding.errors import InputError
-from podfit.scenarios.expectations import unmet
+from podfit.scenarios.files.expectations import unmet
 from podfit.scenarios.notes import listing
 from podfit.tables import Table
 

@@ -24,8 +24,8 @@ from podfit.batch.questions import ask, flat_figures, load_cluster
 from podfit.batch.shelf import Pickled, digests, fingerprint
 from podfit.result import Result
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.held import Held
-from podfit.scenarios.scenario import Inputs
+from podfit.scenarios.files.scenario import Inputs
+from podfit.scenarios.formats.held import Held
 from podfit.searching import Surroundings, surroundings
 
 _KEPT_BYTES, _KEPT_CLUSTERS = 2**28, 4

@@ -17,11 +17,11 @@ from podfit.events.pods import PodRun
 from podfit.events.waking import Change as AnyChange
 from podfit.events.world import World
 from podfit.scenarios.applying import Change, NewPod, Store
-from podfit.scenarios.decoding import located, suggestion
-from podfit.scenarios.events import Event
+from podfit.scenarios.files.events import Event
+from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Inventory, Manifest, Options
 from podfit.scenarios.notes import listing
-from podfit.scenarios.ownership import is_workload
+from podfit.scenarios.workloads.ownership import is_workload
 
 _DOING = {"fail": "failed", "complete": "succeeded"}
 

@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.events import LATEST
+from podfit.scenarios.files.events import LATEST
 
 
 class Turn(IntEnum):

@@ -16,8 +16,8 @@ from podfit.encoding.nodes import NodeTable
 from podfit.events.live import SERVICES
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod, Recipe
-from podfit.scenarios.expansion import Part
-from podfit.scenarios.tables import ROW
+from podfit.scenarios.formats.tables import ROW
+from podfit.scenarios.workloads.expansion import Part
 
 if TYPE_CHECKING:
     from podfit.events.world import World

@@ -26,16 +26,16 @@ from podfit.events.settings import Settings
 from podfit.events.waking import AFFINITY, GANG, SPREAD
 from podfit.events.world import World
 from podfit.scenarios.applying import NewPod
-from podfit.scenarios.controllers import percentage
-from podfit.solver.batching import BatchingPlacer
+from podfit.scenarios.workloads.controllers import percentage
 from podfit.solver.budget import Budget
-from podfit.solver.fragmentation import FragmentationRanking
 from podfit.solver.objectives import admission_goals
-from podfit.solver.replay import check_plan
-from podfit.solver.runs import KubeRanking, Placer, Ranking
+from podfit.solver.plans.replay import check_plan
 from podfit.solver.search import solve
-from podfit.solver.sequential import Scheduler, runs_of
-from podfit.solver.victims import Preemption, Preemptor, Resident
+from podfit.solver.sequential.batching import BatchingPlacer
+from podfit.solver.sequential.fragmentation import FragmentationRanking
+from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
+from podfit.solver.sequential.scheduler import Scheduler, runs_of
+from podfit.solver.sequential.victims import Preemption, Preemptor, Resident
 from podfit.text import counted
 
 T = TypeVar("T")

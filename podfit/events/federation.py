@@ -14,11 +14,11 @@ from podfit.events.pods import Condition, condition_after
 from podfit.events.propagation import Request, SchedulingError, assign
 from podfit.events.queue import Entry
 from podfit.events.world import World
-from podfit.scenarios import karmada
 from podfit.scenarios.applying import NewPod, Recipe
+from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.karmada import Member, Placement, Policy, Resource
-from podfit.scenarios.quantity import format_amount
+from podfit.scenarios.kinds import karmada
+from podfit.scenarios.kinds.karmada import Member, Placement, Policy, Resource
 
 if TYPE_CHECKING:
     from podfit.events.simulator import Simulator

@@ -9,7 +9,7 @@ from heapq import heapify, heapreplace
 from itertools import accumulate
 
 from podfit.encoding.nodes import tolerates
-from podfit.scenarios.karmada import ClusterAffinity, Member, Placement, Resource, Spread
+from podfit.scenarios.kinds.karmada import ClusterAffinity, Member, Placement, Resource, Spread
 
 
 class SchedulingError(Exception):

@@ -14,8 +14,8 @@ from podfit.events.history import DEPTHS
 from podfit.events.pods import PodRun
 from podfit.events.waking import ORDER
 from podfit.events.world import World
-from podfit.questions.prepared import workload_name
-from podfit.questions.reasons import Reason, Reasons
+from podfit.questions.parts.prepared import workload_name
+from podfit.questions.parts.reasons import Reason, Reasons
 from podfit.tables import Table
 
 QUEUED = "queued"

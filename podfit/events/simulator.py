@@ -22,10 +22,10 @@ from podfit.events.settings import Settings
 from podfit.events.world import World
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster, load
-from podfit.scenarios.decoding import Document, located, suggestion
-from podfit.scenarios.events import EventReader, in_folder, instant
+from podfit.scenarios.files.events import EventReader, in_folder, instant
+from podfit.scenarios.formats.decoding import Document, located, suggestion
+from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.scenarios.sources import Source
 from podfit.text import counted, number
 
 if TYPE_CHECKING:

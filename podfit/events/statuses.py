@@ -10,7 +10,7 @@ from podfit.encoding.errors import InputError
 from podfit.events.federation import Binding
 from podfit.events.groups import Group
 from podfit.events.pods import Condition, PodRun
-from podfit.scenarios.decoding import Document, suggestion
+from podfit.scenarios.formats.decoding import Document, suggestion
 
 if TYPE_CHECKING:
     from podfit.events.simulator import Simulator

@@ -21,9 +21,9 @@ from podfit.events.pods import PodRun, condition_after
 from podfit.events.queue import Entry, Queue
 from podfit.events.settings import Settings
 from podfit.events.waking import PORTS, BoundPodChanged, NodeChanged, OwnUpdate, PodBound
+from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
-from podfit.scenarios.quotas import Quotas
 
 GRACE_PERIOD = 30
 """Seconds until a pod that is terminating in the input is gone."""

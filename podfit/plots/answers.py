@@ -31,7 +31,7 @@ from podfit.plots.canvas import (
     first_of,
     rounded,
 )
-from podfit.questions.prepared import workload_name
+from podfit.questions.parts.prepared import workload_name
 from podfit.text import amount, counted, number
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from podfit.questions.inspect import Inspection
     from podfit.questions.largest_gang import LargestGang
     from podfit.questions.make_room import Disruption
+    from podfit.questions.parts.size_result import Sized
     from podfit.questions.place import Plan
-    from podfit.questions.size_result import Sized
 
 _MOST_BARS = 20
 _REASONS = {

@@ -28,14 +28,14 @@ from podfit.plots.canvas import (
     colours_for,
     literal,
 )
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.prepared import Prepared
 from podfit.text import amount, counted
 
 if TYPE_CHECKING:
     from podfit.questions.consolidate import Consolidation
     from podfit.questions.make_room import Disruption
+    from podfit.questions.parts.size_result import Sized
     from podfit.questions.place import Plan
-    from podfit.questions.size_result import Sized
 
 _RUNNING, _PLACED = "already running", "placed by the plan"
 _SPOKEN = {CPU: "CPU", GPU: "GPUs", PODS: "pod slots"}

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from podfit.encoding.problem import Problem
-from podfit.questions.fleet import Fleet
-from podfit.questions.rearranged import PIN_TEXTS, Rearranged
-from podfit.questions.savings import Savings
-from podfit.questions.unplaced import why_section
+from podfit.questions.parts.fleet import Fleet
+from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged
+from podfit.questions.parts.savings import Savings
+from podfit.questions.parts.unplaced import why_section
 from podfit.result import Frame, Result, Section
 from podfit.scenarios.cluster import load_catalog
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.moves.search import rearrange
 from podfit.solver.moves.task import NOWHERE
-from podfit.solver.sequential import sequential_pass
+from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.tables import Table
 from podfit.text import counted, number
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.sources import Source
+    from podfit.scenarios.formats.sources import Source
 
 _SEARCH_SHARE = 0.9
 

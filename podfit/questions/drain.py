@@ -13,14 +13,14 @@ from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import NodeTable
-from podfit.questions.loss import Loss, Losses
-from podfit.questions.prepared import Prepared
-from podfit.questions.reasons import Reason, Reasons
-from podfit.questions.running import Running
-from podfit.questions.unplaced import UNPLACED, why_section
+from podfit.questions.parts.loss import Loss, Losses
+from podfit.questions.parts.prepared import Prepared
+from podfit.questions.parts.reasons import Reason, Reasons
+from podfit.questions.parts.running import Running
+from podfit.questions.parts.unplaced import UNPLACED, why_section
 from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import as_if_pending
-from podfit.scenarios.decoding import suggestion
+from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget

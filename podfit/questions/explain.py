@@ -14,7 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message, verdicts
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.prepared import Prepared
 from podfit.result import Frame, Result, Section
 from podfit.tables import Table
 from podfit.text import amount, counted

@@ -13,10 +13,10 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
 from podfit.questions.largest_gang import nested_domains, topology_levels
-from podfit.questions.prepared import Prepared
-from podfit.questions.running import Running
+from podfit.questions.parts.prepared import Prepared
+from podfit.questions.parts.running import Running
 from podfit.result import Frame, Result, Section
-from podfit.scenarios.quantity import Quantity, amounts
+from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.tables import Table
 from podfit.text import amount, counted, number

@@ -12,9 +12,9 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.problem import Problem
-from podfit.questions.bottleneck import Obstacles, refusal_kind, stuck_pod
-from podfit.questions.copying import Copied, copy_name
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.bottleneck import Obstacles, refusal_kind, stuck_pod
+from podfit.questions.parts.copying import Copied, copy_name
+from podfit.questions.parts.prepared import Prepared
 from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.notes import listing
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.sources import Source
+    from podfit.scenarios.formats.sources import Source
 
 _MOST_PODS, _MOST_SIGNATURES = 2_000_000, 10_000
 """Counting stops at this many pods or, where rules tell the copies apart, at this many kinds of pod."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
-from podfit.questions.prepared import workload_name
+from podfit.questions.parts.prepared import workload_name
 from podfit.result import Frame, Result, Section
 from podfit.tables import Table
 from podfit.text import amount, counted

@@ -20,23 +20,23 @@ from podfit.encoding.nodes import NodeTable
 from podfit.encoding.problem import Problem
 from podfit.encoding.spec import GPU, HOSTNAME
 from podfit.encoding.state import State
-from podfit.questions.bottleneck import Obstacles, refusal_kind
-from podfit.questions.copying import Copied
 from podfit.questions.drain import domains_of
-from podfit.questions.running import Running
+from podfit.questions.parts.bottleneck import Obstacles, refusal_kind
+from podfit.questions.parts.copying import Copied
+from podfit.questions.parts.running import Running
 from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import Original, read_original
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
-from podfit.solver.runs import Placer
-from podfit.solver.sequential import Scheduler, runs_of, seeded_ties
-from podfit.solver.shortcuts import fill, fixed_room
+from podfit.solver.sequential.ample import fill, fixed_room
+from podfit.solver.sequential.runs import Placer
+from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 from podfit.tables import Table
 from podfit.text import counted
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.sources import Source
+    from podfit.scenarios.formats.sources import Source
 
 _MOST_WORKERS = 100_000
 _DOMAINS = {"level": str, "domain": str, "nodes": int, "workers": int, "bound": int, "gpus": float, "limited_by": str}

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from podfit.encoding.disruption import Pin
-from podfit.questions.prepared import Prepared
-from podfit.questions.rearranged import pinned_section
-from podfit.questions.room import Room, room_by_evicting, room_by_moving
-from podfit.questions.unplaced import why_section
+from podfit.questions.parts.prepared import Prepared
+from podfit.questions.parts.rearranged import pinned_section
+from podfit.questions.parts.room import Room, room_by_evicting, room_by_moving
+from podfit.questions.parts.unplaced import why_section
 from podfit.result import Frame, Result, Section
 from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
 from podfit.solver.placement import place_batch

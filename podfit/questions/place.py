@@ -14,11 +14,11 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import PODS
-from podfit.questions.fixes import Advice, advise
-from podfit.questions.prepared import Prepared, workload_name
-from podfit.questions.room import may_preempt, preemption_hint
-from podfit.questions.unplaced import unplaced_table, why_section
-from podfit.questions.utilisation import utilisation_section, utilisation_table
+from podfit.questions.parts.fixes import Advice, advise
+from podfit.questions.parts.prepared import Prepared, workload_name
+from podfit.questions.parts.room import may_preempt, preemption_hint
+from podfit.questions.parts.unplaced import unplaced_table, why_section
+from podfit.questions.parts.utilisation import utilisation_section, utilisation_table
 from podfit.result import Frame, Result, Section
 from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
 from podfit.solver.objectives import Prefer

@@ -15,15 +15,15 @@ from podfit.encoding.errors import InputError
 from podfit.events import reports
 from podfit.events.settings import Discipline, Scoring
 from podfit.events.simulator import Simulator
-from podfit.questions.unplaced import UNPLACED, why_section
+from podfit.questions.parts.unplaced import UNPLACED, why_section
 from podfit.result import Frame, Result, Section
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.decoding import Document, located, suggestion
-from podfit.scenarios.events import instant
-from podfit.scenarios.expectations import unmet
+from podfit.scenarios.files.events import instant
+from podfit.scenarios.files.expectations import unmet
+from podfit.scenarios.files.scenario import read_scenario
+from podfit.scenarios.formats.decoding import Document, located, suggestion
+from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
-from podfit.scenarios.scenario import read_scenario
-from podfit.scenarios.sources import Source
 from podfit.solver.placement import Policy
 from podfit.tables import Table
 from podfit.text import counted, number

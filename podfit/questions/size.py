@@ -12,24 +12,24 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.spec import HOSTNAME, ZONE
-from podfit.questions.buying import Bought, Shop, planning_view, shops
-from podfit.questions.fleet import Catalog, price_scale
-from podfit.questions.prepared import Prepared
-from podfit.questions.size_result import Findings, KubeFleet, Sized
-from podfit.questions.survival import Survivor
+from podfit.questions.parts.buying import Bought, Shop, planning_view, shops
+from podfit.questions.parts.fleet import Catalog, price_scale
+from podfit.questions.parts.prepared import Prepared
+from podfit.questions.parts.size_result import Findings, KubeFleet, Sized
+from podfit.questions.parts.survival import Survivor
 from podfit.scenarios.cluster import load_catalog
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
-from podfit.solver.fixed_fleet import enough_for, single_type_fleet
-from podfit.solver.market import Purchase
-from podfit.solver.ordering import valid_part
-from podfit.solver.replay import check_plan, refused_steps
-from podfit.solver.sequential import sequential_pass
+from podfit.solver.plans.ordering import valid_part
+from podfit.solver.plans.replay import check_plan, refused_steps
+from podfit.solver.sequential.scheduler import sequential_pass
+from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleet
+from podfit.solver.sizing.market import Purchase
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.sources import Source
+    from podfit.scenarios.formats.sources import Source
 
 _KUBE_SHARE = 0.25
 _MOST_DOUBLINGS = 8
@@ -143,5 +143,5 @@ def _kube_fleet(
         if best is None or counts @ shop.price < best.counts @ shop.price:
             found = enough_for(market, counts, pods, budget, seed, trimming=1 / (len(starts) - number))
             best = min(filter(None, (best, found)), key=lambda each: int(each.counts @ shop.price), default=None)
-    needed = best and shop.add(base, best.counts, best.plan)
+    needed = None if best is None else shop.add(base, best.counts, best.plan)
     return KubeFleet(placed, None if needed is None else needed.offers), needed

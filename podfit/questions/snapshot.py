@@ -14,10 +14,10 @@ import msgspec
 
 from podfit.encoding.errors import InputError
 from podfit.result import Frame, Result, Section
-from podfit.scenarios.decoding import Document
-from podfit.scenarios.documents import json_errors
-from podfit.scenarios.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
-from podfit.scenarios.objects import UNREAD
+from podfit.scenarios.formats.decoding import Document
+from podfit.scenarios.formats.documents import json_errors
+from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
+from podfit.scenarios.formats.objects import UNREAD
 from podfit.tables import Table
 from podfit.text import counted
 

@@ -9,7 +9,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Exclusion, Skew
 from podfit.solver.budget import Budget
 from podfit.solver.moves.task import NOWHERE, Task
-from podfit.solver.runs import Placer
+from podfit.solver.sequential.runs import Placer
 
 _NODES_FOR_SWAPS, _NODES_FOR_CLEARING = 150, 3
 _HOME_ADVANTAGE = 1.5

@@ -13,14 +13,14 @@ from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Exclusion, Skew
 from podfit.encoding.state import State
-from podfit.solver.capacity import add_capacity
-from podfit.solver.coupled import add_couplings
 from podfit.solver.couplings import Coupling, Couplings
-from podfit.solver.device_packing import with_devices
-from podfit.solver.formulation import Formulation, Scope
 from podfit.solver.goals import Goal
-from podfit.solver.linear import Terms, total
+from podfit.solver.models.capacity import add_capacity
+from podfit.solver.models.coupled import add_couplings
+from podfit.solver.models.formulation import Formulation, Scope
+from podfit.solver.models.linear import Terms, total
 from podfit.solver.moves.task import NOWHERE, Aim, Preemption, Task
+from podfit.solver.plans.device_packing import with_devices
 
 
 class Rigour(Enum):

@@ -6,8 +6,8 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
 from podfit.solver.budget import Budget
-from podfit.solver.cpsat import Search
-from podfit.solver.linear import Terms
+from podfit.solver.models.cpsat import Search
+from podfit.solver.models.linear import Terms
 from podfit.solver.moves.board import Board
 from podfit.solver.moves.clearing import removals
 from podfit.solver.moves.model import MoveModel, Rigour

@@ -14,7 +14,7 @@ from podfit.encoding.constraints import Exclusion, Skew
 from podfit.solver.budget import Budget
 from podfit.solver.moves.steps import Itinerary, Step, Walk
 from podfit.solver.moves.task import NOWHERE, Task
-from podfit.solver.ordering import in_order
+from podfit.solver.plans.ordering import in_order
 
 _MOST_EXPLORED_PODS, _MOST_STATES = 40, 3_000
 _Places = tuple[tuple[int, int], ...]

@@ -22,7 +22,7 @@ from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.problem import Cap, Problem
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings, counters_of
-from podfit.solver.packing import PackingRanking, scarcity
+from podfit.solver.stages.packing import PackingRanking, scarcity
 
 NOWHERE = -1
 

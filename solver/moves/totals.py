@@ -9,10 +9,10 @@ import numpy as np
 from podfit.encoding.arrays import Floats, Ints, group_rows, split_by
 from podfit.encoding.resources import POD_SLOT
 from podfit.solver.budget import Budget
-from podfit.solver.capacity import usable_room
-from podfit.solver.cpsat import Search
-from podfit.solver.linear import Model, Terms, total
-from podfit.solver.lp import Relaxation
+from podfit.solver.models.capacity import usable_room
+from podfit.solver.models.cpsat import Search
+from podfit.solver.models.linear import Model, Terms, total
+from podfit.solver.models.lp import Relaxation
 from podfit.solver.moves.task import Task
 
 _MOST_CELLS = 4_000

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from podfit.batch.questions import QUESTIONS, ask, load_cluster, on_disk
-from podfit.scenarios.scenario import read_scenario
+from podfit.scenarios.files.scenario import read_scenario
 from tests import builders as b
 
 NODES = "name,count,cpu,memory\nn,2,4,8Gi\n"

@@ -10,9 +10,9 @@ import podfit
 from podfit.batch.questions import QUESTIONS, schema_text
 from podfit.cli import app
 from podfit.scenarios.bundled import EXAMPLES
-from podfit.scenarios.expectations import read_expectations, unmet
-from podfit.scenarios.scenario import OWN_KEYS, read_scenario
-from podfit.scenarios.what_ifs import WHAT_IFS
+from podfit.scenarios.files.expectations import read_expectations, unmet
+from podfit.scenarios.files.scenario import OWN_KEYS, read_scenario
+from podfit.scenarios.files.what_ifs import WHAT_IFS
 from tests import builders as b
 from tests.batch.helpers import answers, inline, saved
 

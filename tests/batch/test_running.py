@@ -17,8 +17,8 @@ import yaml
 import podfit
 from podfit.batch import dispatch, processes, shelf, worker
 from podfit.batch.processes import reply_from_here
-from podfit.scenarios import held
 from podfit.scenarios.bundled import EXAMPLES
+from podfit.scenarios.formats import held
 from tests import builders as b
 from tests.batch import helpers
 from tests.batch.helpers import Fatal, answers, finished, inline, saved, stored_runs, wait_until

@@ -6,10 +6,10 @@ import pytest
 import podfit
 from benchmarks import arrivals
 from benchmarks.cases import TRACES
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
-from podfit.solver.fragmentation import FragmentationRanking
-from podfit.solver.sequential import sequential_pass
+from podfit.solver.sequential.fragmentation import FragmentationRanking
+from podfit.solver.sequential.scheduler import sequential_pass
 from tests import builders as build
 from tests.oracle import faults, instances
 

@@ -6,12 +6,12 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
-from podfit.solver.replay import refused_steps
-from podfit.solver.runs import KubeRanking, Placer
-from podfit.solver.sequential import seeded_ties, sequential_pass
-from podfit.solver.shortcuts import ample_plan, fill
+from podfit.solver.plans.replay import refused_steps
+from podfit.solver.sequential.ample import ample_plan, fill
+from podfit.solver.sequential.runs import KubeRanking, Placer
+from podfit.solver.sequential.scheduler import seeded_ties, sequential_pass
 from tests import builders as build
 from tests.oracle import instances
 

@@ -7,10 +7,10 @@ import yaml
 
 from benchmarks.loading import write_dump
 from podfit import InputError, load
-from podfit.scenarios import documents
-from podfit.scenarios.documents import read_documents
-from podfit.scenarios.quantity import amount
-from podfit.scenarios.yaml_bulk import without_bulk
+from podfit.scenarios.formats import documents
+from podfit.scenarios.formats.documents import read_documents
+from podfit.scenarios.formats.quantity import amount
+from podfit.scenarios.formats.yaml_bulk import without_bulk
 from tests.builders import as_list, container, deployment, node, pod, pods, resource, scheduler_configuration
 from tests.scenarios.helpers import pending, requests_of, saved, template_of, warned, with_spec
 

@@ -10,8 +10,8 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 import podfit
-from podfit.scenarios import decoding
-from podfit.scenarios.excerpts import RESOURCES
+from podfit.scenarios.formats import decoding
+from podfit.scenarios.formats.excerpts import RESOURCES
 from tests.builders import (
     container,
     daemon_set,

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import podfit
-from podfit.scenarios.excerpts import RESOURCES
+from podfit.scenarios.formats.excerpts import RESOURCES
 from tests.builders import bound_claim, daemon_set, deployment, node, pod, resource, scheduler_configuration, service
 from tests.scenarios.helpers import live, running, saved, warned, with_metadata
 from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano

@@ -10,18 +10,18 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.questions.prepared import Prepared
+from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
-from podfit.solver.diving import Dive, round_with_cpsat
-from podfit.solver.exact import solve_exactly
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.neighbourhood import NeighbourhoodSearch
 from podfit.solver.objectives import admission_goals, priorities
-from podfit.solver.ordering import valid_part
-from podfit.solver.patterns import PatternSearch
-from podfit.solver.replay import refused_steps
+from podfit.solver.patterns.diving import Dive, round_with_cpsat
+from podfit.solver.patterns.generation import PatternSearch
+from podfit.solver.plans.ordering import valid_part
+from podfit.solver.plans.replay import refused_steps
 from podfit.solver.search import Stages
-from podfit.solver.squeeze import Squeeze
+from podfit.solver.stages.exact import solve_exactly
+from podfit.solver.stages.neighbourhood import NeighbourhoodSearch
+from podfit.solver.stages.squeeze import Squeeze
 from tests.oracle import BruteForce, faults, instances
 from tests.oracle.plans import values
 

@@ -1,0 +1,1 @@
+"""What the questions are built from."""

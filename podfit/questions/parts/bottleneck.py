@@ -1,0 +1,106 @@
+"""Name the resource or the rule that keeps one more pod out."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Attraction, Capacity, Filter, Mask
+from podfit.encoding.model import Gang
+from podfit.encoding.problem import Problem
+from podfit.encoding.spec import GPU, PODS
+from podfit.encoding.state import State
+from podfit.encoding.verdicts import unavailable_message
+from podfit.questions.parts.prepared import Prepared
+from podfit.solver.budget import Budget
+from podfit.solver.sequential.runs import KubeRanking, Placer
+from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
+
+_MOST_JUDGED = 50
+_RULES = {
+    "SchedulingGates": "scheduling gates",
+    "NodeUnschedulable": "cordon",
+    "TaintToleration": "taint",
+    "NodeAffinity": "node selector or affinity",
+    "NodePorts": "host port",
+    "SharedDevices": f"{GPU} on one device",
+    "VolumeRestrictions": "ReadWriteOncePod volume",
+    "NodeVolumeLimits": "volume attachments",
+    "VolumeBinding": "volume location",
+    "VolumeZone": "volume location",
+    "PodTopologySpread": "topology spread",
+    "GangTopology": "gang topology",
+}
+
+
+def _name(rule: Filter, reason: str) -> str:
+    if rule.plugin == "NodeResourcesFit":
+        return reason.removeprefix("Insufficient ") if reason.startswith("Insufficient ") else PODS
+    if rule.plugin == "InterPodAffinity":
+        return "pod affinity" if isinstance(rule, Attraction) else "pod anti-affinity"
+    return _RULES.get(rule.plugin, rule.plugin)
+
+
+class Obstacles:
+    """What keeps a pod off each node: a fixed rule if there is one, else a resource, else another pod's presence."""
+
+    def __init__(self, state: State, signature: int) -> None:
+        rules = state.encoding.rules(signature)
+        eligible = rules.allowed & state.present
+        found: dict[tuple[int, str], Bools] = {}
+        for rule in rules.filters:
+            kind = 0 if isinstance(rule, Mask) else 1 if isinstance(rule, Capacity) else 2
+            for reason, nodes in rule.refusals(state, signature):
+                key = kind, _name(rule, reason)
+                found[key] = found.get(key, False) | (nodes & (eligible if kind else state.present))
+        # Of two resources that a node lacks, the one that more nodes lack is blamed.
+        keys = sorted(found, key=lambda key: (key[0], -np.count_nonzero(found[key]) * bool(key[0])))
+        self.names = [name for _, name in keys]
+        self.of_node: Ints = np.full(len(eligible), -1)
+        """(nodes,): an index into `names`, or -1."""
+        for number, key in reversed(list(enumerate(keys))):
+            self.of_node[found[key]] = number
+        self._kinds = [kind for kind, _ in keys]
+        self.chief = self.chief_among(None) if state.present.any() else "no nodes"
+
+    def chief_among(self, nodes: Ints | None) -> str:
+        """A rule that keeps the pod off a node with room; else what most of the nodes that it may use lack."""
+        counts = np.bincount(
+            (self.of_node if nodes is None else self.of_node[nodes]) + 1, minlength=len(self.names) + 1
+        )
+        blamed = zip(self._kinds, counts[1:].tolist(), self.names, strict=True)
+        return max((each for each in blamed if each[1]), default=(0, 0, ""))[2]
+
+
+def stuck_pod(state: State, pods: Ints, budget: Budget) -> tuple[Obstacles, str] | None:
+    """What stops the first pod that is left once they are placed as far as they go, gangs or not; and its message."""
+    names = {state.encoding.templates[each].gang for each in pods.tolist()} - {""}
+    problem = Problem(state, pods, {name: Gang(name, 1, linked=tuple(sorted(names - {name}))) for name in names})
+    placer = Placer(state, KubeRanking(), seeded_ties(len(state.free), 0), budget)
+    placed = Scheduler(problem, placer).schedule(runs_of(pods))
+    left = problem.asked - placed.counts(len(problem.asked))
+    stuck = (each for each in dict.fromkeys(pods.tolist()) if left[each] and not state.feasible(each).any())
+    found = next(((Obstacles(state, each), unavailable_message(state, each)) for each in stuck), None)
+    state.remove(placed)
+    return found
+
+
+def refusal_kind(message: str) -> str:
+    return next((kind for kind in ("ResourceQuota", "LimitRange") if kind in message), "admission")
+
+
+def bottleneck(prepared: Prepared, plan: Bindings, budget: Budget) -> str | None:
+    """What stops most of the pods that a plan leaves out."""
+    problem, blamed = prepared.problem, Counter(refusal_kind(each.message) for each in prepared.snapshot.refused)
+    state, left = problem.after(plan), problem.wanted - plan.counts(len(problem.wanted))
+    blamed["gang"] = int((problem.asked - problem.wanted).sum())
+    blamed["room for DaemonSet pods"] = len(prepared.stuck_daemons)
+    gang_of = {member: quorum.members for quorum in problem.quorums if quorum.is_gang for member in quorum.members}
+    units = dict.fromkeys(gang_of.get(each, (each,)) for each in np.flatnonzero(left).tolist())
+    for members in sorted(map(list, units), key=lambda members: -left[members].sum())[:_MOST_JUDGED]:
+        if stuck := stuck_pod(state, np.repeat(members, left[members]), budget):
+            blamed[stuck[0].chief] += int(left[members].sum())
+    return next((name for name, count in blamed.most_common(1) if count), None)

@@ -1,0 +1,51 @@
+"""The table of pods that a plan leaves out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+
+import numpy as np
+
+from podfit.encoding.bindings import Bindings
+from podfit.questions.parts.prepared import Prepared
+from podfit.questions.parts.reasons import Reason, Reasons, only_node
+from podfit.result import Section
+from podfit.tables import Table
+
+UNPLACED = {"pod": str, "reason": str, "message": str}
+
+
+def unplaced_table(prepared: Prepared, plan: Bindings, refusals: Mapping[int, str] | None = None) -> Table:
+    """`refusals` are the messages of a sequential pass, by the place in the queue at which each run starts."""
+    problem, reasons = prepared.problem, Reasons(prepared.problem, plan)
+    rows: list[tuple[str, str, str]] = []
+    stuck = prepared.stuck_daemons
+    for pod, name, node in zip(stuck.tolist(), prepared.names(stuck), prepared.targets(stuck).tolist(), strict=True):
+        reason, message = reasons.why(int(prepared.signature_of[pod]), only_node(problem, node))
+        rows.append((name, reason.value, message))
+    places = np.delete(np.arange(len(problem.queue)), problem.positions(plan))
+    starts = np.flatnonzero(np.diff(problem.queue, prepend=-1))
+    runs = starts[np.searchsorted(starts, places, "right") - 1]
+    # A signature's placements go to its first pods, so a pod may be left out that was never refused itself.
+    latest = {int(problem.queue[place]): message for place, message in (refusals or {}).items()}
+    why = cache(reasons.why)
+    for name, signature, run in zip(
+        prepared.names(prepared.queued[places]), problem.queue[places].tolist(), runs.tolist(), strict=True
+    ):
+        reason, message = why(signature, None, (refusals or {}).get(run, latest.get(signature)))
+        rows.append((name, reason.value, message))
+    rows += [(each.pod.name, Reason.REFUSED.value, each.message) for each in prepared.snapshot.refused]
+    return Table.of_rows(UNPLACED, rows)
+
+
+def why_section(unplaced: Table) -> Section:
+    """For each reason, how many pods have it and the message that most of them have."""
+    pods, reasons, messages = (unplaced.columns[name] for name in UNPLACED)
+    pairs = list(zip(reasons, messages, strict=True))
+    rows = []
+    for reason, count in Counter(reasons).most_common():
+        commonest = Counter(pair for pair in pairs if pair[0] == reason).most_common(1)[0][0]
+        rows.append((count, reason, pods[pairs.index(commonest)], commonest[1]))
+    return Section("Left out", Table.of_rows({"pods": int, "reason": str, "such as": str, "message": str}, rows))

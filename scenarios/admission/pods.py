@@ -1,0 +1,189 @@
+"""What the API server does to a pod before the scheduler sees it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import field
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import (
+    CPU,
+    DEFAULT_SCHEDULER,
+    MEMORY,
+    UNSTATED_CPU,
+    UNSTATED_MEMORY,
+    PodSpec,
+    Toleration,
+)
+from podfit.scenarios.admission.limit_ranges import LimitRange, read_limit_range
+from podfit.scenarios.admission.requests import Needs, container_needs, effective, is_extended, pod_level
+from podfit.scenarios.formats.decoding import Record, Unchecked
+from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.limits import MAX_AMOUNT
+
+NOT_READY = (
+    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute"),
+)
+_UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
+_NO_AFFINITY = api.Affinity()
+
+
+class PriorityClass(Record):
+    value: api.Priority
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
+class _Overhead(Record):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class _Scheduling(Record):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[api.Toleration, ...] = ()
+
+
+class RuntimeClass(Unchecked):
+    overhead: _Overhead = field(default_factory=_Overhead)
+    scheduling: _Scheduling = field(default_factory=_Scheduling)
+
+
+class Admitted(NamedTuple):
+    spec: PodSpec
+    needs: list[Needs]
+    """Of each container, with the defaults filled in."""
+    limits: dict[str, int]
+    """Effective limits, for quotas."""
+    priority_class: str = ""
+    refusal: str = ""
+    warnings: tuple[str, ...] = ()
+    """Sentences with `{}` for the workloads."""
+
+
+class Admission:
+    """Applies LimitRanges, PriorityClasses, RuntimeClasses and the API's own defaults and checks."""
+
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self.priorities = {
+            "system-node-critical": PriorityClass(2_000_001_000),
+            "system-cluster-critical": PriorityClass(2_000_000_000),
+        }
+        self.runtimes: dict[str, RuntimeClass] = {}
+        self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
+        for manifest in manifests:
+            match manifest.identity[:2]:
+                case "scheduling.k8s.io", "PriorityClass":
+                    self.priorities[manifest.name] = manifest.read(PriorityClass)
+                case "node.k8s.io", "RuntimeClass":
+                    self.runtimes[manifest.name] = manifest.read(RuntimeClass)
+                case "", "LimitRange":
+                    self.ranges[manifest.namespace].append(read_limit_range(manifest))
+        defaults = [(each.value, name) for name, each in self.priorities.items() if each.global_default]
+        self.default_class = min(defaults)[1] if defaults else ""
+
+    def learn(self, spec: api.PodSpec) -> None:
+        """Takes the value of a class that was not supplied from a pod that has already been admitted."""
+        if spec.priority_class_name and spec.priority is not None:
+            known = PriorityClass(spec.priority, preemption_policy=spec.preemption_policy)
+            self.priorities.setdefault(spec.priority_class_name, known)
+        if spec.runtime_class_name:
+            self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
+
+    def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> Admitted:
+        """A pod that is `done` has been through the API server, and is only added up."""
+        needs, warnings, refusals = container_needs(spec), [], []
+        overhead, node_selector = amounts(spec.overhead, "overhead"), spec.node_selector
+        tolerations = podspec.tolerations(spec.tolerations)
+        ranges = [] if done else self.ranges.get(namespace, [])
+        for each in ranges:
+            needs = each.with_defaults(needs)
+        if sum(each.has_defaults for each in ranges) > 1:
+            warnings.append("Several LimitRanges give defaults, and the first was taken to win, for {}.")
+
+        if not done and spec.runtime_class_name:
+            if runtime := self.runtimes.get(spec.runtime_class_name):
+                overhead = amounts(runtime.overhead.pod_fixed, "overhead.podFixed")
+                extra = runtime.scheduling.node_selector
+                if any(node_selector.get(key, value) != value for key, value in extra.items()):
+                    refusals.append(f"its nodeSelector conflicts with RuntimeClass {spec.runtime_class_name}")
+                node_selector = extra | node_selector
+                tolerations += podspec.tolerations(runtime.scheduling.tolerations)
+            else:
+                name = spec.runtime_class_name
+                warnings.append(f"RuntimeClass {name} is not in the input, so it adds no overhead or rules to {{}}.")
+
+        class_name = spec.priority_class_name or ("" if done or spec.priority is not None else self.default_class)
+        priority_class = self.priorities.get(class_name)
+        if priority_class is None and class_name and spec.priority is None:
+            warnings.append(f"PriorityClass {class_name} is not in the input, so priority 0 is assumed for {{}}.")
+        priority_class = priority_class or PriorityClass(0)
+
+        requests, limits = effective(needs), effective(needs, limits=True)
+        own_requests, own_limits = pod_level(spec, requests)
+        if not done:
+            refusals += _invalid(needs, requests, own_requests)
+            refusals += [message for each in ranges for message in each.violations(needs, own_requests, own_limits)]
+            tolerations += tuple([each for each in NOT_READY if not (tolerations and _covers(tolerations, each))])
+        requests = _with_overhead(requests | own_requests, overhead)
+        limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})
+        if max(requests.values(), default=0) > MAX_AMOUNT:
+            raise InputError("resources: the requests add up to more than a quantity can hold")
+        # With pod-level requests, the scheduler gives a default only to a resource that the pod asks none of.
+        unstated = {name: value for name, value in _UNSTATED.items() if not own_requests or name not in requests}
+        scoring = _with_overhead(effective(needs, unstated) | own_requests, overhead)
+        by_container = _with_overhead(effective(needs, _UNSTATED), overhead) if own_requests else None
+
+        affinity = spec.affinity or _NO_AFFINITY
+        result = PodSpec(
+            requests=tuple(sorted([pair for pair in requests.items() if pair[1]])),
+            scoring_requests=(scoring.get(CPU, 0), scoring.get(MEMORY, 0)),
+            container_scoring_requests=(by_container[CPU], by_container[MEMORY]) if by_container else None,
+            node_selector=podspec.pairs(node_selector),
+            required_nodes=podspec.required_nodes(affinity.node_affinity),
+            preferred_nodes=podspec.preferred_nodes(affinity.node_affinity),
+            tolerations=tolerations,
+            host_ports=podspec.host_ports(spec),
+            affinity=podspec.pod_terms(affinity.pod_affinity),
+            anti_affinity=podspec.pod_terms(affinity.pod_anti_affinity),
+            spread=podspec.spread(spec.topology_spread_constraints),
+            images=tuple([each.image for each in spec.init_containers + spec.containers]),
+            priority=priority_class.value if spec.priority is None else spec.priority,
+            preempts=(spec.preemption_policy or priority_class.preemption_policy) != "Never",
+            scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
+            gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            resource_claims=bool(spec.resource_claims),
+        )
+        return Admitted(result, needs, limits, class_name, "; ".join(refusals), tuple(warnings))
+
+
+def _with_overhead(values: dict[str, int], overhead: Mapping[str, int]) -> dict[str, int]:
+    return values | {name: values.get(name, 0) + value for name, value in overhead.items()} if overhead else values
+
+
+def _covers(tolerations: Iterable[Toleration], default: Toleration) -> bool:
+    return any(each.key in ("", default.key) and each.effect in ("", default.effect) for each in tolerations)
+
+
+def _invalid(needs: list[Needs], total: Mapping[str, int], own: Mapping[str, int]) -> list[str]:
+    """What the API's validation has against a pod's resources."""
+    messages = []
+    for each in needs:
+        for name, value in each.requests.items():
+            limit = each.limits.get(name)
+            if (is_extended(name) or name.startswith("hugepages-")) and limit != value:
+                messages.append(f"container {each.name} must set a limit for {name} that equals its request")
+            elif limit is not None and value > limit:
+                asked, most = format_amount(name, value), format_amount(name, limit)
+                messages.append(f"container {each.name} requests {asked} of {name}, above its limit of {most}")
+        messages += [f"container {each.name} must ask for a whole number of {name}" for name in each.fractional]
+    return messages + [
+        f"its pod-level request for {name} is below the sum of its containers'"
+        for name, value in own.items()
+        if value < total.get(name, 0)
+    ]

@@ -1,0 +1,150 @@
+"""ResourceQuotas, which refuse pods however many nodes there are."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
+
+from msgspec import field
+
+from podfit.encoding.labels import matches
+from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
+from podfit.scenarios.admission.pods import Admitted
+from podfit.scenarios.admission.requests import STANDARD_RESOURCES
+from podfit.scenarios.formats.decoding import Record, Unchecked, located
+from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api
+
+
+class _Scope(Record):
+    scope_name: str
+    operator: api.LabelOperator = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Record):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
+class _Spec(Record):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = field(default_factory=_ScopeSelector)
+
+
+class _Status(Unchecked):
+    used: dict[str, Quantity] = {}
+
+
+class QuotaObject(Record):
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+def _measures(quantities: dict[str, Quantity], path: str) -> dict[tuple[str, str], int]:
+    """The entries that concern pods, by (`requests` or `limits`, resource)."""
+    result: dict[tuple[str, str], int] = {}
+    for key, quantity in quantities.items():
+        side, _, resource = key.partition(".")
+        if key in (PODS, "count/pods"):
+            side, resource = "requests", PODS
+        elif key in STANDARD_RESOURCES or key.startswith("hugepages-"):
+            side, resource = "requests", key
+        if side in ("requests", "limits") and resource != "storage":
+            value = amounts({resource: quantity}, path)[resource]
+            result[side, resource] = min(value, result.get((side, resource), value))
+    return result
+
+
+def _scopes(spec: api.PodSpec, admitted: Admitted) -> dict[str, str]:
+    """The scopes that a pod is in, as labels for a scope selector to match."""
+    stated = [dict(admitted.spec.requests), admitted.limits]
+    best_effort = not any(each.get(name) for each in stated for name in (CPU, MEMORY))
+    scopes = {
+        "BestEffort" if best_effort else "NotBestEffort": "",
+        "NotTerminating" if spec.active_deadline_seconds is None else "Terminating": "",
+    }
+    terms = admitted.spec.affinity + admitted.spec.anti_affinity
+    if any(term.namespaces or term.namespace_selector is not None for term in terms):
+        scopes["CrossNamespacePodAffinity"] = ""
+    return scopes | ({"PriorityClass": admitted.priority_class} if admitted.priority_class else {})
+
+
+class _Quota:
+    def __init__(self, manifest: Manifest, with_status: bool) -> None:
+        given = manifest.read(QuotaObject)
+        self.name = manifest.name
+        scopes = [*map(_Scope, given.spec.scopes), *given.spec.scope_selector.match_expressions]
+        self.selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)
+        with located(manifest.place):
+            self.hard = _measures(given.spec.hard, "spec.hard")
+            self.used = Counter(_measures(given.status.used, "status.used") if with_status else {})
+
+    def objection(self, spec: api.PodSpec, admitted: Admitted, usage: dict[tuple[str, str], int]) -> str:
+        for (side, resource), most in self.hard.items():
+            key = PODS if resource == PODS else f"{side}.{resource}"
+            stated = all(resource in getattr(each, side) for each in admitted.needs)
+            if resource in (CPU, MEMORY) and not stated and spec.resources is None:
+                return f"ResourceQuota {self.name}: every container must specify {key}"
+            if usage.get((side, resource)) and self.used[side, resource] + usage[side, resource] > most:
+                return f"exceeds ResourceQuota {self.name}, which limits {key} to {format_amount(resource, most)}"
+        return ""
+
+
+class Quotas:
+    def __init__(self, manifests: Iterable[Manifest], dumped_namespaces: Container[str]) -> None:
+        """A quota's own count of what is used stands in only where the namespace's pods were not supplied."""
+        self._quotas: defaultdict[str, list[_Quota]] = defaultdict(list)
+        for manifest in manifests:
+            if manifest.identity[:2] == ("", "ResourceQuota"):
+                self._quotas[manifest.namespace].append(_Quota(manifest, manifest.namespace not in dumped_namespaces))
+        self.namespaces = set(self._quotas)
+
+    def charge(self, namespace: str, spec: api.PodSpec, admitted: Admitted, *, exists: bool) -> str:
+        """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted."""
+        quotas, usage = self._usage(namespace, spec, admitted)
+        for quota in () if exists else quotas:
+            if message := quota.objection(spec, admitted, usage):
+                return message
+        for quota in quotas:
+            quota.used.update(usage)
+        return ""
+
+    def release(self, namespace: str, spec: api.PodSpec, admitted: Admitted) -> None:
+        """Gives back what a pod was charged."""
+        quotas, usage = self._usage(namespace, spec, admitted)
+        for quota in quotas:
+            quota.used.subtract(usage)
+
+    def _usage(
+        self, namespace: str, spec: api.PodSpec, admitted: Admitted
+    ) -> tuple[list[_Quota], dict[tuple[str, str], int]]:
+        scopes = _scopes(spec, admitted)
+        quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
+        usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}
+        usage |= {("limits", name): value for name, value in admitted.limits.items()}
+        return quotas, usage
+
+    def room_for(self, pods: Sequence[tuple[str, api.PodSpec, Admitted]]) -> tuple[int | None, str]:
+        """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
+        quotas = [quota for each in self._quotas.values() for quota in each]
+        before = [quota.used.copy() for quota in quotas]
+
+        def charge_all() -> str:
+            return next(filter(None, (self.charge(*pod, exists=False) for pod in pods)), "")
+
+        if objection := charge_all():
+            return 0, objection
+        steps = [quota.used - used for quota, used in zip(quotas, before, strict=True)]
+        rooms = [
+            (most - quota.used[key]) // step[key]
+            for quota, step in zip(quotas, steps, strict=True)
+            for key, most in quota.hard.items()
+            if step[key]
+        ]
+        if not rooms:
+            return None, ""
+        for quota, step in zip(quotas, steps, strict=True):
+            quota.used.update({key: amount * min(rooms) for key, amount in step.items()})
+        return 1 + min(rooms), charge_all()

@@ -1,0 +1,103 @@
+"""The events of a simulation, as a scenario gives them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.decoding import located, suggestion
+from podfit.scenarios.formats.documents import STDIN
+from podfit.scenarios.formats.held import Held
+from podfit.scenarios.formats.sources import Source, SourceReader, flattened
+from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.kinds.gangs import parse_duration
+from podfit.scenarios.workloads.expansion import counted
+
+ACTIONS = ("apply", "delete", "fail", "complete", "scale", "cordon", "uncordon")
+LATEST = 1e11
+"""Seconds of virtual time: about three thousand years."""
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    action: str
+    place: str
+    """Where it was given, for errors."""
+    names: tuple[str, ...] = ()
+    objects: Inventory | None = None
+    """What is applied."""
+    replicas: int = 0
+
+
+def instant(value: object, field: str) -> float:
+    """Seconds, as a number or as a duration such as `1h30m`."""
+    seconds: float | None = None
+    if isinstance(value, str):
+        digits = value.strip().replace(".", "", 1)
+        seconds = float(value) if digits.isascii() and digits.isdigit() else parse_duration(value.strip())
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        seconds = math.inf if isinstance(value, int) and value.bit_length() > 64 else float(value)
+    if seconds is None or not 0 <= seconds <= LATEST:
+        raise InputError(f"{field}: {str(value)[:60]!r} is not a number of seconds from 0 to {LATEST:g}, or like 1h30m")
+    return seconds
+
+
+def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
+    """The sources, with their paths taken from a folder."""
+    return [
+        Path(base, each)
+        if isinstance(each, str | os.PathLike) and not isinstance(each, Held) and each != STDIN
+        else each
+        for each in flattened([sources])
+    ]
+
+
+class EventReader:
+    def __init__(self, namespace: str, base: str | os.PathLike[str] = ".", generated: int = 0) -> None:
+        """`generated` names have been made up already, so those of a `generateName` go on from there."""
+        self._namespace, self._base, self._generated = namespace, base, generated
+
+    def read_all(self, events: Iterable[Any]) -> list[Event]:
+        """In the order of time, and otherwise as given."""
+        if isinstance(events, str | Mapping) or not isinstance(events, Iterable):
+            raise InputError("events: expected a list, as in [{at: 0, apply: job.yaml}]")
+        read = [self.read(event, f"events[{number}]") for number, event in enumerate(events)]
+        return sorted(read, key=lambda event: event.at)
+
+    def read(self, given: Any, place: str) -> Event:
+        with located(place):
+            if not isinstance(given, Mapping):
+                raise InputError("expected a mapping, as in {at: 0, apply: job.yaml}")
+            known = ("at", "replicas", *ACTIONS)
+            for key in given.keys() - set(known):
+                raise InputError(f"unknown key {str(key)[:60]!r}{suggestion(str(key).lower(), known)}")
+            if len(actions := [key for key in ACTIONS if key in given]) != 1:
+                raise InputError(f"an event needs exactly one of {', '.join(ACTIONS)}")
+            if "at" not in given:
+                raise InputError("at: missing")
+            at, action = instant(given["at"], "at"), actions[0]
+            if ("replicas" in given) != (action == "scale"):
+                raise InputError("scale and replicas go together, as in {at: 60, scale: web, replicas: 5}")
+            if not (values := list(flattened([given[action]]))):
+                raise InputError(f"{action}: empty")
+            if action == "apply":
+                return Event(at, action, place, objects=self._objects(values))
+            if not all(isinstance(each, str) and each for each in values):
+                raise InputError(f"{action}: expected a name such as Pod/default/web-0, or a list of names")
+            replicas = given.get("replicas", 0)
+            if isinstance(replicas, bool) or not isinstance(replicas, Integral | int) or replicas < 0:
+                raise InputError(f"replicas: {replicas!r} is not a whole number of 0 or more")
+            return Event(at, action, place, tuple(values), replicas=counted(int(replicas), "replicas"))
+
+    def _objects(self, sources: list[Source]) -> Inventory:
+        inventory = Inventory(generated=self._generated)
+        SourceReader(inventory, self._namespace).read(in_folder(sources, self._base))
+        self._generated = inventory.generated
+        return inventory

@@ -1,0 +1,101 @@
+"""What a scenario expects of its answer's figures."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.files.values import BOOLEAN, NUMBER, Schema, refuse, spelled, within
+from podfit.scenarios.formats.decoding import suggestion
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_LIMITS = {"min": ">=", "max": "<="}
+_ABOUT_FITTING = {"fits", "placed", "unplaced", "proved_yes"}
+EXPECTATIONS_SCHEMA: Schema = {
+    "type": "object",
+    "description": "Figures of the answer, each with its value, {min: ..., max: ...}, or a comparison such as '< 10'.",
+    "properties": dict.fromkeys(_LIMITS, NUMBER.schema),
+    "additionalProperties": {
+        "anyOf": [{"type": ["boolean", "number", "string", "null"]}, {"$ref": "#/definitions/expectations"}]
+    },
+}
+
+
+class Expectation(NamedTuple):
+    figure: str
+    comparison: str
+    """Empty for equality."""
+    value: Any
+
+    def holds(self, found: Any) -> bool:
+        """An unknown figure meets only an expectation of null."""
+        if found is None or self.value is None:
+            return found is self.value
+        if isinstance(found, bool) and not self.comparison:
+            return bool(found == BOOLEAN.read(self.value))
+        if isinstance(found, str) and not self.comparison:
+            return found == str(self.value)
+        if isinstance(found, bool | str):
+            raise InputError(f"it is {json.dumps(found)}, which is not a number")
+        value = NUMBER.read(self.value)
+        is_equal = found == value if isinstance(found, int) else math.isclose(found, value, rel_tol=1e-9)
+        if is_equal or not self.comparison:
+            return is_equal and self.comparison in ("", ">=", "<=")
+        return bool(_COMPARISONS[self.comparison](found, value))
+
+
+def read_expectations(given: object, question: str) -> list[Expectation]:
+    if not isinstance(given, Mapping):
+        refuse(given, "a mapping such as {fits: true}")
+    expectations = [each for name, value in given.items() for each in _read(str(name), value)]
+    if question == "size" and expectations and _ABOUT_FITTING.isdisjoint(spelled(each.figure) for each in expectations):
+        # A fleet that leaves pods out is cheap, and would pass any limit on its cost.
+        expectations.append(Expectation("fits", "", True))
+    return expectations
+
+
+def _read(figure: str, value: Any) -> Iterator[Expectation]:
+    if isinstance(value, Mapping) and value:
+        for key, item in value.items():
+            if spelled(key) in _LIMITS:
+                with within(f"{figure}: {key}"):
+                    yield Expectation(figure, _LIMITS[spelled(key)], NUMBER.read(item))
+            else:
+                yield from _read(f"{figure}.{key}", item)
+        return
+    with within(figure):
+        if isinstance(value, Mapping | list | tuple):
+            refuse(value, "a value, {min: ..., max: ...}, or a comparison such as '< 10'")
+        if isinstance(value, str) and (found := re.fullmatch(r"\s*([<>]=?)(.*)", value)):
+            yield Expectation(figure, found[1], NUMBER.read(found[2].strip()))
+        else:
+            yield Expectation(figure, "", value)
+
+
+def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> list[str]:
+    """A phrase for each that does not hold. With none, the answer is expected to be a proved yes."""
+    if not expectations:
+        return [] if figures["proved_yes"] else ["the answer is not a proved yes"]
+    names, phrases = {spelled(name): name for name in figures}, []
+    for each in expectations:
+        if (name := names.get(spelled(each.figure))) is None:
+            hint = suggestion(each.figure[:60], figures) or f"; it has {', '.join(figures)}"
+            if spelled(each.figure.rpartition(".")[0]) in names:
+                hint = "; the limits of a figure are min and max"
+            raise InputError(f"expect: the answer has no figure {each.figure[:60]!r}{hint}")
+        with within(f"expect: {name}"):
+            if not each.holds(figures[name]):
+                expected = f"{each.comparison} {_shown(each.value)}".strip()
+                phrases.append(f"{name} is {_shown(figures[name])}, expected {expected}")
+    return phrases
+
+
+def _shown(value: Any) -> str:
+    return (
+        "unknown" if value is None else f"{value:.12g}" if isinstance(value, float) else json.dumps(value, default=str)
+    )

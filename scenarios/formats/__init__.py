@@ -1,0 +1,1 @@
+"""Files, frames and dicts, read into an inventory."""

@@ -1,0 +1,211 @@
+"""What the columns of a table mean, and how their cells are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, Taint
+from podfit.scenarios.formats.quantity import SUFFIXES, parse_quantity, unrendered
+from podfit.scenarios.formats.sheets import Notation, plain_number
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.gangs import parse_duration
+
+NODE_COLUMNS = ("name", "kind", "count", "labels", "taints", "price", "zone", "model", "gpu_memory", "max_count")
+POD_COLUMNS = (
+    *("name", "kind", "namespace", "replicas", "priority", "labels", "node_selector", "tolerations", "gang"),
+    *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
+)
+TRACE_ONLY = ("qos", "pod_phase", "scheduled_time")
+"""Columns of the openb trace that say nothing about demand."""
+STORAGE = "ephemeral-storage"
+
+_ALIASES = {
+    "sn": ("name", ""),
+    "cpu_milli": (CPU, "m"),
+    "memory_mib": (MEMORY, "Mi"),
+    "creation_time": ("arrival", ""),
+    **dict.fromkeys(("cpu", "cpus", "vcpu", "vcpus", "cores", "cpu_request", "cpu_requests"), (CPU, "")),
+    **dict.fromkeys(("memory", "mem", "ram", "memory_request", "memory_requests"), (MEMORY, "")),
+    **dict.fromkeys(("gpu", "gpus", "num_gpu", "num_gpus", "gpu_count"), (GPU, "")),
+    **dict.fromkeys(("pods", "max_pods"), (PODS, "")),
+    "ephemeral_storage": (STORAGE, ""),
+    "instance_type": ("name", ""),
+    "gpu_model": ("model", ""),
+    "node_name": ("node", ""),
+}
+_KNOWN = {name.replace("_", ""): (name, "") for name in NODE_COLUMNS + POD_COLUMNS + TRACE_ONLY} | {
+    name.replace("_", ""): meaning for name, meaning in _ALIASES.items()
+}
+_BYTE_UNITS = {
+    **dict.fromkeys(("b", "byte", "bytes"), ""),
+    **{f"{letter}i{b}".lower(): f"{letter}i" for letter in "KMGTP" for b in ("", "b")},
+    **{f"{letter}{b}".lower(): letter for letter in "kMGTP" for b in ("", "b")},
+}
+_CPU_UNITS = {
+    **dict.fromkeys(("core", "cores", "cpu", "cpus", "vcpu", "vcpus"), ""),
+    **dict.fromkeys(("m", "milli", "millis", "millicore", "millicores", "mcpu", "mcores"), "m"),
+}
+_TIME_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
+_TIMES = ("arrival", "duration", "deletion_time")
+_LEAST_BARE_BYTES = 2**20
+
+
+class Column(NamedTuple):
+    name: str
+    unit: str = ""
+    """As the header gives it."""
+
+    @property
+    def is_resource(self) -> bool:
+        return self.name in (CPU, MEMORY, PODS, STORAGE) or "/" in self.name or self.name.startswith("hugepages-")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.is_resource or self.name in ("price", "gpu_memory", *_TIMES)
+
+    @property
+    def in_bytes(self) -> bool:
+        return self.name in (MEMORY, STORAGE, "gpu_memory") or self.name.startswith("hugepages-")
+
+
+@lru_cache(maxsize=1000)
+def column_of(header: str) -> Column | None:
+    """The column that a header such as `Memory (GiB)`, `memory_gib` or `Node Selector` stands for."""
+    found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", header[:300].strip(), re.DOTALL)
+    assert found is not None
+    name, unit = found[1], (found[2] or "").replace(" ", "")
+    if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[\w.-]+", name):
+        return Column(name.lower() if name.lower().startswith("nvidia.com/") or not name[0].islower() else name, unit)
+    if size := re.fullmatch(r"hugepages[-_ ]([0-9]+)([kmg])i", name.lower()):
+        return Column(f"hugepages-{size[1]}{size[2].upper()}i", unit)
+    words = re.split(r"[\s_-]+", name.lower())
+    if meaning := _KNOWN.get("".join(words)):
+        return Column(meaning[0], unit or meaning[1])
+    if not unit and (meaning := _KNOWN.get("".join(words[:-1]))):
+        column = Column(meaning[0], words[-1])
+        return column if words[-1] in (_units(column) or ()) else None
+    return None
+
+
+def _units(column: Column) -> Mapping[str, object] | None:
+    return (
+        _BYTE_UNITS
+        if column.in_bytes
+        else _CPU_UNITS
+        if column.name == CPU
+        else _TIME_UNITS
+        if column.name in _TIMES
+        else None
+    )
+
+
+def check_unit(column: Column) -> None:
+    units = _units(column)
+    if column.unit and units is not None and column.unit.lower() not in units:
+        example = "GiB" if column.in_bytes else "cores or m" if column.name == CPU else "s, min or h"
+        raise InputError(f"unknown unit {column.unit!r}; use one such as {example}")
+
+
+@lru_cache(maxsize=2**14)
+def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
+    """A cell of a resource column, in cores, bytes or devices. A unit in the cell wins over the header's."""
+    found = re.fullmatch(r"([-+]?[0-9.,][0-9.,' \u2019\u00a0\u202f]*?(?:[eE][-+]?[0-9]+)?)\s*([A-Za-z]*)", text[:100])
+    if found is None:
+        return parse_quantity(text)
+    number, unit = parse_quantity(plain_number(found[1], notation)), found[2] or column.unit
+    if not column.in_bytes and column.name != CPU:
+        return parse_quantity(plain_number(found[1], notation) + found[2])
+    if column.in_bytes and found[2] == "m":
+        raise InputError(f"{text!r} is thousandths of a byte; write {found[1]}Mi or {found[1]}M")
+    if column.in_bytes and not unit and 0 < number < _LEAST_BARE_BYTES:
+        example = f"{found[1]}Gi or {found[1]}Mi, or name the unit in the header, as in `{column.name} (GiB)`"
+        raise InputError(f"{text!r} has no unit, and would be {found[1]} bytes; write {example}")
+    units = _BYTE_UNITS if column.in_bytes else _CPU_UNITS
+    if unit and unit.lower() not in units:
+        raise InputError(f"{text[:60]!r} is not a quantity such as {'16Gi' if column.in_bytes else '250m or 2'}")
+    return number * SUFFIXES[units.get(unit.lower(), "")]
+
+
+def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
+    """In a column of whole numbers, `1,500` can only be 1500."""
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}", text):
+        notation = Notation(notation.dot or "thousands", notation.comma or "thousands")
+    found = re.fullmatch(r"([-+]?[0-9]{1,18})(\.0*)?", plain_number(text, notation))
+    if found is None or (int(found[1]) < 0 and not signed):
+        raise InputError(f"{text[:60]!r} is not a whole number{'' if signed else ' of 0 or more'}{unrendered(text)}")
+    return int(found[1])
+
+
+def price(text: str, notation: Notation) -> float:
+    return float(parse_quantity(_decimal(re.sub(r"^[$€£¥]\s*|\s*[$€£¥]$", "", text), notation)))
+
+
+def seconds(column: Column, text: str, notation: Notation) -> float:
+    """A number in the column's unit, a duration such as `1h30m`, or `h:mm:ss`."""
+    if not text.isdigit():
+        if (duration := parse_duration(text.replace(" ", ""))) is not None:
+            return duration
+        if clock := re.fullmatch(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])", text):
+            return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
+    return float(parse_quantity(_decimal(text, notation)) * _TIME_UNITS[column.unit.lower() or "s"])
+
+
+def _decimal(text: str, notation: Notation) -> str:
+    number = plain_number(text, notation)
+    if not re.fullmatch(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?", number):
+        raise InputError(f"{text[:60]!r} is not a number")
+    return number
+
+
+def namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", text.lower()):
+        raise InputError(f"{text[:60]!r} is not a namespace, which has only letters, digits and inner hyphens")
+    return text.lower()
+
+
+def _items(text: str) -> Iterator[str]:
+    return filter(None, re.split(r"[,;\s]+", re.sub(r"\s*([=:])\s*", r"\1", text)))
+
+
+def labels(text: str) -> dict[str, str]:
+    result = {}
+    for item in _items(text):
+        key, equals, value = item.partition("=")
+        if not key or not equals or "=" in value or key.endswith("!"):
+            raise InputError(f"{item[:60]!r} is not of the form key=value")
+        result[key] = value
+    return result
+
+
+def _with_effect(item: str) -> tuple[str, str | None, str]:
+    rest, _, effect = item.partition(":")
+    key, equals, value = rest.partition("=")
+    if effect and effect.lower() not in _EFFECTS:
+        raise InputError(f"{item[:60]!r}: the effect must be one of {', '.join(_EFFECTS.values())}")
+    return key, value if equals else None, _EFFECTS.get(effect.lower(), "")
+
+
+def taints(text: str) -> tuple[Taint, ...]:
+    parsed = [_with_effect(item) for item in _items(text)]
+    if not all(key and effect for key, _, effect in parsed):
+        raise InputError(f"{text[:60]!r} is not of the form key=value:Effect")
+    return tuple(Taint(key, value or "", effect) for key, value, effect in parsed)
+
+
+def tolerations(text: str) -> tuple[api.Toleration, ...]:
+    """`key=value:Effect`. With no value any is tolerated, likewise with no effect, and `*` is any key."""
+    return tuple(
+        api.Toleration("" if key == "*" else key, "Exists" if value is None else "Equal", value or "", effect)  # type: ignore[arg-type]
+        for key, value, effect in map(_with_effect, _items(text))
+    )

@@ -1,0 +1,226 @@
+"""From JSON to typed records, forgiving what Kubernetes forgives and refusing what would change the answer unseen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from types import TracebackType
+from typing import Any, ClassVar, TypeAlias, TypeVar, get_origin
+
+import msgspec
+from msgspec import inspect
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.quantity import unrendered
+
+T = TypeVar("T")
+Document: TypeAlias = dict[str, Any]
+_Cleaner: TypeAlias = Callable[[Any], Any]
+
+# Decimals stay as they were written, so that a quantity is exact and the label value 1.10 is not 1.1.
+plain = msgspec.json.Decoder(float_hook=str).decode
+
+PLACEMENT_FIELDS = frozenset(
+    """affinity allocatable containers cpu hostNetwork hostPort initContainers limits memory nodeAffinity nodeName
+    nodeSelector nvidia.com/gpu parallelism podAffinity podAntiAffinity priorityClassName replicaCount replicas
+    requests resources runtimeClassName taints tolerations topologySpreadConstraints unschedulable""".split()  # noqa: SIM905
+)
+_BOOLEANS = {
+    **dict.fromkeys(("y", "yes", "on", "true"), True),
+    **dict.fromkeys(("n", "no", "off", "false"), False),
+}
+
+
+class Record(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
+    """The fields of an API type that podfit reads. Others are skipped, unless they look like a slip for one that
+    bears on placement."""
+
+    unread: ClassVar[Collection[str]] = ()
+    """Real fields of the type that would be taken for slips."""
+    checked: ClassVar[bool] = True
+
+
+class Unchecked(Record):
+    """A type whose other fields are never slips, such as a status."""
+
+    checked = False
+
+
+class Closed(Record, forbid_unknown_fields=True):
+    """A type all of whose fields bear on placement, so that any other is an error."""
+
+
+class located:
+    """Puts the place where it happened before the message of an InputError."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, InputError) and not str(error).startswith(self.place):
+            raise type(error)(f"{self.place}: {error}") from None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A hint to append to a message, if one of the known names is close."""
+    close = get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+class _FieldError(Exception):
+    def __init__(self, message: str) -> None:
+        self.message, self.path = message, ""
+
+
+def convert(value: Any, kind: type[T], field: str = "") -> T:
+    """A plain document as a record. `field` is its path, for errors."""
+    try:
+        return msgspec.convert(_cleaner(kind)(value), kind)  # type: ignore[arg-type]
+    except _FieldError as error:
+        message, path = error.message, error.path
+    except msgspec.ValidationError as error:
+        message, _, path = str(error).partition(" - at `$")
+        message, path = message[0].lower() + message[1:], path.rstrip("`")
+    path = (field + path).lstrip(".")
+    raise InputError(f"{path}: {message}" if path else message)
+
+
+def decode(data: bytes | msgspec.Raw, kind: type[T], field: str = "", *, trusted: bool = False) -> T:
+    """JSON as a record. What the API server wrote is `trusted`, and so is not searched for slips."""
+    if trusted:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.ValidationError:
+            pass
+    value = plain(data)
+    return convert({} if value is None else value, kind, field)
+
+
+@cache
+def _cleaner(kind: type) -> _Cleaner:
+    return _compile(inspect.type_info(kind))
+
+
+def _compile(kind: inspect.Type) -> _Cleaner:
+    """A function that drops nulls and unread fields, and reads each scalar as the type that its field has."""
+    match kind:
+        case inspect.StructType():
+            return _record_cleaner(kind)
+        case inspect.ListType() | inspect.VarTupleType():
+            return _list_cleaner(_compile(kind.item_type))
+        case inspect.DictType():
+            return _mapping_cleaner(kind.value_type)
+        case inspect.UnionType():
+            options = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
+            return _compile(options[0]) if len(options) == 1 else _same
+        case inspect.StrType():
+            return _text
+        case inspect.IntType():
+            return integer
+        case inspect.BoolType():
+            return _boolean
+    return _same
+
+
+@lru_cache(maxsize=10_000)
+def objection(kind: type[msgspec.Struct], key: str) -> str:
+    """What is wrong with a key that a record has no field for; empty if it can be skipped."""
+    record: Any = get_origin(kind) or kind
+    fields = record.__struct_encode_fields__
+    if record.__struct_config__.forbid_unknown_fields:
+        return "unknown field" + (suggestion(key, fields) or f"; expected one of {', '.join(fields)}")
+    if not getattr(record, "checked", False) or key in record.unread:
+        return ""
+    spellings = {name.lower(): name for name in fields}
+    if close := get_close_matches(re.sub("[-_ ]", "", key[:80].lower()), spellings, n=1, cutoff=0.86):
+        return f"unknown field; did you mean {spellings[close[0]]!r}?"
+    return "this field does not belong here; check its indentation" if key in PLACEMENT_FIELDS else ""
+
+
+def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
+    fields = {field.encode_name: _compile(field.type) for field in kind.fields}
+
+    def clean(value: Any) -> Any:
+        if type(value) is not dict:
+            return value
+        result = {}
+        try:
+            for key, item in value.items():
+                if item is None:
+                    continue
+                if key in fields:
+                    result[key] = fields[key](item)
+                elif message := objection(kind.cls, key):
+                    raise _FieldError(message)
+        except _FieldError as error:
+            error.path = f".{key}{error.path}"
+            raise
+        return result
+
+    return clean
+
+
+def _list_cleaner(inner: _Cleaner) -> _Cleaner:
+    def clean(value: Any) -> Any:
+        if type(value) is not list:
+            return value
+        result: list[Any] = []
+        try:
+            for item in value:
+                if item is not None:
+                    result.append(inner(item))
+        except _FieldError as error:
+            error.path = f"[{len(result)}]{error.path}"
+            raise
+        return result
+
+    return clean
+
+
+def _mapping_cleaner(kind: inspect.Type) -> _Cleaner:
+    inner, textual = _compile(kind), isinstance(kind, inspect.StrType)
+
+    def clean(value: Any) -> Any:
+        if type(value) is not dict:
+            return value
+        result = {}
+        try:
+            for key, item in value.items():
+                if item is not None or textual:
+                    result[key] = item if textual and type(item) is str else inner(item)
+        except _FieldError as error:
+            error.path = f".{key}{error.path}"
+            raise
+        return result
+
+    return clean
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise _FieldError("expected text, but found a mapping or a list")
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def integer(value: Any) -> Any:
+    if type(value) is not str:
+        return value
+    if re.fullmatch(r"0[0-7]{1,20}", value):
+        return int(value, 8)
+    if found := re.fullmatch(r"\s*([+-]?[0-9]{1,19})(\.0*)?\s*", value):
+        return int(found[1])
+    raise _FieldError(f"{value[:60]!r} is not a whole number{unrendered(value)}")
+
+
+def _boolean(value: Any) -> Any:
+    """Kubernetes reads YAML 1.1, where `yes` and `off` are Booleans."""
+    return _BOOLEANS.get(value.lower(), value) if type(value) is str else value

@@ -1,0 +1,127 @@
+"""Objects cut down to what podfit reads of them.
+
+An object is decoded into the very records that the loader uses, so an excerpt loads to the same model as the whole,
+and a field that no record names, such as `env`, cannot get through.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.scenarios.admission import limit_ranges, quotas
+from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
+from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located
+from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.kinds import api, gangs, gpus, nodes, profiles, queues, selections, volumes
+from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
+from podfit.scenarios.workloads import autoscalers, controllers, training
+from podfit.scenarios.workloads.controllers import Object
+from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
+
+
+class _Head(Unchecked):
+    api_version: str = ""
+    kind: str = ""
+    metadata: api.Metadata = field(default_factory=api.Metadata)
+
+
+class _Pod(Unchecked):
+    spec: api.PodSpec
+    status: api.PodStatus = field(default_factory=api.PodStatus)
+
+
+class Resource(NamedTuple):
+    name: str
+    """As `kubectl get` takes it."""
+    record: type
+
+
+RESOURCES = (
+    Resource("nodes", nodes.NodeObject),
+    Resource("pods", _Pod),
+    Resource("namespaces", Unchecked),
+    Resource("services", selections.Service),
+    Resource("limitranges", limit_ranges.LimitRangeObject),
+    Resource("resourcequotas", quotas.QuotaObject),
+    Resource("persistentvolumes", Object[volumes.VolumeSpec]),
+    Resource("persistentvolumeclaims", volumes.ClaimObject),
+    Resource("replicationcontrollers", Object[controllers.ReplicationControllerSpec]),
+    Resource("deployments.apps", Object[controllers.DeploymentSpec]),
+    Resource("replicasets.apps", Object[controllers.ReplicaSetSpec]),
+    Resource("statefulsets.apps", Object[controllers.StatefulSetSpec]),
+    Resource("daemonsets.apps", Object[controllers.DaemonSetSpec]),
+    Resource("jobs.batch", Object[controllers.JobSpec]),
+    Resource("cronjobs.batch", Object[controllers.CronJobSpec]),
+    Resource("horizontalpodautoscalers.autoscaling", Object[autoscalers.AutoscalerSpec]),
+    Resource("poddisruptionbudgets.policy", selections.Budget),
+    Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
+    Resource("runtimeclasses.node.k8s.io", RuntimeClass),
+    Resource("storageclasses.storage.k8s.io", volumes.StorageClass),
+    Resource("csinodes.storage.k8s.io", Object[volumes.CsiNodeSpec]),
+    Resource("csistoragecapacities.storage.k8s.io", volumes.StorageCapacity),
+    *(Resource(f"{kind.lower()}s.{group}", Object[gangs.PodGroupSpec]) for group, kind in sorted(gangs.POD_GROUPS)),
+    *(Resource(f"{name}jobs.kubeflow.org", Object[training.KubeflowSpec]) for name in ("pytorch", "mpi", "tf")),
+    Resource("jobs.batch.volcano.sh", training.VolcanoJob),
+    Resource("jobsets.jobset.x-k8s.io", Object[training.JobSetSpec]),
+    Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[training.LeaderWorkerSetSpec]),
+    Resource("rayclusters.ray.io", Object[training.RaySpec]),
+    Resource("resourceflavors.kueue.x-k8s.io", queues.FlavorObject),
+    Resource("clusterqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
+    Resource("localqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
+)
+_KEPT_ANNOTATIONS = (
+    *ANNOTATION_PREFIXES,
+    *nodes.KEEP_NODE,
+    *volumes.STORAGE_ANNOTATIONS,
+    gpus.HAMI_REGISTER,
+    gpus.HAMI_ALLOCATED,
+    gpus.KOORDINATOR_ALLOCATED,
+)
+
+
+def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
+    head = decode(data, _Head, trusted=True)
+    with located(f"{resource.name} {head.metadata.name}"):
+        body: Any = decode(data, resource.record, trusted=True)
+        if isinstance(body, _Pod):
+            unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
+            body = _Pod(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
+    document: Document = _tidied(msgspec.to_builtins(head) | msgspec.to_builtins(body))
+    return document
+
+
+def scheduler_configurations(config_map: msgspec.Raw) -> Iterator[Document]:
+    """The profiles in a ConfigMap, without the addresses and credentials that a configuration may also hold."""
+    metadata = decode(config_map, _Head, trusted=True).metadata
+    identity = Identity("", "ConfigMap", metadata.namespace, metadata.name)
+    manifest = Manifest(identity, metadata, bytes(config_map), "the cluster", live=True)
+    for document in profiles.configurations(manifest):
+        with located(manifest.place):
+            given = convert(document, profiles.Configuration)
+        kept = [
+            replace(
+                each, plugin_config=tuple(config for config in each.plugin_config if config.name in profiles.SCORERS)
+            )
+            for each in given.profiles
+        ]
+        head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": SCHEDULER_CONFIGURATION}
+        yield head | {"metadata": {"uid": metadata.uid}} | msgspec.to_builtins(replace(given, profiles=tuple(kept)))
+
+
+def _tidied(value: Any) -> Any:
+    """Without the annotations and the volumes that have no bearing on placement."""
+    if isinstance(value, list | tuple):
+        return [_tidied(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {key: _tidied(item) for key, item in value.items()}
+    if isinstance(annotations := result.get("annotations"), dict):
+        result["annotations"] = {key: text for key, text in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
+    if isinstance(result.get("volumes"), list):
+        result["volumes"] = [volume for volume in result["volumes"] if set(volume) - {"name"}]
+    return result

@@ -1,0 +1,248 @@
+"""From JSON documents to an inventory. Pods take a fast path: only the first of each shape is decoded."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, TypeAlias, get_args
+
+import msgspec
+from msgspec import Raw, field
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Phase
+from podfit.encoding.spec import Labels
+from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, plain
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, PodRecord
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds import known as kinds
+from podfit.scenarios.kinds.gpus import assigned_devices
+from podfit.scenarios.kinds.nodes import NodeObject, read_node
+from podfit.scenarios.kinds.podspec import pairs
+from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
+from podfit.scenarios.workloads.ownership import controller_of
+
+UNREAD = "podfit/unread"
+"""The key of a List under which a snapshot names the resources that it lacks."""
+_ABSENT = Raw(b"null")
+_PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
+_Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
+"""A pod's draft, node, devices and target."""
+
+
+class NotAnObjectError(InputError):
+    """A document that has neither a kind nor a version."""
+
+
+class _RawMetadata(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fields=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: Raw = _ABSENT
+    annotations: Raw = _ABSENT
+    owner_references: Raw = _ABSENT
+    deletion_timestamp: str | None = None
+    creation_timestamp: Raw = _ABSENT
+    deletion_grace_period_seconds: Raw = _ABSENT
+    finalizers: Raw = _ABSENT
+    generation: Raw = _ABSENT
+    managed_fields: Raw = _ABSENT
+    resource_version: Raw = _ABSENT
+    self_link: Raw = _ABSENT
+
+
+class _Head(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fields=True):
+    """A well-formed object, with its bulk left undecoded."""
+
+    metadata: _RawMetadata
+    api_version: str = ""
+    kind: str = ""
+    spec: Raw = _ABSENT
+    status: Raw = _ABSENT
+
+
+class _Envelope(msgspec.Struct, rename="camel"):
+    api_version: Any = None
+    kind: Any = None
+    unread: tuple[str, ...] = field(default=(), name=UNREAD)
+    items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+class _PodObject(Record):
+    metadata: api.Metadata = field(default_factory=api.Metadata)
+    spec: Any = None
+    status: Any = None
+
+
+class _AnyObject(Unchecked):
+    metadata: api.Metadata = field(default_factory=api.Metadata)
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+class ObjectReader:
+    """Adds the objects of documents to an inventory."""
+
+    def __init__(self, inventory: Inventory, namespace: str) -> None:
+        self.inventory, self.namespace = inventory, namespace
+        self.specs = SpecPool()
+        self._by_text: dict[tuple[str, bytes, bytes, bytes, bytes], _Shape] = {}
+        self._drafts: dict[tuple[Any, ...], Draft] = {}
+        self._labels: dict[bytes, Labels] = {}
+        self._owners: dict[bytes, api.OwnerReference | None] = {}
+
+    def read(self, document: bytes | Raw, source: str, version: str = "", kind: str = "") -> None:
+        """Reads an object, a List or an array of objects. Items that lack a version and a kind take those given."""
+        start = re.match(rb"\s*(.?)", document)[1]  # type: ignore[index]
+        if start == b"[":
+            self._read_items(msgspec.json.decode(document, type=list[Raw]), source, "", "")
+        elif start == b"{":
+            try:
+                envelope = msgspec.json.decode(document, type=_Envelope)
+            except msgspec.ValidationError:
+                envelope = _Envelope(*map(plain(document).get, ("apiVersion", "kind")))
+                if str(envelope.kind).endswith("List"):
+                    raise InputError(f"{source}: items: expected a list") from None
+            version, kind = str(envelope.api_version or version), str(envelope.kind or kind)
+            if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
+                if envelope.unread:
+                    kinds_unread = ", ".join(envelope.unread)
+                    self.inventory.warnings.append(f"{source} lacks what could not be listed: {kinds_unread}.")
+                items = envelope.items if isinstance(envelope.items, list) else []
+                self._read_items(items, source, version if kind != "List" else "", kind.removesuffix("List"))
+            else:
+                self._read_object(document, source, version, kind)
+        elif (value := plain(document)) is not None:
+            raise NotAnObjectError(f"{source}: expected a Kubernetes object, but found {str(value)[:60]!r}")
+
+    def _read_items(self, items: list[Raw], source: str, version: str, kind: str) -> None:
+        for item in items:
+            try:
+                head = _decode_head(item)
+            except msgspec.ValidationError:
+                self.read(item, source, version, kind)
+                continue
+            if (head.kind or kind) == "Pod" and (head.api_version or version) == "v1":
+                self._read_pod(head, source)
+            else:
+                self._read_object(item, source, head.api_version or version, head.kind or kind, head)
+
+    def _read_object(self, data: bytes | Raw, source: str, version: str, kind: str, head: _Head | None = None) -> None:
+        try:
+            kind = kind or kinds.guess(plain(data))
+            group = kinds.group_of(version, kind)
+            if kinds.is_ignored(group, kind, data):
+                return
+            found: _Head | NodeRecord | Manifest
+            if (group, kind) == ("", "Pod"):
+                found = _tidied_pod(data)
+            elif (group, kind) == ("", "Node"):
+                node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
+                found = read_node(self._name(node.metadata), node, source)
+            else:
+                metadata = decode(data, _AnyObject).metadata
+                name = self._name(
+                    api.Metadata(generate_name="number-") if kind == kinds.SCHEDULER_CONFIGURATION else metadata
+                )
+                namespace = "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace
+                found = Manifest(
+                    Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)
+                )
+        except InputError as error:
+            problem = NotAnObjectError if not kind and not version else InputError
+            raise problem(f"{source}: {_describe(data, kind)}: {error}") from None
+        if isinstance(found, _Head):
+            self._read_pod(found, source)
+        elif isinstance(found, NodeRecord):
+            self.inventory.add_node(found)
+        else:
+            self.inventory.add_manifest(found)
+
+    def _name(self, metadata: api.Metadata | _RawMetadata) -> str:
+        if metadata.name:
+            if "/" in metadata.name:
+                raise InputError(f"metadata.name: {metadata.name!r} is not a name")
+            return metadata.name
+        if not metadata.generate_name:
+            raise InputError("metadata.name: missing")
+        self.inventory.generated += 1
+        return f"{metadata.generate_name}{self.inventory.generated:05}"
+
+    def _read_pod(self, head: _Head, source: str) -> None:
+        metadata = head.metadata
+        namespace = metadata.namespace or self.namespace
+        name = f"{namespace}/{metadata.name}"
+        try:
+            if not metadata.name or "/" in metadata.name:
+                name = f"{namespace}/{self._name(metadata)}"
+            status = None if head.status is _ABSENT else decode(head.status, api.PodStatus, "status", trusted=True)
+            if metadata.uid and status is not None:
+                spec = resized(decode(head.spec, api.PodSpec, "spec", trusted=True), status)
+                known = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=True)
+            else:
+                text = (
+                    metadata.namespace,
+                    bytes(head.spec),
+                    bytes(metadata.labels),
+                    bytes(metadata.annotations),
+                    bytes(metadata.owner_references),
+                )
+                if text not in self._by_text:
+                    spec = decode(head.spec, api.PodSpec, "spec")
+                    self._by_text[text] = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=False)
+                known = self._by_text[text]
+        except InputError as error:
+            raise InputError(f"{source}: Pod {name}: {error}") from None
+        draft, node, devices, target = known
+        phase = _PHASES[status.phase] if status and status.phase else "Running" if node else "Pending"
+        terminating = metadata.deletion_timestamp is not None
+        unready = status is not None and any(
+            each.type == "Ready" and each.status != "True" for each in status.conditions
+        )
+        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready))
+
+    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, *, admitted: bool) -> _Shape:
+        if (text := bytes(metadata.labels)) not in self._labels:
+            self._labels[text] = pairs(decode(text, dict[str, str], "metadata.labels", trusted=True))
+        labels = self._labels[text]
+        if (text := bytes(metadata.owner_references)) not in self._owners:
+            owners = [] if text == b"null" else decode(text, list[api.OwnerReference], "metadata.ownerReferences")
+            self._owners[text] = controller_of(owners)
+        owner, node, target = self._owners[text], spec.node_name, ""
+        if owner is not None and owner.kind == "DaemonSet":
+            spec, target = without_target(spec)
+        given = {}
+        if metadata.annotations is not _ABSENT:
+            given = decode(metadata.annotations, dict[str, str], "metadata.annotations", trusted=True)
+        spec, annotations = self.specs.shared(spec), placement_annotations(given)
+        key = (id(spec), metadata.namespace, labels, annotations, owner, admitted)
+        if (draft := self._drafts.get(key)) is None:
+            if not spec.containers:
+                raise InputError("spec.containers: a pod needs at least one container")
+            draft = self._drafts[key] = Draft(
+                spec,
+                metadata.namespace or self.namespace,
+                labels,
+                annotations,
+                owner,
+                admitted,
+                f"{place}: spec",
+                implicit_namespace=not metadata.namespace,
+            )
+        return draft, node, assigned_devices(labels, given) if node and given else (), target
+
+
+def _tidied_pod(data: bytes | Raw) -> _Head:
+    """The head of a pod that the fast path cannot take as it is."""
+    pod = convert(plain(data), _PodObject)
+    parts = {"metadata": pod.metadata, "spec": pod.spec} | ({} if pod.status is None else {"status": pod.status})
+    return _decode_head(msgspec.json.encode(parts))
+
+
+def _describe(data: bytes | Raw, kind: str) -> str:
+    """An object's kind and name, as far as it has them."""
+    metadata = plain(data).get("metadata")
+    given = metadata if isinstance(metadata, dict) else {}
+    name = "/".join(str(given[key])[:253] for key in ("namespace", "name") if given.get(key))
+    return f"{kind[:80] or 'object'} {name or 'with no name'}"

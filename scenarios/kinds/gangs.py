@@ -1,0 +1,280 @@
+"""Every way to declare a gang: by an object such as a PodGroup, on the pods alone, or by the workload's kind."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Gang, MatchPolicy, Pod
+from podfit.scenarios.formats.decoding import Record, Unchecked, decode, located
+from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.inventory import Draft, Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.notes import Notes
+from podfit.scenarios.workloads.controllers import Object
+from podfit.scenarios.workloads.expansion import annotated_count
+
+TABLE_GANG, TABLE_MINIMUM = "podfit/gang", "podfit/min-member"
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+_KOORDINATOR, _YUNIKORN = "gang.scheduling.koordinator.sh/", "yunikorn.apache.org/"
+_LEGACY, _LEGACY_X = "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.x-k8s.io"
+_NAMING_LABELS = ("scheduling.x-k8s.io/pod-group", _LEGACY, f"{_LEGACY}/name", f"{_LEGACY_X}/name")
+_NAMING_ANNOTATIONS = (
+    _KOORDINATOR + "name",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+    "pod-group-name",
+    TABLE_GANG,
+)
+_MINIMUMS = (
+    _KOORDINATOR + "min-available",
+    f"{_LEGACY}/min-available",
+    f"{_LEGACY_X}/min-available",
+    "kueue.x-k8s.io/pod-group-total-count",
+    TABLE_MINIMUM,
+)
+POD_GROUPS = {
+    *((f"scheduling.{group}", "PodGroup") for group in ("x-k8s.io", "sigs.k8s.io", "volcano.sh", "run.ai", "k8s.io")),
+    ("scheduling.k8s.io", "Workload"),
+}
+_KOORDINATOR_TIMEOUT, _YUNIKORN_TIMEOUT = 600.0, 900.0
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+class _Subgroup(Unchecked):
+    name: str
+    min_member: api.Count = 0
+    parent: str = ""
+    topology_constraint: dict[str, Any] = {}
+
+
+class _WorkloadGroup(Unchecked):
+    name: str
+    policy: api.GangPolicy = field(default_factory=api.GangPolicy)
+
+
+class PodGroupSpec(Record):
+    """The fields of all the systems that have such an object. None uses another's name in another sense."""
+
+    min_member: api.Count = 0
+    min_resources: dict[str, Quantity] = {}
+    schedule_timeout_seconds: api.Count = 0
+    min_task_member: dict[str, api.Count] = {}
+    sub_groups: tuple[_Subgroup, ...] = ()
+    scheduling_policy: api.GangPolicy | None = None
+    pod_groups: tuple[_WorkloadGroup, ...] = ()
+    network_topology: dict[str, Any] | None = None
+    topology_constraint: dict[str, Any] = {}
+    sub_group_policy: Any = None
+    scheduling_constraints: Any = None
+
+    unread = ("minSubGroup", "priorityClassName")
+
+
+class _TaskGroup(Unchecked):
+    name: str
+    min_member: api.Count
+
+
+class Membership(NamedTuple):
+    gang: str = ""
+    task: str = ""
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds of a Go duration such as `1m30s`."""
+    piece = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|µs|ms|s|m|h)"
+    if not re.fullmatch(f"(?:{piece})+", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(piece, text))
+
+
+class Gangs:
+    def __init__(self, warnings: Notes) -> None:
+        self.warnings = warnings
+        self._gangs: dict[str, Gang] = {}
+        self._no_gangs: set[str] = set()
+        """Groups whose policy is `basic`."""
+        self._settings: dict[str, Mapping[str, str]] = {}
+        """The annotations of each PodGroup, and whatever its first pod says."""
+        self._koordinated: set[str] = set()
+        self._of_all: set[str] = set()
+        """Gangs whose minimum, if nothing states one, is all their members."""
+        self._provisional: set[str] = set()
+        """Gangs that are left out if they have no members: a workload's, and the pattern of a replicated group."""
+        self.confined: set[str] = set()
+        """Gangs with a topology rule that is not modelled."""
+
+    def declare(self, manifest: Manifest) -> None:
+        """Reads a PodGroup or a Workload."""
+        with located(manifest.place):
+            name, spec = manifest.key, decode(manifest.json, Object[PodGroupSpec], trusted=manifest.live).spec
+            resources = amounts(spec.min_resources, "spec.minResources")
+        policies = {f"{name}-{group.name}": group.policy for group in spec.pod_groups}
+        if spec.scheduling_policy is not None:
+            policies[name] = spec.scheduling_policy
+        for each, policy in policies.items():
+            if policy.gang is None:
+                self._no_gangs.add(each)
+            else:
+                self._gangs[each] = Gang(each, policy.gang.min_count)
+        parents = {group.parent for group in spec.sub_groups}
+        tasks = {group.name: group.min_member for group in spec.sub_groups if group.name not in parents}
+        if spec.min_member >= sum(spec.min_task_member.values()):
+            tasks |= spec.min_task_member
+        if manifest.kind == "PodGroup" and not policies:
+            self._settings[name] = manifest.metadata.annotations
+            self._gangs[name] = Gang(
+                name,
+                max(spec.min_member, sum(tasks.values())),
+                tuple(sorted(each for each in tasks.items() if each[1])),
+                min_resources=tuple(sorted(each for each in resources.items() if each[1])),
+                timeout=float(spec.schedule_timeout_seconds),
+            )
+        constraints = [spec.topology_constraint, *(group.topology_constraint for group in spec.sub_groups)]
+        if (
+            (spec.network_topology and spec.network_topology.get("mode", "hard") == "hard")
+            or any(each.get("requiredTopologyLevel") for each in constraints)
+            or spec.sub_group_policy
+            or spec.scheduling_constraints
+        ):
+            self.confined.add(name)
+
+    def imply(self, gang: Gang, kind: str) -> str:
+        """Adds the gang of a workload, and returns its name, which may have had to change."""
+        name = gang.name
+        while name in self._gangs:
+            name += f"-{kind.lower()}"
+        self._gangs[name] = replace(gang, name=name)
+        self._provisional.add(name)
+        return name
+
+    def join(self, draft: Draft, implied: Membership) -> Membership:
+        """The gang of a pod. One that it names wins over its workload's, unless nothing declares it."""
+        if not (draft.labels or draft.annotations or draft.spec.scheduling_group or draft.spec.workload_ref):
+            return implied
+        labels, annotations = dict(draft.labels), dict(draft.annotations)
+        name = self._named(draft, labels, annotations)
+        if not name or name in self._no_gangs:
+            return Membership() if name else implied
+        if name not in self._gangs:
+            if (gang := _declared_on_pod(name, labels, annotations)) is not None:
+                self._gangs[name], self._settings[name] = gang, labels | annotations
+            elif implied.gang:
+                return implied
+            elif draft.admitted or TABLE_GANG in annotations:
+                self._of_all.add(name)
+                if draft.admitted:
+                    self.warnings.add("The PodGroup is not in the input, so all members are needed, of {}.", name)
+        elif (minimum := annotated_count(annotations, TABLE_MINIMUM)) not in (None, self._gangs[name].min_member):
+            raise InputError(f"min_member: {minimum} differs from {self._gangs[name].min_member}, given for {name}")
+        if draft.spec.scheduler_name == "koord-scheduler" or _has_koordinator_key(annotations):
+            self._koordinated.add(name)
+        task = (
+            annotations.get("volcano.sh/task-spec")
+            or labels.get("volcano.sh/task-spec")
+            or labels.get("kai.scheduler/subgroup-name")
+            or annotations.get(_YUNIKORN + "task-group-name")
+        )
+        return Membership(name, task or implied.task)
+
+    def _named(self, draft: Draft, labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
+        if reference := draft.spec.workload_ref:
+            group = f"{draft.namespace}/{reference.name}-{reference.pod_group}"
+            if not reference.pod_group_replica_key or group in self._no_gangs:
+                return group
+            replica = f"{group}-{reference.pod_group_replica_key}"
+            if group in self._gangs:
+                self._gangs.setdefault(replica, replace(self._gangs[group], name=replica))
+                self._provisional.add(group)
+            return replica
+        names = [draft.spec.scheduling_group.pod_group_name] if draft.spec.scheduling_group else []
+        names += [labels[key] for key in _NAMING_LABELS if key in labels]
+        names += [annotations[key] for key in _NAMING_ANNOTATIONS if key in annotations]
+        names.append(labels.get(KUEUE_GROUP, ""))
+        if _YUNIKORN + "task-group-name" in annotations or _YUNIKORN + "task-groups" in annotations:
+            names.append(annotations.get(_YUNIKORN + "app-id") or labels.get("applicationId", ""))
+        return next((f"{draft.namespace}/{name}" for name in names if name), "")
+
+    def finish(self, pods: Sequence[Pod], finished: Iterable[Pod]) -> dict[str, Gang]:
+        """All gangs, once their members are known."""
+        sizes = Counter([pod.template.gang for pod in pods])
+        waiting = {pod.template.gang for pod in pods if not pod.node} - {""}
+        started = {pod.template.gang for pod in finished if pod.node}
+        for name in sorted(self._of_all):
+            self._gangs.setdefault(name, Gang(name, sizes[name], has_object=False))
+        gangs = {}
+        for name, gang in self._gangs.items():
+            if sizes[name] or name not in self._provisional:
+                gang = self._with_settings(gang, self._settings.get(name, {}))
+                gangs[name] = replace(gang, satisfied=name in started)
+        for name in sorted(waiting):
+            if name not in gangs:
+                self.warnings.add("The PodGroup is not in the input, so no pod can start, of {}.", name)
+            elif sizes[name] < gangs[name].min_member and name not in started:
+                sentence = "There are fewer pods than the gang's minimum, so none can start on any cluster, in {}."
+                self.warnings.add(sentence, f"{name} ({sizes[name]} of {gangs[name].min_member})")
+        return gangs
+
+    def _with_settings(self, gang: Gang, settings: Mapping[str, str]) -> Gang:
+        """The gang with Koordinator's settings, and with each system's defaults."""
+        if gang.name not in self._koordinated and not _has_koordinator_key(settings):
+            policy = settings.get(f"{_LEGACY}/match-policy")
+            gang = replace(gang, timeout=gang.timeout or Gang("", 0).timeout)
+            return replace(gang, policy=policy) if policy in get_args(MatchPolicy) else gang
+
+        def setting(key: str, default: Any, parse: Callable[[str], Any], fallback: str = "") -> Any:
+            text = settings.get(_KOORDINATOR + key) or settings.get(fallback)
+            if text and (value := parse(text)) is not None:
+                return value
+            if text:
+                self.warnings.add(f"The {key} {text[:60]!r} is not valid, so the default holds, for {{}}.", gang.name)
+            return default
+
+        policies = {policy: policy for policy in get_args(MatchPolicy)}
+        policy = setting("match-policy", "once-satisfied", policies.get, f"{_LEGACY}/match-policy")
+        if policy == "once-satisfied" and settings.get(_KOORDINATOR + "close-history-evaluate") == "true":
+            policy = "waiting-and-running"
+        if "MustGather" in settings.get(_KOORDINATOR + "network-topology-spec", ""):
+            self.confined.add(gang.name)
+        try:
+            linked = msgspec.json.decode(settings.get(_KOORDINATOR + "groups") or "[]", type=list[str])
+        except msgspec.DecodeError:
+            raise InputError(f"gang {gang.name}: {_KOORDINATOR}groups: not a JSON list of namespace/name") from None
+        timeout = gang.timeout or _KOORDINATOR_TIMEOUT
+        return replace(
+            gang,
+            policy=policy,
+            strict=setting("mode", True, {"Strict": True, "NonStrict": False}.get),
+            timeout=timeout if gang.has_object else setting("waiting-time", timeout, parse_duration),
+            linked=tuple(name for name in dict.fromkeys(linked) if name != gang.name),
+        )
+
+
+def _has_koordinator_key(annotations: Iterable[str]) -> bool:
+    return any(key.startswith(_KOORDINATOR) for key in annotations)
+
+
+def _declared_on_pod(name: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Gang | None:
+    """A timeout of 0 stands for the system's default."""
+    for key in _MINIMUMS:
+        if (minimum := annotated_count({**labels, **annotations}, key)) is not None:
+            return Gang(name, minimum, timeout=0.0, has_object=False)
+    if text := annotations.get(_YUNIKORN + "task-groups"):
+        try:
+            groups = decode(text.encode(), list[_TaskGroup], _YUNIKORN + "task-groups")
+        except (msgspec.DecodeError, RecursionError):
+            raise InputError(f"{_YUNIKORN}task-groups: not valid JSON") from None
+        parameters = annotations.get(_YUNIKORN + "schedulingPolicyParameters", "")
+        stated = re.search(r"placeholderTimeoutInSeconds=([0-9]{1,9})", parameters)
+        tasks = tuple(sorted((group.name, group.min_member) for group in groups if group.min_member))
+        timeout = float(stated[1]) if stated else _YUNIKORN_TIMEOUT
+        return Gang(name, sum(minimum for _, minimum in tasks), tasks, timeout=timeout, has_object=False)
+    return None

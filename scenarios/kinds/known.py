@@ -1,0 +1,100 @@
+"""Which kinds of object matter."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Raw
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.decoding import Document, suggestion
+
+BUILT_IN = {
+    **dict.fromkeys(("Pod", "Node", "Namespace", "Service", "ReplicationController", "LimitRange"), ""),
+    **dict.fromkeys(("ResourceQuota", "PersistentVolume", "PersistentVolumeClaim"), ""),
+    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps"),
+    **dict.fromkeys(("Job", "CronJob"), "batch"),
+    **dict.fromkeys(("StorageClass", "CSINode"), "storage.k8s.io"),
+    "HorizontalPodAutoscaler": "autoscaling",
+    "PodDisruptionBudget": "policy",
+    "PriorityClass": "scheduling.k8s.io",
+    "RuntimeClass": "node.k8s.io",
+}
+"""The API group of each built-in kind that podfit reads."""
+SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
+
+_BY_LOWER_CASE = {kind.lower(): kind for kind in BUILT_IN}
+_CLUSTER_SCOPED = {
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("storage.k8s.io", "StorageClass"),
+    ("storage.k8s.io", "CSINode"),
+    ("storage.k8s.io", "CSIDriver"),
+    ("scheduling.k8s.io", "PriorityClass"),
+    ("node.k8s.io", "RuntimeClass"),
+    ("kubescheduler.config.k8s.io", SCHEDULER_CONFIGURATION),
+    ("cluster.karmada.io", "Cluster"),
+    ("policy.karmada.io", "ClusterPropagationPolicy"),
+    ("work.karmada.io", "ClusterResourceBinding"),
+    ("kueue.x-k8s.io", "ClusterQueue"),
+    ("kueue.x-k8s.io", "ResourceFlavor"),
+    ("kueue.x-k8s.io", "Topology"),
+    ("karpenter.sh", "NodePool"),
+}
+_IGNORED_KINDS = {
+    *(("", kind) for kind in ("Secret", "ServiceAccount", "Event", "Endpoints", "PodTemplate", "ComponentStatus")),
+    ("apps", "ControllerRevision"),
+    ("policy", "PodSecurityPolicy"),
+    ("extensions", "Ingress"),
+}
+_IGNORED_GROUPS = {
+    f"{name}.k8s.io"
+    for name in (
+        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
+        *("events", "flowcontrol.apiserver", "gateway.networking", "metrics", "networking", "rbac.authorization"),
+    )
+}
+
+
+def guess(document: Document) -> str:
+    """The kind of a Node or a Pod that was saved through a client library, which leaves the kind out."""
+    spec, status = (part if isinstance(part := document.get(key), dict) else {} for key in ("spec", "status"))
+    if "metadata" not in document:
+        return ""
+    return "Node" if "allocatable" in status or "capacity" in status else "Pod" if "containers" in spec else ""
+
+
+def group_of(version: str, kind: str) -> str:
+    """An object's API group. A built-in kind that is misspelt, or in the wrong built-in group, is an error."""
+    if not kind:
+        raise InputError("kind: missing, so this is not a Kubernetes object")
+    if not version:
+        if kind not in BUILT_IN:
+            raise InputError("apiVersion: missing")
+        return BUILT_IN[kind]
+    group = version.rpartition("/")[0]
+    if BUILT_IN.get(kind) == group or "." in group:
+        return group
+    if BUILT_IN.get(kind) == "apps" and group == "extensions":
+        return "apps"
+    if kind in BUILT_IN:
+        raise InputError(f"apiVersion: a {kind} belongs to {BUILT_IN[kind] or 'the core group, v1'}, not {version!r}")
+    if kind.lower() in _BY_LOWER_CASE or kind.lower().removesuffix("s") in _BY_LOWER_CASE:
+        raise InputError(f"kind: unknown kind {kind!r}{suggestion(kind.capitalize(), BUILT_IN)}")
+    return group
+
+
+def is_ignored(group: str, kind: str, data: bytes | Raw) -> bool:
+    """Whether an object can be dropped unread."""
+    if (group, kind) == ("", "ConfigMap"):
+        return re.search(SCHEDULER_CONFIGURATION.encode(), data) is None
+    return group in _IGNORED_GROUPS or (group, kind) in _IGNORED_KINDS
+
+
+def is_cluster_scoped(group: str, kind: str) -> bool:
+    return (group, kind) in _CLUSTER_SCOPED
+
+
+def is_repeatable(group: str, kind: str) -> bool:
+    """Whether several charts may bring the same object, as they do a Namespace."""
+    return is_cluster_scoped(group, kind) or (group, kind) in (("", "Service"), ("", "ConfigMap"))

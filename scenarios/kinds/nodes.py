@@ -1,0 +1,92 @@
+"""Node objects."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node
+from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
+from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
+from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.inventory import NodeRecord
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.gpus import node_gpus
+
+DEFAULT_POD_SLOTS = 110
+PRICE = "podfit/price"
+KEEP_NODE = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
+
+
+class _Taint(Closed):
+    key: api.Key
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+    time_added: str | None = None
+
+
+class _Spec(Record):
+    taints: tuple[_Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Image(Unchecked):
+    names: tuple[str, ...] = ()
+    size_bytes: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+
+
+class _Status(Record):
+    allocatable: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = {}
+    images: tuple[_Image, ...] = ()
+
+
+class NodeObject(Record):
+    metadata: api.Metadata = field(default_factory=api.Metadata)
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+def number(text: str, field: str) -> float:
+    """A price or a time: finite, and not negative."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(f"{field}: {text[:60]!r} is not a number of 0 or more")
+    return value
+
+
+def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
+    metadata, status, notes = given.metadata, given.status, []
+    field = "allocatable" if status.allocatable else "capacity"
+    room = amounts(status.allocatable or status.capacity, f"status.{field}")
+    for resource in room:
+        if resource.lower() in (CPU, MEMORY, PODS) and not resource.islower():
+            raise InputError(f"status.{field}.{resource}: unknown resource; did you mean {resource.lower()!r}?")
+    if not room:
+        notes.append("state neither allocatable resources nor a capacity, so nothing fits on them")
+    elif not status.allocatable:
+        notes.append("state no allocatable resources, so their whole capacity counts as room")
+    if room and PODS not in room:
+        room[PODS] = DEFAULT_POD_SLOTS
+        notes.append(f"state no limit on pods, so the usual {DEFAULT_POD_SLOTS} is assumed")
+    room.setdefault(PODS, 0)
+    gpus = node_gpus(room, metadata)
+    price = metadata.annotations.get(PRICE)
+    node = Node(
+        name,
+        room,
+        metadata.labels,
+        tuple([Taint(each.key, each.value, each.effect) for each in given.spec.taints]),
+        given.spec.unschedulable,
+        tuple([(each, image.size_bytes) for image in status.images for each in image.names]),
+        gpu_memory=gpus.memory,
+        price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
+        do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
+    )
+    return NodeRecord(node, source, live=bool(metadata.uid), notes=tuple(notes), gpu_split=gpus.split)

@@ -1,0 +1,106 @@
+"""From the API's placement rules to the model's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import (
+    HostPort,
+    Labels,
+    NodeTerm,
+    PodTerm,
+    Requirement,
+    Selector,
+    SpreadConstraint,
+    Toleration,
+    selector_of,
+)
+from podfit.scenarios.kinds import api
+
+
+def pairs(mapping: Mapping[str, str]) -> Labels:
+    return tuple(sorted(mapping.items()))
+
+
+def _requirements(requirements: Iterable[api.LabelRequirement | api.NodeRequirement]) -> Selector:
+    result = []
+    for each in requirements:
+        wanted = {"In": "some", "NotIn": "some", "Gt": "one", "Lt": "one"}.get(each.operator, "no")
+        if bool(each.values) == (wanted == "no") or (wanted == "one" and len(each.values) > 1):
+            raise InputError(f"matchExpressions: operator {each.operator} on {each.key!r} takes {wanted} values")
+        result.append(Requirement(each.key, each.operator, each.values))
+    return tuple(result)
+
+
+def selector(given: api.LabelSelector | None) -> Selector | None:
+    return None if given is None else selector_of(pairs(given.match_labels)) + _requirements(given.match_expressions)
+
+
+def node_term(term: api.NodeSelectorTerm, weight: int = 0) -> NodeTerm:
+    return NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields), weight)
+
+
+def required_nodes(affinity: api.NodeAffinity | None) -> tuple[NodeTerm, ...] | None:
+    if affinity is None or affinity.required is None:
+        return None
+    return tuple(map(node_term, affinity.required.node_selector_terms))
+
+
+def preferred_nodes(affinity: api.NodeAffinity | None) -> tuple[NodeTerm, ...]:
+    return tuple(node_term(each.preference, each.weight) for each in affinity.preferred) if affinity else ()
+
+
+def pod_terms(affinity: api.PodAffinity | None) -> tuple[PodTerm, ...]:
+    if affinity is None:
+        return ()
+    weighted = [(term, 0) for term in affinity.required]
+    weighted += [(each.pod_affinity_term, each.weight) for each in affinity.preferred]
+    return tuple(
+        PodTerm(
+            selector(term.label_selector),
+            term.topology_key,
+            term.namespaces,
+            selector(term.namespace_selector),
+            term.match_label_keys,
+            term.mismatch_label_keys,
+            weight,
+        )
+        for term, weight in weighted
+    )
+
+
+def spread(constraints: Sequence[api.SpreadConstraint]) -> tuple[SpreadConstraint, ...]:
+    return tuple(
+        SpreadConstraint(
+            selector(each.label_selector),
+            each.topology_key,
+            each.max_skew,
+            hard=each.when_unsatisfiable == "DoNotSchedule",
+            min_domains=each.min_domains,
+            honor_node_affinity=each.node_affinity_policy == "Honor",
+            honor_taints=each.node_taints_policy == "Honor",
+            match_label_keys=each.match_label_keys,
+        )
+        for each in constraints
+    )
+
+
+def tolerations(given: Iterable[api.Toleration]) -> tuple[Toleration, ...]:
+    """Those with the numeric operators of later releases tolerate nothing, as in kube-scheduler 1.34."""
+    return tuple(
+        Toleration(each.key, "Exists" if each.operator == "Exists" else "Equal", each.value, each.effect)
+        for each in given
+        if each.operator not in ("Gt", "Lt")
+    )
+
+
+def host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
+    """Those of containers and sidecars. Under `hostNetwork` each container port is a host port."""
+    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
+    return tuple(
+        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
+        for container in (*sidecars, *spec.containers)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )

@@ -1,0 +1,224 @@
+"""KubeSchedulerConfiguration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.profile import DEFAULT_WEIGHTS, Profile
+from podfit.encoding.spec import DEFAULT_SCHEDULER
+from podfit.scenarios.formats.decoding import Record, Unchecked, convert, located, plain
+from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
+
+_FILTERS = (
+    *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
+    *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "PodTopologySpread", "InterPodAffinity"),
+)
+SCORERS = dict(DEFAULT_WEIGHTS)
+_KNOWN = {
+    *_FILTERS,
+    *SCORERS,
+    *("PrioritySort", "SchedulingGates", "DefaultPreemption", "DefaultBinder", "DynamicResources", "Coscheduling"),
+    *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "GangScheduling"),
+}
+
+
+class _Plugin(Record):
+    name: str
+    weight: api.Count = 0
+
+
+class _PluginSet(Record):
+    enabled: tuple[_Plugin, ...] = ()
+    disabled: tuple[_Plugin, ...] = ()
+
+    def applied_to(self, inherited: dict[str, int]) -> dict[str, int]:
+        """The plugins that run, with their weights. One that is enabled with no weight has weight 1."""
+        off = {each.name for each in self.disabled}
+        kept = {} if "*" in off else {name: weight for name, weight in inherited.items() if name not in off}
+        return kept | {each.name: each.weight or 1 for each in self.enabled}
+
+
+class _Plugins(Unchecked):
+    multi_point: _PluginSet = field(default_factory=_PluginSet)
+    filter: _PluginSet = field(default_factory=_PluginSet)
+    score: _PluginSet = field(default_factory=_PluginSet)
+    pre_filter: _PluginSet = field(default_factory=_PluginSet)
+    permit: _PluginSet = field(default_factory=_PluginSet)
+
+
+class _PluginConfig(Record):
+    name: str
+    args: dict[str, Any] = {}
+
+
+class _Profile(Record):
+    scheduler_name: str = DEFAULT_SCHEDULER
+    plugins: _Plugins = field(default_factory=_Plugins)
+    plugin_config: tuple[_PluginConfig, ...] = ()
+
+
+class _Extender(Unchecked):
+    filter_verb: str = ""
+    managed_resources: tuple[dict[str, Any], ...] = ()
+
+
+class Configuration(Record):
+    profiles: tuple[_Profile, ...] = ()
+    extenders: tuple[_Extender, ...] = ()
+
+    unread = ("parallelism",)
+
+
+class _Point(Record):
+    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
+    score: Annotated[int, Meta(ge=0, le=10)] = 0
+
+
+class _Shape(Record):
+    shape: tuple[_Point, ...] = ()
+
+
+class _Strategy(Record):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: tuple[_Plugin, ...] = ()
+    requested_to_capacity_ratio: _Shape = field(default_factory=_Shape)
+
+
+class _FitArgs(Record):
+    scoring_strategy: _Strategy = field(default_factory=_Strategy)
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+
+
+class _BalanceArgs(Record):
+    resources: tuple[_Plugin, ...] = ()
+
+
+class _PodAffinityArgs(Record):
+    hard_pod_affinity_weight: Annotated[int, Meta(ge=0, le=100)] = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class _SpreadArgs(Record):
+    default_constraints: tuple[api.SpreadConstraint, ...] = ()
+    defaulting_type: Literal["System", "List"] = "System"
+
+
+class _NodeAffinityArgs(Record):
+    added_affinity: api.NodeAffinity | None = None
+
+
+class _ConfigMap(Unchecked):
+    data: dict[str, str] = {}
+
+
+class Configured(NamedTuple):
+    profile: Profile
+    unknown_filters: tuple[str, ...] = ()
+    """Plugins and extenders that podfit does not have, and that may refuse a node."""
+    unknown_scorers: tuple[str, ...] = ()
+
+
+def configurations(manifest: Manifest) -> Iterator[Any]:
+    """The scheduler configurations that an object is or holds, as plain documents."""
+    if manifest.kind == SCHEDULER_CONFIGURATION:
+        yield manifest.document()
+    elif manifest.identity[:2] == ("", "ConfigMap"):
+        for key, text in manifest.read(_ConfigMap).data.items():
+            if SCHEDULER_CONFIGURATION in text and "kubescheduler.config.k8s.io" in text and not key.endswith(".sh"):
+                with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
+                    documents = list(map(plain, json_documents(text.encode(), lambda _: None)))
+                yield from (
+                    each for each in documents if isinstance(each, dict) and each.get("kind") == SCHEDULER_CONFIGURATION
+                )
+
+
+def read_profiles(manifests: Iterable[Manifest]) -> dict[str, Configured]:
+    """By scheduler name. A later profile replaces an earlier one of its name, but no live one replaces a manifest's."""
+    found = {}
+    for manifest in sorted(manifests, key=lambda each: not each.live):
+        for document in configurations(manifest):
+            with located(manifest.place):
+                configuration = convert(document, Configuration)
+                for index, given in enumerate(configuration.profiles or (_Profile(),)):
+                    found[given.scheduler_name] = _configured(given, configuration.extenders, f"profiles[{index}]")
+    return found
+
+
+def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> Configured:
+    plugins = given.plugins
+    everywhere = plugins.multi_point.applied_to(dict.fromkeys(_FILTERS, 1) | SCORERS)
+    filters, scorers = plugins.filter.applied_to(everywhere), plugins.score.applied_to(everywhere)
+    profile = Profile(
+        given.scheduler_name,
+        weights=tuple((name, scorers[name]) for name in SCORERS if name in scorers),
+        disabled_filters=frozenset(_FILTERS).difference(filters),
+    )
+    for index, config in enumerate(given.plugin_config):
+        profile = _with_arguments(profile, config, f"{path}.pluginConfig[{index}].args")
+    managed = [each for extender in extenders for each in extender.managed_resources]
+    if ignored := tuple(str(each.get("name")) for each in managed if each.get("ignoredByScheduler")):
+        profile = replace(profile, ignored_resources=ignored)
+    gates = [*filters, *(each.name for each in plugins.pre_filter.enabled + plugins.permit.enabled)]
+    unknown = [name for name in dict.fromkeys(gates) if name not in _KNOWN]
+    return Configured(
+        profile,
+        (*unknown, *["an extender"] * any(each.filter_verb for each in extenders)),
+        (
+            *(name for name in scorers if name not in _KNOWN and name not in unknown),
+            *["an extender"] * any(not each.filter_verb for each in extenders),
+        ),
+    )
+
+
+def _with_arguments(profile: Profile, config: _PluginConfig, path: str) -> Profile:
+    match config.name:
+        case "NodeResourcesFit":
+            fit = convert(config.args, _FitArgs, path)
+            strategy = fit.scoring_strategy
+            shape = tuple((each.utilization, each.score) for each in strategy.requested_to_capacity_ratio.shape)
+            if strategy.type == "RequestedToCapacityRatio" and (
+                not shape or sorted(dict(shape).items()) != list(shape)
+            ):
+                raise InputError(f"{path}.scoringStrategy.requestedToCapacityRatio.shape: needs rising utilizations")
+            scored = tuple((each.name, each.weight or 1) for each in strategy.resources)
+            return replace(
+                profile,
+                strategy=strategy.type,
+                scored_resources=scored or profile.scored_resources,
+                ratio_shape=shape,
+                ignored_resources=fit.ignored_resources,
+                ignored_resource_groups=fit.ignored_resource_groups,
+            )
+        case "NodeResourcesBalancedAllocation":
+            names = tuple(each.name for each in convert(config.args, _BalanceArgs, path).resources)
+            return replace(profile, balanced_resources=names or profile.balanced_resources)
+        case "InterPodAffinity":
+            affinity = convert(config.args, _PodAffinityArgs, path)
+            return replace(
+                profile,
+                hard_pod_affinity_weight=affinity.hard_pod_affinity_weight,
+                ignore_preferred_terms_of_existing_pods=affinity.ignore_preferred_terms_of_existing_pods,
+            )
+        case "PodTopologySpread":
+            spread = convert(config.args, _SpreadArgs, path)
+            if spread.defaulting_type == "System" and spread.default_constraints:
+                raise InputError(f"{path}.defaultingType: must be List when there are defaultConstraints")
+            listed = podspec.spread(spread.default_constraints) if spread.defaulting_type == "List" else None
+            return replace(profile, default_spread=listed)
+        case "NodeAffinity":
+            added = convert(config.args, _NodeAffinityArgs, path).added_affinity
+            return replace(
+                profile,
+                added_required_nodes=podspec.required_nodes(added),
+                added_preferred_nodes=podspec.preferred_nodes(added),
+            )
+    return profile

@@ -1,0 +1,86 @@
+"""Objects that podfit does not read. Those that stand for pods must not pass unseen."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.kinds.gpus import UNREAD_ANNOTATIONS
+from podfit.scenarios.kinds.known import BUILT_IN
+from podfit.scenarios.notes import Notes
+from podfit.scenarios.workloads.ownership import is_workload
+
+_QUIET_GROUPS = ("karmada.io", "kueue.x-k8s.io", "storage.k8s.io", "resource.k8s.io", "kubescheduler.config.k8s.io")
+"""Their objects are read elsewhere, or matter only through a pod that names them."""
+_POD_FIELDS = frozenset(
+    (
+        *("containers", "container", "podTemplate", "podSpec", "jobTemplate", "replicas", "replicaCount", "instances"),
+        *("numNodes", "runtimeRef", "resourcesPerNode", "executor", "nodeSets", "predictor", "parallelism"),
+    )
+)
+_MAKE_PODS = ("Prometheus", "PrometheusAgent", "Alertmanager", "ThanosRuler", "VirtualMachine", "Workflow")
+"""Kinds that have pods even when they leave every such field to its default."""
+_INSTALL_CHARTS = (
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("argoproj.io", "Application"),
+    ("helm.cattle.io", "HelmChart"),
+)
+_ONLY_TEMPLATES = (
+    *("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
+    *("ClusterWorkflowTemplate", "ClusterPolicy", "Policy", "VerticalPodAutoscaler", "ConstraintTemplate", "Queue"),
+    *("Kustomization", "ComputeDomain"),
+)
+
+
+def _has_demand(document: Any) -> bool:
+    stack = [document]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, list):
+            stack += value
+        elif isinstance(value, dict):
+            if any(value[key] for key in _POD_FIELDS.intersection(value)):
+                return True
+            if isinstance(resources := value.get("resources"), dict):
+                sides = (resources.get("requests"), resources.get("limits"))
+                if any(isinstance(side, dict) and set(side) - {"storage"} for side in sides):
+                    return True
+            stack += value.values()
+    return False
+
+
+def report_unknown(
+    manifests: Iterable[Manifest], parents: Container[Identity], warnings: Notes, unmodelled: Notes
+) -> None:
+    """`parents` are the objects whose pods or workloads are in the input."""
+    for manifest in manifests:
+        group, kind = manifest.identity[:2]
+        if is_workload(manifest):
+            if any(key.startswith(UNREAD_ANNOTATIONS) for key in manifest.metadata.annotations):
+                unmodelled.add(
+                    "GPU annotations outside the pod template are not modelled: {}.", f"{kind} {manifest.key}"
+                )
+        elif (
+            BUILT_IN.get(kind) == group
+            or kind == "ConfigMap"
+            or (group, kind) in POD_GROUPS
+            or group.endswith(_QUIET_GROUPS)
+        ):
+            continue
+        elif group == "karpenter.sh":
+            warnings.add("Karpenter's objects add no nodes; give `size` a catalog to see what it could buy.")
+        elif manifest.live and manifest.identity in parents:
+            continue
+        elif _makes_pods(manifest):
+            unmodelled.add("The pods that an operator would make are not counted, for {}.", f"{kind} {manifest.key}")
+        else:
+            warnings.add("These kinds ask for no pods and were not read: {}.", kind)
+
+
+def _makes_pods(manifest: Manifest) -> bool:
+    if manifest.identity[:2] in _INSTALL_CHARTS:
+        return not manifest.live
+    body = {key: value for key, value in manifest.document().items() if key not in ("metadata", "status")}
+    return manifest.kind in _MAKE_PODS or (manifest.kind not in _ONLY_TEMPLATES and _has_demand(body))

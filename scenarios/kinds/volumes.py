@@ -1,0 +1,260 @@
+"""Claims, as the scheduler's four volume plugins see them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.encoding.model import Claim, Pod
+from podfit.encoding.spec import ZONE, NodeTerm, Requirement
+from podfit.scenarios.formats.decoding import Unchecked, located
+from podfit.scenarios.inventory import Draft, Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.notes import Notes
+from podfit.scenarios.workloads.controllers import Object
+
+_MIGRATED = {
+    "aws_elastic_block_store": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    "gce_persistent_disk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    "azure_disk": ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    "cinder": ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    "portworx_volume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
+}
+"""For each in-tree source, its provisioner and the CSI driver that has taken it over."""
+_ZONE_LABELS = (
+    ZONE,
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+)
+_CLASS, _SELECTED_NODE = "volume.beta.kubernetes.io/storage-class", "volume.kubernetes.io/selected-node"
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+STORAGE_ANNOTATIONS = (_CLASS, _SELECTED_NODE, *_DEFAULT_CLASS)
+_UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
+
+
+class _VolumeAffinity(Unchecked):
+    required: api.NodeSelector | None = None
+
+
+class _ClaimReference(Unchecked):
+    name: str = ""
+    namespace: str = ""
+
+
+class VolumeSpec(api.VolumeSource):
+    csi: api.Disk | None = None
+    local: Unchecked | None = None
+    node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
+    claim_ref: _ClaimReference | None = None
+
+
+class _ClaimStatus(Unchecked):
+    phase: str = ""
+
+
+class ClaimObject(Unchecked):
+    spec: api.ClaimSpec = field(default_factory=api.ClaimSpec)
+    status: _ClaimStatus = field(default_factory=_ClaimStatus)
+
+
+class _TopologyLabel(Unchecked):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class _Topology(Unchecked):
+    match_label_expressions: tuple[_TopologyLabel, ...] = ()
+
+
+class StorageClass(Unchecked):
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[_Topology, ...] = ()
+
+
+class StorageCapacity(Unchecked):
+    storage_class_name: str = ""
+
+
+class _DriverLimit(Unchecked):
+    count: api.Count | None = None
+
+
+class _Driver(Unchecked):
+    name: str
+    allocatable: _DriverLimit = field(default_factory=_DriverLimit)
+
+
+class CsiNodeSpec(Unchecked):
+    drivers: tuple[_Driver, ...] | None = None
+
+
+def claim_spec(metadata: api.Metadata, spec: api.ClaimSpec) -> api.ClaimSpec:
+    """With the class that the older annotation names, which wins."""
+    name = metadata.annotations.get(_CLASS, spec.storage_class_name)
+    return replace(spec, storage_class_name=name)
+
+
+def _disk(source: api.VolumeSource) -> tuple[str, str]:
+    """The CSI driver and the handle of an in-tree disk; empty for any other source."""
+    for name, (_, driver) in _MIGRATED.items():
+        if disk := getattr(source, name):
+            handle = disk.volume_id or disk.pd_name or disk.disk_uri
+            return driver, handle.rpartition("/")[2] if handle.startswith("aws://") else handle
+    return "", ""
+
+
+class Storage:
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}
+        self._given: dict[str, Manifest] = {}
+        self._volumes: dict[str, tuple[Manifest, VolumeSpec]] = {}
+        self._reserved: dict[str, str] = {}
+        """The volume whose `claimRef` names a claim."""
+        self._classes: dict[str, StorageClass] = {}
+        self._default_class: str | None = None
+        self._tracked: set[str] = set()
+        """Classes whose free space is published."""
+        self._assumed: dict[str, str] = {}
+        self._unmodelled: dict[str, str] = {}
+        self._unmodelled_if_shared: dict[str, str] = {}
+        """These three hold a sentence for a claim, which is said if a pending pod uses it."""
+        for manifest in manifests:
+            self._read(manifest)
+        for name in self._given:
+            self._resolve(name, None)
+
+    def _read(self, manifest: Manifest) -> None:
+        match manifest.identity[:2]:
+            case "", "PersistentVolumeClaim":
+                self._given[manifest.key] = manifest
+            case "", "PersistentVolume":
+                spec = manifest.read(Object[VolumeSpec]).spec
+                self._volumes[manifest.name] = manifest, spec
+                if spec.claim_ref and not manifest.live:
+                    self._reserved[f"{spec.claim_ref.namespace}/{spec.claim_ref.name}"] = manifest.name
+            case "storage.k8s.io", "StorageClass":
+                self._classes[manifest.name] = manifest.read(StorageClass)
+                if any(manifest.metadata.annotations.get(key) == "true" for key in _DEFAULT_CLASS):
+                    self._default_class = manifest.name
+            case "storage.k8s.io", "CSIStorageCapacity":
+                self._tracked.add(manifest.read(StorageCapacity).storage_class_name)
+            case "storage.k8s.io", "CSINode":
+                drivers = manifest.read(Object[CsiNodeSpec]).spec.drivers or ()
+                limits = [(each.name, each.allocatable.count) for each in drivers if each.allocatable.count is not None]
+                self.attach_limits[manifest.name] = tuple(sorted(limits))
+
+    def claims_of(self, draft: Draft, pod: str) -> tuple[str, ...]:
+        """The claims of the pod named `namespace/name`. A disk that it names directly gets a claim of its own."""
+        names = [self._resolve(f"{draft.namespace}/{name}", spec) for name, spec in draft.claims]
+        for volume in draft.spec.volumes:
+            if volume.persistent_volume_claim:
+                names.append(self._resolve(f"{draft.namespace}/{volume.persistent_volume_claim.claim_name}", None))
+            elif volume.ephemeral:
+                names.append(self._resolve(f"{pod}-{volume.name}", volume.ephemeral.volume_claim_template.spec))
+            elif volume.iscsi or volume.rbd or any(_disk(volume)):
+                driver, handle = _disk(volume)
+                name = f"{driver}/{handle}" if driver else "inline/iscsi" if volume.iscsi else "inline/rbd"
+                self.claims[name] = Claim(name, handle, driver)
+                if volume.iscsi or volume.rbd or volume.gce_persistent_disk or volume.aws_elastic_block_store:
+                    self._unmodelled_if_shared[name] = (
+                        "Conflicts between pods that mount one disk are not modelled: {}."
+                    )
+                names.append(name)
+        return tuple(dict.fromkeys(names))
+
+    def _resolve(self, name: str, template: api.ClaimSpec | None) -> str:
+        if name in self.claims:
+            return name
+        if manifest := self._given.get(name):
+            self.claims[name] = self._existing(manifest)
+        elif template is not None:
+            self.claims[name] = self._claim(name, template, live=False)
+        else:
+            self._assumed[name] = "The claim is not in the input, so it is assumed to suit any node, for {}."
+        return name
+
+    def _existing(self, manifest: Manifest) -> Claim:
+        # Applying a claim over its live namesake leaves it bound as it was.
+        manifest = manifest.replaced or manifest
+        given, name, annotations = manifest.read(ClaimObject), manifest.key, manifest.metadata.annotations
+        if manifest.metadata.deletion_timestamp:
+            return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" is being deleted')
+        if given.status.phase == "Lost":
+            lost = f'bound to non-existent persistentvolume "{given.spec.volume_name}"'
+            return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" {lost}')
+        claim = self._claim(name, claim_spec(manifest.metadata, given.spec), manifest.live)
+        if (node := annotations.get(_SELECTED_NODE)) and not given.spec.volume_name:
+            self._unmodelled_if_shared.pop(name, None)
+            return replace(claim, node_affinity=(NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),))
+        return claim
+
+    def _claim(self, name: str, spec: api.ClaimSpec, live: bool) -> Claim:
+        claim = Claim(name, single_pod="ReadWriteOncePod" in spec.access_modes)
+        volume_name = spec.volume_name or self._reserved.get(name)
+        class_name = self._default_class if spec.storage_class_name is None else spec.storage_class_name
+        storage_class = self._classes.get(class_name or "")
+        if volume_name in self._volumes:
+            return self._bound(claim, *self._volumes[volume_name])
+        if storage_class is not None:
+            claim = replace(
+                claim, driver=dict(_MIGRATED.values()).get(storage_class.provisioner, storage_class.provisioner)
+            )
+        delayed = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
+        if volume_name:
+            self._assumed[name] = "The claim's volume is not in the input, so it is assumed to suit any node, for {}."
+            return replace(claim, volume=volume_name)
+        if live and not delayed and (self._classes or class_name == ""):
+            return replace(claim, refusal=_UNBOUND)
+        if class_name == "" or (storage_class and storage_class.provisioner == "kubernetes.io/no-provisioner"):
+            self._unmodelled[name] = "The choice among existing volumes is not modelled, for the claim {}."
+        elif storage_class is None:
+            self._assumed[name] = "The storage class is not in the input, so a volume is assumed on any node, for {}."
+        else:
+            if class_name in self._tracked:
+                self._unmodelled[name] = "The free space that a storage driver publishes is not modelled, for {}."
+            if not delayed:
+                self._assumed[name] = (
+                    "Binding is immediate, so the volume is assumed to land where its pod goes, for {}."
+                )
+            if not {"ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod"}.intersection(spec.access_modes):
+                self._unmodelled_if_shared[name] = (
+                    "Pods must follow a volume that does not exist yet, for the claim {}."
+                )
+            terms = [
+                NodeTerm(tuple(Requirement(each.key, "In", each.values) for each in topology.match_label_expressions))
+                for topology in storage_class.allowed_topologies
+            ]
+            return replace(claim, node_affinity=tuple(terms) or None)
+        return claim
+
+    def _bound(self, claim: Claim, manifest: Manifest, volume: VolumeSpec) -> Claim:
+        driver, handle = (volume.csi.driver, volume.csi.volume_handle) if volume.csi else _disk(volume)
+        with located(f"{manifest.place}: spec.nodeAffinity"):
+            affinity = podspec.required_nodes(api.NodeAffinity(volume.node_affinity.required))
+        return replace(
+            claim,
+            volume=handle or manifest.name,
+            driver=driver,
+            node_affinity=affinity,
+            zones=podspec.pairs({key: value for key, value in manifest.metadata.labels.items() if key in _ZONE_LABELS}),
+            local=volume.local is not None or volume.host_path is not None,
+        )
+
+    def report(self, pods: Sequence[Pod], warnings: Notes, unmodelled: Notes) -> None:
+        """Says what was assumed of the claims that pending pods use."""
+        if not (self._assumed or self._unmodelled or self._unmodelled_if_shared):
+            return
+        users = Counter(name for pod in pods for name in pod.template.claims)
+        for name in dict.fromkeys(name for pod in pods if not pod.node for name in pod.template.claims):
+            if name in self._assumed:
+                warnings.add(self._assumed[name], name)
+            if name in self._unmodelled:
+                unmodelled.add(self._unmodelled[name], name)
+            if name in self._unmodelled_if_shared and users[name] > 1:
+                unmodelled.add(self._unmodelled_if_shared[name], name)

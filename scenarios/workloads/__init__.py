@@ -1,0 +1,1 @@
+"""From controllers and operators to the pods that they want."""

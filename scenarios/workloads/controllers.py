@@ -1,0 +1,246 @@
+"""The pods that Kubernetes' own controllers make."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Generic, TypeVar
+
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.labels import matches
+from podfit.encoding.model import Gang
+from podfit.encoding.spec import Selector, selector_of
+from podfit.scenarios.formats.decoding import Record, Unchecked
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.workloads.drafts import without_plain_volumes
+from podfit.scenarios.workloads.expansion import (
+    REVISION_HASH,
+    TEMPLATE_HASH,
+    Expander,
+    Expansion,
+    Part,
+    RunStatus,
+    annotated_count,
+    digest,
+    is_held,
+    is_queued,
+    scaled,
+)
+
+S = TypeVar("S")
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
+
+
+class Object(Record, Generic[S]):
+    spec: S
+    status: RunStatus = field(default_factory=RunStatus)
+
+
+class _RollingUpdate(Record):
+    max_surge: int | str = "25%"
+
+
+class _Strategy(Record):
+    type: str = "RollingUpdate"
+    rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
+
+
+class ReplicaSetSpec(Record):
+    template: api.PodTemplate
+    replicas: api.Count = 1
+    selector: api.LabelSelector | None = None
+
+
+class DeploymentSpec(ReplicaSetSpec):
+    strategy: _Strategy = field(default_factory=_Strategy)
+
+
+class ReplicationControllerSpec(Record):
+    template: api.PodTemplate
+    replicas: api.Count = 1
+    selector: dict[str, str] = {}
+
+
+class _Ordinals(Record):
+    start: api.Count = 0
+
+
+class StatefulSetSpec(ReplicaSetSpec):
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
+    pod_management_policy: str = "OrderedReady"
+    volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
+
+
+class DaemonSetSpec(Record):
+    template: api.PodTemplate
+
+
+class _JobScheduling(Unchecked):
+    scheduling_policy: api.GangPolicy | None = None
+    policy: api.GangPolicy | None = None
+
+
+class JobSpec(Record):
+    template: api.PodTemplate
+    parallelism: api.Count = 1
+    completions: api.Count | None = None
+    completion_mode: str = ""
+    suspend: bool = False
+    pod_replacement_policy: str = ""
+    pod_failure_policy: Any = None
+    scheduling: _JobScheduling | None = None
+
+
+class JobTemplate(Record):
+    spec: JobSpec
+    metadata: api.Metadata = field(default_factory=api.Metadata)
+
+
+class CronJobSpec(Record):
+    job_template: JobTemplate
+    suspend: bool = False
+
+
+def percentage(value: int | str, total: int, field: str) -> int:
+    """A count, or a percentage of `total` rounded up."""
+    found = re.fullmatch(r"([0-9]{1,9})(%?)", str(value))
+    if found is None:
+        raise InputError(f"{field}: {str(value)[:60]!r} is neither a count nor a percentage")
+    return -(-int(found[1]) * total // 100) if found[2] else int(found[1])
+
+
+def _revision(manifest: Manifest, template: api.PodTemplate) -> str:
+    return digest(manifest.name, template.metadata.labels, without_plain_volumes(template.spec))
+
+
+def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Expansion:
+    labels = part.template.metadata.labels
+    if selector and not matches(selector, labels):
+        raise InputError("spec.selector: does not match spec.template.metadata.labels")
+    minimum = annotated_count(manifest.metadata.annotations, VOLCANO_MINIMUM)
+    gangs = (Gang(manifest.key, minimum),) if minimum and part.count else ()
+    part = replace(part, gang=manifest.key if gangs else "")
+    return Expansion((part,), gangs, selector=selector or selector_of(podspec.pairs(labels)))
+
+
+def deployment(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[DeploymentSpec]).spec
+    count, labels = scaled(manifest, spec.replicas), {TEMPLATE_HASH: _revision(manifest, spec.template)}
+    surge = percentage(spec.strategy.rolling_update.max_surge, count, "spec.strategy.rollingUpdate.maxSurge")
+    part = Part(spec.template, count, manifest.name, labels=labels)
+    expansion = _replicated(manifest, part, podspec.selector(spec.selector))
+    # The new ReplicaSet never grows past `replicas`, whatever the surge.
+    return replace(expansion, surge=0 if spec.strategy.type == "Recreate" else min(surge, count))
+
+
+def replica_set(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[ReplicaSetSpec]).spec
+    part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
+    # A ReplicaSet written by hand is taken at its word, even where its selector is a slip.
+    selector = podspec.selector(spec.selector)
+    return _replicated(manifest, part, selector if matches(selector, spec.template.metadata.labels) else None)
+
+
+def replication_controller(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[ReplicationControllerSpec]).spec
+    part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
+    return _replicated(manifest, part, selector_of(podspec.pairs(spec.selector)))
+
+
+def stateful_set(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[StatefulSetSpec]).spec
+    part = Part(
+        spec.template,
+        scaled(manifest, spec.replicas),
+        manifest.name,
+        labels={REVISION_HASH: f"{manifest.name}-{_revision(manifest, spec.template)}"},
+        index_labels=("apps.kubernetes.io/pod-index",),
+        name_label="statefulset.kubernetes.io/pod-name",
+        first=spec.ordinals.start,
+        waits=True,
+        claims=spec.volume_claim_templates,
+    )
+    expansion = _replicated(manifest, part, podspec.selector(spec.selector))
+    return replace(expansion, ordered=spec.pod_management_policy != "Parallel")
+
+
+def daemon_set(manifest: Manifest) -> Expansion:
+    """One part of no pods: how many there are depends on the nodes."""
+    if manifest.scale is not None:
+        raise InputError("a DaemonSet cannot be scaled: it has a pod on each eligible node")
+    template = manifest.read(Object[DaemonSetSpec]).spec.template
+    conditions = [(name, "NoExecute") for name in ("not-ready", "unreachable")]
+    conditions += [(f"{name}-pressure", "NoSchedule") for name in ("disk", "memory", "pid")]
+    conditions += [("unschedulable", "NoSchedule")] + [
+        ("network-unavailable", "NoSchedule")
+    ] * template.spec.host_network
+    added = [api.Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect) for name, effect in conditions]  # type: ignore[arg-type]
+    tolerations = template.spec.tolerations + tuple(each for each in added if each not in template.spec.tolerations)
+    labels = {REVISION_HASH: _revision(manifest, template), "pod-template-generation": "1"}
+    template = replace(template, spec=replace(template.spec, tolerations=tolerations))
+    return Expansion((Part(template, 0, manifest.name, labels=labels),))
+
+
+def job_part(namespace: str, name: str, spec: JobSpec, succeeded: int = 0, uid: str = "") -> Part:
+    """The pods that a Job runs at once. With no `completions`, the first success ends the work."""
+    left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
+    own = {"job-name": name, "controller-uid": uid or digest(namespace, name)}
+    return Part(
+        spec.template,
+        max(0, min(spec.parallelism, left)),
+        name,
+        labels=own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()},
+        index_labels=(COMPLETION_INDEX,) if spec.completion_mode == "Indexed" else (),
+        completions=spec.parallelism if spec.completions is None else spec.completions,
+        waits=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
+    )
+
+
+def _job(manifest: Manifest, spec: JobSpec, status: RunStatus, field: str) -> Expansion:
+    if status.finished or is_held(manifest, spec.suspend):
+        return Expansion()
+    if manifest.scale is not None and spec.completions is not None:
+        spec = replace(spec, completions=max(spec.completions, manifest.scale + status.succeeded))
+    spec = replace(spec, parallelism=scaled(manifest, spec.parallelism, "spec.parallelism"))
+    part = job_part(manifest.namespace, manifest.name, spec, status.succeeded, manifest.metadata.uid)
+    annotations = manifest.metadata.annotations
+    minimum = annotated_count(annotations, VOLCANO_MINIMUM)
+    policy = spec.scheduling and (spec.scheduling.scheduling_policy or spec.scheduling.policy)
+    if policy and policy.gang:
+        minimum = policy.gang.min_count or part.count
+    elif is_queued(manifest):
+        minimum = min(annotated_count(annotations, "kueue.x-k8s.io/job-min-parallelism") or part.count, part.count)
+    gangs = (Gang(manifest.key, minimum),) if minimum and part.count else ()
+    return Expansion((replace(part, field=field, gang=manifest.key if gangs else ""),), gangs)
+
+
+def job(manifest: Manifest) -> Expansion:
+    given = manifest.read(Object[JobSpec])
+    return _job(manifest, given.spec, given.status, "spec.template")
+
+
+def cron_job(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[CronJobSpec]).spec
+    if spec.suspend or (manifest.live and manifest.scale is None):
+        return Expansion()
+    run = replace(manifest, metadata=spec.job_template.metadata)
+    expansion = _job(run, spec.job_template.spec, RunStatus(), "spec.jobTemplate.spec.template")
+    # The pods that earlier runs completed say nothing about the next.
+    parts = tuple(replace(part, completions=None) for part in expansion.parts)
+    return replace(expansion, parts=parts, warning="One run is counted of the periodic {}.")
+
+
+CONTROLLERS: dict[tuple[str, str], Expander] = {
+    ("apps", "Deployment"): deployment,
+    ("apps", "ReplicaSet"): replica_set,
+    ("", "ReplicationController"): replication_controller,
+    ("apps", "StatefulSet"): stateful_set,
+    ("apps", "DaemonSet"): daemon_set,
+    ("batch", "Job"): job,
+    ("batch", "CronJob"): cron_job,
+}

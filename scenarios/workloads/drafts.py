@@ -1,0 +1,125 @@
+"""Pod templates as read, with equal ones shared."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import Labels
+from podfit.scenarios.admission.requests import is_extended, is_pod_level
+from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.inventory import RequestChange
+from podfit.scenarios.kinds import api
+
+ANNOTATION_PREFIXES = (
+    "alibabacloud.com/gpu",
+    "alpha.jobset.sigs.k8s.io/",
+    "cluster-autoscaler.kubernetes.io/",
+    "gang.scheduling.koordinator.sh/",
+    "gpu-fraction",
+    "gpu-memory",
+    "karpenter.sh/do-not-",
+    "kubernetes.io/config.mirror",
+    "kueue.x-k8s.io/",
+    "leaderworkerset.sigs.k8s.io/",
+    "nvidia.com/nouse-gpu",
+    "nvidia.com/use-gpu",
+    "pod-group",
+    "podfit/",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/",
+    "volcano.sh/task-spec",
+    "yunikorn.apache.org/",
+)
+"""Of the pod annotations that bear on placement."""
+_UNNAMED_VOLUME = api.Volume()
+
+
+def placement_annotations(annotations: Mapping[str, str]) -> Labels:
+    return tuple(sorted([pair for pair in annotations.items() if pair[0].startswith(ANNOTATION_PREFIXES)]))
+
+
+def without_plain_volumes(spec: api.PodSpec) -> api.PodSpec:
+    """Without the volumes that any node can mount, such as tokens and ConfigMaps."""
+    if not spec.volumes:
+        return spec
+    return replace(spec, volumes=tuple([each for each in spec.volumes if replace(each, name="") != _UNNAMED_VOLUME]))
+
+
+class SpecPool:
+    """Gives one object for all specs that are equal but for their node and for volumes that any node can mount."""
+
+    def __init__(self) -> None:
+        self._specs: dict[bytes, api.PodSpec] = {}
+
+    def shared(self, spec: api.PodSpec) -> api.PodSpec:
+        spec = without_plain_volumes(replace(spec, node_name="") if spec.node_name else spec)
+        return self._specs.setdefault(encode(spec), spec)
+
+
+def without_target(spec: api.PodSpec) -> tuple[api.PodSpec, str]:
+    """The spec of a DaemonSet's pod without the affinity that pins it to its node, and that node."""
+    affinity = spec.affinity
+    if affinity and affinity.node_affinity and affinity.node_affinity.required:
+        for term in affinity.node_affinity.required.node_selector_terms:
+            for field in term.match_fields:
+                if field.key == "metadata.name" and field.operator == "In" and len(field.values) == 1:
+                    unpinned = replace(affinity, node_affinity=replace(affinity.node_affinity, required=None))
+                    return replace(spec, affinity=unpinned), field.values[0]
+    return spec, ""
+
+
+def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
+    """The spec with new requests in one container. A limit is raised where the API would otherwise refuse the pod."""
+
+    def changed(resources: api.Resources, requests: dict[str, Quantity]) -> api.Resources:
+        asked, limits = amounts(requests, "requests"), amounts(resources.limits, "limits")
+        exact = [name for name in asked if is_extended(name) or name.startswith("hugepages-")]
+        raised = {
+            name: requests[name] for name in asked if name in exact or limits.get(name, asked[name]) < asked[name]
+        }
+        return replace(resources, requests=resources.requests | requests, limits=resources.limits | raised)
+
+    requests = change.requests
+    if spec.resources is not None and not change.container:
+        own = {name: value for name, value in requests.items() if is_pod_level(name)}
+        requests = {name: value for name, value in requests.items() if name not in own}
+        spec = replace(spec, resources=changed(spec.resources, own))
+    for field in ("containers", "init_containers"):
+        containers = list(getattr(spec, field))
+        for index, container in enumerate(containers):
+            if change.container in ("", container.name):
+                containers[index] = replace(container, resources=changed(container.resources, requests))
+                return replace(spec, **{field: tuple(containers)})
+    names = [each.name for each in spec.containers + spec.init_containers]
+    raise InputError(f"it has no container {change.container!r}{suggestion(change.container, names)}")
+
+
+def resized(spec: api.PodSpec, status: api.PodStatus) -> api.PodSpec:
+    """The spec with what the pod holds during an in-place resize: the larger of what it asks for and what it has,
+    or only the latter if the node has found the resize infeasible."""
+    held = {each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources}
+    if not held:
+        return spec
+
+    def holding(container: api.Container) -> api.Container:
+        state = held.get(container.name)
+        if state is None or state.resources is None:
+            return container
+        asked = container.resources.requests
+        if state.resources.requests == asked and state.allocated_resources in (asked, {}):
+            return container
+        infeasible = any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
+        requests = {} if infeasible else dict(asked)
+        for quantities in (state.resources.requests, state.allocated_resources):
+            for name, value in amounts(quantities, "status.containerStatuses.resources").items():
+                if name not in requests or value > amounts({name: requests[name]}, "resources.requests")[name]:
+                    requests[name] = quantities[name]
+        return replace(container, resources=replace(container.resources, requests=requests))
+
+    sidecars = [holding(each) if each.restart_policy == "Always" else each for each in spec.init_containers]
+    return replace(spec, containers=tuple(map(holding, spec.containers)), init_containers=tuple(sidecars))

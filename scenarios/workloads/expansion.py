@@ -1,0 +1,118 @@
+"""What a workload wants: the terms in which every kind describes its pods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Gang
+from podfit.encoding.spec import Selector
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.limits import MAX_REPLICAS
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+TEMPLATE_HASH, REVISION_HASH = "pod-template-hash", "controller-revision-hash"
+
+
+class Part(Struct, frozen=True, eq=False):
+    """Pods of one workload that are made from one template. Pod `i` is named `<prefix>-<i>`."""
+
+    template: api.PodTemplate
+    count: int
+    prefix: str
+    field: str = "spec.template"
+    """Where the template is, for errors."""
+    role: Mapping[str, str] = {}
+    """The labels by which the controller tells this part's pods from its others."""
+    labels: Mapping[str, str] = {}
+    """The other labels that it adds."""
+    index_labels: tuple[str, ...] = ()
+    """Labels that hold each pod's index."""
+    name_label: str = ""
+    """A label that holds each pod's name. With it, a pod's index is the end of its name."""
+    first: int = 0
+    bare_name: bool = False
+    """Its one pod is named just `<prefix>`."""
+    completions: int | None = None
+    """No pod is replaced once this many have succeeded or are running."""
+    waits: bool = False
+    """A terminating pod is not replaced until it is gone."""
+    claims: tuple[api.ClaimTemplate, ...] = ()
+    gang: str = ""
+    task: str = ""
+    """The user's name for the part, such as `worker`."""
+    podset: str = ""
+    """Parts with the same one are one Kueue pod set."""
+    rank: int = 0
+    """The rank in its pod set of the pod with index 0."""
+    unit: str = ""
+    """Parts with the same one are one JobSet job or one LeaderWorkerSet group."""
+    exclusive: str = ""
+    """The node label, one value of which the unit has to itself."""
+
+
+class Expansion(Struct, frozen=True):
+    parts: tuple[Part, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    assumed_gangs: bool = False
+    """The gangs are podfit's default for the kind, not something that the object asks for."""
+    selector: Selector | None = None
+    """For default spreading."""
+    ordered: bool = False
+    surge: int = 0
+    """The extra pods of a rolling update."""
+    warning: str = ""
+    unmodelled: str = ""
+    """Like `warning`, a sentence with `{}` for the workloads."""
+
+
+Expander: TypeAlias = Callable[[Manifest], Expansion]
+
+
+class RunStatus(Unchecked):
+    conditions: tuple[api.Condition, ...] = ()
+    succeeded: api.Count = 0
+
+    @property
+    def finished(self) -> bool:
+        ends = ("Complete", "Completed", "Succeeded", "Failed")
+        return any(each.type in ends and each.status == "True" for each in self.conditions)
+
+
+def counted(count: int, field: str) -> int:
+    if count > MAX_REPLICAS:
+        raise InputError(f"{field}: {count:,} pods are more than the limit of {MAX_REPLICAS:,} for one workload")
+    return count
+
+
+def scaled(manifest: Manifest, stated: int, field: str = "spec.replicas") -> int:
+    """The size that an autoscaler or a what-if has set, or else the one stated."""
+    return counted(stated if manifest.scale is None else manifest.scale, field)
+
+
+def is_queued(manifest: Manifest) -> bool:
+    return QUEUE in manifest.metadata.labels
+
+
+def is_held(manifest: Manifest, suspended: bool) -> bool:
+    """A suspended job wants no pods, unless it is only waiting for Kueue."""
+    return suspended and not is_queued(manifest)
+
+
+def digest(*values: Any) -> str:
+    """Stands in for a hash or a uid that a controller would make up."""
+    return blake2b(msgspec.json.encode(values, order="sorted"), digest_size=5).hexdigest()
+
+
+def annotated_count(annotations: Mapping[str, str], key: str) -> int | None:
+    text = annotations.get(key)
+    if text is not None and not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InputError(f"{key}: {text[:60]!r} is not a whole number")
+    return None if text is None else int(text)

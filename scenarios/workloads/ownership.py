@@ -1,0 +1,108 @@
+"""Which workload a pod or an object belongs to, so that each pod of a dump counts once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from podfit.encoding.labels import matches
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Draft, Identity, Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.workloads.controllers import CONTROLLERS, Object
+from podfit.scenarios.workloads.expansion import TEMPLATE_HASH
+from podfit.scenarios.workloads.training import LWS, OPERATORS
+
+EXPANDERS = CONTROLLERS | OPERATORS
+_NAMED_BY_LABEL = (
+    (LWS + "name", "leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
+    ("jobset.sigs.k8s.io/jobset-name", "jobset.x-k8s.io", "JobSet"),
+    ("training.kubeflow.org/job-name", "kubeflow.org", "MPIJob"),
+)
+"""Operators that own their pods through other objects, which a dump may lack."""
+
+
+class _Selecting(Unchecked):
+    selector: api.LabelSelector | None = None
+
+
+def controller_of(owners: Iterable[api.OwnerReference]) -> api.OwnerReference | None:
+    return next((owner for owner in owners if owner.controller), None)
+
+
+def is_workload(manifest: Manifest) -> bool:
+    return manifest.identity[:2] in EXPANDERS
+
+
+def stated_workload(draft: Draft) -> tuple[str, str] | None:
+    """The kind and `namespace/name` of a pod's workload, as far as the pod alone shows them."""
+    if draft.row is not None:
+        return draft.row.kind, draft.row.name
+    if draft.owner is None or draft.owner.kind == "Node":
+        return None
+    if deployment := _deployment_name(draft.owner, dict(draft.labels)):
+        return "Deployment", f"{draft.namespace}/{deployment}"
+    return draft.owner.kind, f"{draft.namespace}/{draft.owner.name}"
+
+
+def _deployment_name(owner: api.OwnerReference, labels: Mapping[str, str]) -> str:
+    suffix = f"-{labels.get(TEMPLATE_HASH)}"
+    return owner.name.removesuffix(suffix) if owner.kind == "ReplicaSet" and owner.name.endswith(suffix) else ""
+
+
+class Ownership:
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self._manifests = {manifest.identity: manifest for manifest in manifests}
+        self._by_name: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
+        self._deployments: defaultdict[str, list[Manifest]] = defaultdict(list)
+        for manifest in self._manifests.values():
+            self._by_name[manifest.identity[1:]].append(manifest)
+            if manifest.identity[:2] == ("apps", "Deployment"):
+                self._deployments[manifest.namespace].append(manifest)
+        self._known: dict[tuple[object, ...], Manifest | None] = {}
+        self.parents: set[Identity] = set()
+        """The objects that own something that has been asked about."""
+
+    def of_pod(self, draft: Draft) -> Manifest | None:
+        """The highest workload in the input above a pod."""
+        if draft.owner is None:
+            return None
+        key = (draft.namespace, draft.owner, draft.labels)
+        if key not in self._known:
+            self._known[key] = self._top(draft.namespace, draft.owner, dict(draft.labels))
+        return self._known[key]
+
+    def of_object(self, manifest: Manifest) -> Manifest | None:
+        """The highest workload in the input above an object."""
+        return self._top(
+            manifest.namespace, controller_of(manifest.metadata.owner_references), manifest.metadata.labels
+        )
+
+    def _top(self, namespace: str, owner: api.OwnerReference | None, labels: Mapping[str, str]) -> Manifest | None:
+        top, seen = None, set()
+        while owner is not None and (parent := self._parent(namespace, owner, labels)) and parent.identity not in seen:
+            seen.add(parent.identity)
+            top = parent if is_workload(parent) else top
+            owner, labels = controller_of(parent.metadata.owner_references), {**labels, **parent.metadata.labels}
+        self.parents |= seen
+        return top
+
+    def _parent(self, namespace: str, owner: api.OwnerReference, labels: Mapping[str, str]) -> Manifest | None:
+        group = owner.api_version.rpartition("/")[0].replace("extensions", "apps")
+        for found in self._by_name.get((owner.kind, namespace, owner.name), ()):
+            same_uid = not (owner.uid and found.metadata.uid) or owner.uid == found.metadata.uid
+            if same_uid and (group == found.identity.group or not group):
+                return found
+        guesses = [Identity(group, kind, namespace, labels.get(label, "")) for label, group, kind in _NAMED_BY_LABEL]
+        guesses.append(Identity("apps", "Deployment", namespace, _deployment_name(owner, labels)))
+        stem, _, time = owner.name.rpartition("-")
+        if owner.kind == "Job" and time.isdigit():
+            guesses.append(Identity("batch", "CronJob", namespace, stem))
+        for guess in guesses:
+            if guess in self._manifests and (guess.kind, guess.name) != (owner.kind, owner.name):
+                return self._manifests[guess]
+        if owner.kind == "ReplicaSet" and not _deployment_name(owner, labels):
+            for deployment in self._deployments.get(namespace, ()):
+                if matches(podspec.selector(deployment.read(Object[_Selecting]).spec.selector), labels):
+                    return deployment
+        return None

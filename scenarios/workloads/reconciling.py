@@ -1,0 +1,234 @@
+"""What a controller does, given the pods that it has: which it lets go, and which it creates."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import count, islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.admission.requests import container_needs
+from podfit.scenarios.formats.decoding import located, suggestion
+from podfit.scenarios.inventory import Draft, Manifest, PodRecord
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.podspec import pairs
+from podfit.scenarios.kinds.volumes import claim_spec
+from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
+from podfit.scenarios.workloads.expansion import QUEUE, REVISION_HASH, TEMPLATE_HASH, Expansion, Part, digest
+from podfit.scenarios.workloads.ownership import EXPANDERS
+
+_JOB_LABELS = ("job-name", "controller-uid")
+"""The API server writes these into the template of a Job."""
+
+
+def expand(manifest: Manifest) -> Expansion:
+    """What one workload wants, whatever else is in the cluster."""
+    with located(manifest.place):
+        expansion = EXPANDERS[manifest.identity[:2]](manifest)
+        for part in expansion.parts:
+            if not part.template.spec.containers:
+                raise InputError(f"{part.field}.spec.containers: a pod needs at least one container")
+        tasks = dict.fromkeys(part.task for part in expansion.parts)
+        for change in manifest.requests:
+            if change.role and change.role not in tasks:
+                raise InputError(f"it has no role {change.role!r}{suggestion(change.role, tasks)}")
+    return Expansion() if manifest.metadata.deletion_timestamp else expansion
+
+
+class Member(NamedTuple):
+    """A pod of a workload."""
+
+    record: PodRecord
+    part: Part | None
+    ordinal: int | None
+    """Its index in the part, where that is known."""
+
+
+class Controller:
+    """One workload and its pods."""
+
+    def __init__(self, manifest: Manifest, records: Sequence[PodRecord], specs: SpecPool) -> None:
+        self.manifest, self.expansion, self._specs = manifest, expand(manifest), specs
+        self.members: list[Member] = []
+        """The existing pods that stay."""
+        self.outdated = 0
+        """How many existing pods are replaced because their template has changed."""
+        self._of_part: defaultdict[Part | None, list[Member]] = defaultdict(list)
+        self._models: dict[Part, Draft] = {}
+        if records:
+            self._adopt(records)
+
+    def _adopt(self, records: Sequence[PodRecord]) -> None:
+        manifest, parts = self.manifest, self.expansion.parts
+        by_role = {pairs(part.role): part for part in parts}
+        keys = sorted({tuple(sorted(part.role)) for part in parts}, key=len, reverse=True)
+        old = {pairs(part.role): part for part in expand(manifest.replaced).parts} if manifest.replaced else {}
+        # Only a size that the user has stated drops pods. A live workload may have extra ones, as during a rollout.
+        applied = not manifest.live and (manifest.replaced or any(each.draft.admitted for each in records))
+        resized = manifest.scale is not None or bool(applied and parts and manifest.kind != "CronJob")
+        verdicts: dict[Draft, tuple[Part | None, bool]] = {}
+        for record in records:
+            if record.draft not in verdicts:
+                labels = dict(record.draft.labels)
+                roles = (tuple((key, labels.get(key, "")) for key in each) for each in keys)
+                part = next((by_role[role] for role in roles if role in by_role), None)
+                verdicts[record.draft] = part, part is not None and self._is_current(record.draft, part, old)
+            part, current = verdicts[record.draft]
+            if current or record.finished or record.terminating or (part is None and not resized):
+                self._of_part[part].append(Member(record, part, _index(record, part)))
+            elif part is not None:
+                self.outdated += 1
+        for part, members in self._of_part.items():
+            if part is not None and manifest.kind != "DaemonSet" and resized:
+                members[:] = _trimmed(part, members)
+            self.members += members
+
+    def _is_current(self, draft: Draft, part: Part, old: dict[tuple[tuple[str, str], ...], Part]) -> bool:
+        """Whether an existing pod stays. One that was made from the template is noted as the model for new pods."""
+        with located(f"{self.manifest.place}: {part.field}.spec"):
+            made_from = _is_made_from(draft.spec, part.template.spec, self.manifest.kind == "DaemonSet")
+            before = old.get(pairs(part.role))
+            same = made_from if before is None else _placement(before.template) == _placement(part.template)
+            if made_from and (same or self.manifest.live):
+                self._models[part] = draft
+            if self._with_changes(draft.spec, part) != draft.spec:
+                return False
+        return self.manifest.live or same or (before is None and not draft.admitted)
+
+    def _with_changes(self, spec: api.PodSpec, part: Part) -> api.PodSpec:
+        for change in self.manifest.requests:
+            if change.role in ("", part.task):
+                spec = with_requests(spec, change)
+        return spec
+
+    def missing(self, part: Part) -> int:
+        """How many pods a part lacks."""
+        records = [member.record for member in self._of_part.get(part, ())]
+        live = sum(not each.finished and (part.waits or not each.terminating) for each in records)
+        succeeded = sum(each.phase == "Succeeded" for each in records)
+        wanted = part.count if part.completions is None else min(part.count, part.completions - succeeded)
+        return max(0, wanted - live)
+
+    def draft(self, part: Part) -> Draft:
+        """The draft of a part's new pods. An existing pod lends them the sidecars that webhooks have added to it."""
+        manifest, spec = self.manifest, part.template.spec
+        labels = {**part.template.metadata.labels, **part.labels, **part.role}
+        if model := self._models.get(part):
+            spec = replace(spec, containers=model.spec.containers, init_containers=model.spec.init_containers)
+            revision = {key: value for key, value in model.labels if key in (TEMPLATE_HASH, REVISION_HASH)}
+            labels |= {} if manifest.requests else revision
+        with located(manifest.place):
+            spec = self._with_changes(spec, part)
+        group, kind, namespace, name = manifest.identity
+        unusual = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
+        return Draft(
+            self._specs.shared(spec),
+            namespace,
+            pairs(labels),
+            placement_annotations(unusual | part.template.metadata.annotations),
+            api.OwnerReference(kind, name, f"{group}/v1" if group else "v1", manifest.metadata.uid, controller=True),
+            place=f"{manifest.place}: {part.field}.spec",
+            queue=manifest.metadata.labels.get(QUEUE, ""),
+            implicit_namespace=not manifest.metadata.namespace,
+        )
+
+    def created(self, taken: Container[str]) -> Iterator[Member]:
+        """The pods that the workload lacks. A name that is `taken` is not used, if the kind leaves any choice."""
+        for part in self.expansion.parts:
+            if not (missing := self.missing(part)):
+                continue
+            members, draft = self._of_part.get(part, ()), self.draft(part)
+            holders = [each for each in members if each.record.phase == "Succeeded" or not each.record.finished]
+            used = {each.ordinal for each in holders if not (part.name_label and each.record.finished)}
+            known = part.index_labels or not holders
+            stem = f"{draft.namespace}/{part.prefix}"
+            free: Iterable[int] = (index for index in count(part.first) if index not in used)
+            if not part.index_labels:
+                free = (index for index in free if f"{stem}-{index}" not in taken)
+            for index in islice(free, missing):
+                name = stem if part.bare_name else f"{stem}-{index}"
+                own = personal_draft(draft, part, name, index) if part.index_labels else draft
+                while name in taken:
+                    name += "-new"
+                yield Member(self.record(name, own, part), part, index if known else None)
+
+    def surge(self, taken: Container[str]) -> Iterator[Member]:
+        """The extra pods of a rolling update, which belong to a revision of their own."""
+        for part in self.expansion.parts if self.expansion.surge else ():
+            draft = self.draft(part)
+            draft = replace(draft, labels=pairs(dict(draft.labels) | {TEMPLATE_HASH: digest(draft.labels, "next")}))
+            names = (f"{draft.namespace}/{part.prefix}-surge-{index}" for index in count())
+            for name in islice((name for name in names if name not in taken), self.expansion.surge):
+                yield Member(self.record(name, draft, part), part, None)
+
+    def record(self, name: str, draft: Draft, part: Part) -> PodRecord:
+        node = part.template.spec.node_name
+        return PodRecord(name, draft, self.manifest.source, node, "Running" if node else "Pending")
+
+
+def personal_draft(draft: Draft, part: Part, name: str, index: int) -> Draft:
+    """The draft with what sets one pod of an indexed part apart."""
+    short = name.partition("/")[2]
+    labels = dict(draft.labels) | dict.fromkeys(part.index_labels, str(index))
+    if part.name_label:
+        labels[part.name_label] = short
+    claims = tuple((f"{each.metadata.name}-{short}", claim_spec(each.metadata, each.spec)) for each in part.claims)
+    return replace(draft, labels=pairs(labels), claims=claims)
+
+
+def _index(record: PodRecord, part: Part | None) -> int | None:
+    if part is None or not part.index_labels:
+        return None
+    text = dict(record.draft.labels).get(part.index_labels[0]) or record.name.rpartition("-")[2]
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _trimmed(part: Part, members: list[Member]) -> list[Member]:
+    """Without the pods beyond a part's size: those of the highest indices, or else pending ones and then the last."""
+    live = [each for each in members if not each.record.finished and not each.record.terminating]
+    if part.name_label:
+        extra = [each for each in live if not part.first <= (each.ordinal or 0) < part.first + part.count]
+    else:
+        extra = sorted(live, key=lambda each: (each.ordinal or 0, not each.record.node))[part.count :]
+    gone = {each.record.name for each in extra}
+    return [each for each in members if each.record.name not in gone]
+
+
+def _placement(template: api.PodTemplate) -> tuple[object, ...]:
+    """What a change of which would place the pods differently. The API server's defaults make no difference to it."""
+    spec = template.spec
+    ports = {
+        port.host_port for each in spec.containers for port in each.ports if port.host_port and not spec.host_network
+    }
+    return (
+        [(each.name, each.requests, each.sidecar) for each in container_needs(spec)],
+        (spec.resources, spec.node_selector, spec.affinity, spec.topology_spread_constraints, spec.node_name),
+        [(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations],
+        (spec.priority_class_name, spec.runtime_class_name, spec.host_network, ports),
+        {key: value for key, value in template.metadata.labels.items() if not key.endswith(_JOB_LABELS)},
+    )
+
+
+def _is_made_from(pod: api.PodSpec, template: api.PodSpec, daemon: bool) -> bool:
+    """Whether a pod has all that a template asks for. Admission may have added to it."""
+    have = {each.name: each.requests for each in container_needs(pod)}
+    needs = container_needs(template)
+
+    def rules(spec: api.PodSpec) -> tuple[object, ...]:
+        # The API server rewrites the selectors of terms that have `matchLabelKeys`, so those are left out.
+        affinity = spec.affinity or api.Affinity()
+        terms = [each.required if each else () for each in (affinity.pod_affinity, affinity.pod_anti_affinity)]
+        return (
+            None if daemon else affinity.node_affinity,
+            [[term.topology_key for term in each] for each in terms],
+            [(each.topology_key, each.max_skew, each.when_unsatisfiable) for each in spec.topology_spread_constraints],
+        )
+
+    return (
+        all(each.name in have and each.requests.items() <= have[each.name].items() for each in needs)
+        and template.node_selector.items() <= pod.node_selector.items()
+        and rules(pod) == rules(template)
+    )

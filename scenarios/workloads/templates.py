@@ -1,0 +1,141 @@
+"""From drafts to the model's templates. Equal ones come out as one object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Colocation, Template, Workload
+from podfit.encoding.spec import PodSpec, Requirement
+from podfit.scenarios.admission.pods import Admission, Admitted
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.inventory import Draft, Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.colocations import SLICE_TOPOLOGY, colocations
+from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
+from podfit.scenarios.kinds.gpus import with_share
+from podfit.scenarios.kinds.nodes import number
+from podfit.scenarios.kinds.queues import Queues
+from podfit.scenarios.kinds.volumes import Storage
+from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
+from podfit.scenarios.workloads.ownership import stated_workload
+from podfit.scenarios.workloads.reconciling import Controller
+
+DURATION, STARTUP = "podfit/duration", "podfit/startup"
+_DO_NOT_DISRUPT = {
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("karpenter.sh/do-not-evict", "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+}
+_NO_GANG = Membership()
+
+
+class Built(NamedTuple):
+    template: Template
+    draft: Draft
+    admitted: Admitted
+    warnings: tuple[str, ...]
+    unmodelled: tuple[str, ...]
+    """Like `warnings`, sentences with `{}` for the workloads, to be said if such a pod is pending."""
+    personal: bool
+    """The template holds for one pod only, as its claims or its slice depend on the pod."""
+
+
+class TemplateBuilder:
+    def __init__(self, manifests: Sequence[Manifest], gangs: Gangs) -> None:
+        self.admission, self.storage, self.queues = Admission(manifests), Storage(manifests), Queues(manifests)
+        self.gangs = gangs
+        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, Admitted, bool]] = {}
+        self._specs: dict[PodSpec, PodSpec] = {}
+        self._templates: dict[Template, Template] = {}
+
+    def build(
+        self,
+        draft: Draft,
+        pod: str,
+        controller: Controller | None = None,
+        part: Part | None = None,
+        index: int | None = None,
+        implied: Membership = _NO_GANG,
+    ) -> Built:
+        """The template of the pod named `pod`, which is number `index` of a part of its controller, if it has one."""
+        with located(draft.place):
+            annotations = dict(draft.annotations)
+            queue = draft.queue or dict(draft.labels).get(QUEUE, "")
+            admitted, undecided = self._admit(draft, queue)
+            spec, gpu_problem = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
+            workload, (gang, task) = _workload(draft, controller), self.gangs.join(draft, implied)
+            rules: tuple[Colocation, ...] = ()
+            complete = True
+            if annotations or (part and part.exclusive):
+                owner = f"{workload.kind}/{workload.name}" if workload else ""
+                rules, complete = colocations(draft, owner, gang, part, index)
+            volumes = draft.spec.volumes
+            template = Template(
+                self._specs.setdefault(spec, spec),
+                draft.namespace,
+                draft.labels,
+                workload,
+                gang,
+                task if gang else "",
+                self.storage.claims_of(draft, pod) if volumes or draft.claims else (),
+                rules,
+                mirror="kubernetes.io/config.mirror" in annotations or bool(draft.owner and draft.owner.kind == "Node"),
+                do_not_disrupt=not _DO_NOT_DISRUPT.isdisjoint(draft.annotations),
+                local_storage=any(volume.host_path is not None for volume in volumes),
+                duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
+                startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
+            )
+        warnings, unmodelled = admitted.warnings, [gpu_problem] if gpu_problem else []
+        if queue:
+            warnings += ("Kueue's quotas are not evaluated, for {}.",)
+        if undecided:
+            unmodelled.append("Kueue's choice among resource flavors is not modelled, for {}.")
+        if spec.resource_claims:
+            unmodelled.append("Resource claims (dynamic resource allocation) are not modelled, for {}.")
+        if not complete:
+            unmodelled.append("Kueue's pod set slices are not modelled in this form, for {}.")
+        personal = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
+        return Built(
+            self._templates.setdefault(template, template), draft, admitted, warnings, tuple(unmodelled), personal
+        )
+
+    def _admit(self, draft: Draft, queue: str) -> tuple[Admitted, bool]:
+        key = (id(draft.spec), draft.namespace, draft.admitted, queue)
+        if key not in self._admitted:
+            spec, undecided = draft.spec, False
+            gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith("kueue.x-k8s.io/"))
+            if queue and (not draft.admitted or gates != spec.scheduling_gates):
+                spec, undecided = self.queues.flavored(spec, draft.namespace, queue)
+            if gates != spec.scheduling_gates:
+                # A pod that waits for Kueue is demand, like a Job that Kueue has suspended.
+                spec = replace(spec, scheduling_gates=gates)
+            # The entry holds on to the spec, so that no other takes its id.
+            self._admitted[key] = (
+                draft.spec,
+                self.admission.admit(spec, draft.namespace, done=draft.admitted),
+                undecided,
+            )
+        return self._admitted[key][1:]
+
+
+def seconds(text: str, field: str) -> float:
+    """A number of seconds, or a duration such as `1h30m`."""
+    duration = parse_duration(text)
+    return number(text, field) if duration is None else duration
+
+
+def _workload(draft: Draft, controller: Controller | None) -> Workload | None:
+    if draft.owner is None:
+        return draft.row
+    revision = tuple(Requirement(key, "In", (value,)) for key, value in draft.labels if key == TEMPLATE_HASH)
+    if controller is not None:
+        manifest, selector = controller.manifest, controller.expansion.selector
+        if selector is not None and manifest.kind == "Deployment":
+            selector += revision
+        return Workload(manifest.kind, manifest.key, selector, controller.expansion.ordered)
+    if (stated := stated_workload(draft)) is None:
+        return None
+    return Workload(*stated, revision if stated[0] == "Deployment" else None)

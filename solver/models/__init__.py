@@ -1,0 +1,1 @@
+"""Placement as a linear model, and the two solvers that take one."""

@@ -1,0 +1,1 @@
+"""Column generation: a pattern is what one node of a class holds."""

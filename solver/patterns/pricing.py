@@ -1,0 +1,133 @@
+"""Find what one node of each class should hold, given a value for each shape: quickly, by a randomised greedy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, group_rows
+from podfit.solver.budget import Budget
+from podfit.solver.patterns.node_classes import DeviceKnapsacks, Knapsacks
+from podfit.solver.plans.device_packing import pack_devices
+
+
+@dataclass(frozen=True)
+class Patterns:
+    node_class: Ints
+    """(patterns,)."""
+    counts: Ints
+    """(patterns, shapes)."""
+
+
+def thinned(patterns: Patterns, rng: np.random.Generator) -> Patterns:
+    """Each pattern without one to three of its pods, as a start for `greedy_patterns`."""
+    counts, rows = patterns.counts.copy(), np.arange(len(patterns.counts))
+    for chance in (1.0, 0.7, 0.35):
+        ends = np.cumsum(np.sqrt(counts, dtype=np.float32), axis=1)
+        shape = (ends > rng.random((len(rows), 1), np.float32) * ends[:, -1:]).argmax(axis=1)
+        counts[rows, shape] -= (counts[rows, shape] > 0) & (rng.random(len(rows)) < chance)
+    return Patterns(patterns.node_class, counts)
+
+
+def greedy_patterns(
+    knapsacks: Knapsacks, value: Floats, limit: Ints, start: Patterns, rng: np.random.Generator, budget: Budget
+) -> Patterns:
+    """Fill up each of the patterns of `start`, all at once. `value` and `limit` are (classes, shapes).
+
+    Each step takes the shape with the most value for the share of the remaining room that it uses, so that a
+    resource that is running out weighs more. Each lane sees the values through its own noise. Where GPUs are shared,
+    the patterns must start empty.
+    """
+    lanes, counts = start.node_class, start.counts.copy()
+    shapes = np.flatnonzero(((value > 0) & (limit > 0)).any(axis=0))
+    if not len(shapes):
+        return start
+    demand, clash = knapsacks.demand[shapes], knapsacks.clash[np.ix_(shapes, shapes)]
+    worth = value[:, shapes].astype(np.float32)[lanes]
+    left, room = limit[:, shapes][lanes] - counts[:, shapes], knapsacks.room[lanes] - counts @ knapsacks.demand
+    noise = (0.3 * rng.random((len(lanes), 1)) ** 3).astype(np.float32)
+    appeal = worth * (left > 0) * (1 + noise * rng.random(worth.shape, np.float32))
+    if clashing := knapsacks.clash.any():
+        appeal *= counts.astype(np.float32) @ knapsacks.clash[:, shapes].astype(np.float32) == 0
+    # Added to each share, this favours large pods: small ones are the likeliest to fit in what is left at the end.
+    haste = (4 * rng.random((len(lanes), 1)) ** 6).astype(np.float32) + np.float32(1e-9)
+    sizes, rows = demand.T.astype(np.float32), np.arange(len(lanes))
+    gpus = knapsacks.devices and _LaneDevices(knapsacks.devices, lanes, shapes)
+    while len(rows):
+        budget.count_arrays(8, appeal.size)
+        for column in range(demand.shape[1]):
+            appeal *= demand[:, column] <= room[:, column, None]
+        share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + haste
+        if gpus:
+            budget.count_arrays(6 * gpus.free.shape[1], appeal.size)
+            fits, stranded = gpus.judge(rows)
+            appeal *= fits
+            share += stranded
+        lane, choice = np.arange(len(rows)), (appeal / share).argmax(axis=1)
+        most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), UNLIMITED).min(axis=1)
+        most = np.minimum(most, left[lane, choice])
+        # Where little more would fit, the most valuable single pod may be worth more than the densest.
+        richest = appeal.argmax(axis=1)
+        ending = share[lane, choice] - haste[:, 0] > demand.shape[1] / 4
+        ending &= worth[rows, richest] > worth[rows, choice] * most
+        choice = np.where(ending, richest, choice)
+        going = appeal[lane, choice] > 0
+        taken = np.where(ending, 1, np.maximum(most * rng.random(len(rows)) * 0.7, 1).astype(np.int64)) * going
+        if gpus:
+            taken = gpus.take(rows, choice, taken)
+        counts[rows, shapes[choice]] += taken
+        room = room - taken[:, None] * demand[choice]
+        left[lane, choice] -= taken
+        appeal[lane, choice] *= left[lane, choice] > 0
+        if clashing:
+            appeal *= ~clash[choice]
+        if not going.all():
+            rows, room, left, appeal, haste = (each[going] for each in (rows, room, left, appeal, haste))
+    return Patterns(lanes, counts)
+
+
+class _LaneDevices:
+    """The GPUs of each lane's node. Shapes that take the same of a GPU are judged once."""
+
+    def __init__(self, devices: DeviceKnapsacks, lanes: Ints, shapes: Ints) -> None:
+        needs = devices.need[:, shapes].transpose(1, 0, 2).reshape(len(shapes), -1)
+        first, self._size_of = group_rows(devices.count[shapes], needs)
+        self.free, self._need = devices.free[lanes], devices.need[:, shapes[first]][lanes]
+        self._count = devices.count[shapes[first]]
+
+    def judge(self, rows: Ints) -> tuple[Bools, Floats]:
+        """(rows, shapes): whether a pod fits, and the part of the free GPUs that it would leave too small to use."""
+        free, need = self.free[rows], self._need[rows]
+        left = free[:, None] - need[:, :, None]
+        fits = (left >= 0).all(axis=3)
+        tightest = left[..., -1].min(axis=2, where=fits, initial=np.iinfo(np.int64).max)
+        smallest = need[:, self._count > 0, -1].min(axis=1, keepdims=True, initial=np.iinfo(np.int64).max)
+        stranded = tightest * ((tightest < smallest) & (self._count > 0))
+        enough = fits.sum(axis=2) >= self._count
+        share = stranded * enough / np.maximum(np.maximum(free[..., -1], 0).sum(axis=1, keepdims=True), 1)
+        return enough[:, self._size_of], share[:, self._size_of].astype(np.float32)
+
+    def take(self, rows: Ints, shape: Ints, copies: Ints) -> Ints:
+        """Put one pod at most on the tightest devices. Returns the copies that were really taken."""
+        size = self._size_of[shape]
+        need, count = self._need[rows, size], self._count[size] * (copies > 0)
+        free = self.free[rows]
+        left = np.where((free >= need[:, None]).all(axis=2), free[..., -1], np.iinfo(np.int64).max)
+        chosen = left.argsort(axis=1, kind="stable").argsort(axis=1) < count[:, None]
+        self.free[rows] -= chosen[:, :, None] * need[:, None]
+        return np.where(count > 0, 1, copies)
+
+
+def that_fit_devices(knapsacks: Knapsacks, patterns: Patterns) -> Patterns:
+    """The patterns, each without the smallest shares that its devices have no room for."""
+    devices, counts = knapsacks.devices, patterns.counts.copy()
+    assert devices is not None
+    for node_class, row in zip(patterns.node_class.tolist(), counts, strict=True):
+        need = devices.need[node_class]
+        shapes = np.repeat(np.arange(len(row)), row * (devices.count > 0))
+        shapes = shapes[np.argsort(-need[shapes, -1], kind="stable")]
+        shares = tuple(zip(map(tuple, need[shapes].tolist()), devices.count[shapes].tolist(), strict=True))
+        packed = pack_devices(tuple(map(tuple, devices.free[node_class].tolist())), shares, most_tries=4 * len(shares))
+        np.subtract.at(row, shapes[len(packed) :], 1)
+    return Patterns(patterns.node_class, counts)

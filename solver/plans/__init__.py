@@ -1,0 +1,1 @@
+"""From an assignment to a plan whose every step is checked."""

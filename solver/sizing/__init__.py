@@ -1,0 +1,1 @@
+"""Searches in which nodes are bought."""

@@ -1,0 +1,135 @@
+"""Sequential passes that aim at a tight packing, and not at what kube-scheduler would do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Scorer
+from podfit.encoding.encode import RuleSet
+from podfit.encoding.problem import Problem
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+from podfit.solver.goals import Goal
+from podfit.solver.sequential.runs import Placer
+from podfit.solver.sequential.scheduler import Run, Scheduler, seeded_ties
+from podfit.solver.stages.pooled import Shares
+
+_RANK_STEPS = 2**20
+
+
+def scarcity(problem: Problem) -> Floats:
+    """(resources,): a weight for one unit of each. A typical node weighs about 1 in the resources that run out."""
+    start = problem.start
+    free = np.maximum(start.free[start.present], 0).astype(float)
+    supply, demand = free.sum(axis=0), problem.wanted.astype(float) @ problem.encoding.resources.demand
+    pressure = np.minimum(demand / np.maximum(supply, 1), 1) * (supply > 0)
+    typical = np.maximum(supply, 1) / np.maximum(np.count_nonzero(free, axis=0), 1)
+    weights: Floats = (pressure / max(pressure.max(), 1e-12)) ** 2 / typical
+    return weights
+
+
+class PackingRanking:
+    """Takes the node with the most room in the pod's own direction or, if `snug`, the one with the least left over.
+
+    The first keeps the resources of each node in step. Nodes with a `cost` are opened last, the best value first.
+    """
+
+    def __init__(self, problem: Problem, snug: bool, cost: Ints | None = None) -> None:
+        self._weights, self._snug = scarcity(problem), snug
+        self._columns = np.flatnonzero(self._weights > 0).tolist()
+        self._empty = problem.start.free
+        self._cost = (
+            None
+            if cost is None
+            else (cost > 0) * (1 + _relative(cost / (np.maximum(self._empty, 0) @ self._weights + 1e-12)))
+        )
+
+    def scorers(self, rules: RuleSet) -> Sequence[Scorer]:
+        return ()
+
+    def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
+        demand = state.encoding.resources.demand[signature] * self._weights
+        rank = np.zeros(len(nodes))
+        for column in self._columns:
+            left = state.free[:, column][nodes] * self._weights[column] - copies * demand[column]
+            rank += left * (left if self._snug else demand[column])
+        rank = -np.sqrt(rank) if self._snug else rank / (float(demand @ demand) ** 0.5 + 1e-12)
+        if devices := state.encoding.devices:
+            rank -= 4 * self._device_slack(state, signature, nodes) if devices.count[signature] else 0
+        if self._cost is not None and copies == 1:
+            untouched = (state.free[:, 2] == self._empty[:, 2])[nodes]
+            rank = np.where(untouched & (self._cost[nodes] > 0), -1000 * self._cost[nodes] + rank / 1000, rank)
+        return (np.clip(rank, -1e4, 1e4) * _RANK_STEPS).astype(np.int64)
+
+    def _device_slack(self, state: State, signature: int, nodes: Ints) -> Floats:
+        """The part of a device that would be left beside the pod, on the device that it fits best."""
+        devices = state.encoding.devices
+        assert devices is not None
+        left = state.devices[nodes] - devices.need(signature, nodes)[:, None, :]
+        slack: Floats = np.where((left >= 0).all(axis=2), left[:, :, -1] / devices.size[nodes, -1:], 1).min(axis=1)
+        return slack
+
+
+def _relative(values: Floats) -> Floats:
+    return values / max(float(values.max(initial=0)), 1e-300)
+
+
+class Packer:
+    """Orders pods by what the goals want of them, and places them with a `PackingRanking`."""
+
+    def __init__(self, problem: Problem, goals: Sequence[Goal], seed: int) -> None:
+        self.problem, self._seed = problem, seed
+        self.size: Floats = problem.encoding.resources.demand @ scarcity(problem)
+        """(signatures,)."""
+        self.level, self.worth = np.full(len(self.size), len(goals)), np.ones(len(self.size), np.int64)
+        for level, goal in reversed(list(enumerate(goals))):
+            if goal.per_pod is not None:
+                counted = goal.per_pod > 0
+                self.level[counted], self.worth[counted] = level, goal.per_pod[counted]
+        self._cost = next((goal.per_node for goal in goals if goal.per_node is not None), None)
+
+    def pack(self, budget: Budget, snug: bool, level: int, shares: Shares | None = None) -> Bindings:
+        """A new plan. What the goals up to `level` count comes first, or what `shares` has of it; largest first."""
+        problem = self.problem
+        first = problem.wanted if shares is None else shares.whole
+        first = np.minimum(first, problem.wanted) * (self.level <= level)
+        scheduler = self._scheduler(problem.start.copy(), None, snug, budget)
+        order = np.lexsort((-self.size, np.minimum(self.level, level) == level))
+        within = (
+            {}
+            if shares is None or shares.pods.shape[1] == 1
+            else {each: shares.nodes_for(each) for each in np.flatnonzero(first).tolist()}
+        )
+        plan = scheduler.schedule(self._runs(order, first), within)
+        return Bindings.join([plan, self._fill(scheduler)])
+
+    def complete(self, plan: Bindings, budget: Budget, opening: bool = False, largest_first: bool = False) -> Bindings:
+        """A valid plan, and then whatever else still fits.
+
+        With `opening`, optional nodes that the plan does not use may be taken. That can change what spread allowed
+        earlier, so the result needs `valid_part`.
+        """
+        placed = plan.counts(len(self.size))
+        if (placed == self.problem.wanted).all():
+            return plan
+        state = self.problem.after(plan)
+        if opening:
+            state.set_present(self.problem.start.present)
+        return Bindings.join([plan, self._fill(self._scheduler(state, placed, True, budget), largest_first)])
+
+    def _fill(self, scheduler: Scheduler, largest_first: bool = False) -> Bindings:
+        order = np.lexsort((-self.size, self.size / self.worth * (not largest_first), self.level))
+        return scheduler.schedule(self._runs(order, self.problem.wanted - scheduler.placed))
+
+    def _scheduler(self, state: State, placed: Ints | None, snug: bool, budget: Budget) -> Scheduler:
+        ranking = PackingRanking(self.problem, snug, self._cost)
+        return Scheduler(self.problem, Placer(state, ranking, seeded_ties(len(state.free), self._seed), budget), placed)
+
+    @staticmethod
+    def _runs(order: Ints, counts: Ints) -> list[Run]:
+        order = order[counts[order] > 0]
+        return list(map(Run, order.tolist(), counts[order].tolist()))

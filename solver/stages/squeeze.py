@@ -1,0 +1,170 @@
+"""Admit more pods by forcing them on to nodes and then swapping the excess away."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, group_rows, ranks_within
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Attraction, Exclusion, Skew
+from podfit.solver.budget import Budget
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.stages.packing import Packer
+from podfit.solver.stages.pooled import Shares
+from podfit.solver.stages.swaps import Swapper, SwapRules
+
+_PATIENCE = 150
+
+
+class Squeeze:
+    """Works on the pods that the goals up to `level` count, starting from where a valid plan has them."""
+
+    def __init__(self, best: Incumbent, rules: SwapRules, packer: Packer, level: int, plan: Bindings) -> None:
+        problem = self.problem = best.problem
+        self._rules, self._packer, self._rng = rules, packer, best.rng
+        bound_together = np.zeros(len(problem.wanted), bool)
+        for quorum in problem.quorums:
+            bound_together[[*quorum.members, *(each for signatures, _ in quorum.needs for each in signatures)]] = True
+        self._single = ~bound_together
+        plain = self._single & ~rules.regional & ~rules.pinned
+        plan = plan[~(plain & (packer.level > level))[plan.signature]]
+        counts = np.where(packer.level <= level, problem.wanted, plan.counts(len(plain)))
+        self._signature = np.repeat(np.arange(len(counts)), counts)
+        self._first = np.cumsum(counts) - counts
+        standing = np.where(plain, group_rows(packer.level, packer.worth)[1], -1)
+        # The state only answers for counts by region, so it need not follow the swaps.
+        self._state = problem.after(plan)
+        self.swapper = Swapper(best, rules, self._signature, standing[self._signature], self._state.present)
+        self._entered = np.full(len(self._signature), -1)
+        self._devices = np.zeros(len(self._signature), np.int64)
+        pods = self._first[plan.signature] + ranks_within(plan.signature)
+        self._entered[pods], self._devices[pods] = plan.node, plan.devices
+        self.swapper.fill(pods, plan.node)
+        self._open = (packer.level == level) & ~rules.pinned
+        self._remember()
+
+    @property
+    def pods(self) -> Bindings:
+        """The best assignment in which no node was overfull."""
+        placed = self._fitting != self.swapper.outside
+        return Bindings(self._signature[placed], self._fitting[placed], self._devices[placed])
+
+    def _remember(self) -> None:
+        self._fitting = self.swapper.node[: self.swapper.pods].copy()
+        self._value = self._worth()
+
+    def _worth(self) -> tuple[int, ...]:
+        placed = self._signature[self.swapper.node[: self.swapper.pods] != self.swapper.outside]
+        return tuple(
+            np.bincount(self._packer.level[placed], self._packer.worth[placed], self._packer.level.max() + 1).tolist()
+        )
+
+    def _waiting(self) -> Ints:
+        return np.flatnonzero(self.swapper.node[: self.swapper.pods] == self.swapper.outside)
+
+    def aim_at(self, shares: Shares, budget: Budget) -> None:
+        """Go for all the pods of `shares` at once, and give up pods whenever the swaps stall."""
+        swapper, signature = self.swapper, self._signature
+        placed = np.flatnonzero(swapper.node[: swapper.pods] != swapper.outside)
+        target = shares.whole
+        for quorum in self.problem.quorums:
+            if quorum.broken(target):
+                target[list(quorum.members)] = 0
+        # Taking one pod out of a spread may break it, but taking out all of them cannot.
+        loose = (~self._rules.regional & ~self._rules.pinned) | (target == 0)
+        for pod in placed[
+            (ranks_within(signature[placed]) >= target[signature[placed]]) & loose[signature[placed]]
+        ].tolist():
+            self._evict(pod)
+        waiting = self._waiting()
+        short = (
+            target
+            - np.bincount(signature, minlength=len(target))
+            + np.bincount(signature[waiting], minlength=len(target))
+        )
+        waiting = waiting[ranks_within(signature[waiting]) < (short * ~self._rules.pinned)[signature[waiting]]]
+        forcing = budget.part(0.3)
+        for pod in waiting[np.argsort(-self._packer.size[signature[waiting]], kind="stable")].tolist():
+            if forcing.left:
+                self._force(pod, forcing, None if self._single[signature[pod]] else shares.nodes_for(signature[pod]))
+        whole = budget.left + 1e-9
+        while not swapper.settle(_PATIENCE, budget.part(most=whole / 12)):
+            # Giving up a large pod makes room for the excess of several nodes.
+            share = 1 - budget.left / whole
+            nodes = sorted(swapper.overfull, key=lambda node: -swapper.excess[:, node].max())
+            count = (
+                len(nodes)
+                if not budget.left
+                else max(int(swapper.total_excess() * share**2 / 2), int(len(nodes) * share**4 / 8), 1)
+            )
+            for node in nodes[:count]:
+                self._evict(max(swapper.on[node], key=self._dispensable))
+        if self._worth() >= self._value:
+            self._remember()
+
+    def climb(self, most: float, failures: int, budget: Budget) -> None:
+        """Add one pod at a time, the most worth for its size first, until `failures` in a row or `most` worth."""
+        swapper, packer, failed = self.swapper, self._packer, 0
+        tries = np.zeros(len(self._open))
+        self._restore()
+        while failed < failures and budget.left:
+            waiting = self._waiting()
+            waiting = waiting[(self._open & self._single)[self._signature[waiting]]]
+            if not len(waiting) or self._value[packer.level[self._signature[waiting[0]]]] >= most:
+                return
+            kinds = self._rules.kind[self._signature[waiting]]
+            cost = (packer.size / packer.worth)[self._signature[waiting]] * (1 + tries[kinds])
+            pod = int(waiting[cost.argmin()])
+            budget.count_arrays(20, swapper.pods)
+            if not self._force(pod, budget):
+                tries[kinds[cost.argmin()]] += 1
+                self._open[self._signature[pod]] = False
+            elif swapper.settle(_PATIENCE * (1 + failed), budget):
+                self._remember()
+                failed = 0
+            else:
+                failed += 1
+                tries[kinds[cost.argmin()]] += 1
+                self._restore()
+
+    def _restore(self) -> None:
+        for pod in np.flatnonzero(self._fitting != self.swapper.node[: self.swapper.pods]).tolist():
+            self._evict(pod)
+            if self._fitting[pod] != self.swapper.outside:
+                self._enter(pod, int(self._fitting[pod]))
+
+    def _dispensable(self, pod: int) -> tuple[bool, int, bool, float]:
+        signature, packer = self._signature[pod], self._packer
+        free = self._single[signature] and not self._rules.pinned[signature]
+        return (
+            free,
+            packer.level[signature],
+            not self._rules.regional[signature],
+            packer.size[signature] / packer.worth[signature],
+        )
+
+    def _force(self, pod: int, budget: Budget, within: Bools | None = None) -> bool:
+        signature, allowed = int(self._signature[pod]), self.swapper.open_to(pod)
+        budget.count_arrays(20, len(allowed))
+        allowed &= True if within is None else within
+        if self._rules.regional[signature]:
+            for each in self.problem.encoding.rules(signature).changing:
+                if isinstance(each, Attraction | Skew) or (
+                    isinstance(each, Exclusion) and not each.counter.topology.per_node
+                ):
+                    allowed &= each.passes(self._state, signature)
+        node = self.swapper.least_overfilled(pod, allowed)
+        if node is not None:
+            self._enter(pod, node)
+        return node is not None
+
+    def _enter(self, pod: int, node: int) -> None:
+        self.swapper.put(pod, node)
+        if self._rules.regional[self._signature[pod]]:
+            self._state.bind(int(self._signature[pod]), node, int(self._devices[pod]))
+            self._entered[pod] = node
+
+    def _evict(self, pod: int) -> None:
+        if self._rules.regional[self._signature[pod]] and self.swapper.node[pod] != self.swapper.outside:
+            self._state.remove(Bindings(self._signature[[pod]], self._entered[[pod]], self._devices[[pod]]))
+        self.swapper.put(pod, self.swapper.outside)
