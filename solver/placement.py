@@ -16,9 +16,10 @@ from podfit.solver.objectives import Prefer, admission_goals, preference_goals, 
 from podfit.solver.plans.replay import check_plan
 from podfit.solver.search import bound_only, solve
 from podfit.solver.sequential.scheduler import Pass, sequential_pass
+from podfit.solver.stages.packing import Packer
 
 Policy = Literal["optimal", "kube"]
-_KUBE_SHARE = 0.75
+_KUBE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,11 @@ def place_batch(
     if policy == "kube":
         best = bound_only(problem, admission, kube.plan, budget)
     else:
-        best = solve(
-            problem,
-            admission + (preference_goals(problem, prefer) if prefer and budget.left else []),
-            kube.plan,
-            budget,
-            seed,
-        )
+        goals, start = admission + (preference_goals(problem, prefer) if prefer and budget.left else []), kube.plan
+        if not kube.finished:
+            # There is no time to start again, and the packer's ranking is quicker than the scheduler's.
+            start = Packer(problem, goals, seed).complete(start, budget, snug=False)
+        best = solve(problem, goals, start, budget, seed)
     plan = best.plan if best.plan is kube.plan else _best_slots_first(best)
     check_plan(problem, plan)
     asked = [goal.worth(problem.asked) for goal in admission]

@@ -67,7 +67,7 @@ def dask_crew(dask: Any, threads: int | None, say: Callable[[str], None]) -> Ite
         from distributed import Client
         from distributed.utils import silence_logging_cmgr
     except ImportError:
-        raise InputError("dask: it is not installed; run: pip install 'podfit[dask]'") from None
+        raise InputError("dask: it is not installed; run: pip install distributed") from None
     with ExitStack() as stack:
         client = dask
         if not isinstance(dask, Client):

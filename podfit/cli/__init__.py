@@ -10,7 +10,8 @@ import podfit
 from podfit.cli import batch, capacity, examples, gpus, moving, placing, simulate, sizing, snapshot
 from podfit.encoding.errors import InputError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help is printed in half the time that Rich takes.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for _command in (
     placing.inspect,

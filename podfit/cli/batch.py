@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 import podfit
-from podfit.cli.options import SEARCH
 from podfit.cli.wiring import question
 
 WORKERS = "Workers"
@@ -16,22 +15,12 @@ WORKERS = "Workers"
 def run(
     scenario: Annotated[list[str], Argument(metavar="SCENARIO...", help="Scenario files, and folders of them.")],
     out: Annotated[str, Option(metavar="DIR", help="For the results. Runs that it holds are not repeated.")],
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Runs at once; by default, one a core.", rich_help_panel=WORKERS)
-    ] = None,
-    dask: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.", rich_help_panel=WORKERS)
-    ] = None,
-    threads: Annotated[
-        int | None, Option(metavar="N", help="Solver threads for each run.", rich_help_panel=WORKERS)
-    ] = None,
-    time_limit: Annotated[
-        float | None, Option(metavar="SECONDS", help="For each run, in place of its own.", rich_help_panel=SEARCH)
-    ] = None,
-    seed: Annotated[int | None, Option(help="For each run, in place of its own.", rich_help_panel=SEARCH)] = None,
-    deterministic: Annotated[
-        bool, Option("--deterministic", help="Count work in place of time in every run.", rich_help_panel=SEARCH)
-    ] = False,
+    jobs: Annotated[int | None, Option(metavar="N", help="Runs at once; by default, one a core.")] = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
+    threads: Annotated[int | None, Option(metavar="N", help="Solver threads for each run.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For each run, in place of its own.")] = None,
+    seed: Annotated[int | None, Option(help="For each run, in place of its own.")] = None,
+    deterministic: Annotated[bool, Option("--deterministic", help="Count work in place of time in every run.")] = False,
 ) -> "podfit.Result":
     """Run scenario files in parallel. With --check, exit with 1 unless each answer is what its file expects."""
     try:

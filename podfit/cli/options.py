@@ -11,8 +11,6 @@ from podfit.encoding.errors import InputError
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
 
-INPUT, SEARCH, OUTPUT = "Input", "Search", "Output"
-
 
 def cluster(
     files: Annotated[
@@ -21,23 +19,17 @@ def cluster(
             metavar="FILE...", help="Manifests, dumps, tables and folders; - is standard input.", show_default=False
         ),
     ] = None,
-    nodes: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of nodes.", rich_help_panel=INPUT)] = None,
-    pods: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of pods.", rich_help_panel=INPUT)] = None,
-    example: Annotated[
-        str | None, Option(metavar="NAME", help="A bundled cluster: see `podfit examples`.", rich_help_panel=INPUT)
-    ] = None,
-    namespace: Annotated[str, Option(help="For objects that name none.", rich_help_panel=INPUT)] = "default",
-    hpa: Annotated[
-        Literal["current", "min", "max"], Option(help="The size of autoscaled workloads.", rich_help_panel=INPUT)
-    ] = "current",
-    surge: Annotated[bool, Option("--surge", help="Add the pods of a rolling update.", rich_help_panel=INPUT)] = False,
-    training_gangs: Annotated[bool, Option(help="Take training jobs as gangs.", rich_help_panel=INPUT)] = True,
+    nodes: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of nodes.")] = None,
+    pods: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of pods.")] = None,
+    example: Annotated[str | None, Option(metavar="NAME", help="A bundled cluster: see `podfit examples`.")] = None,
+    namespace: Annotated[str, Option(help="For objects that name none.")] = "default",
+    hpa: Annotated[Literal["current", "min", "max"], Option(help="The size of autoscaled workloads.")] = "current",
+    surge: Annotated[bool, Option("--surge", help="Add the pods of a rolling update.")] = False,
+    training_gangs: Annotated[bool, Option(help="Take training jobs as gangs.")] = True,
     release_terminating: Annotated[
-        bool, Option("--release-terminating", help="Count terminating pods' room as free.", rich_help_panel=INPUT)
+        bool, Option("--release-terminating", help="Count terminating pods' room as free.")
     ] = False,
-    zones: Annotated[
-        str, Option(metavar="A,B,C", help="Zones for nodes from tables and catalogs.", rich_help_panel=INPUT)
-    ] = "",
+    zones: Annotated[str, Option(metavar="A,B,C", help="Zones for nodes from tables and catalogs.")] = "",
 ) -> "Cluster":
     if not (files or nodes or pods or example):
         raise InputError("no input: name a file or a folder, - for standard input, or an --example")
@@ -56,13 +48,11 @@ def cluster(
 
 
 def search(
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For the whole search.", rich_help_panel=SEARCH)] = 10,
-    seed: Annotated[int, Option(help="Decides ties.", rich_help_panel=SEARCH)] = 0,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="For the whole search.")] = 10,
+    seed: Annotated[int, Option(help="Decides ties.")] = 0,
     deterministic: Annotated[
         bool,
-        Option(
-            "--deterministic", help="Count work in place of time: the same bytes every run.", rich_help_panel=SEARCH
-        ),
+        Option("--deterministic", help="Count work in place of time: the same bytes every run."),
     ] = False,
 ) -> dict[str, Any]:
     return {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}

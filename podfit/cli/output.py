@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from podfit.cli.options import OUTPUT
 from podfit.encoding.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,24 +18,19 @@ _INPUT_OPTIONS = ("files", "nodes", "pods", "add", "catalog", "scenario")
 
 @dataclass(frozen=True)
 class Output:
-    json: Annotated[bool, Option("--json", help="Print one JSON object.", rich_help_panel=OUTPUT)] = False
-    check: Annotated[
-        bool, Option("--check", help="Exit with 1 unless the answer is a proved yes.", rich_help_panel=OUTPUT)
-    ] = False
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
+    check: Annotated[bool, Option("--check", help="Exit with 1 unless the answer is a proved yes.")] = False
     export: Annotated[
         Path | None,
         Option(
             metavar="FILE",
             help="Also write Bindings (.yaml, .json) or a table (.csv, .parquet).",
-            rich_help_panel=OUTPUT,
         ),
     ] = None
-    table: Annotated[
-        str | None, Option(metavar="NAME", help="The table to export, by its JSON key.", rich_help_panel=OUTPUT)
-    ] = None
+    table: Annotated[str | None, Option(metavar="NAME", help="The table to export, by its JSON key.")] = None
     report: Annotated[
         Path | None,
-        Option(metavar="FILE.html", help="Also write one offline page with figures.", rich_help_panel=OUTPUT),
+        Option(metavar="FILE.html", help="Also write one offline page with figures."),
     ] = None
 
     def check_export(self, given: Mapping[str, Any]) -> None:

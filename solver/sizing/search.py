@@ -141,7 +141,7 @@ class Sizing:
             couplings, finishing = Couplings(problem.encoding, problem.wanted), budget.overtime()
             packer = Packer(problem, market.goals(problem, counts), self.best.seed())
             plan = valid_part(problem, couplings, market.widened(purchase, counts), finishing)
-            if len(plan) < len(fuller := packer.complete(plan, finishing, opening=True, largest_first=True)):
+            if len(plan) < len(fuller := packer.complete(plan, finishing, opening=True)):
                 plan = valid_part(problem, couplings, fuller, finishing)
             budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
             purchase = market.purchase(plan, market.offers(counts))

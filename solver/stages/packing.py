@@ -107,11 +107,11 @@ class Packer:
         plan = scheduler.schedule(self._runs(order, first), within)
         return Bindings.join([plan, self._fill(scheduler)])
 
-    def complete(self, plan: Bindings, budget: Budget, opening: bool = False, largest_first: bool = False) -> Bindings:
+    def complete(self, plan: Bindings, budget: Budget, *, opening: bool = False, snug: bool = True) -> Bindings:
         """A valid plan, and then whatever else still fits.
 
         With `opening`, optional nodes that the plan does not use may be taken. That can change what spread allowed
-        earlier, so the result needs `valid_part`.
+        earlier, so the result needs `valid_part`. Room is then no limit, so the largest pods go first.
         """
         placed = plan.counts(len(self.size))
         if (placed == self.problem.wanted).all():
@@ -119,7 +119,7 @@ class Packer:
         state = self.problem.after(plan)
         if opening:
             state.set_present(self.problem.start.present)
-        return Bindings.join([plan, self._fill(self._scheduler(state, placed, True, budget), largest_first)])
+        return Bindings.join([plan, self._fill(self._scheduler(state, placed, snug, budget), opening)])
 
     def _fill(self, scheduler: Scheduler, largest_first: bool = False) -> Bindings:
         order = np.lexsort((-self.size, self.size / self.worth * (not largest_first), self.level))
