@@ -141,7 +141,8 @@ def _kube_fleet(
     best: Purchase | None = None
     for number, counts in enumerate(starts):
         if best is None or counts @ shop.price < best.counts @ shop.price:
-            found = enough_for(market, counts, pods, budget, seed, trimming=1 / (len(starts) - number))
+            share = budget.part(1 if number == len(starts) - 1 else 0.8)
+            found = enough_for(market, counts, pods, share, seed)
             best = min(filter(None, (best, found)), key=lambda each: int(each.counts @ shop.price), default=None)
     needed = None if best is None else shop.add(base, best.counts, best.plan)
     return KubeFleet(placed, None if needed is None else needed.offers), needed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,7 +17,7 @@ from podfit.solver.sizing.market import Market, Purchase
 from podfit.solver.stages.packing import Packer
 
 T = TypeVar("T")
-_MOST_FRUITLESS_ROUNDS, _MOST_FAILED_EXCHANGES = 6, 150
+_MOST_FRUITLESS_ROUNDS, _MOST_FAILED_EXCHANGES = 4, 150
 
 
 def single_type_fleet(market: Market, pods: Ints, most: int = 2) -> list[Ints]:
@@ -36,12 +37,11 @@ def single_type_fleet(market: Market, pods: Ints, most: int = 2) -> list[Ints]:
 
 
 def enough_for(
-    market: Market, counts: Ints, pods: Ints, budget: Budget, seed: int, packing: bool = False, trimming: float = 1
+    market: Market, counts: Ints, pods: Ints, budget: Budget, seed: int, packing: bool = False
 ) -> Purchase | None:
     """Grow a fleet until the kube policy, or else the packer, admits as much as `pods` (signatures,); then trim it.
 
-    A new node changes where all the earlier pods go, so each fleet is tried from the start. `trimming` is the part of
-    the time left that making it cheaper may take.
+    A new node changes where all the earlier pods go, so each fleet is tried from the start.
     """
     goals = admission_goals(market.sample)
     target = tuple(goal.worth(pods) for goal in goals)
@@ -56,18 +56,18 @@ def enough_for(
         )
         return Purchase(counts, plan), values_of(goals, plan) >= target
 
-    (found, enough), short, boldness, fruitless, most_placed = attempt(counts), None, 1.0, 0, 0
+    (found, enough), short, boldness, fruitless, fewest = attempt(counts), None, 0.5, 0, math.inf
     while not enough:
-        fruitless, most_placed = (0, len(found.plan)) if len(found.plan) > most_placed else (fruitless + 1, most_placed)
         missing = np.maximum(pods - found.plan.counts(len(pods)), 0)
-        extra = market.nodes_for(
-            np.ceil(missing * boldness).astype(np.int64), found.counts, roomiest=fruitless % 3 == 2
-        )
+        # Where small pods keep taking the new nodes, it takes many times the room of the pods that are left.
+        boldness *= 2 if 2 * missing.sum() <= fewest else 6
+        fruitless, fewest = (0, int(missing.sum())) if missing.sum() < fewest else (fruitless + 1, fewest)
+        wanted = np.minimum(np.ceil(missing * boldness), pods.sum() * missing / max(missing.sum(), 1))
+        extra = market.nodes_for(np.ceil(wanted).astype(np.int64), found.counts, roomiest=fruitless % 3 == 2)
         if not extra.any() or not budget.left or fruitless > _MOST_FRUITLESS_ROUNDS:
             return None
-        short, boldness = found.counts, boldness * 2
+        short = found.counts
         found, enough = attempt(found.counts + extra)
-    budget = budget.part(trimming)
     while short is not None and budget.left and (middle := (short + found.counts) // 2).sum() > short.sum():
         trial, enough = attempt(middle)
         found, short = (trial, short) if enough else (found, middle)

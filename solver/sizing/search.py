@@ -33,6 +33,8 @@ from podfit.solver.stages.swaps import SwapRules
 _MOST_FAILED_TOP_UPS = 4
 _SPARES = 3
 _FEW_NODES = 40
+_CLOSE_ENOUGH = 1e-3
+"""A cost this near its bound is not worth the rest of the time limit."""
 
 
 class Sizing:
@@ -96,6 +98,8 @@ class Sizing:
             while self._search and self._search.promising and diving.left:
                 self._adopt(Dive(self._search, diving, chancy=True).run(), diving)
             budget.count(0.05)
+            if self._gap() < _CLOSE_ENOUGH and all(map(self.best.settled, range(self.cost_level))):
+                break
             seconds *= 2
 
     def evened(self, zone: Ints, already: Ints) -> Purchase:
@@ -123,10 +127,11 @@ class Sizing:
         even = market.purchase(plan, offer_of)
         return self.purchase if refused_steps(market.build(even.counts).start, even.plan).any() else even
 
+    def _gap(self) -> float:
+        return 1 - self.best.bounds[-1] / self.best.values[-1] if self.best.values[-1] else 1
+
     def _report(self, budget: Budget, stage: str) -> None:
-        best = self.best
-        gap = 1 - best.bounds[-1] / best.values[-1] if best.values[-1] else 1
-        budget.report(f"{self.purchase.counts.sum():,} nodes, {gap:.2%} above the bound at most; {stage}")
+        budget.report(f"{self.purchase.counts.sum():,} nodes, {self._gap():.2%} above the bound at most; {stage}")
 
     def _missing(self, plan: Bindings) -> Ints:
         missing: Ints = np.maximum(self.placeable - plan.counts(len(self.placeable)), 0)
