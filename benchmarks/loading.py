@@ -5,14 +5,13 @@ Each load runs in a process of its own, and is timed from its start to its end.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import yaml
+
+from benchmarks.measure import process
 
 PODS_PER_NODE, PODS_PER_WORKLOAD = 30, 25
 STAMP = "2026-03-01T12:00:00Z"
@@ -157,30 +156,22 @@ def write_dump(path, pods):
         out.write('], "kind": "List"}' if is_json else "kind: List\n")
 
 
-def measure(path, pods):
-    """The seconds, the CPU seconds and the peak bytes of a process that loads a file."""
-    program = f"import podfit, sys; assert len(podfit.load(sys.argv[1]).snapshot.pods) == {pods}"
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", program, str(path)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"loading {path} failed")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, nargs="+", default=[15_000, 150_000])
     parser.add_argument("--formats", nargs="+", choices=["json", "yaml"], default=["json", "yaml"])
     options = parser.parse_args()
-    print(f"{'format':8}{'pods':>10}{'file MB':>10}{'seconds':>10}{'CPU s':>10}{'peak MB':>10}")
+    print(f"{'format':8}{'pods':>10}{'file MB':>10}{'seconds':>10}{'peak MB':>10}")
     for suffix in options.formats:
         for pods in options.pods:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"dump.{suffix}")
                 write_dump(path, pods)
-                (seconds, cpu, peak), size = measure(path, pods), path.stat().st_size
-                print(f"{suffix:8}{pods:10,}{size / 1e6:10.0f}{seconds:10.1f}{cpu:10.1f}{peak / 1e6:10.0f}", flush=True)
+                program = f"import podfit, sys; assert len(podfit.load(sys.argv[1]).snapshot.pods) == {pods}"
+                run, size = process(sys.executable, "-c", program, path), path.stat().st_size
+                print(
+                    f"{suffix:8}{pods:10,}{size / 1e6:10.0f}{run.seconds:10.1f}{run.peak_bytes / 1e6:10.0f}", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class Couplings:
             for each in encoding.rules(signature).changing:
                 if isinstance(each, Coupling):
                     holders[each].add(traits)
-        waiting = frozenset(sample)
+        self._encoding, waiting = encoding, frozenset(sample)
         self.holders = {each: frozenset(traits) for each, traits in holders.items()}
         self.members = {each: counters_of(each)[0].members & waiting for each in holders}
         """Only the members that are pending."""
@@ -44,11 +44,20 @@ class Couplings:
         """An index of some of the constraints."""
         part = Couplings.__new__(Couplings)
         part.holders = {each: traits for each, traits in self.holders.items() if wanted(each)}
-        part.members = self.members
+        part.members, part._encoding = self.members, self._encoding
         part._involving = defaultdict(list)
         for traits, involving in self._involving.items():
             part._involving[traits] = [each for each in involving if each in part.holders]
         return part
+
+    def kept_apart(self, exclusion: Exclusion) -> frozenset[int]:
+        """The members that cannot join a holder either. One whose profile has that filter off could come second."""
+        snapshot, traits = self._encoding.snapshot, self._encoding.signatures.traits
+        return frozenset(
+            each
+            for each in self.members[exclusion]
+            if exclusion.plugin not in snapshot.profile(traits[each].spec.scheduler_name).disabled_filters
+        )
 
     def involved(self, coupling: Coupling) -> frozenset[int]:
         return self.holders[coupling] | self.members[coupling]

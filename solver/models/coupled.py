@@ -24,7 +24,9 @@ def add_couplings(formulation: Formulation, couplings: Couplings, cautious: bool
     """With `cautious`, spread must hold as if every other counted pod came first. That is no longer a bound."""
     for each in couplings.touching(formulation.of_traits):
         holding = [cell for cell in _cells(formulation, couplings.holders[each]) if not cell.stays]
-        counted = _cells(formulation, couplings.members[each])
+        counted = _cells(
+            formulation, couplings.kept_apart(each) if isinstance(each, Exclusion) else couplings.members[each]
+        )
         sites = {cell.site for cell in (*holding, *counted)}
         if any(MIXED in formulation.domains(one.topology)[site] for one in counters_of(each) for site in sites):
             continue

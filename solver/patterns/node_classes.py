@@ -82,8 +82,8 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
             encoding.resources.demand[signature].tobytes(),
             spec.gpu_share,
             id(encoding.rules(signature).allowed),
-            traits if traits in local else traits in wide or None,
-            traits in local,
+            traits if traits in local else None,
+            traits in wide,
         )
         if key not in shapes:
             limits.append(np.zeros(len(nodes), np.int64))
@@ -119,7 +119,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     clash = np.zeros((len(first), len(first)), bool)
     for each, holders in couplings.holders.items():
         if isinstance(each, Exclusion) and (each.counter.topology.domain[nodes] >= 0).all():
-            clash |= np.isin(traits_of, list(holders))[:, None] & np.isin(traits_of, list(couplings.members[each]))
+            clash |= np.isin(traits_of, list(holders))[:, None] & np.isin(traits_of, list(couplings.kept_apart(each)))
     np.fill_diagonal(clash, False)
     shared = None
     if gpus := encoding.devices:

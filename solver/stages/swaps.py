@@ -36,10 +36,10 @@ class SwapRules:
         wide, pinned, clashing = set[int](), set[int](), set[int]()
         for each in couplings.holders:
             local = [counter.topology.per_node for counter in counters_of(each)]
-            if couplings.members[each] or not isinstance(each, Exclusion):
-                (clashing if isinstance(each, Exclusion) and local[0] else pinned if any(local) else wide).update(
-                    couplings.involved(each)
-                )
+            if not isinstance(each, Exclusion):
+                (pinned if any(local) else wide).update(couplings.involved(each))
+            elif couplings.members[each]:
+                (clashing if local[0] else wide).update(couplings.involved(each))
         sample = dict(zip(traits_of[wanted].tolist(), wanted.tolist(), strict=True))
         pinned |= {
             traits
@@ -61,7 +61,7 @@ class SwapRules:
         kind_of = np.zeros(len(encoding.signatures.traits), np.int64)
         for traits, signature in sample.items():
             rules = encoding.rules(signature)
-            key = (id(rules.allowed), *rules.of_kind(Exclusion), traits in clashing and traits)
+            key = (id(rules.allowed), *rules.of_kind(Exclusion), traits if traits in clashing else None)
             kind_of[traits] = kinds.setdefault(key, len(kinds))
         self.kind: Ints = kind_of[traits_of]
         """(signatures,): pods of one kind may use the same nodes, and clash with the same pods."""

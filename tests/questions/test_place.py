@@ -220,6 +220,13 @@ def test_a_stuck_pod_of_a_stateful_set_holds_back_the_later_ones():
     assert reasons(place([node("n", zone="a"), database, *volumes])) == {"db-1": "fits_no_node", "db-2": "waiting"}
 
 
+def test_a_profile_without_a_filter_is_not_bound_by_it():
+    profiles = podfit.Profile(), podfit.Profile("lax", disabled_filters=frozenset({"NodePorts"}))
+    cluster = podfit.load(node("n"), pod("lax", ports=[80], schedulerName="lax"), pod("strict", ports=[80]))
+    plan = podfit.place(cluster.with_scheduler(*profiles), time_limit=0.2, deterministic=True)
+    assert plan.fits is not False
+
+
 def test_demand_that_is_not_modelled_stops_a_yes():
     unknown = resource("example.com/v1", "Database", "main", spec={"replicas": 3})
     plan = place([node("n"), pod("p", 1), unknown])
