@@ -42,9 +42,9 @@ def copies(result):
 
 def decided(result):
     rows = result.to_dict()["cases"]
-    known = sum(row["survives"] is not None for row in rows)
+    known = sum(row["room"] is not None for row in rows)
     under_kube = sum(row["kube_scheduler"]["placed"] is not None for row in rows)
-    return f"{known:,} of {len(rows):,} decided, {under_kube:,} under kube; survives: {result.survives}"
+    return f"{known:,} of {len(rows):,} decided, {under_kube:,} under kube; room: {result.room}"
 
 
 def main():

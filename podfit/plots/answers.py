@@ -249,7 +249,7 @@ def cases(canvas: Canvas, result: Drain) -> None:
     top = rows[:_MOST_BARS]
     displaced, left = np.array([[row["displaced"], len(row["stranded"])] for row in top]).T
     kube = np.array([row["kube_scheduler"]["placed"] for row in top], float)
-    both, proved = np.fmin(kube, displaced - left), np.array([row["survives"] is False for row in top])
+    both, proved = np.fmin(kube, displaced - left), np.array([row["room"] is False for row in top])
     layers = {
         "finds a node": (both, GREEN),
         "finds one only by the plan": (displaced - left - both, YELLOW),
@@ -257,8 +257,8 @@ def cases(canvas: Canvas, result: Drain) -> None:
         "undecided": (left * ~proved, GREY),
     }
     notes = [
-        {True: "survives", False: f"strands {len(row['stranded']):,}", None: "unknown"}[row["survives"]]
-        + f"; {len(row['lost']):,} ownerless" * bool(row["lost"])
+        {True: "has room", False: f"strands {len(row['stranded']):,}", None: "unknown"}[row["room"]]
+        + f"; loses {len(row['lost']):,} ownerless" * bool(row["lost"])
         for row in top
     ]
     colours = {name: colour for name, (_, colour) in layers.items()}

@@ -36,6 +36,7 @@ _CASES = {
     "case": str,
     "removed": list[str],
     "survives": bool,
+    "room": bool,
     "displaced": int,
     "stranded": list[str],
     "lost": list[str],
@@ -140,7 +141,8 @@ class Drain(Result):
 
     question = "drain"
     cases = Frame()
-    """`case`, `removed`, `survives`, `displaced`, `stranded`, `lost`, `broken_gangs`, `status`, `kube_scheduler`."""
+    """`case`, `removed`, `survives`, `room`, `displaced`, `stranded`, `lost`, `broken_gangs`, `status`,
+    `kube_scheduler`."""
     stranded = Frame()
     """`case`, `pod`, `reason`, `message`: the pods that have no room."""
     placements = Frame()
@@ -170,9 +172,10 @@ class Drain(Result):
             "stranded": Table.of_rows({"case": str, **UNPLACED}, [row for _, stranded, _ in rows for row in stranded]),
             "placements": Table.of_rows(moves, [row for _, _, placements in rows for row in placements]),
         }
-        verdicts = [row["survives"] for row in self._rows]
-        self.survives = False if False in verdicts else None if None in verdicts else True
-        """Of all the cases together."""
+        self.survives = _of_all([row["survives"] for row in self._rows])
+        """In all the cases, every pod comes back."""
+        self.room = _of_all([row["room"] for row in self._rows])
+        """In all the cases, there is room for every displaced pod, whether or not anything would create it again."""
         self._lost = [pod for row in self._rows for pod in row["lost"]]
         if self._lost:
             notes.append(f"Nothing owns these pods, so they are lost with their node: {listing(self._lost)}.")
@@ -202,16 +205,18 @@ class Drain(Result):
         stranded, gangs = self._why(loss, before.signature[left].tolist())
         kube_placed = loss.kube_placed if pods else 0
         kube_survives = None if kube_placed is None else kube_placed == len(pods)
+        lost = [pods[at] for at in np.flatnonzero(self._losses.ownerless[before.signature]).tolist()]
         row = (
             name,
             [nodes[node] for node in loss.nodes.tolist()],
+            not lost and self._trusted(loss.survives),
             self._trusted(loss.survives),
             len(pods),
             [pods[at] for at in left.tolist()],
-            [pods[at] for at in np.flatnonzero(self._losses.ownerless[before.signature]).tolist()],
+            lost,
             gangs,
             "optimal" if loss.optimal or loss.survives else "feasible",
-            {"survives": self._trusted(kube_survives), "placed": kube_placed},
+            {"survives": not lost and self._trusted(kube_survives), "placed": kube_placed},
         )
         return row, [(name, pods[at], *why) for at, why in zip(left.tolist(), stranded, strict=True)], placements
 
@@ -236,11 +241,23 @@ class Drain(Result):
 
     @property
     def verdict(self) -> str:
+        if self.survives is not False or self.room is False:
+            return self._about_room()
+        failing = sum(bool(row["lost"]) for row in self._rows)
+        what = f"{failing:,} of {counted(len(self._rows), 'case')}"
+        what = what if self._label else f"the loss of {self._rows[0]['case']}"
+        room = "There is room for every displaced pod." if self.room else "Whether there is room is unknown."
+        return (
+            f"Does not survive {what}: nothing would create {counted(len(self._lost), 'ownerless pod')} again. {room}"
+        )
+
+    def _about_room(self) -> str:
         worst, cases = self._rows[0], counted(len(self._rows), "case")
         left = f"{len(worst['stranded']):,} of {counted(worst['displaced'], 'displaced pod')}"
         if self.survives:
             what = f"any one {self._label} ({cases})" if self._label else worst["case"]
-            but = f" But nothing would create {counted(len(self._lost), 'ownerless pod')} again." * bool(self._lost)
+            waiting = self._running.left_out
+            but = f" But the cluster has no node for {counted(waiting, 'pending pod')} as it is." * bool(waiting)
             return f"Survives the loss of {what}: there is room for every displaced pod.{but}"
         if self.survives is False:
             failing = sum(row["survives"] is False for row in self._rows)
@@ -255,7 +272,7 @@ class Drain(Result):
         return f"Unknown: there is room for every displaced pod, but not all of the input is modelled. {unmodelled}"
 
     def figures(self) -> dict[str, Any]:
-        return {"survives": self.survives}
+        return {"survives": self.survives, "room": self.room}
 
     def summary(self) -> Iterator[str | Section]:
         rows = [
@@ -288,6 +305,10 @@ class Drain(Result):
             yield Section("Where the pods go", Table({"pod": str, "node": str}, [moves["pod"], moves["node"]]))
 
 
+def _of_all(verdicts: list[bool | None]) -> bool | None:
+    return False if False in verdicts else None if None in verdicts else True
+
+
 def _kube_stranded(row: dict[str, Any]) -> int | None:
     placed = row["kube_scheduler"]["placed"]
     return None if placed is None else row["displaced"] - placed
@@ -296,5 +317,5 @@ def _kube_stranded(row: dict[str, Any]) -> int | None:
 def _badness(case: tuple[Any, ...]) -> tuple[int, ...]:
     """Sorts the worst first: proved failures, open cases, then by what is stranded, lost and displaced."""
     row = dict(zip(_CASES, case, strict=True))
-    order = [False, None, True].index(row["survives"])
-    return order, -len(row["stranded"]), -(_kube_stranded(row) or 0), -len(row["lost"]), -row["displaced"]
+    order = ([False, None, True].index(row[key]) for key in ("survives", "room"))
+    return *order, -len(row["stranded"]), -(_kube_stranded(row) or 0), -len(row["lost"]), -row["displaced"]

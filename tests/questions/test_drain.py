@@ -62,7 +62,9 @@ def test_daemon_mirror_and_terminating_pods_vanish():
 
 def test_an_ownerless_pod_is_lost_even_with_room():
     result = drain([*build.nodes("n", 2), build.pod("bare", cpu=1, node="n-0")], "n-0")
-    assert result.cases.select("survives", "lost").rows() == [(True, ["default/bare"])]
+    assert result.cases.select("survives", "room", "lost").rows() == [(False, True, ["default/bare"])]
+    assert (result.survives, result.room, result.proved_yes) == (False, True, False)
+    assert result.verdict.startswith("Does not survive")
     assert "1 ownerless pod" in result.verdict
 
 
@@ -96,6 +98,11 @@ def test_a_lost_zone_no_longer_counts_for_spread():
 
 def test_pending_pods_are_placed_before_anything_is_lost():
     assert drain([*build.nodes("n", 2), build.deployment("web", 2, cpu=3)], each=HOST).survives is False
+
+
+def test_the_verdict_names_pods_that_had_no_node_to_begin_with():
+    result = drain([*build.nodes("n", 2), build.deployment("web", 1, cpu=1), build.deployment("huge", 1, cpu=9)], "n-0")
+    assert "no node for 1 pending pod" in result.verdict
 
 
 def test_a_pod_stays_with_its_volume():

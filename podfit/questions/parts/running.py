@@ -28,9 +28,11 @@ class Running:
         self.bindings = Bindings.join([prepared.bound, prepared.daemons, plan])
         self.finished = kube is None or kube.finished
         """False if the time ran out first, so that pods which would hold room are missing."""
+        self.left_out = len(queued) - len(plan)
+        """How many pending pods have no node."""
         self.warnings = []
         if len(plan):
             self.warnings.append(f"Placed first, as kube-scheduler would: {counted(len(plan), 'pending pod')}.")
-        if left := len(queued) - len(plan):
+        if left := self.left_out:
             why = "kube-scheduler finds no node for them" if self.finished else "the time ran out before their turn"
             self.warnings.append(f"Left out of the answer, as {why}: {counted(left, 'pending pod')}.")
