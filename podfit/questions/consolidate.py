@@ -10,7 +10,7 @@ import numpy as np
 
 from podfit.encoding.problem import Problem
 from podfit.questions.parts.fleet import Fleet
-from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged
+from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged, such_as
 from podfit.questions.parts.savings import Savings
 from podfit.questions.parts.unplaced import why_section
 from podfit.result import Frame, Result, Section
@@ -143,6 +143,14 @@ class Consolidation(Result):
 
     @property
     def verdict(self) -> str:
+        """What is proved holds only while the pods that cannot move stay, so it names them."""
+        nodes = self._savings.snapshot.nodes
+        held = [(pod or nodes[node].name, pin) for node, (pod, pin) in sorted(self._savings.holds.items())]
+        if not held:
+            return self._about_saving()
+        return f"{self._about_saving()} {counted(len(held), 'node')} must stay: {such_as(held)}."
+
+    def _about_saving(self) -> str:
         savings, moves, added = self._savings, len(self.tables["moves"]), len(self.tables["added"])
         most = number(self.bound) if savings.priced else counted(self.bound, "node")
         if not self.removable:

@@ -9,7 +9,7 @@ import numpy as np
 
 from podfit.encoding.disruption import Pin
 from podfit.questions.parts.prepared import Prepared
-from podfit.questions.parts.rearranged import pinned_section
+from podfit.questions.parts.rearranged import pinned_section, such_as
 from podfit.questions.parts.room import Room, room_by_evicting, room_by_moving
 from podfit.questions.parts.unplaced import why_section
 from podfit.result import Frame, Result, Section
@@ -90,6 +90,8 @@ class Disruption(Result):
             self.fits = None if self._unmodelled else True
         elif room.impossible or found.prepared.snapshot.refused:
             self.fits = False
+        pins = zip(self.prepared.names(self.prepared.bound_pods), room.pins, strict=True)
+        self._pinned = [(name, pin) for name, pin in pins if pin and pin is not Pin.DAEMON]
         self.warnings = found.prepared.warnings + self._losses() + notes
 
     def _evictions(self) -> Table:
@@ -141,7 +143,10 @@ class Disruption(Result):
             return f"Unknown: {done}, but not all of the input is modelled. {' '.join(self._unmodelled[:3])}"
         if self.fits is None:
             return f"Unknown: {done}. The search ended without proving that no plan places them all."
-        return f"Does not fit, even by {self.by}: {done}."
+        text = f"Does not fit, even by {self.by}: {done}."
+        if self._pinned:
+            text += f" {counted(len(self._pinned), 'running pod')} cannot make way: {such_as(self._pinned)}."
+        return text
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -161,9 +166,4 @@ class Disruption(Result):
         yield Section("Placements", self.tables["placements"])
         yield why_section(self.tables["unplaced"])
         if self.placed < self.wanted:
-            prepared = self._room.found.prepared
-            pins = zip(prepared.names(prepared.bound_pods), self._room.pins, strict=True)
-            yield pinned_section(
-                "Running pods that cannot make way",
-                ((name, pin) for name, pin in pins if pin and pin is not Pin.DAEMON),
-            )
+            yield pinned_section("Running pods that cannot make way", self._pinned)

@@ -94,6 +94,7 @@ def test_pods_that_cannot_move_hold_their_node(reason):
     answer = consolidate(*PAIR, *PINNED[reason], *running("web", ["n-1"] * 2, 1))
     assert (answer["removable"], names(answer["moves"])) == (["n-1"], ["web-0", "web-1"])
     assert answer["held"] == [{"node": "n-0", "reason": reason, "pod": "default/pin-0"}]
+    assert "1 node must stay: default/pin-0" in answer["verdict"]
 
 
 def test_pods_that_every_node_has_go_with_it():

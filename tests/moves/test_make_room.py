@@ -65,7 +65,7 @@ def test_ownerless_pods_do_not_move():
     objects = [*build.nodes("n", 2), build.pod("a", 1, node="n-0"), build.pod("b", 1, node="n-1"), build.pod("big", 4)]
     answer = podfit.make_room(podfit.load(*objects))
     assert answer.fits is False
-    assert "has no owner" in answer.describe()
+    assert "2 running pods cannot make way: default/a has no owner" in answer.verdict
 
 
 def test_a_share_moves_to_another_gpu_of_its_node():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -101,9 +101,14 @@ class Rearranged:
         return Table.of_rows(UNPLACED, named + refused)
 
 
-def pinned_section(title: str, pinned: Iterable[tuple[str, Pin]]) -> Section:
+def such_as(pinned: Sequence[tuple[str, Pin]]) -> str:
+    """The first of those that stay for the commonest reason, and that reason."""
+    ((commonest, _),) = Counter(pin for _, pin in pinned).most_common(1)
+    return f"{next(name for name, pin in pinned if pin is commonest)} {PIN_TEXTS[commonest]}"
+
+
+def pinned_section(title: str, pinned: Sequence[tuple[str, Pin]]) -> Section:
     """How many pods stay for each reason, with one of them by name."""
-    pairs = list(pinned)
-    sample = {pin: name for name, pin in reversed(pairs)}
-    rows = [(count, sample[pin], PIN_TEXTS[pin]) for pin, count in Counter(pin for _, pin in pairs).most_common()]
+    sample = {pin: name for name, pin in reversed(pinned)}
+    rows = [(count, sample[pin], PIN_TEXTS[pin]) for pin, count in Counter(pin for _, pin in pinned).most_common()]
     return Section(title, Table.of_rows({"pods": int, "such as": str, "which": str}, rows))
