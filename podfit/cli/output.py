@@ -56,16 +56,24 @@ class Output:
 
         from podfit.text import printable
 
-        if self.json:
-            sys.stdout.buffer.write(msgspec.json.encode(result.to_dict()) + b"\n")
-        else:
-            print(result.describe(warnings=False))
-        sys.stdout.flush()
-        for warning in result.warnings:
-            print(f"Warning: {printable(warning)}", file=sys.stderr)
+        try:
+            if self.json:
+                sys.stdout.buffer.write(msgspec.json.encode(result.to_dict()) + b"\n")
+            else:
+                print(result.describe(warnings=False))
+            sys.stdout.flush()
+            for warning in result.warnings:
+                print(f"Warning: {printable(warning)}", file=sys.stderr)
+        except BrokenPipeError:
+            # A reader such as `head` has seen enough, and the files are still wanted.
+            self._write_files(result, asked or {})
+            raise
+        self._write_files(result, asked or {})
+        if status := result.exit_status(self.check):
+            raise Exit(status)
+
+    def _write_files(self, result: "Result", asked: Mapping[str, Any]) -> None:
         if self.export:
             result.export(self.export, self.table, overwrite=True)
         if self.report:
-            result.report(self.report, **(asked or {}))
-        if status := result.exit_status(self.check):
-            raise Exit(status)
+            result.report(self.report, **asked)
