@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,11 @@ HEADLINES = {
     "simulate": ("mean_wait", "p95_wait", "waiting"),
 }
 """The columns that say most about each question's runs, the main one first."""
+
+
+def _label(row: dict[str, Any], swept: Sequence[str]) -> str:
+    values = ", ".join(f"{name} {cell(row[name])}" for name in swept if row[name] is not None)
+    return f"{row['scenario']} ({values})" if values else str(row["scenario"])
 
 
 class Batch(Result):
@@ -76,29 +82,34 @@ class Batch(Result):
         if not self.temporary:
             reused = f" {counted(self.reused, 'run was', 'runs were')} there already." * bool(self.reused)
             yield f"The results are in {self.out / 'summary.parquet'}.{reused}"
-        rows = self.tables["runs"].rows()
+        rows, varied = self.tables["runs"].rows(), self._varied()
         answered: dict[str, list[dict[str, Any]]] = {}
         for row in rows:
             if row["error"] is None:
                 answered.setdefault(row["scenario"], []).append(row)
         single = [own[0] for own in answered.values() if len(own) == 1]
-        yield self._section("Answers", [(row, row["verdict"]) for row in single], "verdict")
+
+        def section(title: str, remarks: list[tuple[dict[str, Any], str]], heading: str) -> Section:
+            labelled = [(_label(row, varied[row["scenario"]]), remark) for row, remark in remarks]
+            return Section(title, Table.of_rows({"run": str, heading: str}, labelled))
+
+        yield section("Answers", [(row, row["verdict"]) for row in single], "verdict")
         for name, own in answered.items():
             if len(own) > 1:
-                swept = [each for each in self.swept if any(row[each] is not None for row in own)]
                 figures = [each for each in HEADLINES.get(own[0]["question"], ()) if each in own[0]] or ["verdict"]
-                shown = dict.fromkeys([*swept, *figures, "proved_yes"], str)
+                shown = dict.fromkeys([*varied[name], *figures, "proved_yes"], str)
                 yield Section(name, Table.of_rows(shown, ([row[each] for each in shown] for row in own)))
-        yield self._section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")
-        yield self._section("Failed", [(row, row["error"]) for row in rows if row["error"] is not None], "error")
+        yield section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")
+        yield section("Failed", [(row, row["error"]) for row in rows if row["error"] is not None], "error")
 
-    def _section(self, title: str, remarks: list[tuple[dict[str, Any], str]], heading: str) -> Section:
-        return Section(title, Table.of_rows({"run": str, heading: str}, [(self._label(a), b) for a, b in remarks]))
-
-    def _label(self, row: dict[str, Any]) -> str:
-        swept = [name for name in self.swept if row[name] is not None and name != "seed"]
-        values = ", ".join(f"{name} {cell(row[name])}" for name in swept + ["seed"] * ("seed" in self.swept))
-        return f"{row['scenario']} ({values})" if values else str(row["scenario"])
+    def _varied(self) -> dict[str, list[str]]:
+        """For each scenario, the swept columns that tell its runs apart."""
+        columns, seen = self.tables["runs"].columns, defaultdict(set)
+        for name in self.swept:
+            for scenario, value in zip(columns["scenario"], columns[name], strict=True):
+                if value is not None or name != "seed":  # A run that could not be read has no seed.
+                    seen[scenario, name].add(value)
+        return {each: [name for name in self.swept if len(seen[each, name]) > 1] for each in set(columns["scenario"])}
 
     def details(self, table: str, run: int | str | None = None) -> pl.DataFrame:
         """One of the runs' own tables, such as "placements", for a row number, a scenario's name, or all that have it.

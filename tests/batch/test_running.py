@@ -27,6 +27,19 @@ from tests.scenarios.test_snapshot import KUBECTL
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")
 
 
+def test_a_run_is_labelled_only_by_what_its_own_scenario_varies(run, folder, out):
+    saved(folder, "plain")
+    saved(folder, "seeds", sweep={"seed": [1, 2]}, expect={"fits": False})
+    saved(folder, "typo", sweep={"policy": ["kube", "best"]})
+    sections = [each for each in run(folder, out=out).summary() if not isinstance(each, str)]
+    assert {each.title: list(each.table.columns.get("run", [*each.table.columns][:2])) for each in sections} == {
+        "Answers": ["plain", "typo (policy kube)"],
+        "seeds": ["seed", "placed"],
+        "Check not passed": ["seeds (seed 1)", "seeds (seed 2)"],
+        "Failed": ["typo (policy best)"],
+    }
+
+
 def test_a_row_for_each_run_with_its_figures_and_tables(run, folder, out):
     saved(folder, "grow", sweep={"scale.web": [8, 9], "policy": ["kube", "optimal"]}, seed=7)
     saved(folder, "plain")
