@@ -87,7 +87,8 @@ def _lanes(canvas: Canvas, result: Simulation, lanes: Sequence[_Lane], colours: 
         if stops[-1] <= lane.changes[-1][0]:
             marks[lane.changes[-1][1]].append((lane.changes[-1][0] / unit, row))
     for state, shapes in boxes.items():
-        ax.add_collection(PolyCollection(shapes, color=colours[state], linewidths=0 if named else 0.5))
+        # The outline, drawn over the axis line, keeps a span in sight however brief it is.
+        ax.add_collection(PolyCollection(shapes, color=colours[state], linewidths=0.5, zorder=2.6))
     for state, points in marks.items():
         across, down = np.array(points).T
         rim: dict[str, Any] = {"edgecolors": ax.get_facecolor(), "linewidths": 0.8 * named}

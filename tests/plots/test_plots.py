@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -53,6 +54,16 @@ def test_awkward_names_stay_text_and_inside_the_figure(question, name):
     box = figure.get_tightbbox()
     assert box.x0 > -0.05
     assert box.x1 < figure.get_figwidth() + 0.05
+
+
+def test_a_brief_pod_shows_beside_a_long_one():
+    rows = [{"name": "long", "duration": 1e6}, {"name": "brief", "arrival": 5e5, "duration": 1}]
+    ax = drawn(podfit.simulate(podfit.load(b.node("n"), pods=rows)), "pods")
+    (canvas := FigureCanvasAgg(ax.figure)).draw()
+    pixels = np.asarray(canvas.buffer_rgba())[::-1].astype(int)
+    x, y = ax.transData.transform((5e5 / 86_400, 1)).astype(int)
+    red, _, blue, _ = pixels[y, x - 2 : x + 3].T
+    assert (blue - red).max() > 30
 
 
 SPARSE = {"nothing": [], "node": [b.node("a", gpu=1, zone="z")], "pod": [b.pod("a", 1)]}
