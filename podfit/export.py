@@ -73,7 +73,7 @@ def export(result: Result, path: Path, table: str | None = None, overwrite: bool
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
     else:
-        data = _listed(bindings(result), as_yaml=suffix != ".json")
+        data = _listed(result.exported_objects(), as_yaml=suffix != ".json")
     write_whole(path, data)
 
 

@@ -75,6 +75,12 @@ class Result(Plottable, ABC):
 
         export(self, Path(path), table, overwrite)
 
+    def exported_objects(self) -> list[dict[str, Any]]:
+        """What `export` writes as .yaml or .json."""
+        from podfit.export import bindings
+
+        return bindings(self)
+
     def report(self, path: str | PathLike[str], /, **asked: object) -> None:
         """Write one offline HTML page. It replaces an earlier report, and no other file.
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from podfit.tables import Table
 
 _WIDEST_CELL = 160
+_TIME_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
@@ -25,6 +28,15 @@ def amount(resource: str, value: float) -> str:
             if abs(value) >= 2**power:
                 return f"{number(round(value / 2**power, 1))}{suffix}"
     return number(value)
+
+
+def duration(seconds: float) -> str:
+    """Seconds up to ten minutes, and then the two largest units, as in "9 h 56 min"."""
+    if seconds <= 600:
+        return f"{number(round(seconds, 1))} s"
+    (large, size), (small, step) = next(pair for pair in pairwise(_TIME_UNITS) if seconds >= pair[0][1])
+    whole, rest = divmod(round(seconds / step), size // step)
+    return f"{whole:,} {large}" + f" {rest} {small}" * bool(rest)
 
 
 def printable(text: str) -> str:

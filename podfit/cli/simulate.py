@@ -1,6 +1,5 @@
 """The command that adds time."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -11,7 +10,7 @@ from podfit.cli.wiring import question
 
 @question
 def simulate(
-    scenario: Annotated[Path, Argument(metavar="SCENARIO", help="A scenario file. Options override its keys.")],
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A scenario file. Options override its keys.")],
     until: Annotated[str | None, Option(metavar="TIME", help="Seconds of virtual time, or like 1h30m.")] = None,
     policy: Annotated[
         Literal["kube", "optimal"] | None, Option(help="One pod or gang at a time, or each cycle's whole batch.")

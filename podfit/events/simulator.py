@@ -26,7 +26,7 @@ from podfit.scenarios.files.events import EventReader, in_folder, instant
 from podfit.scenarios.formats.decoding import Document, located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.text import counted, number
+from podfit.text import counted, duration
 
 if TYPE_CHECKING:
     from podfit.questions.simulate import Simulation
@@ -68,7 +68,7 @@ class Simulator:
         self.changes.foresee(scripted)
         for event in scripted:
             self.world.clock.at(event.at, Turn.EVENT, partial(self.changes.carry_out, event))
-        self._last_event = scripted[-1].at if scripted else 0.0
+        self.event_times = [event.at for event in scripted]
         self.world.settle()
 
     @property
@@ -130,7 +130,7 @@ class Simulator:
         pods = self.world.live.pods
         waiting = sum(pod.waiting for pod in pods)
         nodes = counted(len(self.world.live.nodes), "node")
-        return f"Simulator(at {number(self.now)} s: {nodes}; pods: {len(pods) - waiting:,} bound, {waiting:,} waiting)"
+        return f"Simulator(at {duration(self.now)}: {nodes}; pods: {len(pods) - waiting:,} bound, {waiting:,} waiting)"
 
     def next_time(self) -> float:
         """When something can next change by itself."""
@@ -159,9 +159,10 @@ class Simulator:
 
     def _run(self, end: float) -> None:
         world, queue = self.world, self.world.queue
+        last_event = self.event_times[-1] if self.event_times else 0.0
         while True:
             self._instant()
-            if end == math.inf and self.now >= self._last_event and (replicas := self._endless()):
+            if end == math.inf and self.now >= last_event and (replicas := self._endless()):
                 raise InputError(
                     f"until: missing, and {replicas.kind} {replicas.stem} replaces its finished pods for ever"
                 )

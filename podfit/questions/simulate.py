@@ -26,7 +26,7 @@ from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
 from podfit.solver.placement import Policy
 from podfit.tables import Table
-from podfit.text import counted, number
+from podfit.text import counted, duration
 
 
 def simulate(scenario: Cluster | Mapping[str, Any] | str | os.PathLike[str], **options: Any) -> Simulation:
@@ -137,6 +137,15 @@ def _simulate_scenario(source: Mapping[str, Any] | str | os.PathLike[str], optio
         return result
 
 
+def _with_units(table: Table) -> Table:
+    """For a table whose decimals are all seconds."""
+    columns = [
+        [None if each is None else duration(each) for each in values] if table.schema[name] is float else values
+        for name, values in table.columns.items()
+    ]
+    return Table({name: str if kind is float else kind for name, kind in table.schema.items()}, columns)
+
+
 class Simulation(Result):
     """The answer of `simulate`. Times are seconds on the virtual clock."""
 
@@ -191,6 +200,8 @@ class Simulation(Result):
         self._bindings = len(federation.bindings)
         self.unmodelled = [*simulator.changes.unmodelled, *federation.unmodelled]
         self.warnings = [*self.unmodelled, *simulator.changes.warnings, *world.warnings.sentences()]
+        if ahead := sum(at > world.now for at in simulator.event_times):
+            self.warnings.append(f"The run ends before {ahead:,} of its events.")
         if strangers := sorted(self.members.keys() - federation.members.keys()):
             self.warnings.append(
                 f"These members have no Karmada Cluster, so nothing goes to them: {listing(strangers)}."
@@ -233,7 +244,7 @@ class Simulation(Result):
         if starved := len(self.tables["starved"]):
             parts.append(f"{starved:,} starved")
         caveat = " Not all of the input is modelled." * bool(self.unmodelled)
-        return f"After {number(self.end)} s: {'; '.join(parts)}.{caveat}"
+        return f"After {duration(self.end)}: {'; '.join(parts)}.{caveat}"
 
     def figures(self) -> dict[str, Any]:
         waits = np.array(self._waits or [0.0])
@@ -253,6 +264,9 @@ class Simulation(Result):
             "mean_utilisation": {name: mean for name, mean, _ in self._usage()},
         }
 
+    def exported_objects(self) -> list[Document]:
+        return self.objects
+
     def to_dict(self) -> dict[str, Any]:
         members = {name: member.to_dict() for name, member in self.members.items()}
         return super().to_dict() | {"objects": self.objects, "members": members}
@@ -260,16 +274,17 @@ class Simulation(Result):
     def summary(self) -> Iterator[str | Section]:
         figures, pods = self.figures(), self.tables["pods"].columns
         if self._waits:
-            mean, high, most = (number(round(figures[f"{name}_wait"], 1)) for name in ("mean", "p95", "max"))
-            yield f"Wait for a node: mean {mean} s, 95th percentile {high} s, longest {most} s."
+            mean, high, most = (duration(figures[f"{name}_wait"]) for name in ("mean", "p95", "max"))
+            whose = "of those that got a node" if self._bound < len(pods["pod"]) else "for a node"
+            yield f"Wait {whose}: mean {mean}, 95th percentile {high}, longest {most}."
             outcomes = ", ".join(f"{count:,} {name}" for name, count in self.outcomes.most_common())
             yield f"Pods: {outcomes}. {counted(figures['attempts'], 'attempt')}; {self.batched:,} batched."
         rows = [row for row in zip(*(pods[name] for name in UNPLACED), strict=True) if row[1]]
         yield why_section(Table.of_rows(UNPLACED, rows))._replace(title="Still waiting")
-        yield Section("Starved", self.tables["starved"])
+        yield Section("Starved", _with_units(self.tables["starved"]))
         gangs = self.tables["gangs"]
         longest = sorted(zip(*gangs.columns.values(), strict=True), key=lambda row: -row[-2])
-        yield Section("Gangs, longest wait first", Table.of_rows(gangs.schema, longest))
+        yield Section("Gangs, longest wait first", _with_units(Table.of_rows(gangs.schema, longest)))
         latest = {row["binding"]: row for row in self.tables["bindings"].rows()}.values()
         bindings = [
             (

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -26,10 +27,9 @@ def scenario(tmp_path):
     return tmp_path / "scenario.yaml"
 
 
-def command(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "podfit", "simulate", *map(str, arguments)], capture_output=True, text=True
-    )
+def command(*arguments, stdout=subprocess.PIPE, **options):
+    line = [sys.executable, "-m", "podfit", "simulate", *map(str, arguments)]
+    return subprocess.run(line, stdout=stdout, stderr=subprocess.PIPE, text=True, **options)
 
 
 def test_the_command_prints_the_histories_and_checks_that_nothing_waits(scenario):
@@ -42,6 +42,52 @@ def test_the_command_prints_the_histories_and_checks_that_nothing_waits(scenario
         *((0, "PreScheduling", 0), (0, "Scheduled", 3), (0, "Running", 3), (30, "Scheduling", 2), (40, "Failed", 1))
     ]
     assert command(scenario, "--until", 45, "--policy", "optimal", "--check").returncode == 0
+
+
+def test_a_scenario_can_come_on_standard_input_and_its_statuses_export_as_objects(scenario):
+    done = command("-", "--json", "--export", "end.yaml", input=scenario.read_text(), cwd=scenario.parent)
+    exported = yaml.safe_load((scenario.parent / "end.yaml").read_text())["items"]
+    assert exported == json.loads(done.stdout)["objects"]
+    assert [each["status"]["phase"] for each in exported if each["kind"] == "PodGroup"] == ["Failed"]
+
+
+def test_files_are_written_though_nobody_reads_the_output(scenario):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = command(scenario, "--export", scenario.parent / "pods.csv", stdout=writer)
+    os.close(writer)
+    assert "default/huge" in (scenario.parent / "pods.csv").read_text()
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (0.25, "0.2 s"),
+        (600, "600 s"),
+        (601, "10 min 1 s"),
+        (7_199, "2 h"),
+        (35_760, "9 h 56 min"),
+        (9e7, "1,041 d 16 h"),
+    ],
+)
+def test_times_read_in_their_own_units(seconds, text):
+    result = run(b.node("n", cpu=1), b.pod("a", 1, annotations=lasting(seconds)))
+    assert (result.end, result.verdict.partition(":")[0]) == (seconds, f"After {text}")
+
+
+def test_the_summary_says_whose_waits_it_gives():
+    first = b.pod("first", 1, node="n", annotations=lasting(5_400))
+    result = run(b.node("n", cpu=1), first, b.gang("g", 1, cpu=1), b.pod("huge", 9))
+    assert "Wait of those that got a node: mean 1 h 30 min," in result.describe()
+    assert result.describe().count("1 h 30 min") == 6  # The end, three figures, and the gang's start and wait.
+    assert result.gangs["wait"].to_list() == [5_400]
+
+
+def test_events_after_the_end_are_counted_in_a_warning():
+    events = [{"at": at, "apply": b.pod(f"p{at}")} for at in (60, 61, 62)]
+    assert run(b.node("n"), events=events, until=60).warnings == ["The run ends before 2 of its events."]
+    assert not run(b.node("n"), events=events).warnings
 
 
 def test_a_dict_does_what_the_file_does(scenario):
