@@ -2,7 +2,6 @@
 
 Each is a file with a cluster of its own, of 6 to 12 nodes and about 45 pods. A fifth each ask place (under both
 policies), size, headroom, drain and simulate. Times are those of the whole command, under the deterministic budget.
-Each search has a limit of 1 s, which the few that cannot prove their answer use up.
 """
 
 import argparse
@@ -19,7 +18,7 @@ from pathlib import Path
 import yaml
 
 CATALOG = "name,cpu,memory,price\nsmall,4,16Gi,0.2\nlarge,16,64Gi,0.76\nmemory,8,64Gi,0.5\n"
-BUDGET = ("--deterministic", "--time-limit", "1")
+BUDGET = ("--deterministic",)
 QUESTIONS = (
     {"question": "place"},
     {"question": "size", "catalog": "catalog.csv", "what-if": {"demand": 2}},

@@ -82,7 +82,7 @@ def test_under_the_kube_policy_the_fix_is_for_that_policy():
 def test_pods_that_room_cannot_help_are_set_aside():
     plan = place(build.node("n"), *build.pods("web", 2, cpu=4), build.pod("p", schedulingGates=[{"name": "wait"}]))
     assert "add 1 more node like n" in changes(plan)
-    assert "would not help 1 pod" in plan.describe()
+    assert "leaves aside 1 pod" in plan.describe()
 
 
 def test_it_can_be_switched_off():
@@ -105,7 +105,7 @@ def test_added_nodes_are_enough_and_one_fewer_is_not(family):
         objects = instances.FAMILIES[family](seed)
         plan = place(*objects)
         for _, _, size, least, models in plan.fixes.filter(kind="add_nodes").rows():
-            if len(set(models)) > 1 or "would not help" in plan.describe():
+            if len(set(models)) > 1 or "leaves aside" in plan.describe():
                 continue
             enough = with_more_like(objects, models[0], size)
             after = place(*enough, fixes=False).to_dict()

@@ -88,7 +88,7 @@ class Advice:
             doubt = " (not proved least)" * (not fix.least)
             yield f"{'Or' if number else 'The smallest fix found, checked by placing again'}: {fix.change.text}{doubt}."
         if self.fixes and self.beyond_help:
-            yield f"That would not help {counted(self.beyond_help, 'pod')}, which more room cannot let in."
+            yield f"That leaves aside {counted(self.beyond_help, 'pod')}, which more room cannot let in."
         if self.sought and not self.fixes:
             yield "No fix was found in the time kept for that. `podfit size` looks through a catalog of node types."
 
