@@ -90,9 +90,12 @@ class Headroom(Result):
         self.kube_copies = kube.count if kube and finished else None
         """How many copies kube-scheduler would place whole, one after another; None if the time ran out first."""
         same_pods = own_kube is not None and np.array_equal(np.sort(own.signature), np.sort(own_kube.signature))
-        best, self.bound = search.best(own, kube if kube and same_pods else Copies(0, own), bound, budget)
+        best, self.bound = kube if kube and same_pods else Copies(0, own), bound
+        # Room that is free only because some pending pods never had their turn is not room for copies.
+        if self._settled or own_kube is not None:
+            best, self.bound = search.best(own, best, bound, budget)
         self.copies, self._plan = best.count, best.plan
-        self.status = "optimal" if self.copies == self.bound else "feasible"
+        self.status = "optimal" if self.copies == self.bound and (self._settled or not bound) else "feasible"
 
         stuck = stuck_pod(search.problem(own.signature, 0).after(best.plan), signatures[best.count], budget.overtime())
         obstacles, self.message = stuck or (None, "The search ended while there was room for more.")

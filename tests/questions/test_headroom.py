@@ -241,3 +241,10 @@ def test_a_job_held_to_one_clique_needs_72_gpus_in_it():
     found = headroom(cliques(17, 18), job)
     assert found.copies == 1
     assert not found.proved_yes
+
+
+def test_no_copy_takes_the_room_of_pending_pods_that_had_no_turn():
+    cluster = podfit.load(*build.nodes("n", 2), *build.pods("large", 2, cpu=3))
+    result = podfit.headroom(cluster, build.pod("small", cpu=1), time_limit=1e-9, deterministic=True)
+    assert result.copies <= 2 <= result.bound
+    assert result.verdict.startswith("Unknown")
