@@ -161,6 +161,7 @@ def test_a_pod_tied_to_one_zone_cannot_survive_its_loss():
     objects = [deployment("db", cpu=1, nodeSelector={ZONE: "a"}), deployment("web", 2, cpu=1)]
     sized = size(objects, [kind("x", 4, 1)], zones=ZONES, survive="zone")
     assert (sized.survives, sized.to_dict()["exposed"], sized.proved_yes) == (False, ["a"], False)
+    assert sized.verdict.startswith("No fleet was found that survives")
 
 
 def test_the_fleet_that_kube_scheduler_needs_is_shown_beside_the_cheapest():

@@ -128,6 +128,16 @@ class Sized(Result):
 
     @property
     def verdict(self) -> str:
+        survival, what = self._findings.survival, self._findings.survive
+        if not survival or self.survives:
+            return self._about_the_fleet()
+        if survival.exposed:
+            doubt = f"No fleet was found that survives the loss of any one {what}."
+        else:
+            doubt = f"Unknown: the time ran out before the loss of every {what} was tried."
+        return f"{doubt} Apart from that: {self._about_the_fleet()}"
+
+    def _about_the_fleet(self) -> str:
         nodes, left = len(self._new_nodes), self.wanted - self.placed
         if not nodes:
             sentence = "Add nothing" if self.status == "optimal" else "No node was found to add"
@@ -173,12 +183,8 @@ class Sized(Result):
         if survival and survival.exposed:
             names = ", ".join(survival.exposed[:5])
             yield f"No spares were found that cover the loss of {names}; `drain` shows the pods at risk."
-        elif survival:
-            yield (
-                f"The pods of any one {what} fit on the rest."
-                if survival.checked
-                else f"The time ran out before the loss of every {what} was tried."
-            )
+        elif self.survives:
+            yield f"The pods of any one {what} fit on the rest."
         if self._findings.kube and self.placed:
             yield self._kube_sentence()
         fleet = self.tables["fleet"]
