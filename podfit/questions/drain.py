@@ -13,6 +13,7 @@ from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import NodeTable
+from podfit.encoding.spec import HOSTNAME
 from podfit.questions.parts.loss import Loss, Losses
 from podfit.questions.parts.prepared import Prepared
 from podfit.questions.parts.reasons import Reason, Reasons
@@ -72,7 +73,7 @@ def drain(
     with searching(time_limit, seed, deterministic) as budget:
         prepared = Prepared(cluster.snapshot)
         nodes = prepared.encoding.nodes
-        cases = domains_of(nodes, each, "each") if each else _named(nodes, names)
+        cases = _each(nodes, each) if each else _named(nodes, names)
         running = Running(prepared, budget.part(0.5), seed)
         started = {prepared.encoding.templates[one].gang for one in np.flatnonzero(running.state.bound).tolist()}
         gangs = prepared.problem.gangs
@@ -93,6 +94,16 @@ def domains_of(nodes: NodeTable, label: str, option: str) -> dict[str, Ints]:
         hint = f"; did you mean {ending[0]!r}?" if ending else suggestion(label, known)
         raise InputError(f"{option}: no node has the label {label!r}{hint}")
     return dict(zip(codes, split_by(column, len(codes)), strict=True))
+
+
+def _each(nodes: NodeTable, label: str) -> dict[str, Ints]:
+    """A node with no hostname label is still a host."""
+    if label != HOSTNAME or not len(nodes):
+        return domains_of(nodes, label, "each")
+    hosts: dict[str, list[int]] = {}
+    for number, node in enumerate(nodes.nodes):
+        hosts.setdefault(node.labels.get(HOSTNAME, node.name), []).append(number)
+    return {host: np.array(members, np.int64) for host, members in hosts.items()}
 
 
 def _named(nodes: NodeTable, names: list[str]) -> dict[str, Ints]:

@@ -89,6 +89,13 @@ def test_each_zone_worst_first():
     assert "for lack of the label" in " ".join(result.warnings)
 
 
+def test_a_node_with_no_hostname_label_is_still_a_host():
+    plain = build.node("plain", cpu=8)
+    del plain["metadata"]["labels"][HOST]
+    result = drain([plain, build.node("a"), *owned(build.pod("p", cpu=6, node="plain"))], each=HOST)
+    assert result.cases.select("case", "survives").rows() == [("plain", False), ("a", True)]
+
+
 def test_a_lost_zone_no_longer_counts_for_spread():
     nodes = [build.node(zone, zone=zone) for zone in "xyz"]
     assert drain([*nodes, build.deployment("web", 6, cpu=1, spread=build.spread("web"))], each=ZONE).survives
