@@ -45,14 +45,15 @@ def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
 
 
 def bindings(result: Result) -> list[dict[str, Any]]:
-    """A Binding for each placement, in order. GPUs that are shared are named in an annotation."""
+    """A Binding for each move and then each placement, in order. GPUs that are shared are named in an annotation."""
     if "placements" not in result.tables:
         raise InputError(f"export: {result.question} gives no placements; its tables export as .csv or .parquet")
     table = result.tables["placements"]
     if "case" in table.columns and len(result.tables["cases"]) > 1:
         raise InputError("export: the cases are alternatives, so Bindings can be made of one case only")
+    moves = result.tables["moves"].rows() if "moves" in result.tables else []
     objects = []
-    for row in table.rows():
+    for row in [*(move | {"node": move["to"]} for move in moves), *table.rows()]:
         namespace, _, name = row["pod"].partition("/")
         metadata: dict[str, Any] = {"name": name, "namespace": namespace}
         if row.get("device") is not None:
