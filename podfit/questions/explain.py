@@ -77,6 +77,7 @@ class Explanation(Result):
         }
         self.feasible = int(state.feasible(signature).sum())
         self.message = "" if self.feasible else unavailable_message(state, signature)
+        self._rivals = int((prepared.queued != index).sum())
         self._gang = prepared.problem.blocked.get(signature, "")
         self.tables, self.warnings = {"nodes": self._nodes(state, signature)}, prepared.warnings
 
@@ -138,7 +139,12 @@ class Explanation(Result):
             return f"{self.pod} fits nowhere now. {self.message}"
         nodes = self.tables["nodes"]
         best = nodes.columns["node"][0]
-        return f"{self.pod} passes on {self.feasible:,} of {counted(len(nodes), 'node')}; {best} scores best."
+        text = f"{self.pod} passes on {self.feasible:,} of {counted(len(nodes), 'node')}; {best} scores best."
+        if self._gang:
+            return f"{text} But its gang cannot start."
+        if self._rivals:
+            return f"{text} That is if it goes first: {counted(self._rivals, 'other pending pod')} may take its place."
+        return text
 
     def figures(self) -> dict[str, Any]:
         return {"pod": self.pod, "requests": self.requests, "feasible": self.feasible, "message": self.message}
