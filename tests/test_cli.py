@@ -82,3 +82,9 @@ def test_help_loads_no_numerical_library():
     heavy = {"numpy", "polars", "ortools", "scipy", "matplotlib"}
     probe = f"import sys, podfit.cli; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = run("place", "-", given=[node("n"), pod("zoë", 9)])
+    assert (done.returncode, "zo\\xeb" in done.stdout) == (0, True)

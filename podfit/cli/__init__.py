@@ -1,6 +1,7 @@
 """The command line. Each command is a thin wrapper over the Python function of the same name."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -50,6 +51,8 @@ def main() -> None:
     """Exit status: 0 answered; 1 not a proved yes, with --check; 2 bad input; 3 some runs of a batch failed."""
     # A large cluster is millions of objects that live to the end, and frequent collections would only rescan them.
     gc.set_threshold(200_000, 50, 50)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="podfit")
     except InputError as error:
