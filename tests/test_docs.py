@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import podfit
 from podfit.cli import app
-from tests.builders import as_list, deployment, gang, node, pod
+from tests.builders import as_list, deployment, gang, node, owned_by, pod, resource
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,8 +29,9 @@ def write_stand_ins(folder):
 
     labels = {"rack": "r1", "block": "b1", "node.kubernetes.io/instance-type": "a100-8"}
     hosts = [node(name, 32, "256Gi", gpu=8, zone=f"zone-{name}", labels=labels) for name in ("a", "b", "node-3")]
+    worker = owned_by(resource("batch.example/v1", "Owner", "workers"), [pod("worker-1", 1, node="a")])
     for name in ("dump.json", "prod.json", "cluster.json", "cluster.yaml"):
-        write(name, *hosts, deployment("web", 3, cpu=1), pod("worker-1", 1, node="a"))
+        write(name, *hosts, deployment("web", 3, cpu=1), *worker)
     write("deploy/shop.yaml", deployment("web", 2, "shop", cpu=1))
     write("web.yaml", deployment("front", 3, cpu=2))
     for name in ("job.yaml", "mpijob.yaml"):
