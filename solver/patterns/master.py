@@ -22,7 +22,7 @@ from podfit.solver.patterns.node_classes import NodeClasses
 from podfit.solver.patterns.pricing import Patterns
 
 _SHORTFALL_PENALTY = 20
-_MOST_POOLED_CELLS = 20_000
+_MOST_POOLED_CELLS, _MOST_LIMIT_ROWS = 20_000, 1_000
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,10 @@ class Master:
     def pooled_model(self, most_nodes: Ints | None = None) -> Model:
         """The model as if pods could be split over the nodes of a class, which needs no patterns.
 
-        `most_nodes` (classes,) is for a solver of whole numbers, which can also use the limits of each node.
+        `most_nodes` (classes,) narrows the ranges, for a solver of whole numbers.
         """
         knapsacks, model = self.classes.knapsacks, self.model.copy()
+        few = most_nodes is not None or np.count_nonzero(knapsacks.limit) <= _MOST_LIMIT_ROWS
         for node_class, (used, limit) in enumerate(zip(self.used, knapsacks.limit, strict=True)):
             model.upper[used] = int((self.classes.stock if most_nodes is None else most_nodes)[node_class])
             shapes = np.flatnonzero(limit)
@@ -126,7 +127,7 @@ class Master:
                 knapsacks.demand[shapes].T.tolist(), knapsacks.room[node_class].tolist(), strict=True
             ):
                 model.at_most([*zip(slots, amounts, strict=True), (used, -room)], 0)
-            for slot, most in zip(slots, limit[shapes].tolist(), strict=True) if most_nodes is not None else ():
+            for slot, most in zip(slots, limit[shapes].tolist(), strict=True) if few else ():
                 model.at_most([(slot, 1), (used, -most)], 0)
         supply = [(nodes[:1], used) for nodes, used in zip(self.classes.nodes, self.used, strict=True)]
         add_device_flow(self.formulation, model, supply)

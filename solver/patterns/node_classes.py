@@ -107,7 +107,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     room, limit_table = usable_room(problem.start.free[nodes], demand), np.array(limits).T
     room *= limit_table.any(axis=1, keepdims=True)
     # A resource that no node can run out of would only split classes.
-    binding = (limit_table.astype(float) @ demand > room).any(axis=0)
+    binding = (limit_table.astype(float) @ demand >= np.maximum(room, 1)).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]
     costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.caps]
     devices = (

@@ -78,5 +78,5 @@ def test_a_notebook_runs_a_batch(tmp_path):
 
 def test_without_dask_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(podfit.InputError, match=r"podfit\[dask\]"):
+    with pytest.raises(podfit.InputError, match=r"pip install distributed"):
         podfit.run(inline(), dask="unused")

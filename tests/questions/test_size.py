@@ -189,6 +189,16 @@ def test_min_resources_of_a_gang_are_bought_too():
     assert podfit.place(sized.apply(bind=False)).fits
 
 
+def test_the_bound_knows_of_pod_slots():
+    sized = size([deployment("tiny", 5000, cpu="10m")], [kind("x", 16, 1, pods=110)], kube=False)
+    assert (sized.cost, sized.bound) == (46, 46)
+
+
+def test_spread_over_more_zones_than_there_are_is_proved_to_leave_pods_out():
+    sized = size(pods("p", 60, 1, spread=spread("p", minDomains=4)), [kind("x", 4, 1)], zones=ZONES)
+    assert (sized.placed, sized.fits, sized.status) == (3, False, "optimal")
+
+
 def test_a_time_out_is_not_called_impossible():
     sized = size(pods("p", 30, 1, affinity=anti_affinity("p")), [kind("x", 4, 1)], time_limit=1e-6)
     assert sized.fits is not False
