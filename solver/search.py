@@ -140,7 +140,7 @@ class Stages:
         turns |= {"pattern rounding": self._dive_again, "neighbourhood search": self._search_neighbourhoods}
         if self.cells <= SMALL:
             turns["exact model"] = partial(solve_exactly, best)
-        seconds = dict.fromkeys(turns, _FIRST_TURN_SECONDS)
+        seconds = dict.fromkeys(turns, min(_FIRST_TURN_SECONDS, budget.left / len(turns)))
         while True:
             for stage, take_turn in turns.items():
                 yield stage

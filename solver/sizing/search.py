@@ -31,6 +31,7 @@ from podfit.solver.stages.packing import Packer
 from podfit.solver.stages.swaps import SwapRules
 
 _MOST_FAILED_TOP_UPS = 4
+_FIRST_TURN_SECONDS = 0.4
 _SPARES = 3
 _FEW_NODES = 40
 _CLOSE_ENOUGH = 1e-3
@@ -86,15 +87,14 @@ class Sizing:
                 self._patterns(level, classes, budget.part(0.8 if level == self.cost_level else 0.3))
         if not self.settled and not classes:
             self._bound_by_totals(budget)
-        seconds, fleets = 1.0, None
+        seconds, fleets = _FIRST_TURN_SECONDS, None
         while budget.left and not self.settled:
+            self._polish(budget.part(most=seconds))
             if self._search and self._search.level == self.cost_level and self.purchase.counts.sum() <= _FEW_NODES:
                 fleets = fleets or WholeFleets(self.market, self._search.master)
-                for purchase in fleets.cheapest_first(budget.part(most=seconds)):
+                for purchase in fleets.cheapest_first(budget.part(most=seconds / 2)):
                     self.offer(purchase)
-            if not self.settled:
-                self._polish(budget.part(most=seconds))
-            diving = budget.part(most=seconds / 2)
+            diving = budget.part(most=seconds / 4)
             while self._search and self._search.promising and diving.left:
                 self._adopt(Dive(self._search, diving, chancy=True).run(), diving)
             budget.count(0.05)
