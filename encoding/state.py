@@ -111,19 +111,21 @@ class State:
             feasible &= each.passes(self, signature)
         return feasible
 
-    def copies(self, signature: int) -> Ints:
+    def copies(self, signature: int, twin: int | None = None) -> Ints:
         """(nodes,): the most pods of a signature that each node could take, whatever else is bound first.
 
-        Spread and affinity are left out, since other pods can lift them.
+        Spread and affinity are left out, since other pods can lift them. With `twin`, the like signature in another
+        copy of the workload, it is for all copies: a rule that keeps apart the pods of one copy alone sets no limit.
         """
-        rules, traits = self.encoding.rules(signature), self.encoding.traits_of[signature]
+        rules, traits_of = self.encoding.rules(signature), self.encoding.traits_of
+        traits = {traits_of[signature], traits_of[signature if twin is None else twin]}
         most = (rules.allowed & self.present) * UNLIMITED
         for each in rules.changing:
             if isinstance(each, Capacity):
                 np.minimum(most, each.copies(self, signature), out=most)
             elif isinstance(each, Exclusion):
                 most *= each.passes(self, signature)
-                if traits in each.counter.members:
+                if traits <= each.counter.members:
                     np.minimum(most, 1, out=most, where=each.counter.topology.domain >= 0)
         return most
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Capacity, Exclusion, Topology
+from podfit.encoding.constraints import Topology
 from podfit.encoding.model import Gang
 from podfit.encoding.problem import Problem
 from podfit.encoding.rules.colocation import Together
@@ -30,7 +30,7 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
     """A bound by counting, from the signatures of the pods of one copy and of the same pods in the next."""
     members = Counter(copy.tolist())
     twins = dict(zip(copy.tolist(), following.tolist(), strict=True))
-    room = {signature: _room(state, signature, twin) for signature, twin in twins.items()}
+    room = {signature: state.copies(signature, twin) for signature, twin in twins.items()}
     context = state.encoding.context
     most = int(_per_domain(state, members, room, context.whole_cluster()).sum())
     groups: defaultdict[Together, Counter[int]] = defaultdict(Counter)
@@ -49,20 +49,6 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
         slots[topology, alone or frozenset(shape.items())].append(fitting)
         most = min(most, int(fitting.sum()))
     return min([most, *(int(np.max(each, axis=0).sum()) // len(each) for each in slots.values())])
-
-
-def _room(state: State, signature: int, twin: int) -> Ints:
-    """(nodes,): for the like pods of all copies. A rule that keeps apart the pods of one copy alone sets no limit."""
-    rules = state.encoding.rules(signature)
-    room = (rules.allowed & state.present) * UNLIMITED
-    for rule in rules.changing:
-        if isinstance(rule, Capacity):
-            np.minimum(room, rule.copies(state, signature), out=room)
-        elif isinstance(rule, Exclusion):
-            room *= rule.passes(state, signature)
-            if {state.encoding.traits_of[each] for each in (signature, twin)} <= rule.counter.members:
-                np.minimum(room, 1, out=room, where=rule.counter.topology.domain >= 0)
-    return room
 
 
 def _is_exclusive(state: State, signature: int) -> bool:

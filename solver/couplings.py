@@ -75,6 +75,11 @@ class Couplings:
                 knots.update(dict.fromkeys(tied, tied))
         return knots
 
+    @property
+    def spreads_by_node(self) -> bool:
+        """Whether each new node would be a new domain of some spread constraint."""
+        return any(isinstance(each, Skew) and each.counter.topology.per_node for each in self.holders)
+
     def is_simple(self, knot: frozenset[int]) -> bool:
         """Whether one constraint, which counts just its holders, ties the knot. Then a model's answer has an order."""
         first, *others = (each for each in self.touching(knot) if not isinstance(each, Exclusion))

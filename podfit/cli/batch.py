@@ -8,8 +8,6 @@ from typer import Argument, Option
 import podfit
 from podfit.cli.wiring import question
 
-WORKERS = "Workers"
-
 
 @question
 def run(

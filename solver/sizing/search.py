@@ -10,7 +10,6 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Skew
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.incumbent import Incumbent
@@ -75,9 +74,7 @@ class Sizing:
             return
         if self._cells(self._all_that_could_help()) <= TINY:
             self._polish(budget.part(0.5))
-        if not self.settled and any(
-            isinstance(each, Skew) and each.counter.topology.per_node for each in self.best.couplings.holders
-        ):
+        if not self.settled and self.best.couplings.spreads_by_node:
             self._try_even_fleets(budget.part(0.2))
         stock = 1 * ~self.market.sample.optional
         stock[self.market.sample_node] = np.minimum(self.market.most[self.market.kind_of], self.placeable.sum())

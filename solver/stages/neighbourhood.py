@@ -8,7 +8,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Exclusion
+from podfit.encoding.constraints import Attraction, Exclusion
 from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
 from podfit.solver.incumbent import Incumbent
@@ -78,8 +78,8 @@ class NeighbourhoodSearch:
         signatures = sorted({*freed.signature.tolist(), *focus.signatures})
         limits = {signature: state.copies(signature)[focus.nodes] for signature in signatures}
         for signature in signatures:
-            for each in problem.encoding.rules(signature).changing:
-                for counter in getattr(each, "counters", ()):
+            for each in problem.encoding.rules(signature).of_kind(Attraction):
+                for counter in each.counters:
                     limits[signature] *= counter.topology.domain[focus.nodes] >= 0
         scope = Scope(state, state.bound - problem.start.bound, list(focus.nodes[:, None]), limits)
         formulation = Formulation(problem, scope)

@@ -36,7 +36,7 @@ class _Shrink:
         self.closable = (cost > 0) & ~np.isin(np.arange(len(cost)), plan.node[rules.pinned[plan.signature]])
         # A new node, or a new region, would be a new domain for spread, which the swaps do not look at.
         self.openable: Bools = problem.start.present & np.isin(rules.region, rules.region[is_open])
-        self.openable &= ~problem.optional | (not rules.spreads_by_node)
+        self.openable &= ~problem.optional | (not best.couplings.spreads_by_node)
         self.room = np.maximum(problem.start.free, 0).astype(float)
         self.demand, self.weights = problem.encoding.resources.demand[plan.signature].astype(float), scarcity(problem)
 

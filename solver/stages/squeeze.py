@@ -21,7 +21,7 @@ class Squeeze:
 
     def __init__(self, best: Incumbent, rules: SwapRules, packer: Packer, level: int, plan: Bindings) -> None:
         problem = self.problem = best.problem
-        self._rules, self._packer, self._rng = rules, packer, best.rng
+        self._rules, self._packer = rules, packer
         bound_together = np.zeros(len(problem.wanted), bool)
         for quorum in problem.quorums:
             bound_together[[*quorum.members, *(each for signatures, _ in quorum.needs for each in signatures)]] = True

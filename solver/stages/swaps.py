@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, split_by
-from podfit.encoding.constraints import Exclusion, Skew
+from podfit.encoding.constraints import Exclusion
 from podfit.encoding.rules.volumes import AttachLimit
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import counters_of
@@ -46,9 +46,6 @@ class SwapRules:
             for traits, each in sample.items()
             if any(limit.volumes for limit in encoding.rules(each).of_kind(AttachLimit))
         }
-        self.spreads_by_node = any(
-            isinstance(each, Skew) and each.counter.topology.per_node for each in couplings.holders
-        )
         self.regional: Bools = np.isin(traits_of, list(wide))
         """(signatures,): its pods stay in their region, so that no count by zone or rack changes."""
         self.pinned: Bools = np.isin(traits_of, list(pinned))
