@@ -16,8 +16,8 @@ import numpy as np
 import podfit
 from benchmarks.cases import TRACES
 from podfit.encoding.spec import GPU, WHOLE_DEVICE
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import seeded_ties

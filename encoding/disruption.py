@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 import numpy as np
 
@@ -13,7 +13,25 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import Quorum, linked_groups
 from podfit.encoding.labels import matches
-from podfit.encoding.model import DisruptionBudget, Gang, Pod, Snapshot
+from podfit.encoding.model import DisruptionBudget, Gang, Pod, Snapshot, Template
+
+
+class Fate(Enum):
+    """What becomes of a pod when its node is taken away."""
+
+    GOES_WITH_NODE = auto()
+    """A DaemonSet, mirror or terminating pod: nothing misses it."""
+    LOST = auto()
+    """It has no owner, so nothing creates it again."""
+    REPLACED = auto()
+    """Its controller creates another, which needs a node."""
+
+
+def fate(template: Template, terminating: bool = False) -> Fate:
+    """What becomes of a pod of this template when its node is taken away."""
+    if terminating or template.daemon or template.mirror:
+        return Fate.GOES_WITH_NODE
+    return Fate.LOST if template.workload is None else Fate.REPLACED
 
 
 class Pin(StrEnum):

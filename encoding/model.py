@@ -5,17 +5,19 @@ Pods, gangs, claims and budgets are named `namespace/name`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
 MatchPolicy: TypeAlias = Literal["only-waiting", "waiting-and-running", "once-satisfied"]
+_NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 
 
 class Node(Value, frozen=True):
@@ -88,6 +90,15 @@ class Template(Value, frozen=True):
     @property
     def daemon(self) -> bool:
         return self.workload is not None and self.workload.kind == "DaemonSet"
+
+
+def workload_name(template: Template) -> str:
+    """Pods with no owner go by their gang or their app label."""
+    if template.workload:
+        return template.workload.name
+    labels = dict(template.labels)
+    app = next((labels[key] for key in _NAME_LABELS if key in labels), "(other pods)")
+    return template.gang or f"{template.namespace}/{app}"
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -183,6 +194,15 @@ class Snapshot:
     """A sentence for each assumption."""
     unmodelled: tuple[str, ...] = ()
     """A sentence for each hard rule or source of demand that the model lacks. While there is one, nothing "fits"."""
+
+    def caveats_for(
+        self, scheduled: Iterable[Template], *, evicts: bool = False, adds_nodes: bool = False
+    ) -> list[Caveat]:
+        """The caveats that bear on an answer which schedules pods of those templates, be they pending or running.
+
+        `evicts` says that the answer evicts running pods, and `adds_nodes` that it brings in new nodes.
+        """
+        return [Caveat("unmodelled", "rule", sentence) for sentence in self.unmodelled]
 
     def profile(self, scheduler_name: str) -> Profile:
         return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from podfit.answer import Answer as Answer
     from podfit.batch.result import Batch as Batch
     from podfit.batch.running import load_results as load_results
     from podfit.batch.running import run as run
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from podfit.questions.size import size as size
     from podfit.questions.snapshot import SavedCluster as SavedCluster
     from podfit.questions.snapshot import snapshot as snapshot
-    from podfit.result import Result as Result
     from podfit.scenarios.bundled import example as example
     from podfit.scenarios.cluster import Cluster as Cluster
     from podfit.scenarios.cluster import load as load
@@ -67,7 +67,7 @@ _NAMES_IN = {
     "questions.simulate": ("Simulation", "simulate"),
     "questions.size": ("size",),
     "questions.parts.size_result": ("Sized",),
-    "result": ("Result",),
+    "answer": ("Answer",),
     "scenarios.bundled": ("example",),
     "scenarios.cluster": ("Cluster", "load"),
 }

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from podfit.encoding.errors import InputError
+from podfit.output.text import printable
 from podfit.solver.budget import Budget
-from podfit.text import printable
 
 T = TypeVar("T")
 DEFAULT_TIME_LIMIT = 10.0

@@ -13,17 +13,17 @@ from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Topology
 from podfit.encoding.model import Gang
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.colocation import Together
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
 from podfit.solver.models.capacity import usable_room
-from podfit.solver.plans.replay import check_plan
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.ample import fill
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import Run, Scheduler, runs_of, seeded_ties
+from podfit.solver.verify.replay import check_plan
 
 
 def most_copies(state: State, copy: Ints, following: Ints) -> int:
@@ -178,7 +178,7 @@ class CopySearch:
         """
         encoding = self.start.encoding
         pending = np.bincount(np.concatenate([others, self.copies[:2].ravel()]), minlength=len(encoding.signatures))
-        knots, traits_of = Couplings(encoding, pending).knots, encoding.signatures.traits_of
+        knots, traits_of = Couplings(encoding, pending).ordering_groups, encoding.signatures.traits_of
         first, second = set(self.copies[0].tolist()), set(self.copies[:2][-1].tolist())
         for signature in first:
             knot = list(knots.get(encoding.traits_of[signature], ()))

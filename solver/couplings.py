@@ -66,7 +66,7 @@ class Couplings:
         return list(dict.fromkeys(each for one in traits for each in self._involving.get(one, ())))
 
     @cached_property
-    def knots(self) -> dict[int, frozenset[int]]:
+    def ordering_groups(self) -> dict[int, frozenset[int]]:
         """For the traits under spread or affinity, all those whose order of binding is tied up with theirs."""
         knots: dict[int, frozenset[int]] = {}
         for each in self.holders:

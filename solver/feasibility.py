@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.plans.replay import check_plan
+from podfit.solver.local.packing import PackingRanking, scarcity
+from podfit.solver.problem import Problem
 from podfit.solver.search import Stages
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Run, Scheduler, seeded_ties
-from podfit.solver.stages.packing import PackingRanking, scarcity
+from podfit.solver.verify.replay import check_plan
 
 
 @dataclass(frozen=True)

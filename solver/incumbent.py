@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
+from podfit.solver.bounds.node_limits import NodeLimits
 from podfit.solver.couplings import Couplings
 from podfit.solver.goals import Goal, values_of
-from podfit.solver.limits import NodeLimits
+from podfit.solver.problem import Problem
 
 
 class Incumbent:

@@ -8,10 +8,10 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools
 from podfit.encoding.preferences import Preferences
-from podfit.encoding.problem import Problem
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import PODS
 from podfit.solver.goals import Goal
+from podfit.solver.problem import Problem
 
 Prefer = Literal["score", "pack"]
 _SIDE_GOAL_SECONDS = 1.0

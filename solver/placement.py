@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import PODS
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import Prefer, admission_goals, preference_goals, priorities
-from podfit.solver.plans.replay import check_plan
+from podfit.solver.problem import Problem
 from podfit.solver.search import bound_only, solve
 from podfit.solver.sequential.scheduler import Pass, sequential_pass
-from podfit.solver.stages.packing import Packer
+from podfit.solver.verify.replay import check_plan
 
 Policy = Literal["optimal", "kube"]
 _KUBE_SHARE = 0.8
@@ -83,7 +83,7 @@ def _best_slots_first(best: Incumbent) -> Bindings:
     if goal.per_placement is None:
         return plan
     traits_of = best.problem.encoding.signatures.traits_of
-    steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.knots)))
+    steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.ordering_groups)))
     free, order = plan[steps], np.arange(len(plan))
     order[steps[np.argsort(free.signature, kind="stable")]] = steps[
         np.lexsort((-goal.placement_values(free), free.signature))

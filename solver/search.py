@@ -9,22 +9,22 @@ from functools import cached_property, partial
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
+from podfit.solver.bounds.pooled import Pools
 from podfit.solver.budget import Budget
+from podfit.solver.exact import solve_exactly
 from podfit.solver.goals import Goal, values_of
 from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.neighbourhood import NeighbourhoodSearch
+from podfit.solver.local.overfill_repair import OverfillRepair
+from podfit.solver.local.packing import Packer
+from podfit.solver.local.shrink import shrink
+from podfit.solver.local.swaps import SwapRules
 from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
 from podfit.solver.patterns.master import Filling
 from podfit.solver.patterns.node_classes import NodeClasses, classify
-from podfit.solver.plans.ordering import valid_part
-from podfit.solver.stages.exact import solve_exactly
-from podfit.solver.stages.neighbourhood import NeighbourhoodSearch
-from podfit.solver.stages.packing import Packer
-from podfit.solver.stages.pooled import Pools
-from podfit.solver.stages.shrink import shrink
-from podfit.solver.stages.squeeze import Squeeze
-from podfit.solver.stages.swaps import SwapRules
+from podfit.solver.problem import Problem
+from podfit.solver.verify.ordering import valid_part
 
 _FIRST_TURN_SECONDS = 0.5
 _SWAP_SECONDS_PER_POD = 1e-3
@@ -166,9 +166,9 @@ class Stages:
         if shares and self.swap_rules.usable:
             # The packer's plan has the pods that the relaxation chose, so it is the better start even if it has fewer.
             whole = values_of(best.goals[:level], plan) >= best.values[:level] and len(plan) > 0.9 * len(best.plan)
-            squeeze = Squeeze(best, self.swap_rules, self.packer, level, plan if whole else best.plan)
-            squeeze.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35, most))
-            self._offer(squeeze.pods, budget)
+            repair = OverfillRepair(best, self.swap_rules, self.packer, level, plan if whole else best.plan)
+            repair.aim_at(shares, budget.part(0.7 if self.classes is None else 0.35, most))
+            self._offer(repair.pods, budget)
         if not best.settled(level):
             self._swap(level, budget.part(0.15, most), failures=4)
         gap = best.bounds[level] - best.values[level]
@@ -184,9 +184,9 @@ class Stages:
                 budget,
             )
         else:
-            squeeze = Squeeze(best, self.swap_rules, self.packer, level, best.plan)
-            squeeze.climb(best.bounds[level], failures, budget)
-            self._offer(squeeze.pods, budget)
+            repair = OverfillRepair(best, self.swap_rules, self.packer, level, best.plan)
+            repair.climb(best.bounds[level], failures, budget)
+            self._offer(repair.pods, budget)
 
     def _offer(self, pods: Bindings, budget: Budget) -> Bindings:
         """Make a plan of an assignment, and keep it if it is better."""

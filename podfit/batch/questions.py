@@ -22,7 +22,7 @@ from podfit.scenarios.files.what_ifs import changed
 from podfit.scenarios.formats.documents import STDIN
 
 if TYPE_CHECKING:
-    from podfit.result import Result
+    from podfit.answer import Answer
 
 _NAMES = (
     *("inspect", "place", "explain", "size", "headroom", "drain", "largest-gang", "fragmentation"),
@@ -68,12 +68,12 @@ _SPECIAL = {
 }
 
 
-def _function(name: str) -> Callable[..., Result]:
+def _function(name: str) -> Callable[..., Answer]:
     if name == "simulate":
         from podfit.questions.simulate import simulate_cluster
 
         return simulate_cluster
-    function: Callable[..., Result] = getattr(podfit, name.replace("-", "_"))
+    function: Callable[..., Answer] = getattr(podfit, name.replace("-", "_"))
     return function
 
 
@@ -113,7 +113,7 @@ def on_disk(inputs: Inputs, base: str | os.PathLike[str]) -> Inputs:
     return inputs.mapped(Named | Given, found)
 
 
-def ask(inputs: Inputs, cluster: Cluster) -> Result:
+def ask(inputs: Inputs, cluster: Cluster) -> Answer:
     """`cluster` is what the inputs' sources hold, before the what-ifs."""
     options = dict(inputs.options)
     if inputs.question == "simulate":
@@ -125,7 +125,7 @@ def ask(inputs: Inputs, cluster: Cluster) -> Result:
     return _function(inputs.question)(changed(cluster, inputs.what_ifs), **options)
 
 
-def flat_figures(result: Result) -> dict[str, Any]:
+def flat_figures(result: Answer) -> dict[str, Any]:
     """A result as single values. Nested figures have dotted names, and a list or a table is given by its length."""
     flat: dict[str, Any] = {"proved_yes": result.proved_yes}
 

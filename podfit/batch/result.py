@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from podfit.answer import Answer, Frame, Section
 from podfit.encoding.errors import InputError
-from podfit.result import Frame, Result, Section
+from podfit.output.tables import Table
+from podfit.output.text import cell, counted
 from podfit.scenarios.formats.decoding import suggestion
-from podfit.tables import Table
-from podfit.text import cell, counted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,7 +37,7 @@ def _label(row: dict[str, Any], swept: Sequence[str]) -> str:
     return f"{row['scenario']} ({values})" if values else str(row["scenario"])
 
 
-class Batch(Result):
+class Batch(Answer):
     """A row for each run, and the way to each run's own tables."""
 
     question = "run"

@@ -22,9 +22,9 @@ from podfit.batch.result import Batch
 from podfit.batch.shelf import Shelf
 from podfit.batch.summary import Outcome, run_warnings, summary_table
 from podfit.encoding.errors import InputError
+from podfit.output.tables import Table
 from podfit.scenarios.files.scenario import Inputs
 from podfit.searching import Surroundings, check_search, surroundings
-from podfit.tables import Table
 
 
 def run(

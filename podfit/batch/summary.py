@@ -12,9 +12,9 @@ import podfit
 from podfit.batch.folder import Record
 from podfit.batch.planning import Run
 from podfit.encoding.errors import InputError
+from podfit.output.tables import Table
 from podfit.scenarios.files.expectations import unmet
 from podfit.scenarios.notes import listing
-from podfit.tables import Table
 
 Outcome = tuple[str, Record] | str
 """A run's folder and record, or its error."""

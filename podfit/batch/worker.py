@@ -19,10 +19,10 @@ from typing import Any, NoReturn
 import msgspec
 
 import podfit
+from podfit.answer import Answer
 from podfit.batch.messages import Reply, Task, message_of
 from podfit.batch.questions import ask, flat_figures, load_cluster
 from podfit.batch.shelf import Pickled, digests, fingerprint
-from podfit.result import Result
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.formats.held import Held
@@ -53,7 +53,7 @@ class Worker:
 
     def _answer(self, inputs: Inputs) -> Reply:
         started, files = time.monotonic(), {}
-        result: Result
+        result: Answer
         if inputs.question == "snapshot":
             with tempfile.TemporaryDirectory() as folder:
                 name = inputs.options["out"]

@@ -56,7 +56,7 @@ def main() -> None:
     try:
         app(prog_name="podfit")
     except InputError as error:
-        from podfit.text import printable
+        from podfit.output.text import printable
 
         print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
         sys.exit(2)

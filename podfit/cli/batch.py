@@ -19,7 +19,7 @@ def run(
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For each run, in place of its own.")] = None,
     seed: Annotated[int | None, Option(help="For each run, in place of its own.")] = None,
     deterministic: Annotated[bool, Option("--deterministic", help="Count work in place of time in every run.")] = False,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Run scenario files in parallel. With --check, exit with 1 unless each answer is what its file expects."""
     try:
         return podfit.run(

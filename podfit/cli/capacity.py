@@ -13,7 +13,7 @@ def headroom(
     cluster: "podfit.Cluster",
     search: dict[str, Any],
     add: Annotated[list[str], Option(metavar="FILE", help="What to copy: all its pods together are one copy.")],
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """How many more copies of this pod, workload or gang?"""
     return podfit.headroom(cluster, add, **search)
 
@@ -24,6 +24,6 @@ def drain(
     search: dict[str, Any],
     node: Annotated[list[str] | None, Option(metavar="NAME", help="A node to lose; repeat it for several.")] = None,
     each: Annotated[str | None, Option(metavar="LABEL", help="Lose the nodes with each value of it in turn.")] = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Can I lose these nodes, or any one zone or host?"""
     return podfit.drain(cluster, node or (), each=each, **search)

@@ -17,7 +17,7 @@ def largest_gang(
     add: Annotated[list[str] | None, Option(metavar="FILE", help="The pod or the job to scale.")] = None,
     gpus: Annotated[int | None, Option(help="In place of --add: the GPUs of each worker.")] = None,
     level: Levels = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """What is the largest gang that can start now in each rack or block?"""
     return podfit.largest_gang(cluster, add or (), gpus=gpus, level=level or (), **search)
 
@@ -30,7 +30,7 @@ def fragmentation(
     cpu_per_gpu: Annotated[str | None, Option(metavar="QUANTITY", help="By default, as the cluster's pods.")] = None,
     memory_per_gpu: Annotated[str | None, Option(metavar="QUANTITY", help="By default, as the cluster's pods.")] = None,
     level: Levels = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """How many free GPUs can a request of each size use, and what strands the rest?"""
     per_gpu: dict[str, Any] = {"cpu_per_gpu": cpu_per_gpu, "memory_per_gpu": memory_per_gpu}
     return podfit.fragmentation(cluster, sizes=sizes, level=level or (), **per_gpu, **search)

@@ -14,7 +14,7 @@ def consolidate(
     cluster: "podfit.Cluster",
     search: dict[str, Any],
     catalog: Annotated[Path | None, Option(metavar="FILE", help="Priced node types that may replace nodes.")] = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Which nodes can go, or be replaced, and by which moves?"""
     return podfit.consolidate(cluster, catalog, **search)
 
@@ -26,6 +26,6 @@ def make_room(
     by: Annotated[
         Literal["moving", "evicting"], Option(help="Move running pods to other nodes, or preempt them by priority.")
     ] = "moving",
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """What is the least disruption that admits the pending pods?"""
     return podfit.make_room(cluster, by=by, **search)

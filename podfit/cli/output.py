@@ -11,7 +11,7 @@ from typer import Exit, Option
 from podfit.encoding.errors import InputError
 
 if TYPE_CHECKING:
-    from podfit.result import Result
+    from podfit.answer import Answer
 
 _INPUT_OPTIONS = ("files", "nodes", "pods", "add", "catalog", "scenario")
 
@@ -36,25 +36,25 @@ class Output:
     def check_export(self, given: Mapping[str, Any]) -> None:
         """Before any work is done. `given` holds the command's other options."""
         if self.report:
-            from podfit import report
+            from podfit.output import report
 
             report.check_target(self.report)
         if self.export is None:
             if self.table:
                 raise InputError("table: it names what --export writes, so give that too")
             return
-        from podfit.export import check_target
+        from podfit.output.export import check_target
 
         values = (given.get(name) or () for name in _INPUT_OPTIONS)
         check_target(
             self.export, [one for each in values for one in ([each] if isinstance(each, str | Path) else each)]
         )
 
-    def deliver(self, result: "Result", asked: Mapping[str, Any] | None = None) -> None:
+    def deliver(self, result: "Answer", asked: Mapping[str, Any] | None = None) -> None:
         """`asked` holds the command's other options, for the report."""
         import msgspec
 
-        from podfit.text import printable
+        from podfit.output.text import printable
 
         try:
             if self.json:
@@ -72,7 +72,7 @@ class Output:
         if status := result.exit_status(self.check):
             raise Exit(status)
 
-    def _write_files(self, result: "Result", asked: Mapping[str, Any]) -> None:
+    def _write_files(self, result: "Answer", asked: Mapping[str, Any]) -> None:
         if self.export:
             result.export(self.export, self.table, overwrite=True)
         if self.report:

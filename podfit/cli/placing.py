@@ -9,7 +9,7 @@ from podfit.cli.wiring import question
 
 
 @question
-def inspect(cluster: "podfit.Cluster") -> "podfit.Result":
+def inspect(cluster: "podfit.Cluster") -> "podfit.Answer":
     """What did you read?"""
     return podfit.inspect(cluster)
 
@@ -24,7 +24,7 @@ def place(
     maximize: Annotated[str, Option(metavar="pods|RESOURCE", help="What to admit most of in each tier.")] = "pods",
     prefer: Annotated[Literal["score", "pack"], Option(help="Then: the best scores, or the fewest nodes.")] = "score",
     fixes: Annotated[bool, Option(help="If pods are left out, look for the smallest fix.")] = True,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Does it fit, and where?"""
     return podfit.place(cluster, policy=policy, maximize=maximize, prefer=prefer, fixes=fixes, **search)
 
@@ -32,6 +32,6 @@ def place(
 @question
 def explain(
     cluster: "podfit.Cluster", pod: Annotated[str, Option(metavar="NAME", help="A pod, or a workload.")]
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Why here, or why nowhere?"""
     return podfit.explain(cluster, pod)

@@ -25,7 +25,7 @@ def simulate(
         float | None,
         Option("--cycle-limit", "--time-limit", metavar="SECONDS", help="Counted work for each cycle's search."),
     ] = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """What happens over time?"""
     options = {
         "until": until,

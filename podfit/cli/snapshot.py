@@ -13,6 +13,6 @@ from podfit.cli.wiring import question
 def snapshot(
     out: Annotated[Path, Option(metavar="FILE", help="The file to write.", show_default=False)],
     context: Annotated[str | None, Option(metavar="NAME", help="A kubeconfig context, if not the current.")] = None,
-) -> "podfit.Result":
+) -> "podfit.Answer":
     """Save my live cluster: read-only, through kubectl, and only what placement needs."""
     return podfit.snapshot(out, context)

@@ -10,12 +10,12 @@ from podfit.cli import options
 from podfit.cli.output import Output
 
 if TYPE_CHECKING:
-    from podfit.result import Result
+    from podfit.answer import Answer
 
 _GROUPS: dict[str, Callable[..., Any]] = {"cluster": options.cluster, "search": options.search}
 
 
-def question(ask: Callable[..., "Result"]) -> Callable[..., None]:
+def question(ask: Callable[..., "Answer"]) -> Callable[..., None]:
     """A parameter named `cluster` or `search` stands for that group of options. The output options are added."""
     own = inspect.signature(ask).parameters
     groups = {name: build for name, build in _GROUPS.items() if name in own}

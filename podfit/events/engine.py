@@ -17,7 +17,6 @@ from podfit.encoding.constraints import Capacity
 from podfit.encoding.gangs import Quorum
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Gang
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.verdicts import unavailable_message, verdicts
 from podfit.events.live import is_lasting
@@ -25,18 +24,19 @@ from podfit.events.pods import PodRun
 from podfit.events.settings import Settings
 from podfit.events.waking import AFFINITY, GANG, SPREAD
 from podfit.events.world import World
+from podfit.output.text import counted
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.workloads.controllers import percentage
 from podfit.solver.budget import Budget
 from podfit.solver.objectives import admission_goals
-from podfit.solver.plans.replay import check_plan
+from podfit.solver.problem import Problem
 from podfit.solver.search import solve
 from podfit.solver.sequential.batching import BatchingPlacer
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 from podfit.solver.sequential.victims import Preemption, Preemptor, Resident
-from podfit.text import counted
+from podfit.solver.verify.replay import check_plan
 
 T = TypeVar("T")
 _MOST_REMEMBERED = 50_000

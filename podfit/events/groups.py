@@ -11,10 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.model import Gang
-from podfit.encoding.problem import Problem
 from podfit.events.pods import PodRun
 from podfit.events.queue import Entry
 from podfit.events.waking import GangChanged
+from podfit.solver.problem import Problem
 
 if TYPE_CHECKING:
     from podfit.events.world import World

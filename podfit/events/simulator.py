@@ -20,13 +20,13 @@ from podfit.events.cycle import Cycles
 from podfit.events.federation import Federation
 from podfit.events.settings import Settings
 from podfit.events.world import World
+from podfit.output.text import counted, duration
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.events import EventReader, in_folder, instant
 from podfit.scenarios.formats.decoding import Document, located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.text import counted, duration
 
 if TYPE_CHECKING:
     from podfit.questions.simulate import Simulation

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from podfit.encoding.model import workload_name
 from podfit.encoding.spec import PODS
+from podfit.output.text import amount, counted, number
 from podfit.plots.canvas import (
     BLUE,
     BROWN,
@@ -31,8 +33,6 @@ from podfit.plots.canvas import (
     first_of,
     rounded,
 )
-from podfit.questions.parts.prepared import workload_name
-from podfit.text import amount, counted, number
 
 if TYPE_CHECKING:
     from podfit.questions.consolidate import Consolidation

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from podfit.text import number, printable
+from podfit.output.text import number, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,8 +10,8 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
+from podfit.output.text import amount, counted
 from podfit.plots.canvas import (
     BLUE,
     FAINT,
@@ -28,8 +28,8 @@ from podfit.plots.canvas import (
     colours_for,
     literal,
 )
-from podfit.questions.parts.prepared import Prepared
-from podfit.text import amount, counted
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 
 if TYPE_CHECKING:
     from podfit.questions.consolidate import Consolidation

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from podfit.encoding.errors import InputError
+from podfit.output.text import cell
 from podfit.plots.answers import tally
 from podfit.plots.canvas import FAINT, GREEN, ORANGE, PALETTE, RED, Canvas, NothingToShow, bands, first_of, literal
-from podfit.text import cell
 
 if TYPE_CHECKING:
     from podfit.batch.result import Batch

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from podfit.encoding.spec import PODS
+from podfit.output.text import counted
 from podfit.plots.answers import tally
 from podfit.plots.canvas import (
     BLUE,
@@ -29,7 +30,6 @@ from podfit.plots.canvas import (
     colours_for,
     first_of,
 )
-from podfit.text import counted
 
 if TYPE_CHECKING:
     from podfit.questions.simulate import Simulation

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from podfit.encoding.problem import Problem
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.unplaced import why_section
+from podfit.output.tables import Table
+from podfit.output.text import counted, number
 from podfit.questions.parts.fleet import Fleet
 from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged, such_as
 from podfit.questions.parts.savings import Savings
-from podfit.questions.parts.unplaced import why_section
-from podfit.result import Frame, Result, Section
 from podfit.scenarios.cluster import load_catalog
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.moves.search import rearrange
 from podfit.solver.moves.task import NOWHERE
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
-from podfit.tables import Table
-from podfit.text import counted, number
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -77,7 +77,7 @@ def _left_to_the_scheduler(found: Rearranged, budget: Budget, seed: int) -> dict
     return {"placed": len(kube.plan) if kube.finished else None, "wanted": len(queue)}
 
 
-class Consolidation(Result):
+class Consolidation(Answer):
     """The answer of `consolidate`: add `added`, cordon `removable`, carry out `moves`, and delete `removable`."""
 
     question = "consolidate"

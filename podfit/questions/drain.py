@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.reasons import Reason, Reasons
+from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
-from podfit.questions.parts.loss import Loss, Losses
-from podfit.questions.parts.prepared import Prepared
-from podfit.questions.parts.reasons import Reason, Reasons
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.questions.parts.running import Running
-from podfit.questions.parts.unplaced import UNPLACED, why_section
-from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import as_if_pending
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
-from podfit.tables import Table
-from podfit.text import counted
+from podfit.solver.losses import Loss, Losses
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -147,7 +147,7 @@ def _decide(losses: Losses, cases: list[Ints], budget: Budget, seed: int) -> lis
     return outcomes
 
 
-class Drain(Result):
+class Drain(Answer):
     """The answer of `drain`."""
 
     question = "drain"

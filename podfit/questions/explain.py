@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message, verdicts
-from podfit.questions.parts.prepared import Prepared
-from podfit.result import Frame, Result, Section
-from podfit.tables import Table
-from podfit.text import amount, counted
+from podfit.output.tables import Table
+from podfit.output.text import amount, counted
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -57,7 +57,7 @@ def _find(snapshot: Snapshot, name: str) -> int:
     )
 
 
-class Explanation(Result):
+class Explanation(Answer):
     """The answer of `explain`."""
 
     question = "explain"

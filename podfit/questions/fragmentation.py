@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.errors import InputError
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
+from podfit.output.tables import Table
+from podfit.output.text import amount, counted, number
 from podfit.questions.largest_gang import nested_domains, topology_levels
-from podfit.questions.parts.prepared import Prepared
 from podfit.questions.parts.running import Running
-from podfit.result import Frame, Result, Section
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.tables import Table
-from podfit.text import amount, counted, number
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -90,7 +90,7 @@ def _thousandths(sizes: str | Sequence[float]) -> list[int]:
     return sorted(set(found))
 
 
-class Fragmentation(Result):
+class Fragmentation(Answer):
     """The answer of `fragmentation`. Amounts of GPUs are in devices."""
 
     question = "fragmentation"

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
-from podfit.questions.parts.bottleneck import Obstacles, refusal_kind, stuck_pod
+from podfit.output.placements import placements_table
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.questions.parts.copying import Copied, copy_name
-from podfit.questions.parts.prepared import Prepared
-from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
-from podfit.tables import Table
-from podfit.text import counted
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 
 if TYPE_CHECKING:
     import polars as pl
@@ -57,7 +58,7 @@ def headroom(
         return Headroom(cluster, original, budget, seed)
 
 
-class Headroom(Result):
+class Headroom(Answer):
     """The answer of `headroom`."""
 
     question = "headroom"
@@ -158,7 +159,7 @@ class Headroom(Result):
         names += [copy_name(pod.name, number + 1) for number in range(len(copies)) for pod in self._original.pods]
         queue = np.concatenate([prepared.signature_of[self._queued], copies.ravel()])
         positions = Problem(prepared.problem.start, queue, {}).positions(self._plan)
-        table = prepared.placements(NO_INTS, Bindings.join([prepared.daemons, self._plan]))
+        table = placements_table(prepared, NO_INTS, Bindings.join([prepared.daemons, self._plan]))
         table.columns["pod"] = prepared.names(prepared.daemon_pods) + [names[each] for each in positions.tolist()]
         return table.frame
 

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.answer import Answer, Frame, Section
+from podfit.encoding.model import Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
-from podfit.questions.parts.prepared import workload_name
-from podfit.result import Frame, Result, Section
-from podfit.tables import Table
-from podfit.text import amount, counted
+from podfit.output.tables import Table
+from podfit.output.text import amount, counted
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -40,7 +39,7 @@ def _requests(groups: list[tuple[Template, int]]) -> dict[str, float]:
     return totals
 
 
-class Inspection(Result):
+class Inspection(Answer):
     """The answer of `inspect`. CPU is in millicores, memory in bytes and GPUs in devices."""
 
     question = "inspect"

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
 from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Scorer
@@ -17,22 +19,20 @@ from podfit.encoding.encode import RuleSet
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import GPU, HOSTNAME
 from podfit.encoding.state import State
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.questions.drain import domains_of
-from podfit.questions.parts.bottleneck import Obstacles, refusal_kind
 from podfit.questions.parts.copying import Copied
 from podfit.questions.parts.running import Running
-from podfit.result import Frame, Result, Section
 from podfit.scenarios.copies import Original, read_original
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.ample import fill, fixed_room
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
-from podfit.tables import Table
-from podfit.text import counted
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -143,7 +143,7 @@ class _SparingWorkers:
         return rank
 
 
-class LargestGang(Result):
+class LargestGang(Answer):
     """The answer of `largest_gang`."""
 
     question = "largest-gang"

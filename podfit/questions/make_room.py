@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.disruption import Pin
-from podfit.questions.parts.prepared import Prepared
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.questions.parts.rearranged import pinned_section, such_as
 from podfit.questions.parts.room import Room, room_by_evicting, room_by_moving
-from podfit.questions.parts.unplaced import why_section
-from podfit.result import Frame, Result, Section
 from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
 from podfit.solver.placement import place_batch
-from podfit.tables import Table
-from podfit.text import counted
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -53,7 +53,7 @@ def make_room(
     return Disruption(room, by, len(prepared.daemons) + len(undisturbed), stop_warnings(budget))
 
 
-class Disruption(Result):
+class Disruption(Answer):
     """The answer of `make_room`. Carry out the moves or the evictions in order, and then the placements."""
 
     question = "make-room"

@@ -10,7 +10,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.preferences import Preferences
 from podfit.plots import Plottable
-from podfit.questions.parts.prepared import Prepared
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster

@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.fixes import Advice, advise
+from podfit.diagnosis.unplaced import unplaced_table, why_section
+from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import workload_name
 from podfit.encoding.spec import PODS
-from podfit.questions.parts.fixes import Advice, advise
-from podfit.questions.parts.prepared import Prepared, workload_name
+from podfit.output.placements import placements_table
+from podfit.output.tables import Table
+from podfit.output.text import amount, counted
 from podfit.questions.parts.room import may_preempt, preemption_hint
-from podfit.questions.parts.unplaced import unplaced_table, why_section
-from podfit.questions.parts.utilisation import utilisation_section, utilisation_table
-from podfit.result import Frame, Result, Section
 from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import Outcome, Policy, place_batch
-from podfit.tables import Table
-from podfit.text import amount, counted
+from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -85,7 +87,7 @@ def _check_resource(prepared: Prepared, name: str) -> None:
             raise InputError(f"maximize: no pod or node has the resource {name!r}. {hint}")
 
 
-class Plan(Result):
+class Plan(Answer):
     """The answer of `place`."""
 
     question = "place"
@@ -127,7 +129,7 @@ class Plan(Result):
         self.warnings = prepared.warnings + notes
         self.tables = {
             "tiers": self._tiers(),
-            "placements": prepared.placements(self.pods, self.bindings),
+            "placements": placements_table(prepared, self.pods, self.bindings),
             "unplaced": unplaced_table(prepared, outcome.plan, outcome.kube.refusals),
             "workloads": self._workloads(),
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),

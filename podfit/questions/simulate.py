@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.errors import InputError
 from podfit.events import reports
 from podfit.events.settings import Discipline, Scoring
 from podfit.events.simulator import Simulator
-from podfit.questions.parts.unplaced import UNPLACED, why_section
-from podfit.result import Frame, Result, Section
+from podfit.output.tables import Table
+from podfit.output.text import counted, duration
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import instant
 from podfit.scenarios.files.expectations import unmet
@@ -25,8 +27,6 @@ from podfit.scenarios.formats.decoding import Document, located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
 from podfit.solver.placement import Policy
-from podfit.tables import Table
-from podfit.text import counted, duration
 
 
 def simulate(scenario: Cluster | Mapping[str, Any] | str | os.PathLike[str], **options: Any) -> Simulation:
@@ -146,7 +146,7 @@ def _with_units(table: Table) -> Table:
     return Table({name: str if kind is float else kind for name, kind in table.schema.items()}, columns)
 
 
-class Simulation(Result):
+class Simulation(Answer):
     """The answer of `simulate`. Times are seconds on the virtual clock."""
 
     question = "simulate"

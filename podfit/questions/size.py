@@ -14,18 +14,18 @@ from podfit.encoding.model import Snapshot
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.questions.parts.buying import Bought, Shop, planning_view, shops
 from podfit.questions.parts.fleet import Catalog, price_scale
-from podfit.questions.parts.prepared import Prepared
 from podfit.questions.parts.size_result import Findings, KubeFleet, Sized
 from podfit.questions.parts.survival import Survivor
 from podfit.scenarios.cluster import load_catalog
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
-from podfit.solver.plans.ordering import valid_part
-from podfit.solver.plans.replay import check_plan, refused_steps
+from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleet
 from podfit.solver.sizing.market import Purchase
+from podfit.solver.verify.ordering import valid_part
+from podfit.solver.verify.replay import check_plan, refused_steps
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster

@@ -12,14 +12,14 @@ from typing import Any
 
 import msgspec
 
+from podfit.answer import Answer, Frame, Section
 from podfit.encoding.errors import InputError
-from podfit.result import Frame, Result, Section
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
 from podfit.scenarios.formats.objects import UNREAD
-from podfit.tables import Table
-from podfit.text import counted
 
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
@@ -87,7 +87,7 @@ def _read(resource: Resource, context: str | None) -> list[Document]:
         return [excerpt(item, resource) for item in items]
 
 
-class SavedCluster(Result):
+class SavedCluster(Answer):
     """The answer of `snapshot`."""
 
     question = "snapshot"

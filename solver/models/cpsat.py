@@ -22,7 +22,7 @@ _EXACT_FLOATS = 2**52
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     values: Ints | None
     """(variables,): the best solution found."""
     bound: float
@@ -66,27 +66,27 @@ class Search:
             proto.solution_hint.values.extend(list(hint.values()))
         self._work = 2e-3 + 1e-5 * (len(model.upper) + sum(len(row.terms) for row in model.rows))
 
-    def run(self, budget: Budget) -> Answer:
+    def run(self, budget: Budget) -> Response:
         return run_together([self], budget)[0]
 
-    def _solve(self) -> Answer:
+    def _solve(self) -> Response:
         self._solver.set_parameters(self.parameters)
         response = self._solver.solve(self._proto)
         status = response.status.name
         self._work += response.deterministic_time * _SECONDS_PER_WORK_UNIT
         if status == "INFEASIBLE":
-            return Answer(None, -math.inf, True)
+            return Response(None, -math.inf, True)
         if status not in ("OPTIMAL", "FEASIBLE"):
-            return Answer(None, math.inf, False)
+            return Response(None, math.inf, False)
         bound = -response.best_objective_bound
         bound = round(bound) * self._step if abs(bound) < _EXACT_FLOATS else math.inf
-        return Answer(np.array(list(response.solution), np.int64), bound, status == "OPTIMAL")
+        return Response(np.array(list(response.solution), np.int64), bound, status == "OPTIMAL")
 
 
-def run_together(searches: Sequence[Search], budget: Budget) -> list[Answer]:
+def run_together(searches: Sequence[Search], budget: Budget) -> list[Response]:
     """Run the searches side by side. They run in threads, so that this one can notice a stop or a Ctrl-C."""
     if not budget.left:
-        return [Answer(None, math.inf, False)] * len(searches)
+        return [Response(None, math.inf, False)] * len(searches)
     for search in searches:
         search.parameters.num_workers = search.parameters.num_workers or max(budget.workers // len(searches), 1)
         if budget.deterministic:

@@ -17,10 +17,10 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Topology
-from podfit.encoding.problem import Problem
 from podfit.encoding.state import State
 from podfit.solver.goals import Goal
 from podfit.solver.models.linear import Model, Terms, total
+from podfit.solver.problem import Problem
 
 MIXED = -2
 """The domain of a site whose nodes are in several."""

@@ -80,7 +80,7 @@ class Board:
         if tied := [
             one
             for each in set(traits_of[task.signature[natives[away[natives]]]].tolist())
-            for one in task.couplings.knots.get(each, ())
+            for one in task.couplings.ordering_groups.get(each, ())
         ]:
             there = np.union1d(there, np.flatnonzero(away & np.isin(traits_of, tied)[task.signature]))
         self.lift(there)

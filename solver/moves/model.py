@@ -20,7 +20,7 @@ from podfit.solver.models.coupled import add_couplings
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.models.linear import Terms, total
 from podfit.solver.moves.task import NOWHERE, Aim, Preemption, Task
-from podfit.solver.plans.device_packing import with_devices
+from podfit.solver.verify.device_packing import with_devices
 
 
 class Rigour(Enum):
@@ -77,7 +77,7 @@ class MoveModel:
         }
         problem = copy.copy(task.problem)
         problem.start, problem.optional = state, np.zeros_like(task.optional)
-        if task.couplings.knots and arrived.any():
+        if task.couplings.ordering_groups and arrived.any():
             # The constraints of the pods that have come to a node must go on holding.
             problem.start = state.copy()
             problem.start.remove(layout[arrived])

@@ -14,7 +14,7 @@ from podfit.encoding.constraints import Exclusion, Skew
 from podfit.solver.budget import Budget
 from podfit.solver.moves.steps import Itinerary, Step, Walk
 from podfit.solver.moves.task import NOWHERE, Task
-from podfit.solver.plans.ordering import in_order
+from podfit.solver.verify.ordering import in_order
 
 _MOST_EXPLORED_PODS, _MOST_STATES = 40, 3_000
 _Places = tuple[tuple[int, int], ...]
@@ -86,7 +86,7 @@ class Sequencer:
             )
             pods = pods[order]
             if len(stuck := walk.refused(pods, layout)):
-                simple = all(map(task.couplings.is_simple, set(task.couplings.knots.values())))
+                simple = all(map(task.couplings.is_simple, set(task.couplings.ordering_groups.values())))
                 return Sequenced(None, bool(ordered.impossible) or simple, stuck)
         return Sequenced(Itinerary(layout, np.array(steps, np.int64).reshape(-1, 3), pods), True)
 
@@ -131,7 +131,7 @@ class Sequencer:
     def _turns(self, layout: Bindings, pods: Ints) -> Ints:
         """Pods under a spread constraint take turns among its domains, the one that keeps the fewest first."""
         task, turns = self.task, np.zeros_like(pods)
-        if not task.couplings.knots or not len(pods):
+        if not task.couplings.ordering_groups or not len(pods):
             return turns
         traits = task.encoding.signatures.traits_of[task.signature[pods]]
         for each in task.couplings.touching(np.unique(traits).tolist()):

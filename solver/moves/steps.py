@@ -14,7 +14,7 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Skew
 from podfit.solver.moves.task import NOWHERE, Task
-from podfit.solver.plans.replay import InvalidPlanError, refused_steps
+from podfit.solver.verify.replay import InvalidPlanError, refused_steps
 
 Step = tuple[int, int, int]
 """A pod of the task, the node that it goes to and its devices there. An eviction goes `NOWHERE`."""

@@ -19,10 +19,10 @@ from podfit.encoding.constraints import Counter, Skew
 from podfit.encoding.disruption import Allowance, Survival
 from podfit.encoding.model import Gang
 from podfit.encoding.nodes import CORDON, tolerates
-from podfit.encoding.problem import Cap, Problem
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings, counters_of
-from podfit.solver.stages.packing import PackingRanking, scarcity
+from podfit.solver.local.packing import PackingRanking, scarcity
+from podfit.solver.problem import Cap, Problem
 
 NOWHERE = -1
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
 from podfit.encoding.constraints import Exclusion, Skew
+from podfit.solver.bounds.pooled import regions
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import counters_of
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.capacity import usable_room
-from podfit.solver.stages.pooled import regions
 
 _MOST_SIGNATURES = 5_000
 _MOST_SHAPES = 900

@@ -9,7 +9,7 @@ import numpy as np
 from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, group_rows
 from podfit.solver.budget import Budget
 from podfit.solver.patterns.node_classes import DeviceKnapsacks, Knapsacks
-from podfit.solver.plans.device_packing import pack_devices
+from podfit.solver.verify.device_packing import pack_devices
 
 
 @dataclass(frozen=True)

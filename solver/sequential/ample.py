@@ -7,9 +7,9 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Filter, Skew
-from podfit.encoding.problem import Problem
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.state import State
+from podfit.solver.problem import Problem
 
 
 def _is_local(rule: Filter) -> bool:

@@ -12,10 +12,10 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Skew
 from podfit.encoding.gangs import Quorum
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.colocation import Together
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 
 _MOST_DOMAINS_TRIED = 8

@@ -12,9 +12,9 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.gangs import Quorum
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.node_resources import NodeResourcesFit
 from podfit.encoding.state import State
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 

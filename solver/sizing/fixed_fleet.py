@@ -11,10 +11,10 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
+from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import admission_goals
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.market import Market, Purchase
-from podfit.solver.stages.packing import Packer
 
 T = TypeVar("T")
 _MOST_FRUITLESS_ROUNDS, _MOST_FAILED_EXCHANGES = 4, 150

@@ -10,9 +10,9 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints, ranks_within
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Cap, Problem
 from podfit.solver.goals import Goal
 from podfit.solver.objectives import admission_goals
+from podfit.solver.problem import Cap, Problem
 
 SAMPLES = 2
 """Nodes of each offer in `Market.sample`. With one, a zone could not be told from a host."""

@@ -13,6 +13,8 @@ from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.packing import Packer
+from podfit.solver.local.swaps import SwapRules
 from podfit.solver.models.linear import Model
 from podfit.solver.models.lp import Relaxation
 from podfit.solver.objectives import admission_goals
@@ -20,14 +22,12 @@ from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
 from podfit.solver.patterns.master import Filling
 from podfit.solver.patterns.node_classes import NodeClasses, classify
-from podfit.solver.plans.ordering import valid_part
-from podfit.solver.plans.replay import refused_steps
 from podfit.solver.search import SMALL, TINY, Stages
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleet
 from podfit.solver.sizing.market import Market, Purchase
 from podfit.solver.sizing.whole_fleets import WholeFleets
-from podfit.solver.stages.packing import Packer
-from podfit.solver.stages.swaps import SwapRules
+from podfit.solver.verify.ordering import valid_part
+from podfit.solver.verify.replay import refused_steps
 
 _MOST_FAILED_TOP_UPS = 4
 _FIRST_TURN_SECONDS = 0.4

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import podfit
 from podfit.batch.result import Batch
-from podfit.tables import Table
+from podfit.output.tables import Table
 from tests import builders as b
 
 MATH, TAG, FORMULA, ESCAPE, LONG = r"$a_b^\oops$", "<b>&amp;", "=1+1", "red\x1b[31m", "very-" * 40 + "long"

@@ -6,8 +6,9 @@ import pytest
 import podfit
 from benchmarks import arrivals
 from benchmarks.cases import TRACES
-from podfit.questions.parts.prepared import Prepared
+from podfit.output.placements import placements_table
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.scheduler import sequential_pass
 from tests import builders as build
@@ -22,7 +23,7 @@ def placements(objects):
     plan = sequential_pass(
         problem, Budget(math.inf), ranking=FragmentationRanking(problem.encoding, problem.asked)
     ).plan
-    return prepared.placements(prepared.queued[problem.positions(plan)], plan).rows()
+    return placements_table(prepared, prepared.queued[problem.positions(plan)], plan).rows()
 
 
 def in_turn(*needs):

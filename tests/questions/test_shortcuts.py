@@ -6,12 +6,12 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
-from podfit.solver.plans.replay import refused_steps
+from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.ample import ample_plan, fill
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import seeded_ties, sequential_pass
+from podfit.solver.verify.replay import refused_steps
 from tests import builders as build
 from tests.oracle import instances
 

@@ -3,8 +3,8 @@
 import pytest
 
 import podfit
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.scheduler import sequential_pass
 from tests.builders import anti_affinity, deployment, node
 from tests.kube import clusters

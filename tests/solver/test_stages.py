@@ -10,18 +10,19 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.questions.parts.prepared import Prepared
+from podfit.output.placements import placements_table
 from podfit.solver.budget import Budget
+from podfit.solver.exact import solve_exactly
 from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.neighbourhood import NeighbourhoodSearch
+from podfit.solver.local.overfill_repair import OverfillRepair
 from podfit.solver.objectives import admission_goals, priorities
 from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
-from podfit.solver.plans.ordering import valid_part
-from podfit.solver.plans.replay import refused_steps
+from podfit.solver.prepared import Prepared
 from podfit.solver.search import Stages
-from podfit.solver.stages.exact import solve_exactly
-from podfit.solver.stages.neighbourhood import NeighbourhoodSearch
-from podfit.solver.stages.squeeze import Squeeze
+from podfit.solver.verify.ordering import valid_part
+from podfit.solver.verify.replay import refused_steps
 from tests.oracle import BruteForce, faults, instances
 from tests.oracle.plans import values
 
@@ -43,10 +44,10 @@ def pooled_and_packing(stages, level):
 
 
 def swaps(stages, level):
-    squeeze = Squeeze(stages.best, stages.swap_rules, stages.packer, level, stages.best.plan)
-    squeeze.aim_at(stages.pools.relax(level, budget()), budget(0.01))
-    squeeze.climb(np.inf, 1, budget(0.01))
-    yield as_plan(stages.best, squeeze.pods)
+    repair = OverfillRepair(stages.best, stages.swap_rules, stages.packer, level, stages.best.plan)
+    repair.aim_at(stages.pools.relax(level, budget()), budget(0.01))
+    repair.climb(np.inf, 1, budget(0.01))
+    yield as_plan(stages.best, repair.pods)
 
 
 def patterns(stages, level):
@@ -72,7 +73,7 @@ STAGES = (pooled_and_packing, swaps, patterns, neighbourhoods, exact)
 
 
 def rows(prepared, plan):
-    return prepared.placements(prepared.queued[prepared.problem.positions(plan)], plan).rows()
+    return placements_table(prepared, prepared.queued[prepared.problem.positions(plan)], plan).rows()
 
 
 def check(family, seed):

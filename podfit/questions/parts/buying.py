@@ -11,11 +11,11 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Node, NodeType, Snapshot
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.questions.parts.fleet import Catalog
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sizing.market import Market, Purchase
 from podfit.solver.sizing.search import Sizing
 

@@ -15,10 +15,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template
+from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import PodTerm, Requirement, SpreadConstraint
-from podfit.questions.parts.prepared import Prepared, workload_name
 from podfit.scenarios.copies import Original
+from podfit.solver.prepared import Prepared
 
 Term = TypeVar("Term", PodTerm, SpreadConstraint)
 _MARK = "podfit/copy"

@@ -9,17 +9,18 @@ from functools import cache
 
 import numpy as np
 
+from podfit.answer import Section
+from podfit.diagnosis.reasons import Reason, Reasons, only_node
+from podfit.diagnosis.unplaced import UNPLACED
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.disruption import Pin
-from podfit.encoding.problem import Problem
-from podfit.questions.parts.prepared import Prepared
-from podfit.questions.parts.reasons import Reason, Reasons, only_node
-from podfit.questions.parts.unplaced import UNPLACED
-from podfit.result import Section
+from podfit.output.placements import placements_table
+from podfit.output.tables import Table
 from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.task import NOWHERE
-from podfit.tables import Table
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 
 PIN_TEXTS = {
     Pin.TERMINATING: "is terminating",
@@ -78,7 +79,7 @@ class Rearranged:
         task = self.progress.task
         own = (task.used(best.layout) | ~(task.choices.closable | task.optional))[prepared.daemons.node]
         pods = np.concatenate([prepared.daemon_pods[own], self.admitted])
-        return prepared.placements(pods, Bindings.join([prepared.daemons[own], best.layout[best.admitted]]))
+        return placements_table(prepared, pods, Bindings.join([prepared.daemons[own], best.layout[best.admitted]]))
 
     def unplaced(self) -> Table:
         """The pending pods that are left, judged against the cluster as the plan leaves it."""

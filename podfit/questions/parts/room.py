@@ -10,12 +10,12 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.disruption import Allowance, Pin, allowances, pins_against_evicting, pins_against_moving, survivals
-from podfit.questions.parts.prepared import Prepared
 from podfit.questions.parts.rearranged import Rearranged
 from podfit.solver.budget import Budget
 from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.search import rearrange
 from podfit.solver.moves.task import NOWHERE, Aim, NodeChoices, Preemption, Task
+from podfit.solver.prepared import Prepared
 
 _POWERLESS = np.iinfo(np.int64).min
 
@@ -83,7 +83,9 @@ def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, 
         rearrange(found.progress, budget.part(1 if last else 0.6))
         progress, task = found.progress, found.progress.task
         # Under spread or affinity, a pod of a later rank may yet let one of these in.
-        final = last or not task.couplings.knots or all(later > power for later, _ in ranks[number : number + 1])
+        final = (
+            last or not task.couplings.ordering_groups or all(later > power for later, _ in ranks[number : number + 1])
+        )
         impossible |= settled and final and _leaves_some_out(progress)
         settled &= last or progress.optimal
         known, places = found.pods, progress.layout

@@ -6,11 +6,11 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.problem import Problem
-from podfit.questions.parts.prepared import Prepared
+from podfit.output.text import counted
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
-from podfit.text import counted
 
 
 class Running:

@@ -12,10 +12,9 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.disruption import Pin, agents, pins_against_moving
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
-from podfit.encoding.problem import Cap
 from podfit.encoding.spec import ZONE
+from podfit.output.text import counted
 from podfit.questions.parts.fleet import INSTANCE_TYPE, Catalog, Fleet, price_scale
-from podfit.questions.parts.prepared import Prepared
 from podfit.questions.parts.rearranged import Rearranged
 from podfit.questions.parts.room import room_by_moving
 from podfit.solver.budget import Budget
@@ -23,7 +22,8 @@ from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.task import Aim, NodeChoices, Task
 from podfit.solver.moves.totals import Totals
 from podfit.solver.placement import place_batch
-from podfit.text import counted
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Cap
 
 _OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 _ALL_LISTED = 150

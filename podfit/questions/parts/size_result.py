@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from podfit.answer import Answer, Frame, Section
+from podfit.diagnosis.reasons import Reason
+from podfit.diagnosis.unplaced import unplaced_table, why_section
+from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Skew
 from podfit.encoding.spec import ZONE
 from podfit.encoding.verdicts import unavailable_message
+from podfit.output.placements import placements_table
+from podfit.output.tables import Table
+from podfit.output.text import counted, number
 from podfit.questions.parts.buying import Bought, Shop
 from podfit.questions.parts.fleet import node_object
-from podfit.questions.parts.prepared import Prepared
-from podfit.questions.parts.reasons import Reason
 from podfit.questions.parts.survival import Survival
-from podfit.questions.parts.unplaced import unplaced_table, why_section
-from podfit.questions.parts.utilisation import utilisation_section, utilisation_table
-from podfit.result import Frame, Result, Section
+from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.search import Sizing
-from podfit.tables import Table
-from podfit.text import counted, number
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster
@@ -50,7 +51,7 @@ class Findings:
     kube: KubeFleet | None
 
 
-class Sized(Result):
+class Sized(Answer):
     """Costs are in the catalog's unit."""
 
     question = "size"
@@ -101,7 +102,7 @@ class Sized(Result):
         self.tables = {
             "fleet": self._fleet(kube.offers),
             "nodes": Table.of_rows({"name": str, "type": str, "zone": str, "price": float}, rows),
-            "placements": prepared.placements(pods, self.bindings),
+            "placements": placements_table(prepared, pods, self.bindings),
             "unplaced": self._unplaced(),
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
         }

@@ -12,17 +12,17 @@ from msgspec.structs import replace as changed
 from podfit.encoding.arrays import NO_INTS, Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Snapshot, Template
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import HOSTNAME
 from podfit.questions.parts.buying import Bought, Shop
-from podfit.questions.parts.loss import Losses
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
+from podfit.solver.losses import Losses
 from podfit.solver.placement import place_batch
-from podfit.solver.plans.replay import refused_steps
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sizing.fixed_fleet import cheapened, single_type_fleet
 from podfit.solver.sizing.search import Sizing
+from podfit.solver.verify.replay import refused_steps
 
 _OTHER_STARTS = 3
 

@@ -10,7 +10,7 @@ from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
 from podfit.solver.models.cpsat import Search
 from podfit.solver.models.formulation import Formulation, Scope
-from podfit.solver.plans.ordering import in_order, valid_part
+from podfit.solver.verify.ordering import in_order, valid_part
 
 
 def solve_exactly(best: Incumbent, level: int, budget: Budget) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from podfit.encoding.arrays import Ints, group_rows, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Exclusion, Skew
-from podfit.encoding.problem import Problem
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings, counters_of
-from podfit.solver.plans.device_packing import with_devices
-from podfit.solver.plans.replay import refused_steps
+from podfit.solver.problem import Problem
+from podfit.solver.verify.device_packing import with_devices
+from podfit.solver.verify.replay import refused_steps
 
 _SPARE_STEPS = 400
 """How many more steps than there are pods the search for an order may take."""
@@ -30,7 +30,7 @@ class Ordered:
 
 def in_order(problem: Problem, couplings: Couplings, pods: Bindings, start: State, budget: Budget) -> Ordered:
     """Signatures come in queue order, but those of one knot come together, and in the order that it needs."""
-    traits_of, knots = problem.encoding.signatures.traits_of, couplings.knots
+    traits_of, knots = problem.encoding.signatures.traits_of, couplings.ordering_groups
     place = np.zeros(len(traits_of), np.int64)
     place[problem.queue[::-1]] = np.arange(len(problem.queue))[::-1]
     place, turn = place[pods.signature], np.zeros(len(pods), np.int64)
@@ -42,7 +42,7 @@ def in_order(problem: Problem, couplings: Couplings, pods: Bindings, start: Stat
         place[rows] = place[rows].min()
         if not couplings.is_simple(knot):
             scratch = scratch or start.copy()
-            order, has_none = _KnotSearch(scratch, couplings, ties, pods[rows], budget).run()
+            order, has_none = _OrderSearch(scratch, couplings, ties, pods[rows], budget).run()
             turn[rows[order]] = np.arange(len(rows))
             impossible += [knot] * has_none
         elif isinstance(ties[0], Skew):
@@ -66,7 +66,7 @@ def valid_part(problem: Problem, couplings: Couplings, pods: Bindings, budget: B
         pods = pods[~dropped]
 
 
-class _KnotSearch:
+class _OrderSearch:
     """A depth-first search that tries first the pod that lands in the emptiest domains."""
 
     def __init__(

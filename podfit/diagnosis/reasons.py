@@ -11,14 +11,14 @@ from podfit.encoding.arrays import Bools
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Capacity, Mask
 from podfit.encoding.gangs import Quorum
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message
+from podfit.output.text import counted
 from podfit.solver.budget import Budget
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import Run, Scheduler, seeded_ties
-from podfit.text import counted
 
 _SECONDS_FOR_GANGS = 0.5
 

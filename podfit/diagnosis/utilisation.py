@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from podfit.answer import Section
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.encode import Encoding
-from podfit.result import Section
-from podfit.tables import Table
-from podfit.text import amount
+from podfit.output.tables import Table
+from podfit.output.text import amount
 
 
 def utilisation_table(encoding: Encoding, bound: Bindings, added: Bindings) -> Table:

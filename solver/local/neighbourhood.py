@@ -12,15 +12,15 @@ from podfit.encoding.constraints import Attraction, Exclusion
 from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
 from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.focus import Focus, Picker
 from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.cpsat import Answer, Search, run_together
+from podfit.solver.models.cpsat import Response, Search, run_together
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.models.linear import Terms
-from podfit.solver.plans.device_packing import with_devices
-from podfit.solver.plans.ordering import in_order, valid_part
-from podfit.solver.plans.replay import refused_steps
-from podfit.solver.stages.focus import Focus, Picker
+from podfit.solver.verify.device_packing import with_devices
+from podfit.solver.verify.ordering import in_order, valid_part
+from podfit.solver.verify.replay import refused_steps
 
 _SECONDS_EACH = 0.08
 _WIDEST_OBJECTIVE = 2**40
@@ -84,7 +84,7 @@ class NeighbourhoodSearch:
         scope = Scope(state, state.bound - problem.start.bound, list(focus.nodes[:, None]), limits)
         formulation = Formulation(problem, scope)
         objective = self._objective(formulation)
-        tangled = any(not self.best.couplings.is_simple(knot) for knot in self._knots(freed.signature))
+        tangled = any(not self.best.couplings.is_simple(knot) for knot in self._ordering_groups(freed.signature))
         add_couplings(formulation, self.best.couplings, cautious=tangled and self.best.rng.random() < 0.5)
         add_capacity(formulation)
         search = Search(formulation.model, objective, self.best.seed(), formulation.hint(freed))
@@ -97,8 +97,8 @@ class NeighbourhoodSearch:
         budget.count_arrays(30 * len(signatures), len(present))
         return _Part(focus, formulation, search)
 
-    def _knots(self, signatures: Ints) -> set[frozenset[int]]:
-        knots, traits_of = self.best.couplings.knots, self.problem.encoding.traits_of
+    def _ordering_groups(self, signatures: Ints) -> set[frozenset[int]]:
+        knots, traits_of = self.best.couplings.ordering_groups, self.problem.encoding.traits_of
         return {knots[traits_of[each]] for each in signatures.tolist() if traits_of[each] in knots}
 
     def _objective(self, formulation: Formulation) -> Terms:
@@ -120,7 +120,7 @@ class NeighbourhoodSearch:
             objective = [(variable, gain * weight) for variable, gain in objective] + terms
         return objective
 
-    def _apply(self, part: _Part, answer: Answer, budget: Budget) -> None:
+    def _apply(self, part: _Part, answer: Response, budget: Budget) -> None:
         """Another part may have changed the plan since this one was modelled, so all is checked again."""
         if answer.values is None:
             return
@@ -157,7 +157,7 @@ class NeighbourhoodSearch:
         traits_of = problem.encoding.signatures.traits_of
         tied = set(traits_of[changed].tolist())
         if problem.optional.any() and not np.array_equal(np.unique(pods.node), np.unique(self.pods.node)):
-            tied |= couplings.knots.keys()
+            tied |= couplings.ordering_groups.keys()
         wide = [
             each
             for each in couplings.touching(tied)
@@ -166,7 +166,7 @@ class NeighbourhoodSearch:
         tied = {traits for each in wide for traits in couplings.involved(each)}
         if not tied:
             return True
-        tied = tied.union(*(couplings.knots.get(traits, ()) for traits in tied))
+        tied = tied.union(*(couplings.ordering_groups.get(traits, ()) for traits in tied))
         budget.count(3e-4 * len(tied))
         start = problem.start_for(pods)
         ordered = in_order(problem, couplings, pods[np.isin(traits_of[pods.signature], list(tied))], start, budget)

@@ -10,12 +10,12 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Filter, Mask
 from podfit.encoding.model import Gang
-from podfit.encoding.problem import Problem
 from podfit.encoding.spec import GPU, PODS
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message
-from podfit.questions.parts.prepared import Prepared
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from podfit.tables import Table
+from podfit.output.tables import Table
 
 _WIDEST_CELL = 160
 _TIME_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))

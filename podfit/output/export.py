@@ -15,8 +15,8 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.documents import files_read
 
 if TYPE_CHECKING:
-    from podfit.result import Result
-    from podfit.tables import Table
+    from podfit.answer import Answer
+    from podfit.output.tables import Table
 
 BINDING_SUFFIXES, TABLE_SUFFIXES = (".yaml", ".yml", ".json"), (".csv", ".parquet")
 DEVICES = "podfit/devices"
@@ -44,7 +44,7 @@ def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
             raise InputError(f"export: {path}: that is one of the inputs")
 
 
-def bindings(result: Result) -> list[dict[str, Any]]:
+def bindings(result: Answer) -> list[dict[str, Any]]:
     """A Binding for each move and then each placement, in order. GPUs that are shared are named in an annotation."""
     if "placements" not in result.tables:
         raise InputError(f"export: {result.question} gives no placements; its tables export as .csv or .parquet")
@@ -63,7 +63,7 @@ def bindings(result: Result) -> list[dict[str, Any]]:
     return objects
 
 
-def export(result: Result, path: Path, table: str | None = None, overwrite: bool = False) -> None:
+def export(result: Answer, path: Path, table: str | None = None, overwrite: bool = False) -> None:
     check_target(path, list(files_read))
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
@@ -78,7 +78,7 @@ def export(result: Result, path: Path, table: str | None = None, overwrite: bool
     write_whole(path, data)
 
 
-def _table(result: Result, name: str | None) -> Table:
+def _table(result: Answer, name: str | None) -> Table:
     name = name or ("evictions" if result.tables.get("evictions") else None)
     name = name or next(
         (each for each in ("cases", "moves", "placements", *result.tables) if each in result.tables), ""

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import podfit
-from podfit import markup
+from podfit.answer import Answer, Section
 from podfit.encoding.errors import InputError
-from podfit.export import write_whole
+from podfit.output import markup
+from podfit.output.export import write_whole
+from podfit.output.tables import Table
+from podfit.output.text import printable
 from podfit.plots.canvas import Canvas, NothingToShow
 from podfit.plots.catalogue import Chart, charts_of
-from podfit.result import Result, Section
-from podfit.tables import Table
-from podfit.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,12 +92,12 @@ def check_target(path: Path) -> None:
         raise InputError(f"report: {path}: the file exists and is not a podfit report; choose another name")
 
 
-def write_report(result: Result, path: Path, asked: Mapping[str, object]) -> None:
+def write_report(result: Answer, path: Path, asked: Mapping[str, object]) -> None:
     check_target(path)
     write_whole(path, page(result, asked).encode(), "report")
 
 
-def page(result: Result, asked: Mapping[str, object]) -> str:
+def page(result: Answer, asked: Mapping[str, object]) -> str:
     question, parts = QUESTIONS.get(result.question, result.question), list(result.summary())
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
     body = [f"<h1>{markup.escaped(question)}</h1>", markup.verdict(result), *markup.summary(opening, 0)]
@@ -121,7 +121,7 @@ def page(result: Result, asked: Mapping[str, object]) -> str:
     return _START + "\n".join([*head, "</head>", '<body class="podfit">', *body, "</body>", "</html>", ""])
 
 
-def _settings(result: Result, asked: Mapping[str, object]) -> Table:
+def _settings(result: Answer, asked: Mapping[str, object]) -> Table:
     figures, settings = result.figures(), {name: asked.get(name) for name in _INPUTS}
     if cluster := getattr(result, "cluster", None):
         settings["read"] = repr(cluster).removeprefix("Cluster(").removesuffix(")")
@@ -132,7 +132,7 @@ def _settings(result: Result, asked: Mapping[str, object]) -> Table:
     return Table.of_rows({"setting": str, "value": str}, rows)
 
 
-def _details(result: Result, parts: list[str | Section]) -> Iterator[str]:
+def _details(result: Answer, parts: list[str | Section]) -> Iterator[str]:
     """The tables that have a row for each pod or node, unless the summary has shown all of one."""
     shown = [part.table for part in parts if isinstance(part, Section) and len(part.table) <= _SUMMARY_ROWS]
     for name, title in _DETAILS.items():
@@ -147,7 +147,7 @@ def _has_values(column: Any) -> bool:
     return any(value not in (None, []) for value in column)
 
 
-def _charts(result: Result) -> Iterator[tuple[Chart, dict[str, str]]]:
+def _charts(result: Answer) -> Iterator[tuple[Chart, dict[str, str]]]:
     """A batch has a picture for each scenario that sweeps."""
     for name, chart in charts_of(result).items():
         if name == "sweep":
@@ -158,7 +158,7 @@ def _charts(result: Result) -> Iterator[tuple[Chart, dict[str, str]]]:
             yield chart, {}
 
 
-def _figures(result: Result) -> Iterator[str]:
+def _figures(result: Answer) -> Iterator[str]:
     """Drawn without pyplot and in the default style, so the caller's figures and settings play no part."""
     import matplotlib.style
 

@@ -13,11 +13,11 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.constraints import Exclusion
 from podfit.encoding.rules.volumes import AttachLimit
+from podfit.solver.bounds.pooled import regions
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import counters_of
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.capacity import usable_room
-from podfit.solver.stages.pooled import regions
 
 _PAIRS = 12_000
 """How many swaps a step judges."""

@@ -7,16 +7,16 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Exclusion, Skew
+from podfit.solver.bounds.pooled import Shares
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.stages.packing import Packer
-from podfit.solver.stages.pooled import Shares
-from podfit.solver.stages.swaps import Swapper, SwapRules
+from podfit.solver.local.packing import Packer
+from podfit.solver.local.swaps import Swapper, SwapRules
 
 _PATIENCE = 150
 
 
-class Squeeze:
+class OverfillRepair:
     """Works on the pods that the goals up to `level` count, starting from where a valid plan has them."""
 
     def __init__(self, best: Incumbent, rules: SwapRules, packer: Packer, level: int, plan: Bindings) -> None:

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Mask, Skew
 from podfit.encoding.daemons import daemon_pods
-from podfit.encoding.model import Node, Snapshot, Template
+from podfit.encoding.model import Node, Snapshot, Template, workload_name
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
 from podfit.encoding.spec import CPU, HOSTNAME, PodSpec, Taint, Toleration
 from podfit.encoding.state import State
-from podfit.questions.parts.prepared import Prepared, workload_name
+from podfit.output.text import counted
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.notes import listing
-from podfit.text import counted
+from podfit.solver.prepared import Prepared
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from podfit.tables import Table
-from podfit.text import are_figures, cell, printable
+from podfit.output.tables import Table
+from podfit.output.text import are_figures, cell, printable
 
 if TYPE_CHECKING:
-    from podfit.result import Result, Section
+    from podfit.answer import Answer, Section
 
 _NOTEBOOK_ROWS, _LONGEST_CELL, _LONGEST_UNBROKEN = 10, 400, 32
 
@@ -35,7 +35,7 @@ def escaped(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-def verdict(result: Result) -> str:
+def verdict(result: Answer) -> str:
     return f'<p class="verdict{" yes" * result.proved_yes}"><strong>{escaped(result.verdict)}</strong></p>'
 
 
@@ -76,7 +76,7 @@ def _heading(title: str) -> str:
     return f'<p class="heading"><strong>{escaped(title)}</strong></p>'
 
 
-def for_notebook(result: Result) -> str:
+def for_notebook(result: Answer) -> str:
     lines = [verdict(result), *summary(result.summary(), _NOTEBOOK_ROWS)]
     if result.warnings:
         lines += [_heading("Warnings"), bullets(result.warnings, _NOTEBOOK_ROWS)]

@@ -9,16 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints, group_rows
-from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Mask
-from podfit.encoding.model import Node
-from podfit.encoding.problem import Problem
-from podfit.encoding.rules.gates import GATED
-from podfit.encoding.spec import HOSTNAME
-from podfit.encoding.state import State
-from podfit.questions.parts.bottleneck import bottleneck
-from podfit.questions.parts.changes import (
+from podfit.diagnosis.bottleneck import bottleneck
+from podfit.diagnosis.changes import (
     Change,
     lower_request,
     more_nodes,
@@ -27,15 +19,23 @@ from podfit.questions.parts.changes import (
     together,
     uncordon,
 )
-from podfit.questions.parts.prepared import Prepared
+from podfit.encoding.arrays import Ints, group_rows
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Mask
+from podfit.encoding.model import Node
+from podfit.encoding.rules.gates import GATED
+from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.state import State
+from podfit.output.tables import Table
+from podfit.output.text import counted
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
 from podfit.solver.placement import Policy
-from podfit.solver.plans.ordering import valid_part
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
-from podfit.tables import Table
-from podfit.text import counted
+from podfit.solver.verify.ordering import valid_part
 
 T = TypeVar("T")
 _KINDS = ("uncordon", "tolerate", "relax_selector", "add_nodes", "relax_rule", "lower_request", "several")

@@ -7,10 +7,10 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew
-from podfit.encoding.problem import Problem
 from podfit.encoding.rules.volumes import AttachLimit
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings
+from podfit.solver.problem import Problem
 
 
 class InvalidPlanError(RuntimeError):

@@ -10,14 +10,14 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Gang
-from podfit.encoding.problem import Problem
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
-from podfit.solver.plans.replay import check_plan
+from podfit.solver.problem import Problem
 from podfit.solver.search import solve
 from podfit.solver.sequential.ample import ample_plan
 from podfit.solver.sequential.scheduler import sequential_pass
+from podfit.solver.verify.replay import check_plan
 
 
 @dataclass(frozen=True)

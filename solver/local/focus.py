@@ -11,7 +11,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.stages.packing import scarcity
+from podfit.solver.local.packing import scarcity
 
 _WAITING_SIGNATURES = 6
 _LARGEST_GANG_NODES = 64
@@ -85,7 +85,7 @@ class Picker:
         if self._gang and self.rng.random() < 0.7:
             nodes = self._with_a_whole_gang(nodes, pods, free)
         signatures = [target, *self._draw(appeal + 1e-9 * waiting, _WAITING_SIGNATURES).tolist()]
-        knots, traits_of = self.best.couplings.knots, problem.encoding.signatures.traits_of
+        knots, traits_of = self.best.couplings.ordering_groups, problem.encoding.signatures.traits_of
         if knot := knots.get(int(traits_of[target])):
             signatures += self._draw(waiting & np.isin(traits_of, list(knot)), _WAITING_SIGNATURES).tolist()
         signatures += [mate for each in signatures if each in self._gang for mate in self._gang[each].members]

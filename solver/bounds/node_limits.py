@@ -6,8 +6,8 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.constraints import Attraction, Skew
-from podfit.encoding.problem import Problem
 from podfit.solver.couplings import Couplings
+from podfit.solver.problem import Problem
 
 
 class NodeLimits:

@@ -8,8 +8,8 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.stages.packing import scarcity
-from podfit.solver.stages.swaps import Swapper, SwapRules
+from podfit.solver.local.packing import scarcity
+from podfit.solver.local.swaps import Swapper, SwapRules
 
 _PATIENCE = 60
 _PROPOSALS = 50

@@ -8,11 +8,11 @@ from functools import cache
 
 import numpy as np
 
+from podfit.answer import Section
+from podfit.diagnosis.reasons import Reason, Reasons, only_node
 from podfit.encoding.bindings import Bindings
-from podfit.questions.parts.prepared import Prepared
-from podfit.questions.parts.reasons import Reason, Reasons, only_node
-from podfit.result import Section
-from podfit.tables import Table
+from podfit.output.tables import Table
+from podfit.solver.prepared import Prepared
 
 UNPLACED = {"pod": str, "reason": str, "message": str}
 

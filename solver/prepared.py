@@ -7,16 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import with_history
-from podfit.encoding.model import Snapshot, Template
-from podfit.encoding.problem import Problem
+from podfit.encoding.model import Snapshot, workload_name
 from podfit.encoding.state import bound_state
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.daemons import charge_daemons
-from podfit.tables import Table
-
-_NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 
 
 class Prepared:
@@ -52,17 +48,6 @@ class Prepared:
         every = self.snapshot.pods
         return [every[pod].name for pod in pods.tolist()]
 
-    def placements(self, pods: Ints, bindings: Bindings) -> Table:
-        """`device` is there when GPUs are shared: a share's GPU by number, or the first of its `devices`."""
-        names = self.encoding.nodes.names
-        columns = [self.names(pods), [names[node] for node in bindings.node.tolist()]]
-        if not self.encoding.devices:
-            return Table({"pod": str, "node": str}, columns)
-        devices = [device_numbers(bits) for bits in bindings.devices.tolist()]
-        shared = [self.encoding.templates[each].spec.gpu_share for each in bindings.signature.tolist()]
-        first = [numbers[0] if share and numbers else None for numbers, share in zip(devices, shared, strict=True)]
-        return Table({"pod": str, "node": str, "device": int, "devices": list[int]}, [*columns, first, devices])
-
     @cached_property
     def workloads(self) -> tuple[list[str], Ints]:
         """The names of the workloads, and (pods,) the workload of each."""
@@ -82,12 +67,3 @@ class Prepared:
             *snapshot.warnings,
             *["Running pods that share a GPU and do not say which are taken to be packed tightly."] * bool(guessed),
         ]
-
-
-def workload_name(template: Template) -> str:
-    """Pods with no owner go by their gang or their app label."""
-    if template.workload:
-        return template.workload.name
-    labels = dict(template.labels)
-    app = next((labels[key] for key in _NAME_LABELS if key in labels), "(other pods)")
-    return template.gang or f"{template.namespace}/{app}"

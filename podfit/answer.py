@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from podfit.output.tables import Table
+from podfit.output.text import aligned, printable
 from podfit.plots import Plottable
-from podfit.tables import Table
-from podfit.text import aligned, printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,13 +31,13 @@ class Frame:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, result: Result | None, owner: type) -> pl.DataFrame:
+    def __get__(self, result: Answer | None, owner: type) -> pl.DataFrame:
         if result is None:
             raise AttributeError(self._name)
         return result.tables[self._name].frame
 
 
-class Result(Plottable, ABC):
+class Answer(Plottable, ABC):
     tables: dict[str, Table]
     warnings: list[str]
     """A sentence for each thing that was assumed or is not modelled."""
@@ -71,13 +71,13 @@ class Result(Plottable, ABC):
 
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
         """Write the placements as Kubernetes Bindings (.yaml, .json), or a table (.csv, .parquet)."""
-        from podfit.export import export
+        from podfit.output.export import export
 
         export(self, Path(path), table, overwrite)
 
     def exported_objects(self) -> list[dict[str, Any]]:
         """What `export` writes as .yaml or .json."""
-        from podfit.export import bindings
+        from podfit.output.export import bindings
 
         return bindings(self)
 
@@ -86,7 +86,7 @@ class Result(Plottable, ABC):
 
         The keywords, such as `cluster="prod, 3 May"`, are listed under "What was asked".
         """
-        from podfit.report import write_report
+        from podfit.output.report import write_report
 
         write_report(self, Path(path), asked)
 
@@ -107,6 +107,6 @@ class Result(Plottable, ABC):
         return self.describe()
 
     def _repr_html_(self) -> str:
-        from podfit.markup import for_notebook
+        from podfit.output.markup import for_notebook
 
         return for_notebook(self)

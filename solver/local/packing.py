@@ -10,13 +10,13 @@ from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Scorer
 from podfit.encoding.encode import RuleSet
-from podfit.encoding.problem import Problem
 from podfit.encoding.state import State
+from podfit.solver.bounds.pooled import Shares
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Run, Scheduler, seeded_ties
-from podfit.solver.stages.pooled import Shares
 
 _RANK_STEPS = 2**20
 

@@ -1,0 +1,1 @@
+"""Why pods are left out, and what would let them in."""

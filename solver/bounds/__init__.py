@@ -1,0 +1,1 @@
+"""Bounds from relaxations. Those from patterns are in `patterns`."""

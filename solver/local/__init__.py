@@ -1,0 +1,1 @@
+"""Searches that improve a plan by changing a small part of it at a time."""

@@ -1,1 +1,0 @@
-"""The optimizer's stages, apart from patterns."""
