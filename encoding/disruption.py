@@ -49,14 +49,14 @@ class Pin(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Allowance:
+class EvictionLimit:
     """At most `most` pods of these signatures are down at once."""
 
     signatures: Bools
     most: int
 
 
-def allowances(encoding: Encoding) -> list[Allowance]:
+def budget_limits(encoding: Encoding) -> list[EvictionLimit]:
     """What each PodDisruptionBudget has left, once the pods that are already unavailable are counted."""
     snapshot, signatures = encoding.snapshot, encoding.signatures
     if not snapshot.budgets:
@@ -77,7 +77,7 @@ def allowances(encoding: Encoding) -> list[Allowance]:
             if theirs == namespace and matches(budget.selector, dict(labels))
         )
         needed = _needed(budget, int(expected[covered].sum()) + missing)
-        found.append(Allowance(covered, max(int(healthy[covered].sum()) - needed, 0)))
+        found.append(EvictionLimit(covered, max(int(healthy[covered].sum()) - needed, 0)))
     return found
 
 
@@ -94,7 +94,7 @@ def _needed(budget: DisruptionBudget, expected: int) -> int:
 
 def pins_against_moving(encoding: Encoding, pods: Ints) -> list[Pin | None]:
     """For each of the running pods; None where it can move. Moves come one at a time, so a budget needs 1 to spare."""
-    snapshot, budgets = encoding.snapshot, allowances(encoding)
+    snapshot, budgets = encoding.snapshot, budget_limits(encoding)
     # The eviction API refuses a pod that two budgets cover, so a spent budget counts as two.
     barred = sum((each.signatures * (1 if each.most else 2) for each in budgets), np.zeros_like(encoding.priority)) > 1
 
@@ -141,7 +141,7 @@ def _never_disrupted(pod: Pod) -> Pin | None:
     return Pin.MIRROR if template.mirror else Pin.DAEMON if template.daemon else None
 
 
-def agents(snapshot: Snapshot) -> set[str]:
+def mirror_pods_on_every_node(snapshot: Snapshot) -> set[str]:
     """The mirror pods that every node has a copy of, as with kube-proxy. Like DaemonSet pods, they go with the node."""
     copies = defaultdict(list)
     for pod in snapshot.pods:
@@ -151,7 +151,7 @@ def agents(snapshot: Snapshot) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Survival:
+class GangMinimum:
     """A running gang keeps enough of the members that could be evicted to meet `quorum`, or is lost whole."""
 
     quorum: Quorum
@@ -162,7 +162,7 @@ class Survival:
         return self.quorum.broken(kept) if self.expendable else not self.quorum.met(kept)
 
 
-def survivals(encoding: Encoding, gangs: Mapping[str, Gang], running: Ints, evictable: Ints) -> list[Survival]:
+def gang_minimums(encoding: Encoding, gangs: Mapping[str, Gang], running: Ints, evictable: Ints) -> list[GangMinimum]:
     """`running` and `evictable` are (signatures,). A gang that is below its minimum already can spare no member."""
     templates, signatures = encoding.templates, encoding.signatures
     members = defaultdict(list)
@@ -183,5 +183,5 @@ def survivals(encoding: Encoding, gangs: Mapping[str, Gang], running: Ints, evic
                 needs.append((tuple(each for each in part if evictable[each]), needed))
         if needs:
             quorum = Quorum(tuple(each for each in theirs if evictable[each]), tuple(needs), name)
-            found.append(Survival(quorum, bool((running[theirs] == evictable[theirs]).all())))
+            found.append(GangMinimum(quorum, bool((running[theirs] == evictable[theirs]).all())))
     return found

@@ -16,7 +16,7 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Counter, Skew
-from podfit.encoding.disruption import Allowance, Survival
+from podfit.encoding.disruption import EvictionLimit, GangMinimum
 from podfit.encoding.model import Gang
 from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.state import State
@@ -71,9 +71,9 @@ class NodeChoices:
 class Preemption:
     powers: Ints
     """(signatures,): a pending pod may preempt the pods whose priority is below this."""
-    allowances: Sequence[Allowance]
-    survivals: Sequence[Survival]
-    strays: Allowance
+    allowances: Sequence[EvictionLimit]
+    survivals: Sequence[GangMinimum]
+    strays: EvictionLimit
     """Limits the evicted pods for which no pod that may preempt them comes to their node, or to one of their gang."""
 
 

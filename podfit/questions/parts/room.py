@@ -9,7 +9,14 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.disruption import Allowance, Pin, allowances, pins_against_evicting, pins_against_moving, survivals
+from podfit.encoding.disruption import (
+    EvictionLimit,
+    Pin,
+    budget_limits,
+    gang_minimums,
+    pins_against_evicting,
+    pins_against_moving,
+)
 from podfit.questions.parts.rearranged import Rearranged
 from podfit.solver.budget import Budget
 from podfit.solver.moves.progress import Progress
@@ -53,7 +60,7 @@ def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, 
     ranks, running = _ranks(prepared, pending), prepared.bound.counts(len(priority))
     queued = NO_INTS
     admissions: list[Aim] = []
-    ceilings: list[tuple[int, Allowance]] = []
+    ceilings: list[tuple[int, EvictionLimit]] = []
     known, places = _pods_of(prepared, undisturbed), undisturbed
     evicted, strays, powers = 0, NO_INTS, np.full(len(priority), _POWERLESS)
     settled, impossible = True, False
@@ -67,15 +74,15 @@ def room_by_evicting(prepared: Prepared, undisturbed: Bindings, budget: Budget, 
             admissions.append(Aim(f"pods at priority {priority[signatures].min()}", admitted=1 * signatures))
             queued = np.union1d(queued, pending[signatures[prepared.signature_of[pending]]])
         ceilings = [each for each in ceilings if each[0] >= power]
-        ceilings.append((power, Allowance(priority >= power, evicted)))
+        ceilings.append((power, EvictionLimit(priority >= power, evicted)))
         pins = pins_against_evicting(encoding, prepared.bound_pods, int(powers.max(initial=_POWERLESS)))
         last = number == len(ranks)
         aims = admissions + (_eviction_aims(prepared, pins) if least or not last else [])
         preemption = Preemption(
             powers.copy(),
-            [*allowances(encoding), *(allowance for _, allowance in ceilings)],
-            survivals(encoding, prepared.problem.gangs, running, prepared.bound[_loose(pins)].counts(len(running))),
-            Allowance(priority >= power, int(np.count_nonzero(priority[strays] >= power))),
+            [*budget_limits(encoding), *(allowance for _, allowance in ceilings)],
+            gang_minimums(encoding, prepared.problem.gangs, running, prepared.bound[_loose(pins)].counts(len(running))),
+            EvictionLimit(priority >= power, int(np.count_nonzero(priority[strays] >= power))),
         )
         found = _begin(prepared, pins, pending[np.isin(pending, queued)], aims, seed, preemption)
         for pods, theirs in ((known, places), (_pods_of(prepared, undisturbed), undisturbed)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.disruption import Pin, agents, pins_against_moving
+from podfit.encoding.disruption import Pin, mirror_pods_on_every_node, pins_against_moving
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
 from podfit.encoding.spec import ZONE
@@ -66,7 +66,7 @@ class Savings:
     @cached_property
     def holds(self) -> dict[int, tuple[str, Pin]]:
         """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
-        snapshot, leaving = self.snapshot, agents(self.snapshot)
+        snapshot, leaving = self.snapshot, mirror_pods_on_every_node(self.snapshot)
         holds = {number: ("", Pin.DO_NOT_DISRUPT) for number, node in enumerate(snapshot.nodes) if node.do_not_disrupt}
         for pod, node, pin in zip(
             self.prepared.bound_pods.tolist(), self.prepared.bound.node.tolist(), self.pins, strict=True
