@@ -14,7 +14,7 @@ from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.profile import Profile
-from podfit.encoding.resources import Resources
+from podfit.encoding.resources import ResourceTable
 from podfit.encoding.signatures import Traits
 from podfit.encoding.spec import Selector
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Context:
     """The nodes and the pods' traits as columns. It hands out one shared object for equal requests."""
 
-    def __init__(self, snapshot: Snapshot, nodes: NodeTable, traits: list[Traits], resources: Resources) -> None:
+    def __init__(self, snapshot: Snapshot, nodes: NodeTable, traits: list[Traits], resources: ResourceTable) -> None:
         self.snapshot, self.nodes, self.traits, self.resources = snapshot, nodes, traits, resources
         self.pod_labels = LabelIndex([each.labels for each in traits])
         self.terminating: Bools = np.array([each.terminating for each in traits], bool)

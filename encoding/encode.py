@@ -16,7 +16,7 @@ from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.resources import tabulate
 from podfit.encoding.rules import RULES
-from podfit.encoding.rules.colocation import GangTopology, Together
+from podfit.encoding.rules.colocation import ColocatedGroup, GangTopology
 from podfit.encoding.rules.devices import tabulate_devices
 from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit
 from podfit.encoding.rules.plugins import UserPlugins
@@ -39,7 +39,7 @@ class RuleSet:
     """The filters that are not masks."""
     scorers: tuple[Scorer, ...]
     load: LoadScores
-    groups: tuple[Together, ...]
+    groups: tuple[ColocatedGroup, ...]
 
     def of_kind(self, kind: type[F]) -> list[F]:
         return [each for each in self.filters if isinstance(each, kind)]

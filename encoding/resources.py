@@ -24,7 +24,7 @@ _NO_ATTACH_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
-class Resources:
+class ResourceTable:
     """The columns are `FIRST_COLUMNS`, every other resource that a pod requests, and one for each attach limit."""
 
     names: tuple[str, ...]
@@ -51,7 +51,7 @@ class Resources:
         return self.gpu_unit if name == GPU else 1
 
 
-def tabulate(snapshot: Snapshot, signatures: Signatures) -> Resources:
+def tabulate(snapshot: Snapshot, signatures: Signatures) -> ResourceTable:
     specs = [template.spec for template in signatures.templates]
     shares = {spec.gpu_share for spec in specs if spec.gpu_share}
     requested = {name for spec in specs for name, _ in spec.requests} | ({GPU} if shares else set())
@@ -88,7 +88,9 @@ def tabulate(snapshot: Snapshot, signatures: Signatures) -> Resources:
         demand[:, column[GPU]] += [pooled[spec.gpu_share] if spec.gpu_share else 0 for spec in specs]
     scoring = np.array([[min(amount, LARGEST) for amount in spec.scoring_requests] for spec in specs], np.int64)
     names += [f"attachable-volumes-{driver}" for driver in drivers]
-    return Resources(tuple(names), allocatable, demand, scoring.reshape(-1, 2), drivers, WHOLE_DEVICE if shares else 1)
+    return ResourceTable(
+        tuple(names), allocatable, demand, scoring.reshape(-1, 2), drivers, WHOLE_DEVICE if shares else 1
+    )
 
 
 def _scored(profile: Profile) -> tuple[str, ...]:

@@ -13,16 +13,16 @@ from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Topology
 from podfit.encoding.model import Gang
-from podfit.encoding.rules.colocation import Together
+from podfit.encoding.rules.colocation import ColocatedGroup
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
 from podfit.solver.models.capacity import usable_room
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.ample import fill
 from podfit.solver.sequential.runs import KubeRanking, Placer
-from podfit.solver.sequential.scheduler import Run, Scheduler, runs_of, seeded_ties
+from podfit.solver.sequential.scheduler import PodRun, Scheduler, runs_of, seeded_ties
+from podfit.solver.sequential.uncontended import fill
 from podfit.solver.verify.replay import check_plan
 
 
@@ -33,7 +33,7 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
     room = {signature: state.copies(signature, twin) for signature, twin in twins.items()}
     context = state.encoding.context
     most = int(_per_domain(state, members, room, context.whole_cluster()).sum())
-    groups: defaultdict[Together, Counter[int]] = defaultdict(Counter)
+    groups: defaultdict[ColocatedGroup, Counter[int]] = defaultdict(Counter)
     for signature, count in members.items():
         for group in state.encoding.rules(signature).groups:
             if group.required:
@@ -114,7 +114,7 @@ class CopySearch:
         placer = Placer(problem.after(others), KubeRanking(), seeded_ties(len(self.start.free), self.seed), budget)
         scheduler, size = Scheduler(problem, placer, others.counts(len(problem.wanted))), self.copies.shape[1]
         if len(self._signatures) == 1:
-            added = scheduler.schedule([Run(int(self._signatures[0]), self.copies.size)])
+            added = scheduler.schedule([PodRun(int(self._signatures[0]), self.copies.size)])
             count, parts = len(added) // size, [added[: len(added) // size * size]]
         else:
             parts = []

@@ -8,7 +8,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.verify.ordering import in_order, valid_part
 
@@ -32,7 +32,7 @@ def solve_exactly(best: Incumbent, level: int, budget: Budget) -> None:
     while budget.left and not best.settled(level) and best.values[:level] == floors:
         value = best.values[level]
         model.at_least(objective, value + goal.step)
-        answer = Search(model, objective, best.seed()).run(budget)
+        answer = CpSatSearch(model, objective, best.seed()).run(budget)
         if proving:
             best.tighten(level, max(answer.bound, value), floors)
         if answer.values is None:

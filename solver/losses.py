@@ -15,8 +15,8 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.problem import Problem
 from podfit.solver.search import solve
-from podfit.solver.sequential.ample import ample_plan
 from podfit.solver.sequential.scheduler import sequential_pass
+from podfit.solver.sequential.uncontended import uncontended_plan
 from podfit.solver.verify.replay import check_plan
 
 
@@ -95,7 +95,7 @@ class Losses:
     def at_a_glance(self, loss: Loss) -> Loss:
         """Settled for both policies if the room is ample, and otherwise unchanged."""
         problem = self.problem(loss)
-        if (plan := ample_plan(problem)) is None:
+        if (plan := uncontended_plan(problem)) is None:
             return loss
         check_plan(problem, plan)
         return replace(loss, plan=plan, kube_placed=len(plan), optimal=True)

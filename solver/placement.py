@@ -15,7 +15,7 @@ from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import Prefer, admission_goals, preference_goals, priorities
 from podfit.solver.problem import Problem
 from podfit.solver.search import bound_only, solve
-from podfit.solver.sequential.scheduler import Pass, sequential_pass
+from podfit.solver.sequential.scheduler import SequentialPass, sequential_pass
 from podfit.solver.verify.replay import check_plan
 
 Policy = Literal["optimal", "kube"]
@@ -33,13 +33,13 @@ class Tier:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BatchPlacement:
     plan: Bindings
     """It has passed `check_plan`."""
     tiers: list[Tier]
     impossible: bool
     """It is proved that no plan places every pod."""
-    kube: Pass
+    kube: SequentialPass
 
     @property
     def optimal(self) -> bool:
@@ -54,7 +54,7 @@ def place_batch(
     maximize: str = PODS,
     prefer: Prefer | None = "score",
     seed: int = 0,
-) -> Outcome:
+) -> BatchPlacement:
     """With `prefer` None, the search ends once admission is settled."""
     budget.report("the kube policy")
     kube = sequential_pass(problem, budget.part(1 if policy == "kube" else _KUBE_SHARE), seed, explain=policy == "kube")
@@ -74,7 +74,9 @@ def place_batch(
         Tier(priority, best.values[level], int(best.bounds[level]), asked[level])
         for level, priority in enumerate(priorities(problem))
     ]
-    return Outcome(plan, tiers, any(bound < whole for bound, whole in zip(best.bounds, asked, strict=False)), kube)
+    return BatchPlacement(
+        plan, tiers, any(bound < whole for bound, whole in zip(best.bounds, asked, strict=False)), kube
+    )
 
 
 def _best_slots_first(best: Incumbent) -> Bindings:

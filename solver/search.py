@@ -21,7 +21,7 @@ from podfit.solver.local.shrink import shrink
 from podfit.solver.local.swaps import SwapRules
 from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
-from podfit.solver.patterns.master import Filling
+from podfit.solver.patterns.master import PatternAssignment
 from podfit.solver.patterns.node_classes import NodeClasses, classify
 from podfit.solver.problem import Problem
 from podfit.solver.verify.ordering import valid_part
@@ -221,7 +221,7 @@ class Stages:
     def _search_neighbourhoods(self, level: int, budget: Budget) -> None:
         NeighbourhoodSearch(self.best, self.best.plan).run(level, budget)
 
-    def _adopt(self, filling: Filling | None, level: int, budget: Budget) -> None:
+    def _adopt(self, filling: PatternAssignment | None, level: int, budget: Budget) -> None:
         """Make a plan of it. If rounding left it behind the best, CP-SAT gets a moment to make up the difference."""
         if filling is None:
             return

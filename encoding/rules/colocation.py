@@ -11,14 +11,14 @@ from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, 
 from podfit.encoding.context import Rule
 from podfit.encoding.model import Colocation
 from podfit.encoding.profile import Profile
-from podfit.encoding.rules.pod_affinity import Company
+from podfit.encoding.rules.pod_affinity import AffinityScore
 
 _WEIGHT = 10
 """Above all the default scores together: the schedulers that know topology choose the domain before the node."""
 
 
 @dataclass(frozen=True)
-class Together:
+class ColocatedGroup:
     """The pods of `counter` belong in one of its domains."""
 
     counter: Counter
@@ -43,9 +43,9 @@ class GangTopology(Rule):
         members = self._members.get(colocation.key, {}).get(colocation.group, ())
         return self.context.counter(self.context.topology(colocation.key), members)
 
-    def groups(self, pod: int) -> tuple[Together, ...]:
+    def groups(self, pod: int) -> tuple[ColocatedGroup, ...]:
         """Narrowest level first."""
-        groups = (Together(self._counter(each), each.required) for each in self.traits[pod].colocations)
+        groups = (ColocatedGroup(self._counter(each), each.required) for each in self.traits[pod].colocations)
         return tuple(sorted(groups, key=lambda each: -each.counter.topology.size))
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
@@ -71,4 +71,4 @@ class GangTopology(Rule):
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
         if terms := tuple((each.counter, 1) for each in self.groups(pod) if not each.required):
-            yield Company(self.name, _WEIGHT, terms)
+            yield AffinityScore(self.name, _WEIGHT, terms)

@@ -93,7 +93,7 @@ def tightest_devices(free: Ints, need: Ints, count: int) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class DeviceRoom(Capacity):
+class DevicesFit(Capacity):
     def copies(self, state: State, signature: int) -> Ints:
         devices = state.encoding.devices
         assert devices is not None
@@ -127,4 +127,4 @@ class SharedDevices(Rule):
                 lambda: np.array([node.gpu_memory > 0 for node in self.nodes.nodes], bool),
             )
         if self.context.resources.gpu_unit > 1:
-            yield self.context.shared(DeviceRoom, self.name, "node(s) had no single GPU with enough room")
+            yield self.context.shared(DevicesFit, self.name, "node(s) had no single GPU with enough room")

@@ -14,7 +14,7 @@ from podfit.encoding.arrays import Bools, Floats, Ints
 from podfit.encoding.constraints import Capacity, Filter
 from podfit.encoding.context import Rule
 from podfit.encoding.profile import Profile
-from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, Resources
+from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, ResourceTable
 
 if TYPE_CHECKING:
     from podfit.encoding.state import State
@@ -24,7 +24,7 @@ Nodes: TypeAlias = Ints | slice
 
 
 @dataclass(frozen=True, eq=False)
-class Room(Capacity):
+class RequestsFit(Capacity):
     """Free amounts cover the requests, in the given columns. A resource that is not requested is not looked at."""
 
     columns: range
@@ -59,13 +59,13 @@ class NodeResourcesFit(Rule):
     name = "NodeResourcesFit"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        yield self.context.shared(Room, self.name, "", self.context.resources.requested_columns)
+        yield self.context.shared(RequestsFit, self.name, "", self.context.resources.requested_columns)
 
 
 class LoadScores:
     """The two scores that depend on how full a node is. Neither is scaled over the feasible nodes."""
 
-    def __init__(self, resources: Resources, profile: Profile) -> None:
+    def __init__(self, resources: ResourceTable, profile: Profile) -> None:
         self._resources, self._profile = resources, profile
         weights = dict(profile.weights)
         self._fit_weight, self._balance_weight = weights.get(NodeResourcesFit.name, 0), weights.get(BALANCED, 0)

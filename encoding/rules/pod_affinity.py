@@ -35,7 +35,7 @@ class _Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Company(Scorer):
+class AffinityScore(Scorer):
     """A weight for each counted pod in the node's domain, scaled so that the worst node has 0 and the best 100."""
 
     terms: tuple[tuple[Counter, int], ...]
@@ -83,7 +83,7 @@ class InterPodAffinity(Rule):
                 if pull := term.signed_weight or term.attracts * profile.hard_pod_affinity_weight:
                     weighed.append((self._counter(term, holders), pull))
         if weighed:
-            yield Company(self.name, weight, tuple(weighed))
+            yield AffinityScore(self.name, weight, tuple(weighed))
 
     def _counter(self, term: _Term, members: frozenset[int]) -> Counter:
         return self.context.counter(self.context.topology(term.topology_key), members)

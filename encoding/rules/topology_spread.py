@@ -39,7 +39,7 @@ class SoftConstraint:
 
 
 @dataclass(frozen=True, eq=False)
-class Crowding(Scorer):
+class SpreadScore(Scorer):
     """Each matching pod in the node's domain costs log(feasible domains + 2). The least crowded node scores 100."""
 
     constraints: tuple[SoftConstraint, ...]
@@ -99,7 +99,7 @@ class PodTopologySpread(Rule):
                 SoftConstraint(self._counter(pod, each, topology), each.max_skew, by_host, self._labelled([each]))
             )
         if parts:
-            yield Crowding(self.name, weight, tuple(parts), self._labelled(needed))
+            yield SpreadScore(self.name, weight, tuple(parts), self._labelled(needed))
 
     def _constraints(self, pod: int, profile: Profile) -> list[SpreadConstraint]:
         traits = self.traits[pod]

@@ -35,7 +35,7 @@ from podfit.solver.sequential.batching import BatchingPlacer
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
-from podfit.solver.sequential.victims import Preemption, Preemptor, Resident
+from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
 from podfit.solver.verify.replay import check_plan
 
 T = TypeVar("T")
@@ -261,7 +261,7 @@ class Engine:
         asked = tuple(pod.signature for pod in pods)
         return self._once(("usable", live.lasting_contents, asked, tuple(gangs.values())), judge)
 
-    def preemption(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Preemption | None:
+    def preemption(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Nomination | None:
         live, key = self._live, self._gang_key("preemption", pods, gangs, within)
         if key in self._answers:
             return None

@@ -30,9 +30,9 @@ from podfit.scenarios.copies import Original, read_original
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.ample import fill, fixed_room
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
+from podfit.solver.sequential.uncontended import fill, fixed_room
 
 if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster

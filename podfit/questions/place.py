@@ -25,7 +25,7 @@ from podfit.output.text import amount, counted
 from podfit.questions.parts.room import may_preempt, preemption_hint
 from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
 from podfit.solver.objectives import Prefer
-from podfit.solver.placement import Outcome, Policy, place_batch
+from podfit.solver.placement import BatchPlacement, Policy, place_batch
 from podfit.solver.prepared import Prepared
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Plan(Answer):
         self,
         cluster: Cluster,
         prepared: Prepared,
-        outcome: Outcome,
+        outcome: BatchPlacement,
         policy: Policy,
         maximize: str,
         notes: list[str],

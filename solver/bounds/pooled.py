@@ -12,7 +12,7 @@ from podfit.solver.couplings import Couplings, counters_of
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.device_flow import add_device_flow
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.models.lp import Relaxation
@@ -115,7 +115,7 @@ class Pools:
             return None
         if formulation.model.switches and len(formulation.cells) <= _MOST_COUPLED_CELLS and not best.settled(level):
             # A part of a gang is no use, and whole ones may allow less.
-            answer = Search(formulation.model, objective, best.seed()).run(budget.part(0.25, _WHOLE_GANG_SECONDS))
+            answer = CpSatSearch(formulation.model, objective, best.seed()).run(budget.part(0.25, _WHOLE_GANG_SECONDS))
             best.tighten(level, max(answer.bound, best.values[level]))
             values = values if answer.values is None else answer.values
         pods = np.zeros((len(problem.wanted), len(self.sites)))

@@ -15,7 +15,7 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.focus import Focus, Picker
 from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.cpsat import Response, Search, run_together
+from podfit.solver.models.cpsat import CpSatSearch, Response, run_together
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.models.linear import Terms
 from podfit.solver.verify.device_packing import with_devices
@@ -30,7 +30,7 @@ _WIDEST_OBJECTIVE = 2**40
 class _Part:
     focus: Focus
     formulation: Formulation
-    search: Search
+    search: CpSatSearch
 
 
 class NeighbourhoodSearch:
@@ -87,7 +87,7 @@ class NeighbourhoodSearch:
         tangled = any(not self.best.couplings.is_simple(knot) for knot in self._ordering_groups(freed.signature))
         add_couplings(formulation, self.best.couplings, cautious=tangled and self.best.rng.random() < 0.5)
         add_capacity(formulation)
-        search = Search(formulation.model, objective, self.best.seed(), formulation.hint(freed))
+        search = CpSatSearch(formulation.model, objective, self.best.seed(), formulation.hint(freed))
         search.parameters.num_workers = 1
         search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
         search.parameters.max_presolve_iterations = 1

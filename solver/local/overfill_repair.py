@@ -31,10 +31,10 @@ class OverfillRepair:
         counts = np.where(packer.level <= level, problem.wanted, plan.counts(len(plain)))
         self._signature = np.repeat(np.arange(len(counts)), counts)
         self._first = np.cumsum(counts) - counts
-        standing = np.where(plain, group_rows(packer.level, packer.worth)[1], -1)
+        exchange_class = np.where(plain, group_rows(packer.level, packer.worth)[1], -1)
         # The state only answers for counts by region, so it need not follow the swaps.
         self._state = problem.after(plan)
-        self.swapper = Swapper(best, rules, self._signature, standing[self._signature], self._state.present)
+        self.swapper = Swapper(best, rules, self._signature, exchange_class[self._signature], self._state.present)
         self._entered = np.full(len(self._signature), -1)
         self._devices = np.zeros(len(self._signature), np.int64)
         pods = self._first[plan.signature] + ranks_within(plan.signature)

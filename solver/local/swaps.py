@@ -86,8 +86,10 @@ class Swapper:
     Each node also has a pod of no size that never leaves it: a swap with that one is a plain move.
     """
 
-    def __init__(self, best: Incumbent, rules: SwapRules, signature: Ints, standing: Ints, present: Bools) -> None:
-        """`standing` is (pods,): one may take the place of another from outside if theirs are equal and not -1."""
+    def __init__(
+        self, best: Incumbent, rules: SwapRules, signature: Ints, exchange_class: Ints, present: Bools
+    ) -> None:
+        """`exchange_class` is (pods,): an unplaced pod may replace one of its own class, unless that is -1."""
         start, self.rules, self.rng = best.problem.start, rules, best.rng
         self.pods, self.outside = len(signature), len(present)
         demand = best.problem.encoding.resources.demand[signature]
@@ -118,7 +120,7 @@ class Swapper:
         self._regional = np.append(rules.regional[signature], np.zeros(self.outside, bool))
         self._region = np.append(rules.region, _ANY_REGION)
         self._movable = np.append(~rules.pinned[signature], present)
-        self._standing = np.append(standing, np.full(self.outside, -2))
+        self._exchange_class = np.append(exchange_class, np.full(self.outside, -2))
         self._steps = 0
         self._partners = np.zeros(0, np.int64)
 
@@ -183,7 +185,7 @@ class Swapper:
         """All the movable pods if they are few. Else a sample, mostly from nodes with room."""
         if self._steps % 128 == 1 or len(self._partners) < count:
             self._weight **= _FORGETTING if self._steps % 128 == 1 else 1
-            pods = np.flatnonzero(self._movable & ((self.node != self.outside) | (self._standing >= 0)))
+            pods = np.flatnonzero(self._movable & ((self.node != self.outside) | (self._exchange_class >= 0)))
             if len(pods) > 4 * count:
                 room = np.clip(-self.excess / self._unit[:, None], 0, 1)
                 roomy = room.prod(axis=0) ** (1 / len(room)) + room.mean(axis=0) / 8
@@ -219,7 +221,7 @@ class Swapper:
         elsewhere = self._region[where] != self._region[node]
         allowed &= ~(elsewhere & (self._regional[own][:, None] | self._regional[others]))
         allowed &= (where != self.outside) | (
-            (self._standing[own][:, None] == self._standing[others]) & (self._standing[others] >= 0)
+            (self._exchange_class[own][:, None] == self._exchange_class[others]) & (self._exchange_class[others] >= 0)
         )
         cost = np.where(allowed, here + there, np.inf)
         row, column = divmod(int(cost.argmin()), len(others))

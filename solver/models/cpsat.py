@@ -31,7 +31,7 @@ class Response:
     """The solution is the best, or there is none."""
 
 
-class Search:
+class CpSatSearch:
     """Maximises the objective. `hint` suggests values, and `least` sets lower limits."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Search:
         return Response(np.array(list(response.solution), np.int64), bound, status == "OPTIMAL")
 
 
-def run_together(searches: Sequence[Search], budget: Budget) -> list[Response]:
+def run_together(searches: Sequence[CpSatSearch], budget: Budget) -> list[Response]:
     """Run the searches side by side. They run in threads, so that this one can notice a stop or a Ctrl-C."""
     if not budget.left:
         return [Response(None, math.inf, False)] * len(searches)

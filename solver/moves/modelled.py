@@ -6,7 +6,7 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
 from podfit.solver.budget import Budget
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.linear import Terms
 from podfit.solver.moves.board import Board
 from podfit.solver.moves.clearing import removals
@@ -46,7 +46,7 @@ def solve_whole(progress: Progress, level: int, rigour: Rigour, budget: Budget) 
         if in_vain > (_OUTCOMES_FOR_A_PROOF if proving else _OUTCOMES_FOR_A_PLAN):
             return
         model.at_least(objective, progress.values[level] + task.aims[level].step - constant)
-        search = Search(model, objective, progress.seed())
+        search = CpSatSearch(model, objective, progress.seed())
         answer = search.run(budget)
         if proving:
             progress.tighten(level, answer.bound + constant)
@@ -95,7 +95,7 @@ class Neighbourhoods:
         present[nodes] = True
         board.state.set_present(present)
         part = MoveModel(self.task, layout, board.state, pods, nodes, Rigour.GUIDE)
-        search = Search(part.model, _in_one_sum(part), progress.seed(), part.hint())
+        search = CpSatSearch(part.model, _in_one_sum(part), progress.seed(), part.hint())
         search.parameters.num_workers, search.parameters.max_presolve_iterations = 1, 1
         search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
         answer = search.run(budget.part(most=_SECONDS_EACH))

@@ -10,7 +10,7 @@ from podfit.encoding.arrays import Floats, Ints, group_rows, split_by
 from podfit.encoding.resources import POD_SLOT
 from podfit.solver.budget import Budget
 from podfit.solver.models.capacity import usable_room
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.linear import Model, Terms, total
 from podfit.solver.models.lp import Relaxation
 from podfit.solver.moves.task import Task
@@ -159,7 +159,7 @@ class Totals:
         if len(self.model.upper) > _MOST_WHOLE_VARIABLES:
             return np.inf, None
         objective, constant = self._objective(level)
-        answer = Search(self._model_for(level, values), objective).run(budget)
+        answer = CpSatSearch(self._model_for(level, values), objective).run(budget)
         return (
             (np.inf, None)
             if answer.values is None

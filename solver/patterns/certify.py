@@ -6,7 +6,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Floats, Ints
 from podfit.solver.budget import Budget
-from podfit.solver.models.cpsat import Search, run_together
+from podfit.solver.models.cpsat import CpSatSearch, run_together
 from podfit.solver.models.linear import Model, total
 from podfit.solver.patterns.node_classes import Knapsacks
 from podfit.solver.patterns.pricing import Patterns
@@ -67,7 +67,7 @@ def best_patterns(
     return Patterns(np.array(owners, np.int64), np.array(contents, np.int64).reshape(-1, limit.shape[1])), richest
 
 
-def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints, enough: float) -> Search:
+def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints, enough: float) -> CpSatSearch:
     """One more item fills the node alone and is worth `enough`, so nothing below that has to be searched."""
     model = Model()
     model.upper += limit.tolist()
@@ -81,7 +81,7 @@ def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints,
     for first, second in pairs.tolist():
         model.at_most(total([present[first], present[second]]), 1)
     objective = [*zip(variables, np.ceil(value[shapes]).astype(np.int64).tolist(), strict=True), (settle, int(enough))]
-    search = Search(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {settle: 1})
+    search = CpSatSearch(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {settle: 1})
     search.parameters.num_workers, search.parameters.cut_level = 1, 0
     search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
     return search

@@ -7,14 +7,14 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Floats, Ints
 from podfit.solver.budget import Budget
 from podfit.solver.patterns.generation import PatternSearch
-from podfit.solver.patterns.master import Filling
+from podfit.solver.patterns.master import PatternAssignment
 
 _WHOLE = 1e-6
 _PRICING_ROUNDS = 4
 _FINISHING_SECONDS = 0.5
 
 
-def round_with_cpsat(search: PatternSearch, budget: Budget) -> Filling | None:
+def round_with_cpsat(search: PatternSearch, budget: Budget) -> PatternAssignment | None:
     """CP-SAT chooses among all the patterns so far, and decides every gang."""
     master = search.master
     least = np.zeros(len(master.contents), np.int64)
@@ -35,7 +35,7 @@ class Dive:
         self._decided: list[int] = []
         self._values: Floats | None = None
 
-    def run(self) -> Filling | None:
+    def run(self) -> PatternAssignment | None:
         master, relaxation = self._master, self._relaxation
         filling = self._finish() if self._descend() else None
         for switch in self._decided:
@@ -120,7 +120,7 @@ class Dive:
         search.restrict(whole)
         return bool(fractions.any() and (whole > kept).any())
 
-    def _finish(self) -> Filling:
+    def _finish(self) -> PatternAssignment:
         """CP-SAT settles the fractions that are left, and which pods take the slots."""
         master, values = self._master, self._values
         assert values is not None

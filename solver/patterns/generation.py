@@ -9,7 +9,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.patterns.certify import best_patterns
-from podfit.solver.patterns.master import Master, Pooled
+from podfit.solver.patterns.master import Master, PooledRelaxation
 from podfit.solver.patterns.node_classes import NodeClasses
 from podfit.solver.patterns.pricing import Patterns, greedy_patterns, that_fit_devices, thinned
 
@@ -53,7 +53,7 @@ class PatternSearch:
         some = self.best.rng.permutation(group_rows(class_of[original[used]], counts)[0])[: 4 * _NEW_PER_ROUND]
         self.master.add(Patterns(class_of[original[used]][some], counts[some]))
 
-    def start_from_pooled(self, budget: Budget) -> Pooled | None:
+    def start_from_pooled(self, budget: Budget) -> PooledRelaxation | None:
         """Its duals are a far better first guess than those of the first few patterns."""
         if pooled := self.master.pooled(budget):
             self.best.tighten(self.level, pooled.bound, self.master.floors)

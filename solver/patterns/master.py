@@ -13,7 +13,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.device_flow import add_device_flow
 from podfit.solver.models.formulation import Formulation, Scope
 from podfit.solver.models.linear import Model, Row, Terms, total
@@ -26,7 +26,7 @@ _MOST_POOLED_CELLS, _MOST_LIMIT_ROWS = 20_000, 1_000
 
 
 @dataclass(frozen=True)
-class Filling:
+class PatternAssignment:
     """Pods on nodes that are numbered from 0, each a copy of a node of the problem."""
 
     pods: Bindings
@@ -34,7 +34,7 @@ class Filling:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class PooledRelaxation:
     bound: float
     duals: Floats
     """For the master's rows."""
@@ -133,7 +133,7 @@ class Master:
         add_device_flow(self.formulation, model, supply)
         return model
 
-    def pooled(self, budget: Budget, switched_on: Sequence[int] = ()) -> Pooled | None:
+    def pooled(self, budget: Budget, switched_on: Sequence[int] = ()) -> PooledRelaxation | None:
         """The relaxation of `pooled_model`."""
         if np.count_nonzero(self.classes.knapsacks.limit) > _MOST_POOLED_CELLS:
             return None
@@ -145,7 +145,7 @@ class Master:
         if not relaxation.solve(budget, dual=True):
             return None
         duals = relaxation.duals[: len(self.model.rows)]
-        return Pooled(relaxation.bound(relaxation.duals), duals, relaxation.values[self.used])
+        return PooledRelaxation(relaxation.bound(relaxation.duals), duals, relaxation.values[self.used])
 
     def _terms(self, goal: Goal) -> Terms:
         if goal.per_node is None:
@@ -217,14 +217,14 @@ class Master:
             lower[variables[-1]] = int(least[pattern])
             for row, coefficient in zip(*(part.tolist() for part in self._column(pattern)), strict=True):
                 model.rows[row].terms.append((variables[-1], coefficient))
-        values = Search(model, objective, self.best.seed(), least=lower).run(budget).values
+        values = CpSatSearch(model, objective, self.best.seed(), least=lower).run(budget).values
         if values is None:
             return None
         counts = np.zeros_like(least)
         counts[usable] = values[variables]
         return values, counts
 
-    def fill(self, values: Ints, counts: Ints) -> Filling:
+    def fill(self, values: Ints, counts: Ints) -> PatternAssignment:
         """Give each chosen pattern a node, and its slots the pods that `values` puts at its site."""
         chosen = np.repeat(np.arange(len(counts)), counts)
         node_class = np.array(self.node_class, np.int64)[chosen]
@@ -243,4 +243,4 @@ class Master:
                 pods = np.repeat([cell.signature for cell in here], values[[cell.variable for cell in here]])
                 nodes = slots[self._site[node_class[slots], shape] == site][: len(pods)]
                 parts.append(Bindings.of(pods[: len(nodes)], nodes))
-        return Filling(Bindings.join(parts), np.array(original, np.int64))
+        return PatternAssignment(Bindings.join(parts), np.array(original, np.int64))

@@ -13,7 +13,7 @@ from podfit.encoding.constraints import Attraction, Exclusion, FixedScore, Score
 from podfit.encoding.encode import RuleSet
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.sequential.turns import Turns
+from podfit.solver.sequential.node_groups import NodeGroups
 
 _SHORTEST_MERGE = 4
 
@@ -160,7 +160,7 @@ class Placer:
 
         if not skews and not scaled:
             return _best_picks(count, nodes, room, rank)
-        turns = Turns(state, traits, nodes, skews, scaled)
+        turns = NodeGroups(state, traits, nodes, skews, scaled)
         if not turns.pays:
             return None
         picks = turns.take(count, room, rank, self._scaled)

@@ -36,7 +36,7 @@ class Resident(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Preemption:
+class Nomination:
     plan: Bindings
     """Where the preemptors are nominated. It is valid once the victims are gone."""
     victims: list[Resident]
@@ -55,11 +55,11 @@ class Preemptor:
         self._evicted: dict[Hashable, Resident] = {}
         self._spent: Counter[str] = Counter()
 
-    def for_pod(self, signature: int, nodes: Bools) -> Preemption | None:
+    def for_pod(self, signature: int, nodes: Bools) -> Nomination | None:
         """`nodes` are those on which evicting might help."""
         return self._in_turn([(signature, nodes, nodes)], None)
 
-    def for_gang(self, problem: Problem, nodes: Bools, within: Bools) -> Preemption | None:
+    def for_gang(self, problem: Problem, nodes: Bools, within: Bools) -> Nomination | None:
         """Each member preempts as a lone pod would, but no one is evicted unless the gang can then start."""
         encoding, quorum = self.state.encoding, next((each for each in problem.quorums if each.is_gang), None)
         emptied, lowest = self.state.copy(), encoding.priority[problem.queue].min()
@@ -84,7 +84,7 @@ class Preemptor:
                 same = same & (group.counter.topology.domain == group.counter.topology.domain[node])
         return same
 
-    def _in_turn(self, steps: list[tuple[int, Bools, Bools]], quorum: Quorum | None) -> Preemption | None:
+    def _in_turn(self, steps: list[tuple[int, Bools, Bools]], quorum: Quorum | None) -> Nomination | None:
         """Each step is a signature, the nodes that it may take, and those on which it may evict."""
         parts, placed = [], np.zeros_like(self.state.bound)
         for signature, within, nodes in steps:
@@ -93,7 +93,7 @@ class Preemptor:
             bound = self.placer.place(signature, 1, within)
             parts.append(bound if len(bound) else self._evict_for(signature, nodes))
             placed[signature] += len(parts[-1])
-        found = Preemption(Bindings.join(parts), list(self._evicted.values()))
+        found = Nomination(Bindings.join(parts), list(self._evicted.values()))
         self.state.remove(found.plan)
         for each in found.victims:
             self.state.bind(each.signature, each.node, each.devices)

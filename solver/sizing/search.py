@@ -20,7 +20,7 @@ from podfit.solver.models.lp import Relaxation
 from podfit.solver.objectives import admission_goals
 from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
-from podfit.solver.patterns.master import Filling
+from podfit.solver.patterns.master import PatternAssignment
 from podfit.solver.patterns.node_classes import NodeClasses, classify
 from podfit.solver.search import SMALL, TINY, Stages
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleet
@@ -189,7 +189,7 @@ class Sizing:
         if search.promising and search.master.model.switches:
             self._adopt(round_with_cpsat(search, budget.part(0.5)), budget)
 
-    def _adopt(self, filling: Filling | None, budget: Budget) -> None:
+    def _adopt(self, filling: PatternAssignment | None, budget: Budget) -> None:
         if filling is None:
             return
         market = self.market

@@ -8,7 +8,7 @@ import numpy as np
 
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
-from podfit.solver.models.cpsat import Search
+from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.linear import total
 from podfit.solver.objectives import admission_goals
 from podfit.solver.patterns.master import Master
@@ -37,7 +37,7 @@ class WholeFleets:
         while budget.left and not best.settled(level):
             value = best.values[level]
             self._model.at_least(master.objective, value + 1)
-            answer = Search(self._model, master.objective, best.seed()).run(budget.part(0.7))
+            answer = CpSatSearch(self._model, master.objective, best.seed()).run(budget.part(0.7))
             if self._proving:
                 best.tighten(level, max(answer.bound, value), master.floors)
             if answer.values is None:

@@ -10,7 +10,7 @@ from podfit.encoding.arrays import Bools, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 
-Room = tuple[tuple[int, ...], ...]
+FreeDevices = tuple[tuple[int, ...], ...]
 Share = tuple[tuple[int, ...], int]
 """What it needs of each device, and of how many."""
 
@@ -24,7 +24,7 @@ def with_devices(start: State, pods: Bindings) -> tuple[Bindings, Bools]:
     needs, counts = devices.need(pods.signature, pods.node), devices.count[pods.signature]
     users = users[np.argsort(-needs[users, -1], kind="stable")]
     on_node = split_by(pods.node[users], len(start.free))
-    known: dict[tuple[Room, tuple[Share, ...]], list[int]] = {}
+    known: dict[tuple[FreeDevices, tuple[Share, ...]], list[int]] = {}
     for node in np.unique(pods.node[users[bits[users] == 0]]).tolist():
         rows = users[on_node[node]]
         room = tuple(map(tuple, start.devices[node, : devices.installed[node]].tolist()))
@@ -36,10 +36,10 @@ def with_devices(start: State, pods: Bindings) -> tuple[Bindings, Bools]:
     return Bindings(pods.signature, pods.node, bits), fitted
 
 
-def pack_devices(room: Room, shares: tuple[Share, ...], most_tries: int = 20_000) -> list[int]:
+def pack_devices(room: FreeDevices, shares: tuple[Share, ...], most_tries: int = 20_000) -> list[int]:
     """The devices of each share, for as many of the first shares as a depth-first search could fit."""
     best: list[int] = []
-    seen: set[tuple[int, Room]] = set()
+    seen: set[tuple[int, FreeDevices]] = set()
     stack = [(room, best)]
     while stack and len(best) < len(shares) and len(seen) < most_tries:
         room, chosen = stack.pop()

@@ -15,8 +15,8 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Ints, split_by
 from podfit.encoding.constraints import Counter, Scorer, Skew
-from podfit.encoding.rules.pod_affinity import Company
-from podfit.encoding.rules.topology_spread import IGNORED, Crowding
+from podfit.encoding.rules.pod_affinity import AffinityScore
+from podfit.encoding.rules.topology_spread import IGNORED, SpreadScore
 from podfit.encoding.state import State
 
 _MOST_GROUPS = 40
@@ -54,7 +54,7 @@ class _Floor:
         self.value += not self._domains_at[self.value]
 
 
-class Turns:
+class NodeGroups:
     """`nodes` pass every filter but `skews`, the constraints that count the pods of the run."""
 
     def __init__(
@@ -86,11 +86,11 @@ class Turns:
 
     def _raw_function(self, scorer: Scorer) -> Callable[[list[_Group]], tuple[int, ...]]:
         """The scorer's `raw` for groups, given that they hold the feasible nodes. It also notes what splits groups."""
-        if isinstance(scorer, Crowding):
+        if isinstance(scorer, SpreadScore):
             return self._crowding(scorer)
         values = np.zeros(len(self._state.free), np.int64)
         values[self._nodes] = scorer.raw(self._state, self._nodes)
-        terms = scorer.terms if isinstance(scorer, Company) else ()
+        terms = scorer.terms if isinstance(scorer, AffinityScore) else ()
         own = [(self._counters.index(counter), weight) for counter, weight in terms if counter in self._counters]
         for place, weight in own:
             values -= weight * self._state.tally(self._counters[place])[self._counters[place].topology.domain]
@@ -102,7 +102,7 @@ class Turns:
             ]
         )
 
-    def _crowding(self, scorer: Crowding) -> Callable[[list[_Group]], tuple[int, ...]]:
+    def _crowding(self, scorer: SpreadScore) -> Callable[[list[_Group]], tuple[int, ...]]:
         self._columns += [
             scorer.scored[self._nodes] * 1,
             *(each.labelled[self._nodes] * 1 for each in scorer.constraints),

@@ -17,7 +17,7 @@ def _is_local(rule: Filter) -> bool:
     return isinstance(rule, Capacity) or (isinstance(rule, Exclusion) and rule.counter.topology.per_node)
 
 
-def ample_plan(problem: Problem) -> Bindings | None:
+def uncontended_plan(problem: Problem) -> Bindings | None:
     """A plan for every pod, if there is so much room that any scheduler would place them all.
 
     Each pod spoils one node at most. So with as many feasible nodes as there are pods, one is left for each whatever
