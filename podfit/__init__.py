@@ -6,6 +6,8 @@ Each name is imported when it is first used, so that `podfit --help` loads no nu
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from podfit.version import VERSION
+
 if TYPE_CHECKING:
     from podfit.answer import Answer as Answer
     from podfit.batch.result import Batch as Batch
@@ -45,7 +47,7 @@ if TYPE_CHECKING:
     from podfit.scenarios.cluster import Cluster as Cluster
     from podfit.scenarios.cluster import load as load
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _NAMES_IN = {
     "batch.result": ("Batch",),

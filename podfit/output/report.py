@@ -13,7 +13,6 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import podfit
 from podfit.answer import Answer, Section
 from podfit.encoding.errors import InputError
 from podfit.output import markup
@@ -22,25 +21,12 @@ from podfit.output.tables import Table
 from podfit.output.text import printable
 from podfit.plots.canvas import Canvas, NothingToShow
 from podfit.plots.catalogue import Chart, charts_of
+from podfit.questions.registry import QUESTIONS
+from podfit.version import VERSION
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-QUESTIONS = {
-    "inspect": "What is in this cluster?",
-    "place": "Do the pending pods fit, and where?",
-    "explain": "Which nodes can take this pod, and why?",
-    "size": "What is cheapest to add?",
-    "headroom": "How many more copies fit?",
-    "drain": "Can the cluster lose these nodes?",
-    "largest-gang": "What is the largest gang that can start now?",
-    "fragmentation": "How many of the free GPUs can be used?",
-    "consolidate": "Which nodes can go, and by which moves?",
-    "make-room": "What is the least disruption that admits the pending pods?",
-    "snapshot": "What was saved of the live cluster?",
-    "simulate": "What happens over time?",
-    "run": "How did the scenarios turn out?",
-}
 _DETAILS = {
     "nodes": "Nodes",
     "placements": "Where each pod goes",
@@ -98,7 +84,7 @@ def write_report(result: Answer, path: Path, asked: Mapping[str, object]) -> Non
 
 
 def page(result: Answer, asked: Mapping[str, object]) -> str:
-    question, parts = QUESTIONS.get(result.question, result.question), list(result.summary())
+    question, parts = QUESTIONS[result.question].sentence, list(result.summary())
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
     body = [f"<h1>{markup.escaped(question)}</h1>", markup.verdict(result), *markup.summary(opening, 0)]
     if result.warnings:
@@ -128,7 +114,7 @@ def _settings(result: Answer, asked: Mapping[str, object]) -> Table:
     settings |= {name: figures.get(name) for name in _OPTIONS}
     settings |= {name: value for name, value in asked.items() if value is not None}
     stated = [(name.replace("_", " "), value) for name, value in settings.items() if value not in (None, "", [], ())]
-    rows = [("question", result.question), *stated, ("podfit version", podfit.__version__)]
+    rows = [("question", result.question), *stated, ("podfit version", VERSION)]
     return Table.of_rows({"setting": str, "value": str}, rows)
 
 

@@ -11,6 +11,7 @@ from podfit.encoding.errors import InputError
 from podfit.output.text import cell
 from podfit.plots.answers import tally
 from podfit.plots.canvas import FAINT, GREEN, ORANGE, PALETTE, RED, Canvas, NothingToShow, bands, first_of, literal
+from podfit.questions.registry import QUESTIONS
 
 if TYPE_CHECKING:
     from podfit.batch.result import Batch
@@ -21,8 +22,6 @@ _MOST_CATEGORIES = 12
 
 def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str = "") -> None:
     """A figure against a swept value, with a curve for each combination of the other swept values."""
-    from podfit.batch.result import HEADLINES
-
     columns = result.tables["runs"].columns
     for option, value, known in (("x", x, columns), ("y", y, columns), ("scenario", scenario, columns["scenario"])):
         if value and value not in known:
@@ -34,7 +33,7 @@ def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str
     rows = [row for row in rows if row["scenario"] == rows[0]["scenario"]]
     values = {name: {cell(row[name]) for row in rows} for name in result.swept if rows[0][name] is not None}
     x = x or max(values, key=lambda name: (name != "seed", _is_number(rows[0][name]), len(values[name])))
-    y = y or next((name for name in HEADLINES.get(rows[0]["question"], ()) if name in columns), "proved_yes")
+    y = y or next((name for name in QUESTIONS[rows[0]["question"]].headlines if name in columns), "proved_yes")
     if not all(isinstance(row[y], int | float | None) for row in rows):
         raise InputError(f"plot: y: {y!r} does not hold numbers")
     others = [name for name in values if name not in (x, "seed") and len(values[name]) > 1]

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import podfit
-from podfit.plots.catalogue import CHARTS
 from podfit.plots.packing import stranded
+from podfit.questions import registry
 from tests import builders as b
 from tests.events import test_federation as karmada
 from tests.plots.results import MATH, QUESTIONS, SEARCH, answer, batch
+
+CHARTS = {name: question.plots for name, question in registry.QUESTIONS.items() if question.plots}
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
