@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from podfit.encoding.errors import InputError as InputError
     from podfit.encoding.profile import Plugin as Plugin
     from podfit.encoding.profile import Profile as Profile
-    from podfit.events.simulator import Simulator as Simulator
     from podfit.questions.consolidate import Consolidation as Consolidation
     from podfit.questions.consolidate import consolidate as consolidate
     from podfit.questions.drain import Drain as Drain
@@ -46,6 +45,7 @@ if TYPE_CHECKING:
     from podfit.scenarios.bundled import example as example
     from podfit.scenarios.cluster import Cluster as Cluster
     from podfit.scenarios.cluster import load as load
+    from podfit.simulation.simulator import Simulator as Simulator
 
 __version__ = VERSION
 

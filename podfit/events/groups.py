@@ -17,7 +17,7 @@ from podfit.events.waking import GangChanged
 from podfit.solver.problem import Problem
 
 if TYPE_CHECKING:
-    from podfit.events.world import World
+    from podfit.simulation.cluster import World
 
 
 class GroupStatus(NamedTuple):

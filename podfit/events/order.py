@@ -9,8 +9,8 @@ from podfit.encoding.arrays import Bools
 from podfit.events.queue import Entry
 
 if TYPE_CHECKING:
-    from podfit.events.live import Live
     from podfit.events.queue import Queue
+    from podfit.simulation.occupancy import Live
 
 
 def _rank(entry: Entry) -> tuple[float, int]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from podfit.controllers.manager import Replicas
     from podfit.encoding.arrays import Bools
     from podfit.encoding.model import Phase, Template
     from podfit.events.clock import Timer
-    from podfit.events.controllers import Replicas
     from podfit.events.queue import Entry
     from podfit.scenarios.applying import NewPod
 

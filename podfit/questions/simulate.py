@@ -14,9 +14,6 @@ import numpy as np
 from podfit.answer import Answer, Frame, Section
 from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.errors import InputError
-from podfit.events import reports
-from podfit.events.settings import Discipline, Scoring
-from podfit.events.simulator import Simulator
 from podfit.output.tables import Table
 from podfit.output.text import counted, duration
 from podfit.scenarios.cluster import Cluster
@@ -26,6 +23,9 @@ from podfit.scenarios.files.scenario import read_scenario
 from podfit.scenarios.formats.decoding import Document, located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
+from podfit.simulation import reports
+from podfit.simulation.settings import Discipline, Scoring
+from podfit.simulation.simulator import Simulator
 from podfit.solver.placement import Policy
 
 

@@ -16,12 +16,12 @@ from podfit.encoding.arrays import Bools
 from podfit.encoding.constraints import Attraction, Skew
 from podfit.encoding.model import Gang
 from podfit.events.clock import Timer, Turn
-from podfit.events.engine import Engine, Refusal
 from podfit.events.pods import PodRun
 from podfit.events.queue import Entry
-from podfit.events.settings import Settings
 from podfit.events.waking import ORDER
-from podfit.events.world import World
+from podfit.simulation.cluster import World
+from podfit.simulation.placing import Engine, Refusal
+from podfit.simulation.settings import Settings
 
 
 @dataclass

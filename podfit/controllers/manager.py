@@ -13,14 +13,14 @@ from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
 from podfit.encoding.nodes import NodeTable
-from podfit.events.live import SERVICES
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod, Recipe
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.workloads.expansion import Part
+from podfit.simulation.occupancy import SERVICES
 
 if TYPE_CHECKING:
-    from podfit.events.world import World
+    from podfit.simulation.cluster import World
 
 Key: TypeAlias = tuple[str, str]
 """A workload's kind and `namespace/name`."""

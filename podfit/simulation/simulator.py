@@ -11,15 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from podfit.controllers.manager import Replicas
 from podfit.encoding.errors import InputError
-from podfit.events import statuses
-from podfit.events.changes import Changes
 from podfit.events.clock import Turn
-from podfit.events.controllers import Replicas
-from podfit.events.cycle import Cycles
-from podfit.events.federation import Federation
-from podfit.events.settings import Settings
-from podfit.events.world import World
+from podfit.federation.scheduler import Federation
 from podfit.output.text import counted, duration
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster, load
@@ -27,6 +22,11 @@ from podfit.scenarios.files.events import EventReader, in_folder, instant
 from podfit.scenarios.formats.decoding import Document, located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.simulation import statuses
+from podfit.simulation.changes import Changes
+from podfit.simulation.cluster import World
+from podfit.simulation.cycle import Cycles
+from podfit.simulation.settings import Settings
 
 if TYPE_CHECKING:
     from podfit.questions.simulate import Simulation

@@ -11,12 +11,12 @@ import numpy as np
 from podfit.diagnosis.reasons import Reason, Reasons
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.model import workload_name
-from podfit.events.engine import Engine
 from podfit.events.history import DEPTHS
 from podfit.events.pods import PodRun
 from podfit.events.waking import ORDER
-from podfit.events.world import World
 from podfit.output.tables import Table
+from podfit.simulation.cluster import World
+from podfit.simulation.placing import Engine
 
 QUEUED = "queued"
 """The reason of a pod that waits for its turn or for its backoff to end, and not for room."""

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
-from podfit.events.federation import Binding
 from podfit.events.groups import Group
 from podfit.events.pods import Condition, PodRun
+from podfit.federation.scheduler import Binding
 from podfit.scenarios.formats.decoding import Document, suggestion
 
 if TYPE_CHECKING:
-    from podfit.events.simulator import Simulator
+    from podfit.simulation.simulator import Simulator
 
 
 def objects(simulator: Simulator) -> list[Document]:

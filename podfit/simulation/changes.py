@@ -8,20 +8,20 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from podfit.controllers.manager import Key, workload_key
 from podfit.encoding.errors import InputError
 from podfit.events.clock import Turn
-from podfit.events.controllers import Key, workload_key
-from podfit.events.federation import Federation
-from podfit.events.live import cordoned
 from podfit.events.pods import PodRun
 from podfit.events.waking import Change as AnyChange
-from podfit.events.world import World
+from podfit.federation.scheduler import Federation
 from podfit.scenarios.applying import Change, NewPod, Store
 from podfit.scenarios.files.events import Event
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Inventory, Manifest, Options
 from podfit.scenarios.notes import listing
 from podfit.scenarios.workloads.ownership import is_workload
+from podfit.simulation.cluster import World
+from podfit.simulation.occupancy import cordoned
 
 _DOING = {"fail": "failed", "complete": "succeeded"}
 

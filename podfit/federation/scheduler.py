@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 from podfit.encoding.spec import PODS, Amounts
 from podfit.events.pods import Condition, condition_after
-from podfit.events.propagation import Request, SchedulingError, assign
 from podfit.events.queue import Entry
-from podfit.events.world import World
+from podfit.federation.propagation import Request, SchedulingError, assign
 from podfit.scenarios.applying import NewPod, Recipe
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import karmada
 from podfit.scenarios.kinds.karmada import Member, Placement, Policy, Resource
+from podfit.simulation.cluster import World
 
 if TYPE_CHECKING:
-    from podfit.events.simulator import Simulator
+    from podfit.simulation.simulator import Simulator
 
 _APPLIED = {
     True: ("FullyAppliedSuccess", "All works have been successfully applied"),

@@ -19,14 +19,14 @@ from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Gang
 from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.verdicts import unavailable_message, verdicts
-from podfit.events.live import is_lasting
 from podfit.events.pods import PodRun
-from podfit.events.settings import Settings
 from podfit.events.waking import AFFINITY, GANG, SPREAD
-from podfit.events.world import World
 from podfit.output.text import counted
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.workloads.controllers import percentage
+from podfit.simulation.cluster import World
+from podfit.simulation.occupancy import is_lasting
+from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
 from podfit.solver.objectives import admission_goals
 from podfit.solver.problem import Problem

@@ -6,24 +6,24 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from podfit.controllers.manager import Controllers, Replicas, workload_key
 from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import tolerates
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import GPU
 from podfit.events.clock import Clock, Turn
-from podfit.events.controllers import Controllers, Replicas, workload_key
 from podfit.events.groups import Groups
 from podfit.events.history import History
-from podfit.events.live import Live
 from podfit.events.order import Order
 from podfit.events.pods import PodRun, condition_after
 from podfit.events.queue import Entry, Queue
-from podfit.events.settings import Settings
 from podfit.events.waking import PORTS, BoundPodChanged, NodeChanged, OwnUpdate, PodBound
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
+from podfit.simulation.occupancy import Live
+from podfit.simulation.settings import Settings
 
 GRACE_PERIOD = 30
 """Seconds until a pod that is terminating in the input is gone."""

@@ -1,0 +1,1 @@
+"""Workload controllers, which keep each workload at its size while a simulation runs."""

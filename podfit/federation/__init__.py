@@ -1,0 +1,1 @@
+"""Karmada: which member clusters a workload goes to."""
