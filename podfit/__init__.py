@@ -56,7 +56,7 @@ _NAMES_IN = {
     "questions.consolidate": ("Consolidation", "consolidate"),
     "questions.drain": ("Drain", "drain"),
     "encoding.profile": ("Plugin", "Profile"),
-    "events.simulator": ("Simulator",),
+    "simulation.simulator": ("Simulator",),
     "questions.explain": ("Explanation", "explain"),
     "questions.fragmentation": ("Fragmentation", "fragmentation"),
     "questions.headroom": ("Headroom", "headroom"),
