@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.caveats import forbids_yes
 from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import Quorum, linked_groups
 from podfit.encoding.labels import matches
@@ -46,6 +47,7 @@ class Pin(StrEnum):
     GANG = "running_gang"
     BUDGET = "disruption_budget"
     PRIORITY = "priority"
+    CAVEAT = "caveat"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +94,11 @@ def _needed(budget: DisruptionBudget, expected: int) -> int:
     return pods(budget.min_available or 0)
 
 
-def pins_against_moving(encoding: Encoding, pods: Ints) -> list[Pin | None]:
-    """For each of the running pods; None where it can move. Moves come one at a time, so a budget needs 1 to spare."""
+def pins_against_moving(encoding: Encoding, pods: Ints, assumed: Collection[str] = ()) -> list[Pin | None]:
+    """For each of the running pods; None where it can move. Moves come one at a time, so a budget needs 1 to spare.
+
+    A pod whose rules are not all known stays, unless the ids of its caveats are `assumed`.
+    """
     snapshot, budgets = encoding.snapshot, budget_limits(encoding)
     # The eviction API refuses a pod that two budgets cover, so a spent budget counts as two.
     barred = sum((each.signatures * (1 if each.most else 2) for each in budgets), np.zeros_like(encoding.priority)) > 1
@@ -108,7 +113,11 @@ def pins_against_moving(encoding: Encoding, pods: Ints) -> list[Pin | None]:
             snapshot.claims[name].local for name in template.claims if name in snapshot.claims
         ):
             return Pin.LOCAL_VOLUME
-        return Pin.GANG if template.gang else Pin.BUDGET if barred[signature] else None
+        if template.gang:
+            return Pin.GANG
+        if barred[signature]:
+            return Pin.BUDGET
+        return Pin.CAVEAT if template.caveats and forbids_yes(template.caveats, assumed) else None
 
     return [
         pin(snapshot.pods[pod], each)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from podfit.encoding.caveats import Caveat
+from podfit.encoding.caveats import Caveat, Occasion, merged
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 
@@ -86,6 +86,8 @@ class Template(Value, frozen=True):
     duration: float | None = None
     """Seconds that it runs for in a simulation; None is for ever."""
     startup: float = 0.0
+    caveats: tuple[Caveat, ...] = ()
+    """What is not known of where such a pod can go. It does no harm until an answer has to schedule the pod."""
 
     @property
     def daemon(self) -> bool:
@@ -191,18 +193,40 @@ class Snapshot:
     profiles: tuple[Profile, ...] = (Profile(),)
     """The first also serves pods whose scheduler has no profile here."""
     warnings: tuple[str, ...] = ()
-    """A sentence for each assumption."""
-    unmodelled: tuple[str, ...] = ()
-    """A sentence for each hard rule or source of demand that the model lacks. While there is one, nothing "fits"."""
+    """A sentence for each assumption that cannot change a verdict."""
+    caveats: tuple[Caveat, ...] = ()
+    """Those of the whole cluster. Those of a pod are in its template, and `caveats_for` picks from both."""
 
     def caveats_for(
-        self, scheduled: Iterable[Template], *, evicts: bool = False, adds_nodes: bool = False
+        self,
+        scheduled: Iterable[Template],
+        *,
+        evicts: bool = False,
+        adds_nodes: bool = False,
+        judges_workloads: bool = True,
     ) -> list[Caveat]:
-        """The caveats that bear on an answer which schedules pods of those templates, be they pending or running.
+        """The caveats, one for each id, that bear on an answer which schedules pods of those templates.
 
-        `evicts` says that the answer evicts running pods, and `adds_nodes` that it brings in new nodes.
+        The pods may be pending or running. `evicts` says that the answer evicts running pods, and `adds_nodes` that it
+        brings in new nodes, on which the DaemonSets are scheduled too. `judges_workloads` is false for an answer that
+        is worth having of empty nodes; one that schedules any pod needs no other workloads either.
         """
-        return [Caveat("unmodelled", "rule", sentence) for sentence in self.unmodelled]
+        templates = list({id(template): template for template in scheduled}.values())
+        occasions: dict[Occasion, bool] = {
+            "always": True,
+            "evicting": evicts,
+            "adding nodes": adds_nodes,
+            "judging workloads": judges_workloads and not templates,
+        }
+        if adds_nodes:
+            templates += self.daemon_sets
+        found = [*self.caveats, *(each for template in templates for each in template.caveats)]
+        return merged(each for each in found if occasions[each.occasion])
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        pending = (pod.template for pod in self.pods if not pod.node)
+        return tuple(each.message for each in self.caveats_for(pending, judges_workloads=False))
 
     def profile(self, scheduler_name: str) -> Profile:
         return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])

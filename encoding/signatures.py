@@ -95,7 +95,8 @@ class _Signer:
         traits = self.traits.setdefault(self._traits(pod), len(self.traits))
         # These decide whether a bound pod can move, and what becomes of it when its node goes.
         fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)
-        key: Hashable = (traits, spec, template.gang, template.task, fate)
+        caveat_ids = frozenset(each.id for each in template.caveats)
+        key: Hashable = (traits, spec, template.gang, template.task, fate, caveat_ids)
         if workload is None or not workload.ordered or pod.node:
             return self._number(key, template, traits)
         # Each stretch of equal pods in an ordered workload is a signature that waits for the stretch before it.

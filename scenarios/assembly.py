@@ -10,6 +10,7 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
@@ -21,9 +22,11 @@ from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodR
 from podfit.scenarios.kinds import selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS, Gangs, Membership
 from podfit.scenarios.kinds.gpus import DeviceNumbers
+from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
 from podfit.scenarios.workloads.expansion import Part
@@ -50,7 +53,7 @@ class Assembler:
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self.inventory, self.options = inventory, options
         self.manifests = list(inventory.manifests())
-        self.warnings, self.unmodelled = Notes(), Notes()
+        self.warnings = Notes()
         self.gangs = Gangs(self.warnings)
         self.builder = TemplateBuilder(self.manifests, self.gangs)
         self.ownership = Ownership(self.manifests)
@@ -229,9 +232,8 @@ class Assembler:
         waiting = any(map(controller.missing, expansion.parts)) or any(
             not each.record.node for each in controller.members
         )
-        for notes, sentence in ((self.warnings, expansion.warning), (self.unmodelled, expansion.unmodelled)):
-            if sentence and waiting:
-                notes.add(sentence, subject)
+        if expansion.warning and waiting:
+            self.warnings.add(expansion.warning, subject)
 
     def _add_new(self, controller: Controller, member: Member) -> None:
         record = member.record
@@ -295,30 +297,34 @@ class Assembler:
             self.pods = [pod for pod in self.pods if pod.name not in refused]
 
     def _snapshot(self) -> Snapshot:
-        pods, warnings, unmodelled = self.pods, self.warnings, self.unmodelled
-        gangs = self.gangs.finish(pods, self.finished)
+        warnings = self.warnings
+        storage = self.builder.storage
+        gangs = self.gangs.finish(self.pods, self.finished)
+        profiles = Profiles(self.inventory.profiles, self.manifests)
         pending = list(self.pending.values())
-        reports.pending_pods(pending, self.gangs.confined, warnings, unmodelled)
-        reports.bound_pods(pods, self.inventory.nodes, self.drafts, warnings)
+        reports.pending_pods(pending, warnings)
+        reports.bound_pods(self.pods, self.inventory.nodes, self.drafts, warnings)
         reports.hostnames(pending, self.inventory.nodes, warnings)
         reports.refusals(self.refused, warnings)
-        reports.gpu_shares(pending, self.inventory.nodes.values(), unmodelled)
-        self.builder.storage.report(pods, warnings, unmodelled)
-        report_unknown(self.manifests, self.ownership.parents, warnings, unmodelled)
-        profiles = reports.profiles(self.inventory.profiles, self.manifests, pending, warnings, unmodelled)
+        reports.schedulers(profiles, pending, warnings)
+        storage.report((built.template for built, _ in pending), warnings)
+        caveats = [*self.inventory.caveats, *report_unknown(self.manifests, self.ownership.parents, warnings)]
+        if not (self.drafts or self.controllers or self.inventory.idle or caveats):
+            caveats.append(caveat("no-workloads"))
+        pod_caveats = PodCaveats(self.inventory, profiles, self.gangs.confined, storage.caveats_of_sharing(self.pods))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
         return Snapshot(
             tuple(self.nodes.values()),
-            tuple(pods),
+            pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
             tuple(self.refused),
-            tuple(self.daemon_sets),
+            tuple(pod_caveats.added_to(each) for each in self.daemon_sets),
             gangs,
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),
             selections.services(self.manifests),
             selections.budgets(self.manifests),
-            profiles,
+            profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
-            unmodelled.sentences(),
+            tuple(merged(caveats)),
         )

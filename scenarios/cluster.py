@@ -84,7 +84,7 @@ class Cluster:
             "refused pod": snapshot.refused,
             "gang": snapshot.gangs,
             "DaemonSet": snapshot.daemon_sets,
-            "warning": snapshot.warnings + snapshot.unmodelled,
+            "warning": snapshot.warnings,
         }
         counts |= {noun: len(items) for noun, items in extras.items() if items}
         return f"Cluster({', '.join(f'{count:,} {noun}' + 's' * (count != 1) for noun, count in counts.items())})"
@@ -273,6 +273,11 @@ def load(
         }
     )
     return Cluster(_read(Inventory(), options, sources, nodes, pods), options)
+
+
+def as_cluster(source: Cluster | Source) -> Cluster:
+    """A cluster as it is, or else what `load` makes of the source under its default options."""
+    return source if isinstance(source, Cluster) else load(source)
 
 
 def load_catalog(source: Source, warn: Callable[[str], None] = warnings.warn) -> tuple[NodeType, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.spec import GpuShare, Labels, Value
@@ -173,10 +175,17 @@ class Inventory:
     """A pod of each workload that has no object of its own and a size of 0, to copy if it is scaled up."""
     generated: int = 0
     """How many names have been made up from a `generateName`."""
+    caveats: list[Caveat] = field(default_factory=list)
+    """What the readers passed over or did not understand."""
 
     def copy(self) -> Inventory:
-        return Inventory(
-            dict(self.nodes), dict(self.entries), list(self.warnings), self.profiles, dict(self.idle), self.generated
+        return dataclasses.replace(
+            self,
+            nodes=dict(self.nodes),
+            entries=dict(self.entries),
+            warnings=list(self.warnings),
+            idle=dict(self.idle),
+            caveats=list(self.caveats),
         )
 
     def manifests(self) -> Iterator[Manifest]:
@@ -214,6 +223,7 @@ class Inventory:
 
     def _take_rest(self, other: Inventory) -> None:
         self.warnings += other.warnings
+        self.caveats += other.caveats
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
         self.generated = max(self.generated, other.generated)

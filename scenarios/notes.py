@@ -1,14 +1,8 @@
-"""What had to be assumed, and what could not be modelled."""
+"""Warnings, each said once of all the objects that it is about."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-
-def listing(names: Iterable[str], most: int = 3) -> str:
-    """`a, b, c and 2 more`."""
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+from podfit.encoding.caveats import listing as listing
 
 
 class Notes:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from podfit.encoding.model import Pod, Refusal, Template
-from podfit.encoding.profile import Profile
-from podfit.encoding.spec import DEFAULT_SCHEDULER, GPU, HOSTNAME, MEMORY, WHOLE_DEVICE
-from podfit.scenarios.inventory import Draft, Manifest, NodeRecord
-from podfit.scenarios.kinds.profiles import Configured, read_profiles
+from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
+from podfit.scenarios.inventory import Draft, NodeRecord
+from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.notes import Notes, listing
 from podfit.scenarios.workloads.templates import Built
 
@@ -22,16 +21,10 @@ def _subject(template: Template, pod: str) -> str:
     return template.workload.name if template.workload else pod
 
 
-def pending_pods(pending: Pending, confined_gangs: Container[str], warnings: Notes, unmodelled: Notes) -> None:
+def pending_pods(pending: Pending, warnings: Notes) -> None:
     for built, pod in pending:
         for sentence in built.warnings:
             warnings.add(sentence, _subject(built.template, pod))
-        for sentence in built.unmodelled:
-            unmodelled.add(sentence, _subject(built.template, pod))
-        if built.template.gang in confined_gangs:
-            unmodelled.add(
-                "The topology or subgroup rules of the PodGroup are not modelled, for {}.", built.template.gang
-            )
         for name, value in built.template.spec.requests:
             if name == MEMORY and value < 2**20 and not built.draft.admitted:
                 sentence = "Less than 1Mi of memory is asked for (a bare number is bytes, and m is a thousandth) by {}."
@@ -64,39 +57,16 @@ def refusals(refused: Iterable[Refusal], warnings: Notes) -> None:
         warnings.add(sentence, f"{count} of {subject}" if count > 1 else subject)
 
 
-def gpu_shares(pending: Pending, nodes: Collection[NodeRecord], unmodelled: Notes) -> None:
-    shares = [(built, pod, share) for built, pod in pending if (share := built.template.spec.gpu_share)]
-    devices = {(each.node.gpu_memory, each.gpu_split) for each in nodes if shares and each.node.allocatable.get(GPU)}
-    for built, pod, share in shares:
-        for memory, split in devices:
-            if share.memory_bytes and not memory:
-                sentence = "Some nodes do not state their GPUs' memory, so they cannot be given the shares of {}."
-                unmodelled.add(sentence, _subject(built.template, pod))
-            part = max(share.compute, share.memory, WHOLE_DEVICE * share.memory_bytes / (memory or 1))
-            if split and part * (split + 1) <= WHOLE_DEVICE:
-                sentence = f"HAMi's limit of {split} pods on a GPU is not modelled, and could hold back {{}}."
-                unmodelled.add(sentence, _subject(built.template, pod))
-
-
-def profiles(
-    chosen: Sequence[Configured], manifests: Iterable[Manifest], pending: Pending, warnings: Notes, unmodelled: Notes
-) -> tuple[Profile, ...]:
-    """The profiles that were `chosen` outright, or else the default one and those of the input."""
-    given = {each.profile.name: each for each in chosen} or read_profiles(manifests)
-    known = given if chosen else {DEFAULT_SCHEDULER: Configured(Profile())} | given
-    fallback = next(iter(known))
+def schedulers(profiles: Profiles, pending: Pending, warnings: Notes) -> None:
     named = dict.fromkeys(built.template.spec.scheduler_name for built, _ in pending)
     for name in named:
-        if name not in known and name != DEFAULT_SCHEDULER:
-            warnings.add(f"Pods are planned by the rules of {fallback}, though they name the scheduler {{}}.", name)
-    used = {name if name in known else fallback for name in named}
-    for name, (_, filters, scorers) in given.items():
-        if name not in used:
-            if named:
-                warnings.add("No pending pod has it as its schedulerName, so nothing follows the profile {}.", name)
-            continue
-        if filters:
-            unmodelled.add(f"The scheduler profile {name} has filters that are not modelled: {listing(filters)}.")
-        if scorers:
-            warnings.add(f"The scheduler profile {name} has scores that are not modelled: {listing(scorers)}.")
-    return tuple(each.profile for each in known.values())
+        used = profiles.of(name).profile.name
+        if name not in (used, DEFAULT_SCHEDULER):
+            warnings.add(f"Pods are planned by the rules of {used}, though they name the scheduler {{}}.", name)
+    followed = {profiles.of(name).profile.name for name in named}
+    for name, configured in profiles.given.items():
+        if named and name not in followed:
+            warnings.add("No pending pod has it as its schedulerName, so nothing follows the profile {}.", name)
+        elif named and configured.unknown_scorers:
+            scorers = listing(configured.unknown_scorers)
+            warnings.add(f"The scheduler profile {name} has scores that are not modelled: {scorers}.")

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, get_args
 import msgspec
 from msgspec import Raw, field
 
+from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
@@ -106,6 +107,8 @@ class ObjectReader:
                     raise InputError(f"{source}: items: expected a list") from None
             version, kind = str(envelope.api_version or version), str(envelope.kind or kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
+                if "poddisruptionbudgets.policy" in envelope.unread:
+                    self.inventory.caveats.append(caveat("budgets-unlisted", source))
                 if envelope.unread:
                     kinds_unread = ", ".join(envelope.unread)
                     self.inventory.warnings.append(f"{source} lacks what could not be listed: {kinds_unread}.")

@@ -123,10 +123,12 @@ class DeviceNumbers:
 def with_share(
     spec: PodSpec, needs: Sequence[Needs], annotations: Mapping[str, str], namespace: str, stated: GpuShare | None
 ) -> tuple[PodSpec, str]:
-    """The spec with its share of GPUs taken out of its requests, and a sentence on what is not modelled, if any."""
-    requests, share, problem = dict(spec.requests), stated, ""
+    """The spec with its share of GPUs taken out of its requests, and the id of its caveat, if it has one."""
+    requests = dict(spec.requests)
+    share = stated
+    caveat_id = ""
     if any(key.startswith(UNREAD_ANNOTATIONS) for key in annotations):
-        problem = "GPU annotations of Alibaba's sharing scheduler, and HAMi's choice of devices, are not modelled: {}."
+        caveat_id = "gpu-annotations"
     if namespace in _KAI_RESERVATIONS and GPU in requests:
         # KAI holds each shared device with a pod of its own. The pods that share it are counted in its place.
         del requests[GPU]
@@ -139,16 +141,16 @@ def with_share(
         share = max(shares, key=lambda each: (each.memory, each.memory_bytes))
         if len(shares) > 1:
             share = replace(share, devices=sum(each.devices for each in shares))
-            problem = "Several containers each ask HAMi for a share, and were given separate devices, in {}."
+            caveat_id = "hami-containers"
         requests.pop(GPU, None)
     elif "gpu-fraction" in annotations or "gpu-memory" in annotations:
         share = _kai(annotations)
     elif share is None:
-        return spec, problem
+        return spec, caveat_id
     if share is not None and share.memory >= WHOLE_DEVICE:
         requests[GPU], share = requests.get(GPU, 0) + share.devices, None
     kept = tuple(sorted(pair for pair in requests.items() if pair[0] not in _SHARING))
-    return replace(spec, requests=kept, gpu_share=share), problem
+    return replace(spec, requests=kept, gpu_share=share), caveat_id
 
 
 def _koordinator(requests: Mapping[str, int]) -> GpuShare:

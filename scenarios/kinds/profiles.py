@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
@@ -125,6 +125,21 @@ class Configured(NamedTuple):
     unknown_filters: tuple[str, ...] = ()
     """Plugins and extenders that podfit does not have, and that may refuse a node."""
     unknown_scorers: tuple[str, ...] = ()
+
+
+class Profiles:
+    """A cluster's profiles: those that were `chosen` outright, or else the default one and those of the input."""
+
+    def __init__(self, chosen: Sequence[Configured], manifests: Iterable[Manifest]) -> None:
+        self.given = {each.profile.name: each for each in chosen} or read_profiles(manifests)
+        self._all = self.given if chosen else {DEFAULT_SCHEDULER: Configured(Profile())} | self.given
+
+    def of(self, scheduler_name: str) -> Configured:
+        """The first profile serves the schedulers that have none."""
+        return self._all.get(scheduler_name) or next(iter(self._all.values()))
+
+    def all(self) -> tuple[Profile, ...]:
+        return tuple(each.profile for each in self._all.values())
 
 
 def configurations(manifest: Manifest) -> Iterator[Any]:

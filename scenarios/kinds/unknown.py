@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import Any
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.gpus import UNREAD_ANNOTATIONS
@@ -51,17 +52,17 @@ def _has_demand(document: Any) -> bool:
     return False
 
 
-def report_unknown(
-    manifests: Iterable[Manifest], parents: Container[Identity], warnings: Notes, unmodelled: Notes
-) -> None:
-    """`parents` are the objects whose pods or workloads are in the input."""
+def report_unknown(manifests: Iterable[Manifest], parents: Container[Identity], warnings: Notes) -> list[Caveat]:
+    """Warns of harmless objects that are not read, and returns the caveats of the others.
+
+    `parents` are the objects whose pods or workloads are in the input.
+    """
+    caveats = []
     for manifest in manifests:
         group, kind = manifest.identity[:2]
         if is_workload(manifest):
             if any(key.startswith(UNREAD_ANNOTATIONS) for key in manifest.metadata.annotations):
-                unmodelled.add(
-                    "GPU annotations outside the pod template are not modelled: {}.", f"{kind} {manifest.key}"
-                )
+                caveats.append(caveat("gpu-annotations", f"{kind} {manifest.key}"))
         elif (
             BUILT_IN.get(kind) == group
             or kind == "ConfigMap"
@@ -74,9 +75,10 @@ def report_unknown(
         elif manifest.live and manifest.identity in parents:
             continue
         elif _makes_pods(manifest):
-            unmodelled.add("The pods that an operator would make are not counted, for {}.", f"{kind} {manifest.key}")
+            caveats.append(caveat("operator-pods", f"{kind} {manifest.key}"))
         else:
             warnings.add("These kinds ask for no pods and were not read: {}.", kind)
+    return caveats
 
 
 def _makes_pods(manifest: Manifest) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from msgspec import field
 from msgspec.structs import replace
 
-from podfit.encoding.model import Claim, Pod
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.model import Claim, Pod, Template
 from podfit.encoding.spec import ZONE, NodeTerm, Requirement
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.inventory import Draft, Manifest
@@ -121,9 +122,9 @@ class Storage:
         self._tracked: set[str] = set()
         """Classes whose free space is published."""
         self._assumed: dict[str, str] = {}
-        self._unmodelled: dict[str, str] = {}
-        self._unmodelled_if_shared: dict[str, str] = {}
-        """These three hold a sentence for a claim, which is said if a pending pod uses it."""
+        """A warning for a claim, which is given if a pending pod uses it."""
+        self._caveat_ids: dict[str, str] = {}
+        self._caveat_ids_if_shared: dict[str, str] = {}
         for manifest in manifests:
             self._read(manifest)
         for name in self._given:
@@ -162,9 +163,7 @@ class Storage:
                 name = f"{driver}/{handle}" if driver else "inline/iscsi" if volume.iscsi else "inline/rbd"
                 self.claims[name] = Claim(name, handle, driver)
                 if volume.iscsi or volume.rbd or volume.gce_persistent_disk or volume.aws_elastic_block_store:
-                    self._unmodelled_if_shared[name] = (
-                        "Conflicts between pods that mount one disk are not modelled: {}."
-                    )
+                    self._caveat_ids_if_shared[name] = "shared-disk"
                 names.append(name)
         return tuple(dict.fromkeys(names))
 
@@ -176,7 +175,7 @@ class Storage:
         elif template is not None:
             self.claims[name] = self._claim(name, template, live=False)
         else:
-            self._assumed[name] = "The claim is not in the input, so it is assumed to suit any node, for {}."
+            self._caveat_ids[name] = "claim-missing"
         return name
 
     def _existing(self, manifest: Manifest) -> Claim:
@@ -190,7 +189,7 @@ class Storage:
             return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" {lost}')
         claim = self._claim(name, claim_spec(manifest.metadata, given.spec), manifest.live)
         if (node := annotations.get(_SELECTED_NODE)) and not given.spec.volume_name:
-            self._unmodelled_if_shared.pop(name, None)
+            self._caveat_ids_if_shared.pop(name, None)
             return replace(claim, node_affinity=(NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),))
         return claim
 
@@ -207,25 +206,23 @@ class Storage:
             )
         delayed = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
         if volume_name:
-            self._assumed[name] = "The claim's volume is not in the input, so it is assumed to suit any node, for {}."
+            self._caveat_ids[name] = "volume-missing"
             return replace(claim, volume=volume_name)
         if live and not delayed and (self._classes or class_name == ""):
             return replace(claim, refusal=_UNBOUND)
         if class_name == "" or (storage_class and storage_class.provisioner == "kubernetes.io/no-provisioner"):
-            self._unmodelled[name] = "The choice among existing volumes is not modelled, for the claim {}."
+            self._caveat_ids[name] = "static-volumes"
         elif storage_class is None:
             self._assumed[name] = "The storage class is not in the input, so a volume is assumed on any node, for {}."
         else:
             if class_name in self._tracked:
-                self._unmodelled[name] = "The free space that a storage driver publishes is not modelled, for {}."
+                self._caveat_ids[name] = "storage-capacity"
             if not delayed:
                 self._assumed[name] = (
                     "Binding is immediate, so the volume is assumed to land where its pod goes, for {}."
                 )
             if not {"ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod"}.intersection(spec.access_modes):
-                self._unmodelled_if_shared[name] = (
-                    "Pods must follow a volume that does not exist yet, for the claim {}."
-                )
+                self._caveat_ids_if_shared[name] = "shared-new-volume"
             terms = [
                 NodeTerm(tuple(Requirement(each.key, "In", each.values) for each in topology.match_label_expressions))
                 for topology in storage_class.allowed_topologies
@@ -246,15 +243,20 @@ class Storage:
             local=volume.local is not None or volume.host_path is not None,
         )
 
-    def report(self, pods: Sequence[Pod], warnings: Notes, unmodelled: Notes) -> None:
-        """Says what was assumed of the claims that pending pods use."""
-        if not (self._assumed or self._unmodelled or self._unmodelled_if_shared):
-            return
+    def caveats_of(self, claims: Iterable[str]) -> list[Caveat]:
+        """The caveats of a pod that uses those claims, whichever other pods use them."""
+        return [caveat(self._caveat_ids[name], name) for name in claims if name in self._caveat_ids]
+
+    def caveats_of_sharing(self, pods: Sequence[Pod]) -> dict[str, Caveat]:
+        """A caveat for each claim that is modelled only for one pod, and that several of these use."""
+        if not self._caveat_ids_if_shared:
+            return {}
         users = Counter(name for pod in pods for name in pod.template.claims)
-        for name in dict.fromkeys(name for pod in pods if not pod.node for name in pod.template.claims):
-            if name in self._assumed:
-                warnings.add(self._assumed[name], name)
-            if name in self._unmodelled:
-                unmodelled.add(self._unmodelled[name], name)
-            if name in self._unmodelled_if_shared and users[name] > 1:
-                unmodelled.add(self._unmodelled_if_shared[name], name)
+        return {name: caveat(each, name) for name, each in self._caveat_ids_if_shared.items() if users[name] > 1}
+
+    def report(self, pending: Iterable[Template], warnings: Notes) -> None:
+        """Says what was assumed of the claims that pending pods use."""
+        for template in pending:
+            for name in template.claims:
+                if name in self._assumed:
+                    warnings.add(self._assumed[name], name)

@@ -69,8 +69,9 @@ class Expansion(Struct, frozen=True):
     surge: int = 0
     """The extra pods of a rolling update."""
     warning: str = ""
-    unmodelled: str = ""
-    """Like `warning`, a sentence with `{}` for the workloads."""
+    """A sentence with `{}` for the workloads."""
+    caveat_id: str = ""
+    """The caveat that all its pods have."""
 
 
 Expander: TypeAlias = Callable[[Manifest], Expansion]

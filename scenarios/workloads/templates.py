@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import caveat
 from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.pods import Admission, Admitted
@@ -37,8 +38,7 @@ class Built(NamedTuple):
     draft: Draft
     admitted: Admitted
     warnings: tuple[str, ...]
-    unmodelled: tuple[str, ...]
-    """Like `warnings`, sentences with `{}` for the workloads, to be said if such a pod is pending."""
+    """Sentences with `{}` for the workloads, to be said if such a pod is pending."""
     personal: bool
     """The template holds for one pod only, as its claims or its slice depend on the pod."""
 
@@ -65,7 +65,7 @@ class TemplateBuilder:
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
             admitted, undecided = self._admit(draft, queue)
-            spec, gpu_problem = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
+            spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             workload, (gang, task) = _workload(draft, controller), self.gangs.join(draft, implied)
             rules: tuple[Colocation, ...] = ()
             complete = True
@@ -73,6 +73,16 @@ class TemplateBuilder:
                 owner = f"{workload.kind}/{workload.name}" if workload else ""
                 rules, complete = colocations(draft, owner, gang, part, index)
             volumes = draft.spec.volumes
+            claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
+            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else ""]
+            if undecided:
+                caveat_ids.append("kueue-flavors")
+            if spec.resource_claims:
+                caveat_ids.append("resource-claims")
+            if not complete:
+                caveat_ids.append("kueue-slices")
+            caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
+            caveats += self.storage.caveats_of(claims)
             template = Template(
                 self._specs.setdefault(spec, spec),
                 draft.namespace,
@@ -80,27 +90,20 @@ class TemplateBuilder:
                 workload,
                 gang,
                 task if gang else "",
-                self.storage.claims_of(draft, pod) if volumes or draft.claims else (),
+                claims,
                 rules,
                 mirror="kubernetes.io/config.mirror" in annotations or bool(draft.owner and draft.owner.kind == "Node"),
                 do_not_disrupt=not _DO_NOT_DISRUPT.isdisjoint(draft.annotations),
                 local_storage=any(volume.host_path is not None for volume in volumes),
                 duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
                 startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
+                caveats=tuple(caveats),
             )
-        warnings, unmodelled = admitted.warnings, [gpu_problem] if gpu_problem else []
+        warnings = admitted.warnings
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
-        if undecided:
-            unmodelled.append("Kueue's choice among resource flavors is not modelled, for {}.")
-        if spec.resource_claims:
-            unmodelled.append("Resource claims (dynamic resource allocation) are not modelled, for {}.")
-        if not complete:
-            unmodelled.append("Kueue's pod set slices are not modelled in this form, for {}.")
         personal = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
-        return Built(
-            self._templates.setdefault(template, template), draft, admitted, warnings, tuple(unmodelled), personal
-        )
+        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, personal)
 
     def _admit(self, draft: Draft, queue: str) -> tuple[Admitted, bool]:
         key = (id(draft.spec), draft.namespace, draft.admitted, queue)

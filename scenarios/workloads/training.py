@@ -163,10 +163,8 @@ def volcano_job(manifest: Manifest) -> Expansion:
     binding = tuple(sorted(each for each in minimums.items() if each[1])) if minimum >= sum(minimums.values()) else ()
     confined = spec.network_topology and spec.network_topology.get("mode", "hard") == "hard"
     partitioned = any(task.partition_policy for task in spec.tasks)
-    unmodelled = (
-        "Volcano's network topology and partitions are not modelled, for {}." if confined or partitioned else ""
-    )
-    return replace(_one_gang(manifest, parts, minimum, task_minimums=binding), unmodelled=unmodelled)
+    caveat_id = "gang-topology" if confined or partitioned else ""
+    return replace(_one_gang(manifest, parts, minimum, task_minimums=binding), caveat_id=caveat_id)
 
 
 class _ReplicatedJob(Record):
@@ -262,8 +260,8 @@ def leader_worker_set(manifest: Manifest) -> Expansion:
             )
         parts += (leader, workers)
     subgroups = LWS + "subgroup-exclusive-topology" in manifest.metadata.annotations
-    unmodelled = "The exclusive topology of subgroups is not modelled, for {}." if subgroups else ""
-    return Expansion(tuple(parts), tuple(gangs), assumed_gangs=True, unmodelled=unmodelled)
+    caveat_id = "gang-topology" if subgroups else ""
+    return Expansion(tuple(parts), tuple(gangs), assumed_gangs=True, caveat_id=caveat_id)
 
 
 class _RayHead(Record):

@@ -23,8 +23,15 @@ def warned(cluster, words):
     return any(words in sentence for sentence in cluster.snapshot.warnings)
 
 
+def caveats(cluster, **occasions):
+    """Those of an answer that schedules the pending pods, by id."""
+    snapshot = cluster.snapshot
+    scheduled = [each.template for each in snapshot.pods if not each.node]
+    return {each.id: each for each in snapshot.caveats_for(scheduled, **occasions)}
+
+
 def unmodelled(cluster, words):
-    return any(words in sentence for sentence in cluster.snapshot.unmodelled)
+    return any(words in each.message for each in caveats(cluster).values())
 
 
 def live(given, **status):

@@ -3,7 +3,17 @@ import pytest
 from podfit import load
 from podfit.encoding.spec import HostPort, Toleration
 from tests.builders import GPU, container, deployment, pod, priority_class, resource, sidecar
-from tests.scenarios.helpers import live, pending, requests_of, running, template_of, unmodelled, warned, with_spec
+from tests.scenarios.helpers import (
+    caveats,
+    live,
+    pending,
+    requests_of,
+    running,
+    template_of,
+    unmodelled,
+    warned,
+    with_spec,
+)
 
 MI = 2**20
 
@@ -152,4 +162,4 @@ def test_host_ports_come_from_containers_and_sidecars_only():
 
 def test_resource_claims_matter_only_for_pending_pods():
     assert unmodelled(load(pod("a", resourceClaims=[{"name": "gpu"}])), "Resource claims")
-    assert not load(pod("a", node="n", resourceClaims=[{"name": "gpu"}])).snapshot.unmodelled
+    assert not caveats(load(pod("a", node="n", resourceClaims=[{"name": "gpu"}])))

@@ -66,7 +66,7 @@ class Copied:
                 services=tuple(dict.fromkeys(cluster.services + alone.services)),
                 profiles=alone.profiles,
                 warnings=tuple(dict.fromkeys(cluster.warnings + alone.warnings)),
-                unmodelled=tuple(dict.fromkeys(cluster.unmodelled + alone.unmodelled)),
+                caveats=cluster.caveats + alone.caveats,
             )
         )
         self.signatures: Ints = self.prepared.signature_of[self.first :].reshape(count, -1)

@@ -30,6 +30,7 @@ PIN_TEXTS = {
     Pin.DO_NOT_DISRUPT: "is annotated not to be disrupted",
     Pin.LOCAL_VOLUME: "has a local volume",
     Pin.GANG: "is a member of a running gang",
+    Pin.CAVEAT: "has rules that are not modelled or not in the input",
     Pin.BUDGET: "is held by a PodDisruptionBudget",
     Pin.PRIORITY: "has no lower priority than a pending pod that may preempt",
 }
