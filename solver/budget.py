@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-_MOST_WORKERS = 8
+MOST_WORKERS = 8
+"""Solver threads beyond this many gain little."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, given its affinity and its container's CPU limit."""
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 @dataclass
@@ -42,10 +49,14 @@ class Budget:
         stop: threading.Event | None = None,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.deterministic, self.report = deterministic, report
+        self.deterministic = deterministic
+        self.report = report
         self.stop = stop or threading.Event()
-        self.workers = 1 if deterministic else workers or min(os.cpu_count() or 1, _MOST_WORKERS)
-        self._clock, self._deadline, self._grace = _Clock(deterministic), seconds, 0.0
+        self.workers = 1 if deterministic else workers or min(usable_cores(), MOST_WORKERS)
+        self._clock = _Clock(deterministic)
+        self._deadline = seconds
+        self._grace = 0.0
+        """How long this budget goes on after a request to stop."""
 
     @property
     def used(self) -> float:
@@ -75,5 +86,6 @@ class Budget:
     def overtime(self, seconds: float = 0.3) -> Budget:
         """What is left and a little more, for finishing work that would otherwise be lost."""
         longer = copy.copy(self)
-        longer._deadline, longer._grace = self.used + self.left + seconds, seconds
+        longer._deadline = self.used + self.left + seconds
+        longer._grace = seconds
         return longer

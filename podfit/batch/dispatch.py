@@ -15,12 +15,12 @@ from typing import Any
 
 import podfit
 from podfit.batch.messages import Reply, Task
-from podfit.batch.processes import Processes, cores, reply_from_here
+from podfit.batch.processes import Processes, reply_from_here
 from podfit.batch.shelf import SMALL_BYTES, Shelf, digests
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.scenario import Inputs
+from podfit.solver.budget import MOST_WORKERS, usable_cores
 
-_MOST_THREADS = 8
 _USUAL_WINDOW = 64
 _CONNECT_SECONDS = 10
 
@@ -41,11 +41,11 @@ class Crew:
 @contextmanager
 def local_crew(jobs: int | None, runs: int, threads: int | None) -> Iterator[Crew]:
     """Processes on this machine, which share its cores between them."""
-    jobs = max(1, min(jobs or cores() // (threads or 1), runs))
+    jobs = max(1, min(jobs or usable_cores() // (threads or 1), runs))
     processes = Processes()
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            share = max(1, min(cores() // jobs, _MOST_THREADS))
+            share = max(1, min(usable_cores() // jobs, MOST_WORKERS))
             yield Crew(lambda task: pool.submit(processes.reply, task), lambda: jobs, threads or share)
         finally:
             processes.close()

@@ -13,24 +13,26 @@ from __future__ import annotations
 
 import os
 import re
-import secrets
-import shutil
-import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from podfit.encoding.errors import InputError
+from podfit.output.files import disk_errors, draft_in, remove_drafts, write_whole
 
 FORMAT = 1
-MARKER, SUMMARY, RUNS, RECORD = "podfit-results.json", "summary.parquet", "runs", "run.json"
-_LOCK, _DRAFT = ".podfit-lock", ".podfit-draft-"
+MARKER = "podfit-results.json"
+SUMMARY = "summary.parquet"
+RUNS = "runs"
+RECORD = "run.json"
+_LOCK = ".podfit-lock"
 _HASH_LENGTH = 16
 
 
@@ -98,19 +100,12 @@ def own_summary(out: Path, marker: Marker | None) -> Written | None:
     raise _foreign(path)
 
 
-@contextmanager
-def disk_errors(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{out}: {error.strerror or error}") from None
-
-
 class Folder:
     """One that this batch has to itself, for as long as the `with` lasts."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
+        self._lock = FileLock(out / _LOCK)
         self._names: defaultdict[str, list[str]] = defaultdict(list)
         """The folders in `runs`, by the hash that they start with."""
 
@@ -125,40 +120,25 @@ class Folder:
                 raise _foreign(out / _LOCK)
             own_summary(out, read_marker(out))
             out.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(out / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            # The system releases the lock when the process ends, so a killed batch leaves none behind.
             try:
-                self._take()
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                raise InputError(f"{out}: another batch is writing to this folder") from None
+            try:
+                self._prepare()
             except BaseException:
-                os.close(self._lock)
+                self._lock.release()
                 raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.platform != "win32":
-            import fcntl
+        self._lock.release()
 
-            # A process that was forked meanwhile has the file open too, so closing it would not be enough.
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-        os.close(self._lock)
-
-    def _take(self) -> None:
-        """The system lets the lock go when the process ends, so a killed batch leaves none behind."""
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(self._lock, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"{self.out}: another batch is writing to this folder") from None
+    def _prepare(self) -> None:
         if read_marker(self.out) is None:
             self._write_marker([])
-        for name in os.listdir(self.out):
-            if re.fullmatch(rf"{re.escape(_DRAFT)}[0-9a-f]{{32}}", name):
-                _discard(self.out / name)
+        remove_drafts(self.out)
         (self.out / RUNS).mkdir(exist_ok=True)
         for name in sorted(os.listdir(self.out / RUNS)):
             self._names[name[:_HASH_LENGTH]].append(name)
@@ -179,7 +159,7 @@ class Folder:
     def store(self, record: Record, files: Mapping[str, bytes]) -> str:
         """Gives the run's folder. Where its usual name is taken, as by a damaged run, it gets a number."""
         stem = record.inputs_hash[:_HASH_LENGTH]
-        with disk_errors(self.out), self._draft() as draft:
+        with disk_errors(self.out), draft_in(self.out) as draft:
             draft.mkdir()
             for name, data in {**files, RECORD: _json(record)}.items():
                 if not _is_plain(name):
@@ -196,36 +176,11 @@ class Folder:
         with disk_errors(self.out):
             old = own_summary(self.out, read_marker(self.out))
             self._write_marker([old, new] if old else [new])
-            self._replace(SUMMARY, data)
+            write_whole(self.out / SUMMARY, data, "out")
             self._write_marker([new])
 
     def _write_marker(self, summaries: list[Written]) -> None:
-        self._replace(MARKER, _json(Marker("podfit results", FORMAT, summaries)))
-
-    def _replace(self, name: str, data: bytes) -> None:
-        with self._draft() as draft:
-            with open(draft, "xb") as file:
-                if (self.out / name).exists():
-                    shutil.copymode(self.out / name, draft)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.out / name)
-
-    @contextmanager
-    def _draft(self) -> Iterator[Path]:
-        path = self.out / f"{_DRAFT}{secrets.token_hex(16)}"
-        try:
-            yield path
-        finally:
-            _discard(path)
-
-
-def _discard(draft: Path) -> None:
-    if draft.is_dir() and not draft.is_symlink():
-        shutil.rmtree(draft)
-    else:
-        draft.unlink(missing_ok=True)
+        write_whole(self.out / MARKER, _json(Marker("podfit results", FORMAT, summaries)), "out")
 
 
 def _is_plain(name: str) -> bool:

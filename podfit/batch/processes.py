@@ -15,7 +15,6 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import podfit
 from podfit.batch.messages import Reply
@@ -25,16 +24,6 @@ _THREAD_LIMITS = (
     "POLARS_MAX_THREADS",
 )
 _IDLE_SECONDS = 20.0
-CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
-
-
-def cores() -> int:
-    """Those that this process may use. In a pod, the CPU limit may be far below the node's cores."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, CPU_LIMIT.read_text().split())
-        count = max(1, min(count, quota // period))
-    return count
 
 
 class _Process:

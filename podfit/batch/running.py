@@ -14,14 +14,15 @@ from typing import Any
 
 import podfit
 from podfit.batch import dispatch
-from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, Folder, Record, disk_errors, own_summary, read_marker
+from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, Folder, Record, own_summary, read_marker
 from podfit.batch.messages import Reply
 from podfit.batch.planning import find_scenarios, plan
-from podfit.batch.progress import Progress
 from podfit.batch.result import Batch
 from podfit.batch.shelf import Shelf
 from podfit.batch.summary import Outcome, run_warnings, summary_table
 from podfit.encoding.errors import InputError
+from podfit.output.files import disk_errors
+from podfit.output.progress import BatchProgress
 from podfit.output.tables import Table
 from podfit.scenarios.files.scenario import Inputs
 from podfit.searching import Surroundings, check_search, surroundings
@@ -88,7 +89,7 @@ def run(
         reused = sum(each.inputs_hash in outcomes for each in runs)
         work = {key: inputs for key, inputs in work.items() if key not in outcomes}
         shown = (surroundings.get() or Surroundings()).progress if progress is None else progress
-        with Progress(len(work) + len(live), shown) as bar:
+        with BatchProgress(len(work) + len(live), shown) as bar:
             # The live cluster is the one that this machine's kubectl sees, and is never the same twice.
             outcomes |= _carry_out(live, dispatch.local_crew(1, 1, 1), shelf, folder, bar)
             crew: AbstractContextManager[dispatch.Crew] = dispatch.local_crew(jobs, len(work), threads)
@@ -107,7 +108,11 @@ def run(
 
 
 def _carry_out(
-    work: Mapping[str, Inputs], crew: AbstractContextManager[dispatch.Crew], shelf: Shelf, folder: Folder, bar: Progress
+    work: Mapping[str, Inputs],
+    crew: AbstractContextManager[dispatch.Crew],
+    shelf: Shelf,
+    folder: Folder,
+    bar: BatchProgress,
 ) -> dict[str, Outcome]:
     """Each run is stored as it ends, so nothing that is finished is lost."""
     outcomes: dict[str, Outcome] = {}

@@ -6,12 +6,12 @@ import csv
 import io
 import json
 import os
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
+from podfit.output.files import write_whole
 from podfit.scenarios.formats.documents import files_read
 
 if TYPE_CHECKING:
@@ -118,20 +118,3 @@ def _parquet(table: Table) -> bytes:
     data = io.BytesIO()
     table.frame.write_parquet(data)
     return data.getvalue()
-
-
-def write_whole(path: Path, data: bytes, option: str = "export") -> None:
-    """A reader sees the old file or the new one, and a failure leaves the old."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".podfit-{secrets.token_hex(8)}")
-    try:
-        try:
-            with open(draft, "xb") as file:
-                if target.exists():
-                    os.chmod(draft, target.stat().st_mode)
-                file.write(data)
-            os.replace(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{option}: {path}: {error.strerror}") from None

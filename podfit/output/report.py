@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from podfit.answer import Answer, Section
 from podfit.encoding.errors import InputError
 from podfit.output import markup
-from podfit.output.export import write_whole
+from podfit.output.files import write_whole
 from podfit.output.tables import Table
 from podfit.output.text import printable
 from podfit.plots.canvas import Canvas, NothingToShow

@@ -14,6 +14,7 @@ import msgspec
 
 from podfit.answer import Answer, Frame, Section
 from podfit.encoding.errors import InputError
+from podfit.output.files import write_whole
 from podfit.output.tables import Table
 from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
@@ -62,10 +63,7 @@ def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCl
                 if _NOT_INSTALLED not in str(error):
                     unread[resource.name] = str(error)
     document = {"apiVersion": "v1", "kind": "List", **({UNREAD: list(unread)} if unread else {}), "items": items}
-    try:
-        path.write_bytes(msgspec.json.encode(document) + b"\n")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    write_whole(path, msgspec.json.encode(document) + b"\n", "out")
     return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import podfit
-from podfit.batch.folder import MARKER, SUMMARY, Folder
+from podfit.batch.folder import MARKER, SUMMARY
+from podfit.output.files import write_whole
 from tests.batch.helpers import NODES, cluster_files, inline, saved, stored_runs
 
 
@@ -81,9 +82,9 @@ def test_a_summary_that_the_user_has_edited_is_theirs(run, out):
 @pytest.mark.parametrize("writes", [0, 1, 2])
 def test_a_batch_that_is_cut_off_while_it_writes_its_summary_leaves_a_whole_one(run, out, monkeypatch, writes):
     run(inline(), out=out)
-    left, replace = iter(range(writes)), Folder._replace
+    left = iter(range(writes))
     with monkeypatch.context() as patch:
-        patch.setattr(Folder, "_replace", lambda *given: (next(left), replace(*given)))
+        patch.setattr("podfit.batch.folder.write_whole", lambda *given: (next(left), write_whole(*given)))
         with pytest.raises(StopIteration):
             run(inline(), inline(seed=1), out=out)
     assert len(podfit.load_results(out).runs) == (2 if writes == 2 else 1)

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import podfit
-from podfit.batch import dispatch, processes, shelf, worker
+from podfit.batch import dispatch, shelf, worker
 from podfit.batch.processes import reply_from_here
 from podfit.scenarios.bundled import EXAMPLES
 from podfit.scenarios.formats import held
@@ -166,17 +166,9 @@ def test_a_file_that_changes_meanwhile_is_not_stored_under_its_old_hash(folder, 
 
 @pytest.mark.parametrize(("jobs", "runs", "threads"), [(None, 100, 1), (2, 100, 4), (None, 3, 2), (16, 100, 1)])
 def test_the_cores_are_shared_out(monkeypatch, jobs, runs, threads):
-    monkeypatch.setattr(dispatch, "cores", lambda: 8)
+    monkeypatch.setattr(dispatch, "usable_cores", lambda: 8)
     with dispatch.local_crew(jobs, runs, None) as crew:
         assert crew.threads == threads
-
-
-def test_a_containers_cpu_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(processes, "CPU_LIMIT", limit := tmp_path / "cpu.max")
-    for text, count in (("max 100000", 64), ("250000 100000", 2), ("50000 100000", 1)):
-        limit.write_text(text)
-        assert processes.cores() == count
 
 
 def test_a_dead_worker_costs_only_its_own_row_and_every_pool_gives_the_same_results(run, out):
