@@ -5,10 +5,20 @@ import random
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Literal
 
+import click
+import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from benchmarks import cases
+from podfit.cli import commands
+from podfit.cli.asking import QuestionCommand
+from podfit.cli.options import options_for
+from podfit.questions.registry import QUESTIONS
 from tests.builders import as_list, node, nodes, pod, pods
 
 PODFIT = [sys.executable, "-m", "podfit"]
@@ -80,11 +90,86 @@ def test_ctrl_c_prints_the_best_plan_so_far(tmp_path):
 
 def test_help_loads_no_numerical_library():
     heavy = {"numpy", "polars", "ortools", "scipy", "matplotlib"}
-    probe = f"import sys, podfit.cli; print(sorted({heavy} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "[]\n"
+    probe = (
+        "import sys; from podfit.cli import commands; commands(['--help'], standalone_mode=False);"
+        f"print(sorted({heavy} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
+    assert done.stdout.endswith("\n[]\n")
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     done = run("place", "-", given=[node("n"), pod("zoë", 9)])
     assert (done.returncode, "zo\\xeb" in done.stdout) == (0, True)
+
+
+def command_line(*words):
+    return CliRunner().invoke(commands, list(map(str, words)), catch_exceptions=False)
+
+
+CLUSTER = "--nodes --pods --example --namespace --hpa --surge --training-gangs --no-training-gangs "
+CLUSTER += "--release-terminating --zones "
+SEARCH = CLUSTER + "--time-limit --seed --deterministic "
+FLAGS_OF_0_1 = {
+    "inspect": CLUSTER,
+    "place": SEARCH + "--policy --maximize --prefer --fixes --no-fixes",
+    "explain": CLUSTER + "--pod",
+    "size": SEARCH + "--catalog --max-utilisation --survive --kube --no-kube",
+    "headroom": SEARCH + "--add",
+    "drain": SEARCH + "--node --each",
+    "largest-gang": SEARCH + "--add --gpus --level",
+    "fragmentation": SEARCH + "--sizes --cpu-per-gpu --memory-per-gpu --level",
+    "consolidate": SEARCH + "--catalog",
+    "make-room": SEARCH + "--by",
+    "snapshot": "--out --context",
+    "simulate": "--until --policy --queue --scoring --preemption --no-preemption --seed --cycle-limit --time-limit",
+    "run": "--out --jobs --dask --threads --time-limit --seed --deterministic",
+}
+
+
+@pytest.mark.parametrize("name", FLAGS_OF_0_1)
+def test_every_flag_of_0_1_is_still_there(name):
+    flags = {flag for each in QuestionCommand(QUESTIONS[name]).params for flag in (*each.opts, *each.secondary_opts)}
+    assert {*FLAGS_OF_0_1[name].split(), "--json", "--check", "--export", "--table", "--report"} <= flags
+
+
+@pytest.mark.parametrize("name", [name for name, question in QUESTIONS.items() if question.is_command])
+def test_every_option_is_described(name):
+    options = [each for each in QuestionCommand(QUESTIONS[name]).params if isinstance(each, click.Option)]
+    assert [each.name for each in options if not each.help] == []
+    assert QUESTIONS[name].sentence in command_line("--help").stdout
+
+
+def test_a_parameter_of_a_function_is_an_option():
+    def question(
+        limit: float | np.floating | timedelta = 2.5,
+        count: int | np.integer | None = None,
+        as_: Literal["drain", "outage"] = "drain",
+        accept: str | Iterable[str] = (),
+        careful: bool = True,
+        members: Mapping[str, str] | None = None,
+    ):
+        """Ask.
+
+        Parameters
+        ----------
+        limit, count
+            Goes with `careful`.
+        """
+
+    command = click.Command("ask", params=options_for(question))
+    words = ["--limit", "3", "--count", "4", "--as", "outage", "--accept", "a", "--accept", "b", "--no-careful"]
+    context = command.make_context("ask", words)
+    assert context.params == {"limit": 3.0, "count": 4, "as_": "outage", "accept": ("a", "b"), "careful": False}
+    assert "--limit NUMBER Goes with --careful. [default: 2.5]" in " ".join(command.get_help(context).split())
+
+
+def test_a_command_loads_no_other_question():
+    probe = (
+        "import sys; from podfit.cli import commands;"
+        "commands(['inspect', '--example', 'shop'], standalone_mode=False);"
+        "print('podfit.questions.inspect' in sys.modules, 'podfit.questions.size' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
+    assert done.stdout.endswith("True False\n")

@@ -7,10 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import podfit
-from podfit.cli import app
+from podfit.cli import commands
 from tests.builders import as_list, deployment, gang, node, owned_by, pod, resource
 
 ROOT = Path(__file__).parent.parent
@@ -56,7 +56,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             for command in re.findall(r"(?:^|\| |\.venv/bin/)(podfit .*)", text, re.M):
                 if not NEEDS_A_SERVER.search(command):
                     words = shlex.split(command, comments=True)[1:]
-                    done = CliRunner().invoke(app, words, input=Path("web.yaml").read_text(), catch_exceptions=False)
+                    done = CliRunner().invoke(
+                        commands, words, input=Path("web.yaml").read_text(), catch_exceptions=False
+                    )
                     assert done.exit_code == 0, f"{command}\n{done.output}"
 
 

@@ -1,50 +1,72 @@
-"""The command line. Each command is a thin wrapper over the Python function of the same name."""
+"""The command line. Each question's command is a thin wrapper over the Python function of the same name.
+
+Only the command that runs is loaded, so `podfit --help` imports no numerical library.
+"""
 
 import gc
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-import podfit
-from podfit.cli import batch, capacity, examples, gpus, moving, placing, simulate, sizing, snapshot
 from podfit.encoding.errors import InputError
+from podfit.questions.registry import QUESTIONS
+from podfit.version import VERSION
 
-# Plain help is printed in half the time that Rich takes.
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-for _command in (
-    placing.inspect,
-    placing.place,
-    placing.explain,
-    sizing.size,
-    capacity.headroom,
-    capacity.drain,
-    gpus.largest_gang,
-    gpus.fragmentation,
-    moving.consolidate,
-    moving.make_room,
-    snapshot.snapshot,
-    simulate.simulate,
-    batch.run,
-    batch.schema,
-    examples.examples,
-):
-    app.command()(_command)
+_EXAMPLES = {
+    "gpu-lab": "GPU racks with training gangs, priorities and shared GPUs",
+    "shop": "Services in three zones, with spread rules, disruption budgets and an autoscaler",
+    "training-queue": "A day of jobs that arrive and finish, among them three large gangs",
+}
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"podfit {podfit.__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """Lists a question by its name and sentence alone, and builds its real command once it is chosen."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name is not None and name in QUESTIONS:
+            from podfit.cli.asking import QuestionCommand
+
+            command = QuestionCommand(QUESTIONS[name])
+        return name, command, rest
 
 
-@app.callback()
-def _podfit(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+@click.group(
+    cls=_Commands,
+    commands=[click.Command(each.name, short_help=each.sentence) for each in QUESTIONS.values() if each.is_command],
+    context_settings={"max_content_width": 120},
+)
+@click.version_option(VERSION, message="podfit %(version)s", help="Print the version.")
+def commands() -> None:
     """A Kubernetes capacity planner: plans that kube-scheduler accepts, with proved bounds."""
+
+
+@commands.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    from podfit.batch.questions import schema_text
+
+    print(schema_text(), end="")
+
+
+@commands.command()
+def examples() -> None:
+    """List the bundled examples, and where their files are."""
+    from podfit.scenarios.bundled import EXAMPLES, example, example_names
+
+    print("Clusters, as in `podfit place --example gpu-lab`:")
+    for name in example_names():
+        print(f"  {name:16}{_EXAMPLES.get(name, '')}")
+    print(f"\nTheir files:         {EXAMPLES / 'clusters'}")
+    print(f"Node types to buy:   {example('catalog.csv')}")
+    print(f"Scenarios to run:    {EXAMPLES / 'scenarios'}")
+    print("\nAll names, sizes and prices are made up.")
 
 
 def main() -> None:
@@ -54,7 +76,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="podfit")
+        commands(prog_name="podfit")
     except InputError as error:
         from podfit.output.text import printable
 

@@ -1,58 +1,124 @@
-"""The groups of options that commands share. Each is a function whose parameters are the options."""
+"""Command-line options, derived from the parameters of a Python function."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from __future__ import annotations
 
-from typer import Argument, Option
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Executor
+from numbers import Integral, Real
+from types import SimpleNamespace, UnionType
+from typing import Any, Literal, SupportsFloat, SupportsIndex, Union, get_args, get_origin, get_type_hints
 
-import podfit
-from podfit.encoding.errors import InputError
+import click
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
+from podfit.questions.parameters import DocumentedParameter, parameters_of
+from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.formats.quantity import Quantity
 
-
-def cluster(
-    files: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="FILE...", help="Manifests, dumps, tables and folders; - is standard input.", show_default=False
-        ),
-    ] = None,
-    nodes: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of nodes.")] = None,
-    pods: Annotated[list[Path] | None, Option(metavar="FILE", help="A table of pods.")] = None,
-    example: Annotated[str | None, Option(metavar="NAME", help="A bundled cluster: see `podfit examples`.")] = None,
-    namespace: Annotated[str, Option(help="For objects that name none.")] = "default",
-    hpa: Annotated[Literal["current", "min", "max"], Option(help="The size of autoscaled workloads.")] = "current",
-    surge: Annotated[bool, Option("--surge", help="Add the pods of a rolling update.")] = False,
-    training_gangs: Annotated[bool, Option(help="Take training jobs as gangs.")] = True,
-    release_terminating: Annotated[
-        bool, Option("--release-terminating", help="Count terminating pods' room as free.")
-    ] = False,
-    zones: Annotated[str, Option(metavar="A,B,C", help="Zones for nodes from tables and catalogs.")] = "",
-) -> "Cluster":
-    if not (files or nodes or pods or example):
-        raise InputError("no input: name a file or a folder, - for standard input, or an --example")
-    return podfit.load(
-        *(files or ()),
-        *([podfit.example(example)] if example else ()),
-        nodes=nodes or (),
-        pods=pods or (),
-        namespace=namespace,
-        hpa=hpa,
-        surge=surge,
-        training_gangs=training_gangs,
-        release_terminating=release_terminating,
-        zones=zones,
-    )
+_PLACEHOLDERS = {
+    "assume": "ID",
+    "cpu_per_gpu": "QUANTITY",
+    "cycle_limit": "SECONDS",
+    "dask": "ADDRESS",
+    "each": "LABEL",
+    "initial_backoff": "SECONDS",
+    "level": "LABEL",
+    "max_backoff": "SECONDS",
+    "maximize": "pods|RESOURCE",
+    "memory_per_gpu": "QUANTITY",
+    "sizes": "0.5,1,8",
+    "time_limit": "SECONDS",
+    "until": "TIME",
+    "zones": "A,B,C",
+}
+"""What stands for an option's value in the help, where a word says more than its type does."""
 
 
-def search(
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For the whole search.")] = 10,
-    seed: Annotated[int, Option(help="Decides ties.")] = 0,
-    deterministic: Annotated[
-        bool,
-        Option("--deterministic", help="Count work in place of time: the same bytes every run."),
-    ] = False,
-) -> dict[str, Any]:
-    return {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}
+class _InputFiles:
+    """Stands for the alias `Source`, which is `Any` at run time, while annotations are resolved."""
+
+
+class InputOption(click.Option):
+    """An option that names files to read, which no export may replace."""
+
+
+def options_for(function: Callable[..., Any], leave_out: Collection[str] = ()) -> list[click.Option]:
+    """An option for each parameter whose value can be typed. One that takes only Python objects gets none."""
+    parameters = [each for each in parameters_of(function) if each.name not in leave_out]
+    names = {each.name for each in parameters}
+    options = []
+    for parameter in parameters:
+        types = _accepted_types(function, parameter)
+        settings = _value_settings(types)
+        if settings is not None:
+            options.append(_option(parameter, settings, _InputFiles in types, names))
+    return options
+
+
+def flag_for(name: str) -> str:
+    """`time_limit` is `--time-limit`, and `as_`, which avoids a Python keyword, is `--as`."""
+    return "--" + name.removesuffix("_").replace("_", "-")
+
+
+def _option(
+    parameter: DocumentedParameter, settings: dict[str, Any], is_input: bool, names: Collection[str]
+) -> click.Option:
+    flag = flag_for(parameter.name)
+    if settings.get("is_flag") and parameter.default is not False:
+        flag += f"/--no-{flag.removeprefix('--')}"
+    if parameter.name in _PLACEHOLDERS:
+        settings["metavar"] = _PLACEHOLDERS[parameter.name]
+    if parameter.is_required:
+        settings["required"] = True
+    elif not settings.get("multiple"):
+        has_value = isinstance(parameter.default, str | int | float)
+        settings["default"] = parameter.default if has_value else None
+        settings["show_default"] = has_value
+    description = _with_flags(parameter.description, names)
+    if settings.get("multiple"):
+        description += " May be repeated."
+    option_class = InputOption if is_input else click.Option
+    return option_class([flag, parameter.name], help=description.strip(), **settings)
+
+
+def _with_flags(description: str, names: Collection[str]) -> str:
+    """The description, with each parameter that it mentions written as its option."""
+    return re.sub(r"`(\w+)`", lambda match: flag_for(match[1]) if match[1] in names else match[0], description)
+
+
+def _accepted_types(function: Callable[..., Any], parameter: DocumentedParameter) -> list[Any]:
+    """The members of the parameter's annotation. Apart from the names here, it must resolve at run time."""
+    names = {"Source": _InputFiles, "Cluster": Cluster, "Quantity": Quantity, "Executor": Executor}
+    annotated = SimpleNamespace(__annotations__={"value": function.__annotations__[parameter.name]})
+    hint = get_type_hints(annotated, function.__globals__, names)["value"]
+    return list(get_args(hint)) if get_origin(hint) in (Union, UnionType) else [hint]
+
+
+def _value_settings(types: list[Any]) -> dict[str, Any] | None:
+    """How click is to read a value for a parameter of these types; None if no text can give one."""
+    classes = [get_origin(each) or each for each in types]
+    choices = [choice for each in types if get_origin(each) is Literal for choice in get_args(each)]
+    if bool in classes:
+        return {"is_flag": True}
+    if _InputFiles in classes:
+        return {"multiple": True, "metavar": "FILE"}
+    if os.PathLike in classes:
+        return {"metavar": "FILE"}
+    if any(_is_list_of_text(each) for each in types):
+        return {"multiple": True, "metavar": "NAME"}
+    if str in classes or Any in classes:
+        return {"type": str, "metavar": "NAME"}
+    if choices:
+        return {"type": click.Choice(choices)}
+    if {float, Real, SupportsFloat}.intersection(classes):
+        return {"type": float, "metavar": "NUMBER"}
+    if {int, Integral, SupportsIndex}.intersection(classes):
+        return {"type": int, "metavar": "N"}
+    return None
+
+
+def _is_list_of_text(hint: Any) -> bool:
+    origin = get_origin(hint)
+    is_list = isinstance(origin, type) and issubclass(origin, Iterable) and not issubclass(origin, Mapping)
+    return is_list and get_args(hint)[0] is str

@@ -1,79 +1,83 @@
-"""Print a result, and choose the exit status."""
+"""Print an answer, write the files that were asked for, and choose the exit status."""
+
+from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from typer import Exit, Option
+import click
+import msgspec
 
+from podfit.answer import Answer
 from podfit.encoding.errors import InputError
-
-if TYPE_CHECKING:
-    from podfit.answer import Answer
-
-_INPUT_OPTIONS = ("files", "nodes", "pods", "add", "catalog", "scenario")
+from podfit.output import export, report
+from podfit.output.text import printable
 
 
-@dataclass(frozen=True)
-class Output:
-    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
-    check: Annotated[bool, Option("--check", help="Exit with 1 unless the answer is a proved yes.")] = False
-    export: Annotated[
-        Path | None,
-        Option(
+def delivery_options() -> list[click.Option]:
+    """The options that every question's command has: one for each field of `Delivery`."""
+    return [
+        click.Option(["--json"], is_flag=True, help="Print one JSON object."),
+        click.Option(["--check"], is_flag=True, help="Exit with 1 unless the answer is a proved yes."),
+        click.Option(
+            ["--export"],
+            type=Path,
             metavar="FILE",
             help="Also write Bindings (.yaml, .json) or a table (.csv, .parquet).",
         ),
-    ] = None
-    table: Annotated[str | None, Option(metavar="NAME", help="The table to export, by its JSON key.")] = None
-    report: Annotated[
-        Path | None,
-        Option(metavar="FILE.html", help="Also write one offline page with figures."),
-    ] = None
+        click.Option(["--table"], metavar="NAME", help="The table to export, by its JSON key."),
+        click.Option(["--report"], type=Path, metavar="FILE.html", help="Also write one offline page with figures."),
+    ]
 
-    def check_export(self, given: Mapping[str, Any]) -> None:
-        """Before any work is done. `given` holds the command's other options."""
+
+@dataclass(frozen=True)
+class Delivery:
+    """How the user wants the answer."""
+
+    json: bool
+    check: bool
+    export: Path | None
+    table: str | None
+    report: Path | None
+
+    @staticmethod
+    def chosen_in(options: Mapping[str, Any]) -> Delivery:
+        return Delivery(**{field.name: options[field.name] for field in fields(Delivery)})
+
+    def check_targets(self, inputs: Iterable[str]) -> None:
+        """Refuse a file that cannot be written or is among the inputs, before any work is done."""
         if self.report:
-            from podfit.output import report
-
             report.check_target(self.report)
-        if self.export is None:
-            if self.table:
-                raise InputError("table: it names what --export writes, so give that too")
-            return
-        from podfit.output.export import check_target
+        if self.export:
+            export.check_target(self.export, inputs)
+        elif self.table:
+            raise InputError("table: it names what --export writes, so give that too")
 
-        values = (given.get(name) or () for name in _INPUT_OPTIONS)
-        check_target(
-            self.export, [one for each in values for one in ([each] if isinstance(each, str | Path) else each)]
-        )
-
-    def deliver(self, result: "Answer", asked: Mapping[str, Any] | None = None) -> None:
-        """`asked` holds the command's other options, for the report."""
-        import msgspec
-
-        from podfit.output.text import printable
-
+    def deliver(self, answer: Answer, asked: Mapping[str, Any]) -> int:
+        """Returns the exit status. `asked` holds the command's other options, for the report."""
         try:
-            if self.json:
-                sys.stdout.buffer.write(msgspec.json.encode(result.to_dict()) + b"\n")
-            else:
-                print(result.describe(warnings=False))
-            sys.stdout.flush()
-            for warning in result.warnings:
-                print(f"Warning: {printable(warning)}", file=sys.stderr)
+            self._print(answer)
         except BrokenPipeError:
             # A reader such as `head` has seen enough, and the files are still wanted.
-            self._write_files(result, asked or {})
+            self._write_files(answer, asked)
             raise
-        self._write_files(result, asked or {})
-        if status := result.exit_status(self.check):
-            raise Exit(status)
+        self._write_files(answer, asked)
+        return answer.exit_status(self.check)
 
-    def _write_files(self, result: "Answer", asked: Mapping[str, Any]) -> None:
+    def _print(self, answer: Answer) -> None:
+        if self.json:
+            sys.stdout.buffer.write(msgspec.json.encode(answer.to_dict()) + b"\n")
+        else:
+            print(answer.describe(warnings=False))
+        sys.stdout.flush()
+        for warning in answer.warnings:
+            print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+    def _write_files(self, answer: Answer, asked: Mapping[str, Any]) -> None:
         if self.export:
-            result.export(self.export, self.table, overwrite=True)
+            answer.export(self.export, self.table, overwrite=True)
         if self.report:
-            result.report(self.report, **asked)
+            answer.report(self.report, **asked)

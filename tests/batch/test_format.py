@@ -8,7 +8,7 @@ import yaml
 
 import podfit
 from podfit.batch.questions import QUESTIONS, schema_text
-from podfit.cli import app
+from podfit.cli import commands
 from podfit.scenarios.bundled import EXAMPLES
 from podfit.scenarios.files.expectations import read_expectations, unmet
 from podfit.scenarios.files.scenario import OWN_KEYS, read_scenario
@@ -32,11 +32,11 @@ def test_the_shipped_schema_is_that_of_the_reader():
 
 
 def test_every_command_that_asks_something_can_be_a_scenario_and_has_an_example():
-    commands = {each.callback.__name__.replace("_", "-") for each in app.registered_commands}
+    names = set(commands.commands)
     examples = [
         yaml.safe_load(path.read_text()) for path in [*EXAMPLES.glob("scenarios/*"), EXAMPLES / "snapshot.yaml"]
     ]
-    assert commands - {"run", "schema", "examples"} == set(QUESTIONS) == {each["question"] for each in examples}
+    assert names - {"run", "schema", "examples"} == set(QUESTIONS) == {each["question"] for each in examples}
     for each in examples:
         VALIDATOR.validate(each)
 

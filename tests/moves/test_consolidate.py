@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import podfit
 from benchmarks import moves as benchmark
-from podfit.cli import app
+from podfit.cli import commands
 from tests import builders as build
 from tests.builders import HOST
 from tests.kube import ControlPlane, verify
@@ -195,8 +195,8 @@ def test_a_larger_cluster_is_valid_and_repeats():
 def test_the_command(tmp_path):
     path = tmp_path / "cluster.json"
     path.write_text(json.dumps(build.as_list(HALF_FULL)))
-    assert "1 of 2 nodes can go, with 1 move" in CliRunner().invoke(app, ["consolidate", str(path)]).stdout
-    answer = json.loads(CliRunner().invoke(app, ["consolidate", str(path), "--json", "--check"]).stdout)
+    assert "1 of 2 nodes can go, with 1 move" in CliRunner().invoke(commands, ["consolidate", str(path)]).stdout
+    answer = json.loads(CliRunner().invoke(commands, ["consolidate", str(path), "--json", "--check"]).stdout)
     assert (answer["added"], answer["saving"], answer["bound"]) == ([], 1, 1)
 
 

@@ -2,11 +2,11 @@ import json
 
 import polars as pl
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import podfit
 from benchmarks import moves as benchmark
-from podfit.cli import app
+from podfit.cli import commands
 from tests import builders as build
 from tests.moves import oracle
 from tests.moves.helpers import make_room, names, running
@@ -195,7 +195,7 @@ def test_place_points_here_when_preemption_would_change_its_verdict(fields, hint
 def test_the_command(tmp_path):
     path, table = tmp_path / "cluster.json", tmp_path / "out.csv"
     path.write_text(json.dumps(build.as_list([*FULL, build.pod("urgent", 1, priority=10)])))
-    assert CliRunner().invoke(app, ["make-room", str(path), "--check"]).exit_code == 1
-    run = CliRunner().invoke(app, ["make-room", str(path), "--by", "evicting", "--check", "--export", str(table)])
+    assert CliRunner().invoke(commands, ["make-room", str(path), "--check"]).exit_code == 1
+    run = CliRunner().invoke(commands, ["make-room", str(path), "--by", "evicting", "--check", "--export", str(table)])
     assert (run.exit_code, "with 1 eviction, the fewest possible" in run.stdout) == (0, True)
     assert "default/low-" in table.read_text()

@@ -1,0 +1,139 @@
+"""The command of a question: it loads the cluster, calls the question's function and delivers the answer."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from podfit.cli.options import InputOption, options_for
+from podfit.cli.output import Delivery, delivery_options
+from podfit.encoding.errors import InputError
+from podfit.questions.loading import function_of
+from podfit.questions.parameters import introduction_of, parameters_of
+from podfit.questions.registry import Question
+from podfit.scenarios.bundled import example
+from podfit.scenarios.cluster import Cluster, load
+from podfit.searching import Surroundings, surroundings
+
+_INTERRUPTED = 130
+_FILES_HELP = "FILE... are manifests, dumps, tables and folders; - is standard input."
+_SCENARIO_HELP = "SCENARIO is a scenario file. Options override its keys."
+_SCENARIOS_HELP = (
+    "SCENARIO... are scenario files, and folders of them. "
+    "With --check, exit with 1 unless each answer is what its file expects."
+)
+
+
+class QuestionCommand(click.Command):
+    """The function's first parameter gives the arguments, if it is a cluster or scenarios. The others are options."""
+
+    def __init__(self, question: Question) -> None:
+        self._function = function_of(question)
+        first = parameters_of(self._function)[0]
+        paragraphs = [question.sentence, introduction_of(self._function)]
+        self._arguments: list[click.Argument] = []
+        self._loading: list[click.Option] = []
+        if first.name == "cluster":
+            self._arguments = [click.Argument(["files"], nargs=-1, metavar="[FILE...]")]
+            self._loading = options_for(load, leave_out=["sources"])
+            self._loading.append(click.Option(["--example"], metavar="NAME", help="See `podfit examples`."))
+            paragraphs.append(_FILES_HELP)
+        elif first.name == "scenario":
+            self._arguments = [click.Argument(["scenario"])]
+            paragraphs.append(_SCENARIO_HELP)
+        elif first.name == "scenarios":
+            self._arguments = [click.Argument(["scenarios"], nargs=-1, required=True, metavar="SCENARIO...")]
+            paragraphs.append(_SCENARIOS_HELP)
+        taken = [str(each.name) for each in self._loading]
+        if self._arguments:
+            taken.append(first.name)
+        documented = self._function.__globals__.get("simulate_cluster", self._function)
+        self._own = [_adjusted(question, option) for option in options_for(documented, [*taken, "cluster"])]
+        super().__init__(
+            question.name,
+            params=[*self._arguments, *self._own, *self._loading, *delivery_options()],
+            help="\n\n".join(paragraphs),
+        )
+
+    def invoke(self, ctx: click.Context) -> None:
+        delivery = Delivery.chosen_in(ctx.params)
+        delivery.check_targets(self._input_paths(ctx))
+        try:
+            arguments = [self._load_cluster(ctx)] if self._loading else _values(ctx, self._arguments)
+            has_search = bool(self._loading) and "time_limit" in ctx.params
+            with _interrupt_ends_search(has_search):
+                answer = self._function(*arguments, **_given(ctx, self._own))
+        except KeyboardInterrupt:
+            if "scenarios" in ctx.params:
+                print("Stopped. The finished runs are kept: the same command goes on from there.", file=sys.stderr)
+            ctx.exit(_INTERRUPTED)
+        asked = {str(each.name): ctx.params[str(each.name)] for each in (*self._arguments, *self._own, *self._loading)}
+        ctx.exit(delivery.deliver(answer, asked))
+
+    def _input_paths(self, ctx: click.Context) -> list[str]:
+        return _values(ctx, [*self._arguments, *(each for each in self.params if isinstance(each, InputOption))])
+
+    def _load_cluster(self, ctx: click.Context) -> Cluster:
+        options = _given(ctx, self._loading)
+        sources: list[Any] = list(ctx.params["files"])
+        if "example" in options:
+            sources.append(example(options.pop("example")))
+        if not (sources or "nodes" in options or "pods" in options):
+            raise InputError("no input: name a file or a folder, - for standard input, or an --example")
+        return load(*sources, **options)
+
+
+def _adjusted(question: Question, option: click.Option) -> click.Option:
+    """The two ways in which a command differs from its function."""
+    if (question.name, option.name) == ("run", "out"):
+        # The function's temporary folder would go when the command ends, and the results with it.
+        description = "The folder for the results. Runs that it holds already are not repeated."
+        return click.Option(["--out"], metavar="DIR", required=True, help=description)
+    if option.name == "cycle_limit":
+        option.opts.append("--time-limit")
+    return option
+
+
+def _values(ctx: click.Context, parameters: Iterable[click.Parameter]) -> list[str]:
+    """All the values of these parameters, in one list."""
+    values: list[str] = []
+    for parameter in parameters:
+        value = ctx.params[str(parameter.name)]
+        values += value if isinstance(value, tuple) else [value]
+    return values
+
+
+def _given(ctx: click.Context, options: Iterable[click.Option]) -> dict[str, Any]:
+    """The options that were typed, as keywords. The function applies its own defaults to the others."""
+    keywords = {}
+    for option in options:
+        name = str(option.name)
+        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            value = ctx.params[name]
+            keywords[name] = value[0] if option.multiple and len(value) == 1 else value
+    return keywords
+
+
+@contextmanager
+def _interrupt_ends_search(has_search: bool) -> Iterator[None]:
+    """The first Ctrl-C ends a search with the best that it has. A second one ends the program."""
+    around = Surroundings(progress=True)
+
+    def interrupt(*_: object) -> None:
+        if around.stop.is_set() or not has_search:
+            raise KeyboardInterrupt
+        around.stop.set()
+
+    token = surroundings.set(around)
+    earlier_handler = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier_handler)
+        surroundings.reset(token)
