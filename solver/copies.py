@@ -21,7 +21,7 @@ from podfit.solver.feasibility import place_all
 from podfit.solver.models.capacity import usable_room
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import KubeRanking, Placer
-from podfit.solver.sequential.scheduler import PodRun, Scheduler, runs_of, seeded_ties
+from podfit.solver.sequential.scheduler import QueueRun, Scheduler, runs_of, seeded_ties
 from podfit.solver.sequential.uncontended import fill
 from podfit.solver.verify.replay import check_plan
 
@@ -114,7 +114,7 @@ class CopySearch:
         placer = Placer(problem.after(others), KubeRanking(), seeded_ties(len(self.start.free), self.seed), budget)
         scheduler, size = Scheduler(problem, placer, others.counts(len(problem.wanted))), self.copies.shape[1]
         if len(self._signatures) == 1:
-            added = scheduler.schedule([PodRun(int(self._signatures[0]), self.copies.size)])
+            added = scheduler.schedule([QueueRun(int(self._signatures[0]), self.copies.size)])
             count, parts = len(added) // size, [added[: len(added) // size * size]]
         else:
             parts = []

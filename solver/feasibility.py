@@ -14,7 +14,7 @@ from podfit.solver.local.packing import PackingRanking, scarcity
 from podfit.solver.problem import Problem
 from podfit.solver.search import Stages
 from podfit.solver.sequential.runs import Placer
-from podfit.solver.sequential.scheduler import PodRun, Scheduler, seeded_ties
+from podfit.solver.sequential.scheduler import QueueRun, Scheduler, seeded_ties
 from podfit.solver.verify.replay import check_plan
 
 
@@ -58,5 +58,5 @@ def _largest_first(problem: Problem, plan: Bindings, snug: bool, budget: Budget,
     order = np.argsort(-size, kind="stable")
     order = order[left[order] > 0]
     placer = Placer(state, PackingRanking(problem, snug), seeded_ties(len(state.free), seed), budget)
-    added = Scheduler(problem, placer, placed).schedule(list(map(PodRun, order.tolist(), left[order].tolist())))
+    added = Scheduler(problem, placer, placed).schedule(list(map(QueueRun, order.tolist(), left[order].tolist())))
     return Bindings.join([plan, added])

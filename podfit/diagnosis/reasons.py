@@ -18,7 +18,7 @@ from podfit.output.text import counted
 from podfit.solver.budget import Budget
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import KubeRanking, Placer
-from podfit.solver.sequential.scheduler import PodRun, Scheduler, seeded_ties
+from podfit.solver.sequential.scheduler import QueueRun, Scheduler, seeded_ties
 
 _SECONDS_FOR_GANGS = 0.5
 
@@ -94,7 +94,7 @@ class Reasons:
                 Placer(self.state, KubeRanking(), seeded_ties(len(self.state.free), 0), self._budget),
                 explain=True,
             )
-            fitting = scheduler.trial([PodRun(each, int(self.problem.wanted[each]), each) for each in quorum.members])
+            fitting = scheduler.trial([QueueRun(each, int(self.problem.wanted[each]), each) for each in quorum.members])
             needed = max(least for _, least in quorum.needs) if " + " not in quorum.name else None
             message = f"Gang {quorum.name} could not start"
             if scheduler.refusals and self._budget.left:

@@ -16,7 +16,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import Placer
-from podfit.solver.sequential.scheduler import PodRun, Scheduler, seeded_ties
+from podfit.solver.sequential.scheduler import QueueRun, Scheduler, seeded_ties
 
 _RANK_STEPS = 2**20
 
@@ -130,6 +130,6 @@ class Packer:
         return Scheduler(self.problem, Placer(state, ranking, seeded_ties(len(state.free), self._seed), budget), placed)
 
     @staticmethod
-    def _runs(order: Ints, counts: Ints) -> list[PodRun]:
+    def _runs(order: Ints, counts: Ints) -> list[QueueRun]:
         order = order[counts[order] > 0]
-        return list(map(PodRun, order.tolist(), counts[order].tolist()))
+        return list(map(QueueRun, order.tolist(), counts[order].tolist()))

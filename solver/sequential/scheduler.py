@@ -21,7 +21,7 @@ from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 _MOST_DOMAINS_TRIED = 8
 
 
-class PodRun(NamedTuple):
+class QueueRun(NamedTuple):
     """Equal pods that stand together in a queue."""
 
     signature: int
@@ -30,9 +30,9 @@ class PodRun(NamedTuple):
     """Where the first of them stands."""
 
 
-def runs_of(queue: Ints) -> list[PodRun]:
+def runs_of(queue: Ints) -> list[QueueRun]:
     starts = np.flatnonzero(np.diff(queue, prepend=-1))
-    return list(map(PodRun, queue[starts].tolist(), np.diff(starts, append=len(queue)).tolist(), starts.tolist()))
+    return list(map(QueueRun, queue[starts].tolist(), np.diff(starts, append=len(queue)).tolist(), starts.tolist()))
 
 
 def seeded_ties(nodes: int, seed: int) -> Ints:
@@ -51,7 +51,7 @@ class Scheduler:
         self._wait = {quorum.members[0]: quorum for quorum in problem.quorums if not quorum.is_gang}
         self._within: Mapping[int, Bools] = {}
 
-    def schedule(self, runs: list[PodRun], within: Mapping[int, Bools] | None = None) -> Bindings:
+    def schedule(self, runs: list[QueueRun], within: Mapping[int, Bools] | None = None) -> Bindings:
         """Try each run, on the nodes `within` for its signature. Try again what a later binding may have helped."""
         self._within = within or {}
         runs, parts = [run for run in runs if self.problem.wanted[run.signature]], []
@@ -69,7 +69,7 @@ class Scheduler:
             runs = [run for _, rest in retry for run in rest] if retry and retry[0][0] <= last_binding else []
         return Bindings.join(parts)
 
-    def trial(self, runs: list[PodRun]) -> int:
+    def trial(self, runs: list[QueueRun]) -> int:
         """How many of a gang's pods find a node, whatever its minimum. None of them stays bound."""
         bound, _ = self._until_stuck(runs)
         self._undo(bound)
@@ -79,14 +79,14 @@ class Scheduler:
         changing = self.state.encoding.rules(signature).changing
         return signature in self._wait or any(isinstance(each, Attraction | Skew) for each in changing)
 
-    def _units(self, runs: list[PodRun]) -> list[list[PodRun]]:
+    def _units(self, runs: list[QueueRun]) -> list[list[QueueRun]]:
         """A gang is tried whole, where its first member stands."""
-        units: dict[Quorum | int, list[PodRun]] = {}
+        units: dict[Quorum | int, list[QueueRun]] = {}
         for number, run in enumerate(runs):
             units.setdefault(self._gang.get(run.signature, number), []).append(run)
         return list(units.values())
 
-    def _try(self, unit: list[PodRun]) -> tuple[Bindings, list[PodRun]]:
+    def _try(self, unit: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
         """What was bound, and what is left of the unit."""
         quorum = self._gang.get(unit[0].signature)
         if quorum is None:
@@ -104,7 +104,7 @@ class Scheduler:
             self._undo(bound)
         return Bindings(), unit
 
-    def _needed_first(self, runs: list[PodRun], quorum: Quorum) -> list[PodRun]:
+    def _needed_first(self, runs: list[QueueRun], quorum: Quorum) -> list[QueueRun]:
         taken = dict.fromkeys(runs, 0)
         for signatures, least in sorted(quorum.needs, key=lambda need: len(need[0])):
             members = [run for run in runs if run.signature in signatures]
@@ -116,11 +116,11 @@ class Scheduler:
         parts += [run._replace(pods=run.pods - count) for run, count in taken.items()]
         return [run for run in parts if run.pods]
 
-    def _until_stuck(self, runs: list[PodRun]) -> tuple[Bindings, list[PodRun]]:
+    def _until_stuck(self, runs: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
         """Members of a gang may need each other, so go round until no more can be placed."""
         parts = []
         while True:
-            blocks: dict[tuple[ColocatedGroup, ...], list[PodRun]] = {}
+            blocks: dict[tuple[ColocatedGroup, ...], list[QueueRun]] = {}
             for run in runs:
                 blocks.setdefault(self.state.encoding.rules(run.signature).groups, []).append(run)
             results = [self._together(block) for block in blocks.values()]
@@ -131,7 +131,7 @@ class Scheduler:
             ):
                 return Bindings.join(parts), runs
 
-    def _together(self, runs: list[PodRun]) -> tuple[Bindings, list[PodRun]]:
+    def _together(self, runs: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
         """Place runs that share their topology requests: all in one domain if any has room, else as many as can be."""
         for domain in self._roomy_domains(runs):
             bound, rest = self._each(runs, domain)
@@ -145,7 +145,7 @@ class Scheduler:
         most = sum(np.minimum(self._slots(run, fixed), run.pods) for run in runs)
         return self._each(runs, fixed.counter.topology.domain == np.argmax(most))
 
-    def _roomy_domains(self, runs: list[PodRun]) -> Iterator[Bools]:
+    def _roomy_domains(self, runs: list[QueueRun]) -> Iterator[Bools]:
         """The domains that could hold all the runs: the narrowest level first, and within it the tightest fit."""
         for group in self.state.encoding.rules(runs[0].signature).groups:
             slots = np.array([self._slots(run, group) / run.pods for run in runs]).min(axis=0)
@@ -155,13 +155,13 @@ class Scheduler:
             for domain in roomy[np.argsort(slots[roomy], kind="stable")][:_MOST_DOMAINS_TRIED]:
                 yield group.counter.topology.domain == domain
 
-    def _slots(self, run: PodRun, group: ColocatedGroup) -> Ints:
+    def _slots(self, run: QueueRun, group: ColocatedGroup) -> Ints:
         """(domains,): how many pods of the run each could take."""
         topology, copies = group.counter.topology, self.state.copies(run.signature)
         copies *= self._within.get(run.signature, True)
         return np.bincount(topology.domain + 1, copies, topology.size + 1)[1:].astype(np.int64)
 
-    def _each(self, runs: list[PodRun], domain: Bools | None) -> tuple[Bindings, list[PodRun]]:
+    def _each(self, runs: list[QueueRun], domain: Bools | None) -> tuple[Bindings, list[QueueRun]]:
         parts, rest = [], []
         for run in runs:
             wait, within = self._wait.get(run.signature), self._within.get(run.signature)
