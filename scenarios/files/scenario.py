@@ -145,10 +145,7 @@ def _document(source: Mapping[str, Any] | str | os.PathLike[str]) -> Mapping[str
     if not isinstance(source, Mapping):
         if os.path.isfile(source) and Path(source).stat().st_size > MAX_SCENARIO_BYTES:
             raise InputError(f"larger than the limit of {MAX_SCENARIO_BYTES // 2**20} MiB for a scenario")
-        try:
-            documents = read_documents(source)
-        except InputError as error:
-            raise InputError(str(error).removeprefix(f"{source}: ")) from None
+        documents = read_documents(source)
     if len(documents) != 1 or not isinstance(documents[0], Mapping) or "apiVersion" in documents[0]:
         raise InputError("expected a scenario: one mapping with keys such as question and files")
     return documents[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
+from fractions import Fraction
 from functools import cache, lru_cache
 from types import TracebackType
 from typing import Any, ClassVar, TypeAlias, TypeVar, get_origin
@@ -13,6 +14,7 @@ import msgspec
 from msgspec import inspect
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.faults import find_fault
 from podfit.scenarios.formats.quantity import unrendered
 
 T = TypeVar("T")
@@ -27,10 +29,21 @@ PLACEMENT_FIELDS = frozenset(
     nodeSelector nvidia.com/gpu parallelism podAffinity podAntiAffinity priorityClassName replicaCount replicas
     requests resources runtimeClassName taints tolerations topologySpreadConstraints unschedulable""".split()  # noqa: SIM905
 )
-_BOOLEANS = {
-    **dict.fromkeys(("y", "yes", "on", "true"), True),
-    **dict.fromkeys(("n", "no", "off", "false"), False),
+BOOLEAN_WORDS = {
+    "y": True,
+    "yes": True,
+    "on": True,
+    "true": True,
+    "n": False,
+    "no": False,
+    "off": False,
+    "false": False,
 }
+"""Those of YAML 1.1, which Kubernetes reads."""
+_YAML_INTEGER = re.compile(
+    r"[+-]?(?:(?P<octal>0[0-7]{1,21})|0b[01]{1,63}|0o[0-7]{1,21}|0x[0-9a-f]{1,16}|(?P<decimal>[0-9]{1,19}))"
+)
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,19}(?:\.[0-9]{0,19})?(?:[eE][+]?[01]?[0-9])?")
 
 
 class Record(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
@@ -74,18 +87,22 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 class _FieldError(Exception):
     def __init__(self, message: str) -> None:
-        self.message, self.path = message, ""
+        self.message = message
+        self.path = ""
 
 
 def convert(value: Any, kind: type[T], field: str = "") -> T:
     """A plain document as a record. `field` is its path, for errors."""
     try:
-        return msgspec.convert(_cleaner(kind)(value), kind)  # type: ignore[arg-type]
+        cleaned = _cleaner(kind)(value)  # type: ignore[arg-type]
+        return msgspec.convert(cleaned, kind)
     except _FieldError as error:
-        message, path = error.message, error.path
-    except msgspec.ValidationError as error:
-        message, _, path = str(error).partition(" - at `$")
-        message, path = message[0].lower() + message[1:], path.rstrip("`")
+        message = error.message
+        path = error.path
+    except msgspec.ValidationError:
+        fault = find_fault(cleaned, kind)
+        message = fault.message
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault.path)
     path = (field + path).lstrip(".")
     raise InputError(f"{path}: {message}" if path else message)
 
@@ -121,7 +138,7 @@ def _compile(kind: inspect.Type) -> _Cleaner:
         case inspect.StrType():
             return _text
         case inspect.IntType():
-            return integer
+            return _integer
         case inspect.BoolType():
             return _boolean
     return _same
@@ -183,7 +200,8 @@ def _list_cleaner(inner: _Cleaner) -> _Cleaner:
 
 
 def _mapping_cleaner(kind: inspect.Type) -> _Cleaner:
-    inner, textual = _compile(kind), isinstance(kind, inspect.StrType)
+    inner = _compile(kind)
+    textual = isinstance(kind, inspect.StrType)
 
     def clean(value: Any) -> Any:
         if type(value) is not dict:
@@ -208,19 +226,28 @@ def _same(value: Any) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, dict | list):
         raise _FieldError("expected text, but found a mapping or a list")
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def integer(value: Any) -> Any:
+def yaml_integer(text: str) -> int | None:
+    """The integer that kubectl makes of unquoted text such as `010`, `0x1F` or `1_000`, if it makes one."""
+    found = None if text.startswith("_") else _YAML_INTEGER.fullmatch(text.replace("_", "").lower())
+    if found is None:
+        return None
+    return int(found[0], 8 if found["octal"] else 10 if found["decimal"] else 0)
+
+
+def _integer(value: Any) -> Any:
     if type(value) is not str:
         return value
-    if re.fullmatch(r"0[0-7]{1,20}", value):
-        return int(value, 8)
-    if found := re.fullmatch(r"\s*([+-]?[0-9]{1,19})(\.0*)?\s*", value):
-        return int(found[1])
+    if (number := yaml_integer(value.strip())) is not None:
+        return number
+    if _DECIMAL.fullmatch(value.strip()) and (exact := Fraction(value)).denominator == 1:
+        return int(exact)  # kubectl sends 2.0 and 1e3 as whole numbers.
     raise _FieldError(f"{value[:60]!r} is not a whole number{unrendered(value)}")
 
 
 def _boolean(value: Any) -> Any:
-    """Kubernetes reads YAML 1.1, where `yes` and `off` are Booleans."""
-    return _BOOLEANS.get(value.lower(), value) if type(value) is str else value
+    return BOOLEAN_WORDS.get(value.lower(), value) if type(value) is str else value

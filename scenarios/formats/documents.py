@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -14,8 +14,6 @@ from typing import Any
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.yaml_bulk import without_bulk
 from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES
 
 STDIN = "-"
@@ -40,7 +38,8 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
             files_read.add(Path(path).absolute())
             return Path(path).read_bytes()
         with _opened(path) as stream:
-            chunks, size = [], 0
+            chunks = []
+            size = 0
             while chunk := stream.read(2**24):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > MAX_FILE_BYTES:
@@ -71,59 +70,45 @@ def to_utf8(data: bytes) -> bytes:
 
 
 @contextmanager
-def json_errors(place: str) -> Iterator[None]:
-    """Turns a decoder's errors into InputErrors."""
+def json_errors(place: str = "") -> Iterator[None]:
+    """Turns a decoder's errors into InputErrors whose messages start with the place."""
+    prefix = f"{place}: " if place else ""
     try:
         yield
     except RecursionError:
-        raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise InputError(f"{prefix}nested deeper than the limit of {MAX_DEPTH} levels") from None
     except msgspec.DecodeError as error:
-        raise InputError(f"{place}: not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+        raise InputError(f"{prefix}not valid JSON: {error}") from None
 
 
 def is_json(data: bytes) -> bool:
     return _LOOKS_LIKE_JSON(data) is not None
 
 
-def _json_values(data: bytes) -> Iterator[msgspec.Raw]:
-    """Each value of a stream, such as the output of two `kubectl get` commands in one pipe."""
-    rest = memoryview(data)
-    while True:
-        try:
-            yield msgspec.json.decode(rest, type=msgspec.Raw)
-            return
-        except msgspec.DecodeError as error:
-            if (trailing := re.search(r"trailing characters \(byte ([0-9]+)\)", str(error))) is None:
-                raise
-        end = int(trailing[1]) - 1
-        yield msgspec.json.decode(rest[:end], type=msgspec.Raw)
-        rest = rest[end:]
+def _json_values(data: bytes) -> list[msgspec.Raw] | None:
+    """Each value of a stream of JSON, such as the output of two `kubectl get` commands in one pipe; None for YAML."""
+    if not is_json(data) or b"\n---" in data:
+        return None
+    return msgspec.json.Decoder(msgspec.Raw).decode_lines(data)
 
 
-def json_documents(
-    data: bytes, warn: Callable[[str], None], *, for_placement: bool = False
-) -> Iterator[bytes | msgspec.Raw]:
-    """The documents of UTF-8 YAML or JSON, each as JSON.
+def json_documents(data: bytes, warn: Callable[[str], None]) -> Iterable[msgspec.Raw]:
+    """The documents of UTF-8 manifests in YAML or JSON, each as JSON."""
+    if (values := _json_values(data)) is not None:
+        return values
+    from podfit.scenarios.formats.yaml_text import manifests_to_json
 
-    `for_placement` allows parts of a dump that do not bear on placement to be left out.
-    """
-    if is_json(data) and b"\n---" not in data:
-        yield from _json_values(data)
-    else:
-        from podfit.scenarios.formats.yaml_text import yaml_to_json
-
-        yield from yaml_to_json(without_bulk(data) if for_placement else data, warn)
+    return map(msgspec.Raw, manifests_to_json(data, warn))
 
 
 def read_documents(path: str | PathLike[str]) -> list[Any]:
-    """The documents of a YAML or JSON file as plain values, under the limits on input. Empty ones are left out.
+    """The documents of one of podfit's own YAML or JSON files, as plain values. Empty ones are left out.
 
-    Only `true` and `false` are Booleans here. `decoding.convert` reads `yes` and `off` where a field is one.
+    Only `true` and `false` are Booleans here. Errors do not name the file.
     """
+    from podfit.scenarios.formats.yaml_text import yaml_to_json
 
-    def refuse(message: str) -> None:
-        raise InputError(message.partition(", and")[0])
-
-    with located(source_name(path)), json_errors(source_name(path)):
-        documents = map(msgspec.json.decode, json_documents(to_utf8(read_bytes(path)), refuse))
+    data = to_utf8(read_bytes(path))
+    with json_errors():
+        documents = map(msgspec.json.decode, _json_values(data) or yaml_to_json(data))
         return [document for document in documents if document is not None]

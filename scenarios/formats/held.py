@@ -39,4 +39,4 @@ class Held:
     @cached_property
     def _parsed(self) -> tuple[list[bytes | msgspec.Raw], list[str]]:
         notes: list[str] = []
-        return list(json_documents(to_utf8(self.data), notes.append, for_placement=True)), notes
+        return list(json_documents(to_utf8(self.data), notes.append)), notes

@@ -191,5 +191,5 @@ class SourceReader:
 
         with located(name), json_errors(name):
             held = isinstance(path, Held)
-            for document in path.documents(warn) if held else json_documents(to_utf8(data), warn, for_placement=True):
+            for document in path.documents(warn) if held else json_documents(to_utf8(data), warn):
                 self.objects.read(document, name)

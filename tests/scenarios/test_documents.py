@@ -2,15 +2,15 @@ import io
 import json
 import pickle
 
+import msgspec
 import pytest
 import yaml
 
 from benchmarks.loading import write_dump
-from podfit import InputError, load
+from podfit import InputError, load, place
 from podfit.scenarios.formats import documents
-from podfit.scenarios.formats.documents import read_documents
+from podfit.scenarios.formats.documents import json_documents, read_documents
 from podfit.scenarios.formats.quantity import amount
-from podfit.scenarios.formats.yaml_bulk import without_bulk
 from tests.builders import as_list, container, deployment, node, pod, pods, resource, scheduler_configuration
 from tests.scenarios.helpers import pending, requests_of, saved, template_of, warned, with_spec
 
@@ -66,7 +66,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: 123
-  labels: {version: 1.10, gpu: yes, team: inf, on: true, sha: 12e3456, sign: =, none: }
+  labels: {version: 1.10, gpu: yes, team: inf, "on": true, sha: 12e3456, sign: =, rack: 010, none: }
 spec:
   hostNetwork: yes
   priority: 010
@@ -75,14 +75,74 @@ spec:
 """
     template = template_of(load(saved(tmp_path, "pod.yaml", text)), "123")
     labels = {"version": "1.10", "gpu": "yes", "team": "inf", "on": "true", "sha": "12e3456", "sign": "=", "none": ""}
-    assert dict(template.labels) == labels
+    assert dict(template.labels) == labels | {"rack": "010"}
     assert dict(template.spec.requests) == {"cpu": 100, "memory": 10**7}
     assert (template.spec.priority, template.spec.host_ports[0].port) == (8, 80)
 
 
-def test_own_keys_win_over_merged_ones_and_earlier_merges_over_later(tmp_path):
-    text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2.5}\nc: {x: 3, <<: [*a, *b]}\n"
-    assert read_documents(saved(tmp_path, "a.yaml", text))[0]["c"] == {"x": 3, "y": 1, "z": 2.5}
+MERGED = "a: &a {x: 1, w: 1}\nb: &b {w: 2, z: 2}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("v: [010, 08, 0x1F, 0o17, 0b11, 1_000, +5, -010, 00, 0_10]", [8, 8, 31, 15, 3, 1000, 5, -8, 0, 8]),
+        ("v: ['010', \"3\", !!str 3, 1:30, 2001-01-01]", ["010", "3", "3", "1:30", "2001-01-01"]),
+        ("v: [=, 0x, _1, 12e3456, Null, ~, nULL]", ["=", "0x", "_1", "12e3456", None, None, "nULL"]),
+        (
+            "v: {y: 1, Off: 2, 010: 3, 1.10: 4, 'on': 5, =: 6}",
+            {"true": 1, "false": 2, "8": 3, "1.1": 4, "on": 5, "=": 6},
+        ),
+        ("v:\n- |\n  010\n- >-\n  3\n  4\n- |-\n  null\n", ["010\n", "3 4", "null"]),
+        ("v: [a:b, {a:1}, {image: nginx:1.2}]", ["a:b", {"a:1": None}, {"image": "nginx:1.2"}]),
+        ("v: {a: 1, a: 2}", {"a": 2}),
+        ("&k w: 1\nv: *k", "w"),
+        (MERGED + "v: {<<: [*a, *b], x: 3}", {"x": 3, "w": 1, "z": 2}),
+        (MERGED + "v: {x: 3, <<: [*a, *b]}", {"x": 1, "w": 1, "z": 2}),
+        (MERGED + "v: {<<: *a, <<: *b}", {"x": 1, "w": 2, "z": 2}),
+        (MERGED + "v: {'<<': *a}", {"<<": {"x": 1, "w": 1}}),
+        ("items: [&a {x: 1}, *a]\nv: *a", {"x": 1}),
+    ],
+)
+def test_yaml_is_read_as_kubectl_reads_it(text, value):
+    """The values are those that `kubectl annotate --local -o json` prints in Kubernetes 1.34."""
+    (document,) = json_documents(text.encode(), lambda _: None)
+    assert msgspec.json.decode(document)["v"] == value
+
+
+def test_words_and_numbers_that_bear_on_placement(tmp_path):
+    text = """
+apiVersion: v1
+kind: Node
+metadata: {name: n}
+spec: {unschedulable: yes}
+status: {allocatable: {cpu: 010, memory: "010", pods: 1_10}}
+---
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 1_000_000, globalDefault: on}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 1e1
+  template: {spec: {containers: [{name: a}]}}
+"""
+    snapshot = load(saved(tmp_path, "a.yaml", text)).snapshot
+    (closed,) = snapshot.nodes
+    assert closed.unschedulable
+    assert dict(closed.allocatable) == {"cpu": 8000, "memory": 10, "pods": 110}
+    assert [each.template.spec.priority for each in snapshot.pods] == [10**6] * 10
+
+
+def test_a_merge_key_that_replaces_a_request_above_it_is_pointed_out(tmp_path):
+    cluster = load(saved(tmp_path, "a.yaml", POD + "        <<: {cpu: 4}\n"))
+    assert requests_of(cluster, "web") == {"cpu": 4000}
+    assert warned(cluster, "line 11: kubectl lets the merge key << replace 'cpu'")
+
+
+def test_in_a_scenario_file_own_keys_win_over_merged_ones_and_stay_as_written(tmp_path):
+    text = MERGED + "c: {x: 3, n: 010, <<: [*a, *b]}\n"
+    assert read_documents(saved(tmp_path, "a.yaml", text))[0]["c"] == {"x": 3, "n": "010", "w": 1, "z": 2}
 
 
 def test_a_repeated_label_is_a_warning_and_a_missing_separator_an_error(tmp_path):
@@ -94,6 +154,8 @@ def test_a_repeated_label_is_a_warning_and_a_missing_separator_an_error(tmp_path
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 30))
+MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{i}: &a{i} {{<<: *a{i - 1}, k{i}: *a{i - 1}}}\n" for i in range(1, 60))
+ALIAS_CHAIN = "a0: &a0 x\n" + "".join(f"a{i}: &a{i} {'[' * 150}*a{i - 1}{']' * 150}\n" for i in range(1, 200))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +167,14 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]
         ("chart.yaml", POD.replace("web", "{{ .Release.Name }}"), "never rendered"),
         ("bomb.yaml", BOMB, "aliases expand"),
         ("loop.yaml", "a: &a [*a]", "no anchor"),
+        ("apart.yaml", POD.replace("web", "&a web") + "---\nkind: *a", "line 12: .* no anchor before it in its document"),
+        ("merges.yaml", MERGE_BOMB, "aliases expand"),
         ("deep.yaml", "- " * 100_000, "nested deeper"),
+        ("flow.yaml", "a: " + "[" * 100_000, "line 1: .*nest"),
+        ("maps.yaml", "a: " + "{a: " * 100_000, "line 1: .*nest"),
+        ("chain.yaml", ALIAS_CHAIN, "nested deeper"),
+        ("quote.yaml", POD.replace("web", "'web"), "line 11: .* starts on line 4"),
+        ("bell.yaml", POD.replace("main", "ma\ain"), "line 7: .* control characters"),
         ("deep.json", '{"kind": "Pod", "a": ' + "[" * 100_000, "nested deeper"),
         ("words.yaml", "just words", "expected a Kubernetes object"),
         ("latin.yaml", POD.encode() + b"# \xe9\n", "line 11: not valid UTF-8"),
@@ -196,26 +265,24 @@ def test_standard_input_may_hold_objects_or_a_table(monkeypatch, text):
 def test_a_dump_shares_templates_and_reads_the_same_as_yaml_and_as_json(tmp_path):
     for name in ("dump.json", "dump.yaml"):
         write_dump(tmp_path / name, 60)
-    cluster, text = load(tmp_path / "dump.yaml"), (tmp_path / "dump.yaml").read_bytes()
-    assert len(without_bulk(text)) < len(text) / 2
-    assert without_bulk(text).count(b"\n") == text.count(b"\n")
+    cluster = load(tmp_path / "dump.yaml")
     assert cluster.snapshot == load(tmp_path / "dump.json").snapshot
     for each in (cluster, pickle.loads(pickle.dumps(cluster))):
         assert len({id(pod.template) for pod in each.snapshot.pods}) == 3
 
 
 @pytest.mark.parametrize("as_stream", [False, True])
-def test_blanking_a_dump_s_bulk_keeps_all_that_is_read(tmp_path, as_stream):
-    write_dump(tmp_path / "dump.json", 40)
-    items = json.loads((tmp_path / "dump.json").read_text())["items"]
-    items[-1]["status"]["conditions"][2]["status"] = "False"
-    items[-2]["metadata"]["labels"] |= {"env": "prod", "state": "new", "user": "me"}
-    items[-3]["spec"]["containers"][0]["args"] = ["one\n\ntwo\n", "long " * 40]
-    items.append(resource("v1", "ConfigMap", "notes", data={"a": "x" * 80 + " imagePullPolicy: Always \n"}))
+@pytest.mark.parametrize("padding", [0, 300_000])
+def test_the_size_of_a_file_changes_nothing(tmp_path, as_stream, padding):
+    names = ["imageID", "containerID", "restartCount", "env", "state", "user", "hostIP", "resourceVersion"]
+    labels = dict.fromkeys(names, "a")
+    items = [node("n", labels=labels), with_spec(pod("web", labels=labels), nodeSelector={"imageID": "b"})]
     items.append(scheduler_configuration(NodeResourcesFit={"scoringStrategy": {"type": "MostAllocated"}}))
-    text = yaml.dump_all(items if as_stream else [as_list(items)], Dumper=yaml.CSafeDumper).encode()
-    assert len(without_bulk(text)) < len(text) / 2
-    assert load(saved(tmp_path, "dump.yaml", text)).snapshot == load(items).snapshot
+    items = json.loads(json.dumps(items))
+    text = yaml.safe_dump_all(items if as_stream else [as_list(items)]) + "#" * padding
+    cluster = load(saved(tmp_path, "dump.yaml", text))
+    assert cluster.snapshot == load(items).snapshot
+    assert place(cluster).fits is False
 
 
 def test_equal_specs_are_one_object_however_they_are_spelt():
