@@ -167,7 +167,11 @@ ALIAS_CHAIN = "a0: &a0 x\n" + "".join(f"a{i}: &a{i} {'[' * 150}*a{i - 1}{']' * 1
         ("chart.yaml", POD.replace("web", "{{ .Release.Name }}"), "never rendered"),
         ("bomb.yaml", BOMB, "aliases expand"),
         ("loop.yaml", "a: &a [*a]", "no anchor"),
-        ("apart.yaml", POD.replace("web", "&a web") + "---\nkind: *a", "line 12: .* no anchor before it in its document"),
+        (
+            "apart.yaml",
+            POD.replace("web", "&a web") + "---\nkind: *a",
+            "line 12: .* no anchor before it in its document",
+        ),
         ("merges.yaml", MERGE_BOMB, "aliases expand"),
         ("deep.yaml", "- " * 100_000, "nested deeper"),
         ("flow.yaml", "a: " + "[" * 100_000, "line 1: .*nest"),
