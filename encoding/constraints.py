@@ -8,14 +8,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol, final
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
-
-if TYPE_CHECKING:
-    from podfit.encoding.state import State
+from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.devices import Devices
+from podfit.encoding.model import Template
+from podfit.encoding.resources import ResourceTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +39,96 @@ class Counter:
     members: frozenset[int]
 
 
+class EncodingView(Protocol):
+    """What a filter or a scorer may read of an `Encoding`."""
+
+    resources: ResourceTable
+    devices: Devices | None
+    traits_of: list[int]
+    templates: list[Template]
+
+
+class StateView(Protocol):
+    """What a filter or a scorer may read of a `State`, which describes each member."""
+
+    free: Ints
+    scoring_free: Ints
+    devices: Ints
+
+    @property
+    def encoding(self) -> EncodingView: ...
+
+    def tally(self, counter: Counter) -> Ints: ...
+
+    def live_domains(self, topology: Topology) -> Ints: ...
+
+
+class PlanSteps:
+    """A plan and the state that it starts from, indexed so that a filter can judge many steps at once.
+
+    A step is a position in the plan, and arrays of steps are in rising order.
+    """
+
+    def __init__(self, start: StateView, plan: Bindings, traits_of: Ints) -> None:
+        self.start = start
+        self.plan = plan
+        traits, group = np.unique(traits_of[plan.signature], return_inverse=True)
+        self.of_traits: dict[int, Ints] = dict(zip(traits.tolist(), split_by(group, len(traits)), strict=True))
+        """The steps of each set of traits that the plan has."""
+        self._traits = frozenset(self.of_traits)
+
+    def counted_by(self, counter: Counter) -> Ints:
+        """The steps that add to one of the counter's domains."""
+        steps = np.sort(np.concatenate([NO_INTS, *(self.of_traits[each] for each in counter.members & self._traits)]))
+        counted: Ints = steps[counter.topology.counted[self.plan.node[steps]] >= 0]
+        return counted
+
+    def count_before(self, counter: Counter, steps: Ints) -> Ints:
+        """For each of the steps, the counted pods that its node's domain has by then."""
+        length = len(self.plan)
+        counted = self.counted_by(counter)
+        arrivals = np.sort(counter.topology.counted[self.plan.node[counted]] * length + counted)
+        domain = counter.topology.domain[self.plan.node[steps]]
+        earlier = np.searchsorted(arrivals, domain * length + steps) - np.searchsorted(arrivals, domain * length)
+        count: Ints = self.start.tally(counter)[domain] + earlier
+        return count
+
+    def overdrawing(self, free: Ints, asked: Ints) -> Bools:
+        """(plan's steps,): those that ask for more than their node has left. `free` is what each has at the start."""
+        nodes = self.plan.node
+        refused = np.zeros(len(nodes), bool)
+        left = free.copy()
+        np.subtract.at(left, nodes, asked)
+        # Only a node that ends overfull can have refused a pod, so those alone are gone through, backwards.
+        for step in np.flatnonzero((left < 0)[nodes])[::-1].tolist():
+            refused[step] = asked[step] > 0 > left[nodes[step]]
+            left[nodes[step]] += asked[step]
+        return refused
+
+
 @dataclass(frozen=True, eq=False)
 class Filter(ABC):
+    """A condition that a node must meet when a pod binds."""
+
     plugin: str
     reason: str
+    modelled: ClassVar[bool] = False
+    """Whether the optimizer's models express it. If not it is *opaque*: plans obey it, and bounds may ignore it."""
 
     @abstractmethod
-    def passes(self, state: State, signature: int) -> Bools:
+    def passes(self, state: StateView, signature: int) -> Bools:
         """The nodes on which one more pod passes."""
 
-    def refusals(self, state: State, signature: int) -> Iterator[tuple[str, Bools]]:
+    def refusals(self, state: StateView, signature: int) -> Iterator[tuple[str, Bools]]:
         """Each of the scheduler's reasons, with the nodes that it holds for."""
         yield self.reason, ~self.passes(state, signature)
+
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools | None:
+        """For each of the steps, whether `passes` would refuse it once all earlier steps of the plan are carried out.
+
+        This is only a quicker way to find that. With None, the replay asks `passes` step by step.
+        """
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,20 +138,25 @@ class Mask(Filter):
     allowed: Bools
     up_front: bool = False
     """The scheduler refuses the pod before it looks at any node."""
+    modelled = True
 
-    def passes(self, state: State, signature: int) -> Bools:
+    @final
+    def passes(self, state: StateView, signature: int) -> Bools:
         return self.allowed
 
 
 @dataclass(frozen=True, eq=False)
 class Capacity(Filter):
-    """Something that pods use up on their own node."""
+    """Something that pods use up on their own node. If it is a plain sum, write a `ResourceRule` instead."""
 
     @abstractmethod
-    def copies(self, state: State, signature: int) -> Ints:
-        """How many more pods of the signature each node has room for."""
+    def copies(self, state: StateView, signature: int) -> Ints:
+        """How many more pods of the signature each node would take, one after another.
 
-    def passes(self, state: State, signature: int) -> Bools:
+        A node's number may depend only on that node and its pods, and one more pod never raises it.
+        """
+
+    def passes(self, state: StateView, signature: int) -> Bools:
         return self.copies(state, signature) > 0
 
 
@@ -81,32 +165,48 @@ class Exclusion(Filter):
     """The node's domain holds no counted pod. Rules make these in pairs, so the order of binding does not matter."""
 
     counter: Counter
+    modelled = True
 
-    def passes(self, state: State, signature: int) -> Bools:
+    @final
+    def passes(self, state: StateView, signature: int) -> Bools:
         clear: Bools = (state.tally(self.counter) == 0)[self.counter.topology.domain]
         return clear
+
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
+        return replay.count_before(self.counter, steps) > 0
 
 
 @dataclass(frozen=True, eq=False)
 class Attraction(Filter):
-    """In each counter, the node's domain already holds a counted pod.
+    """In each counter, the node's domain already holds a counted pod. The counters have the same members.
 
     A pod that is counted itself (`own`) may go to any node that has the domains while none is counted anywhere.
     """
 
     counters: tuple[Counter, ...]
     own: bool
+    modelled = True
 
-    def is_first(self, state: State) -> bool:
+    def is_first(self, state: StateView) -> bool:
         return self.own and not any(state.tally(counter).any() for counter in self.counters)
 
-    def passes(self, state: State, signature: int) -> Bools:
+    @final
+    def passes(self, state: StateView, signature: int) -> Bools:
         if self.is_first(state):
             parts = [counter.topology.domain >= 0 for counter in self.counters]
         else:
             parts = [(state.tally(counter) > 0)[counter.topology.domain] for counter in self.counters]
         passing: Bools = np.logical_and.reduce(parts)
         return passing
+
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
+        passing: Bools = np.all([replay.count_before(counter, steps) > 0 for counter in self.counters], axis=0)
+        if self.is_first(replay.start):
+            first = min(replay.counted_by(counter).min(initial=len(replay.plan)) for counter in self.counters)
+            nodes = replay.plan.node[steps]
+            labelled = np.all([counter.topology.domain[nodes] >= 0 for counter in self.counters], axis=0)
+            passing |= labelled & (steps <= first)
+        return ~passing
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,56 +220,34 @@ class Skew(Filter):
     own: bool
     max_skew: int
     min_domains: int
+    modelled = True
 
-    def floor(self, state: State) -> int:
+    def floor(self, state: StateView) -> int:
+        """The count of the emptiest domain."""
         live = state.live_domains(self.counter.topology)
         return int(state.tally(self.counter)[live].min()) if len(live) >= self.min_domains else 0
 
-    def passes(self, state: State, signature: int) -> Bools:
+    @final
+    def passes(self, state: StateView, signature: int) -> Bools:
         within = state.tally(self.counter) <= self.floor(state) + self.max_skew - self.own
         passing: Bools = within[self.counter.topology.domain]
         return passing
 
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
+        skew = replay.count_before(self.counter, steps) + self.own - self._floor_before(replay, steps)
+        return skew > self.max_skew
 
-@dataclass(frozen=True, eq=False)
-class Scorer(ABC):
-    """A score that is scaled over the feasible nodes."""
-
-    plugin: str
-    weight: int
-
-    @abstractmethod
-    def raw(self, state: State, feasible: Ints) -> Ints:
-        """The value of each feasible node before scaling."""
-
-    def scale(self, raw: Ints) -> Ints:
-        """To 0..100. The result for a node may depend on the least and the greatest value, and on nothing else."""
-        return raw
-
-    @property
-    def counters(self) -> tuple[Counter, ...]:
-        """What `raw` reads of the state."""
-        return ()
-
-    @property
-    def reads_feasible_set(self) -> bool:
-        """Whether a node's raw value depends on which other nodes are feasible."""
-        return False
-
-    def score(self, state: State, feasible: Ints) -> Ints:
-        return self.weight * self.scale(self.raw(state, feasible))
-
-
-@dataclass(frozen=True, eq=False)
-class FixedScore(Scorer):
-    """A value for each node that no placement changes."""
-
-    values: Ints
-
-    def raw(self, state: State, feasible: Ints) -> Ints:
-        return self.values[feasible]
-
-
-def share_of_best(raw: Ints) -> Ints:
-    """The scheduler's usual scaling: the greatest value becomes 100, rounding down."""
-    return raw * 100 // max(int(raw.max(initial=0)), 1)
+    def _floor_before(self, replay: PlanSteps, steps: Ints) -> Ints:
+        """`floor` at each of the steps. It rises to a level at the step in which the last domain reaches that level."""
+        live = replay.start.live_domains(self.counter.topology)
+        if len(live) < self.min_domains:
+            return np.zeros(len(steps), np.int64)
+        tally = replay.start.tally(self.counter)
+        counted = replay.counted_by(self.counter)
+        domain = self.counter.topology.counted[replay.plan.node[counted]]
+        level = tally[domain] + ranks_within(domain) + 1
+        first_floor = self.floor(replay.start)
+        last_floor = int((tally + np.bincount(domain, minlength=len(tally)))[live].min())
+        reached_at = np.zeros(last_floor + 1, np.int64)
+        np.maximum.at(reached_at, level[level <= last_floor], counted[level <= last_floor])
+        return first_floor + np.searchsorted(reached_at[first_floor + 1 :], steps)

@@ -9,12 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Counter, Filter, Mask, Scorer, Topology
+from podfit.encoding.constraints import Counter, Filter, Mask, Topology
 from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.profile import Profile
 from podfit.encoding.resources import ResourceTable
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import Traits
 from podfit.encoding.spec import Selector
 

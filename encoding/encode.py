@@ -10,20 +10,22 @@ from typing import TypeVar
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Filter, Mask, Scorer
+from podfit.encoding.constraints import Filter, Mask
 from podfit.encoding.context import Context
+from podfit.encoding.devices import tabulate_devices
 from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.resources import tabulate
+from podfit.encoding.resources import RuleColumn, tabulate
 from podfit.encoding.rules import RULES
 from podfit.encoding.rules.colocation import ColocatedGroup, GangTopology
-from podfit.encoding.rules.devices import tabulate_devices
-from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit
+from podfit.encoding.rules.devices import SharedDevices
+from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit, ResourceRule
 from podfit.encoding.rules.plugins import UserPlugins
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import sign
 
 F = TypeVar("F", bound=Filter)
-_ALWAYS_ON = {NodeResourcesFit.name: 0, GangTopology.name: 1, UserPlugins.name: 1}
+_ALWAYS_ON = {NodeResourcesFit.name: 0, SharedDevices.name: 0, GangTopology.name: 1, UserPlugins.name: 1}
 """Rules that no profile disables, each with the weight of its scorers."""
 
 
@@ -37,6 +39,8 @@ class RuleSet:
     """(nodes,): all the masks together. Rule sets with the same masks share the array."""
     changing: tuple[Filter, ...]
     """The filters that are not masks."""
+    opaque: tuple[Filter, ...]
+    """Those of them that the optimizer's models do not express. No built-in rule has one."""
     scorers: tuple[Scorer, ...]
     load: LoadScores
     groups: tuple[ColocatedGroup, ...]
@@ -48,7 +52,7 @@ class RuleSet:
 class Encoding:
     """All that stays the same while pods come and go. Rule sets are made when first asked for."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, implied: Sequence[RuleColumn] = ()) -> None:
         self.snapshot = snapshot
         self.nodes = NodeTable(snapshot.nodes)
         self.signatures = sign(snapshot)
@@ -56,7 +60,8 @@ class Encoding:
         self.traits_of: list[int] = self.signatures.traits_of.tolist()
         self.priority: Ints = np.array([template.spec.priority for template in self.templates], np.int64)
         self.devices = tabulate_devices(snapshot.nodes, self.templates)
-        self.resources = tabulate(snapshot, self.signatures)
+        declared = [rule.column(snapshot.nodes, self.signatures) for rule in RULES if issubclass(rule, ResourceRule)]
+        self.resources = tabulate(snapshot, self.signatures, declared, implied)
         self.context = Context(snapshot, self.nodes, self.signatures.traits, self.resources)
         self._rules = [rule(self.context) for rule in RULES]
         self._rule_sets: dict[int, RuleSet] = {}
@@ -73,9 +78,18 @@ class Encoding:
             self._rule_sets[pod] = self._rule_set(pod)
         return self._rule_sets[pod]
 
+    def opaque_filters(self, signatures: Ints) -> list[Filter]:
+        """Those that any of the signatures has."""
+        _, first = np.unique(self.signatures.traits_of[signatures], return_index=True)
+        return list(dict.fromkeys(each for one in signatures[first].tolist() for each in self.rules(one).opaque))
+
     def _rule_set(self, pod: int) -> RuleSet:
         profile = self.snapshot.profile(self.signatures.traits[pod].spec.scheduler_name)
-        running = [rule for rule in self._rules if rule.name in _ALWAYS_ON or rule.name not in profile.disabled_filters]
+        running = [
+            rule
+            for rule in self._rules
+            if rule.name not in profile.disabled_filters or rule.name in _ALWAYS_ON or isinstance(rule, ResourceRule)
+        ]
         filters = [each for rule in running for each in rule.prefilters(pod, profile)]
         filters += [each for rule in running for each in rule.filters(pod, profile)]
         filters = list(dict.fromkeys(filters))
@@ -90,6 +104,7 @@ class Encoding:
             tuple(filters),
             self.context.shared(self._allowed, tuple(each for each in filters if isinstance(each, Mask))),
             tuple(each for each in filters if not isinstance(each, Mask)),
+            tuple(each for each in filters if not each.modelled),
             tuple(scorers),
             self.context.once((LoadScores, profile.name), lambda: LoadScores(self.resources, profile)),
             next(rule for rule in self._rules if isinstance(rule, GangTopology)).groups(pod),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.constraints import Scorer
 from podfit.encoding.encode import RuleSet
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.state import State
 
 

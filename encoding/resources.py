@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,21 @@ _MOST_SLOTS = 2**31
 _NO_ATTACH_LIMIT = 2**31
 
 
+class RuleColumn(NamedTuple):
+    """A resource that stands for a rule."""
+
+    name: str
+    allocatable: Ints
+    """(nodes,)."""
+    demand: Ints
+    """(signatures,)."""
+
+
 @dataclass(frozen=True)
 class ResourceTable:
-    """The columns are `FIRST_COLUMNS`, every other resource that a pod requests, and one for each attach limit."""
+    """The columns are, in this order: `FIRST_COLUMNS`, every other resource that a pod requests, one for each
+    `ResourceRule`, one for each attach limit, and those that opaque filters imply.
+    """
 
     names: tuple[str, ...]
     allocatable: Ints
@@ -38,10 +50,12 @@ class ResourceTable:
     """The column of each CSI driver that has a limit on some node."""
     gpu_unit: int
     """What one GPU counts as in its column: 1, or `WHOLE_DEVICE` where any pod takes a share."""
-
-    @property
-    def requested_columns(self) -> range:
-        return range(len(self.names) - len(self.drivers))
+    spec_columns: range
+    """Those that the pods' specs request."""
+    requested_columns: range
+    """Those of the specs and of each `ResourceRule`: a pod passes where its demand is no more than what is free."""
+    implied_columns: range
+    """No filter reads these. They tell the optimizer what is proved to follow from opaque filters."""
 
     def column(self, name: str) -> Ints:
         """(signatures,): the demand for one resource, which may be one that no pod requests."""
@@ -51,35 +65,33 @@ class ResourceTable:
         return self.gpu_unit if name == GPU else 1
 
 
-def tabulate(snapshot: Snapshot, signatures: Signatures) -> ResourceTable:
+def tabulate(
+    snapshot: Snapshot, signatures: Signatures, declared: Sequence[RuleColumn] = (), implied: Sequence[RuleColumn] = ()
+) -> ResourceTable:
     specs = [template.spec for template in signatures.templates]
     shares = {spec.gpu_share for spec in specs if spec.gpu_share}
     requested = {name for spec in specs for name, _ in spec.requests} | ({GPU} if shares else set())
     requested |= {"ephemeral-storage"} & {name for profile in snapshot.profiles for name in _scored(profile)}
-    names = [*FIRST_COLUMNS, *sorted(requested - set(FIRST_COLUMNS))]
-    column = {name: number for number, name in enumerate(names)}
+    spec_names = [*FIRST_COLUMNS, *sorted(requested - set(FIRST_COLUMNS))]
+    column = {name: number for number, name in enumerate(spec_names)}
     limited = {driver for node in snapshot.nodes for driver, _ in node.attach_limits}
-    used = {claim.driver for traits in signatures.traits for claim in traits.claims}
-    drivers = {driver: len(names) + number for number, driver in enumerate(sorted(limited & used))}
+    drivers = sorted(limited & {claim.driver for traits in signatures.traits for claim in traits.claims})
+    of_rules = [*declared, *(_attach_column(driver, snapshot.nodes, signatures) for driver in drivers), *implied]
+    names = (*spec_names, *(each.name for each in of_rules))
 
-    allocatable = np.zeros((len(snapshot.nodes), len(names) + len(drivers)), np.int64, order="F")
+    allocatable = np.zeros((len(snapshot.nodes), len(names)), np.int64, order="F")
     for name, number in column.items():
         allocatable[:, number] = [min(node.allocatable.get(name, 0), LARGEST) for node in snapshot.nodes]
     np.minimum(allocatable[:, POD_SLOT], _MOST_SLOTS, out=allocatable[:, POD_SLOT])
-    for driver, number in drivers.items():
-        allocatable[:, number] = [dict(node.attach_limits).get(driver, _NO_ATTACH_LIMIT) for node in snapshot.nodes]
-
-    demand = np.zeros((len(specs), allocatable.shape[1]), np.int64)
+    demand = np.zeros((len(specs), len(names)), np.int64)
     for row, spec in enumerate(specs):
         profile = snapshot.profile(spec.scheduler_name)
         for name, amount in spec.requests:
             demand[row, column[name]] = 0 if _ignores(profile, name) else min(amount, LARGEST + 1)
-        if drivers:
-            claims = signatures.traits[signatures.traits_of[row]].claims
-            for driver, count in Counter(claim.driver for claim in claims if not claim.name).items():
-                if driver in drivers:
-                    demand[row, drivers[driver]] = count
     demand[:, POD_SLOT] = 1
+    for number, each in enumerate(of_rules, len(spec_names)):
+        allocatable[:, number] = each.allocatable
+        demand[:, number] = each.demand
     _refuse_inexact(names, allocatable, demand, signatures)
     if shares:
         pooled = _pooled_shares(shares, snapshot.nodes)
@@ -87,10 +99,24 @@ def tabulate(snapshot: Snapshot, signatures: Signatures) -> ResourceTable:
         demand[:, column[GPU]] = np.minimum(demand[:, column[GPU]], _MOST_SLOTS) * WHOLE_DEVICE
         demand[:, column[GPU]] += [pooled[spec.gpu_share] if spec.gpu_share else 0 for spec in specs]
     scoring = np.array([[min(amount, LARGEST) for amount in spec.scoring_requests] for spec in specs], np.int64)
-    names += [f"attachable-volumes-{driver}" for driver in drivers]
+    first_driver = len(spec_names) + len(declared)
     return ResourceTable(
-        tuple(names), allocatable, demand, scoring.reshape(-1, 2), drivers, WHOLE_DEVICE if shares else 1
+        names,
+        allocatable,
+        demand,
+        scoring_demand=scoring.reshape(-1, 2),
+        drivers={driver: number for number, driver in enumerate(drivers, first_driver)},
+        gpu_unit=WHOLE_DEVICE if shares else 1,
+        spec_columns=range(len(spec_names)),
+        requested_columns=range(first_driver),
+        implied_columns=range(first_driver + len(drivers), len(names)),
     )
+
+
+def _attach_column(driver: str, nodes: Sequence[Node], signatures: Signatures) -> RuleColumn:
+    limits = [dict(node.attach_limits).get(driver, _NO_ATTACH_LIMIT) for node in nodes]
+    unshared = [sum(claim.driver == driver and not claim.name for claim in each.claims) for each in signatures.traits]
+    return RuleColumn(f"attachable-volumes-{driver}", np.array(limits), np.array(unshared)[signatures.traits_of])
 
 
 def _scored(profile: Profile) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Capacity, Counter, Exclusion, Topology
+from podfit.encoding.devices import tightest_devices
 from podfit.encoding.encode import Encoding
-from podfit.encoding.rules.devices import tightest_devices
 
 _MOST_TALLY_ENTRIES = 2**24
 
@@ -26,11 +26,13 @@ class State:
         self.free: Ints = encoding.resources.allocatable.copy(order="F")
         """(nodes, resources); below 0 where bound pods overfill a node."""
         self.scoring_free: Ints = self.free[:, :2].copy(order="F")
+        """(nodes, 2): CPU and memory as the strategies score them."""
         self.devices: Ints = encoding.devices.empty() if encoding.devices else NO_INTS
         """(nodes, devices, parts): what is free on each GPU, where GPUs are shared."""
         self.bound: Ints = np.zeros(len(encoding.signatures), np.int64)
         """(signatures,): the pods on nodes."""
         self._nodes_of: dict[int, collections.Counter[int]] = {}
+        """For each set of traits, its pods on each node. Copies of the state share an entry until one changes it."""
         self._unshared: set[int] = set()
         """The traits whose entry in `_nodes_of` no copy of the state has too."""
         self._live: dict[Topology, Ints] = {}
@@ -38,9 +40,13 @@ class State:
 
     def copy(self) -> State:
         twin = copy.copy(self)
-        twin.free, twin.scoring_free = self.free.copy(order="F"), self.scoring_free.copy(order="F")
-        twin.devices, twin.bound = self.devices.copy(), self.bound.copy()
-        twin._nodes_of, twin._unshared, self._unshared = self._nodes_of.copy(), set(), set()
+        twin.free = self.free.copy(order="F")
+        twin.scoring_free = self.scoring_free.copy(order="F")
+        twin.devices = self.devices.copy()
+        twin.bound = self.bound.copy()
+        twin._nodes_of = self._nodes_of.copy()
+        twin._unshared = set()
+        self._unshared = set()
         twin._forget_tallies()
         return twin
 
@@ -115,14 +121,19 @@ class State:
         """(nodes,): the most pods of a signature that each node could take, whatever else is bound first.
 
         Spread and affinity are left out, since other pods can lift them. With `twin`, the like signature in another
-        copy of the workload, it is for all copies: a rule that keeps apart the pods of one copy alone sets no limit.
+        copy of the workload, it is for all copies: a rule that keeps apart the pods of one copy alone sets no limit,
+        and an opaque one may be such a rule.
         """
-        rules, traits_of = self.encoding.rules(signature), self.encoding.traits_of
+        rules = self.encoding.rules(signature)
+        traits_of = self.encoding.traits_of
         traits = {traits_of[signature], traits_of[signature if twin is None else twin]}
         most = (rules.allowed & self.present) * UNLIMITED
         for each in rules.changing:
             if isinstance(each, Capacity):
-                np.minimum(most, each.copies(self, signature), out=most)
+                if each.modelled:
+                    np.minimum(most, each.copies(self, signature), out=most)
+                elif twin in (None, signature):
+                    np.minimum(most, np.maximum(each.copies(self, signature), 0), out=most)
             elif isinstance(each, Exclusion):
                 most *= each.passes(self, signature)
                 if traits <= each.counter.members:
@@ -158,11 +169,11 @@ class State:
         order = np.argsort(traits_of, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(traits_of[order])) + 1):
             traits, where = int(traits_of[rows[0]]), nodes[rows]
-            held = self._nodes_with(traits)
+            pods_on = self._nodes_with(traits)
             if sign > 0:
-                held.update(where.tolist())
+                pods_on.update(where.tolist())
             else:
-                held.subtract(where.tolist())
+                pods_on.subtract(where.tolist())
             for tally, counted in self._watching.get(traits, ()):
                 np.add.at(tally, counted[where], sign)
                 tally[-1] = 0

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Scorer
+from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter
 from podfit.encoding.context import Rule
 from podfit.encoding.model import Colocation
 from podfit.encoding.profile import Profile
 from podfit.encoding.rules.pod_affinity import AffinityScore
+from podfit.encoding.scorers import Scorer
 
 _WEIGHT = 10
 """Above all the default scores together: the schedulers that know topology choose the domain before the node."""

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.constraints import FixedScore, Scorer
 from podfit.encoding.context import Rule
 from podfit.encoding.profile import Profile
+from podfit.encoding.scorers import FixedScore, Scorer
 
 _LEAST, _MOST_PER_CONTAINER = 23 * 2**20, 1000 * 2**20
 

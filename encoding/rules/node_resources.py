@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Floats, Ints
-from podfit.encoding.constraints import Capacity, Filter
+from podfit.encoding.constraints import Capacity, Filter, PlanSteps, StateView
 from podfit.encoding.context import Rule
+from podfit.encoding.model import Node
 from podfit.encoding.profile import Profile
-from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, ResourceTable
-
-if TYPE_CHECKING:
-    from podfit.encoding.state import State
+from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, ResourceTable, RuleColumn
+from podfit.encoding.signatures import Signatures, Traits
 
 BALANCED = "NodeResourcesBalancedAllocation"
 Nodes: TypeAlias = Ints | slice
@@ -28,29 +28,39 @@ class RequestsFit(Capacity):
     """Free amounts cover the requests, in the given columns. A resource that is not requested is not looked at."""
 
     columns: range
+    modelled = True
 
-    def _requests(self, state: State, signature: int) -> list[tuple[int, int]]:
+    def _requests(self, state: StateView, signature: int) -> list[tuple[int, int]]:
         demand = state.encoding.resources.demand[signature].tolist()
         return [(column, demand[column]) for column in self.columns if demand[column]]
 
-    def copies(self, state: State, signature: int) -> Ints:
+    def copies(self, state: StateView, signature: int) -> Ints:
         most = state.free[:, POD_SLOT]
         for column, amount in self._requests(state, signature):
             most = np.minimum(most, state.free[:, column] // amount)
         return np.maximum(most, 0)
 
-    def passes(self, state: State, signature: int) -> Bools:
-        (column, amount), *others = self._requests(state, signature)
+    def passes(self, state: StateView, signature: int) -> Bools:
+        if not (requests := self._requests(state, signature)):
+            return np.ones(len(state.free), bool)
+        (column, amount), *others = requests
         passing = state.free[:, column] >= amount
         for column, amount in others:
             passing &= state.free[:, column] >= amount
         return passing
 
-    def refusals(self, state: State, signature: int) -> Iterator[tuple[str, Bools]]:
+    def refusals(self, state: StateView, signature: int) -> Iterator[tuple[str, Bools]]:
         for column, amount in self._requests(state, signature):
             name = state.encoding.resources.names[column]
             reason = self.reason or ("Too many pods" if column == POD_SLOT else f"Insufficient {name}")
             yield reason, state.free[:, column] < amount
+
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
+        demand = replay.start.encoding.resources.demand
+        refused = np.zeros(len(replay.plan), bool)
+        for column in self.columns:
+            refused |= replay.overdrawing(replay.start.free[:, column], demand[:, column][replay.plan.signature])
+        return refused[steps]
 
 
 class NodeResourcesFit(Rule):
@@ -59,7 +69,42 @@ class NodeResourcesFit(Rule):
     name = "NodeResourcesFit"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        yield self.context.shared(RequestsFit, self.name, "", self.context.resources.requested_columns)
+        yield self.context.shared(RequestsFit, self.name, "", self.context.resources.spec_columns)
+
+
+class ResourceRule(Rule):
+    """A rule under which each node has an amount of something, and each pod on it uses up a part.
+
+    It becomes a column of the resource table, so every model, bound and search knows it as it knows CPU. As with
+    CPU, no profile can turn it off.
+    """
+
+    reason: str
+    """What a node that has too little says."""
+
+    @staticmethod
+    def allocatable(node: Node) -> int:
+        raise NotImplementedError
+
+    @staticmethod
+    def request(pod: Traits) -> int:
+        """Here `pod.spec` has its requests and its priority too."""
+        raise NotImplementedError
+
+    @classmethod
+    def column(cls, nodes: Sequence[Node], signatures: Signatures) -> RuleColumn:
+        pods = (
+            replace(signatures.traits[traits], spec=template.spec)
+            for traits, template in zip(signatures.traits_of.tolist(), signatures.templates, strict=True)
+        )
+        allocatable = np.array([min(cls.allocatable(node), LARGEST) for node in nodes], np.int64)
+        return RuleColumn(
+            cls.name, allocatable, np.array([min(cls.request(pod), LARGEST + 1) for pod in pods], np.int64)
+        )
+
+    def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
+        column = self.context.resources.names.index(self.name)
+        yield self.context.shared(RequestsFit, self.name, self.reason, range(column, column + 1))
 
 
 class LoadScores:
@@ -75,7 +120,7 @@ class LoadScores:
         self._capacity: Ints = np.asfortranarray(np.maximum(resources.allocatable, 1))
         self._everywhere = [bool(amounts.all()) for amounts in resources.allocatable.T]
 
-    def by_plugin(self, state: State, signature: int, nodes: Nodes, copies: int = 1) -> dict[str, Ints]:
+    def by_plugin(self, state: StateView, signature: int, nodes: Nodes, copies: int = 1) -> dict[str, Ints]:
         """Weighted scores for the last of `copies` more pods on each of the nodes."""
         scores = {}
         demand = self._resources.demand[signature].tolist()
@@ -92,7 +137,7 @@ class LoadScores:
     def _offered(self, column: int, nodes: Nodes) -> Bools | bool:
         return self._everywhere[column] or self._resources.allocatable[nodes, column] > 0
 
-    def _fit(self, state: State, signature: int, demand: list[int], nodes: Nodes, copies: int) -> Ints:
+    def _fit(self, state: StateView, signature: int, demand: list[int], nodes: Nodes, copies: int) -> Ints:
         strategy = self._profile.strategy
         total = np.zeros(len(state.free[:, 0][nodes]), np.int64)
         weights: Ints | int = 0
@@ -121,7 +166,7 @@ class LoadScores:
         total //= np.maximum(weights, 1)
         return total
 
-    def _balance(self, state: State, demand: list[int], nodes: Nodes, copies: int) -> Ints:
+    def _balance(self, state: StateView, demand: list[int], nodes: Nodes, copies: int) -> Ints:
         """100 x (1 - the standard deviation of the used fractions), in the scheduler's order of float operations."""
         columns = [column for column in self._balanced if self._counts(column, demand)]
         fractions: list[Floats] = []

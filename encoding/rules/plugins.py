@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.constraints import Filter, FixedScore, Mask, Scorer
+from podfit.encoding.constraints import Filter, Mask
 from podfit.encoding.context import Rule
 from podfit.encoding.errors import InputError
 from podfit.encoding.profile import Plugin, Profile
+from podfit.encoding.scorers import FixedScore, Scorer
 
 
 class UserPlugins(Rule):

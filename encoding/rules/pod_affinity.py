@@ -6,19 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Scorer
+from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, StateView
 from podfit.encoding.context import Rule
 from podfit.encoding.labels import with_own_labels
 from podfit.encoding.profile import Profile
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.spec import PodTerm
-
-if TYPE_CHECKING:
-    from podfit.encoding.state import State
 
 
 class _Term(NamedTuple):
@@ -44,7 +42,7 @@ class AffinityScore(Scorer):
     def counters(self) -> tuple[Counter, ...]:
         return tuple(counter for counter, _ in self.terms)
 
-    def raw(self, state: State, feasible: Ints) -> Ints:
+    def raw(self, state: StateView, feasible: Ints) -> Ints:
         total = np.zeros(len(feasible), np.int64)
         for counter, weight in self.terms:
             total += weight * state.tally(counter)[counter.topology.domain[feasible]]

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.constraints import Filter, FixedScore, Scorer, share_of_best
+from podfit.encoding.constraints import Filter
 from podfit.encoding.context import Rule
 from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.profile import Profile
+from podfit.encoding.scorers import FixedScore, Scorer, share_of_best
 
 
 class NodeUnschedulable(Rule):

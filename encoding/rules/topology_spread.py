@@ -7,20 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Counter, Filter, Scorer, Skew, Topology
+from podfit.encoding.constraints import Counter, Filter, Skew, StateView, Topology
 from podfit.encoding.context import Rule
 from podfit.encoding.labels import matches, with_own_labels
 from podfit.encoding.profile import SYSTEM_SPREAD, Profile
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.spec import HOSTNAME, Labels, Selector, SpreadConstraint, selector_of
-
-if TYPE_CHECKING:
-    from podfit.encoding.state import State
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 IGNORED = -1
@@ -54,7 +51,7 @@ class SpreadScore(Scorer):
     def reads_feasible_set(self) -> bool:
         return True
 
-    def raw(self, state: State, feasible: Ints) -> Ints:
+    def raw(self, state: StateView, feasible: Ints) -> Ints:
         scored = self.scored[feasible]
         total = np.zeros(len(feasible))
         for each in self.constraints:

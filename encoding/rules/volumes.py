@@ -6,18 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints
-from podfit.encoding.constraints import Capacity, Counter, Exclusion, Filter, Mask
+from podfit.encoding.constraints import Capacity, Counter, Exclusion, Filter, Mask, PlanSteps, StateView
 from podfit.encoding.context import Context, Rule
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import ZONE, Labels, NodeTerm, Requirement
-
-if TYPE_CHECKING:
-    from podfit.encoding.state import State
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 _NOT_PROVISIONED = "node(s) didn't find available persistent volumes to bind"
@@ -73,16 +69,31 @@ class AttachLimit(Capacity):
     column: int
     volumes: tuple[Counter, ...]
     """Every shared volume of the driver."""
+    modelled = True
 
-    def copies(self, state: State, signature: int) -> Ints:
-        pod, own = state.encoding.traits_of[signature], int(state.encoding.resources.demand[signature, self.column])
-        left, adds = state.free[:, self.column].copy(), np.full(len(state.free), own > 0)
+    def copies(self, state: StateView, signature: int) -> Ints:
+        pod = state.encoding.traits_of[signature]
+        own = int(state.encoding.resources.demand[signature, self.column])
+        left = state.free[:, self.column].copy()
+        adds = np.full(len(state.free), own > 0)
         for volume in self.volumes:
             attached = state.tally(volume)[:-1] > 0
             left -= attached | (pod in volume.members)
             adds |= ~attached & (pod in volume.members)
         # A pod that attaches nothing new passes even on a node that is over its limit.
         return np.where(adds & (left < 0), 0, left // own if own else UNLIMITED)
+
+    def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
+        start = replay.start
+        free = start.free[:, self.column].copy()
+        attaching = start.encoding.resources.demand[replay.plan.signature, self.column]
+        for volume in self.volumes:
+            attached = start.tally(volume)[:-1] > 0
+            free -= attached
+            if len(users := replay.counted_by(volume)):
+                nodes, first = np.unique(replay.plan.node[users], return_index=True)
+                attaching[users[first]] += ~attached[nodes]
+        return replay.overdrawing(free, attaching)[steps]
 
 
 class NodeVolumeLimits(Rule):
@@ -101,7 +112,7 @@ class _Reach(Mask):
 
     parts: tuple[tuple[str, Bools], ...] = ()
 
-    def refusals(self, state: State, signature: int) -> Iterator[tuple[str, Bools]]:
+    def refusals(self, state: StateView, signature: int) -> Iterator[tuple[str, Bools]]:
         return ((reason, ~allowed) for reason, allowed in self.parts)
 
 

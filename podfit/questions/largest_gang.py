@@ -14,11 +14,11 @@ from podfit.answer import Answer, Frame, Section
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
 from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Scorer
 from podfit.encoding.encode import RuleSet
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod
 from podfit.encoding.nodes import NodeTable
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.spec import GPU, HOSTNAME
 from podfit.encoding.state import State
 from podfit.output.tables import Table

@@ -8,8 +8,8 @@ import numpy as np
 
 from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Scorer
 from podfit.encoding.encode import RuleSet
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.state import State
 from podfit.solver.bounds.pooled import Shares
 from podfit.solver.budget import Budget

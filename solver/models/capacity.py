@@ -8,7 +8,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import device_numbers
-from podfit.encoding.rules.devices import Devices
+from podfit.encoding.devices import Devices
 from podfit.encoding.rules.volumes import shared_volumes
 from podfit.solver.models.formulation import Cell, Formulation
 from podfit.solver.models.linear import Terms, total

@@ -12,8 +12,8 @@ from functools import lru_cache
 import numpy as np
 
 from podfit.encoding.arrays import Floats, Ints
-from podfit.encoding.constraints import Scorer
 from podfit.encoding.encode import Encoding, RuleSet
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.spec import GPU, WHOLE_DEVICE
 from podfit.encoding.state import State
 

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Ints, split_by
-from podfit.encoding.constraints import Counter, Scorer, Skew
+from podfit.encoding.constraints import Counter, Skew
 from podfit.encoding.rules.pod_affinity import AffinityScore
 from podfit.encoding.rules.topology_spread import IGNORED, SpreadScore
+from podfit.encoding.scorers import Scorer
 from podfit.encoding.state import State
 
 _MOST_GROUPS = 40

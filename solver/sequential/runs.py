@@ -9,8 +9,9 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Exclusion, FixedScore, Scorer, Skew
+from podfit.encoding.constraints import Attraction, Exclusion, Skew
 from podfit.encoding.encode import RuleSet
+from podfit.encoding.scorers import FixedScore, Scorer
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.sequential.node_groups import NodeGroups
