@@ -26,7 +26,10 @@ class Context:
     """The nodes and the pods' traits as columns. It hands out one shared object for equal requests."""
 
     def __init__(self, snapshot: Snapshot, nodes: NodeTable, traits: list[Traits], resources: ResourceTable) -> None:
-        self.snapshot, self.nodes, self.traits, self.resources = snapshot, nodes, traits, resources
+        self.snapshot = snapshot
+        self.nodes = nodes
+        self.traits = traits
+        self.resources = resources
         self.pod_labels = LabelIndex([each.labels for each in traits])
         self.terminating: Bools = np.array([each.terminating for each in traits], bool)
         names: defaultdict[str, int] = defaultdict(lambda: len(names))
@@ -98,7 +101,9 @@ class Rule:
     name: str
 
     def __init__(self, context: Context) -> None:
-        self.context, self.nodes, self.traits = context, context.nodes, context.traits
+        self.context = context
+        self.nodes = context.nodes
+        self.traits = context.traits
 
     def prefilters(self, pod: int, profile: Profile) -> Iterable[Filter]:
         """Filters that the scheduler applies before those of any plugin."""

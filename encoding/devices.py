@@ -80,5 +80,6 @@ def device_copies(free: Ints, need: Ints, count: int) -> Ints:
 
 def tightest_devices(free: Ints, need: Ints, count: int) -> Ints:
     """The `count` fullest devices of one node that have room; then, if too few have, the emptiest others."""
-    fits, left = (free >= need).all(axis=1), free[:, -1]
+    fits = (free >= need).all(axis=1)
+    left = free[:, -1]
     return np.lexsort((np.where(fits, left, -left), ~fits))[:count]

@@ -53,7 +53,9 @@ class GangRules:
     """The quorums for a batch of pending pods, and the signatures whose gangs cannot start whatever is placed."""
 
     def __init__(self, state: State, wanted: Ints, gangs: Mapping[str, Gang]) -> None:
-        self._state, self._wanted, self._gangs = state, wanted, gangs
+        self._state = state
+        self._wanted = wanted
+        self._gangs = gangs
         encoding = state.encoding
         self.quorums: list[Quorum] = []
         self.blocked: dict[int, str] = {}
@@ -94,7 +96,8 @@ class GangRules:
             self.quorums.append(Quorum(members, tuple(needs), " + ".join(names)))
 
     def _minimums(self, gang: Gang) -> Iterator[tuple[str, list[int], int]]:
-        members, templates = self._members[gang.name], self._state.encoding.templates
+        members = self._members[gang.name]
+        templates = self._state.encoding.templates
         yield f"gang {gang.name}", members, gang.min_member
         for task, minimum in gang.task_minimums:
             yield (
@@ -105,8 +108,10 @@ class GangRules:
 
     def _shortages(self, gang: Gang) -> Iterator[str]:
         """`minResources` is checked against what is free in all, with the gang's own pods counted as free."""
-        state, members = self._state, self._members[gang.name]
-        resources, nodes = state.encoding.resources, state.encoding.snapshot.nodes
+        state = self._state
+        members = self._members[gang.name]
+        resources = state.encoding.resources
+        nodes = state.encoding.snapshot.nodes
         for name, amount in (dict(gang.min_resources) | {PODS: gang.min_member} if gang.min_resources else {}).items():
             if name in resources.names:
                 column = resources.names.index(name)

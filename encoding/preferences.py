@@ -28,7 +28,8 @@ class Preferences:
         if not (scorers := self.scorers(signature)):
             return self._nothing
         if signature not in self._rows:
-            row, nodes = self._nothing.copy(), np.flatnonzero(self._state.copies(signature))
+            row = self._nothing.copy()
+            nodes = np.flatnonzero(self._state.copies(signature))
             if len(nodes):
                 row[nodes] = np.sum([scorer.score(self._state, nodes) for scorer in scorers], axis=0)
                 row[nodes] -= row[nodes].min()

@@ -91,7 +91,9 @@ class _Signer:
         self.latest: dict[str, tuple[Hashable, int]] = {}
 
     def sign(self, pod: Pod) -> int:
-        template, spec, workload = pod.template, pod.template.spec, pod.template.workload
+        template = pod.template
+        spec = pod.template.spec
+        workload = pod.template.workload
         traits = self.traits.setdefault(self._traits(pod), len(self.traits))
         # These decide whether a bound pod can move, and what becomes of it when its node goes.
         fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)

@@ -52,11 +52,13 @@ class State:
 
     def set_present(self, present: Bools) -> None:
         """Say which nodes exist. Take the pods off the others first."""
-        self.present, self._live = present, {}
+        self.present = present
+        self._live = {}
 
     def bind(self, signature: int, node: int, devices: int = 0) -> int:
         """Put one pod on a node, with no check. Returns its devices: those given, or else the tightest fit."""
-        resources, traits = self.encoding.resources, self.encoding.traits_of[signature]
+        resources = self.encoding.resources
+        traits = self.encoding.traits_of[signature]
         self.free[node] -= resources.demand[signature]
         self.scoring_free[node] -= resources.scoring_demand[signature]
         self.bound[signature] += 1
@@ -68,7 +70,8 @@ class State:
 
     def unbind(self, signature: int, node: int, devices: int = 0) -> None:
         """Take one pod off a node, and off the devices that `bind` gave it."""
-        resources, traits = self.encoding.resources, self.encoding.traits_of[signature]
+        resources = self.encoding.resources
+        traits = self.encoding.traits_of[signature]
         self.free[node] += resources.demand[signature]
         self.scoring_free[node] += resources.scoring_demand[signature]
         self.bound[signature] -= 1
@@ -93,7 +96,8 @@ class State:
         if counter not in self._tallies:
             if self._tally_entries > _MOST_TALLY_ENTRIES:
                 self._forget_tallies()
-            tally, counted = np.zeros(counter.topology.size + 1, np.int64), counter.topology.counted
+            tally = np.zeros(counter.topology.size + 1, np.int64)
+            counted = counter.topology.counted
             for traits in counter.members:
                 self._watching.setdefault(traits, []).append((tally, counted))
                 if nodes := self._nodes_of.get(traits):
@@ -160,7 +164,9 @@ class State:
     def _change(self, bindings: Bindings, sign: int) -> None:
         if not len(bindings):
             return
-        resources, signatures, nodes = self.encoding.resources, bindings.signature, bindings.node
+        resources = self.encoding.resources
+        signatures = bindings.signature
+        nodes = bindings.node
         for free, demand in ((self.free, resources.demand), (self.scoring_free, resources.scoring_demand)):
             for column in range(free.shape[1]):
                 np.subtract.at(free[:, column], nodes, sign * demand[:, column][signatures])
@@ -168,7 +174,8 @@ class State:
         traits_of = self.encoding.signatures.traits_of[signatures]
         order = np.argsort(traits_of, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(traits_of[order])) + 1):
-            traits, where = int(traits_of[rows[0]]), nodes[rows]
+            traits = int(traits_of[rows[0]])
+            where = nodes[rows]
             pods_on = self._nodes_with(traits)
             if sign > 0:
                 pods_on.update(where.tolist())
@@ -189,7 +196,8 @@ class State:
         assert devices is not None
         if not devices.count[signature]:
             return 0
-        need, free = devices.need(signature, node), self.devices[node, : devices.installed[node]]
+        need = devices.need(signature, node)
+        free = self.devices[node, : devices.installed[node]]
         chosen = device_numbers(bits) or tightest_devices(free, need, int(devices.count[signature])).tolist()
         free[chosen] -= sign * need
         return sum(1 << number for number in chosen)
@@ -206,6 +214,7 @@ def bound_state(encoding: Encoding) -> tuple[State, Ints, Bindings]:
                 bindings.devices[row] = sum(1 << number for number in known)
         # Pods whose devices are not known take what is left, the largest first.
         order = np.lexsort((-devices.need(bindings.signature, bindings.node)[:, -1], bindings.devices == 0))
-        pods, bindings = pods[order], bindings[order]
+        pods = pods[order]
+        bindings = bindings[order]
     state = State(encoding)
     return state, pods, state.add(bindings)

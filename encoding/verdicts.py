@@ -22,7 +22,8 @@ class Verdict(NamedTuple):
 
 def verdicts(state: State, signature: int, first_only: bool = True) -> list[Verdict]:
     """The scheduler stops at a node's first failing filter; with `first_only` off, every filter speaks."""
-    found, undecided = [], state.present
+    found = []
+    undecided = state.present
     for each in state.encoding.rules(signature).filters:
         reasons = [Verdict(each.plugin, text, nodes & undecided) for text, nodes in each.refusals(state, signature)]
         for verdict in reasons:

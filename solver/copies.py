@@ -41,7 +41,8 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
     # Groups of one shape draw on the same domains: two to a copy, with room for seven, make three copies.
     slots: defaultdict[object, list[Ints]] = defaultdict(list)
     for group, inside in groups.items():
-        topology, alone = group.counter.topology, all(_is_exclusive(state, each) for each in inside)
+        topology = group.counter.topology
+        alone = all(_is_exclusive(state, each) for each in inside)
         fitting = np.minimum(_per_domain(state, inside, room, topology), 1 if alone else UNLIMITED)
         shape = Counter[object]()
         for signature, count in inside.items():
@@ -66,7 +67,8 @@ def _per_domain(state: State, members: Mapping[int, int], room: Mapping[int, Int
 
     demand = state.encoding.resources.demand[list(members)]
     most = np.min([totals(room[signature]) // count for signature, count in members.items()], axis=0)
-    free, usable = usable_room(state.free, demand), np.array([room[signature] > 0 for signature in members])
+    free = usable_room(state.free, demand)
+    usable = np.array([room[signature] > 0 for signature in members])
     for column, amounts in enumerate(demand.T.tolist()):
         if 0 < (needed := sum(map(math.prod, zip(amounts, members.values(), strict=True)))) < 2**62:
             most = np.minimum(most, totals(free[:, column] * usable[demand[:, column] > 0].any(axis=0)) // needed)
@@ -84,7 +86,10 @@ class CopySearch:
     """`copies` is (copies on offer, pods of one): their signatures. None of those is among the others'."""
 
     def __init__(self, start: State, gangs: Mapping[str, Gang], copies: Ints, seed: int) -> None:
-        self.start, self.gangs, self.copies, self.seed = start, gangs, copies, seed
+        self.start = start
+        self.gangs = gangs
+        self.copies = copies
+        self.seed = seed
         self._signatures = np.unique(copies[:2])
 
     def problem(self, others: Ints, count: int) -> Problem:
@@ -94,7 +99,8 @@ class CopySearch:
         """On top of a plan, where the pods are all equal and the choice of node makes no difference."""
         if len(self._signatures) != 1:
             return None
-        signature, size = int(self._signatures[0]), self.copies.shape[1]
+        signature = int(self._signatures[0])
+        size = self.copies.shape[1]
         state = self.start
         if len(others):
             state = state.copy()
@@ -112,10 +118,12 @@ class CopySearch:
             return filled, True
         problem = self.problem(others.signature, len(self.copies))
         placer = Placer(problem.after(others), KubeRanking(), seeded_ties(len(self.start.free), self.seed), budget)
-        scheduler, size = Scheduler(problem, placer, others.counts(len(problem.wanted))), self.copies.shape[1]
+        scheduler = Scheduler(problem, placer, others.counts(len(problem.wanted)))
+        size = self.copies.shape[1]
         if len(self._signatures) == 1:
             added = scheduler.schedule([QueueRun(int(self._signatures[0]), self.copies.size)])
-            count, parts = len(added) // size, [added[: len(added) // size * size]]
+            count = len(added) // size
+            parts = [added[: len(added) // size * size]]
         else:
             parts = []
             for copy in self.copies:
@@ -138,7 +146,8 @@ class CopySearch:
 
     def _search(self, others: Bindings, found: Copies, bound: int, budget: Budget, greedy: bool) -> tuple[Copies, int]:
         """Bisect by `greedy` packing, then by searching; then spend the time that is left on the ends of the gap."""
-        monotone, size = self._is_monotone(others.signature), self.copies.shape[1]
+        monotone = self._is_monotone(others.signature)
+        size = self.copies.shape[1]
 
         def attempt(count: int, part: Budget, search: bool = True) -> bool:
             nonlocal found, bound
@@ -178,8 +187,10 @@ class CopySearch:
         """
         encoding = self.start.encoding
         pending = np.bincount(np.concatenate([others, self.copies[:2].ravel()]), minlength=len(encoding.signatures))
-        knots, traits_of = Couplings(encoding, pending).ordering_groups, encoding.signatures.traits_of
-        first, second = set(self.copies[0].tolist()), set(self.copies[:2][-1].tolist())
+        knots = Couplings(encoding, pending).ordering_groups
+        traits_of = encoding.signatures.traits_of
+        first = set(self.copies[0].tolist())
+        second = set(self.copies[:2][-1].tolist())
         for signature in first:
             knot = list(knots.get(encoding.traits_of[signature], ()))
             tied = np.flatnonzero(np.isin(traits_of, knot) & (pending > 0))

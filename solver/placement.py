@@ -62,7 +62,8 @@ def place_batch(
     if policy == "kube":
         best = bound_only(problem, admission, kube.plan, budget)
     else:
-        goals, start = admission + (preference_goals(problem, prefer) if prefer and budget.left else []), kube.plan
+        goals = admission + (preference_goals(problem, prefer) if prefer and budget.left else [])
+        start = kube.plan
         if not kube.finished:
             # There is no time to start again, and the packer's ranking is quicker than the scheduler's.
             start = Packer(problem, goals, seed).complete(start, budget, snug=False)
@@ -81,12 +82,14 @@ def place_batch(
 
 def _best_slots_first(best: Incumbent) -> Bindings:
     """Among equal pods, the first in the queue gets the best node, unless spread or affinity decides the order."""
-    plan, goal = best.plan, best.goals[-1]
+    plan = best.plan
+    goal = best.goals[-1]
     if goal.per_placement is None:
         return plan
     traits_of = best.problem.encoding.signatures.traits_of
     steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.ordering_groups)))
-    free, order = plan[steps], np.arange(len(plan))
+    free = plan[steps]
+    order = np.arange(len(plan))
     order[steps[np.argsort(free.signature, kind="stable")]] = steps[
         np.lexsort((-goal.placement_values(free), free.signature))
     ]

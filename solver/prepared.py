@@ -19,7 +19,8 @@ class Prepared:
     """Arrays of pods hold indices into `snapshot.pods`. Pending DaemonSet pods are charged before all others."""
 
     def __init__(self, snapshot: Snapshot, optional: Bools | None = None) -> None:
-        self.snapshot, self.encoding = snapshot, Encoding(snapshot)
+        self.snapshot = snapshot
+        self.encoding = Encoding(snapshot)
         state, self.bound_pods, self.bound = bound_state(self.encoding)
         self.signature_of = self.encoding.signatures.of_pod
         pending = self.by_priority(np.flatnonzero(self.encoding.node_of_pod == -1))
@@ -30,7 +31,8 @@ class Prepared:
         ]
         daemons = pending[targeted]
         charged, self.daemons = charge_daemons(state, self.signature_of[daemons], self.targets(daemons))
-        self.daemon_pods, self.stuck_daemons = daemons[charged], np.delete(daemons, charged)
+        self.daemon_pods = daemons[charged]
+        self.stuck_daemons = np.delete(daemons, charged)
         self.queued = pending[~targeted]
         """The pods of `problem.queue`."""
         self.problem = Problem(state, self.signature_of[self.queued], with_history(snapshot), optional)
@@ -60,7 +62,8 @@ class Prepared:
 
     @property
     def warnings(self) -> list[str]:
-        snapshot, devices = self.snapshot, self.encoding.devices
+        snapshot = self.snapshot
+        devices = self.encoding.devices
         guessed = devices and any(pod.node and pod.template.spec.gpu_share and not pod.devices for pod in snapshot.pods)
         return [
             *snapshot.unmodelled,

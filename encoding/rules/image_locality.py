@@ -9,7 +9,8 @@ from podfit.encoding.context import Rule
 from podfit.encoding.profile import Profile
 from podfit.encoding.scorers import FixedScore, Scorer
 
-_LEAST, _MOST_PER_CONTAINER = 23 * 2**20, 1000 * 2**20
+_LEAST = 23 * 2**20
+_MOST_PER_CONTAINER = 1000 * 2**20
 
 
 class ImageLocality(Rule):

@@ -36,10 +36,12 @@ class NodeAffinity(Rule):
         return self.context.mask(self.name, reason, terms, lambda: self.nodes.match_any(named))
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        spec, added = self.traits[pod].spec, profile.added_required_nodes
+        spec = self.traits[pod].spec
+        added = profile.added_required_nodes
         reason = "node(s) didn't match scheduler-enforced node affinity"
         yield from self.context.mask(self.name, reason, added, lambda: self.nodes.match_any(added))
-        reason, key = "node(s) didn't match Pod's node affinity/selector", (spec.node_selector, spec.required_nodes)
+        reason = "node(s) didn't match Pod's node affinity/selector"
+        key = (spec.node_selector, spec.required_nodes)
         yield from self.context.mask(self.name, reason, key, lambda: self.nodes.selected_by(spec))
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:

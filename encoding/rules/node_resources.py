@@ -111,9 +111,11 @@ class LoadScores:
     """The two scores that depend on how full a node is. Neither is scaled over the feasible nodes."""
 
     def __init__(self, resources: ResourceTable, profile: Profile) -> None:
-        self._resources, self._profile = resources, profile
+        self._resources = resources
+        self._profile = profile
         weights = dict(profile.weights)
-        self._fit_weight, self._balance_weight = weights.get(NodeResourcesFit.name, 0), weights.get(BALANCED, 0)
+        self._fit_weight = weights.get(NodeResourcesFit.name, 0)
+        self._balance_weight = weights.get(BALANCED, 0)
         column = {name: number for number, name in enumerate(resources.names) if number != POD_SLOT}
         self._scored = [(column[name], weight) for name, weight in profile.scored_resources if name in column]
         self._balanced = [column[name] for name in profile.balanced_resources if name in column]
@@ -162,7 +164,8 @@ class LoadScores:
             total += score * (weight * counted)
             weights = weights + weight * counted
         if strategy == "RequestedToCapacityRatio":
-            total, weights = 2 * total + weights, 2 * weights  # It rounds to the nearest, and the others down.
+            total = 2 * total + weights
+            weights = 2 * weights  # It rounds to the nearest, and the others down.
         total //= np.maximum(weights, 1)
         return total
 
@@ -179,7 +182,8 @@ class LoadScores:
             deviation = np.abs((fractions[0] - fractions[1]) / 2)
         else:
             offered = self._resources.allocatable[nodes][:, columns].T > 0
-            count, table = offered.sum(axis=0), np.array(fractions)
+            count = offered.sum(axis=0)
+            table = np.array(fractions)
             mean = (table * offered).sum(axis=0) / np.maximum(count, 1)
             deviation = np.sqrt(((table - mean) ** 2 * offered).sum(axis=0) / np.maximum(count, 1))
             extent = table.max(axis=0, where=offered, initial=0) - table.min(axis=0, where=offered, initial=1)

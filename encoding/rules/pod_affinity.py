@@ -58,7 +58,8 @@ class InterPodAffinity(Rule):
     name = "InterPodAffinity"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        shared, required = self.context.shared, [term for term in self._terms(pod) if not term.weight]
+        shared = self.context.shared
+        required = [term for term in self._terms(pod) if not term.weight]
         if attracting := [term for term in required if term.attracts]:
             # A pod counts for any of the terms only if it matches them all.
             matched = frozenset.intersection(*(term.matched for term in attracting))
@@ -95,7 +96,8 @@ class InterPodAffinity(Rule):
         ]
 
     def _matched(self, pod: int, term: PodTerm) -> frozenset[int]:
-        traits, context = self.traits[pod], self.context
+        traits = self.traits[pod]
+        context = self.context
         selector = with_own_labels(term.selector, traits.labels, term.match_label_keys, term.mismatch_label_keys)
         namespaces = term.namespaces if term.namespaces or term.namespace_selector is not None else (traits.namespace,)
 

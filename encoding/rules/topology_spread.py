@@ -63,7 +63,8 @@ class SpreadScore(Scorer):
         return np.where(scored, (total + 0.5).astype(np.int64), IGNORED)
 
     def scale(self, raw: Ints) -> Ints:
-        scored, most = raw != IGNORED, int(raw.max())
+        scored = raw != IGNORED
+        most = int(raw.max())
         if most <= 0:
             return np.where(scored, 100, 0)
         scaled: Ints = scored * (100 * (most + int(raw.min(where=scored, initial=most)) - raw) // most)
@@ -143,7 +144,8 @@ class PodTopologySpread(Rule):
         return self.context.once((self.name, keys), build)
 
     def _topology(self, pod: int, constraint: SpreadConstraint, needed: Sequence[SpreadConstraint]) -> Topology:
-        spec, eligible = self.traits[pod].spec, self._labelled(needed)
+        spec = self.traits[pod].spec
+        eligible = self._labelled(needed)
         if constraint.honor_node_affinity and (spec.node_selector or spec.required_nodes is not None):
             eligible = eligible & self.nodes.selected_by(spec)
         if constraint.honor_taints:

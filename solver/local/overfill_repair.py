@@ -21,7 +21,8 @@ class OverfillRepair:
 
     def __init__(self, best: Incumbent, rules: SwapRules, packer: Packer, level: int, plan: Bindings) -> None:
         problem = self.problem = best.problem
-        self._rules, self._packer = rules, packer
+        self._rules = rules
+        self._packer = packer
         bound_together = np.zeros(len(problem.wanted), bool)
         for quorum in problem.quorums:
             bound_together[[*quorum.members, *(each for signatures, _ in quorum.needs for each in signatures)]] = True
@@ -38,7 +39,8 @@ class OverfillRepair:
         self._entered = np.full(len(self._signature), -1)
         self._devices = np.zeros(len(self._signature), np.int64)
         pods = self._first[plan.signature] + ranks_within(plan.signature)
-        self._entered[pods], self._devices[pods] = plan.node, plan.devices
+        self._entered[pods] = plan.node
+        self._devices[pods] = plan.devices
         self.swapper.fill(pods, plan.node)
         self._open = (packer.level == level) & ~rules.pinned
         self._remember()
@@ -64,7 +66,8 @@ class OverfillRepair:
 
     def aim_at(self, shares: Shares, budget: Budget) -> None:
         """Go for all the pods of `shares` at once, and give up pods whenever the swaps stall."""
-        swapper, signature = self.swapper, self._signature
+        swapper = self.swapper
+        signature = self._signature
         placed = np.flatnonzero(swapper.node[: swapper.pods] != swapper.outside)
         target = shares.whole
         for quorum in self.problem.quorums:
@@ -104,7 +107,9 @@ class OverfillRepair:
 
     def climb(self, most: float, failures: int, budget: Budget) -> None:
         """Add one pod at a time, the most worth for its size first, until `failures` in a row or `most` worth."""
-        swapper, packer, failed = self.swapper, self._packer, 0
+        swapper = self.swapper
+        packer = self._packer
+        failed = 0
         tries = np.zeros(len(self._open))
         self._restore()
         while failed < failures and budget.left:
@@ -134,7 +139,8 @@ class OverfillRepair:
                 self._enter(pod, int(self._fitting[pod]))
 
     def _dispensable(self, pod: int) -> tuple[bool, int, bool, float]:
-        signature, packer = self._signature[pod], self._packer
+        signature = self._signature[pod]
+        packer = self._packer
         free = self._single[signature] and not self._rules.pinned[signature]
         return (
             free,
@@ -144,7 +150,8 @@ class OverfillRepair:
         )
 
     def _force(self, pod: int, budget: Budget, within: Bools | None = None) -> bool:
-        signature, allowed = int(self._signature[pod]), self.swapper.open_to(pod)
+        signature = int(self._signature[pod])
+        allowed = self.swapper.open_to(pod)
         budget.count_arrays(20, len(allowed))
         allowed &= True if within is None else within
         if self._rules.regional[signature]:

@@ -25,7 +25,8 @@ def scarcity(problem: Problem) -> Floats:
     """(resources,): a weight for one unit of each. A typical node weighs about 1 in the resources that run out."""
     start = problem.start
     free = np.maximum(start.free[start.present], 0).astype(float)
-    supply, demand = free.sum(axis=0), problem.wanted.astype(float) @ problem.encoding.resources.demand
+    supply = free.sum(axis=0)
+    demand = problem.wanted.astype(float) @ problem.encoding.resources.demand
     pressure = np.minimum(demand / np.maximum(supply, 1), 1) * (supply > 0)
     typical = np.maximum(supply, 1) / np.maximum(np.count_nonzero(free, axis=0), 1)
     weights: Floats = (pressure / max(pressure.max(), 1e-12)) ** 2 / typical
@@ -39,7 +40,8 @@ class PackingRanking:
     """
 
     def __init__(self, problem: Problem, snug: bool, cost: Ints | None = None) -> None:
-        self._weights, self._snug = scarcity(problem), snug
+        self._weights = scarcity(problem)
+        self._snug = snug
         self._columns = np.flatnonzero(self._weights > 0).tolist()
         self._empty = problem.start.free
         self._cost = (
@@ -82,14 +84,17 @@ class Packer:
     """Orders pods by what the goals want of them, and places them with a `PackingRanking`."""
 
     def __init__(self, problem: Problem, goals: Sequence[Goal], seed: int) -> None:
-        self.problem, self._seed = problem, seed
+        self.problem = problem
+        self._seed = seed
         self.size: Floats = problem.encoding.resources.demand @ scarcity(problem)
         """(signatures,)."""
-        self.level, self.worth = np.full(len(self.size), len(goals)), np.ones(len(self.size), np.int64)
+        self.level = np.full(len(self.size), len(goals))
+        self.worth = np.ones(len(self.size), np.int64)
         for level, goal in reversed(list(enumerate(goals))):
             if goal.per_pod is not None:
                 counted = goal.per_pod > 0
-                self.level[counted], self.worth[counted] = level, goal.per_pod[counted]
+                self.level[counted] = level
+                self.worth[counted] = goal.per_pod[counted]
         self._cost = next((goal.per_node for goal in goals if goal.per_node is not None), None)
 
     def pack(self, budget: Budget, snug: bool, level: int, shares: Shares | None = None) -> Bindings:

@@ -31,9 +31,14 @@ class SwapRules:
     """Where the pods of each signature may go, in a form that can be looked up for many pairs at once."""
 
     def __init__(self, best: Incumbent) -> None:
-        problem, couplings, encoding = best.problem, best.couplings, best.problem.encoding
-        traits_of, wanted = encoding.signatures.traits_of, np.flatnonzero(problem.wanted)
-        wide, pinned, clashing = set[int](), set[int](), set[int]()
+        problem = best.problem
+        couplings = best.couplings
+        encoding = best.problem.encoding
+        traits_of = encoding.signatures.traits_of
+        wanted = np.flatnonzero(problem.wanted)
+        wide = set[int]()
+        pinned = set[int]()
+        clashing = set[int]()
         for each in couplings.holders:
             local = [counter.topology.per_node for counter in counters_of(each)]
             if not isinstance(each, Exclusion):
@@ -90,8 +95,11 @@ class Swapper:
         self, best: Incumbent, rules: SwapRules, signature: Ints, exchange_class: Ints, present: Bools
     ) -> None:
         """`exchange_class` is (pods,): an unplaced pod may replace one of its own class, unless that is -1."""
-        start, self.rules, self.rng = best.problem.start, rules, best.rng
-        self.pods, self.outside = len(signature), len(present)
+        start = best.problem.start
+        self.rules = rules
+        self.rng = best.rng
+        self.pods = len(signature)
+        self.outside = len(present)
         demand = best.problem.encoding.resources.demand[signature]
         room = usable_room(start.free, demand)
         most = np.minimum(room[:, 2], len(signature))[:, None].astype(float) * demand.max(axis=0, initial=0)
@@ -170,7 +178,8 @@ class Swapper:
 
     def settle(self, patience: int, budget: Budget) -> bool:
         """Swap until no node is overfull, or until that many steps have not brought the excess to a new low."""
-        lowest, waited = np.inf, 0
+        lowest = np.inf
+        waited = 0
         while self.overfull and waited < patience and budget.left:
             nodes = self.rng.permutation(sorted(self.overfull))[:64].tolist()
             for node in nodes:
@@ -204,12 +213,17 @@ class Swapper:
         if len(own) > 16:
             own = self.rng.permutation(own)[:16]
         others = self._some_partners(_PAIRS // len(own))
-        where, own_kinds, other_kinds = self.node[others], self._kind[own], self._kind[others]
+        where = self.node[others]
+        own_kinds = self._kind[own]
+        other_kinds = self._kind[others]
         here, there = np.zeros((2, len(own), len(others)), np.float32)
         for column, unit in enumerate(self._unit.tolist()):
-            size, excess = self._size[column], self.excess[column]
-            mine, theirs = np.float32(excess[node] / unit), (excess[where] / unit).astype(np.float32)
-            own_sizes, sizes = size[own], size[others]
+            size = self._size[column]
+            excess = self.excess[column]
+            mine = np.float32(excess[node] / unit)
+            theirs = (excess[where] / unit).astype(np.float32)
+            own_sizes = size[own]
+            sizes = size[others]
             leaving = own_sizes[:, None] - sizes
             here += self._weight[column, node] * (np.maximum(mine - leaving, 0) - max(mine, 0))
             there += self._weight[column][where] * (np.maximum(theirs + leaving, 0) - np.maximum(theirs, 0))
@@ -230,7 +244,8 @@ class Swapper:
             np.minimum(self._weight[:, node], 1e6, out=self._weight[:, node])
             if not allowed[row, column] or here[row, column] * _WEIGHT_GROWTH + there[row, column] > 0:
                 return
-        other, target = int(others[column]), int(where[column])
+        other = int(others[column])
+        target = int(where[column])
         self.put(int(own[row]), target)
         if other < self.pods:
             self.put(other, node)

@@ -23,7 +23,8 @@ def usable_room(free: Ints, demand: Ints) -> Ints:
 
 def add_capacity(formulation: Formulation) -> None:
     """Call it after asking for the goals' terms, so that a node that is paid for has room only while it is in use."""
-    encoding, free = formulation.encoding, formulation.scope.state.free
+    encoding = formulation.encoding
+    free = formulation.scope.state.free
     volumes = shared_volumes(encoding.context)
     _add_caps(formulation)
     for site, (nodes, cells) in enumerate(zip(formulation.scope.sites, formulation.of_site, strict=True)):
@@ -67,8 +68,12 @@ def _add_limit(formulation: Formulation, site: int, terms: Terms, room: int, use
 
 def _add_attachments(formulation: Formulation, site: int, column: int, terms: Terms, users: list[Cell]) -> None:
     """A volume that several pods share counts once."""
-    state, node, model = formulation.scope.state, formulation.scope.sites[site][0], formulation.model
-    room, terms, users = int(state.free[node, column]), list(terms), list(users)
+    state = formulation.scope.state
+    node = formulation.scope.sites[site][0]
+    model = formulation.model
+    room = int(state.free[node, column])
+    terms = list(terms)
+    users = list(users)
     for volume in shared_volumes(formulation.encoding.context)[column].values():
         cells = [
             cell
@@ -88,7 +93,8 @@ def _add_attachments(formulation: Formulation, site: int, column: int, terms: Te
 
 def _add_devices(formulation: Formulation, devices: Devices, site: int) -> None:
     """Shares of one size are dealt out to the node's devices, and each device holds what it is dealt."""
-    model, node = formulation.model, int(formulation.scope.sites[site][0])
+    model = formulation.model
+    node = int(formulation.scope.sites[site][0])
     free = np.maximum(formulation.scope.state.devices[node, : devices.installed[node]], 0)
     by_size: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
     loads: list[list[tuple[Cell, list[int]]]] = [[] for _ in free]

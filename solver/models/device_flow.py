@@ -21,7 +21,8 @@ _GRAINS = (1, 5, 10, 25)
 
 def add_device_flow(formulation: Formulation, model: Model, supply: Sequence[tuple[Ints, int | None]]) -> None:
     """`supply` lists nodes, each lot with the variable that says how many such lots there are, or None for one."""
-    devices, start = formulation.encoding.devices, formulation.scope.state
+    devices = formulation.encoding.devices
+    start = formulation.scope.state
     if devices is None:
         return
     least = devices.thousandths + devices.amounts * WHOLE_DEVICE // devices.size.max(axis=0)

@@ -36,7 +36,8 @@ class Model:
 
     def copy(self) -> Model:
         twin = Model()
-        twin.upper, twin.switches = self.upper.copy(), self.switches.copy()
+        twin.upper = self.upper.copy()
+        twin.switches = self.switches.copy()
         twin.rows = [Row(row.terms.copy(), row.most) for row in self.rows]
         return twin
 
@@ -57,10 +58,12 @@ class Model:
         if excess <= 0:
             return
         if when is not None:
-            terms, most = [*terms, (when, excess)], most + excess
+            terms = [*terms, (when, excess)]
+            most = most + excess
         divisor = math.gcd(*[coefficient for _, coefficient in terms])
         if divisor > 1:
-            terms, most = [(variable, coefficient // divisor) for variable, coefficient in terms], most // divisor
+            terms = [(variable, coefficient // divisor) for variable, coefficient in terms]
+            most = most // divisor
         self.rows.append(Row(list(terms), most))
 
     def at_least(self, terms: Terms, least: int, when: int | None = None) -> None:

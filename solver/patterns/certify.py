@@ -21,12 +21,15 @@ def fractional_bounds(knapsacks: Knapsacks, value: Floats, limit: Ints) -> Float
 
     Any weights give a true bound. Each round shifts them towards the resources that the last filling overran.
     """
-    classes, room = np.arange(len(value))[:, None], np.maximum(knapsacks.room, 1)
-    weights, best = np.ones(room.shape), np.full(len(value), np.inf)
+    classes = np.arange(len(value))[:, None]
+    room = np.maximum(knapsacks.room, 1)
+    weights = np.ones(room.shape)
+    best = np.full(len(value), np.inf)
     for number in range(_PRICE_ROUNDS):
         size = (weights / weights.sum(axis=1, keepdims=True) / room) @ knapsacks.demand.T * (1 - 1e-12) + 1e-300
         order = np.argsort(-np.where(limit > 0, value, 0) / np.maximum(size, 1e-100), axis=1)
-        sizes, copies = size[classes, order], limit[classes, order]
+        sizes = size[classes, order]
+        copies = limit[classes, order]
         before = np.cumsum(sizes * copies, axis=1) - sizes * copies
         taken = np.zeros_like(value)
         taken[classes, order] = np.minimum(np.clip(1 - before, 0, None) / np.maximum(sizes, 1e-100), copies)
@@ -48,7 +51,8 @@ def best_patterns(
     budget.count_arrays(20 * _PRICE_ROUNDS, value.size)
     doubtful = np.flatnonzero(richest > enough)
     doubtful = doubtful[np.argsort(enough[doubtful] / richest[doubtful])].tolist()
-    owners, contents = [], []
+    owners = []
+    contents = []
     for first in range(0, len(doubtful), budget.workers):
         if not budget.left:
             break
@@ -71,7 +75,8 @@ def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints,
     """One more item fills the node alone and is worth `enough`, so nothing below that has to be searched."""
     model = Model()
     model.upper += limit.tolist()
-    shapes, settle = np.flatnonzero(limit), model.variable(1)
+    shapes = np.flatnonzero(limit)
+    settle = model.variable(1)
     variables = shapes.tolist()
     for amounts, room in zip(knapsacks.demand[shapes].T.tolist(), knapsacks.room[node_class].tolist(), strict=True):
         model.at_most([*zip(variables, amounts, strict=True), (settle, room)], room)
@@ -82,6 +87,7 @@ def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints,
         model.at_most(total([present[first], present[second]]), 1)
     objective = [*zip(variables, np.ceil(value[shapes]).astype(np.int64).tolist(), strict=True), (settle, int(enough))]
     search = CpSatSearch(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {settle: 1})
-    search.parameters.num_workers, search.parameters.cut_level = 1, 0
+    search.parameters.num_workers = 1
+    search.parameters.cut_level = 0
     search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
     return search

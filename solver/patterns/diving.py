@@ -29,14 +29,19 @@ class Dive:
     """
 
     def __init__(self, search: PatternSearch, budget: Budget, chancy: bool = False) -> None:
-        self._search, self._master, self._relaxation = search, search.master, search.master.relaxation
-        self._whole_budget, self._budget, self._chancy = budget, budget.part(0.9), chancy
+        self._search = search
+        self._master = search.master
+        self._relaxation = search.master.relaxation
+        self._whole_budget = budget
+        self._budget = budget.part(0.9)
+        self._chancy = chancy
         self._kept: Ints = NO_INTS
         self._decided: list[int] = []
         self._values: Floats | None = None
 
     def run(self) -> PatternAssignment | None:
-        master, relaxation = self._master, self._relaxation
+        master = self._master
+        relaxation = self._relaxation
         filling = self._finish() if self._descend() else None
         for switch in self._decided:
             relaxation.confine(switch, 0, 1)
@@ -47,7 +52,8 @@ class Dive:
 
     def _descend(self) -> bool:
         """Whether there is something to finish."""
-        budget, relaxation = self._budget, self._relaxation
+        budget = self._budget
+        relaxation = self._relaxation
         if self._master.region_switches:
             # Pods that nothing ties to a region would bring every region into being anyway.
             for switch in self._master.region_switches:
@@ -55,7 +61,8 @@ class Dive:
             self._recover(self._search.value, 10 * _PRICING_ROUNDS, budget.part(0.3))
         step_started = budget.used
         while relaxation.solve(budget):
-            self._values, value = relaxation.values, relaxation.value
+            self._values = relaxation.values
+            value = relaxation.value
             if self._chancy and not self._search.beats_best(value):
                 return False
             if not self._round_a_switch():
@@ -84,12 +91,15 @@ class Dive:
 
     def _round_a_switch(self) -> bool:
         """Turn on the switch that is nearest to being on, or turn it off if that costs less."""
-        relaxation, switches = self._relaxation, np.array(self._master.model.switches, np.int64)
+        relaxation = self._relaxation
+        switches = np.array(self._master.model.switches, np.int64)
         values = relaxation.values[switches]
         undecided = (values > _WHOLE) & (values < 1 - _WHOLE)
         if not undecided.any():
             return False
-        switch, before, outcomes = int(switches[self._appeal(values * undecided).argmax()]), relaxation.value, {}
+        switch = int(switches[self._appeal(values * undecided).argmax()])
+        before = relaxation.value
+        outcomes = {}
         for side in (1, 0):
             relaxation.confine(switch, side, side)
             outcomes[side] = relaxation.value if relaxation.solve(self._budget, dual=True) else -np.inf
@@ -100,20 +110,23 @@ class Dive:
 
     def _round_patterns(self, steps_left: float) -> bool:
         """Round up as few as the time allows. Returns whether any fraction was left."""
-        master, search = self._master, self._search
+        master = self._master
+        search = self._search
         amounts = self._relaxation.values[master.first_pattern :]
         kept = np.pad(self._kept, (0, len(amounts) - len(self._kept)))
         whole = np.maximum(np.floor(amounts + _WHOLE).astype(np.int64), kept)
         fractions = np.where(amounts - whole > _WHOLE, amounts - whole, 0)
         if (whole == kept).all() or steps_left < fractions.sum():
             spare = search.classes.stock - master.nodes_taken(whole)
-            left, quota = search.left_after(whole), np.ceil(fractions.sum() / max(steps_left, 1))
+            left = search.left_after(whole)
+            quota = np.ceil(fractions.sum() / max(steps_left, 1))
             for pattern in np.argsort(-self._appeal(fractions))[: np.count_nonzero(fractions)].tolist():
                 wasteful = (master.contents[pattern] > left).any() and (whole > kept).any()
                 if quota and spare[master.node_class[pattern]] > 0 and not wasteful:
                     whole[pattern] += 1
                     spare[master.node_class[pattern]] -= 1
-                    left, quota = np.maximum(left - master.contents[pattern], 0), quota - 1
+                    left = np.maximum(left - master.contents[pattern], 0)
+                    quota = quota - 1
         for pattern in np.flatnonzero(whole > kept).tolist():
             self._relaxation.confine(master.first_pattern + pattern, whole[pattern])
         self._kept = whole
@@ -122,7 +135,8 @@ class Dive:
 
     def _finish(self) -> PatternAssignment:
         """CP-SAT settles the fractions that are left, and which pods take the slots."""
-        master, values = self._master, self._values
+        master = self._master
+        values = self._values
         assert values is not None
         kept = np.pad(self._kept, (0, len(master.contents) - len(self._kept)))
         amounts = np.pad(values[master.first_pattern :], (0, len(kept) + master.first_pattern - len(values)))

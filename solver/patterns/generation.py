@@ -13,9 +13,12 @@ from podfit.solver.patterns.master import Master, PooledRelaxation
 from podfit.solver.patterns.node_classes import NodeClasses
 from podfit.solver.patterns.pricing import Patterns, greedy_patterns, that_fit_devices, thinned
 
-_EMPTY_LANES, _VARIED_LANES = 256, 600
+_EMPTY_LANES = 256
+_VARIED_LANES = 600
 _NEW_PER_ROUND = 100
-_GREEDY_TRIES, _STALL, _FEW_CLASSES = 3, 12, 4
+_GREEDY_TRIES = 3
+_STALL = 12
+_FEW_CLASSES = 4
 _FIRST_PROOF_SECONDS = 0.3
 _SMOOTHING = 0.4
 _GAIN = 1e-6
@@ -25,7 +28,9 @@ _PROOF_TOLERANCE = 1e-4
 
 class PatternSearch:
     def __init__(self, best: Incumbent, level: int, classes: NodeClasses) -> None:
-        self.best, self.level, self.classes = best, level, classes
+        self.best = best
+        self.level = level
+        self.classes = classes
         self.master = Master(best, level, classes)
         self._wanted = np.array([best.problem.wanted[members].sum() for members in classes.signatures])
         self._limit = classes.knapsacks.limit
@@ -42,8 +47,10 @@ class PatternSearch:
 
     def learn(self, plan: Bindings, original: Ints) -> None:
         """Add the patterns of a plan. `original` is (its nodes,): the node of this problem that each is a copy of."""
-        classes, nodes = self.classes, len(self.best.problem.start.free)
-        class_of, shape_of = np.zeros(nodes, np.int64), np.zeros(len(self.best.problem.wanted), np.int64)
+        classes = self.classes
+        nodes = len(self.best.problem.start.free)
+        class_of = np.zeros(nodes, np.int64)
+        shape_of = np.zeros(len(self.best.problem.wanted), np.int64)
         for groups, numbers in ((classes.nodes, class_of), (classes.signatures, shape_of)):
             for number, members in enumerate(groups):
                 numbers[members] = number
@@ -57,7 +64,8 @@ class PatternSearch:
         """Its duals are a far better first guess than those of the first few patterns."""
         if pooled := self.master.pooled(budget):
             self.best.tighten(self.level, pooled.bound, self.master.floors)
-            self._centre, self._centre_bound = pooled.duals, pooled.bound
+            self._centre = pooled.duals
+            self._centre_bound = pooled.bound
         return pooled
 
     @property
@@ -73,9 +81,11 @@ class PatternSearch:
 
         The greedy finds most patterns. When it stalls, or the time is nearly up, CP-SAT finds more or proves the bound.
         """
-        best, relaxation = self.best, self.master.relaxation
+        best = self.best
+        relaxation = self.master.relaxation
         history: list[float] = []
-        last_call, seconds_each = budget.part(0.7), _FIRST_PROOF_SECONDS
+        last_call = budget.part(0.7)
+        seconds_each = _FIRST_PROOF_SECONDS
         while relaxation.solve(budget):
             self.value = relaxation.value
             history.append(self.value)
@@ -94,14 +104,18 @@ class PatternSearch:
             added, proved = self._price_exactly(seconds_each, budget)
             if not added and (proved or self.classes.knapsacks.devices):
                 return
-            history, last_call, seconds_each = [], budget.part(0.7), seconds_each * (1.2 if added else 3)
+            history = []
+            last_call = budget.part(0.7)
+            seconds_each = seconds_each * (1.2 if added else 3)
 
     def restrict(self, kept: Ints) -> None:
         """Look only for patterns of the pods and nodes that are left after `kept` (patterns,) of each."""
-        classes, master = self.classes, self.master
+        classes = self.classes
+        master = self.master
         self._open = classes.stock > master.nodes_taken(kept)
         self._limit = np.minimum(classes.knapsacks.limit, self.left_after(kept)) * self._open[:, None]
-        self._centre, self._centre_bound = None, np.inf
+        self._centre = None
+        self._centre_bound = np.inf
 
     def left_after(self, kept: Ints) -> Ints:
         """(shapes,): the pods that have no slot yet."""
@@ -125,10 +139,12 @@ class PatternSearch:
     def _recentre(self, duals: Floats, richest: Floats) -> None:
         estimate = self.master.bound(duals, richest)
         if estimate < self._centre_bound or self._centre_bound < self.master.relaxation.value:
-            self._centre, self._centre_bound = duals, estimate
+            self._centre = duals
+            self._centre_bound = estimate
 
     def _price_greedily(self, budget: Budget) -> int:
-        master, rng = self.master, self.best.rng
+        master = self.master
+        rng = self.best.rng
         for duals in self._duals() if self._open.any() else ():
             value = master.values(duals)
             patterns = greedy_patterns(self.classes.knapsacks, value, self._limit, self._starts(), rng, budget)
@@ -144,7 +160,9 @@ class PatternSearch:
 
         Those are worth exactly their price, so any improvement of one gains.
         """
-        master, rng, classes = self.master, self.best.rng, np.flatnonzero(self._open)
+        master = self.master
+        rng = self.best.rng
+        classes = np.flatnonzero(self._open)
         used = np.flatnonzero(master.relaxation.values[master.first_pattern :] > _GAIN).tolist()
         used = [each for each in used if self._open[master.node_class[each]]]
         varied = 0 if self.classes.knapsacks.devices or not used else _VARIED_LANES
@@ -162,7 +180,9 @@ class PatternSearch:
 
         Only with every class, and nothing restricted, does that say anything about the bound.
         """
-        master, knapsacks, duals = self.master, self.classes.knapsacks, self.master.relaxation.duals
+        master = self.master
+        knapsacks = self.classes.knapsacks
+        duals = self.master.relaxation.duals
         enough = master.prices(duals) * (1 + _PROOF_TOLERANCE * master.cost.any() + _GAIN)
         limit = knapsacks.limit if among is None else self._limit * among[:, None]
         patterns, richest = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)

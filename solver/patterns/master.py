@@ -22,7 +22,8 @@ from podfit.solver.patterns.node_classes import NodeClasses
 from podfit.solver.patterns.pricing import Patterns
 
 _SHORTFALL_PENALTY = 20
-_MOST_POOLED_CELLS, _MOST_LIMIT_ROWS = 20_000, 1_000
+_MOST_POOLED_CELLS = 20_000
+_MOST_LIMIT_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,11 @@ class Master:
     """Rows tie each shape's pods to the slots that patterns have for it, in each region if the shape is regional."""
 
     def __init__(self, best: Incumbent, level: int, classes: NodeClasses) -> None:
-        self.best, self.classes, problem = best, classes, best.problem
-        regions, limit = int(classes.region.max()) + 1, classes.knapsacks.limit
+        self.best = best
+        self.classes = classes
+        problem = best.problem
+        regions = int(classes.region.max()) + 1
+        limit = classes.knapsacks.limit
         sites = [
             np.concatenate([classes.nodes[each] for each in np.flatnonzero(classes.region == region)])
             for region in range(regions)
@@ -87,7 +91,8 @@ class Master:
         """The least that a pod or a node is worth to the goal."""
         # The first patterns may not reach the earlier goals' values, so falling short is allowed, at a price.
         dearest = max((abs(gain) for _, gain in self.objective), default=1)
-        self.floors, self._shortfalls = best.values[:level], []
+        self.floors = best.values[:level]
+        self._shortfalls = []
         for goal, value in zip(best.goals, self.floors, strict=False):
             terms = [(variable, -gain // goal.step) for variable, gain in self._terms(goal)]
             lightest = min((abs(gain) for _, gain in terms), default=1)
@@ -115,7 +120,8 @@ class Master:
 
         `most_nodes` (classes,) narrows the ranges, for a solver of whole numbers.
         """
-        knapsacks, model = self.classes.knapsacks, self.model.copy()
+        knapsacks = self.classes.knapsacks
+        model = self.model.copy()
         few = most_nodes is not None or np.count_nonzero(knapsacks.limit) <= _MOST_LIMIT_ROWS
         for node_class, (used, limit) in enumerate(zip(self.used, knapsacks.limit, strict=True)):
             model.upper[used] = int((self.classes.stock if most_nodes is None else most_nodes)[node_class])
@@ -166,7 +172,8 @@ class Master:
         return len(self.contents) - before
 
     def _column(self, pattern: int) -> tuple[Ints, Ints]:
-        node_class, shapes = self.node_class[pattern], np.flatnonzero(self.contents[pattern])
+        node_class = self.node_class[pattern]
+        shapes = np.flatnonzero(self.contents[pattern])
         rows = np.append(self.slot_row[node_class, shapes], self.class_row[node_class])
         return rows, np.append(-self.contents[pattern][shapes], 1)
 
@@ -209,7 +216,8 @@ class Master:
             objective.append((model.variable(max(-model.rows[row].most, 0)), gain))
             model.rows[row].terms.append((objective[-1][0], -1))
         spare = self.classes.stock - self.nodes_taken(least)
-        lower, variables = dict.fromkeys(switched_on, 1), []
+        lower = dict.fromkeys(switched_on, 1)
+        variables = []
         for pattern in usable.tolist():
             variables.append(
                 model.variable(int(least[pattern] + min(spare[self.node_class[pattern]], len(self.best.problem.queue))))

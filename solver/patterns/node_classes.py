@@ -63,11 +63,15 @@ class NodeClasses:
 
 def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None:
     """None where there are too many shapes or classes for patterns to pay. `stock` is (nodes,)."""
-    problem, encoding, couplings = best.problem, best.problem.encoding, best.couplings
-    wanted, nodes = np.flatnonzero(problem.wanted), np.flatnonzero(problem.start.present)
+    problem = best.problem
+    encoding = best.problem.encoding
+    couplings = best.couplings
+    wanted = np.flatnonzero(problem.wanted)
+    nodes = np.flatnonzero(problem.start.present)
     if len(wanted) > _MOST_SIGNATURES:
         return None
-    wide, local = set[int](), set[int]()
+    wide = set[int]()
+    local = set[int]()
     for each in couplings.holders:
         if any(not counter.topology.per_node for counter in counters_of(each)):
             wide |= couplings.involved(each)
@@ -77,7 +81,8 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     shapes: dict[Hashable, list[int]] = {}
     limits = []
     for signature in wanted.tolist():
-        traits, spec = encoding.traits_of[signature], encoding.templates[signature].spec
+        traits = encoding.traits_of[signature]
+        spec = encoding.templates[signature].spec
         key = (
             encoding.resources.demand[signature].tobytes(),
             spec.gpu_share,
@@ -100,11 +105,15 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
         np.minimum(limit, copies[nodes], out=limit)
 
     first = np.array([members[0] for members in signatures])
-    demand, traits_of = encoding.resources.demand[first], encoding.signatures.traits_of[first]
-    regional, region = np.isin(traits_of, list(wide)), regions(couplings, nodes)
+    demand = encoding.resources.demand[first]
+    traits_of = encoding.signatures.traits_of[first]
+    regional = np.isin(traits_of, list(wide))
+    region = regions(couplings, nodes)
     if regional.sum() * (region.max() + 1) > _MOST_REGIONAL_ROWS:
-        regional[:], region[:] = False, 0
-    room, limit_table = usable_room(problem.start.free[nodes], demand), np.array(limits).T
+        regional[:] = False
+        region[:] = 0
+    room = usable_room(problem.start.free[nodes], demand)
+    limit_table = np.array(limits).T
     room *= limit_table.any(axis=1, keepdims=True)
     # A resource that no node can run out of would only split classes.
     binding = (limit_table.astype(float) @ demand >= np.maximum(room, 1)).any(axis=0)

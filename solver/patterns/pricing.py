@@ -22,7 +22,8 @@ class Patterns:
 
 def thinned(patterns: Patterns, rng: np.random.Generator) -> Patterns:
     """Each pattern without one to three of its pods, as a start for `greedy_patterns`."""
-    counts, rows = patterns.counts.copy(), np.arange(len(patterns.counts))
+    counts = patterns.counts.copy()
+    rows = np.arange(len(patterns.counts))
     for chance in (1.0, 0.7, 0.35):
         ends = np.cumsum(np.sqrt(counts, dtype=np.float32), axis=1)
         shape = (ends > rng.random((len(rows), 1), np.float32) * ends[:, -1:]).argmax(axis=1)
@@ -39,20 +40,24 @@ def greedy_patterns(
     resource that is running out weighs more. Each lane sees the values through its own noise. Where GPUs are shared,
     the patterns must start empty.
     """
-    lanes, counts = start.node_class, start.counts.copy()
+    lanes = start.node_class
+    counts = start.counts.copy()
     shapes = np.flatnonzero(((value > 0) & (limit > 0)).any(axis=0))
     if not len(shapes):
         return start
-    demand, clash = knapsacks.demand[shapes], knapsacks.clash[np.ix_(shapes, shapes)]
+    demand = knapsacks.demand[shapes]
+    clash = knapsacks.clash[np.ix_(shapes, shapes)]
     worth = value[:, shapes].astype(np.float32)[lanes]
-    left, room = limit[:, shapes][lanes] - counts[:, shapes], knapsacks.room[lanes] - counts @ knapsacks.demand
+    left = limit[:, shapes][lanes] - counts[:, shapes]
+    room = knapsacks.room[lanes] - counts @ knapsacks.demand
     noise = (0.3 * rng.random((len(lanes), 1)) ** 3).astype(np.float32)
     appeal = worth * (left > 0) * (1 + noise * rng.random(worth.shape, np.float32))
     if clashing := knapsacks.clash.any():
         appeal *= counts.astype(np.float32) @ knapsacks.clash[:, shapes].astype(np.float32) == 0
     # Added to each share, this favours large pods: small ones are the likeliest to fit in what is left at the end.
     haste = (4 * rng.random((len(lanes), 1)) ** 6).astype(np.float32) + np.float32(1e-9)
-    sizes, rows = demand.T.astype(np.float32), np.arange(len(lanes))
+    sizes = demand.T.astype(np.float32)
+    rows = np.arange(len(lanes))
     gpus = knapsacks.devices and _LaneDevices(knapsacks.devices, lanes, shapes)
     while len(rows):
         budget.count_arrays(8, appeal.size)
@@ -64,7 +69,8 @@ def greedy_patterns(
             fits, stranded = gpus.judge(rows)
             appeal *= fits
             share += stranded
-        lane, choice = np.arange(len(rows)), (appeal / share).argmax(axis=1)
+        lane = np.arange(len(rows))
+        choice = (appeal / share).argmax(axis=1)
         most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), UNLIMITED).min(axis=1)
         most = np.minimum(most, left[lane, choice])
         # Where little more would fit, the most valuable single pod may be worth more than the densest.
@@ -93,12 +99,14 @@ class _LaneDevices:
     def __init__(self, devices: DeviceKnapsacks, lanes: Ints, shapes: Ints) -> None:
         needs = devices.need[:, shapes].transpose(1, 0, 2).reshape(len(shapes), -1)
         first, self._size_of = group_rows(devices.count[shapes], needs)
-        self.free, self._need = devices.free[lanes], devices.need[:, shapes[first]][lanes]
+        self.free = devices.free[lanes]
+        self._need = devices.need[:, shapes[first]][lanes]
         self._count = devices.count[shapes[first]]
 
     def judge(self, rows: Ints) -> tuple[Bools, Floats]:
         """(rows, shapes): whether a pod fits, and the part of the free GPUs that it would leave too small to use."""
-        free, need = self.free[rows], self._need[rows]
+        free = self.free[rows]
+        need = self._need[rows]
         left = free[:, None] - need[:, :, None]
         fits = (left >= 0).all(axis=3)
         tightest = left[..., -1].min(axis=2, where=fits, initial=np.iinfo(np.int64).max)
@@ -111,7 +119,8 @@ class _LaneDevices:
     def take(self, rows: Ints, shape: Ints, copies: Ints) -> Ints:
         """Put one pod at most on the tightest devices. Returns the copies that were really taken."""
         size = self._size_of[shape]
-        need, count = self._need[rows, size], self._count[size] * (copies > 0)
+        need = self._need[rows, size]
+        count = self._count[size] * (copies > 0)
         free = self.free[rows]
         left = np.where((free >= need[:, None]).all(axis=2), free[..., -1], np.iinfo(np.int64).max)
         chosen = left.argsort(axis=1, kind="stable").argsort(axis=1) < count[:, None]
@@ -121,7 +130,8 @@ class _LaneDevices:
 
 def that_fit_devices(knapsacks: Knapsacks, patterns: Patterns) -> Patterns:
     """The patterns, each without the smallest shares that its devices have no room for."""
-    devices, counts = knapsacks.devices, patterns.counts.copy()
+    devices = knapsacks.devices
+    counts = patterns.counts.copy()
     assert devices is not None
     for node_class, row in zip(patterns.node_class.tolist(), counts, strict=True):
         need = devices.need[node_class]

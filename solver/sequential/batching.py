@@ -23,8 +23,10 @@ MAX_AGE = 0.5
 
 def batch_signature(encoding: Encoding, signature: int) -> Hashable | None:
     """Equal for pods that get the same verdicts and scores, and change only their own node. None if unsignable."""
-    template, rules = encoding.templates[signature], encoding.rules(signature)
-    spec, traits = template.spec, encoding.signatures.traits[encoding.traits_of[signature]]
+    template = encoding.templates[signature]
+    rules = encoding.rules(signature)
+    spec = template.spec
+    traits = encoding.signatures.traits[encoding.traits_of[signature]]
     spreads = any(each.plugin == PodTopologySpread.name for part in (rules.filters, rules.scorers) for each in part)
     if spreads or spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims or template.colocations:
         return None
@@ -51,7 +53,8 @@ class BatchingPlacer(Placer):
 
     def __init__(self, state: State, ranking: Ranking, ties: Ints, budget: Budget, *, rescoring: bool = False) -> None:
         super().__init__(state, ranking, ties, budget)
-        self.rescoring, self.now = rescoring, 0.0
+        self.rescoring = rescoring
+        self.now = 0.0
         self._cache: _Cache | None = None
         self._signed: dict[int, Hashable | None] = {}
         self._flags: defaultdict[tuple[int, int], list[bool]] = defaultdict(list)
@@ -64,7 +67,9 @@ class BatchingPlacer(Placer):
         """Binds a pod. Returns its node, its devices, and whether the node came from the cache."""
         if signature not in self._signed:
             self._signed[signature] = batch_signature(self.state.encoding, signature)
-        signed, cache, self._cache = self._signed[signature], self._cache, None
+        signed = self._signed[signature]
+        cache = self._cache
+        self._cache = None
         passing = self.state.feasible(signature)
         if within is not None:
             passing &= within
@@ -116,5 +121,7 @@ class BatchingPlacer(Placer):
     def _take_head(cache: _Cache) -> None:
         head = cache.ranks.argmax()
         cache.winner = int(cache.nodes[head])
-        cache.nodes[head], cache.ranks[head] = cache.nodes[-1], cache.ranks[-1]
-        cache.nodes, cache.ranks = cache.nodes[:-1], cache.ranks[:-1]
+        cache.nodes[head] = cache.nodes[-1]
+        cache.ranks[head] = cache.ranks[-1]
+        cache.nodes = cache.nodes[:-1]
+        cache.ranks = cache.ranks[:-1]

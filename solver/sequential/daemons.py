@@ -13,7 +13,8 @@ from podfit.encoding.state import State
 def charge_daemons(state: State, signatures: Ints, nodes: Ints) -> tuple[Ints, Bindings]:
     """Bind each pod that passes on its node. Returns their positions in the arguments, and their bindings."""
     waiting: Bools = np.ones(len(nodes), bool)
-    order, parts = list[int](), list[Bindings]()
+    order = list[int]()
+    parts = list[Bindings]()
     while True:
         before = len(order)
         for signature in dict.fromkeys(signatures[waiting].tolist()):

@@ -32,8 +32,10 @@ class FragmentationRanking:
     """`mix` is (signatures,): how common each is. Some of it must ask for GPUs: see `applies`."""
 
     def __init__(self, encoding: Encoding, mix: Ints) -> None:
-        resources, self._devices = encoding.resources, encoding.devices
-        self._column, self._demand = resources.names.index(GPU), resources.demand
+        resources = encoding.resources
+        self._devices = encoding.devices
+        self._column = resources.names.index(GPU)
+        self._demand = resources.demand
         self._unit = resources.unit(GPU)
         gpus = np.maximum(resources.column(GPU), 0) * (WHOLE_DEVICE / self._unit)
         count = self._devices.count if self._devices else resources.column(GPU)
@@ -92,14 +94,17 @@ class FragmentationRanking:
     def _taking(self, state: State, signature: int, nodes: Ints) -> tuple[Ints, Ints, Ints]:
         """(nodes, devices) thousandths that are free before and after the pod, and (nodes, count) those it takes."""
         assert self._devices is not None
-        free, size = state.devices[nodes], self._devices.size[nodes, None, :]
-        before, count = np.maximum((free * WHOLE_DEVICE // size).min(axis=2), 0), int(self._devices.count[signature])
+        free = state.devices[nodes]
+        size = self._devices.size[nodes, None, :]
+        before = np.maximum((free * WHOLE_DEVICE // size).min(axis=2), 0)
+        count = int(self._devices.count[signature])
         if not count:
             return before, before, before[:, :0]
         left = ((free - self._devices.need(signature, nodes)[:, None, :]) * WHOLE_DEVICE // size).min(axis=2)
         loss = np.where(left < 0, np.inf, self._gap[before] - self._gap[np.maximum(left, 0)] + _FULLER * before)
         chosen = loss.argmin(axis=1)[:, None] if count == 1 else np.argsort(loss, axis=1, kind="stable")[:, :count]
-        after, rows = before.copy(), np.arange(len(nodes))[:, None]
+        after = before.copy()
+        rows = np.arange(len(nodes))[:, None]
         after[rows, chosen] = np.maximum(left[rows, chosen], 0)
         return before, after, chosen
 
@@ -120,7 +125,8 @@ def _worth_of_gaps(frequency: tuple[float, ...]) -> Floats:
     """
     sizes = np.flatnonzero(frequency)
     chance = np.array(frequency)[sizes]
-    price, packed = _prices(sizes, chance) * WHOLE_DEVICE, np.zeros(WHOLE_DEVICE + 1)
+    price = _prices(sizes, chance) * WHOLE_DEVICE
+    packed = np.zeros(WHOLE_DEVICE + 1)
     for gap in range(int(sizes[0]), WHOLE_DEVICE + 1):
         fitting = sizes <= gap
         packed[gap] = (price[fitting] + packed[gap - sizes[fitting]]).max()

@@ -61,16 +61,20 @@ class NodeGroups:
     def __init__(
         self, state: State, traits: int, nodes: Ints, skews: Sequence[Skew], scorers: Sequence[Scorer]
     ) -> None:
-        self._state, self._traits, self._nodes = state, traits, nodes
+        self._state = state
+        self._traits = traits
+        self._nodes = nodes
         read = [each.counter for each in skews]
         read += [one for each in scorers for one in each.counters if each.reads_feasible_set or traits in one.members]
         self._counters = list(dict.fromkeys(read))
         self._skews = [
             (self._counters.index(each.counter), each.max_skew - each.own, _Floor(state, each)) for each in skews
         ]
-        self._scorers, self._columns = scorers, list[Ints]()
+        self._scorers = scorers
+        self._columns = list[Ints]()
         for counter in self._counters:
-            domain, counted = counter.topology.domain[nodes], counter.topology.counted[nodes]
+            domain = counter.topology.domain[nodes]
+            counted = counter.topology.counted[nodes]
             self._columns += [
                 state.tally(counter)[domain] * (domain >= 0) - (domain < 0) if counter.topology.per_node else domain,
                 1 * (counted < 0),
@@ -119,13 +123,15 @@ class NodeGroups:
             scored = [group for group in groups if scorer.scored[group.sample]]
             totals = [0.0] * len(scored)
             for each, place in parts:
-                domain, labelled = each.counter.topology.domain, each.labelled
+                domain = each.counter.topology.domain
+                labelled = each.labelled
                 size = (
                     sum([group.size for group in scored])
                     if each.by_host
                     else len({domain.item(group.sample) for group in scored})
                 )
-                weight, base = each.weight(size), each.max_skew - 1
+                weight = each.weight(size)
+                base = each.max_skew - 1
                 totals = [
                     total + (group.counts[place][0] * weight + base) if labelled[group.sample] else total
                     for total, group in zip(totals, scored, strict=True)
@@ -143,9 +149,11 @@ class NodeGroups:
         """The nodes of up to `count` pods. `rank(nodes, n)` is for the n-th more pod, before the scorers, times the
         number of nodes and plus a tie-break. `scaled` keeps scaled scores from run to run.
         """
-        span, first = len(room), rank(self._nodes, 1)
+        span = len(room)
+        first = rank(self._nodes, 1)
         shared: dict[tuple[int, int], Count] = {}
-        groups, candidates = [], []
+        groups = []
+        candidates = []
         for rows in split_by(self._group_of, int(self._group_of.max()) + 1):
             if size := len(rows):
                 rows = rows[np.argpartition(first[rows], -count)[-count:]] if size > count else rows
@@ -156,7 +164,9 @@ class NodeGroups:
         rows = np.concatenate(candidates)
         nodes = self._nodes[rows]
         place_of = dict(zip((first[rows] % span).tolist(), range(len(rows)), strict=True))
-        most, taken, layers = room[nodes].tolist(), [0] * len(rows), list[list[int]]()
+        most = room[nodes].tolist()
+        taken = [0] * len(rows)
+        layers = list[list[int]]()
         chosen: list[int] = []
         while len(chosen) < count:
             allowed = groups

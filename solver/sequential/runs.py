@@ -51,7 +51,10 @@ class Placer:
     """Binds pods in `state`. Equal ranks go to the node with the greater entry in `ties`, a permutation."""
 
     def __init__(self, state: State, ranking: Ranking, ties: Ints, budget: Budget) -> None:
-        self.state, self.ranking, self.ties, self.budget = state, ranking, ties, budget
+        self.state = state
+        self.ranking = ranking
+        self.ties = ties
+        self.budget = budget
         self._scaled: dict[object, list[int]] = {}
         self._varying: dict[RuleSet, list[Scorer]] = {}
         self._chooser = ranking if isinstance(ranking, DeviceRanking) else None
@@ -94,10 +97,14 @@ class Placer:
 
     def _step_by_step(self, signature: int, count: int, within: Bools | None) -> Bindings:
         """Filter and score for each pod. A node's load score is worked out one pod ahead, for many nodes at once."""
-        state, size = self.state, len(self.ties)
+        state = self.state
+        size = len(self.ties)
         scorers = self._scorers(state.encoding.rules(signature))
-        nodes, devices = [], []
-        now, following, stale = np.empty(size, np.int64), np.empty(size, np.int64), np.ones(size, bool)
+        nodes = []
+        devices = []
+        now = np.empty(size, np.int64)
+        following = np.empty(size, np.int64)
+        stale = np.ones(size, bool)
         for step in range(count):
             self.budget.count_arrays(40, size)
             passing = state.feasible(signature)
@@ -117,16 +124,20 @@ class Placer:
             if step + 1 < count:
                 if stale[node]:
                     rows = np.flatnonzero(stale)
-                    following[rows], stale[rows] = self.ranking.load(state, signature, rows, 2), False
-                now[node], stale[node] = following[node], True
+                    following[rows] = self.ranking.load(state, signature, rows, 2)
+                    stale[rows] = False
+                now[node] = following[node]
+                stale[node] = True
             nodes.append(node)
             devices.append(self.bind(signature, node))
         return Bindings(np.full(len(nodes), signature), np.array(nodes, np.int64), np.array(devices, np.int64))
 
     def _merge(self, signature: int, count: int, within: Bools | None) -> Ints | None:
         """The nodes that the next pods would take one by one, or None where there is no quicker way to find them."""
-        state, encoding = self.state, self.state.encoding
-        rules, traits = encoding.rules(signature), encoding.traits_of[signature]
+        state = self.state
+        encoding = self.state.encoding
+        rules = encoding.rules(signature)
+        traits = encoding.traits_of[signature]
         share = encoding.templates[signature].spec.gpu_share
         barring = (each.counter for each in rules.of_kind(Exclusion) if traits in each.counter.members)
         if (
@@ -135,7 +146,8 @@ class Placer:
             or any(not counter.topology.per_node for counter in barring)
         ):
             return None
-        size, room = len(self.ties), state.copies(signature)
+        size = len(self.ties)
+        room = state.copies(signature)
         self.budget.count_arrays(100, size)
         skews = [each for each in rules.of_kind(Skew) if traits in each.counter.members]
         for each in rules.changing:
@@ -144,7 +156,8 @@ class Placer:
         nodes = np.flatnonzero(room if within is None else room * within)
         if not len(nodes):
             return nodes
-        bonus, scaled = np.zeros(size, np.int64), []
+        bonus = np.zeros(size, np.int64)
+        scaled = []
         for scorer in self._scorers(rules):
             if type(scorer) is FixedScore:
                 bonus += scorer.weight * scorer.values
@@ -190,7 +203,8 @@ def _best_picks(count: int, nodes: Ints, room: Ints, rank: Callable[[Ints, int],
         kept = lowest >= cut
         layers.append(np.stack([nodes[kept], lowest[kept]]))
         deeper = (room[nodes] > depth) & (lowest > cut if len(best) == count else True)
-        nodes, lowest = nodes[deeper], lowest[deeper]
+        nodes = nodes[deeper]
+        lowest = lowest[deeper]
     picks, keys = np.concatenate(layers, axis=1)
     in_turn: Ints = picks[np.argsort(-keys, kind="stable")[:count]]
     return in_turn

@@ -43,7 +43,9 @@ class Scheduler:
     """Adds to a valid plan, so that each step is valid too. `placer.state` must hold what is `placed` so far."""
 
     def __init__(self, problem: Problem, placer: Placer, placed: Ints | None = None, explain: bool = False) -> None:
-        self.problem, self.placer, self.state = problem, placer, placer.state
+        self.problem = problem
+        self.placer = placer
+        self.state = placer.state
         self.placed = np.zeros_like(problem.wanted) if placed is None else placed.copy()
         self.refusals: dict[int, str] | None = {} if explain else None
         """For the run at each place in the queue, why its last attempt ended."""
@@ -54,9 +56,11 @@ class Scheduler:
     def schedule(self, runs: list[QueueRun], within: Mapping[int, Bools] | None = None) -> Bindings:
         """Try each run, on the nodes `within` for its signature. Try again what a later binding may have helped."""
         self._within = within or {}
-        runs, parts = [run for run in runs if self.problem.wanted[run.signature]], []
+        runs = [run for run in runs if self.problem.wanted[run.signature]]
+        parts = []
         while runs:
-            retry, last_binding = [], -1
+            retry = []
+            last_binding = -1
             for number, unit in enumerate(self._units(runs)):
                 if not self.placer.budget.left:
                     break
@@ -111,7 +115,8 @@ class Scheduler:
             short = least - sum(taken[run] for run in members)
             for run in members:
                 more = max(min(short, run.pods - taken[run]), 0)
-                taken[run], short = taken[run] + more, short - more
+                taken[run] = taken[run] + more
+                short = short - more
         parts = [run._replace(pods=count) for run, count in taken.items()]
         parts += [run._replace(pods=run.pods - count) for run, count in taken.items()]
         return [run for run in parts if run.pods]
@@ -157,14 +162,17 @@ class Scheduler:
 
     def _slots(self, run: QueueRun, group: ColocatedGroup) -> Ints:
         """(domains,): how many pods of the run each could take."""
-        topology, copies = group.counter.topology, self.state.copies(run.signature)
+        topology = group.counter.topology
+        copies = self.state.copies(run.signature)
         copies *= self._within.get(run.signature, True)
         return np.bincount(topology.domain + 1, copies, topology.size + 1)[1:].astype(np.int64)
 
     def _each(self, runs: list[QueueRun], domain: Bools | None) -> tuple[Bindings, list[QueueRun]]:
-        parts, rest = [], []
+        parts = []
+        rest = []
         for run in runs:
-            wait, within = self._wait.get(run.signature), self._within.get(run.signature)
+            wait = self._wait.get(run.signature)
+            within = self._within.get(run.signature)
             if domain is not None:
                 within = domain if within is None else domain & within
             if wait and not wait.met(self.placed):

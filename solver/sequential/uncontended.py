@@ -26,11 +26,14 @@ def uncontended_plan(problem: Problem) -> Bindings | None:
     pods = len(problem.queue)
     if problem.blocked or pods > len(problem.start.present):
         return None
-    state, untouched = problem.start.copy(), problem.start.present.copy()
-    nodes, devices = [], []
+    state = problem.start.copy()
+    untouched = problem.start.present.copy()
+    nodes = []
+    devices = []
     for signature in problem.queue.tolist():
         rules = state.encoding.rules(signature)
-        passing, skew = rules.allowed & untouched, None
+        passing = rules.allowed & untouched
+        skew = None
         for rule in rules.changing:
             if _is_local(rule):
                 passing &= rule.passes(state, signature)
@@ -59,8 +62,10 @@ def fixed_room(state: State, signature: int) -> tuple[Ints, Skew | None] | None:
     None if the pods can get in each other's way in any other manner.
     """
     encoding = state.encoding
-    traits, share = encoding.traits_of[signature], encoding.templates[signature].spec.gpu_share
-    room, skew = state.copies(signature), None
+    traits = encoding.traits_of[signature]
+    share = encoding.templates[signature].spec.gpu_share
+    room = state.copies(signature)
+    skew = None
     if share and share.devices > 1:
         return None
     for rule in encoding.rules(signature).changing:
@@ -89,7 +94,8 @@ def fill(state: State, signature: int, most: int, within: Bools | None = None) -
     if skew is None:
         room = np.clip(most - (np.cumsum(room) - room), 0, room)
         return np.repeat(np.arange(len(room)), room)
-    topology, tally = skew.counter.topology, state.tally(skew.counter)
+    topology = skew.counter.topology
+    tally = state.tally(skew.counter)
     live = state.live_domains(topology)
     reach = tally[:-1] + np.bincount(topology.counted + 1, room, topology.size + 1)[1:].astype(np.int64)
     ceiling = skew.max_skew
@@ -97,7 +103,8 @@ def fill(state: State, signature: int, most: int, within: Bools | None = None) -
         ceiling += min(int(reach[live].min()), (most + int(tally.sum())) // len(live))
     # Each domain takes pods up to the ceiling, on its nodes in turn; the pods then bind level by level.
     order = np.argsort(topology.counted, kind="stable")
-    domain, before = topology.counted[order], np.cumsum(room[order]) - room[order]
+    domain = topology.counted[order]
+    before = np.cumsum(room[order]) - room[order]
     before -= before[np.searchsorted(domain, domain)]
     nodes = np.repeat(order, np.clip(ceiling - tally[domain] - before, 0, room[order]))
     level = tally[topology.counted[nodes]] + ranks_within(topology.counted[nodes])

@@ -18,7 +18,8 @@ from podfit.solver.problem import Problem
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 
-_LEAST_CANDIDATES, _CANDIDATE_PERCENT = 100, 10
+_LEAST_CANDIDATES = 100
+_CANDIDATE_PERCENT = 10
 
 
 class Resident(NamedTuple):
@@ -51,7 +52,10 @@ class Preemptor:
     def __init__(
         self, placer: Placer, residents: Callable[[int], Sequence[Resident]], allowed: Callable[[str], int]
     ) -> None:
-        self.placer, self.state, self._residents, self._allowed = placer, placer.state, residents, allowed
+        self.placer = placer
+        self.state = placer.state
+        self._residents = residents
+        self._allowed = allowed
         self._evicted: dict[Hashable, Resident] = {}
         self._spent: Counter[str] = Counter()
 
@@ -61,8 +65,10 @@ class Preemptor:
 
     def for_gang(self, problem: Problem, nodes: Bools, within: Bools) -> Nomination | None:
         """Each member preempts as a lone pod would, but no one is evicted unless the gang can then start."""
-        encoding, quorum = self.state.encoding, next((each for each in problem.quorums if each.is_gang), None)
-        emptied, lowest = self.state.copy(), encoding.priority[problem.queue].min()
+        encoding = self.state.encoding
+        quorum = next((each for each in problem.quorums if each.is_gang), None)
+        emptied = self.state.copy()
+        lowest = encoding.priority[problem.queue].min()
         for node in np.flatnonzero(nodes).tolist():
             for each in self._residents(node):
                 if each.priority < lowest:
@@ -86,7 +92,8 @@ class Preemptor:
 
     def _in_turn(self, steps: list[tuple[int, Bools, Bools]], quorum: Quorum | None) -> Nomination | None:
         """Each step is a signature, the nodes that it may take, and those on which it may evict."""
-        parts, placed = [], np.zeros_like(self.state.bound)
+        parts = []
+        placed = np.zeros_like(self.state.bound)
         for signature, within, nodes in steps:
             if quorum and all(placed[list(part)].sum() >= least for part, least in quorum.needs if signature in part):
                 continue
@@ -97,7 +104,8 @@ class Preemptor:
         self.state.remove(found.plan)
         for each in found.victims:
             self.state.bind(each.signature, each.node, each.devices)
-        self._evicted, self._spent = {}, Counter()
+        self._evicted = {}
+        self._spent = Counter()
         return found if found.victims and (quorum is None or quorum.met(placed)) else None
 
     def _evict_for(self, signature: int, nodes: Bools) -> Bindings:
@@ -125,17 +133,20 @@ class Preemptor:
 
     def _victims_on(self, signature: int, node: int) -> tuple[list[Resident], int]:
         """Takes off every pod of lower priority, and puts back all that it can: first those that a budget protects."""
-        state, priority = self.state, self.state.encoding.priority[signature]
+        state = self.state
+        priority = self.state.encoding.priority[signature]
         lower = [each for each in self._residents(node) if each.priority < priority and each.pod not in self._evicted]
         lower.sort(key=lambda each: (-each.priority, each.started))
-        spent, protected = self._spent.copy(), set()
+        spent = self._spent.copy()
+        protected = set()
         for each in lower:
             state.unbind(each.signature, node, each.devices)
             if each.budgets:
                 spent.update(each.budgets)
                 if any(spent[budget] > self._allowed(budget) for budget in each.budgets):
                     protected.add(each.pod)
-        fits, victims = _fit_test(state, signature, node), []
+        fits = _fit_test(state, signature, node)
+        victims = []
         hopeful = bool(lower) and fits()
         for each in sorted(lower, key=lambda each: each.pod not in protected):
             state.bind(each.signature, node, each.devices)

@@ -17,11 +17,14 @@ Share = tuple[tuple[int, ...], int]
 
 def with_devices(start: State, pods: Bindings) -> tuple[Bindings, Bools]:
     """The bindings with devices, and which pods got them. A node whose pods all have devices is left as it is."""
-    devices, fitted = start.encoding.devices, np.ones(len(pods), bool)
+    devices = start.encoding.devices
+    fitted = np.ones(len(pods), bool)
     if devices is None:
         return pods, fitted
-    bits, users = pods.devices.copy(), np.flatnonzero(devices.count[pods.signature])
-    needs, counts = devices.need(pods.signature, pods.node), devices.count[pods.signature]
+    bits = pods.devices.copy()
+    users = np.flatnonzero(devices.count[pods.signature])
+    needs = devices.need(pods.signature, pods.node)
+    counts = devices.count[pods.signature]
     users = users[np.argsort(-needs[users, -1], kind="stable")]
     on_node = split_by(pods.node[users], len(start.free))
     known: dict[tuple[FreeDevices, tuple[Share, ...]], list[int]] = {}
@@ -32,7 +35,8 @@ def with_devices(start: State, pods: Bindings) -> tuple[Bindings, Bools]:
         if (room, shares) not in known:
             known[room, shares] = pack_devices(room, shares)
         packed = known[room, shares]
-        bits[rows[: len(packed)]], fitted[rows[len(packed) :]] = packed, False
+        bits[rows[: len(packed)]] = packed
+        fitted[rows[len(packed) :]] = False
     return Bindings(pods.signature, pods.node, bits), fitted
 
 

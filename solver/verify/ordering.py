@@ -30,12 +30,15 @@ class Ordered:
 
 def in_order(problem: Problem, couplings: Couplings, pods: Bindings, start: State, budget: Budget) -> Ordered:
     """Signatures come in queue order, but those of one knot come together, and in the order that it needs."""
-    traits_of, knots = problem.encoding.signatures.traits_of, couplings.ordering_groups
+    traits_of = problem.encoding.signatures.traits_of
+    knots = couplings.ordering_groups
     place = np.zeros(len(traits_of), np.int64)
     place[problem.queue[::-1]] = np.arange(len(problem.queue))[::-1]
-    place, turn = place[pods.signature], np.zeros(len(pods), np.int64)
+    place = place[pods.signature]
+    turn = np.zeros(len(pods), np.int64)
     rows_of = split_by(traits_of[pods.signature], len(problem.encoding.signatures.traits))
-    impossible, scratch = [], None
+    impossible = []
+    scratch = None
     for knot in dict.fromkeys(knots[each] for each in np.unique(traits_of[pods.signature]).tolist() if each in knots):
         rows = np.concatenate([rows_of[traits] for traits in sorted(knot)])
         ties = [each for each in couplings.touching(sorted(knot)) if not isinstance(each, Exclusion)]
@@ -72,13 +75,16 @@ class _OrderSearch:
     def __init__(
         self, state: State, couplings: Couplings, ties: list[Attraction | Skew], pods: Bindings, budget: Budget
     ) -> None:
-        self.state, self.ties, self.budget = state, ties, budget
+        self.state = state
+        self.ties = ties
+        self.budget = budget
         traits = state.encoding.signatures.traits_of[pods.signature]
         topologies = dict.fromkeys(counter.topology for each in ties for counter in counters_of(each))
         domains = [part[pods.node] for topology in topologies for part in (topology.domain, topology.counted)]
         # Pods with the same traits in the same domains are one choice.
         first, choice = group_rows(traits, *domains)
-        self.choices, self.rows = pods[first], split_by(choice, len(first))
+        self.choices = pods[first]
+        self.rows = split_by(choice, len(first))
         self.left = np.bincount(choice)
         self.holds = [np.isin(traits[first], list(couplings.holders[each])) for each in ties]
         self.counts = [np.isin(traits[first], list(couplings.members[each])) for each in ties]
@@ -121,9 +127,11 @@ class _OrderSearch:
 
     def _options(self) -> list[int]:
         """The choices that pass now, the most promising last."""
-        state, nodes = self.state, self.choices.node
+        state = self.state
+        nodes = self.choices.node
         self.budget.count_arrays(30 * len(self.ties), len(state.free))
-        passing, harm = self.left > 0, np.zeros(len(nodes))
+        passing = self.left > 0
+        harm = np.zeros(len(nodes))
         for tie, holds, counts in zip(self.ties, self.holds, self.counts, strict=True):
             passing &= ~holds | tie.passes(state, 0)[nodes]
             if isinstance(tie, Skew):
