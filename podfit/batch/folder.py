@@ -36,7 +36,7 @@ _LOCK = ".podfit-lock"
 _HASH_LENGTH = 16
 
 
-class Written(msgspec.Struct):
+class SummaryRecord(msgspec.Struct):
     """A summary that podfit wrote."""
 
     sha256: str
@@ -45,20 +45,24 @@ class Written(msgspec.Struct):
 
 
 class Marker(msgspec.Struct):
+    """What `podfit-results.json` holds."""
+
     kind: Literal["podfit results"]
     format: int
-    summaries: list[Written] = []
+    summaries: list[SummaryRecord] = []
     """The one in the folder and, while that is being replaced, the next."""
 
 
 class _AnyMarker(msgspec.Struct):
-    """What every version has."""
+    """The part of the marker that every version of the format has."""
 
     kind: Literal["podfit results"]
     format: int
 
 
-class Record(msgspec.Struct):
+class RunRecord(msgspec.Struct):
+    """What a run's `run.json` holds."""
+
     format: int
     version: str
     """Of podfit."""
@@ -82,14 +86,14 @@ def read_marker(out: Path) -> Marker | None:
             raise InputError(f"{out}: its results have format {version}, and this podfit reads up to {FORMAT}; upgrade")
         return msgspec.json.decode(data, type=Marker)
     except msgspec.DecodeError:
-        raise _foreign(path) from None
+        raise _not_ours_error(path) from None
 
 
-def _foreign(path: Path) -> InputError:
+def _not_ours_error(path: Path) -> InputError:
     return InputError(f"{path}: podfit did not write this, or it has been changed; move it, or choose another folder")
 
 
-def own_summary(out: Path, marker: Marker | None) -> Written | None:
+def own_summary(out: Path, marker: Marker | None) -> SummaryRecord | None:
     """What is known of the folder's summary, if it has one. One that is not podfit's is an error."""
     if not os.path.lexists(path := out / SUMMARY):
         return None
@@ -97,11 +101,11 @@ def own_summary(out: Path, marker: Marker | None) -> Written | None:
     for each in reversed(marker.summaries if marker else ()):
         if each.sha256 == digest:
             return each
-    raise _foreign(path)
+    raise _not_ours_error(path)
 
 
-class Folder:
-    """One that this batch has to itself, for as long as the `with` lasts."""
+class ResultFolder:
+    """A folder of results, locked against other batches for as long as the `with` lasts."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -109,15 +113,15 @@ class Folder:
         self._names: defaultdict[str, list[str]] = defaultdict(list)
         """The folders in `runs`, by the hash that they start with."""
 
-    def __enter__(self) -> Folder:
+    def __enter__(self) -> ResultFolder:
         out = self.out
         with disk_errors(out):
             if os.path.lexists(out) and not out.is_dir():
                 raise InputError(f"{out}: not a folder")
             if (out / RUNS).is_symlink() or (os.path.lexists(out / RUNS) and not (out / RUNS).is_dir()):
-                raise _foreign(out / RUNS)
+                raise _not_ours_error(out / RUNS)
             if (out / _LOCK).is_symlink():
-                raise _foreign(out / _LOCK)
+                raise _not_ours_error(out / _LOCK)
             own_summary(out, read_marker(out))
             out.mkdir(parents=True, exist_ok=True)
             # The system releases the lock when the process ends, so a killed batch leaves none behind.
@@ -143,47 +147,47 @@ class Folder:
         for name in sorted(os.listdir(self.out / RUNS)):
             self._names[name[:_HASH_LENGTH]].append(name)
 
-    def finished(self, inputs_hash: str, version: str) -> tuple[str, Record] | None:
+    def finished(self, inputs_hash: str, version: str) -> tuple[str, RunRecord] | None:
         """The folder and the record of such a run, if all its files are there and are as they were written."""
         for name in self._names.get(inputs_hash[:_HASH_LENGTH], ()):
             folder = self.out / RUNS / name
             with suppress(OSError, msgspec.DecodeError):
-                record = msgspec.json.decode((folder / RECORD).read_bytes(), type=Record)
+                record = msgspec.json.decode((folder / RECORD).read_bytes(), type=RunRecord)
                 if (record.format, record.version, record.inputs_hash) == (FORMAT, version, inputs_hash) and all(
-                    _is_plain(file) and sha256((folder / file).read_bytes()).hexdigest() == digest
+                    _is_plain_name(file) and sha256((folder / file).read_bytes()).hexdigest() == digest
                     for file, digest in record.files.items()
                 ):
                     return f"{RUNS}/{name}", record
         return None
 
-    def store(self, record: Record, files: Mapping[str, bytes]) -> str:
+    def store(self, record: RunRecord, files: Mapping[str, bytes]) -> str:
         """Gives the run's folder. Where its usual name is taken, as by a damaged run, it gets a number."""
         stem = record.inputs_hash[:_HASH_LENGTH]
         with disk_errors(self.out), draft_in(self.out) as draft:
             draft.mkdir()
             for name, data in {**files, RECORD: _json(record)}.items():
-                if not _is_plain(name):
+                if not _is_plain_name(name):
                     raise InputError(f"a worker sent a file named {name!r}")
                 (draft / name).write_bytes(data)
-            names = (f"{RUNS}/{stem}" + f"-{number}" * (number > 1) for number in count(1))
+            names = (f"{RUNS}/{stem}-{number}" if number > 1 else f"{RUNS}/{stem}" for number in count(1))
             name = next(name for name in names if not os.path.lexists(self.out / name))
             draft.rename(self.out / name)
         return name
 
     def write_summary(self, data: bytes, swept: Sequence[str], warnings: Sequence[str]) -> None:
         """The marker names both the old and the new first, so either is known as podfit's wherever this is cut off."""
-        new = Written(sha256(data).hexdigest(), list(swept), list(warnings))
+        new = SummaryRecord(sha256(data).hexdigest(), list(swept), list(warnings))
         with disk_errors(self.out):
             old = own_summary(self.out, read_marker(self.out))
             self._write_marker([old, new] if old else [new])
             write_whole(self.out / SUMMARY, data, "out")
             self._write_marker([new])
 
-    def _write_marker(self, summaries: list[Written]) -> None:
+    def _write_marker(self, summaries: list[SummaryRecord]) -> None:
         write_whole(self.out / MARKER, _json(Marker("podfit results", FORMAT, summaries)), "out")
 
 
-def _is_plain(name: str) -> bool:
+def _is_plain_name(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*", name) is not None
 
 

@@ -12,7 +12,9 @@ from podfit.scenarios.files.scenario import Inputs
 
 
 @dataclass(frozen=True)
-class Task:
+class RunRequest:
+    """One run for a worker to carry out."""
+
     inputs: Inputs
     threads: int
     """For the solver."""
@@ -21,7 +23,9 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Reply:
+class RunReply:
+    """A run's answer, or its error, or else word that the worker needs the large files."""
+
     error: str = ""
     lacks_files: bool = False
     verdict: str = ""

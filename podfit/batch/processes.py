@@ -2,7 +2,8 @@
 
 So a run that crashes, or is killed for its memory, takes neither a pool nor a Dask worker with it; the thread limits of
 the numerical libraries are set before those load; and the caller's script is not imported again, as it would be by
-`multiprocessing`.
+`multiprocessing`. A pool from a library, such as loky, will not do: Dask's workers are daemonic processes, in which
+`multiprocessing` starts no child.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ import tempfile
 import threading
 from contextlib import suppress
 
-import podfit
-from podfit.batch.messages import Reply
+from podfit.batch.messages import RunReply
+from podfit.version import VERSION
 
 _THREAD_LIMITS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -26,7 +27,9 @@ _THREAD_LIMITS = (
 _IDLE_SECONDS = 20.0
 
 
-class _Process:
+class _WorkerProcess:
+    """A child that runs `podfit.batch.worker`."""
+
     def __init__(self) -> None:
         paths = os.pathsep.join(os.path.abspath(each) for each in sys.path)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -39,15 +42,15 @@ class _Process:
             start_new_session=True,
         )
 
-    def reply(self, task: bytes) -> Reply:
+    def reply(self, request: bytes) -> RunReply:
         assert self.child.stdin is not None
         assert self.child.stdout is not None
         try:
-            pickle.dump(task, self.child.stdin)
+            pickle.dump(request, self.child.stdin)
             self.child.stdin.flush()
-            reply: Reply = pickle.load(self.child.stdout)
+            reply: RunReply = pickle.load(self.child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            return Reply(error=self._cause_of_death())
+            return RunReply(error=self._cause_of_death())
         return reply
 
     def _cause_of_death(self) -> str:
@@ -55,11 +58,11 @@ class _Process:
             self.child.wait(5)
         self.child.kill()
         if (status := self.child.wait()) < 0:
-            hint = "; it may have run out of memory" * (-status == signal.SIGKILL)
+            hint = "; it may have run out of memory" if -status == signal.SIGKILL else ""
             return f"the worker died of signal {-status} ({signal.strsignal(-status)}){hint}"
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the worker died with exit status {status}{f': {last_words[:300]}' if last_words else ''}"
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the worker died with exit status {status}{f': {last_line[:300]}' if last_line else ''}"
 
     def close(self) -> None:
         self.child.kill()
@@ -67,21 +70,23 @@ class _Process:
             pass
 
 
-class Processes:
-    """As many as there are threads that ask at once. One that is left idle ends."""
+class WorkerProcesses:
+    """A worker process for each thread that waits for a reply. A process that is left idle for a while ends."""
 
     def __init__(self) -> None:
-        self._lock, self._closed = threading.Lock(), False
-        self._idle: dict[_Process, threading.Timer] = {}
-        self._busy: set[_Process] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._idle: dict[_WorkerProcess, threading.Timer] = {}
+        self._busy: set[_WorkerProcess] = set()
 
-    def reply(self, task: bytes) -> Reply:
+    def reply(self, request: bytes) -> RunReply:
         with self._lock:
             if self._closed:
-                return Reply(error="the batch was stopped")
-            self._busy.add(process := self._take_idle() or _Process())
+                return RunReply(error="the batch was stopped")
+            process = self._take_idle() or _WorkerProcess()
+            self._busy.add(process)
         try:
-            reply = process.reply(task)
+            reply = process.reply(request)
         except BaseException:
             process.close()
             raise
@@ -91,12 +96,13 @@ class Processes:
                 if self._closed or process.child.poll() is not None:
                     process.close()
                 else:
-                    self._idle[process] = timer = threading.Timer(_IDLE_SECONDS, self._retire, [process])
+                    timer = threading.Timer(_IDLE_SECONDS, self._retire, [process])
+                    self._idle[process] = timer
                     timer.daemon = True
                     timer.start()
         return reply
 
-    def _take_idle(self) -> _Process | None:
+    def _take_idle(self) -> _WorkerProcess | None:
         while self._idle:
             process, timer = self._idle.popitem()
             timer.cancel()
@@ -105,7 +111,7 @@ class Processes:
             process.close()
         return None
 
-    def _retire(self, process: _Process) -> None:
+    def _retire(self, process: _WorkerProcess) -> None:
         with self._lock:
             if self._idle.pop(process, None):
                 process.close()
@@ -120,12 +126,12 @@ class Processes:
                 idle.close()
 
 
-_OF_PROCESS: dict[int, Processes] = {}
+_WORKERS_BY_PARENT: dict[int, WorkerProcesses] = {}
 """By process id, since a forked worker of a pool must not share its parent's."""
 
 
-def reply_from_here(version: str, task: bytes) -> Reply:
-    """What another's Executor is given to call. Later releases keep its name and its first parameter."""
-    if version != podfit.__version__:
-        return Reply(error=f"the worker has podfit {podfit.__version__}, and the batch was started with {version}")
-    return _OF_PROCESS.setdefault(os.getpid(), Processes()).reply(task)
+def reply_from_here(version: str, request: bytes) -> RunReply:
+    """What is submitted to the caller's Executor or to Dask. Later releases keep its name and its first parameter."""
+    if version != VERSION:
+        return RunReply(error=f"the worker has podfit {VERSION}, and the batch was started with {version}")
+    return _WORKERS_BY_PARENT.setdefault(os.getpid(), WorkerProcesses()).reply(request)

@@ -1,4 +1,4 @@
-"""All of these scenarios."""
+"""`run`, which carries out a batch of scenarios, and `load_results`, which opens a finished one."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import podfit
 from podfit.batch import dispatch
-from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, Folder, Record, own_summary, read_marker
-from podfit.batch.messages import Reply
-from podfit.batch.planning import find_scenarios, plan
+from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, ResultFolder, RunRecord, own_summary, read_marker
+from podfit.batch.input_cache import InputCache
+from podfit.batch.messages import RunReply
+from podfit.batch.planning import find_scenarios, plan_runs
 from podfit.batch.result import Batch
-from podfit.batch.shelf import Shelf
-from podfit.batch.summary import Outcome, run_warnings, summary_table
+from podfit.batch.summary import RunOutcome, run_warnings, summary_table
 from podfit.encoding.errors import InputError
 from podfit.output.files import disk_errors
 from podfit.output.progress import BatchProgress
 from podfit.output.tables import Table
 from podfit.scenarios.files.scenario import Inputs
 from podfit.searching import Surroundings, check_search, surroundings
+from podfit.version import VERSION
 
 
 def run(
@@ -72,32 +72,31 @@ def run(
     check_search(1 if time_limit is None else time_limit, seed or 0)
     given = {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}
     warnings: list[str] = []
-    shelf = Shelf()
-    runs = plan(find_scenarios(scenarios, warnings), {key: v for key, v in given.items() if v is not None}, shelf)
+    input_cache = InputCache()
+    overrides = {name: value for name, value in given.items() if value is not None}
+    runs = plan_runs(find_scenarios(scenarios, warnings), overrides, input_cache)
 
     temporary = tempfile.TemporaryDirectory(prefix="podfit-") if out is None else None
     path = Path(os.path.abspath(temporary.name if temporary else out or ""))
-    for source in shelf.folders:
+    for source in input_cache.folders:
         if Path(os.path.realpath(path), RUNS).is_relative_to(source):
             raise InputError(f"out: results would go into {source}, which a scenario reads; choose another folder")
-    with Folder(path) as folder:
+    with ResultFolder(path) as folder:
         work = {each.inputs_hash: each.inputs for each in runs if each.inputs_hash and each.inputs}
-        live = {key: work.pop(key) for key in list(work) if work[key].question == "snapshot"}
-        outcomes: dict[str, Outcome] = {
-            key: found for key in work if (found := folder.finished(key, podfit.__version__))
-        }
+        snapshots = {key: work.pop(key) for key in list(work) if work[key].question == "snapshot"}
+        outcomes: dict[str, RunOutcome] = {key: found for key in work if (found := folder.finished(key, VERSION))}
         reused = sum(each.inputs_hash in outcomes for each in runs)
         work = {key: inputs for key, inputs in work.items() if key not in outcomes}
         shown = (surroundings.get() or Surroundings()).progress if progress is None else progress
-        with BatchProgress(len(work) + len(live), shown) as bar:
+        with BatchProgress(len(work) + len(snapshots), shown) as bar:
             # The live cluster is the one that this machine's kubectl sees, and is never the same twice.
-            outcomes |= _carry_out(live, dispatch.local_crew(1, 1, 1), shelf, folder, bar)
-            crew: AbstractContextManager[dispatch.Crew] = dispatch.local_crew(jobs, len(work), threads)
+            outcomes |= _carry_out(snapshots, dispatch.local_pool(1, 1, 1), input_cache, folder, bar)
+            pool: AbstractContextManager[dispatch.WorkerPool] = dispatch.local_pool(jobs, len(work), threads)
             if dask is not None:
-                crew = dispatch.dask_crew(dask, threads, bar.say)
+                pool = dispatch.dask_pool(dask, threads, bar.say)
             elif executor is not None:
-                crew = nullcontext(dispatch.executor_crew(executor, jobs, threads))
-            outcomes |= _carry_out(work, crew, shelf, folder, bar)
+                pool = nullcontext(dispatch.executor_pool(executor, jobs, threads))
+            outcomes |= _carry_out(work, pool, input_cache, folder, bar)
         table, swept = summary_table(runs, outcomes)
         warnings += run_warnings(table)
         table.frame.write_parquet(data := io.BytesIO())
@@ -109,25 +108,34 @@ def run(
 
 def _carry_out(
     work: Mapping[str, Inputs],
-    crew: AbstractContextManager[dispatch.Crew],
-    shelf: Shelf,
-    folder: Folder,
+    pool: AbstractContextManager[dispatch.WorkerPool],
+    input_cache: InputCache,
+    folder: ResultFolder,
     bar: BatchProgress,
-) -> dict[str, Outcome]:
+) -> dict[str, RunOutcome]:
     """Each run is stored as it ends, so nothing that is finished is lost."""
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, RunOutcome] = {}
     if work:
-        with crew as ready, closing(dispatch.replies(ready, work, shelf)) as replies:
+        with pool as ready, closing(dispatch.replies(ready, work, input_cache)) as replies:
             for key, reply in replies:
                 outcomes[key] = reply.error or _stored(reply, key, work[key].question, folder)
                 bar.advance(failed=bool(reply.error))
     return outcomes
 
 
-def _stored(reply: Reply, inputs_hash: str, question: str, folder: Folder) -> tuple[str, Record]:
+def _stored(reply: RunReply, inputs_hash: str, question: str, folder: ResultFolder) -> tuple[str, RunRecord]:
     digests = {name: sha256(data).hexdigest() for name, data in reply.files.items()}
-    answer = (reply.verdict, reply.figures, reply.warnings, round(reply.seconds, 3))
-    record = Record(FORMAT, podfit.__version__, inputs_hash, question, *answer, digests)
+    record = RunRecord(
+        format=FORMAT,
+        version=VERSION,
+        inputs_hash=inputs_hash,
+        question=question,
+        verdict=reply.verdict,
+        figures=reply.figures,
+        warnings=reply.warnings,
+        seconds=round(reply.seconds, 3),
+        files=digests,
+    )
     return folder.store(record, reply.files), record
 
 

@@ -8,24 +8,31 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import podfit
-from podfit.batch.folder import Record
-from podfit.batch.planning import Run
+from podfit.batch.folder import RunRecord
+from podfit.batch.planning import PlannedRun
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Table
 from podfit.scenarios.files.expectations import unmet
 from podfit.scenarios.notes import listing
+from podfit.version import VERSION
 
-Outcome = tuple[str, Record] | str
+RunOutcome = tuple[str, RunRecord] | str
 """A run's folder and record, or its error."""
 
-_FIRST = {"scenario": str, "question": str}
-_MIDDLE = {"error": str, "verdict": str, "proved_yes": bool, "passed": bool, "unmet": list[str]}
-_LAST = {"warnings": list[str], "description": str, "seed": int, "inputs_hash": str, "version": str, "folder": str}
+_FIRST_COLUMNS = {"scenario": str, "question": str}
+_MIDDLE_COLUMNS = {"error": str, "verdict": str, "proved_yes": bool, "passed": bool, "unmet": list[str]}
+_LAST_COLUMNS = {
+    "warnings": list[str],
+    "description": str,
+    "seed": int,
+    "inputs_hash": str,
+    "version": str,
+    "folder": str,
+}
 _MOST_WARNINGS = 20
 
 
-def summary_table(runs: Sequence[Run], outcomes: Mapping[str, Outcome]) -> tuple[Table, list[str]]:
+def summary_table(runs: Sequence[PlannedRun], outcomes: Mapping[str, RunOutcome]) -> tuple[Table, list[str]]:
     """The table, and the names of its swept columns."""
     rows, figures = zip(*(_row(run, outcomes) for run in runs), strict=True)
     columns: dict[str, tuple[Any, list[Any]]] = {}
@@ -33,22 +40,22 @@ def summary_table(runs: Sequence[Run], outcomes: Mapping[str, Outcome]) -> tuple
     def add_fixed(kinds: Mapping[str, Any]) -> None:
         columns.update((name, (kind, [row.get(name) for row in rows])) for name, kind in kinds.items())
 
-    add_fixed(_FIRST)
+    add_fixed(_FIRST_COLUMNS)
     swept = {name: [run.swept.get(name) for run in runs] for name in _names([run.swept for run in runs])}
     columns |= {name: _typed(values) for name, values in swept.items()}
-    add_fixed(_MIDDLE)
+    add_fixed(_MIDDLE_COLUMNS)
     for name in _names(figures):
         values = [each.get(name) for each in figures]
         if name in swept and _echoes(values, swept[name]):
             columns[name] = _typed([a if a is not None else b for a, b in zip(swept[name], values, strict=True)])
         elif name != "proved_yes":
-            columns[f"answer.{name}" if name in columns or name in _LAST else name] = _typed(values)
-    add_fixed(_LAST)
+            columns[f"answer.{name}" if name in columns or name in _LAST_COLUMNS else name] = _typed(values)
+    add_fixed(_LAST_COLUMNS)
     return Table({name: each[0] for name, each in columns.items()}, [each[1] for each in columns.values()]), [*swept]
 
 
-def _row(run: Run, outcomes: Mapping[str, Outcome]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its fixed columns, and its figures."""
+def _row(run: PlannedRun, outcomes: Mapping[str, RunOutcome]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's values for the fixed columns, and its figures."""
     seed = run.inputs.options.get("seed") if run.inputs else run.swept.get("seed")
     row: dict[str, Any] = {
         "scenario": run.scenario,
@@ -56,7 +63,7 @@ def _row(run: Run, outcomes: Mapping[str, Outcome]) -> tuple[dict[str, Any], dic
         "description": run.description or None,
         "seed": seed if isinstance(seed, int) and abs(seed) < 2**63 else None,
         "inputs_hash": run.inputs_hash,
-        "version": podfit.__version__,
+        "version": VERSION,
         "unmet": [],
         "warnings": [],
     }
@@ -106,11 +113,13 @@ def _label(value: Any) -> str:
 
 
 def run_warnings(table: Table) -> list[str]:
-    """Each once, with the scenarios that it is about."""
+    """Each of the runs' warnings once, with the scenarios that it is about."""
     scenarios: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for name, warnings in zip(table.columns["scenario"], table.columns["warnings"], strict=True):
         for warning in warnings:
             scenarios[warning][name] = None
     sentences = [f"{listing(names)}: {warning}" for warning, names in scenarios.items()]
     more = len(sentences) - _MOST_WARNINGS
-    return sentences[:_MOST_WARNINGS] + [f"The summary's warnings column has {more:,} more."] * (more > 0)
+    if more > 0:
+        sentences[_MOST_WARNINGS:] = [f"The summary's warnings column has {more:,} more."]
+    return sentences

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from numbers import Integral, Real
-from types import SimpleNamespace, UnionType
-from typing import Any, Literal, SupportsFloat, SupportsIndex, Union, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Literal, SupportsFloat, SupportsIndex, Union, get_args, get_origin
 
 import click
 
-from podfit.questions.parameters import DocumentedParameter, parameters_of
+from podfit.questions.parameters import DocumentedParameter, parameters_of, type_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.quantity import Quantity
 
@@ -90,8 +90,7 @@ def _with_flags(description: str, names: Collection[str]) -> str:
 def _accepted_types(function: Callable[..., Any], parameter: DocumentedParameter) -> list[Any]:
     """The members of the parameter's annotation. Apart from the names here, it must resolve at run time."""
     names = {"Source": _InputFiles, "Cluster": Cluster, "Quantity": Quantity, "Executor": Executor}
-    annotated = SimpleNamespace(__annotations__={"value": function.__annotations__[parameter.name]})
-    hint = get_type_hints(annotated, function.__globals__, names)["value"]
+    hint = type_of(function, parameter, names)
     return list(get_args(hint)) if get_origin(hint) in (Union, UnionType) else [hint]
 
 

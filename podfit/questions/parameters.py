@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 _SHARED_DESCRIPTIONS = {
     "cluster": "The cluster to ask about: a `Cluster`, or anything that `load` reads.",
@@ -54,6 +55,12 @@ def parameters_of(function: Callable[..., Any]) -> list[DocumentedParameter]:
         for name, each in inspect.signature(function).parameters.items()
         if name != "self" and each.kind is not each.VAR_KEYWORD
     ]
+
+
+def type_of(function: Callable[..., Any], parameter: DocumentedParameter, names: Mapping[str, Any]) -> Any:
+    """The parameter's annotation as a type. `names` come before those of the function's module."""
+    annotated = SimpleNamespace(__annotations__={"value": function.__annotations__[parameter.name]})
+    return get_type_hints(annotated, function.__globals__, dict(names))["value"]
 
 
 def introduction_of(documented: object) -> str:

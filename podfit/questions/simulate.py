@@ -16,6 +16,8 @@ from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Table
 from podfit.output.text import counted, duration
+from podfit.questions.in_scenarios import ask, flat_figures, load_cluster, on_disk
+from podfit.questions.scenario_keys import QUESTION_KEYS
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import instant
 from podfit.scenarios.files.expectations import unmet
@@ -118,11 +120,9 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _simulate_scenario(source: Mapping[str, Any] | str | os.PathLike[str], options: dict[str, Any]) -> Simulation:
-    from podfit.batch.questions import QUESTIONS, ask, flat_figures, load_cluster, on_disk
-
     base = options.pop("base", "." if isinstance(source, Mapping) else Path(source).parent)
     with located("scenario" if isinstance(source, Mapping) else str(source)):
-        scenario = read_scenario(source, QUESTIONS, usual="simulate")
+        scenario = read_scenario(source, QUESTION_KEYS, usual="simulate")
         if scenario.question != "simulate":
             raise InputError(f"question: {scenario.question!r} is not simulate; give the scenario to `podfit run`")
         limit = {"time_limit": None, "cycle_limit": None} if options.keys() & {"time_limit", "cycle_limit"} else {}

@@ -8,12 +8,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.files.keys import by_python_name, within
+from podfit.scenarios.files.references import SOURCES_SCHEMA, read_sources
+from podfit.scenarios.files.values import NormalisedBy
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.documents import STDIN
-from podfit.scenarios.formats.held import Held
+from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.sources import Source, SourceReader, flattened
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.gangs import parse_duration
@@ -22,6 +27,37 @@ from podfit.scenarios.workloads.expansion import counted
 ACTIONS = ("apply", "delete", "fail", "complete", "scale", "cordon", "uncordon")
 LATEST = 1e11
 """Seconds of virtual time: about three thousand years."""
+_NAMES_SCHEMA = {"type": ["string", "array"], "items": {"type": "string"}}
+_EVENT_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "at": {"type": ["number", "string"]},
+        "replicas": {"type": "integer", "minimum": 0},
+        **dict.fromkeys(ACTIONS, _NAMES_SCHEMA),
+        "apply": SOURCES_SCHEMA,
+    },
+    "required": ["at"],
+    "oneOf": [{"required": [name]} for name in ACTIONS],
+    "dependencies": {"scale": ["replicas"], "replicas": ["scale"]},
+    "additionalProperties": False,
+}
+
+
+def _with_references(given: Any) -> Any:
+    """Finds the files among a scenario's events. `EventReader` checks the rest, as it does for events from Python."""
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        return given
+    events = [by_python_name(event) if isinstance(event, Mapping) else event for event in given]
+    for number, event in enumerate(events):
+        if isinstance(event, dict) and "apply" in event:
+            with within(f"[{number}].apply"):
+                event["apply"] = read_sources(event["apply"])
+    return events
+
+
+Events: TypeAlias = Annotated[
+    Any, NormalisedBy(_with_references), Meta(extra_json_schema={"type": ["array"], "items": _EVENT_SCHEMA})
+]
 
 
 @dataclass(frozen=True)
@@ -53,7 +89,7 @@ def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
     """The sources, with their paths taken from a folder."""
     return [
         Path(base, each)
-        if isinstance(each, str | os.PathLike) and not isinstance(each, Held) and each != STDIN
+        if isinstance(each, str | os.PathLike) and not isinstance(each, InMemoryFile) and each != STDIN
         else each
         for each in flattened([sources])
     ]
@@ -62,7 +98,9 @@ def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
 class EventReader:
     def __init__(self, namespace: str, base: str | os.PathLike[str] = ".", generated: int = 0) -> None:
         """`generated` names have been made up already, so those of a `generateName` go on from there."""
-        self._namespace, self._base, self._generated = namespace, base, generated
+        self._namespace = namespace
+        self._base = base
+        self._generated = generated
 
     def read_all(self, events: Iterable[Any]) -> list[Event]:
         """In the order of time, and otherwise as given."""
@@ -82,7 +120,8 @@ class EventReader:
                 raise InputError(f"an event needs exactly one of {', '.join(ACTIONS)}")
             if "at" not in given:
                 raise InputError("at: missing")
-            at, action = instant(given["at"], "at"), actions[0]
+            at = instant(given["at"], "at")
+            action = actions[0]
             if ("replicas" in given) != (action == "scale"):
                 raise InputError("scale and replicas go together, as in {at: 60, scale: web, replicas: 5}")
             if not (values := list(flattened([given[action]]))):

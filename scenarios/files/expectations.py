@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.files.values import BOOLEAN, NUMBER, Schema, refuse, spelled, within
+from podfit.scenarios.files.keys import python_name, refuse, within
+from podfit.scenarios.files.values import Number, Schema, read_value
 from podfit.scenarios.formats.decoding import suggestion
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -19,7 +20,7 @@ _ABOUT_FITTING = {"fits", "placed", "unplaced", "proved_yes"}
 EXPECTATIONS_SCHEMA: Schema = {
     "type": "object",
     "description": "Figures of the answer, each with its value, {min: ..., max: ...}, or a comparison such as '< 10'.",
-    "properties": dict.fromkeys(_LIMITS, NUMBER.schema),
+    "properties": {key: {"type": "number"} for key in _LIMITS},
     "additionalProperties": {
         "anyOf": [{"type": ["boolean", "number", "string", "null"]}, {"$ref": "#/definitions/expectations"}]
     },
@@ -37,12 +38,12 @@ class Expectation(NamedTuple):
         if found is None or self.value is None:
             return found is self.value
         if isinstance(found, bool) and not self.comparison:
-            return bool(found == BOOLEAN.read(self.value))
+            return bool(found == read_value(self.value, bool))
         if isinstance(found, str) and not self.comparison:
             return found == str(self.value)
         if isinstance(found, bool | str):
             raise InputError(f"it is {json.dumps(found)}, which is not a number")
-        value = NUMBER.read(self.value)
+        value = read_value(self.value, Number)
         is_equal = found == value if isinstance(found, int) else math.isclose(found, value, rel_tol=1e-9)
         if is_equal or not self.comparison:
             return is_equal and self.comparison in ("", ">=", "<=")
@@ -53,7 +54,11 @@ def read_expectations(given: object, question: str) -> list[Expectation]:
     if not isinstance(given, Mapping):
         refuse(given, "a mapping such as {fits: true}")
     expectations = [each for name, value in given.items() for each in _read(str(name), value)]
-    if question == "size" and expectations and _ABOUT_FITTING.isdisjoint(spelled(each.figure) for each in expectations):
+    if (
+        question == "size"
+        and expectations
+        and _ABOUT_FITTING.isdisjoint(python_name(each.figure) for each in expectations)
+    ):
         # A fleet that leaves pods out is cheap, and would pass any limit on its cost.
         expectations.append(Expectation("fits", "", True))
     return expectations
@@ -62,9 +67,9 @@ def read_expectations(given: object, question: str) -> list[Expectation]:
 def _read(figure: str, value: Any) -> Iterator[Expectation]:
     if isinstance(value, Mapping) and value:
         for key, item in value.items():
-            if spelled(key) in _LIMITS:
+            if python_name(key) in _LIMITS:
                 with within(f"{figure}: {key}"):
-                    yield Expectation(figure, _LIMITS[spelled(key)], NUMBER.read(item))
+                    yield Expectation(figure, _LIMITS[python_name(key)], read_value(item, Number))
             else:
                 yield from _read(f"{figure}.{key}", item)
         return
@@ -72,7 +77,7 @@ def _read(figure: str, value: Any) -> Iterator[Expectation]:
         if isinstance(value, Mapping | list | tuple):
             refuse(value, "a value, {min: ..., max: ...}, or a comparison such as '< 10'")
         if isinstance(value, str) and (found := re.fullmatch(r"\s*([<>]=?)(.*)", value)):
-            yield Expectation(figure, found[1], NUMBER.read(found[2].strip()))
+            yield Expectation(figure, found[1], read_value(found[2].strip(), Number))
         else:
             yield Expectation(figure, "", value)
 
@@ -81,11 +86,12 @@ def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> li
     """A phrase for each that does not hold. With none, the answer is expected to be a proved yes."""
     if not expectations:
         return [] if figures["proved_yes"] else ["the answer is not a proved yes"]
-    names, phrases = {spelled(name): name for name in figures}, []
+    names = {python_name(name): name for name in figures}
+    phrases = []
     for each in expectations:
-        if (name := names.get(spelled(each.figure))) is None:
+        if (name := names.get(python_name(each.figure))) is None:
             hint = suggestion(each.figure[:60], figures) or f"; it has {', '.join(figures)}"
-            if spelled(each.figure.rpartition(".")[0]) in names:
+            if python_name(each.figure.rpartition(".")[0]) in names:
                 hint = "; the limits of a figure are min and max"
             raise InputError(f"expect: the answer has no figure {each.figure[:60]!r}{hint}")
         with within(f"expect: {name}"):
@@ -96,6 +102,6 @@ def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> li
 
 
 def _shown(value: Any) -> str:
-    return (
-        "unknown" if value is None else f"{value:.12g}" if isinstance(value, float) else json.dumps(value, default=str)
-    )
+    if value is None:
+        return "unknown"
+    return f"{value:.12g}" if isinstance(value, float) else json.dumps(value, default=str)

@@ -5,54 +5,61 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, NoReturn, TypeAlias
+
+import msgspec
+from msgspec import Meta
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.bundled import example
-from podfit.scenarios.cluster import load
-from podfit.scenarios.files import values
 from podfit.scenarios.files.expectations import Expectation, read_expectations
+from podfit.scenarios.files.keys import by_python_name, file_key, refuse_key, within
+from podfit.scenarios.files.references import replaced
 from podfit.scenarios.files.sweeps import Axis, read_sweep, with_value
-from podfit.scenarios.files.values import REQUIRED, Kind, Named, Option, keyed, read_keys, within, written
-from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IF_OPTIONS, WHAT_IFS
+from podfit.scenarios.files.values import Keys, fields_of, read_choice, read_value
+from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IFS, WhatIfKeys
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.documents import read_documents
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
 
 VERSION = 1
 """The newest format that is read. A file that states none is version 1, whatever this becomes."""
-OWN_KEYS = ("$schema", "version", "question", "name", "description", "what_if", "sweep", "expect")
-SOURCE_KEYS = ("files", "example", "nodes", "pods")
+_SOURCE_KEYS = ("files", "example", "nodes", "pods", "events")
+
+
+class ScenarioKeys(Keys):
+    """A question, its input, what-ifs, a sweep and expectations."""
+
+    schema: Any = msgspec.field(name="$schema", default=None)
+    version: Annotated[int, Meta(ge=1, le=VERSION)] = 1
+    question: str = ""
+    name: Annotated[str, Meta(description="Its name in the results; by default, that of the file.")] = ""
+    description: str = ""
+    what_if: Any = None
+    sweep: Annotated[Any, Meta(description="Lists or ranges of values. Every combination is one run.")] = None
+    expect: Any = None
+
+
+OWN_KEYS = tuple(fields_of(ScenarioKeys))
+"""The keys of every scenario, whatever it asks."""
 
 
 @dataclass(frozen=True)
-class Question:
-    """What a scenario needs to know of one."""
+class QuestionKeys:
+    """The keys that a scenario has because of its question."""
 
-    options: Mapping[str, Option]
-    has_cluster: bool = True
+    struct: type[Keys]
+    reading: tuple[str, ...]
+    """Those that are the cluster's sources or options of `load`. Empty if the question reads no cluster."""
 
     @property
-    def keys(self) -> dict[str, Option]:
-        """An option that `load` has too, such as `zones`, goes to `load`."""
-        return {**self.options, **(reading_options() if self.has_cluster else {})}
+    def fields(self) -> Mapping[str, msgspec.structs.FieldInfo]:
+        return fields_of(self.struct)
 
 
-Questions: TypeAlias = Mapping[str, Callable[[], Question]]
-"""By command. Only the one that is asked is looked at."""
-
-
-@cache
-def reading_options() -> dict[str, Option]:
-    bundled = Kind(lambda name: Named(values.TEXT.read(name), str(example(str(name)))), values.TEXT.schema)
-    return {
-        "files": Option(values.SOURCES, (), "Manifests, dumps, tables and folders, or objects written in place."),
-        "example": Option(bundled, None, "A bundled cluster."),
-        **values.options_of(load, {"sources": None}),
-    }
+Questions: TypeAlias = Mapping[str, Callable[[], QuestionKeys]]
+"""By the question's name. Getting a question's keys imports its code, so that is left until they are needed."""
 
 
 @dataclass(frozen=True)
@@ -65,20 +72,22 @@ class Inputs:
     what_ifs: dict[str, Any]
     options: dict[str, Any]
 
-    def mapped(self, kind: Any, change: Callable[[Any], Any]) -> Inputs:
-        """With each file or other value of that kind changed."""
-        return Inputs(self.question, *values.mapped([self.reading, self.what_ifs, self.options], kind, change))
+    def replaced(self, kind: Any, change: Callable[[Any], Any]) -> Inputs:
+        """A copy in which each value of that type, such as a file's reference, is what `change` makes of it."""
+        return Inputs(self.question, *replaced([self.reading, self.what_ifs, self.options], kind, change))
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """A scenario whose keys are known. The values of its options and what-ifs are checked for each run."""
+
     question: str
-    asked: Question
+    keys: QuestionKeys
     name: str
     """Empty if it gives none."""
     description: str
-    keys: dict[str, Any]
-    """Options and what-ifs, as they were written."""
+    given: dict[str, Any]
+    """Options and what-ifs by their Python names, with the values as they were written."""
     axes: list[Axis]
     expectations: list[Expectation]
 
@@ -88,56 +97,48 @@ class Scenario:
 
     def inputs(self, combination: Iterable[Any] = (), overrides: Mapping[str, Any] | None = None) -> Inputs:
         """Swept values come before `overrides`, and those before the scenario's own."""
-        keys, known = {**self.keys, **(overrides or {})}, self.asked.keys
+        given = {**self.given, **(overrides or {})}
         for axis, value in zip(self.axes, combination, strict=False):
-            keys = with_value(keys, axis.path, value)
+            given = with_value(given, axis.path, value)
         with within("what-if"):
-            what_ifs = read_keys({name: keys.pop(name) for name in WHAT_IFS if name in keys}, WHAT_IF_OPTIONS)
-        given = read_keys(keys, known)
-        if self.asked.has_cluster and not any(given.get(name) for name in (*SOURCE_KEYS, "events")):
+            changes = read_value({name: given.pop(name) for name in WHAT_IFS if name in given}, WhatIfKeys)
+        what_ifs = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not None}
+        options = msgspec.structs.asdict(read_value(given, self.keys.struct))
+        if self.keys.reading and not any(options.get(name) for name in _SOURCE_KEYS):
             raise InputError("files: missing; name the cluster's files, or an example")
-        for name, option in known.items():
-            if name not in given and option.default is REQUIRED:
-                raise InputError(f"{written(name)}: missing; {self.question} needs it")
-        every = {name: given.get(name, option.default) for name, option in known.items()}
-        reading = {name: every.pop(name) for name in reading_options() if self.asked.has_cluster}
-        return Inputs(self.question, reading, what_ifs, every)
+        reading = {name: options.pop(name) for name in self.keys.reading}
+        return Inputs(self.question, reading, what_ifs, options)
 
 
 def read_scenario(
     source: Mapping[str, Any] | str | os.PathLike[str], questions: Questions, usual: str = ""
 ) -> Scenario:
     """A file or a dict. `usual` is the question of one that states none. Errors name the key, but not the file."""
-    keys = {key: value for key, value in keyed(_document(source)).items() if value is not None}
+    given = {name: value for name, value in by_python_name(_document(source)).items() if value is not None}
     with within("version"):
-        if (version := values.INTEGER.read(keys.get("version", 1))) > VERSION:
+        if (version := read_value(given.get("version", 1), int)) > VERSION:
             raise InputError(f"{version} is newer than this podfit reads, which is up to {VERSION}; upgrade podfit")
-        if version < 1:
-            raise InputError(f"there is no version {version}")
-    if not (question := keys.get("question", usual)):
-        for key in keys:
-            if suggestion(key[:60], ["question"]):
-                values.unknown_key(key, ["question"])
+    own = read_value({name: given.pop(name) for name in OWN_KEYS if name in given}, ScenarioKeys)
+    if not own.question and not usual:
+        for name in given:
+            if suggestion(name[:60], ["question"]):
+                refuse_key(name, ["question"])
         raise InputError(f"question: missing; it is one of {', '.join(questions)}")
     with within("question"):
-        question = values.choice(*questions).read(question)
-    asked = questions[question]()
-    own = {key: keys.pop(key) for key in OWN_KEYS if key in keys}
-    for key in keys:
-        if key not in asked.keys:
-            _refuse_key(key, question, questions)
-    if "what_if" in own:
+        question = read_choice(own.question or usual, list(questions))
+    keys = questions[question]()
+    for name in given:
+        if name not in keys.fields:
+            _refuse_option(name, question, questions)
+    if own.what_if is not None:
         with within("what-if"):
-            keys |= _what_ifs(own["what_if"], asked, keys)
+            given |= _what_ifs(own.what_if, keys, given)
     with within("sweep"):
-        axes = read_sweep(own.get("sweep", {}), [*asked.keys, *(WHAT_IFS if asked.has_cluster else ())])
+        sweepable = [*keys.fields, *WHAT_IFS] if keys.reading else list(keys.fields)
+        axes = [] if own.sweep is None else read_sweep(own.sweep, sweepable)
     with within("expect"):
-        expectations = read_expectations(own.get("expect", {}), question)
-    texts = read_keys({key: own.get(key, "") for key in _TEXTS}, _TEXTS)
-    return Scenario(question, asked, texts["name"], texts["description"], keys, axes, expectations)
-
-
-_TEXTS = dict.fromkeys(("name", "description"), Option(values.TEXT))
+        expectations = [] if own.expect is None else read_expectations(own.expect, question)
+    return Scenario(question, keys, own.name, own.description, given, axes, expectations)
 
 
 def _document(source: Mapping[str, Any] | str | os.PathLike[str]) -> Mapping[str, Any]:
@@ -151,25 +152,28 @@ def _document(source: Mapping[str, Any] | str | os.PathLike[str]) -> Mapping[str
     return documents[0]
 
 
-def _refuse_key(key: str, question: str, questions: Questions) -> None:
-    asked = questions[question]()
-    if key in WHAT_IFS and asked.has_cluster:
-        raise InputError(f"unknown key {written(key)!r}; it belongs under what-if")
-    if others := [name for name, other in questions.items() if key in other().keys]:
-        hint = suggestion(written(key), map(written, asked.keys)) or f"; it is an option of {others[0]}"
-        raise InputError(f"unknown key {written(key)!r} for {question}{hint}")
-    values.unknown_key(written(key), [*OWN_KEYS[1:], *asked.keys])
+def _refuse_option(name: str, question: str, questions: Questions) -> NoReturn:
+    """Raises an error that says where the key belongs, if it belongs anywhere."""
+    keys = questions[question]()
+    key = file_key(name)
+    if name in WHAT_IFS and keys.reading:
+        raise InputError(f"unknown key {key!r}; it belongs under what-if")
+    for other, keys_of_other in questions.items():
+        if name in keys_of_other().fields:
+            hint = suggestion(key, map(file_key, keys.fields)) or f"; it is an option of {other}"
+            raise InputError(f"unknown key {key!r} for {question}{hint}")
+    refuse_key(key, [*OWN_KEYS[1:], *keys.fields])
 
 
-def _what_ifs(given: object, asked: Question, options: Mapping[str, Any]) -> dict[str, Any]:
-    if not asked.has_cluster:
+def _what_ifs(value: object, keys: QuestionKeys, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not keys.reading:
         raise InputError("this question has no cluster to change")
-    what_ifs = keyed(given)
-    for key in what_ifs:
-        if key == "add":
+    what_ifs = by_python_name(value)
+    for name in what_ifs:
+        if name == "add":
             raise InputError("unknown key 'add'; did you mean 'apply' or 'add-nodes'?")
-        if key not in WHAT_IFS and key not in READING_WHAT_IFS:
-            values.unknown_key(written(key), [*WHAT_IFS, *READING_WHAT_IFS])
-        if key in options:
-            raise InputError(f"{key} is also given outside what-if")
+        if name not in WHAT_IFS and name not in READING_WHAT_IFS:
+            refuse_key(file_key(name), [*WHAT_IFS, *READING_WHAT_IFS])
+        if name in options:
+            raise InputError(f"{name} is also given outside what-if")
     return what_ifs

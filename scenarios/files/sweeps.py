@@ -7,22 +7,29 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import msgspec
+
 from podfit.encoding.errors import InputError
-from podfit.scenarios.files.values import NUMBER, Schema, keyed, refuse, spelled, unknown_key, within
+from podfit.scenarios.files.keys import python_name, refuse, refuse_key, within
+from podfit.scenarios.files.values import Keys, Number, read_value
 from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IFS
 from podfit.scenarios.limits import MAX_RUNS
 
 PARTS = {"demand": 1, "scale": 1, "requests": 2, "add_nodes": 2, "members": 1}
 """The keys whose parts can be swept one by one, and how deep those lie, as in `requests.web.cpu`."""
-RANGE_SCHEMA: Schema = {
-    "type": "object",
-    "properties": dict.fromkeys(("from", "to", "step"), NUMBER.schema),
-    "required": ["from", "to"],
-    "additionalProperties": False,
-}
+
+
+class SweepRange(Keys):
+    """Numbers a step apart. Both ends are included."""
+
+    first: Number = msgspec.field(name="from")
+    last: Number = msgspec.field(name="to")
+    step: Number = 1
 
 
 class Axis(NamedTuple):
+    """One swept key, and its values."""
+
     path: tuple[str, ...]
     """An option or a what-if, and then the names that lead to one of its parts."""
     values: list[Any]
@@ -49,11 +56,11 @@ def _axes(given: object, options: Collection[str]) -> Iterator[Axis]:
         refuse(given, "a mapping such as {policy: [kube, optimal]}")
     for key, values in given.items():
         head, _, rest = str(key).partition(".")
-        if (name := spelled(head)) == "what_if":
+        if (name := python_name(head)) == "what_if":
             what_ifs = [each for each in options if each in WHAT_IFS or each in READING_WHAT_IFS]
             yield from _axes({rest: values} if rest else values, what_ifs)
         elif name not in options:
-            unknown_key(head, options)
+            refuse_key(head, options)
         elif rest and name not in PARTS:
             raise InputError(f"{str(key)[:60]}: {head} has no parts; sweep it as a whole")
         else:
@@ -63,13 +70,13 @@ def _axes(given: object, options: Collection[str]) -> Iterator[Axis]:
 
 
 def _parts(path: tuple[str, ...], values: Any) -> Iterator[Axis]:
-    if isinstance(values, Mapping) and len(path) <= PARTS.get(path[0], 0) and "from" not in map(spelled, values):
+    if isinstance(values, Mapping) and len(path) <= PARTS.get(path[0], 0) and "from" not in map(python_name, values):
         for name, part in values.items():
             yield from _parts((*path, str(name)), part)
         return
     with within(".".join(path)):
         if isinstance(values, Mapping):
-            values = _range(keyed(values))
+            values = _range(read_value(values, SweepRange))
         elif isinstance(values, str) or not isinstance(values, Iterable):
             refuse(values, "a list of values, or a range such as {from: 10, to: 50, step: 10}")
         if not (listed := [each.item() if hasattr(each, "dtype") and not each.shape else each for each in values]):
@@ -77,13 +84,11 @@ def _parts(path: tuple[str, ...], values: Any) -> Iterator[Axis]:
     yield Axis(path, listed)
 
 
-def _range(keys: Mapping[str, Any]) -> list[float]:
-    """Both ends are in it. It counts in fractions, so that steps of 0.1 reach 0.3."""
-    for key in keys.keys() - RANGE_SCHEMA["properties"].keys():
-        unknown_key(key, RANGE_SCHEMA["properties"])
-    if not keys.keys() >= {"from", "to"}:
-        raise InputError("a range needs from and to")
-    first, last, step = (Fraction(str(NUMBER.read(keys.get(key, 1)))) for key in ("from", "to", "step"))
+def _range(given: SweepRange) -> list[float]:
+    """It counts in fractions, so that steps of 0.1 reach 0.3."""
+    first = Fraction(str(given.first))
+    last = Fraction(str(given.last))
+    step = Fraction(str(given.step))
     if not step or (last - first) / step < 0:
         raise InputError(f"steps of {float(step):g} do not lead from {float(first):g} to {float(last):g}")
     if (count := (last - first) // step + 1) > MAX_RUNS:

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta
 
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.files.values import (
-    INTEGER,
-    NUMBER,
-    SOURCES,
-    TEXT,
-    Kind,
-    Option,
-    by_name,
-    either,
-    list_of,
-    within,
-    written,
-)
+from podfit.scenarios.files.keys import file_key, within
+from podfit.scenarios.files.references import Sources
+from podfit.scenarios.files.values import Keys, NormalisedBy, Number, as_text
 
 
 class WhatIf(NamedTuple):
-    kind: Kind
+    kind: Any
+    """The msgspec type of its value."""
     change: Callable[[Cluster, Any], Cluster]
     description: str
 
@@ -31,7 +25,8 @@ def _requests(cluster: Cluster, workloads: Mapping[str, Mapping[str, str]]) -> C
     for workload, given in workloads.items():
         where = {key: given.get(key, "") for key in ("container", "role")}
         requests = {name: value for name, value in given.items() if name not in where}
-        cluster = cluster.set_requests(workload, requests, **where) if requests else cluster
+        if requests:
+            cluster = cluster.set_requests(workload, requests, **where)
     return cluster
 
 
@@ -49,29 +44,33 @@ def _scale(cluster: Cluster, sizes: Mapping[str, int]) -> Cluster:
     return cluster
 
 
-_NAMES = list_of(TEXT)
-_QUANTITY = TEXT._replace(schema={"type": ["string", "number"]})
+_Requests = dict[str, Annotated[str | float, NormalisedBy(as_text)]]
 WHAT_IFS = {
-    "apply": WhatIf(SOURCES, Cluster.add, "Files or objects to add. An object replaces its namesake."),
-    "remove": WhatIf(_NAMES, Cluster.remove, "Workloads, pods or other objects to remove."),
-    "add_nodes": WhatIf(SOURCES, Cluster.add_nodes, "Nodes to add: rows of a table of nodes, objects or files."),
-    "scheduler": WhatIf(SOURCES, Cluster.with_scheduler, "A KubeSchedulerConfiguration in place of the input's."),
-    "requests": WhatIf(by_name(by_name(_QUANTITY)), _requests, "New requests, by workload and resource."),
-    "demand": WhatIf(either(NUMBER, by_name(NUMBER)), _demand, "A factor for the size of all workloads, or of some."),
-    "scale": WhatIf(by_name(INTEGER), _scale, "The number of replicas, by workload."),
-    "uncordon": WhatIf(_NAMES, Cluster.uncordon, "Nodes to open to new pods."),
-    "cordon": WhatIf(_NAMES, Cluster.cordon, "Nodes to close to new pods."),
-    "remove_nodes": WhatIf(_NAMES, Cluster.remove_nodes, "Nodes to remove. Their pods become pending."),
+    "apply": WhatIf(Sources, Cluster.add, "Files or objects to add. An object replaces its namesake."),
+    "remove": WhatIf(list[str], Cluster.remove, "Workloads, pods or other objects to remove."),
+    "add_nodes": WhatIf(Sources, Cluster.add_nodes, "Nodes to add: rows of a table of nodes, objects or files."),
+    "scheduler": WhatIf(Sources, Cluster.with_scheduler, "A KubeSchedulerConfiguration in place of the input's."),
+    "requests": WhatIf(dict[str, _Requests], _requests, "New requests, by workload and resource."),
+    "demand": WhatIf(Number | dict[str, Number], _demand, "A factor for the size of all workloads, or of some."),
+    "scale": WhatIf(dict[str, int], _scale, "The number of replicas, by workload."),
+    "uncordon": WhatIf(list[str], Cluster.uncordon, "Nodes to open to new pods."),
+    "cordon": WhatIf(list[str], Cluster.cordon, "Nodes to close to new pods."),
+    "remove_nodes": WhatIf(list[str], Cluster.remove_nodes, "Nodes to remove. Their pods become pending."),
 }
 """They are made in this order, however a file lists them. The order is part of the format."""
-WHAT_IF_OPTIONS = {name: Option(each.kind, None, each.description) for name, each in WHAT_IFS.items()}
+WhatIfKeys: Any = msgspec.defstruct(
+    "WhatIfKeys",
+    [(name, Annotated[each.kind, Meta(description=each.description)], None) for name, each in WHAT_IFS.items()],
+    bases=(Keys,),
+)
 READING_WHAT_IFS = ("hpa", "surge")
 """Options of `load` that may also be written as what-ifs."""
 
 
 def changed(cluster: Cluster, what_ifs: Mapping[str, Any]) -> Cluster:
+    """The cluster after these what-ifs, which are given by their Python names."""
     for name, what_if in WHAT_IFS.items():
         if name in what_ifs and what_ifs[name] != []:
-            with within(f"what-if: {written(name)}"):
+            with within(f"what-if: {file_key(name)}"):
                 cluster = what_if.change(cluster, what_ifs[name])
     return cluster

@@ -24,7 +24,7 @@ from podfit.scenarios.formats.documents import (
     source_name,
     to_utf8,
 )
-from podfit.scenarios.formats.held import Held
+from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.tables import TableKind, TableReader
@@ -75,7 +75,7 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
 
 
 def _content(path: Source) -> bytes:
-    return path.data if isinstance(path, Held) else read_bytes(path)
+    return path.data if isinstance(path, InMemoryFile) else read_bytes(path)
 
 
 def read_sheet(source: Source) -> Sheet:
@@ -147,11 +147,11 @@ class SourceReader:
             self.objects.read(data, "input")
 
     def _read_path(self, path: Source, table: TableKind | None) -> None:
-        held = isinstance(path, Held)
-        if path.files is None if held else path == STDIN or not os.path.isdir(path):
+        in_memory = isinstance(path, InMemoryFile)
+        if path.files is None if in_memory else path == STDIN or not os.path.isdir(path):
             self._read_file(path, table)
             return
-        if not (files := list(path.files if held else folder_files(Path(path)))):
+        if not (files := list(path.files if in_memory else folder_files(Path(path)))):
             raise InputError(f"{path}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files")
         templates = {Path(file).with_name("templates") for file in files if Path(file).name == "Chart.yaml"}
         if templates and any(not templates.isdisjoint(Path(file).parents) for file in files):
@@ -174,7 +174,9 @@ class SourceReader:
         with located(name):
             if "\0" in name or "\n" in name:
                 raise InputError("not a path; to load objects from text, parse it and pass the dicts")
-            identity = path.identity if isinstance(path, Held) else STDIN if path == STDIN else os.path.realpath(path)
+            identity = (
+                path.identity if isinstance(path, InMemoryFile) else STDIN if path == STDIN else os.path.realpath(path)
+            )
             if identity in self._seen:
                 return
             self._seen.add(identity)
@@ -190,6 +192,6 @@ class SourceReader:
             self.inventory.warnings.append(f"{name}: {sentence}")
 
         with located(name), json_errors(name):
-            held = isinstance(path, Held)
-            for document in path.documents(warn) if held else json_documents(to_utf8(data), warn):
+            in_memory = isinstance(path, InMemoryFile)
+            for document in path.documents(warn) if in_memory else json_documents(to_utf8(data), warn):
                 self.objects.read(document, name)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from podfit.batch.questions import QUESTIONS, ask, load_cluster, on_disk
+from podfit.questions.in_scenarios import ask, load_cluster, on_disk
+from podfit.questions.scenario_keys import QUESTION_KEYS
 from podfit.scenarios.files.scenario import read_scenario
 from tests import builders as b
 
@@ -35,7 +36,7 @@ def inline(**keys):
 
 def answers(source, base="."):
     """The result of each run of a scenario, in this process."""
-    scenario = read_scenario(source, QUESTIONS)
+    scenario = read_scenario(source, QUESTION_KEYS)
     every = [on_disk(scenario.inputs(values), base) for values in scenario.combinations()]
     return [ask(inputs, load_cluster(inputs.reading)) for inputs in every]
 

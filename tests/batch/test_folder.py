@@ -29,7 +29,7 @@ def test_only_a_changed_input_is_run_again(run, folder, out, monkeypatch):
     (folder / "cluster/more-pods.csv").write_text("name,cpu\nmore,1\n")
     assert run(folder, out=out).runs["placed"].to_list() == [2, 4]
     assert run(folder, out=out, seed=1).reused == 0
-    monkeypatch.setattr(podfit, "__version__", "99.0")
+    monkeypatch.setattr("podfit.batch.running.VERSION", "99.0")
     assert run(folder, out=out, seed=1).reused == 0
 
 

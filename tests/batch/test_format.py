@@ -1,17 +1,25 @@
 """Scenario files, read and answered in this process."""
 
 import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Literal
 
 import jsonschema
+import numpy as np
+import numpy.typing as npt
 import pytest
 import yaml
 
 import podfit
-from podfit.batch.questions import QUESTIONS, schema_text
 from podfit.cli import commands
+from podfit.questions.scenario_keys import QUESTION_KEYS, file_type, schema_text
 from podfit.scenarios.bundled import EXAMPLES
 from podfit.scenarios.files.expectations import read_expectations, unmet
+from podfit.scenarios.files.references import FileReference
 from podfit.scenarios.files.scenario import OWN_KEYS, read_scenario
+from podfit.scenarios.files.values import read_value
 from podfit.scenarios.files.what_ifs import WHAT_IFS
 from tests import builders as b
 from tests.batch.helpers import answers, inline, saved
@@ -22,7 +30,7 @@ SPARE = {"name": "spare", "count": 1, "cpu": 4, "memory": "8Gi"}
 
 
 def every_input(keys):
-    scenario = read_scenario(keys, QUESTIONS)
+    scenario = read_scenario(keys, QUESTION_KEYS)
     return [scenario.inputs(values) for values in scenario.combinations()]
 
 
@@ -36,26 +44,26 @@ def test_every_command_that_asks_something_can_be_a_scenario_and_has_an_example(
     examples = [
         yaml.safe_load(path.read_text()) for path in [*EXAMPLES.glob("scenarios/*"), EXAMPLES / "snapshot.yaml"]
     ]
-    assert names - {"run", "schema", "examples"} == set(QUESTIONS) == {each["question"] for each in examples}
+    assert names - {"run", "schema", "examples"} == set(QUESTION_KEYS) == {each["question"] for each in examples}
     for each in examples:
         VALIDATOR.validate(each)
 
 
 def test_no_option_takes_a_name_that_stored_scenarios_use_for_something_else():
-    for question in QUESTIONS.values():
-        assert question().keys.keys().isdisjoint([*WHAT_IFS, *OWN_KEYS])
+    for question in QUESTION_KEYS.values():
+        assert question().fields.keys().isdisjoint([*WHAT_IFS, *OWN_KEYS])
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
+@pytest.mark.parametrize("name", QUESTION_KEYS)
 def test_reader_and_schema_take_the_same_keys(name):
     needed = {"size": {"catalog": "c.csv"}, "headroom": {"add": "p.yaml"}, "explain": {"pod": "p"}}.get(name, {})
     base = {"question": name, **needed} | ({} if name == "snapshot" else {"files": "a.yaml"})
-    keys = {key for question in QUESTIONS.values() for key in question().keys} | set(WHAT_IFS)
+    keys = {key for question in QUESTION_KEYS.values() for key in question().fields} | set(WHAT_IFS)
     for key in keys | {key.replace("_", "-") for key in keys}:
         for scenario in ({key: None, **base}, {**base, "sweep": {key: [None]}}):
             unknown = [each for each in VALIDATOR.iter_errors(scenario) if each.instance is not None]
             try:
-                read_scenario({k: "x" if v is None else v for k, v in scenario.items()}, QUESTIONS)
+                read_scenario({k: "x" if v is None else v for k, v in scenario.items()}, QUESTION_KEYS)
             except podfit.InputError:
                 assert unknown, scenario
             else:
@@ -73,12 +81,17 @@ def test_reader_and_schema_take_the_same_keys(name):
         ({"question": "run"}, "question: 'run' is not one of"),
         ({"question": "size"}, "catalog: missing"),
         ({"version": 2, "new": 1}, "version: 2 is newer than this podfit reads"),
-        ({"version": 0}, "there is no version 0"),
+        ({"version": 0}, "version: .*>= 1"),
         ({"policy": "best"}, "policy: 'best' is not one of"),
-        ({"seed": 1.5}, "seed: 1.5 is not a whole number"),
-        ({"seed": True}, "seed: True is not a number"),
-        ({"fixes": "perhaps"}, "fixes: 'perhaps' is not true or false"),
-        ({"time-limit": [1, 2]}, "time-limit: a list is not a number"),
+        ({"seed": 1.5}, r"seed: .*int.* \(1.5\)"),
+        ({"seed": True}, r"seed: .*int.* \(True\)"),
+        ({"fixes": "perhaps"}, "fixes: .*bool.*'perhaps'"),
+        ({"time-limit": [1, 2]}, "time-limit: .*float.*array"),
+        ({"time-limit": "soon"}, "time-limit: 'soon' is not a number"),
+        ({"zones": [["a"]]}, "zones: .*str"),
+        ({"name": ["a"]}, "name: .*str"),
+        ({"what-if": {"scale": {"my_web": 1.5}}}, "what-if: scale: my_web: .*int"),
+        ({"sweep": {"seed": {"from": 1}}}, "sweep: seed: to: missing"),
         ({"files": 3}, "files: 3 is not a path"),
         ({"what-if": {"add-node": SPARE}}, "what-if: unknown key 'add-node'; did you mean 'add-nodes'"),
         ({"what-if": {"scale": 3}}, "what-if: scale: 3 is not a mapping"),
@@ -129,6 +142,29 @@ def test_keys_and_values_are_read_as_people_write_them():
     plain = every_input(inline(time_limit=2, fixes=False, policy="kube", what_if={"remove_nodes": ["n-0"]}))
     typed = {"Time-Limit": "2.0", "fixes": "No", "policy": "Kube", "whatIf": {"remove-nodes": "n-0"}, "version": "1"}
     assert every_input(inline(**typed)) == plain
+
+
+@pytest.mark.parametrize(
+    ("annotation", "written", "read"),
+    [
+        (float | timedelta | np.floating, "2.5", 2.5),
+        (float | timedelta, timedelta(minutes=1), 60),
+        (int | np.integer, np.int32(3), 3),
+        (Literal["kube", "optimal"] | None, "Kube", "kube"),
+        (Iterable[str], "a", ["a"]),
+        (str | Iterable[str] | None, ("a", 1), ["a", "1"]),
+        (Sequence[float] | npt.NDArray[np.float64], np.array([1, 0.5]), [1, 0.5]),
+        (Mapping[str, bool], {"a": "yes", "b": None}, {"a": True}),
+        (podfit.Cluster | str | os.PathLike[str], "prod.json", FileReference("prod.json")),
+    ],
+)
+def test_a_parameters_annotation_decides_how_its_key_is_read(annotation, written, read):
+    value = read_value(written, file_type(annotation))
+    assert (value, type(value)) == (read, type(read))
+
+
+def test_a_parameter_that_only_python_can_give_is_no_key():
+    assert file_type(Callable[[str], None] | None) is None
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ import pytest
 import yaml
 
 import podfit
-from podfit.batch import dispatch, shelf, worker
+from podfit.batch import dispatch, input_cache, worker
 from podfit.batch.processes import reply_from_here
 from podfit.scenarios.bundled import EXAMPLES
-from podfit.scenarios.formats import held
+from podfit.scenarios.formats import in_memory
 from tests import builders as b
 from tests.batch import helpers
 from tests.batch.helpers import Fatal, answers, finished, inline, saved, stored_runs, wait_until
@@ -109,20 +109,20 @@ class InThisProcess(Executor):
     def __init__(self):
         self.worker, self.sent = worker.Worker(), []
 
-    def submit(self, function, version, task):
-        self.sent.append(task := pickle.loads(task))
+    def submit(self, function, version, request):
+        self.sent.append(request := pickle.loads(request))
         future = Future()
-        future.set_result(contextvars.copy_context().run(self.worker.reply, task))
+        future.set_result(contextvars.copy_context().run(self.worker.reply, request))
         return future
 
 
 def test_a_shared_file_is_read_sent_and_parsed_once(folder, monkeypatch):
-    large = yaml.safe_dump(b.deployment("web", 3, cpu=1)) + "#" * shelf.SMALL_BYTES
+    large = yaml.safe_dump(b.deployment("web", 3, cpu=1)) + "#" * input_cache.SMALL_BYTES
     (folder / "web.yaml").write_text(large)
     read, parsed, loaded = [], [], []
     for module, name, calls in (
-        (shelf, "read_bytes", read),
-        (held, "to_utf8", parsed),
+        (input_cache, "read_bytes", read),
+        (in_memory, "to_utf8", parsed),
         (worker, "load_cluster", loaded),
     ):
         real = getattr(module, name)
@@ -131,7 +131,7 @@ def test_a_shared_file_is_read_sent_and_parsed_once(folder, monkeypatch):
     saved(folder, "b", files=["nodes.csv", "web.yaml", b.pod("extra", 1)])
     batch = podfit.run(folder, executor=(executor := InThisProcess()), jobs=1)
     assert batch.runs["placed"].to_list() == [3, 3, 3, 4]
-    assert sum(large.encode() in task.contents.values() for task in executor.sent) == 1
+    assert sum(large.encode() in request.contents.values() for request in executor.sent) == 1
     assert (len(read), len(parsed), len(loaded)) == (2, 1, 2)
 
 
@@ -158,7 +158,7 @@ def test_a_file_that_changes_meanwhile_is_not_stored_under_its_old_hash(folder, 
             (folder / "nodes.csv").write_text(helpers.NODES.replace("n,2", "n,3"))
             return super().submit(*arguments)
 
-    monkeypatch.setattr(shelf, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(input_cache, "_KEPT_BYTES", 0)
     errors = podfit.run(saved(folder, "a", sweep={"seed": [1, 2]}), executor=Editing()).runs["error"]
     assert errors[0] is None
     assert "changed while the batch was running" in errors[1]
@@ -167,8 +167,8 @@ def test_a_file_that_changes_meanwhile_is_not_stored_under_its_old_hash(folder, 
 @pytest.mark.parametrize(("jobs", "runs", "threads"), [(None, 100, 1), (2, 100, 4), (None, 3, 2), (16, 100, 1)])
 def test_the_cores_are_shared_out(monkeypatch, jobs, runs, threads):
     monkeypatch.setattr(dispatch, "usable_cores", lambda: 8)
-    with dispatch.local_crew(jobs, runs, None) as crew:
-        assert crew.threads == threads
+    with dispatch.local_pool(jobs, runs, None) as pool:
+        assert pool.threads == threads
 
 
 def test_a_dead_worker_costs_only_its_own_row_and_every_pool_gives_the_same_results(run, out):

@@ -12,15 +12,18 @@ from podfit.scenarios.formats.documents import json_documents, to_utf8
 
 
 @dataclass(frozen=True)
-class Held:
-    """Stands where a path would. Two that are equal have the same name and content."""
+class InMemoryFile:
+    """A file or a folder that stands where a path would. Two that are equal have the same name and content.
+
+    The names of the fields are part of the hashes in stored results.
+    """
 
     name: str
     digest: str = ""
     identity: str = ""
     """The same for two names of one file."""
-    files: tuple[Held, ...] | None = None
-    """Those of a folder."""
+    files: tuple[InMemoryFile, ...] | None = None
+    """A folder's files; None for a file."""
     data: bytes = field(default=b"", compare=False, repr=False)
 
     def __fspath__(self) -> str:

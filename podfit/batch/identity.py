@@ -1,0 +1,54 @@
+"""The hash by which a run is found again in a folder of results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.files.scenario import Inputs, QuestionKeys
+
+_FIRST_KEYS = frozenset(
+    """add by catalog context cpu_per_gpu cycle_limit deterministic each events example files fixes gpus hpa
+    initial_backoff kube level max_backoff max_utilisation maximize members memory_per_gpu namespace node nodes out pod
+    pods policy pop_from_backoff preemption prefer queue release_terminating rescoring scoring seed sizes surge survive
+    time_limit training_gangs until zones""".split()  # noqa: SIM905
+)
+"""The keys that format 1 began with. A later key is hashed only when it is not at its default, so that adding one
+leaves the hashes in stored results as they are."""
+
+
+def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
+    """Of inputs whose files have been replaced by their digests."""
+
+    def hashed(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in values.items()
+            if name in _FIRST_KEYS or (value if value != [] else ()) != keys.fields[name].default
+        }
+
+    options = hashed(inputs.options)
+    if inputs.question == "place" and keys.fields["policy"].default is None:
+        # Format 1 hashes a run that names no policy as "optimal". Naming it asks less of --check, so it must differ.
+        options["policy"] = {None: "optimal", "optimal": "named optimal"}.get(options["policy"], options["policy"])
+    return fingerprint(Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options))
+
+
+def fingerprint(value: Any) -> str:
+    """A SHA-256 that is the same for the same content, on any machine and in any order of keys."""
+    try:
+        return sha256(msgspec.json.encode(value, enc_hook=_plain, order="sorted")).hexdigest()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(str(error)) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "item"):
+        return value.item()
+    raise TypeError(f"a {type(value).__name__} cannot be part of a scenario")

@@ -1,0 +1,69 @@
+"""Answering one run of a scenario, for a batch's workers and for `simulate`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from podfit.encoding.errors import InputError
+from podfit.questions.scenario_keys import scenario_function
+from podfit.scenarios.cluster import Cluster, load
+from podfit.scenarios.files.references import FileReference, ObjectReference
+from podfit.scenarios.files.scenario import Inputs
+from podfit.scenarios.files.what_ifs import changed
+from podfit.scenarios.formats.documents import STDIN
+
+if TYPE_CHECKING:
+    from podfit.answer import Answer
+
+_COUNTED = ("gangs",)
+"""Figures that are mappings with the user's names for keys, of which there may be thousands."""
+
+
+def load_cluster(reading: Mapping[str, Any]) -> Cluster:
+    """The cluster that `Inputs.reading` describes."""
+    options = dict(reading)
+    return load(options.pop("files"), options.pop("example"), **options)
+
+
+def on_disk(inputs: Inputs, base: str | os.PathLike[str]) -> Inputs:
+    """The inputs with their references resolved: files become paths that start from the folder `base`."""
+
+    def found(source: FileReference | ObjectReference) -> Any:
+        if isinstance(source, ObjectReference):
+            return source.value
+        return source.name if source.name == STDIN else Path(base, source.path or source.name)
+
+    return inputs.replaced(FileReference | ObjectReference, found)
+
+
+def ask(inputs: Inputs, cluster: Cluster) -> Answer:
+    """The run's answer. `cluster` is what the inputs' sources hold, before the what-ifs."""
+    options = dict(inputs.options)
+    if inputs.question == "simulate":
+        del options["deterministic"]
+        limits = [limit for name in ("time_limit", "cycle_limit") if (limit := options.pop(name)) is not None]
+        if len(limits) > 1:
+            raise InputError("time-limit and cycle-limit are one option; give one of them")
+        if limits:
+            options["cycle_limit"] = limits[0]
+    answer: Answer = scenario_function(inputs.question)(changed(cluster, inputs.what_ifs), **options)
+    return answer
+
+
+def flat_figures(result: Answer) -> dict[str, Any]:
+    """A result as single values. Nested figures have dotted names, and a list or a table is given by its length."""
+    flat: dict[str, Any] = {"proved_yes": result.proved_yes}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, Mapping) and name not in _COUNTED:
+            for key, item in value.items():
+                add(f"{name}.{key}", item)
+        else:
+            flat[name] = len(value) if isinstance(value, Mapping | list | tuple) else value
+
+    for name, value in result.figures().items():
+        add(name, value)
+    return flat | {name: len(table) for name, table in result.tables.items() if name not in flat}
