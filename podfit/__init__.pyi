@@ -25,12 +25,12 @@ from podfit.questions.make_room import Disruption as Disruption
 from podfit.questions.make_room import make_room as make_room
 from podfit.questions.matrices import Matrices as Matrices
 from podfit.questions.matrices import matrices as matrices
-from podfit.questions.parts.size_result import Sized as Sized
 from podfit.questions.place import Plan as Plan
 from podfit.questions.place import place as place
 from podfit.questions.simulate import Simulation as Simulation
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size import size as size
+from podfit.questions.size_answer import Sized as Sized
 from podfit.questions.snapshot import SavedCluster as SavedCluster
 from podfit.questions.snapshot import snapshot as snapshot
 from podfit.scenarios.bundled import example as example

@@ -1,64 +1,193 @@
-"""What every answer has: a verdict, figures, tables and warnings."""
+"""The one type of answer: a verdict, figures, tables, caveats and warnings."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 
-from podfit.output.tables import Table
-from podfit.output.text import aligned, printable
+from podfit.claims import Claims, Findings
+from podfit.output.markup import for_notebook
+from podfit.output.tables import Section, Table
+from podfit.output.text import as_text
 from podfit.plots import Plottable
 
 if TYPE_CHECKING:
     import polars as pl
 
-_SUMMARY_ROWS = 10
+T = TypeVar("T")
+_CAVEATS_IN_VERDICT = 3
+_HIDDEN = {"demand": "demand", "rule": "a rule", "capacity": "capacity"}
 
 
-class Section(NamedTuple):
-    """A table of the summary, with its figures already in the units that people read."""
+class _Described:
+    """An attribute of an answer, with a description that `help` shows."""
 
-    title: str
-    table: Table
-
-
-class Frame:
-    """An attribute that gives the result's table of the same name as a polars frame."""
+    def __init__(self, description: str = "") -> None:
+        self.__doc__ = description
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+        self.name = name
 
-    def __get__(self, result: Answer | None, owner: type) -> pl.DataFrame:
-        if result is None:
-            raise AttributeError(self._name)
-        return result.tables[self._name].frame
+
+class Figure(_Described, Generic[T]):
+    """A single value of an answer: an attribute, and the JSON key of the same name."""
+
+    @overload
+    def __get__(self, answer: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, answer: Answer, owner: type) -> T: ...
+
+    def __get__(self, answer: Answer | None, owner: type) -> Any:
+        return self if answer is None else vars(answer)[self.name]
+
+    def __set__(self, answer: Answer, value: T) -> None:
+        vars(answer)[self.name] = value
+
+
+class Claim(Figure[bool | None]):
+    """A yes or a no. It is set to what the search showed, and reads None if a caveat could overturn that."""
+
+    def __set__(self, answer: Answer, value: bool | None) -> None:
+        super().__set__(answer, answer._claims.proved(value))
+
+
+class Bound(Figure[T | None]):
+    """A limit on what any plan could do. It reads None if a caveat may hide capacity."""
+
+    def __set__(self, answer: Answer, value: T | None) -> None:
+        super().__set__(answer, answer._claims.bound(value))
+
+
+class Frame(_Described):
+    """A table of an answer: a polars frame as an attribute, and a list of rows under the JSON key of the same name."""
+
+    @overload
+    def __get__(self, answer: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, answer: Answer, owner: type) -> pl.DataFrame: ...
+
+    def __get__(self, answer: Answer | None, owner: type) -> Any:
+        return self if answer is None else answer.tables[self.name].frame
+
+    def __set__(self, answer: Answer, table: Table) -> None:
+        answer.tables[self.name] = table
 
 
 class Answer(Plottable, ABC):
-    tables: dict[str, Table]
+    """What every question returns. Print it for the verdict and a summary.
+
+    A question says what its search showed, as `Findings`. The answer fetches the caveats that bear on that, and
+    decides what is proved: a caveat that may hide demand or a rule forbids a yes, and one that may hide capacity
+    forbids a no and any bound.
+    """
+
+    conclusion = Claim("True for a proved yes, which `--check` asks for; False for a proved no; None for unknown.")
+    value = Figure[float | None]("The main figure of the best plan found, such as its cost; None if there is none.")
+    bound = Bound[float]("No plan has a better `value`. None if no bound is proved.")
+    status = Figure[str | None](
+        '"optimal" when the plan is proved the best and every caveat is assumed, else "feasible"; None with no plan.'
+    )
+    kube_scheduler = Figure[Mapping[str, Any] | None](
+        "What the cluster's own scheduler would do. An entry is None if the search ended before that was known."
+    )
+    caveats = Frame(
+        "`id`, `hides` (demand, rule or capacity), `message`, `assumed`: input that bears on this answer, and that "
+        "was not modelled or not supplied. `assume=[id]` accepts one."
+    )
+    seconds: float
+    """The search's time or, if it was deterministic, its counted work."""
     warnings: list[str]
-    """A sentence for each thing that was assumed or is not modelled."""
+    """A sentence for each remark that cannot change the verdict."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._claims = Claims(findings.scopes, findings.assumed, findings.caveats_met)
+        self._shown = findings.shown
+        self._proved_best = bool(self._claims.bound(findings.optimal))
+        self.conclusion = findings.shown
+        self.value = findings.value
+        self.bound = findings.bound
+        self.status = self._claims.status(findings.optimal)
+        self.kube_scheduler = findings.kube_scheduler
+        self.seconds = round(findings.seconds, 3)
+        self.tables = {}
+        self.warnings = []
 
     @property
-    @abstractmethod
-    def verdict(self) -> str:
-        """The answer in a sentence."""
+    def tables(self) -> dict[str, Table]:
+        """Every table by name, as plain columns. `caveats` is the last."""
+        return self._tables
 
-    @property
-    @abstractmethod
-    def proved_yes(self) -> bool:
-        """What `--check` asks for."""
+    @tables.setter
+    def tables(self, tables: Mapping[str, Table]) -> None:
+        rows = [(each.id, each.hides, each.message, each.id in self._claims.assumed) for each in self._claims.caveats]
+        schema = {"id": str, "hides": str, "message": str, "assumed": bool}
+        self._tables = {**tables, "caveats": Table.of_rows(schema, rows)}
 
     @abstractmethod
-    def figures(self) -> dict[str, Any]:
-        """All that `to_dict` has apart from the verdict, the tables and the warnings."""
+    def _say_found(self) -> str:
+        """What the search found, claiming neither yes nor no. It follows "Unknown: " and ends with a full stop."""
+
+    def _say_yes(self) -> str:
+        """The verdict for a proved yes."""
+        return self._found_as_sentence()
+
+    def _say_no(self) -> str:
+        """The verdict for a proved no."""
+        return self._found_as_sentence()
+
+    def _found_as_sentence(self) -> str:
+        found = self._say_found()
+        return found[:1].upper() + found[1:]
 
     @abstractmethod
     def summary(self) -> Iterator[str | Section]:
-        """What is shown between the verdict and the warnings: sentences and tables."""
+        """What is shown between the verdict and the caveats: sentences and tables."""
+
+    @property
+    @final
+    def verdict(self) -> str:
+        """The answer in words. It opens with "Unknown" unless a yes or a no is proved."""
+        if self.conclusion is None:
+            sentences = [f"Unknown: {self._say_found()}", *self._obstacles()]
+        else:
+            sentences = [self._say_yes() if self.conclusion else self._say_no()]
+        if assumed := dict.fromkeys(each.id for each in self._claims.caveats if each.id in self._claims.assumed):
+            sentences.append(f"Assumed not to matter: {', '.join(assumed)}.")
+        return " ".join(sentences)
+
+    def _obstacles(self) -> Iterator[str]:
+        """The sentences that say which caveats keep the search's yes or no from being claimed, and what to do."""
+        caveats = self._claims.against(self._shown)
+        if not caveats:
+            return
+        yield "But not all of the input is modelled or supplied."
+        yield from (each.message for each in caveats[:_CAVEATS_IN_VERDICT])
+        options = " ".join(dict.fromkeys(f"--assume {each.id}" for each in caveats))
+        yield f"Complete or correct the input, or accept the risk with {options}."
+
+    @property
+    @final
+    def proved_yes(self) -> bool:
+        """What `--check` asks for."""
+        return self.conclusion is True
+
+    def caveat_sentences(self) -> list[str]:
+        """A line for each caveat, with its id and whether it was assumed."""
+        return [
+            f"{'Assumed' if row['assumed'] else 'Caveat'} ({row['id']}, may hide {_HIDDEN[row['hides']]}): "
+            f"{row['message']}"
+            for row in self.tables["caveats"].rows()
+        ]
+
+    def figures(self) -> dict[str, Any]:
+        """All that `to_dict` has apart from the verdict, the tables, the warnings and the time."""
+        declared = (each for owner in type(self).__mro__ for each in vars(owner).values() if isinstance(each, Figure))
+        return {each.name: getattr(self, each.name) for each in declared}
 
     def exit_status(self, check: bool) -> int:
         """That of its command, with or without `--check`."""
@@ -67,7 +196,7 @@ class Answer(Plottable, ABC):
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         rows = {name: table.rows() for name, table in self.tables.items()}
-        return {"verdict": self.verdict, **self.figures(), **rows, "warnings": self.warnings}
+        return {"verdict": self.verdict, **self.figures(), "seconds": self.seconds, **rows, "warnings": self.warnings}
 
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
         """Write the placements as Kubernetes Bindings (.yaml, .json), or a table (.csv, .parquet)."""
@@ -91,22 +220,14 @@ class Answer(Plottable, ABC):
         write_report(self, Path(path), asked)
 
     def describe(self, warnings: bool = True) -> str:
-        lines = [printable(self.verdict)]
-        after_table = False
-        for part in self.summary():
-            if isinstance(part, str):
-                lines += [""] * after_table + [printable(part)]
-            elif len(part.table):
-                lines += ["", printable(part.title), *(f"  {line}" for line in aligned(part.table, _SUMMARY_ROWS))]
-            after_table = not isinstance(part, str)
-        if warnings and self.warnings:
-            lines += ["", *(f"Warning: {printable(each)}" for each in self.warnings)]
-        return "\n".join(lines)
+        """The verdict, the summary and the caveats as text; then the warnings, unless `warnings` is false."""
+        remarks = self.caveat_sentences()
+        if warnings:
+            remarks += [f"Warning: {each}" for each in self.warnings]
+        return as_text(self.verdict, self.summary(), remarks)
 
     def __repr__(self) -> str:
         return self.describe()
 
     def _repr_html_(self) -> str:
-        from podfit.output.markup import for_notebook
-
         return for_notebook(self)

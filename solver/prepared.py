@@ -66,7 +66,6 @@ class Prepared:
         devices = self.encoding.devices
         guessed = devices and any(pod.node and pod.template.spec.gpu_share and not pod.devices for pod in snapshot.pods)
         return [
-            *snapshot.unmodelled,
             *snapshot.warnings,
             *["Running pods that share a GPU and do not say which are taken to be packed tightly."] * bool(guessed),
         ]

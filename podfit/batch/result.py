@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Frame
+from podfit.claims import Findings
 from podfit.encoding.errors import InputError
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import cell, counted
 from podfit.scenarios.formats.decoding import suggestion
 
@@ -47,6 +48,8 @@ class Batch(Answer):
     def __init__(
         self, runs: Table, swept: Sequence[str], out: Path, *, reused: int = 0, warnings: Sequence[str] = ()
     ) -> None:
+        passed = all(error is None for error in runs.columns["error"]) and False not in runs.columns["passed"]
+        super().__init__(Findings(shown=passed))
         self.tables, self.out, self.warnings = {"runs": runs}, out, list(warnings)
         self.swept = list(swept)
         """The columns that hold swept values. One is null in the rows of a scenario that does not sweep it."""
@@ -58,15 +61,10 @@ class Batch(Answer):
         self.temporary: object = None
         """Owns the folder if the caller named none, which then lasts as long as this result."""
 
-    @property
-    def proved_yes(self) -> bool:
-        return not (self.failed or self.unmet)
-
     def exit_status(self, check: bool) -> int:
         return 3 if self.failed else super().exit_status(check)
 
-    @property
-    def verdict(self) -> str:
+    def _say_found(self) -> str:
         total = len(self.tables["runs"])
         parts = [f"{total - self.failed:,} of {counted(total, 'run')} answered"]
         parts += [f"{self.failed:,} failed"] * bool(self.failed)
@@ -76,7 +74,7 @@ class Batch(Answer):
 
     def figures(self) -> dict[str, Any]:
         counts = {"total": len(self.tables["runs"]), "failed": self.failed, "unmet": self.unmet, "reused": self.reused}
-        return {"out": str(self.out), **counts, "swept": self.swept}
+        return {"out": str(self.out), **counts, "swept": self.swept} | super().figures()
 
     def summary(self) -> Iterator[str | Section]:
         if not self.temporary:

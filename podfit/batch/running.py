@@ -12,6 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from podfit.arguments import search_options
 from podfit.batch import dispatch
 from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, ResultFolder, RunRecord, own_summary, read_marker
 from podfit.batch.input_cache import InputCache
@@ -24,7 +25,7 @@ from podfit.output.files import disk_errors
 from podfit.output.progress import BatchProgress
 from podfit.output.tables import Table
 from podfit.scenarios.files.scenario import Inputs
-from podfit.searching import Surroundings, check_search, surroundings
+from podfit.searching import Surroundings, surroundings
 from podfit.version import VERSION
 
 
@@ -69,7 +70,7 @@ def run(
         raise InputError(f"give either dask or {'executor' if jobs is None else 'jobs'}, not both")
     if out is not None and not os.fspath(out):
         raise InputError("out: the name of the folder is empty")
-    check_search(1 if time_limit is None else time_limit, seed or 0)
+    search_options(1 if time_limit is None else time_limit, seed or 0, bool(deterministic))
     given = {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}
     warnings: list[str] = []
     input_cache = InputCache()

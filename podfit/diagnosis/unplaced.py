@@ -8,10 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from podfit.answer import Section
 from podfit.diagnosis.reasons import Reason, Reasons, only_node
 from podfit.encoding.bindings import Bindings
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.solver.prepared import Prepared
 
 UNPLACED = {"pod": str, "reason": str, "message": str}

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from podfit.answer import Section
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.encode import Encoding
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import amount
 
 

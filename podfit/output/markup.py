@@ -6,13 +6,15 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import are_figures, cell, printable
 
 if TYPE_CHECKING:
-    from podfit.answer import Answer, Section
+    from podfit.answer import Answer
 
-_NOTEBOOK_ROWS, _LONGEST_CELL, _LONGEST_UNBROKEN = 10, 400, 32
+_NOTEBOOK_ROWS = 10
+_LONGEST_CELL = 400
+_LONGEST_UNBROKEN = 32
 
 # Text takes the colour of the page and lines are half transparent, so it suits light and dark themes alike.
 STYLE = """\
@@ -36,7 +38,8 @@ def escaped(text: str) -> str:
 
 
 def verdict(result: Answer) -> str:
-    return f'<p class="verdict{" yes" * result.proved_yes}"><strong>{escaped(result.verdict)}</strong></p>'
+    classes = "verdict yes" if result.proved_yes else "verdict"
+    return f'<p class="{classes}"><strong>{escaped(result.verdict)}</strong></p>'
 
 
 def table(shown: Table, most_rows: int) -> str:
@@ -78,6 +81,8 @@ def _heading(title: str) -> str:
 
 def for_notebook(result: Answer) -> str:
     lines = [verdict(result), *summary(result.summary(), _NOTEBOOK_ROWS)]
+    if caveats := result.caveat_sentences():
+        lines += [_heading("Caveats"), bullets(caveats, len(caveats))]
     if result.warnings:
         lines += [_heading("Warnings"), bullets(result.warnings, _NOTEBOOK_ROWS)]
     offers = {"Tables": list(result.tables), "Plots": result.plots}

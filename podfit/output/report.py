@@ -13,11 +13,11 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podfit.answer import Answer, Section
+from podfit.answer import Answer
 from podfit.encoding.errors import InputError
 from podfit.output import markup
 from podfit.output.files import write_whole
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import printable
 from podfit.plots.canvas import Canvas, NothingToShow
 from podfit.plots.catalogue import Chart, charts_of
@@ -87,12 +87,13 @@ def page(result: Answer, asked: Mapping[str, object]) -> str:
     question, parts = QUESTIONS[result.question].sentence, list(result.summary())
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
     body = [f"<h1>{markup.escaped(question)}</h1>", markup.verdict(result), *markup.summary(opening, 0)]
-    if result.warnings:
+    caveats = result.caveat_sentences()
+    if caveats or result.warnings:
         body.append('<p>This answer rests on <a href="#assumptions">assumptions</a>.</p>')
     chapters = {
         "Figures": list(_figures(result)),
         "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(result, parts)],
-        "Assumptions": [markup.bullets([*result.warnings, _ALWAYS], _DETAIL_ROWS)],
+        "Assumptions": [markup.bullets([*caveats, *result.warnings, _ALWAYS], _DETAIL_ROWS)],
         "What was asked": [markup.table(_settings(result, asked), _DETAIL_ROWS)],
     }
     for title, lines in chapters.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,3 +39,10 @@ class Table:
 
         kinds: dict[str, Any] = {name: None if kind is dict else kind for name, kind in self.schema.items()}
         return pl.DataFrame([pl.Series(name, list(self.columns[name]), kinds[name], strict=False) for name in kinds])
+
+
+class Section(NamedTuple):
+    """A table of a summary, with its figures already in the units that people read."""
+
+    title: str
+    table: Table

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 
 _WIDEST_CELL = 160
+_SUMMARY_ROWS = 10
 _TIME_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
@@ -36,7 +38,7 @@ def duration(seconds: float) -> str:
         return f"{number(round(seconds, 1))} s"
     (large, size), (small, step) = next(pair for pair in pairwise(_TIME_UNITS) if seconds >= pair[0][1])
     whole, rest = divmod(round(seconds / step), size // step)
-    return f"{whole:,} {large}" + f" {rest} {small}" * bool(rest)
+    return f"{whole:,} {large} {rest} {small}" if rest else f"{whole:,} {large}"
 
 
 def printable(text: str) -> str:
@@ -75,4 +77,23 @@ def aligned(table: Table, most_rows: int) -> list[str]:
         width = min(max(map(len, texts)), _WIDEST_CELL)
         columns.append([text.rjust(width) if figures else text.ljust(width) for text in texts])
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return lines + [f"... and {len(table) - most_rows:,} more"] * (len(table) > most_rows)
+    if len(table) > most_rows:
+        lines.append(f"... and {len(table) - most_rows:,} more")
+    return lines
+
+
+def as_text(verdict: str, summary: Iterable[str | Section], remarks: Sequence[str]) -> str:
+    """An answer for a terminal: its verdict, its summary with the first rows of each table, and closing remarks."""
+    lines = [printable(verdict)]
+    after_table = False
+    for part in summary:
+        if isinstance(part, str):
+            if after_table:
+                lines.append("")
+            lines.append(printable(part))
+        elif len(part.table):
+            lines += ["", printable(part.title), *(f"  {line}" for line in aligned(part.table, _SUMMARY_ROWS))]
+        after_table = not isinstance(part, str)
+    if remarks:
+        lines += ["", *map(printable, remarks)]
+    return "\n".join(lines)

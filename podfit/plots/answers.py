@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from podfit.questions.inspect import Inspection
     from podfit.questions.largest_gang import LargestGang
     from podfit.questions.make_room import Disruption
-    from podfit.questions.parts.size_result import Sized
     from podfit.questions.place import Plan
+    from podfit.questions.size_answer import Sized
 
 _MOST_BARS = 20
 _REASONS = {
@@ -98,6 +98,7 @@ def tiers(canvas: Canvas, result: Plan) -> None:
     """How much of each priority is admitted, and how much is proved out of reach once those above are served."""
     columns = {name: values[:_MOST_BARS] for name, values in result.tables["tiers"].columns.items()}
     value, bound, wanted = (np.array(columns[name], float) for name in ("value", "bound", "wanted"))
+    bound = np.fmin(bound, wanted)
     if not wanted.any():
         raise NothingToShow("Nothing is wanted.")
     colours = {"placed": BLUE, "undecided": YELLOW, "proved not to fit": RED}
@@ -180,12 +181,12 @@ def cost(canvas: Canvas, result: Sized) -> None:
         raise NothingToShow("Nothing is added.")
     fleet, prices = result.tables["fleet"].rows(), result.prices
     names = ["proved lower bound", "this fleet", *["for kube-scheduler"] * (result.kube_cost is not None)]
-    layers: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3), {"": np.array([result.bound, 0, 0])})
+    layers: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3), {"": np.array([result.bound or 0, 0, 0])})
     for at, row in enumerate(fleet):
         name = row["type"] if at < len(PALETTE) - 1 else "other types"
         layers[name] += [0, row["cost"], (row["kube_nodes"] or 0) * prices[row["type"]]]
     counts = [sum(row[column] or 0 for row in fleet) for column in ("nodes", "kube_nodes")]
-    notes = [number(result.bound)]
+    notes = ["none" if result.bound is None else number(result.bound)]
     for paid, count in zip((result.cost, result.kube_cost or 0), counts, strict=True):
         notes.append(f"{number(paid)} ({counted(count, 'node')})")
     colours = {"": GREY} | colours_for(list(layers)[1:])
@@ -193,15 +194,16 @@ def cost(canvas: Canvas, result: Sized) -> None:
     canvas.label("Cost against the bound", "cost of the added nodes")
 
 
-def _against_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float) -> None:
-    known = {name: value for name, value in values.items() if value is not None} | {"proved upper bound": bound}
+def _against_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float | None) -> None:
+    known = {name: value for name, value in {**values, "proved upper bound": bound}.items() if value is not None}
     canvas.bars(list(known), {"": list(known.values())}, {"": BLUE}, notes=list(map(number, known.values())))
-    canvas.ax.patches[-1].set_facecolor(GREY)
+    if bound is not None:
+        canvas.ax.patches[-1].set_facecolor(GREY)
 
 
 def saving(canvas: Canvas, result: Consolidation) -> None:
     """What the plan saves, and the most that any plan could."""
-    if not result.bound:
+    if result.bound == 0:
         raise NothingToShow("No node can go.")
     _against_bound(canvas, {"this plan": result.saving}, result.bound)
     in_nodes = result.figures()["unit"] == "nodes"
@@ -210,7 +212,7 @@ def saving(canvas: Canvas, result: Consolidation) -> None:
 
 def copies(canvas: Canvas, result: Headroom) -> None:
     """The copies that kube-scheduler would place, those that the best plan places, and the most that could fit."""
-    if not result.bound:
+    if result.bound == 0:
         raise NothingToShow("There is no room for a copy.")
     _against_bound(canvas, {"kube-scheduler": result.kube_copies, "best plan": result.copies}, result.bound)
     canvas.label("Copies against the bound", "copies")
@@ -247,7 +249,8 @@ def cases(canvas: Canvas, result: Drain) -> None:
     if not any(row["displaced"] or row["lost"] for row in rows):
         raise NothingToShow("No pod is displaced.")
     top = rows[:_MOST_BARS]
-    displaced, left = np.array([[row["displaced"], len(row["stranded"])] for row in top]).T
+    left_out = Counter(result.tables["stranded"].columns["case"])
+    displaced, left = np.array([[row["displaced"] or 0, left_out[row["case"]]] for row in top]).T
     kube = np.array([row["kube_scheduler"]["placed"] for row in top], float)
     both, proved = np.fmin(kube, displaced - left), np.array([row["room"] is False for row in top])
     layers = {
@@ -257,7 +260,7 @@ def cases(canvas: Canvas, result: Drain) -> None:
         "undecided": (left * ~proved, GREY),
     }
     notes = [
-        {True: "has room", False: f"strands {len(row['stranded']):,}", None: "unknown"}[row["room"]]
+        {True: "has room", False: f"strands {left_out[row['case']]:,}", None: "unknown"}[row["room"]]
         + f"; loses {len(row['lost']):,} ownerless" * bool(row["lost"])
         for row in top
     ]
@@ -285,6 +288,8 @@ def domains(canvas: Canvas, result: LargestGang, level: str = "") -> None:
 
 def fragments(canvas: Canvas, result: Fragmentation) -> None:
     """Each bar is all the free GPUs: those that requests of that size could use, and what strands the rest."""
+    if result.free is None:
+        raise NothingToShow("The search ended before the pending pods were placed.")
     if not result.free:
         raise NothingToShow("No GPU is free.")
     columns = {name: values[:MOST_ROWS] for name, values in result.tables["sizes"].columns.items()}

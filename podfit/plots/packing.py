@@ -34,8 +34,8 @@ from podfit.solver.problem import Problem
 if TYPE_CHECKING:
     from podfit.questions.consolidate import Consolidation
     from podfit.questions.make_room import Disruption
-    from podfit.questions.parts.size_result import Sized
     from podfit.questions.place import Plan
+    from podfit.questions.size_answer import Sized
 
 _RUNNING, _PLACED = "already running", "placed by the plan"
 _SPOKEN = {CPU: "CPU", GPU: "GPUs", PODS: "pod slots"}

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
 
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Bound, Figure, Frame
+from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.claims import Findings
 from podfit.diagnosis.unplaced import why_section
-from podfit.output.tables import Table
+from podfit.encoding.disruption import Pin
+from podfit.encoding.model import Node
+from podfit.encoding.spec import ZONE
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
-from podfit.questions.parts.fleet import Fleet
+from podfit.questions.parts.fleet import Fleet, node_object
 from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged, such_as
 from podfit.questions.parts.savings import Savings
-from podfit.scenarios.cluster import load_catalog
+from podfit.questions.rearrangement import Rearrangement
+from podfit.scenarios.cluster import Cluster, as_cluster, load_catalog
+from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.moves.search import rearrange
@@ -23,18 +32,16 @@ from podfit.solver.moves.task import NOWHERE
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.formats.sources import Source
-
 _SEARCH_SHARE = 0.9
 
 
 def consolidate(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     catalog: Source | None = None,
     *,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    policy: Literal["optimal"] | None = None,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> Consolidation:
@@ -44,22 +51,70 @@ def consolidate(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     catalog
         Priced node types that may replace nodes: a table, a frame or dicts. It also prices the nodes that have no
         price of their own, by their instance type.
+    policy
+        By default a yes also needs kube-scheduler to place every pod once the nodes have gone. "optimal" is for those
+        who bind each pod as planned.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for the whole search.
+    seed
+        Decides ties.
     deterministic
-        Count work in place of time, so that the same input and `seed` always give the same plan.
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
+    one_of("policy", policy, None, "optimal")
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
     notes: list[str] = []
     types = None if catalog is None else load_catalog(catalog, notes.append)
-    with searching(time_limit, seed, deterministic) as budget:
-        savings = Savings(cluster.snapshot, types, cluster.options.zones)
-        found, fleet = savings.begin(budget, seed)
+    with searching(options) as budget:
+        savings = Savings(cluster.snapshot, types, cluster.options.zones, assumed)
+        found, fleet = savings.begin(budget, options.seed)
         rearrange(found.progress, budget.part(_SEARCH_SHARE))
-        kube = _left_to_the_scheduler(found, budget.overtime(), seed)
-    return Consolidation(savings, found, fleet, kube, notes + stop_warnings(budget))
+        kube = _left_to_the_scheduler(found, budget.overtime(), options.seed)
+    saving = _found_saving(savings, found, fleet, kube)
+    warnings = [*savings.prepared.warnings, *savings.warnings, *notes, *stop_warnings(budget)]
+    return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)
+
+
+def _found_saving(savings: Savings, found: Rearranged, fleet: Fleet, kube: dict[str, int | None]) -> FoundSaving:
+    """All that the answer reads of the search."""
+    progress = found.progress
+    task = progress.task
+    used = task.used(progress.layout)
+    closable = int(task.choices.cost[task.choices.closable].sum())
+    catalog = savings.catalog
+    bought = np.flatnonzero(fleet.new & used).tolist()
+
+    def in_units(cost: int) -> float:
+        return cost / savings.scale if savings.priced else cost
+
+    pins = dict(zip(savings.prepared.names(savings.prepared.bound_pods), savings.pins, strict=True))
+    return FoundSaving(
+        plan=Rearrangement(found.prepared, pins, found.moves(), found.placements(), found.unplaced()),
+        removed=np.flatnonzero(task.choices.closable & ~used).tolist(),
+        added=[
+            (fleet.snapshot.nodes[node], catalog.types[catalog.offers[fleet.offer_of[node]].kind].node.name)
+            for node in bought
+        ],
+        holds=savings.holds,
+        prices=savings.prices if savings.priced else None,
+        total=in_units(int(savings.cost.sum())),
+        saving=in_units(closable + progress.values[0]),
+        bound=in_units(closable + int(progress.bounds[0])),
+        moves_bound=-int(progress.bounds[1]),
+        optimal=progress.optimal,
+        pending_placed=len(task.queue),
+        pending_tried=savings.pending_tried,
+        kube=kube,
+    )
 
 
 def _left_to_the_scheduler(found: Rearranged, budget: Budget, seed: int) -> dict[str, int | None]:
@@ -77,133 +132,192 @@ def _left_to_the_scheduler(found: Rearranged, budget: Budget, seed: int) -> dict
     return {"placed": len(kube.plan) if kube.finished else None, "wanted": len(queue)}
 
 
+@dataclass(frozen=True, kw_only=True)
+class FoundSaving:
+    """What the search for a saving found. Nodes are indices into the cluster's; costs are prices, or else nodes."""
+
+    plan: Rearrangement
+    removed: list[int]
+    added: list[tuple[Node, str]]
+    """Each new node, and the name of its type."""
+    holds: dict[int, tuple[str, Pin]]
+    """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
+    prices: list[float | None] | None
+    """Of each of the cluster's nodes; None if no node has one."""
+    total: float
+    """What the cluster's nodes cost now."""
+    saving: float
+    bound: float
+    moves_bound: int
+    optimal: bool
+    pending_placed: int
+    """How many pending pods room is kept for."""
+    pending_tried: bool
+    """False if the search ended before each pending pod had been offered the cluster's own nodes."""
+    kube: dict[str, int | None]
+    """How many pods kube-scheduler has `placed`, of those `wanted`, if the nodes simply go."""
+
+
 class Consolidation(Answer):
-    """The answer of `consolidate`: add `added`, cordon `removable`, carry out `moves`, and delete `removable`."""
+    """The answer of `consolidate`: add `added`, cordon `removable`, carry out `moves`, and delete `removable`.
+
+    `value` is `saving`, and no plan saves more than `bound`. `kube_scheduler` has the pods that it has `placed` by
+    itself, of those `wanted`: the pods of the removed nodes, and the pending ones.
+    """
 
     question = "consolidate"
-    added = Frame()
-    """`name`, `type`, `zone`, `price`."""
-    moves = Frame()
-    """`pod`, `from`, `to`. Each pod is running again before the next is evicted."""
-    placements = Frame()
-    """`pod`, `node`: where the pending pods go after the moves, and the DaemonSet pods of the added nodes."""
-    unplaced = Frame()
-    """`pod`, `reason`, `message`: the pending pods that found no room on the cluster's own nodes."""
-    held = Frame()
-    """`node`, `reason`, `pod`: the nodes that cannot be emptied, whatever room the others have."""
+    removable = Figure[list[str]]("The names of the nodes that go.")
+    saving = Figure[float]("In the unit of the prices or, where there are none, in nodes.")
+    unit = Figure[str]('Of the saving: "price" or "nodes".')
+    moves_bound = Bound[int]("No plan that saves as much has fewer moves.")
+    added = Frame("`name`, `type`, `zone`, `price` of each node to add.")
+    moves = Frame("`pod`, `from`, `to`. Each pod is running again before the next is evicted.")
+    placements = Frame(
+        "`pod`, `node`: where the pending pods go after the moves, and the DaemonSet pods of the added nodes."
+    )
+    unplaced = Frame("`pod`, `reason`, `message`: the pending pods that found no room on the cluster's own nodes.")
+    held = Frame("`node`, `reason`, `pod`: the nodes that cannot be emptied, whatever room the others have.")
 
     def __init__(
-        self, savings: Savings, found: Rearranged, fleet: Fleet, kube: dict[str, int | None], notes: list[str]
+        self,
+        cluster: Cluster,
+        found: FoundSaving,
+        policy: str | None,
+        assumed: Collection[str],
+        seconds: float,
+        warnings: list[str],
     ) -> None:
-        progress, task, names = found.progress, found.progress.task, found.prepared.encoding.nodes.names
-        self._savings, used = savings, task.used(progress.layout)
-        self.prepared, self.own_nodes = found.prepared, len(savings.cost)
+        nodes = cluster.snapshot.nodes
+        self.cluster = cluster
+        self.prepared = found.plan.prepared
+        self.own_nodes = len(nodes)
         """The encoding has the cluster's own nodes first, and then those that were on offer."""
-        self._removed = np.flatnonzero(task.choices.closable & ~used).tolist()
-        self.removable = [names[node] for node in self._removed]
-        closable = int(task.choices.cost[task.choices.closable].sum())
-        self.saving = self._in_units(closable + progress.values[0])
-        """In the unit of the prices or, where there are none, in nodes."""
-        self.bound = self._in_units(closable + int(progress.bounds[0]))
-        """No plan saves more."""
-        self.moves_bound = -int(progress.bounds[1])
-        """No plan that saves as much has fewer moves."""
-        self.status = "optimal" if progress.optimal else "feasible"
-        """"optimal" when both the saving and the number of moves meet their bounds."""
-        self.kube_scheduler = kube
-        """How many of the pods of the removed nodes, and of the pending ones, the kube policy places by itself."""
-        catalog, bought = savings.catalog, np.flatnonzero(fleet.new & used).tolist()
-        offers = [catalog.offers[offer] for offer in fleet.offer_of[bought].tolist()]
-        added = [
-            (names[node], catalog.types[offer.kind].node.name, offer.zone or None, catalog.types[offer.kind].node.price)
-            for node, offer in zip(bought, offers, strict=True)
-        ]
-        held = [(names[node], pin.value, pod or None) for node, (pod, pin) in sorted(savings.holds.items())]
+        self._found = found
+        self._needs_kube = policy is None
+        self.removable = [nodes[node].name for node in found.removed]
+        self.saving = found.saving
+        self.unit = "nodes" if found.prices is None else "price"
+        super().__init__(
+            Findings(
+                shown=self._check_holds(),
+                scopes=[found.plan.scope(cluster.snapshot, adds_nodes=bool(found.added))],
+                assumed=assumed,
+                value=found.saving,
+                bound=found.bound,
+                optimal=found.optimal and found.pending_tried,
+                kube_scheduler=found.kube,
+                seconds=seconds,
+            )
+        )
+        self.moves_bound = found.moves_bound
+        added = [(node.name, kind, node.labels.get(ZONE), node.price) for node, kind in found.added]
+        held = [(nodes[node].name, pin.value, pod or None) for node, (pod, pin) in sorted(found.holds.items())]
         self.tables = {
             "added": Table.of_rows({"name": str, "type": str, "zone": str, "price": float}, added),
-            "moves": found.moves(),
-            "placements": found.placements(),
-            "unplaced": found.unplaced(),
+            "moves": found.plan.moves,
+            "placements": found.plan.placements,
+            "unplaced": found.plan.unplaced,
             "held": Table.of_rows({"node": str, "reason": str, "pod": str}, held),
         }
-        self.warnings = savings.prepared.warnings + savings.warnings + self._about_pending(len(task.queue)) + notes
+        self.warnings = [*warnings, *self._about_pending()]
 
-    def _in_units(self, cost: int) -> float:
-        return cost / self._savings.scale if self._savings.priced else cost
+    def apply(self) -> Cluster:
+        """The cluster with the plan carried out: nodes added, pods moved and placed, and `removable` gone."""
+        added = [node_object(node) for node, _ in self._found.added]
+        grown = self.cluster.add(added) if added else self.cluster
+        return self._found.plan.apply(grown).remove_nodes(*self.removable)
 
-    def _about_pending(self, placed: int) -> list[str]:
-        left = len(self.tables["unplaced"])
-        kept = f"Room is kept for {counted(placed, 'pending pod')}."
-        lost = f"No room is kept for {counted(left, 'pending pod')} that found none on the cluster's own nodes."
-        return [kept] * bool(placed) + [lost] * bool(left)
+    def _check_holds(self) -> bool | None:
+        found = self._found
+        if found.saving <= 0:
+            return None if found.bound > 0 else False
+        if not found.pending_tried:
+            return None
+        if not self._needs_kube:
+            return True
+        return None if found.kube["placed"] is None else found.kube["placed"] == found.kube["wanted"]
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.saving > 0 and not self._savings.snapshot.unmodelled
+    def _about_pending(self) -> Iterator[str]:
+        if placed := self._found.pending_placed:
+            yield f"Room is kept for {counted(placed, 'pending pod')}."
+        if left := len(self.tables["unplaced"]):
+            why = "found none on the cluster's own nodes" if self._found.pending_tried else "the search did not place"
+            yield f"No room is kept for {counted(left, 'pending pod')} that {why}."
 
-    @property
-    def verdict(self) -> str:
+    def _say_no(self) -> str:
+        if self.saving > 0:
+            return f"Does not fit without the nodes: {self._say_found()}"
+        return super()._say_no()
+
+    def _say_found(self) -> str:
         """What is proved holds only while the pods that cannot move stay, so it names them."""
-        nodes = self._savings.snapshot.nodes
-        held = [(pod or nodes[node].name, pin) for node, (pod, pin) in sorted(self._savings.holds.items())]
-        if not held:
-            return self._about_saving()
-        return f"{self._about_saving()} {counted(len(held), 'node')} must stay: {such_as(held)}."
-
-    def _about_saving(self) -> str:
-        savings, moves, added = self._savings, len(self.tables["moves"]), len(self.tables["added"])
-        most = number(self.bound) if savings.priced else counted(self.bound, "node")
-        if not self.removable:
-            text = f"No saving was found, and none can be above {most}." if self.bound else "No node can go."
-            return text + f" The pending pods take {counted(moves, 'move')}." * bool(moves)
-        text = f"{len(self.removable):,} of {counted(len(savings.cost), 'node')} can "
-        text += f"be replaced by {added:,}" if added else "go"
-        if savings.priced:
-            text += f", saving {number(self.saving)} of {number(self._in_units(int(savings.cost.sum())))}"
-        text += f", with {counted(moves, 'move')}. "
-        if self.saving < self.bound:
-            text += f"No plan saves more than {most}."
-        else:
-            text += "No plan saves more" + (
-                ", or as much with fewer moves." if moves and self.status == "optimal" else "."
-            )
-        if unmodelled := savings.snapshot.unmodelled:
-            return (
-                f"Unknown, since not all of the input is modelled. {' '.join(unmodelled[:3])} Apart from that, {text}"
-            )
+        text = self._about_saving()
+        if doubt := self._doubt():
+            text = f"{doubt} {text}"
+        nodes = self.cluster.snapshot.nodes
+        if held := [(pod or nodes[node].name, pin) for node, (pod, pin) in sorted(self._found.holds.items())]:
+            text += f" {counted(len(held), 'node')} must stay: {such_as(held)}."
         return text
 
-    def figures(self) -> dict[str, Any]:
-        return {
-            "removable": self.removable,
-            "saving": self.saving,
-            "bound": self.bound,
-            "unit": "price" if self._savings.priced else "nodes",
-            "status": self.status,
-            "moves_bound": self.moves_bound,
-            "kube_scheduler": self.kube_scheduler,
-        }
+    def _doubt(self) -> str:
+        """What keeps a plan that saves something from being a yes, as words that lead up to the plan."""
+        kube = self._found.kube
+        if self.saving <= 0:
+            return ""
+        if not self._found.pending_tried:
+            return "the time ran out before the pending pods were placed. With no room kept for the rest of them,"
+        if not self._needs_kube or kube["placed"] == kube["wanted"]:
+            return ""
+        if kube["placed"] is None:
+            return "the time ran out before kube-scheduler had tried every pod. With each pod bound as planned,"
+        share = f"{kube['placed']:,} of {counted(kube['wanted'] or 0, 'pod')}"
+        return f"kube-scheduler would place only {share}. With each pod bound as planned,"
+
+    def _about_saving(self) -> str:
+        moves = len(self.tables["moves"])
+        if not self.removable:
+            if self.bound is None:
+                text = "no saving was found."
+            elif self.bound:
+                text = f"no saving was found, and none can be above {self._in_words(self.bound)}."
+            else:
+                text = "no node can go."
+            return f"{text} The pending pods take {counted(moves, 'move')}." if moves else text
+        text = f"{len(self.removable):,} of {counted(self.own_nodes, 'node')} can "
+        text += f"be replaced by {len(self._found.added):,}" if self._found.added else "go"
+        if self.unit == "price":
+            text += f", saving {number(self.saving)} of {number(self._found.total)}"
+        text += f", with {counted(moves, 'move')}."
+        if self.bound is None:
+            return text
+        if self.saving < self.bound:
+            return f"{text} No plan saves more than {self._in_words(self.bound)}."
+        if moves and self._proved_best:
+            return f"{text} No plan saves more, or as much with fewer moves."
+        return f"{text} No plan saves more."
+
+    def _in_words(self, saving: float) -> str:
+        return number(saving) if self.unit == "price" else counted(saving, "node")
 
     def summary(self) -> Iterator[str | Section]:
-        savings, placed, wanted = self._savings, self.kube_scheduler["placed"], self.kube_scheduler["wanted"]
-        if len(self.tables["moves"]) > self.moves_bound:
+        found = self._found
+        if self.moves_bound and len(self.tables["moves"]) > self.moves_bound:
             yield f"No plan saves as much with fewer than {counted(self.moves_bound, 'move')}."
+        placed = found.kube["placed"]
+        wanted = found.kube["wanted"]
         if self.removable and wanted and placed is not None:
-            alone = "If the nodes were simply removed, kube-scheduler would place"
-            yield (
-                f"{alone} every pod too."
-                if placed == wanted
-                else f"{alone} only {placed:,} of {counted(wanted, 'pod')}."
-            )
+            outcome = "every pod too" if placed == wanted else f"only {placed:,} of {counted(wanted, 'pod')}"
+            yield f"If the nodes were simply removed, kube-scheduler would place {outcome}."
         leaving = Counter(self.tables["moves"].columns["from"])
         columns: dict[str, list[Any]] = {"node": self.removable, "moves": [leaving[name] for name in self.removable]}
-        if savings.priced:
-            columns["price"] = [savings.prices[node] for node in self._removed]
+        if found.prices is not None:
+            columns["price"] = [found.prices[node] for node in found.removed]
         yield Section("Nodes to remove", Table(dict.fromkeys(columns, str), list(columns.values())))
         yield Section("Nodes to add", self.tables["added"])
         yield Section("Moves, in order", self.tables["moves"])
-        reasons = Counter(pin for _, pin in savings.holds.values())
-        sample = {pin: (savings.snapshot.nodes[node].name, pod) for node, (pod, pin) in reversed(savings.holds.items())}
+        nodes = self.cluster.snapshot.nodes
+        reasons = Counter(pin for _, pin in found.holds.values())
+        sample = {pin: (nodes[node].name, pod) for node, (pod, pin) in reversed(found.holds.items())}
         rows = [
             (count, sample[pin][0], f"{sample[pin][1] or 'it'} {PIN_TEXTS[pin]}")
             for pin, count in reasons.most_common()

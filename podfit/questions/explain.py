@@ -2,73 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
-from podfit.encoding.errors import InputError
-from podfit.encoding.model import Snapshot
+from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids
+from podfit.claims import Findings, Scope, templates_of
+from podfit.diagnosis.reasons import Reasons
+from podfit.encoding.arrays import NO_INTS, Ints
+from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message, verdicts
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.names import Candidate, find
+from podfit.searching import DEFAULT_TIME_LIMIT
+from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
+from podfit.solver.sequential.scheduler import sequential_pass
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
 
-
-def explain(cluster: Cluster, pod: str) -> Explanation:
+def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] = ()) -> Explanation:
     """Each node's verdict on one pod, if it were the next to be scheduled. A bound pod is first taken off its node.
 
-    `pod` is `namespace/name`, a name that only one namespace has, or a workload, which stands for its first pod.
+    Parameters
+    ----------
+    cluster
+        A Cluster, or anything that `load` reads.
+    pod
+        A pod, or a workload, which stands for its first pending pod: `web`, `shop/web` or `Deployment/shop/web`.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     """
-    snapshot = cluster.snapshot
-    refusal = next((each for each in snapshot.refused if pod in (each.pod.name, each.pod.name.partition("/")[2])), None)
-    if refusal:
-        snapshot = replace(snapshot, pods=(*snapshot.pods, refusal.pod))
-    index = _find(snapshot, pod)
-    found = snapshot.pods[index]
-    pods = (*snapshot.pods[:index], msgspec.structs.replace(found, node="", target=""), *snapshot.pods[index + 1 :])
-    prepared = Prepared(replace(snapshot, pods=pods))
-    return Explanation(prepared, index, found.node or found.target, refusal.message if refusal else "")
+    assumed = assumed_ids(assume)
+    snapshot = as_cluster(cluster).snapshot
+    found = _find(snapshot, pod)
+    refusal = next((each.message for each in snapshot.refused if each.pod is found), "")
+    pods = [*snapshot.pods, found] if refusal else list(snapshot.pods)
+    index = next(index for index, each in enumerate(pods) if each is found)
+    pods[index] = msgspec.structs.replace(found, node="", target="")
+    prepared = Prepared(replace(snapshot, pods=tuple(pods)))
+    budget = Budget(DEFAULT_TIME_LIMIT, deterministic=True)
+    gang = _try_gang(prepared, int(prepared.signature_of[index]), budget)
+    return Explanation(prepared, index, found.node or found.target, refusal, gang, assumed, budget.used)
 
 
-def _find(snapshot: Snapshot, name: str) -> int:
-    own = [(pod.name, index) for index, pod in enumerate(snapshot.pods)]
-    owners = sorted(
-        ((pod.template.workload.name, index) for index, pod in enumerate(snapshot.pods) if pod.template.workload),
-        key=lambda entry: bool(snapshot.pods[entry[1]].node),
-    )
-    for entries in (own, owners):
-        hits = {full: index for full, index in entries[::-1] if name in (full, full.partition("/")[2])}
-        if len(hits) > 1:
-            raise InputError(f"pod: {name!r} could be {' or '.join(sorted(hits)[:4])}; give the namespace too")
-        if hits:
-            return hits.popitem()[1]
-    near = get_close_matches(name if "/" in name else f"default/{name}", [full for full, _ in own[:20_000]], 1, 0.5)
-    raise InputError(
-        f"pod: no pending or running pod is named {name!r}." + (f" Did you mean {near[0]}?" if near else "")
-    )
+def _find(snapshot: Snapshot, name: str) -> Pod:
+    """The pod of that name or, failing that, the first pod of the workload of that name, pending ones first."""
+    pods = [*snapshot.pods, *(each.pod for each in snapshot.refused)]
+    first_of: dict[tuple[str, str], Pod] = {}
+    for pod in sorted(pods, key=lambda pod: bool(pod.node)):
+        if workload := pod.template.workload:
+            first_of.setdefault((workload.kind, workload.name), pod)
+    workloads = [Candidate(kind, key, pod) for (kind, key), pod in first_of.items()]
+    with located("pod"):
+        return find(name, [Candidate("Pod", pod.name, pod) for pod in pods], workloads, what="pod or workload")
+
+
+@dataclass(frozen=True)
+class _GangTrial:
+    """What kube-scheduler would make of a pod's gang, if that came next. A pod with no gang starts alone."""
+
+    members: Ints
+    """The pending members, as indices into the snapshot's pods."""
+    starts: bool | None = True
+    """None if the trial was cut short."""
+    obstacle: str = ""
+
+
+def _try_gang(prepared: Prepared, signature: int, budget: Budget) -> _GangTrial:
+    problem = prepared.problem
+    if obstacle := problem.blocked.get(signature):
+        return _GangTrial(NO_INTS, False, f"It cannot start, since {obstacle}.")
+    gang = next((quorum for quorum in problem.quorums if quorum.is_gang and signature in quorum.members), None)
+    if gang is None:
+        return _GangTrial(NO_INTS)
+    members = prepared.queued[np.isin(problem.queue, gang.members)]
+    alone = Problem(problem.start, prepared.signature_of[members], problem.gangs)
+    kube = sequential_pass(alone, budget, 0)
+    if signature in kube.plan.signature:
+        return _GangTrial(members)
+    if not kube.finished:
+        return _GangTrial(members, None)
+    return _GangTrial(members, False, Reasons(alone, kube.plan).why(signature)[1])
 
 
 class Explanation(Answer):
-    """The answer of `explain`."""
+    """The answer of `explain`.
 
-    question = "explain"
-    nodes = Frame()
-    """Best first: `node`, `feasible`, `reasons` (as the scheduler gives them: of the first filter that fails),
-    `rules` (every rule that fails), `scores` (weighted, by plugin), `score` (their sum), and `free` (by resource).
+    `value` is `feasible`. `kube_scheduler` has the `node` that scores best, or None if the pod would get no node.
     """
 
-    def __init__(self, prepared: Prepared, index: int, home: str, refusal: str) -> None:
-        self.pod, self._home, self._refusal = prepared.snapshot.pods[index].name, home, refusal
-        state, signature = prepared.problem.start, int(prepared.signature_of[index])
+    question = "explain"
+    pod = Figure[str]("The pod's `namespace/name`.")
+    requests = Figure[dict[str, float]]("What it requests: millicores, bytes, devices.")
+    feasible = Figure[int]("How many nodes pass every filter.")
+    message = Figure[str]("What the scheduler says to a pod that passes on no node; otherwise empty.")
+    nodes = Frame(
+        "Best first: `node`, `feasible`, `reasons` (as the scheduler gives them: of the first filter that fails), "
+        "`rules` (every rule that fails), `scores` (weighted, by plugin), `score` (their sum), `free` (by resource)."
+    )
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        index: int,
+        home: str,
+        refusal: str,
+        gang: _GangTrial,
+        assumed: Collection[str],
+        seconds: float,
+    ) -> None:
+        self.pod = prepared.snapshot.pods[index].name
+        self._home = home
+        self._refusal = refusal
+        self._gang = gang
+        self._rivals = int((prepared.queued != index).sum())
+        state = prepared.problem.start
+        signature = int(prepared.signature_of[index])
         resources = state.encoding.resources
         self._columns = {resources.names[each]: each for each in np.flatnonzero(resources.demand[signature]).tolist()}
         self.requests = {
@@ -77,9 +135,21 @@ class Explanation(Answer):
         }
         self.feasible = int(state.feasible(signature).sum())
         self.message = "" if self.feasible else unavailable_message(state, signature)
-        self._rivals = int((prepared.queued != index).sum())
-        self._gang = prepared.problem.blocked.get(signature, "")
-        self.tables, self.warnings = {"nodes": self._nodes(state, signature)}, prepared.warnings
+        nodes = self._nodes(state, signature)
+        gets_a_node = gang.starts if self.feasible and not refusal else False
+        scheduled = templates_of(prepared.snapshot, np.append(gang.members, index))
+        super().__init__(
+            Findings(
+                shown=gets_a_node,
+                scopes=[Scope(prepared.snapshot, scheduled)],
+                assumed=assumed,
+                value=self.feasible,
+                kube_scheduler={"node": nodes.columns["node"][0] if gets_a_node else None},
+                seconds=seconds,
+            )
+        )
+        self.tables = {"nodes": nodes}
+        self.warnings = prepared.warnings
 
     @staticmethod
     def _in_units(state: State, name: str, value: int) -> float:
@@ -87,7 +157,8 @@ class Explanation(Answer):
         return value if unit == 1 else value / unit
 
     def _nodes(self, state: State, signature: int) -> Table:
-        names, feasible = state.encoding.nodes.names, np.flatnonzero(state.feasible(signature))
+        names = state.encoding.nodes.names
+        feasible = np.flatnonzero(state.feasible(signature))
         reasons: list[list[str]] = [[] for _ in names]
         rules: list[dict[str, None]] = [{} for _ in names]
         scores: list[dict[str, int]] = [{} for _ in names]
@@ -127,34 +198,31 @@ class Explanation(Answer):
         }
         return Table.of_rows(schema, rows)
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.feasible > 0 and not self._refusal and not self._gang
-
-    @property
-    def verdict(self) -> str:
+    def _say_found(self) -> str:
         if self._refusal:
             return f"{self.pod} is refused before it reaches the scheduler: {self._refusal}"
         if not self.feasible:
             return f"{self.pod} fits nowhere now. {self.message}"
         nodes = self.tables["nodes"]
-        best = nodes.columns["node"][0]
-        text = f"{self.pod} passes on {self.feasible:,} of {counted(len(nodes), 'node')}; {best} scores best."
-        if self._gang:
-            return f"{text} But its gang cannot start."
+        passes = f"passes on {self.feasible:,} of {counted(len(nodes), 'node')}"
+        if self._gang.starts is False:
+            return f"{self.pod} would get no node, as its gang cannot start. Alone it {passes}."
+        if self._gang.starts is None:
+            return f"{self.pod} {passes}, but the search ended before its whole gang was tried."
+        text = f"{self.pod} {passes}; {nodes.columns['node'][0]} scores best."
         if self._rivals:
             return f"{text} That is if it goes first: {counted(self._rivals, 'other pending pod')} may take its place."
         return text
 
-    def figures(self) -> dict[str, Any]:
-        return {"pod": self.pod, "requests": self.requests, "feasible": self.feasible, "message": self.message}
+    # These open with the pod's name, which takes no capital.
+    _say_yes = _say_no = _say_found
 
     def summary(self) -> Iterator[str | Section]:
         yield f"It requests {', '.join(f'{name} {amount(name, value)}' for name, value in self.requests.items())}."
         if self._home:
             yield f"Its own node is {self._home}; it is judged as if it were not bound yet."
-        if self._gang:
-            yield f"It cannot start, since {self._gang}."
+        if self._gang.obstacle:
+            yield self._gang.obstacle
         rows = self.tables["nodes"].rows()
         free = dict.fromkeys((f"free {name}" for name in self.requests), str)
         amounts = [[amount(name, value) for name, value in row["free"].items()] for row in rows]

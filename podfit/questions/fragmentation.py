@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids, search_options
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Snapshot
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
-from podfit.output.tables import Table
+from podfit.encoding.state import State
+from podfit.output.placements import pending_warnings
+from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted, number
 from podfit.questions.largest_gang import nested_domains, topology_levels
-from podfit.questions.parts.running import Running
+from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.prepared import Prepared
-
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
+from podfit.solver.running import schedule_pending
 
 CAUSES = ("closed", "part_used", "scattered", "cpu", "memory", "pods", "topology")
 """In the order in which they are charged, so that each free GPU has one."""
@@ -35,7 +40,10 @@ _WORDS = {
     "pods": "a lack of pod slots",
     "topology": "too few being in one domain",
 }
-_COMMONEST_SHARES, _LARGEST_SIZE = 3, 10**6
+_REQUEST_COLUMNS = {"gpus": float, "pod_count": int, "pod_cpu": int, "pod_memory": int}
+_RESULT_COLUMNS = {"fit": int, "usable": float} | dict.fromkeys(CAUSES, float)
+_COMMONEST_SHARES = 3
+_LARGEST_SIZE = 10**6
 
 
 class _Request(NamedTuple):
@@ -48,13 +56,14 @@ class _Request(NamedTuple):
 
 
 def fragmentation(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     *,
     sizes: str | Sequence[float] = (),
     cpu_per_gpu: Quantity | None = None,
     memory_per_gpu: Quantity | None = None,
     level: str | Sequence[str] = (),
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> Fragmentation:
@@ -62,19 +71,40 @@ def fragmentation(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     sizes
         In GPUs: a fraction of one device, a pod's whole number, or more than a node has, for a gang of whole nodes.
     cpu_per_gpu, memory_per_gpu
         What a request needs beside its GPUs. By default, what the cluster's own pods of the nearest size ask for.
     level
         The node label that a gang must stay within; of several, the narrowest. By default as for `largest_gang`.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
+    time_limit
+        Seconds for the whole search.
+    seed
+        Decides ties.
+    deterministic
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
-    given = {name: value for name, value in ((CPU, cpu_per_gpu), (MEMORY, memory_per_gpu)) if value is not None}
-    per_gpu, asked = amounts(given, "per GPU"), _thousandths(sizes)
-    with searching(time_limit, seed, deterministic) as budget:
+    given = {name: str(value) for name, value in ((CPU, cpu_per_gpu), (MEMORY, memory_per_gpu)) if value is not None}
+    per_gpu = amounts(given, "per GPU")
+    asked = _thousandths(sizes)
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
+    levels = topology_levels(cluster, level)
+    with searching(options) as budget:
         prepared = Prepared(cluster.snapshot)
-        running = Running(prepared, budget, seed)
-    return Fragmentation(prepared, running, asked, per_gpu, topology_levels(cluster, level), stop_warnings(budget))
+        running = schedule_pending(prepared, budget, options.seed)
+    free = _FreeGpus(prepared, running.state, levels)
+    notes = [*prepared.warnings, *pending_warnings(running), *stop_warnings(budget)]
+    if not free.shapes and len(per_gpu) < 2:
+        notes.append("No pod asks for a GPU, so a request needs only the CPU and the memory that you state.")
+    return Fragmentation(
+        prepared.snapshot, free, free.table(asked, per_gpu), running.finished, assumed, budget.used, notes
+    )
 
 
 def _thousandths(sizes: str | Sequence[float]) -> list[int]:
@@ -90,51 +120,38 @@ def _thousandths(sizes: str | Sequence[float]) -> list[int]:
     return sorted(set(found))
 
 
-class Fragmentation(Answer):
-    """The answer of `fragmentation`. Amounts of GPUs are in devices."""
+class _FreeGpus:
+    """The GPUs that are free in a state, and what a request of a given size could make of them."""
 
-    question = "fragmentation"
-    sizes = Frame()
-    """`gpus`; `pod_count`, `pod_cpu`, `pod_memory`; how many requests `fit`; the GPUs `usable`; and `CAUSES`."""
-
-    def __init__(
-        self,
-        prepared: Prepared,
-        running: Running,
-        sizes: list[int],
-        per_gpu: dict[str, int],
-        levels: list[str],
-        notes: list[str],
-    ) -> None:
-        encoding, self._state, self._finished = prepared.encoding, running.state, running.finished
+    def __init__(self, prepared: Prepared, state: State, levels: list[str]) -> None:
+        encoding = prepared.encoding
         nodes = prepared.snapshot.nodes
+        self._state = state
         installed = np.array([min(node.allocatable.get(GPU, 0), _LARGEST_SIZE) for node in nodes], np.int64)
         if not installed.any():
             raise InputError(f"no node has {GPU}, so there are no GPUs to look at")
+        self.installed = installed
         self._whole, self._gaps = self._free_gpus(installed)
-        self._open = ~encoding.nodes.cordoned & np.array(
-            [
-                not any(each.by_kubernetes and each.effect != "PreferNoSchedule" for each in node.taints)
-                for node in nodes
-            ]
-        )
+        self.total = float(self._whole.sum() + self._gaps.sum() / WHOLE_DEVICE)
+        unwell = [
+            any(each.by_kubernetes and each.effect != "PreferNoSchedule" for each in node.taints) for node in nodes
+        ]
+        self._open = ~encoding.nodes.cordoned & ~np.array(unwell)
         self.level = levels[-1] if levels else None
-        """The node label that gangs stay within."""
         self._domains = [rows for level, _, rows in nested_domains(encoding.nodes, levels) if level == self.level]
         self._largest_pod = int(installed.max())
         self._node_size = Counter(installed[installed > 0].tolist()).most_common(1)[0][0]
-        self._shapes = self._shapes_in_use(prepared)
-        self.gpus, self.free = int(installed.sum()), float(self._whole.sum() + self._gaps.sum() / WHOLE_DEVICE)
-        requests = [self._request(size, per_gpu) for size in sizes or self._default_sizes(installed)]
-        schema = {"gpus": float, "pod_count": int, "pod_cpu": int, "pod_memory": int, "fit": int, "usable": float}
-        self.tables = {"sizes": Table.of_rows(schema | dict.fromkeys(CAUSES, float), map(self._row, requests))}
-        if not self._shapes and len(per_gpu) < 2:
-            notes.append("No pod asks for a GPU, so a request needs only the CPU and the memory that you state.")
-        self.warnings = prepared.warnings + running.warnings + notes
+        self.shapes = self._shapes_in_use(prepared)
+
+    def table(self, sizes: list[int], per_gpu: dict[str, int]) -> Table:
+        """A row for each size of request, in thousandths of a GPU; with no sizes, for the usual ones."""
+        requests = [self._request(size, per_gpu) for size in sizes or self._default_sizes(self.installed)]
+        return Table.of_rows(_REQUEST_COLUMNS | _RESULT_COLUMNS, map(self._row, requests))
 
     def _free_gpus(self, installed: Ints) -> tuple[Ints, Ints]:
         """(nodes,) the untouched devices, and (nodes, devices) the thousandths left on each of the others."""
-        state, encoding = self._state, self._state.encoding
+        state = self._state
+        encoding = state.encoding
         if encoding.devices:
             left = np.maximum((state.devices * WHOLE_DEVICE // encoding.devices.size[:, None, :]).min(axis=2), 0)
             return np.count_nonzero(left == WHOLE_DEVICE, axis=1), left % WHOLE_DEVICE
@@ -155,7 +172,7 @@ class Fragmentation(Answer):
 
     def _default_sizes(self, installed: Ints) -> list[int]:
         """The commonest shares; powers of two up to a node; and with a topology, doubling gangs up to a domain."""
-        shares = sorted((size for size in self._shapes if size < WHOLE_DEVICE), key=lambda size: -self._shapes[size][0])
+        shares = sorted((size for size in self.shapes if size < WHOLE_DEVICE), key=lambda size: -self.shapes[size][0])
         whole = {2**power for power in range(self._largest_pod.bit_length())} | {self._largest_pod}
         widest = max((int(installed[rows].sum()) for rows in self._domains), default=0)
         gangs = {self._node_size << power for power in range(1, (widest // self._node_size).bit_length())}
@@ -165,9 +182,10 @@ class Fragmentation(Answer):
         pods = 1
         if size > self._largest_pod * WHOLE_DEVICE:
             each = next(n for n in range(self._node_size, 0, -1) if size // WHOLE_DEVICE % n == 0) * WHOLE_DEVICE
-            size, pods = each, size // each
-        nearest = min(self._shapes, key=lambda other: abs(np.log(other / size)), default=size)
-        usual = dict(zip((CPU, MEMORY), self._shapes.get(nearest, (0, 0, 0))[1:], strict=True))
+            pods = size // each
+            size = each
+        nearest = min(self.shapes, key=lambda other: abs(np.log(other / size)), default=size)
+        usual = dict(zip((CPU, MEMORY), self.shapes.get(nearest, (0, 0, 0))[1:], strict=True))
         needs = (
             per_gpu[name] * size // WHOLE_DEVICE if name in per_gpu else usual[name] * size // nearest for name in usual
         )
@@ -175,13 +193,16 @@ class Fragmentation(Answer):
 
     def _row(self, request: _Request) -> tuple[Any, ...]:
         """Each cause takes its toll of what the ones before it have left. Thousandths, until the end."""
-        size, free = request.gpus, self._state.free
-        whole, gaps = self._whole * self._open, self._gaps * self._open[:, None]
+        size = request.gpus
+        free = self._state.free
+        whole = self._whole * self._open
+        gaps = self._gaps * self._open[:, None]
         if size < WHOLE_DEVICE:
             fit = whole * (WHOLE_DEVICE // size) + (gaps // size).sum(axis=1)
             on_devices = int(fit.sum()) * size
         else:
-            fit, on_devices = whole * WHOLE_DEVICE // size, int(whole.sum()) * WHOLE_DEVICE
+            fit = whole * WHOLE_DEVICE // size
+            on_devices = int(whole.sum()) * WHOLE_DEVICE
         everything = int(self._whole.sum()) * WHOLE_DEVICE + int(self._gaps.sum())
         left = [everything, int(whole.sum()) * WHOLE_DEVICE + int(gaps.sum()), on_devices, int(fit.sum()) * size]
         # A node's loss goes to the resource that it is shortest of.
@@ -199,26 +220,69 @@ class Fragmentation(Answer):
         stranded = (-np.diff(left) / WHOLE_DEVICE).tolist()
         return size * request.pods / WHOLE_DEVICE, *request[1:], count, left[-1] / WHOLE_DEVICE, *stranded
 
-    @property
-    def proved_yes(self) -> bool:
-        """A request of every size fits."""
-        return self._finished and all(self.tables["sizes"].columns["fit"])
 
-    @property
-    def verdict(self) -> str:
+class Fragmentation(Answer):
+    """The answer of `fragmentation`. Amounts of GPUs are in devices, and `value` is `free`.
+
+    It is a yes if a request of every size fits.
+    """
+
+    question = "fragmentation"
+    gpus = Figure[int]("How many GPUs the nodes have.")
+    free = Figure[float | None]("How many are free once the pending pods are placed; None if the time ran out first.")
+    level = Figure[str | None]("The node label that gangs stay within.")
+    sizes = Frame(
+        "A row for each size of request: its `gpus`, `pod_count`, `pod_cpu` and `pod_memory`; how many such requests "
+        "`fit`; the GPUs `usable` by them; and those stranded as `closed`, `part_used` or `scattered`, or for lack of "
+        "`cpu`, `memory`, `pods` or `topology`. From `fit` on they are null when `free` is."
+    )
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        free: _FreeGpus,
+        sizes: Table,
+        finished: bool,
+        assumed: Collection[str],
+        seconds: float,
+        warnings: list[str],
+    ) -> None:
+        self.gpus = int(free.installed.sum())
+        self.level = free.level
+        self.free = free.total if finished else None
+        self._free_at_most = free.total
+        super().__init__(
+            Findings(
+                shown=all(sizes.columns["fit"]) if finished else None,
+                scopes=[Scope(snapshot, pending_templates(snapshot), judges_workloads=False)],
+                assumed=assumed,
+                value=self.free,
+                seconds=seconds,
+            )
+        )
+        if not finished:
+            blank = {name: [None] * len(sizes) for name in _RESULT_COLUMNS}
+            sizes = Table(sizes.schema, list((sizes.columns | blank).values()))
+        self.tables = {"sizes": sizes}
+        self.warnings = warnings
+
+    def _say_found(self) -> str:
+        if self.free is None:
+            most = f"{number(self._free_at_most)} of {counted(self.gpus, 'GPU')}"
+            return f"the search ended before the pending pods were placed. At most {most} are free."
         free = f"{number(self.free)} of {counted(self.gpus, 'GPU')} are free"
-        rows = self.tables["sizes"].rows()
-        row = [each for each in rows if each["pod_count"] == 1][-1:] or rows[:1]
         if not self.free:
             return f"{free}."
-        cause = max(CAUSES, key=row[0].__getitem__)
-        rest = f"; most of the rest are stranded by {_WORDS[cause]}" if row[0][cause] else ""
-        return f"{free}. Requests for {counted(row[0]['gpus'], 'GPU')} could use {number(row[0]['usable'])}{rest}."
-
-    def figures(self) -> dict[str, Any]:
-        return {"gpus": self.gpus, "free": self.free, "level": self.level}
+        rows = self.tables["sizes"].rows()
+        largest_pod = next((row for row in reversed(rows) if row["pod_count"] == 1), rows[0])
+        cause = max(CAUSES, key=largest_pod.__getitem__)
+        rest = f"; most of the rest are stranded by {_WORDS[cause]}" if largest_pod[cause] else ""
+        usable = number(largest_pod["usable"])
+        return f"{free}. Requests for {counted(largest_pod['gpus'], 'GPU')} could use {usable}{rest}."
 
     def summary(self) -> Iterator[str | Section]:
+        if self.free is None:
+            return
         columns = self.tables["sizes"].columns
         shown = {
             "GPUs": columns["gpus"],

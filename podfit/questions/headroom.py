@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids, search_options
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.output.placements import placements_table
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.parts.copying import Copied, copy_name
+from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copies import Original, read_original
+from podfit.scenarios.copying import add_copies, copy_name, min_resources_caveats
+from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
@@ -29,18 +35,18 @@ from podfit.solver.problem import Problem
 if TYPE_CHECKING:
     import polars as pl
 
-    from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.formats.sources import Source
-
-_MOST_PODS, _MOST_SIGNATURES = 2_000_000, 10_000
-"""Counting stops at this many pods or, where rules tell the copies apart, at this many kinds of pod."""
+_MOST_PODS = 2_000_000
+"""Counting stops at this many pods."""
+_MOST_SIGNATURES = 10_000
+"""Where rules tell the copies apart, counting stops at this many kinds of pod."""
 
 
 def headroom(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     add: Source,
     *,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> Headroom:
@@ -48,92 +54,189 @@ def headroom(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     add
         Anything that `load` reads: a pod, a workload, a gang or a mix. All the pods that it wants are one copy.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for the whole search.
+    seed
+        Decides ties.
+    deterministic
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
-    with searching(time_limit, seed, deterministic) as budget:
-        original = read_original(cluster, add)
-        return Headroom(cluster, original, budget, seed)
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
+    with searching(options) as budget:
+        offer = _offer_copies(cluster, read_original(cluster, add))
+        count = _count_copies(offer, budget, options.seed)
+    return Headroom(cluster, offer, count, assumed, budget.used, stop_warnings(budget))
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """The encoded cluster with as many pending copies as could fit, or as will be counted."""
+
+    original: Original
+    prepared: Prepared
+    own_pods: Ints
+    """The cluster's own pending pods, as indices into the snapshot's."""
+    signatures: Ints
+    """(offered + 1, pods of one copy). The last copy is only there to show what stops it."""
+    bound: int
+    """No more copies than this fit, by counting."""
+    allowed: int | None
+    """How many copies would reach the scheduler, if there is a limit."""
+    refusal: tuple[str, str]
+    """The name and the words of what stops one more from reaching it."""
+
+    @property
+    def offered(self) -> int:
+        return len(self.signatures) - 1
+
+
+def _offer_copies(cluster: Cluster, original: Original) -> _Offer:
+    pods_per_copy = len(original.pods)
+    allowed, refusal = _admission(original)
+    copied = add_copies(cluster.snapshot, original, 2)
+    prepared = Prepared(copied.snapshot)
+    signatures = copied.by_copy(prepared.signature_of)
+    bound = most_copies(prepared.problem.start, *signatures)
+    if allowed is not None:
+        bound = min(bound, allowed)
+    offered = min(bound, max(_MOST_PODS // pods_per_copy, 1))
+    if np.array_equal(*signatures):
+        signatures = np.broadcast_to(signatures[0], (offered + 1, pods_per_copy))
+    else:
+        offered = min(offered, max(_MOST_SIGNATURES // len(np.unique(signatures[0])), 1))
+        if offered > 1:
+            copied = add_copies(cluster.snapshot, original, offered + 1)
+            prepared = Prepared(copied.snapshot)
+        signatures = copied.by_copy(prepared.signature_of)[: offered + 1]
+    own_pods = prepared.queued[prepared.queued < copied.first]
+    return _Offer(original, prepared, own_pods, signatures, bound, allowed, refusal)
+
+
+@dataclass(frozen=True)
+class _Count:
+    """What the search for copies found."""
+
+    best: Copies
+    bound: int
+    own_placed: int
+    """How many of the cluster's own pending pods keep a place."""
+    own_settled: bool
+    """It is proved that no plan places more of them."""
+    kube_copies: int
+    """How many kube-scheduler placed whole, before it failed or the search ended."""
+    kube_finished: bool
+    obstacles: Obstacles | None
+    """What keeps the next pod off each node; None if there is still room for it."""
+    message: str
+
+
+def _count_copies(offer: _Offer, budget: Budget, seed: int) -> _Count:
+    problem = offer.prepared.problem
+    own = Bindings()
+    own_under_kube: Bindings | None = own
+    own_settled = True
+    if len(offer.own_pods):
+        own_problem = Problem(problem.start, offer.prepared.signature_of[offer.own_pods], problem.gangs)
+        outcome = place_batch(own_problem, budget.part(0.5), prefer=None, seed=seed)
+        own = outcome.plan
+        own_under_kube = outcome.kube.plan if outcome.kube.finished else None
+        own_settled = outcome.optimal
+
+    search = CopySearch(problem.start, problem.gangs, offer.signatures[: offer.offered], seed)
+    best = kube = Copies(0, own)
+    kube_finished = False
+    if own_under_kube is not None:
+        budget.report("the kube policy")
+        kube, kube_finished = search.under_kube(own_under_kube, budget.part(0.4))
+        if np.array_equal(np.sort(own.signature), np.sort(own_under_kube.signature)):
+            best = kube
+    bound = offer.bound
+    # Room that is free only because some pending pods never had their turn is not room for copies.
+    if own_settled or own_under_kube is not None:
+        best, bound = search.best(own, best, bound, budget)
+
+    after = search.problem(own.signature, 0).after(best.plan)
+    stuck = stuck_pod(after, offer.signatures[best.count], budget.overtime())
+    obstacles, message = stuck or (None, "The search ended while there was room for more.")
+    return _Count(best, bound, len(own), own_settled, kube.count, kube_finished, obstacles, message)
 
 
 class Headroom(Answer):
-    """The answer of `headroom`."""
+    """The answer of `headroom`.
+
+    `value` is `copies`, and no plan holds more than `bound`. `kube_scheduler` has the `copies` that kube-scheduler
+    would place whole, one after another. The verdict goes by that count.
+    """
 
     question = "headroom"
-    nodes = Frame()
-    """`node`, the `pods` of copies that it takes, and what it is `limited_by`; the fullest first."""
-    limits = Frame()
-    """`limited_by`, `nodes`: what keeps the next pod off how many nodes."""
+    copies = Figure[int]("How many copies the best plan holds.")
+    limited_by = Figure[str]("The resource or the rule that stops the next copy of that plan.")
+    message = Figure[str]("What the scheduler would say to the next pod.")
+    pods_per_copy = Figure[int]("How many pods one copy has.")
+    nodes = Frame("`node`, the `pods` of copies that it takes, and what it is `limited_by`; the fullest first.")
+    limits = Frame("`limited_by`, `nodes`: what keeps the next pod off how many nodes.")
 
-    def __init__(self, cluster: Cluster, original: Original, budget: Budget, seed: int) -> None:
-        self._original, self._notes = original, list[str]()
-        self.pods_per_copy = len(original.pods)
-        allowed, refusal = _admission(original)
-        copied = Copied(cluster.snapshot, original, 2)
-        bound = most_copies(copied.prepared.problem.start, *copied.signatures)
-        bound = bound if allowed is None else min(bound, allowed)
-        offered = min(bound, max(_MOST_PODS // self.pods_per_copy, 1))
-        if copied.alike:
-            signatures = np.broadcast_to(copied.signatures[0], (offered + 1, self.pods_per_copy))
-        else:
-            offered = min(offered, max(_MOST_SIGNATURES // len(np.unique(copied.signatures[0])), 1))
-            copied = Copied(cluster.snapshot, original, offered + 1) if offered > 1 else copied
-            signatures = copied.signatures
-        self._prepared, self._signatures = copied.prepared, signatures
-        start, gangs = self._prepared.problem.start, self._prepared.problem.gangs
-        own, own_kube, self._settled = self._own_pods(copied.first, budget, seed)
-
-        search = CopySearch(start, gangs, signatures[:offered], seed)
-        budget.report("the kube policy")
-        kube, finished = search.under_kube(own_kube, budget.part(0.4)) if own_kube is not None else (None, False)
-        self.kube_copies = kube.count if kube and finished else None
+    def __init__(
+        self, cluster: Cluster, offer: _Offer, count: _Count, assumed: Collection[str], seconds: float, notes: list[str]
+    ) -> None:
+        self.cluster = cluster
+        self._offer = offer
+        self._count = count
+        self.copies = count.best.count
+        self.pods_per_copy = len(offer.original.pods)
+        self.kube_copies = count.kube_copies if count.kube_finished else None
         """How many copies kube-scheduler would place whole, one after another; None if the time ran out first."""
-        same_pods = own_kube is not None and np.array_equal(np.sort(own.signature), np.sort(own_kube.signature))
-        best, self.bound = kube if kube and same_pods else Copies(0, own), bound
-        # Room that is free only because some pending pods never had their turn is not room for copies.
-        if self._settled or own_kube is not None:
-            best, self.bound = search.best(own, best, bound, budget)
-        self.copies, self._plan = best.count, best.plan
-        self.status = "optimal" if self.copies == self.bound and (self._settled or not bound) else "feasible"
-
-        stuck = stuck_pod(search.problem(own.signature, 0).after(best.plan), signatures[best.count], budget.overtime())
-        obstacles, self.message = stuck or (None, "The search ended while there was room for more.")
-        self.limited_by = obstacles.chief if obstacles else "the search"
-        """The resource or the rule that stops the next copy."""
-        if self.copies == allowed:
-            self.limited_by, self.message = refusal
-        elif self.copies == offered < self.bound:
-            self._notes.append(f"Counting stopped at {counted(offered, 'copy', 'copies')}; more may fit.")
-        self.tables = self._tables(obstacles)
-        self._unmodelled = [*self._prepared.snapshot.unmodelled, *_gates_not_modelled(original)]
-        shared = {name for pod in original.pods for name in pod.template.claims if name in original.snapshot.claims}
-        if shared := shared - original.own_claims:
-            self._notes.append(
-                f"All copies mount the cluster's claim, which must allow that: {listing(sorted(shared))}."
+        is_decided = count.kube_copies or count.kube_finished or not offer.bound
+        snapshot = offer.prepared.snapshot
+        super().__init__(
+            Findings(
+                shown=count.kube_copies > 0 if is_decided else None,
+                scopes=[Scope(snapshot, pending_templates(snapshot))],
+                assumed=assumed,
+                caveats_met=min_resources_caveats(offer.original),
+                value=self.copies,
+                bound=count.bound,
+                optimal=self.copies == count.bound and (count.own_settled or not offer.bound),
+                kube_scheduler={"copies": self.kube_copies},
+                seconds=seconds,
             )
-        self.warnings = [
-            *dict.fromkeys(self._unmodelled + self._prepared.warnings + self._notes + stop_warnings(budget))
-        ]
+        )
+        if self.copies == offer.allowed:
+            self.limited_by, self.message = offer.refusal
+        else:
+            self.limited_by = count.obstacles.chief if count.obstacles else "the search"
+            self.message = count.message
+        self.tables = self._node_tables()
+        self.warnings = [*offer.prepared.warnings, *self._remarks(), *notes]
 
-    def _own_pods(self, first: int, budget: Budget, seed: int) -> tuple[Bindings, Bindings | None, bool]:
-        """The best plan for the cluster's pending pods; the kube policy's, if it finished; and whether that is all."""
-        prepared = self._prepared
-        self._queued = prepared.queued[prepared.queued < first]
-        if not len(self._queued):
-            return Bindings(), Bindings(), True
-        problem = Problem(prepared.problem.start, prepared.signature_of[self._queued], prepared.problem.gangs)
-        outcome = place_batch(problem, budget.part(0.5), prefer=None, seed=seed)
-        if len(outcome.plan):
-            self._notes.append(f"Room is kept first for the cluster's {counted(len(outcome.plan), 'pending pod')}.")
-        if left := len(self._queued) - len(outcome.plan):
-            self._notes.append(f"No place was found for {counted(left, 'pending pod')}, so no room is kept for them.")
-        return outcome.plan, outcome.kube.plan if outcome.kube.finished else None, outcome.optimal
+    def _remarks(self) -> Iterator[str]:
+        offer = self._offer
+        if placed := self._count.own_placed:
+            yield f"Room is kept first for the cluster's {counted(placed, 'pending pod')}."
+        if left := len(offer.own_pods) - placed:
+            yield f"No place was found for {counted(left, 'pending pod')}, so no room is kept for them."
+        if self.copies == offer.offered < self._count.bound:
+            yield f"Counting stopped at {counted(offer.offered, 'copy', 'copies')}; more may fit."
+        original = offer.original
+        mounted = {name for pod in original.pods for name in pod.template.claims if name in original.snapshot.claims}
+        if shared := mounted - original.own_claims:
+            yield f"All copies mount the cluster's claim, which must allow that: {listing(sorted(shared))}."
 
-    def _tables(self, obstacles: Obstacles | None) -> dict[str, Table]:
-        names = self._prepared.encoding.nodes.names
-        pods = np.bincount(self._plan.node[self._of_copies], minlength=len(names))
+    def _node_tables(self) -> dict[str, Table]:
+        prepared = self._offer.prepared
+        plan = self._count.best.plan
+        obstacles = self._count.obstacles
+        names = prepared.encoding.nodes.names
+        of_copies = ~np.isin(plan.signature, prepared.signature_of[self._offer.own_pods])
+        pods = np.bincount(plan.node[of_copies], minlength=len(names))
         order = np.argsort(-pods, kind="stable")
         reasons = [*(obstacles.names if obstacles else ()), None]
         of_node = obstacles.of_node[order].tolist() if obstacles else [-1] * len(names)
@@ -147,56 +250,50 @@ class Headroom(Answer):
         }
 
     @cached_property
-    def _of_copies(self) -> Ints:
-        """The steps of the plan that place a copy's pod."""
-        return np.flatnonzero(~np.isin(self._plan.signature, self._prepared.signature_of[self._queued]))
-
-    @cached_property
     def placements(self) -> pl.DataFrame:
         """`pod`, `node` in binding order, for the pending pods and the copies, which are named `NAME-copy-N`."""
-        prepared, copies = self._prepared, self._signatures[: self.copies]
-        names = prepared.names(self._queued)
-        names += [copy_name(pod.name, number + 1) for number in range(len(copies)) for pod in self._original.pods]
-        queue = np.concatenate([prepared.signature_of[self._queued], copies.ravel()])
-        positions = Problem(prepared.problem.start, queue, {}).positions(self._plan)
-        table = placements_table(prepared, NO_INTS, Bindings.join([prepared.daemons, self._plan]))
+        offer = self._offer
+        prepared = offer.prepared
+        plan = self._count.best.plan
+        names = prepared.names(offer.own_pods)
+        names += [copy_name(pod.name, number + 1) for number in range(self.copies) for pod in offer.original.pods]
+        queue = np.concatenate([prepared.signature_of[offer.own_pods], offer.signatures[: self.copies].ravel()])
+        positions = Problem(prepared.problem.start, queue, {}).positions(plan)
+        table = placements_table(prepared, NO_INTS, Bindings.join([prepared.daemons, plan]))
         table.columns["pod"] = prepared.names(prepared.daemon_pods) + [names[each] for each in positions.tolist()]
         return table.frame
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.copies > 0 and self._settled and not self._unmodelled
+    def _say_found(self) -> str:
+        count = self._count
+        size = f" of {self.pods_per_copy:,} pods" if self.pods_per_copy > 1 else ""
+        if count.kube_copies:
+            is_exact = count.kube_finished and not count.kube_copies == self._offer.offered < self._offer.bound
+            copies = counted(count.kube_copies, "more copy", "more copies")
+            under_kube = f"room for {copies}{size}" if is_exact else f"room for at least {copies}{size}"
+        elif count.kube_finished or not self._offer.bound:
+            under_kube = f"no room for a copy{size}"
+        else:
+            found = f" A plan holds {self.copies:,}{self._ceiling()}." if self.copies else ""
+            return f"the search ended before kube-scheduler had placed a copy{size}.{found}"
+        limit = "" if self.limited_by == "the search" else f"; limited by {self.limited_by}"
+        if self.copies != count.kube_copies:
+            return (
+                f"{under_kube} under kube-scheduler. The best plan found holds {self.copies:,}{self._ceiling()}{limit}."
+            )
+        if self.bound is not None and self.bound > self.copies:
+            return f"{under_kube} under kube-scheduler (no plan holds more than {self.bound:,}){limit}."
+        return f"{under_kube}{limit}."
 
-    @property
-    def verdict(self) -> str:
-        size = f" of {self.pods_per_copy:,} pods" * (self.pods_per_copy > 1)
-        room = f"Room for {counted(self.copies, 'more copy', 'more copies')}{size}"
-        if not self.copies:
-            room = f"No room for a copy{size}" if not self.bound else f"Unknown: no room was found for a copy{size}"
-        proof = f" (at most {self.bound:,})" * (self.bound > self.copies)
-        doubt = ""
-        if self.copies and self._unmodelled:
-            doubt = f" But not all of the input is modelled. {' '.join(self._unmodelled[:3])}"
-        elif self.copies and not self._settled:
-            doubt = " But some of that room may be needed by pending pods that the search did not place."
-        return f"{room}{proof}; limited by {self.limited_by}.{doubt}"
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "copies": self.copies,
-            "bound": self.bound,
-            "status": self.status,
-            "limited_by": self.limited_by,
-            "message": self.message,
-            "pods_per_copy": self.pods_per_copy,
-            "kube_scheduler": {"copies": self.kube_copies},
-        }
+    def _ceiling(self) -> str:
+        return f" (at most {self.bound:,})" if self.bound is not None and self.bound > self.copies else ""
 
     def summary(self) -> Iterator[str | Section]:
         if self.kube_copies is None:
             yield "The time ran out before the kube-scheduler policy had placed all that it could."
-        elif self.copies or self.kube_copies:
-            yield f"kube-scheduler, taking one copy after another, would place {self.kube_copies:,}."
+        elif self.kube_copies > self.copies:
+            yield "kube-scheduler has more room than the plan, as it leaves out pending pods that the plan places."
+        if self.copies and not self._count.own_settled:
+            yield "Some of the plan's room may be needed by pending pods that the search did not place."
         yield f"The next pod: {self.message}"
         yield Section("What stops it", self.tables["limits"])
         if self.copies:
@@ -210,14 +307,3 @@ def _admission(original: Original) -> tuple[int | None, tuple[str, str]]:
             return 0, ("gang", f"Cannot start on any nodes: {obstacle}.")
     allowed, objection = original.allowed(original.pods)
     return allowed, (refusal_kind(objection), f"The API server would refuse it: {objection}.")
-
-
-def _gates_not_modelled(original: Original) -> Iterator[str]:
-    """A gang's `minResources` holds for the first copy. For later ones it follows only if its pods ask for as much."""
-    asked: Counter[tuple[str, str]] = Counter()
-    for pod in original.pods:
-        asked.update({(pod.template.gang, name): amount for name, amount in (*pod.template.spec.requests, ("pods", 1))})
-    for name in dict.fromkeys(pod.template.gang for pod in original.pods):
-        gang = original.snapshot.gangs.get(name)
-        if gang and any(amount > asked[name, resource] for resource, amount in gang.min_resources):
-            yield f"The minResources of gang {name} exceed its pods' requests, which is not modelled for later copies."

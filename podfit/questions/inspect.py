@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.model import Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.sources import Source
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
 
+def inspect(cluster: Cluster | Source, *, assume: str | Sequence[str] = ()) -> Inspection:
+    """Count what the cluster has and wants.
 
-def inspect(cluster: Cluster) -> Inspection:
-    """Count what the cluster has and wants."""
-    return Inspection(cluster.snapshot, sum(cluster.surge.values()))
+    Parameters
+    ----------
+    cluster
+        A Cluster, or anything that `load` reads.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
+    """
+    assumed = assumed_ids(assume)
+    cluster = as_cluster(cluster)
+    return Inspection(cluster.snapshot, sum(cluster.surge.values()), assumed)
 
 
 def _by_template(pods: list[Pod]) -> list[tuple[Template, int]]:
@@ -40,29 +50,45 @@ def _requests(groups: list[tuple[Template, int]]) -> dict[str, float]:
 
 
 class Inspection(Answer):
-    """The answer of `inspect`. CPU is in millicores, memory in bytes and GPUs in devices."""
+    """The answer of `inspect`. CPU is in millicores, memory in bytes and GPUs in devices.
+
+    Its caveats are those that bear on placing the pending pods, and it is a yes unless one hides demand or a rule.
+    """
 
     question = "inspect"
-    workloads = Frame()
-    """`workload`, `kind`, `bound`, `pending`."""
-    refused = Frame()
-    """`pod`, `message`: pods that the API server would not admit. They are not counted as pending."""
+    nodes = Figure[int]("How many nodes there are.")
+    bound_pods = Figure[int]("How many pods have a node.")
+    pending_pods = Figure[int]("How many pods want one, not counting DaemonSet pods.")
+    requests = Figure[dict[str, float]]("What the pending pods request in all.")
+    bound_requests = Figure[dict[str, float]]("What the bound pods request in all.")
+    allocatable = Figure[dict[str, int]]("What the nodes offer in all.")
+    gangs = Figure[list[int]]("The minimum size of each gang, smallest first.")
+    daemonsets = Figure[int]("How many DaemonSets there are.")
+    surge_pods = Figure[int](
+        "How many more pods a rolling update of every Deployment needs. They are pending only with the `surge` option."
+    )
+    workloads = Frame("`workload`, `kind`, and its `bound` and `pending` pods.")
+    refused = Frame("`pod`, `message`: pods that the API server would not admit. They are not counted as pending.")
 
-    def __init__(self, snapshot: Snapshot, surge_pods: int) -> None:
+    def __init__(self, snapshot: Snapshot, surge_pods: int, assumed: Collection[str]) -> None:
+        scope = Scope(snapshot, pending_templates(snapshot), judges_workloads=False)
+        super().__init__(Findings(shown=True, scopes=[scope], assumed=assumed))
         self.surge_pods = surge_pods
-        """How many more a rolling update of every Deployment needs. They are pending only with the `surge` option."""
         bound = _by_template([pod for pod in snapshot.pods if pod.node])
         waiting = _by_template([pod for pod in snapshot.pods if not pod.node])
         pending = [(template, count) for template, count in waiting if not template.daemon]
         self.nodes = len(snapshot.nodes)
-        self.bound_pods, self.pending_pods = (sum(count for _, count in groups) for groups in (bound, pending))
-        self.requests, self.bound_requests = _requests(pending), _requests(bound)
-        self.allocatable: Counter[str] = Counter()
+        self.bound_pods = sum(count for _, count in bound)
+        self.pending_pods = sum(count for _, count in pending)
+        self.requests = _requests(pending)
+        self.bound_requests = _requests(bound)
+        allocatable: Counter[str] = Counter()
         for node in snapshot.nodes:
-            self.allocatable.update(node.allocatable)
+            allocatable.update(node.allocatable)
+        self.allocatable = dict(allocatable)
         self.gangs = sorted(gang.min_member for gang in snapshot.gangs.values())
         self.daemonsets = len(snapshot.daemon_sets)
-        self._modelled, self.warnings = not snapshot.unmodelled, [*snapshot.unmodelled, *snapshot.warnings]
+        self.warnings = list(snapshot.warnings)
         counts: dict[tuple[str, str], list[int]] = {}
         for column, groups in enumerate((bound, waiting)):
             for template, count in groups:
@@ -76,35 +102,15 @@ class Inspection(Answer):
             ),
         }
 
-    @property
-    def proved_yes(self) -> bool:
-        return self._modelled
-
-    @property
-    def verdict(self) -> str:
+    def _say_found(self) -> str:
         counts = [(self.nodes, "node"), (self.bound_pods, "bound pod"), (self.pending_pods, "pending pod")]
         counts += [each for each in ((len(self.gangs), "gang"), (self.daemonsets, "DaemonSet")) if each[0]]
-        return f"Read {', '.join(counted(*each) for each in counts)}." + " Not all of it is modelled." * (
-            not self._modelled
-        )
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "nodes": self.nodes,
-            "bound_pods": self.bound_pods,
-            "pending_pods": self.pending_pods,
-            "requests": self.requests,
-            "bound_requests": self.bound_requests,
-            "allocatable": dict(self.allocatable),
-            "gangs": self.gangs,
-            "daemonsets": self.daemonsets,
-            "surge_pods": self.surge_pods,
-        }
+        return f"read {', '.join(counted(*each) for each in counts)}."
 
     def summary(self) -> Iterator[str | Section]:
         if self.surge_pods:
             yield f"Rolling out every Deployment at once takes {counted(self.surge_pods, 'more pod')}; see --surge."
-        totals = (self.allocatable, self.bound_requests, self.requests)
+        totals: tuple[Mapping[str, float], ...] = (self.allocatable, self.bound_requests, self.requests)
         rows = [
             (name, *(amount(name, each.get(name, 0)) for each in totals))
             for name in self.requests | self.bound_requests

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Frame
+from podfit.arguments import search_options
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
 from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
 from podfit.encoding.bindings import Bindings
@@ -21,15 +23,17 @@ from podfit.encoding.nodes import NodeTable
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.spec import GPU, HOSTNAME
 from podfit.encoding.state import State
-from podfit.output.tables import Table
+from podfit.output.placements import pending_warnings
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.drain import domains_of
-from podfit.questions.parts.copying import Copied
-from podfit.questions.parts.running import Running
 from podfit.scenarios.copies import Original, read_original
+from podfit.scenarios.copying import add_copies
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
+from podfit.solver.running import schedule_pending
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 from podfit.solver.sequential.uncontended import fill, fixed_room
@@ -63,7 +67,7 @@ def largest_gang(
     level
         Node labels, widest first. By default those of a Kueue Topology, or else those that the input's gangs name.
     """
-    with searching(time_limit, seed, deterministic) as budget:
+    with searching(search_options(time_limit, seed, deterministic)) as budget:
         if add is None or (isinstance(add, list | tuple) and not add):
             add = _plain_worker(cluster.snapshot.nodes, gpus)
         elif gpus is not None:
@@ -153,12 +157,15 @@ class LargestGang(Answer):
     """`level`, `domains`, and the `domain`, `workers` and `gpus` of the largest gang in one of them."""
 
     def __init__(self, cluster: Cluster, original: Original, levels: list[str], budget: Budget, seed: int) -> None:
-        copied = Copied(cluster.snapshot, _as_one_worker(original), 2)
-        prepared, self._budget = copied.prepared, budget
-        running = Running(prepared, budget.part(0.5), seed, before=copied.first)
+        copied = add_copies(cluster.snapshot, _as_one_worker(original), 2)
+        prepared, self._budget = Prepared(copied.snapshot), budget
+        running = schedule_pending(prepared, budget.part(0.5), seed, before=copied.first)
         self._state, encoding = running.state.copy(), prepared.encoding
         self._ties = seeded_ties(len(encoding.nodes), seed)
-        pods, gpus = copied.signatures[0], encoding.resources.column(GPU) / encoding.resources.unit(GPU)
+        pods, gpus = (
+            copied.by_copy(prepared.signature_of)[0],
+            encoding.resources.column(GPU) / encoding.resources.unit(GPU),
+        )
         self._worker = int(pods[0])
         self._others = pods[pods != self._worker]
         job = _workers_first(original)
@@ -181,7 +188,7 @@ class LargestGang(Answer):
         best = {row[0]: row for row in reversed(rows)}
         sizes = Counter(row[0] for row in rows)
         schema = {"level": str, "domains": int, "domain": str, "workers": int, "gpus": float}
-        self.tables = {
+        tables = {
             "domains": Table.of_rows(_DOMAINS, rows),
             "levels": Table.of_rows(
                 schema, [(each, sizes[each], best[each][1], best[each][3], best[each][5]) for each in levels]
@@ -190,8 +197,12 @@ class LargestGang(Answer):
         self._best = rows[0]
         self.workers: int = self._best[3]
         """Of the largest gang inside one domain of the narrowest level."""
-        self._sure = running.finished and not prepared.snapshot.unmodelled
-        self.warnings = prepared.warnings + running.warnings + stop_warnings(budget)
+        bound = max(row[4] for row in rows if row[0] == self._best[0])
+        shown = self.workers > 0 if running.finished and (self.workers or not bound) else None
+        scope = Scope(prepared.snapshot, pending_templates(prepared.snapshot))
+        super().__init__(Findings(shown=shown, scopes=[scope], value=self.workers, bound=bound, seconds=budget.used))
+        self.tables = tables
+        self.warnings = prepared.warnings + pending_warnings(running) + stop_warnings(budget)
 
     def _plain_room(self) -> tuple[Ints, Obstacles] | None:
         """Where each node's workers depend on that node alone: how many, and what stops more once they are there."""
@@ -231,22 +242,16 @@ class LargestGang(Answer):
             bound = 0
         return len(workers), bound, limit or "the search"
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.workers > 0 and self._sure
-
-    @property
-    def verdict(self) -> str:
+    def _say_found(self) -> str:
         level, domain, _, workers, _, gpus, limit = self._best
         if not workers:
             proved = not any(row["bound"] for row in self.tables["domains"].rows() if row["level"] == level)
-            return f"No {level} {'has' if proved else 'was found with'} room for a gang; limited by {limit}."
+            return f"no {level} {'has' if proved else 'was found with'} room for a gang; limited by {limit}."
         size = counted(workers, "worker") + f" ({counted(gpus, 'GPU')})" * bool(gpus)
-        doubt = " But not all of the input is modelled or placed; see the warnings." * (not self._sure)
-        return f"The largest gang that can start now inside one {level} has {size}, in {domain}.{doubt}"
+        return f"the largest gang that can start now inside one {level} has {size}, in {domain}."
 
     def figures(self) -> dict[str, Any]:
-        return {"workers": self.workers, "worker": self.worker}
+        return {"workers": self.workers, "worker": self.worker} | super().figures()
 
     def summary(self) -> Iterator[str | Section]:
         if len(self.tables["levels"]) > 1:

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
 
-import numpy as np
-
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Claim, Figure, Frame
+from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.claims import Findings
 from podfit.diagnosis.unplaced import why_section
-from podfit.encoding.disruption import Pin
-from podfit.output.tables import Table
+from podfit.encoding.disruption import Fate, Pin, fate
+from podfit.encoding.model import Pod
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.parts.rearranged import pinned_section, such_as
 from podfit.questions.parts.room import Room, room_by_evicting, room_by_moving
-from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
-from podfit.solver.placement import place_batch
+from podfit.questions.rearrangement import Rearrangement
+from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.sources import Source
+from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.placement import BatchPlacement, place_batch
 from podfit.solver.prepared import Prepared
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
-
 By = Literal["moving", "evicting"]
-_PLACING_SHARE, _SEARCH_SHARE = 0.2, 0.85
+_PLACING_SHARE = 0.2
+_SEARCH_SHARE = 0.85
 
 
 def make_room(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     *,
     by: By = "moving",
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> Disruption:
@@ -37,130 +42,174 @@ def make_room(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     by
         "moving" gives every pod that makes way another node. "evicting" preempts pods of lower priority: the fewest,
         and among those the lowest in priority.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for the whole search.
+    seed
+        Decides ties.
     deterministic
-        Count work in place of time, so that the same input and `seed` always give the same plan.
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     one_of("by", by, "moving", "evicting")
-    with searching(time_limit, seed, deterministic) as budget:
-        prepared, part = Prepared(cluster.snapshot), budget.part(_SEARCH_SHARE)
-        undisturbed = place_batch(prepared.problem, part.part(_PLACING_SHARE), prefer=None, seed=seed).plan
-        room = (room_by_moving if by == "moving" else room_by_evicting)(prepared, undisturbed, part, seed)
-    return Disruption(room, by, len(prepared.daemons) + len(undisturbed), stop_warnings(budget))
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
+    with searching(options) as budget:
+        prepared = Prepared(cluster.snapshot)
+        part = budget.part(_SEARCH_SHARE)
+        undisturbed = place_batch(prepared.problem, part.part(_PLACING_SHARE), prefer=None, seed=options.seed)
+        if by == "moving":
+            room = room_by_moving(prepared, undisturbed.plan, part, options.seed, assumed)
+        else:
+            room = room_by_evicting(prepared, undisturbed.plan, part, options.seed)
+    return Disruption(cluster, _found_room(room, undisturbed), by, assumed, budget.used, stop_warnings(budget))
+
+
+def _found_room(room: Room, undisturbed: BatchPlacement) -> FoundRoom:
+    """All that the answer reads of the search."""
+    found = room.found
+    prepared = found.prepared
+    progress = found.progress
+    pins = dict(zip(prepared.names(prepared.bound_pods), room.pins, strict=True))
+    evicted = found.pods[progress.best.steps[:, 0]].tolist() if progress.task.evicting else []
+    level = next(level for level, aim in enumerate(progress.task.aims) if aim.disturbed is not None)
+    return FoundRoom(
+        plan=Rearrangement(prepared, pins, found.moves(), found.placements(), found.unplaced()),
+        evicted=[prepared.snapshot.pods[pod] for pod in evicted],
+        bound=-int(progress.bounds[level]) if room.stages_settled else 0,
+        optimal=room.stages_settled and progress.optimal,
+        impossible=room.impossible,
+        undisturbed=undisturbed,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundRoom:
+    """What the search for room found."""
+
+    plan: Rearrangement
+    evicted: list[Pod]
+    bound: int
+    """No plan that admits as much has fewer moves or evictions."""
+    optimal: bool
+    impossible: bool
+    """It is proved that no plan admits every pending pod."""
+    undisturbed: BatchPlacement
+    """What could be placed with every running pod where it is."""
 
 
 class Disruption(Answer):
-    """The answer of `make_room`. Carry out the moves or the evictions in order, and then the placements."""
+    """The answer of `make_room`. Carry out the moves or the evictions in order, and then the placements.
+
+    `value` is the number of moves or evictions, and no plan that admits as much has fewer than `bound`.
+    `kube_scheduler` has the pods that it has `placed` with no running pod disturbed.
+    """
 
     question = "make-room"
-    moves = Frame()
-    """`pod`, `from`, `to`. Each pod is running again before the next is evicted."""
-    evictions = Frame()
-    """`pod`, `node`, `priority`, `gang`, and `lost` for a pod that nothing will create again."""
-    placements = Frame()
-    """`pod`, `node`, in binding order."""
-    unplaced = Frame()
-    """`pod`, `reason`, `message`."""
+    fits = Claim("True if the plan places every pending pod, False if it is proved that no plan does, otherwise None.")
+    by = Figure[By]('How room is made: "moving" or "evicting".')
+    placed = Figure[int]("How many pending pods the plan places.")
+    wanted = Figure[int]("How many pods want a node.")
+    moves = Frame("`pod`, `from`, `to`. Each pod is running again before the next is evicted.")
+    evictions = Frame("`pod`, `node`, `priority`, `gang`, and `lost` for a pod that nothing will create again.")
+    placements = Frame("`pod`, `node`, in binding order.")
+    unplaced = Frame("`pod`, `reason`, `message`: the pods that the plan leaves out.")
 
-    def __init__(self, room: Room, by: By, undisturbed: int, notes: list[str]) -> None:
-        found, self.by, self._room, self._undisturbed = room.found, by, room, undisturbed
-        self.prepared, self.own_nodes = found.prepared, len(found.prepared.snapshot.nodes)
-        self._unmodelled, progress = found.prepared.snapshot.unmodelled, found.progress
-        self.tables = {
-            "moves": found.moves(),
-            "evictions": self._evictions(),
-            "placements": found.placements(),
-            "unplaced": found.unplaced(),
-        }
-        self.placed = len(self.tables["placements"])
-        self.wanted = self.placed + len(self.tables["unplaced"])
-        self.disruptions = len(progress.best.steps)
-        level = next(level for level, aim in enumerate(progress.task.aims) if aim.disturbed is not None)
-        self.bound = -int(progress.bounds[level]) if room.stages_settled else 0
-        """No plan that admits as much has fewer moves or evictions."""
-        self.status = "optimal" if room.stages_settled and progress.optimal else "feasible"
-        """"optimal" when it is proved that no plan admits more, and that none admits as much with less disruption."""
-        self.fits: bool | None = None
-        """True, False if that is proved, else None."""
+    def __init__(
+        self, cluster: Cluster, found: FoundRoom, by: By, assumed: Collection[str], seconds: float, notes: list[str]
+    ) -> None:
+        plan = found.plan
+        self.cluster = cluster
+        self.prepared = plan.prepared
+        self.own_nodes = len(cluster.snapshot.nodes)
+        self._found = found
+        self.by = by
+        self.placed = len(plan.placements)
+        self.wanted = self.placed + len(plan.unplaced)
+        self.disruptions = len(plan.moves) + len(found.evicted)
+        fits = None
         if self.placed == self.wanted:
-            self.fits = None if self._unmodelled else True
-        elif room.impossible or found.prepared.snapshot.refused:
-            self.fits = False
-        pins = zip(self.prepared.names(self.prepared.bound_pods), room.pins, strict=True)
-        self._pinned = [(name, pin) for name, pin in pins if pin and pin is not Pin.DAEMON]
-        self.warnings = found.prepared.warnings + self._losses() + notes
+            fits = True
+        elif found.impossible or cluster.snapshot.refused:
+            fits = False
+        evictions = [pod.name for pod in found.evicted] if by == "evicting" else None
+        kube = found.undisturbed.kube
+        super().__init__(
+            Findings(
+                shown=fits,
+                scopes=[plan.scope(cluster.snapshot, evictions=evictions)],
+                assumed=assumed,
+                value=self.disruptions,
+                bound=found.bound,
+                optimal=found.optimal,
+                kube_scheduler={"placed": len(plan.prepared.daemons) + len(kube.plan) if kube.finished else None},
+                seconds=seconds,
+            )
+        )
+        self.fits = fits
+        self._pinned = [(name, pin) for name, pin in plan.pins.items() if pin and pin is not Pin.DAEMON]
+        self.tables = {
+            "moves": plan.moves,
+            "evictions": self._evictions(),
+            "placements": plan.placements,
+            "unplaced": plan.unplaced,
+        }
+        self.warnings = plan.prepared.warnings + self._losses() + notes
+
+    def apply(self) -> Cluster:
+        """The cluster with the plan carried out. Evicted pods that have an owner are pending again."""
+        evicted = [f"Pod/{pod.name}" for pod in self._found.evicted]
+        return self._found.plan.apply(self.cluster.remove(*evicted))
 
     def _evictions(self) -> Table:
-        found = self._room.found
-        rows = found.progress.best.steps[:, 0] if found.progress.task.evicting else np.zeros(0, np.int64)
-        pods = sorted(
-            map(found.prepared.snapshot.pods.__getitem__, found.pods[rows].tolist()),
-            key=lambda pod: (pod.template.spec.priority, pod.template.gang),
-        )
-        return Table.of_rows(
-            {"pod": str, "node": str, "priority": int, "gang": str, "lost": bool},
-            [
-                (
-                    pod.name,
-                    pod.node,
-                    pod.template.spec.priority,
-                    pod.template.gang or None,
-                    pod.template.workload is None,
-                )
-                for pod in pods
-            ],
-        )
+        pods = sorted(self._found.evicted, key=lambda pod: (pod.template.spec.priority, pod.template.gang))
+        rows = [
+            (pod.name, pod.node, pod.template.spec.priority, pod.template.gang or None, fate(pod.template) is Fate.LOST)
+            for pod in pods
+        ]
+        return Table.of_rows({"pod": str, "node": str, "priority": int, "gang": str, "lost": bool}, rows)
 
     def _losses(self) -> list[str]:
-        evicted = self.tables["evictions"].columns
-        lost = [name for name, is_lost in zip(evicted["pod"], evicted["lost"], strict=True) if is_lost]
+        lost = [row["pod"] for row in self.tables["evictions"].rows() if row["lost"]]
         if not lost:
             return []
         return [f"An evicted pod with no owner is lost for good: {counted(len(lost), 'pod')}, such as {lost[0]}."]
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.fits is True
-
-    @property
-    def verdict(self) -> str:
-        share = f"{self.placed:,} of {counted(self.wanted, 'pending pod')}"
+    def _about_the_plan(self) -> str:
+        if not self.wanted:
+            return "there are no pending pods."
         steps = counted(self.disruptions, "move" if self.by == "moving" else "eviction")
         if self.disruptions and self.bound:
-            steps += (
-                ", the fewest possible"
-                if self.bound >= self.disruptions
-                else f" (no fewer than {self.bound:,} could do)"
-            )
-        done = f"{share} placed with {steps}" if self.wanted else "there are no pending pods"
-        if self.fits:
-            return f"Fits: {done}."
-        if self.placed == self.wanted:
-            return f"Unknown: {done}, but not all of the input is modelled. {' '.join(self._unmodelled[:3])}"
-        if self.fits is None:
-            return f"Unknown: {done}. The search ended without proving that no plan places them all."
-        text = f"Does not fit, even by {self.by}: {done}."
+            is_least = self.bound >= self.disruptions
+            steps += ", the fewest possible" if is_least else f" (no fewer than {self.bound:,} could do)"
+        return f"{self.placed:,} of {counted(self.wanted, 'pending pod')} placed with {steps}."
+
+    def _say_yes(self) -> str:
+        return f"Fits: {self._about_the_plan()}"
+
+    def _say_no(self) -> str:
+        found = "" if self._proved_best else "in the best plan found, "
+        text = f"Does not fit, even by {self.by}: {found}{self._about_the_plan()}"
         if self._pinned:
             text += f" {counted(len(self._pinned), 'running pod')} cannot make way: {such_as(self._pinned)}."
         return text
 
-    def figures(self) -> dict[str, Any]:
-        return {
-            "fits": self.fits,
-            "status": self.status,
-            "by": self.by,
-            "placed": self.placed,
-            "wanted": self.wanted,
-            "bound": self.bound,
-        }
+    def _say_found(self) -> str:
+        if self._shown is None:
+            return f"{self._about_the_plan()} The search ended without proving that no plan places them all."
+        return self._about_the_plan()
 
     def summary(self) -> Iterator[str | Section]:
         if self.disruptions:
-            yield f"With no pod disturbed, {self._undisturbed:,} would be placed."
+            undisturbed = self._found.undisturbed
+            placed = len(self.prepared.daemons) + len(undisturbed.plan)
+            yield f"With no pod disturbed, {'' if undisturbed.optimal else 'at least '}{placed:,} would be placed."
         yield Section("Moves, in order", self.tables["moves"])
         yield Section("Evictions", self.tables["evictions"])
         yield Section("Placements", self.tables["placements"])

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.preferences import Preferences
 from podfit.plots import Plottable
+from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.sources import Source
 from podfit.solver.prepared import Prepared
-
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
 
 
 @dataclass(frozen=True)
@@ -42,23 +40,36 @@ class Matrices(Plottable):
         return f"Matrices({len(self.pods):,} signatures x {len(self.nodes):,} nodes, resources {self.resources})"
 
 
-def matrices(cluster: Cluster) -> Matrices:
-    """The feasibility and score matrices of the cluster's pending pods."""
-    return matrices_of(Prepared(cluster.snapshot))
+def matrices(cluster: Cluster | Source) -> Matrices:
+    """The feasibility and score matrices of the cluster's pending pods.
+
+    Parameters
+    ----------
+    cluster
+        A Cluster, or anything that `load` reads.
+    """
+    return matrices_of(Prepared(as_cluster(cluster).snapshot))
 
 
 def matrices_of(prepared: Prepared, most: int | None = None) -> Matrices:
     """With `most`, only that many signatures have rows: those with most pods."""
-    state, resources = prepared.problem.start, prepared.encoding.resources
+    state = prepared.problem.start
+    resources = prepared.encoding.resources
     signatures, rows, sizes = np.unique(prepared.problem.queue, return_inverse=True, return_counts=True)
-    kept, members = np.sort(np.argsort(-sizes, kind="stable")[:most]), split_by(rows, len(signatures))
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
+    members = split_by(rows, len(signatures))
     signatures = signatures[kept]
-    shape, preferences = (len(signatures), len(state.free)), Preferences(state)
-    feasible, score, preference = np.zeros(shape, bool), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    shape = (len(signatures), len(state.free))
+    preferences = Preferences(state)
+    feasible = np.zeros(shape, bool)
+    score = np.zeros(shape, np.int64)
+    preference = np.zeros(shape, np.int64)
     for row, signature in enumerate(signatures.tolist()):
-        feasible[row], preference[row] = state.feasible(signature), preferences(signature)
+        feasible[row] = state.feasible(signature)
+        preference[row] = preferences(signature)
         if len(nodes := np.flatnonzero(feasible[row])):
             score[row, nodes] = np.sum(list(state.scores(signature, nodes).values()), axis=0)
     pods = [prepared.names(prepared.queued[members[each]]) for each in kept.tolist()]
-    names, demand = prepared.encoding.nodes.names, resources.demand[signatures]
+    names = prepared.encoding.nodes.names
+    demand = resources.demand[signatures]
     return Matrices(pods, names, list(resources.names), demand, state.free, feasible, score, preference, len(sizes))

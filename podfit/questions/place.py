@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from difflib import get_close_matches
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Claim, Figure, Frame
+from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.fixes import Advice, advise
 from podfit.diagnosis.unplaced import unplaced_table, why_section
 from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
@@ -20,28 +22,29 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import workload_name
 from podfit.encoding.spec import PODS
 from podfit.output.placements import placements_table
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
 from podfit.questions.parts.room import may_preempt, preemption_hint
-from podfit.searching import DEFAULT_TIME_LIMIT, one_of, searching, stop_warnings
+from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.sources import Source
+from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.objectives import Prefer
-from podfit.solver.placement import BatchPlacement, Policy, place_batch
+from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared
 
-if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
-
-_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES = 0.1, 1.0
+_SHARE_FOR_FIXES = 0.1
+_SECONDS_KEPT_FOR_FIXES = 1.0
 
 
 def place(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     *,
-    policy: Policy = "optimal",
+    policy: Policy | None = None,
     maximize: str = PODS,
     prefer: Prefer = "score",
     fixes: bool = True,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> Plan:
@@ -49,32 +52,48 @@ def place(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     policy
-        "optimal" searches for the best plan. "kube" does what kube-scheduler would, with gangs all or nothing.
+        By default the plan is the best one found, and a yes also needs kube-scheduler to place every pod. "optimal"
+        is for those who bind each pod as planned. "kube" does what kube-scheduler would, with gangs all or nothing.
     maximize
         What to admit most of in each priority tier, highest first: "pods" or the name of a resource.
     prefer
         Among plans that admit as much: the highest total "score", or "pack" on to the fewest nodes.
     fixes
         If pods are left out, use a tenth of the time to look for the smallest changes that let them in.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for the whole search.
+    seed
+        Decides ties.
     deterministic
-        Count work in place of time, so that the same input and `seed` always give the same plan.
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
-    one_of("policy", policy, "optimal", "kube")
+    one_of("policy", policy, None, "optimal", "kube")
     one_of("prefer", prefer, "score", "pack")
-    with searching(time_limit, seed, deterministic) as budget:
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
+    planner = policy or "optimal"
+    seconds_for_advice = _SHARE_FOR_FIXES * options.time_limit
+    with searching(options) as budget:
         prepared = Prepared(cluster.snapshot)
         _check_resource(prepared, maximize)
-        kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / time_limit) if fixes else 0
-        kept_back += _SHARE_FOR_FIXES * may_preempt(prepared)
+        kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / options.time_limit) if fixes else 0
+        if may_preempt(prepared):
+            kept_back += _SHARE_FOR_FIXES
+        part = budget.part(1 - kept_back)
         outcome = place_batch(
-            prepared.problem, budget.part(1 - kept_back), policy=policy, maximize=maximize, prefer=prefer, seed=seed
+            prepared.problem, part, policy=planner, maximize=maximize, prefer=prefer, seed=options.seed
         )
-        hint = preemption_hint(prepared, outcome.plan, budget.part(most=_SHARE_FOR_FIXES * time_limit), seed)
-        advice = advise(prepared, outcome.plan, policy, budget.part(most=_SHARE_FOR_FIXES * time_limit), seed, fixes)
-    return Plan(cluster, prepared, outcome, policy, maximize, hint + stop_warnings(budget), advice)
+        hint = preemption_hint(prepared, outcome.plan, budget.part(most=seconds_for_advice), options.seed)
+        advice = advise(prepared, outcome.plan, planner, budget.part(most=seconds_for_advice), options.seed, fixes)
+    return Plan(
+        cluster, prepared, outcome, advice, policy, maximize, assumed, budget.used, hint + stop_warnings(budget)
+    )
 
 
 def _check_resource(prepared: Prepared, name: str) -> None:
@@ -88,111 +107,149 @@ def _check_resource(prepared: Prepared, name: str) -> None:
 
 
 class Plan(Answer):
-    """The answer of `place`."""
+    """The answer of `place`.
+
+    `value` is how much of `maximize` the plan admits. No plan that does as well in every tier admits more than `bound`.
+    `kube_scheduler` has the number of pods `placed` by kube-scheduler.
+    """
 
     question = "place"
-    placements = Frame()
-    """`pod`, `node`, in binding order. Where GPUs are shared, also `device` and `devices`."""
-    unplaced = Frame()
-    """`pod`, `reason`, `message`."""
-    tiers = Frame()
-    """`priority`, `value`, `bound`, `wanted`, highest first. A bound assumes the values of the tiers above it."""
-    workloads = Frame()
-    """`workload`, `wanted`, `placed`; those with pods left out come first."""
-    utilisation = Frame()
-    """`resource`, `allocatable`, and what is requested `before` and `after` the plan."""
-    fixes = Frame()
-    """`kind`, `change`, `size`, `least`, `targets`: changes that are shown to let the rest in, smallest first."""
+    fits = Claim(
+        "True if the plan places every pending pod, False if it is proved that no plan does, and otherwise None. "
+        "Under the kube policy: whether that policy places them all."
+    )
+    policy = Figure[Policy]('Whose plan this is: "optimal" or "kube".')
+    maximize = Figure[str]('What the plan admits most of: "pods" or a resource.')
+    placed = Figure[int]("How many pending pods the plan places.")
+    wanted = Figure[int]("How many pods want a node.")
+    bottleneck = Figure[str | None]("The resource or the rule that stops most of the pods that are left out.")
+    placements = Frame("`pod`, `node`, in binding order. Where GPUs are shared, also `device` and `devices`.")
+    unplaced = Frame("`pod`, `reason`, `message`: the pods that the plan leaves out.")
+    tiers = Frame(
+        "`priority`, `value`, `bound`, `wanted`, highest first. A bound assumes the values of the tiers above it."
+    )
+    workloads = Frame("`workload`, `wanted`, `placed`; those with pods left out come first.")
+    utilisation = Frame("`resource`, `allocatable`, and what is requested `before` and `after` the plan.")
+    fixes = Frame(
+        "`kind`, `change`, `size`, `least`, `targets`: changes that are shown to let the rest in, smallest first."
+    )
 
     def __init__(
         self,
         cluster: Cluster,
         prepared: Prepared,
         outcome: BatchPlacement,
-        policy: Policy,
-        maximize: str,
-        notes: list[str],
         advice: Advice,
+        policy: Policy | None,
+        maximize: str,
+        assumed: Collection[str],
+        seconds: float,
+        notes: list[str],
     ) -> None:
-        self.cluster, self.prepared, self.outcome, self.policy, self.maximize = (
-            cluster,
-            prepared,
-            outcome,
-            policy,
-            maximize,
-        )
+        self.cluster = cluster
+        self.prepared = prepared
+        self.outcome = outcome
+        self.policy = policy or "optimal"
+        self.maximize = maximize
         self.pods: Ints = np.concatenate(
             [prepared.daemon_pods, prepared.queued[prepared.problem.positions(outcome.plan)]]
         )
         """The placed pods, as indices into the snapshot's. `bindings` says where they go."""
         self.bindings = Bindings.join([prepared.daemons, outcome.plan])
-        self.warnings = prepared.warnings + notes
-        self.tables = {
-            "tiers": self._tiers(),
-            "placements": placements_table(prepared, self.pods, self.bindings),
-            "unplaced": unplaced_table(prepared, outcome.plan, outcome.kube.refusals),
-            "workloads": self._workloads(),
-            "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
-        }
-        self.tables["fixes"] = advice.table()
-        self._advice, self.bottleneck = advice, advice.bottleneck
-        """The resource or the rule that stops most of the pods that are left out."""
+        unplaced = unplaced_table(prepared, outcome.plan, outcome.kube.refusals)
         self.placed = len(self.pods)
-        self.wanted = self.placed + len(self.tables["unplaced"])
-        self.status = "optimal" if outcome.optimal else "feasible"
-        """"optimal" when every tier meets its bound."""
+        self.wanted = self.placed + len(unplaced)
         self.kube_placed = len(prepared.daemons) + len(outcome.kube.plan) if outcome.kube.finished else None
         """How many pods the kube policy places; None if the time ran out first."""
+        self._needs_kube = policy is None
+        tiers = self._tier_amounts()
+        super().__init__(
+            Findings(
+                shown=self._check_holds(),
+                scopes=[Scope(prepared.snapshot, pending_templates(prepared.snapshot))],
+                assumed=assumed,
+                value=self._in_units(sum(tier.value for tier in tiers)),
+                bound=self._in_units(sum(tier.bound for tier in tiers)),
+                optimal=outcome.optimal,
+                kube_scheduler={"placed": self.kube_placed},
+                seconds=seconds,
+            )
+        )
+        self.fits = self._plan_exists()
+        self.bottleneck = advice.bottleneck
+        fixes = [replace(fix, least=bool(self._claims.bound(fix.least))) for fix in advice.fixes]
+        self._advice = replace(advice, fixes=fixes)
+        self.tables = {
+            "tiers": self._tiers(tiers),
+            "placements": placements_table(prepared, self.pods, self.bindings),
+            "unplaced": unplaced,
+            "workloads": self._workloads(),
+            "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
+            "fixes": self._advice.table(),
+        }
+        self.warnings = prepared.warnings + notes
 
     def apply(self) -> Cluster:
         """The cluster with the plan carried out. The pods that it leaves out stay pending."""
         return self.cluster.bind(self.placements)
 
-    @cached_property
-    def fits(self) -> bool | None:
-        """True, False if that is proved, else None. Under the kube policy: whether it placed every pod."""
-        prepared = self.prepared
+    def _plan_exists(self) -> bool | None:
+        """Whether the policy has a plan for every pod, as far as the search showed."""
         if self.placed == self.wanted:
-            return None if prepared.snapshot.unmodelled else True
-        proved = self.outcome.impossible or prepared.snapshot.refused or len(prepared.stuck_daemons)
-        return False if proved or (self.policy == "kube" and self.outcome.kube.finished) else None
+            return True
+        if self.outcome.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
+            return False
+        return False if self.policy == "kube" and self.outcome.kube.finished else None
 
-    @property
-    def proved_yes(self) -> bool:
-        return self.fits is True
+    def _check_holds(self) -> bool | None:
+        exists = self._plan_exists()
+        if exists is False or not self._needs_kube:
+            return exists
+        return None if self.kube_placed is None else self.kube_placed == self.wanted
 
-    @property
-    def verdict(self) -> str:
-        share, unmodelled = (
-            f"{self.placed:,} of {counted(self.wanted, 'pending pod')}",
-            self.prepared.snapshot.unmodelled,
-        )
-        if self.placed == self.wanted:
-            nodes = counted(len(np.unique(self.bindings.node)), "node")
-            done = f"{share} placed, on {nodes}" if self.wanted else "there are no pending pods"
-            if not unmodelled:
-                return f"Fits: {done}."
-            return f"Unknown: {done}, but not all of the input is modelled. {' '.join(unmodelled[:3])}"
-        if self.fits is None:
-            return f"Unknown: {share} placed, and the search ended without proving that no plan places them all."
+    def _share(self, placed: int) -> str:
+        return f"{placed:,} of {counted(self.wanted, 'pending pod')}"
+
+    def _all_placed(self) -> str:
+        if not self.wanted:
+            return "there are no pending pods."
+        return f"{self._share(self.placed)} placed, on {counted(len(np.unique(self.bindings.node)), 'node')}."
+
+    def _say_yes(self) -> str:
+        return f"Fits: {self._all_placed()}"
+
+    def _say_no(self) -> str:
         if not self.prepared.snapshot.nodes:
             return f"Does not fit: there are no nodes for the {counted(self.wanted, 'pending pod')}."
-        if self.policy == "kube":
-            hope = "" if self.status == "optimal" else " The optimal policy may place more."
-            return f"Does not fit under kube-scheduler: it places {share}.{hope}"
-        return f"Does not fit: {share} placed{', and no plan does better' * (self.status == 'optimal')}."
+        if self.policy == "kube" and self.kube_placed is not None:
+            hope = "" if self._proved_best else " The optimal policy may place more."
+            return f"Does not fit under kube-scheduler: it places {self._share(self.placed)}.{hope}"
+        if self.fits is False:
+            if self._proved_best:
+                return f"Does not fit: {self._share(self.placed)} placed, and no plan does better."
+            return f"Does not fit: no plan places every pod. The best found places {self._share(self.placed)}."
+        stranded = f"Does not fit under kube-scheduler: it places {self._share(self.kube_placed or 0)}."
+        if self.placed < self.wanted:
+            return f"{stranded} The best plan found places {self.placed:,}; the search ended before it could say more."
+        if self.fits:
+            return f"{stranded} A plan places them all, if each pod is bound as planned (--policy optimal)."
+        return f"{stranded} A plan places them all, as far as the input is modelled."
 
-    def figures(self) -> dict[str, Any]:
-        return {
-            "fits": self.fits,
-            "status": self.status,
-            "policy": self.policy,
-            "maximize": self.maximize,
-            "placed": self.placed,
-            "wanted": self.wanted,
-            "bottleneck": self.bottleneck,
-            "kube_scheduler": {"placed": self.kube_placed},
-        }
+    def _say_found(self) -> str:
+        if self.placed < self.wanted:
+            ending = (
+                "."
+                if self._plan_exists() is False
+                else ", and the search ended without proving that no plan places them all."
+            )
+            return f"{self._share(self.placed)} placed{ending}"
+        if not self._needs_kube or self.kube_placed == self.wanted:
+            return self._all_placed()
+        if self.kube_placed is None:
+            return (
+                f"a plan places {self._share(self.placed)}, but the search ended before kube-scheduler tried them all."
+            )
+        return f"a plan places {self._share(self.placed)}, and kube-scheduler only {self.kube_placed:,}."
 
     def summary(self) -> Iterator[str | Section]:
         if self.policy == "optimal" and self.wanted:
@@ -200,7 +257,10 @@ class Plan(Answer):
         if self.placed < self.wanted:
             yield from self._advice.sentences()
             tiers = self.tables["tiers"].columns
-            columns = [[amount(self.maximize, each) for each in tiers[name]] for name in ("wanted", "value", "bound")]
+            columns = [
+                [None if each is None else amount(self.maximize, each) for each in tiers[name]]
+                for name in ("wanted", "value", "bound")
+            ]
             schema = {"priority": int, "wanted": str, "placed": str, "at most": str}
             yield Section(f"Admitted by priority ({self.maximize})", Table(schema, [tiers["priority"], *columns]))
         yield Section("Workloads", self.tables["workloads"])
@@ -226,17 +286,27 @@ class Plan(Answer):
         unit = self.prepared.encoding.resources.unit(self.maximize)
         return value / unit if value % unit else value // unit
 
-    def _tiers(self) -> Table:
-        """DaemonSet pods are charged before the search, and add the same to a tier's value and its bound."""
-        prepared, priority = self.prepared, self.prepared.encoding.priority
-        figures = {tier.priority: (tier.value, tier.bound, tier.asked) for tier in self.outcome.tiers}
-        charged, stuck = prepared.daemons.signature, prepared.signature_of[prepared.stuck_daemons]
-        for tier in {*priority[charged].tolist(), *priority[stuck].tolist()}:
-            placed, left = (self._amount(each[priority[each] == tier]) for each in (charged, stuck))
-            value, bound, asked = figures.get(tier, (0, 0, 0))
-            figures[tier] = value + placed, bound + placed, asked + placed + left
-        kind = float if prepared.encoding.resources.unit(self.maximize) > 1 else int
-        rows = [(tier, *map(self._in_units, figures[tier])) for tier in sorted(figures, reverse=True)]
+    def _tier_amounts(self) -> list[Tier]:
+        """Highest first. DaemonSet pods are charged before the search, and add as much to a value as to its bound."""
+        prepared = self.prepared
+        priority = prepared.encoding.priority
+        tiers = {tier.priority: tier for tier in self.outcome.tiers}
+        charged = prepared.daemons.signature
+        stuck = prepared.signature_of[prepared.stuck_daemons]
+        for level in {*priority[charged].tolist(), *priority[stuck].tolist()}:
+            placed = self._amount(charged[priority[charged] == level])
+            left = self._amount(stuck[priority[stuck] == level])
+            tier = tiers.get(level, Tier(level, 0, 0, 0))
+            tiers[level] = Tier(level, tier.value + placed, tier.bound + placed, tier.asked + placed + left)
+        return [tiers[level] for level in sorted(tiers, reverse=True)]
+
+    def _tiers(self, tiers: list[Tier]) -> Table:
+        kind = float if self.prepared.encoding.resources.unit(self.maximize) > 1 else int
+        units = self._in_units
+        rows = [
+            (tier.priority, units(tier.value), self._claims.bound(units(tier.bound)), units(tier.asked))
+            for tier in tiers
+        ]
         return Table.of_rows({"priority": int, "value": kind, "bound": kind, "wanted": kind}, rows)
 
     def _workloads(self) -> Table:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Frame
+from podfit.claims import Findings
 from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.errors import InputError
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted, duration
 from podfit.questions.in_scenarios import ask, flat_figures, load_cluster, on_disk
 from podfit.questions.scenario_keys import QUESTION_KEYS
@@ -182,8 +183,8 @@ class Simulation(Answer):
         self.end: float = max(*changes, 0.0, *(rows[-1][0] for rows in histories if rows)) if trim else world.now
         self.objects: list[Document] = simulator.objects()
         """The Pods, PodGroups and ResourceBindings at the end, with their statuses, shaped as in Kubernetes."""
-        self.tables = reports.tables(world, simulator.cycles.engine, self.end)
-        pods = self.tables["pods"].columns
+        tables = reports.tables(world, simulator.cycles.engine, self.end)
+        pods = tables["pods"].columns
         self.outcomes = Counter(pods["outcome"])
         self.batched = sum(pods["batched"])
         """How many pods took their node from a cached ranking."""
@@ -199,6 +200,9 @@ class Simulation(Answer):
         self._unscheduled = [name for name, each in federation.bindings.items() if each.reason != "Success"]
         self._bindings = len(federation.bindings)
         self.unmodelled = [*simulator.changes.unmodelled, *federation.unmodelled]
+        settled = not (self.waiting or self._unscheduled) and all(each.proved_yes for each in self.members.values())
+        super().__init__(Findings(shown=None if settled and self.unmodelled else settled))
+        self.tables = tables
         self.warnings = [*self.unmodelled, *simulator.changes.warnings, *world.warnings.sentences()]
         if ahead := sum(at > world.now for at in simulator.event_times):
             self.warnings.append(f"The run ends before {ahead:,} of its events.")
@@ -216,16 +220,10 @@ class Simulation(Answer):
         """The pods that are still without a node at the end."""
         return self.outcomes["waiting"] + self.outcomes["refused"]
 
-    @property
-    def proved_yes(self) -> bool:
-        settled = not (self.waiting or self._unscheduled or self.unmodelled)
-        return settled and all(member.proved_yes for member in self.members.values())
-
     def exit_status(self, check: bool) -> int:
         return super().exit_status(check) if self.unmet is None else int(check and bool(self.unmet))
 
-    @property
-    def verdict(self) -> str:
+    def _say_found(self) -> str:
         total, parts = len(self.tables["pods"]), []
         if total or not self._bindings:
             parts.append(f"{self._bound:,} of {counted(total, 'pod')} got a node")
@@ -244,11 +242,11 @@ class Simulation(Answer):
         if starved := len(self.tables["starved"]):
             parts.append(f"{starved:,} starved")
         caveat = " Not all of the input is modelled." * bool(self.unmodelled)
-        return f"After {duration(self.end)}: {'; '.join(parts)}.{caveat}"
+        return f"after {duration(self.end)}: {'; '.join(parts)}.{caveat}"
 
     def figures(self) -> dict[str, Any]:
         waits = np.array(self._waits or [0.0])
-        return {
+        return super().figures() | {
             "policy": self.settings.policy,
             "discipline": self.settings.queue,
             "end": self.end,

@@ -12,10 +12,11 @@ from typing import Any
 
 import msgspec
 
-from podfit.answer import Answer, Frame, Section
+from podfit.answer import Answer, Figure, Frame
+from podfit.claims import Findings
 from podfit.encoding.errors import InputError
 from podfit.output.files import write_whole
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors
@@ -89,29 +90,28 @@ class SavedCluster(Answer):
     """The answer of `snapshot`."""
 
     question = "snapshot"
-    objects = Frame()
-    """`kind`, `count`."""
+    unread = Figure[list[str]]("The resources that the cluster has, or may have, and would not list.")
+    objects = Frame("`kind`, `count`: what was saved.")
 
     def __init__(self, path: Path, counts: Counter[str], unread: dict[str, str]) -> None:
-        self.path, self._counts = path, counts
+        super().__init__(Findings(shown=not unread))
+        self.path = path
+        self._counts = counts
         self.unread = list(unread)
-        """The resources that the cluster has, or may have, and would not list."""
         self.warnings = [f"{message.rstrip('.')}." for message in unread.values()]
         self.tables = {"objects": Table.of_rows({"kind": str, "count": int}, counts.most_common())}
 
     @property
-    def proved_yes(self) -> bool:
-        return not self.unread
+    def out(self) -> str:
+        """The file that was written. `path` is the same as a Path."""
+        return str(self.path)
 
-    @property
-    def verdict(self) -> str:
-        saved = (
-            f"Saved {counted(self._counts['Node'], 'node')} and {counted(self._counts['Pod'], 'pod')} to {self.path}"
-        )
-        return saved + (f", without {', '.join(self.unread)}." if self.unread else ".")
+    def _say_found(self) -> str:
+        saved = f"saved {counted(self._counts['Node'], 'node')} and {counted(self._counts['Pod'], 'pod')} to {self.out}"
+        return f"{saved}, without {', '.join(self.unread)}." if self.unread else f"{saved}."
 
     def figures(self) -> dict[str, Any]:
-        return {"out": str(self.path), "unread": self.unread}
+        return {"out": self.out} | super().figures()
 
     def summary(self) -> Iterator[str | Section]:
         yield Section("Objects", self.tables["objects"])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from podfit.arguments import one_of
 from podfit.encoding.errors import InputError
 from podfit.events.queue import POOL_TIMEOUT
-from podfit.searching import one_of
 from podfit.solver.placement import Policy
 
 Discipline: TypeAlias = Literal["backfill", "strict"]

@@ -20,7 +20,7 @@ def test_only_a_changed_input_is_run_again(run, folder, out, monkeypatch):
     saved(folder, "files")
     saved(folder, "folder", files=str(cluster_files(folder / "cluster").name))
     assert run(folder, out=out).reused == 0
-    saved(folder, "files", description="Reworded", expect={"placed": 3}, time_limit=10.0, policy="optimal")
+    saved(folder, "files", description="Reworded", expect={"placed": 3}, time_limit=10.0, prefer="score")
     folder = folder.rename(folder.with_name("moved"))
     assert run(folder, out=out).reused == 2
     (folder / "nodes.csv").write_text(NODES.replace("n,2,4", "n,2,1"))

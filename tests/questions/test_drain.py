@@ -76,7 +76,8 @@ def test_an_ownerless_pod_takes_no_room_from_one_that_comes_back():
 def test_the_scheduler_strands_a_pod_where_a_plan_exists():
     pods = owned(*build.pods("small", 2, cpu=2, node="a"), build.pod("large", cpu=4, node="a"))
     result = drain([build.node("a", cpu=8), *build.nodes("n", 2), *pods], "a")
-    assert result.survives is True
+    assert (result.survives, result.room, result.proved_yes) == (False, True, False)
+    assert result.verdict.startswith("Does not survive the loss of a: kube-scheduler strands 1 of 3 displaced pods.")
     assert result.to_dict()["cases"][0]["kube_scheduler"] == {"survives": False, "placed": 2}
     assert "kube-scheduler would strand pods in 1 case" in result.describe()
 
@@ -163,11 +164,12 @@ def test_bad_options(nodes, each, message):
 @pytest.mark.parametrize("family", ["plain", "gangs", "rules", "volumes"])
 def test_against_brute_force(family, seed):
     objects = running(instances.FAMILIES[family](seed))
-    result = drain(objects, each=HOST).to_dict()
+    result = drain(objects, each=HOST, assume="no-workloads").to_dict()
     for case in result["cases"]:
         left = after_loss(objects, case["removed"])
         moves, search = [row for row in result["placements"] if row["case"] == case["case"]], BruteForce(left)
         assert faults(left, moves) == []
-        assert case["survives"] is search.places_all
+        assert case["room"] is search.places_all
+        assert case["survives"] is (case["kube_scheduler"]["placed"] == case["displaced"])
         assert values(left, moves) == search.optimum()
         assert sorted(case["stranded"] + [row["pod"] for row in moves]) == sorted(search.world.pending)

@@ -61,7 +61,7 @@ def test_very_large_quantities_stay_exact():
 
 
 def test_no_nodes_and_no_pods_are_answers():
-    nowhere, nothing = place([pod("p", 1)]), place([node("n")])
+    nowhere, nothing = place([pod("p", 1)]), place([node("n")], assume="no-workloads")
     assert (nowhere.fits, nowhere.status, nowhere.unplaced["message"][0]) == (
         False,
         "optimal",
@@ -271,7 +271,7 @@ def test_explain_gives_every_failing_rule_and_what_is_free():
     assert (best["node"], best["feasible"], best["score"]) == ("ok", True, sum(best["scores"].values()))
     assert (worst["rules"], worst["free"]["cpu"]) == (["TaintToleration", "NodeResourcesFit"], 1000)
     assert worst["reasons"] == ["node(s) had untolerated taint(s)"]
-    with pytest.raises(podfit.InputError, match="no pending or running pod"):
+    with pytest.raises(podfit.InputError, match="no pod or workload 'wbe'; did you mean 'web'"):
         podfit.explain(cluster, "wbe")
 
 

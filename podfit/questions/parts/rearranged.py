@@ -9,14 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from podfit.answer import Section
 from podfit.diagnosis.reasons import Reason, Reasons, only_node
 from podfit.diagnosis.unplaced import UNPLACED
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.disruption import Pin
 from podfit.output.placements import placements_table
-from podfit.output.tables import Table
+from podfit.output.tables import Section, Table
 from podfit.solver.moves.progress import Progress
 from podfit.solver.moves.task import NOWHERE
 from podfit.solver.prepared import Prepared

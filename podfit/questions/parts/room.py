@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -38,9 +39,11 @@ class Room:
     """The searches for the pods of higher priority, on which the last one builds, were proved optimal."""
 
 
-def room_by_moving(prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int) -> Room:
+def room_by_moving(
+    prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int, assumed: Collection[str] = ()
+) -> Room:
     """`undisturbed` is a plan for `prepared.problem`."""
-    priority, pins = prepared.encoding.priority, pins_against_moving(prepared.encoding, prepared.bound_pods)
+    priority, pins = prepared.encoding.priority, pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
     pending = _pending(prepared)
     tiers = np.unique(priority[prepared.signature_of[pending]])[::-1].tolist()
     aims = [Aim(f"pods at priority {tier}", admitted=1 * (priority == tier)) for tier in tiers]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +34,9 @@ _MOST_COST = 10**13
 class Savings:
     """Arrays by node are of the cluster's own nodes."""
 
-    def __init__(self, snapshot: Snapshot, types: Sequence[NodeType] | None, zones: Sequence[str]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, types: Sequence[NodeType] | None, zones: Sequence[str], assumed: Collection[str] = ()
+    ) -> None:
         self.snapshot, self.prepared = snapshot, Prepared(snapshot)
         self.prices = [_price(node, types or ()) for node in snapshot.nodes]
         unknown = [node.name for node, price in zip(snapshot.nodes, self.prices, strict=True) if price is None]
@@ -61,7 +63,10 @@ class Savings:
             [round((price or 0) * self.scale) if self.priced else 1 for price in self.prices], np.int64
         )
         self.offer_cost: Ints = np.array([round(price * self.scale) for price in self.catalog.prices], np.int64)
-        self.pins = pins_against_moving(self.prepared.encoding, self.prepared.bound_pods)
+        self.pins = pins_against_moving(self.prepared.encoding, self.prepared.bound_pods, assumed)
+        self.assumed = assumed
+        self.pending_tried = True
+        """False if the time ran out before each pending pod had been offered the cluster's own nodes."""
 
     @cached_property
     def holds(self) -> dict[int, tuple[str, Pin]]:
@@ -85,9 +90,11 @@ class Savings:
         """A search that starts with the pending pods placed: all that the cluster's nodes can hold."""
         prepared, plan = self.prepared, Bindings()
         if len(prepared.queued):
-            plan = place_batch(prepared.problem, budget.part(0.15), prefer=None, seed=seed).plan
+            outcome = place_batch(prepared.problem, budget.part(0.15), prefer=None, seed=seed)
+            plan = outcome.plan
+            self.pending_tried = outcome.kube.finished or outcome.optimal
         if len(plan) < len(prepared.queued):
-            room = room_by_moving(prepared, plan, budget.part(0.2), seed).found
+            room = room_by_moving(prepared, plan, budget.part(0.2), seed, self.assumed).found
             if len(room.progress.best.steps):
                 pending = room.admitted[np.isin(room.admitted, prepared.queued)]
                 found, fleet = self._start(pending, room.pods, room.progress.layout, budget, seed)

@@ -1,0 +1,94 @@
+"""The checks and conversions of the arguments that questions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import TypeVar
+
+import numpy as np
+
+from podfit.encoding.caveats import CAVEAT_KINDS
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.decoding import suggestion
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """The options that every search takes, as plain Python values. Make them with `search_options`."""
+
+    time_limit: float
+    seed: int
+    deterministic: bool
+
+
+def search_options(time_limit: float | timedelta, seed: int, deterministic: bool) -> SearchOptions:
+    """Check the options of a search. They may be numpy's numbers, and the limit may be a timedelta."""
+    return SearchOptions(seconds_of("time limit", time_limit), whole_number("seed", seed), bool(deterministic))
+
+
+def seconds_of(option: str, value: object) -> float:
+    """A span of time above 0, given as a number of seconds or as a timedelta of Python, numpy or pandas."""
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, np.timedelta64):
+        seconds = float(value / np.timedelta64(1, "s"))
+    else:
+        seconds = _as_float(value)
+    if not 0 < seconds < math.inf:
+        raise InputError(f"{option}: {value!r} is not a number of seconds above 0")
+    return seconds
+
+
+def whole_number(option: str, value: object, least: int = 0) -> int:
+    """A Python or numpy integer that is no less than `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{option}: {value!r} is not a whole number from {least} up")
+    return int(value)
+
+
+def fraction(option: str, value: object) -> float:
+    """A number above 0 and at most 1."""
+    number = _as_float(value)
+    if not 0 < number <= 1:
+        raise InputError(f"{option}: {value!r} is not above 0 and at most 1; write 80% as 0.8")
+    return number
+
+
+def _as_float(value: object) -> float:
+    """NaN for what is not a number, so that it fails every range check."""
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+
+
+def one_of(option: str, value: T, *choices: T) -> T:
+    """The value, if it is among the choices. None may be a choice, and then stands for leaving the option out."""
+    if value not in choices:
+        named = ", ".join(str(each) for each in choices if each is not None)
+        raise InputError(f"{option}: {value!r} is not one of {named}")
+    return value
+
+
+def names_of(option: str, value: str | Iterable[str] | None) -> list[str]:
+    """One name or several, such as a list, an array or a frame's column, each once."""
+    if value is None:
+        return []
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"{option}: {name!r} is not a name")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def assumed_ids(assume: str | Iterable[str] | None) -> frozenset[str]:
+    """The ids of the caveats that the user accepts. One string may hold several, with commas between them."""
+    ids = [each.strip() for text in names_of("assume", assume) for each in text.split(",") if each.strip()]
+    for each in ids:
+        if each not in CAVEAT_KINDS:
+            hint = suggestion(each, CAVEAT_KINDS) or "; an answer's `caveats` give the ids that bear on it"
+            raise InputError(f"assume: there is no caveat {each!r}{hint}")
+    return frozenset(ids)

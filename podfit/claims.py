@@ -1,0 +1,111 @@
+"""What a search showed, and how much of that may be claimed once the caveats of the input are counted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.caveats import Caveat, forbids_yes
+from podfit.encoding.model import Snapshot, Template
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of a cluster that an answer depends on. Only a caveat that touches it counts."""
+
+    snapshot: Snapshot
+    scheduled: Sequence[Template] = ()
+    """Of the pods that the answer finds a node for, or tries to, be they pending or running."""
+    unmoved: Sequence[Template] = ()
+    """Of the running pods that the plan leaves in place, and that another plan might move."""
+    evicts: bool = False
+    adds_nodes: bool = False
+    judges_workloads: bool = True
+    """False for an answer that is worth having of empty nodes."""
+
+    def caveats(self) -> list[Caveat]:
+        """What is unknown of an unmoved pod cannot spoil the plan. It may hide a better one, as capacity would."""
+        found = self.snapshot.caveats_for(
+            self.scheduled, evicts=self.evicts, adds_nodes=self.adds_nodes, judges_workloads=self.judges_workloads
+        )
+        of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
+        return found + [structs.replace(each, hides="capacity") for each in of_unmoved]
+
+
+def of_all(conditions: Collection[bool | None]) -> bool | None:
+    """Whether they all hold: False if one fails, and otherwise None if one is undecided."""
+    if False in conditions:
+        return False
+    return None if None in conditions else True
+
+
+def templates_of(snapshot: Snapshot, pods: Ints) -> list[Template]:
+    """The templates of the pods at those indices, each once."""
+    templates = (snapshot.pods[pod].template for pod in pods.tolist())
+    return list({id(template): template for template in templates}.values())
+
+
+def pending_templates(snapshot: Snapshot) -> list[Template]:
+    """The templates of the pods that want a node, each once."""
+    return list({id(pod.template): pod.template for pod in snapshot.pods if not pod.node}.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a question hands to its answer: what the search showed of the model, with no thought for caveats."""
+
+    shown: bool | None
+    """Whether what `--check` asks for holds in the model; None if the search did not decide it."""
+    scopes: Sequence[Scope] = ()
+    assumed: Collection[str] = ()
+    """The ids of the caveats that the user accepts."""
+    caveats_met: Sequence[Caveat] = ()
+    """Gaps that came up along the way and that no snapshot holds, such as a resource that could not be listed."""
+    value: float | None = None
+    bound: float | None = None
+    optimal: bool | None = None
+    """Whether the value is shown to be the best; None for a question that optimises nothing."""
+    kube_scheduler: Mapping[str, Any] | None = None
+    seconds: float = 0.0
+
+
+class Claims:
+    """Decides which of a search's results hold of the real cluster too."""
+
+    def __init__(self, scopes: Iterable[Scope], assumed: Collection[str], met: Iterable[Caveat] = ()) -> None:
+        self.assumed = assumed
+        self.caveats = list(dict.fromkeys([*(each for scope in scopes for each in scope.caveats()), *met]))
+        unassumed = [each for each in self.caveats if each.id not in assumed]
+        self.against_yes = [each for each in unassumed if forbids_yes([each])]
+        self.against_no = [each for each in unassumed if not forbids_yes([each])]
+        """These stand against every bound too."""
+
+    def against(self, shown: bool | None) -> list[Caveat]:
+        """The caveats that could overturn a yes or a no."""
+        if shown is None:
+            return []
+        return self.against_yes if shown else self.against_no
+
+    def proved(self, shown: bool | None) -> bool | None:
+        """A yes or a no that no caveat could overturn, and otherwise None."""
+        return None if self.against(shown) else shown
+
+    def bound(self, bound: T) -> T | None:
+        """A bound that no caveat could overturn, and otherwise None."""
+        return None if self.against_no else bound
+
+    def status(self, optimal: bool | None) -> str | None:
+        """To be optimal a plan must both hold and meet a bound, so any caveat that is not assumed forbids that."""
+        if optimal is None:
+            return None
+        return "optimal" if optimal and not (self.against_yes or self.against_no) else "feasible"
+
+    def within(self, scope: Scope) -> Claims:
+        """Those of one part of the answer, such as one case of a drain. The scope lies within the answer's own."""
+        return Claims([scope], self.assumed) if self.caveats else self

@@ -1,0 +1,48 @@
+"""The cluster once kube-scheduler has dealt with its pending pods."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
+from podfit.solver.sequential.scheduler import sequential_pass
+
+
+@dataclass(frozen=True)
+class Running:
+    """Every pod that has a node: those that were bound, then pending DaemonSet pods, then other pending pods."""
+
+    state: State
+    pods: Ints
+    """Indices into the snapshot's pods. `bindings` says where they are."""
+    bindings: Bindings
+    placed: int
+    """How many pending pods were given a node, not counting DaemonSet pods."""
+    left_out: int
+    """How many of them have none."""
+    finished: bool
+    """False if the search ended first, so that pods which would hold room are missing."""
+
+
+def schedule_pending(prepared: Prepared, budget: Budget, seed: int, before: int | None = None) -> Running:
+    """Place the pending pods as kube-scheduler would; with `before`, only those ahead of that index in the snapshot."""
+    queued = prepared.queued if before is None else prepared.queued[prepared.queued < before]
+    problem = Problem(prepared.problem.start, prepared.signature_of[queued], prepared.problem.gangs)
+    budget.report("the pending pods")
+    kube = sequential_pass(problem, budget, seed) if len(queued) else None
+    plan = kube.plan if kube else Bindings()
+    return Running(
+        state=problem.after(plan) if len(plan) else problem.start,
+        pods=np.concatenate([prepared.bound_pods, prepared.daemon_pods, queued[problem.positions(plan)]]),
+        bindings=Bindings.join([prepared.bound, prepared.daemons, plan]),
+        placed=len(plan),
+        left_out=len(queued) - len(plan),
+        finished=kube is None or kube.finished,
+    )
