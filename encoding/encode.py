@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Filter, Mask
+from podfit.encoding.constraints import Capacity, Exclusion, Filter, Mask
 from podfit.encoding.context import Context
 from podfit.encoding.devices import tabulate_devices
 from podfit.encoding.model import Snapshot
@@ -44,6 +44,11 @@ class RuleSet:
     scorers: tuple[Scorer, ...]
     load: LoadScores
     groups: tuple[ColocatedGroup, ...]
+
+    @property
+    def others_can_help(self) -> bool:
+        """Whether binding another pod could make a node pass that does not pass now."""
+        return not all(isinstance(each, Capacity | Exclusion) for each in self.changing)
 
     def of_kind(self, kind: type[F]) -> list[F]:
         return [each for each in self.filters if isinstance(each, kind)]

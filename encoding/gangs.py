@@ -85,7 +85,7 @@ class GangRules:
                 bound = 0 if gang.policy == "only-waiting" else int(self._state.bound[signatures].sum())
                 exist = bound + int(self._wanted[signatures].sum())
                 if exist < minimum:
-                    counted = "waiting " * (gang.policy == "only-waiting")
+                    counted = "waiting " if gang.policy == "only-waiting" else ""
                     obstacles.append(f"{part} has {exist} {counted}of the {minimum} members that it needs")
                 elif bound < minimum:
                     needs.append((tuple(each for each in signatures if self._wanted[each]), minimum - bound))
@@ -112,7 +112,9 @@ class GangRules:
         members = self._members[gang.name]
         resources = state.encoding.resources
         nodes = state.encoding.snapshot.nodes
-        for name, amount in (dict(gang.min_resources) | {PODS: gang.min_member} if gang.min_resources else {}).items():
+        if not gang.min_resources:
+            return
+        for name, amount in (dict(gang.min_resources) | {PODS: gang.min_member}).items():
             if name in resources.names:
                 column = resources.names.index(name)
                 free = sum(np.maximum(state.free[state.present, column], 0).tolist())

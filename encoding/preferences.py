@@ -20,7 +20,7 @@ class Preferences:
     def __init__(self, state: State) -> None:
         self._state = state
         self._rows: dict[int, Ints] = {}
-        self._wishes: dict[RuleSet, list[Scorer]] = {}
+        self._varying_scorers: dict[RuleSet, list[Scorer]] = {}
         self._nothing = np.zeros(len(state.free), np.int64)
 
     def __call__(self, signature: int) -> Ints:
@@ -39,11 +39,11 @@ class Preferences:
     def scorers(self, signature: int) -> list[Scorer]:
         """Those that tell any two of the signature's nodes apart."""
         rules = self._state.encoding.rules(signature)
-        if rules not in self._wishes:
+        if rules not in self._varying_scorers:
             nodes = np.flatnonzero(rules.allowed)
-            self._wishes[rules] = [
+            self._varying_scorers[rules] = [
                 scorer
                 for scorer in rules.scorers
                 if len(nodes) and not scorer.reads_feasible_set and np.ptp(scorer.raw(self._state, nodes))
             ]
-        return self._wishes[rules]
+        return self._varying_scorers[rules]

@@ -29,7 +29,8 @@ def verdicts(state: State, signature: int, first_only: bool = True) -> list[Verd
         for verdict in reasons:
             if np.count_nonzero(verdict.nodes):
                 found.append(verdict)
-                undecided = undecided & ~verdict.nodes if first_only else undecided
+                if first_only:
+                    undecided = undecided & ~verdict.nodes
         if not np.count_nonzero(undecided):
             break
     return found

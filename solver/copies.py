@@ -11,7 +11,7 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Topology
+from podfit.encoding.constraints import Capacity, Topology
 from podfit.encoding.model import Gang
 from podfit.encoding.rules.colocation import ColocatedGroup
 from podfit.encoding.state import State
@@ -31,8 +31,9 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
     members = Counter(copy.tolist())
     twins = dict(zip(copy.tolist(), following.tolist(), strict=True))
     room = {signature: state.copies(signature, twin) for signature, twin in twins.items()}
+    alike = np.array_equal(copy, following)
     context = state.encoding.context
-    most = int(_per_domain(state, members, room, context.whole_cluster()).sum())
+    most = int(_per_domain(state, members, room, context.whole_cluster(), alike).sum())
     groups: defaultdict[ColocatedGroup, Counter[int]] = defaultdict(Counter)
     for signature, count in members.items():
         for group in state.encoding.rules(signature).groups:
@@ -43,7 +44,7 @@ def most_copies(state: State, copy: Ints, following: Ints) -> int:
     for group, inside in groups.items():
         topology = group.counter.topology
         alone = all(_is_exclusive(state, each) for each in inside)
-        fitting = np.minimum(_per_domain(state, inside, room, topology), 1 if alone else UNLIMITED)
+        fitting = np.minimum(_per_domain(state, inside, room, topology, alike), 1 if alone else UNLIMITED)
         shape = Counter[object]()
         for signature, count in inside.items():
             shape[state.encoding.templates[signature].spec, room[signature].tobytes()] += count
@@ -57,8 +58,10 @@ def _is_exclusive(state: State, signature: int) -> bool:
     return [each.exclusive for each in state.encoding.templates[signature].colocations if each.required] == [True]
 
 
-def _per_domain(state: State, members: Mapping[int, int], room: Mapping[int, Ints], topology: Topology) -> Ints:
-    """(domains,): each member needs its slots, and all of them together their resources."""
+def _per_domain(
+    state: State, members: Mapping[int, int], room: Mapping[int, Ints], topology: Topology, alike: bool
+) -> Ints:
+    """(domains,): the most copies that each holds. Each member needs its slots, and all together their resources."""
 
     def totals(amounts: Ints) -> Ints:
         sums = np.zeros(topology.size + 1, object if amounts.sum(dtype=float) > 2**62 else np.int64)
@@ -69,7 +72,11 @@ def _per_domain(state: State, members: Mapping[int, int], room: Mapping[int, Int
     most = np.min([totals(room[signature]) // count for signature, count in members.items()], axis=0)
     free = usable_room(state.free, demand)
     usable = np.array([room[signature] > 0 for signature in members])
+    # What is proved of an opaque filter holds for the copies that are encoded, and maybe not for the others.
+    implied = range(0) if alike else state.encoding.resources.implied_columns
     for column, amounts in enumerate(demand.T.tolist()):
+        if column in implied:
+            continue
         if 0 < (needed := sum(map(math.prod, zip(amounts, members.values(), strict=True)))) < 2**62:
             most = np.minimum(most, totals(free[:, column] * usable[demand[:, column] > 0].any(axis=0)) // needed)
     return np.asarray(most, np.int64)
@@ -187,13 +194,15 @@ class CopySearch:
         """
         encoding = self.start.encoding
         pending = np.bincount(np.concatenate([others, self.copies[:2].ravel()]), minlength=len(encoding.signatures))
-        knots = Couplings(encoding, pending).ordering_groups
+        if not all(isinstance(each, Capacity) for each in encoding.opaque_filters(np.flatnonzero(pending))):
+            return False
+        groups = Couplings(encoding, pending).ordering_groups
         traits_of = encoding.signatures.traits_of
         first = set(self.copies[0].tolist())
         second = set(self.copies[:2][-1].tolist())
         for signature in first:
-            knot = list(knots.get(encoding.traits_of[signature], ()))
-            tied = np.flatnonzero(np.isin(traits_of, knot) & (pending > 0))
+            group = list(groups.get(encoding.traits_of[signature], ()))
+            tied = np.flatnonzero(np.isin(traits_of, group) & (pending > 0))
             if len(tied) > 1 and not set(tied.tolist()) <= first - second:
                 return False
         return True

@@ -81,10 +81,10 @@ def place_batch(
 
 
 def _best_slots_first(best: Incumbent) -> Bindings:
-    """Among equal pods, the first in the queue gets the best node, unless spread or affinity decides the order."""
+    """Among equal pods, the first in the queue gets the best node, unless the order of binding matters."""
     plan = best.plan
     goal = best.goals[-1]
-    if goal.per_placement is None:
+    if goal.per_placement is None or best.problem.encoding.opaque_filters(plan.signature):
         return plan
     traits_of = best.problem.encoding.signatures.traits_of
     steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.ordering_groups)))

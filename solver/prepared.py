@@ -11,6 +11,7 @@ from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import with_history
 from podfit.encoding.model import Snapshot, workload_name
 from podfit.encoding.state import bound_state
+from podfit.solver.implied_limits import implied_columns
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.daemons import charge_daemons
 
@@ -21,6 +22,8 @@ class Prepared:
     def __init__(self, snapshot: Snapshot, optional: Bools | None = None) -> None:
         self.snapshot = snapshot
         self.encoding = Encoding(snapshot)
+        if implied := implied_columns(self.encoding):
+            self.encoding = Encoding(snapshot, implied)
         state, self.bound_pods, self.bound = bound_state(self.encoding)
         self.signature_of = self.encoding.signatures.of_pod
         pending = self.by_priority(np.flatnonzero(self.encoding.node_of_pod == -1))

@@ -29,13 +29,13 @@ class ImageLocality(Rule):
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
         names = [name if ":" in name.rpartition("/")[2] else f"{name}:latest" for name in self.traits[pod].spec.images]
-        held = tuple(name for name in names if name in self._images)
-        most = _MOST_PER_CONTAINER * (len(names) if held else 1)
+        cached = tuple(name for name in names if name in self._images)
+        most = _MOST_PER_CONTAINER * (len(names) if cached else 1)
 
         def build() -> Scorer:
             total = np.zeros(len(self.nodes), np.int64)
-            for size, rows in (self._images[name] for name in held):
+            for size, rows in (self._images[name] for name in cached):
                 total[list(rows)] += int(size * (len(rows) / len(self.nodes)))
             return FixedScore(self.name, weight, 100 * (total.clip(_LEAST, most) - _LEAST) // (most - _LEAST))
 
-        yield self.context.once((self.name, held, most, weight), build)
+        yield self.context.once((self.name, cached, most, weight), build)

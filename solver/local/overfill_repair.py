@@ -23,11 +23,12 @@ class OverfillRepair:
         problem = self.problem = best.problem
         self._rules = rules
         self._packer = packer
-        bound_together = np.zeros(len(problem.wanted), bool)
+        in_quorum = np.zeros(len(problem.wanted), bool)
         for quorum in problem.quorums:
-            bound_together[[*quorum.members, *(each for signatures, _ in quorum.needs for each in signatures)]] = True
-        self._single = ~bound_together
-        plain = self._single & ~rules.regional & ~rules.pinned
+            in_quorum[[*quorum.members, *(each for signatures, _ in quorum.needs for each in signatures)]] = True
+        self._independent = ~in_quorum
+        """(signatures,): no gang or StatefulSet depends on whether its pods are placed."""
+        plain = self._independent & ~rules.regional & ~rules.pinned
         plan = plan[~(plain & (packer.level > level))[plan.signature]]
         counts = np.where(packer.level <= level, problem.wanted, plan.counts(len(plain)))
         self._signature = np.repeat(np.arange(len(counts)), counts)
@@ -42,17 +43,17 @@ class OverfillRepair:
         self._entered[pods] = plan.node
         self._devices[pods] = plan.devices
         self.swapper.fill(pods, plan.node)
-        self._open = (packer.level == level) & ~rules.pinned
+        self._candidates = (packer.level == level) & ~rules.pinned
         self._remember()
 
     @property
     def pods(self) -> Bindings:
         """The best assignment in which no node was overfull."""
-        placed = self._fitting != self.swapper.outside
-        return Bindings(self._signature[placed], self._fitting[placed], self._devices[placed])
+        placed = self._best_nodes != self.swapper.outside
+        return Bindings(self._signature[placed], self._best_nodes[placed], self._devices[placed])
 
     def _remember(self) -> None:
-        self._fitting = self.swapper.node[: self.swapper.pods].copy()
+        self._best_nodes = self.swapper.node[: self.swapper.pods].copy()
         self._value = self._worth()
 
     def _worth(self) -> tuple[int, ...]:
@@ -89,17 +90,17 @@ class OverfillRepair:
         forcing = budget.part(0.3)
         for pod in waiting[np.argsort(-self._packer.size[signature[waiting]], kind="stable")].tolist():
             if forcing.left:
-                self._force(pod, forcing, None if self._single[signature[pod]] else shares.nodes_for(signature[pod]))
+                self._force(
+                    pod, forcing, None if self._independent[signature[pod]] else shares.nodes_for(signature[pod])
+                )
         whole = budget.left + 1e-9
         while not swapper.settle(_PATIENCE, budget.part(most=whole / 12)):
             # Giving up a large pod makes room for the excess of several nodes.
             share = 1 - budget.left / whole
             nodes = sorted(swapper.overfull, key=lambda node: -swapper.excess[:, node].max())
-            count = (
-                len(nodes)
-                if not budget.left
-                else max(int(swapper.total_excess() * share**2 / 2), int(len(nodes) * share**4 / 8), 1)
-            )
+            count = len(nodes)
+            if budget.left:
+                count = max(int(swapper.total_excess() * share**2 / 2), int(len(nodes) * share**4 / 8), 1)
             for node in nodes[:count]:
                 self._evict(max(swapper.on[node], key=self._dispensable))
         if self._worth() >= self._value:
@@ -110,11 +111,11 @@ class OverfillRepair:
         swapper = self.swapper
         packer = self._packer
         failed = 0
-        tries = np.zeros(len(self._open))
+        tries = np.zeros(len(self._candidates))
         self._restore()
         while failed < failures and budget.left:
             waiting = self._waiting()
-            waiting = waiting[(self._open & self._single)[self._signature[waiting]]]
+            waiting = waiting[(self._candidates & self._independent)[self._signature[waiting]]]
             if not len(waiting) or self._value[packer.level[self._signature[waiting[0]]]] >= most:
                 return
             kinds = self._rules.kind[self._signature[waiting]]
@@ -123,7 +124,7 @@ class OverfillRepair:
             budget.count_arrays(20, swapper.pods)
             if not self._force(pod, budget):
                 tries[kinds[cost.argmin()]] += 1
-                self._open[self._signature[pod]] = False
+                self._candidates[self._signature[pod]] = False
             elif swapper.settle(_PATIENCE * (1 + failed), budget):
                 self._remember()
                 failed = 0
@@ -133,15 +134,17 @@ class OverfillRepair:
                 self._restore()
 
     def _restore(self) -> None:
-        for pod in np.flatnonzero(self._fitting != self.swapper.node[: self.swapper.pods]).tolist():
+        """Go back to the best assignment in which no node was overfull."""
+        for pod in np.flatnonzero(self._best_nodes != self.swapper.node[: self.swapper.pods]).tolist():
             self._evict(pod)
-            if self._fitting[pod] != self.swapper.outside:
-                self._enter(pod, int(self._fitting[pod]))
+            if self._best_nodes[pod] != self.swapper.outside:
+                self._enter(pod, int(self._best_nodes[pod]))
 
     def _dispensable(self, pod: int) -> tuple[bool, int, bool, float]:
+        """A key that is greatest for the pod that it costs least to leave out."""
         signature = self._signature[pod]
         packer = self._packer
-        free = self._single[signature] and not self._rules.pinned[signature]
+        free = self._independent[signature] and not self._rules.pinned[signature]
         return (
             free,
             packer.level[signature],
@@ -150,10 +153,12 @@ class OverfillRepair:
         )
 
     def _force(self, pod: int, budget: Budget, within: Bools | None = None) -> bool:
+        """Put a pod on the node that it overfills least. False if some rule keeps it off every node."""
         signature = int(self._signature[pod])
         allowed = self.swapper.open_to(pod)
         budget.count_arrays(20, len(allowed))
-        allowed &= True if within is None else within
+        if within is not None:
+            allowed &= within
         if self._rules.regional[signature]:
             for each in self.problem.encoding.rules(signature).changing:
                 if isinstance(each, Attraction | Skew) or (

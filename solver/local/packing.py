@@ -9,6 +9,7 @@ import numpy as np
 from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.encode import RuleSet
+from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.state import State
 from podfit.solver.bounds.pooled import Shares
@@ -44,11 +45,9 @@ class PackingRanking:
         self._snug = snug
         self._columns = np.flatnonzero(self._weights > 0).tolist()
         self._empty = problem.start.free
-        self._cost = (
-            None
-            if cost is None
-            else (cost > 0) * (1 + _relative(cost / (np.maximum(self._empty, 0) @ self._weights + 1e-12)))
-        )
+        self._cost = None
+        if cost is not None:
+            self._cost = (cost > 0) * (1 + _relative(cost / (np.maximum(self._empty, 0) @ self._weights + 1e-12)))
 
     def scorers(self, rules: RuleSet) -> Sequence[Scorer]:
         return ()
@@ -60,10 +59,10 @@ class PackingRanking:
             left = state.free[:, column][nodes] * self._weights[column] - copies * demand[column]
             rank += left * (left if self._snug else demand[column])
         rank = -np.sqrt(rank) if self._snug else rank / (float(demand @ demand) ** 0.5 + 1e-12)
-        if devices := state.encoding.devices:
-            rank -= 4 * self._device_slack(state, signature, nodes) if devices.count[signature] else 0
+        if (devices := state.encoding.devices) and devices.count[signature]:
+            rank -= 4 * self._device_slack(state, signature, nodes)
         if self._cost is not None and copies == 1:
-            untouched = (state.free[:, 2] == self._empty[:, 2])[nodes]
+            untouched = (state.free[:, POD_SLOT] == self._empty[:, POD_SLOT])[nodes]
             rank = np.where(untouched & (self._cost[nodes] > 0), -1000 * self._cost[nodes] + rank / 1000, rank)
         return (np.clip(rank, -1e4, 1e4) * _RANK_STEPS).astype(np.int64)
 
@@ -104,11 +103,9 @@ class Packer:
         first = np.minimum(first, problem.wanted) * (self.level <= level)
         scheduler = self._scheduler(problem.start.copy(), None, snug, budget)
         order = np.lexsort((-self.size, np.minimum(self.level, level) == level))
-        within = (
-            {}
-            if shares is None or shares.pods.shape[1] == 1
-            else {each: shares.nodes_for(each) for each in np.flatnonzero(first).tolist()}
-        )
+        within = {}
+        if shares is not None and shares.pods.shape[1] > 1:
+            within = {each: shares.nodes_for(each) for each in np.flatnonzero(first).tolist()}
         plan = scheduler.schedule(self._runs(order, first), within)
         return Bindings.join([plan, self._fill(scheduler)])
 
@@ -127,7 +124,8 @@ class Packer:
         return Bindings.join([plan, self._fill(self._scheduler(state, placed, snug, budget), opening)])
 
     def _fill(self, scheduler: Scheduler, largest_first: bool = False) -> Bindings:
-        order = np.lexsort((-self.size, self.size / self.worth * (not largest_first), self.level))
+        keys = (-self.size, self.level) if largest_first else (-self.size, self.size / self.worth, self.level)
+        order = np.lexsort(keys)
         return scheduler.schedule(self._runs(order, self.problem.wanted - scheduler.placed))
 
     def _scheduler(self, state: State, placed: Ints | None, snug: bool, budget: Budget) -> Scheduler:

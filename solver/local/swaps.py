@@ -3,7 +3,8 @@
 A tight packing is hard to reach through plans that are all valid, since no pod can move until there is room for it.
 Here a node may be overfull. Each step takes such a node, judges the swap of each of its pods with thousands of others
 in one array operation, and makes the best. A node that stays overfull weighs more and more, until passing its excess
-to another node pays, so the excess wanders until it meets room. Every other rule holds at every step.
+to another node pays, so the excess wanders until it meets room. Every other rule holds at every step,
+but for opaque filters: what those refuse is dropped when the assignment is made a plan.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.constraints import Exclusion
+from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.rules.volumes import AttachLimit
 from podfit.solver.bounds.pooled import regions
 from podfit.solver.budget import Budget
@@ -21,7 +23,7 @@ from podfit.solver.models.capacity import usable_room
 
 _PAIRS = 12_000
 """How many swaps a step judges."""
-_MOST_BARS = 60_000_000
+_MOST_TABLE_ENTRIES = 60_000_000
 _WEIGHT_GROWTH = 1.3
 _FORGETTING = 0.9
 _ANY_REGION = -1
@@ -67,7 +69,7 @@ class SwapRules:
             kind_of[traits] = kinds.setdefault(key, len(kinds))
         self.kind: Ints = kind_of[traits_of]
         """(signatures,): pods of one kind may use the same nodes, and clash with the same pods."""
-        self.usable = len(kinds) * max(len(kinds), len(self.region)) <= _MOST_BARS
+        self.usable = len(kinds) * max(len(kinds), len(self.region)) <= _MOST_TABLE_ENTRIES
         if not self.usable:
             return
         self.closed: Bools = np.zeros((len(kinds), len(self.region)), bool)
@@ -102,9 +104,9 @@ class Swapper:
         self.outside = len(present)
         demand = best.problem.encoding.resources.demand[signature]
         room = usable_room(start.free, demand)
-        most = np.minimum(room[:, 2], len(signature))[:, None].astype(float) * demand.max(axis=0, initial=0)
+        most = np.minimum(room[:, POD_SLOT], len(signature))[:, None].astype(float) * demand.max(axis=0, initial=0)
         binding = (most > room).any(axis=0) & demand.any(axis=0)
-        binding[2] = True
+        binding[POD_SLOT] = True
         self.demand = np.pad(demand[:, binding], ((0, self.outside), (0, 0))).T.copy()
         """(resources, pods + nodes)."""
         self.excess = np.append(-room[:, binding], np.full((1, binding.sum()), -(2**61)), axis=0).T.copy()
@@ -118,8 +120,8 @@ class Swapper:
         # The last kind is that of the pods of no size.
         self._kind = np.append(rules.kind[signature], np.full(self.outside, len(rules.clash)))
         self._clash = np.pad(rules.clash, (0, 1))
-        self._bars = np.pad(rules.closed.T, (0, 1)).astype(np.int16, order="C")
-        self._bars[:-1] += ~present[:, None]
+        self._obstacles = np.pad(rules.closed.T, (0, 1)).astype(np.int16, order="C")
+        self._obstacles[:-1] += ~present[:, None]
         """(nodes + 1, kinds + 1): how many things keep a kind off a node."""
         self.is_open = present.copy()
         self._room = room[:, binding].T.copy()
@@ -139,13 +141,13 @@ class Swapper:
             np.add.at(excess, nodes, demand[pods])
         for kind, rows in enumerate(split_by(self._kind[pods], len(self._clash))):
             for other in np.flatnonzero(self._clash[kind]).tolist():
-                np.add.at(self._bars[:, other], nodes[rows], np.int16(1))
+                np.add.at(self._obstacles[:, other], nodes[rows], np.int16(1))
         self.on = [pods[rows].tolist() for rows in split_by(nodes, self.outside)]
 
     def set_open(self, node: int, is_open: bool) -> None:
         """A closed node takes no more pods."""
         if is_open != self.is_open[node]:
-            self._bars[node] += -1 if is_open else 1
+            self._obstacles[node] += -1 if is_open else 1
             self.is_open[node] = self._movable[self.pods + node] = is_open
             self._partners = self._partners[:0]
 
@@ -155,14 +157,22 @@ class Swapper:
                 continue
             self.excess[:, where] += sign * self.demand[:, pod]
             if self._clashes[self._kind[pod]]:
-                self._bars[where] += sign * self._clash[self._kind[pod]]
-            self.on[where].append(pod) if sign > 0 else self.on[where].remove(pod)
-            self.overfull.add(where) if self.excess[:, where].max() > 0 else self.overfull.discard(where)
+                self._obstacles[where] += sign * self._clash[self._kind[pod]]
+            if sign > 0:
+                self.on[where].append(pod)
+            else:
+                self.on[where].remove(pod)
+            if self.excess[:, where].max() > 0:
+                self.overfull.add(where)
+            else:
+                self.overfull.discard(where)
         self.node[pod] = node
 
     def open_to(self, pod: int) -> Bools:
-        """(nodes,): those that only the room that other pods take could keep the pod off."""
-        free: Bools = (self._bars[:-1, self._kind[pod]] == 0) & (self._room >= self.demand[:, pod, None]).all(axis=0)
+        """(nodes,): those that would take the pod if the other pods left it room."""
+        free: Bools = (self._obstacles[:-1, self._kind[pod]] == 0) & (self._room >= self.demand[:, pod, None]).all(
+            axis=0
+        )
         return free
 
     def least_overfilled(self, pod: int, allowed: Bools) -> int | None:
@@ -187,13 +197,18 @@ class Swapper:
                     self._step(node)
             budget.count_arrays(45 * len(nodes), _PAIRS // 3)
             excess = self.total_excess()
-            lowest, waited = (excess, 0) if excess < lowest * 0.995 else (lowest, waited + len(nodes))
+            if excess < lowest * 0.995:
+                lowest = excess
+                waited = 0
+            else:
+                waited += len(nodes)
         return not self.overfull
 
     def _some_partners(self, count: int) -> Ints:
         """All the movable pods if they are few. Else a sample, mostly from nodes with room."""
         if self._steps % 128 == 1 or len(self._partners) < count:
-            self._weight **= _FORGETTING if self._steps % 128 == 1 else 1
+            if self._steps % 128 == 1:
+                self._weight **= _FORGETTING
             pods = np.flatnonzero(self._movable & ((self.node != self.outside) | (self._exchange_class >= 0)))
             if len(pods) > 4 * count:
                 room = np.clip(-self.excess / self._unit[:, None], 0, 1)
@@ -206,6 +221,7 @@ class Swapper:
         return self._partners[first : first + count]
 
     def _step(self, node: int) -> None:
+        """Make the swap that does most for an overfull node. If none gains, make the node's excess weigh more."""
         self._steps += 1
         own = np.array([pod for pod in self.on[node] if self._movable[pod]], np.int64)
         if not len(own):
@@ -230,8 +246,8 @@ class Swapper:
         allowed = (here < -1e-6) & (where != node)
         if not self._unrestricted:
             relief = self._clash[own_kinds].take(other_kinds, axis=1)
-            allowed &= self._bars[node][other_kinds] == relief
-            allowed &= self._bars[where, own_kinds[:, None]] == relief * (where != self.outside)
+            allowed &= self._obstacles[node][other_kinds] == relief
+            allowed &= self._obstacles[where, own_kinds[:, None]] == relief * (where != self.outside)
         elsewhere = self._region[where] != self._region[node]
         allowed &= ~(elsewhere & (self._regional[own][:, None] | self._regional[others]))
         allowed &= (where != self.outside) | (

@@ -47,28 +47,28 @@ def best_patterns(
     The bounds are true however little time there was. They ignore how GPUs are shared, which only allows more.
     """
     limit = limit * (value > 0)
-    richest = np.maximum(fractional_bounds(knapsacks, value, limit), enough)
+    most_worth = np.maximum(fractional_bounds(knapsacks, value, limit), enough)
     budget.count_arrays(20 * _PRICE_ROUNDS, value.size)
-    doubtful = np.flatnonzero(richest > enough)
-    doubtful = doubtful[np.argsort(enough[doubtful] / richest[doubtful])].tolist()
+    undecided = np.flatnonzero(most_worth > enough)
+    undecided = undecided[np.argsort(enough[undecided] / most_worth[undecided])].tolist()
     owners = []
     contents = []
-    for first in range(0, len(doubtful), budget.workers):
+    for first in range(0, len(undecided), budget.workers):
         if not budget.left:
             break
-        batch = doubtful[first : first + budget.workers]
-        scales = [_RESOLUTION / richest[each] for each in batch]
+        batch = undecided[first : first + budget.workers]
+        scales = [_RESOLUTION / most_worth[each] for each in batch]
         searches = [
             _knapsack(knapsacks, each, value[each] * scale, limit[each], enough[each] * scale)
             for each, scale in zip(batch, scales, strict=True)
         ]
         answers = run_together(searches, budget.part(most=seconds_each))
         for each, scale, answer in zip(batch, scales, answers, strict=True):
-            richest[each] = min(richest[each], max(answer.bound / scale, enough[each]))
+            most_worth[each] = min(most_worth[each], max(answer.bound / scale, enough[each]))
             if answer.values is not None and answer.values[: limit.shape[1]].any():
                 owners.append(each)
                 contents.append(answer.values[: limit.shape[1]])
-    return Patterns(np.array(owners, np.int64), np.array(contents, np.int64).reshape(-1, limit.shape[1])), richest
+    return Patterns(np.array(owners, np.int64), np.array(contents, np.int64).reshape(-1, limit.shape[1])), most_worth
 
 
 def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints, enough: float) -> CpSatSearch:
@@ -76,17 +76,17 @@ def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints,
     model = Model()
     model.upper += limit.tolist()
     shapes = np.flatnonzero(limit)
-    settle = model.variable(1)
+    filler = model.variable(1)
     variables = shapes.tolist()
     for amounts, room in zip(knapsacks.demand[shapes].T.tolist(), knapsacks.room[node_class].tolist(), strict=True):
-        model.at_most([*zip(variables, amounts, strict=True), (settle, room)], room)
-    model.at_most(total(variables), 0, when=settle)
+        model.at_most([*zip(variables, amounts, strict=True), (filler, room)], room)
+    model.at_most(total(variables), 0, when=filler)
     pairs = shapes[np.argwhere(np.triu(knapsacks.clash[np.ix_(shapes, shapes)]))]
     present = {shape: model.any_of([shape]) for shape in np.unique(pairs).tolist()}
     for first, second in pairs.tolist():
         model.at_most(total([present[first], present[second]]), 1)
-    objective = [*zip(variables, np.ceil(value[shapes]).astype(np.int64).tolist(), strict=True), (settle, int(enough))]
-    search = CpSatSearch(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {settle: 1})
+    objective = [*zip(variables, np.ceil(value[shapes]).astype(np.int64).tolist(), strict=True), (filler, int(enough))]
+    search = CpSatSearch(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {filler: 1})
     search.parameters.num_workers = 1
     search.parameters.cut_level = 0
     search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0

@@ -13,8 +13,8 @@ from podfit.solver.patterns.master import Master, PooledRelaxation
 from podfit.solver.patterns.node_classes import NodeClasses
 from podfit.solver.patterns.pricing import Patterns, greedy_patterns, that_fit_devices, thinned
 
-_EMPTY_LANES = 256
-_VARIED_LANES = 600
+_EMPTY_STARTS = 256
+_VARIED_STARTS = 600
 _NEW_PER_ROUND = 100
 _GREEDY_TRIES = 3
 _STALL = 12
@@ -27,6 +27,8 @@ _PROOF_TOLERANCE = 1e-4
 
 
 class PatternSearch:
+    """Finds patterns for one goal: those that are worth more, at the master's duals, than their node's price."""
+
     def __init__(self, best: Incumbent, level: int, classes: NodeClasses) -> None:
         self.best = best
         self.level = level
@@ -35,7 +37,7 @@ class PatternSearch:
         self._wanted = np.array([best.problem.wanted[members].sum() for members in classes.signatures])
         self._limit = classes.knapsacks.limit
         self._open = np.ones(len(classes.stock), bool)
-        self._suspects = ~self._open
+        self._gained_last = ~self._open
         self._centre: Floats | None = None
         self._centre_bound = np.inf
         self.value = -np.inf
@@ -84,28 +86,31 @@ class PatternSearch:
         best = self.best
         relaxation = self.master.relaxation
         history: list[float] = []
-        last_call = budget.part(0.7)
+        greedy_time = budget.part(0.7)
         seconds_each = _FIRST_PROOF_SECONDS
         while relaxation.solve(budget):
             self.value = relaxation.value
             history.append(self.value)
             gap = best.bounds[self.level] - self.value
-            if gap <= 2 * _PROOF_TOLERANCE * abs(self.value) * (self.master.cost.any()) + _GAIN or best.settled(
-                self.level
-            ):
+            tolerance = 2 * _PROOF_TOLERANCE * abs(self.value) if self.master.cost.any() else 0
+            if gap <= tolerance + _GAIN or best.settled(self.level):
                 return
             stalled = len(history) > _STALL and history[-1] - history[-_STALL] < 0.01 * gap
-            if last_call.left and not stalled and any(self._price_greedily(budget) for _ in range(_GREEDY_TRIES)):
+            if greedy_time.left and not stalled and any(self._price_greedily(budget) for _ in range(_GREEDY_TRIES)):
                 continue
             # The classes that gained last time are the likeliest to gain again, and asking only them is far quicker.
-            if last_call.left and self._suspects.any() and self._price_exactly(seconds_each, budget, self._suspects)[0]:
+            if (
+                greedy_time.left
+                and self._gained_last.any()
+                and self._price_exactly(seconds_each, budget, self._gained_last)[0]
+            ):
                 history = history[-_STALL // 2 :]
                 continue
             added, proved = self._price_exactly(seconds_each, budget)
             if not added and (proved or self.classes.knapsacks.devices):
                 return
             history = []
-            last_call = budget.part(0.7)
+            greedy_time = budget.part(0.7)
             seconds_each = seconds_each * (1.2 if added else 3)
 
     def restrict(self, kept: Ints) -> None:
@@ -136,8 +141,8 @@ class PatternSearch:
         duals = self.master.relaxation.duals
         return [duals] if self._centre is None else [_SMOOTHING * self._centre + (1 - _SMOOTHING) * duals, duals]
 
-    def _recentre(self, duals: Floats, richest: Floats) -> None:
-        estimate = self.master.bound(duals, richest)
+    def _recentre(self, duals: Floats, most_worth: Floats) -> None:
+        estimate = self.master.bound(duals, most_worth)
         if estimate < self._centre_bound or self._centre_bound < self.master.relaxation.value:
             self._centre = duals
             self._centre_bound = estimate
@@ -148,9 +153,9 @@ class PatternSearch:
         for duals in self._duals() if self._open.any() else ():
             value = master.values(duals)
             patterns = greedy_patterns(self.classes.knapsacks, value, self._limit, self._starts(), rng, budget)
-            richest = master.prices(duals)
-            np.maximum.at(richest, patterns.node_class, (patterns.counts * value[patterns.node_class]).sum(axis=1))
-            self._recentre(duals, richest)
+            most_worth = master.prices(duals)
+            np.maximum.at(most_worth, patterns.node_class, (patterns.counts * value[patterns.node_class]).sum(axis=1))
+            self._recentre(duals, most_worth)
             if added := self._add_gaining(patterns):
                 return added
         return 0
@@ -165,8 +170,8 @@ class PatternSearch:
         classes = np.flatnonzero(self._open)
         used = np.flatnonzero(master.relaxation.values[master.first_pattern :] > _GAIN).tolist()
         used = [each for each in used if self._open[master.node_class[each]]]
-        varied = 0 if self.classes.knapsacks.devices or not used else _VARIED_LANES
-        empty = np.resize(rng.permutation(classes), max(_EMPTY_LANES // (4 if varied else 1), len(classes)))
+        varied = 0 if self.classes.knapsacks.devices or not used else _VARIED_STARTS
+        empty = np.resize(rng.permutation(classes), max(_EMPTY_STARTS // (4 if varied else 1), len(classes)))
         chosen = np.resize(rng.permutation(used), varied).astype(np.int64)
         owners = np.array(master.node_class, np.int64)[chosen]
         counts = np.zeros((varied + len(empty), self._limit.shape[1]), np.int64)
@@ -185,13 +190,13 @@ class PatternSearch:
         duals = self.master.relaxation.duals
         enough = master.prices(duals) * (1 + _PROOF_TOLERANCE * master.cost.any() + _GAIN)
         limit = knapsacks.limit if among is None else self._limit * among[:, None]
-        patterns, richest = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)
+        patterns, most_worth = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)
         if among is None:
-            self.best.tighten(self.level, master.bound(duals, richest), master.floors)
-            self._suspects[:] = False
-            self._suspects[patterns.node_class] = True
+            self.best.tighten(self.level, master.bound(duals, most_worth), master.floors)
+            self._gained_last[:] = False
+            self._gained_last[patterns.node_class] = True
         added = self._add_gaining(that_fit_devices(knapsacks, patterns) if knapsacks.devices else patterns)
-        return added, bool((richest <= enough * (1 + 1e-4) + 1e-9).all())
+        return added, bool((most_worth <= enough * (1 + 1e-4) + 1e-9).all())
 
     def _add_gaining(self, patterns: Patterns) -> int:
         duals = self.master.relaxation.duals
@@ -199,9 +204,8 @@ class PatternSearch:
         worth = (patterns.counts * self.master.values(duals)[patterns.node_class]).sum(axis=1)
         order = np.argsort(price / np.maximum(worth, 1e-300))
         order = order[(worth > price * (1 + _GAIN) + 1e-9)[order]]
-        order = (
-            order[np.sort(group_rows(patterns.node_class[order], patterns.counts[order])[0])] if len(order) else order
-        )
+        if len(order):
+            order = order[np.sort(group_rows(patterns.node_class[order], patterns.counts[order])[0])]
         # The best patterns tend to differ little. One for each leading shape helps the relaxation more.
         leading = (
             patterns.counts[order]

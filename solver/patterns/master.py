@@ -36,6 +36,8 @@ class PatternAssignment:
 
 @dataclass(frozen=True)
 class PooledRelaxation:
+    """The solution of the relaxation of `Master.pooled_model`."""
+
     bound: float
     duals: Floats
     """For the master's rows."""
@@ -160,7 +162,7 @@ class Master:
         return [(used, -cost) for used, cost in zip(self.used, costs, strict=True) if cost]
 
     def add(self, patterns: Patterns) -> int:
-        """Returns how many were new."""
+        """Add patterns as columns of the relaxation. Returns how many were new."""
         before = len(self.contents)
         for node_class, counts in zip(patterns.node_class.tolist(), patterns.counts, strict=True):
             key = node_class, counts.tobytes()
@@ -178,7 +180,7 @@ class Master:
         return rows, np.append(-self.contents[pattern][shapes], 1)
 
     def nodes_taken(self, counts: Ints) -> Ints:
-        """(classes,): by that many of each of the first patterns."""
+        """(classes,): the nodes that the first patterns use, given (patterns,) how many there are of each."""
         owners = np.array(self.node_class[: len(counts)], np.int64)
         return np.bincount(owners, counts, len(self.used)).astype(np.int64)
 
@@ -191,16 +193,16 @@ class Master:
         """(classes,): what a pattern must be worth to gain."""
         return np.maximum(duals[self.class_row], self.cost)
 
-    def bound(self, duals: Floats, richest: Floats) -> float:
-        """True if no content of a class is worth more than `richest` at these duals.
+    def bound(self, duals: Floats, most_worth: Floats) -> float:
+        """A bound on the goal, given that no pattern of a class is worth more than `most_worth` at these duals.
 
         With that as the price of a node, no pattern gains, listed or not. Where nodes are plentiful, scaling the
         duals down until no node is worth more than it costs gives the better bound.
         """
         duals = duals.copy()
-        duals[self.class_row] = richest
-        paid = (self.cost > 0) & (richest > self.cost)
-        scales = np.sort(self.cost[paid] / richest[paid])[:8].tolist()
+        duals[self.class_row] = most_worth
+        paid = (self.cost > 0) & (most_worth > self.cost)
+        scales = np.sort(self.cost[paid] / most_worth[paid])[:8].tolist()
         return min(self.relaxation.bound(scale * duals) for scale in [1.0, *scales])
 
     def solve_whole(

@@ -89,6 +89,8 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
             id(encoding.rules(signature).allowed),
             traits if traits in local else None,
             traits in wide,
+            # An opaque filter may let two signatures share a node with more pods than it takes of either.
+            signature if encoding.rules(signature).opaque else None,
         )
         if key not in shapes:
             limits.append(np.zeros(len(nodes), np.int64))

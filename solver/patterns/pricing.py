@@ -37,70 +37,70 @@ def greedy_patterns(
     """Fill up each of the patterns of `start`, all at once. `value` and `limit` are (classes, shapes).
 
     Each step takes the shape with the most value for the share of the remaining room that it uses, so that a
-    resource that is running out weighs more. Each lane sees the values through its own noise. Where GPUs are shared,
+    resource that is running out weighs more. Each pattern sees the values through its own noise. Where GPUs are shared,
     the patterns must start empty.
     """
-    lanes = start.node_class
+    node_class = start.node_class
     counts = start.counts.copy()
     shapes = np.flatnonzero(((value > 0) & (limit > 0)).any(axis=0))
     if not len(shapes):
         return start
     demand = knapsacks.demand[shapes]
     clash = knapsacks.clash[np.ix_(shapes, shapes)]
-    worth = value[:, shapes].astype(np.float32)[lanes]
-    left = limit[:, shapes][lanes] - counts[:, shapes]
-    room = knapsacks.room[lanes] - counts @ knapsacks.demand
-    noise = (0.3 * rng.random((len(lanes), 1)) ** 3).astype(np.float32)
+    worth = value[:, shapes].astype(np.float32)[node_class]
+    left = limit[:, shapes][node_class] - counts[:, shapes]
+    room = knapsacks.room[node_class] - counts @ knapsacks.demand
+    noise = (0.3 * rng.random((len(node_class), 1)) ** 3).astype(np.float32)
     appeal = worth * (left > 0) * (1 + noise * rng.random(worth.shape, np.float32))
     if clashing := knapsacks.clash.any():
         appeal *= counts.astype(np.float32) @ knapsacks.clash[:, shapes].astype(np.float32) == 0
     # Added to each share, this favours large pods: small ones are the likeliest to fit in what is left at the end.
-    haste = (4 * rng.random((len(lanes), 1)) ** 6).astype(np.float32) + np.float32(1e-9)
+    size_bias = (4 * rng.random((len(node_class), 1)) ** 6).astype(np.float32) + np.float32(1e-9)
     sizes = demand.T.astype(np.float32)
-    rows = np.arange(len(lanes))
-    gpus = knapsacks.devices and _LaneDevices(knapsacks.devices, lanes, shapes)
+    rows = np.arange(len(node_class))
+    gpus = knapsacks.devices and _PatternDevices(knapsacks.devices, node_class, shapes)
     while len(rows):
         budget.count_arrays(8, appeal.size)
         for column in range(demand.shape[1]):
             appeal *= demand[:, column] <= room[:, column, None]
-        share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + haste
+        share = (1 / np.maximum(room, 1)).astype(np.float32) @ sizes + size_bias
         if gpus:
             budget.count_arrays(6 * gpus.free.shape[1], appeal.size)
             fits, stranded = gpus.judge(rows)
             appeal *= fits
             share += stranded
-        lane = np.arange(len(rows))
+        row = np.arange(len(rows))
         choice = (appeal / share).argmax(axis=1)
         most = np.where(demand[choice] > 0, room // np.maximum(demand[choice], 1), UNLIMITED).min(axis=1)
-        most = np.minimum(most, left[lane, choice])
+        most = np.minimum(most, left[row, choice])
         # Where little more would fit, the most valuable single pod may be worth more than the densest.
-        richest = appeal.argmax(axis=1)
-        ending = share[lane, choice] - haste[:, 0] > demand.shape[1] / 4
-        ending &= worth[rows, richest] > worth[rows, choice] * most
-        choice = np.where(ending, richest, choice)
-        going = appeal[lane, choice] > 0
-        taken = np.where(ending, 1, np.maximum(most * rng.random(len(rows)) * 0.7, 1).astype(np.int64)) * going
+        most_valuable = appeal.argmax(axis=1)
+        ending = share[row, choice] - size_bias[:, 0] > demand.shape[1] / 4
+        ending &= worth[rows, most_valuable] > worth[rows, choice] * most
+        choice = np.where(ending, most_valuable, choice)
+        growing = appeal[row, choice] > 0
+        taken = np.where(ending, 1, np.maximum(most * rng.random(len(rows)) * 0.7, 1).astype(np.int64)) * growing
         if gpus:
             taken = gpus.take(rows, choice, taken)
         counts[rows, shapes[choice]] += taken
         room = room - taken[:, None] * demand[choice]
-        left[lane, choice] -= taken
-        appeal[lane, choice] *= left[lane, choice] > 0
+        left[row, choice] -= taken
+        appeal[row, choice] *= left[row, choice] > 0
         if clashing:
             appeal *= ~clash[choice]
-        if not going.all():
-            rows, room, left, appeal, haste = (each[going] for each in (rows, room, left, appeal, haste))
-    return Patterns(lanes, counts)
+        if not growing.all():
+            rows, room, left, appeal, size_bias = (each[growing] for each in (rows, room, left, appeal, size_bias))
+    return Patterns(node_class, counts)
 
 
-class _LaneDevices:
-    """The GPUs of each lane's node. Shapes that take the same of a GPU are judged once."""
+class _PatternDevices:
+    """The GPUs of each pattern's node. Shapes that take the same of a GPU are judged once."""
 
-    def __init__(self, devices: DeviceKnapsacks, lanes: Ints, shapes: Ints) -> None:
+    def __init__(self, devices: DeviceKnapsacks, node_class: Ints, shapes: Ints) -> None:
         needs = devices.need[:, shapes].transpose(1, 0, 2).reshape(len(shapes), -1)
         first, self._size_of = group_rows(devices.count[shapes], needs)
-        self.free = devices.free[lanes]
-        self._need = devices.need[:, shapes[first]][lanes]
+        self.free = devices.free[node_class]
+        self._need = devices.need[:, shapes[first]][node_class]
         self._count = devices.count[shapes[first]]
 
     def judge(self, rows: Ints) -> tuple[Bools, Floats]:

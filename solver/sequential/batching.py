@@ -30,6 +30,8 @@ def batch_signature(encoding: Encoding, signature: int) -> Hashable | None:
     spreads = any(each.plugin == PodTopologySpread.name for part in (rules.filters, rules.scorers) for each in part)
     if spreads or spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims or template.colocations:
         return None
+    if rules.opaque:
+        return None
     plugins = [each for each in encoding.snapshot.profile(spec.scheduler_name).plugins if each.filter or each.score]
     signs = tuple(plugin.sign(template) if plugin.sign else None for plugin in plugins)
     if any(each is None for each in signs):
@@ -57,7 +59,7 @@ class BatchingPlacer(Placer):
         self.now = 0.0
         self._cache: _Cache | None = None
         self._signed: dict[int, Hashable | None] = {}
-        self._flags: defaultdict[tuple[int, int], list[bool]] = defaultdict(list)
+        self._was_cached: defaultdict[tuple[int, int], list[bool]] = defaultdict(list)
 
     def forget(self) -> None:
         """To be called after a cycle that failed, or that placed a pod by other means."""
@@ -89,14 +91,14 @@ class BatchingPlacer(Placer):
         while len(nodes) < count and (placed := self.place_one(signature, within)):
             nodes.append(placed[0])
             devices.append(placed[1])
-            self._flags[signature, placed[0]].append(placed[2])
+            self._was_cached[signature, placed[0]].append(placed[2])
         return Bindings(np.full(len(nodes), signature), np.array(nodes, np.int64), np.array(devices, np.int64))
 
     def batched(self, plan: Bindings) -> list[bool]:
-        """The flag of each pod that `place` has bound since this was last asked, and that was not taken off again."""
+        """For each step of a plan that `place` has made since this was last asked: whether its node was cached."""
         steps = list(zip(plan.signature.tolist(), plan.node.tolist(), strict=True))
-        flags = [bool(self._flags[step]) and self._flags[step].pop() for step in reversed(steps)]
-        self._flags.clear()
+        flags = [bool(self._was_cached[step]) and self._was_cached[step].pop() for step in reversed(steps)]
+        self._was_cached.clear()
         return flags[::-1]
 
     def _reuse(self, cache: _Cache, signature: int, passing: Bools) -> bool:

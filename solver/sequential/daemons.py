@@ -6,7 +6,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Exclusion, Skew
+from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
 from podfit.encoding.state import State
 
 
@@ -34,5 +34,6 @@ def _reaches_other_nodes(state: State, signature: int) -> bool:
     return any(
         (isinstance(each, Exclusion | Skew) and not each.counter.topology.per_node)
         or (isinstance(each, Attraction) and each.is_first(state))
+        or not (each.modelled or isinstance(each, Capacity))
         for each in state.encoding.rules(signature).changing
     )

@@ -1,7 +1,7 @@
 """Place a run of equal pods that see each other, through spread or preferred affinity.
 
 Such rules read a node only through a few counts, so the nodes fall into a few groups that the rules cannot tell apart.
-Each turn judges the groups and not the nodes, and takes the best node of the best group from a heap.
+Each step judges the groups and not the nodes, and takes the best node of the best group from a heap.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ Count = list[int]
 @dataclass(slots=True, eq=False)
 class _Group:
     sample: int
-    """A node that was in this group's first form. Apart from the counts, it stands for all."""
+    """A node that the rules cannot tell from those of the group, apart from the counts."""
     counts: list[Count]
     """For each counter."""
     size: int = 0
@@ -52,11 +52,15 @@ class _Floor:
     def rise_from(self, level: int) -> None:
         self._domains_at[level] -= 1
         self._domains_at[level + 1] += 1
-        self.value += not self._domains_at[self.value]
+        if not self._domains_at[self.value]:
+            self.value += 1
 
 
 class NodeGroups:
-    """`nodes` pass every filter but `skews`, the constraints that count the pods of the run."""
+    """The nodes, in groups that the spread constraints and scorers of a run of equal pods cannot tell apart.
+
+    `nodes` pass every filter but `skews`, the constraints that count the pods of the run.
+    """
 
     def __init__(
         self, state: State, traits: int, nodes: Ints, skews: Sequence[Skew], scorers: Sequence[Scorer]
@@ -75,10 +79,11 @@ class NodeGroups:
         for counter in self._counters:
             domain = counter.topology.domain[nodes]
             counted = counter.topology.counted[nodes]
-            self._columns += [
-                state.tally(counter)[domain] * (domain >= 0) - (domain < 0) if counter.topology.per_node else domain,
-                1 * (counted < 0),
-            ]
+            # Where each node is its own domain, only its count matters, with -1 for having no domain.
+            self._columns.append(
+                np.where(domain < 0, -1, state.tally(counter)[domain]) if counter.topology.per_node else domain
+            )
+            self._columns.append((counted < 0).astype(np.int64))
         self._raws = [self._raw_function(scorer) for scorer in scorers]
         self._group_of = np.zeros(len(nodes), np.int64)
         for column in self._columns:
@@ -86,13 +91,13 @@ class NodeGroups:
                 self._group_of = self._group_of * width + (column - column.min().astype(np.int64))
                 if self._group_of.max() >= _MOST_GROUPS:
                     self._group_of = np.unique(self._group_of, return_inverse=True)[1]
-        self.pays = bool(self._group_of.max() < _MOST_GROUPS)
-        """Whether the groups are few enough."""
+        self.are_few = bool(self._group_of.max() < _MOST_GROUPS)
+        """Whether the groups are few enough for this to be quicker than ranking the nodes for each pod."""
 
     def _raw_function(self, scorer: Scorer) -> Callable[[list[_Group]], tuple[int, ...]]:
         """The scorer's `raw` for groups, given that they hold the feasible nodes. It also notes what splits groups."""
         if isinstance(scorer, SpreadScore):
-            return self._crowding(scorer)
+            return self._spread_raw_function(scorer)
         values = np.zeros(len(self._state.free), np.int64)
         values[self._nodes] = scorer.raw(self._state, self._nodes)
         terms = scorer.terms if isinstance(scorer, AffinityScore) else ()
@@ -107,7 +112,7 @@ class NodeGroups:
             ]
         )
 
-    def _crowding(self, scorer: SpreadScore) -> Callable[[list[_Group]], tuple[int, ...]]:
+    def _spread_raw_function(self, scorer: SpreadScore) -> Callable[[list[_Group]], tuple[int, ...]]:
         self._columns += [
             scorer.scored[self._nodes] * 1,
             *(each.labelled[self._nodes] * 1 for each in scorer.constraints),
@@ -210,6 +215,7 @@ class NodeGroups:
         return self._traits in counter.members and counter.topology.counted.item(group.sample) >= 0
 
     def _count_in(self, group: _Group) -> None:
+        """Take a node that gets a pod out of its group, and count the pod in the domains that several nodes share."""
         group.size -= 1
         for place, _, floor in self._skews:
             if self._is_counted(self._counters[place], group):
@@ -219,6 +225,7 @@ class NodeGroups:
                 count[0] += 1
 
     def _follow(self, group: _Group) -> _Group:
+        """Make the group that a node joins once it has another pod. It is the same one if no count is per node."""
         rises = [each.topology.per_node and self._is_counted(each, group) for each in self._counters]
         group.following = group
         if any(rises):

@@ -9,7 +9,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Exclusion, Skew
+from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
 from podfit.encoding.encode import RuleSet
 from podfit.encoding.scorers import FixedScore, Scorer
 from podfit.encoding.state import State
@@ -57,23 +57,25 @@ class Placer:
         self.budget = budget
         self._scaled: dict[object, list[int]] = {}
         self._varying: dict[RuleSet, list[Scorer]] = {}
-        self._chooser = ranking if isinstance(ranking, DeviceRanking) else None
+        self._device_ranking = ranking if isinstance(ranking, DeviceRanking) else None
 
     def bind(self, signature: int, node: int) -> int:
         """Returns the pod's devices."""
         return self.state.bind(
-            signature, node, self._chooser.devices(self.state, signature, node) if self._chooser else 0
+            signature, node, self._device_ranking.devices(self.state, signature, node) if self._device_ranking else 0
         )
 
     def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
         """Place up to `count` pods, stopping at the first that no node takes."""
         parts = []
         while count and self.budget.left:
-            merged = self._merge(signature, count, within) if count >= _SHORTEST_MERGE and not self._chooser else None
+            merged = (
+                self._merge(signature, count, within) if count >= _SHORTEST_MERGE and not self._device_ranking else None
+            )
             if merged is None:
                 # The first pod of a self-affine group may be all that stands in the way of merging.
                 attractions = self.state.encoding.rules(signature).of_kind(Attraction) if count > 1 else []
-                steps = 1 if self._chooser or any(each.is_first(self.state) for each in attractions) else count
+                steps = 1 if self._device_ranking or any(each.is_first(self.state) for each in attractions) else count
                 parts.append(self._step_by_step(signature, steps, within))
                 if len(parts[-1]) < steps:
                     break
@@ -139,11 +141,12 @@ class Placer:
         rules = encoding.rules(signature)
         traits = encoding.traits_of[signature]
         share = encoding.templates[signature].spec.gpu_share
-        barring = (each.counter for each in rules.of_kind(Exclusion) if traits in each.counter.members)
+        self_excluding = (each.counter for each in rules.of_kind(Exclusion) if traits in each.counter.members)
         if (
             (share and share.devices > 1)
             or any(each.is_first(state) for each in rules.of_kind(Attraction))
-            or any(not counter.topology.per_node for counter in barring)
+            or any(not counter.topology.per_node for counter in self_excluding)
+            or not all(isinstance(each, Capacity) for each in rules.opaque)
         ):
             return None
         size = len(self.ties)
@@ -174,10 +177,10 @@ class Placer:
 
         if not skews and not scaled:
             return _best_picks(count, nodes, room, rank)
-        turns = NodeGroups(state, traits, nodes, skews, scaled)
-        if not turns.pays:
+        groups = NodeGroups(state, traits, nodes, skews, scaled)
+        if not groups.are_few:
             return None
-        picks = turns.take(count, room, rank, self._scaled)
+        picks = groups.take(count, room, rank, self._scaled)
         self.budget.count(len(picks) * 3e-6 * (1 + 2 * len(scaled)))
         return np.array(picks, np.int64)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Skew
 from podfit.encoding.gangs import Quorum
 from podfit.encoding.rules.colocation import ColocatedGroup
 from podfit.encoding.verdicts import unavailable_message
@@ -49,8 +48,8 @@ class Scheduler:
         self.placed = np.zeros_like(problem.wanted) if placed is None else placed.copy()
         self.refusals: dict[int, str] | None = {} if explain else None
         """For the run at each place in the queue, why its last attempt ended."""
-        self._gang = {each: quorum for quorum in problem.quorums if quorum.is_gang for each in quorum.members}
-        self._wait = {quorum.members[0]: quorum for quorum in problem.quorums if not quorum.is_gang}
+        self._gang_of = {each: quorum for quorum in problem.quorums if quorum.is_gang for each in quorum.members}
+        self._wait_of = {quorum.members[0]: quorum for quorum in problem.quorums if not quorum.is_gang}
         self._within: Mapping[int, Bools] = {}
 
     def schedule(self, runs: list[QueueRun], within: Mapping[int, Bools] | None = None) -> Bindings:
@@ -80,21 +79,20 @@ class Scheduler:
         return len(bound)
 
     def _others_can_help(self, signature: int) -> bool:
-        changing = self.state.encoding.rules(signature).changing
-        return signature in self._wait or any(isinstance(each, Attraction | Skew) for each in changing)
+        return signature in self._wait_of or self.state.encoding.rules(signature).others_can_help
 
     def _units(self, runs: list[QueueRun]) -> list[list[QueueRun]]:
         """A gang is tried whole, where its first member stands."""
         units: dict[Quorum | int, list[QueueRun]] = {}
         for number, run in enumerate(runs):
-            units.setdefault(self._gang.get(run.signature, number), []).append(run)
+            units.setdefault(self._gang_of.get(run.signature, number), []).append(run)
         return list(units.values())
 
     def _try(self, unit: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
         """What was bound, and what is left of the unit."""
-        quorum = self._gang.get(unit[0].signature)
+        quorum = self._gang_of.get(unit[0].signature)
         if quorum is None:
-            return self._together(unit)
+            return self._in_one_domain(unit)
         attempts = [unit]
         if len(unit) > 1:
             # In queue order the optional members, or the small ones, may take the room that the others need.
@@ -109,6 +107,7 @@ class Scheduler:
         return Bindings(), unit
 
     def _needed_first(self, runs: list[QueueRun], quorum: Quorum) -> list[QueueRun]:
+        """The runs, split so that just the pods that the gang's minimums need come first."""
         taken = dict.fromkeys(runs, 0)
         for signatures, least in sorted(quorum.needs, key=lambda need: len(need[0])):
             members = [run for run in runs if run.signature in signatures]
@@ -128,7 +127,7 @@ class Scheduler:
             blocks: dict[tuple[ColocatedGroup, ...], list[QueueRun]] = {}
             for run in runs:
                 blocks.setdefault(self.state.encoding.rules(run.signature).groups, []).append(run)
-            results = [self._together(block) for block in blocks.values()]
+            results = [self._in_one_domain(block) for block in blocks.values()]
             parts += [bound for bound, _ in results]
             runs = [run for _, rest in results for run in rest]
             if not any(len(bound) for bound, _ in results) or not any(
@@ -136,19 +135,19 @@ class Scheduler:
             ):
                 return Bindings.join(parts), runs
 
-    def _together(self, runs: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
+    def _in_one_domain(self, runs: list[QueueRun]) -> tuple[Bindings, list[QueueRun]]:
         """Place runs that share their topology requests: all in one domain if any has room, else as many as can be."""
         for domain in self._roomy_domains(runs):
-            bound, rest = self._each(runs, domain)
+            bound, rest = self._place_runs(runs, domain)
             if not rest:
                 return bound, rest
             self._undo(bound)
         groups = self.state.encoding.rules(runs[0].signature).groups
         fixed = next((each for each in groups if each.required and not self.state.tally(each.counter).any()), None)
         if fixed is None or not fixed.counter.topology.size:
-            return self._each(runs, None)
+            return self._place_runs(runs, None)
         most = sum(np.minimum(self._slots(run, fixed), run.pods) for run in runs)
-        return self._each(runs, fixed.counter.topology.domain == np.argmax(most))
+        return self._place_runs(runs, fixed.counter.topology.domain == np.argmax(most))
 
     def _roomy_domains(self, runs: list[QueueRun]) -> Iterator[Bools]:
         """The domains that could hold all the runs: the narrowest level first, and within it the tightest fit."""
@@ -167,11 +166,12 @@ class Scheduler:
         copies *= self._within.get(run.signature, True)
         return np.bincount(topology.domain + 1, copies, topology.size + 1)[1:].astype(np.int64)
 
-    def _each(self, runs: list[QueueRun], domain: Bools | None) -> tuple[Bindings, list[QueueRun]]:
+    def _place_runs(self, runs: list[QueueRun], domain: Bools | None) -> tuple[Bindings, list[QueueRun]]:
+        """Place each run on the nodes of `domain`, or on any. Returns what was bound, and what is left."""
         parts = []
         rest = []
         for run in runs:
-            wait = self._wait.get(run.signature)
+            wait = self._wait_of.get(run.signature)
             within = self._within.get(run.signature)
             if domain is not None:
                 within = domain if within is None else domain & within
@@ -193,6 +193,8 @@ class Scheduler:
 
 @dataclass(frozen=True)
 class SequentialPass:
+    """What one pass through the queue gives."""
+
     plan: Bindings
     finished: bool
     """False if the time ran out before the end of the queue."""

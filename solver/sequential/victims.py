@@ -61,7 +61,7 @@ class Preemptor:
 
     def for_pod(self, signature: int, nodes: Bools) -> Nomination | None:
         """`nodes` are those on which evicting might help."""
-        return self._in_turn([(signature, nodes, nodes)], None)
+        return self._place_or_evict([(signature, nodes, nodes)], None)
 
     def for_gang(self, problem: Problem, nodes: Bools, within: Bools) -> Nomination | None:
         """Each member preempts as a lone pod would, but no one is evicted unless the gang can then start."""
@@ -79,7 +79,9 @@ class Preemptor:
         # The trial settles the order and the topology domains. Its very nodes are the last resort.
         for scope in (self._domain, lambda _, node: np.arange(len(nodes)) == node):
             scopes = ((signature, within & scope(signature, node)) for signature, node in steps)
-            if found := self._in_turn([(signature, scope, scope & nodes) for signature, scope in scopes], quorum):
+            if found := self._place_or_evict(
+                [(signature, scope, scope & nodes) for signature, scope in scopes], quorum
+            ):
                 return found
         return None
 
@@ -90,7 +92,7 @@ class Preemptor:
                 same = same & (group.counter.topology.domain == group.counter.topology.domain[node])
         return same
 
-    def _in_turn(self, steps: list[tuple[int, Bools, Bools]], quorum: Quorum | None) -> Nomination | None:
+    def _place_or_evict(self, steps: list[tuple[int, Bools, Bools]], quorum: Quorum | None) -> Nomination | None:
         """Each step is a signature, the nodes that it may take, and those on which it may evict."""
         parts = []
         placed = np.zeros_like(self.state.bound)
@@ -147,10 +149,10 @@ class Preemptor:
                     protected.add(each.pod)
         fits = _fit_test(state, signature, node)
         victims = []
-        hopeful = bool(lower) and fits()
+        evicting_helps = bool(lower) and fits()
         for each in sorted(lower, key=lambda each: each.pod not in protected):
             state.bind(each.signature, node, each.devices)
-            if hopeful and not fits():
+            if evicting_helps and not fits():
                 state.unbind(each.signature, node, each.devices)
                 victims.append(each)
         for each in victims:

@@ -8,7 +8,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints, group_rows, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Exclusion, Skew
+from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import Couplings, counters_of
@@ -23,35 +23,85 @@ _SPARE_STEPS = 400
 @dataclass(frozen=True)
 class Ordered:
     pods: Bindings
-    """All the pods. Those of a knot that has no order come with the ones that do not pass last."""
+    """All the pods. Where some have no valid order, those that do not pass come after those that do."""
     impossible: list[frozenset[int]]
-    """The knots for which no order exists, as far as that was proved."""
+    """Sets of traits whose pods are proved to have no valid order on their nodes, wherever the other pods are."""
 
 
 def in_order(problem: Problem, couplings: Couplings, pods: Bindings, start: State, budget: Budget) -> Ordered:
-    """Signatures come in queue order, but those of one knot come together, and in the order that it needs."""
+    """Signatures come in queue order, but those of an ordering group come together, in the order that it needs."""
     traits_of = problem.encoding.signatures.traits_of
-    knots = couplings.ordering_groups
-    place = np.zeros(len(traits_of), np.int64)
-    place[problem.queue[::-1]] = np.arange(len(problem.queue))[::-1]
-    place = place[pods.signature]
-    turn = np.zeros(len(pods), np.int64)
+    first_in_queue = np.zeros(len(traits_of), np.int64)
+    first_in_queue[problem.queue[::-1]] = np.arange(len(problem.queue))[::-1]
+    place = first_in_queue[pods.signature]
+    rank_in_group = np.zeros(len(pods), np.int64)
     rows_of = split_by(traits_of[pods.signature], len(problem.encoding.signatures.traits))
+    groups = (couplings.ordering_groups.get(each) for each in np.unique(traits_of[pods.signature]).tolist())
     impossible = []
     scratch = None
-    for knot in dict.fromkeys(knots[each] for each in np.unique(traits_of[pods.signature]).tolist() if each in knots):
-        rows = np.concatenate([rows_of[traits] for traits in sorted(knot)])
-        ties = [each for each in couplings.touching(sorted(knot)) if not isinstance(each, Exclusion)]
+    for group in dict.fromkeys(filter(None, groups)):
+        rows = np.concatenate([rows_of[traits] for traits in sorted(group)])
+        constraints = [each for each in couplings.touching(sorted(group)) if not isinstance(each, Exclusion)]
         place[rows] = place[rows].min()
-        if not couplings.is_simple(knot):
+        if not couplings.is_simple(group):
             scratch = scratch or start.copy()
-            order, has_none = _OrderSearch(scratch, couplings, ties, pods[rows], budget).run()
-            turn[rows[order]] = np.arange(len(rows))
-            impossible += [knot] * has_none
-        elif isinstance(ties[0], Skew):
-            domain = ties[0].counter.topology.counted[pods.node[rows]]
-            turn[rows] = start.tally(ties[0].counter)[domain] + ranks_within(domain)
-    return Ordered(pods[np.lexsort((turn, place))], impossible)
+            order, has_none = _OrderSearch(scratch, couplings, constraints, pods[rows], budget).run()
+            rank_in_group[rows[order]] = np.arange(len(rows))
+            if has_none:
+                impossible.append(group)
+        elif isinstance(constraints[0], Skew):
+            domain = constraints[0].counter.topology.counted[pods.node[rows]]
+            rank_in_group[rows] = start.tally(constraints[0].counter)[domain] + ranks_within(domain)
+    ordered = Ordered(pods[np.lexsort((rank_in_group, place))], impossible)
+    return _reordered_within_nodes(ordered, start, budget) if start.encoding.opaque_filters(pods.signature) else ordered
+
+
+def _reordered_within_nodes(ordered: Ordered, start: State, budget: Budget) -> Ordered:
+    """Change the order among the pods of each node that refuses one. Under an opaque `Capacity`, that may help."""
+    pods = ordered.pods
+    budget.count_arrays(10 * len(pods), len(start.free))
+    order = np.arange(len(pods))
+    impossible = ordered.impossible.copy()
+    state = start.copy()
+    for node in np.unique(pods.node[refused_steps(start, pods)]).tolist():
+        if not budget.left:
+            break
+        steps = np.flatnonzero(pods.node == node)
+        within = _order_on_node(state, pods[steps], budget)
+        if within is None:
+            impossible.append(frozenset(start.encoding.signatures.traits_of[pods.signature[steps]].tolist()))
+        else:
+            order[steps] = steps[within]
+    return Ordered(pods[order], impossible)
+
+
+def _order_on_node(state: State, pods: Bindings, budget: Budget) -> list[int] | None:
+    """An order in which one node's pods pass every opaque `Capacity`; None if there is none. `state` ends unchanged.
+
+    It is built from the end. A pod that passes beside all the others may as well come last, because the others then
+    find no less room.
+    """
+    pods = state.add(pods)
+    node = int(pods.node[0])
+    signatures = pods.signature.tolist()
+    devices = pods.devices.tolist()
+
+    def can_be_last(row: int) -> bool:
+        budget.count_arrays(20, len(state.free))
+        state.unbind(signatures[row], node, devices[row])
+        opaque = state.encoding.rules(signatures[row]).opaque
+        passes = all(each.passes(state, signatures[row])[node] for each in opaque if isinstance(each, Capacity))
+        state.bind(signatures[row], node, devices[row])
+        return passes
+
+    left = list(range(len(pods)))
+    backwards = []
+    while (last := next(filter(can_be_last, reversed(left)), None)) is not None:
+        state.unbind(signatures[last], node, devices[last])
+        left.remove(last)
+        backwards.append(last)
+    state.remove(pods[np.array(left, np.int64)])
+    return None if left else backwards[::-1]
 
 
 def valid_part(problem: Problem, couplings: Couplings, pods: Bindings, budget: Budget) -> Bindings:
@@ -70,24 +120,24 @@ def valid_part(problem: Problem, couplings: Couplings, pods: Bindings, budget: B
 
 
 class _OrderSearch:
-    """A depth-first search that tries first the pod that lands in the emptiest domains."""
+    """A depth-first search for the order of an ordering group. It tries first the pod for the emptiest domains."""
 
     def __init__(
-        self, state: State, couplings: Couplings, ties: list[Attraction | Skew], pods: Bindings, budget: Budget
+        self, state: State, couplings: Couplings, constraints: list[Attraction | Skew], pods: Bindings, budget: Budget
     ) -> None:
         self.state = state
-        self.ties = ties
+        self.constraints = constraints
         self.budget = budget
         traits = state.encoding.signatures.traits_of[pods.signature]
-        topologies = dict.fromkeys(counter.topology for each in ties for counter in counters_of(each))
+        topologies = dict.fromkeys(counter.topology for each in constraints for counter in counters_of(each))
         domains = [part[pods.node] for topology in topologies for part in (topology.domain, topology.counted)]
         # Pods with the same traits in the same domains are one choice.
         first, choice = group_rows(traits, *domains)
         self.choices = pods[first]
         self.rows = split_by(choice, len(first))
         self.left = np.bincount(choice)
-        self.holds = [np.isin(traits[first], list(couplings.holders[each])) for each in ties]
-        self.counts = [np.isin(traits[first], list(couplings.members[each])) for each in ties]
+        self.holds = [np.isin(traits[first], list(couplings.holders[each])) for each in constraints]
+        self.counts = [np.isin(traits[first], list(couplings.members[each])) for each in constraints]
 
     def run(self) -> tuple[Ints, bool]:
         """An order of all the pods that passes for as long as could be found; and whether none passes throughout."""
@@ -129,17 +179,19 @@ class _OrderSearch:
         """The choices that pass now, the most promising last."""
         state = self.state
         nodes = self.choices.node
-        self.budget.count_arrays(30 * len(self.ties), len(state.free))
+        self.budget.count_arrays(30 * len(self.constraints), len(state.free))
         passing = self.left > 0
         harm = np.zeros(len(nodes))
-        for tie, holds, counts in zip(self.ties, self.holds, self.counts, strict=True):
-            passing &= ~holds | tie.passes(state, 0)[nodes]
-            if isinstance(tie, Skew):
-                domain = tie.counter.topology.counted[nodes]
-                harm += (counts & (domain >= 0)) * (state.tally(tie.counter)[domain] - tie.floor(state) + 0.5 * ~holds)
+        for constraint, holds, counts in zip(self.constraints, self.holds, self.counts, strict=True):
+            passing &= ~holds | constraint.passes(state, 0)[nodes]
+            if isinstance(constraint, Skew):
+                domain = constraint.counter.topology.counted[nodes]
+                harm += (counts & (domain >= 0)) * (
+                    state.tally(constraint.counter)[domain] - constraint.floor(state) + 0.5 * ~holds
+                )
                 # A domain that still has many pods to come cannot wait.
                 harm -= counts * np.bincount(domain + 1, self.left * counts)[domain + 1] / (self.left.sum() + 1) / 4
-            elif tie.is_first(state):
+            elif constraint.is_first(state):
                 harm += counts & ~holds
         options = np.flatnonzero(passing)
         best_last: list[int] = options[np.argsort(-harm[options], kind="stable")].tolist()
