@@ -1,8 +1,9 @@
-"""Prove how many pods an opaque `Capacity` lets on to each node, so that the optimizer can count them as a resource.
+"""Prove what an opaque `Capacity` lets on to each node, so that the optimizer can count it as a resource.
 
-Such a filter says only how many more equal pods a node takes. Two of A, or two of B, does not rule out two of each. So
-every mix of pods is tried, on all nodes at once. If a node that holds any three of them refuses them all, then it does
-so whatever else it holds, since more pods never make room; and a resource of which it has 3 forbids no valid plan.
+Such a filter says only how many more equal pods a node takes, and two of A or two of B does not rule out two of each.
+So each kind of pod is given a weight, and every mix of pods is tried, on all nodes at once. A node's limit is the most
+that a mix weighs together with a pod that the node still takes beside it. Other pods never make room, so no valid step
+passes that limit. This holds for any weights: they decide only how much the limit rules out.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import NO_INTS, UNLIMITED, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Capacity
 from podfit.encoding.encode import Encoding
@@ -26,65 +27,83 @@ _SECONDS = 0.5
 
 
 def implied_columns(encoding: Encoding) -> list[RuleColumn]:
-    """A column for each opaque `Capacity` whose limits could be proved quickly."""
+    """One or two columns for each opaque `Capacity` whose limits could be proved quickly."""
     signatures = np.arange(len(encoding.signatures))
     if len(signatures) > _MOST_SIGNATURES:
         return []
-    columns = (_column(encoding, each) for each in encoding.opaque_filters(signatures) if isinstance(each, Capacity))
-    return [column for column in columns if column is not None]
+    capacities = (each for each in encoding.opaque_filters(signatures) if isinstance(each, Capacity))
+    return [column for capacity in capacities for column in _columns(encoding, capacity)]
 
 
-def _column(encoding: Encoding, capacity: Capacity) -> RuleColumn | None:
+def _columns(encoding: Encoding, capacity: Capacity) -> list[RuleColumn]:
     state = State(encoding)
     slots = encoding.resources.allocatable[:, POD_SLOT]
     holders = (each for each in range(len(encoding.signatures)) if capacity in encoding.rules(each).opaque)
     alone = {each: capacity.copies(state, each) for each in holders}
     few = np.minimum(slots, _MOST_PODS_A_NODE)
     limited = [each for each, copies in alone.items() if (copies < few).any()]
-    if not limited:
-        return None
-    nodes = np.all([alone[each] < few for each in limited], axis=0)
-    search = _MixSearch(state, capacity, limited, np.flatnonzero(nodes))
-    deepest = max(int(alone[each][nodes].max(initial=0)) for each in limited)
-    if math.comb(len(limited) + deepest, deepest) * search.seconds_each > _SECONDS or not search.run():
-        return None
-    allocatable = np.full(len(slots), len(encoding.snapshot.pods) + int(slots.max()))
-    allocatable[nodes] = search.most
-    demand = np.bincount(limited, minlength=len(encoding.signatures))
-    return RuleColumn(f"pods under {capacity.plugin}", allocatable, demand)
+    nodes = np.flatnonzero(np.all([alone[each] < few for each in limited], axis=0)) if limited else NO_INTS
+    if not len(nodes):
+        return []
+    smallest = max(limited, key=lambda each: alone[each][nodes].max())
+    most = max(int(alone[smallest][nodes].max()), 0)
+    if math.comb(len(limited) + most, most) * _seconds_a_mix(state, limited, nodes) > _SECONDS:
+        return []
+    # One column counts the pods. The other weighs each by how many of the smallest it takes the place of.
+    weights = np.ones((2, len(limited)), np.int64)
+    for number, each in enumerate(limited):
+        added = state.add(Bindings.of(each, nodes))
+        weights[1, number] = (alone[smallest] - np.maximum(capacity.copies(state, smallest), 0))[nodes].max(initial=0)
+        state.remove(added)
+    weights = np.unique(weights, axis=0)
+    search = _MixSearch(state, capacity, limited, nodes, weights)
+    if not search.run(np.zeros(len(limited), np.int64)):
+        return []
+    columns = []
+    for number, (weight, limit) in enumerate(zip(weights, search.limits, strict=True), 1):
+        allocatable = np.full(len(slots), UNLIMITED)
+        allocatable[nodes] = limit
+        demand = np.zeros(len(encoding.signatures), np.int64)
+        demand[limited] = weight
+        columns.append(RuleColumn(f"{capacity.plugin} (limit {number})", allocatable, demand))
+    return columns
+
+
+def _seconds_a_mix(state: State, signatures: list[int], nodes: Ints) -> float:
+    """Roughly what it takes to try one."""
+    binding = 1e-4 + len(nodes) * (2e-5 if state.encoding.devices else 3e-7)
+    return binding + len(signatures) * (1e-5 + 5e-9 * len(state.free))
 
 
 class _MixSearch:
-    """Puts each mix of pods of the signatures on the nodes of an empty state, until no node takes one more."""
+    """Puts each mix of pods of the signatures on the nodes of an empty state, until no node takes one more.
 
-    def __init__(self, state: State, capacity: Capacity, signatures: list[int], nodes: Ints) -> None:
+    `weights` is (columns, the signatures).
+    """
+
+    def __init__(self, state: State, capacity: Capacity, signatures: list[int], nodes: Ints, weights: Ints) -> None:
         self._state = state
         self._capacity = capacity
         self._signatures = signatures
         self._nodes = nodes
+        self._weights = weights
         self._budget = Budget(_SECONDS, deterministic=True)
-        binding = 1e-4 + len(nodes) * (2e-5 if state.encoding.devices else 3e-7)
-        self.seconds_each = binding + len(signatures) * (5e-6 + 5e-9 * len(state.free))
-        """Roughly what one mix takes."""
-        self.most = np.zeros(len(nodes), np.int64)
-        """For each of the nodes, one more than the largest mix beside which it takes a pod."""
+        self.limits = np.zeros((len(weights), len(nodes)), np.int64)
+        """(columns, the nodes)."""
 
-    def run(self, first: int = 0, size: int = 0) -> bool:
-        """Try the state's mix of `size` pods, and all that add signatures from the `first` on. False if cut short."""
-        self._budget.count(self.seconds_each)
-        if not self._budget.left or size > 2 * _MOST_PODS_A_NODE:
+    def run(self, mix: Ints, first: int = 0) -> bool:
+        """Try the mix that the state holds, and all that add signatures from the `first` on. False if cut short."""
+        self._budget.count(_seconds_a_mix(self._state, self._signatures, self._nodes))
+        if not self._budget.left or mix.sum() > 2 * _MOST_PODS_A_NODE:
             return False
-        taking = self._taking()
-        if not taking.any():
+        passing = np.array([self._capacity.passes(self._state, each)[self._nodes] for each in self._signatures])
+        if not passing.any():
             return True
-        np.maximum(self.most, size + 1, out=self.most, where=taking)
+        with_one_more = (self._weights @ mix)[:, None] + self._weights
+        np.maximum(self.limits, (with_one_more[:, :, None] * passing).max(axis=1), out=self.limits)
         for number in range(first, len(self._signatures)):
             added = self._state.add(Bindings.of(self._signatures[number], self._nodes))
-            if not self.run(number, size + 1):
+            if not self.run(mix + (np.arange(len(mix)) == number), number):
                 return False
             self._state.remove(added)
         return True
-
-    def _taking(self) -> Bools:
-        passing: Bools = np.any([self._capacity.passes(self._state, each) for each in self._signatures], axis=0)
-        return passing[self._nodes]

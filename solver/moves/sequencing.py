@@ -41,6 +41,8 @@ class Sequencer:
         ]
         self._tied: Bools = np.isin(traits_of, [traits for each in wide for traits in couplings.involved(each)])
         """(signatures,): those that matter beyond their own node."""
+        self._opaque = bool(task.encoding.opaque_filters(task.signature))
+        self._tied |= self._opaque
 
     def __call__(self, layout: Bindings, budget: Budget, thorough: bool = False) -> Sequenced:
         """With `thorough`, a small task whose pods cannot all go straight to their places is searched in full."""
@@ -87,7 +89,7 @@ class Sequencer:
             pods = pods[order]
             if len(stuck := walk.refused(pods, layout)):
                 simple = all(map(task.couplings.is_simple, set(task.couplings.ordering_groups.values())))
-                return Sequenced(None, bool(ordered.impossible) or simple, stuck)
+                return Sequenced(None, bool(ordered.impossible) or (simple and not self._opaque), stuck)
         return Sequenced(Itinerary(layout, np.array(steps, np.int64).reshape(-1, 3), pods), True)
 
     def _greedily(
