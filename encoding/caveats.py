@@ -9,7 +9,7 @@ from podfit.encoding.spec import Value
 
 Hides: TypeAlias = Literal["demand", "rule", "capacity"]
 """What may be there that podfit cannot see. Demand or a rule could overturn a yes, and capacity a no or a bound."""
-Occasion: TypeAlias = Literal["always", "evicting", "adding nodes", "judging workloads"]
+Occasion: TypeAlias = Literal["always", "evicting", "preempting", "adding nodes", "judging workloads"]
 """Which answers a caveat bears on. One that only measures free room does not judge the input's workloads."""
 
 
@@ -36,14 +36,73 @@ class CaveatKind(NamedTuple):
 CAVEAT_KINDS: dict[str, CaveatKind] = {
     # Input that is absent, or was passed over.
     "no-workloads": CaveatKind("demand", "The input holds no pod and no workload.", "judging workloads"),
+    "empty-input": CaveatKind("demand", "Nothing is in {}; did the command that wrote it fail?"),
+    "empty-node-input": CaveatKind("capacity", "No node is in {}; did the command that wrote it fail?"),
+    "files-passed-over": CaveatKind("demand", "These may hold workloads, and were not read: {}."),
+    "kustomization": CaveatKind("demand", "Give podfit the output of `kubectl kustomize`; it did not apply {}."),
+    "running-pods-missing": CaveatKind(
+        "demand", "The nodes come from a live cluster but none of its pods do, so the nodes count as empty."
+    ),
+    "pods-without-node": CaveatKind(
+        "demand", "Pods take no room, as they are bound to nodes that are not in the input: {}."
+    ),
+    "nodes-missing": CaveatKind("capacity", "The cluster has nodes that are not in the input: {}."),
+    "daemon-set-missing": CaveatKind(
+        "demand", "The DaemonSet is not in the input, and its pods may run on new nodes too: {}.", "adding nodes"
+    ),
     "operator-pods": CaveatKind("demand", "The pods that an operator would make are not counted, for {}."),
+    # Tables.
+    "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
+    "unread-node-rule": CaveatKind("rule", "This may keep pods off nodes or take up their room, and was not read: {}."),
+    "unread-node-capacity": CaveatKind(
+        "capacity", "This may be more nodes, or a label or resource that pods need, and was not read: {}."
+    ),
     # What a snapshot could not list.
     "budgets-unlisted": CaveatKind(
-        "rule", "No eviction is known to be allowed, as PodDisruptionBudgets could not be listed for {}.", "evicting"
+        "rule", "The snapshot could not list PodDisruptionBudgets, so no eviction is known to be allowed.", "evicting"
+    ),
+    "daemon-sets-unlisted": CaveatKind(
+        "demand", "The snapshot could not list DaemonSets, so what runs on a new node is not known.", "adding nodes"
+    ),
+    "workloads-unlisted": CaveatKind(
+        "demand", "The snapshot could not list {}, so the pods that they have yet to create are not counted."
+    ),
+    "admission-unlisted": CaveatKind("rule", "The snapshot could not list {}, which may change or refuse a new pod."),
+    "storage-unlisted": CaveatKind("rule", "The snapshot could not list {}, which may limit where a volume can go."),
+    # Autoscalers and admission.
+    "autoscaler-growth": CaveatKind("demand", "An autoscaler that may add pods was not applied: {}."),
+    "autoscaler-shrinkage": CaveatKind("capacity", "An autoscaler that may remove pods was not applied: {}."),
+    "vertical-autoscaler": CaveatKind("demand", "A VerticalPodAutoscaler may raise the requests of new pods of {}."),
+    "limit-ranges": CaveatKind("demand", "Several LimitRanges give other defaults, and any may win, for {}."),
+    "runtime-class-missing": CaveatKind(
+        "demand", "The RuntimeClass is not in the input, and may add overhead and rules to its pods: {}."
+    ),
+    "priority-class-absent": CaveatKind(
+        "rule", "The cluster's PriorityClasses lack this one, so the API server may refuse its pods: {}."
+    ),
+    "priority-of-pending": CaveatKind(
+        "capacity",
+        "The PriorityClass is not in the input, so it is not known what its pods may evict: {}.",
+        "preempting",
+    ),
+    "priority-of-running": CaveatKind(
+        "rule", "The PriorityClass is not in the input, so it is not known what may evict its pods: {}.", "preempting"
+    ),
+    "namespace-anti-affinity": CaveatKind(
+        "rule", "Anti-affinity selects namespaces by their labels, and these are not in the input: {}."
+    ),
+    "namespace-affinity": CaveatKind(
+        "capacity", "Affinity selects namespaces by their labels, and these are not in the input: {}."
     ),
     # Volumes.
     "claim-missing": CaveatKind("rule", "The claim is not in the input, and its volume may not suit every node: {}."),
     "volume-missing": CaveatKind("rule", "The claim's volume is not in the input, and may not suit every node: {}."),
+    "claim-unbound": CaveatKind(
+        "rule", "The claim is still unbound, and its StorageClass is not in the input to say why: {}."
+    ),
+    "immediate-volume": CaveatKind(
+        "rule", "Binding is immediate, so the disk's zone is chosen with no regard to its pod, for the claim {}."
+    ),
     "static-volumes": CaveatKind("rule", "The choice among existing volumes is not modelled, for the claim {}."),
     "storage-capacity": CaveatKind("rule", "The free space that a storage driver publishes is not modelled, for {}."),
     "shared-new-volume": CaveatKind("rule", "Pods must follow a volume that does not exist yet, for the claim {}."),
@@ -62,11 +121,18 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "hami-pod-limit": CaveatKind("rule", "HAMi's limit of pods on a GPU is not modelled, and could hold back {}."),
     # Schedulers, queues and gangs.
     "scheduler-filters": CaveatKind("rule", "A scheduler profile has filters that are not modelled: {}."),
+    "unknown-scheduler": CaveatKind("rule", "Pods name a scheduler whose rules are not known: {}."),
+    "queue-quota": CaveatKind("rule", "A queue's quota may hold pods back, and is not evaluated: {}."),
+    "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),
     "kueue-flavors": CaveatKind("rule", "Kueue's choice among resource flavors is not modelled, for {}."),
     "kueue-slices": CaveatKind("rule", "Kueue's pod set slices are not modelled in this form, for {}."),
     "gang-topology": CaveatKind(
         "rule", "The network topology or the subgroup rules of a gang are not modelled, for {}."
     ),
+    "pod-group-missing": CaveatKind(
+        "capacity", "The PodGroup is not in the input, and may let pods start that are now held back: {}."
+    ),
+    "staged-jobs": CaveatKind("capacity", "Jobs that wait for one another are counted as running at once, in {}."),
     # What a question adds.
     "gang-min-resources": CaveatKind(
         "rule", "A gang's minResources exceed its pods' requests, which is not modelled for later copies of {}."

@@ -185,7 +185,7 @@ class Snapshot:
     gangs: Mapping[str, Gang] = field(default_factory=dict)
     """A pod whose gang is missing here never starts."""
     claims: Mapping[str, Claim] = field(default_factory=dict)
-    """A claim that is missing here constrains nothing."""
+    """A claim that is missing here constrains nothing, and the pods that use it have a caveat."""
     namespaces: Mapping[str, Labels] = field(default_factory=dict)
     services: tuple[tuple[str, Labels], ...] = ()
     """(namespace, selector)."""
@@ -202,19 +202,22 @@ class Snapshot:
         scheduled: Iterable[Template],
         *,
         evicts: bool = False,
+        preempts: bool = False,
         adds_nodes: bool = False,
         judges_workloads: bool = True,
     ) -> list[Caveat]:
         """The caveats, one for each id, that bear on an answer which schedules pods of those templates.
 
-        The pods may be pending or running. `evicts` says that the answer evicts running pods, and `adds_nodes` that it
-        brings in new nodes, on which the DaemonSets are scheduled too. `judges_workloads` is false for an answer that
-        is worth having of empty nodes; one that schedules any pod needs no other workloads either.
+        The pods may be pending or running. `evicts` says that the answer evicts running pods, `preempts` that it picks
+        them by priority, and `adds_nodes` that it brings in new nodes, on which the DaemonSets are scheduled too.
+        `judges_workloads` is false for an answer that is worth having of empty nodes; one that schedules any pod needs
+        no other workloads either.
         """
         templates = list({id(template): template for template in scheduled}.values())
         occasions: dict[Occasion, bool] = {
             "always": True,
             "evicting": evicts,
+            "preempting": preempts,
             "adding nodes": adds_nodes,
             "judging workloads": judges_workloads and not templates,
         }

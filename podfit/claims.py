@@ -25,6 +25,7 @@ class Scope:
     unmoved: Sequence[Template] = ()
     """Of the running pods that the plan leaves in place, and that another plan might move."""
     evicts: bool = False
+    preempts: bool = False
     adds_nodes: bool = False
     judges_workloads: bool = True
     """False for an answer that is worth having of empty nodes."""
@@ -32,7 +33,11 @@ class Scope:
     def caveats(self) -> list[Caveat]:
         """What is unknown of an unmoved pod cannot spoil the plan. It may hide a better one, as capacity would."""
         found = self.snapshot.caveats_for(
-            self.scheduled, evicts=self.evicts, adds_nodes=self.adds_nodes, judges_workloads=self.judges_workloads
+            self.scheduled,
+            evicts=self.evicts,
+            preempts=self.preempts,
+            adds_nodes=self.adds_nodes,
+            judges_workloads=self.judges_workloads,
         )
         of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
         return found + [structs.replace(each, hides="capacity") for each in of_unmoved]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import caveat, merged
+from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
+from podfit.encoding.spec import GPU, PODS, ZONE, NodeTerm, Requirement
 from podfit.scenarios import reports
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
@@ -27,6 +27,7 @@ from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.pod_caveats import PodCaveats
+from podfit.scenarios.unlisted import AUTOSCALERS, cluster_caveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
 from podfit.scenarios.workloads.expansion import Part
@@ -54,8 +55,9 @@ class Assembler:
         self.inventory, self.options = inventory, options
         self.manifests = list(inventory.manifests())
         self.warnings = Notes()
+        self.caveats = [*inventory.caveats, *cluster_caveats(inventory.unlisted)]
         self.gangs = Gangs(self.warnings)
-        self.builder = TemplateBuilder(self.manifests, self.gangs)
+        self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted)
         self.ownership = Ownership(self.manifests)
         self.nodes = self._nodes()
         self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
@@ -71,6 +73,8 @@ class Assembler:
         """For each draft that has a pending pod, the name of the first."""
         self.charged: list[tuple[Pod, Built, bool]] = []
         """The pods that quotas apply to, and whether each exists already."""
+        self.queued: list[tuple[Pod, Built]] = []
+        """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
         self.devices = DeviceNumbers()
 
@@ -118,6 +122,7 @@ class Assembler:
         for draft in self.drafts:
             if draft.admitted:
                 self.builder.admission.learn(draft.spec)
+                self.builder.storage.learn(draft)
         autoscalers, specs = Autoscalers(self.manifests, self.options.hpa), SpecPool()
         total = len(self.inventory.entries)
         for manifest in self.manifests:
@@ -133,7 +138,7 @@ class Assembler:
                 if total > MAX_PODS:
                     raise InputError(f"{manifest.place}: the input asks for more than the limit of {MAX_PODS:,} pods")
         self.owned = {draft: self.controllers[top] for draft, top in tops.items() if top in self.controllers}
-        autoscalers.report(self.warnings)
+        self.caveats += autoscalers.report(self.drafts, AUTOSCALERS in self.inventory.unlisted, self.warnings)
 
     def _declare_gangs(self) -> None:
         """A PodGroup that an operator made for a workload is the same gang as the workload implies."""
@@ -196,6 +201,10 @@ class Assembler:
             self.pods.append(pod)
             if not record.node and record.draft not in self.pending:
                 self.pending[record.draft] = built, record.name
+            if record.node and built.admitted.missing_priority_class:
+                self.caveats.append(caveat("priority-of-running", built.admitted.missing_priority_class))
+            if built.queue:
+                self.queued.append((pod, built))
             if record.draft.namespace in self.quotas.namespaces:
                 self.charged.append((pod, built, exists or record.draft.admitted))
 
@@ -285,6 +294,8 @@ class Assembler:
             if 2 * len(hosts[name] & eligible) > len(eligible):
                 self.warnings.add("The DaemonSet is not in the input, so it is inferred from its pods, for {}.", name)
                 self._add_daemon_pods(built, "", live | hosts[name])
+            elif built.template.spec.requests:
+                self.caveats.append(caveat("daemon-set-missing", name))
 
     def _apply_quotas(self) -> None:
         """Existing pods are charged first. The rest are admitted in their order, as far as the quotas go."""
@@ -296,6 +307,33 @@ class Assembler:
         if refused:
             self.pods = [pod for pod in self.pods if pod.name not in refused]
 
+    def _queue_caveats(self) -> Iterator[Caveat]:
+        """One for each of Kueue's queues that has pending pods, and more pods in all than it is sure to admit."""
+        queues = self.builder.queues
+        demand: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        waiting = set()
+        for pod, built in self.queued:
+            if name := queues.cluster_queue(built.draft.namespace, built.queue):
+                demand[name].update({PODS: 1, **dict(built.admitted.spec.requests)})
+                if not pod.node:
+                    waiting.add(name)
+        for name in sorted(waiting):
+            if not queues.surely_admits(name, demand[name]):
+                yield caveat("queue-quota", name)
+
+    def _pod_caveats(self, profiles: Profiles, namespaces: set[str]) -> PodCaveats:
+        zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
+        by_claim = self.builder.storage.caveats_in_cluster(self.pods, several_zones=len(zones) > 1)
+        by_gang = defaultdict(list)
+        for name in self.gangs.confined:
+            by_gang[name].append(caveat("gang-topology", name))
+        for name in self.gangs.undeclared:
+            by_gang[name].append(caveat("pod-group-missing", name))
+        declared = {each.name for each in self.manifests if each.identity[:2] == ("", "Namespace")}
+        return PodCaveats(
+            self.inventory, self.nodes.values(), profiles, by_claim, by_gang, sorted(namespaces - declared)
+        )
+
     def _snapshot(self) -> Snapshot:
         warnings = self.warnings
         storage = self.builder.storage
@@ -303,16 +341,17 @@ class Assembler:
         profiles = Profiles(self.inventory.profiles, self.manifests)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)
-        reports.bound_pods(self.pods, self.inventory.nodes, self.drafts, warnings)
         reports.hostnames(pending, self.inventory.nodes, warnings)
         reports.refusals(self.refused, warnings)
         reports.schedulers(profiles, pending, warnings)
         storage.report((built.template for built, _ in pending), warnings)
-        caveats = [*self.inventory.caveats, *report_unknown(self.manifests, self.ownership.parents, warnings)]
-        if not (self.drafts or self.controllers or self.inventory.idle or caveats):
+        caveats = self.caveats + report_unknown(self.manifests, self.ownership.parents, warnings)
+        caveats += reports.absent_input(self.inventory, self.pods)
+        caveats += self._queue_caveats()
+        if not (self.drafts or self.controllers or self.inventory.idle):
             caveats.append(caveat("no-workloads"))
-        pod_caveats = PodCaveats(self.inventory, profiles, self.gangs.confined, storage.caveats_of_sharing(self.pods))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
+        pod_caveats = self._pod_caveats(profiles, used)
         return Snapshot(
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),

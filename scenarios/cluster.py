@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import gc
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Integral
-from typing import Any, Literal
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import NodeType, Snapshot
+from podfit.encoding.model import Snapshot
 from podfit.encoding.profile import Profile
 from podfit.scenarios import edits
 from podfit.scenarios.admission.requests import stated
@@ -20,17 +19,27 @@ from podfit.scenarios.assembly import assemble
 from podfit.scenarios.demand import scale_demand
 from podfit.scenarios.formats.decoding import Document, suggestion
 from podfit.scenarios.formats.quantity import Quantity
-from podfit.scenarios.formats.sources import Source, SourceReader, flattened, read_sheet
-from podfit.scenarios.formats.tables import read_catalog
-from podfit.scenarios.inventory import Inventory, Options, RequestChange
+from podfit.scenarios.formats.sheets import cell_text
+from podfit.scenarios.formats.sources import Source, SourceReader, flattened
+from podfit.scenarios.inventory import ConfiguredProfile, Inventory, Options, RequestChange
 from podfit.scenarios.kinds import api
-from podfit.scenarios.kinds.profiles import Configured, read_profiles
+from podfit.scenarios.kinds.profiles import read_profiles
+from podfit.scenarios.targets import TargetIndex
+
+if TYPE_CHECKING:
+    import polars
 
 
 class Cluster:
-    """Nodes and workloads. It never changes: each what-if returns a changed copy.
+    """Nodes and workloads, as `podfit.load` read them. It never changes: each what-if returns a changed copy.
 
-    A workload, a pod or any other object is named as `web`, `shop/web`, `Deployment/web` or `Deployment/shop/web`.
+    Look at it with `nodes`, `pods` and `objects`. Ask what if with `scale`, `scale_demand`, `set_requests`, `add`,
+    `add_nodes`, `remove`, `remove_nodes`, `cordon`, `uncordon`, `bind`, `with_options` and `with_scheduler`::
+
+        podfit.place(cluster.scale("web", 30).remove_nodes("node-3"))
+
+    An object is named as `web`, `shop/web`, `Deployment/web` or `Deployment/shop/web`. The kind may be written as for
+    kubectl, as in `deploy/web` or `pods/web-0`.
     """
 
     __slots__ = ("_assembly", "_inventory", "_options")
@@ -46,7 +55,33 @@ class Cluster:
         return self._assembly.snapshot
 
     @property
+    def nodes(self) -> polars.DataFrame:
+        """A row for each node.
+
+        The columns are `node`, `zone`, what is allocatable of `cpu` (cores), `memory` (bytes), `nvidia.com/gpu`, `pods`
+        and each other resource, `unschedulable`, `price`, `labels` (a list of `key=value`) and `taints` (a list of
+        `key=value:Effect`).
+        """
+        from podfit.scenarios.frames import node_frame
+
+        return node_frame(self.snapshot)
+
+    @property
+    def pods(self) -> polars.DataFrame:
+        """A row for each pod that holds or wants room, with those that controllers have yet to create.
+
+        The columns are `pod` (`namespace/name`), `node` (null unless it is bound), `status` (`bound`, `pending`,
+        `terminating`, or `refused` by the API server), `namespace`, `workload` and its `kind`, the effective request of
+        `cpu` (cores), `memory` (bytes), `nvidia.com/gpu` (a share is a fraction) and each other resource, `priority`,
+        `gang` and `labels` (a list of `key=value`).
+        """
+        from podfit.scenarios.frames import pod_frame
+
+        return pod_frame(self.snapshot)
+
+    @property
     def options(self) -> Options:
+        """The options of `load` that it was read with."""
         return self._options
 
     @property
@@ -80,39 +115,43 @@ class Cluster:
         snapshot = self.snapshot
         bound = sum(bool(pod.node) for pod in snapshot.pods)
         counts = {"node": len(snapshot.nodes), "bound pod": bound, "pending pod": len(snapshot.pods) - bound}
+        pending = (pod.template for pod in snapshot.pods if not pod.node)
         extras = {
             "refused pod": snapshot.refused,
             "gang": snapshot.gangs,
             "DaemonSet": snapshot.daemon_sets,
+            "caveat": snapshot.caveats_for(pending, judges_workloads=False),
             "warning": snapshot.warnings,
         }
         counts |= {noun: len(items) for noun, items in extras.items() if items}
-        return f"Cluster({', '.join(f'{count:,} {noun}' + 's' * (count != 1) for noun, count in counts.items())})"
+        parts = [f"1 {noun}" if count == 1 else f"{count:,} {noun}s" for noun, count in counts.items()]
+        return f"Cluster({', '.join(parts)})"
 
     def _edited(self, edit: Callable[[Inventory], object]) -> Cluster:
         inventory = self.inventory
         edit(inventory)
         return Cluster(inventory, self._options)
 
-    def _directory(self) -> edits.Directory:
-        return edits.Directory(self._inventory, self._assembly.created)
+    def _targets(self) -> TargetIndex:
+        return TargetIndex(self._inventory, self._assembly.created)
 
     def scale(self, workload: str, replicas: int) -> Cluster:
         """Sets a workload's size, whatever its autoscaler says. For a training job it is the number of workers.
 
         Scaling down drops pending pods first, and then running ones.
         """
-        if isinstance(replicas, bool) or not isinstance(replicas, Integral | int) or replicas < 0:
+        # A frame's column of counts becomes one of floats as soon as it is multiplied.
+        if isinstance(replicas, bool) or not isinstance(replicas, Real | int) or replicas < 0 or replicas % 1:
             raise InputError(f"replicas: {replicas!r} is not a whole number of 0 or more")
-        return self._edited(lambda inventory: edits.scale(inventory, self._directory().find(workload), int(replicas)))
+        return self._edited(lambda inventory: edits.scale(inventory, self._targets().find(workload), int(replicas)))
 
-    def scale_demand(self, factor: float, *workloads: str) -> Cluster:
+    def scale_demand(self, factor: float, *workloads: str | Iterable[str]) -> Cluster:
         """Multiplies the size of the workloads, or of all but DaemonSets, and rounds each up.
 
         Single pods, such as the rows of a trace, are copied in turn until there are that many times as many.
         """
         return self._edited(
-            lambda inventory: scale_demand(inventory, self._directory(), self._assembly, factor, workloads)
+            lambda inventory: scale_demand(inventory, self._targets(), self._assembly, factor, _names(workloads))
         )
 
     def set_requests(
@@ -129,7 +168,7 @@ class Cluster:
         They go to the first container, unless `container` names another, and to every part of a training job, unless
         `role` names one. Running pods are replaced by pending ones.
         """
-        given: dict[str, Quantity] = {name: str(value) for name, value in {**(requests or {}), **more}.items()}
+        given: dict[str, Quantity] = {name: cell_text(value) for name, value in {**(requests or {}), **more}.items()}
         if not given:
             raise InputError("set_requests needs at least one request, such as cpu='2'")
         if 0 < stated(api.Resources(given), "set_requests")[0].get("memory", 0) < 2**20:
@@ -137,7 +176,7 @@ class Cluster:
         change = RequestChange(
             given, container, role.lower() if role.lower() in ("master", "worker", "launcher") else role
         )
-        return self._edited(lambda inventory: edits.set_requests(inventory, self._directory().find(workload), change))
+        return self._edited(lambda inventory: edits.set_requests(inventory, self._targets().find(workload), change))
 
     def add(self, *sources: Source, nodes: Source = (), pods: Source = ()) -> Cluster:
         """Adds whatever `load` reads. As with `kubectl apply`, an object replaces its namesake."""
@@ -148,20 +187,21 @@ class Cluster:
         """Adds nodes, as in `add_nodes({"name": "gpu", "count": 4, "cpu": 96, "memory": "768Gi"})`."""
         return self.add(nodes=sources)
 
-    def remove(self, *names: str) -> Cluster:
+    def remove(self, *names: str | Iterable[str]) -> Cluster:
         """Removes workloads with their pods, single pods, or other objects. A controller replaces its removed pod."""
-        return self._edited(lambda inventory: edits.remove(inventory, self._directory(), flattened(names)))
+        return self._edited(lambda inventory: edits.remove(inventory, self._targets(), _names(names)))
 
-    def remove_nodes(self, *names: str) -> Cluster:
+    def remove_nodes(self, *names: str | Iterable[str]) -> Cluster:
         """Removes nodes. Their pods become pending, except mirror, DaemonSet and ownerless pods, which are gone."""
-        return self._edited(lambda inventory: edits.remove_nodes(inventory, list(flattened(names))))
+        return self._edited(lambda inventory: edits.remove_nodes(inventory, self.snapshot, _names(names)))
 
-    def cordon(self, *names: str) -> Cluster:
+    def cordon(self, *names: str | Iterable[str]) -> Cluster:
         """Closes nodes to new pods."""
-        return self._edited(lambda inventory: edits.cordon(inventory, list(flattened(names)), True))
+        return self._edited(lambda inventory: edits.cordon(inventory, _names(names), True))
 
-    def uncordon(self, *names: str) -> Cluster:
-        return self._edited(lambda inventory: edits.cordon(inventory, list(flattened(names)), False))
+    def uncordon(self, *names: str | Iterable[str]) -> Cluster:
+        """Opens cordoned nodes to new pods again."""
+        return self._edited(lambda inventory: edits.cordon(inventory, _names(names), False))
 
     def bind(self, placements: Any) -> Cluster:
         """Binds pods to nodes, unchecked: a mapping of pod to node, or the `placements` frame of a plan."""
@@ -184,15 +224,26 @@ class Cluster:
 
         The first profile also serves every pod whose `schedulerName` has none.
         """
-        chosen: list[Configured] = []
+        chosen: list[ConfiguredProfile] = []
         for source in flattened(sources):
             if isinstance(source, Profile):
-                chosen.append(Configured(source))
+                chosen.append(ConfiguredProfile(source))
             else:
                 chosen += read_profiles(_read(Inventory(), self._options, [source]).manifests()).values()
         if not chosen:
             raise InputError("with_scheduler needs a KubeSchedulerConfiguration or a Profile, and found none")
         return self._edited(lambda inventory: setattr(inventory, "profiles", tuple(chosen)))
+
+
+def _names(given: Iterable[str | Iterable[str]]) -> list[str]:
+    """Each argument is a name or a collection of names, such as the column of a frame."""
+    names: list[str] = []
+    for each in given:
+        if isinstance(each, Iterable) and not isinstance(each, str | bytes):
+            names += _names(each)
+        elif each is not None:
+            names.append(str(each))
+    return names
 
 
 @contextmanager
@@ -220,12 +271,14 @@ def _options(values: dict[str, Any]) -> Options:
     for name in values:
         if name not in Options.__struct_fields__:
             raise InputError(f"there is no option {name!r}{suggestion(name, Options.__struct_fields__)}")
-    zones = values["zones"].split(",") if isinstance(values["zones"], str) else values["zones"] or ()
+    zones = [name for each in _names([values["zones"]]) for name in each.split(",")]
     if values["hpa"] not in ("current", "min", "max"):
         raise InputError(f"hpa: {values['hpa']!r} is not one of current, min and max")
     if not values["namespace"] or "/" in str(values["namespace"]):
         raise InputError(f"namespace: {values['namespace']!r} is not the name of a namespace")
-    values["zones"] = tuple(filter(None, (str(zone).strip() for zone in zones)))
+    values["zones"] = tuple(filter(None, (zone.strip() for zone in zones)))
+    for name in ("surge", "training_gangs", "release_terminating"):
+        values[name] = bool(values[name])
     return Options(**values)
 
 
@@ -240,7 +293,7 @@ def load(
     release_terminating: bool = False,
     zones: Sequence[str] | str = (),
 ) -> Cluster:
-    """Reads a cluster.
+    """Reads a cluster, which every question takes and which has the what-ifs as methods.
 
     Parameters
     ----------
@@ -261,6 +314,11 @@ def load(
         Count the room of terminating pods as free.
     zones
         Dealt out in turn to the nodes of tables.
+
+    Examples
+    --------
+    >>> load("dump.json", "release/", hpa="max")
+    >>> load(nodes={"name": "big", "count": 3, "cpu": 16, "memory": "64Gi"}, pods=frame)
     """
     options = _options(
         {
@@ -278,8 +336,3 @@ def load(
 def as_cluster(source: Cluster | Source) -> Cluster:
     """A cluster as it is, or else what `load` makes of the source under its default options."""
     return source if isinstance(source, Cluster) else load(source)
-
-
-def load_catalog(source: Source, warn: Callable[[str], None] = warnings.warn) -> tuple[NodeType, ...]:
-    """Reads node types from a table, a frame or dicts. `warn` is told of each column that is not read."""
-    return read_catalog(read_sheet(source), warn)

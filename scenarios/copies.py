@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.spec import NodeTerm, Requirement
@@ -78,13 +80,14 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     everything = (*snapshot.pods, *(each.pod for each in snapshot.refused))
     pods = tuple(_pinned(pod) for pod in everything if not pod.template.daemon)
     if not pods:
-        notes = " ".join(snapshot.unmodelled + snapshot.warnings[:2])
+        notes = " ".join([*(each.message for each in snapshot.caveats), *snapshot.warnings[:2]])
         raise InputError(
             f"add: there is no pod to copy (DaemonSets and workloads of size 0 have none). {notes}".strip()
         )
     brought = {each.key for each in added.manifests() if each.kind == "PersistentVolumeClaim"}
     brought |= {f"{namespace}/{name}" for namespace, name in templated}
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
+    snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *_caveats_of_copying(assembler, pods, own)))
     namespaces = {pod.template.namespace for pod in pods}
     if snapshot.refused or not any(quota.namespace in namespaces for quota in quotas):
         return Original(snapshot, pods, own)
@@ -97,9 +100,24 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     return Original(snapshot, pods, own, existing.quotas, built)
 
 
+def _caveats_of_copying(assembler: Assembler, pods: Sequence[Pod], own_claims: frozenset[str]) -> Iterator[Caveat]:
+    """Those that one copy need not have, and that many do: they share the cluster's claims, and fill their queue."""
+    shared = {name for pod in pods for name in pod.template.claims} - own_claims
+    yield from assembler.builder.storage.caveats_if_shared(sorted(shared)).values()
+    for _, built in assembler.queued:
+        if name := assembler.builder.queues.cluster_queue(built.draft.namespace, built.queue):
+            yield caveat("queue-quota", name)
+
+
 def _settings(whole: Inventory) -> Inventory:
     """The cluster without its workloads. A dump's pods show its priority and runtime classes, so a few stay."""
-    settings = Inventory(whole.nodes, profiles=whole.profiles)
+    settings = Inventory(
+        whole.nodes,
+        profiles=whole.profiles,
+        unlisted=whole.unlisted,
+        unread_node_columns=whole.unread_node_columns,
+        has_running_pods=True,
+    )
     drafts: dict[Draft, None] = {}
     for key, entry in whole.entries.items():
         if type(entry) is not Manifest:
@@ -119,16 +137,3 @@ def _pinned(pod: Pod) -> Pod:
         return pod
     only = (NodeTerm(fields=(Requirement("metadata.name", "In", (pod.node,)),)),)
     return Pod(pod.name, replace(pod.template, spec=replace(pod.template.spec, required_nodes=only)))
-
-
-def as_if_pending(cluster: Cluster, pods: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The cluster's warnings, and what is not modelled, if those pods had to be scheduled again.
-
-    A rule that podfit lacks does no harm while its pod runs, so a snapshot speaks only of pending pods.
-    """
-    inventory = cluster.inventory
-    for name in pods:
-        if isinstance(record := inventory.entries.get(name), PodRecord):
-            inventory.entries[name] = replace(record, node="", phase="Pending")
-    snapshot = assemble(inventory, cluster.options).snapshot
-    return snapshot.warnings, snapshot.unmodelled

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,15 +13,13 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
+from podfit.encoding.profile import Profile
 from podfit.encoding.spec import GpuShare, Labels, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.quantity import Quantity
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.known import is_repeatable
-
-if TYPE_CHECKING:
-    from podfit.scenarios.kinds.profiles import Configured
 
 T = TypeVar("T")
 
@@ -158,6 +156,15 @@ class NodeRecord(Struct, frozen=True, gc=False):
     """The most pods that may share one GPU; 0 for no limit."""
 
 
+class ConfiguredProfile(NamedTuple):
+    """A scheduler profile, and the parts of its configuration that the model lacks."""
+
+    profile: Profile
+    unknown_filters: tuple[str, ...] = ()
+    """Plugins and extenders that podfit does not have, and that may refuse a node."""
+    unknown_scorers: tuple[str, ...] = ()
+
+
 Entry: TypeAlias = PodRecord | Manifest
 
 
@@ -169,7 +176,7 @@ class Inventory:
     entries: dict[str | Identity, Entry] = field(default_factory=dict)
     """Pods by `namespace/name`, and the rest by identity."""
     warnings: list[str] = field(default_factory=list)
-    profiles: tuple[Configured, ...] = ()
+    profiles: tuple[ConfiguredProfile, ...] = ()
     """Scheduler profiles that a what-if has put in place of the input's."""
     idle: dict[str, PodRecord] = field(default_factory=dict)
     """A pod of each workload that has no object of its own and a size of 0, to copy if it is scaled up."""
@@ -177,6 +184,12 @@ class Inventory:
     """How many names have been made up from a `generateName`."""
     caveats: list[Caveat] = field(default_factory=list)
     """What the readers passed over or did not understand."""
+    unlisted: list[str] = field(default_factory=list)
+    """The resources that a snapshot could not list, as `kubectl get` names them."""
+    unread_node_columns: list[str] = field(default_factory=list)
+    """The columns of node tables that were not read, and may be labels or resources."""
+    has_running_pods: bool = False
+    """Some source said what runs on the nodes, even if that is nothing."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -186,6 +199,8 @@ class Inventory:
             warnings=list(self.warnings),
             idle=dict(self.idle),
             caveats=list(self.caveats),
+            unlisted=list(self.unlisted),
+            unread_node_columns=list(self.unread_node_columns),
         )
 
     def manifests(self) -> Iterator[Manifest]:
@@ -224,6 +239,9 @@ class Inventory:
     def _take_rest(self, other: Inventory) -> None:
         self.warnings += other.warnings
         self.caveats += other.caveats
+        self.unlisted += other.unlisted
+        self.unread_node_columns += other.unread_node_columns
+        self.has_running_pods |= other.has_running_pods
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
         self.generated = max(self.generated, other.generated)

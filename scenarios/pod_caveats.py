@@ -2,28 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat, listing
-from podfit.encoding.model import Pod, Template
-from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
+from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.spec import GPU, HOSTNAME, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
+from podfit.scenarios.kinds.selections import NAMESPACE_NAME
+
+_NEGATIONS = ("NotIn", "DoesNotExist")
+
+
+def _reads_namespace_labels(term: PodTerm) -> bool:
+    """Whether a required term depends on more of a namespace than its name."""
+    return not term.weight and any(each.key != NAMESPACE_NAME for each in term.namespace_selector or ())
+
+
+class UnreadNodeColumns:
+    """Columns of node tables that may be labels or resources. They matter to a pod that reads one that no node has."""
+
+    def __init__(self, subjects: Sequence[str], nodes: Collection[Node]) -> None:
+        self._subjects = subjects
+        # A catalog's types have no hostname until they are bought.
+        self._labels = {HOSTNAME, *(key for node in nodes for key in node.labels)}
+        self._resources = {name for node in nodes for name in node.allocatable}
+
+    def caveats_of(self, spec: PodSpec) -> Iterator[Caveat]:
+        node_rules = [each for term in spec.required_nodes or () for each in term.expressions]
+        wanted = {key for key, _ in spec.node_selector}
+        wanted.update(each.key for each in node_rules if each.operator not in _NEGATIONS)
+        wanted.update(term.topology_key for term in spec.affinity if not term.weight)
+        wanted.update(each.topology_key for each in spec.spread if each.hard)
+        avoided = {each.key for each in node_rules if each.operator in _NEGATIONS}
+        avoided.update(term.topology_key for term in spec.anti_affinity if not term.weight)
+        if wanted - self._labels or dict(spec.requests).keys() - self._resources:
+            yield caveat("unread-node-capacity", *self._subjects)
+        if avoided - self._labels:
+            yield caveat("unread-node-rule", *self._subjects)
 
 
 class PodCaveats:
+    """Adds these caveats to templates. `by_claim` and `by_gang` hold those that every user or member has."""
+
     def __init__(
         self,
         inventory: Inventory,
+        nodes: Collection[Node],
         profiles: Profiles,
-        confined_gangs: Container[str],
-        shared_claims: Mapping[str, Caveat],
+        by_claim: Mapping[str, Caveat],
+        by_gang: Mapping[str, Sequence[Caveat]],
+        undeclared_namespaces: Sequence[str],
     ) -> None:
         self._profiles = profiles
-        self._confined_gangs = confined_gangs
-        self._shared_claims = shared_claims
+        self._by_claim = by_claim
+        self._by_gang = by_gang
+        self._undeclared_namespaces = undeclared_namespaces
+        columns = inventory.unread_node_columns
+        self._unread_columns = UnreadNodeColumns(columns, nodes) if columns else None
         self._gpus = {
             (each.node.gpu_memory, each.gpu_split)
             for each in inventory.nodes.values()
@@ -53,11 +91,19 @@ class PodCaveats:
         configured = self._profiles.of(template.spec.scheduler_name)
         if configured.unknown_filters:
             yield caveat("scheduler-filters", f"{configured.profile.name} ({listing(configured.unknown_filters)})")
-        if template.gang in self._confined_gangs:
-            yield caveat("gang-topology", template.gang)
+        if not self._profiles.knows(template.spec.scheduler_name):
+            yield caveat("unknown-scheduler", template.spec.scheduler_name)
+        yield from self._by_gang.get(template.gang, ())
         for name in template.claims:
-            if name in self._shared_claims:
-                yield self._shared_claims[name]
+            if name in self._by_claim:
+                yield self._by_claim[name]
+        if self._undeclared_namespaces:
+            if any(map(_reads_namespace_labels, template.spec.anti_affinity)):
+                yield caveat("namespace-anti-affinity", *self._undeclared_namespaces)
+            if any(map(_reads_namespace_labels, template.spec.affinity)):
+                yield caveat("namespace-affinity", *self._undeclared_namespaces)
+        if self._unread_columns:
+            yield from self._unread_columns.caveats_of(template.spec)
         if template.spec.gpu_share:
             yield from self._of_gpu_share(template.spec.gpu_share, subject)
 

@@ -1,14 +1,15 @@
-"""Warnings that depend on the cluster as a whole."""
+"""The warnings and caveats that depend on the cluster as a whole."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Pod, Refusal, Template
 from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
-from podfit.scenarios.inventory import Draft, NodeRecord
+from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.notes import Notes, listing
 from podfit.scenarios.workloads.templates import Built
@@ -31,13 +32,18 @@ def pending_pods(pending: Pending, warnings: Notes) -> None:
                 warnings.add(sentence, _subject(built.template, pod))
 
 
-def bound_pods(pods: Sequence[Pod], nodes: Mapping[str, NodeRecord], drafts: Iterable[Draft], warnings: Notes) -> None:
-    hosts = dict.fromkeys([pod.node for pod in pods])
-    for node in hosts:
-        if node and node not in nodes:
-            warnings.add("Pods are bound to nodes that are not in the input: {}.", node)
-    if not any(hosts) and any(record.live for record in nodes.values()) and not any(each.admitted for each in drafts):
-        warnings.add("The nodes come from a live cluster but none of its pods do, so the nodes count as empty.")
+def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
+    """The caveats of nodes that came without their pods, and of pods that came without their nodes."""
+    if not inventory.has_running_pods and any(record.live for record in inventory.nodes.values()):
+        yield caveat("running-pods-missing")
+    absent = {pod.node for pod in pods} - inventory.nodes.keys() - {""}
+    for pod in pods if absent else ():
+        if pod.node in absent and not pod.terminating:
+            record = inventory.entries.get(pod.name)
+            if isinstance(record, PodRecord) and record.draft.admitted:
+                yield caveat("nodes-missing", pod.node)
+            if not (pod.template.daemon or pod.template.mirror):
+                yield caveat("pods-without-node", pod.node)
 
 
 def hostnames(pending: Pending, nodes: Mapping[str, NodeRecord], warnings: Notes) -> None:
@@ -61,7 +67,7 @@ def schedulers(profiles: Profiles, pending: Pending, warnings: Notes) -> None:
     named = dict.fromkeys(built.template.spec.scheduler_name for built, _ in pending)
     for name in named:
         used = profiles.of(name).profile.name
-        if name not in (used, DEFAULT_SCHEDULER):
+        if name not in (used, DEFAULT_SCHEDULER) and profiles.knows(name):
             warnings.add(f"Pods are planned by the rules of {used}, though they name the scheduler {{}}.", name)
     followed = {profiles.of(name).profile.name for name in named}
     for name, configured in profiles.given.items():

@@ -13,8 +13,8 @@ from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.documents import STDIN, read_bytes, source_name
+from podfit.scenarios.formats.folders import list_folder
 from podfit.scenarios.formats.in_memory import InMemoryFile
-from podfit.scenarios.formats.sources import folder_files
 
 SMALL_BYTES = 2**18
 """Files up to this size in all are sent with every run, which is cheaper than waiting for a worker to ask."""
@@ -91,8 +91,13 @@ class InputCache:
         if not os.path.isdir(path):
             return file(source.name, path)
         self.folders.add(Path(os.path.realpath(path)))
-        files = (file(Path(source.name, each.relative_to(path)).as_posix(), each) for each in folder_files(path))
-        return InMemoryFile(source.name, files=tuple(files))
+        listing = list_folder(path)
+
+        def name_of(each: Path) -> str:
+            return Path(source.name, each.relative_to(path)).as_posix()
+
+        files = tuple(file(name_of(each), each) for each in listing.files)
+        return InMemoryFile(source.name, files=files, passed_over=tuple(map(name_of, listing.passed_over)))
 
     def _digest(self, path: str) -> str:
         if path not in self._digest_of:

@@ -21,7 +21,8 @@ from podfit.scenarios.files.keys import python_name
 from podfit.scenarios.files.scenario import Inputs, Scenario, read_scenario
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.documents import STDIN, read_bytes, read_documents, to_utf8
-from podfit.scenarios.formats.sources import MANIFEST_SUFFIXES, flattened
+from podfit.scenarios.formats.folders import MANIFEST_SUFFIXES
+from podfit.scenarios.formats.sources import flattened
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
 
 _SCENARIO_KEYS = ("question", "files", "sweep", "expect", "what_if", "events")

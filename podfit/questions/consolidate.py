@@ -23,7 +23,8 @@ from podfit.questions.parts.fleet import Fleet, node_object
 from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged, such_as
 from podfit.questions.parts.savings import Savings
 from podfit.questions.rearrangement import Rearrangement
-from podfit.scenarios.cluster import Cluster, as_cluster, load_catalog
+from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
@@ -72,15 +73,19 @@ def consolidate(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
-    notes: list[str] = []
-    types = None if catalog is None else load_catalog(catalog, notes.append)
+    snapshot = cluster.snapshot
+    types = None
+    if catalog is not None:
+        loaded = load_catalog(catalog, snapshot)
+        snapshot = loaded.noted_in(snapshot)
+        types = loaded.types
     with searching(options) as budget:
-        savings = Savings(cluster.snapshot, types, cluster.options.zones, assumed)
+        savings = Savings(snapshot, types, cluster.options.zones, assumed)
         found, fleet = savings.begin(budget, options.seed)
         rearrange(found.progress, budget.part(_SEARCH_SHARE))
         kube = _left_to_the_scheduler(found, budget.overtime(), options.seed)
     saving = _found_saving(savings, found, fleet, kube)
-    warnings = [*savings.prepared.warnings, *savings.warnings, *notes, *stop_warnings(budget)]
+    warnings = [*savings.prepared.warnings, *savings.warnings, *stop_warnings(budget)]
     return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,9 +29,11 @@ class Rearrangement:
 
     def scope(self, snapshot: Snapshot, *, evictions: Sequence[str] | None = None, adds_nodes: bool = False) -> Scope:
         """What the plan depends on. `evictions` is None unless pods could be evicted, and so none could be moved."""
+        # The search's own snapshot also has the caveats of a catalog.
+        snapshot = replace(snapshot, caveats=self.prepared.snapshot.caveats)
         scheduled = pending_templates(snapshot)
         if evictions is not None:
-            return Scope(snapshot, scheduled, evicts=bool(evictions))
+            return Scope(snapshot, scheduled, evicts=bool(evictions), preempts=True)
         moved = set(self.moves.columns["pod"])
         movable = {name for name, pin in self.pins.items() if pin in (None, Pin.CAVEAT)}
         is_moved = np.array([pod.name in moved for pod in snapshot.pods], bool)

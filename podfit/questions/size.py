@@ -23,7 +23,8 @@ from podfit.questions.parts.buying import Bought, Shop, planning_view, shops
 from podfit.questions.parts.fleet import Catalog, price_scale
 from podfit.questions.parts.survival import Survival, Survivor
 from podfit.questions.size_answer import FoundFleet, NewNode, Sized
-from podfit.scenarios.cluster import Cluster, as_cluster, load_catalog
+from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
@@ -98,8 +99,9 @@ def size(
     seed = options.seed
     cluster = as_cluster(cluster)
     notes: list[str] = []
-    snapshot, types = cluster.snapshot, load_catalog(catalog, notes.append)
-    offered = Catalog(types, _zones(cluster, zones))
+    loaded = load_catalog(catalog, cluster.snapshot)
+    snapshot = loaded.noted_in(cluster.snapshot)
+    offered = Catalog(loaded.types, _zones(cluster, zones))
     if survive == "zone" and not all(offer.zone for offer in offered.offers):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
     with searching(options) as budget:

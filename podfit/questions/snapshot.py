@@ -63,7 +63,7 @@ def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCl
             except _Unlisted as error:
                 if _NOT_INSTALLED not in str(error):
                     unread[resource.name] = str(error)
-    document = {"apiVersion": "v1", "kind": "List", **({UNREAD: list(unread)} if unread else {}), "items": items}
+    document = {"apiVersion": "v1", "kind": "List", UNREAD: list(unread), "items": items}
     write_whole(path, msgspec.json.encode(document) + b"\n", "out")
     return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread)
 

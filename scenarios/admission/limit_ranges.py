@@ -56,10 +56,6 @@ class LimitRange(NamedTuple):
     default_limits: dict[str, int]
     bounds: list[_Bounds]
 
-    @property
-    def has_defaults(self) -> bool:
-        return bool(self.default_requests)
-
     def with_defaults(self, needs: list[Needs]) -> list[Needs]:
         return [
             each._replace(requests=self.default_requests | each.requests, limits=self.default_limits | each.limits)

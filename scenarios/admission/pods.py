@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import (
     CPU,
@@ -32,6 +33,8 @@ NOT_READY = (
 )
 _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()
+_PLAIN_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy", "runc", "crun")
+"""The RuntimeClasses that are installed under these names only pick a handler, and have no overhead or rules."""
 
 
 class PriorityClass(Record):
@@ -62,8 +65,9 @@ class Admitted(NamedTuple):
     """Effective limits, for quotas."""
     priority_class: str = ""
     refusal: str = ""
-    warnings: tuple[str, ...] = ()
-    """Sentences with `{}` for the workloads."""
+    missing_priority_class: str = ""
+    """The class that it names and the input lacks, for which priority 0 stands in."""
+    caveats: tuple[Caveat, ...] = ()
 
 
 class Admission:
@@ -76,10 +80,13 @@ class Admission:
         }
         self.runtimes: dict[str, RuntimeClass] = {}
         self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
+        self._knows_all_priorities = False
+        """A dump has listed the cluster's PriorityClasses."""
         for manifest in manifests:
             match manifest.identity[:2]:
                 case "scheduling.k8s.io", "PriorityClass":
                     self.priorities[manifest.name] = manifest.read(PriorityClass)
+                    self._knows_all_priorities |= manifest.live
                 case "node.k8s.io", "RuntimeClass":
                     self.runtimes[manifest.name] = manifest.read(RuntimeClass)
                 case "", "LimitRange":
@@ -97,14 +104,15 @@ class Admission:
 
     def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> Admitted:
         """A pod that is `done` has been through the API server, and is only added up."""
-        needs, warnings, refusals = container_needs(spec), [], []
+        stated = container_needs(spec)
+        caveats = []
+        refusals = []
         overhead, node_selector = amounts(spec.overhead, "overhead"), spec.node_selector
         tolerations = podspec.tolerations(spec.tolerations)
         ranges = [] if done else self.ranges.get(namespace, [])
-        for each in ranges:
-            needs = each.with_defaults(needs)
-        if sum(each.has_defaults for each in ranges) > 1:
-            warnings.append("Several LimitRanges give defaults, and the first was taken to win, for {}.")
+        needs = _with_defaults(stated, ranges)
+        if len(ranges) > 1 and needs != _with_defaults(stated, reversed(ranges)):
+            caveats.append(caveat("limit-ranges", f"the namespace {namespace}"))
 
         if not done and spec.runtime_class_name:
             if runtime := self.runtimes.get(spec.runtime_class_name):
@@ -114,14 +122,16 @@ class Admission:
                     refusals.append(f"its nodeSelector conflicts with RuntimeClass {spec.runtime_class_name}")
                 node_selector = extra | node_selector
                 tolerations += podspec.tolerations(runtime.scheduling.tolerations)
-            else:
-                name = spec.runtime_class_name
-                warnings.append(f"RuntimeClass {name} is not in the input, so it adds no overhead or rules to {{}}.")
+            elif spec.runtime_class_name not in _PLAIN_RUNTIMES:
+                caveats.append(caveat("runtime-class-missing", spec.runtime_class_name))
 
         class_name = spec.priority_class_name or ("" if done or spec.priority is not None else self.default_class)
         priority_class = self.priorities.get(class_name)
-        if priority_class is None and class_name and spec.priority is None:
-            warnings.append(f"PriorityClass {class_name} is not in the input, so priority 0 is assumed for {{}}.")
+        missing_class = class_name if priority_class is None and spec.priority is None else ""
+        if missing_class:
+            caveats.append(
+                caveat("priority-class-absent" if self._knows_all_priorities else "priority-of-pending", class_name)
+            )
         priority_class = priority_class or PriorityClass(0)
 
         requests, limits = effective(needs), effective(needs, limits=True)
@@ -159,7 +169,14 @@ class Admission:
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             resource_claims=bool(spec.resource_claims),
         )
-        return Admitted(result, needs, limits, class_name, "; ".join(refusals), tuple(warnings))
+        return Admitted(result, needs, limits, class_name, "; ".join(refusals), missing_class, tuple(caveats))
+
+
+def _with_defaults(needs: list[Needs], ranges: Iterable[LimitRange]) -> list[Needs]:
+    """The first range that has a default for a resource wins."""
+    for each in ranges:
+        needs = each.with_defaults(needs)
+    return needs
 
 
 def _with_overhead(values: dict[str, int], overhead: Mapping[str, int]) -> dict[str, int]:

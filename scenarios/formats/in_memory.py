@@ -25,6 +25,8 @@ class InMemoryFile:
     files: tuple[InMemoryFile, ...] | None = None
     """A folder's files; None for a file."""
     data: bytes = field(default=b"", compare=False, repr=False)
+    passed_over: tuple[str, ...] = ()
+    """What the folder holds that cannot be read, and may have been meant to be."""
 
     def __fspath__(self) -> str:
         return self.name

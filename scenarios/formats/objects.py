@@ -8,7 +8,6 @@ from typing import Any, TypeAlias, get_args
 import msgspec
 from msgspec import Raw, field
 
-from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
@@ -23,7 +22,7 @@ from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, r
 from podfit.scenarios.workloads.ownership import controller_of
 
 UNREAD = "podfit/unread"
-"""The key of a List under which a snapshot names the resources that it lacks."""
+"""The key of a List under which a snapshot names the resources that it lacks, if any."""
 _ABSENT = Raw(b"null")
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
 _Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
@@ -65,7 +64,7 @@ class _Head(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fields=True
 class _Envelope(msgspec.Struct, rename="camel"):
     api_version: Any = None
     kind: Any = None
-    unread: tuple[str, ...] = field(default=(), name=UNREAD)
+    unread: tuple[str, ...] | None = field(default=None, name=UNREAD)
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
@@ -88,6 +87,8 @@ class ObjectReader:
     def __init__(self, inventory: Inventory, namespace: str) -> None:
         self.inventory, self.namespace = inventory, namespace
         self.specs = SpecPool()
+        self.documents_read = 0
+        """Not counting those that are empty."""
         self._by_text: dict[tuple[str, bytes, bytes, bytes, bytes], _Shape] = {}
         self._drafts: dict[tuple[Any, ...], Draft] = {}
         self._labels: dict[bytes, Labels] = {}
@@ -96,6 +97,8 @@ class ObjectReader:
     def read(self, document: bytes | Raw, source: str, version: str = "", kind: str = "") -> None:
         """Reads an object, a List or an array of objects. Items that lack a version and a kind take those given."""
         start = re.match(rb"\s*(.?)", document)[1]  # type: ignore[index]
+        if start in (b"[", b"{"):
+            self.documents_read += 1
         if start == b"[":
             self._read_items(msgspec.json.decode(document, type=list[Raw]), source, "", "")
         elif start == b"{":
@@ -107,9 +110,10 @@ class ObjectReader:
                     raise InputError(f"{source}: items: expected a list") from None
             version, kind = str(envelope.api_version or version), str(envelope.kind or kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
-                if "poddisruptionbudgets.policy" in envelope.unread:
-                    self.inventory.caveats.append(caveat("budgets-unlisted", source))
+                if envelope.unread is not None or kind == "PodList":
+                    self.inventory.has_running_pods = True
                 if envelope.unread:
+                    self.inventory.unlisted += envelope.unread
                     kinds_unread = ", ".join(envelope.unread)
                     self.inventory.warnings.append(f"{source} lacks what could not be listed: {kinds_unread}.")
                 items = envelope.items if isinstance(envelope.items, list) else []
@@ -198,6 +202,8 @@ class ObjectReader:
         except InputError as error:
             raise InputError(f"{source}: Pod {name}: {error}") from None
         draft, node, devices, target = known
+        if node or draft.admitted:
+            self.inventory.has_running_pods = True
         phase = _PHASES[status.phase] if status and status.phase else "Running" if node else "Pending"
         terminating = metadata.deletion_timestamp is not None
         unready = status is not None and any(

@@ -13,6 +13,8 @@ from datetime import timedelta
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from podfit.encoding.errors import InputError
 from podfit.scenarios.limits import MAX_PODS
 
@@ -37,23 +39,30 @@ class Sheet(NamedTuple):
     rows: Iterable[tuple[str, Sequence[str]]]
     """Each with its place, such as `line 3`."""
     notation: Notation = Notation()
+    above_header: Sequence[tuple[str, Sequence[str]]] = ()
+    """The lines that were taken for a title."""
 
 
 def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]) -> Sheet:
     """The header is the line, under whichever delimiter, that names the most known columns."""
-    text, best = unicodedata.normalize("NFKC", text).replace("\u2212", "-"), (0, 0, ",")
-    for delimiter in _DELIMITERS:
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    most_known = 0
+    header_number = 0
+    delimiter = ","
+    for candidate in _DELIMITERS:
         with suppress(InputError):
-            for number, (_, cells) in enumerate(islice(_lines(text, delimiter), _HEADER_SEARCH)):
-                if (known := len({cell for cell in cells if is_column(cell)})) > best[0]:
-                    best = (known, number, delimiter)
-    known, number, delimiter = best
-    if not known:
+            for number, (_, cells) in enumerate(islice(_lines(text, candidate), _HEADER_SEARCH)):
+                if (known := len({cell for cell in cells if is_column(cell)})) > most_known:
+                    most_known = known
+                    header_number = number
+                    delimiter = candidate
+    if not most_known:
         raise InputError("no header was found: a table needs a `name` column")
-    (_, header), *rows = islice(_lines(text, delimiter), number, None)
+    lines = list(_lines(text, delimiter))
+    (_, header), *rows = lines[header_number:]
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
     numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
-    return Sheet(source, header, rows, _notation(numbers, delimiter))
+    return Sheet(source, header, rows, _notation(numbers, delimiter), lines[:header_number])
 
 
 def _notation(numbers: Iterable[str], delimiter: str) -> Notation:
@@ -113,12 +122,22 @@ def from_dicts(rows: Sequence[Mapping[str, Any]], source: str) -> Sheet:
 
 
 def _from_values(header: Iterable[Any], rows: Iterable[Iterable[Any]], source: str) -> Sheet:
-    texts = ((f"row {number}", [_text(value) for value in row]) for number, row in enumerate(rows, 1))
+    texts = ((f"row {number}", [cell_text(value) for value in row]) for number, row in enumerate(rows, 1))
     return Sheet(source, [str(name).strip() for name in header], (row for row in texts if any(row[1])))
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """A Python or numpy value as it would be written in a table."""
     match value:
+        case str():
+            return value.strip()
+        case np.timedelta64():
+            return cell_text(float(value / np.timedelta64(1, "s")))
+        case np.floating():
+            # Through its text, so that 0.1 in single precision does not become 0.10000000149.
+            return cell_text(float(str(value)))
+        case np.generic() | np.ndarray():
+            return cell_text(value.tolist())
         case None:
             return ""
         case bool():
@@ -127,11 +146,11 @@ def _text(value: Any) -> str:
             # Twelve digits drop the noise of binary arithmetic, which would round 0.1 + 0.2 CPUs up to 301m.
             return "" if math.isnan(value) else str(int(value)) if value.is_integer() else f"{value:.12g}"
         case timedelta():
-            return _text(value.total_seconds())
+            return cell_text(value.total_seconds())
         case Mapping():
-            return ",".join(f"{key}={_text(item)}" for key, item in value.items() if item is not None)
+            return ",".join(f"{key}={cell_text(item)}" for key, item in value.items() if item is not None)
         case list() | tuple():
-            return ",".join(map(_text, value))
+            return ",".join(map(cell_text, value))
     return str(value).strip()
 
 

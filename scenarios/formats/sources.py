@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
+import numpy as np
 
+from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats import sheets
 from podfit.scenarios.formats.columns import column_of
-from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.decoding import located, plain
 from podfit.scenarios.formats.documents import (
     STDIN,
     is_json,
@@ -24,18 +26,23 @@ from podfit.scenarios.formats.documents import (
     source_name,
     to_utf8,
 )
+from podfit.scenarios.formats.folders import (
+    MANIFEST_SUFFIXES,
+    SPREADSHEET_SUFFIXES,
+    TABLE_SUFFIXES,
+    kustomize_changes,
+    list_folder,
+)
 from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
+from podfit.scenarios.formats.rows import TableKind
 from podfit.scenarios.formats.sheets import Sheet
-from podfit.scenarios.formats.tables import TableKind, TableReader
+from podfit.scenarios.formats.tables import TableReader
 from podfit.scenarios.inventory import Inventory
 
 Source: TypeAlias = Any
 """A path, a folder, `-`, a dict, a polars or pandas frame, a Cluster, or a list of these."""
 
-MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _YAML_KEY = re.compile(rb"^[- ]*[\"']?(?:apiVersion|kind|items)[\"']? *:", re.MULTILINE).search
 
 
@@ -60,7 +67,7 @@ def _is_numeric(title: str) -> bool:
 def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
     """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
     name, suffix = source_name(path), Path(path).suffix.lower()
-    if suffix in _SPREADSHEETS:
+    if suffix in SPREADSHEET_SUFFIXES:
         raise InputError("save the sheet as CSV, and give podfit that")
     if suffix == ".parquet" or data.startswith(b"PAR1"):
         return sheets.from_parquet(data, name)
@@ -93,21 +100,14 @@ def read_sheet(source: Source) -> Sheet:
     return sheets.from_dicts(rows, "the dicts")
 
 
-def folder_files(folder: Path) -> Iterator[Path]:
-    """In a fixed order, leaving out hidden files and folders, and not following links to folders."""
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            if not name.startswith(".") and name.lower().endswith(MANIFEST_SUFFIXES + TABLE_SUFFIXES):
-                yield Path(root, name)
-
-
 def _plain_value(value: Any) -> Any:
     """For what a dict may hold besides JSON's types, such as numpy's numbers."""
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(value, "item"):
-        return value.item()
+    if isinstance(value, np.floating):
+        return float(str(value))
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
     raise TypeError(f"a {type(value).__name__} cannot be part of a Kubernetes object")
 
 
@@ -147,29 +147,50 @@ class SourceReader:
             self.objects.read(data, "input")
 
     def _read_path(self, path: Source, table: TableKind | None) -> None:
-        in_memory = isinstance(path, InMemoryFile)
-        if path.files is None if in_memory else path == STDIN or not os.path.isdir(path):
-            self._read_file(path, table)
-            return
-        if not (files := list(path.files if in_memory else folder_files(Path(path)))):
-            raise InputError(f"{path}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files")
-        templates = {Path(file).with_name("templates") for file in files if Path(file).name == "Chart.yaml"}
-        if templates and any(not templates.isdisjoint(Path(file).parents) for file in files):
-            raise InputError(f"{path}: holds a Helm chart; give podfit the output of `helm template`")
+        if isinstance(path, InMemoryFile) and path.files is not None:
+            self._read_folder(path, path.files, path.passed_over, table)
+        elif not isinstance(path, InMemoryFile) and path != STDIN and os.path.isdir(path):
+            self._read_folder(path, *list_folder(Path(path)), table)
+        elif not self._read_file(path, table):
+            self.inventory.caveats.append(
+                caveat("empty-node-input" if table == "node" else "empty-input", source_name(path))
+            )
+
+    def _read_folder(
+        self, folder: Source, files: Sequence[Source], passed_over: Sequence[Source], table: TableKind | None
+    ) -> None:
+        if not files:
+            raise InputError(f"{folder}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files")
+        paths = [Path(file) for file in files]
+        templates = {path.with_name("templates") for path in paths if path.name == "Chart.yaml"}
+        if templates and any(not templates.isdisjoint(path.parents) for path in paths):
+            raise InputError(f"{folder}: holds a Helm chart; give podfit the output of `helm template`")
+        self.inventory.caveats += [caveat("files-passed-over", str(each)) for each in passed_over]
         for file in files:
             if Path(file).stem.lower() == "kustomization":
-                self.inventory.warnings.append(
-                    f"{file} was not applied; give podfit the output of `kubectl kustomize`."
-                )
+                self._check_kustomization(file, paths)
                 continue
             try:
-                self._read_file(file, table)
+                # A chart that is rendered into a folder leaves a file of comments for each template that is off.
+                if not self._read_file(file, table) and not _content(file).strip():
+                    self.inventory.caveats.append(caveat("empty-input", str(file)))
             except NotAnObjectError as error:
                 if _YAML_KEY(to_utf8(_content(file))):
                     raise InputError(str(error)) from None
                 self.inventory.warnings.append(f"{file} was skipped: it holds no Kubernetes objects.")
 
-    def _read_file(self, path: Source, table: TableKind | None) -> None:
+    def _check_kustomization(self, file: Source, paths: list[Path]) -> None:
+        """One that only lists files which are read anyway does no harm."""
+        with located(str(file)), json_errors(str(file)):
+            documents = [plain(each) for each in json_documents(to_utf8(_content(file)), lambda _: None)]
+        changes = [change for each in documents for change in kustomize_changes(each, Path(file), paths)]
+        if changes:
+            self.inventory.caveats.append(caveat("kustomization", f"{file} ({listing(changes)})"))
+        else:
+            self.inventory.warnings.append(f"{file} was not applied, and changes nothing that podfit reads.")
+
+    def _read_file(self, path: Source, table: TableKind | None) -> bool:
+        """Returns whether the file holds anything: a header will do, and so will a List of no items."""
         name = source_name(path)
         with located(name):
             if "\0" in name or "\n" in name:
@@ -178,20 +199,20 @@ class SourceReader:
                 path.identity if isinstance(path, InMemoryFile) else STDIN if path == STDIN else os.path.realpath(path)
             )
             if identity in self._seen:
-                return
+                return True
             self._seen.add(identity)
             data = _content(path)
             sheet = _sheet(path, data, expected=False)
-        if not data or data.isspace():
-            self.inventory.warnings.append(f"{name} is empty; did the command that wrote it fail?")
         if sheet is not None:
             self.tables.read(sheet, table)
-            return
+            return bool(sheet.header)
 
         def warn(sentence: str) -> None:
             self.inventory.warnings.append(f"{name}: {sentence}")
 
+        read_before = self.objects.documents_read
         with located(name), json_errors(name):
             in_memory = isinstance(path, InMemoryFile)
             for document in path.documents(warn) if in_memory else json_documents(to_utf8(data), warn):
                 self.objects.read(document, name)
+        return self.objects.documents_read > read_before

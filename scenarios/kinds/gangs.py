@@ -111,6 +111,8 @@ class Gangs:
         """Gangs that are left out if they have no members: a workload's, and the pattern of a replicated group."""
         self.confined: set[str] = set()
         """Gangs with a topology rule that is not modelled."""
+        self.undeclared: set[str] = set()
+        """Gangs that pods name and nothing declares. One of live pods needs all its members; any other never starts."""
 
     def declare(self, manifest: Manifest) -> None:
         """Reads a PodGroup or a Workload."""
@@ -172,7 +174,9 @@ class Gangs:
             elif draft.admitted or TABLE_GANG in annotations:
                 self._of_all.add(name)
                 if draft.admitted:
-                    self.warnings.add("The PodGroup is not in the input, so all members are needed, of {}.", name)
+                    self.undeclared.add(name)
+            else:
+                self.undeclared.add(name)
         elif (minimum := annotated_count(annotations, TABLE_MINIMUM)) not in (None, self._gangs[name].min_member):
             raise InputError(f"min_member: {minimum} differs from {self._gangs[name].min_member}, given for {name}")
         if draft.spec.scheduler_name == "koord-scheduler" or _has_koordinator_key(annotations):
@@ -208,6 +212,7 @@ class Gangs:
         sizes = Counter([pod.template.gang for pod in pods])
         waiting = {pod.template.gang for pod in pods if not pod.node} - {""}
         started = {pod.template.gang for pod in finished if pod.node}
+        self.undeclared -= self._gangs.keys()
         for name in sorted(self._of_all):
             self._gangs.setdefault(name, Gang(name, sizes[name], has_object=False))
         gangs = {}
@@ -216,9 +221,7 @@ class Gangs:
                 gang = self._with_settings(gang, self._settings.get(name, {}))
                 gangs[name] = replace(gang, satisfied=name in started)
         for name in sorted(waiting):
-            if name not in gangs:
-                self.warnings.add("The PodGroup is not in the input, so no pod can start, of {}.", name)
-            elif sizes[name] < gangs[name].min_member and name not in started:
+            if name in gangs and sizes[name] < gangs[name].min_member and name not in started:
                 sentence = "There are fewer pods than the gang's minimum, so none can start on any cluster, in {}."
                 self.warnings.add(sentence, f"{name} ({sizes[name]} of {gangs[name].min_member})")
         return gangs

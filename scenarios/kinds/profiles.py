@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.profile import DEFAULT_WEIGHTS, Profile
+from podfit.encoding.profile import DEFAULT_WEIGHTS, FILTERS, Profile, Strategy
 from podfit.encoding.spec import DEFAULT_SCHEDULER
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, located, plain
 from podfit.scenarios.formats.documents import json_documents, json_errors
-from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.inventory import ConfiguredProfile, Manifest
 from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 
-_FILTERS = (
-    *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
-    *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "PodTopologySpread", "InterPodAffinity"),
-)
 SCORERS = dict(DEFAULT_WEIGHTS)
 _KNOWN = {
-    *_FILTERS,
+    *FILTERS,
     *SCORERS,
     *("PrioritySort", "SchedulingGates", "DefaultPreemption", "DefaultBinder", "DynamicResources", "Coscheduling"),
     *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "GangScheduling"),
 }
+_FILTERS_AS_DEFAULT = re.compile(r"volcano|koord|kai-|runai|yunikorn|hami|scheduler-plugins|coschedul|^gke\.io/")
+"""The names of the schedulers that run kube-scheduler's filters, and whose own rules podfit reads."""
 
 
 class _Plugin(Record):
@@ -87,7 +86,7 @@ class _Shape(Record):
 
 
 class _Strategy(Record):
-    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    type: Strategy = "LeastAllocated"
     resources: tuple[_Plugin, ...] = ()
     requested_to_capacity_ratio: _Shape = field(default_factory=_Shape)
 
@@ -120,23 +119,21 @@ class _ConfigMap(Unchecked):
     data: dict[str, str] = {}
 
 
-class Configured(NamedTuple):
-    profile: Profile
-    unknown_filters: tuple[str, ...] = ()
-    """Plugins and extenders that podfit does not have, and that may refuse a node."""
-    unknown_scorers: tuple[str, ...] = ()
-
-
 class Profiles:
     """A cluster's profiles: those that were `chosen` outright, or else the default one and those of the input."""
 
-    def __init__(self, chosen: Sequence[Configured], manifests: Iterable[Manifest]) -> None:
+    def __init__(self, chosen: Sequence[ConfiguredProfile], manifests: Iterable[Manifest]) -> None:
+        self._chosen = bool(chosen)
         self.given = {each.profile.name: each for each in chosen} or read_profiles(manifests)
-        self._all = self.given if chosen else {DEFAULT_SCHEDULER: Configured(Profile())} | self.given
+        self._all = self.given if chosen else {DEFAULT_SCHEDULER: ConfiguredProfile(Profile())} | self.given
 
-    def of(self, scheduler_name: str) -> Configured:
+    def of(self, scheduler_name: str) -> ConfiguredProfile:
         """The first profile serves the schedulers that have none."""
         return self._all.get(scheduler_name) or next(iter(self._all.values()))
+
+    def knows(self, scheduler_name: str) -> bool:
+        """Whether there is reason to think that the profile which serves a scheduler has its filters."""
+        return self._chosen or scheduler_name in self._all or _FILTERS_AS_DEFAULT.search(scheduler_name) is not None
 
     def all(self) -> tuple[Profile, ...]:
         return tuple(each.profile for each in self._all.values())
@@ -156,7 +153,7 @@ def configurations(manifest: Manifest) -> Iterator[Any]:
                 )
 
 
-def read_profiles(manifests: Iterable[Manifest]) -> dict[str, Configured]:
+def read_profiles(manifests: Iterable[Manifest]) -> dict[str, ConfiguredProfile]:
     """By scheduler name. A later profile replaces an earlier one of its name, but no live one replaces a manifest's."""
     found = {}
     for manifest in sorted(manifests, key=lambda each: not each.live):
@@ -168,14 +165,14 @@ def read_profiles(manifests: Iterable[Manifest]) -> dict[str, Configured]:
     return found
 
 
-def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> Configured:
+def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> ConfiguredProfile:
     plugins = given.plugins
-    everywhere = plugins.multi_point.applied_to(dict.fromkeys(_FILTERS, 1) | SCORERS)
+    everywhere = plugins.multi_point.applied_to(dict.fromkeys(FILTERS, 1) | SCORERS)
     filters, scorers = plugins.filter.applied_to(everywhere), plugins.score.applied_to(everywhere)
     profile = Profile(
         given.scheduler_name,
         weights=tuple((name, scorers[name]) for name in SCORERS if name in scorers),
-        disabled_filters=frozenset(_FILTERS).difference(filters),
+        disabled_filters=frozenset(FILTERS).difference(filters),
     )
     for index, config in enumerate(given.plugin_config):
         profile = _with_arguments(profile, config, f"{path}.pluginConfig[{index}].args")
@@ -184,7 +181,7 @@ def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) ->
         profile = replace(profile, ignored_resources=ignored)
     gates = [*filters, *(each.name for each in plugins.pre_filter.enabled + plugins.permit.enabled)]
     unknown = [name for name in dict.fromkeys(gates) if name not in _KNOWN]
-    return Configured(
+    return ConfiguredProfile(
         profile,
         (*unknown, *["an extender"] * any(each.filter_verb for each in extenders)),
         (

@@ -1,14 +1,16 @@
-"""What Kueue adds to the pods that it admits. Its quotas are not evaluated."""
+"""What Kueue adds to the pods that it admits, and whether its quotas could hold any back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from podfit.encoding.spec import PODS
 from podfit.scenarios.admission.requests import container_needs
 from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.controllers import Object
@@ -25,9 +27,19 @@ class FlavorObject(Unchecked):
     spec: _Flavor | None = None
 
 
+class _Quota(Unchecked):
+    name: str = ""
+    nominal_quota: Quantity = 0
+
+
+class _FlavorQuotas(Unchecked):
+    name: str = ""
+    resources: tuple[_Quota, ...] = ()
+
+
 class _ResourceGroup(Unchecked):
     covered_resources: tuple[str, ...] = ()
-    flavors: tuple[api.Named, ...] = ()
+    flavors: tuple[_FlavorQuotas, ...] = ()
 
 
 class QueueSpec(Unchecked):
@@ -37,8 +49,8 @@ class QueueSpec(Unchecked):
 
 class Flavored(NamedTuple):
     spec: api.PodSpec
-    undecided: bool = False
-    """The queue offers several flavors that lead to different nodes, and none of them was applied."""
+    caveat_ids: tuple[str, ...] = ()
+    """It has some if the queue offers several flavors that lead to different nodes, of which none was applied."""
 
 
 class Queues:
@@ -56,7 +68,7 @@ class Queues:
         """The spec with the node labels and tolerations of the flavors that its queue would give it."""
         local = self._queues.get(f"{namespace}/{queue}", QueueSpec())
         asked = {name for needs in container_needs(spec) for name in needs.requests}
-        undecided = False
+        caveat_ids = []
         for group in self._queues.get(local.cluster_queue, QueueSpec()).resource_groups:
             if asked.isdisjoint(group.covered_resources):
                 continue
@@ -70,5 +82,26 @@ class Queues:
                 selector, tolerations = spec.node_selector | suited[0].node_labels, suited[0].tolerations
                 spec = replace(spec, node_selector=selector, tolerations=spec.tolerations + tolerations)
             else:
-                undecided = True
-        return Flavored(spec, undecided)
+                caveat_ids.append("kueue-flavors")
+                if any(flavor.tolerations for flavor in suited):
+                    caveat_ids.append("kueue-tolerations")
+        return Flavored(spec, tuple(caveat_ids))
+
+    def cluster_queue(self, namespace: str, queue: str) -> str:
+        """The ClusterQueue behind a LocalQueue; the latter's key if it is missing; empty if the input has no queues."""
+        key = f"{namespace}/{queue}"
+        if key in self._queues:
+            return self._queues[key].cluster_queue
+        return key if self._queues else ""
+
+    def surely_admits(self, cluster_queue: str, demand: Mapping[str, int]) -> bool:
+        """Whether the demand is within the queue's own quota, whichever flavors it gets."""
+        least: dict[str, int] = {}
+        for group in self._queues.get(cluster_queue, QueueSpec()).resource_groups:
+            for flavor in group.flavors:
+                quotas = {each.name: each.nominal_quota for each in flavor.resources}
+                for name, amount in amounts(quotas, f"ClusterQueue {cluster_queue}: nominalQuota").items():
+                    least[name] = min(amount, least.get(name, amount))
+        # Kueue counts pods only for a queue that has a quota of them, and refuses any other resource that has none.
+        least.setdefault(PODS, demand.get(PODS, 0))
+        return cluster_queue in self._queues and all(amount <= least.get(name, 0) for name, amount in demand.items())

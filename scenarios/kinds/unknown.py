@@ -28,6 +28,7 @@ _INSTALL_CHARTS = (
     ("argoproj.io", "Application"),
     ("helm.cattle.io", "HelmChart"),
 )
+_READ_AS_AUTOSCALERS = (("keda.sh", "ScaledObject"), ("autoscaling.k8s.io", "VerticalPodAutoscaler"))
 _ONLY_TEMPLATES = (
     *("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
     *("ClusterWorkflowTemplate", "ClusterPolicy", "Policy", "VerticalPodAutoscaler", "ConstraintTemplate", "Queue"),
@@ -72,13 +73,20 @@ def report_unknown(manifests: Iterable[Manifest], parents: Container[Identity], 
             continue
         elif group == "karpenter.sh":
             warnings.add("Karpenter's objects add no nodes; give `size` a catalog to see what it could buy.")
-        elif manifest.live and manifest.identity in parents:
+        elif (group, kind) in _READ_AS_AUTOSCALERS or (manifest.live and manifest.identity in parents):
             continue
+        elif (group, kind) == ("scheduling.volcano.sh", "Queue") and _has_capability(manifest):
+            caveats.append(caveat("queue-quota", f"Volcano's {manifest.name}"))
         elif _makes_pods(manifest):
             caveats.append(caveat("operator-pods", f"{kind} {manifest.key}"))
         else:
             warnings.add("These kinds ask for no pods and were not read: {}.", kind)
     return caveats
+
+
+def _has_capability(queue: Manifest) -> bool:
+    spec = queue.document().get("spec")
+    return isinstance(spec, dict) and bool(spec.get("capability"))
 
 
 def _makes_pods(manifest: Manifest) -> bool:

@@ -25,6 +25,7 @@ _MIGRATED = {
     "portworx_volume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
 }
 """For each in-tree source, its provisioner and the CSI driver that has taken it over."""
+_ZONAL_DRIVERS = ("ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "pd.csi.storage.gke.io", "disk.csi.azure.com")
 _ZONE_LABELS = (
     ZONE,
     "topology.kubernetes.io/region",
@@ -109,7 +110,17 @@ def _disk(source: api.VolumeSource) -> tuple[str, str]:
     return "", ""
 
 
+def _leaves_zone_open(storage_class: StorageClass, driver: str) -> bool:
+    """Whether a volume of the class is tied to one of several zones."""
+    topologies = storage_class.allowed_topologies
+    if not topologies:
+        return driver in _ZONAL_DRIVERS
+    return len(topologies) > 1 or any(len(each.values) > 1 for each in topologies[0].match_label_expressions)
+
+
 class Storage:
+    """The claims of a cluster, each resolved to its volume or its class when a pod first names it."""
+
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self.claims: dict[str, Claim] = {}
         self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}
@@ -125,6 +136,10 @@ class Storage:
         """A warning for a claim, which is given if a pending pod uses it."""
         self._caveat_ids: dict[str, str] = {}
         self._caveat_ids_if_shared: dict[str, str] = {}
+        self._immediate_disks: list[str] = []
+        """The claims whose volumes will be made in a zone that the provisioner picks."""
+        self._in_use: set[str] = set()
+        """The claims that live pods name, and which therefore exist."""
         for manifest in manifests:
             self._read(manifest)
         for name in self._given:
@@ -150,6 +165,12 @@ class Storage:
                 limits = [(each.name, each.allocatable.count) for each in drivers if each.allocatable.count is not None]
                 self.attach_limits[manifest.name] = tuple(sorted(limits))
 
+    def learn(self, draft: Draft) -> None:
+        """Notes the claims of a live pod. A StatefulSet does not make those again for the pod's replacement."""
+        for volume in draft.spec.volumes:
+            if volume.persistent_volume_claim:
+                self._in_use.add(f"{draft.namespace}/{volume.persistent_volume_claim.claim_name}")
+
     def claims_of(self, draft: Draft, pod: str) -> tuple[str, ...]:
         """The claims of the pod named `namespace/name`. A disk that it names directly gets a claim of its own."""
         names = [self._resolve(f"{draft.namespace}/{name}", spec) for name, spec in draft.claims]
@@ -172,7 +193,7 @@ class Storage:
             return name
         if manifest := self._given.get(name):
             self.claims[name] = self._existing(manifest)
-        elif template is not None:
+        elif template is not None and name not in self._in_use:
             self.claims[name] = self._claim(name, template, live=False)
         else:
             self._caveat_ids[name] = "claim-missing"
@@ -212,6 +233,8 @@ class Storage:
             return replace(claim, refusal=_UNBOUND)
         if class_name == "" or (storage_class and storage_class.provisioner == "kubernetes.io/no-provisioner"):
             self._caveat_ids[name] = "static-volumes"
+        elif storage_class is None and live:
+            self._caveat_ids[name] = "claim-unbound"
         elif storage_class is None:
             self._assumed[name] = "The storage class is not in the input, so a volume is assumed on any node, for {}."
         else:
@@ -221,6 +244,8 @@ class Storage:
                 self._assumed[name] = (
                     "Binding is immediate, so the volume is assumed to land where its pod goes, for {}."
                 )
+                if _leaves_zone_open(storage_class, claim.driver):
+                    self._immediate_disks.append(name)
             if not {"ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod"}.intersection(spec.access_modes):
                 self._caveat_ids_if_shared[name] = "shared-new-volume"
             terms = [
@@ -247,12 +272,18 @@ class Storage:
         """The caveats of a pod that uses those claims, whichever other pods use them."""
         return [caveat(self._caveat_ids[name], name) for name in claims if name in self._caveat_ids]
 
-    def caveats_of_sharing(self, pods: Sequence[Pod]) -> dict[str, Caveat]:
-        """A caveat for each claim that is modelled only for one pod, and that several of these use."""
-        if not self._caveat_ids_if_shared:
-            return {}
-        users = Counter(name for pod in pods for name in pod.template.claims)
-        return {name: caveat(each, name) for name, each in self._caveat_ids_if_shared.items() if users[name] > 1}
+    def caveats_in_cluster(self, pods: Sequence[Pod], several_zones: bool) -> dict[str, Caveat]:
+        """By claim, the caveats that hold only since several of the pods share it, or there are several zones."""
+        found = {name: caveat("immediate-volume", name) for name in self._immediate_disks if several_zones}
+        if self._caveat_ids_if_shared:
+            users = Counter(name for pod in pods for name in pod.template.claims)
+            found |= self.caveats_if_shared(name for name, count in users.items() if count > 1)
+        return found
+
+    def caveats_if_shared(self, claims: Iterable[str]) -> dict[str, Caveat]:
+        """By claim, the caveats that these have if more than one pod uses each."""
+        caveat_ids = self._caveat_ids_if_shared
+        return {name: caveat(caveat_ids[name], name) for name in claims if name in caveat_ids}
 
     def report(self, pending: Iterable[Template], warnings: Notes) -> None:
         """Says what was assumed of the claims that pending pods use."""

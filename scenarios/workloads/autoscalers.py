@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import Record, Unchecked
-from podfit.scenarios.inventory import Manifest, PodRecord
+from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.controllers import Object
@@ -27,22 +28,51 @@ class AutoscalerSpec(Record):
     min_replicas: api.Count = 1
 
 
+class _UpdatePolicy(Unchecked):
+    update_mode: str = "Auto"
+
+
+class _VerticalSpec(Unchecked):
+    target_ref: _Target | None = None
+    update_policy: _UpdatePolicy | None = None
+
+
 class _Sized(Unchecked):
     replicas: api.Count | None = None
 
 
+def vertically_scaled(manifests: Iterable[Manifest]) -> set[tuple[str, str]]:
+    """The kind and `namespace/name` of each workload whose new pods get their requests from a VerticalPodAutoscaler."""
+    targets = set()
+    for manifest in manifests:
+        if manifest.identity[:2] == ("autoscaling.k8s.io", "VerticalPodAutoscaler"):
+            spec = manifest.read(Object[_VerticalSpec]).spec
+            # YAML may have read an unquoted `Off` as false.
+            is_off = spec.update_policy is not None and spec.update_policy.update_mode.lower() in ("off", "false")
+            if spec.target_ref and not is_off:
+                targets.add((spec.target_ref.kind, f"{manifest.namespace}/{spec.target_ref.name}"))
+    return targets
+
+
 class Autoscalers:
+    """The HorizontalPodAutoscalers of a cluster. `scenario` is `current`, `min` or `max`."""
+
     def __init__(self, manifests: Iterable[Manifest], scenario: str) -> None:
         self.scenario = scenario
         self._specs: dict[tuple[str, str, str], AutoscalerSpec] = {}
-        self._unused: dict[tuple[str, str, str], str] = {}
+        self._unused: dict[tuple[str, str, str], Manifest] = {}
+        self._scaled_objects: list[Manifest] = []
+        """KEDA's. Once one is live it has made an autoscaler, which is read like any other."""
         for manifest in manifests:
             if manifest.identity[:2] == ("autoscaling", "HorizontalPodAutoscaler"):
                 spec = manifest.read(Object[AutoscalerSpec]).spec
                 if spec.min_replicas > spec.max_replicas:
                     raise InputError(f"{manifest.place}: spec.minReplicas: above spec.maxReplicas")
                 target = (spec.scale_target_ref.kind, manifest.namespace, spec.scale_target_ref.name)
-                self._specs[target], self._unused[target] = spec, manifest.key
+                self._specs[target] = spec
+                self._unused[target] = manifest
+            elif manifest.identity[:2] == ("keda.sh", "ScaledObject") and not manifest.live:
+                self._scaled_objects.append(manifest)
 
     def sized(self, manifest: Manifest, pods: Sequence[PodRecord]) -> Manifest:
         """The workload at the size that its autoscaler gives it. Applied with no size, it keeps the live one."""
@@ -63,6 +93,31 @@ class Autoscalers:
             size = {"min": least, "max": most, "current": current}[self.scenario]
         return manifest if size == stated else replace(manifest, scale=size)
 
-    def report(self, warnings: Notes) -> None:
-        for name in self._unused.values():
-            warnings.add("The target is not in the input, so the bounds are not applied, of the autoscaler {}.", name)
+    def report(self, drafts: Collection[Draft], unlisted: bool, warnings: Notes) -> list[Caveat]:
+        """The caveats of the autoscalers that were not applied. One whose target has no pod gets only a warning."""
+        caveat_id = "autoscaler-shrinkage" if self.scenario == "min" else "autoscaler-growth"
+        caveats = [caveat("autoscaler-growth", f"ScaledObject {each.key}") for each in self._scaled_objects]
+        if unlisted and self.scenario != "current":
+            caveats.append(caveat(caveat_id, "the snapshot could not list them"))
+        owners = _owner_names(drafts) if self._unused else set()
+        for (_, namespace, name), manifest in self._unused.items():
+            # The pods of a dump are already as many as a live autoscaler wants now.
+            if f"{namespace}/{name}" in owners and not (manifest.live and self.scenario == "current"):
+                caveats.append(caveat(caveat_id, f"{manifest.key} (its target is not a workload of the input)"))
+            else:
+                sentence = "The target is not in the input, so the bounds are not applied, of the autoscaler {}."
+                warnings.add(sentence, manifest.key)
+        return caveats
+
+
+def _owner_names(drafts: Iterable[Draft]) -> set[str]:
+    """The `namespace/name` of each owner of pods, and of what may own that, as `web` does the ReplicaSet `web-5d4f`."""
+    names = set()
+    for draft in drafts:
+        if draft.row:
+            names.add(draft.row.name)
+        elif draft.owner:
+            names.add(f"{draft.namespace}/{draft.owner.name}")
+            if draft.owner.kind == "ReplicaSet":
+                names.add(f"{draft.namespace}/{draft.owner.name.rpartition('-')[0]}")
+    return names

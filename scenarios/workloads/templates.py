@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import caveat
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.pods import Admission, Admitted
@@ -20,6 +20,8 @@ from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.volumes import Storage
+from podfit.scenarios.unlisted import pod_caveats
+from podfit.scenarios.workloads.autoscalers import vertically_scaled
 from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
@@ -39,15 +41,21 @@ class Built(NamedTuple):
     admitted: Admitted
     warnings: tuple[str, ...]
     """Sentences with `{}` for the workloads, to be said if such a pod is pending."""
+    queue: str
+    """Its Kueue LocalQueue, if it has one."""
     personal: bool
     """The template holds for one pod only, as its claims or its slice depend on the pod."""
 
 
 class TemplateBuilder:
-    def __init__(self, manifests: Sequence[Manifest], gangs: Gangs) -> None:
-        self.admission, self.storage, self.queues = Admission(manifests), Storage(manifests), Queues(manifests)
+    def __init__(self, manifests: Sequence[Manifest], gangs: Gangs, unlisted: Collection[str]) -> None:
+        self.admission = Admission(manifests)
+        self.storage = Storage(manifests)
+        self.queues = Queues(manifests)
         self.gangs = gangs
-        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, Admitted, bool]] = {}
+        self._unlisted = unlisted
+        self._vertically_scaled = vertically_scaled(manifests)
+        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, Admitted, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
         self._templates: dict[Template, Template] = {}
 
@@ -64,9 +72,10 @@ class TemplateBuilder:
         with located(draft.place):
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
-            admitted, undecided = self._admit(draft, queue)
+            admitted, queue_caveat_ids = self._admit(draft, queue)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
-            workload, (gang, task) = _workload(draft, controller), self.gangs.join(draft, implied)
+            workload = _workload(draft, controller)
+            gang, task = self.gangs.join(draft, implied)
             rules: tuple[Colocation, ...] = ()
             complete = True
             if annotations or (part and part.exclusive):
@@ -74,15 +83,15 @@ class TemplateBuilder:
                 rules, complete = colocations(draft, owner, gang, part, index)
             volumes = draft.spec.volumes
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
-            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else ""]
-            if undecided:
-                caveat_ids.append("kueue-flavors")
+            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *queue_caveat_ids]
+            if workload and (workload.kind, workload.name) in self._vertically_scaled and not draft.admitted:
+                caveat_ids.append("vertical-autoscaler")
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
             if not complete:
                 caveat_ids.append("kueue-slices")
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
-            caveats += self.storage.caveats_of(claims)
+            caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
             template = Template(
                 self._specs.setdefault(spec, spec),
                 draft.namespace,
@@ -99,19 +108,38 @@ class TemplateBuilder:
                 startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
                 caveats=tuple(caveats),
             )
-        warnings = admitted.warnings
+        warnings: tuple[str, ...] = ()
+        if missing := admitted.missing_priority_class:
+            warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
         personal = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
-        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, personal)
+        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, queue, personal)
 
-    def _admit(self, draft: Draft, queue: str) -> tuple[Admitted, bool]:
+    def _caveats_of_missing_objects(
+        self, draft: Draft, admitted: Admitted, claims: Sequence[str], queue: str
+    ) -> list[Caveat]:
+        caveats = [*admitted.caveats, *self.storage.caveats_of(claims)]
+        if self._unlisted:
+            known = [self.storage.claims[name] for name in claims if name in self.storage.claims]
+            caveats += pod_caveats(
+                self._unlisted,
+                new=not draft.admitted,
+                claims=bool(claims),
+                new_claims=any(not claim.volume for claim in known),
+                queued=bool(queue),
+            )
+        return caveats
+
+    def _admit(self, draft: Draft, queue: str) -> tuple[Admitted, tuple[str, ...]]:
+        """The pod after Kueue and the API server, and the ids of the caveats that its queue gives it."""
         key = (id(draft.spec), draft.namespace, draft.admitted, queue)
         if key not in self._admitted:
-            spec, undecided = draft.spec, False
+            spec = draft.spec
+            caveat_ids: tuple[str, ...] = ()
             gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith("kueue.x-k8s.io/"))
             if queue and (not draft.admitted or gates != spec.scheduling_gates):
-                spec, undecided = self.queues.flavored(spec, draft.namespace, queue)
+                spec, caveat_ids = self.queues.flavored(spec, draft.namespace, queue)
             if gates != spec.scheduling_gates:
                 # A pod that waits for Kueue is demand, like a Job that Kueue has suspended.
                 spec = replace(spec, scheduling_gates=gates)
@@ -119,7 +147,7 @@ class TemplateBuilder:
             self._admitted[key] = (
                 draft.spec,
                 self.admission.admit(spec, draft.namespace, done=draft.admitted),
-                undecided,
+                caveat_ids,
             )
         return self._admitted[key][1:]
 

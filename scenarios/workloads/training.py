@@ -213,8 +213,7 @@ def job_set(manifest: Manifest) -> Expansion:
                 )
             )
     staged = any(job.depends_on for job in jobs)
-    warning = "Jobs that wait for one another are counted as running at once, in {}." if staged else ""
-    return replace(_one_gang(manifest, parts), warning=warning)
+    return replace(_one_gang(manifest, parts), caveat_id="staged-jobs" if staged else "")
 
 
 class _LeaderWorkerTemplate(Record):

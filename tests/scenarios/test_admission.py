@@ -2,7 +2,7 @@ import pytest
 
 from podfit import load
 from podfit.encoding.spec import HostPort, Toleration
-from tests.builders import GPU, container, deployment, pod, priority_class, resource, sidecar
+from tests.builders import GPU, container, deployment, node, pod, priority_class, resource, sidecar
 from tests.scenarios.helpers import (
     caveats,
     live,
@@ -162,4 +162,4 @@ def test_host_ports_come_from_containers_and_sidecars_only():
 
 def test_resource_claims_matter_only_for_pending_pods():
     assert unmodelled(load(pod("a", resourceClaims=[{"name": "gpu"}])), "Resource claims")
-    assert not caveats(load(pod("a", node="n", resourceClaims=[{"name": "gpu"}])))
+    assert not caveats(load(node("n"), pod("a", node="n", resourceClaims=[{"name": "gpu"}])))

@@ -199,7 +199,7 @@ def test_koordinator_s_settings():
 
 def test_a_gang_that_cannot_start_is_named():
     assert warned(load(pod_group("g", 3), pods("p", 2, gang="g")), "default/g (2 of 3)")
-    assert warned(load(pod("a", gang="g")), "no pod can start")
+    assert unmodelled(load(pod("a", gang="g")), "PodGroup is not in the input")
 
 
 def test_a_dump_without_its_pod_groups_needs_all_members():

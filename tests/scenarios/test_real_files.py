@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import podfit
-from podfit.scenarios.cluster import load_catalog
+from podfit.scenarios.catalog import load_catalog
 from tests.builders import GPU
 from tests.scenarios.helpers import unmodelled, warned
 
@@ -125,4 +125,4 @@ def test_the_trace_and_the_catalogs():
         snapshot = podfit.load(traces / "openb_node_list_all_node.csv", path).snapshot
         assert (len(snapshot.pods), snapshot.warnings) == (len(path.read_text().splitlines()) - 1, ())
         assert sum(node.allocatable.get(GPU, 0) for node in snapshot.nodes) == 6212
-    assert len(load_catalog(SHARED / "catalogs" / "aws-us-east-1.csv")) == 60
+    assert len(load_catalog(SHARED / "catalogs" / "aws-us-east-1.csv").types) == 60

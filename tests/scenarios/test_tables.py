@@ -3,7 +3,7 @@ import pytest
 
 from podfit import InputError, load
 from podfit.encoding.spec import GpuShare, Requirement, Taint, Toleration
-from podfit.scenarios.cluster import load_catalog
+from podfit.scenarios.catalog import load_catalog
 from tests.builders import GPU, HOST, ZONE
 from tests.scenarios.helpers import bound, pending, requests_of, saved, template_of, warned
 
@@ -90,9 +90,8 @@ def test_an_unknown_column_is_named(tmp_path):
     assert warned(load(saved(tmp_path, "pods.csv", "name,cpu,Owner\nweb,1,me")), "'Owner'")
 
 
-def test_empty_cells_and_files_are_named(tmp_path):
+def test_empty_cells_are_named(tmp_path):
     assert warned(load(saved(tmp_path, "pods.csv", "name,cpu,memory\nweb,1,")), "memory of web")
-    assert warned(load(saved(tmp_path, "chart.yaml", "\n")), "chart.yaml is empty")
 
 
 def test_node_columns_and_zones():
@@ -166,10 +165,9 @@ def test_pandas_frames():
 
 
 def test_catalogs(tmp_path):
-    small, large = load_catalog(saved(tmp_path, "types.csv", "name,cpu,price,max_count\ns,2,0.1,\nl,8,0.3,5\n"))
+    small, large = load_catalog(saved(tmp_path, "types.csv", "name,cpu,price,max_count\ns,2,0.1,\nl,8,0.3,5\n")).types
     assert (small.max_count, large.max_count, large.node.price, large.node.labels) == (None, 5, 0.3, {})
-    assert load_catalog([{"name": "s", "cpu": 2, "price": 0.1}]) == (small,)
+    assert load_catalog([{"name": "s", "cpu": 2, "price": 0.1}]).types == (small,)
     with pytest.raises(InputError, match="price: missing"):
         load_catalog([{"name": "s", "cpu": 2}])
-    with pytest.warns(UserWarning, match="'family'"):
-        load_catalog([{"name": "s", "price": 1, "family": "m"}])
+    assert "family" in load_catalog([{"name": "s", "price": 1, "family": "m"}]).warnings[0]

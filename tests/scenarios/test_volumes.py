@@ -48,7 +48,7 @@ def test_applying_a_claim_leaves_it_bound():
 def test_what_is_missing_or_not_modelled_is_said_only_for_pending_pods():
     static = [storage_class("local", "kubernetes.io/no-provisioner"), claim("data", "local")]
     assert unmodelled(load(static, pod("a", claims=["data"])), "existing volumes")
-    assert not caveats(load(static, pod("a", claims=["data"], node="n")))
+    assert not caveats(load(static, node("n"), pod("a", claims=["data"], node="n")))
     assert unmodelled(load(pod("a", claims=["data"])), "claim is not in the input")
     disk = [{"name": "v", "gcePersistentDisk": {"pdName": "d"}}]
     assert unmodelled(load(pods("p", 2, volumes=disk)), "one disk")

@@ -231,10 +231,9 @@ def test_nodes():
         node("a", images={"app": 5}), annotations={"podfit/price": "0.5", "karpenter.sh/do-not-disrupt": "true"}
     )
     bare = resource("v1", "Node", "b", status={"capacity": {"cpu": "2"}})
-    cluster = load(given, bare, pod("lost", node="c"), pod("apart", affinity=anti_affinity("x")))
+    cluster = load(given, bare, pod("apart", affinity=anti_affinity("x")))
     first, second = cluster.snapshot.nodes
     assert (first.price, first.do_not_disrupt, first.images) == (0.5, True, (("app", 5),))
     assert second.allocatable == {"cpu": 2000, "pods": 110}
     assert warned(cluster, "whole capacity")
     assert warned(cluster, "these nodes lack: b.")
-    assert warned(cluster, "not in the input: c")

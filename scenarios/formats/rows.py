@@ -1,0 +1,251 @@
+"""The rows of a table, each with its cells by the column that they stand for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from fractions import Fraction
+from functools import cached_property
+from math import ceil
+from pathlib import PurePath
+from typing import Literal, TypeAlias, TypeVar
+
+from podfit.encoding.caveats import caveat
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
+from podfit.scenarios.formats import columns
+from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, Column, column_of
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, Guess, guess, looks_like_data, title_words
+from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.limits import MAX_AMOUNT
+from podfit.scenarios.notes import listing
+
+T = TypeVar("T")
+TableKind: TypeAlias = Literal["node", "pod"]
+
+_DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "replica": "replicas"}
+"""An unknown column with one of these words may be the table's only statement of that demand."""
+_COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, columns.STORAGE)
+
+
+class Row:
+    def __init__(self, table: TableRows, place: str, cells: dict[str, str]) -> None:
+        self.table, self.cells = table, cells
+        self.place = f"{table.sheet.source}: {place}" + (f" ({cells['name'][:80]})" if "name" in cells else "")
+        if "name" not in cells or "/" in cells["name"]:
+            raise InputError(f"{self.place}: name: {'cannot hold a slash' if 'name' in cells else 'missing'}")
+        self.name = cells["name"]
+        if not self.name.isprintable():
+            raise InputError(f"{table.sheet.source}: {place}: name: {self.name[:80]!r} holds a control character")
+
+    def get(self, column: str, parse: Callable[[str], T], default: T) -> T:
+        if column not in self.cells:
+            return default
+        try:
+            return parse(self.cells[column])
+        except InputError as error:
+            raise InputError(f"{self.place}: {self.table.titles[column]}: {error}") from None
+
+    def count(self, column: str) -> int | None:
+        return self.get(column, lambda text: columns.whole(text, self.table.sheet.notation), None)
+
+    def seconds(self, column: str) -> float | None:
+        table = self.table
+        return self.get(column, lambda text: columns.seconds(table.columns[column], text, table.sheet.notation), None)
+
+    def quantity(self, column: str) -> Fraction | int:
+        def parse(text: str) -> Fraction | int:
+            value = columns.quantity(self.table.columns[column], text, self.table.sheet.notation)
+            if value * (1000 if column == CPU else 1) > MAX_AMOUNT:
+                raise InputError(f"{text!r} is too large")
+            return value
+
+        return self.get(column, parse, None) or 0
+
+    def amounts(self, *, fractional: str = "") -> dict[str, int]:
+        """The resources, without the `fractional` one."""
+        result = {}
+        for name in self.table.resources:
+            if name in self.cells and name != fractional:
+                value = self.quantity(name) * (1000 if name == CPU else 1)
+                if value != int(value) and (name == PODS or "/" in name):
+                    raise InputError(f"{self.place}: {name}: {self.cells[name]!r} is not a whole number")
+                result[name] = ceil(value)
+        return result
+
+    def names(self, *count_columns: str) -> tuple[int, Iterator[str]]:
+        """The row's own name for one copy, and numbered names for several."""
+        count = next((count for count in map(self.count, count_columns) if count is not None), 1)
+        return count, iter([self.name]) if count == 1 else (f"{self.name}-{index}" for index in range(count))
+
+
+class TableRows:
+    """A table whose header has been understood. What it does not read is noted in `inventory`."""
+
+    def __init__(self, sheet: Sheet, inventory: Inventory, *, catalog: bool = False) -> None:
+        self.sheet = sheet
+        self._inventory = inventory
+        self._catalog = catalog
+        self.columns: dict[str, Column] = {}
+        self.titles: dict[str, str] = {}
+        self._order = [self._column(title) for title in sheet.header]
+        """The column that each title stands for; empty for an unknown one."""
+        self._stated = set(self.columns)
+        """The columns that go by their proper names, and so tell what kind of table this is."""
+        if not catalog:
+            self._adopt_count_column()
+        self._unknown_cells: dict[int, set[str]] = {
+            index: set() for index, title in enumerate(sheet.header) if title and not self._order[index]
+        }
+        self._skipped = [place for place, cells in sheet.above_header if looks_like_data(" ".join(cells))]
+        """The places of the lines that were skipped, and that may be rows all the same."""
+        self.resources = [name for name, column in self.columns.items() if column.is_resource]
+        if "name" not in self.columns and sheet.header:
+            raise InputError(f"{sheet.source}: a table needs a `name` column, and has {listing(sheet.header, 8)}")
+        unknown = [sheet.header[index][:60] for index in self._unknown_cells]
+        for title in unknown:
+            for word, name in _DEMAND_WORDS.items():
+                if name not in self.columns and re.search(rf"(?<![a-z]){word}s?(?![a-z])", title.lower()):
+                    hint = f"if it holds the {name} to plan for, call it `{name}`, and otherwise remove it"
+                    raise InputError(f"{sheet.source}: column {title!r}: unknown column; {hint}")
+        if unknown:
+            self.warn(f"these columns are unknown and were not read: {listing(map(repr, unknown), 20)}")
+
+    def warn(self, sentence: str) -> None:
+        warning = f"{self.sheet.source}: {sentence}."
+        if warning not in self._inventory.warnings[-50:]:
+            self._inventory.warnings.append(warning)
+
+    def _adopt_count_column(self) -> None:
+        """Takes a column such as `Instances` for the count, if it is the only one that could be."""
+        found = [index for index, title in enumerate(self.sheet.header) if " ".join(title_words(title)) in COUNT_TITLES]
+        if len(found) == 1 and not self._has_count():
+            self._order[found[0]] = "count"
+            self.columns["count"] = Column("count")
+            self.titles["count"] = self.sheet.header[found[0]]
+
+    def _has_count(self) -> bool:
+        return "count" in self.columns or "replicas" in self.columns
+
+    def _column(self, title: str) -> str:
+        with located(f"{self.sheet.source}: column {title[:60]!r}"):
+            if (column := column_of(title)) is None:
+                stem = re.split(r"\s*[(\[]", title.lower())[0]
+                if close := get_close_matches(stem, _COLUMNS_THAT_MATTER, n=1, cutoff=0.8):
+                    raise InputError(
+                        f"unknown column; did you mean {close[0]!r}? If not, give it a name less like that"
+                    )
+                return ""
+            if column.name in self.columns:
+                raise InputError(f"means the same as the column {self.titles[column.name]!r}")
+            columns.check_unit(column)
+        self.columns[column.name], self.titles[column.name] = column, title
+        return column.name
+
+    def rows(self) -> Iterator[Row]:
+        """The rows that stand for something: not repeated headers, totals or notes."""
+        previous = None
+        with located(self.sheet.source):
+            for place, cells in self.sheet.rows:
+                self._check_width(place, cells)
+                given = {name: cell for name, cell in zip(self._order, cells, strict=False) if name and cell}
+                if not given or list(cells) == self.sheet.header:
+                    continue
+                name = given.get("name", "")
+                if name.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+                    self.warn(f"{place} was taken for a row of totals, and skipped")
+                    if not self._may_be_total(Row(self, place, given), previous):
+                        self._skipped.append(place)
+                elif list(given) == ["name"] and self.resources and not re.fullmatch(r"[\w.-]+", name):
+                    self.warn(f"{place} was taken for a note, and skipped")
+                    if looks_like_data(name):
+                        self._skipped.append(place)
+                else:
+                    for index, seen in self._unknown_cells.items():
+                        seen.update(filter(None, cells[index : index + 1]))
+                    previous = Row(self, place, given)
+                    yield previous
+
+    def _check_width(self, place: str, cells: Sequence[str]) -> None:
+        header = self.sheet.header
+        untitled = "" in header[1:] and any(cell and not title for title, cell in zip(header, cells, strict=False))
+        if untitled or any(cells[len(header) :]):
+            raise InputError(f"{place}: more cells than the header has columns; quote a cell that holds a comma")
+        if any(header[len(cells) :]) and self._order[len(cells)] in self.resources:
+            raise InputError(f"{place}: the row ends before the column {header[len(cells)]!r}")
+
+    def _may_be_total(self, row: Row, previous: Row | None) -> bool:
+        """A total has no less of anything than the row before it. One that has less is a row with such a name."""
+        for name in self.resources:
+            # A total is often written in its own way, such as `96 cores in all`.
+            with suppress(InputError):
+                if previous and name in row.cells and row.quantity(name) < previous.quantity(name):
+                    return False
+        return True
+
+    def report_unread(self, kinds: Collection[TableKind]) -> None:
+        """Notes a caveat for each column or line that was not read and may matter. The rows were of these `kinds`."""
+        source = self.sheet.source
+        caveats = self._inventory.caveats
+        for kind in kinds:
+            for place in self._skipped:
+                caveats.append(
+                    caveat("unread-pod-data" if kind == "pod" else "unread-node-capacity", f"{source}: {place}")
+                )
+            for index, cells in self._unknown_cells.items():
+                title = self.sheet.header[index][:60]
+                self._report_column(f"{source}: column {title!r}", guess(title, cells, of_pods=kind == "pod"), kind)
+
+    def _report_column(self, subject: str, holds: Guess, kind: TableKind) -> None:
+        caveats = self._inventory.caveats
+        lacks_count = not (self._catalog or self._has_count())
+        if holds is Guess.HARMLESS:
+            return
+        if kind == "pod":
+            if holds is not Guess.TEXT:
+                caveats.append(caveat("unread-pod-data", subject))
+        elif holds is Guess.RULE:
+            caveats.append(caveat("unread-node-rule", subject))
+        elif holds in (Guess.COUNT, Guess.AMOUNT) and lacks_count:
+            caveats.append(caveat("unread-node-capacity", subject))
+        else:
+            self._inventory.unread_node_columns.append(subject)
+
+    def kind(self, row: Row, stated: TableKind | None) -> TableKind:
+        """From the row's own `kind`, the caller's word, the file's name, or else columns that only one kind has."""
+        if "kind" in row.cells:
+            kind = row.cells["kind"].lower().removesuffix("s")
+            if kind not in ("node", "pod"):
+                raise InputError(f"{row.place}: kind: {row.cells['kind'][:60]!r} is neither node nor pod")
+            return "node" if kind == "node" else "pod"
+        return stated or self.implied_kind
+
+    @cached_property
+    def implied_kind(self) -> TableKind:
+        words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", PurePath(self.sheet.source).stem).lower()))
+        stem = PurePath(self.sheet.source).stem.lower()
+        own = self._stated
+        clues = (
+            ("sn" in map(str.lower, self.sheet.header), "gpu_milli" in own),
+            ("nodes" in stem, "pods" in stem or "workloads" in stem),
+            ("node" in words, bool(words & {"pod", "workload"})),
+            (bool(own & {"count", "taints", "price", PODS}), bool(own & set(POD_COLUMNS) - set(NODE_COLUMNS))),
+        )
+        for nodes, pods in clues:
+            if nodes != pods:
+                return "node" if nodes else "pod"
+        raise InputError(
+            f"{self.sheet.source}: cannot tell whether this table holds nodes or pods; add a `kind` column, put "
+            "`nodes` or `pods` in the file's name, or pass it as --nodes or --pods (nodes= or pods= in Python)"
+        )
+
+    def check_cells(self, row: Row, allowed: tuple[str, ...], what: str) -> None:
+        for name in row.cells:
+            if name not in allowed and not (name in self.resources and (name != PODS or what != "pod")):
+                if name in ("count", "replicas", "max_count", PODS, "taints", "tolerations", "zone", "model"):
+                    raise InputError(f"{row.place}: {self.titles[name]}: a {what} has no such column")
+                self.warn(f"the column {self.titles[name]!r} is not for a {what}, and was not read")

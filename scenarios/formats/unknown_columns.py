@@ -1,0 +1,85 @@
+"""What a column that podfit does not know may hold, going by its title and its cells."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from enum import Enum, auto
+
+
+class Guess(Enum):
+    HARMLESS = auto()
+    """Something for people to read, such as an owner or a note."""
+    COUNT = auto()
+    """How many there are of the row."""
+    RULE = auto()
+    """Something that keeps pods off nodes, or takes up room."""
+    AMOUNT = auto()
+    """A figure of another kind, such as a resource."""
+    TEXT = auto()
+    """Words of another kind, such as the value of a label."""
+
+
+COUNT_TITLES = ("instances", "qty", "quantity", "copies", "replica count", "num replicas", "number of replicas")
+"""Taken for the count of a table that has no other."""
+
+_HARMLESS = {
+    *("owner", "team", "squad", "department", "dept", "contact", "email", "user", "author", "project", "product"),
+    *("note", "comment", "description", "remark", "purpose", "ticket", "link", "url", "source", "center", "centre"),
+    *("age", "date", "created", "updated", "modified", "timestamp", "year", "since", "uptime", "restart"),
+    *("id", "uid", "uuid", "index", "row", "unnamed", "serial", "ip", "mac", "version", "image", "kernel"),
+    *("cost", "currency", "budget", "vendor", "manufacturer", "env", "environment", "app", "application", "service"),
+}
+_HARMLESS_FOR_PODS = {"limit", "usage", "used", "utilization", "utilisation", "status", "ready", "phase"}
+_COUNT = {"count", "instance", "qty", "quantity", "copie", "replica", "number", "num", "amount", "scale", "desired"}
+_POD_RULES = {
+    *("affinity", "antiaffinity", "selector", "toleration", "tolerate", "taint", "spread", "topology", "constraint"),
+    *("zone", "az", "region", "rack", "node", "nodepool", "nodegroup", "pool", "host", "hostport", "placement"),
+    *("arch", "architecture", "os", "accelerator", "dedicated", "exclusive", "ha", "gang", "priority", "priorityclass"),
+    *("request", "sidecar", "overhead", "volume", "pvc", "min", "max", "pod", "worker", "parallelism"),
+}
+_NODE_RULES = {
+    *("taint", "cordon", "cordoned", "unschedulable", "schedulable", "dedicated", "maintenance", "drained"),
+    *("reserved", "reservation", "overhead", "allocatable", "allocated", "used", "usage", "requested", "free"),
+    *("available", "quota", "limit", "max", "maximum", "stock", "slot", "pod", "status", "state", "ready"),
+}
+_SAYS_READY = {"ready", "running", "active", "ok", "up", "healthy", "online"}
+_is_amount = re.compile(r"[0-9][0-9.,]*\s*(m|[kmgtp]i?b?|x)?", re.IGNORECASE).fullmatch
+_is_rule = re.compile(r":\s*(No|PreferNo)(Schedule|Execute)", re.IGNORECASE).search
+_is_label = re.compile(r"[\w./-]+=[\w.-]+([,; ]+[\w./-]+=[\w.-]+)*").fullmatch
+
+
+def title_words(title: str) -> list[str]:
+    """The words of a title such as `nodePool (name)`, in lower case and without what is in brackets."""
+    stem = re.split(r"[(\[]", title)[0]
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", stem).lower())
+
+
+def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
+    """What a column may hold. `cells` are those that are not empty."""
+    words = title_words(title)
+    last = {words[-1], words[-1].removesuffix("s")} if words else set()
+    every = {*words, *(word.removesuffix("s") for word in words)}
+    harmless = _HARMLESS | _HARMLESS_FOR_PODS if of_pods else _HARMLESS
+    amounts = any(map(_is_amount, cells))
+    # The last word says what a column holds: `node owner` is an owner, and `owner node` a node.
+    if not cells or title.strip() == "#" or last & harmless:
+        return Guess.HARMLESS
+    if not of_pods and all(cell.lower() in _SAYS_READY for cell in cells):
+        return Guess.HARMLESS
+    if every & (_POD_RULES if of_pods else _NODE_RULES) or any(map(_is_rule, cells)):
+        return Guess.RULE
+    if amounts and every & _COUNT:
+        return Guess.COUNT
+    if every & harmless:
+        return Guess.HARMLESS
+    if of_pods and any(map(_is_label, cells)):
+        return Guess.RULE
+    return Guess.AMOUNT if amounts else Guess.TEXT
+
+
+def looks_like_data(text: str) -> bool:
+    """Whether a line is mostly figures, as a row is and a title or a note is not."""
+    words = re.findall(r"[^\s,;|]+", text)
+    figures = sum(_is_amount(word) is not None for word in words)
+    return figures >= 2 and 2 * figures >= len(words)

@@ -1,0 +1,48 @@
+"""What it means that a snapshot could not list a resource."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from podfit.encoding.caveats import Caveat, caveat
+
+AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
+_ADMISSION = ("limitranges", "resourcequotas")
+_STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io")
+_ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
+_QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
+_CAVEAT_IDS = {"poddisruptionbudgets.policy": "budgets-unlisted", "daemonsets.apps": "daemon-sets-unlisted"}
+_MISSED_WHERE_NAMED = (
+    *("namespaces", "persistentvolumes", "persistentvolumeclaims"),
+    *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
+)
+"""A pod that depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
+_HARMLESS = ("services", "configmaps", "cronjobs.batch")
+"""They give default spreading, which only scores; a profile, which no cluster need show; and no pod of a dump."""
+_OF_SOME_PODS = {AUTOSCALERS, *_ADMISSION, *_STORAGE, *_ATTACH_LIMITS, *_QUEUES, *_MISSED_WHERE_NAMED}
+
+
+def cluster_caveats(unlisted: Collection[str]) -> Iterator[Caveat]:
+    """The caveats of the whole cluster. A resource that is not known to be anything else is taken for a workload."""
+    for resource in unlisted:
+        is_pod_group = resource.startswith(("podgroups.", "workloads.scheduling."))
+        if resource in _CAVEAT_IDS:
+            yield caveat(_CAVEAT_IDS[resource])
+        elif not (is_pod_group or resource in _OF_SOME_PODS or resource in _HARMLESS):
+            yield caveat("workloads-unlisted", resource)
+
+
+def pod_caveats(unlisted: Collection[str], *, new: bool, claims: bool, new_claims: bool, queued: bool) -> list[Caveat]:
+    """The caveats of a pod that the API server has yet to see, that has claims, or unbound ones, or a Kueue queue."""
+    needs = (
+        (new, _ADMISSION, "admission-unlisted"),
+        (new and queued, _QUEUES, "admission-unlisted"),
+        (new_claims, _STORAGE, "storage-unlisted"),
+        (claims, _ATTACH_LIMITS, "storage-unlisted"),
+    )
+    return [
+        caveat(caveat_id, resource)
+        for needed, resources, caveat_id in needs
+        for resource in resources
+        if needed and resource in unlisted
+    ]
