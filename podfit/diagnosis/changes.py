@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Mask, Skew
+from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.model import Node, Snapshot, Template, workload_name
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
@@ -24,33 +24,37 @@ from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.notes import listing
 from podfit.solver.prepared import Prepared
 
+_MOST_SIGNATURES = 200
+"""How many of the shapes that are left are asked for a rule to lift."""
+
 
 @dataclass(frozen=True)
-class Change:
+class ProposedChange:
     kind: str
     text: str
     targets: list[str]
     """The nodes or the workloads by name; for new nodes, the one that each is like."""
     apply: Callable[[Snapshot], Snapshot]
+    is_single: bool = False
+    """It lifts one taint, label or term from one workload, so that the only smaller change is none."""
 
     @property
     def size(self) -> int:
         return len(self.targets)
 
 
-def together(changes: Sequence[Change]) -> Change:
+def together(changes: Sequence[ProposedChange]) -> ProposedChange:
     def apply(snapshot: Snapshot) -> Snapshot:
         for change in changes:
             snapshot = change.apply(snapshot)
         return snapshot
 
     kind = changes[0].kind if len(changes) == 1 else "several"
-    return Change(
-        kind, "; and ".join(each.text for each in changes), [name for each in changes for name in each.targets], apply
-    )
+    text = "; and ".join(each.text for each in changes)
+    return ProposedChange(kind, text, [name for each in changes for name in each.targets], apply)
 
 
-def more_nodes(models: Sequence[Node]) -> Change:
+def more_nodes(models: Sequence[Node]) -> ProposedChange:
     """One new node like each of the models, with its DaemonSet pods."""
 
     def apply(snapshot: Snapshot) -> Snapshot:
@@ -62,7 +66,7 @@ def more_nodes(models: Sequence[Node]) -> Change:
     counts = Counter(sorted(model.name for model in models)).most_common()
     parts = ", ".join(f"{count:,} like {name}" for name, count in counts)
     text = f" like {counts[0][0]}" if len(counts) == 1 else f" ({parts})"
-    return Change(
+    return ProposedChange(
         "add_nodes", f"add {counted(len(models), 'more node')}{text}", sorted(model.name for model in models), apply
     )
 
@@ -71,7 +75,7 @@ def _like(model: Node, name: str) -> Node:
     return replace(model, name=name, labels={**model.labels, HOSTNAME: name}, images=())
 
 
-def uncordon(names: Sequence[str]) -> Change:
+def uncordon(names: Sequence[str]) -> ProposedChange:
     def apply(snapshot: Snapshot) -> Snapshot:
         chosen = set(names)
         nodes = tuple(
@@ -82,10 +86,10 @@ def uncordon(names: Sequence[str]) -> Change:
         )
         return dataclasses.replace(snapshot, nodes=nodes)
 
-    return Change("uncordon", f"uncordon {listing(names)}", list(names), apply)
+    return ProposedChange("uncordon", f"uncordon {listing(names)}", list(names), apply)
 
 
-def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Template], Template]) -> Change:
+def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Template], Template]) -> ProposedChange:
     """An edit to the pending pods of some workloads. `text` has `{}` for their names."""
 
     def apply(snapshot: Snapshot) -> Snapshot:
@@ -97,14 +101,14 @@ def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Te
         )
         return dataclasses.replace(snapshot, pods=pods)
 
-    return Change(kind, listing(workloads).join(text.rsplit("{}", 1)), list(workloads), apply)
+    return ProposedChange(kind, listing(workloads).join(text.rsplit("{}", 1)), list(workloads), apply)
 
 
 def _in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template]:
     return lambda template: replace(template, spec=edit(template.spec))
 
 
-def lower_request(workload: str, resource: str, old: int, new: int) -> Change:
+def lower_request(workload: str, resource: str, old: int, new: int) -> ProposedChange:
     def lowered(spec: PodSpec) -> PodSpec:
         requests = tuple((name, min(amount, new) if name == resource else amount) for name, amount in spec.requests)
         return replace(spec, requests=requests)
@@ -119,49 +123,71 @@ def request_steps(resource: str, amount: int) -> list[int]:
     return list(range((amount - 1) // step * step, (amount - 1) // 2, -step))
 
 
-_MOST_SIGNATURES = 200
-"""How many of the shapes that are left are asked for a rule to lift."""
+@dataclass(frozen=True)
+class Relaxation:
+    """A way to lift one rule from a pod. `text` has `{}` for the names of the workloads."""
+
+    kind: str
+    text: str
+    edit: Callable[[Template], Template]
+    terms: int = 1
+    """How many taints, labels, terms or ports it lifts at once."""
 
 
-def relaxations(prepared: Prepared, state: State, left: Ints) -> list[Change]:
+def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedChange]:
     """Each lifts one rule that may be keeping out some of the pods `left`. `state` is where the plan ends."""
-    snapshot, (names, workload_of) = prepared.snapshot, prepared.workloads
-    found: dict[tuple[str, str], tuple[Callable[[Template], Template], dict[str, None]]] = {}
-    empty, nodes = State(prepared.encoding), prepared.encoding.nodes
-    cordoned = np.zeros(len(nodes), bool)
+    encoding = prepared.encoding
+    names, workload_of = prepared.workloads
+    found: defaultdict[str, list[Relaxation]] = defaultdict(list)
+    owners_of: defaultdict[str, list[str]] = defaultdict(list)
+    empty = State(encoding)
+    useful_but_cordoned = np.zeros(len(encoding.nodes), bool)
     for signature in np.unique(prepared.signature_of[left])[:_MOST_SIGNATURES].tolist():
-        rules = prepared.encoding.rules(signature)
-        roomy = np.logical_and.reduce(
-            [each.passes(empty, signature) for each in rules.changing if isinstance(each, Capacity)]
-        )
+        capacities = [each for each in encoding.rules(signature).changing if isinstance(each, Capacity)]
+        roomy = np.logical_and.reduce([each.passes(empty, signature) for each in capacities])
+        selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
+        useful_but_cordoned |= encoding.nodes.cordoned & roomy & selected
         owners = np.unique(workload_of[left[prepared.signature_of[left] == signature]]).tolist()
-        cordoned |= nodes.cordoned & roomy & nodes.selected_by(prepared.encoding.templates[signature].spec)
-        for kind, text, edit in (*_of_nodes(state, signature, roomy), *_of_pods(state, signature)):
-            found.setdefault((kind, text), (edit, {}))[1].update(dict.fromkeys(names[each] for each in owners))
-    changes = [edit_pods(kind, text, list(owners), edit) for (kind, text), (edit, owners) in found.items()]
-    closed = [snapshot.nodes[node].name for node in np.flatnonzero(cordoned).tolist()]
-    return [uncordon(closed)] * bool(closed) + changes
+        for each in (*_node_rule_relaxations(state, signature, roomy), *_pod_rule_relaxations(state, signature)):
+            found[each.text].append(each)
+            owners_of[each.text] += [names[owner] for owner in owners]
+    changes = []
+    if useful_but_cordoned.any():
+        changes.append(uncordon([encoding.nodes.names[node] for node in np.flatnonzero(useful_but_cordoned).tolist()]))
+    for text, alike in found.items():
+        change = edit_pods(alike[0].kind, text, list(dict.fromkeys(owners_of[text])), alike[0].edit)
+        is_single = change.size == 1 and all(each.terms == 1 for each in alike)
+        changes.append(dataclasses.replace(change, is_single=is_single))
+    return changes
 
 
-Relaxation = tuple[str, str, Callable[[Template], Template]]
-
-
-def _of_nodes(state: State, signature: int, roomy: Bools) -> Iterator[Relaxation]:
-    nodes, spec = state.encoding.nodes, state.encoding.templates[signature].spec
+def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[Relaxation]:
+    """Of the taints and selectors that keep a pod off the `roomy` nodes, those that are large enough for it."""
+    nodes = state.encoding.nodes
+    spec = state.encoding.templates[signature].spec
     selected = nodes.selected_by(spec)
-    for code in np.unique(nodes.taint_codes[roomy & ~nodes.cordoned & (selected if selected.any() else True)]).tolist():
+    candidates = roomy & ~nodes.cordoned
+    if selected.any():
+        candidates &= selected
+    for code in np.unique(nodes.taint_codes[candidates]).tolist():
         hard = (each for each in nodes.taint_sets[code] if each.effect != "PreferNoSchedule")
         taints = [each for each in hard if not tolerates(spec.tolerations, each)]
         if taints and not any(each.by_kubernetes for each in taints):
-            words = ", ".join(f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in taints)
-            yield "tolerate", f"tolerate the taint {words} in {{}}", _in_spec(partial(_tolerating, taints))
-    if (roomy & ~selected).any():
-        for label in spec.node_selector:
-            text = f"drop {'='.join(label)} from the node selector of {{}}"
-            yield "relax_selector", text, _in_spec(partial(_not_selecting, label))
-        if spec.required_nodes is not None:
-            edit = _in_spec(lambda spec: replace(spec, required_nodes=None))
-            yield "relax_selector", "make the required node affinity of {} a preferred one", edit
+            text = f"tolerate the taint {', '.join(map(_taint_text, taints))} in {{}}"
+            yield Relaxation("tolerate", text, _in_spec(partial(_tolerating, taints)), len(taints))
+    if not (roomy & ~selected).any():
+        return
+    for label in spec.node_selector:
+        text = f"drop {'='.join(label)} from the node selector of {{}}"
+        yield Relaxation("relax_selector", text, _in_spec(partial(_not_selecting, label)))
+    if spec.required_nodes is not None:
+        text = "make the required node affinity of {} a preferred one"
+        terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)
+        yield Relaxation("relax_selector", text, _in_spec(partial(replace, required_nodes=None)), terms)
+
+
+def _taint_text(taint: Taint) -> str:
+    return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
 
 
 def _tolerating(taints: Sequence[Taint], spec: PodSpec) -> PodSpec:
@@ -173,24 +199,30 @@ def _not_selecting(label: tuple[str, str], spec: PodSpec) -> PodSpec:
     return replace(spec, node_selector=tuple(each for each in spec.node_selector if each != label))
 
 
-def _of_pods(state: State, signature: int) -> Iterator[Relaxation]:
-    template, rules = state.encoding.templates[signature], state.encoding.rules(signature)
-    barring = {
-        (each.plugin, type(each))
-        for each in rules.filters
-        if isinstance(each, Attraction | Exclusion | Skew | Mask) and not each.passes(state, signature).all()
+def _pod_rule_relaxations(state: State, signature: int) -> Iterator[Relaxation]:
+    """Of the rules by which other pods keep a pod off nodes: affinity, spread, ports and a gang's topology."""
+    template = state.encoding.templates[signature]
+    spec = template.spec
+    excluding = {
+        rule.plugin
+        for rule in state.encoding.rules(signature).of_kind(Exclusion)
+        if not rule.passes(state, signature).all()
     }
-    if ("InterPodAffinity", Exclusion) in barring and any(not term.weight for term in template.spec.anti_affinity):
-        edit = _in_spec(lambda spec: replace(spec, anti_affinity=()))
-        yield "relax_rule", "make the pod anti-affinity of {} preferred", edit
-    if ("InterPodAffinity", Attraction) in barring or any(not term.weight for term in template.spec.affinity):
-        yield "relax_rule", "make the pod affinity of {} preferred", _in_spec(lambda spec: replace(spec, affinity=()))
-    for key in dict.fromkeys(each.topology_key for each in template.spec.spread if each.hard):
-        yield "relax_rule", f"use ScheduleAnyway for the spread over {key} of {{}}", _in_spec(partial(_soft, key))
-    if ("NodePorts", Exclusion) in barring:
-        yield "relax_rule", "drop the host ports of {}", _in_spec(lambda spec: replace(spec, host_ports=()))
-    if any(each.required for each in template.colocations):
-        yield "relax_rule", "make the required topology of {} preferred", lambda each: replace(each, colocations=())
+    if "InterPodAffinity" in excluding and (terms := sum(not term.weight for term in spec.anti_affinity)):
+        text = "make the pod anti-affinity of {} preferred"
+        yield Relaxation("relax_rule", text, _in_spec(partial(replace, anti_affinity=())), terms)
+    if terms := sum(not term.weight for term in spec.affinity):
+        text = "make the pod affinity of {} preferred"
+        yield Relaxation("relax_rule", text, _in_spec(partial(replace, affinity=())), terms)
+    for key, terms in Counter(each.topology_key for each in spec.spread if each.hard).items():
+        text = f"use ScheduleAnyway for the spread over {key} of {{}}"
+        yield Relaxation("relax_rule", text, _in_spec(partial(_soft, key)), terms)
+    if "NodePorts" in excluding:
+        text = "drop the host ports of {}"
+        yield Relaxation("relax_rule", text, _in_spec(partial(replace, host_ports=())), len(spec.host_ports))
+    if terms := sum(each.required for each in template.colocations):
+        text = "make the required topology of {} preferred"
+        yield Relaxation("relax_rule", text, partial(replace, colocations=()), terms)
 
 
 def _soft(key: str, spec: PodSpec) -> PodSpec:

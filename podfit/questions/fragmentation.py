@@ -21,7 +21,7 @@ from podfit.encoding.state import State
 from podfit.output.placements import pending_warnings
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted, number
-from podfit.questions.largest_gang import nested_domains, topology_levels
+from podfit.questions.topology import nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.formats.sources import Source

@@ -4,55 +4,55 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.answer import Answer, Frame
-from podfit.arguments import search_options
+from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids, search_options, whole_number
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
-from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
+from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.encode import RuleSet
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Pod
-from podfit.encoding.nodes import NodeTable
-from podfit.encoding.scorers import Scorer
-from podfit.encoding.spec import GPU, HOSTNAME
-from podfit.encoding.state import State
-from podfit.output.placements import pending_warnings
+from podfit.encoding.model import Node, Pod, Snapshot
+from podfit.encoding.spec import GPU
+from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.drain import domains_of
+from podfit.questions.topology import TopologyDomain, nested_domains, topology_levels
+from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copies import Original, read_original
-from podfit.scenarios.copying import add_copies
+from podfit.scenarios.copying import add_copies, copy_name
+from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
+from podfit.solver.gang_size import IN_DOMAIN, MOST_WORKERS, GangSize, GangSizeSearch
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
-from podfit.solver.running import schedule_pending
-from podfit.solver.sequential.runs import Placer
-from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
-from podfit.solver.sequential.uncontended import fill, fixed_room
+from podfit.solver.running import Running, schedule_pending
 
 if TYPE_CHECKING:
-    from podfit.scenarios.cluster import Cluster
-    from podfit.scenarios.formats.sources import Source
+    import polars as pl
 
-_MOST_WORKERS = 100_000
 _DOMAINS = {"level": str, "domain": str, "nodes": int, "workers": int, "bound": int, "gpus": float, "limited_by": str}
+_LEVELS = {"level": str, "domains": int, "domain": str, "workers": int, "bound": int, "gpus": float}
+_UNDECIDED = "the search"
 
 
 def largest_gang(
-    cluster: Cluster,
+    cluster: Cluster | Source,
     add: Source = (),
     *,
     gpus: int | None = None,
     level: str | Sequence[str] = (),
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    assume: str | Sequence[str] = (),
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
 ) -> LargestGang:
@@ -60,23 +60,38 @@ def largest_gang(
 
     Parameters
     ----------
+    cluster
+        A Cluster, or anything that `load` reads.
     add
         A pod or a job to scale. Its workers are the pods that ask for most GPUs in all; the others stay as they are.
     gpus
         In place of `add`: a worker that asks for this many GPUs and nothing else. By default, for all that a node has.
     level
         Node labels, widest first. By default those of a Kueue Topology, or else those that the input's gangs name.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
+    time_limit
+        Seconds for the whole search.
+    seed
+        Decides ties.
+    deterministic
+        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
-    with searching(search_options(time_limit, seed, deterministic)) as budget:
-        if add is None or (isinstance(add, list | tuple) and not add):
-            add = _plain_worker(cluster.snapshot.nodes, gpus)
-        elif gpus is not None:
-            raise InputError("give either the gang (--add) or the GPUs of a worker (--gpus), not both")
+    assumed = assumed_ids(assume)
+    options = search_options(time_limit, seed, deterministic)
+    cluster = as_cluster(cluster)
+    if add is None or (isinstance(add, list | tuple) and not add):
+        add = _plain_worker(cluster.snapshot.nodes, gpus)
+    elif gpus is not None:
+        raise InputError("give either the gang (--add) or the GPUs of a worker (--gpus), not both")
+    with searching(options) as budget:
         original = read_original(cluster, add)
         levels = topology_levels(cluster, level, original.pods)
         if not levels:
             raise InputError("level: the input names no topology, so give the node labels, as in --level rack")
-        return LargestGang(cluster, original, levels, budget, seed)
+        job = _encode_job(cluster.snapshot, original, budget.part(0.5), options.seed)
+        survey = _survey(job, levels, budget, options.seed)
+    return LargestGang(cluster, job, survey, assumed, budget.used, stop_warnings(budget))
 
 
 def _plain_worker(nodes: Sequence[Node], gpus: int | None) -> dict[str, Any]:
@@ -86,196 +101,258 @@ def _plain_worker(nodes: Sequence[Node], gpus: int | None) -> dict[str, Any]:
         raise InputError(f"no node has {GPU}; describe the gang with --add")
     if gpus is None:
         gpus = Counter(node.allocatable[GPU] for node in holders).most_common(1)[0][0]
-    if isinstance(gpus, bool) or not isinstance(gpus, int) or gpus < 1:
-        raise InputError(f"gpus: {gpus!r} is not a whole number from 1 up")
     keys = {taint.key for node in holders for taint in node.taints if not taint.by_kubernetes}
     spec = {
-        "containers": [{"name": "worker", "resources": {"limits": {GPU: str(gpus)}}}],
+        "containers": [{"name": "worker", "resources": {"limits": {GPU: str(whole_number("gpus", gpus, least=1))}}}],
         "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(keys)],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker", "namespace": "podfit"}, "spec": spec}
 
 
-def topology_levels(cluster: Cluster, given: str | Sequence[str], pods: Sequence[Pod] = ()) -> list[str]:
-    """Node labels, widest first: those given, those of a Kueue Topology, or those that gangs are held to."""
-    nodes = NodeTable(cluster.snapshot.nodes)
-    levels = [each.strip() for text in ([given] if isinstance(given, str) else given or ()) for each in text.split(",")]
-    for label in levels:
-        domains_of(nodes, label, "level")
-    for topology in () if levels else cluster.objects("Topology", "kueue.x-k8s.io")[:1]:
-        stated = (topology.get("spec") or {}).get("levels") or ()
-        levels = [str(each.get("nodeLabel")) for each in stated if isinstance(each, dict)]
-        levels = [label for label in levels if label != HOSTNAME] or levels
-    if not levels:
-        templates = {id(pod.template): pod.template for pod in (*pods, *cluster.snapshot.pods)}
-        levels = sorted({each.key for template in templates.values() for each in template.colocations})
-    sizes = {label: size for label in levels if (size := len(nodes.labels.column(label)[1]))}
-    by_size = sorted(sizes, key=sizes.__getitem__)
-    # The order of the labels matters only where their values do not show which lies inside which.
-    paths = {label: sum(level == label for level, _, _ in nested_domains(nodes, by_size)) for label in by_size}
-    return by_size if paths == sizes else list(sizes)
+@dataclass(frozen=True)
+class _EncodedJob:
+    """The job to scale, on the cluster as it is once its own pending pods are placed."""
+
+    prepared: Prepared
+    running: Running
+    pods: list[Pod]
+    """One worker, and then the job's other pods."""
+    signatures: Ints
+    """Of `pods`."""
+    allowed: int | None
+    """How many workers the API server would admit, if there is a limit."""
+    objection: str
+    """What it would say to one more."""
+
+    @property
+    def worker(self) -> int:
+        return int(self.signatures[0])
 
 
-def nested_domains(nodes: NodeTable, levels: Sequence[str]) -> Iterator[tuple[str, str, Ints]]:
-    """(level, name, nodes). A domain is named by its path, since racks in different blocks may share a name."""
-    for depth, level in enumerate(levels, 1):
-        labelled = np.flatnonzero(nodes.domains(level) >= 0)
-        first, group = group_rows(*(nodes.domains(each)[labelled] for each in levels[:depth]))
-        for node, rows in zip(labelled[first].tolist(), split_by(group, len(first)), strict=True):
-            yield level, "/".join(nodes.nodes[node].labels.get(each, "-") for each in levels[:depth]), labelled[rows]
+def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int) -> _EncodedJob:
+    pods = _one_worker_and_others(original.pods)
+    # Where only some of the job's pods ask for a topology, the others may go anywhere.
+    all_confined = not any(pod.template.colocations for pod in pods)
+    marked = tuple(
+        _marked(pod, is_confined=all_confined or pod is pods[0] or bool(pod.template.colocations)) for pod in pods
+    )
+    nodes = tuple(replace(node, allocatable={**node.allocatable, IN_DOMAIN: MOST_WORKERS}) for node in cluster.nodes)
+    copied = add_copies(dataclasses.replace(cluster, nodes=nodes), dataclasses.replace(original, pods=marked), 1)
+    prepared = Prepared(copied.snapshot)
+    running = schedule_pending(prepared, budget, seed, before=copied.first)
+    allowed, objection = original.allowed(pods[:1], pods[1:])
+    return _EncodedJob(prepared, running, pods, copied.by_copy(prepared.signature_of)[0], allowed, objection)
 
 
-class _SparingWorkers:
-    """Ranks a node by how few workers it would give up for the pod, and then by how many it would keep."""
+def _one_worker_and_others(pods: Sequence[Pod]) -> list[Pod]:
+    """Workers are the pods of the kind that asks for most GPUs in all or, failing that, of the most numerous kind."""
+    kinds = Counter(pod.template.spec for pod in pods)
 
-    def __init__(self, worker: int, room: Ints) -> None:
-        self._worker, self._room = worker, room
+    def weight(pod: Pod) -> tuple[float, int]:
+        spec = pod.template.spec
+        gpus = dict(spec.requests).get(GPU, 0) + (0.5 if spec.gpu_share else 0)
+        return kinds[spec] * gpus, kinds[spec]
 
-    def scorers(self, rules: RuleSet) -> Sequence[Scorer]:
-        return ()
+    worker = max(pods, key=weight)
+    return [worker, *(pod for pod in pods if pod.template.spec != worker.template.spec)]
 
-    def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
-        demand = state.encoding.resources.demand
-        asked = np.flatnonzero(demand[self._worker])
-        free = state.free[nodes][:, asked] - (copies - 1) * demand[signature, asked]
-        before, after = (
-            np.maximum(each // demand[self._worker, asked], 0).min(axis=1)
-            for each in (free, free - demand[signature, asked])
-        )
-        before, after = np.minimum([before, after], np.minimum(self._room[nodes], _MOST_WORKERS))
-        rank: Ints = (after - before) * (_MOST_WORKERS + 1) + after
-        return rank
+
+def _marked(pod: Pod, is_confined: bool) -> Pod:
+    """The levels that are asked about take the place of the pod's own. An exclusive domain must still be free."""
+    spec = pod.template.spec
+    if is_confined:
+        spec = replace(spec, requests=tuple(sorted([*spec.requests, (IN_DOMAIN, 1)])))
+    exclusive = tuple(replace(each, required=False) for each in pod.template.colocations if each.exclusive)
+    return replace(pod, template=replace(pod.template, spec=spec, colocations=exclusive))
+
+
+@dataclass(frozen=True)
+class _DomainResult:
+    domain: TopologyDomain
+    size: GangSize
+    limited_by: str
+
+
+@dataclass(frozen=True)
+class _Survey:
+    levels: list[str]
+    results: list[_DomainResult]
+    """The narrowest level first, and within a level the most workers."""
+    plan: Bindings
+    """Of the first result; it has passed the replay."""
+    kube_workers: int | None
+    """How many workers kube-scheduler places in that domain."""
+
+    def at_level(self, level: str) -> list[_DomainResult]:
+        return [each for each in self.results if each.domain.level == level]
+
+    def bound_at(self, level: str) -> int:
+        return max(each.size.bound for each in self.at_level(level))
+
+
+def _survey(job: _EncodedJob, levels: list[str], budget: Budget, seed: int) -> _Survey:
+    search = GangSizeSearch(job.running.state, job.worker, job.signatures[1:], job.allowed, seed)
+    domains = list(nested_domains(job.prepared.encoding.nodes, levels))
+    domains.sort(key=lambda domain: -levels.index(domain.level))
+    sizes = [search.quick(domain.nodes, budget) for domain in domains]
+    # The verdict is about the narrowest level, so its most promising domains are searched first.
+    open_domains = [at for at, size in enumerate(sizes) if not size.is_proved]
+    open_domains.sort(key=lambda at: (-levels.index(domains[at].level), -sizes[at].bound))
+    searching_budget = budget.part(0.9)
+    for done, at in enumerate(open_domains):
+        if searching_budget.left:
+            share = max(1 / (len(open_domains) - done), 0.25)
+            sizes[at] = search.improved(domains[at].nodes, sizes[at], searching_budget.part(share))
+    order = sorted(
+        range(len(domains)), key=lambda at: (-levels.index(domains[at].level), -sizes[at].workers, domains[at].name)
+    )
+    domains = [domains[at] for at in order]
+    sizes = [sizes[at] for at in order]
+    kube = search.under_kube(domains[0].nodes, sizes[0], budget.overtime())
+    if kube and kube.workers > sizes[0].workers:
+        sizes[0] = kube
+    results = list(map(_DomainResult, domains, sizes, _limits(job, search, domains, sizes)))
+    return _Survey(levels, results, search.checked_plan(domains[0].nodes, sizes[0]), kube.workers if kube else None)
+
+
+def _limits(
+    job: _EncodedJob, search: GangSizeSearch, domains: Sequence[TopologyDomain], sizes: Sequence[GangSize]
+) -> Iterator[str]:
+    """For each domain, the resource or the rule that stops more workers."""
+    state = job.running.state.copy()
+    when_full = None
+    if (room := search.independent_room) is not None:
+        state.add(Bindings.of(job.worker, np.repeat(np.arange(len(room)), room)))
+        when_full = Obstacles(state, job.worker)
+    for domain, size in zip(domains, sizes, strict=True):
+        if size.workers == job.allowed:
+            yield refusal_kind(job.objection)
+        elif not size.is_proved:
+            yield _UNDECIDED
+        elif when_full:
+            yield when_full.chief_among(domain.nodes)
+        elif (homeless := search.pod_without_room(domain.nodes)) is not None:
+            yield Obstacles(state, homeless).chief_among(domain.nodes if search.is_confined[homeless] else None)
+        else:
+            plan = state.add(size.plan)
+            has_room = state.feasible(job.worker)[domain.nodes].any()
+            yield "the job's other pods" if has_room else Obstacles(state, job.worker).chief_among(domain.nodes)
+            state.remove(plan)
 
 
 class LargestGang(Answer):
-    """The answer of `largest_gang`."""
+    """The answer of `largest_gang`.
+
+    `value` is `workers`, and no domain of the narrowest level holds more than `bound`. `kube_scheduler` has the
+    `workers` that kube-scheduler would place in that `domain`, after the job's other pods. A yes needs one at least.
+    """
 
     question = "largest-gang"
-    domains = Frame()
-    """`level`, `domain`, `nodes`, `workers`, `bound`, `gpus`, `limited_by`; narrowest and largest first."""
-    levels = Frame()
-    """`level`, `domains`, and the `domain`, `workers` and `gpus` of the largest gang in one of them."""
+    workers = Figure[int]("Those of the largest gang found inside one domain of the narrowest level.")
+    domain = Figure[str]("The domain that holds that gang.")
+    worker = Figure[str]("The pod that the workers are like.")
+    domains = Frame(
+        "`level`, `domain`, `nodes`, `workers`, `bound`, `gpus`, `limited_by`; narrowest and largest first. "
+        "`workers` are shown to fit, and no more than `bound` can."
+    )
+    levels = Frame("`level`, `domains`, and the `domain`, `workers`, `bound` and `gpus` of the largest gang in one.")
 
-    def __init__(self, cluster: Cluster, original: Original, levels: list[str], budget: Budget, seed: int) -> None:
-        copied = add_copies(cluster.snapshot, _as_one_worker(original), 2)
-        prepared, self._budget = Prepared(copied.snapshot), budget
-        running = schedule_pending(prepared, budget.part(0.5), seed, before=copied.first)
-        self._state, encoding = running.state.copy(), prepared.encoding
-        self._ties = seeded_ties(len(encoding.nodes), seed)
-        pods, gpus = (
-            copied.by_copy(prepared.signature_of)[0],
-            encoding.resources.column(GPU) / encoding.resources.unit(GPU),
+    def __init__(
+        self,
+        cluster: Cluster,
+        job: _EncodedJob,
+        survey: _Survey,
+        assumed: Collection[str],
+        seconds: float,
+        notes: list[str],
+    ) -> None:
+        self.cluster = cluster
+        self._job = job
+        self._survey = survey
+        self._best = survey.results[0]
+        self.workers = self._best.size.workers
+        self.domain = self._best.domain.name
+        self.worker = job.pods[0].name
+        bound = survey.bound_at(self._best.domain.level)
+        shown = None
+        if job.running.finished and (survey.kube_workers or not bound):
+            shown = bound > 0
+        snapshot = job.prepared.snapshot
+        super().__init__(
+            Findings(
+                shown=shown,
+                scopes=[Scope(snapshot, pending_templates(snapshot))],
+                assumed=assumed,
+                value=self.workers,
+                bound=bound,
+                optimal=self.workers == bound and job.running.finished,
+                kube_scheduler={"workers": survey.kube_workers},
+                seconds=seconds,
+            )
         )
-        self._worker = int(pods[0])
-        self._others = pods[pods != self._worker]
-        job = _workers_first(original)
-        confined = {each for each, pod in zip(pods.tolist(), job, strict=True) if pod.template.colocations}
-        self._confined = confined or set(pods.tolist())
-        """Where only some of a job's pods ask for a topology, the others may go anywhere."""
-        self.worker = job[0].name
-        """The pod that the workers are like."""
-        self._room = self._state.copies(self._worker)
-        allowed, objection = original.allowed(job[:1], job[1:])
-        self._plain = self._plain_room()
-        rows = []
-        for level, name, nodes in nested_domains(encoding.nodes, levels):
-            workers, bound, limit = self._largest(nodes)
-            if allowed is not None and allowed <= workers:
-                workers, limit = allowed, refusal_kind(objection)
-            bound = bound if allowed is None else min(bound, allowed)
-            rows.append((level, name, len(nodes), workers, bound, workers * float(gpus[self._worker]), limit))
-        rows.sort(key=lambda row: (-levels.index(row[0]), -row[3], row[1]))
-        best = {row[0]: row for row in reversed(rows)}
-        sizes = Counter(row[0] for row in rows)
-        schema = {"level": str, "domains": int, "domain": str, "workers": int, "gpus": float}
-        tables = {
-            "domains": Table.of_rows(_DOMAINS, rows),
-            "levels": Table.of_rows(
-                schema, [(each, sizes[each], best[each][1], best[each][3], best[each][5]) for each in levels]
-            ),
+        self.tables = {
+            "domains": Table.of_rows(_DOMAINS, map(self._domain_row, survey.results)),
+            "levels": Table.of_rows(_LEVELS, map(self._level_row, survey.levels)),
         }
-        self._best = rows[0]
-        self.workers: int = self._best[3]
-        """Of the largest gang inside one domain of the narrowest level."""
-        bound = max(row[4] for row in rows if row[0] == self._best[0])
-        shown = self.workers > 0 if running.finished and (self.workers or not bound) else None
-        scope = Scope(prepared.snapshot, pending_templates(prepared.snapshot))
-        super().__init__(Findings(shown=shown, scopes=[scope], value=self.workers, bound=bound, seconds=budget.used))
-        self.tables = tables
-        self.warnings = prepared.warnings + pending_warnings(running) + stop_warnings(budget)
+        self.warnings = job.prepared.warnings + pending_warnings(job.running) + notes
 
-    def _plain_room(self) -> tuple[Ints, Obstacles] | None:
-        """Where each node's workers depend on that node alone: how many, and what stops more once they are there."""
-        fixed = fixed_room(self._state, self._worker)
-        if len(self._others) or fixed is None or fixed[1] is not None or fixed[0].sum() > _MOST_WORKERS:
-            return None
-        full = self._state.copy()
-        full.add(Bindings.of(self._worker, np.repeat(np.arange(len(fixed[0])), fixed[0])))
-        return fixed[0], Obstacles(full, self._worker)
+    def _gpus(self, workers: int) -> float:
+        resources = self._job.prepared.encoding.resources
+        return workers * int(resources.column(GPU)[self._job.worker]) / resources.unit(GPU)
 
-    def _largest(self, nodes: Ints) -> tuple[int, int, str]:
-        """The workers that are shown to fit in a domain, a bound on them, and what stops more."""
-        within: Bools = np.zeros(len(self._room), bool)
-        within[nodes] = True
-        if self._plain:
-            count = int(self._plain[0][nodes].sum())
-            return count, count, self._plain[1].chief_among(nodes)
-        state, bound = self._state, int(self._room[nodes].sum())
-        if not self._budget.left:
-            return 0, bound, "the search"
-        most = min(bound, _MOST_WORKERS)
-        scopes = dict.fromkeys(self._confined | {self._worker}, within)
-        problem = Problem(state, self._others, {})
-        placer = Placer(state, _SparingWorkers(self._worker, self._room), self._ties, self._budget)
-        others = Scheduler(problem, placer).schedule(runs_of(self._others), scopes)
-        left = problem.asked - others.counts(len(problem.asked))
-        stuck = next((each for each in self._others.tolist() if left[each]), self._worker)
-        workers = Bindings()
-        if stuck == self._worker:
-            filled = fill(state, stuck, most, within)
-            workers = placer.place(stuck, most, within) if filled is None else state.add(Bindings.of(stuck, filled))
-            if filled is not None and not len(others) and len(filled) < most:
-                bound = len(filled)
-        limit = Obstacles(state, stuck).chief_among(nodes if stuck in scopes else None)
-        state.remove(Bindings.join([others, workers]))
-        if not (self._state.copies(stuck) * scopes.get(stuck, True)).any():
-            bound = 0
-        return len(workers), bound, limit or "the search"
+    def _domain_row(self, result: _DomainResult) -> tuple[object, ...]:
+        level, name, nodes = result.domain
+        workers = result.size.workers
+        bound = self._claims.bound(result.size.bound)
+        return level, name, len(nodes), workers, bound, self._gpus(workers), result.limited_by
+
+    def _level_row(self, level: str) -> tuple[object, ...]:
+        results = self._survey.at_level(level)
+        workers = results[0].size.workers
+        bound = self._claims.bound(self._survey.bound_at(level))
+        return level, len(results), results[0].domain.name, workers, bound, self._gpus(workers)
+
+    @cached_property
+    def placements(self) -> pl.DataFrame:
+        """`pod`, `node` in binding order, for the gang of the verdict. Its workers are named `NAME-copy-N`."""
+        job = self._job
+        plan = self._survey.plan
+        names = [pod.name for pod in job.pods[1:]] + [copy_name(self.worker, each + 1) for each in range(self.workers)]
+        queue = np.concatenate([job.signatures[1:], np.full(self.workers, job.worker)])
+        table = placements_table(job.prepared, NO_INTS, plan)
+        table.columns["pod"] = [names[each] for each in Problem(job.running.state, queue, {}).positions(plan).tolist()]
+        return table.frame
+
+    def _say_no(self) -> str:
+        return f"No {self._best.domain.level} has room for a gang; limited by {self._best.limited_by}."
 
     def _say_found(self) -> str:
-        level, domain, _, workers, _, gpus, limit = self._best
-        if not workers:
-            proved = not any(row["bound"] for row in self.tables["domains"].rows() if row["level"] == level)
-            return f"no {level} {'has' if proved else 'was found with'} room for a gang; limited by {limit}."
-        size = counted(workers, "worker") + f" ({counted(gpus, 'GPU')})" * bool(gpus)
-        return f"the largest gang that can start now inside one {level} has {size}, in {domain}."
+        level = self._best.domain.level
+        if not self.workers:
+            ceiling = f" None holds more than {counted(self.bound, 'worker')}." if self.bound else ""
+            return f"no {level} was found with room for a gang; limited by {self._best.limited_by}.{ceiling}"
+        size = counted(self.workers, "worker")
+        if gpus := self._gpus(self.workers):
+            size += f" ({counted(gpus, 'GPU')})"
+        if not self._job.running.finished:
+            return f"{size} fit in {self.domain}, but the search ended before all the pending pods had their turn."
+        if self.bound == self.workers:
+            size = f"{size}, in {self.domain}"
+        elif self.bound is None:
+            size = f"at least {size}, in {self.domain}"
+        else:
+            size = f"at least {size}, in {self.domain}, and at most {self.bound:,}"
+        return f"the largest gang that can start now inside one {level} has {size}.{self._kube_remark()}"
 
-    def figures(self) -> dict[str, Any]:
-        return {"workers": self.workers, "worker": self.worker} | super().figures()
+    def _kube_remark(self) -> str:
+        workers = self._survey.kube_workers
+        if workers is None:
+            return " That is with each pod bound as planned; kube-scheduler was not shown to place the gang."
+        if workers < self.workers:
+            return f" That is with each pod bound as planned; kube-scheduler would place {counted(workers, 'worker')}."
+        return ""
 
     def summary(self) -> Iterator[str | Section]:
         if len(self.tables["levels"]) > 1:
             yield Section("The largest at each level", self.tables["levels"])
         yield Section("Domains", self.tables["domains"])
-
-
-def _workers_first(original: Original) -> list[Pod]:
-    """Workers are the pods of the kind that asks for most GPUs in all or, failing that, of the most numerous kind."""
-    kinds = Counter(pod.template.spec for pod in original.pods)
-
-    def weight(pod: Pod) -> tuple[float, int]:
-        spec = pod.template.spec
-        return kinds[spec] * (dict(spec.requests).get(GPU, 0) + 0.5 * bool(spec.gpu_share)), kinds[spec]
-
-    worker = max(original.pods, key=weight)
-    return [worker, *(pod for pod in original.pods if pod.template.spec != worker.template.spec)]
-
-
-def _as_one_worker(original: Original) -> Original:
-    """The levels that are asked about take the place of the gang's own. An exclusive domain must still be free."""
-
-    def freed(pod: Pod) -> Pod:
-        kept = tuple(replace(each, required=False) for each in pod.template.colocations if each.exclusive)
-        return replace(pod, template=replace(pod.template, colocations=kept))
-
-    return dataclasses.replace(original, pods=tuple(map(freed, _workers_first(original))))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from difflib import get_close_matches
 
@@ -13,7 +12,7 @@ import numpy as np
 from podfit.answer import Answer, Claim, Figure, Frame
 from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
-from podfit.diagnosis.fixes import Advice, advise
+from podfit.diagnosis.advice import Advice, advise
 from podfit.diagnosis.unplaced import unplaced_table, why_section
 from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
 from podfit.encoding.arrays import Ints
@@ -90,7 +89,7 @@ def place(
             prepared.problem, part, policy=planner, maximize=maximize, prefer=prefer, seed=options.seed
         )
         hint = preemption_hint(prepared, outcome.plan, budget.part(most=seconds_for_advice), options.seed)
-        advice = advise(prepared, outcome.plan, planner, budget.part(most=seconds_for_advice), options.seed, fixes)
+        advice = advise(prepared, outcome, planner, budget.part(most=seconds_for_advice), options.seed, fixes)
     return Plan(
         cluster, prepared, outcome, advice, policy, maximize, assumed, budget.used, hint + stop_warnings(budget)
     )
@@ -177,8 +176,7 @@ class Plan(Answer):
         )
         self.fits = self._plan_exists()
         self.bottleneck = advice.bottleneck
-        fixes = [replace(fix, least=bool(self._claims.bound(fix.least))) for fix in advice.fixes]
-        self._advice = replace(advice, fixes=fixes)
+        self._advice = advice.without_proofs() if self._claims.against_no else advice
         self.tables = {
             "tiers": self._tiers(tiers),
             "placements": placements_table(prepared, self.pods, self.bindings),

@@ -1,8 +1,13 @@
 import copy
+import dataclasses
 
 import pytest
 
 import podfit
+from podfit.diagnosis.advice import advise
+from podfit.solver.budget import Budget
+from podfit.solver.placement import place_batch
+from podfit.solver.prepared import Prepared
 from tests import builders as build
 from tests.builders import HOST, ZONE
 from tests.oracle import BruteForce, faults, instances
@@ -90,6 +95,45 @@ def test_it_can_be_switched_off():
     assert (plan.bottleneck, changes(plan)) == ("cpu", [])
 
 
+def advice_without_a_proof(*objects):
+    """For a plan that leaves pods out, from a search that ended before it could say whether any plan places them."""
+    prepared = Prepared(podfit.load(*objects).snapshot)
+    outcome = place_batch(prepared.problem, Budget(1, deterministic=True))
+    cut_short = dataclasses.replace(outcome, plan=outcome.kube.plan, impossible=False)
+    return advise(prepared, cut_short, "optimal", Budget(1, deterministic=True), 0, fixes=True)
+
+
+def test_no_fix_is_least_or_called_needed_unless_the_pods_are_proved_not_to_fit():
+    advice = advice_without_a_proof(*build.nodes("n", 2), *build.pods("small", 2, cpu=2), build.pod("large", cpu=4))
+    assert advice.fixes
+    assert not any(fix.least for fix in advice.fixes)
+    assert "It is not proved that any change is needed." in " ".join(advice.sentences())
+
+
+def test_a_gated_pod_is_no_proof_that_the_others_need_a_fix():
+    objects = [*build.nodes("n", 2), *build.pods("small", 2, cpu=2), build.pod("large", cpu=4)]
+    prepared = Prepared(podfit.load(objects, build.pod("p", schedulingGates=[{"name": "wait"}])).snapshot)
+    outcome = place_batch(prepared.problem, Budget(1, deterministic=True))
+    assert outcome.impossible
+    poor = dataclasses.replace(outcome, plan=outcome.kube.plan)
+    assert not advise(prepared, poor, "optimal", Budget(1, deterministic=True), 0, fixes=True).fixes
+
+
+def test_a_round_request_is_least_only_if_nothing_higher_would_do():
+    for cpu, least in (("50", True), ("50500m", False)):
+        fixes = place(build.node("n", cpu=cpu), build.deployment("big", cpu=70)).fixes
+        assert fixes.select("change", "least").rows() == [("lower the cpu request of default/big from 70 to 50", least)]
+
+
+def test_lifting_two_taints_is_not_least_where_one_might_do():
+    one, both = [build.taint("a")], [build.taint("a"), build.taint("b")]
+    fixes = place(build.node("x", taints=one), build.node("y", taints=both), build.deployment("web", cpu=1)).fixes
+    assert dict(fixes.select("change", "least").rows()) == {
+        "tolerate the taint a:NoSchedule in default/web": True,
+        "tolerate the taint a:NoSchedule, b:NoSchedule in default/web": False,
+    }
+
+
 def with_more_like(objects, name, count):
     (model,) = (each for each in objects if each["kind"] == "Node" and each["metadata"]["name"] == name)
     added = [copy.deepcopy(model) for _ in range(count)]
@@ -99,7 +143,7 @@ def with_more_like(objects, name, count):
 
 
 @pytest.mark.parametrize("family", ["plain", "gangs", "shares", "rules"])
-def test_added_nodes_are_enough_and_one_fewer_is_not(family):
+def test_added_nodes_are_enough_and_no_fewer_are(family):
     checked = 0
     for seed in range(16):
         objects = instances.FAMILIES[family](seed)
@@ -111,6 +155,6 @@ def test_added_nodes_are_enough_and_one_fewer_is_not(family):
             after = place(*enough, fixes=False).to_dict()
             assert (after["fits"], faults(enough, after["placements"])) == (True, [])
             if least and sum(each["kind"] == "Node" for each in enough) <= 5:
-                assert not BruteForce(enough[:-1]).places_all
+                assert not any(BruteForce(enough[:-fewer]).places_all for fewer in range(1, size + 1))
             checked += 1
     assert checked

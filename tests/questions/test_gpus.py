@@ -1,9 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 import podfit
 from podfit.questions.fragmentation import CAUSES
+from podfit.solver.gang_size import GangSizeSearch
 from tests import builders as build
 from tests.builders import GPU
 from tests.oracle import BruteForce
@@ -89,21 +91,64 @@ def test_bad_options(options, message):
         largest(fleet(b0=(1,)), **options)
 
 
-@pytest.mark.parametrize("seed", range(20))
+def test_a_launcher_leaves_the_workers_their_host_port():
+    nodes = [*fleet(b0=(2,)), build.node("cpu", 8, "32Gi", labels={"rack": "r0"})]
+    job = [build.pod("worker", 32, gpu=8, ports=[22]), build.pod("launcher", 1, ports=[22])]
+    result = largest(nodes, *job, level="rack")
+    assert (result.value, result.bound, result.status, result.kube_scheduler) == (2, 2, "optimal", {"workers": 1})
+    assert "has 2 workers (16 GPUs), in r0." in result.verdict
+    assert "kube-scheduler would place 1 worker" in result.verdict
+    assert dict(result.placements.rows())["default/launcher"] == "cpu"
+
+
+def crowded_rack():
+    """A server beside a worker costs it nothing, so only a search shows that the fourth server costs one."""
+    nodes = [build.node(f"n{at}", cpu=6, gpu=1, labels={"rack": "r"}) for at in range(3)]
+    return nodes, build.pod("worker", 4, gpu=1), *build.pods("server", 4, 2)
+
+
+def test_the_search_proves_what_counting_cannot():
+    result = largest(*crowded_rack(), level="rack")
+    assert (result.workers, result.bound, result.status) == (2, 2, "optimal")
+
+
+def test_a_search_that_is_cut_short_gives_a_range(monkeypatch):
+    monkeypatch.setattr(GangSizeSearch, "improved", lambda self, nodes, found, budget: found)
+    result = largest(*crowded_rack(), level="rack")
+    assert (result.status, result.domains["limited_by"][0]) == ("feasible", "the search")
+    assert "has at least 2 workers (2 GPUs), in r, and at most 3." in result.verdict
+
+
+def test_no_time_is_never_a_no_or_a_maximum():
+    result = largest(*crowded_rack(), level="rack", time_limit=1e-9)
+    assert result.conclusion is not False
+    assert (result.status, result.bound) == ("feasible", 3)
+
+
+def test_numpy_numbers_and_plain_objects_are_taken():
+    assert podfit.largest_gang(fleet(b0=(2,)), gpus=np.int64(4), level="rack", seed=np.int64(1)).workers == 4
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_against_brute_force(seed):
     rng = random.Random(seed)
-    nodes = [build.node(f"n{at}", cpu=rng.choice([2, 4]), gpu=2, labels={"rack": rng.choice("xy")}) for at in range(3)]
-    objects = [*nodes, build.pod("old", cpu=1, gpu=1, node="n0")]
-    rule = rng.choice([{}, {"affinity": build.anti_affinity("w")}, {"spread": build.spread("w", build.HOST)}])
+    nodes = [
+        build.node(f"n{at}", cpu=rng.choice([2, 4]), gpu=rng.choice([0, 2, 2]), labels={"rack": rng.choice("xxy")})
+        for at in range(3)
+    ]
+    objects = [*nodes, build.pod("old", cpu=1, node="n0")]
+    spread, port = {"spread": build.spread("w", build.HOST)}, {"ports": [22]}
+    rule = rng.choice([{}, {"affinity": build.anti_affinity("w")}, spread, port])
     need = rng.choice([{"gpu": 1}, {"gpu": 2}, {"fraction": 0.6}]) | {"cpu": rng.choice([1, 2])} | rule
-    extra = build.pods("launcher", rng.choice([0, 1]), cpu=1)
-    result = largest(objects, *build.pods("w", 2, **need), *extra, level="rack")
+    beside, apart = {"affinity": build.affinity("w", build.HOST)}, {"affinity": build.anti_affinity("w")}
+    others = build.pods("other", rng.choice([0, 1, 1, 2]), rng.choice([1, 2]), **rng.choice([{}, port, beside, apart]))
+    result = largest(objects, *build.pods("w", 2, **need), *others, level="rack")
+    assignments = BruteForce(objects + build.pods("w", 6, **need) + others).assignments
     for rack, workers, bound in result.domains.select("domain", "workers", "bound").rows():
-        search = BruteForce(objects + build.pods("w", 6, **need) + build.pods("launcher", len(extra), cpu=1))
         inside = {each["metadata"]["name"] for each in nodes if each["metadata"]["labels"]["rack"] == rack}
-        whole = (each for each in search.assignments if not extra or "default/launcher-0" in each)
-        best = max((len(each) - len(extra) for each in whole if set(each.values()) <= inside), default=0)
-        assert workers == best <= bound
+        whole = (each for each in assignments if sum("other" in pod for pod in each) == len(others))
+        best = max((len(each) - len(others) for each in whole if set(each.values()) <= inside), default=0)
+        assert workers == best == bound
 
 
 def test_free_gpus_that_no_large_request_can_use():
