@@ -7,8 +7,10 @@ done, and a word such as `yes` or `=` stays text until the type of its field is 
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -36,6 +38,15 @@ _OBJECT_KEYS = ("apiVersion", "kind", "metadata", "items")
 _LISTS_OF_OBJECTS = ((0, ""), (1, "items"))
 """By depth and key: a document that is a sequence, and the items of a List."""
 _NEVER_TWICE = PLACEMENT_FIELDS | {*_OBJECT_KEYS, "spec", "template"}
+_NO_BREAK_SPACES = "replace the no-break spaces, which come with text copied from a web page, by plain ones"
+_COMMON_CAUSES = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence around it",
+    r"^\s*//": "a comment starts with #, not //",
+    r"\xa0": _NO_BREAK_SPACES,
+    r"\{\{": "is this a {{ template }} that was never rendered?",
+}
+"""Of syntax errors, by a pattern that shows them."""
 _encoder = msgspec.json.Encoder()
 
 
@@ -51,6 +62,19 @@ def yaml_to_json(text: bytes) -> Iterator[bytes | bytearray]:
 
 def _error(event: Any, message: str) -> InputError:
     return InputError(f"line {event.start_mark.line + 1}: {message}")
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, text: bytes) -> str:
+    """libyaml's message and, if the line or the one before it shows a common cause, that too."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    message = f"line {line}: not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        message += f" {error.context} that starts on line {error.context_mark.line + 1}"
+    nearby = b"".join(islice(io.BytesIO(text), max(line - 2, 0), line)).decode(errors="replace")
+    for pattern, cause in _COMMON_CAUSES.items():
+        if re.search(pattern, nearby, re.MULTILINE):
+            return f"{message}; {cause}"
+    return message
 
 
 class _Reader:
@@ -74,11 +98,7 @@ class _Reader:
                     self._anchors.clear()
                     yield self._document(self._next_event())
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            message = f"line {line}: not valid YAML: {error.problem}"
-            if error.context and error.context_mark:
-                message += f" {error.context} that starts on line {error.context_mark.line + 1}"
-            raise InputError(message) from None
+            raise InputError(_syntax_message(error, self._text)) from None
         except yaml.reader.ReaderError as error:
             line = self._text.count(b"\n", 0, error.position) + 1
             raise InputError(f"line {line}: not valid YAML: {error.reason}") from None
@@ -157,8 +177,9 @@ class _Reader:
         merged = None
         next_event = self._next_event
         while type(event := next_event()) is not MappingEndEvent:
-            # Numbers and the merge key sort before the letters.
-            if type(event) is not ScalarEvent or (key := event.value) < "A" or key in _BOOLEAN_KEYS or event.anchor:
+            # A key that starts with a letter is neither a number nor the merge key.
+            key = event.value if type(event) is ScalarEvent else ""
+            if not "A" <= key < "{" or key in _BOOLEAN_KEYS or event.anchor:
                 if type(event) is ScalarEvent and event.value == "<<" and _is_unquoted(event):
                     merged = self._merge(event, own, merged or {}, self._merged(event, depth, parent))
                     continue
@@ -181,6 +202,8 @@ class _Reader:
     def _key(self, event: Any, depth: int) -> str:
         key = self._value(event, depth, "key", "")
         if type(event) is ScalarEvent:
+            if not event.style and event.value.startswith("\xa0"):
+                raise _error(event, _NO_BREAK_SPACES)
             return str(event.value)
         if isinstance(key, dict | list):
             raise _error(event, "a key must be text; is this a {{ template }} that was never rendered?")
