@@ -10,15 +10,16 @@ import msgspec
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.scenario import Inputs, QuestionKeys
+from podfit.scenarios.formats.in_memory import InMemoryFile
 
 _FIRST_KEYS = frozenset(
     """add by catalog context cpu_per_gpu cycle_limit deterministic each events example files fixes gpus hpa
     initial_backoff kube level max_backoff max_utilisation maximize members memory_per_gpu namespace node nodes out pod
-    pods policy pop_from_backoff preemption prefer queue release_terminating rescoring scoring seed sizes surge survive
+    pods pop_from_backoff preemption prefer queue release_terminating rescoring scoring seed sizes surge survive
     time_limit training_gangs until zones""".split()  # noqa: SIM905
 )
 """The keys that format 1 began with. A later key is hashed only when it is not at its default, so that adding one
-leaves the hashes in stored results as they are."""
+leaves the hashes in stored results as they are. `policy` was a key of `place` and `simulate` only."""
 
 
 def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
@@ -32,10 +33,21 @@ def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
         }
 
     options = hashed(inputs.options)
-    if inputs.question == "place" and keys.fields["policy"].default is None:
+    if inputs.question == "place":
         # Format 1 hashes a run that names no policy as "optimal". Naming it asks less of --check, so it must differ.
-        options["policy"] = {None: "optimal", "optimal": "named optimal"}.get(options["policy"], options["policy"])
-    return fingerprint(Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options))
+        policy = inputs.options["policy"]
+        options["policy"] = {None: "optimal", "optimal": "named optimal"}.get(policy, policy)
+    elif inputs.question == "simulate":
+        options["policy"] = inputs.options["policy"]
+    identity = Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options)
+    return fingerprint(identity.replaced(InMemoryFile, _file_identity))
+
+
+def _file_identity(file: InMemoryFile) -> dict[str, Any]:
+    """What format 1 hashes of a file or a folder. The content counts by its digest, and `data` is always empty."""
+    files = None if file.files is None else [_file_identity(each) for each in file.files]
+    identity = {"name": file.name, "digest": file.digest, "identity": file.identity, "files": files, "data": ""}
+    return identity | {"passed_over": file.passed_over} if file.passed_over else identity
 
 
 def fingerprint(value: Any) -> str:

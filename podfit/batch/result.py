@@ -8,29 +8,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podfit.answer import Answer, Frame
+from podfit.answer import Answer, Figure, Frame
 from podfit.claims import Findings
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Section, Table
 from podfit.output.text import cell, counted
+from podfit.questions.registry import QUESTIONS
 from podfit.scenarios.formats.decoding import suggestion
 
 if TYPE_CHECKING:
     import polars as pl
-
-HEADLINES = {
-    "inspect": ("nodes", "bound_pods", "pending_pods"),
-    "place": ("placed", "wanted", "kube_scheduler.placed"),
-    "explain": ("feasible",),
-    "size": ("cost", "bound", "nodes"),
-    "headroom": ("copies", "bound", "kube_scheduler.copies"),
-    "largest-gang": ("workers",),
-    "fragmentation": ("free",),
-    "consolidate": ("saving", "bound", "moves"),
-    "make-room": ("placed", "moves", "evictions"),
-    "simulate": ("mean_wait", "p95_wait", "waiting"),
-}
-"""The columns that say most about each question's runs, the main one first."""
 
 
 def _label(row: dict[str, Any], swept: Sequence[str]) -> str:
@@ -42,22 +29,28 @@ class Batch(Answer):
     """A row for each run, and the way to each run's own tables."""
 
     question = "run"
-    runs = Frame()
-    """What `summary.parquet` holds: `scenario`, `question`, the swept values, `error`, `verdict` and the figures."""
+    runs = Frame("What `summary.parquet` holds: `scenario`, `question`, the swept values, `error`, `verdict`, figures.")
+    total = Figure[int]("The number of runs.")
+    failed = Figure[int]("How many runs ended in an error.")
+    unmet = Figure[int]("How many runs gave another answer than was expected or, with no `expect`, no proved yes.")
+    reused = Figure[int]("How many runs were found finished in the folder.")
+    swept = Figure[list[str]]("The columns of swept values. One is null where a scenario does not sweep it.")
 
     def __init__(
         self, runs: Table, swept: Sequence[str], out: Path, *, reused: int = 0, warnings: Sequence[str] = ()
     ) -> None:
-        passed = all(error is None for error in runs.columns["error"]) and False not in runs.columns["passed"]
-        super().__init__(Findings(shown=passed))
-        self.tables, self.out, self.warnings = {"runs": runs}, out, list(warnings)
-        self.swept = list(swept)
-        """The columns that hold swept values. One is null in the rows of a scenario that does not sweep it."""
+        failed = sum(error is not None for error in runs.columns["error"])
+        unmet = sum(passed is False for passed in runs.columns["passed"])
+        super().__init__(Findings(shown=not failed and not unmet))
+        self.tables = {"runs": runs}
+        self.total = len(runs)
+        self.failed = failed
+        self.unmet = unmet
         self.reused = reused
-        """How many runs were found finished in the folder."""
-        self.failed = sum(error is not None for error in runs.columns["error"])
-        self.unmet = sum(passed is False for passed in runs.columns["passed"])
-        """How many runs gave another answer than was expected or, with no expectations, no proved yes."""
+        self.swept = list(swept)
+        self.warnings = list(warnings)
+        self.out = out
+        """The folder of the results."""
         self.temporary: object = None
         """Owns the folder if the caller named none, which then lasts as long as this result."""
 
@@ -65,22 +58,24 @@ class Batch(Answer):
         return 3 if self.failed else super().exit_status(check)
 
     def _say_found(self) -> str:
-        total = len(self.tables["runs"])
-        parts = [f"{total - self.failed:,} of {counted(total, 'run')} answered"]
-        parts += [f"{self.failed:,} failed"] * bool(self.failed)
-        if total > self.failed:
+        parts = [f"{self.total - self.failed:,} of {counted(self.total, 'run')} answered"]
+        if self.failed:
+            parts.append(f"{self.failed:,} failed")
+        if self.total > self.failed:
             parts.append(f"{self.unmet:,} did not pass the check" if self.unmet else "every answer passed the check")
         return f"{'; '.join(parts)}."
 
     def figures(self) -> dict[str, Any]:
-        counts = {"total": len(self.tables["runs"]), "failed": self.failed, "unmet": self.unmet, "reused": self.reused}
-        return {"out": str(self.out), **counts, "swept": self.swept} | super().figures()
+        return {"out": str(self.out)} | super().figures()
 
     def summary(self) -> Iterator[str | Section]:
         if not self.temporary:
-            reused = f" {counted(self.reused, 'run was', 'runs were')} there already." * bool(self.reused)
-            yield f"The results are in {self.out / 'summary.parquet'}.{reused}"
-        rows, varied = self.tables["runs"].rows(), self._varied()
+            sentence = f"The results are in {self.out / 'summary.parquet'}."
+            if self.reused:
+                sentence += f" {counted(self.reused, 'run was', 'runs were')} there already."
+            yield sentence
+        rows = self.tables["runs"].rows()
+        varied = self._varied()
         answered: dict[str, list[dict[str, Any]]] = {}
         for row in rows:
             if row["error"] is None:
@@ -94,7 +89,8 @@ class Batch(Answer):
         yield section("Answers", [(row, row["verdict"]) for row in single], "verdict")
         for name, own in answered.items():
             if len(own) > 1:
-                figures = [each for each in HEADLINES.get(own[0]["question"], ()) if each in own[0]] or ["verdict"]
+                headlines = QUESTIONS[own[0]["question"]].headlines
+                figures = [each for each in headlines if each in own[0]] or ["verdict"]
                 shown = dict.fromkeys([*varied[name], *figures, "proved_yes"], str)
                 yield Section(name, Table.of_rows(shown, ([row[each] for each in shown] for row in own)))
         yield section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")
@@ -102,7 +98,8 @@ class Batch(Answer):
 
     def _varied(self) -> dict[str, list[str]]:
         """For each scenario, the swept columns that tell its runs apart."""
-        columns, seen = self.tables["runs"].columns, defaultdict(set)
+        columns = self.tables["runs"].columns
+        seen = defaultdict(set)
         for name in self.swept:
             for scenario, value in zip(columns["scenario"], columns[name], strict=True):
                 if value is not None or name != "seed":  # A run that could not be read has no seed.

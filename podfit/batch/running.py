@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
+from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from podfit.arguments import search_options
+from podfit.arguments import seconds_of, whole_number
 from podfit.batch import dispatch
 from podfit.batch.folder import FORMAT, MARKER, RUNS, SUMMARY, ResultFolder, RunRecord, own_summary, read_marker
 from podfit.batch.input_cache import InputCache
@@ -36,7 +37,7 @@ def run(
     dask: Any = None,
     executor: Executor | None = None,
     threads: int | None = None,
-    time_limit: float | None = None,
+    time_limit: float | timedelta | None = None,
     seed: int | None = None,
     deterministic: bool | None = None,
     progress: bool | None = None,
@@ -63,18 +64,21 @@ def run(
     progress
         Show a bar on standard error; by default, on a terminal and in a notebook.
     """
-    for name, value in (("jobs", jobs), ("threads", threads)):
-        if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
-            raise InputError(f"{name}: {value!r} is not a whole number from 1 up")
+    jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
+    threads = None if threads is None else whole_number("threads", threads, least=1)
     if dask is not None and (jobs is not None or executor is not None):
         raise InputError(f"give either dask or {'executor' if jobs is None else 'jobs'}, not both")
     if out is not None and not os.fspath(out):
         raise InputError("out: the name of the folder is empty")
-    search_options(1 if time_limit is None else time_limit, seed or 0, bool(deterministic))
-    given = {"time_limit": time_limit, "seed": seed, "deterministic": deterministic}
+    overrides: dict[str, Any] = {}
+    if time_limit is not None:
+        overrides["time_limit"] = seconds_of("time limit", time_limit)
+    if seed is not None:
+        overrides["seed"] = whole_number("seed", seed)
+    if deterministic is not None:
+        overrides["deterministic"] = bool(deterministic)
     warnings: list[str] = []
     input_cache = InputCache()
-    overrides = {name: value for name, value in given.items() if value is not None}
     runs = plan_runs(find_scenarios(scenarios, warnings), overrides, input_cache)
 
     temporary = tempfile.TemporaryDirectory(prefix="podfit-") if out is None else None

@@ -15,7 +15,7 @@ from podfit.events.pods import PodRun
 from podfit.events.waking import Change as AnyChange
 from podfit.federation.scheduler import Federation
 from podfit.scenarios.applying import Change, NewPod, Store
-from podfit.scenarios.files.events import Event
+from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Inventory, Manifest, Options
 from podfit.scenarios.notes import listing
@@ -34,7 +34,7 @@ class Changes:
         self._gone: set[str] = set()
         """The nodes and objects that have been deleted."""
 
-    def foresee(self, events: list[Event]) -> None:
+    def foresee(self, events: list[ScenarioEvent]) -> None:
         """Goes through what will be applied, to find its faults now and to encode its pods and nodes ahead of time."""
         store, live, coming = self.store.copy(), self._world.live, []
         for event in events:
@@ -50,7 +50,7 @@ class Changes:
                     live.expect_cordon(name.rpartition("/")[2], event.action == "cordon")
         live.expect_later(coming)
 
-    def carry_out(self, event: Event) -> None:
+    def carry_out(self, event: ScenarioEvent) -> None:
         with located(event.place):
             if event.objects is not None:
                 self.apply(event.objects)

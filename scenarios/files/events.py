@@ -61,7 +61,7 @@ Events: TypeAlias = Annotated[
 
 
 @dataclass(frozen=True)
-class Event:
+class ScenarioEvent:
     at: float
     action: str
     place: str
@@ -102,14 +102,14 @@ class EventReader:
         self._base = base
         self._generated = generated
 
-    def read_all(self, events: Iterable[Any]) -> list[Event]:
+    def read_all(self, events: Iterable[Any]) -> list[ScenarioEvent]:
         """In the order of time, and otherwise as given."""
         if isinstance(events, str | Mapping) or not isinstance(events, Iterable):
             raise InputError("events: expected a list, as in [{at: 0, apply: job.yaml}]")
         read = [self.read(event, f"events[{number}]") for number, event in enumerate(events)]
         return sorted(read, key=lambda event: event.at)
 
-    def read(self, given: Any, place: str) -> Event:
+    def read(self, given: Any, place: str) -> ScenarioEvent:
         with located(place):
             if not isinstance(given, Mapping):
                 raise InputError("expected a mapping, as in {at: 0, apply: job.yaml}")
@@ -127,13 +127,13 @@ class EventReader:
             if not (values := list(flattened([given[action]]))):
                 raise InputError(f"{action}: empty")
             if action == "apply":
-                return Event(at, action, place, objects=self._objects(values))
+                return ScenarioEvent(at, action, place, objects=self._objects(values))
             if not all(isinstance(each, str) and each for each in values):
                 raise InputError(f"{action}: expected a name such as Pod/default/web-0, or a list of names")
             replicas = given.get("replicas", 0)
             if isinstance(replicas, bool) or not isinstance(replicas, Integral | int) or replicas < 0:
                 raise InputError(f"replicas: {replicas!r} is not a whole number of 0 or more")
-            return Event(at, action, place, tuple(values), replicas=counted(int(replicas), "replicas"))
+            return ScenarioEvent(at, action, place, tuple(values), replicas=counted(int(replicas), "replicas"))
 
     def _objects(self, sources: list[Source]) -> Inventory:
         inventory = Inventory(generated=self._generated)

@@ -15,6 +15,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 import msgspec
+import numpy as np
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.keys import by_python_name, file_key, python_name, refuse, refuse_key, within
@@ -76,8 +77,8 @@ def _as_boolean(value: Any) -> Any:
 
 def _as_number(value: Any) -> Any:
     """A whole number becomes an int, so that 2.0 and 2 are one input."""
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
+    if isinstance(value, timedelta | np.timedelta64):
+        value = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, str | Real):
         return value
     if isinstance(value, Integral) and abs(int(value)) < 2**63:

@@ -13,10 +13,7 @@ from podfit.scenarios.formats.documents import json_documents, to_utf8
 
 @dataclass(frozen=True)
 class InMemoryFile:
-    """A file or a folder that stands where a path would. Two that are equal have the same name and content.
-
-    The names of the fields are part of the hashes in stored results.
-    """
+    """A file or a folder that stands where a path would. Two that are equal have the same name and content."""
 
     name: str
     digest: str = ""

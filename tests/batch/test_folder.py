@@ -8,6 +8,8 @@ import pytest
 
 import podfit
 from podfit.batch.folder import MARKER, SUMMARY
+from podfit.batch.input_cache import InputCache
+from podfit.batch.planning import find_scenarios, plan_runs
 from podfit.output.files import write_whole
 from tests.batch.helpers import NODES, cluster_files, inline, saved, stored_runs
 
@@ -125,4 +127,54 @@ def test_what_release_0_1_stored_still_opens(run, tmp_path):
     assert (old.swept, old.details("placements").height) == (["scale.web"], 14)
     shared = ("scenario", "scale.web", "placed", "wanted", "passed", "error")
     assert old.runs.select(shared).rows() == [("growth", 4, 5, 5, True, None), ("growth", 12, 9, 13, False, None)]
-    assert run(stored / "growth.yaml", out=stored / "results").runs.select(shared).equals(old.runs.select(shared))
+    again = run(stored / "growth.yaml", out=stored / "results").runs
+    assert again.select(*shared, "inputs_hash").equals(old.runs.select(*shared, "inputs_hash"))
+
+
+ROW = {"name": "n", "cpu": 4, "memory": "8Gi"}
+
+
+def hash_of(keys):
+    (planned,) = plan_runs(find_scenarios([{"nodes": ROW} | keys], []), {}, InputCache())
+    return planned.inputs_hash[:16]
+
+
+@pytest.mark.parametrize(
+    ("keys", "stored"),
+    [
+        ({"question": "inspect", "hpa": "Max"}, "fb3e6466fde676ec"),
+        (
+            {"question": "place", "time-limit": 2.0, "what-if": {"cordon": "n", "requests": {"web": {"cpu": 0.5}}}},
+            "c4010e17b7839454",
+        ),
+        ({"question": "explain", "pod": "web"}, "df585c1816d1a5b2"),
+        ({"question": "size", "catalog": ROW, "zones": ["a", "b"]}, "e101f901007cb0a1"),
+        ({"question": "headroom", "add": ROW}, "2a8feec4cb7b26bf"),
+        ({"question": "drain", "node": "n"}, "5c76a342d8a62338"),
+        ({"question": "largest-gang", "gpus": "8"}, "730274f34a9e29f3"),
+        ({"question": "fragmentation", "sizes": [1, 0.5]}, "38364caac1fdce4f"),
+        ({"question": "consolidate"}, "e522092979f80a89"),
+        ({"question": "make-room", "by": "evicting"}, "58ad2a179f1bddb0"),
+        ({"question": "simulate", "events": [{"at": 1.0, "delete": "n"}], "until": "1h"}, "0de8289426100050"),
+    ],
+)
+def test_a_run_has_the_hash_that_release_0_1_gave_it(keys, stored):
+    assert hash_of(keys) == stored
+
+
+def test_files_and_folders_have_the_hash_that_release_0_1_gave_them_unless_some_are_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cluster").mkdir()
+    (tmp_path / "cluster/nodes.csv").write_bytes(NODES.encode())
+    keys = {"question": "place", "files": ["cluster", "cluster/nodes.csv"]}
+    stored = "9cf64c35f479e497"
+    assert hash_of(keys) == stored
+    (tmp_path / "cluster/web.yaml.gz").write_bytes(b"")
+    assert hash_of(keys) != stored
+
+
+@pytest.mark.parametrize("keys", [{"question": "place"}, {"question": "size", "catalog": ROW}])
+def test_runs_that_may_be_judged_differently_have_different_hashes(keys):
+    changes = [{}, {"policy": "optimal"}, {"assume": "no-workloads"}]
+    assert len({hash_of(keys | change) for change in changes}) == len(changes)
+    assert hash_of(keys | {"assume": []}) == hash_of(keys)

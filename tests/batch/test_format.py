@@ -149,6 +149,7 @@ def test_keys_and_values_are_read_as_people_write_them():
     [
         (float | timedelta | np.floating, "2.5", 2.5),
         (float | timedelta, timedelta(minutes=1), 60),
+        (float | timedelta, np.timedelta64(500, "ms"), 0.5),
         (int | np.integer, np.int32(3), 3),
         (Literal["kube", "optimal"] | None, "Kube", "kube"),
         (Iterable[str], "a", ["a"]),
@@ -161,6 +162,12 @@ def test_keys_and_values_are_read_as_people_write_them():
 def test_a_parameters_annotation_decides_how_its_key_is_read(annotation, written, read):
     value = read_value(written, file_type(annotation))
     assert (value, type(value)) == (read, type(read))
+
+
+def test_a_scenario_may_assume_a_caveat():
+    scenario = inline(files=b.nodes("n", 2), sweep={"assume": [[], "no-workloads", ["no-workloads"]]})
+    VALIDATOR.validate(scenario | {"assume": ["no-workloads"]})
+    assert [plan.proved_yes for plan in answers(scenario)] == [False, True, True]
 
 
 def test_a_parameter_that_only_python_can_give_is_no_key():

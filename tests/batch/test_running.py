@@ -16,6 +16,8 @@ import yaml
 
 import podfit
 from podfit.batch import dispatch, input_cache, worker
+from podfit.batch.input_cache import InputCache
+from podfit.batch.planning import find_scenarios, plan_runs
 from podfit.batch.processes import reply_from_here
 from podfit.scenarios.bundled import EXAMPLES
 from podfit.scenarios.formats import in_memory
@@ -169,6 +171,15 @@ def test_the_cores_are_shared_out(monkeypatch, jobs, runs, threads):
     monkeypatch.setattr(dispatch, "usable_cores", lambda: 8)
     with dispatch.local_pool(jobs, runs, None) as pool:
         assert pool.threads == threads
+
+
+def test_an_executor_of_unknown_size_gets_few_runs_at_first_and_then_more(monkeypatch):
+    monkeypatch.setattr(dispatch, "usable_cores", lambda: 1)
+    executor = InThisProcess()
+    (planned,) = plan_runs(find_scenarios([inline(question="inspect", deterministic=None)], []), {}, InputCache())
+    work = dict.fromkeys(map(str, range(9)), planned.inputs)
+    replies = dispatch.replies(dispatch.executor_pool(executor, None, None), work, InputCache())
+    assert [len(executor.sent) for _ in replies] == [2, 4, 6, 8, 9, 9, 9, 9, 9]
 
 
 def test_a_dead_worker_costs_only_its_own_row_and_every_pool_gives_the_same_results(run, out):

@@ -166,7 +166,7 @@ ALIAS_CHAIN = "a0: &a0 x\n" + "".join(f"a{i}: &a{i} {'[' * 150}*a{i - 1}{']' * 1
         ("tab.yaml", POD.replace("  name: web", "\tname: web"), "line 4: .*not tabs"),
         ("fence.yaml", f"```yaml\n{POD}```\n", "line 1: .*Markdown fence"),
         ("web.yaml", POD.replace("    resources", "\xa0 \xa0 resources"), "line 8: .*no-break spaces"),
-        ("web2.yaml", POD.replace("apiVersion: ", "apiVersion:\xa0"), "line 2: .*no-break spaces"),
+        ("web2.yaml", POD.replace("kind: ", "kind:\xa0"), "line 3: .*no-break spaces"),
         ("helm.yaml", POD + "{{- if .Values.x }}\n", "line 11; .*never rendered"),
         ("chart.yaml", POD.replace("web", "{{ .Release.Name }}"), "never rendered"),
         ("bomb.yaml", BOMB, "aliases expand"),
