@@ -10,12 +10,17 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-CPU, MEMORY, PODS, GPU = "cpu", "memory", "pods", "nvidia.com/gpu"
-HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+GPU = "nvidia.com/gpu"
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 DEFAULT_SCHEDULER = "default-scheduler"
 WHOLE_DEVICE = 1000
 """Shares of a GPU are counted in thousandths."""
-UNSTATED_CPU, UNSTATED_MEMORY = 100, 200 * 2**20
+UNSTATED_CPU = 100
+UNSTATED_MEMORY = 200 * 2**20
 """What the scheduler's scoring takes a container to use when it has no request."""
 
 Labels: TypeAlias = tuple[tuple[str, str], ...]

@@ -38,6 +38,8 @@ from podfit.scenarios.workloads.templates import Built, TemplateBuilder
 
 @dataclass(frozen=True)
 class Assembly:
+    """A snapshot, and what the what-ifs need to know of how it came about."""
+
     snapshot: Snapshot
     created: tuple[PodRecord, ...]
     """The pods that controllers added."""
@@ -51,8 +53,11 @@ def assemble(inventory: Inventory, options: Options) -> Assembly:
 
 
 class Assembler:
+    """Does to an inventory what the controllers and the API server would. `run` gives the result, once."""
+
     def __init__(self, inventory: Inventory, options: Options) -> None:
-        self.inventory, self.options = inventory, options
+        self.inventory = inventory
+        self.options = options
         self.manifests = list(inventory.manifests())
         self.warnings = Notes()
         self.caveats = [*inventory.caveats, *cluster_caveats(inventory.unlisted)]
@@ -99,7 +104,9 @@ class Assembler:
         return Assembly(self._snapshot(), tuple(self.created), surge, frozenset(self.surge_pods))
 
     def _nodes(self) -> dict[str, Node]:
-        nodes, zones, limits = {}, cycle(self.options.zones), self.builder.storage.attach_limits
+        nodes = {}
+        zones = cycle(self.options.zones)
+        limits = self.builder.storage.attach_limits
         for name, record in self.inventory.nodes.items():
             node = record.node
             if record.from_table and self.options.zones and ZONE not in node.labels:
@@ -114,16 +121,17 @@ class Assembler:
         return NodeTable(list(self.nodes.values()))
 
     def _start_controllers(self) -> None:
-        tops = {draft: top.identity for draft in self.drafts if (top := self.ownership.of_pod(draft))}
+        workload_of = {draft: top.identity for draft in self.drafts if (top := self.ownership.of_pod(draft))}
         records: defaultdict[Identity, list[PodRecord]] = defaultdict(list)
-        for record in self.inventory.pods() if tops else ():
-            if record.draft in tops and not self._is_gone(record):
-                records[tops[record.draft]].append(record)
+        for record in self.inventory.pods():
+            if record.draft in workload_of and not self._is_gone(record):
+                records[workload_of[record.draft]].append(record)
         for draft in self.drafts:
             if draft.admitted:
                 self.builder.admission.learn(draft.spec)
                 self.builder.storage.learn(draft)
-        autoscalers, specs = Autoscalers(self.manifests, self.options.hpa), SpecPool()
+        autoscalers = Autoscalers(self.manifests, self.options.hpa)
+        specs = SpecPool()
         total = len(self.inventory.entries)
         for manifest in self.manifests:
             if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
@@ -132,12 +140,13 @@ class Assembler:
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))
-                total += (
-                    len(self.nodes) * (manifest.kind == "DaemonSet") + controller.expansion.surge * self.options.surge
-                )
+                if manifest.kind == "DaemonSet":
+                    total += len(self.nodes)
+                if self.options.surge:
+                    total += controller.expansion.surge
                 if total > MAX_PODS:
                     raise InputError(f"{manifest.place}: the input asks for more than the limit of {MAX_PODS:,} pods")
-        self.owned = {draft: self.controllers[top] for draft, top in tops.items() if top in self.controllers}
+        self.owned = {draft: self.controllers[top] for draft, top in workload_of.items() if top in self.controllers}
         self.caveats += autoscalers.report(self.drafts, AUTOSCALERS in self.inventory.unlisted, self.warnings)
 
     def _declare_gangs(self) -> None:
@@ -164,7 +173,7 @@ class Assembler:
         if controller and controller.expansion.assumed_gangs and implied.gang == built.template.gang != "":
             sentence = "The pods are taken to start as a gang, as under a gang scheduler or Kueue, of {}."
             built = built._replace(warnings=(*built.warnings, sentence))
-        if not built.personal:
+        if not built.for_one_pod:
             self.built[record.draft] = built
         return built
 
@@ -209,7 +218,8 @@ class Assembler:
                 self.charged.append((pod, built, exists or record.draft.admitted))
 
     def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
-        share, node = template.spec.gpu_share, self.nodes.get(record.node)
+        share = template.spec.gpu_share
+        node = self.nodes.get(record.node)
         wanted = share.devices if share else dict(template.spec.requests).get(GPU, 0)
         if node is None or record.finished or len(record.devices) != wanted:
             return ()
@@ -223,7 +233,8 @@ class Assembler:
         return entry is not None and (entry.draft not in self.owned or name in self.members)
 
     def _add_created(self, controller: Controller) -> None:
-        manifest, expansion = controller.manifest, controller.expansion
+        manifest = controller.manifest
+        expansion = controller.expansion
         subject = f"{manifest.kind} {manifest.key}"
         if controller.outdated:
             self.warnings.add(
@@ -235,9 +246,10 @@ class Assembler:
             return
         for member in controller.created(self):
             self._add_new(controller, member)
-        for member in controller.surge(self) if self.options.surge else ():
-            self._add_new(controller, member)
-            self.surge_pods.add(member.record.name)
+        if self.options.surge:
+            for member in controller.surge(self):
+                self._add_new(controller, member)
+                self.surge_pods.add(member.record.name)
         waiting = any(map(controller.missing, expansion.parts)) or any(
             not each.record.node for each in controller.members
         )
@@ -282,13 +294,15 @@ class Assembler:
             for draft, built in self.built.items()
             if draft.admitted and draft not in self.owned and built.template.daemon
         }
+        if not orphans:
+            return
         hosts: defaultdict[str, set[str]] = defaultdict(set)
         models = {}
-        for pod in self.pods if orphans else ():
+        for pod in self.pods:
             if id(pod.template) in orphans and pod.template.workload is not None:
                 hosts[pod.template.workload.name].add(pod.node or pod.target)
                 models[pod.template.workload.name] = orphans[id(pod.template)]
-        live = {name for name, record in self.inventory.nodes.items() if record.live} if hosts else set()
+        live = {name for name, record in self.inventory.nodes.items() if record.live}
         for name, built in models.items():
             eligible = live.intersection(pod.target for pod in daemon_pods(built.template, self.node_table))
             if 2 * len(hosts[name] & eligible) > len(eligible):
@@ -325,7 +339,7 @@ class Assembler:
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
         by_claim = self.builder.storage.caveats_in_cluster(self.pods, several_zones=len(zones) > 1)
         by_gang = defaultdict(list)
-        for name in self.gangs.confined:
+        for name in self.gangs.with_topology:
             by_gang[name].append(caveat("gang-topology", name))
         for name in self.gangs.undeclared:
             by_gang[name].append(caveat("pod-group-missing", name))

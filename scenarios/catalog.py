@@ -19,6 +19,8 @@ from podfit.scenarios.pod_caveats import UnreadNodeColumns
 
 
 class LoadedCatalog(NamedTuple):
+    """The node types of a catalog, and what was not read of it."""
+
     types: tuple[NodeType, ...]
     warnings: tuple[str, ...]
     caveats: tuple[Caveat, ...]

@@ -45,7 +45,8 @@ class Cluster:
     __slots__ = ("_assembly", "_inventory", "_options")
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
-        self._inventory, self._options = inventory, options
+        self._inventory = inventory
+        self._options = options
         with _collector_paused():
             self._assembly = assemble(inventory, options)
 

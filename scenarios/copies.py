@@ -59,7 +59,9 @@ class Original:
 
 
 def read_original(cluster: Cluster, sources: Source) -> Original:
-    whole, added, options = cluster.inventory, Inventory(), replace(cluster.options, surge=False)
+    whole = cluster.inventory
+    added = Inventory()
+    options = replace(cluster.options, surge=False)
     SourceReader(added, options.namespace).read([sources], "pod")
     if added.nodes:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")

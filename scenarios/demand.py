@@ -27,7 +27,8 @@ def scale_demand(
     if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 <= float(factor) < inf:
         raise InputError(f"{factor!r} is not a factor of 0 or more")
     # As written, so that 1.1 times 10 is 11 and is not rounded up to 12.
-    times, chosen = Fraction(str(factor)), {str(index.find(name)) for name in names}
+    times = Fraction(str(factor))
+    chosen = {str(index.find(name)) for name in names}
     sizes, specs, in_gangs = _sizes(assembly)
     if chosen:
         sizes = Counter({name: size for name, size in sizes.items() if name in chosen})
@@ -41,8 +42,10 @@ def scale_demand(
             f"more demand could mean larger jobs or more jobs, for {listing(whole)}; "
             "name the workloads that grow, and scale or add the jobs"
         )
+    if times == 1:
+        return
     singles: defaultdict[PodSpec, list[Target]] = defaultdict(list)
-    for name, target in targets.items() if times != 1 else ():
+    for name, target in targets.items():
         if sizes[name] == 1 and target.kind in ("Pod", ROW) and not chosen:
             singles[specs[name]].append(target)
         else:
@@ -55,7 +58,8 @@ def scale_demand(
 def _sizes(assembly: Assembly) -> tuple[Counter[str], dict[str, PodSpec], set[str]]:
     """By `Kind/namespace/name`: the pods of each workload or bare pod, their spec, and which are in gangs."""
     sizes: Counter[str] = Counter()
-    specs, in_gangs = {}, set()
+    specs = {}
+    in_gangs = set()
     for pod in (*assembly.snapshot.pods, *(each.pod for each in assembly.snapshot.refused)):
         template = pod.template
         if fate(template, pod.terminating) is Fate.GOES_WITH_NODE or pod.name in assembly.surge_pods:

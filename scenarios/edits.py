@@ -74,7 +74,8 @@ def set_requests(inventory: Inventory, target: Target, change: RequestChange) ->
 
 def with_changed_requests(draft: Draft, change: RequestChange) -> Draft:
     """A table row may ask for a part of a GPU, and so may a change to one."""
-    requests, share = dict(change.requests), draft.share
+    requests = dict(change.requests)
+    share = draft.share
     if draft.row is not None and GPU in requests:
         gpus = parse_quantity(requests[GPU])
         share = GpuShare(ceil(gpus * WHOLE_DEVICE), ceil(gpus * WHOLE_DEVICE)) if 0 < gpus < 1 else None

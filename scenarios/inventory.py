@@ -128,6 +128,8 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
 
 
 class PodRecord(Struct, frozen=True, gc=False):
+    """One pod as it was read: its draft, which it may share, and what is its own."""
+
     name: str
     draft: Draft
     source: str
@@ -265,7 +267,8 @@ class Inventory:
         if old is manifest:
             return
         assert isinstance(old, Manifest)
-        what, repeatable = f"{manifest.kind} {manifest.key}", is_repeatable(*manifest.identity[:2])
+        what = f"{manifest.kind} {manifest.key}"
+        repeatable = is_repeatable(*manifest.identity[:2])
         if (repeatable and manifest.live == old.live) or _wins(
             what, manifest.source, manifest.live, old.source, old.live
         ):
@@ -276,8 +279,9 @@ class Inventory:
 
 def replacing(new: Manifest, old: Manifest) -> Manifest:
     """The object once it has been applied over its namesake."""
-    replaced = None if new.live else old if old.live else old.replaced or old
-    return replace(new, replaced=replaced)
+    if new.live:
+        return replace(new, replaced=None)
+    return replace(new, replaced=old if old.live else old.replaced or old)
 
 
 def _wins(what: str, source: str, live: bool, old_source: str, old_live: bool) -> bool:

@@ -3,7 +3,8 @@
 MAX_FILE_BYTES = 4 * 2**30
 MAX_DEPTH = 200
 """Levels of nesting in YAML. JSON may go as deep as the decoder can follow."""
-ALIASED_BYTES, ALIASED_PER_BYTE = 16 * 2**20, 20
+ALIASED_BYTES = 16 * 2**20
+ALIASED_PER_BYTE = 20
 """The aliases of a YAML file may expand to the first, plus the second for each byte of the file."""
 MAX_REPLICAS = 2_000_000
 """Pods of one workload."""

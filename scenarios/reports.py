@@ -37,7 +37,7 @@ def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
     if not inventory.has_running_pods and any(record.live for record in inventory.nodes.values()):
         yield caveat("running-pods-missing")
     absent = {pod.node for pod in pods} - inventory.nodes.keys() - {""}
-    for pod in pods if absent else ():
+    for pod in pods:
         if pod.node in absent and not pod.terminating:
             record = inventory.entries.get(pod.name)
             if isinstance(record, PodRecord) and record.draft.admitted:

@@ -51,6 +51,8 @@ class _Bounds(NamedTuple):
 
 
 class LimitRange(NamedTuple):
+    """One LimitRange, with its amounts in the model's units."""
+
     name: str
     default_requests: dict[str, int]
     default_limits: dict[str, int]
@@ -80,7 +82,8 @@ def read_limit_range(manifest: Manifest) -> LimitRange:
     result = LimitRange(manifest.name, {}, {}, [])
     for index, item in enumerate(manifest.read(LimitRangeObject).spec.limits):
         with located(f"{manifest.place}: spec.limits[{index}]"):
-            least, most = amounts(item.min, "min"), amounts(item.max, "max")
+            least = amounts(item.min, "min")
+            most = amounts(item.max, "max")
             ratio = {name: parse_quantity(value) for name, value in item.max_limit_request_ratio.items()}
             result.bounds.append(_Bounds(item.type, least, most, ratio))
             if item.type == "Container":

@@ -58,6 +58,8 @@ class RuntimeClass(Unchecked):
 
 
 class Admitted(NamedTuple):
+    """A pod's spec as the API server would store it, or its reason to refuse the pod."""
+
     spec: PodSpec
     needs: list[Needs]
     """Of each container, with the defaults filled in."""
@@ -107,7 +109,8 @@ class Admission:
         stated = container_needs(spec)
         caveats = []
         refusals = []
-        overhead, node_selector = amounts(spec.overhead, "overhead"), spec.node_selector
+        overhead = amounts(spec.overhead, "overhead")
+        node_selector = spec.node_selector
         tolerations = podspec.tolerations(spec.tolerations)
         ranges = [] if done else self.ranges.get(namespace, [])
         needs = _with_defaults(stated, ranges)
@@ -134,7 +137,8 @@ class Admission:
             )
         priority_class = priority_class or PriorityClass(0)
 
-        requests, limits = effective(needs), effective(needs, limits=True)
+        requests = effective(needs)
+        limits = effective(needs, limits=True)
         own_requests, own_limits = pod_level(spec, requests)
         if not done:
             refusals += _invalid(needs, requests, own_requests)
@@ -196,7 +200,8 @@ def _invalid(needs: list[Needs], total: Mapping[str, int], own: Mapping[str, int
             if (is_extended(name) or name.startswith("hugepages-")) and limit != value:
                 messages.append(f"container {each.name} must set a limit for {name} that equals its request")
             elif limit is not None and value > limit:
-                asked, most = format_amount(name, value), format_amount(name, limit)
+                asked = format_amount(name, value)
+                most = format_amount(name, limit)
                 messages.append(f"container {each.name} requests {asked} of {name}, above its limit of {most}")
         messages += [f"container {each.name} must ask for a whole number of {name}" for name in each.fractional]
     return messages + [

@@ -48,9 +48,11 @@ def _measures(quantities: dict[str, Quantity], path: str) -> dict[tuple[str, str
     for key, quantity in quantities.items():
         side, _, resource = key.partition(".")
         if key in (PODS, "count/pods"):
-            side, resource = "requests", PODS
+            side = "requests"
+            resource = PODS
         elif key in STANDARD_RESOURCES or key.startswith("hugepages-"):
-            side, resource = "requests", key
+            side = "requests"
+            resource = key
         if side in ("requests", "limits") and resource != "storage":
             value = amounts({resource: quantity}, path)[resource]
             result[side, resource] = min(value, result.get((side, resource), value))
@@ -93,6 +95,8 @@ class _Quota:
 
 
 class Quotas:
+    """The ResourceQuotas of a cluster, and what has been charged to them so far."""
+
     def __init__(self, manifests: Iterable[Manifest], dumped_namespaces: Container[str]) -> None:
         """A quota's own count of what is used stands in only where the namespace's pods were not supplied."""
         self._quotas: defaultdict[str, list[_Quota]] = defaultdict(list)
@@ -104,9 +108,10 @@ class Quotas:
     def charge(self, namespace: str, spec: api.PodSpec, admitted: Admitted, *, exists: bool) -> str:
         """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted."""
         quotas, usage = self._usage(namespace, spec, admitted)
-        for quota in () if exists else quotas:
-            if message := quota.objection(spec, admitted, usage):
-                return message
+        if not exists:
+            for quota in quotas:
+                if message := quota.objection(spec, admitted, usage):
+                    return message
         for quota in quotas:
             quota.used.update(usage)
         return ""

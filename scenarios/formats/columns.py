@@ -62,6 +62,8 @@ _LEAST_BARE_BYTES = 2**20
 
 
 class Column(NamedTuple):
+    """What a title stands for: podfit's name for the column, and a unit."""
+
     name: str
     unit: str = ""
     """As the header gives it."""
@@ -84,7 +86,8 @@ def column_of(header: str) -> Column | None:
     """The column that a header such as `Memory (GiB)`, `memory_gib` or `Node Selector` stands for."""
     found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", header[:300].strip(), re.DOTALL)
     assert found is not None
-    name, unit = found[1], (found[2] or "").replace(" ", "")
+    name = found[1]
+    unit = (found[2] or "").replace(" ", "")
     if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[\w.-]+", name):
         return Column(name.lower() if name.lower().startswith("nvidia.com/") or not name[0].islower() else name, unit)
     if size := re.fullmatch(r"hugepages[-_ ]([0-9]+)([kmg])i", name.lower()):
@@ -99,21 +102,18 @@ def column_of(header: str) -> Column | None:
 
 
 def _units(column: Column) -> Mapping[str, object] | None:
-    return (
-        _BYTE_UNITS
-        if column.in_bytes
-        else _CPU_UNITS
-        if column.name == CPU
-        else _TIME_UNITS
-        if column.name in _TIMES
-        else None
-    )
+    """The units that a column's title may name; None for a column that has none."""
+    if column.in_bytes:
+        return _BYTE_UNITS
+    if column.name == CPU:
+        return _CPU_UNITS
+    return _TIME_UNITS if column.name in _TIMES else None
 
 
 def check_unit(column: Column) -> None:
     units = _units(column)
     if column.unit and units is not None and column.unit.lower() not in units:
-        example = "GiB" if column.in_bytes else "cores or m" if column.name == CPU else "s, min or h"
+        example = next(each for each in ("GiB", "cores", "min") if each.lower() in units)
         raise InputError(f"unknown unit {column.unit!r}; use one such as {example}")
 
 
@@ -123,7 +123,8 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     found = re.fullmatch(r"([-+]?[0-9.,][0-9.,' \u2019\u00a0\u202f]*?(?:[eE][-+]?[0-9]+)?)\s*([A-Za-z]*)", text[:100])
     if found is None:
         return parse_quantity(text)
-    number, unit = parse_quantity(plain_number(found[1], notation)), found[2] or column.unit
+    number = parse_quantity(plain_number(found[1], notation))
+    unit = found[2] or column.unit
     if not column.in_bytes and column.name != CPU:
         return parse_quantity(plain_number(found[1], notation) + found[2])
     if column.in_bytes and found[2] == "m":

@@ -53,6 +53,5 @@ def kustomize_changes(document: Any, path: Path, files: list[Path]) -> Iterator[
     yield from (key for key, value in document.items() if value and key not in _INERT_KUSTOMIZE_KEYS)
     read = {os.path.normpath(each) for file in files for each in (file, *file.parents)}
     resources = document.get("resources")
-    for resource in resources if isinstance(resources, list) else ():
-        if os.path.normpath(path.parent / str(resource)) not in read:
-            yield str(resource)
+    if isinstance(resources, list):
+        yield from (each for each in map(str, resources) if os.path.normpath(path.parent / each) not in read)

@@ -85,7 +85,8 @@ class ObjectReader:
     """Adds the objects of documents to an inventory."""
 
     def __init__(self, inventory: Inventory, namespace: str) -> None:
-        self.inventory, self.namespace = inventory, namespace
+        self.inventory = inventory
+        self.namespace = namespace
         self.specs = SpecPool()
         self.documents_read = 0
         """Not counting those that are empty."""
@@ -108,7 +109,8 @@ class ObjectReader:
                 envelope = _Envelope(*map(plain(document).get, ("apiVersion", "kind")))
                 if str(envelope.kind).endswith("List"):
                     raise InputError(f"{source}: items: expected a list") from None
-            version, kind = str(envelope.api_version or version), str(envelope.kind or kind)
+            version = str(envelope.api_version or version)
+            kind = str(envelope.kind or kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
                 if envelope.unread is not None or kind == "PodList":
                     self.inventory.has_running_pods = True
@@ -137,7 +139,7 @@ class ObjectReader:
 
     def _read_object(self, data: bytes | Raw, source: str, version: str, kind: str, head: _Head | None = None) -> None:
         try:
-            kind = kind or kinds.guess(plain(data))
+            kind = kind or kinds.guess_kind(plain(data))
             group = kinds.group_of(version, kind)
             if kinds.is_ignored(group, kind, data):
                 return
@@ -204,7 +206,9 @@ class ObjectReader:
         draft, node, devices, target = known
         if node or draft.admitted:
             self.inventory.has_running_pods = True
-        phase = _PHASES[status.phase] if status and status.phase else "Running" if node else "Pending"
+        phase: Phase = "Running" if node else "Pending"
+        if status and status.phase:
+            phase = _PHASES[status.phase]
         terminating = metadata.deletion_timestamp is not None
         unready = status is not None and any(
             each.type == "Ready" and each.status != "True" for each in status.conditions
@@ -218,13 +222,16 @@ class ObjectReader:
         if (text := bytes(metadata.owner_references)) not in self._owners:
             owners = [] if text == b"null" else decode(text, list[api.OwnerReference], "metadata.ownerReferences")
             self._owners[text] = controller_of(owners)
-        owner, node, target = self._owners[text], spec.node_name, ""
+        owner = self._owners[text]
+        node = spec.node_name
+        target = ""
         if owner is not None and owner.kind == "DaemonSet":
             spec, target = without_target(spec)
         given = {}
         if metadata.annotations is not _ABSENT:
             given = decode(metadata.annotations, dict[str, str], "metadata.annotations", trusted=True)
-        spec, annotations = self.specs.shared(spec), placement_annotations(given)
+        spec = self.specs.shared(spec)
+        annotations = placement_annotations(given)
         key = (id(spec), metadata.namespace, labels, annotations, owner, admitted)
         if (draft := self._drafts.get(key)) is None:
             if not spec.containers:

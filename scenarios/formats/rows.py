@@ -33,8 +33,11 @@ _COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, col
 
 
 class Row:
+    """One row of a table. Its methods parse a cell, and name the row and the column in any error."""
+
     def __init__(self, table: TableRows, place: str, cells: dict[str, str]) -> None:
-        self.table, self.cells = table, cells
+        self.table = table
+        self.cells = cells
         self.place = f"{table.sheet.source}: {place}" + (f" ({cells['name'][:80]})" if "name" in cells else "")
         if "name" not in cells or "/" in cells["name"]:
             raise InputError(f"{self.place}: name: {'cannot hold a slash' if 'name' in cells else 'missing'}")
@@ -143,7 +146,8 @@ class TableRows:
             if column.name in self.columns:
                 raise InputError(f"means the same as the column {self.titles[column.name]!r}")
             columns.check_unit(column)
-        self.columns[column.name], self.titles[column.name] = column, title
+        self.columns[column.name] = column
+        self.titles[column.name] = title
         return column.name
 
     def rows(self) -> Iterator[Row]:

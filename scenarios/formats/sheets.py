@@ -132,7 +132,7 @@ def cell_text(value: Any) -> str:
         case str():
             return value.strip()
         case np.timedelta64():
-            return cell_text(float(value / np.timedelta64(1, "s")))
+            return "" if np.isnat(value) else _seconds_text(float(value / np.timedelta64(1, "s")))
         case np.floating():
             # Through its text, so that 0.1 in single precision does not become 0.10000000149.
             return cell_text(float(str(value)))
@@ -142,16 +142,23 @@ def cell_text(value: Any) -> str:
             return ""
         case bool():
             return str(value).lower()
+        case float() if math.isnan(value):
+            return ""
         case float():
             # Twelve digits drop the noise of binary arithmetic, which would round 0.1 + 0.2 CPUs up to 301m.
-            return "" if math.isnan(value) else str(int(value)) if value.is_integer() else f"{value:.12g}"
+            return str(int(value)) if value.is_integer() else f"{value:.12g}"
         case timedelta():
-            return cell_text(value.total_seconds())
+            return _seconds_text(value.total_seconds())
         case Mapping():
             return ",".join(f"{key}={cell_text(item)}" for key, item in value.items() if item is not None)
         case list() | tuple():
             return ",".join(map(cell_text, value))
     return str(value).strip()
+
+
+def _seconds_text(seconds: float) -> str:
+    """With its unit, which wins over any that the column's title has."""
+    return f"{seconds:.9f}s"
 
 
 def plain_number(text: str, notation: Notation) -> str:
@@ -161,7 +168,8 @@ def plain_number(text: str, notation: Notation) -> str:
     if re.fullmatch(r"[0-9]{1,3}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?", text):
         return re.sub(r"[^0-9.,]", "", text).replace(",", ".")
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", text):
-        whole, decimal = re.sub("[.,]", "", text), text.replace(",", ".").rstrip("0").rstrip(".")
+        whole = re.sub("[.,]", "", text)
+        decimal = text.replace(",", ".").rstrip("0").rstrip(".")
         if (meaning := notation.dot if "." in text else notation.comma) is None:
             raise InputError(f"{text!r} could be {whole} or {decimal}; write {whole} or {text}0")
         return decimal if meaning == "decimal" else whole

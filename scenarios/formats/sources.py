@@ -66,7 +66,8 @@ def _is_numeric(title: str) -> bool:
 
 def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
     """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
-    name, suffix = source_name(path), Path(path).suffix.lower()
+    name = source_name(path)
+    suffix = Path(path).suffix.lower()
     if suffix in SPREADSHEET_SUFFIXES:
         raise InputError("save the sheet as CSV, and give podfit that")
     if suffix == ".parquet" or data.startswith(b"PAR1"):
@@ -83,6 +84,13 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
 
 def _content(path: Source) -> bytes:
     return path.data if isinstance(path, InMemoryFile) else read_bytes(path)
+
+
+def _identity(path: Source) -> str:
+    """The same for any two names of one file."""
+    if isinstance(path, InMemoryFile):
+        return path.identity
+    return STDIN if path == STDIN else os.path.realpath(path)
 
 
 def read_sheet(source: Source) -> Sheet:
@@ -112,9 +120,12 @@ def _plain_value(value: Any) -> Any:
 
 
 class SourceReader:
+    """Adds files, folders, dicts, frames and clusters to an inventory. A file that is named twice is read once."""
+
     def __init__(self, inventory: Inventory, namespace: str) -> None:
         self.inventory = inventory
-        self.objects, self.tables = ObjectReader(inventory, namespace), TableReader(inventory, namespace)
+        self.objects = ObjectReader(inventory, namespace)
+        self.tables = TableReader(inventory, namespace)
         self._seen: set[str] = set()
 
     def read(self, sources: Iterable[Source], table: TableKind | None = None) -> None:
@@ -195,9 +206,7 @@ class SourceReader:
         with located(name):
             if "\0" in name or "\n" in name:
                 raise InputError("not a path; to load objects from text, parse it and pass the dicts")
-            identity = (
-                path.identity if isinstance(path, InMemoryFile) else STDIN if path == STDIN else os.path.realpath(path)
-            )
+            identity = _identity(path)
             if identity in self._seen:
                 return True
             self._seen.add(identity)
@@ -213,6 +222,7 @@ class SourceReader:
         read_before = self.objects.documents_read
         with located(name), json_errors(name):
             in_memory = isinstance(path, InMemoryFile)
-            for document in path.documents(warn) if in_memory else json_documents(to_utf8(data), warn):
+            documents = path.documents(warn) if in_memory else json_documents(to_utf8(data), warn)
+            for document in documents:
                 self.objects.read(document, name)
         return self.objects.documents_read > read_before

@@ -25,7 +25,8 @@ from podfit.scenarios.notes import listing
 from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.templates import DURATION
 
-ROW, GPU_MODEL = "Row", "gpu-model"
+ROW = "Row"
+GPU_MODEL = "gpu-model"
 _SPEC_COLUMNS = ("priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 
 
@@ -45,7 +46,9 @@ def node_of(row: Row) -> Node:
 
 
 def _pod_spec(row: Row) -> tuple[api.PodSpec, GpuShare | None]:
-    requests, gpus, share = row.amounts(fractional=GPU), row.quantity(GPU), None
+    requests = row.amounts(fractional=GPU)
+    gpus = row.quantity(GPU)
+    share = None
     if gpus == 1 and 0 < (milli := row.count("gpu_milli") or 0) < WHOLE_DEVICE:
         gpus = Fraction(milli, WHOLE_DEVICE)
     if gpus > 1 and gpus != int(gpus):
@@ -78,7 +81,8 @@ class TableReader:
     """Adds the rows of tables to an inventory."""
 
     def __init__(self, inventory: Inventory, namespace: str) -> None:
-        self.inventory, self.namespace = inventory, namespace
+        self.inventory = inventory
+        self.namespace = namespace
 
     def read(self, sheet: Sheet, stated: TableKind | None = None) -> None:
         table = TableRows(sheet, self.inventory)
@@ -104,7 +108,8 @@ class TableReader:
         table.report_unread(sorted(kinds))
 
     def _add_nodes(self, row: Row) -> None:
-        node, (count, names) = node_of(row), row.names("count")
+        node = node_of(row)
+        (count, names) = row.names("count")
         if len(self.inventory.nodes) + count > MAX_NODES:
             raise InputError(f"{row.place}: count: more than the limit of {MAX_NODES:,} nodes")
         for name in names:
@@ -112,16 +117,20 @@ class TableReader:
             self.inventory.add_node(NodeRecord(replace(node, name=name, labels=labels), row.place, from_table=True))
 
     def _add_pods(self, row: Row, spec: api.PodSpec, share: GpuShare | None) -> None:
-        cells, (count, names) = row.cells, row.names("replicas", "count")
+        cells = row.cells
+        (count, names) = row.names("replicas", "count")
         if len(self.inventory.entries) + counted(count, f"{row.place}: replicas") > MAX_PODS:
             raise InputError(f"{row.place}: replicas: the input asks for more than the limit of {MAX_PODS:,} pods")
-        arrival, duration, end = row.seconds("arrival") or 0.0, row.seconds("duration"), row.seconds("deletion_time")
+        arrival = row.seconds("arrival") or 0.0
+        duration = row.seconds("duration")
+        end = row.seconds("deletion_time")
         if duration is None and end is not None:
             duration = max(0.0, end - arrival)
         if "min_member" in cells and "gang" not in cells and row.count("min_member"):
             cells["gang"] = row.name
         annotations = {DURATION: duration, TABLE_GANG: cells.get("gang"), TABLE_MINIMUM: row.count("min_member")}
-        namespace, node = row.get("namespace", columns.namespace, self.namespace), cells.get("node", "")
+        namespace = row.get("namespace", columns.namespace, self.namespace)
+        node = cells.get("node", "")
         draft = Draft(
             spec,
             namespace,

@@ -18,7 +18,9 @@ def colocations(
     draft: Draft, workload: str, gang: str, part: Part | None, index: int | None
 ) -> tuple[tuple[Colocation, ...], bool]:
     """A pod's rules, and whether they are all that it has. `workload` is its kind and name, or empty."""
-    annotations, labels, found = dict(draft.annotations), dict(draft.labels), []
+    annotations = dict(draft.annotations)
+    labels = dict(draft.labels)
+    found = []
     if part is not None and part.exclusive:
         found.append(Colocation(f"{workload}/{part.unit}", part.exclusive, exclusive=True))
     elif part is None:

@@ -21,10 +21,13 @@ from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import annotated_count
 
-TABLE_GANG, TABLE_MINIMUM = "podfit/gang", "podfit/min-member"
+TABLE_GANG = "podfit/gang"
+TABLE_MINIMUM = "podfit/min-member"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
-_KOORDINATOR, _YUNIKORN = "gang.scheduling.koordinator.sh/", "yunikorn.apache.org/"
-_LEGACY, _LEGACY_X = "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.x-k8s.io"
+_KOORDINATOR = "gang.scheduling.koordinator.sh/"
+_YUNIKORN = "yunikorn.apache.org/"
+_LEGACY = "pod-group.scheduling.sigs.k8s.io"
+_LEGACY_X = "pod-group.scheduling.x-k8s.io"
 _NAMING_LABELS = ("scheduling.x-k8s.io/pod-group", _LEGACY, f"{_LEGACY}/name", f"{_LEGACY_X}/name")
 _NAMING_ANNOTATIONS = (
     _KOORDINATOR + "name",
@@ -44,7 +47,8 @@ POD_GROUPS = {
     *((f"scheduling.{group}", "PodGroup") for group in ("x-k8s.io", "sigs.k8s.io", "volcano.sh", "run.ai", "k8s.io")),
     ("scheduling.k8s.io", "Workload"),
 }
-_KOORDINATOR_TIMEOUT, _YUNIKORN_TIMEOUT = 600.0, 900.0
+_KOORDINATOR_TIMEOUT = 600.0
+_YUNIKORN_TIMEOUT = 900.0
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
@@ -97,19 +101,21 @@ def parse_duration(text: str) -> float | None:
 
 
 class Gangs:
+    """Collects the gangs of a cluster from PodGroups, workloads and pods. `finish` returns them."""
+
     def __init__(self, warnings: Notes) -> None:
         self.warnings = warnings
         self._gangs: dict[str, Gang] = {}
-        self._no_gangs: set[str] = set()
+        self._basic_groups: set[str] = set()
         """Groups whose policy is `basic`."""
         self._settings: dict[str, Mapping[str, str]] = {}
         """The annotations of each PodGroup, and whatever its first pod says."""
-        self._koordinated: set[str] = set()
-        self._of_all: set[str] = set()
+        self._under_koordinator: set[str] = set()
+        self._need_all_members: set[str] = set()
         """Gangs whose minimum, if nothing states one, is all their members."""
         self._provisional: set[str] = set()
         """Gangs that are left out if they have no members: a workload's, and the pattern of a replicated group."""
-        self.confined: set[str] = set()
+        self.with_topology: set[str] = set()
         """Gangs with a topology rule that is not modelled."""
         self.undeclared: set[str] = set()
         """Gangs that pods name and nothing declares. One of live pods needs all its members; any other never starts."""
@@ -117,14 +123,15 @@ class Gangs:
     def declare(self, manifest: Manifest) -> None:
         """Reads a PodGroup or a Workload."""
         with located(manifest.place):
-            name, spec = manifest.key, decode(manifest.json, Object[PodGroupSpec], trusted=manifest.live).spec
+            name = manifest.key
+            spec = decode(manifest.json, Object[PodGroupSpec], trusted=manifest.live).spec
             resources = amounts(spec.min_resources, "spec.minResources")
         policies = {f"{name}-{group.name}": group.policy for group in spec.pod_groups}
         if spec.scheduling_policy is not None:
             policies[name] = spec.scheduling_policy
         for each, policy in policies.items():
             if policy.gang is None:
-                self._no_gangs.add(each)
+                self._basic_groups.add(each)
             else:
                 self._gangs[each] = Gang(each, policy.gang.min_count)
         parents = {group.parent for group in spec.sub_groups}
@@ -147,7 +154,7 @@ class Gangs:
             or spec.sub_group_policy
             or spec.scheduling_constraints
         ):
-            self.confined.add(name)
+            self.with_topology.add(name)
 
     def imply(self, gang: Gang, kind: str) -> str:
         """Adds the gang of a workload, and returns its name, which may have had to change."""
@@ -162,17 +169,19 @@ class Gangs:
         """The gang of a pod. One that it names wins over its workload's, unless nothing declares it."""
         if not (draft.labels or draft.annotations or draft.spec.scheduling_group or draft.spec.workload_ref):
             return implied
-        labels, annotations = dict(draft.labels), dict(draft.annotations)
+        labels = dict(draft.labels)
+        annotations = dict(draft.annotations)
         name = self._named(draft, labels, annotations)
-        if not name or name in self._no_gangs:
+        if not name or name in self._basic_groups:
             return Membership() if name else implied
         if name not in self._gangs:
             if (gang := _declared_on_pod(name, labels, annotations)) is not None:
-                self._gangs[name], self._settings[name] = gang, labels | annotations
+                self._gangs[name] = gang
+                self._settings[name] = labels | annotations
             elif implied.gang:
                 return implied
             elif draft.admitted or TABLE_GANG in annotations:
-                self._of_all.add(name)
+                self._need_all_members.add(name)
                 if draft.admitted:
                     self.undeclared.add(name)
             else:
@@ -180,7 +189,7 @@ class Gangs:
         elif (minimum := annotated_count(annotations, TABLE_MINIMUM)) not in (None, self._gangs[name].min_member):
             raise InputError(f"min_member: {minimum} differs from {self._gangs[name].min_member}, given for {name}")
         if draft.spec.scheduler_name == "koord-scheduler" or _has_koordinator_key(annotations):
-            self._koordinated.add(name)
+            self._under_koordinator.add(name)
         task = (
             annotations.get("volcano.sh/task-spec")
             or labels.get("volcano.sh/task-spec")
@@ -192,7 +201,7 @@ class Gangs:
     def _named(self, draft: Draft, labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
         if reference := draft.spec.workload_ref:
             group = f"{draft.namespace}/{reference.name}-{reference.pod_group}"
-            if not reference.pod_group_replica_key or group in self._no_gangs:
+            if not reference.pod_group_replica_key or group in self._basic_groups:
                 return group
             replica = f"{group}-{reference.pod_group_replica_key}"
             if group in self._gangs:
@@ -213,7 +222,7 @@ class Gangs:
         waiting = {pod.template.gang for pod in pods if not pod.node} - {""}
         started = {pod.template.gang for pod in finished if pod.node}
         self.undeclared -= self._gangs.keys()
-        for name in sorted(self._of_all):
+        for name in sorted(self._need_all_members):
             self._gangs.setdefault(name, Gang(name, sizes[name], has_object=False))
         gangs = {}
         for name, gang in self._gangs.items():
@@ -228,7 +237,7 @@ class Gangs:
 
     def _with_settings(self, gang: Gang, settings: Mapping[str, str]) -> Gang:
         """The gang with Koordinator's settings, and with each system's defaults."""
-        if gang.name not in self._koordinated and not _has_koordinator_key(settings):
+        if gang.name not in self._under_koordinator and not _has_koordinator_key(settings):
             policy = settings.get(f"{_LEGACY}/match-policy")
             gang = replace(gang, timeout=gang.timeout or Gang("", 0).timeout)
             return replace(gang, policy=policy) if policy in get_args(MatchPolicy) else gang
@@ -246,7 +255,7 @@ class Gangs:
         if policy == "once-satisfied" and settings.get(_KOORDINATOR + "close-history-evaluate") == "true":
             policy = "waiting-and-running"
         if "MustGather" in settings.get(_KOORDINATOR + "network-topology-spec", ""):
-            self.confined.add(gang.name)
+            self.with_topology.add(gang.name)
         try:
             linked = msgspec.json.decode(settings.get(_KOORDINATOR + "groups") or "[]", type=list[str])
         except msgspec.DecodeError:

@@ -18,21 +18,21 @@ from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.expansion import annotated_count
 
-MIB, PERCENT = 2**20, WHOLE_DEVICE // 100
+MIB = 2**20
+PERCENT = WHOLE_DEVICE // 100
 HAMI_REGISTER = "hami.io/node-nvidia-register"
-HAMI_ALLOCATED, KOORDINATOR_ALLOCATED = "hami.io/vgpu-devices-allocated", "scheduling.koordinator.sh/device-allocated"
-_HAMI = _HAMI_MEMORY, _HAMI_PERCENT, _HAMI_CORES = (
-    "nvidia.com/gpumem",
-    "nvidia.com/gpumem-percentage",
-    "nvidia.com/gpucores",
-)
-_KOORDINATOR = _K_GPU, _K_CORE, _K_RATIO, _K_MEMORY, _K_SHARED = (
-    "koordinator.sh/gpu",
-    "koordinator.sh/gpu-core",
-    "koordinator.sh/gpu-memory-ratio",
-    "koordinator.sh/gpu-memory",
-    "koordinator.sh/gpu.shared",
-)
+HAMI_ALLOCATED = "hami.io/vgpu-devices-allocated"
+KOORDINATOR_ALLOCATED = "scheduling.koordinator.sh/device-allocated"
+_HAMI_MEMORY = "nvidia.com/gpumem"
+_HAMI_PERCENT = "nvidia.com/gpumem-percentage"
+_HAMI_CORES = "nvidia.com/gpucores"
+_HAMI = (_HAMI_MEMORY, _HAMI_PERCENT, _HAMI_CORES)
+_KOORD_GPU = "koordinator.sh/gpu"
+_KOORD_CORE = "koordinator.sh/gpu-core"
+_KOORD_RATIO = "koordinator.sh/gpu-memory-ratio"
+_KOORD_MEMORY = "koordinator.sh/gpu-memory"
+_KOORD_SHARED = "koordinator.sh/gpu.shared"
+_KOORDINATOR = (_KOORD_GPU, _KOORD_CORE, _KOORD_RATIO, _KOORD_MEMORY, _KOORD_SHARED)
 _SHARING = frozenset(_HAMI + _KOORDINATOR)
 _KAI_GROUP = "runai-gpu-group"
 _KAI_RESERVATIONS = ("kai-resource-reservation", "runai-reservation")
@@ -69,9 +69,9 @@ def node_gpus(room: dict[str, int], metadata: api.Metadata) -> NodeGpus:
         room[GPU] = len(devices)
         if devices:
             found = NodeGpus(min(each.devmem for each in devices) * MIB, min(each.count for each in devices))
-    elif devices_stated := (room.get(_K_RATIO) or room.get(_K_CORE) or room.get(_K_GPU, 0)) // 100:
+    elif devices_stated := (room.get(_KOORD_RATIO) or room.get(_KOORD_CORE) or room.get(_KOORD_GPU, 0)) // 100:
         room[GPU] = devices_stated
-        found = NodeGpus(room.get(_K_MEMORY, 0) // devices_stated or found.memory)
+        found = NodeGpus(room.get(_KOORD_MEMORY, 0) // devices_stated or found.memory)
     for name in _SHARING.intersection(room):
         del room[name]
     return found
@@ -148,25 +148,33 @@ def with_share(
     elif share is None:
         return spec, caveat_id
     if share is not None and share.memory >= WHOLE_DEVICE:
-        requests[GPU], share = requests.get(GPU, 0) + share.devices, None
+        requests[GPU] = requests.get(GPU, 0) + share.devices
+        share = None
     kept = tuple(sorted(pair for pair in requests.items() if pair[0] not in _SHARING))
     return replace(spec, requests=kept, gpu_share=share), caveat_id
 
 
 def _koordinator(requests: Mapping[str, int]) -> GpuShare:
     """Amounts are totals over the devices, and percentages above 100 ask for whole ones."""
-    core, ratio = requests.get(_K_GPU) or requests.get(_K_CORE, 0), requests.get(_K_GPU) or requests.get(_K_RATIO, 0)
-    devices = requests.get(_K_SHARED) or max(1, ceil(max(core, ratio) / 100))
-    if core % devices or ratio % devices or (_K_SHARED not in requests and devices > 1 and max(core, ratio) % 100):
+    core = requests.get(_KOORD_GPU) or requests.get(_KOORD_CORE, 0)
+    ratio = requests.get(_KOORD_GPU) or requests.get(_KOORD_RATIO, 0)
+    devices = requests.get(_KOORD_SHARED) or max(1, ceil(max(core, ratio) / 100))
+    if core % devices or ratio % devices or (_KOORD_SHARED not in requests and devices > 1 and max(core, ratio) % 100):
         raise InputError("resources: Koordinator takes a GPU percentage up to 100, or the same amount for each device")
-    memory = 0 if ratio else requests.get(_K_MEMORY, 0) // devices
+    memory = 0 if ratio else requests.get(_KOORD_MEMORY, 0) // devices
     return GpuShare(core // devices * PERCENT, ratio // devices * PERCENT, memory, devices)
 
 
 def _hami(requests: Mapping[str, int]) -> GpuShare:
     """Amounts are for each device. With no memory stated a container gets all of it, and so does one with all cores."""
-    memory, cores = requests.get(_HAMI_MEMORY, 0) * MIB, min(requests.get(_HAMI_CORES, 0), 100)
-    percent = 0 if memory else 100 if cores == 100 else min(requests.get(_HAMI_PERCENT) or 100, 100)
+    memory = requests.get(_HAMI_MEMORY, 0) * MIB
+    cores = min(requests.get(_HAMI_CORES, 0), 100)
+    if memory:
+        percent = 0
+    elif cores == 100:
+        percent = 100
+    else:
+        percent = min(requests.get(_HAMI_PERCENT) or 100, 100)
     return GpuShare(cores * PERCENT, percent * PERCENT, memory, requests.get(GPU) or 1)
 
 
@@ -178,4 +186,5 @@ def _kai(annotations: Mapping[str, str]) -> GpuShare:
         fraction = parse_quantity(annotations["gpu-fraction"])
         if not 0 < fraction <= 1:
             raise InputError(f"{annotations['gpu-fraction']!r} is not above 0 and at most 1")
-    return GpuShare(part := ceil(fraction * WHOLE_DEVICE), part, devices=devices)
+    part = ceil(fraction * WHOLE_DEVICE)
+    return GpuShare(part, part, devices=devices)

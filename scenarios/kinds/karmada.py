@@ -91,7 +91,8 @@ class ClusterAffinity(Closed):
             return False
         if self.label_selector and not matches(podspec.selector(self.label_selector), member.labels):
             return False
-        for each in self.field_selector.match_expressions if self.field_selector else ():
+        fields = self.field_selector.match_expressions if self.field_selector else ()
+        for each in fields:
             values = member.properties.get(each.key, ())
             found = bool(set(values) & set(each.values)) if each.operator in ("In", "NotIn") else bool(values)
             if found != (each.operator in ("In", "Exists")):
@@ -257,8 +258,10 @@ class _QuotaSpec(Unchecked):
 
 
 def read_member(manifest: Manifest) -> Member:
-    given, free = manifest.read(_ClusterObject), None
-    spec, status = given.spec, given.status
+    given = manifest.read(_ClusterObject)
+    free = None
+    spec = given.spec
+    status = given.status
     if (summary := status.resource_summary) is not None:
         with located(manifest.place):
             whole, *used = (
@@ -287,7 +290,8 @@ def read_policy(manifest: Manifest) -> Policy:
 
 def read_binding(manifest: Manifest) -> StatedBinding:
     given = manifest.read(_BindingObject)
-    spec, requests = given.spec, None
+    spec = given.spec
+    requests = None
     if spec.placement:
         _check(spec.placement, manifest)
     with located(manifest.place):

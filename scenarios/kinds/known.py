@@ -56,12 +56,14 @@ _IGNORED_GROUPS = {
 }
 
 
-def guess(document: Document) -> str:
+def guess_kind(document: Document) -> str:
     """The kind of a Node or a Pod that was saved through a client library, which leaves the kind out."""
     spec, status = (part if isinstance(part := document.get(key), dict) else {} for key in ("spec", "status"))
     if "metadata" not in document:
         return ""
-    return "Node" if "allocatable" in status or "capacity" in status else "Pod" if "containers" in spec else ""
+    if "allocatable" in status or "capacity" in status:
+        return "Node"
+    return "Pod" if "containers" in spec else ""
 
 
 def group_of(version: str, kind: str) -> str:

@@ -62,7 +62,9 @@ def number(text: str, field: str) -> float:
 
 
 def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
-    metadata, status, notes = given.metadata, given.status, []
+    metadata = given.metadata
+    status = given.status
+    notes = []
     field = "allocatable" if status.allocatable else "capacity"
     room = amounts(status.allocatable or status.capacity, f"status.{field}")
     for resource in room:

@@ -168,7 +168,8 @@ def read_profiles(manifests: Iterable[Manifest]) -> dict[str, ConfiguredProfile]
 def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> ConfiguredProfile:
     plugins = given.plugins
     everywhere = plugins.multi_point.applied_to(dict.fromkeys(FILTERS, 1) | SCORERS)
-    filters, scorers = plugins.filter.applied_to(everywhere), plugins.score.applied_to(everywhere)
+    filters = plugins.filter.applied_to(everywhere)
+    scorers = plugins.score.applied_to(everywhere)
     profile = Profile(
         given.scheduler_name,
         weights=tuple((name, scorers[name]) for name in SCORERS if name in scorers),
@@ -180,15 +181,13 @@ def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) ->
     if ignored := tuple(str(each.get("name")) for each in managed if each.get("ignoredByScheduler")):
         profile = replace(profile, ignored_resources=ignored)
     gates = [*filters, *(each.name for each in plugins.pre_filter.enabled + plugins.permit.enabled)]
-    unknown = [name for name in dict.fromkeys(gates) if name not in _KNOWN]
-    return ConfiguredProfile(
-        profile,
-        (*unknown, *["an extender"] * any(each.filter_verb for each in extenders)),
-        (
-            *(name for name in scorers if name not in _KNOWN and name not in unknown),
-            *["an extender"] * any(not each.filter_verb for each in extenders),
-        ),
-    )
+    unknown_filters = [name for name in dict.fromkeys(gates) if name not in _KNOWN]
+    unknown_scorers = [name for name in scorers if name not in _KNOWN and name not in unknown_filters]
+    if any(each.filter_verb for each in extenders):
+        unknown_filters.append("an extender")
+    if any(not each.filter_verb for each in extenders):
+        unknown_scorers.append("an extender")
+    return ConfiguredProfile(profile, tuple(unknown_filters), tuple(unknown_scorers))
 
 
 def _with_arguments(profile: Profile, config: _PluginConfig, path: str) -> Profile:

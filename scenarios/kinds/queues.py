@@ -54,6 +54,8 @@ class Flavored(NamedTuple):
 
 
 class Queues:
+    """Kueue's LocalQueues, ClusterQueues and ResourceFlavors."""
+
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._flavors: dict[str, _Flavor] = {}
         self._queues: dict[str, QueueSpec] = {}
@@ -79,7 +81,8 @@ class Queues:
                 if all(spec.node_selector.get(key, value) == value for key, value in flavor.node_labels.items())
             ]
             if suited and all(flavor == suited[0] for flavor in suited):
-                selector, tolerations = spec.node_selector | suited[0].node_labels, suited[0].tolerations
+                selector = spec.node_selector | suited[0].node_labels
+                tolerations = suited[0].tolerations
                 spec = replace(spec, node_selector=selector, tolerations=spec.tolerations + tolerations)
             else:
                 caveat_ids.append("kueue-flavors")

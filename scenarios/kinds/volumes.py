@@ -32,7 +32,8 @@ _ZONE_LABELS = (
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 )
-_CLASS, _SELECTED_NODE = "volume.beta.kubernetes.io/storage-class", "volume.kubernetes.io/selected-node"
+_CLASS = "volume.beta.kubernetes.io/storage-class"
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 STORAGE_ANNOTATIONS = (_CLASS, _SELECTED_NODE, *_DEFAULT_CLASS)
 _UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
@@ -181,7 +182,8 @@ class Storage:
                 names.append(self._resolve(f"{pod}-{volume.name}", volume.ephemeral.volume_claim_template.spec))
             elif volume.iscsi or volume.rbd or any(_disk(volume)):
                 driver, handle = _disk(volume)
-                name = f"{driver}/{handle}" if driver else "inline/iscsi" if volume.iscsi else "inline/rbd"
+                protocol = "iscsi" if volume.iscsi else "rbd"
+                name = f"{driver}/{handle}" if driver else f"inline/{protocol}"
                 self.claims[name] = Claim(name, handle, driver)
                 if volume.iscsi or volume.rbd or volume.gce_persistent_disk or volume.aws_elastic_block_store:
                     self._caveat_ids_if_shared[name] = "shared-disk"
@@ -202,7 +204,9 @@ class Storage:
     def _existing(self, manifest: Manifest) -> Claim:
         # Applying a claim over its live namesake leaves it bound as it was.
         manifest = manifest.replaced or manifest
-        given, name, annotations = manifest.read(ClaimObject), manifest.key, manifest.metadata.annotations
+        given = manifest.read(ClaimObject)
+        name = manifest.key
+        annotations = manifest.metadata.annotations
         if manifest.metadata.deletion_timestamp:
             return Claim(name, refusal=f'persistentvolumeclaim "{manifest.name}" is being deleted')
         if given.status.phase == "Lost":

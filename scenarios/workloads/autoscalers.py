@@ -88,7 +88,8 @@ class Autoscalers:
         if size is None:
             size = sum(not pod.finished and not pod.terminating for pod in pods) or None
         if autoscaler and (size != 0 or autoscaler.min_replicas == 0):
-            least, most = autoscaler.min_replicas, autoscaler.max_replicas
+            least = autoscaler.min_replicas
+            most = autoscaler.max_replicas
             current = min(max(1 if size is None else size, least), most)
             size = {"min": least, "max": most, "current": current}[self.scenario]
         return manifest if size == stated else replace(manifest, scale=size)

@@ -130,7 +130,8 @@ def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Ex
 
 def deployment(manifest: Manifest) -> Expansion:
     spec = manifest.read(Object[DeploymentSpec]).spec
-    count, labels = scaled(manifest, spec.replicas), {TEMPLATE_HASH: _revision(manifest, spec.template)}
+    count = scaled(manifest, spec.replicas)
+    labels = {TEMPLATE_HASH: _revision(manifest, spec.template)}
     surge = percentage(spec.strategy.rolling_update.max_surge, count, "spec.strategy.rollingUpdate.maxSurge")
     part = Part(spec.template, count, manifest.name, labels=labels)
     expansion = _replicated(manifest, part, podspec.selector(spec.selector))
@@ -176,9 +177,9 @@ def daemon_set(manifest: Manifest) -> Expansion:
     template = manifest.read(Object[DaemonSetSpec]).spec.template
     conditions = [(name, "NoExecute") for name in ("not-ready", "unreachable")]
     conditions += [(f"{name}-pressure", "NoSchedule") for name in ("disk", "memory", "pid")]
-    conditions += [("unschedulable", "NoSchedule")] + [
-        ("network-unavailable", "NoSchedule")
-    ] * template.spec.host_network
+    conditions.append(("unschedulable", "NoSchedule"))
+    if template.spec.host_network:
+        conditions.append(("network-unavailable", "NoSchedule"))
     added = [api.Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect) for name, effect in conditions]  # type: ignore[arg-type]
     tolerations = template.spec.tolerations + tuple(each for each in added if each not in template.spec.tolerations)
     labels = {REVISION_HASH: _revision(manifest, template), "pod-template-generation": "1"}
@@ -188,7 +189,12 @@ def daemon_set(manifest: Manifest) -> Expansion:
 
 def job_part(namespace: str, name: str, spec: JobSpec, succeeded: int = 0, uid: str = "") -> Part:
     """The pods that a Job runs at once. With no `completions`, the first success ends the work."""
-    left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
+    if spec.completions is not None:
+        left = spec.completions - succeeded
+    elif succeeded:
+        left = 0
+    else:
+        left = spec.parallelism
     own = {"job-name": name, "controller-uid": uid or digest(namespace, name)}
     return Part(
         spec.template,

@@ -77,7 +77,8 @@ def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
     """The spec with new requests in one container. A limit is raised where the API would otherwise refuse the pod."""
 
     def changed(resources: api.Resources, requests: dict[str, Quantity]) -> api.Resources:
-        asked, limits = amounts(requests, "requests"), amounts(resources.limits, "limits")
+        asked = amounts(requests, "requests")
+        limits = amounts(resources.limits, "limits")
         exact = [name for name in asked if is_extended(name) or name.startswith("hugepages-")]
         raised = {
             name: requests[name] for name in asked if name in exact or limits.get(name, asked[name]) < asked[name]

@@ -18,7 +18,8 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.limits import MAX_REPLICAS
 
 QUEUE = "kueue.x-k8s.io/queue-name"
-TEMPLATE_HASH, REVISION_HASH = "pod-template-hash", "controller-revision-hash"
+TEMPLATE_HASH = "pod-template-hash"
+REVISION_HASH = "controller-revision-hash"
 
 
 class Part(Struct, frozen=True, eq=False):

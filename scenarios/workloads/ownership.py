@@ -51,6 +51,8 @@ def _deployment_name(owner: api.OwnerReference, labels: Mapping[str, str]) -> st
 
 
 class Ownership:
+    """Follows owner references up through the objects of the input."""
+
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._manifests = {manifest.identity: manifest for manifest in manifests}
         self._by_name: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
@@ -79,11 +81,13 @@ class Ownership:
         )
 
     def _top(self, namespace: str, owner: api.OwnerReference | None, labels: Mapping[str, str]) -> Manifest | None:
-        top, seen = None, set()
+        top = None
+        seen = set()
         while owner is not None and (parent := self._parent(namespace, owner, labels)) and parent.identity not in seen:
             seen.add(parent.identity)
             top = parent if is_workload(parent) else top
-            owner, labels = controller_of(parent.metadata.owner_references), {**labels, **parent.metadata.labels}
+            owner = controller_of(parent.metadata.owner_references)
+            labels = {**labels, **parent.metadata.labels}
         self.parents |= seen
         return top
 

@@ -51,7 +51,9 @@ class Controller:
     """One workload and its pods."""
 
     def __init__(self, manifest: Manifest, records: Sequence[PodRecord], specs: SpecPool) -> None:
-        self.manifest, self.expansion, self._specs = manifest, expand(manifest), specs
+        self.manifest = manifest
+        self.expansion = expand(manifest)
+        self._specs = specs
         self.members: list[Member] = []
         """The existing pods that stay."""
         self.outdated = 0
@@ -62,7 +64,8 @@ class Controller:
             self._adopt(records)
 
     def _adopt(self, records: Sequence[PodRecord]) -> None:
-        manifest, parts = self.manifest, self.expansion.parts
+        manifest = self.manifest
+        parts = self.expansion.parts
         by_role = {pairs(part.role): part for part in parts}
         keys = sorted({tuple(sorted(part.role)) for part in parts}, key=len, reverse=True)
         old = {pairs(part.role): part for part in expand(manifest.replaced).parts} if manifest.replaced else {}
@@ -114,21 +117,23 @@ class Controller:
 
     def draft(self, part: Part) -> Draft:
         """The draft of a part's new pods. An existing pod lends them the sidecars that webhooks have added to it."""
-        manifest, spec = self.manifest, part.template.spec
+        manifest = self.manifest
+        spec = part.template.spec
         labels = {**part.template.metadata.labels, **part.labels, **part.role}
         if model := self._models.get(part):
             spec = replace(spec, containers=model.spec.containers, init_containers=model.spec.init_containers)
             revision = {key: value for key, value in model.labels if key in (TEMPLATE_HASH, REVISION_HASH)}
-            labels |= {} if manifest.requests else revision
+            if not manifest.requests:
+                labels |= revision
         with located(manifest.place):
             spec = self._with_changes(spec, part)
         group, kind, namespace, name = manifest.identity
-        unusual = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
+        for_podfit = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
         return Draft(
             self._specs.shared(spec),
             namespace,
             pairs(labels),
-            placement_annotations(unusual | part.template.metadata.annotations),
+            placement_annotations(for_podfit | part.template.metadata.annotations),
             api.OwnerReference(kind, name, f"{group}/v1" if group else "v1", manifest.metadata.uid, controller=True),
             place=f"{manifest.place}: {part.field}.spec",
             queue=manifest.metadata.labels.get(QUEUE, ""),
@@ -140,7 +145,8 @@ class Controller:
         for part in self.expansion.parts:
             if not (missing := self.missing(part)):
                 continue
-            members, draft = self._of_part.get(part, ()), self.draft(part)
+            members = self._of_part.get(part, ())
+            draft = self.draft(part)
             holders = [each for each in members if each.record.phase == "Succeeded" or not each.record.finished]
             used = {each.ordinal for each in holders if not (part.name_label and each.record.finished)}
             known = part.index_labels or not holders
@@ -157,7 +163,9 @@ class Controller:
 
     def surge(self, taken: Container[str]) -> Iterator[Member]:
         """The extra pods of a rolling update, which belong to a revision of their own."""
-        for part in self.expansion.parts if self.expansion.surge else ():
+        if not self.expansion.surge:
+            return
+        for part in self.expansion.parts:
             draft = self.draft(part)
             draft = replace(draft, labels=pairs(dict(draft.labels) | {TEMPLATE_HASH: digest(draft.labels, "next")}))
             names = (f"{draft.namespace}/{part.prefix}-surge-{index}" for index in count())

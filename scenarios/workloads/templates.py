@@ -26,7 +26,8 @@ from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
-DURATION, STARTUP = "podfit/duration", "podfit/startup"
+DURATION = "podfit/duration"
+STARTUP = "podfit/startup"
 _DO_NOT_DISRUPT = {
     ("karpenter.sh/do-not-disrupt", "true"),
     ("karpenter.sh/do-not-evict", "true"),
@@ -36,6 +37,8 @@ _NO_GANG = Membership()
 
 
 class Built(NamedTuple):
+    """A template, with the draft that it was built from and what admission made of that."""
+
     template: Template
     draft: Draft
     admitted: Admitted
@@ -43,11 +46,13 @@ class Built(NamedTuple):
     """Sentences with `{}` for the workloads, to be said if such a pod is pending."""
     queue: str
     """Its Kueue LocalQueue, if it has one."""
-    personal: bool
+    for_one_pod: bool
     """The template holds for one pod only, as its claims or its slice depend on the pod."""
 
 
 class TemplateBuilder:
+    """Puts drafts through admission, and joins them to their gangs and claims."""
+
     def __init__(self, manifests: Sequence[Manifest], gangs: Gangs, unlisted: Collection[str]) -> None:
         self.admission = Admission(manifests)
         self.storage = Storage(manifests)
@@ -113,8 +118,8 @@ class TemplateBuilder:
             warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
-        personal = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
-        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, queue, personal)
+        for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
+        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, queue, for_one_pod)
 
     def _caveats_of_missing_objects(
         self, draft: Draft, admitted: Admitted, claims: Sequence[str], queue: str
@@ -163,7 +168,8 @@ def _workload(draft: Draft, controller: Controller | None) -> Workload | None:
         return draft.row
     revision = tuple(Requirement(key, "In", (value,)) for key, value in draft.labels if key == TEMPLATE_HASH)
     if controller is not None:
-        manifest, selector = controller.manifest, controller.expansion.selector
+        manifest = controller.manifest
+        selector = controller.expansion.selector
         if selector is not None and manifest.kind == "Deployment":
             selector += revision
         return Workload(manifest.kind, manifest.key, selector, controller.expansion.ordered)

@@ -19,7 +19,10 @@ from podfit.scenarios.workloads.expansion import Expander, Expansion, Part, coun
 
 JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 LWS = "leaderworkerset.sigs.k8s.io/"
-_KUBEFLOW, _VOLCANO, _JOBSET, _RAY = "training.kubeflow.org/", "volcano.sh/", "jobset.sigs.k8s.io/", "ray.io/"
+_KUBEFLOW = "training.kubeflow.org/"
+_VOLCANO = "volcano.sh/"
+_JOBSET = "jobset.sigs.k8s.io/"
+_RAY = "ray.io/"
 
 
 def _prefixed(prefix: str, labels: dict[str, Any]) -> dict[str, str]:
@@ -65,25 +68,34 @@ class KubeflowSpec(Record):
 
 
 def kubeflow_job(framework: str, manifest: Manifest) -> Expansion:
-    given, specs_field = manifest.read(Object[KubeflowSpec]), f"{framework}ReplicaSpecs"
-    specs, policy = getattr(given.spec, f"{framework}_replica_specs"), given.spec.run_policy
+    given = manifest.read(Object[KubeflowSpec])
+    specs_field = f"{framework}ReplicaSpecs"
+    specs = getattr(given.spec, f"{framework}_replica_specs")
+    policy = given.spec.run_policy
     if not specs:
         raise InputError(f"spec.{specs_field}: missing")
     if given.status.finished or is_held(manifest, policy.suspend):
         return Expansion()
-    parts, scalable, mpi = [], _scalable(manifest, list(specs)), manifest.kind == "MPIJob"
+    parts = []
+    scalable = _scalable(manifest, list(specs))
+    mpi = manifest.kind == "MPIJob"
     for name, spec in specs.items():
-        task, path = name.lower(), f"spec.{specs_field}.{name}"
-        count = spec.replicas if spec.replicas is not None else 0 if mpi and task == "worker" else 1
+        task = name.lower()
+        path = f"spec.{specs_field}.{name}"
+        default = 0 if mpi and task == "worker" else 1
+        count = default if spec.replicas is None else spec.replicas
+        if name == scalable:
+            count = scaled(manifest, count, path)
         labels = {
             "job-name": manifest.name,
             "operator-name": "mpi-operator" if mpi else f"{manifest.kind.lower()}-controller",
         }
-        labels |= {"job-role": task} if mpi or task == "master" else {}
+        if mpi or task == "master":
+            labels["job-role"] = task
         parts.append(
             Part(
                 spec.template,
-                count := scaled(manifest, count, path) if name == scalable else count,
+                count,
                 f"{manifest.name}-{task}",
                 f"{path}.template",
                 role={_KUBEFLOW + ("job-role" if mpi else "replica-type"): task},
@@ -132,7 +144,9 @@ def volcano_job(manifest: Manifest) -> Expansion:
     given = manifest.read(VolcanoJob)
     if given.status.state.phase not in ("", "Pending", "Running", "Restarting"):
         return Expansion()
-    spec, parts, minimums = given.spec, [], {}
+    spec = given.spec
+    parts = []
+    minimums = {}
     names = [task.name or f"default{index}" for index, task in enumerate(spec.tasks)]
     scalable = _scalable(manifest, names)
     labels = {"job-name": manifest.name, "job-namespace": manifest.namespace, "queue-name": spec.queue}
@@ -183,10 +197,12 @@ def job_set(manifest: Manifest) -> Expansion:
     given = manifest.read(Object[JobSetSpec])
     if given.status.finished or is_held(manifest, given.spec.suspend):
         return Expansion()
-    jobs, parts = given.spec.replicated_jobs, list[Part]()
+    jobs = given.spec.replicated_jobs
+    parts = list[Part]()
     scalable = _scalable(manifest, [each.name for each in jobs])
     for number, job in enumerate(jobs):
-        path, spec = f"spec.replicatedJobs[{number}]", job.template.spec
+        path = f"spec.replicatedJobs[{number}]"
+        spec = job.template.spec
         replicas = scaled(manifest, job.replicas, path) if job.name == scalable else job.replicas
         counted(len(parts) + replicas * max(spec.parallelism, 1), f"{path}.replicas")
         annotations = manifest.metadata.annotations | job.template.metadata.annotations
@@ -229,9 +245,12 @@ class LeaderWorkerSetSpec(Record):
 
 def leader_worker_set(manifest: Manifest) -> Expansion:
     spec = manifest.read(Object[LeaderWorkerSetSpec]).spec
-    group, replicas, path = spec.leader_worker_template, scaled(manifest, spec.replicas), "spec.leaderWorkerTemplate"
+    group = spec.leader_worker_template
+    replicas = scaled(manifest, spec.replicas)
+    path = "spec.leaderWorkerTemplate"
     counted(replicas * group.size, "spec.replicas")
-    parts, gangs = list[Part](), []
+    parts = list[Part]()
+    gangs = []
     for index in range(replicas):
         name = f"{manifest.name}-{index}"
         gangs.append(Gang(f"{manifest.namespace}/{name}", group.size))
@@ -310,7 +329,8 @@ def ray_cluster(manifest: Manifest) -> Expansion:
         resources = spec.autoscaler_options.resources or api.Resources(limits={"cpu": "500m", "memory": "512Mi"})
         sidecars = [api.Container("autoscaler", each.image, resources) for each in head.spec.containers[:1]]
         head = replace(head, spec=replace(head.spec, containers=(*head.spec.containers, *sidecars)))
-    parts, minimum = [part(head, 1, "headgroup", "head", "spec.headGroupSpec")], 1
+    parts = [part(head, 1, "headgroup", "head", "spec.headGroupSpec")]
+    minimum = 1
     scalable = _scalable(manifest, [group.group_name for group in spec.worker_group_specs])
     for index, group in enumerate(spec.worker_group_specs):
         if not group.suspend:
