@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 
 from podfit.claims import Claims, Findings
+from podfit.output.export import bindings, export
 from podfit.output.markup import for_notebook
+from podfit.output.report import write_report
 from podfit.output.tables import Section, Table
 from podfit.output.text import as_text
-from podfit.plots import Plottable
+from podfit.plots.catalogue import Plottable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -176,6 +178,9 @@ class Answer(Plottable, ABC):
         """What `--check` asks for."""
         return self.conclusion is True
 
+    def _open_caveat_ids(self) -> list[str]:
+        return list(dict.fromkeys(row["id"] for row in self.tables["caveats"].rows() if not row["assumed"]))
+
     def caveat_sentences(self) -> list[str]:
         """A line for each caveat, with its id and whether it was assumed."""
         return [
@@ -200,14 +205,10 @@ class Answer(Plottable, ABC):
 
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
         """Write the placements as Kubernetes Bindings (.yaml, .json), or a table (.csv, .parquet)."""
-        from podfit.output.export import export
-
         export(self, Path(path), table, overwrite)
 
     def exported_objects(self) -> list[dict[str, Any]]:
         """What `export` writes as .yaml or .json."""
-        from podfit.output.export import bindings
-
         return bindings(self)
 
     def report(self, path: str | PathLike[str], /, **asked: object) -> None:
@@ -215,8 +216,6 @@ class Answer(Plottable, ABC):
 
         The keywords, such as `cluster="prod, 3 May"`, are listed under "What was asked".
         """
-        from podfit.output.report import write_report
-
         write_report(self, Path(path), asked)
 
     def describe(self, warnings: bool = True) -> str:

@@ -79,6 +79,12 @@ def test_names_read_as_they_were_given_in_tables_and_figures(path):
     assert {MATH, TAG} <= {each.text for each in page.pictures[0].iter()}
 
 
+def test_caveats_stand_right_after_the_verdict(path):
+    podfit.place([node("n"), pod("p", 1), pod("elsewhere", node="unlisted")]).report(path)
+    text = path.read_text()
+    assert text.index('class="verdict') < text.index("Caveat (pods-without-node") < text.index("<h2")
+
+
 def test_a_large_report_is_small_and_says_what_it_leaves_out(path):
     cluster = podfit.load(nodes={"name": "n", "count": 2000, "cpu": 4}, pods={"name": "p", "replicas": 9000, "cpu": 1})
     podfit.place(cluster, policy="kube", fixes=False).report(path)

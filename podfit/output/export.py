@@ -8,19 +8,23 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from podfit.encoding.errors import InputError
 from podfit.output.files import write_whole
+from podfit.output.protocols import AnswerData, AnswerText
+from podfit.output.tables import Table
+from podfit.output.text import printable
 from podfit.scenarios.formats.documents import files_read
 
-if TYPE_CHECKING:
-    from podfit.answer import Answer
-    from podfit.output.tables import Table
-
-BINDING_SUFFIXES, TABLE_SUFFIXES = (".yaml", ".yml", ".json"), (".csv", ".parquet")
+BINDING_SUFFIXES = (".yaml", ".yml", ".json")
+TABLE_SUFFIXES = (".csv", ".parquet")
 DEVICES = "podfit/devices"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class Exportable(AnswerText, Protocol):
+    def exported_objects(self) -> list[dict[str, Any]]: ...
 
 
 def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -44,14 +48,14 @@ def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
             raise InputError(f"export: {path}: that is one of the inputs")
 
 
-def bindings(result: Answer) -> list[dict[str, Any]]:
+def bindings(answer: AnswerData) -> list[dict[str, Any]]:
     """A Binding for each move and then each placement, in order. GPUs that are shared are named in an annotation."""
-    if "placements" not in result.tables:
-        raise InputError(f"export: {result.question} gives no placements; its tables export as .csv or .parquet")
-    table = result.tables["placements"]
-    if "case" in table.columns and len(result.tables["cases"]) > 1:
+    if "placements" not in answer.tables:
+        raise InputError(f"export: {answer.question} gives no placements; its tables export as .csv or .parquet")
+    table = answer.tables["placements"]
+    if "case" in table.columns and len(answer.tables["cases"]) > 1:
         raise InputError("export: the cases are alternatives, so Bindings can be made of one case only")
-    moves = result.tables["moves"].rows() if "moves" in result.tables else []
+    moves = answer.tables["moves"].rows() if "moves" in answer.tables else []
     objects = []
     for row in [*(move | {"node": move["to"]} for move in moves), *table.rows()]:
         namespace, _, name = row["pod"].partition("/")
@@ -63,39 +67,44 @@ def bindings(result: Answer) -> list[dict[str, Any]]:
     return objects
 
 
-def export(result: Answer, path: Path, table: str | None = None, overwrite: bool = False) -> None:
+def export(answer: Exportable, path: Path, table: str | None = None, overwrite: bool = False) -> None:
     check_target(path, list(files_read))
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        chosen = _table(result, table)
+        chosen = _table(answer, table)
         data = _csv(chosen) if suffix == ".csv" else _parquet(chosen)
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
+    elif suffix == ".json":
+        data = _json_list(answer.exported_objects())
     else:
-        data = _listed(result.exported_objects(), as_yaml=suffix != ".json")
+        data = _yaml_list(answer.exported_objects(), answer.caveat_sentences())
     write_whole(path, data)
 
 
-def _table(result: Answer, name: str | None) -> Table:
-    name = name or ("evictions" if result.tables.get("evictions") else None)
-    name = name or next(
-        (each for each in ("cases", "moves", "placements", *result.tables) if each in result.tables), ""
-    )
-    if name not in result.tables:
-        raise InputError(f"table: {result.question} has no table {name!r}. It has: {', '.join(result.tables)}")
-    return result.tables[name]
+def _table(answer: AnswerData, name: str | None) -> Table:
+    """The one that is named or else the one that is the answer's plan, if it has one, or its first."""
+    if not name and answer.tables.get("evictions"):
+        name = "evictions"
+    name = name or next(each for each in ("cases", "moves", "placements", *answer.tables) if each in answer.tables)
+    if name not in answer.tables:
+        raise InputError(f"table: {answer.question} has no table {name!r}. It has: {', '.join(answer.tables)}")
+    return answer.tables[name]
 
 
-def _listed(objects: list[dict[str, Any]], as_yaml: bool) -> bytes:
-    """One object to a line. YAML takes JSON as it is, and quoted names cannot turn into numbers or Booleans."""
-    lines = [json.dumps(each) for each in objects]
-    if as_yaml:
-        items = "".join(f"\n- {line}" for line in lines) or " []"
-        return f"apiVersion: v1\nkind: List\nitems:{items}\n".encode()
-    items = ",\n".join(lines)
+def _json_list(objects: list[dict[str, Any]]) -> bytes:
+    """One object to a line."""
+    items = ",\n".join(map(json.dumps, objects))
     return f'{{"apiVersion": "v1", "kind": "List", "items": [\n{items}\n]}}\n'.encode()
+
+
+def _yaml_list(objects: list[dict[str, Any]], comments: Iterable[str]) -> bytes:
+    """One object to a line. YAML takes JSON as it is, and quoted names cannot turn into numbers or Booleans."""
+    head = "".join(f"# {printable(each)}\n" for each in comments)
+    items = "".join(f"\n- {json.dumps(each)}" for each in objects) or " []"
+    return f"{head}apiVersion: v1\nkind: List\nitems:{items}\n".encode()
 
 
 def _csv(table: Table) -> bytes:

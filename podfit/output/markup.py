@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
+from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
 from podfit.output.text import are_figures, cell, printable
-
-if TYPE_CHECKING:
-    from podfit.answer import Answer
 
 _NOTEBOOK_ROWS = 10
 _LONGEST_CELL = 400
@@ -37,7 +34,7 @@ def escaped(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-def verdict(result: Answer) -> str:
+def verdict(result: AnswerText) -> str:
     classes = "verdict yes" if result.proved_yes else "verdict"
     return f'<p class="{classes}"><strong>{escaped(result.verdict)}</strong></p>'
 
@@ -79,7 +76,7 @@ def _heading(title: str) -> str:
     return f'<p class="heading"><strong>{escaped(title)}</strong></p>'
 
 
-def for_notebook(result: Answer) -> str:
+def for_notebook(result: AnswerText) -> str:
     lines = [verdict(result), *summary(result.summary(), _NOTEBOOK_ROWS)]
     if caveats := result.caveat_sentences():
         lines += [_heading("Caveats"), bullets(caveats, len(caveats))]

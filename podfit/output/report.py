@@ -1,4 +1,4 @@
-"""A result as one offline page, for someone who did not run it."""
+"""An answer as one offline page, for someone who did not run it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podfit.answer import Answer
 from podfit.encoding.errors import InputError
 from podfit.output import markup
 from podfit.output.files import write_whole
+from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
 from podfit.output.text import printable
 from podfit.plots.canvas import Canvas, NothingToShow
@@ -38,7 +38,9 @@ _INPUTS = ("files", "example", "nodes", "pods", "scenario", "catalog", "add")
 _OPTIONS = ("policy", "maximize", "by", "pod", "discipline", "level")
 """Figures that repeat an option of the question."""
 _ALWAYS = "Pods count by what they request, as they do for kube-scheduler, and not by what they use."
-_SUMMARY_ROWS, _DETAIL_ROWS, _MOST_SWEEPS = 25, 200, 8
+_SUMMARY_ROWS = 25
+_DETAIL_ROWS = 200
+_MOST_SWEEPS = 8
 _START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta name="generator" content="podfit">\n'
 """Tells an earlier report, which may be replaced, from any other file."""
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "podfit", "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"]}
@@ -50,6 +52,8 @@ h1{font-size:1.5em;line-height:1.25;margin:0 0 .7em}
 h2{font-size:1.2em;margin:2em 0 .5em;border-bottom:1px solid #8884}
 li{overflow-wrap:anywhere}
 .podfit p.verdict{font-size:1.15em;padding:.6em .8em;margin-bottom:.8em}
+.caveats{border:1px solid #c8443c;border-radius:4px;padding:.3em .8em;margin-bottom:.8em}
+.caveats ul{margin:.3em 0;padding-left:1.2em}
 table{font-size:.9em}
 figure{margin:1.5em 0}
 figure img{display:block;width:100%;min-width:36rem;border-radius:4px}
@@ -78,23 +82,26 @@ def check_target(path: Path) -> None:
         raise InputError(f"report: {path}: the file exists and is not a podfit report; choose another name")
 
 
-def write_report(result: Answer, path: Path, asked: Mapping[str, object]) -> None:
+def write_report(answer: AnswerText, path: Path, asked: Mapping[str, object]) -> None:
     check_target(path)
-    write_whole(path, page(result, asked).encode(), "report")
+    write_whole(path, page(answer, asked).encode(), "report")
 
 
-def page(result: Answer, asked: Mapping[str, object]) -> str:
-    question, parts = QUESTIONS[result.question].sentence, list(result.summary())
+def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
+    parts = list(answer.summary())
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
-    body = [f"<h1>{markup.escaped(question)}</h1>", markup.verdict(result), *markup.summary(opening, 0)]
-    caveats = result.caveat_sentences()
-    if caveats or result.warnings:
+    body = [f"<h1>{markup.escaped(QUESTIONS[answer.question].sentence)}</h1>", markup.verdict(answer)]
+    if caveats := answer.caveat_sentences():
+        lead = "<p><strong>Input that was not supplied or not modelled bears on this answer.</strong></p>"
+        body.append(f'<div class="caveats">{lead}{markup.bullets(caveats, len(caveats))}</div>')
+    body += markup.summary(opening, 0)
+    if answer.warnings:
         body.append('<p>This answer rests on <a href="#assumptions">assumptions</a>.</p>')
     chapters = {
-        "Figures": list(_figures(result)),
-        "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(result, parts)],
-        "Assumptions": [markup.bullets([*caveats, *result.warnings, _ALWAYS], _DETAIL_ROWS)],
-        "What was asked": [markup.table(_settings(result, asked), _DETAIL_ROWS)],
+        "Figures": list(_figures(answer)),
+        "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(answer, parts)],
+        "Assumptions": [markup.bullets([*answer.warnings, _ALWAYS], _DETAIL_ROWS)],
+        "What was asked": [markup.table(_settings(answer, asked), _DETAIL_ROWS)],
     }
     for title, lines in chapters.items():
         if lines:
@@ -102,28 +109,29 @@ def page(result: Answer, asked: Mapping[str, object]) -> str:
     head = [
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        f"<title>{html.escape(printable(result.verdict[:120]))}</title>",
+        f"<title>{html.escape(printable(answer.verdict[:120]))}</title>",
         f"<style>\n{markup.STYLE}\n{_STYLE}\n</style>",
     ]
     return _START + "\n".join([*head, "</head>", '<body class="podfit">', *body, "</body>", "</html>", ""])
 
 
-def _settings(result: Answer, asked: Mapping[str, object]) -> Table:
-    figures, settings = result.figures(), {name: asked.get(name) for name in _INPUTS}
-    if cluster := getattr(result, "cluster", None):
+def _settings(answer: AnswerText, asked: Mapping[str, object]) -> Table:
+    figures = answer.figures()
+    settings = {name: asked.get(name) for name in _INPUTS}
+    if cluster := getattr(answer, "cluster", None):
         settings["read"] = repr(cluster).removeprefix("Cluster(").removesuffix(")")
     settings |= {name: figures.get(name) for name in _OPTIONS}
     settings |= {name: value for name, value in asked.items() if value is not None}
     stated = [(name.replace("_", " "), value) for name, value in settings.items() if value not in (None, "", [], ())]
-    rows = [("question", result.question), *stated, ("podfit version", VERSION)]
+    rows = [("question", answer.question), *stated, ("podfit version", VERSION)]
     return Table.of_rows({"setting": str, "value": str}, rows)
 
 
-def _details(result: Answer, parts: list[str | Section]) -> Iterator[str]:
+def _details(answer: AnswerText, parts: list[str | Section]) -> Iterator[str]:
     """The tables that have a row for each pod or node, unless the summary has shown all of one."""
     shown = [part.table for part in parts if isinstance(part, Section) and len(part.table) <= _SUMMARY_ROWS]
     for name, title in _DETAILS.items():
-        if (table := result.tables.get(name)) and table not in shown:
+        if (table := answer.tables.get(name)) and table not in shown:
             # A column of dicts holds raw amounts, and an empty one says nothing.
             kept = [key for key, kind in table.schema.items() if kind is not dict and _has_values(table.columns[key])]
             table = Table({key: table.schema[key] for key in kept}, [table.columns[key] for key in kept])
@@ -134,30 +142,31 @@ def _has_values(column: Any) -> bool:
     return any(value not in (None, []) for value in column)
 
 
-def _charts(result: Answer) -> Iterator[tuple[Chart, dict[str, str]]]:
+def _charts(answer: AnswerText) -> Iterator[tuple[Chart, dict[str, str]]]:
     """A batch has a picture for each scenario that sweeps."""
-    for name, chart in charts_of(result).items():
+    for name, chart in charts_of(answer.question).items():
         if name == "sweep":
-            names = result.tables["runs"].columns["scenario"]
+            names = answer.tables["runs"].columns["scenario"]
             repeated = dict.fromkeys(each for each, following in pairwise(names) if each == following)
             yield from ((chart, {"scenario": each}) for each in list(repeated)[:_MOST_SWEEPS])
         else:
             yield chart, {}
 
 
-def _figures(result: Answer) -> Iterator[str]:
+def _figures(answer: AnswerText) -> Iterator[str]:
     """Drawn without pyplot and in the default style, so the caller's figures and settings play no part."""
     import matplotlib.style
 
-    for chart, options in _charts(result):
+    for chart, options in _charts(answer):
         canvas = Canvas(pyplot=False)
         with matplotlib.style.context(["default", _SVG]):
             try:
-                chart(canvas, result, **options)
+                chart(canvas, answer, **options)
             except NothingToShow:
                 continue
             source = _data_address(canvas.ax.get_figure())  # type: ignore[arg-type]
-        title, caption = canvas.ax.get_title("left").replace(r"\$", "$"), inspect.getdoc(chart) or ""
+        title = canvas.ax.get_title("left").replace(r"\$", "$")
+        caption = inspect.getdoc(chart) or ""
         yield (
             f'<figure><div class="wide"><img alt="{html.escape(title)}" src="{source}"></div>'
             f'<figcaption class="aside">{markup.escaped(caption)}</figcaption></figure>'

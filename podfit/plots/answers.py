@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from podfit.encoding.model import workload_name
 from podfit.encoding.spec import PODS
+from podfit.output.protocols import AnswerData
 from podfit.output.text import amount, counted, number
 from podfit.plots.canvas import (
     BLUE,
@@ -33,18 +34,7 @@ from podfit.plots.canvas import (
     first_of,
     rounded,
 )
-
-if TYPE_CHECKING:
-    from podfit.questions.consolidate import Consolidation
-    from podfit.questions.drain import Drain
-    from podfit.questions.explain import Explanation
-    from podfit.questions.fragmentation import Fragmentation
-    from podfit.questions.headroom import Headroom
-    from podfit.questions.inspect import Inspection
-    from podfit.questions.largest_gang import LargestGang
-    from podfit.questions.make_room import Disruption
-    from podfit.questions.place import Plan
-    from podfit.questions.size_answer import Sized
+from podfit.plots.protocols import EncodedAnswer, PricedAnswer
 
 _MOST_BARS = 20
 _REASONS = {
@@ -58,6 +48,13 @@ _REASONS = {
     "not_tried": ("the search ended first", GREY),
     "queued": ("waits for its turn", SKY),
 }
+_FATES = {
+    "finds a node": GREEN,
+    "finds one only by the plan": YELLOW,
+    "has room; scheduler not tried": SKY,
+    "stranded": RED,
+    "undecided": GREY,
+}
 _CAUSES = {
     "usable": ("usable", GREEN),
     "closed": ("node takes no pods", GREY),
@@ -70,231 +67,280 @@ _CAUSES = {
 }
 
 
-def tally(
-    canvas: Canvas, pairs: Iterable[tuple[str, str]], words: Mapping[str, tuple[str, str]] = _REASONS
-) -> tuple[int, int]:
-    """Counts (bar, layer) pairs; `words` has each layer's label and colour. Returns the bars shown, and of how many."""
-    counts, totals = Counter(pairs), Counter[str]()
+def count_bars(
+    canvas: Canvas, pairs: Iterable[tuple[str, str]], noun: str, words: Mapping[str, tuple[str, str]] = _REASONS
+) -> str:
+    """Count (bar, layer) pairs and draw the longest bars. `words` has each layer's label and colour.
+
+    Returns the words for a title that owns up to the bars left out, which are called `noun`.
+    """
+    counts = Counter(pairs)
+    totals: Counter[str] = Counter()
     for (name, _), count in counts.items():
         totals[name] += count
     names = [name for name, _ in totals.most_common(_MOST_BARS)]
     kinds = dict(words) | {kind: (kind, GREY) for _, kind in counts if kind not in words}
     layers = {label: [counts[name, kind] for name in names] for kind, (label, _) in kinds.items()}
     canvas.bars(names, layers, dict(kinds.values()))
-    return len(names), len(totals)
+    return first_of(len(names), len(totals), noun)
 
 
-def why(canvas: Canvas, result: Plan | Sized | Disruption) -> None:
-    """The pods that are left without a node, by workload and by reason."""
-    left, snapshot = result.tables["unplaced"].columns, result.prepared.snapshot
+def why(canvas: Canvas, answer: EncodedAnswer) -> None:
+    """The pods that the plan leaves without a node, by workload and by reason."""
+    left = answer.tables["unplaced"].columns
     if not left["pod"]:
-        raise NothingToShow("No pod is left out.")
+        raise NothingToShow("The plan leaves no pod out.")
+    snapshot = answer.prepared.snapshot
     templates = {pod.name: pod.template for pod in (*snapshot.pods, *(each.pod for each in snapshot.refused))}
-    shown = tally(canvas, zip((workload_name(templates[pod]) for pod in left["pod"]), left["reason"], strict=True))
-    canvas.label(f"Why pods are left out{first_of(*shown, 'workloads')}", "pods")
+    workloads = (workload_name(templates[pod]) for pod in left["pod"])
+    shown = count_bars(canvas, zip(workloads, left["reason"], strict=True), "workloads")
+    canvas.label(f"Why the plan leaves pods out{shown}", "pods")
 
 
-def tiers(canvas: Canvas, result: Plan) -> None:
+def tiers(canvas: Canvas, answer: AnswerData) -> None:
     """How much of each priority is admitted, and how much is proved out of reach once those above are served."""
-    columns = {name: values[:_MOST_BARS] for name, values in result.tables["tiers"].columns.items()}
+    figures = answer.figures()
+    resource = figures["maximize"]
+    columns = {name: values[:_MOST_BARS] for name, values in answer.tables["tiers"].columns.items()}
     value, bound, wanted = (np.array(columns[name], float) for name in ("value", "bound", "wanted"))
-    bound = np.fmin(bound, wanted)
     if not wanted.any():
         raise NothingToShow("Nothing is wanted.")
+    # A bound that is withheld is NaN, and then rules nothing out.
+    bound = np.fmin(bound, wanted)
     colours = {"placed": BLUE, "undecided": YELLOW, "proved not to fit": RED}
     shares = np.array([value, bound - value, wanted - bound]) / np.where(wanted, wanted, 1)
-    notes = [
-        f"{amount(result.maximize, a)} of {amount(result.maximize, b)}" for a, b in zip(value, wanted, strict=True)
-    ]
+    notes = [f"{amount(resource, a)} of {amount(resource, b)}" for a, b in zip(value, wanted, strict=True)]
     names = [f"priority {each:,}" for each in columns["priority"]]
     canvas.bars(names, dict(zip(colours, shares, strict=True)), colours, notes=notes)
     canvas.ax.set_xticks([0, 0.25, 0.5, 0.75, 1])
     canvas.share_ticks(canvas.ax.xaxis)
-    title = f"Admitted against the bound{first_of(len(names), len(result.tables['tiers']), 'tiers')}"
-    canvas.label(title, f"share of the {result.maximize} wanted")
+    title = _against_bound("Admitted", figures) + first_of(len(names), len(answer.tables["tiers"]), "tiers")
+    canvas.label(title, f"share of the {resource} wanted")
 
 
-def demand(canvas: Canvas, result: Inspection) -> None:
+def _against_bound(subject: str, figures: Mapping[str, Any]) -> str:
+    return f"{subject}; no bound is proved" if figures["bound"] is None else f"{subject} against the bound"
+
+
+def demand(canvas: Canvas, answer: AnswerData) -> None:
     """All requests against all nodes together. Pods may fail to fit well below the line, but cannot fit beyond it."""
-    names = [name for name in result.requests | result.bound_requests if result.allocatable.get(name)]
+    figures = answer.figures()
+    allocatable = figures["allocatable"]
+    requests = {"running": figures["bound_requests"], "pending": figures["requests"]}
+    names = [name for name in requests["pending"] | requests["running"] if allocatable.get(name)]
     if not names:
         raise NothingToShow("No node offers what the pods request.")
     layers = {
-        label: np.array([each.get(name, 0) / result.allocatable[name] for name in names])
-        for label, each in (("running", result.bound_requests), ("pending", result.requests))
+        label: np.array([each.get(name, 0) / allocatable[name] for name in names]) for label, each in requests.items()
     }
     total = layers["running"] + layers["pending"]
-    labels = [f"{name} ({amount(name, result.allocatable[name])})" for name in names]
+    labels = [f"{name} ({amount(name, allocatable[name])})" for name in names]
     canvas.bars(labels, layers, {"running": GREY, "pending": BLUE}, notes=[f"{each:.0%}" for each in total])
     canvas.ax.axvline(1, color=RED, linewidth=1)
     for note in canvas.ax.texts:
         note.set_bbox({"facecolor": canvas.ax.get_facecolor(), "linewidth": 0, "pad": 1})
     canvas.ax.set_xlim(0, max(total.max(), 1) * 1.12)
     canvas.share_ticks(canvas.ax.xaxis)
-    lacking = [name for name, asked in result.requests.items() if asked and name not in names]
-    across = f"; no node has {', '.join(lacking)}" * bool(lacking)
-    canvas.label("Requests against capacity", f"share of what the nodes can allocate{across}")
+    across = "share of what the nodes can allocate"
+    if lacking := [name for name, asked in requests["pending"].items() if asked and name not in names]:
+        across += f"; no node has {', '.join(lacking)}"
+    canvas.label("Requests against capacity", across)
 
 
-def inventory(canvas: Canvas, result: Inspection) -> None:
+def inventory(canvas: Canvas, answer: AnswerData) -> None:
     """The workloads with most pods."""
-    rows = sorted(result.tables["workloads"].rows(), key=lambda row: -row["bound"] - row["pending"])
-    if not (top := rows[:_MOST_BARS]):
+    rows = sorted(answer.tables["workloads"].rows(), key=lambda row: -row["bound"] - row["pending"])
+    top = rows[:_MOST_BARS]
+    if not top:
         raise NothingToShow("There are no pods.")
     layers = {"running": [row["bound"] for row in top], "pending": [row["pending"] for row in top]}
     canvas.bars([row["workload"] for row in top], layers, {"running": GREY, "pending": BLUE})
     canvas.label(f"Pods by workload{first_of(len(top), len(rows), 'workloads')}", PODS)
 
 
-def scores(canvas: Canvas, result: Explanation) -> None:
+def scores(canvas: Canvas, answer: AnswerData) -> None:
     """Each plugin's weighted score on the nodes that pass. kube-scheduler takes the highest total."""
-    alike = defaultdict(list)
-    for row in result.tables["nodes"].rows()[: result.feasible]:
-        alike[tuple(row["scores"].values()) if result.feasible > _MOST_BARS else row["node"]].append(row)
-    if not (groups := list(alike.values())[:_MOST_BARS]):
+    passing = [row for row in answer.tables["nodes"].rows() if row["feasible"]]
+    if not passing:
         raise NothingToShow("No node passes.")
-    top, names = [each[0] for each in groups], [and_others(each[0]["node"], len(each)) for each in groups]
+    alike = defaultdict(list)
+    for row in passing:
+        alike[tuple(row["scores"].values()) if len(passing) > _MOST_BARS else row["node"]].append(row)
+    groups = list(alike.values())[:_MOST_BARS]
+    top = [each[0] for each in groups]
     layers = {plugin: np.array([row["scores"][plugin] for row in top]) for plugin in top[0]["scores"]}
     equal = {plugin: values for plugin, values in layers.items() if len(top) > 1 and not np.ptp(values)}
     deciding = {plugin: values for plugin, values in layers.items() if plugin not in equal}
     layers = {"the same on all of these": sum(equal.values(), np.zeros(len(top)))} | deciding
+    names = [and_others(each[0]["node"], len(each)) for each in groups]
     canvas.bars(names, layers, dict.fromkeys(layers, GREY) | colours_for(list(deciding)))
-    shown = first_of(sum(map(len, groups)), result.feasible, "that pass")
-    canvas.label(f"Best nodes for the pod{shown}", f"score for {result.pod}")
+    shown = first_of(sum(map(len, groups)), len(passing), "that pass")
+    canvas.label(f"Best nodes for the pod{shown}", f"score for {answer.figures()['pod']}")
 
 
-def refusals(canvas: Canvas, result: Explanation) -> None:
+def refusals(canvas: Canvas, answer: AnswerData) -> None:
     """Why nodes refuse the pod, in kube-scheduler's words. One node can have several reasons."""
-    reasons = Counter(reason for each in result.tables["nodes"].columns["reasons"] for reason in each)
-    if not (top := dict(reasons.most_common(_MOST_BARS))):
+    of_node = answer.tables["nodes"].columns["reasons"]
+    top = dict(Counter(reason for each in of_node for reason in each).most_common(_MOST_BARS))
+    if not top:
         raise NothingToShow("No node refuses the pod.")
     canvas.bars([each.removeprefix("node(s) ") for each in top], {"": list(top.values())}, {"": ORANGE}, longest=60)
-    nodes = len(result.tables["nodes"])
-    canvas.label(
-        f"Refused by {nodes - result.feasible:,} of {counted(nodes, 'node')}", f"nodes that refuse {result.pod}"
-    )
+    title = f"Refused by {sum(map(bool, of_node)):,} of {counted(len(of_node), 'node')}"
+    canvas.label(title, f"nodes that refuse {answer.figures()['pod']}")
 
 
-def cost(canvas: Canvas, result: Sized) -> None:
-    """What the added nodes cost, in the catalog's unit. No fleet that places as many pods costs less than the bound."""
-    if not result.cost and not result.kube_cost:
-        raise NothingToShow("Nothing is added.")
-    fleet, prices = result.tables["fleet"].rows(), result.prices
-    names = ["proved lower bound", "this fleet", *["for kube-scheduler"] * (result.kube_cost is not None)]
-    layers: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3), {"": np.array([result.bound or 0, 0, 0])})
-    for at, row in enumerate(fleet):
-        name = row["type"] if at < len(PALETTE) - 1 else "other types"
-        layers[name] += [0, row["cost"], (row["kube_nodes"] or 0) * prices[row["type"]]]
-    counts = [sum(row[column] or 0 for row in fleet) for column in ("nodes", "kube_nodes")]
-    notes = ["none" if result.bound is None else number(result.bound)]
-    for paid, count in zip((result.cost, result.kube_cost or 0), counts, strict=True):
-        notes.append(f"{number(paid)} ({counted(count, 'node')})")
-    colours = {"": GREY} | colours_for(list(layers)[1:])
-    canvas.bars(names, {name: each[: len(names)] for name, each in layers.items()}, colours, notes=notes[: len(names)])
-    canvas.label("Cost against the bound", "cost of the added nodes")
+def cost(canvas: Canvas, answer: PricedAnswer) -> None:
+    """What the added nodes cost, in the catalog's unit. No fleet that places as many pods costs less than a bound."""
+    figures = answer.figures()
+    kube_cost = figures["kube_scheduler"]["cost"]
+    if not figures["cost"] and not kube_cost:
+        raise NothingToShow("The plan adds nothing.")
+    fleet = answer.tables["fleet"].rows()
+    bars: dict[str, defaultdict[str, float]] = {}
+    notes = []
+    if figures["bound"] is not None:
+        bars["proved lower bound"] = defaultdict(float, {"": figures["bound"]})
+        notes.append(number(figures["bound"]))
+    types = [row["type"] if at < len(PALETTE) - 1 else "other types" for at, row in enumerate(fleet)]
+    for name, paid, column in (
+        ("this fleet", figures["cost"], "nodes"),
+        ("for kube-scheduler", kube_cost, "kube_nodes"),
+    ):
+        if paid is not None:
+            bars[name] = defaultdict(float)
+            for layer, row in zip(types, fleet, strict=True):
+                bars[name][layer] += row[column] * answer.prices[row["type"]]
+            notes.append(f"{number(paid)} ({counted(sum(row[column] for row in fleet), 'node')})")
+    colours = {"": GREY} | colours_for(list(dict.fromkeys(types)))
+    layers = {layer: [bar[layer] for bar in bars.values()] for layer in colours}
+    canvas.bars(list(bars), layers, colours, notes=notes)
+    canvas.label(_against_bound("Cost", figures), "cost of the added nodes")
 
 
-def _against_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float | None) -> None:
+def _bars_below_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float | None) -> None:
+    """A bar for each value that is known, and a grey one for the bound if there is one."""
     known = {name: value for name, value in {**values, "proved upper bound": bound}.items() if value is not None}
     canvas.bars(list(known), {"": list(known.values())}, {"": BLUE}, notes=list(map(number, known.values())))
     if bound is not None:
         canvas.ax.patches[-1].set_facecolor(GREY)
 
 
-def saving(canvas: Canvas, result: Consolidation) -> None:
-    """What the plan saves, and the most that any plan could."""
-    if result.bound == 0:
+def saving(canvas: Canvas, answer: AnswerData) -> None:
+    """What the plan saves and, where that is proved, the most that any plan could."""
+    figures = answer.figures()
+    if figures["bound"] == 0:
         raise NothingToShow("No node can go.")
-    _against_bound(canvas, {"this plan": result.saving}, result.bound)
-    in_nodes = result.figures()["unit"] == "nodes"
-    canvas.label("Saving against the bound", "nodes" if in_nodes else "saving, in the unit of the prices")
+    _bars_below_bound(canvas, {"this plan": figures["saving"]}, figures["bound"])
+    unit = "nodes" if figures["unit"] == "nodes" else "saving, in the unit of the prices"
+    canvas.label(_against_bound("Saving", figures), unit)
 
 
-def copies(canvas: Canvas, result: Headroom) -> None:
-    """The copies that kube-scheduler would place, those that the best plan places, and the most that could fit."""
-    if result.bound == 0:
+def copies(canvas: Canvas, answer: AnswerData) -> None:
+    """The copies that kube-scheduler would place, those that the plan places, and the most that could fit."""
+    figures = answer.figures()
+    if figures["bound"] == 0:
         raise NothingToShow("There is no room for a copy.")
-    _against_bound(canvas, {"kube-scheduler": result.kube_copies, "best plan": result.copies}, result.bound)
-    canvas.label("Copies against the bound", "copies")
+    plan = "best plan" if figures["status"] == "optimal" else "best plan found"
+    values = {"kube-scheduler": figures["kube_scheduler"]["copies"], plan: figures["copies"]}
+    _bars_below_bound(canvas, values, figures["bound"])
+    canvas.label(_against_bound("Copies", figures), "copies")
 
 
-def room_by_node(canvas: Canvas, result: Headroom) -> None:
-    """How many of the copies' pods each node takes, and what keeps the next one off it."""
-    if not (rows := result.tables["nodes"].rows()):
+def room_by_node(canvas: Canvas, answer: AnswerData) -> None:
+    """How many of the copies' pods the plan puts on each node, and what keeps the next one off it."""
+    rows = answer.tables["nodes"].rows()
+    if not rows:
         raise NothingToShow("There are no nodes.")
+    figures = answer.figures()
+    partial = "" if figures["status"] == "optimal" else ", in the best plan found"
+    pods = np.array([row["pods"] for row in rows])
     limits = [row["limited_by"] or "nothing" for row in rows]
     colours = colours_for([name for name, _ in Counter(limits).most_common()])
-    if len(rows) <= MOST_ROWS and result.copies:
-        layers = {name: [row["pods"] * (row["limited_by"] == name) for row in rows] for name in colours}
-        layers["nothing"] = [row["pods"] * (not row["limited_by"]) for row in rows]
-        notes = [f"{row['pods']:,}" if row["pods"] else f"0 ({limit})" for row, limit in zip(rows, limits, strict=True)]
-        canvas.bars(
-            [row["node"] for row in rows], layers, {"nothing": GREY} | colours, notes=notes, legend="limited by"
-        )
-        canvas.label("Room on each node", "pods of copies")
+    if len(rows) <= MOST_ROWS and figures["copies"]:
+        by_limit = {limit: np.where(np.array(limits) == limit, pods, 0) for limit in colours}
+        notes = [f"{count:,}" if count else f"0 ({limit})" for count, limit in zip(pods, limits, strict=True)]
+        canvas.bars([row["node"] for row in rows], by_limit, colours, notes=notes, legend="limited by")
+        canvas.label(f"Room on each node{partial}", "pods of copies")
         return
-    pods = np.array([row["pods"] for row in rows])
     step = int(pods.max()) // _MOST_BARS + 1
-    least = np.maximum((pods - 1) // step * step + 1, 0).tolist()
-    starts, counts = sorted(set(least)), Counter(zip(least, limits, strict=True))
+    band_of_node = np.maximum((pods - 1) // step * step + 1, 0).tolist()
+    starts = sorted(set(band_of_node))
+    counts = Counter(zip(band_of_node, limits, strict=True))
     names = [f"{each:,} to {each + step - 1:,} pods" if each and step > 1 else counted(each, "pod") for each in starts]
     layers = {limit: [counts[each, limit] for each in starts] for limit in colours}
     canvas.bars(names, layers, colours, legend="limited by")
-    canvas.label("Nodes by the room that they have", "nodes")
+    canvas.label(f"Nodes by the room that they have{partial}", "nodes")
 
 
-def cases(canvas: Canvas, result: Drain) -> None:
+def cases(canvas: Canvas, answer: AnswerData) -> None:
     """The worst loss comes first. Yellow pods have room, but kube-scheduler would not find it by itself."""
-    rows = result.tables["cases"].rows()
+    rows = answer.tables["cases"].rows()
+    if any(row["displaced"] is None for row in rows):
+        raise NothingToShow("The search ended before the pending pods were placed.")
     if not any(row["displaced"] or row["lost"] for row in rows):
         raise NothingToShow("No pod is displaced.")
     top = rows[:_MOST_BARS]
-    left_out = Counter(result.tables["stranded"].columns["case"])
-    displaced, left = np.array([[row["displaced"] or 0, left_out[row["case"]]] for row in top]).T
-    kube = np.array([row["kube_scheduler"]["placed"] for row in top], float)
-    both, proved = np.fmin(kube, displaced - left), np.array([row["room"] is False for row in top])
-    layers = {
-        "finds a node": (both, GREEN),
-        "finds one only by the plan": (displaced - left - both, YELLOW),
-        "stranded": (left * proved, RED),
-        "undecided": (left * ~proved, GREY),
-    }
-    notes = [
-        {True: "has room", False: f"strands {left_out[row['case']]:,}", None: "unknown"}[row["room"]]
-        + f"; loses {len(row['lost']):,} ownerless" * bool(row["lost"])
-        for row in top
-    ]
-    colours = {name: colour for name, (_, colour) in layers.items()}
-    canvas.bars([row["case"] for row in top], {name: each for name, (each, _) in layers.items()}, colours, notes=notes)
+    left_out = Counter(answer.tables["stranded"].columns["case"])
+    bars = [_fates(row, left_out[row["case"]]) for row in top]
+    layers = {fate: [bar.get(fate, 0) for bar in bars] for fate in _FATES}
+    canvas.bars([row["case"] for row in top], layers, _FATES, notes=[_outcome(row) for row in top])
     canvas.label(f"What each loss displaces{first_of(len(top), len(rows), 'cases, the worst')}", "displaced pods")
 
 
-def domains(canvas: Canvas, result: LargestGang, level: str = "") -> None:
-    """The largest gang that could start now inside each domain."""
-    rows = result.tables["domains"].rows()
+def _fates(case: Mapping[str, Any], left_out: int) -> dict[str, int]:
+    """How many of a case's displaced pods meet each of `_FATES`. The case's plan has no node for those `left_out`."""
+    planned = case["displaced"] - left_out
+    fates = {"stranded" if case["room"] is False else "undecided": left_out}
+    by_kube = case["kube_scheduler"]["placed"]
+    if by_kube is None:
+        return fates | {"has room; scheduler not tried": planned}
+    return fates | {"finds a node": min(by_kube, planned), "finds one only by the plan": max(planned - by_kube, 0)}
+
+
+def _outcome(case: Mapping[str, Any]) -> str:
+    if case["survives"] is None:
+        return "unknown"
+    if case["survives"]:
+        return "survives"
+    if case["room"] is False:
+        return f"strands {len(case['stranded']):,}" if case["status"] == "optimal" else "has no room for all"
+    return f"loses {len(case['lost']):,} ownerless" if case["lost"] else "kube-scheduler strands some"
+
+
+def domains(canvas: Canvas, answer: AnswerData, level: str = "") -> None:
+    """The largest gang that is shown to be able to start now inside each domain."""
+    rows = answer.tables["domains"].rows()
     level = level or rows[0]["level"]
-    if not (rows := [row for row in rows if row["level"] == level]):
-        raise NothingToShow(f"The levels are {', '.join(result.tables['levels'].columns['level'])}.")
+    rows = [row for row in rows if row["level"] == level]
+    if not rows:
+        raise NothingToShow(f"The levels are {', '.join(answer.tables['levels'].columns['level'])}.")
     top = rows[:_MOST_BARS]
     layers = {
-        "can start": [row["workers"] for row in top],
-        "not ruled out": [row["bound"] - row["workers"] for row in top],
+        "shown to fit": [row["workers"] for row in top],
+        "not ruled out": [0 if row["bound"] is None else row["bound"] - row["workers"] for row in top],
     }
-    notes = [f"{row['workers']:,} ({row['limited_by']})" for row in top]
-    canvas.bars([row["domain"] for row in top], layers, {"can start": BLUE, "not ruled out": FAINT}, notes=notes)
-    title = f"Largest gang in each domain{first_of(len(top), len(rows), 'domains')}"
-    canvas.label(title, f"workers in one {level}, and what stops more")
+    notes = [
+        f"{row['workers']:,} ({row['limited_by']})"
+        if row["bound"] == row["workers"]
+        else f"at least {row['workers']:,}"
+        for row in top
+    ]
+    canvas.bars([row["domain"] for row in top], layers, {"shown to fit": BLUE, "not ruled out": FAINT}, notes=notes)
+    is_proved = answer.figures()["status"] == "optimal" and all(row["bound"] == row["workers"] for row in top)
+    title = "Largest gang in each domain" if is_proved else "Largest gang found in each domain"
+    canvas.label(title + first_of(len(top), len(rows), "domains"), f"workers in one {level}, and what stops more")
 
 
-def fragments(canvas: Canvas, result: Fragmentation) -> None:
+def fragments(canvas: Canvas, answer: AnswerData) -> None:
     """Each bar is all the free GPUs: those that requests of that size could use, and what strands the rest."""
-    if result.free is None:
+    free = answer.figures()["free"]
+    if free is None:
         raise NothingToShow("The search ended before the pending pods were placed.")
-    if not result.free:
+    if not free:
         raise NothingToShow("No GPU is free.")
-    columns = {name: values[:MOST_ROWS] for name, values in result.tables["sizes"].columns.items()}
+    columns = {name: values[:MOST_ROWS] for name, values in answer.tables["sizes"].columns.items()}
     names = [
-        counted(gpus, "GPU") + f" in {pods:,} pods" * (pods > 1)
+        f"{counted(gpus, 'GPU')} in {pods:,} pods" if pods > 1 else counted(gpus, "GPU")
         for gpus, pods in zip(columns["gpus"], columns["pod_count"], strict=True)
     ]
     layers = {label: columns[cause] for cause, (label, _) in _CAUSES.items()}

@@ -14,15 +14,27 @@ from podfit.output.text import number, printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, ORANGE, GREEN, RED, PURPLE = "#3b75af", "#ef9b36", "#4f9d69", "#c8443c", "#8e6bb8"
-TEAL, PINK, YELLOW, BROWN, SKY = "#62bfc0", "#e58fbe", "#d9c94a", "#94684f", "#a3c4e8"
+BLUE = "#3b75af"
+ORANGE = "#ef9b36"
+GREEN = "#4f9d69"
+RED = "#c8443c"
+PURPLE = "#8e6bb8"
+TEAL = "#62bfc0"
+PINK = "#e58fbe"
+YELLOW = "#d9c94a"
+BROWN = "#94684f"
+SKY = "#a3c4e8"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, TEAL, PINK, YELLOW, BROWN, RED, SKY)
-GREY, FAINT = "#8c929b", "#8c929b30"
-"""Both show on light and on dark backgrounds."""
+GREY = "#8c929b"
+FAINT = "#8c929b30"
+"""Like `GREY`, it shows on light and on dark backgrounds."""
 MOST_ROWS = 40
 """The most rows that a picture names one by one."""
-_WIDTH, _HEIGHT, _ROW_HEIGHT, _MARGINS = 8.5, 3.6, 0.22, 1.15
-"""Inches."""
+# Inches.
+_WIDTH = 8.5
+_HEIGHT = 3.6
+_ROW_HEIGHT = 0.22
+_MARGINS = 1.15
 
 
 class NothingToShow(Exception):
@@ -38,7 +50,10 @@ def literal(text: object, longest: int = 36) -> str:
 
 
 def rounded(value: float) -> str:
-    return number(round(float(value), 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 4))
+    """With the fewer decimals, the larger it is."""
+    if abs(value) < 1:
+        return number(float(value))
+    return number(round(float(value), 1 if abs(value) >= 100 else 2))
 
 
 def colours_for(names: Sequence[str]) -> dict[str, str]:
@@ -49,7 +64,8 @@ class Canvas:
     """One pair of axes, made when first used. The caller's own axes keep their size."""
 
     def __init__(self, ax: Axes | None = None, *, pyplot: bool = True) -> None:
-        self._given, self._pyplot = ax, pyplot
+        self._given = ax
+        self._pyplot = pyplot
 
     @cached_property
     def ax(self) -> Axes:
@@ -69,7 +85,7 @@ class Canvas:
     def _resize(self, height: float, *, only_grow: bool = False) -> None:
         if self._given is None:
             figure: Any = self.ax.figure
-            figure.set_size_inches(_WIDTH, max(height, figure.get_figheight() * only_grow))
+            figure.set_size_inches(_WIDTH, max(height, figure.get_figheight()) if only_grow else height)
 
     def say(self, sentence: str) -> None:
         self._resize(0.7)
@@ -80,6 +96,24 @@ class Canvas:
         self.ax.set_title(literal(title, 100), loc="left", fontsize=11, fontweight="bold", wrap=True)
         self.ax.set_xlabel(literal(x, 100), fontsize=9)
         self.ax.set_ylabel(literal(y, 60), fontsize=9)
+
+    def footnote(self, sentence: str) -> None:
+        """A line below all else."""
+        if self._given is None:
+            figure: Any = self.ax.figure
+            self._resize(figure.get_figheight() + _ROW_HEIGHT)
+        above = self.ax.xaxis.label if self.ax.axison else self.ax
+        self.ax.annotate(
+            literal(sentence, 90),
+            (0.5, 0),
+            (0, -4),
+            xycoords=above,
+            textcoords="offset points",
+            ha="center",
+            va="top",
+            fontsize=8.5,
+            color=RED,
+        )
 
     def legend(self, entries: Mapping[str, Any], title: str = "") -> None:
         """Each entry is a colour or an artist. It stands to the right, where it hides nothing."""
@@ -132,7 +166,9 @@ class Canvas:
         legend: str = "",
     ) -> None:
         """A stacked bar for each name, with a note at its end: by default, its length. Empty layers are left out."""
-        ax, total, colours = self.ax, np.zeros(len(names)), colours or colours_for(list(layers))
+        ax = self.ax
+        total = np.zeros(len(names))
+        colours = colours or colours_for(list(layers))
         shown = {name: np.asarray(values, float) for name, values in layers.items() if np.any(values)}
         for name, values in shown.items():
             ax.barh(range(len(names)), values, 0.7, total, color=colours[name], linewidth=0)

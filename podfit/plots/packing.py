@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,23 +28,22 @@ from podfit.plots.canvas import (
     colours_for,
     literal,
 )
+from podfit.plots.protocols import ComparedAnswer, MovesAnswer, PackedAnswer
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
 
-if TYPE_CHECKING:
-    from podfit.questions.consolidate import Consolidation
-    from podfit.questions.make_room import Disruption
-    from podfit.questions.place import Plan
-    from podfit.questions.size_answer import Sized
-
-_RUNNING, _PLACED = "already running", "placed by the plan"
+_RUNNING = "already running"
+_PLACED = "placed by the plan"
 _SPOKEN = {CPU: "CPU", GPU: "GPUs", PODS: "pod slots"}
-_MOST_BANDS, _COLUMN_PITCH = 100, 1.08
+_MOST_BANDS = 100
+_COLUMN_PITCH = 1.08
 _LEAST_SHARE = 0.01
 """A workload with less of the plan than this gets no colour of its own."""
 
 
-class _Column(NamedTuple):
+class _Gauges(NamedTuple):
+    """One resource of every node, and who requests it."""
+
     title: str
     capacity: np.ndarray
     """(nodes,)."""
@@ -52,12 +51,12 @@ class _Column(NamedTuple):
     """Each is (nodes,)."""
 
 
-def _column(prepared: Prepared, resource: str, layers: Mapping[str, Bindings], title: str = "") -> _Column:
+def _column(prepared: Prepared, resource: str, layers: Mapping[str, Bindings], title: str = "") -> _Gauges:
     resources = prepared.encoding.resources
     capacity = resources.allocatable[:, resources.names.index(resource)].astype(float)
     demand = resources.column(resource).astype(float)
     loads = {name: np.bincount(each.node, demand[each.signature], len(capacity)) for name, each in layers.items()}
-    return _Column(title or resource, capacity, loads)
+    return _Gauges(title or resource, capacity, loads)
 
 
 def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] = ()) -> list[str]:
@@ -75,18 +74,21 @@ def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] =
     return sorted(names, key=lambda name: -share[name])
 
 
-def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Column], colours: Mapping[str, str]) -> str:
+def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Gauges], colours: Mapping[str, str]) -> str:
     """A row for each node that has any of the resources, and a gauge for each column. Returns the rows' label."""
     order = np.flatnonzero(np.any([each.capacity for each in columns], axis=0))
     if not len(order):
         raise NothingToShow("No node has that resource.")
     names = [names[each] for each in order.tolist()]
-    ax, named, edges = canvas.ax, len(order) <= MOST_ROWS, bands(len(order), _MOST_BANDS)
+    ax = canvas.ax
+    named = len(order) <= MOST_ROWS
+    edges = bands(len(order), _MOST_BANDS)
     if not named:
         shares = [sum(each.layers.values()) / np.maximum(each.capacity, 1) for each in columns]
         keys = [*(-np.round(each, 2) for each in shares[::-1]), columns[0].capacity == 0]
         order = order[np.lexsort([key[order] for key in keys])]
-    rows, height = (np.arange(len(names)), 0.78) if named else ((edges[:-1] + edges[1:] - 1) / 2, np.diff(edges))
+    rows = (edges[:-1] + edges[1:] - 1) / 2
+    height = np.diff(edges) * (0.78 if named else 1)
     drawn = set()
     for at, column in enumerate(columns):
         capacity = np.add.reduceat(column.capacity[order], edges[:-1])
@@ -95,8 +97,10 @@ def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Column], colo
         for name, load in column.layers.items():
             width = np.minimum(np.add.reduceat(load[order], edges[:-1]) / np.maximum(capacity, 1), 1 - left)
             if (some := (width > 0) & (capacity > 0)).any():
-                heights, starts = np.broadcast_to(height, len(rows))[some], at * _COLUMN_PITCH + left[some]
-                ax.barh(rows[some], width[some], heights, starts, color=colours[name], linewidth=0, antialiased=named)
+                starts = at * _COLUMN_PITCH + left[some]
+                ax.barh(
+                    rows[some], width[some], height[some], starts, color=colours[name], linewidth=0, antialiased=named
+                )
                 drawn.add(name)
             left += width
     canvas.rows(len(names), names if named else None)
@@ -109,7 +113,7 @@ def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Column], colo
     return "" if named else f"{len(order):,} nodes, fullest first"
 
 
-def _with_share(column: _Column) -> _Column:
+def _with_share(column: _Gauges) -> _Gauges:
     share = np.sum(list(column.layers.values())) / max(column.capacity.sum(), 1)
     return column._replace(title=f"{column.title}\n{share:.0%} requested")
 
@@ -135,10 +139,11 @@ def _by_workload(
     return layers, {_RUNNING: GREY, **colours_for([names[each] for each in top]), others: SKY}
 
 
-def packing(canvas: Canvas, result: Plan | Sized, resources: str | Sequence[str] = ()) -> None:
+def packing(canvas: Canvas, answer: PackedAnswer, resources: str | Sequence[str] = ()) -> None:
     """How full each node is once the plan is carried out. A whole bar is all that the node can allocate."""
-    prepared, plan = result.prepared, result.bindings[len(result.prepared.daemons) :]
-    shown = _resources(prepared, Bindings.join([prepared.bound, result.bindings]), resources)
+    prepared = answer.prepared
+    plan = answer.bindings[len(prepared.daemons) :]
+    shown = _resources(prepared, Bindings.join([prepared.bound, answer.bindings]), resources)
     shown = shown if resources else shown[:4]
     (layers,), colours = _by_workload(prepared, [plan], shown[0])
     names = prepared.encoding.nodes.names
@@ -146,28 +151,33 @@ def packing(canvas: Canvas, result: Plan | Sized, resources: str | Sequence[str]
     canvas.label("What is on each node", y=rows)
 
 
-def against_kube(canvas: Canvas, result: Plan, resource: str = "") -> None:
+def against_kube(canvas: Canvas, answer: ComparedAnswer, resource: str = "") -> None:
     """The same nodes as kube-scheduler would fill them, taking pods in queue order, and as the plan fills them."""
-    prepared, outcome = result.prepared, result.outcome
-    if result.policy == "kube":
+    prepared = answer.prepared
+    outcome = answer.outcome
+    figures = answer.figures()
+    placed = {"kube-scheduler": figures["kube_scheduler"]["placed"], "podfit": figures["placed"]}
+    if figures["policy"] == "kube":
         raise NothingToShow("This plan is kube-scheduler's own.")
-    if not result.wanted or result.kube_placed is None:
-        raise NothingToShow("The kube policy did not finish." if result.wanted else "There are no pending pods.")
-    resource = _resources(prepared, Bindings.join([prepared.bound, result.bindings]), resource)[0]
+    if not figures["wanted"]:
+        raise NothingToShow("There are no pending pods.")
+    if None in placed.values():
+        raise NothingToShow("The kube policy did not finish.")
+    resource = _resources(prepared, Bindings.join([prepared.bound, answer.bindings]), resource)[0]
     layers, colours = _by_workload(prepared, [outcome.kube.plan, outcome.plan], resource)
-    titles = [
-        f"{who}\n{placed:,} of {counted(result.wanted, 'pod')} placed"
-        for who, placed in (("kube-scheduler", result.kube_placed), ("podfit", result.placed))
-    ]
+    titles = [f"{who}\n{count:,} of {counted(figures['wanted'], 'pod')} placed" for who, count in placed.items()]
     columns = [_column(prepared, resource, each, title) for each, title in zip(layers, titles, strict=True)]
     rows = _draw(canvas, prepared.encoding.nodes.names, columns, colours)
     canvas.label(f"Who gets the {_SPOKEN.get(resource, resource)}", y=rows)
 
 
-def before_and_after(canvas: Canvas, result: Consolidation | Disruption, resources: str | Sequence[str] = ()) -> None:
+def before_and_after(canvas: Canvas, answer: MovesAnswer, resources: str | Sequence[str] = ()) -> None:
     """How full each node is before and after the plan. A whole bar is all that the node can allocate."""
-    prepared, tables = result.prepared, result.tables
-    nodes, moves, placed = prepared.encoding.nodes, tables["moves"].columns, tables["placements"].columns
+    prepared = answer.prepared
+    tables = answer.tables
+    nodes = prepared.encoding.nodes
+    moves = tables["moves"].columns
+    placed = tables["placements"].columns
     number_of = {pod.name: at for at, pod in enumerate(prepared.snapshot.pods)}
 
     def at_nodes(homes: Mapping[str, str]) -> Bindings:
@@ -177,7 +187,8 @@ def before_and_after(canvas: Canvas, result: Consolidation | Disruption, resourc
     def among(pods: Sequence[str]) -> Bools:
         return np.isin(prepared.bound_pods, [number_of[pod] for pod in pods])
 
-    moved, evicted = among(moves["pod"]), among(tables["evictions"].columns["pod"] if "evictions" in tables else ())
+    moved = among(moves["pod"])
+    evicted = among(tables["evictions"].columns["pod"] if "evictions" in tables else ())
     arrived = at_nodes(dict(zip(moves["pod"], moves["to"], strict=True)))
     new = at_nodes(dict(zip(placed["pod"], placed["node"], strict=True)))
     stay = prepared.bound[~moved & ~evicted]
@@ -185,21 +196,24 @@ def before_and_after(canvas: Canvas, result: Consolidation | Disruption, resourc
     after = {"stays": stay, "moves": arrived, "was pending": new}
     shown = _resources(prepared, Bindings.join(after.values()), resources)[: None if resources else 2]
     added = np.isin(nodes.names, tables["added"].columns["name"] if "added" in tables else [])
-    removed, own = np.isin(nodes.names, getattr(result, "removable", [])), np.arange(len(nodes)) < result.own_nodes
-    rows, columns = np.flatnonzero(own | added), []
+    removed = np.isin(nodes.names, answer.figures().get("removable", []))
+    own = np.arange(len(nodes)) < answer.own_nodes
+    rows = np.flatnonzero(own | added)
+    columns = []
     for resource in shown:
         for when, layers, present in (("before", before, own), ("after", after, ~removed)):
             title, capacity, loads = _column(prepared, resource, layers, f"{resource}\n{when}")
             loads = {name: (load * present)[rows] for name, load in loads.items()}
-            columns.append(_Column(title, (capacity * present)[rows], loads))
-    names = [f"{'(goes) ' * bool(removed[at])}{nodes.names[at]}" for at in rows.tolist()]
+            columns.append(_Gauges(title, (capacity * present)[rows], loads))
+    names = [f"(goes) {nodes.names[at]}" if removed[at] else nodes.names[at] for at in rows.tolist()]
     colours = {"stays": GREY, "moves": ORANGE, "is evicted": RED, "was pending": BLUE}
     canvas.label("Before and after the plan", y=_draw(canvas, names, columns, colours))
 
 
 def stranded(free: Ints, shapes: Ints, resource: int) -> Bools:
     """(nodes,): those with no room for any of the (shapes, resources) requests that ask for the resource."""
-    shapes, useless = np.unique(shapes[shapes[:, resource] > 0], axis=0), np.full(len(free), shapes[:, resource].any())
+    shapes = np.unique(shapes[shapes[:, resource] > 0], axis=0)
+    useless = np.full(len(free), len(shapes) > 0)
     shapes = shapes[np.argsort((shapes / np.maximum(shapes.max(axis=0, initial=0), 1)).sum(axis=1))]
     while len(shapes) and useless.any():
         # Wherever a shape fits that is nowhere smaller than this one, this one fits too.
@@ -208,18 +222,20 @@ def stranded(free: Ints, shapes: Ints, resource: int) -> Bools:
     return useless
 
 
-def utilisation(canvas: Canvas, result: Plan | Sized) -> None:
+def utilisation(canvas: Canvas, answer: PackedAnswer) -> None:
     """Stranded means free, but on a node too full for any of this cluster's pods that ask for that resource."""
-    prepared, resources = result.prepared, result.prepared.encoding.resources
-    shown = _resources(prepared, Bindings.join([prepared.bound, result.bindings]))
-    parts = {_RUNNING: prepared.bound, _PLACED: result.bindings}
+    prepared = answer.prepared
+    resources = prepared.encoding.resources
+    shown = _resources(prepared, Bindings.join([prepared.bound, answer.bindings]))
+    parts = {_RUNNING: prepared.bound, _PLACED: answer.bindings}
     columns = [_column(prepared, name, parts) for name in resources.names]
     free = np.array([each.capacity - sum(each.layers.values()) for each in columns]).T
     shapes = resources.demand[[not each.daemon for each in prepared.encoding.templates]]
     rows = {}
     for at, column in enumerate(columns):
         if column.title in shown and (whole := column.capacity.sum()):
-            left, useless = np.maximum(free[:, at], 0), stranded(free, shapes, at)
+            left = np.maximum(free[:, at], 0)
+            useless = stranded(free, shapes, at)
             sums = [*(each.sum() for each in column.layers.values()), left[useless].sum(), left[~useless].sum()]
             rows[f"{column.title} ({amount(column.title, whole / resources.unit(column.title))})"] = sums / whole
     if not rows:

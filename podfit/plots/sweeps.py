@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from podfit.encoding.errors import InputError
+from podfit.output.protocols import AnswerData
 from podfit.output.text import cell
-from podfit.plots.answers import tally
+from podfit.plots.answers import count_bars
 from podfit.plots.canvas import FAINT, GREEN, ORANGE, PALETTE, RED, Canvas, NothingToShow, bands, first_of, literal
 from podfit.questions.registry import QUESTIONS
-
-if TYPE_CHECKING:
-    from podfit.batch.result import Batch
 
 _OUTCOMES = {"passed": ("passed the check", GREEN), "unmet": ("did not pass", ORANGE), "error": ("failed", RED)}
 _MOST_CATEGORIES = 12
 
 
-def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str = "") -> None:
+def sweep(canvas: Canvas, answer: AnswerData, x: str = "", y: str = "", scenario: str = "") -> None:
     """A figure against a swept value, with a curve for each combination of the other swept values."""
-    columns = result.tables["runs"].columns
+    columns = answer.tables["runs"].columns
+    swept = answer.figures()["swept"]
     for option, value, known in (("x", x, columns), ("y", y, columns), ("scenario", scenario, columns["scenario"])):
         if value and value not in known:
             raise InputError(f"plot: {option}: {value!r} is not one of {', '.join(list(dict.fromkeys(known))[:60])}")
-    rows = [row for row in result.tables["runs"].rows() if not row["error"] and scenario in ("", row["scenario"])]
+    rows = [row for row in answer.tables["runs"].rows() if not row["error"] and scenario in ("", row["scenario"])]
     rows = [row for row in rows if all(row[name] is not None for name in (x, y) if name)]
-    if not (rows := [row for row in rows if x or any(row[name] is not None for name in result.swept)]):
+    if not (rows := [row for row in rows if x or any(row[name] is not None for name in swept)]):
         raise NothingToShow("Nothing is swept.")
     rows = [row for row in rows if row["scenario"] == rows[0]["scenario"]]
-    values = {name: {cell(row[name]) for row in rows} for name in result.swept if rows[0][name] is not None}
+    values = {name: {cell(row[name]) for row in rows} for name in swept if rows[0][name] is not None}
     x = x or max(values, key=lambda name: (name != "seed", _is_number(rows[0][name]), len(values[name])))
     y = y or next((name for name in QUESTIONS[rows[0]["question"]].headlines if name in columns), "proved_yes")
     if not all(isinstance(row[y], int | float | None) for row in rows):
@@ -44,7 +43,8 @@ def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str
         if row[y] is not None:
             curve = curves[", ".join(cell(row[name]) for name in others)]
             curve[row[x] if numeric else places[cell(row[x])]].append(row[y])
-    ax, lines = canvas.ax, {}
+    ax = canvas.ax
+    lines = {}
     for (name, curve), colour, marker in zip(curves.items(), PALETTE, "osD^v<>pPX", strict=False):
         across = sorted(curve)
         low, mean, high = (np.array([of(curve[at]) for at in across], float) for of in (np.min, np.mean, np.max))
@@ -57,26 +57,32 @@ def sweep(canvas: Canvas, result: Batch, x: str = "", y: str = "", scenario: str
         shown = bands(len(places), _MOST_CATEGORIES)[:-1].tolist()
         names = [literal(name, 24) for name, at in places.items() if at in shown]
         crowded = max(map(len, names)) * len(names) > 60
-        ax.set_xticks(shown, names, rotation=30 * crowded, ha="right" if crowded else "center")
+        ax.set_xticks(shown, names, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     canvas.count_ticks(ax.yaxis, whole=all((row[y] or 0) % 1 == 0 for row in rows))
     ax.update_datalim([(ax.dataLim.x0 if curves else 0, 0)])
     ax.autoscale_view()
     ax.grid(color=FAINT)
     canvas.legend(lines if others else {}, ", ".join(others))
-    spread = " (mean and range)" * any(len(each) > 1 for curve in curves.values() for each in curve.values())
-    canvas.label(f"{rows[0]['scenario']}{first_of(len(lines), len(curves), 'curves')}", x, y + spread)
+    if any(len(each) > 1 for curve in curves.values() for each in curve.values()):
+        y += " (mean and range)"
+    canvas.label(f"{rows[0]['scenario']}{first_of(len(lines), len(curves), 'curves')}", x, y)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def outcomes(canvas: Canvas, result: Batch) -> None:
+def outcomes(canvas: Canvas, answer: AnswerData) -> None:
     """How the runs of each scenario ended."""
-    rows = result.tables["runs"].rows()
+    rows = answer.tables["runs"].rows()
     if not rows:
         raise NothingToShow("There are no runs.")
     rows.sort(key=lambda row: (not row["error"], bool(row["passed"])))
-    pairs = [(row["scenario"], "error" if row["error"] else "passed" if row["passed"] else "unmet") for row in rows]
-    shown = tally(canvas, pairs, _OUTCOMES)
-    canvas.label(f"Runs by scenario{first_of(*shown, 'scenarios')}", "runs")
+    shown = count_bars(canvas, [(row["scenario"], _outcome(row)) for row in rows], "scenarios", _OUTCOMES)
+    canvas.label(f"Runs by scenario{shown}", "runs")
+
+
+def _outcome(run: dict[str, Any]) -> str:
+    if run["error"]:
+        return "error"
+    return "passed" if run["passed"] else "unmet"

@@ -2,39 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-import numpy as np
-
-from podfit.encoding.arrays import Bools, Ints, split_by
-from podfit.encoding.preferences import Preferences
-from podfit.plots import Plottable
+from podfit.plots.catalogue import Plottable
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
+from podfit.solver.matrices import PodNodeMatrices, matrices_of
 from podfit.solver.prepared import Prepared
 
 
-@dataclass(frozen=True)
-class Matrices(Plottable):
+class Matrices(PodNodeMatrices, Plottable):
     """A row for each signature of pending pods and a column for each node, before any of those pods is placed."""
 
     question = "matrices"
-    pods: list[list[str]]
-    """The pods of each signature."""
-    nodes: list[str]
-    resources: list[str]
-    demand: Ints
-    """(signatures, resources): millicores, bytes, devices; thousandths of a device where GPUs are shared."""
-    free: Ints
-    """(nodes, resources)."""
-    feasible: Bools
-    """(signatures, nodes): a pod passes every filter."""
-    score: Ints
-    """(signatures, nodes): kube-scheduler's total, and 0 where the pod is not feasible."""
-    preference: Ints
-    """(signatures, nodes): the part of the score that placing the batch does not change. The optimizer maximises it."""
-    kinds: int
-    """How many signatures there are, with any that have no row."""
 
     def __repr__(self) -> str:
         return f"Matrices({len(self.pods):,} signatures x {len(self.nodes):,} nodes, resources {self.resources})"
@@ -48,28 +26,4 @@ def matrices(cluster: Cluster | Source) -> Matrices:
     cluster
         A Cluster, or anything that `load` reads.
     """
-    return matrices_of(Prepared(as_cluster(cluster).snapshot))
-
-
-def matrices_of(prepared: Prepared, most: int | None = None) -> Matrices:
-    """With `most`, only that many signatures have rows: those with most pods."""
-    state = prepared.problem.start
-    resources = prepared.encoding.resources
-    signatures, rows, sizes = np.unique(prepared.problem.queue, return_inverse=True, return_counts=True)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
-    members = split_by(rows, len(signatures))
-    signatures = signatures[kept]
-    shape = (len(signatures), len(state.free))
-    preferences = Preferences(state)
-    feasible = np.zeros(shape, bool)
-    score = np.zeros(shape, np.int64)
-    preference = np.zeros(shape, np.int64)
-    for row, signature in enumerate(signatures.tolist()):
-        feasible[row] = state.feasible(signature)
-        preference[row] = preferences(signature)
-        if len(nodes := np.flatnonzero(feasible[row])):
-            score[row, nodes] = np.sum(list(state.scores(signature, nodes).values()), axis=0)
-    pods = [prepared.names(prepared.queued[members[each]]) for each in kept.tolist()]
-    names = prepared.encoding.nodes.names
-    demand = resources.demand[signatures]
-    return Matrices(pods, names, list(resources.names), demand, state.free, feasible, score, preference, len(sizes))
+    return Matrices(**vars(matrices_of(Prepared(as_cluster(cluster).snapshot))))

@@ -1,5 +1,6 @@
 """The pictures are read back from their axes."""
 
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -15,7 +16,7 @@ from podfit.plots.packing import stranded
 from podfit.questions import registry
 from tests import builders as b
 from tests.events import test_federation as karmada
-from tests.plots.results import MATH, QUESTIONS, SEARCH, answer, batch
+from tests.plots.results import MATH, QUESTIONS, SEARCH, answer, awkward, batch
 
 CHARTS = {name: question.plots for name, question in registry.QUESTIONS.items() if question.plots}
 
@@ -66,6 +67,36 @@ def test_a_brief_pod_shows_beside_a_long_one():
     x, y = ax.transData.transform((5e5 / 86_400, 1)).astype(int)
     red, _, blue, _ = pixels[y, x - 2 : x + 3].T
     assert (blue - red).max() > 30
+
+
+def doubtful():
+    """A column that is not understood may be a count of nodes, so there may be more room than podfit sees."""
+    return podfit.load(awkward(), nodes={"name": "spare", "cpu": 1, "Anzahl": 50})
+
+
+def texts_of(ax):
+    return " | ".join(each.get_text() for each in ax.figure.findobj(Text))
+
+
+@pytest.mark.parametrize("question", ["place", "size", "headroom", "largest-gang", "consolidate"])
+def test_no_plot_shows_a_bound_that_the_answer_withholds_and_each_names_the_caveats(question):
+    result = QUESTIONS[question](doubtful())
+    assert result.bound is None
+    for name in result.plots:
+        shown = texts_of(drawn(result, name))
+        assert "Subject to caveats: " in shown
+        assert not re.search("proved (lower|upper|not)|against the bound|Largest gang in|best plan \\|", shown)
+
+
+def test_a_loss_that_only_a_plan_has_room_for_is_not_shown_as_survived():
+    small, large = b.replica_set("small", 2, cpu=2), b.replica_set("large", 1, cpu=4)
+    pods = [
+        *b.owned_by(small, b.pods("small", 2, 2, node="big")),
+        *b.owned_by(large, b.pods("large", 1, 4, node="big")),
+    ]
+    ax = drawn(podfit.drain([b.node("big", 8), b.nodes("n", 2), small, large, pods], "big", **SEARCH))
+    assert bars(ax) == {("big", "finds a node"): [2], ("big", "finds one only by the plan"): [1]}
+    assert "kube-scheduler strands some" in texts_of(ax)
 
 
 SPARSE = {"nothing": [], "node": [b.node("a", gpu=1, zone="z")], "pod": [b.pod("a", 1)]}

@@ -39,6 +39,14 @@ def test_moves_are_bound_before_the_pods_that_they_make_room_for(tmp_path):
     assert (move["target"]["name"], placement["metadata"]["name"]) == (result.moves["to"].item(), "big")
 
 
+def test_exported_bindings_open_with_the_caveats(tmp_path):
+    plan = podfit.place([build.node("n"), build.pod("p"), build.pod("old", node="gone\nkind: Secret")])
+    plan.export(tmp_path / "plan.yaml")
+    text = (tmp_path / "plan.yaml").read_text()
+    assert text.startswith("# Caveat (")
+    assert [each["kind"] for each in yaml.safe_load(text)["items"]] == ["Binding"]
+
+
 def test_no_placements_are_an_empty_list(tmp_path):
     podfit.place(podfit.load(build.node("n"))).export(tmp_path / "plan.yaml")
     assert yaml.safe_load((tmp_path / "plan.yaml").read_text())["items"] == []

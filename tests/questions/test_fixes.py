@@ -119,6 +119,12 @@ def test_a_gated_pod_is_no_proof_that_the_others_need_a_fix():
     assert not advise(prepared, poor, "optimal", Budget(1, deterministic=True), 0, fixes=True).fixes
 
 
+def test_no_fix_is_least_if_the_cluster_may_be_larger_than_its_input():
+    plan = podfit.place(podfit.load(build.pods("web", 2, cpu=4), nodes={"name": "n", "cpu": 4, "Anzahl": 50}))
+    assert set(plan.fixes["least"]) == {False}
+    assert "It is not proved that any change is needed." in plan.describe()
+
+
 def test_a_round_request_is_least_only_if_nothing_higher_would_do():
     for cpu, least in (("50", True), ("50500m", False)):
         fixes = place(build.node("n", cpu=cpu), build.deployment("big", cpu=70)).fixes

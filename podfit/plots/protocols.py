@@ -1,0 +1,40 @@
+"""What some pictures read of an answer beyond its figures and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from podfit.encoding.bindings import Bindings
+from podfit.output.protocols import AnswerData
+from podfit.solver.placement import BatchPlacement
+from podfit.solver.prepared import Prepared
+
+
+class EncodedAnswer(AnswerData, Protocol):
+    prepared: Prepared
+
+
+class PackedAnswer(EncodedAnswer, Protocol):
+    """An answer that places pending pods."""
+
+    bindings: Bindings
+    """Of the pending DaemonSet pods, and then of the plan."""
+
+
+class ComparedAnswer(PackedAnswer, Protocol):
+    """With kube-scheduler's plan for the same pods."""
+
+    outcome: BatchPlacement
+
+
+class MovesAnswer(EncodedAnswer, Protocol):
+    """An answer that moves or evicts running pods."""
+
+    own_nodes: int
+    """How many of the encoding's nodes, from the first, are the cluster's. The others were on offer."""
+
+
+class PricedAnswer(AnswerData, Protocol):
+    prices: Mapping[str, float]
+    """Of one node of each type."""
