@@ -60,6 +60,8 @@ class StateView(Protocol):
 
     def tally(self, counter: Counter) -> Ints: ...
 
+    def meets_counted_pod(self, counter: Counter) -> Bools: ...
+
     def live_domains(self, topology: Topology) -> Ints: ...
 
 
@@ -169,8 +171,7 @@ class Exclusion(Filter):
 
     @final
     def passes(self, state: StateView, signature: int) -> Bools:
-        clear: Bools = (state.tally(self.counter) == 0)[self.counter.topology.domain]
-        return clear
+        return ~state.meets_counted_pod(self.counter)
 
     def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
         return replay.count_before(self.counter, steps) > 0

@@ -77,6 +77,13 @@ class Encoding:
         index = {**self.nodes.index, "": -1}
         return np.array([index.get(pod.node, -2) for pod in self.snapshot.pods], np.int64)
 
+    @cached_property
+    def daemon_traits(self) -> frozenset[int]:
+        """Those of DaemonSet pods."""
+        return frozenset(
+            traits for traits, template in zip(self.traits_of, self.templates, strict=True) if template.daemon
+        )
+
     def rules(self, signature: int) -> RuleSet:
         pod = self.traits_of[signature]
         if pod not in self._rule_sets:

@@ -35,7 +35,9 @@ class State:
         """For each set of traits, its pods on each node. Copies of the state share an entry until one changes it."""
         self._unshared: set[int] = set()
         """The traits whose entry in `_nodes_of` no copy of the state has too."""
+        self._on_offer: Bools | None = None
         self._live: dict[Topology, Ints] = {}
+        self._counted: dict[Topology, Ints] = {}
         self._forget_tallies()
 
     def copy(self) -> State:
@@ -50,10 +52,18 @@ class State:
         twin._forget_tallies()
         return twin
 
-    def set_present(self, present: Bools) -> None:
-        """Say which nodes exist. Take the pods off the others first."""
-        self.present = present
-        self._live = {}
+    def set_present(self, present: Bools, on_offer: Bools | None = None) -> None:
+        """Say which nodes exist. No rule counts the pods of the others.
+
+        The nodes `on_offer` are present, but may never be bought. Their DaemonSet pods keep a pod off those very nodes,
+        and off no other.
+        """
+        self._on_offer = on_offer if on_offer is not None and on_offer.any() else None
+        if present is self.present or not np.array_equal(present, self.present):
+            self.present = present
+            self._live = {}
+            self._counted = {}
+            self._forget_tallies()
 
     def bind(self, signature: int, node: int, devices: int = 0) -> int:
         """Put one pod on a node, with no check. Returns its devices: those given, or else the tightest fit."""
@@ -97,7 +107,7 @@ class State:
             if self._tally_entries > _MOST_TALLY_ENTRIES:
                 self._forget_tallies()
             tally = np.zeros(counter.topology.size + 1, np.int64)
-            counted = counter.topology.counted
+            counted = self._counted_domains(counter.topology)
             for traits in counter.members:
                 self._watching.setdefault(traits, []).append((tally, counted))
                 if nodes := self._nodes_of.get(traits):
@@ -106,6 +116,34 @@ class State:
             self._tallies[counter] = tally
             self._tally_entries += len(tally)
         return self._tallies[counter]
+
+    def _counted_domains(self, topology: Topology) -> Ints:
+        """(nodes,): the domain that each node's pods count in; -1 also where the node is absent."""
+        if topology not in self._counted:
+            everywhere = self.present.all()
+            self._counted[topology] = topology.counted if everywhere else np.where(self.present, topology.counted, -1)
+        return self._counted[topology]
+
+    def daemons_on_offer(self, counter: Counter) -> Ints | None:
+        """(nodes,): the counted DaemonSet pods on each node that is on offer; None if no other node could see one."""
+        if self._on_offer is None or counter.topology.per_node:
+            return None
+        daemons = counter.members & self.encoding.daemon_traits
+        if not daemons:
+            return None
+        context = self.encoding.context
+        on_node: Ints = self.tally(context.counter(context.each_node(), daemons))[:-1] * self._on_offer
+        return on_node * (counter.topology.counted >= 0)
+
+    def meets_counted_pod(self, counter: Counter) -> Bools:
+        """(nodes,): those on which a pod would be in one domain with a counted pod, whichever nodes are bought."""
+        tally = self.tally(counter)
+        domain = counter.topology.domain
+        if (daemons := self.daemons_on_offer(counter)) is None:
+            return (tally > 0)[domain]
+        certain = tally - np.bincount(np.maximum(counter.topology.counted, 0), daemons, len(tally))
+        meets: Bools = (certain > 0)[domain] | (daemons > 0)
+        return meets
 
     def live_domains(self, topology: Topology) -> Ints:
         """The domains that have a node whose pods count."""

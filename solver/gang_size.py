@@ -17,10 +17,10 @@ from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.problem import Problem
-from podfit.solver.search import solve
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 from podfit.solver.sequential.uncontended import fill, fixed_room
+from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
 
 IN_DOMAIN = "podfit/in-domain"

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.model import Gang
+from podfit.encoding.disruption import Fate, fate
+from podfit.encoding.model import Gang, Snapshot
+from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
+from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
-from podfit.solver.search import solve
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sequential.uncontended import uncontended_plan
+from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
+
+_FEW_PODS = 1000
+"""Up to this many displaced pods in all, the plans are kube-scheduler's own even where any plan would do."""
 
 
 @dataclass(frozen=True)
 class Loss:
+    """What is known so far of the loss of some nodes."""
+
     nodes: Ints
     displaced: Ints
     """The rows of `Losses.running` that need another node, in queue order."""
@@ -36,11 +44,10 @@ class Loss:
 
     @property
     def survives(self) -> bool | None:
-        return True if len(self.plan) == len(self.displaced) else False if self.impossible else None
-
-    @property
-    def kube_survives(self) -> bool | None:
-        return None if self.kube_placed is None else self.kube_placed == len(self.displaced)
+        """Whether a plan places every displaced pod; None while that is open."""
+        if len(self.plan) == len(self.displaced):
+            return True
+        return False if self.impossible else None
 
     def positions(self, queue: Ints) -> Ints:
         """Where in `displaced`, whose signatures are `queue`, each pod of the plan stands."""
@@ -52,69 +59,133 @@ class Loss:
 class Losses:
     """`running` is every pod in `state`, which is never changed.
 
-    DaemonSet, mirror and terminating pods vanish with their node. Nothing creates an ownerless pod again, but room is
-    sought for it too, after all others, so that it never takes the place of a pod that does come back.
+    Nothing creates an ownerless pod again, but room is sought for it too. It comes after all others, so that it never
+    takes the place of a pod that does come back.
     """
 
     def __init__(self, state: State, running: Bindings, gangs: Mapping[str, Gang]) -> None:
-        self.state, self.running, self.gangs = state, running, gangs
+        self.state = state
+        self.running = running
+        self.gangs = gangs
         encoding = state.encoding
-        terminating = encoding.context.terminating[encoding.signatures.traits_of]
-        self.vanishes: Bools = terminating | np.array([each.daemon or each.mirror for each in encoding.templates], bool)
-        self.ownerless: Bools = np.array([each.workload is None for each in encoding.templates], bool) & ~self.vanishes
-        """Both are (signatures,)."""
-        tiers, tier = np.unique(-encoding.priority, return_inverse=True)
-        self._turn = tier + len(tiers) * self.ownerless
-        self._by_node = np.argsort(running.node, kind="stable")
-        self._first = np.searchsorted(running.node[self._by_node], np.arange(len(state.present) + 1))
+        terminating = encoding.context.terminating[encoding.signatures.traits_of].tolist()
+        fates = list(map(fate, encoding.templates, terminating))
+        self.vanishes: Bools = np.array([each is Fate.GOES_WITH_NODE for each in fates], bool)
+        """(signatures,): the pods that go with their node."""
+        self.ownerless: Bools = np.array([each is Fate.LOST for each in fates], bool)
+        """(signatures,)."""
+        priorities, tier = np.unique(-encoding.priority, return_inverse=True)
+        self._tier = tier + len(priorities) * self.ownerless
+        self._on_node = split_by(running.node, len(state.present))
 
-    def held_by(self, nodes: Ints) -> Ints:
+    @staticmethod
+    def after_plan(snapshot: Snapshot, plan: Bindings) -> Losses:
+        """In a cluster whose pending pods are where a plan has them."""
+        prepared = Prepared(snapshot)
+        running = Bindings.join([prepared.bound, prepared.daemons, plan])
+        return Losses(prepared.problem.after(plan), running, prepared.problem.gangs)
+
+    def domains(self, label: str) -> dict[str, Ints]:
+        """The nodes with each value of a label, the fullest first. A node with no hostname label is still a host."""
+        nodes = self.state.encoding.nodes
+        column, codes = (np.arange(len(nodes)), nodes.index) if label == HOSTNAME else nodes.labels.column(label)
+        requested = self.state.encoding.resources.allocatable - self.state.free
+        share = requested @ (1 / np.maximum(requested.sum(axis=0, dtype=float), 1))
+        load = np.bincount(column + 1, share, len(codes) + 1)[1:]
+        names = list(codes)
+        members = split_by(column, len(codes))
+        return {names[code]: members[code] for code in np.argsort(-load, kind="stable").tolist()}
+
+    def pods_on(self, nodes: Ints) -> Ints:
         """The rows of `running` on those nodes."""
-        parts = (self._by_node[self._first[node] : self._first[node + 1]] for node in nodes.tolist())
-        return np.sort(np.concatenate([self._by_node[:0], *parts]))
+        return np.sort(np.concatenate([NO_INTS, *(self._on_node[node] for node in nodes.tolist())]))
 
     def untried(self, nodes: Ints) -> Loss:
-        rows = self.held_by(nodes)
+        rows = self.pods_on(nodes)
         rows = rows[~self.vanishes[self.running.signature[rows]]]
-        return Loss(nodes, rows[np.argsort(self._turn[self.running.signature[rows]], kind="stable")], Bindings())
+        return Loss(nodes, rows[np.argsort(self._tier[self.running.signature[rows]], kind="stable")], Bindings())
 
     def problem(self, loss: Loss) -> Problem:
-        state, present = self.state.copy(), self.state.present.copy()
-        state.remove(self.running[self.held_by(loss.nodes)])
+        """The displaced pods, on the nodes that are left."""
+        state = self.state.copy()
+        state.remove(self.running[self.pods_on(loss.nodes)])
+        present = self.state.present.copy()
         present[loss.nodes] = False
         state.set_present(present)
         return Problem(state, self.running.signature[loss.displaced], self.gangs)
 
     def lose(self, nodes: Ints, budget: Budget, seed: int = 0) -> Loss:
         """The kube policy's outcome and then, if that strands a pod, the best that a search finds."""
-        loss = self.at_a_glance(self.untried(nodes))
+        loss = self._if_uncontended(self.untried(nodes), budget, seed)
         if loss.kube_placed is None:
-            loss = self.under_kube(loss, budget.part(0.6), seed)
-        return self.at_best(loss, budget, seed)
+            loss = self._under_kube(loss, budget.part(0.6), seed)
+        return self._at_best(loss, budget, seed)
 
-    def at_a_glance(self, loss: Loss) -> Loss:
-        """Settled for both policies if the room is ample, and otherwise unchanged."""
+    def lose_each(self, cases: Sequence[Ints], budget: Budget, seed: int = 0) -> list[Loss]:
+        """Every case has the cheap steps before any has a dear one, so that a hard case cannot starve the rest."""
+        losses = [self.untried(nodes) for nodes in cases]
+
+        def take_step(
+            name: str,
+            step: Callable[[Loss, Budget, int], Loss],
+            needs_it: Callable[[Loss], bool],
+            within: Budget,
+            shares: int,
+        ) -> None:
+            """The largest case first. Each may take up to `shares` even shares of the time that is left."""
+            waiting = [number for number, loss in enumerate(losses) if len(loss.displaced) and needs_it(loss)]
+            waiting.sort(key=lambda number: -len(losses[number].displaced))
+            for done, number in enumerate(waiting):
+                if not within.left:
+                    return
+                within.report(f"{name}: case {done + 1:,} of {len(waiting):,}")
+                within.count(1e-3)
+                losses[number] = step(losses[number], within.part(min(shares / (len(waiting) - done), 1)), seed)
+
+        def lacks_kube(loss: Loss) -> bool:
+            return loss.kube_placed is None
+
+        def is_open(loss: Loss) -> bool:
+            return loss.survives is None
+
+        if sum(len(loss.displaced) for loss in losses) > _FEW_PODS:
+            take_step("a first look", self._if_uncontended, lacks_kube, budget.part(0.9), 1)
+        take_step("the kube policy", self._under_kube, lacks_kube, budget.part(0.5), 20)
+        take_step("the search", self._at_best, is_open, budget.part(0.7), 1)
+        take_step("the kube policy", self._under_kube, lacks_kube, budget.part(0.6), len(cases))
+        take_step("the search", self._at_best, is_open, budget, 2)
+        take_step("the search", self._at_best, lambda loss: not (loss.survives or loss.optimal), budget, 1)
+        return losses
+
+    def _if_uncontended(self, loss: Loss, budget: Budget, seed: int) -> Loss:
+        """Settled for both policies if there is so much room that any scheduler would place every pod."""
         problem = self.problem(loss)
         if (plan := uncontended_plan(problem)) is None:
             return loss
         check_plan(problem, plan)
         return replace(loss, plan=plan, kube_placed=len(plan), optimal=True)
 
-    def under_kube(self, loss: Loss, budget: Budget, seed: int = 0) -> Loss:
+    def _under_kube(self, loss: Loss, budget: Budget, seed: int) -> Loss:
         problem = self.problem(loss)
         kube = sequential_pass(problem, budget, seed)
         check_plan(problem, kube.plan)
-        whole = len(kube.plan) == len(loss.displaced)
         loss = replace(loss, kube_placed=len(kube.plan) if kube.finished else None)
-        return replace(loss, plan=kube.plan, optimal=whole) if whole or not len(loss.plan) else loss
+        places_all = len(kube.plan) == len(loss.displaced)
+        return replace(loss, plan=kube.plan, optimal=places_all) if places_all or not len(loss.plan) else loss
 
-    def at_best(self, loss: Loss, budget: Budget, seed: int = 0) -> Loss:
+    def _at_best(self, loss: Loss, budget: Budget, seed: int) -> Loss:
         if loss.survives or loss.optimal:
             return loss
         problem = self.problem(loss)
-        goals = [Goal("pods", 1 * (self._turn == turn)) for turn in np.unique(self._turn[problem.queue]).tolist()]
+        tiers = np.unique(self._tier[problem.queue]).tolist()
+        goals = [Goal("pods", (self._tier == tier).astype(np.int64)) for tier in tiers]
         best = solve(problem, goals, loss.plan, budget, seed)
         check_plan(problem, best.plan)
-        short = any(bound < goal.worth(problem.asked) for bound, goal in zip(best.bounds, goals, strict=True))
-        optimal = all(map(best.settled, range(len(goals))))
-        return replace(loss, plan=best.plan, impossible=loss.impossible or short, optimal=optimal)
+        impossible = loss.impossible or best.proves_pods_left_out
+        return replace(loss, plan=best.plan, impossible=impossible, optimal=best.optimal)
+
+
+def after_losing(label: str, domain: str, plan: Bindings, snapshot: Snapshot) -> Problem:
+    """The pods that the loss of the nodes with that value of a label displaces, once a plan is carried out."""
+    losses = Losses.after_plan(snapshot, plan)
+    return losses.problem(losses.untried(losses.domains(label).get(domain, NO_INTS)))

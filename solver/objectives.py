@@ -25,8 +25,9 @@ def priorities(problem: Problem) -> list[int]:
 
 def admission_goals(problem: Problem, maximize: str = PODS) -> list[Goal]:
     """A goal for each of `priorities`. Where a resource is maximised, the number of pods follows, tier by tier."""
-    resources, priority = problem.encoding.resources, problem.encoding.priority
-    weights, tiers = resources.column(maximize), priorities(problem)
+    priority = problem.encoding.priority
+    weights = problem.encoding.resources.column(maximize)
+    tiers = priorities(problem)
     goals = [Goal(f"{maximize} at priority {tier}", weights * (priority == tier)) for tier in tiers]
     if maximize != PODS:
         patience = _SIDE_GOAL_SECONDS / max(len(tiers), 1)
@@ -35,7 +36,7 @@ def admission_goals(problem: Problem, maximize: str = PODS) -> list[Goal]:
 
 
 def preference_goals(problem: Problem, prefer: Prefer = "score") -> list[Goal]:
-    encoding, start = problem.encoding, problem.start
+    encoding = problem.encoding
     waiting = np.flatnonzero(problem.wanted).tolist()
     goals = []
     groups = (group for each in waiting for group in encoding.rules(each).groups)
@@ -44,7 +45,7 @@ def preference_goals(problem: Problem, prefer: Prefer = "score") -> list[Goal]:
         goals.append(Goal("domains used", per_domain=together, traits_of=traits_of, patience=_SIDE_GOAL_SECONDS))
     if prefer == "pack":
         goals.append(Goal("nodes used", per_node=1 * ~_occupied(problem)))
-    elif any(map((preferences := Preferences(start)).scorers, waiting)):
+    elif any(map((preferences := Preferences(problem.start)).scorers, waiting)):
         goals.append(Goal("score", per_placement=preferences, patience=_SIDE_GOAL_SECONDS))
     return goals
 

@@ -14,8 +14,8 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import Prefer, admission_goals, preference_goals, priorities
 from podfit.solver.problem import Problem
-from podfit.solver.search import bound_only, solve
 from podfit.solver.sequential.scheduler import SequentialPass, sequential_pass
+from podfit.solver.stages.placing import bound_only, solve
 from podfit.solver.verify.replay import check_plan
 
 Policy = Literal["optimal", "kube"]
@@ -87,7 +87,7 @@ def _best_slots_first(best: Incumbent) -> Bindings:
     if goal.per_placement is None or best.problem.encoding.opaque_filters(plan.signature):
         return plan
     traits_of = best.problem.encoding.signatures.traits_of
-    steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.couplings.ordering_groups)))
+    steps = np.flatnonzero(~np.isin(traits_of[plan.signature], list(best.problem.couplings.ordering_groups)))
     free = plan[steps]
     order = np.arange(len(plan))
     order[steps[np.argsort(free.signature, kind="stable")]] = steps[

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import Ints
 from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import with_history
 from podfit.encoding.model import Snapshot, workload_name
@@ -19,7 +19,7 @@ from podfit.solver.sequential.daemons import charge_daemons
 class Prepared:
     """Arrays of pods hold indices into `snapshot.pods`. Pending DaemonSet pods are charged before all others."""
 
-    def __init__(self, snapshot: Snapshot, optional: Bools | None = None) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.encoding = Encoding(snapshot)
         if implied := implied_columns(self.encoding):
@@ -38,7 +38,7 @@ class Prepared:
         self.stuck_daemons = np.delete(daemons, charged)
         self.queued = pending[~targeted]
         """The pods of `problem.queue`."""
-        self.problem = Problem(state, self.signature_of[self.queued], with_history(snapshot), optional)
+        self.problem = Problem(state, self.signature_of[self.queued], with_history(snapshot))
 
     def by_priority(self, pods: Ints) -> Ints:
         """In queue order: the highest priority first, and otherwise as given."""

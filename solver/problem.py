@@ -1,52 +1,225 @@
-"""A batch of pods to place on a state."""
+"""The solver's one input: pods to place, running pods that may make way, and nodes that may be added or removed.
+
+A *layout* says where each pod of a problem ends up. It is a `Bindings` with a row for each movable pod and then one
+for each pending pod, in queue order. `NOWHERE` is the node of a pod that is evicted or still waits.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Floats, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.constraints import Attraction, Counter, Skew
+from podfit.encoding.disruption import EvictionLimit, GangMinimum
 from podfit.encoding.gangs import GangRules
 from podfit.encoding.model import Gang
+from podfit.encoding.node_pools import Fleet
+from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.state import State
+from podfit.solver.couplings import Couplings
+
+NOWHERE = -1
 
 
-class Cap(NamedTuple):
-    """A plan may use at most `most` of these nodes."""
+class Quota(NamedTuple):
+    """A side constraint: the problem's pods that end on a node use at most `most` between them."""
 
-    nodes: Ints
+    name: str
+    usage: Ints
+    """(signatures,): what one pod uses. None is negative."""
     most: int
 
 
+@dataclass(frozen=True)
+class EvictionRules:
+    """Which running pods may be evicted for which pending ones."""
+
+    preempts_below: Ints
+    """(signatures,): a pending pod may preempt the pods whose priority is below this."""
+    limits: Sequence[EvictionLimit]
+    gang_minimums: Sequence[GangMinimum]
+    indirect: EvictionLimit
+    """Limits the victims for which no pod that may preempt them comes to their node, or to a node of their gang."""
+
+
+@dataclass(frozen=True)
+class MovablePods:
+    """The running pods that may make way. They move to other nodes or, with `eviction`, they are evicted."""
+
+    pods: Bindings
+    """Where they are now."""
+    eviction: EvictionRules | None = None
+    daemon_targets: Ints = field(default_factory=NO_INTS.copy)
+    """The last pods of the queue are DaemonSet pods, and each is for its node here."""
+
+
 class Problem:
-    """The solver's input. It never changes `start`."""
+    """It never changes the state that it is given.
+
+    Parameters
+    ----------
+    now
+        The cluster before the plan, with every running pod and with the DaemonSet pods of nodes that may be bought.
+    queue
+        (pods,): the signature of each pending pod, in the order in which the scheduler would try them.
+    fleet
+        The nodes that may be bought or removed. By default there are none.
+    movable
+        The running pods that may make way. By default, all stay where they are.
+    must_place_all
+        Every pending pod must be placed. Otherwise a goal says what each is worth.
+    quotas
+        Side constraints on the pods that are placed.
+    losses
+        For each loss of nodes that the fleet must survive, the pods that then need a place on the nodes that are left.
+        They are problems on the same encoding, and so share the choice of nodes with this one.
+    """
 
     def __init__(
         self,
-        start: State,
+        now: State,
         queue: Ints,
         gangs: Mapping[str, Gang],
-        optional: Bools | None = None,
-        caps: Sequence[Cap] = (),
+        *,
+        fleet: Fleet | None = None,
+        movable: MovablePods | None = None,
+        must_place_all: bool = False,
+        quotas: Sequence[Quota] = (),
+        losses: Sequence[Problem] = (),
     ) -> None:
-        self.start, self.encoding, self.gangs = start, start.encoding, gangs
+        self.encoding = now.encoding
         self.queue = queue
-        """(pods,): the signature of each pending pod, in the order in which the scheduler would try them."""
-        self.optional = np.zeros_like(start.present) if optional is None else optional
-        """(nodes,): those that exist only in a plan that uses them."""
-        self.caps = caps
-        self.asked: Ints = np.bincount(queue, minlength=len(start.bound))
-        """(signatures,)."""
-        rules = GangRules(start, self.asked, gangs)
+        self.gangs = gangs
+        self.must_place_all = must_place_all
+        self.quotas = quotas
+        self.losses = losses
+
+        self.fleet = fleet or Fleet.fixed(len(now.present))
+        self.optional: Bools = self.fleet.pool_of >= 0
+        """(nodes,): those that are bought only by a plan that uses them."""
+        if self.optional.any():
+            now = now.copy()
+            now.set_present(now.present, on_offer=self.optional)
+        self.now = now
+
+        self.rearranges = movable is not None
+        movable = movable or MovablePods(Bindings())
+        self.movable = movable.pods
+        self.eviction = movable.eviction
+        self.daemon_targets = movable.daemon_targets
+        self.start = now
+        """The cluster with only the pods that stay where they are."""
+        if len(self.movable):
+            self.start = now.copy()
+            self.start.remove(self.movable)
+
+        self.asked: Ints = np.bincount(queue, minlength=len(now.bound))
+        """(signatures,): the pending pods."""
+        # A member that moves still counts towards its gang's minimum. One that may be evicted does not.
+        rules = GangRules(self.start if self.eviction else now, self.asked, gangs)
         self.quorums = rules.quorums
         self.blocked = rules.blocked
         """Why, for each signature whose gang cannot start on any nodes."""
-        self.wanted: Ints = self.asked.copy()
-        """(signatures,): as `asked`, less those that are blocked."""
-        self.wanted[list(self.blocked)] = 0
+        self.waiting: Ints = self.asked.copy()
+        """(signatures,): the pending pods that are not blocked."""
+        self.waiting[list(self.blocked)] = 0
+        self.running: Ints = self.movable.counts(len(now.bound))
+        """(signatures,): the movable pods."""
+        self.wanted: Ints = self.waiting + self.running
+        """(signatures,): all the pods that a plan finds a place for."""
+        self._members: dict[Counter, Bools] = {}
+
+    @cached_property
+    def couplings(self) -> Couplings:
+        return Couplings(self.encoding, self.wanted)
+
+    @cached_property
+    def scarcity(self) -> Floats:
+        """(resources,): a weight for one unit of each. A typical node weighs about 1 in the resources that run out."""
+        free = np.maximum(self.start.free[self.start.present], 0).astype(float)
+        supply = free.sum(axis=0)
+        demand = self.wanted.astype(float) @ self.encoding.resources.demand
+        pressure = np.minimum(demand / np.maximum(supply, 1), 1) * (supply > 0)
+        typical = np.maximum(supply, 1) / np.maximum(np.count_nonzero(free, axis=0), 1)
+        weights: Floats = (pressure / max(pressure.max(), 1e-12)) ** 2 / typical
+        return weights
+
+    @cached_property
+    def size(self) -> Floats:
+        """(signatures,): a pod's requests, weighted by `scarcity`. None is 0."""
+        size: Floats = self.encoding.resources.demand @ self.scarcity + 1e-9
+        return size
+
+    @cached_property
+    def distinct_masks(self) -> list[Bools]:
+        """Each set of nodes (nodes,) to which fixed rules hold some wanted pod."""
+        masks = (self.encoding.rules(signature).allowed for signature in np.flatnonzero(self.wanted).tolist())
+        return list({id(mask): mask for mask in masks}.values())
+
+    def counted_by(self, counter: Counter) -> Bools:
+        """(signatures,): those whose pods the counter counts."""
+        if counter not in self._members:
+            self._members[counter] = np.isin(self.encoding.signatures.traits_of, list(counter.members))
+        return self._members[counter]
+
+    def copies(self, state: State, signature: int) -> Ints:
+        """(nodes,): as `State.copies`, less the nodes that lack a label for its affinity or are not its target."""
+        most = state.copies(signature)
+        for attraction in self.encoding.rules(signature).of_kind(Attraction):
+            for counter in attraction.counters:
+                most *= counter.topology.domain >= 0
+        if len(targets := self.targets_of(signature)):
+            most = np.minimum(most, np.bincount(targets, minlength=len(most)))
+        return most
+
+    def targets_of(self, signature: int) -> Ints:
+        """The nodes that the pending DaemonSet pods of a signature are for."""
+        daemons = self.queue[len(self.queue) - len(self.daemon_targets) :]
+        targets: Ints = self.daemon_targets[daemons == signature]
+        return targets
+
+    @cached_property
+    def sees_cordons(self) -> Bools:
+        """(signatures,): those whose spread constraints honour taints, and so leave out the nodes that are to go."""
+        sees = np.zeros(len(self.wanted), bool)
+        if not self.fleet.removable.any():
+            return sees
+        for signature in np.flatnonzero(self.wanted).tolist():
+            spec = self.encoding.templates[signature].spec
+            spread = spec.spread or self.encoding.snapshot.profile(spec.scheduler_name).default_spread or ()
+            if any(each.hard and each.honor_taints for each in spread) and not tolerates(spec.tolerations, CORDON):
+                sees[signature] = bool(self.encoding.rules(signature).of_kind(Skew))
+        return sees
+
+    def quota_left(self, signature: int, placed: Ints) -> int:
+        """How many more pods of a signature the quotas allow, beside `placed` (signatures,)."""
+        left = UNLIMITED
+        for quota in self.quotas:
+            if usage := int(quota.usage[signature]):
+                left = min(left, (quota.most - int(quota.usage @ placed)) // usage)
+        return max(left, 0)
+
+    def violation(self, plan: Bindings, running: Bindings | None = None) -> str | None:
+        """What is wrong with a plan, filters apart. `running` are the movable pods that end on a node."""
+        admitted = plan.counts(len(self.wanted))
+        if (admitted > self.waiting).any():
+            return "places a pod that is not waiting"
+        for quorum in self.quorums:
+            if quorum.broken(admitted):
+                return f"starts {quorum.name} below its minimum"
+        on_nodes = plan if running is None else Bindings.join([running, plan])
+        for quota in self.quotas:
+            if quota.usage[on_nodes.signature].sum() > quota.most:
+                return f"exceeds the quota {quota.name}"
+        if not self.fleet.allows(on_nodes.node):
+            return "uses more nodes of a type than there are"
+        return None
 
     def positions(self, plan: Bindings) -> Ints:
         """Where in the queue each pod of a plan stands. A signature's pods take its placements in queue order."""
@@ -54,21 +227,53 @@ class Problem:
         first = np.cumsum(self.asked) - self.asked
         return by_signature[first[plan.signature] + ranks_within(plan.signature)]
 
-    def within_caps(self, nodes: Ints) -> bool:
-        """Whether a plan may use all these nodes."""
-        return all(np.isin(cap.nodes, nodes).sum() <= cap.most for cap in self.caps)
-
     def start_for(self, plan: Bindings) -> State:
         """The start, without the optional nodes that the plan leaves unused. Copy it before changing it."""
         if not self.optional.any():
             return self.start
-        present = self.start.present & ~self.optional
-        present[plan.node] = True
         state = self.start.copy()
-        state.set_present(present)
+        state.set_present(self.present_with(plan))
         return state
 
     def after(self, plan: Bindings) -> State:
+        """A new state, with the plan carried out."""
         state = self.start_for(plan).copy()
         state.add(plan)
         return state
+
+    def used(self, pods: Bindings) -> Bools:
+        """(nodes,): those that a plan or a layout has a pod on."""
+        return np.bincount(pods.node + 1, minlength=len(self.optional) + 1)[1:] > 0
+
+    def present_with(self, pods: Bindings) -> Bools:
+        """(nodes,): those that exist while a plan or a layout is carried out: the cluster's own and the bought ones."""
+        return self.now.present & (self.used(pods) | ~self.optional)
+
+    def kept_by(self, pods: Bindings) -> Bools:
+        """(nodes,): those that exist once a plan or a layout is carried out and the emptied nodes are removed."""
+        return self.now.present & (self.used(pods) | ~self.fleet.chosen)
+
+    @cached_property
+    def initial(self) -> Bindings:
+        """The layout in which nothing has happened."""
+        return Bindings.join([self.movable, Bindings.of(self.queue, np.full(len(self.queue), NOWHERE))])
+
+    @cached_property
+    def is_running(self) -> Bools:
+        """(pods,): the rows of a layout that are movable pods."""
+        return np.arange(len(self.initial)) < len(self.movable)
+
+    def displaced(self, layout: Bindings) -> Bools:
+        """(pods,): the running pods that do not end where they are now."""
+        changed: Bools = (layout.node != self.initial.node) | (layout.devices != self.initial.devices)
+        return self.is_running & changed
+
+    def admitted(self, layout: Bindings) -> Bools:
+        """(pods,): the pending pods that have a node."""
+        placed: Bools = layout.node != NOWHERE
+        return ~self.is_running & placed
+
+    def surviving(self, layout: Bindings) -> Bools:
+        """(pods,): the running pods that end on a node."""
+        placed: Bools = layout.node != NOWHERE
+        return self.is_running & placed

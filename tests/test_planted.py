@@ -12,7 +12,7 @@ import pytest
 
 import podfit
 from podfit.solver.prepared import Prepared
-from podfit.solver.search import SMALL
+from podfit.solver.stages.placing import SMALL
 from tests.oracle import World
 from tests.oracle.planted import CATALOG, ZONES, plant, scattered
 

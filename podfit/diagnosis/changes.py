@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Capacity, Exclusion
-from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.model import Node, Snapshot, Template, workload_name
-from podfit.encoding.nodes import CORDON, NodeTable, tolerates
-from podfit.encoding.spec import CPU, HOSTNAME, PodSpec, Taint, Toleration
+from podfit.encoding.node_pools import add_nodes
+from podfit.encoding.nodes import CORDON, tolerates
+from podfit.encoding.spec import CPU, PodSpec, Taint, Toleration
 from podfit.encoding.state import State
 from podfit.output.text import counted
 from podfit.scenarios.formats.quantity import format_amount
@@ -56,23 +56,15 @@ def together(changes: Sequence[ProposedChange]) -> ProposedChange:
 
 def more_nodes(models: Sequence[Node]) -> ProposedChange:
     """One new node like each of the models, with its DaemonSet pods."""
-
-    def apply(snapshot: Snapshot) -> Snapshot:
-        added = [_like(model, f"{model.name}+{len(snapshot.nodes) + at}") for at, model in enumerate(models)]
-        table = NodeTable(added)
-        daemons = [pod for template in snapshot.daemon_sets for pod in daemon_pods(template, table)]
-        return dataclasses.replace(snapshot, nodes=(*snapshot.nodes, *added), pods=(*snapshot.pods, *daemons))
-
     counts = Counter(sorted(model.name for model in models)).most_common()
     parts = ", ".join(f"{count:,} like {name}" for name, count in counts)
     text = f" like {counts[0][0]}" if len(counts) == 1 else f" ({parts})"
     return ProposedChange(
-        "add_nodes", f"add {counted(len(models), 'more node')}{text}", sorted(model.name for model in models), apply
+        "add_nodes",
+        f"add {counted(len(models), 'more node')}{text}",
+        sorted(model.name for model in models),
+        partial(add_nodes, models=models),
     )
-
-
-def _like(model: Node, name: str) -> Node:
-    return replace(model, name=name, labels={**model.labels, HOSTNAME: name}, images=())
 
 
 def uncordon(names: Sequence[str]) -> ProposedChange:

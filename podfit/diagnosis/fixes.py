@@ -26,7 +26,6 @@ from podfit.encoding.model import Node
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
-from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
 from podfit.solver.placement import Policy
 from podfit.solver.prepared import Prepared
@@ -142,7 +141,7 @@ class FixSearch:
         else:
             pods = base.queued[base.problem.positions(base.plan)]
             kept = Bindings(prepared.signature_of[pods], base.plan.node, base.plan.devices)
-            start = valid_part(problem, Couplings(problem.encoding, problem.wanted), kept, budget)
+            start = valid_part(problem, kept, budget)
             attempt = place_all(problem, start, budget, self._seed, search=search)
             plan = attempt.plan
             fits = attempt.fits

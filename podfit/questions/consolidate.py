@@ -13,27 +13,23 @@ import numpy as np
 from podfit.answer import Answer, Bound, Figure, Frame
 from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings
+from podfit.diagnosis.pins import PIN_TEXTS, such_as
 from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.disruption import Pin
-from podfit.encoding.model import Node
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node, NodeType
+from podfit.encoding.node_pools import INSTANCE_TYPE, NodePools, price_of
 from podfit.encoding.spec import ZONE
+from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
-from podfit.questions.parts.fleet import Fleet, node_object
-from podfit.questions.parts.rearranged import PIN_TEXTS, Rearranged, such_as
-from podfit.questions.parts.savings import Savings
 from podfit.questions.rearrangement import Rearrangement
 from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.budget import Budget
-from podfit.solver.moves.search import rearrange
-from podfit.solver.moves.task import NOWHERE
-from podfit.solver.problem import Problem
-from podfit.solver.sequential.scheduler import sequential_pass
-
-_SEARCH_SHARE = 0.9
+from podfit.solver.moves.consolidation import Consolidated, find_consolidation
+from podfit.solver.prepared import Prepared
 
 
 def consolidate(
@@ -73,68 +69,71 @@ def consolidate(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
+    notes: list[str] = []
     snapshot = cluster.snapshot
     types = None
     if catalog is not None:
         loaded = load_catalog(catalog, snapshot)
         snapshot = loaded.noted_in(snapshot)
         types = loaded.types
+    prices = _prices(snapshot.nodes, types, notes)
+    zones = cluster.options.zones or sorted({node.labels[ZONE] for node in snapshot.nodes if ZONE in node.labels})
+    pools = NodePools.of_catalog(types or (), zones, other_prices=filter(None, prices or ()))
+    cost = np.ones(len(snapshot.nodes), np.int64)
+    if prices is not None:
+        cost = np.array([round((price or 0) * pools.scale) for price in prices], np.int64)
     with searching(options) as budget:
-        savings = Savings(snapshot, types, cluster.options.zones, assumed)
-        found, fleet = savings.begin(budget, options.seed)
-        rearrange(found.progress, budget.part(_SEARCH_SHARE))
-        kube = _left_to_the_scheduler(found, budget.overtime(), options.seed)
-    saving = _found_saving(savings, found, fleet, kube)
-    warnings = [*savings.prepared.warnings, *savings.warnings, *stop_warnings(budget)]
+        prepared = Prepared(snapshot)
+        found = find_consolidation(prepared, cost, pools, budget, options.seed, assumed)
+    saving = _found_saving(prepared, found, pools, prices, int(cost.sum()))
+    warnings = [*prepared.warnings, *notes, *stop_warnings(budget)]
     return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)
 
 
-def _found_saving(savings: Savings, found: Rearranged, fleet: Fleet, kube: dict[str, int | None]) -> FoundSaving:
+def _prices(nodes: Sequence[Node], types: Sequence[NodeType] | None, notes: list[str]) -> list[float | None] | None:
+    """Of each node, where it is known; None if that is nowhere."""
+    prices = [price_of(node, types or ()) for node in nodes]
+    unknown = [node.name for node, price in zip(nodes, prices, strict=True) if price is None]
+    if len(unknown) < len(nodes):
+        if unknown:
+            notes.append(
+                f"A node is kept if its price is not known: {counted(len(unknown), 'node')}, such as {unknown[0]}."
+            )
+        return prices
+    if types is not None and unknown:
+        raise InputError(
+            f"catalog: the price of no node is known, so nothing can be compared with it. Node {unknown[0]} needs "
+            f"a price of its own, or a {INSTANCE_TYPE} label that names a type of the catalog"
+        )
+    return None
+
+
+def _found_saving(
+    prepared: Prepared, found: Consolidated, pools: NodePools, prices: list[float | None] | None, total: int
+) -> FoundSaving:
     """All that the answer reads of the search."""
-    progress = found.progress
-    task = progress.task
-    used = task.used(progress.layout)
-    closable = int(task.choices.cost[task.choices.closable].sum())
-    catalog = savings.catalog
-    bought = np.flatnonzero(fleet.new & used).tolist()
+    problem = found.search.best.problem
+    nodes = found.search.prepared.snapshot.nodes
 
     def in_units(cost: int) -> float:
-        return cost / savings.scale if savings.priced else cost
+        return cost if prices is None else cost / pools.scale
 
-    pins = dict(zip(savings.prepared.names(savings.prepared.bound_pods), savings.pins, strict=True))
+    pins = dict(zip(prepared.names(prepared.bound_pods), found.pins, strict=True))
     return FoundSaving(
-        plan=Rearrangement(found.prepared, pins, found.moves(), found.placements(), found.unplaced()),
-        removed=np.flatnonzero(task.choices.closable & ~used).tolist(),
-        added=[
-            (fleet.snapshot.nodes[node], catalog.types[catalog.offers[fleet.offer_of[node]].kind].node.name)
-            for node in bought
-        ],
-        holds=savings.holds,
-        prices=savings.prices if savings.priced else None,
-        total=in_units(int(savings.cost.sum())),
-        saving=in_units(closable + progress.values[0]),
-        bound=in_units(closable + int(progress.bounds[0])),
-        moves_bound=-int(progress.bounds[1]),
-        optimal=progress.optimal,
-        pending_placed=len(task.queue),
-        pending_tried=savings.pending_tried,
-        kube=kube,
+        plan=Rearrangement.of(found.search, pins),
+        removed=found.removed.tolist(),
+        added=[(nodes[node], pools[problem.fleet.pool_of[node]].node.name) for node in found.bought.tolist()],
+        holds=found.holds,
+        prices=prices,
+        total=in_units(total),
+        saving=in_units(found.saving),
+        bound=in_units(found.most_saving),
+        moves_bound=found.fewest_moves,
+        optimal=found.search.best.optimal,
+        pending_placed=len(problem.queue),
+        pending_tried=found.pending_tried,
+        kube={"placed": found.kube_placed, "wanted": found.kube_wanted},
     )
-
-
-def _left_to_the_scheduler(found: Rearranged, budget: Budget, seed: int) -> dict[str, int | None]:
-    """What the kube policy does if the plan's nodes are added and removed, and no pod is told where to go."""
-    task, layout = found.progress.task, found.progress.layout
-    stays = task.now.present & (task.used(layout) | ~(task.choices.closable | task.optional))
-    homeless = (task.initial.node == NOWHERE) | ~stays[task.initial.node]
-    prepared, state = found.prepared, task.now.copy()
-    for pods in (prepared.bound, prepared.daemons):
-        state.remove(pods[~stays[pods.node]])
-    state.set_present(stays)
-    queue = prepared.signature_of[prepared.by_priority(np.sort(found.pods[homeless]))]
-    budget.report("the kube policy")
-    kube = sequential_pass(Problem(state, queue, task.gangs), budget, seed)
-    return {"placed": len(kube.plan) if kube.finished else None, "wanted": len(queue)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -30,13 +30,10 @@ from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.names import find_nodes
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.budget import Budget
 from podfit.solver.losses import Loss, Losses
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending
 
-_FEW_PODS = 1000
-"""Up to this many displaced pods in all, the plans shown are kube-scheduler's own even where any plan would do."""
 _CASES = {
     "case": str,
     "removed": list[str],
@@ -95,7 +92,7 @@ def drain(
         gangs = prepared.problem.gangs
         gangs = {name: replace(gang, satisfied=True) if name in started else gang for name, gang in gangs.items()}
         losses = Losses(running.state, running.bindings, gangs)
-        outcomes = _decide(losses, list(cases.values()), budget, options.seed)
+        outcomes = losses.lose_each(list(cases.values()), budget, options.seed)
     by_name = dict(zip(cases, outcomes, strict=True))
     return Drain(cluster, prepared, running, losses, by_name, each, assumed, budget.used, stop_warnings(budget))
 
@@ -125,39 +122,6 @@ def _named(nodes: NodeTable, names: list[str]) -> dict[str, Ints]:
     with located("node"):
         names = find_nodes(names, nodes.index)
     return {listing(names): np.array([nodes.index[name] for name in names], np.int64)}
-
-
-def _decide(losses: Losses, cases: list[Ints], budget: Budget, seed: int) -> list[Loss]:
-    """Every case has the cheap steps before any has a dear one, so that a hard case cannot starve the rest."""
-    outcomes = [losses.untried(nodes) for nodes in cases]
-
-    def go_round(
-        name: str, is_open: Callable[[Loss], bool], step: Callable[[Loss, Budget], Loss], within: Budget, shares: int
-    ) -> None:
-        """The largest case first. Each may take up to `shares` even shares of the time that is left."""
-        waiting = [number for number, loss in enumerate(outcomes) if len(loss.displaced) and is_open(loss)]
-        waiting.sort(key=lambda number: -len(outcomes[number].displaced))
-        for done, number in enumerate(waiting):
-            if not within.left:
-                return
-            within.report(f"{name}: case {done + 1:,} of {len(waiting):,}")
-            within.count(1e-3)
-            outcomes[number] = step(outcomes[number], within.part(min(shares / (len(waiting) - done), 1)))
-
-    def kube(loss: Loss, part: Budget) -> Loss:
-        return losses.under_kube(loss, part, seed)
-
-    def search(loss: Loss, part: Budget) -> Loss:
-        return losses.at_best(loss, part, seed)
-
-    if sum(len(loss.displaced) for loss in outcomes) > _FEW_PODS:
-        go_round("a first look", lambda _: True, lambda loss, _: losses.at_a_glance(loss), budget.part(0.9), 1)
-    go_round("the kube policy", lambda loss: loss.kube_placed is None, kube, budget.part(0.5), 20)
-    go_round("the search", lambda loss: loss.survives is None, search, budget.part(0.7), 1)
-    go_round("the kube policy", lambda loss: loss.kube_placed is None, kube, budget.part(0.6), len(cases))
-    go_round("the search", lambda loss: loss.survives is None, search, budget, 2)
-    go_round("the search", lambda loss: not (loss.survives or loss.optimal), search, budget, 1)
-    return outcomes
 
 
 @dataclass(frozen=True)

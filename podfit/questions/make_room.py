@@ -10,17 +10,17 @@ from typing import Literal
 from podfit.answer import Answer, Claim, Figure, Frame
 from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings
+from podfit.diagnosis.pins import pinned_section, such_as
 from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.disruption import Fate, Pin, fate
 from podfit.encoding.model import Pod
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.parts.rearranged import pinned_section, such_as
-from podfit.questions.parts.room import Room, room_by_evicting, room_by_moving
 from podfit.questions.rearrangement import Rearrangement
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
 from podfit.solver.placement import BatchPlacement, place_batch
 from podfit.solver.prepared import Prepared
 
@@ -71,19 +71,17 @@ def make_room(
     return Disruption(cluster, _found_room(room, undisturbed), by, assumed, budget.used, stop_warnings(budget))
 
 
-def _found_room(room: Room, undisturbed: BatchPlacement) -> FoundRoom:
+def _found_room(room: RoomMade, undisturbed: BatchPlacement) -> FoundRoom:
     """All that the answer reads of the search."""
-    found = room.found
-    prepared = found.prepared
-    progress = found.progress
+    search = room.search
+    prepared = search.prepared
     pins = dict(zip(prepared.names(prepared.bound_pods), room.pins, strict=True))
-    evicted = found.pods[progress.best.steps[:, 0]].tolist() if progress.task.evicting else []
-    level = next(level for level, aim in enumerate(progress.task.aims) if aim.disturbed is not None)
+    evicted = search.pods[search.best.solution.steps[:, 0]].tolist() if search.best.problem.eviction else []
     return FoundRoom(
-        plan=Rearrangement(prepared, pins, found.moves(), found.placements(), found.unplaced()),
+        plan=Rearrangement.of(search, pins),
         evicted=[prepared.snapshot.pods[pod] for pod in evicted],
-        bound=-int(progress.bounds[level]) if room.stages_settled else 0,
-        optimal=room.stages_settled and progress.optimal,
+        bound=room.fewest_steps,
+        optimal=room.optimal,
         impossible=room.impossible,
         undisturbed=undisturbed,
     )

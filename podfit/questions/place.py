@@ -23,16 +23,20 @@ from podfit.encoding.spec import PODS
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
-from podfit.questions.parts.room import may_preempt, preemption_hint
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared
 
 _SHARE_FOR_FIXES = 0.1
 _SECONDS_KEPT_FOR_FIXES = 1.0
+_PREEMPTION_HINT = (
+    "Preemption would change the verdict: every pending pod fits once pods of lower priority are evicted. "
+    "`podfit make-room --by evicting` finds the fewest."
+)
 
 
 def place(
@@ -88,7 +92,9 @@ def place(
         outcome = place_batch(
             prepared.problem, part, policy=planner, maximize=maximize, prefer=prefer, seed=options.seed
         )
-        hint = preemption_hint(prepared, outcome.plan, budget.part(most=seconds_for_advice), options.seed)
+        hint = []
+        if preemption_admits_all(prepared, outcome.plan, budget.part(most=seconds_for_advice), options.seed):
+            hint.append(_PREEMPTION_HINT)
         advice = advise(prepared, outcome, planner, budget.part(most=seconds_for_advice), options.seed, fixes)
     return Plan(
         cluster, prepared, outcome, advice, policy, maximize, assumed, budget.used, hint + stop_warnings(budget)

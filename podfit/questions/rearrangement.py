@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from podfit.claims import Scope, pending_templates, templates_of
+from podfit.diagnosis.reasons import Reason, Reasons, only_node
+from podfit.diagnosis.unplaced import UNPLACED
+from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.disruption import Pin
 from podfit.encoding.model import Snapshot
+from podfit.output.placements import placements_table
 from podfit.output.tables import Table
 from podfit.scenarios.cluster import Cluster
+from podfit.solver.layouts import state_of
+from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.prepared import Prepared
+from podfit.solver.problem import NOWHERE, Problem
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,11 @@ class Rearrangement:
     moves: Table
     placements: Table
     unplaced: Table
+
+    @staticmethod
+    def of(search: SnapshotSearch, pins: dict[str, Pin | None]) -> Rearrangement:
+        """The best solution of a search, in names."""
+        return Rearrangement(search.prepared, pins, _moves(search), _placements(search), _unplaced(search))
 
     def scope(self, snapshot: Snapshot, *, evictions: Sequence[str] | None = None, adds_nodes: bool = False) -> Scope:
         """What the plan depends on. `evictions` is None unless pods could be evicted, and so none could be moved."""
@@ -49,3 +62,52 @@ class Rearrangement:
     def apply(self, cluster: Cluster) -> Cluster:
         """The cluster after the moves and then the placements. Of two moves of one pod, the later one holds."""
         return cluster.bind(self.moves.frame.rename({"to": "node"})).bind(self.placements.frame)
+
+
+def _moves(search: SnapshotSearch) -> Table:
+    """Where GPUs are shared, also `device`: the one that a share goes to."""
+    prepared = search.prepared
+    names = prepared.encoding.nodes.names
+    node_of = search.best.problem.initial.node.tolist()
+    columns: dict[str, list[str | int | None]] = {"pod": [], "from": [], "to": [], "device": []}
+    for row, node, bits in search.best.solution.steps.tolist():
+        if node != NOWHERE:
+            pod = prepared.snapshot.pods[search.pods[row]]
+            columns["pod"].append(pod.name)
+            columns["from"].append(names[node_of[row]])
+            columns["to"].append(names[node])
+            columns["device"].append(device_numbers(bits)[0] if pod.template.spec.gpu_share else None)
+            node_of[row] = node
+    schema: dict[str, type] = {"pod": str, "from": str, "to": str}
+    if prepared.encoding.devices:
+        schema["device"] = int
+    return Table(schema, [columns[name] for name in schema])
+
+
+def _placements(search: SnapshotSearch) -> Table:
+    """The pending DaemonSet pods that fit as things are come first."""
+    prepared, best = search.prepared, search.best
+    needed = best.problem.kept_by(best.layout)[prepared.daemons.node]
+    pods = np.concatenate([prepared.daemon_pods[needed], search.admitted])
+    return placements_table(prepared, pods, Bindings.join([prepared.daemons[needed], best.plan]))
+
+
+def _unplaced(search: SnapshotSearch) -> Table:
+    """The pending pods that are left, judged against the cluster as the plan leaves it."""
+    prepared, best = search.prepared, search.best
+    left = prepared.queued[~np.isin(prepared.queued, search.admitted)]
+    stuck = prepared.stuck_daemons[~np.isin(prepared.stuck_daemons, search.admitted)]
+    rows = []
+    if len(left) or len(stuck):
+        state = state_of(best.problem, best.layout)
+        state.set_present(best.problem.kept_by(best.layout))
+        problem = Problem(state, prepared.signature_of[left], best.problem.gangs)
+        reasons = Reasons(problem, Bindings())
+        for pod, node in zip(stuck.tolist(), prepared.targets(stuck).tolist(), strict=True):
+            if state.present[node]:
+                rows.append((pod, *reasons.why(int(prepared.signature_of[pod]), only_node(problem, node))))
+        why = cache(reasons.why)
+        rows += [(pod, *why(int(prepared.signature_of[pod]))) for pod in left.tolist()]
+    named = [(prepared.snapshot.pods[pod].name, reason.value, message) for pod, reason, message in rows]
+    refused = [(each.pod.name, Reason.REFUSED.value, each.message) for each in prepared.snapshot.refused]
+    return Table.of_rows(UNPLACED, named + refused)

@@ -16,10 +16,10 @@ from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Skew
 from podfit.encoding.spec import ZONE
+from podfit.output.nodes import node_object
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
-from podfit.questions.parts.fleet import node_object
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.notes import listing
 from podfit.solver.prepared import Prepared

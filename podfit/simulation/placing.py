@@ -30,12 +30,12 @@ from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
 from podfit.solver.objectives import admission_goals
 from podfit.solver.problem import Problem
-from podfit.solver.search import solve
 from podfit.solver.sequential.batching import BatchingPlacer
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
+from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
 
 T = TypeVar("T")

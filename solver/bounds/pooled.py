@@ -1,148 +1,239 @@
-"""A quick bound: nodes that the same pods can use are treated as one large node."""
+"""A quick bound: nodes that the same pods can use are treated as one large node, of which parts can come and go."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, split_by
+from podfit.solver.bounds.pooling import PooledNodes, pool_nodes
 from podfit.solver.budget import Budget
-from podfit.solver.couplings import Couplings, counters_of
+from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
 from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.device_flow import add_device_flow
 from podfit.solver.models.formulation import Formulation, Scope
+from podfit.solver.models.layout_model import Objective
+from podfit.solver.models.linear import Model, total
 from podfit.solver.models.lp import Relaxation
 
-_MOST_CELLS = 25_000
-_MOST_COUPLED_CELLS = 3_000
-_CUT_ROUNDS, _MOST_UNITS = 4, 48
+_CUT_ROUNDS = 4
+_MOST_UNITS = 48
+_FEW_PODS_A_NODE = 8
+_MOST_WHOLE_VARIABLES = 3_000
 _WHOLE_GANG_SECONDS = 0.5
 
 
-def regions(couplings: Couplings, nodes: Ints) -> Ints:
-    """(nodes,): a number that nodes share when no zone, rack or other wide domain of a constraint divides them."""
-    topologies = dict.fromkeys(one.topology for each in couplings.holders for one in counters_of(each))
-    region = np.zeros(len(nodes), np.int64)
-    for topology in topologies:
-        if not topology.per_node:
-            region = group_rows(region, topology.domain[nodes], topology.counted[nodes])[1]
-    return region
-
-
 @dataclass(frozen=True)
-class Shares:
-    """The relaxation's answer, as a guide for packing."""
+class PooledSolution:
+    """The relaxation's answer, as a guide for packing and for the choice of nodes."""
 
-    pool_of: Ints
-    """(nodes,); -1 for a node that is absent."""
+    site_of: Ints
+    """(nodes,): the site that each is pooled into; -1 for a node that is absent."""
     pods: Floats
-    """(signatures, pools)."""
+    """(signatures, sites)."""
+    kept: Floats
+    """(nodes,): how much of each is bought or kept. It is above 1 for a node that stands for unlisted ones too."""
 
     @property
     def whole(self) -> Ints:
-        """(signatures,)."""
+        """(signatures,): the whole pods of each."""
         whole: Ints = np.floor(self.pods.sum(axis=1) + 1e-6).astype(np.int64)
         return whole
 
     def nodes_for(self, signature: int) -> Bools:
-        used: Bools = np.append(self.pods[signature] > 1e-6, False)[self.pool_of]
+        """(nodes,): those of the sites that take some of the signature's pods."""
+        used: Bools = np.append(self.pods[signature] > 1e-6, False)[self.site_of]
         return used
 
 
-class Pools:
-    """Any division of the nodes gives a true bound. The finest one that keeps the model small is used."""
+class PooledBound:
+    """The problem and each of its losses is a *block* of the model. The blocks share only the choice of nodes.
 
-    def __init__(self, best: Incumbent, budget: Budget) -> None:
-        self.best, problem = best, best.problem
-        signatures, nodes = np.flatnonzero(problem.wanted).tolist(), np.flatnonzero(problem.start.present)
-        masks = {id(mask): mask for mask in (problem.encoding.rules(each).allowed for each in signatures)}
-        offered = problem.start.free[:, problem.encoding.resources.demand[signatures].any(axis=0)] > 0
-        pool = np.zeros(len(nodes), np.int64)
-        for column in [*offered.T[3:], *masks.values()]:
-            finer = np.unique(2 * pool + column[nodes], return_inverse=True)[1]
-            if (finer.max() + 1) * len(signatures) > _MOST_CELLS:
-                break
-            pool = finer
-        finer = group_rows(pool, regions(best.couplings, nodes))[1]
-        if (finer.max() + 1) * len(signatures) <= _MOST_COUPLED_CELLS:
-            pool = finer
-        self.sites = [nodes[rows] for rows in split_by(pool, int(pool.max()) + 1)]
-        self.pool_of = np.full(len(problem.start.free), -1)
-        self.pool_of[nodes] = pool
-        order, starts = np.concatenate(self.sites), np.cumsum([0, *map(len, self.sites)])[:-1]
-        sizes = np.diff(starts, append=len(order))
-        self.limits = {}
-        for signature in signatures:
-            budget.count_arrays(20, len(nodes))
-            self.limits[signature] = (
-                np.add.reduceat(best.limits(signature)[order], starts)
-                if budget.left
-                else sizes * problem.wanted[signature]
-            )
-        self.placeable = np.zeros_like(problem.wanted)
-        """(signatures,): the most pods of each, were there no others."""
-        self.placeable[signatures] = np.minimum(
-            [each.sum() for each in self.limits.values()], problem.wanted[signatures]
-        )
+    With `waste`, each node loses that part of an average pod's room, as it does in a real packing. That gives no
+    bounds, but a better choice among types whose prices go by their size.
+    """
 
-    def relax(self, level: int, budget: Budget) -> Shares | None:
-        """Tighten the bound of a goal that counts pods."""
-        best, problem = self.best, self.best.problem
+    def __init__(self, best: Incumbent, budget: Budget, waste: float = 0.0) -> None:
+        problem = best.problem
+        self.best = best
+        self.problem = problem
+        self._gives_bounds = not waste
+        self.blocks = [pool_nodes(block, budget, waste) for block in (problem, *problem.losses)]
+
+    @property
+    def placeable(self) -> Ints:
+        """(signatures,): the most pods of each that the nodes could take, were there no others."""
+        return self.blocks[0].placeable
+
+    @cached_property
+    def kinds(self) -> list[Ints]:
+        """The nodes that may be bought or removed, in groups that the model cannot tell apart."""
+        problem, fleet = self.problem, self.problem.fleet
+        nodes = np.flatnonzero(fleet.chosen & problem.now.present)
+        if not len(nodes):
+            return []
+        residents = np.bincount(problem.movable.node, minlength=len(fleet.cost))
+        columns = [each[nodes] for block in self.blocks for each in (block.site_of, block.room)]
+        first, kind = group_rows(fleet.cost[nodes], fleet.pool_of[nodes], residents[nodes], *columns)
+        return [nodes[rows] for rows in split_by(kind, len(first))]
+
+    def relax(self, level: int, budget: Budget, whole: bool = False) -> PooledSolution | None:
+        """Tighten a goal's bound. With `whole`, a small model is solved in whole nodes and pods, which is tighter."""
+        best = self.best
         if not budget.left:
             return None
-        formulation = Formulation(problem, Scope(problem.start, np.zeros_like(problem.wanted), self.sites, self.limits))
-        for earlier, value in zip(best.goals[:level], best.values, strict=False):
-            formulation.model.at_least(formulation.terms(earlier), value)
-        add_couplings(formulation, best.couplings)
-        add_capacity(formulation)
-        add_device_flow(formulation, formulation.model, [(problem.start.present.nonzero()[0], None)])
-        budget.count(2e-5 * len(formulation.cells))
-        objective = formulation.terms(best.goals[level])
-        values: Floats | Ints | None = None
+        pooled = _PooledModel(self)
+        model = pooled.model
+        floors = best.values[:level]
+        for goal, value in zip(best.goals, floors, strict=False):
+            terms, constant = pooled.objective(goal)
+            model.at_least(terms, value - constant)
+        terms, constant = pooled.objective(best.goals[level])
+        is_small = sum(len(each.cells) for each in pooled.formulations) + len(self.kinds) <= _MOST_WHOLE_VARIABLES
+        if whole and not is_small:
+            return None
+        budget.count(2e-5 * len(model.upper))
+        values: Floats | None = None
         for _ in range(_CUT_ROUNDS):
-            relaxation = Relaxation(formulation.model, objective)
+            relaxation = Relaxation(model, terms)
             if not relaxation.solve(budget, dual=True):
                 break
-            best.tighten(level, relaxation.bound(relaxation.duals))
             values = relaxation.values
-            if best.settled(level) or not _add_rounding_cuts(formulation, relaxation.values):
+            if not self._gives_bounds:
+                return pooled.solution(values)
+            best.tighten(level, relaxation.bound(relaxation.duals) + constant, floors)
+            if best.settled(level) or not pooled.add_rounding_cuts(values):
                 break
         if values is None:
             return None
-        if formulation.model.switches and len(formulation.cells) <= _MOST_COUPLED_CELLS and not best.settled(level):
-            # A part of a gang is no use, and whole ones may allow less.
-            answer = CpSatSearch(formulation.model, objective, best.seed()).run(budget.part(0.25, _WHOLE_GANG_SECONDS))
-            best.tighten(level, max(answer.bound, best.values[level]))
-            values = values if answer.values is None else answer.values
-        pods = np.zeros((len(problem.wanted), len(self.sites)))
-        for cell in formulation.cells:
+        # A part of a gang is no use, and whole ones may allow less.
+        if is_small and (whole or model.switches) and not best.settled(level):
+            response = CpSatSearch(model, terms, best.seed()).run(
+                budget if whole else budget.part(0.25, _WHOLE_GANG_SECONDS)
+            )
+            if response.values is not None:
+                best.tighten(level, response.bound + constant, floors)
+                values = response.values.astype(float)
+        return pooled.solution(values)
+
+
+class _PooledModel:
+    """Variable k counts the nodes of kind k that are bought or kept. Each block has cells for its pods in its sites."""
+
+    def __init__(self, bound: PooledBound) -> None:
+        self.problem = bound.problem
+        self.blocks = bound.blocks
+        self.kinds = bound.kinds
+        self._samples: Ints = np.array([nodes[0] for nodes in self.kinds], np.int64)
+        self.model = Model()
+        fleet = self.problem.fleet
+        for nodes in self.kinds:
+            self.model.variable(len(nodes) + int(fleet.unlisted[nodes].sum()))
+        for limit in fleet.limits:
+            self.model.at_most(total(np.flatnonzero(np.isin(self._samples, limit.nodes)).tolist()), limit.most)
+        self.formulations = [self._add_block(block) for block in self.blocks]
+
+    def _add_block(self, block: PooledNodes) -> Formulation:
+        problem, model = block.problem, self.model
+        scope = Scope(problem.start, np.zeros_like(problem.wanted), block.sites, block.limits)
+        formulation = Formulation(problem, scope, model)
+        for signature in np.flatnonzero(block.needed).tolist():
+            model.at_least(formulation.placed([signature]), int(block.needed[signature]))
+        for site, cells in enumerate(formulation.of_site):
+            demand = problem.encoding.resources.demand[[cell.signature for cell in cells]]
+            for column, amounts in enumerate(demand.T):
+                self._add_room(formulation, block, site, amounts, block.room[:, column])
+            self._add_pods_per_node(formulation, block, site)
+        # A running pod that stays passes no filter, and a node that comes or goes changes the domains.
+        if not problem.rearranges and not self.kinds:
+            add_couplings(formulation, problem.couplings)
+            add_device_flow(formulation, model, [(np.flatnonzero(problem.start.present), None)])
+        return formulation
+
+    def _kinds_in(self, block: PooledNodes, site: int) -> Ints:
+        return np.flatnonzero(block.site_of[self._samples] == site)
+
+    def _add_room(self, formulation: Formulation, block: PooledNodes, site: int, amounts: Ints, room: Ints) -> None:
+        """The site's pods take at most what its nodes have. `amounts` is by cell of the site, and `room` by node."""
+        cells = formulation.of_site[site]
+        terms = [(cell.variable, amount) for cell, amount in zip(cells, amounts.tolist(), strict=True) if amount]
+        if not terms:
+            return
+        kinds = self._kinds_in(block, site)
+        supply = zip(kinds.tolist(), room[self._samples[kinds]].tolist(), strict=True)
+        terms += [(kind, -amount) for kind, amount in supply if amount]
+        nodes = block.sites[site]
+        self.model.at_most(terms, sum(room[nodes[~self.problem.fleet.chosen[nodes]]].tolist()))
+
+    def _add_pods_per_node(self, formulation: Formulation, block: PooledNodes, site: int) -> None:
+        """Pods of which a node takes only a few, as under anti-affinity, need enough nodes however small they are."""
+        kinds = self._kinds_in(block, site).tolist()
+        if not kinds:
+            return
+        model = self.model
+        nodes = model.variable(model.greatest(total(kinds)))
+        model.at_most([(nodes, 1), *total(kinds, -1)], 0)
+        for cell in formulation.of_site[site]:
+            on_fixed_nodes, on_each_other = block.per_node[cell.signature][:, site].tolist()
+            if on_each_other <= _FEW_PODS_A_NODE:
+                model.at_most([(cell.variable, 1), (nodes, -on_each_other)], on_fixed_nodes)
+
+    def objective(self, goal: Goal) -> Objective:
+        problem = self.problem
+        if goal.per_node is not None:
+            return Objective(list(enumerate((-goal.per_node[self._samples]).tolist())))
+        if goal.per_disruption is not None:
+            # Each pod of a node that goes must move.
+            weights = goal.per_disruption[problem.movable.signature]
+            on_node = np.bincount(problem.movable.node, weights, len(problem.optional)).astype(np.int64)
+            return Objective(
+                list(enumerate(on_node[self._samples].tolist())), -int(on_node[problem.fleet.chosen].sum())
+            )
+        return Objective(self.formulations[0].terms(goal), 0 if problem.eviction else -goal.worth(problem.running))
+
+    def add_rounding_cuts(self, values: Floats) -> bool:
+        """Count in units of a common request, rounding down on every node, wherever that rules out the given solution.
+
+        In units of 250m a node of 3,920m has 15, so pods of 250m and more fill 3,750m of it at most. Pooled totals miss
+        that. Returns whether anything was added.
+        """
+        before = len(self.model.rows)
+        kept = self._kept(values)
+        for block, formulation in zip(self.blocks, self.formulations, strict=True):
+            for site, (nodes, cells) in enumerate(zip(block.sites, formulation.of_site, strict=True)):
+                demand = self.problem.encoding.resources.demand[[cell.signature for cell in cells]]
+                pods = values[[cell.variable for cell in cells]]
+                for amounts, room in zip(demand.T, block.room.T, strict=True):
+                    if unit := _most_violated_unit(amounts, pods, room[nodes], kept[nodes]):
+                        self._add_room(formulation, block, site, amounts // unit, room // unit)
+        return len(self.model.rows) > before
+
+    def _kept(self, values: Floats) -> Floats:
+        kept: Floats = (~self.problem.fleet.chosen).astype(float)
+        for nodes, count in zip(self.kinds, values.tolist(), strict=False):
+            kept[nodes] = np.clip(count - np.arange(len(nodes)), 0, 1)
+            kept[nodes[-1]] += max(count - len(nodes), 0)
+        return kept
+
+    def solution(self, values: Floats) -> PooledSolution:
+        block = self.blocks[0]
+        pods = np.zeros((len(self.problem.wanted), len(block.sites)))
+        for cell in self.formulations[0].cells:
             pods[cell.signature, cell.site] = values[cell.variable]
-        return Shares(self.pool_of, pods)
+        return PooledSolution(block.site_of, pods, self._kept(values))
 
 
-def _add_rounding_cuts(formulation: Formulation, values: Floats) -> bool:
-    """Count in units of a common request, rounding down on every node, wherever that rules out the given solution.
-
-    In units of 250m a node of 3,920m has 15, so pods of 250m and more fill 3,750m of it at most. Pooled totals miss
-    that. Returns whether anything was added.
-    """
-    before, free = len(formulation.model.rows), formulation.scope.state.free
-    for nodes, cells in zip(formulation.scope.sites, formulation.of_site, strict=True):
-        variables = [cell.variable for cell in cells]
-        demand, pods = formulation.encoding.resources.demand[[cell.signature for cell in cells]], values[variables]
-        for amounts, room in zip(demand.T, np.maximum(free[nodes], 0).T, strict=True):
-            units, unit_of = np.unique(amounts, return_inverse=True)
-            units = units[np.argsort(-np.bincount(unit_of, pods * (amounts > 0)))[:_MOST_UNITS]]
-            if not len(units := units[units > 0]):
-                continue
-            have = (room // units[:, None]).sum(axis=1, dtype=float)
-            excess = ((amounts // units[:, None]) @ pods - have) / np.maximum(have, 1)
-            if excess.max() > 1e-5:
-                unit = units[excess.argmax()]
-                terms = list(zip(variables, (amounts // unit).tolist(), strict=True))
-                formulation.model.at_most(terms, sum((room // unit).tolist()))
-    return len(formulation.model.rows) > before
+def _most_violated_unit(amounts: Ints, pods: Floats, room: Ints, kept: Floats) -> int:
+    """Among the commonest requests, the unit in which the pods most exceed the nodes' room; 0 if they do in none."""
+    units, unit_of = np.unique(amounts, return_inverse=True)
+    units = units[np.argsort(-np.bincount(unit_of, pods * (amounts > 0)))[:_MOST_UNITS]]
+    units = units[units > 0]
+    if not len(units):
+        return 0
+    supply = (room // units[:, None]) @ kept
+    excess = ((amounts // units[:, None]) @ pods - supply) / np.maximum(supply, 1)
+    return int(units[excess.argmax()]) if excess.max() > 1e-5 else 0

@@ -7,7 +7,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Exclusion, Skew
-from podfit.solver.bounds.pooled import Shares
+from podfit.solver.bounds.pooled import PooledSolution
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.packing import Packer
@@ -65,7 +65,7 @@ class OverfillRepair:
     def _waiting(self) -> Ints:
         return np.flatnonzero(self.swapper.node[: self.swapper.pods] == self.swapper.outside)
 
-    def aim_at(self, shares: Shares, budget: Budget) -> None:
+    def aim_at(self, shares: PooledSolution, budget: Budget) -> None:
         """Go for all the pods of `shares` at once, and give up pods whenever the swaps stall."""
         swapper = self.swapper
         signature = self._signature

@@ -12,7 +12,7 @@ from podfit.encoding.encode import RuleSet
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.state import State
-from podfit.solver.bounds.pooled import Shares
+from podfit.solver.bounds.pooled import PooledSolution
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.problem import Problem
@@ -22,18 +22,6 @@ from podfit.solver.sequential.scheduler import QueueRun, Scheduler, seeded_ties
 _RANK_STEPS = 2**20
 
 
-def scarcity(problem: Problem) -> Floats:
-    """(resources,): a weight for one unit of each. A typical node weighs about 1 in the resources that run out."""
-    start = problem.start
-    free = np.maximum(start.free[start.present], 0).astype(float)
-    supply = free.sum(axis=0)
-    demand = problem.wanted.astype(float) @ problem.encoding.resources.demand
-    pressure = np.minimum(demand / np.maximum(supply, 1), 1) * (supply > 0)
-    typical = np.maximum(supply, 1) / np.maximum(np.count_nonzero(free, axis=0), 1)
-    weights: Floats = (pressure / max(pressure.max(), 1e-12)) ** 2 / typical
-    return weights
-
-
 class PackingRanking:
     """Takes the node with the most room in the pod's own direction or, if `snug`, the one with the least left over.
 
@@ -41,7 +29,7 @@ class PackingRanking:
     """
 
     def __init__(self, problem: Problem, snug: bool, cost: Ints | None = None) -> None:
-        self._weights = scarcity(problem)
+        self._weights = problem.scarcity
         self._snug = snug
         self._columns = np.flatnonzero(self._weights > 0).tolist()
         self._empty = problem.start.free
@@ -85,7 +73,7 @@ class Packer:
     def __init__(self, problem: Problem, goals: Sequence[Goal], seed: int) -> None:
         self.problem = problem
         self._seed = seed
-        self.size: Floats = problem.encoding.resources.demand @ scarcity(problem)
+        self.size: Floats = problem.size
         """(signatures,)."""
         self.level = np.full(len(self.size), len(goals))
         self.worth = np.ones(len(self.size), np.int64)
@@ -96,7 +84,7 @@ class Packer:
                 self.worth[counted] = goal.per_pod[counted]
         self._cost = next((goal.per_node for goal in goals if goal.per_node is not None), None)
 
-    def pack(self, budget: Budget, snug: bool, level: int, shares: Shares | None = None) -> Bindings:
+    def pack(self, budget: Budget, snug: bool, level: int, shares: PooledSolution | None = None) -> Bindings:
         """A new plan. What the goals up to `level` count comes first, or what `shares` has of it; largest first."""
         problem = self.problem
         first = problem.wanted if shares is None else shares.whole

@@ -15,7 +15,6 @@ from podfit.encoding.arrays import Bools, Ints, split_by
 from podfit.encoding.constraints import Exclusion
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.rules.volumes import AttachLimit
-from podfit.solver.bounds.pooled import regions
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import counters_of
 from podfit.solver.incumbent import Incumbent
@@ -34,7 +33,7 @@ class SwapRules:
 
     def __init__(self, best: Incumbent) -> None:
         problem = best.problem
-        couplings = best.couplings
+        couplings = best.problem.couplings
         encoding = best.problem.encoding
         traits_of = encoding.signatures.traits_of
         wanted = np.flatnonzero(problem.wanted)
@@ -59,7 +58,7 @@ class SwapRules:
         """(signatures,): its pods stay on their nodes."""
         if encoding.devices:
             self.pinned |= encoding.devices.count > 0
-        self.region: Ints = regions(couplings, np.arange(len(problem.start.free)))
+        self.region: Ints = couplings.regions(np.arange(len(problem.start.free)))
 
         kinds: dict[tuple[object, ...], int] = {}
         kind_of = np.zeros(len(encoding.signatures.traits), np.int64)

@@ -48,7 +48,7 @@ def _add_caps(formulation: Formulation) -> None:
     scope = formulation.scope
     site_of = {int(nodes[0]): site for site, nodes in enumerate(scope.sites) if len(nodes) == 1}
     inside = np.concatenate(scope.sites)
-    for cap in formulation.problem.caps:
+    for cap in formulation.problem.fleet.limits:
         outside = np.count_nonzero(scope.state.present[np.setdiff1d(cap.nodes, inside)])
         switches = [formulation.in_use(site_of[node]) for node in cap.nodes.tolist() if node in site_of]
         formulation.model.at_most(total(switches), cap.most - int(outside))

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew, Topology
+from podfit.encoding.constraints import Attraction, Exclusion, Skew, Topology
 from podfit.solver.couplings import Couplings, counters_of
 from podfit.solver.models.formulation import MIXED, Cell, Formulation
 from podfit.solver.models.linear import total
@@ -43,7 +43,8 @@ def _cells(formulation: Formulation, traits: Iterable[int]) -> list[Cell]:
 
 
 def _by_domain(formulation: Formulation, topology: Topology, cells: Iterable[Cell], counted: bool = True) -> ByDomain:
-    domains, variables = formulation.domains(topology), ByDomain(list)
+    domains = formulation.domains(topology)
+    variables = ByDomain(list)
     for cell in cells:
         if (domain := domains[cell.site][counted]) >= 0:
             variables[domain].append(cell.variable)
@@ -53,15 +54,21 @@ def _by_domain(formulation: Formulation, topology: Topology, cells: Iterable[Cel
 def _fixed_holders(formulation: Formulation, topology: Topology, holders: frozenset[int]) -> Ints:
     """(domains + 1,): those that the plan has outside the scope."""
     counter = formulation.encoding.context.counter(topology, holders)
-    return formulation.scope.state.tally(counter) - formulation.problem.start.tally(counter)
+    return formulation.scope.state.tally(counter) - formulation.baseline.tally(counter)
 
 
 def _add_exclusion(formulation: Formulation, exclusion: Exclusion, holding: list[Cell], counted: list[Cell]) -> None:
     """A domain has holders, or counted pods, or one pod that is both. Pods outside the scope are in the limits."""
-    if not holding or not counted:
+    if not holding:
         return
-    model, topology = formulation.model, exclusion.counter.topology
+    model = formulation.model
+    topology = exclusion.counter.topology
     members = _by_domain(formulation, topology, counted)
+    # A node that is bought brings its DaemonSet pods, and those may be counted.
+    if (daemons := formulation.scope.state.daemons_on_offer(exclusion.counter)) is not None:
+        for site, nodes in enumerate(formulation.scope.sites):
+            if len(nodes) == 1 and daemons[nodes[0]] and (domain := int(topology.counted[nodes[0]])) >= 0:
+                members[domain].append(formulation.in_use(site))
     for domain, holders in _by_domain(formulation, topology, holding).items():
         both = set(holders) & set(members[domain])
         sides = [side for cells in (holders, members[domain]) if (side := [each for each in cells if each not in both])]
@@ -73,18 +80,19 @@ def _add_attraction(
     formulation: Formulation, attraction: Attraction, holders: frozenset[int], holding: list[Cell], counted: list[Cell]
 ) -> None:
     """The first holder in a domain found a counted pod there that is no holder, or was the first of all."""
-    model, problem = formulation.model, formulation.problem
+    model = formulation.model
     others = [cell for cell in counted if cell.stays or formulation.encoding.traits_of[cell.signature] not in holders]
-    may_be_first = attraction.is_first(problem.start) or (attraction.own and problem.optional.any())
+    may_be_first = attraction.is_first(formulation.baseline) or (attraction.own and formulation.optional.any())
     for counter in attraction.counters:
         fixed = _fixed_holders(formulation, counter.topology, holders)
         hosts = formulation.scope.state.tally(counter) - fixed * attraction.own
-        arriving, company = (_by_domain(formulation, counter.topology, cells) for cells in (holding, others))
+        arriving = _by_domain(formulation, counter.topology, holding)
+        attracting = _by_domain(formulation, counter.topology, others)
         firsts = []
         for domain in sorted({*arriving, *np.flatnonzero(fixed).tolist()}):
             if hosts[domain]:
                 continue
-            support = list(company[domain])
+            support = list(attracting[domain])
             if may_be_first:
                 firsts.append(model.switch())
                 support.append(firsts[-1])
@@ -106,12 +114,16 @@ def _add_skew(
     """When a domain's last holder bound, the domain had its earlier holders and the emptiest had at most what it
     ends with. Counted pods that hold no such constraint may all have come later, so they are left out.
     """
-    model, topology, state = formulation.model, skew.counter.topology, formulation.scope.state
-    start = formulation.problem.start.tally(skew.counter)
-    if not topology.per_node and formulation.problem.optional.any() and _counts_daemons(formulation, skew.counter):
+    model = formulation.model
+    topology = skew.counter.topology
+    state = formulation.scope.state
+    start = formulation.baseline.tally(skew.counter)
+    if state.daemons_on_offer(skew.counter) is not None:
+        # The tallies have DaemonSet pods of nodes that a plan may never buy.
         return
     floor, lowest_floor = _emptiest(formulation, skew, counted)
-    fixed, self_counted = _fixed_holders(formulation, topology, holders), holders <= skew.counter.members
+    fixed = _fixed_holders(formulation, topology, holders)
+    self_counted = holders <= skew.counter.members
     before = state.tally(skew.counter) if cautious else start + fixed * self_counted
     before = before + (skew.own and not self_counted)
     arriving = _by_domain(formulation, topology, holding)
@@ -122,31 +134,25 @@ def _add_skew(
     if settled.any():
         model.at_least([(floor, 1)], int(before[settled].max()) - skew.max_skew)
     for domain in sorted({*arriving, *(each for each in adding if fixed[each])}):
-        terms, most = [*total(adding[domain]), (floor, -1)], skew.max_skew - int(before[domain])
+        terms = [*total(adding[domain]), (floor, -1)]
+        most = skew.max_skew - int(before[domain])
         always = fixed[domain] or (-lowest_floor <= most and set(adding[domain]) <= set(arriving[domain]))
         model.at_most(terms, most, when=None if always else model.any_of(arriving[domain]))
 
 
-def _counts_daemons(formulation: Formulation, counter: Counter) -> bool:
-    """The start has DaemonSet pods on every optional node, though a plan has them only on those that it uses."""
-    encoding = formulation.encoding
-    return any(
-        template.daemon and traits in counter.members
-        for template, traits in zip(encoding.templates, encoding.traits_of, strict=True)
-    )
-
-
 def _emptiest(formulation: Formulation, skew: Skew, counted: list[Cell]) -> tuple[int, int]:
     """A variable that is at most the final count of the emptiest domain, and a value that it can always take."""
-    model, scope, topology = formulation.model, formulation.scope, skew.counter.topology
-    tally, adding = scope.state.tally(skew.counter), _by_domain(formulation, topology, counted)
-    certain, switches = scope.state.live_domains(topology), ByDomain(list)
-    if formulation.problem.optional.any():
+    model = formulation.model
+    scope = formulation.scope
+    topology = skew.counter.topology
+    tally = scope.state.tally(skew.counter)
+    adding = _by_domain(formulation, topology, counted)
+    certain = scope.state.live_domains(topology)
+    switches = ByDomain(list)
+    if formulation.optional.any():
         staying = scope.state.present.copy()
         for site, nodes in enumerate(scope.sites):
-            if (domain := formulation.domains(topology)[site][1]) != MIXED and formulation.problem.optional[
-                nodes
-            ].all():
+            if (domain := formulation.domains(topology)[site][1]) != MIXED and formulation.optional[nodes].all():
                 staying[nodes] = False
                 if domain >= 0:
                     switches[domain].append(formulation.in_use(site))

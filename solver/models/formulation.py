@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Topology
 from podfit.encoding.state import State
@@ -38,8 +38,12 @@ class Scope:
     """The nodes of each site."""
     limits: Mapping[int, Ints]
     """For each signature to decide, (sites,): the most pods that each can take."""
-    homes: Bindings = field(default_factory=Bindings)
+    staying: Bindings = field(default_factory=Bindings)
     """Wanted pods that are on a site of one node now, and may stay there without passing any filter."""
+    baseline: State | None = None
+    """The state before any pod that had to pass the filters came. By default, the problem's start."""
+    optional: Bools | None = None
+    """(nodes,): those that exist only if the model gives them a pod. By default, the problem's optional nodes."""
 
 
 class Cell(NamedTuple):
@@ -54,29 +58,41 @@ class Cell(NamedTuple):
 
 
 class Formulation:
-    """The variables, the demand and the gangs. `capacity` and `coupled` add the other constraints."""
+    """The variables, the demand, the gangs and the quotas. `capacity` and `coupled` add the other constraints.
 
-    def __init__(self, problem: Problem, scope: Scope) -> None:
-        self.problem, self.scope, self.encoding, self.model = problem, scope, problem.encoding, Model()
+    Several formulations may be written into one `model`.
+    """
+
+    def __init__(self, problem: Problem, scope: Scope, model: Model | None = None) -> None:
+        self.problem = problem
+        self.scope = scope
+        self.encoding = problem.encoding
+        self.model = model or Model()
+        self.baseline = scope.baseline or problem.start
+        self.optional = problem.optional if scope.optional is None else scope.optional
         self.cells: list[Cell] = []
         self.of_signature: defaultdict[int, list[Cell]] = defaultdict(list)
         self.of_traits: defaultdict[int, list[Cell]] = defaultdict(list)
         self.of_site: list[list[Cell]] = [[] for _ in scope.sites]
         self._in_use: dict[int, int] = {}
         self._domains: dict[Topology, list[tuple[int, int]]] = {}
-        left = (problem.wanted - scope.placed).tolist()
+        self.left: Ints = problem.wanted - scope.placed
+        """(signatures,): the pods that the model may place."""
+        left = self.left.tolist()
         for signature, limits in scope.limits.items():
             for site, most in enumerate(limits.tolist()):
                 if most and left[signature]:
                     self._add_cell(Cell(self.model.variable(min(most, left[signature])), signature, site))
-        if len(homes := scope.homes):
+        if len(staying := scope.staying):
             site_of = {int(nodes[0]): site for site, nodes in enumerate(scope.sites)}
-            rows, counts = np.unique([homes.signature, homes.node, homes.devices], axis=1, return_counts=True)
+            rows, counts = np.unique([staying.signature, staying.node, staying.devices], axis=1, return_counts=True)
             for (signature, node, devices), count in zip(rows.T.tolist(), counts.tolist(), strict=True):
                 self._add_cell(Cell(self.model.variable(count), signature, site_of[node], True, devices))
         for signature in self.of_signature:
             self.model.at_most(self.placed([signature]), left[signature])
         self._add_quorums()
+        for quota in problem.quotas:
+            self.model.at_most(self._weighted(quota.usage), quota.most - int(quota.usage @ scope.placed))
 
     def _add_cell(self, cell: Cell) -> None:
         self.cells.append(cell)
@@ -85,11 +101,18 @@ class Formulation:
         self.of_site[cell.site].append(cell)
 
     def placed(self, signatures: Iterable[int]) -> list[tuple[int, int]]:
+        """The sum of the pods of those signatures that the model places."""
         return total(cell.variable for signature in signatures for cell in self.of_signature.get(signature, ()))
+
+    def _weighted(self, per_pod: Ints) -> list[tuple[int, int]]:
+        """The sum over the placed pods of a weight for each signature."""
+        weights = per_pod.tolist()
+        return [(cell.variable, weights[cell.signature]) for cell in self.cells if weights[cell.signature]]
 
     def _add_quorums(self) -> None:
         """A gang's pods are placed only if it starts, and it starts only with enough of them."""
-        fixed, model = self.scope.placed, self.model
+        fixed = self.scope.placed
+        model = self.model
         for quorum in self.problem.quorums:
             counted = {each for signatures, _ in quorum.needs for each in signatures}
             if self.scope.limits.keys().isdisjoint((*quorum.members, *counted)):
@@ -117,7 +140,8 @@ class Formulation:
             nodes = np.concatenate(self.scope.sites)
             starts = np.cumsum([0, *map(len, self.scope.sites)])[:-1]
             both = np.stack([topology.domain[nodes], topology.counted[nodes]], axis=1)
-            low, high = np.minimum.reduceat(both, starts), np.maximum.reduceat(both, starts)
+            low = np.minimum.reduceat(both, starts)
+            high = np.maximum.reduceat(both, starts)
             self._domains[topology] = list(map(tuple, np.where(low == high, low, MIXED).tolist()))
         return self._domains[topology]
 
@@ -125,8 +149,7 @@ class Formulation:
         """What the pods in scope add to a goal. All but `per_pod` need sites of one node."""
         terms: list[tuple[int, int]] = []
         if goal.per_pod is not None:
-            weights = goal.per_pod.tolist()
-            terms += [(cell.variable, weights[cell.signature]) for cell in self.cells if weights[cell.signature]]
+            return self._weighted(goal.per_pod)
         nodes = [int(nodes[0]) for nodes in self.scope.sites]
         if goal.per_node is not None:
             terms += [(self.in_use(site), -cost) for site, cost in enumerate(goal.per_node[nodes].tolist()) if cost]
@@ -135,7 +158,7 @@ class Formulation:
                 gains = goal.per_placement(signature)[nodes].tolist()
                 terms += [(cell.variable, gains[cell.site]) for cell in cells if gains[cell.site]]
         for counter in goal.per_domain:
-            paid = self.scope.state.tally(counter) > self.problem.start.tally(counter)
+            paid = self.scope.state.tally(counter) > self.baseline.tally(counter)
             arriving = defaultdict(list)
             for cell in (cell for traits in counter.members for cell in self.of_traits.get(traits, ())):
                 arriving[self.domains(counter.topology)[cell.site][0]].append(cell.variable)
@@ -151,7 +174,7 @@ class Formulation:
         return {cell.variable: counts[cell.signature, nodes[cell.site]] for cell in self.cells if not cell.stays}
 
     def bindings(self, values: Ints, stays: bool = False) -> Bindings:
-        """The pods that a solution puts on sites of one node, or those that it leaves at home, in no order."""
+        """The pods that a solution puts on sites of one node, or those that it lets stay, in no order."""
         rows = [
             (cell.signature, self.scope.sites[cell.site][0], cell.devices, values[cell.variable])
             for cell in self.cells

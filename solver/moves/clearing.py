@@ -1,168 +1,165 @@
-"""Admit pending pods one at a time, each on the node that takes the fewest removals."""
+"""Admit pending pods one at a time, each on the node from which the fewest running pods must be cleared."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Floats, Ints
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Exclusion
 from podfit.encoding.gangs import Quorum
+from podfit.solver.bounds.removals import fewest_removals_by_node
 from podfit.solver.budget import Budget
-from podfit.solver.moves.board import Board
-from podfit.solver.moves.progress import Progress
-from podfit.solver.moves.task import NOWHERE, Task
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.layouts import layout_values, layout_violation
+from podfit.solver.moves.ejection import EjectionSearch
+from podfit.solver.problem import NOWHERE
 
-_NODES_TRIED, _DOMAINS_TRIED, _MOST_COPIES = 6, 4, 32
-
-
-def removals(task: Task, free: Ints, residents: Bindings, signature: int, copies: int = 1) -> Ints:
-    """(nodes, copies): the fewest residents that must leave for 1, 2, ... pods to fit, if the largest leave first."""
-    demand = task.encoding.resources.demand
-    least = np.zeros((len(free), copies), np.int64)
-    counts = np.bincount(residents.node, minlength=len(free))
-    first = np.cumsum(counts) - counts
-    for column in np.flatnonzero(demand[signature][: len(task.encoding.resources.requested_columns)]).tolist():
-        short = np.arange(1, copies + 1) * float(demand[signature, column]) - free[:, column, None]
-        if (short > 0).any():
-            amounts = demand[:, column][residents.signature]
-            freed = np.append(0, np.cumsum(amounts[np.lexsort((-amounts, residents.node))], dtype=float))
-            taken = np.searchsorted(freed, (freed[first, None] + short) * (1 - 1e-15)) - first[:, None]
-            np.maximum(least, np.where(taken > counts[:, None], UNLIMITED, taken), out=least, where=short > 0)
-    for each in task.encoding.rules(signature).of_kind(Exclusion):
-        clashing = np.bincount(residents.node[task.members(each.counter)[residents.signature]], minlength=len(free))
-        np.maximum(least, (clashing * (each.counter.topology.domain >= 0))[:, None], out=least)
-    return least
+_NODES_TRIED = 6
+_DOMAINS_TRIED = 4
+_MOST_CHECKPOINTS = 16
+_RESEATING_PATIENCE = 10
 
 
-def fewest_removals(task: Task, needed: Ints, budget: Budget) -> int:
-    """A bound on the disruption of any plan that admits `needed` (signatures,) pods.
+class _Estimate(NamedTuple):
+    """What it costs to make room for a pod of one signature on each node, while that much is free."""
 
-    Each signature is judged alone. Whatever a pod's place is said to be worth, the removals are at least the worth of
-    all its pods, less the most that each node could gain by trading removals for places.
-    """
-    bound = 0
-    for signature in np.flatnonzero(needed)[np.argsort(-(task.size * needed)[needed > 0])].tolist():
+    signature: int
+    free: Ints
+    cost: Floats
+
+
+def admit_by_clearing(best: Incumbent, layout: Bindings, budget: Budget) -> None:
+    """Admit what a layout leaves waiting, the highest priority first, and offer the result."""
+    problem = best.problem
+    clearing = _Clearing(best, layout)
+    fits_nowhere: set[int] = set()
+    checkpoints = []
+    for pods, is_gang in clearing.pods_and_gangs():
         if not budget.left:
             break
-        budget.count_arrays(200, len(task.homes) + len(task.optional))
-        most = np.minimum(task.copies(task.problem.start, signature), needed[signature])
-        if not 0 < most.max() <= _MOST_COPIES:
+        signature = int(layout.signature[pods[0]])
+        if not is_gang and signature in fits_nowhere:
             continue
-        places = np.arange(1, most.max() + 1)
-        least = removals(task, task.now.free, task.homes, signature, len(places))
-        least = np.where(places <= most[:, None], least, UNLIMITED)[most > 0]
-        steps = np.diff(least, prepend=0)[least < UNLIMITED]
-        for worth in np.unique(np.append(steps, (least / places)[least < UNLIMITED]))[:200].tolist():
-            gains = np.maximum((worth * places - least).max(axis=1), 0).sum()
-            bound = max(bound, int(np.ceil(worth * needed[signature] - gains - 1e-6)))
-    return bound
+        if clearing.admit_together(pods, budget):
+            checkpoints.append(clearing.seating.layout)
+        elif not len(problem.targets_of(signature)):
+            fits_nowhere.add(signature)
+        if len(checkpoints) > _MOST_CHECKPOINTS:
+            del checkpoints[-2::-2]
+    # If no steps lead to the last layout, some may lead to an earlier one.
+    finishing = budget.overtime()
+    for checkpoint in reversed(checkpoints):
+        if not finishing.left or best.offer_layout(checkpoint, finishing).solution:
+            break
 
 
-class Clearer:
-    def __init__(self, progress: Progress) -> None:
-        self.progress, self.task = progress, progress.task
-        task = self.task
-        rank = np.unique(task.encoding.priority, return_inverse=True)[1]
-        self._cost: Floats = 1 + 0.1 * (rank / (rank.max() + 1) if task.evicting else task.size / task.size.max())
+class _Clearing:
+    def __init__(self, best: Incumbent, layout: Bindings) -> None:
+        problem = best.problem
+        self.problem = problem
+        self.goals = best.goals
+        self.seating = EjectionSearch(problem, layout, best.rng)
+        self.seating.pushable &= problem.is_running
+        self._goes_in_a_group: Bools = np.array([bool(each.colocations) for each in problem.encoding.templates], bool)
+        self._goes_in_a_group[[each for quorum in problem.quorums for each in quorum.members]] = True
+        minimums = problem.eviction.gang_minimums if problem.eviction else ()
+        self._minimum_of = {member: minimum for minimum in minimums for member in minimum.quorum.members}
+        self._cost = self._removal_costs()
+        self._estimate: _Estimate | None = None
+
+    def _removal_costs(self) -> Floats:
         """(signatures,): of removing one pod. A gang with no member to spare goes whole."""
-        self._tied: Bools = np.array([bool(each.colocations) for each in task.encoding.templates], bool)
-        self._tied[[each for quorum in task.problem.quorums for each in quorum.members]] = True
-        self._estimated: tuple[int, Ints, Floats] = -1, NO_INTS, np.zeros(0)
-        """The last signature that `_removals` was asked about, with the free room then and the answer."""
-        self._survival = {each: survival for survival in task.survivals for each in survival.quorum.members}
-        for survival in task.survivals:
-            if any(task.running[list(signatures)].sum() == least for signatures, least in survival.quorum.needs):
-                members = list(survival.quorum.members)
-                self._cost[members] *= task.running[members].sum() if survival.expendable else 1e6
+        problem = self.problem
+        if problem.eviction is None:
+            return 1 + 0.1 * problem.size / float(problem.size.max())
+        rank = np.unique(problem.encoding.priority, return_inverse=True)[1]
+        cost: Floats = 1 + 0.1 * rank / (rank.max() + 1)
+        for minimum in problem.eviction.gang_minimums:
+            if any(problem.running[list(signatures)].sum() == least for signatures, least in minimum.quorum.needs):
+                members = list(minimum.quorum.members)
+                cost[members] *= problem.running[members].sum() if minimum.expendable else 1e6
+        return cost
 
-    def run(self, layout: Bindings, budget: Budget) -> None:
-        """Admit what a layout leaves waiting, the highest priority first."""
-        task, board = self.task, Board(self.task, layout, self.progress.rng)
-        board.loose &= task.runs
-        hopeless, checkpoints = set[int](), []
-        for pods, quorum in self._units(layout):
-            if not budget.left:
-                break
-            if quorum is None and task.signature[pods[0]] in hopeless:
-                continue
-            if self._admit_unit(board, pods, quorum, budget):
-                checkpoints.append(board.layout)
-            elif not len(task.targets_of(int(task.signature[pods[0]]))):
-                hopeless.add(int(task.signature[pods[0]]))
-            if len(checkpoints) > 16:
-                del checkpoints[-2::-2]
-        finishing = budget.overtime()
-        while checkpoints and finishing.left and not self.progress.offer(checkpoints.pop(), finishing).itinerary:
-            pass
-
-    def _units(self, layout: Bindings) -> Iterator[tuple[Ints, Quorum | None]]:
-        task = self.task
-        waiting = np.flatnonzero(~task.runs & (layout.node == NOWHERE) & (task.waiting > 0)[task.signature])
-        theirs = task.signature[waiting]
-        waiting = waiting[np.lexsort((-task.size[theirs], -task.encoding.priority[theirs]))]
-        gangs = {each: quorum for quorum in task.problem.quorums if quorum.is_gang for each in quorum.members}
-        seen = set()
+    def pods_and_gangs(self) -> Iterator[tuple[Ints, bool]]:
+        """The waiting pods, each alone or with the rest of its gang; and whether they are a gang."""
+        problem = self.problem
+        signature = self.seating.signature
+        waiting = self.seating.without_node(np.flatnonzero(~problem.is_running & (problem.waiting > 0)[signature]))
+        theirs = signature[waiting]
+        waiting = waiting[np.lexsort((-problem.size[theirs], -problem.encoding.priority[theirs]))]
+        gang_of = {member: quorum for quorum in problem.quorums if quorum.is_gang for member in quorum.members}
+        seen: set[Quorum] = set()
         for pod in waiting.tolist():
-            if (quorum := gangs.get(int(task.signature[pod]))) is None:
-                yield np.array([pod]), None
-            elif quorum not in seen:
-                seen.add(quorum)
-                yield waiting[np.isin(task.signature[waiting], quorum.members)], quorum
+            gang = gang_of.get(int(signature[pod]))
+            if gang is None:
+                yield np.array([pod]), False
+            elif gang not in seen:
+                seen.add(gang)
+                yield waiting[np.isin(signature[waiting], gang.members)], True
 
-    def _admit_unit(self, board: Board, pods: Ints, quorum: Quorum | None, budget: Budget) -> bool:
-        """Try the most promising domains, and keep the best."""
-        task = self.task
-        if not self._tied[task.signature[pods[0]]]:
-            return self._admit(board, int(pods[0]), board.open, budget)
-        before = board.layout
-        best, values = before, task.values(before)
-        for within in self._domains(board, pods):
-            board.reset(before)
+    def admit_together(self, pods: Ints, budget: Budget) -> bool:
+        """Try the most promising domains, and keep the best. Returns whether any pod was admitted."""
+        problem, seating = self.problem, self.seating
+        if not self._goes_in_a_group[seating.signature[pods[0]]]:
+            return self._admit(int(pods[0]), seating.is_open, budget)
+        before = seating.layout
+        best = before
+        best_values = layout_values(problem, self.goals, before)
+        for within in self._domains(pods):
+            seating.put_back(before)
             refused = set()
             for pod in pods.tolist():
-                if task.signature[pod] not in refused and not self._admit(board, pod, within, budget):
-                    refused.add(task.signature[pod])
-            if not task.breach(layout := board.layout) and task.values(layout) > values:
-                best, values = layout, task.values(layout)
-        board.reset(best)
+                if seating.signature[pod] not in refused and not self._admit(pod, within, budget):
+                    refused.add(seating.signature[pod])
+            layout = seating.layout
+            values = layout_values(problem, self.goals, layout)
+            if values > best_values and not layout_violation(problem, layout):
+                best = layout
+                best_values = values
+        seating.put_back(best)
         return best is not before
 
-    def _beneath(self, pods: Ints, signature: int) -> Ints:
+    def _removable_for(self, signature: int, pods: Ints) -> Ints:
         """Those of the pods that could make way for a pending one."""
-        task = self.task
-        chosen = task.runs[pods]
-        if task.preemption:
-            chosen &= task.encoding.priority[task.signature[pods]] < task.preemption.powers[signature]
+        problem = self.problem
+        chosen = problem.is_running[pods]
+        if problem.eviction:
+            priority = problem.encoding.priority[self.seating.signature[pods]]
+            chosen &= priority < problem.eviction.preempts_below[signature]
         return pods[np.flatnonzero(chosen)]
 
-    def _removals(self, board: Board, signature: int, hopeful: Bools) -> Floats:
-        """(nodes,): about what it costs to make room for one pod."""
-        task, free, (known, free_then, estimate) = self.task, board.state.free, self._estimated
-        changed = (free != free_then).any(axis=1) if known == signature else np.ones(len(free), bool)
-        pods = self._beneath(board.on(np.flatnonzero(changed)), signature)
-        residents = Bindings.of(task.signature[pods], board.node[pods])
-        least = removals(task, free, residents, signature)[:, 0]
-        counts = np.bincount(residents.node, minlength=len(least))
-        typical = np.bincount(residents.node, self._cost[residents.signature], len(least)) / np.maximum(counts, 1)
-        fresh = np.where(least < UNLIMITED, least * np.maximum(typical, 1), np.inf)
-        estimate = np.where(changed, fresh, estimate) if known == signature else fresh
-        self._estimated = signature, free.copy(), estimate
-        return np.where(hopeful, estimate, np.inf)
+    def _clearing_costs(self, signature: int, within: Bools) -> Floats:
+        """(nodes,): about what it costs to make room for one pod. Only nodes that changed are judged again."""
+        seating = self.seating
+        free = seating.state.free
+        known = self._estimate if self._estimate and self._estimate.signature == signature else None
+        changed = (free != known.free).any(axis=1) if known else np.ones(len(free), bool)
+        pods = self._removable_for(signature, seating.pods_on(np.flatnonzero(changed)))
+        residents = Bindings.of(seating.signature[pods], seating.node[pods])
+        removals = fewest_removals_by_node(self.problem, free, residents, signature)[:, 0]
+        counts = np.bincount(residents.node, minlength=len(free))
+        typical = np.bincount(residents.node, self._cost[residents.signature], len(free)) / np.maximum(counts, 1)
+        cost = np.where(removals < UNLIMITED, removals * np.maximum(typical, 1), np.inf)
+        if known:
+            cost = np.where(changed, cost, known.cost)
+        self._estimate = _Estimate(signature, free.copy(), cost)
+        return np.where(seating.clearable_nodes(signature) & within, cost, np.inf)
 
-    def _domains(self, board: Board, pods: Ints) -> Iterator[Bools]:
-        task, signature = self.task, int(self.task.signature[pods[0]])
-        group = next((each for each in task.encoding.rules(signature).groups if each.required), None)
-        if group is None or board.state.tally(group.counter).any():
-            yield board.open
+    def _domains(self, pods: Ints) -> Iterator[Bools]:
+        """The nodes of each rack or block in which the pods are cheapest to admit, or else all the open nodes."""
+        problem, seating = self.problem, self.seating
+        signature = int(seating.signature[pods[0]])
+        group = next((each for each in problem.encoding.rules(signature).groups if each.required), None)
+        if group is None or seating.state.tally(group.counter).any():
+            yield seating.is_open
             return
-        domain, count = group.counter.topology.domain, np.count_nonzero(task.signature[pods] == signature)
-        cost, slots = (
-            self._removals(board, signature, board.hopeful(signature)),
-            task.copies(task.problem.start, signature),
-        )
+        domain = group.counter.topology.domain
+        count = np.count_nonzero(seating.signature[pods] == signature)
+        cost = self._clearing_costs(signature, seating.is_open)
+        slots = problem.copies(problem.start, signature)
         totals = {}
         for each in np.unique(domain[cost < np.inf]).tolist():
             nodes = np.flatnonzero((domain == each) & (cost < np.inf))
@@ -171,48 +168,57 @@ class Clearer:
         for each in sorted(totals, key=totals.__getitem__)[:_DOMAINS_TRIED]:
             yield domain == each
 
-    def _admit(self, board: Board, pod: int, within: Bools, budget: Budget) -> bool:
-        task, signature = self.task, int(self.task.signature[pod])
-        if (target := pod - len(task.signature) + len(task.targets)) >= 0:
-            within = within & (np.arange(len(within)) == task.targets[target])
+    def _admit(self, pod: int, within: Bools, budget: Budget) -> bool:
+        problem, seating = self.problem, self.seating
+        signature = int(seating.signature[pod])
+        if problem.quotas and not problem.quota_left(signature, seating.state.bound - problem.start.bound):
+            return False
+        daemon = pod - len(seating.signature) + len(problem.daemon_targets)
+        if daemon >= 0:
+            within = within & (np.arange(len(within)) == problem.daemon_targets[daemon])
         budget.count_arrays(60, len(within))
-        if len(nodes := np.flatnonzero(board.state.feasible(signature) & within)):
-            board.put(pod, int(nodes[task.ranking(True).load(board.state, signature, nodes, 1).argmax()]))
+        if seating.put_if_feasible(pod, within):
             return True
         if not budget.left:
             return False
-        budget.count_arrays(200, len(board.node) // 8)
-        estimate, options = self._removals(board, signature, board.hopeful(signature) & within), []
+        budget.count_arrays(200, len(seating.node) // 8)
+        estimate = self._clearing_costs(signature, within)
+        options = []
         for node in np.argsort(estimate, kind="stable")[:_NODES_TRIED].tolist():
-            residents = board.on([node])
-            residents = self._beneath(residents, signature)
-            cost = self._cost[task.signature[residents]] * np.where(task.initial.node[residents] == node, 1, 0.01)
-            if estimate[node] < np.inf and (chosen := board.in_the_way(signature, node, residents, cost)) is not None:
-                victims = self._with_their_gangs(board, residents[chosen])
-                options.append((len(victims) if task.evicting else 0, cost[chosen].sum(), node, victims))
-        before = board.layout
+            if estimate[node] == np.inf:
+                break
+            residents = self._removable_for(signature, seating.pods_on([node]))
+            # A pod that has moved already can move elsewhere for nothing.
+            cost = self._cost[seating.signature[residents]] * np.where(problem.initial.node[residents] == node, 1, 0.01)
+            chosen = seating.pods_in_the_way(signature, node, residents, cost)
+            if chosen is not None:
+                victims = self._with_their_gangs(residents[chosen])
+                options.append((len(victims) if problem.eviction else 0, cost[chosen].sum(), node, victims))
+        before = seating.layout
         for *_, node, victims in sorted(options, key=lambda option: option[:3]):
-            if board.replace(pod, node, victims) and self._make_good(board, victims, budget):
+            if seating.replace(pod, node, victims) and self._can_go(victims, budget):
                 return True
-            board.reset(before)
+            seating.put_back(before)
         return False
 
-    def _with_their_gangs(self, board: Board, victims: Ints) -> Ints:
-        task = self.task
-        if not (
-            touched := {self._survival[each] for each in task.signature[victims].tolist() if each in self._survival}
-        ):
+    def _with_their_gangs(self, victims: Ints) -> Ints:
+        """The victims, and the rest of each gang that they leave below its minimum."""
+        signature = self.seating.signature
+        touched = {self._minimum_of[each] for each in signature[victims].tolist() if each in self._minimum_of}
+        if not touched:
             return victims
-        alive = np.setdiff1d(np.flatnonzero(task.runs & (board.node != NOWHERE)), victims)
-        kept = np.bincount(task.signature[alive], minlength=len(task.running))
-        lost = [each for survival in touched if survival.broken(kept) for each in survival.quorum.members]
-        return np.union1d(victims, alive[np.isin(task.signature[alive], lost)])
+        alive = np.setdiff1d(np.flatnonzero(self.problem.is_running & (self.seating.node != NOWHERE)), victims)
+        kept = np.bincount(signature[alive], minlength=len(self.problem.running))
+        lost = [member for minimum in touched if minimum.broken(kept) for member in minimum.quorum.members]
+        return np.union1d(victims, alive[np.isin(signature[alive], lost)])
 
-    def _make_good(self, board: Board, victims: Ints, budget: Budget) -> bool:
+    def _can_go(self, victims: Ints, budget: Budget) -> bool:
         """Whether the pods that were lifted may be evicted or, if they are to move, find other places."""
-        task = self.task
-        if not task.evicting:
-            return not len(board.seat(victims, 10, budget))
-        gone = np.bincount(task.signature[task.runs & (board.node == NOWHERE)], minlength=len(task.running))
-        within = all(gone[each.signatures].sum() <= each.most for each in task.allowances)
-        return within and not any(each.broken(task.running - gone) for each in task.survivals if not each.expendable)
+        problem, seating = self.problem, self.seating
+        if (rules := problem.eviction) is None:
+            return not len(seating.seat(victims, _RESEATING_PATIENCE, budget))
+        evicted = seating.signature[problem.is_running & (seating.node == NOWHERE)]
+        gone = np.bincount(evicted, minlength=len(problem.running))
+        if any(gone[limit.signatures].sum() > limit.most for limit in rules.limits):
+            return False
+        return not any(each.broken(problem.running - gone) for each in rules.gang_minimums if not each.expendable)

@@ -1,4 +1,4 @@
-"""Empty nodes, many at once and then one by one, and take back the moves that were not needed."""
+"""Empty nodes by moving their pods, many nodes at once or a few at a time, and take back needless moves."""
 
 from __future__ import annotations
 
@@ -6,200 +6,184 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, split_by
 from podfit.solver.budget import Budget
-from podfit.solver.moves.board import Board
-from podfit.solver.moves.progress import Progress
-from podfit.solver.moves.task import NOWHERE
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.layouts import layout_values, with_fewest_moves
+from podfit.solver.local.node_exchange import Exchange
+from podfit.solver.moves.ejection import EjectionSearch
+from podfit.solver.problem import NOWHERE
 
 _PATIENCE = 40
+_PATIENCE_FOR_TAKING_BACK = 6
 _MOST_REPAIRS = 8
-_MOVES_A_CHECK = 400
-"""Finding the steps takes longer the more there are, so a change is checked once for about this many."""
+_MOVES_FOR_EACH_UNCHECKED_EXCHANGE = 400
+"""Finding the order of the moves takes longer the more there are, so more exchanges are made between two checks."""
 
 
-class Emptier:
-    def __init__(self, progress: Progress) -> None:
-        self.progress, self.task, self.rng = progress, progress.task, progress.rng
-        self.choices = self.task.choices
-        self.room = np.maximum(self.task.problem.start.free, 0).astype(float)
-        self.residents = np.bincount(self.task.homes.node, minlength=len(self.room))
-        self.switched: Bools = self.choices.closable | self.task.optional
+def keep_only(best: Incumbent, kept: Floats, budget: Budget) -> None:
+    """Start from the cluster as it is, with the nodes that a relaxation keeps. Open more until every pod fits.
 
-    def aim_at(self, kept: Floats, budget: Budget) -> None:
-        """Start from the cluster as it is, with the nodes that a relaxation keeps. Open more until every pod fits."""
-        task = self.task
-        board = Board(task, task.initial, self.rng)
-        board.set_open(self._fewest_moves(kept > 0.5))
-        waiting = np.union1d(board.on(np.flatnonzero(~board.open)), np.flatnonzero(~task.runs))
-        board.lift(waiting)
-        waiting = board.fill(waiting, budget, snug=False)
-        for _ in range(_MOST_REPAIRS):
-            while len(waiting := board.seat(waiting, _PATIENCE, budget.part(0.3))):
-                if not budget.left or not self._open_for(board, waiting, kept):
-                    return
-                waiting = np.flatnonzero(board.node == NOWHERE)
-            stuck = self.progress.offer(board.layout, budget.overtime()).stuck
-            if not len(stuck) or not budget.left:
+    `kept` is (nodes,): how much of each node the relaxation keeps.
+    """
+    problem = best.problem
+    seating = EjectionSearch(problem, problem.initial, best.rng)
+    seating.set_open(_fullest_of_equal_nodes(best, kept > 0.5) & problem.now.present)
+    waiting = np.union1d(seating.pods_on(np.flatnonzero(~seating.is_open)), np.flatnonzero(~problem.is_running))
+    seating.lift(waiting)
+    waiting = seating.fill(waiting, budget, snug=False)
+    for _ in range(_MOST_REPAIRS):
+        while len(waiting := seating.seat(waiting, _PATIENCE, budget.part(0.3))):
+            if not budget.left or not _open_nodes_for(seating, waiting, kept):
                 return
-            board.reset(task.tidied(board.layout))
-            board.loose[stuck] = ~task.runs[stuck]
-            board.lift(stuck)
-            board.restore(task.initial.node[stuck[task.runs[stuck]]])
-            waiting = np.flatnonzero(board.node == NOWHERE)
+            waiting = seating.without_node()
+        stuck = best.offer_layout(seating.layout, budget.overtime()).stuck
+        if not len(stuck) or not budget.left:
+            return
+        # A running pod to whose place no move leads stays where it is, and keeps its node open.
+        seating.put_back(with_fewest_moves(problem, seating.layout))
+        seating.pushable[stuck] = ~problem.is_running[stuck]
+        seating.lift(stuck)
+        seating.open_nodes(problem.initial.node[stuck[problem.is_running[stuck]]])
+        waiting = seating.without_node()
 
-    def _fewest_moves(self, kept: Bools) -> Bools:
-        """Of nodes with equal room, cost and pods that they allow, keep those that run the most pods."""
-        task, kept = self.task, kept.copy()
-        nodes = np.flatnonzero(self.choices.closable)
-        masks = {
-            id(mask): mask[nodes]
-            for mask in (task.encoding.rules(each).allowed for each in np.flatnonzero(task.problem.wanted).tolist())
-        }
-        first, kind = group_rows(self.room[nodes].astype(np.int64), self.choices.cost[nodes], *masks.values())
-        for rows in split_by(kind, len(first)):
-            alike = nodes[rows][np.argsort(-self.residents[nodes[rows]] - self.rng.random(len(rows)))]
-            kept[alike] = np.arange(len(alike)) < np.count_nonzero(kept[alike])
-        return kept
 
-    def _takers(self, board: Board, pod: int) -> Bools:
-        """(nodes,): the closed ones that a pod could go to, were they open."""
-        task, present = self.task, board.state.present
-        board.state.set_present(task.now.present)
-        takers = board.state.feasible(int(task.signature[pod]))
-        if not (takers & ~board.open).any():
-            takers = task.copies(board.state, int(task.signature[pod])) > 0
-        board.state.set_present(present)
-        takers[task.initial.node[pod]] |= task.runs[pod]
-        for cap in self.choices.caps:
-            takers[cap.nodes] &= np.count_nonzero(board.open[cap.nodes]) < cap.most
-        return takers & ~board.open
+def _fullest_of_equal_nodes(best: Incumbent, kept: Bools) -> Bools:
+    """As many nodes of each kind as `kept` has, but those that run the most pods, so that the fewest move."""
+    problem = best.problem
+    kept = kept.copy()
+    nodes = np.flatnonzero(problem.fleet.removable)
+    residents = np.bincount(problem.movable.node, minlength=len(kept))
+    room = np.maximum(problem.start.free[nodes], 0)
+    masks = (mask[nodes] for mask in problem.distinct_masks)
+    first, kind = group_rows(room, problem.fleet.cost[nodes], *masks)
+    for rows in split_by(kind, len(first)):
+        alike = nodes[rows][np.argsort(-residents[nodes[rows]] - best.rng.random(len(rows)))]
+        kept[alike] = np.arange(len(alike)) < np.count_nonzero(kept[alike])
+    return kept
 
-    def _open_for(self, board: Board, waiting: Ints, kept: Floats) -> bool:
-        """Open the best value for about half of the waiting pods. Returns whether any node was opened."""
-        task = self.task
-        left = board.demand[task.signature[waiting]].sum(axis=0, dtype=float)
-        enough, opened = left @ task.weights / 2, 0
-        for pod in waiting[np.argsort(-task.size[task.signature[waiting]], kind="stable")].tolist():
-            if opened and left @ task.weights <= enough:
-                break
-            if board.node[pod] != NOWHERE or not len(nodes := np.flatnonzero(self._takers(board, pod))):
-                continue
-            value = np.minimum(self.room[nodes], left) @ task.weights / (self.choices.cost[nodes] + 1e-9)
-            bias = 1 + 0.05 * (kept[nodes] + (nodes == task.initial.node[pod])) + 1e-4 * self.residents[nodes]
-            node = nodes[[(value * bias).argmax()]]
-            board.restore(node)
-            left, opened = np.maximum(left - self.room[node[0]], 0), opened + 1
-        return opened > 0
 
-    def one_by_one(self, level: int, failures: int, budget: Budget) -> None:
-        """Change a node or two at a time until that many tries in a row have not improved the aim at `level`."""
-        progress, task = self.progress, self.task
-        board, failed, unchecked, stride = Board(task, progress.layout, self.rng), 0, 0, 0
-        tries = np.zeros(len(self.room))
-        while failed < failures and budget.left and not progress.settled(level):
-            before, was_open = board.layout, board.open
-            attempt = self._close if task.aims[level].paid is not None else self._exchange
-            budget.count_arrays(40, len(before))
-            if attempt(board, tries, budget) and task.values(board.layout) > task.values(before):
-                unchecked += 1
-            else:
-                board.reset(before)
-                board.set_open(was_open)
-                failed += 1
-            if unchecked > stride or (unchecked and failed >= failures):
-                values = progress.values
-                progress.offer(board.layout, budget.overtime())
-                failed = 0 if progress.values > values else failed + 1
-                unchecked, stride = 0, min(2 * stride + 1, len(progress.best.steps) // _MOVES_A_CHECK) * (not failed)
-                board.reset(progress.layout)
-                board.set_open(task.used(progress.layout) | ~self.switched)
-        if unchecked:
-            progress.offer(board.layout, budget.overtime())
+def _closed_nodes_for(seating: EjectionSearch, pod: int) -> Bools:
+    """(nodes,): the closed ones that a pod could go to, were they open."""
+    problem, state = seating.problem, seating.state
+    signature = int(seating.signature[pod])
+    present = state.present
+    state.set_present(problem.now.present, on_offer=~present)
+    nodes = state.feasible(signature)
+    if not (nodes & ~seating.is_open).any():
+        nodes = problem.copies(state, signature) > 0
+    state.set_present(present)
+    if problem.is_running[pod]:
+        nodes[problem.initial.node[pod]] = True
+    for limit in problem.fleet.limits:
+        nodes[limit.nodes] &= np.count_nonzero(seating.is_open[limit.nodes]) < limit.most
+    return nodes & ~seating.is_open
 
-    def _draw(self, weights: Floats, count: int = 1) -> Ints:
-        possible = np.flatnonzero(weights > 0)
-        return possible[np.argsort(self.rng.exponential(size=len(possible)) / weights[possible])[:count]]
 
-    def _load(self, board: Board) -> Floats:
-        """(nodes, resources)."""
-        load: Floats = (self.task.problem.start.free - board.state.free).astype(float)
+def _open_nodes_for(seating: EjectionSearch, waiting: Ints, kept: Floats) -> bool:
+    """Open the nodes of best value for about half of the waiting pods. Returns whether any was opened."""
+    problem = seating.problem
+    room = np.maximum(problem.start.free, 0).astype(float)
+    residents = np.bincount(problem.movable.node, minlength=len(room))
+    left = seating.demand[seating.signature[waiting]].sum(axis=0, dtype=float)
+    enough = left @ problem.scarcity / 2
+    opened = False
+    for pod in waiting[np.argsort(-problem.size[seating.signature[waiting]], kind="stable")].tolist():
+        if opened and left @ problem.scarcity <= enough:
+            break
+        if seating.node[pod] != NOWHERE:
+            continue
+        nodes = np.flatnonzero(_closed_nodes_for(seating, pod))
+        if not len(nodes):
+            continue
+        value = np.minimum(room[nodes], left) @ problem.scarcity / (problem.fleet.cost[nodes] + 1e-9)
+        bias = 1 + 0.05 * (kept[nodes] + (nodes == problem.initial.node[pod])) + 1e-4 * residents[nodes]
+        node = int(nodes[(value * bias).argmax()])
+        seating.open_nodes(np.array([node]))
+        left = np.maximum(left - room[node], 0)
+        opened = True
+    return opened
+
+
+class MoveReseater:
+    """A `Reseater` for running pods. It offers its layout as it goes, since no order of moves may lead there."""
+
+    def __init__(self, best: Incumbent) -> None:
+        self._best = best
+        self._problem = best.problem
+        self._seating = EjectionSearch(best.problem, best.layout, best.rng)
+        self.closable = best.problem.fleet.chosen
+        self._unchecked = 0
+        self._most_unchecked = 0
+
+    @property
+    def is_open(self) -> Bools:
+        return self._seating.is_open
+
+    @property
+    def load(self) -> Floats:
+        load: Floats = (self._problem.start.free - self._seating.state.free).astype(float)
         return load
 
-    def _vacate(self, board: Board, nodes: Ints) -> Ints:
-        pods, is_open = board.on(nodes), board.open.copy()
-        is_open[nodes] = False
-        board.lift(pods)
-        board.set_open(is_open)
-        return pods
+    def openable(self, closing: Ints) -> Bools:
+        seating = self._seating
+        pods = seating.pods_on(closing)
+        if not len(pods):
+            return np.zeros_like(self.closable)
+        return _closed_nodes_for(seating, int(seating.rng.choice(pods)))
 
-    def _close(self, board: Board, tries: Floats, budget: Budget) -> bool:
-        """Close what costs most for what it holds. A cheaper node may be opened for the pods that are left over."""
-        task, cost, load = self.task, self.choices.cost, self._load(board)
-        slack = (self.room - load)[board.open].sum(axis=0)
-        waste = cost / (load @ task.weights + 1e-6) * (board.open & self.switched) / (1 + tries)
-        replacing = (~board.open & (cost < cost[board.open].max(initial=0) * 2)).any() and self.rng.random() < 0.5
-        waste *= replacing or (self.room <= np.maximum(slack, self.room * (load.sum(axis=0) == 0))).all(axis=1) + 0.05
-        nodes = self._draw((waste / max(waste.max(), 1e-300)) ** 6, self.rng.choice([1, 2, 2, 3]) if replacing else 1)
-        if not len(nodes):
+    def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
+        problem, goals, seating = self._problem, self._best.goals, self._seating
+        before = seating.layout
+        budget.count_arrays(40, len(before))
+        waiting = seating.close_nodes(exchange.closing)
+        if len(exchange.opening):
+            waiting = seating.without_node(np.union1d(waiting, seating.open_nodes(exchange.opening)))
+        seated = not len(seating.seat(waiting, _PATIENCE * tries, budget))
+        if not seated or layout_values(problem, goals, seating.layout) <= layout_values(problem, goals, before):
+            seating.reset(before)
             return False
-        tries[nodes] += 1
-        patience = int(_PATIENCE * tries[nodes].min())
-        short = (self.room[nodes].sum(axis=0) > slack)[load.any(axis=0)].any()
-        if short and not replacing:
-            return False
-        pods = self._vacate(board, nodes)
-        waiting = board.seat(pods, 0 if short else patience, budget)
-        if not len(waiting):
+        seating.set_open(problem.kept_by(seating.layout))
+        self._unchecked += 1
+        return self._unchecked <= self._most_unchecked or self._check(budget)
+
+    def _check(self, budget: Budget) -> bool:
+        """Offer the layout, and go on from the best. Returns whether the best got better."""
+        best = self._best
+        before = best.values
+        best.offer_layout(self._seating.layout, budget.overtime())
+        self._seating.reset(best.layout)
+        self._unchecked = 0
+        if best.values > before:
+            worthwhile = len(best.solution.steps) // _MOVES_FOR_EACH_UNCHECKED_EXCHANGE
+            self._most_unchecked = min(2 * self._most_unchecked + 1, worthwhile)
             return True
-        spare = self._takers(board, int(waiting[task.size[task.signature[waiting]].argmax()])) & (
-            cost < cost[nodes].sum()
-        )
-        spare &= (self.room >= self.room[nodes].sum(axis=0) - slack)[:, load.any(axis=0)].all(axis=1)
-        holds = (self.room >= board.demand[task.signature[waiting]].sum(axis=0)).all(axis=1)
-        if not spare.any():
-            return False
-        choices = np.flatnonzero(spare & holds if (spare & holds).any() else spare)
-        board.restore(choices[[cost[choices].argmin() if holds[choices[0]] else self.rng.integers(len(choices))]])
-        return not len(board.seat(np.flatnonzero(board.node == NOWHERE), patience, budget))
+        self._most_unchecked = 0
+        return False
 
-    def _exchange(self, board: Board, tries: Floats, budget: Budget) -> bool:
-        """Keep a closed node, and close another that costs no less and takes fewer moves."""
-        task, cost = self.task, self.choices.cost
-        closed = self._draw(self.residents**4.0 * (self.choices.closable & ~board.open) / (1 + tries))
-        if not len(closed):
-            return False
-        at_home = np.bincount(board.node[board.node == task.initial.node], minlength=len(cost))
-        gain = (self.residents[closed] - at_home) * (board.open & self.switched & (cost >= cost[closed]))
-        slack = (self.room - self._load(board))[board.open].sum(axis=0) + self.room[closed[0]]
-        other = self._draw(np.maximum(gain, 0) ** 3.0 * (self.room <= slack).all(axis=1) / (1 + tries))
-        tries[closed] += 1
-        tries[other] += 1
-        if not len(other):
-            return False
-        return not len(board.seat(np.union1d(board.restore(closed), self._vacate(board, other)), _PATIENCE, budget))
+    def finish(self, budget: Budget) -> None:
+        if self._unchecked:
+            self._check(budget)
 
-    def send_home(self, budget: Budget) -> None:
-        """A pod that left a node which stays goes back, if the pods that came in its place find other room."""
-        progress, task = self.progress, self.task
-        board = Board(task, progress.layout, self.rng)
-        strays = np.flatnonzero(task.displaced(progress.layout) & board.open[task.initial.node])
-        for pod in self.rng.permutation(strays).tolist():
-            if not budget.left:
-                break
-            before, home = board.layout, int(task.initial.node[pod])
-            budget.count_arrays(200, len(before) // 30)
-            guests = board.on([home])
-            guests = guests[task.initial.node[guests] != home]
-            board.lift(np.array([pod]))
-            chosen = board.in_the_way(int(task.signature[pod]), home, guests, task.size[task.signature[guests]] ** 1.3)
-            if (
-                chosen is None
-                or not board.replace(pod, home, guests[chosen])
-                or len(self._seat_moved(board, guests[chosen], budget))
-            ):
-                board.reset(before)
-        progress.offer(board.layout, budget.overtime())
 
-    def _seat_moved(self, board: Board, pods: Ints, budget: Budget) -> Ints:
-        """Seat pods without moving any that is at home."""
-        board.loose = board.node != self.task.initial.node
-        return board.seat(pods, 6, budget)
+def take_back_moves(best: Incumbent, budget: Budget) -> None:
+    """A pod that left a node which stays goes back, if the pods that came in its place find other room."""
+    problem = best.problem
+    origin = problem.initial.node
+    seating = EjectionSearch(problem, best.layout, best.rng)
+    moved = np.flatnonzero(problem.displaced(best.layout) & seating.is_open[origin])
+    for pod in best.rng.permutation(moved).tolist():
+        if not budget.left:
+            break
+        before = seating.layout
+        budget.count_arrays(200, len(before) // 30)
+        node = int(origin[pod])
+        newcomers = seating.pods_on([node])
+        newcomers = newcomers[origin[newcomers] != node]
+        seating.lift(np.array([pod]))
+        cost = problem.size[seating.signature[newcomers]] ** 1.3
+        chosen = seating.pods_in_the_way(int(seating.signature[pod]), node, newcomers, cost)
+        if chosen is not None and seating.replace(pod, node, newcomers[chosen]):
+            seating.pushable = seating.node != origin
+            if not len(seating.seat(newcomers[chosen], _PATIENCE_FOR_TAKING_BACK, budget)):
+                continue
+        seating.put_back(before)
+    best.offer_layout(seating.layout, budget.overtime())

@@ -68,7 +68,7 @@ class Master:
         }
         self.formulation = Formulation(problem, Scope(problem.start, np.zeros_like(problem.wanted), sites, limits))
         model = self.model = self.formulation.model
-        add_couplings(self.formulation, best.couplings)
+        add_couplings(self.formulation, best.problem.couplings)
         self.region_switches = [
             self.formulation.in_use(site) for site in range(regions) if self.formulation.is_switched(site)
         ]
@@ -85,7 +85,7 @@ class Master:
             model.rows.append(Row(total(cell.variable for cell in cells if cell.site == site), 0))
         self.slot_row = rows[self._site, np.arange(limit.shape[1])]
         """(classes, shapes). It means nothing where the limit is 0."""
-        for cap in problem.caps:
+        for cap in problem.fleet.limits:
             capped = (used for used, nodes in zip(self.used, classes.nodes, strict=True) if nodes[0] in cap.nodes)
             model.at_most(total(capped), cap.most)
         self.objective = self._terms(best.goals[level])

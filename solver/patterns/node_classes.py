@@ -9,7 +9,6 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, group_rows, split_by
 from podfit.encoding.constraints import Exclusion, Skew
-from podfit.solver.bounds.pooled import regions
 from podfit.solver.budget import Budget
 from podfit.solver.couplings import counters_of
 from podfit.solver.incumbent import Incumbent
@@ -65,7 +64,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     """None where there are too many shapes or classes for patterns to pay. `stock` is (nodes,)."""
     problem = best.problem
     encoding = best.problem.encoding
-    couplings = best.couplings
+    couplings = best.problem.couplings
     wanted = np.flatnonzero(problem.wanted)
     nodes = np.flatnonzero(problem.start.present)
     if len(wanted) > _MOST_SIGNATURES:
@@ -110,7 +109,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     demand = encoding.resources.demand[first]
     traits_of = encoding.signatures.traits_of[first]
     regional = np.isin(traits_of, list(wide))
-    region = regions(couplings, nodes)
+    region = couplings.regions(nodes)
     if regional.sum() * (region.max() + 1) > _MOST_REGIONAL_ROWS:
         regional[:] = False
         region[:] = 0
@@ -120,7 +119,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     # A resource that no node can run out of would only split classes.
     binding = (limit_table.astype(float) @ demand >= np.maximum(room, 1)).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]
-    costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.caps]
+    costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.fleet.limits]
     devices = (
         [problem.start.devices[nodes].reshape(len(nodes), -1), encoding.devices.size[nodes]] if encoding.devices else []
     )

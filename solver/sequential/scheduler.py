@@ -178,7 +178,8 @@ class Scheduler:
             if wait and not wait.met(self.placed):
                 rest.append(run)
                 continue
-            parts.append(self.placer.place(run.signature, run.pods, within))
+            allowed = min(run.pods, self.problem.quota_left(run.signature, self.placed))
+            parts.append(self.placer.place(run.signature, allowed, within))
             self.placed[run.signature] += len(parts[-1])
             if len(parts[-1]) < run.pods:
                 rest.append(run._replace(pods=run.pods - len(parts[-1])))

@@ -28,8 +28,9 @@ class Ordered:
     """Sets of traits whose pods are proved to have no valid order on their nodes, wherever the other pods are."""
 
 
-def in_order(problem: Problem, couplings: Couplings, pods: Bindings, start: State, budget: Budget) -> Ordered:
+def in_order(problem: Problem, pods: Bindings, start: State, budget: Budget) -> Ordered:
     """Signatures come in queue order, but those of an ordering group come together, in the order that it needs."""
+    couplings = problem.couplings
     traits_of = problem.encoding.signatures.traits_of
     first_in_queue = np.zeros(len(traits_of), np.int64)
     first_in_queue[problem.queue[::-1]] = np.arange(len(problem.queue))[::-1]
@@ -104,12 +105,15 @@ def _order_on_node(state: State, pods: Bindings, budget: Budget) -> list[int] | 
     return None if left else backwards[::-1]
 
 
-def valid_part(problem: Problem, couplings: Couplings, pods: Bindings, budget: Budget) -> Bindings:
+def valid_part(problem: Problem, pods: Bindings, budget: Budget) -> Bindings:
     """A valid plan with as many of the pods as could be kept."""
     pods, fitted = with_devices(problem.start, pods)
-    pods = in_order(problem, couplings, pods[fitted], problem.start_for(pods), budget).pods
+    pods = in_order(problem, pods[fitted], problem.start_for(pods), budget).pods
     while True:
         dropped = refused_steps(problem.start_for(pods), pods)
+        for quota in problem.quotas:
+            usage = quota.usage[pods.signature] * ~dropped
+            dropped |= (usage > 0) & (np.cumsum(usage) > quota.most)
         placed = pods[~dropped].counts(len(problem.wanted))
         for quorum in problem.quorums:
             if quorum.broken(placed):

@@ -18,14 +18,9 @@ class InvalidPlanError(RuntimeError):
 
 
 def check_plan(problem: Problem, plan: Bindings) -> None:
-    placed = plan.counts(len(problem.wanted))
-    if (placed > problem.wanted).any():
-        raise InvalidPlanError("the plan places a pod that is not waiting")
-    if not problem.within_caps(plan.node):
-        raise InvalidPlanError("the plan uses more nodes of a type than there are")
-    for quorum in problem.quorums:
-        if quorum.broken(placed):
-            raise InvalidPlanError(f"the plan starts {quorum.name} below its minimum")
+    """Raise `InvalidPlanError` unless the plan is valid for a problem in which no running pod moves."""
+    if violation := problem.violation(plan):
+        raise InvalidPlanError(f"the plan {violation}")
     if (refused := refused_steps(problem.start_for(plan), plan)).any():
         raise InvalidPlanError(f"step {refused.argmax() + 1} of the plan does not pass the filters")
 

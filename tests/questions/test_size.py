@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import podfit
-from podfit.questions.parts.fleet import node_object
+from podfit.output.nodes import node_object
 from tests.builders import (
     GPU,
     HOST,
@@ -264,8 +264,8 @@ def best_by_brute_force(objects, catalog):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_bounds_are_true_without_the_exact_model(seed, monkeypatch):
-    monkeypatch.setattr("podfit.solver.sizing.search.TINY", 0)
-    monkeypatch.setattr("podfit.solver.sizing.search.SMALL", 0)
+    monkeypatch.setattr("podfit.solver.stages.sizing.TINY", 0)
+    monkeypatch.setattr("podfit.solver.sizing.fleet_search.SMALL", 0)
     objects, catalog = instance(seed + 100)
     sized = size(objects, catalog, zones="a,b", seed=seed, time_limit=0.3, kube=False)
     placed, cost = best_by_brute_force(objects, catalog)

@@ -20,7 +20,7 @@ from podfit.solver.objectives import admission_goals, priorities
 from podfit.solver.patterns.diving import Dive, round_with_cpsat
 from podfit.solver.patterns.generation import PatternSearch
 from podfit.solver.prepared import Prepared
-from podfit.solver.search import Stages
+from podfit.solver.stages.placing import PlacingStages
 from podfit.solver.verify.ordering import valid_part
 from podfit.solver.verify.replay import refused_steps
 from tests.oracle import BruteForce, faults, instances
@@ -34,18 +34,18 @@ def budget(seconds=0.3):
 
 
 def as_plan(best, pods):
-    return valid_part(best.problem, best.couplings, pods, budget(1))
+    return valid_part(best.problem, pods, budget(1))
 
 
 def pooled_and_packing(stages, level):
-    shares = stages.pools.relax(level, budget())
+    shares = stages.pooled.relax(level, budget())
     for snug in (False, True):
         yield stages.packer.pack(budget(), snug, level, shares)
 
 
 def swaps(stages, level):
     repair = OverfillRepair(stages.best, stages.swap_rules, stages.packer, level, stages.best.plan)
-    repair.aim_at(stages.pools.relax(level, budget()), budget(0.01))
+    repair.aim_at(stages.pooled.relax(level, budget()), budget(0.01))
     repair.climb(np.inf, 1, budget(0.01))
     yield as_plan(stages.best, repair.pods)
 
@@ -60,7 +60,7 @@ def patterns(stages, level):
 
 
 def neighbourhoods(stages, level):
-    NeighbourhoodSearch(stages.best, stages.best.plan).run(level, budget(0.02))
+    NeighbourhoodSearch(stages.best, stages.best.layout).run(level, budget(0.02))
     yield stages.best.plan
 
 
@@ -82,7 +82,7 @@ def check(family, seed):
     problem, tiers = prepared.problem, priorities(prepared.problem)
     for stage in STAGES if problem.wanted.any() else ():
         best = Incumbent(problem, admission_goals(problem), Bindings(), seed)
-        stages = Stages(best, budget(5))
+        stages = PlacingStages(best, budget(5))
         for level, tier in enumerate(tiers):
             floors = dict(zip(tiers[:level], best.values, strict=False))
             for plan in stage(stages, level):

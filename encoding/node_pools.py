@@ -1,0 +1,227 @@
+"""Node pools: the nodes that can be added to a cluster, what they cost and how many there may be."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from podfit.encoding.arrays import UNLIMITED, Bools, Ints, ranks_within
+from podfit.encoding.daemons import daemon_pods
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node, NodeType, Snapshot
+from podfit.encoding.nodes import NodeTable
+from podfit.encoding.spec import HOSTNAME, ZONE
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
+_MOST_PRICE_DIGITS = 9
+_MOST_COST = 10**13
+
+
+def price_scale(prices: Iterable[float]) -> int:
+    """The power of ten that makes every price a whole number, as the solver needs, as far as their sum allows."""
+    known = list(prices)
+    if sum(known) > _MOST_COST:
+        raise InputError(f"price: the prices of the nodes and the catalog add up to more than {_MOST_COST:.0e}")
+    scale = 1
+    for digits in range(_MOST_PRICE_DIGITS):
+        whole = all(abs(price - round(price, digits)) <= 1e-12 * price for price in known)
+        if whole or sum(known) * scale * 10 > _MOST_COST:
+            break
+        scale *= 10
+    return scale
+
+
+def price_of(node: Node, types: Sequence[NodeType]) -> float | None:
+    """Its own, or that of the catalog's type which its label names or, if it has no label, which has the same room."""
+    if node.price is not None:
+        return node.price
+    name = node.labels.get(INSTANCE_TYPE, node.labels.get(_OLD_INSTANCE_TYPE))
+    rows = [each.node for each in types]
+    if name is None:
+        prices = {row.price for row in rows if row.allocatable == node.allocatable}
+        return prices.pop() if len(prices) == 1 else None
+    named = [row for row in rows if name in (row.name, row.labels.get(INSTANCE_TYPE))]
+    return min(named, key=lambda row: len(row.labels.items() - node.labels.items())).price if named else None
+
+
+def add_nodes(snapshot: Snapshot, models: Sequence[Node]) -> Snapshot:
+    """The snapshot with a new node like each of the models, and a pending pod for each DaemonSet that runs there.
+
+    The new nodes and pods come last, so those of the snapshot keep their indices.
+    """
+    taken = {name for node in snapshot.nodes for name in (node.name, node.labels.get(HOSTNAME))}
+    taken |= {pod.node for pod in snapshot.pods}
+    numbers: Counter[str] = Counter()
+    nodes = []
+    for model in models:
+        stem = re.sub(r"[^a-z0-9.]+", "-", model.name.lower())[:48].strip("-.") or "node"
+        numbers[stem] += 1
+        while (name := f"new-{stem}-{numbers[stem]}") in taken:
+            numbers[stem] += 1
+        taken.add(name)
+        nodes.append(replace(model, name=name, labels={**model.labels, HOSTNAME: name}, images=()))
+    table = NodeTable(nodes)
+    daemons = [pod for template in snapshot.daemon_sets for pod in daemon_pods(template, table)]
+    return dataclasses.replace(snapshot, nodes=(*snapshot.nodes, *nodes), pods=(*snapshot.pods, *daemons))
+
+
+class NodeLimit(NamedTuple):
+    """A plan may use at most `most` of these nodes."""
+
+    nodes: Ints
+    most: int
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The nodes of an encoded cluster that exist only if a plan leaves a pod on them. Every array is (nodes,)."""
+
+    pool_of: Ints
+    """The pool that a node would be bought from; -1 for a node that exists now."""
+    removable: Bools
+    """The nodes that exist now and may go. Those that end empty are cordoned first and deleted last."""
+    cost: Ints
+    """Of buying or of keeping a node; 0 for a node that stays in any case."""
+    unlisted: Ints
+    """How many more nodes like this one could be bought, beyond those that are encoded."""
+    limits: Sequence[NodeLimit] = ()
+
+    @staticmethod
+    def fixed(nodes: int) -> Fleet:
+        """That many nodes, which all stay."""
+        return Fleet(np.full(nodes, -1), np.zeros(nodes, bool), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64))
+
+    @cached_property
+    def chosen(self) -> Bools:
+        """The nodes that a plan decides on: those that may be bought, and those that may go."""
+        return self.removable | (self.pool_of >= 0)
+
+    def allows(self, nodes: Ints) -> bool:
+        """Whether a plan may use all these nodes."""
+        return all(np.isin(limit.nodes, nodes).sum() <= limit.most for limit in self.limits)
+
+
+class NodePool(NamedTuple):
+    """Nodes of one type in one zone."""
+
+    node: Node
+    """What each of its nodes is like, under the name of its type."""
+    type_number: int
+    """Pools of one type share that type's limit."""
+
+    @property
+    def zone(self) -> str:
+        """Empty where there are no zones."""
+        return self.node.labels.get(ZONE, "")
+
+
+class NodePools:
+    """The pools that nodes can be bought from. A choice of nodes is `counts`: (pools,), how many from each."""
+
+    def __init__(self, pools: Sequence[NodePool], most: Ints, scale: int) -> None:
+        self._pools = pools
+        self.most = most
+        """(types,): how many nodes of each there may be, over all zones together."""
+        self.scale = scale
+        """What a price of 1 counts as in `price`."""
+        self.price: Ints = np.array([round((pool.node.price or 0) * scale) for pool in pools], np.int64)
+        """(pools,): of one node, as a whole number."""
+        self.type_of: Ints = np.array([pool.type_number for pool in pools], np.int64)
+        """(pools,)."""
+
+    @staticmethod
+    def of_catalog(types: Sequence[NodeType], zones: Sequence[str], other_prices: Iterable[float] = ()) -> NodePools:
+        """A pool for each type in each zone, unless its labels name one. `other_prices` must fit the same scale."""
+        pools = []
+        for number, each in enumerate(types):
+            own_zone = each.node.labels.get(ZONE)
+            if each.max_count == 0 or (own_zone and zones and own_zone not in zones):
+                continue
+            for zone in [own_zone] if own_zone else dict.fromkeys(zones) or [""]:
+                labels = {INSTANCE_TYPE: each.node.name, **each.node.labels}
+                if zone:
+                    labels[ZONE] = zone
+                pools.append(NodePool(replace(each.node, labels=labels), number))
+        most = np.array([UNLIMITED if each.max_count is None else each.max_count for each in types], np.int64)
+        return NodePools(pools, most, price_scale([*other_prices, *(pool.node.price or 0 for pool in pools)]))
+
+    def __len__(self) -> int:
+        return len(self._pools)
+
+    def __iter__(self) -> Iterator[NodePool]:
+        return iter(self._pools)
+
+    def __getitem__(self, number: int) -> NodePool:
+        return self._pools[number]
+
+    def only(self, kept: Bools) -> NodePools:
+        """Those pools that `kept` (pools,) marks."""
+        return NodePools([self._pools[number] for number in np.flatnonzero(kept).tolist()], self.most, self.scale)
+
+    def with_nodes(self, change: Callable[[Node], Node]) -> NodePools:
+        """The same pools, with a change made to each one's node."""
+        return NodePools([pool._replace(node=change(pool.node)) for pool in self._pools], self.most, self.scale)
+
+    def after_buying(self, counts: Ints) -> NodePools:
+        """The same pools, with those nodes taken off their types' limits."""
+        return NodePools(self._pools, self.types_left(counts), self.scale)
+
+    def types_left(self, counts: Ints) -> Ints:
+        """(types,): how many more nodes of each the limits allow beside `counts`."""
+        return self.most - np.bincount(self.type_of, counts, len(self.most)).astype(np.int64)
+
+    def allows(self, counts: Ints) -> bool:
+        return bool((self.types_left(counts) >= 0).all())
+
+    def within_limits(self, extra: Ints, counts: Ints | None = None) -> Ints:
+        """As much of `extra` as the types' limits allow beside `counts`, taken from the zones in turn."""
+        pools = self.listed(extra)
+        pools = pools[np.argsort(ranks_within(pools), kind="stable")]
+        types = self.type_of[pools]
+        left = self.most if counts is None else self.types_left(counts)
+        return self.counts(pools[ranks_within(types) < left[types]])
+
+    def listed(self, counts: Ints) -> Ints:
+        """The pool of each node of a choice, pool by pool."""
+        return np.repeat(np.arange(len(self)), counts)
+
+    def counts(self, pool_of: Ints) -> Ints:
+        """The choice that has a node of each of the listed pools."""
+        return np.bincount(pool_of, minlength=len(self))
+
+    def add_to(self, snapshot: Snapshot, pool_of: Ints) -> Snapshot:
+        """The snapshot with a new node from each of the listed pools."""
+        return add_nodes(snapshot, [self._pools[number].node for number in pool_of.tolist()])
+
+    def fleet(self, own_cost: Ints, counts: Ints, most: Ints | None = None) -> Fleet:
+        """For a cluster to which the nodes of `counts` were added pool by pool, each to be bought only if it is used.
+
+        `own_cost` is what keeping each of the cluster's own nodes costs, and those that cost anything may go. With
+        `most` (pools,), the last node of each pool stands for as many more as it takes to reach that number.
+        """
+        own = len(own_cost)
+        new = self.listed(counts)
+        unlisted = np.zeros(own + len(new), np.int64)
+        if most is not None:
+            unlisted[own + np.cumsum(counts)[counts > 0] - 1] = np.maximum(most - counts, 0)[counts > 0]
+        limits = []
+        for number, allowed in enumerate(self.most.tolist()):
+            nodes = own + np.flatnonzero(self.type_of[new] == number)
+            if allowed < len(nodes) + unlisted[nodes].sum():
+                limits.append(NodeLimit(nodes, allowed))
+        return Fleet(
+            pool_of=np.append(np.full(own, -1), new),
+            removable=np.pad(own_cost > 0, (0, len(new))),
+            cost=np.append(own_cost, self.price[new]),
+            unlisted=unlisted,
+            limits=limits,
+        )

@@ -1,0 +1,126 @@
+"""Close a node or a few, perhaps open another, and find the pods new places.
+
+This module chooses the nodes. A `Reseater` finds the places: by swaps for pending pods, which may all be shuffled,
+and by ejection chains for running pods, of which few should move.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
+from podfit.encoding.resources import POD_SLOT
+from podfit.solver.budget import Budget
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.sampling import draw
+
+_PROPOSALS = 50
+
+
+class Exchange(NamedTuple):
+    closing: Ints
+    opening: Ints
+
+
+class Reseater(Protocol):
+    """Holds a layout of its own, which starts as the best one."""
+
+    closable: Bools
+    """(nodes,): those whose pods may leave."""
+
+    @property
+    def is_open(self) -> Bools:
+        """(nodes,): those that may take pods."""
+
+    @property
+    def load(self) -> Floats:
+        """(nodes, resources): what the problem's pods request on each."""
+
+    def openable(self, closing: Ints) -> Bools:
+        """(nodes,): the closed ones that could take some pod of the nodes that close."""
+
+    def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
+        """Make the exchange if the pods find places and the layout is better. `tries` counts those of its nodes."""
+
+    def finish(self, budget: Budget) -> None:
+        """Offer the layout."""
+
+
+def exchange_nodes(best: Incumbent, level: int, reseater: Reseater, most_failures: float, budget: Budget) -> None:
+    """Improve a goal of cost or of moves, until it meets its bound or that many tries in a row have failed."""
+    cost = best.goals[level].per_node
+    proposals = _Proposals(best, reseater)
+    failures = 0
+    while failures < most_failures and budget.left and not best.settled(level):
+        budget.count_arrays(300, len(reseater.closable))
+        load = reseater.load
+        if cost is not None and -int(cost[load[:, POD_SLOT] > 0].sum()) >= best.bounds[level]:
+            break
+        exchange = proposals.for_fewer_moves(load) if cost is None else proposals.for_less_cost(cost, load)
+        failures += 1
+        if len(exchange.closing):
+            proposals.tries[exchange.closing] += 1
+            if reseater.try_exchange(exchange, int(proposals.tries[exchange.closing].min()), budget):
+                failures = 0
+    reseater.finish(budget)
+
+
+class _Proposals:
+    """Each leaves enough room in all. Nodes that were tried often are less likely to be tried again."""
+
+    def __init__(self, best: Incumbent, reseater: Reseater) -> None:
+        self.problem = best.problem
+        self.rng = best.rng
+        self.reseater = reseater
+        self.room = np.maximum(self.problem.start.free, 0).astype(float)
+        self.tries = np.zeros(len(self.room))
+        self._residents = np.bincount(self.problem.movable.node, minlength=len(self.room))
+
+    def _spare_room(self, load: Floats) -> Floats:
+        """(resources,): what is free on all the open nodes together. There is no end of one that no pod requests."""
+        return np.where(load.any(axis=0), (self.room - load)[self.reseater.is_open].sum(axis=0), np.inf)
+
+    def for_less_cost(self, cost: Ints, load: Floats) -> Exchange:
+        """Nodes that are poorly used and cost much for what they hold, and a cheaper one where that is needed."""
+        problem, rng, reseater = self.problem, self.rng, self.reseater
+        candidates = reseater.is_open & reseater.closable & (cost > 0)
+        if not candidates.any():
+            return Exchange(NO_INTS, NO_INTS)
+        spare = self._spare_room(load)
+        held = load @ problem.scarcity
+        waste = candidates * cost / (held + 1e-6) / (1 + self.tries)
+        idle = 1.02 - np.minimum(held / (self.room @ problem.scarcity + 1e-12), 1)
+        appeal = (waste / waste.max()) ** 6 * idle**2 + 1e-30 * candidates
+        has_closed_nodes = (problem.now.present & ~reseater.is_open).any()
+        for _ in range(_PROPOSALS):
+            closing = draw(rng, appeal, rng.choice([1, 1, 1, 2, 2, 3]))
+            missing = self.room[closing].sum(axis=0) - spare
+            if (missing <= 0).all():
+                alone = len(closing) == 1 or rng.random() < 0.2
+                if alone and (not has_closed_nodes or rng.random() < 0.7):
+                    return Exchange(closing, NO_INTS)
+            appeal[closing] *= 0.5
+            fitting = (self.room >= missing).all(axis=1) & (cost < cost[closing].sum()) & ~reseater.is_open
+            if not fitting.any():
+                continue
+            # A dear node is likely to hold the pods, and a cheap one saves more.
+            opening = draw(rng, (fitting & reseater.openable(closing)) * (cost + 1.0) ** rng.choice([2, 2, -2]))
+            kept = np.setdiff1d(np.append(np.flatnonzero(reseater.is_open), opening), closing)
+            if len(opening) and problem.fleet.allows(kept):
+                return Exchange(closing, opening)
+        return Exchange(NO_INTS, NO_INTS)
+
+    def for_fewer_moves(self, load: Floats) -> Exchange:
+        """A node that was to go and has many pods stays, and another goes that costs no less and has fewer."""
+        fleet, reseater = self.problem.fleet, self.reseater
+        opening = draw(self.rng, self._residents**4.0 * (fleet.removable & ~reseater.is_open) / (1 + self.tries))
+        if not len(opening):
+            return Exchange(NO_INTS, NO_INTS)
+        self.tries[opening] += 1
+        spare = self._spare_room(load) + self.room[opening[0]]
+        candidates = reseater.is_open & reseater.closable & (fleet.cost >= fleet.cost[opening])
+        candidates &= (self.room <= spare).all(axis=1)
+        gain = np.maximum(self._residents[opening] - self._residents, 0)
+        return Exchange(draw(self.rng, gain**3.0 * candidates / (1 + self.tries)), opening)

@@ -1,0 +1,208 @@
+"""The most cost that can go, by moving pods off nodes and by buying cheaper nodes; and then the fewest moves."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.disruption import Pin, mirror_pods_on_every_node, pins_against_moving
+from podfit.encoding.node_pools import NodePools
+from podfit.solver.bounds.pooled import PooledBound
+from podfit.solver.budget import Budget
+from podfit.solver.goals import Goal
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.moves.making_room import room_by_moving
+from podfit.solver.moves.snapshot_search import SnapshotSearch
+from podfit.solver.placement import place_batch
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import NOWHERE, MovablePods, Problem
+from podfit.solver.sequential.scheduler import sequential_pass
+from podfit.solver.stages.moving import PACKING_WASTE, rearrange
+
+_SEARCH_SHARE = 0.9
+_MOST_LISTED = 150
+"""Up to this many nodes that could be worth buying are all given to the search."""
+
+
+@dataclass(frozen=True)
+class Consolidated:
+    """Nodes are indices into `search.prepared`, which has the cluster's own first. Costs are scaled as prices are."""
+
+    search: SnapshotSearch
+    pins: list[Pin | None]
+    """For each of the cluster's bound pods, why it cannot move."""
+    holds: dict[int, tuple[str, Pin]]
+    """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
+    pending_tried: bool
+    """False if the time ran out before each pending pod had been offered the cluster's own nodes."""
+    kube_placed: int | None
+    """What the kube policy places if the nodes simply go; None if the time ran out."""
+    kube_wanted: int
+    """The pods of the removed nodes, and the pending ones."""
+
+    @property
+    def removed(self) -> Ints:
+        best = self.search.best
+        return np.flatnonzero(best.problem.fleet.removable & ~best.problem.used(best.layout))
+
+    @property
+    def bought(self) -> Ints:
+        best = self.search.best
+        return np.flatnonzero(best.problem.optional & best.problem.used(best.layout))
+
+    @property
+    def saving(self) -> int:
+        return self._removable_cost + self.search.best.values[0]
+
+    @property
+    def most_saving(self) -> int:
+        """No plan saves more."""
+        return self._removable_cost + self.search.best.bounds[0]
+
+    @property
+    def fewest_moves(self) -> int:
+        """No plan that saves as much has fewer moves."""
+        return -self.search.best.bounds[1]
+
+    @property
+    def _removable_cost(self) -> int:
+        fleet = self.search.best.problem.fleet
+        return int(fleet.cost[fleet.removable].sum())
+
+
+def find_consolidation(
+    prepared: Prepared, cost: Ints, pools: NodePools, budget: Budget, seed: int = 0, assumed: Collection[str] = ()
+) -> Consolidated:
+    """Room is kept for the pending pods that the cluster's own nodes can hold, and no node is bought for the others.
+
+    Parameters
+    ----------
+    cost
+        (nodes,): what each of the cluster's nodes costs, on the scale of the pools' prices. One that costs 0 stays.
+    assumed
+        The ids of the caveats that pin no pod.
+    """
+    pins = pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
+    holds = _holds(prepared, pins)
+    cost = cost.copy()
+    cost[list(holds)] = 0
+    plan = Bindings()
+    pending_tried = True
+    if len(prepared.queued):
+        placed = place_batch(prepared.problem, budget.part(0.15), prefer=None, seed=seed)
+        plan = placed.plan
+        pending_tried = placed.kube.finished or placed.optimal
+    setup = _Setup(prepared, np.array([pin is None for pin in pins], bool), pools, seed)
+    search = setup.first_solution(cost, plan, budget, assumed)
+    rearrange(search.best, budget.part(_SEARCH_SHARE))
+
+    budget.report("the kube policy")
+    left_alone = _without_the_removed_nodes(search)
+    kube = sequential_pass(left_alone, budget.overtime(), seed)
+    kube_placed = len(kube.plan) if kube.finished else None
+    return Consolidated(search, pins, holds, pending_tried, kube_placed, len(left_alone.queue))
+
+
+def _holds(prepared: Prepared, pins: list[Pin | None]) -> dict[int, tuple[str, Pin]]:
+    snapshot = prepared.snapshot
+    go_with_their_node = mirror_pods_on_every_node(snapshot)
+    holds = {number: ("", Pin.DO_NOT_DISRUPT) for number, node in enumerate(snapshot.nodes) if node.do_not_disrupt}
+    for name, node, pin in zip(prepared.names(prepared.bound_pods), prepared.bound.node.tolist(), pins, strict=True):
+        if pin and pin not in (Pin.DAEMON, Pin.TERMINATING) and name not in go_with_their_node:
+            holds.setdefault(node, (name, pin))
+    return holds
+
+
+def _without_the_removed_nodes(search: SnapshotSearch) -> Problem:
+    """The pods that want a node if the plan's nodes are added and removed, and no pod is told where to go."""
+    problem, prepared = search.best.problem, search.prepared
+    kept = problem.kept_by(search.best.layout)
+    state = problem.now.copy()
+    for pods in (prepared.bound, prepared.daemons):
+        state.remove(pods[~kept[pods.node]])
+    state.set_present(kept)
+    homeless = (problem.initial.node == NOWHERE) | ~kept[problem.initial.node]
+    return Problem(state, prepared.signature_of[prepared.by_priority(np.sort(search.pods[homeless]))], problem.gangs)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """Makes the problem. Its methods take `cost`, by own node, in which a node that must stay costs 0."""
+
+    prepared: Prepared
+    unpinned: Bools
+    """For each of `prepared.bound_pods`."""
+    pools: NodePools
+    seed: int
+
+    def first_solution(self, cost: Ints, plan: Bindings, budget: Budget, assumed: Collection[str]) -> SnapshotSearch:
+        """A search whose solution places all the pending pods that the cluster's nodes can hold: `plan`, or more."""
+        prepared = self.prepared
+        if len(plan) < len(prepared.queued):
+            room = room_by_moving(prepared, plan, budget.part(0.2), self.seed, assumed).search
+            if len(room.best.solution.steps):
+                search = self._search(cost, room.admitted[np.isin(room.admitted, prepared.queued)], budget)
+                search.offer(room.pods, room.best.layout, budget.overtime(2), thorough=True)
+                if search.best.is_feasible:
+                    return search
+        pending = prepared.queued[prepared.problem.positions(plan)]
+        search = self._search(cost, pending, budget)
+        search.offer(pending, plan, budget.overtime(2), thorough=True)
+        if search.best.is_feasible:
+            return search
+        # The pending pods pass only while the empty nodes are not cordoned, so those stay.
+        used = search.best.problem.used(search.layout_with(pending, plan))[: len(cost)]
+        search = self._search(cost * used, pending, budget)
+        search.offer(pending, plan, budget.overtime(2), thorough=True)
+        return search
+
+    def _search(self, cost: Ints, pending: Ints, budget: Budget) -> SnapshotSearch:
+        """One that must place those pending pods of the snapshot."""
+        pools = self.pools
+        # More nodes of a pool than this would cost more than all that can go, or leave one empty.
+        most = np.minimum(cost.sum() // np.maximum(pools.price, 1e-9), np.count_nonzero(self.unpinned) + len(pending))
+        most = np.minimum(most.astype(np.int64), pools.most[pools.type_of])
+        counts = most if most.sum() <= _MOST_LISTED else self._likely_nodes(cost, most, pending, budget.part(0.15))
+        return self._search_with(cost, counts, most, pending)
+
+    def _likely_nodes(self, cost: Ints, most: Ints, pending: Ints, budget: Budget) -> Ints:
+        """(pools,): somewhat more than a relaxation buys of each type, in every zone, and a few of all the others."""
+        type_of = self.pools.type_of
+        counts = np.full(len(most), max(_MOST_LISTED // len(most), 1))
+        best = self._search_with(cost, np.minimum(most, 1), most, pending).best
+        if relaxed := PooledBound(best, budget, PACKING_WASTE).relax(0, budget):
+            new = best.problem.optional
+            bought = np.bincount(type_of[best.problem.fleet.pool_of[new]], relaxed.kept[new], len(self.pools.most))
+            counts += np.ceil(1.3 * bought[type_of] / np.bincount(type_of)[type_of]).astype(np.int64)
+        likely: Ints = np.minimum(counts, most)
+        return likely
+
+    def _search_with(self, cost: Ints, counts: Ints, most: Ints, pending: Ints) -> SnapshotSearch:
+        """With `counts` nodes of each pool in the encoding, of the `most` that could be worth buying."""
+        prepared, pools = self.prepared, self.pools
+        if counts.any():
+            prepared = Prepared(pools.add_to(prepared.snapshot, pools.listed(counts)))
+        fleet = pools.fleet(cost, counts, most)
+        now = prepared.problem.start.copy()
+        # A type that cannot even hold its DaemonSet pods is not bought.
+        too_small = np.isin(np.arange(len(fleet.cost)), prepared.targets(prepared.stuck_daemons)) & (fleet.pool_of >= 0)
+        now.set_present(~too_small)
+        unpinned = np.isin(prepared.bound_pods, self.prepared.bound_pods[self.unpinned])
+        problem = Problem(
+            now,
+            prepared.signature_of[pending],
+            prepared.problem.gangs,
+            fleet=fleet,
+            movable=MovablePods(prepared.bound[unpinned]),
+            must_place_all=True,
+        )
+        goals = [
+            Goal("cost", per_node=fleet.cost, scale=pools.scale),
+            Goal("moves", per_disruption=np.ones_like(now.bound)),
+        ]
+        pods = np.concatenate([prepared.bound_pods[unpinned], pending])
+        return SnapshotSearch(prepared, Incumbent(problem, goals, seed=self.seed), pods)

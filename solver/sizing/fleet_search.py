@@ -1,0 +1,175 @@
+"""The ways to find a cheaper purchase, or a bound on its cost. `podfit.solver.stages.sizing` puts them in order.
+
+Bounds and patterns come from the problem that has a sample of each pool. Plans are made and improved on problems that
+have the nodes of a purchase and some spare ones.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from podfit.encoding.arrays import Floats, Ints, split_by
+from podfit.encoding.bindings import Bindings
+from podfit.solver.budget import Budget
+from podfit.solver.incumbent import Incumbent
+from podfit.solver.local.packing import Packer
+from podfit.solver.local.swaps import SwapRules
+from podfit.solver.objectives import admission_goals
+from podfit.solver.patterns.master import PatternAssignment
+from podfit.solver.search import search
+from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
+from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
+from podfit.solver.stages.placing import SMALL, PlacingStages
+from podfit.solver.verify.ordering import valid_part
+from podfit.solver.verify.replay import refused_steps
+
+_MOST_FAILED_TOP_UPS = 4
+_SPARE_NODES = 3
+
+
+class FleetSearch:
+    """`purchase` is the best that was found. `best` has its values, and the bounds."""
+
+    def __init__(self, problems: FleetProblems, seed: int = 0) -> None:
+        self.problems = problems
+        self.pools = problems.pools
+        self.purchase = Purchase(np.zeros(len(self.pools), np.int64), Bindings())
+        self.best = Incumbent(problems.sample, problems.goals(problems.sample), seed=seed)
+        self.cost_level = len(self.best.goals) - 1
+        self.placeable = self._placeable()
+        """(signatures,): the most pods of each that any purchase could place."""
+        for level, goal in enumerate(self.best.goals[: self.cost_level]):
+            self.best.tighten_unconditionally(level, goal.worth(self.placeable))
+
+    def _placeable(self) -> Ints:
+        problems, pools, sample = self.problems, self.pools, self.problems.sample
+        placeable = np.zeros_like(sample.wanted)
+        for signature in np.flatnonzero(sample.wanted).tolist():
+            limits = self.best.limits(signature)
+            new_nodes = int(pools.most[np.unique(pools.type_of[limits[problems.sample_node] > 0])].sum())
+            room = int(limits[: problems.own].sum()) + new_nodes * int(limits[problems.own :].max(initial=0))
+            placeable[signature] = min(room, sample.wanted[signature])
+        # A gang that cannot start may be one that another waits for, hence the second round.
+        for quorum in sample.quorums * 2:
+            if not quorum.met(placeable):
+                placeable[list(quorum.members)] = 0
+        return placeable
+
+    @property
+    def admits_most(self) -> bool:
+        """Whether it is proved that no purchase admits more."""
+        return all(map(self.best.settled, range(self.cost_level)))
+
+    def offer(self, purchase: Purchase) -> None:
+        """Keep a purchase with a valid plan, if it is better."""
+        if self.best.improve_to(self.problems.values(purchase)):
+            self.purchase = purchase
+
+    def top_up(self, purchase: Purchase, budget: Budget) -> None:
+        """Make a valid plan of a purchase's pods, buying more nodes for those that are left, and offer it."""
+        problems = self.problems
+        extra = np.zeros_like(purchase.counts)
+        failures = 0
+        while True:
+            counts = purchase.counts + extra
+            problem = problems.on_offer(counts)
+            finishing = budget.overtime()
+            plan = valid_part(problem, problems.renumbered(purchase, counts), finishing)
+            fuller = Packer(problem, problems.goals(problem), self.best.seed()).complete(plan, finishing, opening=True)
+            if len(fuller) > len(plan):
+                plan = valid_part(problem, fuller, finishing)
+            budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
+            if extra.any() and len(plan) <= len(purchase.plan):
+                failures += 1
+            purchase = problems.purchase(plan, problem.fleet.pool_of)
+            self.offer(purchase)
+            # Pods that need company, or many nodes at once, may need more or larger nodes than their size says.
+            missing = np.maximum(self.placeable - plan.counts(len(self.placeable)), 0)
+            extra = problems.nodes_for(missing * 2**failures, purchase.counts, largest=failures % 2 == 1)
+            if not extra.any() or failures > _MOST_FAILED_TOP_UPS or not budget.left:
+                return
+
+    def pack(self, counts: Ints, budget: Budget) -> None:
+        """Pack a fleet as `place` would, and top it up."""
+        problem = self.problems.with_nodes(counts)
+        best = Incumbent(problem, admission_goals(problem), seed=self.best.seed())
+        packing = budget.part(0.7)
+        search(PlacingStages(best, packing, packing_only=True), packing)
+        self.top_up(self.problems.purchase(best.plan, self.problems.pool_of(counts)), budget)
+
+    def try_even_fleets(self, budget: Budget) -> None:
+        """Spread over hosts gets harder with each node that is added, so adding nodes to a packing can go astray."""
+        problems = self.problems
+        for counts in single_type_fleets(problems, self.placeable):
+            if found := enough_for(problems, counts, self.placeable, budget.part(0.5), self.best.seed(), packing=True):
+                self.top_up(problems.purchase(found.plan, problems.pool_of(found.counts)), budget)
+
+    def adopt(self, rounded: PatternAssignment | None, budget: Budget) -> None:
+        """Buy the nodes of a rounding of patterns, and top them up."""
+        if rounded is None:
+            return
+        problems = self.problems
+        pool_of = np.append(np.full(problems.own, -1), problems.sample.fleet.pool_of[rounded.original])
+        as_new = problems.own + np.arange(len(rounded.original))
+        number = np.where(rounded.original < problems.own, rounded.original, as_new)
+        purchase = problems.purchase(Bindings.of(rounded.pods.signature, number[rounded.pods.node]), pool_of)
+        if self.pools.allows(purchase.counts):
+            self.top_up(purchase, budget.overtime())
+
+    def all_that_could_help(self) -> Ints:
+        """(pools,): no purchase that beats the best has more nodes of any pool."""
+        pools = self.pools
+        counts = np.minimum(self.placeable @ (self.problems.pods_per_node > 0), pools.most[pools.type_of])
+        if self.admits_most:
+            affordable = -self.best.values[-1] // np.maximum(pools.price, 1)
+            np.minimum(counts, affordable, out=counts, where=pools.price > 0)
+        return np.maximum(counts, self.purchase.counts)
+
+    def cells(self, counts: Ints) -> int:
+        """Signatures times nodes, in the problem with those nodes."""
+        return int(np.count_nonzero(self.placeable) * (self.problems.own + counts.sum()))
+
+    def polish(self, budget: Budget) -> None:
+        """Search around the best purchase. With every node that could help on offer, the bounds hold in general."""
+        problems = self.problems
+        counts = self.all_that_could_help()
+        offers_all = self.cells(counts) <= SMALL
+        if not offers_all:
+            counts = np.minimum(counts, self.purchase.counts + _SPARE_NODES + self.purchase.counts // 20)
+        problem = problems.on_offer(counts)
+        best = Incumbent(problem, problems.goals(problem), problems.renumbered(self.purchase, counts), self.best.seed())
+        best.bounds = self.best.bounds.copy()
+        search(PlacingStages(best, budget, with_patterns=False), budget)
+        self.offer(problems.purchase(best.plan, problem.fleet.pool_of))
+        if offers_all and best.values == self.best.values:
+            for level, bound in enumerate(best.bounds):
+                self.best.tighten(level, bound)
+
+    def even_over_zones(self, already: Ints) -> Purchase:
+        """The purchase, with each node whose pods do not mind moved to the zone on which least is spent so far.
+
+        `already` is (pools,): the nodes that were bought before.
+        """
+        problems, pools, plan = self.problems, self.pools, self.purchase.plan
+        zone = np.unique([pool.zone for pool in pools], return_inverse=True)[1]
+        if not zone.any() or not self.purchase.counts.any():
+            return self.purchase
+        pool_of = problems.pool_of(self.purchase.counts)
+        pods_on = split_by(plan.node, len(pool_of))
+        stays = np.bincount(plan.node, SwapRules(self.best).regional[plan.signature], len(pool_of)) > 0
+        spent = np.bincount(zone, (already + pools.counts(pool_of[stays & (pool_of >= 0)])) * (pools.price + 1))
+        free_to_move = np.flatnonzero(~stays & (pool_of >= 0))
+        for node in free_to_move[np.argsort(-pools.price[pool_of[free_to_move]], kind="stable")].tolist():
+            per_node = problems.pods_per_node[plan.signature[pods_on[node]]]
+            same_type = pools.type_of == pools.type_of[pool_of[node]]
+            alike = np.flatnonzero(same_type & (per_node >= per_node[:, [pool_of[node]]]).all(axis=0))
+            pool_of[node] = alike[spent[zone[alike]].argmin()]
+            spent[zone[pool_of[node]]] += pools.price[pool_of[node]] + 1
+        even = problems.purchase(plan, pool_of)
+        return self.purchase if refused_steps(problems.with_nodes(even.counts).start, even.plan).any() else even
+
+
+def rounded_up(nodes: Floats) -> Ints:
+    """Whole numbers of nodes for a relaxation's fractions. A sliver of a node is left to the packing to absorb."""
+    whole: Ints = np.ceil(nodes - 0.05).astype(np.int64)
+    return whole

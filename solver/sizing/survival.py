@@ -1,0 +1,144 @@
+"""Buy spare nodes, until the pods of any one zone or node have somewhere else to go."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.spec import HOSTNAME
+from podfit.solver.budget import Budget
+from podfit.solver.goals import values_of
+from podfit.solver.losses import Losses, after_losing
+from podfit.solver.placement import place_batch
+from podfit.solver.prepared import Prepared
+from podfit.solver.sizing.fixed_fleet import cheapened, single_type_fleets
+from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
+from podfit.solver.sizing.fleet_search import FleetSearch
+from podfit.solver.sizing.grown_cluster import GrownCluster
+from podfit.solver.stages.sizing import cheapest_purchase
+from podfit.solver.verify.replay import refused_steps
+
+_OTHER_STARTS = 3
+
+
+@dataclass(frozen=True)
+class SparedFleet:
+    """A fleet with its spare nodes."""
+
+    cluster: GrownCluster
+    exposed: list[str]
+    """The domains whose loss strands a pod, whatever was tried."""
+    checked: bool
+    """False if the time ran out before every domain was tried on this fleet."""
+
+    @property
+    def badness(self) -> tuple[bool, int, int]:
+        return not self.checked, len(self.exposed), self.cluster.cost
+
+
+class SpareSearch:
+    """For the loss of the nodes with any one value of `label`.
+
+    `bare` is the cluster before any node is bought, and `fleets` the finished search for its cheapest fleet.
+    """
+
+    def __init__(self, bare: GrownCluster, fleets: FleetSearch, label: str, seed: int) -> None:
+        self._bare = bare
+        self._fleets = fleets
+        self._label = label
+        self._seed = seed
+
+    def run(self, cheapest: GrownCluster, relaxed: Ints | None, budget: Budget) -> SparedFleet:
+        """The cheapest fleet is a poor start if it has a few large nodes, so others are tried too.
+
+        Those are `relaxed`, the nodes (pools,) that a relaxation of all the losses buys, and even fleets of one type.
+        """
+        fleets, price = self._fleets, self._bare.pools.price
+        found = self._with_spares(cheapest, budget.part(0.6))
+        even = sorted(single_type_fleets(fleets.problems, fleets.placeable, len(price)), key=self._likely_cost)
+        starts = [(counts, self._likely_cost(counts)) for counts in even[:_OTHER_STARTS]]
+        if relaxed is not None:
+            starts.insert(0, (relaxed, float(relaxed @ price)))
+        for counts, likely_cost in starts:
+            if not budget.left or (likely_cost >= found.cluster.cost and not found.exposed):
+                continue
+            start = self._placed_again(self._bare.with_purchase(Purchase(counts, Bindings())), budget.part(0.2))
+            if len(start.plan) >= len(cheapest.plan):
+                found = min(found, self._with_spares(start, budget.part(0.6)), key=lambda each: each.badness)
+        if not found.checked or found.exposed:
+            return found
+        trial = partial(self._if_it_survives, found.cluster.plan, budget)
+        return cheapened(fleets.problems, found.cluster.counts, trial, budget, self._seed) or found
+
+    def _likely_cost(self, counts: Ints) -> float:
+        """Of an even fleet, once it has its spares."""
+        pools = self._bare.pools
+        zones = len({pool.zone for pool in pools})
+        nodes = int(counts.sum())
+        spares = 1 if self._label == HOSTNAME or zones < 2 else math.ceil(nodes / (zones - 1))
+        return float(counts @ pools.price) * (nodes + spares) / nodes
+
+    def _if_it_survives(self, rival: Bindings, budget: Budget, counts: Ints) -> SparedFleet | None:
+        """The fleet with a plan as good as `rival`, if a short search shows that it survives every loss."""
+        problem = self._fleets.problems.with_nodes(counts)
+        budget.count(5e-3 + 1e-5 * len(problem.encoding.snapshot.pods))
+        plan = place_batch(problem, budget.part(0.05), prefer=None, seed=self._seed).plan
+        admission = self._fleets.best.goals[:-1]
+        if values_of(admission, plan) < values_of(admission, rival):
+            return None
+        cluster = self._bare.with_purchase(Purchase(counts, plan))
+        losses = Losses.after_plan(cluster.snapshot, plan)
+        for nodes in losses.domains(self._label).values():
+            if not budget.left or not losses.lose(nodes, budget.part(0.02), self._seed).survives:
+                return None
+        return SparedFleet(cluster, [], checked=True)
+
+    def _cheapest_addition(self, cluster: GrownCluster, problems: FleetProblems, budget: Budget) -> Purchase:
+        return cheapest_purchase(problems, budget, self._seed).even_over_zones(cluster.counts)
+
+    def _placed_again(self, cluster: GrownCluster, budget: Budget) -> GrownCluster:
+        """With a new plan for the pending pods, and any more nodes that it takes."""
+        return cluster.with_purchase(self._cheapest_addition(cluster, cluster.problems(), budget))
+
+    def _with_spares(self, cluster: GrownCluster, budget: Budget) -> SparedFleet:
+        """A new node can also harm a loss that was survived, through spread, so all are tried until none buys more."""
+        while True:
+            before = cluster
+            losses = Losses.after_plan(cluster.snapshot, cluster.plan)
+            domains = losses.domains(self._label)
+            exposed: list[str] = []
+            given_spares: list[str] = []
+            for tried, name in enumerate(list(domains)):
+                if not budget.left:
+                    return SparedFleet(self._with_valid_plan(cluster, budget) or before, exposed, checked=False)
+                share = budget.part(max(1 / (len(domains) - tried + 1), 0.15))
+                if losses.lose(domains[name], share.part(0.3), self._seed).survives:
+                    continue
+                problems = cluster.problems(partial(after_losing, self._label, name, cluster.plan))
+                spares = self._cheapest_addition(cluster, problems, share)
+                if len(spares.plan) < len(problems.sample.queue):
+                    exposed.append(name)
+                if spares.counts.any():
+                    given_spares.append(name)
+                    cluster = cluster.with_purchase(Purchase(spares.counts, cluster.plan))
+                    losses = Losses.after_plan(cluster.snapshot, cluster.plan)
+                    domains = {key: nodes for key, nodes in losses.domains(self._label).items() if key in domains}
+            if not given_spares:
+                return SparedFleet(cluster, exposed, checked=True)
+            valid = self._with_valid_plan(cluster, budget)
+            if valid is None:
+                return SparedFleet(before, exposed or given_spares, checked=True)
+            cluster = valid
+
+    def _with_valid_plan(self, cluster: GrownCluster, budget: Budget) -> GrownCluster | None:
+        """An empty node or zone lowers the floor that spread is measured from, and so may void the plan.
+
+        Returns the cluster with a valid plan, or None if none was found that places as many pods.
+        """
+        if not refused_steps(Prepared(cluster.snapshot).problem.start, cluster.plan).any():
+            return cluster
+        again = self._placed_again(cluster, budget.part(0.3).overtime())
+        return again if len(again.plan) >= len(cluster.plan) else None
