@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import podfit
+from podfit.questions.scenario_keys import schema_text
 
 ROOT = Path(__file__).parent.parent
 
@@ -14,7 +15,7 @@ def stub() -> str:
     return "\n".join(["# Written by `python -m tools.generate`.", *imports, "", "__version__: str", ""])
 
 
-GENERATED = {"podfit/__init__.pyi": stub}
+GENERATED = {"podfit/__init__.pyi": stub, "scenarios/scenario.schema.json": schema_text}
 
 if __name__ == "__main__":
     for path, text in GENERATED.items():

@@ -36,7 +36,7 @@ def every_input(keys):
 
 def test_the_shipped_schema_is_that_of_the_reader():
     jsonschema.Draft7Validator.check_schema(VALIDATOR.schema)
-    assert SHIPPED.read_text() == schema_text(), "run: podfit schema > scenarios/scenario.schema.json"
+    assert SHIPPED.read_text() == schema_text(), "run: python -m tools.generate"
 
 
 def test_every_command_that_asks_something_can_be_a_scenario_and_has_an_example():
