@@ -67,7 +67,8 @@ def solve_exactly(
         if best.values[level] >= promised:
             continue
         dead_ends += 1
-        proving = proving and all_fitted and found.conclusive and not _stands_for_several_layouts(problem)
+        if not (all_fitted and found.conclusive) or _stands_for_several_layouts(problem):
+            proving = False
         formulation = whole.formulation
         blamed = formulation.of_traits if found.blamed is None else found.blamed
         cells = (cell for traits in sorted(blamed) for cell in formulation.of_traits.get(traits, ()))
@@ -75,7 +76,9 @@ def solve_exactly(
 
 
 def _stands_for_several_layouts(problem: Problem) -> bool:
-    """Whether one outcome of the model may be several layouts that take different steps, of which just one is tried."""
+    """Whether one outcome of the model may be reached in several ways, of which just one is tried."""
+    if problem.may_need_idle_nodes:
+        return True
     if not problem.rearranges:
         return False
     running_and_pending_alike = not problem.eviction and (problem.running * problem.waiting).any()

@@ -197,6 +197,15 @@ class Problem:
                 sees[signature] = bool(self.encoding.rules(signature).of_kind(Skew))
         return sees
 
+    @cached_property
+    def may_need_idle_nodes(self) -> bool:
+        """Whether a node could be worth buying only for its DaemonSet pods, to whose zone another pod is attracted.
+
+        No search buys such a node, so none that tries every other choice has thereby proved anything.
+        """
+        attractions = (each for each in self.couplings.holders if isinstance(each, Attraction))
+        return any(self.now.daemons_on_offer(counter) is not None for each in attractions for counter in each.counters)
+
     def quota_left(self, signature: int, placed: Ints) -> int:
         """How many more pods of a signature the quotas allow, beside `placed` (signatures,)."""
         left = UNLIMITED

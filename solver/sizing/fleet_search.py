@@ -141,7 +141,7 @@ class FleetSearch:
         best.bounds = self.best.bounds.copy()
         search(PlacingStages(best, budget, with_patterns=False), budget)
         self.offer(problems.purchase(best.plan, problem.fleet.pool_of))
-        if offers_all and best.values == self.best.values:
+        if offers_all and best.values == self.best.values and not problems.sample.may_need_idle_nodes:
             for level, bound in enumerate(best.bounds):
                 self.best.tighten(level, bound)
 

@@ -36,7 +36,7 @@ class WholeFleets:
             self._model.at_least(total(there), 1, when=formulation.in_use(region))
 
     def cheapest_first(self, budget: Budget) -> Iterator[Purchase]:
-        """Yields each fleet that was enough. The caller must record it before asking for the next."""
+        """Yields each fleet that was enough. The caller must offer it before asking for the next."""
         problems, master, best = self._problems, self._master, self._master.best
         level = len(best.goals) - 1
         # Once more is admitted than the master asks for, its fleets are no longer enough.
@@ -55,6 +55,9 @@ class WholeFleets:
             self._model.forbid({used: int(response.values[used]) for used in self._bought})
             if placed.values >= master.floors:
                 yield problems.purchase(placed.plan, problems.pool_of(counts))
+                if best.values[level] < -int(counts @ problems.pools.price):
+                    # Its plan needed a node on which it has no pod.
+                    self._proving = False
             elif not _proves_too_small(placed, master.floors):
                 self._proving = False
 

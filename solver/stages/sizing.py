@@ -130,4 +130,4 @@ class SizingStages(Stages):
     def _try_whole_fleets(self, patterns: PatternSearch, budget: Budget) -> None:
         self._whole_fleets = self._whole_fleets or WholeFleets(self._fleets.problems, patterns.master)
         for purchase in self._whole_fleets.cheapest_first(budget):
-            self._fleets.offer(purchase)
+            self._fleets.top_up(purchase, budget)
