@@ -1,3 +1,3 @@
 """The version, in a module of its own so that reading it imports nothing else of podfit."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
 from matplotlib import pyplot
 
@@ -83,6 +84,15 @@ def test_caveats_stand_right_after_the_verdict(path):
     podfit.place([node("n"), pod("p", 1), pod("elsewhere", node="unlisted")]).report(path)
     text = path.read_text()
     assert text.index('class="verdict') < text.index("Caveat (pods-without-node") < text.index("<h2")
+
+
+def test_the_home_folder_and_arrays_are_taken_as_in_a_notebook(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    plan = podfit.place([node("n"), pod("p", 1)])
+    plan.report("~/plan.html", weeks=np.arange(3))
+    plan.export("~/plan.csv")
+    assert "[0 1 2]" in (tmp_path / "plan.html").read_text()
+    assert "default/p,n" in (tmp_path / "plan.csv").read_text()
 
 
 def test_a_large_report_is_small_and_says_what_it_leaves_out(path):

@@ -18,7 +18,7 @@ from podfit.output import markup
 from podfit.output.files import write_whole
 from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
-from podfit.output.text import printable
+from podfit.output.text import cell, printable
 from podfit.plots.canvas import Canvas, NothingToShow
 from podfit.plots.catalogue import Chart, charts_of
 from podfit.questions.registry import QUESTIONS
@@ -83,6 +83,7 @@ def check_target(path: Path) -> None:
 
 
 def write_report(answer: AnswerText, path: Path, asked: Mapping[str, object]) -> None:
+    path = path.expanduser()
     check_target(path)
     write_whole(path, page(answer, asked).encode(), "report")
 
@@ -122,7 +123,11 @@ def _settings(answer: AnswerText, asked: Mapping[str, object]) -> Table:
         settings["read"] = repr(cluster).removeprefix("Cluster(").removesuffix(")")
     settings |= {name: figures.get(name) for name in _OPTIONS}
     settings |= {name: value for name, value in asked.items() if value is not None}
-    stated = [(name.replace("_", " "), value) for name, value in settings.items() if value not in (None, "", [], ())]
+    stated = [
+        (name.replace("_", " "), text)
+        for name, value in settings.items()
+        if value is not None and (text := cell(value))
+    ]
     rows = [("question", answer.question), *stated, ("podfit version", VERSION)]
     return Table.of_rows({"setting": str, "value": str}, rows)
 

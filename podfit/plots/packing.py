@@ -59,12 +59,18 @@ def _column(prepared: Prepared, resource: str, layers: Mapping[str, Bindings], t
     return _Gauges(title or resource, capacity, loads)
 
 
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    if isinstance(names, str):
+        return [names] if names else []
+    return list(names)
+
+
 def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] = ()) -> list[str]:
     """Those that are chosen; or else CPU, memory and any other that matters, the most used first."""
     resources = prepared.encoding.resources
     if not len(prepared.encoding.nodes):
         raise NothingToShow("There are no nodes.")
-    if names := [chosen] if chosen and isinstance(chosen, str) else list(chosen):
+    if names := _as_list(chosen):
         for unknown in set(names) - set(resources.names):
             raise InputError(f"plot: no pod requests {unknown!r}. There are: {', '.join(resources.names)}")
         return names
@@ -144,7 +150,7 @@ def packing(canvas: Canvas, answer: PackedAnswer, resources: str | Sequence[str]
     prepared = answer.prepared
     plan = answer.bindings[len(prepared.daemons) :]
     shown = _resources(prepared, Bindings.join([prepared.bound, answer.bindings]), resources)
-    shown = shown if resources else shown[:4]
+    shown = shown if len(resources) else shown[:4]
     (layers,), colours = _by_workload(prepared, [plan], shown[0])
     names = prepared.encoding.nodes.names
     rows = _draw(canvas, names, [_with_share(_column(prepared, each, layers)) for each in shown], colours)
@@ -194,7 +200,7 @@ def before_and_after(canvas: Canvas, answer: MovesAnswer, resources: str | Seque
     stay = prepared.bound[~moved & ~evicted]
     before = {"stays": stay, "moves": prepared.bound[moved], "is evicted": prepared.bound[evicted]}
     after = {"stays": stay, "moves": arrived, "was pending": new}
-    shown = _resources(prepared, Bindings.join(after.values()), resources)[: None if resources else 2]
+    shown = _resources(prepared, Bindings.join(after.values()), resources)[: None if len(resources) else 2]
     added = np.isin(nodes.names, tables["added"].columns["name"] if "added" in tables else [])
     removed = np.isin(nodes.names, answer.figures().get("removable", []))
     own = np.arange(len(nodes)) < answer.own_nodes

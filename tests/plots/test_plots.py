@@ -124,7 +124,7 @@ def test_packing_shows_each_workload_s_share_of_each_node():
 
 def test_many_nodes_are_drawn_in_bands_that_keep_the_total():
     cluster = podfit.load(nodes={"name": "n", "count": 5000, "cpu": 4}, pods={"name": "p", "replicas": 3000, "cpu": 3})
-    ax = drawn(podfit.place(cluster, policy="kube"), resources="cpu")
+    ax = drawn(podfit.place(cluster, policy="kube"), resources=np.array(["cpu"]))
     own = [each for each in ax.patches if each.get_facecolor() == legend(ax)["default/p"].get_facecolor()]
     assert len(ax.patches) <= 200
     assert sum(each.get_width() * each.get_height() for each in own) == pytest.approx(3000 * 3 / 4)
