@@ -143,6 +143,11 @@ class _Case:
         return len(self.pods) - len(self.loss.plan)
 
     @property
+    def is_optimal(self) -> bool:
+        """Whether it is shown that no plan strands less."""
+        return self.room is not None and (self.room or self.loss.optimal)
+
+    @property
     def kube_stranded(self) -> int | None:
         return None if self.kube_placed is None else len(self.pods) - self.kube_placed
 
@@ -212,7 +217,7 @@ class Drain(Answer):
                 assumed=assumed,
                 value=rooms.count(True),
                 bound=len(rooms) - rooms.count(False),
-                optimal=None not in rooms,
+                optimal=all(case.is_optimal for case in self._cases),
                 seconds=seconds,
             )
         )
@@ -301,7 +306,7 @@ class Drain(Answer):
             stranded if is_decided else None,
             case.lost,
             gangs if is_decided else None,
-            claims.status(is_decided and (case.loss.optimal or case.room)),
+            claims.status(case.is_optimal),
             {"survives": survives, "placed": case.kube_placed},
         )
 

@@ -222,7 +222,8 @@ class Headroom(Answer):
         if placed := self._count.own_placed:
             yield f"Room is kept first for the cluster's {counted(placed, 'pending pod')}."
         if left := len(offer.own_pods) - placed:
-            yield f"No place was found for {counted(left, 'pending pod')}, so no room is kept for them."
+            when = "" if self._count.own_settled else " before the search ended"
+            yield f"No place was found for {counted(left, 'pending pod')}{when}, so no room is kept for them."
         if self.copies == offer.offered < self._count.bound:
             yield f"Counting stopped at {counted(offer.offered, 'copy', 'copies')}; more may fit."
         original = offer.original

@@ -200,7 +200,8 @@ class Disruption(Answer):
 
     def _say_found(self) -> str:
         if self._shown is None:
-            return f"{self._about_the_plan()} The search ended without proving that no plan places them all."
+            doubt = "The search ended without proving that no plan places them all."
+            return f"in the best plan found, {self._about_the_plan()} {doubt}"
         return self._about_the_plan()
 
     def summary(self) -> Iterator[str | Section]:

@@ -181,6 +181,9 @@ class Plan(Answer):
             )
         )
         self.fits = self._plan_exists()
+        if not outcome.kube.finished and not outcome.optimal:
+            # What stops the pods that have had their turn says nothing of the others.
+            advice = replace(advice, bottleneck=None)
         self.bottleneck = advice.bottleneck
         self._advice = advice.without_proofs() if self._claims.against_no else advice
         self.tables = {
@@ -240,13 +243,13 @@ class Plan(Answer):
         return f"{stranded} A plan places them all, as far as the input is modelled."
 
     def _say_found(self) -> str:
-        if self.placed < self.wanted:
-            ending = (
-                "."
-                if self._plan_exists() is False
-                else ", and the search ended without proving that no plan places them all."
+        if self._plan_exists() is None:
+            share = self._share(self.placed)
+            return (
+                f"the best plan found places {share}, and the search ended without proving that none places them all."
             )
-            return f"{self._share(self.placed)} placed{ending}"
+        if self.placed < self.wanted:
+            return f"the best plan found places {self._share(self.placed)}."
         if not self._needs_kube or self.kube_placed == self.wanted:
             return self._all_placed()
         if self.kube_placed is None:

@@ -180,11 +180,11 @@ class Sized(Answer):
         doubts = list(self._doubts())
         if not doubts:
             return self._about_the_fleet()
-        return f"{', and '.join(doubts)}. With each pod bound as planned: {self._about_the_fleet()}"
+        return f"{'; '.join(doubts)}. With each pod bound as planned: {self._about_the_fleet()}"
 
     def _say_no(self) -> str:
         if self._kube_strands_pods():
-            return f"Does not fit the cheapest fleet: {self._say_found()}"
+            return f"Does not fit as bought: {self._say_found()}"
         return super()._say_no()
 
     def _kube_strands_pods(self) -> bool:
@@ -196,8 +196,9 @@ class Sized(Answer):
     def _doubts(self) -> Iterator[str]:
         """What keeps a fleet that has a plan from being a yes."""
         if self._kube_strands_pods():
-            needs = "" if self.kube_cost is None else f" (it places them all on one for {number(self.kube_cost)})"
-            yield f"kube-scheduler would place only {self.kube_placed:,} of {counted(self.wanted, 'pod')} on it{needs}"
+            share = f"{self.kube_placed:,} of {counted(self.wanted, 'pod')}"
+            cure = "" if self.kube_cost is None else f", and all on one that costs {number(self.kube_cost)}"
+            yield f"kube-scheduler would place only {share} on this fleet{cure}"
         elif self._needs_kube and self.kube_placed is None and self.placed == self.wanted:
             yield "the time ran out before kube-scheduler had tried every pod on the fleet"
         if self._survive and self._found.survives is False:
