@@ -101,10 +101,8 @@ class Answer(Plottable, ABC):
         "`id`, `hides` (demand, rule or capacity), `message`, `assumed`: input that bears on this answer, and that "
         "was not modelled or not supplied. `assume=[id]` accepts one."
     )
-    seconds: float
-    """The search's time or, if it was deterministic, its counted work."""
-    warnings: list[str]
-    """A sentence for each remark that cannot change the verdict."""
+    seconds = Figure[float]("The search's time or, if it was deterministic, its counted work.")
+    warnings = Figure[list[str]]("A sentence for each remark that cannot change the verdict.")
 
     def __init__(self, findings: Findings) -> None:
         self._claims = Claims(findings.scopes, findings.assumed, findings.caveats_met)
@@ -192,7 +190,7 @@ class Answer(Plottable, ABC):
     def figures(self) -> dict[str, Any]:
         """All that `to_dict` has apart from the verdict, the tables, the warnings and the time."""
         declared = (each for owner in type(self).__mro__ for each in vars(owner).values() if isinstance(each, Figure))
-        return {each.name: getattr(self, each.name) for each in declared}
+        return {each.name: getattr(self, each.name) for each in declared if each.name not in ("seconds", "warnings")}
 
     def exit_status(self, check: bool) -> int:
         """That of its command, with or without `--check`."""

@@ -352,6 +352,8 @@ class Assembler:
         warnings = self.warnings
         storage = self.builder.storage
         gangs = self.gangs.finish(self.pods, self.finished)
+        gangs.update((each.name, each) for each in self.inventory.gangs_of_copies)
+        storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
         profiles = Profiles(self.inventory.profiles, self.manifests)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)

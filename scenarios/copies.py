@@ -19,6 +19,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.templates import Built
 
 _SETTING_KINDS = {
@@ -39,6 +40,10 @@ class Original:
     """Those of one copy, all pending. DaemonSet pods are not among them."""
     own_claims: frozenset[str]
     """Those that come with it, of which each copy has its own. The cluster's claims are shared."""
+    drafts: Mapping[str, Draft]
+    """Of each pod, by name."""
+    shared_objects: tuple[Manifest, ...]
+    """What comes with it and is not copied, such as its DaemonSets, Services and budgets."""
     quotas: Quotas | None = None
     """With the cluster's pods charged."""
     built: Mapping[str, Built] = field(default_factory=dict)
@@ -90,16 +95,25 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     brought |= {f"{namespace}/{name}" for namespace, name in templated}
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
     snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *_caveats_of_copying(assembler, pods, own)))
+    records = (*added.pods(), *assembler.created)
+    drafts = {each.name: each.draft for each in records}
+    shared = tuple(each for each in added.manifests() if not _is_copied(each))
     namespaces = {pod.template.namespace for pod in pods}
     if snapshot.refused or not any(quota.namespace in namespaces for quota in quotas):
-        return Original(snapshot, pods, own)
+        return Original(snapshot, pods, own, drafts, shared)
     whole.entries.update((quota.identity, quota) for quota in quotas)
     existing = Assembler(whole, cluster.options)
     existing.run()
     builder = assembler.builder
-    records = (*added.pods(), *assembler.created)
     built = {each.name: assembler.built.get(each.draft) or builder.build(each.draft, each.name) for each in records}
-    return Original(snapshot, pods, own, existing.quotas, built)
+    return Original(snapshot, pods, own, drafts, shared, existing.quotas, built)
+
+
+def _is_copied(manifest: Manifest) -> bool:
+    """Whether each copy has its own. An autoscaler goes with its workload, and must not size the cluster's namesake."""
+    if manifest.kind in ("PersistentVolumeClaim", "HorizontalPodAutoscaler") or manifest.identity[:2] in POD_GROUPS:
+        return True
+    return is_workload(manifest) and manifest.kind != "DaemonSet"
 
 
 def _caveats_of_copying(assembler: Assembler, pods: Sequence[Pod], own_claims: frozenset[str]) -> Iterator[Caveat]:

@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.errors import InputError
 from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import PODS, PodTerm, Requirement, SpreadConstraint
+from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.copies import Original
+from podfit.scenarios.inventory import Draft, PodRecord
 
 Term = TypeVar("Term", PodTerm, SpreadConstraint)
 _MARK = "podfit/copy"
@@ -78,6 +81,29 @@ def add_copies(cluster: Snapshot, original: Original, count: int) -> Copied:
     return Copied(snapshot, first, count)
 
 
+def with_copies(cluster: Cluster, original: Original, count: int) -> Cluster:
+    """The cluster with `count` pending copies to keep, as workloads and gangs named `NAME-copy-N`."""
+    if not count:
+        return cluster
+    inventory = cluster.inventory
+    running = {workload_name(each) for each in cluster.snapshot.daemon_sets}
+    for manifest in original.shared_objects:
+        if not (manifest.kind == "DaemonSet" and manifest.key in running):
+            inventory.entries.setdefault(manifest.identity, manifest)
+    copier = _Copier(original)
+    claims: list[Claim] = []
+    gangs: list[Gang] = []
+    for number in range(1, count + 1):
+        for record in copier.records(number):
+            if inventory.entries.setdefault(record.name, record) is not record:
+                raise InputError(f"add: there is a pod {record.name} already; give what is copied another name")
+        claims += copier.claims(number)
+        gangs += copier.own_gangs(number)
+    inventory.claims_of_copies += tuple(claims)
+    inventory.gangs_of_copies += tuple(gangs)
+    return Cluster(inventory, cluster.options)
+
+
 def min_resources_caveats(original: Original) -> list[Caveat]:
     """A gang's `minResources` holds for the first copy. For later ones it follows only if its pods ask for as much."""
     asked: Counter[tuple[str, str]] = Counter()
@@ -108,6 +134,36 @@ class _Copier:
     def pods(self, number: int) -> list[Pod]:
         own = {key: self._template(template, number) for key, template in self._templates.items()}
         return [Pod(copy_name(pod.name, number), own[id(pod.template)]) for pod in self._original.pods]
+
+    def records(self, number: int) -> Iterator[PodRecord]:
+        """The pods as they are kept in a cluster: each in the copy of its own workload and gang."""
+        drafts: dict[int, Draft] = {}
+        for pod in self._original.pods:
+            template = pod.template
+            if id(template) not in drafts:
+                workload = template.workload
+                if workload:
+                    workload = replace(workload, name=copy_name(workload.name, number))
+                gang = template.gang and copy_name(template.gang, number)
+                copied = replace(self._template(template, number), workload=workload, gang=gang, task=template.task)
+                drafts[id(template)] = replace(
+                    self._original.drafts[pod.name],
+                    labels=copied.labels,
+                    owner=None,
+                    row=workload,
+                    implicit_namespace=False,
+                    copied=copied,
+                )
+            draft = drafts[id(template)]
+            yield PodRecord(copy_name(pod.name, number), draft, draft.place)
+
+    def own_gangs(self, number: int) -> Iterator[Gang]:
+        """The copies of the gangs that the original's pods belong to."""
+        gangs = self._original.snapshot.gangs
+        for name in dict.fromkeys(template.gang for template in self._templates.values()):
+            if name in gangs:
+                linked = tuple(copy_name(each, number) for each in gangs[name].linked)
+                yield replace(gangs[name], name=copy_name(name, number), linked=linked)
 
     def claims(self, number: int) -> Iterable[Claim]:
         for name in self._original.own_claims:
@@ -147,4 +203,5 @@ class _Copier:
 
 
 def copy_name(name: str, number: int) -> str:
+    """What a pod, a workload, a gang or a claim is called in the copy of that number."""
     return f"{name}-copy-{number}"

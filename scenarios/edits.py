@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
@@ -74,6 +74,8 @@ def set_requests(inventory: Inventory, target: Target, change: RequestChange) ->
 
 def with_changed_requests(draft: Draft, change: RequestChange) -> Draft:
     """A table row may ask for a part of a GPU, and so may a change to one."""
+    if draft.copied:
+        raise InputError("a copy that headroom placed cannot be changed; change what was copied, and ask again")
     requests = dict(change.requests)
     share = draft.share
     if draft.row is not None and GPU in requests:
@@ -126,6 +128,16 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
             lost.append(record.name)
     if lost:
         inventory.warnings.append(f"Nothing owns these pods, so they were lost with their nodes: {listing(lost)}.")
+
+
+def evict(inventory: Inventory, pods: Iterable[Pod]) -> None:
+    """Each of those running pods meets its `fate`, as if its node had gone."""
+    for pod in pods:
+        record = inventory.entries[pod.name]
+        if isinstance(record, PodRecord) and fate(pod.template, pod.terminating) is Fate.REPLACED:
+            inventory.entries[pod.name] = _pending(record)
+        else:
+            del inventory.entries[pod.name]
 
 
 def bind(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Phase, Workload
+from podfit.encoding.model import Claim, Gang, Node, Phase, Template, Workload
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import GpuShare, Labels, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
@@ -125,6 +125,8 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     queue: str = ""
     """The Kueue queue of its workload."""
     implicit_namespace: bool = False
+    copied: Template | None = None
+    """For a copy that `headroom` placed: its template, which is not built from the draft."""
 
 
 class PodRecord(Struct, frozen=True, gc=False):
@@ -192,6 +194,9 @@ class Inventory:
     """The columns of node tables that were not read, and may be labels or resources."""
     has_running_pods: bool = False
     """Some source said what runs on the nodes, even if that is nothing."""
+    claims_of_copies: tuple[Claim, ...] = ()
+    gangs_of_copies: tuple[Gang, ...] = ()
+    """The claims and gangs of the copies that `headroom` placed. No object declares them."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -246,6 +251,8 @@ class Inventory:
         self.has_running_pods |= other.has_running_pods
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
+        self.claims_of_copies += other.claims_of_copies
+        self.gangs_of_copies += other.gangs_of_copies
         self.generated = max(self.generated, other.generated)
 
     def add_node(self, record: NodeRecord) -> None:

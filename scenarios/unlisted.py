@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.caveats import Caveat, caveat, merged
 
 AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
 _ADMISSION = ("limitranges", "resourcequotas")
@@ -46,3 +46,9 @@ def pod_caveats(unlisted: Collection[str], *, new: bool, claims: bool, new_claim
         for resource in resources
         if needed and resource in unlisted
     ]
+
+
+def caveats_of_unlisted(unlisted: Collection[str]) -> list[Caveat]:
+    """Those of the cluster, and those that some pod could have."""
+    of_pods = pod_caveats(unlisted, new=True, claims=True, new_claims=True, queued=True)
+    return merged([*cluster_caveats(unlisted), *of_pods])

@@ -22,7 +22,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copies import Original, read_original
-from podfit.scenarios.copying import add_copies, copy_name, min_resources_caveats
+from podfit.scenarios.copying import add_copies, copy_name, min_resources_caveats, with_copies
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
@@ -216,6 +216,16 @@ class Headroom(Answer):
             self.message = count.message
         self.tables = self._node_tables()
         self.warnings = [*offer.prepared.warnings, *self._remarks(), *notes]
+
+    def apply(self) -> Cluster:
+        """The cluster with the plan carried out: its pending pods and the copies are bound.
+
+        Each copy is a workload of its own, named `NAME-copy-N`, that can be removed but not changed.
+        """
+        grown = with_copies(self.cluster, self._offer.original, self.copies)
+        # With no copy, the DaemonSets that come with one are not added either.
+        pods = [pod.name for pod in grown.snapshot.pods]
+        return grown.bind(self.placements.filter(self.placements["pod"].is_in(pods)))
 
     def _remarks(self) -> Iterator[str]:
         offer = self._offer

@@ -9,7 +9,7 @@ from typing import Literal
 
 from podfit.answer import Answer, Claim, Figure, Frame
 from podfit.arguments import assumed_ids, one_of, search_options
-from podfit.claims import Findings
+from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
 from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.disruption import Fate, Pin, fate
@@ -18,6 +18,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.rearrangement import Rearrangement
 from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.edits import evict
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
@@ -136,12 +137,18 @@ class Disruption(Answer):
             fits = True
         elif found.impossible or cluster.snapshot.refused:
             fits = False
-        evictions = [pod.name for pod in found.evicted] if by == "evicting" else None
+        snapshot = cluster.snapshot
+        if fits and not self.disruptions:
+            scope = Scope(snapshot, pending_templates(snapshot))
+        elif by == "evicting":
+            scope = Scope(snapshot, pending_templates(snapshot), evicts=bool(found.evicted), preempts=True)
+        else:
+            scope = plan.scope(snapshot)
         kube = found.undisturbed.kube
         super().__init__(
             Findings(
                 shown=fits,
-                scopes=[plan.scope(cluster.snapshot, evictions=evictions)],
+                scopes=[scope],
                 assumed=assumed,
                 value=self.disruptions,
                 bound=found.bound,
@@ -162,8 +169,9 @@ class Disruption(Answer):
 
     def apply(self) -> Cluster:
         """The cluster with the plan carried out. Evicted pods that have an owner are pending again."""
-        evicted = [f"Pod/{pod.name}" for pod in self._found.evicted]
-        return self._found.plan.apply(self.cluster.remove(*evicted))
+        inventory = self.cluster.inventory
+        evict(inventory, self._found.evicted)
+        return self._found.plan.apply(Cluster(inventory, self.cluster.options))
 
     def _evictions(self) -> Table:
         pods = sorted(self._found.evicted, key=lambda pod: (pod.template.spec.priority, pod.template.gang))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -40,13 +39,11 @@ class Rearrangement:
         """The best solution of a search, in names."""
         return Rearrangement(search.prepared, pins, _moves(search), _placements(search), _unplaced(search))
 
-    def scope(self, snapshot: Snapshot, *, evictions: Sequence[str] | None = None, adds_nodes: bool = False) -> Scope:
-        """What the plan depends on. `evictions` is None unless pods could be evicted, and so none could be moved."""
+    def scope(self, snapshot: Snapshot, *, adds_nodes: bool = False) -> Scope:
+        """What a plan that moves pods depends on. `snapshot` is the cluster, without the nodes on offer."""
         # The search's own snapshot also has the caveats of a catalog.
         snapshot = replace(snapshot, caveats=self.prepared.snapshot.caveats)
         scheduled = pending_templates(snapshot)
-        if evictions is not None:
-            return Scope(snapshot, scheduled, evicts=bool(evictions), preempts=True)
         moved = set(self.moves.columns["pod"])
         movable = {name for name, pin in self.pins.items() if pin in (None, Pin.CAVEAT)}
         is_moved = np.array([pod.name in moved for pod in snapshot.pods], bool)
@@ -86,7 +83,8 @@ def _moves(search: SnapshotSearch) -> Table:
 
 def _placements(search: SnapshotSearch) -> Table:
     """The pending DaemonSet pods that fit as things are come first."""
-    prepared, best = search.prepared, search.best
+    prepared = search.prepared
+    best = search.best
     needed = best.problem.kept_by(best.layout)[prepared.daemons.node]
     pods = np.concatenate([prepared.daemon_pods[needed], search.admitted])
     return placements_table(prepared, pods, Bindings.join([prepared.daemons[needed], best.plan]))
@@ -94,7 +92,8 @@ def _placements(search: SnapshotSearch) -> Table:
 
 def _unplaced(search: SnapshotSearch) -> Table:
     """The pending pods that are left, judged against the cluster as the plan leaves it."""
-    prepared, best = search.prepared, search.best
+    prepared = search.prepared
+    best = search.best
     left = prepared.queued[~np.isin(prepared.queued, search.admitted)]
     stuck = prepared.stuck_daemons[~np.isin(prepared.stuck_daemons, search.admitted)]
     rows = []

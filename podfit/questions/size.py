@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from podfit.arguments import assumed_ids, fraction, one_of, search_options
+from podfit.arguments import assumed_ids, fraction, names_of, one_of, search_options
 from podfit.diagnosis.reasons import Reason
 from podfit.diagnosis.unplaced import unplaced_table
 from podfit.encoding.arrays import Ints
@@ -159,6 +159,6 @@ def _unplaced(prepared: Prepared, plan: Bindings, problems: FleetProblems) -> Ta
 
 
 def _zones(cluster: Cluster, zones: Sequence[str] | str | None) -> list[str]:
-    given = [zone.strip() for zone in (zones.split(",") if isinstance(zones, str) else zones or ()) if zone.strip()]
+    given = [zone.strip() for text in names_of("zones", zones) for zone in text.split(",") if zone.strip()]
     own = sorted({node.labels[ZONE] for node in cluster.snapshot.nodes if ZONE in node.labels})
     return given or list(cluster.options.zones) or own

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from podfit.answer import Answer, Figure, Frame
+from podfit.arguments import assumed_ids
 from podfit.claims import Findings
 from podfit.encoding.errors import InputError
 from podfit.output.files import write_whole
@@ -22,6 +23,7 @@ from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
 from podfit.scenarios.formats.objects import UNREAD
+from podfit.scenarios.unlisted import caveats_of_unlisted
 
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
@@ -38,7 +40,9 @@ class _Unlisted(InputError):
     """kubectl ran, and could not list a resource."""
 
 
-def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCluster:
+def snapshot(
+    out: str | os.PathLike[str], context: str | None = None, *, assume: str | Sequence[str] = ()
+) -> SavedCluster:
     """Save the live cluster to a file that `load` reads, through the `kubectl` on the PATH.
 
     It only lists objects, and keeps only the fields that placement needs: no Secrets, environment or commands.
@@ -49,7 +53,10 @@ def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCl
         The file to write, a v1 List in JSON. It is touched only once the cluster has been read.
     context
         A context of the kubeconfig; by default, the current one.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
     """
+    assumed = assumed_ids(assume)
     path = Path(out)
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
@@ -65,7 +72,7 @@ def snapshot(out: str | os.PathLike[str], context: str | None = None) -> SavedCl
                     unread[resource.name] = str(error)
     document = {"apiVersion": "v1", "kind": "List", UNREAD: list(unread), "items": items}
     write_whole(path, msgspec.json.encode(document) + b"\n", "out")
-    return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread)
+    return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread, assumed)
 
 
 def _read(resource: Resource, context: str | None) -> list[Document]:
@@ -93,8 +100,10 @@ class SavedCluster(Answer):
     unread = Figure[list[str]]("The resources that the cluster has, or may have, and would not list.")
     objects = Frame("`kind`, `count`: what was saved.")
 
-    def __init__(self, path: Path, counts: Counter[str], unread: dict[str, str]) -> None:
-        super().__init__(Findings(shown=not unread))
+    def __init__(self, path: Path, counts: Counter[str], unread: dict[str, str], assumed: Collection[str]) -> None:
+        # A gap that has an id is left to the caveats, so that it can be assumed. Any other keeps the answer open.
+        shown = True if all(caveats_of_unlisted([resource]) for resource in unread) else None
+        super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats_of_unlisted(unread)))
         self.path = path
         self._counts = counts
         self.unread = list(unread)

@@ -78,6 +78,8 @@ class TemplateBuilder:
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
             admitted, queue_caveat_ids = self._admit(draft, queue)
+            if draft.copied:
+                return Built(draft.copied, draft, admitted, (), queue, personal=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             workload = _workload(draft, controller)
             gang, task = self.gangs.join(draft, implied)

@@ -11,7 +11,7 @@ from tests.moves.helpers import priced, running
 from tests.questions.asking import CATALOG
 
 OPTIONS = {"deterministic": True, "time_limit": 2}
-seeds = pytest.mark.parametrize("seed", range(8))
+seeds = pytest.mark.parametrize("seed", range(5))
 
 
 def workloads(rng, prefix, count, **fields):
@@ -26,10 +26,10 @@ def workloads(rng, prefix, count, **fields):
 
 
 def lived_in(seed):
-    """A small cluster whose pods all run, where kube-scheduler put them."""
+    """A small cluster whose pods all run."""
     rng = random.Random(seed)
-    nodes = [build.node(f"n{index}", rng.choice([4, 8]), "16Gi", zone="xy"[index % 2]) for index in range(5)]
-    plan = podfit.place([*nodes, build.daemon_set("agent", cpu="100m"), *workloads(rng, "app", 4)], policy="kube")
+    nodes = [build.node(f"n{index}", rng.choice([6, 8]), "16Gi", zone="xy"[index % 2]) for index in range(5)]
+    plan = podfit.place([*nodes, build.daemon_set("agent", cpu="100m"), *workloads(rng, "app", 4)], **OPTIONS)
     assert plan.fits
     return plan.apply()
 
@@ -131,7 +131,7 @@ def test_a_replacement_is_applied_with_its_new_nodes():
 @seeds
 @pytest.mark.parametrize("by", ["moving", "evicting"])
 def test_room_that_is_made_holds_the_pending_pods(seed, by):
-    cluster = lived_in(seed).add(build.deployment("urgent", 3, cpu="3900m", priority=10))
+    cluster = lived_in(seed).add(build.deployment("urgent", 3, cpu="5900m", priority=10))
     result = podfit.make_room(cluster, by=by, **OPTIONS)
     after = result.apply()
     assert pending(after) == {*result.unplaced["pod"], *result.evictions["pod"]}

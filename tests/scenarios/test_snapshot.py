@@ -88,6 +88,13 @@ def test_a_denied_resource_is_named_now_and_whenever_the_file_is_read(tmp_path, 
     assert warned(podfit.load(tmp_path / "out.json"), "could not be listed: services")
 
 
+def test_denied_budgets_are_a_caveat_that_can_be_assumed(tmp_path, served):
+    saved(tmp_path, "poddisruptionbudgets.policy.denied", "")
+    result = podfit.snapshot(tmp_path / "out.json")
+    assert (result.conclusion, result.caveats["id"].to_list()) == (None, ["budgets-unlisted"])
+    assert podfit.snapshot(tmp_path / "out.json", assume="budgets-unlisted").proved_yes
+
+
 def test_without_the_pods_an_earlier_file_is_left_alone(tmp_path, served):
     saved(tmp_path, "pods.denied", "")
     out = saved(tmp_path, "out.json", "earlier")
