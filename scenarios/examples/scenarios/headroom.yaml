@@ -4,4 +4,4 @@ description: How many report workers fit once the new services are placed?
 files: [../clusters/shop]
 add: {name: report, namespace: shop, cpu: 1, memory: 4Gi}
 expect:
-  copies: {min: 5}
+  kube_scheduler.copies: {min: 5}

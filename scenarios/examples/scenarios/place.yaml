@@ -3,4 +3,4 @@ question: place
 description: Do the two new services fit beside what runs?
 files: [../clusters/shop]
 expect:
-  fits: true
+  conclusion: true

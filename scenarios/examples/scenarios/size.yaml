@@ -3,6 +3,7 @@ question: size
 description: What to buy for twice the demand, with room for a rolling update.
 files: [../clusters/shop]
 catalog: ../catalog.csv
+policy: optimal
 what-if:
   demand: 2
   surge: true

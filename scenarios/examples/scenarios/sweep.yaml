@@ -3,6 +3,7 @@ question: size
 description: What growth costs, with nodes filled to the brim or to 80%.
 files: [../clusters/shop]
 catalog: ../catalog.csv
+policy: optimal
 time-limit: 1
 deterministic: true
 sweep:
