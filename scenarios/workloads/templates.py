@@ -79,7 +79,7 @@ class TemplateBuilder:
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
             admitted, queue_caveat_ids = self._admit(draft, queue)
             if draft.copied:
-                return Built(draft.copied, draft, admitted, (), queue, personal=False)
+                return Built(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             workload = _workload(draft, controller)
             gang, task = self.gangs.join(draft, implied)
