@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler
@@ -16,22 +17,28 @@ from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manife
 from podfit.scenarios.kinds import api, selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
 from podfit.scenarios.workloads.templates import Built
 
+_Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
+"""What an object bears on: `selecting` ones pick pods by label, and `admission` ones shape each new pod."""
 _SELECTING = ("Namespace", "Service", "PodDisruptionBudget")
-_ONLY_FOR_NOW = ("no pod can start", "none can start", "No pending pod has it", "count as empty")
+_ONLY_FOR_NOW = ("none can start", "No pending pod has it")
 """Warnings about what the input lacks, which a later event may bring."""
 
 
 class NewPod(NamedTuple):
+    """A pod to be created, with what admission and its controller need to know of it."""
+
     pod: Pod
     built: Built
     claims: Mapping[str, Claim]
     """Has the pod's claims, as far as they are known."""
     refusal: str = ""
+    """Why the API server would not admit it, quotas apart."""
     part: Part | None = None
     ordinal: int | None = None
     created: bool = False
@@ -42,7 +49,7 @@ class NewPod(NamedTuple):
         return self._replace(pod=Pod(name, self.pod.template, target=target))
 
 
-class _Assembler(Assembler):
+class _RecordingAssembler(Assembler):
     """Keeps what each pod was made from."""
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
@@ -54,6 +61,22 @@ class _Assembler(Assembler):
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
         keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)
         return tuple(self.implied[key] for key in keys if key in self.implied)
+
+    def caveats_with(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
+        """After `run`: the caveats of the `scheduled` ones, had all of the `pods` been in the input too."""
+        self.pods = [new.pod for new in pods]
+        self.queued = [(new.pod, new.built) for new in pods if new.built.queue]
+        for new in pods:
+            if new.pod.template.claims:
+                self.builder.storage.claims_of(new.built.draft, new.pod.name)
+        namespaces = {new.built.draft.namespace for new in pods}
+        pod_caveats = self._pod_caveats(Profiles(self.inventory.profiles, self.manifests), namespaces)
+        found = list(self._queue_caveats())
+        for new in {id(new.built.template): new for new in scheduled}.values():
+            found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
+            if new.built.admitted.missing_priority_class:
+                found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
+        return found
 
     def _add(self, record: PodRecord, built: Built, exists: bool) -> None:
         self.made[record.name] = built
@@ -69,8 +92,8 @@ class _Assembler(Assembler):
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A workload, and the means to make more of its pods."""
+class AppliedWorkload:
+    """A workload's object, and the means to make more of its pods."""
 
     controller: Controller
     assembler: Assembler
@@ -83,44 +106,55 @@ class Recipe:
         return self.controller.manifest
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.controller.expansion.parts
+
+    @property
+    def ordered(self) -> bool:
+        """A pod is created only once those before it run."""
+        return self.controller.expansion.ordered
+
+    @property
     def succeeded(self) -> int:
         """The completions that a Job has behind it, whether or not their pods still exist."""
         if self.manifest.identity[:2] != ("batch", "Job"):
             return 0
         return int((self.manifest.document().get("status") or {}).get("succeeded") or 0)
 
-    def make(self, part: Part, ordinal: int, name: str) -> NewPod:
+    def make_pod(self, part: Part, ordinal: int, name: str) -> NewPod:
         if part not in self._drafts:
             self._drafts[part] = self.controller.draft(part)
         draft = personal_draft(self._drafts[part], part, name, ordinal) if part.index_labels else self._drafts[part]
         record = self.controller.record(name, draft, part)
         built = self.assembler.built.get(draft) or self.assembler.build(record, self.controller, part, ordinal)
-        pod, claims = Pod(name, built.template, record.node, record.phase), self.assembler.builder.storage.claims
-        return NewPod(pod, built, claims, built.admitted.refusal, part, ordinal, True)
+        pod = Pod(name, built.template, record.node, record.phase)
+        claims = self.assembler.builder.storage.claims
+        return NewPod(pod, built, claims, built.admitted.refusal, part, ordinal, created=True)
 
 
 @dataclass
-class Change:
+class AppliedObjects:
     """What a batch of objects amounts to."""
 
     nodes: list[Node] = field(default_factory=list)
     pods: list[NewPod] = field(default_factory=list)
-    workloads: list[Recipe] = field(default_factory=list)
+    workloads: list[AppliedWorkload] = field(default_factory=list)
     daemon_sets: list[NewPod] = field(default_factory=list)
     """A pattern for the pods of each."""
     gangs: Mapping[str, Gang] = field(default_factory=dict)
     karmada: list[Manifest] = field(default_factory=list)
-    setting: Snapshot | None = None
+    background: Snapshot | None = None
     """If they may have changed: the namespaces, Services, budgets and profiles."""
     storage: Assembler | None = None
     """If claims or volumes may have changed: what resolves them now."""
     quotas: Quotas | None = None
     """If they have changed. No pod is charged to them yet."""
     warnings: tuple[str, ...] = ()
-    unmodelled: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    """Those of the whole cluster."""
 
 
-def _shelf(manifest: Manifest) -> str:
+def _category(manifest: Manifest) -> _Category:
     group, kind = manifest.identity[:2]
     if is_workload(manifest):
         return "workloads"
@@ -129,170 +163,214 @@ def _shelf(manifest: Manifest) -> str:
     if group.endswith("karmada.io"):
         return "karmada"
     if BUILT_IN.get(kind) == group and kind != "HorizontalPodAutoscaler":
-        return "quotas" if kind == "ResourceQuota" else "selecting" if kind in _SELECTING else "admission"
-    return "admission" if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap") else "others"
+        if kind == "ResourceQuota":
+            return "quotas"
+        return "selecting" if kind in _SELECTING else "admission"
+    if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap"):
+        return "admission"
+    return "others"
 
 
-class Store:
+def _of_category(batch: Inventory, category: _Category) -> list[Manifest]:
+    return [each for each in batch.manifests() if _category(each) == category]
+
+
+class ObjectStore:
     """The objects, other than pods and nodes, that exist now."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._shelves: dict[str, dict[Identity, Manifest]] = {
-            name: {} for name in ("workloads", "groups", "karmada", "quotas", "selecting", "admission", "others")
-        }
+        self._objects: dict[_Category, dict[Identity, Manifest]] = {name: {} for name in get_args(_Category)}
         self._by_key: dict[str, tuple[Manifest, ...]] = {}
-        self._frame = Inventory()
-        """Holds the nodes that there have been, and the profiles that a what-if has chosen."""
-        self._learnt: dict[tuple[str, str], api.PodSpec] = {}
-        self._dumped: set[str] = set()
-        self._first_members: dict[str, Entry] = {}
+        self._so_far = Inventory()
+        """All the nodes and the objects that bear on pods that there have been, and what the readers said of them."""
+        self._admitted_specs: dict[tuple[str, str], api.PodSpec] = {}
+        """A pod of a live cluster for each priority and runtime class, which shows what admission makes of them."""
+        self._dumped_namespaces: set[str] = set()
+        self._early_members: dict[str, Entry] = {}
         """For each gang whose PodGroup is yet to come, an object that names it."""
-        self._started = False
+        self._undeclared_gangs: set[str] = set()
+        """Those that pods named before there was a PodGroup."""
+        self._gangs_with_topology: set[str] = set()
+        """Those with a topology rule that is not modelled."""
+        self._has_applied = False
 
-    def copy(self) -> Store:
-        twin = copy.copy(self)
-        twin._shelves = {name: dict(shelf) for name, shelf in self._shelves.items()}
-        twin._by_key, twin._frame, twin._learnt = dict(self._by_key), self._frame.copy(), dict(self._learnt)
-        twin._dumped, twin._first_members = set(self._dumped), dict(self._first_members)
-        return twin
+    def copy(self) -> ObjectStore:
+        other = copy.copy(self)
+        other._objects = {category: dict(objects) for category, objects in self._objects.items()}
+        other._by_key = dict(self._by_key)
+        other._so_far = self._so_far.copy()
+        other._admitted_specs = dict(self._admitted_specs)
+        other._dumped_namespaces = set(self._dumped_namespaces)
+        other._early_members = dict(self._early_members)
+        other._undeclared_gangs = set(self._undeclared_gangs)
+        other._gangs_with_topology = set(self._gangs_with_topology)
+        return other
 
     def named(self, key: str) -> tuple[Manifest, ...]:
+        """The objects of any kind with that `namespace/name`."""
         return self._by_key.get(key, ())
 
-    def names(self) -> Iterable[str]:
+    def get(self, manifest: Manifest) -> Manifest | None:
+        """The stored version of an object."""
+        return self._objects[_category(manifest)].get(manifest.identity)
+
+    def keys(self) -> Iterable[str]:
         return self._by_key
 
-    def apply(self, batch: Inventory) -> Change:
+    def apply(self, batch: Inventory) -> AppliedObjects:
         """Nothing is stored if the batch is at fault."""
-        batch, first = batch.copy(), not self._started
+        batch = batch.copy()
         for manifest in list(batch.manifests()):
             # Applied with no size, a workload keeps the one that it has.
-            if (old := self._shelves["workloads"].get(manifest.identity)) and not manifest.live:
+            if (old := self._objects["workloads"].get(manifest.identity)) and not manifest.live:
                 sized = manifest.scale is not None or "replicas" in (manifest.document().get("spec") or {})
                 scale = manifest.scale if sized else old.scale
                 batch.entries[manifest.identity] = replace(manifest, replaced=replace(old, replaced=None), scale=scale)
         manifests = list(batch.manifests())
-        change = self._assemble(batch)
-        shelves = {"selecting", "admission"} if first else set()
-        self._refresh(change, shelves | set(map(_shelf, manifests)), manifests)
-        for manifest in (*manifests, *(recipe.manifest for recipe in change.workloads)):
+        changed = set(map(_category, manifests))
+        if not self._has_applied:
+            changed.update(("selecting", "admission"))
+        applied = self._assemble(batch, changed)
+        for manifest in (*manifests, *(workload.manifest for workload in applied.workloads)):
             self.put(manifest)
-        self._frame.nodes |= batch.nodes
-        self._frame.profiles, self._started = batch.profiles or self._frame.profiles, True
-        return change
+        self._so_far.nodes |= batch.nodes
+        for manifest in manifests:
+            if _category(manifest) in ("groups", "selecting", "admission"):
+                self._so_far.entries[manifest.identity] = manifest
+        self._so_far.unlisted += batch.unlisted
+        self._so_far.unread_node_columns += batch.unread_node_columns
+        self._so_far.profiles = batch.profiles or self._so_far.profiles
+        self._has_applied = True
+        return applied
 
     def put(self, manifest: Manifest) -> None:
-        self._shelves[_shelf(manifest)][manifest.identity] = manifest
+        self._objects[_category(manifest)][manifest.identity] = manifest
         others = (each for each in self.named(manifest.key) if each.identity != manifest.identity)
         self._by_key[manifest.key] = (*others, manifest)
 
-    def delete(self, manifest: Manifest) -> Change:
-        del self._shelves[shelf := _shelf(manifest)][manifest.identity]
+    def delete(self, manifest: Manifest) -> AppliedObjects:
+        category = _category(manifest)
+        del self._objects[category][manifest.identity]
         self._by_key[manifest.key] = tuple(each for each in self.named(manifest.key) if each is not manifest)
-        if shelf not in ("selecting", "admission", "quotas"):
-            return Change()
-        change = self._assemble(Inventory())
-        self._refresh(change, {shelf}, [])
-        return change
+        if category not in ("selecting", "admission", "quotas"):
+            return AppliedObjects()
+        return self._assemble(Inventory(), {category})
 
     def gangs_of(self, manifest: Manifest) -> list[str]:
         """The gangs that an object declares."""
-        if _shelf(manifest) != "groups":
+        if _category(manifest) != "groups":
             return []
         return list(Assembler(Inventory(entries={manifest.identity: manifest}), self.options).run().snapshot.gangs)
 
-    def _refresh(self, change: Change, shelves: set[str], new: list[Manifest]) -> None:
-        def on(shelf: str) -> list[Manifest]:
-            return list(
-                (self._shelves[shelf] | {each.identity: each for each in new if _shelf(each) == shelf}).values()
-            )
+    def caveats_of(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
+        """The caveats of those of the `pods` that were `scheduled`, whichever batch brought what bears on them."""
+        assembler = _RecordingAssembler(self._so_far, self.options)
+        declared = assembler.run().snapshot.gangs
+        assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
+        assembler.gangs.with_topology |= self._gangs_with_topology
+        return assembler.caveats_with(pods, scheduled)
 
-        assert change.setting is not None
-        if shelves & {"selecting", "admission"}:
-            selecting = on("selecting")
-            change.setting = Snapshot(
-                namespaces=selections.namespaces(selecting, ()),
-                services=selections.services(selecting),
-                budgets=selections.budgets(selecting),
-                profiles=change.setting.profiles,
-            )
-        else:
-            change.setting = None
-        if "admission" not in shelves:
-            change.storage = None
-        if "quotas" in shelves:
-            change.quotas = Quotas(on("quotas"), self._dumped)
-
-    def _assemble(self, batch: Inventory) -> Change:
+    def _assemble(self, batch: Inventory, changed: set[_Category]) -> AppliedObjects:
+        """`changed` are the categories in which objects come or go."""
         for draft in dict.fromkeys(record.draft for record in batch.pods() if record.draft.admitted):
-            self._learnt.setdefault((draft.spec.priority_class_name, draft.spec.runtime_class_name), draft.spec)
-            self._dumped.add(draft.namespace)
-        groups = [each for each in batch.manifests() if _shelf(each) == "groups"]
-        context: list[Entry] = [self._first_members[each.key] for each in groups if each.key in self._first_members]
+            self._admitted_specs.setdefault((draft.spec.priority_class_name, draft.spec.runtime_class_name), draft.spec)
+            self._dumped_namespaces.add(draft.namespace)
+        groups = _of_category(batch, "groups")
+        context: list[Entry] = [self._early_members[each.key] for each in groups if each.key in self._early_members]
         assembler, snapshot = self._run(batch, context)
         if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
             assembler, snapshot = self._run(batch, [*context, *named])
-        recipes = {
-            identity: Recipe(each, assembler, assembler.gangs_implied_by(each))
-            for identity, each in assembler.controllers.items()
+        self._undeclared_gangs |= assembler.gangs.undeclared
+        self._gangs_with_topology |= assembler.gangs.with_topology
+        workloads = [
+            AppliedWorkload(controller, assembler, assembler.gangs_implied_by(controller))
+            for identity, controller in assembler.controllers.items()
             if identity in batch.entries
-        }
-        pods = list(self._pods(assembler, snapshot, batch, recipes))
-        relevant = {each.pod.template.gang for each in pods}.union(*(each.gangs for each in recipes.values()))
+        ]
+        pods = list(self._pods(assembler, snapshot, batch, workloads))
+        gangs_in_use = {each.pod.template.gang for each in pods}.union(*(each.gangs for each in workloads))
         claims = assembler.builder.storage.claims
-        return Change(
-            [assembler.nodes[name] for name in batch.nodes],
-            pods,
-            list(recipes.values()),
-            [NewPod(Pod("", each.template), each, claims, each.admitted.refusal) for each in assembler.daemons],
-            {name: gang for name, gang in snapshot.gangs.items() if groups or name in relevant},
-            [each for each in batch.manifests() if _shelf(each) == "karmada"],
-            snapshot,
-            assembler,
+        applied = AppliedObjects(
+            nodes=[assembler.nodes[name] for name in batch.nodes],
+            pods=pods,
+            workloads=workloads,
+            daemon_sets=[
+                NewPod(Pod("", each.template), each, claims, each.admitted.refusal) for each in assembler.daemons
+            ],
+            gangs={name: gang for name, gang in snapshot.gangs.items() if groups or name in gangs_in_use},
+            karmada=_of_category(batch, "karmada"),
             warnings=tuple(each for each in snapshot.warnings if not any(text in each for text in _ONLY_FOR_NOW)),
-            unmodelled=snapshot.unmodelled,
+            caveats=snapshot.caveats,
         )
+        if changed & {"selecting", "admission"}:
+            selecting = self._after(batch, "selecting")
+            applied.background = Snapshot(
+                namespaces=selections.namespaces(selecting, ()),
+                services=selections.services(selecting),
+                budgets=selections.budgets(selecting),
+                profiles=snapshot.profiles,
+            )
+        if "admission" in changed:
+            applied.storage = assembler
+        if "quotas" in changed:
+            applied.quotas = Quotas(self._after(batch, "quotas"), self._dumped_namespaces)
+        return applied
 
-    def _run(self, batch: Inventory, context: list[Entry]) -> tuple[_Assembler, Snapshot]:
-        """Quotas are left out: they are charged as pods come and go."""
-        inventory, hosts = batch.copy(), {record.node for record in batch.pods()}
-        inventory.profiles = batch.profiles or self._frame.profiles
-        inventory.nodes = {name: self._frame.nodes[name] for name in hosts if name in self._frame.nodes} | batch.nodes
-        shared = [*self._shelves["admission"].values(), *context]
-        inventory.entries = {
-            **{each.identity if isinstance(each, Manifest) else each.name: each for each in shared},
-            **{key: each for key, each in batch.entries.items() if type(each) is PodRecord or _shelf(each) != "quotas"},  # type: ignore[arg-type]
-        }
-        assembler = _Assembler(inventory, replace(self.options, surge=self.options.surge and not self._started))
-        for spec in self._learnt.values():
+    def _after(self, batch: Inventory, category: _Category) -> list[Manifest]:
+        """The objects of a category once the batch is applied."""
+        new = {each.identity: each for each in _of_category(batch, category)}
+        return list((self._objects[category] | new).values())
+
+    def _run(self, batch: Inventory, context: list[Entry]) -> tuple[_RecordingAssembler, Snapshot]:
+        """Assembles the batch with what it depends on. Quotas are left out: they are charged as pods come and go."""
+        inventory = batch.copy()
+        inventory.profiles = batch.profiles or self._so_far.profiles
+        inventory.unlisted = self._so_far.unlisted + batch.unlisted
+        # A node that joins later is new, so no pod that runs on it can be missing.
+        inventory.has_running_pods |= self._has_applied
+        hosts = {record.node for record in batch.pods()}
+        inventory.nodes = {name: self._so_far.nodes[name] for name in hosts if name in self._so_far.nodes} | batch.nodes
+        shared = [*self._objects["admission"].values(), *context]
+        inventory.entries = {each.identity if isinstance(each, Manifest) else each.name: each for each in shared}
+        inventory.entries |= batch.entries
+        for quota in _of_category(batch, "quotas"):
+            del inventory.entries[quota.identity]
+        options = replace(self.options, surge=self.options.surge and not self._has_applied)
+        assembler = _RecordingAssembler(inventory, options)
+        for spec in self._admitted_specs.values():
             assembler.builder.admission.learn(spec)
         return assembler, assembler.run().snapshot
 
-    def _groups_named(self, assembler: _Assembler) -> Iterator[Manifest]:
+    def _groups_named(self, assembler: _RecordingAssembler) -> Iterator[Manifest]:
         """The stored PodGroups that pods may name. A Workload's gangs have its name and more."""
-        built = {id(each.template): each for each in assembler.made.values()} if self._shelves["groups"] else {}
-        for each in built.values():
-            if name := each.template.gang:
-                keys = [name, *(f"{each.template.namespace}/{value}" for _, value in each.draft.labels)]
-                keys += [name[:at] for at, letter in enumerate(name) if letter == "-" and each.draft.spec.workload_ref]
-                yield from (found for key in keys for found in self.named(key) if _shelf(found) == "groups")
+        if not self._objects["groups"]:
+            return
+        for built in {id(each.template): each for each in assembler.made.values()}.values():
+            if name := built.template.gang:
+                keys = [name, *(f"{built.template.namespace}/{value}" for _, value in built.draft.labels)]
+                if built.draft.spec.workload_ref:
+                    keys += [name[:at] for at, letter in enumerate(name) if letter == "-"]
+                yield from (found for key in keys for found in self.named(key) if _category(found) == "groups")
 
     def _pods(
-        self, assembler: _Assembler, snapshot: Snapshot, batch: Inventory, recipes: Mapping[Identity, Recipe]
+        self, assembler: _RecordingAssembler, snapshot: Snapshot, batch: Inventory, workloads: list[AppliedWorkload]
     ) -> Iterator[NewPod]:
-        claims, owners = (
-            assembler.builder.storage.claims,
-            {each[1:]: recipe.manifest for each, recipe in recipes.items()},
-        )
-        refused = [(each.pod, each.message) for each in snapshot.refused]
-        for pod, refusal in (*((pod, "") for pod in (*snapshot.finished, *snapshot.pods)), *refused):
-            built, made = assembler.made[pod.name], assembler.new_members.get(pod.name)
-            owner, given = built.draft.owner, not made and pod.name in batch.entries
+        """The pods that the batch gives, and those that its workloads make."""
+        claims = assembler.builder.storage.claims
+        owners = {each.manifest.identity[1:]: each.manifest for each in workloads}
+        pods = [(pod, "") for pod in (*snapshot.finished, *snapshot.pods)]
+        pods += [(each.pod, each.message) for each in snapshot.refused]
+        for pod, refusal in pods:
+            built = assembler.made[pod.name]
+            made = assembler.new_members.get(pod.name)
+            given = not made and pod.name in batch.entries
+            owner = built.draft.owner
             maker = owners.get((owner.kind, built.draft.namespace, owner.name)) if owner else None
-            if given or maker or pod.target:
-                _, part, ordinal = made or assembler.members.get(pod.name) or (None, None, None)
-                yield NewPod(pod, built, claims, refusal, part, ordinal, not given)
-                source = batch.entries[pod.name] if given else maker
-                if source and pod.template.gang and pod.template.gang not in snapshot.gangs:
-                    self._first_members.setdefault(pod.template.gang, source)
+            if not (given or maker or pod.target):
+                continue
+            _, part, ordinal = made or assembler.members.get(pod.name) or (None, None, None)
+            yield NewPod(pod, built, claims, refusal, part, ordinal, created=not given)
+            source = batch.entries[pod.name] if given else maker
+            if source and pod.template.gang and pod.template.gang not in snapshot.gangs:
+                self._early_members.setdefault(pod.template.gang, source)

@@ -53,8 +53,7 @@ class QuestionCommand(click.Command):
         taken = [str(each.name) for each in self._loading]
         if self._arguments:
             taken.append(first.name)
-        documented = self._function.__globals__.get("simulate_cluster", self._function)
-        self._own = [_adjusted(question, option) for option in options_for(documented, [*taken, "cluster"])]
+        self._own = [_adjusted(question, option) for option in options_for(self._function, taken)]
         super().__init__(
             question.name,
             params=[*self._arguments, *self._own, *self._loading, *delivery_options()],

@@ -1,1 +1,1 @@
-"""Time: who is tried when, and what each status says. Where a pod goes is left to the solver."""
+"""The event layer: the clock, the scheduling queue and its backoff, and the status of PodGroups and bindings."""

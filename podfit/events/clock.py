@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from heapq import heappop, heappush
 from itertools import count
 
@@ -13,10 +13,13 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.files.events import LATEST
 
 
-class Turn(IntEnum):
-    """The order of what is due at one instant."""
+class TimerKind(IntEnum):
+    """Timers that are due at one instant run in this order."""
 
-    START, END, EVENT, TIMEOUT = range(4)
+    POD_START = auto()
+    POD_END = auto()
+    EVENT = auto()
+    GANG_TIMEOUT = auto()
 
 
 @dataclass(eq=False, slots=True)
@@ -30,28 +33,29 @@ class Timer:
 class Clock:
     def __init__(self) -> None:
         self.now = 0.0
-        self._timers: list[tuple[float, Turn, int, Timer]] = []
+        self._timers: list[tuple[float, TimerKind, int, Timer]] = []
         self._numbers = count()
 
-    def at(self, time: float, turn: Turn, action: Callable[[], None]) -> Timer:
+    def at(self, time: float, kind: TimerKind, action: Callable[[], None]) -> Timer:
         if time > LATEST:
             raise InputError(f"an arrival, a startup or a duration ends at {time:g} s, past the limit of {LATEST:g} s")
         timer = Timer(action)
         # Rounded, so that 0.1 + 0.2 is the same instant as 0.3.
-        heappush(self._timers, (max(round(time, 9), self.now), turn, next(self._numbers), timer))
+        heappush(self._timers, (max(round(time, 9), self.now), kind, next(self._numbers), timer))
         return timer
 
     def next_time(self) -> float:
+        """When the next timer is due; infinity if there is none."""
         while self._timers and self._timers[0][-1].action is None:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else math.inf
 
-    def run_turn(self) -> bool:
-        """Runs all that is due now in the earliest turn. False if nothing is."""
+    def run_due(self) -> bool:
+        """Runs the timers of the first kind that has any due now. False if none is due."""
         if self.next_time() > self.now:
             return False
-        turn = self._timers[0][1]
-        while self.next_time() <= self.now and self._timers[0][1] == turn:
+        kind = self._timers[0][1]
+        while self.next_time() <= self.now and self._timers[0][1] == kind:
             if action := heappop(self._timers)[-1].action:
                 action()
         return True

@@ -2,81 +2,121 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from podfit.encoding.arrays import Bools
-from podfit.events.queue import Entry
-
-if TYPE_CHECKING:
-    from podfit.events.queue import Queue
-    from podfit.simulation.occupancy import Live
+from podfit.events.pods import QueueEntry
+from podfit.events.queue import SchedulingQueue
 
 
-def _rank(entry: Entry) -> tuple[float, int]:
-    return -entry.priority, entry.first_stamp
+class ClosedNodes(NamedTuple):
+    nodes: Bools
+    first_ahead: QueueEntry
+    """The first of the entries that close them."""
+
+    def cover(self, usable: Bools) -> bool:
+        """Whether none of those nodes is left open."""
+        return not (usable & ~self.nodes).any()
 
 
-class Order:
+@dataclass
+class _Line:
+    """The parked entries that could use the same nodes."""
+
+    usable: Bools
+    heap: list[tuple[tuple[float, int], int, QueueEntry]] = field(default_factory=list)
+    """Rank, version and entry."""
+
+
+class QueueOrder:
     """Under `strict`, an entry that waits for room closes the nodes that it could use to every entry behind it.
 
     One that finds all its own nodes closed is parked. Parked entries go on one at a time, so a long queue costs no
     more for each entry than a short one. Under plain backfill nothing is ever closed.
     """
 
-    def __init__(self, queue: Queue, live: Live, *, strict: bool) -> None:
-        self._queue, self._live, self.strict = queue, live, strict
-        self._heads: dict[Entry, Bools] = {}
-        self._lines: dict[bytes, tuple[Bools, list[tuple[tuple[float, int], int, Entry]]]] = {}
-        """The parked entries, by the nodes that they could use."""
-        self._parked: dict[Entry, int] = {}
-        self._epoch, self._opened, self._moved = -1, False, False
+    def __init__(self, queue: SchedulingQueue, *, strict: bool) -> None:
+        self.strict = strict
+        self._queue = queue
+        self._closing: dict[QueueEntry, Bools] = {}
+        """The entries that wait for room, with the nodes that each closes."""
+        self._lines: dict[bytes, _Line] = {}
+        self._parked: dict[QueueEntry, int] = {}
+        """Each with the version under which it stands in its line."""
+        self._epoch = -1
+        self._nodes_opened = False
+        self._changed = False
 
-    def __bool__(self) -> bool:
-        """Whether anything waits its turn."""
-        return bool(self._heads or self._parked)
+    @property
+    def has_waiting(self) -> bool:
+        """Whether any entry closes nodes or is parked."""
+        return bool(self._closing or self._parked)
 
-    def closed_to(self, entry: Entry) -> tuple[Bools, Entry] | None:
-        """The nodes, and the first of the entries that close them."""
-        ahead = sorted((head for head in self._heads if _rank(head) < _rank(entry)), key=_rank)
+    def closed_to(self, entry: QueueEntry) -> ClosedNodes | None:
+        ahead = sorted((other for other in self._closing if _rank(other) < _rank(entry)), key=_rank)
         if not ahead:
             return None
-        closed = self._heads[ahead[0]]
-        for head in ahead[1:]:
-            closed = closed | self._heads[head]
-        return closed, ahead[0]
+        closed = self._closing[ahead[0]]
+        for other in ahead[1:]:
+            closed = closed | self._closing[other]
+        return ClosedNodes(closed, ahead[0])
 
-    def wait(self, entry: Entry, usable: Bools) -> None:
-        """The entry has been refused for want of room on those nodes."""
-        if self.strict and usable.any():
-            self._opened |= entry in self._heads and bool((self._heads[entry] & ~usable).any())
-            self._heads[entry], self._moved = usable, True
-            self._parked.pop(entry, None)
-        else:
+    def wait_for_room(self, entry: QueueEntry, usable: Bools) -> None:
+        """The entry has been rejected for want of room on those nodes."""
+        if not (self.strict and usable.any()):
             self.remove(entry)
+            return
+        if entry in self._closing and (self._closing[entry] & ~usable).any():
+            self._nodes_opened = True
+        self._closing[entry] = usable
+        self._parked.pop(entry, None)
+        self._changed = True
 
-    def park(self, entry: Entry, usable: Bools) -> None:
-        self._heads.pop(entry, None)
-        self._parked[entry], self._moved = entry.ticket, True
-        heappush(self._lines.setdefault(usable.tobytes(), (usable, []))[1], (_rank(entry), entry.ticket, entry))
+    def park(self, entry: QueueEntry, usable: Bools) -> None:
+        self._closing.pop(entry, None)
+        self._parked[entry] = entry.version
+        self._changed = True
+        line = self._lines.setdefault(usable.tobytes(), _Line(usable))
+        heappush(line.heap, (_rank(entry), entry.version, entry))
 
-    def remove(self, entry: Entry) -> None:
-        if self.strict:
-            self._opened |= self._heads.pop(entry, None) is not None
-            self._parked.pop(entry, None)
-            self._moved = True
+    def remove(self, entry: QueueEntry) -> None:
+        if not self.strict:
+            return
+        if self._closing.pop(entry, None) is not None:
+            self._nodes_opened = True
+        self._parked.pop(entry, None)
+        self._changed = True
 
-    def move_up(self) -> None:
-        """Makes active those whose turn may have come."""
-        if self._epoch != self._live.epoch:
-            for entry in (*self._heads, *self._parked):
+    def activate_next(self, epoch: int) -> None:
+        """Makes active those whose turn may have come. Sets of nodes from another `epoch` are out of date."""
+        if self._epoch != epoch:
+            self._epoch = epoch
+            for entry in (*self._closing, *self._parked):
                 self._queue.activate(entry)
-            self._heads, self._lines, self._parked, self._epoch = {}, {}, {}, self._live.epoch
-        for head in self._heads if self._opened else ():
-            self._queue.activate(head)
-        for usable, line in self._lines.values() if self._moved else ():
-            while line and self._parked.get(line[0][2]) != line[0][1]:
-                heappop(line)
-            if line and ((closed := self.closed_to(line[0][2])) is None or (usable & ~closed[0]).any()):
-                self._queue.activate(line[0][2])
-        self._opened = self._moved = False
+            self._closing.clear()
+            self._lines.clear()
+            self._parked.clear()
+        if self._nodes_opened:
+            for entry in self._closing:
+                self._queue.activate(entry)
+        if self._changed:
+            for line in self._lines.values():
+                self._activate_first(line)
+        self._nodes_opened = False
+        self._changed = False
+
+    def _activate_first(self, line: _Line) -> None:
+        while line.heap:
+            _, version, entry = line.heap[0]
+            if self._parked.get(entry) == version:
+                closed = self.closed_to(entry)
+                if closed is None or not closed.cover(line.usable):
+                    self._queue.activate(entry)
+                return
+            heappop(line.heap)
+
+
+def _rank(entry: QueueEntry) -> tuple[float, int]:
+    return -entry.priority, entry.first_sequence

@@ -1,31 +1,21 @@
-"""A pod as it lives through a simulation, and its conditions."""
+"""A pod's status, and the entry by which it waits in the scheduling queue."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass, field
+from heapq import heappush
+from typing import Literal, TypeAlias
 
-if TYPE_CHECKING:
-    from podfit.controllers.manager import Replicas
-    from podfit.encoding.arrays import Bools
-    from podfit.encoding.model import Phase, Template
-    from podfit.events.clock import Timer
-    from podfit.events.queue import Entry
-    from podfit.scenarios.applying import NewPod
+from podfit.encoding.arrays import Bools
+from podfit.encoding.model import Phase, Template
+from podfit.events.clock import Timer
+from podfit.events.conditions import StatusCondition
+from podfit.scenarios.applying import NewPod
 
-
-class Condition(NamedTuple):
-    status: bool
-    reason: str
-    message: str
-    since: float
-    """`lastTransitionTime`."""
-
-
-def condition_after(old: Condition | None, now: float, status: bool, reason: str = "", message: str = "") -> Condition:
-    """The time moves only when the status flips."""
-    return Condition(status, reason, message, old.since if old and old.status == status else now)
+Place: TypeAlias = Literal["", "active", "backoff", "unschedulable", "gated", "in flight"]
+Hold: TypeAlias = Literal["", "nominated", "reserved"]
+"""Why a pod takes up room on a node without being bound: it has preempted, or waits for its NonStrict gang."""
 
 
 @dataclass(eq=False, slots=True)
@@ -37,36 +27,38 @@ class PodRun:
     template: Template
     created_at: float
     number: int
-    """The queue's stamp at its creation, which orders the pods of one instant."""
+    """The queue's sequence number at its creation, which orders the pods of one instant."""
     target: str = ""
     """The node that a DaemonSet pod is for."""
     terminating: bool = False
+    ordinal: int | None = None
+    """Its index in its workload."""
     phase: Phase = "Pending"
     node: str = ""
     """Where it was bound."""
-    seat: str = ""
+    host: str = ""
     """The node on which it takes up room now, bound or not."""
-    hold: Literal["", "nominated", "reserved"] = ""
-    """Why it has a seat though it is not bound: it has preempted, or it waits for the rest of a NonStrict gang."""
+    hold: Hold = ""
     devices: int = 0
+    """The GPUs of its host that it uses, a bit for each."""
     signature: int = -1
-    entry: Entry | None = None
-    other_attempts: int = 0
+    entry: QueueEntry | None = None
+    earlier_attempts: int = 0
+    """What to add to the attempts of its entry to get its own."""
     batched: bool = False
     bound_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
     outcome: str = ""
-    condition: Condition | None = None
-    replicas: Replicas | None = None
-    ordinal: int | None = None
+    condition: StatusCondition | None = None
     timer: Timer | None = None
-    usable: Bools | None = None
-    """Once it has been refused: by node number, the nodes on which it could start if other jobs ended."""
+    """For its start or its end."""
+    usable_nodes: Bools | None = None
+    """Once it has been rejected: by node number, the nodes on which it could start if other jobs ended."""
 
     @property
     def attempts(self) -> int:
-        return self.other_attempts + (self.entry.all_attempts if self.entry else 0)
+        return self.earlier_attempts + (self.entry.all_attempts if self.entry else 0)
 
     @property
     def priority(self) -> int:
@@ -77,22 +69,91 @@ class PodRun:
         return not self.node and self.ended_at is None
 
     @property
-    def kind(self) -> Hashable:
+    def wake_key(self) -> Hashable:
         """All that decides which events wake it."""
         template = self.template
         return template.spec, template.namespace, template.labels if template.spec.spread else ()
 
     @property
-    def scheduled(self) -> Condition | None:
+    def scheduled(self) -> StatusCondition | None:
         """`PodScheduled`, with the message of the latest attempt."""
-        return self.verdict_of(self.entry.leader) if self.entry else self.condition
+        return self.condition_under(self.entry.leader) if self.entry else self.condition
 
-    def verdict_of(self, leader: Entry) -> Condition | None:
-        """Its condition after the attempts that the leader of its crowd has made for it."""
+    def condition_under(self, leader: QueueEntry) -> StatusCondition | None:
+        """Its condition after the attempts that the leader of its `EqualEntries` has made for it."""
         if self.condition and leader is not self.entry:
             return self.condition._replace(message=leader.message)
         return self.condition
 
-    def queue_in(self, entry: Entry | None) -> None:
-        self.other_attempts = self.attempts - (entry.all_attempts if entry else 0)
+    def set_entry(self, entry: QueueEntry | None) -> None:
+        """It keeps its count of attempts."""
+        self.earlier_attempts = self.attempts - (entry.all_attempts if entry else 0)
         self.entry = entry
+
+
+@dataclass(eq=False, slots=True)
+class QueueEntry:
+    """A pod, or the waiting members of gangs that start together."""
+
+    name: str
+    priority: float = 0
+    pods: list[PodRun] = field(default_factory=list)
+    gangs: tuple[str, ...] = ()
+    wake_key: Hashable = None
+    """Entries with the same key and the same rejectors are woken by the same events."""
+    place: Place = ""
+    timestamp: float = 0.0
+    attempts: int = 0
+    rejections: int = 0
+    errors: int = 0
+    rejectors: frozenset[str] = frozenset()
+    """The plugins that refused it in its last attempt."""
+    message: str = ""
+    sequence: int = 0
+    """Orders equal timestamps."""
+    first_sequence: int = 0
+    """Its `sequence` when it was added, which gives the order of arrival."""
+    version: int = 0
+    """Changes with each move, which makes the heap items of its earlier places void."""
+    pods_counted: int = 0
+    """How many pods it adds to the depth of its place."""
+    events_seen: int = 0
+    """While in flight, how many of the queue's remembered events its attempt takes into account."""
+    changes_seen: int = -1
+    """`History.changes` at its last attempt."""
+    waits_for_turn: bool = False
+    """It waits behind another entry and not for the cluster, so no flush wakes it."""
+    equals: EqualEntries | None = None
+
+    @property
+    def leader(self) -> QueueEntry:
+        """The entry whose place, timestamp and message hold for this one."""
+        return self.equals.leader if self.equals else self
+
+    @property
+    def all_attempts(self) -> int:
+        """With those that a leader has made for it."""
+        if self.equals and self.equals.leader is not self:
+            return self.attempts + self.equals.shared_attempts
+        return self.attempts
+
+
+@dataclass(eq=False)
+class EqualEntries:
+    """Entries at the longest backoff that would fail alike. A failed attempt of the leader counts for each of them.
+
+    Without this a backlog would cost the square of its length, since every pod that ends wakes all of it.
+    """
+
+    leader: QueueEntry
+    followers: list[tuple[int, int, QueueEntry]] = field(default_factory=list)
+    """A heap of sequence, version and entry."""
+    follower_pods: int = 0
+    shared_attempts: int = 0
+
+    def add_follower(self, entry: QueueEntry, attempts: int) -> None:
+        entry.equals = self
+        entry.attempts = attempts - self.shared_attempts
+        entry.pods_counted = len(entry.pods)
+        self.follower_pods += entry.pods_counted
+        heappush(self.followers, (entry.sequence, entry.version, entry))

@@ -4,97 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
-if TYPE_CHECKING:
-    from podfit.events.pods import PodRun
+from podfit.events.pods import EqualEntries, Place, QueueEntry
+from podfit.events.waking import ClusterEvent
 
-Place: TypeAlias = Literal["", "active", "backoff", "unschedulable", "gated", "in flight"]
 _Heap: TypeAlias = list[tuple[Any, ...]]
-"""Each item ends in a ticket and an entry, and is void once the entry has another ticket."""
+"""Each item ends in a version and an entry, and is void once the entry has another version."""
 
-POOL_TIMEOUT, POOL_PERIOD = 300, 30
-_IDLE_PERIOD = POOL_TIMEOUT + POOL_PERIOD
+POOL_TIMEOUT = 300
+"""Seconds in the pool after which an entry is tried again, though no event has woken it."""
+_POOL_PERIOD = 30
+"""Seconds between the flushes of the pool."""
+_RETRY_PERIOD = POOL_TIMEOUT + _POOL_PERIOD
 LONG_QUEUE = 64
-"""With more waiting pods than this, equal entries that fail together go on as a crowd."""
+"""With more waiting pods than this, equal entries that fail together go on as `EqualEntries`."""
 
 
 class AlreadyQueuedError(ValueError):
     """The entry has a place already, and nothing about it has changed."""
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
-    """A pod, or the waiting members of gangs that start together."""
-
-    name: str
-    priority: float = 0
-    pods: list[PodRun] = field(default_factory=list)
-    gangs: tuple[str, ...] = ()
-    kind: Hashable = None
-    """Entries of one kind and with the same rejectors are woken by the same events."""
-    place: Place = ""
-    timestamp: float = 0.0
-    attempts: int = 0
-    rejections: int = 0
-    errors: int = 0
-    rejectors: frozenset[str] = frozenset()
-    message: str = ""
-    first_stamp: int = 0
-    stamp: int = 0
-    """Orders equal timestamps."""
-    ticket: int = 0
-    counted: int = 0
-    """How many pods it adds to the depth of its place."""
-    heard: int = 0
-    """While in flight, how many of the remembered events came before its pop."""
-    judged: int = -1
-    """How many changes the cluster had seen at its last attempt."""
-    patient: bool = False
-    """It waits for its turn and not for the cluster, so no flush wakes it."""
-    crowd: Crowd | None = None
-
-    @property
-    def leader(self) -> Entry:
-        """The entry whose place, timestamp and verdict hold for this one."""
-        return self.crowd.leader if self.crowd else self
-
-    @property
-    def all_attempts(self) -> int:
-        return self.attempts + (self.crowd.rounds if self.crowd and self.crowd.leader is not self else 0)
-
-
-@dataclass(eq=False)
-class Crowd:
-    """Equal entries at the longest backoff. One attempt of the leader stands for one of each, if it fails.
-
-    Without this a backlog would cost the square of its length, since every pod that ends wakes all of it.
-    """
-
-    leader: Entry
-    followers: _Heap = field(default_factory=list)
-    pods: int = 0
-    """Of the followers."""
-    rounds: int = 0
-
-    def take(self, entry: Entry, attempts: int) -> None:
-        entry.crowd, entry.attempts, entry.counted = self, attempts - self.rounds, len(entry.pods)
-        self.pods += entry.counted
-        heappush(self.followers, (entry.stamp, entry.ticket, entry))
-
-
-class Event(Protocol):
-    @property
-    def ignored_by(self) -> frozenset[str]:
-        """The rejectors for which it never wakes a pod."""
-
-    def wakes(self, entry: Entry) -> bool: ...
-
-
-class Queue:
+class SchedulingQueue:
     """With `by_arrival`, a failed attempt does not send an entry behind its equals."""
 
     def __init__(
@@ -105,265 +38,309 @@ class Queue:
         pop_from_backoff: bool = False,
         by_arrival: bool = False,
     ) -> None:
-        self.initial_backoff, self.max_backoff = initial_backoff, max_backoff
-        self.pop_from_backoff, self.by_arrival = pop_from_backoff, by_arrival
-        self._doublings = math.log2(max_backoff) - math.log2(initial_backoff) + 2
+        self._initial_backoff = initial_backoff
+        self._max_backoff = max_backoff
+        self._pop_from_backoff = pop_from_backoff
+        self._by_arrival = by_arrival
+        self._most_doublings = math.log2(max_backoff) - math.log2(initial_backoff) + 2
         self.cycle = 0
         self.depth: dict[Place, int] = dict.fromkeys(get_args(Place), 0)
         """The pods in each place."""
         self._numbers = count(1)
         self._active: _Heap = []
         self._backoff: _Heap = []
-        self._after_error: _Heap = []
-        self._oldest: _Heap = []
-        self._pool: dict[frozenset[str], dict[Hashable, dict[Entry, None]]] = {}
-        self._events: list[Event] = []
-        self._gathering: dict[Hashable, Entry] = {}
-        """For each shape, the entry that failed last."""
+        self._error_backoff: _Heap = []
+        self._pool_by_age: _Heap = []
+        self._pool: dict[frozenset[str], dict[Hashable, dict[QueueEntry, None]]] = {}
+        """By rejectors, and then by wake key."""
+        self._events: list[tuple[ClusterEvent, QueueEntry | None]] = []
+        """Those that came while an entry was in flight, each with the one entry that it is about, if any."""
+        self._last_failed: dict[Hashable, QueueEntry] = {}
+        """By shape."""
 
-    def delay(self, entry: Entry) -> float:
-        failures = entry.errors or entry.rejections
-        if failures > self._doublings:
-            return self.max_backoff
-        return min(math.ldexp(self.initial_backoff, failures - 1), self.max_backoff) if failures else 0.0
+    def delay(self, failures: int) -> float:
+        """The seconds of backoff after so many failures."""
+        if not failures:
+            return 0.0
+        if failures > self._most_doublings:
+            return self._max_backoff
+        return min(math.ldexp(self._initial_backoff, failures - 1), self._max_backoff)
 
-    def expiry(self, entry: Entry) -> float:
-        """When its delay is over."""
-        exact = entry.timestamp + (delay := self.delay(entry))
-        return math.floor(exact) + 1 if self.pop_from_backoff and delay else exact
+    def expiry(self, entry: QueueEntry) -> float:
+        """When its backoff is over."""
+        delay = self.delay(entry.errors or entry.rejections)
+        exact = entry.timestamp + delay
+        return math.floor(exact) + 1 if self._pop_from_backoff and delay else exact
 
-    def next_stamp(self) -> int:
+    def next_sequence(self) -> int:
         return next(self._numbers)
 
-    def add(self, entry: Entry, now: float, *, gated: bool = False) -> None:
+    def add(self, entry: QueueEntry, now: float, *, gated: bool = False) -> None:
         """Among its equals it stands where its first pod was created."""
-        self._refuse_duplicate(entry, allowed="")
+        _require_place(entry, "")
         entry.timestamp = now
-        entry.stamp = entry.first_stamp = min((pod.number for pod in entry.pods), default=0) or next(self._numbers)
+        entry.sequence = min((pod.number for pod in entry.pods), default=0) or next(self._numbers)
+        entry.first_sequence = entry.sequence
         self._move(entry, "gated" if gated else "active")
 
-    def pop(self) -> Entry | None:
-        head = _head(self._active) or (_head(self._backoff) if self.pop_from_backoff else None)
+    def pop(self) -> QueueEntry | None:
+        head = _head(self._active)
+        if head is None and self._pop_from_backoff:
+            head = _head(self._backoff)
         if head is None:
             return None
-        entry: Entry = head[-1]
+        entry: QueueEntry = head[-1]
         if not self.depth["in flight"]:
             self._events.clear()
         self._move(entry, "in flight")
         self.cycle += 1
         entry.attempts += 1
-        entry.heard = len(self._events)
+        entry.events_seen = len(self._events)
         return entry
 
-    def catch_up(self, entry: Entry) -> None:
-        """The verdict on an entry in flight takes in all that has happened so far."""
-        entry.heard = len(self._events)
+    def mark_events_seen(self, entry: QueueEntry) -> None:
+        """Says that the attempt on an entry in flight takes into account all that has happened so far."""
+        entry.events_seen = len(self._events)
 
-    def reject(self, entry: Entry, now: float, rejectors: Iterable[str], shape: Hashable = None) -> None:
+    def reject(self, entry: QueueEntry, now: float, rejectors: Iterable[str], shape: Hashable = None) -> None:
         """Returns an entry from a failed attempt. No rejectors stand for an internal error.
 
-        Entries with one `shape` get the same verdicts. A long queue gathers them, and keeps the order of its ties.
+        Entries with one `shape` fail alike. A long queue joins them, and keeps the order of its ties.
         """
         if not entry.place:
             return
-        self._refuse_duplicate(entry, allowed="in flight")
-        settled = sum(self.depth.values()) > LONG_QUEUE and self.delay(entry) == self.max_backoff
-        entry.stamp = entry.stamp if settled or entry.crowd else next(self._numbers)
-        entry.timestamp, entry.rejectors = now, frozenset(rejectors)
-        if entry.crowd:
-            entry.crowd.rounds += 1
+        _require_place(entry, "in flight")
+        in_backlog = self._is_long() and self.delay(entry.errors or entry.rejections) == self._max_backoff
+        if entry.equals:
+            entry.equals.shared_attempts += 1
+        elif not in_backlog:
+            entry.sequence = next(self._numbers)
+        entry.timestamp = now
+        entry.rejectors = frozenset(rejectors)
         if not entry.rejectors:
             entry.errors += 1
             self._move(entry, "backoff")
             return
-        entry.rejections, entry.errors = entry.rejections + 1, 0
-        if entry.heard < len(self._events) and any(_matches(event, entry) for event in self._events[entry.heard :]):
+        entry.rejections += 1
+        entry.errors = 0
+        if entry.events_seen < len(self._events) and self._missed_an_event(entry):
             self._wake(entry, now)
+        elif in_backlog and shape is not None:
+            self._move(self._join_equals(entry, shape), "unschedulable")
         else:
-            self._move(self._gathered(entry, shape) if settled and shape is not None else entry, "unschedulable")
+            self._move(entry, "unschedulable")
 
-    def single_out(self, entry: Entry) -> None:
-        """Takes an entry out of its crowd. The crowd of one in flight has yet to be popped."""
-        if (crowd := entry.crowd) is None:
+    def separate(self, entry: QueueEntry) -> None:
+        """Takes an entry out of its `EqualEntries`. If it is in flight, the others go back to active."""
+        equals = entry.equals
+        if equals is None:
             return
-        leader, head = crowd.leader, _head(crowd.followers)
-        place, other = leader.place, entry if entry is not leader else head and head[-1]
-        if other:
-            crowd.pods -= other.counted
-            other.attempts, other.counted, other.crowd = other.all_attempts, 0, None
-            other.timestamp, other.rejectors, other.judged = leader.timestamp, leader.rejectors, leader.judged
-            other.rejections, other.message = leader.rejections, leader.message
-            for pod in other.pods:
-                pod.condition = pod.verdict_of(leader)
+        leader = equals.leader
+        place = leader.place
+        follower: QueueEntry | None = entry
+        if entry is leader:
+            head = _head(equals.followers)
+            follower = head[-1] if head else None
+        if follower:
+            _stop_following(follower, equals)
             if entry is leader:
-                crowd.leader, other.crowd = other, crowd
-        entry.crowd = None
+                equals.leader = follower
+                follower.equals = equals
+        entry.equals = None
         self._move(leader, place)
-        if other:
-            self._move(other, "active" if place == "in flight" else place)
+        if follower:
+            self._move(follower, "active" if place == "in flight" else place)
 
-    def disperse(self, entries: Iterable[Entry]) -> None:
+    def separate_all(self, entries: Iterable[QueueEntry]) -> None:
         """For when entries that were equal may no longer be."""
-        self._gathering.clear()
+        self._last_failed.clear()
         for entry in entries:
-            self.single_out(entry)
+            self.separate(entry)
 
-    def _gathered(self, entry: Entry, shape: Hashable) -> Entry:
-        """The leader of the entry's crowd, once any other of its shape that has failed at this instant has joined."""
-        other = self._gathering.get(shape)
-        self._gathering[shape] = entry
-        if other is None or other is entry or other.place != "unschedulable":
-            return entry
-        if (other.timestamp, other.rejectors, other.judged) != (entry.timestamp, entry.rejectors, entry.judged):
-            return entry
-        crowds = [each.crowd or Crowd(each) for each in (entry, other)]
-        small, large = sorted(crowds, key=lambda crowd: crowd.pods)
-        leader, second = sorted((entry, other), key=lambda each: each.stamp)
-        for _, ticket, each in small.followers:
-            if ticket == each.ticket:
-                large.take(each, each.all_attempts)
-        for each in (leader, second):
-            self._move(each, "")
-        large.leader, leader.crowd, self._gathering[shape] = leader, large, leader
-        large.take(second, second.attempts)
-        return leader
-
-    def remove(self, entry: Entry) -> None:
-        self.single_out(entry)
+    def remove(self, entry: QueueEntry) -> None:
+        self.separate(entry)
         self._move(entry, "")
 
-    def update(self, entry: Entry, priority: float, kind: Hashable, *, gated: bool = False) -> None:
+    def update(self, entry: QueueEntry, priority: float, wake_key: Hashable, *, gated: bool = False) -> None:
         """Takes note of an entry's changed pods. It keeps its timestamp, and losing its last gate makes it active."""
-        self.single_out(entry)
-        place = "gated" if gated else "active" if entry.place == "gated" else entry.place
+        self.separate(entry)
+        place = entry.place
+        if gated:
+            place = "gated"
+        elif place == "gated":
+            place = "active"
         self._move(entry, "")
-        entry.priority, entry.kind = priority, kind
+        entry.priority = priority
+        entry.wake_key = wake_key
         self._move(entry, place)
 
-    def activate(self, entry: Entry) -> None:
-        """Ignores any delay."""
-        self.single_out(entry)
+    def activate(self, entry: QueueEntry) -> None:
+        """Makes a waiting entry active, whatever is left of its backoff."""
+        self.separate(entry)
         if entry.place in ("unschedulable", "backoff"):
             self._move(entry, "active")
 
-    def start_over(self, entry: Entry, now: float) -> None:
+    def restart_backoff(self, entry: QueueEntry, now: float) -> None:
         """Sends a waiting entry to backoff as if it had failed just now."""
-        self.single_out(entry)
+        self.separate(entry)
         if entry.place in ("unschedulable", "backoff", "active"):
             self._move(entry, "in flight")
-            entry.timestamp, entry.stamp = now, next(self._numbers)
+            entry.timestamp = now
+            entry.sequence = next(self._numbers)
             self._wake(entry, now)
 
-    def notify(self, event: Event, now: float, only: Entry | None = None) -> None:
+    def notify(self, event: ClusterEvent, now: float, only: QueueEntry | None = None) -> None:
         """Wakes the pooled entries that the event may help. An event about one entry names it as `only`."""
         if self.depth["in flight"]:
-            self._events.append(event if only is None else _About(only, event))
+            self._events.append((event, only))
         if only is not None:
-            self.single_out(only)
-            woken = [only] if only.place == "unschedulable" and _matches(event, only) else []
-        else:
-            woken = [
-                entry
-                for rejectors, kinds in self._pool.items()
-                if not rejectors <= event.ignored_by
-                for alike in kinds.values()
-                if event.wakes(next(iter(alike)))
-                for entry in alike
-            ]
+            self.separate(only)
+            if only.place == "unschedulable" and event.wakes(only):
+                self._wake(only, now)
+            return
+        woken = [
+            entry
+            for rejectors, by_key in self._pool.items()
+            if not rejectors <= event.ignored_by
+            for alike in by_key.values()
+            if event.wakes(next(iter(alike)))
+            for entry in alike
+        ]
         for entry in woken:
             self._wake(entry, now)
 
     def flush(self, now: float) -> None:
         """Does what the two periodic flushes have done by now."""
-        while (head := _head(self._oldest)) and _pool_tick(head[0]) <= now:
+        while (head := _head(self._pool_by_age)) and _pool_flush_for(head[0]) <= now:
             self._wake(head[-1], now)
-        for heap in (self._backoff, self._after_error):
+        for heap in (self._backoff, self._error_backoff):
             while (head := _head(heap)) and math.ceil(head[0]) <= now:
                 self._move(head[-1], "active")
 
     def next_backoff_flush(self) -> float:
-        heads = filter(None, (_head(self._backoff), _head(self._after_error)))
+        heads = filter(None, (_head(self._backoff), _head(self._error_backoff)))
         return min((float(math.ceil(head[0])) for head in heads), default=math.inf)
 
     def next_pool_flush(self) -> float:
-        head = _head(self._oldest)
-        return _pool_tick(head[0]) if head else math.inf
+        head = _head(self._pool_by_age)
+        return _pool_flush_for(head[0]) if head else math.inf
 
-    def pooled(self) -> Iterable[Entry]:
-        """Those that a flush can wake, without their followers."""
-        return (item[-1] for item in self._oldest if item[-2] == item[-1].ticket)
+    def pooled(self) -> Iterable[QueueEntry]:
+        """The entries that a flush can wake, without their followers."""
+        return (entry for _, version, entry in self._pool_by_age if version == entry.version)
 
-    def fail_until(self, end: float) -> None:
+    def count_failures_until(self, end: float) -> None:
         """Counts, without running them, the pool's retries before `end`. The caller knows that each would fail."""
-        retried, is_long = [], sum(self.depth.values()) > LONG_QUEUE
+        retried = []
         for entry in self.pooled():
-            if (first := _pool_tick(entry.timestamp)) < end:
-                retries = math.ceil((end - first) / _IDLE_PERIOD)
-                retried.append((first + (retries - 1) * _IDLE_PERIOD, retries, entry))
-        # Of those that share their last tick, one that has been retried less often was stamped before the others.
-        retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], each[2].timestamp, each[2].stamp))
+            first = _pool_flush_for(entry.timestamp)
+            if first < end:
+                retries = math.ceil((end - first) / _RETRY_PERIOD)
+                retried.append((first + (retries - 1) * _RETRY_PERIOD, retries, entry))
+        # Of those that share their last flush, one that has been retried less often failed before the others.
+        retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], each[2].timestamp, each[2].sequence))
+        keeps_order = self._is_long()
         for last, retries, entry in retried:
-            entry.timestamp, entry.stamp = last, entry.stamp if is_long else next(self._numbers)
-            if entry.crowd:
-                entry.crowd.rounds += retries
-            entry.attempts, entry.rejections = entry.attempts + retries, entry.rejections + retries
+            entry.timestamp = last
+            if not keeps_order:
+                entry.sequence = next(self._numbers)
+            if entry.equals:
+                entry.equals.shared_attempts += retries
+            entry.attempts += retries
+            entry.rejections += retries
             self.cycle += retries
             self._move(entry, "unschedulable")
 
-    def _refuse_duplicate(self, entry: Entry, allowed: Place) -> None:
-        if entry.place != allowed:
-            raise AlreadyQueuedError(f"{entry.name} is already in the queue: {entry.place}")
+    def _is_long(self) -> bool:
+        return sum(self.depth.values()) > LONG_QUEUE
 
-    def _wake(self, entry: Entry, now: float) -> None:
+    def _missed_an_event(self, entry: QueueEntry) -> bool:
+        """Whether an event that came during its attempt would have woken it."""
+        return any(only in (None, entry) and event.wakes(entry) for event, only in self._events[entry.events_seen :])
+
+    def _join_equals(self, entry: QueueEntry, shape: Hashable) -> QueueEntry:
+        """Joins the entry with any other of its shape that has failed at this instant, and returns their leader."""
+        other = self._last_failed.get(shape)
+        self._last_failed[shape] = entry
+        if other is None or other is entry or other.place != "unschedulable" or _failure(other) != _failure(entry):
+            return entry
+        both = [each.equals or EqualEntries(each) for each in (entry, other)]
+        smaller, larger = sorted(both, key=lambda equals: equals.follower_pods)
+        leader, second = sorted((entry, other), key=lambda each: each.sequence)
+        for _, version, follower in smaller.followers:
+            if version == follower.version:
+                larger.add_follower(follower, follower.all_attempts)
+        self._move(leader, "")
+        self._move(second, "")
+        larger.leader = leader
+        leader.equals = larger
+        larger.add_follower(second, second.attempts)
+        self._last_failed[shape] = leader
+        return leader
+
+    def _wake(self, entry: QueueEntry, now: float) -> None:
         self._move(entry, "backoff" if now < self.expiry(entry) else "active")
 
-    def _move(self, entry: Entry, place: Place) -> None:
+    def _move(self, entry: QueueEntry, place: Place) -> None:
         if entry.place == "unschedulable":
-            kinds = self._pool[entry.rejectors]
-            del (alike := kinds[entry.kind])[entry]
+            by_key = self._pool[entry.rejectors]
+            alike = by_key[entry.wake_key]
+            del alike[entry]
             if not alike:
-                del kinds[entry.kind]
-        self.depth[entry.place] -= entry.counted
-        entry.place, entry.ticket = place, next(self._numbers)
-        entry.counted = (len(entry.pods) or 1) + (entry.crowd.pods if entry.crowd else 0) if place else 0
-        self.depth[place] += entry.counted
+                del by_key[entry.wake_key]
+        self.depth[entry.place] -= entry.pods_counted
+        entry.place = place
+        entry.version = next(self._numbers)
+        if not place:
+            entry.pods_counted = 0
+            return
+        entry.pods_counted = (len(entry.pods) or 1) + (entry.equals.follower_pods if entry.equals else 0)
+        self.depth[place] += entry.pods_counted
         if place == "in flight":
             return
-        order = (entry.first_stamp, 0) if self.by_arrival else (entry.timestamp, entry.stamp)
+        order = (entry.first_sequence, 0) if self._by_arrival else (entry.timestamp, entry.sequence)
         if place == "active":
-            heappush(self._active, (-entry.priority, *order, entry.ticket, entry))
+            heappush(self._active, (-entry.priority, *order, entry.version, entry))
         elif place == "backoff":
-            heap = self._after_error if entry.errors else self._backoff
-            heappush(heap, (self.expiry(entry), -entry.priority, *order, entry.ticket, entry))
+            heap = self._error_backoff if entry.errors else self._backoff
+            heappush(heap, (self.expiry(entry), -entry.priority, *order, entry.version, entry))
         elif place == "unschedulable":
-            self._pool.setdefault(entry.rejectors, {}).setdefault(entry.kind, {})[entry] = None
-            if not entry.patient:
-                heappush(self._oldest, (entry.timestamp, entry.ticket, entry))
+            self._pool.setdefault(entry.rejectors, {}).setdefault(entry.wake_key, {})[entry] = None
+            if not entry.waits_for_turn:
+                heappush(self._pool_by_age, (entry.timestamp, entry.version, entry))
 
 
-@dataclass(frozen=True)
-class _About:
-    entry: Entry
-    event: Event
-
-    @property
-    def ignored_by(self) -> frozenset[str]:
-        return self.event.ignored_by
-
-    def wakes(self, entry: Entry) -> bool:
-        return entry is self.entry and self.event.wakes(entry)
+def _require_place(entry: QueueEntry, place: Place) -> None:
+    if entry.place != place:
+        raise AlreadyQueuedError(f"{entry.name} is already in the queue: {entry.place}")
 
 
-def _matches(event: Event, entry: Entry) -> bool:
-    return not entry.rejectors <= event.ignored_by and event.wakes(entry)
+def _failure(entry: QueueEntry) -> object:
+    return entry.timestamp, entry.rejectors, entry.changes_seen
 
 
-def _pool_tick(timestamp: float) -> float:
+def _stop_following(follower: QueueEntry, equals: EqualEntries) -> None:
+    """Gives a follower, as its own, the attempts that the leader has made for it and the last one's result."""
+    leader = equals.leader
+    equals.follower_pods -= follower.pods_counted
+    follower.attempts = follower.all_attempts
+    follower.pods_counted = 0
+    follower.equals = None
+    follower.timestamp = leader.timestamp
+    follower.rejectors = leader.rejectors
+    follower.changes_seen = leader.changes_seen
+    follower.rejections = leader.rejections
+    follower.message = leader.message
+    for pod in follower.pods:
+        pod.condition = pod.condition_under(leader)
+
+
+def _pool_flush_for(timestamp: float) -> float:
     """The first flush of the pool that finds the timestamp more than `POOL_TIMEOUT` old."""
-    return float((timestamp + POOL_TIMEOUT) // POOL_PERIOD + 1) * POOL_PERIOD
+    return float((timestamp + POOL_TIMEOUT) // _POOL_PERIOD + 1) * _POOL_PERIOD
 
 
 def _head(heap: _Heap) -> tuple[Any, ...] | None:
-    while heap and heap[0][-2] != heap[0][-1].ticket:
+    while heap and heap[0][-2] != heap[0][-1].version:
         heappop(heap)
     return heap[0] if heap else None

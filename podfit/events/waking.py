@@ -1,4 +1,4 @@
-"""Which events wake a pooled pod, given the filters that refused it. Any event may satisfy another filter."""
+"""Which events wake a pooled pod, given the plugins that refused it."""
 
 from __future__ import annotations
 
@@ -10,21 +10,32 @@ from podfit.encoding.labels import matches, with_own_labels
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
 from podfit.encoding.spec import GPU, PODS, HostPort
-from podfit.events.queue import Entry
+from podfit.events.pods import QueueEntry
 
-RESOURCES, DEVICES, SELECTOR, TAINTS = "NodeResourcesFit", "SharedDevices", "NodeAffinity", "TaintToleration"
-CORDONED, PORTS, AFFINITY, SPREAD = "NodeUnschedulable", "NodePorts", "InterPodAffinity", "PodTopologySpread"
-GANG, ORDER = "Gang", "QueueOrder"
+RESOURCES = "NodeResourcesFit"
+DEVICES = "SharedDevices"
+SELECTOR = "NodeAffinity"
+TAINTS = "TaintToleration"
+CORDONED = "NodeUnschedulable"
+PORTS = "NodePorts"
+AFFINITY = "InterPodAffinity"
+SPREAD = "PodTopologySpread"
+GANG = "Gang"
+ORDER = "QueueOrder"
 _KNOWN = frozenset({RESOURCES, DEVICES, SELECTOR, TAINTS, CORDONED, PORTS, AFFINITY, SPREAD, GANG, ORDER})
+"""Every event wakes a pod that any other plugin has refused, so a new rule needs no entry here."""
 
 
-class Change:
-    """By itself, a request to move every pod."""
+class ClusterEvent:
+    """A change that may let a rejected pod fit. An instance of this class itself wakes every pod."""
 
     ignored_by: ClassVar[frozenset[str]] = frozenset()
+    """The rejectors for which it never wakes a pod."""
 
-    def wakes(self, entry: Entry) -> bool:
+    def wakes(self, entry: QueueEntry) -> bool:
         rejectors = entry.rejectors - self.ignored_by
+        if not rejectors:
+            return False
         if not rejectors <= _KNOWN:
             return True
         for template in {id(pod.template): pod.template for pod in entry.pods}.values():
@@ -34,17 +45,18 @@ class Change:
         return False
 
     def helps(self, rejector: str, pod: Template) -> bool:
+        """Whether a pod that this plugin refused may pass it now."""
         return True
 
 
-class GangChanged(Change):
+class GangChanged(ClusterEvent):
     """A member was added or ungated, or the PodGroup was added or updated."""
 
     ignored_by = _KNOWN - {GANG, ORDER}
 
 
 @dataclass(frozen=True)
-class BoundPodChanged(Change):
+class BoundPodChanged(ClusterEvent):
     """`old` is None for a pod that has just been bound, and `new` for one that has finished or gone."""
 
     old: Template | None
@@ -52,7 +64,8 @@ class BoundPodChanged(Change):
     ignored_by = _KNOWN - {RESOURCES, DEVICES, PORTS, AFFINITY, SPREAD}
 
     def helps(self, rejector: str, pod: Template) -> bool:
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         if rejector == AFFINITY:
             return old is None or new is None or old.labels != new.labels
         if rejector == SPREAD:
@@ -69,7 +82,7 @@ class PodBound(BoundPodChanged):
 
 
 @dataclass(frozen=True)
-class OwnUpdate(Change):
+class OwnUpdate(ClusterEvent):
     """The waiting pod itself was changed."""
 
     old: Template
@@ -77,8 +90,11 @@ class OwnUpdate(Change):
     ignored_by = frozenset({GANG})
 
     def helps(self, rejector: str, pod: Template) -> bool:
-        old, new = self.old.spec, self.new.spec
-        tolerations, relabelled = old.tolerations != new.tolerations, self.old.labels != self.new.labels
+        old = self.old.spec
+        new = self.new.spec
+        tolerations = old.tolerations != new.tolerations
+        relabelled = self.old.labels != self.new.labels
+        taints_count = any(each.honor_taints for each in new.spread)
         return {
             RESOURCES: _lowered(self.old, self.new),
             DEVICES: _lowered(self.old, self.new),
@@ -88,14 +104,12 @@ class OwnUpdate(Change):
             CORDONED: tolerations and tolerates(new.tolerations, CORDON),
             PORTS: old.host_ports != new.host_ports,
             AFFINITY: relabelled or (old.affinity, old.anti_affinity) != (new.affinity, new.anti_affinity),
-            SPREAD: relabelled
-            or old.spread != new.spread
-            or (tolerations and any(each.honor_taints for each in new.spread)),
+            SPREAD: relabelled or old.spread != new.spread or (tolerations and taints_count),
         }[rejector]
 
 
 @dataclass(frozen=True)
-class NodeChanged(Change):
+class NodeChanged(ClusterEvent):
     """`old` is None for a node that has joined, and `new` for one that has left."""
 
     old: Node | None
@@ -108,7 +122,8 @@ class NodeChanged(Change):
         return NodeTable([each for each in (self.old, self.new) if each])
 
     def helps(self, rejector: str, pod: Template) -> bool:
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         if rejector == SPREAD:
             return self._changes_domains(pod)
         if new is None:
@@ -122,7 +137,9 @@ class NodeChanged(Change):
             return old is None
         if rejector == AFFINITY:
             return old is None or old.labels != new.labels
-        asked = dict(pod.spec.requests) | {PODS: 1} | ({GPU: share.devices} if (share := pod.spec.gpu_share) else {})
+        asked = dict(pod.spec.requests) | {PODS: 1}
+        if pod.spec.gpu_share:
+            asked[GPU] = pod.spec.gpu_share.devices
         raised = old is None or any(new.allocatable.get(name, 0) > old.allocatable.get(name, 0) for name in asked)
         return raised and all(amount <= new.allocatable.get(name, 0) for name, amount in asked.items())
 
@@ -136,10 +153,11 @@ class NodeChanged(Change):
 
 
 def _lowered(old: Template, new: Template) -> bool:
+    """Whether the new template may ask for less of something."""
+    if old.spec.gpu_share != new.spec.gpu_share:
+        return True
     requests = dict(new.spec.requests)
-    return old.spec.gpu_share != new.spec.gpu_share or any(
-        requests.get(name, 0) < was for name, was in old.spec.requests
-    )
+    return any(requests.get(name, 0) < amount for name, amount in old.spec.requests)
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

@@ -13,13 +13,18 @@ from podfit.scenarios.kinds.karmada import ClusterAffinity, Member, Placement, R
 
 
 class SchedulingError(Exception):
+    """With the reason and the message of the binding's `Scheduled` condition."""
+
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
-        self.reason, self.message = reason, message
+        self.reason = reason
+        self.message = message
 
 
 @dataclass(frozen=True)
-class Request:
+class Division:
+    """What is to be divided among the clusters, and where its replicas are now."""
+
     resource: Resource
     replicas: int
     placement: Placement
@@ -31,22 +36,22 @@ class Request:
     """Divide all the replicas anew."""
 
 
-def assign(request: Request, members: Sequence[Member], affinity: ClusterAffinity | None) -> dict[str, int]:
+def assign(division: Division, members: Sequence[Member], affinity: ClusterAffinity | None) -> dict[str, int]:
     """The replicas for each target cluster."""
-    objections = {member.name: _objection(request, member, affinity) for member in members}
+    objections = {member.name: _objection(division, member, affinity) for member in members}
     if not (passing := [member for member in members if not objections[member.name]]):
         entries = sorted(f"{count} {reason}" for reason, count in Counter(objections.values()).items())
         reasons = ", ".join(entries) or "no cluster exists"
         raise SchedulingError("NoClusterFit", f"0/{len(members)} clusters are available: {reasons}.")
-    strategy = request.placement.strategy
-    if request.placement.spread_constraints and strategy != "static":
-        passing = _spread(request, passing)
-    if strategy == "duplicated" or not request.replicas:
-        return {member.name: request.replicas for member in passing}
+    strategy = division.placement.strategy
+    if division.placement.spread_constraints and strategy != "static":
+        passing = _spread(division, passing)
+    if strategy == "duplicated" or not division.replicas:
+        return {member.name: division.replicas for member in passing}
     if strategy == "static":
-        divided = webster(request.replicas, _static_weights(request.placement, passing), request.resource.uid)
+        divided = webster(division.replicas, _static_weights(division.placement, passing), division.resource.uid)
     else:
-        divided = _by_room(request, [member.name for member in passing])
+        divided = _by_room(division, [member.name for member in passing])
     return {name: count for name, count in divided.items() if count}
 
 
@@ -55,7 +60,9 @@ def webster(replicas: int, weights: Mapping[str, int], uid: str = "") -> dict[st
     names = sorted((name for name in weights if weights[name] > 0), reverse=bool(uid) and _fnv1a(uid) % 2 == 1)
     heap = [(-float(weights[name]), 0, place) for place, name in enumerate(names)]
     heapify(heap)
-    for _ in range(replicas if heap else 0):
+    if not heap:
+        return {}
+    for _ in range(replicas):
         _, given, place = heap[0]
         heapreplace(heap, (-weights[names[place]] / (2 * given + 3), given + 1, place))
     return {names[place]: given for _, given, place in heap}
@@ -68,34 +75,40 @@ def _fnv1a(text: str) -> int:
     return value
 
 
-def _objection(request: Request, member: Member, affinity: ClusterAffinity | None) -> str:
-    placement, resource = request.placement, request.resource
+def _objection(division: Division, member: Member, affinity: ClusterAffinity | None) -> str:
+    """Why the first filter that a cluster fails refuses it; empty if it passes them all."""
+    placement = division.placement
+    resource = division.resource
     if member.kinds is not None and (resource.api_version, resource.kind) not in member.kinds:
         return "cluster(s) did not have the API resource"
-    for taint in () if member.name in request.current else member.taints:
-        if not tolerates(placement.tolerations, taint):
-            return (
-                f"cluster(s) had untolerated taint {{{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}}}"
-            )
+    if member.name not in division.current:
+        for taint in member.taints:
+            if not tolerates(placement.tolerations, taint):
+                label = f"{taint.key}={taint.value}" if taint.value else taint.key
+                return f"cluster(s) had untolerated taint {{{label}:{taint.effect}}}"
     if affinity and not affinity.selects(member):
         return "cluster(s) did not match the placement cluster affinity constraint"
     for name in (each.spread_by_field for each in placement.spread_constraints):
         if name != "cluster" and name not in member.properties:
             return f"cluster(s) did not have {'zones' if name == 'zone' else name} property"
-    return "cluster(s) is in the process of eviction" if member.name in request.evicting else ""
+    return "cluster(s) is in the process of eviction" if member.name in division.evicting else ""
 
 
 def _unmet(message: str) -> SchedulingError:
     return SchedulingError("SchedulerError", f"failed to select clusters: {message}")
 
 
-def _spread(request: Request, members: list[Member]) -> list[Member]:
-    by_field = {each.spread_by_field: each for each in request.placement.spread_constraints if not each.spread_by_label}
+def _spread(division: Division, members: list[Member]) -> list[Member]:
+    """The clusters that the spread constraints choose: current targets first, and then those with most room."""
+    by_field = {
+        each.spread_by_field: each for each in division.placement.spread_constraints if not each.spread_by_label
+    }
     if by_field and not by_field.keys() & {"cluster", "region"}:
         raise _unmet("just support cluster and region spread constraint")
-    room = {member.name: request.room(member.name) + request.current.get(member.name, 0) for member in members}
-    ranked = sorted(members, key=lambda member: (member.name not in request.current, -room[member.name], member.name))
-    clusters, leaders = by_field.get("cluster", Spread()), []
+    room = {member.name: division.room(member.name) + division.current.get(member.name, 0) for member in members}
+    ranked = sorted(members, key=lambda member: (member.name not in division.current, -room[member.name], member.name))
+    clusters = by_field.get("cluster", Spread())
+    leaders = []  # The best cluster of each chosen region.
     if regions := by_field.get("region"):
         best = {member.properties["region"]: member for member in reversed(ranked)}
         leaders = [member for member in ranked if member in best.values()]
@@ -109,9 +122,13 @@ def _spread(request: Request, members: list[Member]) -> list[Member]:
     if len(ranked) < clusters.min_groups:
         raise _unmet("the number of feasible clusters is less than spreadConstraint.MinGroups")
     most = clusters.max_groups or len(ranked)
-    chosen, rest = ranked[:most], ranked[most:]
-    for place in reversed(range(len(leaders), len(chosen))) if request.placement.strategy != "duplicated" else ():
-        if not rest or sum(room[member.name] for member in chosen) >= request.replicas:
+    chosen = ranked[:most]
+    if division.placement.strategy == "duplicated":
+        return chosen
+    # While the replicas do not fit, roomier clusters are swapped in, from the last place up.
+    rest = ranked[most:]
+    for place in reversed(range(len(leaders), len(chosen))):
+        if not rest or sum(room[member.name] for member in chosen) >= division.replicas:
             break
         roomiest = max(range(len(rest)), key=lambda each: room[rest[each].name])
         if room[rest[roomiest].name] > room[chosen[place].name]:
@@ -129,23 +146,25 @@ def _static_weights(placement: Placement, members: list[Member]) -> dict[str, in
     return weights if any(weights.values()) else dict.fromkeys(weights, 1)
 
 
-def _by_room(request: Request, names: list[str]) -> dict[str, int]:
+def _by_room(division: Division, names: list[str]) -> dict[str, int]:
     """Growth divides only the extra replicas, and shrinking divides the new total by the current counts."""
-    kept = {name: request.current[name] for name in names if request.current.get(name)}
-    if request.fresh:
-        weights, kept = {name: request.room(name) + kept.get(name, 0) for name in names}, {}
-    elif sum(kept.values()) == request.replicas:
+    kept = {name: division.current[name] for name in names if division.current.get(name)}
+    if division.fresh:
+        weights = {name: division.room(name) + kept.get(name, 0) for name in names}
+        kept = {}
+    elif sum(kept.values()) == division.replicas:
         return kept
-    elif sum(kept.values()) > request.replicas:
-        weights, kept = kept, {}
+    elif sum(kept.values()) > division.replicas:
+        weights = kept
+        kept = {}
     else:
-        weights = {name: request.room(name) for name in names}
-    wanted = request.replicas - sum(kept.values())
+        weights = {name: division.room(name) for name in names}
+    wanted = division.replicas - sum(kept.values())
     if (total := sum(weights.values())) < wanted:
         shortage = f"Clusters available replicas {total} are not enough to schedule."
         raise SchedulingError("Unschedulable", f"failed to assign replicas: failed to scale up: {shortage}")
-    if request.placement.strategy == "aggregated":
+    if division.placement.strategy == "aggregated":
         order = sorted(weights, key=lambda name: (name not in kept, -weights[name], name))
         enough = next(at for at, room in enumerate(accumulate(map(weights.__getitem__, order))) if room >= wanted)
         weights = {name: weights[name] for name in order[: enough + 1]}
-    return dict(Counter(kept) + Counter(webster(wanted, weights, request.resource.uid)))
+    return dict(Counter(kept) + Counter(webster(wanted, weights, division.resource.uid)))

@@ -1,316 +1,308 @@
-"""ResourceBindings: which member clusters a workload goes to, and what its conditions say."""
+"""Karmada's control plane: it makes a binding for each propagated workload, and schedules it when something changes."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from podfit.encoding.spec import PODS, Amounts
-from podfit.events.pods import Condition, condition_after
-from podfit.events.queue import Entry
-from podfit.federation.propagation import Request, SchedulingError, assign
-from podfit.scenarios.applying import NewPod, Recipe
-from podfit.scenarios.formats.quantity import format_amount
+from podfit.events.binding_status import BindingStatus
+from podfit.events.history import History
+from podfit.federation.binding import BindingRequest, ResourceBinding, binding_name
+from podfit.federation.limits import PooledUsage, check_quotas
+from podfit.federation.propagation import Division, SchedulingError, assign
+from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import karmada
-from podfit.scenarios.kinds.karmada import Member, Placement, Policy, Resource
-from podfit.simulation.cluster import World
+from podfit.scenarios.notes import Notes
 
-if TYPE_CHECKING:
-    from podfit.simulation.simulator import Simulator
-
-_APPLIED = {
-    True: ("FullyAppliedSuccess", "All works have been successfully applied"),
-    False: ("FullyAppliedFailed", "Failed to apply all works, see status.aggregatedStatus for details"),
-}
-_UNLIMITED = 2**31 - 1
+_BINDING_KINDS = ("ResourceBinding", "ClusterResourceBinding")
 
 
-@dataclass(eq=False)
-class Binding:
-    name: str
-    resource: Resource
-    placement: Placement = field(default_factory=Placement)
-    replicas: int = 0
-    requests: Amounts = ()
-    workload: Manifest | None = None
-    pattern: NewPod | None = None
-    """One of the workload's pods."""
-    policy: Identity | None = None
-    evicting: frozenset[str] = frozenset()
-    triggered_at: float | None = None
-    clusters: dict[str, int] = field(default_factory=dict)
-    charged: dict[str, int] = field(default_factory=dict)
-    """What it has taken from each cluster's pooled totals: those replicas that their statuses do not count."""
-    term: str = ""
-    generation: int = 0
-    observed_generation: int = 0
-    scheduled_at: float | None = None
-    conditions: dict[str, Condition] = field(default_factory=dict)
-    failures: int = 0
-    failed_at: float = 0.0
+class RunningMember(Protocol):
+    """A member cluster whose nodes are known, so that its replicas run there as pods."""
 
     @property
-    def reason(self) -> str:
-        return self.conditions["Scheduled"].reason if self.conditions else ""
+    def progress(self) -> int:
+        """Goes up with each change to the cluster."""
+
+    def next_time(self) -> float:
+        """When something can next change there by itself."""
+
+    def run_until(self, end: float) -> None: ...
+
+    def room_for(self, pattern: NewPod) -> int:
+        """How many more such pods its nodes would take now."""
+
+    def deliver(self, workload: Manifest, size: int | None) -> None:
+        """Runs its share of a workload. With no size, that is the whole workload."""
+
+    def withdraw(self, workload: Manifest) -> None: ...
 
 
 class Federation:
-    """`simulators` are the members whose nodes are known. Their replicas run there, as pods."""
+    """`backoff` gives the seconds that a binding waits after so many failures."""
 
-    def __init__(self, world: World, simulators: Mapping[str, Simulator]) -> None:
-        self._world, self.simulators = world, simulators
-        self.members: dict[str, Member] = {}
-        self.bindings: dict[str, Binding] = {}
-        self.unmodelled: dict[str, None] = {}
-        self._policies: dict[Identity, Policy] = {}
+    def __init__(
+        self, history: History, warnings: Notes, backoff: Callable[[int], float], running: Mapping[str, RunningMember]
+    ) -> None:
+        self._history = history
+        self._clock = history.clock
+        self._warnings = warnings
+        self._backoff = backoff
+        self._running = running
+        self.members: dict[str, karmada.Member] = {}
+        self.bindings: dict[str, ResourceBinding] = {}
+        self.not_modelled: dict[str, None] = {}
+        """The fields of placements that were passed over, each with its binding."""
+        self._policies: dict[Identity, karmada.Policy] = {}
         self._quotas: dict[Identity, dict[str, int]] = {}
-        self._taken: dict[str, Counter[str]] = {}
-        self._due: dict[Binding, float] = {}
-        self._failing: dict[Binding, None] = {}
+        self._pooled = PooledUsage()
+        self._due: dict[ResourceBinding, float] = {}
+        """When each is next to be scheduled."""
+        self._failing: dict[ResourceBinding, None] = {}
         """Those that wait for more room or quota."""
-        self._seen = 0
+        self._progress_seen = 0
 
-    def declare(self, manifests: Iterable[Manifest]) -> bool:
-        """Whether a policy was among them."""
-        policies = False
+    def apply(self, manifests: Iterable[Manifest]) -> bool:
+        """Takes objects of Karmada's kinds. Returns whether a policy was among them."""
+        has_policy = False
         for manifest in manifests:
             if manifest.kind == "Cluster":
                 self._set_member(manifest.name, karmada.read_member(manifest))
             elif manifest.kind in karmada.POLICIES:
-                policy = self._policies[manifest.identity] = karmada.read_policy(manifest)
-                policies = True
-                for binding in self.bindings.values():
-                    if binding.policy == manifest.identity:
-                        self._edit(binding, placement=policy.spec.placement)
+                has_policy = True
+                self._apply_policy(manifest)
             elif manifest.kind == "FederatedResourceQuota":
                 self._quotas[manifest.identity] = karmada.read_quota(manifest)
                 self._retry_failing()
-            elif manifest.kind in ("ResourceBinding", "ClusterResourceBinding"):
-                self._state_binding(manifest)
+            elif manifest.kind in _BINDING_KINDS:
+                self._apply_binding(manifest)
             else:
-                self._world.warnings.add("These kinds of Karmada's were not read: {}.", manifest.kind)
-        return policies
+                self._warnings.add("These kinds of Karmada's were not read: {}.", manifest.kind)
+        return has_policy
 
-    def retract(self, manifest: Manifest) -> None:
-        """A binding outlives its policy, and not its workload."""
+    def delete(self, manifest: Manifest) -> None:
+        """Takes any object. A binding outlives its policy, and not its workload."""
         self._policies.pop(manifest.identity, None)
         self._quotas.pop(manifest.identity, None)
+        name = manifest.key if manifest.kind in _BINDING_KINDS else binding_name(manifest)
         if manifest.identity[:2] == ("cluster.karmada.io", "Cluster"):
             self._set_member(manifest.name, None)
-        elif binding := self.bindings.pop(
-            manifest.key if manifest.kind.endswith("ResourceBinding") else _name(manifest), None
-        ):
+        elif binding := self.bindings.pop(name, None):
             self._set_clusters(binding, {})
             self._due.pop(binding, None)
             self._failing.pop(binding, None)
-            self._world.note("Deleted", binding.name)
+            self._history.note_change("Deleted", binding.name)
         self._retry_failing()
 
-    def claims(self, recipe: Recipe) -> bool:
+    def propagate(self, workload: AppliedWorkload) -> bool:
         """Makes or updates the workload's binding. False if no policy selects it, so that it runs here."""
-        manifest = recipe.manifest
-        if (binding := self.bindings.get(_name(manifest))) is None:
-            found = [(claim, each) for each in self._policies.values() if (claim := each.claim_on(manifest))]
-            if not found:
-                return False
-            policy = max(sorted(found, key=lambda each: each[1].manifest.name), key=lambda each: each[0])[1]
-            binding = self.bindings[_name(manifest)] = Binding(_name(manifest), Resource(), policy.spec.placement)
-            binding.policy = policy.manifest.identity
+        manifest = workload.manifest
+        binding = self.bindings.get(binding_name(manifest)) or self._new_binding(manifest)
+        if binding is None:
+            return False
         version = manifest.document().get("apiVersion", "")
-        binding.resource = Resource(
-            version, manifest.kind, manifest.namespace, manifest.name, manifest.metadata.uid or binding.resource.uid
-        )
-        parts = recipe.controller.expansion.parts
+        uid = manifest.metadata.uid or binding.resource.uid
+        binding.resource = karmada.Resource(version, manifest.kind, manifest.namespace, manifest.name, uid)
+        binding.workload = manifest
         # Karmada divides a workload only if it has one template. Any other goes whole to each cluster.
-        part = parts[0] if len(parts) == 1 and manifest.kind != "DaemonSet" else None
-        binding.workload, binding.pattern = (
-            manifest,
-            recipe.make(part, part.first, f"{manifest.key}-0") if part else None,
-        )
-        requests = binding.pattern.pod.template.spec.requests if binding.pattern else ()
-        self._edit(binding, replicas=part.count if part else 0, requests=requests, touched=True)
-        for name in binding.clusters.keys() & self.simulators.keys() if binding not in self._due else ():
-            self._deliver(binding, name)
+        if len(workload.parts) == 1 and manifest.kind != "DaemonSet":
+            part = workload.parts[0]
+            binding.pattern = workload.make_pod(part, part.first, f"{manifest.key}-0")
+            spec = replace(binding.spec, replicas=part.count, requests=binding.pattern.pod.template.spec.requests)
+        else:
+            binding.pattern = None
+            spec = replace(binding.spec, replicas=0, requests=())
+        self._edit(binding, spec)
+        if binding not in self._due:
+            for cluster in binding.clusters:
+                self._deliver(binding, cluster)
         return True
 
     def next_time(self) -> float:
-        return min((*self._due.values(), *(each.next_time() for each in self.simulators.values())), default=math.inf)
+        times = (*self._due.values(), *(member.next_time() for member in self._running.values()))
+        return min(times, default=math.inf)
 
     def run(self) -> None:
-        now = self._world.now
+        """Brings the members up to the present, and schedules the bindings that are due."""
+        now = self._clock.now
         while True:
-            for simulator in self.simulators.values():
-                simulator.advance(until=now)
-            if (seen := sum(each.world.progress for each in self.simulators.values())) != self._seen:
-                self._seen = seen
+            for member in self._running.values():
+                member.run_until(now)
+            progress = sum(member.progress for member in self._running.values())
+            if progress != self._progress_seen:
+                self._progress_seen = progress
                 self._retry_failing()
-            if not (due := [binding for binding, time in self._due.items() if time <= now]):
+            due = [binding for binding, time in self._due.items() if time <= now]
+            if not due:
                 return
             for binding in due:
                 del self._due[binding]
                 self._schedule(binding)
-                for name in binding.clusters.keys() & self.simulators.keys():
-                    self.simulators[name].advance(until=now)
+                for cluster in binding.clusters:
+                    if cluster in self._running:
+                        self._running[cluster].run_until(now)
 
-    def _set_member(self, name: str, member: Member | None) -> None:
+    def _new_binding(self, workload: Manifest) -> ResourceBinding | None:
+        """By the policy with the strongest claim on the workload; of equal ones, the first by name."""
+        policies = sorted(self._policies.values(), key=lambda policy: policy.manifest.name)
+        claims = [(claim, policy) for policy in policies if (claim := policy.claim_on(workload))]
+        if not claims:
+            return None
+        _, policy = max(claims, key=lambda each: each[0])
+        binding = self._add_binding(binding_name(workload), karmada.Resource())
+        binding.spec = BindingRequest(policy.spec.placement)
+        binding.policy = policy.manifest.identity
+        return binding
+
+    def _add_binding(self, name: str, resource: karmada.Resource) -> ResourceBinding:
+        self.bindings[name] = ResourceBinding(name, resource, BindingStatus(name, self._history))
+        return self.bindings[name]
+
+    def _set_member(self, name: str, member: karmada.Member | None) -> None:
         if member == self.members.get(name):
             return
         if member is None:
             del self.members[name]
+            self._history.note_change("ClusterRemoved", name)
         else:
             self.members[name] = member
-        self._world.note("ClusterRemoved" if member is None else "ClusterApplied", name)
+            self._history.note_change("ClusterApplied", name)
         for binding in self.bindings.values():
-            follows = binding.placement.strategy == "duplicated" or (member is None and name in binding.clusters)
-            if follows or binding.reason != "Success":
-                self._due[binding] = self._world.now
+            lost_target = member is None and name in binding.clusters
+            if lost_target or binding.spec.placement.strategy == "duplicated" or not binding.status.is_scheduled:
+                self._due[binding] = self._clock.now
             elif name in binding.clusters:
                 self._report_applied(binding)
 
-    def _state_binding(self, manifest: Manifest) -> None:
-        given = karmada.read_binding(manifest)
-        if (binding := self.bindings.get(manifest.key)) is None:
-            binding = self.bindings[manifest.key] = Binding(manifest.key, given.resource, clusters=given.clusters)
-            binding.term, binding.charged = given.term, {}
-        stated = {"replicas": given.replicas, "requests": given.requests, "placement": given.placement}
-        changes = {name: value for name, value in stated.items() if value is not None}
-        self._edit(binding, touched=True, evicting=given.evicting, triggered_at=given.triggered_at, **changes)
+    def _apply_policy(self, manifest: Manifest) -> None:
+        policy = karmada.read_policy(manifest)
+        self._policies[manifest.identity] = policy
+        placement = policy.spec.placement
+        for binding in self.bindings.values():
+            if binding.policy == manifest.identity and binding.spec.placement != placement:
+                self._edit(binding, replace(binding.spec, placement=placement))
 
-    def _edit(self, binding: Binding, touched: bool = False, **values: object) -> None:
-        changed = {name for name, value in values.items() if getattr(binding, name) != value}
-        for name in changed - {"requests"}:
-            setattr(binding, name, values[name])
-        if "requests" in changed:
-            self._charge(binding, -1)
-            binding.requests = values["requests"]  # type: ignore[assignment]
-            self._charge(binding, 1)
-        for name in binding.placement.unmodelled:
-            self.unmodelled[f"Karmada's {name} is not modelled, for {binding.name}."] = None
-        if not (changed or touched):
-            return
+    def _apply_binding(self, manifest: Manifest) -> None:
+        """Fields that the object leaves out keep their values."""
+        given = karmada.read_binding(manifest)
+        binding = self.bindings.get(manifest.key)
+        if binding is None:
+            binding = self._add_binding(manifest.key, given.resource)
+            binding.clusters = given.clusters
+            binding.affinity_name = given.term
+        old = binding.spec
+        spec = BindingRequest(
+            placement=old.placement if given.placement is None else given.placement,
+            replicas=old.replicas if given.replicas is None else given.replicas,
+            requests=old.requests if given.requests is None else given.requests,
+            evicting=given.evicting,
+            triggered_at=given.triggered_at,
+        )
+        self._edit(binding, spec)
+
+    def _edit(self, binding: ResourceBinding, spec: BindingRequest) -> None:
+        """Starts a new generation. A change of the requests alone needs no scheduling."""
+        needs_scheduling = spec != replace(binding.spec, requests=spec.requests)
+        self._pooled.count(binding, -1)
+        binding.spec = spec
+        self._pooled.count(binding, 1)
+        for name in spec.placement.unmodelled:
+            self.not_modelled[f"{name} of {binding.name}"] = None
         binding.generation += 1
-        self._world.note("BindingApplied", binding.name)
-        if changed - {"requests"} or binding.reason != "Success":
-            self._due[binding] = self._world.now
+        self._history.note_change("BindingApplied", binding.name)
+        if needs_scheduling or not binding.status.is_scheduled:
+            self._due[binding] = self._clock.now
         elif binding not in self._due:
-            binding.observed_generation = binding.generation
+            binding.status.observed_generation = binding.generation
 
     def _retry_failing(self) -> None:
-        """A retry waits out its backoff. With nothing changed it would only fail again, so none is made."""
+        """For after a change, since a retry with nothing changed would only fail again. Each waits out its backoff."""
         for binding in self._failing:
-            delay = self._world.queue.delay(Entry(binding.name, rejections=binding.failures))
-            self._due.setdefault(binding, max(self._world.now, binding.failed_at + delay))
+            status = binding.status
+            self._due.setdefault(binding, max(self._clock.now, status.failed_at + self._backoff(status.failures)))
 
-    def _schedule(self, binding: Binding) -> None:
-        now, before = self._world.now, binding.clusters
+    def _schedule(self, binding: ResourceBinding) -> None:
+        before = binding.clusters
         self._failing.pop(binding, None)
         try:
-            clusters, term = self._assign(binding)
-            self._check_quotas(binding, clusters)
+            clusters, affinity_name = self._assign(binding)
+            check_quotas(self._quotas, self.bindings.values(), binding, clusters)
         except SchedulingError as error:
-            status, reason, message = False, error.reason, error.message
-            binding.failures, binding.failed_at = binding.failures + 1, now
-            clusters = {} if reason == "NoClusterFit" else before
+            if error.reason == "NoClusterFit":
+                self._set_clusters(binding, {})
+            else:
+                self._set_clusters(binding, before)
+                self._failing[binding] = None
+            binding.status.fail(error.reason, error.message, binding.clusters, moved=binding.clusters != before)
         else:
-            status, reason, message = True, "Success", "Binding has been scheduled successfully."
-            binding.term, binding.failures = term, 0
-            binding.observed_generation, binding.scheduled_at = binding.generation, now
-        self._set_clusters(binding, dict(sorted(clusters.items())))
-        if reason not in ("Success", "NoClusterFit"):
-            self._failing[binding] = None
-        if self._set_condition(binding, "Scheduled", status, reason, message) or clusters != before:
-            self._world.history.bindings.append((now, binding.name, str(status), reason, binding.clusters, message))
-            self._world.history.note(
-                now, "BindingScheduled" if status else "FailedScheduling", binding.name, "", message
-            )
+            binding.affinity_name = affinity_name
+            self._set_clusters(binding, clusters)
+            binding.status.succeed(binding.generation, binding.clusters, moved=binding.clusters != before)
         self._report_applied(binding)
 
-    def _assign(self, binding: Binding) -> tuple[dict[str, int], str]:
-        placement, members = binding.placement, list(self.members.values())
-        fresh = None not in (binding.triggered_at, binding.scheduled_at) and binding.triggered_at > binding.scheduled_at  # type: ignore[operator]
-        room = cache(partial(self._room, binding))
-        request = Request(
-            binding.resource, binding.replicas, placement, binding.clusters, binding.evicting, room, fresh
+    def _assign(self, binding: ResourceBinding) -> tuple[dict[str, int], str]:
+        """The replicas for each target cluster, and the name of the affinity term that gave them."""
+        placement = binding.spec.placement
+        members = list(self.members.values())
+        division = Division(
+            resource=binding.resource,
+            replicas=binding.spec.replicas,
+            placement=placement,
+            current=binding.clusters,
+            evicting=binding.spec.evicting,
+            room=cache(partial(self._room, binding)),
+            fresh=binding.must_reschedule,
         )
-        if not (terms := placement.cluster_affinities):
-            return assign(request, members, placement.cluster_affinity), ""
-        start = next((at for at, term in enumerate(terms) if term.affinity_name == binding.term and not fresh), 0)
+        terms = placement.cluster_affinities
+        if not terms:
+            return assign(division, members, placement.cluster_affinity), ""
+        names = [term.affinity_name for term in terms]
+        resumes = binding.affinity_name in names and not division.fresh
+        start = names.index(binding.affinity_name) if resumes else 0
         errors = []
         for term in terms[start:]:
             try:
-                return assign(request, members, term), term.affinity_name
+                return assign(division, members, term), term.affinity_name
             except SchedulingError as error:
                 errors.append(error)
         raise errors[0]
 
-    def _room(self, binding: Binding, name: str) -> int:
-        if name in self.simulators and binding.pattern:
-            return self.simulators[name].room_for(binding.pattern)
-        if (free := self.members[name].free) is None:
+    def _room(self, binding: ResourceBinding, cluster: str) -> int:
+        """How many more of the binding's replicas fit in a cluster."""
+        if cluster in self._running and binding.pattern:
+            return self._running[cluster].room_for(binding.pattern)
+        free = self.members[cluster].free
+        if free is None:
             sentence = "These clusters have neither nodes nor a status.resourceSummary, so they count as full: {}."
-            self._world.warnings.add(sentence, name)
+            self._warnings.add(sentence, cluster)
             return 0
-        self._world.warnings.add("Room comes from pooled totals, which overstate it, for the clusters {}.", name)
-        taken = self._taken.get(name, Counter())
-        asked = dict(binding.requests) | ({PODS: 1} if PODS in free else {})
-        return max(
-            0, min(((free.get(each, 0) - taken[each]) // amount for each, amount in asked.items()), default=_UNLIMITED)
-        )
+        self._warnings.add("Room comes from pooled totals, which overstate it, for the clusters {}.", cluster)
+        return self._pooled.room(binding, cluster, free)
 
-    def _check_quotas(self, binding: Binding, clusters: dict[str, int]) -> None:
-        namespace, more = binding.name.partition("/")[0], sum(clusters.values()) - sum(binding.clusters.values())
-        for identity, limits in self._quotas.items() if more > 0 else ():
-            peers = [each for each in self.bindings.values() if each.name.startswith(f"{namespace}/")]
-            for name, amount in (*binding.requests, (PODS, 1)) if identity.namespace == namespace else ():
-                used = sum(
-                    dict([*each.requests, (PODS, 1)]).get(name, 0) * sum(each.clusters.values()) for each in peers
-                )
-                if (total := used + more * amount) > limits.get(name, total):
-                    raise SchedulingError(
-                        "QuotaExceeded",
-                        f"FederatedResourceQuota({namespace}/{identity.name}) exceeded for resource {name}: "
-                        f"requested sum {format_amount(name, total)}, limit {format_amount(name, limits[name])}.",
-                    )
-
-    def _set_clusters(self, binding: Binding, clusters: dict[str, int]) -> None:
-        before, binding.clusters = binding.clusters, clusters
-        self._charge(binding, -1)
+    def _set_clusters(self, binding: ResourceBinding, clusters: dict[str, int]) -> None:
+        before = binding.clusters
+        binding.clusters = dict(sorted(clusters.items()))
+        self._pooled.count(binding, -1)
         for name in sorted(before.keys() | clusters.keys()):
-            binding.charged[name] = binding.charged.get(name, 0) + clusters.get(name, 0) - before.get(name, 0)
-            if name in self.simulators:
-                self._deliver(binding, name)
-        self._charge(binding, 1)
+            binding.unreported[name] = binding.unreported.get(name, 0) + clusters.get(name, 0) - before.get(name, 0)
+            self._deliver(binding, name)
+        self._pooled.count(binding, 1)
         if any(count > clusters.get(name, 0) for name, count in before.items()):
             self._retry_failing()
 
-    def _charge(self, binding: Binding, sign: int) -> None:
-        for name, count in binding.charged.items():
-            used = {each: sign * count * amount for each, amount in (*binding.requests, (PODS, 1))}
-            self._taken.setdefault(name, Counter()).update(used)
+    def _deliver(self, binding: ResourceBinding, cluster: str) -> None:
+        member = self._running.get(cluster)
+        if member is None or binding.workload is None:
+            return
+        if cluster in binding.clusters:
+            member.deliver(binding.workload, binding.clusters[cluster] if binding.pattern else None)
+        else:
+            member.withdraw(binding.workload)
 
-    def _deliver(self, binding: Binding, name: str) -> None:
-        if binding.workload:
-            size = binding.clusters.get(name) if binding.pattern else None
-            self.simulators[name].receive(binding.workload, size, wanted=name in binding.clusters)
-
-    def _report_applied(self, binding: Binding) -> None:
-        applied = bool(binding.clusters) and all(
-            name in self.members and self.members[name].ready for name in binding.clusters
-        )
-        self._set_condition(binding, "FullyApplied", applied, *_APPLIED[applied])
-
-    def _set_condition(self, binding: Binding, kind: str, status: bool, reason: str, message: str) -> bool:
-        old, now = binding.conditions.get(kind), self._world.now
-        binding.conditions[kind] = new = condition_after(old, now, status, reason, message)
-        if new != old:
-            self._world.history.condition(now, "ResourceBinding", binding.name, kind, new)
-        return new != old
-
-
-def _name(workload: Manifest) -> str:
-    return f"{workload.key}-{workload.kind.lower()}"
+    def _report_applied(self, binding: ResourceBinding) -> None:
+        all_ready = all(name in self.members and self.members[name].ready for name in binding.clusters)
+        binding.status.set_fully_applied(bool(binding.clusters) and all_ready)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
-from podfit.questions.scenario_keys import scenario_function
+from podfit.questions.loading import function_of
+from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
@@ -49,8 +50,7 @@ def ask(inputs: Inputs, cluster: Cluster) -> Answer:
             raise InputError("time-limit and cycle-limit are one option; give one of them")
         if limits:
             options["cycle_limit"] = limits[0]
-    answer: Answer = scenario_function(inputs.question)(changed(cluster, inputs.what_ifs), **options)
-    return answer
+    return function_of(SCENARIO_QUESTIONS[inputs.question])(changed(cluster, inputs.what_ifs), **options)
 
 
 def flat_figures(result: Answer) -> dict[str, Any]:

@@ -100,17 +100,10 @@ def _keys_of(function: Callable[..., Any], skipped: int) -> dict[str, _Key]:
     return keys
 
 
-def scenario_function(name: str) -> Callable[..., Any]:
-    """The function that answers a scenario's question, given its cluster and options."""
-    function = function_of(SCENARIO_QUESTIONS[name])
-    for_cluster: Callable[..., Any] = function.__globals__.get("simulate_cluster", function)
-    return for_cluster
-
-
 @cache
 def _question_keys(name: str) -> QuestionKeys:
     reads_cluster = SCENARIO_QUESTIONS[name].reads_cluster
-    keys = _keys_of(scenario_function(name), skipped=1 if reads_cluster else 0)
+    keys = _keys_of(function_of(SCENARIO_QUESTIONS[name]), skipped=1 if reads_cluster else 0)
     if name == "snapshot":
         keys["out"] = _Key(keys["out"].kind, "snapshot.json", "The name of the file in the run's folder.")
     if name == "simulate":

@@ -1,225 +1,239 @@
-"""Carries out a scenario's events."""
+"""Carries out a scenario's events: objects are applied, deleted, failed, completed, scaled and cordoned."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
-from podfit.controllers.manager import Key, workload_key
-from podfit.encoding.errors import InputError
-from podfit.events.clock import Turn
+from podfit.controllers.replicas import WorkloadKey
+from podfit.encoding.caveats import Caveat
+from podfit.encoding.model import Node
+from podfit.events.clock import TimerKind
 from podfit.events.pods import PodRun
-from podfit.events.waking import Change as AnyChange
+from podfit.events.waking import ClusterEvent
 from podfit.federation.scheduler import Federation
-from podfit.scenarios.applying import Change, NewPod, Store
+from podfit.scenarios.applying import AppliedObjects, NewPod, ObjectStore
 from podfit.scenarios.files.events import ScenarioEvent
-from podfit.scenarios.formats.decoding import located, suggestion
+from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Inventory, Manifest, Options
-from podfit.scenarios.notes import listing
-from podfit.scenarios.workloads.ownership import is_workload
-from podfit.simulation.cluster import World
-from podfit.simulation.occupancy import cordoned
+from podfit.scenarios.names import short_name
+from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.node_versions import cordoned
+from podfit.simulation.nodes import remove_node, set_node
+from podfit.simulation.targets import Target, Targets
 
-_DOING = {"fail": "failed", "complete": "succeeded"}
 
-
-class Changes:
-    def __init__(self, world: World, federation: Federation, options: Options) -> None:
-        self._world, self._federation, self.store = world, federation, Store(options)
+class EventRunner:
+    def __init__(self, cluster: SimulatedCluster, federation: Federation, options: Options) -> None:
+        self._cluster = cluster
+        self._federation = federation
+        self.store = ObjectStore(options)
+        self._targets = Targets(cluster, self.store)
         self.warnings: dict[str, None] = {}
-        self.unmodelled: dict[str, None] = {}
-        self._gone: set[str] = set()
-        """The nodes and objects that have been deleted."""
+        self.caveats: dict[Caveat, None] = {}
+        """Those of the whole cluster, from every batch of objects."""
+        self.events_ahead = 0
+        """How many of the scheduled events have yet to happen."""
+        self.arrivals_ahead = 0
+        """How many pods have an arrival time that has yet to come."""
 
-    def foresee(self, events: list[ScenarioEvent]) -> None:
-        """Goes through what will be applied, to find its faults now and to encode its pods and nodes ahead of time."""
-        store, live, coming = self.store.copy(), self._world.live, []
+    def schedule(self, events: list[ScenarioEvent]) -> None:
+        """Each event will be carried out at its time. Faults in what they apply are found now."""
+        self._rehearse(events)
+        self.events_ahead += len(events)
         for event in events:
-            if event.objects is not None:
-                with located(event.place):
-                    change = store.apply(event.objects)
-                pods = {id(new.pod.template): new for new in (*change.pods, *change.daemon_sets)}
-                coming += [(event.at + new.pod.arrival, new) for new in pods.values()]
-                for node in change.nodes:
-                    live.expect_node(node)
-            elif event.action in ("cordon", "uncordon"):
-                for name in event.names:
-                    live.expect_cordon(name.rpartition("/")[2], event.action == "cordon")
-        live.expect_later(coming)
+            self._cluster.clock.at(event.at, TimerKind.EVENT, partial(self._carry_out_scheduled, event))
 
     def carry_out(self, event: ScenarioEvent) -> None:
         with located(event.place):
             if event.objects is not None:
                 self.apply(event.objects)
             for name in event.names:
-                if (target := self._find(name, event.action)) is None:
-                    self._world.warnings.add("Events were skipped, as what they name was gone by then: {}.", name)
-                elif event.action == "delete":
-                    self.delete(target)
-                elif event.action == "scale":
-                    self._scale(target, event.replicas)
-                elif isinstance(target, str):
-                    self._change_node(target, event.action)
+                target = self._targets.find(name, event.action)
+                if target is None:
+                    self._cluster.warnings.add("Events were skipped, as what they name was gone by then: {}.", name)
                 else:
-                    for pod in [target] if isinstance(target, PodRun) else self._pods_of(target):
-                        self._world.end(pod, _DOING[event.action])
-        self._world.groups.recount()
+                    self._act_on(target, event)
+        self._cluster.gangs.recount()
 
     def apply(self, objects: Inventory, *, existing: bool = False) -> None:
         """`existing` objects are the cluster as it is at the start."""
-        world, controllers, idle = self._world, self._world.controllers, set()
-        if objects.idle:
-            # A row with no replicas is read as one pod, which is then kept only as the pattern for scaling up.
+        # A row with no replicas is read as one pod, which is then kept only as the pattern for scaling up.
+        patterns = {each.name: each for each in objects.idle.values() if each.name not in objects.entries}
+        if patterns:
             objects = objects.copy()
-            idle = {each.name for each in objects.idle.values() if objects.entries.setdefault(each.name, each) is each}
-        change = self.store.apply(objects)
-        self._take_setting(change)
-        for node in change.nodes:
-            world.set_node(node)
-        if self._federation.declare(change.karmada):
-            for key, recipe in list(controllers.recipes.items()):
-                if self._federation.claims(recipe):
-                    controllers.remove(key)
-        away = {(each.manifest.kind, each.manifest.key) for each in change.workloads if self._federation.claims(each)}
-        implied = {name: (each.manifest.kind, each.manifest.key) for each in change.workloads for name in each.gangs}
-        for name, gang in change.gangs.items():
-            if implied.get(name) not in away:
-                world.groups.declare(gang, implied=name in implied)
-                world.changes += 1
-        made_later = set(away)
-        for recipe in change.workloads:
-            key = recipe.manifest.kind, recipe.manifest.key
-            if key not in away and (not controllers.declare(recipe) or recipe.controller.expansion.ordered):
-                made_later.add(key)
-        for pattern in change.daemon_sets:
-            if workload_key(pattern) not in away:
-                controllers.declare_daemon_set(pattern)
-        coming = {}
-        for new in change.pods:
-            if new.pod.name in idle:
-                controllers.stand_in(new)
-            elif new.created and (workload_key(new) in made_later or new.pod.target or new.pod.name in world.pods):
+            objects.entries.update(patterns.items())
+        applied = self.store.apply(objects)
+        self._take_background(applied)
+        for node in applied.nodes:
+            set_node(self._cluster, node)
+        propagated = self._propagate(applied)
+        self._declare_gangs(applied, propagated)
+        left_to_controller = propagated | self._declare_workloads(applied, propagated)
+        arrivals = {}
+        for new in applied.pods:
+            if new.pod.name in patterns:
+                self._cluster.controllers.declare_empty(new)
+            elif new.created and self._is_made_elsewhere(new, left_to_controller):
                 continue
             elif new.pod.arrival:
-                coming[id(new.pod.template)] = world.now + new.pod.arrival, new
-                world.clock.at(world.now + new.pod.arrival, Turn.EVENT, partial(self._arrive, new, False))
+                time = self._cluster.now + new.pod.arrival
+                arrivals[id(new.pod.template)] = (time, new)
+                self.arrivals_ahead += 1
+                self._cluster.clock.at(time, TimerKind.EVENT, partial(self._arrive, new))
             else:
-                self._arrive(new, existing)
+                self._create_or_update(new, existing=existing)
         if existing:
-            world.live.expect_later(coming.values())
+            self._cluster.occupancy.encoder.expect_later(arrivals.values())
 
-    def delete(self, target: PodRun | Key | Manifest | str) -> None:
-        world = self._world
+    def delete(self, target: Target) -> None:
         if isinstance(target, PodRun):
-            world.delete(target, "deleted")
-        elif isinstance(target, str):
-            self._gone.add(target)
-            world.remove_node(target)
+            self._cluster.delete(target, "deleted")
+        elif isinstance(target, Node):
+            self._targets.deleted.add(target.name)
+            remove_node(self._cluster, target.name)
         elif isinstance(target, Manifest):
-            self._gone.add(target.key)
-            world.note("Deleted", f"{target.kind}/{target.key}")
-            for name in self.store.gangs_of(target):
-                world.groups.retract(name)
-            self._take_setting(self.store.delete(target))
-            self._federation.retract(target)
-            if target.kind in world.controllers.kinds.get(target.key, ()):
-                world.controllers.remove((target.kind, target.key))
+            self._targets.deleted.add(target.key)
+            self._delete_object(target)
         else:
-            self._gone.add(target[1])
-            world.controllers.remove(target)
+            self._targets.deleted.add(target.name)
+            self._remove_workload(target)
 
-    def _arrive(self, new: NewPod, existing: bool) -> None:
-        world = self._world
-        if (old := world.pods.get(new.pod.name)) and old.ended_at is None:
-            world.update(old, new)
-            return
-        if old:
-            world.delete(old, "replaced")
-        replicas = world.controllers.replicas_of(new)
-        if world.create(new, replicas, existing=existing) is None and replicas:
-            world.controllers.refused(replicas, new)
+    def _rehearse(self, events: Iterable[ScenarioEvent]) -> None:
+        """Applies the events' objects to a copy of the store, so that their pods and nodes can be encoded early."""
+        store = self.store.copy()
+        occupancy = self._cluster.occupancy
+        arrivals = []
+        for event in events:
+            if event.objects is not None:
+                with located(event.place):
+                    applied = store.apply(event.objects)
+                pods = {id(new.pod.template): new for new in (*applied.pods, *applied.daemon_sets)}
+                arrivals += [(event.at + new.pod.arrival, new) for new in pods.values()]
+                for node in applied.nodes:
+                    occupancy.versions.add(node)
+            elif event.action in ("cordon", "uncordon"):
+                for name in event.names:
+                    occupancy.versions.add_cordoned(short_name(name), event.action == "cordon")
+        occupancy.encoder.expect_later(arrivals)
 
-    def _take_setting(self, change: Change) -> None:
-        world = self._world
-        self.warnings |= dict.fromkeys(change.warnings)
-        self.unmodelled |= dict.fromkeys(change.unmodelled)
-        if change.setting and change.setting != world.live.setting:
-            world.live.change_setting(change.setting)
-            world.changes += 1
-        if change.storage:
-            storage = change.storage.builder.storage
-            for pod in world.live.pods:
+    def _carry_out_scheduled(self, event: ScenarioEvent) -> None:
+        self.events_ahead -= 1
+        self.carry_out(event)
+
+    def _act_on(self, target: Target, event: ScenarioEvent) -> None:
+        cluster = self._cluster
+        outcome = "failed" if event.action == "fail" else "succeeded"
+        if event.action == "delete" or (event.action == "fail" and isinstance(target, Node)):
+            self.delete(target)
+        elif isinstance(target, Node):
+            set_node(cluster, cordoned(target, event.action == "cordon"), f"{event.action.capitalize()}ed")
+        elif isinstance(target, PodRun):
+            cluster.end(target, outcome)
+        elif event.action == "scale":
+            self._scale(target, event.replicas)
+        else:
+            for pod in cluster.controllers.pods_of(_key_of(target)):
+                cluster.end(pod, outcome)
+
+    def _take_background(self, applied: AppliedObjects) -> None:
+        """Takes in the objects that are neither pods, nodes nor workloads: budgets, claims, quotas and the like."""
+        cluster = self._cluster
+        encoder = cluster.occupancy.encoder
+        self.warnings |= dict.fromkeys(applied.warnings)
+        self.caveats |= dict.fromkeys(applied.caveats)
+        if applied.background and encoder.set_background(applied.background):
+            cluster.history.changes += 1
+        if applied.storage:
+            storage = applied.storage.builder.storage
+            for pod in cluster.occupancy.pods:
                 if pod.template.claims and pod.waiting:
                     storage.claims_of(pod.source.built.draft, pod.name)
-            if world.live.change_claims(dict(storage.claims)):
-                world.changes += 1
-                world.queue.notify(AnyChange(), world.now)
-            world.controllers.quotas_changed()
-        if change.quotas:
-            world.set_quotas(change.quotas)
+            if encoder.update_claims(dict(storage.claims)):
+                cluster.history.changes += 1
+                cluster.queue.notify(ClusterEvent(), cluster.now)
+            cluster.controllers.retry_refused()
+        if applied.quotas:
+            cluster.set_quotas(applied.quotas)
 
-    def _scale(self, target: PodRun | Key | Manifest | str, size: int) -> None:
-        assert isinstance(target, Manifest | tuple)
-        controllers, key = self._world.controllers, _key_of(target)
-        self._world.note("Scaled", "/".join(key), message=f"to {size}")
-        if key[0] in controllers.kinds.get(key[1], ()) and controllers.scale(key, size):
-            if isinstance(target, Manifest):
-                self.store.put(replace(target, scale=size))
+    def _propagate(self, applied: AppliedObjects) -> set[WorkloadKey]:
+        """Hands Karmada its objects and the workloads that its policies select. Returns those of this batch."""
+        if self._federation.apply(applied.karmada):
+            for key, workload in list(self._cluster.controllers.objects.items()):
+                if self._federation.propagate(workload):
+                    self._remove_workload(key)
+        return {_key_of(each.manifest) for each in applied.workloads if self._federation.propagate(each)}
+
+    def _declare_gangs(self, applied: AppliedObjects, propagated: set[WorkloadKey]) -> None:
+        implied_by = {name: _key_of(each.manifest) for each in applied.workloads for name in each.gangs}
+        for name, gang in applied.gangs.items():
+            if implied_by.get(name) not in propagated:
+                self._cluster.gangs.declare(gang, implied=name in implied_by)
+                self._cluster.history.changes += 1
+
+    def _declare_workloads(self, applied: AppliedObjects, propagated: set[WorkloadKey]) -> set[WorkloadKey]:
+        """Returns those whose pods are not to be created all at once: they existed before, or are ordered."""
+        controllers = self._cluster.controllers
+        gradual = set()
+        for workload in applied.workloads:
+            key = _key_of(workload.manifest)
+            if key not in propagated and (not controllers.declare(workload) or workload.ordered):
+                gradual.add(key)
+        for pattern in applied.daemon_sets:
+            if WorkloadKey.of_pod(pattern) not in propagated:
+                controllers.declare_daemon_set(pattern)
+        return gradual
+
+    def _is_made_elsewhere(self, new: NewPod, left_to_controller: set[WorkloadKey]) -> bool:
+        """Whether a pod that a workload wants is for a controller or a member cluster to create."""
+        is_daemon = bool(new.pod.target)
+        return is_daemon or WorkloadKey.of_pod(new) in left_to_controller or new.pod.name in self._cluster.pods
+
+    def _arrive(self, new: NewPod) -> None:
+        self.arrivals_ahead -= 1
+        self._create_or_update(new, existing=False)
+
+    def _create_or_update(self, new: NewPod, *, existing: bool) -> None:
+        cluster = self._cluster
+        old = cluster.pods.get(new.pod.name)
+        if old and old.ended_at is None:
+            cluster.update(old, new)
+            return
+        if old:
+            cluster.delete(old, "replaced")
+        replicas = cluster.controllers.replicas_for(new)
+        if cluster.create(new, replicas, existing=existing) is None and replicas:
+            cluster.controllers.replicated.pod_refused(replicas, new)
+
+    def _delete_object(self, manifest: Manifest) -> None:
+        self._cluster.history.note_change("Deleted", f"{manifest.kind}/{manifest.key}")
+        for name in self.store.gangs_of(manifest):
+            self._cluster.gangs.delete(name)
+        self._take_background(self.store.delete(manifest))
+        self._federation.delete(manifest)
+        if self._cluster.controllers.has(_key_of(manifest)):
+            self._remove_workload(_key_of(manifest))
+
+    def _remove_workload(self, key: WorkloadKey) -> None:
+        """With its pods, and the gangs that it implies."""
+        if workload := self._cluster.controllers.remove(key):
+            for name in workload.gangs:
+                self._cluster.gangs.delete(name)
+
+    def _scale(self, target: Manifest | WorkloadKey, size: int) -> None:
+        controllers = self._cluster.controllers
+        key = _key_of(target)
+        self._cluster.history.note_change("Scaled", "/".join(key), message=f"to {size}")
+        scaled_in_place = controllers.has(key) and controllers.scale(key, size)
+        if not isinstance(target, Manifest):
+            return
+        if scaled_in_place:
+            self.store.put(replace(target, scale=size))
         else:
-            assert isinstance(target, Manifest)
             self.apply(Inventory(entries={target.identity: replace(target, scale=size)}))
 
-    def _change_node(self, name: str, action: str) -> None:
-        if action == "fail":
-            self.delete(name)
-        else:
-            self._world.set_node(cordoned(self._world.live.nodes[name], action == "cordon"), f"{action.capitalize()}ed")
 
-    def _pods_of(self, target: Key | Manifest) -> list[PodRun]:
-        return self._world.controllers.pods_of(_key_of(target))
-
-    def _find(self, name: str, action: str) -> PodRun | Key | Manifest | str | None:
-        """A node is its name. With no kind, a workload comes before a pod, a pod before a node, and the rest last."""
-        world, parts, namespace = self._world, name.split("/"), self.store.options.namespace
-        readings = [("", name), ("", f"{namespace}/{name}")]
-        if len(parts) > 1:
-            kind, rest = parts[0].lower(), "/".join(parts[1:])
-            readings += [(kind, rest), (kind, f"{namespace}/{rest}")]
-        found = [
-            (rank, f"{kind}/{key}", target)
-            for wanted, key in readings
-            for rank, kind, target in self._named(key, action)
-            if wanted in ("", kind.lower())
-        ]
-        if best := [each for each in found if each[0] == min(each[0] for each in found)]:
-            if len(best) > 1:
-                raise InputError(f"{name!r} could be {listing(each[1] for each in best)}; use one of these names")
-            return best[0][2]
-        exists = any(
-            wanted in ("", kind.lower()) for wanted, key in readings for _, kind, _ in self._named(key, "delete")
-        )
-        if not exists and any(key in world.names or key in self._gone for _, key in readings):
-            return None
-        known = [*world.live.nodes, *world.controllers.kinds, *self.store.names(), *islice(world.pods, 10_000)]
-        hint = "" if exists else suggestion(readings[-1][1], known) or suggestion(readings[-2][1], known)
-        raise InputError(f"{action}: at {world.now:g} s there is nothing named {name!r} to {action}{hint}")
-
-    def _named(self, key: str, action: str) -> Iterator[tuple[int, str, PodRun | Key | Manifest | str]]:
-        world, manifests = self._world, {each.kind: each for each in self.store.named(key)}
-        if action not in ("cordon", "uncordon"):
-            for kind in world.controllers.kinds.get(key, ()):
-                yield 0, kind, manifests.pop(kind, (kind, key))
-            for kind, manifest in manifests.items():
-                if is_workload(manifest) or action == "delete":
-                    yield 0 if is_workload(manifest) else 3, kind, manifest
-            if key in world.pods and action != "scale":
-                yield 1, "Pod", world.pods[key]
-        if key in world.live.nodes and action not in ("scale", "complete"):
-            yield 2, "Node", key
-
-
-def _key_of(target: Key | Manifest) -> Key:
-    return (target.kind, target.key) if isinstance(target, Manifest) else target
+def _key_of(workload: Manifest | WorkloadKey) -> WorkloadKey:
+    return WorkloadKey.of_manifest(workload) if isinstance(workload, Manifest) else workload

@@ -1,289 +1,301 @@
-"""The pods and nodes that exist now, and each step in a pod's life."""
+"""The pods that exist now, and each step in a pod's life."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
-from podfit.controllers.manager import Controllers, Replicas, workload_key
+import numpy as np
+from msgspec.structs import replace
+
+from podfit.controllers.manager import ControllerManager
+from podfit.controllers.replicas import Replicas, WorkloadKey
 from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Template
-from podfit.encoding.nodes import tolerates
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import GPU
-from podfit.events.clock import Clock, Turn
-from podfit.events.groups import Groups
+from podfit.events.clock import Clock, TimerKind
+from podfit.events.conditions import condition_after
+from podfit.events.gangs import GangTracker
 from podfit.events.history import History
-from podfit.events.order import Order
-from podfit.events.pods import PodRun, condition_after
-from podfit.events.queue import Entry, Queue
-from podfit.events.waking import PORTS, BoundPodChanged, NodeChanged, OwnUpdate, PodBound
+from podfit.events.order import QueueOrder
+from podfit.events.pods import Hold, PodRun, QueueEntry
+from podfit.events.queue import SchedulingQueue
+from podfit.events.waking import PORTS, BoundPodChanged, OwnUpdate, PodBound
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
-from podfit.simulation.occupancy import Live
+from podfit.simulation.admission import PodAdmission, RefusedPod
+from podfit.simulation.meters import Meters
+from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.settings import Settings
+from podfit.solver.problem import Problem
 
 GRACE_PERIOD = 30
 """Seconds until a pod that is terminating in the input is gone."""
-_EVENTS = {"succeeded": "Succeeded", "failed": "Failed", "rejected": "Failed", "preempted": "Preempted"}
+_FINAL_PHASES = ("Succeeded", "Failed")
+_EVENT_OF_OUTCOME = {
+    "succeeded": "Succeeded",
+    "failed": "Failed",
+    "rejected": "Failed",
+    "preempted": "Preempted",
+    "deleted": "Deleted",
+}
+"""Any other outcome is logged as Deleted, with the outcome as its message."""
 
 
-class World:
+class SimulatedCluster:
+    """Does the work of the API server and the kubelets, and tells the queue, gangs and controllers of each change."""
+
     def __init__(self, settings: Settings) -> None:
         strict = settings.queue == "strict"
-        self.clock, self.history, self.live, self.warnings = Clock(), History(), Live(settings.seed), Notes()
-        self.queue = Queue(
+        self.clock = Clock()
+        self.history = History(self.clock)
+        self.queue = SchedulingQueue(
             settings.initial_backoff,
             settings.max_backoff,
             pop_from_backoff=settings.pop_from_backoff,
             by_arrival=strict,
         )
-        self.order = Order(self.queue, self.live, strict=strict)
-        self.groups, self.controllers = Groups(self), Controllers(self)
+        self.order = QueueOrder(self.queue, strict=strict)
+        self.gangs = GangTracker(self.queue, self.order, self.history)
+        self.occupancy = Occupancy(settings.seed)
+        self.admission = PodAdmission(self.history)
+        self.meters = Meters()
+        self.warnings = Notes()
         self.pods: dict[str, PodRun] = {}
         """Those that exist, finished ones too."""
         self.runs: list[PodRun] = []
-        self.names: set[str] = set()
-        """Of all the pods that there have been."""
-        self.holders: dict[PodRun, None] = {}
-        """The pods that have a seat and no binding."""
-        self.refused: dict[str | Replicas, tuple[float, NewPod, str]] = {}
-        """The pods and workloads that the API server has refused: when, a pod, and the message."""
-        self.changes = 0
-        """Goes up with whatever could change the outcome of an attempt."""
-        self.progress = 0
-        """The same, apart from seats that are taken or given up with no binding."""
-        self._quotas = Quotas((), ())
+        """All the pods that there have been."""
+        self.used_names: set[str] = set()
+        self.holding: dict[PodRun, None] = {}
+        """The pods that take up room without being bound."""
+        self.controllers: ControllerManager = ControllerManager(self)
 
     @property
     def now(self) -> float:
         return self.clock.now
 
-    def note(self, event: str, name: str, node: str = "", message: str = "") -> None:
-        """Logs a change to the cluster."""
-        self.changes, self.progress = self.changes + 1, self.progress + 1
-        self.history.note(self.now, event, name, node, message)
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return self.occupancy.nodes
 
     def create(self, new: NewPod, replicas: Replicas | None, *, existing: bool = False) -> PodRun | None:
         """None if it is not admitted. An `existing` pod that is bound is taken as it is, whatever room it has."""
-        given, now = new.pod, self.now
-        ended = given.phase in ("Succeeded", "Failed")
-        if (
-            refusal := ""
-            if ended
-            else new.refusal or self._charge(new, existing and bool(given.node or new.built.draft.admitted))
-        ):
-            if (subject := replicas or given.name) not in self.refused:
-                self.history.note(now, "FailedCreate", given.name, "", refusal)
-                self.refused[subject] = now, new, refusal
+        given = new.pod
+        finished = given.phase in _FINAL_PHASES
+        was_admitted = existing and bool(given.node or new.built.draft.admitted)
+        if not finished and not self.admission.admit(new, replicas, exists=was_admitted):
             return None
-        self.refused.pop(given.name, None)
-        pod = PodRun(given.name, new, given.template, now, self.queue.next_stamp(), given.target, given.terminating)
+        self.admission.refused.pop(given.name, None)
+        number = self.queue.next_sequence()
+        pod = PodRun(given.name, new, given.template, self.now, number, given.target, given.terminating, new.ordinal)
+        pod.node = given.node
         self.pods[pod.name] = pod
         self.runs.append(pod)
-        self.names.add(pod.name)
-        self.note("Created", pod.name)
-        if ended:
-            pod.phase, pod.node, pod.ended_at, pod.outcome = given.phase, given.node, now, given.phase.lower()
+        self.used_names.add(pod.name)
+        self.history.note_change("Created", pod.name)
+        if finished:
+            pod.phase = given.phase
+            pod.ended_at = self.now
+            pod.outcome = given.phase.lower()
         else:
-            self.live.track(pod)
-            pod.node = given.node
-        self.controllers.adopt(pod, replicas)
-        self.groups.join(pod)
+            self.occupancy.add(pod)
+        self.controllers.pod_created(pod, replicas)
+        self.gangs.join(pod)
         if pod.waiting:
             self._enqueue(pod)
-        elif not ended:
+        elif not finished:
             self._arrive_bound(pod, existing)
         return pod
 
     def update(self, pod: PodRun, new: NewPod) -> None:
         """A pod is applied over its namesake. It stays where it is, on its node or in the queue."""
-        source, seat, devices = pod.source, pod.seat, pod.devices
-        old, template = pod.template, new.pod.template
-        if template != old:
-            self._replace(pod, new)
-            if pod.node and seat and self._kubelet_refusal(pod, seat):
-                self.warnings.add("An update was dropped, as the pod's node has no room for it, for {}.", pod.name)
-                self._replace(pod, source)
-            if pod.node and seat:
-                self.live.seat(pod, seat, devices if _gpus(old) == _gpus(pod.template) else 0)
-                self.history.count_pod(old, self.live.nodes[seat], -1)
-                self.history.count_pod(pod.template, self.live.nodes[seat], 1)
-                self.queue.notify(BoundPodChanged(old, pod.template), self.now)
-            elif pod.waiting:
+        old = pod.template
+        if new.pod.template != old:
+            if pod.node and pod.host:
+                self._update_in_place(pod, new)
+            else:
+                self._set_source(pod, new)
+            if pod.waiting:
                 self._enqueue(pod)
                 if pod.entry:
-                    self.queue.notify(OwnUpdate(old, template), self.now, only=pod.entry)
-            self.note("Updated", pod.name, pod.node)
-        if new.pod.phase in ("Succeeded", "Failed"):
+                    self.queue.notify(OwnUpdate(old, pod.template), self.now, only=pod.entry)
+            self.history.note_change("Updated", pod.name, pod.node)
+        if new.pod.phase in _FINAL_PHASES:
             self.end(pod, new.pod.phase.lower())
 
     def bind(self, pods: list[PodRun]) -> None:
-        """The pods have seats. Their gangs are Scheduled before they are Running, even with no time to start up."""
+        """Binds pods to their hosts. Their gangs are Scheduled before they are Running, even with no start-up time."""
         for pod in pods:
-            self.holders.pop(pod, None)
+            self.holding.pop(pod, None)
             self._leave_queue(pod)
-            self.live.confirm(pod)
+            self.occupancy.confirm(pod)
             pod.hold = ""
-            self._bound(pod)
-        self.groups.recount()
+            self._record_binding(pod)
+        self.gangs.recount()
         for pod in pods:
-            self._start_up(pod, pod.template.startup)
+            self._start_after(pod, pod.template.startup)
 
-    def hold(self, pod: PodRun, why: str) -> None:
-        """The pod keeps its seat without being bound."""
+    def hold(self, pod: PodRun, why: Hold) -> None:
+        """The pod keeps its room without being bound."""
         if pod.hold != why:
-            self.changes += 1
-            self.history.note(self.now, why.capitalize(), pod.name, pod.seat)
-        pod.hold, self.holders[pod] = "nominated" if why == "nominated" else "reserved", None
+            self.history.changes += 1
+            self.history.note(why.capitalize(), pod.name, pod.host)
+        pod.hold = why
+        self.holding[pod] = None
 
     def release(self, pods: Iterable[PodRun]) -> None:
-        """Gives up the seats of unbound pods."""
+        """Those of the pods that hold room without being bound give it up."""
         for pod in [pod for pod in pods if pod.hold]:
-            self.changes += 1
-            self.history.note(self.now, "Released", pod.name, pod.seat)
-            self.live.unseat(pod)
-            pod.hold, pod.devices = "", 0
-            del self.holders[pod]
+            self.history.changes += 1
+            self.history.note("Released", pod.name, pod.host)
+            self.occupancy.vacate(pod)
+            pod.hold = ""
+            pod.devices = 0
+            del self.holding[pod]
             self.queue.notify(BoundPodChanged(pod.template, None), self.now)
 
     def end(self, pod: PodRun, outcome: str, message: str = "") -> None:
         """A pod that succeeds or fails goes on existing. With any other outcome the caller deletes it."""
         if pod.ended_at is not None:
             return
-        self.controllers.lost(pod, outcome)
+        self.controllers.pod_ending(pod, outcome)
         self.release([pod])
         self._leave_queue(pod)
-        seat = pod.seat
-        self.live.untrack(pod)
-        self._release_quota(pod.source)
+        host = pod.host
+        self.occupancy.remove(pod)
+        self.admission.release(pod.source)
         if pod.timer:
             pod.timer.cancel()
-        pod.ended_at, pod.outcome = self.now, outcome
-        if outcome in ("succeeded", "failed", "rejected"):
-            pod.phase = "Succeeded" if outcome == "succeeded" else "Failed"
-        self.note(
-            _EVENTS.get(outcome, "Deleted"),
-            pod.name,
-            pod.node,
-            message or (outcome if outcome not in (*_EVENTS, "deleted") else ""),
-        )
-        self.groups.touch(pod)
-        if seat:
-            self.history.count_pod(pod.template, self.live.nodes[seat], -1)
+        pod.ended_at = self.now
+        pod.outcome = outcome
+        if outcome == "succeeded":
+            pod.phase = "Succeeded"
+        elif outcome in ("failed", "rejected"):
+            pod.phase = "Failed"
+        if outcome in _EVENT_OF_OUTCOME:
+            self.history.note_change(_EVENT_OF_OUTCOME[outcome], pod.name, pod.node, message)
+        else:
+            self.history.note_change("Deleted", pod.name, pod.node, outcome)
+        self.gangs.pod_changed(pod)
+        if host:
+            self.meters.count_pod(pod.template, self.nodes[host], -1)
             self.queue.notify(BoundPodChanged(pod.template, None), self.now)
 
     def delete(self, pod: PodRun, outcome: str, message: str = "") -> None:
-        if pod.ended_at is not None:
-            self.note("Deleted", pod.name, pod.node)
-        self.end(pod, outcome, message)
+        if pod.ended_at is None:
+            self.end(pod, outcome, message)
+        else:
+            self.history.note_change("Deleted", pod.name, pod.node)
         del self.pods[pod.name]
-        self.groups.leave(pod)
-        if pod.replicas:
-            pod.replicas.ended.pop(pod, None)
+        self.gangs.leave(pod)
+        self.controllers.replicated.pod_deleted(pod)
 
     def set_condition(self, pod: PodRun, status: bool, reason: str = "", message: str = "") -> bool:
-        """Whether its status or its reason has changed. A new message alone is kept, but not as history."""
-        if (old := pod.condition) and old[:2] == (status, reason):
-            pod.condition = old if old.message == message else old._replace(message=message)
+        """Whether `PodScheduled` has a new status or reason. A new message alone is kept, but not as history."""
+        old = pod.condition
+        if old and old.status == status and old.reason == reason:
+            if old.message != message:
+                pod.condition = old._replace(message=message)
             return False
-        pod.condition = condition_after(pod.condition, self.now, status, reason, message)
-        self.history.condition(self.now, "Pod", pod.name, "PodScheduled", pod.condition)
-        self.groups.touch(pod)
+        pod.condition = condition_after(old, self.now, status, reason, message)
+        self.history.note_condition("Pod", pod.name, "PodScheduled", pod.condition)
+        self.gangs.pod_changed(pod)
         return True
 
-    def dequeue(self, entry: Entry) -> None:
-        self.queue.remove(entry)
-        self.order.remove(entry)
-
-    def set_node(self, node: Node, event: str = "") -> None:
-        old = self.live.nodes.get(node.name)
-        if node == old:
-            return
-        pods = list(self.live.seated.get(node.name, ()))
-        self.release(pods)
-        added = [each for each in node.taints if each.effect == "NoExecute" and old and each not in old.taints]
-        for pod in (pod for pod in pods if pod.node):
-            if not pod.template.mirror and not all(tolerates(pod.template.spec.tolerations, each) for each in added):
-                self.delete(pod, "evicted")
-            elif old:
-                self.history.count_pod(pod.template, old, -1)
-                self.history.count_pod(pod.template, node, 1)
-        self.live.set_node(node.name, node)
-        if old:
-            self.history.count_node(old, -1)
-        self.history.count_node(node, 1)
-        self.note(event or ("NodeUpdated" if old else "NodeAdded"), node.name, node.name)
-        self.controllers.node_changed(node.name)
-        self.queue.notify(NodeChanged(old, node), self.now)
-
-    def remove_node(self, name: str) -> None:
-        old, pods = self.live.nodes[name], list(self.live.seated[name])
-        self.note("NodeRemoved", name, name)
-        self.release(pods)
-        for pod in (*(pod for pod in pods if pod.node), *self.controllers.waiting_for(name)):
-            self.delete(pod, "node lost")
-        self.live.set_node(name, None)
-        self.history.count_node(old, -1)
-        self.queue.notify(NodeChanged(old, None), self.now)
-
     def set_quotas(self, quotas: Quotas) -> None:
-        self._quotas = quotas
-        for pod in self.pods.values():
-            if pod.ended_at is None:
-                self._charge(pod.source, True)
-        self.controllers.quotas_changed()
+        self.admission.quotas = quotas
+        for pod in self.occupancy.pods:
+            self.admission.charge(pod.source, exists=True)
+        self.controllers.retry_refused()
 
-    def not_admitted(self) -> Iterator[tuple[str, float, NewPod, str]]:
-        """Each pod that is wanted now and that the API server refuses, by name."""
-        for subject, refusal in self.refused.items():
+    def forget_refusal(self, replicas: Replicas) -> None:
+        self.admission.refused.pop(replicas, None)
+
+    def expect_soon(self, pods: Iterable[NewPod]) -> None:
+        self.occupancy.encoder.expect_soon(pods)
+
+    def not_admitted(self) -> Iterator[tuple[str, RefusedPod]]:
+        """Each pod that is wanted now and that the API server refuses, with its name."""
+        daemon_sets = self.controllers.daemon_sets.patterns
+        for subject, refused in self.admission.refused.items():
+            target = refused.new.pod.target
             if isinstance(subject, Replicas):
-                yield from ((name, *refusal) for name in subject.lacking(self.names))
-            elif not (pod := refusal[1].pod).target or (
-                pod.target in self.live.nodes and workload_key(refusal[1]) in self.controllers.daemon_sets
-            ):
-                yield subject, *refusal
+                yield from ((name, refused) for name in subject.missing_names(self.used_names))
+            elif not target or (target in self.nodes and WorkloadKey.of_pod(refused.new) in daemon_sets):
+                yield subject, refused
 
     def settle(self) -> None:
         """Lets statuses, controllers and the queue follow the latest changes."""
-        self.groups.recount()
+        self.gangs.recount()
         self.controllers.reconcile()
-        self.groups.recount()
-        self.groups.requeue()
+        self.gangs.recount()
+        self.gangs.requeue(self._gate_if_incomplete)
+
+    def _gate_if_incomplete(self, entry: QueueEntry) -> bool:
+        """Whether the entry's gangs lack members, so that no attempt could help. It then gives up any room."""
+        occupancy = self.occupancy
+        occupancy.refresh(self.now)
+        gangs = {name: replace(gang, min_resources=()) for name, gang in self.gangs.for_solver(entry.gangs).items()}
+        with occupancy.without(entry.pods):
+            incomplete = bool(Problem(occupancy.state, np.array([pod.signature for pod in entry.pods]), gangs).blocked)
+        if incomplete:
+            self.release(entry.pods)
+        return incomplete
 
     def _enqueue(self, pod: PodRun) -> None:
         """A DaemonSet's pod goes first, as it does on a real node that is not ready for others yet."""
         gated = bool(pod.template.spec.gates)
+        own_entry = pod.entry if pod.entry and not pod.entry.gangs else None
         if gated:
             self.set_condition(pod, False, "SchedulingGated", GATED)
         if pod.template.gang and not gated:
-            if pod.entry and not pod.entry.gangs:
+            if own_entry:
                 self._leave_queue(pod)
-            self.groups.wake(pod.template.gang)
+            self.gangs.wake(pod.template.gang)
             return
         priority = math.inf if pod.target else pod.priority
-        if pod.entry and not pod.entry.gangs:
-            self.queue.update(pod.entry, priority, pod.kind, gated=gated)
+        if own_entry:
+            self.queue.update(own_entry, priority, pod.wake_key, gated=gated)
         else:
-            pod.queue_in(entry := Entry(pod.name, priority, [pod], kind=pod.kind))
+            entry = QueueEntry(pod.name, priority, [pod], wake_key=pod.wake_key)
+            pod.set_entry(entry)
             self.queue.add(entry, self.now, gated=gated)
 
     def _leave_queue(self, pod: PodRun) -> None:
         if pod.entry and not pod.entry.gangs:
-            self.dequeue(pod.entry)
-        pod.queue_in(None)
+            self.queue.remove(pod.entry)
+            self.order.remove(pod.entry)
+        pod.set_entry(None)
 
-    def _replace(self, pod: PodRun, new: NewPod) -> None:
+    def _update_in_place(self, pod: PodRun, new: NewPod) -> None:
+        """For a pod on a node. The update is dropped if the node has no room for it."""
+        old_source = pod.source
+        old = pod.template
+        host = pod.host
+        devices = pod.devices
+        self._set_source(pod, new)
+        if self._kubelet_refusal(pod, host):
+            self.warnings.add("An update was dropped, as the pod's node has no room for it, for {}.", pod.name)
+            self._set_source(pod, old_source)
+        self.occupancy.occupy(pod, host, devices if _gpus(old) == _gpus(pod.template) else 0)
+        self.meters.count_pod(old, self.nodes[host], -1)
+        self.meters.count_pod(pod.template, self.nodes[host], 1)
+        self.queue.notify(BoundPodChanged(old, pod.template), self.now)
+
+    def _set_source(self, pod: PodRun, new: NewPod) -> None:
+        """Gives a pod another spec. It takes up no room afterwards."""
         self.release([pod])
-        self.live.untrack(pod)
-        self._release_quota(pod.source)
-        self.groups.leave(pod)
-        pod.source, pod.template = new, new.pod.template
-        self.groups.join(pod)
-        self._charge(new, True)
-        self.live.track(pod)
+        self.occupancy.remove(pod)
+        self.admission.release(pod.source)
+        self.gangs.leave(pod)
+        pod.source = new
+        pod.template = new.pod.template
+        self.gangs.join(pod)
+        self.admission.charge(new, exists=True)
+        self.occupancy.add(pod)
 
     def _arrive_bound(self, pod: PodRun, existing: bool) -> None:
         given = pod.source.pod
@@ -291,62 +303,55 @@ class World:
             self.warnings.add("Pods that name their node failed, as it is missing or has no room: {}.", pod.name)
             self.end(pod, "rejected", refusal)
             return
-        if pod.node in self.live.nodes:
-            self.live.seat(pod, pod.node, sum(1 << number for number in given.devices) if existing else 0)
-        self._bound(pod)
-        self._start_up(pod, 0 if existing and given.phase == "Running" else pod.template.startup)
+        if pod.node in self.nodes:
+            devices = sum(1 << number for number in given.devices) if existing else 0
+            self.occupancy.occupy(pod, pod.node, devices)
+        self._record_binding(pod)
+        self._start_after(pod, 0 if existing and given.phase == "Running" else pod.template.startup)
         if pod.terminating:
-            self.clock.at(self.now + GRACE_PERIOD, Turn.END, partial(self._finish_terminating, pod))
+            self.clock.at(self.now + GRACE_PERIOD, TimerKind.POD_END, partial(self._finish_terminating, pod))
 
     def _finish_terminating(self, pod: PodRun) -> None:
         if self.pods.get(pod.name) is pod:
             self.delete(pod, "deleted")
 
     def _kubelet_refusal(self, pod: PodRun, node: str) -> str:
-        """A pod that comes with its node skips the scheduler, so seats that are only held give way to it."""
-        live = self.live
-        if node not in live.nodes:
+        """Why a node rejects a pod that skips the scheduler. Room that unbound pods hold gives way to it."""
+        occupancy = self.occupancy
+        if node not in self.nodes:
             return f"there is no node {node}"
-        live.refresh(self.now)
-        self.release(live.seated[node])
-        for each in live.encoding.rules(pod.signature).changing:
+        occupancy.refresh(self.now)
+        self.release(occupancy.pods_on[node])
+        for each in occupancy.encoding.rules(pod.signature).changing:
             if isinstance(each, Capacity) or (isinstance(each, Exclusion) and each.plugin == PORTS):
-                for reason, nodes in each.refusals(live.state, pod.signature):
-                    if nodes[live.rows[node]]:
+                for reason, rows in each.refusals(occupancy.state, pod.signature):
+                    if rows[occupancy.rows[node]]:
                         return reason
         return ""
 
-    def _bound(self, pod: PodRun) -> None:
+    def _record_binding(self, pod: PodRun) -> None:
         pod.bound_at = self.now
-        self.note("Scheduled", pod.name, pod.node)
+        self.history.note_change("Scheduled", pod.name, pod.node)
         self.set_condition(pod, True)
-        if pod.seat:
-            self.history.count_pod(pod.template, self.live.nodes[pod.seat], 1)
+        if pod.host:
+            self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
 
-    def _start_up(self, pod: PodRun, seconds: float) -> None:
+    def _start_after(self, pod: PodRun, seconds: float) -> None:
         if seconds:
-            pod.timer = self.clock.at(self.now + seconds, Turn.START, partial(self._start, pod))
+            pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._start, pod))
         else:
             self._start(pod)
 
     def _start(self, pod: PodRun) -> None:
-        self.controllers.started(pod)
-        pod.phase, pod.started_at = "Running", self.now
-        self.note("Started", pod.name, pod.node)
-        self.groups.touch(pod)
+        self.controllers.replicated.pod_started(pod)
+        pod.phase = "Running"
+        pod.started_at = self.now
+        self.history.note_change("Started", pod.name, pod.node)
+        self.gangs.pod_changed(pod)
         if pod.template.duration is not None:
-            pod.timer = self.clock.at(self.now + pod.template.duration, Turn.END, partial(self.end, pod, "succeeded"))
-
-    def _charge(self, new: NewPod, exists: bool) -> str:
-        draft = new.built.draft
-        if draft.namespace not in self._quotas.namespaces:
-            return ""
-        return self._quotas.charge(draft.namespace, draft.spec, new.built.admitted, exists=exists)
-
-    def _release_quota(self, new: NewPod) -> None:
-        if new.built.draft.namespace in self._quotas.namespaces:
-            self._quotas.release(new.built.draft.namespace, new.built.draft.spec, new.built.admitted)
+            succeed = partial(self.end, pod, "succeeded")
+            pod.timer = self.clock.at(self.now + pod.template.duration, TimerKind.POD_END, succeed)
 
 
 def _gpus(template: Template) -> object:

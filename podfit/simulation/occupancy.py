@@ -1,318 +1,255 @@
-"""The encoding and the state that every cycle works on. They are made again only for a new kind of pod or node."""
+"""Which pods take up room on which nodes now, both by name and as the solver's `State`."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
+from podfit.controllers.replicas import SERVICES
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.encode import Encoding
-from podfit.encoding.model import Claim, Node, Pod, Snapshot, Template
-from podfit.encoding.nodes import CORDON
+from podfit.encoding.model import Node, Template
 from podfit.encoding.spec import GPU
 from podfit.encoding.state import State
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import NewPod
-
-SERVICES = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "LeaderWorkerSet")
-"""The kinds whose pods are made again even when they succeed."""
-_LEAST_FORESIGHT = 500
+from podfit.simulation.encoder import Encoder
+from podfit.simulation.node_versions import NO_ROW, NodeVersions
 
 
-def is_lasting(template: Template) -> bool:
-    """Whether no wait would see a pod end."""
-    serves = template.workload is not None and template.workload.kind in SERVICES
-    return template.mirror or template.daemon or (serves and template.duration is None)
+class Occupant(NamedTuple):
+    """Where a pod was, so that it can be put back."""
+
+    pod: PodRun
+    host: str
+    devices: int
 
 
-class Live:
-    """Each version of a node that is known or expected has a row, and only the current one is present."""
+def occupants(pods: Iterable[PodRun]) -> list[Occupant]:
+    """Of those of the pods that take up room."""
+    return [Occupant(pod, pod.host, pod.devices) for pod in pods if pod.host]
+
+
+def never_ends(template: Template) -> bool:
+    """Whether no wait would see such a pod end."""
+    if template.mirror or template.daemon:
+        return True
+    return template.duration is None and template.workload is not None and template.workload.kind in SERVICES
+
+
+class Occupancy:
+    """Call `refresh` before using the encoding, a state, a row or a pod's signature."""
 
     encoding: Encoding
     state: State
-    lasting: State
-    """With only the pods that never end."""
+    """Of each node, only the row of its current version is present."""
+    permanent_state: State
+    """With only the bound pods that never end."""
     ties: Ints
+    """(rows,): the order in which nodes with equal scores win."""
     node_numbers: Ints
-    """(rows,): a number for each node's name, which stays the same in every encoding."""
+    """(rows,): each row's entry in `NodeVersions.numbers`."""
 
     def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self.encoder = Encoder()
+        self.versions = NodeVersions()
         self.nodes: dict[str, Node] = {}
-        self.seated: dict[str, dict[PodRun, None]] = {}
-        self.setting = Snapshot()
         self.rows: dict[str, int] = {}
-        self.numbers: dict[str, int] = {}
-        self.encodings = self.arrivals = 0
+        self.pods: dict[PodRun, None] = {}
+        """All that have not ended."""
+        self.pods_on: dict[str, dict[PodRun, None]] = {}
+        """For each node, the pods that take up room on it, bound or not."""
+        self.encodings = 0
+        """How many there have been."""
+        self.arrivals = 0
+        """How many pods have been added."""
         self.epoch = 0
         """Goes up with each new encoding and each change to the nodes."""
-        self.contents = self.lasting_contents = 0
-        """Within an epoch, equal where the same pods are on the same nodes."""
-        self._seed, self._stale = seed, True
-        self.pods: dict[PodRun, None] = {}
-        self._claims: dict[str, Claim] = {}
-        self._users: Counter[str] = Counter()
-        self._sole: set[str] = set()
-        """The claims that are encoded as having one user."""
-        self._versions: dict[str, list[tuple[Node, int]]] = {}
-        self._expected: deque[tuple[float, NewPod]] = deque()
-        self._imminent: list[NewPod] = []
-        self._signatures: dict[Hashable, int] = {}
-        self._read_keys: set[str] | None = set()
-        self._sharer: Template | None = None
-        """Once GPUs are shared they stay so, lest pods forget their devices."""
-        self._priorities: Counter[int] = Counter()
-        self._held_by: dict[int, Ints] = {}
-        """For each priority, (rows, resources): what its pods take up."""
+        self.fingerprint = 0
+        """Of `state`. Within an epoch, it is equal whenever like pods are on the same nodes."""
+        self.permanent_fingerprint = 0
+        self._pods_by_priority: Counter[int] = Counter()
+        self._used_by_priority: dict[int, Ints] = {}
+        """Each is (rows, resources)."""
 
-    def expect_later(self, pods: Iterable[tuple[float, NewPod]]) -> None:
-        """Pods that are encoded ahead of their time. Any other still works, at the price of a new encoding."""
-        pods = list(pods)
-        self._expected = deque(sorted([*self._expected, *pods], key=lambda each: each[0])) if pods else self._expected
-        self._sharer = self._sharer or next(
-            (new.pod.template for _, new in pods if new.pod.template.spec.gpu_share), None
-        )
-
-    def expect_soon(self, pods: Iterable[NewPod]) -> None:
-        self._imminent += pods
-
-    def expect_node(self, node: Node) -> None:
-        versions = self._versions.setdefault(node.name, [])
-        self.numbers.setdefault(node.name, len(self.numbers))
-        if all(node != each for each, _ in versions):
-            versions.append((node, -1))
-
-    def expect_cordon(self, name: str, unschedulable: bool) -> None:
-        for node, _ in list(self._versions.get(name, ())):
-            self.expect_node(cordoned(node, unschedulable))
-
-    def change_setting(self, setting: Snapshot) -> None:
-        self._stale |= setting != self.setting
-        self.setting = setting
-
-    def change_claims(self, claims: dict[str, Claim]) -> bool:
-        changed = not claims.items() <= self._claims.items()
-        self._stale |= changed
-        self._claims |= claims
-        return changed
-
-    def set_node(self, name: str, node: Node | None) -> None:
-        """The pods of a node that goes must have left it."""
-        pods = list(self.seated.get(name, ()))
+    def set_node(self, node: Node) -> None:
+        """Adds a node or changes one. Its pods stay on it."""
+        pods = self.pods_on.setdefault(node.name, {})
         for pod in pods:
-            self._change(pod, -1)
-        self.epoch += 1
-        self.rows.pop(name, None)
-        if node is None:
-            del self.nodes[name], self.seated[name]
-        else:
-            self.expect_node(node)
-            self.nodes[name], self.rows[name] = node, next(row for each, row in self._versions[name] if each == node)
-            self.seated.setdefault(name, {})
-            self._stale |= self.rows[name] < 0
-        if not self._stale:
-            self._set_present()
+            self._unbind(pod)
+        self.versions.add(node)
+        self.nodes[node.name] = node
+        self.rows[node.name] = self.versions.row_of(node)
+        if self.rows[node.name] == NO_ROW:
+            self.encoder.stale = True
+        self._nodes_changed()
         for pod in pods:
-            self._change(pod, 1)
+            self._bind(pod)
 
-    def track(self, pod: PodRun) -> None:
-        template, known = pod.template, pod.source.claims
+    def remove_node(self, name: str) -> None:
+        """Its pods must have left it."""
+        del self.nodes[name], self.rows[name], self.pods_on[name]
+        self._nodes_changed()
+
+    def add(self, pod: PodRun) -> None:
         self.pods[pod] = None
         self.arrivals += 1
-        if template.claims:
-            self.change_claims(
-                {name: known[name] for name in template.claims if name in known and name not in self._claims}
-            )
-            self._users.update(template.claims)
-            self._stale |= any(self._users[name] > 1 and name in self._sole for name in template.claims)
-        if template.spec.gpu_share:
-            self._sharer = template
-        if not self._stale:
-            pod.signature = self._signatures.get(self._key(template, pod.terminating), -1)
-            self._stale = pod.signature < 0
+        self.encoder.add(pod)
 
-    def untrack(self, pod: PodRun) -> None:
-        self.unseat(pod)
+    def remove(self, pod: PodRun) -> None:
+        self.vacate(pod)
         del self.pods[pod]
-        self._users.subtract(pod.template.claims)
+        self.encoder.remove(pod)
 
-    def seat(self, pod: PodRun, node: str, devices: int = 0, *, placed: bool = False) -> None:
-        """With `placed`, the solver has put the pod in the state already."""
-        pod.seat, pod.devices = node, devices
-        self.seated[node][pod] = None
-        self._change(pod, 1, placed)
+    def occupy(self, pod: PodRun, node: str, devices: int = 0, *, in_state: bool = False) -> None:
+        """The pod takes up room on a node, with no check. With `in_state`, the solver has put it there already."""
+        pod.host = node
+        pod.devices = devices
+        self.pods_on[node][pod] = None
+        if in_state:
+            self._count(pod, 1)
+        else:
+            self._bind(pod)
 
-    def unseat(self, pod: PodRun) -> None:
-        if pod.seat:
-            self._change(pod, -1)
-            del self.seated[pod.seat][pod]
-            pod.seat = ""
-
-    def reseat(self, pod: PodRun, node: str, devices: int) -> bool:
-        """Seats a pod where it was before, if it still passes there."""
-        if node not in self.rows or not self.state.feasible(pod.signature)[row := self.rows[node]]:
+    def occupy_again(self, occupant: Occupant) -> bool:
+        """Puts a pod back where it was, if it still passes the filters there."""
+        pod, node, devices = occupant
+        row = self.rows.get(node)
+        if row is None or not self.state.feasible(pod.signature)[row]:
             return False
         shared = self.encoding.devices
         if shared and (self.state.devices[row, device_numbers(devices)] < shared.need(pod.signature, row)).any():
             devices = 0
-        self.seat(pod, node, devices)
+        self.occupy(pod, node, devices)
         return True
+
+    def vacate(self, pod: PodRun) -> None:
+        if pod.host:
+            self._unbind(pod)
+            del self.pods_on[pod.host][pod]
+            pod.host = ""
+
+    def confirm(self, pod: PodRun) -> None:
+        """Binds a pod to the node on which it takes up room."""
+        pod.node = pod.host
+        if not self.encoder.stale:
+            self._count_if_permanent(pod, 1)
 
     @contextmanager
     def without(self, pods: Iterable[PodRun]) -> Iterator[None]:
-        """For a look at the state that changes nothing."""
-        seats = [(pod, pod.seat, pod.devices) for pod in pods if pod.seat]
-        for pod, _, _ in seats:
-            self.unseat(pod)
+        """For a look at the state without those pods. The caller must leave the state as it finds it."""
+        absent = occupants(pods)
+        for each in absent:
+            self.vacate(each.pod)
         yield
-        for seat in seats:
-            self.seat(*seat)
+        for each in absent:
+            self.occupy(*each)
 
-    def only(self, node: str) -> Bools:
-        only: Bools = np.arange(len(self.ties)) == self.rows[node]
-        return only
+    def no_rows(self) -> Bools:
+        return np.zeros(len(self.ties), bool)
+
+    def only(self, node: str) -> Bools | None:
+        """(rows,): that node alone. None if there is no such node, as for a pod that has no target."""
+        if node not in self.rows:
+            return None
+        rows = self.no_rows()
+        rows[self.rows[node]] = True
+        return rows
 
     def has_pods_below(self, priority: int) -> bool:
-        return bool(self._priorities) and min(self._priorities) < priority
+        return bool(self._pods_by_priority) and min(self._pods_by_priority) < priority
 
-    def clearable(self, signatures: Iterable[int]) -> Bools:
-        """(rows,): those that would have the resources for one of the pods without those of lower priority."""
-        nodes = np.zeros(len(self.ties), bool)
+    def worth_preempting(self, signatures: Iterable[int]) -> Bools:
+        """(rows,): those that have pods of lower priority, and without them the resources for one of these pods."""
+        rows = self.no_rows()
         for signature in set(signatures):
-            lower = [self._held_by[each] for each in self._priorities if each < self.encoding.priority[signature]]
-            held, demand = sum(lower, np.zeros_like(self.state.free)), self.encoding.resources.demand[signature]
-            nodes |= held.any(axis=1) & (self.state.free + held >= demand)[:, demand > 0].all(axis=1)
-        return nodes
+            priority = self.encoding.priority[signature]
+            lower = [self._used_by_priority[each] for each in self._pods_by_priority if each < priority]
+            freed = sum(lower, np.zeros_like(self.state.free))
+            demand = self.encoding.resources.demand[signature]
+            rows |= freed.any(axis=1) & (self.state.free + freed >= demand)[:, demand > 0].all(axis=1)
+        return rows
 
     def refresh(self, now: float) -> None:
-        """Must come before any use of the state or of a signature."""
-        if not self._stale:
+        """Encodes the cluster again if it has a kind of pod or node that the last encoding lacks."""
+        if not self.encoder.stale:
             return
-        samples = self._samples(now)
-        nodes = [node for versions in self._versions.values() for node, _ in versions]
-        snapshot = dataclasses.replace(self.setting, nodes=tuple(nodes), pods=tuple(samples), claims=dict(self._claims))
-        self.encoding = Encoding(snapshot)
-        self.state, self.lasting = State(self.encoding), State(self.encoding)
-        self._stale, self.epoch, self.encodings = False, self.epoch + 1, self.encodings + 1
-        self._number_rows(nodes)
-        signatures = self.encoding.signatures
-        self._read_keys = None if any(each.plugins for each in snapshot.profiles) else signatures.read_keys
-        keys = (self._key(pod.template, pod.terminating) for pod in samples)
-        self._signatures = dict(zip(keys, signatures.of_pod.tolist(), strict=True))
-        of_object = dict(
-            zip((id(pod.template) + pod.terminating for pod in samples), signatures.of_pod.tolist(), strict=True)
-        )
-        for pod in self.pods:
-            pod.signature = of_object[id(pod.template) + pod.terminating]
-        self.contents = self.lasting_contents = 0
-        self._priorities, self._held_by = Counter(), {}
+        nodes = self.versions.assign_rows()
+        self.encoding = self.encoder.encode(nodes, self.pods, now)
+        self.encodings += 1
+        self.rows = {name: self.versions.row_of(node) for name, node in self.nodes.items()}
+        self.node_numbers = np.array([self.versions.numbers[node.name] for node in nodes], np.int64)
+        self.ties = _tie_order(nodes, self._seed)
+        self.state = State(self.encoding)
+        self.permanent_state = State(self.encoding)
+        self.fingerprint = 0
+        self.permanent_fingerprint = 0
+        self._pods_by_priority.clear()
+        self._used_by_priority.clear()
+        self._nodes_changed()
         # Pods whose devices are not known take what is left, the largest first.
-        for pod in sorted((pod for pod in self.pods if pod.seat), key=lambda pod: (not pod.devices, -_share(pod))):
-            self._change(pod, 1)
+        for pod in sorted((pod for pod in self.pods if pod.host), key=lambda pod: (not pod.devices, -_gpu_share(pod))):
+            self._bind(pod)
 
-    def _samples(self, now: float) -> list[Pod]:
-        """A pod for each template that is in use, is due soon or was used lately; two where claims are shared.
+    def _nodes_changed(self) -> None:
+        self.epoch += 1
+        if not self.encoder.stale:
+            present = self.no_rows()
+            present[list(self.rows.values())] = True
+            self.state.set_present(present)
+            self.permanent_state.set_present(present)
 
-        How far it looks grows with the cost of an encoding, so that the cost for each pod stays the same.
-        """
-        while self._expected and self._expected[0][0] < now:
-            self._expected.popleft()
-        reach = max(_LEAST_FORESIGHT, 2 * len(self.pods) + len(self._versions))
-        coming = [*self._imminent, *(new for _, new in islice(self._expected, reach))]
-        for new in coming:
-            self._claims |= {
-                name: new.claims[name]
-                for name in new.pod.template.claims
-                if name in new.claims and name not in self._claims
-            }
-        recent = self.encoding.templates[:reach] if self.encodings else []
-        templates = [*(new.pod.template for new in coming), *recent, *filter(None, [self._sharer])]
-        # They are bound, so that an ordered workload gets no signatures of its own: its controller keeps the order.
-        samples = {
-            id(pod.template) + pod.terminating: Pod("", pod.template, "-", terminating=pod.terminating)
-            for pod in self.pods
-        }
-        for template in templates:
-            samples.setdefault(id(template), Pod("", template, "-"))
-        users = self._users + Counter(name for new in coming for name in new.pod.template.claims)
-        self._imminent, self._sole = (
-            [],
-            {name for pod in samples.values() for name in pod.template.claims if users[name] < 2},
-        )
-        return [*samples.values(), *(pod for pod in samples.values() if not self._sole.issuperset(pod.template.claims))]
-
-    def _number_rows(self, nodes: list[Node]) -> None:
-        """Ties depend on the seed and the nodes' names alone, so a new encoding does not change them."""
-        rows = iter(range(len(nodes)))
-        self._versions = {name: [(node, next(rows)) for node, _ in each] for name, each in self._versions.items()}
-        self.rows = {
-            name: next(row for each, row in self._versions[name] if each == node) for name, node in self.nodes.items()
-        }
-        self.node_numbers = np.array([self.numbers[node.name] for node in nodes], np.int64)
-        lots = [blake2b(f"{self._seed} {node.name}".encode(), digest_size=8).digest() for node in nodes]
-        self.ties = np.frombuffer(b"".join(lots), "<u8").argsort(kind="stable").argsort()
-        self._set_present()
-
-    def _set_present(self) -> None:
-        present = np.zeros(len(self.ties), bool)
-        present[list(self.rows.values())] = True
-        self.state.set_present(present)
-        self.lasting.set_present(present)
-
-    def _key(self, template: Template, terminating: bool) -> Hashable:
-        """Templates with one key have one signature."""
-        if self._read_keys is None:
-            return template, terminating
-        return (
-            template.spec,
-            template.namespace,
-            tuple([label for label in template.labels if label[0] in self._read_keys]),
-            template.workload and template.workload.spread_selector,
-            (template.gang, template.task, template.claims, template.colocations, template.daemon, terminating),
-        )
-
-    def _change(self, pod: PodRun, sign: int, placed: bool = False) -> None:
-        if sign > 0 and pod.devices.bit_length() > self.nodes[pod.seat].allocatable.get(GPU, 0):
+    def _bind(self, pod: PodRun) -> None:
+        """Adds a pod to the state. If its host no longer has its GPUs, it gets others."""
+        if pod.devices.bit_length() > self.nodes[pod.host].allocatable.get(GPU, 0):
             pod.devices = 0
-        if self._stale:
+        if not self.encoder.stale:
+            pod.devices = self.state.bind(pod.signature, self.rows[pod.host], pod.devices)
+            self._count(pod, 1)
+
+    def _unbind(self, pod: PodRun) -> None:
+        if not self.encoder.stale:
+            self.state.unbind(pod.signature, self.rows[pod.host], pod.devices)
+            self._count(pod, -1)
+
+    def _count(self, pod: PodRun, sign: int) -> None:
+        """Follows a change of `state` in all that is kept beside it."""
+        row = self.rows[pod.host]
+        priority = pod.priority
+        self.fingerprint += sign * hash((pod.signature, row, pod.devices))
+        if pod.node:
+            self._count_if_permanent(pod, sign)
+        if priority not in self._used_by_priority:
+            self._used_by_priority[priority] = np.zeros_like(self.state.free)
+        self._used_by_priority[priority][row] += sign * self.encoding.resources.demand[pod.signature]
+        self._pods_by_priority[priority] += sign
+        if not self._pods_by_priority[priority]:
+            del self._pods_by_priority[priority]
+
+    def _count_if_permanent(self, pod: PodRun, sign: int) -> None:
+        if not never_ends(pod.template):
             return
-        signature, row, priority = pod.signature, self.rows[pod.seat], pod.priority
-        if sign < 0:
-            self.state.unbind(signature, row, pod.devices)
-        elif not placed:
-            pod.devices = self.state.bind(signature, row, pod.devices)
-        mark = sign * hash((signature, row, pod.devices))
-        self.contents += mark
-        if pod.node and is_lasting(pod.template):
-            (self.lasting.bind if sign > 0 else self.lasting.unbind)(signature, row, pod.devices)
-            self.lasting_contents += mark
-        if priority not in self._held_by:
-            self._held_by[priority] = np.zeros_like(self.state.free)
-        self._held_by[priority][row] += sign * self.encoding.resources.demand[signature]
-        self._priorities[priority] += sign
-        if not self._priorities[priority]:
-            del self._priorities[priority]
-
-    def confirm(self, pod: PodRun) -> None:
-        """Makes a binding of a pod's seat."""
-        pod.node = pod.seat
-        if is_lasting(pod.template) and not self._stale:
-            self.lasting.bind(pod.signature, self.rows[pod.seat], pod.devices)
-            self.lasting_contents += hash((pod.signature, self.rows[pod.seat], pod.devices))
+        binding = (pod.signature, self.rows[pod.host], pod.devices)
+        self.permanent_fingerprint += sign * hash(binding)
+        if sign > 0:
+            self.permanent_state.bind(*binding)
+        else:
+            self.permanent_state.unbind(*binding)
 
 
-def cordoned(node: Node, unschedulable: bool) -> Node:
-    taints = tuple(taint for taint in node.taints if unschedulable or taint != CORDON)
-    return replace(node, unschedulable=unschedulable, taints=taints)
+def _tie_order(nodes: list[Node], seed: int) -> Ints:
+    """It depends on the seed and the nodes' names alone, so a new encoding does not change who wins a tie."""
+    draws = [blake2b(f"{seed} {node.name}".encode(), digest_size=8).digest() for node in nodes]
+    return np.frombuffer(b"".join(draws), "<u8").argsort(kind="stable").argsort()
 
 
-def _share(pod: PodRun) -> int:
+def _gpu_share(pod: PodRun) -> int:
+    """For sorting: a pod that shares no GPU comes above any that does."""
     share = pod.template.spec.gpu_share
     return max(share.compute, share.memory, share.memory_bytes) if share else 2**63

@@ -3,43 +3,79 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal, TypeAlias
 
-from podfit.arguments import one_of
+import numpy as np
+
+from podfit.arguments import one_of, seconds_of, whole_number
 from podfit.encoding.errors import InputError
 from podfit.events.queue import POOL_TIMEOUT
 from podfit.solver.placement import Policy
 
 Discipline: TypeAlias = Literal["backfill", "strict"]
 Scoring: TypeAlias = Literal["kube", "fragmentation"]
+_LONGEST_CYCLE = 3600
+"""Seconds."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`simulate` describes each."""
+    """As plain Python values; make them with `checked_settings`. `simulate` describes each."""
 
-    policy: Policy = "kube"
-    queue: Discipline = "backfill"
-    preemption: bool = True
-    seed: int = 0
-    cycle_limit: float = 0.2
-    initial_backoff: float = 1.0
-    max_backoff: float = 10.0
-    pop_from_backoff: bool = False
-    rescoring: bool = False
-    scoring: Scoring = "kube"
+    policy: Policy
+    queue: Discipline
+    preemption: bool
+    seed: int
+    cycle_limit: float
+    initial_backoff: float
+    max_backoff: float
+    pop_from_backoff: bool
+    rescoring: bool
+    scoring: Scoring
 
-    def __post_init__(self) -> None:
-        one_of("policy", self.policy, "kube", "optimal")
-        one_of("queue", self.queue, "backfill", "strict")
-        one_of("scoring", self.scoring, "kube", "fragmentation")
-        for name in ("preemption", "pop_from_backoff", "rescoring"):
-            if not isinstance(value := getattr(self, name), bool):
-                raise InputError(f"{name}: {value!r} is neither true nor false")
-        if not isinstance(self.seed, int) or self.seed < 0:
-            raise InputError(f"seed: {self.seed!r} is not a whole number from 0 up")
-        for name, most in (("cycle_limit", 3600), ("initial_backoff", POOL_TIMEOUT), ("max_backoff", POOL_TIMEOUT)):
-            if not isinstance(value := getattr(self, name), int | float) or not 0 < value <= most:
-                raise InputError(f"{name}: {value!r} is not a number of seconds above 0 and up to {most}")
-        if self.initial_backoff > self.max_backoff:
-            raise InputError(f"initial_backoff: {self.initial_backoff:g} is above max_backoff, {self.max_backoff:g}")
+
+def checked_settings(
+    *,
+    policy: Policy,
+    queue: Discipline,
+    preemption: bool,
+    seed: int,
+    cycle_limit: float | timedelta,
+    initial_backoff: float | timedelta,
+    max_backoff: float | timedelta,
+    pop_from_backoff: bool,
+    rescoring: bool,
+    scoring: Scoring,
+) -> Settings:
+    """The values may be numpy's, and spans of time may be timedeltas."""
+    settings = Settings(
+        policy=one_of("policy", policy, "kube", "optimal"),
+        queue=one_of("queue", queue, "backfill", "strict"),
+        preemption=_boolean("preemption", preemption),
+        seed=whole_number("seed", seed),
+        cycle_limit=_seconds("cycle_limit", cycle_limit, _LONGEST_CYCLE),
+        initial_backoff=_seconds("initial_backoff", initial_backoff, POOL_TIMEOUT),
+        max_backoff=_seconds("max_backoff", max_backoff, POOL_TIMEOUT),
+        pop_from_backoff=_boolean("pop_from_backoff", pop_from_backoff),
+        rescoring=_boolean("rescoring", rescoring),
+        scoring=one_of("scoring", scoring, "kube", "fragmentation"),
+    )
+    if settings.initial_backoff > settings.max_backoff:
+        raise InputError(
+            f"initial_backoff: {settings.initial_backoff:g} is above max_backoff, {settings.max_backoff:g}"
+        )
+    return settings
+
+
+def _boolean(option: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{option}: {value!r} is neither true nor false")
+    return bool(value)
+
+
+def _seconds(option: str, value: object, most: float) -> float:
+    seconds = seconds_of(option, value)
+    if seconds > most:
+        raise InputError(f"{option}: {seconds:g} s is above the limit of {most:g} s")
+    return seconds

@@ -4,193 +4,161 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
 
-from msgspec.structs import replace
-
-from podfit.controllers.manager import Replicas
+from podfit.arguments import assumed_ids
 from podfit.encoding.errors import InputError
-from podfit.events.clock import Turn
-from podfit.federation.scheduler import Federation
 from podfit.output.text import counted, duration
-from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.events import EventReader, in_folder, instant
-from podfit.scenarios.formats.decoding import Document, located, suggestion
+from podfit.scenarios.formats.decoding import Document, located
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.simulation import statuses
-from podfit.simulation.changes import Changes
-from podfit.simulation.cluster import World
-from podfit.simulation.cycle import Cycles
-from podfit.simulation.settings import Settings
-
-if TYPE_CHECKING:
-    from podfit.questions.simulate import Simulation
+from podfit.simulation.control_plane import ControlPlane
+from podfit.simulation.result import Simulation
+from podfit.simulation.settings import Discipline, Scoring, checked_settings
+from podfit.simulation.statuses import all_objects, object_named
+from podfit.solver.placement import Policy
 
 
 class Simulator:
-    """A cluster on a virtual clock. It takes the options of `simulate`, apart from `until`.
+    """A cluster on a virtual clock, which starts at 0.
 
-    `apply`, `delete` and the like change the cluster at once. The scheduler runs only in `advance`.
+    `apply`, `delete` and the like change the cluster at once. The scheduler runs only in `advance` and `run`. Each of
+    these returns the simulator, so that calls can be chained.
+
+    Parameters
+    ----------
+    cluster
+        A Cluster, or anything that `load` reads.
+    events, members, base, assume
+        As for `simulate`: what happens when, Karmada's member clusters, the folder of their paths, accepted caveats.
+    policy, queue, preemption, scoring, rescoring, seed, cycle_limit
+        As for `simulate`: how pods are scheduled.
+    initial_backoff, max_backoff, pop_from_backoff
+        As for `simulate`: how long a pod waits after a failed attempt.
     """
 
     def __init__(
         self,
-        cluster: Source = (),
+        cluster: Cluster | Source = (),
         *,
         events: Iterable[Mapping[str, Any]] = (),
+        policy: Policy = "kube",
+        queue: Discipline = "backfill",
+        preemption: bool = True,
+        seed: int = 0,
+        cycle_limit: float | timedelta = 0.2,
+        initial_backoff: float | timedelta = 1.0,
+        max_backoff: float | timedelta = 10.0,
+        pop_from_backoff: bool = False,
+        rescoring: bool = False,
+        scoring: Scoring = "kube",
         members: Mapping[str, Source] | None = None,
+        assume: str | Sequence[str] = (),
         base: str | os.PathLike[str] = ".",
-        **options: Any,
     ) -> None:
-        known = [each.name for each in fields(Settings)]
-        for name in options.keys() - set(known):
-            raise InputError(f"there is no option {name!r}{suggestion(name, known)}")
-        self.settings = Settings(**options)
-        self.cluster = cluster if isinstance(cluster, Cluster) else load(in_folder(cluster, base))
+        settings = checked_settings(
+            policy=policy,
+            queue=queue,
+            preemption=preemption,
+            seed=seed,
+            cycle_limit=cycle_limit,
+            initial_backoff=initial_backoff,
+            max_backoff=max_backoff,
+            pop_from_backoff=pop_from_backoff,
+            rescoring=rescoring,
+            scoring=scoring,
+        )
+        self._assumed = assumed_ids(assume)
+        initial = _loaded(cluster, base)
         if not isinstance(members or {}, Mapping):
             raise InputError("members: expected the files of each member cluster, by its name")
-        simulators = {}
+        member_planes = {}
         for name, source in (members or {}).items():
             with located(f"members.{name}"):
-                simulators[name] = Simulator(source, base=base, **options)
-        self.world = World(self.settings)
-        self.cycles, self.federation = Cycles(self.world, self.settings), Federation(self.world, simulators)
-        self.changes = Changes(self.world, self.federation, self.cluster.options)
-        inventory = self.cluster.inventory
-        self._reader = EventReader(self.cluster.options.namespace, base, inventory.generated)
-        scripted = self._reader.read_all(events)
-        self.changes.apply(inventory, existing=True)
-        self.changes.foresee(scripted)
-        for event in scripted:
-            self.world.clock.at(event.at, Turn.EVENT, partial(self.changes.carry_out, event))
-        self.event_times = [event.at for event in scripted]
-        self.world.settle()
+                member_planes[name] = ControlPlane(_loaded(source, base), settings, events=[], members={})
+        self._reader = EventReader(initial.options.namespace, base, initial.inventory.generated)
+        self._plane = ControlPlane(initial, settings, self._reader.read_all(events), member_planes)
+        self._has_run_out = False
 
     @property
     def now(self) -> float:
-        return self.world.now
+        """The virtual time, in seconds."""
+        return self._plane.cluster.now
 
     def apply(self, *sources: Source) -> Simulator:
-        """Takes whatever `load` reads. As with `kubectl apply`, an object replaces its namesake."""
+        """Apply whatever `load` reads. As with `kubectl apply`, an object replaces its namesake."""
         return self._do("apply", sources)
 
     def delete(self, *names: str) -> Simulator:
-        """Pods, workloads, nodes or other objects, named as in `web`, `shop/web` or `Deployment/shop/web`."""
+        """Delete pods, workloads, nodes or other objects, named as in `web`, `shop/web` or `Deployment/shop/web`."""
         return self._do("delete", names)
 
     def fail(self, *names: str) -> Simulator:
-        """Pods, all the pods of workloads, or nodes."""
+        """Fail pods, all the pods of workloads, or nodes."""
         return self._do("fail", names)
 
     def complete(self, *names: str) -> Simulator:
+        """Let pods, or all the pods of workloads, succeed now."""
         return self._do("complete", names)
 
     def scale(self, workload: str, replicas: int) -> Simulator:
+        """Set a workload's size."""
         return self._do("scale", workload, replicas=replicas)
 
     def cordon(self, *nodes: str) -> Simulator:
+        """Close nodes to new pods."""
         return self._do("cordon", nodes)
 
     def uncordon(self, *nodes: str) -> Simulator:
+        """Open cordoned nodes again."""
         return self._do("uncordon", nodes)
 
-    def advance(self, seconds: float | str = 0, *, until: float | str | None = None) -> Simulator:
-        """Runs for so long, or to a time. With neither, it schedules what is ready now."""
+    def advance(
+        self, seconds: float | str | timedelta = 0, *, until: float | str | timedelta | None = None
+    ) -> Simulator:
+        """Run for so long, or to a time. With neither, schedule what is ready now."""
         end = self.now + instant(seconds, "seconds") if until is None else instant(until, "until")
         if end < self.now:
             raise InputError(f"until: {end:g} is before the clock, which is at {self.now:g}")
-        self._run(round(end, 9))
+        self._has_run_out = False
+        self._plane.run_until(round(end, 9))
         return self
 
     def run(self) -> Simulator:
-        """Runs until nothing more can happen."""
-        self._run(math.inf)
+        """Run until nothing more can happen."""
+        self._plane.run_until(math.inf)
+        self._has_run_out = True
         return self
 
     def status(self, name: str) -> Document:
-        """One of `objects`, by `name`, `namespace/name`, or either after its kind and a slash."""
-        return statuses.named(self, name)
+        """One of `objects`, named as in `web-0`, `shop/web-0` or `PodGroup/shop/train`."""
+        return object_named(self._plane, name)
 
     def objects(self) -> list[Document]:
         """The Pods, PodGroups and ResourceBindings that exist now, with their statuses, shaped as in Kubernetes."""
-        return statuses.objects(self)
+        return all_objects(self._plane)
 
     def result(self) -> Simulation:
-        """All that has happened so far."""
-        from podfit.questions.simulate import Simulation
-
-        return Simulation(self)
+        """All that has happened so far. After `run`, it ends at the last thing that happened."""
+        end = self._plane.last_change() if self._has_run_out else self.now
+        return Simulation(self._plane, end, self._assumed)
 
     def __repr__(self) -> str:
-        pods = self.world.live.pods
-        waiting = sum(pod.waiting for pod in pods)
-        nodes = counted(len(self.world.live.nodes), "node")
-        return f"Simulator(at {duration(self.now)}: {nodes}; pods: {len(pods) - waiting:,} bound, {waiting:,} waiting)"
-
-    def next_time(self) -> float:
-        """When something can next change by itself."""
-        world = self.world
-        due = min(world.clock.next_time(), world.queue.next_backoff_flush(), self.federation.next_time())
-        return due if (flush := world.queue.next_pool_flush()) >= due or self._is_at_rest() else flush
-
-    def room_for(self, pattern: NewPod) -> int:
-        """How many more such pods the nodes would take now."""
-        return self.cycles.engine.room_for(pattern)
-
-    def receive(self, workload: Manifest, size: int | None, *, wanted: bool) -> None:
-        """Runs a member cluster's share of a propagated workload."""
-        held = next(
-            (each for each in self.changes.store.named(workload.key) if each.identity == workload.identity), None
-        )
-        if wanted and (held is None or (held.json, held.scale) != (workload.json, size)):
-            self.changes.apply(Inventory(entries={workload.identity: replace(workload, scale=size, live=False)}))
-        elif held and not wanted:
-            self.changes.delete(held)
+        cluster = self._plane.cluster
+        waiting = sum(pod.waiting for pod in cluster.occupancy.pods)
+        bound = len(cluster.occupancy.pods) - waiting
+        nodes = counted(len(cluster.nodes), "node")
+        return f"Simulator(at {duration(self.now)}: {nodes}; pods: {bound:,} bound, {waiting:,} waiting)"
 
     def _do(self, action: str, value: object, **more: object) -> Simulator:
-        self.changes.carry_out(self._reader.read({"at": self.now, action: value, **more}, action))
-        self.world.settle()
+        self._has_run_out = False
+        self._plane.runner.carry_out(self._reader.read({"at": self.now, action: value, **more}, action))
+        self._plane.cluster.settle()
         return self
 
-    def _run(self, end: float) -> None:
-        world, queue = self.world, self.world.queue
-        last_event = self.event_times[-1] if self.event_times else 0.0
-        while True:
-            self._instant()
-            if end == math.inf and self.now >= last_event and (replicas := self._endless()):
-                raise InputError(
-                    f"until: missing, and {replicas.kind} {replicas.stem} replaces its finished pods for ever"
-                )
-            following = self.next_time()
-            if (time := min(following, end)) == math.inf or following > end == self.now:
-                return
-            if queue.next_pool_flush() < time:
-                queue.fail_until(time)
-            world.clock.now = time
 
-    def _endless(self) -> Replicas | None:
-        every = (self, *self.federation.simulators.values())
-        return next((replicas for each in every for replicas in each.world.controllers.endless), None)
-
-    def _instant(self) -> None:
-        """What is due comes first, then the flushes, and then the cycles, which may make more due."""
-        world = self.world
-        while True:
-            while world.clock.run_turn():
-                world.groups.recount()
-            world.queue.flush(world.now)
-            self.cycles.run()
-            self.federation.run()
-            if min(world.clock.next_time(), world.queue.next_backoff_flush()) > world.now:
-                break
-        world.history.sample(world.now, world.queue)
-
-    def _is_at_rest(self) -> bool:
-        """Whether every retry would fail as the last one did, so that it can be counted instead of run."""
-        world = self.world
-        return all(entry.judged == world.changes for entry in world.queue.pooled())
+def _loaded(source: Cluster | Source, base: str | os.PathLike[str]) -> Cluster:
+    return source if isinstance(source, Cluster) else load(in_folder(source, base))

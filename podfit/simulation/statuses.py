@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
-from podfit.encoding.errors import InputError
-from podfit.events.groups import Group
-from podfit.events.pods import Condition, PodRun
-from podfit.federation.scheduler import Binding
-from podfit.scenarios.formats.decoding import Document, suggestion
+from podfit.events.conditions import StatusCondition
+from podfit.events.gangs import GangRun
+from podfit.events.pods import PodRun
+from podfit.federation.binding import ResourceBinding
+from podfit.scenarios.formats.decoding import Document
+from podfit.scenarios.names import Candidate, find, lookup
+from podfit.simulation.control_plane import ControlPlane
+from podfit.simulation.targets import likely_keys
 
-if TYPE_CHECKING:
-    from podfit.simulation.simulator import Simulator
+_Subject = PodRun | GangRun | ResourceBinding
 
 
-def objects(simulator: Simulator) -> list[Document]:
+def all_objects(plane: ControlPlane) -> list[Document]:
+    """The Pods, PodGroups and ResourceBindings that exist now."""
+    groups = plane.cluster.gangs.current.values()
     return [
-        *map(_pod, simulator.world.pods.values()),
-        *(_pod_group(group) for group in simulator.world.groups.current.values() if group.gang and group.status),
-        *map(_binding, simulator.federation.bindings.values()),
+        *map(_pod, plane.cluster.pods.values()),
+        *(_pod_group(group) for group in groups if group.gang and group.status),
+        *map(_binding, plane.federation.bindings.values()),
     ]
 
 
-def named(simulator: Simulator, name: str) -> Document:
-    namespace, (kind, _, rest) = simulator.cluster.options.namespace, name.partition("/")
-    readings = [("", name), ("", f"{namespace}/{name}"), (kind.lower(), rest), (kind.lower(), f"{namespace}/{rest}")]
-    for wanted, key in readings:
-        for found in _with_key(simulator, key):
-            if wanted in ("", found["kind"].lower()):
-                return found
-    known = [*simulator.world.groups.current, *simulator.federation.bindings, *list(simulator.world.pods)[:10_000]]
-    raise InputError(f"there is no Pod, PodGroup or ResourceBinding {name!r}{suggestion(readings[1][1], known)}")
+def object_named(plane: ControlPlane, name: str) -> Document:
+    """Where the name states no kind, a Pod comes before a PodGroup, and that before a ResourceBinding."""
+    namespace = plane.initial.options.namespace
+    if likely := lookup(name, *_candidates(plane, likely_keys(name, namespace)), namespace=namespace):
+        found = likely.value
+    else:
+        keys = dict.fromkeys(chain(plane.cluster.gangs.current, plane.federation.bindings, plane.cluster.pods))
+        found = find(name, *_candidates(plane, keys), what="Pod, PodGroup or ResourceBinding", namespace=namespace)
+    if isinstance(found, PodRun):
+        return _pod(found)
+    return _pod_group(found) if isinstance(found, GangRun) else _binding(found)
 
 
-def _with_key(simulator: Simulator, key: str) -> Iterator[Document]:
-    if pod := simulator.world.pods.get(key):
-        yield _pod(pod)
-    if (group := simulator.world.groups.current.get(key)) and group.gang and group.status:
-        yield _pod_group(group)
-    if binding := simulator.federation.bindings.get(key):
-        yield _binding(binding)
+def _candidates(plane: ControlPlane, keys: Collection[str]) -> Iterator[list[Candidate[_Subject]]]:
+    pods = plane.cluster.pods
+    groups = [plane.cluster.gangs.current[key] for key in keys if key in plane.cluster.gangs.current]
+    bindings = plane.federation.bindings
+    yield [Candidate("Pod", key, pods[key]) for key in keys if key in pods]
+    yield [Candidate("PodGroup", group.name, group) for group in groups if group.gang and group.status]
+    yield [Candidate("ResourceBinding", key, bindings[key]) for key in keys if key in bindings]
 
 
 def _time(seconds: float | None) -> str | None:
@@ -51,6 +58,7 @@ def _time(seconds: float | None) -> str | None:
 
 
 def _stated(**fields: Any) -> Document:
+    """Without the fields that are empty."""
     return {name: value for name, value in fields.items() if value not in (None, "", {})}
 
 
@@ -60,7 +68,7 @@ def _object(version: str, kind: str, key: str, metadata: Document, spec: Documen
     return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec, "status": status}
 
 
-def _condition(kind: str, condition: Condition) -> Document:
+def _condition(kind: str, condition: StatusCondition) -> Document:
     status, reason, message, since = condition
     return _stated(type=kind, status=str(status), reason=reason, message=message, lastTransitionTime=_time(since))
 
@@ -70,20 +78,20 @@ def _pod(pod: PodRun) -> Document:
     status = _stated(
         phase=pod.phase,
         conditions=[_condition("PodScheduled", scheduled)] if (scheduled := pod.scheduled) else [],
-        nominatedNodeName=pod.seat if pod.hold == "nominated" else "",
+        nominatedNodeName=pod.host if pod.hold == "nominated" else "",
         startTime=_time(pod.bound_at),
     )
     return _object("v1", "Pod", pod.name, metadata, _stated(nodeName=pod.node, priority=pod.priority), status)
 
 
-def _pod_group(group: Group) -> Document:
+def _pod_group(group: GangRun) -> Document:
     assert group.gang
     assert group.status
     spec = {"minMember": group.gang.min_member}
     return _object("scheduling.x-k8s.io/v1alpha1", "PodGroup", group.name, {}, spec, group.status._asdict())
 
 
-def _binding(binding: Binding) -> Document:
+def _binding(binding: ResourceBinding) -> Document:
     resource = binding.resource
     spec = {
         "resource": _stated(
@@ -93,14 +101,14 @@ def _binding(binding: Binding) -> Document:
             name=resource.name,
             uid=resource.uid,
         ),
-        "replicas": binding.replicas,
+        "replicas": binding.spec.replicas,
         "clusters": [{"name": name, "replicas": count} for name, count in binding.clusters.items()],
     }
     status = _stated(
-        conditions=[_condition(*each) for each in binding.conditions.items()],
-        schedulerObservedGeneration=binding.observed_generation or None,
-        schedulerObservingAffinityName=binding.term,
-        lastScheduledTime=_time(binding.scheduled_at),
+        conditions=[_condition(*each) for each in binding.status.conditions.items()],
+        schedulerObservedGeneration=binding.status.observed_generation or None,
+        schedulerObservingAffinityName=binding.affinity_name,
+        lastScheduledTime=_time(binding.status.scheduled_at),
     )
     metadata = {"generation": binding.generation}
     return _object("work.karmada.io/v1alpha2", "ResourceBinding", binding.name, metadata, spec, status)

@@ -6,10 +6,12 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 from msgspec import Meta
 
 from podfit.encoding.errors import InputError
@@ -73,9 +75,13 @@ class ScenarioEvent:
 
 
 def instant(value: object, field: str) -> float:
-    """Seconds, as a number or as a duration such as `1h30m`."""
+    """Seconds, as a number, as a timedelta, or as a duration such as `1h30m`."""
     seconds: float | None = None
-    if isinstance(value, str):
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, np.timedelta64):
+        seconds = float(value / np.timedelta64(1, "s"))
+    elif isinstance(value, str):
         digits = value.strip().replace(".", "", 1)
         seconds = float(value) if digits.isascii() and digits.isdigit() else parse_duration(value.strip())
     elif isinstance(value, Real) and not isinstance(value, bool):

@@ -2,7 +2,7 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.events.helpers import (
+from tests.simulation.helpers import (
     KOORDINATOR,
     POLICIES,
     annotated,

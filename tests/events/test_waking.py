@@ -3,7 +3,7 @@
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import column, run, stepper
+from tests.simulation.helpers import column, run, stepper
 
 FULL = [b.node("n", cpu=2), b.pod("old", 2, node="n")]
 SSD, TAINTED = {"disk": "ssd"}, {"taints": [b.taint("k")]}

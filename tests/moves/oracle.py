@@ -39,12 +39,16 @@ def budgets(objects):
         if obj["kind"] == "PodDisruptionBudget":
             selector = requirements_of(obj["spec"]["selector"])
             healthy = [pod.name for pod in running if all_hold(selector, pod.labels)]
-            expected = len(healthy) + sum(all_hold(selector, pod.labels) for pod in world.pending.values())
+            wanted = [*running, *world.pending.values()]
+            existing = [*(pod for pod, _ in world.bound), *world.pending.values()]
+            owners = [pod.owner for pod in existing if pod.owner and all_hold(selector, pod.labels)]
+            expected = sum(pod.owner in owners for pod in wanted)
             ((field, value),) = ((field, value) for field, value in obj["spec"].items() if field != "selector")
             count = value if isinstance(value, int) else math.ceil(int(value[:-1]) * expected / 100)
-            found.append(
-                (set(healthy), max(len(healthy) - (count if field == "minAvailable" else expected - count), 0))
-            )
+            desired = count if field == "minAvailable" else max(expected - count, 0)
+            needs_scale = field == "maxUnavailable" or isinstance(value, str)
+            has_scale = expected and all(owner["kind"] != "DaemonSet" for owner in owners)
+            found.append((set(healthy), max(len(healthy) - desired, 0) if has_scale or not needs_scale else 0))
     return found
 
 
@@ -197,7 +201,8 @@ def running_cluster(family, seed, pending):
             gang = build.GANG_LABEL in obj["metadata"]["labels"]
             low = rng.choice([0, 0, 0, 10, 10, 1000]) if rng.random() < 0.3 else obj["spec"].get("priority", 0)
             obj["spec"] = {**obj["spec"], "priority": rng.choice(tiers[gang:]) if key_of(obj) in left else low}
-            objects[index] = owned(obj)[0] if rng.random() < 0.93 else obj
+            owner = {**OWNER, "metadata": {"name": obj["metadata"]["labels"].get("app", "keeper")}}
+            objects[index] = build.owned_by(owner, [obj])[0] if rng.random() < 0.93 else obj
     for app in rng.sample(instances.APPS, rng.choice([0, 0, 1, 2])):
         limit = rng.choice(
             [{"maxUnavailable": 1}, {"maxUnavailable": "50%"}, {"minAvailable": 1}, {"minAvailable": "60%"}]

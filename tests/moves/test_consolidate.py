@@ -119,8 +119,8 @@ def unready(pod):
     [
         ({"maxUnavailable": 1}, running("web", ["n-0"] * 3, 1)[2], 1),
         ({"maxUnavailable": 1}, unready(running("web", ["n-0"] * 3, 1)[2]), 0),
-        ({"maxUnavailable": 1}, build.pod("stuck", 99, labels={"app": "web"}), 0),
-        ({"maxUnavailable": "34%"}, build.pod("stuck", 99, labels={"app": "web"}), 1),
+        ({"maxUnavailable": 1}, running("web", [None] * 3, 99)[2], 0),
+        ({"maxUnavailable": "34%"}, running("web", [None] * 3, 99)[2], 1),
         ({"minAvailable": 2}, running("web", ["n-0"] * 3, 1, terminating=True)[2], 0),
         ({"minAvailable": "66%"}, running("web", ["n-0"] * 3, 1)[2], 1),
         ({"minAvailable": "67%"}, running("web", ["n-0"] * 3, 1)[2], 0),

@@ -15,8 +15,8 @@ import podfit
 from podfit.plots.packing import stranded
 from podfit.questions import registry
 from tests import builders as b
-from tests.events import test_federation as karmada
 from tests.plots.results import MATH, QUESTIONS, SEARCH, answer, awkward, batch
+from tests.simulation import test_federation as karmada
 
 CHARTS = {name: question.plots for name, question in registry.QUESTIONS.items() if question.plots}
 

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import POLICIES, annotated, column, lasting, stepper
 from tests.oracle import World
+from tests.simulation.helpers import POLICIES, annotated, column, lasting, stepper
 
 MATCH_POLICIES = ("once-satisfied", "waiting-and-running", "only-waiting")
 
@@ -92,7 +92,7 @@ class Machine:
         """Nothing that fits may be left waiting once the last retry has run, unless room is kept for another."""
         self.simulator.run()
         self.check()
-        if self.strict or self.simulator.world.holders:
+        if self.strict or self.simulator._plane.cluster.holding:
             return
         pods = self.live_pods()
         for name, pod in pods.items():
@@ -138,7 +138,7 @@ class Machine:
 
     def check_bindings(self):
         """Replays the log: each binding passes the oracle's filters, and each gang's batch meets its policy."""
-        log, batch = self.simulator.world.history.log, Counter()
+        log, batch = self.simulator._plane.cluster.history.log, Counter()
         for _, event, name, node, _ in [*log[self.seen :], (0, "", "", "", "")]:
             name = name.removeprefix("default/")
             if event == "Scheduled":
@@ -155,18 +155,18 @@ class Machine:
         self.seen = len(log)
 
     def check_places(self):
-        world, pods = self.simulator.world, self.live_pods()
+        cluster, pods = self.simulator._plane.cluster, self.live_pods()
         assert self.hosts == {name: pod["spec"]["nodeName"] for name, pod in pods.items() if "nodeName" in pod["spec"]}
         assert set(self.hosts.values()) <= set(self.nodes)
         places = Counter()
         for name in pods:
-            pod = world.pods[f"default/{name}"]
+            pod = cluster.pods[f"default/{name}"]
             assert (pod.entry is None) == (name in self.hosts), name
             if pod.entry:
                 assert pod in pod.entry.pods
                 places[pod.entry.leader.place] += 1
         assert places.keys() <= {"active", "backoff", "unschedulable", "gated"}
-        assert places == +Counter(world.queue.depth)
+        assert places == +Counter(cluster.queue.depth)
 
     def check_statuses(self):
         objects = self.simulator.objects()
@@ -222,14 +222,14 @@ def drive(seed, steps=80, **options):
 )
 @pytest.mark.parametrize("seed", range(4))
 def test_invariants_hold_after_every_step(seed, policy, options):
-    assert drive(seed, policy=policy, **options).figures()["bound"] > 5
+    assert drive(seed, policy=policy, **options).bound_pods > 5
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seed", range(4))
 def test_invariants_hold_when_equal_entries_go_in_crowds(seed, policy, monkeypatch):
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
-    assert drive(seed, policy=policy, max_backoff=1).figures()["bound"] > 5
+    assert drive(seed, policy=policy, max_backoff=1).bound_pods > 5
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -239,9 +239,9 @@ def test_a_crowd_does_not_outlive_the_encoding_that_found_its_entries_equal(poli
         b.nodes("n", 1, cpu=1), b.pod("a", 2, labels={"app": "a"}), b.pod("b", 2), max_backoff=1, policy=policy
     )
     simulator.advance(400).apply(b.node("n-0", cpu=1, labels={"x": "y"})).advance(400)
-    assert simulator.world.pods["default/b"].entry.crowd
+    assert simulator._plane.cluster.pods["default/b"].entry.equals
     simulator.apply(b.pod("rival", affinity=b.anti_affinity("a"))).advance()
-    assert simulator.world.pods["default/b"].entry.crowd is None
+    assert simulator._plane.cluster.pods["default/b"].entry.equals is None
     assert column(simulator, "attempts") == {"a": 3, "b": 3, "rival": 1}
 
 

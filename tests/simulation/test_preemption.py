@@ -1,7 +1,7 @@
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import POLICIES, annotated, bound, column, group, run, stepper
+from tests.simulation.helpers import POLICIES, annotated, bound, column, group, run, stepper
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
@@ -12,6 +12,10 @@ def victims(*objects, **options):
 
 def on(node, name, cpu, priority=0, **fields):
     return b.pod(name, cpu, node=node, priority=priority, labels={"app": name}, **fields)
+
+
+def owned(pod):
+    return b.owned_by(b.replica_set("owner"), [pod])
 
 
 URGENT = b.pod("urgent", 2, priority=100)
@@ -34,11 +38,12 @@ def test_more_important_pods_are_reprieved_first(policy):
         ([on("n-0", "a", 1, 4), on("n-0", "d", 1, 1), on("n-1", "b", 1, 4), on("n-1", "c", 1, 2)], {"a", "d"}),
         ([on("n-0", "a", 2, -3), on("n-1", "b", 1, -3), on("n-1", "c", 1, -3)], {"a"}),
         ([on("n-0", "a", 2, 5), on("n-1", "b", 2, 1), b.disruption_budget("b", minAvailable=1)], {"a"}),
-        ([on("n-0", "a", 2, 5), on("n-1", "b", 2, 1), b.disruption_budget("b", maxUnavailable=1)], {"b"}),
+        ([on("n-0", "a", 2, 5), owned(on("n-1", "b", 2, 1)), b.disruption_budget("b", maxUnavailable=1)], {"b"}),
+        ([on("n-0", "a", 2, 5), on("n-1", "b", 2, 1), b.disruption_budget("b", maxUnavailable=1)], {"a"}),
         ([on("n-0", "a", 2, 100), on("n-1", "b", 2, 1), b.disruption_budget("b", minAvailable="100%")], {"b"}),
         ([on("n-0", "a", 2, 100), on("n-1", "b", 1, 1), on("n-1", "c", 1, 100)], set()),
     ],
-    ids=["top priority", "sum", "count", "budget", "budget allows", "best effort", "no help"],
+    ids=["top priority", "sum", "count", "budget", "budget allows", "budget of no workload", "best effort", "no help"],
 )
 def test_the_node_with_the_least_harm_is_chosen(policy, pods, expected):
     for seed in range(3):

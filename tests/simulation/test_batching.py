@@ -5,7 +5,7 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.events.helpers import POLICIES, column, run
+from tests.simulation.helpers import POLICIES, column, run
 
 
 def allow_all(pod, nodes):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import builders as b
-from tests.events.helpers import POLICIES, column, job, lasting, run, stepper
+from tests.simulation.helpers import POLICIES, column, job, lasting, run, stepper
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 QUEUES = ("backfill", "strict")
@@ -112,7 +112,7 @@ def test_a_backlog_that_goes_in_crowds_has_the_history_of_one_that_does_not(poli
             {"at": 400, "apply": b.pod("p69", 1, annotations=lasting(20))},
         ]
         simulator = stepper(b.node("n", cpu=2), pods, gangs, events=events, policy=policy).advance(1000)
-        return simulator.result().pods, simulator.objects(), simulator.world.queue.cycle
+        return simulator.result().pods, simulator.objects(), simulator._plane.cluster.queue.cycle
 
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
     pods, objects, pops = history()

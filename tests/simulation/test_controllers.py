@@ -2,7 +2,7 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.events.helpers import bound, column, job, lasting, run, stepper
+from tests.simulation.helpers import bound, column, job, lasting, run, stepper
 
 
 def test_controllers_replace_lost_pods_and_bare_pods_stay_lost():
@@ -111,7 +111,7 @@ def test_a_scripted_history_is_encoded_once():
     events += [{"at": at, "scale": "web", "replicas": at % 4} for at in range(50)]
     events += [{"at": 5, "cordon": "n-0"}, {"at": 9, "apply": b.node("new")}, {"at": 20, "delete": "n-1"}]
     simulator = stepper(b.nodes("n", 4), b.deployment("web", 1), events=events).run()
-    assert (simulator.world.live.encodings, simulator.result().outcomes["waiting"]) == (1, 0)
+    assert (simulator._plane.cluster.occupancy.encodings, simulator.result().outcomes["waiting"]) == (1, 0)
 
 
 def test_all_the_pods_that_a_quota_keeps_out_are_counted_until_they_are_no_longer_wanted():

@@ -1,16 +1,20 @@
+import inspect
 import json
 import os
 import subprocess
 import sys
+from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 import podfit
 from benchmarks.simulation import SIX_NODES
 from tests import builders as b
-from tests.events.helpers import POLICIES, column, lasting, run, stepper
+from tests.simulation.helpers import POLICIES, column, lasting, run, stepper
 
 
 @pytest.fixture
@@ -98,7 +102,7 @@ def test_a_dict_does_what_the_file_does(scenario):
 def test_every_table_is_a_frame_even_when_nothing_happens():
     result = run()
     assert all(getattr(result, name).columns == list(table.schema) for name, table in result.tables.items())
-    assert result.proved_yes
+    assert result.caveats["id"].to_list() == ["no-workloads"]
     assert "0 of 0 pods" in result.describe()
 
 
@@ -117,8 +121,8 @@ def test_every_table_is_a_frame_even_when_nothing_happens():
         ({"events": [{"at": 0, "delete": "web", "fail": "web"}]}, "exactly one of"),
         ({"events": [{"at": 9, "apply": "missing.yaml"}], "until": 1}, r"events\[0\]: missing.yaml: cannot be read"),
         ({"events": [{"at": 9, "apply": b.pod("p", "lots")}], "until": 1}, r"events\[0\].*Pod default/p.*cpu"),
-        ({"events": [{"at": 3, "delete": "Pod/default/wbe-0"}]}, "at 3 s.*did you mean 'default/web-0'"),
-        ({"events": [{"at": 3, "cordon": "web"}]}, "nothing named 'web' to cordon"),
+        ({"events": [{"at": 3, "delete": "Pod/default/wbe-0"}]}, "at 3 s.*did you mean 'web-0'"),
+        ({"events": [{"at": 3, "cordon": "web"}]}, "cordon: at 3 s there is no node 'web'"),
     ],
 )
 def test_bad_input_is_named(keys, message):
@@ -167,3 +171,86 @@ def test_the_openb_trace_never_overfills_six_nodes(policy):
             for part, amount, most in parts:
                 used[node, part] = used.get((node, part), 0) + sign * amount
                 assert used[node, part] <= most
+
+
+def test_options_override_a_scenario_only_if_they_are_given(scenario):
+    scenario.write_text(scenario.read_text().replace("policy: kube", "policy: optimal\nseed: 3\npreemption: false"))
+    own = podfit.simulate(scenario, queue="strict")
+    assert (own.policy, own.settings.seed, own.settings.preemption, own.end) == ("optimal", 3, False, 600)
+    assert own.discipline == "strict"
+    defaults = podfit.simulate(scenario, policy="kube", seed=0, preemption=True, until=None)
+    assert (defaults.policy, defaults.settings.seed, defaults.settings.preemption) == ("kube", 0, True)
+    assert defaults.end == 50
+
+
+def test_simulate_and_simulator_name_the_same_options_with_the_same_defaults():
+    def options(function):
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        return {each.name: (each.kind, each.default) for each in parameters if each.name != "until"}
+
+    assert options(podfit.simulate) == options(podfit.Simulator)
+    assert {kind for kind, _ in options(podfit.simulate).values()} == {inspect.Parameter.KEYWORD_ONLY}
+
+
+def test_a_clusters_files_are_told_from_a_scenario(tmp_path):
+    folder = tmp_path / "cluster"
+    folder.mkdir()
+    objects = [b.node("n"), b.pod("p")]
+    (folder / "all.yaml").write_text(yaml.safe_dump_all(objects))
+    (tmp_path / "list.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+    (tmp_path / "day.yaml").write_text("files: [cluster]\n")
+    for source in (folder, str(folder / "all.yaml"), tmp_path / "list.json", objects, tmp_path / "day.yaml"):
+        assert column(podfit.simulate(source), "node") == {"p": "n"}
+    (tmp_path / "pods.csv").write_text("name,cpu,replicas\np,1,2\n")
+    assert podfit.simulate(tmp_path / "pods.csv").waiting == 2
+    (tmp_path / "typo.yaml").write_text("file: [cluster]\n")
+    with pytest.raises(podfit.InputError, match="unknown key 'file'"):
+        podfit.simulate(tmp_path / "typo.yaml")
+
+
+@pytest.mark.parametrize("minute", [np.int64(60), np.float32(60), timedelta(minutes=1), np.timedelta64(1, "m")])
+def test_times_and_counts_may_be_numpys_or_timedeltas(minute, scenario):
+    objects = [b.node("n"), b.deployment("web")]
+    events = [{"at": minute, "scale": "web", "replicas": np.int64(3)}]
+    options = {"until": minute, "max_backoff": minute, "seed": np.int64(1), "preemption": np.False_}
+    result = run(objects, events=events, **options)
+    assert (result.end, result.settings.max_backoff, result.bound_pods) == (60, 60, 3)
+    assert json.dumps(result.to_dict())
+    assert podfit.simulate(scenario, **options).end == 60
+    assert stepper(objects).advance(minute).advance(minute).now == 120
+
+
+def test_running_step_by_step_gives_the_result_of_simulate():
+    objects = [b.node("n", cpu=1), b.pods("p", 2, 1, annotations=lasting(7)), b.pod("huge", 9)]
+    assert stepper(objects).run().result().to_dict() == run(objects).to_dict()
+
+
+def test_names_in_events_are_those_of_every_other_question():
+    simulator = stepper(
+        b.nodes("n", 2), b.deployment("web", 2, "shop"), b.deployment("api"), b.deployment("api", 1, "b")
+    )
+    simulator.scale("deploy/web", 3).scale("api", 2).cordon("no/n-0").advance()
+    assert simulator.result().pods["workload"].value_counts().sort("workload").rows() == [
+        ("b/api", 1),
+        ("default/api", 2),
+        ("shop/web", 3),
+    ]
+    assert simulator.status("pods/web-0")["spec"]["nodeName"] == "n-1"
+    # A name that has gone does not pass to its namesake in another namespace.
+    assert "skipped" in simulator.delete("api").delete("api").result().warnings[0]
+    assert simulator.status("b/api-0")["status"]["phase"] == "Running"
+
+
+def test_each_pod_of_a_lost_node_meets_its_fate():
+    worker = {"role": "worker"}
+    job = {"replicatedJobs": [{"name": name, "template": {"spec": {"template": b.template()}}} for name in "ab"]}
+    job_set = b.resource("jobset.x-k8s.io/v1alpha2", "JobSet", "train", spec=job)
+    stray = b.owned_by(job_set, [b.pod("stray", node="n-0", labels=worker)])
+    mirror = b.pod("static", node="n-0", annotations={"kubernetes.io/config.mirror": "1"})
+    replica = b.owned_by(b.replica_set("web"), [b.pod("web-a", node="n-0")])
+    simulator = stepper(b.nodes("n", 2), job_set, mirror, replica, b.pod("bare", node="n-0"), b.daemon_set("agent"))
+    before = simulator.cordon("n-0").advance().apply(stray).advance().result().pods.filter(outcome="running")
+    after = simulator.fail("n-0").run().result()
+    lost = Counter(before["workload"]) - Counter(after.pods.filter(outcome="running")["workload"])
+    assert lost == {"default/(other pods)": 2, "default/agent": 1}
+    assert "These pods were lost with their node, as they have no owner: default/bare." in after.warnings

@@ -2,7 +2,7 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.events.helpers import lasting, run, stepper
+from tests.simulation.helpers import lasting, run, stepper
 
 NAME = "ResourceBinding/web-deployment"
 DUPLICATED = {"replicaSchedulingType": "Duplicated"}
@@ -252,3 +252,20 @@ def test_a_binding_waits_for_a_members_own_pods_to_end():
 def test_a_slip_in_a_policy_is_named():
     with pytest.raises(podfit.InputError, match=r"PropagationPolicy default/policy.*clusterAfinity.*clusterAffinity"):
         run(THREE, policy(clusterAfinity={"clusterNames": ["a"]}), web(1))
+
+
+def test_a_placement_field_that_is_not_modelled_forbids_a_yes():
+    objects = [cluster("a"), policy(DUPLICATED, spreadConstraints=[{"spreadByLabel": "tier"}]), web(2)]
+    result = run(objects)
+    assert (result.conclusion, result.caveats["id"].to_list()) == (None, ["karmada-placement"])
+    assert "spreadByLabel of default/web-deployment" in result.verdict
+    assert run(objects, assume="karmada-placement").proved_yes
+
+
+def test_a_members_caveat_is_one_of_the_whole_run():
+    objects = [cluster("a"), cluster("idle", taints=[{"key": "k", "effect": "NoSchedule"}]), policy(DUPLICATED)]
+    members = {"a": [b.node("n")], "idle": [b.node("m")]}
+    assert run(objects, web(1), members=members).proved_yes
+    result = run(objects, web(1, resourceClaims=[{"name": "gpu"}]), members=members)
+    assert (result.conclusion, result.caveats["id"].to_list()) == (None, ["resource-claims"])
+    assert [each.conclusion for each in result.members.values()] == [None, True]

@@ -1,0 +1,35 @@
+"""What a controller needs of the cluster that it runs in."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping
+from typing import Protocol
+
+from podfit.controllers.replicas import Replicas
+from podfit.encoding.model import Node
+from podfit.events.pods import PodRun
+from podfit.scenarios.applying import NewPod
+
+
+class ClusterApi(Protocol):
+    @property
+    def nodes(self) -> Mapping[str, Node]: ...
+
+    @property
+    def pods(self) -> Mapping[str, PodRun]:
+        """Those that exist, finished ones too."""
+
+    @property
+    def used_names(self) -> Container[str]:
+        """Of all the pods that there have been."""
+
+    def create(self, new: NewPod, replicas: Replicas | None) -> PodRun | None:
+        """None if the pod is not admitted."""
+
+    def delete(self, pod: PodRun, outcome: str) -> None: ...
+
+    def forget_refusal(self, replicas: Replicas) -> None:
+        """The workload no longer lacks a pod that was not admitted."""
+
+    def expect_soon(self, pods: Iterable[NewPod]) -> None:
+        """Says that pods like these will be created. It only saves time."""

@@ -1,0 +1,134 @@
+"""The pods of one part of a workload, and the names and indices that its next pods get."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import NamedTuple
+
+from podfit.events.pods import PodRun
+from podfit.scenarios.applying import NewPod
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.workloads.expansion import Part
+
+SCALED_IN_PLACE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+"""The kinds whose size is the number of their pods."""
+SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet")
+"""The kinds whose pods are made again even when they succeed."""
+
+
+class WorkloadKey(NamedTuple):
+    kind: str
+    name: str
+    """`namespace/name`."""
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest) -> WorkloadKey:
+        return cls(manifest.kind, manifest.key)
+
+    @classmethod
+    def of_pod(cls, new: NewPod) -> WorkloadKey | None:
+        workload = new.pod.template.workload
+        return cls(workload.kind, workload.name) if workload else None
+
+
+@dataclass(eq=False)
+class Replicas:
+    kind: str
+    prefix: str
+    """Of its pods' names, with the namespace."""
+    make_pod: Callable[[int, str], NewPod]
+    """From an ordinal and a name."""
+    count: int = 0
+    completions: int | None = None
+    """None where pods are made again even when they succeed."""
+    part: Part | None = None
+    """None for a table's row, and for a workload that is known only by its pods."""
+    ordered: bool = False
+    """A pod is created only once those before it run."""
+    live: dict[PodRun, None] = field(default_factory=dict)
+    """The pods that count towards its size."""
+    ended: dict[PodRun, None] = field(default_factory=dict)
+    """Its other pods that still exist."""
+    starting: dict[PodRun, None] = field(default_factory=dict)
+    """The live ones that do not run yet."""
+    taken_ordinals: set[int] = field(default_factory=set)
+    lowest_free_ordinal: int = 0
+    succeeded: int = 0
+    succeeded_in_input: int = 0
+    """How many pods had succeeded when they were read. A Job's status counts them too."""
+
+    @property
+    def wanted(self) -> int:
+        """How many live pods it should have."""
+        if self.completions is None:
+            return self.count
+        return max(0, min(self.count, self.completions - self.succeeded))
+
+    @property
+    def missing(self) -> int:
+        return max(self.wanted - len(self.live), 0)
+
+    @property
+    def keeps_ordinals(self) -> bool:
+        """A pod is replaced by one with the same index."""
+        return self.part is not None and bool(self.part.index_labels or self.part.bare_name)
+
+    @property
+    def keeps_names(self) -> bool:
+        """A pod is replaced by one with the same name."""
+        return bool(self.part.name_label) if self.part else self.kind == "StatefulSet"
+
+    def free_ordinals(self) -> Iterator[int]:
+        first = max(self.lowest_free_ordinal, self.part.first if self.part else 0)
+        return (each for each in count(first) if each not in self.taken_ordinals)
+
+    def missing_names(self, used: Container[str]) -> Iterator[str]:
+        """The names that its missing pods would get."""
+        names = (name for name in map(self.pod_name, self.free_ordinals()) if self.keeps_ordinals or name not in used)
+        return islice(names, self.missing)
+
+    def pod_name(self, ordinal: int) -> str:
+        return self.prefix if self.part and self.part.bare_name else f"{self.prefix}-{ordinal}"
+
+    def pod_at(self, ordinal: int) -> NewPod:
+        return self.make_pod(ordinal, self.pod_name(ordinal))
+
+    def add(self, pod: PodRun) -> None:
+        counts_while_terminating = self.part is not None and self.part.waits
+        if pod.ended_at is None and (counts_while_terminating or not pod.terminating):
+            self.live[pod] = None
+            self.starting[pod] = None
+        else:
+            self.ended[pod] = None
+            if pod.phase == "Succeeded":
+                self.succeeded_in_input += 1
+                self.succeeded = max(self.succeeded, self.succeeded_in_input)
+        if pod.ordinal is not None and (pod in self.live or pod.phase == "Succeeded"):
+            self.taken_ordinals.add(pod.ordinal)
+
+    def end(self, pod: PodRun, *, succeeded: bool) -> None:
+        """A live pod stops counting. Its index is free again, unless that completion is done."""
+        del self.live[pod]
+        self.starting.pop(pod, None)
+        self.ended[pod] = None
+        if succeeded:
+            self.succeeded += 1
+            if self.completions is not None:
+                return
+        suffix = pod.name.rpartition("-")[2]
+        if pod.ordinal is not None and self.keeps_ordinals:
+            self._free(pod.ordinal)
+        elif self.keeps_names and suffix.isdecimal():
+            self._free(int(suffix))
+
+    def change_size(self, by: int) -> None:
+        """It wants so many more pods, and as many more completions if it counts them."""
+        self.count += by
+        if self.completions is not None:
+            self.completions = max(self.completions + by, 0)
+
+    def _free(self, ordinal: int) -> None:
+        self.taken_ordinals.discard(ordinal)
+        self.lowest_free_ordinal = min(self.lowest_free_ordinal, ordinal)

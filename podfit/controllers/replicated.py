@@ -1,0 +1,220 @@
+"""The controller of workloads that want a number of pods, such as Deployments, Jobs and table rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+from heapq import nlargest
+from itertools import count, islice
+
+from podfit.controllers.api import ClusterApi
+from podfit.controllers.replicas import SERVICES, Replicas, WorkloadKey
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Template
+from podfit.events.pods import PodRun
+from podfit.scenarios.applying import AppliedWorkload, NewPod
+from podfit.scenarios.formats.tables import ROW
+from podfit.scenarios.workloads.expansion import Part
+
+
+class ReplicaController:
+    """The cost of a change is that of the pods that it touches."""
+
+    def __init__(self, cluster: ClusterApi) -> None:
+        self._cluster = cluster
+        self.parts: dict[WorkloadKey, dict[Hashable, Replicas]] = {}
+        """Each workload's parts by their role. The role is None for pods that no object describes."""
+        self.endless: dict[Replicas, None] = {}
+        """Those whose pods end and are made again for ever."""
+        self._owner: dict[PodRun, Replicas] = {}
+        self._to_check: dict[Replicas, None] = {}
+        self._over_quota: dict[str, dict[Replicas, None]] = {}
+        """For each namespace, those whose next pod was not admitted."""
+
+    def declare(self, workload: AppliedWorkload) -> bool:
+        """Whether the workload is new. The pods of one that existed stay, unless their template has changed."""
+        key = WorkloadKey.of_manifest(workload.manifest)
+        is_new = key not in self.parts
+        old = self.parts.get(key, {})
+        self.parts[key] = {}
+        for part in workload.parts:
+            replicas = old.pop(_role(part), None)
+            if replicas is None and len(workload.parts) == 1:
+                replicas = old.pop(None, None)
+            if replicas is None:
+                replicas = Replicas(key.kind, "", partial(workload.make_pod, part))
+            self.parts[key][_role(part)] = replicas
+            self._update(replicas, workload, part, outdated=not is_new and _template_differs(replicas, workload, part))
+        for replicas in old.values():
+            self._delete_pods(replicas)
+        return is_new
+
+    def remove(self, key: WorkloadKey) -> None:
+        for replicas in self.parts.pop(key, {}).values():
+            self._delete_pods(replicas)
+
+    def scale(self, replicas: Replicas, size: int) -> None:
+        if replicas.completions is not None:
+            replicas.completions = replicas.succeeded + size
+        self._resize(replicas, size)
+
+    def pods_of(self, key: WorkloadKey) -> list[PodRun]:
+        return [pod for replicas in self.parts.get(key, {}).values() for pod in replicas.live]
+
+    def missing_pods(self) -> Iterator[Template]:
+        """A template for each pod that is wanted and does not exist yet, of the workloads that have any pod."""
+        for parts in self.parts.values():
+            for replicas in parts.values():
+                if replicas.live:
+                    yield from [next(iter(replicas.live)).template] * replicas.missing
+
+    def part_of(self, key: WorkloadKey, new: NewPod) -> Replicas | None:
+        """Which of the parts of a workload's object a pod belongs to."""
+        parts = self.parts.setdefault(key, {})
+        if new.part:
+            return parts.get(_role(new.part))
+        return next(iter(parts.values())) if len(parts) == 1 else None
+
+    def inferred_part(self, key: WorkloadKey, new: NewPod) -> Replicas:
+        """The part for a workload's pods that no object describes. Its new pods are copies of the first one."""
+        parts = self.parts.setdefault(key, {})
+        if None not in parts:
+            completions = None if key.kind in SERVICES else 0
+            parts[None] = Replicas(key.kind, key.name, lambda _, name: new.renamed(name), completions=completions)
+        return parts[None]
+
+    def owns(self, pod: PodRun) -> bool:
+        return pod in self._owner
+
+    def adopt(self, pod: PodRun, replicas: Replicas) -> None:
+        template = pod.template
+        if replicas.completions is None and template.duration is not None:
+            if template.duration + template.startup == 0:
+                raise InputError(
+                    f"{replicas.kind} {replicas.prefix}: podfit/duration: its pods would be made again without end"
+                )
+            self.endless[replicas] = None
+        self._owner[pod] = replicas
+        replicas.add(pod)
+
+    def pod_started(self, pod: PodRun) -> None:
+        replicas = self._owner.get(pod)
+        if replicas and pod in replicas.live:
+            replicas.starting.pop(pod, None)
+            if replicas.ordered:
+                self._to_check[replicas] = None
+
+    def pod_ending(self, pod: PodRun, outcome: str) -> None:
+        """A pod that its node rejected is not replaced, as the next would be rejected too."""
+        replicas = self._owner.get(pod)
+        if replicas is None or pod not in replicas.live:
+            return
+        replicas.end(pod, succeeded=outcome == "succeeded")
+        self._to_check[replicas] = None
+        if outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
+            replicas.change_size(-1)
+
+    def pod_deleted(self, pod: PodRun) -> None:
+        if replicas := self._owner.pop(pod, None):
+            replicas.ended.pop(pod, None)
+
+    def pod_refused(self, replicas: Replicas, new: NewPod) -> None:
+        """The pod was not admitted. No other is tried until `retry_refused`."""
+        self._over_quota.setdefault(new.pod.template.namespace, {})[replicas] = None
+
+    def retry_refused(self, namespace: str | None = None) -> None:
+        """Tries again to create the pods that were not admitted, in one namespace or in all."""
+        for each in list(self._over_quota) if namespace is None else [namespace]:
+            self._to_check.update(self._over_quota.pop(each, ()))
+
+    def reconcile(self) -> None:
+        while self._to_check:
+            changed = self._to_check
+            self._to_check = {}
+            for replicas in changed:
+                self._create_missing(replicas)
+
+    def _update(self, replicas: Replicas, workload: AppliedWorkload, part: Part, *, outdated: bool) -> None:
+        is_service = workload.manifest.kind in SERVICES
+        replicas.prefix = f"{workload.manifest.namespace}/{part.prefix}"
+        replicas.make_pod = partial(workload.make_pod, part)
+        replicas.part = part
+        replicas.ordered = workload.ordered
+        replicas.completions = None if is_service else part.completions or part.count
+        replicas.succeeded = max(replicas.succeeded, workload.succeeded)
+        if outdated:
+            for pod in list(replicas.live):
+                self._cluster.delete(pod, "replaced")
+        self._resize(replicas, part.count)
+        if is_service:
+            self._cluster.expect_soon([replicas.pod_at(part.first)])
+
+    def _create_missing(self, replicas: Replicas) -> None:
+        while replicas.missing:
+            ordinal = next(replicas.free_ordinals())
+            replicas.lowest_free_ordinal = ordinal
+            if replicas.ordered and any((pod.ordinal or 0) < ordinal for pod in replicas.starting):
+                break
+            name = self._take_name(replicas, ordinal)
+            if name is None:
+                replicas.taken_ordinals.add(ordinal)
+                continue
+            new = replicas.make_pod(ordinal, name)
+            if self._cluster.create(new._replace(ordinal=ordinal), replicas) is None:
+                self.pod_refused(replicas, new)
+                return
+        self._cluster.forget_refusal(replicas)
+
+    def _take_name(self, replicas: Replicas, ordinal: int) -> str | None:
+        """The name for a new pod, or None if it should have another ordinal. A finished namesake may be deleted."""
+        cluster = self._cluster
+        name = replicas.pod_name(ordinal)
+        namesake = cluster.pods.get(name)
+        if namesake and replicas.keeps_names and namesake.ended_at is not None:
+            cluster.delete(namesake, "replaced")
+            return name
+        if not replicas.keeps_ordinals and name in cluster.used_names and (namesake or not replicas.keeps_names):
+            return None
+        if namesake:
+            retries = (f"{name}-retry-{number}" for number in count(1))
+            return next(each for each in retries if each not in cluster.used_names)
+        return name
+
+    def _resize(self, replicas: Replicas, size: int) -> None:
+        """Of surplus pods, the highest ordinals go first, or else the pending ones and then the newest."""
+
+        def expendability(pod: PodRun) -> tuple[int, int]:
+            if replicas.keeps_ordinals:
+                return pod.ordinal or 0, pod.number
+            return not pod.node, pod.number
+
+        replicas.count = size
+        self._to_check[replicas] = None
+        surplus = len(replicas.live) - replicas.wanted
+        if surplus > 0:
+            for pod in nlargest(surplus, replicas.live, expendability):
+                self._cluster.delete(pod, "scaled down")
+        if replicas.ordered and replicas.part and replicas.part.claims:
+            self._cluster.expect_soon(map(replicas.pod_at, islice(replicas.free_ordinals(), replicas.missing)))
+        if not size:
+            self.endless.pop(replicas, None)
+
+    def _delete_pods(self, replicas: Replicas) -> None:
+        for pod in (*replicas.live, *replicas.ended):
+            self._cluster.delete(pod, "deleted")
+        replicas.count = 0
+        self.endless.pop(replicas, None)
+
+
+def _role(part: Part) -> Hashable:
+    return tuple(sorted(part.role.items()))
+
+
+def _template_differs(replicas: Replicas, workload: AppliedWorkload, part: Part) -> bool:
+    """Whether pods of the new template would be placed or selected otherwise than those of the old."""
+    if replicas.part is not None and replicas.part.template == part.template:
+        return False
+    name = f"{workload.manifest.namespace}/{part.prefix}-{part.first}"
+    old = replicas.make_pod(part.first, name).pod.template
+    new = workload.make_pod(part, part.first, name).pod.template
+    return old.spec != new.spec or not part.template.metadata.labels.items() <= set(old.labels)

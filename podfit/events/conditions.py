@@ -1,0 +1,21 @@
+"""Status conditions, such as a pod's `PodScheduled` and a ResourceBinding's `Scheduled`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class StatusCondition(NamedTuple):
+    status: bool
+    reason: str
+    message: str
+    since: float
+    """`lastTransitionTime`."""
+
+
+def condition_after(
+    old: StatusCondition | None, now: float, status: bool, reason: str = "", message: str = ""
+) -> StatusCondition:
+    """The condition that replaces `old`. Its time moves only when the status flips."""
+    since = old.since if old and old.status == status else now
+    return StatusCondition(status, reason, message, since)

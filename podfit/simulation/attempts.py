@@ -1,0 +1,250 @@
+"""One attempt to schedule one entry of the queue: it is bound, or it preempts, or it goes back to wait."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import cast
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.model import Gang
+from podfit.events.pods import PodRun, QueueEntry
+from podfit.events.waking import ORDER
+from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.occupancy import Occupant, occupants
+from podfit.simulation.placing import Placing, signatures_of
+from podfit.simulation.preemption import VictimSearch
+from podfit.simulation.rejections import Rejection, Rejections, others_may_satisfy
+from podfit.simulation.reservations import Reservations
+from podfit.solver.sequential.victims import Nomination
+
+
+class Attempts:
+    """Each method takes an entry that is in flight."""
+
+    def __init__(self, cluster: SimulatedCluster, placing: Placing, *, preemption: bool) -> None:
+        self._cluster = cluster
+        self._occupancy = cluster.occupancy
+        self._placing = placing
+        self._rejections = Rejections(cluster, placing)
+        self.victims = VictimSearch(cluster, placing, self._rejections, enabled=preemption)
+        self.reservations = Reservations(cluster, placing)
+
+    def attempt(self, entry: QueueEntry, *, optimize: bool) -> None:
+        """With `optimize`, the optimizer is asked about a gang that the sequential policy cannot place whole."""
+        cluster = self._cluster
+        cluster.queue.mark_events_seen(entry)
+        entry.pods = [pod for pod in entry.pods if pod.waiting]
+        within = self._occupancy.only(entry.pods[0].target)
+        if closed := cluster.order.closed_to(entry):
+            usable = self._usable_nodes(entry)
+            if usable.any() and closed.cover(usable):
+                cluster.release(entry.pods)
+                cluster.order.park(entry, usable)
+                message = f"Waiting behind {closed.first_ahead.name} in a strict queue."
+                self._reject(entry, Rejection(frozenset({ORDER}), message))
+                return
+            within = ~closed.nodes if within is None else within & ~closed.nodes
+        outranked = self._lift_lower_nominations(entry)
+        placed = self.place(entry, within)
+        if optimize and entry.gangs and within is None and len(placed) < len(entry.pods):
+            placed = self._optimize_gang(entry, placed)
+        cluster.bind(placed)
+        rejection = None
+        if unplaced := [pod for pod in entry.pods if pod.waiting]:
+            entry.pods = unplaced
+            rejection = self._explain_and_preempt(entry, within)
+        cluster.release([each.pod for each in outranked if not self._occupancy.occupy_again(each)])
+        if rejection is not None:
+            self._send_back(entry, rejection, within)
+
+    def reject_if_unchanged(self, entry: QueueEntry) -> bool:
+        """Rejects a retry for which there is certainly still no room, as with most, at less cost than an attempt."""
+        cluster = self._cluster
+        pods = entry.pods
+        if not entry.rejections or cluster.order.strict or pods[0].target or pods[-1].usable_nodes is None:
+            return False
+        if any(pod.entry is entry or pod.priority < entry.priority for pod in cluster.holding):
+            return False
+        gangs = self._gangs(entry)
+        if not all(gang.strict for gang in gangs.values()):
+            return False
+        rejection = self._rejection(entry, gangs, None)
+        if not rejection.final or self.victims.find(pods, gangs, None):
+            return False
+        self._placing.placer.forget()
+        self._reject(entry, rejection, self._placing.shape(pods, gangs))
+        return True
+
+    def may_have_room(self, entry: QueueEntry, counted: Counter[Hashable]) -> bool:
+        """Whether there may be room for it beside the entries of its shape in `counted`, to which it is added."""
+        gangs = self._gangs(entry)
+        shape = self._placing.shape(entry.pods, gangs)
+        counted[shape] += 1
+        least_pods = 1
+        if len(gangs) == 1:
+            (gang,) = gangs.values()
+            if not gang.satisfied:
+                least_pods = gang.min_member
+        most_pods = sum(map(self._placing.most_pods, {pod.signature for pod in entry.pods}))
+        return counted[shape] * least_pods <= most_pods
+
+    def place(self, entry: QueueEntry, within: Bools | None) -> list[PodRun]:
+        """Gives hosts to the pods that may be bound, and returns them in order. Room that they held is tried first."""
+        held = occupants(pod for pod in self._cluster.holding if pod.entry is entry)
+        for each in held:
+            self._occupancy.vacate(each.pod)
+        if entry.gangs:
+            return self._place_gang(entry, held, within)
+        return self._place_pod(entry.pods[0], held, within)
+
+    def _place_pod(self, pod: PodRun, held: list[Occupant], within: Bools | None) -> list[PodRun]:
+        within = self._passing_without_nominees(pod, within)
+        for each in held:
+            is_open = within is None or within[self._occupancy.rows[each.host]]
+            if is_open and self._occupancy.occupy_again(each):
+                self._placing.placer.forget()
+                pod.batched = False
+                return [pod]
+        self._cluster.release([pod])
+        return [pod] if self._placing.place_one(pod, within) else []
+
+    def _place_gang(self, entry: QueueEntry, held: list[Occupant], within: Bools | None) -> list[PodRun]:
+        """A NonStrict gang that falls short keeps the room that it had reserved."""
+        placing = self._placing
+        pods = entry.pods
+        gangs = self._gangs(entry)
+        placed = self._complete_gang(entry, held, within) if held else []
+        if not placed and not self._rejections.is_known_to_fail(pods, gangs, within):
+            placed = placing.place_all(pods, placing.problem(pods, gangs), within)
+        if not placed:
+            placing.placer.forget()
+            for each in held:
+                if each.pod.hold == "reserved":
+                    self._occupancy.occupy_again(each)
+        self._cluster.release(pod for pod in pods if not pod.host)
+        return placed
+
+    def _complete_gang(self, entry: QueueEntry, held: list[Occupant], within: Bools | None) -> list[PodRun]:
+        """Places a gang around the room that it held. If that falls short, it places none."""
+        placing = self._placing
+        placing.placer.forget()
+        problem = placing.problem(entry.pods, self._gangs(entry))
+        placed = [each.pod for each in held if not problem.blocked and self._occupancy.occupy_again(each)]
+        placed += placing.place_all(entry.pods, problem, within)
+        counts = np.bincount(signatures_of(placed), minlength=len(problem.wanted))
+        if all(quorum.met(counts) for quorum in problem.quorums):
+            return placed
+        placing.undo(placed)
+        return []
+
+    def _optimize_gang(self, entry: QueueEntry, placed: list[PodRun]) -> list[PodRun]:
+        placing = self._placing
+        plan = placing.plan_of(placed)
+        better = None
+        with self._occupancy.without(entry.pods):
+            if self.may_have_room(entry, Counter()):
+                better = placing.better_plan(entry.pods, self._gangs(entry), plan)
+        if better is None:
+            return placed
+        placing.undo(placed)
+        self._cluster.release(entry.pods)
+        return placing.follow_plan(entry.pods, better)
+
+    def _lift_lower_nominations(self, entry: QueueEntry) -> list[Occupant]:
+        """Takes the nominated pods of lower priority off their nodes, since an attempt takes no notice of them."""
+        priority = entry.pods[0].priority
+        lower = occupants(
+            pod
+            for pod in self._cluster.holding
+            if pod.hold == "nominated" and pod.priority < priority and pod.entry is not entry
+        )
+        for each in lower:
+            self._occupancy.vacate(each.pod)
+        return lower
+
+    def _passing_without_nominees(self, pod: PodRun, within: Bools | None) -> Bools | None:
+        """Narrows `within`: a pod must pass both with and without the nominated pods, which may never come."""
+        occupancy = self._occupancy
+        nominees = [each for each in self._cluster.holding if each.hold == "nominated"]
+        if not nominees:
+            return within
+        if not any(map(others_may_satisfy, occupancy.encoding.rules(pod.signature).changing)):
+            return within
+        with occupancy.without(nominees):
+            passing = occupancy.state.feasible(pod.signature)
+        return passing if within is None else passing & within
+
+    def _explain_and_preempt(self, entry: QueueEntry, within: Bools | None) -> Rejection:
+        """Finds why the entry has failed, and evicts for it if that helps."""
+        order = self._cluster.order
+        gangs = self._gangs(entry)
+        with self._occupancy.without(entry.pods):
+            rejection = self._rejection(entry, gangs, within)
+            nomination = self.victims.find(entry.pods, gangs, within)
+        closed = order.closed_to(entry)
+        if closed and self._usable_nodes(entry).any():
+            ahead = closed.first_ahead.name
+            message = f"Waiting behind {ahead} in a strict queue, or for room on the nodes that it cannot use."
+            rejection = rejection._replace(message=message)
+        if order.strict or entry.pods[-1].usable_nodes is None:
+            self._wait_for_room(entry)
+        if nomination:
+            self._preempt(entry, nomination)
+        return rejection
+
+    def _wait_for_room(self, entry: QueueEntry) -> None:
+        """Notes the nodes that the entry waits for, for a strict queue and for the report of starvation."""
+        occupancy = self._occupancy
+        usable = self._usable_nodes(entry)
+        self._cluster.order.wait_for_room(entry, usable)
+        by_number = np.zeros(len(occupancy.versions.numbers), bool)
+        by_number[occupancy.node_numbers[usable]] = True
+        for pod in entry.pods:
+            pod.usable_nodes = by_number
+
+    def _preempt(self, entry: QueueEntry, nomination: Nomination) -> None:
+        cluster = self._cluster
+        cluster.release(entry.pods)
+        for victim in nomination.victims:
+            cluster.delete(cast(PodRun, victim.pod), "preempted", f"by {entry.name}")
+        for pod in self._placing.follow_plan(entry.pods, nomination.plan):
+            cluster.hold(pod, "nominated")
+
+    def _send_back(self, entry: QueueEntry, rejection: Rejection, within: Bools | None) -> None:
+        """A nominated entry goes to backoff. A NonStrict gang reserves room, unless it has the surer nomination."""
+        gangs = self._gangs(entry)
+        if any(pod.hold == "nominated" for pod in entry.pods):
+            self._reject(entry, rejection)
+            self._cluster.queue.restart_backoff(entry, self._cluster.now)
+            return
+        if gangs and not any(gang.strict for gang in gangs.values()):
+            self.reservations.reserve(entry, gangs, within)
+        self._reject(entry, rejection)
+
+    def _reject(self, entry: QueueEntry, rejection: Rejection, shape: Hashable = None) -> None:
+        cluster = self._cluster
+        changed = [cluster.set_condition(pod, False, "Unschedulable", rejection.message) for pod in entry.pods]
+        if any(changed):
+            cluster.history.note("FailedScheduling", entry.name, message=rejection.message)
+        entry.changes_seen = cluster.history.changes
+        entry.message = rejection.message
+        entry.waits_for_turn = ORDER in rejection.rejectors
+        cluster.queue.mark_events_seen(entry)
+        cluster.queue.reject(entry, cluster.now, rejection.rejectors, shape)
+
+    def _rejection(self, entry: QueueEntry, gangs: dict[str, Gang], within: Bools | None) -> Rejection:
+        if entry.gangs:
+            return self._rejections.of_gang(entry.pods, gangs, within)
+        return self._rejections.of_pod(entry.pods[0])
+
+    def _usable_nodes(self, entry: QueueEntry) -> Bools:
+        """No nodes for a DaemonSet's pod, which would otherwise close its node to all."""
+        if entry.pods[0].target:
+            return self._occupancy.no_rows()
+        return self._rejections.usable_nodes(entry.pods, self._gangs(entry))
+
+    def _gangs(self, entry: QueueEntry) -> dict[str, Gang]:
+        return self._cluster.gangs.for_solver(entry.gangs) if entry.gangs else {}

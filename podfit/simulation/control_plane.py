@@ -1,0 +1,112 @@
+"""One cluster with all that acts on it, and the loop that moves its clock from each instant to the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.federation.scheduler import Federation
+from podfit.scenarios.applying import NewPod
+from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.files.events import ScenarioEvent
+from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.simulation.changes import EventRunner
+from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.cycle import SchedulingLoop
+from podfit.simulation.settings import Settings
+
+
+class ControlPlane:
+    """Starts at time 0 with the `initial` cluster's objects. `members` are Karmada's, and it can be one itself."""
+
+    def __init__(
+        self, initial: Cluster, settings: Settings, events: list[ScenarioEvent], members: Mapping[str, ControlPlane]
+    ) -> None:
+        self.initial = initial
+        self.settings = settings
+        self.members = members
+        self.cluster = SimulatedCluster(settings)
+        self.scheduler = SchedulingLoop(self.cluster, settings)
+        self.federation = Federation(self.cluster.history, self.cluster.warnings, self.cluster.queue.delay, members)
+        self.runner = EventRunner(self.cluster, self.federation, initial.options)
+        self.runner.apply(initial.inventory, existing=True)
+        self.runner.schedule(events)
+        self.cluster.settle()
+
+    @property
+    def progress(self) -> int:
+        """Goes up with each change to the cluster."""
+        return self.cluster.history.progress
+
+    def run_until(self, end: float) -> None:
+        """With an infinite `end`, until nothing more can happen."""
+        clock = self.cluster.clock
+        queue = self.cluster.queue
+        while True:
+            self._run_instant()
+            if end == math.inf and not self.runner.events_ahead:
+                self._refuse_endless_workloads()
+            following = self.next_time()
+            time = min(following, end)
+            if time == math.inf or following > end == clock.now:
+                return
+            if queue.next_pool_flush() < time:
+                queue.count_failures_until(time)
+            clock.now = time
+
+    def next_time(self) -> float:
+        """When something can next change by itself."""
+        cluster = self.cluster
+        due = min(cluster.clock.next_time(), cluster.queue.next_backoff_flush(), self.federation.next_time())
+        flush = cluster.queue.next_pool_flush()
+        return due if flush >= due or self._retries_would_fail() else flush
+
+    def last_change(self) -> float:
+        """The time of the last thing that happened here or in a member. A failed attempt is not one."""
+        history = self.cluster.history
+        times = [rows[-1][0] for rows in (history.pod_groups, history.bindings) if rows]
+        for plane in (self, *self.members.values()):
+            log = reversed(plane.cluster.history.log)
+            times.append(next((time for time, event, *_ in log if event != "FailedScheduling"), 0.0))
+        return max(times)
+
+    def room_for(self, pattern: NewPod) -> int:
+        """How many more such pods the nodes would take now."""
+        return self.scheduler.placing.room_for(pattern)
+
+    def deliver(self, workload: Manifest, size: int | None) -> None:
+        """Runs this cluster's share of a propagated workload."""
+        stored = self.runner.store.get(workload)
+        if stored is None or stored.json != workload.json or stored.scale != size:
+            self.runner.apply(Inventory(entries={workload.identity: replace(workload, scale=size, live=False)}))
+
+    def withdraw(self, workload: Manifest) -> None:
+        if stored := self.runner.store.get(workload):
+            self.runner.delete(stored)
+
+    def _run_instant(self) -> None:
+        """What is due comes first, then the queue's flushes, and then the schedulers, which may make more due."""
+        cluster = self.cluster
+        while True:
+            while cluster.clock.run_due():
+                cluster.gangs.recount()
+            cluster.queue.flush(cluster.now)
+            self.scheduler.run()
+            self.federation.run()
+            if min(cluster.clock.next_time(), cluster.queue.next_backoff_flush()) > cluster.now:
+                break
+        cluster.meters.sample(cluster.now, cluster.queue)
+
+    def _refuse_endless_workloads(self) -> None:
+        for plane in (self, *self.members.values()):
+            for replicas in plane.cluster.controllers.replicated.endless:
+                workload = f"{replicas.kind} {replicas.prefix}"
+                raise InputError(f"until: missing, and {workload} replaces its finished pods for ever")
+
+    def _retries_would_fail(self) -> bool:
+        """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted."""
+        changes = self.cluster.history.changes
+        return all(entry.changes_seen == changes for entry in self.cluster.queue.pooled())

@@ -1,0 +1,148 @@
+"""Encodes a changing cluster. It takes in the pods that are still to come, so that few of them need a new encoding."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, deque
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import islice
+
+from podfit.encoding.encode import Encoding
+from podfit.encoding.model import Claim, Node, Pod, Snapshot, Template
+from podfit.events.pods import PodRun
+from podfit.scenarios.applying import NewPod
+
+_LEAST_LOOKAHEAD = 500
+"""Pods."""
+
+
+class Encoder:
+    """Gives pods their signatures, and knows when the last encoding no longer serves."""
+
+    def __init__(self) -> None:
+        self.stale = True
+        """Signatures and rows mean nothing until the next `encode`."""
+        self.background = Snapshot()
+        """The namespaces, Services, budgets and profiles."""
+        self._claims: dict[str, Claim] = {}
+        self._claim_users: Counter[str] = Counter()
+        self._unshared_claims: set[str] = set()
+        """Those that are encoded as having one user."""
+        self._coming_later: deque[tuple[float, NewPod]] = deque()
+        self._coming_soon: list[NewPod] = []
+        self._encoded: Sequence[Template] = ()
+        self._signatures: dict[Hashable, int] = {}
+        self._label_keys: set[str] | None = set()
+        """The pod labels that any rule reads; None if a user's plugin may read anything."""
+        self._gpu_sharer: Template | None = None
+        """A pod that shares a GPU. One stays in every encoding, or bound pods would forget their devices."""
+
+    def expect_later(self, arrivals: Collection[tuple[float, NewPod]]) -> None:
+        """Pods that will come at those times. Any other still works, at the price of a new encoding."""
+        if arrivals:
+            self._coming_later = deque(sorted([*self._coming_later, *arrivals], key=lambda each: each[0]))
+        for _, new in arrivals:
+            if self._gpu_sharer is None and new.pod.template.spec.gpu_share:
+                self._gpu_sharer = new.pod.template
+
+    def expect_soon(self, pods: Iterable[NewPod]) -> None:
+        self._coming_soon += pods
+
+    def set_background(self, background: Snapshot) -> bool:
+        """Whether it has changed."""
+        if background == self.background:
+            return False
+        self.background = background
+        self.stale = True
+        return True
+
+    def update_claims(self, claims: dict[str, Claim]) -> bool:
+        """Whether any is new or has changed."""
+        if claims.items() <= self._claims.items():
+            return False
+        self._claims |= claims
+        self.stale = True
+        return True
+
+    def add(self, pod: PodRun) -> None:
+        """Gives a new pod its signature, or else becomes stale."""
+        template = pod.template
+        if template.claims:
+            self.update_claims(self._unknown_claims(template, pod.source))
+            self._claim_users.update(template.claims)
+            if any(self._claim_users[name] > 1 and name in self._unshared_claims for name in template.claims):
+                self.stale = True
+        if template.spec.gpu_share:
+            self._gpu_sharer = template
+        if not self.stale:
+            pod.signature = self._signatures.get(self._key(template, pod.terminating), -1)
+            self.stale = pod.signature < 0
+
+    def remove(self, pod: PodRun) -> None:
+        if pod.template.claims:
+            self._claim_users.subtract(pod.template.claims)
+
+    def encode(self, nodes: Sequence[Node], pods: Collection[PodRun], now: float) -> Encoding:
+        """Also gives each of the pods its new signature."""
+        # Looking further ahead as an encoding gets dearer keeps the cost for each pod the same.
+        lookahead = max(_LEAST_LOOKAHEAD, 2 * len(pods) + len({node.name for node in nodes}))
+        samples = self._samples(pods, self._coming(now, lookahead), self._encoded[:lookahead])
+        snapshot = dataclasses.replace(
+            self.background, nodes=tuple(nodes), pods=tuple(samples), claims=dict(self._claims)
+        )
+        encoding = Encoding(snapshot)
+        has_plugins = any(profile.plugins for profile in snapshot.profiles)
+        self._label_keys = None if has_plugins else encoding.signatures.read_keys
+        self._encoded = encoding.templates
+        self._signatures = {}
+        by_identity = {}
+        for sample, signature in zip(samples, encoding.signatures.of_pod.tolist(), strict=True):
+            self._signatures[self._key(sample.template, sample.terminating)] = signature
+            by_identity[id(sample.template), sample.terminating] = signature
+        for pod in pods:
+            pod.signature = by_identity[id(pod.template), pod.terminating]
+        self.stale = False
+        return encoding
+
+    def _coming(self, now: float, most: int) -> list[NewPod]:
+        """The pods that are expected next. Their claims become known."""
+        while self._coming_later and self._coming_later[0][0] < now:
+            self._coming_later.popleft()
+        coming = [*self._coming_soon, *(new for _, new in islice(self._coming_later, most))]
+        self._coming_soon = []
+        for new in coming:
+            self._claims |= self._unknown_claims(new.pod.template, new)
+        return coming
+
+    def _samples(self, pods: Iterable[PodRun], coming: list[NewPod], recent: Sequence[Template]) -> list[Pod]:
+        """A pod for each template that is in use, is due soon or was used lately; two where claims are shared.
+
+        They are bound, so that an ordered workload gets no signatures of its own: its controller keeps the order.
+        """
+        samples = {}
+        for pod in pods:
+            samples[id(pod.template), pod.terminating] = Pod("", pod.template, "-", terminating=pod.terminating)
+        for template in (*(new.pod.template for new in coming), *recent, self._gpu_sharer):
+            if template is not None:
+                samples.setdefault((id(template), False), Pod("", template, "-"))
+        users = self._claim_users + Counter(name for new in coming for name in new.pod.template.claims)
+        self._unshared_claims = {name for pod in samples.values() for name in pod.template.claims if users[name] < 2}
+        sharing = [pod for pod in samples.values() if not self._unshared_claims.issuperset(pod.template.claims)]
+        return [*samples.values(), *sharing]
+
+    def _unknown_claims(self, template: Template, source: NewPod) -> dict[str, Claim]:
+        return {
+            name: source.claims[name] for name in template.claims if name in source.claims and name not in self._claims
+        }
+
+    def _key(self, template: Template, terminating: bool) -> Hashable:
+        """Templates with one key have one signature."""
+        if self._label_keys is None:
+            return template, terminating
+        return (
+            template.spec,
+            template.namespace,
+            tuple([label for label in template.labels if label[0] in self._label_keys]),
+            template.workload and template.workload.spread_selector,
+            (template.gang, template.task, template.claims, template.colocations, template.daemon, terminating),
+        )

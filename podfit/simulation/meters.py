@@ -1,0 +1,65 @@
+"""The use of each resource and the length of the queue, over time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from podfit.encoding.model import Node, Template
+from podfit.encoding.spec import GPU, PODS, WHOLE_DEVICE
+from podfit.events.pods import Place
+from podfit.events.queue import SchedulingQueue
+
+WAITING_PLACES: tuple[Place, ...] = ("active", "backoff", "unschedulable", "gated")
+
+
+class Meters:
+    """A `sign` of 1 adds a node or a pod, and -1 takes it off. GPUs are counted in thousandths."""
+
+    def __init__(self) -> None:
+        self.utilisation: list[tuple[float, str, float, float]] = []
+        """Time, resource, requested, allocatable."""
+        self.queue: list[tuple[Any, ...]] = []
+        """Time, the waiting pods, and those in each of `WAITING_PLACES`."""
+        self._requested: Counter[str] = Counter()
+        self._allocatable: Counter[str] = Counter()
+        self._last_sample: dict[str, tuple[int, int]] = {}
+        self._reported = dict.fromkeys(("cpu", "memory", PODS, GPU))
+        """These resources, and any other that a pod has asked for."""
+
+    def count_node(self, node: Node, sign: int) -> None:
+        for name, amount in node.allocatable.items():
+            self._allocatable[name] += sign * amount * _unit(name)
+
+    def count_pod(self, template: Template, node: Node, sign: int) -> None:
+        self._requested[PODS] += sign
+        for name, amount in template.spec.requests:
+            self._requested[name] += sign * amount * _unit(name)
+            self._reported[name] = None
+        if share := template.spec.gpu_share:
+            memory = share.memory
+            if node.gpu_memory:
+                memory += share.memory_bytes * WHOLE_DEVICE // node.gpu_memory
+            self._requested[GPU] += sign * (share.compute or memory) * share.devices
+
+    def sample(self, time: float, queue: SchedulingQueue) -> None:
+        """Adds a row for each figure that has changed. A later sample of the same instant takes the earlier's place."""
+        rows = {}
+        while self.utilisation and self.utilisation[-1][0] == time:
+            row = self.utilisation.pop()
+            rows[row[1]] = row
+        for name in self._reported:
+            amounts = (self._requested[name], self._allocatable[name])
+            if amounts != self._last_sample.get(name, (0, 0)):
+                self._last_sample[name] = amounts
+                rows[name] = (time, name, amounts[0] / _unit(name), amounts[1] / _unit(name))
+        self.utilisation += (rows[name] for name in self._reported if name in rows)
+        if self.queue and self.queue[-1][0] == time:
+            self.queue.pop()
+        depths = tuple([queue.depth[place] for place in WAITING_PLACES])
+        if not self.queue or self.queue[-1][2:] != depths:
+            self.queue.append((time, sum(depths), *depths))
+
+
+def _unit(resource: str) -> int:
+    return WHOLE_DEVICE if resource == GPU else 1

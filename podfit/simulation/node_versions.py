@@ -1,0 +1,51 @@
+"""The rows of a simulation's encoding. Each version of a node has its own, so that a change needs no new encoding."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Node
+from podfit.encoding.nodes import CORDON
+
+NO_ROW = -1
+
+
+class NodeVersions:
+    """Each version of a node that there has been, or that an event will bring."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        """A number for each node's name, which stays the same in every encoding."""
+        self._versions: dict[str, list[Node]] = {}
+        self._rows: dict[str, range] = {}
+        """The rows of those of a node's versions that were known at the last `assign_rows`."""
+
+    def add(self, node: Node) -> None:
+        self.numbers.setdefault(node.name, len(self.numbers))
+        versions = self._versions.setdefault(node.name, [])
+        if node not in versions:
+            versions.append(node)
+
+    def add_cordoned(self, name: str, unschedulable: bool) -> None:
+        """Adds each version of a node as a cordon, or the end of one, would leave it."""
+        for node in list(self._versions.get(name, ())):
+            self.add(cordoned(node, unschedulable))
+
+    def assign_rows(self) -> list[Node]:
+        """Gives every version a row, and returns them in that order."""
+        nodes: list[Node] = []
+        for name, versions in self._versions.items():
+            self._rows[name] = range(len(nodes), len(nodes) + len(versions))
+            nodes += versions
+        return nodes
+
+    def row_of(self, node: Node) -> int:
+        """`NO_ROW` for a version that was added after the rows were assigned."""
+        rows = self._rows.get(node.name, range(0))
+        index = self._versions[node.name].index(node)
+        return rows[index] if index < len(rows) else NO_ROW
+
+
+def cordoned(node: Node, unschedulable: bool) -> Node:
+    taints = tuple(taint for taint in node.taints if unschedulable or taint != CORDON)
+    return replace(node, unschedulable=unschedulable, taints=taints)

@@ -1,0 +1,88 @@
+"""Puts the simulated cluster to the solver's DefaultPreemption: which pods could be evicted, under which budgets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.disruption import disruptions_allowed
+from podfit.encoding.labels import matches
+from podfit.encoding.model import Gang, Pod
+from podfit.events.pods import PodRun
+from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.placing import Placing
+from podfit.simulation.rejections import Rejections
+from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
+
+
+class VictimSearch:
+    """It changes nothing: the caller evicts the victims."""
+
+    def __init__(self, cluster: SimulatedCluster, placing: Placing, rejections: Rejections, *, enabled: bool) -> None:
+        self._cluster = cluster
+        self._occupancy = cluster.occupancy
+        self._placing = placing
+        self._rejections = rejections
+        self._enabled = enabled
+
+    def may_preempt(self, pod: PodRun) -> bool:
+        return self._enabled and pod.template.spec.preempts and self._occupancy.has_pods_below(pod.priority)
+
+    def all_may_preempt(self, pods: Sequence[PodRun]) -> bool:
+        return all(map(self.may_preempt, pods))
+
+    def find(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Nomination | None:
+        """The victims that would let a pod or a gang start, and where it would go. None if no eviction helps."""
+        if not self.all_may_preempt(pods):
+            return None
+        no_victims = self._rejections.key("no victims", pods, gangs, within)
+        if no_victims in self._placing.remembered:
+            return None
+        found = self._search(pods, gangs, self._occupancy.state.present if within is None else within)
+        if found is None:
+            self._placing.remembered[no_victims] = True
+        return found
+
+    def _search(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools) -> Nomination | None:
+        placing = self._placing
+        rows = self._occupancy.worth_preempting(pod.signature for pod in pods) & within
+        if not rows.any():
+            return None
+        allowed = cache(self._disruptions_allowed)
+        placer = placing.trial_placer(self._occupancy.state, placing.placer.ranking)
+        preemptor = Preemptor(placer, cache(self._residents), lambda budget: allowed()[budget])
+        if gangs:
+            return preemptor.for_gang(placing.problem(pods, gangs), rows, within)
+        return preemptor.for_pod(pods[0].signature, rows)
+
+    def _residents(self, row: int) -> list[Resident]:
+        occupancy = self._occupancy
+        residents = []
+        for pod in occupancy.pods_on.get(occupancy.encoding.nodes.names[row], ()):
+            if pod.node and not pod.terminating and not pod.template.mirror:
+                since = self._cluster.now if pod.bound_at is None else pod.bound_at
+                residents.append(
+                    Resident(pod, pod.signature, row, pod.devices, pod.priority, since, self._budgets(pod))
+                )
+        return residents
+
+    def _budgets(self, pod: PodRun) -> tuple[str, ...]:
+        """Those that protect a pod from preemption. To the scheduler, an empty selector matches nothing."""
+        template = pod.template
+        return tuple(
+            budget.name
+            for budget in self._occupancy.encoder.background.budgets
+            if budget.name.startswith(f"{template.namespace}/")
+            and budget.selector
+            and matches(budget.selector, dict(template.labels))
+        )
+
+    def _disruptions_allowed(self) -> dict[str, int]:
+        cluster = self._cluster
+        existing = [
+            Pod(pod.name, pod.template, pod.node, pod.phase, pod.terminating, unready=pod.source.pod.unready)
+            for pod in cluster.pods.values()
+        ]
+        missing = [Pod("", template) for template in cluster.controllers.replicated.missing_pods()]
+        return disruptions_allowed(self._occupancy.encoder.background.budgets, [*existing, *missing])

@@ -1,0 +1,62 @@
+"""Finds the pods and gangs that later pods kept out."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.events.pods import PodRun
+
+
+class Starved(NamedTuple):
+    name: str
+    pods: int
+    wait: float
+    overtaken_by: int
+    bound_at: float | None
+
+
+def waited_until(pod: PodRun, end: float) -> float:
+    """When it was bound or ended unbound; or else `end`, the end of the run."""
+    if pod.bound_at is not None:
+        return pod.bound_at
+    return max(end, pod.created_at) if pod.ended_at is None else pod.ended_at
+
+
+def starved(runs: Sequence[PodRun], node_numbers: Mapping[str, int], end: float) -> list[Starved]:
+    """A pod or a gang starves if room that it could use goes to a latecomer, is freed, and goes to a latecomer again.
+
+    A latecomer was created after it and has no higher priority. The longest wait comes first.
+    """
+    waiters: dict[Hashable, list[PodRun]] = {}
+    for pod in runs:
+        until = waited_until(pod, end)
+        if pod.usable_nodes is not None and pod.usable_nodes.any() and until > pod.created_at:
+            waiters.setdefault((pod.template.gang, until) if pod.template.gang else pod, []).append(pod)
+    if not waiters:
+        return []
+    bound = [pod for pod in runs if pod.bound_at is not None and pod.node in node_numbers and not pod.target]
+    bound.sort(key=lambda pod: pod.bound_at or 0)
+    bound_at = np.array([pod.bound_at for pod in bound], float)
+    created_at = np.array([pod.created_at for pod in bound])
+    ended_at = np.array([np.inf if pod.ended_at is None else pod.ended_at for pod in bound])
+    priority = np.array([pod.priority for pod in bound])
+    nodes = np.array([node_numbers[pod.node] for pod in bound], np.int64)
+    found = []
+    for pods in waiters.values():
+        last = pods[-1]
+        until = waited_until(last, end)
+        assert last.usable_nodes is not None
+        meanwhile = slice(
+            np.searchsorted(bound_at, last.created_at, "right"),
+            np.searchsorted(bound_at, until, "right" if last.waiting else "left"),
+        )
+        # Nodes that joined after its rejection have numbers past the end, and read the added False.
+        usable = np.append(last.usable_nodes, False)[np.minimum(nodes[meanwhile], len(last.usable_nodes))]
+        late = usable & (created_at[meanwhile] > last.created_at) & (priority[meanwhile] <= last.priority)
+        if late.sum() > 1 and np.any(ended_at[meanwhile][late][:-1] <= bound_at[meanwhile][late][-1]):
+            name = last.template.gang or last.name
+            found.append(Starved(name, len(pods), until - last.created_at, int(late.sum()), last.bound_at))
+    return sorted(found, key=lambda each: -each.wait)
