@@ -50,7 +50,7 @@ class Figure(_Described, Generic[T]):
         vars(answer)[self.name] = value
 
 
-class Claim(Figure[bool | None]):
+class YesOrNo(Figure[bool | None]):
     """A yes or a no. It is set to what the search showed, and reads None if a caveat could overturn that."""
 
     def __set__(self, answer: Answer, value: bool | None) -> None:
@@ -88,7 +88,7 @@ class Answer(Plottable, ABC):
     forbids a no and any bound.
     """
 
-    conclusion = Claim("True for a proved yes, which `--check` asks for; False for a proved no; None for unknown.")
+    conclusion = YesOrNo("True for a proved yes, which `--check` asks for; False for a proved no; None for unknown.")
     value = Figure[float | None]("The main figure of the best plan found, such as its cost; None if there is none.")
     bound = Bound[float]("No plan has a better `value`. None if no bound is proved.")
     status = Figure[str | None](

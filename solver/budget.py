@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 
 @dataclass
-class _Clock:
+class _BudgetClock:
     """Shared by a budget and all its parts."""
 
     deterministic: bool
@@ -53,7 +53,7 @@ class Budget:
         self.report = report
         self.stop = stop or threading.Event()
         self.workers = 1 if deterministic else workers or min(usable_cores(), MOST_WORKERS)
-        self._clock = _Clock(deterministic)
+        self._clock = _BudgetClock(deterministic)
         self._deadline = seconds
         self._grace = 0.0
         """How long this budget goes on after a request to stop."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import podfit
-from podfit.questions.scenario_keys import schema_text
+from podfit.batch.questions import schema_text
 
 ROOT = Path(__file__).parent.parent
 

@@ -14,8 +14,8 @@ from podfit.batch.folder import MARKER, RUNS
 from podfit.batch.identity import inputs_hash
 from podfit.batch.input_cache import InputCache
 from podfit.batch.messages import message_of
+from podfit.batch.questions import QUESTION_KEYS
 from podfit.encoding.errors import InputError
-from podfit.questions.scenario_keys import QUESTION_KEYS
 from podfit.scenarios.files.expectations import Expectation
 from podfit.scenarios.files.keys import python_name
 from podfit.scenarios.files.scenario import Inputs, Scenario, read_scenario

@@ -23,6 +23,8 @@ from podfit.batch.identity import fingerprint
 from podfit.batch.input_cache import PickledObject, digests
 from podfit.batch.messages import RunReply, RunRequest, message_of
 from podfit.questions.in_scenarios import ask, flat_figures, load_cluster
+from podfit.questions.loading import function_of
+from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.questions.snapshot import snapshot
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.scenario import Inputs
@@ -67,7 +69,8 @@ class Worker:
                 result.path = Path(name)
         else:
             with_contents = inputs.replaced(InMemoryFile | PickledObject, self._with_content)
-            result = ask(with_contents, self._cluster(inputs, with_contents))
+            function = function_of(SCENARIO_QUESTIONS[inputs.question])
+            result = ask(function, with_contents, self._cluster(inputs, with_contents))
         seconds = time.monotonic() - started
         for name, table in result.tables.items():
             table.frame.write_parquet(data := io.BytesIO())

@@ -50,7 +50,7 @@ def commands() -> None:
 @commands.command()
 def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from podfit.questions.scenario_keys import schema_text
+    from podfit.batch.questions import schema_text
 
     print(schema_text(), end="")
 

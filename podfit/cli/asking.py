@@ -23,7 +23,7 @@ from podfit.searching import Surroundings, surroundings
 
 _INTERRUPTED = 130
 _FILES_HELP = "FILE... are manifests, dumps, tables and folders; - is standard input."
-_SCENARIO_HELP = "SCENARIO is a scenario file. Options override its keys."
+_SCENARIO_HELP = "SCENARIO is a scenario file, whose keys the options override; or a cluster's file or folder."
 _SCENARIOS_HELP = (
     "SCENARIO... are scenario files, and folders of them. "
     "With --check, exit with 1 unless each answer is what its file expects."

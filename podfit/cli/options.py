@@ -18,6 +18,7 @@ from podfit.scenarios.formats.quantity import Quantity
 
 _PLACEHOLDERS = {
     "assume": "ID",
+    "base": "DIR",
     "cpu_per_gpu": "QUANTITY",
     "cycle_limit": "SECONDS",
     "dask": "ADDRESS",

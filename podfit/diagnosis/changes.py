@@ -116,7 +116,7 @@ def request_steps(resource: str, amount: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Relaxation:
+class RuleRelaxation:
     """A way to lift one rule from a pod. `text` has `{}` for the names of the workloads."""
 
     kind: str
@@ -130,7 +130,7 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
     """Each lifts one rule that may be keeping out some of the pods `left`. `state` is where the plan ends."""
     encoding = prepared.encoding
     names, workload_of = prepared.workloads
-    found: defaultdict[str, list[Relaxation]] = defaultdict(list)
+    found: defaultdict[str, list[RuleRelaxation]] = defaultdict(list)
     owners_of: defaultdict[str, list[str]] = defaultdict(list)
     empty = State(encoding)
     useful_but_cordoned = np.zeros(len(encoding.nodes), bool)
@@ -153,7 +153,7 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
     return changes
 
 
-def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[Relaxation]:
+def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[RuleRelaxation]:
     """Of the taints and selectors that keep a pod off the `roomy` nodes, those that are large enough for it."""
     nodes = state.encoding.nodes
     spec = state.encoding.templates[signature].spec
@@ -166,16 +166,16 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterat
         taints = [each for each in hard if not tolerates(spec.tolerations, each)]
         if taints and not any(each.by_kubernetes for each in taints):
             text = f"tolerate the taint {', '.join(map(_taint_text, taints))} in {{}}"
-            yield Relaxation("tolerate", text, _in_spec(partial(_tolerating, taints)), len(taints))
+            yield RuleRelaxation("tolerate", text, _in_spec(partial(_tolerating, taints)), len(taints))
     if not (roomy & ~selected).any():
         return
     for label in spec.node_selector:
         text = f"drop {'='.join(label)} from the node selector of {{}}"
-        yield Relaxation("relax_selector", text, _in_spec(partial(_not_selecting, label)))
+        yield RuleRelaxation("relax_selector", text, _in_spec(partial(_not_selecting, label)))
     if spec.required_nodes is not None:
         text = "make the required node affinity of {} a preferred one"
         terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)
-        yield Relaxation("relax_selector", text, _in_spec(partial(replace, required_nodes=None)), terms)
+        yield RuleRelaxation("relax_selector", text, _in_spec(partial(replace, required_nodes=None)), terms)
 
 
 def _taint_text(taint: Taint) -> str:
@@ -191,7 +191,7 @@ def _not_selecting(label: tuple[str, str], spec: PodSpec) -> PodSpec:
     return replace(spec, node_selector=tuple(each for each in spec.node_selector if each != label))
 
 
-def _pod_rule_relaxations(state: State, signature: int) -> Iterator[Relaxation]:
+def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxation]:
     """Of the rules by which other pods keep a pod off nodes: affinity, spread, ports and a gang's topology."""
     template = state.encoding.templates[signature]
     spec = template.spec
@@ -202,19 +202,19 @@ def _pod_rule_relaxations(state: State, signature: int) -> Iterator[Relaxation]:
     }
     if "InterPodAffinity" in excluding and (terms := sum(not term.weight for term in spec.anti_affinity)):
         text = "make the pod anti-affinity of {} preferred"
-        yield Relaxation("relax_rule", text, _in_spec(partial(replace, anti_affinity=())), terms)
+        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, anti_affinity=())), terms)
     if terms := sum(not term.weight for term in spec.affinity):
         text = "make the pod affinity of {} preferred"
-        yield Relaxation("relax_rule", text, _in_spec(partial(replace, affinity=())), terms)
+        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, affinity=())), terms)
     for key, terms in Counter(each.topology_key for each in spec.spread if each.hard).items():
         text = f"use ScheduleAnyway for the spread over {key} of {{}}"
-        yield Relaxation("relax_rule", text, _in_spec(partial(_soft, key)), terms)
+        yield RuleRelaxation("relax_rule", text, _in_spec(partial(_soft, key)), terms)
     if "NodePorts" in excluding:
         text = "drop the host ports of {}"
-        yield Relaxation("relax_rule", text, _in_spec(partial(replace, host_ports=())), len(spec.host_ports))
+        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, host_ports=())), len(spec.host_ports))
     if terms := sum(each.required for each in template.colocations):
         text = "make the required topology of {} preferred"
-        yield Relaxation("relax_rule", text, partial(replace, colocations=()), terms)
+        yield RuleRelaxation("relax_rule", text, partial(replace, colocations=()), terms)
 
 
 def _soft(key: str, spec: PodSpec) -> PodSpec:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.answer import Answer, Claim, Frame
+from podfit.answer import Answer, Frame, YesOrNo
 from podfit.arguments import assumed_ids, names_of, search_options
 from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
 from podfit.diagnosis.reasons import Reason, Reasons
@@ -171,8 +171,8 @@ class Drain(Answer):
     """
 
     question = "drain"
-    survives = Claim("In all the cases, the cluster's own controllers and scheduler bring every pod back.")
-    room = Claim("In all the cases, a plan has room for every displaced pod, even one that nothing creates again.")
+    survives = YesOrNo("In all the cases, the cluster's own controllers and scheduler bring every pod back.")
+    room = YesOrNo("In all the cases, a plan has room for every displaced pod, even one that nothing creates again.")
     cases = Frame(
         "Worst first: `case`, the `removed` nodes, `survives`, `room`, the number of pods `displaced`, those that the "
         "best plan leaves `stranded` (null while that is undecided), the ownerless ones that are `lost`, "

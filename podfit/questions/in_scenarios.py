@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
-from podfit.questions.loading import function_of
-from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
@@ -40,8 +38,8 @@ def on_disk(inputs: Inputs, base: str | os.PathLike[str]) -> Inputs:
     return inputs.replaced(FileReference | ObjectReference, found)
 
 
-def ask(inputs: Inputs, cluster: Cluster) -> Answer:
-    """The run's answer. `cluster` is what the inputs' sources hold, before the what-ifs."""
+def ask(function: Callable[..., Answer], inputs: Inputs, cluster: Cluster) -> Answer:
+    """The answer of the run's question. `cluster` is what the inputs' sources hold, before the what-ifs."""
     options = dict(inputs.options)
     if inputs.question == "simulate":
         del options["deterministic"]
@@ -50,7 +48,7 @@ def ask(inputs: Inputs, cluster: Cluster) -> Answer:
             raise InputError("time-limit and cycle-limit are one option; give one of them")
         if limits:
             options["cycle_limit"] = limits[0]
-    return function_of(SCENARIO_QUESTIONS[inputs.question])(changed(cluster, inputs.what_ifs), **options)
+    return function(changed(cluster, inputs.what_ifs), **options)
 
 
 def flat_figures(result: Answer) -> dict[str, Any]:

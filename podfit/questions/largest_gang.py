@@ -28,7 +28,7 @@ from podfit.output.text import counted
 from podfit.questions.topology import TopologyDomain, nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copies import Original, read_original
-from podfit.scenarios.copying import add_copies, copy_name
+from podfit.scenarios.copying import add_copies, copy_name, with_copies
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
@@ -113,6 +113,7 @@ def _plain_worker(nodes: Sequence[Node], gpus: int | None) -> dict[str, Any]:
 class _EncodedJob:
     """The job to scale, on the cluster as it is once its own pending pods are placed."""
 
+    original: Original
     prepared: Prepared
     running: Running
     pods: list[Pod]
@@ -141,7 +142,8 @@ def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int
     prepared = Prepared(copied.snapshot)
     running = schedule_pending(prepared, budget, seed, before=copied.first)
     allowed, objection = original.allowed(pods[:1], pods[1:])
-    return _EncodedJob(prepared, running, pods, copied.by_copy(prepared.signature_of)[0], allowed, objection)
+    signatures = copied.by_copy(prepared.signature_of)[0]
+    return _EncodedJob(original, prepared, running, pods, signatures, allowed, objection)
 
 
 def _one_worker_and_others(pods: Sequence[Pod]) -> list[Pod]:
@@ -312,12 +314,31 @@ class LargestGang(Answer):
         bound = self._claims.bound(self._survey.bound_at(level))
         return level, len(results), results[0].domain.name, workers, bound, self._gpus(workers)
 
+    def apply(self) -> Cluster:
+        """The cluster with its pending pods placed, and with the gang of the verdict bound as in `placements`."""
+        job = self._job
+        grown = self.cluster
+        if self.workers:
+            pods = self._gang_pods()
+            drafts = {pod.name: job.original.drafts[self.worker] for pod in pods[len(job.pods) - 1 :]}
+            gang = dataclasses.replace(job.original, pods=tuple(pods), drafts={**job.original.drafts, **drafts})
+            grown = with_copies(grown, gang, 1).bind(self.placements)
+        first = len(job.prepared.bound)
+        pending = placements_table(job.prepared, job.running.pods[first:], job.running.bindings[first:]).frame
+        # With no gang, the DaemonSets that come with the job are not added either.
+        return grown.bind(pending.filter(pending["pod"].is_in([pod.name for pod in grown.snapshot.pods])))
+
+    def _gang_pods(self) -> list[Pod]:
+        """The job's other pods, and then as many workers as fit."""
+        worker, *others = self._job.pods
+        return [*others, *(Pod(f"{worker.name}-{number}", worker.template) for number in range(self.workers))]
+
     @cached_property
     def placements(self) -> pl.DataFrame:
-        """`pod`, `node` in binding order, for the gang of the verdict. Its workers are named `NAME-copy-N`."""
+        """`pod`, `node` in binding order, for the gang of the verdict. Each name ends in `-copy-1`."""
         job = self._job
         plan = self._survey.plan
-        names = [pod.name for pod in job.pods[1:]] + [copy_name(self.worker, each + 1) for each in range(self.workers)]
+        names = [copy_name(pod.name, 1) for pod in self._gang_pods()]
         queue = np.concatenate([job.signatures[1:], np.full(self.workers, job.worker)])
         table = placements_table(job.prepared, NO_INTS, plan)
         table.columns["pod"] = [names[each] for each in Problem(job.running.state, queue, {}).positions(plan).tolist()]

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+from podfit.answer import Answer
 from podfit.questions.registry import Question
-
-if TYPE_CHECKING:
-    from podfit.answer import Answer
 
 
 def function_of(question: Question) -> Callable[..., Answer]:

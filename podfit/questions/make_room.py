@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from podfit.answer import Answer, Claim, Figure, Frame
+from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
@@ -111,7 +111,9 @@ class Disruption(Answer):
     """
 
     question = "make-room"
-    fits = Claim("True if the plan places every pending pod, False if it is proved that no plan does, otherwise None.")
+    fits = YesOrNo(
+        "True if the plan places every pending pod, False if it is proved that no plan does, otherwise None."
+    )
     by = Figure[By]('How room is made: "moving" or "evicting".')
     placed = Figure[int]("How many pending pods the plan places.")
     wanted = Figure[int]("How many pods want a node.")

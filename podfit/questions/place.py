@@ -10,7 +10,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from podfit.answer import Answer, Claim, Figure, Frame
+from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.advice import Advice, advise
@@ -120,7 +120,7 @@ class Plan(Answer):
     """
 
     question = "place"
-    fits = Claim(
+    fits = YesOrNo(
         "True if the plan places every pending pod, False if it is proved that no plan does, and otherwise None. "
         "Under the kube policy: whether that policy places them all."
     )

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from datetime import timedelta
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, NamedTuple, SupportsFloat, SupportsIndex, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
-from podfit.questions.loading import function_of
 from podfit.questions.parameters import parameters_of, type_of
 from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.events import Events
 from podfit.scenarios.files.keys import refuse
 from podfit.scenarios.files.references import Example, Sources
-from podfit.scenarios.files.scenario import QuestionKeys, Questions
-from podfit.scenarios.files.schema import scenario_schema
+from podfit.scenarios.files.scenario import QuestionKeys
 from podfit.scenarios.files.values import Keys, NormalisedBy, Number
 from podfit.scenarios.formats.faults import alternatives
 from podfit.scenarios.formats.quantity import Quantity
@@ -101,9 +98,10 @@ def _keys_of(function: Callable[..., Any], skipped: int) -> dict[str, _Key]:
 
 
 @cache
-def _question_keys(name: str) -> QuestionKeys:
+def question_keys(name: str, function: Callable[..., Any]) -> QuestionKeys:
+    """The keys of the question of that name, which `function` answers."""
     reads_cluster = SCENARIO_QUESTIONS[name].reads_cluster
-    keys = _keys_of(function_of(SCENARIO_QUESTIONS[name]), skipped=1 if reads_cluster else 0)
+    keys = _keys_of(function, skipped=1 if reads_cluster else 0)
     if name == "snapshot":
         keys["out"] = _Key(keys["out"].kind, "snapshot.json", "The name of the file in the run's folder.")
     if name == "simulate":
@@ -118,11 +116,3 @@ def _question_keys(name: str) -> QuestionKeys:
     ]
     struct = msgspec.defstruct(name, fields, bases=(Keys,), kw_only=True)
     return QuestionKeys(struct, tuple(reading))  # type: ignore[arg-type]
-
-
-QUESTION_KEYS: Questions = {name: partial(_question_keys, name) for name in SCENARIO_QUESTIONS}
-
-
-def schema_text() -> str:
-    """What `scenario.schema.json` holds."""
-    return json.dumps(scenario_schema(QUESTION_KEYS), indent=1) + "\n"

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from podfit.encoding.errors import InputError
 from podfit.questions.in_scenarios import ask, flat_figures, load_cluster, on_disk
-from podfit.questions.scenario_keys import QUESTION_KEYS
+from podfit.questions.scenario_keys import question_keys
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import instant
 from podfit.scenarios.files.expectations import unmet
@@ -156,11 +155,9 @@ def _simulate_scenario(source: Mapping[str, Any] | str | os.PathLike[str], optio
         # In a scenario these are two names of one option, so either overrides both.
         options = {"time_limit": None, "cycle_limit": None} | options
     with located(str(source) if is_file else "scenario"):
-        scenario = read_scenario(source, QUESTION_KEYS, usual="simulate")
-        if scenario.question != "simulate":
-            raise InputError(f"question: {scenario.question!r} is not simulate; give the scenario to `podfit run`")
+        scenario = read_scenario(source, {"simulate": partial(question_keys, "simulate", simulate)}, only="simulate")
         inputs = on_disk(scenario.inputs(overrides=options), base)
-        result = ask(inputs, load_cluster(inputs.reading))
+        result = ask(simulate, inputs, load_cluster(inputs.reading))
         assert isinstance(result, Simulation)
         if scenario.axes:
             result.warnings.append("The sweep was left out: simulate makes one run, and `podfit run` makes them all.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.answer import Answer, Claim, Figure, Frame
+from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
 from podfit.diagnosis.unplaced import why_section
 from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
@@ -77,10 +77,10 @@ class Sized(Answer):
 
     question = "size"
     cost = Figure[float]("Of the nodes to add.")
-    fits = Claim("True if the plan places every pending pod on the fleet, False if no fleet could, otherwise None.")
+    fits = YesOrNo("True if the plan places every pending pod on the fleet, False if no fleet could, otherwise None.")
     placed = Figure[int]("How many pending pods the plan places, with the DaemonSet pods of the new nodes.")
     wanted = Figure[int]("How many pods want a node.")
-    survives = Claim("With `survive`: whether a plan has room after every loss. None if the time ran out first.")
+    survives = YesOrNo("With `survive`: whether a plan has room after every loss. None if the time ran out first.")
     exposed = Figure[list[str]]("With `survive`: the zones or nodes for whose loss no spares were found.")
     nodes = Frame("`name`, `type`, `zone`, `price` of each node to add.")
     fleet = Frame("`type`, `nodes`, `cost`; and `kube_nodes`, its nodes in the fleet that kube-scheduler needs.")

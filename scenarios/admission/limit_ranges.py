@@ -23,12 +23,12 @@ class _Item(Closed):
     max_limit_request_ratio: dict[str, Quantity] = {}
 
 
-class _Spec(Record):
+class _LimitRangeSpec(Record):
     limits: tuple[_Item, ...] = ()
 
 
 class LimitRangeObject(Record):
-    spec: _Spec = field(default_factory=_Spec)
+    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
 
 
 class _Bounds(NamedTuple):

@@ -17,17 +17,17 @@ from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 
 
-class _Scope(Record):
+class _ScopeRequirement(Record):
     scope_name: str
     operator: api.LabelOperator = "Exists"
     values: tuple[str, ...] = ()
 
 
 class _ScopeSelector(Record):
-    match_expressions: tuple[_Scope, ...] = ()
+    match_expressions: tuple[_ScopeRequirement, ...] = ()
 
 
-class _Spec(Record):
+class _QuotaSpec(Record):
     hard: dict[str, Quantity] = {}
     scopes: tuple[str, ...] = ()
     scope_selector: _ScopeSelector = field(default_factory=_ScopeSelector)
@@ -38,7 +38,7 @@ class _Status(Unchecked):
 
 
 class QuotaObject(Record):
-    spec: _Spec = field(default_factory=_Spec)
+    spec: _QuotaSpec = field(default_factory=_QuotaSpec)
     status: _Status = field(default_factory=_Status)
 
 
@@ -73,11 +73,11 @@ def _scopes(spec: api.PodSpec, admitted: Admitted) -> dict[str, str]:
     return scopes | ({"PriorityClass": admitted.priority_class} if admitted.priority_class else {})
 
 
-class _Quota:
+class _QuotaUsage:
     def __init__(self, manifest: Manifest, with_status: bool) -> None:
         given = manifest.read(QuotaObject)
         self.name = manifest.name
-        scopes = [*map(_Scope, given.spec.scopes), *given.spec.scope_selector.match_expressions]
+        scopes = [*map(_ScopeRequirement, given.spec.scopes), *given.spec.scope_selector.match_expressions]
         self.selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)
         with located(manifest.place):
             self.hard = _measures(given.spec.hard, "spec.hard")
@@ -99,10 +99,12 @@ class Quotas:
 
     def __init__(self, manifests: Iterable[Manifest], dumped_namespaces: Container[str]) -> None:
         """A quota's own count of what is used stands in only where the namespace's pods were not supplied."""
-        self._quotas: defaultdict[str, list[_Quota]] = defaultdict(list)
+        self._quotas: defaultdict[str, list[_QuotaUsage]] = defaultdict(list)
         for manifest in manifests:
             if manifest.identity[:2] == ("", "ResourceQuota"):
-                self._quotas[manifest.namespace].append(_Quota(manifest, manifest.namespace not in dumped_namespaces))
+                self._quotas[manifest.namespace].append(
+                    _QuotaUsage(manifest, manifest.namespace not in dumped_namespaces)
+                )
         self.namespaces = set(self._quotas)
 
     def charge(self, namespace: str, spec: api.PodSpec, admitted: Admitted, *, exists: bool) -> str:
@@ -124,7 +126,7 @@ class Quotas:
 
     def _usage(
         self, namespace: str, spec: api.PodSpec, admitted: Admitted
-    ) -> tuple[list[_Quota], dict[tuple[str, str], int]]:
+    ) -> tuple[list[_QuotaUsage], dict[tuple[str, str], int]]:
         scopes = _scopes(spec, admitted)
         quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
         usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}

@@ -110,22 +110,22 @@ class Scenario:
         return Inputs(self.question, reading, what_ifs, options)
 
 
-def read_scenario(
-    source: Mapping[str, Any] | str | os.PathLike[str], questions: Questions, usual: str = ""
-) -> Scenario:
-    """A file or a dict. `usual` is the question of one that states none. Errors name the key, but not the file."""
+def read_scenario(source: Mapping[str, Any] | str | os.PathLike[str], questions: Questions, only: str = "") -> Scenario:
+    """A file or a dict. With `only`, it asks that question or states none. Errors name the key, but not the file."""
     given = {name: value for name, value in by_python_name(_document(source)).items() if value is not None}
     with within("version"):
         if (version := read_value(given.get("version", 1), int)) > VERSION:
             raise InputError(f"{version} is newer than this podfit reads, which is up to {VERSION}; upgrade podfit")
     own = read_value({name: given.pop(name) for name in OWN_KEYS if name in given}, ScenarioKeys)
-    if not own.question and not usual:
+    if only and own.question and own.question.strip().lower() != only:
+        raise InputError(f"question: {own.question[:60]!r} is not {only}; give the scenario to `podfit run`")
+    if not own.question and not only:
         for name in given:
             if suggestion(name[:60], ["question"]):
                 refuse_key(name, ["question"])
         raise InputError(f"question: missing; it is one of {', '.join(questions)}")
     with within("question"):
-        question = read_choice(own.question or usual, list(questions))
+        question = read_choice(own.question or only, list(questions))
     keys = questions[question]()
     for name in given:
         if name not in keys.fields:

@@ -24,13 +24,13 @@ from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
 
 
-class _Head(Unchecked):
+class _ExcerptHead(Unchecked):
     api_version: str = ""
     kind: str = ""
     metadata: api.Metadata = field(default_factory=api.Metadata)
 
 
-class _Pod(Unchecked):
+class _PodExcerpt(Unchecked):
     spec: api.PodSpec
     status: api.PodStatus = field(default_factory=api.PodStatus)
 
@@ -43,7 +43,7 @@ class Resource(NamedTuple):
 
 RESOURCES = (
     Resource("nodes", nodes.NodeObject),
-    Resource("pods", _Pod),
+    Resource("pods", _PodExcerpt),
     Resource("namespaces", Unchecked),
     Resource("services", selections.Service),
     Resource("limitranges", limit_ranges.LimitRangeObject),
@@ -85,19 +85,19 @@ _KEPT_ANNOTATIONS = (
 
 
 def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
-    head = decode(data, _Head, trusted=True)
+    head = decode(data, _ExcerptHead, trusted=True)
     with located(f"{resource.name} {head.metadata.name}"):
         body: Any = decode(data, resource.record, trusted=True)
-        if isinstance(body, _Pod):
+        if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
-            body = _Pod(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
+            body = _PodExcerpt(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
     document: Document = _tidied(msgspec.to_builtins(head) | msgspec.to_builtins(body))
     return document
 
 
 def scheduler_configurations(config_map: msgspec.Raw) -> Iterator[Document]:
     """The profiles in a ConfigMap, without the addresses and credentials that a configuration may also hold."""
-    metadata = decode(config_map, _Head, trusted=True).metadata
+    metadata = decode(config_map, _ExcerptHead, trusted=True).metadata
     identity = Identity("", "ConfigMap", metadata.namespace, metadata.name)
     manifest = Manifest(identity, metadata, bytes(config_map), "the cluster", live=True)
     for document in profiles.configurations(manifest):

@@ -32,7 +32,7 @@ _DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "
 _COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, columns.STORAGE)
 
 
-class Row:
+class TableRow:
     """One row of a table. Its methods parse a cell, and name the row and the column in any error."""
 
     def __init__(self, table: TableRows, place: str, cells: dict[str, str]) -> None:
@@ -150,7 +150,7 @@ class TableRows:
         self.titles[column.name] = title
         return column.name
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         """The rows that stand for something: not repeated headers, totals or notes."""
         previous = None
         with located(self.sheet.source):
@@ -162,7 +162,7 @@ class TableRows:
                 name = given.get("name", "")
                 if name.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
                     self.warn(f"{place} was taken for a row of totals, and skipped")
-                    if not self._may_be_total(Row(self, place, given), previous):
+                    if not self._may_be_total(TableRow(self, place, given), previous):
                         self._skipped.append(place)
                 elif list(given) == ["name"] and self.resources and not re.fullmatch(r"[\w.-]+", name):
                     self.warn(f"{place} was taken for a note, and skipped")
@@ -171,7 +171,7 @@ class TableRows:
                 else:
                     for index, seen in self._unknown_cells.items():
                         seen.update(filter(None, cells[index : index + 1]))
-                    previous = Row(self, place, given)
+                    previous = TableRow(self, place, given)
                     yield previous
 
     def _check_width(self, place: str, cells: Sequence[str]) -> None:
@@ -182,7 +182,7 @@ class TableRows:
         if any(header[len(cells) :]) and self._order[len(cells)] in self.resources:
             raise InputError(f"{place}: the row ends before the column {header[len(cells)]!r}")
 
-    def _may_be_total(self, row: Row, previous: Row | None) -> bool:
+    def _may_be_total(self, row: TableRow, previous: TableRow | None) -> bool:
         """A total has no less of anything than the row before it. One that has less is a row with such a name."""
         for name in self.resources:
             # A total is often written in its own way, such as `96 cores in all`.
@@ -219,7 +219,7 @@ class TableRows:
         else:
             self._inventory.unread_node_columns.append(subject)
 
-    def kind(self, row: Row, stated: TableKind | None) -> TableKind:
+    def kind(self, row: TableRow, stated: TableKind | None) -> TableKind:
         """From the row's own `kind`, the caller's word, the file's name, or else columns that only one kind has."""
         if "kind" in row.cells:
             kind = row.cells["kind"].lower().removesuffix("s")
@@ -247,7 +247,7 @@ class TableRows:
             "`nodes` or `pods` in the file's name, or pass it as --nodes or --pods (nodes= or pods= in Python)"
         )
 
-    def check_cells(self, row: Row, allowed: tuple[str, ...], what: str) -> None:
+    def check_cells(self, row: TableRow, allowed: tuple[str, ...], what: str) -> None:
         for name in row.cells:
             if name not in allowed and not (name in self.resources and (name != PODS or what != "pod")):
                 if name in ("count", "replicas", "max_count", PODS, "taints", "tolerations", "zone", "model"):

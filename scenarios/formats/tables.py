@@ -13,7 +13,7 @@ from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE,
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
 from podfit.scenarios.formats.quantity import format_amount
-from podfit.scenarios.formats.rows import Row, TableKind, TableRows
+from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.inventory import Draft, Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds import api
@@ -25,12 +25,12 @@ from podfit.scenarios.notes import listing
 from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.templates import DURATION
 
-ROW = "Row"
+ROW = "TableRow"
 GPU_MODEL = "gpu-model"
 _SPEC_COLUMNS = ("priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 
 
-def node_of(row: Row) -> Node:
+def node_of(row: TableRow) -> Node:
     labels: dict[str, str] = row.get("labels", columns.labels, {})
     labels |= {label: row.cells[name] for name, label in (("zone", ZONE), ("model", GPU_MODEL)) if name in row.cells}
     room = row.amounts()
@@ -45,7 +45,7 @@ def node_of(row: Row) -> Node:
     )
 
 
-def _pod_spec(row: Row) -> tuple[api.PodSpec, GpuShare | None]:
+def _pod_spec(row: TableRow) -> tuple[api.PodSpec, GpuShare | None]:
     requests = row.amounts(fractional=GPU)
     gpus = row.quantity(GPU)
     share = None
@@ -107,7 +107,7 @@ class TableReader:
             table.warn(f"these cells are empty, and count as none: {listing(blanks)}")
         table.report_unread(sorted(kinds))
 
-    def _add_nodes(self, row: Row) -> None:
+    def _add_nodes(self, row: TableRow) -> None:
         node = node_of(row)
         (count, names) = row.names("count")
         if len(self.inventory.nodes) + count > MAX_NODES:
@@ -116,7 +116,7 @@ class TableReader:
             labels = {HOSTNAME: name, **node.labels} if count == 1 else {**node.labels, HOSTNAME: name}
             self.inventory.add_node(NodeRecord(replace(node, name=name, labels=labels), row.place, from_table=True))
 
-    def _add_pods(self, row: Row, spec: api.PodSpec, share: GpuShare | None) -> None:
+    def _add_pods(self, row: TableRow, spec: api.PodSpec, share: GpuShare | None) -> None:
         cells = row.cells
         (count, names) = row.names("replicas", "count")
         if len(self.inventory.entries) + counted(count, f"{row.place}: replicas") > MAX_PODS:

@@ -17,13 +17,13 @@ from podfit.scenarios.workloads.controllers import Object
 _SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "LeaderWorkerSet")
 
 
-class _Target(Unchecked):
+class _ScaleTarget(Unchecked):
     kind: str
     name: str
 
 
 class AutoscalerSpec(Record):
-    scale_target_ref: _Target
+    scale_target_ref: _ScaleTarget
     max_replicas: api.Count
     min_replicas: api.Count = 1
 
@@ -33,11 +33,11 @@ class _UpdatePolicy(Unchecked):
 
 
 class _VerticalSpec(Unchecked):
-    target_ref: _Target | None = None
+    target_ref: _ScaleTarget | None = None
     update_policy: _UpdatePolicy | None = None
 
 
-class _Sized(Unchecked):
+class _ReplicaCount(Unchecked):
     replicas: api.Count | None = None
 
 
@@ -82,9 +82,9 @@ class Autoscalers:
         self._unused.pop(manifest.identity[1:], None)
         if manifest.scale is not None:
             return manifest
-        size = stated = manifest.read(Object[_Sized]).spec.replicas
+        size = stated = manifest.read(Object[_ReplicaCount]).spec.replicas
         if size is None and manifest.replaced:
-            size = manifest.replaced.read(Object[_Sized]).spec.replicas
+            size = manifest.replaced.read(Object[_ReplicaCount]).spec.replicas
         if size is None:
             size = sum(not pod.finished and not pod.terminating for pod in pods) or None
         if autoscaler and (size != 0 or autoscaler.min_replicas == 0):

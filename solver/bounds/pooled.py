@@ -15,7 +15,7 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.coupled import add_couplings
 from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.device_flow import add_device_flow
-from podfit.solver.models.formulation import Formulation, Scope
+from podfit.solver.models.formulation import Formulation, ModelScope
 from podfit.solver.models.layout_model import Objective
 from podfit.solver.models.linear import Model, total
 from podfit.solver.models.lp import Relaxation
@@ -139,7 +139,7 @@ class _PooledModel:
 
     def _add_block(self, block: PooledNodes) -> Formulation:
         problem, model = block.problem, self.model
-        scope = Scope(problem.start, np.zeros_like(problem.wanted), block.sites, block.limits)
+        scope = ModelScope(problem.start, np.zeros_like(problem.wanted), block.sites, block.limits)
         formulation = Formulation(problem, scope, model)
         for signature in np.flatnonzero(block.needed).tolist():
             model.at_least(formulation.placed([signature]), int(block.needed[signature]))

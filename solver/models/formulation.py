@@ -27,7 +27,7 @@ MIXED = -2
 
 
 @dataclass(frozen=True)
-class Scope:
+class ModelScope:
     """The part of a problem that a model decides."""
 
     state: State
@@ -63,7 +63,7 @@ class Formulation:
     Several formulations may be written into one `model`.
     """
 
-    def __init__(self, problem: Problem, scope: Scope, model: Model | None = None) -> None:
+    def __init__(self, problem: Problem, scope: ModelScope, model: Model | None = None) -> None:
         self.problem = problem
         self.scope = scope
         self.encoding = problem.encoding

@@ -20,7 +20,7 @@ from podfit.solver.goals import Goal
 from podfit.solver.layouts import dealt, victim_groups
 from podfit.solver.models.capacity import add_capacity
 from podfit.solver.models.coupled import add_couplings
-from podfit.solver.models.formulation import Formulation, Scope
+from podfit.solver.models.formulation import Formulation, ModelScope
 from podfit.solver.models.linear import Terms, total
 from podfit.solver.problem import NOWHERE, EvictionRules, Problem
 from podfit.solver.verify.device_packing import with_devices
@@ -112,7 +112,7 @@ class LayoutModel:
         optional = np.zeros_like(problem.optional)
         optional[nodes] = (problem.optional & ~self._occupied)[nodes]
         staying, baseline = self._staying_and_baseline(state)
-        scope = Scope(state, fixed.counts(signatures), list(nodes[:, None]), most, staying, baseline, optional)
+        scope = ModelScope(state, fixed.counts(signatures), list(nodes[:, None]), most, staying, baseline, optional)
         self.formulation = Formulation(problem, scope)
         self.model = self.formulation.model
 

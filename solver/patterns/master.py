@@ -15,7 +15,7 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.models.coupled import add_couplings
 from podfit.solver.models.cpsat import CpSatSearch
 from podfit.solver.models.device_flow import add_device_flow
-from podfit.solver.models.formulation import Formulation, Scope
+from podfit.solver.models.formulation import Formulation, ModelScope
 from podfit.solver.models.linear import Model, Row, Terms, total
 from podfit.solver.models.lp import Relaxation
 from podfit.solver.patterns.node_classes import NodeClasses
@@ -66,7 +66,7 @@ class Master:
         limits = {
             each: slots[:, shape] for shape, members in enumerate(classes.signatures) for each in members.tolist()
         }
-        self.formulation = Formulation(problem, Scope(problem.start, np.zeros_like(problem.wanted), sites, limits))
+        self.formulation = Formulation(problem, ModelScope(problem.start, np.zeros_like(problem.wanted), sites, limits))
         model = self.model = self.formulation.model
         add_couplings(self.formulation, best.problem.couplings)
         self.region_switches = [

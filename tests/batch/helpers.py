@@ -7,8 +7,10 @@ from pathlib import Path
 
 import yaml
 
+from podfit.batch.questions import QUESTION_KEYS
 from podfit.questions.in_scenarios import ask, load_cluster, on_disk
-from podfit.questions.scenario_keys import QUESTION_KEYS
+from podfit.questions.loading import function_of
+from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.scenarios.files.scenario import read_scenario
 from tests import builders as b
 
@@ -38,7 +40,8 @@ def answers(source, base="."):
     """The result of each run of a scenario, in this process."""
     scenario = read_scenario(source, QUESTION_KEYS)
     every = [on_disk(scenario.inputs(values), base) for values in scenario.combinations()]
-    return [ask(inputs, load_cluster(inputs.reading)) for inputs in every]
+    function = function_of(SCENARIO_QUESTIONS[scenario.question])
+    return [ask(function, inputs, load_cluster(inputs.reading)) for inputs in every]
 
 
 def command(*arguments):

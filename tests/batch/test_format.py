@@ -13,8 +13,9 @@ import pytest
 import yaml
 
 import podfit
+from podfit.batch.questions import QUESTION_KEYS, schema_text
 from podfit.cli import commands
-from podfit.questions.scenario_keys import QUESTION_KEYS, file_type, schema_text
+from podfit.questions.scenario_keys import file_type
 from podfit.scenarios.bundled import EXAMPLES
 from podfit.scenarios.files.expectations import read_expectations, unmet
 from podfit.scenarios.files.references import FileReference

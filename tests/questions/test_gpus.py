@@ -98,7 +98,19 @@ def test_a_launcher_leaves_the_workers_their_host_port():
     assert (result.value, result.bound, result.status, result.kube_scheduler) == (2, 2, "optimal", {"workers": 1})
     assert "has 2 workers (16 GPUs), in r0." in result.verdict
     assert "kube-scheduler would place 1 worker" in result.verdict
-    assert dict(result.placements.rows())["default/launcher"] == "cpu"
+    assert dict(result.placements.rows())["default/launcher-copy-1"] == "cpu"
+
+
+@pytest.mark.parametrize("gpus", [4, 9])
+def test_once_the_gang_is_applied_its_rack_is_full(gpus):
+    job = [build.pod_group("job", 3), *build.pods("w", 2, gpu=gpus, gang="job", topology="rack")]
+    job.append(build.pod("launcher", 1, gang="job", topology="rack"))
+    result = largest([*fleet(b0=(3,)), build.pod("waiting", gpu=1)], *job)
+    assert result.workers == (5 if gpus == 4 else 0)
+    after = result.apply()
+    assert set(after.pods["status"]) == {"bound"}
+    assert len(after.pods) == 1 + len(result.placements)
+    assert podfit.largest_gang(after, gpus=gpus, level="rack").workers == 0
 
 
 def crowded_rack():
