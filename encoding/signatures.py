@@ -27,6 +27,7 @@ class Traits(Value, frozen=True):
     """A claim that no other pod uses has no name and no volume id, so that it does not split its workload."""
     colocations: tuple[Colocation, ...]
     terminating: bool
+    daemon: bool
     template: Template | None
     """The whole template, where a user's plugin may read any of it."""
 
@@ -137,6 +138,7 @@ class _Signer:
             claims,
             template.colocations,
             pod.terminating,
+            template.daemon,
             template if self.has_plugins else None,
         )
 

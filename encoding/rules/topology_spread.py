@@ -81,9 +81,15 @@ class PodTopologySpread(Rule):
             yield from self.context.mask(
                 self.name, f"{_SKEWED} (missing required label)", key, self._labelled([each]).copy
             )
-            counter = self._counter(pod, each, self._topology(pod, each, hard))
             own = matches(each.selector, dict(self.traits[pod].labels))
-            yield self.context.shared(Skew, self.name, _SKEWED, counter, own, each.max_skew, each.min_domains)
+            if not (self.traits[pod].daemon and each.honor_node_affinity):
+                counter = self._counter(pod, each, self._topology(pod, each, hard))
+                yield self.context.shared(Skew, self.name, _SKEWED, counter, own, each.max_skew, each.min_domains)
+            elif each.min_domains > 1:
+                # A DaemonSet pod's node affinity names its own node, so the constraint sees no other. That one domain
+                # is also the emptiest, and always passes, unless too few domains make the emptiest count as 0.
+                counter = self._counter(pod, each, self.context.each_node())
+                yield self.context.shared(Skew, self.name, _SKEWED, counter, own, each.max_skew, len(self.nodes) + 1)
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
         soft = [each for each in self._constraints(pod, profile) if not each.hard]
