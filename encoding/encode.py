@@ -84,6 +84,22 @@ class Encoding:
             traits for traits, template in zip(self.traits_of, self.templates, strict=True) if template.daemon
         )
 
+    @cached_property
+    def daemon_targets(self) -> dict[int, Ints]:
+        """For each signature of `Snapshot.queued_daemons`, the node that each of its pods is for."""
+        if not self.snapshot.queued_daemons:
+            return {}
+        return {
+            signature: np.array([self.nodes.index[name] for name in targets.nodes], np.int64)
+            for signature, traits in enumerate(self.traits_of)
+            if (targets := self.signatures.traits[traits].targets)
+        }
+
+    @cached_property
+    def is_queued_daemon(self) -> Bools:
+        """(signatures,): those of `daemon_targets`."""
+        return np.isin(np.arange(len(self.signatures)), list(self.daemon_targets))
+
     def rules(self, signature: int) -> RuleSet:
         pod = self.traits_of[signature]
         if pod not in self._rule_sets:

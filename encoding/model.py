@@ -196,6 +196,8 @@ class Snapshot:
     """A sentence for each assumption that cannot change a verdict."""
     caveats: tuple[Caveat, ...] = ()
     """Those of the whole cluster. Those of a pod are in its template, and `caveats_for` picks from both."""
+    queued_daemons: frozenset[str] = frozenset()
+    """The pending DaemonSet pods that wait their turn in the queue. The others take their nodes before any pod."""
 
     def caveats_for(
         self,

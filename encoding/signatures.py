@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +12,14 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Ints
 from podfit.encoding.model import Claim, Colocation, Pod, Snapshot, Template
 from podfit.encoding.spec import Labels, PodSpec, PodTerm, Selector, SpreadConstraint, Value
+
+
+class Targets(Value, frozen=True):
+    """The nodes that some equal DaemonSet pods in the queue are for, in the order of the pods. None comes twice."""
+
+    nodes: tuple[str, ...]
+    first_pod: int
+    """It keeps apart two sets of pods that are for the same nodes."""
 
 
 class Traits(Value, frozen=True):
@@ -28,6 +36,7 @@ class Traits(Value, frozen=True):
     colocations: tuple[Colocation, ...]
     terminating: bool
     daemon: bool
+    targets: Targets | None
     template: Template | None
     """The whole template, where a user's plugin may read any of it."""
 
@@ -57,11 +66,15 @@ def sign(snapshot: Snapshot) -> Signatures:
     pods = (*snapshot.pods, *(Pod("", template) for template in snapshot.daemon_sets))
     # Replicas share a template object, so the only work for each pod is to read its address.
     addresses = np.array([id(pod.template) + pod.terminating for pod in pods], np.int64)
+    targets = {}
+    for rows in _queued_daemons(snapshot):
+        addresses[rows] = -1 - rows[0]
+        targets[rows[0]] = Targets(tuple(pods[row].target for row in rows), rows[0])
     _, first, group = np.unique(addresses, return_index=True, return_inverse=True)
     signer = _Signer(snapshot, [pods[row] for row in first.tolist()], np.bincount(group).tolist())
     of_group = np.empty(len(first), np.int64)
     for each in np.argsort(first).tolist():
-        of_group[each] = signer.sign(pods[first[each]])
+        of_group[each] = signer.sign(pods[first[each]], targets.get(first[each]))
     traits_of = np.array(signer.traits_of, np.int64)
     group = group[: len(snapshot.pods)]
     return Signatures(
@@ -73,6 +86,20 @@ def sign(snapshot: Snapshot) -> Signatures:
         signer.follows,
         signer.read_keys,
     )
+
+
+def _queued_daemons(snapshot: Snapshot) -> list[list[int]]:
+    """The indices of the pods of `Snapshot.queued_daemons`, in sets of equal pods that are for different nodes."""
+    if not snapshot.queued_daemons:
+        return []
+    nodes = {node.name for node in snapshot.nodes}
+    earlier: Counter[tuple[Template, str]] = Counter()
+    sets: defaultdict[tuple[Template, int], list[int]] = defaultdict(list)
+    for row, pod in enumerate(snapshot.pods):
+        if pod.name in snapshot.queued_daemons and not pod.node and pod.target in nodes:
+            sets[pod.template, earlier[pod.template, pod.target]].append(row)
+            earlier[pod.template, pod.target] += 1
+    return list(sets.values())
 
 
 class _Signer:
@@ -91,11 +118,11 @@ class _Signer:
         self.follows: dict[int, int] = {}
         self.latest: dict[str, tuple[Hashable, int]] = {}
 
-    def sign(self, pod: Pod) -> int:
+    def sign(self, pod: Pod, targets: Targets | None) -> int:
         template = pod.template
         spec = pod.template.spec
         workload = pod.template.workload
-        traits = self.traits.setdefault(self._traits(pod), len(self.traits))
+        traits = self.traits.setdefault(self._traits(pod, targets), len(self.traits))
         # These decide whether a bound pod can move, and what becomes of it when its node goes.
         fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)
         caveat_ids = frozenset(each.id for each in template.caveats)
@@ -122,7 +149,7 @@ class _Signer:
     def _claims(self, template: Template) -> list[Claim]:
         return [self.claims[name] for name in dict.fromkeys(template.claims) if name in self.claims]
 
-    def _traits(self, pod: Pod) -> Traits:
+    def _traits(self, pod: Pod, targets: Targets | None) -> Traits:
         template = pod.template
         claims = tuple(
             claim
@@ -139,6 +166,7 @@ class _Signer:
             template.colocations,
             pod.terminating,
             template.daemon,
+            targets,
             template if self.has_plugins else None,
         )
 

@@ -31,6 +31,8 @@ class Goal:
     """1 is paid for each domain in which one of these counts a placed pod."""
     traits_of: Ints | None = None
     """(signatures,): needed with `per_domain`."""
+    priority: int | None = None
+    """Set on the one goal whose value and bound stand for the tier of this priority."""
     patience: float = math.inf
     """The most seconds to spend on it."""
     scale: int = 1

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from podfit.encoding.arrays import Bools
+from podfit.encoding.encode import Encoding
 from podfit.encoding.preferences import Preferences
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import PODS
@@ -28,11 +29,22 @@ def admission_goals(problem: Problem, maximize: str = PODS) -> list[Goal]:
     priority = problem.encoding.priority
     weights = problem.encoding.resources.column(maximize)
     tiers = priorities(problem)
-    goals = [Goal(f"{maximize} at priority {tier}", weights * (priority == tier)) for tier in tiers]
+    goals = []
+    for tier in tiers:
+        goals += daemon_goals(problem.encoding, (priority == tier) & (problem.asked > 0), maximize)
+        goals.append(Goal(f"{maximize} at priority {tier}", weights * (priority == tier), priority=tier))
     if maximize != PODS:
         patience = _SIDE_GOAL_SECONDS / max(len(tiers), 1)
         goals += [Goal(f"pods at priority {tier}", 1 * (priority == tier), patience=patience) for tier in tiers]
     return goals
+
+
+def daemon_goals(encoding: Encoding, tier: Bools, maximize: str = PODS) -> list[Goal]:
+    """What comes before the goal of a tier (signatures,), so that none of its other pods displaces a DaemonSet's."""
+    daemons = tier & encoding.is_queued_daemon
+    if not daemons.any() or (maximize == PODS and np.array_equal(daemons, tier)):
+        return []
+    return [Goal(f"DaemonSet pods at priority {encoding.priority[daemons].min()}", daemons.astype(np.int64))]
 
 
 def preference_goals(problem: Problem, prefer: Prefer = "score") -> list[Goal]:

@@ -231,10 +231,19 @@ class Problem:
         return None
 
     def positions(self, plan: Bindings) -> Ints:
-        """Where in the queue each pod of a plan stands. A signature's pods take its placements in queue order."""
+        """Where in the queue each pod of a plan stands.
+
+        A signature's pods take its placements in queue order, except that a DaemonSet pod takes the one on its node.
+        """
         by_signature = np.argsort(self.queue, kind="stable")
         first = np.cumsum(self.asked) - self.asked
-        return by_signature[first[plan.signature] + ranks_within(plan.signature)]
+        ranks = ranks_within(plan.signature)
+        for signature, targets in self.encoding.daemon_targets.items():
+            if self.asked[signature] == len(targets):
+                steps = plan.signature == signature
+                order = np.argsort(targets)
+                ranks[steps] = order[np.searchsorted(targets, plan.node[steps], sorter=order)]
+        return by_signature[first[plan.signature] + ranks]
 
     def start_for(self, plan: Bindings) -> State:
         """The start, without the optional nodes that the plan leaves unused. Copy it before changing it."""

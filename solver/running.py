@@ -17,7 +17,7 @@ from podfit.solver.sequential.scheduler import sequential_pass
 
 @dataclass(frozen=True)
 class Running:
-    """Every pod that has a node: those that were bound, then pending DaemonSet pods, then other pending pods."""
+    """Every pod that has a node: those that were bound, then the DaemonSet pods charged first, then the queue's."""
 
     state: State
     pods: Ints
@@ -38,11 +38,13 @@ def schedule_pending(prepared: Prepared, budget: Budget, seed: int, before: int 
     budget.report("the pending pods")
     kube = sequential_pass(problem, budget, seed) if len(queued) else None
     plan = kube.plan if kube else Bindings()
+    is_daemon = prepared.encoding.is_queued_daemon
+    placed = int(np.count_nonzero(~is_daemon[plan.signature]))
     return Running(
         state=problem.after(plan) if len(plan) else problem.start,
         pods=np.concatenate([prepared.bound_pods, prepared.daemon_pods, queued[problem.positions(plan)]]),
         bindings=Bindings.join([prepared.bound, prepared.daemons, plan]),
-        placed=len(plan),
-        left_out=len(queued) - len(plan),
+        placed=placed,
+        left_out=int(np.count_nonzero(~is_daemon[problem.queue])) - placed,
         finished=kube is None or kube.finished,
     )

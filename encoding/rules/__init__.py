@@ -2,6 +2,7 @@
 
 from podfit.encoding.context import Rule
 from podfit.encoding.rules.colocation import GangTopology
+from podfit.encoding.rules.daemon_targets import DaemonTargets
 from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.gates import SchedulingGates
 from podfit.encoding.rules.image_locality import ImageLocality
@@ -16,6 +17,7 @@ from podfit.encoding.rules.volumes import NodeVolumeLimits, VolumeBinding, Volum
 
 RULES: tuple[type[Rule], ...] = (
     SchedulingGates,
+    DaemonTargets,
     NodeUnschedulable,
     TaintToleration,
     NodeAffinity,

@@ -20,11 +20,13 @@ def unplaced_table(prepared: Prepared, plan: Bindings, refusals: Mapping[int, st
     """`refusals` are the messages of a sequential pass, by the place in the queue at which each run starts."""
     problem, reasons = prepared.problem, Reasons(prepared.problem, plan)
     rows: list[tuple[str, str, str]] = []
-    stuck = prepared.stuck_daemons
+    places = np.delete(np.arange(len(problem.queue)), problem.positions(plan))
+    is_daemon = prepared.encoding.is_queued_daemon[problem.queue[places]]
+    stuck = np.concatenate([prepared.stuck_daemons, prepared.queued[places[is_daemon]]])
+    places = places[~is_daemon]
     for pod, name, node in zip(stuck.tolist(), prepared.names(stuck), prepared.targets(stuck).tolist(), strict=True):
         reason, message = reasons.why(int(prepared.signature_of[pod]), only_node(problem, node))
         rows.append((name, reason.value, message))
-    places = np.delete(np.arange(len(problem.queue)), problem.positions(plan))
     starts = np.flatnonzero(np.diff(problem.queue, prepend=-1))
     runs = starts[np.searchsorted(starts, places, "right") - 1]
     # A signature's placements go to its first pods, so a pod may be left out that was never refused itself.

@@ -31,7 +31,7 @@ from podfit.scenarios.names import find_nodes
 from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.losses import Loss, Losses
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.running import Running, schedule_pending
 
 _CASES = {
@@ -84,7 +84,7 @@ def drain(
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
     with searching(options) as budget:
-        prepared = Prepared(cluster.snapshot)
+        prepared = prepare_in_queue_order(cluster.snapshot)
         nodes = prepared.encoding.nodes
         cases = _each(nodes, each) if each else _named(nodes, names)
         running = schedule_pending(prepared, budget.part(0.5), options.seed)

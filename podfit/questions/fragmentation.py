@@ -26,7 +26,7 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.running import schedule_pending
 
 CAUSES = ("closed", "part_used", "scattered", "cpu", "memory", "pods", "topology")
@@ -96,7 +96,7 @@ def fragmentation(
     cluster = as_cluster(cluster)
     levels = topology_levels(cluster, level)
     with searching(options) as budget:
-        prepared = Prepared(cluster.snapshot)
+        prepared = prepare_in_queue_order(cluster.snapshot)
         running = schedule_pending(prepared, budget, options.seed)
     free = _FreeGpus(prepared, running.state, levels)
     notes = [*prepared.warnings, *pending_warnings(running), *stop_warnings(budget)]

@@ -29,7 +29,7 @@ from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _offer_copies(cluster: Cluster, original: Original) -> _Offer:
     pods_per_copy = len(original.pods)
     allowed, refusal = _admission(original)
     copied = add_copies(cluster.snapshot, original, 2)
-    prepared = Prepared(copied.snapshot)
+    prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
     signatures = copied.by_copy(prepared.signature_of)
     bound = most_copies(prepared.problem.start, *signatures)
     if allowed is not None:
@@ -114,7 +114,7 @@ def _offer_copies(cluster: Cluster, original: Original) -> _Offer:
         offered = min(offered, max(_MOST_SIGNATURES // len(np.unique(signatures[0])), 1))
         if offered > 1:
             copied = add_copies(cluster.snapshot, original, offered + 1)
-            prepared = Prepared(copied.snapshot)
+            prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
         signatures = copied.by_copy(prepared.signature_of)[: offered + 1]
     own_pods = prepared.queued[prepared.queued < copied.first]
     return _Offer(original, prepared, own_pods, signatures, bound, allowed, refusal)

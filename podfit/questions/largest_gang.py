@@ -33,7 +33,7 @@ from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.gang_size import IN_DOMAIN, MOST_WORKERS, GangSize, GangSizeSearch
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
 from podfit.solver.running import Running, schedule_pending
 
@@ -139,7 +139,7 @@ def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int
     )
     nodes = tuple(replace(node, allocatable={**node.allocatable, IN_DOMAIN: MOST_WORKERS}) for node in cluster.nodes)
     copied = add_copies(dataclasses.replace(cluster, nodes=nodes), dataclasses.replace(original, pods=marked), 1)
-    prepared = Prepared(copied.snapshot)
+    prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
     running = schedule_pending(prepared, budget, seed, before=copied.first)
     allowed, objection = original.allowed(pods[:1], pods[1:])
     signatures = copied.by_copy(prepared.signature_of)[0]

@@ -23,7 +23,7 @@ from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
 from podfit.solver.placement import BatchPlacement, place_batch
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import prepare_in_queue_order
 
 By = Literal["moving", "evicting"]
 _PLACING_SHARE = 0.2
@@ -62,7 +62,7 @@ def make_room(
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
     with searching(options) as budget:
-        prepared = Prepared(cluster.snapshot)
+        prepared = prepare_in_queue_order(cluster.snapshot)
         part = budget.part(_SEARCH_SHARE)
         undisturbed = place_batch(prepared.problem, part.part(_PLACING_SHARE), prefer=None, seed=options.seed)
         if by == "moving":

@@ -30,7 +30,7 @@ from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 
 _SHARE_FOR_FIXES = 0.1
 _SECONDS_KEPT_FOR_FIXES = 1.0
@@ -84,7 +84,7 @@ def place(
     planner = policy or "optimal"
     seconds_for_advice = _SHARE_FOR_FIXES * options.time_limit
     with searching(options) as budget:
-        prepared = Prepared(cluster.snapshot)
+        prepared = prepare_in_queue_order(cluster.snapshot)
         _check_resource(prepared, maximize)
         kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / options.time_limit) if fixes else 0
         if may_preempt(prepared):

@@ -95,7 +95,9 @@ def _unplaced(search: SnapshotSearch) -> Table:
     prepared = search.prepared
     best = search.best
     left = prepared.queued[~np.isin(prepared.queued, search.admitted)]
-    stuck = prepared.stuck_daemons[~np.isin(prepared.stuck_daemons, search.admitted)]
+    is_daemon = prepared.encoding.is_queued_daemon[prepared.signature_of[left]]
+    stuck = np.append(prepared.stuck_daemons[~np.isin(prepared.stuck_daemons, search.admitted)], left[is_daemon])
+    left = left[~is_daemon]
     rows = []
     if len(left) or len(stuck):
         state = state_of(best.problem, best.layout)

@@ -108,7 +108,6 @@ def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType]) -> FoundFleet:
     """All that the answer reads of the search."""
     pools = fleet.cluster.pools
     plan = fleet.cluster.plan
-    best = fleet.search.best
     spares = fleet.spares if fleet.spares and fleet.spares.checked else None
 
     def new_nodes(pool_of: Ints) -> list[NewNode]:
@@ -123,8 +122,8 @@ def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType]) -> FoundFleet:
         price_scale=pools.scale,
         prices={each.node.name: each.node.price or 0.0 for each in types},
         zones={pool.zone for pool in pools},
-        admits_most=all(goal.value(plan) >= most for goal, most in zip(best.goals[:-1], best.bounds, strict=False)),
-        impossible=best.proves_pods_left_out,
+        admits_most=fleet.admits_most,
+        impossible=fleet.impossible,
         survives=None if spares is None else not spares.exposed,
         exposed=[] if spares is None else spares.exposed,
         kube_placed=fleet.kube_placed,
@@ -139,7 +138,8 @@ def _unplaced(prepared: Prepared, plan: Bindings, problems: FleetProblems) -> Ta
         return table
     on_offer = np.zeros(len(problems.sample.start.free), bool)
     on_offer[problems.sample_node] = True
-    signature_of = dict(zip(prepared.names(prepared.queued), prepared.problem.queue.tolist(), strict=True))
+    queued = prepared.queued[~prepared.encoding.is_queued_daemon[prepared.problem.queue]]
+    signature_of = dict(zip(prepared.names(queued), prepared.signature_of[queued].tolist(), strict=True))
     rows = []
     words = {}
     for pod, reason, message in zip(*table.columns.values(), strict=True):

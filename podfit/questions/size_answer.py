@@ -215,7 +215,7 @@ class Sized(Answer):
             return f"{purchase}."
         left_out = f"{purchase}. {counted(left, 'pod')} of {self.wanted:,} left out"
         if not self._found.admits_most:
-            return f"{left_out}: the search ended before placing them or proving that it cannot."
+            return f"{left_out}: it is not proved that no fleet does better."
         if self.bound is None:
             return f"{left_out}."
         return f"{left_out}: no fleet from this catalog does better."

@@ -90,7 +90,9 @@ class Packer:
         first = problem.wanted if shares is None else shares.whole
         first = np.minimum(first, problem.wanted) * (self.level <= level)
         scheduler = self._scheduler(problem.start.copy(), None, snug, budget)
-        order = np.lexsort((-self.size, np.minimum(self.level, level) == level))
+        # A DaemonSet pod has just one node that it can go to, so it goes before the pods that have a choice.
+        has_choice = ~problem.encoding.is_queued_daemon
+        order = np.lexsort((-self.size, np.minimum(self.level, level) == level, has_choice))
         within = {}
         if shares is not None and shares.pods.shape[1] > 1:
             within = {each: shares.nodes_for(each) for each in np.flatnonzero(first).tolist()}

@@ -24,6 +24,7 @@ from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.layouts import indirect_victims
 from podfit.solver.moves.snapshot_search import SnapshotSearch
+from podfit.solver.objectives import daemon_goals
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, EvictionRules, MovablePods, Problem
 from podfit.solver.stages.moving import rearrange
@@ -69,7 +70,8 @@ def room_by_moving(
     pins = pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
     pending = _pending(prepared)
     tiers = np.unique(priority[prepared.signature_of[pending]])[::-1].tolist()
-    goals = [Goal(f"pods at priority {tier}", (priority == tier).astype(np.int64)) for tier in tiers]
+    waiting = np.bincount(prepared.signature_of[pending], minlength=len(priority)) > 0
+    goals = [goal for tier in tiers for goal in _tier_goals(prepared, waiting & (priority == tier))]
     goals.append(Goal("moves", per_disruption=np.ones_like(priority)))
     search = _new_search(prepared, pins, pending, goals, seed)
     search.offer(_pods_of(prepared, undisturbed), undisturbed, budget.overtime())
@@ -107,7 +109,7 @@ def room_by_evicting(
         queued = queued[may_preempt_as_much | np.isin(queued, last_pods[last_places.node != NOWHERE])]
         for signatures in rank.tiers:
             preempts_below[signatures] = rank.preempts_below
-            admission.append(Goal(f"pods at priority {priority[signatures].min()}", signatures.astype(np.int64)))
+            admission += _tier_goals(prepared, signatures)
             queued = np.union1d(queued, pending[signatures[prepared.signature_of[pending]]])
 
         out_of_reach = priority >= rank.preempts_below
@@ -142,8 +144,20 @@ def room_by_evicting(
 
 
 def _pending(prepared: Prepared) -> Ints:
-    """The pods that want room. DaemonSet pods that have none come last."""
-    return np.concatenate([prepared.queued, prepared.stuck_daemons])
+    """The pods that want room. DaemonSet pods come last."""
+    return np.concatenate([prepared.queued[~np.isin(prepared.queued, _daemons(prepared))], _daemons(prepared)])
+
+
+def _daemons(prepared: Prepared) -> Ints:
+    """The pending DaemonSet pods that are not charged to their nodes."""
+    queued = prepared.queued[prepared.encoding.is_queued_daemon[prepared.problem.queue]]
+    return np.concatenate([queued, prepared.stuck_daemons])
+
+
+def _tier_goals(prepared: Prepared, signatures: Bools) -> list[Goal]:
+    priority = prepared.encoding.priority[signatures].min()
+    goals = daemon_goals(prepared.encoding, signatures)
+    return [*goals, Goal(f"pods at priority {priority}", signatures.astype(np.int64))]
 
 
 def _pods_of(prepared: Prepared, plan: Bindings) -> Ints:
@@ -197,7 +211,7 @@ def _new_search(
     eviction: EvictionRules | None = None,
 ) -> SnapshotSearch:
     unpinned = _unpinned(pins)
-    targets = prepared.targets(pending[np.isin(pending, prepared.stuck_daemons)])
+    targets = prepared.targets(pending[np.isin(pending, _daemons(prepared))])
     movable = MovablePods(prepared.bound[unpinned], eviction, targets)
     problem = Problem(prepared.problem.start, prepared.signature_of[pending], prepared.problem.gangs, movable=movable)
     pods = np.concatenate([prepared.bound_pods[unpinned], pending])

@@ -1,4 +1,4 @@
-"""DaemonSet pods are charged first: each is for one node, so there is nothing to search."""
+"""Charge DaemonSet pods to their nodes before any other pod. Each is for one node, so there is nothing to search."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
+from podfit.encoding.encode import Encoding
 from podfit.encoding.state import State
 
 
@@ -27,6 +28,36 @@ def charge_daemons(state: State, signatures: Ints, nodes: Ints) -> tuple[Ints, B
             parts.append(state.add(Bindings.of(signature, nodes[rows])))
         if len(order) == before:
             return np.array(order, np.int64), Bindings.join(parts)
+
+
+def refused_for_good(state: State, signatures: Ints, nodes: Ints) -> Bools:
+    """For each pod, whether its node refuses it whatever is bound next."""
+    refused = np.zeros(len(nodes), bool)
+    for signature in np.unique(signatures).tolist():
+        rows = signatures == signature
+        refused[rows] = state.copies(signature)[nodes[rows]] == 0
+    return refused
+
+
+def order_may_matter(encoding: Encoding, daemons: Ints, pending: Ints) -> bool:
+    """Whether a pod might pass before the DaemonSet pods are bound, and not after, though they end up side by side.
+
+    Both arguments are signatures, and `pending` includes the `daemons`.
+    """
+    traits_of = encoding.signatures.traits_of
+    counted = frozenset(traits_of[daemons].tolist())
+    _, first = np.unique(traits_of[pending], return_index=True)
+    for signature in pending[first].tolist():
+        for each in encoding.rules(signature).changing:
+            if isinstance(each, Skew):
+                members = each.counter.members
+            elif isinstance(each, Attraction) and each.own:
+                members = each.counters[0].members
+            else:
+                members = frozenset() if each.modelled else counted
+            if not counted.isdisjoint(members):
+                return True
+    return False
 
 
 def _reaches_other_nodes(state: State, signature: int) -> bool:

@@ -9,11 +9,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_pools import NodePools
 from podfit.encoding.spec import CPU, MEMORY
+from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.prepared import Prepared
+from podfit.solver.feasibility import place_all
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
+from podfit.solver.sequential.daemons import refused_for_good
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
 from podfit.solver.sizing.fleet_problems import Purchase
@@ -37,8 +41,12 @@ class CheapestFleet:
     """Of that cluster."""
     bound: int
     """No fleet that places as many pods, and survives where that was asked, costs less."""
+    admits_most: bool
+    """It is proved that no fleet admits more, tier by tier."""
+    impossible: bool
+    """It is proved that no fleet admits every pod."""
     search: FleetSearch
-    """The search without spares, which has the bounds on admission."""
+    """The search without spares."""
     spares: SparedFleet | None
     kube_placed: int | None
     """How many pods the kube policy places on the fleet; None if the time ran out."""
@@ -53,13 +61,19 @@ def holds_its_daemons(snapshot: Snapshot, pools: NodePools, ceiling: float) -> B
 
     def stuck(pool_of: Ints) -> Ints:
         prepared = Prepared(pools.add_to(empty, pool_of))
-        return np.unique(pool_of[prepared.targets(prepared.stuck_daemons)])
+        return np.unique(pool_of[prepared.targets(_without_room(prepared))])
 
     holds = np.ones(len(pools), bool)
     # With a node of every pool there, a DaemonSet pod may be stuck only because of a node that is never bought.
     for pool in stuck(np.arange(len(pools))).tolist():
         holds[pool] = not len(stuck(np.array([pool])))
     return holds
+
+
+def _without_room(prepared: Prepared) -> Ints:
+    """The stuck DaemonSet pods that no other pod can help. The others wait for affinity or spread."""
+    stuck = prepared.stuck_daemons
+    return stuck[refused_for_good(prepared.problem.start, prepared.signature_of[stuck], prepared.targets(stuck))]
 
 
 def find_cheapest_fleet(
@@ -83,6 +97,8 @@ def find_cheapest_fleet(
     kube_fleet
         Also look for a fleet on which the kube policy places as many pods.
     """
+    if any(pod.target and not pod.node for pod in snapshot.pods):
+        snapshot = prepare_in_queue_order(snapshot).snapshot
     searching = budget.part(1 - _KUBE_SHARE if kube_fleet else 1)
     bare = GrownCluster(pools.with_nodes(lambda node: _under_ceiling(node, ceiling)), _as_planned(snapshot, ceiling))
     search = cheapest_purchase(bare.problems(), searching.part(0.3 if survive else 1), seed)
@@ -114,7 +130,46 @@ def find_cheapest_fleet(
             kube_cluster = cluster
             kube_placed = len(prepared.daemons) + len(cluster.plan)
     kube_pool_of = None if kube_cluster is None else kube_cluster.pool_of
-    return CheapestFleet(cluster, prepared, bound, search, spares, kube_placed, kube_pool_of)
+    admits_most = _admits_most(search, cluster.plan)
+    impossible = search.best.proves_pods_left_out
+    fleet = CheapestFleet(cluster, prepared, bound, admits_most, impossible, search, spares, kube_placed, kube_pool_of)
+    waiting = np.setdiff1d(prepared.stuck_daemons, _without_room(prepared))
+    return _with_daemons_last(fleet, waiting, budget.overtime(), seed) if len(waiting) else fleet
+
+
+def _admits_most(search: FleetSearch, plan: Bindings) -> bool:
+    """The bounds give each new node its DaemonSet pods, so they ignore a pod that could take that room first."""
+    best = search.best
+    if any(goal.value(plan) < most for goal, most in zip(best.goals[:-1], best.bounds, strict=False)):
+        return False
+    sample = search.problems.sample
+    encoding = sample.encoding
+    if not encoding.snapshot.daemon_sets:
+        return True
+    lowest = min(template.spec.priority for template in encoding.snapshot.daemon_sets)
+    outranking = (plan.counts(len(sample.wanted)) < sample.wanted) & (encoding.priority > lowest)
+    empty = State(encoding)
+    return not any(empty.copies(each)[sample.optional].any() for each in np.flatnonzero(outranking).tolist())
+
+
+def _with_daemons_last(fleet: CheapestFleet, daemons: Ints, budget: Budget, seed: int) -> CheapestFleet:
+    """The search leaves aside the DaemonSet pods of new nodes that wait for other pods. Try them after the plan."""
+    prepared = fleet.prepared.with_queued(daemons)
+    plan = fleet.cluster.plan
+    pods = fleet.prepared.queued[fleet.prepared.problem.positions(plan)]
+    start = valid_part(prepared.problem, Bindings(prepared.signature_of[pods], plan.node, plan.devices), budget)
+    plan = place_all(prepared.problem, start, budget, seed).plan
+    kube = sequential_pass(prepared.problem, budget.overtime(), seed)
+    kube_placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
+    return dataclasses.replace(
+        fleet,
+        cluster=dataclasses.replace(fleet.cluster, snapshot=prepared.snapshot, plan=plan),
+        prepared=prepared,
+        admits_most=len(plan) == len(prepared.queued),
+        impossible=False,
+        kube_placed=kube_placed,
+        kube_pool_of=fleet.cluster.pool_of if fleet.kube_pool_of is not None and len(kube.plan) >= len(plan) else None,
+    )
 
 
 def _under_ceiling(node: Node, ceiling: float) -> Node:
