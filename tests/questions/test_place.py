@@ -201,7 +201,7 @@ def test_daemon_set_pods_are_charged_first_where_they_tolerate():
         node("n", 4, taints=[taint("pool")]),
         daemon_set("all", cpu=1, tolerations=everything),
         daemon_set("picky", cpu=1),
-        *pods("p", 4, 1, tolerations=everything, priority=9),
+        *pods("p", 4, 1, tolerations=everything),
     ]
     plan = place(objects)
     assert plan.placements["pod"].to_list() == ["default/all-n", "default/p-0", "default/p-1", "default/p-2"]
