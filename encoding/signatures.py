@@ -14,7 +14,7 @@ from podfit.encoding.model import Claim, Colocation, Pod, Snapshot, Template
 from podfit.encoding.spec import Labels, PodSpec, PodTerm, Selector, SpreadConstraint, Value
 
 
-class Targets(Value, frozen=True):
+class TargetNodes(Value, frozen=True):
     """The nodes that some equal DaemonSet pods in the queue are for, in the order of the pods. None comes twice."""
 
     nodes: tuple[str, ...]
@@ -36,7 +36,7 @@ class Traits(Value, frozen=True):
     colocations: tuple[Colocation, ...]
     terminating: bool
     daemon: bool
-    targets: Targets | None
+    targets: TargetNodes | None
     template: Template | None
     """The whole template, where a user's plugin may read any of it."""
 
@@ -69,7 +69,7 @@ def sign(snapshot: Snapshot) -> Signatures:
     targets = {}
     for rows in _queued_daemons(snapshot):
         addresses[rows] = -1 - rows[0]
-        targets[rows[0]] = Targets(tuple(pods[row].target for row in rows), rows[0])
+        targets[rows[0]] = TargetNodes(tuple(pods[row].target for row in rows), rows[0])
     _, first, group = np.unique(addresses, return_index=True, return_inverse=True)
     signer = _Signer(snapshot, [pods[row] for row in first.tolist()], np.bincount(group).tolist())
     of_group = np.empty(len(first), np.int64)
@@ -118,7 +118,7 @@ class _Signer:
         self.follows: dict[int, int] = {}
         self.latest: dict[str, tuple[Hashable, int]] = {}
 
-    def sign(self, pod: Pod, targets: Targets | None) -> int:
+    def sign(self, pod: Pod, targets: TargetNodes | None) -> int:
         template = pod.template
         spec = pod.template.spec
         workload = pod.template.workload
@@ -149,7 +149,7 @@ class _Signer:
     def _claims(self, template: Template) -> list[Claim]:
         return [self.claims[name] for name in dict.fromkeys(template.claims) if name in self.claims]
 
-    def _traits(self, pod: Pod, targets: Targets | None) -> Traits:
+    def _traits(self, pod: Pod, targets: TargetNodes | None) -> Traits:
         template = pod.template
         claims = tuple(
             claim
