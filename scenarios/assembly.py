@@ -250,10 +250,7 @@ class Assembler:
             for member in controller.surge(self):
                 self._add_new(controller, member)
                 self.surge_pods.add(member.record.name)
-        waiting = any(map(controller.missing, expansion.parts)) or any(
-            not each.record.node for each in controller.members
-        )
-        if expansion.warning and waiting:
+        if expansion.warning and controller.has_pending_pods():
             self.warnings.add(expansion.warning, subject)
 
     def _add_new(self, controller: Controller, member: Member) -> None:

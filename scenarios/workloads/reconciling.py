@@ -115,6 +115,10 @@ class Controller:
         wanted = part.count if part.completions is None else min(part.count, part.completions - succeeded)
         return max(0, wanted - live)
 
+    def has_pending_pods(self) -> bool:
+        """Counting those that it has yet to create."""
+        return any(map(self.missing, self.expansion.parts)) or any(not each.record.node for each in self.members)
+
     def draft(self, part: Part) -> Draft:
         """The draft of a part's new pods. An existing pod lends them the sidecars that webhooks have added to it."""
         manifest = self.manifest
