@@ -15,6 +15,7 @@ from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings
 from podfit.diagnosis.pins import PIN_TEXTS, such_as
 from podfit.diagnosis.unplaced import why_section
+from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.disruption import Pin
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType
@@ -23,7 +24,7 @@ from podfit.encoding.spec import ZONE
 from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
-from podfit.questions.rearrangement import Rearrangement
+from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
 from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
@@ -85,6 +86,11 @@ def consolidate(
     with searching(options) as budget:
         prepared = Prepared(snapshot)
         found = find_consolidation(prepared, cost, pools, budget, options.seed, assumed)
+        if Pin.CAVEAT in found.pins and found.most_saving <= 0:
+            # If nothing can be saved even by moving the pods whose rules are not known, those rules do not matter.
+            unpinned = find_consolidation(prepared, cost, pools, budget, options.seed, CAVEAT_KINDS)
+            if unpinned.most_saving <= 0 and not moves_pinned_pods(unpinned.search, prepared, found.pins):
+                found = unpinned
     saving = _found_saving(prepared, found, pools, prices, int(cost.sum()))
     warnings = [*prepared.warnings, *notes, *stop_warnings(budget)]
     return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)

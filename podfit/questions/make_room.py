@@ -12,11 +12,12 @@ from podfit.arguments import assumed_ids, one_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
 from podfit.diagnosis.unplaced import why_section
+from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.disruption import Fate, Pin, fate
 from podfit.encoding.model import Pod
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.rearrangement import Rearrangement
+from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.edits import evict
 from podfit.scenarios.formats.sources import Source
@@ -67,6 +68,11 @@ def make_room(
         undisturbed = place_batch(prepared.problem, part.part(_PLACING_SHARE), prefer=None, seed=options.seed)
         if by == "moving":
             room = room_by_moving(prepared, undisturbed.plan, part, options.seed, assumed)
+            if Pin.CAVEAT in room.pins and room.impossible:
+                # If there is no room even by moving the pods whose rules are not known, those rules do not matter.
+                unpinned = room_by_moving(prepared, undisturbed.plan, part, options.seed, CAVEAT_KINDS)
+                if unpinned.impossible and not moves_pinned_pods(unpinned.search, prepared, room.pins):
+                    room = unpinned
         else:
             room = room_by_evicting(prepared, undisturbed.plan, part, options.seed)
     return Disruption(cluster, _found_room(room, undisturbed), by, assumed, budget.used, stop_warnings(budget))

@@ -12,7 +12,7 @@ from podfit.diagnosis.reasons import Reason, Reasons, only_node
 from podfit.diagnosis.unplaced import UNPLACED
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.disruption import Pin
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Pod, Snapshot
 from podfit.output.placements import placements_table
 from podfit.output.tables import Table
 from podfit.scenarios.cluster import Cluster
@@ -45,20 +45,32 @@ class Rearrangement:
         snapshot = replace(snapshot, caveats=self.prepared.snapshot.caveats)
         scheduled = pending_templates(snapshot)
         moved = set(self.moves.columns["pod"])
-        movable = {name for name, pin in self.pins.items() if pin in (None, Pin.CAVEAT)}
         is_moved = np.array([pod.name in moved for pod in snapshot.pods], bool)
-        is_movable = np.array([pod.name in movable for pod in snapshot.pods], bool)
+        is_held_back = np.array([self._is_held_back(pod) for pod in snapshot.pods], bool)
         return Scope(
             snapshot,
             scheduled + templates_of(snapshot, np.flatnonzero(is_moved)),
-            unmoved=templates_of(snapshot, np.flatnonzero(is_movable & ~is_moved)),
+            unmoved=templates_of(snapshot, np.flatnonzero(is_held_back & ~is_moved)),
             evicts=bool(moved),
             adds_nodes=adds_nodes,
         )
 
+    def _is_held_back(self, pod: Pod) -> bool:
+        """Whether a caveat may have kept the search from moving a pod. A rule that it did not know of cannot have."""
+        if pod.name not in self.pins:
+            return False
+        pin = self.pins[pod.name]
+        return pin is Pin.CAVEAT or (pin is None and any(each.hides == "capacity" for each in pod.template.caveats))
+
     def apply(self, cluster: Cluster) -> Cluster:
         """The cluster after the moves and then the placements. Of two moves of one pod, the later one holds."""
         return cluster.bind(self.moves.frame.rename({"to": "node"})).bind(self.placements.frame)
+
+
+def moves_pinned_pods(search: SnapshotSearch, prepared: Prepared, pins: list[Pin | None]) -> bool:
+    """Whether the best plan of a search moves one of `prepared.bound_pods` that has a pin among these."""
+    pinned = {name for name, pin in zip(prepared.names(prepared.bound_pods), pins, strict=True) if pin}
+    return not pinned.isdisjoint(_moves(search).columns["pod"])
 
 
 def _moves(search: SnapshotSearch) -> Table:

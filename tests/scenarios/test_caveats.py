@@ -69,6 +69,13 @@ def test_a_running_pod_with_a_caveat_stays_unless_it_is_assumed():
     assert pins_against_moving(prepared.encoding, prepared.bound_pods, ["resource-claims"]) == [None, None]
 
 
+@pytest.mark.parametrize(("cpu", "is_proved"), [(5, True), (3, False)])
+def test_a_no_stands_if_moving_the_pods_with_caveats_would_not_help(cpu, is_proved):
+    full = load(ROOMY, running("a", 1, cpu=cpu, **DEVICE), running("b", 1, node="m", cpu=cpu, **DEVICE))
+    assert (podfit.consolidate(full, deterministic=True).bound == 0) == is_proved
+    assert podfit.make_room(full.add(pod("big", cpu=6)), deterministic=True).fits is (False if is_proved else None)
+
+
 def test_pods_share_a_signature_only_if_their_caveats_are_of_the_same_kinds():
     snapshot = load(pod("a", claims=["x"]), pod("b", claims=["y"]), pod("c")).snapshot
     assert sign(snapshot).of_pod.tolist() == [0, 0, 1]
