@@ -228,11 +228,6 @@ class Snapshot:
         found = [*self.caveats, *(each for template in templates for each in template.caveats)]
         return merged(each for each in found if occasions[each.occasion])
 
-    @property
-    def unmodelled(self) -> tuple[str, ...]:
-        pending = (pod.template for pod in self.pods if not pod.node)
-        return tuple(each.message for each in self.caveats_for(pending, judges_workloads=False))
-
     def profile(self, scheduler_name: str) -> Profile:
         return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])
 

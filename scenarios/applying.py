@@ -21,7 +21,7 @@ from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
-from podfit.scenarios.workloads.templates import Built
+from podfit.scenarios.workloads.templates import BuiltTemplate
 
 _Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
 """What an object bears on: `selecting` ones pick pods by label, and `admission` ones shape each new pod."""
@@ -34,7 +34,7 @@ class NewPod(NamedTuple):
     """A pod to be created, with what admission and its controller need to know of it."""
 
     pod: Pod
-    built: Built
+    built: BuiltTemplate
     claims: Mapping[str, Claim]
     """Has the pod's claims, as far as they are known."""
     refusal: str = ""
@@ -54,9 +54,9 @@ class _RecordingAssembler(Assembler):
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         super().__init__(inventory, options)
-        self.made: dict[str, Built] = {}
+        self.made: dict[str, BuiltTemplate] = {}
         self.new_members: dict[str, Member] = {}
-        self.daemons: list[Built] = []
+        self.daemons: list[BuiltTemplate] = []
 
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
         keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)
@@ -78,7 +78,7 @@ class _RecordingAssembler(Assembler):
                 found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
         return found
 
-    def _add(self, record: PodRecord, built: Built, exists: bool) -> None:
+    def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         self.made[record.name] = built
         super()._add(record, built, exists)
 
@@ -86,7 +86,7 @@ class _RecordingAssembler(Assembler):
         self.new_members[member.record.name] = member
         super()._add_new(controller, member)
 
-    def _add_daemon_pods(self, built: Built, source: str, covered: set[str]) -> None:
+    def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
         self.daemons.append(built)
         super()._add_daemon_pods(built, source, covered)
 

@@ -33,7 +33,7 @@ from podfit.scenarios.workloads.drafts import SpecPool
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.ownership import Ownership, is_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member
-from podfit.scenarios.workloads.templates import Built, TemplateBuilder
+from podfit.scenarios.workloads.templates import BuiltTemplate, TemplateBuilder
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,12 @@ class Assembler:
         """The final name of each gang that a workload implies."""
         self.owned: dict[Draft, Controller] = {}
         self.members: dict[str, Member] = {}
-        self.built: dict[Draft, Built] = {}
-        self.pending: dict[Draft, tuple[Built, str]] = {}
+        self.built: dict[Draft, BuiltTemplate] = {}
+        self.pending: dict[Draft, tuple[BuiltTemplate, str]] = {}
         """For each draft that has a pending pod, the name of the first."""
-        self.charged: list[tuple[Pod, Built, bool]] = []
+        self.charged: list[tuple[Pod, BuiltTemplate, bool]] = []
         """The pods that quotas apply to, and whether each exists already."""
-        self.queued: list[tuple[Pod, Built]] = []
+        self.queued: list[tuple[Pod, BuiltTemplate]] = []
         """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
         self.devices = DeviceNumbers()
@@ -165,7 +165,9 @@ class Assembler:
             for gang in controller.expansion.gangs:
                 self.implied[identity, gang.name] = self.gangs.imply(gang, identity.kind)
 
-    def build(self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None) -> Built:
+    def build(
+        self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None
+    ) -> BuiltTemplate:
         implied = Membership()
         if controller and part:
             implied = Membership(self.implied.get((controller.manifest.identity, part.gang), ""), part.task)
@@ -188,7 +190,7 @@ class Assembler:
         elif member := self.members.get(record.name):
             self._add(record, self.built.get(record.draft) or self.build(record, controller, *member[1:]), True)
 
-    def _add(self, record: PodRecord, built: Built, exists: bool) -> None:
+    def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         """A pod that `exists` is past refusing."""
         devices = self._devices(record, built.template) if record.devices else ()
         pod = Pod(
@@ -270,7 +272,7 @@ class Assembler:
         records = [member.record for member in controller.members if not member.record.finished]
         self._add_daemon_pods(built, controller.manifest.source, {each.node or each.target for each in records})
 
-    def _add_daemon_pods(self, built: Built, source: str, covered: set[str]) -> None:
+    def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
         if not built.admitted.refusal:
             self.daemon_sets.append(built.template)
         for pod in daemon_pods(built.template, self.node_table, covered):

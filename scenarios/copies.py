@@ -20,7 +20,7 @@ from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.workloads.ownership import is_workload
-from podfit.scenarios.workloads.templates import Built
+from podfit.scenarios.workloads.templates import BuiltTemplate
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
@@ -46,7 +46,7 @@ class Original:
     """What comes with it and is not copied, such as its DaemonSets, Services and budgets."""
     quotas: Quotas | None = None
     """With the cluster's pods charged."""
-    built: Mapping[str, Built] = field(default_factory=dict)
+    built: Mapping[str, BuiltTemplate] = field(default_factory=dict)
     """What the quotas see of each pod."""
 
     def allowed(self, repeated: Sequence[Pod], once: Sequence[Pod] = ()) -> tuple[int | None, str]:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from math import ceil, inf
 from numbers import Real
 
+from podfit.encoding.caveats import listing
 from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import PodSpec
@@ -16,7 +17,6 @@ from podfit.scenarios.assembly import Assembly
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_PODS
-from podfit.scenarios.notes import listing
 from podfit.scenarios.targets import Target, TargetIndex
 from podfit.scenarios.workloads.controllers import CONTROLLERS
 

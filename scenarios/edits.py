@@ -10,6 +10,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import listing
 from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
@@ -20,7 +21,6 @@ from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
-from podfit.scenarios.notes import listing
 from podfit.scenarios.targets import Target, TargetIndex
 from podfit.scenarios.workloads.drafts import with_requests
 from podfit.scenarios.workloads.expansion import counted

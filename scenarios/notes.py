@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from podfit.encoding.caveats import listing as listing
+from podfit.encoding.caveats import listing
 
 
 class Notes:

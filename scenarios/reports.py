@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Pod, Refusal, Template
 from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
 from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
-from podfit.scenarios.notes import Notes, listing
-from podfit.scenarios.workloads.templates import Built
+from podfit.scenarios.notes import Notes
+from podfit.scenarios.workloads.templates import BuiltTemplate
 
-Pending: TypeAlias = Sequence[tuple[Built, str]]
+Pending: TypeAlias = Sequence[tuple[BuiltTemplate, str]]
 """Each kind of pending pod, with the name of one."""
 
 

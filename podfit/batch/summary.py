@@ -10,10 +10,10 @@ from typing import Any
 
 from podfit.batch.folder import RunRecord
 from podfit.batch.planning import PlannedRun
+from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Table
 from podfit.scenarios.files.expectations import unmet
-from podfit.scenarios.notes import listing
 from podfit.version import VERSION
 
 RunOutcome = tuple[str, RunRecord] | str

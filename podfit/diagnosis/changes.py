@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.caveats import listing
 from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Snapshot, Template, workload_name
 from podfit.encoding.node_pools import add_nodes
@@ -21,7 +22,6 @@ from podfit.encoding.spec import CPU, PodSpec, Taint, Toleration
 from podfit.encoding.state import State
 from podfit.output.text import counted
 from podfit.scenarios.formats.quantity import format_amount
-from podfit.scenarios.notes import listing
 from podfit.solver.prepared import Prepared
 
 _MOST_SIGNATURES = 200

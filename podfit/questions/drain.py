@@ -18,6 +18,7 @@ from podfit.diagnosis.reasons import Reason, Reasons
 from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.bindings import device_numbers
+from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
@@ -28,7 +29,6 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.names import find_nodes
-from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.losses import Loss, Losses
 from podfit.solver.prepared import Prepared, prepare_in_queue_order

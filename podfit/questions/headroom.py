@@ -17,6 +17,7 @@ from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.caveats import listing
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
@@ -24,7 +25,6 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.copying import add_copies, copy_name, min_resources_caveats, with_copies
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.notes import listing
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies

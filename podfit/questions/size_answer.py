@@ -14,6 +14,7 @@ from podfit.claims import Findings, Scope, of_all, pending_templates, templates_
 from podfit.diagnosis.unplaced import why_section
 from podfit.diagnosis.utilisation import utilisation_section, utilisation_table
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.caveats import listing
 from podfit.encoding.constraints import Skew
 from podfit.encoding.spec import ZONE
 from podfit.output.nodes import node_object
@@ -21,7 +22,6 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.notes import listing
 from podfit.solver.prepared import Prepared
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from podfit.scenarios.admission.requests import Needs, effective
+from podfit.scenarios.admission.requests import ContainerResources, effective
 from podfit.scenarios.formats.decoding import Closed, Record, located
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount, parse_quantity
 from podfit.scenarios.inventory import Manifest
@@ -58,13 +58,15 @@ class LimitRange(NamedTuple):
     default_limits: dict[str, int]
     bounds: list[_Bounds]
 
-    def with_defaults(self, needs: list[Needs]) -> list[Needs]:
+    def with_defaults(self, needs: list[ContainerResources]) -> list[ContainerResources]:
         return [
             each._replace(requests=self.default_requests | each.requests, limits=self.default_limits | each.limits)
             for each in needs
         ]
 
-    def violations(self, needs: list[Needs], own_requests: dict[str, int], own_limits: dict[str, int]) -> list[str]:
+    def violations(
+        self, needs: list[ContainerResources], own_requests: dict[str, int], own_limits: dict[str, int]
+    ) -> list[str]:
         subjects = {
             "Container": [(each.requests, each.limits) for each in needs],
             "Pod": [(effective(needs) | own_requests, effective(needs, limits=True) | own_limits)],

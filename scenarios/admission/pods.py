@@ -20,7 +20,13 @@ from podfit.encoding.spec import (
     Toleration,
 )
 from podfit.scenarios.admission.limit_ranges import LimitRange, read_limit_range
-from podfit.scenarios.admission.requests import Needs, container_needs, effective, is_extended, pod_level
+from podfit.scenarios.admission.requests import (
+    ContainerResources,
+    container_resources,
+    effective,
+    is_extended,
+    pod_level,
+)
 from podfit.scenarios.formats.decoding import Record, Unchecked
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.inventory import Manifest
@@ -57,11 +63,11 @@ class RuntimeClass(Unchecked):
     scheduling: _Scheduling = field(default_factory=_Scheduling)
 
 
-class Admitted(NamedTuple):
+class AdmittedPod(NamedTuple):
     """A pod's spec as the API server would store it, or its reason to refuse the pod."""
 
     spec: PodSpec
-    needs: list[Needs]
+    needs: list[ContainerResources]
     """Of each container, with the defaults filled in."""
     limits: dict[str, int]
     """Effective limits, for quotas."""
@@ -104,9 +110,9 @@ class Admission:
         if spec.runtime_class_name:
             self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
 
-    def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> Admitted:
+    def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> AdmittedPod:
         """A pod that is `done` has been through the API server, and is only added up."""
-        stated = container_needs(spec)
+        stated = container_resources(spec)
         caveats = []
         refusals = []
         overhead = amounts(spec.overhead, "overhead")
@@ -173,10 +179,10 @@ class Admission:
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             resource_claims=bool(spec.resource_claims),
         )
-        return Admitted(result, needs, limits, class_name, "; ".join(refusals), missing_class, tuple(caveats))
+        return AdmittedPod(result, needs, limits, class_name, "; ".join(refusals), missing_class, tuple(caveats))
 
 
-def _with_defaults(needs: list[Needs], ranges: Iterable[LimitRange]) -> list[Needs]:
+def _with_defaults(needs: list[ContainerResources], ranges: Iterable[LimitRange]) -> list[ContainerResources]:
     """The first range that has a default for a resource wins."""
     for each in ranges:
         needs = each.with_defaults(needs)
@@ -191,7 +197,7 @@ def _covers(tolerations: Iterable[Toleration], default: Toleration) -> bool:
     return any(each.key in ("", default.key) and each.effect in ("", default.effect) for each in tolerations)
 
 
-def _invalid(needs: list[Needs], total: Mapping[str, int], own: Mapping[str, int]) -> list[str]:
+def _invalid(needs: list[ContainerResources], total: Mapping[str, int], own: Mapping[str, int]) -> list[str]:
     """What the API's validation has against a pod's resources."""
     messages = []
     for each in needs:

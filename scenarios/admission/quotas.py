@@ -9,7 +9,7 @@ from msgspec import field
 
 from podfit.encoding.labels import matches
 from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
-from podfit.scenarios.admission.pods import Admitted
+from podfit.scenarios.admission.pods import AdmittedPod
 from podfit.scenarios.admission.requests import STANDARD_RESOURCES
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
@@ -59,7 +59,7 @@ def _measures(quantities: dict[str, Quantity], path: str) -> dict[tuple[str, str
     return result
 
 
-def _scopes(spec: api.PodSpec, admitted: Admitted) -> dict[str, str]:
+def _scopes(spec: api.PodSpec, admitted: AdmittedPod) -> dict[str, str]:
     """The scopes that a pod is in, as labels for a scope selector to match."""
     stated = [dict(admitted.spec.requests), admitted.limits]
     best_effort = not any(each.get(name) for each in stated for name in (CPU, MEMORY))
@@ -83,7 +83,7 @@ class _QuotaUsage:
             self.hard = _measures(given.spec.hard, "spec.hard")
             self.used = Counter(_measures(given.status.used, "status.used") if with_status else {})
 
-    def objection(self, spec: api.PodSpec, admitted: Admitted, usage: dict[tuple[str, str], int]) -> str:
+    def objection(self, spec: api.PodSpec, admitted: AdmittedPod, usage: dict[tuple[str, str], int]) -> str:
         for (side, resource), most in self.hard.items():
             key = PODS if resource == PODS else f"{side}.{resource}"
             stated = all(resource in getattr(each, side) for each in admitted.needs)
@@ -107,7 +107,7 @@ class Quotas:
                 )
         self.namespaces = set(self._quotas)
 
-    def charge(self, namespace: str, spec: api.PodSpec, admitted: Admitted, *, exists: bool) -> str:
+    def charge(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod, *, exists: bool) -> str:
         """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted."""
         quotas, usage = self._usage(namespace, spec, admitted)
         if not exists:
@@ -118,14 +118,14 @@ class Quotas:
             quota.used.update(usage)
         return ""
 
-    def release(self, namespace: str, spec: api.PodSpec, admitted: Admitted) -> None:
+    def release(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> None:
         """Gives back what a pod was charged."""
         quotas, usage = self._usage(namespace, spec, admitted)
         for quota in quotas:
             quota.used.subtract(usage)
 
     def _usage(
-        self, namespace: str, spec: api.PodSpec, admitted: Admitted
+        self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod
     ) -> tuple[list[_QuotaUsage], dict[tuple[str, str], int]]:
         scopes = _scopes(spec, admitted)
         quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
@@ -133,7 +133,7 @@ class Quotas:
         usage |= {("limits", name): value for name, value in admitted.limits.items()}
         return quotas, usage
 
-    def room_for(self, pods: Sequence[tuple[str, api.PodSpec, Admitted]]) -> tuple[int | None, str]:
+    def room_for(self, pods: Sequence[tuple[str, api.PodSpec, AdmittedPod]]) -> tuple[int | None, str]:
         """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
         quotas = [quota for each in self._quotas.values() for quota in each]
         before = [quota.used.copy() for quota in quotas]

@@ -14,7 +14,7 @@ from podfit.scenarios.kinds import api
 STANDARD_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
 
 
-class Needs(NamedTuple):
+class ContainerResources(NamedTuple):
     """The resources of one container, in the model's units."""
 
     name: str
@@ -45,7 +45,7 @@ def stated(resources: api.Resources, field: str) -> tuple[dict[str, int], dict[s
     return amounts(resources.requests, field + ".requests"), amounts(resources.limits, field + ".limits")
 
 
-def container_needs(spec: api.PodSpec) -> list[Needs]:
+def container_resources(spec: api.PodSpec) -> list[ContainerResources]:
     """Init containers first, in their order. A limit implies the request that is missing."""
     needs = []
     for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
@@ -55,11 +55,15 @@ def container_needs(spec: api.PodSpec) -> list[Needs]:
             sidecar = init and container.restart_policy == "Always"
             given = container.resources.limits
             fractional = [name for name in given if is_extended(name) and parse_quantity(given[name]) != limits[name]]
-            needs.append(Needs(container.name, limits | requests, limits, init, sidecar, tuple(fractional)))
+            needs.append(
+                ContainerResources(container.name, limits | requests, limits, init, sidecar, tuple(fractional))
+            )
     return needs
 
 
-def effective(needs: Sequence[Needs], unstated: Mapping[str, int] = {}, *, limits: bool = False) -> dict[str, int]:
+def effective(
+    needs: Sequence[ContainerResources], unstated: Mapping[str, int] = {}, *, limits: bool = False
+) -> dict[str, int]:
     """The larger of all containers with all sidecars, and any init container with the sidecars before it.
 
     With a sidecar of 1, then an init container of 5, and a container of 2, that is max(1 + 2, 1 + 5).

@@ -12,7 +12,7 @@ from math import ceil
 from pathlib import PurePath
 from typing import Literal, TypeAlias, TypeVar
 
-from podfit.encoding.caveats import caveat
+from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
 from podfit.scenarios.formats import columns
@@ -22,7 +22,6 @@ from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, Guess, guess, looks_like_data, title_words
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_AMOUNT
-from podfit.scenarios.notes import listing
 
 T = TypeVar("T")
 TableKind: TypeAlias = Literal["node", "pod"]

@@ -7,6 +7,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
@@ -21,7 +22,6 @@ from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
 from podfit.scenarios.kinds.nodes import DEFAULT_POD_SLOTS
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
-from podfit.scenarios.notes import listing
 from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.templates import DURATION
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare, Labels, PodSpec
-from podfit.scenarios.admission.requests import Needs
+from podfit.scenarios.admission.requests import ContainerResources
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.kinds import api
@@ -121,7 +121,11 @@ class DeviceNumbers:
 
 
 def with_share(
-    spec: PodSpec, needs: Sequence[Needs], annotations: Mapping[str, str], namespace: str, stated: GpuShare | None
+    spec: PodSpec,
+    needs: Sequence[ContainerResources],
+    annotations: Mapping[str, str],
+    namespace: str,
+    stated: GpuShare | None,
 ) -> tuple[PodSpec, str]:
     """The spec with its share of GPUs taken out of its requests, and the id of its caveat, if it has one."""
     requests = dict(spec.requests)

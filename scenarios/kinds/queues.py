@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.spec import PODS
-from podfit.scenarios.admission.requests import container_needs
+from podfit.scenarios.admission.requests import container_resources
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
@@ -47,7 +47,7 @@ class QueueSpec(Unchecked):
     resource_groups: tuple[_ResourceGroup, ...] = ()
 
 
-class Flavored(NamedTuple):
+class FlavoredSpec(NamedTuple):
     spec: api.PodSpec
     caveat_ids: tuple[str, ...] = ()
     """It has some if the queue offers several flavors that lead to different nodes, of which none was applied."""
@@ -66,10 +66,10 @@ class Queues:
             elif manifest.identity.group == GROUP and manifest.kind in ("ClusterQueue", "LocalQueue"):
                 self._queues[manifest.key] = manifest.read(Object[QueueSpec]).spec
 
-    def flavored(self, spec: api.PodSpec, namespace: str, queue: str) -> Flavored:
+    def flavored(self, spec: api.PodSpec, namespace: str, queue: str) -> FlavoredSpec:
         """The spec with the node labels and tolerations of the flavors that its queue would give it."""
         local = self._queues.get(f"{namespace}/{queue}", QueueSpec())
-        asked = {name for needs in container_needs(spec) for name in needs.requests}
+        asked = {name for needs in container_resources(spec) for name in needs.requests}
         caveat_ids = []
         for group in self._queues.get(local.cluster_queue, QueueSpec()).resource_groups:
             if asked.isdisjoint(group.covered_resources):
@@ -88,7 +88,7 @@ class Queues:
                 caveat_ids.append("kueue-flavors")
                 if any(flavor.tolerations for flavor in suited):
                     caveat_ids.append("kueue-tolerations")
-        return Flavored(spec, tuple(caveat_ids))
+        return FlavoredSpec(spec, tuple(caveat_ids))
 
     def cluster_queue(self, namespace: str, queue: str) -> str:
         """The ClusterQueue behind a LocalQueue; the latter's key if it is missing; empty if the input has no queues."""

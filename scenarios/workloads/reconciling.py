@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.admission.requests import container_needs
+from podfit.scenarios.admission.requests import container_resources
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
@@ -216,7 +216,7 @@ def _placement(template: api.PodTemplate) -> tuple[object, ...]:
         port.host_port for each in spec.containers for port in each.ports if port.host_port and not spec.host_network
     }
     return (
-        [(each.name, each.requests, each.sidecar) for each in container_needs(spec)],
+        [(each.name, each.requests, each.sidecar) for each in container_resources(spec)],
         (spec.resources, spec.node_selector, spec.affinity, spec.topology_spread_constraints, spec.node_name),
         [(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations],
         (spec.priority_class_name, spec.runtime_class_name, spec.host_network, ports),
@@ -226,8 +226,8 @@ def _placement(template: api.PodTemplate) -> tuple[object, ...]:
 
 def _is_made_from(pod: api.PodSpec, template: api.PodSpec, daemon: bool) -> bool:
     """Whether a pod has all that a template asks for. Admission may have added to it."""
-    have = {each.name: each.requests for each in container_needs(pod)}
-    needs = container_needs(template)
+    have = {each.name: each.requests for each in container_resources(pod)}
+    needs = container_resources(template)
 
     def rules(spec: api.PodSpec) -> tuple[object, ...]:
         # The API server rewrites the selectors of terms that have `matchLabelKeys`, so those are left out.

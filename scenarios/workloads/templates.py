@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
-from podfit.scenarios.admission.pods import Admission, Admitted
+from podfit.scenarios.admission.pods import Admission, AdmittedPod
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
@@ -36,12 +36,12 @@ _DO_NOT_DISRUPT = {
 _NO_GANG = Membership()
 
 
-class Built(NamedTuple):
+class BuiltTemplate(NamedTuple):
     """A template, with the draft that it was built from and what admission made of that."""
 
     template: Template
     draft: Draft
-    admitted: Admitted
+    admitted: AdmittedPod
     warnings: tuple[str, ...]
     """Sentences with `{}` for the workloads, to be said if such a pod is pending."""
     queue: str
@@ -60,7 +60,7 @@ class TemplateBuilder:
         self.gangs = gangs
         self._unlisted = unlisted
         self._vertically_scaled = vertically_scaled(manifests)
-        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, Admitted, tuple[str, ...]]] = {}
+        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
         self._templates: dict[Template, Template] = {}
 
@@ -72,14 +72,14 @@ class TemplateBuilder:
         part: Part | None = None,
         index: int | None = None,
         implied: Membership = _NO_GANG,
-    ) -> Built:
+    ) -> BuiltTemplate:
         """The template of the pod named `pod`, which is number `index` of a part of its controller, if it has one."""
         with located(draft.place):
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
             admitted, queue_caveat_ids = self._admit(draft, queue)
             if draft.copied:
-                return Built(draft.copied, draft, admitted, (), queue, for_one_pod=False)
+                return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             workload = _workload(draft, controller)
             gang, task = self.gangs.join(draft, implied)
@@ -121,10 +121,12 @@ class TemplateBuilder:
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
         for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
-        return Built(self._templates.setdefault(template, template), draft, admitted, warnings, queue, for_one_pod)
+        return BuiltTemplate(
+            self._templates.setdefault(template, template), draft, admitted, warnings, queue, for_one_pod
+        )
 
     def _caveats_of_missing_objects(
-        self, draft: Draft, admitted: Admitted, claims: Sequence[str], queue: str
+        self, draft: Draft, admitted: AdmittedPod, claims: Sequence[str], queue: str
     ) -> list[Caveat]:
         caveats = [*admitted.caveats, *self.storage.caveats_of(claims)]
         if self._unlisted:
@@ -138,7 +140,7 @@ class TemplateBuilder:
             )
         return caveats
 
-    def _admit(self, draft: Draft, queue: str) -> tuple[Admitted, tuple[str, ...]]:
+    def _admit(self, draft: Draft, queue: str) -> tuple[AdmittedPod, tuple[str, ...]]:
         """The pod after Kueue and the API server, and the ids of the caveats that its queue gives it."""
         key = (id(draft.spec), draft.namespace, draft.admitted, queue)
         if key not in self._admitted:

@@ -30,7 +30,7 @@ def caveats(cluster, **occasions):
     return {each.id: each for each in snapshot.caveats_for(scheduled, **occasions)}
 
 
-def unmodelled(cluster, words):
+def has_caveat(cluster, words):
     return any(words in each.message for each in caveats(cluster).values())
 
 

@@ -5,12 +5,12 @@ from podfit.encoding.spec import HostPort, Toleration
 from tests.builders import GPU, container, deployment, node, pod, priority_class, resource, sidecar
 from tests.scenarios.helpers import (
     caveats,
+    has_caveat,
     live,
     pending,
     requests_of,
     running,
     template_of,
-    unmodelled,
     warned,
     with_spec,
 )
@@ -161,5 +161,5 @@ def test_host_ports_come_from_containers_and_sidecars_only():
 
 
 def test_resource_claims_matter_only_for_pending_pods():
-    assert unmodelled(load(pod("a", resourceClaims=[{"name": "gpu"}])), "Resource claims")
+    assert has_caveat(load(pod("a", resourceClaims=[{"name": "gpu"}])), "Resource claims")
     assert not caveats(load(node("n"), pod("a", node="n", resourceClaims=[{"name": "gpu"}])))

@@ -317,6 +317,7 @@ def test_equal_specs_are_one_object_however_they_are_spelt():
         ("work.karmada.io/v1alpha2", "ResourceBinding", {"replicas": 3}, False),
     ],
 )
-def test_only_unknown_kinds_with_demand_are_unmodelled(version, kind, spec, is_demand):
-    sentences = load(resource(version, kind, "x", spec=spec)).snapshot.unmodelled
+def test_only_unknown_kinds_with_demand_are_caveats(version, kind, spec, is_demand):
+    found = load(resource(version, kind, "x", spec=spec)).snapshot.caveats_for((), judges_workloads=False)
+    sentences = [each.message for each in found]
     assert [f"{kind} default/x" in each for each in sentences] == [True] * is_demand

@@ -5,7 +5,7 @@ import pytest
 
 from podfit import InputError, load
 from tests.builders import GANG_TOPOLOGY, gang, owned_by, pod, pod_group, pods, resource, template
-from tests.scenarios.helpers import live, pending, requests_of, template_of, unmodelled, warned, with_metadata
+from tests.scenarios.helpers import has_caveat, live, pending, requests_of, template_of, warned, with_metadata
 
 KOORDINATOR, LEGACY = "gang.scheduling.koordinator.sh/", "pod-group.scheduling.sigs.k8s.io"
 QUEUE = {"kueue.x-k8s.io/queue-name": "q"}
@@ -199,7 +199,7 @@ def test_koordinator_s_settings():
 
 def test_a_gang_that_cannot_start_is_named():
     assert warned(load(pod_group("g", 3), pods("p", 2, gang="g")), "default/g (2 of 3)")
-    assert unmodelled(load(pod("a", gang="g")), "PodGroup is not in the input")
+    assert has_caveat(load(pod("a", gang="g")), "PodGroup is not in the input")
 
 
 def test_a_dump_without_its_pod_groups_needs_all_members():
@@ -224,7 +224,7 @@ def test_pod_set_groups_and_slices():
     assert [size for size, *_ in domains(load(given))] == [3, 3]
     sliced = {"kueue.x-k8s.io/podset-slice-required-topology": "rack", "kueue.x-k8s.io/podset-slice-size": "2"}
     assert domains(load(pytorch(4, sliced))) == [(2, "rack", True, False)] * 2
-    assert unmodelled(load(gang("g", 4, annotations=sliced)), "slices")
+    assert has_caveat(load(gang("g", 4, annotations=sliced)), "slices")
 
 
 def test_exclusive_topology():
@@ -236,9 +236,9 @@ def test_exclusive_topology():
 
 
 def test_topology_rules_of_other_schedulers_are_unmodelled():
-    assert unmodelled(load(volcano(networkTopology={"mode": "hard"})), "network topology")
+    assert has_caveat(load(volcano(networkTopology={"mode": "hard"})), "network topology")
     confined = group("scheduling.run.ai/v2alpha2", minMember=1, topologyConstraint={"requiredTopologyLevel": "rack"})
-    assert unmodelled(load(confined, pod("a", annotations={"pod-group-name": "g"})), "default/g")
+    assert has_caveat(load(confined, pod("a", annotations={"pod-group-name": "g"})), "default/g")
 
 
 @pytest.mark.parametrize(("flavors", "selector"), [(["a"], (("pool", "a"),)), (["a", "b"], ())])
@@ -252,4 +252,4 @@ def test_kueue_s_flavor_is_applied_where_there_is_no_choice(flavors, selector):
         with_metadata(pod("a", cpu=1, schedulingGates=[{"name": "kueue.x-k8s.io/admission"}]), labels=QUEUE),
     )
     spec = template_of(cluster, "a").spec
-    assert (spec.node_selector, spec.gates, unmodelled(cluster, "flavors")) == (selector, (), not selector)
+    assert (spec.node_selector, spec.gates, has_caveat(cluster, "flavors")) == (selector, (), not selector)

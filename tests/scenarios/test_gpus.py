@@ -5,7 +5,7 @@ import pytest
 from podfit import InputError, load
 from podfit.encoding.spec import GpuShare
 from tests.builders import GPU, node, pod
-from tests.scenarios.helpers import caveats, template_of, unmodelled, with_metadata
+from tests.scenarios.helpers import caveats, has_caveat, template_of, with_metadata
 
 GI, MI = 2**30, 2**20
 
@@ -87,6 +87,6 @@ def test_bound_pods_keep_their_devices():
 
 def test_what_is_not_modelled_is_said():
     assert not caveats(load(hami_node(), pod("a", **hami(gpumem=4000))))
-    assert unmodelled(load(hami_node(), pod("a", **hami(gpumem=500))), "limit of pods on a GPU")
-    assert unmodelled(load(node("n", gpu=1), pod("a", **hami(gpumem=4000))), "do not state")
-    assert unmodelled(load(pod("a", annotations={"alibabacloud.com/gpu-mem": "1Gi"})), "default/a")
+    assert has_caveat(load(hami_node(), pod("a", **hami(gpumem=500))), "limit of pods on a GPU")
+    assert has_caveat(load(node("n", gpu=1), pod("a", **hami(gpumem=4000))), "do not state")
+    assert has_caveat(load(pod("a", annotations={"alibabacloud.com/gpu-mem": "1Gi"})), "default/a")

@@ -15,7 +15,7 @@ from tests.builders import (
     scheduler_configuration,
     service,
 )
-from tests.scenarios.helpers import unmodelled, warned
+from tests.scenarios.helpers import caveats, has_caveat, warned
 
 PACKING = scheduler_configuration(NodeResourcesFit={"scoringStrategy": {"type": "MostAllocated"}})
 
@@ -82,10 +82,10 @@ def test_a_profile_serves_only_its_own_pods_unless_it_is_chosen():
 
 
 def test_unknown_filters_are_unmodelled_and_unknown_scores_a_warning():
-    assert unmodelled(load(PACKING | {"extenders": [{"filterVerb": "filter"}]}, pod("a")), "an extender")
-    assert unmodelled(load(scheduler_configuration({"multiPoint": {"enabled": [{"name": "Numa"}]}}), pod("a")), "Numa")
+    assert has_caveat(load(PACKING | {"extenders": [{"filterVerb": "filter"}]}, pod("a")), "an extender")
+    assert has_caveat(load(scheduler_configuration({"multiPoint": {"enabled": [{"name": "Numa"}]}}), pod("a")), "Numa")
     scoring = load(scheduler_configuration({"score": {"enabled": [{"name": "Load"}]}}), pod("a"))
-    assert (warned(scoring, "Load"), scoring.snapshot.unmodelled) == (True, ())
+    assert (warned(scoring, "Load"), caveats(scoring)) == (True, {})
 
 
 def test_namespaces_services_and_budgets():

@@ -9,7 +9,7 @@ import pytest
 import podfit
 from podfit.scenarios.catalog import load_catalog
 from tests.builders import GPU
-from tests.scenarios.helpers import unmodelled, warned
+from tests.scenarios.helpers import has_caveat, warned
 
 pytestmark = pytest.mark.shared
 
@@ -75,9 +75,9 @@ def test_dumps():
 
 
 def test_awkward_files():
-    assert unmodelled(load("awkward/gpushare-annotations.yaml"), "gpu-pod-00")
-    assert unmodelled(load("awkward/gpushare-annotations.yaml"), "gpu-rs-03")
-    assert unmodelled(load("awkward/prometheus-operator-crs.yaml"), "Prometheus monitoring/k8s")
+    assert has_caveat(load("awkward/gpushare-annotations.yaml"), "gpu-pod-00")
+    assert has_caveat(load("awkward/gpushare-annotations.yaml"), "gpu-rs-03")
+    assert has_caveat(load("awkward/prometheus-operator-crs.yaml"), "Prometheus monitoring/k8s")
     assert len(load("awkward/lws-gpu-request-without-limit.yaml").snapshot.refused) == 4
     assert warned(load("awkward/podgroup-too-few-members.yaml"), "(2 of 3)")
     with pytest.raises(podfit.InputError, match=r"unrendered.yaml: PyTorchJob .*Worker.replicas: '\$NUM_NODES'"):

@@ -2,7 +2,7 @@ from podfit import load
 from podfit.encoding.model import Claim
 from podfit.encoding.spec import NodeTerm, Requirement
 from tests.builders import ZONE, attach_limit, bound_claim, claim, node, pod, pods, resource, storage_class
-from tests.scenarios.helpers import caveats, live, template_of, unmodelled, warned, with_spec
+from tests.scenarios.helpers import caveats, has_caveat, live, template_of, warned, with_spec
 
 IN_A = (NodeTerm((Requirement(ZONE, "In", ("a",)),)),)
 
@@ -47,9 +47,9 @@ def test_applying_a_claim_leaves_it_bound():
 
 def test_what_is_missing_or_not_modelled_is_said_only_for_pending_pods():
     static = [storage_class("local", "kubernetes.io/no-provisioner"), claim("data", "local")]
-    assert unmodelled(load(static, pod("a", claims=["data"])), "existing volumes")
+    assert has_caveat(load(static, pod("a", claims=["data"])), "existing volumes")
     assert not caveats(load(static, node("n"), pod("a", claims=["data"], node="n")))
-    assert unmodelled(load(pod("a", claims=["data"])), "claim is not in the input")
+    assert has_caveat(load(pod("a", claims=["data"])), "claim is not in the input")
     disk = [{"name": "v", "gcePersistentDisk": {"pdName": "d"}}]
-    assert unmodelled(load(pods("p", 2, volumes=disk)), "one disk")
+    assert has_caveat(load(pods("p", 2, volumes=disk)), "one disk")
     assert not caveats(load(pods("p", 1, volumes=disk)))

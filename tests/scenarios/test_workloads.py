@@ -19,6 +19,7 @@ from tests.builders import (
 )
 from tests.scenarios.helpers import (
     bound,
+    caveats,
     live,
     pending,
     requests_of,
@@ -166,7 +167,7 @@ def test_new_replicas_get_the_sidecars_that_running_ones_have():
 def test_an_operator_s_kind_is_covered_by_the_workloads_that_it_has_made():
     top = live(resource("monitoring.coreos.com/v1", "Prometheus", "k8s", "default", spec={"replicas": 2}))
     cluster = load(top, owned_by(top, [live(stateful_set("prometheus-k8s", 2))]))
-    assert (len(pending(cluster)), cluster.snapshot.unmodelled) == (2, ())
+    assert (len(pending(cluster)), caveats(cluster)) == (2, {})
 
 
 @pytest.mark.parametrize("order", [1, -1])
