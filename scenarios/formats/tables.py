@@ -25,7 +25,7 @@ from podfit.scenarios.limits import MAX_NODES, MAX_PODS
 from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.templates import DURATION
 
-ROW = "TableRow"
+ROW = "Row"
 GPU_MODEL = "gpu-model"
 _SPEC_COLUMNS = ("priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 

@@ -22,6 +22,10 @@ def test_each_spelling_serves_what_ifs_and_explain(name):
     assert podfit.explain(cluster, name).pod == "shop/web-0"
 
 
+def test_a_table_row_is_of_the_kind_row():
+    assert len(pending(load(pods={"name": "web"}).scale("Row/web", 2))) == 2
+
+
 def test_short_and_plural_kinds():
     assert found("sts/x", "StatefulSet/a/x", "Pod/a/x") == "StatefulSet/a/x"
     assert found("pods/x", "StatefulSet/a/x", "Pod/a/x") == "Pod/a/x"
