@@ -77,20 +77,26 @@ def _per_domain(
     for column, amounts in enumerate(demand.T.tolist()):
         if column in implied:
             continue
-        if 0 < (needed := sum(map(math.prod, zip(amounts, members.values(), strict=True)))) < 2**62:
+        needed = sum(amount * count for amount, count in zip(amounts, members.values(), strict=True))
+        if 0 < needed < 2**62:
             most = np.minimum(most, totals(free[:, column] * usable[demand[:, column] > 0].any(axis=0)) // needed)
     return np.asarray(most, np.int64)
 
 
 @dataclass(frozen=True)
 class Copies:
+    """A number of copies that fit, with the plan that shows it."""
+
     count: int
     plan: Bindings
     """Of the other pods and of that many copies."""
 
 
 class CopySearch:
-    """`copies` is (copies on offer, pods of one): their signatures. None of those is among the others'."""
+    """Finds how many copies fit beside *the others*: the cluster's own pending pods that must keep a place.
+
+    `copies` is (copies on offer, pods of one): their signatures. None of those is among the others'.
+    """
 
     def __init__(self, start: State, gangs: Mapping[str, Gang], copies: Ints, seed: int) -> None:
         self.start = start
@@ -103,7 +109,7 @@ class CopySearch:
         return Problem(self.start, np.concatenate([others, self.copies[:count].ravel()]), self.gangs)
 
     def filled(self, others: Bindings) -> Copies | None:
-        """On top of a plan, where the pods are all equal and the choice of node makes no difference."""
+        """The copies that fit on top of a plan. None unless their pods are all equal and any scheduler fits as many."""
         if len(self._signatures) != 1:
             return None
         signature = int(self._signatures[0])
@@ -171,7 +177,8 @@ class CopySearch:
 
         for search in (False, True) if greedy else (True,):
             stage = budget.part(0.7 if search else 0.3)
-            count = ceiling = min(bound, len(self.copies))
+            ceiling = min(bound, len(self.copies))
+            count = ceiling
             while found.count < ceiling and stage.left:
                 steps = math.log2(ceiling - found.count) + 1
                 if not attempt(count, stage.part(min(1.5 / steps, 1) if search else 1), search):

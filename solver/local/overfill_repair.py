@@ -20,7 +20,8 @@ class OverfillRepair:
     """Works on the pods that the goals up to `level` count, starting from where a valid plan has them."""
 
     def __init__(self, best: Incumbent, rules: SwapRules, packer: Packer, level: int, plan: Bindings) -> None:
-        problem = self.problem = best.problem
+        problem = best.problem
+        self.problem = problem
         self._rules = rules
         self._packer = packer
         in_quorum = np.zeros(len(problem.wanted), bool)
@@ -76,16 +77,11 @@ class OverfillRepair:
                 target[list(quorum.members)] = 0
         # Taking one pod out of a spread may break it, but taking out all of them cannot.
         loose = (~self._rules.regional & ~self._rules.pinned) | (target == 0)
-        for pod in placed[
-            (ranks_within(signature[placed]) >= target[signature[placed]]) & loose[signature[placed]]
-        ].tolist():
+        surplus = ranks_within(signature[placed]) >= target[signature[placed]]
+        for pod in placed[surplus & loose[signature[placed]]].tolist():
             self._evict(pod)
         waiting = self._waiting()
-        short = (
-            target
-            - np.bincount(signature, minlength=len(target))
-            + np.bincount(signature[waiting], minlength=len(target))
-        )
+        short = target - np.bincount(np.delete(signature, waiting), minlength=len(target))
         waiting = waiting[ranks_within(signature[waiting]) < (short * ~self._rules.pinned)[signature[waiting]]]
         forcing = budget.part(0.3)
         for pod in waiting[np.argsort(-self._packer.size[signature[waiting]], kind="stable")].tolist():

@@ -41,11 +41,15 @@ class SwapRules:
         pinned = set[int]()
         clashing = set[int]()
         for each in couplings.holders:
-            local = [counter.topology.per_node for counter in counters_of(each)]
-            if not isinstance(each, Exclusion):
-                (pinned if any(local) else wide).update(couplings.involved(each))
-            elif couplings.members[each]:
-                (clashing if local[0] else wide).update(couplings.involved(each))
+            per_node = any(counter.topology.per_node for counter in counters_of(each))
+            if isinstance(each, Exclusion) and not couplings.members[each]:
+                continue
+            if not per_node:
+                wide |= couplings.involved(each)
+            elif isinstance(each, Exclusion):
+                clashing |= couplings.involved(each)
+            else:
+                pinned |= couplings.involved(each)
         sample = dict(zip(traits_of[wanted].tolist(), wanted.tolist(), strict=True))
         pinned |= {
             traits
@@ -114,8 +118,10 @@ class Swapper:
         self._size = (self.demand / self._unit[:, None]).astype(np.float32)
         self._weight = np.ones(self.excess.shape, np.float32)
         self.node = np.append(np.full(self.pods, self.outside), np.arange(self.outside))
+        """(pods + nodes,): where each pod is."""
         self.overfull: set[int] = set()
         self.on: list[list[int]] = [[] for _ in present]
+        """The pods of each node."""
         # The last kind is that of the pods of no size.
         self._kind = np.append(rules.kind[signature], np.full(self.outside, len(rules.clash)))
         self._clash = np.pad(rules.clash, (0, 1))
@@ -147,7 +153,8 @@ class Swapper:
         """A closed node takes no more pods."""
         if is_open != self.is_open[node]:
             self._obstacles[node] += -1 if is_open else 1
-            self.is_open[node] = self._movable[self.pods + node] = is_open
+            self.is_open[node] = is_open
+            self._movable[self.pods + node] = is_open
             self._partners = self._partners[:0]
 
     def put(self, pod: int, node: int) -> None:
@@ -169,9 +176,8 @@ class Swapper:
 
     def open_to(self, pod: int) -> Bools:
         """(nodes,): those that would take the pod if the other pods left it room."""
-        free: Bools = (self._obstacles[:-1, self._kind[pod]] == 0) & (self._room >= self.demand[:, pod, None]).all(
-            axis=0
-        )
+        large_enough = (self._room >= self.demand[:, pod, None]).all(axis=0)
+        free: Bools = (self._obstacles[:-1, self._kind[pod]] == 0) & large_enough
         return free
 
     def least_overfilled(self, pod: int, allowed: Bools) -> int | None:
@@ -231,6 +237,7 @@ class Swapper:
         where = self.node[others]
         own_kinds = self._kind[own]
         other_kinds = self._kind[others]
+        # How each swap (own, others) changes the weighted excess of this node, and of the other pod's.
         here, there = np.zeros((2, len(own), len(others)), np.float32)
         for column, unit in enumerate(self._unit.tolist()):
             size = self._size[column]

@@ -25,16 +25,16 @@ def round_with_cpsat(search: PatternSearch, budget: Budget) -> PatternAssignment
 class Dive:
     """Keep the whole part of the relaxation, round a little up, find patterns for what is left, and repeat.
 
-    A `chancy` dive rounds with some randomness, and gives up once it cannot beat the best plan.
+    A `randomised` dive rounds partly by chance, and gives up once it cannot beat the best plan.
     """
 
-    def __init__(self, search: PatternSearch, budget: Budget, chancy: bool = False) -> None:
+    def __init__(self, search: PatternSearch, budget: Budget, randomised: bool = False) -> None:
         self._search = search
         self._master = search.master
         self._relaxation = search.master.relaxation
         self._whole_budget = budget
         self._budget = budget.part(0.9)
-        self._chancy = chancy
+        self._randomised = randomised
         self._kept: Ints = NO_INTS
         self._decided: list[int] = []
         self._values: Floats | None = None
@@ -63,7 +63,7 @@ class Dive:
         while relaxation.solve(budget):
             self._values = relaxation.values
             value = relaxation.value
-            if self._chancy and not self._search.beats_best(value):
+            if self._randomised and not self._search.beats_best(value):
                 return False
             if not self._round_a_switch():
                 steps_left = 0.7 * budget.left / max(budget.used - step_started, 1e-3)
@@ -86,7 +86,7 @@ class Dive:
         self._relaxation.confine(switch, side, side)
 
     def _appeal(self, fractions: Floats) -> Floats:
-        noise = self._search.best.rng.random(len(fractions)) if self._chancy else 1
+        noise = self._search.best.rng.random(len(fractions)) if self._randomised else 1
         return fractions * noise
 
     def _round_a_switch(self) -> bool:

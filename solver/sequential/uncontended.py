@@ -50,7 +50,8 @@ def uncontended_plan(problem: Problem) -> Bindings | None:
             if len(live) < skew.min_domains or in_domain.min() < pods:
                 return None
             passing &= skew.passes(state, signature)
-        nodes.append(node := int((state.free[:, POD_SLOT] * passing).argmax()))
+        node = int((state.free[:, POD_SLOT] * passing).argmax())
+        nodes.append(node)
         devices.append(state.bind(signature, node))
         untouched[node] = False
     return Bindings(problem.queue, np.array(nodes, np.int64), np.array(devices, np.int64))

@@ -221,7 +221,7 @@ class PlacingStages(Stages):
     def _dive_again(self, level: int, budget: Budget) -> None:
         patterns = self._patterns
         while patterns and patterns.level == level and patterns.promising and budget.left:
-            self._adopt(Dive(patterns, budget, chancy=True).run(), level, budget.part(0.3))
+            self._adopt(Dive(patterns, budget, randomised=True).run(), level, budget.part(0.3))
 
     def _search_neighbourhoods(self, level: int, budget: Budget) -> None:
         NeighbourhoodSearch(self.best, self.best.layout).run(level, budget)

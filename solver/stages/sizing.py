@@ -125,7 +125,7 @@ class SizingStages(Stages):
 
     def _dive_again(self, patterns: PatternSearch, budget: Budget) -> None:
         while patterns.promising and budget.left:
-            self._fleets.adopt(Dive(patterns, budget, chancy=True).run(), budget)
+            self._fleets.adopt(Dive(patterns, budget, randomised=True).run(), budget)
 
     def _try_whole_fleets(self, patterns: PatternSearch, budget: Budget) -> None:
         self._whole_fleets = self._whole_fleets or WholeFleets(self._fleets.problems, patterns.master)
