@@ -45,8 +45,18 @@ SYSTEM_SPREAD = (
 class Plugin(Value, frozen=True):
     """A user's own filter, scorer or both. Each is called with a pod's `Template` and all the `Node`s.
 
-    `filter` returns whether each node may take the pod, and `score` gives each node 0 to 100. `sign` returns what
-    the two depend on, or None to decline; pods that are not signed are never taken from a cached ranking.
+    Parameters
+    ----------
+    name
+        What reasons and scores call it.
+    filter
+        Returns whether each node may take the pod.
+    score
+        Gives each node 0 to 100.
+    sign
+        Returns what the two depend on, or None to decline. Pods that are not signed never use a cached ranking.
+    weight
+        What its score is multiplied by.
     """
 
     name: str
@@ -83,12 +93,16 @@ class Profile(Value, frozen=True):
     strategy, scored_resources, ratio_shape
         How load is scored: `LeastAllocated`, `MostAllocated` or `RequestedToCapacityRatio`, on which resources with
         what weights, and for the last strategy the (utilisation 0 to 100, score 0 to 10) points of its curve.
+    balanced_resources
+        The `resources` of NodeResourcesBalancedAllocation.
+    ignored_resources, ignored_resource_groups, hard_pod_affinity_weight, ignore_preferred_terms_of_existing_pods
+        The plugin argument of the same name in a KubeSchedulerConfiguration.
+    added_required_nodes, added_preferred_nodes
+        The terms of NodeAffinity's `addedAffinity`.
     default_spread
         None is the system's default spreading, and `()` turns it off.
     plugins
         Your own `Plugin`s.
-
-    The other fields are the plugin arguments of the same names in a KubeSchedulerConfiguration.
     """
 
     name: str = DEFAULT_SCHEDULER

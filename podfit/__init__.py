@@ -15,7 +15,6 @@ __version__ = VERSION
 
 _MODULE_OF = {
     "Answer": "podfit.answer",
-    "Caveat": "podfit.encoding.caveats",
     "Cluster": "podfit.scenarios.cluster",
     "InputError": "podfit.encoding.errors",
     "Plugin": "podfit.encoding.profile",

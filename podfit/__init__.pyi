@@ -3,7 +3,6 @@ from podfit.answer import Answer as Answer
 from podfit.batch.result import Batch as Batch
 from podfit.batch.running import load_results as load_results
 from podfit.batch.running import run as run
-from podfit.encoding.caveats import Caveat as Caveat
 from podfit.encoding.errors import InputError as InputError
 from podfit.encoding.profile import Plugin as Plugin
 from podfit.encoding.profile import Profile as Profile
@@ -27,7 +26,6 @@ from podfit.questions.matrices import Matrices as Matrices
 from podfit.questions.matrices import matrices as matrices
 from podfit.questions.place import Plan as Plan
 from podfit.questions.place import place as place
-from podfit.questions.simulate import Simulation as Simulation
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size import size as size
 from podfit.questions.size_answer import Sized as Sized
@@ -36,6 +34,7 @@ from podfit.questions.snapshot import snapshot as snapshot
 from podfit.scenarios.bundled import example as example
 from podfit.scenarios.cluster import Cluster as Cluster
 from podfit.scenarios.cluster import load as load
+from podfit.simulation.result import Simulation as Simulation
 from podfit.simulation.simulator import Simulator as Simulator
 
 __version__: str

@@ -13,7 +13,13 @@ def example_names() -> list[str]:
 
 
 def example(name: str) -> Path:
-    """The path of a bundled cluster, such as `"gpu-lab"`, or of another bundled file, such as `"catalog.csv"`."""
+    """The path of a bundled example.
+
+    Parameters
+    ----------
+    name
+        A cluster, such as `"gpu-lab"`, or another bundled file, such as `"catalog.csv"`.
+    """
     if name in example_names():
         return EXAMPLES / "clusters" / name
     files = {each.relative_to(EXAMPLES).as_posix(): each for each in EXAMPLES.rglob("*")}

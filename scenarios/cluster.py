@@ -301,8 +301,10 @@ def load(
     sources
         Files and folders of manifests, dumps and tables, `-` for standard input, objects or table rows as dicts,
         polars or pandas frames, other clusters, and lists of these.
-    nodes, pods
-        More sources, whose tables hold nodes, or pods.
+    nodes
+        A table of nodes, or any other source whose tables hold nodes.
+    pods
+        A table of pods, or any other source whose tables hold pods.
     namespace
         For objects that name none.
     hpa
@@ -314,7 +316,7 @@ def load(
     release_terminating
         Count the room of terminating pods as free.
     zones
-        Dealt out in turn to the nodes of tables.
+        Dealt out in turn to the nodes of tables; and where a catalog's nodes can be bought.
 
     Examples
     --------

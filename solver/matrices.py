@@ -18,7 +18,9 @@ class PodNodeMatrices:
     pods: list[list[str]]
     """The pods of each signature."""
     nodes: list[str]
+    """The name of each node."""
     resources: list[str]
+    """The name of each resource."""
     demand: Ints
     """(signatures, resources): millicores, bytes, devices; thousandths of a device where GPUs are shared."""
     free: Ints

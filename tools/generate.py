@@ -4,6 +4,7 @@ from pathlib import Path
 
 import podfit
 from podfit.batch.questions import schema_text
+from tools.reference import reference
 
 ROOT = Path(__file__).parent.parent
 
@@ -15,7 +16,7 @@ def stub() -> str:
     return "\n".join(["# Written by `python -m tools.generate`.", *imports, "", "__version__: str", ""])
 
 
-GENERATED = {"podfit/__init__.pyi": stub, "scenarios/scenario.schema.json": schema_text}
+GENERATED = {"podfit/__init__.pyi": stub, "scenarios/scenario.schema.json": schema_text, "docs/api.md": reference}
 
 if __name__ == "__main__":
     for path, text in GENERATED.items():

@@ -145,7 +145,13 @@ def _stored(reply: RunReply, inputs_hash: str, question: str, folder: ResultFold
 
 
 def load_results(out: str | os.PathLike[str]) -> Batch:
-    """The last batch that was finished in a folder, by this release or by any earlier one."""
+    """The last batch that was finished in a folder, by this release or by any earlier one.
+
+    Parameters
+    ----------
+    out
+        The folder that was given to `run`.
+    """
     import polars as pl
 
     path = Path(os.path.abspath(out))

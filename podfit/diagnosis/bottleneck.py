@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from enum import IntEnum
 
 import numpy as np
 
@@ -36,6 +37,20 @@ _RULES = {
 }
 
 
+class _ObstacleKind(IntEnum):
+    """In the order in which a node's obstacles are blamed."""
+
+    FIXED_RULE = 0
+    RESOURCE = 1
+    OTHER_PODS = 2
+
+
+def _kind(rule: Filter) -> _ObstacleKind:
+    if isinstance(rule, Mask):
+        return _ObstacleKind.FIXED_RULE
+    return _ObstacleKind.RESOURCE if isinstance(rule, Capacity) else _ObstacleKind.OTHER_PODS
+
+
 def _name(rule: Filter, reason: str) -> str:
     if rule.plugin == "NodeResourcesFit":
         return reason.removeprefix("Insufficient ") if reason.startswith("Insufficient ") else PODS
@@ -50,14 +65,17 @@ class Obstacles:
     def __init__(self, state: State, signature: int) -> None:
         rules = state.encoding.rules(signature)
         eligible = rules.allowed & state.present
-        found: dict[tuple[int, str], Bools] = {}
+        found: dict[tuple[_ObstacleKind, str], Bools] = {}
         for rule in rules.filters:
-            kind = 0 if isinstance(rule, Mask) else 1 if isinstance(rule, Capacity) else 2
+            kind = _kind(rule)
+            judged = state.present if kind is _ObstacleKind.FIXED_RULE else eligible
             for reason, nodes in rule.refusals(state, signature):
                 key = kind, _name(rule, reason)
-                found[key] = found.get(key, False) | (nodes & (eligible if kind else state.present))
-        # Of two resources that a node lacks, the one that more nodes lack is blamed.
-        keys = sorted(found, key=lambda key: (key[0], -np.count_nonzero(found[key]) * bool(key[0])))
+                found[key] = found.get(key, False) | (nodes & judged)
+        # Fixed rules keep the scheduler's order. Of two other obstacles, the one that more nodes have is blamed.
+        keys = [key for key in found if key[0] is _ObstacleKind.FIXED_RULE]
+        others = [key for key in found if key not in keys]
+        keys += sorted(others, key=lambda key: (key[0], -np.count_nonzero(found[key])))
         self.names = [name for _, name in keys]
         self.of_node: Ints = np.full(len(eligible), -1)
         """(nodes,): an index into `names`, or -1."""
@@ -94,8 +112,10 @@ def refusal_kind(message: str) -> str:
 
 def bottleneck(prepared: Prepared, plan: Bindings, budget: Budget) -> str | None:
     """What stops most of the pods that a plan leaves out."""
-    problem, blamed = prepared.problem, Counter(refusal_kind(each.message) for each in prepared.snapshot.refused)
-    state, left = problem.after(plan), problem.wanted - plan.counts(len(problem.wanted))
+    problem = prepared.problem
+    blamed = Counter(refusal_kind(each.message) for each in prepared.snapshot.refused)
+    state = problem.after(plan)
+    left = problem.wanted - plan.counts(len(problem.wanted))
     blamed["gang"] = int((problem.asked - problem.wanted).sum())
     blamed["room for DaemonSet pods"] = len(prepared.stuck_daemons)
     gang_of = {member: quorum.members for quorum in problem.quorums if quorum.is_gang for member in quorum.members}

@@ -45,7 +45,8 @@ class Reasons:
     """Judges unplaced pods against the state that a plan ends in."""
 
     def __init__(self, problem: Problem, plan: Bindings) -> None:
-        self.problem, self._plan = problem, plan
+        self.problem = problem
+        self._plan = plan
         self._placed = plan.counts(len(problem.wanted))
         unmet = (quorum for quorum in problem.quorums if not quorum.met(self._placed))
         self._unmet = {member: quorum for quorum in unmet for member in quorum.members}
@@ -64,7 +65,8 @@ class Reasons:
 
     def why(self, signature: int, among: Bools | None = None, last_attempt: str | None = None) -> tuple[Reason, str]:
         """The reason and the message. `last_attempt` is what the scheduler said to the pod, if that is known."""
-        rules, state = self.problem.encoding.rules(signature), self.state
+        rules = self.problem.encoding.rules(signature)
+        state = self.state
         nodes = self.problem.start.present if among is None else among
         alone = signature not in self.problem.blocked and signature not in self._unmet
         if alone and not last_attempt and (state.feasible(signature) & nodes).any():

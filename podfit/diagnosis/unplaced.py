@@ -18,7 +18,8 @@ UNPLACED = {"pod": str, "reason": str, "message": str}
 
 def unplaced_table(prepared: Prepared, plan: Bindings, refusals: Mapping[int, str] | None = None) -> Table:
     """`refusals` are the messages of a sequential pass, by the place in the queue at which each run starts."""
-    problem, reasons = prepared.problem, Reasons(prepared.problem, plan)
+    problem = prepared.problem
+    reasons = Reasons(problem, plan)
     rows: list[tuple[str, str, str]] = []
     places = np.delete(np.arange(len(problem.queue)), problem.positions(plan))
     is_daemon = prepared.encoding.is_queued_daemon[problem.queue[places]]

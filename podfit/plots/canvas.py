@@ -120,7 +120,8 @@ class Canvas:
         from matplotlib.patches import Patch
 
         if entries:
-            self._resize(0.19 * (len(entries) + bool(title)) + 0.7, only_grow=True)
+            lines = len(entries) + 1 if title else len(entries)
+            self._resize(0.19 * lines + 0.7, only_grow=True)
             self.ax.legend(
                 [Patch(facecolor=each) if isinstance(each, str) else each for each in entries.values()],
                 [literal(name, 32) for name in entries],

@@ -9,15 +9,6 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
-_SHARED_DESCRIPTIONS = {
-    "cluster": "The cluster to ask about: a `Cluster`, or anything that `load` reads.",
-    "time_limit": "Seconds for the whole search.",
-    "seed": "Decides ties.",
-    "pod": "A pod by name, or a workload, which stands for its first pod.",
-    "deterministic": "Count work in place of time, so that the same input and `seed` always give the same answer.",
-    "assume": "The id of a caveat to accept, so that it no longer withholds a verdict.",
-}
-"""For parameters that mean the same in every question, unless a docstring says more."""
 _ENTRY = re.compile(r"^([*\w, ]+)\n((?:    .+\n?)+)", re.MULTILINE)
 
 
@@ -28,8 +19,6 @@ class DocumentedParameter:
     """As it is written in the source."""
     default: Any
     description: str
-    is_variadic: bool
-    """It takes any number of positional arguments."""
 
     @property
     def is_required(self) -> bool:
@@ -38,23 +27,24 @@ class DocumentedParameter:
 
 def parameters_of(function: Callable[..., Any]) -> list[DocumentedParameter]:
     """In the order of the signature, without `self` and `**keywords`."""
-    descriptions = dict(_SHARED_DESCRIPTIONS)
+    descriptions = {}
     for names, text in _ENTRY.findall(inspect.getdoc(function) or ""):
         for name in names.split(","):
             descriptions[name.strip(" *")] = " ".join(text.split())
     return [
         DocumentedParameter(
             name=name,
-            annotation=each.annotation
-            if isinstance(each.annotation, str)
-            else inspect.formatannotation(each.annotation),
+            annotation=_as_written(each.annotation),
             default=each.default,
             description=descriptions.get(name, ""),
-            is_variadic=each.kind is each.VAR_POSITIONAL,
         )
         for name, each in inspect.signature(function).parameters.items()
         if name != "self" and each.kind is not each.VAR_KEYWORD
     ]
+
+
+def _as_written(annotation: object) -> str:
+    return annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
 
 
 def type_of(function: Callable[..., Any], parameter: DocumentedParameter, names: Mapping[str, Any]) -> Any:
