@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -89,6 +89,14 @@ class _RecordingAssembler(Assembler):
     def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
         self.daemons.append(built)
         super()._add_daemon_pods(built, source, covered)
+
+
+class _Assembly(NamedTuple):
+    """A finished run of the assembler, with all that it depended on."""
+
+    inputs: tuple[Inventory, Options, list[api.PodSpec]]
+    assembler: _RecordingAssembler
+    snapshot: Snapshot
 
 
 @dataclass(frozen=True)
@@ -194,9 +202,14 @@ class ObjectStore:
         self._gangs_with_topology: set[str] = set()
         """Those with a topology rule that is not modelled."""
         self._has_applied = False
+        self._is_rehearsal = False
+        self._rehearsed: dict[Hashable, _Assembly] = {}
+        """By the keys of the objects that went in."""
 
-    def copy(self) -> ObjectStore:
+    def rehearsal(self) -> ObjectStore:
+        """A copy for trying batches out. This store reuses its work on a batch whose context turns out the same."""
         other = copy.copy(self)
+        other._is_rehearsal = True
         other._objects = {category: dict(objects) for category, objects in self._objects.items()}
         other._by_key = dict(self._by_key)
         other._so_far = self._so_far.copy()
@@ -337,10 +350,17 @@ class ObjectStore:
         for quota in _of_category(batch, "quotas"):
             del inventory.entries[quota.identity]
         options = replace(self.options, surge=self.options.surge and not self._has_applied)
-        assembler = _RecordingAssembler(inventory, options)
-        for spec in self._admitted_specs.values():
-            assembler.builder.admission.learn(spec)
-        return assembler, assembler.run().snapshot
+        specs = list(self._admitted_specs.values())
+        key = (*inventory.nodes, *inventory.entries)
+        assembly = self._rehearsed.pop(key, None)
+        if assembly is None or assembly.inputs != (inventory, options, specs):
+            assembler = _RecordingAssembler(inventory, options)
+            for spec in specs:
+                assembler.builder.admission.learn(spec)
+            assembly = _Assembly((inventory, options, specs), assembler, assembler.run().snapshot)
+        if self._is_rehearsal:
+            self._rehearsed[key] = assembly
+        return assembly.assembler, assembly.snapshot
 
     def _groups_named(self, assembler: _RecordingAssembler) -> Iterator[Manifest]:
         """The stored PodGroups that pods may name. A Workload's gangs have its name and more."""

@@ -20,7 +20,7 @@ class DaemonSetController:
         self._pods: dict[str, dict[WorkloadKey, PodRun]] = {}
         """By the node that they are for."""
         self._nodes_to_check: dict[str, None] = {}
-        self._over_quota: dict[str, dict[str, None]] = {}
+        self.over_quota: dict[str, dict[str, None]] = {}
         """For each namespace, the nodes whose pods were not admitted."""
 
     def declare(self, key: WorkloadKey, pattern: NewPod) -> None:
@@ -44,11 +44,11 @@ class DaemonSetController:
         return [pod for pod in self._pods.get(node, {}).values() if pod.waiting]
 
     def adopt(self, pod: PodRun) -> None:
-        if pod.template.daemon and pod.ended_at is None and (key := WorkloadKey.of_pod(pod.source)):
+        if pod.ended_at is None and (key := WorkloadKey.of_pod(pod.source)):
             self._pods.setdefault(pod.node or pod.target, {})[key] = pod
 
     def pod_ending(self, pod: PodRun, outcome: str) -> None:
-        if pod.template.daemon and (key := WorkloadKey.of_pod(pod.source)):
+        if key := WorkloadKey.of_pod(pod.source):
             node = pod.node or pod.target
             self._pods.get(node, {}).pop(key, None)
             if outcome not in ("succeeded", "rejected"):
@@ -57,10 +57,9 @@ class DaemonSetController:
     def node_changed(self, name: str) -> None:
         self._nodes_to_check[name] = None
 
-    def retry_refused(self, namespace: str | None = None) -> None:
-        """Tries again to create the pods that were not admitted, in one namespace or in all."""
-        for each in list(self._over_quota) if namespace is None else [namespace]:
-            self._nodes_to_check.update(self._over_quota.pop(each, ()))
+    def retry_refused(self, namespace: str) -> None:
+        """Tries again to create the pods that were not admitted to a namespace."""
+        self._nodes_to_check.update(self.over_quota.pop(namespace, ()))
 
     def reconcile(self) -> None:
         names = self._nodes_to_check
@@ -87,7 +86,7 @@ class DaemonSetController:
                 cluster.delete(namesake, "replaced")
             name = f"{new.name}-new" if new.name in cluster.pods else new.name
             if cluster.create(pattern.renamed(name, new.target), None) is None:
-                self._over_quota.setdefault(template.namespace, {})[new.target] = None
+                self.over_quota.setdefault(template.namespace, {})[new.target] = None
 
     def _delete_pods(self, key: WorkloadKey, outcome: str) -> None:
         for pod in self.pods_of(key):

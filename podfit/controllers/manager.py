@@ -83,14 +83,18 @@ class ControllerManager:
         return replicas
 
     def pod_created(self, pod: PodRun, replicas: Replicas | None) -> None:
-        self.daemon_sets.adopt(pod)
+        if pod.template.daemon:
+            self.daemon_sets.adopt(pod)
         if replicas:
             self.replicated.adopt(pod, replicas)
 
     def pod_ending(self, pod: PodRun, outcome: str) -> None:
         """The quota that it frees may admit pods that were refused."""
-        self.retry_refused(pod.template.namespace)
-        self.daemon_sets.pod_ending(pod, outcome)
+        for controller in (self.daemon_sets, self.replicated):
+            if pod.template.namespace in controller.over_quota:
+                controller.retry_refused(pod.template.namespace)
+        if pod.template.daemon:
+            self.daemon_sets.pod_ending(pod, outcome)
         self.replicated.pod_ending(pod, outcome)
 
     def pod_losing_node(self, pod: PodRun) -> Fate:
@@ -102,10 +106,11 @@ class ControllerManager:
             self.replicated.adopt(pod, replicas)
         return its_fate
 
-    def retry_refused(self, namespace: str | None = None) -> None:
-        """Tries again to create the pods that were not admitted, in one namespace or in all."""
-        self.daemon_sets.retry_refused(namespace)
-        self.replicated.retry_refused(namespace)
+    def retry_refused(self) -> None:
+        """Tries again to create all the pods that were not admitted."""
+        for controller in (self.daemon_sets, self.replicated):
+            for namespace in list(controller.over_quota):
+                controller.retry_refused(namespace)
 
     def reconcile(self) -> None:
         self.daemon_sets.reconcile()

@@ -28,7 +28,7 @@ class ReplicaController:
         """Those whose pods end and are made again for ever."""
         self._owner: dict[PodRun, Replicas] = {}
         self._to_check: dict[Replicas, None] = {}
-        self._over_quota: dict[str, dict[Replicas, None]] = {}
+        self.over_quota: dict[str, dict[Replicas, None]] = {}
         """For each namespace, those whose next pod was not admitted."""
 
     def declare(self, workload: AppliedWorkload) -> bool:
@@ -120,12 +120,11 @@ class ReplicaController:
 
     def pod_refused(self, replicas: Replicas, new: NewPod) -> None:
         """The pod was not admitted. No other is tried until `retry_refused`."""
-        self._over_quota.setdefault(new.pod.template.namespace, {})[replicas] = None
+        self.over_quota.setdefault(new.pod.template.namespace, {})[replicas] = None
 
-    def retry_refused(self, namespace: str | None = None) -> None:
-        """Tries again to create the pods that were not admitted, in one namespace or in all."""
-        for each in list(self._over_quota) if namespace is None else [namespace]:
-            self._to_check.update(self._over_quota.pop(each, ()))
+    def retry_refused(self, namespace: str) -> None:
+        """Tries again to create the pods that were not admitted to a namespace."""
+        self._to_check.update(self.over_quota.pop(namespace, ()))
 
     def reconcile(self) -> None:
         while self._to_check:
@@ -182,11 +181,10 @@ class ReplicaController:
 
     def _resize(self, replicas: Replicas, size: int) -> None:
         """Of surplus pods, the highest ordinals go first, or else the pending ones and then the newest."""
+        by_ordinal = replicas.keeps_ordinals
 
         def expendability(pod: PodRun) -> tuple[int, int]:
-            if replicas.keeps_ordinals:
-                return pod.ordinal or 0, pod.number
-            return not pod.node, pod.number
+            return (pod.ordinal or 0) if by_ordinal else not pod.node, pod.number
 
         replicas.count = size
         self._to_check[replicas] = None

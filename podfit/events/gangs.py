@@ -119,6 +119,8 @@ class GangTracker:
     def recount(self) -> None:
         """Brings the statuses up to date."""
         changed = self._to_recount
+        if not changed:
+            return
         self._to_recount = {}
         for group in changed:
             if group.gang and not group.finished:
@@ -128,6 +130,8 @@ class GangTracker:
     def requeue(self, gate: Callable[[QueueEntry], bool]) -> None:
         """Brings the entries up to date. `gate` says of each whether its gangs lack members, so it must wait."""
         may_help = self._to_requeue
+        if not may_help:
+            return
         self._to_requeue = {}
         done: set[str] = set()
         for name in may_help:

@@ -213,13 +213,17 @@ class SchedulingQueue:
         """Does what the two periodic flushes have done by now."""
         while (head := _head(self._pool_by_age)) and _pool_flush_for(head[0]) <= now:
             self._wake(head[-1], now)
+        if not self.depth["backoff"]:
+            return
         for heap in (self._backoff, self._error_backoff):
             while (head := _head(heap)) and math.ceil(head[0]) <= now:
                 self._move(head[-1], "active")
 
     def next_backoff_flush(self) -> float:
+        if not self.depth["backoff"]:
+            return math.inf
         heads = filter(None, (_head(self._backoff), _head(self._error_backoff)))
-        return min((float(math.ceil(head[0])) for head in heads), default=math.inf)
+        return float(math.ceil(min(head[0] for head in heads)))
 
     def next_pool_flush(self) -> float:
         head = _head(self._pool_by_age)

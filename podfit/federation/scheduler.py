@@ -123,13 +123,15 @@ class Federation:
         return True
 
     def next_time(self) -> float:
-        times = (*self._due.values(), *(member.next_time() for member in self._running.values()))
-        return min(times, default=math.inf)
+        time = min(self._due.values(), default=math.inf)
+        for member in self._running.values():
+            time = min(time, member.next_time())
+        return time
 
     def run(self) -> None:
         """Brings the members up to the present, and schedules the bindings that are due."""
         now = self._clock.now
-        while True:
+        while self._due or self._running:
             for member in self._running.values():
                 member.run_until(now)
             progress = sum(member.progress for member in self._running.values())

@@ -93,7 +93,7 @@ class Attempts:
 
     def place(self, entry: QueueEntry, within: Bools | None) -> list[PodRun]:
         """Gives hosts to the pods that may be bound, and returns them in order. Room that they held is tried first."""
-        held = occupants(pod for pod in self._cluster.holding if pod.entry is entry)
+        held = occupants([pod for pod in self._cluster.holding if pod.entry is entry])
         for each in held:
             self._occupancy.vacate(each.pod)
         if entry.gangs:
@@ -155,6 +155,8 @@ class Attempts:
 
     def _lift_lower_nominations(self, entry: QueueEntry) -> list[Occupant]:
         """Takes the nominated pods of lower priority off their nodes, since an attempt takes no notice of them."""
+        if not self._cluster.holding:
+            return []
         priority = entry.pods[0].priority
         lower = occupants(
             pod

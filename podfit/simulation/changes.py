@@ -103,7 +103,7 @@ class EventRunner:
 
     def _rehearse(self, events: Iterable[ScenarioEvent]) -> None:
         """Applies the events' objects to a copy of the store, so that their pods and nodes can be encoded early."""
-        store = self.store.copy()
+        store = self.store.rehearsal()
         occupancy = self._cluster.occupancy
         arrivals = []
         for event in events:

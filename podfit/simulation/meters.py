@@ -11,6 +11,7 @@ from podfit.events.pods import Place
 from podfit.events.queue import SchedulingQueue
 
 WAITING_PLACES: tuple[Place, ...] = ("active", "backoff", "unschedulable", "gated")
+_UNITS = {GPU: WHOLE_DEVICE}
 
 
 class Meters:
@@ -24,17 +25,21 @@ class Meters:
         self._requested: Counter[str] = Counter()
         self._allocatable: Counter[str] = Counter()
         self._last_sample: dict[str, tuple[int, int]] = {}
+        self._changed = False
+        """Since the last sample."""
         self._reported = dict.fromkeys(("cpu", "memory", PODS, GPU))
         """These resources, and any other that a pod has asked for."""
 
     def count_node(self, node: Node, sign: int) -> None:
+        self._changed = True
         for name, amount in node.allocatable.items():
-            self._allocatable[name] += sign * amount * _unit(name)
+            self._allocatable[name] += sign * amount * _UNITS.get(name, 1)
 
     def count_pod(self, template: Template, node: Node, sign: int) -> None:
+        self._changed = True
         self._requested[PODS] += sign
         for name, amount in template.spec.requests:
-            self._requested[name] += sign * amount * _unit(name)
+            self._requested[name] += sign * amount * _UNITS.get(name, 1)
             self._reported[name] = None
         if share := template.spec.gpu_share:
             memory = share.memory
@@ -44,6 +49,16 @@ class Meters:
 
     def sample(self, time: float, queue: SchedulingQueue) -> None:
         """Adds a row for each figure that has changed. A later sample of the same instant takes the earlier's place."""
+        if self._changed:
+            self._changed = False
+            self._sample_utilisation(time)
+        if self.queue and self.queue[-1][0] == time:
+            self.queue.pop()
+        depths = tuple([queue.depth[place] for place in WAITING_PLACES])
+        if not self.queue or self.queue[-1][2:] != depths:
+            self.queue.append((time, sum(depths), *depths))
+
+    def _sample_utilisation(self, time: float) -> None:
         rows = {}
         while self.utilisation and self.utilisation[-1][0] == time:
             row = self.utilisation.pop()
@@ -52,14 +67,6 @@ class Meters:
             amounts = (self._requested[name], self._allocatable[name])
             if amounts != self._last_sample.get(name, (0, 0)):
                 self._last_sample[name] = amounts
-                rows[name] = (time, name, amounts[0] / _unit(name), amounts[1] / _unit(name))
+                unit = _UNITS.get(name, 1)
+                rows[name] = (time, name, amounts[0] / unit, amounts[1] / unit)
         self.utilisation += (rows[name] for name in self._reported if name in rows)
-        if self.queue and self.queue[-1][0] == time:
-            self.queue.pop()
-        depths = tuple([queue.depth[place] for place in WAITING_PLACES])
-        if not self.queue or self.queue[-1][2:] != depths:
-            self.queue.append((time, sum(depths), *depths))
-
-
-def _unit(resource: str) -> int:
-    return WHOLE_DEVICE if resource == GPU else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,8 @@ from podfit.scenarios.names import Candidate, find, lookup
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.targets import likely_keys
 
+_EPOCH = datetime(1970, 1, 1)
+_EMPTY: tuple[object, ...] = (None, "", {})
 _Subject = PodRun | GangRun | ResourceBinding
 
 
@@ -52,14 +54,12 @@ def _candidates(plane: ControlPlane, keys: Collection[str]) -> Iterator[list[Can
 
 
 def _time(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return (datetime.fromtimestamp(0, UTC) + timedelta(seconds=int(seconds))).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return None if seconds is None else f"{(_EPOCH + timedelta(seconds=int(seconds))).isoformat()}Z"
 
 
 def _stated(**fields: Any) -> Document:
     """Without the fields that are empty."""
-    return {name: value for name, value in fields.items() if value not in (None, "", {})}
+    return {name: value for name, value in fields.items() if value not in _EMPTY}
 
 
 def _object(version: str, kind: str, key: str, metadata: Document, spec: Document, status: Document) -> Document:

@@ -124,3 +124,11 @@ def test_all_the_pods_that_a_quota_keeps_out_are_counted_until_they_are_no_longe
 def test_a_stateful_set_replaces_an_early_pod_while_a_later_one_waits():
     simulator = stepper(b.node("n", cpu=2), b.stateful_set("db", 3, cpu=1)).advance(5).delete("db-0")
     assert simulator.status("db-0")["status"]["phase"] == "Pending"
+
+
+def test_a_scripted_object_is_admitted_by_what_exists_at_its_time():
+    pod = b.pod("p", priorityClassName="high")
+    objects = [b.node("n"), b.priority_class("high", 7)]
+    assert column(run(objects, events=[{"at": 2, "apply": pod}]), "priority") == {"p": 7}
+    simulator = stepper(objects, events=[{"at": 2, "apply": pod}]).apply(b.priority_class("high", 9))
+    assert column(simulator.run(), "priority") == {"p": 9}
