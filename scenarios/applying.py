@@ -91,7 +91,7 @@ class _RecordingAssembler(Assembler):
         super()._add_daemon_pods(built, source, covered)
 
 
-class _Assembly(NamedTuple):
+class _AssemblerRun(NamedTuple):
     """A finished run of the assembler, with all that it depended on."""
 
     inputs: tuple[Inventory, Options, list[api.PodSpec]]
@@ -203,7 +203,7 @@ class ObjectStore:
         """Those with a topology rule that is not modelled."""
         self._has_applied = False
         self._is_rehearsal = False
-        self._rehearsed: dict[Hashable, _Assembly] = {}
+        self._rehearsed: dict[Hashable, _AssemblerRun] = {}
         """By the keys of the objects that went in."""
 
     def rehearsal(self) -> ObjectStore:
@@ -357,7 +357,7 @@ class ObjectStore:
             assembler = _RecordingAssembler(inventory, options)
             for spec in specs:
                 assembler.builder.admission.learn(spec)
-            assembly = _Assembly((inventory, options, specs), assembler, assembler.run().snapshot)
+            assembly = _AssemblerRun((inventory, options, specs), assembler, assembler.run().snapshot)
         if self._is_rehearsal:
             self._rehearsed[key] = assembly
         return assembly.assembler, assembly.snapshot

@@ -8,7 +8,7 @@ from podfit.events.history import History
 SUCCESS = "Success"
 
 
-class BindingStatus:
+class ResourceBindingStatus:
     """Each change goes into the history."""
 
     def __init__(self, name: str, history: History) -> None:

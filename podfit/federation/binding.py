@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from podfit.encoding.spec import PODS, Amounts
-from podfit.events.binding_status import BindingStatus
+from podfit.events.binding_status import ResourceBindingStatus
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.karmada import Placement, Resource
@@ -29,7 +29,7 @@ class BindingRequest:
 class ResourceBinding:
     name: str
     resource: Resource
-    status: BindingStatus
+    status: ResourceBindingStatus
     spec: BindingRequest = field(default_factory=BindingRequest)
     generation: int = 0
     workload: Manifest | None = None

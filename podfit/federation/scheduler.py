@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Protocol
 
-from podfit.events.binding_status import BindingStatus
+from podfit.events.binding_status import ResourceBindingStatus
 from podfit.events.history import History
 from podfit.federation.binding import BindingRequest, ResourceBinding, binding_name
 from podfit.federation.limits import PooledUsage, check_quotas
@@ -161,7 +161,7 @@ class Federation:
         return binding
 
     def _add_binding(self, name: str, resource: karmada.Resource) -> ResourceBinding:
-        self.bindings[name] = ResourceBinding(name, resource, BindingStatus(name, self._history))
+        self.bindings[name] = ResourceBinding(name, resource, ResourceBindingStatus(name, self._history))
         return self.bindings[name]
 
     def _set_member(self, name: str, member: karmada.Member | None) -> None:
