@@ -23,7 +23,8 @@ from podfit.solver.models.lp import Relaxation
 _CUT_ROUNDS = 4
 _MOST_UNITS = 48
 _FEW_PODS_A_NODE = 8
-_MOST_WHOLE_VARIABLES = 3_000
+_MOST_WHOLE_VARIABLES = 2_500
+_MOST_CELLS_FOR_WHOLE_GANGS = 3_000
 _WHOLE_GANG_SECONDS = 0.5
 
 
@@ -54,14 +55,16 @@ class PooledBound:
     """The problem and each of its losses is a *block* of the model. The blocks share only the choice of nodes.
 
     With `waste`, each node loses that part of an average pod's room, as it does in a real packing. That gives no
-    bounds, but a better choice among types whose prices go by their size.
+    bounds, but a better choice among types whose prices go by their size. Nor does `listed_only`, with which it buys
+    only nodes that are encoded.
     """
 
-    def __init__(self, best: Incumbent, budget: Budget, waste: float = 0.0) -> None:
+    def __init__(self, best: Incumbent, budget: Budget, waste: float = 0.0, listed_only: bool = False) -> None:
         problem = best.problem
         self.best = best
         self.problem = problem
-        self._gives_bounds = not waste
+        self.unlisted = np.zeros_like(problem.fleet.unlisted) if listed_only else problem.fleet.unlisted
+        self._gives_bounds = not waste and not listed_only
         self.blocks = [pool_nodes(block, budget, waste) for block in (problem, *problem.losses)]
 
     @property
@@ -93,8 +96,7 @@ class PooledBound:
             terms, constant = pooled.objective(goal)
             model.at_least(terms, value - constant)
         terms, constant = pooled.objective(best.goals[level])
-        is_small = sum(len(each.cells) for each in pooled.formulations) + len(self.kinds) <= _MOST_WHOLE_VARIABLES
-        if whole and not is_small:
+        if whole and len(model.upper) > _MOST_WHOLE_VARIABLES:
             return None
         budget.count(2e-5 * len(model.upper))
         values: Floats | None = None
@@ -111,7 +113,8 @@ class PooledBound:
         if values is None:
             return None
         # A part of a gang is no use, and whole ones may allow less.
-        if is_small and (whole or model.switches) and not best.settled(level):
+        has_gangs = model.switches and len(pooled.formulations[0].cells) <= _MOST_CELLS_FOR_WHOLE_GANGS
+        if (whole or has_gangs) and not best.settled(level):
             response = CpSatSearch(model, terms, best.seed()).run(
                 budget if whole else budget.part(0.25, _WHOLE_GANG_SECONDS)
             )
@@ -132,7 +135,7 @@ class _PooledModel:
         self.model = Model()
         fleet = self.problem.fleet
         for nodes in self.kinds:
-            self.model.variable(len(nodes) + int(fleet.unlisted[nodes].sum()))
+            self.model.variable(len(nodes) + int(bound.unlisted[nodes].sum()))
         for limit in fleet.limits:
             self.model.at_most(total(np.flatnonzero(np.isin(self._samples, limit.nodes)).tolist()), limit.most)
         self.formulations = [self._add_block(block) for block in self.blocks]

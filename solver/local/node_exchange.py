@@ -21,7 +21,10 @@ _PROPOSALS = 50
 
 class Exchange(NamedTuple):
     closing: Ints
-    opening: Ints
+    replacements: Ints = NO_INTS
+    """The nodes of which one may be opened."""
+    needs_replacement: bool = False
+    """Without one there is too little room in all."""
 
 
 class Reseater(Protocol):
@@ -37,9 +40,6 @@ class Reseater(Protocol):
     @property
     def load(self) -> Floats:
         """(nodes, resources): what the problem's pods request on each."""
-
-    def openable(self, closing: Ints) -> Bools:
-        """(nodes,): the closed ones that could take some pod of the nodes that close."""
 
     def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
         """Make the exchange if the pods find places and the layout is better. `tries` counts those of its nodes."""
@@ -87,40 +87,41 @@ class _Proposals:
         problem, rng, reseater = self.problem, self.rng, self.reseater
         candidates = reseater.is_open & reseater.closable & (cost > 0)
         if not candidates.any():
-            return Exchange(NO_INTS, NO_INTS)
+            return Exchange(NO_INTS)
         spare = self._spare_room(load)
         held = load @ problem.scarcity
-        waste = candidates * cost / (held + 1e-6) / (1 + self.tries)
-        idle = 1.02 - np.minimum(held / (self.room @ problem.scarcity + 1e-12), 1)
-        appeal = (waste / waste.max()) ** 6 * idle**2 + 1e-30 * candidates
-        has_closed_nodes = (problem.now.present & ~reseater.is_open).any()
+        if rng.random() < 0.5:
+            # What a node costs for what it holds: those at the top are the best to do without.
+            waste = (cost / (held + 1e-6) / (1 + self.tries)) ** 2
+        else:
+            # What its idle part costs: those at the top are the best to replace with a smaller one.
+            waste = cost * (1.02 - np.minimum(held / (self.room @ problem.scarcity + 1e-12), 1)) / (1 + self.tries)
+        waste *= candidates
+        appeal = (waste / waste.max()) ** 3 + 1e-30 * candidates
+        closed = problem.now.present & ~reseater.is_open
         for _ in range(_PROPOSALS):
-            closing = draw(rng, appeal, rng.choice([1, 1, 1, 2, 2, 3]))
+            closing = draw(rng, appeal, rng.choice([1, 1, 1, 1, 1, 2, 2, 3]))
             missing = self.room[closing].sum(axis=0) - spare
-            if (missing <= 0).all():
-                alone = len(closing) == 1 or rng.random() < 0.2
-                if alone and (not has_closed_nodes or rng.random() < 0.7):
-                    return Exchange(closing, NO_INTS)
+            replacements = closed & (self.room >= missing).all(axis=1) & (cost < cost[closing].sum())
+            kept = reseater.is_open.copy()
+            kept[closing] = False
+            for limit in problem.fleet.limits:
+                replacements[limit.nodes] &= np.count_nonzero(kept[limit.nodes]) < limit.most
+            needs_replacement = bool((missing > 0).any())
+            if replacements.any() or (not needs_replacement and (len(closing) == 1 or rng.random() < 0.2)):
+                return Exchange(closing, np.flatnonzero(replacements), needs_replacement)
             appeal[closing] *= 0.5
-            fitting = (self.room >= missing).all(axis=1) & (cost < cost[closing].sum()) & ~reseater.is_open
-            if not fitting.any():
-                continue
-            # A dear node is likely to hold the pods, and a cheap one saves more.
-            opening = draw(rng, (fitting & reseater.openable(closing)) * (cost + 1.0) ** rng.choice([2, 2, -2]))
-            kept = np.setdiff1d(np.append(np.flatnonzero(reseater.is_open), opening), closing)
-            if len(opening) and problem.fleet.allows(kept):
-                return Exchange(closing, opening)
-        return Exchange(NO_INTS, NO_INTS)
+        return Exchange(NO_INTS)
 
     def for_fewer_moves(self, load: Floats) -> Exchange:
         """A node that was to go and has many pods stays, and another goes that costs no less and has fewer."""
         fleet, reseater = self.problem.fleet, self.reseater
         opening = draw(self.rng, self._residents**4.0 * (fleet.removable & ~reseater.is_open) / (1 + self.tries))
         if not len(opening):
-            return Exchange(NO_INTS, NO_INTS)
+            return Exchange(NO_INTS)
         self.tries[opening] += 1
         spare = self._spare_room(load) + self.room[opening[0]]
         candidates = reseater.is_open & reseater.closable & (fleet.cost >= fleet.cost[opening])
         candidates &= (self.room <= spare).all(axis=1)
         gain = np.maximum(self._residents[opening] - self._residents, 0)
-        return Exchange(draw(self.rng, gain**3.0 * candidates / (1 + self.tries)), opening)
+        return Exchange(draw(self.rng, gain**3.0 * candidates / (1 + self.tries)), opening, needs_replacement=True)

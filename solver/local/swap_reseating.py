@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.node_exchange import Exchange
 from podfit.solver.local.swaps import Swapper, SwapRules
+from podfit.solver.sampling import draw
 
 _PATIENCE = 60
 
@@ -27,6 +28,7 @@ class SwapReseater:
         self._rules = rules
         self._rng = best.rng
         self._plan = plan
+        self._cost = cost
         self._offer = offer
         is_open = problem.start.present & (problem.used(plan) | ((cost == 0) & ~problem.optional))
         self._swapper = Swapper(best, rules, plan.signature, np.full(len(plan), -1), is_open)
@@ -54,23 +56,28 @@ class SwapReseater:
     def _pods_on(self, nodes: Ints) -> list[int]:
         return [pod for node in nodes.tolist() for pod in self._swapper.on[node]]
 
-    def openable(self, closing: Ints) -> Bools:
-        openable = self._openable & ~self.is_open
-        if pods := self._pods_on(closing):
-            signature = self._plan.signature[self._rng.choice(pods)]
-            openable &= ~self._rules.closed[self._rules.kind[signature]]
-        return openable
+    def _replacement(self, exchange: Exchange, pods: list[int]) -> Ints:
+        """One node or none. Swaps cannot tell what is left over, so it is a guess: a dear node is likely to do."""
+        if not pods or (not exchange.needs_replacement and self._rng.random() < 0.7):
+            return NO_INTS
+        kind = self._rules.kind[self._plan.signature[self._rng.choice(pods)]]
+        nodes = exchange.replacements
+        usable = self._openable[nodes] & ~self._rules.closed[kind, nodes]
+        return nodes[draw(self._rng, usable * (self._cost[nodes] + 1.0) ** 2)]
 
     def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
         swapper = self._swapper
-        before = swapper.node.copy()
         pods = self._pods_on(exchange.closing)
-        self._set_open(exchange.opening, exchange.closing)
+        opening = self._replacement(exchange, pods)
+        if exchange.needs_replacement and not len(opening):
+            return False
+        before = swapper.node.copy()
+        self._set_open(opening, exchange.closing)
         if self._force(pods) and swapper.settle(_PATIENCE * (1 + self._failures), budget):
             self._failures = 0
             return True
         self._failures += 1
-        self._set_open(exchange.closing, exchange.opening)
+        self._set_open(exchange.closing, opening)
         for pod in np.flatnonzero(before != swapper.node).tolist():
             swapper.put(pod, int(before[pod]))
         return False

@@ -15,6 +15,8 @@ from podfit.solver.problem import NOWHERE
 _PATIENCE = 40
 _PATIENCE_FOR_TAKING_BACK = 6
 _MOST_REPAIRS = 8
+_LEAST_COVERED = 0.7
+"""A replacement is tried only if it has room for this part of the pods that are left over."""
 _MOVES_FOR_EACH_UNCHECKED_EXCHANGE = 400
 """Finding the order of the moves takes longer the more there are, so more exchanges are made between two checks."""
 
@@ -123,27 +125,41 @@ class MoveReseater:
         load: Floats = (self._problem.start.free - self._seating.state.free).astype(float)
         return load
 
-    def openable(self, closing: Ints) -> Bools:
-        seating = self._seating
-        pods = seating.pods_on(closing)
-        if not len(pods):
-            return np.zeros_like(self.closable)
-        return _closed_nodes_for(seating, int(seating.rng.choice(pods)))
-
     def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
         problem, goals, seating = self._problem, self._best.goals, self._seating
         before = seating.layout
         budget.count_arrays(40, len(before))
-        waiting = seating.close_nodes(exchange.closing)
-        if len(exchange.opening):
-            waiting = seating.without_node(np.union1d(waiting, seating.open_nodes(exchange.opening)))
-        seated = not len(seating.seat(waiting, _PATIENCE * tries, budget))
+        seated = self._reseat(exchange, _PATIENCE * tries, budget)
         if not seated or layout_values(problem, goals, seating.layout) <= layout_values(problem, goals, before):
             seating.reset(before)
             return False
         seating.set_open(problem.kept_by(seating.layout))
         self._unchecked += 1
         return self._unchecked <= self._most_unchecked or self._check(budget)
+
+    def _reseat(self, exchange: Exchange, patience: int, budget: Budget) -> bool:
+        """Whether every pod found a place. A node is bought only for the pods that the open ones have no room for."""
+        problem, seating = self._problem, self._seating
+        pods = seating.close_nodes(exchange.closing)
+        replacements = exchange.replacements
+        if len(replacements) == 1 and exchange.needs_replacement:
+            seating.open_nodes(replacements)
+            return not len(seating.seat(seating.without_node(), patience, budget))
+        waiting = seating.seat(pods, 0 if exchange.needs_replacement else patience, budget)
+        if not len(waiting):
+            return True
+        if not len(replacements):
+            return False
+        largest = int(waiting[problem.size[seating.signature[waiting]].argmax()])
+        replacements = replacements[_closed_nodes_for(seating, largest)[replacements]]
+        demand = seating.demand[seating.signature[waiting]].sum(axis=0, dtype=float)
+        covered = (np.maximum(problem.start.free[replacements], 0) / np.maximum(demand, 1))[:, demand > 0].min(axis=1)
+        # The cheapest node that holds the pods or, now and then, nearly does.
+        enough = covered >= min(seating.rng.choice([1, 1, 0.85]), covered.max(initial=0))
+        if not (enough & (covered >= _LEAST_COVERED)).any():
+            return False
+        seating.open_nodes(replacements[enough][[problem.fleet.cost[replacements[enough]].argmin()]])
+        return not len(seating.seat(seating.without_node(), patience, budget))
 
     def _check(self, budget: Budget) -> bool:
         """Offer the layout, and go on from the best. Returns whether the best got better."""

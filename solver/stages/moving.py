@@ -161,7 +161,7 @@ class MovingStages(Stages):
         self._relaxed = self._pooled.relax(level, budget, whole)
 
     def _choose_types(self, level: int, budget: Budget) -> None:
-        self._relaxed = PooledBound(self.best, budget.part(0.5), PACKING_WASTE).relax(level, budget)
+        self._relaxed = PooledBound(self.best, budget.part(0.5), PACKING_WASTE, listed_only=True).relax(level, budget)
 
     def _exchange(self, level: int, most_failures: float, budget: Budget) -> None:
         exchange_nodes(self.best, level, MoveReseater(self.best), most_failures, budget)
