@@ -116,7 +116,7 @@ def find_cheapest_fleet(
     cluster, prepared = _at_true_sizes(snapshot, pools, planned, budget)
 
     budget.report("what kube-scheduler would do")
-    kube = sequential_pass(prepared.problem, budget if kube_fleet else budget.overtime(), seed)
+    kube = sequential_pass(prepared.problem, budget.overtime(), seed)
     kube_placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
     kube_cluster = None
     if kube_fleet and len(kube.plan) >= len(cluster.plan):

@@ -15,7 +15,7 @@ from podfit.solver.losses import Losses, after_losing
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.fixed_fleet import cheapened, single_type_fleets
-from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
+from podfit.solver.sizing.fleet_problems import Purchase
 from podfit.solver.sizing.fleet_search import FleetSearch
 from podfit.solver.sizing.grown_cluster import GrownCluster
 from podfit.solver.stages.sizing import cheapest_purchase
@@ -30,9 +30,9 @@ class SparedFleet:
 
     cluster: GrownCluster
     exposed: list[str]
-    """The domains whose loss strands a pod, whatever was tried."""
+    """The domains whose loss is proved to strand a pod of this plan."""
     checked: bool
-    """False if the time ran out before every domain was tried on this fleet."""
+    """False if the time ran out before every loss was decided on this fleet."""
 
     @property
     def badness(self) -> tuple[bool, int, int]:
@@ -96,12 +96,10 @@ class SpareSearch:
                 return None
         return SparedFleet(cluster, [], checked=True)
 
-    def _cheapest_addition(self, cluster: GrownCluster, problems: FleetProblems, budget: Budget) -> Purchase:
-        return cheapest_purchase(problems, budget, self._seed).even_over_zones(cluster.counts)
-
     def _placed_again(self, cluster: GrownCluster, budget: Budget) -> GrownCluster:
         """With a new plan for the pending pods, and any more nodes that it takes."""
-        return cluster.with_purchase(self._cheapest_addition(cluster, cluster.problems(), budget))
+        search = cheapest_purchase(cluster.problems(), budget, self._seed)
+        return cluster.with_purchase(search.even_over_zones(cluster.counts))
 
     def _with_spares(self, cluster: GrownCluster, budget: Budget) -> SparedFleet:
         """A new node can also harm a loss that was survived, through spread, so all are tried until none buys more."""
@@ -109,28 +107,35 @@ class SpareSearch:
             before = cluster
             losses = Losses.after_plan(cluster.snapshot, cluster.plan)
             domains = losses.domains(self._label)
+            failed_before: list[str] = []
             exposed: list[str] = []
-            given_spares: list[str] = []
+            all_decided = True
             for tried, name in enumerate(list(domains)):
                 if not budget.left:
                     return SparedFleet(self._with_valid_plan(cluster, budget) or before, exposed, checked=False)
                 share = budget.part(max(1 / (len(domains) - tried + 1), 0.15))
-                if losses.lose(domains[name], share.part(0.3), self._seed).survives:
+                loss = losses.lose(domains[name], share.part(0.3), self._seed)
+                if loss.survives:
                     continue
+                if loss.impossible and cluster is before:
+                    failed_before.append(name)
                 problems = cluster.problems(partial(after_losing, self._label, name, cluster.plan))
-                spares = self._cheapest_addition(cluster, problems, share)
+                search = cheapest_purchase(problems, share, self._seed)
+                spares = search.even_over_zones(cluster.counts)
                 if len(spares.plan) < len(problems.sample.queue):
-                    exposed.append(name)
+                    if loss.impossible or search.best.proves_pods_left_out:
+                        exposed.append(name)
+                    else:
+                        all_decided = False
                 if spares.counts.any():
-                    given_spares.append(name)
                     cluster = cluster.with_purchase(Purchase(spares.counts, cluster.plan))
                     losses = Losses.after_plan(cluster.snapshot, cluster.plan)
                     domains = {key: nodes for key, nodes in losses.domains(self._label).items() if key in domains}
-            if not given_spares:
-                return SparedFleet(cluster, exposed, checked=True)
+            if cluster is before:
+                return SparedFleet(cluster, exposed, checked=all_decided or bool(exposed))
             valid = self._with_valid_plan(cluster, budget)
             if valid is None:
-                return SparedFleet(before, exposed or given_spares, checked=True)
+                return SparedFleet(before, failed_before, checked=bool(failed_before))
             cluster = valid
 
     def _with_valid_plan(self, cluster: GrownCluster, budget: Budget) -> GrownCluster | None:
