@@ -89,5 +89,6 @@ def _knapsack(knapsacks: Knapsacks, node_class: int, value: Floats, limit: Ints,
     search = CpSatSearch(model, objective, hint=dict.fromkeys(range(len(model.upper)), 0) | {filler: 1})
     search.parameters.num_workers = 1
     search.parameters.cut_level = 0
-    search.parameters.cp_model_probing_level = search.parameters.symmetry_level = 0
+    search.parameters.cp_model_probing_level = 0
+    search.parameters.symmetry_level = 0
     return search

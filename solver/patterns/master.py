@@ -67,7 +67,8 @@ class Master:
             each: slots[:, shape] for shape, members in enumerate(classes.signatures) for each in members.tolist()
         }
         self.formulation = Formulation(problem, ModelScope(problem.start, np.zeros_like(problem.wanted), sites, limits))
-        model = self.model = self.formulation.model
+        model = self.formulation.model
+        self.model = model
         add_couplings(self.formulation, best.problem.couplings)
         self.region_switches = [
             self.formulation.in_use(site) for site in range(regions) if self.formulation.is_switched(site)
