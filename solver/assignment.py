@@ -14,7 +14,10 @@ _FEW_PODS = 8
 
 
 class Assignment:
-    """Pods are rows of the layout. Nothing here checks a filter, or whether steps lead to the layout."""
+    """The node and devices of each pod, and the `state` that they make. A pod is a row of the layout.
+
+    Nothing here checks a filter, or whether steps lead to the layout.
+    """
 
     def __init__(self, problem: Problem, layout: Bindings) -> None:
         self.problem = problem

@@ -21,17 +21,18 @@ from podfit.solver.verify.replay import check_plan
 
 @dataclass(frozen=True)
 class Attempt:
-    """At placing every pod."""
+    """The outcome of trying to place every pod of a problem."""
 
     plan: Bindings
     """Valid, whether or not it is whole."""
     most: int
     """No plan places more pods."""
     asked: int
+    """How many pods the problem has."""
 
     @property
     def fits(self) -> bool | None:
-        """None if neither is shown."""
+        """True if the plan places every pod, False if it is proved that no plan does, otherwise None."""
         if len(self.plan) == self.asked:
             return True
         return False if self.most < self.asked else None

@@ -59,7 +59,7 @@ class Goal:
         return -domains
 
     def worth(self, counts: Ints) -> int:
-        """Of that many pods of each signature, wherever they are. The sum may pass 64 bits."""
+        """The value of placing `counts` (signatures,) pods, on any nodes. The sum may pass 64 bits."""
         assert self.per_pod is not None
         return int((self.per_pod // self.step) @ counts) * self.step
 
@@ -87,5 +87,5 @@ class Goal:
 
 
 def values_of(goals: Sequence[Goal], plan: Bindings) -> tuple[int, ...]:
-    """Of a plan that moves no running pod."""
+    """Each goal's value for a plan that moves no running pod."""
     return tuple(goal.value(plan) for goal in goals)

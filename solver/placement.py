@@ -29,7 +29,7 @@ _OUTRANKING_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Tier:
-    """In the units of the demand matrix."""
+    """What is placed of the pods of one priority, its bound, and what they ask, in the demand matrix's units."""
 
     priority: int
     value: int

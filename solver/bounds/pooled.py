@@ -75,7 +75,8 @@ class PooledBound:
     @cached_property
     def kinds(self) -> list[Ints]:
         """The nodes that may be bought or removed, in groups that the model cannot tell apart."""
-        problem, fleet = self.problem, self.problem.fleet
+        problem = self.problem
+        fleet = self.problem.fleet
         nodes = np.flatnonzero(fleet.chosen & problem.now.present)
         if not len(nodes):
             return []
@@ -141,7 +142,8 @@ class _PooledModel:
         self.formulations = [self._add_block(block) for block in self.blocks]
 
     def _add_block(self, block: PooledNodes) -> Formulation:
-        problem, model = block.problem, self.model
+        problem = block.problem
+        model = self.model
         scope = ModelScope(problem.start, np.zeros_like(problem.wanted), block.sites, block.limits)
         formulation = Formulation(problem, scope, model)
         for signature in np.flatnonzero(block.needed).tolist():

@@ -118,7 +118,8 @@ class FocusPicker:
 
     def _for_cost(self, cost: Ints, size: int, available: Bools) -> Ints:
         """Nodes that are paid for but poorly used, nodes with room for their pods, and unused ones that cost less."""
-        problem, assignment = self.problem, self.assignment
+        problem = self.problem
+        assignment = self.assignment
         used = problem.used(assignment.layout)
         idle = self._slack / (np.maximum(problem.start.free, 0) @ problem.scarcity + 1e-12)
         wasteful = draw(self.rng, (cost * (idle + 0.01)) ** 2 * (used & available), max(size // 2, 1))

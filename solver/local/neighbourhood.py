@@ -54,7 +54,8 @@ class NeighbourhoodSearch:
 
     def run(self, level: int, budget: Budget, most_failures: float = math.inf) -> None:
         """Until the goal meets its bound, or `most_failures` rounds in a row have brought nothing."""
-        best, problem = self.best, self.problem
+        best = self.best
+        problem = self.problem
         self._level = level
         searching = budget
         if problem.rearranges:
@@ -76,7 +77,8 @@ class NeighbourhoodSearch:
             self._changed = False
 
     def _is_done(self) -> bool:
-        best, level = self.best, self._level
+        best = self.best
+        level = self._level
         if self.problem.rearranges:
             return best.settled(level)
         return self._values[:level] >= best.values[:level] and self._values[level] >= best.bounds[level]
@@ -100,7 +102,8 @@ class NeighbourhoodSearch:
         return neighbourhoods
 
     def _formulate(self, focus: Focus, budget: Budget) -> _Neighbourhood:
-        problem, assignment = self.problem, self._assignment
+        problem = self.problem
+        assignment = self._assignment
         layout = assignment.layout
         assignment.lift(focus.pods)
         if problem.optional.any():
@@ -155,7 +158,9 @@ class NeighbourhoodSearch:
 
     def _keep_earlier_goals(self, model: LayoutModel, level: int) -> None:
         """Each goal before the level gets at least as much from the model's pods as it does now."""
-        problem, layout, pods = self.problem, model.layout, model.pods
+        problem = self.problem
+        layout = model.layout
+        pods = model.pods
         plan = layout[pods[problem.admitted(layout)[pods]]]
         running_nodes = layout.node[pods[problem.surviving(layout)[pods]]]
         disrupted = layout.signature[pods[problem.displaced(layout)[pods]]]
@@ -182,7 +187,8 @@ class NeighbourhoodSearch:
 
     def _apply(self, model: LayoutModel, solution: Ints, budget: Budget) -> None:
         """Another neighbourhood may have changed the layout since this one was modelled, so all is checked again."""
-        problem, assignment = self.problem, self._assignment
+        problem = self.problem
+        assignment = self._assignment
         before = assignment.layout
         pods = (
             model.pods if problem.rearranges else self._picker.focus_on(model.nodes, before.signature[model.pods]).pods

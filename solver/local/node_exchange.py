@@ -42,7 +42,10 @@ class Reseater(Protocol):
         """(nodes, resources): what the problem's pods request on each."""
 
     def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
-        """Make the exchange if the pods find places and the layout is better. `tries` counts those of its nodes."""
+        """Make the exchange if the pods find places and the layout is better. Returns whether it was made.
+
+        `tries` is how often each of the closing nodes has been tried at least, this time included.
+        """
 
     def finish(self, budget: Budget) -> None:
         """Offer the layout."""
@@ -68,7 +71,7 @@ def exchange_nodes(best: Incumbent, level: int, reseater: Reseater, most_failure
 
 
 class _Proposals:
-    """Each leaves enough room in all. Nodes that were tried often are less likely to be tried again."""
+    """Draws exchanges after which the open nodes have enough room in all. A node tried often is drawn less often."""
 
     def __init__(self, best: Incumbent, reseater: Reseater) -> None:
         self.problem = best.problem
@@ -84,18 +87,21 @@ class _Proposals:
 
     def for_less_cost(self, cost: Ints, load: Floats) -> Exchange:
         """Nodes that are poorly used and cost much for what they hold, and a cheaper one where that is needed."""
-        problem, rng, reseater = self.problem, self.rng, self.reseater
+        problem = self.problem
+        rng = self.rng
+        reseater = self.reseater
         candidates = reseater.is_open & reseater.closable & (cost > 0)
         if not candidates.any():
             return Exchange(NO_INTS)
         spare = self._spare_room(load)
-        held = load @ problem.scarcity
+        requested = load @ problem.scarcity
         if rng.random() < 0.5:
             # What a node costs for what it holds: those at the top are the best to do without.
-            waste = (cost / (held + 1e-6) / (1 + self.tries)) ** 2
+            waste = (cost / (requested + 1e-6) / (1 + self.tries)) ** 2
         else:
             # What its idle part costs: those at the top are the best to replace with a smaller one.
-            waste = cost * (1.02 - np.minimum(held / (self.room @ problem.scarcity + 1e-12), 1)) / (1 + self.tries)
+            filled = np.minimum(requested / (self.room @ problem.scarcity + 1e-12), 1)
+            waste = cost * (1.02 - filled) / (1 + self.tries)
         waste *= candidates
         appeal = (waste / waste.max()) ** 3 + 1e-30 * candidates
         closed = problem.now.present & ~reseater.is_open
@@ -115,7 +121,8 @@ class _Proposals:
 
     def for_fewer_moves(self, load: Floats) -> Exchange:
         """A node that was to go and has many pods stays, and another goes that costs no less and has fewer."""
-        fleet, reseater = self.problem.fleet, self.reseater
+        fleet = self.problem.fleet
+        reseater = self.reseater
         opening = draw(self.rng, self._residents**4.0 * (fleet.removable & ~reseater.is_open) / (1 + self.tries))
         if not len(opening):
             return Exchange(NO_INTS)

@@ -23,7 +23,8 @@ class SwapReseater:
     def __init__(
         self, best: Incumbent, rules: SwapRules, cost: Ints, offer: Callable[[Bindings, Budget], object]
     ) -> None:
-        problem, plan = best.problem, best.plan
+        problem = best.problem
+        plan = best.plan
         self._problem = problem
         self._rules = rules
         self._rng = best.rng
@@ -90,7 +91,9 @@ class SwapReseater:
 
     def _force(self, pods: list[int]) -> bool:
         """Put each pod, the largest first, on the open node that it overfills least. Returns whether each had one."""
-        swapper, rules, signature = self._swapper, self._rules, self._plan.signature
+        swapper = self._swapper
+        rules = self._rules
+        signature = self._plan.signature
         for pod in sorted(pods, key=lambda pod: -self._problem.size[signature[pod]]):
             allowed = swapper.open_to(pod)
             if rules.regional[signature[pod]]:

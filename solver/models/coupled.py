@@ -85,7 +85,9 @@ def _add_attraction(
     may_be_first = attraction.is_first(formulation.baseline) or (attraction.own and formulation.optional.any())
     for counter in attraction.counters:
         fixed = _fixed_holders(formulation, counter.topology, holders)
-        hosts = formulation.scope.state.tally(counter) - fixed * attraction.own
+        hosts = formulation.scope.state.tally(counter)
+        if attraction.own:
+            hosts = hosts - fixed
         arriving = _by_domain(formulation, counter.topology, holding)
         attracting = _by_domain(formulation, counter.topology, others)
         firsts = []
@@ -111,8 +113,10 @@ def _add_skew(
     counted: list[Cell],
     cautious: bool,
 ) -> None:
-    """When a domain's last holder bound, the domain had its earlier holders and the emptiest had at most what it
-    ends with. Counted pods that hold no such constraint may all have come later, so they are left out.
+    """A domain that gets a holder ends at most `max_skew` above the emptiest domain.
+
+    When a domain's last holder bound, the domain had its earlier holders and the emptiest had at most what it ends
+    with. Counted pods that hold no such constraint may all have come later, so they are left out.
     """
     model = formulation.model
     topology = skew.counter.topology
@@ -124,8 +128,14 @@ def _add_skew(
     floor, lowest_floor = _emptiest(formulation, skew, counted)
     fixed = _fixed_holders(formulation, topology, holders)
     self_counted = holders <= skew.counter.members
-    before = state.tally(skew.counter) if cautious else start + fixed * self_counted
-    before = before + (skew.own and not self_counted)
+    if cautious:
+        before = state.tally(skew.counter)
+    elif self_counted:
+        before = start + fixed
+    else:
+        before = start
+    if skew.own and not self_counted:
+        before = before + 1
     arriving = _by_domain(formulation, topology, holding)
     earlier = [cell for cell in counted if cautious or cell.stays or (self_counted and cell in holding)]
     adding = _by_domain(formulation, topology, earlier)

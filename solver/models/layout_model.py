@@ -128,7 +128,8 @@ class LayoutModel:
 
     def _staying_and_baseline(self, state: State) -> tuple[Bindings, State]:
         """The running pods that may stay, and the state before any pod came to a node."""
-        problem, layout = self.problem, self.layout
+        problem = self.problem
+        layout = self.layout
         if not problem.rearranges:
             return Bindings(), problem.start
         arrived = self._outside & (problem.displaced(layout) | ~problem.is_running) & (layout.node != NOWHERE)
@@ -149,10 +150,9 @@ class LayoutModel:
     def _add_demand(self) -> None:
         """No more pods are placed than there are, and a pod that must end on a node does."""
         for signature in np.flatnonzero(self._running + self._waiting).tolist():
-            optional = int(self._waiting[signature])
-            needed = 0
-            if self.problem.must_place_all:
-                needed, optional = optional, 0
+            waiting = int(self._waiting[signature])
+            needed = waiting if self.problem.must_place_all else 0
+            optional = waiting - needed
             if self._arrivals_only:
                 placed = self._cells([signature], stays=False)
             else:
@@ -164,7 +164,8 @@ class LayoutModel:
 
     def _add_eviction_limits(self, rules: EvictionRules) -> None:
         """Budgets hold, and a gang keeps its minimum or no member at all. It is in the model whole or not at all."""
-        model, layout = self.model, self.layout
+        model = self.model
+        layout = self.layout
         evicted_outside = self._outside & self.problem.is_running & (layout.node == NOWHERE)
         for limit in rules.limits:
             covered = np.flatnonzero(limit.signatures & (self._running > 0)).tolist()
@@ -182,7 +183,8 @@ class LayoutModel:
 
     def _limit_indirect_victims(self, rules: EvictionRules) -> None:
         """A pod stays, or a pod that may preempt it comes to a node of its group, or it counts against the limit."""
-        problem, formulation = self.problem, self.formulation
+        problem = self.problem
+        formulation = self.formulation
         movable = problem.movable
         pods = self.pods[problem.is_running[self.pods]]
         pods = pods[rules.indirect.signatures[movable.signature[pods]]]
@@ -250,7 +252,8 @@ class LayoutModel:
 
     def hint(self) -> dict[int, int]:
         """The value of each cell in the layout."""
-        problem, layout = self.problem, self.layout
+        problem = self.problem
+        layout = self.layout
         pods = self.pods[layout.node[self.pods] != NOWHERE]
         stays = problem.is_running[pods] & ~problem.displaced(layout)[pods]
         hint = self.formulation.hint(layout[pods[~stays]])

@@ -102,7 +102,8 @@ class _Clearing:
 
     def admit_together(self, pods: Ints, budget: Budget) -> bool:
         """Try the most promising domains, and keep the best. Returns whether any pod was admitted."""
-        problem, seating = self.problem, self.seating
+        problem = self.problem
+        seating = self.seating
         if not self._goes_in_a_group[seating.signature[pods[0]]]:
             return self._admit(int(pods[0]), seating.is_open, budget)
         before = seating.layout
@@ -150,7 +151,8 @@ class _Clearing:
 
     def _domains(self, pods: Ints) -> Iterator[Bools]:
         """The nodes of each rack or block in which the pods are cheapest to admit, or else all the open nodes."""
-        problem, seating = self.problem, self.seating
+        problem = self.problem
+        seating = self.seating
         signature = int(seating.signature[pods[0]])
         group = next((each for each in problem.encoding.rules(signature).groups if each.required), None)
         if group is None or seating.state.tally(group.counter).any():
@@ -169,7 +171,8 @@ class _Clearing:
             yield domain == each
 
     def _admit(self, pod: int, within: Bools, budget: Budget) -> bool:
-        problem, seating = self.problem, self.seating
+        problem = self.problem
+        seating = self.seating
         signature = int(seating.signature[pod])
         if problem.quotas and not problem.quota_left(signature, seating.state.bound - problem.start.bound):
             return False
@@ -214,7 +217,8 @@ class _Clearing:
 
     def _can_go(self, victims: Ints, budget: Budget) -> bool:
         """Whether the pods that were lifted may be evicted or, if they are to move, find other places."""
-        problem, seating = self.problem, self.seating
+        problem = self.problem
+        seating = self.seating
         if (rules := problem.eviction) is None:
             return not len(seating.seat(victims, _RESEATING_PATIENCE, budget))
         evicted = seating.signature[problem.is_running & (seating.node == NOWHERE)]

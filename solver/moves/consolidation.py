@@ -119,7 +119,8 @@ def _holds(prepared: Prepared, pins: list[Pin | None]) -> dict[int, tuple[str, P
 
 def _without_the_removed_nodes(search: SnapshotSearch) -> Problem:
     """The pods that want a node if the plan's nodes are added and removed, and no pod is told where to go."""
-    problem, prepared = search.best.problem, search.prepared
+    problem = search.best.problem
+    prepared = search.prepared
     kept = problem.kept_by(search.best.layout)
     state = problem.now.copy()
     for pods in (prepared.bound, prepared.daemons):
@@ -183,7 +184,8 @@ class _Setup:
 
     def _search_with(self, cost: Ints, counts: Ints, most: Ints, pending: Ints) -> SnapshotSearch:
         """With `counts` nodes of each pool in the encoding, of the `most` that could be worth buying."""
-        prepared, pools = self.prepared, self.pools
+        prepared = self.prepared
+        pools = self.pools
         if counts.any():
             prepared = Prepared(pools.add_to(prepared.snapshot, pools.listed(counts)))
         fleet = pools.fleet(cost, counts, most)

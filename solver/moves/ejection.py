@@ -20,7 +20,10 @@ _UNMOVED_COST = 1.5
 
 
 class EjectionSearch(Assignment):
-    """The filters are asked as if the pods that are on no node were pending. Whether steps lead there is left open."""
+    """An assignment that finds nodes for the pods that have none, and treats each of those as pending.
+
+    It does not check that any order of moves leads to the layout: `Incumbent.offer_layout` does.
+    """
 
     def __init__(self, problem: Problem, layout: Bindings, rng: np.random.Generator) -> None:
         super().__init__(problem, layout)

@@ -65,7 +65,8 @@ def _fullest_of_equal_nodes(best: Incumbent, kept: Bools) -> Bools:
 
 def _closed_nodes_for(seating: EjectionSearch, pod: int) -> Bools:
     """(nodes,): the closed ones that a pod could go to, were they open."""
-    problem, state = seating.problem, seating.state
+    problem = seating.problem
+    state = seating.state
     signature = int(seating.signature[pod])
     present = state.present
     state.set_present(problem.now.present, on_offer=~present)
@@ -126,7 +127,9 @@ class MoveReseater:
         return load
 
     def try_exchange(self, exchange: Exchange, tries: int, budget: Budget) -> bool:
-        problem, goals, seating = self._problem, self._best.goals, self._seating
+        problem = self._problem
+        goals = self._best.goals
+        seating = self._seating
         before = seating.layout
         budget.count_arrays(40, len(before))
         seated = self._reseat(exchange, _PATIENCE * tries, budget)
@@ -139,7 +142,8 @@ class MoveReseater:
 
     def _reseat(self, exchange: Exchange, patience: int, budget: Budget) -> bool:
         """Whether every pod found a place. A node is bought only for the pods that the open ones have no room for."""
-        problem, seating = self._problem, self._seating
+        problem = self._problem
+        seating = self._seating
         pods = seating.close_nodes(exchange.closing)
         replacements = exchange.replacements
         if len(replacements) == 1 and exchange.needs_replacement:

@@ -18,7 +18,8 @@ class MoveFocusPicker(FocusPicker):
     """The pods of the freed nodes may also go to a few more nodes, the *receivers*, whose own pods stay."""
 
     def pick(self, goal: Goal, size: int, available: Bools) -> Focus:
-        problem, assignment = self.problem, self.assignment
+        problem = self.problem
+        assignment = self.assignment
         pending = NO_INTS
         if goal.per_node is not None:
             freed = self._for_cost(goal.per_node, size + 1, available)
@@ -37,7 +38,8 @@ class MoveFocusPicker(FocusPicker):
 
     def _for_disruption(self, size: int) -> tuple[Ints, Ints]:
         """Nodes that pods left though they stay open, and others to try instead; and any pending pods to free too."""
-        problem, assignment = self.problem, self.assignment
+        problem = self.problem
+        assignment = self.assignment
         left_nodes = problem.initial.node[problem.displaced(assignment.layout)]
         freed = draw(self.rng, np.bincount(left_nodes, minlength=len(assignment.is_open)) * assignment.is_open, size)
         if problem.fleet.removable.any():
@@ -61,7 +63,8 @@ class MoveFocusPicker(FocusPicker):
         """For one pending pod or none: nodes that few removals would open to it; and it with its gang and its like."""
         if not len(pods):
             return NO_INTS, pods
-        problem, layout = self.problem, self.assignment.layout
+        problem = self.problem
+        layout = self.assignment.layout
         signature = int(layout.signature[pods[0]])
         pending = ~problem.is_running
         gang = self._quorum_of[signature].members if signature in self._quorum_of else ()
@@ -81,7 +84,8 @@ class MoveFocusPicker(FocusPicker):
 
     def _with_whole_gangs(self, pods: Ints, nodes: Ints) -> Focus:
         """All running members of their gangs too, and the pending pods that are placed where those run."""
-        problem, assignment = self.problem, self.assignment
+        problem = self.problem
+        assignment = self.assignment
         assert problem.eviction is not None
         signatures = set(assignment.signature[pods].tolist())
         gangs = (minimum.quorum.members for minimum in problem.eviction.gang_minimums)

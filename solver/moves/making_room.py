@@ -166,7 +166,10 @@ def _pods_of(prepared: Prepared, plan: Bindings) -> Ints:
 
 
 def _ranks(prepared: Prepared, pending: Ints) -> list[_Rank]:
-    """There is always one. A gang has the priority of its lowest member, and preempts only if all its members may."""
+    """The pending pods' ranks, in queue order. There is at least one.
+
+    A gang has the priority of its lowest member, and preempts only if all its members may.
+    """
     encoding = prepared.encoding
     priority = encoding.priority.copy()
     preempts = np.array([template.spec.preempts for template in encoding.templates], bool)

@@ -23,7 +23,8 @@ _MOST_FAILED_EXCHANGES = 150
 
 def single_type_fleets(problems: FleetProblems, pods: Ints, most: int = 2) -> list[Ints]:
     """The cheapest few fleets of one type that have the pods' requests in all, over every zone that offers it."""
-    pools, sample = problems.pools, problems.sample
+    pools = problems.pools
+    sample = problems.sample
     waiting = pods > 0
     demand = pods.astype(float) @ sample.encoding.resources.demand
     demand -= np.maximum(sample.start.free[: problems.own], 0).sum(axis=0, dtype=float)
@@ -91,7 +92,8 @@ def cheapened(
     problems: FleetProblems, counts: Ints, trial: Callable[[Ints], T | None], budget: Budget, seed: int
 ) -> T | None:
     """Try cheaper fleets near `counts`. Returns what `trial` gave for the cheapest on which it gave anything."""
-    pools, price = problems.pools, problems.pools.price
+    pools = problems.pools
+    price = problems.pools.price
     rng = np.random.default_rng(seed)
     best = None
     # Take nodes away while that works: the dearest first, and many at a time while there are many.

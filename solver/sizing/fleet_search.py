@@ -42,7 +42,9 @@ class FleetSearch:
             self.best.tighten_unconditionally(level, goal.worth(self.placeable))
 
     def _placeable(self) -> Ints:
-        problems, pools, sample = self.problems, self.pools, self.problems.sample
+        problems = self.problems
+        pools = self.pools
+        sample = self.problems.sample
         placeable = np.zeros_like(sample.wanted)
         for signature in np.flatnonzero(sample.wanted).tolist():
             limits = self.best.limits(signature)
@@ -50,7 +52,7 @@ class FleetSearch:
             room = int(limits[: problems.own].sum()) + new_nodes * int(limits[problems.own :].max(initial=0))
             placeable[signature] = min(room, sample.wanted[signature])
         # A gang that cannot start may be one that another waits for, hence the second round.
-        for quorum in sample.quorums * 2:
+        for quorum in [*sample.quorums, *sample.quorums]:
             if not quorum.met(placeable):
                 placeable[list(quorum.members)] = 0
         return placeable
@@ -150,7 +152,9 @@ class FleetSearch:
 
         `already` is (pools,): the nodes that were bought before.
         """
-        problems, pools, plan = self.problems, self.pools, self.purchase.plan
+        problems = self.problems
+        pools = self.pools
+        plan = self.purchase.plan
         zone = np.unique([pool.zone for pool in pools], return_inverse=True)[1]
         if not zone.any() or not self.purchase.counts.any():
             return self.purchase

@@ -56,7 +56,8 @@ class SpareSearch:
 
         Those are `relaxed`, the nodes (pools,) that a relaxation of all the losses buys, and even fleets of one type.
         """
-        fleets, price = self._fleets, self._bare.pools.price
+        fleets = self._fleets
+        price = self._bare.pools.price
         found = self._with_spares(cheapest, budget.part(0.6))
         even = sorted(single_type_fleets(fleets.problems, fleets.placeable, len(price)), key=self._likely_cost)
         starts = [(counts, self._likely_cost(counts)) for counts in even[:_OTHER_STARTS]]

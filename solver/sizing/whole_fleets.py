@@ -24,7 +24,8 @@ class WholeFleets:
         self._problems = problems
         self._master = master
         self._proving = True
-        classes, formulation = master.classes, master.formulation
+        classes = master.classes
+        formulation = master.formulation
         affordable = np.where(master.cost > 0, -master.best.values[-1] // np.maximum(master.cost, 1), classes.stock)
         self._model = master.pooled_model(np.minimum(classes.stock, affordable).astype(np.int64))
         self._bought = [
@@ -37,7 +38,9 @@ class WholeFleets:
 
     def cheapest_first(self, budget: Budget) -> Iterator[Purchase]:
         """Yields each fleet that was enough. The caller must offer it before asking for the next."""
-        problems, master, best = self._problems, self._master, self._master.best
+        problems = self._problems
+        master = self._master
+        best = self._master.best
         level = len(best.goals) - 1
         # Once more is admitted than the master asks for, its fleets are no longer enough.
         while budget.left and not best.settled(level) and best.values[:level] == master.floors:

@@ -114,7 +114,8 @@ class MovingStages(Stages):
 
     def _sparing_stages(self, level: int, budget: Budget) -> Iterator[Stage]:
         """The fewest moves or evictions."""
-        best, problem = self.best, self.problem
+        best = self.best
+        problem = self.problem
         if self._cells <= _TINY:
             yield from self._exact_stages(level, budget.part(0.8))
         if problem.must_place_all:

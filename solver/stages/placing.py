@@ -173,7 +173,8 @@ class PlacingStages(Stages):
         self.best.offer(self._packed)
 
     def _repair_towards(self, relaxed: PooledSolution, level: int, budget: Budget) -> None:
-        best, start = self.best, self._packed
+        best = self.best
+        start = self._packed
         # The packer's plan has the pods that the relaxation chose, so it is the better start even with a few less.
         if values_of(best.goals[:level], start) < best.values[:level] or len(start) <= 0.9 * len(best.plan):
             start = best.plan

@@ -47,7 +47,8 @@ class SizingStages(Stages):
 
     @cached_property
     def _classes(self) -> NodeClasses | None:
-        problems, pools = self._fleets.problems, self._fleets.pools
+        problems = self._fleets.problems
+        pools = self._fleets.pools
         stock = (~self.problem.optional).astype(np.int64)
         stock[problems.sample_node] = np.minimum(pools.most[pools.type_of], self._fleets.placeable.sum())
         return classify(self.best, stock, self._budget.part(0.2))
@@ -74,7 +75,8 @@ class SizingStages(Stages):
         yield from self._alternating_stages(budget)
 
     def _pattern_stages(self, level: int, classes: NodeClasses, budget: Budget) -> Iterator[Stage]:
-        fleets, problems = self._fleets, self._fleets.problems
+        fleets = self._fleets
+        problems = self._fleets.problems
         patterns = PatternSearch(self.best, level, classes)
         self._patterns = patterns
         pool_of = problems.pool_of(fleets.purchase.counts)
@@ -90,7 +92,8 @@ class SizingStages(Stages):
 
     def _alternating_stages(self, budget: Budget) -> Iterator[Stage]:
         """Each for twice as long every time, until the cost is close enough to its bound."""
-        fleets, best = self._fleets, self.best
+        fleets = self._fleets
+        best = self.best
         seconds = _FIRST_TURN_SECONDS
         while not (fleets.admits_most and best.bounds[-1] < (1 - _CLOSE_ENOUGH) * best.values[-1]):
             yield Stage("swaps and neighbourhood search", fleets.polish, budget.part(most=seconds))
@@ -110,7 +113,8 @@ class SizingStages(Stages):
             fleets.pack(fleets.pools.within_limits(rounded_up(fleets.problems.nodes_by_pool(relaxed.kept))), budget)
 
     def _pack_fleet_of_classes(self, patterns: PatternSearch, budget: Budget) -> None:
-        fleets, master = self._fleets, patterns.master
+        fleets = self._fleets
+        master = patterns.master
         pooled = patterns.start_from_pooled(budget.part(0.2))
         if pooled and master.region_switches:
             pooled = master.pooled(budget.part(0.2), master.region_switches)
