@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -42,10 +41,12 @@ class LabelIndex:
 
     def __init__(self, objects: Sequence[Iterable[tuple[str, str]]]) -> None:
         self._size = len(objects)
-        self._holders: defaultdict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+        self._holders: dict[str, tuple[list[int], list[str]]] = {}
         self._columns: dict[str, tuple[Ints, dict[str, int]]] = {}
         for row, labels in enumerate(objects):
             for key, value in labels:
+                if key not in self._holders:
+                    self._holders[key] = [], []
                 rows, values = self._holders[key]
                 rows.append(row)
                 values.append(value)
@@ -53,7 +54,7 @@ class LabelIndex:
     def column(self, key: str) -> tuple[Ints, dict[str, int]]:
         """Each object's value of a label as a code, -1 where it has none; and the code of each value."""
         if key not in self._columns:
-            rows, values = self._holders[key]
+            rows, values = self._holders.get(key, ([], []))
             codes: dict[str, int] = {}
             column = np.full(self._size, -1)
             column[rows] = [codes.setdefault(value, len(codes)) for value in values]
