@@ -55,8 +55,7 @@ def layout_violation(problem: Problem, layout: Bindings) -> str | None:
         return violation
     if problem.must_place_all and len(admitted) < len(problem.queue):
         return "leaves a pending pod with no node"
-    daemons = layout.node[len(layout) - len(problem.daemon_targets) :]
-    if ((daemons != NOWHERE) & (daemons != problem.daemon_targets)).any():
+    if ((problem.target != NOWHERE) & (layout.node != NOWHERE) & (layout.node != problem.target)).any():
         return "puts a DaemonSet pod on another node than its own"
     if (rules := problem.eviction) is None:
         return "leaves a running pod with no node" if len(surviving) < len(problem.movable) else None
@@ -104,8 +103,7 @@ def dealt(problem: Problem, layout: Bindings, rows: Ints, places: Bindings) -> B
     node[rows] = NOWHERE
     devices[rows] = 0
     # A pod's origin is where it runs now or, for a DaemonSet pod, the node that it is for.
-    origin = problem.initial.node.copy()
-    origin[len(origin) - len(problem.daemon_targets) :] = problem.daemon_targets
+    origin = np.where(problem.is_running, problem.initial.node, problem.target)
     span = len(problem.optional) + len(rows) + len(places) + 1
 
     def deal(pod_keys: Ints, place_keys: Ints) -> None:

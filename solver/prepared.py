@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.arrays import Ints
+from podfit.encoding.bindings import Bindings
 from podfit.encoding.encode import Encoding
 from podfit.encoding.gangs import with_history
 from podfit.encoding.model import Snapshot, workload_name
 from podfit.encoding.state import bound_state
 from podfit.solver.implied_limits import implied_columns
-from podfit.solver.problem import Problem
+from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.daemons import charge_daemons, order_may_matter, refused_for_good
 
 
@@ -56,6 +57,25 @@ class Prepared:
         return np.array(
             [self.encoding.nodes.index[self.snapshot.pods[pod].target] for pod in daemons.tolist()], np.int64
         )
+
+    def targets_or_nowhere(self, pending: Ints) -> Ints:
+        """For each of the pending pods that are not charged, the node that it is for; `NOWHERE` if it has a choice."""
+        is_daemon = self.encoding.is_queued_daemon[self.signature_of[pending]] | np.isin(pending, self.stuck_daemons)
+        targets = np.full(len(pending), NOWHERE)
+        targets[is_daemon] = self.targets(pending[is_daemon])
+        return targets
+
+    def pods_of(self, plan: Bindings) -> Ints:
+        """The pod of each step of a plan for `problem`."""
+        pods: Ints = self.queued[self.problem.positions(plan)]
+        return pods
+
+    @property
+    def waiting_daemons(self) -> Ints:
+        """The stuck DaemonSet pods that have room, and wait only for other pods, under affinity or spread."""
+        stuck = self.stuck_daemons
+        waiting: Ints = stuck[~refused_for_good(self.problem.start, self.signature_of[stuck], self.targets(stuck))]
+        return waiting
 
     def names(self, pods: Ints) -> list[str]:
         every = self.snapshot.pods

@@ -7,13 +7,13 @@ for each pending pod, in queue order. `NOWHERE` is the node of a pod that is evi
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Floats, Ints, ranks_within
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Counter, Skew
 from podfit.encoding.disruption import EvictionLimit, GangMinimum
@@ -55,8 +55,6 @@ class MovablePods:
     pods: Bindings
     """Where they are now."""
     eviction: EvictionRules | None = None
-    daemon_targets: Ints = field(default_factory=NO_INTS.copy)
-    """The last pods of the queue are DaemonSet pods, and each is for its node here."""
 
 
 class Problem:
@@ -72,6 +70,9 @@ class Problem:
         The nodes that may be bought or removed. By default there are none.
     movable
         The running pods that may make way. By default, all stay where they are.
+    targets
+        (pods,): the one node that each pending DaemonSet pod is for, and `NOWHERE` for the other pods of the queue. It
+        is needed with `movable`, where a layout must give each pod its own node and not that of an equal pod.
     must_place_all
         Every pending pod must be placed. Otherwise a goal says what each is worth.
     quotas
@@ -89,6 +90,7 @@ class Problem:
         *,
         fleet: Fleet | None = None,
         movable: MovablePods | None = None,
+        targets: Ints | None = None,
         must_place_all: bool = False,
         quotas: Sequence[Quota] = (),
         losses: Sequence[Problem] = (),
@@ -112,7 +114,7 @@ class Problem:
         movable = movable or MovablePods(Bindings())
         self.movable = movable.pods
         self.eviction = movable.eviction
-        self.daemon_targets = movable.daemon_targets
+        self._targets = targets
         self.start = now
         """The cluster with only the pods that stay where they are."""
         if len(self.movable):
@@ -174,15 +176,17 @@ class Problem:
         for attraction in self.encoding.rules(signature).of_kind(Attraction):
             for counter in attraction.counters:
                 most *= counter.topology.domain >= 0
-        if len(targets := self.targets_of(signature)):
-            most = np.minimum(most, np.bincount(targets, minlength=len(most)))
+        if signature in self._targets_of:
+            most = np.minimum(most, np.bincount(self._targets_of[signature], minlength=len(most)))
         return most
 
-    def targets_of(self, signature: int) -> Ints:
-        """The nodes that the pending DaemonSet pods of a signature are for."""
-        daemons = self.queue[len(self.queue) - len(self.daemon_targets) :]
-        targets: Ints = self.daemon_targets[daemons == signature]
-        return targets
+    @cached_property
+    def _targets_of(self) -> dict[int, Ints]:
+        """For each signature of the pods that have a target, those nodes."""
+        if self._targets is None:
+            return {}
+        signatures = np.unique(self.queue[self._targets != NOWHERE]).tolist()
+        return {each: self._targets[(self.queue == each) & (self._targets != NOWHERE)] for each in signatures}
 
     @cached_property
     def sees_cordons(self) -> Bools:
@@ -280,6 +284,14 @@ class Problem:
     def is_running(self) -> Bools:
         """(pods,): the rows of a layout that are movable pods."""
         return np.arange(len(self.initial)) < len(self.movable)
+
+    @cached_property
+    def target(self) -> Ints:
+        """(pods,): for each row of a layout, the one node that its pod is for; `NOWHERE` if it has a choice."""
+        target = np.full(len(self.initial), NOWHERE)
+        if self._targets is not None:
+            target[len(self.movable) :] = self._targets
+        return target
 
     def displaced(self, layout: Bindings) -> Bools:
         """(pods,): the running pods that do not end where they are now."""

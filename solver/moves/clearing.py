@@ -45,7 +45,7 @@ def admit_by_clearing(best: Incumbent, layout: Bindings, budget: Budget) -> None
             continue
         if clearing.admit_together(pods, budget):
             checkpoints.append(clearing.seating.layout)
-        elif not len(problem.targets_of(signature)):
+        elif problem.target[pods[0]] == NOWHERE:
             fits_nowhere.add(signature)
         if len(checkpoints) > _MOST_CHECKPOINTS:
             del checkpoints[-2::-2]
@@ -176,9 +176,8 @@ class _Clearing:
         signature = int(seating.signature[pod])
         if problem.quotas and not problem.quota_left(signature, seating.state.bound - problem.start.bound):
             return False
-        daemon = pod - len(seating.signature) + len(problem.daemon_targets)
-        if daemon >= 0:
-            within = within & (np.arange(len(within)) == problem.daemon_targets[daemon])
+        if problem.target[pod] != NOWHERE:
+            within = within & (np.arange(len(within)) == problem.target[pod])
         budget.count_arrays(60, len(within))
         if seating.put_if_feasible(pod, within):
             return True

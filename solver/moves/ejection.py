@@ -10,7 +10,7 @@ from podfit.encoding.constraints import Attraction, Exclusion, Skew
 from podfit.solver.assignment import Assignment
 from podfit.solver.budget import Budget
 from podfit.solver.local.packing import PackingRanking
-from podfit.solver.problem import Problem
+from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.runs import Placer
 
 _NODES_FOR_ONE_EJECTION = 150
@@ -29,7 +29,7 @@ class EjectionSearch(Assignment):
         super().__init__(problem, layout)
         self.rng = rng
         self.demand = problem.encoding.resources.demand
-        self.pushable: Bools = np.arange(len(layout)) < len(layout) - len(problem.daemon_targets)
+        self.pushable: Bools = problem.target == NOWHERE
         """(pods,): those that may be pushed aside."""
         self._ties = rng.permutation(len(self.is_open))
         self._snug = PackingRanking(problem, snug=True)

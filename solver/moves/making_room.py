@@ -74,7 +74,7 @@ def room_by_moving(
     goals = [goal for tier in tiers for goal in _tier_goals(prepared, waiting & (priority == tier))]
     goals.append(Goal("moves", per_disruption=np.ones_like(priority)))
     search = _new_search(prepared, pins, pending, goals, seed)
-    search.offer(_pods_of(prepared, undisturbed), undisturbed, budget.overtime())
+    search.offer(prepared.pods_of(undisturbed), undisturbed, budget.overtime())
     rearrange(search.best, budget)
     return RoomMade(search, pins, search.best.proves_pods_left_out)
 
@@ -97,7 +97,7 @@ def room_by_evicting(
     admission: list[Goal] = []
     rank_limits: list[tuple[int, EvictionLimit]] = []
     # What the search for the rank before has left.
-    last_pods = _pods_of(prepared, undisturbed)
+    last_pods = prepared.pods_of(undisturbed)
     last_places = undisturbed
     last_evictions = 0
     last_indirect = NO_INTS
@@ -126,7 +126,7 @@ def room_by_evicting(
         goals = admission + (_eviction_goals(priority, evictable) if fewest or following else [])
         search = _new_search(prepared, pins, pending[np.isin(pending, queued)], goals, seed, rules)
         search.offer(last_pods, last_places, budget.overtime())
-        search.offer(_pods_of(prepared, undisturbed), undisturbed, budget.overtime())
+        search.offer(prepared.pods_of(undisturbed), undisturbed, budget.overtime())
         best = search.best
         rearrange(best, budget.part(0.6 if following else 1))
 
@@ -144,25 +144,15 @@ def room_by_evicting(
 
 
 def _pending(prepared: Prepared) -> Ints:
-    """The pods that want room. DaemonSet pods come last."""
-    return np.concatenate([prepared.queued[~np.isin(prepared.queued, _daemons(prepared))], _daemons(prepared)])
-
-
-def _daemons(prepared: Prepared) -> Ints:
-    """The pending DaemonSet pods that are not charged to their nodes."""
-    queued = prepared.queued[prepared.encoding.is_queued_daemon[prepared.problem.queue]]
-    return np.concatenate([queued, prepared.stuck_daemons])
+    """The pods that want room. The DaemonSet pods that are not charged to their nodes come last."""
+    is_daemon = prepared.encoding.is_queued_daemon[prepared.problem.queue]
+    return np.concatenate([prepared.queued[~is_daemon], prepared.queued[is_daemon], prepared.stuck_daemons])
 
 
 def _tier_goals(prepared: Prepared, signatures: Bools) -> list[Goal]:
     priority = prepared.encoding.priority[signatures].min()
     goals = daemon_goals(prepared.encoding, signatures)
     return [*goals, Goal(f"pods at priority {priority}", signatures.astype(np.int64))]
-
-
-def _pods_of(prepared: Prepared, plan: Bindings) -> Ints:
-    pods: Ints = prepared.queued[prepared.problem.positions(plan)]
-    return pods
 
 
 def _ranks(prepared: Prepared, pending: Ints) -> list[_Rank]:
@@ -214,9 +204,13 @@ def _new_search(
     eviction: EvictionRules | None = None,
 ) -> SnapshotSearch:
     unpinned = _unpinned(pins)
-    targets = prepared.targets(pending[np.isin(pending, _daemons(prepared))])
-    movable = MovablePods(prepared.bound[unpinned], eviction, targets)
-    problem = Problem(prepared.problem.start, prepared.signature_of[pending], prepared.problem.gangs, movable=movable)
+    problem = Problem(
+        prepared.problem.start,
+        prepared.signature_of[pending],
+        prepared.problem.gangs,
+        movable=MovablePods(prepared.bound[unpinned], eviction),
+        targets=prepared.targets_or_nowhere(pending),
+    )
     pods = np.concatenate([prepared.bound_pods[unpinned], pending])
     return SnapshotSearch(prepared, Incumbent(problem, goals, seed=seed), pods)
 

@@ -17,7 +17,6 @@ from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.feasibility import place_all
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
-from podfit.solver.sequential.daemons import refused_for_good
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
 from podfit.solver.sizing.fleet_problems import Purchase
@@ -61,19 +60,13 @@ def holds_its_daemons(snapshot: Snapshot, pools: NodePools, ceiling: float) -> B
 
     def stuck(pool_of: Ints) -> Ints:
         prepared = Prepared(pools.add_to(empty, pool_of))
-        return np.unique(pool_of[prepared.targets(_without_room(prepared))])
+        return np.unique(pool_of[prepared.targets(np.setdiff1d(prepared.stuck_daemons, prepared.waiting_daemons))])
 
     holds = np.ones(len(pools), bool)
     # With a node of every pool there, a DaemonSet pod may be stuck only because of a node that is never bought.
     for pool in stuck(np.arange(len(pools))).tolist():
         holds[pool] = not len(stuck(np.array([pool])))
     return holds
-
-
-def _without_room(prepared: Prepared) -> Ints:
-    """The stuck DaemonSet pods that no other pod can help. The others wait for affinity or spread."""
-    stuck = prepared.stuck_daemons
-    return stuck[refused_for_good(prepared.problem.start, prepared.signature_of[stuck], prepared.targets(stuck))]
 
 
 def find_cheapest_fleet(
@@ -133,7 +126,7 @@ def find_cheapest_fleet(
     admits_most = _admits_most(search, cluster.plan)
     impossible = search.best.proves_pods_left_out
     fleet = CheapestFleet(cluster, prepared, bound, admits_most, impossible, search, spares, kube_placed, kube_pool_of)
-    waiting = np.setdiff1d(prepared.stuck_daemons, _without_room(prepared))
+    waiting = prepared.waiting_daemons
     return _with_daemons_last(fleet, waiting, budget.overtime(), seed) if len(waiting) else fleet
 
 
@@ -156,7 +149,7 @@ def _with_daemons_last(fleet: CheapestFleet, daemons: Ints, budget: Budget, seed
     """The search leaves aside the DaemonSet pods of new nodes that wait for other pods. Try them after the plan."""
     prepared = fleet.prepared.with_queued(daemons)
     plan = fleet.cluster.plan
-    pods = fleet.prepared.queued[fleet.prepared.problem.positions(plan)]
+    pods = fleet.prepared.pods_of(plan)
     start = valid_part(prepared.problem, Bindings(prepared.signature_of[pods], plan.node, plan.devices), budget)
     plan = place_all(prepared.problem, start, budget, seed).plan
     kube = sequential_pass(prepared.problem, budget.overtime(), seed)
