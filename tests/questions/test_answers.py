@@ -1,6 +1,7 @@
 """What all answers share: their keys, their caveats, what `--check` asks for, and their arguments."""
 
 import json
+import pickle
 import pydoc
 from dataclasses import replace
 from datetime import timedelta
@@ -49,6 +50,12 @@ def test_every_key_is_an_attribute_that_help_describes(ask):
         else:
             assert attribute == value
         assert f"|  {key}\n |      " in manual, key
+
+
+@every_question
+def test_an_answer_can_be_pickled(ask):
+    answer = ask(roomy(spread=build.spread("web", HOST)))
+    assert pickle.loads(pickle.dumps(answer)).to_dict() == answer.to_dict()
 
 
 @every_search
