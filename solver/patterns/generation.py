@@ -188,7 +188,8 @@ class PatternSearch:
         master = self.master
         knapsacks = self.classes.knapsacks
         duals = self.master.relaxation.duals
-        enough = master.prices(duals) * (1 + _PROOF_TOLERANCE * master.cost.any() + _GAIN)
+        tolerance = _PROOF_TOLERANCE if master.cost.any() else 0
+        enough = master.prices(duals) * (1 + tolerance + _GAIN)
         limit = knapsacks.limit if among is None else self._limit * among[:, None]
         patterns, most_worth = best_patterns(knapsacks, master.values(duals), limit, enough, seconds_each, budget)
         if among is None:

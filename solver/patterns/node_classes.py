@@ -135,7 +135,8 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     if gpus := encoding.devices:
         need = gpus.need(first, nodes[sample][:, None])
         shared = DeviceKnapsacks(problem.start.devices[nodes[sample]], need, gpus.count[first])
-    binding[0] |= not binding.any()
+    if not binding.any():
+        binding[0] = True
     return NodeClasses(
         Knapsacks(room[sample][:, binding], demand[:, binding], limit_table[sample], clash | clash.T, shared),
         [nodes[rows] for rows in split_by(node_class, len(sample))],

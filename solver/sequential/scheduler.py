@@ -163,7 +163,8 @@ class Scheduler:
         """(domains,): how many pods of the run each could take."""
         topology = group.counter.topology
         copies = self.state.copies(run.signature)
-        copies *= self._within.get(run.signature, True)
+        if run.signature in self._within:
+            copies *= self._within[run.signature]
         return np.bincount(topology.domain + 1, copies, topology.size + 1)[1:].astype(np.int64)
 
     def _place_runs(self, runs: list[QueueRun], domain: Bools | None) -> tuple[Bindings, list[QueueRun]]:
