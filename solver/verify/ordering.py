@@ -159,9 +159,7 @@ class _OrderSearch:
                 continue
             choice = stack[-1].pop()
             self.left[choice] -= 1
-            self.state.bind(
-                int(self.choices.signature[choice]), int(self.choices.node[choice]), int(self.choices.devices[choice])
-            )
+            self.state.bind(*self._binding(choice))
             path.append(choice)
             key = self.left.tobytes()
             stack.append([] if key in seen else self._options())
@@ -177,7 +175,11 @@ class _OrderSearch:
 
     def _take_back(self, choice: int) -> None:
         self.left[choice] += 1
-        self.state.remove(self.choices[choice : choice + 1])
+        self.state.unbind(*self._binding(choice))
+
+    def _binding(self, choice: int) -> tuple[int, int, int]:
+        """The signature, the node and the devices of one pod of a choice."""
+        return int(self.choices.signature[choice]), int(self.choices.node[choice]), int(self.choices.devices[choice])
 
     def _options(self) -> list[int]:
         """The choices that pass now, the most promising last."""

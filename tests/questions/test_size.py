@@ -73,13 +73,14 @@ def test_allocatable_is_taken_as_given():
     assert types(size(pods("p", 4, memory="240954Mi"), [kind("x", 8, 1, "1007423Mi")])) == {"x": 1}
 
 
-@pytest.mark.parametrize(("replicas", "cpu", "nodes"), [(6, 4, 3), (48, 16, 3), (50, 4, 13)])
-def test_zone_and_host_spread_together_buy_no_node_for_each_replica(replicas, cpu, nodes):
+@pytest.mark.parametrize(("replicas", "cpu", "least", "most"), [(6, 4, 3, 3), (48, 16, 3, 3), (50, 4, 14, 15)])
+def test_zone_and_host_spread_together_buy_no_node_for_each_replica(replicas, cpu, least, most):
+    """50 replicas are 17, 17 and 16 to a zone, on 5, 5 and 4 nodes. A search with a gap takes all of its time."""
     rules = [spread("web", ZONE, minDomains=3), spread("web", HOST)]
     objects = pods("web", replicas, 1, spread=rules)
-    sized = size(objects, [kind("x", cpu, 1)], zones=ZONES)
+    sized = size(objects, [kind("x", cpu, 1)], zones=ZONES, time_limit=0.5)
     assert sized.fits
-    assert nodes <= sized.cost <= nodes + 2 * (replicas == 50)
+    assert sized.bound <= least <= sized.cost <= most
     assert set(sized.nodes["zone"]) == set(ZONES)
     assert faults(with_new_nodes(objects, sized), sized.to_dict()["placements"]) == []
 
