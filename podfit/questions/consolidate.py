@@ -135,7 +135,7 @@ def _found_saving(
         saving=in_units(found.saving),
         bound=in_units(found.most_saving),
         moves_bound=found.fewest_moves,
-        optimal=found.search.best.optimal,
+        optimal=found.optimal,
         pending_placed=len(problem.queue),
         pending_tried=found.pending_tried,
         kube={"placed": found.kube_placed, "wanted": found.kube_wanted},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, MovablePods, Problem
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.stages.moving import PACKING_WASTE, rearrange
+from podfit.solver.verify.replay import refused_steps
 
+_PLACING_SHARE = 0.15
 _SEARCH_SHARE = 0.9
 _MOST_LISTED = 150
 """Up to this many nodes that could be worth buying are all given to the search."""
@@ -43,6 +45,8 @@ class Consolidated:
     """What the kube policy places if the nodes simply go; None if the time ran out."""
     kube_wanted: int
     """The pods of the removed nodes, and the pending ones."""
+    unpinned_cost: int
+    """Of the cluster's nodes that no pinned pod or annotation holds."""
 
     @property
     def removed(self) -> Ints:
@@ -61,12 +65,31 @@ class Consolidated:
     @property
     def most_saving(self) -> int:
         """No plan saves more."""
+        if not self._searched_every_plan:
+            return self.unpinned_cost
         return self._removable_cost + self.search.best.bounds[0]
 
     @property
     def fewest_moves(self) -> int:
         """No plan that saves as much has fewer moves."""
-        return -self.search.best.bounds[1]
+        return -self.search.best.bounds[1] if self._searched_every_plan else 0
+
+    @property
+    def optimal(self) -> bool:
+        return self.saving >= self.most_saving and len(self.search.best.solution.steps) <= self.fewest_moves
+
+    @property
+    def _searched_every_plan(self) -> bool:
+        """False if the search had to keep a node that might go, or could not buy one that might serve.
+
+        Its bounds then say nothing of the plans that it was not shown.
+        """
+        problem = self.search.best.problem
+        prepared = self.search.prepared
+        # A DaemonSet pod that had to be placed keeps its node, though it would go with that node.
+        keeps_for_daemon = problem.fleet.removable[problem.target[problem.target != NOWHERE]].any()
+        withholds_node = problem.optional[prepared.targets(prepared.waiting_daemons)].any()
+        return self._removable_cost == self.unpinned_cost and not keeps_for_daemon and not withholds_node
 
     @property
     def _removable_cost(self) -> int:
@@ -93,18 +116,46 @@ def find_consolidation(
     plan = Bindings()
     pending_tried = True
     if len(prepared.queued):
-        placed = place_batch(prepared.problem, budget.part(0.15), prefer=None, seed=seed)
-        plan = placed.plan
-        pending_tried = placed.kube.finished or placed.optimal
+        plan, pending_tried = _place_pending(prepared, budget, seed)
+    contested = prepared.contested_daemons()
+    if len(contested) and (len(plan) < len(prepared.queued) or len(prepared.stuck_daemons)):
+        prepared = prepared.with_queued(contested)
+        plan, pending_tried = _place_pending(prepared, budget, seed)
+        prepared, plan = _with_admitted_daemons_charged(prepared, plan)
     setup = _Setup(prepared, np.array([pin is None for pin in pins], bool), pools, seed)
     search = setup.first_solution(cost, plan, budget, assumed)
     rearrange(search.best, budget.part(_SEARCH_SHARE))
 
     budget.report("the kube policy")
-    left_alone = _without_the_removed_nodes(search)
+    left_alone = _without_the_removed_nodes(search, contested)
     kube = sequential_pass(left_alone, budget.overtime(), seed)
     kube_placed = len(kube.plan) if kube.finished else None
-    return Consolidated(search, pins, holds, pending_tried, kube_placed, len(left_alone.queue))
+    return Consolidated(search, pins, holds, pending_tried, kube_placed, len(left_alone.queue), int(cost.sum()))
+
+
+def _place_pending(prepared: Prepared, budget: Budget, seed: int) -> tuple[Bindings, bool]:
+    """A plan on the cluster as it is, and whether there was time to offer each pod its nodes."""
+    placed = place_batch(prepared.problem, budget.part(_PLACING_SHARE), prefer=None, seed=seed)
+    return placed.plan, placed.kube.finished or placed.optimal
+
+
+def _with_admitted_daemons_charged(prepared: Prepared, plan: Bindings) -> tuple[Prepared, Bindings]:
+    """The cluster in which the plan's DaemonSet pods come first, and the rest of the plan, if that is still valid.
+
+    A charged pod goes with its node, whereas one that is in the queue must be placed and so keeps it.
+    """
+    pods = prepared.pods_of(plan)
+    is_daemon = prepared.encoding.is_queued_daemon[plan.signature]
+    still_queued = prepared.snapshot.queued_daemons.difference(prepared.names(pods[is_daemon]))
+    charged = Prepared(replace(prepared.snapshot, queued_daemons=still_queued))
+    rest = Bindings(charged.signature_of[pods], plan.node, plan.devices)[~is_daemon]
+    if (
+        not np.isin(np.append(prepared.daemon_pods, pods[is_daemon]), charged.daemon_pods).all()
+        or charged.problem.violation(rest)
+        or refused_steps(charged.problem.start, rest).any()
+    ):
+        return prepared, plan
+    return charged, rest
 
 
 def _holds(prepared: Prepared, pins: list[Pin | None]) -> dict[int, tuple[str, Pin]]:
@@ -117,17 +168,22 @@ def _holds(prepared: Prepared, pins: list[Pin | None]) -> dict[int, tuple[str, P
     return holds
 
 
-def _without_the_removed_nodes(search: SnapshotSearch) -> Problem:
-    """The pods that want a node if the plan's nodes are added and removed, and no pod is told where to go."""
+def _without_the_removed_nodes(search: SnapshotSearch, contested: Ints) -> Problem:
+    """The pods that want a node if the plan's nodes are added and removed, and no pod is told where to go.
+
+    The `contested` DaemonSet pods that the plan counts on wait in the queue too, as others may take their room.
+    """
     problem = search.best.problem
-    prepared = search.prepared
     kept = problem.kept_by(search.best.layout)
-    state = problem.now.copy()
+    daemons = np.intersect1d(contested, search.prepared.daemon_pods[kept[search.prepared.daemons.node]])
+    prepared = search.prepared.with_queued(daemons)
+    state = prepared.problem.start.copy()
     for pods in (prepared.bound, prepared.daemons):
         state.remove(pods[~kept[pods.node]])
     state.set_present(kept)
     homeless = (problem.initial.node == NOWHERE) | ~kept[problem.initial.node]
-    return Problem(state, prepared.signature_of[prepared.by_priority(np.sort(search.pods[homeless]))], problem.gangs)
+    pods = prepared.by_priority(np.union1d(search.pods[homeless], daemons))
+    return Problem(state, prepared.signature_of[pods], problem.gangs)
 
 
 @dataclass(frozen=True)
@@ -150,7 +206,7 @@ class _Setup:
                 search.offer(room.pods, room.best.layout, budget.overtime(2), thorough=True)
                 if search.best.is_feasible:
                     return search
-        pending = prepared.queued[prepared.problem.positions(plan)]
+        pending = prepared.pods_of(plan)
         search = self._search(cost, pending, budget)
         search.offer(pending, plan, budget.overtime(2), thorough=True)
         if search.best.is_feasible:
@@ -200,6 +256,7 @@ class _Setup:
             prepared.problem.gangs,
             fleet=fleet,
             movable=MovablePods(prepared.bound[unpinned]),
+            targets=prepared.targets_or_nowhere(pending),
             must_place_all=True,
         )
         goals = [

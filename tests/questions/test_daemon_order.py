@@ -104,6 +104,30 @@ def test_headroom_keeps_room_for_the_pod_of_higher_priority():
     assert [hosts.get(f"default/{name}") for name in ("big", "agent-a", "agent-b", "agent-c")] == ["b", "a", None, "c"]
 
 
+def test_consolidate_keeps_the_node_that_a_pod_of_higher_priority_takes():
+    answer = podfit.consolidate(outranked(), **SEARCH)
+    assert (answer.removable, answer.bound, answer.status, answer.proved_yes) == (["a", "c"], 2, "optimal", True)
+    assert answer.placements.rows() == [("default/big", "b")]
+    assert left_out(answer) == ["agent-b"]
+
+
+def test_consolidate_is_no_yes_if_kube_scheduler_would_strand_a_daemonset_pod():
+    wish = build.node_affinity(HOST, "In", "a", weight=100)
+    objects = [node("a"), node("b", 5), node("c", 1), *daemon_pods("agent", "abc", 1)]
+    objects += [pod("stays", 0, node="a"), pod("big", 4, priority=100, affinity=wish)]
+    answer = podfit.consolidate(objects, **SEARCH)
+    assert (answer.removable, answer.proved_yes) == (["c"], False)
+    assert (answer.kube_scheduler["placed"], answer.kube_scheduler["wanted"]) == (2, 3)
+
+
+def test_consolidate_keeps_room_for_a_daemonset_pod_that_needs_another_pod_first():
+    """One node holds the six web pods, but not beside its agent. Two do, and no bound may say otherwise."""
+    objects = [*nodes("n", 3, cpu=6, zone="x"), followed()[0], deployment("web", 6, cpu=1)]
+    answer = podfit.consolidate(podfit.load(*objects), **SEARCH)
+    assert left_out(answer) == []
+    assert answer.saving <= 1 <= answer.bound
+
+
 def test_a_fix_finds_room_for_both():
     objects = [*nodes("n", 2), daemon_set("agent", cpu=1), *pods("web", 4, 2, priority=100)]
     answer = podfit.place(objects, **SEARCH | {"time_limit": 10})
