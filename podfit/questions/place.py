@@ -157,9 +157,7 @@ class Plan(Answer):
         self.outcome = outcome
         self.policy = policy or "optimal"
         self.maximize = maximize
-        self.pods: Ints = np.concatenate(
-            [prepared.daemon_pods, prepared.queued[prepared.problem.positions(outcome.plan)]]
-        )
+        self.pods: Ints = np.concatenate([prepared.daemon_pods, prepared.pods_of(outcome.plan)])
         """The placed pods, as indices into the snapshot's. `bindings` says where they go."""
         self.bindings = Bindings.join([prepared.daemons, outcome.plan])
         unplaced = unplaced_table(prepared, outcome.plan, outcome.kube.refusals)

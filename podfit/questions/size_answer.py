@@ -106,7 +106,7 @@ class Sized(Answer):
         self._survive = survive
         self._new_nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
         self.bindings = Bindings.join([prepared.daemons, found.plan])
-        pods = np.concatenate([prepared.daemon_pods, prepared.queued[prepared.problem.positions(found.plan)]])
+        pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(found.plan)])
         self.placed = len(pods)
         self.wanted = len(pods) + len(found.unplaced)
         self.cost = found.cost_of(found.nodes)
