@@ -182,8 +182,8 @@ def _without_the_removed_nodes(search: SnapshotSearch, contested: Ints) -> Probl
         state.remove(pods[~kept[pods.node]])
     state.set_present(kept)
     homeless = (problem.initial.node == NOWHERE) | ~kept[problem.initial.node]
-    pods = prepared.by_priority(np.union1d(search.pods[homeless], daemons))
-    return Problem(state, prepared.signature_of[pods], problem.gangs)
+    queued = prepared.by_priority(np.union1d(search.pods[homeless], daemons))
+    return Problem(state, prepared.signature_of[queued], problem.gangs)
 
 
 @dataclass(frozen=True)
