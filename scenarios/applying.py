@@ -52,6 +52,8 @@ class NewPod(NamedTuple):
 class _RecordingAssembler(Assembler):
     """Keeps what each pod was made from."""
 
+    replaces_terminating_pods = False  # A simulation replaces them when their grace period ends.
+
     def __init__(self, inventory: Inventory, options: Options) -> None:
         super().__init__(inventory, options)
         self.made: dict[str, BuiltTemplate] = {}

@@ -55,6 +55,9 @@ def assemble(inventory: Inventory, options: Options) -> Assembly:
 class Assembler:
     """Does to an inventory what the controllers and the API server would. `run` gives the result, once."""
 
+    replaces_terminating_pods = True
+    """Whether a terminating pod that its controller waits for gives way to its pending replacement."""
+
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self.inventory = inventory
         self.options = options
@@ -137,6 +140,8 @@ class Assembler:
             if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
                 own = records[manifest.identity]
                 controller = Controller(autoscalers.sized(manifest, own), own, specs)
+                if self.replaces_terminating_pods:
+                    controller.replace_terminating_pods()
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))
@@ -183,8 +188,16 @@ class Assembler:
         return record.terminating and (self.options.release_terminating or not record.node)
 
     def _add_existing(self, record: PodRecord) -> None:
-        if record.terminating and self._is_gone(record):
-            return
+        if record.terminating:
+            is_gone = self._is_gone(record)
+            if record.awaits_replacement and record.draft not in self.owned:
+                if is_gone or self.replaces_terminating_pods:
+                    sentence = "The StatefulSet is not in the input, and is taken to replace its terminating pod {}."
+                    self.warnings.add(sentence, record.name)
+                    record = record.as_pending()
+                    self.created.append(record)
+            elif is_gone:
+                return
         if (controller := self.owned.get(record.draft)) is None:
             self._add(record, self.built.get(record.draft) or self.build(record, None, None, None), bool(record.node))
         elif member := self.members.get(record.name):

@@ -27,8 +27,9 @@ from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.ownership import stated_workload
 
 
-def _pending(record: PodRecord, name: str = "", draft: Draft | None = None) -> PodRecord:
-    return PodRecord(name or record.name, draft or record.draft, record.source, arrival=record.arrival)
+def _is_replica(record: PodRecord) -> bool:
+    """Whether a pod counts towards the size of a workload that is known only by its pods."""
+    return record.awaits_replacement or not (record.finished or record.terminating)
 
 
 def scale(inventory: Inventory, target: Target, replicas: int) -> None:
@@ -38,7 +39,7 @@ def scale(inventory: Inventory, target: Target, replicas: int) -> None:
     counted(replicas, str(target))
     if target.kind == "DaemonSet":
         raise InputError(f"{target}: a DaemonSet cannot be scaled: it has a pod on each eligible node")
-    live = [each for each in target.records if not each.finished and not each.terminating]
+    live = [each for each in target.records if _is_replica(each)]
     model = (live or target.records or [inventory.idle[target.key]])[-1]
     for record in sorted(live, key=lambda each: not each.node)[replicas:]:
         del inventory.entries[record.name]
@@ -51,7 +52,7 @@ def scale(inventory: Inventory, target: Target, replicas: int) -> None:
         draft = replace(draft, admitted=False)
     names = (f"{target.key}-{index}" for index in count(len(live) if target.kind == ROW else 0))
     for name in islice((name for name in names if name not in inventory.entries), max(0, replicas - len(live))):
-        inventory.entries[name] = _pending(model, name, draft)
+        inventory.entries[name] = model.as_pending(name, draft)
 
 
 def set_requests(inventory: Inventory, target: Target, change: RequestChange) -> None:
@@ -62,12 +63,12 @@ def set_requests(inventory: Inventory, target: Target, change: RequestChange) ->
         raise InputError(f"{target}: it has no roles")
     drafts: dict[Draft, Draft] = {}
     for record in target.records:
-        if record.finished or record.terminating:
+        if not _is_replica(record):
             continue
         if record.draft not in drafts:
             with located(str(target)):
                 drafts[record.draft] = with_changed_requests(record.draft, change)
-        changed = _pending(record, draft=drafts[record.draft])
+        changed = record.as_pending(draft=drafts[record.draft])
         is_daemon = target.kind == "DaemonSet"
         inventory.entries[record.name] = replace(changed, target=record.node or record.target) if is_daemon else changed
 
@@ -111,6 +112,7 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
     for name in gone:
         del inventory.nodes[name]
     fates = {pod.name: fate(pod.template, pod.terminating) for pod in snapshot.pods if pod.node in gone}
+    pending = {pod.name for pod in snapshot.pods if not pod.node}
     lost = []
     for record in list(inventory.pods()):
         if (record.node or record.target) not in gone:
@@ -118,10 +120,13 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
         if record.finished and stated_workload(record.draft):
             # Its Job still counts it as a completion.
             continue
+        if record.awaits_replacement and record.name in pending:
+            # It stands for its replacement, which never had the node.
+            continue
         # A pod that the snapshot lacks holds no room, as when its workload was scaled down.
         outcome = fates.get(record.name, Fate.GOES_WITH_NODE)
         if outcome is Fate.REPLACED:
-            inventory.entries[record.name] = _pending(record)
+            inventory.entries[record.name] = record.as_pending()
         else:
             del inventory.entries[record.name]
         if outcome is Fate.LOST:
@@ -135,7 +140,7 @@ def evict(inventory: Inventory, pods: Iterable[Pod]) -> None:
     for pod in pods:
         record = inventory.entries[pod.name]
         if isinstance(record, PodRecord) and fate(pod.template, pod.terminating) is Fate.REPLACED:
-            inventory.entries[pod.name] = _pending(record)
+            inventory.entries[pod.name] = record.as_pending()
         else:
             del inventory.entries[pod.name]
 

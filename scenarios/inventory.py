@@ -149,6 +149,16 @@ class PodRecord(Struct, frozen=True, gc=False):
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def awaits_replacement(self) -> bool:
+        """Whether it is a terminating pod of a StatefulSet, which creates the next only once this one is gone."""
+        owner = self.draft.owner
+        return self.terminating and not self.finished and owner is not None and owner.kind == "StatefulSet"
+
+    def as_pending(self, name: str = "", draft: Draft | None = None) -> PodRecord:
+        """A new pod like it that has no node, with another name or draft if one is given."""
+        return PodRecord(name or self.name, draft or self.draft, self.source, arrival=self.arrival)
+
 
 class NodeRecord(Struct, frozen=True, gc=False):
     node: Node

@@ -74,7 +74,7 @@ class ControllerManager:
         if key in self.objects:
             return self.replicated.part_of(key, new)
         replicas = self.replicated.inferred_part(key, new)
-        if new.pod.terminating or new.pod.phase == "Failed":
+        if (new.pod.terminating and not replicas.waits) or new.pod.phase == "Failed":
             return replicas
         if new.pod.phase != "Succeeded":
             replicas.change_size(1)

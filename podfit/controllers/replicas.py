@@ -80,6 +80,11 @@ class Replicas:
         """A pod is replaced by one with the same name."""
         return bool(self.part.name_label) if self.part else self.kind == "StatefulSet"
 
+    @property
+    def waits(self) -> bool:
+        """A terminating pod is not replaced until it is gone."""
+        return self.part.waits if self.part else self.kind == "StatefulSet"
+
     def free_ordinals(self) -> Iterator[int]:
         first = max(self.lowest_free_ordinal, self.part.first if self.part else 0)
         return (each for each in count(first) if each not in self.taken_ordinals)
@@ -96,8 +101,7 @@ class Replicas:
         return self.make_pod(ordinal, self.pod_name(ordinal))
 
     def add(self, pod: PodRun) -> None:
-        counts_while_terminating = self.part is not None and self.part.waits
-        if pod.ended_at is None and (counts_while_terminating or not pod.terminating):
+        if pod.ended_at is None and (self.waits or not pod.terminating):
             self.live[pod] = None
             self.starting[pod] = None
         else:

@@ -107,6 +107,22 @@ class Controller:
                 spec = with_requests(spec, change)
         return spec
 
+    def replace_terminating_pods(self) -> None:
+        """Skips to the moment when the terminating pods that it waits for are gone, so that it lacks their replacements.
+
+        Such a pod and its replacement never exist together, so only one of them may count. A terminating pod that gets
+        no replacement, as when the workload shrinks, still holds its room.
+        """
+        replaced: set[str] = set()
+        for part, members in self._of_part.items():
+            if part is not None and part.waits:
+                leaving = [each for each in members if each.record.terminating and not each.record.finished]
+                members[:] = [each for each in members if each.record.finished or not each.record.terminating]
+                wanted = [each.record.name for each in leaving if not part.name_label or _is_in_range(part, each)]
+                replaced.update(wanted[: self.missing(part)])
+        if replaced:
+            self.members = [each for each in self.members if each.record.name not in replaced]
+
     def missing(self, part: Part) -> int:
         """How many pods a part lacks."""
         records = [member.record for member in self._of_part.get(part, ())]
@@ -198,11 +214,16 @@ def _index(record: PodRecord, part: Part | None) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
+def _is_in_range(part: Part, member: Member) -> bool:
+    """Whether a pod has one of the ordinals that the part wants."""
+    return part.first <= (member.ordinal or 0) < part.first + part.count
+
+
 def _trimmed(part: Part, members: list[Member]) -> list[Member]:
     """Without the pods beyond a part's size: those of the highest indices, or else pending ones and then the last."""
     live = [each for each in members if not each.record.finished and not each.record.terminating]
     if part.name_label:
-        extra = [each for each in live if not part.first <= (each.ordinal or 0) < part.first + part.count]
+        extra = [each for each in live if not _is_in_range(part, each)]
     else:
         extra = sorted(live, key=lambda each: (each.ordinal or 0, not each.record.node))[part.count :]
     gone = {each.record.name for each in extra}

@@ -200,13 +200,26 @@ def test_finished_pods_hold_nothing_and_are_replaced():
     assert (bound(cluster), len(pending(cluster)), len(cluster.snapshot.finished)) == ([], 1, 1)
 
 
-def test_terminating_pods_hold_room_and_only_a_stateful_set_waits_for_them():
+def test_a_terminating_pod_holds_room_unless_its_replacement_waits_for_it():
     database = live(stateful_set("db", 1))
     leaving = owned_by(database, [live(pod("db-0", node="n", terminating=True))]) + running("web", 1, terminating=True)
     cluster = load(database, live(deployment("web", 1)), leaving, pod("unbound", terminating=True))
-    assert (bound(cluster), pending(cluster)) == (["db-0", "web-abc-0"], ["web-0"])
+    assert (bound(cluster), pending(cluster)) == (["web-abc-0"], ["db-0", "web-0"])
     released = cluster.with_options(release_terminating=True)
     assert (bound(released), pending(released)) == ([], ["db-0", "web-0"])
+
+
+def test_a_stateful_set_that_shrinks_replaces_only_the_terminating_pods_that_it_still_wants():
+    database = live(stateful_set("db", 2))
+    pods = owned_by(database, [live(pod(f"db-{index}", node="n", terminating=index != 1)) for index in range(3)])
+    cluster = load(database, pods)
+    assert (bound(cluster), pending(cluster)) == (["db-1", "db-2"], ["db-0"])
+
+
+def test_a_job_that_waits_for_its_terminating_pod_has_one_pending_replacement():
+    work = live(with_spec(job("work", 1), podReplacementPolicy="Failed"))
+    cluster = load(work, owned_by(work, [live(pod("work-x", node="n", terminating=True))]))
+    assert (bound(cluster), len(pending(cluster))) == ([], 1)
 
 
 def test_a_stateful_set_fills_the_gap_in_its_ordinals():
