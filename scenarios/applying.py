@@ -17,7 +17,7 @@ from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manife
 from podfit.scenarios.kinds import api, selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
-from podfit.scenarios.kinds.profiles import Profiles
+from podfit.scenarios.reports import queue_quotas
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
@@ -63,22 +63,6 @@ class _RecordingAssembler(Assembler):
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
         keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)
         return tuple(self.implied[key] for key in keys if key in self.implied)
-
-    def caveats_with(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
-        """After `run`: the caveats of the `scheduled` ones, had all of the `pods` been in the input too."""
-        self.pods = [new.pod for new in pods]
-        self.queued = [(new.pod, new.built) for new in pods if new.built.queue]
-        for new in pods:
-            if new.pod.template.claims:
-                self.builder.storage.claims_of(new.built.draft, new.pod.name)
-        namespaces = {new.built.draft.namespace for new in pods}
-        pod_caveats = self._pod_caveats(Profiles(self.inventory.profiles, self.manifests), namespaces)
-        found = list(self._queue_caveats())
-        for new in {id(new.built.template): new for new in scheduled}.values():
-            found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
-            if new.built.admitted.missing_priority_class:
-                found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
-        return found
 
     def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         self.made[record.name] = built
@@ -280,11 +264,21 @@ class ObjectStore:
 
     def caveats_of(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
         """The caveats of those of the `pods` that were `scheduled`, whichever batch brought what bears on them."""
-        assembler = _RecordingAssembler(self._so_far, self.options)
+        assembler = Assembler(self._so_far, self.options)
         declared = assembler.run().snapshot.gangs
         assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
         assembler.gangs.with_topology |= self._gangs_with_topology
-        return assembler.caveats_with(pods, scheduled)
+        for new in pods:
+            if new.pod.template.claims:
+                assembler.builder.storage.claims_of(new.built.draft, new.pod.name)
+        pod_caveats = assembler.pod_caveats([new.pod for new in pods], {new.built.draft.namespace for new in pods})
+        queued = [(new.pod, new.built) for new in pods if new.built.queue]
+        found = list(queue_quotas(assembler.builder.queues, queued))
+        for new in {id(new.built.template): new for new in scheduled}.values():
+            found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
+            if new.built.admitted.missing_priority_class:
+                found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
+        return found
 
     def _assemble(self, batch: Inventory, changed: set[_Category]) -> AppliedObjects:
         """`changed` are the categories in which objects come or go."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -15,7 +15,7 @@ from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import GPU, PODS, ZONE, NodeTerm, Requirement
+from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
 from podfit.scenarios import reports
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
@@ -122,6 +122,10 @@ class Assembler:
     @cached_property
     def node_table(self) -> NodeTable:
         return NodeTable(list(self.nodes.values()))
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        return Profiles(self.inventory.profiles, self.manifests)
 
     def _start_controllers(self) -> None:
         workload_of = {draft: top.identity for draft in self.drafts if (top := self.ownership.of_pod(draft))}
@@ -333,23 +337,10 @@ class Assembler:
         if refused:
             self.pods = [pod for pod in self.pods if pod.name not in refused]
 
-    def _queue_caveats(self) -> Iterator[Caveat]:
-        """One for each of Kueue's queues that has pending pods, and more pods in all than it is sure to admit."""
-        queues = self.builder.queues
-        demand: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        waiting = set()
-        for pod, built in self.queued:
-            if name := queues.cluster_queue(built.draft.namespace, built.queue):
-                demand[name].update({PODS: 1, **dict(built.admitted.spec.requests)})
-                if not pod.node:
-                    waiting.add(name)
-        for name in sorted(waiting):
-            if not queues.surely_admits(name, demand[name]):
-                yield caveat("queue-quota", name)
-
-    def _pod_caveats(self, profiles: Profiles, namespaces: set[str]) -> PodCaveats:
+    def pod_caveats(self, pods: Sequence[Pod], namespaces: set[str]) -> PodCaveats:
+        """What gives a template its caveats, in this cluster with those pods and with those namespaces in use."""
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
-        by_claim = self.builder.storage.caveats_in_cluster(self.pods, several_zones=len(zones) > 1)
+        by_claim = self.builder.storage.caveats_in_cluster(pods, several_zones=len(zones) > 1)
         by_gang = defaultdict(list)
         for name in self.gangs.with_topology:
             by_gang[name].append(caveat("gang-topology", name))
@@ -357,7 +348,7 @@ class Assembler:
             by_gang[name].append(caveat("pod-group-missing", name))
         declared = {each.name for each in self.manifests if each.identity[:2] == ("", "Namespace")}
         return PodCaveats(
-            self.inventory, self.nodes.values(), profiles, by_claim, by_gang, sorted(namespaces - declared)
+            self.inventory, self.nodes.values(), self.profiles, by_claim, by_gang, sorted(namespaces - declared)
         )
 
     def _snapshot(self) -> Snapshot:
@@ -366,20 +357,19 @@ class Assembler:
         gangs = self.gangs.finish(self.pods, self.finished)
         gangs.update((each.name, each) for each in self.inventory.gangs_of_copies)
         storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
-        profiles = Profiles(self.inventory.profiles, self.manifests)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)
         reports.hostnames(pending, self.inventory.nodes, warnings)
         reports.refusals(self.refused, warnings)
-        reports.schedulers(profiles, pending, warnings)
+        reports.schedulers(self.profiles, pending, warnings)
         storage.report((built.template for built, _ in pending), warnings)
         caveats = self.caveats + report_unknown(self.manifests, self.ownership.parents, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
-        caveats += self._queue_caveats()
+        caveats += reports.queue_quotas(self.builder.queues, self.queued)
         if not (self.drafts or self.controllers or self.inventory.idle):
             caveats.append(caveat("no-workloads"))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
-        pod_caveats = self._pod_caveats(profiles, used)
+        pod_caveats = self.pod_caveats(self.pods, used)
         return Snapshot(
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),
@@ -391,7 +381,7 @@ class Assembler:
             selections.namespaces(self.manifests, used),
             selections.services(self.manifests),
             selections.budgets(self.manifests),
-            profiles.all(),
+            self.profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
             tuple(merged(caveats)),
         )

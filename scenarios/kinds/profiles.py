@@ -19,6 +19,7 @@ from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 
 SCORERS = dict(DEFAULT_WEIGHTS)
+_DEFAULT_PROFILE = ConfiguredProfile(Profile())
 _KNOWN = {
     *FILTERS,
     *SCORERS,
@@ -125,7 +126,7 @@ class Profiles:
     def __init__(self, chosen: Sequence[ConfiguredProfile], manifests: Iterable[Manifest]) -> None:
         self._chosen = bool(chosen)
         self.given = {each.profile.name: each for each in chosen} or read_profiles(manifests)
-        self._all = self.given if chosen else {DEFAULT_SCHEDULER: ConfiguredProfile(Profile())} | self.given
+        self._all = self.given if chosen else {DEFAULT_SCHEDULER: _DEFAULT_PROFILE} | self.given
 
     def of(self, scheduler_name: str) -> ConfiguredProfile:
         """The first profile serves the schedulers that have none."""
