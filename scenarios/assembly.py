@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template
+from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
 from podfit.scenarios import reports
@@ -292,6 +292,8 @@ class Assembler:
     def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
         if not built.admitted.refusal:
             self.daemon_sets.append(built.template)
+        if any(each.id == "numeric-tolerations" for each in built.admitted.caveats):
+            self.caveats.append(caveat("daemon-set-tolerations", workload_name(built.template)))
         for pod in daemon_pods(built.template, self.node_table, covered):
             name = pod.name
             while name in self:

@@ -117,7 +117,7 @@ class Admission:
         refusals = []
         overhead = amounts(spec.overhead, "overhead")
         node_selector = spec.node_selector
-        tolerations = podspec.tolerations(spec.tolerations)
+        given_tolerations = spec.tolerations
         ranges = [] if done else self.ranges.get(namespace, [])
         needs = _with_defaults(stated, ranges)
         if len(ranges) > 1 and needs != _with_defaults(stated, reversed(ranges)):
@@ -130,9 +130,13 @@ class Admission:
                 if any(node_selector.get(key, value) != value for key, value in extra.items()):
                     refusals.append(f"its nodeSelector conflicts with RuntimeClass {spec.runtime_class_name}")
                 node_selector = extra | node_selector
-                tolerations += podspec.tolerations(runtime.scheduling.tolerations)
+                given_tolerations += runtime.scheduling.tolerations
             elif spec.runtime_class_name not in _PLAIN_RUNTIMES:
                 caveats.append(caveat("runtime-class-missing", spec.runtime_class_name))
+
+        tolerations = podspec.tolerations(given_tolerations)
+        if len(tolerations) < len(given_tolerations):
+            caveats.append(caveat("numeric-tolerations", *podspec.numeric_tolerations(given_tolerations)))
 
         class_name = spec.priority_class_name or ("" if done or spec.priority is not None else self.default_class)
         priority_class = self.priorities.get(class_name)

@@ -155,6 +155,7 @@ class Placement(Closed):
         found = {
             "workloadAffinity": self.workload_affinity,
             "overflowAffinities": any(term.overflow_affinities for term in self.cluster_affinities),
+            "clusterTolerations with Gt or Lt": podspec.numeric_tolerations(self.cluster_tolerations),
             "spreadByLabel": any(each.spread_by_label for each in self.spread_constraints),
         }
         return [name for name, given in found.items() if given]

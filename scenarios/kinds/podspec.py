@@ -18,6 +18,8 @@ from podfit.encoding.spec import (
 )
 from podfit.scenarios.kinds import api
 
+_NUMERIC_OPERATORS = ("Gt", "Lt")
+
 
 def pairs(mapping: Mapping[str, str]) -> Labels:
     return tuple(sorted(mapping.items()))
@@ -87,12 +89,17 @@ def spread(constraints: Sequence[api.SpreadConstraint]) -> tuple[SpreadConstrain
 
 
 def tolerations(given: Iterable[api.Toleration]) -> tuple[Toleration, ...]:
-    """Those with the numeric operators of later releases tolerate nothing, as in kube-scheduler 1.34."""
+    """All but the `numeric_tolerations`."""
     return tuple(
         Toleration(each.key, "Exists" if each.operator == "Exists" else "Equal", each.value, each.effect)
         for each in given
-        if each.operator not in ("Gt", "Lt")
+        if each.operator not in _NUMERIC_OPERATORS
     )
+
+
+def numeric_tolerations(given: Iterable[api.Toleration]) -> list[str]:
+    """As text, those with an operator that came after Kubernetes 1.34 and is not modelled."""
+    return [f"{each.key} {each.operator} {each.value}" for each in given if each.operator in _NUMERIC_OPERATORS]
 
 
 def host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:

@@ -20,6 +20,7 @@ from tests.builders import (
     as_list,
     bound_claim,
     claim,
+    daemon_set,
     deployment,
     live,
     namespace,
@@ -352,3 +353,14 @@ def test_a_link_to_a_folder_elsewhere_is_not_passed_over_in_silence(tmp_path):
     assert not ids(load(tmp_path / "deploy"))
     (tmp_path / "deploy/base").symlink_to(saved(tmp_path, "base/pods.csv", "name,cpu\napi,1\n").parent)
     assert ids(load(tmp_path / "deploy")) == {"files-passed-over"}
+
+
+@pytest.mark.parametrize("operator", ["Gt", "Lt"])
+def test_a_toleration_that_compares_numbers_may_open_a_node(operator):
+    tainted = node("n", cpu=4)
+    tainted["spec"] = {"taints": [{"key": "sla", "value": "950", "effect": "NoSchedule"}]}
+    tolerations = [{"key": "sla", "operator": operator, "value": "900"}]
+    plan = podfit.place(load(tainted, pod("p", tolerations=tolerations)))
+    assert (plan.fits, plan.caveats["id"].to_list()) == (None, ["numeric-tolerations"])
+    assert podfit.place(load(ROOMY, pod("p", tolerations=tolerations))).fits is True
+    assert ids(load(tainted, daemon_set("agent", tolerations=tolerations))) == {"daemon-set-tolerations"}
