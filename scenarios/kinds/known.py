@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from difflib import get_close_matches
+from functools import lru_cache
 
 from msgspec import Raw
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.decoding import Document, suggestion
+from podfit.scenarios.formats.decoding import Document
 
 BUILT_IN = {
     **dict.fromkeys(("Pod", "Node", "Namespace", "Service", "ReplicationController", "LimitRange"), ""),
@@ -23,7 +25,11 @@ BUILT_IN = {
 """The API group of each built-in kind that podfit reads."""
 SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
 
-_BY_LOWER_CASE = {kind.lower(): kind for kind in BUILT_IN}
+_OTHER_KINDS_OF_PLAIN_GROUPS = (
+    *("ConfigMap", "Binding", "Status", "Eviction", "Scale", "NetworkPolicy", "Config"),
+    *("DeploymentConfig", "BuildConfig", "Template", "Route", "Role", "RoleBinding"),
+)
+"""With `BUILT_IN` and `_IGNORED_KINDS`, the real kinds whose group has no dot: Kubernetes', then OpenShift's old ones."""
 _CLUSTER_SCOPED = {
     ("", "Namespace"),
     ("", "PersistentVolume"),
@@ -75,15 +81,34 @@ def group_of(version: str, kind: str) -> str:
             raise InputError("apiVersion: missing")
         return BUILT_IN[kind]
     group = version.rpartition("/")[0]
-    if BUILT_IN.get(kind) == group or "." in group:
+    if BUILT_IN.get(kind) == group:
         return group
     if BUILT_IN.get(kind) == "apps" and group == "extensions":
         return "apps"
-    if kind in BUILT_IN:
+    if kind in BUILT_IN and ("." not in group or group.endswith(".k8s.io")):
         raise InputError(f"apiVersion: a {kind} belongs to {BUILT_IN[kind] or 'the core group, v1'}, not {version!r}")
-    if kind.lower() in _BY_LOWER_CASE or kind.lower().removesuffix("s") in _BY_LOWER_CASE:
-        raise InputError(f"kind: unknown kind {kind!r}{suggestion(kind.capitalize(), BUILT_IN)}")
+    if meant := _misspelt_from(group, kind):
+        raise InputError(f"kind: unknown kind {kind[:80]!r}; did you mean {meant!r}?")
     return group
+
+
+@lru_cache(maxsize=1024)
+def _misspelt_from(group: str, kind: str) -> str:
+    """The built-in kind that this one is a slip for, if any.
+
+    The group of a custom resource must have a dot. So in a group with none, a loose likeness to a real kind is enough.
+    """
+    if "." in group:
+        real = [name for name, its_group in BUILT_IN.items() if its_group == group]
+        likeness = 0.85
+    else:
+        real = [*BUILT_IN, *_OTHER_KINDS_OF_PLAIN_GROUPS, *(name for _, name in _IGNORED_KINDS)]
+        likeness = 0.6
+    if kind in real:
+        return ""
+    by_lower_case = {name.lower(): name for name in real}
+    close = get_close_matches(kind[:80].lower(), by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[close[0]] if close else ""
 
 
 def is_ignored(group: str, kind: str, data: bytes | Raw) -> bool:

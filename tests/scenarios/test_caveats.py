@@ -364,3 +364,27 @@ def test_a_toleration_that_compares_numbers_may_open_a_node(operator):
     assert (plan.fits, plan.caveats["id"].to_list()) == (None, ["numeric-tolerations"])
     assert podfit.place(load(ROOMY, pod("p", tolerations=tolerations))).fits is True
     assert ids(load(tainted, daemon_set("agent", tolerations=tolerations))) == {"daemon-set-tolerations"}
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "message"),
+    [
+        ("v1", "Node.", "did you mean 'Node'"),
+        ("v1", "Pdo", "did you mean 'Pod'"),
+        ("apps/v1", "Deploymnet", "did you mean 'Deployment'"),
+        ("policy/v1", "PodDisruptionBuget", "did you mean 'PodDisruptionBudget'"),
+        ("scheduling.k8s.io/v1", "PriorityClas", "did you mean 'PriorityClass'"),
+        ("autoscaling.k8s.io/v2", "HorizontalPodAutoscaler", "belongs to autoscaling"),
+    ],
+)
+def test_a_misspelt_built_in_kind_is_refused(version, kind, message):
+    with pytest.raises(podfit.InputError, match=message):
+        load(ROOMY, {"apiVersion": version, "kind": kind, "metadata": {"name": "x"}})
+
+
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [("v1", "Secret"), ("v1", "Route"), ("storage.k8s.io/v1", "CSIDriver"), ("longhorn.io/v1beta2", "Node")],
+)
+def test_a_real_kind_is_not_taken_for_a_slip(version, kind):
+    assert podfit.place(load(ROOMY, WEB, {"apiVersion": version, "kind": kind, "metadata": {"name": "x"}})).fits
