@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 
 from podfit.claims import Claims, Findings
@@ -15,6 +14,7 @@ from podfit.output.report import write_report
 from podfit.output.tables import Section, Table
 from podfit.output.text import as_text
 from podfit.plots.catalogue import Plottable
+from podfit.scenarios.formats.documents import user_path
 
 if TYPE_CHECKING:
     import polars as pl
@@ -203,7 +203,7 @@ class Answer(Plottable, ABC):
 
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
         """Write the placements as Kubernetes Bindings (.yaml, .json), or a table (.csv, .parquet)."""
-        export(self, Path(path), table, overwrite)
+        export(self, user_path(path), table, overwrite)
 
     def exported_objects(self) -> list[dict[str, Any]]:
         """What `export` writes as .yaml or .json."""
@@ -214,7 +214,7 @@ class Answer(Plottable, ABC):
 
         The keywords, such as `cluster="prod, 3 May"`, are listed under "What was asked".
         """
-        write_report(self, Path(path), asked)
+        write_report(self, user_path(path), asked)
 
     def describe(self, warnings: bool = True) -> str:
         """The verdict, the summary and the caveats as text; then the warnings, unless `warnings` is false."""

@@ -12,7 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.documents import STDIN, read_bytes, source_name
+from podfit.scenarios.formats.documents import STDIN, read_bytes, source_name, user_path
 from podfit.scenarios.formats.folders import list_folder
 from podfit.scenarios.formats.in_memory import InMemoryFile
 
@@ -78,7 +78,7 @@ class InputCache:
     def _read(self, source: FileReference, base: Path) -> InMemoryFile:
         if source.name == STDIN:
             return InMemoryFile(source_name(STDIN), self._digest(STDIN), STDIN)
-        path = base / (source.path or source.name)
+        path = user_path(source.path or source.name, base)
         root = os.path.realpath(path.parent if source.path else base)
 
         def file(name: str, where: Path) -> InMemoryFile:

@@ -56,6 +56,8 @@ def find_scenarios(sources: Iterable[Any], warnings: list[str]) -> list[Scenario
     """Each file once, in the order given, and in a folder by name."""
     found: dict[object, ScenarioSource] = {}
     for number, source in enumerate(flattened(sources)):
+        if isinstance(source, str | os.PathLike):
+            source = os.path.expanduser(source)
         if isinstance(source, Mapping):
             found[number] = ScenarioSource(source, f"scenario-{len(found) + 1}")
         elif not isinstance(source, str | os.PathLike):

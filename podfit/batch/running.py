@@ -26,6 +26,7 @@ from podfit.output.files import disk_errors
 from podfit.output.progress import BatchProgress
 from podfit.output.tables import Table
 from podfit.scenarios.files.scenario import Inputs
+from podfit.scenarios.formats.documents import user_path
 from podfit.searching import Surroundings, surroundings
 from podfit.version import VERSION
 
@@ -82,7 +83,7 @@ def run(
     runs = plan_runs(find_scenarios(scenarios, warnings), overrides, input_cache)
 
     temporary = tempfile.TemporaryDirectory(prefix="podfit-") if out is None else None
-    path = Path(os.path.abspath(temporary.name if temporary else out or ""))
+    path = Path(os.path.abspath(temporary.name if temporary else user_path(out or "")))
     for source in input_cache.folders:
         if Path(os.path.realpath(path), RUNS).is_relative_to(source):
             raise InputError(f"out: results would go into {source}, which a scenario reads; choose another folder")
@@ -154,7 +155,7 @@ def load_results(out: str | os.PathLike[str]) -> Batch:
     """
     import polars as pl
 
-    path = Path(os.path.abspath(out))
+    path = Path(os.path.abspath(user_path(out)))
     with disk_errors(path):
         if (marker := read_marker(path)) is None:
             raise InputError(f"{out}: not a folder of results: it has no {MARKER}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -76,7 +77,8 @@ class QuestionCommand(click.Command):
         ctx.exit(delivery.deliver(answer, asked))
 
     def _input_paths(self, ctx: click.Context) -> list[str]:
-        return _values(ctx, [*self._arguments, *(each for each in self.params if isinstance(each, InputOption))])
+        options = [each for each in self.params if isinstance(each, InputOption)]
+        return [os.path.expanduser(path) for path in _values(ctx, [*self._arguments, *options])]
 
     def _load_cluster(self, ctx: click.Context) -> Cluster:
         options = _given(ctx, self._loading)

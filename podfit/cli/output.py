@@ -15,6 +15,7 @@ from podfit.answer import Answer
 from podfit.encoding.errors import InputError
 from podfit.output import export, report
 from podfit.output.text import printable
+from podfit.scenarios.formats.documents import user_path
 
 
 def delivery_options() -> list[click.Option]:
@@ -24,12 +25,12 @@ def delivery_options() -> list[click.Option]:
         click.Option(["--check"], is_flag=True, help="Exit with 1 unless the answer is a proved yes."),
         click.Option(
             ["--export"],
-            type=Path,
+            type=user_path,
             metavar="FILE",
             help="Also write Bindings (.yaml, .json) or a table (.csv, .parquet).",
         ),
         click.Option(["--table"], metavar="NAME", help="The table to export, by its JSON key."),
-        click.Option(["--report"], type=Path, metavar="FILE.html", help="Also write one offline page with figures."),
+        click.Option(["--report"], type=user_path, metavar="FILE.html", help="Also write one offline page with figures."),
     ]
 
 

@@ -68,7 +68,6 @@ def bindings(answer: AnswerData) -> list[dict[str, Any]]:
 
 
 def export(answer: Exportable, path: Path, table: str | None = None, overwrite: bool = False) -> None:
-    path = path.expanduser()
     check_target(path, list(files_read))
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")

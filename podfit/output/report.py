@@ -83,7 +83,6 @@ def check_target(path: Path) -> None:
 
 
 def write_report(answer: AnswerText, path: Path, asked: Mapping[str, object]) -> None:
-    path = path.expanduser()
     check_target(path)
     write_whole(path, page(answer, asked).encode(), "report")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
@@ -12,7 +11,7 @@ from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.files.what_ifs import changed
-from podfit.scenarios.formats.documents import STDIN
+from podfit.scenarios.formats.documents import STDIN, user_path
 
 if TYPE_CHECKING:
     from podfit.answer import Answer
@@ -33,7 +32,7 @@ def on_disk(inputs: Inputs, base: str | os.PathLike[str]) -> Inputs:
     def found(source: FileReference | ObjectReference) -> Any:
         if isinstance(source, ObjectReference):
             return source.value
-        return source.name if source.name == STDIN else Path(base, source.path or source.name)
+        return source.name if source.name == STDIN else user_path(source.path or source.name, base)
 
     return inputs.replaced(FileReference | ObjectReference, found)
 

@@ -36,6 +36,8 @@ def _also_for_scenarios(function: F) -> F:
 
     @wraps(function)
     def dispatch(scenario: Source, **options: Any) -> Simulation:
+        if isinstance(scenario, str | os.PathLike):
+            scenario = os.path.expanduser(scenario)
         if _is_scenario(scenario):
             return _simulate_scenario(scenario, options)
         return function(scenario, **options)

@@ -20,7 +20,7 @@ from podfit.output.files import write_whole
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
-from podfit.scenarios.formats.documents import json_errors
+from podfit.scenarios.formats.documents import json_errors, user_path
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
 from podfit.scenarios.formats.objects import UNREAD
 from podfit.scenarios.unlisted import caveats_of_unlisted
@@ -57,7 +57,7 @@ def snapshot(
         The ids of caveats to accept, so that they no longer stand against the answer.
     """
     assumed = assumed_ids(assume)
-    path = Path(out)
+    path = user_path(out)
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
     items = [item for resource in RESOURCES if resource.name in _ESSENTIAL for item in _read(resource, context)]

@@ -19,7 +19,7 @@ from podfit.scenarios.files.keys import by_python_name, within
 from podfit.scenarios.files.references import SOURCES_SCHEMA, read_sources
 from podfit.scenarios.files.values import NormalisedBy
 from podfit.scenarios.formats.decoding import located, suggestion
-from podfit.scenarios.formats.documents import STDIN
+from podfit.scenarios.formats.documents import STDIN, user_path
 from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.sources import Source, SourceReader, flattened
 from podfit.scenarios.inventory import Inventory
@@ -94,7 +94,7 @@ def instant(value: object, field: str) -> float:
 def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
     """The sources, with their paths taken from a folder."""
     return [
-        Path(base, each)
+        user_path(each, base)
         if isinstance(each, str | os.PathLike) and not isinstance(each, InMemoryFile) and each != STDIN
         else each
         for each in flattened([sources])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,11 @@ _LOOKS_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)').match
 
 def source_name(path: str | PathLike[str]) -> str:
     return "standard input" if path == STDIN else str(path)
+
+
+def user_path(path: str | PathLike[str], base: str | PathLike[str] = ".") -> Path:
+    """A path that a user gave: `~` is their home folder, and any other relative path starts from `base`."""
+    return Path(os.path.expanduser(base), os.path.expanduser(path))
 
 
 files_read: set[Path] = set()

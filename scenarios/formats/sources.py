@@ -25,6 +25,7 @@ from podfit.scenarios.formats.documents import (
     read_bytes,
     source_name,
     to_utf8,
+    user_path,
 )
 from podfit.scenarios.formats.folders import (
     MANIFEST_SUFFIXES,
@@ -82,6 +83,13 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
     return sheets.from_text(data.decode(), name, lambda title: column_of(title) is not None, _is_numeric)
 
 
+def _with_home(path: Source) -> Source:
+    """A path that starts with `~` in full. Any other stays as it was given, for messages."""
+    if isinstance(path, InMemoryFile) or not os.fspath(path).startswith("~"):
+        return path
+    return user_path(path)
+
+
 def _content(path: Source) -> bytes:
     return path.data if isinstance(path, InMemoryFile) else read_bytes(path)
 
@@ -96,6 +104,7 @@ def _identity(path: Source) -> str:
 def read_sheet(source: Source) -> Sheet:
     """One table, from a path, a frame or a list of dicts."""
     if isinstance(source, str | os.PathLike):
+        source = _with_home(source)
         with located(source_name(source)):
             if (sheet := _sheet(source, _content(source), expected=True)) is None:
                 raise InputError("expected a table in CSV, TSV or Parquet")
@@ -136,7 +145,7 @@ class SourceReader:
                 continue
             for source in group:
                 if isinstance(source, str | os.PathLike):
-                    self._read_path(source, table)
+                    self._read_path(_with_home(source), table)
                 elif sheets.is_frame(source):
                     self.tables.read(read_sheet(source), table)
                 elif isinstance(source, Mapping):
@@ -149,12 +158,11 @@ class SourceReader:
                     )
 
     def _read_dict(self, document: Mapping[str, Any]) -> None:
-        try:
-            with json_errors("input"):
-                data = msgspec.json.encode(document, enc_hook=_plain_value)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"input: {error}".replace("input: input:", "input:")) from None
         with json_errors("input"):
+            try:
+                data = msgspec.json.encode(document, enc_hook=_plain_value)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise InputError(f"input: {error}") from None
             self.objects.read(data, "input")
 
     def _read_path(self, path: Source, table: TableKind | None) -> None:

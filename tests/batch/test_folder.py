@@ -178,3 +178,16 @@ def test_runs_that_may_be_judged_differently_have_different_hashes(keys):
     changes = [{}, {"policy": "optimal"}, {"assume": "no-workloads"}]
     assert len({hash_of(keys | change) for change in changes}) == len(changes)
     assert hash_of(keys | {"assume": []}) == hash_of(keys)
+
+
+def test_a_path_may_start_at_the_home_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cluster_files(tmp_path / "cluster")
+    (tmp_path / "catalog.csv").write_text("name,cpu,memory,price\nbig,8,8Gi,1\n")
+    assert podfit.place("~/cluster").placed == 3
+    assert podfit.size("~/cluster/web.yaml", "~/catalog.csv").cost == 1
+    assert podfit.simulate("~/cluster").bound_pods == 3
+    saved(tmp_path, "later", question="simulate", files="~/cluster")
+    assert podfit.simulate("~/later.yaml").bound_pods == 3
+    assert run("~/later.yaml", out="~/results").out == tmp_path / "results"
+    assert podfit.load_results("~/results").runs["bound_pods"].to_list() == [3]
