@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from podfit.arguments import seconds_of, whole_number
 from podfit.batch import dispatch
@@ -29,6 +29,9 @@ from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.formats.documents import user_path
 from podfit.searching import Surroundings, surroundings
 from podfit.version import VERSION
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def run(
@@ -161,9 +164,20 @@ def load_results(out: str | os.PathLike[str]) -> Batch:
             raise InputError(f"{out}: not a folder of results: it has no {MARKER}")
         if (written := own_summary(path, marker)) is None:
             raise InputError(f"{out}: its batch did not finish; run it again, and it goes on where it stopped")
-        frame = pl.read_parquet(path / SUMMARY, glob=False)
+        frame = _with_bound_pods(pl.read_parquet(path / SUMMARY, glob=False))
     schema: dict[str, Any] = {
         name: list[str] if kind.is_nested() else kind.to_python() for name, kind in frame.schema.items()
     }
     table = Table(schema, [column.to_list() for column in frame])
     return Batch(table, written.swept, path, warnings=written.warnings)
+
+
+def _with_bound_pods(summary: pl.DataFrame) -> pl.DataFrame:
+    """Release 0.1 stored a simulation's `bound_pods` as `bound`. Such a summary gains the column, and loses none."""
+    import polars as pl
+
+    is_old_simulation = (pl.col("question") == "simulate") & pl.col("version").str.starts_with("0.1.")
+    if "bound" not in summary.columns or summary.filter(is_old_simulation).is_empty():
+        return summary
+    of_others = pl.col("bound_pods") if "bound_pods" in summary.columns else None
+    return summary.with_columns(bound_pods=pl.when(is_old_simulation).then("bound").otherwise(of_others).cast(pl.Int64))

@@ -54,6 +54,11 @@ def read_expectations(given: object, question: str) -> list[Expectation]:
     if not isinstance(given, Mapping):
         refuse(given, "a mapping such as {fits: true}")
     expectations = [each for name, value in given.items() for each in _read(str(name), value)]
+    if question == "simulate":
+        # In version 1 of the format, `bound` counts a simulation's pods that got a node. A simulation has no other.
+        expectations = [
+            each._replace(figure="bound_pods") if python_name(each.figure) == "bound" else each for each in expectations
+        ]
     if (
         question == "size"
         and expectations

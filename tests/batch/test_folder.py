@@ -191,3 +191,17 @@ def test_a_path_may_start_at_the_home_folder(run, tmp_path, monkeypatch):
     assert podfit.simulate("~/later.yaml").bound_pods == 3
     assert run("~/later.yaml", out="~/results").out == tmp_path / "results"
     assert podfit.load_results("~/results").runs["bound_pods"].to_list() == [3]
+
+
+@pytest.mark.parametrize(("expected", "passed"), [(3, True), ({"min": 4}, False)])
+def test_bound_in_a_simulations_scenario_is_the_pods_that_got_a_node(run, expected, passed):
+    scenario = inline(question="simulate", expect={"bound": expected})
+    assert run(scenario).runs["passed"].to_list() == [passed]
+    assert (podfit.simulate(scenario).unmet == []) is passed
+
+
+def test_a_simulation_that_release_0_1_stored_has_bound_pods():
+    old = podfit.load_results(Path(__file__).parent / "stored/0.1-simulate/results")
+    assert old.runs.select("scale.web", "bound", "bound_pods").rows() == [(3, 3, 3), (12, 8, 8)]
+    for figure in ("bound", "bound_pods"):
+        assert list(old.plot("sweep", y=figure).lines[0].get_ydata()) == [3, 8]
