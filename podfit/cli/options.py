@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from numbers import Integral, Real
 from types import UnionType
-from typing import Any, Literal, SupportsFloat, SupportsIndex, Union, get_args, get_origin
+from typing import Any, Literal, SupportsFloat, SupportsIndex, Union, get_args, get_origin, get_type_hints
 
 import click
 
-from podfit.questions.parameters import DocumentedParameter, parameters_of, type_of
+from podfit.questions.parameters import DocumentedParameter, parameters_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.quantity import Quantity
 
@@ -40,6 +40,10 @@ class _InputFiles:
     """Stands for the alias `Source`, which is `Any` at run time, while annotations are resolved."""
 
 
+_TYPE_NAMES = {"Source": _InputFiles, "Cluster": Cluster, "Quantity": Quantity, "Executor": Executor}
+"""Apart from these names, a function's annotations must resolve at run time."""
+
+
 class InputOption(click.Option):
     """An option that names files to read, which no export may replace."""
 
@@ -48,9 +52,10 @@ def options_for(function: Callable[..., Any], leave_out: Collection[str] = ()) -
     """An option for each parameter whose value can be typed. One that takes only Python objects gets none."""
     parameters = [each for each in parameters_of(function) if each.name not in leave_out]
     names = {each.name for each in parameters}
+    hints = get_type_hints(function, localns=_TYPE_NAMES)
     options = []
     for parameter in parameters:
-        types = _accepted_types(function, parameter)
+        types = _accepted_types(hints[parameter.name])
         settings = _value_settings(types)
         if settings is not None:
             options.append(_option(parameter, settings, _InputFiles in types, names))
@@ -88,10 +93,8 @@ def _with_flags(description: str, names: Collection[str]) -> str:
     return re.sub(r"`(\w+)`", lambda match: flag_for(match[1]) if match[1] in names else match[0], description)
 
 
-def _accepted_types(function: Callable[..., Any], parameter: DocumentedParameter) -> list[Any]:
-    """The members of the parameter's annotation. Apart from the names here, it must resolve at run time."""
-    names = {"Source": _InputFiles, "Cluster": Cluster, "Quantity": Quantity, "Executor": Executor}
-    hint = type_of(function, parameter, names)
+def _accepted_types(hint: Any) -> list[Any]:
+    """The members of a union, or else the one type."""
     return list(get_args(hint)) if get_origin(hint) in (Union, UnionType) else [hint]
 
 

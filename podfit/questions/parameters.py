@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any
 
 _ENTRY = re.compile(r"^([*\w, ]+)\n((?:    .+\n?)+)", re.MULTILINE)
 
@@ -45,12 +44,6 @@ def parameters_of(function: Callable[..., Any]) -> list[DocumentedParameter]:
 
 def _as_written(annotation: object) -> str:
     return annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-
-
-def type_of(function: Callable[..., Any], parameter: DocumentedParameter, names: Mapping[str, Any]) -> Any:
-    """The parameter's annotation as a type. `names` come before those of the function's module."""
-    annotated = SimpleNamespace(__annotations__={"value": function.__annotations__[parameter.name]})
-    return get_type_hints(annotated, function.__globals__, dict(names))["value"]
 
 
 def introduction_of(documented: object) -> str:

@@ -10,12 +10,12 @@ from concurrent.futures import Executor
 from datetime import timedelta
 from functools import cache, reduce
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, NamedTuple, SupportsFloat, SupportsIndex, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, SupportsFloat, SupportsIndex, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
-from podfit.questions.parameters import parameters_of, type_of
+from podfit.questions.parameters import parameters_of
 from podfit.questions.registry import SCENARIO_QUESTIONS
 from podfit.scenarios.cluster import Cluster, load
 from podfit.scenarios.files.events import Events
@@ -83,9 +83,10 @@ def file_type(hint: Any) -> Any:
 
 def _keys_of(function: Callable[..., Any], skipped: int) -> dict[str, _Key]:
     """A key for each parameter after the first `skipped`. Paths start from the file's own folder, so `base` is none."""
+    hints = get_type_hints(function, localns=_TYPE_NAMES)
     keys = {}
     for parameter in parameters_of(function)[skipped:]:
-        kind = _OWN_TYPES.get(parameter.name) or file_type(type_of(function, parameter, _TYPE_NAMES))
+        kind = _OWN_TYPES.get(parameter.name) or file_type(hints[parameter.name])
         if kind is None or parameter.name == "base":
             continue
         default = parameter.default
