@@ -200,8 +200,10 @@ def test_bound_in_a_simulations_scenario_is_the_pods_that_got_a_node(run, expect
     assert (podfit.simulate(scenario).unmet == []) is passed
 
 
-def test_a_simulation_that_release_0_1_stored_has_bound_pods():
-    old = podfit.load_results(Path(__file__).parent / "stored/0.1-simulate/results")
+def test_a_simulation_that_release_0_1_stored_has_bound_pods(run):
+    stored = Path(__file__).parent / "stored/0.1-simulate"
+    old = podfit.load_results(stored / "results")
+    assert run(stored / "waves.yaml").runs["passed"].to_list() == old.runs["passed"].to_list() == [True, False]
     assert old.runs.select("scale.web", "bound", "bound_pods").rows() == [(3, 3, 3), (12, 8, 8)]
     for figure in ("bound", "bound_pods"):
         assert list(old.plot("sweep", y=figure).lines[0].get_ydata()) == [3, 8]
