@@ -156,6 +156,10 @@ class Answer(Plottable, ABC):
             sentences = [f"Unknown: {self._say_found()}", *self._obstacles()]
         else:
             sentences = [self._say_yes() if self.conclusion else self._say_no()]
+        if self.conclusion is False and self._claims.against_yes:
+            # A no often comes with what would work in its place, such as "with each pod bound as planned".
+            ids = ", ".join(dict.fromkeys(each.id for each in self._claims.against_yes))
+            sentences.append(f"It may be worse, as not all of the input is modelled or supplied: {ids}.")
         if assumed := dict.fromkeys(each.id for each in self._claims.caveats if each.id in self._claims.assumed):
             sentences.append(f"Assumed not to matter: {', '.join(assumed)}.")
         return " ".join(sentences)

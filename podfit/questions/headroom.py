@@ -278,7 +278,8 @@ class Headroom(Answer):
         count = self._count
         size = f" of {self.pods_per_copy:,} pods" if self.pods_per_copy > 1 else ""
         if count.kube_copies:
-            is_exact = count.kube_finished and not count.kube_copies == self._offer.offered < self._offer.bound
+            stopped_counting = count.kube_copies == self._offer.offered < self._offer.bound
+            is_exact = count.kube_finished and not stopped_counting and self.bound is not None
             copies = counted(count.kube_copies, "more copy", "more copies")
             under_kube = f"room for {copies}{size}" if is_exact else f"room for at least {copies}{size}"
         elif count.kube_finished or not self._offer.bound:

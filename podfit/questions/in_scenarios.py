@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.cluster import Cluster, load
+from podfit.scenarios.files.expectations import CAVEATS_AGAINST_YES
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.files.what_ifs import changed
@@ -52,7 +53,8 @@ def ask(function: Callable[..., Answer], inputs: Inputs, cluster: Cluster) -> An
 
 def flat_figures(result: Answer) -> dict[str, Any]:
     """A result as single values. Nested figures have dotted names, and a list or a table is given by its length."""
-    flat: dict[str, Any] = {"proved_yes": result.proved_yes}
+    against_yes = [row for row in result.tables["caveats"].rows() if row["hides"] != "capacity" and not row["assumed"]]
+    flat: dict[str, Any] = {"proved_yes": result.proved_yes, CAVEATS_AGAINST_YES: len(against_yes)}
 
     def add(name: str, value: Any) -> None:
         if isinstance(value, Mapping) and name not in _COUNTED:

@@ -17,6 +17,8 @@ from podfit.scenarios.formats.decoding import suggestion
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _LIMITS = {"min": ">=", "max": "<="}
 _ABOUT_FITTING = {"fits", "placed", "unplaced", "proved_yes"}
+CAVEATS_AGAINST_YES = "caveats_against_yes"
+"""The figure that counts the caveats which may hide demand or a rule, and are not assumed."""
 EXPECTATIONS_SCHEMA: Schema = {
     "type": "object",
     "description": "Figures of the answer, each with its value, {min: ..., max: ...}, or a comparison such as '< 10'.",
@@ -103,7 +105,16 @@ def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> li
             if not each.holds(figures[name]):
                 expected = f"{each.comparison} {_shown(each.value)}".strip()
                 phrases.append(f"{name} is {_shown(figures[name])}, expected {expected}")
+    if not phrases and figures.get(CAVEATS_AGAINST_YES) and not any(map(_allows_caveats, expectations)):
+        # With demand or a rule unseen, `copies: {min: 5}` or `waiting: 0` would be a yes that the answer does not give.
+        phrases.append("the figures are as expected, but a caveat may hide demand or a rule")
     return phrases
+
+
+def _allows_caveats(expectation: Expectation) -> bool:
+    """Whether it expects a no, an unknown, or the caveats themselves."""
+    is_about_caveats = python_name(expectation.figure) in ("caveats", CAVEATS_AGAINST_YES)
+    return is_about_caveats or expectation.value is None or expectation.value is False
 
 
 def _shown(value: Any) -> str:

@@ -251,3 +251,17 @@ def test_a_snapshot_goes_into_its_run_and_is_taken_anew(tmp_path, out, monkeypat
         (tmp_path / "nodes.json").write_text(json.dumps(b.as_list(b.nodes("n", count))))
         batch = podfit.run(EXAMPLES / "snapshot.yaml", out=out, executor=Executor())
         assert len(podfit.load(batch.folder(0) / "cluster.json").snapshot.nodes) == count
+
+
+@pytest.mark.parametrize(
+    ("keys", "passed"),
+    [
+        ({"expect": {"placed": 1}}, False),
+        ({"expect": {"placed": 1}, "assume": "resource-claims"}, True),
+        ({"expect": {"placed": 1, "fits": None}}, True),
+        ({"expect": {"placed": 1, "caveats": 1}}, True),
+    ],
+)
+def test_an_expected_figure_is_no_way_round_a_caveat(run, keys, passed):
+    files = [b.node("n"), b.pod("p", resourceClaims=[{"name": "gpu"}])]
+    assert run(inline(files=files, **keys)).runs["passed"].to_list() == [passed]

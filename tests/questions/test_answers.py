@@ -279,3 +279,15 @@ def test_a_bad_argument_is_named(options):
     (name,) = options
     with pytest.raises(podfit.InputError, match=f"^{name.replace('_', ' ')}: "):
         podfit.place(roomy(), **options)
+
+
+def test_a_no_names_the_caveats_that_stand_against_what_it_offers_instead():
+    workloads = [build.deployment("small", 2, cpu=1, **DEVICE_CLAIM), build.deployment("large", 1, cpu=4)]
+    sized = podfit.size(podfit.load(build.nodes("n", 2), workloads), CATALOG)
+    assert sized.conclusion is False
+    assert sized.verdict.endswith("modelled or supplied: resource-claims.")
+
+
+def test_headroom_gives_no_exact_count_while_capacity_may_be_hidden():
+    worker = build.pod("w", cpu=4, tolerations=[{"key": "sla", "operator": "Gt", "value": "1"}])
+    assert podfit.headroom(NODES, worker).verdict.startswith("Room for at least 3 more copies")
