@@ -94,7 +94,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "namespace-affinity": CaveatKind(
         "capacity", "Affinity selects namespaces by their labels, and these are not in the input: {}."
     ),
-    "numeric-tolerations": CaveatKind("capacity", "Tolerations that compare numbers are taken to tolerate nothing: {}."),
+    "numeric-tolerations": CaveatKind(
+        "capacity", "Tolerations that compare numbers are taken to tolerate nothing: {}."
+    ),
     "daemon-set-tolerations": CaveatKind(
         "demand", "A toleration that compares numbers is not modelled, and may put pods on more nodes, of {}."
     ),

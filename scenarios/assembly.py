@@ -10,7 +10,7 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import Caveat, caveat, merged
+from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template, workload_name

@@ -30,7 +30,9 @@ def delivery_options() -> list[click.Option]:
             help="Also write Bindings (.yaml, .json) or a table (.csv, .parquet).",
         ),
         click.Option(["--table"], metavar="NAME", help="The table to export, by its JSON key."),
-        click.Option(["--report"], type=user_path, metavar="FILE.html", help="Also write one offline page with figures."),
+        click.Option(
+            ["--report"], type=user_path, metavar="FILE.html", help="Also write one offline page with figures."
+        ),
     ]
 
 

@@ -8,7 +8,7 @@ from podfit.encoding.spec import PODS, Amounts
 from podfit.events.binding_status import ResourceBindingStatus
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.kinds.karmada import Placement, Resource
+from podfit.scenarios.kinds.karmada import BoundResource, Placement
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class BindingRequest:
 @dataclass(eq=False)
 class ResourceBinding:
     name: str
-    resource: Resource
+    resource: BoundResource
     status: ResourceBindingStatus
     spec: BindingRequest = field(default_factory=BindingRequest)
     generation: int = 0

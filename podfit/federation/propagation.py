@@ -9,7 +9,7 @@ from heapq import heapify, heapreplace
 from itertools import accumulate
 
 from podfit.encoding.nodes import tolerates
-from podfit.scenarios.kinds.karmada import ClusterAffinity, Member, Placement, Resource, Spread
+from podfit.scenarios.kinds.karmada import BoundResource, ClusterAffinity, MemberCluster, Placement, Spread
 
 
 class SchedulingError(Exception):
@@ -25,7 +25,7 @@ class SchedulingError(Exception):
 class Division:
     """What is to be divided among the clusters, and where its replicas are now."""
 
-    resource: Resource
+    resource: BoundResource
     replicas: int
     placement: Placement
     current: Mapping[str, int]
@@ -36,7 +36,7 @@ class Division:
     """Divide all the replicas anew."""
 
 
-def assign(division: Division, members: Sequence[Member], affinity: ClusterAffinity | None) -> dict[str, int]:
+def assign(division: Division, members: Sequence[MemberCluster], affinity: ClusterAffinity | None) -> dict[str, int]:
     """The replicas for each target cluster."""
     objections = {member.name: _objection(division, member, affinity) for member in members}
     if not (passing := [member for member in members if not objections[member.name]]):
@@ -75,7 +75,7 @@ def _fnv1a(text: str) -> int:
     return value
 
 
-def _objection(division: Division, member: Member, affinity: ClusterAffinity | None) -> str:
+def _objection(division: Division, member: MemberCluster, affinity: ClusterAffinity | None) -> str:
     """Why the first filter that a cluster fails refuses it; empty if it passes them all."""
     placement = division.placement
     resource = division.resource
@@ -98,7 +98,7 @@ def _unmet(message: str) -> SchedulingError:
     return SchedulingError("SchedulerError", f"failed to select clusters: {message}")
 
 
-def _spread(division: Division, members: list[Member]) -> list[Member]:
+def _spread(division: Division, members: list[MemberCluster]) -> list[MemberCluster]:
     """The clusters that the spread constraints choose: current targets first, and then those with most room."""
     by_field = {
         each.spread_by_field: each for each in division.placement.spread_constraints if not each.spread_by_label
@@ -136,7 +136,7 @@ def _spread(division: Division, members: list[Member]) -> list[Member]:
     return chosen
 
 
-def _static_weights(placement: Placement, members: list[Member]) -> dict[str, int]:
+def _static_weights(placement: Placement, members: list[MemberCluster]) -> dict[str, int]:
     assert placement.replica_scheduling is not None
     entries = placement.replica_scheduling.weight_preference.static_weight_list
     weights = {

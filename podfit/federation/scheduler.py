@@ -53,7 +53,7 @@ class Federation:
         self._warnings = warnings
         self._backoff = backoff
         self._running = running
-        self.members: dict[str, karmada.Member] = {}
+        self.members: dict[str, karmada.MemberCluster] = {}
         self.bindings: dict[str, ResourceBinding] = {}
         self.not_modelled: dict[str, None] = {}
         """The fields of placements that were passed over, each with its binding."""
@@ -106,7 +106,7 @@ class Federation:
             return False
         version = manifest.document().get("apiVersion", "")
         uid = manifest.metadata.uid or binding.resource.uid
-        binding.resource = karmada.Resource(version, manifest.kind, manifest.namespace, manifest.name, uid)
+        binding.resource = karmada.BoundResource(version, manifest.kind, manifest.namespace, manifest.name, uid)
         binding.workload = manifest
         # Karmada divides a workload only if it has one template. Any other goes whole to each cluster.
         if len(workload.parts) == 1 and manifest.kind != "DaemonSet":
@@ -155,16 +155,16 @@ class Federation:
         if not claims:
             return None
         _, policy = max(claims, key=lambda each: each[0])
-        binding = self._add_binding(binding_name(workload), karmada.Resource())
+        binding = self._add_binding(binding_name(workload), karmada.BoundResource())
         binding.spec = BindingRequest(policy.spec.placement)
         binding.policy = policy.manifest.identity
         return binding
 
-    def _add_binding(self, name: str, resource: karmada.Resource) -> ResourceBinding:
+    def _add_binding(self, name: str, resource: karmada.BoundResource) -> ResourceBinding:
         self.bindings[name] = ResourceBinding(name, resource, ResourceBindingStatus(name, self._history))
         return self.bindings[name]
 
-    def _set_member(self, name: str, member: karmada.Member | None) -> None:
+    def _set_member(self, name: str, member: karmada.MemberCluster | None) -> None:
         if member == self.members.get(name):
             return
         if member is None:

@@ -45,15 +45,15 @@ class Plottable:
     def plot(self, name: str | None = None, *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw one of `plots`, on `ax` or in a new pyplot figure. With no name, the first that has anything to show."""
         canvas = Canvas(ax)
-        excuses = []
+        reasons = []
         for chart in _charts_to_try(self.question, name, options):
             try:
                 chart(canvas, self, **options)
                 break
-            except NothingToShow as excuse:
-                excuses.append(str(excuse))
+            except NothingToShow as reason:
+                reasons.append(str(reason))
         else:
-            canvas.say(excuses[0])
+            canvas.say(reasons[0])
         if caveats := self._open_caveat_ids():
             canvas.footnote(f"Subject to caveats: {', '.join(caveats)}")
         return canvas.ax

@@ -16,7 +16,7 @@ from podfit.arguments import assumed_ids, names_of, search_options
 from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
 from podfit.diagnosis.reasons import Reason, Reasons
 from podfit.diagnosis.unplaced import UNPLACED, why_section
-from podfit.encoding.arrays import Ints, split_by
+from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
@@ -25,6 +25,7 @@ from podfit.encoding.spec import HOSTNAME
 from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.questions.topology import domains_of
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.sources import Source
@@ -97,19 +98,8 @@ def drain(
     return Drain(cluster, prepared, running, losses, by_name, each, assumed, budget.used, stop_warnings(budget))
 
 
-def domains_of(nodes: NodeTable, label: str, option: str) -> dict[str, Ints]:
-    """The nodes that have each value of a label."""
-    column, codes = nodes.labels.column(label)
-    if not codes:
-        known = sorted({key for node in nodes.nodes for key in node.labels})
-        ending = [key for key in known if key.lower().endswith(f"/{label.lower()}")]
-        hint = f"; did you mean {ending[0]!r}?" if ending else suggestion(label, known)
-        raise InputError(f"{option}: no node has the label {label!r}{hint}")
-    return dict(zip(codes, split_by(column, len(codes)), strict=True))
-
-
 def _each(nodes: NodeTable, label: str) -> dict[str, Ints]:
-    """A node with no hostname label is still a host."""
+    """The nodes of each case, by the value of the label. A node with no hostname label is still a host."""
     if label != HOSTNAME or not len(nodes):
         return domains_of(nodes, label, "each")
     hosts: dict[str, list[int]] = {}

@@ -133,10 +133,10 @@ class _FreeGpus:
         self.installed = installed
         self._whole, self._gaps = self._free_gpus(installed)
         self.total = float(self._whole.sum() + self._gaps.sum() / WHOLE_DEVICE)
-        unwell = [
+        unhealthy = [
             any(each.by_kubernetes and each.effect != "PreferNoSchedule" for each in node.taints) for node in nodes
         ]
-        self._open = ~encoding.nodes.cordoned & ~np.array(unwell)
+        self._open = ~encoding.nodes.cordoned & ~np.array(unhealthy)
         self.level = levels[-1] if levels else None
         self._domains = [rows for level, _, rows in nested_domains(encoding.nodes, levels) if level == self.level]
         self._largest_pod = int(installed.max())
@@ -192,7 +192,7 @@ class _FreeGpus:
         return _Request(size, pods, *(min(need, 2**62) for need in needs))
 
     def _row(self, request: _Request) -> tuple[Any, ...]:
-        """Each cause takes its toll of what the ones before it have left. Thousandths, until the end."""
+        """A row of `sizes`. `left` holds the thousandths of a GPU that remain usable after each of `CAUSES` in turn."""
         size = request.gpus
         free = self._state.free
         whole = self._whole * self._open

@@ -95,7 +95,7 @@ def largest_gang(
 
 
 def _plain_worker(nodes: Sequence[Node], gpus: int | None) -> dict[str, Any]:
-    """It tolerates the taints of GPU nodes, but not those that Kubernetes puts on a node that is unwell."""
+    """It tolerates the taints of GPU nodes, but not those that Kubernetes puts on an unhealthy node."""
     holders = [node for node in nodes if node.allocatable.get(GPU)]
     if not holders:
         raise InputError(f"no node has {GPU}; describe the gang with --add")
@@ -233,8 +233,8 @@ def _limits(
             yield _UNDECIDED
         elif when_full:
             yield when_full.chief_among(domain.nodes)
-        elif (homeless := search.pod_without_room(domain.nodes)) is not None:
-            yield Obstacles(state, homeless).chief_among(domain.nodes if search.is_confined[homeless] else None)
+        elif (without_room := search.pod_without_room(domain.nodes)) is not None:
+            yield Obstacles(state, without_room).chief_among(domain.nodes if search.is_confined[without_room] else None)
         else:
             plan = state.add(size.plan)
             has_room = state.feasible(job.worker)[domain.nodes].any()

@@ -10,7 +10,17 @@ from concurrent.futures import Executor
 from datetime import timedelta
 from functools import cache, reduce
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, NamedTuple, SupportsFloat, SupportsIndex, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    SupportsFloat,
+    SupportsIndex,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import msgspec
 from msgspec import Meta

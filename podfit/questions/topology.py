@@ -9,11 +9,12 @@ import numpy as np
 
 from podfit.arguments import names_of
 from podfit.encoding.arrays import Ints, group_rows, split_by
+from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
-from podfit.questions.drain import domains_of
 from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.formats.decoding import suggestion
 
 
 class TopologyDomain(NamedTuple):
@@ -21,6 +22,17 @@ class TopologyDomain(NamedTuple):
     name: str
     """Its path, such as `block-1/rack-2`, since racks in different blocks may share a name."""
     nodes: Ints
+
+
+def domains_of(nodes: NodeTable, label: str, option: str) -> dict[str, Ints]:
+    """The nodes that have each value of a label."""
+    column, codes = nodes.labels.column(label)
+    if not codes:
+        known = sorted({key for node in nodes.nodes for key in node.labels})
+        ending = [key for key in known if key.lower().endswith(f"/{label.lower()}")]
+        hint = f"; did you mean {ending[0]!r}?" if ending else suggestion(label, known)
+        raise InputError(f"{option}: no node has the label {label!r}{hint}")
+    return dict(zip(codes, split_by(column, len(codes)), strict=True))
 
 
 def topology_levels(cluster: Cluster, given: str | Sequence[str], pods: Sequence[Pod] = ()) -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np

@@ -58,7 +58,7 @@ RESOURCES = (
     Resource("jobs.batch", Object[controllers.JobSpec]),
     Resource("cronjobs.batch", Object[controllers.CronJobSpec]),
     Resource("horizontalpodautoscalers.autoscaling", Object[autoscalers.AutoscalerSpec]),
-    Resource("poddisruptionbudgets.policy", selections.Budget),
+    Resource("poddisruptionbudgets.policy", selections.BudgetObject),
     Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
     Resource("runtimeclasses.node.k8s.io", RuntimeClass),
     Resource("storageclasses.storage.k8s.io", volumes.StorageClass),

@@ -200,12 +200,12 @@ class SchedulingGroup(Record):
     pod_group_name: str = ""
 
 
-class GangSize(Record):
+class GangMinimum(Record):
     min_count: Count = 0
 
 
 class GangPolicy(Record):
-    gang: GangSize | None = None
+    gang: GangMinimum | None = None
 
 
 class WorkloadReference(Record):

@@ -61,7 +61,7 @@ class _ClusterObject(Unchecked):
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberCluster:
     """A member cluster."""
 
     name: str
@@ -86,7 +86,7 @@ class ClusterAffinity(Closed):
     label_selector: api.LabelSelector | None = None
     field_selector: _FieldSelector | None = None
 
-    def selects(self, member: Member) -> bool:
+    def selects(self, member: MemberCluster) -> bool:
         if member.name in self.exclude or (self.cluster_names and member.name not in self.cluster_names):
             return False
         if self.label_selector and not matches(podspec.selector(self.label_selector), member.labels):
@@ -200,7 +200,7 @@ class Policy:
         return (bool(self.manifest.namespace), self.spec.priority, max(details)) if details else None
 
 
-class Resource(Unchecked):
+class BoundResource(Unchecked):
     api_version: str = ""
     kind: str = ""
     namespace: str = ""
@@ -222,7 +222,7 @@ class _Requirements(Unchecked):
 
 
 class _BindingSpec(Unchecked):
-    resource: Resource = field(default_factory=Resource)
+    resource: BoundResource = field(default_factory=BoundResource)
     replicas: api.Count | None = None
     replica_requirements: _Requirements | None = None
     placement: Placement | None = None
@@ -244,7 +244,7 @@ class _BindingObject(Unchecked):
 class StatedBinding:
     """A ResourceBinding as it was given. What is None is left as it is."""
 
-    resource: Resource
+    resource: BoundResource
     replicas: int | None
     requests: Amounts | None
     placement: Placement | None
@@ -258,7 +258,7 @@ class _QuotaSpec(Unchecked):
     overall: dict[str, Quantity] = {}
 
 
-def read_member(manifest: Manifest) -> Member:
+def read_member(manifest: Manifest) -> MemberCluster:
     given = manifest.read(_ClusterObject)
     free = None
     spec = given.spec
@@ -272,7 +272,7 @@ def read_member(manifest: Manifest) -> Member:
         free = {name: amount - sum(each.get(name, 0) for each in used) for name, amount in whole.items()}
     properties = {"provider": (spec.provider,), "region": (spec.region,), "zone": spec.zones or (spec.zone,)}
     kinds = frozenset((each.group_version, one.kind) for each in status.api_enablements for one in each.resources)
-    return Member(
+    return MemberCluster(
         manifest.name,
         manifest.metadata.labels,
         {name: values for name, values in properties.items() if any(values)},

@@ -29,7 +29,7 @@ _OTHER_KINDS_OF_PLAIN_GROUPS = (
     *("ConfigMap", "Binding", "Status", "Eviction", "Scale", "NetworkPolicy", "Config"),
     *("DeploymentConfig", "BuildConfig", "Template", "Route", "Role", "RoleBinding"),
 )
-"""With `BUILT_IN` and `_IGNORED_KINDS`, the real kinds whose group has no dot: Kubernetes', then OpenShift's old ones."""
+"""With `BUILT_IN` and `_IGNORED_KINDS`, the real kinds whose group has no dot, with OpenShift's old ones."""
 _CLUSTER_SCOPED = {
     ("", "Namespace"),
     ("", "PersistentVolume"),

@@ -29,7 +29,7 @@ class _BudgetSpec(Record):
     max_unavailable: int | str | None = None
 
 
-class Budget(Record):
+class BudgetObject(Record):
     spec: _BudgetSpec
     api_version: str = ""
 
@@ -50,7 +50,7 @@ def budgets(manifests: Iterable[Manifest]) -> tuple[DisruptionBudget, ...]:
 
 
 def _budget(manifest: Manifest) -> DisruptionBudget:
-    given = manifest.read(Budget)
+    given = manifest.read(BudgetObject)
 
     def checked(value: int | str | None, field: str) -> int | str | None:
         if value is None:

@@ -108,7 +108,7 @@ class Controller:
         return spec
 
     def replace_terminating_pods(self) -> None:
-        """Skips to the moment when the terminating pods that it waits for are gone, so that it lacks their replacements.
+        """Drops the terminating pods that it waits for, so that `created` gives their replacements.
 
         Such a pod and its replacement never exist together, so only one of them may count. A terminating pod that gets
         no replacement, as when the workload shrinks, still holds its room.
