@@ -217,7 +217,7 @@ def test_a_stateful_set_that_shrinks_replaces_only_the_terminating_pods_that_it_
 
 
 def test_a_job_that_waits_for_its_terminating_pod_has_one_pending_replacement():
-    work = live(with_spec(job("work", 1), podReplacementPolicy="Failed"))
+    work = live(with_spec(job("work"), podReplacementPolicy="Failed"))
     cluster = load(work, owned_by(work, [live(pod("work-x", node="n", terminating=True))]))
     assert (bound(cluster), len(pending(cluster))) == ([], 1)
 
