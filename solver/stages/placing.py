@@ -134,7 +134,12 @@ class PlacingStages(Stages):
         if self._relaxed and not best.settled(level) and self.swap_rules.usable:
             share = 0.7 if self.classes is None else 0.35
             yield Stage("swaps", partial(self._repair_towards, self._relaxed, level), budget.part(share, most))
-        yield Stage("swaps", partial(self._swap, level, most_failures=4), budget.part(0.15, most))
+        while True:
+            reached = best.values
+            yield Stage("swaps", partial(self._swap, level, most_failures=4), budget.part(0.15, most))
+            # Without patterns to turn to, swaps are the best use of the time for as long as they gain.
+            if best.values == reached or best.settled(level) or not self._with_patterns or self.classes:
+                break
         gap = best.bounds[level] - best.values[level]
         self._swaps_came_close = best.values > before and gap < _NEARLY * abs(best.values[level])
 
