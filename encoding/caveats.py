@@ -41,8 +41,17 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "files-passed-over": CaveatKind("demand", "These may hold workloads, and were not read: {}."),
     "kustomization": CaveatKind("demand", "Give podfit the output of `kubectl kustomize`; it did not apply {}."),
     "running-pods-missing": CaveatKind(
-        "demand", "The nodes come from a live cluster but none of its pods do, so the nodes count as empty."
+        "demand",
+        "The nodes come from a live cluster, but the pods that run on them are missing or only some; "
+        "add the output of `kubectl get pods -A -o json`.",
     ),
+    "budgets-missing": CaveatKind(
+        "rule",
+        "The dump has pods but neither their owners nor any PodDisruptionBudget, so no eviction is known to be "
+        "allowed; add the output of `kubectl get pdb -A -o json` or, if there are none, assume `budgets-missing`.",
+        "evicting",
+    ),
+    "list-incomplete": CaveatKind("demand", "This is one page of a longer list, and more objects follow: {}."),
     "pods-without-node": CaveatKind(
         "demand", "Pods take no room, as they are bound to nodes that are not in the input: {}."
     ),
@@ -53,6 +62,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "operator-pods": CaveatKind("demand", "The pods that an operator would make are not counted, for {}."),
     # Tables.
     "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
+    "blank-pod-cells": CaveatKind("demand", "These cells are empty; write 0 for no request, or 1 for one pod: {}."),
+    "node-size-missing": CaveatKind(
+        "capacity", "Pods ask for a resource whose amount is not stated, and so counts as none, on {}."
+    ),
     "unread-node-rule": CaveatKind("rule", "This may keep pods off nodes or take up their room, and was not read: {}."),
     "unread-node-capacity": CaveatKind(
         "capacity", "This may be more nodes, or a label or resource that pods need, and was not read: {}."

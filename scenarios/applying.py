@@ -337,7 +337,7 @@ class ObjectStore:
         inventory.profiles = batch.profiles or self._so_far.profiles
         inventory.unlisted = self._so_far.unlisted + batch.unlisted
         # A node that joins later is new, so no pod that runs on it can be missing.
-        inventory.has_running_pods |= self._has_applied
+        inventory.is_whole |= self._has_applied
         hosts = {record.node for record in batch.pods()}
         inventory.nodes = {name: self._so_far.nodes[name] for name in hosts if name in self._so_far.nodes} | batch.nodes
         shared = [*self._objects["admission"].values(), *context]

@@ -368,7 +368,8 @@ class Assembler:
         caveats = self.caveats + report_unknown(self.manifests, self.ownership.parents, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
         caveats += reports.queue_quotas(self.builder.queues, self.queued)
-        if not (self.drafts or self.controllers or self.inventory.idle):
+        has_pods = any(not record.finished for record in self.inventory.pods())
+        if not (has_pods or self.controllers or self.inventory.idle):
             caveats.append(caveat("no-workloads"))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
         pod_caveats = self.pod_caveats(self.pods, used)

@@ -15,7 +15,7 @@ from podfit.scenarios.formats.rows import TableRows
 from podfit.scenarios.formats.sources import Source, read_sheet
 from podfit.scenarios.formats.tables import node_of
 from podfit.scenarios.inventory import Inventory
-from podfit.scenarios.pod_caveats import UnreadNodeColumns
+from podfit.scenarios.pod_caveats import UnreadNodeColumns, UnsizedNodes
 
 
 class LoadedCatalog(NamedTuple):
@@ -49,8 +49,12 @@ def load_catalog(source: Source, snapshot: Snapshot | None = None) -> LoadedCata
             raise InputError(f"{row.place}: name: duplicate name")
         types[row.name] = NodeType(node_of(row), row.count("max_count"))
     table.report_unread(["node"])
-    if snapshot is not None and findings.unread_node_columns:
-        columns = UnreadNodeColumns(findings.unread_node_columns, [each.node for each in types.values()])
+    if snapshot is not None:
+        nodes = [each.node for each in types.values()]
+        columns = UnreadNodeColumns(findings.unread_node_columns, nodes)
+        unsized = UnsizedNodes(nodes)
         for spec in dict.fromkeys(pod.template.spec for pod in snapshot.pods if not pod.node):
-            findings.caveats += columns.caveats_of(spec)
+            findings.caveats += unsized.caveats_of(spec)
+            if findings.unread_node_columns:
+                findings.caveats += columns.caveats_of(spec)
     return LoadedCatalog(tuple(types.values()), tuple(findings.warnings), tuple(merged(findings.caveats)))

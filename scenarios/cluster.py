@@ -205,9 +205,22 @@ class Cluster:
         return self._edited(lambda inventory: edits.cordon(inventory, _names(names), False))
 
     def bind(self, placements: Any) -> Cluster:
-        """Binds pods to nodes, unchecked: a mapping of pod to node, or the `placements` frame of a plan."""
+        """Binds pods to nodes, unchecked: a mapping of pod to node, an answer, or its `placements` frame.
+
+        An answer about this very cluster is carried out whole, with any evictions and new nodes, as by its `apply`.
+        """
+        if hasattr(placements, "placements"):
+            if getattr(placements, "cluster", None) is self and hasattr(placements, "apply"):
+                applied: Cluster = placements.apply()
+                return applied
+            placements = placements.placements
         devices = {}
         if not isinstance(placements, Mapping):
+            if not {"pod", "node"} <= set(getattr(placements, "columns", ())):
+                raise InputError(
+                    f"cannot bind a {type(placements).__name__}: give a mapping of pod to node, a frame with the "
+                    "columns `pod` and `node`, or an answer that has `placements`; `apply()` carries out other plans"
+                )
             if column := next((name for name in ("devices", "device") if name in placements.columns), None):
                 devices = dict(zip(placements["pod"], placements[column].to_list(), strict=True))
             placements = dict(zip(placements["pod"], placements["node"], strict=True))

@@ -132,7 +132,7 @@ def _settings(whole: Inventory) -> Inventory:
         profiles=whole.profiles,
         unlisted=whole.unlisted,
         unread_node_columns=whole.unread_node_columns,
-        has_running_pods=True,
+        is_whole=True,
     )
     drafts: dict[Draft, None] = {}
     for key, entry in whole.entries.items():

@@ -168,6 +168,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     notes: tuple[str, ...] = ()
     gpu_split: int = 0
     """The most pods that may share one GPU; 0 for no limit."""
+    has_kubelet: bool = False
+    """A kubelet has reported on it, so it is a machine of a real cluster."""
 
 
 class ConfiguredProfile(NamedTuple):
@@ -204,6 +206,10 @@ class Inventory:
     """The columns of node tables that were not read, and may be labels or resources."""
     has_running_pods: bool = False
     """Some source said what runs on the nodes, even if that is nothing."""
+    has_system_pods: bool = False
+    """The running pods include those that a real cluster runs for itself, or the user wrote them down."""
+    is_whole: bool = False
+    """Nothing of the live cluster is missing but what is `unlisted`, as in a snapshot."""
     claims_of_copies: tuple[Claim, ...] = ()
     gangs_of_copies: tuple[Gang, ...] = ()
     """The claims and gangs of the copies that `headroom` placed. No object declares them."""
@@ -259,6 +265,8 @@ class Inventory:
         self.unlisted += other.unlisted
         self.unread_node_columns += other.unread_node_columns
         self.has_running_pods |= other.has_running_pods
+        self.has_system_pods |= other.has_system_pods
+        self.is_whole |= other.is_whole
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
         self.claims_of_copies += other.claims_of_copies

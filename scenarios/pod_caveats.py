@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Node, Pod, Template
-from podfit.encoding.spec import GPU, HOSTNAME, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
+from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.selections import NAMESPACE_NAME
@@ -44,6 +44,34 @@ class UnreadNodeColumns:
             yield caveat("unread-node-rule", *self._subjects)
 
 
+class UnsizedNodes:
+    """Nodes of tables that state no CPU or no memory. Every machine has both, so they may have room for more pods."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        lacking: dict[str, list[str]] = {CPU: [], MEMORY: [], "any resource": []}
+        for node in nodes:
+            if node.allocatable.keys() <= {PODS}:
+                lacking["any resource"].append(node.name)
+                continue
+            for resource in (CPU, MEMORY):
+                if resource not in node.allocatable:
+                    lacking[resource].append(node.name)
+        self._caveats = {
+            resource: caveat("node-size-missing", *(f"{name} ({resource})" for name in names))
+            for resource, names in lacking.items()
+            if names
+        }
+
+    def caveats_of(self, spec: PodSpec) -> Iterator[Caveat]:
+        for resource, found in self._caveats.items():
+            if resource in (CPU, MEMORY):
+                is_needed = any(name == resource and amount for name, amount in spec.requests)
+            else:
+                is_needed = bool(spec.requests or spec.gpu_share)
+            if is_needed:
+                yield found
+
+
 class PodCaveats:
     """Adds these caveats to templates. `by_claim` and `by_gang` hold those that every user or member has."""
 
@@ -62,6 +90,7 @@ class PodCaveats:
         self._undeclared_namespaces = undeclared_namespaces
         columns = inventory.unread_node_columns
         self._unread_columns = UnreadNodeColumns(columns, nodes) if columns else None
+        self._unsized = UnsizedNodes(each.node for each in inventory.nodes.values() if each.from_table)
         self._gpus = {
             (each.node.gpu_memory, each.gpu_split)
             for each in inventory.nodes.values()
@@ -104,6 +133,7 @@ class PodCaveats:
                 yield caveat("namespace-affinity", *self._undeclared_namespaces)
         if self._unread_columns:
             yield from self._unread_columns.caveats_of(template.spec)
+        yield from self._unsized.caveats_of(template.spec)
         if template.spec.gpu_share:
             yield from self._of_gpu_share(template.spec.gpu_share, subject)
 

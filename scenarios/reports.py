@@ -13,6 +13,7 @@ from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.workloads.ownership import is_node_agent, is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
 
 Pending: TypeAlias = Sequence[tuple[BuiltTemplate, str]]
@@ -33,10 +34,32 @@ def pending_pods(pending: Pending, warnings: Notes) -> None:
                 warnings.add(sentence, _subject(built.template, pod))
 
 
+def _lacks_running_pods(inventory: Inventory) -> bool:
+    nodes = inventory.nodes.values()
+    if any(record.has_kubelet for record in nodes):
+        return not inventory.has_system_pods
+    return not inventory.has_running_pods and any(record.live for record in nodes)
+
+
+def _lacks_budgets(inventory: Inventory) -> bool:
+    """Whether a real cluster was dumped without its workloads, so that having no budget does not show there is none."""
+    if not any(record.has_kubelet for record in inventory.nodes.values()):
+        return False
+    for manifest in inventory.manifests():
+        is_dumped = manifest.live or (manifest.replaced is not None and manifest.replaced.live)
+        if is_dumped and (is_workload(manifest) or manifest.kind == "PodDisruptionBudget"):
+            return False
+    drafts = (record.draft for record in inventory.pods())
+    return any(draft.admitted and draft.owner and not is_node_agent(draft) for draft in drafts)
+
+
 def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
-    """The caveats of nodes that came without their pods, and of pods that came without their nodes."""
-    if not inventory.has_running_pods and any(record.live for record in inventory.nodes.values()):
-        yield caveat("running-pods-missing")
+    """The caveats of nodes that came without their pods, and of pods that came without their nodes or budgets."""
+    if not inventory.is_whole:
+        if _lacks_running_pods(inventory):
+            yield caveat("running-pods-missing")
+        if _lacks_budgets(inventory):
+            yield caveat("budgets-missing")
     absent = {pod.node for pod in pods} - inventory.nodes.keys() - {""}
     for pod in pods:
         if pod.node in absent and not pod.terminating:

@@ -7,19 +7,21 @@ from typing import Any, TypeAlias, get_args
 
 import msgspec
 from msgspec import Raw, field
+from msgspec.structs import replace
 
+from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
-from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, plain
+from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.gpus import assigned_devices
-from podfit.scenarios.kinds.nodes import NodeObject, read_node
+from podfit.scenarios.kinds.nodes import KubeletReport, NodeObject, read_node
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
-from podfit.scenarios.workloads.ownership import controller_of
+from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
 
 UNREAD = "podfit/unread"
 """The key of a List under which a snapshot names the resources that it lacks, if any."""
@@ -66,6 +68,12 @@ class _Envelope(msgspec.Struct, rename="camel"):
     kind: Any = None
     unread: tuple[str, ...] | None = field(default=None, name=UNREAD)
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
+    metadata: Raw = _ABSENT
+
+
+class _ListMetadata(Unchecked):
+    next_page: str = field(default="", name="continue")
+    remaining_item_count: int = 0
 
 
 class _PodObject(Record):
@@ -88,8 +96,9 @@ class ObjectReader:
         self.inventory = inventory
         self.namespace = namespace
         self.specs = SpecPool()
-        self.documents_read = 0
-        """Not counting those that are empty."""
+        self.objects_read = 0
+        self._running_namespaces: set[str] = set()
+        self._has_node_agents = False
         self._by_text: dict[tuple[str, bytes, bytes, bytes, bytes], _Shape] = {}
         self._drafts: dict[tuple[Any, ...], Draft] = {}
         self._labels: dict[bytes, Labels] = {}
@@ -98,8 +107,6 @@ class ObjectReader:
     def read(self, document: bytes | Raw, source: str, version: str = "", kind: str = "") -> None:
         """Reads an object, a List or an array of objects. Items that lack a version and a kind take those given."""
         start = re.match(rb"\s*(.?)", document)[1]  # type: ignore[index]
-        if start in (b"[", b"{"):
-            self.documents_read += 1
         if start == b"[":
             self._read_items(msgspec.json.decode(document, type=list[Raw]), source, "", "")
         elif start == b"{":
@@ -112,18 +119,31 @@ class ObjectReader:
             version = str(envelope.api_version or version)
             kind = str(envelope.kind or kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
-                if envelope.unread is not None or kind == "PodList":
-                    self.inventory.has_running_pods = True
-                if envelope.unread:
-                    self.inventory.unlisted += envelope.unread
-                    kinds_unread = ", ".join(envelope.unread)
-                    self.inventory.warnings.append(f"{source} lacks what could not be listed: {kinds_unread}.")
+                self._note_extent(envelope, source, kind)
                 items = envelope.items if isinstance(envelope.items, list) else []
                 self._read_items(items, source, version if kind != "List" else "", kind.removesuffix("List"))
             else:
                 self._read_object(document, source, version, kind)
         elif (value := plain(document)) is not None:
             raise NotAnObjectError(f"{source}: expected a Kubernetes object, but found {str(value)[:60]!r}")
+
+    def _note_extent(self, envelope: _Envelope, source: str, kind: str) -> None:
+        """Notes what a List says of how much of the cluster it holds."""
+        inventory = self.inventory
+        if envelope.unread is not None:
+            inventory.is_whole = True
+        if kind == "PodList" and not envelope.items:
+            inventory.has_running_pods = True
+        if envelope.unread:
+            inventory.unlisted += envelope.unread
+            inventory.warnings.append(f"{source} lacks what could not be listed: {', '.join(envelope.unread)}.")
+        with located(source):
+            page = decode(envelope.metadata, _ListMetadata, "metadata")
+        if page.next_page or page.remaining_item_count:
+            if kind == "NodeList":
+                inventory.caveats.append(caveat("unread-node-capacity", f"the pages that follow {source}"))
+            else:
+                inventory.caveats.append(caveat("list-incomplete", source))
 
     def _read_items(self, items: list[Raw], source: str, version: str, kind: str) -> None:
         for item in items:
@@ -133,11 +153,13 @@ class ObjectReader:
                 self.read(item, source, version, kind)
                 continue
             if (head.kind or kind) == "Pod" and (head.api_version or version) == "v1":
+                self.objects_read += 1
                 self._read_pod(head, source)
             else:
                 self._read_object(item, source, head.api_version or version, head.kind or kind, head)
 
     def _read_object(self, data: bytes | Raw, source: str, version: str, kind: str, head: _Head | None = None) -> None:
+        self.objects_read += 1
         try:
             kind = kind or kinds.guess_kind(plain(data))
             group = kinds.group_of(version, kind)
@@ -149,6 +171,8 @@ class ObjectReader:
             elif (group, kind) == ("", "Node"):
                 node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
                 found = read_node(self._name(node.metadata), node, source)
+                if found.live and decode(data, KubeletReport, trusted=True).is_real(node.metadata):
+                    found = replace(found, has_kubelet=True)
             else:
                 metadata = decode(data, _AnyObject).metadata
                 name = self._name(
@@ -204,8 +228,6 @@ class ObjectReader:
         except InputError as error:
             raise InputError(f"{source}: Pod {name}: {error}") from None
         draft, node, devices, target = known
-        if node or draft.admitted:
-            self.inventory.has_running_pods = True
         phase: Phase = "Running" if node else "Pending"
         if status and status.phase:
             phase = _PHASES[status.phase]
@@ -213,7 +235,20 @@ class ObjectReader:
         unready = status is not None and any(
             each.type == "Ready" and each.status != "True" for each in status.conditions
         )
-        self.inventory.add_pod(PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready))
+        record = PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready)
+        self.inventory.add_pod(record)
+        if (node or draft.admitted) and not record.finished:
+            self.inventory.has_running_pods = True
+            if node and not self.inventory.has_system_pods:
+                self._note_running(draft)
+
+    def _note_running(self, draft: Draft) -> None:
+        """A real cluster runs pods in kube-system or else, as OpenShift does, node agents in namespaces of theirs."""
+        self._running_namespaces.add(draft.namespace)
+        self._has_node_agents |= is_node_agent(draft)
+        spans_namespaces = self._has_node_agents and len(self._running_namespaces) > 1
+        if draft.namespace == "kube-system" or spans_namespaces or not draft.admitted:
+            self.inventory.has_system_pods = True
 
     def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, *, admitted: bool) -> _Shape:
         if (text := bytes(metadata.labels)) not in self._labels:

@@ -31,6 +31,32 @@ _DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "
 _COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, columns.STORAGE)
 
 
+def kind_by_name(source: str) -> TableKind | None:
+    """What a file holds, if its name says."""
+    stem = PurePath(source).stem
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", stem).lower()))
+    stem = stem.lower()
+    by_plural = _one_kind("nodes" in stem, "pods" in stem or "workloads" in stem)
+    return by_plural or _one_kind("node" in words, bool(words & {"pod", "workload"}))
+
+
+def _one_kind(suggests_nodes: bool, suggests_pods: bool) -> TableKind | None:
+    if suggests_nodes == suggests_pods:
+        return None
+    return "node" if suggests_nodes else "pod"
+
+
+def _refuse_cluster_frame(sheet: Sheet) -> None:
+    """`Cluster.nodes` and `Cluster.pods` leave out rules, so loading them back would give another cluster."""
+    titles = set(sheet.header)
+    if "name" not in titles and (titles >= {"node", "unschedulable"} or titles >= {"pod", "status", "workload"}):
+        raise InputError(
+            f"{sheet.source}: the frames `Cluster.nodes` and `Cluster.pods` are for looking at, and lack such things "
+            "as tolerations, affinity, volumes and budgets; pass the cluster itself, and change it with its methods, "
+            "such as `scale`, `set_requests`, `remove`, `add_nodes` and `remove_nodes`"
+        )
+
+
 class TableRow:
     """One row of a table. Its methods parse a cell, and name the row and the column in any error."""
 
@@ -89,6 +115,7 @@ class TableRows:
     """A table whose header has been understood. What it does not read is noted in `inventory`."""
 
     def __init__(self, sheet: Sheet, inventory: Inventory, *, catalog: bool = False) -> None:
+        _refuse_cluster_frame(sheet)
         self.sheet = sheet
         self._inventory = inventory
         self._catalog = catalog
@@ -125,12 +152,12 @@ class TableRows:
     def _adopt_count_column(self) -> None:
         """Takes a column such as `Instances` for the count, if it is the only one that could be."""
         found = [index for index, title in enumerate(self.sheet.header) if " ".join(title_words(title)) in COUNT_TITLES]
-        if len(found) == 1 and not self._has_count():
+        if len(found) == 1 and not self.has_count():
             self._order[found[0]] = "count"
             self.columns["count"] = Column("count")
             self.titles["count"] = self.sheet.header[found[0]]
 
-    def _has_count(self) -> bool:
+    def has_count(self) -> bool:
         return "count" in self.columns or "replicas" in self.columns
 
     def _column(self, title: str) -> str:
@@ -205,10 +232,16 @@ class TableRows:
 
     def _report_column(self, subject: str, holds: Guess, kind: TableKind) -> None:
         caveats = self._inventory.caveats
-        lacks_count = not (self._catalog or self._has_count())
+        lacks_count = not (self._catalog or self.has_count())
         if holds is Guess.HARMLESS:
             return
         if kind == "pod":
+            # In `kubectl get pods`, a row is one pod, and READY counts its containers.
+            lists_pods = "node" in self.columns or "restarts" in map(str.lower, self.sheet.header)
+            if holds is Guess.READY_COUNT and (lists_pods or not lacks_count):
+                return
+            if holds is Guess.PER_NODE and "node" in self.columns:
+                return
             if holds is not Guess.TEXT:
                 caveats.append(caveat("unread-pod-data", subject))
         elif holds is Guess.RULE:
@@ -229,18 +262,16 @@ class TableRows:
 
     @cached_property
     def implied_kind(self) -> TableKind:
-        words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", PurePath(self.sheet.source).stem).lower()))
-        stem = PurePath(self.sheet.source).stem.lower()
         own = self._stated
-        clues = (
-            ("sn" in map(str.lower, self.sheet.header), "gpu_milli" in own),
-            ("nodes" in stem, "pods" in stem or "workloads" in stem),
-            ("node" in words, bool(words & {"pod", "workload"})),
-            (bool(own & {"count", "taints", "price", PODS}), bool(own & set(POD_COLUMNS) - set(NODE_COLUMNS))),
+        kind = (
+            _one_kind("sn" in map(str.lower, self.sheet.header), "gpu_milli" in own)
+            or kind_by_name(self.sheet.source)
+            or _one_kind(
+                bool(own & {"count", "taints", "price", PODS}), bool(own & set(POD_COLUMNS) - set(NODE_COLUMNS))
+            )
         )
-        for nodes, pods in clues:
-            if nodes != pods:
-                return "node" if nodes else "pod"
+        if kind:
+            return kind
         raise InputError(
             f"{self.sheet.source}: cannot tell whether this table holds nodes or pods; add a `kind` column, put "
             "`nodes` or `pods` in the file's name, or pass it as --nodes or --pods (nodes= or pods= in Python)"

@@ -41,6 +41,8 @@ class Sheet(NamedTuple):
     notation: Notation = Notation()
     above_header: Sequence[tuple[str, Sequence[str]]] = ()
     """The lines that were taken for a title."""
+    omits_defaults: bool = False
+    """An empty cell is a key that a dict leaves out, and not one that somebody has yet to fill in."""
 
 
 def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]) -> Sheet:
@@ -118,7 +120,9 @@ def from_frame(frame: Any, source: str) -> Sheet:
 
 def from_dicts(rows: Sequence[Mapping[str, Any]], source: str) -> Sheet:
     header = list(dict.fromkeys(key for row in rows for key in row))
-    return _from_values(header, ([row.get(key) for key in header] for row in rows), source)
+    return _from_values(header, ([row.get(key) for key in header] for row in rows), source)._replace(
+        omits_defaults=True
+    )
 
 
 def _from_values(header: Iterable[Any], rows: Iterable[Iterable[Any]], source: str) -> Sheet:

@@ -36,7 +36,7 @@ from podfit.scenarios.formats.folders import (
 )
 from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
-from podfit.scenarios.formats.rows import TableKind
+from podfit.scenarios.formats.rows import TableKind, kind_by_name
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.tables import TableReader
 from podfit.scenarios.inventory import Inventory
@@ -171,9 +171,8 @@ class SourceReader:
         elif not isinstance(path, InMemoryFile) and path != STDIN and os.path.isdir(path):
             self._read_folder(path, *list_folder(Path(path)), table)
         elif not self._read_file(path, table):
-            self.inventory.caveats.append(
-                caveat("empty-node-input" if table == "node" else "empty-input", source_name(path))
-            )
+            of_nodes = table == "node" or (table is None and kind_by_name(source_name(path)) == "node")
+            self.inventory.caveats.append(caveat("empty-node-input" if of_nodes else "empty-input", source_name(path)))
 
     def _read_folder(
         self, folder: Source, files: Sequence[Source], passed_over: Sequence[Source], table: TableKind | None
@@ -209,7 +208,7 @@ class SourceReader:
             self.inventory.warnings.append(f"{file} was not applied, and changes nothing that podfit reads.")
 
     def _read_file(self, path: Source, table: TableKind | None) -> bool:
-        """Returns whether the file holds anything: a header will do, and so will a List of no items."""
+        """Returns whether the file holds any row or object."""
         name = source_name(path)
         with located(name):
             if "\0" in name or "\n" in name:
@@ -221,16 +220,15 @@ class SourceReader:
             data = _content(path)
             sheet = _sheet(path, data, expected=False)
         if sheet is not None:
-            self.tables.read(sheet, table)
-            return bool(sheet.header)
+            return self.tables.read(sheet, table)
 
         def warn(sentence: str) -> None:
             self.inventory.warnings.append(f"{name}: {sentence}")
 
-        read_before = self.objects.documents_read
+        read_before = self.objects.objects_read
         with located(name), json_errors(name):
             in_memory = isinstance(path, InMemoryFile)
             documents = path.documents(warn) if in_memory else json_documents(to_utf8(data), warn)
             for document in documents:
                 self.objects.read(document, name)
-        return self.objects.documents_read > read_before
+        return self.objects.objects_read > read_before

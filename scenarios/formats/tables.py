@@ -12,6 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
 from podfit.scenarios.formats import columns
+from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
@@ -84,9 +85,10 @@ class TableReader:
         self.inventory = inventory
         self.namespace = namespace
 
-    def read(self, sheet: Sheet, stated: TableKind | None = None) -> None:
+    def read(self, sheet: Sheet, stated: TableKind | None = None) -> bool:
+        """Returns whether the table has any row."""
         table = TableRows(sheet, self.inventory)
-        kinds: set[TableKind] = set()
+        kinds: dict[TableKind, BlankCells] = {}
         specs: dict[tuple[str | None, ...], tuple[api.PodSpec, GpuShare | None]] = {}
         shaping = (*table.resources, *_SPEC_COLUMNS)
         blanks = []
@@ -94,7 +96,7 @@ class TableReader:
             blanks += [
                 f"{name} of {row.name}" for name in (CPU, MEMORY) if name in table.columns and name not in row.cells
             ]
-            kinds.add(kind := table.kind(row, stated))
+            kind = table.kind(row, stated)
             if kind == "node":
                 table.check_cells(row, NODE_COLUMNS[:-1], "node")
                 self._add_nodes(row)
@@ -103,9 +105,15 @@ class TableReader:
                 if (key := tuple(map(row.cells.get, shaping))) not in specs:
                     specs[key] = _pod_spec(row)
                 self._add_pods(row, *specs[key])
+            if kind not in kinds:
+                kinds[kind] = BlankCells(table, kind)
+            kinds[kind].note(row)
         if blanks:
             table.warn(f"these cells are empty, and count as none: {listing(blanks)}")
+        for cells in kinds.values():
+            self.inventory.caveats += cells.caveats(is_mixed=len(kinds) > 1)
         table.report_unread(sorted(kinds))
+        return bool(kinds)
 
     def _add_nodes(self, row: TableRow) -> None:
         node = node_of(row)
@@ -143,6 +151,7 @@ class TableReader:
         )
         if node:
             self.inventory.has_running_pods = True
+            self.inventory.has_system_pods = True
         phase: Phase = "Running" if node else "Pending"
         for name in names:
             self.inventory.add_pod(PodRecord(f"{namespace}/{name}", draft, row.place, node, phase, False, arrival))

@@ -12,6 +12,10 @@ class Guess(Enum):
     """Something for people to read, such as an owner or a note."""
     COUNT = auto()
     """How many there are of the row."""
+    READY_COUNT = auto()
+    """How many are ready: of a workload's pods, or of a pod's containers."""
+    PER_NODE = auto()
+    """That the row has a pod on every node."""
     RULE = auto()
     """Something that keeps pods off nodes, or takes up room."""
     AMOUNT = auto()
@@ -45,6 +49,13 @@ _NODE_RULES = {
 }
 _SAYS_READY = {"ready", "running", "active", "ok", "up", "healthy", "online"}
 _is_amount = re.compile(r"[0-9][0-9.,]*\s*(m|[kmgtp]i?b?|x)?", re.IGNORECASE).fullmatch
+_is_range = re.compile(
+    r"[~<>=x\u00d7\s]*[0-9]+\s*(\+|(-|\u2013|/|\.\.+|to|of)\s*[0-9]+)?\s*(pods?|replicas?)?", re.IGNORECASE
+).fullmatch
+_says_per_node = re.compile(
+    r"(daemon[ _-]?sets?|ds)(/.*)?|(one |1 )?(per|each|every)[ _-]node", re.IGNORECASE
+).fullmatch
+_SAYS_NO = {"false", "no", "n", "0", "-"}
 _is_rule = re.compile(r":\s*(No|PreferNo)(Schedule|Execute)", re.IGNORECASE).search
 _is_label = re.compile(r"[\w./-]+=[\w.-]+([,; ]+[\w./-]+=[\w.-]+)*").fullmatch
 
@@ -61,7 +72,15 @@ def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
     last = {words[-1], words[-1].removesuffix("s")} if words else set()
     every = {*words, *(word.removesuffix("s") for word in words)}
     harmless = _HARMLESS | _HARMLESS_FOR_PODS if of_pods else _HARMLESS
-    amounts = any(map(_is_amount, cells))
+    amounts = any(_is_amount(cell) or _is_range(cell) for cell in cells)
+    if of_pods:
+        if every & {"daemon", "daemonset", "ds"}:
+            return Guess.HARMLESS if all(cell.lower() in _SAYS_NO for cell in cells) else Guess.PER_NODE
+        if any(map(_says_per_node, cells)):
+            return Guess.PER_NODE
+        figures = (figure for cell in cells if _is_range(cell) for figure in re.findall("[0-9]+", cell))
+        if last & {"ready", "status"} and any(figure not in ("0", "1") for figure in figures):
+            return Guess.READY_COUNT
     # The last word says what a column holds: `node owner` is an owner, and `owner node` a node.
     if not cells or title.strip() == "#" or last & harmless:
         return Guess.HARMLESS
@@ -69,7 +88,7 @@ def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
         return Guess.HARMLESS
     if every & (_POD_RULES if of_pods else _NODE_RULES) or any(map(_is_rule, cells)):
         return Guess.RULE
-    if amounts and every & _COUNT:
+    if (amounts and every & _COUNT) or (of_pods and every & {"scale", "desired"}):
         return Guess.COUNT
     if every & harmless:
         return Guess.HARMLESS

@@ -17,6 +17,7 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gpus import node_gpus
 
 DEFAULT_POD_SLOTS = 110
+_KWOK = "kwok.x-k8s.io/node"
 PRICE = "podfit/price"
 KEEP_NODE = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 
@@ -48,6 +49,30 @@ class NodeObject(Record):
     metadata: api.Metadata = field(default_factory=api.Metadata)
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
+
+
+class _Heartbeat(Unchecked):
+    last_heartbeat_time: str = ""
+
+
+class _NodeInfo(Unchecked):
+    kubelet_version: str = ""
+
+
+class _KubeletStatus(Unchecked):
+    conditions: tuple[_Heartbeat, ...] = ()
+    node_info: _NodeInfo = field(default_factory=_NodeInfo)
+
+
+class KubeletReport(Unchecked):
+    """The parts of a Node that only its kubelet writes."""
+
+    status: _KubeletStatus = field(default_factory=_KubeletStatus)
+
+    def is_real(self, metadata: api.Metadata) -> bool:
+        """Whether there is a report, and not one that KWOK made up."""
+        has_heartbeat = any(each.last_heartbeat_time for each in self.status.conditions)
+        return (has_heartbeat or bool(self.status.node_info.kubelet_version)) and _KWOK not in metadata.annotations
 
 
 def number(text: str, field: str) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Generic, TypeVar
 
-from msgspec import field
+from msgspec import field, structs
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
@@ -155,8 +155,11 @@ def replication_controller(manifest: Manifest) -> Expansion:
 
 def stateful_set(manifest: Manifest) -> Expansion:
     spec = manifest.read(Object[StatefulSetSpec]).spec
+    # A claim template takes the place of the volume that has its name.
+    claimed = {each.metadata.name for each in spec.volume_claim_templates}
+    volumes = tuple(volume for volume in spec.template.spec.volumes if volume.name not in claimed)
     part = Part(
-        spec.template,
+        structs.replace(spec.template, spec=structs.replace(spec.template.spec, volumes=volumes)),
         scaled(manifest, spec.replicas),
         manifest.name,
         labels={REVISION_HASH: f"{manifest.name}-{_revision(manifest, spec.template)}"},

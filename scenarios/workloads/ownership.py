@@ -34,6 +34,11 @@ def is_workload(manifest: Manifest) -> bool:
     return manifest.identity[:2] in EXPANDERS
 
 
+def is_node_agent(draft: Draft) -> bool:
+    """Whether it is a DaemonSet's pod or a mirror pod."""
+    return draft.owner is not None and draft.owner.kind in ("DaemonSet", "Node")
+
+
 def stated_workload(draft: Draft) -> tuple[str, str] | None:
     """The kind and `namespace/name` of a pod's workload, as far as the pod alone shows them."""
     if draft.row is not None:

@@ -97,7 +97,7 @@ def test_empty_standard_input_is_a_failed_render(monkeypatch):
 
 
 def test_input_that_says_it_is_empty_is_understood(tmp_path):
-    assert not ids(load(WEB, saved(tmp_path, "pods.csv", "name,cpu\n"), as_list([])))
+    assert not ids(load(WEB, as_list([])))
     assert not ids(load(deployment("web", 0)))
     assert ids(load(WEB, nodes=saved(tmp_path, "empty.csv", ""))) == {"empty-node-input"}
 
