@@ -180,6 +180,14 @@ class Answer(Plottable, ABC):
         """What `--check` asks for."""
         return self.conclusion is True
 
+    def __bool__(self) -> bool:
+        """True for a proved yes and False for a proved no. An unknown is neither, and raises ValueError."""
+        if self.conclusion is None:
+            raise ValueError(
+                f"This answer is neither a yes nor a no; test `.proved_yes` or `.conclusion`. {self.verdict}"
+            )
+        return self.conclusion
+
     def _open_caveat_ids(self) -> list[str]:
         return list(dict.fromkeys(row["id"] for row in self.tables["caveats"].rows() if not row["assumed"]))
 

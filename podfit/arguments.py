@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import wraps
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.kinds.gangs import parse_duration
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def takes_one_input(question: Callable[P, T]) -> Callable[P, T]:
+    """For a question with one positional parameter: a call with more is told how to pass several files."""
+
+    @wraps(question)
+    def checked(*inputs: P.args, **options: P.kwargs) -> T:
+        if len(inputs) > 1:
+            name = question.__name__
+            raise TypeError(
+                f"{name}() takes one input, and its options by name. "
+                f'Put several files in a list: {name}(["nodes.csv", "pods.csv"])'
+            )
+        return question(*inputs, **options)
+
+    return checked
 
 
 @dataclass(frozen=True)
@@ -28,16 +47,18 @@ class SearchOptions:
 
 
 def search_options(time_limit: float | timedelta, seed: int, deterministic: bool) -> SearchOptions:
-    """Check the options of a search. They may be numpy's numbers, and the limit may be a timedelta."""
+    """Check the options of a search. They may be numpy's numbers, and the limit may be a timedelta or like "2s"."""
     return SearchOptions(seconds_of("time limit", time_limit), whole_number("seed", seed), bool(deterministic))
 
 
 def seconds_of(option: str, value: object) -> float:
-    """A span of time above 0, given as a number of seconds or as a timedelta of Python, numpy or pandas."""
+    """A span of time above 0: seconds, text such as "1m30s", or a timedelta of Python, numpy or pandas."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     elif isinstance(value, np.timedelta64):
         seconds = float(value / np.timedelta64(1, "s"))
+    elif isinstance(value, str):
+        seconds = parse_duration(value.replace(" ", "")) or math.nan
     else:
         seconds = _as_float(value)
     if not 0 < seconds < math.inf:

@@ -6,17 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.disruption import Fate, fate
+from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Gang, Snapshot
+from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
-from podfit.solver.prepared import Prepared
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
+from podfit.solver.running import Running, schedule_pending
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sequential.uncontended import uncontended_plan
 from podfit.solver.stages.placing import solve
@@ -24,6 +28,33 @@ from podfit.solver.verify.replay import check_plan
 
 _FEW_PODS = 1000
 """Up to this many displaced pods in all, the plans are kube-scheduler's own even where any plan would do."""
+
+
+def failure_domains(nodes: NodeTable, label: str) -> dict[str, Ints]:
+    """The nodes with each value of a label. A node with no hostname label is still a host, under its own name."""
+    column, codes = nodes.labels.column(label)
+    if label == HOSTNAME:
+        codes = {}
+        hosts = (node.labels.get(HOSTNAME, node.name) for node in nodes.nodes)
+        column = np.array([codes.setdefault(host, len(codes)) for host in hosts], np.int64)
+    return dict(zip(codes, split_by(column, len(codes)), strict=False))
+
+
+def _fates(encoding: Encoding) -> list[Fate]:
+    """For each signature, what becomes of a pod whose node goes."""
+    terminating = encoding.context.terminating[encoding.signatures.traits_of].tolist()
+    return list(map(fate, encoding.templates, terminating))
+
+
+def is_untested(prepared: Prepared, waiting: int) -> bool:
+    """Whether doing without some nodes shows nothing, given that `waiting` pending pods have no node even with them.
+
+    Pods that wait in a running cluster are its everyday state. If none runs yet, they are what was to be tested.
+    """
+    if not waiting:
+        return False
+    fates = _fates(prepared.encoding)
+    return all(fates[each] is Fate.GOES_WITH_NODE for each in np.unique(prepared.bound.signature).tolist())
 
 
 @dataclass(frozen=True)
@@ -68,8 +99,7 @@ class Losses:
         self.running = running
         self.gangs = gangs
         encoding = state.encoding
-        terminating = encoding.context.terminating[encoding.signatures.traits_of].tolist()
-        fates = list(map(fate, encoding.templates, terminating))
+        fates = _fates(encoding)
         self.vanishes: Bools = np.array([each is Fate.GOES_WITH_NODE for each in fates], bool)
         """(signatures,): the pods that go with their node."""
         self.ownerless: Bools = np.array([each is Fate.LOST for each in fates], bool)
@@ -85,16 +115,22 @@ class Losses:
         running = Bindings.join([prepared.bound, prepared.daemons, plan])
         return Losses(prepared.problem.after(plan), running, prepared.problem.gangs)
 
+    @staticmethod
+    def after_scheduling(prepared: Prepared, running: Running) -> Losses:
+        """In a cluster whose pending pods are where kube-scheduler has put them."""
+        started = {prepared.encoding.templates[one].gang for one in np.flatnonzero(running.state.bound).tolist()}
+        gangs = {
+            name: structs.replace(gang, satisfied=True) if name in started else gang
+            for name, gang in prepared.problem.gangs.items()
+        }
+        return Losses(running.state, running.bindings, gangs)
+
     def domains(self, label: str) -> dict[str, Ints]:
-        """The nodes with each value of a label, the fullest first. A node with no hostname label is still a host."""
-        nodes = self.state.encoding.nodes
-        column, codes = (np.arange(len(nodes)), nodes.index) if label == HOSTNAME else nodes.labels.column(label)
+        """The `failure_domains` of a label, the fullest first."""
+        domains = failure_domains(self.state.encoding.nodes, label)
         requested = self.state.encoding.resources.allocatable - self.state.free
-        share = requested @ (1 / np.maximum(requested.sum(axis=0, dtype=float), 1))
-        load = np.bincount(column + 1, share, len(codes) + 1)[1:]
-        names = list(codes)
-        members = split_by(column, len(codes))
-        return {names[code]: members[code] for code in np.argsort(-load, kind="stable").tolist()}
+        share = (requested @ (1 / np.maximum(requested.sum(axis=0, dtype=float), 1))).tolist()
+        return dict(sorted(domains.items(), key=lambda each: -sum(share[node] for node in each[1].tolist())))
 
     def pods_on(self, nodes: Ints) -> Ints:
         """The rows of `running` on those nodes."""
@@ -120,6 +156,14 @@ class Losses:
         if loss.kube_placed is None:
             loss = self._under_kube(loss, budget.part(0.6), seed)
         return self._at_best(loss, budget, seed)
+
+    def lose_under_kube(self, nodes: Ints, budget: Budget, seed: int = 0) -> Loss:
+        """The kube policy's outcome alone."""
+        loss = self.untried(nodes)
+        if not len(loss.displaced):
+            return replace(loss, kube_placed=0, optimal=True)
+        loss = self._if_uncontended(loss, budget, seed)
+        return self._under_kube(loss, budget, seed) if loss.kube_placed is None else loss
 
     def lose_each(self, cases: Sequence[Ints], budget: Budget, seed: int = 0) -> list[Loss]:
         """Every case has the cheap steps before any has a dear one, so that a hard case cannot starve the rest."""
@@ -183,6 +227,46 @@ class Losses:
         check_plan(problem, best.plan)
         impossible = loss.impossible or best.proves_pods_left_out
         return replace(loss, plan=best.plan, impossible=impossible, optimal=best.optimal)
+
+
+@dataclass(frozen=True)
+class KubeSurvival:
+    """What kube-scheduler makes of the loss of each domain, as far as they were tried."""
+
+    stranding: list[str]
+    """The domains after whose loss it finds no node for some pod."""
+    losing: list[str]
+    """The domains with an ownerless pod, which nothing creates again."""
+    finished: bool
+    """False if the time ran out before every loss was tried."""
+
+    @property
+    def survives(self) -> bool | None:
+        if self.stranding or self.losing:
+            return False
+        return True if self.finished else None
+
+
+def survival_under_kube(snapshot: Snapshot, label: str, budget: Budget, seed: int = 0) -> KubeSurvival:
+    """Let kube-scheduler place the pending pods, and then lose the nodes with each value of a label in turn."""
+    prepared = prepare_in_queue_order(snapshot)
+    running = schedule_pending(prepared, budget, seed)
+    if not running.finished:
+        return KubeSurvival([], [], finished=False)
+    budget.report("each loss under kube-scheduler")
+    losses = Losses.after_scheduling(prepared, running)
+    stranding: list[str] = []
+    losing: list[str] = []
+    for name, nodes in losses.domains(label).items():
+        loss = losses.lose_under_kube(nodes, budget, seed) if budget.left else None
+        if loss is None or loss.kube_placed is None:
+            return KubeSurvival(stranding, losing, finished=False)
+        budget.count(1e-3)
+        if loss.kube_placed < len(loss.displaced):
+            stranding.append(name)
+        if losses.ownerless[running.bindings.signature[loss.displaced]].any():
+            losing.append(name)
+    return KubeSurvival(stranding, losing, finished=True)
 
 
 def after_losing(label: str, domain: str, plan: Bindings, snapshot: Snapshot) -> Problem:

@@ -24,6 +24,8 @@ class Advice:
     """How many pods are refused, gated or in a gang that cannot start, or are DaemonSet pods with no room."""
     sought: bool = False
     """Whether a fix was looked for."""
+    cut_short: bool = False
+    """Whether the search for one ran out of time."""
     needed: bool = False
     """It is proved that the pods which a fix is for do not all get in without one."""
 
@@ -54,7 +56,8 @@ class Advice:
         if self.fixes and self.beyond_help:
             yield f"That leaves aside {counted(self.beyond_help, 'pod')}, which more room cannot let in."
         if self.sought and not self.fixes:
-            yield "No fix was found in the time kept for that. `podfit size` looks through a catalog of node types."
+            limit = "in the time kept for that" if self.cut_short else "among the changes that were tried"
+            yield f"No fix was found {limit}. `podfit size` looks through a catalog of node types."
 
 
 def advise(
@@ -77,4 +80,5 @@ def advise(
     if fits:
         return Advice(name)
     needed = fits is False
-    return Advice(name, search.run(needed), unplaced - helpable, sought=True, needed=needed)
+    found = search.run(needed)
+    return Advice(name, found, unplaced - helpable, sought=True, cut_short=search.cut_short, needed=needed)

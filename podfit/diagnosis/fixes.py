@@ -92,6 +92,8 @@ class FixSearch:
         """Then a change that greedy packing does not settle is worth a search."""
         self._more_room_never_hurts = policy == "optimal" and not prepared.problem.blocked
         """Then a change that fails rules out the smaller ones. kube-scheduler may place fewer pods in more room."""
+        self.cut_short = False
+        """Whether a change went untried or undecided for lack of time."""
 
     def fits_unchanged(self, all_pods_failed: bool) -> bool | None:
         """Whether the pods that room can help get in with no change; None if that is not known.
@@ -107,6 +109,7 @@ class FixSearch:
         """The smallest first. Unless some change is proved to be `needed`, none is the least."""
         base = self.base
         if _seconds_to_try(base) > self._budget.left:
+            self.cut_short = True
             return []
         self._budget.report("looking for a fix")
         changes = relaxations(base.prepared, base.problem.after(base.plan), base.left)[:_MOST_RELAXATIONS]
@@ -130,6 +133,7 @@ class FixSearch:
         """Place the pods in the changed cluster. With no time for that, `base` is returned undecided."""
         seconds = _seconds_to_try(base)
         if seconds > self._budget.left:
+            self.cut_short = True
             return FixTrial(base.prepared, base.problem, base.queued, base.plan)
         budget.count(seconds)
         prepared = Prepared(change.apply(base.prepared.snapshot))
@@ -147,7 +151,15 @@ class FixSearch:
             fits = attempt.fits
         if len(prepared.stuck_daemons) > len(base.prepared.stuck_daemons):
             fits = False
+        if fits is None and not budget.left:
+            self.cut_short = True
         return FixTrial(prepared, problem, queued, plan, fits)
+
+    def _has_time(self, budget: Budget) -> bool:
+        if budget.left:
+            return True
+        self.cut_short = True
+        return False
 
     def _bisect(
         self, base: FixTrial, change: Callable[[int], ProposedChange], enough: int, budget: Budget, guess: int = 0
@@ -185,7 +197,7 @@ class FixSearch:
     def _more_nodes(self, base: FixTrial, budget: Budget) -> Iterator[Fix]:
         """Nodes like one that is there or, if no one kind will do, a mix."""
         for models in node_lists(base.problem.encoding, base.prepared.signature_of[base.left]):
-            if not budget.left:
+            if not self._has_time(budget):
                 return
             trial = self._try(base, more_nodes(models), budget, search=False)
             if trial.fits is None and self._is_small:
@@ -226,7 +238,7 @@ class FixSearch:
         specs = [base.prepared.encoding.templates[each].spec for each in signatures.tolist()]
         largest_requests = dict(sorted(pair for spec in specs for pair in spec.requests))
         for resource, amount in largest_requests.items():
-            if budget.left:
+            if self._has_time(budget):
                 yield from self._lower_request(base, names[owners[0]], resource, amount, budget)
 
     def _lower_request(self, base: FixTrial, workload: str, resource: str, old: int, budget: Budget) -> Iterator[Fix]:
@@ -247,7 +259,7 @@ class FixSearch:
         trial = self.base
         taken: list[ProposedChange] = []
         for change in helpful:
-            if not self._budget.left:
+            if not self._has_time(self._budget):
                 return
             after = self._try(trial, change, self._budget.part(0.2), self._is_small)
             if len(after.left) < len(trial.left):

@@ -29,6 +29,7 @@ from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.losses import is_untested
 from podfit.solver.moves.consolidation import Consolidated, find_consolidation
 from podfit.solver.prepared import Prepared
 
@@ -124,6 +125,7 @@ def _found_saving(
     def in_units(cost: int) -> float:
         return cost if prices is None else cost / pools.scale
 
+    waiting = found.left_out + len(prepared.snapshot.refused)
     pins = dict(zip(prepared.names(prepared.bound_pods), found.pins, strict=True))
     return FoundSaving(
         plan=Rearrangement.of(found.search, pins),
@@ -138,6 +140,8 @@ def _found_saving(
         optimal=found.optimal,
         pending_placed=len(problem.queue),
         pending_tried=found.pending_tried,
+        waiting=waiting,
+        is_untested=is_untested(prepared, waiting),
         kube={"placed": found.kube_placed, "wanted": found.kube_wanted},
     )
 
@@ -164,6 +168,10 @@ class FoundSaving:
     """How many pending pods room is kept for."""
     pending_tried: bool
     """False if the search ended before each pending pod had been offered the cluster's own nodes."""
+    waiting: int
+    """How many pending pods no room is kept for, not counting DaemonSet pods."""
+    is_untested: bool
+    """Some pods wait and no workload runs yet, so that a node which is left empty is not shown to be spare."""
     kube: dict[str, int | None]
     """How many pods kube-scheduler has `placed`, of those `wanted`, if the nodes simply go."""
 
@@ -214,7 +222,7 @@ class Consolidation(Answer):
                 assumed=assumed,
                 value=found.saving,
                 bound=found.bound,
-                optimal=found.optimal and found.pending_tried,
+                optimal=found.optimal,
                 kube_scheduler=found.kube,
                 seconds=seconds,
             )
@@ -241,7 +249,7 @@ class Consolidation(Answer):
         found = self._found
         if found.saving <= 0:
             return None if found.bound > 0 else False
-        if not found.pending_tried:
+        if not found.pending_tried or found.is_untested:
             return None
         if not self._needs_kube:
             return True
@@ -264,6 +272,9 @@ class Consolidation(Answer):
         text = self._about_saving()
         if doubt := self._doubt():
             text = f"{doubt} {text}"
+        found = self._found
+        if found.waiting and found.pending_tried and not (found.is_untested and self.saving > 0):
+            text += f" But no node was found for {counted(found.waiting, 'pending pod')} in the cluster as it is."
         nodes = self.cluster.snapshot.nodes
         if held := [(pod or nodes[node].name, pin) for node, (pod, pin) in sorted(self._found.holds.items())]:
             text += f" {counted(len(held), 'node')} must stay: {such_as(held)}."
@@ -276,6 +287,12 @@ class Consolidation(Answer):
             return ""
         if not self._found.pending_tried:
             return "the time ran out before the pending pods were placed. With no room kept for the rest of them,"
+        if self._found.is_untested:
+            waiting = counted(self._found.waiting, "pending pod")
+            return (
+                f"nothing runs yet, and even with every node no place was found for {waiting}. `place` says why. "
+                "With no room kept for them,"
+            )
         if not self._needs_kube or kube["placed"] == kube["wanted"]:
             return ""
         if kube["placed"] is None:
@@ -286,7 +303,7 @@ class Consolidation(Answer):
     def _about_saving(self) -> str:
         moves = len(self.tables["moves"])
         if not self.removable:
-            if self.bound is None:
+            if self.bound is None or self._bound_says_nothing():
                 text = "no saving was found."
             elif self.bound:
                 text = f"no saving was found, and none can be above {self._in_words(self.bound)}."
@@ -298,13 +315,17 @@ class Consolidation(Answer):
         if self.unit == "price":
             text += f", saving {number(self.saving)} of {number(self._found.total)}"
         text += f", with {counted(moves, 'move')}."
-        if self.bound is None:
+        if self.bound is None or self._bound_says_nothing():
             return text
         if self.saving < self.bound:
             return f"{text} No plan saves more than {self._in_words(self.bound)}."
         if moves and self._proved_best:
             return f"{text} No plan saves more, or as much with fewer moves."
         return f"{text} No plan saves more."
+
+    def _bound_says_nothing(self) -> bool:
+        """Whether the bound is only that no more can be saved than all the nodes cost."""
+        return self.saving < self._found.total <= self._found.bound
 
     def _in_words(self, saving: float) -> str:
         return number(saving) if self.unit == "price" else counted(saving, "node")

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from podfit.answer import Answer, Frame, YesOrNo
 from podfit.arguments import assumed_ids, names_of, search_options
@@ -21,17 +20,16 @@ from podfit.encoding.bindings import device_numbers
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import HOSTNAME
 from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.topology import domains_of
+from podfit.questions.topology import unknown_label
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.names import find_nodes
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.losses import Loss, Losses
+from podfit.solver.losses import Loss, Losses, failure_domains, is_untested
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.running import Running, schedule_pending
 
@@ -89,23 +87,16 @@ def drain(
         nodes = prepared.encoding.nodes
         cases = _each(nodes, each) if each else _named(nodes, names)
         running = schedule_pending(prepared, budget.part(0.5), options.seed)
-        started = {prepared.encoding.templates[one].gang for one in np.flatnonzero(running.state.bound).tolist()}
-        gangs = prepared.problem.gangs
-        gangs = {name: replace(gang, satisfied=True) if name in started else gang for name, gang in gangs.items()}
-        losses = Losses(running.state, running.bindings, gangs)
+        losses = Losses.after_scheduling(prepared, running)
         outcomes = losses.lose_each(list(cases.values()), budget, options.seed)
     by_name = dict(zip(cases, outcomes, strict=True))
     return Drain(cluster, prepared, running, losses, by_name, each, assumed, budget.used, stop_warnings(budget))
 
 
 def _each(nodes: NodeTable, label: str) -> dict[str, Ints]:
-    """The nodes of each case, by the value of the label. A node with no hostname label is still a host."""
-    if label != HOSTNAME or not len(nodes):
-        return domains_of(nodes, label, "each")
-    hosts: dict[str, list[int]] = {}
-    for number, node in enumerate(nodes.nodes):
-        hosts.setdefault(node.labels.get(HOSTNAME, node.name), []).append(number)
-    return {host: np.array(members, np.int64) for host, members in hosts.items()}
+    if domains := failure_domains(nodes, label):
+        return domains
+    raise unknown_label(nodes, label, "each")
 
 
 def _named(nodes: NodeTable, names: list[str]) -> dict[str, Ints]:
@@ -193,9 +184,7 @@ class Drain(Answer):
         self._pending = pending_templates(prepared.snapshot)
         self._waiting = running.left_out + len(prepared.snapshot.refused)
         """How many pods have no node even before a loss."""
-        # Pods that wait in a running cluster are its everyday state. If none runs yet, they are what was to be tested.
-        runs_workloads = not losses.vanishes[prepared.bound.signature].all()
-        self._is_untested = bool(self._waiting) and not runs_workloads
+        self._is_untested = is_untested(prepared, self._waiting)
         self._cases = sorted((self._case(name, loss) for name, loss in outcomes.items()), key=_Case.badness)
         survives = self._if_tested(of_all([case.survives for case in self._cases]))
         rooms = [case.room for case in self._cases]
@@ -352,7 +341,10 @@ class Drain(Answer):
         displaced = counted(len(case.pods), "displaced pod")
         if case.room is False:
             who = "it" if case.loss.optimal else "no plan has room for all, and the best one found"
-            return f"{who} strands {case.left_out:,} of {displaced}."
+            text = f"{who} strands {case.left_out:,} of {displaced}."
+            if case.kube_stranded is not None and case.kube_stranded < case.left_out:
+                text += f" The plan goes by priority, not by count: kube-scheduler strands {case.kube_stranded:,}."
+            return text
         if case.kube_stranded:
             cause = f"kube-scheduler strands {case.kube_stranded:,} of {displaced}."
         else:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podfit.answer import Answer, Figure, Frame
-from podfit.arguments import assumed_ids, search_options
+from podfit.arguments import assumed_ids, search_options, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.errors import InputError
@@ -55,6 +55,7 @@ class _Request(NamedTuple):
     memory: int
 
 
+@takes_one_input
 def fragmentation(
     cluster: Cluster | Source,
     *,

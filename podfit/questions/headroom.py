@@ -165,7 +165,7 @@ def _count_copies(offer: _Offer, budget: Budget, seed: int) -> _Count:
 
     after = search.problem(own.signature, 0).after(best.plan)
     stuck = stuck_pod(after, offer.signatures[best.count], budget.overtime())
-    obstacles, message = stuck or (None, "The search ended while there was room for more.")
+    obstacles, message = stuck or (None, "The search ended before it found what stops the next copy.")
     return _Count(best, bound, len(own), own_settled, kube.count, kube_finished, obstacles, message)
 
 
@@ -306,7 +306,7 @@ class Headroom(Answer):
             yield "kube-scheduler has more room than the plan, as it leaves out pending pods that the plan places."
         if self.copies and not self._count.own_settled:
             yield "Some of the plan's room may be needed by pending pods that the search did not place."
-        yield f"The next pod: {self.message}"
+        yield self.message if self.limited_by == "the search" else f"The next pod: {self.message}"
         yield Section("What stops it", self.tables["limits"])
         if self.copies:
             yield Section("Pods of copies, by node", self.tables["nodes"])

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from podfit.answer import Answer, Figure, Frame
-from podfit.arguments import assumed_ids
+from podfit.arguments import assumed_ids, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.model import Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
@@ -16,6 +16,7 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 
 
+@takes_one_input
 def inspect(cluster: Cluster | Source, *, assume: str | Sequence[str] = ()) -> Inspection:
     """Count what the cluster has and wants.
 

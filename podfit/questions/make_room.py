@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Literal
 
 from podfit.answer import Answer, Figure, Frame, YesOrNo
-from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.arguments import assumed_ids, one_of, search_options, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
 from podfit.diagnosis.unplaced import why_section
@@ -31,6 +31,7 @@ _PLACING_SHARE = 0.2
 _SEARCH_SHARE = 0.85
 
 
+@takes_one_input
 def make_room(
     cluster: Cluster | Source,
     *,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from podfit.arguments import takes_one_input
 from podfit.plots.catalogue import Plottable
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
@@ -18,6 +19,7 @@ class Matrices(PodNodeMatrices, Plottable):
         return f"Matrices({len(self.pods):,} signatures x {len(self.nodes):,} nodes, resources {self.resources})"
 
 
+@takes_one_input
 def matrices(cluster: Cluster | Source) -> Matrices:
     """The feasibility and score matrices of the cluster's pending pods.
 

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from podfit.answer import Answer, Figure, Frame, YesOrNo
-from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.arguments import assumed_ids, one_of, search_options, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.advice import Advice, advise
 from podfit.diagnosis.unplaced import unplaced_table, why_section
@@ -25,6 +25,7 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
 from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
@@ -40,6 +41,7 @@ _PREEMPTION_HINT = (
 )
 
 
+@takes_one_input
 def place(
     cluster: Cluster | Source,
     *,
@@ -62,7 +64,7 @@ def place(
         By default the plan is the best one found, and a yes also needs kube-scheduler to place every pod. "optimal"
         is for those who bind each pod as planned. "kube" does what kube-scheduler would, with gangs all or nothing.
     maximize
-        What to admit most of in each priority tier, highest first: "pods" or the name of a resource.
+        What to admit most of in each priority tier, highest first: "pods" or a resource, such as "cpu" or "gpu".
     prefer
         Among plans that admit as much: the highest total "score", or "pack" on to the fewest nodes.
     fixes
@@ -85,7 +87,7 @@ def place(
     seconds_for_advice = _SHARE_FOR_FIXES * options.time_limit
     with searching(options) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
-        _check_resource(prepared, maximize)
+        maximize = _resource_named(prepared, maximize)
         kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / options.time_limit) if fixes else 0
         if may_preempt(prepared):
             kept_back += _SHARE_FOR_FIXES
@@ -102,14 +104,20 @@ def place(
     )
 
 
-def _check_resource(prepared: Prepared, name: str) -> None:
+def _resource_named(prepared: Prepared, name: str) -> str:
+    """A resource goes by its own name, or by the title that its column may have in a table."""
     known = {*prepared.encoding.resources.names}
-    if name not in known and len(prepared.queued):
-        known.update(resource for node in prepared.snapshot.nodes for resource in node.allocatable)
-        if name not in known:
-            near = [each for each in sorted(known) if name.lower() in each] or get_close_matches(name, known, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(sorted(known))}."
-            raise InputError(f"maximize: no pod or node has the resource {name!r}. {hint}")
+    known.update(resource for node in prepared.snapshot.nodes for resource in node.allocatable)
+    if name in known:
+        return name
+    column = column_of(name)
+    if column and not column.unit and column.name in known:
+        return column.name
+    if not len(prepared.queued):
+        return name
+    near = [each for each in sorted(known) if name.lower() in each] or get_close_matches(name, known, 1)
+    hint = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(sorted(known))}."
+    raise InputError(f"maximize: no pod or node has the resource {name!r}. {hint}")
 
 
 class Plan(Answer):

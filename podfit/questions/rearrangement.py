@@ -103,7 +103,7 @@ def _placements(search: SnapshotSearch) -> Table:
 
 
 def _unplaced(search: SnapshotSearch) -> Table:
-    """The pending pods that are left, judged against the cluster as the plan leaves it."""
+    """The pending pods that are left, judged with the plan's pods in place, and with the nodes that it would remove."""
     prepared = search.prepared
     best = search.best
     left = prepared.queued[~np.isin(prepared.queued, search.admitted)]
@@ -113,11 +113,12 @@ def _unplaced(search: SnapshotSearch) -> Table:
     rows = []
     if len(left) or len(stuck):
         state = state_of(best.problem, best.layout)
-        state.set_present(best.problem.kept_by(best.layout))
+        kept = best.problem.kept_by(best.layout)
+        state.set_present(kept | best.problem.fleet.removable)
         problem = Problem(state, prepared.signature_of[left], best.problem.gangs)
         reasons = Reasons(problem, Bindings())
         for pod, node in zip(stuck.tolist(), prepared.targets(stuck).tolist(), strict=True):
-            if state.present[node]:
+            if kept[node]:
                 rows.append((pod, *reasons.why(int(prepared.signature_of[pod]), only_node(problem, node))))
         why = cache(reasons.why)
         rows += [(pod, *why(int(prepared.signature_of[pod]))) for pod in left.tolist()]

@@ -9,6 +9,7 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from podfit.arguments import takes_one_input
 from podfit.questions.in_scenarios import ask, flat_figures, load_cluster, on_disk
 from podfit.questions.scenario_keys import question_keys
 from podfit.scenarios.cluster import Cluster
@@ -45,6 +46,7 @@ def _also_for_scenarios(function: F) -> F:
     return cast(F, dispatch)
 
 
+@takes_one_input
 @_also_for_scenarios
 def simulate(
     scenario: Cluster | Source,

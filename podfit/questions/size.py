@@ -24,6 +24,7 @@ from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.losses import KubeSurvival, survival_under_kube
 from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.cheapest_fleet import CheapestFleet, find_cheapest_fleet, holds_its_daemons
 from podfit.solver.sizing.fleet_problems import FleetProblems
@@ -54,8 +55,8 @@ def size(
     catalog
         A table of node types with prices: a file, a frame or dicts.
     policy
-        By default a yes also needs kube-scheduler to place every pod on the fleet. "optimal" is for those who bind
-        each pod as planned.
+        By default a yes also needs kube-scheduler to place every pod on the fleet and, with `survive`, to bring them
+        back after each loss. "optimal" is for those who bind each pod as planned.
     zones
         Where nodes can be bought. By default, those that the cluster was loaded with, or else those of its nodes.
     max_utilisation
@@ -99,12 +100,14 @@ def size(
             survive=None if survive is None else _LABEL_OF[survive],
             kube_fleet=kube,
         )
-    return Sized(
-        cluster, _found_fleet(fleet, types), policy, survive, assumed, budget.used, notes + stop_warnings(budget)
-    )
+        survival = None
+        if survive:
+            survival = survival_under_kube(fleet.prepared.snapshot, _LABEL_OF[survive], budget.overtime(), options.seed)
+    found = _found_fleet(fleet, types, survival)
+    return Sized(cluster, found, policy, survive, assumed, budget.used, notes + stop_warnings(budget))
 
 
-def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType]) -> FoundFleet:
+def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType], kube_survival: KubeSurvival | None) -> FoundFleet:
     """All that the answer reads of the search."""
     pools = fleet.cluster.pools
     plan = fleet.cluster.plan
@@ -127,6 +130,7 @@ def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType]) -> FoundFleet:
         survives=None if spares is None else not spares.exposed,
         exposed=[] if spares is None else spares.exposed,
         kube_placed=fleet.kube_placed,
+        kube_survival=kube_survival,
         kube_nodes=None if fleet.kube_pool_of is None else new_nodes(fleet.kube_pool_of),
     )
 

@@ -22,6 +22,7 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.scenarios.cluster import Cluster
+from podfit.solver.losses import KubeSurvival
 from podfit.solver.prepared import Prepared
 
 
@@ -61,6 +62,8 @@ class FoundFleet:
     """The zones or nodes for whose loss no spares were found."""
     kube_placed: int | None
     """How many pods kube-scheduler places on this fleet; None if that was not tried to the end."""
+    kube_survival: KubeSurvival | None
+    """Of this fleet with the pods where kube-scheduler puts them; None if no loss was asked about."""
     kube_nodes: list[NewNode] | None
     """The cheapest fleet found on which kube-scheduler places as many pods as the plan."""
 
@@ -73,6 +76,7 @@ class Sized(Answer):
 
     `value` is `cost`, and no fleet that places as many pods costs less than `bound`. `kube_scheduler` has the pods that
     it `placed` on this fleet, and the `cost` and `nodes` of the cheapest fleet found on which it places as many.
+    With `survive` it also has `survives`: whether it brings every pod back after each loss, from its own layout.
     """
 
     question = "size"
@@ -139,6 +143,9 @@ class Sized(Answer):
         self.fits = self._plan_exists()
         self.survives = found.survives
         self.exposed = found.exposed
+        if found.kube_survival:
+            survives = self._claims.proved(self._kube_survives())
+            self.kube_scheduler = {**(self.kube_scheduler or {}), "survives": survives}
         rows = [
             (node.name, new.type, new.zone or None, node.price)
             for node, new in zip(self._new_nodes, found.nodes, strict=True)
@@ -174,7 +181,16 @@ class Sized(Answer):
             conditions.append(self._found.survives)
         if self._needs_kube:
             conditions.append(None if self.kube_placed is None else self.kube_placed == self.wanted)
+        if self._needs_kube and self._survive:
+            conditions.append(self._kube_survives())
         return of_all(conditions)
+
+    def _kube_survives(self) -> bool | None:
+        """A layout that lacks some of the pods can show that a loss is not survived, but not that all are."""
+        survival = self._found.kube_survival
+        if survival is None or (survival.survives and self.kube_placed != self.wanted):
+            return None
+        return survival.survives
 
     def _say_found(self) -> str:
         doubts = list(self._doubts())
@@ -185,6 +201,8 @@ class Sized(Answer):
     def _say_no(self) -> str:
         if self._kube_strands_pods():
             return f"Does not fit as bought: {self._say_found()}"
+        if self._found.survives is not False and self._plan_exists() and self._kube_survives() is False:
+            return f"Does not survive as bought: {self._say_found()}"
         return super()._say_no()
 
     def _kube_strands_pods(self) -> bool:
@@ -205,6 +223,20 @@ class Sized(Answer):
             yield f"no fleet was found that survives the loss of any one {self._survive}"
         elif self._survive and self._found.survives is None:
             yield f"the time ran out before the loss of every {self._survive} was tried"
+        if self._needs_kube and self._found.survives is not False and self.kube_placed == self.wanted:
+            yield from self._kube_failures()
+
+    def _kube_failures(self) -> Iterator[str]:
+        """What keeps the losses from being survived with the pods where kube-scheduler puts them."""
+        survival = self._found.kube_survival
+        if survival is None:
+            return
+        if survival.stranding:
+            yield f"kube-scheduler would strand pods on the loss of {self._survive} {listing(survival.stranding)}"
+        if survival.losing:
+            yield f"nothing would create the ownerless pods of {self._survive} {listing(survival.losing)} again"
+        if survival.survives is None and self._found.survives:
+            yield f"the time ran out before the loss of every {self._survive} was tried under kube-scheduler"
 
     def _about_the_fleet(self) -> str:
         purchase = self._purchase()
@@ -236,6 +268,8 @@ class Sized(Answer):
             yield f"No spares were found that cover the loss of {names}; `drain` shows the pods at risk."
         elif self.survives:
             yield f"With each pod bound as planned, the pods of any one {self._survive} fit on the rest."
+        if not self._needs_kube and self._kube_survives() is False:
+            yield f"If pods are not bound as planned: {'; '.join(self._kube_failures())}."
         if self.placed and self.kube_placed is not None:
             yield self._kube_sentence(self.kube_placed)
         fleet = self.tables["fleet"]

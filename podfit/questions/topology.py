@@ -24,15 +24,12 @@ class TopologyDomain(NamedTuple):
     nodes: Ints
 
 
-def domains_of(nodes: NodeTable, label: str, option: str) -> dict[str, Ints]:
-    """The nodes that have each value of a label."""
-    column, codes = nodes.labels.column(label)
-    if not codes:
-        known = sorted({key for node in nodes.nodes for key in node.labels})
-        ending = [key for key in known if key.lower().endswith(f"/{label.lower()}")]
-        hint = f"; did you mean {ending[0]!r}?" if ending else suggestion(label, known)
-        raise InputError(f"{option}: no node has the label {label!r}{hint}")
-    return dict(zip(codes, split_by(column, len(codes)), strict=True))
+def unknown_label(nodes: NodeTable, label: str, option: str) -> InputError:
+    """The error for an option that names a label which no node has."""
+    known = sorted({key for node in nodes.nodes for key in node.labels})
+    ending = [key for key in known if key.lower().endswith(f"/{label.lower()}")]
+    hint = f"; did you mean {ending[0]!r}?" if ending else suggestion(label, known)
+    return InputError(f"{option}: no node has the label {label!r}{hint}")
 
 
 def topology_levels(cluster: Cluster, given: str | Sequence[str], pods: Sequence[Pod] = ()) -> list[str]:
@@ -40,7 +37,8 @@ def topology_levels(cluster: Cluster, given: str | Sequence[str], pods: Sequence
     nodes = NodeTable(cluster.snapshot.nodes)
     levels = [each.strip() for text in names_of("level", given) for each in text.split(",")]
     for label in levels:
-        domains_of(nodes, label, "level")
+        if not nodes.labels.column(label)[1]:
+            raise unknown_label(nodes, label, "level")
     levels = levels or _kueue_levels(cluster) or _gang_levels([*pods, *cluster.snapshot.pods])
     sizes = {label: size for label in levels if (size := len(nodes.labels.column(label)[1]))}
     by_size = sorted(sizes, key=sizes.__getitem__)

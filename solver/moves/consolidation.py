@@ -15,7 +15,7 @@ from podfit.solver.bounds.pooled import PooledBound
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.moves.making_room import room_by_moving
+from podfit.solver.moves.making_room import RoomMade, room_by_moving
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
@@ -41,6 +41,8 @@ class Consolidated:
     """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
     pending_tried: bool
     """False if the time ran out before each pending pod had been offered the cluster's own nodes."""
+    pending_settled: bool
+    """It is proved that the cluster's own nodes cannot hold more of the pending pods, even with moves."""
     kube_placed: int | None
     """What the kube policy places if the nodes simply go; None if the time ran out."""
     kube_wanted: int
@@ -57,6 +59,13 @@ class Consolidated:
     def bought(self) -> Ints:
         best = self.search.best
         return np.flatnonzero(best.problem.optional & best.problem.used(best.layout))
+
+    @property
+    def left_out(self) -> int:
+        """How many pending pods no room is kept for, not counting DaemonSet pods."""
+        prepared = self.search.prepared
+        left = np.setdiff1d(prepared.queued, self.search.admitted)
+        return int(np.count_nonzero(~prepared.encoding.is_queued_daemon[prepared.signature_of[left]]))
 
     @property
     def saving(self) -> int:
@@ -76,6 +85,8 @@ class Consolidated:
 
     @property
     def optimal(self) -> bool:
+        if not (self.pending_tried and self.pending_settled):
+            return False
         return self.saving >= self.most_saving and len(self.search.best.solution.steps) <= self.fewest_moves
 
     @property
@@ -123,14 +134,33 @@ def find_consolidation(
         plan, pending_tried = _place_pending(prepared, budget, seed)
         prepared, plan = _with_admitted_daemons_charged(prepared, plan)
     setup = _Setup(prepared, np.array([pin is None for pin in pins], bool), pools, seed)
-    search = setup.first_solution(cost, plan, budget, assumed)
+    room = None
+    if len(plan) < len(prepared.queued):
+        room = room_by_moving(prepared, plan, budget.part(0.2), seed, assumed)
+    search = setup.first_solution(cost, plan, room, budget)
     rearrange(search.best, budget.part(_SEARCH_SHARE))
 
     budget.report("the kube policy")
     left_alone = _without_the_removed_nodes(search, contested)
     kube = sequential_pass(left_alone, budget.overtime(), seed)
     kube_placed = len(kube.plan) if kube.finished else None
-    return Consolidated(search, pins, holds, pending_tried, kube_placed, len(left_alone.queue), int(cost.sum()))
+    settled = room is None or _admits_most(search, room)
+    return Consolidated(
+        search, pins, holds, pending_tried, settled, kube_placed, len(left_alone.queue), int(cost.sum())
+    )
+
+
+def _admits_most(search: SnapshotSearch, room: RoomMade) -> bool:
+    """Whether the pending pods that the search keeps room for meet the bounds that `room` has proved."""
+    prepared = room.search.prepared
+    best = room.search.best
+    # No room is made for a DaemonSet pod that its node cannot hold, so those count as `room` has them.
+    pods = np.union1d(
+        np.intersect1d(search.admitted, prepared.queued), np.intersect1d(room.search.admitted, prepared.stuck_daemons)
+    )
+    counts = np.bincount(prepared.signature_of[pods], minlength=len(best.problem.wanted))
+    goals = zip(best.goals, best.bounds, strict=True)
+    return all(goal.worth(counts) >= bound for goal, bound in goals if goal.per_pod is not None)
 
 
 def _place_pending(prepared: Prepared, budget: Budget, seed: int) -> tuple[Bindings, bool]:
@@ -196,14 +226,15 @@ class _Setup:
     pools: NodePools
     seed: int
 
-    def first_solution(self, cost: Ints, plan: Bindings, budget: Budget, assumed: Collection[str]) -> SnapshotSearch:
-        """A search whose solution places all the pending pods that the cluster's nodes can hold: `plan`, or more."""
+    def first_solution(self, cost: Ints, plan: Bindings, room: RoomMade | None, budget: Budget) -> SnapshotSearch:
+        """A search whose solution places the pending pods of `plan` or, if it does better, those of `room`."""
         prepared = self.prepared
-        if len(plan) < len(prepared.queued):
-            room = room_by_moving(prepared, plan, budget.part(0.2), self.seed, assumed).search
-            if len(room.best.solution.steps):
-                search = self._search(cost, room.admitted[np.isin(room.admitted, prepared.queued)], budget)
-                search.offer(room.pods, room.best.layout, budget.overtime(2), thorough=True)
+        if room is not None:
+            found = room.search
+            admitted = found.admitted[np.isin(found.admitted, prepared.queued)]
+            if len(found.best.solution.steps) or len(admitted) > len(plan):
+                search = self._search(cost, admitted, budget)
+                search.offer(found.pods, found.best.layout, budget.overtime(2), thorough=True)
                 if search.best.is_feasible:
                     return search
         pending = prepared.pods_of(plan)

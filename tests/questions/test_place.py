@@ -83,7 +83,7 @@ def test_a_resource_can_be_maximised_in_place_of_pods():
 
 def test_a_mistyped_resource_gets_a_suggestion():
     with pytest.raises(podfit.InputError, match=r"Did you mean nvidia\.com/gpu"):
-        place([node("n", gpu=1), pod("p", gpu=1)], maximize="gpu")
+        place([node("n", gpu=1), pod("p", gpu=1)], maximize="nvidia")
 
 
 def test_pack_uses_the_fewest_nodes_and_counts_those_in_use_as_free():
