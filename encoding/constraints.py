@@ -17,6 +17,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.devices import Devices
 from podfit.encoding.model import Template
 from podfit.encoding.resources import ResourceTable
+from podfit.encoding.spec import Toleration
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Topology:
     size: int
     per_node: bool
     """No domain has two nodes."""
+    tolerations: tuple[Toleration, ...] | None = None
+    """If taints take a node out of its domain, those that the pod has. It matters for nodes that are lost later."""
 
 
 @dataclass(frozen=True, eq=False)

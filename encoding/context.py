@@ -17,7 +17,7 @@ from podfit.encoding.profile import Profile
 from podfit.encoding.resources import ResourceTable
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import Traits
-from podfit.encoding.spec import Selector
+from podfit.encoding.spec import Selector, Toleration
 
 T = TypeVar("T")
 
@@ -72,9 +72,11 @@ class Context:
         chosen[[self._namespaces[name] for name in namespaces if name in self._namespaces]] = True
         return chosen[self._namespace_of]
 
-    def topology(self, key: str, eligible: Bools | None = None) -> Topology:
-        """The domains of a node label. Only pods on `eligible` nodes count."""
-        return self._topology(key, self.nodes.domains(key), eligible)
+    def topology(
+        self, key: str, eligible: Bools | None = None, tolerations: tuple[Toleration, ...] | None = None
+    ) -> Topology:
+        """The domains of a node label. Only pods on `eligible` nodes count. `tolerations` are as in `Topology`."""
+        return self._topology(key, self.nodes.domains(key), eligible, tolerations)
 
     def each_node(self) -> Topology:
         return self.once("each node", lambda: self._topology(("node",), np.arange(len(self.nodes)), None))
@@ -82,14 +84,16 @@ class Context:
     def whole_cluster(self) -> Topology:
         return self.once("cluster", lambda: self._topology(("all",), np.zeros(len(self.nodes), np.int64), None))
 
-    def _topology(self, key: Hashable, domain: Ints, eligible: Bools | None) -> Topology:
+    def _topology(
+        self, key: Hashable, domain: Ints, eligible: Bools | None, tolerations: tuple[Toleration, ...] | None = None
+    ) -> Topology:
         def build() -> Topology:
             size = int(domain.max(initial=-1)) + 1
             counted = domain if eligible is None else np.where(eligible, domain, -1)
-            return Topology(domain, counted, size, per_node=size == np.count_nonzero(domain >= 0))
+            return Topology(domain, counted, size, size == np.count_nonzero(domain >= 0), tolerations)
 
         left_out = b"" if eligible is None or eligible.all() else np.packbits(eligible).tobytes()
-        return self.once((Topology, key, left_out), build)
+        return self.once((Topology, key, left_out, tolerations), build)
 
     def counter(self, topology: Topology, members: Iterable[int]) -> Counter:
         return self.shared(Counter, topology, frozenset(members))

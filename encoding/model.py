@@ -88,6 +88,10 @@ class Template(Value, frozen=True):
     startup: float = 0.0
     caveats: tuple[Caveat, ...] = ()
     """What is not known of where such a pod can go. It does no harm until an answer has to schedule the pod."""
+    replacement: Template | None = None
+    """What its controller and admission would create in a running pod's place today, where that is not the same."""
+    irreplaceable: str = ""
+    """Why nothing would take a running pod's place although it has an owner, such as a quota that is overdrawn."""
 
     @property
     def daemon(self) -> bool:
@@ -149,9 +153,20 @@ class Claim(Value, frozen=True):
     """The bound volume's zone and region labels."""
     single_pod: bool = False
     """ReadWriteOncePod."""
+    single_node: bool = False
+    """ReadWriteOnce or ReadWriteOncePod: its volume is attached to one node at a time."""
     local: bool = False
     refusal: str = ""
     """Why no pod can use it on any node, in the scheduler's words."""
+
+
+class BudgetStatus(Value, frozen=True):
+    """What the cluster's disruption controller last worked out for a budget."""
+
+    allowed: int
+    healthy: int | None = None
+    desired: int | None = None
+    expected: int | None = None
 
 
 class DisruptionBudget(Value, frozen=True):
@@ -161,6 +176,21 @@ class DisruptionBudget(Value, frozen=True):
     selector: Selector | None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    always_evicts_unhealthy: bool = False
+    """`unhealthyPodEvictionPolicy: AlwaysAllow`."""
+    status: BudgetStatus | None = None
+    """None where the input has none, or its spec or its pods have changed since."""
+    sync_failed: bool = False
+    """Its status says that the controller cannot count its pods, as when their owner has no scale."""
+
+    @property
+    def namespace(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether it counts from the scale of its pods' owners, as `maxUnavailable` and a percentage do."""
+        return self.max_unavailable is not None or isinstance(self.min_available, str)
 
 
 class Refusal(Value, frozen=True):
@@ -198,6 +228,8 @@ class Snapshot:
     """Those of the whole cluster. Those of a pod are in its template, and `caveats_for` picks from both."""
     queued_daemons: frozenset[str] = frozenset()
     """The pending DaemonSet pods that wait their turn in the queue. The others take their nodes before any pod."""
+    foreseen: tuple[Pod, ...] = ()
+    """Pods that do not exist, and that a search needs signatures for, such as the replacements of running ones."""
 
     def caveats_for(
         self,

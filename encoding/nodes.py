@@ -15,14 +15,25 @@ from podfit.encoding.spec import NodeTerm, PodSpec, Taint, Toleration, selector_
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
+def _covers(toleration: Toleration, taint: Taint) -> bool:
+    return (
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and (toleration.operator == "Exists" or toleration.value == taint.value)
+    )
+
+
 def tolerates(tolerations: Sequence[Toleration], taint: Taint) -> bool:
     """Whether any of the tolerations covers a taint."""
-    return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
-        for each in tolerations
-    )
+    return any(_covers(each, taint) for each in tolerations)
+
+
+def seconds_tolerated(tolerations: Sequence[Toleration], taint: Taint) -> int | None:
+    """How long a pod stays once its node has a NoExecute taint; None for ever. The first match decides."""
+    first = next((each for each in tolerations if _covers(each, taint)), None)
+    if first is None:
+        return 0
+    return None if first.seconds is None else max(first.seconds, 0)
 
 
 class NodeTable:

@@ -45,6 +45,8 @@ class Traits(Value, frozen=True):
 class Signatures:
     of_pod: Ints
     """(pods,): the signature of each pod of the snapshot."""
+    of_foreseen: Ints
+    """The same for each of `Snapshot.foreseen`."""
     twin_of_pod: Ints
     """(pods,): the first pod that has the same template object."""
     templates: list[Template]
@@ -62,8 +64,9 @@ class Signatures:
 
 
 def sign(snapshot: Snapshot) -> Signatures:
-    """Signatures are numbered in the order of their first pods, and then come those of the DaemonSets."""
-    pods = (*snapshot.pods, *(Pod("", template) for template in snapshot.daemon_sets))
+    """Signatures are numbered in the order of their first pods. Those of the DaemonSets and foreseen pods follow."""
+    pods = (*snapshot.pods, *(Pod("", template) for template in snapshot.daemon_sets), *snapshot.foreseen)
+    first_foreseen = len(pods) - len(snapshot.foreseen)
     # Replicas share a template object, so the only work for each pod is to read its address.
     addresses = np.array([id(pod.template) + pod.terminating for pod in pods], np.int64)
     targets = {}
@@ -71,14 +74,17 @@ def sign(snapshot: Snapshot) -> Signatures:
         addresses[rows] = -1 - rows[0]
         targets[rows[0]] = TargetNodes(tuple(pods[row].target for row in rows), rows[0])
     _, first, group = np.unique(addresses, return_index=True, return_inverse=True)
-    signer = _Signer(snapshot, [pods[row] for row in first.tolist()], np.bincount(group).tolist())
+    copies = np.bincount(group[:first_foreseen], minlength=len(first))
+    signer = _Signer(snapshot, [pods[row] for row in first.tolist()], copies.tolist())
     of_group = np.empty(len(first), np.int64)
     for each in np.argsort(first).tolist():
         of_group[each] = signer.sign(pods[first[each]], targets.get(first[each]))
     traits_of = np.array(signer.traits_of, np.int64)
+    of_foreseen = of_group[group[first_foreseen:]]
     group = group[: len(snapshot.pods)]
     return Signatures(
         of_group[group],
+        of_foreseen,
         first[group],
         signer.templates,
         traits_of,

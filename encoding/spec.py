@@ -98,6 +98,8 @@ class Toleration(Value, frozen=True):
     operator: Literal["Equal", "Exists"] = "Equal"
     value: str = ""
     effect: str = ""
+    seconds: int | None = None
+    """How long the pod stays on a node with a NoExecute taint that this matches; None is for ever."""
 
 
 class HostPort(Value, frozen=True):

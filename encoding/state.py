@@ -12,6 +12,8 @@ from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Capacity, Counter, Exclusion, Topology
 from podfit.encoding.devices import tightest_devices
 from podfit.encoding.encode import Encoding
+from podfit.encoding.nodes import tolerates
+from podfit.encoding.spec import Taint
 
 _MOST_TALLY_ENTRIES = 2**24
 
@@ -22,7 +24,10 @@ class State:
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         self.present: Bools = np.ones(len(encoding.nodes), bool)
-        """(nodes,): the others take no pods and form no domains. Change it with `set_present`."""
+        """(nodes,): the others take no pods and, unless they are `closed`, form no domains. See `set_present`."""
+        self.closed: Bools = np.zeros(len(encoding.nodes), bool)
+        """(nodes,): those that were cordoned or died after encoding, and whose Node objects remain. See `close`."""
+        self.closing_taints: tuple[Taint, ...] = ()
         self.free: Ints = encoding.resources.allocatable.copy(order="F")
         """(nodes, resources); below 0 where bound pods overfill a node."""
         self.scoring_free: Ints = self.free[:, :2].copy(order="F")
@@ -53,7 +58,7 @@ class State:
         return twin
 
     def set_present(self, present: Bools, on_offer: Bools | None = None) -> None:
-        """Say which nodes exist. No rule counts the pods of the others.
+        """Say which nodes take pods. No rule counts the pods of the others, unless they are `closed`.
 
         The nodes `on_offer` are present, but may never be bought. Their DaemonSet pods keep a pod off those very nodes,
         and off no other.
@@ -61,9 +66,24 @@ class State:
         self._on_offer = on_offer if on_offer is not None and on_offer.any() else None
         if present is self.present or not np.array_equal(present, self.present):
             self.present = present
-            self._live = {}
-            self._counted = {}
-            self._forget_tallies()
+            self._forget_domains()
+
+    def close(self, nodes: Ints, taints: tuple[Taint, ...]) -> None:
+        """Let nodes take no more pods, as they get those taints. They stay in their domains, and their pods count."""
+        self.closed = self.closed.copy()
+        self.closed[nodes] = True
+        self.closing_taints = taints
+        self.present = self.present & ~self.closed
+        self._forget_domains()
+
+    def in_domains(self, topology: Topology) -> Bools:
+        """(nodes,): those that exist, as far as a topology is concerned."""
+        tolerations = topology.tolerations
+        if not self.closing_taints:
+            return self.present
+        if tolerations is not None and not all(tolerates(tolerations, taint) for taint in self.closing_taints):
+            return self.present
+        return self.present | self.closed
 
     def bind(self, signature: int, node: int, devices: int = 0) -> int:
         """Put one pod on a node, with no check. Returns its devices: those given, or else the tightest fit."""
@@ -120,8 +140,8 @@ class State:
     def _counted_domains(self, topology: Topology) -> Ints:
         """(nodes,): the domain that each node's pods count in; -1 also where the node is absent."""
         if topology not in self._counted:
-            everywhere = self.present.all()
-            self._counted[topology] = topology.counted if everywhere else np.where(self.present, topology.counted, -1)
+            existing = self.in_domains(topology)
+            self._counted[topology] = topology.counted if existing.all() else np.where(existing, topology.counted, -1)
         return self._counted[topology]
 
     def daemons_on_offer(self, counter: Counter) -> Ints | None:
@@ -148,7 +168,8 @@ class State:
     def live_domains(self, topology: Topology) -> Ints:
         """The domains that have a node whose pods count."""
         if topology not in self._live:
-            self._live[topology] = np.flatnonzero(np.bincount(topology.counted[self.present] + 1, minlength=1)[1:])
+            nodes_in = np.bincount(self._counted_domains(topology) + 1, minlength=1)[1:]
+            self._live[topology] = np.flatnonzero(nodes_in)
         return self._live[topology]
 
     def feasible(self, signature: int) -> Bools:
@@ -187,6 +208,11 @@ class State:
         rules = self.encoding.rules(signature)
         scaled = {scorer.plugin: scorer.score(self, feasible) for scorer in rules.scorers}
         return scaled | rules.load.by_plugin(self, signature, feasible)
+
+    def _forget_domains(self) -> None:
+        self._live = {}
+        self._counted = {}
+        self._forget_tallies()
 
     def _forget_tallies(self) -> None:
         self._tallies: dict[Counter, Ints] = {}

@@ -9,7 +9,9 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools
 from podfit.encoding.constraints import Mask
+from podfit.encoding.nodes import CORDON
 from podfit.encoding.rules.gates import GATED
+from podfit.encoding.rules.taints import CORDONED, UNTOLERATED
 from podfit.encoding.state import State
 
 
@@ -43,14 +45,16 @@ def unavailable_message(
 
     `found` are its verdicts, if the caller has them.
     """
+    closed = int(np.count_nonzero(state.closed)) if among is None else 0
     among = state.present if among is None else among
     refusals = [each.reason for each in state.encoding.rules(signature).of_kind(Mask) if each.up_front]
     if GATED in refusals:
         return GATED
-    if not among.any():
+    if not among.any() and not closed:
         return "no nodes available to schedule pods"
     counts: Counter[str] = Counter()
+    counts[CORDONED if state.closing_taints == (CORDON,) else UNTOLERATED] = closed
     for verdict in verdicts(state, signature) if found is None else found:
         counts[verdict.reason] += int(np.count_nonzero(verdict.nodes & among))
     entries = refusals[:1] or sorted(f"{count} {reason}" for reason, count in counts.items() if count)
-    return f"0/{np.count_nonzero(among)} nodes are available: {', '.join(entries)}."
+    return f"0/{np.count_nonzero(among) + closed} nodes are available: {', '.join(entries)}."

@@ -317,7 +317,7 @@ class ObjectStore:
             applied.background = Snapshot(
                 namespaces=selections.namespaces(selecting, ()),
                 services=selections.services(selecting),
-                budgets=selections.budgets(selecting),
+                budgets=selections.budgets(selecting, pods_changed=True),
                 profiles=snapshot.profiles,
             )
         if "admission" in changed:

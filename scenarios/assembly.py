@@ -383,7 +383,7 @@ class Assembler:
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),
             selections.services(self.manifests),
-            selections.budgets(self.manifests),
+            selections.budgets(self.manifests, pods_changed=self.inventory.pods_changed),
             self.profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
             tuple(merged(caveats)),

@@ -9,8 +9,8 @@ from math import ceil, inf
 from numbers import Real
 
 from podfit.encoding.caveats import listing
-from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
+from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.spec import PodSpec
 from podfit.scenarios import edits
 from podfit.scenarios.assembly import Assembly

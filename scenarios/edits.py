@@ -11,9 +11,9 @@ from math import ceil
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import listing
-from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
@@ -109,6 +109,7 @@ def cordon(inventory: Inventory, names: Collection[str], unschedulable: bool) ->
 def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str]) -> None:
     """Each pod of those nodes meets its `fate`. `snapshot` is what the inventory was assembled to."""
     gone = set(find_nodes(names, inventory.nodes))
+    inventory.pods_changed = True
     for name in gone:
         del inventory.nodes[name]
     fates = {pod.name: fate(pod.template, pod.terminating) for pod in snapshot.pods if pod.node in gone}
@@ -137,6 +138,7 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
 
 def evict(inventory: Inventory, pods: Iterable[Pod]) -> None:
     """Each of those running pods meets its `fate`, as if its node had gone."""
+    inventory.pods_changed = True
     for pod in pods:
         record = inventory.entries[pod.name]
         if isinstance(record, PodRecord) and fate(pod.template, pod.terminating) is Fate.REPLACED:
@@ -148,6 +150,7 @@ def evict(inventory: Inventory, pods: Iterable[Pod]) -> None:
 def bind(
     inventory: Inventory, placements: Mapping[str, str], devices: Mapping[str, object], created: Iterable[PodRecord]
 ) -> None:
+    inventory.pods_changed |= bool(placements)
     node_named = {name: find_nodes([name], inventory.nodes)[0] for name in set(placements.values())}
     records = {record.name: record for record in (*inventory.pods(), *created)}
     namesakes: defaultdict[str, list[Candidate[PodRecord]]] = defaultdict(list)

@@ -210,6 +210,8 @@ class Inventory:
     """The running pods include those that a real cluster runs for itself, or the user wrote them down."""
     is_whole: bool = False
     """Nothing of the live cluster is missing but what is `unlisted`, as in a snapshot."""
+    pods_changed: bool = False
+    """A what-if has bound, moved or removed pods, so that the status of a disruption budget is out of date."""
     claims_of_copies: tuple[Claim, ...] = ()
     gangs_of_copies: tuple[Gang, ...] = ()
     """The claims and gangs of the copies that `headroom` placed. No object declares them."""

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Gang, Snapshot
+from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State

@@ -15,8 +15,9 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.budgets import EvictionLimit
 from podfit.encoding.constraints import Attraction, Counter, Skew
-from podfit.encoding.disruption import EvictionLimit, GangMinimum
+from podfit.encoding.disruption import GangMinimum
 from podfit.encoding.gangs import GangRules
 from podfit.encoding.model import Gang
 from podfit.encoding.node_pools import Fleet

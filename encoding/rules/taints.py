@@ -12,6 +12,9 @@ from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.profile import Profile
 from podfit.encoding.scorers import FixedScore, Scorer, share_of_best
 
+CORDONED = "node(s) were unschedulable"
+UNTOLERATED = "node(s) had untolerated taint(s)"
+
 
 class NodeUnschedulable(Rule):
     """A cordoned node takes only pods that tolerate the cordon."""
@@ -21,7 +24,7 @@ class NodeUnschedulable(Rule):
     def filters(self, pod: int, profile: Profile) -> Iterable[Filter]:
         if tolerates(self.traits[pod].spec.tolerations, CORDON):
             return ()
-        return self.context.mask(self.name, "node(s) were unschedulable", None, lambda: ~self.nodes.cordoned)
+        return self.context.mask(self.name, CORDONED, None, lambda: ~self.nodes.cordoned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +40,7 @@ class TaintToleration(Rule):
 
     def filters(self, pod: int, profile: Profile) -> Iterable[Filter]:
         spec = self.traits[pod].spec
-        reason = "node(s) had untolerated taint(s)"
-        return self.context.mask(self.name, reason, spec.tolerations, lambda: self.nodes.tolerated_by(spec))
+        return self.context.mask(self.name, UNTOLERATED, spec.tolerations, lambda: self.nodes.tolerated_by(spec))
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
         tolerations = self.traits[pod].spec.tolerations

@@ -156,6 +156,7 @@ class PodTopologySpread(Rule):
             eligible = eligible & self.nodes.selected_by(spec)
         if constraint.honor_taints:
             eligible = eligible & self.nodes.tolerated_by(spec)
+            return self.context.topology(constraint.topology_key, eligible, spec.tolerations)
         return self.context.topology(constraint.topology_key, eligible)
 
     def _counter(self, pod: int, constraint: SpreadConstraint, topology: Topology) -> Counter:

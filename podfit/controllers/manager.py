@@ -8,8 +8,8 @@ from podfit.controllers.api import ClusterApi
 from podfit.controllers.daemon_sets import DaemonSetController
 from podfit.controllers.replicas import SCALED_IN_PLACE, Replicas, WorkloadKey
 from podfit.controllers.replicated import ReplicaController
-from podfit.encoding.disruption import Fate, fate
 from podfit.encoding.errors import InputError
+from podfit.encoding.node_loss import Fate, fate
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import AppliedWorkload, NewPod
 

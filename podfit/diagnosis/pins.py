@@ -13,6 +13,7 @@ PIN_TEXTS = {
     Pin.DAEMON: "belongs to a DaemonSet",
     Pin.MIRROR: "is a mirror pod",
     Pin.OWNERLESS: "has no owner, so nothing would create it again",
+    Pin.IRREPLACEABLE: "would not be created again",
     Pin.DO_NOT_DISRUPT: "is annotated not to be disrupted",
     Pin.LOCAL_VOLUME: "has a local volume",
     Pin.GANG: "is a member of a running gang",

@@ -13,8 +13,9 @@ from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
 from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.caveats import CAVEAT_KINDS
-from podfit.encoding.disruption import Fate, Pin, fate
+from podfit.encoding.disruption import Pin
 from podfit.encoding.model import Pod
+from podfit.encoding.node_loss import Fate, fate
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from podfit.encoding.disruption import Fate
 from podfit.encoding.model import Node
+from podfit.encoding.node_loss import Fate
 from podfit.encoding.nodes import tolerates
 from podfit.events.waking import NodeChanged
 from podfit.simulation.cluster import SimulatedCluster

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from podfit.encoding.arrays import Bools
-from podfit.encoding.disruption import disruptions_allowed
+from podfit.encoding.budgets import disruptions_allowed
 from podfit.encoding.labels import matches
 from podfit.encoding.model import Gang, Pod
 from podfit.events.pods import PodRun
@@ -73,7 +73,7 @@ class VictimSearch:
         return tuple(
             budget.name
             for budget in self._occupancy.encoder.background.budgets
-            if budget.name.startswith(f"{template.namespace}/")
+            if budget.namespace == template.namespace
             and budget.selector
             and matches(budget.selector, dict(template.labels))
         )

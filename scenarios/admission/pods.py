@@ -34,8 +34,8 @@ from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.limits import MAX_AMOUNT
 
 NOT_READY = (
-    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),
-    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute", seconds=300),
+    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute", seconds=300),
 )
 _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()

@@ -91,7 +91,13 @@ def spread(constraints: Sequence[api.SpreadConstraint]) -> tuple[SpreadConstrain
 def tolerations(given: Iterable[api.Toleration]) -> tuple[Toleration, ...]:
     """All but the `numeric_tolerations`."""
     return tuple(
-        Toleration(each.key, "Exists" if each.operator == "Exists" else "Equal", each.value, each.effect)
+        Toleration(
+            each.key,
+            "Exists" if each.operator == "Exists" else "Equal",
+            each.value,
+            each.effect,
+            each.toleration_seconds,
+        )
         for each in given
         if each.operator not in _NUMERIC_OPERATORS
     )

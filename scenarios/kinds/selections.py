@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import DisruptionBudget
+from podfit.encoding.model import BudgetStatus, DisruptionBudget
 from podfit.encoding.spec import Labels
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.inventory import Manifest
@@ -27,10 +28,31 @@ class _BudgetSpec(Record):
     selector: api.LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: Literal["IfHealthyBudget", "AlwaysAllow"] | None = None
+
+
+class _BudgetCondition(Unchecked):
+    type: str = ""
+    reason: str = ""
+
+
+class _BudgetStatus(Unchecked):
+    disruptions_allowed: int | None = None
+    current_healthy: int | None = None
+    desired_healthy: int | None = None
+    expected_pods: int | None = None
+    observed_generation: int | None = None
+    conditions: tuple[_BudgetCondition, ...] | None = None
+
+
+class _BudgetMetadata(Unchecked):
+    generation: int | None = None
 
 
 class BudgetObject(Record):
     spec: _BudgetSpec
+    metadata: _BudgetMetadata | None = None
+    status: _BudgetStatus | None = None
     api_version: str = ""
 
 
@@ -45,11 +67,13 @@ def services(manifests: Iterable[Manifest]) -> tuple[tuple[str, Labels], ...]:
     return tuple((namespace, podspec.pairs(spec.selector)) for namespace, spec in specs if spec and spec.selector)
 
 
-def budgets(manifests: Iterable[Manifest]) -> tuple[DisruptionBudget, ...]:
-    return tuple(_budget(each) for each in manifests if each.identity[:2] == ("policy", "PodDisruptionBudget"))
+def budgets(manifests: Iterable[Manifest], *, pods_changed: bool) -> tuple[DisruptionBudget, ...]:
+    """If `pods_changed` since the objects were read, the counts in a budget's status no longer hold."""
+    found = (each for each in manifests if each.identity[:2] == ("policy", "PodDisruptionBudget"))
+    return tuple(_budget(each, pods_changed) for each in found)
 
 
-def _budget(manifest: Manifest) -> DisruptionBudget:
+def _budget(manifest: Manifest, pods_changed: bool) -> DisruptionBudget:
     given = manifest.read(BudgetObject)
 
     def checked(value: int | str | None, field: str) -> int | str | None:
@@ -65,4 +89,30 @@ def _budget(manifest: Manifest) -> DisruptionBudget:
             raise InputError("spec: minAvailable and maxUnavailable cannot both be set")
         selector = podspec.selector(given.spec.selector)
     # In the beta API an empty selector matched no pod. Now it matches all.
-    return DisruptionBudget(manifest.key, selector or None if "beta" in given.api_version else selector, least, most)
+    if "beta" in given.api_version:
+        selector = selector or None
+    conditions = given.status.conditions if given.status else None
+    return DisruptionBudget(
+        manifest.key,
+        selector,
+        least,
+        most,
+        always_evicts_unhealthy=given.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        status=None if pods_changed else _status(given),
+        sync_failed=any(each.type == "DisruptionAllowed" and each.reason == "SyncFailed" for each in conditions or ()),
+    )
+
+
+def _status(given: BudgetObject) -> BudgetStatus | None:
+    """None unless the controller wrote it for this spec. `kubectl create --dry-run` prints a status of zeros."""
+    status = given.status
+    if status is None or status.disruptions_allowed is None:
+        return None
+    generation = given.metadata.generation if given.metadata else None
+    if generation is not None and (status.observed_generation or 0) < generation:
+        return None
+    if status.observed_generation is None and not (status.expected_pods or status.desired_healthy):
+        return None
+    return BudgetStatus(
+        status.disruptions_allowed, status.current_healthy, status.desired_healthy, status.expected_pods
+    )

@@ -219,7 +219,11 @@ class Storage:
         return claim
 
     def _claim(self, name: str, spec: api.ClaimSpec, live: bool) -> Claim:
-        claim = Claim(name, single_pod="ReadWriteOncePod" in spec.access_modes)
+        claim = Claim(
+            name,
+            single_pod="ReadWriteOncePod" in spec.access_modes,
+            single_node=not {"ReadWriteMany", "ReadOnlyMany"}.intersection(spec.access_modes),
+        )
         volume_name = spec.volume_name or self._reserved.get(name)
         class_name = self._default_class if spec.storage_class_name is None else spec.storage_class_name
         storage_class = self._classes.get(class_name or "")

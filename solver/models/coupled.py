@@ -160,7 +160,7 @@ def _emptiest(formulation: Formulation, skew: Skew, counted: list[Cell]) -> tupl
     certain = scope.state.live_domains(topology)
     switches = ByDomain(list)
     if formulation.optional.any():
-        staying = scope.state.present.copy()
+        staying = scope.state.in_domains(topology).copy()
         for site, nodes in enumerate(scope.sites):
             if (domain := formulation.domains(topology)[site][1]) != MIXED and formulation.optional[nodes].all():
                 staying[nodes] = False

@@ -11,10 +11,9 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.budgets import EvictionApi, EvictionLimit
 from podfit.encoding.disruption import (
-    EvictionLimit,
     Pin,
-    budget_limits,
     gang_minimums,
     pins_against_evicting,
     pins_against_moving,
@@ -119,7 +118,7 @@ def room_by_evicting(
         evictable = prepared.bound[_unpinned(pins)].counts(len(running))
         rules = EvictionRules(
             preempts_below.copy(),
-            limits=[*budget_limits(encoding), *(limit for _, limit in rank_limits)],
+            limits=[*EvictionApi(encoding).limits, *(limit for _, limit in rank_limits)],
             gang_minimums=gang_minimums(encoding, prepared.problem.gangs, running, evictable),
             indirect=EvictionLimit(out_of_reach, int(np.count_nonzero(out_of_reach[last_indirect]))),
         )

@@ -3,7 +3,7 @@
 import pytest
 
 import podfit
-from podfit.encoding.disruption import budget_limits
+from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.encode import Encoding
 from tests import builders as b
 
@@ -54,10 +54,10 @@ CASES = {
 def test_what_a_budget_allows(case):
     pods, spec, allowed = CASES[case]
     snapshot = podfit.load(NODE, pods, b.disruption_budget("web", **spec)).snapshot
-    assert [limit.most for limit in budget_limits(Encoding(snapshot))] == [allowed]
+    assert [limit.most for limit in EvictionApi(Encoding(snapshot)).limits] == [allowed]
 
 
 def test_a_budget_selects_only_its_own_namespace():
     elsewhere = running(5, namespace="shop")
     snapshot = podfit.load(NODE, running(2), elsewhere, b.disruption_budget("web", minAvailable=1)).snapshot
-    assert [limit.most for limit in budget_limits(Encoding(snapshot))] == [1]
+    assert [limit.most for limit in EvictionApi(Encoding(snapshot)).limits] == [1]

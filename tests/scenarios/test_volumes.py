@@ -10,7 +10,9 @@ IN_A = (NodeTerm((Requirement(ZONE, "In", ("a",)),)),)
 def test_a_bound_claim_has_what_its_volume_says():
     objects = bound_claim("data", access="ReadWriteOncePod", labels={ZONE: "a", "app": "x"}, within={ZONE: ["a"]})
     snapshot = load(objects, node("n"), attach_limit("n", 3)).snapshot
-    expected = Claim("default/data", "default-data", "disk.csi.test", IN_A, ((ZONE, "a"),), single_pod=True)
+    expected = Claim(
+        "default/data", "default-data", "disk.csi.test", IN_A, ((ZONE, "a"),), single_pod=True, single_node=True
+    )
     assert snapshot.claims == {"default/data": expected}
     assert snapshot.nodes[0].attach_limits == (("disk.csi.test", 3),)
 
@@ -29,7 +31,9 @@ def test_each_pod_has_its_own_ephemeral_claim():
         ("default/p-0-tmp",),
         ("default/p-1-tmp",),
     ]
-    assert cluster.snapshot.claims["default/p-1-tmp"] == Claim("default/p-1-tmp", "", "disk.csi.test", IN_A)
+    assert cluster.snapshot.claims["default/p-1-tmp"] == Claim(
+        "default/p-1-tmp", "", "disk.csi.test", IN_A, single_node=True
+    )
 
 
 def test_an_unbound_immediate_claim_blocks_only_if_it_is_live():

@@ -1,0 +1,199 @@
+"""What PodDisruptionBudgets allow, and what the eviction API says to each pod."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.encoding.encode import Encoding
+from podfit.encoding.labels import LabelIndex
+from podfit.encoding.model import DisruptionBudget, Pod, Template, Workload
+from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
+
+_KINDS_WITH_SCALE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+_KINDS_WITHOUT_SCALE = ("DaemonSet", "Job", "CronJob", "JobSet")
+"""Their pods' controllers have no scale subresource."""
+
+
+class BudgetStanding(NamedTuple):
+    """A budget's pods as the disruption controller counts them."""
+
+    healthy: int
+    desired: int | None
+    """None where the controller cannot tell, and so allows no disruption."""
+    expected: int
+    allowed: int
+
+
+def budget_standings(budgets: Collection[DisruptionBudget], pods: Iterable[Pod]) -> Iterator[BudgetStanding]:
+    """The standing of each budget in turn, worked out from the pods alone.
+
+    `pods` are all that exist, finished ones too, and a pending one for each that a controller has yet to create.
+    """
+    templates: dict[int, Template] = {}
+    existing: Counter[int] = Counter()
+    healthy: Counter[int] = Counter()
+    wanted: Counter[int] = Counter()
+    for pod in pods:
+        key = id(pod.template)
+        templates[key] = pod.template
+        existing[key] += 1
+        healthy[key] += _is_healthy(pod)
+        wanted[key] += _counts_towards_scale(pod)
+    scales: Counter[tuple[str, str]] = Counter()
+    for key, template in templates.items():
+        if template.workload:
+            scales[_owner(template.workload)] += wanted[key]
+    distinct = list(templates.values())
+    labels = LabelIndex([template.labels for template in distinct])
+    namespaces = np.array([template.namespace for template in distinct], str)
+    for budget in budgets:
+        rows = np.flatnonzero(labels.select(budget.selector) & (namespaces == budget.namespace))
+        selected = [distinct[row] for row in rows.tolist()]
+        if budget.needs_scale:
+            expected = _scale_of_owners(selected, scales)
+        else:
+            expected = sum(existing[id(template)] for template in selected)
+        desired = _desired_healthy(budget, expected)
+        current = sum(healthy[id(template)] for template in selected)
+        yield BudgetStanding(current, desired, expected, 0 if desired is None else max(current - desired, 0))
+
+
+def disruptions_allowed(budgets: Collection[DisruptionBudget], pods: Iterable[Pod]) -> dict[str, int]:
+    """Each budget's `status.disruptionsAllowed`, by its name. The arguments are as for `budget_standings`."""
+    standings = budget_standings(budgets, pods)
+    return {budget.name: standing.allowed for budget, standing in zip(budgets, standings, strict=True)}
+
+
+def _owner(workload: Workload) -> tuple[str, str]:
+    """The same for the old and the new pods of a rollout."""
+    return workload.kind, workload.name
+
+
+def _is_healthy(pod: Pod) -> bool:
+    return bool(pod.node) and pod.phase == "Running" and not pod.unready and not pod.terminating
+
+
+def _counts_towards_scale(pod: Pod) -> bool:
+    """A terminating pod has been replaced already, unless its replacement must have its name."""
+    if pod.phase in ("Succeeded", "Failed"):
+        return False
+    workload = pod.template.workload
+    return not pod.terminating or (workload is not None and workload.kind in KINDS_WITH_STABLE_NAMES)
+
+
+def _scale_of_owners(selected: list[Template], scales: Counter[tuple[str, str]]) -> int:
+    """The whole scale of every workload that has a selected pod; 0 if one has none. Ownerless pods add nothing."""
+    owners = {_owner(template.workload) for template in selected if template.workload}
+    if any(kind in _KINDS_WITHOUT_SCALE for kind, _ in owners) or any(each.mirror for each in selected):
+        return 0
+    return sum(scales[owner] for owner in owners)
+
+
+def _desired_healthy(budget: DisruptionBudget, expected: int) -> int | None:
+    """The pods that must stay healthy. Percentages round up: 25% of 10 is 3, in either field."""
+    if not expected or (budget.needs_scale and budget.sync_failed):
+        return None
+    if budget.max_unavailable is not None:
+        return max(expected - _pods_of(budget.max_unavailable, expected), 0)
+    return None if budget.min_available is None else _pods_of(budget.min_available, expected)
+
+
+def _pods_of(value: int | str, total: int) -> int:
+    return value if isinstance(value, int) else -(-int(value.removesuffix("%")) * total // 100)
+
+
+def _as_reported(budget: DisruptionBudget, counted: BudgetStanding, is_scaled: bool) -> BudgetStanding:
+    """The budget's own status has the last word, unless its workloads are to have other pods than it has seen."""
+    status = budget.status
+    if status is None or (is_scaled and status.expected not in (None, counted.expected)):
+        return counted
+    return BudgetStanding(
+        healthy=counted.healthy if status.healthy is None else status.healthy,
+        desired=counted.desired if status.desired is None or budget.sync_failed else status.desired,
+        expected=counted.expected,
+        allowed=max(status.allowed, 0),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class EvictionLimit:
+    """At most `most` pods of these signatures are down at once."""
+
+    signatures: Bools
+    most: int
+
+
+class Eviction(NamedTuple):
+    """What the eviction API does with one pod."""
+
+    budget: int | None = None
+    """The index of the budget that stands in the way, or that has one disruption less until the pod is replaced."""
+    refusal: str = ""
+    """Why it is refused, however long one waits."""
+
+
+class EvictionApi:
+    """The budgets of an encoded snapshot. Lists have an entry for each budget."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        snapshot = encoding.snapshot
+        context = encoding.context
+        self.budgets = snapshot.budgets
+        self.standings: list[BudgetStanding] = []
+        self.limits: list[EvictionLimit] = []
+        self._selecting: dict[int, list[int]] = {}
+        if not self.budgets:
+            return
+        pods = (*snapshot.pods, *snapshot.finished, *(each.pod for each in snapshot.refused))
+        counted = budget_standings(self.budgets, pods)
+        counts_replicas = np.array([_has_known_scale(template) for template in encoding.templates], bool)
+        for number, (budget, standing) in enumerate(zip(self.budgets, counted, strict=True)):
+            traits = context.pod_labels.select(budget.selector) & context.pods_in([budget.namespace])
+            signatures = traits[encoding.signatures.traits_of]
+            self.standings.append(_as_reported(budget, standing, bool(counts_replicas[signatures].all())))
+            self.limits.append(EvictionLimit(signatures, self.standings[-1].allowed))
+            for signature in np.flatnonzero(signatures).tolist():
+                self._selecting.setdefault(signature, []).append(number)
+
+    def selecting(self, signature: int) -> list[int]:
+        """The indices of the budgets that select the pods of a signature."""
+        return self._selecting.get(signature, [])
+
+    def evict(self, pod: Pod, signature: int) -> Eviction:
+        """What becomes of a request to evict a bound pod, while the others are as the snapshot has them."""
+        selecting = self.selecting(signature)
+        if not selecting or pod.terminating or pod.phase != "Running":
+            return Eviction()
+        number = selecting[0]
+        if len(selecting) > 1:
+            names = ", ".join(self.budgets[each].name for each in selecting)
+            return Eviction(number, f"the eviction API refuses a pod that several budgets select ({names})")
+        budget = self.budgets[number]
+        standing = self.standings[number]
+        is_met = standing.desired is not None and 0 < standing.desired <= standing.healthy
+        if pod.unready and (budget.always_evicts_unhealthy or is_met):
+            return Eviction()
+        if standing.allowed:
+            return Eviction(number)
+        return Eviction(number, f"the budget {budget.name} allows no disruption, as {_why_none(budget, standing)}")
+
+
+def _has_known_scale(template: Template) -> bool:
+    """Whether podfit sees as many replicas as the disruption controller does. An operator's resource may state more."""
+    return template.workload is None or template.workload.kind in _KINDS_WITH_SCALE + _KINDS_WITHOUT_SCALE
+
+
+def _why_none(budget: DisruptionBudget, standing: BudgetStanding) -> str:
+    if budget.min_available is None and budget.max_unavailable is None:
+        return "it has neither minAvailable nor maxUnavailable"
+    if standing.desired is None:
+        return "it counts by the scale of its pods' owners, and they have none"
+    if standing.healthy > standing.desired:
+        return "its status says"
+    return f"it needs {standing.desired:,} healthy and has {standing.healthy:,}"

@@ -1,0 +1,116 @@
+"""The ways to lose a node, and what becomes of its pods in each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from enum import Enum, StrEnum, auto
+
+from podfit.encoding.model import Claim, Node, Template
+from podfit.encoding.nodes import CORDON, seconds_tolerated, tolerates
+from podfit.encoding.spec import ZONE, Taint
+
+UNREACHABLE = Taint("node.kubernetes.io/unreachable")
+UNREACHABLE_EVICTING = Taint(UNREACHABLE.key, effect="NoExecute")
+KINDS_WITH_STABLE_NAMES = ("StatefulSet", "LeaderWorkerSet")
+"""A replacement has the name of the pod that it replaces, so the two cannot exist at once."""
+
+_NOT_READY_KEYS = (UNREACHABLE.key, "node.kubernetes.io/not-ready")
+_NOT_COUNTED_LABEL = "node.kubernetes.io/exclude-disruption"
+_UNHEALTHY_SHARE = 0.55
+_MOST_DOWN_IN_ANY_ZONE = 2
+_LARGEST_SMALL_ZONE = 50
+
+
+class NodeLoss(StrEnum):
+    """How nodes are lost."""
+
+    DRAIN = "drain"
+    """They are cordoned, and their pods are evicted within their budgets."""
+    OUTAGE = "outage"
+    """They are unreachable, and their Node objects remain."""
+    DELETED = "deleted"
+    """They are gone."""
+
+    @property
+    def taints(self) -> tuple[Taint, ...]:
+        """What Kubernetes puts on the Node objects; none where those are gone."""
+        if self is NodeLoss.OUTAGE:
+            return UNREACHABLE, UNREACHABLE_EVICTING
+        return (CORDON,) if self is NodeLoss.DRAIN else ()
+
+
+class Fate(Enum):
+    """What becomes of a pod when its node is lost."""
+
+    GOES_WITH_NODE = auto()
+    """A DaemonSet, mirror or terminating pod: nothing misses it."""
+    LOST = auto()
+    """Nothing creates it again: it has no owner, or it is `Template.irreplaceable`."""
+    REPLACED = auto()
+    """Its controller creates another, which needs a node."""
+    REPLACED_ONCE_DELETED = auto()
+    """A dead node never confirms that the pod has ended. The replacement needs its name or its disk, and so waits
+    until someone deletes the pod by force, or the Node."""
+    NEVER_EVICTED = auto()
+    """It tolerates an unreachable node for ever, so it stays there and is not replaced."""
+
+
+def fate(
+    template: Template,
+    terminating: bool = False,
+    loss: NodeLoss = NodeLoss.DELETED,
+    claims: Mapping[str, Claim] | None = None,
+) -> Fate:
+    """What becomes of a pod of this template when its node is lost. `claims` matter only in an outage."""
+    if terminating or template.daemon or template.mirror:
+        return Fate.GOES_WITH_NODE
+    if template.workload is None or template.irreplaceable:
+        return Fate.LOST
+    if loss is not NodeLoss.OUTAGE:
+        return Fate.REPLACED
+    if seconds_tolerated(template.spec.tolerations, UNREACHABLE_EVICTING) is None:
+        return Fate.NEVER_EVICTED
+    holds_disk = any(claims[name].single_node for name in template.claims if claims and name in claims)
+    if holds_disk or template.workload.kind in KINDS_WITH_STABLE_NAMES:
+        return Fate.REPLACED_ONCE_DELETED
+    return Fate.REPLACED
+
+
+def may_return(template: Template, loss: NodeLoss) -> bool:
+    """Whether the scheduler may send a pod of this template to a node that is lost in that way."""
+    return bool(loss.taints) and all(tolerates(template.spec.tolerations, taint) for taint in loss.taints)
+
+
+class ZoneHealth:
+    """Where the node controller stops evicting, since so many nodes are down that it suspects its own connection.
+
+    That is in a zone of at most 50 nodes of which more than two, and at least 55%, are down, but not all. It is also
+    everywhere once every node of the cluster is down.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._zone_of = {node.name: _zone_key(node) for node in nodes if _NOT_COUNTED_LABEL not in node.labels}
+        self._sizes = Counter(self._zone_of.values())
+        self._down = {node.name for node in nodes if any(taint.key in _NOT_READY_KEYS for taint in node.taints)}
+
+    def never_emptied(self, dead: Collection[str]) -> set[str]:
+        """The names of those among the `dead` nodes whose pods are not evicted."""
+        down = Counter(self._zone_of[name] for name in {*self._down, *dead} if name in self._zone_of)
+        if down == self._sizes:
+            return set(dead)
+        halted = {zone for zone, count in down.items() if _is_halted(count, self._sizes[zone])}
+        return {name for name in dead if self._zone_of.get(name) in halted}
+
+
+def _zone_key(node: Node) -> tuple[str, str]:
+    """The region and the zone. The controller reads the beta labels first."""
+    labels = node.labels
+    return (
+        labels.get("failure-domain.beta.kubernetes.io/region", labels.get("topology.kubernetes.io/region", "")),
+        labels.get("failure-domain.beta.kubernetes.io/zone", labels.get(ZONE, "")),
+    )
+
+
+def _is_halted(down: int, size: int) -> bool:
+    return _MOST_DOWN_IN_ANY_ZONE < down < size <= _LARGEST_SMALL_ZONE and down >= _UNHEALTHY_SHARE * size
