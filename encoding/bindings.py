@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, Bools, Ints
+from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,12 @@ class Bindings:
     def counts(self, signatures: int) -> Ints:
         """(signatures,): the pods of each."""
         return np.bincount(self.signature, minlength=signatures)
+
+    def positions_in(self, queue: Ints) -> Ints:
+        """Where each pod stands in a queue of signatures, if equal pods take their nodes in the queue's order."""
+        order = np.argsort(queue, kind="stable")
+        found: Ints = order[np.searchsorted(queue[order], self.signature) + ranks_within(self.signature)]
+        return found
 
 
 def device_numbers(bits: int) -> list[int]:

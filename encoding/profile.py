@@ -103,6 +103,8 @@ class Profile(Value, frozen=True):
         None is the system's default spreading, and `()` turns it off.
     plugins
         Your own `Plugin`s.
+    preempts
+        False where the DefaultPreemption plugin is disabled.
     """
 
     name: str = DEFAULT_SCHEDULER
@@ -123,6 +125,7 @@ class Profile(Value, frozen=True):
     added_required_nodes: tuple[NodeTerm, ...] | None = None
     added_preferred_nodes: tuple[NodeTerm, ...] = ()
     plugins: tuple[Plugin, ...] = ()
+    preempts: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:

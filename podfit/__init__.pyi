@@ -8,8 +8,8 @@ from podfit.encoding.profile import Plugin as Plugin
 from podfit.encoding.profile import Profile as Profile
 from podfit.questions.consolidate import Consolidation as Consolidation
 from podfit.questions.consolidate import consolidate as consolidate
-from podfit.questions.drain import Drain as Drain
 from podfit.questions.drain import drain as drain
+from podfit.questions.drain_answer import Drain as Drain
 from podfit.questions.explain import Explanation as Explanation
 from podfit.questions.explain import explain as explain
 from podfit.questions.fragmentation import Fragmentation as Fragmentation

@@ -17,6 +17,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.quantity import Quantity
 
 _PLACEHOLDERS = {
+    "accept": "WORKLOAD",
     "assume": "ID",
     "base": "DIR",
     "cpu_per_gpu": "QUANTITY",

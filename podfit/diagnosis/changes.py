@@ -96,7 +96,7 @@ def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Te
     return ProposedChange(kind, listing(workloads).join(text.rsplit("{}", 1)), list(workloads), apply)
 
 
-def _in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template]:
+def in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template]:
     return lambda template: replace(template, spec=edit(template.spec))
 
 
@@ -106,7 +106,7 @@ def lower_request(workload: str, resource: str, old: int, new: int) -> ProposedC
         return replace(spec, requests=requests)
 
     text = f"lower the {resource} request of {{}} from {format_amount(resource, old)} to {format_amount(resource, new)}"
-    return edit_pods("lower_request", text, [workload], _in_spec(lowered))
+    return edit_pods("lower_request", text, [workload], in_spec(lowered))
 
 
 def request_steps(resource: str, amount: int) -> list[int]:
@@ -166,16 +166,16 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterat
         taints = [each for each in hard if not tolerates(spec.tolerations, each)]
         if taints and not any(each.by_kubernetes for each in taints):
             text = f"tolerate the taint {', '.join(map(_taint_text, taints))} in {{}}"
-            yield RuleRelaxation("tolerate", text, _in_spec(partial(_tolerating, taints)), len(taints))
+            yield RuleRelaxation("tolerate", text, in_spec(partial(_tolerating, taints)), len(taints))
     if not (roomy & ~selected).any():
         return
     for label in spec.node_selector:
         text = f"drop {'='.join(label)} from the node selector of {{}}"
-        yield RuleRelaxation("relax_selector", text, _in_spec(partial(_not_selecting, label)))
+        yield RuleRelaxation("relax_selector", text, in_spec(partial(not_selecting, label)))
     if spec.required_nodes is not None:
         text = "make the required node affinity of {} a preferred one"
         terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)
-        yield RuleRelaxation("relax_selector", text, _in_spec(partial(replace, required_nodes=None)), terms)
+        yield RuleRelaxation("relax_selector", text, in_spec(partial(replace, required_nodes=None)), terms)
 
 
 def _taint_text(taint: Taint) -> str:
@@ -187,7 +187,7 @@ def _tolerating(taints: Sequence[Taint], spec: PodSpec) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *more))
 
 
-def _not_selecting(label: tuple[str, str], spec: PodSpec) -> PodSpec:
+def not_selecting(label: tuple[str, str], spec: PodSpec) -> PodSpec:
     return replace(spec, node_selector=tuple(each for each in spec.node_selector if each != label))
 
 
@@ -202,22 +202,22 @@ def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxati
     }
     if "InterPodAffinity" in excluding and (terms := sum(not term.weight for term in spec.anti_affinity)):
         text = "make the pod anti-affinity of {} preferred"
-        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, anti_affinity=())), terms)
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, anti_affinity=())), terms)
     if terms := sum(not term.weight for term in spec.affinity):
         text = "make the pod affinity of {} preferred"
-        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, affinity=())), terms)
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, affinity=())), terms)
     for key, terms in Counter(each.topology_key for each in spec.spread if each.hard).items():
         text = f"use ScheduleAnyway for the spread over {key} of {{}}"
-        yield RuleRelaxation("relax_rule", text, _in_spec(partial(_soft, key)), terms)
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(soft_spread, key)), terms)
     if "NodePorts" in excluding:
         text = "drop the host ports of {}"
-        yield RuleRelaxation("relax_rule", text, _in_spec(partial(replace, host_ports=())), len(spec.host_ports))
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, host_ports=())), len(spec.host_ports))
     if terms := sum(each.required for each in template.colocations):
         text = "make the required topology of {} preferred"
         yield RuleRelaxation("relax_rule", text, partial(replace, colocations=()), terms)
 
 
-def _soft(key: str, spec: PodSpec) -> PodSpec:
+def soft_spread(key: str, spec: PodSpec) -> PodSpec:
     return replace(
         spec, spread=tuple(replace(one, hard=False) if one.topology_key == key else one for one in spec.spread)
     )

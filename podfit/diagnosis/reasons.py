@@ -37,6 +37,8 @@ class Reason(StrEnum):
     GATED = "gated"
     REFUSED = "refused"
     """The API server would not admit it."""
+    PREEMPTED = "preempted"
+    """It ran, until a displaced pod of higher priority took its place."""
     NOT_TRIED = "not_tried"
     """The search ended before it had its turn."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,15 @@ _FATES = {
     "has room; scheduler not tried": SKY,
     "stranded": RED,
     "undecided": GREY,
+}
+_FAILURES = {
+    "eviction_refused": "a budget blocks it",
+    "never_evicted": "pods stay on dead nodes",
+    "sent_to_dead_node": "pods go to dead nodes",
+    "not_replaced": "pods are not created again",
+    "ownerless": "loses ownerless pods",
+    "preempted": "preempts running pods",
+    "no_node": "kube-scheduler strands some",
 }
 _CAUSES = {
     "usable": ("usable", GREEN),
@@ -280,31 +289,37 @@ def cases(canvas: Canvas, answer: AnswerData) -> None:
     if not any(row["displaced"] or row["lost"] for row in rows):
         raise NothingToShow("No pod is displaced.")
     top = rows[:_MOST_BARS]
-    left_out = Counter(answer.tables["stranded"].columns["case"])
-    bars = [_fates(row, left_out[row["case"]]) for row in top]
+    planned = Counter(answer.tables["placements"].columns["case"])
+    bars = [_fates(row, planned[row["case"]]) for row in top]
+    causes = defaultdict(set)
+    for failure in answer.tables["failures"].rows():
+        causes[failure["case"]].add(failure["cause"])
     layers = {fate: [bar.get(fate, 0) for bar in bars] for fate in _FATES}
-    canvas.bars([row["case"] for row in top], layers, _FATES, notes=[_outcome(row) for row in top])
+    canvas.bars([row["case"] for row in top], layers, _FATES, notes=[_outcome(row, causes[row["case"]]) for row in top])
     canvas.label(f"What each loss displaces{first_of(len(top), len(rows), 'cases, the worst')}", "displaced pods")
 
 
-def _fates(case: Mapping[str, Any], left_out: int) -> dict[str, int]:
-    """How many of a case's displaced pods meet each of `_FATES`. The case's plan has no node for those `left_out`."""
-    planned = case["displaced"] - left_out
-    fates = {"stranded" if case["room"] is False else "undecided": left_out}
+def _fates(case: Mapping[str, Any], planned: int) -> dict[str, int]:
+    """How many of a case's displaced pods meet each of `_FATES`. The case's plan has a node for those `planned`."""
     by_kube = case["kube_scheduler"]["placed"]
+    if case["preempted"] and by_kube is not None and by_kube > planned:
+        planned = by_kube
+    fates = {"stranded" if case["room"] is False else "undecided": case["displaced"] - planned}
     if by_kube is None:
         return fates | {"has room; scheduler not tried": planned}
     return fates | {"finds a node": min(by_kube, planned), "finds one only by the plan": max(planned - by_kube, 0)}
 
 
-def _outcome(case: Mapping[str, Any]) -> str:
-    if case["survives"] is None:
-        return "unknown"
+def _outcome(case: Mapping[str, Any], causes: Collection[str]) -> str:
+    """`causes` are those of the case's rows in `failures`."""
     if case["survives"]:
-        return "survives"
-    if case["room"] is False:
+        return f"survives; preempts {len(case['preempted']):,}" if case["preempted"] else "survives"
+    if case["survives"] is None:
+        is_up_to_chance = 0 < case["failed_trials"] < case["trials"]
+        return f"fails {case['failed_trials']:,} of {case['trials']:,} trials" if is_up_to_chance else "unknown"
+    if case["room"] is False and "no_node" in causes:
         return f"strands {len(case['stranded']):,}" if case["status"] == "optimal" else "has no room for all"
-    return f"loses {len(case['lost']):,} ownerless" if case["lost"] else "kube-scheduler strands some"
+    return next((text for cause, text in _FAILURES.items() if cause in causes), "has no room for all")
 
 
 def domains(canvas: Canvas, answer: AnswerData, level: str = "") -> None:

@@ -29,7 +29,7 @@ from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.losses import is_untested
+from podfit.solver.losses.displacement import is_untested
 from podfit.solver.moves.consolidation import Consolidated, find_consolidation
 from podfit.solver.prepared import Prepared
 

@@ -15,21 +15,27 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import NodeType
+from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.node_pools import NodePools
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.encoding.verdicts import unavailable_message
 from podfit.output.tables import Table
+from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import FoundFleet, NewNode, Sized
 from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
-from podfit.solver.losses import KubeSurvival, survival_under_kube
-from podfit.solver.prepared import Prepared
+from podfit.solver.losses.displacement import LossTerms
+from podfit.solver.losses.domains import failure_domains
+from podfit.solver.losses.survival import Survival, judge_survival
+from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sizing.cheapest_fleet import CheapestFleet, find_cheapest_fleet, holds_its_daemons
 from podfit.solver.sizing.fleet_problems import FleetProblems
 
 _LABEL_OF = {"zone": ZONE, "node": HOSTNAME}
+_TRIALS_SHARE = 0.15
+"""Of the time, for trying the losses as kube-scheduler would handle them."""
 
 
 def size(
@@ -40,6 +46,7 @@ def size(
     zones: Sequence[str] | str | None = None,
     max_utilisation: float = 1.0,
     survive: Literal["zone", "node"] | None = None,
+    accept: str | Sequence[str] = (),
     kube: bool = True,
     assume: str | Sequence[str] = (),
     time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
@@ -62,7 +69,9 @@ def size(
     max_utilisation
         New pods fill no node beyond this part of its CPU and memory.
     survive
-        "zone" or "node": add spares, so that the pods of any one of them fit on the rest.
+        "zone" or "node": add spares, so that in an outage of any one of them its pods fit on the rest.
+    accept
+        With `survive`, the workloads whose loss is accepted, and that so need no spares.
     kube
         Also find a fleet on which kube-scheduler places as many pods as the plan does.
     assume
@@ -80,6 +89,9 @@ def size(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
+    accepted = accepted_owners(cluster.snapshot, accept)
+    if accepted and not survive:
+        raise InputError("accept: it needs `survive`, which says what loss to accept it in")
     notes: list[str] = []
     loaded = load_catalog(catalog, cluster.snapshot)
     snapshot = loaded.noted_in(cluster.snapshot)
@@ -94,20 +106,24 @@ def size(
         fleet = find_cheapest_fleet(
             snapshot,
             pools.only(usable),
-            budget,
+            budget.part(1 - _TRIALS_SHARE) if survive else budget,
             options.seed,
             ceiling=max_utilisation,
             survive=None if survive is None else _LABEL_OF[survive],
+            accepted=accepted,
             kube_fleet=kube,
         )
         survival = None
         if survive:
-            survival = survival_under_kube(fleet.prepared.snapshot, _LABEL_OF[survive], budget.overtime(), options.seed)
+            bought = prepare_in_queue_order(fleet.prepared.snapshot)
+            domains = failure_domains(bought.encoding.nodes, _LABEL_OF[survive])
+            terms = LossTerms(NodeLoss.OUTAGE, accepted)
+            survival = judge_survival(bought, domains, terms, budget.overtime(), options.seed, plans=False)
     found = _found_fleet(fleet, types, survival)
     return Sized(cluster, found, policy, survive, assumed, budget.used, notes + stop_warnings(budget))
 
 
-def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType], kube_survival: KubeSurvival | None) -> FoundFleet:
+def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType], kube_survival: Survival | None) -> FoundFleet:
     """All that the answer reads of the search."""
     pools = fleet.cluster.pools
     plan = fleet.cluster.plan

@@ -22,7 +22,8 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.scenarios.cluster import Cluster
-from podfit.solver.losses import KubeSurvival
+from podfit.solver.losses.displacement import Cause
+from podfit.solver.losses.survival import Survival
 from podfit.solver.prepared import Prepared
 
 
@@ -62,7 +63,7 @@ class FoundFleet:
     """The zones or nodes for whose loss no spares were found."""
     kube_placed: int | None
     """How many pods kube-scheduler places on this fleet; None if that was not tried to the end."""
-    kube_survival: KubeSurvival | None
+    kube_survival: Survival | None
     """Of this fleet with the pods where kube-scheduler puts them; None if no loss was asked about."""
     kube_nodes: list[NewNode] | None
     """The cheapest fleet found on which kube-scheduler places as many pods as the plan."""
@@ -231,11 +232,16 @@ class Sized(Answer):
         survival = self._found.kube_survival
         if survival is None:
             return
-        if survival.stranding:
-            yield f"kube-scheduler would strand pods on the loss of {self._survive} {listing(survival.stranding)}"
-        if survival.losing:
-            yield f"nothing would create the ownerless pods of {self._survive} {listing(survival.losing)} again"
-        if survival.survives is None and self._found.survives:
+        failing = {name: loss for name, loss in survival.losses.items() if loss.casualties}
+        causes = {name: {each.cause for each in loss.casualties} for name, loss in failing.items()}
+        if stranding := [name for name in failing if causes[name] - {Cause.OWNERLESS}]:
+            verb = "would" if survival.survives is False else "may"
+            yield f"kube-scheduler {verb} strand pods on the loss of {self._survive} {listing(stranding)}"
+        if losing := [name for name in failing if Cause.OWNERLESS in causes[name]]:
+            yield f"nothing would create the ownerless pods of {self._survive} {listing(losing)} again"
+        if survival.failed_layouts and not failing:
+            yield f"the loss of a {self._survive} strands pods in some of the layouts that kube-scheduler may make"
+        elif survival.survives is None and not failing and self._found.survives:
             yield f"the time ran out before the loss of every {self._survive} was tried under kube-scheduler"
 
     def _about_the_fleet(self) -> str:

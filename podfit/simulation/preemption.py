@@ -27,7 +27,10 @@ class VictimSearch:
         self._enabled = enabled
 
     def may_preempt(self, pod: PodRun) -> bool:
-        return self._enabled and pod.template.spec.preempts and self._occupancy.has_pods_below(pod.priority)
+        spec = pod.template.spec
+        if not (self._enabled and spec.preempts and self._occupancy.has_pods_below(pod.priority)):
+            return False
+        return self._occupancy.encoding.snapshot.profile(spec.scheduler_name).preempts
 
     def all_may_preempt(self, pods: Sequence[PodRun]) -> bool:
         return all(map(self.may_preempt, pods))

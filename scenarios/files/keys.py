@@ -12,13 +12,14 @@ from podfit.scenarios.formats.decoding import suggestion
 
 
 def python_name(key: object) -> str:
-    """`time-limit`, `timeLimit` and `Time Limit` are all `time_limit`."""
-    return re.sub(r"[-\s]|(?<=[a-z])(?=[A-Z])", "_", str(key).strip()).lower()
+    """`time-limit`, `timeLimit` and `Time Limit` are all `time_limit`. `as`, a keyword of Python, is `as_`."""
+    name = re.sub(r"[-\s]|(?<=[a-z])(?=[A-Z])", "_", str(key).strip()).lower()
+    return "as_" if name == "as" else name
 
 
 def file_key(name: str) -> str:
     """A Python name as the manual and the messages write it: `time-limit`."""
-    return name.replace("_", "-")
+    return name.removesuffix("_").replace("_", "-")
 
 
 def by_python_name(value: object) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def _add_spellings(struct: Schema, pointer: str) -> None:
     properties = struct["properties"]
     for key, schema in list(properties.items()):
         properties[key] = _or_one_item({name: value for name, value in schema.items() if value is not None})
-        if python_name(key) != key:
+        if "-" in key:
             properties[python_name(key)] = {"$ref": f"{pointer}/properties/{key}"}
 
 

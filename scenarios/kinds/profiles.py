@@ -20,10 +20,11 @@ from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 
 SCORERS = dict(DEFAULT_WEIGHTS)
 _DEFAULT_PROFILE = ConfiguredProfile(Profile())
+_PREEMPTION = "DefaultPreemption"
 _KNOWN = {
     *FILTERS,
     *SCORERS,
-    *("PrioritySort", "SchedulingGates", "DefaultPreemption", "DefaultBinder", "DynamicResources", "Coscheduling"),
+    *("PrioritySort", "SchedulingGates", _PREEMPTION, "DefaultBinder", "DynamicResources", "Coscheduling"),
     *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "GangScheduling"),
 }
 _FILTERS_AS_DEFAULT = re.compile(r"volcano|koord|kai-|runai|yunikorn|hami|scheduler-plugins|coschedul|^gke\.io/")
@@ -51,6 +52,7 @@ class _Plugins(Unchecked):
     filter: _PluginSet = field(default_factory=_PluginSet)
     score: _PluginSet = field(default_factory=_PluginSet)
     pre_filter: _PluginSet = field(default_factory=_PluginSet)
+    post_filter: _PluginSet = field(default_factory=_PluginSet)
     permit: _PluginSet = field(default_factory=_PluginSet)
 
 
@@ -175,6 +177,7 @@ def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) ->
         given.scheduler_name,
         weights=tuple((name, scorers[name]) for name in SCORERS if name in scorers),
         disabled_filters=frozenset(FILTERS).difference(filters),
+        preempts=_PREEMPTION in plugins.post_filter.applied_to(plugins.multi_point.applied_to({_PREEMPTION: 1})),
     )
     for index, config in enumerate(given.plugin_config):
         profile = _with_arguments(profile, config, f"{path}.pluginConfig[{index}].args")

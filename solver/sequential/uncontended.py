@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.arrays import Bools, Floats, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Filter, Skew
+from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Skew
 from podfit.encoding.resources import POD_SLOT
+from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.state import State
 from podfit.solver.problem import Problem
+
+_OUT_OF_REACH = 1.001
+"""The effort that stands for more than a pod's rivals have."""
 
 
 def _is_local(rule: Filter) -> bool:
@@ -17,43 +23,99 @@ def _is_local(rule: Filter) -> bool:
     return isinstance(rule, Capacity) or (isinstance(rule, Exclusion) and rule.counter.topology.per_node)
 
 
-def uncontended_plan(problem: Problem) -> Bindings | None:
-    """A plan for every pod, if there is so much room that any scheduler would place them all.
+def has_ample_room(problem: Problem) -> bool:
+    """Whether any scheduler would place every pod, whatever their order and whichever feasible nodes it picks."""
+    if problem.blocked or problem.quotas:
+        return False
+    demand = problem.encoding.resources.demand
+    total = problem.asked.astype(float) @ demand
+    largest = demand[problem.queue].max(axis=0, initial=0)
+    signatures = np.flatnonzero(problem.asked).tolist()
+    return all(_keeps_a_node(problem, each, total - demand[each], largest) for each in signatures)
 
-    Each pod spoils one node at most. So with as many feasible nodes as there are pods, one is left for each whatever
-    the others took. Under a spread constraint the emptiest domain always passes, so every domain needs that many.
+
+def _keeps_a_node(problem: Problem, signature: int, rivals_demand: Floats, largest: Ints) -> bool:
+    """Whether the other pods of the queue, its rivals, cannot close every node to a pod of this signature.
+
+    Under a spread constraint the emptiest domain always passes, so then every domain must keep a node.
     """
-    pods = len(problem.queue)
-    if problem.blocked or pods > len(problem.start.present):
-        return None
+    state = problem.start
+    rules = problem.encoding.rules(signature)
+    rivals = len(problem.queue) - 1
+
+    def rivals_in(counter: Counter) -> int:
+        counted = problem.counted_by(counter)
+        return int(problem.asked[counted].sum()) - int(counted[signature])
+
+    passing = rules.allowed & state.present
+    closers = 0
+    skew = None
+    for rule in rules.changing:
+        if isinstance(rule, Skew) and rivals_in(rule.counter):
+            if skew is not None:
+                return False
+            skew = rule
+            continue
+        if isinstance(rule, Exclusion) and _is_local(rule):
+            closers += rivals_in(rule.counter)
+        elif isinstance(rule, Capacity):
+            closers += 0 if isinstance(rule, RequestsFit) else rivals
+        elif isinstance(rule, Exclusion):
+            if rivals_in(rule.counter):
+                return False
+        elif isinstance(rule, Attraction):
+            if rule.is_first(state) and any(map(rivals_in, rule.counters)):
+                return False
+        elif not isinstance(rule, Skew):
+            return False
+        passing &= rule.passes(state, signature)
+    nodes = np.flatnonzero(passing)
+    domain = np.zeros(len(nodes), np.int64)
+    live = np.zeros(1, np.int64)
+    if skew is not None:
+        live = state.live_domains(skew.counter.topology)
+        domain = skew.counter.topology.counted[nodes]
+        if len(live) < skew.min_domains:
+            return False
+
+    def in_each_domain(weights: Floats | None) -> Floats:
+        return np.bincount(domain + 1, weights, int(live.max()) + 2)[live + 1].astype(float)
+
+    # Each rival closes one node at most.
+    kept = in_each_domain(None) > rivals
+    if kept.all() or not len(nodes):
+        return bool(kept.all())
+    for effort in _efforts_to_fill(state, signature, nodes, rivals_demand, largest, rivals):
+        kept |= in_each_domain(effort) > 1 + 1e-9 + closers * effort.max()
+    return bool(kept.all())
+
+
+def _efforts_to_fill(
+    state: State, signature: int, nodes: Ints, rivals_demand: Floats, largest: Ints, rivals: int
+) -> Iterator[Floats]:
+    """Two measures of what it takes to leave each node too full for a pod. In each, all its rivals together have 1.
+
+    One counts the rivals, as if each were the largest. The other adds up their shares of the resources.
+    """
+    demand = state.encoding.resources.demand[signature]
+    columns = np.flatnonzero((demand > 0) & (rivals_demand > 0))
+    to_take = state.free[np.ix_(nodes, columns)] - demand[columns] + 1.0
+    pods = np.ceil(to_take / largest[columns] - 1e-9).min(axis=1, initial=np.inf)
+    yield np.minimum(np.maximum(pods, 1) / rivals, _OUT_OF_REACH)
+    shares = to_take / rivals_demand[columns]
+    shares[shares > 1 + 1e-9] = np.inf
+    contested = max(np.count_nonzero(np.isfinite(shares).any(axis=0)), 1)
+    yield np.minimum(shares.min(axis=1, initial=np.inf) / contested, _OUT_OF_REACH)
+
+
+def roomiest_plan(problem: Problem) -> Bindings:
+    """Each pod on the feasible node with the most pod slots, for a problem that `has_ample_room`."""
     state = problem.start.copy()
-    untouched = problem.start.present.copy()
     nodes = []
     devices = []
     for signature in problem.queue.tolist():
-        rules = state.encoding.rules(signature)
-        passing = rules.allowed & untouched
-        skew = None
-        for rule in rules.changing:
-            if _is_local(rule):
-                passing &= rule.passes(state, signature)
-            elif isinstance(rule, Skew) and skew is None:
-                skew = rule
-            else:
-                return None
-        if np.count_nonzero(passing) < pods:
-            return None
-        if skew is not None:
-            topology = skew.counter.topology
-            live = state.live_domains(topology)
-            in_domain = np.bincount(topology.counted[passing] + 1, minlength=topology.size + 1)[live + 1]
-            if len(live) < skew.min_domains or in_domain.min() < pods:
-                return None
-            passing &= skew.passes(state, signature)
-        node = int((state.free[:, POD_SLOT] * passing).argmax())
-        nodes.append(node)
-        devices.append(state.bind(signature, node))
-        untouched[node] = False
+        nodes.append(int((state.free[:, POD_SLOT] * state.feasible(signature)).argmax()))
+        devices.append(state.bind(signature, nodes[-1]))
     return Bindings(problem.queue, np.array(nodes, np.int64), np.array(devices, np.int64))
 
 

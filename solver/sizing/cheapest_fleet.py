@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,13 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.node_pools import NodePools
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.feasibility import place_all
+from podfit.solver.losses.displacement import LossTerms, Owner
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
@@ -77,6 +80,7 @@ def find_cheapest_fleet(
     *,
     ceiling: float = 1.0,
     survive: str | None = None,
+    accepted: Collection[Owner] = (),
     kube_fleet: bool = True,
 ) -> CheapestFleet:
     """The cheapest nodes to add for the pending pods.
@@ -86,7 +90,9 @@ def find_cheapest_fleet(
     ceiling
         New pods fill no node beyond this part of its CPU and memory.
     survive
-        A node label: add spares for the loss of the nodes with any one of its values.
+        A node label: add spares for an outage of the nodes with any one of its values.
+    accepted
+        The workloads that need no spares.
     kube_fleet
         Also look for a fleet on which the kube policy places as many pods.
     """
@@ -99,13 +105,15 @@ def find_cheapest_fleet(
     bound = -search.best.bounds[-1]
     spares = None
     if survive:
-        joint_bound, relaxed = relax_all_losses(bare.snapshot, bare.pools, survive, searching.part(0.1))
-        spares = SpareSearch(bare, search, survive, seed).run(planned, relaxed, searching.part(0.8))
+        joint_bound, relaxed = relax_all_losses(bare.snapshot, bare.pools, survive, accepted, searching.part(0.1))
+        spares = SpareSearch(bare, search, survive, LossTerms(NodeLoss.OUTAGE, accepted), seed).run(
+            planned, relaxed, searching.part(0.8)
+        )
         planned = spares.cluster
         if not spares.exposed and len(planned.plan) == len(search.problems.sample.queue):
             bound = max(bound, joint_bound)
             if planned.cost > bound:
-                bound = max(bound, bound_loss_by_loss(bare.snapshot, bare.pools, survive, searching, seed))
+                bound = max(bound, bound_loss_by_loss(bare.snapshot, bare.pools, survive, accepted, searching, seed))
     cluster, prepared = _at_true_sizes(snapshot, pools, planned, budget)
 
     budget.report("what kube-scheduler would do")

@@ -8,12 +8,15 @@ from functools import partial
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.model import Snapshot
 from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
-from podfit.solver.losses import Losses, after_losing
+from podfit.solver.losses.displacement import LossTerms, RunningCluster
+from podfit.solver.losses.outcomes import LossSearch
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
 from podfit.solver.sizing.fixed_fleet import cheapened, single_type_fleets
 from podfit.solver.sizing.fleet_problems import Purchase
 from podfit.solver.sizing.fleet_search import FleetSearch
@@ -45,10 +48,11 @@ class SpareSearch:
     `bare` is the cluster before any node is bought, and `fleets` the finished search for its cheapest fleet.
     """
 
-    def __init__(self, bare: GrownCluster, fleets: FleetSearch, label: str, seed: int) -> None:
+    def __init__(self, bare: GrownCluster, fleets: FleetSearch, label: str, terms: LossTerms, seed: int) -> None:
         self._bare = bare
         self._fleets = fleets
         self._label = label
+        self._terms = terms
         self._seed = seed
 
     def run(self, cheapest: GrownCluster, relaxed: Ints | None, budget: Budget) -> SparedFleet:
@@ -74,6 +78,14 @@ class SpareSearch:
         trial = partial(self._if_it_survives, found.cluster.plan, budget)
         return cheapened(fleets.problems, found.cluster.counts, trial, budget, self._seed) or found
 
+    def _running(self, cluster: GrownCluster) -> RunningCluster:
+        return RunningCluster.after_plan(cluster.snapshot, cluster.plan, self._terms)
+
+    def _after_losing(self, domain: str, plan: Bindings, snapshot: Snapshot) -> Problem:
+        """The pods that the loss of a domain displaces, once a plan is carried out."""
+        running = RunningCluster.after_plan(snapshot, plan, self._terms)
+        return running.problem(running.displacement(running.domains(self._label)[domain]))
+
     def _likely_cost(self, counts: Ints) -> float:
         """Of an even fleet, once it has its spares."""
         pools = self._bare.pools
@@ -91,9 +103,9 @@ class SpareSearch:
         if values_of(admission, plan) < values_of(admission, rival):
             return None
         cluster = self._bare.with_purchase(Purchase(counts, plan))
-        losses = Losses.after_plan(cluster.snapshot, plan)
-        for nodes in losses.domains(self._label).values():
-            if not budget.left or not losses.lose(nodes, budget.part(0.02), self._seed).survives:
+        running = self._running(cluster)
+        for nodes in running.domains(self._label).values():
+            if not budget.left or not LossSearch(running, self._seed).room_after(nodes, budget.part(0.02)).room:
                 return None
         return SparedFleet(cluster, [], checked=True)
 
@@ -106,8 +118,8 @@ class SpareSearch:
         """A new node can also harm a loss that was survived, through spread, so all are tried until none buys more."""
         while True:
             before = cluster
-            losses = Losses.after_plan(cluster.snapshot, cluster.plan)
-            domains = losses.domains(self._label)
+            running = self._running(cluster)
+            domains = running.domains(self._label)
             failed_before: list[str] = []
             exposed: list[str] = []
             all_decided = True
@@ -115,12 +127,12 @@ class SpareSearch:
                 if not budget.left:
                     return SparedFleet(self._with_valid_plan(cluster, budget) or before, exposed, checked=False)
                 share = budget.part(max(1 / (len(domains) - tried + 1), 0.15))
-                loss = losses.lose(domains[name], share.part(0.3), self._seed)
-                if loss.survives:
+                loss = LossSearch(running, self._seed).room_after(domains[name], share.part(0.3))
+                if loss.room:
                     continue
                 if loss.impossible and cluster is before:
                     failed_before.append(name)
-                problems = cluster.problems(partial(after_losing, self._label, name, cluster.plan))
+                problems = cluster.problems(partial(self._after_losing, name, cluster.plan))
                 search = cheapest_purchase(problems, share, self._seed)
                 spares = search.even_over_zones(cluster.counts)
                 if len(spares.plan) < len(problems.sample.queue):
@@ -130,8 +142,8 @@ class SpareSearch:
                         all_decided = False
                 if spares.counts.any():
                     cluster = cluster.with_purchase(Purchase(spares.counts, cluster.plan))
-                    losses = Losses.after_plan(cluster.snapshot, cluster.plan)
-                    domains = {key: nodes for key, nodes in losses.domains(self._label).items() if key in domains}
+                    running = self._running(cluster)
+                    domains = {key: nodes for key, nodes in running.domains(self._label).items() if key in domains}
             if cluster is before:
                 return SparedFleet(cluster, exposed, checked=all_decided or bool(exposed))
             valid = self._with_valid_plan(cluster, budget)

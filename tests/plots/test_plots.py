@@ -96,7 +96,7 @@ def test_a_loss_that_only_a_plan_has_room_for_is_not_shown_as_survived():
     ]
     ax = drawn(podfit.drain([b.node("big", 8), b.nodes("n", 2), small, large, pods], "big", **SEARCH))
     assert bars(ax) == {("big", "finds a node"): [2], ("big", "finds one only by the plan"): [1]}
-    assert "kube-scheduler strands some" in texts_of(ax)
+    assert re.search(r"fails \d+ of \d+ trials", texts_of(ax))
 
 
 SPARSE = {"nothing": [], "node": [b.node("a", gpu=1, zone="z")], "pod": [b.pod("a", 1)]}

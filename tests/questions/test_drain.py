@@ -21,16 +21,25 @@ def only_case(objects, *nodes):
     return case
 
 
-def after_loss(objects, removed):
-    """Without those nodes. Their pods are pending, but for those that were on their way out."""
+def after_loss(objects, removed, way="deleted"):
+    """As the API server would have it. The pods of the lost nodes are pending, but for those on their way out."""
     left = []
     for each in objects:
+        metadata = each["metadata"]
         if each["kind"] == "Pod" and each["spec"].get("nodeName") in removed:
-            if "deletionTimestamp" not in each["metadata"]:
-                spec = {key: value for key, value in each["spec"].items() if key != "nodeName"}
+            spec = {key: value for key, value in each["spec"].items() if key != "nodeName"}
+            if "deletionTimestamp" not in metadata:
                 left.append({**each, "spec": spec, "status": {}})
-        elif each["kind"] not in ("Node", "CSINode") or each["metadata"]["name"] not in removed:
+            if way == "outage" and ("deletionTimestamp" in metadata or not spec.get("volumes")):
+                old = {**metadata, "name": f"{metadata['name']}-old", "deletionTimestamp": "2026-01-01T00:00:00Z"}
+                left.append({**each, "metadata": old})
+        elif each["kind"] not in ("Node", "CSINode") or metadata["name"] not in removed:
             left.append(each)
+        elif each["kind"] == "Node" and way != "deleted":
+            key = "node.kubernetes.io/" + ("unreachable" if way == "outage" else "unschedulable")
+            taints = [*each.get("spec", {}).get("taints", []), {"key": key, "effect": "NoSchedule"}]
+            no_room = {"allocatable": {"pods": "0"}}  # Even for the pods that tolerate every taint.
+            left.append({**each, "spec": {**each.get("spec", {}), "taints": taints}, "status": no_room})
     return left
 
 
@@ -73,13 +82,15 @@ def test_an_ownerless_pod_takes_no_room_from_one_that_comes_back():
     assert only_case([build.node("a"), build.node("b", cpu=2), *pods], "a")["stranded"] == ["default/bare"]
 
 
-def test_the_scheduler_strands_a_pod_where_a_plan_exists():
-    pods = owned(*build.pods("small", 2, cpu=2, node="a"), build.pod("large", cpu=4, node="a"))
+def test_an_outcome_that_depends_on_the_order_of_arrival_is_neither_a_yes_nor_a_no():
+    pods = owned(build.pod("large", cpu=4, node="a"), *build.pods("small", 2, cpu=2, node="a"))
     result = drain([build.node("a", cpu=8), *build.nodes("n", 2), *pods], "a")
-    assert (result.survives, result.room, result.proved_yes) == (False, True, False)
-    assert result.verdict.startswith("Does not survive the loss of a: kube-scheduler strands 1 of 3 displaced pods.")
-    assert result.to_dict()["cases"][0]["kube_scheduler"] == {"survives": False, "placed": 2}
-    assert "kube-scheduler would strand pods in 1 case" in result.describe()
+    assert (result.survives, result.room, result.proved_yes) == (None, True, False)
+    assert 0 < result.failed_trials < result.trials
+    assert result.verdict.startswith("Unknown: do not count on it.")
+    assert "kube-scheduler strands 1 of 3 displaced pods" in result.verdict
+    assert result.to_dict()["cases"][0]["kube_scheduler"] == {"survives": None, "placed": 2}
+    assert result.failures.select("pod", "cause").rows() == [("default/large", "no_node")]
 
 
 def test_each_zone_worst_first():
@@ -97,11 +108,13 @@ def test_a_node_with_no_hostname_label_is_still_a_host():
     assert result.cases.select("case", "survives").rows() == [("plain", False), ("a", True)]
 
 
-def test_a_lost_zone_no_longer_counts_for_spread():
+def test_a_deleted_zone_no_longer_counts_for_spread():
     nodes = [build.node(zone, zone=zone) for zone in "xyz"]
-    assert drain([*nodes, build.deployment("web", 6, cpu=1, spread=build.spread("web"))], each=ZONE).survives
+    assert drain(
+        [*nodes, build.deployment("web", 6, cpu=1, spread=build.spread("web"))], each=ZONE, as_="deleted"
+    ).survives
     strict = build.deployment("web", 3, cpu=1, spread=build.spread("web", minDomains=3))
-    assert drain([*nodes, strict], each=ZONE).stranded["reason"].to_list() == ["blocked_by_rule"] * 3
+    assert drain([*nodes, strict], each=ZONE, as_="deleted").stranded["reason"].to_list() == ["blocked_by_rule"] * 3
 
 
 def test_pending_pods_are_placed_before_anything_is_lost():
@@ -164,12 +177,15 @@ def test_bad_options(nodes, each, message):
 @pytest.mark.parametrize("family", ["plain", "gangs", "rules", "volumes"])
 def test_against_brute_force(family, seed):
     objects = running(instances.FAMILIES[family](seed))
-    result = drain(objects, each=HOST, assume="no-workloads").to_dict()
+    way = ("deleted", "drain", "outage")[seed % 3]
+    result = drain(objects, each=HOST, as_=way, assume="no-workloads").to_dict()
     for case in result["cases"]:
-        left = after_loss(objects, case["removed"])
-        moves, search = [row for row in result["placements"] if row["case"] == case["case"]], BruteForce(left)
+        left = after_loss(objects, case["removed"], way)
+        moves = [row for row in result["placements"] if row["case"] == case["case"]]
+        search = BruteForce(left)
         assert faults(left, moves) == []
         assert case["room"] is search.places_all
-        assert case["survives"] is (case["kube_scheduler"]["placed"] == case["displaced"])
         assert values(left, moves) == search.optimum()
-        assert sorted(case["stranded"] + [row["pod"] for row in moves]) == sorted(search.world.pending)
+        if not case["preempted"]:
+            assert sorted(case["stranded"] + [row["pod"] for row in moves]) == sorted(search.world.pending)
+            assert search.places_all or not case["survives"]

@@ -119,9 +119,7 @@ def test_drain_says_why_its_plan_strands_more_pods_than_kube_scheduler():
         ],
     )
     verdict = podfit.drain(cluster, "gone", deterministic=True).verdict
-    assert verdict.endswith(
-        "strands 4 of 7 displaced pods. The plan goes by priority, not by count: kube-scheduler strands 1."
-    )
+    assert verdict.endswith("strands 4 of 7 displaced pods (by priority, not by count: kube-scheduler strands 1).")
 
 
 @pytest.mark.parametrize(("limit", "words"), [(10, "among the changes that were tried"), (0.01, "in the time kept")])

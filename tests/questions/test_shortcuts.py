@@ -10,7 +10,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import seeded_ties, sequential_pass
-from podfit.solver.sequential.uncontended import fill, uncontended_plan
+from podfit.solver.sequential.uncontended import fill, has_ample_room
 from podfit.solver.verify.replay import refused_steps
 from tests import builders as build
 from tests.oracle import instances
@@ -38,5 +38,5 @@ def test_room_is_ample_only_if_every_domain_has_a_node_for_each_pod(in_small_zon
     nodes = [*build.nodes("x", 9, zone="x"), *build.nodes("y", in_small_zone, zone="y")]
     pods = [*build.pods("db", 2, cpu=4), build.pod("web", cpu=1, labels={"app": "web"}, spread=build.spread("web"))]
     problem = Prepared(podfit.load(*nodes, *pods[::-1]).snapshot).problem
-    assert (uncontended_plan(problem) is not None) == ample
+    assert has_ample_room(problem) == ample
     assert len(sequential_pass(problem, Budget(math.inf)).plan) == 3

@@ -1,0 +1,176 @@
+"""What would save the workloads that a rule or a budget fails in a loss of nodes. Each cure is tried."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from podfit.diagnosis.changes import in_spec, not_selecting, soft_spread
+from podfit.encoding.caveats import listing
+from podfit.encoding.model import DisruptionBudget, Snapshot, Template
+from podfit.encoding.node_loss import UNREACHABLE, NodeLoss
+from podfit.encoding.spec import PodSpec
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import Cause, Owner, RunningCluster, owner_of
+from podfit.solver.losses.outcomes import LEAST_TRIALS, Loss, LossSearch
+
+_MOST_CASES = 5
+_TRIALS = 20
+_SECONDS_TOLERATED = 300
+
+
+@dataclass(frozen=True)
+class Cure:
+    """A change with which some workloads no longer make a case fail, and no other starts to."""
+
+    case: str
+    kind: str
+    text: str
+    workloads: list[str]
+    survives: bool
+    """With this change alone, the whole case is survived."""
+
+
+@dataclass(frozen=True)
+class _Remedy:
+    kind: str
+    text: str
+    """With `{}` where the names of the workloads go."""
+    owners: frozenset[Owner]
+    apply: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
+    way: NodeLoss | None = None
+
+
+def find_cures(cluster: RunningCluster, failing: Mapping[str, Loss], budget: Budget, seed: int) -> list[Cure]:
+    """For the first few of the failing cases. The least intrusive change comes first."""
+    cases = dict(list(failing.items())[:_MOST_CASES])
+    cures: list[Cure] = []
+    for remedy in _remedies(cluster, list(cases.values())):
+        relevant = {name: loss for name, loss in cases.items() if remedy.owners & _failing_owners(cluster, loss)}
+        if not budget.left:
+            break
+        budget.report("what would save the stranded workloads")
+        budget.count(2e-3 + 1e-5 * len(cluster.snapshot.pods))
+        snapshot = remedy.apply(dataclasses.replace(cluster.snapshot, foreseen=()))
+        changed = RunningCluster.of(snapshot, cluster.terms._replace(way=remedy.way or cluster.terms.way))
+        nodes = [loss.displacement.nodes for loss in relevant.values()]
+        outcomes = LossSearch(changed, seed).judge(nodes, budget, trials=_TRIALS, plans=False)
+        for (name, before), after in zip(relevant.items(), outcomes, strict=True):
+            failed_before = _failing_owners(cluster, before)
+            failing_now = _failing_owners(changed, after)
+            is_judged = after.certain or after.trials >= LEAST_TRIALS or (after.trials and after.survives is False)
+            saved = sorted(key for _, key in (failed_before & remedy.owners) - failing_now)
+            if is_judged and saved and failing_now < failed_before:
+                text = listing(saved).join(remedy.text.rsplit("{}", 1))
+                cures.append(Cure(name, remedy.kind, text, saved, after.survives is True))
+    return cures
+
+
+def _failing_owners(cluster: RunningCluster, loss: Loss) -> frozenset[Owner]:
+    pods = {*loss.ever_failing, *(each.pod for each in loss.displacement.casualties)}
+    return frozenset(owner_of(cluster.snapshot.pods[pod]) for pod in pods)
+
+
+def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Remedy]:
+    casualties = [each for loss in losses for each in loss.casualties]
+    pods = cluster.snapshot.pods
+    edits: dict[tuple[str, str], tuple[Callable[[PodSpec], PodSpec], set[Owner]]] = {}
+    held_back: dict[int, set[Owner]] = {}
+    for each in casualties:
+        pod = pods[each.pod]
+        for kind, text, edit in _spec_edits(pod.template.spec, each.cause, cluster.terms.way):
+            edits.setdefault((kind, text), (edit, set()))[1].add(owner_of(pod))
+        selecting = cluster.evictions.selecting(int(cluster.bindings.signature[each.pod]))
+        if each.cause is Cause.EVICTION_REFUSED and len(selecting) == 1:
+            held_back.setdefault(selecting[0], set()).add(owner_of(pod))
+    for number, owners in held_back.items():
+        for text, budget in _budget_edits(cluster.snapshot.budgets[number]):
+            yield _Remedy("relax_budget", text, frozenset(owners), partial(_with_budget, budget))
+    for (kind, text), (edit, owners) in edits.items():
+        yield _Remedy(kind, text, frozenset(owners), partial(_with_edited_pods, owners, in_spec(edit)))
+    stranded = frozenset(owner_of(pods[each.pod]) for each in casualties if each.cause is not Cause.OWNERLESS)
+    if cluster.terms.way is NodeLoss.OUTAGE and stranded:
+        yield _Remedy("delete_nodes", "delete the dead Nodes, which saves {}", stranded, way=NodeLoss.DELETED)
+
+
+def _spec_edits(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[tuple[str, str, Callable[[PodSpec], PodSpec]]]:
+    """The kind, the text and the edit of each change that might save a pod."""
+    if cause in (Cause.NEVER_EVICTED, Cause.SENT_TO_DEAD_NODE):
+        text = f"let {{}} tolerate {UNREACHABLE.key} only as NoExecute, for {_SECONDS_TOLERATED} seconds"
+        yield "limit_toleration", text, _leaving_dead_nodes
+    if cause is not Cause.NO_NODE:
+        return
+    for key in dict.fromkeys(each.topology_key for each in spec.spread if each.hard):
+        constraints = [each for each in spec.spread if each.hard and each.topology_key == key]
+        steps = []
+        if way.taints and not all(each.honor_taints for each in constraints):
+            steps.append("set nodeTaintsPolicy: Honor")
+        if any(each.min_domains > 1 for each in constraints):
+            steps.append("drop minDomains")
+        if steps:
+            text = f"{' and '.join(steps)} in the spread over {key} of {{}}"
+            yield "relax_rule", text, partial(_over_live_domains, key, bool(way.taints))
+        yield "relax_rule", f"use ScheduleAnyway for the spread over {key} of {{}}", partial(soft_spread, key)
+    if any(not term.weight for term in spec.anti_affinity):
+        yield "relax_rule", "make the pod anti-affinity of {} preferred", partial(replace, anti_affinity=())
+    if any(not term.weight for term in spec.affinity):
+        yield "relax_rule", "make the pod affinity of {} preferred", partial(replace, affinity=())
+    for label in spec.node_selector:
+        text = f"drop {'='.join(label)} from the node selector of {{}}"
+        if not label[0].endswith(("kubernetes.io/os", "kubernetes.io/arch")):
+            yield "relax_selector", text, partial(not_selecting, label)
+
+
+def _over_live_domains(key: str, honor_taints: bool, spec: PodSpec) -> PodSpec:
+    spread = (
+        replace(each, honor_taints=each.honor_taints or honor_taints, min_domains=1)
+        if each.hard and each.topology_key == key
+        else each
+        for each in spec.spread
+    )
+    return replace(spec, spread=tuple(spread))
+
+
+def _leaving_dead_nodes(spec: PodSpec) -> PodSpec:
+    """A toleration of every key is left as it is, as only its owner knows which taints it is for."""
+    tolerations = (
+        replace(each, effect="NoExecute", seconds=_SECONDS_TOLERATED) if each.key == UNREACHABLE.key else each
+        for each in spec.tolerations
+    )
+    return replace(spec, tolerations=tuple(tolerations))
+
+
+def _budget_edits(budget: DisruptionBudget) -> Iterator[tuple[str, DisruptionBudget]]:
+    """Each has its text."""
+    budget = replace(budget, status=None)
+    place = f"in the budget {budget.name} of {{}}"
+    if not budget.always_evicts_unhealthy:
+        yield f"set unhealthyPodEvictionPolicy: AlwaysAllow {place}", replace(budget, always_evicts_unhealthy=True)
+    if budget.max_unavailable != 1:
+        yield f"use maxUnavailable: 1 {place}", replace(budget, min_available=None, max_unavailable=1)
+    if isinstance(budget.min_available, int) and budget.min_available > 1:
+        lower = budget.min_available - 1
+        yield f"lower minAvailable to {lower} {place}", replace(budget, min_available=lower)
+
+
+def _with_budget(budget: DisruptionBudget, snapshot: Snapshot) -> Snapshot:
+    budgets = tuple(budget if each.name == budget.name else each for each in snapshot.budgets)
+    return dataclasses.replace(snapshot, budgets=budgets)
+
+
+def _with_edited_pods(owners: Collection[Owner], edit: Callable[[Template], Template], snapshot: Snapshot) -> Snapshot:
+    """The running pods are edited too, and stay where they are."""
+    edited: dict[int, Template] = {}
+    pods = list(snapshot.pods)
+    for number, pod in enumerate(pods):
+        template = pod.template
+        if owner_of(pod) in owners:
+            if id(template) not in edited:
+                replacement = edit(template.replacement) if template.replacement else None
+                edited[id(template)] = replace(edit(template), replacement=replacement)
+            pods[number] = replace(pod, template=edited[id(template)])
+    return dataclasses.replace(snapshot, pods=tuple(pods))

@@ -1,0 +1,186 @@
+"""The cases of `drain`, by the names of their pods and nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from podfit.diagnosis.reasons import Reason, Reasons
+from podfit.encoding.arrays import Ints
+from podfit.encoding.bindings import device_numbers
+from podfit.encoding.node_loss import Fate
+from podfit.output.text import counted
+from podfit.solver.losses.displacement import Cause, RunningCluster, owner_of
+from podfit.solver.losses.outcomes import Loss
+from podfit.solver.losses.survival import Survival
+
+_SCHEDULING_CAUSES = (Cause.NO_NODE, Cause.PREEMPTED)
+
+
+@dataclass(frozen=True)
+class DrainCase:
+    """What the search showed of one loss."""
+
+    name: str
+    cluster: RunningCluster
+    loss: Loss
+    survives: bool | None
+    room: bool | None
+    kube_placed: int | None
+    trials: int
+    failed_trials: int
+
+    @cached_property
+    def removed(self) -> list[str]:
+        return [self.cluster.encoding.nodes.names[node] for node in self.loss.displacement.nodes.tolist()]
+
+    @cached_property
+    def pods(self) -> list[str]:
+        """The displaced pods whose loss is not accepted, in queue order."""
+        return self.cluster.prepared.names(self.loss.displacement.required)
+
+    @cached_property
+    def lost(self) -> list[str]:
+        """Those that nothing would create again."""
+        return self.with_fate(Fate.LOST)
+
+    def with_fate(self, fate: Fate) -> list[str]:
+        return self.cluster.prepared.names(self.cluster.with_fate(self.loss.displacement.required, fate))
+
+    @property
+    def preempted(self) -> list[str]:
+        """The running pods that make way for the displaced ones."""
+        return self.cluster.prepared.names(np.array(self.loss.sample.preempted if self.loss.sample else [], np.int64))
+
+    @property
+    def left_out(self) -> int:
+        """How many displaced pods the best plan found has no node for."""
+        return len(self.pods) - len(self.loss.plan)
+
+    @property
+    def is_optimal(self) -> bool:
+        """Whether it is shown that no plan strands less."""
+        return self.room is not None and (self.room or self.loss.optimal)
+
+    @property
+    def kube_stranded(self) -> int | None:
+        """How many pods kube-scheduler leaves with no node, of those that matter; None if it was not tried."""
+        if self.kube_placed is None:
+            return None
+        return sum(
+            each.cause in _SCHEDULING_CAUSES for each in (self.loss.sample.casualties if self.loss.sample else ())
+        )
+
+    def badness(self) -> tuple[int, ...]:
+        """Sorts the worst first: failures, open cases, then by what is stranded, lost and displaced."""
+        survives = [False, None, True].index(self.survives)
+        room = [False, None, True].index(self.room)
+        failing = len(self.loss.casualties)
+        return survives, not self.failed_trials, room, -self.left_out, -failing, -len(self.pods)
+
+    def failure(self) -> str:
+        """Why it is not survived, as the end of a sentence."""
+        every = self.cluster.snapshot.pods
+        casualties = self.loss.casualties
+        counts = Counter(each.cause for each in casualties)
+        displaced = counted(len(self.pods), "displaced pod")
+        parts = []
+        for cause in (Cause.EVICTION_REFUSED, Cause.NEVER_EVICTED, Cause.NOT_REPLACED, Cause.SENT_TO_DEAD_NODE):
+            if first := next((each for each in casualties if each.cause is cause), None):
+                others = f" and {counts[cause] - 1:,} more" if counts[cause] > 1 else ""
+                verb = "cannot be evicted" if cause is Cause.EVICTION_REFUSED else "would not come back"
+                parts.append(f"{every[first.pod].name}{others} {verb}: {first.message}")
+        if self.room is False and self.loss.certain is False:
+            parts.append(self._without_room(displaced))
+        elif counts[Cause.NO_NODE]:
+            parts.append(f"kube-scheduler strands {counts[Cause.NO_NODE]:,} of {displaced}")
+        if counts[Cause.PREEMPTED]:
+            parts.append(f"kube-scheduler preempts {counted(counts[Cause.PREEMPTED], 'running pod')}")
+        if counts[Cause.OWNERLESS]:
+            parts.append(f"nothing would create {counted(counts[Cause.OWNERLESS], 'ownerless pod')} again")
+        text = f"{'; '.join(parts)}."
+        return f"{text} A plan has room for every displaced pod." if self.room else text
+
+    def _without_room(self, displaced: str) -> str:
+        who = "it" if self.loss.optimal else "no plan has room for all, and the best one found"
+        text = f"{who} strands {self.left_out:,} of {displaced}"
+        if self.kube_placed is not None and self.kube_placed > len(self.loss.plan):
+            text += f" (by priority, not by count: kube-scheduler strands {len(self.pods) - self.kube_placed:,})"
+        return text
+
+    def failure_rows(self) -> Iterator[tuple[str, str, str, str, str]]:
+        """Its rows of `failures`."""
+        for each in self.loss.casualties:
+            pod = self.cluster.snapshot.pods[each.pod]
+            yield self.name, pod.name, owner_of(pod)[1], each.cause.value, each.message
+
+    @cached_property
+    def _signatures(self) -> Ints:
+        signatures: Ints = self.cluster.replacement[self.loss.displacement.required]
+        return signatures
+
+    def placement_rows(self) -> Iterator[tuple[Any, ...]]:
+        """Its rows of `placements`."""
+        encoding = self.cluster.encoding
+        nodes = encoding.nodes.names
+        plan = self.loss.plan
+        homes = self.cluster.bindings.node[self.loss.displacement.required].tolist()
+        positions = plan.positions_in(self._signatures).tolist()
+        for step, (at, node) in enumerate(zip(positions, plan.node.tolist(), strict=True)):
+            row: tuple[Any, ...] = (self.name, self.pods[at], nodes[homes[at]], nodes[node])
+            if encoding.devices:
+                numbers = device_numbers(int(plan.devices[step]))
+                row += (numbers[0] if encoding.templates[plan.signature[step]].spec.gpu_share else None, numbers)
+            yield row
+
+    def stranded(self) -> tuple[list[tuple[str, str, str]], list[str]]:
+        """The name, reason and message of each stranded pod; and the gangs that end below their minimum.
+
+        They are those of the best plan or, where pods are preempted or placeholders left out, kube-scheduler's.
+        """
+        left = np.delete(np.arange(len(self.pods)), self.loss.plan.positions_in(self._signatures))
+        if self.survives or not len(left):
+            return self._stranded_by_scheduler() if self.preempted else [], []
+        if self.room is None:
+            why = (Reason.NOT_TRIED.value, "The search ended before this case was decided.")
+            return [(self.pods[at], *why) for at in left.tolist()], []
+        problem = self.cluster.problem(self.loss.displacement)
+        placed = self.loss.plan.counts(len(problem.wanted))
+        short = {each for quorum in problem.quorums if not quorum.met(placed) for each in quorum.members}
+        gangs = sorted({problem.encoding.templates[each].gang for each in (*short, *problem.blocked)} - {""})
+        if self.preempted:
+            return self._stranded_by_scheduler(), gangs
+        reasons = cache(Reasons(problem, self.loss.plan).why)
+        rows = []
+        for at in left.tolist():
+            reason, message = reasons(int(self._signatures[at]))
+            rows.append((self.pods[at], reason.value, message))
+        return rows, gangs
+
+    def _stranded_by_scheduler(self) -> list[tuple[str, str, str]]:
+        every = self.cluster.snapshot.pods
+        reasons = {Cause.NO_NODE: Reason.NO_ROOM, Cause.PREEMPTED: Reason.PREEMPTED}
+        casualties = (each for each in self.loss.casualties if each.cause in reasons)
+        return [(every[each.pod].name, reasons[each.cause].value, each.message) for each in casualties]
+
+
+def cases_worst_first(survival: Survival) -> list[DrainCase]:
+    finished = survival.running.finished
+    cases = [
+        DrainCase(
+            name,
+            survival.cluster,
+            loss,
+            survival.case_survives(name),
+            loss.room if finished else None,
+            loss.kube_placed if finished else None,
+            *survival.trials(name),
+        )
+        for name, loss in survival.losses.items()
+    ]
+    return sorted(cases, key=DrainCase.badness)

@@ -1,0 +1,1 @@
+"""What becomes of a cluster's pods when it loses nodes."""

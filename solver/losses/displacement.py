@@ -1,0 +1,297 @@
+"""Which pods a loss of nodes displaces, and the cluster that their replacements meet. Many losses share an encoding."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, Bools, Ints, split_by
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.budgets import EvictionApi
+from podfit.encoding.constraints import Capacity
+from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, fate, may_return
+from podfit.encoding.provisioning import with_pods_bound
+from podfit.encoding.state import State
+from podfit.solver.losses.domains import fullest_first
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import Problem
+
+Owner: TypeAlias = tuple[str, str]
+"""The kind and the `namespace/name` of a pod's workload or, if it has none, of the pod."""
+
+
+def owner_of(pod: Pod) -> Owner:
+    workload = pod.template.workload
+    return (workload.kind, workload.name) if workload else ("Pod", pod.name)
+
+
+class LossTerms(NamedTuple):
+    """How nodes are lost, and whose loss the user accepts."""
+
+    way: NodeLoss = NodeLoss.OUTAGE
+    accepted: Collection[Owner] = ()
+
+
+class Cause(StrEnum):
+    """Why a pod makes a loss fail."""
+
+    OWNERLESS = "ownerless"
+    NOT_REPLACED = "not_replaced"
+    """It has an owner, which would create no other."""
+    EVICTION_REFUSED = "eviction_refused"
+    NEVER_EVICTED = "never_evicted"
+    """It stays on a dead node."""
+    NO_NODE = "no_node"
+    SENT_TO_DEAD_NODE = "sent_to_dead_node"
+    PREEMPTED = "preempted"
+
+
+class Casualty(NamedTuple):
+    """A pod that makes a loss fail."""
+
+    pod: int
+    """Its index in the snapshot."""
+    cause: Cause
+    message: str
+
+
+@dataclass(frozen=True)
+class Displacement:
+    """What the loss of some nodes does before the scheduler has a say. Pods are indices into the snapshot's."""
+
+    nodes: Ints
+    pods: Ints
+    """All that need another node, in queue order."""
+    required: Ints
+    """Those of them whose loss is not accepted."""
+    casualties: list[Casualty]
+    """Those that make the loss fail however much room there is."""
+    budget_of: dict[int, int]
+    """In a drain, for each pod whose eviction uses up a disruption, the index of its budget."""
+
+
+def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss) -> Snapshot:
+    """With the pods that such a loss brings about: replacements that differ, and pods that stay terminating."""
+    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.node}.values()
+    foreseen = [Pod("", each.replacement, "any") for each in templates if each.replacement]
+    seen_on_dead_nodes = way is NodeLoss.OUTAGE and any(
+        each.spec.affinity or each.spec.anti_affinity or (may_return(each, way) and not each.daemon)
+        for each in templates
+    )
+    if seen_on_dead_nodes:
+        foreseen += [Pod("", each, "any", terminating=True) for each in templates]
+    return dataclasses.replace(snapshot, foreseen=tuple(foreseen)) if foreseen else snapshot
+
+
+def is_untested(prepared: Prepared, waiting: int) -> bool:
+    """Whether doing without some nodes shows nothing, given that `waiting` pending pods have no node even with them.
+
+    Pods that wait in a running cluster are its everyday state. If none runs yet, they are what was to be tested.
+    """
+    pods = prepared.snapshot.pods
+    bound = (pods[pod] for pod in prepared.bound_pods.tolist())
+    return bool(waiting) and all(fate(pod.template, pod.terminating) is Fate.GOES_WITH_NODE for pod in bound)
+
+
+class RunningCluster:
+    """A cluster that may lose nodes. Its snapshot is from `with_foreseen_pods`, and arrays are (pods of the snapshot,).
+
+    Room is sought even for a pod that nothing creates again. An ownerless one comes after all others, so that it never
+    takes the place of a pod that does come back.
+    """
+
+    def __init__(self, prepared: Prepared, terms: LossTerms) -> None:
+        self.prepared = prepared
+        self.terms = terms
+        self.snapshot = prepared.snapshot
+        self.encoding = prepared.encoding
+        self.state = prepared.problem.start
+        """It is never changed."""
+
+        running = np.concatenate([prepared.bound_pods, prepared.daemon_pods])
+        bindings = Bindings.join([prepared.bound, prepared.daemons])
+        pods = len(self.snapshot.pods)
+        self.bindings = Bindings(prepared.signature_of, np.full(pods, -1), np.zeros(pods, np.int64))
+        """Where each pod runs; its node is -1 if it has none."""
+        self.bindings.node[running] = bindings.node
+        self.bindings.devices[running] = bindings.devices
+        self._on_node = split_by(self.bindings.node, len(self.encoding.nodes))
+
+        twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
+        samples = [self.snapshot.pods[pod] for pod in twins.tolist()]
+        fates = [fate(each.template, each.terminating, terms.way, self.snapshot.claims).value for each in samples]
+        self._fates: Ints = np.array(fates, np.int64)[twin]
+        replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
+        self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
+        """The signature of the pod that would take each one's place."""
+        self._terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
+
+        self.accepted: Bools = np.zeros(pods, bool)
+        if terms.accepted:
+            self.accepted[:] = [owner_of(pod) in terms.accepted for pod in self.snapshot.pods]
+        self.expendable: Bools = self.accepted | (self.encoding.priority[prepared.signature_of] < 0)
+        """The pods that may end with no node. A negative priority marks a placeholder, which is there to give way."""
+        priorities, tier = np.unique(-self.encoding.priority, return_inverse=True)
+        ownerless = np.array([template.workload is None for template in self.encoding.templates], bool)
+        self.tier: Ints = tier + len(priorities) * ownerless
+        """(signatures,): the order in which room is sought."""
+
+    @staticmethod
+    def of(snapshot: Snapshot, terms: LossTerms) -> RunningCluster:
+        return RunningCluster(Prepared(with_foreseen_pods(snapshot, terms.way)), terms)
+
+    @staticmethod
+    def after_binding(prepared: Prepared, pods: Ints, bindings: Bindings, terms: LossTerms) -> RunningCluster:
+        """Once the pending pods at those indices run where `bindings` has them."""
+        snapshot = with_pods_bound(prepared.snapshot, pods, bindings) if len(pods) else prepared.snapshot
+        snapshot = with_foreseen_pods(snapshot, terms.way)
+        return RunningCluster(prepared if snapshot is prepared.snapshot else Prepared(snapshot), terms)
+
+    @staticmethod
+    def after_plan(snapshot: Snapshot, plan: Bindings, terms: LossTerms) -> RunningCluster:
+        """Once a plan for the snapshot's pending pods is carried out."""
+        prepared = Prepared(snapshot)
+        pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(plan)])
+        return RunningCluster.after_binding(prepared, pods, Bindings.join([prepared.daemons, plan]), terms)
+
+    def domains(self, label: str) -> dict[str, Ints]:
+        """The nodes with each value of a label, the fullest first."""
+        return fullest_first(self.state, label)
+
+    def pods_on(self, nodes: Ints) -> Ints:
+        return np.sort(np.concatenate([NO_INTS, *(self._on_node[node] for node in nodes.tolist())]))
+
+    def with_fate(self, pods: Ints, *fates: Fate) -> Ints:
+        """Those of the pods that meet one of the fates if their node is lost."""
+        chosen: Ints = pods[np.isin(self._fates[pods], [each.value for each in fates], kind="table")]
+        return chosen
+
+    def never_return(self, pods: Ints) -> Ints:
+        """Those of the running pods in whose place no pod is created if their node is lost."""
+        return self.with_fate(pods, Fate.LOST, Fate.NEVER_EVICTED)
+
+    @cached_property
+    def evictions(self) -> EvictionApi:
+        return EvictionApi(self.encoding)
+
+    def displacement(self, nodes: Ints) -> Displacement:
+        pods = self.pods_on(nodes)
+        pods = pods[self._fates[pods] != Fate.GOES_WITH_NODE.value]
+        pods = pods[np.argsort(self.tier[self.replacement[pods]], kind="stable")]
+        required = pods[~self.accepted[pods]]
+        casualties = list(self._not_replaced(pods[~self.expendable[pods]], nodes))
+        budget_of = {}
+        if self.terms.way is NodeLoss.DRAIN and self.snapshot.budgets:
+            for pod, signature in zip(pods.tolist(), self.bindings.signature[pods].tolist(), strict=True):
+                eviction = self.evictions.evict(self.snapshot.pods[pod], signature)
+                if eviction.refusal:
+                    casualties.append(Casualty(pod, Cause.EVICTION_REFUSED, eviction.refusal))
+                elif eviction.budget is not None:
+                    budget_of[pod] = eviction.budget
+        return Displacement(nodes, pods, required, casualties, budget_of)
+
+    def state_after(self, displacement: Displacement) -> State:
+        """Once the displaced pods have left, and none has been replaced."""
+        way = self.terms.way
+        state = self.state.copy()
+        on_lost_nodes = self.pods_on(displacement.nodes)
+        if way is NodeLoss.DELETED:
+            state.remove(self.bindings[on_lost_nodes])
+            present = state.present.copy()
+            present[displacement.nodes] = False
+            state.set_present(present)
+            return state
+        state.close(displacement.nodes, way.taints)
+        state.remove(self.bindings[displacement.pods])
+        if way is NodeLoss.DRAIN:
+            terminating = self.encoding.context.terminating[self.encoding.signatures.traits_of]
+            state.remove(self.bindings[on_lost_nodes[terminating[self.bindings.signature[on_lost_nodes]]]])
+            return state
+        # No kubelet confirms that an evicted pod has ended, and affinity still sees a pod that is terminating.
+        lingering = self.with_fate(displacement.pods, Fate.REPLACED, Fate.LOST)
+        lingering = lingering[self._terminating[lingering] >= 0]
+        state.add(dataclasses.replace(self.bindings[lingering], signature=self._terminating[lingering]))
+        return state
+
+    def problem(self, displacement: Displacement) -> Problem:
+        """The replacements of the required pods, on the nodes that are left."""
+        queue = self.replacement[displacement.required]
+        return Problem(self.state_after(displacement), queue, self.prepared.problem.gangs)
+
+    @cached_property
+    def held_by_rules(self) -> Ints:
+        """The pending pods that have no node now, and that a loss might let in by changing spread or affinity."""
+        queued = self.prepared.queued
+        signatures = self.prepared.signature_of[queued]
+        held = [
+            signature
+            for signature in np.unique(signatures).tolist()
+            if not all(isinstance(each, Capacity) for each in self.encoding.rules(signature).changing)
+            and not self.encoding.is_queued_daemon[signature]
+            and not self.state.feasible(signature).any()
+        ]
+        pods: Ints = queued[np.isin(signatures, held)]
+        return pods
+
+    def _foreseen(self, templates: list[Template | None], terminating: bool) -> Ints:
+        """The signature of each template's foreseen pod, or -1."""
+        pairs = zip(self.snapshot.foreseen, self.encoding.signatures.of_foreseen.tolist(), strict=True)
+        signatures = {id(pod.template): signature for pod, signature in pairs if pod.terminating == terminating}
+        return np.array([signatures.get(id(template), -1) for template in templates], np.int64)
+
+    def _not_replaced(self, pods: Ints, nodes: Ints) -> Iterator[Casualty]:
+        """Those of the displaced pods in whose place no pod is ever created."""
+        every = self.snapshot.pods
+        names = self.encoding.nodes.names
+        never_emptied: Collection[str] = ()
+        if self.terms.way is NodeLoss.OUTAGE:
+            never_emptied = self._zones.never_emptied([names[node] for node in nodes.tolist()])
+        for pod in self.with_fate(pods, Fate.LOST).tolist():
+            if reason := every[pod].template.irreplaceable:
+                yield Casualty(pod, Cause.NOT_REPLACED, reason)
+            else:
+                yield Casualty(pod, Cause.OWNERLESS, "it has no owner, so nothing creates it again")
+        for pod in self.with_fate(pods, Fate.NEVER_EVICTED).tolist():
+            yield Casualty(pod, Cause.NEVER_EVICTED, "it tolerates an unreachable node for ever, so it is not evicted")
+        if not never_emptied and not self._unready_members:
+            return
+        for pod in self.with_fate(pods, Fate.REPLACED, Fate.REPLACED_ONCE_DELETED).tolist():
+            if every[pod].node in never_emptied:
+                reason = "the node controller evicts nothing while so many nodes of a small zone are down"
+                yield Casualty(pod, Cause.NEVER_EVICTED, reason)
+            elif earlier := self._unready_before(pod, nodes):
+                yield Casualty(pod, Cause.NOT_REPLACED, f"its StatefulSet waits for {earlier}, which is not ready")
+
+    @cached_property
+    def _zones(self) -> ZoneHealth:
+        return ZoneHealth(self.snapshot.nodes)
+
+    @cached_property
+    def _unready_members(self) -> dict[str, list[int]]:
+        """For each ordered workload, its pods that have no node or are not ready."""
+        found: dict[str, list[int]] = {}
+        for number, pod in enumerate(self.snapshot.pods):
+            workload = pod.template.workload
+            if workload and workload.ordered and (pod.unready or not pod.node):
+                found.setdefault(workload.name, []).append(number)
+        return found
+
+    def _unready_before(self, pod: int, lost: Ints) -> str | None:
+        """A pod of the same ordered workload, with a lower ordinal, that is not ready and is not itself replaced."""
+        every = self.snapshot.pods
+        for other in self._unready_members.get(owner_of(every[pod])[1], ()):
+            if _ordinal(every[other]) < _ordinal(every[pod]) and self.bindings.node[other] not in lost:
+                return every[other].name
+        return None
+
+
+def _ordinal(pod: Pod) -> int:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0

@@ -1,0 +1,289 @@
+"""One loss as the cluster would live through it: evictions within budgets, scheduling in some order, and preemption."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, Bools, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.node_loss import NodeLoss, may_return
+from podfit.encoding.state import State
+from podfit.encoding.verdicts import unavailable_message
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import Casualty, Cause, Displacement, RunningCluster
+from podfit.solver.problem import Problem
+from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
+from podfit.solver.sequential.scheduler import Scheduler, runs_of
+from podfit.solver.sequential.victims import Preemptor, Resident
+
+_SMALLEST_FIRST = 1
+"""The number of the trial in which small pods arrive first, and so take the room that large ones need."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one loss went. Pods are indices into the snapshot's."""
+
+    placed: int
+    """How many of the displaced pods whose loss is not accepted have a node again."""
+    preempted: list[int]
+    """The running pods that made way for them."""
+    casualties: list[Casualty]
+    """Empty if the loss is survived."""
+
+
+class Rehearsal:
+    """The trials of one loss."""
+
+    def __init__(self, cluster: RunningCluster, displacement: Displacement) -> None:
+        self.cluster = cluster
+        self.displacement = displacement
+        start = cluster.state_after(displacement)
+        self.released = _released(cluster, displacement, start)
+        """Pods that were pending all along, and that the loss lets in. They compete for room."""
+        self.arriving: Ints = np.append(displacement.pods, self.released)
+        self.problem = Problem(start, cluster.replacement[self.arriving], cluster.prepared.problem.gangs)
+        templates = cluster.encoding.templates
+        self.drawn_to_dead_nodes: set[int] = set()
+        """The signatures that tolerate the taints of a dead node."""
+        if cluster.terms.way is NodeLoss.OUTAGE:
+            signatures = set(self.problem.queue.tolist())
+            self.drawn_to_dead_nodes = {each for each in signatures if may_return(templates[each], NodeLoss.OUTAGE)}
+
+    def trial(self, number: int, seed: int, budget: Budget) -> Trial | None:
+        """Trial 0 takes the pods in queue order, and the others in any. None if the time ran out."""
+        budget.count(3e-4)
+        trial = _TrialRun(self, number, np.random.default_rng([seed, number]), budget).run()
+        return trial if budget.left else None
+
+
+def _released(cluster: RunningCluster, displacement: Displacement, start: State) -> Ints:
+    """One that is like a displaced pod is left out, since it is all the same which of the two gets the node."""
+    held = cluster.held_by_rules
+    if not len(held):
+        return NO_INTS
+    signatures = cluster.replacement[held]
+    others = np.setdiff1d(signatures, cluster.replacement[displacement.pods]).tolist()
+    released: Ints = held[np.isin(signatures, [each for each in others if start.feasible(each).any()])]
+    return released
+
+
+class _WatchingPlacer(RandomPlacer):
+    """Notes the signatures for which kube-scheduler would have picked a dead node."""
+
+    def __init__(self, state: State, random: np.random.Generator, budget: Budget, samples: bool, watched: set[int]):
+        super().__init__(state, random, budget, samples=samples)
+        self._watched = watched
+        self.sent_to_dead_node: set[int] = set()
+
+    def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
+        if signature not in self._watched:
+            return super().place(signature, count, within)
+        parts = []
+        for _ in range(count):
+            if self._prefers_dead_node(signature):
+                self.sent_to_dead_node.add(signature)
+            parts.append(super().place(signature, 1, within))
+            if not len(parts[-1]):
+                break
+        return Bindings.join(parts)
+
+    def _prefers_dead_node(self, signature: int) -> bool:
+        state = self.state
+        rules = state.encoding.rules(signature)
+        passing = rules.allowed & (state.present | state.closed)
+        for each in rules.changing:
+            passing &= each.passes(state, signature)
+        if not (passing & state.closed).any():
+            return False
+        nodes = np.flatnonzero(passing)
+        total = sum(state.scores(signature, nodes).values(), np.zeros(len(nodes), np.int64))
+        return bool(state.closed[nodes[np.argmax(total * len(self.ties) + self.ties[nodes])]])
+
+
+class _TrialRun:
+    """A pod that is held by a budget stays on its node until the replacement of one before it has a node."""
+
+    def __init__(self, rehearsal: Rehearsal, number: int, random: np.random.Generator, budget: Budget) -> None:
+        self._rehearsal = rehearsal
+        self._cluster = rehearsal.cluster
+        self._number = number
+        self._random = random
+        self._state = rehearsal.problem.start.copy()
+        self._placer = _WatchingPlacer(self._state, random, budget, number % 2 == 1, rehearsal.drawn_to_dead_nodes)
+        self._scheduler = Scheduler(rehearsal.problem, self._placer)
+        self._placed: dict[int, tuple[int, int]] = {}
+        """The node and the devices of each replacement, by the pod that it replaces."""
+        self._preempted: dict[int, int] = {}
+        """The pod that each victim made way for."""
+
+    def run(self) -> Trial:
+        cluster = self._cluster
+        budget_of = self._rehearsal.displacement.budget_of
+        held: defaultdict[int, list[int]] = defaultdict(list)
+        leaving: list[int] = []
+        for pod in self._in_order(self._rehearsal.arriving).tolist():
+            budget = budget_of.get(pod)
+            (leaving if budget is None else held[budget]).append(pod)
+        self._state.add(cluster.bindings[np.array(list(budget_of), np.int64)])
+        down: defaultdict[int, list[int]] = defaultdict(list)
+        waiting = NO_INTS
+        while True:
+            evicted = []
+            for budget, pods in held.items():
+                down[budget] = [pod for pod in down[budget] if pod not in self._placed]
+                while pods and len(down[budget]) < cluster.evictions.limits[budget].most:
+                    down[budget].append(pods.pop(0))
+                    evicted.append(down[budget][-1])
+            if not evicted and not leaving:
+                break
+            self._state.remove(cluster.bindings[np.array(evicted, np.int64)])
+            arriving = np.array(leaving + evicted, np.int64)
+            arriving = np.setdiff1d(arriving, self._never_created(arriving), assume_unique=True)
+            waiting = self._schedule_or_preempt(np.append(waiting, self._in_order(arriving) if evicted else arriving))
+            leaving = []
+        required = self._rehearsal.displacement.required.tolist()
+        placed = sum(pod in self._placed for pod in required)
+        return Trial(placed, list(self._preempted), list(self._casualties(waiting, held)))
+
+    def _never_created(self, pods: Ints) -> Ints:
+        """One that fails the loss anyway is not among them: it is offered a node, to show whether there is one."""
+        cluster = self._cluster
+        running = cluster.bindings.node[pods] >= 0
+        return cluster.never_return(pods[running & cluster.expendable[pods]])
+
+    def _in_order(self, pods: Ints) -> Ints:
+        signatures = self._cluster.replacement[pods]
+        if self._number == 0:
+            order = np.lexsort((pods, self._cluster.tier[signatures]))
+        elif self._number == _SMALLEST_FIRST:
+            order = np.lexsort((signatures, self._rehearsal.problem.size[signatures]))
+        else:
+            order = arrival_order(signatures, self._random)
+        return pods[order]
+
+    def _schedule(self, pods: Ints) -> Ints:
+        """Returns the pods that found no node."""
+        signatures = self._cluster.replacement[pods]
+        plan = self._scheduler.schedule(runs_of(signatures))
+        positions = plan.positions_in(signatures)
+        places = zip(plan.node.tolist(), plan.devices.tolist(), strict=True)
+        self._placed.update(zip(pods[positions].tolist(), places, strict=True))
+        return np.delete(pods, positions)
+
+    def _schedule_or_preempt(self, pods: Ints) -> Ints:
+        """Returns the pods that are left with no node. A replacement that is preempted in its turn is made again."""
+        encoding = self._cluster.encoding
+        waiting = self._schedule(pods)
+        hopeless = {each for quorum in self._rehearsal.problem.quorums for each in quorum.members}
+        hopeless.update(self._rehearsal.problem.blocked)
+        while len(waiting) and self._placer.budget.left:
+            signatures = self._cluster.replacement[waiting].tolist()
+            hopeful = [at for at, each in enumerate(signatures) if each not in hopeless]
+            if not hopeful:
+                break
+            at = max(hopeful, key=lambda at: encoding.priority[signatures[at]])
+            made_again = self._preempt(int(waiting[at]), signatures[at])
+            if made_again is None:
+                hopeless.add(signatures[at])
+            else:
+                waiting = self._schedule(np.append(np.delete(waiting, at), made_again))
+        return waiting
+
+    def _preempt(self, pod: int, signature: int) -> Ints | None:
+        """Binds the pod's replacement in place of others. Returns the replacements among those; None if none helps."""
+        cluster = self._cluster
+        spec = cluster.encoding.templates[signature].spec
+        if not spec.preempts or not cluster.snapshot.profile(spec.scheduler_name).preempts:
+            return None
+        if spec.priority <= cluster.encoding.priority.min():
+            return None
+        nodes = self._worth_preempting(signature)
+        self._placer.budget.count(2e-4 * min(int(nodes.sum()), 100))
+        limits = dict(zip((each.name for each in cluster.snapshot.budgets), cluster.evictions.limits, strict=True))
+        preemptor = Preemptor(self._placer, self._residents, lambda name: limits[name].most)
+        found = preemptor.for_pod(signature, nodes)
+        if found is None:
+            return None
+        made_again = []
+        for victim in found.victims:
+            assert isinstance(victim.pod, int)
+            self._state.unbind(victim.signature, victim.node, victim.devices)
+            if self._placed.pop(victim.pod, None):
+                self._scheduler.placed[victim.signature] -= 1
+                made_again.append(victim.pod)
+            else:
+                self._preempted[victim.pod] = pod
+        self._state.add(found.plan)
+        self._scheduler.placed[signature] += 1
+        self._placed[pod] = int(found.plan.node[0]), int(found.plan.devices[0])
+        return np.array(made_again, np.int64)
+
+    def _worth_preempting(self, signature: int) -> Bools:
+        """(nodes,): those that have pods of lower priority, and without them the resources for the pod."""
+        cluster = self._cluster
+        encoding = cluster.encoding
+        replacements = Bindings.of(cluster.replacement[list(self._placed)], [node for node, _ in self._placed.values()])
+        running = Bindings.join([cluster.bindings[cluster.bindings.node >= 0], replacements])
+        lower = running[encoding.priority[running.signature] < encoding.priority[signature]]
+        demand = encoding.resources.demand
+        nodes = len(encoding.nodes)
+        worth: Bools = np.bincount(lower.node, minlength=nodes) > 0
+        for column in np.flatnonzero(demand[signature]).tolist():
+            freed = np.bincount(lower.node, demand[lower.signature, column], nodes)
+            worth &= self._state.free[:, column] + freed * (1 + 1e-9) >= demand[signature, column]
+        self._placer.budget.count_arrays(20, len(running))
+        return worth
+
+    def _residents(self, node: int) -> list[Resident]:
+        """The pods of a node that may be preempted. Replacements count as the last to have started."""
+        cluster = self._cluster
+        bindings = cluster.bindings
+        every = cluster.snapshot.pods
+        residents = [
+            self._resident(pod, int(bindings.signature[pod]), node, int(bindings.devices[pod]), started=0)
+            for pod in cluster.pods_on(np.array([node])).tolist()
+            if pod not in self._preempted and not every[pod].terminating and not every[pod].template.mirror
+        ]
+        for pod, (its_node, devices) in self._placed.items():
+            if its_node == node:
+                residents.append(self._resident(pod, int(cluster.replacement[pod]), node, devices, started=1))
+        return residents
+
+    def _resident(self, pod: int, signature: int, node: int, devices: int, started: float) -> Resident:
+        """To the scheduler, a budget with an empty selector protects no pod."""
+        evictions = self._cluster.evictions
+        budgets = (evictions.budgets[number] for number in evictions.selecting(signature))
+        priority = int(self._cluster.encoding.priority[signature])
+        names = tuple(budget.name for budget in budgets if budget.selector)
+        return Resident(pod, signature, node, devices, priority, started, names)
+
+    def _casualties(self, waiting: Ints, held: dict[int, list[int]]) -> Iterator[Casualty]:
+        cluster = self._cluster
+        every = cluster.snapshot.pods
+        displaced = self._rehearsal.displacement.pods
+        mattering = displaced[~cluster.expendable[displaced]]
+        why = cache(self._why_no_node)
+        for pod in np.intersect1d(waiting, mattering).tolist():
+            yield Casualty(pod, Cause.NO_NODE, why(int(cluster.replacement[pod])))
+        for budget, pods in held.items():
+            name = cluster.snapshot.budgets[budget].name
+            reason = f"the budget {name} waits for an evicted pod that does not come back"
+            yield from (Casualty(pod, Cause.EVICTION_REFUSED, reason) for pod in pods)
+        for victim, pod in self._preempted.items():
+            if not cluster.expendable[victim]:
+                yield Casualty(victim, Cause.PREEMPTED, f"it is preempted for the replacement of {every[pod].name}")
+        for signature in sorted(self._placer.sent_to_dead_node):
+            reason = "its replacement tolerates an unreachable node, and the scheduler picks one"
+            alike = mattering[cluster.replacement[mattering] == signature]
+            yield from (Casualty(pod, Cause.SENT_TO_DEAD_NODE, reason) for pod in alike[:1].tolist())
+
+    def _why_no_node(self, signature: int) -> str:
+        if self._state.feasible(signature).any():
+            return "its gang cannot reach its minimum again"
+        return unavailable_message(self._state, signature)

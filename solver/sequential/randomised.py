@@ -1,0 +1,50 @@
+"""kube-scheduler with what chance decides in a real cluster: the order of arrival, ties, and the nodes it scores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+from podfit.solver.sequential.runs import KubeRanking, Placer
+
+_LEAST_NODES_SCORED = 100
+_MOST_ARRIVALS = 500
+"""Beyond this many pods, equal ones arrive in groups, which are placed far more quickly."""
+
+
+def nodes_scored(nodes: int) -> int:
+    """How many feasible nodes kube-scheduler looks for, under the default `percentageOfNodesToScore`."""
+    return max(nodes * max(50 - nodes // 125, 5) // 100, _LEAST_NODES_SCORED)
+
+
+def arrival_order(signatures: Ints, random: np.random.Generator) -> Ints:
+    """A random order of pods, as positions in `signatures`. At times each controller's pods arrive together."""
+    pods = len(signatures)
+    together = pods if random.random() < 0.25 else -(-pods // _MOST_ARRIVALS)
+    order = random.permutation(pods)
+    if together <= 1:
+        return order
+    shuffled = signatures[order]
+    _, group = np.unique(shuffled * pods + ranks_within(shuffled) // together, return_inverse=True)
+    return order[np.argsort(random.permutation(pods)[group], kind="stable")]
+
+
+class RandomPlacer(Placer):
+    """Breaks ties anew for each run of pods. With `samples`, a lone pod is offered only some of the feasible nodes."""
+
+    def __init__(self, state: State, random: np.random.Generator, budget: Budget, *, samples: bool) -> None:
+        super().__init__(state, KubeRanking(), random.permutation(len(state.present)), budget)
+        self._random = random
+        nodes = int(np.count_nonzero(state.present | state.closed))
+        self._scored = nodes_scored(nodes) if samples and nodes > _LEAST_NODES_SCORED else None
+
+    def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
+        self._random.shuffle(self.ties)
+        if self._scored and count == 1 and within is None:
+            feasible = np.flatnonzero(self.state.feasible(signature))
+            within = np.zeros(len(self.ties), bool)
+            within[self._random.permutation(feasible)[: self._scored]] = True
+        return super().place(signature, count, within)

@@ -1,0 +1,291 @@
+"""What the cluster around the scheduler does in a drain, an outage and a deletion."""
+
+import math
+import random
+
+import pytest
+
+import podfit
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import LossTerms, RunningCluster
+from podfit.solver.losses.trials import Rehearsal
+from podfit.solver.sequential.randomised import nodes_scored
+from podfit.solver.sequential.uncontended import has_ample_room
+from tests import builders as build
+from tests.builders import HOST, ZONE
+
+ZONES = [build.node(zone, zone=zone) for zone in "xyz"]
+UNREACHABLE = "node.kubernetes.io/unreachable"
+
+
+def workload(name, hosts, kind="ReplicaSet", **fields):
+    """A pod on each of the hosts, known only by its owner reference."""
+    owner = build.resource("batch/v1" if kind == "Job" else "apps/v1", kind, name)
+    pods = [build.pod(f"{name}-{at}", labels={"app": name}, node=host, **fields) for at, host in enumerate(hosts)]
+    return build.owned_by(owner, pods)
+
+
+def unready(pod):
+    return {**pod, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}}
+
+
+def drain(objects, *nodes, **options):
+    return podfit.drain(podfit.load(*objects), nodes, deterministic=True, **options)
+
+
+def causes(answer):
+    return set(answer.failures["cause"])
+
+
+@pytest.mark.parametrize(("way", "survives"), [("drain", False), ("outage", False), ("deleted", True)])
+def test_a_node_is_a_spread_domain_until_it_is_deleted(way, survives):
+    assert drain([ZONES, workload("web", "xyz", spread=build.spread("web"))], "x", as_=way).survives is survives
+    honouring = build.spread("web", nodeTaintsPolicy="Honor")
+    assert drain([ZONES, workload("web", "xyz", spread=honouring)], "x", as_=way).survives is True
+
+
+def test_a_node_is_drained_and_a_zone_has_an_outage_by_default():
+    cluster = [ZONES, workload("web", "xyz")]
+    assert drain(cluster, "x").way == "drain"
+    assert drain(cluster, each=ZONE).way == "outage"
+
+
+def test_each_cure_of_a_spread_is_checked():
+    answer = drain([ZONES, workload("web", "xyz", spread=build.spread("web"))], "x", as_="outage")
+    assert answer.cures.select("kind", "survives").rows() == [("relax_rule", True)] * 2 + [("delete_nodes", True)]
+    assert "set nodeTaintsPolicy: Honor" in answer.cures["text"][0]
+
+
+def test_no_cure_is_named_that_does_not_help():
+    full = [ZONES, workload("web", "xyz", cpu=3, spread=build.spread("web"))]
+    assert drain(full, "x", as_="outage").cures.is_empty()
+
+
+def test_deleting_the_dead_nodes_is_no_cure_for_min_domains():
+    web = workload("web", "xyz", spread=build.spread("web", minDomains=3))
+    answer = drain([ZONES, web], "x", as_="outage")
+    assert "delete_nodes" not in answer.cures["kind"]
+    assert "drop minDomains" in answer.cures["text"][0]
+
+
+@pytest.mark.parametrize(("way", "survives"), [("drain", True), ("outage", False), ("deleted", True)])
+def test_anti_affinity_sees_a_pod_that_is_stuck_terminating_on_a_dead_node(way, survives):
+    nodes = [build.node("a", zone="x"), build.node("b", zone="x"), build.node("c", zone="y")]
+    web = workload("web", "ac", affinity=build.anti_affinity("web", ZONE))
+    assert drain([nodes, web], "a", as_=way).survives is survives
+
+
+def test_a_stateful_pod_on_a_dead_node_is_judged_as_if_it_had_been_deleted():
+    nodes = [build.node("a", zone="x"), build.node("b", zone="x")]
+    db = workload("db", "a", "StatefulSet", affinity=build.anti_affinity("db", ZONE))
+    answer = drain([nodes, db], "a", as_="outage")
+    assert answer.survives is True
+    assert answer.cases["to_delete"].to_list() == [["default/db-0"]]
+    assert "only once someone deletes it" in answer.verdict
+    assert drain([nodes, db], "a").cases["to_delete"].to_list() == [[]]
+
+
+def test_an_ordered_stateful_set_creates_no_pod_after_one_that_is_not_ready():
+    first, second = build.owned_by(build.stateful_set("db"), build.pods("db", 2, node="y"))
+    second["spec"] = {**second["spec"], "nodeName": "x"}
+    assert drain([ZONES, build.stateful_set("db", 2), first, second], "x").survives is True
+    assert causes(drain([ZONES, build.stateful_set("db", 2), unready(first), second], "x")) == {"not_replaced"}
+
+
+@pytest.mark.parametrize(("seconds", "survives"), [({}, False), ({"tolerationSeconds": 60}, True)])
+def test_a_pod_that_tolerates_a_dead_node_for_ever_is_not_replaced(seconds, survives):
+    toleration = {"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", **seconds}
+    answer = drain([ZONES, workload("web", "x", tolerations=[toleration])], "x", as_="outage")
+    assert answer.survives is survives
+    assert answer.cures["kind"].to_list() == ([] if survives else ["limit_toleration", "delete_nodes"])
+
+
+def test_a_replacement_that_tolerates_a_dead_node_may_be_sent_to_one():
+    nodes = [build.node("a", zone="x"), build.node("b", cpu=64, zone="x"), build.node("c", zone="y")]
+    web = workload("web", "a", cpu=2, tolerations=[{"operator": "Exists", "effect": "NoSchedule"}])
+    answer = drain([nodes, web], "a", "b", as_="outage")
+    assert (answer.survives, causes(answer)) == (False, {"sent_to_dead_node"})
+
+
+@pytest.mark.parametrize(("dead", "survives"), [(2, True), (3, False), (5, True)])
+def test_the_node_controller_stops_evicting_when_most_but_not_all_of_a_small_zone_is_down(dead, survives):
+    nodes = [*build.nodes("x", 5, zone="x"), build.node("y", zone="y")]
+    names = [f"x-{number}" for number in range(dead)]
+    assert drain([nodes, workload("web", ["x-0"])], *names, as_="outage").survives is survives
+
+
+@pytest.mark.parametrize(
+    ("victim", "policy", "survives", "preempted"),
+    [(-1, "PreemptLowerPriority", True, 1), (0, "PreemptLowerPriority", False, 1), (-1, "Never", False, 0)],
+)
+def test_a_displaced_pod_preempts(victim, policy, survives, preempted):
+    web = workload("web", "x", cpu=3, priority=5, preemptionPolicy=policy)
+    answer = drain([ZONES[:2], web, workload("low", "y", cpu=3, priority=victim)], "x")
+    (case,) = answer.to_dict()["cases"]
+    assert (answer.survives, answer.room, len(case["preempted"])) == (survives, False, preempted)
+    assert case["stranded"] == ([] if survives else case["preempted"] or ["default/web-0"])
+
+
+def test_a_scheduler_without_the_plugin_does_not_preempt():
+    profile = build.scheduler_configuration({"postFilter": {"disabled": [{"name": "DefaultPreemption"}]}})
+    cluster = [ZONES[:2], workload("web", "x", cpu=3), workload("low", "y", cpu=3, priority=-1)]
+    assert drain([cluster, profile], "x").survives is False
+
+
+def test_a_placeholder_needs_no_room():
+    assert drain([ZONES[:2], workload("spare", "xy", cpu=3, priority=-10)], "x").survives is True
+
+
+def test_the_loss_of_an_accepted_workload_fails_no_case():
+    cluster = [ZONES[:2], workload("batch", "xy", cpu=3), build.pod("debug", node="x")]
+    assert drain(cluster, "x", accept="batch").survives is False
+    answer = drain(cluster, "x", accept=["batch", "pod/debug"])
+    assert (answer.survives, answer.room) == (True, True)
+    with pytest.raises(podfit.InputError, match=r"accept: .*did you mean 'batch'"):
+        drain(cluster, "x", accept="btach")
+
+
+def test_an_accepted_workload_still_competes_for_room():
+    nodes = [build.node("a", cpu=8), build.node("b")]
+    answer = drain([nodes, workload("batch", "a", cpu=3), workload("web", "a", cpu=3)], "a", accept="batch")
+    assert (answer.survives, answer.room) == (None, True)
+
+
+def test_size_buys_no_spares_for_an_accepted_workload():
+    cluster = podfit.load(build.deployment("web", 1, cpu=1), build.deployment("batch", 4, cpu=3))
+    catalog = [{"name": "m", "cpu": 4, "memory": "8Gi", "price": 1}]
+    options = {"survive": "node", "policy": "optimal", "kube": False, "deterministic": True}
+    assert podfit.size(cluster, catalog, **options).cost == 5
+    answer = podfit.size(cluster, catalog, accept="batch", **options)
+    assert (answer.cost, answer.bound, answer.survives) == (4, 4, True)
+
+
+def test_size_knows_that_a_dead_zone_remains_a_spread_domain():
+    web = build.deployment("web", 3, cpu=1, spread=build.spread("web"))
+    catalog = [{"name": "m", "cpu": 4, "memory": "8Gi", "price": 1}]
+    answer = podfit.size([ZONES, web], catalog, survive="zone", deterministic=True, time_limit=1)
+    assert (answer.survives, sorted(answer.exposed)) == (False, ["x", "y", "z"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "survives"),
+    [
+        ("ReplicaSet", {"minAvailable": 2}, True),
+        ("ReplicaSet", {"minAvailable": 3}, False),
+        ("ReplicaSet", {"maxUnavailable": "10%"}, True),
+        ("ReplicaSet", {"maxUnavailable": 0}, False),
+        ("ReplicaSet", {}, False),
+        ("Job", {"maxUnavailable": 1}, False),
+        ("Job", {"minAvailable": 1}, True),
+    ],
+)
+def test_a_drain_obeys_budgets_and_an_outage_does_not(kind, spec, survives):
+    cluster = [ZONES, workload("web", "xxy", kind), build.disruption_budget("web", "web", **spec)]
+    assert drain(cluster, "x").survives is survives
+    assert drain(cluster, "x", as_="outage").survives is True
+
+
+def test_two_budgets_bar_a_pod_unless_it_has_not_started():
+    budgets = [build.disruption_budget(name, "web", minAvailable=0) for name in "ab"]
+    assert "several budgets" in drain([ZONES, workload("web", "xy"), budgets], "x").verdict
+    assert drain([ZONES, workload("web", "xy", phase="Pending"), budgets], "x").survives is True
+
+
+@pytest.mark.parametrize(
+    ("least", "policy", "survives"),
+    [(1, "IfHealthyBudget", True), (2, "IfHealthyBudget", False), (2, "AlwaysAllow", True)],
+)
+def test_an_unready_pod_is_evicted_by_its_budgets_policy(least, policy, survives):
+    sick, well = workload("web", "xy")
+    budget = build.disruption_budget("web", "web", minAvailable=least, unhealthyPodEvictionPolicy=policy)
+    answer = drain([ZONES, unready(sick), well, budget], "x")
+    assert answer.survives is survives
+    assert survives or "AlwaysAllow" in answer.cures["text"][0]
+
+
+def test_a_budgets_status_holds_until_its_pods_change():
+    status = {"observedGeneration": 1, "expectedPods": 2, "currentHealthy": 1, "desiredHealthy": 1}
+    budget = build.disruption_budget("web", "web", minAvailable=1) | {"status": status | {"disruptionsAllowed": 0}}
+    cluster = podfit.load(ZONES, workload("web", "xy"), budget)
+    assert podfit.drain(cluster, "x").survives is False
+    assert podfit.drain(cluster.scale("web", 3), "x").survives is True
+
+
+def test_the_status_of_zeros_that_a_dry_run_prints_is_no_status():
+    zeros = dict.fromkeys(("currentHealthy", "desiredHealthy", "disruptionsAllowed", "expectedPods"), 0)
+    budget = build.disruption_budget("web", "web", minAvailable=1) | {"status": zeros}
+    assert drain([ZONES, workload("web", "xy"), budget], "x").survives is True
+
+
+def test_a_pod_that_waits_for_its_budget_still_holds_the_others_to_its_node():
+    pair = workload("web", "xx", affinity=build.affinity("web"))
+    assert drain([ZONES, pair], "x").survives is True
+    answer = drain([ZONES, pair, build.disruption_budget("web", "web", maxUnavailable=1)], "x")
+    assert (answer.survives, causes(answer)) == (False, {"no_node", "eviction_refused"})
+
+
+def test_a_yes_holds_wherever_the_pending_pods_land():
+    nodes = [build.node("a"), build.node("b")]
+    answer = drain([nodes, build.pod("bare", cpu=1)], "a", seed=0)
+    assert answer.survives is None
+    assert "where kube-scheduler puts the pods that are still pending" in answer.verdict
+    assert drain([nodes, build.pod("bare", cpu=1)], each=HOST).survives is False
+
+
+def test_a_scenario_says_how_nodes_are_lost(tmp_path):
+    scenario = {"question": "drain", "files": [*ZONES, *workload("web", "xyz", spread=build.spread("web"))]}
+    scenario |= {"node": "x", "sweep": {"as": ["outage", "deleted"]}}
+    assert podfit.run([scenario], out=tmp_path / "out").runs["survives"].to_list() == [False, True]
+
+
+@pytest.mark.parametrize(("nodes", "scored"), [(150, 100), (1000, 420), (5000, 500), (10000, 500)])
+def test_the_share_of_nodes_that_the_scheduler_scores(nodes, scored):
+    assert nodes_scored(nodes) == scored
+
+
+def test_no_order_strands_a_pod_where_room_is_shown_to_be_ample():
+    rules = [{}, {}, {"affinity": build.anti_affinity("w0")}, {"spread": build.spread("w1")}]
+    ample = 0
+    for seed in range(60):
+        rng = random.Random(seed)
+        nodes = [
+            build.node(f"n{at}", rng.randint(3, 9), f"{rng.randint(4, 9)}Gi", zone="xy"[at % 2]) for at in range(4)
+        ]
+        pods = [
+            workload(
+                f"w{at}", ["a"] * rng.randint(1, 2), cpu=rng.randint(1, 3), memory=f"{rng.randint(1, 3)}Gi", **rule
+            )
+            for at, rule in enumerate(rng.sample(rules, 3))
+        ]
+        cluster = RunningCluster.of(podfit.load(build.node("a", zone="x"), nodes, pods).snapshot, LossTerms())
+        rehearsal = Rehearsal(cluster, cluster.displacement(cluster.domains(HOST)["a"]))
+        if has_ample_room(rehearsal.problem):
+            ample += 1
+            assert every_choice_places_all(rehearsal.problem.start.copy(), rehearsal.problem.queue.tolist(), set())
+    assert 10 < ample < 50
+
+
+def every_choice_places_all(state, queue, seen, bound=()):
+    """For any order of the pods, and any feasible node for each."""
+    for signature in set(queue):
+        rest = list(queue)
+        rest.remove(signature)
+        nodes = state.feasible(signature).nonzero()[0].tolist()
+        if not nodes:
+            return False
+        for node in nodes if rest else ():
+            key = tuple(sorted([*bound, (signature, node)]))
+            if key not in seen:
+                seen.add(key)
+                state.bind(signature, node)
+                if not every_choice_places_all(state, rest, seen, key):
+                    return False
+                state.unbind(signature, node)
+    return True
+
+
+def test_a_trial_that_the_time_cuts_short_is_no_failure():
+    cluster = RunningCluster.of(podfit.load(ZONES, workload("web", "x")).snapshot, LossTerms())
+    rehearsal = Rehearsal(cluster, cluster.displacement(cluster.domains(HOST)["x"]))
+    assert rehearsal.trial(0, 0, Budget(0)) is None
+    assert rehearsal.trial(0, 0, Budget(math.inf)).casualties == []
