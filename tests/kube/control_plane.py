@@ -33,6 +33,18 @@ ROUTES = {
     "RuntimeClass": ("/apis/node.k8s.io/v1/runtimeclasses", "runtimeclasses"),
     "Pod": ("/api/v1/namespaces/{}/pods", "pods"),
 }
+OTHER_STORES = (
+    # Where etcd keeps the other kinds that a cluster with controllers has.
+    "controllerrevisions",
+    "daemonsets",
+    "deployments",
+    "events",
+    "jobs",
+    "leases/kube-node-lease",
+    "poddisruptionbudgets",
+    "priorityclasses",
+    "resourcequotas",
+)
 CLIENT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
 
 
@@ -40,6 +52,21 @@ def free_port():
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return probe.getsockname()[1]
+
+
+def find_program(name):
+    path = shutil.which(name, path=os.environ.get("KUBE_BIN"))
+    if not path:
+        raise FileNotFoundError(f"{name} not found: install Kubernetes 1.34 and etcd, and set KUBE_BIN")
+    return path
+
+
+class RefusalError(OSError):
+    """A reply with an HTTP status of 300 or more."""
+
+    def __init__(self, message, status):
+        super().__init__(message)
+        self.status = status
 
 
 class Client:
@@ -65,15 +92,18 @@ class Client:
         """The text of the reply. Any failure is an OSError."""
         if not hasattr(self._local, "link"):
             self._local.link = self._connect()
+        headers = self._headers
+        if method == "PATCH":
+            headers = headers | {"Content-Type": "application/strategic-merge-patch+json"}
         try:
-            self._local.link.request(method, path, body and json.dumps(body).encode(), self._headers)
+            self._local.link.request(method, path, body and json.dumps(body).encode(), headers)
             reply = self._local.link.getresponse()
             text = reply.read().decode()
         except (OSError, http.client.HTTPException) as error:
             self.hang_up()
             raise OSError(f"{method} {path}: {error}") from error
         if reply.status >= 300:
-            raise OSError(f"{method} {path}: {text}")
+            raise RefusalError(f"{method} {path}: {text}", reply.status)
         return text
 
 
@@ -81,9 +111,7 @@ class Program(contextlib.AbstractContextManager):
     """A running binary from $KUBE_BIN or the PATH, which is killed on exit."""
 
     def __init__(self, folder, name, *flags):
-        path = shutil.which(name, path=os.environ.get("KUBE_BIN"))
-        if not path:
-            raise FileNotFoundError(f"{name} not found: install kubernetes-server 1.34 and etcd, and set KUBE_BIN")
+        path = find_program(name)
         self.name, self.log = name, folder / f"{name}.log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen([path, *flags], stdout=log, stderr=log)
@@ -103,11 +131,19 @@ class Program(contextlib.AbstractContextManager):
 
 
 class ControlPlane(contextlib.ExitStack):
-    """`watch_cache` is for timing: it is the server's default, but lets a list lag behind `load`."""
+    """An API server with no scheduler and no controllers.
 
-    def __init__(self, watch_cache=False):
+    `watch_cache` is for timing: it is the server's default, but lets a list lag behind `load`. With `priority_classes`
+    a pod gets its priority from its class, as in a real cluster, and cannot state its own. `server_flags` are added to
+    those of kube-apiserver.
+    """
+
+    def __init__(self, watch_cache=False, priority_classes=False, server_flags=()):
         super().__init__()
-        self._watch_cache, self._namespaces = watch_cache, {"default", "kube-system", "kube-public", "kube-node-lease"}
+        self._watch_cache = watch_cache
+        self._priority_classes = priority_classes
+        self._server_flags = server_flags
+        self._namespaces = {"default", "kube-system", "kube-public", "kube-node-lease"}
 
     def __enter__(self):
         try:
@@ -133,6 +169,9 @@ class ControlPlane(contextlib.ExitStack):
         self.enter_context(Program(folder, "etcd", *store_flags))
         subprocess.run(["openssl", "genrsa", "-out", folder / "accounts.key", "2048"], check=True, capture_output=True)
         (folder / "tokens").write_text(f"{token},referee,referee,system:masters\n")
+        disabled_plugins = ["ServiceAccount", "TaintNodesByCondition"]
+        if not self._priority_classes:
+            disabled_plugins.append("Priority")
         server_flags = [
             f"--etcd-servers={store}",
             f"--cert-dir={folder}",
@@ -149,7 +188,8 @@ class ControlPlane(contextlib.ExitStack):
             f"--service-account-signing-key-file={folder}/accounts.key",
             "--service-account-issuer=https://localhost",
             "--service-cluster-ip-range=10.0.0.0/16",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,Priority",
+            f"--disable-admission-plugins={','.join(disabled_plugins)}",
+            *self._server_flags,
         ]
         server = self.enter_context(Program(folder, "kube-apiserver", *server_flags))
         self.api, self._store = Client(port, folder / "apiserver.crt", token), Client(store_port)
@@ -168,7 +208,7 @@ class ControlPlane(contextlib.ExitStack):
 
     def load(self, objects):
         """Replace the cluster by `objects`, less those that do not bear on scheduling."""
-        self._clear()
+        self.clear()
         self._set_namespaces(objects)
         kept = [
             obj
@@ -186,9 +226,13 @@ class ControlPlane(contextlib.ExitStack):
         self.api.hang_up()
         return {key_of(pod): pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]}
 
-    def _clear(self):
+    def revision(self):
+        """A number that grows with every write to the cluster."""
+        return int(json.loads(self._store.call("POST", "/v3/kv/range", {"key": "AA=="}))["header"]["revision"])
+
+    def clear(self):
         """Delete in etcd itself: through the API, finalizers would wait for controllers that do not run."""
-        for _, prefix in ROUTES.values():
+        for prefix in (*(store for _, store in ROUTES.values()), *OTHER_STORES):
             # "0" is the character after "/".
             start, end = (base64.b64encode(f"/registry/{prefix}{last}".encode()).decode() for last in "/0")
             self._store.call("POST", "/v3/kv/deleterange", {"key": start, "range_end": end})

@@ -1,0 +1,134 @@
+"""Start a seeded cluster, ask podfit about a snapshot of it, do the thing, and set the two side by side."""
+
+import json
+import os
+from dataclasses import dataclass
+from random import Random
+from unittest import mock
+
+import podfit
+from tests.builders import HOST, ZONE, as_list
+from tests.live import actions, judging
+from tests.live.manifests import chance, random_cluster, random_quota
+from tests.live.releases import random_release
+from tests.live.view import is_running
+
+NODE_GRACE_SECONDS = (1.5, 5, 15, 45)
+"""How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What podfit said of one action, and what happened."""
+
+    action: str
+    predicted: bool | None
+    complaints: list[str]
+    """What went wrong in the cluster. With none, the true answer is yes."""
+    answer: podfit.Answer
+
+    @property
+    def happened(self):
+        return not self.complaints
+
+    @property
+    def verdict(self):
+        """ "yes", "no", "unknown", "false yes" or "false no"."""
+        if self.predicted is None:
+            return "unknown"
+        word = "yes" if self.predicted else "no"
+        return word if self.predicted == self.happened else f"false {word}"
+
+    def __str__(self):
+        return f"{self.verdict}: {self.action}: {'; '.join(self.complaints) or 'all is well'}"
+
+
+def run(cluster, kind, seed, folder):
+    """The experiment of one kind and seed. The inputs of the question are left in `folder`."""
+    return EXPERIMENTS[kind](cluster, f"{kind} {seed}", folder)
+
+
+def drain_experiment(cluster, seed, folder):
+    random = Random(seed)
+    _start(cluster, random, folder)
+    nodes = random.sample(sorted(cluster.view.nodes), random.choice([1, 1, 2, 2, 3]))
+    answer = podfit.drain(take_snapshot(cluster, folder), nodes, deterministic=True)
+    return Comparison(f"drain {' '.join(nodes)}", answer.survives, actions.drain(cluster, nodes), answer)
+
+
+def outage_experiment(cluster, seed, folder):
+    for grace_seconds in NODE_GRACE_SECONDS:
+        random = Random(seed)
+        _start(cluster, random, folder)
+        nodes = _failure_domain(cluster, random)
+        answer = podfit.drain(take_snapshot(cluster, folder), nodes, as_="outage", deterministic=True)
+        try:
+            complaints = actions.outage(cluster, nodes, answer.to_dict()["cases"][0]["to_delete"], grace_seconds)
+        except actions.LateHeartbeatError:
+            continue
+        return Comparison(f"outage of {' '.join(nodes)}", answer.survives, complaints, answer)
+    raise TimeoutError("the machine is too busy to send heartbeats")
+
+
+def deletion_experiment(cluster, seed, folder):
+    random = Random(seed)
+    _start(cluster, random, folder)
+    nodes = _failure_domain(cluster, random)
+    answer = podfit.drain(take_snapshot(cluster, folder), nodes, as_="deleted", deterministic=True)
+    return Comparison(f"delete {' '.join(nodes)}", answer.survives, actions.delete_nodes(cluster, nodes), answer)
+
+
+def rollout_experiment(cluster, seed, folder):
+    random = Random(seed)
+    release = random_release(random, _start(cluster, random, folder))
+    path = folder / "release.json"
+    path.write_text(json.dumps(as_list(release)))
+    answer = podfit.rollout(take_snapshot(cluster, folder), apply=path, deterministic=True)
+    names = " ".join(obj["metadata"]["name"] for obj in release)
+    return Comparison(f"release {names}", answer.finishes, actions.roll_out(cluster, release), answer)
+
+
+EXPERIMENTS = {
+    "drain": drain_experiment,
+    "outage": outage_experiment,
+    "deleted": deletion_experiment,
+    "rollout": rollout_experiment,
+}
+
+
+def take_snapshot(cluster, folder):
+    """Run `podfit snapshot`, again if the cluster has changed meanwhile, and return the file."""
+    path = folder / "snapshot.json"
+    while True:
+        before = cluster.step().fingerprint
+        with mock.patch.dict(os.environ, cluster.environment):
+            podfit.snapshot(path)
+        if cluster.step().fingerprint == before:
+            return path
+        cluster.settle(judging.is_fully_up)
+
+
+def _start(cluster, random, folder):
+    """Bring a random cluster up and return its manifests. In some, a pod then turns unready, or a quota is set."""
+    manifests = random_cluster(random)
+    (folder / "manifests.json").write_text(json.dumps(as_list(manifests)))
+    cluster.start(manifests)
+    view = cluster.settle(judging.is_fully_up)
+    later = Random(random.random())  # How much is drawn from this depends on what the scheduler has done.
+    has_quota = chance(later, 0.2)
+    has_unready_pod = chance(later, 0.25)
+    if has_quota:
+        cluster.apply([random_quota(later, view["Pod"])])
+    if has_unready_pod:
+        cluster.kubelets.report(later.choice([pod for pod in view["Pod"] if is_running(pod)]), "Running", ready=False)
+    if has_quota or has_unready_pod:
+        cluster.settle(lambda _: True)
+    return manifests
+
+
+def _failure_domain(cluster, random):
+    """The nodes of one zone, or one host."""
+    label = random.choice([ZONE, HOST])
+    values = {name: node["metadata"]["labels"][label] for name, node in cluster.view.nodes.items()}
+    chosen = random.choice(sorted(set(values.values())))
+    return [name for name, value in values.items() if value == chosen]

@@ -1,0 +1,90 @@
+"""What came of an action, read from the cluster's objects. Each judge returns its complaints: none means yes."""
+
+from collections import Counter
+
+from tests.live.view import condition, is_daemon, is_running, is_unscheduled, node_of
+from tests.oracle.objects import dig, key_of
+
+
+def _matters(pod):
+    """A pod of negative priority is a placeholder, which is there to give way."""
+    return pod["spec"]["priority"] >= 0
+
+
+def _running_by_workload(view, without=()):
+    pods = [pod for pod in view["Pod"] if is_running(pod) and _matters(pod) and node_of(pod) not in without]
+    return Counter(view.workload_of(pod) for pod in pods if not is_daemon(pod))
+
+
+def pods_missing(before, after, lost):
+    """The workloads that run fewer pods outside the `lost` nodes than they ran in all."""
+    missing = _running_by_workload(before) - _running_by_workload(after, lost)
+    return [f"{kind} {name} lacks {count} of its pods" for (kind, name), count in sorted(missing.items())]
+
+
+def pods_preempted(ended):
+    victims = [pod for pod in ended if condition(pod, "DisruptionTarget").get("reason") == "PreemptionByScheduler"]
+    return sorted({f"{key_of(pod)} was preempted" for pod in victims if _matters(pod)})
+
+
+def pods_not_evicted(before, after, drained):
+    """The pods that `kubectl drain` would still be waiting for."""
+    to_evict = {pod["metadata"]["uid"] for pod in before["Pod"] if node_of(pod) in drained and not is_daemon(pod)}
+    return [f"{key_of(pod)} was not evicted" for pod in after["Pod"] if pod["metadata"]["uid"] in to_evict]
+
+
+def may_yet_preempt(view):
+    return any(is_unscheduled(pod) and _matters(pod) for pod in view["Pod"])
+
+
+def is_fully_up(view):
+    """Whether every workload runs all the pods that it asks for."""
+    if not all(map(is_running, view["Pod"])):
+        return False
+    jobs_run = all(job["status"].get("active") == job["spec"]["parallelism"] for job in view["Job"])
+    workloads = [(kind, obj) for kind in ROLLOUT_CHECKS for obj in view[kind]]
+    return jobs_run and all(ROLLOUT_CHECKS[kind](obj) and _is_observed(obj) for kind, obj in workloads)
+
+
+def rollouts_unfinished(view, release):
+    """The workloads of a release that `kubectl rollout status` would still be waiting for."""
+    released = {(obj["kind"], key_of(obj)) for obj in release}
+    return [
+        f"{kind} {key_of(obj)} has not rolled out: {_counts(obj)}"
+        for kind, has_rolled_out in ROLLOUT_CHECKS.items()
+        for obj in view[kind]
+        if (kind, key_of(obj)) in released and not (_is_observed(obj) and has_rolled_out(obj))
+    ]
+
+
+def _counts(workload):
+    return Counter({name: value for name, value in workload["status"].items() if isinstance(value, int)})
+
+
+def _is_observed(workload):
+    return _counts(workload)["observedGeneration"] >= workload["metadata"]["generation"]
+
+
+def _deployment_has_rolled_out(deployment):
+    counts = _counts(deployment)
+    wanted = deployment["spec"]["replicas"]
+    return counts["replicas"] == counts["updatedReplicas"] == counts["availableReplicas"] == wanted
+
+
+def _stateful_set_has_rolled_out(stateful_set):
+    counts = _counts(stateful_set)
+    wanted = stateful_set["spec"]["replicas"]
+    partition = dig(stateful_set, "spec", "updateStrategy", "rollingUpdate", "partition", default=0)
+    return counts["readyReplicas"] == wanted and counts["updatedReplicas"] >= wanted - partition
+
+
+def _daemon_set_has_rolled_out(daemon_set):
+    counts = _counts(daemon_set)
+    return min(counts["updatedNumberScheduled"], counts["numberAvailable"]) >= counts["desiredNumberScheduled"]
+
+
+ROLLOUT_CHECKS = {
+    "Deployment": _deployment_has_rolled_out,
+    "StatefulSet": _stateful_set_has_rolled_out,
+    "DaemonSet": _daemon_set_has_rolled_out,
+}
