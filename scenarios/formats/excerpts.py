@@ -91,7 +91,10 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
             body = _PodExcerpt(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
-    document: Document = _tidied(msgspec.to_builtins(head) | msgspec.to_builtins(body))
+    common = msgspec.to_builtins(head)
+    own = msgspec.to_builtins(body)
+    metadata = common.get("metadata", {}) | own.get("metadata", {})
+    document: Document = _tidied(common | own | {"metadata": metadata})
     return document
 
 

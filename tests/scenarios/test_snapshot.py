@@ -7,7 +7,17 @@ import pytest
 
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES
-from tests.builders import bound_claim, daemon_set, deployment, node, pod, resource, scheduler_configuration, service
+from tests.builders import (
+    bound_claim,
+    daemon_set,
+    deployment,
+    disruption_budget,
+    node,
+    pod,
+    resource,
+    scheduler_configuration,
+    service,
+)
 from tests.scenarios.helpers import live, running, saved, warned, with_metadata
 from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano
 
@@ -55,6 +65,7 @@ def served(tmp_path, monkeypatch):
         "persistentvolumeclaims": [claim],
         "deployments.apps": [deployment("web", 3, cpu=1), deployment("new", 1)],
         "daemonsets.apps": [daemon_set("agent")],
+        "poddisruptionbudgets.policy": [with_metadata(disruption_budget("web", maxUnavailable=1), generation=2)],
         "pytorchjobs.kubeflow.org": [with_metadata(pytorch(), name="torch")],
         "jobs.batch.volcano.sh": [with_metadata(volcano(), name="volcano")],
         "jobsets.jobset.x-k8s.io": [with_metadata(job_set(topology="rack"), name="set")],
