@@ -19,14 +19,14 @@ CONTROLLERS = (
     "statefulset-controller",
 )
 WORK_QUEUES = {
-    "DaemonSet": "daemonset",
-    "Deployment": "deployment",
-    "Job": "job",
-    "Node": "node_lifecycle_controller",
-    "PodDisruptionBudget": "disruption",
-    "ReplicaSet": "replicaset",
-    "ResourceQuota": "resourcequota_primary",
-    "StatefulSet": "statefulset",
+    "DaemonSet": ["daemonset"],
+    "Deployment": ["deployment"],
+    "Job": ["job"],
+    "Node": ["node_lifecycle_controller"],
+    "PodDisruptionBudget": ["disruption"],
+    "ReplicaSet": ["replicaset"],
+    "ResourceQuota": ["resourcequota_primary", "resourcequota_priority"],
+    "StatefulSet": ["statefulset"],
 }
 START_SECONDS = 300
 
@@ -127,5 +127,5 @@ class ControllerManager(Component):
         read = self._metric_reader()
         added = read("workqueue_adds_total", "name")
         finished = read("workqueue_work_duration_seconds_count", "name")
-        queues = [queue for kind, queue in WORK_QUEUES.items() if view[kind]]
-        return all(added[queue] for queue in queues) and not added - finished
+        have_begun = all(any(added[name] for name in names) for kind, names in WORK_QUEUES.items() if view[kind])
+        return have_begun and not added - finished
