@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -160,6 +161,11 @@ class EvictionApi:
             self.limits.append(EvictionLimit(signatures, self.standings[-1].allowed))
             for signature in np.flatnonzero(signatures).tolist():
                 self._selecting.setdefault(signature, []).append(number)
+
+    @cached_property
+    def allowed(self) -> dict[str, int]:
+        """The disruptions that each budget allows, by its name."""
+        return {budget.name: standing.allowed for budget, standing in zip(self.budgets, self.standings, strict=True)}
 
     def selecting(self, signature: int) -> list[int]:
         """The indices of the budgets that select the pods of a signature."""

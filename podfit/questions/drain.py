@@ -82,7 +82,7 @@ def drain(
         prepared = prepare_in_queue_order(cluster.snapshot)
         nodes = prepared.encoding.nodes
         lost = _each(nodes, each) if each else _named(nodes, names)
-        survival = judge_survival(prepared, lost, terms, budget.part(0.9), options.seed)
+        survival = judge_survival(prepared, lost, terms, budget.part(0.93), options.seed)
         cases = cases_worst_first(survival)
         failing = {case.name: case.loss for case in cases if case.loss.casualties}
         cures = find_cures(survival.cluster, failing, budget, options.seed)

@@ -232,9 +232,9 @@ class Sized(Answer):
         survival = self._found.kube_survival
         if survival is None:
             return
-        failing = {name: loss for name, loss in survival.losses.items() if loss.casualties}
+        failing = {name: loss for name, loss in survival.losses.items() if loss.casualties or loss.certain is False}
         causes = {name: {each.cause for each in loss.casualties} for name, loss in failing.items()}
-        if stranding := [name for name in failing if causes[name] - {Cause.OWNERLESS}]:
+        if stranding := [name for name in failing if causes[name] != {Cause.OWNERLESS}]:
             verb = "would" if survival.survives is False else "may"
             yield f"kube-scheduler {verb} strand pods on the loss of {self._survive} {listing(stranding)}"
         if losing := [name for name in failing if Cause.OWNERLESS in causes[name]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, Bools, Ints, split_by
+from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.constraints import Capacity
@@ -22,6 +22,7 @@ from podfit.encoding.state import State
 from podfit.solver.losses.domains import fullest_first
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
+from podfit.solver.sequential.victims import Resident
 
 Owner: TypeAlias = tuple[str, str]
 """The kind and the `namespace/name` of a pod's workload or, if it has none, of the pod."""
@@ -123,6 +124,7 @@ class RunningCluster:
         self.bindings.node[running] = bindings.node
         self.bindings.devices[running] = bindings.devices
         self._on_node = split_by(self.bindings.node, len(self.encoding.nodes))
+        self._residents: dict[int, list[Resident]] = {}
 
         twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
         samples = [self.snapshot.pods[pod] for pod in twins.tolist()]
@@ -180,6 +182,33 @@ class RunningCluster:
     @cached_property
     def evictions(self) -> EvictionApi:
         return EvictionApi(self.encoding)
+
+    @cached_property
+    def free_at_most(self) -> Floats:
+        """(nodes, resources): what is free once the expendable pods, and those that are terminating, have gone."""
+        terminating = self.encoding.context.terminating[self.encoding.signatures.traits_of]
+        leaving = self.bindings[(self.bindings.node >= 0) & (self.expendable | terminating[self.bindings.signature])]
+        free = self.state.free.astype(float)
+        np.add.at(free, leaving.node, self.encoding.resources.demand[leaving.signature])
+        at_most: Floats = np.maximum(free, 0)
+        return at_most
+
+    def residents(self, node: int) -> list[Resident]:
+        """The running pods of a node that may be preempted."""
+        if node not in self._residents:
+            every = self.snapshot.pods
+            self._residents[node] = [
+                self.resident(pod, int(self.bindings.signature[pod]), node, int(self.bindings.devices[pod]), started=0)
+                for pod in self._on_node[node].tolist()
+                if not every[pod].terminating and not every[pod].template.mirror
+            ]
+        return self._residents[node]
+
+    def resident(self, pod: int, signature: int, node: int, devices: int, started: float) -> Resident:
+        """A bound pod as preemption sees it. There, a budget with an empty selector protects no pod."""
+        budgets = (self.snapshot.budgets[number] for number in self.evictions.selecting(signature))
+        names = tuple(budget.name for budget in budgets if budget.selector)
+        return Resident(pod, signature, node, devices, int(self.encoding.priority[signature]), started, names)
 
     def displacement(self, nodes: Ints) -> Displacement:
         pods = self.pods_on(nodes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.losses.displacement import Casualty, Displacement, RunningCluster
+from podfit.solver.losses.shortage import is_short_of_resources
 from podfit.solver.losses.trials import Rehearsal, Trial
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sequential.uncontended import has_ample_room, roomiest_plan
@@ -61,7 +63,7 @@ class Loss:
             return False
         if self.certain is not None:
             return self.certain
-        if self.trials < LEAST_TRIALS or self.is_up_to_chance:
+        if self.is_up_to_chance or self.trials < (1 if self.impossible and self.failed_trials else LEAST_TRIALS):
             return None
         return not self.failed_trials
 
@@ -99,21 +101,28 @@ class LossSearch:
 
     def room_after(self, nodes: Ints, budget: Budget) -> Loss:
         """Only whether a plan has room."""
-        loss = self._if_ample(self._untried(nodes), budget)
+        loss = self._at_first_look(self._untried(nodes), budget)
         if not loss.room:
             loss = self._with_kube_plan(loss, budget.part(0.6))
         return self._with_best_plan(loss, budget)
 
     def judge(
-        self, cases: Sequence[Ints], budget: Budget, *, trials: int = MOST_TRIALS, plans: bool = True
+        self,
+        cases: Sequence[Ints],
+        budget: Budget,
+        *,
+        trials: int = MOST_TRIALS,
+        plans: bool = True,
+        samples: bool = True,
     ) -> list[Loss]:
         """Every case has the cheap steps before any has a dear one, so that a hard case cannot starve the rest.
 
-        Without `plans`, no room is sought, and only `survives` is worked out.
+        Without `plans`, no room is sought, and only `survives` is worked out. Without `samples`, a case that is sure
+        to fail has no trial.
         """
         losses = [self._untried(nodes) for nodes in cases]
         few = sum(len(loss.displacement.pods) for loss in losses) <= _FEW_PODS
-        beyond_enough = budget.part(0.4)
+        beyond_enough = budget.part(0.3)
 
         def take(name: str, step: _Step, needs_it: Callable[[Loss], bool], within: Budget, shares: int = 1) -> None:
             """The largest case first. Each may take up to `shares` even shares of the time that is left."""
@@ -127,24 +136,24 @@ class LossSearch:
                 losses[number] = step(losses[number], within.part(min(shares / (len(waiting) - done), 1)))
 
         def take_trials(up_to: int, within: Budget) -> None:
-            def step(loss: Loss, budget: Budget) -> Loss:
-                return self._with_trials(loss, min(up_to, trials), budget)
-
-            take("trials", step, lambda loss: _wants_trial(loss, min(up_to, trials)), within, len(cases))
+            up_to = min(up_to, trials)
+            take("trials", partial(self._with_trials, up_to), partial(_wants_trial, up_to), within, len(cases))
 
         def is_open(loss: Loss) -> bool:
             return plans and loss.room is None
 
         def first_look(loss: Loss, budget: Budget) -> Loss:
-            return self._if_ample(loss, budget, with_plan=plans and not few)
+            return self._at_first_look(loss, budget, with_plan=plans and not few)
 
         take("a first look", first_look, lambda loss: loss.certain is None, budget.part(0.9))
-        take("the kube policy", self._with_kube_plan, is_open, budget.part(0.3), 20)
+        take("the kube policy", self._with_kube_plan, lambda loss: plans and not loss.room, budget.part(0.3), 20)
         take_trials(1, budget.part(0.5))
-        take("the search", self._with_best_plan, is_open, budget.part(0.3))
-        take_trials(LEAST_TRIALS, budget.part(0.8))
+        take("the search", self._with_best_plan, is_open, budget.part(0.2))
+        take_trials(LEAST_TRIALS, budget.part(0.9))
+        if samples:
+            take("trials", partial(self._with_trials, 1), _lacks_sample, budget.part(0.3), len(cases))
         take("the search", self._with_best_plan, is_open, budget.part(0.5), 2)
-        take_trials(10, budget.part(0.5))
+        take_trials(10, budget.part(0.3))
         take_trials(30, beyond_enough)
         take_trials(MOST_TRIALS, beyond_enough)
         take("the search", self._with_best_plan, lambda loss: plans and not (loss.room or loss.optimal), budget)
@@ -158,13 +167,14 @@ class LossSearch:
             certain=None if len(displacement.pods) else True,
         )
 
-    def _if_ample(self, loss: Loss, budget: Budget, with_plan: bool = True) -> Loss:
-        """Settled if there is so much room that any scheduler would place every pod."""
+    def _at_first_look(self, loss: Loss, budget: Budget, with_plan: bool = True) -> Loss:
+        """Settled if there is so much room that any scheduler would place every pod, or so little that none could."""
         cluster = self._cluster
         displacement = loss.displacement
         rehearsal = Rehearsal(cluster, displacement)
         if rehearsal.drawn_to_dead_nodes or not has_ample_room(rehearsal.problem):
-            return loss
+            is_short = is_short_of_resources(cluster, displacement)
+            return replace(loss, impossible=True, certain=False) if is_short else loss
         if not cluster.never_return(np.array(list(displacement.budget_of), np.int64)).size:
             loss = replace(loss, certain=True)
         if not with_plan:
@@ -208,9 +218,12 @@ class LossSearch:
         has_company = bool(displacement.budget_of) or len(cluster.held_by_rules) > 0
         return has_company and any(encoding.rules(each).others_can_help for each in signatures)
 
-    def _with_trials(self, loss: Loss, up_to: int, budget: Budget) -> Loss:
+    def _with_trials(self, up_to: int, loss: Loss, budget: Budget) -> Loss:
         rehearsal = Rehearsal(self._cluster, loss.displacement)
-        while _wants_trial(loss, up_to) and (trial := rehearsal.trial(loss.trials, self._seed, budget)):
+        while _wants_trial(up_to, loss) or _lacks_sample(loss):
+            trial = rehearsal.trial(loss.trials, self._seed, budget, sure_to_fail=loss.survives is False)
+            if trial is None:
+                break
             failed = bool(trial.casualties)
             sample = trial if loss.sample is None or (failed and not loss.failed_trials) else loss.sample
             loss = replace(
@@ -223,10 +236,14 @@ class LossSearch:
         return loss
 
 
-def _wants_trial(loss: Loss, up_to: int) -> bool:
-    """A loss that is sure to fail has one trial, which shows the pods that it strands."""
-    if loss.certain:
+def _wants_trial(up_to: int, loss: Loss) -> bool:
+    """Whether another trial could change what is said of the loss, and it has had fewer than `up_to`."""
+    if loss.certain is not None or loss.displacement.casualties:
         return False
-    if loss.certain is False or loss.displacement.casualties:
-        return not loss.trials
-    return loss.trials < up_to and loss.failed_trials < _ENOUGH_FAILURES
+    enough_failures = LEAST_TRIALS if loss.impossible and not loss.is_up_to_chance else _ENOUGH_FAILURES
+    return loss.trials < up_to and loss.failed_trials < enough_failures
+
+
+def _lacks_sample(loss: Loss) -> bool:
+    """A loss that is sure to fail has one trial all the same, which shows the pods that it strands."""
+    return loss.survives is False and not loss.certain and not loss.trials

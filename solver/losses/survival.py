@@ -28,7 +28,7 @@ class Survival:
     cluster: RunningCluster
     losses: dict[str, Loss]
     other_layouts: list[dict[str, Loss]] = field(default_factory=list)
-    """The same cases with the pending pods placed in other orders. Each has a trial that failed, or is decided."""
+    """The same cases with the pending pods placed in other orders. In each, one has failed or all are survived."""
 
     def case_survives(self, name: str) -> bool | None:
         """A no is about the first layout, and a yes about them all."""
@@ -79,20 +79,22 @@ def judge_survival(
     first_new = len(prepared.bound_pods)
     cluster = RunningCluster.after_binding(prepared, running.pods[first_new:], running.bindings[first_new:], terms)
     has_other_layouts = running.finished and running.placed > 0
-    within = budget.part(0.7) if has_other_layouts else budget
+    within = budget.part(0.9) if has_other_layouts else budget
     losses = LossSearch(cluster, seed).judge(list(cases.values()), within, plans=plans)
     survival = Survival(running, cluster, dict(zip(cases, losses, strict=True)))
     if not has_other_layouts:
         return survival
-    within = budget.part(0.5)
+    within = budget.part(0.4)
     for number in range(1, _MOST_LAYOUTS):
         if not within.left or 0 < survival.failed_layouts < survival.layouts:
             break
         within.report(f"layout {number + 1} of the pending pods")
         other = _other_layout(prepared, terms, within, np.random.default_rng([seed, number]))
         trials = MOST_TRIALS // _MOST_LAYOUTS
-        losses = LossSearch(other, seed + number).judge(list(cases.values()), within, trials=trials, plans=False)
-        if within.left:
+        losses = LossSearch(other, seed + number).judge(
+            list(cases.values()), within, trials=trials, plans=False, samples=False
+        )
+        if any(map(_has_failed, losses)) or all(loss.survives for loss in losses):
             survival = replace(survival, other_layouts=[*survival.other_layouts, dict(zip(cases, losses, strict=True))])
     return survival
 

@@ -23,6 +23,8 @@ from podfit.solver.sequential.victims import Preemptor, Resident
 
 _SMALLEST_FIRST = 1
 """The number of the trial in which small pods arrive first, and so take the room that large ones need."""
+_PREEMPTIONS_AFTER_FAILURE = 20
+"""Preempting is slow, so a trial that has failed goes on only for so many."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,10 @@ class Rehearsal:
             signatures = set(self.problem.queue.tolist())
             self.drawn_to_dead_nodes = {each for each in signatures if may_return(templates[each], NodeLoss.OUTAGE)}
 
-    def trial(self, number: int, seed: int, budget: Budget) -> Trial | None:
+    def trial(self, number: int, seed: int, budget: Budget, sure_to_fail: bool = False) -> Trial | None:
         """Trial 0 takes the pods in queue order, and the others in any. None if the time ran out."""
         budget.count(3e-4)
-        trial = _TrialRun(self, number, np.random.default_rng([seed, number]), budget).run()
+        trial = _TrialRun(self, number, np.random.default_rng([seed, number]), budget, sure_to_fail).run()
         return trial if budget.left else None
 
 
@@ -109,7 +111,9 @@ class _WatchingPlacer(RandomPlacer):
 class _TrialRun:
     """A pod that is held by a budget stays on its node until the replacement of one before it has a node."""
 
-    def __init__(self, rehearsal: Rehearsal, number: int, random: np.random.Generator, budget: Budget) -> None:
+    def __init__(
+        self, rehearsal: Rehearsal, number: int, random: np.random.Generator, budget: Budget, has_failed: bool
+    ) -> None:
         self._rehearsal = rehearsal
         self._cluster = rehearsal.cluster
         self._number = number
@@ -121,6 +125,10 @@ class _TrialRun:
         """The node and the devices of each replacement, by the pod that it replaces."""
         self._preempted: dict[int, int] = {}
         """The pod that each victim made way for."""
+        self._placed_on: defaultdict[int, list[int]] = defaultdict(list)
+        """The keys of `_placed`, by node."""
+        self._has_failed = has_failed
+        self._preemptions_left = _PREEMPTIONS_AFTER_FAILURE
 
     def run(self) -> Trial:
         cluster = self._cluster
@@ -172,30 +180,44 @@ class _TrialRun:
         signatures = self._cluster.replacement[pods]
         plan = self._scheduler.schedule(runs_of(signatures))
         positions = plan.positions_in(signatures)
-        places = zip(plan.node.tolist(), plan.devices.tolist(), strict=True)
-        self._placed.update(zip(pods[positions].tolist(), places, strict=True))
+        self._record(pods[positions].tolist(), plan)
         return np.delete(pods, positions)
+
+    def _record(self, pods: list[int], plan: Bindings) -> None:
+        for pod, node, devices in zip(pods, plan.node.tolist(), plan.devices.tolist(), strict=True):
+            self._placed[pod] = node, devices
+            self._placed_on[node].append(pod)
 
     def _schedule_or_preempt(self, pods: Ints) -> Ints:
         """Returns the pods that are left with no node. A replacement that is preempted in its turn is made again."""
-        encoding = self._cluster.encoding
         waiting = self._schedule(pods)
-        hopeless = {each for quorum in self._rehearsal.problem.quorums for each in quorum.members}
-        hopeless.update(self._rehearsal.problem.blocked)
-        while len(waiting) and self._placer.budget.left:
-            signatures = self._cluster.replacement[waiting].tolist()
-            hopeful = [at for at, each in enumerate(signatures) if each not in hopeless]
-            if not hopeful:
-                break
-            at = max(hopeful, key=lambda at: encoding.priority[signatures[at]])
-            made_again = self._preempt(int(waiting[at]), signatures[at])
-            if made_again is None:
-                hopeless.add(signatures[at])
-            else:
-                waiting = self._schedule(np.append(np.delete(waiting, at), made_again))
+        while len(waiting) and (after := self._preempt_for(waiting)) is not None:
+            waiting = self._schedule(after)
         return waiting
 
-    def _preempt(self, pod: int, signature: int) -> Ints | None:
+    def _preempt_for(self, waiting: Ints) -> Ints | None:
+        """Lets each pod preempt, the highest priority first. Returns those that then wait; None if none preempted."""
+        cluster = self._cluster
+        problem = self._rehearsal.problem
+        hopeless = {*problem.blocked, *(each for quorum in problem.quorums for each in quorum.members)}
+        waiting = waiting[np.argsort(-cluster.encoding.priority[cluster.replacement[waiting]], kind="stable")]
+        still_waiting = []
+        has_preempted = False
+        for pod, signature in zip(waiting.tolist(), cluster.replacement[waiting].tolist(), strict=True):
+            if signature in hopeless or not self._preemptions_left or not self._placer.budget.left:
+                still_waiting.append(pod)
+            elif has_preempted and self._state.feasible(signature).any():
+                still_waiting += self._schedule(np.array([pod])).tolist()
+            elif (made_again := self._preempt(pod, signature)) is None:
+                hopeless.add(signature)
+                still_waiting.append(pod)
+            else:
+                has_preempted = True
+                self._preemptions_left -= self._has_failed
+                still_waiting += made_again
+        return np.array(still_waiting, np.int64) if has_preempted else None
+
+    def _preempt(self, pod: int, signature: int) -> list[int] | None:
         """Binds the pod's replacement in place of others. Returns the replacements among those; None if none helps."""
         cluster = self._cluster
         spec = cluster.encoding.templates[signature].spec
@@ -204,9 +226,10 @@ class _TrialRun:
         if spec.priority <= cluster.encoding.priority.min():
             return None
         nodes = self._worth_preempting(signature)
+        if not nodes.any():
+            return None
         self._placer.budget.count(2e-4 * min(int(nodes.sum()), 100))
-        limits = dict(zip((each.name for each in cluster.snapshot.budgets), cluster.evictions.limits, strict=True))
-        preemptor = Preemptor(self._placer, self._residents, lambda name: limits[name].most)
+        preemptor = Preemptor(self._placer, self._residents, cluster.evictions.allowed.__getitem__)
         found = preemptor.for_pod(signature, nodes)
         if found is None:
             return None
@@ -216,13 +239,15 @@ class _TrialRun:
             self._state.unbind(victim.signature, victim.node, victim.devices)
             if self._placed.pop(victim.pod, None):
                 self._scheduler.placed[victim.signature] -= 1
+                self._placed_on[victim.node].remove(victim.pod)
                 made_again.append(victim.pod)
             else:
                 self._preempted[victim.pod] = pod
+                self._has_failed |= not cluster.expendable[victim.pod]
         self._state.add(found.plan)
         self._scheduler.placed[signature] += 1
-        self._placed[pod] = int(found.plan.node[0]), int(found.plan.devices[0])
-        return np.array(made_again, np.int64)
+        self._record([pod], found.plan)
+        return made_again
 
     def _worth_preempting(self, signature: int) -> Bools:
         """(nodes,): those that have pods of lower priority, and without them the resources for the pod."""
@@ -233,7 +258,8 @@ class _TrialRun:
         lower = running[encoding.priority[running.signature] < encoding.priority[signature]]
         demand = encoding.resources.demand
         nodes = len(encoding.nodes)
-        worth: Bools = np.bincount(lower.node, minlength=nodes) > 0
+        worth: Bools = encoding.rules(signature).allowed & self._state.present
+        worth &= np.bincount(lower.node, minlength=nodes) > 0
         for column in np.flatnonzero(demand[signature]).tolist():
             freed = np.bincount(lower.node, demand[lower.signature, column], nodes)
             worth &= self._state.free[:, column] + freed * (1 + 1e-9) >= demand[signature, column]
@@ -243,25 +269,10 @@ class _TrialRun:
     def _residents(self, node: int) -> list[Resident]:
         """The pods of a node that may be preempted. Replacements count as the last to have started."""
         cluster = self._cluster
-        bindings = cluster.bindings
-        every = cluster.snapshot.pods
-        residents = [
-            self._resident(pod, int(bindings.signature[pod]), node, int(bindings.devices[pod]), started=0)
-            for pod in cluster.pods_on(np.array([node])).tolist()
-            if pod not in self._preempted and not every[pod].terminating and not every[pod].template.mirror
-        ]
-        for pod, (its_node, devices) in self._placed.items():
-            if its_node == node:
-                residents.append(self._resident(pod, int(cluster.replacement[pod]), node, devices, started=1))
+        residents = [each for each in cluster.residents(node) if each.pod not in self._preempted]
+        for pod in self._placed_on[node]:
+            residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *self._placed[pod], started=1))
         return residents
-
-    def _resident(self, pod: int, signature: int, node: int, devices: int, started: float) -> Resident:
-        """To the scheduler, a budget with an empty selector protects no pod."""
-        evictions = self._cluster.evictions
-        budgets = (evictions.budgets[number] for number in evictions.selecting(signature))
-        priority = int(self._cluster.encoding.priority[signature])
-        names = tuple(budget.name for budget in budgets if budget.selector)
-        return Resident(pod, signature, node, devices, priority, started, names)
 
     def _casualties(self, waiting: Ints, held: dict[int, list[int]]) -> Iterator[Casualty]:
         cluster = self._cluster

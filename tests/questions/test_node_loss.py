@@ -126,6 +126,13 @@ def test_a_displaced_pod_preempts(victim, policy, survives, preempted):
     assert case["stranded"] == ([] if survives else case["preempted"] or ["default/web-0"])
 
 
+@pytest.mark.parametrize(("placeholders", "survives"), [(2, True), (1, False)])
+def test_a_shortage_is_proved_only_beyond_what_placeholders_hold(placeholders, survives):
+    others = workload("spare", "yz"[:placeholders], cpu=4, priority=-1) + workload("db", "yz"[placeholders:], cpu=4)
+    answer = drain([build.node("x", cpu=8), ZONES[1:], workload("web", "xx", cpu=4), others], "x")
+    assert (answer.survives, answer.trials) == (survives, 100 if survives else 1)
+
+
 def test_a_scheduler_without_the_plugin_does_not_preempt():
     profile = build.scheduler_configuration({"postFilter": {"disabled": [{"name": "DefaultPreemption"}]}})
     cluster = [ZONES[:2], workload("web", "x", cpu=3), workload("low", "y", cpu=3, priority=-1)]
