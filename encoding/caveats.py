@@ -60,6 +60,13 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "demand", "The DaemonSet is not in the input, and its pods may run on new nodes too: {}.", "adding nodes"
     ),
     "operator-pods": CaveatKind("demand", "The pods that an operator would make are not counted, for {}."),
+    # Nodes that are joining or failing.
+    "node-may-be-joining": CaveatKind(
+        "capacity", "The input does not tell whether a taint is about to go, as the node finishes joining, on {}."
+    ),
+    "failing-node-tolerated": CaveatKind(
+        "rule", "Pods tolerate, and so may be sent to, a node that is down or would soon evict them: {}."
+    ),
     # Tables.
     "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
     "blank-pod-cells": CaveatKind("demand", "These cells are empty; write 0 for no request, or 1 for one pod: {}."),

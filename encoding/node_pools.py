@@ -17,6 +17,7 @@ from podfit.encoding.arrays import UNLIMITED, Bools, Ints, ranks_within
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
+from podfit.encoding.node_states import as_new
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME, ZONE
 
@@ -68,7 +69,7 @@ def add_nodes(snapshot: Snapshot, models: Sequence[Node]) -> Snapshot:
         while (name := f"new-{stem}-{numbers[stem]}") in taken:
             numbers[stem] += 1
         taken.add(name)
-        nodes.append(replace(model, name=name, labels={**model.labels, HOSTNAME: name}, images=()))
+        nodes.append(replace(as_new(model), name=name, labels={**model.labels, HOSTNAME: name}, images=()))
     table = NodeTable(nodes)
     daemons = [pod for template in snapshot.daemon_sets for pod in daemon_pods(template, table)]
     return dataclasses.replace(snapshot, nodes=(*snapshot.nodes, *nodes), pods=(*snapshot.pods, *daemons))
@@ -150,7 +151,7 @@ class NodePools:
                 labels = {INSTANCE_TYPE: each.node.name, **each.node.labels}
                 if zone:
                     labels[ZONE] = zone
-                pools.append(NodePool(replace(each.node, labels=labels), number))
+                pools.append(NodePool(replace(as_new(each.node), labels=labels), number))
         most = np.array([UNLIMITED if each.max_count is None else each.max_count for each in types], np.int64)
         return NodePools(pools, most, price_scale([*other_prices, *(pool.node.price or 0 for pool in pools)]))
 

@@ -53,6 +53,7 @@ class _RecordingAssembler(Assembler):
     """Keeps what each pod was made from."""
 
     replaces_terminating_pods = False  # A simulation replaces them when their grace period ends.
+    looks_ahead = False
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         super().__init__(inventory, options)

@@ -15,6 +15,7 @@ from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.nodes import NodeTable
+from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
 from podfit.scenarios import reports
 from podfit.scenarios.admission.quotas import Quotas
@@ -27,6 +28,7 @@ from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.pod_caveats import PodCaveats
+from podfit.scenarios.settled_nodes import EvictionsUnderWay, SettledNodes, settle_nodes
 from podfit.scenarios.unlisted import AUTOSCALERS, cluster_caveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
@@ -57,6 +59,8 @@ class Assembler:
 
     replaces_terminating_pods = True
     """Whether a terminating pod that its controller waits for gives way to its pending replacement."""
+    looks_ahead = True
+    """Whether what is under way is taken as done: nodes have joined or gone, and evictions and preemptions are over."""
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self.inventory = inventory
@@ -67,7 +71,12 @@ class Assembler:
         self.gangs = Gangs(self.warnings)
         self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted)
         self.ownership = Ownership(self.manifests)
+        self.settled = settle_nodes(inventory, self.warnings) if self.looks_ahead else SettledNodes()
+        self.caveats += self.settled.caveats
         self.nodes = self._nodes()
+        self.evictions = EvictionsUnderWay(self.nodes if self.looks_ahead else {}, self.settled.leaving, self.warnings)
+        self.nominated: dict[str, str] = {}
+        """The node of each nominated pod."""
         self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
         self.quotas = Quotas(self.manifests, {draft.namespace for draft in self.drafts if draft.admitted})
 
@@ -104,16 +113,20 @@ class Assembler:
         self._infer_daemon_sets()
         self._apply_quotas()
         surge = {each.manifest.key: each.expansion.surge for each in self.controllers.values() if each.expansion.surge}
-        return Assembly(self._snapshot(), tuple(self.created), surge, frozenset(self.surge_pods))
+        return Assembly(
+            self._with_nominations(self._snapshot()), tuple(self.created), surge, frozenset(self.surge_pods)
+        )
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {}
         zones = cycle(self.options.zones)
         limits = self.builder.storage.attach_limits
         for name, record in self.inventory.nodes.items():
-            node = record.node
+            node = self.settled.changed.get(name, record.node)
             if record.from_table and self.options.zones and ZONE not in node.labels:
                 node = replace(node, labels={**node.labels, ZONE: next(zones)})
+            if name in self.settled.leaving:
+                continue
             nodes[name] = replace(node, attach_limits=limits[name]) if name in limits else node
             for note in record.notes:
                 self.warnings.add(f"These nodes {note}: {{}}.", name)
@@ -194,6 +207,8 @@ class Assembler:
     def _add_existing(self, record: PodRecord) -> None:
         if record.terminating:
             is_gone = self._is_gone(record)
+            if record.awaits_replacement:
+                self.evictions.warn_if_stuck(record)
             if record.awaits_replacement and record.draft not in self.owned:
                 if is_gone or self.replaces_terminating_pods:
                     sentence = "The StatefulSet is not in the input, and is taken to replace its terminating pod {}."
@@ -209,6 +224,15 @@ class Assembler:
 
     def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         """A pod that `exists` is past refusing."""
+        if exists and (record.node or record.target) in self.evictions.nodes:
+            for each in self.evictions.afterwards(record, built.template, self.builder.storage.claims):
+                self._add_as_it_is(each, built, exists)
+        elif record.target not in self.settled.leaving:
+            self._add_as_it_is(record, built, exists)
+
+    def _add_as_it_is(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
+        if record.nominated:
+            self.nominated[record.name] = record.nominated
         devices = self._devices(record, built.template) if record.devices else ()
         pod = Pod(
             record.name,
@@ -320,7 +344,7 @@ class Assembler:
             if id(pod.template) in orphans and pod.template.workload is not None:
                 hosts[pod.template.workload.name].add(pod.node or pod.target)
                 models[pod.template.workload.name] = orphans[id(pod.template)]
-        live = {name for name, record in self.inventory.nodes.items() if record.live}
+        live = {name for name, record in self.inventory.nodes.items() if record.live} - self.settled.joining
         for name, built in models.items():
             eligible = live.intersection(pod.target for pod in daemon_pods(built.template, self.node_table))
             if 2 * len(hosts[name] & eligible) > len(eligible):
@@ -338,6 +362,9 @@ class Assembler:
                 refused.add(pod.name)
         if refused:
             self.pods = [pod for pod in self.pods if pod.name not in refused]
+
+    def _with_nominations(self, snapshot: Snapshot) -> Snapshot:
+        return with_nominations_honoured(snapshot, self.nominated) if self.looks_ahead else snapshot
 
     def pod_caveats(self, pods: Sequence[Pod], namespaces: set[str]) -> PodCaveats:
         """What gives a template its caveats, in this cluster with those pods and with those namespaces in use."""

@@ -121,8 +121,10 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
         if record.finished and stated_workload(record.draft):
             # Its Job still counts it as a completion.
             continue
-        if record.awaits_replacement and record.name in pending:
-            # It stands for its replacement, which never had the node.
+        if record.node and record.name in pending:
+            # The snapshot has its replacement already, which never had the node.
+            if not record.terminating:
+                inventory.entries[record.name] = record.as_pending()
             continue
         # A pod that the snapshot lacks holds no room, as when its workload was scaled down.
         outcome = fates.get(record.name, Fate.GOES_WITH_NODE)

@@ -14,7 +14,7 @@ from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Claim, Gang, Node, Phase, Template, Workload
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import GpuShare, Labels, Value
+from podfit.encoding.spec import GpuShare, Labels, Taint, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.quantity import Quantity
@@ -144,6 +144,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     target: str = ""
     """The node that a DaemonSet pod is for."""
     unready: bool = False
+    nominated: str = ""
+    """The node on which it has preempted, while it is pending."""
 
     @property
     def finished(self) -> bool:
@@ -160,6 +162,18 @@ class PodRecord(Struct, frozen=True, gc=False):
         return PodRecord(name or self.name, draft or self.draft, self.source, arrival=self.arrival)
 
 
+class NodeStatus(Value, frozen=True):
+    """What a Node object tells of its age and its health. Times are seconds since 1970."""
+
+    created_at: float | None = None
+    last_seen: float = 0.0
+    """The latest time that the object names."""
+    has_heartbeat: bool = False
+    deleting: bool = False
+    condition_taints: tuple[Taint, ...] = ()
+    """Those that follow from its conditions, whether or not it has them yet."""
+
+
 class NodeRecord(Struct, frozen=True, gc=False):
     node: Node
     source: str
@@ -170,6 +184,7 @@ class NodeRecord(Struct, frozen=True, gc=False):
     """The most pods that may share one GPU; 0 for no limit."""
     has_kubelet: bool = False
     """A kubelet has reported on it, so it is a machine of a real cluster."""
+    status: NodeStatus = NodeStatus()
 
 
 class ConfiguredProfile(NamedTuple):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.node_states import FailingNodes
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
@@ -91,6 +92,7 @@ class PodCaveats:
         columns = inventory.unread_node_columns
         self._unread_columns = UnreadNodeColumns(columns, nodes) if columns else None
         self._unsized = UnsizedNodes(each.node for each in inventory.nodes.values() if each.from_table)
+        self._failing = FailingNodes(nodes)
         self._gpus = {
             (each.node.gpu_memory, each.gpu_split)
             for each in inventory.nodes.values()
@@ -133,6 +135,8 @@ class PodCaveats:
                 yield caveat("namespace-affinity", *self._undeclared_namespaces)
         if self._unread_columns:
             yield from self._unread_columns.caveats_of(template.spec)
+        if failing := self._failing.open_to(template):
+            yield caveat("failing-node-tolerated", *failing)
         yield from self._unsized.caveats_of(template.spec)
         if template.spec.gpu_share:
             yield from self._of_gpu_share(template.spec.gpu_share, subject)

@@ -14,9 +14,10 @@ _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "lo
 _CAVEAT_IDS = {"poddisruptionbudgets.policy": "budgets-unlisted", "daemonsets.apps": "daemon-sets-unlisted"}
 _MISSED_WHERE_NAMED = (
     *("namespaces", "persistentvolumes", "persistentvolumeclaims"),
+    *("nodepools.karpenter.sh", "nodeclaims.karpenter.sh"),
     *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
 )
-"""A pod that depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
+"""What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
 _HARMLESS = ("services", "configmaps", "cronjobs.batch")
 """They give default spreading, which only scores; a profile, which no cluster need show; and no pod of a dump."""
 _OF_SOME_PODS = {AUTOSCALERS, *_ADMISSION, *_STORAGE, *_ATTACH_LIMITS, *_QUEUES, *_MISSED_WHERE_NAMED}

@@ -17,7 +17,7 @@ from podfit.scenarios.admission import limit_ranges, quotas
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.kinds import api, gangs, gpus, nodes, profiles, queues, selections, volumes
+from podfit.scenarios.kinds import api, gangs, gpus, karpenter, nodes, profiles, queues, selections, volumes
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 from podfit.scenarios.workloads import autoscalers, controllers, training
 from podfit.scenarios.workloads.controllers import Object
@@ -70,6 +70,8 @@ RESOURCES = (
     Resource("jobsets.jobset.x-k8s.io", Object[training.JobSetSpec]),
     Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[training.LeaderWorkerSetSpec]),
     Resource("rayclusters.ray.io", Object[training.RaySpec]),
+    Resource("nodepools.karpenter.sh", karpenter.NodePoolObject),
+    Resource("nodeclaims.karpenter.sh", karpenter.NodeClaim),
     Resource("resourceflavors.kueue.x-k8s.io", queues.FlavorObject),
     Resource("clusterqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
     Resource("localqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
@@ -90,7 +92,8 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         body: Any = decode(data, resource.record, trusted=True)
         if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
-            body = _PodExcerpt(resized(body.spec, body.status), api.PodStatus(body.status.phase, conditions=unready))
+            status = replace(body.status, container_statuses=(), init_container_statuses=(), conditions=unready)
+            body = _PodExcerpt(resized(body.spec, body.status), status)
     common = msgspec.to_builtins(head)
     own = msgspec.to_builtins(body)
     metadata = common.get("metadata", {}) | own.get("metadata", {})

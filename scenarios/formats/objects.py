@@ -18,7 +18,7 @@ from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, Nod
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.gpus import assigned_devices
-from podfit.scenarios.kinds.nodes import KubeletReport, NodeObject, read_node
+from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
@@ -171,8 +171,6 @@ class ObjectReader:
             elif (group, kind) == ("", "Node"):
                 node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
                 found = read_node(self._name(node.metadata), node, source)
-                if found.live and decode(data, KubeletReport, trusted=True).is_real(node.metadata):
-                    found = replace(found, has_kubelet=True)
             else:
                 metadata = decode(data, _AnyObject).metadata
                 name = self._name(
@@ -236,6 +234,8 @@ class ObjectReader:
             each.type == "Ready" and each.status != "True" for each in status.conditions
         )
         record = PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready)
+        if status and status.nominated_node_name and not node:
+            record = replace(record, nominated=status.nominated_node_name)
         self.inventory.add_pod(record)
         if (node or draft.admitted) and not record.finished:
             self.inventory.has_running_pods = True

@@ -264,3 +264,4 @@ class PodStatus(Unchecked):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""

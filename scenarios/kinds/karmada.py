@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import field
@@ -13,6 +12,7 @@ from podfit.encoding.labels import matches
 from podfit.encoding.spec import Amounts, Taint, Toleration
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.formats.timestamps import epoch_seconds
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.workloads.controllers import Object
@@ -293,13 +293,16 @@ def read_binding(manifest: Manifest) -> StatedBinding:
     given = manifest.read(_BindingObject)
     spec = given.spec
     requests = None
+    triggered_at = None
     if spec.placement:
         _check(spec.placement, manifest)
     with located(manifest.place):
         if spec.replica_requirements:
             stated = amounts(spec.replica_requirements.resource_request, "spec.replicaRequirements.resourceRequest")
             requests = tuple(sorted(each for each in stated.items() if each[1]))
-        triggered_at = _seconds(spec.reschedule_triggered_at) if spec.reschedule_triggered_at else None
+        if spec.reschedule_triggered_at:
+            # Virtual time starts with 1970.
+            triggered_at = epoch_seconds(spec.reschedule_triggered_at, "spec.rescheduleTriggeredAt")
     clusters = {each.name: each.replicas for each in spec.clusters}
     evicting = frozenset(each.from_cluster for each in spec.graceful_eviction_tasks)
     term = given.status.scheduler_observing_affinity_name
@@ -320,14 +323,3 @@ def _check(placement: Placement, manifest: Manifest) -> None:
         raise InputError(f"{manifest.place}: spec.placement: clusterAffinity and clusterAffinities cannot both be set")
     if any(0 < each.max_groups < each.min_groups for each in placement.spread_constraints):
         raise InputError(f"{manifest.place}: spec.placement.spreadConstraints: maxGroups is below minGroups")
-
-
-def _seconds(text: str) -> float:
-    """Virtual time starts with 1970."""
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(
-            f"spec.rescheduleTriggeredAt: {text[:60]!r} is not a time such as 1970-01-01T00:05:00Z"
-        ) from None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()

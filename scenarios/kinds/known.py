@@ -46,6 +46,7 @@ _CLUSTER_SCOPED = {
     ("kueue.x-k8s.io", "ResourceFlavor"),
     ("kueue.x-k8s.io", "Topology"),
     ("karpenter.sh", "NodePool"),
+    ("karpenter.sh", "NodeClaim"),
 }
 _IGNORED_KINDS = {
     *(("", kind) for kind in ("Secret", "ServiceAccount", "Event", "Endpoints", "PodTemplate", "ComponentStatus")),

@@ -9,10 +9,12 @@ from msgspec import Meta, field
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
+from podfit.encoding.node_states import CONDITION_TAINTS
 from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
 from podfit.scenarios.formats.quantity import Quantity, amounts
-from podfit.scenarios.inventory import NodeRecord
+from podfit.scenarios.formats.timestamps import epoch_seconds
+from podfit.scenarios.inventory import NodeRecord, NodeStatus
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gpus import node_gpus
 
@@ -39,40 +41,33 @@ class _Image(Unchecked):
     size_bytes: Annotated[int, Meta(ge=0, lt=2**62)] = 0
 
 
-class _Status(Record):
-    allocatable: dict[str, Quantity] = {}
-    capacity: dict[str, Quantity] = {}
-    images: tuple[_Image, ...] = ()
-
-
-class NodeObject(Record):
-    metadata: api.Metadata = field(default_factory=api.Metadata)
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
-
-
-class _Heartbeat(Unchecked):
-    last_heartbeat_time: str = ""
+class _Condition(Unchecked):
+    type: str = ""
+    status: str = ""
+    last_heartbeat_time: str | None = None
+    last_transition_time: str | None = None
 
 
 class _NodeInfo(Unchecked):
     kubelet_version: str = ""
 
 
-class _KubeletStatus(Unchecked):
-    conditions: tuple[_Heartbeat, ...] = ()
-    node_info: _NodeInfo = field(default_factory=_NodeInfo)
+class _Status(Record):
+    allocatable: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = {}
+    images: tuple[_Image, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
+    node_info: _NodeInfo | None = None
 
 
-class KubeletReport(Unchecked):
-    """The parts of a Node that only its kubelet writes."""
+class _Metadata(api.Metadata):
+    creation_timestamp: str | None = None
 
-    status: _KubeletStatus = field(default_factory=_KubeletStatus)
 
-    def is_real(self, metadata: api.Metadata) -> bool:
-        """Whether there is a report, and not one that KWOK made up."""
-        has_heartbeat = any(each.last_heartbeat_time for each in self.status.conditions)
-        return (has_heartbeat or bool(self.status.node_info.kubelet_version)) and _KWOK not in metadata.annotations
+class NodeObject(Record):
+    metadata: _Metadata = field(default_factory=_Metadata)
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
 
 
 def number(text: str, field: str) -> float:
@@ -116,4 +111,32 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
         do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
     )
-    return NodeRecord(node, source, live=bool(metadata.uid), notes=tuple(notes), gpu_split=gpus.split)
+    reported = _read_status(given)
+    has_version = status.node_info is not None and bool(status.node_info.kubelet_version)
+    return NodeRecord(
+        node,
+        source,
+        live=bool(metadata.uid),
+        notes=tuple(notes),
+        gpu_split=gpus.split,
+        has_kubelet=bool(metadata.uid)
+        and (reported.has_heartbeat or has_version)
+        and _KWOK not in metadata.annotations,
+        status=reported,
+    )
+
+
+def _read_status(given: NodeObject) -> NodeStatus:
+    created = given.metadata.creation_timestamp
+    created_at = epoch_seconds(created, "metadata.creationTimestamp") if created else None
+    conditions = given.status.conditions
+    stamps = {stamp for each in conditions for stamp in (each.last_heartbeat_time, each.last_transition_time) if stamp}
+    return NodeStatus(
+        created_at=created_at,
+        last_seen=max([created_at or 0.0, *(epoch_seconds(stamp, "status.conditions") for stamp in stamps)]),
+        has_heartbeat=any(each.last_heartbeat_time for each in conditions),
+        deleting=given.metadata.deletion_timestamp is not None,
+        condition_taints=tuple(
+            Taint(key) for each in conditions if (key := CONDITION_TAINTS.get((each.type, each.status.capitalize())))
+        ),
+    )

@@ -1,0 +1,120 @@
+"""What a node's taints say of its state: that it is joining, unwell, dead or being deleted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from podfit.encoding.model import Node, Template
+from podfit.encoding.node_loss import UNREACHABLE
+from podfit.encoding.nodes import CORDON, NodeTable, seconds_tolerated, tolerates
+from podfit.encoding.spec import Taint
+
+NOT_READY = "node.kubernetes.io/not-ready"
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+NETWORK_UNAVAILABLE = "node.kubernetes.io/network-unavailable"
+CONDITION_TAINTS = {
+    ("Ready", "False"): NOT_READY,
+    ("Ready", "Unknown"): UNREACHABLE.key,
+    ("MemoryPressure", "True"): "node.kubernetes.io/memory-pressure",
+    ("DiskPressure", "True"): "node.kubernetes.io/disk-pressure",
+    ("PIDPressure", "True"): "node.kubernetes.io/pid-pressure",
+    ("NetworkUnavailable", "True"): NETWORK_UNAVAILABLE,
+}
+"""The key of the NoSchedule taint that the node controller sets for each type and status of a condition."""
+
+_DOWN_KEYS = (UNREACHABLE.key, NOT_READY, OUT_OF_SERVICE, "node.cloudprovider.kubernetes.io/shutdown")
+_DELETION_KEYS = (
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+)
+_STARTUP_KEYS = ("karpenter.sh/unregistered", "node.cloudprovider.kubernetes.io/uninitialized")
+_STARTUP_PREFIXES = (
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_AGENT_SUFFIXES = ("/agent-not-ready", "cni.istio.io/not-ready")
+
+
+def is_startup_taint(taint: Taint) -> bool:
+    """Whether a taint's key is one that only a node which has yet to finish joining has."""
+    return taint.key in _STARTUP_KEYS or taint.key.startswith(_STARTUP_PREFIXES)
+
+
+def waits_for_agent(taint: Taint) -> bool:
+    """Whether a network or storage agent removes the taint once it runs. It may come back if the agent stops."""
+    return taint.key.endswith(_AGENT_SUFFIXES)
+
+
+def announces_deletion(taint: Taint) -> bool:
+    """Whether an autoscaler or a cloud sets the taint on a node that it is taking away."""
+    return taint.key in _DELETION_KEYS
+
+
+def is_down(node: Node) -> bool:
+    """Whether the node starts no pod, even one that tolerates its taints."""
+    return any(taint.key in _DOWN_KEYS for taint in node.taints)
+
+
+def keeps_evicted_pods(node: Node) -> bool:
+    """Whether the node's pods stay terminating: no kubelet confirms their end, and nothing deletes them by force."""
+    keys = {taint.key for taint in node.taints}
+    return UNREACHABLE.key in keys and OUT_OF_SERVICE not in keys
+
+
+def evicting_taints(node: Node) -> tuple[Taint, ...]:
+    return tuple(taint for taint in node.taints if taint.effect == "NoExecute")
+
+
+def seconds_until_evicted(template: Template, taints: Iterable[Taint]) -> int | None:
+    """How long a pod stays on a node that has those NoExecute taints; None for ever. A static pod always stays."""
+    if template.mirror:
+        return None
+    limits = (seconds_tolerated(template.spec.tolerations, taint) for taint in taints)
+    return min((seconds for seconds in limits if seconds is not None), default=None)
+
+
+class FailingNodes:
+    """The nodes on which a pod may not last: those that are down, and those with NoExecute taints."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._table = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
+        self._samples = {node.taints: node for node in self._table.nodes}
+
+    def open_to(self, template: Template) -> list[str]:
+        """The names of those that the scheduler may choose for a pod which would not start there, or not stay."""
+        table = self._table
+        if not len(table) or template.daemon or template.mirror:
+            return []
+        fails = np.array([self._fails(template, self._samples[taints]) for taints in table.taint_sets])
+        spec = template.spec
+        chosen = fails[table.taint_codes] & table.tolerated_by(spec)
+        if not chosen.any():
+            return []
+        chosen &= table.selected_by(spec) & (~table.cordoned | tolerates(spec.tolerations, CORDON))
+        return [table.names[row] for row in np.flatnonzero(chosen).tolist()]
+
+    @staticmethod
+    def _fails(template: Template, node: Node) -> bool:
+        return is_down(node) or seconds_until_evicted(template, evicting_taints(node)) is not None
+
+
+def without_taints(node: Node, removed: Sequence[Taint]) -> Node:
+    return replace(node, taints=tuple(taint for taint in node.taints if taint not in removed))
+
+
+def as_new(node: Node) -> Node:
+    """A node like this one once it has joined: without the taints that tell of one node's state."""
+    return without_taints(node, [taint for taint in node.taints if _is_passing(taint)])
+
+
+def _is_passing(taint: Taint) -> bool:
+    if taint.key in _DOWN_KEYS or taint.key in CONDITION_TAINTS.values():
+        return True
+    return is_startup_taint(taint) or waits_for_agent(taint) or announces_deletion(taint)

@@ -1,0 +1,88 @@
+"""Karpenter's NodePools and NodeClaims, as far as they tell of the state of existing nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import field
+
+from podfit.encoding.model import Node
+from podfit.encoding.spec import Taint
+from podfit.scenarios.formats.decoding import Unchecked, located
+from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.inventory import Manifest
+
+GROUP = "karpenter.sh"
+_POOL_LABEL = "karpenter.sh/nodepool"
+_INITIALIZED_LABEL = "karpenter.sh/initialized"
+
+
+class _StartupTaint(Unchecked):
+    key: str
+    effect: str = ""
+
+
+class _ClaimSpec(Unchecked):
+    startup_taints: tuple[_StartupTaint, ...] = ()
+
+
+class _ClaimStatus(Unchecked):
+    node_name: str = ""
+    allocatable: dict[str, Quantity] = {}
+
+
+class NodeClaim(Unchecked):
+    spec: _ClaimSpec = field(default_factory=_ClaimSpec)
+    status: _ClaimStatus = field(default_factory=_ClaimStatus)
+
+
+class _PoolSpec(Unchecked):
+    template: NodeClaim = field(default_factory=NodeClaim)
+
+
+class NodePoolObject(Unchecked):
+    spec: _PoolSpec = field(default_factory=_PoolSpec)
+
+
+def is_initialized(node: Node) -> bool:
+    """Whether Karpenter has seen the node ready, and without its start-up taints."""
+    return node.labels.get(_INITIALIZED_LABEL) == "true"
+
+
+class Karpenter:
+    """Karpenter's objects among the `manifests`, by the nodes that they are about."""
+
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self._pools: dict[str, _ClaimSpec] = {}
+        self._claims: dict[str, tuple[Manifest, NodeClaim]] = {}
+        for manifest in manifests:
+            if manifest.identity[:2] == (GROUP, "NodePool"):
+                self._pools[manifest.name] = manifest.read(NodePoolObject).spec.template.spec
+            elif manifest.identity[:2] == (GROUP, "NodeClaim"):
+                claim = manifest.read(NodeClaim)
+                self._claims[claim.status.node_name] = manifest, claim
+
+    def declares_startup_taint(self, node: Node, taint: Taint) -> bool:
+        """By the node's NodeClaim or, if that is not in the input, its NodePool."""
+        if node.name in self._claims:
+            spec = self._claims[node.name][1].spec
+        else:
+            spec = self._pools.get(node.labels.get(_POOL_LABEL, ""), _ClaimSpec())
+        return any(each.key == taint.key and each.effect in ("", taint.effect) for each in spec.startup_taints)
+
+    def lacks_objects_of(self, node: Node) -> bool:
+        """Whether it is one of Karpenter's nodes, and its start-up taints are not known."""
+        pool = node.labels.get(_POOL_LABEL)
+        return pool is not None and pool not in self._pools and node.name not in self._claims
+
+    def is_deleting(self, node: Node) -> bool:
+        return node.name in self._claims and self._claims[node.name][0].metadata.deletion_timestamp is not None
+
+    def awaited_resources(self, node: Node) -> dict[str, int]:
+        """What the node's NodeClaim promises and the node does not offer yet, such as GPUs before their plugin runs."""
+        if node.name not in self._claims or is_initialized(node):
+            return {}
+        manifest, claim = self._claims[node.name]
+        with located(manifest.place):
+            promised = amounts(claim.status.allocatable, "status.allocatable")
+        return {name: amount for name, amount in promised.items() if amount and not node.allocatable.get(name)}
