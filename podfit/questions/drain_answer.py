@@ -254,8 +254,10 @@ class Drain(Answer):
             return f"Does not survive {self._loss()}: {worst.failure()}"
         outcomes = [case.survives for case in self._cases]
         failing = f"{outcomes.count(False):,} of {counted(len(outcomes), 'case')}"
-        if None in outcomes:
-            failing = f"at least {failing} ({outcomes.count(None):,} not decided)"
+        if untried := self._untried():
+            failing = f"at least {failing} ({untried:,} not decided)"
+        if by_chance := outcomes.count(None) - untried:
+            failing += f", and in {by_chance:,} more it is up to chance"
         return f"Does not survive {failing}. The worst is {self._loss(worst.name)}: {worst.failure()}"
 
     def _say_found(self) -> str:

@@ -23,7 +23,7 @@ from podfit.solver.verify.replay import check_plan
 MOST_TRIALS = 100
 LEAST_TRIALS = 3
 """Fewer than this say nothing either way."""
-_ENOUGH_FAILURES = 20
+_ENOUGH_FAILURES = 50
 """No more trials are made of a loss that has failed so many."""
 _FEW_PODS = 1000
 """Up to this many displaced pods in all, the plans are kube-scheduler's own even where any plan would do."""
