@@ -92,7 +92,24 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     # Autoscalers and admission.
     "autoscaler-growth": CaveatKind("demand", "An autoscaler that may add pods was not applied: {}."),
     "autoscaler-shrinkage": CaveatKind("capacity", "An autoscaler that may remove pods was not applied: {}."),
-    "vertical-autoscaler": CaveatKind("demand", "A VerticalPodAutoscaler may raise the requests of new pods of {}."),
+    "vertical-autoscaler": CaveatKind(
+        "demand", "A VerticalPodAutoscaler has no recommendation yet, and may raise the requests of new pods of {}."
+    ),
+    "sidecar-unknown": CaveatKind(
+        "demand", "An annotation asks for a sidecar that no running pod shows the size of, in {}."
+    ),
+    "sidecar-assumed": CaveatKind(
+        "capacity", "A container that the running pods have and the manifest lacks is taken to be injected, in {}."
+    ),
+    "extended-resource-toleration": CaveatKind(
+        "capacity", "The cluster may give a toleration to every pod that asks for this, as it seems to have done: {}."
+    ),
+    "quota-replacements": CaveatKind(
+        "rule", "Replacements ask for more than their pods do, and their quota has room for only some, of {}."
+    ),
+    "cautious-pins": CaveatKind(
+        "capacity", "Moving these was not tried, as their new pods would differ or their Jobs have few retries: {}."
+    ),
     "limit-ranges": CaveatKind("demand", "Several LimitRanges give other defaults, and any may win, for {}."),
     "runtime-class-missing": CaveatKind(
         "demand", "The RuntimeClass is not in the input, and may add overhead and rules to its pods: {}."

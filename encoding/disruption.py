@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,6 +25,8 @@ class Pin(StrEnum):
     MIRROR = "mirror"
     OWNERLESS = "ownerless"
     IRREPLACEABLE = "irreplaceable"
+    CHANGED = "replacement_differs"
+    FEW_RETRIES = "job_retries"
     DO_NOT_DISRUPT = "do_not_disrupt"
     LOCAL_VOLUME = "local_volume"
     GANG = "running_gang"
@@ -40,6 +42,7 @@ def pins_against_moving(encoding: Encoding, pods: Ints, assumed: Collection[str]
     """
     snapshot = encoding.snapshot
     evictions = EvictionApi(encoding)
+    job_sizes = Counter(pod.template.workload for pod in snapshot.pods if pod.node and pod.template.retries is not None)
 
     def pin(pod: Pod, signature: int) -> Pin | None:
         template = pod.template
@@ -49,6 +52,10 @@ def pins_against_moving(encoding: Encoding, pods: Ints, assumed: Collection[str]
             return Pin.OWNERLESS
         if template.irreplaceable:
             return Pin.IRREPLACEABLE
+        if template.replacement:
+            return Pin.CHANGED
+        if template.retries is not None and template.retries < job_sizes[template.workload]:
+            return Pin.FEW_RETRIES
         if template.local_storage or any(
             snapshot.claims[name].local for name in template.claims if name in snapshot.claims
         ):

@@ -92,6 +92,8 @@ class Template(Value, frozen=True):
     """What its controller and admission would create in a running pod's place today, where that is not the same."""
     irreplaceable: str = ""
     """Why nothing would take a running pod's place although it has an owner, such as a quota that is overdrawn."""
+    retries: int | None = None
+    """How many more of its pods its Job can lose before it fails; None for any number."""
 
     @property
     def daemon(self) -> bool:

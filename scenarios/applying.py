@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot
+from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler
 from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord
@@ -45,7 +46,11 @@ class NewPod(NamedTuple):
     """A controller made it, so it was not in the input."""
 
     def renamed(self, name: str, target: str = "") -> NewPod:
-        """A pending copy."""
+        """A pending pod like it, as admission would have it today."""
+        if built := self.built.replacement:
+            return self._replace(
+                pod=Pod(name, built.template, target=target), built=built, refusal=built.admitted.refusal
+            )
         return self._replace(pod=Pod(name, self.pod.template, target=target))
 
 
@@ -55,8 +60,8 @@ class _RecordingAssembler(Assembler):
     replaces_terminating_pods = False  # A simulation replaces them when their grace period ends.
     looks_ahead = False
 
-    def __init__(self, inventory: Inventory, options: Options) -> None:
-        super().__init__(inventory, options)
+    def __init__(self, inventory: Inventory, options: Options, observed: Observations | None) -> None:
+        super().__init__(inventory, options, observed)
         self.made: dict[str, BuiltTemplate] = {}
         self.new_members: dict[str, Member] = {}
         self.daemons: list[BuiltTemplate] = []
@@ -161,7 +166,7 @@ def _category(manifest: Manifest) -> _Category:
         if kind == "ResourceQuota":
             return "quotas"
         return "selecting" if kind in _SELECTING else "admission"
-    if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap"):
+    if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap", "VerticalPodAutoscaler"):
         return "admission"
     return "others"
 
@@ -181,6 +186,8 @@ class ObjectStore:
         """All the nodes and the objects that bear on pods that there have been, and what the readers said of them."""
         self._admitted_specs: dict[tuple[str, str], api.PodSpec] = {}
         """A pod of a live cluster for each priority and runtime class, which shows what admission makes of them."""
+        self._observed: Observations | None = None
+        """What the pods so far have shown of the cluster's webhooks."""
         self._dumped_namespaces: set[str] = set()
         self._early_members: dict[str, Entry] = {}
         """For each gang whose PodGroup is yet to come, an object that names it."""
@@ -291,6 +298,7 @@ class ObjectStore:
         assembler, snapshot = self._run(batch, context)
         if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
             assembler, snapshot = self._run(batch, [*context, *named])
+        self._observed = assembler.observations
         self._undeclared_gangs |= assembler.gangs.undeclared
         self._gangs_with_topology |= assembler.gangs.with_topology
         workloads = [
@@ -341,7 +349,8 @@ class ObjectStore:
         inventory.is_whole |= self._has_applied
         hosts = {record.node for record in batch.pods()}
         inventory.nodes = {name: self._so_far.nodes[name] for name in hosts if name in self._so_far.nodes} | batch.nodes
-        shared = [*self._objects["admission"].values(), *context]
+        namespaces = (each for each in self._objects["selecting"].values() if each.kind == "Namespace")
+        shared = [*self._objects["admission"].values(), *namespaces, *context]
         inventory.entries = {each.identity if isinstance(each, Manifest) else each.name: each for each in shared}
         inventory.entries |= batch.entries
         for quota in _of_category(batch, "quotas"):
@@ -351,7 +360,7 @@ class ObjectStore:
         key = (*inventory.nodes, *inventory.entries)
         assembly = self._rehearsed.pop(key, None)
         if assembly is None or assembly.inputs != (inventory, options, specs):
-            assembler = _RecordingAssembler(inventory, options)
+            assembler = _RecordingAssembler(inventory, options, self._observed)
             for spec in specs:
                 assembler.builder.admission.learn(spec)
             assembly = _AssemblerRun((inventory, options, specs), assembler, assembler.run().snapshot)

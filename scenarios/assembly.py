@@ -18,7 +18,11 @@ from podfit.encoding.nodes import NodeTable
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
 from podfit.scenarios import reports
+from podfit.scenarios.admission.observations import Observations, observe
+from podfit.scenarios.admission.origins import Origins
+from podfit.scenarios.admission.quota_charges import Charge, charge_quotas
 from podfit.scenarios.admission.quotas import Quotas
+from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS, Gangs, Membership
@@ -54,6 +58,14 @@ def assemble(inventory: Inventory, options: Options) -> Assembly:
     return Assembler(inventory, options).run()
 
 
+def observations_of(inventory: Inventory) -> Observations:
+    """What an inventory's pods show of admission."""
+    manifests = list(inventory.manifests())
+    drafts = dict.fromkeys([record.draft for record in inventory.pods()])
+    ownership = Ownership(manifests)
+    return observe(drafts, ownership, Origins(manifests, ownership, drafts))
+
+
 class Assembler:
     """Does to an inventory what the controllers and the API server would. `run` gives the result, once."""
 
@@ -62,22 +74,26 @@ class Assembler:
     looks_ahead = True
     """Whether what is under way is taken as done: nodes have joined or gone, and evictions and preemptions are over."""
 
-    def __init__(self, inventory: Inventory, options: Options) -> None:
+    def __init__(self, inventory: Inventory, options: Options, observed: Observations | None = None) -> None:
+        """`observed` is what other pods of the same cluster, which the inventory lacks, have shown of admission."""
         self.inventory = inventory
         self.options = options
         self.manifests = list(inventory.manifests())
         self.warnings = Notes()
         self.caveats = [*inventory.caveats, *cluster_caveats(inventory.unlisted)]
         self.gangs = Gangs(self.warnings)
-        self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted)
         self.ownership = Ownership(self.manifests)
+        self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
+        origins = Origins(self.manifests, self.ownership, self.drafts)
+        self.observations = observe(self.drafts, self.ownership, origins).over(observed)
+        self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted, self.observations)
+        self.replacements = Replacements(self.builder, origins)
         self.settled = settle_nodes(inventory, self.warnings) if self.looks_ahead else SettledNodes()
         self.caveats += self.settled.caveats
         self.nodes = self._nodes()
         self.evictions = EvictionsUnderWay(self.nodes if self.looks_ahead else {}, self.settled.leaving, self.warnings)
         self.nominated: dict[str, str] = {}
         """The node of each nominated pod."""
-        self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
         self.quotas = Quotas(self.manifests, {draft.namespace for draft in self.drafts if draft.admitted})
 
         self.controllers: dict[Identity, Controller] = {}
@@ -88,8 +104,8 @@ class Assembler:
         self.built: dict[Draft, BuiltTemplate] = {}
         self.pending: dict[Draft, tuple[BuiltTemplate, str]] = {}
         """For each draft that has a pending pod, the name of the first."""
-        self.charged: list[tuple[Pod, BuiltTemplate, bool]] = []
-        """The pods that quotas apply to, and whether each exists already."""
+        self.charged: list[Charge] = []
+        """The pods that quotas apply to."""
         self.queued: list[tuple[Pod, BuiltTemplate]] = []
         """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
@@ -197,6 +213,7 @@ class Assembler:
         if controller and controller.expansion.assumed_gangs and implied.gang == built.template.gang != "":
             sentence = "The pods are taken to start as a gang, as under a gang scheduler or Kueue, of {}."
             built = built._replace(warnings=(*built.warnings, sentence))
+        built = self.replacements.added_to(built, record, controller, part, index)
         if not built.for_one_pod:
             self.built[record.draft] = built
         return built
@@ -233,6 +250,9 @@ class Assembler:
     def _add_as_it_is(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         if record.nominated:
             self.nominated[record.name] = record.nominated
+        if record.recreated:
+            built = built.replacement or built
+            exists = bool(record.node)
         devices = self._devices(record, built.template) if record.devices else ()
         pod = Pod(
             record.name,
@@ -258,7 +278,7 @@ class Assembler:
             if built.queue:
                 self.queued.append((pod, built))
             if record.draft.namespace in self.quotas.namespaces:
-                self.charged.append((pod, built, exists or record.draft.admitted))
+                self.charged.append(Charge(pod, built, exists or built.draft.admitted))
 
     def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
         share = template.spec.gpu_share
@@ -354,14 +374,11 @@ class Assembler:
                 self.caveats.append(caveat("daemon-set-missing", name))
 
     def _apply_quotas(self) -> None:
-        """Existing pods are charged first. The rest are admitted in their order, as far as the quotas go."""
-        refused = set()
-        for pod, built, exists in sorted(self.charged, key=lambda each: not each[2]):
-            if message := self.quotas.charge(built.draft.namespace, built.draft.spec, built.admitted, exists=exists):
-                self.refused.append(Refusal(pod, message))
-                refused.add(pod.name)
-        if refused:
-            self.pods = [pod for pod in self.pods if pod.name not in refused]
+        refused, changed = charge_quotas(self.quotas, self.charged)
+        if refused or changed:
+            self.refused += refused
+            gone = {each.pod.name for each in refused}
+            self.pods = [changed.get(pod.name, pod) for pod in self.pods if pod.name not in gone]
 
     def _with_nominations(self, snapshot: Snapshot) -> Snapshot:
         return with_nominations_honoured(snapshot, self.nominated) if self.looks_ahead else snapshot

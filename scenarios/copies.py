@@ -14,7 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.spec import NodeTerm, Requirement
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.assembly import Assembler, assemble
+from podfit.scenarios.assembly import Assembler, assemble, observations_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
@@ -24,6 +24,7 @@ from podfit.scenarios.workloads.templates import BuiltTemplate
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
+    "VerticalPodAutoscaler",
     *("CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
     *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology"),
 }
@@ -73,6 +74,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     for record in list(added.pods()):
         added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
     quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
+    observed = observations_of(whole)
     alone = _settings(whole)
     alone.apply(added)
     for quota in quotas:
@@ -82,7 +84,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     templated = {(each.draft.namespace, name) for each in made for name, _ in each.draft.claims}
     for namespace, name in templated:
         alone.entries.pop(Identity("", "PersistentVolumeClaim", namespace, name), None)
-    assembler = Assembler(alone, options)
+    assembler = Assembler(alone, options, observed)
     snapshot = assembler.run().snapshot
     everything = (*snapshot.pods, *(each.pod for each in snapshot.refused))
     pods = tuple(_pinned(pod) for pod in everything if not pod.template.daemon)
@@ -111,7 +113,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
 
 def _is_copied(manifest: Manifest) -> bool:
     """Whether each copy has its own. An autoscaler goes with its workload, and must not size the cluster's namesake."""
-    if manifest.kind in ("PersistentVolumeClaim", "HorizontalPodAutoscaler") or manifest.identity[:2] in POD_GROUPS:
+    autoscalers = ("HorizontalPodAutoscaler", "VerticalPodAutoscaler")
+    if manifest.kind in ("PersistentVolumeClaim", *autoscalers) or manifest.identity[:2] in POD_GROUPS:
         return True
     return is_workload(manifest) and manifest.kind != "DaemonSet"
 

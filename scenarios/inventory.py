@@ -127,6 +127,8 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     implicit_namespace: bool = False
     copied: Template | None = None
     """For a copy that `headroom` placed: its template, which is not built from the draft."""
+    generation: int = 0
+    """1 if the pod's spec is as it was created, 2 if it has been updated, as by a resize, and 0 if it does not say."""
 
 
 class PodRecord(Struct, frozen=True, gc=False):
@@ -146,6 +148,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     unready: bool = False
     nominated: str = ""
     """The node on which it has preempted, while it is pending."""
+    recreated: bool = False
+    """It is the pod that was created in place of one with this draft, and so has been through admission again."""
 
     @property
     def finished(self) -> bool:
@@ -159,7 +163,7 @@ class PodRecord(Struct, frozen=True, gc=False):
 
     def as_pending(self, name: str = "", draft: Draft | None = None) -> PodRecord:
         """A new pod like it that has no node, with another name or draft if one is given."""
-        return PodRecord(name or self.name, draft or self.draft, self.source, arrival=self.arrival)
+        return PodRecord(name or self.name, draft or self.draft, self.source, arrival=self.arrival, recreated=True)
 
 
 class NodeStatus(Value, frozen=True):

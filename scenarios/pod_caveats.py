@@ -116,7 +116,10 @@ class PodCaveats:
     def added_to(self, template: Template, pod: str = "") -> Template:
         """The template with these caveats. If it has no workload, they name the `pod`."""
         found = tuple(self._caveats(template, template.workload.name if template.workload else pod))
-        return replace(template, caveats=template.caveats + found) if found else template
+        replacement = template.replacement and self.added_to(template.replacement, pod)
+        if not found and replacement is template.replacement:
+            return template
+        return replace(template, caveats=template.caveats + found, replacement=replacement)
 
     def _caveats(self, template: Template, subject: str) -> Iterator[Caveat]:
         configured = self._profiles.of(template.spec.scheduler_name)

@@ -14,6 +14,8 @@ PIN_TEXTS = {
     Pin.MIRROR: "is a mirror pod",
     Pin.OWNERLESS: "has no owner, so nothing would create it again",
     Pin.IRREPLACEABLE: "would not be created again",
+    Pin.CHANGED: "would be created again with other requests or rules",
+    Pin.FEW_RETRIES: "belongs to a Job that has more pods than retries left",
     Pin.DO_NOT_DISRUPT: "is annotated not to be disrupted",
     Pin.LOCAL_VOLUME: "has a local volume",
     Pin.GANG: "is a member of a running gang",

@@ -11,8 +11,9 @@ from podfit.claims import Scope, pending_templates, templates_of
 from podfit.diagnosis.reasons import Reason, Reasons, only_node
 from podfit.diagnosis.unplaced import UNPLACED
 from podfit.encoding.bindings import Bindings, device_numbers
+from podfit.encoding.caveats import caveat
 from podfit.encoding.disruption import Pin
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Pod, Snapshot, workload_name
 from podfit.output.placements import placements_table
 from podfit.output.tables import Table
 from podfit.scenarios.cluster import Cluster
@@ -20,6 +21,9 @@ from podfit.solver.layouts import state_of
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, Problem
+
+_PINS_OF_CAUTION = (Pin.CHANGED, Pin.FEW_RETRIES)
+"""Such a pod might well move. The search does not try, as it models a move as the same pod on another node."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Rearrangement:
         moved = set(self.moves.columns["pod"])
         is_moved = np.array([pod.name in moved for pod in snapshot.pods], bool)
         is_held_back = np.array([self._is_held_back(pod) for pod in snapshot.pods], bool)
+        changed = [pod.template for pod in snapshot.pods if self.pins.get(pod.name) in _PINS_OF_CAUTION]
+        if changed:
+            unmoved = caveat("cautious-pins", *dict.fromkeys(map(workload_name, changed)))
+            snapshot = replace(snapshot, caveats=(*snapshot.caveats, unmoved))
         return Scope(
             snapshot,
             scheduled + templates_of(snapshot, np.flatnonzero(is_moved)),

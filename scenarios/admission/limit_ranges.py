@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -78,6 +78,14 @@ class LimitRange(NamedTuple):
             for message in bounds.violations(requests, limits)
         )
         return list(dict.fromkeys(found))
+
+
+def tightest_bounds(ranges: Iterable[LimitRange], subject: str, resource: str) -> tuple[int, int]:
+    """The least and the most of a resource that all the ranges allow a `Container`, say. 0 stands for no bound."""
+    bounds = [each for limit_range in ranges for each in limit_range.bounds if each.type == subject]
+    least = max((each.min.get(resource, 0) for each in bounds), default=0)
+    most = min((each.max[resource] for each in bounds if resource in each.max), default=0)
+    return least, most
 
 
 def read_limit_range(manifest: Manifest) -> LimitRange:

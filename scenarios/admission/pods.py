@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec import field
 
@@ -20,10 +20,12 @@ from podfit.encoding.spec import (
     Toleration,
 )
 from podfit.scenarios.admission.limit_ranges import LimitRange, read_limit_range
+from podfit.scenarios.admission.namespaces import NamespacePolicy, read_namespace
 from podfit.scenarios.admission.requests import (
     ContainerResources,
     container_resources,
     effective,
+    is_best_effort,
     is_extended,
     pod_level,
 )
@@ -41,6 +43,9 @@ _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()
 _PLAIN_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy", "runc", "crun")
 """The RuntimeClasses that are installed under these names only pick a handler, and have no overhead or rules."""
+
+Resizer: TypeAlias = Callable[[list[ContainerResources], Sequence[LimitRange]], list[ContainerResources]]
+"""What webhooks do to the sizes of a pod's containers, in a namespace with those LimitRanges."""
 
 
 class PriorityClass(Record):
@@ -79,7 +84,7 @@ class AdmittedPod(NamedTuple):
 
 
 class Admission:
-    """Applies LimitRanges, PriorityClasses, RuntimeClasses and the API's own defaults and checks."""
+    """Applies LimitRanges, PriorityClasses, RuntimeClasses, namespaces' policies and the API's defaults and checks."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self.priorities = {
@@ -88,6 +93,7 @@ class Admission:
         }
         self.runtimes: dict[str, RuntimeClass] = {}
         self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
+        self.namespaces: dict[str, NamespacePolicy] = {}
         self._knows_all_priorities = False
         """A dump has listed the cluster's PriorityClasses."""
         for manifest in manifests:
@@ -99,6 +105,8 @@ class Admission:
                     self.runtimes[manifest.name] = manifest.read(RuntimeClass)
                 case "", "LimitRange":
                     self.ranges[manifest.namespace].append(read_limit_range(manifest))
+                case "", "Namespace":
+                    self.namespaces[manifest.name] = read_namespace(manifest)
         defaults = [(each.value, name) for name, each in self.priorities.items() if each.global_default]
         self.default_class = min(defaults)[1] if defaults else ""
 
@@ -110,7 +118,15 @@ class Admission:
         if spec.runtime_class_name:
             self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
 
-    def admit(self, spec: api.PodSpec, namespace: str, *, done: bool = False) -> AdmittedPod:
+    def is_valid(self, spec: api.PodSpec) -> bool:
+        """Whether the API's validation passes a pod's resources."""
+        needs = container_resources(spec)
+        requests = effective(needs)
+        return not _invalid(needs, requests, pod_level(spec, requests)[0])
+
+    def admit(
+        self, spec: api.PodSpec, namespace: str, *, done: bool = False, resize: Resizer | None = None
+    ) -> AdmittedPod:
         """A pod that is `done` has been through the API server, and is only added up."""
         stated = container_resources(spec)
         caveats = []
@@ -122,6 +138,13 @@ class Admission:
         needs = _with_defaults(stated, ranges)
         if len(ranges) > 1 and needs != _with_defaults(stated, reversed(ranges)):
             caveats.append(caveat("limit-ranges", f"the namespace {namespace}"))
+        if resize:
+            needs = resize(needs, ranges)
+
+        policy = None if done else self.namespaces.get(namespace)
+        if policy:
+            node_selector = (policy.node_selector or {}) | node_selector
+            given_tolerations += tuple(each for each in policy.default_tolerations if each not in given_tolerations)
 
         if not done and spec.runtime_class_name:
             if runtime := self.runtimes.get(spec.runtime_class_name):
@@ -154,6 +177,9 @@ class Admission:
             refusals += _invalid(needs, requests, own_requests)
             refusals += [message for each in ranges for message in each.violations(needs, own_requests, own_limits)]
             tolerations += tuple([each for each in NOT_READY if not (tolerations and _covers(tolerations, each))])
+        if policy:
+            best_effort = is_best_effort(requests | own_requests, limits | own_limits)
+            refusals += policy.violations(node_selector, tolerations, best_effort=best_effort)
         requests = _with_overhead(requests | own_requests, overhead)
         limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})
         if max(requests.values(), default=0) > MAX_AMOUNT:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from typing import TypeAlias
 
 from msgspec import field
 
 from podfit.encoding.labels import matches
 from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
 from podfit.scenarios.admission.pods import AdmittedPod
-from podfit.scenarios.admission.requests import STANDARD_RESOURCES
+from podfit.scenarios.admission.requests import STANDARD_RESOURCES, is_best_effort
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
+
+QuotaSubject: TypeAlias = tuple[str, api.PodSpec, AdmittedPod]
+"""A pod's namespace, its spec, and what admission made of it."""
 
 
 class _ScopeRequirement(Record):
@@ -61,8 +65,7 @@ def _measures(quantities: dict[str, Quantity], path: str) -> dict[tuple[str, str
 
 def _scopes(spec: api.PodSpec, admitted: AdmittedPod) -> dict[str, str]:
     """The scopes that a pod is in, as labels for a scope selector to match."""
-    stated = [dict(admitted.spec.requests), admitted.limits]
-    best_effort = not any(each.get(name) for each in stated for name in (CPU, MEMORY))
+    best_effort = is_best_effort(dict(admitted.spec.requests), admitted.limits)
     scopes = {
         "BestEffort" if best_effort else "NotBestEffort": "",
         "NotTerminating" if spec.active_deadline_seconds is None else "Terminating": "",
@@ -124,6 +127,15 @@ class Quotas:
         for quota in quotas:
             quota.used.subtract(usage)
 
+    def objection_to_replacing(self, old: QuotaSubject, new: QuotaSubject) -> str:
+        """Why a pod would be refused once another, which has been charged, is gone. Nothing is charged."""
+        self.release(*old)
+        objection = self.charge(*new, exists=False)
+        if not objection:
+            self.release(*new)
+        self.charge(*old, exists=True)
+        return objection
+
     def _usage(
         self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod
     ) -> tuple[list[_QuotaUsage], dict[tuple[str, str], int]]:
@@ -133,7 +145,7 @@ class Quotas:
         usage |= {("limits", name): value for name, value in admitted.limits.items()}
         return quotas, usage
 
-    def room_for(self, pods: Sequence[tuple[str, api.PodSpec, AdmittedPod]]) -> tuple[int | None, str]:
+    def room_for(self, pods: Sequence[QuotaSubject]) -> tuple[int | None, str]:
         """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
         quotas = [quota for each in self._quotas.values() for quota in each]
         before = [quota.used.copy() for quota in quotas]

@@ -34,6 +34,10 @@ def is_pod_level(resource: str) -> bool:
     return resource in (CPU, MEMORY) or resource.startswith("hugepages-")
 
 
+def is_best_effort(requests: Mapping[str, int], limits: Mapping[str, int]) -> bool:
+    return not any(each.get(name) for each in (requests, limits) for name in (CPU, MEMORY))
+
+
 def stated(resources: api.Resources, field: str) -> tuple[dict[str, int], dict[str, int]]:
     """The requests and the limits, as written."""
     for name in (*resources.requests, *resources.limits):

@@ -14,6 +14,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from podfit.scenarios.admission import limit_ranges, quotas
+from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located
 from podfit.scenarios.inventory import Identity, Manifest
@@ -78,6 +79,7 @@ RESOURCES = (
 )
 _KEPT_ANNOTATIONS = (
     *ANNOTATION_PREFIXES,
+    *NAMESPACE_ANNOTATIONS,
     *nodes.KEEP_NODE,
     *volumes.STORAGE_ANNOTATIONS,
     gpus.HAMI_REGISTER,

@@ -47,7 +47,7 @@ class _RawMetadata(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fiel
     creation_timestamp: Raw = _ABSENT
     deletion_grace_period_seconds: Raw = _ABSENT
     finalizers: Raw = _ABSENT
-    generation: Raw = _ABSENT
+    generation: int | None = None
     managed_fields: Raw = _ABSENT
     resource_version: Raw = _ABSENT
     self_link: Raw = _ABSENT
@@ -267,7 +267,8 @@ class ObjectReader:
             given = decode(metadata.annotations, dict[str, str], "metadata.annotations", trusted=True)
         spec = self.specs.shared(spec)
         annotations = placement_annotations(given)
-        key = (id(spec), metadata.namespace, labels, annotations, owner, admitted)
+        generation = min(metadata.generation or 0, 2) if admitted else 0
+        key = (id(spec), metadata.namespace, labels, annotations, owner, admitted, generation)
         if (draft := self._drafts.get(key)) is None:
             if not spec.containers:
                 raise InputError("spec.containers: a pod needs at least one container")
@@ -280,6 +281,7 @@ class ObjectReader:
                 admitted,
                 f"{place}: spec",
                 implicit_namespace=not metadata.namespace,
+                generation=generation,
             )
         return draft, node, assigned_devices(labels, given) if node and given else (), target
 

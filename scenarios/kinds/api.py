@@ -39,8 +39,9 @@ class Metadata(Record):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: str | None = None
+    generation: int | None = None
 
-    unread = ("creationTimestamp", "generation")
+    unread = ("creationTimestamp",)
 
 
 class LabelRequirement(Closed):

@@ -28,30 +28,8 @@ class AutoscalerSpec(Record):
     min_replicas: api.Count = 1
 
 
-class _UpdatePolicy(Unchecked):
-    update_mode: str = "Auto"
-
-
-class _VerticalSpec(Unchecked):
-    target_ref: _ScaleTarget | None = None
-    update_policy: _UpdatePolicy | None = None
-
-
 class _ReplicaCount(Unchecked):
     replicas: api.Count | None = None
-
-
-def vertically_scaled(manifests: Iterable[Manifest]) -> set[tuple[str, str]]:
-    """The kind and `namespace/name` of each workload whose new pods get their requests from a VerticalPodAutoscaler."""
-    targets = set()
-    for manifest in manifests:
-        if manifest.identity[:2] == ("autoscaling.k8s.io", "VerticalPodAutoscaler"):
-            spec = manifest.read(Object[_VerticalSpec]).spec
-            # YAML may have read an unquoted `Off` as false.
-            is_off = spec.update_policy is not None and spec.update_policy.update_mode.lower() in ("off", "false")
-            if spec.target_ref and not is_off:
-                targets.add((spec.target_ref.kind, f"{manifest.namespace}/{spec.target_ref.name}"))
-    return targets
 
 
 class Autoscalers:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from msgspec import field, structs
 from msgspec.structs import replace
@@ -70,7 +70,17 @@ class _Ordinals(Record):
     start: api.Count = 0
 
 
+class _Partition(Unchecked):
+    partition: api.Count = 0
+
+
+class _UpdateStrategy(Unchecked):
+    type: str = "RollingUpdate"
+    rolling_update: _Partition = field(default_factory=_Partition)
+
+
 class StatefulSetSpec(ReplicaSetSpec):
+    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
     pod_management_policy: str = "OrderedReady"
     volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
@@ -78,11 +88,32 @@ class StatefulSetSpec(ReplicaSetSpec):
 
 class DaemonSetSpec(Record):
     template: api.PodTemplate
+    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
 
 
 class _JobScheduling(Unchecked):
     scheduling_policy: api.GangPolicy | None = None
     policy: api.GangPolicy | None = None
+
+
+class _ExitCodes(Unchecked):
+    operator: Literal["In", "NotIn"]
+    values: tuple[int, ...] = ()
+
+
+class _ConditionPattern(Unchecked):
+    type: str
+    status: str = "True"
+
+
+class FailureRule(Unchecked):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: _ExitCodes | None = None
+    on_pod_conditions: tuple[_ConditionPattern, ...] = ()
+
+
+class _FailurePolicy(Unchecked):
+    rules: tuple[FailureRule, ...] = ()
 
 
 class JobSpec(Record):
@@ -92,7 +123,9 @@ class JobSpec(Record):
     completion_mode: str = ""
     suspend: bool = False
     pod_replacement_policy: str = ""
-    pod_failure_policy: Any = None
+    pod_failure_policy: _FailurePolicy | None = None
+    backoff_limit: api.Count | None = None
+    backoff_limit_per_index: api.Count | None = None
     scheduling: _JobScheduling | None = None
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
+from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.requests import is_extended, is_pod_level
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.quantity import Quantity, amounts
@@ -18,6 +19,7 @@ from podfit.scenarios.kinds import api
 ANNOTATION_PREFIXES = (
     "alibabacloud.com/gpu",
     "alpha.jobset.sigs.k8s.io/",
+    "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/",
     "gang.scheduling.koordinator.sh/",
     "gpu-fraction",
@@ -33,7 +35,9 @@ ANNOTATION_PREFIXES = (
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/",
     "volcano.sh/task-spec",
+    "vpaUpdates",
     "yunikorn.apache.org/",
+    *sorted(INJECTION_ANNOTATIONS),
 )
 """Of the pod annotations that bear on placement."""
 _UNNAMED_VOLUME = api.Volume()

@@ -81,6 +81,8 @@ Expander: TypeAlias = Callable[[Manifest], Expansion]
 class RunStatus(Unchecked):
     conditions: tuple[api.Condition, ...] = ()
     succeeded: api.Count = 0
+    failed: api.Count = 0
+    update_revision: str = ""
 
     @property
     def finished(self) -> bool:

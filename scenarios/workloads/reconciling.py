@@ -10,12 +10,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.requests import container_resources
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.kinds.volumes import claim_spec
+from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
 from podfit.scenarios.workloads.expansion import QUEUE, REVISION_HASH, TEMPLATE_HASH, Expansion, Part, digest
 from podfit.scenarios.workloads.ownership import EXPANDERS
@@ -136,12 +138,16 @@ class Controller:
         return any(map(self.missing, self.expansion.parts)) or any(not each.record.node for each in self.members)
 
     def draft(self, part: Part) -> Draft:
-        """The draft of a part's new pods. An existing pod lends them the sidecars that webhooks have added to it."""
+        """The draft of a part's new pods, before admission."""
         manifest = self.manifest
         spec = part.template.spec
         labels = {**part.template.metadata.labels, **part.labels, **part.role}
         if model := self._models.get(part):
-            spec = replace(spec, containers=model.spec.containers, init_containers=model.spec.init_containers)
+            named = {change.container for change in manifest.requests} - {""}
+            names_sidecar = not named <= {each.name for each in spec.containers + spec.init_containers}
+            # An operator adds containers of its own to a template, which only its existing pods show.
+            if names_sidecar or manifest.identity[:2] not in CONTROLLERS:
+                spec = replace(spec, containers=model.spec.containers, init_containers=model.spec.init_containers)
             revision = {key: value for key, value in model.labels if key in (TEMPLATE_HASH, REVISION_HASH)}
             if not manifest.requests:
                 labels |= revision
@@ -242,6 +248,7 @@ def _placement(template: api.PodTemplate) -> tuple[object, ...]:
         [(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations],
         (spec.priority_class_name, spec.runtime_class_name, spec.host_network, ports),
         {key: value for key, value in template.metadata.labels.items() if not key.endswith(_JOB_LABELS)},
+        {key: value for key, value in template.metadata.annotations.items() if key in INJECTION_ANNOTATIONS},
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +10,10 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
+from podfit.scenarios.admission.additions import injection_settings
+from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
+from podfit.scenarios.admission.webhooks import Webhooks
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
@@ -21,7 +24,6 @@ from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.volumes import Storage
 from podfit.scenarios.unlisted import pod_caveats
-from podfit.scenarios.workloads.autoscalers import vertically_scaled
 from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
@@ -48,19 +50,23 @@ class BuiltTemplate(NamedTuple):
     """Its Kueue LocalQueue, if it has one."""
     for_one_pod: bool
     """The template holds for one pod only, as its claims or its slice depend on the pod."""
+    replacement: BuiltTemplate | None = None
+    """For a pod that the API server has seen: the one that would be created in its place, even if that is the same."""
 
 
 class TemplateBuilder:
     """Puts drafts through admission, and joins them to their gangs and claims."""
 
-    def __init__(self, manifests: Sequence[Manifest], gangs: Gangs, unlisted: Collection[str]) -> None:
+    def __init__(
+        self, manifests: Sequence[Manifest], gangs: Gangs, unlisted: Collection[str], observations: Observations
+    ) -> None:
         self.admission = Admission(manifests)
+        self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.storage = Storage(manifests)
         self.queues = Queues(manifests)
         self.gangs = gangs
         self._unlisted = unlisted
-        self._vertically_scaled = vertically_scaled(manifests)
-        self._admitted: dict[tuple[int, str, bool, str], tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
+        self._admitted: dict[Hashable, tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
         self._templates: dict[Template, Template] = {}
 
@@ -77,11 +83,11 @@ class TemplateBuilder:
         with located(draft.place):
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
-            admitted, queue_caveat_ids = self._admit(draft, queue)
+            workload = _workload(draft, controller)
+            admitted, admission_caveat_ids = self._admit(draft, queue, workload)
             if draft.copied:
                 return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
-            workload = _workload(draft, controller)
             gang, task = self.gangs.join(draft, implied)
             rules: tuple[Colocation, ...] = ()
             complete = True
@@ -90,9 +96,7 @@ class TemplateBuilder:
                 rules, complete = colocations(draft, owner, gang, part, index)
             volumes = draft.spec.volumes
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
-            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *queue_caveat_ids]
-            if workload and (workload.kind, workload.name) in self._vertically_scaled and not draft.admitted:
-                caveat_ids.append("vertical-autoscaler")
+            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
             if not complete:
@@ -121,9 +125,32 @@ class TemplateBuilder:
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
         for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
-        return BuiltTemplate(
-            self._templates.setdefault(template, template), draft, admitted, warnings, queue, for_one_pod
+        return BuiltTemplate(self.shared(template), draft, admitted, warnings, queue, for_one_pod)
+
+    def shared(self, template: Template) -> Template:
+        """The one object for all templates that equal it."""
+        return self._templates.setdefault(template, template)
+
+    def readmit(self, built: BuiltTemplate, draft: Draft, pod: str) -> BuiltTemplate:
+        """The template of an existing pod, once `draft` has been through admission in its place.
+
+        Its workload is past any queue, so it keeps its flavor, its gang and its claims.
+        """
+        old = built.template
+        with located(draft.place):
+            admitted, caveat_ids = self._admit(draft, "", old.workload)
+            spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
+        if spec.priority != old.spec.priority:
+            spec = replace(spec, priority=old.spec.priority, preempts=old.spec.preempts)
+        caveats = [
+            *admitted.caveats,
+            *(caveat(each, old.workload.name if old.workload else pod) for each in caveat_ids),
+        ]
+        caveats += pod_caveats(self._unlisted, new=True, claims=False, new_claims=False, queued=False)
+        template = replace(
+            old, spec=self._specs.setdefault(spec, spec), caveats=tuple(dict.fromkeys((*old.caveats, *caveats)))
         )
+        return built._replace(template=template, draft=draft, admitted=admitted)
 
     def _caveats_of_missing_objects(
         self, draft: Draft, admitted: AdmittedPod, claims: Sequence[str], queue: str
@@ -140,9 +167,13 @@ class TemplateBuilder:
             )
         return caveats
 
-    def _admit(self, draft: Draft, queue: str) -> tuple[AdmittedPod, tuple[str, ...]]:
-        """The pod after Kueue and the API server, and the ids of the caveats that its queue gives it."""
-        key = (id(draft.spec), draft.namespace, draft.admitted, queue)
+    def _admit(self, draft: Draft, queue: str, workload: Workload | None) -> tuple[AdmittedPod, tuple[str, ...]]:
+        """The pod after Kueue, webhooks and the API server, and the ids of the caveats that name its workload."""
+        key: Hashable = (id(draft.spec), draft.namespace, draft.admitted, queue)
+        precedent = None
+        if not draft.admitted:
+            precedent = self.webhooks.precedent((workload.kind, workload.name) if workload else None)
+            key = (key, precedent, injection_settings(draft), draft.row is None)
         if key not in self._admitted:
             spec = draft.spec
             caveat_ids: tuple[str, ...] = ()
@@ -152,12 +183,15 @@ class TemplateBuilder:
             if gates != spec.scheduling_gates:
                 # A pod that waits for Kueue is demand, like a Job that Kueue has suspended.
                 spec = replace(spec, scheduling_gates=gates)
+            if precedent is None:
+                admitted = self.admission.admit(spec, draft.namespace, done=True)
+            else:
+                mutated = self.webhooks.mutated(spec, draft, precedent)
+                admitted = self.admission.admit(mutated.spec, draft.namespace, resize=mutated.resized)
+                admitted = admitted._replace(caveats=admitted.caveats + mutated.caveats)
+                caveat_ids += mutated.caveat_ids
             # The entry holds on to the spec, so that no other takes its id.
-            self._admitted[key] = (
-                draft.spec,
-                self.admission.admit(spec, draft.namespace, done=draft.admitted),
-                caveat_ids,
-            )
+            self._admitted[key] = draft.spec, admitted, caveat_ids
         return self._admitted[key][1:]
 
 

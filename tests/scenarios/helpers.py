@@ -1,6 +1,6 @@
 """Ways to look at a loaded cluster, and to make objects look as if they came from an API server."""
 
-from tests.builders import owned_by, pod
+from tests.builders import owned_by, pod, resource
 
 
 def pending(cluster):
@@ -53,6 +53,44 @@ def running(app, count, node="n", revision="abc", **fields):
     labels = {"app": app, "pod-template-hash": revision}
     made = [live(pod(f"{app}-{revision}-{index}", node=node, labels=labels, **fields)) for index in range(count)]
     return owned_by(owner, made)
+
+
+def dumped(workload, node="n", **added):
+    """A live Deployment, its ReplicaSet and its running pods, in whose specs admission has set those fields."""
+    name = workload["metadata"]["name"]
+    namespace = workload["metadata"]["namespace"]
+    template = workload["spec"]["template"]
+    revision = live(resource("apps/v1", "ReplicaSet", f"{name}-abc", namespace, spec=workload["spec"]))
+    labels = {**template["metadata"]["labels"], "pod-template-hash": "abc"}
+    spec = {**template["spec"], "nodeName": node, **added}
+    names = [f"{name}-abc-{index}" for index in range(workload["spec"]["replicas"])]
+    annotations = template["metadata"].get("annotations")
+    made = [live(resource("v1", "Pod", each, namespace, labels, annotations, spec=spec)) for each in names]
+    return [live(workload), *owned_by(live(workload), [revision]), *owned_by(revision, made)]
+
+
+def refusals(cluster):
+    return [each.message for each in cluster.snapshot.refused]
+
+
+def limit_range(**item):
+    return resource("v1", "LimitRange", "range", spec={"limits": [{"type": "Container", **item}]})
+
+
+def quota(hard, **spec):
+    return resource("v1", "ResourceQuota", "quota", spec={"hard": hard, **spec})
+
+
+def vertical_autoscaler(target, mode="Auto", policy=None):
+    """For the Deployment `web`. `target` is its recommendation for the container `main`, if it has one."""
+    spec = {
+        "targetRef": {"kind": "Deployment", "name": "web"},
+        "updatePolicy": {"updateMode": mode},
+        "resourcePolicy": {"containerPolicies": [policy] if policy else []},
+    }
+    recommendations = [{"containerName": "main", "target": target}] if target else []
+    status = {"recommendation": {"containerRecommendations": recommendations}}
+    return resource("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "web", spec=spec, status=status)
 
 
 def saved(folder, name, content):

@@ -6,8 +6,11 @@ from tests.builders import GPU, container, deployment, node, pod, priority_class
 from tests.scenarios.helpers import (
     caveats,
     has_caveat,
+    limit_range,
     live,
     pending,
+    quota,
+    refusals,
     requests_of,
     running,
     template_of,
@@ -20,18 +23,6 @@ MI = 2**20
 
 def stating(**resources):
     return with_spec(pod("a"), containers=[{"name": "main", "resources": resources}])
-
-
-def limit_range(**item):
-    return resource("v1", "LimitRange", "range", spec={"limits": [{"type": "Container", **item}]})
-
-
-def quota(hard, **spec):
-    return resource("v1", "ResourceQuota", "quota", spec={"hard": hard, **spec})
-
-
-def refusals(cluster):
-    return [each.message for each in cluster.snapshot.refused]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+"""A namespace's node selector and tolerations: PodNodeSelector, OpenShift's projects and PodTolerationRestriction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import Toleration
+from podfit.scenarios.formats.decoding import convert, located
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+
+_NODE_SELECTORS = ("scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector")
+_DEFAULT_TOLERATIONS = "scheduler.alpha.kubernetes.io/defaultTolerations"
+_ALLOWED_TOLERATIONS = "scheduler.alpha.kubernetes.io/tolerationsWhitelist"
+NAMESPACE_ANNOTATIONS = (*_NODE_SELECTORS, _DEFAULT_TOLERATIONS, _ALLOWED_TOLERATIONS)
+_MEMORY_PRESSURE = Toleration("node.kubernetes.io/memory-pressure", "Exists", effect="NoSchedule")
+
+
+class NamespacePolicy(NamedTuple):
+    """What a namespace's annotations add to its new pods, and ask of them."""
+
+    metadata: api.Metadata
+    node_selector: dict[str, str] | None = None
+    """None where it has no such annotation, so that the cluster's default applies, if there is one."""
+    default_tolerations: tuple[api.Toleration, ...] = ()
+    allowed_tolerations: tuple[Toleration, ...] = ()
+    """Empty if any are allowed."""
+
+    def violations(
+        self, node_selector: dict[str, str], tolerations: Iterable[Toleration], *, best_effort: bool
+    ) -> Iterator[str]:
+        """Of a pod that has that selector and those tolerations after admission."""
+        name = self.metadata.name
+        if any(node_selector.get(key, value) != value for key, value in (self.node_selector or {}).items()):
+            yield f"its nodeSelector conflicts with that of the namespace {name}"
+        if self.allowed_tolerations:
+            # The plugin adds this toleration itself, and then holds it against the list like any other.
+            for toleration in tolerations if best_effort else (*tolerations, _MEMORY_PRESSURE):
+                if not any(_includes(allowed, toleration) for allowed in self.allowed_tolerations):
+                    yield f"the namespace {name} does not allow its toleration of {toleration.key or 'every taint'}"
+
+
+def read_namespace(manifest: Manifest) -> NamespacePolicy:
+    metadata = manifest.metadata
+    if old := manifest.replaced:
+        # `kubectl apply` keeps the labels and annotations that others have put on a namespace.
+        labels = old.metadata.labels | metadata.labels
+        metadata = api.Metadata(
+            manifest.name, labels=labels, annotations=old.metadata.annotations | metadata.annotations
+        )
+    annotations = metadata.annotations
+    with located(f"{manifest.place}: metadata.annotations"):
+        selectors = [_node_selector(annotations[key], key) for key in _NODE_SELECTORS if key in annotations]
+        return NamespacePolicy(
+            metadata,
+            {key: value for each in selectors for key, value in each.items()} if selectors else None,
+            _tolerations(annotations, _DEFAULT_TOLERATIONS),
+            podspec.tolerations(_tolerations(annotations, _ALLOWED_TOLERATIONS)),
+        )
+
+
+def _node_selector(text: str, field: str) -> dict[str, str]:
+    selector = {}
+    for pair in filter(str.strip, text.split(",")):
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip()) or key.endswith("!"):
+            raise InputError(f"{field}: {pair[:60]!r} is not of the form key=value")
+        selector[key.strip()] = value.removeprefix("=").strip()
+    return selector
+
+
+def _tolerations(annotations: dict[str, str], key: str) -> tuple[api.Toleration, ...]:
+    try:
+        given = msgspec.json.decode(annotations.get(key) or "[]", type=list[dict[str, str | int | None]])
+    except msgspec.DecodeError:
+        raise InputError(f"{key}: expected a JSON list of tolerations") from None
+    # The API server matches these fields whatever their case, and skips any other.
+    fields = {name.lower(): name for name in api.Toleration.__struct_encode_fields__}
+    tidied = [{fields[name.lower()]: value for name, value in each.items() if name.lower() in fields} for each in given]
+    return tuple(convert(each, api.Toleration, key) for each in tidied)
+
+
+def _includes(wider: Toleration, other: Toleration) -> bool:
+    """Whether one toleration tolerates all that the other does, for at least as long."""
+    if wider.key != other.key and (wider.key or wider.operator != "Exists"):
+        return False
+    if wider.effect not in ("", other.effect):
+        return False
+    longest = wider.seconds if wider.effect == "NoExecute" else None
+    if longest is not None and (other.seconds is None or other.seconds > longest):
+        return False
+    return wider.operator == "Exists" or (other.operator == "Equal" and wider.value == other.value)

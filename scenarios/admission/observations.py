@@ -1,0 +1,206 @@
+"""What a cluster's existing pods show of its webhooks and admission plugins, none of which is an object to be read."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias, TypeVar
+
+from podfit.encoding.spec import Toleration
+from podfit.scenarios.admission.additions import (
+    Additions,
+    Setting,
+    Sidecar,
+    additions_of,
+    extended_tolerations,
+    injection_settings,
+)
+from podfit.scenarios.admission.injectors import MESH_CONTAINERS, OPT_IN_SIDECARS
+from podfit.scenarios.admission.origins import Origins
+from podfit.scenarios.admission.requests import stated
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.inventory import Draft
+from podfit.scenarios.kinds import api
+from podfit.scenarios.workloads.ownership import Ownership, stated_workload
+
+K = TypeVar("K")
+V = TypeVar("V")
+WorkloadName: TypeAlias = tuple[str, str]
+"""A kind and `namespace/name`."""
+Evidence: TypeAlias = Literal["none", "suggests", "shows", "refutes"]
+
+_OPT_IN_CONTAINERS = frozenset(name for names in OPT_IN_SIDECARS.values() for name in names)
+
+
+@dataclass(eq=False)
+class WorkloadObservation:
+    """What admission added to the pods of one workload."""
+
+    pods: list[Additions] = field(default_factory=list)
+    owners: set[WorkloadName] = field(default_factory=set)
+    """The direct owners of its pods, such as the StatefulSet that an operator made."""
+
+    @cached_property
+    def exact(self) -> list[Additions]:
+        return [each for each in self.pods if each.is_exact]
+
+    @cached_property
+    def sidecars(self) -> dict[str, Sidecar]:
+        """Those that are known to be injected, each at the largest size that it was seen at."""
+        known = MESH_CONTAINERS | _OPT_IN_CONTAINERS
+        found = [each for pod in self.pods for name, each in pod.sidecars.items() if pod.is_exact or name in known]
+        if not self.exact and any(pod.origin and pod.origin.relation == "mid-rollout" for pod in self.pods):
+            found += self._in_all_pods()
+        return _largest(found)
+
+    @cached_property
+    def possible_sidecars(self) -> dict[str, Sidecar]:
+        """Containers that all its pods have and its manifest lacks. They were injected, or the manifest drops them."""
+        if not all(pod.origin and pod.origin.relation == "unknown" for pod in self.pods):
+            return {}
+        return {name: each for name, each in _largest(self._in_all_pods()).items() if name not in self.sidecars}
+
+    @cached_property
+    def tolerations(self) -> dict[Toleration, api.Toleration]:
+        """Those that were added to all its pods."""
+        return _common([each.tolerations for each in self.exact])
+
+    @cached_property
+    def node_selector(self) -> dict[str, str]:
+        return _common([each.node_selector for each in self.exact])
+
+    def settings(self, *, autoscaled: bool) -> dict[Setting, int]:
+        """The requests and limits that a new pod gets in place of its template's, each the largest that was seen.
+
+        A pod may also differ from its template because it was resized in place, which its replacement will not be. So
+        a change counts only if a VerticalPodAutoscaler made it, or if all the pods have it and none was updated since
+        it was created. Where the pods do not say whether they were, only a rise counts.
+        """
+        autoscaled = autoscaled or any(each.autoscaled for each in self.exact)
+        seen: defaultdict[Setting, list[int]] = defaultdict(list)
+        for pod in self.exact:
+            for setting, amount in pod.settings.items():
+                was_updated = pod.generation > 1 if amount > (setting.stated or 0) else pod.generation != 1
+                if autoscaled or setting.stated is None or not was_updated:
+                    seen[setting].append(amount)
+        return {setting: max(each) for setting, each in seen.items() if autoscaled or len(each) == len(self.exact)}
+
+    def _in_all_pods(self) -> list[Sidecar]:
+        names = set.intersection(*(set(pod.sidecars) for pod in self.pods))
+        return [each for pod in self.pods for name, each in pod.sidecars.items() if name in names]
+
+
+@dataclass(eq=False)
+class NamespaceObservation:
+    """What admission added to every workload of a namespace, and so will add to a new one."""
+
+    workloads: list[WorkloadObservation] = field(default_factory=list)
+
+    @cached_property
+    def pods(self) -> list[Additions]:
+        """Those that an injector would not pass over for being on the host's network."""
+        return [pod for workload in self.workloads for pod in workload.pods if not pod.host_network]
+
+    @cached_property
+    def sidecars(self) -> dict[str, Sidecar]:
+        """Apart from those of the known injectors, which go by labels and annotations."""
+        witnesses = [each for each in self.workloads if any(not pod.host_network for pod in each.exact)]
+        names = set.intersection(*(set(each.sidecars) for each in witnesses)) if witnesses else set()
+        names -= MESH_CONTAINERS | _OPT_IN_CONTAINERS
+        return _largest(sidecar for each in witnesses for name, sidecar in each.sidecars.items() if name in names)
+
+    @cached_property
+    def opt_in_sidecars(self) -> dict[str, Sidecar]:
+        return _largest(each for pod in self.pods for name, each in pod.sidecars.items() if name in _OPT_IN_CONTAINERS)
+
+    @cached_property
+    def tolerations(self) -> dict[Toleration, api.Toleration]:
+        return _common([each.tolerations for each in self.workloads if each.exact])
+
+    @cached_property
+    def node_selector(self) -> dict[str, str]:
+        return _common([each.node_selector for each in self.workloads if each.exact])
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    workloads: Mapping[WorkloadName, WorkloadObservation] = field(default_factory=dict)
+    namespaces: Mapping[str, NamespaceObservation] = field(default_factory=dict)
+    extended_tolerations: Evidence = "none"
+    """What the pods say to the ExtendedResourceToleration plugin being on."""
+
+    def over(self, earlier: Observations | None) -> Observations:
+        """With the earlier ones, which were made of other pods of the same cluster, and which count for more."""
+        if earlier is None:
+            return self
+        if not self.workloads:
+            return earlier
+        evidence = self.extended_tolerations if earlier.extended_tolerations == "none" else earlier.extended_tolerations
+        return Observations(
+            {**self.workloads, **earlier.workloads}, {**self.namespaces, **earlier.namespaces}, evidence
+        )
+
+
+def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins) -> Observations:
+    """`drafts` are those of the existing pods."""
+    workloads: dict[WorkloadName, WorkloadObservation] = {}
+    namespaces: defaultdict[str, NamespaceObservation] = defaultdict(NamespaceObservation)
+    evidence: Counter[Evidence] = Counter()
+    seen = set()
+    for draft in drafts:
+        if draft.row or (draft.owner and draft.owner.kind == "Node") or not (draft.admitted or draft.owner):
+            continue
+        origin = origins.of(draft)
+        key = (id(draft.spec), draft.namespace, draft.owner, injection_settings(draft), origin and origin.relation)
+        if (key, draft.generation) in seen:
+            continue
+        seen.add((key, draft.generation))
+        with located(draft.place):
+            additions = additions_of(draft, origin)
+        # A pod with no uid is a controller's new one, unless its sidecars show that it comes from a dump.
+        if not (draft.admitted or additions.sidecars):
+            continue
+        top = ownership.of_pod(draft)
+        name = (top.kind, top.key) if top else stated_workload(draft) or ("Pod", draft.place)
+        if name not in workloads:
+            workloads[name] = WorkloadObservation()
+            namespaces[draft.namespace].workloads.append(workloads[name])
+        workloads[name].pods.append(additions)
+        if draft.owner:
+            workloads[name].owners.add((draft.owner.kind, f"{draft.namespace}/{draft.owner.name}"))
+        evidence[_evidence_of_extended_tolerations(draft.spec, additions)] += 1
+    strongest: Sequence[Evidence] = ("shows", "refutes", "suggests")
+    return Observations(workloads, dict(namespaces), next((each for each in strongest if evidence[each]), "none"))
+
+
+def _evidence_of_extended_tolerations(spec: api.PodSpec, additions: Additions) -> Evidence:
+    expected = extended_tolerations(spec)
+    if not expected:
+        return "none"
+    if any(each not in spec.tolerations for each in expected):
+        return "refutes"
+    if additions.origin is None:
+        return "suggests"
+    return "shows" if any(each not in additions.origin.template.spec.tolerations for each in expected) else "none"
+
+
+def _largest(sidecars: Iterable[Sidecar]) -> dict[str, Sidecar]:
+    """By name, in the order in which they came."""
+
+    def size(sidecar: Sidecar) -> list[tuple[str, int]]:
+        return sorted(stated(sidecar.container.resources, "resources")[0].items())
+
+    result: dict[str, Sidecar] = {}
+    for sidecar in sidecars:
+        other = result.setdefault(sidecar.container.name, sidecar)
+        if other.container.resources != sidecar.container.resources and size(other) < size(sidecar):
+            result[sidecar.container.name] = sidecar
+    return result
+
+
+def _common(mappings: Sequence[Mapping[K, V]]) -> dict[K, V]:
+    """The entries that all of them have."""
+    first = mappings[0] if mappings else {}
+    return {key: value for key, value in first.items() if all(each.get(key) == value for each in mappings)}

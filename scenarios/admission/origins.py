@@ -1,0 +1,104 @@
+"""The template that an existing pod was made from. What the pod has beyond it was added by admission."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import field
+
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Draft, Identity, Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.workloads.expansion import REVISION_HASH, TEMPLATE_HASH
+from podfit.scenarios.workloads.ownership import Ownership
+
+_OF_ONE_REVISION = ("ReplicaSet", "ReplicationController", "Job")
+_OF_MANY_REVISIONS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
+
+
+class _TemplateHolder(Unchecked):
+    template: api.PodTemplate | None = None
+
+
+class _JobTemplateHolder(Unchecked):
+    spec: _TemplateHolder = field(default_factory=_TemplateHolder)
+
+
+class _StrategyType(Unchecked):
+    type: str = ""
+
+
+class _OwnerSpec(_TemplateHolder):
+    update_strategy: _StrategyType = field(default_factory=_StrategyType)
+    job_template: _JobTemplateHolder | None = None
+
+
+class _OwnerStatus(Unchecked):
+    update_revision: str = ""
+
+
+class _OwnerObject(Unchecked):
+    spec: _OwnerSpec = field(default_factory=_OwnerSpec)
+    status: _OwnerStatus = field(default_factory=_OwnerStatus)
+
+    @property
+    def template(self) -> api.PodTemplate | None:
+        return (self.spec.job_template.spec if self.spec.job_template else self.spec).template
+
+
+class Origin(NamedTuple):
+    """The template of a pod's owner, and whether the pod was made from it."""
+
+    template: api.PodTemplate
+    relation: Literal["made from", "outdated", "mid-rollout", "unknown"]
+    """`outdated`: it is of another revision. `mid-rollout`: it may be of any of the workload's revisions.
+    `unknown`: the template is a manifest's, and the live object that the manifest replaces is not in the input."""
+
+
+class Origins:
+    """Finds the `Origin` of existing pods. `drafts` are those of all of them."""
+
+    def __init__(self, manifests: Sequence[Manifest], ownership: Ownership, drafts: Iterable[Draft]) -> None:
+        self._ownership = ownership
+        self._owners = {each.identity[1:]: each for each in manifests if each.identity.group in ("", "apps", "batch")}
+        self._objects: dict[Identity, _OwnerObject] = {}
+        self._revisions: defaultdict[Identity, set[str]] = defaultdict(set)
+        self._owner_of: dict[Draft, Manifest] = {}
+        for draft in drafts:
+            if owner := self._find_owner(draft):
+                self._owner_of[draft] = owner
+                if owner.kind in _OF_MANY_REVISIONS:
+                    self._revisions[owner.identity].add(_revision(draft))
+
+    def direct_owner(self, draft: Draft) -> Manifest | None:
+        """The object that a pod names as its controller, if it is in the input and of a built-in kind."""
+        return self._owners.get((draft.owner.kind, draft.namespace, draft.owner.name)) if draft.owner else None
+
+    def of(self, draft: Draft) -> Origin | None:
+        """None if no template of the pod's is in the input."""
+        if (owner := self._owner_of.get(draft)) is None:
+            return None
+        stored = owner.replaced or owner
+        if owner.identity not in self._objects:
+            self._objects[owner.identity] = stored.read(_OwnerObject)
+        given = self._objects[owner.identity]
+        if (template := given.template) is None:
+            return None
+        if owner.kind in _OF_ONE_REVISION:
+            return Origin(template, "made from")
+        if not stored.live:
+            return Origin(template, "unknown")
+        if given.status.update_revision and (revision := _revision(draft)):
+            return Origin(template, "made from" if revision == given.status.update_revision else "outdated")
+        is_settled = len(self._revisions[owner.identity]) == 1 and given.spec.update_strategy.type != "OnDelete"
+        return Origin(template, "made from" if is_settled else "mid-rollout")
+
+    def _find_owner(self, draft: Draft) -> Manifest | None:
+        owner = self.direct_owner(draft) or self._ownership.of_pod(draft)
+        return owner if owner and owner.kind in (*_OF_ONE_REVISION, *_OF_MANY_REVISIONS) else None
+
+
+def _revision(draft: Draft) -> str:
+    return next((value for key, value in draft.labels if key in (TEMPLATE_HASH, REVISION_HASH)), "")

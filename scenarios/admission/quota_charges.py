@@ -1,0 +1,108 @@
+"""A cluster's pods against its ResourceQuotas: which new ones are refused, and which existing ones are not replaced."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podfit.encoding.caveats import caveat
+from podfit.encoding.model import Pod, Refusal, Template, workload_name
+from podfit.encoding.node_loss import Fate, fate
+from podfit.scenarios.admission.quotas import Quotas, QuotaSubject
+from podfit.scenarios.workloads.templates import BuiltTemplate
+
+
+class Charge(NamedTuple):
+    """A pod in a namespace that has quotas."""
+
+    pod: Pod
+    built: BuiltTemplate
+    exists: bool
+    """The API server has admitted it already."""
+
+
+def charge_quotas(quotas: Quotas, charges: Sequence[Charge]) -> tuple[list[Refusal], dict[str, Pod]]:
+    """Charges the existing pods first, and then admits the rest in their order, as far as the quotas go.
+
+    Returns the refusals and, by name, the existing pods whose templates now say that a quota holds back a replacement.
+    """
+    staying: defaultdict[str, list[Charge]] = defaultdict(list)
+    for charge in charges:
+        if charge.exists and not charge.pod.terminating:
+            quotas.charge(*_subject(charge.built), exists=True)
+            staying[charge.built.draft.namespace].append(charge)
+    changed = {pod.name: pod for each in staying.values() for pod in _held_back(quotas, each)}
+    for charge in charges:
+        if charge.exists and charge.pod.terminating:
+            quotas.charge(*_subject(charge.built), exists=True)
+    refused = []
+    for charge in charges:
+        if not charge.exists and (message := quotas.charge(*_subject(charge.built), exists=False)):
+            refused.append(Refusal(charge.pod, message))
+    return refused, changed
+
+
+def _subject(built: BuiltTemplate) -> QuotaSubject:
+    return built.draft.namespace, built.draft.spec, built.admitted
+
+
+def _held_back(quotas: Quotas, charges: Sequence[Charge]) -> list[Pod]:
+    """Those of one namespace's pods whose replacements are refused, or may be if several are replaced."""
+    alike: defaultdict[tuple[int, int], list[Charge]] = defaultdict(list)
+    for charge in charges:
+        if fate(charge.pod.template) is Fate.REPLACED:
+            alike[id(charge.built.admitted), id((charge.built.replacement or charge.built).admitted)].append(charge)
+    pods = []
+    growing = []
+    for group in alike.values():
+        old = group[0].built
+        new = old.replacement or old
+        if objection := quotas.objection_to_replacing(_subject(old), _subject(new)):
+            pods += _with_templates(group, f"its replacement would be refused: {objection}")
+        elif _grows(old, new):
+            growing += group
+    if growing and not _admits_all_replacements(quotas, growing):
+        pods += _with_templates(growing, "")
+    return pods
+
+
+def _grows(old: BuiltTemplate, new: BuiltTemplate) -> bool:
+    sides = (
+        (dict(old.admitted.spec.requests), dict(new.admitted.spec.requests)),
+        (old.admitted.limits, new.admitted.limits),
+    )
+    return any(amount > before.get(name, 0) for before, after in sides for name, amount in after.items())
+
+
+def _admits_all_replacements(quotas: Quotas, charges: Sequence[Charge]) -> bool:
+    """Replaces the pods one after another, and leaves the quotas as they were."""
+    done = []
+    for charge in charges:
+        old = _subject(charge.built)
+        new = _subject(charge.built.replacement or charge.built)
+        if quotas.objection_to_replacing(old, new):
+            break
+        quotas.release(*old)
+        quotas.charge(*new, exists=True)
+        done.append((old, new))
+    for old, new in done:
+        quotas.release(*new)
+        quotas.charge(*old, exists=True)
+    return len(done) == len(charges)
+
+
+def _with_templates(charges: Sequence[Charge], irreplaceable: str) -> list[Pod]:
+    """The pods, marked as irreplaceable for that reason or, with no reason, given the caveat that they may be."""
+
+    def marked(template: Template) -> Template:
+        if irreplaceable:
+            return replace(template, irreplaceable=irreplaceable)
+        caveats = (*template.caveats, caveat("quota-replacements", workload_name(template)))
+        return replace(template, caveats=caveats, replacement=template.replacement and marked(template.replacement))
+
+    templates = {id(each.pod.template): each.pod.template for each in charges}
+    templates = {key: marked(template) for key, template in templates.items()}
+    return [replace(each.pod, template=templates[id(each.pod.template)]) for each in charges]

@@ -1,0 +1,173 @@
+"""What a cluster's webhooks and optional plugins add to a new pod, as far as its objects and its pods show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.scenarios.admission.additions import Setting, Sidecar, extended_tolerations, injection_metadata
+from podfit.scenarios.admission.injectors import MESH_CONTAINERS, MESHES, OPT_IN_SIDECARS
+from podfit.scenarios.admission.limit_ranges import LimitRange
+from podfit.scenarios.admission.namespaces import NamespacePolicy
+from podfit.scenarios.admission.observations import (
+    NamespaceObservation,
+    Observations,
+    WorkloadName,
+    WorkloadObservation,
+)
+from podfit.scenarios.admission.proxies import ProxyInjector
+from podfit.scenarios.admission.requests import ContainerResources
+from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscaler, read_vertical_autoscalers
+from podfit.scenarios.inventory import Draft, Manifest
+from podfit.scenarios.kinds import api
+
+_UNSEEN_NAMESPACE = NamespaceObservation()
+
+
+class Precedent(NamedTuple):
+    """All that sets one workload's new pods apart from another's with the same template."""
+
+    observed: WorkloadObservation | None = None
+    autoscaler: VerticalAutoscaler | None = None
+
+
+class MutatedPod(NamedTuple):
+    """A pod's spec with what is injected, and the changes to its containers' sizes, which follow the LimitRanges'."""
+
+    spec: api.PodSpec
+    settings: Mapping[Setting, int] = {}
+    autoscaler: VerticalAutoscaler | None = None
+    caveat_ids: tuple[str, ...] = ()
+    """Those that name the workload."""
+    caveats: tuple[Caveat, ...] = ()
+
+    def resized(self, needs: list[ContainerResources], ranges: Sequence[LimitRange]) -> list[ContainerResources]:
+        """`needs` have the ranges' defaults, which win over a default that the existing pods were given."""
+        if self.settings:
+            needs = [_with_settings(each, self.settings, always=self.autoscaler is not None) for each in needs]
+        return self.autoscaler.resized(needs, ranges) if self.autoscaler else needs
+
+
+class Webhooks:
+    """A workload's own pods show best what its next pod gets, and its namespace's pods are the next best."""
+
+    def __init__(
+        self, manifests: Iterable[Manifest], namespaces: Mapping[str, NamespacePolicy], observations: Observations
+    ) -> None:
+        self.observations = observations
+        self._namespaces = namespaces
+        self._autoscalers = read_vertical_autoscalers(manifests)
+        self._injectors = [ProxyInjector(mesh, namespaces, observations) for mesh in MESHES]
+
+    def precedent(self, workload: WorkloadName | None) -> Precedent:
+        if workload is None:
+            return Precedent()
+        observed = self.observations.workloads.get(workload)
+        if not self._autoscalers:
+            return Precedent(observed)
+        targets = (workload, *sorted(observed.owners if observed else ()))
+        return Precedent(
+            observed, next((self._autoscalers[each] for each in targets if each in self._autoscalers), None)
+        )
+
+    def mutated(self, spec: api.PodSpec, draft: Draft, precedent: Precedent) -> MutatedPod:
+        """`spec` stands in for the draft's. A table's row states the size of the whole pod, which nothing adds to."""
+        observed, autoscaler = precedent
+        namespace = self.observations.namespaces.get(draft.namespace, _UNSEEN_NAMESPACE)
+        model = observed if observed and observed.exact else namespace
+        spec, caveats = self._with_rules(spec, draft.namespace, model)
+        if draft.row:
+            return MutatedPod(spec, caveats=caveats)
+        pod = injection_metadata(draft)
+        sidecars, caveat_ids = _other_sidecars(spec, pod, observed, namespace)
+        for injector in self._injectors:
+            sidecars += injector.sidecars(spec, pod, draft.namespace, observed)
+        settings = {}
+        if observed and not (autoscaler and autoscaler.has_recommendation):
+            settings = observed.settings(autoscaled=autoscaler is not None)
+        if autoscaler and not (autoscaler.has_recommendation or (observed and observed.exact)):
+            caveat_ids.append("vertical-autoscaler")
+        return MutatedPod(_with_sidecars(spec, sidecars), settings, autoscaler, tuple(caveat_ids), caveats)
+
+    def _with_rules(
+        self, spec: api.PodSpec, namespace: str, model: WorkloadObservation | NamespaceObservation
+    ) -> tuple[api.PodSpec, tuple[Caveat, ...]]:
+        """With the tolerations and the node selector that the model's pods got, unless the namespace says otherwise."""
+        policy = self._namespaces.get(namespace)
+        tolerations = [] if policy and policy.default_tolerations else list(model.tolerations.values())
+        selector = {} if policy and policy.node_selector is not None else model.node_selector
+        caveats: tuple[Caveat, ...] = ()
+        if self.observations.extended_tolerations == "shows":
+            tolerations += extended_tolerations(spec)
+        elif self.observations.extended_tolerations == "suggests":
+            tolerated = {each.key for each in spec.tolerations}
+            if keys := [each.key for each in extended_tolerations(spec) if each.key not in tolerated]:
+                caveats = (caveat("extended-resource-toleration", *keys),)
+        added = tuple(each for each in tolerations if each not in spec.tolerations)
+        if added or selector:
+            spec = replace(spec, tolerations=spec.tolerations + added, node_selector=selector | spec.node_selector)
+        return spec, caveats
+
+
+def _other_sidecars(
+    spec: api.PodSpec, pod: api.Metadata, workload: WorkloadObservation | None, namespace: NamespaceObservation
+) -> tuple[list[Sidecar], list[str]]:
+    """Those that are not a mesh's, and the ids of the caveats that go with them."""
+    own = {each.name for each in spec.containers + spec.init_containers}
+    sidecars = dict(workload.sidecars) if workload else {}
+    caveat_ids = []
+    if not (spec.host_network or (workload and workload.exact)):
+        sidecars = namespace.sidecars | sidecars
+    if workload and (possible := workload.possible_sidecars.keys() - sidecars.keys() - own):
+        sidecars |= workload.possible_sidecars
+        if any(sidecars[name].container.resources != api.Resources() for name in possible):
+            caveat_ids.append("sidecar-assumed")
+    for key, names in OPT_IN_SIDECARS.items():
+        if _opts_in(pod, key):
+            if sidecars.keys().isdisjoint(names) and not _is_seen_opting_in(workload, key):
+                sidecars |= {name: each for name, each in namespace.opt_in_sidecars.items() if name in names}
+                if sidecars.keys().isdisjoint(names) and own.isdisjoint(names):
+                    caveat_ids.append("sidecar-unknown")
+        elif key in pod.annotations or _is_seen_opting_in(workload, key):
+            sidecars = {name: each for name, each in sidecars.items() if name not in names}
+    return [each for name, each in sidecars.items() if name not in own and name not in MESH_CONTAINERS], caveat_ids
+
+
+def _opts_in(pod: api.Metadata, key: str) -> bool:
+    return pod.annotations.get(key, "").lower() not in ("", "false")
+
+
+def _is_seen_opting_in(workload: WorkloadObservation | None, key: str) -> bool:
+    return workload is not None and any(_opts_in(each.metadata, key) for each in workload.pods)
+
+
+def _with_sidecars(spec: api.PodSpec, sidecars: Sequence[Sidecar]) -> api.PodSpec:
+    """A sidecar takes the place of the container that has its name."""
+    if not sidecars:
+        return spec
+    by_name = {each.container.name: each.container for each in sidecars}
+    containers = [by_name.pop(each.name, each) for each in spec.containers]
+    init_containers = [by_name.pop(each.name, each) for each in spec.init_containers]
+    added = [each for each in sidecars if each.container.name in by_name]
+    before = [each.container for each in added if each.init and each.first]
+    after = [each.container for each in added if each.init and not each.first]
+    containers += [each.container for each in added if not each.init]
+    return replace(spec, containers=tuple(containers), init_containers=(*before, *init_containers, *after))
+
+
+def _with_settings(
+    container: ContainerResources, settings: Mapping[Setting, int], *, always: bool
+) -> ContainerResources:
+    """Unless it holds `always`, a setting needs the template to state what it did. No limit stays below its request."""
+    sides = {"requests": dict(container.requests), "limits": dict(container.limits)}
+    changed = set()
+    for (name, side, resource, stated), amount in settings.items():
+        if name == container.name and (always or getattr(container, side).get(resource) == stated):
+            sides[side][resource] = amount
+            changed.add(resource)
+    for resource in changed & sides["limits"].keys():
+        sides["limits"][resource] = max(sides["limits"][resource], sides["requests"].get(resource, 0))
+    return container._replace(requests=sides["requests"], limits=sides["limits"])
