@@ -24,6 +24,7 @@ CONDITION_TAINTS = {
     ("NetworkUnavailable", "True"): NETWORK_UNAVAILABLE,
 }
 """The key of the NoSchedule taint that the node controller sets for each type and status of a condition."""
+NOTHING_EVICTED = "So many nodes are down that the node controller evicts no pod from these: {}."
 
 _DOWN_KEYS = (UNREACHABLE.key, NOT_READY, OUT_OF_SERVICE, "node.cloudprovider.kubernetes.io/shutdown")
 _DELETION_KEYS = (
@@ -62,10 +63,13 @@ def is_down(node: Node) -> bool:
     return any(taint.key in _DOWN_KEYS for taint in node.taints)
 
 
+def is_unreachable(node: Node) -> bool:
+    return any(taint.key == UNREACHABLE.key for taint in node.taints)
+
+
 def keeps_evicted_pods(node: Node) -> bool:
     """Whether the node's pods stay terminating: no kubelet confirms their end, and nothing deletes them by force."""
-    keys = {taint.key for taint in node.taints}
-    return UNREACHABLE.key in keys and OUT_OF_SERVICE not in keys
+    return is_unreachable(node) and all(taint.key != OUT_OF_SERVICE for taint in node.taints)
 
 
 def evicting_taints(node: Node) -> tuple[Taint, ...]:
@@ -105,8 +109,18 @@ class FailingNodes:
         return is_down(node) or seconds_until_evicted(template, evicting_taints(node)) is not None
 
 
+def with_taints(node: Node, taints: Iterable[Taint]) -> Node:
+    """The node itself if it has them all."""
+    missing = [taint for taint in dict.fromkeys(taints) if taint not in node.taints]
+    return replace(node, taints=(*node.taints, *missing)) if missing else node
+
+
 def without_taints(node: Node, removed: Sequence[Taint]) -> Node:
     return replace(node, taints=tuple(taint for taint in node.taints if taint not in removed))
+
+
+def recovered(node: Node) -> Node:
+    return without_taints(node, [taint for taint in node.taints if taint.key in _DOWN_KEYS])
 
 
 def as_new(node: Node) -> Node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -11,12 +12,20 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
 from podfit.encoding.encode import Encoding
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.state import State, bound_state
 
 
-def is_victim(pod: Pod, nominee_priority: float) -> bool:
+class _AnyPod(Protocol):
+    @property
+    def template(self) -> Template: ...
+
+    @property
+    def terminating(self) -> bool: ...
+
+
+def is_victim(pod: _AnyPod, nominee_priority: float) -> bool:
     """Whether the scheduler takes a pod for a victim of one that is nominated to its node."""
     return pod.terminating and pod.template.spec.priority < nominee_priority
 

@@ -34,7 +34,8 @@ class Cluster:
     """Nodes and workloads, as `podfit.load` read them. It never changes: each what-if returns a changed copy.
 
     Look at it with `nodes`, `pods` and `objects`. Ask what if with `scale`, `scale_demand`, `set_requests`, `add`,
-    `add_nodes`, `remove`, `remove_nodes`, `cordon`, `uncordon`, `bind`, `with_options` and `with_scheduler`::
+    `add_nodes`, `remove`, `remove_nodes`, `drain`, `outage`, `cordon`, `uncordon`, `bind`, `with_options` and
+    `with_scheduler`::
 
         podfit.place(cluster.scale("web", 30).remove_nodes("node-3"))
 
@@ -195,6 +196,14 @@ class Cluster:
     def remove_nodes(self, *names: str | Iterable[str]) -> Cluster:
         """Removes nodes. Their pods become pending, except mirror, DaemonSet and ownerless pods, which are gone."""
         return self._edited(lambda inventory: edits.remove_nodes(inventory, self.snapshot, _names(names)))
+
+    def drain(self, *names: str | Iterable[str]) -> Cluster:
+        """Cordons nodes and evicts their pods. Those whose disruption budget allows no eviction stay."""
+        return self._edited(lambda inventory: edits.drain(inventory, self.snapshot, _names(names)))
+
+    def outage(self, *names: str | Iterable[str]) -> Cluster:
+        """Makes nodes unreachable. They remain spread domains, and the pods that are evicted become pending."""
+        return self._edited(lambda inventory: edits.start_outage(inventory, _names(names)))
 
     def cordon(self, *names: str | Iterable[str]) -> Cluster:
         """Closes nodes to new pods."""

@@ -10,10 +10,12 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.caveats import listing
+from podfit.encoding.encode import Encoding
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
-from podfit.encoding.node_loss import Fate, fate
+from podfit.encoding.node_loss import UNREACHABLE, Fate, fate
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
@@ -21,6 +23,7 @@ from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
+from podfit.scenarios.notes import Notes
 from podfit.scenarios.targets import Target, TargetIndex
 from podfit.scenarios.workloads.drafts import with_requests
 from podfit.scenarios.workloads.expansion import counted
@@ -104,6 +107,35 @@ def cordon(inventory: Inventory, names: Collection[str], unschedulable: bool) ->
         record = inventory.nodes[name]
         taints = tuple(taint for taint in record.node.taints if unschedulable or taint != CORDON)
         inventory.nodes[name] = replace(record, node=replace(record.node, unschedulable=unschedulable, taints=taints))
+
+
+def drain(inventory: Inventory, snapshot: Snapshot, names: Collection[str]) -> None:
+    """Cordons the nodes, and evicts each of their pods that the eviction API does not refuse for good."""
+    cordon(inventory, names, True)
+    drained = set(find_nodes(names, inventory.nodes))
+    encoding = Encoding(snapshot)
+    api = EvictionApi(encoding)
+    evicted = []
+    notes = Notes()
+    for pod, signature in zip(snapshot.pods, encoding.signatures.of_pod.tolist(), strict=True):
+        if pod.node not in drained or (its_fate := fate(pod.template, pod.terminating)) is Fate.GOES_WITH_NODE:
+            continue
+        if refusal := api.evict(pod, signature).refusal:
+            notes.add(f"Pods stay on their drained nodes, since {refusal}: {{}}.", pod.name)
+        elif pod.name in inventory.entries:
+            evicted.append(pod)
+            if its_fate is Fate.LOST:
+                notes.add("These pods were evicted, and nothing replaces them: {}.", pod.name)
+    evict(inventory, evicted)
+    inventory.warnings += notes.sentences()
+
+
+def start_outage(inventory: Inventory, names: Collection[str]) -> None:
+    """The nodes stop reporting. Assembly then does to them and their pods what the node controller would."""
+    inventory.pods_changed = True
+    for name in find_nodes(names, inventory.nodes):
+        record = inventory.nodes[name]
+        inventory.nodes[name] = replace(record, status=replace(record.status, condition_taints=(UNREACHABLE,)))
 
 
 def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str]) -> None:

@@ -62,7 +62,7 @@ class _NodeSettler:
                 settled.leaving.add(name)
                 self._warnings.add("These nodes are being deleted, so their pods need room on others: {}.", name)
                 continue
-            node = self._once_joined(record, _with_taints(record.node, record.status.condition_taints))
+            node = self._once_joined(record, node_states.with_taints(record.node, record.status.condition_taints))
             if node is not record.node:
                 settled.changed[name] = node
             if node_states.is_down(node):
@@ -139,14 +139,12 @@ class _NodeSettler:
         nodes = {name: changed.get(name, record.node) for name, record in self._inventory.nodes.items()}
         spared = ZoneHealth(list(nodes.values())).never_emptied(names)
         for name in names:
-            if name not in spared:
+            if name in spared:
+                if not node_states.evicting_taints(nodes[name]):
+                    self._warnings.add(node_states.NOTHING_EVICTED, name)
+            else:
                 keys = [taint.key for taint in nodes[name].taints if taint.key in _NOT_READY_KEYS]
-                changed[name] = _with_taints(nodes[name], [Taint(key, effect="NoExecute") for key in keys])
-
-
-def _with_taints(node: Node, taints: Iterable[Taint]) -> Node:
-    missing = [taint for taint in dict.fromkeys(taints) if taint not in node.taints]
-    return replace(node, taints=(*node.taints, *missing)) if missing else node
+                changed[name] = node_states.with_taints(nodes[name], [Taint(key, effect="NoExecute") for key in keys])
 
 
 class EvictionsUnderWay:

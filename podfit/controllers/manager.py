@@ -97,6 +97,14 @@ class ControllerManager:
             self.daemon_sets.pod_ending(pod, outcome)
         self.replicated.pod_ending(pod, outcome)
 
+    def pod_terminating(self, pod: PodRun) -> None:
+        """The pod is replaced now, unless its controller waits for it to go."""
+        self.replicated.pod_terminating(pod)
+
+    def counts(self, pod: PodRun) -> bool:
+        """Whether the pod counts towards the size of its workload, so that no other is made in its place."""
+        return self.replicated.counts(pod)
+
     def pod_losing_node(self, pod: PodRun) -> Fate:
         """Sees that the pod is replaced if that is its fate, even if it matches no part of its owner's object."""
         its_fate = fate(pod.template, pod.terminating)

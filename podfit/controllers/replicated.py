@@ -114,6 +114,13 @@ class ReplicaController:
         if outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
             replicas.change_size(-1)
 
+    def pod_terminating(self, pod: PodRun) -> None:
+        if pod in self._owner and not self._owner[pod].waits:
+            self.pod_ending(pod, "evicted")
+
+    def counts(self, pod: PodRun) -> bool:
+        return pod in self._owner and pod in self._owner[pod].live
+
     def pod_deleted(self, pod: PodRun) -> None:
         if replicas := self._owner.pop(pod, None):
             replicas.ended.pop(pod, None)

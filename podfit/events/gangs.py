@@ -96,7 +96,7 @@ class GangTracker:
 
     def leave(self, pod: PodRun) -> None:
         if group := self.current.get(pod.template.gang):
-            del group.members[pod]
+            group.members.pop(pod, None)
             self.pod_changed(pod)
 
     def pod_changed(self, pod: PodRun) -> None:

@@ -79,9 +79,9 @@ def _objection(division: Division, member: MemberCluster, affinity: ClusterAffin
     """Why the first filter that a cluster fails refuses it; empty if it passes them all."""
     placement = division.placement
     resource = division.resource
-    if member.kinds is not None and (resource.api_version, resource.kind) not in member.kinds:
-        return "cluster(s) did not have the API resource"
     if member.name not in division.current:
+        if member.kinds is not None and (resource.api_version, resource.kind) not in member.kinds:
+            return "cluster(s) did not have the API resource"
         for taint in member.taints:
             if not tolerates(placement.tolerations, taint):
                 label = f"{taint.key}={taint.value}" if taint.value else taint.key

@@ -19,6 +19,8 @@ from podfit.scenarios.kinds import karmada
 from podfit.scenarios.notes import Notes
 
 _BINDING_KINDS = ("ResourceBinding", "ClusterResourceBinding")
+_DIVIDED_KINDS = (("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job"))
+"""Those whose replicas Karmada can count and revise. Any other workload goes whole to each chosen cluster."""
 
 
 class RunningMember(Protocol):
@@ -71,7 +73,9 @@ class Federation:
         has_policy = False
         for manifest in manifests:
             if manifest.kind == "Cluster":
-                self._set_member(manifest.name, karmada.read_member(manifest))
+                self._set_member(
+                    manifest.name, None if manifest.metadata.deletion_timestamp else karmada.read_member(manifest)
+                )
             elif manifest.kind in karmada.POLICIES:
                 has_policy = True
                 self._apply_policy(manifest)
@@ -101,26 +105,26 @@ class Federation:
     def propagate(self, workload: AppliedWorkload) -> bool:
         """Makes or updates the workload's binding. False if no policy selects it, so that it runs here."""
         manifest = workload.manifest
-        binding = self.bindings.get(binding_name(manifest)) or self._new_binding(manifest)
+        binding = self._binding_for(manifest)
         if binding is None:
             return False
-        version = manifest.document().get("apiVersion", "")
-        uid = manifest.metadata.uid or binding.resource.uid
-        binding.resource = karmada.BoundResource(version, manifest.kind, manifest.namespace, manifest.name, uid)
-        binding.workload = manifest
-        # Karmada divides a workload only if it has one template. Any other goes whole to each cluster.
-        if len(workload.parts) == 1 and manifest.kind != "DaemonSet":
+        if manifest.identity[:2] in _DIVIDED_KINDS and workload.parts:
             part = workload.parts[0]
-            binding.pattern = workload.make_pod(part, part.first, f"{manifest.key}-0")
-            spec = replace(binding.spec, replicas=part.count, requests=binding.pattern.pod.template.spec.requests)
+            self._set_replicas(binding, workload.make_pod(part, part.first, f"{manifest.key}-0"), part.count)
         else:
-            binding.pattern = None
-            spec = replace(binding.spec, replicas=0, requests=())
-        self._edit(binding, spec)
-        if binding not in self._due:
-            for cluster in binding.clusters:
-                self._deliver(binding, cluster)
+            self._set_replicas(binding, None, 0)
         return True
+
+    def propagate_pod(self, manifest: Manifest, pod: NewPod) -> bool:
+        """As `propagate`, for a pod that has no owner. It is one replica."""
+        binding = self._binding_for(manifest)
+        if binding is not None:
+            self._set_replicas(binding, pod, 1)
+        return binding is not None
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._policies or self.bindings)
 
     def next_time(self) -> float:
         time = min(self._due.values(), default=math.inf)
@@ -147,6 +151,24 @@ class Federation:
                 for cluster in binding.clusters:
                     if cluster in self._running:
                         self._running[cluster].run_until(now)
+
+    def _binding_for(self, manifest: Manifest) -> ResourceBinding | None:
+        """The object's binding, which now refers to this version of it. None if no policy selects the object."""
+        binding = self.bindings.get(binding_name(manifest)) or self._new_binding(manifest)
+        if binding is not None:
+            version = manifest.document().get("apiVersion", "")
+            uid = manifest.metadata.uid or binding.resource.uid
+            binding.resource = karmada.BoundResource(version, manifest.kind, manifest.namespace, manifest.name, uid)
+            binding.workload = manifest
+        return binding
+
+    def _set_replicas(self, binding: ResourceBinding, pattern: NewPod | None, replicas: int) -> None:
+        binding.pattern = pattern
+        requests = pattern.pod.template.spec.requests if pattern else ()
+        self._edit(binding, replace(binding.spec, replicas=replicas, requests=requests))
+        if binding not in self._due:
+            for cluster in binding.clusters:
+                self._deliver(binding, cluster)
 
     def _new_binding(self, workload: Manifest) -> ResourceBinding | None:
         """By the policy with the strongest claim on the workload; of equal ones, the first by name."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools
 from podfit.encoding.model import Gang
+from podfit.encoding.nominations import is_victim
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.events.waking import ORDER
 from podfit.simulation.cluster import SimulatedCluster
@@ -47,6 +48,8 @@ class Attempts:
                 self._reject(entry, Rejection(frozenset({ORDER}), message))
                 return
             within = ~closed.nodes if within is None else within & ~closed.nodes
+        if self._waits_for_victims(entry):
+            return
         outranked = self._lift_lower_nominations(entry)
         placed = self.place(entry, within)
         if optimize and entry.gangs and within is None and len(placed) < len(entry.pods):
@@ -56,7 +59,7 @@ class Attempts:
         if unplaced := [pod for pod in entry.pods if pod.waiting]:
             entry.pods = unplaced
             rejection = self._explain_and_preempt(entry, within)
-        cluster.release([each.pod for each in outranked if not self._occupancy.occupy_again(each)])
+        cluster.release([each.pod for each in outranked if not self._nominate_again(each)])
         if rejection is not None:
             self._send_back(entry, rejection, within)
 
@@ -152,6 +155,28 @@ class Attempts:
         placing.undo(placed)
         self._cluster.release(entry.pods)
         return placing.follow_plan(entry.pods, better)
+
+    def _waits_for_victims(self, entry: QueueEntry) -> bool:
+        """Rejects an entry that has no room yet and whose victims are still terminating. It preempts no others."""
+        occupancy = self._occupancy
+        if not any(pod.hold == "nominated" and self._has_victims(pod, pod.host) for pod in entry.pods):
+            return False
+        with occupancy.without(entry.pods):
+            if all(occupancy.state.feasible(each).any() for each in {pod.signature for pod in entry.pods}):
+                return False
+            rejection = self._rejection(entry, self._gangs(entry), None)
+        self._reject(entry, rejection)
+        return True
+
+    def _has_victims(self, nominee: PodRun, node: str) -> bool:
+        return any(is_victim(pod, nominee.priority) for pod in self._occupancy.pods_on[node])
+
+    def _nominate_again(self, occupant: Occupant) -> bool:
+        """Gives a lifted pod its room back, if that is still there or its victims have yet to free it."""
+        if self._has_victims(occupant.pod, occupant.host):
+            self._occupancy.occupy(*occupant)
+            return True
+        return self._occupancy.occupy_again(occupant)
 
     def _lift_lower_nominations(self, entry: QueueEntry) -> list[Occupant]:
         """Takes the nominated pods of lower priority off their nodes, since an attempt takes no notice of them."""

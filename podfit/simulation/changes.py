@@ -1,4 +1,4 @@
-"""Carries out a scenario's events: objects are applied, deleted, failed, completed, scaled and cordoned."""
+"""Carries out a scenario's events: objects are applied, deleted, failed, completed and scaled, and nodes change."""
 
 from __future__ import annotations
 
@@ -10,18 +10,23 @@ from msgspec.structs import replace
 from podfit.controllers.replicas import WorkloadKey
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Node
+from podfit.encoding.node_loss import UNREACHABLE
+from podfit.encoding.node_states import recovered, with_taints
 from podfit.events.clock import TimerKind
 from podfit.events.pods import PodRun
 from podfit.events.waking import ClusterEvent
+from podfit.federation.bare_pods import pod_manifest
 from podfit.federation.scheduler import Federation
 from podfit.scenarios.applying import AppliedObjects, NewPod, ObjectStore
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Inventory, Manifest, Options
 from podfit.scenarios.names import short_name
+from podfit.scenarios.settled_nodes import settle_nodes
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.drains import Drains
 from podfit.simulation.node_versions import cordoned
-from podfit.simulation.nodes import remove_node, set_node
+from podfit.simulation.nodes import remove_node, set_node, start_evictions
 from podfit.simulation.targets import Target, Targets
 
 
@@ -31,6 +36,7 @@ class EventRunner:
         self._federation = federation
         self.store = ObjectStore(options)
         self._targets = Targets(cluster, self.store)
+        self.drains = Drains(cluster)
         self.warnings: dict[str, None] = {}
         self.caveats: dict[Caveat, None] = {}
         """Those of the whole cluster, from every batch of objects."""
@@ -38,6 +44,21 @@ class EventRunner:
         """How many of the scheduled events have yet to happen."""
         self.arrivals_ahead = 0
         """How many pods have an arrival time that has yet to come."""
+
+    def start(self, objects: Inventory) -> None:
+        """Takes in the cluster as it is at time 0. Joining nodes are ready, and those being deleted are drained."""
+        cluster = self._cluster
+        settled = settle_nodes(objects, cluster.warnings)
+        self.caveats |= dict.fromkeys(settled.caveats)
+        objects.nodes |= {name: replace(objects.nodes[name], node=node) for name, node in settled.changed.items()}
+        self.apply(objects, existing=True)
+        for name in sorted(settled.leaving):
+            self.drains.start(name, then_delete=True)
+        for record in objects.pods():
+            pod = cluster.pods.get(record.name) if record.nominated else None
+            if pod and pod.waiting and record.nominated in cluster.nodes.keys() - settled.leaving:
+                cluster.occupancy.occupy(pod, record.nominated)
+                cluster.hold(pod, "nominated")
 
     def schedule(self, events: list[ScenarioEvent]) -> None:
         """Each event will be carried out at its time. Faults in what they apply are found now."""
@@ -56,6 +77,7 @@ class EventRunner:
                     self._cluster.warnings.add("Events were skipped, as what they name was gone by then: {}.", name)
                 else:
                     self._act_on(target, event)
+        start_evictions(self._cluster)
         self._cluster.gangs.recount()
 
     def apply(self, objects: Inventory, *, existing: bool = False) -> None:
@@ -114,9 +136,9 @@ class EventRunner:
                 arrivals += [(event.at + new.pod.arrival, new) for new in pods.values()]
                 for node in applied.nodes:
                     occupancy.versions.add(node)
-            elif event.action in ("cordon", "uncordon"):
+            elif event.action in ("cordon", "uncordon", "drain"):
                 for name in event.names:
-                    occupancy.versions.add_cordoned(short_name(name), event.action == "cordon")
+                    occupancy.versions.add_cordoned(short_name(name), event.action != "uncordon")
         occupancy.encoder.expect_later(arrivals)
 
     def _carry_out_scheduled(self, event: ScenarioEvent) -> None:
@@ -129,7 +151,7 @@ class EventRunner:
         if event.action == "delete" or (event.action == "fail" and isinstance(target, Node)):
             self.delete(target)
         elif isinstance(target, Node):
-            set_node(cluster, cordoned(target, event.action == "cordon"), f"{event.action.capitalize()}ed")
+            self._act_on_node(target, event.action)
         elif isinstance(target, PodRun):
             cluster.end(target, outcome)
         elif event.action == "scale":
@@ -137,6 +159,18 @@ class EventRunner:
         else:
             for pod in cluster.controllers.pods_of(_key_of(target)):
                 cluster.end(pod, outcome)
+
+    def _act_on_node(self, node: Node, action: str) -> None:
+        cluster = self._cluster
+        if action == "drain":
+            self.drains.start(node.name)
+        elif action == "outage":
+            set_node(cluster, with_taints(node, [UNREACHABLE]), "NodeUnreachable")
+            cluster.cut_off[node.name] = None
+        elif action == "recover":
+            set_node(cluster, recovered(node), "NodeRecovered")
+        else:
+            set_node(cluster, cordoned(node, action == "cordon"), f"{action.capitalize()}ed")
 
     def _take_background(self, applied: AppliedObjects) -> None:
         """Takes in the objects that are neither pods, nodes nor workloads: budgets, claims, quotas and the like."""
@@ -164,7 +198,26 @@ class EventRunner:
             for key, workload in list(self._cluster.controllers.objects.items()):
                 if self._federation.propagate(workload):
                     self._remove_workload(key)
+            for pod in list(self._cluster.occupancy.pods):
+                if self._propagate_pod(pod.source):
+                    self._cluster.delete(pod, "deleted")
         return {_key_of(each.manifest) for each in applied.workloads if self._federation.propagate(each)}
+
+    def _propagate_pod(self, new: NewPod) -> bool:
+        """Whether it is a pod with no owner that a policy selects, so that it runs in a member cluster."""
+        template = new.pod.template
+        if (
+            not self._federation.is_in_use
+            or template.workload
+            or template.mirror
+            or new.pod.phase in ("Succeeded", "Failed")
+        ):
+            return False
+        manifest = pod_manifest(new.pod.name, new.built.draft)
+        if not self._federation.propagate_pod(manifest, new):
+            return False
+        self.store.put(manifest)
+        return True
 
     def _declare_gangs(self, applied: AppliedObjects, propagated: set[WorkloadKey]) -> None:
         implied_by = {name: _key_of(each.manifest) for each in applied.workloads for name in each.gangs}
@@ -197,6 +250,8 @@ class EventRunner:
 
     def _create_or_update(self, new: NewPod, *, existing: bool) -> None:
         cluster = self._cluster
+        if self._propagate_pod(new):
+            return
         old = cluster.pods.get(new.pod.name)
         if old and old.ended_at is None:
             cluster.update(old, new)

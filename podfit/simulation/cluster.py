@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from podfit.controllers.manager import ControllerManager
 from podfit.controllers.replicas import Replicas, WorkloadKey
 from podfit.encoding.constraints import Capacity, Exclusion
-from podfit.encoding.model import Node, Template
+from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.node_loss import Fate, NodeLoss, fate
+from podfit.encoding.node_states import is_down, is_unreachable, keeps_evicted_pods
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import GPU
 from podfit.events.clock import Clock, TimerKind
@@ -30,6 +32,7 @@ from podfit.simulation.admission import PodAdmission, RefusedPod
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.settings import Settings
+from podfit.simulation.taint_eviction import TaintEviction
 from podfit.solver.problem import Problem
 
 GRACE_PERIOD = 30
@@ -71,6 +74,11 @@ class SimulatedCluster:
         self.used_names: set[str] = set()
         self.holding: dict[PodRun, None] = {}
         """The pods that take up room without being bound."""
+        self.stuck_terminating: set[PodRun] = set()
+        """The pods that were deleted from a node whose kubelet cannot confirm their end."""
+        self.cut_off: dict[str, None] = {}
+        """The unreachable nodes from which the node controller has yet to start evicting."""
+        self.taint_eviction = TaintEviction(self.clock, self.evict)
         self.controllers: ControllerManager = ControllerManager(self)
 
     @property
@@ -113,7 +121,7 @@ class SimulatedCluster:
     def update(self, pod: PodRun, new: NewPod) -> None:
         """A pod is applied over its namesake. It stays where it is, on its node or in the queue."""
         old = pod.template
-        if new.pod.template != old:
+        if new.pod.template != old and pod not in self.stuck_terminating:
             if pod.node and pod.host:
                 self._update_in_place(pod, new)
             else:
@@ -137,6 +145,7 @@ class SimulatedCluster:
         self.gangs.recount()
         for pod in pods:
             self._start_after(pod, pod.template.startup)
+            self.taint_eviction.pod_bound(pod, self.nodes[pod.node])
 
     def hold(self, pod: PodRun, why: Hold) -> None:
         """The pod keeps its room without being bound."""
@@ -166,9 +175,10 @@ class SimulatedCluster:
         self._leave_queue(pod)
         host = pod.host
         self.occupancy.remove(pod)
-        self.admission.release(pod.source)
-        if pod.timer:
-            pod.timer.cancel()
+        if pod not in self.stuck_terminating:
+            self.admission.release(pod.source)
+        self.stuck_terminating.discard(pod)
+        self._cancel_timers(pod)
         pod.ended_at = self.now
         pod.outcome = outcome
         if outcome == "succeeded":
@@ -193,6 +203,60 @@ class SimulatedCluster:
         self.gangs.leave(pod)
         self.controllers.replicated.pod_deleted(pod)
 
+    def evict(self, pod: PodRun) -> None:
+        """Deletes a bound pod. On a dead node it stays, terminating, and its controller may wait for it to go."""
+        is_dead = keeps_evicted_pods(self.nodes[pod.node])
+        if self.controllers.pod_losing_node(pod) is Fate.LOST:
+            self.warnings.add("These pods were evicted, and nothing replaces them: {}.", pod.name)
+        if not is_dead:
+            self.delete(pod, "evicted")
+            return
+        devices = pod.devices
+        self.occupancy.remove(pod)
+        pod.terminating = True
+        self.occupancy.add(pod)
+        self.occupancy.occupy(pod, pod.node, devices)
+        self.history.note_change("Terminating", pod.name, pod.node)
+        self._leave_terminating(pod)
+        if fate(pod.template, loss=NodeLoss.OUTAGE, claims=pod.source.claims) is not Fate.REPLACED_ONCE_DELETED:
+            self.controllers.pod_terminating(pod)
+        self.queue.notify(BoundPodChanged(pod.template, None), self.now)
+
+    def restart(self, pod: PodRun) -> None:
+        """A bound pod's work begins anew, or stops for as long as its node is unreachable."""
+        if pod.timer:
+            pod.timer.cancel()
+        if pod.started_at is None:
+            self._start_after(pod, pod.template.startup)
+        else:
+            self._end_after_duration(pod)
+
+    def pods_down_with_nodes(self) -> list[PodRun]:
+        """The pods that are on unreachable nodes and have no replacement, other than those that a node runs itself."""
+        dead = [name for name, node in self.nodes.items() if is_unreachable(node)]
+        return [
+            pod
+            for name in dead
+            for pod in self.occupancy.pods_on[name]
+            if fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE or self.controllers.counts(pod)
+        ]
+
+    def pods_for_budgets(self) -> list[Pod]:
+        """What the disruption controller counts: each pod that exists, and a pending one for each that is wanted."""
+        down = {name for name, node in self.nodes.items() if is_down(node)}
+        existing = [
+            Pod(
+                pod.name,
+                pod.template,
+                pod.node,
+                pod.phase,
+                pod.terminating,
+                unready=pod.source.pod.unready or pod.node in down,
+            )
+            for pod in self.pods.values()
+        ]
+        return [*existing, *(Pod("", template) for template in self.controllers.replicated.missing_pods())]
+
     def set_condition(self, pod: PodRun, status: bool, reason: str = "", message: str = "") -> bool:
         """Whether `PodScheduled` has a new status or reason. A new message alone is kept, but not as history."""
         old = pod.condition
@@ -208,7 +272,8 @@ class SimulatedCluster:
     def set_quotas(self, quotas: Quotas) -> None:
         self.admission.quotas = quotas
         for pod in self.occupancy.pods:
-            self.admission.charge(pod.source, exists=True)
+            if pod not in self.stuck_terminating:
+                self.admission.charge(pod.source, exists=True)
         self.controllers.retry_refused()
 
     def forget_refusal(self, replicas: Replicas) -> None:
@@ -307,13 +372,39 @@ class SimulatedCluster:
             devices = sum(1 << number for number in given.devices) if existing else 0
             self.occupancy.occupy(pod, pod.node, devices)
         self._record_binding(pod)
-        self._start_after(pod, 0 if existing and given.phase == "Running" else pod.template.startup)
+        if existing and given.phase == "Running":
+            self._start(pod)
+        else:
+            self._start_after(pod, pod.template.startup)
+        node = self.nodes.get(pod.node)
         if pod.terminating:
             self.clock.at(self.now + GRACE_PERIOD, TimerKind.POD_END, partial(self._finish_terminating, pod))
+        elif node and (not existing or pod.source.built.draft.admitted or is_down(node)):
+            self.taint_eviction.pod_bound(pod, node)
 
     def _finish_terminating(self, pod: PodRun) -> None:
-        if self.pods.get(pod.name) is pod:
+        if self.pods.get(pod.name) is not pod:
+            return
+        if pod.host and keeps_evicted_pods(self.nodes[pod.host]):
+            self._leave_terminating(pod)
+        else:
             self.delete(pod, "deleted")
+
+    def _leave_terminating(self, pod: PodRun) -> None:
+        """Quotas stop counting a pod whose grace period is over, and its gang no longer has it."""
+        self.stuck_terminating.add(pod)
+        self._cancel_timers(pod)
+        self.admission.release(pod.source)
+        self.controllers.retry_refused()
+        self.gangs.leave(pod)
+
+    def _cancel_timers(self, pod: PodRun) -> None:
+        self.taint_eviction.forget(pod)
+        if pod.timer:
+            pod.timer.cancel()
+
+    def _is_cut_off(self, pod: PodRun) -> bool:
+        return bool(pod.host) and is_unreachable(self.nodes[pod.host])
 
     def _kubelet_refusal(self, pod: PodRun, node: str) -> str:
         """Why a node rejects a pod that skips the scheduler. Room that unbound pods hold gives way to it."""
@@ -338,6 +429,8 @@ class SimulatedCluster:
             self.queue.notify(PodBound(None, pod.template), self.now)
 
     def _start_after(self, pod: PodRun, seconds: float) -> None:
+        if self._is_cut_off(pod):
+            return
         if seconds:
             pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._start, pod))
         else:
@@ -349,7 +442,10 @@ class SimulatedCluster:
         pod.started_at = self.now
         self.history.note_change("Started", pod.name, pod.node)
         self.gangs.pod_changed(pod)
-        if pod.template.duration is not None:
+        self._end_after_duration(pod)
+
+    def _end_after_duration(self, pod: PodRun) -> None:
+        if pod.template.duration is not None and not self._is_cut_off(pod):
             succeed = partial(self.end, pod, "succeeded")
             pod.timer = self.clock.at(self.now + pod.template.duration, TimerKind.POD_END, succeed)
 

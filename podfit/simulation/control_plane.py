@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
+from podfit.federation.bare_pods import read_pod_manifest
 from podfit.federation.scheduler import Federation
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster
@@ -32,7 +33,7 @@ class ControlPlane:
         self.scheduler = SchedulingLoop(self.cluster, settings)
         self.federation = Federation(self.cluster.history, self.cluster.warnings, self.cluster.queue.delay, members)
         self.runner = EventRunner(self.cluster, self.federation, initial.options)
-        self.runner.apply(initial.inventory, existing=True)
+        self.runner.start(initial.inventory)
         self.runner.schedule(events)
         self.cluster.settle()
 
@@ -80,12 +81,18 @@ class ControlPlane:
     def deliver(self, workload: Manifest, size: int | None) -> None:
         """Runs this cluster's share of a propagated workload."""
         stored = self.runner.store.get(workload)
-        if stored is None or stored.json != workload.json or stored.scale != size:
+        if workload.kind == "Pod":
+            if stored is None or stored.json != workload.json:
+                self.runner.store.put(workload)
+                self.runner.apply(read_pod_manifest(workload))
+        elif stored is None or stored.json != workload.json or stored.scale != size:
             self.runner.apply(Inventory(entries={workload.identity: replace(workload, scale=size, live=False)}))
 
     def withdraw(self, workload: Manifest) -> None:
         if stored := self.runner.store.get(workload):
             self.runner.delete(stored)
+            if workload.kind == "Pod" and (pod := self.cluster.pods.get(workload.key)):
+                self.runner.delete(pod)
 
     def _run_instant(self) -> None:
         """What is due comes first, then the queue's flushes, and then the schedulers, which may make more due."""
@@ -96,6 +103,8 @@ class ControlPlane:
             cluster.queue.flush(cluster.now)
             self.scheduler.run()
             self.federation.run()
+            if self.runner.drains.run():
+                continue
             if min(cluster.clock.next_time(), cluster.queue.next_backoff_flush()) > cluster.now:
                 break
         cluster.meters.sample(cluster.now, cluster.queue)
@@ -105,6 +114,9 @@ class ControlPlane:
             for replicas in plane.cluster.controllers.replicated.endless:
                 workload = f"{replicas.kind} {replicas.prefix}"
                 raise InputError(f"until: missing, and {workload} replaces its finished pods for ever")
+            if endless := plane.cluster.taint_eviction.endless:
+                workload, node = endless
+                raise InputError(f"until: missing, and the pods of {workload} go to {node} and are evicted for ever")
 
     def _retries_would_fail(self) -> bool:
         """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted."""

@@ -8,7 +8,7 @@ from functools import cache
 from podfit.encoding.arrays import Bools
 from podfit.encoding.budgets import disruptions_allowed
 from podfit.encoding.labels import matches
-from podfit.encoding.model import Gang, Pod
+from podfit.encoding.model import Gang
 from podfit.events.pods import PodRun
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.placing import Placing
@@ -82,10 +82,4 @@ class VictimSearch:
         )
 
     def _disruptions_allowed(self) -> dict[str, int]:
-        cluster = self._cluster
-        existing = [
-            Pod(pod.name, pod.template, pod.node, pod.phase, pod.terminating, unready=pod.source.pod.unready)
-            for pod in cluster.pods.values()
-        ]
-        missing = [Pod("", template) for template in cluster.controllers.replicated.missing_pods()]
-        return disruptions_allowed(self._occupancy.encoder.background.budgets, [*existing, *missing])
+        return disruptions_allowed(self._occupancy.encoder.background.budgets, self._cluster.pods_for_budgets())

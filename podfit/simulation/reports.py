@@ -135,6 +135,8 @@ def _refused_rows(cluster: SimulatedCluster, end: float) -> Iterator[tuple[Any, 
 def _outcome(pod: PodRun) -> str:
     if pod.outcome:
         return pod.outcome
+    if pod.terminating:
+        return "terminating"
     if pod.phase == "Running":
         return "running"
     return "starting" if pod.node else "waiting"

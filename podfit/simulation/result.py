@@ -32,8 +32,11 @@ class _Usage(NamedTuple):
 class Simulation(Answer):
     """The answer of `simulate`. Times are seconds on the virtual clock.
 
-    It is a yes if, at the end, no pod waits and every binding is scheduled. There is no plan, so `value`, `bound` and
-    `status` are None. `seconds` is counted work, so that the same run always gives the same output.
+    It is a yes if, at the end, no pod waits or is down with its node, every drain is over and every binding is
+    scheduled.
+
+    There is no plan, so `value`, `bound` and `status` are None. `seconds` is counted work, so that the same run always
+    gives the same output.
     """
 
     question = "simulate"
@@ -108,9 +111,13 @@ class Simulation(Answer):
         self.waiting = self.outcomes["waiting"] + self.outcomes["refused"]
         self._bindings = len(plane.federation.bindings)
         self._scheduled_bindings = sum(each.status.is_scheduled for each in plane.federation.bindings.values())
-        members_wait = any(member.waiting for member in self.members.values())
+        self._down = [pod.name for pod in cluster.pods_down_with_nodes()]
+        self._drain_obstacles = list(plane.runner.drains.obstacles())
+        is_settled = not any(
+            each.waiting or each._down or each._drain_obstacles for each in (self, *self.members.values())
+        )
         findings = Findings(
-            shown=not self.waiting and not members_wait and self._scheduled_bindings == self._bindings,
+            shown=is_settled and self._scheduled_bindings == self._bindings,
             assumed=assumed,
             caveats_met=caveats_of_run(plane, judges_workloads=not is_member),
             seconds=sum(each.scheduler.placing.work.used for each in (plane, *plane.members.values())),
@@ -167,11 +174,17 @@ class Simulation(Answer):
             parts.append(f"{self.bound_pods:,} of {counted(self.created, 'pod')} got a node")
             verb = "waits" if self.waiting == 1 else "wait"
             parts.append(f"{self.waiting:,} still {verb}" if self.waiting else "none is waiting")
+        if self._down:
+            parts.append(f"{counted(len(self._down), 'pod')} down with a node")
+        if self._drain_obstacles:
+            parts.append(f"{counted(len(self._drain_obstacles), 'drain')} not over")
         if self._bindings:
             parts.append(f"{self._scheduled_bindings:,} of {counted(self._bindings, 'binding')} scheduled")
         for name, member in self.members.items():
             if member.waiting:
                 parts.append(f"{counted(member.waiting, 'pod')} waiting in {name}")
+            if member._down or member._drain_obstacles:
+                parts.append(f"pods held on lost nodes in {name}")
         if starved := len(self.tables["starved"]):
             parts.append(f"{starved:,} starved")
         ahead = {"event": self._events_ahead, "pod": self._arrivals_ahead}
@@ -215,6 +228,9 @@ class Simulation(Answer):
     def _warnings(self, plane: ControlPlane) -> Iterator[str]:
         yield from plane.runner.warnings
         yield from plane.cluster.warnings.sentences()
+        yield from self._drain_obstacles
+        if self._down:
+            yield f"These pods are on unreachable nodes, and nothing has replaced them: {listing(self._down)}."
         if self._events_ahead:
             yield f"The run ends before {self._events_ahead:,} of its events."
         if unknown := sorted(self.members.keys() - plane.federation.members.keys()):

@@ -97,7 +97,7 @@ class Simulator:
         return self._do("delete", names)
 
     def fail(self, *names: str) -> Simulator:
-        """Fail pods, all the pods of workloads, or nodes."""
+        """Fail pods, or all the pods of workloads. A node that fails is removed; see also `outage`."""
         return self._do("fail", names)
 
     def complete(self, *names: str) -> Simulator:
@@ -115,6 +115,18 @@ class Simulator:
     def uncordon(self, *nodes: str) -> Simulator:
         """Open cordoned nodes again."""
         return self._do("uncordon", nodes)
+
+    def drain(self, *nodes: str) -> Simulator:
+        """Cordon nodes, and evict their pods as fast as the disruption budgets allow."""
+        return self._do("drain", nodes)
+
+    def outage(self, *nodes: str) -> Simulator:
+        """Make nodes unreachable. Their Node objects remain, and their pods are evicted after `tolerationSeconds`."""
+        return self._do("outage", nodes)
+
+    def recover(self, *nodes: str) -> Simulator:
+        """End the outage of nodes."""
+        return self._do("recover", nodes)
 
     def advance(
         self, seconds: float | str | timedelta = 0, *, until: float | str | timedelta | None = None

@@ -24,8 +24,7 @@ _TAKES = {
     "fail": ("workload", "pod", "node"),
     "complete": ("workload", "pod"),
     "scale": ("workload",),
-    "cordon": ("node",),
-    "uncordon": ("node",),
+    **dict.fromkeys(("cordon", "uncordon", "drain", "outage", "recover"), ("node",)),
 }
 """What each action can be done to. Where a name states no kind, the first that has it wins."""
 

@@ -25,7 +25,7 @@ from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.gangs import parse_duration
 from podfit.scenarios.workloads.expansion import counted
 
-ACTIONS = ("apply", "delete", "fail", "complete", "scale", "cordon", "uncordon")
+ACTIONS = ("apply", "delete", "fail", "complete", "scale", "cordon", "uncordon", "drain", "outage", "recover")
 LATEST = 1e11
 """Seconds of virtual time: about three thousand years."""
 _NAMES_SCHEMA = {"type": ["string", "array"], "items": {"type": "string"}}

@@ -55,6 +55,8 @@ WHAT_IFS = {
     "scale": WhatIf(dict[str, int], _scale, "The number of replicas, by workload."),
     "uncordon": WhatIf(list[str], Cluster.uncordon, "Nodes to open to new pods."),
     "cordon": WhatIf(list[str], Cluster.cordon, "Nodes to close to new pods."),
+    "drain": WhatIf(list[str], Cluster.drain, "Nodes to cordon, and to empty as far as disruption budgets allow."),
+    "outage": WhatIf(list[str], Cluster.outage, "Nodes that become unreachable. Their Node objects remain."),
     "remove_nodes": WhatIf(list[str], Cluster.remove_nodes, "Nodes to remove. Their pods become pending."),
 }
 """They are made in this order, however a file lists them. The order is part of the format."""

@@ -269,3 +269,37 @@ def test_a_members_caveat_is_one_of_the_whole_run():
     result = run(objects, web(1, resourceClaims=[{"name": "gpu"}]), members=members)
     assert (result.conclusion, result.caveats["id"].to_list()) == (None, ["resource-claims"])
     assert [each.conclusion for each in result.members.values()] == [None, True]
+
+
+@pytest.mark.parametrize("policy_comes_later", [False, True])
+def test_a_bare_pod_gets_a_binding_and_runs_in_a_member(policy_comes_later):
+    selecting = policy(DYNAMIC, selector={"apiVersion": "v1", "kind": "Pod", "name": "probe"})
+    members = {"a": b.node("small", cpu=1), "b": b.node("large", cpu=4)}
+    simulator = stepper(
+        cluster("a"), cluster("b"), [] if policy_comes_later else selecting, b.pod("probe", cpu=2), members=members
+    )
+    simulator.advance().apply(selecting)
+    assert targets(simulator, "ResourceBinding/probe-pod") == {"b": 1}
+    assert simulator.result().members["b"].pods.select("node", "outcome").rows() == [("large", "running")]
+    assert simulator.result().proved_yes
+    result = simulator.delete("Pod/probe").advance().result()
+    assert result.members["b"].pods["outcome"].to_list() == ["deleted"]
+    assert result.objects == []
+
+
+def test_a_cron_job_goes_whole_to_every_chosen_cluster():
+    spec = {"schedule": "@daily", "jobTemplate": {"spec": {"parallelism": 2, "template": b.template(cpu=1)}}}
+    selecting = policy(AGGREGATED, selector={"apiVersion": "batch/v1", "kind": "CronJob"})
+    members = {name: b.node("n") for name in "ab"}
+    simulator = stepper(*THREE[:2], selecting, b.resource("batch/v1", "CronJob", "nightly", spec=spec), members=members)
+    assert targets(simulator, "ResourceBinding/nightly-cronjob") == {"a": 0, "b": 0}
+    assert [member.bound_pods for member in simulator.result().members.values()] == [2, 2]
+
+
+def test_a_target_that_loses_the_api_is_kept_and_one_that_is_being_deleted_is_not():
+    without_api = {"apiEnablements": [{"groupVersion": "v1", "resources": [{"kind": "Pod"}]}]}
+    simulator = stepper(cluster("a"), policy(DUPLICATED), web(2)).advance()
+    assert targets(simulator.apply(cluster("a", status=without_api), cluster("b", status=without_api))) == {"a": 2}
+    deleting = cluster("a")
+    deleting["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    assert targets(simulator.apply(deleting, cluster("c"))) == {"c": 2}
