@@ -6,6 +6,7 @@ from http import HTTPStatus
 from tests.builders import resource
 from tests.kube.control_plane import RefusalError
 from tests.live import judging
+from tests.live.components import TAINT_EVICTION
 from tests.live.view import has_taint, is_daemon, is_ready, is_terminating, node_of, path_of
 from tests.oracle.objects import key_of
 
@@ -51,7 +52,8 @@ def outage(cluster, nodes, to_delete, grace_seconds):
     before = _begin(cluster)
     cluster.kubelets.silent.update(nodes)
     _wait_until_tainted(cluster, nodes, grace_seconds)
-    cluster.controllers.start()
+    # The lifecycle controller has done its part. Each restart would have it lift its taints and set them again.
+    cluster.controllers.start(TAINT_EVICTION)
     doomed = {pod["metadata"]["uid"] for pod in before["Pod"] if key_of(pod) in to_delete}
 
     def delete(view):
@@ -114,7 +116,7 @@ def _wait_until_tainted(cluster, dead, grace_seconds):
 
     Evictions start only after that, as they do in a real cluster, where pods tolerate the taint for five minutes.
     """
-    cluster.controllers.start(grace_seconds)
+    cluster.controllers.start(node_grace_seconds=grace_seconds)
     next_heartbeat = 0.0
     for view in cluster.steps():
         if time.monotonic() >= next_heartbeat:

@@ -18,7 +18,8 @@ POLL_SECONDS = 0.1
 SHORT_QUIET_SECONDS = 0.25
 LONG_QUIET_SECONDS = 1.2
 """Longer than the second for which the Job controller gathers changes before it acts."""
-PATIENCE_SECONDS = 300
+MOST_RESTARTS = 20
+PATIENCE_SECONDS = 120
 """A cluster that is still busy after this long is an error, and never a verdict."""
 
 
@@ -88,7 +89,7 @@ class LiveCluster(contextlib.ExitStack):
         what has failed. A restart has them try it all at once, so a cluster is stuck when a restart changes nothing.
         """
         at_restart = None
-        while True:
+        for _ in range(MOST_RESTARTS):
             view = self._rest(SHORT_QUIET_SECONDS, act)
             if view.fingerprint == at_restart and not is_done(view):
                 view = self._rest(LONG_QUIET_SECONDS, act)
@@ -96,9 +97,10 @@ class LiveCluster(contextlib.ExitStack):
                 return view
             at_restart = view.fingerprint
             if any(map(is_unscheduled, view["Pod"])):
-                self.scheduler.start()
+                self.scheduler.restart()
             if view["Job"] or view["ResourceQuota"]:  # No other controller has a reason to back off.
-                self.controllers.start()
+                self.controllers.restart()
+        raise TimeoutError(f"the cluster still changes after {MOST_RESTARTS} restarts")
 
     def _rest(self, seconds, act):
         """Run until the components are idle at both ends of a time in which nothing has changed."""

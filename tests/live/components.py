@@ -12,17 +12,18 @@ CONTROLLERS = (
     "deployment-controller",
     "disruption-controller",
     "job-controller",
-    "node-lifecycle-controller",
     "persistentvolume-binder-controller",
     "replicaset-controller",
     "resourcequota-controller",
     "statefulset-controller",
 )
+NODE_LIFECYCLE = "node-lifecycle-controller"
+TAINT_EVICTION = "taint-eviction-controller"
 WORK_QUEUES = {
     "DaemonSet": ["daemonset"],
     "Deployment": ["deployment"],
     "Job": ["job"],
-    "Node": ["node_lifecycle_controller"],
+    "Node": ["node_lifecycle_controller", "noexec_taint_node"],
     "PodDisruptionBudget": ["disruption"],
     "ReplicaSet": ["replicaset"],
     "ResourceQuota": ["resourcequota_primary", "resourcequota_priority"],
@@ -40,6 +41,7 @@ class Component:
         self._plane = plane
         self._program = None
         self._client = None
+        self._flags = ()
 
     def stop(self):
         if self._program:
@@ -47,8 +49,12 @@ class Component:
             self._program.__exit__()
             self._program = None
 
+    def restart(self):
+        self._start(*self._flags)
+
     def _start(self, *flags):
         self.stop()
+        self._flags = flags
         port = free_port()
         certificate = self._plane.folder / "apiserver.crt"
         serving = [
@@ -104,12 +110,9 @@ class Scheduler(Component):
 class ControllerManager(Component):
     name = "kube-controller-manager"
 
-    def start(self, node_grace_seconds=None):
-        """With `node_grace_seconds`, nodes that send no heartbeat for so long are tainted, and no pod is evicted yet.
-
-        Without it, nodes need no heartbeats, and pods are evicted from those that are tainted already.
-        """
-        controllers = CONTROLLERS if node_grace_seconds else (*CONTROLLERS, "taint-eviction-controller")
+    def start(self, node_controller=NODE_LIFECYCLE, node_grace_seconds=None):
+        """Start the `CONTROLLERS` and one more. Without `node_grace_seconds`, nodes need no heartbeats."""
+        controllers = (*CONTROLLERS, node_controller)
         self._start(
             f"--kubeconfig={self._plane.kubeconfig}",
             f"--controllers={','.join(controllers)}",
