@@ -41,6 +41,7 @@ class LiveCluster(contextlib.ExitStack):
         """The variables that point kubectl at this cluster."""
         return {
             "KUBECONFIG": str(self.plane.kubeconfig),
+            "GOGC": "off",  # It spares a program that lives for a moment some of its CPU time.
             "KUBECACHEDIR": str(self.plane.folder / "cache"),
             "PATH": f"{Path(find_program('kubectl')).parent}{os.pathsep}{os.environ['PATH']}",
         }

@@ -1,0 +1,46 @@
+"""Clusters whose fate is plain, so that the suite itself is shown to tell yes from no."""
+
+import pytest
+
+from tests.builders import deployment, disruption_budget, spread, stateful_set
+from tests.live import actions, judging
+from tests.live.manifests import GRACE, ready_node, supporting_objects
+
+pytestmark = pytest.mark.kube
+
+
+def start(cluster, *workloads):
+    """On two nodes of 4 CPUs, `a` and `b`, each in a zone of that name."""
+    cluster.start([*supporting_objects(), *(ready_node(name, zone=name) for name in "ab"), *workloads])
+    assert judging.is_fully_up(cluster.settle(judging.is_fully_up))
+
+
+def test_a_drain_waits_for_a_budget_until_it_is_lifted(cluster):
+    web = deployment("web", 2, cpu=1, spread=spread("web", nodeTaintsPolicy="Honor"))
+    start(cluster, web, disruption_budget("web", minAvailable=2))
+    assert actions.drain(cluster, ["a"])[0].endswith("was not evicted")
+    cluster.apply([disruption_budget("web", minAvailable=1)])
+    assert actions.drain(cluster, ["a"]) == []
+
+
+def test_a_preemption_fails_a_loss(cluster):
+    start(cluster, deployment("api", 2, cpu=2, spread=spread("api"), priorityClassName="high"))
+    cluster.apply([stateful_set("db", cpu=1, nodeSelector={"kubernetes.io/hostname": "b"})])
+    cluster.settle(judging.is_fully_up)
+    assert actions.delete_nodes(cluster, ["a"])[0] == "default/db-0 was preempted"
+
+
+def test_after_an_outage_only_a_deleted_member_of_a_stateful_set_comes_back(cluster):
+    rule = {"podManagementPolicy": "Parallel"}
+    sets = [stateful_set(name, 2, spread=spread(name, nodeTaintsPolicy="Honor"), **GRACE) for name in ("db", "log")]
+    start(cluster, *({**each, "spec": each["spec"] | rule} for each in sets))
+    complaints = actions.outage(cluster, ["a"], ["default/db-0", "default/db-1"], grace_seconds=5)
+    assert complaints == ["StatefulSet default/log lacks 1 of its pods"]
+
+
+def test_a_rollout_with_no_room_to_surge_sticks_until_a_pod_may_be_unavailable(cluster):
+    start(cluster, deployment("web", 2, cpu=3))
+    release = deployment("web", 2, cpu=3, image="example.invalid/app:2")
+    assert "has not rolled out" in actions.roll_out(cluster, [release])[0]
+    release["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1}}
+    assert actions.roll_out(cluster, [release]) == []

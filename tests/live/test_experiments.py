@@ -1,0 +1,15 @@
+import pytest
+
+from tests.live import experiments
+
+pytestmark = pytest.mark.kube
+
+SEEDS = {"drain": (0, 2, 3), "outage": (0, 1, 2), "deleted": (0,)}
+
+
+@pytest.mark.parametrize("kind", SEEDS)
+def test_answers_come_true(cluster, tmp_path, kind):
+    """The scheduler's own ties differ from run to run, and with them the answers. None may be false."""
+    comparisons = {seed: experiments.run(cluster, kind, seed, tmp_path) for seed in SEEDS[kind]}
+    assert {seed: str(each) for seed, each in comparisons.items() if each.verdict.startswith("false")} == {}
+    assert any(each.predicted is not None for each in comparisons.values())
