@@ -180,6 +180,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "gang-min-resources": CaveatKind(
         "rule", "A gang's minResources exceed its pods' requests, which is not modelled for later copies of {}."
     ),
+    "update-not-modelled": CaveatKind("rule", "How its controller replaces the pods is not modelled, for {}."),
+    "template-unknown": CaveatKind(
+        "capacity", "The cluster's template is not in the input in full, so the release is taken to change it, of {}."
+    ),
     "karmada-placement": CaveatKind("rule", "A field of Karmada's placement is not modelled: {}."),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""

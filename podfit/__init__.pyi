@@ -26,6 +26,8 @@ from podfit.questions.matrices import Matrices as Matrices
 from podfit.questions.matrices import matrices as matrices
 from podfit.questions.place import Plan as Plan
 from podfit.questions.place import place as place
+from podfit.questions.rollout import Rollout as Rollout
+from podfit.questions.rollout import rollout as rollout
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size import size as size
 from podfit.questions.size_answer import Sized as Sized

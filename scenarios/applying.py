@@ -3,32 +3,47 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot
+from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot, Template
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler
-from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord, replacing
 from podfit.scenarios.kinds import api, selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.reports import queue_quotas
+from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import Part
-from podfit.scenarios.workloads.ownership import is_workload
+from podfit.scenarios.workloads.ownership import is_workload, stated_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
+from podfit.scenarios.workloads.revisions import Revisions, revision_label, revision_of
 from podfit.scenarios.workloads.templates import BuiltTemplate
+from podfit.scenarios.workloads.updates import UpdateStrategy, update_strategy
 
 _Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
 """What an object bears on: `selecting` ones pick pods by label, and `admission` ones shape each new pod."""
 _SELECTING = ("Namespace", "Service", "PodDisruptionBudget")
 _ONLY_FOR_NOW = ("none can start", "No pending pod has it")
 """Warnings about what the input lacks, which a later event may bring."""
+
+
+class _ScaledWorkload(Unchecked):
+    name: str = ""
+    kind: str = "Deployment"
+
+
+class _Autoscaling(Unchecked):
+    scale_target_ref: _ScaledWorkload
 
 
 class NewPod(NamedTuple):
@@ -44,6 +59,8 @@ class NewPod(NamedTuple):
     ordinal: int | None = None
     created: bool = False
     """A controller made it, so it was not in the input."""
+    revision: str = ""
+    """Which version of its workload's template it was made from; empty for the present one, whichever that is."""
 
     def renamed(self, name: str, target: str = "") -> NewPod:
         """A pending pod like it, as admission would have it today."""
@@ -60,11 +77,14 @@ class _RecordingAssembler(Assembler):
     replaces_terminating_pods = False  # A simulation replaces them when their grace period ends.
     looks_ahead = False
 
-    def __init__(self, inventory: Inventory, options: Options, observed: Observations | None) -> None:
+    def __init__(
+        self, inventory: Inventory, options: Options, observed: Observations | None, *, rolls_updates: bool
+    ) -> None:
         super().__init__(inventory, options, observed)
         self.made: dict[str, BuiltTemplate] = {}
         self.new_members: dict[str, Member] = {}
         self.daemons: list[BuiltTemplate] = []
+        self.rolls_updates = rolls_updates
 
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
         keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)
@@ -99,7 +119,14 @@ class AppliedWorkload:
     assembler: Assembler
     gangs: tuple[str, ...]
     """Those that it implies."""
-    _drafts: dict[Part, Draft] = field(default_factory=dict)
+    strategy: UpdateStrategy | None = None
+    """None for a kind whose pods are all replaced at once when their template changes."""
+    revision: str = ""
+    """The hash that its new pods have. Only a workload with a `strategy` has one."""
+    edits: tuple[Callable[[Template], Template], ...] = ()
+    """What-ifs on its new pods."""
+    _drafts: dict[Part, Draft] = field(default_factory=dict, init=False)
+    _edited: dict[Template, Template] = field(default_factory=dict, init=False)
 
     @property
     def manifest(self) -> Manifest:
@@ -115,6 +142,12 @@ class AppliedWorkload:
         return self.controller.expansion.ordered
 
     @property
+    def is_under_way(self) -> bool:
+        """Whether the input shows it in the middle of an update, with pods of another revision."""
+        drafts = dict.fromkeys(each.record.draft for each in self.controller.members if not each.record.finished)
+        return bool(self.revision) and any(revision_of(draft) not in ("", self.revision) for draft in drafts)
+
+    @property
     def succeeded(self) -> int:
         """The completions that a Job has behind it, whether or not their pods still exist."""
         if self.manifest.identity[:2] != ("batch", "Job"):
@@ -123,13 +156,30 @@ class AppliedWorkload:
 
     def make_pod(self, part: Part, ordinal: int, name: str) -> NewPod:
         if part not in self._drafts:
-            self._drafts[part] = self.controller.draft(part)
+            self._drafts[part] = self._draft(part)
         draft = personal_draft(self._drafts[part], part, name, ordinal) if part.index_labels else self._drafts[part]
         record = self.controller.record(name, draft, part)
         built = self.assembler.built.get(draft) or self.assembler.build(record, self.controller, part, ordinal)
-        pod = Pod(name, built.template, record.node, record.phase)
+        pod = Pod(name, self._with_edits(built.template), record.node, record.phase)
         claims = self.assembler.builder.storage.claims
-        return NewPod(pod, built, claims, built.admitted.refusal, part, ordinal, created=True)
+        return NewPod(pod, built, claims, built.admitted.refusal, part, ordinal, True, self.revision)
+
+    def daemon_pattern(self, pattern: NewPod) -> NewPod:
+        """The pattern of a DaemonSet's pods, at this workload's revision."""
+        return pattern._replace(pod=Pod("", self._with_edits(pattern.pod.template)), revision=self.revision)
+
+    def _draft(self, part: Part) -> Draft:
+        draft = self.controller.draft(part)
+        if not self.revision:
+            return draft
+        return replace(draft, labels=pairs(dict(draft.labels) | {revision_label(self.manifest.kind): self.revision}))
+
+    def _with_edits(self, template: Template) -> Template:
+        if not self.edits:
+            return template
+        if template not in self._edited:
+            self._edited[template] = reduce(lambda edited, edit: edit(edited), self.edits, template)
+        return self._edited[template]
 
 
 @dataclass
@@ -171,6 +221,12 @@ def _category(manifest: Manifest) -> _Category:
     return "others"
 
 
+def _owner_of(draft: Draft) -> tuple[str, str, str]:
+    """The kind, namespace and name of the owner of a pod that has one."""
+    assert draft.owner is not None
+    return draft.owner.kind, draft.namespace, draft.owner.name
+
+
 def _of_category(batch: Inventory, category: _Category) -> list[Manifest]:
     return [each for each in batch.manifests() if _category(each) == category]
 
@@ -189,6 +245,11 @@ class ObjectStore:
         self._observed: Observations | None = None
         """What the pods so far have shown of the cluster's webhooks."""
         self._dumped_namespaces: set[str] = set()
+        self._revisions = Revisions()
+        self._neighbours: dict[str, dict[str | Identity, Entry]] = {}
+        """For each namespace, what bears on a workload that is applied to it: running pods, autoscalers and so on."""
+        self._namespaces_with_others: set[str] = set()
+        """Those with objects of the category `others`, such as autoscalers."""
         self._early_members: dict[str, Entry] = {}
         """For each gang whose PodGroup is yet to come, an object that names it."""
         self._undeclared_gangs: set[str] = set()
@@ -209,6 +270,9 @@ class ObjectStore:
         other._so_far = self._so_far.copy()
         other._admitted_specs = dict(self._admitted_specs)
         other._dumped_namespaces = set(self._dumped_namespaces)
+        other._revisions = self._revisions.copy()
+        other._neighbours = {namespace: dict(entries) for namespace, entries in self._neighbours.items()}
+        other._namespaces_with_others = set(self._namespaces_with_others)
         other._early_members = dict(self._early_members)
         other._undeclared_gangs = set(self._undeclared_gangs)
         other._gangs_with_topology = set(self._gangs_with_topology)
@@ -234,6 +298,11 @@ class ObjectStore:
                 sized = manifest.scale is not None or "replicas" in (manifest.document().get("spec") or {})
                 scale = manifest.scale if sized else old.scale
                 batch.entries[manifest.identity] = replace(manifest, replaced=replace(old, replaced=None), scale=scale)
+            elif not manifest.live and (old := self._objects["others"].get(manifest.identity)):
+                batch.entries[manifest.identity] = replacing(manifest, old)
+        for manifest in _of_category(batch, "others"):
+            if target := self._scaled_by(manifest):
+                self._size_anew(batch, target)
         manifests = list(batch.manifests())
         changed = set(map(_category, manifests))
         if not self._has_applied:
@@ -242,6 +311,9 @@ class ObjectStore:
         for manifest in (*manifests, *(workload.manifest for workload in applied.workloads)):
             self.put(manifest)
         self._so_far.nodes |= batch.nodes
+        for record in batch.pods():
+            if record.draft.admitted and not record.finished:
+                self._neighbours.setdefault(record.draft.namespace, {})[record.name] = record
         for manifest in manifests:
             if _category(manifest) in ("groups", "selecting", "admission"):
                 self._so_far.entries[manifest.identity] = manifest
@@ -251,18 +323,50 @@ class ObjectStore:
         self._has_applied = True
         return applied
 
+    def _scaled_by(self, manifest: Manifest) -> Manifest | None:
+        """The stored workload that an autoscaler is for. None for any other object."""
+        if manifest.kind not in ("HorizontalPodAutoscaler", "ScaledObject"):
+            return None
+        target = manifest.read(Object[_Autoscaling]).spec.scale_target_ref
+        found = self.named(f"{manifest.namespace}/{target.name}")
+        return next((each for each in found if each.kind == target.kind and is_workload(each)), None)
+
+    def _size_anew(self, batch: Inventory, stored: Manifest) -> None:
+        """Has the batch apply a workload, at the size that it has now unless its new autoscaler sets another."""
+        applied = batch.entries.get(stored.identity, stored)
+        assert isinstance(applied, Manifest)
+        batch.entries[stored.identity] = replace(applied, scale=None)
+
     def put(self, manifest: Manifest) -> None:
-        self._objects[_category(manifest)][manifest.identity] = manifest
+        category = _category(manifest)
+        self._objects[category][manifest.identity] = manifest
+        if category == "others" or (category == "workloads" and (manifest.live or manifest.kind != "Job")):
+            self._neighbours.setdefault(manifest.namespace, {})[manifest.identity] = manifest
+        if category == "others":
+            self._namespaces_with_others.add(manifest.namespace)
         others = (each for each in self.named(manifest.key) if each.identity != manifest.identity)
         self._by_key[manifest.key] = (*others, manifest)
 
     def delete(self, manifest: Manifest) -> AppliedObjects:
         category = _category(manifest)
         del self._objects[category][manifest.identity]
+        self._forget_neighbour(manifest)
         self._by_key[manifest.key] = tuple(each for each in self.named(manifest.key) if each is not manifest)
         if category not in ("selecting", "admission", "quotas"):
             return AppliedObjects()
         return self._assemble(Inventory(), {category})
+
+    def _forget_neighbour(self, manifest: Manifest) -> None:
+        """With its pods."""
+        neighbours = self._neighbours.get(manifest.namespace, {})
+        if neighbours.pop(manifest.identity, None) and manifest.namespace in self._dumped_namespaces:
+            for name, entry in list(neighbours.items()):
+                if isinstance(entry, PodRecord) and stated_workload(entry.draft) == (manifest.kind, manifest.key):
+                    del neighbours[name]
+
+    def quotas(self) -> Quotas:
+        """The ResourceQuotas, with no pod charged to them."""
+        return Quotas(self._objects["quotas"].values(), self._dumped_namespaces)
 
     def gangs_of(self, manifest: Manifest) -> list[str]:
         """The gangs that an object declares."""
@@ -295,14 +399,17 @@ class ObjectStore:
             self._dumped_namespaces.add(draft.namespace)
         groups = _of_category(batch, "groups")
         context: list[Entry] = [self._early_members[each.key] for each in groups if each.key in self._early_members]
+        neighbours = self._neighbours_of(batch)
+        context += neighbours
         assembler, snapshot = self._run(batch, context)
         if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
             assembler, snapshot = self._run(batch, [*context, *named])
         self._observed = assembler.observations
         self._undeclared_gangs |= assembler.gangs.undeclared
         self._gangs_with_topology |= assembler.gangs.with_topology
+        self._revisions.add_replica_sets(batch.manifests())
         workloads = [
-            AppliedWorkload(controller, assembler, assembler.gangs_implied_by(controller))
+            self._workload(controller, assembler, batch)
             for identity, controller in assembler.controllers.items()
             if identity in batch.entries
         ]
@@ -314,7 +421,9 @@ class ObjectStore:
             pods=pods,
             workloads=workloads,
             daemon_sets=[
-                NewPod(Pod("", each.template), each, claims, each.admitted.refusal) for each in assembler.daemons
+                NewPod(Pod("", each.template), each, claims, each.admitted.refusal)
+                for each in assembler.daemons
+                if not neighbours or Identity("apps", *_owner_of(each.draft)) in batch.entries
             ],
             gangs={name: gang for name, gang in snapshot.gangs.items() if groups or name in gangs_in_use},
             karmada=_of_category(batch, "karmada"),
@@ -335,6 +444,22 @@ class ObjectStore:
             applied.quotas = Quotas(self._after(batch, "quotas"), self._dumped_namespaces)
         return applied
 
+    def _neighbours_of(self, batch: Inventory) -> list[Entry]:
+        """What is already in the namespaces of a batch's workloads, where that can bear on their pods."""
+        namespaces = {each.namespace for each in batch.manifests() if _category(each) in ("workloads", "others")}
+        namespaces &= self._dumped_namespaces | self._namespaces_with_others
+        return [entry for namespace in sorted(namespaces) for entry in self._neighbours.get(namespace, {}).values()]
+
+    def _workload(self, controller: Controller, assembler: _RecordingAssembler, batch: Inventory) -> AppliedWorkload:
+        strategy = update_strategy(controller.manifest) if controller.expansion.parts else None
+        revision = ""
+        if strategy:
+            old = self._objects["workloads"].get(controller.manifest.identity)
+            has_own_pods = any(each.record.name in batch.entries for each in controller.members)
+            is_update = self._has_applied and not has_own_pods
+            revision = self._revisions.apply(controller, strategy, old, is_update=is_update)
+        return AppliedWorkload(controller, assembler, assembler.gangs_implied_by(controller), strategy, revision)
+
     def _after(self, batch: Inventory, category: _Category) -> list[Manifest]:
         """The objects of a category once the batch is applied."""
         new = {each.identity: each for each in _of_category(batch, category)}
@@ -347,7 +472,7 @@ class ObjectStore:
         inventory.unlisted = self._so_far.unlisted + batch.unlisted
         # A node that joins later is new, so no pod that runs on it can be missing.
         inventory.is_whole |= self._has_applied
-        hosts = {record.node for record in batch.pods()}
+        hosts = {each.node for each in (*batch.pods(), *context) if isinstance(each, PodRecord)}
         inventory.nodes = {name: self._so_far.nodes[name] for name in hosts if name in self._so_far.nodes} | batch.nodes
         namespaces = (each for each in self._objects["selecting"].values() if each.kind == "Namespace")
         shared = [*self._objects["admission"].values(), *namespaces, *context]
@@ -360,7 +485,7 @@ class ObjectStore:
         key = (*inventory.nodes, *inventory.entries)
         assembly = self._rehearsed.pop(key, None)
         if assembly is None or assembly.inputs != (inventory, options, specs):
-            assembler = _RecordingAssembler(inventory, options, self._observed)
+            assembler = _RecordingAssembler(inventory, options, self._observed, rolls_updates=self._has_applied)
             for spec in specs:
                 assembler.builder.admission.learn(spec)
             assembly = _AssemblerRun((inventory, options, specs), assembler, assembler.run().snapshot)
@@ -393,10 +518,12 @@ class ObjectStore:
             given = not made and pod.name in batch.entries
             owner = built.draft.owner
             maker = owners.get((owner.kind, built.draft.namespace, owner.name)) if owner else None
-            if not (given or maker or pod.target):
+            is_neighbour = not made and not given and pod.name in assembler.inventory.entries
+            if is_neighbour or not (given or maker or pod.target):
                 continue
             _, part, ordinal = made or assembler.members.get(pod.name) or (None, None, None)
-            yield NewPod(pod, built, claims, refusal, part, ordinal, created=not given)
+            revision = revision_of(built.draft) if given else ""
+            yield NewPod(pod, built, claims, refusal, part, ordinal, not given, revision)
             source = batch.entries[pod.name] if given else maker
             if source and pod.template.gang and pod.template.gang not in snapshot.gangs:
                 self._early_members.setdefault(pod.template.gang, source)

@@ -74,6 +74,9 @@ class Assembler:
     looks_ahead = True
     """Whether what is under way is taken as done: nodes have joined or gone, and evictions and preemptions are over."""
 
+    rolls_updates = False
+    """Whether the pods of a changed template are left for a simulated controller to replace."""
+
     def __init__(self, inventory: Inventory, options: Options, observed: Observations | None = None) -> None:
         """`observed` is what other pods of the same cluster, which the inventory lacks, have shown of admission."""
         self.inventory = inventory
@@ -299,7 +302,7 @@ class Assembler:
         manifest = controller.manifest
         expansion = controller.expansion
         subject = f"{manifest.kind} {manifest.key}"
-        if controller.outdated:
+        if controller.outdated and not self.rolls_updates:
             self.warnings.add(
                 "The template has changed, so the running pods are replaced by pending ones, of {}.", subject
             )

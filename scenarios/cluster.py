@@ -358,6 +358,11 @@ def load(
     return Cluster(_read(Inventory(), options, sources, nodes, pods), options)
 
 
+def read_objects(sources: Source, cluster: Cluster) -> Inventory:
+    """What the sources hold, read to be applied to that cluster."""
+    return _read(Inventory(generated=cluster._inventory.generated), cluster.options, sources)
+
+
 def as_cluster(source: Cluster | Source) -> Cluster:
     """A cluster as it is, or else what `load` makes of the source under its default options."""
     return source if isinstance(source, Cluster) else load(source)

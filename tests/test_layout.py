@@ -21,6 +21,7 @@ LAYERS = [
     "events",
     "controllers federation",
     "simulation",
+    "releases",
     "questions",
     "batch",
     "cli",

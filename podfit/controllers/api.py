@@ -13,6 +13,9 @@ from podfit.scenarios.applying import NewPod
 
 class ClusterApi(Protocol):
     @property
+    def now(self) -> float: ...
+
+    @property
     def nodes(self) -> Mapping[str, Node]: ...
 
     @property
@@ -26,7 +29,14 @@ class ClusterApi(Protocol):
     def create(self, new: NewPod, replicas: Replicas | None) -> PodRun | None:
         """None if the pod is not admitted."""
 
-    def delete(self, pod: PodRun, outcome: str) -> None: ...
+    def delete(self, pod: PodRun, outcome: str) -> None:
+        """The pod is gone at once."""
+
+    def terminate(self, pod: PodRun, outcome: str) -> None:
+        """The pod keeps its room until its kubelet has stopped it."""
+
+    def tie_break(self, pod: PodRun) -> float:
+        """Of pods that a controller has no reason to choose between, it takes the one with the lowest value."""
 
     def forget_refusal(self, replicas: Replicas) -> None:
         """The workload no longer lacks a pod that was not admitted."""

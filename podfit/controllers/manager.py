@@ -36,7 +36,11 @@ class ControllerManager:
         return key.kind == "DaemonSet" or self.replicated.declare(workload)
 
     def declare_daemon_set(self, pattern: NewPod) -> None:
-        self.daemon_sets.declare(self._register(pattern), pattern)
+        key = self._register(pattern)
+        if workload := self.objects.get(key):
+            self.daemon_sets.declare(key, workload.daemon_pattern(pattern), workload.strategy)
+        else:
+            self.daemon_sets.declare(key, pattern, None)
 
     def declare_empty(self, pattern: NewPod) -> None:
         """A workload with no object and no pods, such as a table's row with no replicas. It can be scaled up."""
@@ -44,7 +48,7 @@ class ControllerManager:
 
     def remove(self, key: WorkloadKey) -> AppliedWorkload | None:
         """Deletes a workload and its pods. Returns its object, if it had one."""
-        del self.workloads[key.name][key]
+        self.workloads[key.name].pop(key, None)
         self.daemon_sets.remove(key)
         self.replicated.remove(key)
         return self.objects.pop(key, None)
@@ -72,7 +76,10 @@ class ControllerManager:
         if template.daemon:
             return None
         if key in self.objects:
-            return self.replicated.part_of(key, new)
+            replicas = self.replicated.part_of(key, new)
+            if replicas and not new.pod.terminating and new.pod.phase in ("Pending", "Running"):
+                self.replicated.count_in(replicas)
+            return replicas
         replicas = self.replicated.inferred_part(key, new)
         if (new.pod.terminating and not replicas.waits) or new.pod.phase == "Failed":
             return replicas
@@ -88,6 +95,17 @@ class ControllerManager:
         if replicas:
             self.replicated.adopt(pod, replicas)
 
+    def min_ready_seconds(self, pod: PodRun) -> int:
+        """For how long a pod must be ready before its controller counts it as available."""
+        owner = self.daemon_sets.set_of(pod) if pod.template.daemon else self.replicated.owner_of(pod)
+        return owner.strategy.min_ready_seconds if owner and owner.strategy else 0
+
+    def pod_changed(self, pod: PodRun) -> None:
+        """It has become available, or begun to terminate."""
+        if pod.template.daemon:
+            self.daemon_sets.pod_changed(pod)
+        self.replicated.pod_changed(pod)
+
     def pod_ending(self, pod: PodRun, outcome: str) -> None:
         """The quota that it frees may admit pods that were refused."""
         for controller in (self.daemon_sets, self.replicated):
@@ -96,10 +114,6 @@ class ControllerManager:
         if pod.template.daemon:
             self.daemon_sets.pod_ending(pod, outcome)
         self.replicated.pod_ending(pod, outcome)
-
-    def pod_terminating(self, pod: PodRun) -> None:
-        """The pod is replaced now, unless its controller waits for it to go."""
-        self.replicated.pod_terminating(pod)
 
     def counts(self, pod: PodRun) -> bool:
         """Whether the pod counts towards the size of its workload, so that no other is made in its place."""

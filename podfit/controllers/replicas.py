@@ -11,6 +11,7 @@ from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.workloads.expansion import Part
+from podfit.scenarios.workloads.updates import UpdateStrategy
 
 SCALED_IN_PLACE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 """The kinds whose size is the number of their pods."""
@@ -51,8 +52,19 @@ class Replicas:
     """The pods that count towards its size."""
     ended: dict[PodRun, None] = field(default_factory=dict)
     """Its other pods that still exist."""
-    starting: dict[PodRun, None] = field(default_factory=dict)
-    """The live ones that do not run yet."""
+    unavailable: dict[PodRun, None] = field(default_factory=dict)
+    """The live ones that are not ready yet, or no longer."""
+    strategy: UpdateStrategy | None = None
+    revision: str = ""
+    """Of the pods that `make_pod` makes."""
+    outdated: dict[PodRun, None] = field(default_factory=dict)
+    """A StatefulSet's live pods of other revisions."""
+    condemned: dict[PodRun, None] = field(default_factory=dict)
+    """A StatefulSet's live pods whose ordinals it no longer wants."""
+    make_old_pod: Callable[[int, str], NewPod] | None = None
+    """Makes the pods below a StatefulSet's partition, while an update is under way."""
+    rejected: PodRun | None = None
+    """A pod that its node turned down. No more are made, as they would fare the same."""
     taken_ordinals: set[int] = field(default_factory=set)
     lowest_free_ordinal: int = 0
     succeeded: int = 0
@@ -68,7 +80,41 @@ class Replicas:
 
     @property
     def missing(self) -> int:
-        return max(self.wanted - len(self.live), 0)
+        return max(self.wanted - len(self.live) + len(self.condemned), 0)
+
+    @property
+    def available(self) -> int:
+        return len(self.live) - len(self.unavailable)
+
+    @property
+    def has_pods(self) -> bool:
+        """Whether any is live or still terminating."""
+        return bool(self.live) or any(pod.ended_at is None for pod in self.ended)
+
+    @property
+    def is_stateful_set(self) -> bool:
+        """Whether it is a StatefulSet whose object is known."""
+        return self.kind == "StatefulSet" and self.strategy is not None
+
+    def is_held_back(self, ordinal: int) -> bool:
+        """Whether that ordinal is below a StatefulSet's partition."""
+        if self.strategy is None or self.part is None or self.strategy.type != "RollingUpdate":
+            return False
+        return ordinal < self.part.first + self.strategy.partition
+
+    def classify(self, pod: PodRun) -> None:
+        """Notes whether a StatefulSet's live pod is outdated or condemned."""
+        assert self.part is not None
+        suffix = pod.name.rpartition("-")[2]
+        if pod.ordinal is None and suffix.isdecimal():
+            pod.ordinal = int(suffix)
+            self.taken_ordinals.add(pod.ordinal)
+        self.outdated.pop(pod, None)
+        self.condemned.pop(pod, None)
+        if pod.revision != self.revision:
+            self.outdated[pod] = None
+        if pod.ordinal is not None and not 0 <= pod.ordinal - self.part.first < self.count:
+            self.condemned[pod] = None
 
     @property
     def keeps_ordinals(self) -> bool:
@@ -98,12 +144,20 @@ class Replicas:
         return self.prefix if self.part and self.part.bare_name else f"{self.prefix}-{ordinal}"
 
     def pod_at(self, ordinal: int) -> NewPod:
-        return self.make_pod(ordinal, self.pod_name(ordinal))
+        return self.pod_named(ordinal, self.pod_name(ordinal))
+
+    def pod_named(self, ordinal: int, name: str) -> NewPod:
+        if self.make_old_pod and self.is_held_back(ordinal):
+            return self.make_old_pod(ordinal, name)
+        return self.make_pod(ordinal, name)
 
     def add(self, pod: PodRun) -> None:
         if pod.ended_at is None and (self.waits or not pod.terminating):
             self.live[pod] = None
-            self.starting[pod] = None
+            self.unavailable[pod] = None
+            pod.revision = pod.revision or self.revision
+            if self.is_stateful_set:
+                self.classify(pod)
         else:
             self.ended[pod] = None
             if pod.phase == "Succeeded":
@@ -115,7 +169,8 @@ class Replicas:
     def end(self, pod: PodRun, *, succeeded: bool) -> None:
         """A live pod stops counting. Its index is free again, unless that completion is done."""
         del self.live[pod]
-        self.starting.pop(pod, None)
+        for pods in (self.unavailable, self.outdated, self.condemned):
+            pods.pop(pod, None)
         self.ended[pod] = None
         if succeeded:
             self.succeeded += 1

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import partial
-from heapq import nlargest
 from itertools import count, islice
 
 from podfit.controllers.api import ClusterApi
+from podfit.controllers.deployments import Deployment
 from podfit.controllers.replicas import SERVICES, Replicas, WorkloadKey
+from podfit.controllers.scale_down import surplus_pods
+from podfit.controllers.stateful_sets import pod_to_update, pods_to_scale_down
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Template
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.workloads.expansion import Part
+
+_KEEP_THEIR_PODS = ("ReplicaSet", "ReplicationController")
+"""Their template is only for pods that they have yet to create."""
 
 
 class ReplicaController:
@@ -23,7 +28,10 @@ class ReplicaController:
     def __init__(self, cluster: ClusterApi) -> None:
         self._cluster = cluster
         self.parts: dict[WorkloadKey, dict[Hashable, Replicas]] = {}
-        """Each workload's parts by their role. The role is None for pods that no object describes."""
+        """Each workload's parts by their role. The role is None for pods that no object describes, and the revision
+        for a Deployment's old ReplicaSets."""
+        self.deployments: dict[Replicas, Deployment] = {}
+        """By each of their ReplicaSets."""
         self.endless: dict[Replicas, None] = {}
         """Those whose pods end and are made again for ever."""
         self._owner: dict[PodRun, Replicas] = {}
@@ -32,9 +40,12 @@ class ReplicaController:
         """For each namespace, those whose next pod was not admitted."""
 
     def declare(self, workload: AppliedWorkload) -> bool:
-        """Whether the workload is new. The pods of one that existed stay, unless their template has changed."""
+        """Whether the workload is new. If its template has changed, its strategy says how its pods are replaced."""
         key = WorkloadKey.of_manifest(workload.manifest)
         is_new = key not in self.parts
+        if key.kind == "Deployment" and workload.strategy:
+            self._declare_deployment(key, workload)
+            return is_new
         old = self.parts.get(key, {})
         self.parts[key] = {}
         for part in workload.parts:
@@ -44,7 +55,11 @@ class ReplicaController:
             if replicas is None:
                 replicas = Replicas(key.kind, "", partial(workload.make_pod, part))
             self.parts[key][_role(part)] = replicas
-            self._update(replicas, workload, part, outdated=not is_new and _template_differs(replicas, workload, part))
+            if not is_new and _is_replaced_at_once(replicas, workload, part):
+                for pod in list(replicas.live):
+                    self._cluster.delete(pod, "replaced")
+            self._update(replicas, workload, part)
+            self._resize(replicas, part.count)
         for replicas in old.values():
             self._delete_pods(replicas)
         return is_new
@@ -54,6 +69,10 @@ class ReplicaController:
             self._delete_pods(replicas)
 
     def scale(self, replicas: Replicas, size: int) -> None:
+        if deployment := self.deployments.get(replicas):
+            deployment.change(size, deployment.strategy)
+            self._to_check[replicas] = None
+            return
         if replicas.completions is not None:
             replicas.completions = replicas.succeeded + size
         self._resize(replicas, size)
@@ -72,7 +91,10 @@ class ReplicaController:
         """Which of the parts of a workload's object a pod belongs to."""
         parts = self.parts.setdefault(key, {})
         if new.part:
-            return parts.get(_role(new.part))
+            replicas = parts.get(_role(new.part))
+            if replicas in self.deployments and new.revision not in ("", replicas.revision):
+                return self._old_replica_set(key, self.deployments[replicas], new)
+            return replicas
         return next(iter(parts.values())) if len(parts) == 1 else None
 
     def inferred_part(self, key: WorkloadKey, new: NewPod) -> Replicas:
@@ -82,6 +104,9 @@ class ReplicaController:
             completions = None if key.kind in SERVICES else 0
             parts[None] = Replicas(key.kind, key.name, lambda _, name: new.renamed(name), completions=completions)
         return parts[None]
+
+    def owner_of(self, pod: PodRun) -> Replicas | None:
+        return self._owner.get(pod)
 
     def owns(self, pod: PodRun) -> bool:
         return pod in self._owner
@@ -97,26 +122,33 @@ class ReplicaController:
         self._owner[pod] = replicas
         replicas.add(pod)
 
-    def pod_started(self, pod: PodRun) -> None:
+    def pod_changed(self, pod: PodRun) -> None:
+        """It has become available, or begun to terminate."""
         replicas = self._owner.get(pod)
-        if replicas and pod in replicas.live:
-            replicas.starting.pop(pod, None)
-            if replicas.ordered:
-                self._to_check[replicas] = None
+        if replicas is None or pod not in replicas.live:
+            return
+        if pod.available:
+            replicas.unavailable.pop(pod, None)
+        elif replicas.waits:
+            replicas.unavailable[pod] = None
+        else:
+            replicas.end(pod, succeeded=False)
+        if replicas.ordered or replicas.strategy or pod.terminating:
+            self._to_check[replicas] = None
 
     def pod_ending(self, pod: PodRun, outcome: str) -> None:
         """A pod that its node rejected is not replaced, as the next would be rejected too."""
         replicas = self._owner.get(pod)
-        if replicas is None or pod not in replicas.live:
+        if replicas is None:
+            return
+        self._to_check[replicas] = None
+        if pod not in replicas.live:
             return
         replicas.end(pod, succeeded=outcome == "succeeded")
-        self._to_check[replicas] = None
-        if outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
+        if outcome == "rejected" and replicas.strategy:
+            replicas.rejected = pod
+        elif outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
             replicas.change_size(-1)
-
-    def pod_terminating(self, pod: PodRun) -> None:
-        if pod in self._owner and not self._owner[pod].waits:
-            self.pod_ending(pod, "evicted")
 
     def counts(self, pod: PodRun) -> bool:
         return pod in self._owner and pod in self._owner[pod].live
@@ -139,33 +171,85 @@ class ReplicaController:
             self._to_check = {}
             for replicas in changed:
                 self._create_missing(replicas)
+                if deployment := self.deployments.get(replicas):
+                    deployment.sync()
+                elif replicas.outdated or replicas.condemned:
+                    self._sync_stateful_set(replicas)
 
-    def _update(self, replicas: Replicas, workload: AppliedWorkload, part: Part, *, outdated: bool) -> None:
+    def _declare_deployment(self, key: WorkloadKey, workload: AppliedWorkload) -> None:
+        assert workload.strategy is not None
+        (part,) = workload.parts
+        existing = list(self.parts.get(key, {}).values())
+        deployment = self.deployments.get(existing[0]) if existing else None
+        new = next((each for each in existing if each.revision == workload.revision), None)
+        new = new or Replicas(key.kind, "", partial(workload.make_pod, part))
+        self._update(new, workload, part)
+        if deployment is None:
+            size = sum(each.count for each in existing) if existing else part.count
+            deployment = Deployment(self._resize, new, size, workload.strategy)
+            if not existing:
+                new.count = size
+        deployment.new = new
+        deployment.old = [each for each in existing if each is not new and (each.count or each.has_pods)]
+        self.parts[key] = {**{each.revision: each for each in deployment.old}, _role(part): new}
+        for each in existing:
+            self.deployments.pop(each, None)
+        self.deployments.update(dict.fromkeys(deployment.replica_sets, deployment))
+        deployment.change(part.count, workload.strategy)
+        self._to_check[new] = None
+
+    def _old_replica_set(self, key: WorkloadKey, deployment: Deployment, new: NewPod) -> Replicas:
+        """For a pod of the input that shows an update under way. Each ReplicaSet is then as large as its pods say."""
+        if not deployment.old:
+            deployment.new.count = len(deployment.new.live)
+        parts = self.parts[key]
+        if new.revision not in parts:
+            replicas = Replicas(key.kind, key.name, lambda _, name: new.renamed(name), revision=new.revision)
+            replicas.strategy = deployment.strategy
+            parts[new.revision] = replicas
+            deployment.old.append(replicas)
+            self.deployments[replicas] = deployment
+        return parts[new.revision]
+
+    def count_in(self, replicas: Replicas) -> None:
+        """A live pod of the input is about to join a ReplicaSet, which grows by it if an update is under way."""
+        deployment = self.deployments.get(replicas)
+        if deployment and deployment.old:
+            replicas.count += 1
+
+    def _sync_stateful_set(self, replicas: Replicas) -> None:
+        for pod in pods_to_scale_down(replicas):
+            self._cluster.terminate(pod, "scaled down")
+        if outdated := pod_to_update(replicas):
+            self._cluster.terminate(outdated, "replaced")
+
+    def _update(self, replicas: Replicas, workload: AppliedWorkload, part: Part) -> None:
         is_service = workload.manifest.kind in SERVICES
+        if replicas.is_stateful_set and not replicas.outdated:
+            replicas.make_old_pod = replicas.make_pod if replicas.live else None
+        replicas.strategy = workload.strategy
+        replicas.revision = workload.revision
+        replicas.rejected = None
         replicas.prefix = f"{workload.manifest.namespace}/{part.prefix}"
         replicas.make_pod = partial(workload.make_pod, part)
         replicas.part = part
         replicas.ordered = workload.ordered
         replicas.completions = None if is_service else part.completions or part.count
         replicas.succeeded = max(replicas.succeeded, workload.succeeded)
-        if outdated:
-            for pod in list(replicas.live):
-                self._cluster.delete(pod, "replaced")
-        self._resize(replicas, part.count)
         if is_service:
             self._cluster.expect_soon([replicas.pod_at(part.first)])
 
     def _create_missing(self, replicas: Replicas) -> None:
-        while replicas.missing:
+        while replicas.missing and not replicas.rejected:
             ordinal = next(replicas.free_ordinals())
             replicas.lowest_free_ordinal = ordinal
-            if replicas.ordered and any((pod.ordinal or 0) < ordinal for pod in replicas.starting):
+            if replicas.ordered and any((pod.ordinal or 0) < ordinal for pod in replicas.unavailable):
                 break
             name = self._take_name(replicas, ordinal)
             if name is None:
                 replicas.taken_ordinals.add(ordinal)
                 continue
-            new = replicas.make_pod(ordinal, name)
+            new = replicas.pod_named(ordinal, name)
             if self._cluster.create(new._replace(ordinal=ordinal), replicas) is None:
                 self.pod_refused(replicas, new)
                 return
@@ -187,18 +271,17 @@ class ReplicaController:
         return name
 
     def _resize(self, replicas: Replicas, size: int) -> None:
-        """Of surplus pods, the highest ordinals go first, or else the pending ones and then the newest."""
-        by_ordinal = replicas.keeps_ordinals
-
-        def expendability(pod: PodRun) -> tuple[int, int]:
-            return (pod.ordinal or 0) if by_ordinal else not pod.node, pod.number
-
         replicas.count = size
         self._to_check[replicas] = None
-        surplus = len(replicas.live) - replicas.wanted
-        if surplus > 0:
-            for pod in nlargest(surplus, replicas.live, expendability):
-                self._cluster.delete(pod, "scaled down")
+        if replicas.is_stateful_set:
+            replicas.lowest_free_ordinal = 0
+            for pod in replicas.live:
+                replicas.classify(pod)
+        else:
+            deployment = self.deployments.get(replicas)
+            outcome = "replaced" if deployment and replicas is not deployment.new else "scaled down"
+            for pod in surplus_pods(replicas, deployment.replica_sets if deployment else (), self._cluster):
+                self._cluster.terminate(pod, outcome)
         if replicas.ordered and replicas.part and replicas.part.claims:
             self._cluster.expect_soon(map(replicas.pod_at, islice(replicas.free_ordinals(), replicas.missing)))
         if not size:
@@ -209,14 +292,17 @@ class ReplicaController:
             self._cluster.delete(pod, "deleted")
         replicas.count = 0
         self.endless.pop(replicas, None)
+        self.deployments.pop(replicas, None)
 
 
 def _role(part: Part) -> Hashable:
     return tuple(sorted(part.role.items()))
 
 
-def _template_differs(replicas: Replicas, workload: AppliedWorkload, part: Part) -> bool:
-    """Whether pods of the new template would be placed or selected otherwise than those of the old."""
+def _is_replaced_at_once(replicas: Replicas, workload: AppliedWorkload, part: Part) -> bool:
+    """Whether the kind has no strategy that is modelled, and its new pods would be placed or selected otherwise."""
+    if workload.strategy or (workload.manifest.kind in _KEEP_THEIR_PODS and not workload.manifest.requests):
+        return False
     if replicas.part is not None and replicas.part.template == part.template:
         return False
     name = f"{workload.manifest.namespace}/{part.prefix}-{part.first}"

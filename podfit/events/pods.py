@@ -33,7 +33,12 @@ class PodRun:
     terminating: bool = False
     ordinal: int | None = None
     """Its index in its workload."""
+    revision: str = ""
+    """Which version of its workload's template it was made from."""
     phase: Phase = "Pending"
+    ready: bool = False
+    available: bool = False
+    """It has been ready for its workload's `minReadySeconds`, and is not terminating."""
     node: str = ""
     """Where it was bound."""
     host: str = ""
@@ -48,6 +53,7 @@ class PodRun:
     batched: bool = False
     bound_at: float | None = None
     started_at: float | None = None
+    terminating_at: float | None = None
     ended_at: float | None = None
     outcome: str = ""
     condition: StatusCondition | None = None

@@ -104,6 +104,14 @@ _DECLARED = (
         plots={"cases": "answers.cases"},
     ),
     Question(
+        name="rollout",
+        sentence="Will this release finish?",
+        module="podfit.questions.rollout",
+        answer_class="Rollout",
+        plots={"progress": "rollouts.progress"},
+        headlines=("finishes", "failed_trials", "trials"),
+    ),
+    Question(
         name="largest-gang",
         sentence="What is the largest gang that can start now?",
         module="podfit.questions.largest_gang",

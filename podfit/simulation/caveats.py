@@ -20,7 +20,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     has_workloads = cluster.runs or refused or cluster.controllers.workloads or plane.federation.bindings
     found = Snapshot(caveats=tuple(known)).caveats_for(
         (),
-        evicts=plane.runner.drains.any_started or any(pod.outcome == "preempted" for pod in cluster.runs),
+        evicts=plane.runner.drains.any_started or bool(cluster.preempted),
         preempts=plane.settings.preemption and any(pod.usable_nodes is not None for pod in cluster.runs),
         judges_workloads=judges_workloads and not has_workloads,
     )

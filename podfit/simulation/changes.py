@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -45,13 +45,13 @@ class EventRunner:
         self.arrivals_ahead = 0
         """How many pods have an arrival time that has yet to come."""
 
-    def start(self, objects: Inventory) -> None:
+    def start(self, objects: Inventory) -> AppliedObjects:
         """Takes in the cluster as it is at time 0. Joining nodes are ready, and those being deleted are drained."""
         cluster = self._cluster
         settled = settle_nodes(objects, cluster.warnings)
         self.caveats |= dict.fromkeys(settled.caveats)
         objects.nodes |= {name: replace(objects.nodes[name], node=node) for name, node in settled.changed.items()}
-        self.apply(objects, existing=True)
+        applied = self.apply(objects, existing=True)
         for name in sorted(settled.leaving):
             self.drains.start(name, then_delete=True)
         for record in objects.pods():
@@ -59,6 +59,7 @@ class EventRunner:
             if pod and pod.waiting and record.nominated in cluster.nodes.keys() - settled.leaving:
                 cluster.occupancy.occupy(pod, record.nominated)
                 cluster.hold(pod, "nominated")
+        return applied
 
     def schedule(self, events: list[ScenarioEvent]) -> None:
         """Each event will be carried out at its time. Faults in what they apply are found now."""
@@ -80,7 +81,7 @@ class EventRunner:
         start_evictions(self._cluster)
         self._cluster.gangs.recount()
 
-    def apply(self, objects: Inventory, *, existing: bool = False) -> None:
+    def apply(self, objects: Inventory, *, existing: bool = False) -> AppliedObjects:
         """`existing` objects are the cluster as it is at the start."""
         # A row with no replicas is read as one pod, which is then kept only as the pattern for scaling up.
         patterns = {each.name: each for each in objects.idle.values() if each.name not in objects.entries}
@@ -88,6 +89,11 @@ class EventRunner:
             objects = objects.copy()
             objects.entries.update(patterns.items())
         applied = self.store.apply(objects)
+        self.enact(applied, patterns, existing=existing)
+        return applied
+
+    def enact(self, applied: AppliedObjects, patterns: Container[str] = (), *, existing: bool = False) -> None:
+        """Changes the cluster by objects that have been assembled. The pods named in `patterns` are not created."""
         self._take_background(applied)
         for node in applied.nodes:
             set_node(self._cluster, node)
@@ -100,7 +106,7 @@ class EventRunner:
                 self._cluster.controllers.declare_empty(new)
             elif new.created and self._is_made_elsewhere(new, left_to_controller):
                 continue
-            elif new.pod.arrival:
+            elif new.pod.arrival and not self._cluster.chance:
                 time = self._cluster.now + new.pod.arrival
                 arrivals[id(new.pod.template)] = (time, new)
                 self.arrivals_ahead += 1
@@ -227,12 +233,14 @@ class EventRunner:
                 self._cluster.history.changes += 1
 
     def _declare_workloads(self, applied: AppliedObjects, propagated: set[WorkloadKey]) -> set[WorkloadKey]:
-        """Returns those whose pods are not to be created all at once: they existed before, or are ordered."""
+        """Returns those whose pods are not to be created all at once: they existed before, are ordered, or roll."""
         controllers = self._cluster.controllers
         gradual = set()
         for workload in applied.workloads:
             key = _key_of(workload.manifest)
-            if key not in propagated and (not controllers.declare(workload) or workload.ordered):
+            if key in propagated:
+                continue
+            if not controllers.declare(workload) or workload.ordered or workload.is_under_way or workload.edits:
                 gradual.add(key)
         for pattern in applied.daemon_sets:
             if WorkloadKey.of_pod(pattern) not in propagated:

@@ -29,6 +29,7 @@ from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
 from podfit.simulation.admission import PodAdmission, RefusedPod
+from podfit.simulation.chance import Chance
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.settings import Settings
@@ -71,6 +72,7 @@ class SimulatedCluster:
         """Those that exist, finished ones too."""
         self.runs: list[PodRun] = []
         """All the pods that there have been."""
+        self.preempted: list[PodRun] = []
         self.used_names: set[str] = set()
         self.holding: dict[PodRun, None] = {}
         """The pods that take up room without being bound."""
@@ -79,6 +81,8 @@ class SimulatedCluster:
         self.cut_off: dict[str, None] = {}
         """The unreachable nodes from which the node controller has yet to start evicting."""
         self.taint_eviction = TaintEviction(self.clock, self.evict)
+        self.chance: Chance | None = None
+        """In a trial it times each pod's start and stop and breaks the ties, and no pod ends by itself."""
         self.controllers: ControllerManager = ControllerManager(self)
 
     @property
@@ -100,6 +104,7 @@ class SimulatedCluster:
         number = self.queue.next_sequence()
         pod = PodRun(given.name, new, given.template, self.now, number, given.target, given.terminating, new.ordinal)
         pod.node = given.node
+        pod.revision = new.revision
         self.pods[pod.name] = pod
         self.runs.append(pod)
         self.used_names.add(pod.name)
@@ -144,7 +149,7 @@ class SimulatedCluster:
             self._record_binding(pod)
         self.gangs.recount()
         for pod in pods:
-            self._start_after(pod, pod.template.startup)
+            self._start_after(pod, self._startup(pod))
             self.taint_eviction.pod_bound(pod, self.nodes[pod.node])
 
     def hold(self, pod: PodRun, why: Hold) -> None:
@@ -181,7 +186,9 @@ class SimulatedCluster:
         self._cancel_timers(pod)
         pod.ended_at = self.now
         pod.outcome = outcome
-        if outcome == "succeeded":
+        if outcome == "preempted":
+            self.preempted.append(pod)
+        elif outcome == "succeeded":
             pod.phase = "Succeeded"
         elif outcome in ("failed", "rejected"):
             pod.phase = "Failed"
@@ -203,6 +210,26 @@ class SimulatedCluster:
         self.gangs.leave(pod)
         self.controllers.replicated.pod_deleted(pod)
 
+    def terminate(self, pod: PodRun, outcome: str) -> None:
+        """A controller deletes a pod. It is gone at once, except in a trial or on a dead node."""
+        if pod.terminating:
+            return
+        is_bound = bool(pod.node and pod.host)
+        if is_bound and keeps_evicted_pods(self.nodes[pod.host]):
+            self._mark_terminating(pod)
+            self._leave_terminating(pod)
+        elif is_bound and self.chance and (seconds := self.chance.termination(pod.template)):
+            self._mark_terminating(pod)
+            pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_END, partial(self.delete, pod, outcome))
+        else:
+            self.delete(pod, outcome)
+            return
+        self.controllers.pod_changed(pod)
+
+    def tie_break(self, pod: PodRun) -> float:
+        """The newest pod comes first, except in a trial."""
+        return self.chance.random.random() if self.chance else -pod.number
+
     def evict(self, pod: PodRun) -> None:
         """Deletes a bound pod. On a dead node it stays, terminating, and its controller may wait for it to go."""
         is_dead = keeps_evicted_pods(self.nodes[pod.node])
@@ -211,15 +238,10 @@ class SimulatedCluster:
         if not is_dead:
             self.delete(pod, "evicted")
             return
-        devices = pod.devices
-        self.occupancy.remove(pod)
-        pod.terminating = True
-        self.occupancy.add(pod)
-        self.occupancy.occupy(pod, pod.node, devices)
-        self.history.note_change("Terminating", pod.name, pod.node)
+        self._mark_terminating(pod)
         self._leave_terminating(pod)
         if fate(pod.template, loss=NodeLoss.OUTAGE, claims=pod.source.claims) is not Fate.REPLACED_ONCE_DELETED:
-            self.controllers.pod_terminating(pod)
+            self.controllers.pod_changed(pod)
         self.queue.notify(BoundPodChanged(pod.template, None), self.now)
 
     def restart(self, pod: PodRun) -> None:
@@ -227,7 +249,7 @@ class SimulatedCluster:
         if pod.timer:
             pod.timer.cancel()
         if pod.started_at is None:
-            self._start_after(pod, pod.template.startup)
+            self._start_after(pod, self._startup(pod))
         else:
             self._end_after_duration(pod)
 
@@ -284,12 +306,12 @@ class SimulatedCluster:
 
     def not_admitted(self) -> Iterator[tuple[str, RefusedPod]]:
         """Each pod that is wanted now and that the API server refuses, with its name."""
-        daemon_sets = self.controllers.daemon_sets.patterns
+        daemon_sets = self.controllers.daemon_sets
         for subject, refused in self.admission.refused.items():
             target = refused.new.pod.target
             if isinstance(subject, Replicas):
                 yield from ((name, refused) for name in subject.missing_names(self.used_names))
-            elif not target or (target in self.nodes and WorkloadKey.of_pod(refused.new) in daemon_sets):
+            elif not target or (target in self.nodes and daemon_sets.makes_pods(WorkloadKey.of_pod(refused.new))):
                 yield subject, refused
 
     def settle(self) -> None:
@@ -321,7 +343,7 @@ class SimulatedCluster:
                 self._leave_queue(pod)
             self.gangs.wake(pod.template.gang)
             return
-        priority = math.inf if pod.target else pod.priority
+        priority = math.inf if pod.target and not self.chance else pod.priority
         if own_entry:
             self.queue.update(own_entry, priority, pod.wake_key, gated=gated)
         else:
@@ -373,9 +395,9 @@ class SimulatedCluster:
             self.occupancy.occupy(pod, pod.node, devices)
         self._record_binding(pod)
         if existing and given.phase == "Running":
-            self._start(pod)
+            self._start(pod, was_running=True)
         else:
-            self._start_after(pod, pod.template.startup)
+            self._start_after(pod, self._startup(pod))
         node = self.nodes.get(pod.node)
         if pod.terminating:
             self.clock.at(self.now + GRACE_PERIOD, TimerKind.POD_END, partial(self._finish_terminating, pod))
@@ -390,6 +412,13 @@ class SimulatedCluster:
         else:
             self.delete(pod, "deleted")
 
+    def _mark_terminating(self, pod: PodRun) -> None:
+        self._cancel_timers(pod)
+        self.occupancy.mark_terminating(pod)
+        pod.terminating_at = self.now
+        pod.available = False
+        self.history.note_change("Terminating", pod.name, pod.node)
+
     def _leave_terminating(self, pod: PodRun) -> None:
         """Quotas stop counting a pod whose grace period is over, and its gang no longer has it."""
         self.stuck_terminating.add(pod)
@@ -403,7 +432,8 @@ class SimulatedCluster:
         if pod.timer:
             pod.timer.cancel()
 
-    def _is_cut_off(self, pod: PodRun) -> bool:
+    def is_cut_off(self, pod: PodRun) -> bool:
+        """Whether it is on a node whose kubelet does not answer."""
         return bool(pod.host) and is_unreachable(self.nodes[pod.host])
 
     def _kubelet_refusal(self, pod: PodRun, node: str) -> str:
@@ -428,26 +458,40 @@ class SimulatedCluster:
             self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
 
+    def _startup(self, pod: PodRun) -> float:
+        return self.chance.startup(pod.template) if self.chance else pod.template.startup
+
     def _start_after(self, pod: PodRun, seconds: float) -> None:
-        if self._is_cut_off(pod):
+        if self.is_cut_off(pod):
             return
         if seconds:
             pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._start, pod))
         else:
             self._start(pod)
 
-    def _start(self, pod: PodRun) -> None:
-        self.controllers.replicated.pod_started(pod)
+    def _start(self, pod: PodRun, *, was_running: bool = False) -> None:
+        """A pod that was running in the input and was not ready stays so."""
         pod.phase = "Running"
+        pod.ready = not (was_running and pod.source.pod.unready) and not self.is_cut_off(pod)
+        if pod.ready:
+            if not was_running and (seconds := self.controllers.min_ready_seconds(pod)):
+                self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._make_available, pod))
+            else:
+                self._make_available(pod)
         pod.started_at = self.now
         self.history.note_change("Started", pod.name, pod.node)
         self.gangs.pod_changed(pod)
         self._end_after_duration(pod)
 
     def _end_after_duration(self, pod: PodRun) -> None:
-        if pod.template.duration is not None and not self._is_cut_off(pod):
+        if pod.template.duration is not None and not (self.chance or self.is_cut_off(pod)):
             succeed = partial(self.end, pod, "succeeded")
             pod.timer = self.clock.at(self.now + pod.template.duration, TimerKind.POD_END, succeed)
+
+    def _make_available(self, pod: PodRun) -> None:
+        if pod.ended_at is None and not pod.terminating:
+            pod.available = True
+            self.controllers.pod_changed(pod)
 
 
 def _gpus(template: Template) -> object:

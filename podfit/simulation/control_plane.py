@@ -14,6 +14,7 @@ from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.simulation.chance import Chance
 from podfit.simulation.changes import EventRunner
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.cycle import SchedulingLoop
@@ -24,7 +25,12 @@ class ControlPlane:
     """Starts at time 0 with the `initial` cluster's objects. `members` are Karmada's, and it can be one itself."""
 
     def __init__(
-        self, initial: Cluster, settings: Settings, events: list[ScenarioEvent], members: Mapping[str, ControlPlane]
+        self,
+        initial: Cluster,
+        settings: Settings,
+        events: list[ScenarioEvent],
+        members: Mapping[str, ControlPlane],
+        chance: Chance | None = None,
     ) -> None:
         self.initial = initial
         self.settings = settings
@@ -33,7 +39,8 @@ class ControlPlane:
         self.scheduler = SchedulingLoop(self.cluster, settings)
         self.federation = Federation(self.cluster.history, self.cluster.warnings, self.cluster.queue.delay, members)
         self.runner = EventRunner(self.cluster, self.federation, initial.options)
-        self.runner.start(initial.inventory)
+        self.cluster.chance = chance
+        self.initial_objects = self.runner.start(initial.inventory)
         self.runner.schedule(events)
         self.cluster.settle()
 

@@ -30,6 +30,7 @@ class Encoder:
         """Those that are encoded as having one user."""
         self._coming_later: deque[tuple[float, NewPod]] = deque()
         self._coming_soon: list[NewPod] = []
+        self._always: dict[int, Template] = {}
         self._encoded: Sequence[Template] = ()
         self._signatures: dict[Hashable, int] = {}
         self._label_keys: set[str] | None = set()
@@ -47,6 +48,15 @@ class Encoder:
 
     def expect_soon(self, pods: Iterable[NewPod]) -> None:
         self._coming_soon += pods
+
+    def expect_always(self, pods: Iterable[NewPod]) -> None:
+        """Pods that may come, and terminate, at any time. Every encoding from now on has them."""
+        for new in pods:
+            template = new.pod.template
+            if id(template) not in self._always:
+                self._always[id(template)] = template
+                self._claims |= self._unknown_claims(template, new)
+                self.stale |= any(self._key(template, each) not in self._signatures for each in (False, True))
 
     def set_background(self, background: Snapshot) -> bool:
         """Whether it has changed."""
@@ -74,8 +84,12 @@ class Encoder:
                 self.stale = True
         if template.spec.gpu_share:
             self._gpu_sharer = template
+        self.sign(pod)
+
+    def sign(self, pod: PodRun) -> None:
+        """Gives a pod the signature that it has now, or else becomes stale."""
         if not self.stale:
-            pod.signature = self._signatures.get(self._key(template, pod.terminating), -1)
+            pod.signature = self._signatures.get(self._key(pod.template, pod.terminating), -1)
             self.stale = pod.signature < 0
 
     def remove(self, pod: PodRun) -> None:
@@ -125,6 +139,9 @@ class Encoder:
         for template in (*(new.pod.template for new in coming), *recent, self._gpu_sharer):
             if template is not None:
                 samples.setdefault((id(template), False), Pod("", template, "-"))
+        for template in self._always.values():
+            for terminating in (False, True):
+                samples.setdefault((id(template), terminating), Pod("", template, "-", terminating=terminating))
         users = self._claim_users + Counter(name for new in coming for name in new.pod.template.claims)
         self._unshared_claims = {name for pod in samples.values() for name in pod.template.claims if users[name] < 2}
         sharing = [pod for pod in samples.values() if not self._unshared_claims.issuperset(pod.template.claims)]

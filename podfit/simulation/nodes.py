@@ -47,6 +47,7 @@ def remove_node(cluster: SimulatedCluster, name: str) -> None:
             cluster.warnings.add("These pods were lost with their node, as they have no owner: {}.", pod.name)
         cluster.delete(pod, "evicted" if pod in cluster.stuck_terminating else "node lost")
     cluster.occupancy.remove_node(name)
+    cluster.controllers.daemon_sets.node_changed(name)
     cluster.meters.count_node(old, -1)
     cluster.queue.notify(NodeChanged(old, None), cluster.now)
 

@@ -107,6 +107,14 @@ class Occupancy:
         del self.pods[pod]
         self.encoder.remove(pod)
 
+    def mark_terminating(self, pod: PodRun) -> None:
+        """A bound pod keeps its room, and no longer counts for spreading."""
+        host = pod.host
+        self.vacate(pod)
+        pod.terminating = True
+        self.encoder.sign(pod)
+        self.occupy(pod, host, pod.devices)
+
     def occupy(self, pod: PodRun, node: str, devices: int = 0, *, in_state: bool = False) -> None:
         """The pod takes up room on a node, with no check. With `in_state`, the solver has put it there already."""
         pod.host = node

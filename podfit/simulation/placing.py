@@ -24,6 +24,7 @@ from podfit.solver.objectives import admission_goals
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.batching import BatchingPlacer
 from podfit.solver.sequential.fragmentation import FragmentationRanking
+from podfit.solver.sequential.randomised import nodes_scored
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 from podfit.solver.stages.placing import solve
@@ -101,7 +102,7 @@ class Placing:
             self.placer.forget()
             return False
         self.work.count(_SECONDS_PER_PLACEMENT)
-        placed = self.placer.place_one(pod.signature, within)
+        placed = self.placer.place_one(pod.signature, self._by_chance(pod) if within is None else within)
         if placed is None:
             if within is None:
                 self.remembered[fits_nowhere] = True
@@ -109,6 +110,22 @@ class Placing:
         row, devices, pod.batched = placed
         occupancy.occupy(pod, occupancy.encoding.nodes.names[row], devices, in_state=True)
         return True
+
+    def _by_chance(self, pod: PodRun) -> Bools | None:
+        """In a trial, draws the ties anew and the nodes that the scheduler stops at in a large cluster."""
+        chance = self._cluster.chance
+        if chance is None:
+            return None
+        occupancy = self._occupancy
+        self.placer.forget()
+        chance.random.shuffle(occupancy.ties)
+        scored = nodes_scored(len(occupancy.nodes))
+        if scored >= len(occupancy.nodes):
+            return None
+        feasible = np.flatnonzero(occupancy.state.feasible(pod.signature))
+        rows = occupancy.no_rows()
+        rows[chance.random.permutation(feasible)[:scored]] = True
+        return rows
 
     def place_all(self, pods: Sequence[PodRun], problem: Problem, within: Bools | None) -> list[PodRun]:
         """Places what the sequential policy can, and returns those pods. Any that have a host count for their gang."""

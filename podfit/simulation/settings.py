@@ -21,18 +21,18 @@ _LONGEST_CYCLE = 3600
 
 @dataclass(frozen=True)
 class Settings:
-    """As plain Python values; make them with `checked_settings`. `simulate` describes each."""
+    """As plain Python values; make a user's with `checked_settings`. `simulate` describes each."""
 
-    policy: Policy
-    queue: Discipline
-    preemption: bool
-    seed: int
-    cycle_limit: float
-    initial_backoff: float
-    max_backoff: float
-    pop_from_backoff: bool
-    rescoring: bool
-    scoring: Scoring
+    policy: Policy = "kube"
+    queue: Discipline = "backfill"
+    preemption: bool = True
+    seed: int = 0
+    cycle_limit: float = 0.2
+    initial_backoff: float = 1.0
+    max_backoff: float = 10.0
+    pop_from_backoff: bool = False
+    rescoring: bool = False
+    scoring: Scoring = "kube"
 
 
 def checked_settings(

@@ -16,13 +16,15 @@ from msgspec.structs import replace
 from podfit.scenarios.admission import limit_ranges, quotas
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
-from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located
+from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import api, gangs, gpus, karpenter, nodes, profiles, queues, selections, volumes
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 from podfit.scenarios.workloads import autoscalers, controllers, training
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
+from podfit.scenarios.workloads.ownership import EXPANDERS
+from podfit.scenarios.workloads.template_digests import RESTARTED_AT, TEMPLATE_DIGESTS, template_digests
 
 
 class _ExcerptHead(Unchecked):
@@ -82,6 +84,7 @@ _KEPT_ANNOTATIONS = (
     *NAMESPACE_ANNOTATIONS,
     *nodes.KEEP_NODE,
     *volumes.STORAGE_ANNOTATIONS,
+    RESTARTED_AT,
     gpus.HAMI_REGISTER,
     gpus.HAMI_ALLOCATED,
     gpus.KOORDINATOR_ALLOCATED,
@@ -100,6 +103,9 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
     own = msgspec.to_builtins(body)
     metadata = common.get("metadata", {}) | own.get("metadata", {})
     document: Document = _tidied(common | own | {"metadata": metadata})
+    if (head.api_version.rpartition("/")[0], head.kind) in EXPANDERS:
+        annotations = document["metadata"].setdefault("annotations", {})
+        annotations[TEMPLATE_DIGESTS] = ",".join(template_digests(plain(data)))
     return document
 
 

@@ -43,11 +43,31 @@ class Object(Record, Generic[S]):
 
 class _RollingUpdate(Record):
     max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
 
 
 class _Strategy(Record):
-    type: str = "RollingUpdate"
+    type: Literal["RollingUpdate", "Recreate"] = "RollingUpdate"
     rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
+
+
+class _NodeByNodeUpdate(Record):
+    max_surge: int | str = 0
+    max_unavailable: int | str = 1
+
+
+class _DaemonSetStrategy(Record):
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    rolling_update: _NodeByNodeUpdate = field(default_factory=_NodeByNodeUpdate)
+
+
+class _PartitionedUpdate(Record):
+    partition: api.Count = 0
+
+
+class _StatefulSetStrategy(Record):
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    rolling_update: _PartitionedUpdate = field(default_factory=_PartitionedUpdate)
 
 
 class ReplicaSetSpec(Record):
@@ -58,6 +78,8 @@ class ReplicaSetSpec(Record):
 
 class DeploymentSpec(ReplicaSetSpec):
     strategy: _Strategy = field(default_factory=_Strategy)
+    paused: bool | None = None
+    min_ready_seconds: api.Count = 0
 
 
 class ReplicationControllerSpec(Record):
@@ -70,25 +92,19 @@ class _Ordinals(Record):
     start: api.Count = 0
 
 
-class _Partition(Unchecked):
-    partition: api.Count = 0
-
-
-class _UpdateStrategy(Unchecked):
-    type: str = "RollingUpdate"
-    rolling_update: _Partition = field(default_factory=_Partition)
-
-
 class StatefulSetSpec(ReplicaSetSpec):
-    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
     pod_management_policy: str = "OrderedReady"
     volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
+    update_strategy: _StatefulSetStrategy = field(default_factory=_StatefulSetStrategy)
+    min_ready_seconds: api.Count = 0
 
 
 class DaemonSetSpec(Record):
     template: api.PodTemplate
-    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
+    selector: api.LabelSelector | None = None
+    update_strategy: _DaemonSetStrategy = field(default_factory=_DaemonSetStrategy)
+    min_ready_seconds: api.Count = 0
 
 
 class _JobScheduling(Unchecked):
@@ -139,12 +155,14 @@ class CronJobSpec(Record):
     suspend: bool = False
 
 
-def percentage(value: int | str, total: int, field: str) -> int:
-    """A count, or a percentage of `total` rounded up."""
+def percentage(value: int | str, total: int, field: str, *, round_up: bool = True) -> int:
+    """A count, or a percentage of `total`."""
     found = re.fullmatch(r"([0-9]{1,9})(%?)", str(value))
     if found is None:
         raise InputError(f"{field}: {str(value)[:60]!r} is neither a count nor a percentage")
-    return -(-int(found[1]) * total // 100) if found[2] else int(found[1])
+    if not found[2]:
+        return int(found[1])
+    return (int(found[1]) * total + (99 if round_up else 0)) // 100
 
 
 def _revision(manifest: Manifest, template: api.PodTemplate) -> str:

@@ -21,6 +21,7 @@ ANNOTATION_PREFIXES = (
     "alpha.jobset.sigs.k8s.io/",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/",
+    "controller.kubernetes.io/pod-deletion-cost",
     "gang.scheduling.koordinator.sh/",
     "gpu-fraction",
     "gpu-memory",

@@ -22,7 +22,7 @@ _NAMED_BY_LABEL = (
 """Operators that own their pods through other objects, which a dump may lack."""
 
 
-class _Selecting(Unchecked):
+class Selecting(Unchecked):
     selector: api.LabelSelector | None = None
 
 
@@ -112,6 +112,6 @@ class Ownership:
                 return self._manifests[guess]
         if owner.kind == "ReplicaSet" and not _deployment_name(owner, labels):
             for deployment in self._deployments.get(namespace, ()):
-                if matches(podspec.selector(deployment.read(Object[_Selecting]).spec.selector), labels):
+                if matches(podspec.selector(deployment.read(Object[Selecting]).spec.selector), labels):
                     return deployment
         return None

@@ -21,6 +21,7 @@ from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
 from podfit.scenarios.workloads.expansion import QUEUE, REVISION_HASH, TEMPLATE_HASH, Expansion, Part, digest
 from podfit.scenarios.workloads.ownership import EXPANDERS
+from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS
 
 _JOB_LABELS = ("job-name", "controller-uid")
 """The API server writes these into the template of a Job."""
@@ -94,7 +95,7 @@ class Controller:
     def _is_current(self, draft: Draft, part: Part, old: dict[tuple[tuple[str, str], ...], Part]) -> bool:
         """Whether an existing pod stays. One that was made from the template is noted as the model for new pods."""
         with located(f"{self.manifest.place}: {part.field}.spec"):
-            made_from = _is_made_from(draft.spec, part.template.spec, self.manifest.kind == "DaemonSet")
+            made_from = is_made_from(draft.spec, part.template.spec, self.manifest.kind == "DaemonSet")
             before = old.get(pairs(part.role))
             same = made_from if before is None else _placement(before.template) == _placement(part.template)
             if made_from and (same or self.manifest.live):
@@ -155,6 +156,7 @@ class Controller:
             spec = self._with_changes(spec, part)
         group, kind, namespace, name = manifest.identity
         for_podfit = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
+        for_podfit.pop(TEMPLATE_DIGESTS, None)
         return Draft(
             self._specs.shared(spec),
             namespace,
@@ -252,7 +254,7 @@ def _placement(template: api.PodTemplate) -> tuple[object, ...]:
     )
 
 
-def _is_made_from(pod: api.PodSpec, template: api.PodSpec, daemon: bool) -> bool:
+def is_made_from(pod: api.PodSpec, template: api.PodSpec, daemon: bool) -> bool:
     """Whether a pod has all that a template asks for. Admission may have added to it."""
     have = {each.name: each.requests for each in container_resources(pod)}
     needs = container_resources(template)

@@ -43,6 +43,7 @@ QUESTIONS = {
     "size": lambda cluster: podfit.size(cluster, CATALOG, **SEARCH),
     "headroom": lambda cluster: podfit.headroom(cluster, PROBE, **SEARCH),
     "drain": lambda cluster: podfit.drain(cluster, each=b.ZONE, **SEARCH),
+    "rollout": lambda cluster: podfit.rollout(cluster, apply=[b.deployment(name, cpu=1) for name in NAMES], **SEARCH),
     "largest-gang": lambda cluster: podfit.largest_gang(cluster, gpus=1, level=b.ZONE, **SEARCH),
     "fragmentation": lambda cluster: podfit.fragmentation(cluster, **SEARCH),
     "consolidate": lambda cluster: podfit.consolidate(cluster, **SEARCH),

@@ -1,0 +1,213 @@
+"""Will this release finish?"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from podfit.answer import Answer, Figure, Frame, YesOrNo
+from podfit.arguments import assumed_ids, search_options, takes_one_input
+from podfit.claims import Findings
+from podfit.encoding.caveats import Caveat, listing
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import workload_name
+from podfit.output.tables import Section, Table
+from podfit.output.text import counted
+from podfit.releases.outcome import RolloutOutcome, judge
+from podfit.releases.release import Release, WorkloadChange
+from podfit.releases.trials import RolloutTrials
+from podfit.scenarios.cluster import Cluster, as_cluster, read_objects
+from podfit.scenarios.formats.sources import Source
+from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.solver.losses.outcomes import LEAST_TRIALS
+
+_WORKLOADS = {
+    "workload": str,
+    "kind": str,
+    "change": str,
+    "finishes": bool,
+    "failed_trials": int,
+    "pods": int,
+    "updated": int,
+    "old": int,
+    "pending": int,
+    "peak_pods": int,
+    "reason": str,
+}
+
+
+@takes_one_input
+def rollout(
+    cluster: Cluster | Source,
+    *,
+    apply: Source,
+    fixes: bool = True,
+    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
+    seed: int = 0,
+    deterministic: bool = False,
+    assume: str | Sequence[str] = (),
+) -> Rollout:
+    """Apply a release to the cluster, and step through it as the controllers and the scheduler would.
+
+    Parameters
+    ----------
+    cluster
+        The cluster as it runs now: a Cluster, or anything that `load` reads.
+    apply
+        The release: manifests and folders, or - for standard input. An object replaces its namesake.
+    fixes
+        If it sticks, look for the smallest change that frees it.
+    time_limit
+        Seconds for the trials and the fixes.
+    seed
+        Decides the trials' orders and ties.
+    deterministic
+        Count work in place of time, so that every run gives the same answer.
+    assume
+        The ids of caveats to accept, so that they no longer stand against the answer.
+    """
+    options = search_options(time_limit, seed, deterministic)
+    assumed = assumed_ids(assume)
+    cluster = as_cluster(cluster)
+    if cluster.options.surge:
+        raise InputError("surge: a rollout makes its own extra pods, so leave this option out")
+    given = read_objects(apply, cluster)
+    if not (given.entries or given.nodes or given.caveats or given.idle):
+        raise InputError("apply: the release holds no workload, and no other object that podfit reads")
+    trials = RolloutTrials(cluster, options.seed)
+    release = trials.read(given)
+    with searching(options) as budget:
+        outcome = judge(trials, release, budget)
+        caveats = trials.caveats(release)
+        seconds = budget.used
+    answer = Rollout(release, outcome, caveats, assumed, seconds)
+    answer.warnings = list(dict.fromkeys([*given.warnings, *release.background.warnings, *answer.warnings]))
+    answer.warnings += stop_warnings(budget)
+    return answer
+
+
+class Rollout(Answer):
+    """The answer of `rollout`."""
+
+    question = "rollout"
+    finishes = YesOrNo(
+        "True if every changed workload finishes in every trial, and False if the release sticks in every trial. "
+        "None if that is up to chance, or is not known."
+    )
+    trials = Figure[int]("How often it was rolled out, with other orders, ties and times to start and stop.")
+    failed_trials = Figure[int]("In how many of those it stuck.")
+    unchanged = Figure[int]("How many of the release's workloads are in the cluster already, and do not roll.")
+    workloads = Frame(
+        "`workload`, `kind`, `change` (new, updated, scaled or resumed), `finishes`, `failed_trials`; `pods`, how many "
+        "it wants; `updated`, `old` and `pending`, its pods where it ends or sticks; `peak_pods`, the most at once "
+        "without terminating ones; and the `reason` why it sticks. Those that stick come first."
+    )
+    preempted = Frame(
+        "`pod`, `workload`, `node`, `priority`, `returns`: the pods of other workloads that the release evicts in one "
+        "of the trials, and whether their replacements find nodes."
+    )
+
+    def __init__(
+        self,
+        release: Release,
+        outcome: RolloutOutcome,
+        caveats: Sequence[Caveat],
+        assumed: Collection[str],
+        seconds: float,
+    ) -> None:
+        is_refused = any(change.objection for change in release.changes)
+        shown = False if is_refused else outcome.finishes
+        super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats, seconds=seconds))
+        self._outcome = outcome
+        self.finishes = shown
+        self.trials = len(outcome.trials)
+        self.failed_trials = len(outcome.failed)
+        self.unchanged = release.unchanged
+        rows = sorted(map(self._row, release.changes), key=lambda row: -row[4])
+        victims = outcome.sample.preempted if outcome.sample else ()
+        evicted = [
+            (new.pod.name, workload_name(new.pod.template), node, new.pod.template.spec.priority, returns)
+            for new, node, returns in victims
+        ]
+        self.tables = {
+            "workloads": Table.of_rows(_WORKLOADS, rows),
+            "preempted": Table.of_rows(
+                {"pod": str, "workload": str, "node": str, "priority": int, "returns": bool}, evicted
+            ),
+        }
+        for change in release.changes:
+            strategy = change.workload.strategy if change.workload else None
+            if strategy and strategy.type == "OnDelete" and change.kind == "updated":
+                self.warnings.append(f"{' '.join(change.key)} is updated OnDelete, so its old pods stay as they are.")
+
+    def _row(self, change: WorkloadChange) -> tuple[Any, ...]:
+        key = change.key
+        outcome = self._outcome
+        failures = outcome.failures_of(key)
+        finishes = self._claims.proved(False if change.objection else outcome.verdict_on(key))
+        head = (key.name, key.kind, change.kind, finishes, len(failures))
+        if not outcome.trials:
+            return (*head, None, None, None, None, None, change.objection or None)
+        progress = (failures or outcome.trials)[0].progress[key]
+        peak = max(trial.progress[key].peak_pods for trial in outcome.trials)
+        reason = progress.obstacle.reason if progress.obstacle else None
+        return (*head, progress.wanted, progress.updated, progress.old, progress.pending, peak, reason)
+
+    def _say_yes(self) -> str:
+        if not len(self.tables["workloads"]):
+            return "The release finishes: it changes no workload."
+        return f"The release finishes: {self._rolled()}.{self._evictions()}"
+
+    def _say_no(self) -> str:
+        return f"The release does not finish. {self._where_it_sticks()}"
+
+    def _say_found(self) -> str:
+        if self.trials < LEAST_TRIALS and self._shown is None:
+            found = f"the time allowed for {counted(self.trials, 'trial')}, which is too few; raise the time limit."
+            return f"{found} {self._where_it_sticks()}".strip()
+        if self._shown is False:
+            return f"the release sticks in every trial. {self._where_it_sticks()}"
+        if self.failed_trials:
+            chance = f"it is up to chance, as the release sticks in {self.failed_trials} of {self.trials} trials."
+            return f"{chance} {self._where_it_sticks()}"
+        if self._outcome.sample and (jobs := self._outcome.sample.waited_for):
+            return (
+                f"the release may stick until {listing(map(' '.join, jobs))} has ended. If that is soon enough, give "
+                "it the annotation podfit/duration."
+            )
+        return f"{self._rolled()}." if len(self.tables["workloads"]) else "the release changes no workload."
+
+    def _rolled(self) -> str:
+        return f"{counted(len(self.tables['workloads']), 'workload')} rolled out in all {self.trials} trials"
+
+    def _evictions(self) -> str:
+        returns = self.tables["preempted"].columns["returns"]
+        if not returns:
+            return ""
+        stranded = "" if all(returns) else ", and not all find a node again"
+        return f" It may preempt {counted(len(returns), 'pod')} of other workloads{stranded}."
+
+    def _where_it_sticks(self) -> str:
+        stuck = [row for row in self.tables["workloads"].rows() if row["reason"]]
+        if not stuck:
+            return ""
+        first = stuck[0]
+        reached = "" if first["pods"] is None else f" with {first['updated']:,} of {first['pods']:,} pods updated"
+        others = f" Also stuck: {listing(row['workload'] for row in stuck[1:])}." if stuck[1:] else ""
+        return f"{first['kind']} {first['workload']} sticks{reached}. {first['reason']}{others}"
+
+    def summary(self) -> Iterator[str | Section]:
+        if self.unchanged:
+            yield f"It leaves {counted(self.unchanged, 'workload')} unchanged."
+        workloads = self.tables["workloads"]
+        shown = ("workload", "kind", "change", "finishes", "pods", "updated", "peak_pods")
+        yield Section(
+            "Workloads", Table({name: _WORKLOADS[name] for name in shown}, [workloads.columns[name] for name in shown])
+        )
+        stuck = [(row["workload"], row["failed_trials"], row["reason"]) for row in workloads.rows() if row["reason"]]
+        if len(stuck) > 1:
+            yield Section(
+                "Where they stick", Table.of_rows({"workload": str, "failed_trials": int, "reason": str}, stuck)
+            )
+        yield Section("Preempted", self.tables["preempted"])

@@ -1,0 +1,78 @@
+"""What the trials of a release add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from podfit.controllers.replicas import WorkloadKey
+from podfit.encoding.model import Node
+from podfit.releases.release import Release
+from podfit.releases.trials import RolloutTrial, RolloutTrials
+from podfit.solver.budget import Budget
+from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
+
+_ENOUGH_FAILURES = 20
+"""No more trials are made of a release that has failed so many and passed another."""
+
+
+@dataclass(frozen=True)
+class RolloutOutcome:
+    trials: Sequence[RolloutTrial]
+
+    @property
+    def failed(self) -> list[RolloutTrial]:
+        return [each for each in self.trials if not each.finishes]
+
+    @property
+    def sample(self) -> RolloutTrial | None:
+        """The first trial that failed, or else the first that waited for a Job or preempted, or else the first."""
+        return max(
+            self.trials, key=lambda each: (not each.finishes, bool(each.waited_for), bool(each.preempted)), default=None
+        )
+
+    @property
+    def finishes(self) -> bool | None:
+        """None if there were too few trials, if they differ, or if it depends on how long a Job runs."""
+        finishes = self._verdict(len(self.failed))
+        return None if finishes and any(each.waited_for for each in self.trials) else finishes
+
+    def failures_of(self, key: WorkloadKey) -> list[RolloutTrial]:
+        return [each for each in self.trials if each.progress[key].obstacle]
+
+    def verdict_on(self, key: WorkloadKey) -> bool | None:
+        """As `finishes`, for one workload."""
+        return self._verdict(len(self.failures_of(key)))
+
+    def _verdict(self, failures: int) -> bool | None:
+        if len(self.trials) < LEAST_TRIALS or 0 < failures < len(self.trials):
+            return None
+        return not failures
+
+
+def judge(trials: RolloutTrials, release: Release, budget: Budget) -> RolloutOutcome:
+    """The first few trials may take all the time. The others leave some for finding a fix."""
+    done: list[RolloutTrial] = []
+    failures = 0
+    if_passing = budget.part(0.6)
+    if_failing = budget.part(0.3)
+    while len(done) < MOST_TRIALS and not _ENOUGH_FAILURES <= failures < len(done):
+        within = if_failing if failures else if_passing
+        budget.report(f"trial {len(done) + 1}")
+        trial = trials.run(release, len(done), budget if len(done) < LEAST_TRIALS else within)
+        if trial is None:
+            break
+        done.append(trial)
+        failures += not trial.finishes
+    return RolloutOutcome(done)
+
+
+def first_failure(
+    trials: RolloutTrials, release: Release, numbers: Sequence[int], budget: Budget, extra_nodes: Sequence[Node] = ()
+) -> tuple[int, RolloutTrial | None]:
+    """How many of the trials with those numbers pass before one fails or the time runs out, and the one that fails."""
+    for passed, number in enumerate(numbers):
+        trial = trials.run(release, number, budget, extra_nodes)
+        if trial is None or not trial.finishes:
+            return passed, trial
+    return len(numbers), None

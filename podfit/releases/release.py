@@ -1,0 +1,169 @@
+"""What a release changes in a cluster, workload by workload."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from podfit.controllers.replicas import SERVICES, WorkloadKey
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.releases.groups import BARE_POD, by_workload, without_workloads
+from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod, ObjectStore
+from podfit.scenarios.inventory import Inventory, Manifest, PodRecord
+from podfit.scenarios.workloads.revisions import looks_current
+from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, is_same_template
+from podfit.scenarios.workloads.updates import objection_to_update
+
+ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
+_HOOKS = ("helm.sh/hook", "argocd.argoproj.io/hook")
+_HOOKS_BEFORE = {"pre-install", "pre-upgrade", "PreSync"}
+_HOOKS_AFTER = {"post-install", "post-upgrade", "PostSync"}
+_REPLACING = ("kustomize.toolkit.fluxcd.io/force", "argocd.argoproj.io/sync-options")
+"""With these, a Job that has changed is deleted and created again."""
+_ONLY_NEW_PODS_CHANGE = ("ReplicaSet", "ReplicationController")
+
+
+class HookPhase(IntEnum):
+    """Each phase begins once the one before has settled."""
+
+    BEFORE = 0
+    MAIN = 1
+    AFTER = 2
+
+
+@dataclass(frozen=True, eq=False)
+class WorkloadChange:
+    key: WorkloadKey
+    kind: ChangeKind
+    objects: AppliedObjects
+    phase: HookPhase = HookPhase.MAIN
+    objection: str = ""
+    """Why the API server refuses the object."""
+
+    @property
+    def workload(self) -> AppliedWorkload | None:
+        """None for a bare pod and a table's row."""
+        return self.objects.workloads[0] if self.objects.workloads else None
+
+    @property
+    def runs_to_completion(self) -> bool:
+        return self.key.kind in ("Job", "CronJob") or (self.phase != HookPhase.MAIN and self.key.kind not in SERVICES)
+
+    def new_pods(self) -> Iterator[NewPod]:
+        """A pod of each template that it may bring."""
+        return pods_to_expect(self.objects)
+
+
+@dataclass(frozen=True)
+class Release:
+    changes: tuple[WorkloadChange, ...]
+    background: AppliedObjects
+    """All that is not a workload."""
+    unchanged: int
+    """How many of its workloads are in the cluster already, just as they are."""
+    caveats: tuple[Caveat, ...]
+    store: ObjectStore
+    """The cluster's objects with the release's."""
+
+
+def pods_to_expect(objects: AppliedObjects) -> Iterator[NewPod]:
+    """At least one pod of each template that these workloads have or may create."""
+    yield from objects.pods
+    for workload in objects.workloads:
+        yield from map(workload.daemon_pattern, objects.daemon_sets)
+        for part in workload.parts:
+            ordinals = range(part.first, part.first + (part.count if part.index_labels else min(part.count, 1)))
+            for ordinal in ordinals:
+                yield workload.make_pod(part, ordinal, f"{workload.manifest.namespace}/{part.prefix}-{ordinal}")
+
+
+def read_release(
+    given: Inventory, store: ObjectStore, before: Mapping[WorkloadKey, AppliedObjects], *, from_snapshot: bool
+) -> Release:
+    """`before` has the cluster's workloads, and `store` its objects, which stay as they are."""
+    batch = given.copy()
+    for name, entry in given.entries.items():
+        if isinstance(entry, Manifest):
+            # An object that was saved from the cluster and edited is applied like any other.
+            batch.entries[name] = replace(entry, live=False) if store.get(entry) else entry
+        if _is_for_another_occasion(entry):
+            del batch.entries[name]
+    store = store.rehearsal()
+    applied = store.apply(batch)
+    changes = []
+    caveats = list(applied.caveats)
+    groups = by_workload(applied)
+    for key, objects in groups.items():
+        if change := _change(key, objects, before.get(key)):
+            changes.append(change)
+            caveats += _caveats_of(change, before.get(key), from_snapshot)
+    return Release(tuple(changes), without_workloads(applied), len(groups) - len(changes), tuple(caveats), store)
+
+
+def _hooks_of(annotations: Mapping[str, str]) -> set[str]:
+    return {name.strip() for key in _HOOKS for name in annotations.get(key, "").split(",")} - {""}
+
+
+def _is_for_another_occasion(entry: Manifest | PodRecord) -> bool:
+    """Whether it is a hook that runs on deletion, rollback or failure."""
+    hooks = _hooks_of(entry.metadata.annotations if isinstance(entry, Manifest) else dict(entry.draft.annotations))
+    return bool(hooks) and hooks.isdisjoint({*_HOOKS_BEFORE, *_HOOKS_AFTER, "Sync"})
+
+
+def _phase(manifest: Manifest) -> HookPhase:
+    """A CronJob's next run is taken to come after the rollout."""
+    hooks = _hooks_of(manifest.metadata.annotations)
+    if hooks & _HOOKS_BEFORE:
+        return HookPhase.BEFORE
+    return HookPhase.AFTER if hooks & _HOOKS_AFTER or manifest.kind == "CronJob" else HookPhase.MAIN
+
+
+def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | None) -> WorkloadChange | None:
+    """None for a workload that the release leaves as it is."""
+    if not objects.workloads:
+        if before is None:
+            return WorkloadChange(key, "new", objects)
+        is_same = [new.pod.template for new in objects.pods] == [new.pod.template for new in before.pods]
+        return None if is_same or key.kind == BARE_POD else WorkloadChange(key, "updated", objects)
+    (new,) = objects.workloads
+    manifest = new.manifest
+    phase = _phase(manifest)
+    if before is None or _hooks_of(manifest.metadata.annotations):
+        return WorkloadChange(key, "new", objects, phase)
+    if not before.workloads:
+        return WorkloadChange(key, "updated", objects, phase)
+    (old,) = before.workloads
+    is_same = new.revision == old.revision if new.strategy else is_same_template(manifest, old.manifest)
+    if key.kind == "Job" and not is_same and not manifest.metadata.annotations.keys().isdisjoint(_REPLACING):
+        return WorkloadChange(key, "new", objects, phase)
+    objection = objection_to_update(manifest, old.manifest)
+    if objection or not (is_same or key.kind in _ONLY_NEW_PODS_CHANGE):
+        return WorkloadChange(key, "updated", objects, phase, objection)
+    if key.kind == "CronJob" or (key.kind == "Job" and not old.parts):
+        return None
+    if [part.count for part in new.parts] != [part.count for part in old.parts]:
+        return WorkloadChange(key, "scaled", objects, phase)
+    if old.is_under_way or (old.strategy and old.strategy.paused and new.strategy != old.strategy):
+        return WorkloadChange(key, "resumed", objects, phase)
+    return None
+
+
+def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snapshot: bool) -> Iterator[Caveat]:
+    if change.kind != "updated" or change.objection or before is None:
+        return
+    subject = " ".join(change.key)
+    workload = change.workload
+    if workload is None or not (workload.strategy or change.runs_to_completion):
+        yield caveat("update-not-modelled", subject)
+    elif workload.strategy:
+        old = before.workloads[0].manifest if before.workloads else None
+        is_partly_known = old is None or (
+            from_snapshot and old.live and TEMPLATE_DIGESTS not in old.metadata.annotations
+        )
+        drafts = {new.built.draft for new in before.pods}
+        if is_partly_known and all(looks_current(workload.controller, draft) for draft in drafts):
+            yield caveat("template-unknown", subject)

@@ -1,0 +1,103 @@
+"""How a Deployment, a StatefulSet or a DaemonSet replaces its pods when its template changes."""
+
+from __future__ import annotations
+
+from podfit.encoding.spec import Value
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.podspec import selector
+from podfit.scenarios.workloads.controllers import DaemonSetSpec, DeploymentSpec, Object, StatefulSetSpec, percentage
+from podfit.scenarios.workloads.ownership import Selecting
+from podfit.scenarios.workloads.template_digests import is_same_template
+
+ROLLING_KINDS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"))
+
+
+class UpdateStrategy(Value, frozen=True):
+    type: str = "RollingUpdate"
+    """Or `Recreate`, or `OnDelete`."""
+    max_surge: int | str = 0
+    max_unavailable: int | str = 1
+    """A string is a percentage such as `25%`."""
+    partition: int = 0
+    """How many of a StatefulSet's first pods keep the old template."""
+    paused: bool = False
+    min_ready_seconds: int = 0
+
+    def surge(self, pods: int) -> int:
+        """How many pods there may be beyond the `pods` that are wanted."""
+        return percentage(self.max_surge, pods, "maxSurge") if self.type == "RollingUpdate" else 0
+
+    def unavailable(self, pods: int, *, round_up: bool) -> int:
+        """How many of the `pods` may be unavailable. A DaemonSet rounds up, and a Deployment down."""
+        most = percentage(self.max_unavailable, pods, "maxUnavailable", round_up=round_up)
+        return min(most if most or self.surge(pods) else 1, pods)
+
+
+def update_strategy(manifest: Manifest) -> UpdateStrategy | None:
+    """None for a kind that is not among the `ROLLING_KINDS`."""
+    if manifest.identity[:2] not in ROLLING_KINDS:
+        return None
+    if manifest.kind == "StatefulSet":
+        stateful = manifest.read(Object[StatefulSetSpec]).spec
+        return UpdateStrategy(
+            stateful.update_strategy.type,
+            partition=stateful.update_strategy.rolling_update.partition,
+            min_ready_seconds=stateful.min_ready_seconds,
+        )
+    if manifest.kind == "DaemonSet":
+        daemon = manifest.read(Object[DaemonSetSpec]).spec
+        limits = daemon.update_strategy.rolling_update
+        strategy = UpdateStrategy(
+            daemon.update_strategy.type,
+            limits.max_surge,
+            limits.max_unavailable,
+            min_ready_seconds=daemon.min_ready_seconds,
+        )
+    else:
+        spec = manifest.read(Object[DeploymentSpec]).spec
+        strategy = UpdateStrategy(
+            spec.strategy.type,
+            spec.strategy.rolling_update.max_surge,
+            spec.strategy.rolling_update.max_unavailable,
+            paused=_was_paused_by_hand(manifest) if spec.paused is None else spec.paused,
+            min_ready_seconds=spec.min_ready_seconds,
+        )
+    with located(f"{manifest.place}: rollingUpdate"):
+        percentage(strategy.max_surge, 0, "maxSurge")
+        percentage(strategy.max_unavailable, 0, "maxUnavailable")
+    return strategy
+
+
+def _was_paused_by_hand(manifest: Manifest) -> bool:
+    """`kubectl rollout pause` outlasts an applied manifest that does not mention `paused`."""
+    old = manifest.replaced
+    return old is not None and old.live and bool(old.read(Object[DeploymentSpec]).spec.paused)
+
+
+def objection_to_update(new: Manifest, old: Manifest) -> str:
+    """Why the API server would refuse an object over its namesake; empty if it would not."""
+    if new.identity[:2] == ("batch", "Job"):
+        return "" if is_same_template(new, old) else "spec.template: field is immutable"
+    strategy = update_strategy(new)
+    if strategy is None:
+        return ""
+    selectors = [selector(each.read(Object[Selecting]).spec.selector) for each in (new, old)]
+    if all(selectors) and selectors[0] != selectors[1]:
+        return "spec.selector: field is immutable"
+    if new.kind == "StatefulSet":
+        if _fixed_fields(new) != _fixed_fields(old):
+            return "updates to volumeClaimTemplates and podManagementPolicy are forbidden"
+    elif strategy.type == "RollingUpdate":
+        limits = [percentage(each, 100, "rollingUpdate") for each in (strategy.max_surge, strategy.max_unavailable)]
+        if not any(limits):
+            return "maxUnavailable may not be 0 when maxSurge is 0"
+        if new.kind == "DaemonSet" and all(limits):
+            return "maxSurge may not be set when maxUnavailable is non-zero"
+    return ""
+
+
+def _fixed_fields(stateful_set: Manifest) -> tuple[object, ...]:
+    spec = stateful_set.read(Object[StatefulSetSpec]).spec
+    claims = [(each.metadata.name, each.spec.storage_class_name) for each in spec.volume_claim_templates]
+    return spec.pod_management_policy, claims
