@@ -60,13 +60,14 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "demand", "The DaemonSet is not in the input, and its pods may run on new nodes too: {}.", "adding nodes"
     ),
     "operator-pods": CaveatKind("demand", "The pods that an operator would make are not counted, for {}."),
-    # Nodes that are joining or failing.
+    # Nodes.
     "node-may-be-joining": CaveatKind(
         "capacity", "The input does not tell whether a taint is about to go, as the node finishes joining, on {}."
     ),
     "failing-node-tolerated": CaveatKind(
         "rule", "Pods tolerate, and so may be sent to, a node that is down or would soon evict them: {}."
     ),
+    "numa-alignment": CaveatKind("rule", "The kubelet may refuse a pod whose CPUs or devices it cannot align, on {}."),
     # Tables.
     "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
     "blank-pod-cells": CaveatKind("demand", "These cells are empty; write 0 for no request, or 1 for one pod: {}."),
@@ -88,6 +89,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "demand", "The snapshot could not list {}, so the pods that they have yet to create are not counted."
     ),
     "admission-unlisted": CaveatKind("rule", "The snapshot could not list {}, which may change or refuse a new pod."),
+    "numa-unlisted": CaveatKind(
+        "rule",
+        "The snapshot could not list NodeResourceTopologies, which tell whether kubelets align CPUs and devices.",
+    ),
     "storage-unlisted": CaveatKind("rule", "The snapshot could not list {}, which may limit where a volume can go."),
     # Autoscalers and admission.
     "autoscaler-growth": CaveatKind("demand", "An autoscaler that may add pods was not applied: {}."),
@@ -158,6 +163,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "gpu-memory-unknown": CaveatKind(
         "capacity", "Some nodes do not state their GPUs' memory, so they cannot be given the shares of {}."
     ),
+    "gpu-devices-unknown": CaveatKind(
+        "rule", "Running pods share GPUs without saying which, and may be packed less tightly than counted, on {}."
+    ),
     "hami-containers": CaveatKind(
         "rule", "Several containers each ask HAMi for a share, and were given separate devices, in {}."
     ),
@@ -185,6 +193,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "capacity", "The cluster's template is not in the input in full, so the release is taken to change it, of {}."
     ),
     "karmada-placement": CaveatKind("rule", "A field of Karmada's placement is not modelled: {}."),
+    "karmada-regions": CaveatKind("capacity", "Karmada may choose other regions, which have more room, for {}."),
+    "karmada-objects": CaveatKind("demand", "These may change or move what Karmada propagates, and were not read: {}."),
+    "job-retries": CaveatKind(
+        "capacity", "More pods were lost than the backoffLimit allows, so the Job may have ended and freed room: {}."
+    ),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""
 

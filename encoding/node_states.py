@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.model import Node, Template
 from podfit.encoding.node_loss import UNREACHABLE
-from podfit.encoding.nodes import CORDON, NodeTable, seconds_tolerated, tolerates
+from podfit.encoding.nodes import seconds_tolerated
 from podfit.encoding.spec import Taint
 
 NOT_READY = "node.kubernetes.io/not-ready"
@@ -82,31 +81,6 @@ def seconds_until_evicted(template: Template, taints: Iterable[Taint]) -> int | 
         return None
     limits = (seconds_tolerated(template.spec.tolerations, taint) for taint in taints)
     return min((seconds for seconds in limits if seconds is not None), default=None)
-
-
-class FailingNodes:
-    """The nodes on which a pod may not last: those that are down, and those with NoExecute taints."""
-
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self._table = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
-        self._samples = {node.taints: node for node in self._table.nodes}
-
-    def open_to(self, template: Template) -> list[str]:
-        """The names of those that the scheduler may choose for a pod which would not start there, or not stay."""
-        table = self._table
-        if not len(table) or template.daemon or template.mirror:
-            return []
-        fails = np.array([self._fails(template, self._samples[taints]) for taints in table.taint_sets])
-        spec = template.spec
-        chosen = fails[table.taint_codes] & table.tolerated_by(spec)
-        if not chosen.any():
-            return []
-        chosen &= table.selected_by(spec) & (~table.cordoned | tolerates(spec.tolerations, CORDON))
-        return [table.names[row] for row in np.flatnonzero(chosen).tolist()]
-
-    @staticmethod
-    def _fails(template: Template, node: Node) -> bool:
-        return is_down(node) or seconds_until_evicted(template, evicting_taints(node)) is not None
 
 
 def with_taints(node: Node, taints: Iterable[Taint]) -> Node:

@@ -20,6 +20,7 @@ from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manife
 from podfit.scenarios.kinds import api, selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.numa import aligning_nodes
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.reports import queue_quotas
 from podfit.scenarios.workloads.controllers import Object
@@ -318,6 +319,7 @@ class ObjectStore:
             if _category(manifest) in ("groups", "selecting", "admission"):
                 self._so_far.entries[manifest.identity] = manifest
         self._so_far.unlisted += batch.unlisted
+        self._so_far.known_to_align |= frozenset(aligning_nodes(batch))
         self._so_far.unread_node_columns += batch.unread_node_columns
         self._so_far.profiles = batch.profiles or self._so_far.profiles
         self._has_applied = True

@@ -397,7 +397,7 @@ class Assembler:
             by_gang[name].append(caveat("pod-group-missing", name))
         declared = {each.name for each in self.manifests if each.identity[:2] == ("", "Namespace")}
         return PodCaveats(
-            self.inventory, self.nodes.values(), self.profiles, by_claim, by_gang, sorted(namespaces - declared)
+            self.inventory, self.nodes.values(), pods, self.profiles, by_claim, by_gang, sorted(namespaces - declared)
         )
 
     def _snapshot(self) -> Snapshot:

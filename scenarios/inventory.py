@@ -223,6 +223,8 @@ class Inventory:
     """The resources that a snapshot could not list, as `kubectl get` names them."""
     unread_node_columns: list[str] = field(default_factory=list)
     """The columns of node tables that were not read, and may be labels or resources."""
+    known_to_align: frozenset[str] = frozenset()
+    """The nodes whose kubelet is known to refuse a pod if it cannot align its CPUs or devices."""
     has_running_pods: bool = False
     """Some source said what runs on the nodes, even if that is nothing."""
     has_system_pods: bool = False
@@ -285,6 +287,7 @@ class Inventory:
         self.caveats += other.caveats
         self.unlisted += other.unlisted
         self.unread_node_columns += other.unread_node_columns
+        self.known_to_align |= other.known_to_align
         self.has_running_pods |= other.has_running_pods
         self.has_system_pods |= other.has_system_pods
         self.is_whole |= other.is_whole

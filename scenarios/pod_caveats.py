@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Node, Pod, Template
-from podfit.encoding.node_states import FailingNodes
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.selections import NAMESPACE_NAME
+from podfit.scenarios.node_caveats import NodeCaveats
 
 _NEGATIONS = ("NotIn", "DoesNotExist")
 
@@ -46,7 +46,7 @@ class UnreadNodeColumns:
 
 
 class UnsizedNodes:
-    """Nodes of tables that state no CPU or no memory. Every machine has both, so they may have room for more pods."""
+    """Nodes that state no CPU or no memory. Every machine has both, so they may have room for more pods."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         lacking: dict[str, list[str]] = {CPU: [], MEMORY: [], "any resource": []}
@@ -80,6 +80,7 @@ class PodCaveats:
         self,
         inventory: Inventory,
         nodes: Collection[Node],
+        pods: Iterable[Pod],
         profiles: Profiles,
         by_claim: Mapping[str, Caveat],
         by_gang: Mapping[str, Sequence[Caveat]],
@@ -91,8 +92,10 @@ class PodCaveats:
         self._undeclared_namespaces = undeclared_namespaces
         columns = inventory.unread_node_columns
         self._unread_columns = UnreadNodeColumns(columns, nodes) if columns else None
-        self._unsized = UnsizedNodes(each.node for each in inventory.nodes.values() if each.from_table)
-        self._failing = FailingNodes(nodes)
+        self._unsized = UnsizedNodes(
+            each.node for each in inventory.nodes.values() if each.from_table or each.node.allocatable == {PODS: 0}
+        )
+        self._of_nodes = NodeCaveats(inventory, nodes, pods)
         self._gpus = {
             (each.node.gpu_memory, each.gpu_split)
             for each in inventory.nodes.values()
@@ -138,8 +141,7 @@ class PodCaveats:
                 yield caveat("namespace-affinity", *self._undeclared_namespaces)
         if self._unread_columns:
             yield from self._unread_columns.caveats_of(template.spec)
-        if failing := self._failing.open_to(template):
-            yield caveat("failing-node-tolerated", *failing)
+        yield from self._of_nodes.caveats_of(template)
         yield from self._unsized.caveats_of(template.spec)
         if template.spec.gpu_share:
             yield from self._of_gpu_share(template.spec.gpu_share, subject)

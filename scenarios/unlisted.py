@@ -7,14 +7,18 @@ from collections.abc import Collection, Iterator
 from podfit.encoding.caveats import Caveat, caveat, merged
 
 AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
+NUMA_TOPOLOGIES = "noderesourcetopologies.topology.node.k8s.io"
 _ADMISSION = ("limitranges", "resourcequotas")
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
-_CAVEAT_IDS = {"poddisruptionbudgets.policy": "budgets-unlisted", "daemonsets.apps": "daemon-sets-unlisted"}
+_CAVEAT_IDS = {
+    "poddisruptionbudgets.policy": "budgets-unlisted",
+    "daemonsets.apps": "daemon-sets-unlisted",
+}
 _MISSED_WHERE_NAMED = (
     *("namespaces", "persistentvolumes", "persistentvolumeclaims"),
-    *("nodepools.karpenter.sh", "nodeclaims.karpenter.sh"),
+    *("nodepools.karpenter.sh", "nodeclaims.karpenter.sh", NUMA_TOPOLOGIES),
     *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
 )
 """What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""

@@ -136,6 +136,13 @@ def _spread(division: Division, members: list[MemberCluster]) -> list[MemberClus
     return chosen
 
 
+def chooses_among_regions(placement: Placement, members: Sequence[MemberCluster]) -> bool:
+    """Whether the spread constraints leave regions out. Karmada ranks them by more than their best cluster."""
+    most = {each.spread_by_field: each.max_groups for each in placement.spread_constraints if not each.spread_by_label}
+    regions = {member.properties["region"] for member in members if "region" in member.properties}
+    return "region" in most and placement.strategy != "static" and 0 < most["region"] < len(regions)
+
+
 def _static_weights(placement: Placement, members: list[MemberCluster]) -> dict[str, int]:
     assert placement.replica_scheduling is not None
     entries = placement.replica_scheduling.weight_preference.static_weight_list

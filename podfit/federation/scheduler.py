@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Protocol
 
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.nodes import seconds_tolerated
 from podfit.events.binding_status import ResourceBindingStatus
 from podfit.events.history import History
 from podfit.federation.binding import BindingRequest, ResourceBinding, binding_name
 from podfit.federation.limits import PooledUsage, check_quotas
-from podfit.federation.propagation import Division, SchedulingError, assign
+from podfit.federation.propagation import Division, SchedulingError, assign, chooses_among_regions
 from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import karmada
 from podfit.scenarios.notes import Notes
 
 _BINDING_KINDS = ("ResourceBinding", "ClusterResourceBinding")
+_RESCHEDULING_KINDS = ("FederatedHPA", "CronFederatedHPA", "WorkloadRebalancer", "ClusterTaintPolicy")
+_OVERRIDE_KINDS = ("OverridePolicy", "ClusterOverridePolicy")
 _DIVIDED_KINDS = (("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job"))
 """Those whose replicas Karmada can count and revise. Any other workload goes whole to each chosen cluster."""
 
@@ -57,8 +61,10 @@ class Federation:
         self._running = running
         self.members: dict[str, karmada.MemberCluster] = {}
         self.bindings: dict[str, ResourceBinding] = {}
-        self.not_modelled: dict[str, None] = {}
-        """The fields of placements that were passed over, each with its binding."""
+        self._not_modelled: dict[str, None] = {}
+        """The fields of policies that were passed over, each with its binding."""
+        self._unread: dict[str, None] = {}
+        """The objects that were passed over, and that could change a binding or its pods."""
         self._policies: dict[Identity, karmada.Policy] = {}
         self._quotas: dict[Identity, dict[str, int]] = {}
         self._pooled = PooledUsage()
@@ -84,8 +90,12 @@ class Federation:
                 self._retry_failing()
             elif manifest.kind in _BINDING_KINDS:
                 self._apply_binding(manifest)
+            elif manifest.kind in _RESCHEDULING_KINDS or (manifest.kind in _OVERRIDE_KINDS and self._running):
+                self._unread[f"{manifest.kind} {manifest.key}"] = None
             else:
-                self._warnings.add("These kinds of Karmada's were not read: {}.", manifest.kind)
+                self._warnings.add(
+                    "These kinds of Karmada's do not bear on a binding, and were not read: {}.", manifest.kind
+                )
         return has_policy
 
     def delete(self, manifest: Manifest) -> None:
@@ -126,6 +136,25 @@ class Federation:
     def is_in_use(self) -> bool:
         return bool(self._policies or self.bindings)
 
+    def caveats(self) -> Iterator[Caveat]:
+        """Of all that was passed over and could change a binding, or what runs in the members."""
+        subjects = list(self._not_modelled)
+        members = list(self.members.values())
+        for binding in self.bindings.values():
+            placement = binding.spec.placement
+            if policy := binding.policy and self._policies.get(binding.policy):
+                subjects += [f"{name} of {binding.name}" for name in policy.spec.unmodelled]
+            if self._may_fail_over(binding):
+                subjects.append(f"failover of {binding.name}")
+            needs_room = placement.strategy != "duplicated" or bool(self._running)
+            if needs_room and chooses_among_regions(placement, members):
+                subjects.append(f"the choice of regions of {binding.name}")
+                yield caveat("karmada-regions", binding.name)
+        if subjects:
+            yield caveat("karmada-placement", *subjects)
+        if self._unread and self.bindings:
+            yield caveat("karmada-objects", *self._unread)
+
     def next_time(self) -> float:
         time = min(self._due.values(), default=math.inf)
         for member in self._running.values():
@@ -151,6 +180,14 @@ class Federation:
                 for cluster in binding.clusters:
                     if cluster in self._running:
                         self._running[cluster].run_until(now)
+
+    def _may_fail_over(self, binding: ResourceBinding) -> bool:
+        """Whether a target has a taint for which Karmada evicts the workload, if its Failover gate is on."""
+        tolerations = binding.spec.placement.tolerations
+        taints = (taint for name in binding.clusters if name in self.members for taint in self.members[name].taints)
+        return any(
+            taint.effect == "NoExecute" and seconds_tolerated(tolerations, taint) is not None for taint in taints
+        )
 
     def _binding_for(self, manifest: Manifest) -> ResourceBinding | None:
         """The object's binding, which now refers to this version of it. None if no policy selects the object."""
@@ -235,7 +272,7 @@ class Federation:
         binding.spec = spec
         self._pooled.count(binding, 1)
         for name in spec.placement.unmodelled:
-            self.not_modelled[f"{name} of {binding.name}"] = None
+            self._not_modelled[f"{name} of {binding.name}"] = None
         binding.generation += 1
         self._history.note_change("BindingApplied", binding.name)
         if needs_scheduling or not binding.status.is_scheduled:

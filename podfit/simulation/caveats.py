@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
 from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.model import Snapshot
+from podfit.events.pods import PodRun
 from podfit.simulation.control_plane import ControlPlane
+
+_LOSSES = ("failed", "preempted", "evicted", "node lost")
 
 
 def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Caveat]:
@@ -24,8 +30,20 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
         preempts=plane.settings.preemption and any(pod.usable_nodes is not None for pod in cluster.runs),
         judges_workloads=judges_workloads and not has_workloads,
     )
-    if plane.federation.not_modelled:
-        found.append(caveat("karmada-placement", *plane.federation.not_modelled))
+    found += plane.federation.caveats()
+    found += _jobs_out_of_retries(cluster.runs)
     for member in plane.members.values():
         found += caveats_of_run(member, judges_workloads=False)
     return merged(found)
+
+
+def _jobs_out_of_retries(pods: Iterable[PodRun]) -> Iterator[Caveat]:
+    """A simulated Job goes on replacing its pods, where a real one would fail."""
+    lost: Counter[str] = Counter()
+    for pod in pods:
+        template = pod.template
+        is_lost = pod.bound_at is not None and (pod.outcome in _LOSSES or pod.terminating)
+        if is_lost and template.workload and template.retries is not None:
+            lost[template.workload.name] += 1
+            if lost[template.workload.name] == template.retries + 1:
+                yield caveat("job-retries", template.workload.name)

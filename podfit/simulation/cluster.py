@@ -233,7 +233,8 @@ class SimulatedCluster:
     def evict(self, pod: PodRun) -> None:
         """Deletes a bound pod. On a dead node it stays, terminating, and its controller may wait for it to go."""
         is_dead = keeps_evicted_pods(self.nodes[pod.node])
-        if self.controllers.pod_losing_node(pod) is Fate.LOST:
+        self.controllers.pod_losing_node(pod)
+        if pod.template.workload is None:
             self.warnings.add("These pods were evicted, and nothing replaces them: {}.", pod.name)
         if not is_dead:
             self.delete(pod, "evicted")

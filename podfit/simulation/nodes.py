@@ -43,7 +43,7 @@ def remove_node(cluster: SimulatedCluster, name: str) -> None:
     cluster.history.note_change("NodeRemoved", name, name)
     cluster.release(pods_on_node)
     for pod in (*pods_on_node, *cluster.controllers.daemon_sets.waiting_for(name)):
-        if cluster.controllers.pod_losing_node(pod) is Fate.LOST:
+        if cluster.controllers.pod_losing_node(pod) is Fate.LOST and pod.template.workload is None:
             cluster.warnings.add("These pods were lost with their node, as they have no owner: {}.", pod.name)
         cluster.delete(pod, "evicted" if pod in cluster.stuck_terminating else "node lost")
     cluster.occupancy.remove_node(name)

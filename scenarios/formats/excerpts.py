@@ -20,6 +20,7 @@ from podfit.scenarios.formats.decoding import Document, Unchecked, convert, deco
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import api, gangs, gpus, karpenter, nodes, profiles, queues, selections, volumes
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.numa import NodeResourceTopology
 from podfit.scenarios.workloads import autoscalers, controllers, training
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
@@ -73,6 +74,7 @@ RESOURCES = (
     Resource("jobsets.jobset.x-k8s.io", Object[training.JobSetSpec]),
     Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[training.LeaderWorkerSetSpec]),
     Resource("rayclusters.ray.io", Object[training.RaySpec]),
+    Resource("noderesourcetopologies.topology.node.k8s.io", NodeResourceTopology),
     Resource("nodepools.karpenter.sh", karpenter.NodePoolObject),
     Resource("nodeclaims.karpenter.sh", karpenter.NodeClaim),
     Resource("resourceflavors.kueue.x-k8s.io", queues.FlavorObject),

@@ -19,6 +19,7 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.gpus import assigned_devices
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
+from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
@@ -234,6 +235,8 @@ class ObjectReader:
             each.type == "Ready" and each.status != "True" for each in status.conditions
         )
         record = PodRecord(name, draft, source, node, phase, terminating, 0.0, devices, target, unready)
+        if status and status.reason in ALIGNMENT_FAILURES:
+            self.inventory.known_to_align |= {node}
         if status and status.nominated_node_name and not node:
             record = replace(record, nominated=status.nominated_node_name)
         self.inventory.add_pod(record)

@@ -265,4 +265,5 @@ class PodStatus(Unchecked):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    reason: str = ""
     nominated_node_name: str = ""

@@ -173,8 +173,19 @@ class _PolicySpec(Record):
     resource_selectors: tuple[_ResourceSelector, ...]
     placement: Placement = field(default_factory=Placement)
     priority: int = 0
+    scheduler_name: str = ""
+    suspension: dict[str, Any] | None = None
 
-    unread = ("schedulePriority", "schedulerName", "preemption", "suspension")
+    unread = ("schedulePriority", "preemption")
+
+    @property
+    def unmodelled(self) -> list[str]:
+        """The fields beside the placement that could hold a workload back or move it."""
+        found = {
+            "schedulerName": self.scheduler_name not in ("", "default-scheduler"),
+            "suspension": any((self.suspension or {}).values()),
+        }
+        return [name for name, given in found.items() if given]
 
 
 @dataclass(frozen=True)

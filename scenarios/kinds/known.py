@@ -47,6 +47,7 @@ _CLUSTER_SCOPED = {
     ("kueue.x-k8s.io", "Topology"),
     ("karpenter.sh", "NodePool"),
     ("karpenter.sh", "NodeClaim"),
+    ("topology.node.k8s.io", "NodeResourceTopology"),
 }
 _IGNORED_KINDS = {
     *(("", kind) for kind in ("Secret", "ServiceAccount", "Event", "Endpoints", "PodTemplate", "ComponentStatus")),

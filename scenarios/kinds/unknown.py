@@ -13,7 +13,14 @@ from podfit.scenarios.kinds.known import BUILT_IN
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.ownership import is_workload
 
-_QUIET_GROUPS = ("karmada.io", "kueue.x-k8s.io", "storage.k8s.io", "resource.k8s.io", "kubescheduler.config.k8s.io")
+_QUIET_GROUPS = (
+    "karmada.io",
+    "kueue.x-k8s.io",
+    "storage.k8s.io",
+    "resource.k8s.io",
+    "topology.node.k8s.io",
+    "kubescheduler.config.k8s.io",
+)
 """Their objects are read elsewhere, or matter only through a pod that names them."""
 _POD_FIELDS = frozenset(
     (

@@ -174,3 +174,34 @@ def test_a_snapshot_keeps_what_tells_these_states():
 def test_a_bad_time_is_refused_by_name():
     with pytest.raises(podfit.InputError, match=r"Node n: metadata.creationTimestamp: 'noon'"):
         podfit.load(with_metadata(b.node("n"), creationTimestamp="noon"))
+
+
+def topology(policy):
+    attributes = [{"name": "topologyManagerPolicy", "value": policy}]
+    return b.resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "n", attributes=attributes)
+
+
+@pytest.mark.parametrize(
+    ("sign", "cpu", "fits"),
+    [
+        (topology("single-numa-node"), 2, None),
+        (topology("single-numa-node"), "500m", True),
+        (topology("best-effort"), 2, True),
+        (live(b.pod("refused", node="n"), phase="Failed", reason="TopologyAffinityError"), 2, None),
+        (live(b.pod("refused", node="n"), phase="Failed", reason="Evicted"), 2, True),
+    ],
+)
+def test_a_strict_topology_manager_is_a_caveat_of_the_pods_that_it_aligns(sign, cpu, fits):
+    objects = [b.node("n"), sign, b.pod("p", cpu=cpu)]
+    assert podfit.place(objects).fits is fits
+    assert podfit.simulate(objects).conclusion is fits
+
+
+@pytest.mark.parametrize(("sharers", "gpu", "fits"), [(2, 1, None), (1, 1, True), (2, 0, True)])
+def test_shares_on_unknown_devices_are_a_caveat_of_pods_that_need_a_gpu(sharers, gpu, fits):
+    shares = b.pods("share", sharers, node="n", fraction=0.5)
+    assert podfit.place([live(b.node("n", gpu=2)), *shares, b.pod("p", gpu=gpu)]).fits is fits
+
+
+def test_a_node_that_states_no_size_is_no_proof_that_nothing_fits():
+    assert podfit.place([b.resource("v1", "Node", "n"), b.pod("p", cpu=1)]).fits is None

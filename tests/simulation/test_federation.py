@@ -2,6 +2,7 @@ import pytest
 
 import podfit
 from tests import builders as b
+from tests.scenarios.helpers import with_spec
 from tests.simulation.helpers import lasting, run, stepper
 
 NAME = "ResourceBinding/web-deployment"
@@ -303,3 +304,25 @@ def test_a_target_that_loses_the_api_is_kept_and_one_that_is_being_deleted_is_no
     deleting = cluster("a")
     deleting["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
     assert targets(simulator.apply(deleting, cluster("c"))) == {"c": 2}
+
+
+REGIONS = [cluster("a", region="east"), cluster("b", region="west")]
+ONE_REGION = [{"spreadByField": "region", "maxGroups": 1}]
+
+
+@pytest.mark.parametrize(
+    ("objects", "later", "expected"),
+    [
+        ([with_spec(policy(), suspension={"dispatching": True})], [], {"karmada-placement"}),
+        ([with_spec(policy(), schedulerName="default-scheduler")], [], set()),
+        ([policy()], [cluster("a", taints=[b.taint("down", effect="NoExecute")])], {"karmada-placement"}),
+        ([policy()], [cluster("a", taints=[b.taint("down")])], set()),
+        ([policy(DYNAMIC, spreadConstraints=ONE_REGION)], [], {"karmada-placement", "karmada-regions"}),
+        ([policy(DUPLICATED, spreadConstraints=ONE_REGION)], [], set()),
+        ([policy(), b.resource("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "web")], [], {"karmada-objects"}),
+        ([policy(), b.resource("policy.karmada.io/v1alpha1", "OverridePolicy", "web")], [], set()),
+    ],
+)
+def test_what_is_not_modelled_is_a_caveat_where_it_could_change_a_binding(objects, later, expected):
+    result = run(*REGIONS, web(2), *objects, events=[{"at": 5, "apply": each} for each in later])
+    assert set(result.caveats["id"]) == expected

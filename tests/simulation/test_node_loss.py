@@ -5,7 +5,7 @@ import pytest
 import podfit
 from tests import builders as b
 from tests.scenarios.helpers import bound as bound_in
-from tests.scenarios.helpers import live, pending, running, warned, with_metadata
+from tests.scenarios.helpers import live, pending, running, warned, with_metadata, with_spec
 from tests.simulation.helpers import POLICIES, bound, column, job, lasting, run, stepper
 
 NODES = [b.node("n", zone="a"), b.node("other", zone="b")]
@@ -136,3 +136,10 @@ def test_a_nominated_pod_keeps_its_room_and_preempts_no_more(policy):
     simulator = stepper(*NODES, victim, bystander, too_large, b.pod("small", cpu=1), nominee, policy=policy).run()
     assert bound(simulator) == {"bystander": "other", "urgent": "n"}
     assert column(simulator, "bound_at")["urgent"] == 30
+
+
+@pytest.mark.parametrize(("limit", "conclusion"), [(0, None), (1, False)])
+def test_a_job_past_its_retries_may_have_freed_its_room(limit, conclusion):
+    work = with_spec(job("j", cpu=3), backoffLimit=limit)
+    events = [{"at": 5, "fail": "Job/j"}, {"at": 10, "apply": b.pod("late", cpu=3)}]
+    assert run(NODES[0], work, events=events).conclusion is conclusion

@@ -1,0 +1,42 @@
+"""Signs that a kubelet refuses pods whose CPUs or devices it cannot align, although the node has room in all."""
+
+from __future__ import annotations
+
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Inventory
+
+GROUP = "topology.node.k8s.io"
+ALIGNMENT_FAILURES = ("TopologyAffinityError", "SMTAlignmentError")
+"""The `status.reason` of a pod that its kubelet has refused in this way."""
+_KOORDINATOR_LABEL = "node.koordinator.sh/numa-topology-policy"
+_REFUSING_POLICIES = ("restricted", "singlenumanode")
+
+
+class _Attribute(Unchecked):
+    name: str = ""
+    value: str = ""
+
+
+class NodeResourceTopology(Unchecked):
+    attributes: tuple[_Attribute, ...] = ()
+    topology_policies: tuple[str, ...] = ()
+
+
+def aligning_nodes(inventory: Inventory) -> set[str]:
+    """The names of the nodes whose kubelet has refused such a pod, or whose topology manager is known to be strict."""
+    names = set(inventory.known_to_align)
+    for name, record in inventory.nodes.items():
+        if _refuses(record.node.labels.get(_KOORDINATOR_LABEL, "")):
+            names.add(name)
+    for manifest in inventory.manifests():
+        if manifest.identity[:2] == (GROUP, "NodeResourceTopology"):
+            given = manifest.read(NodeResourceTopology)
+            stated = [each.value for each in given.attributes if each.name == "topologyManagerPolicy"]
+            if any(map(_refuses, stated or given.topology_policies)):
+                names.add(manifest.name)
+    return names
+
+
+def _refuses(policy: str) -> bool:
+    """A policy is spelt as in `single-numa-node`, `SingleNUMANode` or `SingleNUMANodePodLevel`."""
+    return policy.lower().replace("-", "").startswith(_REFUSING_POLICIES)
