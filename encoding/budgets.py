@@ -16,8 +16,8 @@ from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import DisruptionBudget, Pod, Template, Workload
 from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 
-_KINDS_WITH_SCALE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
-_KINDS_WITHOUT_SCALE = ("DaemonSet", "Job", "CronJob", "JobSet")
+_KINDS_WITH_SCALE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Rollout", "Cluster")
+_KINDS_WITHOUT_SCALE = ("DaemonSet", "Job", "CronJob", "JobSet", "ScaledJob", "StrimziPodSet")
 """Their pods' controllers have no scale subresource."""
 
 

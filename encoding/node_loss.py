@@ -12,8 +12,9 @@ from podfit.encoding.spec import ZONE, Taint
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 UNREACHABLE_EVICTING = Taint(UNREACHABLE.key, effect="NoExecute")
-KINDS_WITH_STABLE_NAMES = ("StatefulSet", "LeaderWorkerSet")
-"""A replacement has the name of the pod that it replaces, so the two cannot exist at once."""
+KINDS_WITH_STABLE_NAMES = ("StatefulSet", "LeaderWorkerSet", "StrimziPodSet", "Cluster")
+"""A replacement has the name of the pod that it replaces, so the two cannot exist at once. A `Cluster` is
+CloudNativePG's."""
 
 _NOT_READY_KEYS = (UNREACHABLE.key, "node.kubernetes.io/not-ready")
 _NOT_COUNTED_LABEL = "node.kubernetes.io/exclude-disruption"

@@ -33,7 +33,7 @@ from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.settled_nodes import EvictionsUnderWay, SettledNodes, settle_nodes
-from podfit.scenarios.unlisted import AUTOSCALERS, cluster_caveats
+from podfit.scenarios.unlisted import cluster_caveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
 from podfit.scenarios.workloads.expansion import Part
@@ -188,7 +188,7 @@ class Assembler:
                 if total > MAX_PODS:
                     raise InputError(f"{manifest.place}: the input asks for more than the limit of {MAX_PODS:,} pods")
         self.owned = {draft: self.controllers[top] for draft, top in workload_of.items() if top in self.controllers}
-        self.caveats += autoscalers.report(self.drafts, AUTOSCALERS in self.inventory.unlisted, self.warnings)
+        self.caveats += autoscalers.report(self.drafts, self.inventory.unlisted, self.warnings)
 
     def _declare_gangs(self) -> None:
         """A PodGroup that an operator made for a workload is the same gang as the workload implies."""

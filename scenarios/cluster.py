@@ -24,6 +24,8 @@ from podfit.scenarios.formats.sources import Source, SourceReader, flattened
 from podfit.scenarios.inventory import ConfiguredProfile, Inventory, Options, RequestChange
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.profiles import read_profiles
+from podfit.scenarios.operators.making import with_made_objects
+from podfit.scenarios.operators.running import as_given
 from podfit.scenarios.targets import TargetIndex
 
 if TYPE_CHECKING:
@@ -46,10 +48,10 @@ class Cluster:
     __slots__ = ("_assembly", "_inventory", "_options")
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
-        self._inventory = inventory
         self._options = options
         with _collector_paused():
-            self._assembly = assemble(inventory, options)
+            self._inventory = with_made_objects(inventory)
+            self._assembly = assemble(self._inventory, options)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -104,7 +106,7 @@ class Cluster:
     def objects(self, kind: str | None = None, group: str | None = None) -> list[Document]:
         """The objects other than Pods and Nodes, such as Karmada's, as plain dicts with their namespaces filled in."""
         documents = []
-        for manifest in self._inventory.manifests():
+        for manifest in filter(None, map(as_given, self._inventory.manifests())):
             if kind in (None, manifest.kind) and group in (None, manifest.identity.group):
                 document = msgspec.json.decode(manifest.json)
                 names = {"name": manifest.name} | ({"namespace": manifest.namespace} if manifest.namespace else {})
@@ -330,7 +332,7 @@ def load(
     namespace
         For objects that name none.
     hpa
-        The size of workloads that have a HorizontalPodAutoscaler.
+        The size of workloads that have a HorizontalPodAutoscaler or one of KEDA's ScaledObjects, and of ScaledJobs.
     surge
         Add the extra pods that a rolling update of every Deployment needs.
     training_gangs

@@ -19,6 +19,8 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.kinds.known import MAPPING
+from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
 
@@ -73,6 +75,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
     for record in list(added.pods()):
         added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
+    added = with_made_objects(added, (each for each in whole.manifests() if each.identity[:2] == MAPPING))
     quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
     observed = observations_of(whole)
     alone = _settings(whole)
@@ -113,8 +116,10 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
 
 def _is_copied(manifest: Manifest) -> bool:
     """Whether each copy has its own. An autoscaler goes with its workload, and must not size the cluster's namesake."""
-    autoscalers = ("HorizontalPodAutoscaler", "VerticalPodAutoscaler")
-    if manifest.kind in ("PersistentVolumeClaim", *autoscalers) or manifest.identity[:2] in POD_GROUPS:
+    if manifest.operated or manifest.made or manifest.identity[:2] in POD_GROUPS:
+        return True
+    autoscalers = ("HorizontalPodAutoscaler", "VerticalPodAutoscaler", "ScaledObject")
+    if manifest.kind in ("PersistentVolumeClaim", *autoscalers):
         return True
     return is_workload(manifest) and manifest.kind != "DaemonSet"
 

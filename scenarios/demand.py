@@ -18,7 +18,7 @@ from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.targets import Target, TargetIndex
-from podfit.scenarios.workloads.controllers import CONTROLLERS
+from podfit.scenarios.workloads.training import OPERATORS
 
 
 def scale_demand(
@@ -73,4 +73,4 @@ def _sizes(assembly: Assembly) -> tuple[Counter[str], dict[str, PodSpec], set[st
 
 
 def _has_roles(target: Target) -> bool:
-    return target.manifest is not None and target.manifest.identity[:2] not in CONTROLLERS
+    return target.manifest is not None and target.manifest.identity[:2] in OPERATORS

@@ -24,6 +24,7 @@ from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.targets import Target, TargetIndex
 from podfit.scenarios.workloads.drafts import with_requests
 from podfit.scenarios.workloads.expansion import counted
@@ -94,6 +95,9 @@ def remove(inventory: Inventory, targets: TargetIndex, names: Iterable[str]) -> 
     """Each with all that it owns."""
     for name in names:
         target = targets.find(name, any_kind=True)
+        if target.manifest is not None and target.manifest.operated:
+            made = made_by(target.manifest, inventory.manifests())
+            remove(inventory, targets, [f"{each.kind}/{each.key}" for each in made])
         if target.manifest is not None:
             for manifest in (target.manifest, *targets.owned[target.manifest.identity]):
                 inventory.entries.pop(manifest.identity, None)

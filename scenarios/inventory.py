@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Claim, Gang, Node, Phase, Template, Workload
+from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import GpuShare, Labels, Taint, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
@@ -30,7 +31,7 @@ class Options(Value, frozen=True):
     namespace: str = "default"
     """For objects that name none."""
     hpa: Literal["current", "min", "max"] = "current"
-    """The size of workloads that have a HorizontalPodAutoscaler."""
+    """The size of workloads that have an autoscaler."""
     surge: bool = False
     """Add the extra pods of a rolling update of every Deployment."""
     training_gangs: bool = True
@@ -72,6 +73,14 @@ class Manifest(Struct, frozen=True, gc=False):
     """The size that an autoscaler or a what-if has set."""
     requests: tuple[RequestChange, ...] = ()
     """What-ifs."""
+    made: bool = False
+    """It is not from the input, but is what an operator would make from a custom resource that is."""
+    operated: bool = False
+    """It is a custom resource of which podfit knows what its operator makes."""
+    referenced: Manifest | None = None
+    """The workload that an Argo Rollout takes its template from."""
+    lacks_template: bool = False
+    """It is an Argo Rollout that refers to a workload which is not in the input."""
 
     @property
     def kind(self) -> str:
@@ -157,9 +166,9 @@ class PodRecord(Struct, frozen=True, gc=False):
 
     @property
     def awaits_replacement(self) -> bool:
-        """Whether it is a terminating pod of a StatefulSet, which creates the next only once this one is gone."""
+        """Whether it is a terminating pod whose owner, such as a StatefulSet, replaces it only once it is gone."""
         owner = self.draft.owner
-        return self.terminating and not self.finished and owner is not None and owner.kind == "StatefulSet"
+        return self.terminating and not self.finished and owner is not None and owner.kind in KINDS_WITH_STABLE_NAMES
 
     def as_pending(self, name: str = "", draft: Draft | None = None) -> PodRecord:
         """A new pod like it that has no node, with another name or draft if one is given."""

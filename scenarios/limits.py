@@ -15,3 +15,5 @@ MAX_AMOUNT = 2**63 - 1
 MAX_RUNS = 100_000
 """Of one scenario's sweep."""
 MAX_SCENARIO_BYTES = 64 * 2**20
+MAX_NAMED_PARTS = 2_000
+"""Of one custom resource: its shards, its pods with lasting names, or the items that a mapping goes through."""

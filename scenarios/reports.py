@@ -47,7 +47,7 @@ def _lacks_budgets(inventory: Inventory) -> bool:
         return False
     for manifest in inventory.manifests():
         is_dumped = manifest.live or (manifest.replaced is not None and manifest.replaced.live)
-        if is_dumped and (is_workload(manifest) or manifest.kind == "PodDisruptionBudget"):
+        if is_dumped and not manifest.made and (is_workload(manifest) or manifest.kind == "PodDisruptionBudget"):
             return False
     drafts = (record.draft for record in inventory.pods())
     return any(draft.admitted and draft.owner and not is_node_agent(draft) for draft in drafts)

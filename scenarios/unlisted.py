@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 
 from podfit.encoding.caveats import Caveat, caveat, merged
 
-AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
+AUTOSCALERS = ("horizontalpodautoscalers.autoscaling", "scaledjobs.keda.sh")
 NUMA_TOPOLOGIES = "noderesourcetopologies.topology.node.k8s.io"
-_ADMISSION = ("limitranges", "resourcequotas")
+_ADMISSION = ("limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io")
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
@@ -24,7 +24,12 @@ _MISSED_WHERE_NAMED = (
 """What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
 _HARMLESS = ("services", "configmaps", "cronjobs.batch")
 """They give default spreading, which only scores; a profile, which no cluster need show; and no pod of a dump."""
-_OF_SOME_PODS = {AUTOSCALERS, *_ADMISSION, *_STORAGE, *_ATTACH_LIMITS, *_QUEUES, *_MISSED_WHERE_NAMED}
+_SHOWN_BY_WHAT_THEY_MAKE = (
+    *("argoproj.io", "keda.sh", "monitoring.coreos.com", "kafka.strimzi.io"),
+    *("elasticsearch.k8s.elastic.co", "kibana.k8s.elastic.co", "poolers.postgresql.cnpg.io"),
+)
+"""The ends of the names of resources that act only through workloads and autoscalers, which are listed themselves."""
+_OF_SOME_PODS = {*AUTOSCALERS, *_ADMISSION, *_STORAGE, *_ATTACH_LIMITS, *_QUEUES, *_MISSED_WHERE_NAMED}
 
 
 def cluster_caveats(unlisted: Collection[str]) -> Iterator[Caveat]:
@@ -33,6 +38,8 @@ def cluster_caveats(unlisted: Collection[str]) -> Iterator[Caveat]:
         is_pod_group = resource.startswith(("podgroups.", "workloads.scheduling."))
         if resource in _CAVEAT_IDS:
             yield caveat(_CAVEAT_IDS[resource])
+        elif resource.endswith(_SHOWN_BY_WHAT_THEY_MAKE):
+            continue
         elif not (is_pod_group or resource in _OF_SOME_PODS or resource in _HARMLESS):
             yield caveat("workloads-unlisted", resource)
 

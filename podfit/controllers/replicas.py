@@ -15,7 +15,7 @@ from podfit.scenarios.workloads.updates import UpdateStrategy
 
 SCALED_IN_PLACE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 """The kinds whose size is the number of their pods."""
-SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet")
+SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet", "Rollout", "StrimziPodSet", "Cluster")
 """The kinds whose pods are made again even when they succeed."""
 
 

@@ -28,16 +28,11 @@ from podfit.scenarios.unlisted import caveats_of_unlisted
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
 _CONFIG_MAPS = Resource("configmaps", dict)
-_NOT_INSTALLED = "the server doesn't have a resource type"
 _PARALLEL_CALLS = 4
 
 
 class _List(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
-
-
-class _Unlisted(InputError):
-    """kubectl ran, and could not list a resource."""
 
 
 def snapshot(
@@ -61,31 +56,57 @@ def snapshot(
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
     items = [item for resource in RESOURCES if resource.name in _ESSENTIAL for item in _read(resource, context)]
-    others = [*(resource for resource in RESOURCES if resource.name not in _ESSENTIAL), _CONFIG_MAPS]
+    others = _installed([*(each for each in RESOURCES if each.name not in _ESSENTIAL), _CONFIG_MAPS], context)
     unread = {}
     with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
         for resource, call in [(resource, pool.submit(_read, resource, context)) for resource in others]:
             try:
                 items += call.result()
-            except _Unlisted as error:
-                if _NOT_INSTALLED not in str(error):
-                    unread[resource.name] = str(error)
+            except InputError as error:
+                unread[resource.name] = str(error)
     document = {"apiVersion": "v1", "kind": "List", UNREAD: list(unread), "items": items}
     write_whole(path, msgspec.json.encode(document) + b"\n", "out")
     return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread, assumed)
 
 
+def _kubectl(context: str | None, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    command = ["kubectl", *arguments, *([f"--context={context}"] if context else [])]
+    try:
+        return subprocess.run(command, capture_output=True, check=False)
+    except OSError as error:
+        raise InputError(f"kubectl cannot be run ({error.strerror}); a snapshot needs it on the PATH") from None
+
+
+def _installed(resources: Sequence[Resource], context: str | None) -> list[Resource]:
+    """Those that the cluster serves, or may serve.
+
+    Discovery fails in part whenever an aggregated API, such as that of metrics, is down. What it does list is then
+    still right, and a group of which it lists nothing is in doubt unless the cluster has no such group at all.
+    """
+    discovery = _kubectl(context, "api-resources", "--verbs=list", "--output=name")
+    served = set(discovery.stdout.decode(errors="replace").split())
+    if not served.issuperset(_ESSENTIAL):
+        return list(resources)
+    in_doubt = set()
+    if discovery.returncode:
+        versions = _kubectl(context, "api-versions")
+        groups = {line.rpartition("/")[0] for line in versions.stdout.decode(errors="replace").split()}
+        in_doubt = {_group(each.name) for each in resources} if versions.returncode else groups
+        in_doubt -= set(map(_group, served))
+    return [each for each in resources if each.name in served or _group(each.name) in in_doubt]
+
+
+def _group(resource_name: str) -> str:
+    return resource_name.partition(".")[2]
+
+
 def _read(resource: Resource, context: str | None) -> list[Document]:
     # Of ConfigMaps only a scheduler's configuration is wanted, so only its usual namespace is listed.
     scope = "--namespace=kube-system" if resource is _CONFIG_MAPS else "--all-namespaces"
-    command = ["kubectl", "get", resource.name, scope, "--output=json", *([f"--context={context}"] if context else [])]
-    try:
-        done = subprocess.run(command, capture_output=True, check=False)
-    except OSError as error:
-        raise InputError(f"kubectl cannot be run ({error.strerror}); a snapshot needs it on the PATH") from None
+    done = _kubectl(context, "get", resource.name, scope, "--output=json")
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
-        raise _Unlisted(f"kubectl could not list {resource.name}: {reason[-1]}")
+        raise InputError(f"kubectl could not list {resource.name}: {reason[-1]}")
     with json_errors(f"kubectl's list of {resource.name}"):
         items = msgspec.json.decode(done.stdout, type=_List).items or []
         if resource is _CONFIG_MAPS:

@@ -16,12 +16,14 @@ from msgspec.structs import replace
 from podfit.scenarios.admission import limit_ranges, quotas
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
+from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscalerObject
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import api, gangs, gpus, karpenter, nodes, profiles, queues, selections, volumes
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 from podfit.scenarios.kinds.numa import NodeResourceTopology
-from podfit.scenarios.workloads import autoscalers, controllers, training
+from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, strimzi
+from podfit.scenarios.workloads import argo, autoscalers, controllers, keda, pod_sets, postgres, training
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
 from podfit.scenarios.workloads.ownership import EXPANDERS
@@ -62,6 +64,7 @@ RESOURCES = (
     Resource("jobs.batch", Object[controllers.JobSpec]),
     Resource("cronjobs.batch", Object[controllers.CronJobSpec]),
     Resource("horizontalpodautoscalers.autoscaling", Object[autoscalers.AutoscalerSpec]),
+    Resource("verticalpodautoscalers.autoscaling.k8s.io", VerticalAutoscalerObject),
     Resource("poddisruptionbudgets.policy", selections.BudgetObject),
     Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
     Resource("runtimeclasses.node.k8s.io", RuntimeClass),
@@ -77,6 +80,19 @@ RESOURCES = (
     Resource("noderesourcetopologies.topology.node.k8s.io", NodeResourceTopology),
     Resource("nodepools.karpenter.sh", karpenter.NodePoolObject),
     Resource("nodeclaims.karpenter.sh", karpenter.NodeClaim),
+    Resource("rollouts.argoproj.io", Object[argo.RolloutSpec]),
+    Resource("scaledobjects.keda.sh", Object[keda.ScaledObjectSpec]),
+    Resource("scaledjobs.keda.sh", Object[keda.ScaledJobSpec]),
+    Resource("prometheuses.monitoring.coreos.com", Object[prometheus.PrometheusSpec]),
+    Resource("alertmanagers.monitoring.coreos.com", Object[prometheus.AlertmanagerSpec]),
+    Resource("clusters.postgresql.cnpg.io", postgres.PostgresCluster),
+    Resource("poolers.postgresql.cnpg.io", Object[cloudnative_pg.PoolerSpec]),
+    Resource("kafkas.kafka.strimzi.io", Object[strimzi.KafkaSpec]),
+    Resource("kafkanodepools.kafka.strimzi.io", Object[strimzi.ComponentSpec]),
+    Resource("kafkaconnects.kafka.strimzi.io", Object[strimzi.ComponentSpec]),
+    Resource("strimzipodsets.core.strimzi.io", Object[pod_sets.PodSetSpec]),
+    Resource("elasticsearches.elasticsearch.k8s.elastic.co", Object[elastic.ElasticsearchSpec]),
+    Resource("kibanas.kibana.k8s.elastic.co", Object[elastic.KibanaSpec]),
     Resource("resourceflavors.kueue.x-k8s.io", queues.FlavorObject),
     Resource("clusterqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
     Resource("localqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
@@ -90,6 +106,11 @@ _KEPT_ANNOTATIONS = (
     gpus.HAMI_REGISTER,
     gpus.HAMI_ALLOCATED,
     gpus.KOORDINATOR_ALLOCATED,
+    keda.KEDA_ANNOTATIONS,
+    postgres.HIBERNATION,
+    elastic.MANAGED,
+    strimzi.NODE_POOLS,
+    strimzi.PAUSED,
 )
 
 

@@ -22,11 +22,13 @@ from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
+from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
 
 UNREAD = "podfit/unread"
 """The key of a List under which a snapshot names the resources that it lacks, if any."""
 _ABSENT = Raw(b"null")
+_NAMES_HOOK = re.compile(rb"helm\.sh\\?/hook").search
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
 _Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
 """A pod's draft, node, devices and target."""
@@ -174,6 +176,8 @@ class ObjectReader:
                 found = read_node(self._name(node.metadata), node, source)
             else:
                 metadata = decode(data, _AnyObject).metadata
+                if not metadata.uid and self._is_unused_hook(metadata.annotations):
+                    return
                 name = self._name(
                     api.Metadata(generate_name="number-") if kind == kinds.SCHEDULER_CONFIGURATION else metadata
                 )
@@ -190,6 +194,12 @@ class ObjectReader:
             self.inventory.add_node(found)
         else:
             self.inventory.add_manifest(found)
+
+    def _is_unused_hook(self, annotations: dict[str, str]) -> bool:
+        if not is_left_out_of_release(annotations):
+            return False
+        self.inventory.warnings.append("Helm's test, delete and rollback hooks are not counted.")
+        return True
 
     def _name(self, metadata: api.Metadata | _RawMetadata) -> str:
         if metadata.name:
@@ -208,6 +218,9 @@ class ObjectReader:
         try:
             if not metadata.name or "/" in metadata.name:
                 name = f"{namespace}/{self._name(metadata)}"
+            is_hook = metadata.annotations is not _ABSENT and not metadata.uid and _NAMES_HOOK(metadata.annotations)
+            if is_hook and self._is_unused_hook(decode(metadata.annotations, dict[str, str], "metadata.annotations")):
+                return
             status = None if head.status is _ABSENT else decode(head.status, api.PodStatus, "status", trusted=True)
             if metadata.uid and status is not None:
                 spec = resized(decode(head.spec, api.PodSpec, "spec", trusted=True), status)

@@ -147,10 +147,17 @@ class Container(Record):
     unread = ("restartPolicyRules",)
 
 
+class ClaimResources(Unchecked):
+    requests: dict[str, Quantity] = {}
+
+
 class ClaimSpec(Unchecked):
     storage_class_name: str | None = None
     volume_name: str = ""
     access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    selector: LabelSelector | None = None
+    resources: ClaimResources = field(default_factory=ClaimResources)
 
 
 class ClaimTemplate(Unchecked):

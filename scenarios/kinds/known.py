@@ -24,6 +24,7 @@ BUILT_IN = {
 }
 """The API group of each built-in kind that podfit reads."""
 SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
+MAPPING = ("podfit", "WorkloadMapping")
 
 _OTHER_KINDS_OF_PLAIN_GROUPS = (
     *("ConfigMap", "Binding", "Status", "Eviction", "Scale", "NetworkPolicy", "Config"),
@@ -31,6 +32,7 @@ _OTHER_KINDS_OF_PLAIN_GROUPS = (
 )
 """With `BUILT_IN` and `_IGNORED_KINDS`, the real kinds whose group has no dot, with OpenShift's old ones."""
 _CLUSTER_SCOPED = {
+    MAPPING,
     ("", "Namespace"),
     ("", "PersistentVolume"),
     ("storage.k8s.io", "StorageClass"),
@@ -78,6 +80,10 @@ def group_of(version: str, kind: str) -> str:
     """An object's API group. A built-in kind that is misspelt, or in the wrong built-in group, is an error."""
     if not kind:
         raise InputError("kind: missing, so this is not a Kubernetes object")
+    if (kind == MAPPING[1] or version.partition("/")[0] == MAPPING[0]) and "." not in version:
+        if (version, kind) != ("podfit/v1", MAPPING[1]):
+            raise InputError(f"kind: podfit's own object is a {MAPPING[1]} with the apiVersion podfit/v1")
+        return MAPPING[0]
     if not version:
         if kind not in BUILT_IN:
             raise InputError("apiVersion: missing")

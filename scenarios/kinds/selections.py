@@ -11,6 +11,7 @@ from podfit.encoding.spec import Labels
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.operators.cloudnative_pg import with_switchover
 from podfit.scenarios.workloads.controllers import percentage
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -70,7 +71,7 @@ def services(manifests: Iterable[Manifest]) -> tuple[tuple[str, Labels], ...]:
 def budgets(manifests: Iterable[Manifest], *, pods_changed: bool) -> tuple[DisruptionBudget, ...]:
     """If `pods_changed` since the objects were read, the counts in a budget's status no longer hold."""
     found = (each for each in manifests if each.identity[:2] == ("policy", "PodDisruptionBudget"))
-    return tuple(_budget(each, pods_changed) for each in found)
+    return with_switchover([_budget(each, pods_changed) for each in found])
 
 
 def _budget(manifest: Manifest, pods_changed: bool) -> DisruptionBudget:

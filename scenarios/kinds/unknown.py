@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Sequence
 from typing import Any
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.gpus import UNREAD_ANNOTATIONS
-from podfit.scenarios.kinds.known import BUILT_IN
+from podfit.scenarios.kinds.known import BUILT_IN, MAPPING
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.operators.making import made_by
+from podfit.scenarios.operators.unchanged import is_repeated
 from podfit.scenarios.workloads.ownership import is_workload
 
 _QUIET_GROUPS = (
@@ -28,7 +30,7 @@ _POD_FIELDS = frozenset(
         *("numNodes", "runtimeRef", "resourcesPerNode", "executor", "nodeSets", "predictor", "parallelism"),
     )
 )
-_MAKE_PODS = ("Prometheus", "PrometheusAgent", "Alertmanager", "ThanosRuler", "VirtualMachine", "Workflow")
+_MAKE_PODS = ("PrometheusAgent", "ThanosRuler", "VirtualMachine", "Workflow", "Rollout", "Kafka", "KafkaNodePool")
 """Kinds that have pods even when they leave every such field to its default."""
 _INSTALL_CHARTS = (
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
@@ -39,7 +41,8 @@ _READ_AS_AUTOSCALERS = (("keda.sh", "ScaledObject"), ("autoscaling.k8s.io", "Ver
 _ONLY_TEMPLATES = (
     *("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
     *("ClusterWorkflowTemplate", "ClusterPolicy", "Policy", "VerticalPodAutoscaler", "ConstraintTemplate", "Queue"),
-    *("Kustomization", "ComputeDomain"),
+    *("Kustomization", "ComputeDomain", "KafkaTopic", "KafkaUser", "KafkaConnector", "AnalysisTemplate"),
+    *("ClusterAnalysisTemplate",),
 )
 
 
@@ -60,7 +63,7 @@ def _has_demand(document: Any) -> bool:
     return False
 
 
-def report_unknown(manifests: Iterable[Manifest], parents: Container[Identity], warnings: Notes) -> list[Caveat]:
+def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], warnings: Notes) -> list[Caveat]:
     """Warns of harmless objects that are not read, and returns the caveats of the others.
 
     `parents` are the objects whose pods or workloads are in the input.
@@ -72,8 +75,10 @@ def report_unknown(manifests: Iterable[Manifest], parents: Container[Identity], 
             if any(key.startswith(UNREAD_ANNOTATIONS) for key in manifest.metadata.annotations):
                 caveats.append(caveat("gpu-annotations", f"{kind} {manifest.key}"))
         elif (
-            BUILT_IN.get(kind) == group
+            manifest.operated
+            or BUILT_IN.get(kind) == group
             or kind == "ConfigMap"
+            or (group, kind) == MAPPING
             or (group, kind) in POD_GROUPS
             or group.endswith(_QUIET_GROUPS)
         ):
@@ -84,11 +89,19 @@ def report_unknown(manifests: Iterable[Manifest], parents: Container[Identity], 
             continue
         elif (group, kind) == ("scheduling.volcano.sh", "Queue") and _has_capability(manifest):
             caveats.append(caveat("queue-quota", f"Volcano's {manifest.name}"))
-        elif _makes_pods(manifest):
+        elif _is_running_unchanged(manifest, parents, manifests):
+            warnings.add("It runs already and is unchanged, so nothing is added for {}.", f"{kind} {manifest.key}")
+        elif manifest.identity in parents or _makes_pods(manifest):
             caveats.append(caveat("operator-pods", f"{kind} {manifest.key}"))
         else:
             warnings.add("These kinds ask for no pods and were not read: {}.", kind)
     return caveats
+
+
+def _is_running_unchanged(resource: Manifest, parents: Container[Identity], manifests: Sequence[Manifest]) -> bool:
+    """Whether a release repeats a resource whose pods are in the input, or a chart that is installed."""
+    is_running = resource.identity in parents or resource.identity[:2] in _INSTALL_CHARTS
+    return is_running and not resource.live and is_repeated(resource, made_by(resource, manifests))
 
 
 def _has_capability(queue: Manifest) -> bool:

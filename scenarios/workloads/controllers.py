@@ -46,7 +46,7 @@ class _RollingUpdate(Record):
     max_unavailable: int | str = "25%"
 
 
-class _Strategy(Record):
+class DeploymentStrategy(Record):
     type: Literal["RollingUpdate", "Recreate"] = "RollingUpdate"
     rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
 
@@ -77,7 +77,7 @@ class ReplicaSetSpec(Record):
 
 
 class DeploymentSpec(ReplicaSetSpec):
-    strategy: _Strategy = field(default_factory=_Strategy)
+    strategy: DeploymentStrategy = field(default_factory=DeploymentStrategy)
     paused: bool | None = None
     min_ready_seconds: api.Count = 0
 
@@ -165,11 +165,11 @@ def percentage(value: int | str, total: int, field: str, *, round_up: bool = Tru
     return (int(found[1]) * total + (99 if round_up else 0)) // 100
 
 
-def _revision(manifest: Manifest, template: api.PodTemplate) -> str:
+def template_hash(manifest: Manifest, template: api.PodTemplate) -> str:
     return digest(manifest.name, template.metadata.labels, without_plain_volumes(template.spec))
 
 
-def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Expansion:
+def replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Expansion:
     labels = part.template.metadata.labels
     if selector and not matches(selector, labels):
         raise InputError("spec.selector: does not match spec.template.metadata.labels")
@@ -182,10 +182,10 @@ def _replicated(manifest: Manifest, part: Part, selector: Selector | None) -> Ex
 def deployment(manifest: Manifest) -> Expansion:
     spec = manifest.read(Object[DeploymentSpec]).spec
     count = scaled(manifest, spec.replicas)
-    labels = {TEMPLATE_HASH: _revision(manifest, spec.template)}
+    labels = {TEMPLATE_HASH: template_hash(manifest, spec.template)}
     surge = percentage(spec.strategy.rolling_update.max_surge, count, "spec.strategy.rollingUpdate.maxSurge")
     part = Part(spec.template, count, manifest.name, labels=labels)
-    expansion = _replicated(manifest, part, podspec.selector(spec.selector))
+    expansion = replicated(manifest, part, podspec.selector(spec.selector))
     # The new ReplicaSet never grows past `replicas`, whatever the surge.
     return replace(expansion, surge=0 if spec.strategy.type == "Recreate" else min(surge, count))
 
@@ -195,13 +195,13 @@ def replica_set(manifest: Manifest) -> Expansion:
     part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
     # A ReplicaSet written by hand is taken at its word, even where its selector is a slip.
     selector = podspec.selector(spec.selector)
-    return _replicated(manifest, part, selector if matches(selector, spec.template.metadata.labels) else None)
+    return replicated(manifest, part, selector if matches(selector, spec.template.metadata.labels) else None)
 
 
 def replication_controller(manifest: Manifest) -> Expansion:
     spec = manifest.read(Object[ReplicationControllerSpec]).spec
     part = Part(spec.template, scaled(manifest, spec.replicas), manifest.name)
-    return _replicated(manifest, part, selector_of(podspec.pairs(spec.selector)))
+    return replicated(manifest, part, selector_of(podspec.pairs(spec.selector)))
 
 
 def stateful_set(manifest: Manifest) -> Expansion:
@@ -213,14 +213,14 @@ def stateful_set(manifest: Manifest) -> Expansion:
         structs.replace(spec.template, spec=structs.replace(spec.template.spec, volumes=volumes)),
         scaled(manifest, spec.replicas),
         manifest.name,
-        labels={REVISION_HASH: f"{manifest.name}-{_revision(manifest, spec.template)}"},
+        labels={REVISION_HASH: f"{manifest.name}-{template_hash(manifest, spec.template)}"},
         index_labels=("apps.kubernetes.io/pod-index",),
         name_label="statefulset.kubernetes.io/pod-name",
         first=spec.ordinals.start,
         waits=True,
         claims=spec.volume_claim_templates,
     )
-    expansion = _replicated(manifest, part, podspec.selector(spec.selector))
+    expansion = replicated(manifest, part, podspec.selector(spec.selector))
     return replace(expansion, ordered=spec.pod_management_policy != "Parallel")
 
 
@@ -236,7 +236,7 @@ def daemon_set(manifest: Manifest) -> Expansion:
         conditions.append(("network-unavailable", "NoSchedule"))
     added = [api.Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect) for name, effect in conditions]  # type: ignore[arg-type]
     tolerations = template.spec.tolerations + tuple(each for each in added if each not in template.spec.tolerations)
-    labels = {REVISION_HASH: _revision(manifest, template), "pod-template-generation": "1"}
+    labels = {REVISION_HASH: template_hash(manifest, template), "pod-template-generation": "1"}
     template = replace(template, spec=replace(template.spec, tolerations=tolerations))
     return Expansion((Part(template, 0, manifest.name, labels=labels),))
 

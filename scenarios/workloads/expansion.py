@@ -15,11 +15,12 @@ from podfit.encoding.spec import Selector
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
-from podfit.scenarios.limits import MAX_REPLICAS
+from podfit.scenarios.limits import MAX_NAMED_PARTS, MAX_REPLICAS
 
 QUEUE = "kueue.x-k8s.io/queue-name"
 TEMPLATE_HASH = "pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"
 
 
 class Part(Struct, frozen=True, eq=False):
@@ -46,6 +47,8 @@ class Part(Struct, frozen=True, eq=False):
     waits: bool = False
     """A terminating pod is not replaced until it is gone."""
     claims: tuple[api.ClaimTemplate, ...] = ()
+    named_claims: tuple[api.ClaimTemplate, ...] = ()
+    """Claims that are created for its one pod under the very names that they have."""
     gang: str = ""
     task: str = ""
     """The user's name for the part, such as `worker`."""
@@ -93,6 +96,13 @@ class RunStatus(Unchecked):
 def counted(count: int, field: str) -> int:
     if count > MAX_REPLICAS:
         raise InputError(f"{field}: {count:,} pods are more than the limit of {MAX_REPLICAS:,} for one workload")
+    return count
+
+
+def few(count: int, field: str) -> int:
+    """A number of things that are each described on their own, such as shards or pods with lasting names."""
+    if count > MAX_NAMED_PARTS:
+        raise InputError(f"{field}: {count:,} are more than the limit of {MAX_NAMED_PARTS:,} for one custom resource")
     return count
 
 

@@ -9,15 +9,27 @@ from podfit.encoding.labels import matches
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Identity, Manifest
 from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.workloads.argo import ROLLOUT, rollout
 from podfit.scenarios.workloads.controllers import CONTROLLERS, Object
-from podfit.scenarios.workloads.expansion import TEMPLATE_HASH
+from podfit.scenarios.workloads.expansion import ROLLOUT_HASH, TEMPLATE_HASH, Expander
+from podfit.scenarios.workloads.keda import SCALED_JOB, scaled_job
+from podfit.scenarios.workloads.pod_sets import POD_SET, strimzi_pod_set
+from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER, postgres_cluster
 from podfit.scenarios.workloads.training import LWS, OPERATORS
 
-EXPANDERS = CONTROLLERS | OPERATORS
+EXPANDERS: dict[tuple[str, str], Expander] = {
+    **CONTROLLERS,
+    **OPERATORS,
+    ROLLOUT: rollout,
+    SCALED_JOB: scaled_job,
+    POD_SET: strimzi_pod_set,
+    POSTGRES_CLUSTER: postgres_cluster,
+}
 _NAMED_BY_LABEL = (
     (LWS + "name", "leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
     ("jobset.sigs.k8s.io/jobset-name", "jobset.x-k8s.io", "JobSet"),
     ("training.kubeflow.org/job-name", "kubeflow.org", "MPIJob"),
+    ("scaledjob.keda.sh/name", *SCALED_JOB),
 )
 """Operators that own their pods through other objects, which a dump may lack."""
 
@@ -31,7 +43,7 @@ def controller_of(owners: Iterable[api.OwnerReference]) -> api.OwnerReference | 
 
 
 def is_workload(manifest: Manifest) -> bool:
-    return manifest.identity[:2] in EXPANDERS
+    return manifest.identity[:2] in EXPANDERS and not manifest.lacks_template
 
 
 def is_node_agent(draft: Draft) -> bool:
@@ -47,11 +59,14 @@ def stated_workload(draft: Draft) -> tuple[str, str] | None:
         return None
     if deployment := _deployment_name(draft.owner, dict(draft.labels)):
         return "Deployment", f"{draft.namespace}/{deployment}"
+    if rollout_name := _deployment_name(draft.owner, dict(draft.labels), ROLLOUT_HASH):
+        return "Rollout", f"{draft.namespace}/{rollout_name}"
     return draft.owner.kind, f"{draft.namespace}/{draft.owner.name}"
 
 
-def _deployment_name(owner: api.OwnerReference, labels: Mapping[str, str]) -> str:
-    suffix = f"-{labels.get(TEMPLATE_HASH)}"
+def _deployment_name(owner: api.OwnerReference, labels: Mapping[str, str], hash_label: str = TEMPLATE_HASH) -> str:
+    """The name of what a ReplicaSet was made for, which is its own without the hash; empty if it has none."""
+    suffix = f"-{labels.get(hash_label)}"
     return owner.name.removesuffix(suffix) if owner.kind == "ReplicaSet" and owner.name.endswith(suffix) else ""
 
 
@@ -62,7 +77,11 @@ class Ownership:
         self._manifests = {manifest.identity: manifest for manifest in manifests}
         self._by_name: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
         self._deployments: defaultdict[str, list[Manifest]] = defaultdict(list)
+        self._made: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
         for manifest in self._manifests.values():
+            if manifest.made and is_workload(manifest):
+                maker = manifest.metadata.owner_references[0]
+                self._made[maker.kind, manifest.namespace, maker.name].append(manifest)
             self._by_name[manifest.identity[1:]].append(manifest)
             if manifest.identity[:2] == ("apps", "Deployment"):
                 self._deployments[manifest.namespace].append(manifest)
@@ -76,8 +95,18 @@ class Ownership:
             return None
         key = (draft.namespace, draft.owner, draft.labels)
         if key not in self._known:
-            self._known[key] = self._top(draft.namespace, draft.owner, dict(draft.labels))
+            labels = dict(draft.labels)
+            top = self._top(draft.namespace, draft.owner, labels)
+            self._known[key] = top or self._described_by(draft.namespace, draft.owner, labels)
         return self._known[key]
+
+    def _described_by(self, namespace: str, owner: api.OwnerReference, labels: Mapping[str, str]) -> Manifest | None:
+        """The workload by which a mapping describes a pod that its custom resource owns directly."""
+        made = self._made.get((owner.kind, namespace, owner.name), [])
+        if len(made) == 1:
+            return made[0]
+        selectors = ((each, podspec.selector(each.read(Object[Selecting]).spec.selector)) for each in made)
+        return next((each for each, selector in selectors if matches(selector, labels)), None)
 
     def of_object(self, manifest: Manifest) -> Manifest | None:
         """The highest workload in the input above an object."""
@@ -104,13 +133,14 @@ class Ownership:
                 return found
         guesses = [Identity(group, kind, namespace, labels.get(label, "")) for label, group, kind in _NAMED_BY_LABEL]
         guesses.append(Identity("apps", "Deployment", namespace, _deployment_name(owner, labels)))
+        guesses.append(Identity(*ROLLOUT, namespace, _deployment_name(owner, labels, ROLLOUT_HASH)))
         stem, _, time = owner.name.rpartition("-")
         if owner.kind == "Job" and time.isdigit():
             guesses.append(Identity("batch", "CronJob", namespace, stem))
         for guess in guesses:
             if guess in self._manifests and (guess.kind, guess.name) != (owner.kind, owner.name):
                 return self._manifests[guess]
-        if owner.kind == "ReplicaSet" and not _deployment_name(owner, labels):
+        if owner.kind == "ReplicaSet" and not _deployment_name(owner, labels) and ROLLOUT_HASH not in labels:
             for deployment in self._deployments.get(namespace, ()):
                 if matches(podspec.selector(deployment.read(Object[Selecting]).spec.selector), labels):
                     return deployment

@@ -17,12 +17,22 @@ from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.kinds.volumes import claim_spec
+from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
-from podfit.scenarios.workloads.expansion import QUEUE, REVISION_HASH, TEMPLATE_HASH, Expansion, Part, digest
+from podfit.scenarios.workloads.expansion import (
+    QUEUE,
+    REVISION_HASH,
+    ROLLOUT_HASH,
+    TEMPLATE_HASH,
+    Expansion,
+    Part,
+    digest,
+)
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS
 
+_REVISION_LABELS = (TEMPLATE_HASH, REVISION_HASH, ROLLOUT_HASH)
 _JOB_LABELS = ("job-name", "controller-uid")
 """The API server writes these into the template of a Job."""
 
@@ -39,6 +49,11 @@ def expand(manifest: Manifest) -> Expansion:
             if change.role and change.role not in tasks:
                 raise InputError(f"it has no role {change.role!r}{suggestion(change.role, tasks)}")
     return Expansion() if manifest.metadata.deletion_timestamp else expansion
+
+
+def stated_size(manifest: Manifest) -> int:
+    """How many pods a workload's object asks for, whatever an autoscaler or a what-if has set."""
+    return sum(part.count for part in expand(replace(manifest, scale=None, requests=())).parts)
 
 
 class Member(NamedTuple):
@@ -75,14 +90,16 @@ class Controller:
         # Only a size that the user has stated drops pods. A live workload may have extra ones, as during a rollout.
         applied = not manifest.live and (manifest.replaced or any(each.draft.admitted for each in records))
         resized = manifest.scale is not None or bool(applied and parts and manifest.kind != "CronJob")
-        verdicts: dict[Draft, tuple[Part | None, bool]] = {}
+        by_name = {f"{manifest.namespace}/{part.prefix}": part for part in parts if part.bare_name}
+        verdicts: dict[tuple[Draft, Part | None], tuple[Part | None, bool]] = {}
         for record in records:
-            if record.draft not in verdicts:
+            key = (record.draft, by_name.get(record.name))
+            if key not in verdicts:
                 labels = dict(record.draft.labels)
-                roles = (tuple((key, labels.get(key, "")) for key in each) for each in keys)
-                part = next((by_role[role] for role in roles if role in by_role), None)
-                verdicts[record.draft] = part, part is not None and self._is_current(record.draft, part, old)
-            part, current = verdicts[record.draft]
+                roles = (tuple((label, labels.get(label, "")) for label in each) for each in keys)
+                part = key[1] or next((by_role[role] for role in roles if role in by_role), None)
+                verdicts[key] = part, part is not None and self._is_current(record.draft, part, old)
+            part, current = verdicts[key]
             if current or record.finished or record.terminating or (part is None and not resized):
                 self._of_part[part].append(Member(record, part, _index(record, part)))
             elif part is not None:
@@ -147,9 +164,9 @@ class Controller:
             named = {change.container for change in manifest.requests} - {""}
             names_sidecar = not named <= {each.name for each in spec.containers + spec.init_containers}
             # An operator adds containers of its own to a template, which only its existing pods show.
-            if names_sidecar or manifest.identity[:2] not in CONTROLLERS:
+            if names_sidecar or manifest.identity[:2] not in (*CONTROLLERS, ROLLOUT):
                 spec = replace(spec, containers=model.spec.containers, init_containers=model.spec.init_containers)
-            revision = {key: value for key, value in model.labels if key in (TEMPLATE_HASH, REVISION_HASH)}
+            revision = {key: value for key, value in model.labels if key in _REVISION_LABELS}
             if not manifest.requests:
                 labels |= revision
         with located(manifest.place):
@@ -164,6 +181,7 @@ class Controller:
             placement_annotations(for_podfit | part.template.metadata.annotations),
             api.OwnerReference(kind, name, f"{group}/v1" if group else "v1", manifest.metadata.uid, controller=True),
             place=f"{manifest.place}: {part.field}.spec",
+            claims=tuple((each.metadata.name, each.spec) for each in part.named_claims),
             queue=manifest.metadata.labels.get(QUEUE, ""),
             implicit_namespace=not manifest.metadata.namespace,
         )

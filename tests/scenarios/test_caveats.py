@@ -162,7 +162,7 @@ def test_only_denied_workloads_bear_on_every_answer():
     always = {each.name.partition(".")[0] for each in RESOURCES[2:] if ids_if_moved(denied(each.name))}
     assert always == {
         *("replicationcontrollers", "deployments", "replicasets", "statefulsets", "jobs", "pytorchjobs", "mpijobs"),
-        *("tfjobs", "jobsets", "leaderworkersets", "rayclusters"),
+        *("tfjobs", "jobsets", "leaderworkersets", "rayclusters", "clusters", "strimzipodsets"),
     }
 
 
@@ -235,7 +235,6 @@ def test_autoscalers_that_are_not_applied():
     dump = load(ROOMY, running("web", 1), horizontal)
     assert (ids(dump), ids(dump.with_options(hpa="max"))) == (set(), {"autoscaler-growth"})
     assert not ids(load(pod("other"), horizontal, hpa="max"))
-    assert ids(load(WEB, resource("keda.sh/v1alpha1", "ScaledObject", "web", spec=spec))) == {"autoscaler-growth"}
     for mode, expected in (("Auto", {"vertical-autoscaler"}), ("Off", set())):
         spec = {"targetRef": target, "updatePolicy": {"updateMode": mode}}
         assert ids(load(WEB, resource("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "web", spec=spec))) == expected

@@ -302,7 +302,7 @@ def test_equal_specs_are_one_object_however_they_are_spelt():
 @pytest.mark.parametrize(
     ("version", "kind", "spec", "is_demand"),
     [
-        ("monitoring.coreos.com/v1", "Prometheus", {}, True),
+        ("monitoring.coreos.com/v1", "ThanosRuler", {}, True),
         ("example.com/v1", "Database", {"cluster": {"replicas": 3}}, True),
         ("example.com/v1", "Cache", {"resources": {"requests": {"cpu": 1}}}, True),
         ("sparkoperator.k8s.io/v1beta2", "SparkApplication", {"executor": {"cores": 1}}, True),

@@ -77,7 +77,7 @@ def test_dumps():
 def test_awkward_files():
     assert has_caveat(load("awkward/gpushare-annotations.yaml"), "gpu-pod-00")
     assert has_caveat(load("awkward/gpushare-annotations.yaml"), "gpu-rs-03")
-    assert has_caveat(load("awkward/prometheus-operator-crs.yaml"), "Prometheus monitoring/k8s")
+    assert len(load("awkward/prometheus-operator-crs.yaml").snapshot.pods) == 5
     assert len(load("awkward/lws-gpu-request-without-limit.yaml").snapshot.refused) == 4
     assert warned(load("awkward/podgroup-too-few-members.yaml"), "(2 of 3)")
     with pytest.raises(podfit.InputError, match=r"unrendered.yaml: PyTorchJob .*Worker.replicas: '\$NUM_NODES'"):

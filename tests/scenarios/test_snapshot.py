@@ -1,12 +1,18 @@
 """`podfit.snapshot`, with a stand-in for kubectl that serves files."""
 
+import ast
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES
+from podfit.scenarios.kinds.known import BUILT_IN
+from podfit.scenarios.operators.making import BUILT_IN_OPERATORS
+from podfit.scenarios.workloads.ownership import EXPANDERS
 from tests.builders import (
     bound_claim,
     daemon_set,
@@ -18,15 +24,23 @@ from tests.builders import (
     scheduler_configuration,
     service,
 )
-from tests.scenarios.helpers import live, running, saved, warned, with_metadata
+from tests.scenarios.helpers import live, pending, running, saved, warned, with_metadata
+from tests.scenarios.test_autoscalers import rollout, scaled_object
 from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano
+from tests.scenarios.test_operators import elasticsearch, kafka, node_pool, postgres, prometheus
 
 KUBECTL = """#!/bin/sh
 here="${0%/*}"
 echo "$@" >> "$here/calls"
+[ "$1" = api-versions ] && exec cat "$here/versions"
+if [ "$1" = api-resources ]; then
+    for file in "$here"/*.json "$here"/*.denied; do name="${file##*/}"; echo "${name%.*}"; done
+    [ ! -f "$here/versions" ]
+    exit
+fi
 [ -f "$here/$2.denied" ] && { echo "Error from server (Forbidden): $2 is forbidden" >&2; exit 1; }
 [ -f "$here/$2.json" ] && exec cat "$here/$2.json"
-echo "error: the server doesn't have a resource type \\"$2\\"" >&2
+echo "no such thing" >&2
 exit 1
 """
 LEAK = "hunter2"
@@ -71,6 +85,15 @@ def served(tmp_path, monkeypatch):
         "jobsets.jobset.x-k8s.io": [with_metadata(job_set(topology="rack"), name="set")],
         "leaderworkersets.leaderworkerset.x-k8s.io": [leader_worker_set()],
         "rayclusters.ray.io": [with_metadata(ray(), name="ray")],
+        "rollouts.argoproj.io": [rollout("canary")],
+        "scaledobjects.keda.sh": [scaled_object("new", annotations={"autoscaling.keda.sh/paused-replicas": "4"})],
+        "prometheuses.monitoring.coreos.com": [prometheus(replicas=2, remoteWrite=[{"url": LEAK}])],
+        "clusters.postgresql.cnpg.io": [postgres(bootstrap={"initdb": {"postInitSQL": [LEAK]}}, enablePDB=False)],
+        "kafkas.kafka.strimzi.io": [kafka(kafka={"config": {"password": LEAK}})],
+        "kafkanodepools.kafka.strimzi.io": [node_pool("brokers", 2)],
+        "elasticsearches.elasticsearch.k8s.elastic.co": [
+            elasticsearch({"name": "all", "count": 2, "config": {"node.roles": ["master"], "key": LEAK}})
+        ],
         "configmaps": [resource("v1", "ConfigMap", "scheduler", data={"a": json.dumps(configuration), "b": LEAK})],
     }
     lists = {name: with_secrets([live(item) for item in items]) for name, items in lists.items()}
@@ -88,7 +111,7 @@ def test_a_snapshot_loads_as_the_whole_dump_does_and_holds_no_secret(tmp_path, s
     assert podfit.load(out).snapshot == podfit.load(served).snapshot
     assert LEAK not in out.read_text()
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert all(call.startswith("get ") and call.endswith("--context=prod; echo") for call in calls)
+    assert all(call.startswith(("get ", "api-resources ")) and call.endswith("--context=prod; echo") for call in calls)
     assert not any("secret" in call for call in calls)
 
 
@@ -118,3 +141,46 @@ def test_without_kubectl(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(podfit.InputError, match="kubectl cannot be run"):
         podfit.snapshot(tmp_path / "out.json")
+
+
+def test_when_discovery_fails_in_part_only_the_groups_that_it_missed_are_in_doubt(tmp_path, served):
+    saved(tmp_path, "versions", "v1\napps/v1\nmetrics.k8s.io/v1beta1\n")
+    assert podfit.snapshot(tmp_path / "out").unread == []
+    saved(tmp_path, "versions", "v1\napps/v1\nnode.k8s.io/v1\n")
+    assert podfit.snapshot(tmp_path / "out").unread == ["runtimeclasses.node.k8s.io"]
+
+
+def test_a_release_that_repeats_the_operators_resources_adds_nothing_to_a_snapshot(tmp_path, served):
+    podfit.snapshot(tmp_path / "out")
+    cluster = podfit.load(tmp_path / "out")
+    release = [prometheus(replicas=2), postgres(enablePDB=False), kafka(), node_pool("brokers", 2), rollout("canary")]
+    assert sorted(pending(cluster.add(release))) == sorted(pending(cluster))
+
+
+def kinds_named_in_the_readers():
+    """Each literal pair of an API group and a kind, such as `("keda.sh", "ScaledJob")`."""
+    for path in Path(podfit.scenarios.__file__).parent.rglob("*.py"):
+        if path.name in ("known.py", "unknown.py"):
+            continue
+        for found in ast.walk(ast.parse(path.read_text())):
+            values = [getattr(each, "value", None) for each in found.elts] if isinstance(found, ast.Tuple) else []
+            is_pair = len(values) == 2 and all(isinstance(each, str) for each in values)
+            if is_pair and re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)+ [A-Z][A-Za-z]+", " ".join(values)):
+                yield tuple(values)
+
+
+def test_a_snapshot_fetches_every_kind_that_is_read():
+    read = {
+        *kinds_named_in_the_readers(),
+        *EXPANDERS,
+        *BUILT_IN_OPERATORS,
+        *((g, kind) for kind, g in BUILT_IN.items()),
+    }
+    fetched = {each.name for each in RESOURCES}
+
+    def is_fetched(group, kind):
+        plurals = (kind.lower() + "s", kind.lower() + "es", kind.lower()[:-1] + "ies")
+        return any(f"{plural}.{group}".rstrip(".") in fetched for plural in plurals)
+
+    # Karmada's objects are in a control plane of their own, which has no nodes to take a snapshot of.
+    assert sorted(each for each in read if not is_fetched(*each) and not each[0].endswith("karmada.io")) == []

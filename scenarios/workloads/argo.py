@@ -1,0 +1,60 @@
+"""Argo Rollouts."""
+
+from __future__ import annotations
+
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.decoding import Record, Unchecked
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.workloads.controllers import Object, percentage, replicated, template_hash
+from podfit.scenarios.workloads.expansion import ROLLOUT_HASH, Expansion, Part, scaled
+
+ROLLOUT = ("argoproj.io", "Rollout")
+
+
+class _WorkloadRef(Record):
+    name: str
+    kind: str = "Deployment"
+    scale_down: str = "never"
+
+
+class _Canary(Unchecked):
+    max_surge: int | str = "25%"
+    traffic_routing: Unchecked | None = None
+
+
+class _CanaryOrBlueGreen(Unchecked):
+    canary: _Canary = field(default_factory=_Canary)
+    blue_green: Unchecked | None = None
+
+
+class RolloutSpec(Record):
+    replicas: api.Count = 1
+    selector: api.LabelSelector | None = None
+    template: api.PodTemplate = field(default_factory=api.PodTemplate)
+    workload_ref: _WorkloadRef | None = None
+    strategy: _CanaryOrBlueGreen = field(default_factory=_CanaryOrBlueGreen)
+
+
+class _Referenced(Unchecked):
+    template: api.PodTemplate
+
+
+def rollout(manifest: Manifest) -> Expansion:
+    spec = manifest.read(Object[RolloutSpec]).spec
+    template = spec.template
+    if manifest.referenced is not None:
+        template = manifest.referenced.read(Object[_Referenced]).spec.template
+    elif spec.workload_ref is None and not template.spec.containers:
+        raise InputError("spec: needs a template or a workloadRef")
+    count = scaled(manifest, spec.replicas)
+    part = Part(template, count, manifest.name, labels={ROLLOUT_HASH: template_hash(manifest, template)})
+    expansion = replicated(manifest, part, podspec.selector(spec.selector))
+    canary = spec.strategy.canary
+    # Where traffic is switched and not shared by pod counts, the stable version stays at its full size to the end.
+    if spec.strategy.blue_green is not None or canary.traffic_routing is not None:
+        return replace(expansion, surge=count)
+    return replace(expansion, surge=min(percentage(canary.max_surge, count, "spec.strategy.canary.maxSurge"), count))
