@@ -14,6 +14,7 @@ from podfit.scenarios.inventory import Manifest
 
 GROUP = "karpenter.sh"
 _POOL_LABEL = "karpenter.sh/nodepool"
+_REGISTERED_LABEL = "karpenter.sh/registered"
 _INITIALIZED_LABEL = "karpenter.sh/initialized"
 
 
@@ -71,9 +72,10 @@ class Karpenter:
         return any(each.key == taint.key and each.effect in ("", taint.effect) for each in spec.startup_taints)
 
     def lacks_objects_of(self, node: Node) -> bool:
-        """Whether it is one of Karpenter's nodes, and its start-up taints are not known."""
-        pool = node.labels.get(_POOL_LABEL)
-        return pool is not None and pool not in self._pools and node.name not in self._claims
+        """Whether Karpenter has registered the node, and its start-up taints are not known."""
+        if node.labels.get(_REGISTERED_LABEL) != "true":
+            return False
+        return node.labels.get(_POOL_LABEL) not in self._pools and node.name not in self._claims
 
     def is_deleting(self, node: Node) -> bool:
         return node.name in self._claims and self._claims[node.name][0].metadata.deletion_timestamp is not None
