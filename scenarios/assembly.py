@@ -178,6 +178,8 @@ class Assembler:
                 controller = Controller(autoscalers.sized(manifest, own), own, specs)
                 if self.replaces_terminating_pods:
                     controller.replace_terminating_pods()
+                if self.options.surge:
+                    controller.keep_old_pods()
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))

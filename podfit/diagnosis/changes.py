@@ -135,12 +135,11 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
     empty = State(encoding)
     useful_but_cordoned = np.zeros(len(encoding.nodes), bool)
     for signature in np.unique(prepared.signature_of[left])[:_MOST_SIGNATURES].tolist():
-        capacities = [each for each in encoding.rules(signature).changing if isinstance(each, Capacity)]
-        roomy = np.logical_and.reduce([each.passes(empty, signature) for each in capacities])
+        roomy = large_enough(empty, signature)
         selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
         useful_but_cordoned |= encoding.nodes.cordoned & roomy & selected
         owners = np.unique(workload_of[left[prepared.signature_of[left] == signature]]).tolist()
-        for each in (*_node_rule_relaxations(state, signature, roomy), *_pod_rule_relaxations(state, signature)):
+        for each in rule_relaxations(state, signature, roomy):
             found[each.text].append(each)
             owners_of[each.text] += [names[owner] for owner in owners]
     changes = []
@@ -151,6 +150,18 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
         is_single = change.size == 1 and all(each.terms == 1 for each in alike)
         changes.append(dataclasses.replace(change, is_single=is_single))
     return changes
+
+
+def large_enough(empty: State, signature: int) -> Bools:
+    """(nodes,): those that have room for a pod of the signature in the `empty` state."""
+    capacities = [each for each in empty.encoding.rules(signature).changing if isinstance(each, Capacity)]
+    roomy: Bools = np.logical_and.reduce([each.passes(empty, signature) for each in capacities])
+    return roomy
+
+
+def rule_relaxations(state: State, signature: int, roomy: Bools) -> list[RuleRelaxation]:
+    """The ways to lift a rule that may keep a pod off the `roomy` nodes, those that are large enough for it."""
+    return [*_node_rule_relaxations(state, signature, roomy), *_pod_rule_relaxations(state, signature)]
 
 
 def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[RuleRelaxation]:

@@ -14,6 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import workload_name
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.releases.fixes import RolloutFix, RolloutFixSearch
 from podfit.releases.outcome import RolloutOutcome, judge
 from podfit.releases.release import Release, WorkloadChange
 from podfit.releases.trials import RolloutTrials
@@ -80,8 +81,11 @@ def rollout(
     with searching(options) as budget:
         outcome = judge(trials, release, budget)
         caveats = trials.caveats(release)
+        found = None
+        if fixes and outcome.failed and not any(change.objection for change in release.changes):
+            found = RolloutFixSearch(trials, release, outcome).run(budget)
         seconds = budget.used
-    answer = Rollout(release, outcome, caveats, assumed, seconds)
+    answer = Rollout(release, outcome, found, caveats, assumed, seconds)
     answer.warnings = list(dict.fromkeys([*given.warnings, *release.background.warnings, *answer.warnings]))
     answer.warnings += stop_warnings(budget)
     return answer
@@ -103,6 +107,10 @@ class Rollout(Answer):
         "it wants; `updated`, `old` and `pending`, its pods where it ends or sticks; `peak_pods`, the most at once "
         "without terminating ones; and the `reason` why it sticks. Those that stick come first."
     )
+    fixes = Frame(
+        "`kind` (strategy, quota, relax_rule, add_nodes or several), `change`, `trials`, `targets`: changes with which "
+        "the release finished in that many trials out of as many, the smallest first."
+    )
     preempted = Frame(
         "`pod`, `workload`, `node`, `priority`, `returns`: the pods of other workloads that the release evicts in one "
         "of the trials, and whether their replacements find nodes."
@@ -112,14 +120,17 @@ class Rollout(Answer):
         self,
         release: Release,
         outcome: RolloutOutcome,
+        fixes: Sequence[RolloutFix] | None,
         caveats: Sequence[Caveat],
         assumed: Collection[str],
         seconds: float,
     ) -> None:
+        """`fixes` is None if none was looked for."""
         is_refused = any(change.objection for change in release.changes)
         shown = False if is_refused else outcome.finishes
         super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats, seconds=seconds))
         self._outcome = outcome
+        self._fixes = fixes
         self.finishes = shown
         self.trials = len(outcome.trials)
         self.failed_trials = len(outcome.failed)
@@ -132,6 +143,10 @@ class Rollout(Answer):
         ]
         self.tables = {
             "workloads": Table.of_rows(_WORKLOADS, rows),
+            "fixes": Table.of_rows(
+                {"kind": str, "change": str, "trials": int, "targets": list[str]},
+                [(fix.kind, fix.text, fix.trials, fix.amendment.targets()) for fix in fixes or ()],
+            ),
             "preempted": Table.of_rows(
                 {"pod": str, "workload": str, "node": str, "priority": int, "returns": bool}, evicted
             ),
@@ -198,6 +213,10 @@ class Rollout(Answer):
         return f"{first['kind']} {first['workload']} sticks{reached}. {first['reason']}{others}"
 
     def summary(self) -> Iterator[str | Section]:
+        for number, fix in enumerate(self._fixes or ()):
+            yield f"{'Or' if number else 'The smallest fix found, checked by rolling again'}: {fix.text}."
+        if self._fixes is not None and not self._fixes:
+            yield "No fix was found among other strategies, quotas, rules and more nodes, in the time allowed."
         if self.unchanged:
             yield f"It leaves {counted(self.unchanged, 'workload')} unchanged."
         workloads = self.tables["workloads"]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.encoding.model import Node
 from podfit.releases.release import Release
 from podfit.releases.trials import RolloutTrial, RolloutTrials
 from podfit.solver.budget import Budget
@@ -65,14 +64,3 @@ def judge(trials: RolloutTrials, release: Release, budget: Budget) -> RolloutOut
         done.append(trial)
         failures += not trial.finishes
     return RolloutOutcome(done)
-
-
-def first_failure(
-    trials: RolloutTrials, release: Release, numbers: Sequence[int], budget: Budget, extra_nodes: Sequence[Node] = ()
-) -> tuple[int, RolloutTrial | None]:
-    """How many of the trials with those numbers pass before one fails or the time runs out, and the one that fails."""
-    for passed, number in enumerate(numbers):
-        trial = trials.run(release, number, budget, extra_nodes)
-        if trial is None or not trial.finishes:
-            return passed, trial
-    return len(numbers), None

@@ -55,7 +55,7 @@ class _OutOfTime(Exception):
 
 
 class RolloutTrials:
-    """Trial number `n` of a release is always the same for one seed and one order of the trials."""
+    """The draws of a trial depend on the seed and on its number."""
 
     def __init__(self, cluster: Cluster, seed: int) -> None:
         self._seed = seed
@@ -64,6 +64,7 @@ class RolloutTrials:
         self.cluster = self._plane.cluster
         """As the last trial left it."""
         initial = self._plane.initial_objects
+        self.nodes = initial.nodes
         self._before = by_workload(initial)
         self._start = dict(self._before)
         """Each workload as a trial finds it."""
@@ -106,6 +107,7 @@ class RolloutTrials:
             for node in extra_nodes:
                 set_node(self.cluster, node)
             self._settle(budget)
+            self._chance.reset(np.random.default_rng([self._seed, number, 1]))
             return self._roll_out(release, budget)
         except _OutOfTime:
             return None
@@ -163,7 +165,8 @@ class RolloutTrials:
         for node in self._extra_nodes:
             remove_node(cluster, node.name)
         self._extra_nodes = ()
-        touched = self._shuffled(list(self._touched))
+        touched = [key for key in self._shuffled(list(self._start)) if key in self._touched]
+        touched += (key for key in self._touched if key not in self._start)
         self._remove(touched)
         self._touched = {}
         cluster.used_names.intersection_update(cluster.pods)

@@ -118,7 +118,7 @@ class Placing:
             return None
         occupancy = self._occupancy
         self.placer.forget()
-        chance.random.shuffle(occupancy.ties)
+        occupancy.ties[:] = chance.random.permutation(len(occupancy.ties))
         scored = nodes_scored(len(occupancy.nodes))
         if scored >= len(occupancy.nodes):
             return None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec import field
 
@@ -19,6 +19,23 @@ from podfit.scenarios.kinds import api
 
 QuotaSubject: TypeAlias = tuple[str, api.PodSpec, AdmittedPod]
 """A pod's namespace, its spec, and what admission made of it."""
+
+
+class QuotaLimit(NamedTuple):
+    """One entry of a ResourceQuota's `hard`."""
+
+    namespace: str
+    quota: str
+    side: str
+    """`requests` or `limits`."""
+    resource: str
+
+    @property
+    def key(self) -> str:
+        return PODS if self.resource == PODS else f"{self.side}.{self.resource}"
+
+    def formatted(self, amount: int) -> str:
+        return format_amount(self.resource, amount)
 
 
 class _ScopeRequirement(Record):
@@ -135,6 +152,23 @@ class Quotas:
             self.release(*new)
         self.charge(*old, exists=True)
         return objection
+
+    def overdraw(self, pod: QuotaSubject, copies: int) -> dict[QuotaLimit, int]:
+        """Charges copies of a pod whatever the limits. Returns what each limit that they exceed would have to be."""
+        quotas, usage = self._usage(*pod)
+        needed = {}
+        for quota in quotas:
+            quota.used.update({key: amount * copies for key, amount in usage.items()})
+            for key, most in quota.hard.items():
+                if usage.get(key) and quota.used[key] > most:
+                    needed[QuotaLimit(pod[0], quota.name, *key)] = quota.used[key]
+        return needed
+
+    def set_limits(self, limits: Mapping[QuotaLimit, int]) -> None:
+        for limit, amount in limits.items():
+            for quota in self._quotas[limit.namespace]:
+                if quota.name == limit.quota:
+                    quota.hard[limit.side, limit.resource] = amount
 
     def _usage(
         self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod

@@ -30,6 +30,7 @@ from podfit.scenarios.workloads.expansion import (
     digest,
 )
 from podfit.scenarios.workloads.ownership import EXPANDERS
+from podfit.scenarios.workloads.surge import pods_at_peak
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS
 
 _REVISION_LABELS = (TEMPLATE_HASH, REVISION_HASH, ROLLOUT_HASH)
@@ -74,8 +75,10 @@ class Controller:
         self._specs = specs
         self.members: list[Member] = []
         """The existing pods that stay."""
-        self.outdated = 0
-        """How many existing pods are replaced because their template has changed."""
+        self.outdated: list[PodRecord] = []
+        """The existing pods that are replaced because their template has changed."""
+        self._surge = self.expansion.surge
+        """How many new pods `surge` adds. Below 0, it is how many fewer there are, as old pods stand for them."""
         self._of_part: defaultdict[Part | None, list[Member]] = defaultdict(list)
         self._models: dict[Part, Draft] = {}
         if records:
@@ -103,7 +106,7 @@ class Controller:
             if current or record.finished or record.terminating or (part is None and not resized):
                 self._of_part[part].append(Member(record, part, _index(record, part)))
             elif part is not None:
-                self.outdated += 1
+                self.outdated.append(record)
         for part, members in self._of_part.items():
             if part is not None and manifest.kind != "DaemonSet" and resized:
                 members[:] = _trimmed(part, members)
@@ -143,13 +146,29 @@ class Controller:
         if replaced:
             self.members = [each for each in self.members if each.record.name not in replaced]
 
+    def keep_old_pods(self) -> None:
+        """For the peak of a rolling update: outdated pods stay where they are, at their size, in place of new ones."""
+        running = [record for record in self.outdated if record.node]
+        if not (running and self.expansion.surge):
+            return
+        (part,) = self.expansion.parts
+        old = running[0].draft.spec
+        if self.manifest.replaced and (before := expand(self.manifest.replaced).parts):
+            old = before[0].template.spec
+        new = self._with_changes(part.template.spec, part)
+        same_rules = is_made_from(old, replace(new, containers=(), init_containers=()), daemon=False)
+        old_pods, new_pods = pods_at_peak(old, new, part.count, self.expansion.surge, same_rules=same_rules)
+        kept = running[:old_pods]
+        self.members += (Member(record, None, None) for record in kept)
+        self._surge = max(new_pods - part.count, self.expansion.surge - len(kept))
+
     def missing(self, part: Part) -> int:
         """How many pods a part lacks."""
         records = [member.record for member in self._of_part.get(part, ())]
         live = sum(not each.finished and (part.waits or not each.terminating) for each in records)
         succeeded = sum(each.phase == "Succeeded" for each in records)
         wanted = part.count if part.completions is None else min(part.count, part.completions - succeeded)
-        return max(0, wanted - live)
+        return max(0, wanted - live + min(self._surge, 0))
 
     def has_pending_pods(self) -> bool:
         """Counting those that it has yet to create."""
@@ -209,13 +228,13 @@ class Controller:
 
     def surge(self, taken: Container[str]) -> Iterator[Member]:
         """The extra pods of a rolling update, which belong to a revision of their own."""
-        if not self.expansion.surge:
+        if self._surge <= 0:
             return
         for part in self.expansion.parts:
             draft = self.draft(part)
             draft = replace(draft, labels=pairs(dict(draft.labels) | {TEMPLATE_HASH: digest(draft.labels, "next")}))
             names = (f"{draft.namespace}/{part.prefix}-surge-{index}" for index in count())
-            for name in islice((name for name in names if name not in taken), self.expansion.surge):
+            for name in islice((name for name in names if name not in taken), self._surge):
                 yield Member(self.record(name, draft, part), part, None)
 
     def record(self, name: str, draft: Draft, part: Part) -> PodRecord:

@@ -1,0 +1,100 @@
+"""Search for the smallest changes that free a release. Each is checked by rolling it out again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from podfit.releases.outcome import RolloutOutcome
+from podfit.releases.release import Release
+from podfit.releases.remedies import (
+    Amendment,
+    HigherQuota,
+    LooserRule,
+    MoreNodes,
+    OtherStrategy,
+    Remedy,
+    SeveralChanges,
+)
+from podfit.releases.trials import RolloutTrial, RolloutTrials
+from podfit.solver.budget import Budget
+from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
+
+_REMEDIES = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
+_MOST_STEPS = 20
+_TRIALS_OF_A_CURE = 30
+"""For a release that always stuck. One that stuck only at times needs all the trials to show a difference."""
+
+
+@dataclass(frozen=True)
+class RolloutFix:
+    kind: str
+    amendment: Amendment
+    trials: int
+    """In how many trials it was tried, all of which finished."""
+
+    @property
+    def text(self) -> str:
+        return "; and ".join(self.amendment.phrases())
+
+
+class RolloutFixSearch:
+    def __init__(self, trials: RolloutTrials, release: Release, outcome: RolloutOutcome) -> None:
+        self._trials = trials
+        self._release = release
+        failed = [number for number, trial in enumerate(outcome.trials) if not trial.finishes]
+        wanted = _TRIALS_OF_A_CURE if len(failed) == len(outcome.trials) else MOST_TRIALS
+        self._numbers = list(dict.fromkeys([*failed, *range(wanted)]))[:wanted]
+        """Those of the trials that a fix must pass, the likeliest to fail first."""
+        self._least_trials = LEAST_TRIALS * len(outcome.trials) // len(failed)
+        """Enough that the release would be expected to stick a few times if the change did nothing."""
+
+    def run(self, budget: Budget) -> list[RolloutFix]:
+        """The smallest first and, among those of one size, the least drastic."""
+        found = []
+        for done, remedy in enumerate(_REMEDIES):
+            budget.report(f"a fix: {remedy.kind}")
+            share = 1 / (len(_REMEDIES) - done) if found else 0.6
+            if fix := self._with(remedy(self._trials, self._release), budget.part(share)):
+                found.append(fix)
+        if not found and (fix := self._with(SeveralChanges(self._trials, self._release), budget)):
+            found.append(fix)
+        return sorted(found, key=lambda fix: len(fix.amendment.targets()))
+
+    def _with(self, remedy: Remedy, budget: Budget) -> RolloutFix | None:
+        amendment: Amendment | None = Amendment()
+        for step in range(_MOST_STEPS):
+            if amendment is None:
+                return None
+            passed, failure = self._check(amendment, budget)
+            if failure is None:
+                is_shown = step > 0 and passed >= min(self._least_trials, len(self._numbers))
+                return self._fewer_nodes(RolloutFix(remedy.kind, amendment, passed), budget) if is_shown else None
+            amendment = remedy.next_step(
+                amendment, {key: each for key, each in failure.progress.items() if each.obstacle}
+            )
+        return None
+
+    def _fewer_nodes(self, fix: RolloutFix, budget: Budget) -> RolloutFix:
+        """Leaves out each new node that it can do without, the last first."""
+        needed = set()
+        for at in reversed(range(len(fix.amendment.models))):
+            models = fix.amendment.models
+            fewer = replace(fix.amendment, models=models[:at] + models[at + 1 :])
+            if models[at].name in needed or not fewer.targets():
+                continue
+            passed, failure = self._check(fewer, budget)
+            if failure is None and passed >= fix.trials:
+                fix = replace(fix, amendment=fewer)
+            else:
+                needed.add(models[at].name)
+        return fix
+
+    def _check(self, amendment: Amendment, budget: Budget) -> tuple[int, RolloutTrial | None]:
+        """How many trials finish before one sticks or the time runs out, and the one that sticks."""
+        release = amendment.applied_to(self._release)
+        nodes = amendment.new_nodes(self._trials.nodes)
+        for passed, number in enumerate(self._numbers):
+            trial = self._trials.run(release, number, budget, nodes)
+            if trial is None or not trial.finishes:
+                return passed, trial
+        return len(self._numbers), None

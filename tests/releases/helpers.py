@@ -1,0 +1,56 @@
+"""Short ways to write a running cluster and a release."""
+
+import podfit
+from tests import builders as b
+
+
+def with_spec(obj, **spec):
+    return {**obj, "spec": {**obj["spec"], **spec}}
+
+
+def rolling(obj, **limits):
+    key = "strategy" if obj["kind"] == "Deployment" else "updateStrategy"
+    return with_spec(obj, **{key: {"type": "RollingUpdate", "rollingUpdate": limits}})
+
+
+def running(workload, nodes, revision="r1", unready=(), first=0):
+    """The live workload, and a pod of its template on each of the nodes."""
+    live = b.live(workload)
+    kind, name = workload["kind"], workload["metadata"]["name"]
+    template = workload["spec"]["template"]
+    label = "pod-template-hash" if kind == "Deployment" else "controller-revision-hash"
+    owner = b.resource("apps/v1", "ReplicaSet", f"{name}-{revision}") if kind == "Deployment" else live
+    pods = []
+    for index, node in enumerate(nodes, first):
+        pod = b.resource(
+            "v1",
+            "Pod",
+            f"{name}-{index}" if kind == "StatefulSet" else f"{name}-{revision}-{index}",
+            "default",
+            labels={**template["metadata"]["labels"], label: revision},
+            spec={**template["spec"], "nodeName": node},
+            status={"phase": "Running", "conditions": [{"type": "Ready", "status": str(index not in unready)}]},
+        )
+        pods.append(b.live(pod))
+    return [live, *b.owned_by(owner, pods)]
+
+
+def roll(cluster, release, **options):
+    """With work for about ten trials of a small cluster."""
+    options = {"fixes": False, "deterministic": True, "time_limit": 0.12, **options}
+    return podfit.rollout(podfit.load(cluster), apply=release, **options)
+
+
+def only(answer):
+    (row,) = answer.tables["workloads"].rows()
+    return row
+
+
+def fixes(cluster, release):
+    answer = roll(cluster, release, fixes=True, time_limit=0.6)
+    assert answer.finishes is False
+    return {row["kind"]: row["change"] for row in answer.tables["fixes"].rows()}
+
+
+def quota(**hard):
+    return b.resource("v1", "ResourceQuota", "team", "default", spec={"hard": hard})
