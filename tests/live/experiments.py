@@ -13,6 +13,10 @@ from tests.live.manifests import chance, random_cluster, random_quota
 from tests.live.releases import random_release
 from tests.live.view import is_running
 
+# The least and the most of the CPU that is requested, such that yes and no are both common.
+DRAIN_LOADS = (0.3, 0.8)
+FAILURE_LOADS = (0.25, 0.65)
+ROLLOUT_LOADS = (0.5, 0.9)
 NODE_GRACE_SECONDS = (1.5, 5, 15, 45)
 """How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
 
@@ -50,7 +54,7 @@ def run(cluster, kind, seed, folder):
 
 def drain_experiment(cluster, seed, folder):
     random = Random(seed)
-    _start(cluster, random, folder)
+    _start(cluster, random, DRAIN_LOADS, folder)
     nodes = random.sample(sorted(cluster.view.nodes), random.choice([1, 1, 2, 2, 3]))
     answer = podfit.drain(take_snapshot(cluster, folder), nodes, deterministic=True)
     return Comparison(f"drain {' '.join(nodes)}", answer.survives, actions.drain(cluster, nodes), answer)
@@ -59,7 +63,7 @@ def drain_experiment(cluster, seed, folder):
 def outage_experiment(cluster, seed, folder):
     for grace_seconds in NODE_GRACE_SECONDS:
         random = Random(seed)
-        _start(cluster, random, folder)
+        _start(cluster, random, FAILURE_LOADS, folder)
         nodes = _failure_domain(cluster, random)
         answer = podfit.drain(take_snapshot(cluster, folder), nodes, as_="outage", deterministic=True)
         try:
@@ -72,7 +76,7 @@ def outage_experiment(cluster, seed, folder):
 
 def deletion_experiment(cluster, seed, folder):
     random = Random(seed)
-    _start(cluster, random, folder)
+    _start(cluster, random, FAILURE_LOADS, folder)
     nodes = _failure_domain(cluster, random)
     answer = podfit.drain(take_snapshot(cluster, folder), nodes, as_="deleted", deterministic=True)
     return Comparison(f"delete {' '.join(nodes)}", answer.survives, actions.delete_nodes(cluster, nodes), answer)
@@ -80,7 +84,7 @@ def deletion_experiment(cluster, seed, folder):
 
 def rollout_experiment(cluster, seed, folder):
     random = Random(seed)
-    release = random_release(random, _start(cluster, random, folder))
+    release = random_release(random, _start(cluster, random, ROLLOUT_LOADS, folder))
     path = folder / "release.json"
     path.write_text(json.dumps(as_list(release)))
     answer = podfit.rollout(take_snapshot(cluster, folder), apply=path, deterministic=True)
@@ -108,9 +112,9 @@ def take_snapshot(cluster, folder):
         cluster.settle(judging.is_fully_up)
 
 
-def _start(cluster, random, folder):
+def _start(cluster, random, loads, folder):
     """Bring a random cluster up and return its manifests. In some, a pod then turns unready, or a quota is set."""
-    manifests = random_cluster(random)
+    manifests = random_cluster(random, random.uniform(*loads))
     (folder / "manifests.json").write_text(json.dumps(as_list(manifests)))
     cluster.start(manifests)
     view = cluster.settle(judging.is_fully_up)

@@ -28,9 +28,10 @@ def supporting_objects():
     return [*classes, builders.storage_class(DISK_CLASS, DISK_DRIVER)]
 
 
-def random_cluster(random):
+def random_cluster(random, load):
+    """`load` is as for `random_workloads`."""
     nodes = random_nodes(random)
-    return [*supporting_objects(), *nodes, *random_workloads(random, nodes)]
+    return [*supporting_objects(), *nodes, *random_workloads(random, nodes, load)]
 
 
 def random_nodes(random):
@@ -51,11 +52,11 @@ def random_nodes(random):
     return nodes
 
 
-def random_workloads(random, nodes):
-    """Workloads that ask for a random share of the general pool's CPU, with their claims and budgets."""
+def random_workloads(random, nodes, load):
+    """Workloads that ask for about the share `load` of the general pool's CPU, with their claims and budgets."""
     general = [node for node in nodes if node["metadata"]["labels"][POOL] == "general"]
     capacity = sum(quantity(node["status"]["allocatable"]["cpu"]) for node in general) * 1000
-    left = float(capacity) * random.uniform(0.35, 0.85)
+    left = float(capacity) * load
     maker = _WorkloadMaker(random, nodes, general)
     for number in range(random.choice([0, 1, 1, 2])):
         maker.add_daemon_set(f"agent-{number}")
@@ -111,9 +112,9 @@ class _WorkloadMaker:
         self._special = len(nodes) - len(general)
         self._zones = len({node["metadata"]["labels"][ZONE] for node in general})
         self._apps = []
-        self._rule_rate = random.choice([0.2, 0.5, 0.8])
+        self._rule_rate = random.choice([0.15, 0.35, 0.7])
         self._has_priorities = chance(random, 0.4)
-        self._has_disks = chance(random, 0.5)
+        self._has_disks = chance(random, 0.4)
 
     def add_daemon_set(self, name):
         random = self._random
