@@ -94,6 +94,8 @@ class Template(Value, frozen=True):
     """Why nothing would take a running pod's place although it has an owner, such as a quota that is overdrawn."""
     retries: int | None = None
     """How many more of its pods its Job can lose before it fails; None for any number."""
+    awaits_end: bool = False
+    """Its Job replaces a pod only once that has ended, and not while it is terminating."""
 
     @property
     def daemon(self) -> bool:

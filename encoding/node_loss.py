@@ -53,6 +53,9 @@ class Fate(Enum):
     REPLACED_ONCE_DELETED = auto()
     """A dead node never confirms that the pod has ended. The replacement needs its name or its disk, and so waits
     until someone deletes the pod by force, or the Node."""
+    NEVER_ENDS = auto()
+    """Its Job waits for it to end, which a dead node never confirms. The Job's finalizer outlasts a deletion by force,
+    so it is replaced only once the Node is deleted or tainted as out of service."""
     NEVER_EVICTED = auto()
     """It tolerates an unreachable node for ever, so it stays there and is not replaced."""
 
@@ -72,6 +75,8 @@ def fate(
         return Fate.REPLACED
     if seconds_tolerated(template.spec.tolerations, UNREACHABLE_EVICTING) is None:
         return Fate.NEVER_EVICTED
+    if template.awaits_end:
+        return Fate.NEVER_ENDS
     holds_disk = any(claims[name].single_node for name in template.claims if claims and name in claims)
     if holds_disk or template.workload.kind in KINDS_WITH_STABLE_NAMES:
         return Fate.REPLACED_ONCE_DELETED

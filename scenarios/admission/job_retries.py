@@ -21,6 +21,7 @@ class JobRetries:
         else:
             self._spec = manifest.read(Object[JobSpec]).spec
             self._failed = (manifest.replaced or manifest).read(Object[JobSpec]).status.failed
+        self.awaits_end = self._spec.awaits_end
         rules = self._spec.pod_failure_policy.rules if self._spec.pod_failure_policy else ()
         self._actions = {
             next((rule.action for rule in rules if _matches(rule, code)), "Count") for code in _EXIT_CODES_WHEN_STOPPED

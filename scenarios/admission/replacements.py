@@ -44,7 +44,8 @@ class Replacements:
         if template.workload is None or template.daemon or template.mirror or draft.copied:
             return built
         if job := self._job_of(draft):
-            template = replace(template, retries=job.left, irreplaceable=job.why_not_replaced(draft))
+            reason = job.why_not_replaced(draft)
+            template = replace(template, retries=job.left, awaits_end=job.awaits_end, irreplaceable=reason)
         if not draft.admitted or record.finished:
             return self._with_template(built, template)
         origin = self._origins.of(draft)
@@ -64,7 +65,12 @@ class Replacements:
             # No API server has stored this pod, so nothing follows from its refusing another like it.
             return self._with_template(built, template)
         if differs or not self._places_alike(template.spec, new.template.spec):
-            own = replace(new.template, retries=template.retries, irreplaceable=template.irreplaceable)
+            own = replace(
+                new.template,
+                retries=template.retries,
+                awaits_end=template.awaits_end,
+                irreplaceable=template.irreplaceable,
+            )
             new = self._with_template(new, own)
             built = self._with_template(built, replace(template, replacement=new.template))
         else:

@@ -144,6 +144,11 @@ class JobSpec(Record):
     backoff_limit_per_index: api.Count | None = None
     scheduling: _JobScheduling | None = None
 
+    @property
+    def awaits_end(self) -> bool:
+        """Whether a pod is replaced only once it has ended."""
+        return self.pod_replacement_policy == "Failed" or self.pod_failure_policy is not None
+
 
 class JobTemplate(Record):
     spec: JobSpec
@@ -257,7 +262,7 @@ def job_part(namespace: str, name: str, spec: JobSpec, succeeded: int = 0, uid: 
         labels=own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()},
         index_labels=(COMPLETION_INDEX,) if spec.completion_mode == "Indexed" else (),
         completions=spec.parallelism if spec.completions is None else spec.completions,
-        waits=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
+        waits=spec.awaits_end,
     )
 
 

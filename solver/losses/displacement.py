@@ -15,7 +15,7 @@ from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.constraints import Capacity
-from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.encoding.model import Pod, Snapshot, Template, Workload
 from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, fate, may_return
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.state import State
@@ -130,6 +130,7 @@ class RunningCluster:
         samples = [self.snapshot.pods[pod] for pod in twins.tolist()]
         fates = [fate(each.template, each.terminating, terms.way, self.snapshot.claims).value for each in samples]
         self._fates: Ints = np.array(fates, np.int64)[twin]
+        self._has_retries: Bools = np.array([bool(each.template.retries) for each in samples], bool)[twin]
         replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
@@ -177,7 +178,7 @@ class RunningCluster:
 
     def never_return(self, pods: Ints) -> Ints:
         """Those of the running pods in whose place no pod is created if their node is lost."""
-        return self.with_fate(pods, Fate.LOST, Fate.NEVER_EVICTED)
+        return self.with_fate(pods, Fate.LOST, Fate.NEVER_ENDS, Fate.NEVER_EVICTED)
 
     @cached_property
     def evictions(self) -> EvictionApi:
@@ -244,7 +245,7 @@ class RunningCluster:
             state.remove(self.bindings[on_lost_nodes[terminating[self.bindings.signature[on_lost_nodes]]]])
             return state
         # No kubelet confirms that an evicted pod has ended, and affinity still sees a pod that is terminating.
-        lingering = self.with_fate(displacement.pods, Fate.REPLACED, Fate.LOST)
+        lingering = self.with_fate(displacement.pods, Fate.REPLACED, Fate.LOST, Fate.NEVER_ENDS)
         lingering = lingering[self._terminating[lingering] >= 0]
         state.add(dataclasses.replace(self.bindings[lingering], signature=self._terminating[lingering]))
         return state
@@ -289,6 +290,9 @@ class RunningCluster:
                 yield Casualty(pod, Cause.OWNERLESS, "it has no owner, so nothing creates it again")
         for pod in self.with_fate(pods, Fate.NEVER_EVICTED).tolist():
             yield Casualty(pod, Cause.NEVER_EVICTED, "it tolerates an unreachable node for ever, so it is not evicted")
+        for pod in self.with_fate(pods, Fate.NEVER_ENDS).tolist():
+            yield Casualty(pod, Cause.NOT_REPLACED, "its Job waits for it to end, which a dead node never confirms")
+        yield from self._beyond_retries(pods)
         if not never_emptied and not self._unready_members:
             return
         for pod in self.with_fate(pods, Fate.REPLACED, Fate.REPLACED_ONCE_DELETED).tolist():
@@ -297,6 +301,17 @@ class RunningCluster:
                 yield Casualty(pod, Cause.NEVER_EVICTED, reason)
             elif earlier := self._unready_before(pod, nodes):
                 yield Casualty(pod, Cause.NOT_REPLACED, f"its StatefulSet waits for {earlier}, which is not ready")
+
+    def _beyond_retries(self, pods: Ints) -> Iterator[Casualty]:
+        """The displaced pods of each Job that has retries left, but fewer than it loses pods."""
+        jobs: dict[tuple[Workload | None, int], list[int]] = {}
+        for pod in pods[self._has_retries[pods]].tolist():
+            template = self.snapshot.pods[pod].template
+            jobs.setdefault((template.workload, template.retries or 0), []).append(pod)
+        for (_, retries), own in jobs.items():
+            if len(own) > retries:
+                reason = f"its Job loses {len(own):,} pods, and its backoffLimit has room for {retries:,}"
+                yield from (Casualty(pod, Cause.NOT_REPLACED, reason) for pod in own)
 
     @cached_property
     def _zones(self) -> ZoneHealth:

@@ -194,7 +194,9 @@ class _WorkloadMaker:
         fields["labels"]["app"] = name
         spec = {"parallelism": replicas, "completions": replicas}
         spec["template"] = builders.template(restartPolicy="Never", **fields)
-        spec |= self._random.choice([{}, {}, {}, {}, {"backoffLimit": 0}, {"podReplacementPolicy": "Failed"}])
+        spec |= self._random.choice(
+            [{}, {}, {}, {"backoffLimit": 0}, {"backoffLimit": 1}, {"podReplacementPolicy": "Failed"}]
+        )
         return builders.resource("batch/v1", "Job", name, "default", spec=spec)
 
     def _budget(self, name, replicas):

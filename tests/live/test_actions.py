@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.builders import deployment, disruption_budget, spread, stateful_set
+from tests.builders import deployment, disruption_budget, resource, spread, stateful_set, template
 from tests.live import actions, judging
 from tests.live.manifests import GRACE, ready_node, supporting_objects
+from tests.oracle.objects import key_of
 
 pytestmark = pytest.mark.kube
 
@@ -30,12 +31,19 @@ def test_a_preemption_fails_a_loss(cluster):
     assert actions.delete_nodes(cluster, ["a"])[0] == "default/db-0 was preempted"
 
 
-def test_after_an_outage_only_a_deleted_member_of_a_stateful_set_comes_back(cluster):
+def test_after_an_outage_deleting_by_force_brings_back_a_stateful_pod_but_not_a_waiting_jobs(cluster):
     rule = {"podManagementPolicy": "Parallel"}
     sets = [stateful_set(name, 2, spread=spread(name, nodeTaintsPolicy="Honor"), **GRACE) for name in ("db", "log")]
-    start(cluster, *({**each, "spec": each["spec"] | rule} for each in sets))
-    complaints = actions.outage(cluster, ["a"], ["default/db-0", "default/db-1"], grace_seconds=5)
-    assert complaints == ["StatefulSet default/log lacks 1 of its pods"]
+    pod = template(labels={"app": "work"}, spread=spread("work", nodeTaintsPolicy="Honor"), restartPolicy="Never")
+    job = resource(
+        "batch/v1", "Job", "work", spec={"parallelism": 2, "podReplacementPolicy": "Failed", "template": pod}
+    )
+    start(cluster, job, *({**each, "spec": each["spec"] | rule} for each in sets))
+    to_delete = [key_of(pod) for pod in cluster.view["Pod"] if pod["metadata"]["labels"]["app"] != "log"]
+    assert actions.outage(cluster, ["a"], to_delete, grace_seconds=5) == [
+        "Job default/work lacks 1 of its pods",
+        "StatefulSet default/log lacks 1 of its pods",
+    ]
 
 
 def test_a_rollout_with_no_room_to_surge_sticks_until_a_pod_may_be_unavailable(cluster):

@@ -92,6 +92,29 @@ def test_an_ordered_stateful_set_creates_no_pod_after_one_that_is_not_ready():
     assert causes(drain([ZONES, build.stateful_set("db", 2), unready(first), second], "x")) == {"not_replaced"}
 
 
+def job(hosts, **spec):
+    """A running Job with a pod on each of the hosts."""
+    spec = {"parallelism": len(hosts), "template": build.template(labels={"app": "work"}), **spec}
+    return [build.live(build.resource("batch/v1", "Job", "work", "default", spec=spec)), workload("work", hosts, "Job")]
+
+
+@pytest.mark.parametrize(("hosts", "survives"), [("xyy", True), ("xxy", False)])
+def test_a_job_fails_if_it_loses_more_pods_than_it_has_retries(hosts, survives):
+    assert drain([ZONES, job(hosts, backoffLimit=1)], "x").survives is survives
+
+
+IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+@pytest.mark.parametrize("spec", [{"podReplacementPolicy": "Failed"}, {"podFailurePolicy": IGNORE_DISRUPTIONS}])
+def test_a_job_that_waits_for_its_pod_to_end_needs_the_dead_node_deleted(spec):
+    answer = drain([ZONES, job("x", **spec)], "x", as_="outage")
+    assert (answer.survives, causes(answer)) == (False, {"not_replaced"})
+    assert answer.cures["kind"].to_list() == ["delete_nodes"]
+    assert drain([ZONES, job("x", **spec)], "x").survives is True
+    assert drain([ZONES, job("x")], "x", as_="outage").survives is True
+
+
 @pytest.mark.parametrize(("seconds", "survives"), [({}, False), ({"tolerationSeconds": 60}, True)])
 def test_a_pod_that_tolerates_a_dead_node_for_ever_is_not_replaced(seconds, survives):
     toleration = {"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", **seconds}
