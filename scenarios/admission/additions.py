@@ -93,7 +93,8 @@ def additions_of(draft: Draft, origin: Origin | None) -> Additions:
     if not found.is_exact:
         return found
     found.metadata = origin.template.metadata
-    if spec.containers != template.containers or spec.init_containers != template.init_containers:
+    sizes = {each.name: each.resources for each in spec.containers + spec.init_containers}
+    if any(sizes.get(each.name) != each.resources for each in template.containers + template.init_containers):
         found.settings.update(_changed_settings(spec, template))
     # A runtime class and a Kueue flavor bring rules of their own, which a new pod gets from them again.
     if not (spec.runtime_class_name or any(key == QUEUE for key, _ in draft.labels)):

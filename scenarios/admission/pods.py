@@ -118,6 +118,11 @@ class Admission:
         if spec.runtime_class_name:
             self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
 
+    def has_policies(self, namespace: str) -> bool:
+        """Whether a LimitRange or an annotation of the namespace may change or refuse a new pod."""
+        policy = self.namespaces.get(namespace)
+        return namespace in self.ranges or (policy is not None and policy != NamespacePolicy(policy.metadata))
+
     def is_valid(self, spec: api.PodSpec) -> bool:
         """Whether the API's validation passes a pod's resources."""
         needs = container_resources(spec)

@@ -63,8 +63,9 @@ class ProxyInjector:
         decided = self.mesh.injects(pod, namespace)
         if decided is not None:
             return decided
-        siblings = self._undecided(workload.pods) if workload else []
-        if siblings:
+        if namespace.name not in self._injected:
+            return False
+        if siblings := self._undecided(workload.pods if workload else ()):
             return any(self.mesh.proxy in each.sidecars for each in siblings)
         return namespace.name in self._injected_unasked
 

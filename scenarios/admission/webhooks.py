@@ -116,8 +116,10 @@ def _other_sidecars(
     spec: api.PodSpec, pod: api.Metadata, workload: WorkloadObservation | None, namespace: NamespaceObservation
 ) -> tuple[list[Sidecar], list[str]]:
     """Those that are not a mesh's, and the ids of the caveats that go with them."""
-    own = {each.name for each in spec.containers + spec.init_containers}
     sidecars = dict(workload.sidecars) if workload else {}
+    if workload and workload.exact and not (sidecars or pod.annotations):
+        return [], []
+    own = {each.name for each in spec.containers + spec.init_containers}
     caveat_ids = []
     if not (spec.host_network or (workload and workload.exact)):
         sidecars = namespace.sidecars | sidecars
@@ -126,6 +128,8 @@ def _other_sidecars(
         if any(sidecars[name].container.resources != api.Resources() for name in possible):
             caveat_ids.append("sidecar-assumed")
     for key, names in OPT_IN_SIDECARS.items():
+        if key not in pod.annotations and sidecars.keys().isdisjoint(names):
+            continue
         if _opts_in(pod, key):
             if sidecars.keys().isdisjoint(names) and not _is_seen_opting_in(workload, key):
                 sidecars |= {name: each for name, each in namespace.opt_in_sidecars.items() if name in names}

@@ -138,6 +138,8 @@ class TemplateBuilder:
         """
         old = built.template
         with located(draft.place):
+            if not self._unlisted and self._comes_out_as(draft, built):
+                return built._replace(draft=draft)
             admitted, caveat_ids = self._admit(draft, "", old.workload)
             spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
         if spec.priority != old.spec.priority:
@@ -151,6 +153,15 @@ class TemplateBuilder:
             old, spec=self._specs.setdefault(spec, spec), caveats=tuple(dict.fromkeys((*old.caveats, *caveats)))
         )
         return built._replace(template=template, draft=draft, admitted=admitted)
+
+    def _comes_out_as(self, draft: Draft, existing: BuiltTemplate) -> bool:
+        """Whether admission would plainly make the existing pod of a draft. It spares most pods a second admission."""
+        if self.admission.has_policies(draft.namespace):
+            return False
+        workload = existing.template.workload
+        precedent = self.webhooks.precedent((workload.kind, workload.name) if workload else None)
+        mutated = self.webhooks.mutated(draft.spec, draft, precedent)
+        return not (mutated.autoscaler or mutated.settings) and mutated.spec == existing.draft.spec
 
     def _caveats_of_missing_objects(
         self, draft: Draft, admitted: AdmittedPod, claims: Sequence[str], queue: str
