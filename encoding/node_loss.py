@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 
-from podfit.encoding.model import Claim, Node, Template
+from podfit.encoding.model import Claim, Node, Template, Workload
 from podfit.encoding.nodes import CORDON, seconds_tolerated, tolerates
 from podfit.encoding.spec import ZONE, Taint
 
@@ -81,6 +81,15 @@ def fate(
     if holds_disk or template.workload.kind in KINDS_WITH_STABLE_NAMES:
         return Fate.REPLACED_ONCE_DELETED
     return Fate.REPLACED
+
+
+def failing_jobs(lost: Sequence[Template]) -> list[list[int]]:
+    """For each Job that loses more pods than it has retries left, the indices of its pods among those that are lost."""
+    by_job: defaultdict[tuple[Workload | None, str, int], list[int]] = defaultdict(list)
+    for index, template in enumerate(lost):
+        if template.retries is not None:
+            by_job[template.workload, dict(template.labels).get("job-name", ""), template.retries].append(index)
+    return [indices for (_, _, retries), indices in by_job.items() if len(indices) > retries]
 
 
 def may_return(template: Template, loss: NodeLoss) -> bool:

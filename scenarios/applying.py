@@ -28,7 +28,7 @@ from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.ownership import is_workload, stated_workload
 from podfit.scenarios.workloads.reconciling import Controller, Member, personal_draft
 from podfit.scenarios.workloads.revisions import Revisions, revision_label, revision_of
-from podfit.scenarios.workloads.templates import BuiltTemplate
+from podfit.scenarios.workloads.templates import BuiltTemplate, TemplateBuilder
 from podfit.scenarios.workloads.updates import UpdateStrategy, update_strategy
 
 _Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
@@ -112,6 +112,13 @@ class _AssemblerRun(NamedTuple):
     snapshot: Snapshot
 
 
+@dataclass
+class LatestAdmission:
+    """Holds the builder that has seen the latest LimitRanges, namespaces and autoscalers."""
+
+    builder: TemplateBuilder | None = None
+
+
 @dataclass(frozen=True)
 class AppliedWorkload:
     """A workload's object, and the means to make more of its pods."""
@@ -120,6 +127,7 @@ class AppliedWorkload:
     assembler: Assembler
     gangs: tuple[str, ...]
     """Those that it implies."""
+    latest: LatestAdmission
     strategy: UpdateStrategy | None = None
     """None for a kind whose pods are all replaced at once when their template changes."""
     revision: str = ""
@@ -160,6 +168,9 @@ class AppliedWorkload:
             self._drafts[part] = self._draft(part)
         draft = personal_draft(self._drafts[part], part, name, ordinal) if part.index_labels else self._drafts[part]
         record = self.controller.record(name, draft, part)
+        if self.latest.builder and self.latest.builder.admission is not self.assembler.builder.admission:
+            self.assembler.builder.admit_like(self.latest.builder)
+            self.assembler.built.clear()
         built = self.assembler.built.get(draft) or self.assembler.build(record, self.controller, part, ordinal)
         pod = Pod(name, self._with_edits(built.template), record.node, record.phase)
         claims = self.assembler.builder.storage.claims
@@ -222,6 +233,11 @@ def _category(manifest: Manifest) -> _Category:
     return "others"
 
 
+def _keeps_live_state(manifest: Manifest) -> bool:
+    """Whether what the cluster has added to such an object matters once the object is applied again."""
+    return _category(manifest) == "others" or manifest.kind in ("Namespace", "VerticalPodAutoscaler")
+
+
 def _owner_of(draft: Draft) -> tuple[str, str, str]:
     """The kind, namespace and name of the owner of a pod that has one."""
     assert draft.owner is not None
@@ -245,6 +261,7 @@ class ObjectStore:
         """A pod of a live cluster for each priority and runtime class, which shows what admission makes of them."""
         self._observed: Observations | None = None
         """What the pods so far have shown of the cluster's webhooks."""
+        self._latest = LatestAdmission()
         self._dumped_namespaces: set[str] = set()
         self._revisions = Revisions()
         self._neighbours: dict[str, dict[str | Identity, Entry]] = {}
@@ -266,6 +283,7 @@ class ObjectStore:
         """A copy for trying batches out. This store reuses its work on a batch whose context turns out the same."""
         other = copy.copy(self)
         other._is_rehearsal = True
+        other._latest = LatestAdmission()
         other._objects = {category: dict(objects) for category, objects in self._objects.items()}
         other._by_key = dict(self._by_key)
         other._so_far = self._so_far.copy()
@@ -299,7 +317,7 @@ class ObjectStore:
                 sized = manifest.scale is not None or "replicas" in (manifest.document().get("spec") or {})
                 scale = manifest.scale if sized else old.scale
                 batch.entries[manifest.identity] = replace(manifest, replaced=replace(old, replaced=None), scale=scale)
-            elif not manifest.live and (old := self._objects["others"].get(manifest.identity)):
+            elif not manifest.live and (old := self.get(manifest)) and _keeps_live_state(manifest):
                 batch.entries[manifest.identity] = replacing(manifest, old)
         for manifest in _of_category(batch, "others"):
             if target := self._scaled_by(manifest):
@@ -407,6 +425,8 @@ class ObjectStore:
         if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
             assembler, snapshot = self._run(batch, [*context, *named])
         self._observed = assembler.observations
+        if changed & {"selecting", "admission"}:
+            self._latest.builder = assembler.builder
         self._undeclared_gangs |= assembler.gangs.undeclared
         self._gangs_with_topology |= assembler.gangs.with_topology
         self._revisions.add_replica_sets(batch.manifests())
@@ -460,7 +480,8 @@ class ObjectStore:
             has_own_pods = any(each.record.name in batch.entries for each in controller.members)
             is_update = self._has_applied and not has_own_pods
             revision = self._revisions.apply(controller, strategy, old, is_update=is_update)
-        return AppliedWorkload(controller, assembler, assembler.gangs_implied_by(controller), strategy, revision)
+        gangs = assembler.gangs_implied_by(controller)
+        return AppliedWorkload(controller, assembler, gangs, self._latest, strategy, revision)
 
     def _after(self, batch: Inventory, category: _Category) -> list[Manifest]:
         """The objects of a category once the batch is applied."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, count, islice
 from math import ceil
 
@@ -15,13 +15,13 @@ from podfit.encoding.caveats import listing
 from podfit.encoding.encode import Encoding
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
-from podfit.encoding.node_loss import UNREACHABLE, Fate, fate
+from podfit.encoding.node_loss import UNREACHABLE, Fate, failing_jobs, fate
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord, RequestChange
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.operators.making import made_by
@@ -148,9 +148,9 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
     inventory.pods_changed = True
     for name in gone:
         del inventory.nodes[name]
-    fates = {pod.name: fate(pod.template, pod.terminating) for pod in snapshot.pods if pod.node in gone}
+    running = {pod.name: pod for pod in snapshot.pods if pod.node in gone}
     pending = {pod.name for pod in snapshot.pods if not pod.node}
-    lost = []
+    displaced = []
     for record in list(inventory.pods()):
         if (record.node or record.target) not in gone:
             continue
@@ -161,28 +161,52 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
             # The snapshot has its replacement already, which never had the node.
             if not record.terminating:
                 inventory.entries[record.name] = record.as_pending()
-            continue
-        # A pod that the snapshot lacks holds no room, as when its workload was scaled down.
-        outcome = fates.get(record.name, Fate.GOES_WITH_NODE)
-        if outcome is Fate.REPLACED:
-            inventory.entries[record.name] = record.as_pending()
+        elif record.name in running:
+            displaced.append(running[record.name])
         else:
+            # A pod that the snapshot lacks holds no room, as when its workload was scaled down.
             del inventory.entries[record.name]
-        if outcome is Fate.LOST:
-            lost.append(record.name)
-    if lost:
+    evict(inventory, displaced)
+    if lost := [
+        pod.name for pod in displaced if fate(pod.template, pod.terminating) is Fate.LOST and not pod.template.workload
+    ]:
         inventory.warnings.append(f"Nothing owns these pods, so they were lost with their nodes: {listing(lost)}.")
 
 
-def evict(inventory: Inventory, pods: Iterable[Pod]) -> None:
-    """Each of those running pods meets its `fate`, as if its node had gone."""
+def evict(inventory: Inventory, pods: Sequence[Pod]) -> None:
+    """Each of those running pods meets its `fate`, as if its node had gone.
+
+    The owner of one that is irreplaceable still tries, so assembly shows what the API server says to the replacement.
+    """
     inventory.pods_changed = True
+    disrupted = [pod for pod in pods if not pod.terminating]
+    failing = {disrupted[job[0]].name for job in failing_jobs([pod.template for pod in disrupted])}
+    failed_jobs = set()
     for pod in pods:
         record = inventory.entries[pod.name]
-        if isinstance(record, PodRecord) and fate(pod.template, pod.terminating) is Fate.REPLACED:
+        assert isinstance(record, PodRecord)
+        if pod.name in failing and (owner := record.draft.owner):
+            failed_jobs.add(Identity("batch", owner.kind, record.draft.namespace, owner.name))
+        if pod.template.workload and fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE:
             inventory.entries[pod.name] = record.as_pending()
         else:
             del inventory.entries[pod.name]
+    if failed_jobs:
+        _remove_failed_jobs(inventory, failed_jobs)
+
+
+def _remove_failed_jobs(inventory: Inventory, jobs: Collection[Identity]) -> None:
+    """A Job that fails stops all its pods."""
+    for record in list(inventory.pods()):
+        owner = record.draft.owner
+        if owner and Identity("batch", owner.kind, record.draft.namespace, owner.name) in jobs:
+            del inventory.entries[record.name]
+    for job in jobs:
+        inventory.entries.pop(job, None)
+    names = sorted(f"{job.namespace}/{job.name}" for job in jobs)
+    inventory.warnings.append(
+        f"These Jobs fail, as they have too few retries left for the pods lost: {listing(names)}."
+    )
 
 
 def bind(

@@ -68,6 +68,8 @@ class Replicas:
     taken_ordinals: set[int] = field(default_factory=set)
     lowest_free_ordinal: int = 0
     succeeded: int = 0
+    failures: int = 0
+    """How many of a Job's pods have failed or been disrupted."""
     succeeded_in_input: int = 0
     """How many pods had succeeded when they were read. A Job's status counts them too."""
 

@@ -21,6 +21,9 @@ from podfit.scenarios.workloads.expansion import Part
 _KEEP_THEIR_PODS = ("ReplicaSet", "ReplicationController")
 """Their template is only for pods that they have yet to create."""
 
+_JOB_FAILURES = ("failed", "evicted", "preempted", "node lost")
+"""The outcomes of a pod that count against its Job's retries."""
+
 
 class ReplicaController:
     """The cost of a change is that of the pods that it touches."""
@@ -36,6 +39,8 @@ class ReplicaController:
         """Those whose pods end and are made again for ever."""
         self._owner: dict[PodRun, Replicas] = {}
         self._to_check: dict[Replicas, None] = {}
+        self._failed_jobs: dict[Replicas, None] = {}
+        """Those that have run out of retries, and have yet to stop their other pods."""
         self.over_quota: dict[str, dict[Replicas, None]] = {}
         """For each namespace, those whose next pod was not admitted."""
 
@@ -149,6 +154,10 @@ class ReplicaController:
             replicas.rejected = pod
         elif outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
             replicas.change_size(-1)
+        elif outcome in _JOB_FAILURES and pod.template.retries is not None:
+            replicas.failures += 1
+            if replicas.failures > pod.template.retries:
+                self._failed_jobs[replicas] = None
 
     def counts(self, pod: PodRun) -> bool:
         return pod in self._owner and pod in self._owner[pod].live
@@ -166,6 +175,11 @@ class ReplicaController:
         self._to_check.update(self.over_quota.pop(namespace, ()))
 
     def reconcile(self) -> None:
+        while self._failed_jobs:
+            job, _ = self._failed_jobs.popitem()
+            job.count = 0
+            for pod in list(job.live):
+                self._cluster.delete(pod, "deleted")
         while self._to_check:
             changed = self._to_check
             self._to_check = {}

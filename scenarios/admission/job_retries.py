@@ -30,6 +30,8 @@ class JobRetries:
     @property
     def left(self) -> int | None:
         """How many more of its pods it would replace; None for any number."""
+        if "FailJob" in self._actions:
+            return 0
         limit = self._spec.backoff_limit
         if self._actions == {"Ignore"} or (limit is None and self._spec.backoff_limit_per_index is not None):
             return None

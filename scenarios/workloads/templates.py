@@ -127,6 +127,12 @@ class TemplateBuilder:
         for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
         return BuiltTemplate(self.shared(template), draft, admitted, warnings, queue, for_one_pod)
 
+    def admit_like(self, other: TemplateBuilder) -> None:
+        """From now on, admits pods under the LimitRanges, namespaces and autoscalers that the other builder has."""
+        self.admission = other.admission
+        self.webhooks = other.webhooks
+        self._admitted.clear()
+
     def shared(self, template: Template) -> Template:
         """The one object for all templates that equal it."""
         return self._templates.setdefault(template, template)

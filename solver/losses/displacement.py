@@ -15,8 +15,8 @@ from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.constraints import Capacity
-from podfit.encoding.model import Pod, Snapshot, Template, Workload
-from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, fate, may_return
+from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, failing_jobs, fate, may_return
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.state import State
 from podfit.solver.losses.domains import fullest_first
@@ -304,14 +304,11 @@ class RunningCluster:
 
     def _beyond_retries(self, pods: Ints) -> Iterator[Casualty]:
         """The displaced pods of each Job that has retries left, but fewer than it loses pods."""
-        jobs: dict[tuple[Workload | None, int], list[int]] = {}
-        for pod in pods[self._has_retries[pods]].tolist():
-            template = self.snapshot.pods[pod].template
-            jobs.setdefault((template.workload, template.retries or 0), []).append(pod)
-        for (_, retries), own in jobs.items():
-            if len(own) > retries:
-                reason = f"its Job loses {len(own):,} pods, and its backoffLimit has room for {retries:,}"
-                yield from (Casualty(pod, Cause.NOT_REPLACED, reason) for pod in own)
+        own = pods[self._has_retries[pods]].tolist()
+        templates = [self.snapshot.pods[pod].template for pod in own]
+        for job in failing_jobs(templates):
+            reason = f"its Job loses {len(job):,} pods, and its backoffLimit has room for {templates[job[0]].retries:,}"
+            yield from (Casualty(own[index], Cause.NOT_REPLACED, reason) for index in job)
 
     @cached_property
     def _zones(self) -> ZoneHealth:
