@@ -125,6 +125,8 @@ class _TrialRun:
         """The node and the devices of each replacement, by the pod that it replaces."""
         self._preempted: dict[int, int] = {}
         """The pod that each victim made way for."""
+        self._replacement_preempted: dict[int, int] = {}
+        """The same for the displaced pods whose replacement was a victim."""
         self._placed_on: defaultdict[int, list[int]] = defaultdict(list)
         """The keys of `_placed`, by node."""
         self._has_failed = has_failed
@@ -241,9 +243,10 @@ class _TrialRun:
                 self._scheduler.placed[victim.signature] -= 1
                 self._placed_on[victim.node].remove(victim.pod)
                 made_again.append(victim.pod)
+                self._replacement_preempted[victim.pod] = pod
             else:
                 self._preempted[victim.pod] = pod
-                self._has_failed |= not cluster.expendable[victim.pod]
+            self._has_failed |= not cluster.expendable[victim.pod]
         self._state.add(found.plan)
         self._scheduler.placed[signature] += 1
         self._record([pod], found.plan)
@@ -289,6 +292,10 @@ class _TrialRun:
         for victim, pod in self._preempted.items():
             if not cluster.expendable[victim]:
                 yield Casualty(victim, Cause.PREEMPTED, f"it is preempted for the replacement of {every[pod].name}")
+        for victim, pod in self._replacement_preempted.items():
+            if victim in self._placed and not cluster.expendable[victim]:
+                reason = f"its replacement starts, and is then preempted for that of {every[pod].name}"
+                yield Casualty(victim, Cause.PREEMPTED, reason)
         for signature in sorted(self._placer.sent_to_dead_node):
             reason = "its replacement tolerates an unreachable node, and the scheduler picks one"
             alike = mattering[cluster.replacement[mattering] == signature]

@@ -42,7 +42,7 @@ def drain(cluster, nodes):
                 _evict(cluster.api, pod)
 
     def complaints(view):
-        return judging.pods_not_evicted(before, view, nodes) + judging.pods_missing(before, view, nodes)
+        return judging.pods_not_evicted(before, view, nodes) + judging.pods_missing(before, view)
 
     return _end_loss(cluster, complaints, evict)
 

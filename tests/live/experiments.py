@@ -17,7 +17,7 @@ from tests.live.view import is_running
 DRAIN_LOADS = (0.3, 0.8)
 FAILURE_LOADS = (0.25, 0.65)
 ROLLOUT_LOADS = (0.5, 0.9)
-NODE_GRACE_SECONDS = (1.5, 5, 15, 45)
+NODE_GRACE_SECONDS = (2.5, 10, 40)
 """How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
 
 
@@ -87,7 +87,7 @@ def rollout_experiment(cluster, seed, folder):
     release = random_release(random, _start(cluster, random, ROLLOUT_LOADS, folder))
     path = folder / "release.json"
     path.write_text(json.dumps(as_list(release)))
-    answer = podfit.rollout(take_snapshot(cluster, folder), apply=path, deterministic=True)
+    answer = podfit.rollout(take_snapshot(cluster, folder), apply=path, fixes=False, deterministic=True)
     names = " ".join(obj["metadata"]["name"] for obj in release)
     return Comparison(f"release {names}", answer.finishes, actions.roll_out(cluster, release), answer)
 

@@ -16,7 +16,7 @@ def _running_by_workload(view, without=()):
     return Counter(view.workload_of(pod) for pod in pods if not is_daemon(pod))
 
 
-def pods_missing(before, after, lost):
+def pods_missing(before, after, lost=()):
     """The workloads that run fewer pods outside the `lost` nodes than they ran in all."""
     missing = _running_by_workload(before) - _running_by_workload(after, lost)
     return [f"{kind} {name} lacks {count} of its pods" for (kind, name), count in sorted(missing.items())]
@@ -50,7 +50,7 @@ def rollouts_unfinished(view, release):
     """The workloads of a release that `kubectl rollout status` would still be waiting for."""
     released = {(obj["kind"], key_of(obj)) for obj in release}
     return [
-        f"{kind} {key_of(obj)} has not rolled out: {_counts(obj)}"
+        f"{kind} {key_of(obj)} has not rolled out"
         for kind, has_rolled_out in ROLLOUT_CHECKS.items()
         for obj in view[kind]
         if (kind, key_of(obj)) in released and not (_is_observed(obj) and has_rolled_out(obj))

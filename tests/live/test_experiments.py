@@ -4,7 +4,7 @@ from tests.live import experiments
 
 pytestmark = pytest.mark.kube
 
-SEEDS = {"drain": (0, 2, 3), "outage": (0, 1, 2), "deleted": (0,)}
+SEEDS = {"drain": (0, 2, 3), "outage": (0, 1, 2), "deleted": (0,), "rollout": (0, 1, 2)}
 
 
 @pytest.mark.parametrize("kind", SEEDS)

@@ -162,6 +162,13 @@ def test_a_scheduler_without_the_plugin_does_not_preempt():
     assert drain([cluster, profile], "x").survives is False
 
 
+def test_a_replacement_that_may_be_preempted_in_its_turn_forbids_a_yes():
+    """If `small` arrives first, it takes the only node that `large` fits on, and then has to make way."""
+    nodes = [build.node("a", cpu=8), build.node("b", cpu=4), build.node("c", cpu=1)]
+    answer = drain([nodes, workload("small", "a", cpu=1), workload("large", "a", cpu=4, priority=9)], "a")
+    assert (answer.survives, causes(answer)) == (None, {"preempted"})
+
+
 def test_a_placeholder_needs_no_room():
     assert drain([ZONES[:2], workload("spare", "xy", cpu=3, priority=-10)], "x").survives is True
 
