@@ -151,10 +151,13 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "immediate-volume": CaveatKind(
         "rule", "Binding is immediate, so the disk's zone is chosen with no regard to its pod, for the claim {}."
     ),
-    "static-volumes": CaveatKind("rule", "The choice among existing volumes is not modelled, for the claim {}."),
-    "storage-capacity": CaveatKind("rule", "The free space that a storage driver publishes is not modelled, for {}."),
-    "shared-new-volume": CaveatKind("rule", "Pods must follow a volume that does not exist yet, for the claim {}."),
-    "shared-disk": CaveatKind("rule", "Conflicts between pods that mount one disk are not modelled: {}."),
+    "volume-choice": CaveatKind("rule", "Whether a volume is left for each claim is not worked out in full, for {}."),
+    "storage-capacity": CaveatKind(
+        "rule", "The driver publishes its free space, and the input has no CSIStorageCapacity, for the claim {}."
+    ),
+    "storage-of-new-nodes": CaveatKind(
+        "capacity", "What volumes or free space a new node would bring is not known, for the claim {}.", "adding nodes"
+    ),
     # Devices.
     "resource-claims": CaveatKind("rule", "Resource claims (dynamic resource allocation) are not modelled, for {}."),
     "gpu-annotations": CaveatKind(

@@ -21,6 +21,7 @@ from podfit.encoding.rules.colocation import ColocatedGroup, GangTopology
 from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit, ResourceRule
 from podfit.encoding.rules.plugins import UserPlugins
+from podfit.encoding.rules.storage_limits import storage_columns
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import sign
 
@@ -66,6 +67,7 @@ class Encoding:
         self.priority: Ints = np.array([template.spec.priority for template in self.templates], np.int64)
         self.devices = tabulate_devices(snapshot.nodes, self.templates)
         declared = [rule.column(snapshot.nodes, self.signatures) for rule in RULES if issubclass(rule, ResourceRule)]
+        declared += storage_columns(snapshot, self.nodes, self.signatures)
         self.resources = tabulate(snapshot, self.signatures, declared, implied)
         self.context = Context(snapshot, self.nodes, self.signatures.traits, self.resources)
         self._rules = [rule(self.context) for rule in RULES]
@@ -112,7 +114,7 @@ class Encoding:
         return list(dict.fromkeys(each for one in signatures[first].tolist() for each in self.rules(one).opaque))
 
     def _rule_set(self, pod: int) -> RuleSet:
-        profile = self.snapshot.profile(self.signatures.traits[pod].spec.scheduler_name)
+        profile = self.snapshot.profile_of(self.signatures.traits[pod].spec)
         running = [
             rule
             for rule in self._rules

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from podfit.encoding.caveats import Caveat, Occasion, merged
-from podfit.encoding.profile import Profile
+from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
@@ -143,6 +143,45 @@ class Gang(Value, frozen=True):
     """Declared by a PodGroup or a workload, and so outlives its pods."""
 
 
+class Volume(Value, frozen=True):
+    """A PersistentVolume. The fields that a `Claim` has too mean the same."""
+
+    name: str
+    size: int
+    handle: str
+    driver: str = ""
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    zones: Labels = ()
+    local: bool = False
+    single_node: bool = False
+
+
+class StorageCapacity(Value, frozen=True):
+    """A CSIStorageCapacity: the space, in bytes, in which a driver can make volumes for some nodes."""
+
+    name: str
+    nodes: Selector | None
+    free: int | None
+    """None if the driver does not say."""
+    largest_volume: int
+
+
+class Provisioning(Struct, frozen=True, gc=False, cache_hash=True):
+    """How an unbound claim gets its volume: one that exists, if its pod's node reaches any, or else a new one."""
+
+    storage_class: str = ""
+    """Empty unless there are `volumes` or `capacities`."""
+    size: int = 0
+    """Bytes; 0 unless there are `capacities`."""
+    volumes: tuple[Volume, ...] = ()
+    """Those that suit the claim, the smallest first. Some may be `Claim.consumed` by now."""
+    dynamic: bool = True
+    """The class has a provisioner."""
+    allowed_topologies: tuple[NodeTerm, ...] | None = None
+    capacities: tuple[StorageCapacity, ...] | None = None
+    """None unless the driver publishes its free space."""
+
+
 class Claim(Value, frozen=True):
     """A PersistentVolumeClaim, together with what its volume or its storage class says."""
 
@@ -152,16 +191,36 @@ class Claim(Value, frozen=True):
     driver: str = ""
     """The CSI driver whose attach limit it counts against."""
     node_affinity: tuple[NodeTerm, ...] | None = None
-    """The bound volume's required terms or, for a claim yet to be provisioned, its class's `allowedTopologies`."""
+    """The bound volume's required terms, or the node for which its volume is being made."""
     zones: Labels = ()
     """The bound volume's zone and region labels."""
     single_pod: bool = False
     """ReadWriteOncePod."""
     single_node: bool = False
-    """ReadWriteOnce or ReadWriteOncePod: its volume is attached to one node at a time."""
+    """Its volume is attached to one node at a time: it is ReadWriteOnce or ReadWriteOncePod, and no file share."""
     local: bool = False
+    """Its data is on one node's own disk."""
     refusal: str = ""
     """Why no pod can use it on any node, in the scheduler's words."""
+    provisioning: Provisioning | None = None
+    """None once it is bound."""
+    topology_keys: tuple[str, ...] = ()
+    """The node labels whose values its volume takes from its first pod's node. The hostname stands for that node."""
+    waits_for_scheduler: bool = False
+    """`WaitForFirstConsumer`: it stays unbound until the scheduler picks a node for one of its pods."""
+    consumed: tuple[tuple[str, int], ...] = ()
+    """The `Volume` (1) or the `StorageCapacity` (bytes) that it has used up since the input was written."""
+    ephemeral: bool = False
+    """It is deleted with its pod, and the pod's replacement gets a new one."""
+    held_on: str = ""
+    """For an ephemeral claim, the node on which it holds storage that the input shows as taken."""
+    inline_mount: Literal["", "read", "write"] = ""
+    """For a GCE, EBS, iSCSI or RBD disk that a pod names itself. Only readers can share a node."""
+
+    @property
+    def awaits_pod(self) -> bool:
+        """Whether the first pod that runs with it settles where its volume is."""
+        return not self.ephemeral and (self.provisioning is not None or bool(self.topology_keys))
 
 
 class BudgetStatus(Value, frozen=True):
@@ -266,6 +325,10 @@ class Snapshot:
 
     def profile(self, scheduler_name: str) -> Profile:
         return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])
+
+    def profile_of(self, spec: PodSpec) -> Profile:
+        """What judges such a pod. One that names its node meets no scheduler, and only the kubelet's checks."""
+        return KUBELET if spec.node_name else self.profile(spec.scheduler_name)
 
     def __repr__(self) -> str:
         return f"Snapshot({len(self.nodes)} nodes, {len(self.pods)} pods)"

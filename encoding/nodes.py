@@ -10,7 +10,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import Node
-from podfit.encoding.spec import NodeTerm, PodSpec, Taint, Toleration, selector_of
+from podfit.encoding.spec import NodeTerm, PodSpec, Requirement, Taint, Toleration, selector_of
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
@@ -34,6 +34,11 @@ def seconds_tolerated(tolerations: Sequence[Toleration], taint: Taint) -> int | 
     if first is None:
         return 0
     return None if first.seconds is None else max(first.seconds, 0)
+
+
+def only_node(name: str) -> tuple[NodeTerm, ...]:
+    """The required terms that one node alone matches."""
+    return (NodeTerm(fields=(Requirement("metadata.name", "In", (name,)),)),)
 
 
 class NodeTable:
@@ -70,6 +75,10 @@ class NodeTable:
         for term in terms or ():
             chosen |= self.match_term(term)
         return chosen
+
+    def named(self, node_name: str) -> Bools:
+        """The nodes that a pod's `nodeName` allows: all, if it is empty."""
+        return self.match_any(only_node(node_name) if node_name else None)
 
     def selected_by(self, spec: PodSpec) -> Bools:
         """The nodes that a pod's node selector and required node affinity allow."""

@@ -202,3 +202,7 @@ def _check_choice(name: object, choices: Collection[str], field: str) -> None:
         close = get_close_matches(str(name), choices, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(choices)}"
         raise InputError(f"Profile: {field}: {name!r} is not known; {hint}")
+
+
+KUBELET = Profile("kubelet", disabled_filters=frozenset({"NodeUnschedulable", "PodTopologySpread", "InterPodAffinity"}))
+"""For pods that name their node. The kubelet checks the rest as it admits a pod, or as it mounts its volumes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.labels import LabelIndex
-from podfit.encoding.model import DisruptionBudget, Snapshot, Template
+from podfit.encoding.model import Claim, DisruptionBudget, Node, Snapshot, Template, Volume
+from podfit.encoding.nodes import NodeTable, only_node
+from podfit.encoding.spec import HOSTNAME, NodeTerm, selector_of
+from podfit.encoding.volume_supply import VolumeSupply
 
 
 def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snapshot:
@@ -27,7 +30,80 @@ def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snaps
             unready=False,
         )
     bound = {id(every[pod].template): every[pod].template for pod in pods.tolist()}.values()
-    return dataclasses.replace(snapshot, pods=tuple(every), budgets=_with_current_status(snapshot.budgets, bound))
+    claims = snapshot.claims
+    if claims:
+        steps = zip(pods.tolist(), bindings.node.tolist(), strict=True)
+        users = first_users((every[pod].template, snapshot.nodes[node]) for pod, node in steps)
+        claims = {**claims, **bind_claims(claims, users)}
+    budgets = _with_current_status(snapshot.budgets, bound)
+    return dataclasses.replace(snapshot, pods=tuple(every), claims=claims, budgets=budgets)
+
+
+def first_users(pods: Iterable[tuple[Template, Node]]) -> dict[str, Node]:
+    """For each claim of the pods, which come with their nodes, the node of the first that uses it."""
+    first: dict[str, Node] = {}
+    for template, node in pods:
+        for name in template.claims:
+            first.setdefault(name, node)
+    return first
+
+
+def bind_claims(claims: Mapping[str, Claim], first_nodes: Mapping[str, Node]) -> dict[str, Claim]:
+    """The claims that change once a pod has run with each on its node in `first_nodes`, in that order.
+
+    Each has the smallest volume that its node reaches or else a new one, which stays in that zone or on that node.
+    """
+    waiting = {name: node for name, node in first_nodes.items() if name in claims and claims[name].awaits_pod}
+    if not waiting:
+        return {}
+    nodes = NodeTable(list({node.name: node for node in waiting.values()}.values()))
+    supply = VolumeSupply(claims.values(), nodes)
+    bound = {}
+    for name, node in waiting.items():
+        claim = claims[name]
+        wanted = claim.provisioning
+        row = nodes.index[node.name]
+        if wanted and (volume := supply.take_volume(wanted, row)):
+            bound[name] = replace(bound_to(claim, volume), consumed=((volume.name, 1),))
+        elif wanted and (capacity := supply.take_space(wanted, row)):
+            bound[name] = replace(_made_for(claim, node), consumed=((capacity.name, wanted.size),))
+        else:
+            bound[name] = _made_for(claim, node)
+    return bound
+
+
+def bound_to(claim: Claim, volume: Volume) -> Claim:
+    """The claim once it has a volume that exists."""
+    return Claim(
+        claim.name,
+        volume.handle,
+        volume.driver,
+        volume.node_affinity,
+        volume.zones,
+        claim.single_pod,
+        volume.single_node,
+        volume.local,
+    )
+
+
+def _made_for(claim: Claim, node: Node) -> Claim:
+    """The claim once it has a new volume that the node reaches."""
+    local = HOSTNAME in claim.topology_keys
+    same_values = selector_of(tuple((key, node.labels[key]) for key in claim.topology_keys if key in node.labels))
+    terms = claim.provisioning.allowed_topologies if claim.provisioning else None
+    if local:
+        terms = only_node(node.name)
+    elif same_values:
+        terms = (NodeTerm(same_values),)
+    return replace(
+        claim,
+        volume=claim.volume or claim.name,
+        node_affinity=terms,
+        local=local,
+        provisioning=None,
+        topology_keys=(),
+        waits_for_scheduler=False,
+    )
 
 
 def _with_current_status(

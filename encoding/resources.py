@@ -85,7 +85,7 @@ def tabulate(
     np.minimum(allocatable[:, POD_SLOT], _MOST_SLOTS, out=allocatable[:, POD_SLOT])
     demand = np.zeros((len(specs), len(names)), np.int64)
     for row, spec in enumerate(specs):
-        profile = snapshot.profile(spec.scheduler_name)
+        profile = snapshot.profile_of(spec)
         for name, amount in spec.requests:
             demand[row, column[name]] = 0 if _ignores(profile, name) else min(amount, LARGEST + 1)
     demand[:, POD_SLOT] = 1

@@ -160,7 +160,7 @@ class _Signer:
         claims = tuple(
             claim
             if self.users[claim.volume or claim.name] > 1
-            else replace(claim, name="", volume="bound" if claim.volume else "")
+            else replace(claim, name="", volume="bound" if claim.volume else "", consumed=(), held_on="")
             for claim in self._claims(template)
         )
         return Traits(

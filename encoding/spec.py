@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -149,3 +150,9 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     resource_claims: bool = False
     container_scoring_requests: tuple[int, int] | None = None
     """`scoring_requests` as they would be without pod-level requests; None for a pod that has none."""
+    node_name: str = ""
+    """The `nodeName` of its template, and not where the scheduler has put it."""
+
+    def pinned_to(self, node: str) -> PodSpec:
+        """With that `nodeName`. Such a pod is never scheduled, so it preempts nothing."""
+        return replace(self, node_name=node, preempts=False)

@@ -167,7 +167,7 @@ class AppliedWorkload:
         if part not in self._drafts:
             self._drafts[part] = self._draft(part)
         draft = personal_draft(self._drafts[part], part, name, ordinal) if part.index_labels else self._drafts[part]
-        record = self.controller.record(name, draft, part)
+        record = self.controller.record(name, draft)
         if self.latest.builder and self.latest.builder.admission is not self.assembler.builder.admission:
             self.assembler.builder.admit_like(self.latest.builder)
             self.assembler.built.clear()

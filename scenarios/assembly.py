@@ -16,7 +16,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.nominations import with_nominations_honoured
-from podfit.encoding.spec import GPU, ZONE, NodeTerm, Requirement
+from podfit.encoding.spec import GPU, ZONE
 from podfit.scenarios import reports
 from podfit.scenarios.admission.observations import Observations, observe
 from podfit.scenarios.admission.origins import Origins
@@ -31,6 +31,7 @@ from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.pinned_rows import with_overflow_pending
 from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.settled_nodes import EvictionsUnderWay, SettledNodes, settle_nodes
 from podfit.scenarios.unlisted import cluster_caveats
@@ -52,6 +53,8 @@ class Assembly:
     surge: Mapping[str, int]
     """The extra pods of a rolling update, for each Deployment that has any."""
     surge_pods: frozenset[str]
+    first_nodes: Mapping[str, Node]
+    """As in `Inventory`, with the claims that pods run with now."""
 
 
 def assemble(inventory: Inventory, options: Options) -> Assembly:
@@ -131,10 +134,15 @@ class Assembler:
                 self._add_created(controller)
         self._infer_daemon_sets()
         self._apply_quotas()
+        if listed := self.inventory.listed_as_running:
+            rows = {pod.name for pod in self.pods if pod.node and listed.get(pod.name) == pod.node}
+            self.pods = with_overflow_pending(self.pods, rows, self.nodes)
+        storage = self.builder.storage
+        storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
+        first_nodes = storage.bind_running(self.pods, self.nodes, self.inventory.first_nodes)
         surge = {each.manifest.key: each.expansion.surge for each in self.controllers.values() if each.expansion.surge}
-        return Assembly(
-            self._with_nominations(self._snapshot()), tuple(self.created), surge, frozenset(self.surge_pods)
-        )
+        snapshot = self._with_nominations(self._snapshot())
+        return Assembly(snapshot, tuple(self.created), surge, frozenset(self.surge_pods), first_nodes)
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {}
@@ -330,11 +338,6 @@ class Assembler:
     def _add_daemon_set(self, controller: Controller, part: Part) -> None:
         draft = controller.draft(part)
         built = self.builder.build(draft, controller.manifest.key, controller, part)
-        if node := part.template.spec.node_name:
-            only = (NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),)
-            built = built._replace(
-                template=replace(built.template, spec=replace(built.template.spec, required_nodes=only))
-            )
         records = [member.record for member in controller.members if not member.record.finished]
         self._add_daemon_pods(built, controller.manifest.source, {each.node or each.target for each in records})
 
@@ -391,7 +394,7 @@ class Assembler:
     def pod_caveats(self, pods: Sequence[Pod], namespaces: set[str]) -> PodCaveats:
         """What gives a template its caveats, in this cluster with those pods and with those namespaces in use."""
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
-        by_claim = self.builder.storage.caveats_in_cluster(pods, several_zones=len(zones) > 1)
+        by_claim = self.builder.storage.caveats_in_cluster(pods, self.nodes.values(), len(zones))
         by_gang = defaultdict(list)
         for name in self.gangs.with_topology:
             by_gang[name].append(caveat("gang-topology", name))
@@ -407,13 +410,12 @@ class Assembler:
         storage = self.builder.storage
         gangs = self.gangs.finish(self.pods, self.finished)
         gangs.update((each.name, each) for each in self.inventory.gangs_of_copies)
-        storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)
         reports.hostnames(pending, self.inventory.nodes, warnings)
         reports.refusals(self.refused, warnings)
         reports.schedulers(self.profiles, pending, warnings)
-        storage.report((built.template for built, _ in pending), warnings)
+        storage.report((built.template for built, _ in pending), self.pods, warnings)
         caveats = self.caveats + report_unknown(self.manifests, self.ownership.parents, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
         caveats += reports.queue_quotas(self.builder.queues, self.queued)

@@ -91,7 +91,9 @@ class Cluster:
     @property
     def inventory(self) -> Inventory:
         """A copy of what was read, before controllers and admission."""
-        return self._inventory.copy()
+        inventory = self._inventory.copy()
+        inventory.first_nodes = self._assembly.first_nodes
+        return inventory
 
     @property
     def surge(self) -> Mapping[str, int]:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
-from podfit.encoding.spec import NodeTerm, Requirement
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler, assemble, observations_of
 from podfit.scenarios.cluster import Cluster
@@ -27,7 +26,7 @@ from podfit.scenarios.workloads.templates import BuiltTemplate
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
     "VerticalPodAutoscaler",
-    *("CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
+    *("CSIDriver", "CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
     *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology"),
 }
 """What decides how a new pod is admitted, quotas aside."""
@@ -90,7 +89,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     assembler = Assembler(alone, options, observed)
     snapshot = assembler.run().snapshot
     everything = (*snapshot.pods, *(each.pod for each in snapshot.refused))
-    pods = tuple(_pinned(pod) for pod in everything if not pod.template.daemon)
+    pods = tuple(pod for pod in everything if not pod.template.daemon)
     if not pods:
         notes = " ".join([*(each.message for each in snapshot.caveats), *snapshot.warnings[:2]])
         raise InputError(
@@ -126,8 +125,8 @@ def _is_copied(manifest: Manifest) -> bool:
 
 def _caveats_of_copying(assembler: Assembler, pods: Sequence[Pod], own_claims: frozenset[str]) -> Iterator[Caveat]:
     """Those that one copy need not have, and that many do: they share the cluster's claims, and fill their queue."""
-    shared = {name for pod in pods for name in pod.template.claims} - own_claims
-    yield from assembler.builder.storage.caveats_if_shared(sorted(shared)).values()
+    used = (name for pod in pods for name in pod.template.claims)
+    yield from assembler.builder.storage.caveats_of_copies(used, own_claims)
     for _, built in assembler.queued:
         if name := assembler.builder.queues.cluster_queue(built.draft.namespace, built.queue):
             yield caveat("queue-quota", name)
@@ -153,11 +152,3 @@ def _settings(whole: Inventory) -> Inventory:
         sample = replace(draft, spec=replace(draft.spec, volumes=()), labels=(), annotations=(), owner=None)
         settings.entries[f"/{number}"] = PodRecord(f"/{number}", sample, "", phase="Succeeded")
     return settings
-
-
-def _pinned(pod: Pod) -> Pod:
-    """A template that names its node makes pods that can go nowhere else."""
-    if not pod.node:
-        return pod
-    only = (NodeTerm(fields=(Requirement("metadata.name", "In", (pod.node,)),)),)
-    return Pod(pod.name, replace(pod.template, spec=replace(pod.template.spec, required_nodes=only)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -245,6 +245,10 @@ class Inventory:
     claims_of_copies: tuple[Claim, ...] = ()
     gangs_of_copies: tuple[Gang, ...] = ()
     """The claims and gangs of the copies that `headroom` placed. No object declares them."""
+    first_nodes: Mapping[str, Node] = field(default_factory=dict)
+    """For each claim that the input shows with no volume, the node on which a pod first ran with it."""
+    listed_as_running: dict[str, str] = field(default_factory=dict)
+    """For each pod of a table that has a `node`, that node."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -253,6 +257,7 @@ class Inventory:
             entries=dict(self.entries),
             warnings=list(self.warnings),
             idle=dict(self.idle),
+            listed_as_running=dict(self.listed_as_running),
             caveats=list(self.caveats),
             unlisted=list(self.unlisted),
             unread_node_columns=list(self.unread_node_columns),
@@ -302,6 +307,8 @@ class Inventory:
         self.is_whole |= other.is_whole
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
+        self.first_nodes = {**other.first_nodes, **self.first_nodes}
+        self.listed_as_running |= other.listed_as_running
         self.claims_of_copies += other.claims_of_copies
         self.gangs_of_copies += other.gangs_of_copies
         self.generated = max(self.generated, other.generated)

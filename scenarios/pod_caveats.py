@@ -82,7 +82,7 @@ class PodCaveats:
         nodes: Collection[Node],
         pods: Iterable[Pod],
         profiles: Profiles,
-        by_claim: Mapping[str, Caveat],
+        by_claim: Mapping[str, Sequence[Caveat]],
         by_gang: Mapping[str, Sequence[Caveat]],
         undeclared_namespaces: Sequence[str],
     ) -> None:
@@ -132,8 +132,7 @@ class PodCaveats:
             yield caveat("unknown-scheduler", template.spec.scheduler_name)
         yield from self._by_gang.get(template.gang, ())
         for name in template.claims:
-            if name in self._by_claim:
-                yield self._by_claim[name]
+            yield from self._by_claim.get(name, ())
         if self._undeclared_namespaces:
             if any(map(_reads_namespace_labels, template.spec.anti_affinity)):
                 yield caveat("namespace-anti-affinity", *self._undeclared_namespaces)

@@ -9,7 +9,7 @@ from podfit.encoding.caveats import Caveat, caveat, merged
 AUTOSCALERS = ("horizontalpodautoscalers.autoscaling", "scaledjobs.keda.sh")
 NUMA_TOPOLOGIES = "noderesourcetopologies.topology.node.k8s.io"
 _ADMISSION = ("limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io")
-_STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io")
+_STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
 _CAVEAT_IDS = {

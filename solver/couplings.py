@@ -59,7 +59,7 @@ class Couplings:
         return frozenset(
             each
             for each in self.members[exclusion]
-            if exclusion.plugin not in snapshot.profile(traits[each].spec.scheduler_name).disabled_filters
+            if exclusion.plugin not in snapshot.profile_of(traits[each].spec).disabled_filters
         )
 
     def involved(self, coupling: Coupling) -> frozenset[int]:

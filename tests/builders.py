@@ -249,10 +249,33 @@ def disruption_budget(name, target=None, namespace="default", **spec):
     return resource("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec)
 
 
-def claim(name, storage_class="", namespace="default", access="ReadWriteOnce"):
+def claim(name, storage_class="", namespace="default", access="ReadWriteOnce", size="1Gi", **more):
     """A claim with no volume yet."""
-    spec = {"accessModes": [access], "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": storage_class}
-    return resource("v1", "PersistentVolumeClaim", name, namespace, spec=spec)
+    spec = {"accessModes": [access], "resources": {"requests": {"storage": size}}, "storageClassName": storage_class}
+    return resource("v1", "PersistentVolumeClaim", name, namespace, spec=spec | more)
+
+
+def free_volume(name, storage_class, size="1Gi", labels=None, within=None, **more):
+    """A volume that waits for a claim. `within` is as for `bound_claim`; one within a hostname is a local disk."""
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": size}, "storageClassName": storage_class}
+    if within and HOST in within:
+        spec["local"] = {"path": f"/mnt/{name}"}
+    else:
+        spec["csi"] = {"driver": "disk.csi.test", "volumeHandle": name}
+    if within:
+        term = {"matchExpressions": [requirement(key, "In", *values) for key, values in within.items()]}
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    return resource("v1", "PersistentVolume", name, labels=labels, spec=spec | more, status={"phase": "Available"})
+
+
+def storage_capacity(name, storage_class, within, **figures):
+    """`within` are the labels of the nodes that it is for."""
+    made = resource("storage.k8s.io/v1", "CSIStorageCapacity", name, "default", storageClassName=storage_class)
+    return made | {"nodeTopology": {"matchLabels": within}, **figures}
+
+
+def csi_driver(name="disk.csi.test", **spec):
+    return resource("storage.k8s.io/v1", "CSIDriver", name, spec=spec)
 
 
 def bound_claim(name, namespace="default", access="ReadWriteOnce", driver="disk.csi.test", labels=None, within=None):

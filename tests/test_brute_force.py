@@ -8,7 +8,7 @@ import podfit
 from tests.builders import GPU
 from tests.oracle import BruteForce, faults, instances, values
 
-SEEDS = {"plain": 60, "gangs": 60, "shares": 20, "rules": 60, "tangles": 60, "volumes": 40}
+SEEDS = {"plain": 60, "gangs": 60, "shares": 20, "rules": 60, "tangles": 60, "volumes": 40, "storage": 15}
 ROUNDING = 1e-9
 
 

@@ -7,17 +7,20 @@ from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.gates import SchedulingGates
 from podfit.encoding.rules.image_locality import ImageLocality
 from podfit.encoding.rules.node_affinity import NodeAffinity
+from podfit.encoding.rules.node_name import NodeName
 from podfit.encoding.rules.node_ports import NodePorts
 from podfit.encoding.rules.node_resources import NodeResourcesFit
 from podfit.encoding.rules.plugins import UserPlugins
 from podfit.encoding.rules.pod_affinity import InterPodAffinity
+from podfit.encoding.rules.storage_limits import StorageLimits
 from podfit.encoding.rules.taints import NodeUnschedulable, TaintToleration
 from podfit.encoding.rules.topology_spread import PodTopologySpread
-from podfit.encoding.rules.volumes import NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
+from podfit.encoding.rules.volumes import NodeVolumeLimits, SharedVolumes, VolumeBinding, VolumeRestrictions, VolumeZone
 
 RULES: tuple[type[Rule], ...] = (
     SchedulingGates,
     DaemonTargets,
+    NodeName,
     NodeUnschedulable,
     TaintToleration,
     NodeAffinity,
@@ -27,9 +30,11 @@ RULES: tuple[type[Rule], ...] = (
     VolumeRestrictions,
     NodeVolumeLimits,
     VolumeBinding,
+    StorageLimits,
     VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    SharedVolumes,
     GangTopology,
     ImageLocality,
     UserPlugins,

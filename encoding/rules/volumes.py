@@ -3,46 +3,98 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints
-from podfit.encoding.constraints import Capacity, Counter, Exclusion, Filter, Mask, PlanSteps, StateView
+from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Mask, PlanSteps, StateView
 from podfit.encoding.context import Context, Rule
+from podfit.encoding.model import Claim, Provisioning
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import ZONE, Labels, NodeTerm, Requirement
+from podfit.encoding.spec import HOSTNAME, ZONE, Labels, NodeTerm, Requirement
+from podfit.encoding.volume_supply import NO_SPACE, NO_VOLUME, VolumeSupply
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
-_NOT_PROVISIONED = "node(s) didn't find available persistent volumes to bind"
+_DISK_CONFLICT = "node(s) had no available disk"
+_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+)
+_ATTACHED_ELSEWHERE = "node(s) could not attach a ReadWriteOnce volume that a pod uses on another node"
+_NEVER_BOUND = "pod names its node, so its WaitForFirstConsumer PersistentVolumeClaim is never bound"
+_ANYWHERE = Provisioning()
 _REGION = "topology.kubernetes.io/region"
 _CURRENT_KEY = {"failure-domain.beta.kubernetes.io/zone": ZONE, "failure-domain.beta.kubernetes.io/region": _REGION}
 
 
+def _users(context: Context) -> dict[str, list[tuple[int, Claim]]]:
+    """For each volume, or unbound claim, that several pods use: their traits, each with its claim."""
+
+    def build() -> dict[str, list[tuple[int, Claim]]]:
+        users = defaultdict(list)
+        for pod, traits in enumerate(context.traits):
+            for claim in traits.claims:
+                if claim.name:
+                    users[claim.volume or claim.name].append((pod, claim))
+        return users
+
+    return context.once(_users, build)
+
+
 class VolumeRestrictions(Rule):
-    """A ReadWriteOncePod claim serves one pod in the whole cluster."""
+    """A ReadWriteOncePod claim serves one pod in the whole cluster, and a pod that writes to an inline disk keeps the
+    disk's other users off its node."""
 
     name = "VolumeRestrictions"
 
-    @cached_property
-    def _users(self) -> dict[str, list[int]]:
-        users = defaultdict(list)
-        for pod, traits in enumerate(self.traits):
-            for claim in traits.claims:
-                users[claim.name].append(pod)
-        return users
+    def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
+        context = self.context
+        for claim in self.traits[pod].claims:
+            if not claim.name:
+                continue
+            users = _users(context)[claim.volume or claim.name]
+            if claim.inline_mount:
+                clashing = (
+                    user
+                    for user, other in users
+                    if other.inline_mount and "write" in (claim.inline_mount, other.inline_mount)
+                )
+                yield context.shared(
+                    Exclusion, self.name, _DISK_CONFLICT, context.counter(context.each_node(), clashing)
+                )
+            if claim.single_pod:
+                same_claim = (user for user, other in users if other.name == claim.name)
+                yield context.shared(
+                    Exclusion, self.name, _IN_USE, context.counter(context.whole_cluster(), same_claim)
+                )
+
+
+class SharedVolumes(Rule):
+    """The pods of a disk that attaches to one node run on one node, and those of a new volume follow the first.
+
+    A terminating pod does not count: a pod on another node only waits for it to let go of the disk.
+    """
+
+    name = "SharedVolumes"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        reason = (
-            "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
-            "already in-use by another pod"
-        )
+        context = self.context
         for claim in self.traits[pod].claims:
-            if claim.single_pod and claim.name:
-                counter = self.context.counter(self.context.whole_cluster(), self._users[claim.name])
-                yield self.context.shared(Exclusion, self.name, reason, counter)
+            if not claim.name or claim.single_pod:
+                continue
+            users = [
+                user for user, _ in _users(context)[claim.volume or claim.name] if not self.traits[user].terminating
+            ]
+            if claim.single_node or HOSTNAME in claim.topology_keys:
+                topologies = [context.each_node()]
+            else:
+                topologies = [each for each in map(context.topology, claim.topology_keys) if each.size]
+            if topologies:
+                reason = _ATTACHED_ELSEWHERE if claim.single_node else _OUT_OF_REACH
+                counters = tuple(context.counter(topology, users) for topology in topologies)
+                yield context.shared(Attraction, self.name, reason, counters, True)
 
 
 def shared_volumes(context: Context) -> dict[int, dict[str, Counter]]:
@@ -117,27 +169,51 @@ class _Reach(Mask):
 
 
 class VolumeBinding(Rule):
-    """A node must reach each bound volume, and be one where each unbound claim can be provisioned."""
+    """A node must reach each bound volume, and be one for which each unbound claim finds a volume or gets a new one."""
 
     name = "VolumeBinding"
 
-    def prefilters(self, pod: int, profile: Profile) -> Iterable[Filter]:
-        return [self.context.refusal(self.name, claim.refusal) for claim in self.traits[pod].claims if claim.refusal]
+    @cached_property
+    def _supply(self) -> VolumeSupply:
+        return VolumeSupply(self.context.snapshot.claims.values(), self.nodes)
+
+    def prefilters(self, pod: int, profile: Profile) -> Iterator[Filter]:
+        traits = self.traits[pod]
+        for claim in traits.claims:
+            if claim.refusal:
+                yield self.context.refusal(self.name, claim.refusal)
+            elif claim.waits_for_scheduler and traits.spec.node_name:
+                yield from self._bound_by_another_pod(claim)
+
+    def _bound_by_another_pod(self, claim: Claim) -> Iterator[Filter]:
+        """Only the scheduler has such a claim bound, and it never sees a pod that names its node."""
+        users = _users(self.context)[claim.name] if claim.name else ()
+        scheduled = [user for user, _ in users if not self.traits[user].spec.node_name]
+        if scheduled:
+            counter = self.context.counter(self.context.whole_cluster(), scheduled)
+            yield self.context.shared(Attraction, self.name, _NEVER_BOUND, (counter,), False)
+        else:
+            yield self.context.refusal(self.name, _NEVER_BOUND)
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
         needs = tuple(
-            (_OUT_OF_REACH if claim.volume else _NOT_PROVISIONED, claim.node_affinity)
+            (bool(claim.volume), claim.node_affinity, claim.provisioning)
             for claim in self.traits[pod].claims
-            if claim.node_affinity is not None
+            if claim.node_affinity is not None or claim.provisioning not in (None, _ANYWHERE)
         )
         if needs:
             yield self.context.shared(self._reach, needs)
 
-    def _reach(self, needs: tuple[tuple[str, tuple[NodeTerm, ...]], ...]) -> _Reach:
-        parts: dict[str, Bools] = {}
-        for reason, terms in needs:
-            parts[reason] = self.nodes.match_any(terms) & parts.get(reason, True)
-        return _Reach(self.name, needs[0][0], np.logical_and.reduce(list(parts.values())), parts=tuple(parts.items()))
+    def _reach(self, needs: tuple[tuple[bool, tuple[NodeTerm, ...] | None, Provisioning | None], ...]) -> _Reach:
+        """Each need is a claim's: whether it is bound, its node affinity, and how it gets its volume."""
+        parts: defaultdict[str, Bools] = defaultdict(lambda: np.ones(len(self.nodes), bool))
+        for is_bound, terms, wanted in needs:
+            parts[_OUT_OF_REACH if is_bound else NO_VOLUME] &= self.nodes.match_any(terms)
+            if wanted:
+                parts[NO_VOLUME] &= self._supply.finds_volume(wanted)
+                parts[NO_SPACE] &= self._supply.finds_space(wanted)
+        allowed = np.logical_and.reduce(list(parts.values()))
+        return _Reach(self.name, next(iter(parts)), allowed, parts=tuple(parts.items()))
 
 
 class VolumeZone(Rule):

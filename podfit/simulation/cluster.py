@@ -103,7 +103,7 @@ class SimulatedCluster:
         self.admission.refused.pop(given.name, None)
         number = self.queue.next_sequence()
         pod = PodRun(given.name, new, given.template, self.now, number, given.target, given.terminating, new.ordinal)
-        pod.node = given.node
+        pod.node = given.node or given.template.spec.node_name
         pod.revision = new.revision
         self.pods[pod.name] = pod
         self.runs.append(pod)
@@ -120,7 +120,7 @@ class SimulatedCluster:
         if pod.waiting:
             self._enqueue(pod)
         elif not finished:
-            self._arrive_bound(pod, existing)
+            self._arrive_bound(pod, existing and bool(given.node))
         return pod
 
     def update(self, pod: PodRun, new: NewPod) -> None:
@@ -388,7 +388,7 @@ class SimulatedCluster:
     def _arrive_bound(self, pod: PodRun, existing: bool) -> None:
         given = pod.source.pod
         if not existing and (refusal := self._kubelet_refusal(pod, pod.node)):
-            self.warnings.add("Pods that name their node failed, as it is missing or has no room: {}.", pod.name)
+            self.warnings.add("Pods that name their node failed, as it is missing or refuses them: {}.", pod.name)
             self.end(pod, "rejected", refusal)
             return
         if pod.node in self.nodes:
@@ -444,8 +444,13 @@ class SimulatedCluster:
             return f"there is no node {node}"
         occupancy.refresh(self.now)
         self.release(occupancy.pods_on[node])
-        for each in occupancy.encoding.rules(pod.signature).changing:
-            if isinstance(each, Capacity) or (isinstance(each, Exclusion) and each.plugin == PORTS):
+        is_new_and_pinned = bool(pod.template.spec.node_name) and pod.bound_at is None
+        for each in occupancy.encoding.rules(pod.signature).filters:
+            if (
+                is_new_and_pinned
+                or isinstance(each, Capacity)
+                or (isinstance(each, Exclusion) and each.plugin == PORTS)
+            ):
                 for reason, rows in each.refusals(occupancy.state, pod.signature):
                     if rows[occupancy.rows[node]]:
                         return reason
@@ -456,6 +461,7 @@ class SimulatedCluster:
         self.history.note_change("Scheduled", pod.name, pod.node)
         self.set_condition(pod, True)
         if pod.host:
+            self.occupancy.encoder.bind_claims(pod, self.nodes[pod.host])
             self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
 

@@ -9,6 +9,7 @@ from itertools import islice
 
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Claim, Node, Pod, Snapshot, Template
+from podfit.encoding.provisioning import bind_claims
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod
 
@@ -28,6 +29,10 @@ class Encoder:
         self._claim_users: Counter[str] = Counter()
         self._unshared_claims: set[str] = set()
         """Those that are encoded as having one user."""
+        self._first_nodes: dict[str, Node] = {}
+        """For each claim that was unbound, the node on which a pod first ran with it."""
+        self._newly_bound: set[str] = set()
+        """Those of them that are still encoded as unbound, which is right until one of their pods comes or goes."""
         self._coming_later: deque[tuple[float, NewPod]] = deque()
         self._coming_soon: list[NewPod] = []
         self._always: dict[int, Template] = {}
@@ -80,6 +85,8 @@ class Encoder:
         if template.claims:
             self.update_claims(self._unknown_claims(template, pod.source))
             self._claim_users.update(template.claims)
+            if not self._newly_bound.isdisjoint(template.claims):
+                self.stale = True
             if any(self._claim_users[name] > 1 and name in self._unshared_claims for name in template.claims):
                 self.stale = True
         if template.spec.gpu_share:
@@ -95,15 +102,24 @@ class Encoder:
     def remove(self, pod: PodRun) -> None:
         if pod.template.claims:
             self._claim_users.subtract(pod.template.claims)
+            if not self._newly_bound.isdisjoint(pod.template.claims):
+                self.stale = True
+
+    def bind_claims(self, pod: PodRun, node: Node) -> None:
+        """The pod is bound, so its unbound claims get volumes that this node reaches, and keep them."""
+        for name in pod.template.claims:
+            if name in self._claims and self._claims[name].awaits_pod and name not in self._first_nodes:
+                self._first_nodes[name] = node
+                self._newly_bound.add(name)
 
     def encode(self, nodes: Sequence[Node], pods: Collection[PodRun], now: float) -> Encoding:
         """Also gives each of the pods its new signature."""
         # Looking further ahead as an encoding gets dearer keeps the cost for each pod the same.
         lookahead = max(_LEAST_LOOKAHEAD, 2 * len(pods) + len({node.name for node in nodes}))
         samples = self._samples(pods, self._coming(now, lookahead), self._encoded[:lookahead])
-        snapshot = dataclasses.replace(
-            self.background, nodes=tuple(nodes), pods=tuple(samples), claims=dict(self._claims)
-        )
+        claims = self._claims | bind_claims(self._claims, self._first_nodes)
+        self._newly_bound.clear()
+        snapshot = dataclasses.replace(self.background, nodes=tuple(nodes), pods=tuple(samples), claims=claims)
         encoding = Encoding(snapshot)
         has_plugins = any(profile.plugins for profile in snapshot.profiles)
         self._label_keys = None if has_plugins else encoding.signatures.read_keys

@@ -19,6 +19,7 @@ NODE_COLUMNS = ("name", "kind", "count", "labels", "taints", "price", "zone", "m
 POD_COLUMNS = (
     *("name", "kind", "namespace", "replicas", "priority", "labels", "node_selector", "tolerations", "gang"),
     *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
+    "node_name",
 )
 TRACE_ONLY = ("qos", "pod_phase", "scheduled_time")
 """Columns of the openb trace that say nothing about demand."""
@@ -36,7 +37,6 @@ _ALIASES = {
     "ephemeral_storage": (STORAGE, ""),
     "instance_type": ("name", ""),
     "gpu_model": ("model", ""),
-    "node_name": ("node", ""),
 }
 _KNOWN = {name.replace("_", ""): (name, "") for name in NODE_COLUMNS + POD_COLUMNS + TRACE_ONLY} | {
     name.replace("_", ""): meaning for name, meaning in _ALIASES.items()

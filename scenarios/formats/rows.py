@@ -237,7 +237,9 @@ class TableRows:
             return
         if kind == "pod":
             # In `kubectl get pods`, a row is one pod, and READY counts its containers.
-            lists_pods = "node" in self.columns or "restarts" in map(str.lower, self.sheet.header)
+            lists_pods = not {"node", "node_name"}.isdisjoint(self.columns) or "restarts" in map(
+                str.lower, self.sheet.header
+            )
             if holds is Guess.READY_COUNT and (lists_pods or not lacks_count):
                 return
             if holds is Guess.PER_NODE and "node" in self.columns:

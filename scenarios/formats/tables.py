@@ -28,7 +28,7 @@ from podfit.scenarios.workloads.templates import DURATION
 
 ROW = "Row"
 GPU_MODEL = "gpu-model"
-_SPEC_COLUMNS = ("priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
+_SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 
 
 def node_of(row: TableRow) -> Node:
@@ -70,6 +70,7 @@ def _pod_spec(row: TableRow) -> tuple[api.PodSpec, GpuShare | None]:
     stated = {name: format_amount(name, value) for name, value in requests.items()}
     spec = api.PodSpec(
         (api.Container("main", resources=api.Resources(dict(stated), dict(stated))),),
+        node_name=row.cells.get("node_name", ""),
         node_selector=row.get("node_selector", columns.labels, {}),
         affinity=affinity,
         tolerations=row.get("tolerations", columns.tolerations, ()),
@@ -155,5 +156,7 @@ class TableReader:
         phase: Phase = "Running" if node else "Pending"
         for name in names:
             self.inventory.add_pod(PodRecord(f"{namespace}/{name}", draft, row.place, node, phase, False, arrival))
+            if node:
+                self.inventory.listed_as_running[f"{namespace}/{name}"] = node
         if not count:
             self.inventory.idle[f"{namespace}/{row.name}"] = PodRecord(f"{namespace}/{row.name}", draft, row.place)

@@ -181,6 +181,19 @@ class Disk(Unchecked):
     volume_id: str = field(default="", name="volumeID")
     pd_name: str = ""
     disk_uri: str = field(default="", name="diskURI")
+    read_only: bool = False
+
+
+class IscsiDisk(Unchecked):
+    iqn: str = ""
+    read_only: bool = False
+
+
+class CephDisk(Unchecked):
+    monitors: tuple[str, ...] = ()
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
 
 
 class VolumeSource(Unchecked):
@@ -190,8 +203,8 @@ class VolumeSource(Unchecked):
     azure_disk: Disk | None = None
     cinder: Disk | None = None
     portworx_volume: Disk | None = None
-    iscsi: Unchecked | None = None
-    rbd: Unchecked | None = None
+    iscsi: IscsiDisk | None = None
+    rbd: CephDisk | None = None
 
 
 class Volume(VolumeSource):

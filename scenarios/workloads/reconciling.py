@@ -224,7 +224,7 @@ class Controller:
                 own = personal_draft(draft, part, name, index) if part.index_labels else draft
                 while name in taken:
                     name += "-new"
-                yield Member(self.record(name, own, part), part, index if known else None)
+                yield Member(self.record(name, own), part, index if known else None)
 
     def surge(self, taken: Container[str]) -> Iterator[Member]:
         """The extra pods of a rolling update, which belong to a revision of their own."""
@@ -235,11 +235,10 @@ class Controller:
             draft = replace(draft, labels=pairs(dict(draft.labels) | {TEMPLATE_HASH: digest(draft.labels, "next")}))
             names = (f"{draft.namespace}/{part.prefix}-surge-{index}" for index in count())
             for name in islice((name for name in names if name not in taken), self._surge):
-                yield Member(self.record(name, draft, part), part, None)
+                yield Member(self.record(name, draft), part, None)
 
-    def record(self, name: str, draft: Draft, part: Part) -> PodRecord:
-        node = part.template.spec.node_name
-        return PodRecord(name, draft, self.manifest.source, node, "Running" if node else "Pending")
+    def record(self, name: str, draft: Draft) -> PodRecord:
+        return PodRecord(name, draft, self.manifest.source)
 
 
 def personal_draft(draft: Draft, part: Part, name: str, index: int) -> Draft:

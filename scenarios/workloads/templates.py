@@ -22,7 +22,7 @@ from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.queues import Queues
-from podfit.scenarios.kinds.volumes import Storage
+from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
@@ -88,6 +88,8 @@ class TemplateBuilder:
             if draft.copied:
                 return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
+            if node_name := part.template.spec.node_name if part else draft.spec.node_name:
+                spec = spec.pinned_to(node_name)
             gang, task = self.gangs.join(draft, implied)
             rules: tuple[Colocation, ...] = ()
             complete = True
@@ -148,6 +150,8 @@ class TemplateBuilder:
                 return built._replace(draft=draft)
             admitted, caveat_ids = self._admit(draft, "", old.workload)
             spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
+        if old.spec.node_name:
+            spec = spec.pinned_to(old.spec.node_name)
         if spec.priority != old.spec.priority:
             spec = replace(spec, priority=old.spec.priority, preempts=old.spec.preempts)
         caveats = [

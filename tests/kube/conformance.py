@@ -3,10 +3,14 @@
 from collections import Counter
 
 import podfit
-from tests.builders import GANG_LABEL, as_list
+from tests.builders import GANG_LABEL, as_list, csi_driver
+from tests.kube.clusters import DRIVERS
 from tests.kube.referee import trace, verify
 from tests.oracle import World, bind, faults
 from tests.oracle.objects import key_of
+
+NO_ATTACHING = [csi_driver(name, attachRequired=False) for name in DRIVERS]
+"""podfit also keeps the pods of a ReadWriteOnce disk on one node, which is no rule of the scheduler's."""
 
 
 def check(plane, objects):
@@ -18,10 +22,10 @@ def check(plane, objects):
         counts["messages"] += "message" in attempt
         counts["scores"] += sum(map(len, attempt["scores"].values()))
     for policy in ("kube", "optimal"):
-        placements = podfit.place(podfit.load(*objects), policy=policy, fixes=False, time_limit=1).to_dict()[
-            "placements"
-        ]
-        refused = verify(plane, objects, placements, top_scored=policy == "kube") + faults(objects, placements)
+        answer = podfit.place(podfit.load(*objects, *NO_ATTACHING), policy=policy, fixes=False, time_limit=1)
+        placements = answer.to_dict()["placements"]
+        refused = verify(plane, objects, placements, top_scored=policy == "kube")
+        refused += faults(objects + NO_ATTACHING, placements)
         found += [f"{policy} policy: {sentence}" for sentence in refused]
         counts[f"{policy} placements"] += len(placements)
     return found, counts
@@ -29,10 +33,10 @@ def check(plane, objects):
 
 def disagreements(objects, attempts):
     """Follow a trace, and at each attempt compare the feasible nodes, each plugin's scores and the message."""
-    found, placements, world = [], [], World(objects)
+    found, placements, world = [], [], World(objects + NO_ATTACHING)
     for step, attempt in enumerate(attempts):
         pod = attempt["pod"]
-        cluster = podfit.load(as_list(at_turn_of(pod, bind(objects, placements))))
+        cluster = podfit.load(as_list(at_turn_of(pod, bind(objects, placements)) + NO_ATTACHING))
         feasible, scores = ranking(cluster, pod)
         pairs = {
             "feasible nodes": (feasible, attempt["feasible"]),

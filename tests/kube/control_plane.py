@@ -23,6 +23,8 @@ ROUTES = {
     # kind: (path of its collection, where etcd keeps it). These are the kinds that bear on scheduling.
     "Node": ("/api/v1/nodes", "minions"),
     "CSINode": ("/apis/storage.k8s.io/v1/csinodes", "csinodes"),
+    "CSIDriver": ("/apis/storage.k8s.io/v1/csidrivers", "csidrivers"),
+    "CSIStorageCapacity": ("/apis/storage.k8s.io/v1/namespaces/{}/csistoragecapacities", "csistoragecapacities"),
     "StorageClass": ("/apis/storage.k8s.io/v1/storageclasses", "storageclasses"),
     "PersistentVolume": ("/api/v1/persistentvolumes", "persistentvolumes"),
     "PersistentVolumeClaim": ("/api/v1/namespaces/{}/persistentvolumeclaims", "persistentvolumeclaims"),
@@ -256,5 +258,7 @@ class ControlPlane(contextlib.ExitStack):
         if obj["kind"] == "Service":
             body["spec"] = {"selector": obj["spec"].get("selector"), "clusterIP": "None"}
         self.api.call("POST", path, body)
+        if obj["kind"] == "PersistentVolume" and dig(obj, "status", "phase") == "Available":
+            self.api.call("PUT", f"{path}/{metadata['name']}/status", body)
         if obj["kind"] == "Pod" and "deletionTimestamp" in obj["metadata"]:
             self.api.call("DELETE", f"{path}/{metadata['name']}?gracePeriodSeconds=86400")

@@ -64,7 +64,25 @@ def node_resources_fit(world, pod, node, placed):
     )
 
 
+def disks_conflict(one, other):
+    for kind, name in (
+        ("awsElasticBlockStore", "volumeID"),
+        ("gcePersistentDisk", "pdName"),
+        ("iscsi", "iqn"),
+        ("rbd", "image"),
+    ):
+        if kind in one and kind in other and one[kind][name] == other[kind][name]:
+            only_read = kind != "awsElasticBlockStore" and one[kind].get("readOnly") and other[kind].get("readOnly")
+            return not only_read and (kind != "rbd" or bool(set(one[kind]["monitors"]) & set(other[kind]["monitors"])))
+    return False
+
+
 def volume_restrictions(world, pod, node, placed):
+    for volume in pod.spec.get("volumes", []):
+        if any(
+            disks_conflict(volume, each) for other in residents(node, placed) for each in other.spec.get("volumes", [])
+        ):
+            return False
     return not any(
         "ReadWriteOncePod" in dig(world.claims, claim, "spec", "accessModes", default=[]) and claim in other.claims
         for claim in pod.claims
@@ -82,6 +100,72 @@ def node_volume_limits(world, pod, node, placed):
     return all(counts[driver] <= limits[driver] for driver, _ in new if driver in limits)
 
 
+def gibibytes(text):
+    return int(text.removesuffix("Gi"))
+
+
+def claimed(world, claim):
+    return gibibytes(dig(world.claims, claim, "spec", "resources", "requests", "storage"))
+
+
+def suits(volume, wanted):
+    return (
+        "claimRef" not in volume
+        and volume.get("volumeMode") == wanted.get("volumeMode")
+        and set(wanted["accessModes"]) <= set(volume["accessModes"])
+        and dig(wanted, "selector", "matchLabels", default={}).items() <= volume.get("labels", {}).items()
+    )
+
+
+def matched_volumes(world, placed):
+    """Claim -> volume, as the pods come in turn. A pod's smallest claim is first, and takes the smallest volume."""
+    free = [each for each in world.volumes.values() if dig(each, "status", "phase") == "Available"]
+    free.sort(key=lambda each: gibibytes(each["spec"]["capacity"]["storage"]))
+    matched = {}
+    for pod, node in placed:
+        for claim in sorted(world.claims.keys() & pod.claims, key=lambda claim: claimed(world, claim)):
+            for volume in free:
+                spec = volume["spec"]
+                if (
+                    claim not in matched
+                    and volume not in matched.values()
+                    and spec["storageClassName"] == world.claims[claim]["spec"]["storageClassName"]
+                    and gibibytes(spec["capacity"]["storage"]) >= claimed(world, claim)
+                    and suits(spec | volume["metadata"], world.claims[claim]["spec"])
+                    and node.satisfies(dig(spec, "nodeAffinity", "required"))
+                ):
+                    matched[claim] = volume
+    return matched
+
+
+def has_space(world, claim, node, placed):
+    """Whether a capacity of the claim's class holds the new volumes of all the `placed` pods that reach it."""
+    storage_class = world.storage_class(claim)
+    capacities = [each for each in world.capacities if each["storageClassName"] == storage_class["metadata"]["name"]]
+
+    def reaches(host, capacity):
+        return capacity["nodeTopology"]["matchLabels"].items() <= host.labels.items()
+
+    def used(capacity):
+        claims = {each for pod, host in placed if reaches(host, capacity) for each in pod.claims}
+        return sum(claimed(world, each) for each in claims if world.storage_class(each) is storage_class)
+
+    return not capacities or any(
+        reaches(node, each) and used(each) <= gibibytes(each["capacity"]) for each in capacities
+    )
+
+
+def attachable(world, pod, node, placed):
+    """No rule of the scheduler's: a ReadWriteOnce disk that a pod uses on another node cannot be attached."""
+    return not any(
+        claim in other.claims and host is not node and not other.terminating
+        for claim in pod.claims
+        if dig(world.claims, claim, "spec", "accessModes") == ["ReadWriteOnce"]
+        and dig(world.drivers, world.attachment(claim)[0], "spec", "attachRequired") is not False
+        for other, host in placed
+    )
+
+
 def volume_binding(world, pod, node, placed):
     """A claim that is not in the input constrains nothing."""
 
@@ -93,6 +177,10 @@ def volume_binding(world, pod, node, placed):
             return False
         # The first pod to use the claim chooses the node for which its volume is made.
         if any(claim in other.claims and host is not node for other, host in placed):
+            return False
+        if storage_class["provisioner"] == "kubernetes.io/no-provisioner":
+            return claim in matched_volumes(world, [*placed, (pod, node)])
+        if not has_space(world, claim, node, [*placed, (pod, node)]):
             return False
         terms = storage_class.get("allowedTopologies")
         return not terms or any(all_hold(term["matchLabelExpressions"], node.labels) for term in terms)
@@ -212,6 +300,7 @@ FILTERS = {
     "NodeVolumeLimits": node_volume_limits,
     "VolumeBinding": volume_binding,
     "VolumeZone": volume_zone,
+    "SharedVolumes": attachable,
     "PodTopologySpread": pod_topology_spread,
     "InterPodAffinity": inter_pod_affinity,
     "GangTopology": gang_topology,

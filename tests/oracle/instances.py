@@ -197,4 +197,33 @@ def volumes(seed):
     return nodes + objects
 
 
-FAMILIES = {family.__name__: family for family in (plain, gangs, shares, rules, tangles, volumes)}
+def storage(seed):
+    """Unbound claims that compete for free volumes and for published space, on nodes or in zones."""
+    rng = random.Random(f"storage {seed}")
+    nodes = _nodes(rng, lambda: {ZONE: rng.choice("xy")})
+    objects = [build.storage_class("static", "kubernetes.io/no-provisioner"), build.storage_class("tracked")]
+
+    def domains():
+        key = rng.choice([HOST, HOST, ZONE])
+        return key, sorted({node["metadata"]["labels"].get(key, "x") for node in nodes})
+
+    key, values = domains()
+    for number in range(rng.randint(1, 5)):
+        objects.append(
+            build.free_volume(f"v{number}", "static", f"{rng.randint(1, 3)}Gi", within={key: [rng.choice(values)]})
+        )
+    key, values = domains()
+    objects += [
+        build.storage_capacity(each, "tracked", {key: each}, capacity=f"{rng.randint(0, 6)}Gi") for each in values
+    ]
+    for app, count in _sizes(rng, nodes).items():
+        demand = _demand(rng)
+        wanted = [(rng.choice(["static", "tracked"]), f"{rng.randint(1, 3)}Gi") for _ in range(rng.choice([1, 1, 2]))]
+        for index in range(min(count, 2)):
+            names = [f"{app}-{index}-{number}" for number in range(len(wanted))]
+            objects += [build.claim(name, kind, size=size) for name, (kind, size) in zip(names, wanted, strict=True)]
+            objects.append(build.pod(f"{app}-{index}", labels={"app": app}, claims=names, **demand))
+    return nodes + objects
+
+
+FAMILIES = {family.__name__: family for family in (plain, gangs, shares, rules, tangles, volumes, storage)}

@@ -28,6 +28,8 @@ class World:
         self.controllers = {kind: of_kind(kind, key_of) for kind in ("ReplicaSet", "StatefulSet")}
         self.claims = of_kind("PersistentVolumeClaim", key_of)
         self.volumes, self.storage_classes = of_kind("PersistentVolume"), of_kind("StorageClass")
+        self.drivers = of_kind("CSIDriver")
+        self.capacities = list(of_kind("CSIStorageCapacity").values())
         self.attach_limits = {
             name: {d["name"]: d["allocatable"]["count"] for d in obj["spec"]["drivers"] if "allocatable" in d}
             for name, obj in of_kind("CSINode").items()

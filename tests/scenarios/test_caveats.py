@@ -192,9 +192,10 @@ def test_an_immediate_disk_may_land_in_another_zone(driver, zones, expected):
 
 
 def test_copies_share_an_unbound_claim_of_the_cluster():
-    cluster = load(ROOMY, storage_class("disk"), claim("data", "disk"))
+    cluster = load(ROOMY, node("other"), storage_class("disk"), claim("data", "disk"))
     answer = podfit.headroom(cluster, pod("a", cpu=1, claims=["data"]))
-    assert answer.caveats["id"].to_list() == ["shared-new-volume"]
+    assert answer.proved_yes
+    assert answer.placements["node"].n_unique() == 1
 
 
 def test_classes_that_the_input_lacks():

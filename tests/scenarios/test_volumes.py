@@ -31,9 +31,7 @@ def test_each_pod_has_its_own_ephemeral_claim():
         ("default/p-0-tmp",),
         ("default/p-1-tmp",),
     ]
-    assert cluster.snapshot.claims["default/p-1-tmp"] == Claim(
-        "default/p-1-tmp", "", "disk.csi.test", IN_A, single_node=True
-    )
+    assert cluster.snapshot.claims["default/p-1-tmp"].provisioning.allowed_topologies == IN_A
 
 
 def test_an_unbound_immediate_claim_blocks_only_if_it_is_live():
@@ -49,11 +47,16 @@ def test_applying_a_claim_leaves_it_bound():
     assert load(volume, live(bound), claim("data")).snapshot.claims["default/data"].node_affinity == IN_A
 
 
-def test_what_is_missing_or_not_modelled_is_said_only_for_pending_pods():
+def test_what_is_missing_is_said_only_for_pending_pods():
     static = [storage_class("local", "kubernetes.io/no-provisioner"), claim("data", "local")]
-    assert has_caveat(load(static, pod("a", claims=["data"])), "existing volumes")
+    assert has_caveat(load(static, pod("a", claims=["data"])), "volume is not in the input")
     assert not caveats(load(static, node("n"), pod("a", claims=["data"], node="n")))
     assert has_caveat(load(pod("a", claims=["data"])), "claim is not in the input")
-    disk = [{"name": "v", "gcePersistentDisk": {"pdName": "d"}}]
-    assert has_caveat(load(pods("p", 2, volumes=disk)), "one disk")
-    assert not caveats(load(pods("p", 1, volumes=disk)))
+
+
+def test_the_storage_objects_of_an_old_snapshot_prove_nothing():
+    user = pod("a", claims=["data"]), live(claim("data", "late"))
+    volume = live(resource("v1", "PersistentVolume", "pv", spec={"local": {}}))
+    assert has_caveat(load(storage_class("late", "kubernetes.io/no-provisioner"), volume, user), "not in the input")
+    capacity = live(resource("storage.k8s.io/v1", "CSIStorageCapacity", "c", "default", storageClassName="late"))
+    assert has_caveat(load(storage_class("late"), capacity, user), "free space")

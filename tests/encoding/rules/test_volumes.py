@@ -1,7 +1,23 @@
-from tests.builders import ZONE, attach_limit, bound_claim, claim, live, node, pod, storage_class
+import pytest
+
+from tests.builders import (
+    HOST,
+    ZONE,
+    attach_limit,
+    bound_claim,
+    claim,
+    csi_driver,
+    free_volume,
+    live,
+    node,
+    pod,
+    storage_capacity,
+    storage_class,
+)
 
 NODES = node("a", zone="x"), node("b", zone="y"), node("c")
 USER = pod("p", claims=["data"])
+STATIC = storage_class("static", "kubernetes.io/no-provisioner")
 
 
 def test_a_bound_volume_confines_the_pod_to_its_node_affinity(feasible):
@@ -37,4 +53,57 @@ def test_an_attach_limit_counts_the_volumes_of_its_own_driver(feasible):
 
 def test_a_volume_that_is_attached_already_needs_no_room(feasible):
     limits = attach_limit("a", 0), attach_limit("b", 0)
-    assert feasible(*NODES, *limits, *bound_claim("data"), pod("x", node="a", claims=["data"]), USER) == "ac"
+    shared = bound_claim("data", access="ReadWriteMany")
+    assert feasible(*NODES, *limits, *shared, pod("x", node="a", claims=["data"]), USER) == "ac"
+
+
+@pytest.mark.parametrize(
+    ("volume", "wanted", "suits"),
+    [
+        ({}, {}, True),
+        ({}, {"size": "2Gi"}, False),
+        ({}, {"access": "ReadWriteMany"}, False),
+        ({"volumeMode": "Block"}, {}, False),
+        ({"storageClassName": "other"}, {}, False),
+        ({"labels": {"disk": "ssd"}}, {"selector": {"matchLabels": {"disk": "ssd"}}}, True),
+        ({"labels": {"disk": "hdd"}}, {"selector": {"matchLabels": {"disk": "ssd"}}}, False),
+        ({"claimRef": {"namespace": "default", "name": "other"}}, {}, False),
+    ],
+)
+def test_a_claim_takes_only_a_volume_that_suits_it(feasible, volume, wanted, suits):
+    objects = STATIC, free_volume("one", "static", within={HOST: ["b"]}, **volume), claim("data", "static", **wanted)
+    assert feasible(*NODES, *objects, USER) == ("b" if suits else "")
+
+
+@pytest.mark.parametrize("domains", [({HOST: ["a"]}, {HOST: ["b"]}), ({ZONE: ["x"]}, {ZONE: ["y"]})])
+def test_two_claims_of_a_pod_need_two_volumes(feasible, domains):
+    sizes = [("1Gi", domains[0]), ("3Gi", domains[0]), ("3Gi", domains[1])]
+    volumes = [free_volume(f"v{number}", "static", size, within=within) for number, (size, within) in enumerate(sizes)]
+    claims = claim("large", "static", size="2Gi"), claim("small", "static")
+    assert feasible(*NODES, STATIC, *volumes, *claims, pod("p", claims=["large", "small"])) == "a"
+
+
+def test_a_new_volume_needs_published_space(feasible):
+    space = [
+        storage_capacity("much", "late", {ZONE: "x"}, capacity="2Gi"),
+        storage_capacity("little", "late", {ZONE: "y"}, capacity="1Gi"),
+    ]
+    objects = storage_class("late"), csi_driver(storageCapacity=True), *space, claim("data", "late", size="2Gi")
+    assert feasible(*NODES, *objects, USER) == "a"
+
+
+ISCSI = {"targetPortal": "192.0.2.1:3260", "iqn": "iqn.2001-04.test.example:disk", "lun": 0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "running", "new", "conflict"),
+    [
+        ("iscsi", ISCSI, ISCSI | {"readOnly": True}, True),
+        ("iscsi", ISCSI | {"readOnly": True}, ISCSI | {"readOnly": True}, False),
+        ("rbd", {"monitors": ["m", "n"], "image": "i"}, {"monitors": ["n"], "image": "i"}, True),
+        ("rbd", {"monitors": ["m"], "image": "i"}, {"monitors": ["n"], "image": "i"}, False),
+    ],
+)
+def test_a_pod_that_writes_to_an_inline_disk_has_it_alone_on_its_node(feasible, kind, running, new, conflict):
+    pods = pod("x", node="a", volumes=[{"name": "v", kind: running}]), pod("p", volumes=[{"name": "v", kind: new}])
+    assert feasible(*NODES, *pods) == ("bc" if conflict else "abc")

@@ -1,0 +1,38 @@
+"""Rows of a table that put more pods on a node than its kubelet would admit."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.spec import PODS
+
+
+def with_overflow_pending(pods: Sequence[Pod], listed: Container[str], nodes: Mapping[str, Node]) -> list[Pod]:
+    """The pods, with those of the `listed` that their node has no room for pending, and pinned to that node.
+
+    Such a pod cannot be running. The other pods have their room first, and then the listed ones in their order. A
+    resource that a node does not state is not looked at.
+    """
+    used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    pinned: dict[tuple[int, str], Template] = {}
+    result = list(pods)
+    for row, pod in sorted(enumerate(pods), key=lambda each: each[1].name in listed):
+        if pod.node not in nodes:
+            continue
+        template = pod.template
+        requests = dict((*template.spec.requests, (PODS, 1)))
+        allocatable = nodes[pod.node].allocatable
+        held = used[pod.node]
+        fits = all(held[name] + amount <= allocatable[name] for name, amount in requests.items() if name in allocatable)
+        if fits or pod.name not in listed:
+            held.update(requests)
+            continue
+        key = (id(template), pod.node)
+        if key not in pinned:
+            pinned[key] = replace(template, spec=template.spec.pinned_to(pod.node))
+        result[row] = replace(pod, template=pinned[key], node="", phase="Pending")
+    return result
