@@ -22,6 +22,8 @@ from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
 from podfit.scenarios.kinds.numa import aligning_nodes
 from podfit.scenarios.kinds.podspec import pairs
+from podfit.scenarios.operators.making import made_by
+from podfit.scenarios.operators.over_time import OperatedCluster
 from podfit.scenarios.reports import queue_quotas
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import Part
@@ -264,6 +266,7 @@ class ObjectStore:
         self._latest = LatestAdmission()
         self._dumped_namespaces: set[str] = set()
         self._revisions = Revisions()
+        self._operators = OperatedCluster()
         self._neighbours: dict[str, dict[str | Identity, Entry]] = {}
         """For each namespace, what bears on a workload that is applied to it: running pods, autoscalers and so on."""
         self._namespaces_with_others: set[str] = set()
@@ -290,6 +293,7 @@ class ObjectStore:
         other._admitted_specs = dict(self._admitted_specs)
         other._dumped_namespaces = set(self._dumped_namespaces)
         other._revisions = self._revisions.copy()
+        other._operators = self._operators.copy()
         other._neighbours = {namespace: dict(entries) for namespace, entries in self._neighbours.items()}
         other._namespaces_with_others = set(self._namespaces_with_others)
         other._early_members = dict(self._early_members)
@@ -305,12 +309,18 @@ class ObjectStore:
         """The stored version of an object."""
         return self._objects[_category(manifest)].get(manifest.identity)
 
+    def made_from(self, resource: Manifest) -> list[Manifest]:
+        """The workloads and budgets that an operator has made from a resource, and that go when it does."""
+        if not resource.operated:
+            return []
+        return made_by(resource, (*self._objects["workloads"].values(), *self._objects["selecting"].values()))
+
     def keys(self) -> Iterable[str]:
         return self._by_key
 
     def apply(self, batch: Inventory) -> AppliedObjects:
         """Nothing is stored if the batch is at fault."""
-        batch = batch.copy()
+        batch = self._operators.apply(batch)
         for manifest in list(batch.manifests()):
             # Applied with no size, a workload keeps the one that it has.
             if (old := self._objects["workloads"].get(manifest.identity)) and not manifest.live:
@@ -349,7 +359,10 @@ class ObjectStore:
             return None
         target = manifest.read(Object[_Autoscaling]).spec.scale_target_ref
         found = self.named(f"{manifest.namespace}/{target.name}")
-        return next((each for each in found if each.kind == target.kind and is_workload(each)), None)
+        scaled = next((each for each in found if each.kind == target.kind), None)
+        if scaled is None or is_workload(scaled):
+            return scaled
+        return next(filter(is_workload, self.made_from(scaled)), None)
 
     def _size_anew(self, batch: Inventory, stored: Manifest) -> None:
         """Has the batch apply a workload, at the size that it has now unless its new autoscaler sets another."""
@@ -371,6 +384,7 @@ class ObjectStore:
         category = _category(manifest)
         del self._objects[category][manifest.identity]
         self._forget_neighbour(manifest)
+        self._operators.delete(manifest.identity)
         self._by_key[manifest.key] = tuple(each for each in self.named(manifest.key) if each is not manifest)
         if category not in ("selecting", "admission", "quotas"):
             return AppliedObjects()

@@ -74,7 +74,9 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
     for record in list(added.pods()):
         added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
-    added = with_made_objects(added, (each for each in whole.manifests() if each.identity[:2] == MAPPING))
+    for mapping in (each for each in whole.manifests() if each.identity[:2] == MAPPING):
+        added.entries.setdefault(mapping.identity, mapping)
+    added = with_made_objects(added)
     quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
     observed = observations_of(whole)
     alone = _settings(whole)

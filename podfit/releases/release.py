@@ -13,15 +13,14 @@ from podfit.controllers.replicas import SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
 from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod, ObjectStore
-from podfit.scenarios.inventory import Inventory, Manifest, PodRecord
+from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
+from podfit.scenarios.workloads.pod_sets import keeps_named_pods
 from podfit.scenarios.workloads.revisions import looks_current
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, is_same_template
 from podfit.scenarios.workloads.updates import objection_to_update
 
 ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
-_HOOKS = ("helm.sh/hook", "argocd.argoproj.io/hook")
-_HOOKS_BEFORE = {"pre-install", "pre-upgrade", "PreSync"}
-_HOOKS_AFTER = {"post-install", "post-upgrade", "PostSync"}
 _REPLACING = ("kustomize.toolkit.fluxcd.io/force", "argocd.argoproj.io/sync-options")
 """With these, a Job that has changed is deleted and created again."""
 _ONLY_NEW_PODS_CHANGE = ("ReplicaSet", "ReplicationController")
@@ -90,8 +89,6 @@ def read_release(
         if isinstance(entry, Manifest):
             # An object that was saved from the cluster and edited is applied like any other.
             batch.entries[name] = replace(entry, live=False) if store.get(entry) else entry
-        if _is_for_another_occasion(entry):
-            del batch.entries[name]
     store = store.rehearsal()
     applied = store.apply(batch)
     changes = []
@@ -104,22 +101,12 @@ def read_release(
     return Release(tuple(changes), without_workloads(applied), len(groups) - len(changes), tuple(caveats), store)
 
 
-def _hooks_of(annotations: Mapping[str, str]) -> set[str]:
-    return {name.strip() for key in _HOOKS for name in annotations.get(key, "").split(",")} - {""}
-
-
-def _is_for_another_occasion(entry: Manifest | PodRecord) -> bool:
-    """Whether it is a hook that runs on deletion, rollback or failure."""
-    hooks = _hooks_of(entry.metadata.annotations if isinstance(entry, Manifest) else dict(entry.draft.annotations))
-    return bool(hooks) and hooks.isdisjoint({*_HOOKS_BEFORE, *_HOOKS_AFTER, "Sync"})
-
-
 def _phase(manifest: Manifest) -> HookPhase:
     """A CronJob's next run is taken to come after the rollout."""
-    hooks = _hooks_of(manifest.metadata.annotations)
-    if hooks & _HOOKS_BEFORE:
+    hooks = hooks_of(manifest.metadata.annotations)
+    if hooks & HOOKS_BEFORE:
         return HookPhase.BEFORE
-    return HookPhase.AFTER if hooks & _HOOKS_AFTER or manifest.kind == "CronJob" else HookPhase.MAIN
+    return HookPhase.AFTER if hooks & HOOKS_AFTER or manifest.kind == "CronJob" else HookPhase.MAIN
 
 
 def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | None) -> WorkloadChange | None:
@@ -132,12 +119,13 @@ def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | 
     (new,) = objects.workloads
     manifest = new.manifest
     phase = _phase(manifest)
-    if before is None or _hooks_of(manifest.metadata.annotations):
+    if before is None or hooks_of(manifest.metadata.annotations):
         return WorkloadChange(key, "new", objects, phase)
     if not before.workloads:
         return WorkloadChange(key, "updated", objects, phase)
     (old,) = before.workloads
     is_same = new.revision == old.revision if new.strategy else is_same_template(manifest, old.manifest)
+    is_same = is_same or keeps_named_pods(new.parts, old.parts)
     if key.kind == "Job" and not is_same and not manifest.metadata.annotations.keys().isdisjoint(_REPLACING):
         return WorkloadChange(key, "new", objects, phase)
     objection = objection_to_update(manifest, old.manifest)

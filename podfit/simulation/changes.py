@@ -272,6 +272,8 @@ class EventRunner:
 
     def _delete_object(self, manifest: Manifest) -> None:
         self._cluster.history.note_change("Deleted", f"{manifest.kind}/{manifest.key}")
+        for made in self.store.made_from(manifest):
+            self._delete_object(made)
         for name in self.store.gangs_of(manifest):
             self._cluster.gangs.delete(name)
         self._take_background(self.store.delete(manifest))

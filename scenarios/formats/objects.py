@@ -28,7 +28,7 @@ from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
 UNREAD = "podfit/unread"
 """The key of a List under which a snapshot names the resources that it lacks, if any."""
 _ABSENT = Raw(b"null")
-_NAMES_HOOK = re.compile(rb"helm\.sh\\?/hook").search
+_NAMES_HOOK = re.compile(rb'/hook"').search
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
 _Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
 """A pod's draft, node, devices and target."""
@@ -198,7 +198,7 @@ class ObjectReader:
     def _is_unused_hook(self, annotations: dict[str, str]) -> bool:
         if not is_left_out_of_release(annotations):
             return False
-        self.inventory.warnings.append("Helm's test, delete and rollback hooks are not counted.")
+        self.inventory.warnings.append("Hooks for tests, deletion, rollback or failure are not counted.")
         return True
 
     def _name(self, metadata: api.Metadata | _RawMetadata) -> str:

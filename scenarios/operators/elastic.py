@@ -163,7 +163,12 @@ def kibana(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
     pod = _with_containers(spec.pod_template.spec, api.Container("kibana", spec.image, spec.resources), setup, running)
     selector = {_TYPE: "kibana", "kibana.k8s.elastic.co/name": manifest.name}
     template = objects.pod_template(spec.pod_template.metadata, selector, pod, spec.version)
-    yield objects.deployment(name, spec.count, template, selector)
+    # Two versions of Kibana must not run at once.
+    old_version = (
+        running.metadata.labels.get("kibana.k8s.elastic.co/version", spec.version) if running else spec.version
+    )
+    strategy = {"type": "RollingUpdate" if old_version == spec.version else "Recreate"}
+    yield objects.deployment(name, spec.count, template, selector, strategy=strategy)
 
 
 def _with_containers(

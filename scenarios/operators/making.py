@@ -35,19 +35,14 @@ BUILT_IN_OPERATORS: dict[tuple[str, str], Operator] = {
     ("elasticsearch.k8s.elastic.co", "Elasticsearch"): elastic.elasticsearch,
     ("kibana.k8s.elastic.co", "Kibana"): elastic.kibana,
 }
-_CONCERNED = {*BUILT_IN_OPERATORS, MAPPING, ROLLOUT}
+CONCERNED_KINDS = {*BUILT_IN_OPERATORS, MAPPING, ROLLOUT}
 _BUDGET = "PodDisruptionBudget"
 
 
-def with_made_objects(inventory: Inventory, context: Iterable[Manifest] = ()) -> Inventory:
-    """The inventory once its operators have acted. Given its own result, it changes nothing.
-
-    `context` are objects that exist already. Those that the inventory changes, as a Deployment does the Rollout that
-    refers to it, are added to the result.
-    """
-    earlier = {each.identity: each for each in context}
-    manifests = earlier | {each.identity: each for each in inventory.manifests()}
-    if not any(each.made or identity[:2] in _CONCERNED for identity, each in manifests.items()):
+def with_made_objects(inventory: Inventory) -> Inventory:
+    """The inventory once its operators have acted. Given its own result, it changes nothing."""
+    manifests = {each.identity: each for each in inventory.manifests()}
+    if not any(each.made or identity[:2] in CONCERNED_KINDS for identity, each in manifests.items()):
         return inventory
     running = RunningWorkloads(manifests, inventory.pods())
     after = manifests | link_workloads(manifests, running)
@@ -138,12 +133,22 @@ class _Operators:
                     yield made
             elif updated := self._updated(made, previous, present):
                 yield updated
+        yield from self._withdrawn(resource, before, wanted)
+
+    def _withdrawn(
+        self, resource: Manifest, before: Mapping[Identity, Manifest], wanted: Mapping[Identity, Manifest]
+    ) -> Iterator[Manifest]:
+        """The live objects that it makes no more: a budget that selects nothing, or a workload with no pods."""
         # A renamed workload is kept beside its successor, which needs its room before the data has moved.
-        if wanted and wanted.keys() <= before.keys():
-            for identity, previous in before.items():
-                present = as_given(self._manifests.get(identity))
-                if identity not in wanted and present is not None and identity.kind not in (_BUDGET, "DaemonSet"):
-                    yield replace(previous, json=present.json, scale=0)
+        only_shrinks = bool(wanted) and wanted.keys() <= before.keys()
+        for identity, previous in before.items():
+            present = as_given(self._manifests.get(identity))
+            if identity in wanted or present is None:
+                continue
+            if identity.kind == _BUDGET and (wanted or is_workload(resource)):
+                yield replace(previous, json=msgspec.json.encode(previous.document() | {"spec": {}}))
+            elif identity.kind not in (_BUDGET, "DaemonSet") and only_shrinks:
+                yield replace(previous, json=present.json, scale=0)
 
     def _updated(self, made: Manifest, previous: Manifest | None, present: Manifest | None) -> Manifest | None:
         """A workload as the operator would leave it, given its running pods; None if it would leave it alone."""
@@ -163,6 +168,9 @@ class _Operators:
             spec["template"] = msgspec.to_builtins(over_running_pods(template, old_template, running))
         else:
             spec["template"] = kept.get("template") or msgspec.to_builtins(running)
+            # Where a snapshot has cut the template down, its annotations stand for the rest.
+            annotations = present.metadata.annotations if present else {}
+            made = replace(made, metadata=replace(made.metadata, annotations=annotations))
         return replace(made, json=msgspec.json.encode(made.document() | {"spec": spec}))
 
     def _made_from_live(self, resource: Manifest) -> dict[Identity, Manifest]:
@@ -190,6 +198,8 @@ def _as_manifest(document: Document, resource: Manifest) -> Manifest:
         namespace=resource.metadata.namespace,
         owner_references=(api.OwnerReference(kind, name, f"{group}/v1", controller=True),),
     )
+    if not isinstance(document["spec"], dict):
+        raise InputError(f"the spec of its {document['kind']} {metadata.name} is not a mapping")
     if not metadata.name or "/" in metadata.name:
         raise InputError(f"{metadata.name!r} is not a name for its {document['kind']}")
     identity = Identity(document["apiVersion"].rpartition("/")[0], document["kind"], namespace, metadata.name)

@@ -52,6 +52,8 @@ def stateful_set(
     **spec: Any,
 ) -> Document:
     fields = {"podManagementPolicy": "Parallel", "volumeClaimTemplates": claims} | spec
+    # An operator that sets `OnDelete` then deletes the pods one by one itself.
+    fields["updateStrategy"] = {"type": "RollingUpdate"}
     return deployment(name, replicas, template, selector, **fields) | {"kind": "StatefulSet"}
 
 

@@ -64,6 +64,7 @@ class ComponentSpec(_WithResources):
     """The brokers, ZooKeeper, a node pool, a KafkaConnect, Cruise Control or the exporter."""
 
     replicas: api.Count | None = None
+    version: str = ""
     roles: tuple[str, ...] = ("broker",)
     storage: _KafkaStorage = field(default_factory=_KafkaStorage)
     rack: _Rack = field(default_factory=_Rack)
@@ -123,6 +124,7 @@ def node_pool(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
     shared = cluster.read(Object[KafkaSpec]).spec.kafka
     spec = replace(
         spec,
+        version=shared.version,
         resources=spec.resources or shared.resources,
         rack=shared.rack if "broker" in spec.roles else _Rack(),
         template=spec.template if spec.template.pod else shared.template,
@@ -190,7 +192,7 @@ def _budget(selector: Mapping[str, str], replicas: int, spec: ComponentSpec) -> 
 def _pod_set(
     name: str, container: str, spec: ComponentSpec, ids: Sequence[int], owner: Manifest, labels: Mapping[str, str]
 ) -> Document:
-    template = _pod_template(owner, labels, {container: spec}, spec.template)
+    template = _pod_template(owner, labels, {container: spec}, spec.template, spec.version)
     if spec.rack.topology_key:
         affinity = objects.requiring(template.spec.affinity, api.NodeRequirement(spec.rack.topology_key, "Exists"))
         template = replace(template, spec=replace(template.spec, affinity=affinity))
@@ -216,7 +218,11 @@ def _single_pod(
 
 
 def _pod_template(
-    owner: Manifest, labels: Mapping[str, str], containers: Mapping[str, _WithResources], given: _ComponentTemplate
+    owner: Manifest,
+    labels: Mapping[str, str],
+    containers: Mapping[str, _WithResources],
+    given: _ComponentTemplate,
+    version: str = "",
 ) -> api.PodTemplate:
     options = given.pod or _PodOptions()
     cluster = labels[_CLUSTER]
@@ -242,4 +248,4 @@ def _pod_template(
         volumes=options.volumes,
     )
     metadata = replace(options.metadata, labels=inherited | common | options.metadata.labels)
-    return objects.pod_template(metadata, labels, spec)
+    return objects.pod_template(metadata, labels, spec, version)

@@ -54,6 +54,23 @@ def named_pod(template: api.PodTemplate, name: str, name_label: str, claims: Seq
     )
 
 
+def keeps_named_pods(new: Sequence[Part], old: Sequence[Part]) -> bool:
+    """Whether both versions of a workload consist of `named_pod`s, and those that both have are alike."""
+    before = {part.prefix: part.template for part in old}
+    if not (new and old and all(part.bare_name and part.name_label for part in new)):
+        return False
+    return all(_is_alike(part.template, before[part.prefix]) for part in new if part.prefix in before)
+
+
+def _is_alike(new: api.PodTemplate, old: api.PodTemplate) -> bool:
+    """Volumes are left out, as only a live pod lists its claims among them. So is an unstated image."""
+    containers = old.spec.containers
+    if not any(each.image for each in new.spec.containers):
+        containers = tuple(replace(each, image="") for each in containers)
+    is_same_spec = replace(new.spec, volumes=()) == replace(old.spec, volumes=(), containers=containers)
+    return is_same_spec and new.metadata == old.metadata
+
+
 def claim_template(
     name: str, size: str = "", storage_class: str | None = None, base: api.ClaimSpec | None = None
 ) -> api.ClaimTemplate:

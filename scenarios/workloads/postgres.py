@@ -49,6 +49,7 @@ class _MaintenanceWindow(Unchecked):
 
 class _ClusterSpec(Record):
     instances: api.Count = 1
+    image_name: str = ""
     resources: api.Resources = field(default_factory=api.Resources)
     affinity: _AffinityConfiguration = field(default_factory=_AffinityConfiguration)
     topology_spread_constraints: tuple[api.SpreadConstraint, ...] = ()
@@ -109,7 +110,7 @@ def postgres_cluster(manifest: Manifest) -> Expansion:
 
 def _pod_spec(cluster: str, spec: _ClusterSpec) -> api.PodSpec:
     return api.PodSpec(
-        containers=(api.Container("postgres", resources=spec.resources),),
+        containers=(api.Container("postgres", spec.image_name, spec.resources),),
         init_containers=(api.Container("bootstrap-controller", resources=spec.resources),),
         node_selector=spec.affinity.node_selector,
         affinity=_affinity(cluster, spec.affinity),

@@ -54,6 +54,8 @@ def is_same_template(new: Manifest, old: Manifest) -> bool:
     """
     if new.requests != old.requests:
         return False
+    if new.referenced and old.referenced:
+        return is_same_template(new.referenced, old.referenced)
     if new.json == old.json:
         return True
     given = new.document()

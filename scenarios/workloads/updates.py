@@ -80,7 +80,8 @@ def objection_to_update(new: Manifest, old: Manifest) -> str:
     if new.identity[:2] == ("batch", "Job"):
         return "" if is_same_template(new, old) else "spec.template: field is immutable"
     strategy = update_strategy(new)
-    if strategy is None:
+    # An operator creates its workload anew where it cannot update it.
+    if strategy is None or new.made:
         return ""
     selectors = [selector(each.read(Object[Selecting]).spec.selector) for each in (new, old)]
     if all(selectors) and selectors[0] != selectors[1]:
