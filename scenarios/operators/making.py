@@ -20,7 +20,7 @@ from podfit.scenarios.operators.objects import MissingContextError, Operator, Op
 from podfit.scenarios.operators.running import RunningWorkloads, as_given, template_of
 from podfit.scenarios.operators.updating import is_unchanged, over_running_pods
 from podfit.scenarios.workloads.argo import ROLLOUT
-from podfit.scenarios.workloads.ownership import controller_of, is_workload
+from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER
 from podfit.scenarios.workloads.reconciling import stated_size
 
@@ -212,10 +212,10 @@ def _spec(manifest: Manifest) -> Document:
 
 
 def made_by(resource: Manifest, manifests: Iterable[Manifest]) -> list[Manifest]:
-    """The objects that a custom resource controls."""
+    """The objects that name a custom resource as an owner."""
     return [
         each
         for each in manifests
-        if (owner := controller_of(each.metadata.owner_references))
-        and (owner.kind, each.namespace, owner.name) == resource.identity[1:]
+        for owner in each.metadata.owner_references
+        if (owner.kind, each.namespace, owner.name) == resource.identity[1:]
     ]

@@ -57,11 +57,14 @@ class _Autoscaler(NamedTuple):
     """The size, below `least`, that KEDA goes to while there is no work."""
     wakes: bool = False
     """It scales a workload up from 0. A plain HorizontalPodAutoscaler takes that size as being switched off."""
+    may_be_idle: bool = False
+    """KEDA made it, and may have taken the workload to 0 for now."""
     grows: bool = True
     shrinks: bool = True
 
     def size(self, present: int, scenario: str, *, is_live: bool) -> int:
-        if present == 0 and self.least > 0 and not self.wakes:
+        wakes = self.wakes or (self.may_be_idle and scenario == "max")
+        if present == 0 and self.least > 0 and not wakes:
             return 0
         if scenario == "min":
             wanted = self.least if self.idle is None else self.idle
@@ -80,13 +83,8 @@ def _horizontal(manifest: Manifest) -> _Autoscaler:
     if spec.min_replicas > spec.max_replicas:
         raise InputError(f"{manifest.place}: spec.minReplicas: above spec.maxReplicas")
     target = (spec.scale_target_ref.kind, manifest.namespace, spec.scale_target_ref.name)
-    autoscaler = _Autoscaler(manifest, target, spec.min_replicas, spec.max_replicas)
-    # KEDA itself takes the workload to 0 and back, which the autoscaler that it has made does not show.
-    return autoscaler._replace(idle=0, wakes=True) if _is_made_by_keda(manifest) else autoscaler
-
-
-def _is_made_by_keda(manifest: Manifest) -> bool:
-    return any(owner.kind == keda.SCALED_OBJECT[1] for owner in manifest.metadata.owner_references)
+    is_made_by_keda = any(owner.kind == keda.SCALED_OBJECT[1] for owner in manifest.metadata.owner_references)
+    return _Autoscaler(manifest, target, spec.min_replicas, spec.max_replicas, may_be_idle=is_made_by_keda)
 
 
 def _scaled_object(manifest: Manifest) -> _Autoscaler:
@@ -133,7 +131,9 @@ def _read_autoscalers(manifests: Sequence[Manifest]) -> Iterator[_Autoscaler]:
 
 
 def _owner_key(manifest: Manifest) -> _Key | None:
-    owner = controller_of(manifest.metadata.owner_references)
+    """Some operators, such as Strimzi, do not mark their reference as the controller's."""
+    owners = manifest.metadata.owner_references
+    owner = controller_of(owners) or next(iter(owners), None)
     return None if owner is None else (owner.kind, manifest.namespace, owner.name)
 
 

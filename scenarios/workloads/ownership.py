@@ -110,6 +110,11 @@ class Ownership:
 
     def of_object(self, manifest: Manifest) -> Manifest | None:
         """The highest workload in the input above an object."""
+        for owner in manifest.metadata.owner_references:
+            # Some operators, such as Strimzi, do not mark their reference as the controller's.
+            if not owner.controller and is_workload(manifest):
+                found = self._by_name.get((owner.kind, manifest.namespace, owner.name), ())
+                self.parents.update(each.identity for each in found)
         return self._top(
             manifest.namespace, controller_of(manifest.metadata.owner_references), manifest.metadata.labels
         )

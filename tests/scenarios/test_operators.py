@@ -8,7 +8,18 @@ import pytest
 import podfit
 from podfit import load
 from podfit.encoding.spec import ZONE
-from tests.builders import container, deployment, node, nodes, owned_by, pod, resource, stateful_set, storage_class
+from tests.builders import (
+    container,
+    deployment,
+    disruption_budget,
+    node,
+    nodes,
+    owned_by,
+    pod,
+    resource,
+    stateful_set,
+    storage_class,
+)
 from tests.scenarios.helpers import (
     bound,
     caveats,
@@ -355,3 +366,17 @@ def test_only_the_hooks_of_an_install_or_an_upgrade_are_demand(hook, counted):
     hooks = [with_metadata(each, annotations={"helm.sh/hook": hook}) for each in (pod("check"), deployment("job"))]
     assert len(pending(load(hooks))) == counted
     assert pending(load(live(hooks[0]))) == ["check"]
+
+
+def test_an_owner_need_not_be_marked_as_the_controller():
+    reference = {"apiVersion": "rabbitmq.com/v1beta1", "kind": "RabbitmqCluster", "name": "mail"}
+    workload = with_metadata(RABBITS[0], ownerReferences=[reference])
+    assert caveats(load(NODE, workload, RABBITS[1:], live(rabbit()))) == {}
+
+
+def test_a_budget_that_the_operator_would_delete_protects_nothing():
+    selector = {"cnpg.io/cluster": "db", "cnpg.io/instanceRole": "primary"}
+    budget = live(disruption_budget("db-primary", selector, minAvailable=1))
+    dump = load(nodes("n", 3), live(postgres(1)), running_postgres(1), budget)
+    assert podfit.drain(dump, "n-1").survives is False
+    assert podfit.drain(dump.add(postgres(1, enablePDB=False)), "n-1").survives is True
