@@ -160,7 +160,7 @@ def test_a_release_that_repeats_the_operators_resources_adds_nothing_to_a_snapsh
 def kinds_named_in_the_readers():
     """Each literal pair of an API group and a kind, such as `("keda.sh", "ScaledJob")`."""
     for path in Path(podfit.scenarios.__file__).parent.rglob("*.py"):
-        if path.name in ("known.py", "unknown.py"):
+        if path.name == "unknown.py":
             continue
         for found in ast.walk(ast.parse(path.read_text())):
             values = [getattr(each, "value", None) for each in found.elts] if isinstance(found, ast.Tuple) else []
@@ -182,5 +182,7 @@ def test_a_snapshot_fetches_every_kind_that_is_read():
         plurals = (kind.lower() + "s", kind.lower() + "es", kind.lower()[:-1] + "ies")
         return any(f"{plural}.{group}".rstrip(".") in fetched for plural in plurals)
 
+    # The levels of a Kueue Topology are only node labels, which pods name themselves.
+    read.remove(("kueue.x-k8s.io", "Topology"))
     # Karmada's objects are in a control plane of their own, which has no nodes to take a snapshot of.
     assert sorted(each for each in read if not is_fetched(*each) and not each[0].endswith("karmada.io")) == []
