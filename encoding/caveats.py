@@ -198,9 +198,6 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "karmada-placement": CaveatKind("rule", "A field of Karmada's placement is not modelled: {}."),
     "karmada-regions": CaveatKind("capacity", "Karmada may choose other regions, which have more room, for {}."),
     "karmada-objects": CaveatKind("demand", "These may change or move what Karmada propagates, and were not read: {}."),
-    "job-retries": CaveatKind(
-        "capacity", "More pods were lost than the backoffLimit allows, so the Job may have ended and freed room: {}."
-    ),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""
 

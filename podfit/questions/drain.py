@@ -22,7 +22,7 @@ from podfit.questions.topology import unknown_label
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.names import find_nodes
+from podfit.scenarios.names import find_nodes, short_name
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.losses.displacement import LossTerms
 from podfit.solver.losses.domains import failure_domains
@@ -77,6 +77,7 @@ def drain(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
+    _refuse_leaving_nodes(cluster, names)
     terms = LossTerms(way, accepted_owners(cluster.snapshot, accept))
     with searching(options) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
@@ -87,6 +88,13 @@ def drain(
         failing = {case.name: case.loss for case in cases if case.loss.casualties}
         cures = find_cures(survival.cluster, failing, budget, options.seed)
     return Drain(cluster, prepared, survival, cases, cures, each, assumed, budget.used, stop_warnings(budget))
+
+
+def _refuse_leaving_nodes(cluster: Cluster, names: list[str]) -> None:
+    """Such a node is in the input, but no longer in the snapshot."""
+    unknown = {short_name(str(name)) for name in names} - {node.name for node in cluster.snapshot.nodes}
+    if unknown and (leaving := sorted(unknown & cluster.inventory.nodes.keys())):
+        raise InputError(f"node: {listing(leaving)} is being deleted already; `place` says whether its pods find room")
 
 
 def _each(nodes: NodeTable, label: str) -> dict[str, Ints]:

@@ -76,7 +76,7 @@ class RolloutTrials:
         self._note_touched(("Terminating", "Deleted"))
         pending = sum(pod.waiting for pod in self.cluster.runs)
         is_large = _MOST_PLACED_ANEW < pending < len(self.cluster.runs) - pending
-        self._settles_once = is_large or bool(self.cluster.holding) or self._plane.runner.drains.any_started
+        self._settles_once = is_large or bool(self.cluster.holding) or bool(self._plane.runner.drains.remaining)
         self._expected: Release | None = None
         self._has_background = False
         self._scheduled: dict[int, NewPod] = {}

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-
-from podfit.encoding.caveats import Caveat, caveat, merged
+from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
-from podfit.events.pods import PodRun
 from podfit.simulation.control_plane import ControlPlane
-
-_LOSSES = ("failed", "preempted", "evicted", "node lost")
 
 
 def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Caveat]:
@@ -31,19 +25,6 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
         judges_workloads=judges_workloads and not has_workloads,
     )
     found += plane.federation.caveats()
-    found += _jobs_out_of_retries(cluster.runs)
     for member in plane.members.values():
         found += caveats_of_run(member, judges_workloads=False)
     return merged(found)
-
-
-def _jobs_out_of_retries(pods: Iterable[PodRun]) -> Iterator[Caveat]:
-    """A simulated Job goes on replacing its pods, where a real one would fail."""
-    lost: Counter[str] = Counter()
-    for pod in pods:
-        template = pod.template
-        is_lost = pod.bound_at is not None and (pod.outcome in _LOSSES or pod.terminating)
-        if is_lost and template.workload and template.retries is not None:
-            lost[template.workload.name] += 1
-            if lost[template.workload.name] == template.retries + 1:
-                yield caveat("job-retries", template.workload.name)

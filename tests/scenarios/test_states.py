@@ -96,6 +96,8 @@ def test_the_pods_of_a_node_that_is_being_deleted_need_room(leaving):
     assert podfit.headroom(cluster, b.pod("more", cpu=1)).copies == 1
     assert bound(podfit.place(cluster).apply()) == ["web-abc-0", "agent-other"]
     assert pending(cluster.remove_nodes("n")) == pending(cluster)
+    with pytest.raises(podfit.InputError, match="n is being deleted already"):
+        podfit.drain(cluster, "node/n")
 
 
 @pytest.mark.parametrize(

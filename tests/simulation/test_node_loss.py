@@ -5,7 +5,7 @@ import pytest
 import podfit
 from tests import builders as b
 from tests.scenarios.helpers import bound as bound_in
-from tests.scenarios.helpers import live, pending, running, warned, with_metadata, with_spec
+from tests.scenarios.helpers import live, pending, running, warned, with_metadata
 from tests.simulation.helpers import POLICIES, bound, column, job, lasting, run, stepper
 
 NODES = [b.node("n", zone="a"), b.node("other", zone="b")]
@@ -138,8 +138,10 @@ def test_a_nominated_pod_keeps_its_room_and_preempts_no_more(policy):
     assert column(simulator, "bound_at")["urgent"] == 30
 
 
-@pytest.mark.parametrize(("limit", "conclusion"), [(0, None), (1, False)])
-def test_a_job_past_its_retries_may_have_freed_its_room(limit, conclusion):
-    work = with_spec(job("j", cpu=3), backoffLimit=limit)
-    events = [{"at": 5, "fail": "Job/j"}, {"at": 10, "apply": b.pod("late", cpu=3)}]
-    assert run(NODES[0], work, events=events).conclusion is conclusion
+@pytest.mark.parametrize(("cpu", "finishes"), [(4, False), (5, True)])
+def test_the_pods_of_a_node_that_is_being_deleted_take_room_in_every_trial_of_a_rollout(cpu, finishes):
+    leaving = with_metadata(NODES[0], deletionTimestamp="2030-01-01T00:00:00Z")
+    web = [live(b.deployment("web", cpu=1)), *running("web", 1, node="other", cpu=1)]
+    displaced = [live(b.deployment("db", cpu=3)), *running("db", 1, cpu=3)]
+    cluster = podfit.load(leaving, b.node("other", cpu=cpu), *web, *displaced)
+    assert podfit.rollout(cluster, apply=b.deployment("web", cpu=1, image="app:2")).finishes is finishes
