@@ -29,6 +29,7 @@ class Pin(StrEnum):
     FEW_RETRIES = "job_retries"
     DO_NOT_DISRUPT = "do_not_disrupt"
     LOCAL_VOLUME = "local_volume"
+    NODE_NAME = "node_name"
     GANG = "running_gang"
     BUDGET = "disruption_budget"
     PRIORITY = "priority"
@@ -60,6 +61,8 @@ def pins_against_moving(encoding: Encoding, pods: Ints, assumed: Collection[str]
             snapshot.claims[name].local for name in template.claims if name in snapshot.claims
         ):
             return Pin.LOCAL_VOLUME
+        if template.spec.node_name:
+            return Pin.NODE_NAME
         if template.gang:
             return Pin.GANG
         if evictions.evict(pod, signature).refusal:

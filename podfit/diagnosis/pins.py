@@ -18,6 +18,7 @@ PIN_TEXTS = {
     Pin.FEW_RETRIES: "belongs to a Job that has more pods than retries left",
     Pin.DO_NOT_DISRUPT: "is annotated not to be disrupted",
     Pin.LOCAL_VOLUME: "has a local volume",
+    Pin.NODE_NAME: "names its node",
     Pin.GANG: "is a member of a running gang",
     Pin.CAVEAT: "has rules that are not modelled or not in the input",
     Pin.BUDGET: "is held by a PodDisruptionBudget",

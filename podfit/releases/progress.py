@@ -84,6 +84,8 @@ def _obstacle(
             where = f" for {pod.target}" if pod.target else ""
             message = pod.scheduled.message if pod.scheduled else "Its gang lacks members."
             return Obstacle(f"A pod{where} stays Pending: {message}", pending=pod.source)
+        if disks := cluster.attachments.waiting.get(pod):
+            return Obstacle(f"A pod cannot start: the ReadWriteOnce disk of {disks[0]} is attached to another node.")
     for _, refused in cluster.not_admitted():
         if key_of(refused.new) == key:
             return Obstacle(f"The API server refuses a pod: {refused.message.rstrip('.')}.", refused=refused.new)

@@ -60,7 +60,7 @@ class RolloutTrials:
     def __init__(self, cluster: Cluster, seed: int) -> None:
         self._seed = seed
         self._chance = Chance(np.random.default_rng(seed))
-        self._plane = ControlPlane(cluster, Settings(seed=seed), [], {}, self._chance)
+        self._plane = ControlPlane(cluster, Settings(seed=seed, follows_disks=False), [], {}, self._chance)
         self.cluster = self._plane.cluster
         """As the last trial left it."""
         initial = self._plane.initial_objects

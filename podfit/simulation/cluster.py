@@ -29,6 +29,7 @@ from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
 from podfit.simulation.admission import PodAdmission, RefusedPod
+from podfit.simulation.attachments import Attachments
 from podfit.simulation.chance import Chance
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
@@ -65,6 +66,8 @@ class SimulatedCluster:
         self.order = QueueOrder(self.queue, strict=strict)
         self.gangs = GangTracker(self.queue, self.order, self.history)
         self.occupancy = Occupancy(settings.seed)
+        self.occupancy.encoder.follows_disks = settings.follows_disks
+        self.attachments = Attachments()
         self.admission = PodAdmission(self.history)
         self.meters = Meters()
         self.warnings = Notes()
@@ -200,6 +203,9 @@ class SimulatedCluster:
         if host:
             self.meters.count_pod(pod.template, self.nodes[host], -1)
             self.queue.notify(BoundPodChanged(pod.template, None), self.now)
+            for other in self.attachments.detach(pod):
+                if other.phase == "Pending" and not other.terminating:
+                    self._start_after(other, self._startup(other))
 
     def delete(self, pod: PodRun, outcome: str, message: str = "") -> None:
         if pod.ended_at is None:
@@ -461,7 +467,10 @@ class SimulatedCluster:
         self.history.note_change("Scheduled", pod.name, pod.node)
         self.set_condition(pod, True)
         if pod.host:
-            self.occupancy.encoder.bind_claims(pod, self.nodes[pod.host])
+            encoder = self.occupancy.encoder
+            encoder.bind_claims(pod, self.nodes[pod.host])
+            if not encoder.follows_disks:
+                self.attachments.attach(pod, encoder.disks_of(pod))
             self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
 
@@ -469,7 +478,7 @@ class SimulatedCluster:
         return self.chance.startup(pod.template) if self.chance else pod.template.startup
 
     def _start_after(self, pod: PodRun, seconds: float) -> None:
-        if self.is_cut_off(pod):
+        if self.is_cut_off(pod) or pod in self.attachments.waiting:
             return
         if seconds:
             pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._start, pod))

@@ -7,6 +7,8 @@ from collections import Counter, deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Claim, Node, Pod, Snapshot, Template
 from podfit.encoding.provisioning import bind_claims
@@ -25,6 +27,8 @@ class Encoder:
         """Signatures and rows mean nothing until the next `encode`."""
         self.background = Snapshot()
         """The namespaces, Services, budgets and profiles."""
+        self.follows_disks = True
+        """As in `Settings`."""
         self._claims: dict[str, Claim] = {}
         self._claim_users: Counter[str] = Counter()
         self._unshared_claims: set[str] = set()
@@ -112,6 +116,10 @@ class Encoder:
                 self._first_nodes[name] = node
                 self._newly_bound.add(name)
 
+    def disks_of(self, pod: PodRun) -> list[str]:
+        """The pod's claims whose volumes attach to one node at a time."""
+        return [name for name in pod.template.claims if name in self._claims and self._claims[name].single_node]
+
     def encode(self, nodes: Sequence[Node], pods: Collection[PodRun], now: float) -> Encoding:
         """Also gives each of the pods its new signature."""
         # Looking further ahead as an encoding gets dearer keeps the cost for each pod the same.
@@ -119,6 +127,8 @@ class Encoder:
         samples = self._samples(pods, self._coming(now, lookahead), self._encoded[:lookahead])
         claims = self._claims | bind_claims(self._claims, self._first_nodes)
         self._newly_bound.clear()
+        if not self.follows_disks:
+            claims |= {name: replace(each, single_node=False) for name, each in claims.items() if each.volume}
         snapshot = dataclasses.replace(self.background, nodes=tuple(nodes), pods=tuple(samples), claims=claims)
         encoding = Encoding(snapshot)
         has_plugins = any(profile.plugins for profile in snapshot.profiles)

@@ -41,7 +41,7 @@ class Storage:
         self._supply = VolumeSupply((), NodeTable(()))
         """For the claims that are bound at once, with no regard to any node."""
         self._assumed: dict[str, str] = {}
-        """A warning for a claim, which is given if a pending pod uses it."""
+        """A warning for a claim, which is given if a pod uses it."""
         self._caveat_ids: dict[str, str] = {}
         self._immediate_disks: dict[str, tuple[str, ...]] = {}
         """The claims whose volumes will be made where the provisioner chooses, with their topology keys."""
@@ -255,11 +255,11 @@ class Storage:
                 yield caveat("volume-choice", name)
 
     def report(self, pending: Iterable[Template], pods: Sequence[Pod], warnings: Notes) -> None:
-        """Says what was assumed of the claims that pending pods use, and which of all the `pods` share a disk."""
-        for template in pending:
-            for name in template.claims:
-                if name in self._assumed:
-                    warnings.add(self._assumed[name], name)
+        """Says what was assumed of the claims of pending pods and of new volumes, and which `pods` share a disk."""
+        wanted = {name for template in pending for name in template.claims}
+        for name, sentence in self._assumed.items():
+            if name in wanted or self.claims[name].volume:
+                warnings.add(sentence, name)
         disks = {name for name, each in self.claims.items() if each.single_node and not (each.single_pod or each.local)}
         if not disks:
             return

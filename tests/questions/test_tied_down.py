@@ -151,6 +151,19 @@ def test_displaced_pods_take_their_disk_along_together():
     assert survives(3) is False
 
 
+@pytest.mark.parametrize(("strategy", "finishes"), [("RollingUpdate", False), ("Recreate", True)])
+def test_a_new_pod_that_is_sent_to_another_node_waits_for_the_old_ones_disk(strategy, finishes):
+    def web(cpu):
+        made = b.deployment("web", cpu=cpu, claims=["data"])
+        made["spec"]["strategy"] = {"type": strategy}
+        return made
+
+    cluster = load(NODES, b.bound_claim("data"), web(1)).bind({"web-0": "a1"})
+    answer = podfit.rollout(cluster, apply=web(2), **QUICK)
+    assert answer.finishes is finishes
+    assert finishes or "attached to another node" in str(answer)
+
+
 def test_a_terminating_pod_does_not_keep_its_disk():
     old = b.pod("old", cpu=3, node="a", claims=["data"], terminating=True)
     nodes = b.node("a", cpu=4), b.node("b", cpu=4)
