@@ -400,7 +400,9 @@ class ObjectStore:
 
     def quotas(self) -> Quotas:
         """The ResourceQuotas, with no pod charged to them."""
-        return Quotas(self._objects["quotas"].values(), self._dumped_namespaces)
+        return Quotas(
+            [*self._objects["quotas"].values(), *self._objects["admission"].values()], self._dumped_namespaces
+        )
 
     def gangs_of(self, manifest: Manifest) -> list[str]:
         """The gangs that an object declares."""
@@ -477,7 +479,9 @@ class ObjectStore:
         if "admission" in changed:
             applied.storage = assembler
         if "quotas" in changed:
-            applied.quotas = Quotas(self._after(batch, "quotas"), self._dumped_namespaces)
+            applied.quotas = Quotas(
+                self._after(batch, "quotas") + self._after(batch, "admission"), self._dumped_namespaces
+            )
         return applied
 
     def _neighbours_of(self, batch: Inventory) -> list[Entry]:

@@ -112,7 +112,14 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     existing.run()
     builder = assembler.builder
     built = {each.name: assembler.built.get(each.draft) or builder.build(each.draft, each.name) for each in records}
+    built = {name: _with_claims(each, own) for name, each in built.items()}
     return Original(snapshot, pods, own, drafts, shared, existing.quotas, built)
+
+
+def _with_claims(built: BuiltTemplate, own: frozenset[str]) -> BuiltTemplate:
+    """A copy is charged for its own claims, and not for those that it shares with the cluster."""
+    claims = tuple(each for each in built.admitted.claims if each.name in own)
+    return built._replace(admitted=built.admitted._replace(claims=claims))
 
 
 def _is_copied(manifest: Manifest) -> bool:

@@ -8,7 +8,7 @@ from podfit.encoding.caveats import Caveat, caveat, merged
 
 AUTOSCALERS = ("horizontalpodautoscalers.autoscaling", "scaledjobs.keda.sh")
 NUMA_TOPOLOGIES = "noderesourcetopologies.topology.node.k8s.io"
-_ADMISSION = ("limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io")
+_ADMISSION = ("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io")
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
@@ -17,7 +17,7 @@ _CAVEAT_IDS = {
     "daemonsets.apps": "daemon-sets-unlisted",
 }
 _MISSED_WHERE_NAMED = (
-    *("namespaces", "persistentvolumes", "persistentvolumeclaims"),
+    *("persistentvolumes", "persistentvolumeclaims"),
     *("nodepools.karpenter.sh", "nodeclaims.karpenter.sh", NUMA_TOPOLOGIES),
     *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
 )

@@ -1,4 +1,4 @@
-"""LimitRanges: defaults for containers, and bounds on containers and pods."""
+"""LimitRanges: defaults for containers, and bounds on containers, pods and claims."""
 
 from __future__ import annotations
 
@@ -78,6 +78,12 @@ class LimitRange(NamedTuple):
             for message in bounds.violations(requests, limits)
         )
         return list(dict.fromkeys(found))
+
+    def claim_violations(self, requests: Mapping[str, int]) -> Iterator[str]:
+        """A claim is judged by its requests alone."""
+        for bounds in self.bounds:
+            if bounds.type == "PersistentVolumeClaim":
+                yield from (f"LimitRange {self.name}: {message}" for message in bounds.violations(requests, requests))
 
 
 def tightest_bounds(ranges: Iterable[LimitRange], subject: str, resource: str) -> tuple[int, int]:

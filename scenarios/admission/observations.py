@@ -46,6 +46,11 @@ class WorkloadObservation:
     def exact(self) -> list[Additions]:
         return [each for each in self.pods if each.is_exact]
 
+    @property
+    def shows_sizes(self) -> bool:
+        """Whether a new pod is as large as these: it is known how they differ from the template, or it is a copy."""
+        return any(each.is_exact or each.origin is None for each in self.pods)
+
     @cached_property
     def sidecars(self) -> dict[str, Sidecar]:
         """Those that are known to be injected, each at the largest size that it was seen at."""

@@ -19,6 +19,7 @@ from podfit.encoding.spec import (
     PodSpec,
     Toleration,
 )
+from podfit.scenarios.admission.claims import ClaimRequest
 from podfit.scenarios.admission.limit_ranges import LimitRange, read_limit_range
 from podfit.scenarios.admission.namespaces import NamespacePolicy, read_namespace
 from podfit.scenarios.admission.requests import (
@@ -81,6 +82,8 @@ class AdmittedPod(NamedTuple):
     missing_priority_class: str = ""
     """The class that it names and the input lacks, for which priority 0 stands in."""
     caveats: tuple[Caveat, ...] = ()
+    claims: tuple[ClaimRequest, ...] = ()
+    """Those that have to be created for it."""
 
 
 class Admission:

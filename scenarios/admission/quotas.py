@@ -1,15 +1,16 @@
-"""ResourceQuotas, which refuse pods however many nodes there are."""
+"""ResourceQuotas, which refuse pods and their claims however many nodes there are."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec import field
 
 from podfit.encoding.labels import matches
 from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
+from podfit.scenarios.admission.claims import ClaimAdmission, ClaimRequest, quota_key
 from podfit.scenarios.admission.pods import AdmittedPod
 from podfit.scenarios.admission.requests import STANDARD_RESOURCES, is_best_effort
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
@@ -19,6 +20,8 @@ from podfit.scenarios.kinds import api
 
 QuotaSubject: TypeAlias = tuple[str, api.PodSpec, AdmittedPod]
 """A pod's namespace, its spec, and what admission made of it."""
+_Usage: TypeAlias = dict[tuple[str, str], int]
+"""By `requests` or `limits` and a pod's resource, or by `claims` and the key of a quota."""
 
 
 class QuotaLimit(NamedTuple):
@@ -63,18 +66,21 @@ class QuotaObject(Record):
     status: _Status = field(default_factory=_Status)
 
 
-def _measures(quantities: dict[str, Quantity], path: str) -> dict[tuple[str, str], int]:
-    """The entries that concern pods, by (`requests` or `limits`, resource)."""
-    result: dict[tuple[str, str], int] = {}
+def _measures(quantities: dict[str, Quantity], path: str) -> _Usage:
+    """The entries that concern pods or claims."""
+    result: _Usage = {}
     for key, quantity in quantities.items():
         side, _, resource = key.partition(".")
-        if key in (PODS, "count/pods"):
+        if quota_key(key):
+            side = "claims"
+            resource = quota_key(key)
+        elif key in (PODS, "count/pods"):
             side = "requests"
             resource = PODS
         elif key in STANDARD_RESOURCES or key.startswith("hugepages-"):
             side = "requests"
             resource = key
-        if side in ("requests", "limits") and resource != "storage":
+        if side in ("requests", "limits", "claims"):
             value = amounts({resource: quantity}, path)[resource]
             result[side, resource] = min(value, result.get((side, resource), value))
     return result
@@ -94,22 +100,32 @@ def _scopes(spec: api.PodSpec, admitted: AdmittedPod) -> dict[str, str]:
 
 
 class _QuotaUsage:
-    def __init__(self, manifest: Manifest, with_status: bool) -> None:
+    def __init__(self, manifest: Manifest) -> None:
         given = manifest.read(QuotaObject)
         self.name = manifest.name
         scopes = [*map(_ScopeRequirement, given.spec.scopes), *given.spec.scope_selector.match_expressions]
         self.selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)
         with located(manifest.place):
             self.hard = _measures(given.spec.hard, "spec.hard")
-            self.used = Counter(_measures(given.status.used, "status.used") if with_status else {})
+            self.reported = _measures(given.status.used, "status.used")
+        self.used: Counter[tuple[str, str]] = Counter()
 
-    def objection(self, spec: api.PodSpec, admitted: AdmittedPod, usage: dict[tuple[str, str], int]) -> str:
+    @property
+    def limits_claims(self) -> bool:
+        """A quota with scopes is for pods alone."""
+        return not self.selector and any(side == "claims" for side, _ in self.hard)
+
+    def objection(self, spec: api.PodSpec, admitted: AdmittedPod, usage: _Usage) -> str:
+        for side, resource in self.hard:
+            is_required = resource in (CPU, MEMORY) and spec.resources is None
+            if is_required and not all(resource in getattr(each, side) for each in admitted.needs):
+                return f"ResourceQuota {self.name}: every container must specify {side}.{resource}"
+        return self.excess(usage)
+
+    def excess(self, usage: _Usage) -> str:
         for (side, resource), most in self.hard.items():
-            key = PODS if resource == PODS else f"{side}.{resource}"
-            stated = all(resource in getattr(each, side) for each in admitted.needs)
-            if resource in (CPU, MEMORY) and not stated and spec.resources is None:
-                return f"ResourceQuota {self.name}: every container must specify {key}"
-            if usage.get((side, resource)) and self.used[side, resource] + usage[side, resource] > most:
+            if usage.get((side, resource), 0) > 0 and self.used[side, resource] + usage[side, resource] > most:
+                key = resource if resource == PODS or side == "claims" else f"{side}.{resource}"
                 return f"exceeds ResourceQuota {self.name}, which limits {key} to {format_amount(resource, most)}"
         return ""
 
@@ -117,18 +133,40 @@ class _QuotaUsage:
 class Quotas:
     """The ResourceQuotas of a cluster, and what has been charged to them so far."""
 
-    def __init__(self, manifests: Iterable[Manifest], dumped_namespaces: Container[str]) -> None:
-        """A quota's own count of what is used stands in only where the namespace's pods were not supplied."""
+    def __init__(self, manifests: Sequence[Manifest], dumped_namespaces: Container[str]) -> None:
+        """Charges the claims among the manifests, and no pod.
+
+        A quota's own count of what is used stands in only where the namespace's pods, or its claims, were not supplied.
+        """
         self._quotas: defaultdict[str, list[_QuotaUsage]] = defaultdict(list)
         for manifest in manifests:
             if manifest.identity[:2] == ("", "ResourceQuota"):
-                self._quotas[manifest.namespace].append(
-                    _QuotaUsage(manifest, manifest.namespace not in dumped_namespaces)
-                )
+                self._quotas[manifest.namespace].append(_QuotaUsage(manifest))
         self.namespaces = set(self._quotas)
+        self._claims: dict[str, ClaimRequest] = {}
+        """Those that have been charged."""
+        claims = ClaimAdmission(manifests if self._quotas else ())
+        for namespace, quotas in self._quotas.items():
+            limits_claims = any(quota.limits_claims for quota in quotas)
+            existing = claims.existing(namespace) if limits_claims else []
+            for quota in quotas:
+                for key, amount in quota.reported.items():
+                    is_supplied = bool(existing) if key[0] == "claims" else namespace in dumped_namespaces
+                    quota.used[key] = 0 if is_supplied else amount
+            for claim in existing:
+                self._charge_claim(namespace, claim, exists=True)
+            for claim in claims.applied(namespace) if limits_claims else ():
+                if not claim.refusal:
+                    self._charge_claim(namespace, claim, exists=False)
 
     def charge(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod, *, exists: bool) -> str:
-        """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted."""
+        """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted.
+
+        The claims that it does not own come first, and stay even if the pod is refused.
+        """
+        for claim in admitted.claims:
+            if not claim.ephemeral and (message := self._charge_claim(namespace, claim, exists=exists)):
+                return message
         quotas, usage = self._usage(namespace, spec, admitted)
         if not exists:
             for quota in quotas:
@@ -139,10 +177,26 @@ class Quotas:
         return ""
 
     def release(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> None:
-        """Gives back what a pod was charged."""
+        """Gives back what a pod was charged, with the claims that it owns."""
         quotas, usage = self._usage(namespace, spec, admitted)
         for quota in quotas:
             quota.used.subtract(usage)
+
+    def _charge_claim(self, namespace: str, claim: ClaimRequest, *, exists: bool) -> str:
+        """Of a claim that has been charged before, only the growth counts."""
+        old = self._claims.get(claim.name)
+        if old is not None:
+            claim = old._replace(size=max(old.size, claim.size))
+        growth = Counter(claim.usage) - Counter(old.usage if old else {})
+        usage = {("claims", key): amount for key, amount in growth.items()}
+        quotas = [quota for quota in self._quotas[namespace] if quota.limits_claims]
+        for quota in quotas:
+            if not exists and (message := quota.excess(usage)):
+                return f"its claim {claim.name} {message}"
+        for quota in quotas:
+            quota.used.update(usage)
+        self._claims[claim.name] = claim
+        return ""
 
     def objection_to_replacing(self, old: QuotaSubject, new: QuotaSubject) -> str:
         """Why a pod would be refused once another, which has been charged, is gone. Nothing is charged."""
@@ -170,21 +224,28 @@ class Quotas:
                 if quota.name == limit.quota:
                     quota.hard[limit.side, limit.resource] = amount
 
-    def _usage(
-        self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod
-    ) -> tuple[list[_QuotaUsage], dict[tuple[str, str], int]]:
+    def _usage(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> tuple[list[_QuotaUsage], _Usage]:
         scopes = _scopes(spec, admitted)
         quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
         usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}
         usage |= {("limits", name): value for name, value in admitted.limits.items()}
+        for claim in admitted.claims:
+            if claim.ephemeral:
+                usage |= {("claims", key): usage.get(("claims", key), 0) + value for key, value in claim.usage.items()}
         return quotas, usage
 
     def room_for(self, pods: Sequence[QuotaSubject]) -> tuple[int | None, str]:
-        """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more."""
+        """Charges these pods as often as they are admitted. Returns how often, or None, and the objection to more.
+
+        Each time they have new claims.
+        """
         quotas = [quota for each in self._quotas.values() for quota in each]
         before = [quota.used.copy() for quota in quotas]
 
         def charge_all() -> str:
+            for _, _, admitted in pods:
+                for claim in admitted.claims:
+                    self._claims.pop(claim.name, None)
             return next(filter(None, (self.charge(*pod, exists=False) for pod in pods)), "")
 
         if objection := charge_all():

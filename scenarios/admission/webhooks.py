@@ -88,7 +88,7 @@ class Webhooks:
         settings = {}
         if observed and not (autoscaler and autoscaler.has_recommendation):
             settings = observed.settings(autoscaled=autoscaler is not None)
-        if autoscaler and not (autoscaler.has_recommendation or (observed and observed.exact)):
+        if autoscaler and not (autoscaler.has_recommendation or (observed and observed.shows_sizes)):
             caveat_ids.append("vertical-autoscaler")
         return MutatedPod(_with_sidecars(spec, sidecars), settings, autoscaler, tuple(caveat_ids), caveats)
 

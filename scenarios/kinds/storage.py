@@ -36,6 +36,8 @@ class Storage:
 
     def __init__(self, manifests: Sequence[Manifest]) -> None:
         self.claims: dict[str, Claim] = {}
+        self.templated: volumes.TemplatedClaims = {}
+        """The claims that do not exist yet, and that templates make."""
         self._catalog = StorageCatalog(manifests)
         self.attach_limits = self._catalog.attach_limits
         self._supply = VolumeSupply((), NodeTable(()))
@@ -110,6 +112,7 @@ class Storage:
             return name
         if template is not None and name not in self._in_use:
             self.claims[name] = self._claim(name, template, live=False)
+            self.templated[name] = volumes.TemplatedClaim(template, ephemeral=False)
         else:
             self._caveat_ids[name] = "claim-missing"
         return name
@@ -119,6 +122,7 @@ class Storage:
             self._ephemeral[name] = template
         elif name not in self.claims:
             self.claims[name] = self._new_ephemeral(name, template)
+            self.templated[name] = volumes.TemplatedClaim(template, ephemeral=True)
         return name
 
     def _new_ephemeral(self, name: str, template: api.ClaimSpec) -> Claim:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,9 +37,9 @@ class GivenVolume(NamedTuple):
 class StorageCatalog:
     """Says how a claim would get its volume. It knows nothing of pods."""
 
-    def __init__(self, manifests: Iterable[Manifest]) -> None:
+    def __init__(self, manifests: Sequence[Manifest]) -> None:
         self.classes: dict[str, volumes.StorageClass] = {}
-        self.default_class: str | None = None
+        self.default_class = volumes.default_class(manifests)
         self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}
         self.volumes: dict[str, GivenVolume] = {}
         self.named_volumes: set[str] = set()
@@ -68,8 +68,6 @@ class StorageCatalog:
         match manifest.kind:
             case "StorageClass":
                 self.classes[manifest.name] = manifest.read(volumes.StorageClass)
-                if any(manifest.metadata.annotations.get(key) == "true" for key in volumes.DEFAULT_CLASS):
-                    self.default_class = manifest.name
             case "CSIDriver":
                 self._drivers[manifest.name] = manifest.read(volumes.CsiDriver).spec
             case "CSIStorageCapacity":

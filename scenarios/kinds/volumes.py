@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
 
 from msgspec import field
 from msgspec.structs import replace
 
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.formats.quantity import Quantity
+from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.storage_drivers import MIGRATED
 
@@ -115,6 +117,23 @@ class _Driver(Unchecked):
 
 class CsiNodeSpec(Unchecked):
     drivers: tuple[_Driver, ...] | None = None
+
+
+class TemplatedClaim(NamedTuple):
+    spec: api.ClaimSpec
+    ephemeral: bool
+
+
+TemplatedClaims: TypeAlias = dict[str, TemplatedClaim]
+
+
+def default_class(manifests: Iterable[Manifest]) -> str | None:
+    """The StorageClass of a claim that names none."""
+    classes = (each for each in manifests if each.identity[:2] == ("storage.k8s.io", "StorageClass"))
+    names = [
+        each.name for each in classes if any(each.metadata.annotations.get(key) == "true" for key in DEFAULT_CLASS)
+    ]
+    return names[-1] if names else None
 
 
 def claim_spec(metadata: api.Metadata, spec: api.ClaimSpec) -> api.ClaimSpec:

@@ -11,6 +11,7 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Colocation, Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.additions import injection_settings
+from podfit.scenarios.admission.claims import ClaimAdmission
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
 from podfit.scenarios.admission.webhooks import Webhooks
@@ -63,6 +64,7 @@ class TemplateBuilder:
         self.admission = Admission(manifests)
         self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.storage = Storage(manifests)
+        self.claim_admission = ClaimAdmission(manifests)
         self.queues = Queues(manifests)
         self.gangs = gangs
         self._unlisted = unlisted
@@ -98,6 +100,8 @@ class TemplateBuilder:
                 rules, complete = colocations(draft, owner, gang, part, index)
             volumes = draft.spec.volumes
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
+            if claims and not draft.admitted:
+                admitted = self._with_new_claims(admitted, claims, draft.namespace)
             caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
@@ -163,6 +167,12 @@ class TemplateBuilder:
             old, spec=self._specs.setdefault(spec, spec), caveats=tuple(dict.fromkeys((*old.caveats, *caveats)))
         )
         return built._replace(template=template, draft=draft, admitted=admitted)
+
+    def _with_new_claims(self, admitted: AdmittedPod, claims: Sequence[str], namespace: str) -> AdmittedPod:
+        """A pod never runs if one of its claims is refused."""
+        new = self.claim_admission.new_among(claims, namespace, self.storage.templated)
+        refusals = (f"its claim {each.name} breaks {each.refusal}" for each in new if each.refusal)
+        return admitted._replace(claims=tuple(new), refusal=admitted.refusal or next(refusals, "")) if new else admitted
 
     def _comes_out_as(self, draft: Draft, existing: BuiltTemplate) -> bool:
         """Whether admission would plainly make the existing pod of a draft. It spares most pods a second admission."""

@@ -158,11 +158,12 @@ def test_a_denied_resource_bears_on_the_pods_that_depend_on_it():
     assert not podfit.headroom(denied("limitranges"), pod("new", cpu=1)).proved_yes
 
 
-def test_only_denied_workloads_bear_on_every_answer():
+def test_only_denied_workloads_and_admission_bear_on_moving_a_pod():
     always = {each.name.partition(".")[0] for each in RESOURCES[2:] if ids_if_moved(denied(each.name))}
     assert always == {
         *("replicationcontrollers", "deployments", "replicasets", "statefulsets", "jobs", "pytorchjobs", "mpijobs"),
         *("tfjobs", "jobsets", "leaderworkersets", "rayclusters", "clusters", "strimzipodsets"),
+        *("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers"),
     }
 
 

@@ -139,6 +139,13 @@ def test_no_question_moves_a_pod_at_its_old_size(dump):
     assert "cautious-pins" in answer.caveats["id"]
 
 
+@pytest.mark.parametrize("unread", ["namespaces", "resourcequotas"])
+def test_what_a_snapshot_could_not_list_may_change_a_replacement(unread):
+    saved = {"apiVersion": "v1", "kind": "List", "items": [*NODES, *WEB], "podfit/unread": [unread]}
+    assert drain(load(saved), node="n").survives is None
+    assert drain(load({**saved, "podfit/unread": []}), node="n").survives
+
+
 def test_a_replacement_that_is_bound_keeps_its_new_size():
     cluster = load(node("n"), node("m"), WEB, RAISED).remove_nodes("n").bind({"web-abc-0": "m"})
     assert requests_of(cluster, "web-abc-0") == {"cpu": 3000}
