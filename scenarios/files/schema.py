@@ -68,7 +68,7 @@ def _add_spellings(struct: Schema, pointer: str) -> None:
     properties = struct["properties"]
     for key, schema in list(properties.items()):
         properties[key] = _or_one_item({name: value for name, value in schema.items() if value is not None})
-        if "-" in key:
+        if python_name(key) != key:
             properties[python_name(key)] = {"$ref": f"{pointer}/properties/{key}"}
 
 
@@ -101,4 +101,6 @@ def _complete_question(definition: Schema, keys: QuestionKeys) -> None:
 
 
 def _any_of(names: Iterable[str]) -> str:
-    return "|".join(name.replace("_", "[-_]").replace("$", "\\$") for name in names)
+    """A pattern for every spelling of the keys with those Python names."""
+    spellings = (spelling for name in names for spelling in dict.fromkeys((name, name.removesuffix("_"))))
+    return "|".join(name.replace("_", "[-_]").replace("$", "\\$") for name in spellings)

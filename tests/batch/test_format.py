@@ -60,7 +60,7 @@ def test_reader_and_schema_take_the_same_keys(name):
     needed = {"size": {"catalog": "c.csv"}, "headroom": {"add": "p.yaml"}, "explain": {"pod": "p"}}.get(name, {})
     base = {"question": name, **needed} | ({} if name == "snapshot" else {"files": "a.yaml"})
     keys = {key for question in QUESTION_KEYS.values() for key in question().fields} | set(WHAT_IFS)
-    for key in keys | {key.replace("_", "-") for key in keys}:
+    for key in keys | {key.removesuffix("_").replace("_", "-") for key in keys}:
         for scenario in ({key: None, **base}, {**base, "sweep": {key: [None]}}):
             unknown = [each for each in VALIDATOR.iter_errors(scenario) if each.instance is not None]
             try:

@@ -34,9 +34,9 @@ def test_fill_places_as_many_as_the_scheduler(family):
 
 
 @pytest.mark.parametrize(("in_small_zone", "ample"), [(3, True), (2, False)])
-def test_room_is_ample_only_if_every_domain_has_a_node_for_each_pod(in_small_zone, ample):
+def test_room_is_ample_only_if_other_pods_can_fill_no_domain(in_small_zone, ample):
     nodes = [*build.nodes("x", 9, zone="x"), *build.nodes("y", in_small_zone, zone="y")]
-    pods = [*build.pods("db", 2, cpu=4), build.pod("web", cpu=1, labels={"app": "web"}, spread=build.spread("web"))]
+    pods = [*build.pods("db", 2, cpu=4), *build.pods("web", 2, cpu=1, spread=build.spread("web"))]
     problem = Prepared(podfit.load(*nodes, *pods[::-1]).snapshot).problem
     assert has_ample_room(problem) == ample
-    assert len(sequential_pass(problem, Budget(math.inf)).plan) == 3
+    assert len(sequential_pass(problem, Budget(math.inf)).plan) == 4
