@@ -114,7 +114,8 @@ class Simulation(Answer):
         self._down = [pod.name for pod in cluster.pods_down_with_nodes()]
         self._drain_obstacles = list(plane.runner.drains.obstacles())
         is_settled = not any(
-            each.waiting or each._down or each._drain_obstacles for each in (self, *self.members.values())
+            each.waiting or each.outcomes["rejected"] or each._down or each._drain_obstacles
+            for each in (self, *self.members.values())
         )
         findings = Findings(
             shown=is_settled and self._scheduled_bindings == self._bindings,
@@ -174,6 +175,8 @@ class Simulation(Answer):
             parts.append(f"{self.bound_pods:,} of {counted(self.created, 'pod')} got a node")
             verb = "waits" if self.waiting == 1 else "wait"
             parts.append(f"{self.waiting:,} still {verb}" if self.waiting else "none is waiting")
+        if rejected := self.outcomes["rejected"]:
+            parts.append(f"{rejected:,} refused by a kubelet")
         if self._down:
             parts.append(f"{counted(len(self._down), 'pod')} down with a node")
         if self._drain_obstacles:

@@ -277,7 +277,7 @@ def test_the_kubelet_judges_a_pod_that_names_its_node(host, fields, fits):
     answer = podfit.place(load(objects), **QUICK)
     assert answer.fits is fits
     assert set(answer.placements["node"]) <= {"a"}
-    assert ("rejected" not in podfit.simulate(load(objects)).pods["outcome"]) is fits
+    assert podfit.simulate(load(objects)).proved_yes is fits
 
 
 def test_the_replacement_of_a_pinned_pod_is_pinned():
