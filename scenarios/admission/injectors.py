@@ -129,6 +129,11 @@ def overlaid(below: api.Resources, above: api.Resources) -> api.Resources:
     return api.Resources(below.requests | above.requests, below.limits | above.limits)
 
 
+def check_proxy_sizes(annotations: Mapping[str, str]) -> None:
+    """Raises an InputError if an annotation that sizes a proxy is not a quantity."""
+    _annotated_resources(annotations, _ISTIO_SIZES | _LINKERD_SIZES)
+
+
 def _annotated_resources(annotations: Mapping[str, str], keys: Mapping[str, tuple[str, str]]) -> api.Resources | None:
     sides: dict[str, dict[str, Quantity]] = {"requests": {}, "limits": {}}
     for key, (side, resource) in keys.items():

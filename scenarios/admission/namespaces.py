@@ -9,6 +9,7 @@ import msgspec
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Toleration
+from podfit.scenarios.admission.injectors import check_proxy_sizes
 from podfit.scenarios.formats.decoding import convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
@@ -54,6 +55,7 @@ def read_namespace(manifest: Manifest) -> NamespacePolicy:
         )
     annotations = metadata.annotations
     with located(f"{manifest.place}: metadata.annotations"):
+        check_proxy_sizes(annotations)
         selectors = [_node_selector(annotations[key], key) for key in _NODE_SELECTORS if key in annotations]
         return NamespacePolicy(
             metadata,
@@ -75,7 +77,7 @@ def _node_selector(text: str, field: str) -> dict[str, str]:
 
 def _tolerations(annotations: dict[str, str], key: str) -> tuple[api.Toleration, ...]:
     try:
-        given = msgspec.json.decode(annotations.get(key) or "[]", type=list[dict[str, str | int | None]])
+        given = msgspec.json.decode(annotations.get(key) or "[]", type=list[dict[str, str | int | None]] | None) or []
     except msgspec.DecodeError:
         raise InputError(f"{key}: expected a JSON list of tolerations") from None
     # The API server matches these fields whatever their case, and skips any other.

@@ -17,7 +17,7 @@ from podfit.scenarios.admission.additions import (
     extended_tolerations,
     injection_settings,
 )
-from podfit.scenarios.admission.injectors import MESH_CONTAINERS, OPT_IN_SIDECARS
+from podfit.scenarios.admission.injectors import MESH_CONTAINERS, OPT_IN_SIDECARS, check_proxy_sizes
 from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.formats.decoding import located
@@ -164,6 +164,8 @@ def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins) -> 
         seen.add((key, draft.generation))
         with located(draft.place):
             additions = additions_of(draft, origin)
+            if additions.sidecars:
+                check_proxy_sizes(additions.metadata.annotations)
         # A pod with no uid is a controller's new one, unless its sidecars show that it comes from a dump.
         if not (draft.admitted or additions.sidecars):
             continue

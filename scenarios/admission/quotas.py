@@ -30,12 +30,12 @@ class QuotaLimit(NamedTuple):
     namespace: str
     quota: str
     side: str
-    """`requests` or `limits`."""
+    """`requests`, `limits` or `claims`."""
     resource: str
 
     @property
     def key(self) -> str:
-        return PODS if self.resource == PODS else f"{self.side}.{self.resource}"
+        return self.resource if self.resource == PODS or self.side == "claims" else f"{self.side}.{self.resource}"
 
     def formatted(self, amount: int) -> str:
         return format_amount(self.resource, amount)
@@ -125,7 +125,7 @@ class _QuotaUsage:
     def excess(self, usage: _Usage) -> str:
         for (side, resource), most in self.hard.items():
             if usage.get((side, resource), 0) > 0 and self.used[side, resource] + usage[side, resource] > most:
-                key = resource if resource == PODS or side == "claims" else f"{side}.{resource}"
+                key = QuotaLimit("", self.name, side, resource).key
                 return f"exceeds ResourceQuota {self.name}, which limits {key} to {format_amount(resource, most)}"
         return ""
 

@@ -14,7 +14,7 @@ from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.claims import ClaimAdmission
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
-from podfit.scenarios.admission.webhooks import Webhooks
+from podfit.scenarios.admission.webhooks import Precedent, Webhooks
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
@@ -130,6 +130,12 @@ class TemplateBuilder:
             warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
         if queue:
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
+        if len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers):
+            warnings += ("The requests include containers that admission injects, for {}.",)
+        if not draft.admitted and not draft.row and self._precedent(workload).autoscaler:
+            warnings += (
+                "A VerticalPodAutoscaler sets the requests of new pods, whatever their template says, for {}.",
+            )
         for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
         return BuiltTemplate(self.shared(template), draft, admitted, warnings, queue, for_one_pod)
 
@@ -174,13 +180,14 @@ class TemplateBuilder:
         refusals = (f"its claim {each.name} breaks {each.refusal}" for each in new if each.refusal)
         return admitted._replace(claims=tuple(new), refusal=admitted.refusal or next(refusals, "")) if new else admitted
 
+    def _precedent(self, workload: Workload | None) -> Precedent:
+        return self.webhooks.precedent((workload.kind, workload.name) if workload else None)
+
     def _comes_out_as(self, draft: Draft, existing: BuiltTemplate) -> bool:
         """Whether admission would plainly make the existing pod of a draft. It spares most pods a second admission."""
         if self.admission.has_policies(draft.namespace):
             return False
-        workload = existing.template.workload
-        precedent = self.webhooks.precedent((workload.kind, workload.name) if workload else None)
-        mutated = self.webhooks.mutated(draft.spec, draft, precedent)
+        mutated = self.webhooks.mutated(draft.spec, draft, self._precedent(existing.template.workload))
         return not (mutated.autoscaler or mutated.settings) and mutated.spec == existing.draft.spec
 
     def _caveats_of_missing_objects(
@@ -203,7 +210,7 @@ class TemplateBuilder:
         key: Hashable = (id(draft.spec), draft.namespace, draft.admitted, queue)
         precedent = None
         if not draft.admitted:
-            precedent = self.webhooks.precedent((workload.kind, workload.name) if workload else None)
+            precedent = self._precedent(workload)
             key = (key, precedent, injection_settings(draft), draft.row is None)
         if key not in self._admitted:
             spec = draft.spec

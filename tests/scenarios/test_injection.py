@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from podfit import InputError, headroom, load, place, simulate
+from podfit import InputError, headroom, load, place, rollout, simulate
 from tests.builders import GPU, container, deployment, namespace, node, pod, resource, sidecar, taint, toleration
 from tests.scenarios.helpers import (
     caveats,
@@ -17,6 +17,7 @@ from tests.scenarios.helpers import (
     running,
     template_of,
     vertical_autoscaler,
+    warned,
     with_metadata,
     with_spec,
 )
@@ -149,6 +150,20 @@ def test_headroom_and_simulate_inject_as_place_does():
     assert simulate(load(dump), events=events).pods["node"].is_not_null().sum() == 3
 
 
+def test_a_rollout_needs_room_for_the_sidecar_of_its_surge():
+    dump = dumped(deployment("web", 2, cpu=1), containers=[MAIN, container("agent", cpu=1)])
+    release = deployment("web", 2, cpu=1, image="app:2")
+    assert [rollout(load(node("n", cpu=cpu), dump), apply=release).finishes for cpu in (5, 6)] == [False, True]
+
+
+def test_a_size_that_is_not_a_quantity_is_an_error_with_its_place():
+    sized = deployment("web", annotations={"sidecar.istio.io/proxyCPU": "lots"})
+    with pytest.raises(InputError, match=r"Deployment default/web: .*proxyCPU.*'lots'"):
+        load(MESH, sized)
+    with pytest.raises(InputError, match=r"Pod default/web-abc-0: .*proxyCPU.*'lots'"):
+        load(dumped(sized, containers=[MAIN, PROXY]))
+
+
 def test_tolerations_and_selectors_are_learned():
     added = {"tolerations": [toleration("team")], "nodeSelector": {"pool": "a"}}
     spec = new_pod(load(dumped(deployment("web", cpu=1), **added), deployment("web", cpu=2)))
@@ -209,6 +224,7 @@ def test_a_vertical_autoscaler_sets_requests(mode, policy, requests):
     cluster = load(web, vertical_autoscaler({"cpu": 3, "memory": "512Mi"}, mode, policy))
     assert requests_of(cluster, "web-0") == {"cpu": requests[0], "memory": requests[1] * MI}
     assert not caveats(cluster)
+    assert warned(cluster, "VerticalPodAutoscaler sets") is (mode not in ("Off", False))
 
 
 @pytest.mark.parametrize("subject", ["Container", "Pod"])
