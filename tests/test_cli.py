@@ -118,6 +118,7 @@ FLAGS_OF_0_1 = {
     "size": SEARCH + "--catalog --max-utilisation --survive --kube --no-kube",
     "headroom": SEARCH + "--add",
     "drain": SEARCH + "--node --each",
+    "rollout": SEARCH + "--apply --fixes --no-fixes",
     "largest-gang": SEARCH + "--add --gpus --level",
     "fragmentation": SEARCH + "--sizes --cpu-per-gpu --memory-per-gpu --level",
     "consolidate": SEARCH + "--catalog",

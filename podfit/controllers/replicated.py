@@ -85,9 +85,10 @@ class ReplicaController:
     def pods_of(self, key: WorkloadKey) -> list[PodRun]:
         return [pod for replicas in self.parts.get(key, {}).values() for pod in replicas.live]
 
-    def missing_pods(self) -> Iterator[Template]:
+    def missing_pods(self, namespace: str | None = None) -> Iterator[Template]:
         """A template for each pod that is wanted and does not exist yet, of the workloads that have any pod."""
-        for parts in self.parts.values():
+        prefix = "" if namespace is None else f"{namespace}/"
+        for parts in [parts for key, parts in self.parts.items() if key.name.startswith(prefix)]:
             for replicas in parts.values():
                 if replicas.live:
                     yield from [next(iter(replicas.live)).template] * replicas.missing

@@ -21,6 +21,8 @@ class History:
         """Goes up with whatever could change the outcome of a scheduling attempt."""
         self.progress = 0
         """As `changes`, apart from room that unbound pods take or give up."""
+        self.changed_namespaces: set[str] = set()
+        """Where pods have changed since its reader last cleared it. An empty name stands for any other change."""
 
     def note(self, event: str, name: str, node: str = "", message: str = "") -> None:
         """Logs something that leaves the cluster as it was."""
@@ -30,6 +32,7 @@ class History:
         """Logs a change to the cluster."""
         self.changes += 1
         self.progress += 1
+        self.changed_namespaces.add(name.partition("/")[0] if name.count("/") == 1 else "")
         self.note(event, name, node, message)
 
     def note_condition(self, kind: str, name: str, condition_type: str, condition: StatusCondition) -> None:

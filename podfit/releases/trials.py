@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -29,7 +30,8 @@ from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
 
 T = TypeVar("T")
-_SECONDS_PER_EVENT = 1e-4
+_SECONDS_PER_ATTEMPT = 7e-4
+_SECONDS_PER_INSTANT = 1e-4
 _SECONDS_PER_TRIAL = 1e-3
 _MOST_PLACED_ANEW = 100
 """If a mostly running cluster has more pending pods than this, they go to the same nodes in every trial."""
@@ -73,10 +75,13 @@ class RolloutTrials:
         self._has_other_quotas = False
         self._extra_nodes: Sequence[Node] = ()
         self._touched = dict.fromkeys(key_of(pod.source) for pod in self.cluster.runs if not _was_running(pod))
-        self._note_touched(("Terminating", "Deleted"))
         pending = sum(pod.waiting for pod in self.cluster.runs)
         is_large = _MOST_PLACED_ANEW < pending < len(self.cluster.runs) - pending
         self._settles_once = is_large or bool(self.cluster.holding) or bool(self._plane.runner.drains.remaining)
+        self._note_touched(("Terminating", "Deleted"))
+        self._budget = Budget(math.inf)
+        """That of the trial that is running."""
+        self._plane.scheduler.before_attempt = partial(self._count, _SECONDS_PER_ATTEMPT)
         self._expected: Release | None = None
         self._has_background = False
         self._scheduled: dict[int, NewPod] = {}
@@ -94,21 +99,22 @@ class RolloutTrials:
         if not budget.left:
             return None
         self._chance.reset(np.random.default_rng([self._seed, number]))
+        self._budget = budget
         budget.count(_SECONDS_PER_TRIAL)
         try:
             self._expect(release, extra_nodes)
             if not self._settles_once:
                 self._put_back()
-            self._settle(budget)
+            self._settle()
             if self._settles_once:
                 self._keep_as_start()
             self._plane.run_until(self.cluster.now + _PAUSE)
             self._extra_nodes = extra_nodes
             for node in extra_nodes:
                 set_node(self.cluster, node)
-            self._settle(budget)
+            self._settle()
             self._chance.reset(np.random.default_rng([self._seed, number, 1]))
-            return self._roll_out(release, budget)
+            return self._roll_out(release)
         except _OutOfTime:
             return None
 
@@ -227,7 +233,7 @@ class RolloutTrials:
             self._keys.update((new.pod.name, key) for new in pods)
         self._touched = {}
 
-    def _roll_out(self, release: Release, budget: Budget) -> RolloutTrial:
+    def _roll_out(self, release: Release) -> RolloutTrial:
         cluster = self.cluster
         self._note_scheduled()
         self._note_touched()
@@ -255,13 +261,13 @@ class RolloutTrials:
             in_phase = [change for change in changes if change.phase == phase]
             if not in_phase:
                 continue
-            self._apply(in_phase, budget)
+            self._apply(in_phase)
             is_stuck = not judge(in_phase)
             stuck = dict(progress)
             while jobs := [each for each in in_phase if each.runs_to_completion and not progress[each.key].obstacle]:
                 in_phase = [each for each in in_phase if each not in jobs]
                 self._remove([each.key for each in jobs])
-                self._settle(budget)
+                self._settle()
                 if is_stuck:
                     waited_for += (each.key for each in jobs if not _is_brief(each))
                     is_stuck = not judge(in_phase)
@@ -285,30 +291,28 @@ class RolloutTrials:
             self._has_other_quotas = True
             self.cluster.set_quotas(deepcopy(background.quotas))
 
-    def _apply(self, changes: Sequence[WorkloadChange], budget: Budget) -> None:
+    def _apply(self, changes: Sequence[WorkloadChange]) -> None:
         """In half of the trials the scheduler keeps up with the objects as they are applied."""
         keeps_up = self._chance.random.random() < 0.5
         for change in changes:
             self._plane.runner.enact(change.objects)
             self.cluster.settle()
             if keeps_up:
-                self._run_until(self.cluster.now, budget)
-        self._settle(budget)
+                self._plane.run_until(self.cluster.now)
+        self._settle()
 
-    def _settle(self, budget: Budget) -> None:
+    def _settle(self) -> None:
         """Runs until nothing more can happen."""
         time = self.cluster.now
         while time < math.inf:
-            self._run_until(time, budget)
+            self._count(_SECONDS_PER_INSTANT)
+            self._plane.run_until(time)
             time = self._plane.next_time()
 
-    def _run_until(self, time: float, budget: Budget) -> None:
-        if not budget.left:
+    def _count(self, seconds: float) -> None:
+        self._budget.count(seconds)
+        if not self._budget.left:
             raise _OutOfTime
-        history = self.cluster.history
-        done = history.progress + self.cluster.queue.cycle
-        self._plane.run_until(time)
-        budget.count((history.progress + self.cluster.queue.cycle - done + 1) * _SECONDS_PER_EVENT)
 
     def _note_scheduled(self) -> None:
         self._scheduled.update((id(pod.template), pod.source) for pod in self.cluster.runs if pod.attempts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
@@ -73,6 +74,7 @@ class SimulatedCluster:
         self.warnings = Notes()
         self.pods: dict[str, PodRun] = {}
         """Those that exist, finished ones too."""
+        self._in_namespace: defaultdict[str, dict[PodRun, None]] = defaultdict(dict)
         self.runs: list[PodRun] = []
         """All the pods that there have been."""
         self.preempted: list[PodRun] = []
@@ -109,6 +111,7 @@ class SimulatedCluster:
         pod.node = given.node or given.template.spec.node_name
         pod.revision = new.revision
         self.pods[pod.name] = pod
+        self._in_namespace[pod.template.namespace][pod] = None
         self.runs.append(pod)
         self.used_names.add(pod.name)
         self.history.note_change("Created", pod.name)
@@ -213,6 +216,7 @@ class SimulatedCluster:
         else:
             self.history.note_change("Deleted", pod.name, pod.node)
         del self.pods[pod.name]
+        del self._in_namespace[pod.template.namespace][pod]
         self.gangs.leave(pod)
         self.controllers.replicated.pod_deleted(pod)
 
@@ -270,9 +274,10 @@ class SimulatedCluster:
             if fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE or self.controllers.counts(pod)
         ]
 
-    def pods_for_budgets(self) -> list[Pod]:
+    def pods_for_budgets(self, namespace: str | None = None) -> list[Pod]:
         """What the disruption controller counts: each pod that exists, and a pending one for each that is wanted."""
-        down = {name for name, node in self.nodes.items() if is_down(node)}
+        pods = self.pods.values() if namespace is None else self._in_namespace[namespace]
+        down = {name for name in {pod.host for pod in pods} if name and is_down(self.nodes[name])}
         existing = [
             Pod(
                 pod.name,
@@ -282,9 +287,9 @@ class SimulatedCluster:
                 pod.terminating,
                 unready=pod.source.pod.unready or pod.node in down,
             )
-            for pod in self.pods.values()
+            for pod in pods
         ]
-        return [*existing, *(Pod("", template) for template in self.controllers.replicated.missing_pods())]
+        return [*existing, *(Pod("", template) for template in self.controllers.replicated.missing_pods(namespace))]
 
     def set_condition(self, pod: PodRun, status: bool, reason: str = "", message: str = "") -> bool:
         """Whether `PodScheduled` has a new status or reason. A new message alone is kept, but not as history."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import groupby
 
 from podfit.encoding.bindings import Bindings
@@ -21,6 +21,8 @@ class SchedulingLoop:
         self._optimal = settings.policy == "optimal"
         self.placing = Placing(cluster, settings)
         self._attempts = Attempts(cluster, self.placing, preemption=settings.preemption)
+        self.before_attempt: Callable[[], None] = lambda: None
+        """Called while no entry is in flight, so that it may end the run by raising an exception."""
 
     def run(self) -> None:
         """Until nothing is active."""
@@ -30,6 +32,8 @@ class SchedulingLoop:
             cluster.settle()
             if not (depth["active"] or depth["backoff"] or cluster.order.has_waiting):
                 break
+            if depth["active"]:
+                self.before_attempt()
             self.placing.sync()
             cluster.order.activate_next(cluster.occupancy.epoch)
             entry = self._pop()
