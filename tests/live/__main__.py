@@ -12,8 +12,6 @@ from pathlib import Path
 from tests.live import experiments
 from tests.live.cluster import LiveCluster
 
-VERDICTS = ("yes", "no", "unknown", "false yes", "false no")
-
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.live", description=__doc__)
@@ -30,7 +28,7 @@ def main():
                 folder = Path(options.keep or scratch) / f"{kind}-{seed}"
                 counts[kind][_run(cluster, kind, seed, folder).verdict] += 1
     for kind, own in counts.items():
-        print(f"{kind}:", ", ".join(f"{own[verdict]} {verdict}" for verdict in VERDICTS))
+        print(f"{kind}:", ", ".join(f"{own[verdict]} {verdict}" for verdict in experiments.VERDICTS))
     return any(own["false yes"] or own["false no"] for own in counts.values())
 
 

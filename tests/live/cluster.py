@@ -32,6 +32,10 @@ class LiveCluster(contextlib.ExitStack):
         self.api = self.plane.api
         self.scheduler = Scheduler(self.plane)
         self.controllers = ControllerManager(self.plane)
+        self.kubelets = Kubelets(self.api)
+        self.view = View(self.api)
+        """As of the last step."""
+        self._revision = None
         self.callback(self.scheduler.stop)
         self.callback(self.controllers.stop)
         return self
@@ -53,7 +57,6 @@ class LiveCluster(contextlib.ExitStack):
         self.plane.clear()
         self.api.hang_up()
         self.kubelets = Kubelets(self.api)
-        self._revision = None
         self.apply(manifests)
         self.scheduler.start()
         self.controllers.start()
@@ -120,9 +123,9 @@ class LiveCluster(contextlib.ExitStack):
                 idle_since = time.monotonic()
             elif time.monotonic() - idle_since >= seconds:
                 if self._is_idle(view) and self.step().fingerprint == view.fingerprint:
-                    return view
+                    break
                 idle_view = None
-        raise AssertionError("unreachable")
+        return view
 
     def _is_idle(self, view):
         return not _quota_is_about_to_free(view) and self.scheduler.is_idle(view) and self.controllers.is_idle(view)

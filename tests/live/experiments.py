@@ -13,6 +13,7 @@ from tests.live.manifests import chance, random_cluster, random_quota
 from tests.live.releases import random_release
 from tests.live.view import is_running
 
+VERDICTS = ("yes", "no", "unknown", "false yes", "false no")
 # The least and the most of the CPU that is requested, such that yes and no are both common.
 DRAIN_LOADS = (0.3, 0.8)
 FAILURE_LOADS = (0.25, 0.65)
@@ -37,7 +38,7 @@ class Comparison:
 
     @property
     def verdict(self):
-        """ "yes", "no", "unknown", "false yes" or "false no"."""
+        """One of `VERDICTS`."""
         if self.predicted is None:
             return "unknown"
         word = "yes" if self.predicted else "no"
