@@ -106,6 +106,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "sidecar-assumed": CaveatKind(
         "capacity", "A container that the running pods have and the manifest lacks is taken to be injected, in {}."
     ),
+    "admission-guessed": CaveatKind(
+        "capacity",
+        "Only one workload shows what admission adds in the namespace, so its sidecars and node selector, "
+        "but not its tolerations, were given to {}.",
+    ),
     "extended-resource-toleration": CaveatKind(
         "capacity", "The cluster may give a toleration to every pod that asks for this, as it seems to have done: {}."
     ),

@@ -46,7 +46,8 @@ class Additions:
     metadata: api.Metadata
     """The labels and annotations that injectors saw."""
     origin: Origin | None
-    host_network: bool
+    spec: api.PodSpec
+    """The pod's own."""
     generation: int
     autoscaled: bool
     """A VerticalPodAutoscaler set its requests."""
@@ -55,6 +56,10 @@ class Additions:
     node_selector: dict[str, str] = field(default_factory=dict)
     settings: dict[Setting, int] = field(default_factory=dict)
     """The amounts that differ from the template's."""
+
+    @property
+    def host_network(self) -> bool:
+        return self.spec.host_network
 
     @property
     def is_exact(self) -> bool:
@@ -79,7 +84,7 @@ def additions_of(draft: Draft, origin: Origin | None) -> Additions:
     """With no template to go by, only a mesh's containers are known to have been injected."""
     spec = draft.spec
     autoscaled = RESIZED_BY_AUTOSCALER in dict(draft.annotations)
-    found = Additions(injection_metadata(draft), origin, spec.host_network, draft.generation, autoscaled)
+    found = Additions(injection_metadata(draft), origin, spec, draft.generation, autoscaled)
     names = {each.name for each in spec.containers + spec.init_containers}
     if origin is None:
         # A gateway's only container is a proxy, and is its own.

@@ -99,9 +99,14 @@ class WorkloadObservation:
 
 @dataclass(eq=False)
 class NamespaceObservation:
-    """What admission added to every workload of a namespace, and so will add to a new one."""
+    """What admission added to every workload of a namespace."""
 
     workloads: list[WorkloadObservation] = field(default_factory=list)
+
+    @cached_property
+    def witnesses(self) -> int:
+        """How many of its workloads have a pod whose template is known."""
+        return sum(1 for each in self.workloads if each.exact)
 
     @cached_property
     def pods(self) -> list[Additions]:

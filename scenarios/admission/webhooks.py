@@ -11,6 +11,7 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.admission.additions import Setting, Sidecar, extended_tolerations, injection_metadata
 from podfit.scenarios.admission.injectors import MESH_CONTAINERS, MESHES, OPT_IN_SIDECARS
 from podfit.scenarios.admission.limit_ranges import LimitRange
+from podfit.scenarios.admission.namespace_additions import ExpectedAdditions, NamespaceAdditions
 from podfit.scenarios.admission.namespaces import NamespacePolicy
 from podfit.scenarios.admission.observations import (
     NamespaceObservation,
@@ -59,6 +60,7 @@ class Webhooks:
     ) -> None:
         self.observations = observations
         self._namespaces = namespaces
+        self._namespace_additions = NamespaceAdditions(observations)
         self._autoscalers = read_vertical_autoscalers(manifests)
         self._injectors = [ProxyInjector(mesh, namespaces, observations) for mesh in MESHES]
 
@@ -77,12 +79,14 @@ class Webhooks:
         """`spec` stands in for the draft's. A table's row states the size of the whole pod, which nothing adds to."""
         observed, autoscaler = precedent
         namespace = self.observations.namespaces.get(draft.namespace, _UNSEEN_NAMESPACE)
-        model = observed if observed and observed.exact else namespace
-        spec, caveats = self._with_rules(spec, draft.namespace, model)
+        expected, is_guess = self._expected(spec, draft, observed)
+        spec, caveats = self._with_rules(spec, expected)
+        caveat_ids = ["admission-guessed"] if is_guess else []
         if draft.row:
-            return MutatedPod(spec, caveats=caveats)
+            return MutatedPod(spec, caveat_ids=tuple(caveat_ids), caveats=caveats)
         pod = injection_metadata(draft)
-        sidecars, caveat_ids = _other_sidecars(spec, pod, observed, namespace)
+        sidecars, sidecar_caveat_ids = _other_sidecars(spec, pod, observed, namespace, expected.sidecars)
+        caveat_ids += sidecar_caveat_ids
         for injector in self._injectors:
             sidecars += injector.sidecars(spec, pod, draft.namespace, observed)
         settings = {}
@@ -92,13 +96,37 @@ class Webhooks:
             caveat_ids.append("vertical-autoscaler")
         return MutatedPod(_with_sidecars(spec, sidecars), settings, autoscaler, tuple(caveat_ids), caveats)
 
-    def _with_rules(
-        self, spec: api.PodSpec, namespace: str, model: WorkloadObservation | NamespaceObservation
-    ) -> tuple[api.PodSpec, tuple[Caveat, ...]]:
-        """With the tolerations and the node selector that the model's pods got, unless the namespace says otherwise."""
-        policy = self._namespaces.get(namespace)
-        tolerations = [] if policy and policy.default_tolerations else list(model.tolerations.values())
-        selector = {} if policy and policy.node_selector is not None else model.node_selector
+    def _expected(
+        self, spec: api.PodSpec, draft: Draft, observed: WorkloadObservation | None
+    ) -> tuple[ExpectedAdditions, bool]:
+        """What the existing pods say that a new one gets, and whether it may have more room than that leaves it.
+
+        Of what is in doubt, the pod gets the sidecars and the node selector but not the tolerations, so a yes holds.
+        """
+        if observed and observed.exact:
+            expected = ExpectedAdditions({}, tuple(observed.tolerations.values()), observed.node_selector)
+            return self._left_to_webhooks(expected, spec, draft), False
+        expected, doubtful = self._namespace_additions.expected(draft.namespace, observed)
+        doubtful = self._left_to_webhooks(doubtful, spec, draft)
+        doubtful = doubtful.without(doubtful.found_in(spec))
+        expected = self._left_to_webhooks(expected, spec, draft)
+        takes_room = any(each.container.resources != api.Resources() for each in doubtful.sidecars.values())
+        is_guess = takes_room or bool(doubtful.tolerations or doubtful.node_selector)
+        return expected.without(ExpectedAdditions(tolerations=doubtful.tolerations)), is_guess
+
+    def _left_to_webhooks(self, additions: ExpectedAdditions, spec: api.PodSpec, draft: Draft) -> ExpectedAdditions:
+        """Without what the namespace's annotations decide, and without sidecars for a pod that gets none."""
+        policy = self._namespaces.get(draft.namespace)
+        return ExpectedAdditions(
+            {} if spec.host_network or draft.row else additions.sidecars,
+            () if policy and policy.default_tolerations else additions.tolerations,
+            {} if policy and policy.node_selector is not None else additions.node_selector,
+        )
+
+    def _with_rules(self, spec: api.PodSpec, expected: ExpectedAdditions) -> tuple[api.PodSpec, tuple[Caveat, ...]]:
+        """With the expected tolerations and node selector, and the tolerations of ExtendedResourceToleration."""
+        tolerations = list(expected.tolerations)
+        selector = dict(expected.node_selector)
         caveats: tuple[Caveat, ...] = ()
         if self.observations.extended_tolerations == "shows":
             tolerations += extended_tolerations(spec)
@@ -113,7 +141,11 @@ class Webhooks:
 
 
 def _other_sidecars(
-    spec: api.PodSpec, pod: api.Metadata, workload: WorkloadObservation | None, namespace: NamespaceObservation
+    spec: api.PodSpec,
+    pod: api.Metadata,
+    workload: WorkloadObservation | None,
+    namespace: NamespaceObservation,
+    of_namespace: Mapping[str, Sidecar],
 ) -> tuple[list[Sidecar], list[str]]:
     """Those that are not a mesh's, and the ids of the caveats that go with them."""
     sidecars = dict(workload.sidecars) if workload else {}
@@ -121,8 +153,7 @@ def _other_sidecars(
         return [], []
     own = {each.name for each in spec.containers + spec.init_containers}
     caveat_ids = []
-    if not (spec.host_network or (workload and workload.exact)):
-        sidecars = namespace.sidecars | sidecars
+    sidecars = {**of_namespace, **sidecars}
     if workload and (possible := workload.possible_sidecars.keys() - sidecars.keys() - own):
         sidecars |= workload.possible_sidecars
         if any(sidecars[name].container.resources != api.Resources() for name in possible):

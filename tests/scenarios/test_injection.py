@@ -108,6 +108,38 @@ def test_a_sidecar_of_only_some_workloads_is_not_the_namespaces():
     assert new_cpu(dump, deployment("other", cpu=2)) == 2000
 
 
+@pytest.mark.parametrize(
+    ("witnesses", "fits"),
+    [
+        ({"web": "default"}, None),
+        ({"web": "default", "db": "default"}, True),
+        ({"web": "default", "db": "other"}, True),
+    ],
+)
+def test_one_workload_does_not_show_a_namespaces_toleration(witnesses, fits):
+    added = {"tolerations": [toleration("team")]}
+    dump = [dumped(deployment(name, namespace=where), **added) for name, where in witnesses.items()]
+    assert place(load(node("n", taints=[taint("team")]), dump, deployment("new"))).fits is fits
+
+
+@pytest.mark.parametrize("added", [{"containers": [MAIN, container("agent", cpu=2)]}, {"nodeSelector": {"pool": "a"}}])
+def test_what_one_workload_got_rules_out_no_other(added):
+    def fits(*names):
+        dump = [dumped(deployment(name, cpu=1), **added) for name in names]
+        return place(load(node("n", cpu=3 * len(names) + 2), dump, deployment("new", cpu=1))).fits
+
+    assert fits("web") is None
+    assert fits("web", "db") is False
+
+
+def test_a_workload_whose_pods_lack_the_namespaces_additions_does_not_get_them():
+    added = {"containers": [MAIN, AGENT], "tolerations": [toleration("team")]}
+    dump = [dumped(deployment(name, cpu=1), **added) for name in ("web", "db")]
+    spec = new_pod(load(dump, running("own", 1, cpu=1), deployment("own", 2, cpu=1)))
+    assert dict(spec.requests)["cpu"] == 1000
+    assert "team" not in {each.key for each in spec.tolerations}
+
+
 def test_a_container_that_a_release_drops_is_not_a_sidecar():
     dump = dumped(deployment("web", containers=[MAIN, AGENT]))
     assert new_cpu(dump, deployment("web", cpu=1)) == 1000
