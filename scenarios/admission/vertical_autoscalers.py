@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, floor
@@ -102,8 +102,11 @@ class VerticalAutoscaler:
         return result
 
 
-def read_vertical_autoscalers(manifests: Iterable[Manifest]) -> dict[tuple[str, str], VerticalAutoscaler]:
-    """Those that are not `Off`, by the kind and `namespace/name` of their targets."""
+def read_vertical_autoscalers(manifests: Sequence[Manifest]) -> dict[tuple[str, str], VerticalAutoscaler]:
+    """Those that are not `Off`, by the kind and `namespace/name` of their targets and of what those own.
+
+    The target of one for an operator's pods is the custom resource, such as a Prometheus, and not its StatefulSet.
+    """
     found: dict[tuple[str, str], VerticalAutoscaler] = {}
     for manifest in manifests:
         if manifest.identity[:2] == VERTICAL_AUTOSCALER:
@@ -115,7 +118,15 @@ def read_vertical_autoscalers(manifests: Iterable[Manifest]) -> dict[tuple[str, 
                 with located(manifest.place):
                     autoscaler = _autoscaler(given.spec.resource_policy, status.recommendation)
                 found.setdefault((target.kind, f"{manifest.namespace}/{target.name}"), autoscaler)
-    return found
+    if not found:
+        return found
+    inherited = {
+        (manifest.kind, manifest.key): found[key]
+        for manifest in manifests
+        for owner in (manifest.replaced or manifest).metadata.owner_references
+        if (key := (owner.kind, f"{manifest.namespace}/{owner.name}")) in found
+    }
+    return inherited | found
 
 
 def _autoscaler(resource_policy: _ResourcePolicy, recommendation: _Recommendation) -> VerticalAutoscaler:

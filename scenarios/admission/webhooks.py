@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
 
 _UNSEEN_NAMESPACE = NamespaceObservation()
+_NOTHING = ExpectedAdditions()
 
 
 class Precedent(NamedTuple):
@@ -56,7 +57,7 @@ class Webhooks:
     """A workload's own pods show best what its next pod gets, and its namespace's pods are the next best."""
 
     def __init__(
-        self, manifests: Iterable[Manifest], namespaces: Mapping[str, NamespacePolicy], observations: Observations
+        self, manifests: Sequence[Manifest], namespaces: Mapping[str, NamespacePolicy], observations: Observations
     ) -> None:
         self.observations = observations
         self._namespaces = namespaces
@@ -104,6 +105,8 @@ class Webhooks:
         Of what is in doubt, the pod gets the sidecars and the node selector but not the tolerations, so a yes holds.
         """
         if observed and observed.exact:
+            if not (observed.tolerations or observed.node_selector):
+                return _NOTHING, False
             expected = ExpectedAdditions({}, tuple(observed.tolerations.values()), observed.node_selector)
             return self._left_to_webhooks(expected, spec, draft), False
         expected, doubtful = self._namespace_additions.expected(draft.namespace, observed)

@@ -28,6 +28,7 @@ from tests.scenarios.helpers import (
     requests_of,
     saved,
     template_of,
+    vertical_autoscaler,
     with_metadata,
     with_spec,
 )
@@ -380,3 +381,10 @@ def test_a_budget_that_the_operator_would_delete_protects_nothing():
     dump = load(nodes("n", 3), live(postgres(1)), running_postgres(1), budget)
     assert podfit.drain(dump, "n-1").survives is False
     assert podfit.drain(dump.add(postgres(1, enablePDB=False)), "n-1").survives is True
+
+
+def test_a_vertical_autoscaler_of_a_resource_sizes_the_pods_of_its_workload():
+    autoscaler = with_spec(vertical_autoscaler({"cpu": 3}), targetRef={"kind": "Prometheus", "name": "main"})
+    autoscaler["status"]["recommendation"]["containerRecommendations"][0]["containerName"] = "prometheus"
+    cluster = load(prometheus(resources=ONE_CPU), autoscaler)
+    assert requests_of(cluster, "prometheus-main-0")["cpu"] == 3010
