@@ -108,7 +108,8 @@ class Manifest(Struct, frozen=True, gc=False):
         return document
 
     def read(self, kind: type[T]) -> T:
-        with located(self.place), json_errors(self.place):
+        place = self.place
+        with located(place), json_errors(place):
             return decode(self.json, kind, trusted=self.live)
 
 

@@ -19,8 +19,9 @@ class JobRetries:
             self._spec = manifest.read(Object[CronJobSpec]).spec.job_template.spec
             self._failed = 0
         else:
-            self._spec = manifest.read(Object[JobSpec]).spec
-            self._failed = (manifest.replaced or manifest).read(Object[JobSpec]).status.failed
+            job = manifest.read(Object[JobSpec])
+            self._spec = job.spec
+            self._failed = (manifest.replaced.read(Object[JobSpec]) if manifest.replaced else job).status.failed
         self.awaits_end = self._spec.awaits_end
         rules = self._spec.pod_failure_policy.rules if self._spec.pod_failure_policy else ()
         self._actions = {

@@ -11,8 +11,8 @@ from msgspec import field
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Identity, Manifest
 from podfit.scenarios.kinds import api
-from podfit.scenarios.workloads.expansion import REVISION_HASH, TEMPLATE_HASH
 from podfit.scenarios.workloads.ownership import Ownership
+from podfit.scenarios.workloads.revisions import revision_of
 
 _OF_ONE_REVISION = ("ReplicaSet", "ReplicationController", "Job")
 _OF_MANY_REVISIONS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
@@ -70,7 +70,7 @@ class Origins:
             if owner := self._find_owner(draft):
                 self._owner_of[draft] = owner
                 if owner.kind in _OF_MANY_REVISIONS:
-                    self._revisions[owner.identity].add(_revision(draft))
+                    self._revisions[owner.identity].add(revision_of(draft))
 
     def direct_owner(self, draft: Draft) -> Manifest | None:
         """The object that a pod names as its controller, if it is in the input and of a built-in kind."""
@@ -90,7 +90,7 @@ class Origins:
             return Origin(template, "made from")
         if not stored.live:
             return Origin(template, "unknown")
-        if given.status.update_revision and (revision := _revision(draft)):
+        if given.status.update_revision and (revision := revision_of(draft)):
             return Origin(template, "made from" if revision == given.status.update_revision else "outdated")
         is_settled = len(self._revisions[owner.identity]) == 1 and given.spec.update_strategy.type != "OnDelete"
         return Origin(template, "made from" if is_settled else "mid-rollout")
@@ -98,7 +98,3 @@ class Origins:
     def _find_owner(self, draft: Draft) -> Manifest | None:
         owner = self.direct_owner(draft) or self._ownership.of_pod(draft)
         return owner if owner and owner.kind in (*_OF_ONE_REVISION, *_OF_MANY_REVISIONS) else None
-
-
-def _revision(draft: Draft) -> str:
-    return next((value for key, value in draft.labels if key in (TEMPLATE_HASH, REVISION_HASH)), "")

@@ -32,12 +32,11 @@ def charge_quotas(quotas: Quotas, charges: Sequence[Charge]) -> tuple[list[Refus
     staying: defaultdict[str, list[Charge]] = defaultdict(list)
     for charge in charges:
         if charge.exists and not charge.pod.terminating:
-            quotas.charge(*_subject(charge.built), exists=True)
             staying[charge.built.draft.namespace].append(charge)
+    for each in staying.values():
+        _charge_existing(quotas, each)
     changed = {pod.name: pod for each in staying.values() for pod in _held_back(quotas, each)}
-    for charge in charges:
-        if charge.exists and charge.pod.terminating:
-            quotas.charge(*_subject(charge.built), exists=True)
+    _charge_existing(quotas, [charge for charge in charges if charge.exists and charge.pod.terminating])
     refused = []
     for charge in charges:
         if not charge.exists and (message := quotas.charge(*_subject(charge.built), exists=False)):
@@ -47,6 +46,14 @@ def charge_quotas(quotas: Quotas, charges: Sequence[Charge]) -> tuple[list[Refus
 
 def _subject(built: BuiltTemplate) -> QuotaSubject:
     return built.draft.namespace, built.draft.spec, built.admitted
+
+
+def _charge_existing(quotas: Quotas, charges: Sequence[Charge]) -> None:
+    alike: defaultdict[int, list[BuiltTemplate]] = defaultdict(list)
+    for charge in charges:
+        alike[id(charge.built.admitted)].append(charge.built)
+    for group in alike.values():
+        quotas.charge(*_subject(group[0]), exists=True, copies=len(group))
 
 
 def _held_back(quotas: Quotas, charges: Sequence[Charge]) -> list[Pod]:

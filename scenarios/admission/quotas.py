@@ -159,15 +159,18 @@ class Quotas:
                 if not claim.refusal:
                     self._charge_claim(namespace, claim, exists=False)
 
-    def charge(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod, *, exists: bool) -> str:
+    def charge(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod, *, exists: bool, copies: int = 1) -> str:
         """Counts a pod against its quotas, or else returns why it is refused. One that `exists` is always counted.
 
-        The claims that it does not own come first, and stay even if the pod is refused.
+        The claims that it does not own come first, and stay even if the pod is refused. Several `copies` share those
+        claims, and are admitted or refused together.
         """
         for claim in admitted.claims:
             if not claim.ephemeral and (message := self._charge_claim(namespace, claim, exists=exists)):
                 return message
         quotas, usage = self._usage(namespace, spec, admitted)
+        if copies != 1:
+            usage = {key: amount * copies for key, amount in usage.items()}
         if not exists:
             for quota in quotas:
                 if message := quota.objection(spec, admitted, usage):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -146,9 +147,12 @@ class Autoscalers:
         self._unused = dict(self._by_target)
         self._manifests = manifests
         self._mapped = {each.identity[1:] for each in manifests if each.operated and each.kind != "Prometheus"}
-        controlled = [each for each in manifests if is_workload(each) and _owner_key(each) in self._by_target]
-        self._controlled = Counter(_owner_key(each) for each in controlled if stated_size(each))
+
+    @cached_property
+    def _controlled(self) -> Counter[_Key | None]:
         """How many workloads with pods each target controls."""
+        owned = [each for each in self._manifests if is_workload(each) and _owner_key(each) in self._by_target]
+        return Counter(_owner_key(each) for each in owned if stated_size(each))
 
     def _of(self, manifest: Manifest) -> _Autoscaler | None:
         """The workload's own autoscaler, or that of its owner if it is the only one that the owner sizes."""
