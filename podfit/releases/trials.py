@@ -72,6 +72,7 @@ class RolloutTrials:
         """Each workload as a trial finds it."""
         self._keys = {new.pod.name: key for key, group in self._before.items() for new in group.pods}
         self._quotas = self._plane.runner.store.quotas()
+        self._provisioned = self.cluster.occupancy.encoder.provisioned_claims()
         self._has_other_quotas = False
         self._extra_nodes: Sequence[Node] = ()
         self._touched = dict.fromkeys(key_of(pod.source) for pod in self.cluster.runs if not _was_running(pod))
@@ -168,6 +169,8 @@ class RolloutTrials:
         """Deletes the workloads that are no longer as at the start, and applies them again in a random order."""
         cluster = self.cluster
         self._note_touched()
+        encoder = cluster.occupancy.encoder
+        encoder.unbind_claims(encoder.provisioned_claims() - self._provisioned)
         for node in self._extra_nodes:
             remove_node(cluster, node.name)
         self._extra_nodes = ()
@@ -218,6 +221,7 @@ class RolloutTrials:
     def _keep_as_start(self) -> None:
         """Later trials begin with the pods where they are now."""
         self._settles_once = False
+        self._provisioned = self.cluster.occupancy.encoder.provisioned_claims()
         self._note_scheduled()
         self._note_touched()
         for key in self._touched:

@@ -116,6 +116,17 @@ class Encoder:
                 self._first_nodes[name] = node
                 self._newly_bound.add(name)
 
+    def provisioned_claims(self) -> set[str]:
+        """Those that `bind_claims` has tied down."""
+        return set(self._first_nodes)
+
+    def unbind_claims(self, names: set[str]) -> None:
+        """Undoes `bind_claims` for claims whose pods are about to go."""
+        self.stale |= not names <= self._newly_bound
+        self._newly_bound -= names
+        for name in names:
+            del self._first_nodes[name]
+
     def disks_of(self, pod: PodRun) -> list[str]:
         """The pod's claims whose volumes attach to one node at a time."""
         return [name for name in pod.template.claims if name in self._claims and self._claims[name].single_node]

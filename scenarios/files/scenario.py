@@ -100,8 +100,10 @@ class Scenario:
         given = {**self.given, **(overrides or {})}
         for axis, value in zip(self.axes, combination, strict=False):
             given = with_value(given, axis.path, value)
+        # A question's own key comes before a what-if of the same name, as with the `apply` of `rollout`.
+        names = [name for name in WHAT_IFS if name in given and name not in self.keys.fields]
         with within("what-if"):
-            changes = read_value({name: given.pop(name) for name in WHAT_IFS if name in given}, WhatIfKeys)
+            changes = read_value({name: given.pop(name) for name in names}, WhatIfKeys)
         what_ifs = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not None}
         options = msgspec.structs.asdict(read_value(given, self.keys.struct))
         if self.keys.reading and not any(options.get(name) for name in _SOURCE_KEYS):

@@ -289,6 +289,20 @@ def test_a_cluster_of_manifests_is_laid_out_before_the_release():
     assert roll([THREE, apart(2)], apart(2, "web:2")).finishes
 
 
+def test_a_disk_is_made_anew_in_each_trial():
+    """`db` may go to either zone, and leaves room for the pod that needs zone a only if it goes to the other."""
+    nodes = [b.node("a", zone="a"), b.node("b", zone="b"), b.storage_class("disk"), b.claim("data", "disk")]
+    old = with_spec(b.deployment("db", 1, cpu=3, claims=["data"]), strategy={"type": "Recreate"})
+    answer = roll([nodes, old], b.pod("big", 3, nodeSelector={b.ZONE: "a"}))
+    assert 0 < answer.failed_trials < answer.trials
+
+
+def test_a_scenario_file_asks_it(tmp_path):
+    scenario = {"question": "rollout", "files": THREE, "apply": [web()], "expect": {"finishes": True}}
+    batch = podfit.run([scenario | {"deterministic": True, "time-limit": 0.05}], out=tmp_path, jobs=1)
+    assert batch.proved_yes
+
+
 def test_a_time_out_is_never_a_no():
     answer = roll([THREE, running(apart(), HOSTS)], apart(image="web:2"), time_limit=0.003)
     assert (answer.finishes, only(answer)["finishes"]) == (None, None)
