@@ -183,7 +183,7 @@ class Assembler:
         for manifest in self.manifests:
             if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
                 own = records[manifest.identity]
-                controller = Controller(autoscalers.sized(manifest, own), own, specs)
+                controller = Controller(autoscalers.sized(manifest, own, under_load=self.rolls_updates), own, specs)
                 if self.replaces_terminating_pods:
                     controller.replace_terminating_pods()
                 if self.options.surge:

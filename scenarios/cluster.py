@@ -49,7 +49,7 @@ class Cluster:
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self._options = options
-        with _collector_paused():
+        with collector_paused():
             self._inventory = with_made_objects(inventory)
             self._assembly = assemble(self._inventory, options)
 
@@ -274,7 +274,7 @@ def _names(given: Iterable[str | Iterable[str]]) -> list[str]:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Loading makes many objects and no cycles, so the cycle collector would only scan them again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -287,7 +287,7 @@ def _collector_paused() -> Iterator[None]:
 
 def _read(inventory: Inventory, options: Options, sources: Source, nodes: Source = (), pods: Source = ()) -> Inventory:
     reader = SourceReader(inventory, options.namespace)
-    with _collector_paused():
+    with collector_paused():
         reader.read([sources])
         reader.read([nodes], "node")
         reader.read([pods], "pod")

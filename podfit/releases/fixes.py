@@ -19,7 +19,7 @@ from podfit.releases.trials import RolloutTrial, RolloutTrials
 from podfit.solver.budget import Budget
 from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
 
-_REMEDIES = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
+_REMEDIES: tuple[type[Remedy], ...] = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20
 _TRIALS_OF_A_CURE = 30
 """For a release that always stuck. One that stuck only at times needs all the trials to show a difference."""
@@ -50,7 +50,7 @@ class RolloutFixSearch:
 
     def run(self, budget: Budget) -> list[RolloutFix]:
         """The smallest first and, among those of one size, the least drastic."""
-        found = []
+        found: list[RolloutFix] = []
         for done, remedy in enumerate(_REMEDIES):
             budget.report(f"a fix: {remedy.kind}")
             share = 1 / (len(_REMEDIES) - done) if found else 0.6

@@ -41,7 +41,8 @@ class RolloutOutcome:
 
     def verdict_on(self, key: WorkloadKey) -> bool | None:
         """As `finishes`, for one workload."""
-        return self._verdict(len(self.failures_of(key)))
+        finishes = self._verdict(len(self.failures_of(key)))
+        return None if finishes and any(each.progress[key].waited_for for each in self.trials) else finishes
 
     def _verdict(self, failures: int) -> bool | None:
         if len(self.trials) < LEAST_TRIALS or 0 < failures < len(self.trials):

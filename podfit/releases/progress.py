@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from podfit.controllers.replicas import Replicas, WorkloadKey
 from podfit.controllers.stateful_sets import pods_due_for_update
 from podfit.events.pods import PodRun
-from podfit.releases.groups import key_of
+from podfit.releases.groups import BARE_POD, key_of
 from podfit.scenarios.applying import NewPod
 from podfit.simulation.cluster import SimulatedCluster
 
@@ -35,9 +35,28 @@ class WorkloadProgress:
     """The most that it had at once, with pending ones and without terminating ones."""
     obstacle: Obstacle | None
     """None if it has finished."""
+    waited_for: tuple[WorkloadKey, ...] = ()
+    """The Jobs, of unknown duration, that had to end before it could finish."""
 
 
-def progress_of(cluster: SimulatedCluster, key: WorkloadKey, pods: Sequence[PodRun], since: float) -> WorkloadProgress:
+class ProgressWatch:
+    """Follows workloads from the moment at which it is made. `pods` are those that each has then."""
+
+    def __init__(self, cluster: SimulatedCluster, pods: Mapping[WorkloadKey, list[PodRun]]) -> None:
+        self._cluster = cluster
+        self._first_pods = pods
+        self.since = cluster.now
+        self._earlier_runs = len(cluster.runs)
+
+    def progress(self, keys: Iterable[WorkloadKey]) -> dict[WorkloadKey, WorkloadProgress]:
+        pods = {key: list(self._first_pods[key]) for key in keys}
+        for pod in self._cluster.runs[self._earlier_runs :]:
+            if (key := key_of(pod.source)) in pods:
+                pods[key].append(pod)
+        return {key: _progress(self._cluster, key, own, self.since) for key, own in pods.items()}
+
+
+def _progress(cluster: SimulatedCluster, key: WorkloadKey, pods: Sequence[PodRun], since: float) -> WorkloadProgress:
     """`pods` are all that the workload has had since that time."""
     controllers = cluster.controllers
     existing = [pod for pod in pods if pod.ended_at is None]
@@ -52,9 +71,10 @@ def progress_of(cluster: SimulatedCluster, key: WorkloadKey, pods: Sequence[PodR
     elif parts and (deployment := controllers.replicated.deployments.get(parts[0])):
         wanted = deployment.size
         is_rolling = len(live) != wanted or len(current) != wanted
-    elif parts:
+    elif key.kind != BARE_POD:
         wanted = sum(each.wanted for each in parts)
         is_rolling = any(each.missing or each.condemned or pods_due_for_update(each) for each in parts)
+        is_rolling |= any(each.failures and not each.count for each in parts)
     else:
         wanted = 1
         is_rolling = not live and not any(pod.outcome == "succeeded" for pod in pods)
@@ -99,7 +119,7 @@ def _obstacle(
     for pod in existing:
         if not pod.ready:
             return Obstacle(f"It waits for {pod.name}, which is not ready.")
-    return Obstacle("Its pod is preempted, and nothing creates another.")
+    return Obstacle("A pod is preempted, and nothing creates another.")
 
 
 def _peak(pods: Iterable[PodRun], since: float) -> int:

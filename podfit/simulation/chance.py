@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
 
 from podfit.encoding.model import Template, workload_name
 
+T = TypeVar("T")
 _STARTUPS = (1, 3, 10, 30)
 _TERMINATIONS = (0, 1, 5, 30)
 """Seconds. A workload's pods all take about one of these."""
@@ -30,6 +34,9 @@ class Chance:
     def termination(self, template: Template) -> float:
         """Seconds from a pod's deletion until it is gone."""
         return self._about(self._pace(template)[1])
+
+    def shuffled(self, items: Sequence[T]) -> list[T]:
+        return [items[at] for at in self.random.permutation(len(items)).tolist()]
 
     def _pace(self, template: Template) -> tuple[int, int]:
         name = workload_name(template)

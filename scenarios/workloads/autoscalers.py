@@ -163,8 +163,11 @@ class Autoscalers:
             return None
         return self._by_target[owner] if owner[0] in _SCALED_AS_ITS_WORKLOAD or owner in self._mapped else None
 
-    def sized(self, manifest: Manifest, pods: Sequence[PodRecord]) -> Manifest:
-        """The workload at the size that its autoscaler gives it. Applied with no size, it keeps the live one."""
+    def sized(self, manifest: Manifest, pods: Sequence[PodRecord], *, under_load: bool = False) -> Manifest:
+        """The workload at the size that its autoscaler gives it. Applied with no size, it keeps the live one.
+
+        `under_load`, an autoscaler also brings back the pods that a smaller stated size takes away.
+        """
         autoscaler = self._of(manifest)
         live_pods = sum(not pod.finished and not pod.terminating for pod in pods)
         stated: int | None = None
@@ -180,6 +183,8 @@ class Autoscalers:
             return manifest
         if autoscaler:
             self._unused.pop(autoscaler.target, None)
+            if under_load and size and manifest.replaced and manifest.replaced.live:
+                size = max(size, live_pods)
             size = autoscaler.size(size, self.scenario, is_live=manifest.live or manifest.replaced is not None)
         return manifest if manifest.scale is not None or size == stated else replace(manifest, scale=size)
 

@@ -36,8 +36,8 @@ def running(workload, nodes, revision="r1", unready=(), first=0):
 
 
 def roll(cluster, release, **options):
-    """With work for about ten trials of a small cluster."""
-    options = {"fixes": False, "deterministic": True, "time_limit": 0.12, **options}
+    """With work for a few trials of a small cluster."""
+    options = {"fixes": False, "deterministic": True, "time_limit": 0.07, **options}
     return podfit.rollout(podfit.load(cluster), apply=release, **options)
 
 
@@ -47,7 +47,7 @@ def only(answer):
 
 
 def fixes(cluster, release):
-    answer = roll(cluster, release, fixes=True, time_limit=0.6)
+    answer = roll(cluster, release, fixes=True, time_limit=0.35)
     assert answer.finishes is False
     return {row["kind"]: row["change"] for row in answer.tables["fixes"].rows()}
 

@@ -74,7 +74,7 @@ def test_replicas_that_are_left_to_an_autoscaler_stay_or_follow_its_new_bounds()
     autoscaler = b.resource("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec=spec)
     cluster = [THREE, running(web(), HOSTS), b.live(autoscaler)]
     assert only(roll(cluster, unsized))["pods"] == 3
-    assert only(roll(cluster, web(1, "web:2")))["pods"] == 2
+    assert only(roll(cluster, web(1, "web:2")))["pods"] == 3
     raised = only(roll(cluster, with_spec(autoscaler, minReplicas=5)))
     assert (raised["change"], raised["pods"]) == ("scaled", 5)
 
@@ -251,6 +251,17 @@ def test_new_workloads_jobs_and_pods_must_find_room():
     for make in (web, lambda cpu: job("j", cpu=cpu), lambda cpu: b.pod("p", cpu), lambda cpu: b.gang("g", 2, cpu=cpu)):
         assert roll([THREE], make(cpu=4)).finishes
         assert roll([THREE], make(cpu=5)).finishes is False
+
+
+def test_a_workload_that_wants_no_pods_has_finished():
+    release = [with_spec(job("later", cpu=9), suspend=True), b.stateful_set("db", 0, cpu=9), web(0, cpu=9)]
+    assert roll([THREE, running(web(), HOSTS)], release).finishes
+
+
+def test_a_quota_on_claims_stops_a_new_stateful_set():
+    claims = [{"metadata": {"name": "data"}, "spec": b.claim("data", "disk")["spec"]}]
+    cluster = [THREE, b.storage_class("disk"), quota(persistentvolumeclaims="2")]
+    assert only(roll(cluster, database(volumeClaimTemplates=claims)))["updated"] == 2
 
 
 def test_a_hook_ends_before_the_rollout_and_a_plain_job_may_hold_it_up():
