@@ -34,7 +34,7 @@ _DETAILS = {
     "stranded": "Each stranded pod",
     "pods": "Every pod",
 }
-_INPUTS = ("files", "example", "nodes", "pods", "scenario", "catalog", "add")
+_INPUTS = ("files", "example", "nodes", "pods", "scenario", "catalog", "add", "apply")
 _OPTIONS = ("policy", "maximize", "by", "pod", "discipline", "level")
 """Figures that repeat an option of the question."""
 _ALWAYS = "Pods count by what they request, as they do for kube-scheduler, and not by what they use."

@@ -12,14 +12,14 @@ from podfit.releases.remedies import (
     LooserRule,
     MoreNodes,
     OtherStrategy,
-    Remedy,
+    RolloutRemedy,
     SeveralChanges,
 )
 from podfit.releases.trials import RolloutTrial, RolloutTrials
 from podfit.solver.budget import Budget
 from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
 
-_REMEDIES: tuple[type[Remedy], ...] = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
+_REMEDIES: tuple[type[RolloutRemedy], ...] = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20
 _TRIALS_OF_A_CURE = 30
 """For a release that always stuck. One that stuck only at times needs all the trials to show a difference."""
@@ -60,7 +60,7 @@ class RolloutFixSearch:
             found.append(fix)
         return sorted(found, key=lambda fix: len(fix.amendment.targets()))
 
-    def _with(self, remedy: Remedy, budget: Budget) -> RolloutFix | None:
+    def _with(self, remedy: RolloutRemedy, budget: Budget) -> RolloutFix | None:
         amendment: Amendment | None = Amendment()
         for step in range(_MOST_STEPS):
             if amendment is None:

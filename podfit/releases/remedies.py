@@ -78,7 +78,7 @@ class Amendment:
         return more_nodes(self.models).apply(Snapshot(tuple(existing))).nodes[len(existing) :] if self.models else ()
 
 
-class Remedy(ABC):
+class RolloutRemedy(ABC):
     """One kind of change. It looks at the cluster as the trial that stuck has left it."""
 
     kind: ClassVar[str]
@@ -98,7 +98,7 @@ class Remedy(ABC):
         return self._cluster.pods.get(pending.pod.name) if pending else None
 
 
-class OtherStrategy(Remedy):
+class OtherStrategy(RolloutRemedy):
     kind = "strategy"
 
     def __init__(self, trials: RolloutTrials, release: Release) -> None:
@@ -154,7 +154,7 @@ def _strategies(kind: str, given: UpdateStrategy, pods: int) -> Iterator[tuple[s
     yield "use the Recreate strategy in {}", structs.replace(given, type="Recreate")
 
 
-class HigherQuota(Remedy):
+class HigherQuota(RolloutRemedy):
     kind = "quota"
 
     def next_step(self, amendment: Amendment, stuck: Stuck) -> Amendment | None:
@@ -169,7 +169,7 @@ class HigherQuota(Remedy):
         return replace(amendment, quotas=amendment.quotas | needed) if needed else None
 
 
-class LooserRule(Remedy):
+class LooserRule(RolloutRemedy):
     kind = "relax_rule"
 
     def __init__(self, trials: RolloutTrials, release: Release) -> None:
@@ -198,7 +198,7 @@ def _spread_by_revision(spec: PodSpec) -> PodSpec:
     return structs.replace(spec, spread=spread)
 
 
-class MoreNodes(Remedy):
+class MoreNodes(RolloutRemedy):
     kind = "add_nodes"
 
     def __init__(self, trials: RolloutTrials, release: Release) -> None:
@@ -220,7 +220,7 @@ class MoreNodes(Remedy):
         return replace(amendment, models=(*amendment.models, *models * copies)) if models else None
 
 
-class SeveralChanges(Remedy):
+class SeveralChanges(RolloutRemedy):
     """For a release that no one kind of change frees."""
 
     kind = "several"

@@ -51,14 +51,18 @@ def test_every_command_that_asks_something_can_be_a_scenario_and_has_an_example(
 
 
 def test_no_option_takes_a_name_that_stored_scenarios_use_for_something_else():
-    for question in QUESTION_KEYS.values():
-        assert question().fields.keys().isdisjoint([*WHAT_IFS, *OWN_KEYS])
+    """No scenario of `rollout` was ever stored in which `apply` is a what-if."""
+    shared = {
+        (name, key) for name, keys in QUESTION_KEYS.items() for key in keys().fields if key in (*WHAT_IFS, *OWN_KEYS)
+    }
+    assert shared == {("rollout", "apply")}
 
 
 @pytest.mark.parametrize("name", QUESTION_KEYS)
 def test_reader_and_schema_take_the_same_keys(name):
-    needed = {"size": {"catalog": "c.csv"}, "headroom": {"add": "p.yaml"}, "explain": {"pod": "p"}}.get(name, {})
-    base = {"question": name, **needed} | ({} if name == "snapshot" else {"files": "a.yaml"})
+    needed = {"size": {"catalog": "c.csv"}, "headroom": {"add": "p.yaml"}, "explain": {"pod": "p"}}
+    needed["rollout"] = {"apply": "r.yaml"}
+    base = {"question": name, **needed.get(name, {})} | ({} if name == "snapshot" else {"files": "a.yaml"})
     keys = {key for question in QUESTION_KEYS.values() for key in question().fields} | set(WHAT_IFS)
     for key in keys | {key.removesuffix("_").replace("_", "-") for key in keys}:
         for scenario in ({key: None, **base}, {**base, "sweep": {key: [None]}}):
