@@ -12,11 +12,13 @@ from podfit.encoding.spec import ZONE, Taint
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 UNREACHABLE_EVICTING = Taint(UNREACHABLE.key, effect="NoExecute")
+NOT_READY = "node.kubernetes.io/not-ready"
+NOT_READY_KEYS = (NOT_READY, UNREACHABLE.key)
+"""Of the taints of a node whose Ready condition is not true. Admission has every pod tolerate them for a while."""
 KINDS_WITH_STABLE_NAMES = ("StatefulSet", "LeaderWorkerSet", "StrimziPodSet", "Cluster")
 """A replacement has the name of the pod that it replaces, so the two cannot exist at once. A `Cluster` is
 CloudNativePG's."""
 
-_NOT_READY_KEYS = (UNREACHABLE.key, "node.kubernetes.io/not-ready")
 _NOT_COUNTED_LABEL = "node.kubernetes.io/exclude-disruption"
 _UNHEALTHY_SHARE = 0.55
 _MOST_DOWN_IN_ANY_ZONE = 2
@@ -107,7 +109,7 @@ class ZoneHealth:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._zone_of = {node.name: _zone_key(node) for node in nodes if _NOT_COUNTED_LABEL not in node.labels}
         self._sizes = Counter(self._zone_of.values())
-        self._down = {node.name for node in nodes if any(taint.key in _NOT_READY_KEYS for taint in node.taints)}
+        self._down = {node.name for node in nodes if any(taint.key in NOT_READY_KEYS for taint in node.taints)}
 
     def never_emptied(self, dead: Collection[str]) -> set[str]:
         """The names of those among the `dead` nodes whose pods are not evicted."""

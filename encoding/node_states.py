@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from podfit.encoding.model import Node, Template
-from podfit.encoding.node_loss import UNREACHABLE
+from podfit.encoding.node_loss import NOT_READY, NOT_READY_KEYS, UNREACHABLE
 from podfit.encoding.nodes import seconds_tolerated
 from podfit.encoding.spec import Taint
 
-NOT_READY = "node.kubernetes.io/not-ready"
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 NETWORK_UNAVAILABLE = "node.kubernetes.io/network-unavailable"
 CONDITION_TAINTS = {
@@ -25,7 +24,7 @@ CONDITION_TAINTS = {
 """The key of the NoSchedule taint that the node controller sets for each type and status of a condition."""
 NOTHING_EVICTED = "So many nodes are down that the node controller evicts no pod from these: {}."
 
-_DOWN_KEYS = (UNREACHABLE.key, NOT_READY, OUT_OF_SERVICE, "node.cloudprovider.kubernetes.io/shutdown")
+_DOWN_KEYS = (*NOT_READY_KEYS, OUT_OF_SERVICE, "node.cloudprovider.kubernetes.io/shutdown")
 _DELETION_KEYS = (
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",

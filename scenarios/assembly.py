@@ -23,6 +23,7 @@ from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.quota_charges import Charge, charge_quotas
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
+from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
 from podfit.scenarios.kinds.gangs import POD_GROUPS, Gangs, Membership
@@ -33,7 +34,7 @@ from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.pinned_rows import with_overflow_pending
 from podfit.scenarios.pod_caveats import PodCaveats
-from podfit.scenarios.settled_nodes import EvictionsUnderWay, SettledNodes, settle_nodes
+from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.unlisted import cluster_caveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool

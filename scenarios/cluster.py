@@ -13,7 +13,7 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.profile import Profile
-from podfit.scenarios import edits
+from podfit.scenarios import disruptions, edits
 from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.assembly import assemble
 from podfit.scenarios.demand import scale_demand
@@ -199,15 +199,15 @@ class Cluster:
 
     def remove_nodes(self, *names: str | Iterable[str]) -> Cluster:
         """Removes nodes. Their pods become pending, except mirror, DaemonSet and ownerless pods, which are gone."""
-        return self._edited(lambda inventory: edits.remove_nodes(inventory, self.snapshot, _names(names)))
+        return self._edited(lambda inventory: disruptions.remove_nodes(inventory, self.snapshot, _names(names)))
 
     def drain(self, *names: str | Iterable[str]) -> Cluster:
         """Cordons nodes and evicts their pods. Those whose disruption budget allows no eviction stay."""
-        return self._edited(lambda inventory: edits.drain(inventory, self.snapshot, _names(names)))
+        return self._edited(lambda inventory: disruptions.drain(inventory, self.snapshot, _names(names)))
 
     def outage(self, *names: str | Iterable[str]) -> Cluster:
         """Makes nodes unreachable. They remain spread domains, and the pods that are evicted become pending."""
-        return self._edited(lambda inventory: edits.start_outage(inventory, _names(names)))
+        return self._edited(lambda inventory: disruptions.start_outage(inventory, _names(names)))
 
     def cordon(self, *names: str | Iterable[str]) -> Cluster:
         """Closes nodes to new pods."""

@@ -26,10 +26,10 @@ def with_overflow_pending(pods: Sequence[Pod], listed: Container[str], nodes: Ma
         template = pod.template
         requests = dict((*template.spec.requests, (PODS, 1)))
         allocatable = nodes[pod.node].allocatable
-        held = used[pod.node]
-        fits = all(held[name] + amount <= allocatable[name] for name, amount in requests.items() if name in allocatable)
+        on_node = used[pod.node]
+        fits = all(on_node[name] + requests[name] <= allocatable[name] for name in requests if name in allocatable)
         if fits or pod.name not in listed:
-            held.update(requests)
+            on_node.update(requests)
             continue
         key = (id(template), pod.node)
         if key not in pinned:

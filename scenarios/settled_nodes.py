@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,12 +9,12 @@ from msgspec.structs import replace
 
 from podfit.encoding import node_states
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Claim, Node, Template
-from podfit.encoding.node_loss import UNREACHABLE, Fate, NodeLoss, ZoneHealth, fate
-from podfit.encoding.node_states import NETWORK_UNAVAILABLE, NOT_READY
+from podfit.encoding.model import Node
+from podfit.encoding.node_loss import NOT_READY, NOT_READY_KEYS, ZoneHealth
+from podfit.encoding.node_states import NETWORK_UNAVAILABLE
 from podfit.encoding.nodes import tolerates
 from podfit.encoding.spec import Taint
-from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
+from podfit.scenarios.inventory import Inventory, NodeRecord
 from podfit.scenarios.kinds import podspec
 from podfit.scenarios.kinds.karpenter import Karpenter, is_initialized
 from podfit.scenarios.notes import Notes
@@ -23,8 +22,6 @@ from podfit.scenarios.workloads.ownership import is_node_agent
 
 LONGEST_STARTUP = 15 * 60
 """Seconds. Karpenter and the cluster autoscaler both give up on a new node after this long."""
-AWAITS_DELETION = "These pods come back only once they, or their dead Nodes, are deleted by force: {}."
-_NOT_READY_KEYS = (NOT_READY, UNREACHABLE.key)
 
 
 @dataclass
@@ -67,7 +64,7 @@ class _NodeSettler:
                 settled.changed[name] = node
             if node_states.is_down(node):
                 self._warnings.add("These nodes are down, so the pods evicted from them need room on others: {}.", name)
-                if any(taint.key in _NOT_READY_KEYS for taint in record.status.condition_taints):
+                if any(taint.key in NOT_READY_KEYS for taint in record.status.condition_taints):
                     not_ready.append(name)
         self._start_evictions(not_ready)
         return settled
@@ -143,53 +140,5 @@ class _NodeSettler:
                 if not node_states.evicting_taints(nodes[name]):
                     self._warnings.add(node_states.NOTHING_EVICTED, name)
             else:
-                keys = [taint.key for taint in nodes[name].taints if taint.key in _NOT_READY_KEYS]
+                keys = [taint.key for taint in nodes[name].taints if taint.key in NOT_READY_KEYS]
                 changed[name] = node_states.with_taints(nodes[name], [Taint(key, effect="NoExecute") for key in keys])
-
-
-class EvictionsUnderWay:
-    """Which pods lose their nodes, since those are `leaving` or have NoExecute taints, and what stands for them."""
-
-    def __init__(self, nodes: Mapping[str, Node], leaving: Iterable[str], warnings: Notes) -> None:
-        self._nodes = nodes
-        self._leaving = set(leaving)
-        self._warnings = warnings
-        self.nodes = self._leaving | {name for name, node in nodes.items() if node_states.evicting_taints(node)}
-        """Those that may lose pods."""
-
-    def afterwards(self, record: PodRecord, template: Template, claims: Mapping[str, Claim]) -> list[PodRecord]:
-        """What there is in place of a pod that is on one of the `nodes`, or is a DaemonSet's pod for one."""
-        if (record.node or record.target) in self._leaving:
-            return self._replaced(record, template)
-        if not self._is_evicted(record, template):
-            return [record]
-        found = self._replaced(record, template)
-        if not node_states.keeps_evicted_pods(self._nodes[record.node]):
-            return found
-        if fate(template, loss=NodeLoss.OUTAGE, claims=claims) is Fate.REPLACED_ONCE_DELETED:
-            self._warnings.add(AWAITS_DELETION, record.name)
-            return found
-        # It stays on the dead node, where other pods' affinity and anti-affinity still count it.
-        return [*found, replace(record, name=f"{record.name}-evicted" if found else record.name, terminating=True)]
-
-    def warn_if_stuck(self, record: PodRecord) -> None:
-        """For a terminating pod whose replacement waits for it to go."""
-        if record.node in self._nodes and node_states.keeps_evicted_pods(self._nodes[record.node]):
-            self._warnings.add(AWAITS_DELETION, record.name)
-
-    def _is_evicted(self, record: PodRecord, template: Template) -> bool:
-        """A pod that is bound by hand to a node in good health is taken as it is."""
-        if not record.node or record.finished or record.terminating:
-            return False
-        node = self._nodes[record.node]
-        if not (record.draft.admitted or node_states.is_down(node)):
-            return False
-        return node_states.seconds_until_evicted(template, node_states.evicting_taints(node)) is not None
-
-    def _replaced(self, record: PodRecord, template: Template) -> list[PodRecord]:
-        if record.finished:
-            return [record]
-        its_fate = fate(template, record.terminating)
-        if its_fate is Fate.LOST:
-            self._warnings.add("These pods are losing their nodes, and nothing will replace them: {}.", record.name)
-        return [record.as_pending()] if its_fate is Fate.REPLACED else []

@@ -79,9 +79,8 @@ class Federation:
         has_policy = False
         for manifest in manifests:
             if manifest.kind == "Cluster":
-                self._set_member(
-                    manifest.name, None if manifest.metadata.deletion_timestamp else karmada.read_member(manifest)
-                )
+                member = None if manifest.metadata.deletion_timestamp else karmada.read_member(manifest)
+                self._set_member(manifest.name, member)
             elif manifest.kind in karmada.POLICIES:
                 has_policy = True
                 self._apply_policy(manifest)

@@ -20,7 +20,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
 from podfit.scenarios.cluster import Cluster, as_cluster
-from podfit.scenarios.edits import evict
+from podfit.scenarios.disruptions import evict
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving

@@ -10,6 +10,7 @@ from msgspec import field
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
+from podfit.encoding.node_loss import NOT_READY_KEYS
 from podfit.encoding.spec import (
     CPU,
     DEFAULT_SCHEDULER,
@@ -36,10 +37,7 @@ from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.limits import MAX_AMOUNT
 
-NOT_READY = (
-    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute", seconds=300),
-    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute", seconds=300),
-)
+_DEFAULT_TOLERATIONS = tuple(Toleration(key, "Exists", effect="NoExecute", seconds=300) for key in NOT_READY_KEYS)
 _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()
 _PLAIN_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy", "runc", "crun")
@@ -184,7 +182,7 @@ class Admission:
         if not done:
             refusals += _invalid(needs, requests, own_requests)
             refusals += [message for each in ranges for message in each.violations(needs, own_requests, own_limits)]
-            tolerations += tuple([each for each in NOT_READY if not (tolerations and _covers(tolerations, each))])
+            tolerations += tuple([each for each in _DEFAULT_TOLERATIONS if not _covers(tolerations, each)])
         if policy:
             best_effort = is_best_effort(requests | own_requests, limits | own_limits)
             refusals += policy.violations(node_selector, tolerations, best_effort=best_effort)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from podfit.encoding.model import Template
+from podfit.encoding.node_loss import NOT_READY_KEYS
 from podfit.encoding.spec import PodSpec
 from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.job_retries import JobRetries
@@ -15,8 +16,6 @@ from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.expansion import QUEUE, Part
 from podfit.scenarios.workloads.reconciling import Controller, personal_draft
 from podfit.scenarios.workloads.templates import BuiltTemplate, TemplateBuilder
-
-_TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Replacements:
@@ -142,6 +141,6 @@ def _takes_new_revision(controller: Controller, origin: Origin | None, ordinal: 
 
 def _what_filters_see(spec: PodSpec) -> tuple[object, ...]:
     """Without what only scores, what every pod is given, and the order of the tolerations."""
-    tolerations = {each for each in spec.tolerations if each.key not in _TOLERATED_BY_DEFAULT}
+    tolerations = {each for each in spec.tolerations if each.key not in NOT_READY_KEYS}
     rest = replace(spec, tolerations=(), images=(), scoring_requests=(0, 0), container_scoring_requests=None)
     return tolerations, rest

@@ -150,13 +150,15 @@ def _other_sidecars(
     namespace: NamespaceObservation,
     of_namespace: Mapping[str, Sidecar],
 ) -> tuple[list[Sidecar], list[str]]:
-    """Those that are not a mesh's, and the ids of the caveats that go with them."""
-    sidecars = dict(workload.sidecars) if workload else {}
+    """A new pod's sidecars other than a mesh's, and the ids of their caveats.
+
+    `of_namespace` are those that it is expected to get as all its namespace's workloads have them.
+    """
+    sidecars = {**of_namespace, **(workload.sidecars if workload else {})}
     if workload and workload.exact and not (sidecars or pod.annotations):
         return [], []
     own = {each.name for each in spec.containers + spec.init_containers}
     caveat_ids = []
-    sidecars = {**of_namespace, **sidecars}
     if workload and (possible := workload.possible_sidecars.keys() - sidecars.keys() - own):
         sidecars |= workload.possible_sidecars
         if any(sidecars[name].container.resources != api.Resources() for name in possible):

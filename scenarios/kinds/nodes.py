@@ -113,15 +113,14 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
     )
     reported = _read_status(given)
     has_version = status.node_info is not None and bool(status.node_info.kubelet_version)
+    is_real = (reported.has_heartbeat or has_version) and _KWOK not in metadata.annotations
     return NodeRecord(
         node,
         source,
         live=bool(metadata.uid),
         notes=tuple(notes),
         gpu_split=gpus.split,
-        has_kubelet=bool(metadata.uid)
-        and (reported.has_heartbeat or has_version)
-        and _KWOK not in metadata.annotations,
+        has_kubelet=bool(metadata.uid) and is_real,
         status=reported,
     )
 

@@ -93,9 +93,9 @@ def _is_shown_by(given: Any, workload: Manifest) -> bool:
         return False
     main = template.spec.containers[0]
     asked, limits = stated(spec.resources or api.Resources(), "spec.resources")
-    held, held_limits = stated(main.resources, "resources")
+    requests, running_limits = stated(main.resources, "resources")
     return (
-        (limits | asked).items() <= (held_limits | held).items()
+        (limits | asked).items() <= (running_limits | requests).items()
         and spec.image in ("", main.image)
         and spec.node_selector == template.spec.node_selector
         and spec.tolerations == template.spec.tolerations

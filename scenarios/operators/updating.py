@@ -63,9 +63,9 @@ def _with_running_names(spec: api.PodSpec, running: api.PodSpec) -> api.PodSpec:
         return spec
     main = spec.containers[0]
     running_main = running.containers[0].name
-    if main.name in (each.name for each in running.containers) or running_main in (
-        each.name for each in spec.containers
-    ):
+    names = {each.name for each in spec.containers}
+    running_names = {each.name for each in running.containers}
+    if main.name in running_names or running_main in names:
         return spec
     return replace(spec, containers=(replace(main, name=running_main), *spec.containers[1:]))
 

@@ -1,0 +1,63 @@
+"""The pods that are about to lose their nodes, and the pods that take their places."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from podfit.encoding import node_states
+from podfit.encoding.model import Claim, Node, Template
+from podfit.encoding.node_loss import Fate, NodeLoss, fate
+from podfit.scenarios.inventory import PodRecord
+from podfit.scenarios.notes import Notes
+
+AWAITS_DELETION = "These pods come back only once they, or their dead Nodes, are deleted by force: {}."
+
+
+class EvictionsUnderWay:
+    """Which pods lose their nodes, since those are `leaving` or have NoExecute taints, and what stands for them."""
+
+    def __init__(self, nodes: Mapping[str, Node], leaving: Iterable[str], warnings: Notes) -> None:
+        self._nodes = nodes
+        self._leaving = set(leaving)
+        self._warnings = warnings
+        self.nodes = self._leaving | {name for name, node in nodes.items() if node_states.evicting_taints(node)}
+        """Those that may lose pods."""
+
+    def afterwards(self, record: PodRecord, template: Template, claims: Mapping[str, Claim]) -> list[PodRecord]:
+        """What there is in place of a pod that is on one of the `nodes`, or is a DaemonSet's pod for one."""
+        if (record.node or record.target) in self._leaving:
+            return self._replaced(record, template)
+        if not self._is_evicted(record, template):
+            return [record]
+        found = self._replaced(record, template)
+        if not node_states.keeps_evicted_pods(self._nodes[record.node]):
+            return found
+        if fate(template, loss=NodeLoss.OUTAGE, claims=claims) is Fate.REPLACED_ONCE_DELETED:
+            self._warnings.add(AWAITS_DELETION, record.name)
+            return found
+        # It stays on the dead node, where other pods' affinity and anti-affinity still count it.
+        return [*found, replace(record, name=f"{record.name}-evicted" if found else record.name, terminating=True)]
+
+    def warn_if_stuck(self, record: PodRecord) -> None:
+        """For a terminating pod whose replacement waits for it to go."""
+        if record.node in self._nodes and node_states.keeps_evicted_pods(self._nodes[record.node]):
+            self._warnings.add(AWAITS_DELETION, record.name)
+
+    def _is_evicted(self, record: PodRecord, template: Template) -> bool:
+        """A pod that is bound by hand to a node in good health is taken as it is."""
+        if not record.node or record.finished or record.terminating:
+            return False
+        node = self._nodes[record.node]
+        if not (record.draft.admitted or node_states.is_down(node)):
+            return False
+        return node_states.seconds_until_evicted(template, node_states.evicting_taints(node)) is not None
+
+    def _replaced(self, record: PodRecord, template: Template) -> list[PodRecord]:
+        if record.finished:
+            return [record]
+        its_fate = fate(template, record.terminating)
+        if its_fate is Fate.LOST:
+            self._warnings.add("These pods are losing their nodes, and nothing will replace them: {}.", record.name)
+        return [record.as_pending()] if its_fate is Fate.REPLACED else []
