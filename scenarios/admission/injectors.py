@@ -1,10 +1,11 @@
-"""The sidecar injectors that podfit knows: which pods they give a sidecar, and how large it is."""
+"""The service meshes that podfit knows: which pods they give a sidecar, and how large it is."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Protocol
 
+from podfit.scenarios.admission.opt_in import OPT_IN_ANNOTATIONS, size_annotations
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.kinds import api
 
@@ -20,23 +21,19 @@ _ISTIO_SIZES = {
 }
 _LINKERD_INJECT = "linkerd.io/inject"
 _LINKERD_NATIVE = tuple(f"config.{stage}linkerd.io/proxy-enable-native-sidecar" for stage in ("", "beta.", "alpha."))
-_LINKERD_SIZES = {
-    f"config.linkerd.io/proxy-{resource}-{side}": (f"{side}s", resource)
-    for resource in ("cpu", "memory", "ephemeral-storage")
-    for side in ("request", "limit")
-}
+_LINKERD_SIZES = size_annotations("config.linkerd.io/proxy-", ("cpu", "memory", "ephemeral-storage"))
 MESH_LABELS = (_ISTIO_INJECT, _ISTIO_REVISION, _ISTIO_DATAPLANE)
 """The labels of a pod that a mesh reads."""
-OPT_IN_SIDECARS = {
-    "consul.hashicorp.com/connect-inject": ("consul-dataplane", "consul-connect-inject-init", "envoy-sidecar"),
-    "dapr.io/enabled": ("daprd",),
-    "gke-gcsfuse/volumes": ("gke-gcsfuse-sidecar",),
-    "sidecar.opentelemetry.io/inject": ("otc-container",),
-    "vault.hashicorp.com/agent-inject": ("vault-agent", "vault-agent-init"),
-}
-"""The annotations by which a pod asks other injectors for containers, and the names of those containers."""
 INJECTION_ANNOTATIONS = frozenset(
-    (_ISTIO_INJECT, _ISTIO_NATIVE, *_ISTIO_SIZES, _LINKERD_INJECT, *_LINKERD_NATIVE, *_LINKERD_SIZES, *OPT_IN_SIDECARS)
+    (
+        _ISTIO_INJECT,
+        _ISTIO_NATIVE,
+        *_ISTIO_SIZES,
+        _LINKERD_INJECT,
+        *_LINKERD_NATIVE,
+        *_LINKERD_SIZES,
+        *OPT_IN_ANNOTATIONS,
+    )
 )
 
 

@@ -17,7 +17,8 @@ from podfit.scenarios.admission.additions import (
     extended_tolerations,
     injection_settings,
 )
-from podfit.scenarios.admission.injectors import MESH_CONTAINERS, OPT_IN_SIDECARS, check_proxy_sizes
+from podfit.scenarios.admission.injectors import MESH_CONTAINERS, check_proxy_sizes
+from podfit.scenarios.admission.opt_in import OPT_IN_CONTAINERS
 from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.formats.decoding import located
@@ -30,8 +31,6 @@ V = TypeVar("V")
 WorkloadName: TypeAlias = tuple[str, str]
 """A kind and `namespace/name`."""
 Evidence: TypeAlias = Literal["none", "suggests", "shows", "refutes"]
-
-_OPT_IN_CONTAINERS = frozenset(name for names in OPT_IN_SIDECARS.values() for name in names)
 
 
 @dataclass(eq=False)
@@ -54,18 +53,18 @@ class WorkloadObservation:
     @cached_property
     def sidecars(self) -> dict[str, Sidecar]:
         """Those that are known to be injected, each at the largest size that it was seen at."""
-        known = MESH_CONTAINERS | _OPT_IN_CONTAINERS
+        known = MESH_CONTAINERS | OPT_IN_CONTAINERS
         found = [each for pod in self.pods for name, each in pod.sidecars.items() if pod.is_exact or name in known]
         if not self.exact and any(pod.origin and pod.origin.relation == "mid-rollout" for pod in self.pods):
             found += self._in_all_pods()
-        return _largest(found)
+        return largest_sidecars(found)
 
     @cached_property
     def possible_sidecars(self) -> dict[str, Sidecar]:
         """Containers that all its pods have and its manifest lacks. They were injected, or the manifest drops them."""
         if not all(pod.origin and pod.origin.relation == "unknown" for pod in self.pods):
             return {}
-        return {name: each for name, each in _largest(self._in_all_pods()).items() if name not in self.sidecars}
+        return {name: each for name, each in largest_sidecars(self._in_all_pods()).items() if name not in self.sidecars}
 
     @cached_property
     def tolerations(self) -> dict[Toleration, api.Toleration]:
@@ -118,12 +117,10 @@ class NamespaceObservation:
         """Apart from those of the known injectors, which go by labels and annotations."""
         witnesses = [each for each in self.workloads if any(not pod.host_network for pod in each.exact)]
         names = set.intersection(*(set(each.sidecars) for each in witnesses)) if witnesses else set()
-        names -= MESH_CONTAINERS | _OPT_IN_CONTAINERS
-        return _largest(sidecar for each in witnesses for name, sidecar in each.sidecars.items() if name in names)
-
-    @cached_property
-    def opt_in_sidecars(self) -> dict[str, Sidecar]:
-        return _largest(each for pod in self.pods for name, each in pod.sidecars.items() if name in _OPT_IN_CONTAINERS)
+        names -= MESH_CONTAINERS | OPT_IN_CONTAINERS
+        return largest_sidecars(
+            sidecar for each in witnesses for name, sidecar in each.sidecars.items() if name in names
+        )
 
     @cached_property
     def tolerations(self) -> dict[Toleration, api.Toleration]:
@@ -198,7 +195,7 @@ def _evidence_of_extended_tolerations(spec: api.PodSpec, additions: Additions) -
     return "shows" if any(each not in additions.origin.template.spec.tolerations for each in expected) else "none"
 
 
-def _largest(sidecars: Iterable[Sidecar]) -> dict[str, Sidecar]:
+def largest_sidecars(sidecars: Iterable[Sidecar]) -> dict[str, Sidecar]:
     """By name, in the order in which they came."""
 
     def size(sidecar: Sidecar) -> list[tuple[str, int]]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.scenarios.admission.additions import Setting, Sidecar, extended_tolerations, injection_metadata
-from podfit.scenarios.admission.injectors import MESH_CONTAINERS, MESHES, OPT_IN_SIDECARS
+from podfit.scenarios.admission.additions import Additions, Setting, Sidecar, extended_tolerations, injection_metadata
+from podfit.scenarios.admission.injectors import MESH_CONTAINERS, MESHES
 from podfit.scenarios.admission.limit_ranges import LimitRange
 from podfit.scenarios.admission.namespace_additions import ExpectedAdditions, NamespaceAdditions
 from podfit.scenarios.admission.namespaces import NamespacePolicy
@@ -18,7 +18,9 @@ from podfit.scenarios.admission.observations import (
     Observations,
     WorkloadName,
     WorkloadObservation,
+    largest_sidecars,
 )
+from podfit.scenarios.admission.opt_in import OPT_IN_INJECTORS, OptInInjector
 from podfit.scenarios.admission.proxies import ProxyInjector
 from podfit.scenarios.admission.requests import ContainerResources
 from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscaler, read_vertical_autoscalers
@@ -163,25 +165,34 @@ def _other_sidecars(
         sidecars |= workload.possible_sidecars
         if any(sidecars[name].container.resources != api.Resources() for name in possible):
             caveat_ids.append("sidecar-assumed")
-    for key, names in OPT_IN_SIDECARS.items():
-        if key not in pod.annotations and sidecars.keys().isdisjoint(names):
+    for injector in OPT_IN_INJECTORS:
+        names = injector.containers
+        is_seen = not sidecars.keys().isdisjoint(names)
+        if injector.switch not in pod.annotations and not is_seen:
             continue
-        if _opts_in(pod, key):
-            if sidecars.keys().isdisjoint(names) and not _is_seen_opting_in(workload, key):
-                sidecars |= {name: each for name, each in namespace.opt_in_sidecars.items() if name in names}
-                if sidecars.keys().isdisjoint(names) and own.isdisjoint(names):
-                    caveat_ids.append("sidecar-unknown")
-        elif key in pod.annotations or _is_seen_opting_in(workload, key):
+        was_on = workload is not None and any(injector.is_on(each.metadata) for each in workload.pods)
+        if injector.switch in pod.annotations or was_on:
             sidecars = {name: each for name, each in sidecars.items() if name not in names}
+        # A workload that asked before and got nothing shows that the injector is not installed.
+        if injector.is_on(pod) and own.isdisjoint(names) and (is_seen or not was_on):
+            found = _like_models(injector, pod, workload.pods if workload else ())
+            found = found or _like_models(injector, pod, namespace.pods)
+            sidecars |= found
+            if not found:
+                caveat_ids.append("sidecar-unknown")
     return [each for name, each in sidecars.items() if name not in own and name not in MESH_CONTAINERS], caveat_ids
 
 
-def _opts_in(pod: api.Metadata, key: str) -> bool:
-    return pod.annotations.get(key, "").lower() not in ("", "false")
-
-
-def _is_seen_opting_in(workload: WorkloadObservation | None, key: str) -> bool:
-    return workload is not None and any(_opts_in(each.metadata, key) for each in workload.pods)
+def _like_models(injector: OptInInjector, pod: api.Metadata, existing: Iterable[Additions]) -> dict[str, Sidecar]:
+    """The containers that an injector gives a new pod, as far as those existing pods show them."""
+    models = [each for each in existing if injector.is_model(each.metadata, pod, is_template=each.is_exact)]
+    seen = largest_sidecars(
+        each for model in models for name, each in model.sidecars.items() if name in injector.containers
+    )
+    return {
+        name: each._replace(container=replace(each.container, resources=injector.resources(each.container, pod)))
+        for name, each in seen.items()
+    }
 
 
 def _with_sidecars(spec: api.PodSpec, sidecars: Sequence[Sidecar]) -> api.PodSpec:

@@ -175,6 +175,45 @@ def test_a_sidecar_that_an_annotation_asks_for():
     assert new_cpu(dump, deployment("other", cpu=1)) == new_cpu(dump, deployment("web", cpu=1)) == 1000
 
 
+@pytest.mark.parametrize(
+    ("switch", "size", "name"),
+    [
+        ("vault.hashicorp.com/agent-inject", "vault.hashicorp.com/agent-requests-cpu", "vault-agent"),
+        ("dapr.io/enabled", "dapr.io/sidecar-cpu-request", "daprd"),
+    ],
+)
+def test_an_annotation_sizes_the_sidecar_that_another_asks_for(switch, size, name):
+    plain = {switch: "true"}
+    containers = [MAIN, container(name, cpu="250m")]
+    dump = dumped(deployment("web", cpu=1, annotations=plain), containers=containers)
+    for workload in ("web", "other"):
+        assert new_cpu(dump, deployment(workload, cpu=1, annotations=plain | {size: "2"})) == 3000
+    dump = dumped(deployment("web", cpu=1, annotations=plain | {size: "250m"}), containers=containers)
+    assert dict(new_pod(load(dump).scale("web", 2)).requests)["cpu"] == 1250
+    assert "sidecar-unknown" in caveats(load(dump, deployment("other", annotations=plain)))
+
+
+def test_a_limit_alone_is_also_the_request_of_the_cloud_storage_sidecar():
+    fuse = {"gke-gcsfuse/volumes": "true"}
+    added = [MAIN, container("gke-gcsfuse-sidecar", cpu="250m")]
+    dump = dumped(deployment("web", cpu=1, annotations=fuse), containers=added)
+    assert new_cpu(dump, deployment("other", cpu=1, annotations=fuse | {"gke-gcsfuse/cpu-limit": "100m"})) == 1100
+
+
+def test_the_defaults_that_vault_wrote_on_a_pod_are_not_its_own_sizes():
+    vault = {"vault.hashicorp.com/agent-inject": "true"}
+    written = vault | {"vault.hashicorp.com/agent-requests-cpu": "250m"}
+    pods = running("web", 1, containers=[MAIN, container("vault-agent", cpu="250m")], annotations=written)
+    assert new_cpu(pods, deployment("web", 2, cpu=1, annotations=vault)) == 1250
+
+
+def test_a_vault_agent_that_only_starts_a_pod_does_not_show_one_that_stays():
+    vault = {"vault.hashicorp.com/agent-inject": "true"}
+    once = deployment("web", annotations=vault | {"vault.hashicorp.com/agent-pre-populate-only": "true"})
+    dump = dumped(once, initContainers=[container("vault-agent-init", cpu="250m")])
+    assert "sidecar-unknown" in caveats(load(dump, deployment("other", annotations=vault)))
+
+
 def test_headroom_and_simulate_inject_as_place_does():
     dump = [node("n", cpu=7), dumped(deployment("web", cpu=1), containers=[MAIN, container("agent", cpu=1)])]
     assert headroom(load(dump), add=deployment("other", cpu=1)).to_dict()["value"] == 2
