@@ -125,6 +125,8 @@ class Pod(Struct, frozen=True, gc=False):
     arrival: float = 0.0
     unready: bool = False
     """Its Ready condition is there and is not true."""
+    awaits_deletion: bool = False
+    """It is pending in place of a pod on a dead node, and is not created until someone deletes that one by force."""
 
 
 class Gang(Value, frozen=True):
@@ -245,6 +247,8 @@ class DisruptionBudget(Value, frozen=True):
     """None where the input has none, or its spec or its pods have changed since."""
     sync_failed: bool = False
     """Its status says that the controller cannot count its pods, as when their owner has no scale."""
+    fixed: bool = False
+    """An operator sets it, and would undo a change."""
 
     @property
     def namespace(self) -> str:

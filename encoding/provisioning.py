@@ -18,7 +18,10 @@ from podfit.encoding.volume_supply import VolumeSupply
 
 
 def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snapshot:
-    """The snapshot once the pending pods at those indices run where `bindings` has them. Every pod keeps its index."""
+    """The snapshot once the pending pods at those indices run where `bindings` has them. Every pod keeps its index.
+
+    One that `awaits_deletion` has its room kept, but is not ready.
+    """
     every = list(snapshot.pods)
     for pod, node, devices in zip(pods.tolist(), bindings.node.tolist(), bindings.devices.tolist(), strict=True):
         every[pod] = replace(
@@ -27,7 +30,7 @@ def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snaps
             phase="Running",
             target="",
             devices=tuple(device_numbers(devices)),
-            unready=False,
+            unready=every[pod].awaits_deletion,
         )
     bound = {id(every[pod].template): every[pod].template for pod in pods.tolist()}.values()
     claims = snapshot.claims

@@ -133,6 +133,7 @@ class Assembler:
                 self._add_existing(entry)
             elif controller := self.controllers.get(entry.identity):  # type: ignore[union-attr]
                 self._add_created(controller)
+        self.evictions.mark_stuck(self.pods)
         self._infer_daemon_sets()
         self._apply_quotas()
         if listed := self.inventory.listed_as_running:

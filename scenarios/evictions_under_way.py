@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from podfit.encoding import node_states
-from podfit.encoding.model import Claim, Node, Template
+from podfit.encoding.model import Claim, Node, Pod, Template
 from podfit.encoding.node_loss import Fate, NodeLoss, fate
 from podfit.scenarios.inventory import PodRecord
 from podfit.scenarios.notes import Notes
@@ -24,6 +24,8 @@ class EvictionsUnderWay:
         self._warnings = warnings
         self.nodes = self._leaving | {name for name, node in nodes.items() if node_states.evicting_taints(node)}
         """Those that may lose pods."""
+        self._awaiting_deletion: set[str] = set()
+        """The names of the pods on dead nodes that are replaced only once they are deleted by force."""
 
     def afterwards(self, record: PodRecord, template: Template, claims: Mapping[str, Claim]) -> list[PodRecord]:
         """What there is in place of a pod that is on one of the `nodes`, or is a DaemonSet's pod for one."""
@@ -35,7 +37,7 @@ class EvictionsUnderWay:
         if not node_states.keeps_evicted_pods(self._nodes[record.node]):
             return found
         if fate(template, loss=NodeLoss.OUTAGE, claims=claims) is Fate.REPLACED_ONCE_DELETED:
-            self._warnings.add(AWAITS_DELETION, record.name)
+            self._note_stuck(record)
             return found
         # It stays on the dead node, where other pods' affinity and anti-affinity still count it.
         return [*found, replace(record, name=f"{record.name}-evicted" if found else record.name, terminating=True)]
@@ -43,7 +45,19 @@ class EvictionsUnderWay:
     def warn_if_stuck(self, record: PodRecord) -> None:
         """For a terminating pod whose replacement waits for it to go."""
         if record.node in self._nodes and node_states.keeps_evicted_pods(self._nodes[record.node]):
-            self._warnings.add(AWAITS_DELETION, record.name)
+            self._note_stuck(record)
+
+    def mark_stuck(self, pods: list[Pod]) -> None:
+        """Sets `awaits_deletion` on the replacements of the pods that were found stuck on dead nodes."""
+        if not self._awaiting_deletion:
+            return
+        for number, pod in enumerate(pods):
+            if not pod.node and pod.name in self._awaiting_deletion:
+                pods[number] = replace(pod, awaits_deletion=True)
+
+    def _note_stuck(self, record: PodRecord) -> None:
+        self._awaiting_deletion.add(record.name)
+        self._warnings.add(AWAITS_DELETION, record.name)
 
     def _is_evicted(self, record: PodRecord, template: Template) -> bool:
         """A pod that is bound by hand to a node in good health is taken as it is."""

@@ -146,6 +146,8 @@ def _leaving_dead_nodes(spec: PodSpec) -> PodSpec:
 
 def _budget_edits(budget: DisruptionBudget) -> Iterator[tuple[str, DisruptionBudget]]:
     """Each has its text."""
+    if budget.fixed:
+        return
     budget = replace(budget, status=None)
     place = f"in the budget {budget.name} of {{}}"
     if not budget.always_evicts_unhealthy:

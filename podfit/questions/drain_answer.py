@@ -151,7 +151,7 @@ class Drain(Answer):
 
     def _untried(self) -> int:
         """How many cases the time ran out on."""
-        return sum(case.survives is None and not case.failed_trials for case in self._cases)
+        return sum(case.survives is None and not self._survival.may_fail(case.name) for case in self._cases)
 
     def _scope(self, cases: list[DrainCase]) -> Scope:
         cluster = self._survival.cluster
@@ -235,10 +235,12 @@ class Drain(Answer):
         displaced = np.concatenate([case.loss.displacement.pods for case in self._cases])
         which = "every displaced pod that matters" if cluster.expendable[displaced].any() else "every displaced pod"
         sentences = [f"Survives {self._loss()}: kube-scheduler finds a node for {which}."]
-        if to_delete := [pod for names in self.tables["cases"].columns["to_delete"] for pod in names]:
+        to_delete = [pod.name for pod in cluster.snapshot.pods if pod.awaits_deletion]
+        to_delete += [pod for names in self.tables["cases"].columns["to_delete"] for pod in names]
+        if to_delete:
             sentences.append(
                 "But a StatefulSet's pod, or one with a disk of its own, comes back only once someone deletes it by "
-                f"force or deletes its dead Node: {listing(to_delete)}."
+                f"force or deletes its dead Node: {listing(dict.fromkeys(to_delete))}."
             )
         if preempted := dict.fromkeys(pod for case in self._cases for pod in case.preempted):
             sentences.append(f"To make room it preempts {listing(preempted)}.")
@@ -279,11 +281,22 @@ class Drain(Answer):
         if survival.failed_layouts:
             text = "do not count on it. It depends on where kube-scheduler puts the pods that are still pending"
             text += f": {survival.failed_layouts} of the {survival.layouts} layouts that were tried fail."
-            return f"{text} In one, on {self._loss(worst.name)}, {worst.failure()}" if worst.loss.casualties else text
+            if worst.loss.casualties:
+                return f"{text} In one, on {self._loss(worst.name)}, {worst.failure()}"
+            return text + next(self._failures_in_other_layouts(), "")
         if untried := self._untried():
             undecided = f"{untried:,} of {counted(len(self._cases), 'case')}"
             return f"the time ran out with {undecided} undecided. None is proved to fail."
         return f"on {self._loss()}, kube-scheduler finds a node for every displaced pod."
+
+    def _failures_in_other_layouts(self) -> Iterator[str]:
+        pods = self._survival.cluster.snapshot.pods
+        for layout in self._survival.other_layouts:
+            for name, loss in layout.items():
+                for each in loss.casualties:
+                    yield f" In one, {pods[each.pod].name} fails {self._loss(name)}: {each.message.removesuffix('.')}."
+                if loss.impossible:
+                    yield f" In one, there is too little room for {self._loss(name)}."
 
     def summary(self) -> Iterator[str | Section]:
         worst = self.tables["cases"].rows()[0]

@@ -95,7 +95,7 @@ class DrainCase:
                 others = f" and {counts[cause] - 1:,} more" if counts[cause] > 1 else ""
                 verb = "cannot be evicted" if cause is Cause.EVICTION_REFUSED else "would not come back"
                 parts.append(f"{every[first.pod].name}{others} {verb}: {first.message}")
-        if self.room is False and self.loss.certain is False:
+        if self.room is False and self.loss.certain is False and not self.preempted:
             parts.append(self._without_room(displaced))
         elif counts[Cause.NO_NODE]:
             parts.append(f"kube-scheduler strands {counts[Cause.NO_NODE]:,} of {displaced}")

@@ -61,7 +61,7 @@ def with_switchover(budgets: Sequence[DisruptionBudget]) -> tuple[DisruptionBudg
             if replicas and _selects(replicas, cluster, Requirement(label, "In", ("replica",))):
                 least += int(by_name.pop(name).min_available or 0)
             instances = (cluster, Requirement(label, "In", ("primary", "replica")))
-            by_name[primary.name] = DisruptionBudget(primary.name, instances, min_available=least)
+            by_name[primary.name] = DisruptionBudget(primary.name, instances, min_available=least, fixed=True)
     return tuple(by_name.values())
 
 

@@ -35,7 +35,11 @@ class Survival:
         if not self.running.finished:
             return None
         survives = self.losses[name].survives
-        return None if survives and any(_has_failed(each[name]) for each in self.other_layouts) else survives
+        return None if survives and self.may_fail(name) else survives
+
+    def may_fail(self, name: str) -> bool:
+        """Whether a case has failed in some layout or trial."""
+        return any(_has_failed(each[name]) for each in (self.losses, *self.other_layouts))
 
     @property
     def survives(self) -> bool | None:

@@ -261,12 +261,26 @@ def test_a_pod_that_waits_for_its_budget_still_holds_the_others_to_its_node():
     assert (answer.survives, causes(answer)) == (False, {"no_node", "eviction_refused"})
 
 
+@pytest.mark.parametrize("terminating", [False, True])
+def test_a_pod_that_is_stuck_on_a_dead_node_uses_up_its_budget(terminating):
+    dead = build.node("dead", taints=[build.taint(UNREACHABLE, effect=each) for each in ("NoSchedule", "NoExecute")])
+    well = workload("db", "x", "StatefulSet")
+    stuck = workload("db", ["x", "dead"], "StatefulSet", terminating=terminating)[1]
+    cluster = [ZONES, dead, build.stateful_set("db", 2), well, stuck]
+    assert "deletes it by force or deletes its dead Node: default/db-1" in drain(cluster, "x").verdict
+    budget = build.disruption_budget("db", "db", maxUnavailable=1)
+    assert causes(drain([cluster, budget], "x")) == {"eviction_refused"}
+
+
 def test_a_yes_holds_wherever_the_pending_pods_land():
     nodes = [build.node("a"), build.node("b")]
     answer = drain([nodes, build.pod("bare", cpu=1)], "a", seed=0)
     assert answer.survives is None
     assert "where kube-scheduler puts the pods that are still pending" in answer.verdict
-    assert drain([nodes, build.pod("bare", cpu=1)], each=HOST).survives is False
+    assert "ownerless" in answer.verdict or "default/bare fails" in answer.verdict
+    each_host = drain([nodes, build.pod("bare", cpu=1)], each=HOST)
+    assert each_host.survives is False
+    assert "time ran out" not in each_host.describe()
 
 
 def test_a_scenario_says_how_nodes_are_lost(tmp_path):
