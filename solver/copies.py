@@ -20,7 +20,7 @@ from podfit.solver.couplings import Couplings
 from podfit.solver.feasibility import place_all
 from podfit.solver.models.capacity import usable_room
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.runs import KubeRanking, Placer
+from podfit.solver.sequential.kube_placer import KubePlacer
 from podfit.solver.sequential.scheduler import QueueRun, Scheduler, runs_of, seeded_ties
 from podfit.solver.sequential.uncontended import fill
 from podfit.solver.verify.replay import check_plan
@@ -130,7 +130,7 @@ class CopySearch:
         if filled := self.filled(others):
             return filled, True
         problem = self.problem(others.signature, len(self.copies))
-        placer = Placer(problem.after(others), KubeRanking(), seeded_ties(len(self.start.free), self.seed), budget)
+        placer = KubePlacer(problem.after(others), seeded_ties(len(self.start.free), self.seed), budget)
         scheduler = Scheduler(problem, placer, others.counts(len(problem.wanted)))
         size = self.copies.shape[1]
         if len(self._signatures) == 1:

@@ -17,7 +17,8 @@ from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
+from podfit.solver.sequential.kube_placer import KubePlacer
+from podfit.solver.sequential.runs import Placer, Ranking
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 from podfit.solver.sequential.uncontended import fill, fixed_room
 from podfit.solver.stages.placing import solve
@@ -115,7 +116,7 @@ class GangSizeSearch:
         """What kube-scheduler places if the other pods come first; None if it runs out of time or leaves one out."""
         if self.independent_room is not None or not found.bound:
             return found
-        plan = self._one_by_one(nodes, min(found.bound, MOST_WORKERS), KubeRanking(), budget)
+        plan = self._one_by_one(nodes, min(found.bound, MOST_WORKERS), None, budget)
         if not budget.left or np.count_nonzero(plan.signature != self._worker) < len(self._others):
             return None
         return self._size_of(plan, found.bound)
@@ -142,11 +143,15 @@ class GangSizeSearch:
         return self._start.copy().add(plan) if self._start.encoding.devices else plan
 
     def _one_by_one(
-        self, nodes: Ints, workers: int, ranking: Ranking, budget: Budget, workers_ahead: int = 0
+        self, nodes: Ints, workers: int, ranking: Ranking | None, budget: Budget, workers_ahead: int = 0
     ) -> Bindings:
-        """Place the other pods and then the workers, except for some `workers_ahead` of them all."""
+        """Place the other pods and then the workers, except for some `workers_ahead` of them all.
+
+        With no `ranking`, it is kube-scheduler that places them.
+        """
         problem = self._problem(nodes, workers)
-        placer = Placer(problem.start.copy(), ranking, self._ties, budget)
+        state = problem.start.copy()
+        placer = Placer(state, ranking, self._ties, budget) if ranking else KubePlacer(state, self._ties, budget)
         return Scheduler(problem, placer).schedule(runs_of(np.roll(problem.queue, workers_ahead)))
 
     def _size_of(self, plan: Bindings, bound: int) -> GangSize:

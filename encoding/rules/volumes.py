@@ -71,6 +71,20 @@ class VolumeRestrictions(Rule):
                 )
 
 
+@dataclass(frozen=True, eq=False)
+class Attachment(Attraction):
+    """The node has the other pods of a ReadWriteOnce disk. Plans obey this, but kube-scheduler does not know of it."""
+
+    reach: Attraction | None
+    """What the scheduler does know: a volume that is yet to be made stays in the zone of its first pod."""
+
+    def within_reach(self, state: StateView, signature: int) -> Bools:
+        """The nodes that the scheduler takes to be fit for the disk."""
+        if self.reach is None:
+            return np.ones(len(state.free), bool)
+        return self.reach.passes(state, signature) | self.passes(state, signature)
+
+
 class SharedVolumes(Rule):
     """The pods of a disk that attaches to one node run on one node, and those of a new volume follow the first.
 
@@ -87,14 +101,24 @@ class SharedVolumes(Rule):
             users = [
                 user for user, _ in _users(context)[claim.volume or claim.name] if not self.traits[user].terminating
             ]
-            if claim.single_node or HOSTNAME in claim.topology_keys:
-                topologies = [context.each_node()]
-            else:
-                topologies = [each for each in map(context.topology, claim.topology_keys) if each.size]
-            if topologies:
-                reason = _ATTACHED_ELSEWHERE if claim.single_node else _OUT_OF_REACH
-                counters = tuple(context.counter(topology, users) for topology in topologies)
-                yield context.shared(Attraction, self.name, reason, counters, True)
+            reach = self._reach_of_new_volume(claim, users)
+            if claim.single_node and HOSTNAME not in claim.topology_keys:
+                on_each_node = (context.counter(context.each_node(), users),)
+                yield context.shared(Attachment, self.name, _ATTACHED_ELSEWHERE, on_each_node, True, reach)
+            elif reach:
+                yield reach
+
+    def _reach_of_new_volume(self, claim: Claim, users: list[int]) -> Attraction | None:
+        """Keeps the claim's users in the zone or on the node of the first. None if the volume has no such limit."""
+        context = self.context
+        if HOSTNAME in claim.topology_keys:
+            topologies = [context.each_node()]
+        else:
+            topologies = [each for each in map(context.topology, claim.topology_keys) if each.size]
+        if not topologies:
+            return None
+        counters = tuple(context.counter(topology, users) for topology in topologies)
+        return context.shared(Attraction, self.name, _OUT_OF_REACH, counters, True)
 
 
 def shared_volumes(context: Context) -> dict[int, dict[str, Counter]]:

@@ -59,6 +59,7 @@ _FAILURES = {
     "eviction_refused": "a budget blocks it",
     "never_evicted": "pods stay on dead nodes",
     "sent_to_dead_node": "pods go to dead nodes",
+    "away_from_disk": "pods are parted from their disk",
     "not_replaced": "pods are not created again",
     "ownerless": "loses ownerless pods",
     "preempted": "preempts running pods",

@@ -18,6 +18,7 @@ from podfit.output.text import counted
 from podfit.solver.losses.displacement import Cause, RunningCluster, owner_of
 from podfit.solver.losses.outcomes import Loss
 from podfit.solver.losses.survival import Survival
+from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
 
 _SCHEDULING_CAUSES = (Cause.NO_NODE, Cause.PREEMPTED)
 
@@ -90,7 +91,13 @@ class DrainCase:
         counts = Counter(each.cause for each in casualties)
         displaced = counted(len(self.pods), "displaced pod")
         parts = []
-        for cause in (Cause.EVICTION_REFUSED, Cause.NEVER_EVICTED, Cause.NOT_REPLACED, Cause.SENT_TO_DEAD_NODE):
+        for cause in (
+            Cause.EVICTION_REFUSED,
+            Cause.NEVER_EVICTED,
+            Cause.NOT_REPLACED,
+            Cause.SENT_TO_DEAD_NODE,
+            Cause.AWAY_FROM_DISK,
+        ):
             if first := next((each for each in casualties if each.cause is cause), None):
                 others = f" and {counts[cause] - 1:,} more" if counts[cause] > 1 else ""
                 verb = "cannot be evicted" if cause is Cause.EVICTION_REFUSED else "would not come back"
@@ -104,7 +111,9 @@ class DrainCase:
         if counts[Cause.OWNERLESS]:
             parts.append(f"nothing would create {counted(counts[Cause.OWNERLESS], 'ownerless pod')} again")
         text = f"{'; '.join(parts)}."
-        return f"{text} A plan has room for every displaced pod." if self.room else text
+        if self.room:
+            text += " A plan has room for every displaced pod."
+        return f"{text} {KEEP_TOGETHER}" if counts[Cause.AWAY_FROM_DISK] else text
 
     def _without_room(self, displaced: str) -> str:
         who = "it" if self.loss.optimal else "no plan has room for all, and the best one found"

@@ -26,6 +26,7 @@ from podfit.searching import DEFAULT_TIME_LIMIT
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
+from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, may_miss_disk
 from podfit.solver.sequential.scheduler import sequential_pass
 
 
@@ -136,7 +137,8 @@ class Explanation(Answer):
         self.feasible = int(state.feasible(signature).sum())
         self.message = "" if self.feasible else unavailable_message(state, signature)
         nodes = self._nodes(state, signature)
-        gets_a_node = gang.starts if self.feasible and not refusal else False
+        self._may_miss_disk = may_miss_disk(state, signature)
+        gets_a_node = gang.starts if self.feasible and not refusal and not self._may_miss_disk else False
         scheduled = templates_of(prepared.snapshot, np.append(gang.members, index))
         super().__init__(
             Findings(
@@ -201,6 +203,8 @@ class Explanation(Answer):
     def _say_found(self) -> str:
         if self._refusal:
             return f"{self.pod} is refused before it reaches the scheduler: {self._refusal}"
+        if self._may_miss_disk:
+            return f"{self.pod} is not sure to start: {AWAY_FROM_DISK}. {KEEP_TOGETHER}"
         if not self.feasible:
             return f"{self.pod} fits nowhere now. {self.message}"
         nodes = self.tables["nodes"]

@@ -18,6 +18,7 @@ from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
+from podfit.encoding.rules.volumes import Attachment
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
@@ -31,6 +32,7 @@ from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
+from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 
 if TYPE_CHECKING:
     import polars as pl
@@ -240,6 +242,10 @@ class Headroom(Answer):
         mounted = {name for pod in original.pods for name in pod.template.claims if name in original.snapshot.claims}
         if shared := mounted - original.own_claims:
             yield f"All copies mount the cluster's claim, which must allow that: {listing(sorted(shared))}."
+        rules = offer.prepared.encoding.rules
+        shares_disk = any(rules(each).of_kind(Attachment) for each in set(offer.signatures[0].tolist()))
+        if shares_disk and self._count.kube_copies < self.copies:
+            yield f"A pod is not counted as placed if {AWAY_FROM_DISK}. {KEEP_TOGETHER}"
 
     def _node_tables(self) -> dict[str, Table]:
         prepared = self._offer.prepared

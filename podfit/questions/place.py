@@ -32,6 +32,7 @@ from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
+from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 
 _SHARE_FOR_FIXES = 0.1
 _SECONDS_KEPT_FOR_FIXES = 1.0
@@ -268,6 +269,8 @@ class Plan(Answer):
     def summary(self) -> Iterator[str | Section]:
         if self.policy == "optimal" and self.wanted:
             yield self._kube_sentence()
+        if self.outcome.kube.away_from_disk:
+            yield f"A pod is not counted as placed if {AWAY_FROM_DISK}. {KEEP_TOGETHER}"
         if self.placed < self.wanted:
             yield from self._advice.sentences()
             tiers = self.tables["tiers"].columns

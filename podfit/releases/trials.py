@@ -61,7 +61,7 @@ class RolloutTrials:
         self._seed = seed
         self._chance = Chance(np.random.default_rng(seed))
         with collector_paused():
-            self._plane = ControlPlane(cluster, Settings(seed=seed, follows_disks=False), [], {}, self._chance)
+            self._plane = ControlPlane(cluster, Settings(seed=seed), [], {}, self._chance)
         self.cluster = self._plane.cluster
         """As the last trial left it."""
         self.nodes = self._plane.initial_objects.nodes

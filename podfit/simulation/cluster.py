@@ -67,7 +67,7 @@ class SimulatedCluster:
         self.order = QueueOrder(self.queue, strict=strict)
         self.gangs = GangTracker(self.queue, self.order, self.history)
         self.occupancy = Occupancy(settings.seed)
-        self.occupancy.encoder.follows_disks = settings.follows_disks
+        self.occupancy.encoder.follows_disks = settings.policy == "optimal"
         self.attachments = Attachments()
         self.admission = PodAdmission(self.history)
         self.meters = Meters()
@@ -474,8 +474,7 @@ class SimulatedCluster:
         if pod.host:
             encoder = self.occupancy.encoder
             encoder.bind_claims(pod, self.nodes[pod.host])
-            if not encoder.follows_disks:
-                self.attachments.attach(pod, encoder.disks_of(pod))
+            self.attachments.attach(pod, encoder.disks_of(pod))
             self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
 

@@ -28,7 +28,7 @@ class Encoder:
         self.background = Snapshot()
         """The namespaces, Services, budgets and profiles."""
         self.follows_disks = True
-        """As in `Settings`."""
+        """Whether a pod goes only where its ReadWriteOnce disk is attached. kube-scheduler does not see to that."""
         self._claims: dict[str, Claim] = {}
         self._claim_users: Counter[str] = Counter()
         self._unshared_claims: set[str] = set()
@@ -139,7 +139,7 @@ class Encoder:
         claims = self._claims | bind_claims(self._claims, self._first_nodes)
         self._newly_bound.clear()
         if not self.follows_disks:
-            claims |= {name: replace(each, single_node=False) for name, each in claims.items() if each.volume}
+            claims |= {name: replace(each, single_node=False) for name, each in claims.items() if each.single_node}
         snapshot = dataclasses.replace(self.background, nodes=tuple(nodes), pods=tuple(samples), claims=claims)
         encoding = Encoding(snapshot)
         has_plugins = any(profile.plugins for profile in snapshot.profiles)

@@ -20,6 +20,7 @@ from podfit.simulation.caveats import caveats_of_run
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.reports import history_tables
 from podfit.simulation.statuses import all_objects
+from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
 
 
 class _Usage(NamedTuple):
@@ -32,8 +33,8 @@ class _Usage(NamedTuple):
 class Simulation(Answer):
     """The answer of `simulate`. Times are seconds on the virtual clock.
 
-    It is a yes if, at the end, no pod waits or is down with its node, every drain is over and every binding is
-    scheduled.
+    It is a yes if, at the end, no pod waits for a node or a disk or is down with its node, every drain is over and
+    every binding is scheduled.
 
     There is no plan, so `value`, `bound` and `status` are None. `seconds` is counted work, so that the same run always
     gives the same output.
@@ -112,9 +113,10 @@ class Simulation(Answer):
         self._bindings = len(plane.federation.bindings)
         self._scheduled_bindings = sum(each.status.is_scheduled for each in plane.federation.bindings.values())
         self._down = [pod.name for pod in cluster.pods_down_with_nodes()]
+        self._without_disk = [pod.name for pod in cluster.attachments.waiting if not pod.terminating]
         self._drain_obstacles = list(plane.runner.drains.obstacles())
         is_settled = not any(
-            each.waiting or each.outcomes["rejected"] or each._down or each._drain_obstacles
+            each.waiting or each.outcomes["rejected"] or each._down or each._without_disk or each._drain_obstacles
             for each in (self, *self.members.values())
         )
         findings = Findings(
@@ -179,6 +181,8 @@ class Simulation(Answer):
             parts.append(f"{rejected:,} refused by a kubelet")
         if self._down:
             parts.append(f"{counted(len(self._down), 'pod')} down with a node")
+        if without_disk := sum(len(each._without_disk) for each in (self, *self.members.values())):
+            parts.append(f"{counted(without_disk, 'pod')} cannot attach a disk")
         if self._drain_obstacles:
             parts.append(f"{counted(len(self._drain_obstacles), 'drain')} not over")
         if self._bindings:
@@ -234,6 +238,9 @@ class Simulation(Answer):
         yield from self._drain_obstacles
         if self._down:
             yield f"These pods are on unreachable nodes, and nothing has replaced them: {listing(self._down)}."
+        if self._without_disk:
+            names = listing(self._without_disk)
+            yield f"These pods do not start, as their ReadWriteOnce disk is on another node: {names}. {KEEP_TOGETHER}"
         if self._events_ahead:
             yield f"The run ends before {self._events_ahead:,} of its events."
         if unknown := sorted(self.members.keys() - plane.federation.members.keys()):

@@ -33,8 +33,6 @@ class Settings:
     pop_from_backoff: bool = False
     rescoring: bool = False
     scoring: Scoring = "kube"
-    follows_disks: bool = True
-    """A pod goes to the node that its ReadWriteOnce disk is attached to. If not, it may be bound and never start."""
 
 
 def checked_settings(

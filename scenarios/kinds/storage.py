@@ -26,8 +26,8 @@ _GUESSES = {
     (HOSTNAME,): "to stay on the node of its first pod",
 }
 _SHARED_DISK = (
-    "Pods that share a ReadWriteOnce disk are kept on one node. kube-scheduler does not see to that unless they have "
-    "affinity to each other, and a pod that it puts elsewhere never starts: {}."
+    "Pods that share a ReadWriteOnce disk start only on one node, and kube-scheduler does not know that. Give them "
+    "required pod affinity to each other on kubernetes.io/hostname: {}."
 )
 
 
@@ -268,12 +268,16 @@ class Storage:
         if not disks:
             return
         users = [pod.template for pod in pods if pod.template.claims and not pod.terminating]
-        unguided = Counter(
-            name for each in users if not (each.spec.affinity or each.spec.node_name) for name in each.claims
-        )
-        for name, count in unguided.items():
-            if name in disks and count > 1:
+        free_to_part = {name for each in users if not _is_held_to_node(each) for name in each.claims}
+        for name, count in Counter(name for each in users for name in each.claims).items():
+            if count > 1 and name in disks and name in free_to_part:
                 warnings.add(_SHARED_DISK, name)
+
+
+def _is_held_to_node(template: Template) -> bool:
+    """Whether a pod names its node, or must be on the node of some other pod."""
+    spec = template.spec
+    return bool(spec.node_name) or any(not term.weight and term.topology_key == HOSTNAME for term in spec.affinity)
 
 
 def _leaves_choice(wanted: Provisioning, keys: Iterable[str]) -> bool:

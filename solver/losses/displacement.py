@@ -51,6 +51,8 @@ class Cause(StrEnum):
     """It stays on a dead node."""
     NO_NODE = "no_node"
     SENT_TO_DEAD_NODE = "sent_to_dead_node"
+    AWAY_FROM_DISK = "away_from_disk"
+    """Its replacement may be bound to a node that cannot attach the disk which it shares."""
     PREEMPTED = "preempted"
 
 

@@ -17,6 +17,7 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import Casualty, Cause, Displacement, RunningCluster
 from podfit.solver.problem import Problem
+from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, scheduler_choices
 from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 from podfit.solver.sequential.victims import Preemptor, Resident
@@ -76,31 +77,24 @@ def _released(cluster: RunningCluster, displacement: Displacement, start: State)
 
 
 class _WatchingPlacer(RandomPlacer):
-    """Notes the signatures for which kube-scheduler would have picked a dead node."""
+    """Also notes the signatures for which kube-scheduler would have picked a dead node."""
 
     def __init__(self, state: State, random: np.random.Generator, budget: Budget, samples: bool, watched: set[int]):
         super().__init__(state, random, budget, samples=samples)
         self._watched = watched
         self.sent_to_dead_node: set[int] = set()
 
-    def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
-        if signature not in self._watched:
-            return super().place(signature, count, within)
-        parts = []
-        for _ in range(count):
-            if self._prefers_dead_node(signature):
-                self.sent_to_dead_node.add(signature)
-            parts.append(super().place(signature, 1, within))
-            if not len(parts[-1]):
-                break
-        return Bindings.join(parts)
+    def _is_watched(self, signature: int) -> bool:
+        return signature in self._watched or super()._is_watched(signature)
+
+    def _watch(self, signature: int, within: Bools | None) -> None:
+        super()._watch(signature, within)
+        if signature in self._watched and self._prefers_dead_node(signature):
+            self.sent_to_dead_node.add(signature)
 
     def _prefers_dead_node(self, signature: int) -> bool:
         state = self.state
-        rules = state.encoding.rules(signature)
-        passing = rules.allowed & (state.present | state.closed)
-        for each in rules.changing:
-            passing &= each.passes(state, signature)
+        passing = scheduler_choices(state, signature, state.present | state.closed)
         if not (passing & state.closed).any():
             return False
         nodes = np.flatnonzero(passing)
@@ -202,6 +196,7 @@ class _TrialRun:
         cluster = self._cluster
         problem = self._rehearsal.problem
         hopeless = {*problem.blocked, *(each for quorum in problem.quorums for each in quorum.members)}
+        hopeless |= self._placer.away_from_disk
         waiting = waiting[np.argsort(-cluster.encoding.priority[cluster.replacement[waiting]], kind="stable")]
         still_waiting = []
         has_preempted = False
@@ -284,7 +279,11 @@ class _TrialRun:
         mattering = displaced[~cluster.expendable[displaced]]
         why = cache(self._why_no_node)
         for pod in np.intersect1d(waiting, mattering).tolist():
-            yield Casualty(pod, Cause.NO_NODE, why(int(cluster.replacement[pod])))
+            signature = int(cluster.replacement[pod])
+            if signature in self._placer.away_from_disk:
+                yield Casualty(pod, Cause.AWAY_FROM_DISK, AWAY_FROM_DISK)
+            else:
+                yield Casualty(pod, Cause.NO_NODE, why(signature))
         for budget, pods in held.items():
             name = cluster.snapshot.budgets[budget].name
             reason = f"the budget {name} waits for an evicted pod that does not come back"

@@ -8,7 +8,7 @@ from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.sequential.runs import KubeRanking, Placer
+from podfit.solver.sequential.kube_placer import KubePlacer
 
 _LEAST_NODES_SCORED = 100
 _MOST_ARRIVALS = 500
@@ -32,18 +32,18 @@ def arrival_order(signatures: Ints, random: np.random.Generator) -> Ints:
     return order[np.argsort(random.permutation(pods)[group], kind="stable")]
 
 
-class RandomPlacer(Placer):
+class RandomPlacer(KubePlacer):
     """Breaks ties anew for each run of pods. With `samples`, a lone pod is offered only some of the feasible nodes."""
 
     def __init__(self, state: State, random: np.random.Generator, budget: Budget, *, samples: bool) -> None:
-        super().__init__(state, KubeRanking(), random.permutation(len(state.present)), budget)
+        super().__init__(state, random.permutation(len(state.present)), budget)
         self._random = random
         nodes = int(np.count_nonzero(state.present | state.closed))
         self._scored = nodes_scored(nodes) if samples and nodes > _LEAST_NODES_SCORED else None
 
     def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
         self._random.shuffle(self.ties)
-        if self._scored and count == 1 and within is None:
+        if self._scored and count == 1 and within is None and not self._is_watched(signature):
             feasible = np.flatnonzero(self.state.feasible(signature))
             within = np.zeros(len(self.ties), bool)
             within[self._random.permutation(feasible)[: self._scored]] = True

@@ -13,6 +13,7 @@ from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
 from podfit.encoding.encode import RuleSet
 from podfit.encoding.scorers import FixedScore, Scorer
 from podfit.encoding.state import State
+from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.sequential.node_groups import NodeGroups
 
@@ -85,6 +86,10 @@ class Placer:
                 break
             count -= len(parts[-1])
         return parts[0] if len(parts) == 1 else Bindings.join(parts)
+
+    def why_refused(self, signature: int) -> str:
+        """The message for the pod at which `place` stopped."""
+        return unavailable_message(self.state, signature)
 
     def _scorers(self, rules: RuleSet) -> list[Scorer]:
         """Those that could tell two nodes apart."""

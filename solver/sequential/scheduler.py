@@ -1,4 +1,4 @@
-"""Work through a queue one pod or gang at a time. With `KubeRanking` this is what kube-scheduler does."""
+"""Work through a queue one pod or gang at a time. With a `KubePlacer` this is what kube-scheduler does."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.gangs import Quorum
 from podfit.encoding.rules.colocation import ColocatedGroup
-from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
+from podfit.solver.sequential.kube_placer import KubePlacer
+from podfit.solver.sequential.runs import Placer, Ranking
 
 _MOST_DOMAINS_TRIED = 8
 
@@ -185,7 +185,7 @@ class Scheduler:
             if len(parts[-1]) < run.pods:
                 rest.append(run._replace(pods=run.pods - len(parts[-1])))
                 if self.refusals is not None and self.placer.budget.left:
-                    self.refusals[run.place] = unavailable_message(self.state, run.signature)
+                    self.refusals[run.place] = self.placer.why_refused(run.signature)
         return parts[0] if len(parts) == 1 else Bindings.join(parts), rest
 
     def _undo(self, bound: Bindings) -> None:
@@ -202,13 +202,19 @@ class SequentialPass:
     """False if the time ran out before the end of the queue."""
     refusals: dict[int, str]
     """With `explain`: for the run at each place in the queue, the message of its last attempt."""
+    away_from_disk: bool = False
+    """Whether pods are left out since kube-scheduler may bind them to a node that cannot attach their disk."""
 
 
 def sequential_pass(
     problem: Problem, budget: Budget, seed: int = 0, *, ranking: Ranking | None = None, explain: bool = False
 ) -> SequentialPass:
     """Place the problem's queue in order: by default, as kube-scheduler would."""
-    placer = Placer(problem.start.copy(), ranking or KubeRanking(), seeded_ties(len(problem.start.free), seed), budget)
+    state = problem.start.copy()
+    ties = seeded_ties(len(state.free), seed)
+    placer = Placer(state, ranking, ties, budget) if ranking else KubePlacer(state, ties, budget)
     scheduler = Scheduler(problem, placer, explain=explain)
     plan = scheduler.schedule(runs_of(problem.queue))
-    return SequentialPass(plan, budget.left > 0 or len(plan) == problem.wanted.sum(), scheduler.refusals or {})
+    finished = budget.left > 0 or len(plan) == problem.wanted.sum()
+    away_from_disk = isinstance(placer, KubePlacer) and bool(placer.away_from_disk)
+    return SequentialPass(plan, finished, scheduler.refusals or {}, away_from_disk)

@@ -11,6 +11,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Skew
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.rules.node_resources import RequestsFit
+from podfit.encoding.rules.volumes import Attachment
 from podfit.encoding.state import State
 from podfit.solver.problem import Problem
 
@@ -65,6 +66,8 @@ def _keeps_a_node(problem: Problem, signature: int, rivals_demand: Floats, large
                 return False
         elif isinstance(rule, Attraction):
             if rule.is_first(state) and any(map(rivals_in, rule.counters)):
+                return False
+            if isinstance(rule, Attachment) and (passing & ~rule.passes(state, signature)).any():
                 return False
         elif not isinstance(rule, Skew):
             return False
@@ -122,7 +125,7 @@ def roomiest_plan(problem: Problem) -> Bindings:
 def fixed_room(state: State, signature: int) -> tuple[Ints, Skew | None] | None:
     """(nodes,) how many pods of a signature each takes, and the one spread constraint that they move, if any.
 
-    None if the pods can get in each other's way in any other manner.
+    None if the pods can get in each other's way in any other manner, or share a disk that a scheduler may miss.
     """
     encoding = state.encoding
     traits = encoding.traits_of[signature]
@@ -135,7 +138,7 @@ def fixed_room(state: State, signature: int) -> tuple[Ints, Skew | None] | None:
         if _is_local(rule):
             continue
         if isinstance(rule, Attraction):
-            if rule.is_first(state):
+            if rule.is_first(state) or isinstance(rule, Attachment):
                 return None
         elif not isinstance(rule, Exclusion | Skew):
             return None

@@ -4,6 +4,7 @@ import pytest
 
 import podfit
 from podfit import load
+from podfit.solver.sequential.uncontended import has_ample_room
 from tests import builders as b
 from tests.builders import HOST, ZONE
 
@@ -141,10 +142,78 @@ def test_a_volume_that_is_not_attached_to_one_node_serves_many(share):
     assert placed(b.node("a", cpu=4), b.node("b", cpu=4), share, b.deployment("web", 2, cpu=3, claims=["data"]))[0]
 
 
+CURE = "required pod affinity to each other on kubernetes.io/hostname"
+WITH_WEB = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": HOST}
+TOGETHER = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [WITH_WEB]}}
+
+
+def sharers(replicas=2, cpu=1, **fields):
+    return b.deployment("web", replicas, cpu=cpu, claims=["data"], **fields)
+
+
+@pytest.mark.parametrize(
+    ("objects", "starts"),
+    [
+        ([NODES, b.bound_claim("data"), sharers()], False),
+        ([NODES[:2], EBS, b.claim("data", "disk"), sharers()], False),
+        ([NODES, b.bound_claim("data"), sharers(affinity=TOGETHER)], True),
+        ([NODES, b.bound_claim("data", within={ZONE: ["b"]}), sharers()], True),
+        ([NODES[1:], EBS, b.claim("data", "disk"), sharers()], True),
+        ([NODES, b.storage_class("disk", "rancher.io/local-path"), b.claim("data", "disk"), sharers()], True),
+    ],
+)
+def test_the_scheduler_keeps_the_pods_of_a_disk_together_only_if_a_filter_makes_it(objects, starts):
+    cluster = load(objects)
+    answer = podfit.place(cluster, **QUICK)
+    assert (answer.fits, answer.proved_yes, answer.kube_placed) == (True, starts, 2 if starts else 1)
+    under_kube = podfit.place(cluster, policy="kube", **QUICK)
+    assert under_kube.fits is starts
+    assert starts or CURE in under_kube.unplaced["message"][0]
+    assert podfit.explain(cluster.bind(answer.placements[:1]), answer.placements["pod"][1]).proved_yes is starts
+    assert podfit.simulate(cluster).proved_yes is starts
+    assert podfit.simulate(cluster, policy="optimal").proved_yes
+
+
+@pytest.mark.parametrize("fields", [{}, {"affinity": TOGETHER}])
+def test_every_question_knows_that_the_scheduler_may_part_a_pod_from_its_disk(fields):
+    held = bool(fields)
+    cluster = load(NODES, b.bound_claim("data"), sharers(**fields))
+    running = cluster.bind({"web-0": "a1", "web-1": "a1"})
+    drained = podfit.drain(running, "a1", **QUICK)
+    assert drained.survives is held
+    assert held or CURE in " ".join(str(drained).split())
+    room = podfit.headroom(running, b.pod("more", cpu=1, claims=["data"], **fields), **QUICK)
+    assert (room.copies > 0, room.proved_yes) == (True, held)
+    catalog = [{"name": "m", "cpu": 4, "memory": "16Gi", "price": 1}]
+    assert podfit.size(cluster, catalog, **QUICK).proved_yes is held
+
+
+def test_consolidation_does_not_count_on_the_scheduler_to_keep_a_disks_pods_together():
+    def answer(**fields):
+        pinned = b.pod("one", node="b"), b.pod("two", node="c")
+        cluster = load(b.node("a"), b.node("b"), b.node("c"), pinned, b.bound_claim("data"), sharers(**fields))
+        return podfit.consolidate(cluster.bind({"web-0": "a", "web-1": "a"}), **QUICK)
+
+    assert answer(affinity=TOGETHER).proved_yes
+    assert not answer().proved_yes
+
+
+def test_a_pod_that_was_bound_away_from_its_disk_gets_no_second_attempt():
+    filler = b.pod("filler", cpu=4, nodeSelector={HOST: "b"})
+    holder = b.pod("holder", node="a", claims=["data"])
+    objects = b.node("a", cpu=4), b.node("b", cpu=4), b.bound_claim("data"), holder, sharers(1), filler
+    assert podfit.place(load(objects), policy="kube", **QUICK).fits is False
+
+
+def test_ample_room_does_not_bring_a_pod_to_its_disk():
+    cluster = load(NODES, b.bound_claim("data"), b.pod("holder", node="a2", claims=["data"]), sharers(1))
+    assert not has_ample_room(podfit.place(cluster, **QUICK).prepared.problem)
+
+
 def test_displaced_pods_take_their_disk_along_together():
     def survives(spare_cpu):
         nodes = b.node("a", cpu=4), b.node("b", cpu=spare_cpu), b.node("c", cpu=spare_cpu)
-        cluster = load(nodes, b.bound_claim("data"), b.deployment("web", 2, cpu=2, claims=["data"]))
+        cluster = load(nodes, b.bound_claim("data"), sharers(cpu=2, affinity=TOGETHER))
         return podfit.drain(cluster.bind({"web-0": "a", "web-1": "a"}), "a", **QUICK).survives
 
     assert survives(4) is True
