@@ -175,13 +175,19 @@ def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins) -> 
         name = (top.kind, top.key) if top else stated_workload(draft) or ("Pod", draft.place)
         if name not in workloads:
             workloads[name] = WorkloadObservation()
-            namespaces[draft.namespace].workloads.append(workloads[name])
+            if _speaks_for_namespace(draft, additions):
+                namespaces[draft.namespace].workloads.append(workloads[name])
         workloads[name].pods.append(additions)
         if draft.owner:
             workloads[name].owners.add((draft.owner.kind, f"{draft.namespace}/{draft.owner.name}"))
         evidence[_evidence_of_extended_tolerations(draft.spec, additions)] += 1
     strongest: Sequence[Evidence] = ("shows", "refutes", "suggests")
     return Observations(workloads, dict(namespaces), next((each for each in strongest if evidence[each]), "none"))
+
+
+def _speaks_for_namespace(draft: Draft, additions: Additions) -> bool:
+    """A pod with no uid may be written by hand, so only a known injector's container shows a webhook behind it."""
+    return draft.admitted or not (MESH_CONTAINERS | OPT_IN_CONTAINERS).isdisjoint(additions.sidecars)
 
 
 def _evidence_of_extended_tolerations(spec: api.PodSpec, additions: Additions) -> Evidence:
