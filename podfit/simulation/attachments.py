@@ -13,6 +13,10 @@ class Attachments:
     def __init__(self) -> None:
         self.waiting: dict[PodRun, list[str]] = {}
         """Each pod that cannot start, with the claims of its disks."""
+        self.had_other_nodes: set[PodRun] = set()
+        """The pods with disks that the scheduler could have sent to another node than it did."""
+        self.joined_by_luck: list[PodRun] = []
+        """Those of them that it sent to the node where their disk was in use, which nothing makes it do again."""
         self._holders: defaultdict[str, dict[PodRun, None]] = defaultdict(dict)
 
     def attach(self, pod: PodRun, disks: list[str]) -> None:
@@ -21,6 +25,8 @@ class Attachments:
             self.waiting[pod] = disks
             return
         self.waiting.pop(pod, None)
+        if pod in self.had_other_nodes and any(self._holders[name] for name in disks):
+            self.joined_by_luck.append(pod)
         for name in disks:
             self._holders[name][pod] = None
 

@@ -109,7 +109,18 @@ class Placing:
             return False
         row, devices, pod.batched = placed
         occupancy.occupy(pod, occupancy.encoding.nodes.names[row], devices, in_state=True)
+        self._note_other_nodes(pod)
         return True
+
+    def _note_other_nodes(self, pod: PodRun) -> None:
+        """For a placed pod that has a disk, notes whether the filters left the scheduler a choice."""
+        occupancy = self._occupancy
+        if occupancy.encoder.follows_disks or not occupancy.encoder.disks_of(pod):
+            return
+        others = occupancy.state.feasible(pod.signature)
+        others[occupancy.rows[pod.host]] = False
+        if others.any():
+            self._cluster.attachments.had_other_nodes.add(pod)
 
     def _by_chance(self, pod: PodRun) -> Bools | None:
         """In a trial, draws the ties anew and the nodes that the scheduler stops at in a large cluster."""
@@ -137,6 +148,7 @@ class Placing:
         placed = self.follow_plan(rest, plan, in_state=True)
         for pod, batched in zip(placed, self.placer.batched(plan), strict=True):
             pod.batched = batched
+            self._note_other_nodes(pod)
         return placed
 
     def follow_plan(self, pods: Sequence[PodRun], plan: Bindings, *, in_state: bool = False) -> list[PodRun]:

@@ -114,13 +114,17 @@ class Simulation(Answer):
         self._scheduled_bindings = sum(each.status.is_scheduled for each in plane.federation.bindings.values())
         self._down = [pod.name for pod in cluster.pods_down_with_nodes()]
         self._without_disk = [pod.name for pod in cluster.attachments.waiting if not pod.terminating]
+        self._with_disk_by_luck = [pod.name for pod in cluster.attachments.joined_by_luck]
         self._drain_obstacles = list(plane.runner.drains.obstacles())
         is_settled = not any(
             each.waiting or each.outcomes["rejected"] or each._down or each._without_disk or each._drain_obstacles
             for each in (self, *self.members.values())
         )
+        shown: bool | None = is_settled and self._scheduled_bindings == self._bindings
+        if shown and any(each._with_disk_by_luck for each in (self, *self.members.values())):
+            shown = None
         findings = Findings(
-            shown=is_settled and self._scheduled_bindings == self._bindings,
+            shown=shown,
             assumed=assumed,
             caveats_met=caveats_of_run(plane, judges_workloads=not is_member),
             seconds=sum(each.scheduler.placing.work.used for each in (plane, *plane.members.values())),
@@ -183,6 +187,8 @@ class Simulation(Answer):
             parts.append(f"{counted(len(self._down), 'pod')} down with a node")
         if without_disk := sum(len(each._without_disk) for each in (self, *self.members.values())):
             parts.append(f"{counted(without_disk, 'pod')} cannot attach a disk")
+        if by_luck := sum(len(each._with_disk_by_luck) for each in (self, *self.members.values())):
+            parts.append(f"{counted(by_luck, 'pod')} reached a shared disk only by luck")
         if self._drain_obstacles:
             parts.append(f"{counted(len(self._drain_obstacles), 'drain')} not over")
         if self._bindings:
@@ -241,6 +247,9 @@ class Simulation(Answer):
         if self._without_disk:
             names = listing(self._without_disk)
             yield f"These pods do not start, as their ReadWriteOnce disk is on another node: {names}. {KEEP_TOGETHER}"
+        if self._with_disk_by_luck:
+            names = listing(self._with_disk_by_luck)
+            yield f"Nothing held these pods to the node of their ReadWriteOnce disk: {names}. {KEEP_TOGETHER}"
         if self._events_ahead:
             yield f"The run ends before {self._events_ahead:,} of its events."
         if unknown := sorted(self.members.keys() - plane.federation.members.keys()):

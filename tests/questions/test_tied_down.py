@@ -192,10 +192,19 @@ def test_consolidation_does_not_count_on_the_scheduler_to_keep_a_disks_pods_toge
     def answer(**fields):
         pinned = b.pod("one", node="b"), b.pod("two", node="c")
         cluster = load(b.node("a"), b.node("b"), b.node("c"), pinned, b.bound_claim("data"), sharers(**fields))
-        return podfit.consolidate(cluster.bind({"web-0": "a", "web-1": "a"}), **QUICK)
+        return podfit.consolidate(cluster, **QUICK)
 
     assert answer(affinity=TOGETHER).proved_yes
     assert not answer().proved_yes
+
+
+def test_a_better_score_does_not_hold_a_pod_to_its_disk():
+    cluster = load(b.node("large", cpu=64), b.node("small", cpu=1), b.bound_claim("data"))
+    cluster = cluster.add(b.pods("p", 2, cpu=1, claims=["data"]))
+    run = podfit.simulate(cluster)
+    assert (run.pods["node"].to_list(), run.proved_yes) == (["large", "large"], False)
+    assert "only by luck" in " ".join(str(run).split())
+    assert not podfit.place(cluster, **QUICK).proved_yes
 
 
 def test_a_pod_that_was_bound_away_from_its_disk_gets_no_second_attempt():
