@@ -8,7 +8,7 @@ from enum import Enum, StrEnum, auto
 
 from podfit.encoding.model import Claim, Node, Template, Workload
 from podfit.encoding.nodes import CORDON, seconds_tolerated, tolerates
-from podfit.encoding.spec import ZONE, Taint
+from podfit.encoding.spec import REGION, ZONE, Taint
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 UNREACHABLE_EVICTING = Taint(UNREACHABLE.key, effect="NoExecute")
@@ -124,7 +124,7 @@ def _zone_key(node: Node) -> tuple[str, str]:
     """The region and the zone. The controller reads the beta labels first."""
     labels = node.labels
     return (
-        labels.get("failure-domain.beta.kubernetes.io/region", labels.get("topology.kubernetes.io/region", "")),
+        labels.get("failure-domain.beta.kubernetes.io/region", labels.get(REGION, "")),
         labels.get("failure-domain.beta.kubernetes.io/zone", labels.get(ZONE, "")),
     )
 

@@ -79,13 +79,13 @@ def bound_to(claim: Claim, volume: Volume) -> Claim:
     """The claim once it has a volume that exists."""
     return Claim(
         claim.name,
-        volume.handle,
-        volume.driver,
-        volume.node_affinity,
-        volume.zones,
-        claim.single_pod,
-        volume.single_node,
-        volume.local,
+        volume=volume.handle,
+        driver=volume.driver,
+        node_affinity=volume.node_affinity,
+        zones=volume.zones,
+        single_pod=claim.single_pod,
+        single_node=volume.single_node,
+        local=volume.local,
     )
 
 

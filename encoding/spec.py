@@ -17,6 +17,7 @@ PODS = "pods"
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
 DEFAULT_SCHEDULER = "default-scheduler"
 WHOLE_DEVICE = 1000
 """Shares of a GPU are counted in thousandths."""

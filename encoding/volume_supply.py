@@ -113,9 +113,11 @@ class VolumeSupply:
     def _volume_limits(
         self, storage_class: str, static: list[Provisioning]
     ) -> Iterator[tuple[list[Provisioning], StorageLimit | None]]:
-        suiting = {each: frozenset(volume.name for volume in each.volumes) for each in static}
-        for number, (names, sample) in enumerate({names: each for each, names in suiting.items()}.items(), 1):
-            served = [each for each in static if suiting[each] <= names]
+        """For each set of volumes that some claim matches: the claims that need one of those, and their limit."""
+        matching = {each: frozenset(volume.name for volume in each.volumes) for each in static}
+        sample_of_set = {names: each for each, names in matching.items()}
+        for number, (names, sample) in enumerate(sample_of_set.items(), 1):
+            served = [each for each in static if matching[each] <= names]
             free = self._free_volumes(sample)
             name = f"volumes-{storage_class}" if number == 1 else f"volumes-{storage_class}-{number}"
             reach = self._volume_reach(sample)[free]
@@ -124,18 +126,21 @@ class VolumeSupply:
     def _space_limits(
         self, storage_class: str, tracked: list[Provisioning]
     ) -> Iterator[tuple[list[Provisioning], StorageLimit | None]]:
-        if tracked:
-            demand = {each: each.size for each in tracked}
-            free = [self._free(each) for each in tracked[0].capacities or ()]
-            yield (
-                tracked,
-                self._limit(f"storage-{storage_class}", NO_SPACE, demand, self._capacity_reach(tracked[0]), free),
-            )
+        """The claims of a class whose driver publishes its free space, if there are any, and their limit."""
+        if not tracked:
+            return
+        demand = {each: each.size for each in tracked}
+        free = [self._free(each) for each in tracked[0].capacities or ()]
+        reach = self._capacity_reach(tracked[0])
+        yield tracked, self._limit(f"storage-{storage_class}", NO_SPACE, demand, reach, free)
 
     def _limit(
         self, name: str, reason: str, demand: dict[Provisioning, int], reach: Bools, amounts: list[int]
     ) -> StorageLimit | None:
-        """`reach` is (stores, nodes). None if two stores are reached from sets of nodes that overlap only in part."""
+        """`reach` has a row of nodes for each volume or capacity, and `amounts` what each holds.
+
+        None if two rows overlap only in part, so that the nodes fall into no domains.
+        """
         domain = np.full(len(self._nodes), -1)
         numbers: dict[bytes, int] = {}
         totals: list[int] = []

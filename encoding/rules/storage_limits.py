@@ -59,13 +59,13 @@ class SharedStorage(Filter):
     """With the pod's `own` demand, the pods of a domain of several nodes take no more than the domain has."""
 
     own: int
-    takers: tuple[tuple[int, Counter], ...]
+    pods_by_demand: tuple[tuple[int, Counter], ...]
     """For each demand that some pod has, those pods."""
     domain: Ints
     amounts: Ints
 
     def passes(self, state: StateView, signature: int) -> Bools:
-        used = sum(demand * state.tally(counter).astype(float) for demand, counter in self.takers)
+        used = sum(demand * state.tally(counter).astype(float) for demand, counter in self.pods_by_demand)
         passing: Bools = (used + self.own <= self.amounts)[self.domain]
         return passing
 
@@ -97,18 +97,22 @@ class StorageLimits(Rule):
         demands = np.array([limit.demand_of(_own_claims(each)) for each in self.traits], np.int64)
         distinct = np.unique(demands[demands > 0]).tolist()
         if distinct == [own]:
-            takers = np.flatnonzero(demands).tolist()
-            return [self._at_most(limit, domain, amount // own, takers) for domain, amount in enumerate(amounts[:-1])]
+            users = np.flatnonzero(demands).tolist()
+            return [self._at_most(limit, domain, amount // own, users) for domain, amount in enumerate(amounts[:-1])]
         topology = Topology(limit.domain, limit.domain, len(amounts) - 1, per_node=False)
         counters = tuple(
             (demand, self.context.counter(topology, np.flatnonzero(demands == demand).tolist())) for demand in distinct
         )
         return [SharedStorage(_PLUGIN, limit.reason, own, counters, limit.domain, amounts)]
 
-    def _at_most(self, limit: StorageLimit, domain: int, pods: int, takers: list[int]) -> Filter:
-        """A spread over one domain that needs two is measured from 0. So it is a count that the models can express."""
+    def _at_most(self, limit: StorageLimit, domain: int, pods: int, users: list[int]) -> Filter:
+        """A filter that lets at most that many `pods` with the traits of `users` into one domain of the limit.
+
+        It is written as a `Skew`, which the optimizer's models express: with one domain and `min_domains` 2, the skew
+        is measured from 0, so `max_skew` is a plain maximum.
+        """
         if not pods:
             return Mask(_PLUGIN, limit.reason, limit.domain != domain)
         inside = np.where(limit.domain == domain, 0, -1)
-        counter = self.context.counter(Topology(inside, inside, 1, per_node=False), takers)
+        counter = self.context.counter(Topology(inside, inside, 1, per_node=False), users)
         return Skew(_PLUGIN, limit.reason, counter, own=True, max_skew=int(pods), min_domains=2)

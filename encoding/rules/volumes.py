@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion
 from podfit.encoding.context import Context, Rule
 from podfit.encoding.model import Claim, Provisioning
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import HOSTNAME, ZONE, Labels, NodeTerm, Requirement
+from podfit.encoding.spec import HOSTNAME, REGION, ZONE, Labels, NodeTerm, Requirement
 from podfit.encoding.volume_supply import NO_SPACE, NO_VOLUME, VolumeSupply
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
@@ -25,8 +26,7 @@ _IN_USE = (
 _ATTACHED_ELSEWHERE = "node(s) could not attach a ReadWriteOnce volume that a pod uses on another node"
 _NEVER_BOUND = "pod names its node, so its WaitForFirstConsumer PersistentVolumeClaim is never bound"
 _ANYWHERE = Provisioning()
-_REGION = "topology.kubernetes.io/region"
-_CURRENT_KEY = {"failure-domain.beta.kubernetes.io/zone": ZONE, "failure-domain.beta.kubernetes.io/region": _REGION}
+_CURRENT_KEY = {"failure-domain.beta.kubernetes.io/zone": ZONE, "failure-domain.beta.kubernetes.io/region": REGION}
 
 
 def _users(context: Context) -> dict[str, list[tuple[int, Claim]]]:
@@ -173,6 +173,8 @@ class AttachLimit(Capacity):
 
 
 class NodeVolumeLimits(Rule):
+    """A node attaches no more volumes of a driver than its CSINode allows."""
+
     name = "NodeVolumeLimits"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
@@ -190,6 +192,14 @@ class _Reach(Mask):
 
     def refusals(self, state: StateView, signature: int) -> Iterator[tuple[str, Bools]]:
         return ((reason, ~allowed) for reason, allowed in self.parts)
+
+
+class _Need(NamedTuple):
+    """What a claim asks of its pod's node."""
+
+    is_bound: bool
+    node_affinity: tuple[NodeTerm, ...] | None
+    provisioning: Provisioning | None
 
 
 class VolumeBinding(Rule):
@@ -221,15 +231,14 @@ class VolumeBinding(Rule):
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
         needs = tuple(
-            (bool(claim.volume), claim.node_affinity, claim.provisioning)
+            _Need(bool(claim.volume), claim.node_affinity, claim.provisioning)
             for claim in self.traits[pod].claims
             if claim.node_affinity is not None or claim.provisioning not in (None, _ANYWHERE)
         )
         if needs:
             yield self.context.shared(self._reach, needs)
 
-    def _reach(self, needs: tuple[tuple[bool, tuple[NodeTerm, ...] | None, Provisioning | None], ...]) -> _Reach:
-        """Each need is a claim's: whether it is bound, its node affinity, and how it gets its volume."""
+    def _reach(self, needs: tuple[_Need, ...]) -> _Reach:
         parts: defaultdict[str, Bools] = defaultdict(lambda: np.ones(len(self.nodes), bool))
         for is_bound, terms, wanted in needs:
             parts[_OUT_OF_REACH if is_bound else NO_VOLUME] &= self.nodes.match_any(terms)
@@ -258,4 +267,4 @@ class VolumeZone(Rule):
             values = tuple(each.strip() for each in value.split("__"))
             renamed = (Requirement(key, "DoesNotExist"), Requirement(_CURRENT_KEY.get(key, key), "In", values))
             reaching &= select((Requirement(key, "In", values),)) | select(renamed)
-        return reaching | select(tuple(Requirement(key, "DoesNotExist") for key in (*_CURRENT_KEY, ZONE, _REGION)))
+        return reaching | select(tuple(Requirement(key, "DoesNotExist") for key in (*_CURRENT_KEY, ZONE, REGION)))

@@ -12,12 +12,12 @@ from msgspec.json import encode
 from podfit.encoding.labels import matches
 from podfit.encoding.model import Provisioning, StorageCapacity, Volume
 from podfit.encoding.resources import LARGEST
-from podfit.encoding.spec import ZONE, NodeTerm, Requirement
+from podfit.encoding.spec import REGION, ZONE, NodeTerm, Requirement
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec, storage_drivers, volumes
-from podfit.scenarios.kinds.storage_drivers import MIGRATED, NO_PROVISIONER, REGION
+from podfit.scenarios.kinds.storage_drivers import MIGRATED, NO_PROVISIONER
 from podfit.scenarios.workloads.controllers import Object
 
 _ZONE_LABELS = (ZONE, REGION, "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region")
@@ -97,9 +97,8 @@ class StorageCatalog:
             affinity = podspec.required_nodes(api.NodeAffinity(spec.node_affinity.required))
         with located(manifest.place):
             size = _bytes(spec.capacity.get("storage", 0), "spec.capacity")
-        is_attached = (
-            self.attaches(driver) if driver else bool(spec.iscsi or spec.rbd or spec.fc or spec.vsphere_volume)
-        )
+        is_in_tree_block_device = bool(spec.iscsi or spec.rbd or spec.fc or spec.vsphere_volume)
+        is_attached = self.attaches(driver) if driver else is_in_tree_block_device
         volume = Volume(
             manifest.name,
             size,
@@ -166,9 +165,9 @@ class StorageCatalog:
             return storage_drivers.topology_keys(key for each in siblings for key in _confining_labels(each.volume))
         if driver in self._driver_topology:
             # A driver of network storage may label each node with its name, and still serve them all.
-            if not storage_drivers.is_network_disk(driver):
-                return storage_drivers.topology_keys(self._driver_topology[driver])
-            return ()
+            if storage_drivers.is_network_disk(driver):
+                return ()
+            return storage_drivers.topology_keys(self._driver_topology[driver])
         if storage_class and storage_class.allowed_topologies:
             terms = storage_class.allowed_topologies
             return storage_drivers.topology_keys(each.key for term in terms for each in term.match_label_expressions)
@@ -185,11 +184,11 @@ class StorageCatalog:
                 NodeTerm(tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions))
                 for term in topologies
             )
-            suiting = self._suiting(class_name, spec, size)
+            matching = self._matching_volumes(class_name, spec, size)
             made = Provisioning(
-                class_name if suiting or capacities else "",
+                class_name if matching or capacities else "",
                 size if capacities else 0,
-                suiting,
+                matching,
                 dynamic,
                 terms or None,
                 capacities,
@@ -202,7 +201,7 @@ class StorageCatalog:
         is_tracked = driver.storage_capacity and bool(self._capacities) if driver else class_name in self._capacities
         return tuple(self._capacities.get(class_name, ())) if is_tracked else None
 
-    def _suiting(self, class_name: str, spec: api.ClaimSpec, size: int) -> tuple[Volume, ...]:
+    def _matching_volumes(self, class_name: str, spec: api.ClaimSpec, size: int) -> tuple[Volume, ...]:
         """The free volumes that match a claim, the smallest first."""
         selector = podspec.selector(spec.selector) or ()
         found = [
@@ -225,9 +224,9 @@ def _bytes(quantity: Quantity, field: str) -> int:
 
 def _capacity(name: str, given: volumes.CsiStorageCapacity) -> StorageCapacity:
     free = None if given.capacity is None else _bytes(given.capacity, "capacity")
-    largest = (
-        (free or 0) if given.maximum_volume_size is None else _bytes(given.maximum_volume_size, "maximumVolumeSize")
-    )
+    largest = free or 0
+    if given.maximum_volume_size is not None:
+        largest = _bytes(given.maximum_volume_size, "maximumVolumeSize")
     return StorageCapacity(name, podspec.selector(given.node_topology), free, largest)
 
 

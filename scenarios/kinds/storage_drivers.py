@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from podfit.encoding.spec import HOSTNAME, ZONE
 
-REGION = "topology.kubernetes.io/region"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 MIGRATED = {
     "aws_elastic_block_store": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
