@@ -127,6 +127,12 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "priority-class-absent": CaveatKind(
         "rule", "The cluster's PriorityClasses lack this one, so the API server may refuse its pods: {}."
     ),
+    "pod-security-exemption": CaveatKind(
+        "rule", "Pod Security refuses new pods unless the API server exempts their namespace or RuntimeClass, of {}."
+    ),
+    "pod-security-unknown": CaveatKind(
+        "rule", "The input does not show whether new pods meet their namespace's Pod Security Standard, of {}."
+    ),
     "priority-of-pending": CaveatKind(
         "capacity",
         "The PriorityClass is not in the input, so it is not known what its pods may evict: {}.",
@@ -152,6 +158,12 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "volume-missing": CaveatKind("rule", "The claim's volume is not in the input, and may not suit every node: {}."),
     "claim-unbound": CaveatKind(
         "rule", "The claim is still unbound, and its StorageClass is not in the input to say why: {}."
+    ),
+    "storage-class-absent": CaveatKind(
+        "rule", "The cluster lacks the StorageClass, or a default one, so no volume may be made for the claim {}."
+    ),
+    "access-mode": CaveatKind(
+        "rule", "The driver makes no ReadWriteMany volume unless it is set up for that, for the claim {}."
     ),
     "immediate-volume": CaveatKind(
         "rule", "Binding is immediate, so the disk's zone is chosen with no regard to its pod, for the claim {}."

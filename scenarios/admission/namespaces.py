@@ -10,6 +10,7 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Toleration
 from podfit.scenarios.admission.injectors import check_proxy_sizes
+from podfit.scenarios.admission.security_standards import SecurityStandard, enforced_standard
 from podfit.scenarios.formats.decoding import convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
@@ -22,7 +23,7 @@ _MEMORY_PRESSURE = Toleration("node.kubernetes.io/memory-pressure", "Exists", ef
 
 
 class NamespacePolicy(NamedTuple):
-    """What a namespace's annotations add to its new pods, and ask of them."""
+    """What a namespace's annotations and labels add to its new pods, and ask of them."""
 
     metadata: api.Metadata
     node_selector: dict[str, str] | None = None
@@ -30,6 +31,7 @@ class NamespacePolicy(NamedTuple):
     default_tolerations: tuple[api.Toleration, ...] = ()
     allowed_tolerations: tuple[Toleration, ...] = ()
     """Empty if any are allowed."""
+    security: SecurityStandard | None = None
 
     def violations(
         self, node_selector: dict[str, str], tolerations: Iterable[Toleration], *, best_effort: bool
@@ -62,6 +64,7 @@ def read_namespace(manifest: Manifest) -> NamespacePolicy:
             {key: value for each in selectors for key, value in each.items()} if selectors else None,
             _tolerations(annotations, _DEFAULT_TOLERATIONS),
             podspec.tolerations(_tolerations(annotations, _ALLOWED_TOLERATIONS)),
+            enforced_standard(metadata.labels),
         )
 
 

@@ -40,7 +40,7 @@ from podfit.scenarios.limits import MAX_AMOUNT
 _DEFAULT_TOLERATIONS = tuple(Toleration(key, "Exists", effect="NoExecute", seconds=300) for key in NOT_READY_KEYS)
 _UNSTATED = {CPU: UNSTATED_CPU, MEMORY: UNSTATED_MEMORY}
 _NO_AFFINITY = api.Affinity()
-_PLAIN_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy", "runc", "crun")
+PLAIN_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy", "runc", "crun")
 """The RuntimeClasses that are installed under these names only pick a handler, and have no overhead or rules."""
 
 Resizer: TypeAlias = Callable[[list[ContainerResources], Sequence[LimitRange]], list[ContainerResources]]
@@ -120,7 +120,7 @@ class Admission:
             self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
 
     def has_policies(self, namespace: str) -> bool:
-        """Whether a LimitRange or an annotation of the namespace may change or refuse a new pod."""
+        """Whether a LimitRange or a setting of the namespace may change or refuse a new pod."""
         policy = self.namespaces.get(namespace)
         return namespace in self.ranges or (policy is not None and policy != NamespacePolicy(policy.metadata))
 
@@ -160,7 +160,7 @@ class Admission:
                     refusals.append(f"its nodeSelector conflicts with RuntimeClass {spec.runtime_class_name}")
                 node_selector = extra | node_selector
                 given_tolerations += runtime.scheduling.tolerations
-            elif spec.runtime_class_name not in _PLAIN_RUNTIMES:
+            elif spec.runtime_class_name not in PLAIN_RUNTIMES:
                 caveats.append(caveat("runtime-class-missing", spec.runtime_class_name))
 
         tolerations = podspec.tolerations(given_tolerations)

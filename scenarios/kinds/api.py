@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
 from podfit.scenarios.formats.quantity import Quantity
+from podfit.scenarios.kinds.security import Handler, Lifecycle, SecurityContext
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**31)]
@@ -143,6 +144,11 @@ class Container(Record):
     resources: Resources = field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    security_context: SecurityContext | None = None
+    liveness_probe: Handler | None = None
+    readiness_probe: Handler | None = None
+    startup_probe: Handler | None = None
+    lifecycle: Lifecycle | None = None
 
     unread = ("restartPolicyRules",)
 
@@ -211,6 +217,15 @@ class Volume(VolumeSource):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+    # Any node can mount these, but the restricted Pod Security Standard forbids them.
+    azure_file: Unchecked | None = None
+    cephfs: Unchecked | None = None
+    fc: Unchecked | None = None
+    flex_volume: Unchecked | None = None
+    git_repo: Unchecked | None = None
+    glusterfs: Unchecked | None = None
+    nfs: Unchecked | None = None
+    vsphere_volume: Unchecked | None = None
 
 
 class Named(Unchecked):
@@ -257,6 +272,11 @@ class PodSpec(Record):
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
     active_deadline_seconds: int | None = None
+    security_context: SecurityContext | None = None
+    host_pid: bool = field(default=False, name="hostPID")
+    host_ipc: bool = field(default=False, name="hostIPC")
+    host_users: bool | None = None
+    os: Named | None = None
 
 
 class PodTemplate(Record):

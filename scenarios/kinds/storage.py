@@ -162,7 +162,8 @@ class Storage:
         # The cluster of a manifest has a default class, whether or not the input shows it.
         has_unseen_default = spec.storage_class_name is None and not class_name and not (live and catalog.classes)
         dynamic = has_unseen_default or not catalog.is_static(class_name)
-        wanted = catalog.provisioning(class_name, spec, dynamic=dynamic)
+        is_served = catalog.serves_access_modes(class_name, spec)
+        wanted = catalog.provisioning(class_name, spec, dynamic=dynamic and is_served is not False)
         if storage_class := catalog.classes.get(class_name):
             delayed = storage_class.volume_binding_mode == "WaitForFirstConsumer"
         else:
@@ -171,10 +172,16 @@ class Storage:
             return replace(bound_to(claim, found), consumed=((found.name, 1),))
         if live and not delayed and (catalog.classes or not dynamic):
             return replace(claim, refusal=_UNBOUND)
-        if not dynamic:
+        if is_served is False and not wanted.volumes:
+            return replace(claim, refusal=f"{driver} makes no ReadWriteMany volume for the claim {name}")
+        if not wanted.dynamic:
             return self._static(claim, wanted, delayed)
         if live and storage_class is None:
             self._caveat_ids[name] = "claim-unbound"
+        elif storage_class is None and catalog.lists_all_classes:
+            self._caveat_ids[name] = "storage-class-absent"
+        elif is_served is None:
+            self._caveat_ids[name] = "access-mode"
         elif catalog.lacks_capacities(class_name):
             self._caveat_ids[name] = "storage-capacity"
         keys = self._topology(name, class_name, spec)

@@ -63,6 +63,9 @@ class StorageCatalog:
                 self._read(manifest)
         for manifest in given_volumes:
             self._read_volume(manifest)
+        live_groups = {each.identity.group for each in manifests if (each.replaced or each).live}
+        self.lists_all_classes = "storage.k8s.io" in live_groups or bool(self.classes and live_groups)
+        """The input is of a live cluster, and shows its storage."""
 
     def _read(self, manifest: Manifest) -> None:
         match manifest.kind:
@@ -135,6 +138,12 @@ class StorageCatalog:
             return storage_class.provisioner in ("", NO_PROVISIONER)
         known = self._of_class.get(class_name, ())
         return not class_name or any(each.is_available and not each.spec.claim_ref for each in known)
+
+    def serves_access_modes(self, class_name: str, spec: api.ClaimSpec) -> bool | None:
+        """Whether the class's provisioner makes volumes with a claim's access modes; None if that is in doubt."""
+        if class_name in self.classes and "ReadWriteMany" in spec.access_modes and spec.volume_mode == "Filesystem":
+            return storage_drivers.shares_file_systems(self.classes[class_name].provisioner)
+        return True
 
     def lacks_capacities(self, class_name: str) -> bool:
         """Whether the class's driver publishes its free space, and the input has none of those figures."""

@@ -27,6 +27,10 @@ _NODE_LOCAL = (
     *("zfs.csi.openebs.io", "rawfile.csi.openebs.io", "directpv-min-io", "hostpath.csi.k8s.io"),
     *("microk8s.io/hostpath", "kubevirt.io.hostpath-provisioner", "localdisk.csi.acstor.io"),
 )
+_NEVER_SHARED = (
+    *("ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "kubernetes.io/aws-ebs", "pd.csi.storage.gke.io"),
+    *("disk.csi.azure.com", "dobs.csi.digitalocean.com", "csi.hetzner.cloud", "topolvm.io", "topolvm.cybozu.com"),
+)
 _FILE_SYSTEM = re.compile(
     r"(?<![a-z])(efs|nfs|smb|fsx|s3|blob|cephfs|azure-?file|file|filestore|gcsfuse|juicefs)(?![a-z])"
 )
@@ -50,6 +54,16 @@ def guessed_topology(name: str, single_node: bool) -> tuple[str, ...]:
     if _LOCAL_CLASS.search(name):
         return (HOSTNAME,)
     return (ZONE,) if single_node else ()
+
+
+def shares_file_systems(provisioner: str) -> bool | None:
+    """Whether it makes a volume for a ReadWriteMany claim in `Filesystem` mode; None if only some set-ups do."""
+    if provisioner in _NEVER_SHARED or provisioner.endswith("rbd.csi.ceph.com"):
+        return False
+    is_doubtful = (
+        provisioner in (*_ZONAL, "kubernetes.io/azure-disk", "openebs.io/local") or "local-path" in provisioner
+    )
+    return None if is_doubtful else True
 
 
 def is_file_system(name: str) -> bool:

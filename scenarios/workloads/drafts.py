@@ -15,6 +15,7 @@ from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import RequestChange
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.security import APP_ARMOR_ANNOTATION
 
 ANNOTATION_PREFIXES = (
     "alibabacloud.com/gpu",
@@ -38,6 +39,7 @@ ANNOTATION_PREFIXES = (
     "volcano.sh/task-spec",
     "vpaUpdates",
     "yunikorn.apache.org/",
+    APP_ARMOR_ANNOTATION,
     *sorted(INJECTION_ANNOTATIONS),
 )
 """Of the pod annotations that bear on placement."""

@@ -13,6 +13,7 @@ from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.claims import ClaimAdmission
 from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.admission.pod_security import security_verdict, shows_security_contexts
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
 from podfit.scenarios.admission.webhooks import Precedent, Webhooks
 from podfit.scenarios.formats.decoding import located
@@ -86,7 +87,9 @@ class TemplateBuilder:
             annotations = dict(draft.annotations)
             queue = draft.queue or dict(draft.labels).get(QUEUE, "")
             workload = _workload(draft, controller)
-            admitted, admission_caveat_ids = self._admit(draft, queue, workload)
+            admitted, admission_caveat_ids = self._admit(
+                draft, queue, workload, controller.manifest if controller else None
+            )
             if draft.copied:
                 return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
@@ -158,7 +161,7 @@ class TemplateBuilder:
         with located(draft.place):
             if not self._unlisted and self._comes_out_as(draft, built):
                 return built._replace(draft=draft)
-            admitted, caveat_ids = self._admit(draft, "", old.workload)
+            admitted, caveat_ids = self._admit(draft, "", old.workload, None)
             spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
         if old.spec.node_name:
             spec = spec.pinned_to(old.spec.node_name)
@@ -205,13 +208,19 @@ class TemplateBuilder:
             )
         return caveats
 
-    def _admit(self, draft: Draft, queue: str, workload: Workload | None) -> tuple[AdmittedPod, tuple[str, ...]]:
+    def _admit(
+        self, draft: Draft, queue: str, workload: Workload | None, manifest: Manifest | None
+    ) -> tuple[AdmittedPod, tuple[str, ...]]:
         """The pod after Kueue, webhooks and the API server, and the ids of the caveats that name its workload."""
         key: Hashable = (id(draft.spec), draft.namespace, draft.admitted, queue)
         precedent = None
+        standard = None
         if not draft.admitted:
             precedent = self._precedent(workload)
             key = (key, precedent, injection_settings(draft), draft.row is None)
+            policy = self.admission.namespaces.get(draft.namespace)
+            if policy and not draft.row and (standard := policy.security):
+                key = (key, draft.annotations, shows_security_contexts(draft, manifest))
         if key not in self._admitted:
             spec = draft.spec
             caveat_ids: tuple[str, ...] = ()
@@ -228,6 +237,17 @@ class TemplateBuilder:
                 admitted = self.admission.admit(mutated.spec, draft.namespace, resize=mutated.resized)
                 admitted = admitted._replace(caveats=admitted.caveats + mutated.caveats)
                 caveat_ids += mutated.caveat_ids
+                if standard:
+                    verdict = security_verdict(
+                        standard,
+                        draft,
+                        mutated.spec,
+                        precedent.observed,
+                        self.webhooks.observations,
+                        shows_contexts=shows_security_contexts(draft, manifest),
+                    )
+                    admitted = admitted._replace(refusal=admitted.refusal or verdict.refusal)
+                    caveat_ids += verdict.caveat_ids
             # The entry holds on to the spec, so that no other takes its id.
             self._admitted[key] = draft.spec, admitted, caveat_ids
         return self._admitted[key][1:]
