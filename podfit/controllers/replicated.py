@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count, islice
 
 from podfit.controllers.api import ClusterApi
+from podfit.controllers.argo_rollouts import ArgoRollout
 from podfit.controllers.deployments import Deployment
 from podfit.controllers.replicas import SERVICES, Replicas, WorkloadKey
 from podfit.controllers.scale_down import surplus_pods
@@ -18,6 +19,7 @@ from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.workloads.expansion import Part
 
+_WITH_REPLICA_SETS: dict[str, type[Deployment]] = {"Deployment": Deployment, "Rollout": ArgoRollout}
 _KEEP_THEIR_PODS = ("ReplicaSet", "ReplicationController")
 """Their template is only for pods that they have yet to create."""
 
@@ -48,10 +50,12 @@ class ReplicaController:
         """Whether the workload is new. If its template has changed, its strategy says how its pods are replaced."""
         key = WorkloadKey.of_manifest(workload.manifest)
         is_new = key not in self.parts
-        if key.kind == "Deployment" and workload.strategy:
+        if key.kind in _WITH_REPLICA_SETS and workload.strategy:
             self._declare_deployment(key, workload)
             return is_new
         old = self.parts.get(key, {})
+        for replicas in old.values():
+            self.deployments.pop(replicas, None)
         self.parts[key] = {}
         for part in workload.parts:
             replicas = old.pop(_role(part), None)
@@ -201,7 +205,7 @@ class ReplicaController:
         self._update(new, workload, part)
         if deployment is None:
             size = sum(each.count for each in existing) if existing else part.count
-            deployment = Deployment(self._resize, new, size, workload.strategy)
+            deployment = _WITH_REPLICA_SETS[key.kind](self._resize, new, size, workload.strategy)
             if not existing:
                 new.count = size
         deployment.new = new

@@ -145,7 +145,11 @@ def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snap
         return
     subject = " ".join(change.key)
     workload = change.workload
-    if workload is None or not (workload.strategy or change.runs_to_completion):
+    # An Argo Rollout that is under way goes back to its stable version first, and which that is is not read.
+    follows_unmodelled = change.key.kind == "Rollout" and any(
+        old.is_under_way or not old.strategy for old in before.workloads
+    )
+    if workload is None or follows_unmodelled or not (workload.strategy or change.runs_to_completion):
         yield caveat("update-not-modelled", subject)
     elif workload.strategy:
         old = before.workloads[0].manifest if before.workloads else None

@@ -151,7 +151,8 @@ def _strategies(kind: str, given: UpdateStrategy, pods: int) -> Iterator[tuple[s
             text = f"set maxSurge to 0 and maxUnavailable to {most} in {{}}"
             yield text, structs.replace(given, max_surge=0, max_unavailable=most)
         most += max((most - unavailable) // 2, 1)
-    yield "use the Recreate strategy in {}", structs.replace(given, type="Recreate")
+    if kind == "Deployment":
+        yield "use the Recreate strategy in {}", structs.replace(given, type="Recreate")
 
 
 class HigherQuota(RolloutRemedy):

@@ -21,14 +21,40 @@ class _WorkloadRef(Record):
     scale_down: str = "never"
 
 
+class _AntiAffinity(Unchecked):
+    required_during_scheduling_ignored_during_execution: Unchecked | None = None
+
+
+class _CanaryScale(Unchecked):
+    replicas: api.Count = 0
+
+
+class _Step(Unchecked):
+    set_weight: api.Count | None = None
+    set_canary_scale: _CanaryScale | None = None
+    experiment: Unchecked | None = None
+
+
+class _TrafficRouting(Unchecked):
+    max_traffic_weight: api.Count = 100
+
+
 class _Canary(Unchecked):
     max_surge: int | str = "25%"
-    traffic_routing: Unchecked | None = None
+    max_unavailable: int | str = "25%"
+    steps: tuple[_Step, ...] = ()
+    traffic_routing: _TrafficRouting | None = None
+    dynamic_stable_scale: bool = False
+    anti_affinity: _AntiAffinity | None = None
+
+
+class _BlueGreen(Unchecked):
+    anti_affinity: _AntiAffinity | None = None
 
 
 class _CanaryOrBlueGreen(Unchecked):
     canary: _Canary = field(default_factory=_Canary)
-    blue_green: Unchecked | None = None
+    blue_green: _BlueGreen | None = None
 
 
 class RolloutSpec(Record):
@@ -37,6 +63,22 @@ class RolloutSpec(Record):
     template: api.PodTemplate = field(default_factory=api.PodTemplate)
     workload_ref: _WorkloadRef | None = None
     strategy: _CanaryOrBlueGreen = field(default_factory=_CanaryOrBlueGreen)
+    paused: bool = False
+    min_ready_seconds: api.Count = 0
+
+    @property
+    def has_modelled_update(self) -> bool:
+        """False if an update has pods or rules beyond those of the old and the new template at their weights."""
+        canary = self.strategy.canary
+        anti_affinity = (self.strategy.blue_green or canary).anti_affinity
+        if anti_affinity and anti_affinity.required_during_scheduling_ignored_during_execution is not None:
+            return False
+        if any(step.experiment is not None for step in canary.steps):
+            return False
+        scales = [step.set_canary_scale.replicas for step in canary.steps if step.set_canary_scale is not None]
+        if canary.dynamic_stable_scale and canary.traffic_routing is not None:
+            return not scales and canary.traffic_routing.max_traffic_weight == 100
+        return max(scales, default=0) <= self.replicas
 
 
 class _Referenced(Unchecked):

@@ -8,12 +8,14 @@ from collections.abc import Iterable
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Identity, Manifest
 from podfit.scenarios.workloads.controllers import Object
-from podfit.scenarios.workloads.expansion import REVISION_HASH, TEMPLATE_HASH, digest
+from podfit.scenarios.workloads.expansion import REVISION_HASH, ROLLOUT_HASH, TEMPLATE_HASH, digest
 from podfit.scenarios.workloads.ownership import controller_of
 from podfit.scenarios.workloads.reconciling import Controller, is_made_from
 from podfit.scenarios.workloads.template_digests import digests_of, is_same_template, template_digests
 from podfit.scenarios.workloads.updates import UpdateStrategy
 
+REPLICA_SET_LABELS = {"Deployment": TEMPLATE_HASH, "Rollout": ROLLOUT_HASH}
+"""The kinds that have a ReplicaSet for each revision, and the label that holds it."""
 _GENERATION = "pod-template-generation"
 
 
@@ -22,12 +24,12 @@ class _Size(Unchecked):
 
 
 def revision_label(kind: str) -> str:
-    return TEMPLATE_HASH if kind == "Deployment" else REVISION_HASH
+    return REPLICA_SET_LABELS.get(kind, REVISION_HASH)
 
 
 def revision_of(draft: Draft) -> str:
     """Empty for a pod that has no such label."""
-    return next((value for key, value in draft.labels if key in (REVISION_HASH, TEMPLATE_HASH)), "")
+    return next((value for key, value in draft.labels if key in (REVISION_HASH, TEMPLATE_HASH, ROLLOUT_HASH)), "")
 
 
 def looks_current(controller: Controller, draft: Draft) -> bool:
@@ -106,11 +108,11 @@ class Revisions:
         return ""
 
     def _of_replica_set(self, manifest: Manifest) -> str:
-        """The revision of a Deployment's ReplicaSet that has the same template."""
-        if manifest.kind == "Deployment" and not manifest.requests:
+        """The revision of the workload's ReplicaSet that has the same template."""
+        if (label := REPLICA_SET_LABELS.get(manifest.kind)) and not manifest.requests:
             for replica_set in self._replica_sets[manifest.namespace, manifest.name]:
                 if digests_of(replica_set)[0] == digests_of(manifest)[0]:
-                    return replica_set.metadata.labels.get(TEMPLATE_HASH) or replica_set.name.rpartition("-")[2]
+                    return replica_set.metadata.labels.get(label) or replica_set.name.rpartition("-")[2]
         return ""
 
 

@@ -12,7 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import Document, plain
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.inventory import Manifest
-from podfit.scenarios.workloads.expansion import TEMPLATE_HASH, digest
+from podfit.scenarios.workloads.expansion import ROLLOUT_HASH, TEMPLATE_HASH, digest
 
 TEMPLATE_DIGESTS = "podfit/template-digests"
 """The annotation by which a snapshot, which leaves out environments and commands, can still tell a change in them."""
@@ -44,7 +44,12 @@ _DROPPED_WHEN_ZERO = frozenset(
 _KEPT_WHEN_EMPTY = ("labelSelector", "namespaceSelector")
 _QUANTITY_LISTS = ("requests", "limits", "overhead")
 _JOB_LABELS = ("job-name", "controller-uid")
-_SET_BY_CONTROLLERS = {TEMPLATE_HASH, *_JOB_LABELS, *(f"batch.kubernetes.io/{key}" for key in _JOB_LABELS)}
+_SET_BY_CONTROLLERS = {
+    TEMPLATE_HASH,
+    ROLLOUT_HASH,
+    *_JOB_LABELS,
+    *(f"batch.kubernetes.io/{key}" for key in _JOB_LABELS),
+}
 
 
 def is_same_template(new: Manifest, old: Manifest) -> bool:

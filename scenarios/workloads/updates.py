@@ -1,4 +1,4 @@
-"""How a Deployment, a StatefulSet or a DaemonSet replaces its pods when its template changes."""
+"""How a Deployment, a StatefulSet, a DaemonSet or an Argo Rollout replaces its pods when its template changes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from podfit.encoding.spec import Value
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.podspec import selector
+from podfit.scenarios.workloads.argo import ROLLOUT, RolloutSpec
 from podfit.scenarios.workloads.controllers import DaemonSetSpec, DeploymentSpec, Object, StatefulSetSpec, percentage
 from podfit.scenarios.workloads.ownership import Selecting
 from podfit.scenarios.workloads.template_digests import is_same_template
@@ -15,7 +16,7 @@ ROLLING_KINDS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "Daem
 
 class UpdateStrategy(Value, frozen=True):
     type: str = "RollingUpdate"
-    """Or `Recreate`, or `OnDelete`."""
+    """Or `Recreate`, or `OnDelete`; or `TrafficSwitch`, where old pods go only once a step's new ones are all ready."""
     max_surge: int | str = 0
     max_unavailable: int | str = 1
     """A string is a percentage such as `25%`."""
@@ -23,6 +24,8 @@ class UpdateStrategy(Value, frozen=True):
     """How many of a StatefulSet's first pods keep the old template."""
     paused: bool = False
     min_ready_seconds: int = 0
+    canary_weights: tuple[int, ...] = ()
+    """For each step of an Argo Rollout that lets old pods go, the new version's percentage."""
 
     def surge(self, pods: int) -> int:
         """How many pods there may be beyond the `pods` that are wanted."""
@@ -35,7 +38,9 @@ class UpdateStrategy(Value, frozen=True):
 
 
 def update_strategy(manifest: Manifest) -> UpdateStrategy | None:
-    """None for a kind that is not among the `ROLLING_KINDS`."""
+    """None for a workload whose update is not modelled."""
+    if manifest.identity[:2] == ROLLOUT:
+        return _argo_strategy(manifest)
     if manifest.identity[:2] not in ROLLING_KINDS:
         return None
     if manifest.kind == "StatefulSet":
@@ -69,6 +74,28 @@ def update_strategy(manifest: Manifest) -> UpdateStrategy | None:
     return strategy
 
 
+def _argo_strategy(manifest: Manifest) -> UpdateStrategy | None:
+    spec = manifest.read(Object[RolloutSpec]).spec
+    if not spec.has_modelled_update:
+        return None
+    canary = spec.strategy.canary
+    with located(f"{manifest.place}: spec.strategy.canary"):
+        surge = percentage(canary.max_surge, 100, "maxSurge")
+        unavailable = percentage(canary.max_unavailable, 100, "maxUnavailable")
+    if not surge and not unavailable:
+        return None  # Argo marks such a Rollout as invalid.
+    switches_traffic = spec.strategy.blue_green is not None or canary.traffic_routing is not None
+    weights = tuple(min(step.set_weight, 100) for step in canary.steps if step.set_weight is not None)
+    return UpdateStrategy(
+        "TrafficSwitch" if switches_traffic else "RollingUpdate",
+        canary.max_surge,
+        canary.max_unavailable,
+        paused=spec.paused,
+        min_ready_seconds=spec.min_ready_seconds,
+        canary_weights=weights if canary.dynamic_stable_scale or not switches_traffic else (),
+    )
+
+
 def _was_paused_by_hand(manifest: Manifest) -> bool:
     """`kubectl rollout pause` outlasts an applied manifest that does not mention `paused`."""
     old = manifest.replaced
@@ -81,7 +108,7 @@ def objection_to_update(new: Manifest, old: Manifest) -> str:
         return "" if is_same_template(new, old) else "spec.template: field is immutable"
     strategy = update_strategy(new)
     # An operator creates its workload anew where it cannot update it.
-    if strategy is None or new.made:
+    if strategy is None or new.made or new.identity[:2] == ROLLOUT:
         return ""
     selectors = [selector(each.read(Object[Selecting]).spec.selector) for each in (new, old)]
     if all(selectors) and selectors[0] != selectors[1]:

@@ -18,8 +18,9 @@ def running(workload, nodes, revision="r1", unready=(), first=0):
     live = b.live(workload)
     kind, name = workload["kind"], workload["metadata"]["name"]
     template = workload["spec"]["template"]
-    label = "pod-template-hash" if kind == "Deployment" else "controller-revision-hash"
-    owner = b.resource("apps/v1", "ReplicaSet", f"{name}-{revision}") if kind == "Deployment" else live
+    replica_set_labels = {"Deployment": "pod-template-hash", "Rollout": "rollouts-pod-template-hash"}
+    label = replica_set_labels.get(kind, "controller-revision-hash")
+    owner = b.resource("apps/v1", "ReplicaSet", f"{name}-{revision}") if kind in replica_set_labels else live
     pods = []
     for index, node in enumerate(nodes, first):
         pod = b.resource(

@@ -84,4 +84,4 @@ def test_a_change_to_the_workload_that_a_rollout_refers_to_does_not_pass_unseen(
     shop = live(rollout("shop", workloadRef={"kind": "Deployment", "name": "shop"}))
     dump = [node("n"), shop, live(deployment("shop", 0, cpu=1)), made_by_rollout(shop, 3)]
     assert released(dump, deployment("shop", 0, cpu=1)) == (True, {}, [])
-    assert released(dump, deployment("shop", 0, cpu=1, image="new"))[2] == ["update-not-modelled"]
+    assert released(dump, deployment("shop", 0, cpu=1, image="new")) == (True, {"default/shop": "updated"}, [])
