@@ -21,8 +21,6 @@ from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, is_sam
 from podfit.scenarios.workloads.updates import objection_to_update
 
 ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
-_REPLACING = ("kustomize.toolkit.fluxcd.io/force", "argocd.argoproj.io/sync-options")
-"""With these, a Job that has changed is deleted and created again."""
 _ONLY_NEW_PODS_CHANGE = ("ReplicaSet", "ReplicationController")
 
 
@@ -109,6 +107,13 @@ def _phase(manifest: Manifest) -> HookPhase:
     return HookPhase.AFTER if hooks & HOOKS_AFTER or manifest.kind == "CronJob" else HookPhase.MAIN
 
 
+def _is_forced(manifest: Manifest) -> bool:
+    """Whether Flux or Argo CD is told to delete the object and create it again, where it cannot be updated."""
+    annotations = manifest.metadata.annotations
+    sync_options = [each.strip() for each in annotations.get("argocd.argoproj.io/sync-options", "").split(",")]
+    return "Force=true" in sync_options or annotations.get("kustomize.toolkit.fluxcd.io/force", "").lower() == "enabled"
+
+
 def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | None) -> WorkloadChange | None:
     """None for a workload that the release leaves as it is."""
     if not objects.workloads:
@@ -126,7 +131,7 @@ def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | 
     (old,) = before.workloads
     is_same = new.revision == old.revision if new.strategy else is_same_template(manifest, old.manifest)
     is_same = is_same or keeps_named_pods(new.parts, old.parts)
-    if key.kind == "Job" and not is_same and not manifest.metadata.annotations.keys().isdisjoint(_REPLACING):
+    if key.kind == "Job" and not is_same and _is_forced(manifest):
         return WorkloadChange(key, "new", objects, phase)
     objection = objection_to_update(manifest, old.manifest)
     if objection or not (is_same or key.kind in _ONLY_NEW_PODS_CHANGE):

@@ -351,3 +351,22 @@ def test_a_replica_set_gives_up_the_cheapest_pod_and_then_one_that_shares_a_node
 def test_surge_counts_old_pods_at_their_old_size(old, new, peak):
     cluster = podfit.load(b.node("n", cpu=20), running(web(cpu=old), ["n"] * 3), web(cpu=new), surge=True)
     assert sum(dict(pod.template.spec.requests)["cpu"] for pod in cluster.snapshot.pods) == peak * 1000
+
+
+@pytest.mark.parametrize(
+    ("annotations", "finishes"),
+    [
+        ({"argocd.argoproj.io/sync-options": "Replace=true, Force=true"}, True),
+        ({"argocd.argoproj.io/sync-options": "Prune=false"}, False),
+        ({"kustomize.toolkit.fluxcd.io/force": "Enabled"}, True),
+        ({"kustomize.toolkit.fluxcd.io/force": "disabled"}, False),
+    ],
+)
+def test_a_changed_job_runs_again_only_if_it_is_forced(annotations, finishes):
+    def migration(image):
+        spec = {"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]}
+        return b.resource("batch/v1", "Job", "migrate", "default", spec={"template": {"spec": spec}})
+
+    changed = migration("migrate:2")
+    changed["metadata"]["annotations"] = annotations
+    assert roll([THREE, b.live(migration("migrate:1"))], changed).finishes is finishes
