@@ -108,8 +108,8 @@ class Rollout(Answer):
         "without terminating ones; and the `reason` why it sticks. Those that stick come first."
     )
     fixes = Frame(
-        "`kind` (strategy, quota, relax_rule, add_nodes or several), `change`, `trials`, `targets`: changes with which "
-        "the release finished in that many trials out of as many, the smallest first."
+        "`kind` (uncordon, strategy, quota, relax_rule, add_nodes or several), `change`, `trials`, `targets`: changes "
+        "with which the release finished in that many trials out of as many, the smallest first."
     )
     preempted = Frame(
         "`pod`, `workload`, `node`, `priority`, `returns`: the pods of other workloads that the release evicts in one "

@@ -36,7 +36,8 @@ class Checkpoint:
         self._provisioned = self._encoder.provisioned_claims()
         self._touched: dict[WorkloadKey, None] = {}
         self._has_other_quotas = False
-        self._added_nodes: Sequence[Node] = ()
+        self._nodes_before: dict[str, Node | None] = {}
+        """What `set_nodes` has replaced; None for a node that it has added."""
         self.note_changes(_ENDINGS)
 
     def note_changes(self, events: Iterable[str] = (*_ENDINGS, "Scheduled")) -> None:
@@ -53,10 +54,10 @@ class Checkpoint:
         """Those workloads are to be put back, whatever the record says."""
         self._touched.update(dict.fromkeys(keys))
 
-    def add_nodes(self, nodes: Sequence[Node]) -> None:
-        """They stay until `restore`."""
-        self._added_nodes = nodes
+    def set_nodes(self, nodes: Sequence[Node]) -> None:
+        """Each joins the cluster, or replaces its namesake, until `restore`."""
         for node in nodes:
+            self._nodes_before.setdefault(node.name, self._cluster.nodes.get(node.name))
             set_node(self._cluster, node)
 
     def set_quotas(self, quotas: Quotas) -> None:
@@ -86,9 +87,12 @@ class Checkpoint:
         cluster = self._cluster
         self.note_changes()
         self._encoder.unbind_claims(self._encoder.provisioned_claims() - self._provisioned)
-        for node in self._added_nodes:
-            remove_node(cluster, node.name)
-        self._added_nodes = ()
+        for name, node in self._nodes_before.items():
+            if node is None:
+                remove_node(cluster, name)
+            else:
+                set_node(cluster, node)
+        self._nodes_before = {}
         self.remove(list(self._touched))
         groups = [self.workloads[key] for key in chance.shuffled(list(self.workloads)) if key in self._touched]
         self._touched = {}

@@ -14,14 +14,15 @@ from podfit.releases.remedies import (
     OtherStrategy,
     RolloutRemedy,
     SeveralChanges,
+    UncordonedNodes,
 )
 from podfit.releases.trials import RolloutTrial, RolloutTrials
 from podfit.solver.budget import Budget
 from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
 
-_REMEDIES: tuple[type[RolloutRemedy], ...] = (OtherStrategy, HigherQuota, LooserRule, MoreNodes)
+_REMEDIES: tuple[type[RolloutRemedy], ...] = (UncordonedNodes, OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20
-_TRIALS_OF_A_CURE = 30
+_TRIALS_OF_A_FIX = 30
 """For a release that always stuck. One that stuck only at times needs all the trials to show a difference."""
 
 
@@ -42,7 +43,7 @@ class RolloutFixSearch:
         self._trials = trials
         self._release = release
         failed = [number for number, trial in enumerate(outcome.trials) if not trial.finishes]
-        wanted = _TRIALS_OF_A_CURE if len(failed) == len(outcome.trials) else MOST_TRIALS
+        wanted = _TRIALS_OF_A_FIX if len(failed) == len(outcome.trials) else MOST_TRIALS
         self._numbers = list(dict.fromkeys([*failed, *range(wanted)]))[:wanted]
         """Those of the trials that a fix must pass, the likeliest to fail first."""
         self._least_trials = LEAST_TRIALS * len(outcome.trials) // len(failed)
@@ -54,13 +55,13 @@ class RolloutFixSearch:
         for done, remedy in enumerate(_REMEDIES):
             budget.report(f"a fix: {remedy.kind}")
             share = 1 / (len(_REMEDIES) - done) if found else 0.6
-            if fix := self._with(remedy(self._trials, self._release), budget.part(share)):
+            if fix := self._fix_by(remedy(self._trials, self._release), budget.part(share)):
                 found.append(fix)
-        if not found and (fix := self._with(SeveralChanges(self._trials, self._release), budget)):
+        if not found and (fix := self._fix_by(SeveralChanges(self._trials, self._release), budget)):
             found.append(fix)
         return sorted(found, key=lambda fix: len(fix.amendment.targets()))
 
-    def _with(self, remedy: RolloutRemedy, budget: Budget) -> RolloutFix | None:
+    def _fix_by(self, remedy: RolloutRemedy, budget: Budget) -> RolloutFix | None:
         amendment: Amendment | None = Amendment()
         for step in range(_MOST_STEPS):
             if amendment is None:
@@ -75,24 +76,32 @@ class RolloutFixSearch:
         return None
 
     def _fewer_nodes(self, fix: RolloutFix, budget: Budget) -> RolloutFix:
-        """Leaves out each new node that it can do without, the last first."""
+        """Leaves out each new or uncordoned node that it can do without, the last first."""
+        for name in reversed(fix.amendment.uncordoned):
+            others = tuple(each for each in fix.amendment.uncordoned if each != name)
+            fewer = replace(fix.amendment, uncordoned=others)
+            if others and self._does_as_well(fewer, fix, budget):
+                fix = replace(fix, amendment=fewer)
         needed = set()
         for at in reversed(range(len(fix.amendment.models))):
             models = fix.amendment.models
             fewer = replace(fix.amendment, models=models[:at] + models[at + 1 :])
             if models[at].name in needed or not fewer.targets():
                 continue
-            passed, failure = self._check(fewer, budget)
-            if failure is None and passed >= fix.trials:
+            if self._does_as_well(fewer, fix, budget):
                 fix = replace(fix, amendment=fewer)
             else:
                 needed.add(models[at].name)
         return fix
 
+    def _does_as_well(self, amendment: Amendment, fix: RolloutFix, budget: Budget) -> bool:
+        passed, failure = self._check(amendment, budget)
+        return failure is None and passed >= fix.trials
+
     def _check(self, amendment: Amendment, budget: Budget) -> tuple[int, RolloutTrial | None]:
         """How many trials finish before one sticks or the time runs out, and the one that sticks."""
         release = amendment.applied_to(self._release)
-        nodes = amendment.new_nodes(self._trials.nodes)
+        nodes = amendment.changed_nodes(self._trials.nodes)
         for passed, number in enumerate(self._numbers):
             trial = self._trials.run(release, number, budget, nodes)
             if trial is None or not trial.finishes:

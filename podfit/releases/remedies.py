@@ -13,8 +13,9 @@ import numpy as np
 from msgspec import structs
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.diagnosis.changes import RuleRelaxation, in_spec, large_enough, more_nodes, rule_relaxations
+from podfit.diagnosis.changes import RuleRelaxation, in_spec, large_enough, more_nodes, rule_relaxations, uncordon
 from podfit.diagnosis.extra_nodes import node_lists
+from podfit.encoding.arrays import Bools
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.spec import PodSpec
 from podfit.encoding.state import State
@@ -39,6 +40,7 @@ class Amendment:
     quotas: dict[QuotaLimit, int] = field(default_factory=dict)
     models: tuple[Node, ...] = ()
     """A node like each of these is added."""
+    uncordoned: tuple[str, ...] = ()
 
     def phrases(self) -> Iterator[str]:
         for key, (text, _) in self.strategies.items():
@@ -49,12 +51,14 @@ class Amendment:
             yield f"raise {limit.key} of ResourceQuota {limit.namespace}/{limit.quota} to {limit.formatted(amount)}"
         if self.models:
             yield more_nodes(self.models).text
+        if self.uncordoned:
+            yield uncordon(self.uncordoned).text
 
     def targets(self) -> list[str]:
-        """The workloads and quotas by name; for new nodes, the one that each is like."""
+        """The workloads, quotas and nodes by name; for new nodes, the one that each is like."""
         workloads = (key.name for key in {**self.strategies, **self.rules})
         quotas = dict.fromkeys(f"{limit.namespace}/{limit.quota}" for limit in self.quotas)
-        return [*workloads, *quotas, *(model.name for model in self.models)]
+        return [*workloads, *quotas, *self.uncordoned, *(model.name for model in self.models)]
 
     def applied_to(self, release: Release) -> Release:
         changes = []
@@ -74,8 +78,13 @@ class Amendment:
             background = replace(background, quotas=quotas)
         return replace(release, changes=tuple(changes), background=background)
 
-    def new_nodes(self, existing: Sequence[Node]) -> Sequence[Node]:
-        return more_nodes(self.models).apply(Snapshot(tuple(existing))).nodes[len(existing) :] if self.models else ()
+    def changed_nodes(self, existing: Sequence[Node]) -> Sequence[Node]:
+        """Those that it uncordons, and those that it adds."""
+        cordoned = tuple(node for node in existing if node.name in self.uncordoned)
+        nodes = uncordon(self.uncordoned).apply(Snapshot(cordoned)).nodes
+        if self.models:
+            nodes += more_nodes(self.models).apply(Snapshot(tuple(existing))).nodes[len(existing) :]
+        return nodes
 
 
 class RolloutRemedy(ABC):
@@ -96,6 +105,25 @@ class RolloutRemedy(ABC):
         self._cluster.occupancy.refresh(self._cluster.now)
         pending = progress.obstacle.pending if progress.obstacle else None
         return self._cluster.pods.get(pending.pod.name) if pending else None
+
+    def _large_enough_for(self, pod: PodRun) -> Bools:
+        """(nodes,): those that would have room for a pending pod if they were empty."""
+        state = self._cluster.occupancy.state
+        return large_enough(State(state.encoding), pod.signature) & state.present
+
+
+class UncordonedNodes(RolloutRemedy):
+    kind = "uncordon"
+
+    def next_step(self, amendment: Amendment, stuck: Stuck) -> Amendment | None:
+        """All the cordoned nodes that a pending pod selects and that are large enough for it."""
+        names = dict.fromkeys(amendment.uncordoned)
+        for progress in stuck.values():
+            if (pod := self._pending_pod(progress)) and not pod.target:
+                nodes = self._cluster.occupancy.encoding.nodes
+                useful = nodes.cordoned & nodes.selected_by(pod.template.spec) & self._large_enough_for(pod)
+                names.update((nodes.names[node], None) for node in np.flatnonzero(useful).tolist())
+        return replace(amendment, uncordoned=tuple(names)) if len(names) > len(amendment.uncordoned) else None
 
 
 class OtherStrategy(RolloutRemedy):
@@ -182,8 +210,7 @@ class LooserRule(RolloutRemedy):
         for key, progress in stuck.items():
             if key not in self._untried and self._workloads[key] and (pod := self._pending_pod(progress)):
                 state = self._cluster.occupancy.state
-                roomy = large_enough(State(state.encoding), pod.signature) & state.present
-                relaxations = rule_relaxations(state, pod.signature, roomy)
+                relaxations = rule_relaxations(state, pod.signature, self._large_enough_for(pod))
                 if key.kind == "Deployment" and _spread_by_revision(pod.template.spec) != pod.template.spec:
                     text = f"add matchLabelKeys: [{TEMPLATE_HASH}] to the spread constraints of {{}}"
                     relaxations.insert(0, RuleRelaxation(self.kind, text, in_spec(_spread_by_revision)))

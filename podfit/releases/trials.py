@@ -84,17 +84,17 @@ class RolloutTrials:
         return read_release(release, self._plane.runner.store, self._before, from_snapshot=from_snapshot)
 
     def run(
-        self, release: Release, number: int, budget: Budget, extra_nodes: Sequence[Node] = ()
+        self, release: Release, number: int, budget: Budget, changed_nodes: Sequence[Node] = ()
     ) -> RolloutTrial | None:
-        """None if the time ran out. The `extra_nodes` join just before the release is applied."""
+        """None if the time ran out. The `changed_nodes` join, or replace their namesakes, just before the release."""
         if not budget.left:
             return None
         self._chance.reset(np.random.default_rng([self._seed, number]))
         self._budget = budget
         budget.count(_SECONDS_PER_TRIAL)
         try:
-            self._expect(release, extra_nodes)
-            self._prepare(extra_nodes)
+            self._expect(release, changed_nodes)
+            self._prepare(changed_nodes)
             self._chance.reset(np.random.default_rng([self._seed, number, 1]))
             return self._roll_out(release)
         except _OutOfTime:
@@ -117,13 +117,13 @@ class RolloutTrials:
             (), evicts=False, preempts=self._has_preempted, judges_workloads=False
         )
 
-    def _expect(self, release: Release, extra_nodes: Sequence[Node]) -> None:
+    def _expect(self, release: Release, changed_nodes: Sequence[Node]) -> None:
         """Has the pods and nodes of a release encoded together, and not one by one as they come."""
         if release is self._expected:
             return
         self._expected = release
         occupancy = self.cluster.occupancy
-        for node in extra_nodes:
+        for node in changed_nodes:
             occupancy.versions.add(node)
         for change in release.changes:
             occupancy.encoder.expect_always(change.new_pods())
@@ -132,7 +132,7 @@ class RolloutTrials:
             if key in self._before:
                 occupancy.encoder.expect_always(pods_to_expect(self._before[key]))
 
-    def _prepare(self, extra_nodes: Sequence[Node]) -> None:
+    def _prepare(self, changed_nodes: Sequence[Node]) -> None:
         """Brings the cluster to the moment before the release, with its own pending pods placed."""
         if not self._settles_once:
             self._checkpoint.restore(self._chance)
@@ -142,7 +142,7 @@ class RolloutTrials:
             self._checkpoint.move_to_now()
             self._settles_once = False
         self._plane.run_until(self.cluster.now + _PAUSE)
-        self._checkpoint.add_nodes(extra_nodes)
+        self._checkpoint.set_nodes(changed_nodes)
         self._settle()
         self._checkpoint.note_changes()
 
@@ -173,7 +173,7 @@ class RolloutTrials:
         waited_for: tuple[WorkloadKey, ...] = ()
         while jobs := [each for each in changes if each.runs_to_completion and not progress[each.key].obstacle]:
             changes = [each for each in changes if each not in jobs]
-            waited_for += tuple(each.key for each in jobs if not _is_brief(each))
+            waited_for += tuple(each.key for each in jobs if not _has_known_duration(each))
             self._checkpoint.remove([each.key for each in jobs])
             self._settle()
             later = watch.progress(each.key for each in changes if progress[each.key].obstacle)
@@ -225,6 +225,6 @@ class RolloutTrials:
         return tuple((pod.source, pod.node, lost[key_of(pod.source)] <= 0) for pod in victims)
 
 
-def _is_brief(job: WorkloadChange) -> bool:
+def _has_known_duration(job: WorkloadChange) -> bool:
     """Whether the user has said for how long its pods run."""
     return all(new.pod.template.duration is not None for new in job.new_pods())

@@ -370,3 +370,12 @@ def test_a_changed_job_runs_again_only_if_it_is_forced(annotations, finishes):
     changed = migration("migrate:2")
     changed["metadata"]["annotations"] = annotations
     assert roll([THREE, b.live(migration("migrate:1"))], changed).finishes is finishes
+
+
+def test_only_the_cordoned_node_that_a_pod_needs_is_to_be_uncordoned():
+    nodes = [b.node("n-0"), *(with_spec({"spec": {}, **b.node(name)}, unschedulable=True) for name in HOSTS[1:])]
+    cluster = [nodes, running(web(1, cpu=3), ["n-0"])]
+    found = fixes(cluster, web(1, "web:2", cpu=3))
+    assert found["uncordon"] == "uncordon n-1"
+    # Were the node still uncordoned in later trials, the release would not stick, and no other fix would be found.
+    assert found["strategy"] == "set maxUnavailable to 1 in default/web"
