@@ -226,6 +226,11 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
+def naming(sentence: str, names: Iterable[str]) -> str:
+    """The sentence with a `listing` in place of its last `{}`. Other braces may be a user's text, and stay."""
+    return listing(names).join(sentence.rsplit("{}", 1))
+
+
 def caveat(caveat_id: str, *subjects: str) -> Caveat:
     """The caveat of one of the `CAVEAT_KINDS`, about those objects or files."""
     kind = CAVEAT_KINDS[caveat_id]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import naming
 
 
 class Notes:
@@ -16,6 +16,5 @@ class Notes:
 
     def sentences(self) -> tuple[str, ...]:
         return tuple(
-            listing(subjects).join(sentence.rsplit("{}", 1)) if any(subjects) else sentence
-            for sentence, subjects in self._subjects.items()
+            naming(sentence, subjects) if any(subjects) else sentence for sentence, subjects in self._subjects.items()
         )

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import listing, naming
 from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Snapshot, Template, workload_name
 from podfit.encoding.node_pools import add_nodes
@@ -93,7 +93,7 @@ def edit_pods(kind: str, text: str, workloads: Sequence[str], edit: Callable[[Te
         )
         return dataclasses.replace(snapshot, pods=pods)
 
-    return ProposedChange(kind, listing(workloads).join(text.rsplit("{}", 1)), list(workloads), apply)
+    return ProposedChange(kind, naming(text, workloads), list(workloads), apply)
 
 
 def in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template]:
@@ -180,9 +180,7 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterat
             yield RuleRelaxation("tolerate", text, in_spec(partial(_tolerating, taints)), len(taints))
     if not (roomy & ~selected).any():
         return
-    for label in spec.node_selector:
-        text = f"drop {'='.join(label)} from the node selector of {{}}"
-        yield RuleRelaxation("relax_selector", text, in_spec(partial(not_selecting, label)))
+    yield from map(without_selector, spec.node_selector)
     if spec.required_nodes is not None:
         text = "make the required node affinity of {} a preferred one"
         terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)
@@ -198,8 +196,11 @@ def _tolerating(taints: Sequence[Taint], spec: PodSpec) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *more))
 
 
-def not_selecting(label: tuple[str, str], spec: PodSpec) -> PodSpec:
-    return replace(spec, node_selector=tuple(each for each in spec.node_selector if each != label))
+def without_selector(label: tuple[str, str]) -> RuleRelaxation:
+    def edit(spec: PodSpec) -> PodSpec:
+        return replace(spec, node_selector=tuple(each for each in spec.node_selector if each != label))
+
+    return RuleRelaxation("relax_selector", f"drop {'='.join(label)} from the node selector of {{}}", in_spec(edit))
 
 
 def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxation]:
@@ -211,15 +212,11 @@ def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxati
         for rule in state.encoding.rules(signature).of_kind(Exclusion)
         if not rule.passes(state, signature).all()
     }
-    if "InterPodAffinity" in excluding and (terms := sum(not term.weight for term in spec.anti_affinity)):
-        text = "make the pod anti-affinity of {} preferred"
-        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, anti_affinity=())), terms)
-    if terms := sum(not term.weight for term in spec.affinity):
-        text = "make the pod affinity of {} preferred"
-        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, affinity=())), terms)
+    if "InterPodAffinity" in excluding:
+        yield from preferred_anti_affinity(spec)
+    yield from preferred_affinity(spec)
     for key, terms in Counter(each.topology_key for each in spec.spread if each.hard).items():
-        text = f"use ScheduleAnyway for the spread over {key} of {{}}"
-        yield RuleRelaxation("relax_rule", text, in_spec(partial(soft_spread, key)), terms)
+        yield soft_spread(key, terms)
     if "NodePorts" in excluding:
         text = "drop the host ports of {}"
         yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, host_ports=())), len(spec.host_ports))
@@ -228,7 +225,25 @@ def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxati
         yield RuleRelaxation("relax_rule", text, partial(replace, colocations=()), terms)
 
 
-def soft_spread(key: str, spec: PodSpec) -> PodSpec:
-    return replace(
-        spec, spread=tuple(replace(one, hard=False) if one.topology_key == key else one for one in spec.spread)
-    )
+def preferred_anti_affinity(spec: PodSpec) -> Iterator[RuleRelaxation]:
+    """Nothing if the pod has no required term."""
+    if terms := sum(not term.weight for term in spec.anti_affinity):
+        text = "make the pod anti-affinity of {} preferred"
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, anti_affinity=())), terms)
+
+
+def preferred_affinity(spec: PodSpec) -> Iterator[RuleRelaxation]:
+    """Nothing if the pod has no required term."""
+    if terms := sum(not term.weight for term in spec.affinity):
+        text = "make the pod affinity of {} preferred"
+        yield RuleRelaxation("relax_rule", text, in_spec(partial(replace, affinity=())), terms)
+
+
+def soft_spread(key: str, terms: int) -> RuleRelaxation:
+    """For a pod with so many hard spread constraints over that node label."""
+
+    def edit(spec: PodSpec) -> PodSpec:
+        spread = (replace(each, hard=False) if each.topology_key == key else each for each in spec.spread)
+        return replace(spec, spread=tuple(spread))
+
+    return RuleRelaxation("relax_rule", f"use ScheduleAnyway for the spread over {key} of {{}}", in_spec(edit), terms)

@@ -9,8 +9,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from podfit.diagnosis.changes import in_spec, not_selecting, soft_spread
-from podfit.encoding.caveats import listing
+from podfit.diagnosis.changes import (
+    RuleRelaxation,
+    in_spec,
+    preferred_affinity,
+    preferred_anti_affinity,
+    soft_spread,
+    without_selector,
+)
+from podfit.encoding.caveats import naming
 from podfit.encoding.model import DisruptionBudget, Snapshot, Template
 from podfit.encoding.node_loss import UNREACHABLE, NodeLoss
 from podfit.encoding.spec import PodSpec
@@ -65,7 +72,7 @@ def find_cures(cluster: RunningCluster, failing: Mapping[str, Loss], budget: Bud
             is_judged = after.certain or after.trials >= LEAST_TRIALS or (after.trials and after.survives is False)
             saved = sorted(key for _, key in (failed_before & remedy.owners) - failing_now)
             if is_judged and saved and failing_now < failed_before:
-                text = listing(saved).join(remedy.text.rsplit("{}", 1))
+                text = naming(remedy.text, saved)
                 cures.append(Cure(name, remedy.kind, text, saved, after.survives is True))
     return cures
 
@@ -78,30 +85,33 @@ def _failing_owners(cluster: RunningCluster, loss: Loss) -> frozenset[Owner]:
 def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Remedy]:
     casualties = [each for loss in losses for each in loss.casualties]
     pods = cluster.snapshot.pods
-    edits: dict[tuple[str, str], tuple[Callable[[PodSpec], PodSpec], set[Owner]]] = {}
+    relaxations: dict[str, RuleRelaxation] = {}
+    owners_of: dict[str, set[Owner]] = {}
     held_back: dict[int, set[Owner]] = {}
     for each in casualties:
         pod = pods[each.pod]
-        for kind, text, edit in _spec_edits(pod.template.spec, each.cause, cluster.terms.way):
-            edits.setdefault((kind, text), (edit, set()))[1].add(owner_of(pod))
+        for relaxation in _relaxations(pod.template.spec, each.cause, cluster.terms.way):
+            relaxations.setdefault(relaxation.text, relaxation)
+            owners_of.setdefault(relaxation.text, set()).add(owner_of(pod))
         selecting = cluster.evictions.selecting(int(cluster.bindings.signature[each.pod]))
         if each.cause is Cause.EVICTION_REFUSED and len(selecting) == 1:
             held_back.setdefault(selecting[0], set()).add(owner_of(pod))
     for number, owners in held_back.items():
         for text, budget in _budget_edits(cluster.snapshot.budgets[number]):
             yield _Remedy("relax_budget", text, frozenset(owners), partial(_with_budget, budget))
-    for (kind, text), (edit, owners) in edits.items():
-        yield _Remedy(kind, text, frozenset(owners), partial(_with_edited_pods, owners, in_spec(edit)))
+    for text, relaxation in relaxations.items():
+        owners = owners_of[text]
+        yield _Remedy(relaxation.kind, text, frozenset(owners), partial(_with_edited_pods, owners, relaxation.edit))
     stranded = frozenset(owner_of(pods[each.pod]) for each in casualties if each.cause is not Cause.OWNERLESS)
     if cluster.terms.way is NodeLoss.OUTAGE and stranded:
         yield _Remedy("delete_nodes", "delete the dead Nodes, which saves {}", stranded, way=NodeLoss.DELETED)
 
 
-def _spec_edits(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[tuple[str, str, Callable[[PodSpec], PodSpec]]]:
-    """The kind, the text and the edit of each change that might save a pod."""
+def _relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
+    """The changes to a pod's own rules that might save it."""
     if cause in (Cause.NEVER_EVICTED, Cause.SENT_TO_DEAD_NODE):
         text = f"let {{}} tolerate {UNREACHABLE.key} only as NoExecute, for {_SECONDS_TOLERATED} seconds"
-        yield "limit_toleration", text, _leaving_dead_nodes
+        yield RuleRelaxation("limit_toleration", text, in_spec(_leaving_dead_nodes))
     if cause is not Cause.NO_NODE:
         return
     for key in dict.fromkeys(each.topology_key for each in spec.spread if each.hard):
@@ -113,16 +123,13 @@ def _spec_edits(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[tuple[st
             steps.append("drop minDomains")
         if steps:
             text = f"{' and '.join(steps)} in the spread over {key} of {{}}"
-            yield "relax_rule", text, partial(_over_live_domains, key, bool(way.taints))
-        yield "relax_rule", f"use ScheduleAnyway for the spread over {key} of {{}}", partial(soft_spread, key)
-    if any(not term.weight for term in spec.anti_affinity):
-        yield "relax_rule", "make the pod anti-affinity of {} preferred", partial(replace, anti_affinity=())
-    if any(not term.weight for term in spec.affinity):
-        yield "relax_rule", "make the pod affinity of {} preferred", partial(replace, affinity=())
+            yield RuleRelaxation("relax_rule", text, in_spec(partial(_over_live_domains, key, bool(way.taints))))
+        yield soft_spread(key, len(constraints))
+    yield from preferred_anti_affinity(spec)
+    yield from preferred_affinity(spec)
     for label in spec.node_selector:
-        text = f"drop {'='.join(label)} from the node selector of {{}}"
         if not label[0].endswith(("kubernetes.io/os", "kubernetes.io/arch")):
-            yield "relax_selector", text, partial(not_selecting, label)
+            yield without_selector(label)
 
 
 def _over_live_domains(key: str, honor_taints: bool, spec: PodSpec) -> PodSpec:
@@ -145,7 +152,7 @@ def _leaving_dead_nodes(spec: PodSpec) -> PodSpec:
 
 
 def _budget_edits(budget: DisruptionBudget) -> Iterator[tuple[str, DisruptionBudget]]:
-    """Each has its text."""
+    """Looser versions of a budget, each with the words for the change."""
     if budget.fixed:
         return
     budget = replace(budget, status=None)

@@ -16,6 +16,7 @@ from podfit.controllers.replicas import WorkloadKey
 from podfit.diagnosis.changes import RuleRelaxation, in_spec, large_enough, more_nodes, rule_relaxations, uncordon
 from podfit.diagnosis.extra_nodes import node_lists
 from podfit.encoding.arrays import Bools
+from podfit.encoding.caveats import naming
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.spec import PodSpec
 from podfit.encoding.state import State
@@ -44,9 +45,9 @@ class Amendment:
 
     def phrases(self) -> Iterator[str]:
         for key, (text, _) in self.strategies.items():
-            yield key.name.join(text.rsplit("{}", 1))
+            yield naming(text, [key.name])
         for key, relaxation in self.rules.items():
-            yield key.name.join(relaxation.text.rsplit("{}", 1))
+            yield naming(relaxation.text, [key.name])
         for limit, amount in self.quotas.items():
             yield f"raise {limit.key} of ResourceQuota {limit.namespace}/{limit.quota} to {limit.formatted(amount)}"
         if self.models:
@@ -137,13 +138,9 @@ class OtherStrategy(RolloutRemedy):
         steps = {}
         for key, progress in stuck.items():
             workload = self._workloads[key]
-            if (
-                workload
-                and workload.strategy
-                and key not in self._untried
-                and (progress.old or workload.strategy.paused)
-            ):
-                self._untried[key] = _strategies(key.kind, workload.strategy, progress.wanted)
+            strategy = workload.strategy if workload else None
+            if key not in self._untried and strategy and (progress.old or strategy.paused):
+                self._untried[key] = _strategies(key.kind, strategy, progress.wanted)
             if key in self._untried and (step := next(self._untried[key], None)):
                 steps[key] = step
         return replace(amendment, strategies=amendment.strategies | steps) if steps else None
