@@ -54,8 +54,8 @@ class ReplicaController:
             self._declare_deployment(key, workload)
             return is_new
         old = self.parts.get(key, {})
-        for replicas in old.values():
-            self.deployments.pop(replicas, None)
+        for each in old.values():
+            self.deployments.pop(each, None)
         self.parts[key] = {}
         for part in workload.parts:
             replicas = old.pop(_role(part), None)
