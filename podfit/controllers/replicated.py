@@ -200,6 +200,10 @@ class ReplicaController:
         (part,) = workload.parts
         existing = list(self.parts.get(key, {}).values())
         deployment = self.deployments.get(existing[0]) if existing else None
+        if deployment:
+            # The ReplicaSets of an update that the input shows under way were added after the newest one.
+            existing.remove(deployment.new)
+            existing.append(deployment.new)
         new = next((each for each in existing if each.revision == workload.revision), None)
         new = new or Replicas(key.kind, "", partial(workload.make_pod, part))
         self._update(new, workload, part)

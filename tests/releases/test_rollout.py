@@ -379,3 +379,13 @@ def test_only_the_cordoned_node_that_a_pod_needs_is_to_be_uncordoned():
     assert found["uncordon"] == "uncordon n-1"
     # Were the node still uncordoned in later trials, the release would not stick, and no other fix would be found.
     assert found["strategy"] == "set maxUnavailable to 1 in default/web"
+
+
+def test_of_two_old_replica_sets_the_older_one_shrinks_first():
+    def version(cpu, paused):
+        return with_spec(rolling(web(2, f"web:{cpu}", cpu=cpu), maxSurge=0, maxUnavailable=1), paused=paused)
+
+    nodes = [b.node("large", cpu=4), b.node("small", cpu=1)]
+    first_pods = running(version(3, paused=True), ["large"])[1:]
+    cluster = [nodes, first_pods, running(version(1, paused=True), ["small"], "r2")]
+    assert roll(cluster, version(2, paused=False)).finishes
