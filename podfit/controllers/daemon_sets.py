@@ -180,7 +180,7 @@ class DaemonSetController:
         self._check(daemon_set, table.names)
 
     def _manage(self, daemon_set: DaemonSet, node: str) -> None:
-        """Does on one node what needs no turn, and notes whether the node counts against the update's limit."""
+        """Makes the changes on one node that the update's limit does not hold back, and notes if it counts in it."""
         pods = daemon_set.pods.get(node, [])
         if not pods and node in daemon_set.eligible:
             self._create(daemon_set, node)

@@ -56,12 +56,16 @@ def judge(trials: RolloutTrials, release: Release, budget: Budget) -> RolloutOut
     failures = 0
     if_passing = budget.part(0.6)
     if_failing = budget.part(0.3)
-    while len(done) < MOST_TRIALS and not _ENOUGH_FAILURES <= failures < len(done):
+    while len(done) < MOST_TRIALS:
+        is_up_to_chance = 0 < failures < len(done)
+        if is_up_to_chance and failures >= _ENOUGH_FAILURES:
+            break
         within = if_failing if failures else if_passing
         budget.report(f"trial {len(done) + 1}")
         trial = trials.run(release, len(done), budget if len(done) < LEAST_TRIALS else within)
         if trial is None:
             break
         done.append(trial)
-        failures += not trial.finishes
+        if not trial.finishes:
+            failures += 1
     return RolloutOutcome(done)

@@ -241,8 +241,11 @@ class MoreNodes(RolloutRemedy):
             for models in node_lists(self._cluster.occupancy.encoding, left)
         ]
         models = max(lists, key=len, default=[])
-        copies = max(len(amendment.models) // (2 * len(models)), 1) if models else 0
-        return replace(amendment, models=(*amendment.models, *models * copies)) if models else None
+        if not models:
+            return None
+        # Each step adds half as many nodes again, so that a large shortage takes few steps.
+        copies = max(len(amendment.models) // (2 * len(models)), 1)
+        return replace(amendment, models=amendment.models + tuple(models * copies))
 
 
 class SeveralChanges(RolloutRemedy):

@@ -115,7 +115,7 @@ class LossSearch:
         plans: bool = True,
         samples: bool = True,
     ) -> list[Loss]:
-        """Every case has the cheap steps before any has a dear one, so that a hard case cannot starve the rest.
+        """Every case has the cheap steps before any has a costly one, so that a hard case cannot starve the rest.
 
         Without `plans`, no room is sought, and only `survives` is worked out. Without `samples`, a case that is sure
         to fail has no trial.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats
+from podfit.encoding.arrays import Bools, Floats
 from podfit.solver.losses.displacement import Displacement, RunningCluster
 
 _MOST_NODE_SETS = 50
@@ -19,8 +19,9 @@ def is_short_of_resources(cluster: RunningCluster, displacement: Displacement) -
     demand = encoding.resources.demand
     pods = displacement.pods[~cluster.expendable[displacement.pods]]
     signatures, counts = np.unique(cluster.replacement[pods], return_counts=True)
+    # Signatures with the same fixed rules share one mask of nodes, so its identity groups them.
     asked: dict[int, Floats] = {}
-    masks = {}
+    masks: dict[int, Bools] = {}
     for signature, count in zip(signatures.tolist(), counts.tolist(), strict=True):
         mask = encoding.rules(signature).allowed
         masks[id(mask)] = mask
