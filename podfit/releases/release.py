@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from podfit.controllers.replicas import SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
-from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod, ObjectStore
+from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
 from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.pod_sets import keeps_named_pods
 from podfit.scenarios.workloads.revisions import looks_current

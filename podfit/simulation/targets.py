@@ -10,9 +10,9 @@ from podfit.controllers.replicas import WorkloadKey
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import ObjectStore
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.names import Candidate, lookup, not_found, short_name
+from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.simulation.cluster import SimulatedCluster
 

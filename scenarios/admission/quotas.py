@@ -66,6 +66,11 @@ class QuotaObject(Record):
     status: _Status = field(default_factory=_Status)
 
 
+def reported_use(quota: Manifest) -> dict[str, Quantity]:
+    """A quota's own count of what is used, which outlasts a manifest that is applied over it."""
+    return quota.read(QuotaObject).status.used or (reported_use(quota.replaced) if quota.replaced else {})
+
+
 def _measures(quantities: dict[str, Quantity], path: str) -> _Usage:
     """The entries that concern pods or claims."""
     result: _Usage = {}
@@ -107,7 +112,7 @@ class _QuotaUsage:
         self.selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)
         with located(manifest.place):
             self.hard = _measures(given.spec.hard, "spec.hard")
-            self.reported = _measures(given.status.used, "status.used")
+            self.reported = _measures(reported_use(manifest), "status.used")
         self.used: Counter[tuple[str, str]] = Counter()
 
     @property

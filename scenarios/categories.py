@@ -1,0 +1,36 @@
+"""What an object bears on, which decides what must be worked out again when it comes or goes."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.scenarios.kinds.gangs import POD_GROUPS
+from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.workloads.ownership import is_workload
+
+Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
+"""`groups` declare gangs, `selecting` objects pick pods by label, and `admission` ones shape each new pod."""
+_SELECTING = ("Namespace", "Service", "PodDisruptionBudget")
+
+
+def category_of(manifest: Manifest) -> Category:
+    """`others` is for what bears only on the workloads of its own namespace, such as an autoscaler."""
+    group, kind = manifest.identity[:2]
+    if is_workload(manifest):
+        return "workloads"
+    if (group, kind) in POD_GROUPS:
+        return "groups"
+    if group.endswith("karmada.io"):
+        return "karmada"
+    if BUILT_IN.get(kind) == group and kind != "HorizontalPodAutoscaler":
+        if kind == "ResourceQuota":
+            return "quotas"
+        return "selecting" if kind in _SELECTING else "admission"
+    if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap", "VerticalPodAutoscaler"):
+        return "admission"
+    return "others"
+
+
+def manifests_of(batch: Inventory, category: Category) -> list[Manifest]:
+    return [each for each in batch.manifests() if category_of(each) == category]

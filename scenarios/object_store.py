@@ -1,0 +1,390 @@
+"""Objects that arrive over time. Each batch is assembled with only what it depends on, so its cost is its own size."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.model import Pod, Snapshot
+from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.admission.quotas import Quotas
+from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, LatestAdmission, NewPod
+from podfit.scenarios.assembly import Assembler
+from podfit.scenarios.categories import Category, category_of, manifests_of
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord, replacing
+from podfit.scenarios.kinds import api, selections
+from podfit.scenarios.kinds.numa import aligning_nodes
+from podfit.scenarios.operators.making import made_by
+from podfit.scenarios.operators.over_time import OperatedCluster
+from podfit.scenarios.recording_assembler import RecordingAssembler
+from podfit.scenarios.reports import queue_quotas
+from podfit.scenarios.workloads.controllers import Object
+from podfit.scenarios.workloads.ownership import is_workload, stated_workload
+from podfit.scenarios.workloads.reconciling import Controller
+from podfit.scenarios.workloads.revisions import Revisions, revision_of
+from podfit.scenarios.workloads.updates import update_strategy
+
+_ONLY_FOR_NOW = ("none can start", "No pending pod has it")
+"""Warnings about what the input lacks, which a later event may bring."""
+
+
+class _ScaledWorkload(Unchecked):
+    name: str = ""
+    kind: str = "Deployment"
+
+
+class _Autoscaling(Unchecked):
+    scale_target_ref: _ScaledWorkload
+
+
+class _AssemblerRun(NamedTuple):
+    """A finished run of the assembler, with all that it depended on."""
+
+    inputs: tuple[Inventory, Options, list[api.PodSpec]]
+    assembler: RecordingAssembler
+    snapshot: Snapshot
+
+
+def _owner_of(draft: Draft) -> tuple[str, str, str]:
+    """The kind, namespace and name of the owner of a pod that has one."""
+    assert draft.owner is not None
+    return draft.owner.kind, draft.namespace, draft.owner.name
+
+
+class ObjectStore:
+    """The objects, other than pods and nodes, that exist now."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._objects: dict[Category, dict[Identity, Manifest]] = {name: {} for name in get_args(Category)}
+        self._by_key: dict[str, tuple[Manifest, ...]] = {}
+        self._accumulated = Inventory()
+        """All the nodes and the objects that bear on pods that there have been, and what the readers said of them."""
+        self._admitted_specs: dict[tuple[str, str], api.PodSpec] = {}
+        """A pod of a live cluster for each priority and runtime class, which shows what admission makes of them."""
+        self._observed: Observations | None = None
+        """What the pods so far have shown of the cluster's webhooks."""
+        self._latest = LatestAdmission()
+        self._dumped_namespaces: set[str] = set()
+        self._revisions = Revisions()
+        self._operators = OperatedCluster()
+        self._neighbours: dict[str, dict[str | Identity, Entry]] = {}
+        """For each namespace, what bears on a workload that is applied to it: running pods, autoscalers and so on."""
+        self._namespaces_with_others: set[str] = set()
+        """Those with objects of the category `others`, such as autoscalers."""
+        self._early_members: dict[str, Entry] = {}
+        """For each gang whose PodGroup is yet to come, an object that names it."""
+        self._undeclared_gangs: set[str] = set()
+        """Those that pods named before there was a PodGroup."""
+        self._gangs_with_topology: set[str] = set()
+        """Those with a topology rule that is not modelled."""
+        self._has_applied = False
+        self._is_rehearsal = False
+        self._rehearsed: dict[Hashable, _AssemblerRun] = {}
+        """By the keys of the objects that went in."""
+
+    def rehearsal(self) -> ObjectStore:
+        """A copy for trying batches out. This store reuses its work on a batch whose context turns out the same."""
+        other = copy.copy(self)
+        other._is_rehearsal = True
+        other._latest = LatestAdmission()
+        other._objects = {category: dict(objects) for category, objects in self._objects.items()}
+        other._by_key = dict(self._by_key)
+        other._accumulated = self._accumulated.copy()
+        other._admitted_specs = dict(self._admitted_specs)
+        other._dumped_namespaces = set(self._dumped_namespaces)
+        other._revisions = self._revisions.copy()
+        other._operators = self._operators.copy()
+        other._neighbours = {namespace: dict(entries) for namespace, entries in self._neighbours.items()}
+        other._namespaces_with_others = set(self._namespaces_with_others)
+        other._early_members = dict(self._early_members)
+        other._undeclared_gangs = set(self._undeclared_gangs)
+        other._gangs_with_topology = set(self._gangs_with_topology)
+        return other
+
+    def named(self, key: str) -> tuple[Manifest, ...]:
+        """The objects of any kind with that `namespace/name`."""
+        return self._by_key.get(key, ())
+
+    def get(self, manifest: Manifest) -> Manifest | None:
+        """The stored version of an object."""
+        return self._objects[category_of(manifest)].get(manifest.identity)
+
+    def made_from(self, resource: Manifest) -> list[Manifest]:
+        """The workloads and budgets that an operator has made from a resource, and that go when it does."""
+        if not resource.operated:
+            return []
+        return made_by(resource, (*self._objects["workloads"].values(), *self._objects["selecting"].values()))
+
+    def manifests(self) -> Iterator[Manifest]:
+        """All the stored objects."""
+        for objects in self._objects.values():
+            yield from objects.values()
+
+    def keys(self) -> Iterable[str]:
+        """The `namespace/name` of each object that has been stored."""
+        return self._by_key
+
+    def apply(self, batch: Inventory) -> AppliedObjects:
+        """Stores a batch of objects over their namesakes. Nothing is stored if the batch is at fault."""
+        batch = self._operators.apply(batch)
+        for manifest in list(batch.manifests()):
+            batch.entries[manifest.identity] = self._over_namesake(manifest)
+        for manifest in manifests_of(batch, "others"):
+            if target := self._scaled_by(manifest):
+                self._size_anew(batch, target)
+        manifests = list(batch.manifests())
+        changed = set(map(category_of, manifests))
+        if not self._has_applied:
+            changed.update(("selecting", "admission"))
+        applied = self._assemble(batch, changed)
+        for manifest in (*manifests, *(workload.manifest for workload in applied.workloads)):
+            self.put(manifest)
+        self._accumulated.nodes |= batch.nodes
+        for record in batch.pods():
+            if record.draft.admitted and not record.finished:
+                self._neighbours.setdefault(record.draft.namespace, {})[record.name] = record
+        for manifest in manifests:
+            if category_of(manifest) in ("groups", "selecting", "admission"):
+                self._accumulated.entries[manifest.identity] = manifest
+        self._accumulated.unlisted += batch.unlisted
+        self._accumulated.known_to_align |= frozenset(aligning_nodes(batch))
+        self._accumulated.unread_node_columns += batch.unread_node_columns
+        self._accumulated.profiles = batch.profiles or self._accumulated.profiles
+        self._has_applied = True
+        return applied
+
+    def _over_namesake(self, manifest: Manifest) -> Manifest:
+        """An applied object keeps what the cluster has set on the stored one, such as a claim's volume or a size."""
+        old = self.get(manifest)
+        if old is None or manifest.live:
+            return manifest
+        if not is_workload(manifest):
+            return replacing(manifest, old)
+        has_size = manifest.scale is not None or "replicas" in (manifest.document().get("spec") or {})
+        return replace(manifest, replaced=replace(old, replaced=None), scale=manifest.scale if has_size else old.scale)
+
+    def _scaled_by(self, manifest: Manifest) -> Manifest | None:
+        """The stored workload that an autoscaler is for. None for any other object."""
+        if manifest.kind not in ("HorizontalPodAutoscaler", "ScaledObject"):
+            return None
+        target = manifest.read(Object[_Autoscaling]).spec.scale_target_ref
+        found = self.named(f"{manifest.namespace}/{target.name}")
+        scaled = next((each for each in found if each.kind == target.kind), None)
+        if scaled is None or is_workload(scaled):
+            return scaled
+        return next(filter(is_workload, self.made_from(scaled)), None)
+
+    def _size_anew(self, batch: Inventory, stored: Manifest) -> None:
+        """Has the batch apply a workload, at the size that it has now unless its new autoscaler sets another."""
+        applied = batch.entries.get(stored.identity, stored)
+        assert isinstance(applied, Manifest)
+        batch.entries[stored.identity] = replace(applied, scale=None)
+
+    def put(self, manifest: Manifest) -> None:
+        """Stores an object as it is, without working out what follows from it."""
+        category = category_of(manifest)
+        self._objects[category][manifest.identity] = manifest
+        if category == "others" or (category == "workloads" and (manifest.live or manifest.kind != "Job")):
+            self._neighbours.setdefault(manifest.namespace, {})[manifest.identity] = manifest
+        if category == "others":
+            self._namespaces_with_others.add(manifest.namespace)
+        others = (each for each in self.named(manifest.key) if each.identity != manifest.identity)
+        self._by_key[manifest.key] = (*others, manifest)
+
+    def delete(self, manifest: Manifest) -> AppliedObjects:
+        """Removes a stored object. Returns the rules that change without it."""
+        category = category_of(manifest)
+        del self._objects[category][manifest.identity]
+        self._forget_neighbour(manifest)
+        self._operators.delete(manifest.identity)
+        self._by_key[manifest.key] = tuple(each for each in self.named(manifest.key) if each is not manifest)
+        if category not in ("selecting", "admission", "quotas"):
+            return AppliedObjects()
+        return self._assemble(Inventory(), {category})
+
+    def _forget_neighbour(self, manifest: Manifest) -> None:
+        """An object and its pods no longer bear on what is applied to their namespace."""
+        neighbours = self._neighbours.get(manifest.namespace, {})
+        if neighbours.pop(manifest.identity, None) and manifest.namespace in self._dumped_namespaces:
+            for name, entry in list(neighbours.items()):
+                if isinstance(entry, PodRecord) and stated_workload(entry.draft) == (manifest.kind, manifest.key):
+                    del neighbours[name]
+
+    def quotas(self) -> Quotas:
+        """The ResourceQuotas, with no pod charged to them."""
+        return Quotas(
+            [*self._objects["quotas"].values(), *self._objects["admission"].values()], self._dumped_namespaces
+        )
+
+    def gangs_of(self, manifest: Manifest) -> list[str]:
+        """The gangs that an object declares."""
+        if category_of(manifest) != "groups":
+            return []
+        return list(Assembler(Inventory(entries={manifest.identity: manifest}), self.options).run().snapshot.gangs)
+
+    def caveats_of(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
+        """The caveats of those of the `pods` that were `scheduled`, whichever batch brought what bears on them."""
+        assembler = Assembler(self._accumulated, self.options)
+        declared = assembler.run().snapshot.gangs
+        assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
+        assembler.gangs.with_topology |= self._gangs_with_topology
+        for new in pods:
+            if new.pod.template.claims:
+                assembler.builder.storage.claims_of(new.built.draft, new.pod.name)
+        pod_caveats = assembler.pod_caveats([new.pod for new in pods], {new.built.draft.namespace for new in pods})
+        queued = [(new.pod, new.built) for new in pods if new.built.queue]
+        found = list(queue_quotas(assembler.builder.queues, queued))
+        for new in {id(new.built.template): new for new in scheduled}.values():
+            found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
+            if new.built.admitted.missing_priority_class:
+                found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
+        return found
+
+    def _assemble(self, batch: Inventory, changed: set[Category]) -> AppliedObjects:
+        """What a batch amounts to. `changed` are the categories in which objects come or go."""
+        for draft in dict.fromkeys(record.draft for record in batch.pods() if record.draft.admitted):
+            self._admitted_specs.setdefault((draft.spec.priority_class_name, draft.spec.runtime_class_name), draft.spec)
+            self._dumped_namespaces.add(draft.namespace)
+        groups = manifests_of(batch, "groups")
+        context: list[Entry] = [self._early_members[each.key] for each in groups if each.key in self._early_members]
+        neighbours = self._neighbours_of(batch)
+        context += neighbours
+        assembler, snapshot = self._run(batch, context)
+        if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
+            assembler, snapshot = self._run(batch, [*context, *named])
+        self._observed = assembler.observations
+        if changed & {"selecting", "admission"}:
+            self._latest.builder = assembler.builder
+        self._undeclared_gangs |= assembler.gangs.undeclared
+        self._gangs_with_topology |= assembler.gangs.with_topology
+        self._revisions.add_replica_sets(batch.manifests())
+        workloads = [
+            self._workload(controller, assembler, batch)
+            for identity, controller in assembler.controllers.items()
+            if identity in batch.entries
+        ]
+        pods = list(self._pods(assembler, snapshot, batch, workloads))
+        gangs_in_use = {each.pod.template.gang for each in pods}.union(*(each.gangs for each in workloads))
+        claims = assembler.builder.storage.claims
+        applied = AppliedObjects(
+            nodes=[assembler.nodes[name] for name in batch.nodes],
+            pods=pods,
+            workloads=workloads,
+            daemon_sets=[
+                NewPod(Pod("", each.template), each, claims, each.admitted.refusal)
+                for each in assembler.daemons
+                if not neighbours or Identity("apps", *_owner_of(each.draft)) in batch.entries
+            ],
+            gangs={name: gang for name, gang in snapshot.gangs.items() if groups or name in gangs_in_use},
+            karmada=manifests_of(batch, "karmada"),
+            warnings=tuple(each for each in snapshot.warnings if not any(text in each for text in _ONLY_FOR_NOW)),
+            caveats=snapshot.caveats,
+        )
+        if changed & {"selecting", "admission"}:
+            selecting = self._after(batch, "selecting")
+            applied.background = Snapshot(
+                namespaces=selections.namespaces(selecting, ()),
+                services=selections.services(selecting),
+                budgets=selections.budgets(selecting, pods_changed=True),
+                profiles=snapshot.profiles,
+            )
+        if "admission" in changed:
+            applied.storage = assembler
+        if "quotas" in changed:
+            applied.quotas = Quotas(
+                self._after(batch, "quotas") + self._after(batch, "admission"), self._dumped_namespaces
+            )
+        return applied
+
+    def _neighbours_of(self, batch: Inventory) -> list[Entry]:
+        """What is already in the namespaces of a batch's workloads, where that can bear on their pods."""
+        namespaces = {each.namespace for each in batch.manifests() if category_of(each) in ("workloads", "others")}
+        namespaces &= self._dumped_namespaces | self._namespaces_with_others
+        return [entry for namespace in sorted(namespaces) for entry in self._neighbours.get(namespace, {}).values()]
+
+    def _workload(self, controller: Controller, assembler: RecordingAssembler, batch: Inventory) -> AppliedWorkload:
+        strategy = update_strategy(controller.manifest) if controller.expansion.parts else None
+        revision = ""
+        if strategy:
+            old = self._objects["workloads"].get(controller.manifest.identity)
+            has_own_pods = any(each.record.name in batch.entries for each in controller.members)
+            is_update = self._has_applied and not has_own_pods
+            revision = self._revisions.apply(controller, strategy, old, is_update=is_update)
+        gangs = assembler.gangs_implied_by(controller)
+        return AppliedWorkload(controller, assembler, gangs, self._latest, strategy, revision)
+
+    def _after(self, batch: Inventory, category: Category) -> list[Manifest]:
+        """The objects of a category once the batch is applied."""
+        new = {each.identity: each for each in manifests_of(batch, category)}
+        return list((self._objects[category] | new).values())
+
+    def _run(self, batch: Inventory, context: list[Entry]) -> tuple[RecordingAssembler, Snapshot]:
+        """Assembles the batch with what it depends on. Quotas are left out: they are charged as pods come and go."""
+        inventory = batch.copy()
+        inventory.profiles = batch.profiles or self._accumulated.profiles
+        inventory.unlisted = self._accumulated.unlisted + batch.unlisted
+        # A node that joins later is new, so no pod that runs on it can be missing.
+        inventory.is_whole |= self._has_applied
+        hosts = {each.node for each in (*batch.pods(), *context) if isinstance(each, PodRecord)}
+        inventory.nodes = {
+            name: self._accumulated.nodes[name] for name in hosts if name in self._accumulated.nodes
+        } | batch.nodes
+        namespaces = (each for each in self._objects["selecting"].values() if each.kind == "Namespace")
+        shared = [*self._objects["admission"].values(), *namespaces, *context]
+        inventory.entries = {each.identity if isinstance(each, Manifest) else each.name: each for each in shared}
+        inventory.entries |= batch.entries
+        for quota in manifests_of(batch, "quotas"):
+            del inventory.entries[quota.identity]
+        options = replace(self.options, surge=self.options.surge and not self._has_applied)
+        specs = list(self._admitted_specs.values())
+        key = (*inventory.nodes, *inventory.entries)
+        assembly = self._rehearsed.pop(key, None)
+        if assembly is None or assembly.inputs != (inventory, options, specs):
+            assembler = RecordingAssembler(inventory, options, self._observed, rolls_updates=self._has_applied)
+            for spec in specs:
+                assembler.builder.admission.learn(spec)
+            assembly = _AssemblerRun((inventory, options, specs), assembler, assembler.run().snapshot)
+        if self._is_rehearsal:
+            self._rehearsed[key] = assembly
+        return assembly.assembler, assembly.snapshot
+
+    def _groups_named(self, assembler: RecordingAssembler) -> Iterator[Manifest]:
+        """The stored PodGroups that pods may name. A Workload's gangs have its name and more."""
+        if not self._objects["groups"]:
+            return
+        for built in {id(each.template): each for each in assembler.made.values()}.values():
+            if name := built.template.gang:
+                keys = [name, *(f"{built.template.namespace}/{value}" for _, value in built.draft.labels)]
+                if built.draft.spec.workload_ref:
+                    keys += [name[:at] for at, letter in enumerate(name) if letter == "-"]
+                yield from (found for key in keys for found in self.named(key) if category_of(found) == "groups")
+
+    def _pods(
+        self, assembler: RecordingAssembler, snapshot: Snapshot, batch: Inventory, workloads: list[AppliedWorkload]
+    ) -> Iterator[NewPod]:
+        """The pods that the batch gives, and those that its workloads make."""
+        claims = assembler.builder.storage.claims
+        owners = {each.manifest.identity[1:]: each.manifest for each in workloads}
+        pods = [(pod, "") for pod in (*snapshot.finished, *snapshot.pods)]
+        pods += [(each.pod, each.message) for each in snapshot.refused]
+        for pod, refusal in pods:
+            built = assembler.made[pod.name]
+            made = assembler.new_members.get(pod.name)
+            given = not made and pod.name in batch.entries
+            owner = built.draft.owner
+            maker = owners.get((owner.kind, built.draft.namespace, owner.name)) if owner else None
+            is_neighbour = not made and not given and pod.name in assembler.inventory.entries
+            if is_neighbour or not (given or maker or pod.target):
+                continue
+            _, part, ordinal = made or assembler.members.get(pod.name) or (None, None, None)
+            revision = revision_of(built.draft) if given else ""
+            yield NewPod(pod, built, claims, refusal, part, ordinal, not given, revision)
+            source = batch.entries[pod.name] if given else maker
+            if source and pod.template.gang and pod.template.gang not in snapshot.gangs:
+                self._early_members.setdefault(pod.template.gang, source)

@@ -1,0 +1,44 @@
+"""The assembler of a simulation, which records what each pod was made from."""
+
+from __future__ import annotations
+
+from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.assembly import Assembler
+from podfit.scenarios.inventory import Inventory, Options, PodRecord
+from podfit.scenarios.workloads.reconciling import Controller, Member
+from podfit.scenarios.workloads.templates import BuiltTemplate
+
+
+class RecordingAssembler(Assembler):
+    """Leaves replacements and updates to the simulated controllers, and keeps what they need to make more pods."""
+
+    replaces_terminating_pods = False  # A simulation replaces them when their grace period ends.
+    looks_ahead = False
+
+    def __init__(
+        self, inventory: Inventory, options: Options, observed: Observations | None, *, rolls_updates: bool
+    ) -> None:
+        super().__init__(inventory, options, observed)
+        self.made: dict[str, BuiltTemplate] = {}
+        """The template of each pod, by the pod's name."""
+        self.new_members: dict[str, Member] = {}
+        """The pods that controllers created, by name."""
+        self.daemons: list[BuiltTemplate] = []
+        """The template of each DaemonSet."""
+        self.rolls_updates = rolls_updates
+
+    def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
+        keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)
+        return tuple(self.implied[key] for key in keys if key in self.implied)
+
+    def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
+        self.made[record.name] = built
+        super()._add(record, built, exists)
+
+    def _add_new(self, controller: Controller, member: Member) -> None:
+        self.new_members[member.record.name] = member
+        super()._add_new(controller, member)
+
+    def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
+        self.daemons.append(built)
+        super()._add_daemon_pods(built, source, covered)
