@@ -209,6 +209,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "rule", "A gang's minResources exceed its pods' requests, which is not modelled for later copies of {}."
     ),
     "update-not-modelled": CaveatKind("rule", "How its controller replaces the pods is not modelled, for {}."),
+    "may-be-refused": CaveatKind("rule", "The input does not show whether the API server refuses {}."),
+    "release-namespace": CaveatKind(
+        "rule", "The release names no namespace, so it adds to `default` what runs elsewhere; give --namespace: {}."
+    ),
     "template-unknown": CaveatKind(
         "capacity", "The cluster's template is not in the input in full, so the release is taken to change it, of {}."
     ),

@@ -250,6 +250,8 @@ class Inventory:
     """For each claim that the input shows with no volume, the node on which a pod first ran with it."""
     listed_as_running: dict[str, str] = field(default_factory=dict)
     """For each pod of a table that has a `node`, that node."""
+    unserved: tuple[tuple[Identity, str], ...] = ()
+    """The manifests of any kind, read or not, whose API version is no longer served, with a phrase that says so."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -310,6 +312,7 @@ class Inventory:
         self.idle |= other.idle
         self.first_nodes = {**other.first_nodes, **self.first_nodes}
         self.listed_as_running |= other.listed_as_running
+        self.unserved += other.unserved
         self.claims_of_copies += other.claims_of_copies
         self.gangs_of_copies += other.gangs_of_copies
         self.generated = max(self.generated, other.generated)

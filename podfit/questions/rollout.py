@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+from msgspec import structs
+
 from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, search_options, takes_one_input
 from podfit.claims import Findings
@@ -74,7 +76,7 @@ def rollout(
     if cluster.options.surge:
         raise InputError("surge: a rollout makes its own extra pods, so leave this option out")
     given = read_objects(apply, cluster)
-    if not (given.entries or given.nodes or given.caveats or given.idle):
+    if not (given.entries or given.nodes or given.caveats or given.idle or given.unserved):
         raise InputError("apply: the release holds no workload, and no other object that podfit reads")
     trials = RolloutTrials(cluster, options.seed)
     release = trials.read(given)
@@ -82,13 +84,28 @@ def rollout(
         outcome = judge(trials, release, budget)
         caveats = trials.caveats(release)
         found = None
-        if fixes and outcome.failed and not any(change.objection for change in release.changes):
+        if fixes and outcome.failed and not _refused(release):
             found = RolloutFixSearch(trials, release, outcome).run(budget)
         seconds = budget.used
     answer = Rollout(release, outcome, found, caveats, assumed, seconds)
     answer.warnings = list(dict.fromkeys([*given.warnings, *release.background.warnings, *answer.warnings]))
     answer.warnings += stop_warnings(budget)
     return answer
+
+
+def _refused(release: Release) -> list[WorkloadChange]:
+    return [change for change in release.changes if change.objection]
+
+
+def _keeps_old_pods(change: WorkloadChange) -> bool:
+    strategy = change.workload.strategy if change.workload else None
+    return strategy is not None and strategy.type == "OnDelete" and change.kind == "updated" and not change.objection
+
+
+def _against_a_no(caveats: Sequence[Caveat], *, is_refused: bool) -> list[Caveat]:
+    """The caveats of a release that fails. Room cannot lift a refusal, but another namespace can lift anything."""
+    kept = [each for each in caveats if not (is_refused and each.hides == "capacity")]
+    return [structs.replace(each, hides="capacity") if each.id == "release-namespace" else each for each in kept]
 
 
 class Rollout(Answer):
@@ -105,7 +122,8 @@ class Rollout(Answer):
     workloads = Frame(
         "`workload`, `kind`, `change` (new, updated, scaled or resumed), `finishes`, `failed_trials`; `pods`, how many "
         "it wants; `updated`, `old` and `pending`, its pods where it ends or sticks; `peak_pods`, the most at once "
-        "without terminating ones; and the `reason` why it sticks. Those that stick come first."
+        "without terminating ones; and the `reason` why it sticks. Objects of any kind that the API server refuses "
+        "come first, and then the workloads that stick."
     )
     fixes = Frame(
         "`kind` (uncordon, strategy, quota, relax_rule, add_nodes or several), `change`, `trials`, `targets`: changes "
@@ -126,8 +144,10 @@ class Rollout(Answer):
         seconds: float,
     ) -> None:
         """`fixes` is None if none was looked for."""
-        is_refused = any(change.objection for change in release.changes)
-        shown = False if is_refused else outcome.finishes
+        self._refused = _refused(release)
+        shown = False if self._refused else outcome.finishes
+        if shown is False:
+            caveats = _against_a_no(caveats, is_refused=bool(self._refused))
         super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
@@ -135,14 +155,14 @@ class Rollout(Answer):
         self.trials = len(outcome.trials)
         self.failed_trials = len(outcome.failed)
         self.unchanged = release.unchanged
-        rows = sorted(map(self._row, release.changes), key=lambda row: -row[4])
+        rows = map(self._row, sorted(release.changes, key=self._rank))
         victims = outcome.sample.preempted if outcome.sample else ()
         evicted = [
             (new.pod.name, workload_name(new.pod.template), node, new.pod.template.spec.priority, returns)
             for new, node, returns in victims
         ]
         self.tables = {
-            "workloads": Table.of_rows(_WORKLOADS, rows),
+            "workloads": Table.of_rows(_WORKLOADS, list(rows)),
             "fixes": Table.of_rows(
                 {"kind": str, "change": str, "trials": int, "targets": list[str]},
                 [(fix.kind, fix.text, fix.trials, fix.amendment.targets()) for fix in fixes or ()],
@@ -151,10 +171,20 @@ class Rollout(Answer):
                 {"pod": str, "workload": str, "node": str, "priority": int, "returns": bool}, evicted
             ),
         }
-        for change in release.changes:
-            strategy = change.workload.strategy if change.workload else None
-            if strategy and strategy.type == "OnDelete" and change.kind == "updated":
-                self.warnings.append(f"{' '.join(change.key)} is updated OnDelete, so its old pods stay as they are.")
+        self._on_delete = [change.key for change in release.changes if _keeps_old_pods(change)]
+        self.warnings += [
+            f"{' '.join(key)} is updated OnDelete, so its old pods stay as they are." for key in self._on_delete
+        ]
+        self.warnings += self._daemon_sets_without_nodes()
+
+    def _rank(self, change: WorkloadChange) -> tuple[bool, int]:
+        return not change.objection, -len(self._outcome.failures_of(change.key))
+
+    def _daemon_sets_without_nodes(self) -> Iterator[str]:
+        for row in self.tables["workloads"].rows():
+            if row["kind"] == "DaemonSet" and row["pods"] == 0 and not row["reason"]:
+                loss = f", so it loses its {counted(row['peak_pods'], 'pod')}" if row["peak_pods"] else ""
+                yield f"DaemonSet {row['workload']} matches no node{loss}."
 
     def _row(self, change: WorkloadChange) -> tuple[Any, ...]:
         key = change.key
@@ -162,8 +192,10 @@ class Rollout(Answer):
         failures = outcome.failures_of(key)
         finishes = self._claims.proved(False if change.objection else outcome.verdict_on(key))
         head = (key.name, key.kind, change.kind, finishes, len(failures))
+        if change.objection:
+            return (*head, None, None, None, None, None, f"The API server refuses it: {change.objection}.")
         if not outcome.trials:
-            return (*head, None, None, None, None, None, change.objection or None)
+            return (*head, None, None, None, None, None, None)
         progress = (failures or outcome.trials)[0].progress[key]
         peak = max(trial.progress[key].peak_pods for trial in outcome.trials)
         reason = progress.obstacle.reason if progress.obstacle else None
@@ -181,6 +213,8 @@ class Rollout(Answer):
         if self.trials < LEAST_TRIALS and self._shown is None:
             found = f"the time allowed for {counted(self.trials, 'trial')}, which is too few; raise the time limit."
             return f"{found} {self._where_it_sticks()}".strip()
+        if self._refused:
+            return f"the release is refused. {self._where_it_sticks()}"
         if self._shown is False:
             return f"the release sticks in every trial. {self._where_it_sticks()}"
         if self.failed_trials:
@@ -194,7 +228,13 @@ class Rollout(Answer):
         return f"{self._rolled()}." if len(self.tables["workloads"]) else "the release changes no workload."
 
     def _rolled(self) -> str:
-        return f"{counted(len(self.tables['workloads']), 'workload')} rolled out in all {self.trials} trials"
+        rolled = len(self.tables["workloads"]) - len(self._on_delete)
+        phrases = []
+        if rolled:
+            phrases.append(f"{counted(rolled, 'workload')} rolled out in all {self.trials} trials")
+        if self._on_delete:
+            phrases.append(f"no pod of {listing(map(' '.join, self._on_delete))} is updated until it is deleted")
+        return ", and ".join(phrases)
 
     def _evictions(self) -> str:
         returns = self.tables["preempted"].columns["returns"]
@@ -208,9 +248,13 @@ class Rollout(Answer):
         if not stuck:
             return ""
         first = stuck[0]
-        reached = "" if first["pods"] is None else f" with {first['updated']:,} of {first['pods']:,} pods updated"
         others = f" Also stuck: {listing(row['workload'] for row in stuck[1:])}." if stuck[1:] else ""
-        return f"{first['kind']} {first['workload']} sticks{reached}. {first['reason']}{others}"
+        subject = f"{first['kind']} {first['workload']}"
+        if self._refused:
+            return f"The API server refuses {subject}: {self._refused[0].objection}.{others}"
+        return (
+            f"{subject} sticks with {first['updated']:,} of {first['pods']:,} pods updated. {first['reason']}{others}"
+        )
 
     def summary(self) -> Iterator[str | Section]:
         for number, fix in enumerate(self._fixes or ()):

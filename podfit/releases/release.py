@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, TypeAlias
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from podfit.controllers.replicas import SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
+from podfit.releases.refusals import ReleaseValidation
+from podfit.scenarios.admission.validation import Objection, lacks_environment
 from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
-from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.scenarios.inventory import Identity, Inventory, Manifest
 from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
+from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.pod_sets import keeps_named_pods
 from podfit.scenarios.workloads.revisions import looks_current
-from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, is_same_template
-from podfit.scenarios.workloads.updates import objection_to_update
+from podfit.scenarios.workloads.template_digests import is_same_template
 
 ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
 _ONLY_NEW_PODS_CHANGE = ("ReplicaSet", "ReplicationController")
@@ -40,7 +42,7 @@ class WorkloadChange:
     objects: AppliedObjects
     phase: HookPhase = HookPhase.MAIN
     objection: str = ""
-    """Why the API server refuses the object."""
+    """Why the API server refuses the object, which may then be of any kind."""
 
     @property
     def workload(self) -> AppliedWorkload | None:
@@ -87,17 +89,56 @@ def read_release(
     for name, entry in given.entries.items():
         if isinstance(entry, Manifest):
             # An object that was saved from the cluster and edited is applied like any other.
-            batch.entries[name] = replace(entry, live=False) if store.get(entry) else entry
-    store = store.rehearsal()
-    applied = store.apply(batch)
-    changes = []
-    caveats = list(applied.caveats)
+            batch.entries[name] = structs.replace(entry, live=False) if store.get(entry) else entry
+    after = store.rehearsal()
+    applied = after.apply(batch)
+    validation = ReleaseValidation(store, after, from_snapshot=from_snapshot)
     groups = by_workload(applied)
+    changes = {}
     for key, objects in groups.items():
-        if change := _change(key, objects, before.get(key)):
-            changes.append(change)
-            caveats += _caveats_of(change, before.get(key), from_snapshot)
-    return Release(tuple(changes), without_workloads(applied), len(groups) - len(changes), tuple(caveats), store)
+        if change := _change(key, objects, before.get(key), validation):
+            changes[key] = change
+    manifests = list(batch.manifests())
+    created = [each for each in manifests if not store.get(each) and WorkloadKey.of_manifest(each) not in before]
+    objections = validation.objections(manifests, created, _with_new_replica_set(changes))
+    objections |= {identity: Objection(reason) for identity, reason in given.unserved}
+    caveats = [*applied.caveats, *_namespace_caveats(created, before, store.options.namespace)]
+    for identity, objection in objections.items():
+        key = _key_of(identity)
+        if objection.is_certain:
+            objects = groups.get(key, AppliedObjects())
+            is_new = key not in before and all(each.identity != identity for each in store.named(key.name))
+            refused = changes.get(key) or WorkloadChange(key, "new" if is_new else "updated", objects)
+            changes[key] = replace(refused, objection=objection.reason)
+        else:
+            caveats.append(caveat("may-be-refused", f"{' '.join(key)} ({objection.reason})"))
+    for key, change in changes.items():
+        caveats += _caveats_of(change, before.get(key), from_snapshot)
+    unchanged = len(groups.keys() - changes.keys())
+    return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after)
+
+
+def _key_of(identity: Identity) -> WorkloadKey:
+    return WorkloadKey(identity.kind, f"{identity.namespace}/{identity.name}" if identity.namespace else identity.name)
+
+
+def _with_new_replica_set(changes: Mapping[WorkloadKey, WorkloadChange]) -> list[Manifest]:
+    """The Deployments that are new, or that have another template."""
+    rolling = (each for key, each in changes.items() if key.kind == "Deployment" and each.kind in ("new", "updated"))
+    return [each.workload.manifest for each in rolling if each.workload]
+
+
+def _namespace_caveats(
+    created: Sequence[Manifest], before: Mapping[WorkloadKey, AppliedObjects], namespace: str
+) -> Iterator[Caveat]:
+    """For workloads that may be new only because no namespace was chosen for them."""
+    if namespace != "default":
+        return
+    running = {(key.kind, key.name.partition("/")[2]): key for key in before}
+    for manifest in created:
+        namesake = running.get((manifest.kind, manifest.name))
+        if namesake and is_workload(manifest) and not manifest.metadata.namespace:
+            yield caveat("release-namespace", " ".join(namesake))
 
 
 def _phase(manifest: Manifest) -> HookPhase:
@@ -108,14 +149,9 @@ def _phase(manifest: Manifest) -> HookPhase:
     return HookPhase.AFTER if hooks & HOOKS_AFTER or manifest.kind == "CronJob" else HookPhase.MAIN
 
 
-def _is_forced(manifest: Manifest) -> bool:
-    """Whether Flux or Argo CD is told to delete the object and create it again, where it cannot be updated."""
-    annotations = manifest.metadata.annotations
-    sync_options = [each.strip() for each in annotations.get("argocd.argoproj.io/sync-options", "").split(",")]
-    return "Force=true" in sync_options or annotations.get("kustomize.toolkit.fluxcd.io/force", "").lower() == "enabled"
-
-
-def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | None) -> WorkloadChange | None:
+def _change(
+    key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | None, validation: ReleaseValidation
+) -> WorkloadChange | None:
     """None for a workload that the release leaves as it is."""
     if not objects.workloads:
         if before is None:
@@ -125,18 +161,15 @@ def _change(key: WorkloadKey, objects: AppliedObjects, before: AppliedObjects | 
     (new,) = objects.workloads
     manifest = new.manifest
     phase = _phase(manifest)
-    if before is None or hooks_of(manifest.metadata.annotations):
+    if before is None or hooks_of(manifest.metadata.annotations) or validation.is_recreated(manifest):
         return WorkloadChange(key, "new", objects, phase)
     if not before.workloads:
         return WorkloadChange(key, "updated", objects, phase)
     (old,) = before.workloads
     is_same = new.revision == old.revision if new.strategy else is_same_template(manifest, old.manifest)
     is_same = is_same or keeps_named_pods(new.parts, old.parts)
-    if key.kind == "Job" and not is_same and _is_forced(manifest):
-        return WorkloadChange(key, "new", objects, phase)
-    objection = objection_to_update(manifest, old.manifest)
-    if objection or not (is_same or key.kind in _ONLY_NEW_PODS_CHANGE):
-        return WorkloadChange(key, "updated", objects, phase, objection)
+    if not (is_same or key.kind in _ONLY_NEW_PODS_CHANGE):
+        return WorkloadChange(key, "updated", objects, phase)
     if key.kind == "CronJob" or (key.kind == "Job" and not old.parts):
         return None
     if [part.count for part in new.parts] != [part.count for part in old.parts]:
@@ -159,9 +192,7 @@ def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snap
         yield caveat("update-not-modelled", subject)
     elif workload.strategy:
         old = before.workloads[0].manifest if before.workloads else None
-        is_partly_known = old is None or (
-            from_snapshot and old.live and TEMPLATE_DIGESTS not in old.metadata.annotations
-        )
+        is_partly_known = old is None or lacks_environment(old, from_snapshot=from_snapshot)
         drafts = {new.built.draft for new in before.pods}
         if is_partly_known and all(looks_current(workload.controller, draft) for draft in drafts):
             yield caveat("template-unknown", subject)

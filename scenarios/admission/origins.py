@@ -12,7 +12,8 @@ from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Identity, Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.ownership import Ownership
-from podfit.scenarios.workloads.revisions import revision_of
+from podfit.scenarios.workloads.revisions import is_settled, revision_of, stated_revision
+from podfit.scenarios.workloads.updates import update_strategy
 
 _OF_ONE_REVISION = ("ReplicaSet", "ReplicationController", "Job")
 _OF_MANY_REVISIONS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
@@ -26,22 +27,12 @@ class _JobTemplateHolder(Unchecked):
     spec: _TemplateHolder = field(default_factory=_TemplateHolder)
 
 
-class _StrategyType(Unchecked):
-    type: str = ""
-
-
 class _OwnerSpec(_TemplateHolder):
-    update_strategy: _StrategyType = field(default_factory=_StrategyType)
     job_template: _JobTemplateHolder | None = None
-
-
-class _OwnerStatus(Unchecked):
-    update_revision: str = ""
 
 
 class _OwnerObject(Unchecked):
     spec: _OwnerSpec = field(default_factory=_OwnerSpec)
-    status: _OwnerStatus = field(default_factory=_OwnerStatus)
 
     @property
     def template(self) -> api.PodTemplate | None:
@@ -63,7 +54,7 @@ class Origins:
     def __init__(self, manifests: Sequence[Manifest], ownership: Ownership, drafts: Iterable[Draft]) -> None:
         self._ownership = ownership
         self._owners = {each.identity[1:]: each for each in manifests if each.identity.group in ("", "apps", "batch")}
-        self._objects: dict[Identity, _OwnerObject] = {}
+        self._of_revision: dict[tuple[Identity, str], Origin | None] = {}
         self._revisions: defaultdict[Identity, set[str]] = defaultdict(set)
         self._owner_of: dict[Draft, Manifest] = {}
         for draft in drafts:
@@ -80,20 +71,24 @@ class Origins:
         """None if no template of the pod's is in the input."""
         if (owner := self._owner_of.get(draft)) is None:
             return None
+        key = (owner.identity, revision_of(draft))
+        if key not in self._of_revision:
+            self._of_revision[key] = self._origin(owner, revision_of(draft))
+        return self._of_revision[key]
+
+    def _origin(self, owner: Manifest, revision: str) -> Origin | None:
         stored = owner.replaced or owner
-        if owner.identity not in self._objects:
-            self._objects[owner.identity] = stored.read(_OwnerObject)
-        given = self._objects[owner.identity]
-        if (template := given.template) is None:
+        if (template := stored.read(_OwnerObject).template) is None:
             return None
         if owner.kind in _OF_ONE_REVISION:
             return Origin(template, "made from")
         if not stored.live:
             return Origin(template, "unknown")
-        if given.status.update_revision and (revision := revision_of(draft)):
-            return Origin(template, "made from" if revision == given.status.update_revision else "outdated")
-        is_settled = len(self._revisions[owner.identity]) == 1 and given.spec.update_strategy.type != "OnDelete"
-        return Origin(template, "made from" if is_settled else "mid-rollout")
+        if revision and (present := stated_revision(stored)):
+            return Origin(template, "made from" if revision == present else "outdated")
+        if is_settled(update_strategy(stored), len(self._revisions[owner.identity])):
+            return Origin(template, "made from")
+        return Origin(template, "mid-rollout")
 
     def _find_owner(self, draft: Draft) -> Manifest | None:
         owner = self.direct_owner(draft) or self._ownership.of_pod(draft)

@@ -21,6 +21,7 @@ from podfit.scenarios.kinds.gpus import assigned_devices
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs
+from podfit.scenarios.kinds.removed_versions import objection_to_version
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
@@ -166,6 +167,8 @@ class ObjectReader:
         try:
             kind = kind or kinds.guess_kind(plain(data))
             group = kinds.group_of(version, kind)
+            if objection := objection_to_version(version, kind):
+                self._note_unserved(data, group, kind, objection)
             if kinds.is_ignored(group, kind, data):
                 return
             found: _Head | NodeRecord | Manifest
@@ -181,7 +184,7 @@ class ObjectReader:
                 name = self._name(
                     api.Metadata(generate_name="number-") if kind == kinds.SCHEDULER_CONFIGURATION else metadata
                 )
-                namespace = "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace
+                namespace = self._namespace_of(group, kind, metadata)
                 found = Manifest(
                     Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)
                 )
@@ -194,6 +197,17 @@ class ObjectReader:
             self.inventory.add_node(found)
         else:
             self.inventory.add_manifest(found)
+
+    def _note_unserved(self, data: bytes | Raw, group: str, kind: str, objection: str) -> None:
+        """A live object shows that its cluster does serve the version."""
+        metadata = decode(data, _AnyObject, trusted=True).metadata
+        if not metadata.uid and not is_left_out_of_release(metadata.annotations):
+            is_ignored = kinds.is_ignored(group, kind, data)
+            namespace = metadata.namespace if is_ignored else self._namespace_of(group, kind, metadata)
+            self.inventory.unserved += ((Identity(group, kind, namespace, metadata.name), objection),)
+
+    def _namespace_of(self, group: str, kind: str, metadata: api.Metadata) -> str:
+        return "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace
 
     def _is_unused_hook(self, annotations: dict[str, str]) -> bool:
         if not is_left_out_of_release(annotations):

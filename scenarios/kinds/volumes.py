@@ -51,9 +51,13 @@ class VolumeObject(Unchecked):
     status: _Phase = field(default_factory=_Phase)
 
 
+class _ClaimStatus(_Phase):
+    capacity: dict[str, Quantity] = {}
+
+
 class ClaimObject(Unchecked):
     spec: api.ClaimSpec = field(default_factory=api.ClaimSpec)
-    status: _Phase = field(default_factory=_Phase)
+    status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
 class _TopologyLabel(Unchecked):
@@ -85,6 +89,7 @@ class _ClassParameters(Unchecked):
 class StorageClass(Unchecked):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
+    allow_volume_expansion: bool | None = None
     allowed_topologies: tuple[_Topology, ...] = ()
     parameters: _ClassParameters = field(default_factory=_ClassParameters)
 

@@ -79,6 +79,7 @@ class ReplicaSetSpec(Record):
 class DeploymentSpec(ReplicaSetSpec):
     strategy: DeploymentStrategy = field(default_factory=DeploymentStrategy)
     paused: bool | None = None
+    revision_history_limit: api.Count = 10
     min_ready_seconds: api.Count = 0
 
 
@@ -94,6 +95,7 @@ class _Ordinals(Record):
 
 class StatefulSetSpec(ReplicaSetSpec):
     ordinals: _Ordinals = field(default_factory=_Ordinals)
+    service_name: str = ""
     pod_management_policy: str = "OrderedReady"
     volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
     update_strategy: _StatefulSetStrategy = field(default_factory=_StatefulSetStrategy)

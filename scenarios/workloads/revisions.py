@@ -40,6 +40,19 @@ def looks_current(controller: Controller, draft: Draft) -> bool:
     return has_images and is_made_from(draft.spec, spec, controller.manifest.kind == "DaemonSet")
 
 
+def stated_revision(workload: Manifest) -> str:
+    """The present revision, if the workload's status names it, as that of a live StatefulSet does."""
+    if not workload.live or workload.kind != "StatefulSet":
+        return ""
+    return workload.read(Object[Unchecked]).status.update_revision
+
+
+def is_settled(strategy: UpdateStrategy | None, revisions_in_use: int) -> bool:
+    """Whether all of a workload's pods can be taken to be of its present template."""
+    holds_back = strategy is not None and (strategy.paused or strategy.partition or strategy.type == "OnDelete")
+    return revisions_in_use == 1 and not holds_back
+
+
 class Revisions:
     """Gives each version of a workload the revision of its pods, as the versions are applied one over another."""
 
@@ -92,8 +105,7 @@ class Revisions:
             return revision_of(controller.draft(controller.expansion.parts[0]))
         if manifest.live and (stated := self._stated(manifest, len(drafts))):
             return stated
-        holds_back = strategy.paused or strategy.partition or strategy.type == "OnDelete"
-        if len(drafts) == 1 and not holds_back:
+        if is_settled(strategy, len(drafts)):
             return next(iter(drafts))
         alike = [revision for revision, draft in drafts.items() if looks_current(controller, draft)]
         alike.sort(key=lambda revision: _generation(drafts[revision]))
@@ -102,7 +114,7 @@ class Revisions:
     def _stated(self, manifest: Manifest, revisions_in_use: int) -> str:
         """What the live cluster's own objects say, if they say anything."""
         if manifest.kind == "StatefulSet":
-            return manifest.read(Object[Unchecked]).status.update_revision
+            return stated_revision(manifest)
         if max(revisions_in_use, len(self._replica_sets[manifest.namespace, manifest.name])) > 1:
             return self._of_replica_set(manifest)
         return ""

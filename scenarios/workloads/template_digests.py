@@ -87,28 +87,29 @@ def template_digests(document: Document) -> list[str]:
     """As `digests_of`. `kubectl apply` keeps what others have added, so the template without that has a digest too."""
     template = _compared(document)
     digests = [digest(template)]
-    if last_applied := _at(document, "metadata", "annotations", _LAST_APPLIED):
+    if last_applied := field_at(document, "metadata", "annotations", _LAST_APPLIED):
         with suppress(msgspec.DecodeError):
             digests.append(digest(_within(template, _compared(plain(str(last_applied))))))
     return list(dict.fromkeys(digests))
 
 
-def _at(value: Any, *path: str) -> Any:
+def field_at(value: Any, *path: str) -> Any:
+    """What a document has under those keys; None if it lacks one."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def _pod_template(document: Document) -> Any:
-    return _at(document, "spec", "template") or _at(document, "spec", "jobTemplate", "spec", "template")
+    return field_at(document, "spec", "template") or field_at(document, "spec", "jobTemplate", "spec", "template")
 
 
 def _restarted_at(document: Document) -> Any:
-    return _at(_pod_template(document), "metadata", "annotations", RESTARTED_AT)
+    return field_at(_pod_template(document), "metadata", "annotations", RESTARTED_AT)
 
 
 def _compared(document: Document) -> Any:
-    return _canonical(_pod_template(document) or _at(document, "spec"), "")
+    return _canonical(_pod_template(document) or field_at(document, "spec"), "")
 
 
 def _canonical(value: Any, key: str) -> Any:
@@ -163,7 +164,7 @@ def _within(value: Any, pattern: Any) -> Any:
         return value
     if len(value) == len(pattern):
         return [_within(item, other) for item, other in zip(value, pattern, strict=True)]
-    by_name = {_at(item, "name"): item for item in pattern if isinstance(_at(item, "name"), str)}
+    by_name = {field_at(item, "name"): item for item in pattern if isinstance(field_at(item, "name"), str)}
     if len(by_name) < len(pattern):
         return value
-    return [_within(item, by_name[name]) for item in value if (name := str(_at(item, "name"))) in by_name]
+    return [_within(item, by_name[name]) for item in value if (name := str(field_at(item, "name"))) in by_name]

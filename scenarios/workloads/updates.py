@@ -5,11 +5,8 @@ from __future__ import annotations
 from podfit.encoding.spec import Value
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Manifest
-from podfit.scenarios.kinds.podspec import selector
 from podfit.scenarios.workloads.argo import ROLLOUT, RolloutSpec
 from podfit.scenarios.workloads.controllers import DaemonSetSpec, DeploymentSpec, Object, StatefulSetSpec, percentage
-from podfit.scenarios.workloads.ownership import Selecting
-from podfit.scenarios.workloads.template_digests import is_same_template
 
 ROLLING_KINDS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"))
 
@@ -100,32 +97,3 @@ def _was_paused_by_hand(manifest: Manifest) -> bool:
     """`kubectl rollout pause` outlasts an applied manifest that does not mention `paused`."""
     old = manifest.replaced
     return old is not None and old.live and bool(old.read(Object[DeploymentSpec]).spec.paused)
-
-
-def objection_to_update(new: Manifest, old: Manifest) -> str:
-    """Why the API server would refuse an object over its namesake; empty if it would not."""
-    if new.identity[:2] == ("batch", "Job"):
-        return "" if is_same_template(new, old) else "spec.template: field is immutable"
-    strategy = update_strategy(new)
-    # An operator creates its workload anew where it cannot update it.
-    if strategy is None or new.made or new.identity[:2] == ROLLOUT:
-        return ""
-    selectors = [selector(each.read(Object[Selecting]).spec.selector) for each in (new, old)]
-    if all(selectors) and selectors[0] != selectors[1]:
-        return "spec.selector: field is immutable"
-    if new.kind == "StatefulSet":
-        if _fixed_fields(new) != _fixed_fields(old):
-            return "updates to volumeClaimTemplates and podManagementPolicy are forbidden"
-    elif strategy.type == "RollingUpdate":
-        limits = [percentage(each, 100, "rollingUpdate") for each in (strategy.max_surge, strategy.max_unavailable)]
-        if not any(limits):
-            return "maxUnavailable may not be 0 when maxSurge is 0"
-        if new.kind == "DaemonSet" and all(limits):
-            return "maxSurge may not be set when maxUnavailable is non-zero"
-    return ""
-
-
-def _fixed_fields(stateful_set: Manifest) -> tuple[object, ...]:
-    spec = stateful_set.read(Object[StatefulSetSpec]).spec
-    claims = [(each.metadata.name, each.spec.storage_class_name) for each in spec.volume_claim_templates]
-    return spec.pod_management_policy, claims

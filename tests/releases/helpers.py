@@ -39,7 +39,9 @@ def running(workload, nodes, revision="r1", unready=(), first=0):
 def roll(cluster, release, **options):
     """With work for a few trials of a small cluster."""
     options = {"fixes": False, "deterministic": True, "time_limit": 0.07, **options}
-    return podfit.rollout(podfit.load(cluster), apply=release, **options)
+    return podfit.rollout(
+        cluster if isinstance(cluster, podfit.Cluster) else podfit.load(cluster), apply=release, **options
+    )
 
 
 def only(answer):

@@ -132,6 +132,7 @@ def test_a_stateful_set_updates_from_the_top_down_to_its_partition():
     on_delete = roll(cluster, database(9, updateStrategy={"type": "OnDelete"}))
     assert (on_delete.finishes, only(on_delete)["old"]) == (True, 3)
     assert "OnDelete" in on_delete.warnings[0]
+    assert "no pod of StatefulSet default/db is updated" in on_delete.verdict
 
 
 @pytest.mark.parametrize(("policy", "finishes"), [("OrderedReady", False), ("Parallel", True)])

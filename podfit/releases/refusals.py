@@ -1,0 +1,58 @@
+"""The objects of a release that the API server refuses, or may refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from podfit.scenarios.admission.object_counts import ObjectCounts
+from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
+from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.workloads.hooks import hooks_of
+from podfit.scenarios.workloads.ownership import is_workload
+
+
+class ReleaseValidation:
+    """`before` has the cluster's objects, and `after` the same once the release is applied."""
+
+    def __init__(self, before: ObjectStore, after: ObjectStore, *, from_snapshot: bool) -> None:
+        self._before = before
+        self._objects = {each.identity: each for each in after.manifests()}
+        self._updates = UpdateValidation(self._objects, from_snapshot=from_snapshot)
+
+    def is_recreated(self, workload: Manifest) -> bool:
+        """Whether Flux or Argo CD deletes it and creates it again, because it cannot be updated."""
+        return _is_forced(workload) and any(self._objections_to_update(workload))
+
+    def objections(
+        self, given: Sequence[Manifest], created: Sequence[Manifest], rolling: Sequence[Manifest]
+    ) -> dict[Identity, Objection]:
+        """The first certain objection to each object, or else the first that is not certain.
+
+        Of the `given` objects, `created` are those that the cluster lacks, and `rolling` the Deployments that get a
+        new template.
+        """
+        found = [(each, objection) for each in given for objection in objections_to_object(each)]
+        for each in given:
+            if not _is_forced(each) and not hooks_of(each.metadata.annotations):
+                found += [(each, objection) for objection in self._objections_to_update(each)]
+        if quotas := [each for each in self._objects.values() if each.identity[:2] == ("", "ResourceQuota")]:
+            counts = ObjectCounts(list(self._before.manifests()), quotas)
+            found += counts.objections_to_creating(created)
+            found += counts.objections_to_rolling(rolling)
+        first: dict[Identity, Objection] = {}
+        for manifest, objection in sorted(found, key=lambda pair: not pair[1].is_certain):
+            first.setdefault(manifest.identity, objection)
+        return first
+
+    def _objections_to_update(self, manifest: Manifest) -> Iterator[Objection]:
+        if old := self._before.get(manifest):
+            yield from self._updates.objections(manifest, old)
+
+
+def _is_forced(manifest: Manifest) -> bool:
+    """Whether it is a workload that Flux or Argo CD is told to replace where an update is refused."""
+    annotations = manifest.metadata.annotations
+    by_flux = annotations.get("kustomize.toolkit.fluxcd.io/force", "").lower() == "enabled"
+    by_argo = "Force=true" in annotations.get("argocd.argoproj.io/sync-options", "")
+    return (by_flux or by_argo) and is_workload(manifest)
