@@ -44,7 +44,7 @@ class Objection(NamedTuple):
 def objections_to_object(manifest: Manifest) -> Iterator[Objection]:
     """Those that hold whether the object is new or not."""
     strategy = update_strategy(manifest)
-    if strategy is None:
+    if strategy is None or manifest.identity.group != "apps":
         return
     key = "strategy" if manifest.kind == "Deployment" else "updateStrategy"
     if strategy.type != "RollingUpdate":
