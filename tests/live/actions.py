@@ -80,9 +80,10 @@ def delete_nodes(cluster, nodes):
 
 
 def roll_out(cluster, release):
+    before = _begin(cluster)
     cluster.apply(release)
-    view = cluster.settle(lambda view: not judging.rollouts_unfinished(view, release))
-    return judging.rollouts_unfinished(view, release)
+    view = cluster.settle(lambda view: not judging.rollouts_unfinished(before, view))
+    return judging.rollouts_unfinished(before, view)
 
 
 def _begin(cluster):

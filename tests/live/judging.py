@@ -46,15 +46,19 @@ def is_fully_up(view):
     return jobs_run and all(ROLLOUT_CHECKS[kind](obj) and _is_observed(obj) for kind, obj in workloads)
 
 
-def rollouts_unfinished(view, release):
-    """The workloads of a release that `kubectl rollout status` would still be waiting for."""
-    released = {(obj["kind"], key_of(obj)) for obj in release}
+def rollouts_unfinished(before, after):
+    """The new and the changed workloads that `kubectl rollout status` would still be waiting for."""
+    unchanged = {_version(obj) for kind in ROLLOUT_CHECKS for obj in before[kind]}
     return [
         f"{kind} {key_of(obj)} has not rolled out"
         for kind, has_rolled_out in ROLLOUT_CHECKS.items()
-        for obj in view[kind]
-        if (kind, key_of(obj)) in released and not (_is_observed(obj) and has_rolled_out(obj))
+        for obj in after[kind]
+        if _version(obj) not in unchanged and not (_is_observed(obj) and has_rolled_out(obj))
     ]
+
+
+def _version(workload):
+    return workload["metadata"]["uid"], workload["metadata"]["generation"]
 
 
 def _counts(workload):

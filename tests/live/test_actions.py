@@ -52,3 +52,10 @@ def test_a_rollout_with_no_room_to_surge_sticks_until_a_pod_may_be_unavailable(c
     assert "has not rolled out" in actions.roll_out(cluster, [release])[0]
     release["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1}}
     assert actions.roll_out(cluster, [release]) == []
+
+
+def test_a_rollout_does_not_wait_for_a_workload_that_it_leaves_unchanged(cluster):
+    start(cluster)
+    too_large = deployment("large", cpu=5)
+    assert actions.roll_out(cluster, [too_large]) == ["Deployment default/large has not rolled out"]
+    assert actions.roll_out(cluster, [too_large, deployment("small")]) == []
