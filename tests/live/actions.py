@@ -52,6 +52,10 @@ def outage(cluster, nodes, to_delete, grace_seconds):
     before = _begin(cluster)
     cluster.kubelets.silent.update(nodes)
     _wait_until_tainted(cluster, nodes, grace_seconds)
+    for pod in cluster.step()["Pod"]:
+        if node_of(pod) in nodes and pod["metadata"].get("finalizers"):
+            # Unready since long ago, so that its Job's back-off is over, as it is after five minutes of toleration.
+            cluster.kubelets.report(pod, pod["status"]["phase"], ready=False)
     # The lifecycle controller has done its part. Each restart would have it lift its taints and set them again.
     cluster.controllers.start(TAINT_EVICTION)
     doomed = {pod["metadata"]["uid"] for pod in before["Pod"] if key_of(pod) in to_delete}

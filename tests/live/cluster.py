@@ -12,7 +12,7 @@ from tests.builders import as_list
 from tests.kube.control_plane import ControlPlane, find_program
 from tests.live.components import ControllerManager, Scheduler
 from tests.live.stand_ins import Kubelets, provision_disks
-from tests.live.view import View, is_terminating, is_unscheduled
+from tests.live.view import View, controller_of, is_terminating, is_unscheduled
 
 POLL_SECONDS = 0.1
 SHORT_QUIET_SECONDS = 0.25
@@ -128,7 +128,19 @@ class LiveCluster(contextlib.ExitStack):
         return view
 
     def _is_idle(self, view):
-        return not _quota_is_about_to_free(view) and self.scheduler.is_idle(view) and self.controllers.is_idle(view)
+        if _quota_is_about_to_free(view) or _job_has_yet_to_count_a_pod(view):
+            return False
+        return self.scheduler.is_idle(view) and self.controllers.is_idle(view)
+
+
+def _job_has_yet_to_count_a_pod(view):
+    """Until it has, and lifts its finalizer, a Job backs off from the time of that pod's end, even after a restart."""
+    policies = {job["metadata"]["uid"]: job["spec"]["podReplacementPolicy"] for job in view["Job"]}
+    return any(
+        pod["status"]["phase"] == "Failed" or policies.get(controller_of(pod).get("uid")) == "TerminatingOrFailed"
+        for pod in view["Pod"]
+        if is_terminating(pod) and pod["metadata"].get("finalizers")
+    )
 
 
 def _quota_is_about_to_free(view):

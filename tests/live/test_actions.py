@@ -16,6 +16,11 @@ def start(cluster, *workloads):
     assert judging.is_fully_up(cluster.settle(judging.is_fully_up))
 
 
+def job(name, policy):
+    pod = template(labels={"app": name}, spread=spread(name, nodeTaintsPolicy="Honor"), restartPolicy="Never")
+    return resource("batch/v1", "Job", name, spec={"parallelism": 2, "podReplacementPolicy": policy, "template": pod})
+
+
 def test_a_drain_waits_for_a_budget_until_it_is_lifted(cluster):
     web = deployment("web", 2, cpu=1, spread=spread("web", nodeTaintsPolicy="Honor"))
     start(cluster, web, disruption_budget("web", minAvailable=2))
@@ -32,14 +37,9 @@ def test_a_preemption_fails_a_loss(cluster):
 
 
 def test_after_an_outage_deleting_by_force_brings_back_a_stateful_pod_but_not_a_waiting_jobs(cluster):
-    rule = {"podManagementPolicy": "Parallel"}
     sets = [stateful_set(name, 2, spread=spread(name, nodeTaintsPolicy="Honor"), **GRACE) for name in ("db", "log")]
-    pod = template(labels={"app": "work"}, spread=spread("work", nodeTaintsPolicy="Honor"), restartPolicy="Never")
-    job = resource(
-        "batch/v1", "Job", "work", spec={"parallelism": 2, "podReplacementPolicy": "Failed", "template": pod}
-    )
-    start(cluster, job, *({**each, "spec": each["spec"] | rule} for each in sets))
-    to_delete = [key_of(pod) for pod in cluster.view["Pod"] if pod["metadata"]["labels"]["app"] != "log"]
+    start(cluster, job("work", "Failed"), job("eager", "TerminatingOrFailed"), *sets)
+    to_delete = [key_of(pod) for pod in cluster.view["Pod"] if pod["metadata"]["labels"]["app"] in ("db", "work")]
     assert actions.outage(cluster, ["a"], to_delete, grace_seconds=5) == [
         "Job default/work lacks 1 of its pods",
         "StatefulSet default/log lacks 1 of its pods",
