@@ -15,7 +15,7 @@ from podfit.encoding.node_loss import NodeLoss, may_return
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import Casualty, Cause, Displacement, RunningCluster
+from podfit.solver.losses.displacement import Casualty, Cause, Displacement, Owner, RunningCluster, owner_of
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, scheduler_choices
 from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
@@ -66,13 +66,14 @@ class Rehearsal:
 
 
 def _released(cluster: RunningCluster, displacement: Displacement, start: State) -> Ints:
-    """One that is like a displaced pod is left out, since it is all the same which of the two gets the node."""
+    """Those that pass on some node at once, or may do so as displaced pods like them are placed."""
     held = cluster.held_by_rules
     if not len(held):
         return NO_INTS
     signatures = cluster.replacement[held]
-    others = np.setdiff1d(signatures, cluster.replacement[displacement.pods]).tolist()
-    released: Ints = held[np.isin(signatures, [each for each in others if start.feasible(each).any()])]
+    displaced = set(cluster.replacement[displacement.pods].tolist())
+    let_in = [each for each in set(signatures.tolist()) if each in displaced or start.feasible(each).any()]
+    released: Ints = held[np.isin(signatures, let_in)]
     return released
 
 
@@ -177,7 +178,30 @@ class _TrialRun:
         plan = self._scheduler.schedule(runs_of(signatures))
         positions = plan.positions_in(signatures)
         self._record(pods[positions].tolist(), plan)
-        return np.delete(pods, positions)
+        waiting = np.delete(pods, positions)
+        return self._credited_to_displaced(waiting) if len(self._rehearsal.released) else waiting
+
+    def _credited_to_displaced(self, waiting: Ints) -> Ints:
+        """A released pod that got a node changes places with a displaced one of its workload that still waits.
+
+        The workload has as many pods either way.
+        """
+        cluster = self._cluster
+        every = cluster.snapshot.pods
+        stand_ins: defaultdict[tuple[Owner, int], list[int]] = defaultdict(list)
+        for pod in self._rehearsal.released.tolist():
+            if pod in self._placed:
+                stand_ins[owner_of(every[pod]), int(cluster.replacement[pod])].append(pod)
+        for at, pod in enumerate(waiting.tolist()):
+            alike = stand_ins[owner_of(every[pod]), int(cluster.replacement[pod])]
+            if alike and cluster.bindings.node[pod] >= 0:
+                stand_in = alike.pop()
+                waiting[at] = stand_in
+                node, devices = self._placed.pop(stand_in)
+                self._placed[pod] = node, devices
+                self._placed_on[node].remove(stand_in)
+                self._placed_on[node].append(pod)
+        return waiting
 
     def _record(self, pods: list[int], plan: Bindings) -> None:
         for pod, node, devices in zip(pods, plan.node.tolist(), plan.devices.tolist(), strict=True):

@@ -272,6 +272,13 @@ def test_a_pod_that_is_stuck_on_a_dead_node_uses_up_its_budget(terminating):
     assert causes(drain([cluster, budget], "x")) == {"eviction_refused"}
 
 
+def test_pending_pods_that_a_loss_lets_in_compete_for_room():
+    nodes = [*ZONES[:2], build.node("z", cpu=2, zone="z")]
+    web = workload("web", [*"xxyyz", None, None, None, None], cpu=1, spread=build.spread("web"))
+    assert drain([nodes, web], "z", as_="deleted").survives is True
+    assert drain([nodes, web, workload("db", "z", cpu=1)], "z", as_="deleted").survives is None
+
+
 def test_a_yes_holds_wherever_the_pending_pods_land():
     nodes = [build.node("a"), build.node("b")]
     answer = drain([nodes, build.pod("bare", cpu=1)], "a", seed=0)
