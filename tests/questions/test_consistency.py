@@ -80,7 +80,10 @@ def test_the_copies_of_headroom_fit_and_one_more_does_not(seed):
 def test_applied_copies_keep_their_own_gangs_and_claims():
     nodes = [build.node(f"n{index}", gpu=1, labels={"rack": f"r{index // 2}"}) for index in range(4)]
     disks = [build.storage_class("fast"), *(build.attach_limit(f"n{index}", 2) for index in range(4))]
-    job = [*build.gang("job", 2, gpu=1, topology="rack", claims=["scratch"]), build.claim("scratch", "fast")]
+    job = [
+        *build.gang("job", 2, gpu=1, topology="rack", claims=["scratch"]),
+        build.claim("scratch", "fast", access="ReadWriteMany"),
+    ]
     result = podfit.headroom([*nodes, *disks], [*job, build.daemon_set("agent", cpu=1)], **OPTIONS)
     after = result.apply()
     copies = [pod for pod in after.snapshot.pods if not pod.template.daemon]

@@ -156,5 +156,5 @@ def test_losses_share_one_fleet_in_the_pooled_bound():
     snapshot = podfit.load(*pods("p", 12, 1)).snapshot
     types = [NodeType(Node("m", {"cpu": 2000, "memory": 2**34, "pods": 110}, price=1))]
     for zones, each in (("abc", 3), ("ab", 6)):
-        bound, counts = relax_all_losses(snapshot, NodePools.of_catalog(types, list(zones)), ZONE, budget(5))
+        bound, counts = relax_all_losses(snapshot, NodePools.of_catalog(types, list(zones)), ZONE, (), budget(5))
         assert (bound, counts.tolist()) == (each * len(zones), [each] * len(zones))
