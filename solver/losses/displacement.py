@@ -65,6 +65,14 @@ class Casualty(NamedTuple):
     message: str
 
 
+class Recovery(NamedTuple):
+    """Unready pods that a drain evicts at once, and whose replacements are ready like any others."""
+
+    pods: list[int]
+    allowed: int
+    """The disruptions that their budget allows once they are all back."""
+
+
 @dataclass(frozen=True)
 class Displacement:
     """What the loss of some nodes does before the scheduler has a say. Pods are indices into the snapshot's."""
@@ -78,6 +86,8 @@ class Displacement:
     """Those that make the loss fail however much room there is."""
     budget_of: dict[int, int]
     """In a drain, for each pod whose eviction uses up a disruption, the index of its budget."""
+    recoveries: dict[int, Recovery]
+    """In a drain, the budgets that allow nothing now and will once their unready pods are replaced, by index."""
 
 
 def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss) -> Snapshot:
@@ -220,14 +230,33 @@ class RunningCluster:
         required = pods[~self.accepted[pods]]
         casualties = list(self._not_replaced(pods[~self.expendable[pods]], nodes))
         budget_of = {}
+        recoveries = {}
         if self.terms.way is NodeLoss.DRAIN and self.snapshot.budgets:
+            recoveries = self._recoveries(pods)
             for pod, signature in zip(pods.tolist(), self.bindings.signature[pods].tolist(), strict=True):
                 eviction = self.evictions.evict(self.snapshot.pods[pod], signature)
-                if eviction.refusal:
+                only_waits = eviction.budget in recoveries and len(self.evictions.selecting(signature)) == 1
+                if eviction.refusal and not only_waits:
                     casualties.append(Casualty(pod, Cause.EVICTION_REFUSED, eviction.refusal))
                 elif eviction.budget is not None:
                     budget_of[pod] = eviction.budget
-        return Displacement(nodes, pods, required, casualties, budget_of)
+        return Displacement(nodes, pods, required, casualties, budget_of, recoveries)
+
+    def _recoveries(self, displaced: Ints) -> dict[int, Recovery]:
+        evictions = self.evictions
+        unready: dict[int, list[int]] = {}
+        for number in self.with_fate(displaced, Fate.REPLACED).tolist():
+            pod = self.snapshot.pods[number]
+            signature = int(self.bindings.signature[number])
+            if (pod.unready or pod.phase != "Running") and evictions.evict(pod, signature).budget is None:
+                for budget in evictions.selecting(signature):
+                    unready.setdefault(budget, []).append(number)
+        recoveries = {}
+        for budget, pods in unready.items():
+            standing = evictions.standings[budget]
+            if standing.desired is not None and standing.healthy <= standing.desired < standing.healthy + len(pods):
+                recoveries[budget] = Recovery(pods, standing.healthy + len(pods) - standing.desired)
+        return recoveries
 
     def state_after(self, displacement: Displacement) -> State:
         """Once the displaced pods have left, and none has been replaced."""

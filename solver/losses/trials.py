@@ -137,12 +137,16 @@ class _TrialRun:
             (leaving if budget is None else held[budget]).append(pod)
         self._state.add(cluster.bindings[np.array(list(budget_of), np.int64)])
         down: defaultdict[int, list[int]] = defaultdict(list)
+        most_down = {budget: cluster.evictions.limits[budget].most for budget in held}
+        for number, recovery in self._rehearsal.displacement.recoveries.items():
+            down[number] = recovery.pods
+            most_down[number] = recovery.allowed
         waiting = NO_INTS
         while True:
             evicted = []
             for budget, pods in held.items():
                 down[budget] = [pod for pod in down[budget] if pod not in self._placed]
-                while pods and len(down[budget]) < cluster.evictions.limits[budget].most:
+                while pods and len(down[budget]) < most_down[budget]:
                     down[budget].append(pods.pop(0))
                     evicted.append(down[budget][-1])
             if not evicted and not leaving:

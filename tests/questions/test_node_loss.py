@@ -240,6 +240,14 @@ def test_an_unready_pod_is_evicted_by_its_budgets_policy(least, policy, survives
     assert survives or "AlwaysAllow" in answer.cures["text"][0]
 
 
+@pytest.mark.parametrize(("sick_host", "survives"), [("x", True), ("y", False)])
+@pytest.mark.parametrize("rules", [{}, {"spread": build.spread("web", nodeTaintsPolicy="Honor")}])
+def test_the_replacement_of_an_unready_pod_frees_its_budget(sick_host, survives, rules):
+    sick, *well = workload("web", f"{sick_host}xz", **rules)
+    budget = build.disruption_budget("web", minAvailable=2)
+    assert drain([ZONES, unready(sick), well, budget], "x").survives is survives
+
+
 def test_a_budgets_status_holds_until_its_pods_change():
     status = {"observedGeneration": 1, "expectedPods": 2, "currentHealthy": 1, "desiredHealthy": 1}
     budget = build.disruption_budget("web", "web", minAvailable=1) | {"status": status | {"disruptionsAllowed": 0}}
