@@ -205,6 +205,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "staged-jobs": CaveatKind("capacity", "Jobs that wait for one another are counted as running at once, in {}."),
     # What a question adds.
+    "unready-pods": CaveatKind(
+        "rule", "The drain goes on only if the replacement of a pod that is not ready becomes ready, for {}."
+    ),
     "gang-min-resources": CaveatKind(
         "rule", "A gang's minResources exceed its pods' requests, which is not modelled for later copies of {}."
     ),

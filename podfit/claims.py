@@ -29,6 +29,8 @@ class Scope:
     adds_nodes: bool = False
     judges_workloads: bool = True
     """False for an answer that is worth having of empty nodes."""
+    met: Sequence[Caveat] = ()
+    """The gaps that the search came upon in this part, and that no snapshot holds."""
 
     def caveats(self) -> list[Caveat]:
         """What is unknown of an unmoved pod cannot spoil the plan. It may hide a better one, as capacity would."""
@@ -40,7 +42,7 @@ class Scope:
             judges_workloads=self.judges_workloads,
         )
         of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
-        return found + [structs.replace(each, hides="capacity") for each in of_unmoved]
+        return [*found, *(structs.replace(each, hides="capacity") for each in of_unmoved), *self.met]
 
 
 def of_all(conditions: Collection[bool | None]) -> bool | None:

@@ -63,12 +63,14 @@ def test_bad_input_exits_2_and_names_the_place(tmp_path, content, words):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_deterministic_budget_gives_the_same_bytes_in_every_process():
     given = cases.make("services", nodes=24)
     first, second = (run("place", "-", "--json", "--deterministic", "--time-limit", 1, given=given) for _ in range(2))
     assert first.stdout == second.stdout != ""
 
 
+@pytest.mark.slow
 def test_ctrl_c_prints_the_best_plan_so_far(tmp_path):
     """Packing in ten dimensions leaves a gap that no search closes."""
     rng, names = random.Random(0), [f"example.com/r{number}" for number in range(10)]

@@ -83,6 +83,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("check", "family"), [each for each in CASES if each[0] is place or each[1] != "local"])
+@pytest.mark.slow
 def test_no_bound_cuts_off_the_packing(check, family):
     check(family, list(FAMILIES).index(family))
 

@@ -125,6 +125,7 @@ def test_an_earlier_report_is_replaced_whole_or_not_at_all(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_report_beside_its_input_even_when_the_check_fails(path):
     (path.parent / "cluster.json").write_text(json.dumps(as_list([node("n"), pod("big", 9)])))
     for _ in range(2):

@@ -12,7 +12,7 @@ from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
 from podfit.diagnosis.cures import Cure
 from podfit.diagnosis.unplaced import UNPLACED, why_section
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_loss import Fate, NodeLoss, may_return
 from podfit.output.placements import pending_warnings, placements_table
@@ -158,11 +158,13 @@ class Drain(Answer):
         displaced = np.concatenate([case.loss.displacement.pods for case in cases])
         templates = [each.replacement or each for each in templates_of(cluster.snapshot, displaced)]
         fails_with_room_to_take = any(not case.survives for case in cases) and bool(cluster.expendable.any())
+        must_recover = [pod for case in cases for pod in case.must_recover]
         return Scope(
             cluster.snapshot,
             [*self._pending, *templates],
             evicts=self._way is NodeLoss.DRAIN and len(displaced) > 0,
             preempts=fails_with_room_to_take or any(case.preempted for case in cases),
+            met=[caveat("unready-pods", *must_recover)] if must_recover else [],
         )
 
     def _remarks(self) -> Iterator[str]:

@@ -59,6 +59,14 @@ class DrainCase:
         return self.cluster.prepared.names(np.array(self.loss.sample.preempted if self.loss.sample else [], np.int64))
 
     @property
+    def must_recover(self) -> list[str]:
+        """The unready pods whose replacements must become ready before a budget lets the drain go on."""
+        displacement = self.loss.displacement
+        needed = set(displacement.budget_of.values())
+        pods = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
+        return self.cluster.prepared.names(np.array(pods, np.int64))
+
+    @property
     def left_out(self) -> int:
         """How many displaced pods the best plan found has no node for."""
         return len(self.pods) - len(self.loss.plan)

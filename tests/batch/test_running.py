@@ -182,6 +182,7 @@ def test_an_executor_of_unknown_size_gets_few_runs_at_first_and_then_more(monkey
     assert [len(executor.sent) for _ in replies] == [2, 4, 6, 8, 9, 9, 9, 9, 9]
 
 
+@pytest.mark.slow
 def test_a_dead_worker_costs_only_its_own_row_and_every_pool_gives_the_same_results(run, out):
     scenarios = [inline(sweep={"scale.web": [2, 9]}), inline(files=Fatal()), inline(sweep={"seed": [1, 2]})]
     parallel = podfit.run(scenarios, jobs=2, out=out)
@@ -221,6 +222,7 @@ def test_exit_statuses(run, folder, out):
 
 @on_linux
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_batch_leaves_no_worker_and_goes_on_where_it_was(run, folder, out, stop):
     path = saved(folder, "a", sweep={"seed": {"from": 0, "to": 4999}})
     with subprocess.Popen(helpers.command(path, "--out", out, "--jobs", 1), stderr=subprocess.PIPE) as batch:

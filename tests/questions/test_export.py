@@ -103,6 +103,7 @@ def test_a_file_that_a_scenario_names_is_an_input_too(tmp_path):
         ("in/cluster.json", "plan.xlsx", 2),
     ],
 )
+@pytest.mark.slow
 def test_the_command_never_writes_over_its_input(tmp_path, source, target, status):
     (tmp_path / "in").mkdir()
     (dump := tmp_path / "in/cluster.json").write_text(text := json.dumps(build.as_list(OBJECTS)))

@@ -245,7 +245,9 @@ def test_an_unready_pod_is_evicted_by_its_budgets_policy(least, policy, survives
 def test_the_replacement_of_an_unready_pod_frees_its_budget(sick_host, survives, rules):
     sick, *well = workload("web", f"{sick_host}xz", **rules)
     budget = build.disruption_budget("web", minAvailable=2)
-    assert drain([ZONES, unready(sick), well, budget], "x").survives is survives
+    cluster = [ZONES, unready(sick), well, budget]
+    assert drain(cluster, "x", assume="unready-pods").survives is survives
+    assert drain(cluster, "x").survives is not True
 
 
 def test_a_budgets_status_holds_until_its_pods_change():
