@@ -96,7 +96,7 @@ class DaemonSetController:
             self._note_if_outdated(daemon_set, pod)
 
     def pod_changed(self, pod: PodRun) -> None:
-        """It has become available, or begun to terminate."""
+        """It has become available or unavailable, or begun to terminate."""
         if daemon_set := self.set_of(pod):
             if pod.terminating:
                 daemon_set.outdated.pop(pod, None)

@@ -101,7 +101,7 @@ class ControllerManager:
         return owner.strategy.min_ready_seconds if owner and owner.strategy else 0
 
     def pod_changed(self, pod: PodRun) -> None:
-        """It has become available, or begun to terminate."""
+        """It has become available or unavailable, or begun to terminate."""
         if pod.template.daemon:
             self.daemon_sets.pod_changed(pod)
         self.replicated.pod_changed(pod)

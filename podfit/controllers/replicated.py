@@ -133,13 +133,13 @@ class ReplicaController:
         replicas.add(pod)
 
     def pod_changed(self, pod: PodRun) -> None:
-        """It has become available, or begun to terminate."""
+        """It has become available or unavailable, or begun to terminate."""
         replicas = self._owner.get(pod)
         if replicas is None or pod not in replicas.live:
             return
         if pod.available:
             replicas.unavailable.pop(pod, None)
-        elif replicas.waits:
+        elif replicas.waits or not pod.terminating:
             replicas.unavailable[pod] = None
         else:
             replicas.end(pod, succeeded=False)

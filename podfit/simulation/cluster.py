@@ -261,8 +261,14 @@ class SimulatedCluster:
             pod.timer.cancel()
         if pod.started_at is None:
             self._start_after(pod, self._startup(pod))
-        else:
-            self._end_after_duration(pod)
+            return
+        self._end_after_duration(pod)
+        pod.ready = not self.is_cut_off(pod)
+        if pod.ready:
+            self._make_available(pod)
+        elif pod.available:
+            pod.available = False
+            self.controllers.pod_changed(pod)
 
     def pods_down_with_nodes(self) -> list[PodRun]:
         """The pods that are on unreachable nodes and have no replacement, other than those that a node runs itself."""

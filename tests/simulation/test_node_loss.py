@@ -50,6 +50,17 @@ def test_a_stateful_pod_on_a_dead_node_waits_until_it_is_gone(cure):
     assert cured.proved_yes
 
 
+def test_a_rollout_counts_a_pod_on_a_dead_node_as_unavailable():
+    def web(image):
+        deployment = b.deployment("web", 2, image=image, affinity=b.anti_affinity("web"))
+        deployment["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+        return deployment
+
+    for dead, alive in (("n", "other"), ("other", "n")):
+        result = run(*NODES, web("v1"), events=[{"at": 10, "outage": dead}, {"at": 20, "apply": web("v2")}])
+        assert (alive, 0, "running") in lives(result)
+
+
 def test_a_short_outage_evicts_nothing_and_work_begins_anew():
     result = run(*NODES, job("j", affinity=ON_N, annotations=lasting(50)), events=[OUTAGE, {"at": 100, "recover": "n"}])
     assert result.pods.select("node", "ended_at", "outcome").rows() == [("n", 150, "succeeded")]
