@@ -153,7 +153,7 @@ class EvictionApi:
             return
         pods = (*snapshot.pods, *snapshot.finished, *(each.pod for each in snapshot.refused))
         counted = budget_standings(self.budgets, pods)
-        counts_replicas = np.array([_has_known_scale(template) for template in encoding.templates], bool)
+        counts_replicas = np.array([has_known_scale(template) for template in encoding.templates], bool)
         for number, (budget, standing) in enumerate(zip(self.budgets, counted, strict=True)):
             traits = context.pod_labels.select(budget.selector) & context.pods_in([budget.namespace])
             signatures = traits[encoding.signatures.traits_of]
@@ -190,7 +190,7 @@ class EvictionApi:
         return Eviction(number, f"the budget {budget.name} allows no disruption, as {_why_none(budget, standing)}")
 
 
-def _has_known_scale(template: Template) -> bool:
+def has_known_scale(template: Template) -> bool:
     """Whether podfit sees as many replicas as the disruption controller does. An operator's resource may state more."""
     return template.workload is None or template.workload.kind in _KINDS_WITH_SCALE + _KINDS_WITHOUT_SCALE
 

@@ -205,6 +205,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "staged-jobs": CaveatKind("capacity", "Jobs that wait for one another are counted as running at once, in {}."),
     # What a question adds.
+    "owner-scale": CaveatKind(
+        "rule", "A budget with no status allows nothing unless this kind has a scale subresource: {}.", "evicting"
+    ),
     "unready-pods": CaveatKind(
         "rule", "The drain goes on only if the replacement of a pod that is not ready becomes ready, for {}."
     ),

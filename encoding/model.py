@@ -245,8 +245,8 @@ class DisruptionBudget(Value, frozen=True):
     """`unhealthyPodEvictionPolicy: AlwaysAllow`."""
     status: BudgetStatus | None = None
     """None where the input has none, or its spec or its pods have changed since."""
-    sync_failed: bool = False
-    """Its status says that the controller cannot count its pods, as when their owner has no scale."""
+    sync_failed: bool | None = None
+    """Whether its status says that the controller cannot count its pods, as when their owner has no scale."""
     fixed: bool = False
     """An operator sets it, and would undo a change."""
 

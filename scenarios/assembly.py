@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Pod, Refusal, Snapshot, Template, workload_name
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
@@ -393,6 +393,10 @@ class Assembler:
     def _with_nominations(self, snapshot: Snapshot) -> Snapshot:
         return with_nominations_honoured(snapshot, self.nominated) if self.looks_ahead else snapshot
 
+    @cached_property
+    def budgets(self) -> tuple[DisruptionBudget, ...]:
+        return selections.budgets(self.manifests, pods_changed=self.inventory.pods_changed)
+
     def pod_caveats(self, pods: Sequence[Pod], namespaces: set[str]) -> PodCaveats:
         """What gives a template its caveats, in this cluster with those pods and with those namespaces in use."""
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
@@ -404,7 +408,14 @@ class Assembler:
             by_gang[name].append(caveat("pod-group-missing", name))
         declared = {each.name for each in self.manifests if each.identity[:2] == ("", "Namespace")}
         return PodCaveats(
-            self.inventory, self.nodes.values(), pods, self.profiles, by_claim, by_gang, sorted(namespaces - declared)
+            self.inventory,
+            self.nodes.values(),
+            pods,
+            self.profiles,
+            by_claim,
+            by_gang,
+            sorted(namespaces - declared),
+            self.budgets,
         )
 
     def _snapshot(self) -> Snapshot:
@@ -436,7 +447,7 @@ class Assembler:
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),
             selections.services(self.manifests),
-            selections.budgets(self.manifests, pods_changed=self.inventory.pods_changed),
+            self.budgets,
             self.profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
             tuple(merged(caveats)),

@@ -6,9 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from podfit.encoding.budgets import has_known_scale
 from podfit.encoding.caveats import Caveat, caveat, listing
-from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.labels import matches
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
+from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.selections import NAMESPACE_NAME
@@ -85,7 +88,10 @@ class PodCaveats:
         by_claim: Mapping[str, Sequence[Caveat]],
         by_gang: Mapping[str, Sequence[Caveat]],
         undeclared_namespaces: Sequence[str],
+        budgets: Iterable[DisruptionBudget],
     ) -> None:
+        self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
+        """Those that count by their owners' scale, and have no status to show that the controller found one."""
         self._profiles = profiles
         self._by_claim = by_claim
         self._by_gang = by_gang
@@ -140,6 +146,10 @@ class PodCaveats:
                 yield caveat("namespace-affinity", *self._undeclared_namespaces)
         if self._unread_columns:
             yield from self._unread_columns.caveats_of(template.spec)
+        if not has_known_scale(template) and template.workload and template.workload.kind != ROW:
+            for budget in self._unconfirmed_budgets:
+                if budget.namespace == template.namespace and matches(budget.selector, dict(template.labels)):
+                    yield caveat("owner-scale", subject)
         yield from self._of_nodes.caveats_of(template)
         yield from self._unsized.caveats_of(template.spec)
         if template.spec.gpu_share:

@@ -92,15 +92,17 @@ def _budget(manifest: Manifest, pods_changed: bool) -> DisruptionBudget:
     # In the beta API an empty selector matched no pod. Now it matches all.
     if "beta" in given.api_version:
         selector = selector or None
+    status = _status(given)
     conditions = given.status.conditions if given.status else None
+    sync_failed = any(each.type == "DisruptionAllowed" and each.reason == "SyncFailed" for each in conditions or ())
     return DisruptionBudget(
         manifest.key,
         selector,
         least,
         most,
         always_evicts_unhealthy=given.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-        status=None if pods_changed else _status(given),
-        sync_failed=any(each.type == "DisruptionAllowed" and each.reason == "SyncFailed" for each in conditions or ()),
+        status=None if pods_changed else status,
+        sync_failed=sync_failed if status or sync_failed else None,
     )
 
 

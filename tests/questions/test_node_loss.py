@@ -222,6 +222,17 @@ def test_a_drain_obeys_budgets_and_an_outage_does_not(kind, spec, survives):
     assert drain(cluster, "x", as_="outage").survives is True
 
 
+@pytest.mark.parametrize(("reason", "survives"), [(None, None), ("SyncFailed", False), ("SufficientPods", True)])
+def test_only_a_budgets_status_shows_whether_a_custom_owner_has_a_scale(reason, survives):
+    pods = build.owned_by(build.resource("example.test/v1", "Thing", "web"), workload("web", "xy"))
+    budget = build.disruption_budget("web", "web", maxUnavailable=1)
+    if reason:
+        conditions = [{"type": "DisruptionAllowed", "reason": reason}]
+        budget["status"] = {"observedGeneration": 1, "disruptionsAllowed": int(survives), "conditions": conditions}
+    assert drain([ZONES, pods, budget], "x").survives is survives
+    assert drain([ZONES, pods, budget], "x", as_="outage").survives is True
+
+
 def test_two_budgets_bar_a_pod_unless_it_has_not_started():
     budgets = [build.disruption_budget(name, "web", minAvailable=0) for name in "ab"]
     assert "several budgets" in drain([ZONES, workload("web", "xy"), budgets], "x").verdict
