@@ -9,7 +9,7 @@ from tests import builders as build
 from tests.oracle import BruteForce, World, faults, instances
 from tests.oracle.objects import all_hold, key_of, requirements_of
 
-OWNER = {"apiVersion": "example.com/v1", "kind": "Keeper", "metadata": {"name": "keeper"}}
+OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "keeper"}}
 PRICE = "podfit/price"
 
 
