@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, ranks_within
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionLimit
 from podfit.encoding.constraints import Attraction, Counter, Skew
@@ -240,15 +240,14 @@ class Problem:
 
         A signature's pods take its placements in queue order, except that a DaemonSet pod takes the one on its node.
         """
-        by_signature = np.argsort(self.queue, kind="stable")
-        first = np.cumsum(self.asked) - self.asked
-        ranks = ranks_within(plan.signature)
+        positions = plan.positions_in(self.queue)
         for signature, targets in self.encoding.daemon_targets.items():
             if self.asked[signature] == len(targets):
                 steps = plan.signature == signature
                 order = np.argsort(targets)
-                ranks[steps] = order[np.searchsorted(targets, plan.node[steps], sorter=order)]
-        return by_signature[first[plan.signature] + ranks]
+                ranks = order[np.searchsorted(targets, plan.node[steps], sorter=order)]
+                positions[steps] = np.flatnonzero(self.queue == signature)[ranks]
+        return positions
 
     def start_for(self, plan: Bindings) -> State:
         """The start, without the optional nodes that the plan leaves unused. Copy it before changing it."""

@@ -142,11 +142,12 @@ class RunningCluster:
         samples = [self.snapshot.pods[pod] for pod in twins.tolist()]
         fates = [fate(each.template, each.terminating, terms.way, self.snapshot.claims).value for each in samples]
         self._fates: Ints = np.array(fates, np.int64)[twin]
+        self._is_terminating: Bools = np.array([each.terminating for each in samples], bool)[twin]
         self._has_retries: Bools = np.array([bool(each.template.retries) for each in samples], bool)[twin]
         replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
-        self._terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
+        self._once_terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
 
         self.accepted: Bools = np.zeros(pods, bool)
         if terms.accepted:
@@ -170,9 +171,8 @@ class RunningCluster:
         return RunningCluster(prepared if snapshot is prepared.snapshot else Prepared(snapshot), terms)
 
     @staticmethod
-    def after_plan(snapshot: Snapshot, plan: Bindings, terms: LossTerms) -> RunningCluster:
-        """Once a plan for the snapshot's pending pods is carried out."""
-        prepared = Prepared(snapshot)
+    def after_plan(prepared: Prepared, plan: Bindings, terms: LossTerms) -> RunningCluster:
+        """Once a plan for the pending pods is carried out."""
         pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(plan)])
         return RunningCluster.after_binding(prepared, pods, Bindings.join([prepared.daemons, plan]), terms)
 
@@ -199,8 +199,7 @@ class RunningCluster:
     @cached_property
     def free_at_most(self) -> Floats:
         """(nodes, resources): what is free once the expendable pods, and those that are terminating, have gone."""
-        terminating = self.encoding.context.terminating[self.encoding.signatures.traits_of]
-        leaving = self.bindings[(self.bindings.node >= 0) & (self.expendable | terminating[self.bindings.signature])]
+        leaving = self.bindings[(self.bindings.node >= 0) & (self.expendable | self._is_terminating)]
         free = self.state.free.astype(float)
         np.add.at(free, leaving.node, self.encoding.resources.demand[leaving.signature])
         at_most: Floats = np.maximum(free, 0)
@@ -272,13 +271,12 @@ class RunningCluster:
         state.close(displacement.nodes, way.taints)
         state.remove(self.bindings[displacement.pods])
         if way is NodeLoss.DRAIN:
-            terminating = self.encoding.context.terminating[self.encoding.signatures.traits_of]
-            state.remove(self.bindings[on_lost_nodes[terminating[self.bindings.signature[on_lost_nodes]]]])
+            state.remove(self.bindings[on_lost_nodes[self._is_terminating[on_lost_nodes]]])
             return state
         # No kubelet confirms that an evicted pod has ended, and affinity still sees a pod that is terminating.
         lingering = self.with_fate(displacement.pods, Fate.REPLACED, Fate.LOST, Fate.NEVER_ENDS)
-        lingering = lingering[self._terminating[lingering] >= 0]
-        state.add(dataclasses.replace(self.bindings[lingering], signature=self._terminating[lingering]))
+        lingering = lingering[self._once_terminating[lingering] >= 0]
+        state.add(dataclasses.replace(self.bindings[lingering], signature=self._once_terminating[lingering]))
         return state
 
     def problem(self, displacement: Displacement) -> Problem:

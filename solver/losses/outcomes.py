@@ -101,7 +101,7 @@ class LossSearch:
 
     def room_after(self, nodes: Ints, budget: Budget) -> Loss:
         """Only whether a plan has room."""
-        loss = self._at_first_look(self._untried(nodes), budget)
+        loss = self._at_first_look(self._untried(nodes))
         if not loss.room:
             loss = self._with_kube_plan(loss, budget.part(0.6))
         return self._with_best_plan(loss, budget)
@@ -143,7 +143,7 @@ class LossSearch:
             return plans and loss.room is None
 
         def first_look(loss: Loss, budget: Budget) -> Loss:
-            return self._at_first_look(loss, budget, with_plan=plans and not few)
+            return self._at_first_look(loss, with_plan=plans and not few)
 
         take("a first look", first_look, lambda loss: loss.certain is None, budget.part(0.9))
         take("the kube policy", self._with_kube_plan, lambda loss: plans and not loss.room, budget.part(0.3), 20)
@@ -167,7 +167,7 @@ class LossSearch:
             certain=None if len(displacement.pods) else True,
         )
 
-    def _at_first_look(self, loss: Loss, budget: Budget, with_plan: bool = True) -> Loss:
+    def _at_first_look(self, loss: Loss, with_plan: bool = True) -> Loss:
         """Settled if there is so much room that any scheduler would place every pod, or so little that none could."""
         cluster = self._cluster
         displacement = loss.displacement

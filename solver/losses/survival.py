@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.losses.outcomes import MOST_TRIALS, Loss, LossSearch
@@ -111,5 +110,4 @@ def _other_layout(prepared: Prepared, terms: LossTerms, budget: Budget, random: 
     queue = queue[np.argsort(-problem.encoding.priority[queue], kind="stable")]
     placer = RandomPlacer(problem.start.copy(), random, budget, samples=True)
     plan = Scheduler(problem, placer).schedule(runs_of(queue))
-    pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(plan)])
-    return RunningCluster.after_binding(prepared, pods, Bindings.join([prepared.daemons, plan]), terms)
+    return RunningCluster.after_plan(prepared, plan, terms)

@@ -79,11 +79,11 @@ class SpareSearch:
         return cheapened(fleets.problems, found.cluster.counts, trial, budget, self._seed) or found
 
     def _running(self, cluster: GrownCluster) -> RunningCluster:
-        return RunningCluster.after_plan(cluster.snapshot, cluster.plan, self._terms)
+        return RunningCluster.after_plan(Prepared(cluster.snapshot), cluster.plan, self._terms)
 
     def _after_losing(self, domain: str, plan: Bindings, snapshot: Snapshot) -> Problem:
         """The pods that the loss of a domain displaces, once a plan is carried out."""
-        running = RunningCluster.after_plan(snapshot, plan, self._terms)
+        running = RunningCluster.after_plan(Prepared(snapshot), plan, self._terms)
         return running.problem(running.displacement(running.domains(self._label)[domain]))
 
     def _likely_cost(self, counts: Ints) -> float:
