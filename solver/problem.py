@@ -20,8 +20,8 @@ from podfit.encoding.constraints import Attraction, Counter, Skew
 from podfit.encoding.disruption import GangMinimum
 from podfit.encoding.gangs import GangRules
 from podfit.encoding.model import Gang
-from podfit.encoding.node_pools import Fleet
 from podfit.encoding.nodes import CORDON, tolerates
+from podfit.encoding.offerings import Fleet
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings
 
@@ -104,7 +104,7 @@ class Problem:
         self.losses = losses
 
         self.fleet = fleet or Fleet.fixed(len(now.present))
-        self.optional: Bools = self.fleet.pool_of >= 0
+        self.optional: Bools = self.fleet.offering_of >= 0
         """(nodes,): those that are bought only by a plan that uses them."""
         if self.optional.any():
             now = now.copy()

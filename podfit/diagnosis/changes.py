@@ -16,8 +16,8 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.caveats import listing, naming
 from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Snapshot, Template, workload_name
-from podfit.encoding.node_pools import add_nodes
 from podfit.encoding.nodes import CORDON, tolerates
+from podfit.encoding.offerings import add_nodes
 from podfit.encoding.spec import CPU, PodSpec, Taint, Toleration
 from podfit.encoding.state import State
 from podfit.output.text import counted

@@ -19,7 +19,7 @@ from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.disruption import Pin
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType
-from podfit.encoding.node_pools import INSTANCE_TYPE, NodePools, price_of
+from podfit.encoding.offerings import INSTANCE_TYPE, Offerings, price_of
 from podfit.encoding.spec import ZONE
 from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
@@ -80,19 +80,19 @@ def consolidate(
         types = loaded.types
     prices = _prices(snapshot.nodes, types, notes)
     zones = cluster.options.zones or sorted({node.labels[ZONE] for node in snapshot.nodes if ZONE in node.labels})
-    pools = NodePools.of_catalog(types or (), zones, other_prices=filter(None, prices or ()))
+    offerings = Offerings.of_catalog(types or (), zones, other_prices=filter(None, prices or ()))
     cost = np.ones(len(snapshot.nodes), np.int64)
     if prices is not None:
-        cost = np.array([round((price or 0) * pools.scale) for price in prices], np.int64)
+        cost = np.array([round((price or 0) * offerings.scale) for price in prices], np.int64)
     with searching(options) as budget:
         prepared = Prepared(snapshot)
-        found = find_consolidation(prepared, cost, pools, budget, options.seed, assumed)
+        found = find_consolidation(prepared, cost, offerings, budget, options.seed, assumed)
         if Pin.CAVEAT in found.pins and found.most_saving <= 0:
             # If nothing can be saved even by moving the pods whose rules are not known, those rules do not matter.
-            unpinned = find_consolidation(prepared, cost, pools, budget, options.seed, CAVEAT_KINDS)
+            unpinned = find_consolidation(prepared, cost, offerings, budget, options.seed, CAVEAT_KINDS)
             if unpinned.most_saving <= 0 and not moves_pinned_pods(unpinned.search, prepared, found.pins):
                 found = unpinned
-    saving = _found_saving(prepared, found, pools, prices, int(cost.sum()))
+    saving = _found_saving(prepared, found, offerings, prices, int(cost.sum()))
     warnings = [*prepared.warnings, *notes, *stop_warnings(budget)]
     return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)
 
@@ -116,21 +116,21 @@ def _prices(nodes: Sequence[Node], types: Sequence[NodeType] | None, notes: list
 
 
 def _found_saving(
-    prepared: Prepared, found: Consolidated, pools: NodePools, prices: list[float | None] | None, total: int
+    prepared: Prepared, found: Consolidated, offerings: Offerings, prices: list[float | None] | None, total: int
 ) -> FoundSaving:
     """All that the answer reads of the search."""
     problem = found.search.best.problem
     nodes = found.search.prepared.snapshot.nodes
 
     def in_units(cost: int) -> float:
-        return cost if prices is None else cost / pools.scale
+        return cost if prices is None else cost / offerings.scale
 
     waiting = found.left_out + len(prepared.snapshot.refused)
     pins = dict(zip(prepared.names(prepared.bound_pods), found.pins, strict=True))
     return FoundSaving(
         plan=Rearrangement.of(found.search, pins),
         removed=found.removed.tolist(),
-        added=[(nodes[node], pools[problem.fleet.pool_of[node]].node.name) for node in found.bought.tolist()],
+        added=[(nodes[node], offerings[problem.fleet.offering_of[node]].node.name) for node in found.bought.tolist()],
         holds=found.holds,
         prices=prices,
         total=in_units(total),

@@ -16,7 +16,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import NodeType
 from podfit.encoding.node_loss import NodeLoss
-from podfit.encoding.node_pools import NodePools
+from podfit.encoding.offerings import Offerings
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.encoding.verdicts import unavailable_message
 from podfit.output.tables import Table
@@ -96,16 +96,16 @@ def size(
     loaded = load_catalog(catalog, cluster.snapshot)
     snapshot = loaded.noted_in(cluster.snapshot)
     types = loaded.types
-    pools = NodePools.of_catalog(types, _zones(cluster, zones))
-    if survive == "zone" and not all(pool.zone for pool in pools):
+    offerings = Offerings.of_catalog(types, _zones(cluster, zones))
+    if survive == "zone" and not all(offering.zone for offering in offerings):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
     with searching(options) as budget:
-        usable = holds_its_daemons(snapshot, pools, max_utilisation)
-        if too_small := dict.fromkeys(pool.node.name for pool in pools.only(~usable)):
+        usable = holds_its_daemons(snapshot, offerings, max_utilisation)
+        if too_small := dict.fromkeys(offering.node.name for offering in offerings.only(~usable)):
             notes.append(f"Left out, since their DaemonSet pods do not fit on them: {', '.join(too_small)}.")
         fleet = find_cheapest_fleet(
             snapshot,
-            pools.only(usable),
+            offerings.only(usable),
             budget.part(1 - _TRIALS_SHARE) if survive else budget,
             options.seed,
             ceiling=max_utilisation,
@@ -125,29 +125,32 @@ def size(
 
 def _found_fleet(fleet: CheapestFleet, types: Sequence[NodeType], kube_survival: Survival | None) -> FoundFleet:
     """All that the answer reads of the search."""
-    pools = fleet.cluster.pools
+    offerings = fleet.cluster.offerings
     plan = fleet.cluster.plan
     spares = fleet.spares if fleet.spares and fleet.spares.checked else None
 
-    def new_nodes(pool_of: Ints) -> list[NewNode]:
-        return [NewNode(pools[each].node.name, pools[each].zone, int(pools.price[each])) for each in pool_of.tolist()]
+    def new_nodes(offering_of: Ints) -> list[NewNode]:
+        return [
+            NewNode(offerings[each].node.name, offerings[each].zone, int(offerings.price[each]))
+            for each in offering_of.tolist()
+        ]
 
     return FoundFleet(
         prepared=fleet.prepared,
         plan=plan,
         unplaced=_unplaced(fleet.prepared, plan, fleet.search.problems),
-        nodes=new_nodes(fleet.cluster.pool_of),
+        nodes=new_nodes(fleet.cluster.offering_of),
         bound=fleet.bound,
-        price_scale=pools.scale,
+        price_scale=offerings.scale,
         prices={each.node.name: each.node.price or 0.0 for each in types},
-        zones={pool.zone for pool in pools},
+        zones={offering.zone for offering in offerings},
         admits_most=fleet.admits_most,
         impossible=fleet.impossible,
         survives=None if spares is None else not spares.exposed,
         exposed=[] if spares is None else spares.exposed,
         kube_placed=fleet.kube_placed,
         kube_survival=kube_survival,
-        kube_nodes=None if fleet.kube_pool_of is None else new_nodes(fleet.kube_pool_of),
+        kube_nodes=None if fleet.kube_offering_of is None else new_nodes(fleet.kube_offering_of),
     )
 
 

@@ -82,7 +82,7 @@ class PooledBound:
             return []
         residents = np.bincount(problem.movable.node, minlength=len(fleet.cost))
         columns = [each[nodes] for block in self.blocks for each in (block.site_of, block.room)]
-        first, kind = group_rows(fleet.cost[nodes], fleet.pool_of[nodes], residents[nodes], *columns)
+        first, kind = group_rows(fleet.cost[nodes], fleet.offering_of[nodes], residents[nodes], *columns)
         return [nodes[rows] for rows in split_by(kind, len(first))]
 
     def relax(self, level: int, budget: Budget, whole: bool = False) -> PooledSolution | None:

@@ -214,11 +214,11 @@ class LayoutModel:
         self.model.at_most(total(indirect), rules.indirect.most)
 
     def _buy_in_order(self) -> None:
-        """Of the nodes of one pool, the first are bought first."""
+        """Of the nodes of one offering, the first are bought first."""
         formulation = self.formulation
-        pool_of = self.problem.fleet.pool_of[self.nodes]
-        for first, second in pairwise(np.flatnonzero(pool_of >= 0).tolist()):
-            if pool_of[first] == pool_of[second]:
+        offering_of = self.problem.fleet.offering_of[self.nodes]
+        for first, second in pairwise(np.flatnonzero(offering_of >= 0).tolist()):
+            if offering_of[first] == offering_of[second]:
                 self.model.at_most([(formulation.in_use(second), 1), (formulation.in_use(first), -1)], 0)
 
     def _couplings(self, strictness: Strictness) -> Couplings:

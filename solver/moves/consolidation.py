@@ -10,7 +10,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.disruption import Pin, mirror_pods_on_every_node, pins_against_moving
-from podfit.encoding.node_pools import NodePools
+from podfit.encoding.offerings import Offerings
 from podfit.solver.bounds.pooled import PooledBound
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
@@ -109,14 +109,14 @@ class Consolidated:
 
 
 def find_consolidation(
-    prepared: Prepared, cost: Ints, pools: NodePools, budget: Budget, seed: int = 0, assumed: Collection[str] = ()
+    prepared: Prepared, cost: Ints, offerings: Offerings, budget: Budget, seed: int = 0, assumed: Collection[str] = ()
 ) -> Consolidated:
     """Room is kept for the pending pods that the cluster's own nodes can hold, and no node is bought for the others.
 
     Parameters
     ----------
     cost
-        (nodes,): what each of the cluster's nodes costs, on the scale of the pools' prices. One that costs 0 stays.
+        (nodes,): what each of the cluster's nodes costs, on the scale of the offerings' prices. One that costs 0 stays.
     assumed
         The ids of the caveats that pin no pod.
     """
@@ -133,7 +133,7 @@ def find_consolidation(
         prepared = prepared.with_queued(contested)
         plan, pending_tried = _place_pending(prepared, budget, seed)
         prepared, plan = _with_admitted_daemons_charged(prepared, plan)
-    setup = _Setup(prepared, np.array([pin is None for pin in pins], bool), pools, seed)
+    setup = _Setup(prepared, np.array([pin is None for pin in pins], bool), offerings, seed)
     room = None
     if len(plan) < len(prepared.queued):
         room = room_by_moving(prepared, plan, budget.part(0.2), seed, assumed)
@@ -223,7 +223,7 @@ class _Setup:
     prepared: Prepared
     unpinned: Bools
     """For each of `prepared.bound_pods`."""
-    pools: NodePools
+    offerings: Offerings
     seed: int
 
     def first_solution(self, cost: Ints, plan: Bindings, room: RoomMade | None, budget: Budget) -> SnapshotSearch:
@@ -250,35 +250,41 @@ class _Setup:
 
     def _search(self, cost: Ints, pending: Ints, budget: Budget) -> SnapshotSearch:
         """One that must place those pending pods of the snapshot."""
-        pools = self.pools
-        # More nodes of a pool than this would cost more than all that can go, or leave one empty.
-        most = np.minimum(cost.sum() // np.maximum(pools.price, 1e-9), np.count_nonzero(self.unpinned) + len(pending))
-        most = np.minimum(most.astype(np.int64), pools.most[pools.type_of])
+        offerings = self.offerings
+        # More nodes of an offering than this would cost more than all that can go, or leave one empty.
+        most = np.minimum(
+            cost.sum() // np.maximum(offerings.price, 1e-9), np.count_nonzero(self.unpinned) + len(pending)
+        )
+        most = np.minimum(most.astype(np.int64), offerings.most[offerings.type_of])
         counts = most if most.sum() <= _MOST_LISTED else self._likely_nodes(cost, most, pending, budget.part(0.15))
         return self._search_with(cost, counts, most, pending)
 
     def _likely_nodes(self, cost: Ints, most: Ints, pending: Ints, budget: Budget) -> Ints:
-        """(pools,): somewhat more than a relaxation buys of each type, in every zone, and a few of all the others."""
-        type_of = self.pools.type_of
+        """(offerings,): somewhat more than a relaxation buys of each type, in every zone, and a few of the others."""
+        type_of = self.offerings.type_of
         counts = np.full(len(most), max(_MOST_LISTED // len(most), 1))
         best = self._search_with(cost, np.minimum(most, 1), most, pending).best
         if relaxed := PooledBound(best, budget, PACKING_WASTE).relax(0, budget):
             new = best.problem.optional
-            bought = np.bincount(type_of[best.problem.fleet.pool_of[new]], relaxed.kept[new], len(self.pools.most))
+            bought = np.bincount(
+                type_of[best.problem.fleet.offering_of[new]], relaxed.kept[new], len(self.offerings.most)
+            )
             counts += np.ceil(1.3 * bought[type_of] / np.bincount(type_of)[type_of]).astype(np.int64)
         likely: Ints = np.minimum(counts, most)
         return likely
 
     def _search_with(self, cost: Ints, counts: Ints, most: Ints, pending: Ints) -> SnapshotSearch:
-        """With `counts` nodes of each pool in the encoding, of the `most` that could be worth buying."""
+        """With `counts` nodes of each offering in the encoding, of the `most` that could be worth buying."""
         prepared = self.prepared
-        pools = self.pools
+        offerings = self.offerings
         if counts.any():
-            prepared = Prepared(pools.add_to(prepared.snapshot, pools.listed(counts)))
-        fleet = pools.fleet(cost, counts, most)
+            prepared = Prepared(offerings.add_to(prepared.snapshot, offerings.listed(counts)))
+        fleet = offerings.fleet(cost, counts, most)
         now = prepared.problem.start.copy()
         # A type that cannot even hold its DaemonSet pods is not bought.
-        too_small = np.isin(np.arange(len(fleet.cost)), prepared.targets(prepared.stuck_daemons)) & (fleet.pool_of >= 0)
+        too_small = np.isin(np.arange(len(fleet.cost)), prepared.targets(prepared.stuck_daemons)) & (
+            fleet.offering_of >= 0
+        )
         now.set_present(~too_small)
         unpinned = np.isin(prepared.bound_pods, self.prepared.bound_pods[self.unpinned])
         problem = Problem(
@@ -291,7 +297,7 @@ class _Setup:
             must_place_all=True,
         )
         goals = [
-            Goal("cost", per_node=fleet.cost, scale=pools.scale),
+            Goal("cost", per_node=fleet.cost, scale=offerings.scale),
             Goal("moves", per_disruption=np.ones_like(now.bound)),
         ]
         pods = np.concatenate([prepared.bound_pods[unpinned], pending])

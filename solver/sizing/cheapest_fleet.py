@@ -1,4 +1,4 @@
-"""From a snapshot and node pools to the cheapest fleet, with its spares and beside what kube-scheduler needs."""
+"""From a snapshot and offerings to the cheapest fleet, with its spares and beside what kube-scheduler needs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_loss import NodeLoss
-from podfit.encoding.node_pools import NodePools
+from podfit.encoding.offerings import Offerings
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
@@ -52,29 +52,29 @@ class CheapestFleet:
     spares: SparedFleet | None
     kube_placed: int | None
     """How many pods the kube policy places on the fleet; None if the time ran out."""
-    kube_pool_of: Ints | None
-    """The pool of each node of a fleet on which it places as many pods as the plan; None if none was found."""
+    kube_offering_of: Ints | None
+    """The offering of each node of a fleet on which it places as many pods as the plan; None if none was found."""
 
 
-def holds_its_daemons(snapshot: Snapshot, pools: NodePools, ceiling: float) -> Bools:
-    """(pools,): those whose nodes have room for the DaemonSet pods that would run on them."""
+def holds_its_daemons(snapshot: Snapshot, offerings: Offerings, ceiling: float) -> Bools:
+    """(offerings,): those whose nodes have room for the DaemonSet pods that would run on them."""
     empty = dataclasses.replace(snapshot, nodes=(), pods=())
-    pools = pools.with_nodes(lambda node: _under_ceiling(node, ceiling))
+    offerings = offerings.with_nodes(lambda node: _under_ceiling(node, ceiling))
 
-    def stuck(pool_of: Ints) -> Ints:
-        prepared = Prepared(pools.add_to(empty, pool_of))
-        return np.unique(pool_of[prepared.targets(np.setdiff1d(prepared.stuck_daemons, prepared.waiting_daemons))])
+    def stuck(offering_of: Ints) -> Ints:
+        prepared = Prepared(offerings.add_to(empty, offering_of))
+        return np.unique(offering_of[prepared.targets(np.setdiff1d(prepared.stuck_daemons, prepared.waiting_daemons))])
 
-    holds = np.ones(len(pools), bool)
-    # With a node of every pool there, a DaemonSet pod may be stuck only because of a node that is never bought.
-    for pool in stuck(np.arange(len(pools))).tolist():
-        holds[pool] = not len(stuck(np.array([pool])))
+    holds = np.ones(len(offerings), bool)
+    # With a node of every offering there, a DaemonSet pod may be stuck only because of a node that is never bought.
+    for offering in stuck(np.arange(len(offerings))).tolist():
+        holds[offering] = not len(stuck(np.array([offering])))
     return holds
 
 
 def find_cheapest_fleet(
     snapshot: Snapshot,
-    pools: NodePools,
+    offerings: Offerings,
     budget: Budget,
     seed: int = 0,
     *,
@@ -99,13 +99,15 @@ def find_cheapest_fleet(
     if any(pod.target and not pod.node for pod in snapshot.pods):
         snapshot = prepare_in_queue_order(snapshot).snapshot
     searching = budget.part(1 - _KUBE_SHARE if kube_fleet else 1)
-    bare = GrownCluster(pools.with_nodes(lambda node: _under_ceiling(node, ceiling)), _as_planned(snapshot, ceiling))
+    bare = GrownCluster(
+        offerings.with_nodes(lambda node: _under_ceiling(node, ceiling)), _as_planned(snapshot, ceiling)
+    )
     search = cheapest_purchase(bare.problems(), searching.part(0.3 if survive else 1), seed)
     planned = bare.with_purchase(search.even_over_zones(bare.counts))
     bound = -search.best.bounds[-1]
     spares = None
     if survive:
-        joint_bound, relaxed = relax_all_losses(bare.snapshot, bare.pools, survive, accepted, searching.part(0.1))
+        joint_bound, relaxed = relax_all_losses(bare.snapshot, bare.offerings, survive, accepted, searching.part(0.1))
         spares = SpareSearch(bare, search, survive, LossTerms(NodeLoss.OUTAGE, accepted), seed).run(
             planned, relaxed, searching.part(0.8)
         )
@@ -113,8 +115,10 @@ def find_cheapest_fleet(
         if not spares.exposed and len(planned.plan) == len(search.problems.sample.queue):
             bound = max(bound, joint_bound)
             if planned.cost > bound:
-                bound = max(bound, bound_loss_by_loss(bare.snapshot, bare.pools, survive, accepted, searching, seed))
-    cluster, prepared = _at_true_sizes(snapshot, pools, planned, budget)
+                bound = max(
+                    bound, bound_loss_by_loss(bare.snapshot, bare.offerings, survive, accepted, searching, seed)
+                )
+    cluster, prepared = _at_true_sizes(snapshot, offerings, planned, budget)
 
     budget.report("what kube-scheduler would do")
     kube = sequential_pass(prepared.problem, budget.overtime(), seed)
@@ -124,16 +128,18 @@ def find_cheapest_fleet(
         kube_cluster = cluster
     elif kube_fleet:
         # Spares and room under a ceiling are not what the kube policy is asked for, so those nodes all stay.
-        base = cluster if survive or ceiling < 1 else GrownCluster(pools, snapshot)
+        base = cluster if survive or ceiling < 1 else GrownCluster(offerings, snapshot)
         kube_cluster = _fleet_for_kube(base, cluster, len(prepared.problem.wanted), budget, seed)
         if kube_cluster and kube_cluster.cost < cluster.cost:
-            cluster, prepared = _at_true_sizes(snapshot, pools, kube_cluster, budget)
+            cluster, prepared = _at_true_sizes(snapshot, offerings, kube_cluster, budget)
             kube_cluster = cluster
             kube_placed = len(prepared.daemons) + len(cluster.plan)
-    kube_pool_of = None if kube_cluster is None else kube_cluster.pool_of
+    kube_offering_of = None if kube_cluster is None else kube_cluster.offering_of
     admits_most = _admits_most(search, cluster.plan)
     impossible = search.best.proves_pods_left_out
-    fleet = CheapestFleet(cluster, prepared, bound, admits_most, impossible, search, spares, kube_placed, kube_pool_of)
+    fleet = CheapestFleet(
+        cluster, prepared, bound, admits_most, impossible, search, spares, kube_placed, kube_offering_of
+    )
     waiting = prepared.waiting_daemons
     return _with_daemons_last(fleet, waiting, budget.overtime(), seed) if len(waiting) else fleet
 
@@ -169,7 +175,9 @@ def _with_daemons_last(fleet: CheapestFleet, daemons: Ints, budget: Budget, seed
         admits_most=len(plan) == len(prepared.queued),
         impossible=False,
         kube_placed=kube_placed,
-        kube_pool_of=fleet.cluster.pool_of if fleet.kube_pool_of is not None and len(kube.plan) >= len(plan) else None,
+        kube_offering_of=fleet.cluster.offering_of
+        if fleet.kube_offering_of is not None and len(kube.plan) >= len(plan)
+        else None,
     )
 
 
@@ -189,28 +197,28 @@ def _as_planned(snapshot: Snapshot, ceiling: float) -> Snapshot:
 
 
 def _at_true_sizes(
-    snapshot: Snapshot, pools: NodePools, planned: GrownCluster, budget: Budget
+    snapshot: Snapshot, offerings: Offerings, planned: GrownCluster, budget: Budget
 ) -> tuple[GrownCluster, Prepared]:
     """The fleet as it really is, with the plan checked on it. Nodes are added for a gang's `minResources`."""
-    pool_of = planned.pool_of
+    offering_of = planned.offering_of
     plan = planned.plan
-    prepared = Prepared(pools.add_to(snapshot, pool_of))
+    prepared = Prepared(offerings.add_to(snapshot, offering_of))
     for doubling in range(_MOST_DOUBLINGS):
         hosts = plan.node[np.isin(plan.signature, list(prepared.problem.blocked))] - len(snapshot.nodes)
         hosts = hosts[hosts >= 0]
         if not len(hosts):
             break
-        more = np.append(pool_of, np.resize(pool_of[hosts], 2**doubling))
-        if not pools.allows(pools.counts(more)):
+        more = np.append(offering_of, np.resize(offering_of[hosts], 2**doubling))
+        if not offerings.allows(offerings.counts(more)):
             break
-        pool_of = more
-        prepared = Prepared(pools.add_to(snapshot, pool_of))
+        offering_of = more
+        prepared = Prepared(offerings.add_to(snapshot, offering_of))
     problem = prepared.problem
     unblocked = plan[problem.wanted[plan.signature] > 0]
     if len(unblocked) < len(plan) or refused_steps(problem.start, plan).any():
         plan = valid_part(problem, unblocked, budget.overtime())
     check_plan(problem, plan)
-    return GrownCluster(pools, prepared.snapshot, pool_of, plan), prepared
+    return GrownCluster(offerings, prepared.snapshot, offering_of, plan), prepared
 
 
 def _fleet_for_kube(
@@ -218,7 +226,7 @@ def _fleet_for_kube(
 ) -> GrownCluster | None:
     """The cheapest fleet found, with the nodes of `base`, on which the kube policy places as much as `packed` does."""
     problems = base.problems()
-    price = base.pools.price
+    price = base.offerings.price
     pods = packed.plan.counts(signatures)
     starts = [packed.counts - base.counts]
     if base is not packed:

@@ -23,23 +23,23 @@ _MOST_FAILED_EXCHANGES = 150
 
 def single_type_fleets(problems: FleetProblems, pods: Ints, most: int = 2) -> list[Ints]:
     """The cheapest few fleets of one type that have the pods' requests in all, over every zone that offers it."""
-    pools = problems.pools
+    offerings = problems.offerings
     sample = problems.sample
     waiting = pods > 0
     demand = pods.astype(float) @ sample.encoding.resources.demand
     demand -= np.maximum(sample.start.free[: problems.own], 0).sum(axis=0, dtype=float)
     fleets = []
-    for type_number in np.unique(pools.type_of).tolist():
-        of_type = np.flatnonzero(pools.type_of == type_number)
+    for type_number in np.unique(offerings.type_of).tolist():
+        of_type = np.flatnonzero(offerings.type_of == type_number)
         per_node = problems.pods_per_node[waiting][:, of_type].max(axis=1)
         if not len(per_node) or not per_node.all():
             continue
         by_totals = (demand / np.maximum(sample.start.free[problems.sample_node[of_type[0]]], 1)).max()
         by_signature = 1 if problems.own else (pods[waiting] / per_node).max()
         nodes = int(np.ceil(max(by_totals, by_signature)))
-        if nodes <= pools.most[type_number]:
-            fleets.append(pools.counts(np.resize(of_type, nodes)))
-    return sorted(fleets, key=lambda counts: int(counts @ pools.price))[:most]
+        if nodes <= offerings.most[type_number]:
+            fleets.append(offerings.counts(np.resize(of_type, nodes)))
+    return sorted(fleets, key=lambda counts: int(counts @ offerings.price))[:most]
 
 
 def enough_for(
@@ -92,18 +92,18 @@ def cheapened(
     problems: FleetProblems, counts: Ints, trial: Callable[[Ints], T | None], budget: Budget, seed: int
 ) -> T | None:
     """Try cheaper fleets near `counts`. Returns what `trial` gave for the cheapest on which it gave anything."""
-    pools = problems.pools
-    price = problems.pools.price
+    offerings = problems.offerings
+    price = problems.offerings.price
     rng = np.random.default_rng(seed)
     best = None
     # Take nodes away while that works: the dearest first, and many at a time while there are many.
     step = np.maximum(counts // 4, 1)
     while budget.left and len(candidates := np.flatnonzero((step > 0) & (counts > 0))):
-        pool = candidates[(price * np.minimum(step, counts))[candidates].argmax()]
+        offering = candidates[(price * np.minimum(step, counts))[candidates].argmax()]
         fewer = counts.copy()
-        fewer[pool] -= min(step[pool], fewer[pool])
+        fewer[offering] -= min(step[offering], fewer[offering])
         if (outcome := trial(fewer)) is None:
-            step[pool] //= 2
+            step[offering] //= 2
         else:
             best = outcome
             counts = fewer
@@ -113,12 +113,12 @@ def cheapened(
     useful = np.flatnonzero(problems.pods_per_node.any(axis=0) | (not problems.sample.wanted.any()) | (counts > 0))
     while budget.left and failures < _MOST_FAILED_EXCHANGES and counts.any():
         failures += 1
-        other = counts - pools.counts(rng.permutation(pools.listed(counts))[: rng.integers(1, 4)])
+        other = counts - offerings.counts(rng.permutation(offerings.listed(counts))[: rng.integers(1, 4)])
         for _ in range(rng.integers(1, 4)):
             affordable = useful[price[useful] < (counts - other) @ price]
             if len(affordable):
                 other[affordable[((price[affordable] + 1) * rng.random(len(affordable)) ** 2).argmax()]] += 1
-        if other.tobytes() in tried or other @ price >= counts @ price or not pools.allows(other):
+        if other.tobytes() in tried or other @ price >= counts @ price or not offerings.allows(other):
             continue
         tried.add(other.tobytes())
         if (outcome := trial(other)) is not None:

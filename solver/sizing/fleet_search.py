@@ -1,7 +1,7 @@
 """The ways to find a cheaper purchase, or a bound on its cost. `podfit.solver.stages.sizing` puts them in order.
 
-Bounds and patterns come from the problem that has a sample of each pool. Plans are made and improved on problems that
-have the nodes of a purchase and some spare ones.
+Bounds and patterns come from the problem that has a sample of each offering. Plans are made and improved on problems
+that have the nodes of a purchase and some spare ones.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ class FleetSearch:
 
     def __init__(self, problems: FleetProblems, seed: int = 0) -> None:
         self.problems = problems
-        self.pools = problems.pools
-        self.purchase = Purchase(np.zeros(len(self.pools), np.int64), Bindings())
+        self.offerings = problems.offerings
+        self.purchase = Purchase(np.zeros(len(self.offerings), np.int64), Bindings())
         self.best = Incumbent(problems.sample, problems.goals(problems.sample), seed=seed)
         self.cost_level = len(self.best.goals) - 1
         self.placeable = self._placeable()
@@ -43,12 +43,12 @@ class FleetSearch:
 
     def _placeable(self) -> Ints:
         problems = self.problems
-        pools = self.pools
+        offerings = self.offerings
         sample = self.problems.sample
         placeable = np.zeros_like(sample.wanted)
         for signature in np.flatnonzero(sample.wanted).tolist():
             limits = self.best.limits(signature)
-            new_nodes = int(pools.most[np.unique(pools.type_of[limits[problems.sample_node] > 0])].sum())
+            new_nodes = int(offerings.most[np.unique(offerings.type_of[limits[problems.sample_node] > 0])].sum())
             room = int(limits[: problems.own].sum()) + new_nodes * int(limits[problems.own :].max(initial=0))
             placeable[signature] = min(room, sample.wanted[signature])
         # A gang that cannot start may be one that another waits for, hence the second round.
@@ -83,7 +83,7 @@ class FleetSearch:
             budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
             if extra.any() and len(plan) <= len(purchase.plan):
                 failures += 1
-            purchase = problems.purchase(plan, problem.fleet.pool_of)
+            purchase = problems.purchase(plan, problem.fleet.offering_of)
             self.offer(purchase)
             # Pods that need company, or many nodes at once, may need more or larger nodes than their size says.
             missing = np.maximum(self.placeable - plan.counts(len(self.placeable)), 0)
@@ -97,34 +97,34 @@ class FleetSearch:
         best = Incumbent(problem, admission_goals(problem), seed=self.best.seed())
         packing = budget.part(0.7)
         search(PlacingStages(best, packing, packing_only=True), packing)
-        self.top_up(self.problems.purchase(best.plan, self.problems.pool_of(counts)), budget)
+        self.top_up(self.problems.purchase(best.plan, self.problems.offering_of(counts)), budget)
 
     def try_even_fleets(self, budget: Budget) -> None:
         """Spread over hosts gets harder with each node that is added, so adding nodes to a packing can go astray."""
         problems = self.problems
         for counts in single_type_fleets(problems, self.placeable):
             if found := enough_for(problems, counts, self.placeable, budget.part(0.5), self.best.seed(), packing=True):
-                self.top_up(problems.purchase(found.plan, problems.pool_of(found.counts)), budget)
+                self.top_up(problems.purchase(found.plan, problems.offering_of(found.counts)), budget)
 
     def adopt(self, rounded: PatternAssignment | None, budget: Budget) -> None:
         """Buy the nodes of a rounding of patterns, and top them up."""
         if rounded is None:
             return
         problems = self.problems
-        pool_of = np.append(np.full(problems.own, -1), problems.sample.fleet.pool_of[rounded.original])
+        offering_of = np.append(np.full(problems.own, -1), problems.sample.fleet.offering_of[rounded.original])
         as_new = problems.own + np.arange(len(rounded.original))
         number = np.where(rounded.original < problems.own, rounded.original, as_new)
-        purchase = problems.purchase(Bindings.of(rounded.pods.signature, number[rounded.pods.node]), pool_of)
-        if self.pools.allows(purchase.counts):
+        purchase = problems.purchase(Bindings.of(rounded.pods.signature, number[rounded.pods.node]), offering_of)
+        if self.offerings.allows(purchase.counts):
             self.top_up(purchase, budget.overtime())
 
     def all_that_could_help(self) -> Ints:
-        """(pools,): no purchase that beats the best has more nodes of any pool."""
-        pools = self.pools
-        counts = np.minimum(self.placeable @ (self.problems.pods_per_node > 0), pools.most[pools.type_of])
+        """(offerings,): no purchase that beats the best has more nodes of any offering."""
+        offerings = self.offerings
+        counts = np.minimum(self.placeable @ (self.problems.pods_per_node > 0), offerings.most[offerings.type_of])
         if self.admits_most:
-            affordable = -self.best.values[-1] // np.maximum(pools.price, 1)
-            np.minimum(counts, affordable, out=counts, where=pools.price > 0)
+            affordable = -self.best.values[-1] // np.maximum(offerings.price, 1)
+            np.minimum(counts, affordable, out=counts, where=offerings.price > 0)
         return np.maximum(counts, self.purchase.counts)
 
     def cells(self, counts: Ints) -> int:
@@ -142,7 +142,7 @@ class FleetSearch:
         best = Incumbent(problem, problems.goals(problem), problems.renumbered(self.purchase, counts), self.best.seed())
         best.bounds = self.best.bounds.copy()
         search(PlacingStages(best, budget, with_patterns=False), budget)
-        self.offer(problems.purchase(best.plan, problem.fleet.pool_of))
+        self.offer(problems.purchase(best.plan, problem.fleet.offering_of))
         if offers_all and best.values == self.best.values and not problems.sample.may_need_idle_nodes:
             for level, bound in enumerate(best.bounds):
                 self.best.tighten(level, bound)
@@ -150,26 +150,28 @@ class FleetSearch:
     def even_over_zones(self, already: Ints) -> Purchase:
         """The purchase, with each node whose pods do not mind moved to the zone on which least is spent so far.
 
-        `already` is (pools,): the nodes that were bought before.
+        `already` is (offerings,): the nodes that were bought before.
         """
         problems = self.problems
-        pools = self.pools
+        offerings = self.offerings
         plan = self.purchase.plan
-        zone = np.unique([pool.zone for pool in pools], return_inverse=True)[1]
+        zone = np.unique([offering.zone for offering in offerings], return_inverse=True)[1]
         if not zone.any() or not self.purchase.counts.any():
             return self.purchase
-        pool_of = problems.pool_of(self.purchase.counts)
-        pods_on = split_by(plan.node, len(pool_of))
-        stays = np.bincount(plan.node, SwapRules(self.best).regional[plan.signature], len(pool_of)) > 0
-        spent = np.bincount(zone, (already + pools.counts(pool_of[stays & (pool_of >= 0)])) * (pools.price + 1))
-        free_to_move = np.flatnonzero(~stays & (pool_of >= 0))
-        for node in free_to_move[np.argsort(-pools.price[pool_of[free_to_move]], kind="stable")].tolist():
+        offering_of = problems.offering_of(self.purchase.counts)
+        pods_on = split_by(plan.node, len(offering_of))
+        stays = np.bincount(plan.node, SwapRules(self.best).regional[plan.signature], len(offering_of)) > 0
+        spent = np.bincount(
+            zone, (already + offerings.counts(offering_of[stays & (offering_of >= 0)])) * (offerings.price + 1)
+        )
+        free_to_move = np.flatnonzero(~stays & (offering_of >= 0))
+        for node in free_to_move[np.argsort(-offerings.price[offering_of[free_to_move]], kind="stable")].tolist():
             per_node = problems.pods_per_node[plan.signature[pods_on[node]]]
-            same_type = pools.type_of == pools.type_of[pool_of[node]]
-            alike = np.flatnonzero(same_type & (per_node >= per_node[:, [pool_of[node]]]).all(axis=0))
-            pool_of[node] = alike[spent[zone[alike]].argmin()]
-            spent[zone[pool_of[node]]] += pools.price[pool_of[node]] + 1
-        even = problems.purchase(plan, pool_of)
+            same_type = offerings.type_of == offerings.type_of[offering_of[node]]
+            alike = np.flatnonzero(same_type & (per_node >= per_node[:, [offering_of[node]]]).all(axis=0))
+            offering_of[node] = alike[spent[zone[alike]].argmin()]
+            spent[zone[offering_of[node]]] += offerings.price[offering_of[node]] + 1
+        even = problems.purchase(plan, offering_of)
         return self.purchase if refused_steps(problems.with_nodes(even.counts).start, even.plan).any() else even
 
 

@@ -58,10 +58,11 @@ class SpareSearch:
     def run(self, cheapest: GrownCluster, relaxed: Ints | None, budget: Budget) -> SparedFleet:
         """The cheapest fleet is a poor start if it has a few large nodes, so others are tried too.
 
-        Those are `relaxed`, the nodes (pools,) that a relaxation of all the losses buys, and even fleets of one type.
+        Those are `relaxed`, the nodes (offerings,) that a relaxation of all the losses buys, and even fleets of one
+        type.
         """
         fleets = self._fleets
-        price = self._bare.pools.price
+        price = self._bare.offerings.price
         found = self._with_spares(cheapest, budget.part(0.6))
         even = sorted(single_type_fleets(fleets.problems, fleets.placeable, len(price)), key=self._likely_cost)
         starts = [(counts, self._likely_cost(counts)) for counts in even[:_OTHER_STARTS]]
@@ -88,11 +89,11 @@ class SpareSearch:
 
     def _likely_cost(self, counts: Ints) -> float:
         """Of an even fleet, once it has its spares."""
-        pools = self._bare.pools
-        zones = len({pool.zone for pool in pools})
+        offerings = self._bare.offerings
+        zones = len({offering.zone for offering in offerings})
         nodes = int(counts.sum())
         spares = 1 if self._label == HOSTNAME or zones < 2 else math.ceil(nodes / (zones - 1))
-        return float(counts @ pools.price) * (nodes + spares) / nodes
+        return float(counts @ offerings.price) * (nodes + spares) / nodes
 
     def _if_it_survives(self, rival: Bindings, budget: Budget, counts: Ints) -> SparedFleet | None:
         """The fleet with a plan as good as `rival`, if a short search shows that it survives every loss."""

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.node_loss import NodeLoss
-from podfit.encoding.node_pools import NodePools
+from podfit.encoding.offerings import Offerings
 from podfit.encoding.spec import HOSTNAME
 from podfit.solver.bounds.pooled import PooledBound
 from podfit.solver.budget import Budget
@@ -31,18 +31,18 @@ _MOST_LOSSES = 12
 
 
 def relax_all_losses(
-    snapshot: Snapshot, pools: NodePools, label: str, accepted: Collection[Owner], budget: Budget
+    snapshot: Snapshot, offerings: Offerings, label: str, accepted: Collection[Owner], budget: Budget
 ) -> tuple[int, Ints | None]:
-    """The pooled bound with a block for each loss of a zone; and (pools,) the nodes that it buys, if it was solved."""
+    """The pooled bound with a block for each loss of a zone; and (offerings,) the nodes that it buys, if solved."""
     if label == HOSTNAME:
         return 0, None
-    problems = FleetProblems(with_foreseen_pods(_without_order(snapshot), NodeLoss.DELETED), pools)
+    problems = FleetProblems(with_foreseen_pods(_without_order(snapshot), NodeLoss.DELETED), offerings)
     sample = problems.sample
     running = RunningCluster(Prepared(sample.encoding.snapshot), LossTerms(NodeLoss.DELETED, accepted))
     domains = list(running.domains(label).values())[:_MOST_LOSSES]
     # No loss has a use for more nodes than there are pods.
-    most = np.minimum(pools.most[pools.type_of], len(sample.encoding.snapshot.pods))
-    fleet = pools.fleet(np.zeros(problems.own, np.int64), problems.sample_counts, most)
+    most = np.minimum(offerings.most[offerings.type_of], len(sample.encoding.snapshot.pods))
+    fleet = offerings.fleet(np.zeros(problems.own, np.int64), problems.sample_counts, most)
     blocks = []
     for nodes in domains:
         lost = _all_pods_without(running, nodes)
@@ -52,11 +52,11 @@ def relax_all_losses(
     relaxed = PooledBound(best, budget.part(0.5)).relax(0, budget)
     if relaxed is None:
         return 0, None
-    return -best.bounds[0], pools.within_limits(rounded_up(problems.nodes_by_pool(relaxed.kept)))
+    return -best.bounds[0], offerings.within_limits(rounded_up(problems.nodes_by_offering(relaxed.kept)))
 
 
 def bound_loss_by_loss(
-    snapshot: Snapshot, pools: NodePools, label: str, accepted: Collection[Owner], budget: Budget, seed: int
+    snapshot: Snapshot, offerings: Offerings, label: str, accepted: Collection[Owner], budget: Budget, seed: int
 ) -> int:
     """The nodes bought outside a lost domain cost at least what it takes to hold all the pods without that domain.
 
@@ -70,17 +70,17 @@ def bound_loss_by_loss(
         return _all_pods_without(running, NO_INTS if domain is None else running.domains(label).get(domain, NO_INTS))
 
     def least_cost(domain: str | None, budget: Budget) -> int:
-        problems = FleetProblems(snapshot, pools, partial(after_losing, domain))
+        problems = FleetProblems(snapshot, offerings, partial(after_losing, domain))
         fleets = cheapest_purchase(problems, budget, seed)
         return -fleets.best.bounds[-1] if len(fleets.purchase.plan) == len(problems.sample.queue) else 0
 
     if label == HOSTNAME:
         bound = least_cost(None, budget.part(0.5))
         if bound:
-            bound += int(pools.price.min())
+            bound += int(offerings.price.min())
         fullest = next(iter(RunningCluster.of(snapshot, terms).domains(HOSTNAME)), None)
         return bound if fullest is None else max(bound, least_cost(fullest, budget))
-    zones = sorted({pool.zone for pool in pools})
+    zones = sorted({offering.zone for offering in offerings})
     costs = [least_cost(zone, budget.part(1 / (len(zones) - done))) for done, zone in enumerate(zones)]
     return max([*costs, -(-sum(costs) // max(len(zones) - 1, 1))])
 

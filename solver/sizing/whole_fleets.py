@@ -57,8 +57,8 @@ class WholeFleets:
             budget.count(5e-3)
             self._model.forbid({used: int(response.values[used]) for used in self._bought})
             if placed.values >= master.floors:
-                yield problems.purchase(placed.plan, problems.pool_of(counts))
-                if best.values[level] < -int(counts @ problems.pools.price):
+                yield problems.purchase(placed.plan, problems.offering_of(counts))
+                if best.values[level] < -int(counts @ problems.offerings.price):
                     # Its plan needed a node on which it has no pod.
                     self._proving = False
             elif not _proves_too_small(placed, master.floors):

@@ -48,9 +48,9 @@ class SizingStages(Stages):
     @cached_property
     def _classes(self) -> NodeClasses | None:
         problems = self._fleets.problems
-        pools = self._fleets.pools
+        offerings = self._fleets.offerings
         stock = (~self.problem.optional).astype(np.int64)
-        stock[problems.sample_node] = np.minimum(pools.most[pools.type_of], self._fleets.placeable.sum())
+        stock[problems.sample_node] = np.minimum(offerings.most[offerings.type_of], self._fleets.placeable.sum())
         return classify(self.best, stock, self._budget.part(0.2))
 
     def for_goal(self, level: int, budget: Budget, resumed: bool) -> Iterator[Stage]:
@@ -79,9 +79,10 @@ class SizingStages(Stages):
         problems = self._fleets.problems
         patterns = PatternSearch(self.best, level, classes)
         self._patterns = patterns
-        pool_of = problems.pool_of(fleets.purchase.counts)
+        offering_of = problems.offering_of(fleets.purchase.counts)
         patterns.learn(
-            fleets.purchase.plan, np.where(pool_of < 0, np.arange(len(pool_of)), problems.sample_node[pool_of])
+            fleets.purchase.plan,
+            np.where(offering_of < 0, np.arange(len(offering_of)), problems.sample_node[offering_of]),
         )
         yield Stage("pooled bound", partial(self._pack_fleet_of_classes, patterns), budget)
         yield Stage("pattern bound", patterns.relax, budget.part(0.7))
@@ -110,7 +111,9 @@ class SizingStages(Stages):
         fleets = self._fleets
         relaxed = PooledBound(self.best, budget.part(0.2)).relax(level, budget.part(0.4))
         if relaxed and level == fleets.cost_level and not self.best.settled(level):
-            fleets.pack(fleets.pools.within_limits(rounded_up(fleets.problems.nodes_by_pool(relaxed.kept))), budget)
+            fleets.pack(
+                fleets.offerings.within_limits(rounded_up(fleets.problems.nodes_by_offering(relaxed.kept))), budget
+            )
 
     def _pack_fleet_of_classes(self, patterns: PatternSearch, budget: Budget) -> None:
         fleets = self._fleets

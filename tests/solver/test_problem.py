@@ -9,7 +9,7 @@ import pytest
 import podfit
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Node, NodeType
-from podfit.encoding.node_pools import NodePools
+from podfit.encoding.offerings import Offerings
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.objectives import admission_goals
@@ -102,7 +102,7 @@ def daemon_instance(seed):
     rng = random.Random(seed)
     catalog = [
         {"name": name, "cpu": rng.choice([1, 2, 4]), "memory": "8Gi", "price": rng.randint(1, 5), "max_count": 2}
-        | {"labels": f"pool={name}"}
+        | {"labels": f"offering={name}"}
         for name in ("plain", "agents")
     ]
     rules = [
@@ -138,7 +138,7 @@ def test_the_daemonset_pods_of_nodes_that_are_not_bought_prove_nothing(seed):
         outcomes.append((search.optimum()[0], -sum(row["price"] for row, _ in bought)))
     most, cost = max(outcomes)
 
-    agents = daemon_set("agent", nodeSelector={"pool": "agents"})
+    agents = daemon_set("agent", nodeSelector={"offering": "agents"})
     options = {"zones": "a,b", "policy": "optimal", "kube": False, "time_limit": 0.5, "deterministic": True}
     sized = podfit.size([*objects, agents], catalog, **options)
     by_name = {row["name"]: row for row in catalog}
@@ -156,5 +156,5 @@ def test_losses_share_one_fleet_in_the_pooled_bound():
     snapshot = podfit.load(*pods("p", 12, 1)).snapshot
     types = [NodeType(Node("m", {"cpu": 2000, "memory": 2**34, "pods": 110}, price=1))]
     for zones, each in (("abc", 3), ("ab", 6)):
-        bound, counts = relax_all_losses(snapshot, NodePools.of_catalog(types, list(zones)), ZONE, (), budget(5))
+        bound, counts = relax_all_losses(snapshot, Offerings.of_catalog(types, list(zones)), ZONE, (), budget(5))
         assert (bound, counts.tolist()) == (each * len(zones), [each] * len(zones))

@@ -1,4 +1,4 @@
-"""Node pools: the nodes that can be added to a cluster, what they cost and how many there may be."""
+"""Offerings: the nodes that can be added to a cluster, what they cost and how many there may be."""
 
 from __future__ import annotations
 
@@ -86,8 +86,8 @@ class NodeLimit(NamedTuple):
 class Fleet:
     """The nodes of an encoded cluster that exist only if a plan leaves a pod on them. Every array is (nodes,)."""
 
-    pool_of: Ints
-    """The pool that a node would be bought from; -1 for a node that exists now."""
+    offering_of: Ints
+    """The offering that a node would be bought from; -1 for a node that exists now."""
     removable: Bools
     """The nodes that exist now and may go. Those that end empty are cordoned first and deleted last."""
     cost: Ints
@@ -104,20 +104,20 @@ class Fleet:
     @cached_property
     def chosen(self) -> Bools:
         """The nodes that a plan decides on: those that may be bought, and those that may go."""
-        return self.removable | (self.pool_of >= 0)
+        return self.removable | (self.offering_of >= 0)
 
     def allows(self, nodes: Ints) -> bool:
         """Whether a plan may use all these nodes."""
         return all(np.isin(limit.nodes, nodes).sum() <= limit.most for limit in self.limits)
 
 
-class NodePool(NamedTuple):
+class Offering(NamedTuple):
     """Nodes of one type in one zone."""
 
     node: Node
     """What each of its nodes is like, under the name of its type."""
     type_number: int
-    """Pools of one type share that type's limit."""
+    """Offerings of one type share that type's limit."""
 
     @property
     def zone(self) -> str:
@@ -125,24 +125,24 @@ class NodePool(NamedTuple):
         return self.node.labels.get(ZONE, "")
 
 
-class NodePools:
-    """The pools that nodes can be bought from. A choice of nodes is `counts`: (pools,), how many from each."""
+class Offerings:
+    """The offerings that nodes can be bought from. A choice of nodes is `counts`: (offerings,), how many from each."""
 
-    def __init__(self, pools: Sequence[NodePool], most: Ints, scale: int) -> None:
-        self._pools = pools
+    def __init__(self, offerings: Sequence[Offering], most: Ints, scale: int) -> None:
+        self._pools = offerings
         self.most = most
         """(types,): how many nodes of each there may be, over all zones together."""
         self.scale = scale
         """What a price of 1 counts as in `price`."""
-        self.price: Ints = np.array([round((pool.node.price or 0) * scale) for pool in pools], np.int64)
-        """(pools,): of one node, as a whole number."""
-        self.type_of: Ints = np.array([pool.type_number for pool in pools], np.int64)
-        """(pools,)."""
+        self.price: Ints = np.array([round((offering.node.price or 0) * scale) for offering in offerings], np.int64)
+        """(offerings,): of one node, as a whole number."""
+        self.type_of: Ints = np.array([offering.type_number for offering in offerings], np.int64)
+        """(offerings,)."""
 
     @staticmethod
-    def of_catalog(types: Sequence[NodeType], zones: Sequence[str], other_prices: Iterable[float] = ()) -> NodePools:
-        """A pool for each type in each zone, unless its labels name one. `other_prices` must fit the same scale."""
-        pools = []
+    def of_catalog(types: Sequence[NodeType], zones: Sequence[str], other_prices: Iterable[float] = ()) -> Offerings:
+        """Each type in each zone, unless its labels name one. `other_prices` must fit the same scale."""
+        offerings = []
         for number, each in enumerate(types):
             own_zone = each.node.labels.get(ZONE)
             if each.max_count == 0 or (own_zone and zones and own_zone not in zones):
@@ -151,30 +151,34 @@ class NodePools:
                 labels = {INSTANCE_TYPE: each.node.name, **each.node.labels}
                 if zone:
                     labels[ZONE] = zone
-                pools.append(NodePool(replace(as_new(each.node), labels=labels), number))
+                offerings.append(Offering(replace(as_new(each.node), labels=labels), number))
         most = np.array([UNLIMITED if each.max_count is None else each.max_count for each in types], np.int64)
-        return NodePools(pools, most, price_scale([*other_prices, *(pool.node.price or 0 for pool in pools)]))
+        return Offerings(
+            offerings, most, price_scale([*other_prices, *(offering.node.price or 0 for offering in offerings)])
+        )
 
     def __len__(self) -> int:
         return len(self._pools)
 
-    def __iter__(self) -> Iterator[NodePool]:
+    def __iter__(self) -> Iterator[Offering]:
         return iter(self._pools)
 
-    def __getitem__(self, number: int) -> NodePool:
+    def __getitem__(self, number: int) -> Offering:
         return self._pools[number]
 
-    def only(self, kept: Bools) -> NodePools:
-        """Those pools that `kept` (pools,) marks."""
-        return NodePools([self._pools[number] for number in np.flatnonzero(kept).tolist()], self.most, self.scale)
+    def only(self, kept: Bools) -> Offerings:
+        """Those offerings that `kept` (offerings,) marks."""
+        return Offerings([self._pools[number] for number in np.flatnonzero(kept).tolist()], self.most, self.scale)
 
-    def with_nodes(self, change: Callable[[Node], Node]) -> NodePools:
-        """The same pools, with a change made to each one's node."""
-        return NodePools([pool._replace(node=change(pool.node)) for pool in self._pools], self.most, self.scale)
+    def with_nodes(self, change: Callable[[Node], Node]) -> Offerings:
+        """The same offerings, with a change made to each one's node."""
+        return Offerings(
+            [offering._replace(node=change(offering.node)) for offering in self._pools], self.most, self.scale
+        )
 
-    def after_buying(self, counts: Ints) -> NodePools:
-        """The same pools, with those nodes taken off their types' limits."""
-        return NodePools(self._pools, self.types_left(counts), self.scale)
+    def after_buying(self, counts: Ints) -> Offerings:
+        """The same offerings, with those nodes taken off their types' limits."""
+        return Offerings(self._pools, self.types_left(counts), self.scale)
 
     def types_left(self, counts: Ints) -> Ints:
         """(types,): how many more nodes of each the limits allow beside `counts`."""
@@ -185,29 +189,29 @@ class NodePools:
 
     def within_limits(self, extra: Ints, counts: Ints | None = None) -> Ints:
         """As much of `extra` as the types' limits allow beside `counts`, taken from the zones in turn."""
-        pools = self.listed(extra)
-        pools = pools[np.argsort(ranks_within(pools), kind="stable")]
-        types = self.type_of[pools]
+        offerings = self.listed(extra)
+        offerings = offerings[np.argsort(ranks_within(offerings), kind="stable")]
+        types = self.type_of[offerings]
         left = self.most if counts is None else self.types_left(counts)
-        return self.counts(pools[ranks_within(types) < left[types]])
+        return self.counts(offerings[ranks_within(types) < left[types]])
 
     def listed(self, counts: Ints) -> Ints:
-        """The pool of each node of a choice, pool by pool."""
+        """The offering of each node of a choice, offering by offering."""
         return np.repeat(np.arange(len(self)), counts)
 
-    def counts(self, pool_of: Ints) -> Ints:
-        """The choice that has a node of each of the listed pools."""
-        return np.bincount(pool_of, minlength=len(self))
+    def counts(self, offering_of: Ints) -> Ints:
+        """The choice that has a node of each of the listed offerings."""
+        return np.bincount(offering_of, minlength=len(self))
 
-    def add_to(self, snapshot: Snapshot, pool_of: Ints) -> Snapshot:
-        """The snapshot with a new node from each of the listed pools."""
-        return add_nodes(snapshot, [self._pools[number].node for number in pool_of.tolist()])
+    def add_to(self, snapshot: Snapshot, offering_of: Ints) -> Snapshot:
+        """The snapshot with a new node from each of the listed offerings."""
+        return add_nodes(snapshot, [self._pools[number].node for number in offering_of.tolist()])
 
     def fleet(self, own_cost: Ints, counts: Ints, most: Ints | None = None) -> Fleet:
-        """For a cluster to which the nodes of `counts` were added pool by pool, each to be bought only if it is used.
+        """For a cluster to which the nodes of `counts` were added in order, each to be bought only if it is used.
 
         `own_cost` is what keeping each of the cluster's own nodes costs, and those that cost anything may go. With
-        `most` (pools,), the last node of each pool stands for as many more as it takes to reach that number.
+        `most` (offerings,), the last node of each offering stands for as many more as it takes to reach that number.
         """
         own = len(own_cost)
         new = self.listed(counts)
@@ -220,7 +224,7 @@ class NodePools:
             if allowed < len(nodes) + unlisted[nodes].sum():
                 limits.append(NodeLimit(nodes, allowed))
         return Fleet(
-            pool_of=np.append(np.full(own, -1), new),
+            offering_of=np.append(np.full(own, -1), new),
             removable=np.pad(own_cost > 0, (0, len(new))),
             cost=np.append(own_cost, self.price[new]),
             unlisted=unlisted,
