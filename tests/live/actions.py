@@ -26,6 +26,13 @@ class LateHeartbeatError(Exception):
     """The machine was so busy that a healthy node was taken for dead, so the run shows nothing."""
 
 
+class QuotaRaceError(Exception):
+    """Pods were let in beyond a quota, so the run shows nothing of a cluster that keeps to it.
+
+    The quota controller recounts from a cache. A count that lacks the newest pod can overwrite the API server's own.
+    """
+
+
 def drain(cluster, nodes):
     """As `kubectl drain --ignore-daemonsets --force` does, with no pause before an eviction is tried again."""
     before = _begin(cluster)
@@ -44,7 +51,7 @@ def drain(cluster, nodes):
     def complaints(view):
         return judging.pods_not_evicted(before, view, nodes) + judging.pods_missing(before, view)
 
-    return _end_loss(cluster, complaints, evict)
+    return _end_loss(cluster, before, complaints, evict)
 
 
 def outage(cluster, nodes, to_delete, grace_seconds):
@@ -65,7 +72,7 @@ def outage(cluster, nodes, to_delete, grace_seconds):
             if pod["metadata"]["uid"] in doomed and is_terminating(pod):
                 cluster.kubelets.delete_by_force(pod)
 
-    return _end_loss(cluster, lambda view: judging.pods_missing(before, view, nodes), delete)
+    return _end_loss(cluster, before, lambda view: judging.pods_missing(before, view, nodes), delete)
 
 
 def delete_nodes(cluster, nodes):
@@ -80,14 +87,20 @@ def delete_nodes(cluster, nodes):
             if node_of(pod) in nodes:
                 cluster.kubelets.end(pod)
 
-    return _end_loss(cluster, lambda view: judging.pods_missing(before, view, nodes), collect)
+    return _end_loss(cluster, before, lambda view: judging.pods_missing(before, view, nodes), collect)
 
 
 def roll_out(cluster, release):
     before = _begin(cluster)
     cluster.apply(release)
     view = cluster.settle(lambda view: not judging.rollouts_unfinished(before, view))
+    _check_quotas(before, view)
     return judging.rollouts_unfinished(before, view)
+
+
+def _check_quotas(before, after):
+    if judging.is_quota_overrun(before, after):
+        raise QuotaRaceError
 
 
 def _begin(cluster):
@@ -95,13 +108,14 @@ def _begin(cluster):
     return cluster.step().freeze()
 
 
-def _end_loss(cluster, complaints, act):
+def _end_loss(cluster, before, complaints, act):
     def is_decided(view):
         if judging.pods_preempted(cluster.kubelets.ended):
             return True
         return not complaints(view) and not judging.may_yet_preempt(view)
 
     view = cluster.settle(is_decided, act)
+    _check_quotas(before, view)
     return judging.pods_preempted(cluster.kubelets.ended) + complaints(view)
 
 

@@ -1,5 +1,6 @@
 """Start a seeded cluster, ask podfit about a snapshot of it, do the thing, and set the two side by side."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ VERDICTS = ("yes", "no", "unknown", "false yes", "false no")
 DRAIN_LOADS = (0.3, 0.8)
 FAILURE_LOADS = (0.25, 0.65)
 ROLLOUT_LOADS = (0.5, 0.9)
+MOST_QUOTA_RACES = 5
 NODE_GRACE_SECONDS = (2.5, 10, 40)
 """How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
 
@@ -50,7 +52,10 @@ class Comparison:
 
 def run(cluster, kind, seed, folder):
     """The experiment of one kind and seed. The inputs of the question are left in `folder`."""
-    return EXPERIMENTS[kind](cluster, f"{kind} {seed}", folder)
+    for _ in range(MOST_QUOTA_RACES):
+        with contextlib.suppress(actions.QuotaRaceError):
+            return EXPERIMENTS[kind](cluster, f"{kind} {seed}", folder)
+    raise RuntimeError(f"{kind} {seed}: pods were let in beyond a quota in each of {MOST_QUOTA_RACES} runs")
 
 
 def drain_experiment(cluster, seed, folder):

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tests.live.view import condition, is_daemon, is_running, is_unscheduled, node_of
-from tests.oracle.objects import dig, key_of
+from tests.live.view import condition, is_daemon, is_running, is_terminating, is_unscheduled, node_of
+from tests.oracle.objects import dig, key_of, quantity
 
 
 def _matters(pod):
@@ -31,6 +31,26 @@ def pods_not_evicted(before, after, drained):
     """The pods that `kubectl drain` would still be waiting for."""
     to_evict = {pod["metadata"]["uid"] for pod in before["Pod"] if node_of(pod) in drained and not is_daemon(pod)}
     return [f"{key_of(pod)} was not evicted" for pod in after["Pod"] if pod["metadata"]["uid"] in to_evict]
+
+
+def is_quota_overrun(before, after):
+    """Whether a pod was created since `before`, and the pods that run or wait exceed a quota. It has them all."""
+    earlier = {pod["metadata"]["uid"] for pod in before["Pod"]}
+    pods = [pod for pod in after["Pod"] if not is_terminating(pod) and pod["status"]["phase"] in ("Pending", "Running")]
+    if all(pod["metadata"]["uid"] in earlier for pod in pods):
+        return False
+    used = quota_usage(pods)
+    limits = [each for quota in after["ResourceQuota"] for each in quota["spec"]["hard"].items()]
+    return any(used[key] > quantity(most) for key, most in limits)
+
+
+def quota_usage(pods):
+    """By the keys that the suite's quotas limit."""
+    containers = [each for pod in pods for each in pod["spec"]["containers"]]
+    return {
+        "pods": len(pods),
+        "requests.cpu": sum(quantity(each["resources"]["requests"]["cpu"]) for each in containers),
+    }
 
 
 def may_yet_preempt(view):

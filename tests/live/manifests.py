@@ -2,6 +2,7 @@
 
 from tests import builders
 from tests.builders import HOST, ZONE
+from tests.live.judging import quota_usage
 from tests.live.stand_ins import DISK_DRIVER
 from tests.oracle.objects import quantity
 
@@ -221,6 +222,6 @@ def random_quota(random, pods):
     if chance(random, 0.5):
         hard = {"pods": str(len(pods) + random.choice([0, 0, 1, 3]))}
     else:
-        used = sum(quantity(each["resources"]["requests"]["cpu"]) for pod in pods for each in pod["spec"]["containers"])
+        used = quota_usage(pods)["requests.cpu"]
         hard = {"requests.cpu": f"{int(used * 1000) + random.choice([-200, 0, 500, 1000, 3000])}m"}
     return builders.resource("v1", "ResourceQuota", "quota", "default", spec={"hard": hard})
