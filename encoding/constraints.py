@@ -16,8 +16,9 @@ from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.devices import Devices
 from podfit.encoding.model import Template
+from podfit.encoding.nodes import tolerates
 from podfit.encoding.resources import ResourceTable
-from podfit.encoding.spec import Toleration
+from podfit.encoding.spec import Taint, Toleration
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Topology:
     """No domain has two nodes."""
     tolerations: tuple[Toleration, ...] | None = None
     """If taints take a node out of its domain, those that the pod has. It matters for nodes that are lost later."""
+
+    def keeps_nodes_with(self, taints: tuple[Taint, ...]) -> bool:
+        """Whether a node that gets those taints stays in its domain."""
+        return self.tolerations is None or all(tolerates(self.tolerations, taint) for taint in taints)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ class Scorer(ABC):
         """The value of each feasible node before scaling."""
 
     def scale(self, raw: Ints) -> Ints:
-        """To 0..100. The result for a node may depend on the least and the greatest value, and on nothing else."""
+        """To 0..100, along the last axis. A node's result may depend on the least and the greatest value alone."""
         return raw
 
     @property
@@ -50,4 +50,5 @@ class FixedScore(Scorer):
 
 def share_of_best(raw: Ints) -> Ints:
     """The scheduler's usual scaling: the greatest value becomes 100, rounding down."""
-    return raw * 100 // max(int(raw.max(initial=0)), 1)
+    share: Ints = raw * 100 // raw.max(axis=-1, keepdims=True, initial=1)
+    return share

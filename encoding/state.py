@@ -12,7 +12,6 @@ from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Capacity, Counter, Exclusion, Topology
 from podfit.encoding.devices import tightest_devices
 from podfit.encoding.encode import Encoding
-from podfit.encoding.nodes import tolerates
 from podfit.encoding.spec import Taint
 
 _MOST_TALLY_ENTRIES = 2**24
@@ -78,12 +77,9 @@ class State:
 
     def in_domains(self, topology: Topology) -> Bools:
         """(nodes,): those that exist, as far as a topology is concerned."""
-        tolerations = topology.tolerations
-        if not self.closing_taints:
-            return self.present
-        if tolerations is not None and not all(tolerates(tolerations, taint) for taint in self.closing_taints):
-            return self.present
-        return self.present | self.closed
+        if self.closing_taints and topology.keeps_nodes_with(self.closing_taints):
+            return self.present | self.closed
+        return self.present
 
     def bind(self, signature: int, node: int, devices: int = 0) -> int:
         """Put one pod on a node, with no check. Returns its devices: those given, or else the tightest fit."""

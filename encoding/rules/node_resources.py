@@ -18,6 +18,7 @@ from podfit.encoding.model import Node
 from podfit.encoding.profile import Profile
 from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, ResourceTable, RuleColumn
 from podfit.encoding.signatures import Signatures, Traits
+from podfit.encoding.spec import PodSpec
 
 BALANCED = "NodeResourcesBalancedAllocation"
 Nodes: TypeAlias = Ints | slice
@@ -132,64 +133,107 @@ class LoadScores:
             scores[BALANCED] = self._balance_weight * self._balance(state, demand, nodes, copies)
         return scores
 
-    def _counts(self, column: int, demand: list[int]) -> bool:
+    def in_parallel(self, free: Ints, scoring_free: Ints, signatures: Ints, incoming: Ints, nodes: Ints) -> Ints:
+        """(states, nodes): the sum of `by_plugin` for one more pod in each of many states.
+
+        `free` and `scoring_free` are (resources, states, nodes). `signatures` has each state's pod, and `incoming`
+        (states, 2) its `incoming_requests`.
+        """
+        demand = self._resources.demand[signatures].T[:, :, None]
+        total = np.zeros(free.shape[1:], np.int64)
+
+        def counted(column: int) -> Bools | bool:
+            offered = self._offered(column, nodes)
+            return offered if self._always_counts(column) else offered & (demand[column] > 0)
+
+        if self._fit_weight:
+            scored = []
+            for column, weight in self._scored:
+                if column < POD_SLOT:
+                    left = scoring_free[column] - incoming[:, column, None]
+                else:
+                    left = free[column] - demand[column]
+                scored.append((left, self._capacity[nodes, column], weight, counted(column)))
+            total += self._fit_weight * self._strategy_score(scored)
+        if self._balance_weight and self._balanced:
+            fractions = []
+            for column in self._balanced:
+                capacity = self._capacity[nodes, column]
+                fractions.append(np.minimum((capacity - free[column] + demand[column]) / capacity, 1))
+            balance = _balance_score(fractions, [counted(column) for column in self._balanced])
+            total += self._balance_weight * demand[self._balanced].any(axis=0) * balance
+        return total
+
+    def incoming_requests(self, spec: PodSpec) -> tuple[int, int]:
+        """The CPU and memory that a pod is scored with. kube-scheduler 1.34 counts pod-level requests only later."""
+        cpu, memory = spec.container_scoring_requests or spec.scoring_requests
+        return min(cpu, LARGEST), min(memory, LARGEST)
+
+    def _always_counts(self, column: int) -> bool:
         """An extended resource is scored only for pods that request it."""
-        return column < len(FIRST_COLUMNS) or demand[column] > 0 or self._resources.names[column] == "ephemeral-storage"
+        return column < len(FIRST_COLUMNS) or self._resources.names[column] == "ephemeral-storage"
 
     def _offered(self, column: int, nodes: Nodes) -> Bools | bool:
         return self._everywhere[column] or self._resources.allocatable[nodes, column] > 0
 
     def _fit(self, state: StateView, signature: int, demand: list[int], nodes: Nodes, copies: int) -> Ints:
-        strategy = self._profile.strategy
-        total = np.zeros(len(state.free[:, 0][nodes]), np.int64)
-        weights: Ints | int = 0
+        scored = []
+        incoming = self.incoming_requests(state.encoding.templates[signature].spec)
         for column, weight in self._scored:
-            if not self._counts(column, demand):
-                continue
-            capacity = self._capacity[:, column][nodes]
             if column < POD_SLOT:
                 request = int(self._resources.scoring_demand[signature, column])
-                # kube-scheduler 1.34 counts pod-level requests here only once the pod is on the node.
-                incoming = state.encoding.templates[signature].spec.container_scoring_requests
-                last = min(incoming[column], LARGEST) if incoming else request
-                left = state.scoring_free[:, column][nodes] - ((copies - 1) * request + last)
-            else:
+                left = state.scoring_free[:, column][nodes] - ((copies - 1) * request + incoming[column])
+            elif demand[column] or self._always_counts(column):
                 left = state.free[:, column][nodes] - copies * demand[column]
+            else:
+                continue
+            scored.append((left, self._capacity[:, column][nodes], weight, self._offered(column, nodes)))
+        return self._strategy_score(scored) if scored else np.zeros(len(state.free[:, 0][nodes]), np.int64)
+
+    def _strategy_score(self, resources: list[tuple[Ints, Ints, int, Bools | bool]]) -> Ints:
+        """For each resource: what would be left of it, the capacity, its weight, and the nodes on which it counts."""
+        strategy = self._profile.strategy
+        total: Ints | int = 0
+        weights: Ints | int = 0
+        for left, capacity, weight, counted in resources:
             np.maximum(left, 0, out=left)
             score = (left if strategy == "LeastAllocated" else capacity - left) * 100 // capacity
-            counted = self._offered(column, nodes)
             if strategy == "RequestedToCapacityRatio":
                 score = _shape_table(self._profile.ratio_shape)[score]
                 counted = counted & (score > 0)
-            total += score * (weight * counted)
+            total = total + score * (weight * counted)
             weights = weights + weight * counted
         if strategy == "RequestedToCapacityRatio":
             total = 2 * total + weights
             weights = 2 * weights  # It rounds to the nearest, and the others down.
-        total //= np.maximum(weights, 1)
-        return total
+        mean: Ints = total // np.maximum(weights, 1)
+        return mean
 
     def _balance(self, state: StateView, demand: list[int], nodes: Nodes, copies: int) -> Ints:
-        """100 x (1 - the standard deviation of the used fractions), in the scheduler's order of float operations."""
-        columns = [column for column in self._balanced if self._counts(column, demand)]
+        columns = [column for column in self._balanced if demand[column] or self._always_counts(column)]
         fractions: list[Floats] = []
         for column in columns:
             capacity = self._capacity[:, column][nodes]
             used = capacity - state.free[:, column][nodes]
             used += copies * demand[column]
             fractions.append(np.minimum(used / capacity, 1))
-        if len(columns) == 2 and all(self._everywhere[column] for column in columns):
-            deviation = np.abs((fractions[0] - fractions[1]) / 2)
-        else:
-            offered = self._resources.allocatable[nodes][:, columns].T > 0
-            count = offered.sum(axis=0)
-            table = np.array(fractions)
-            mean = (table * offered).sum(axis=0) / np.maximum(count, 1)
-            deviation = np.sqrt(((table - mean) ** 2 * offered).sum(axis=0) / np.maximum(count, 1))
-            extent = table.max(axis=0, where=offered, initial=0) - table.min(axis=0, where=offered, initial=1)
-            deviation = np.where(count == 2, extent / 2, deviation)
-        scores: Ints = ((1 - deviation) * 100).astype(np.int64)
-        return scores
+        return _balance_score(fractions, [self._offered(column, nodes) for column in columns])
+
+
+def _balance_score(fractions: list[Floats], counted: list[Bools | bool]) -> Ints:
+    """100 x (1 - the standard deviation of the used fractions), in the scheduler's order of float operations."""
+    if len(fractions) == 2 and all(each is True for each in counted):
+        deviation = np.abs((fractions[0] - fractions[1]) / 2)
+    else:
+        table = np.array(fractions)
+        offered = np.array([np.broadcast_to(each, table.shape[1:]) for each in counted])
+        count = offered.sum(axis=0)
+        mean = (table * offered).sum(axis=0) / np.maximum(count, 1)
+        deviation = np.sqrt(((table - mean) ** 2 * offered).sum(axis=0) / np.maximum(count, 1))
+        extent = table.max(axis=0, where=offered, initial=0) - table.min(axis=0, where=offered, initial=1)
+        deviation = np.where(count == 2, extent / 2, deviation)
+    scores: Ints = ((1 - deviation) * 100).astype(np.int64)
+    return scores
 
 
 @cache

@@ -49,8 +49,8 @@ class AffinityScore(Scorer):
         return total
 
     def scale(self, raw: Ints) -> Ints:
-        above = raw - raw.min()
-        scaled: Ints = (100 * (above / max(int(above.max()), 1))).astype(np.int64)
+        above = raw - raw.min(axis=-1, keepdims=True)
+        scaled: Ints = (100 * (above / above.max(axis=-1, keepdims=True, initial=1))).astype(np.int64)
         return scaled
 
 

@@ -64,10 +64,10 @@ class SpreadScore(Scorer):
 
     def scale(self, raw: Ints) -> Ints:
         scored = raw != IGNORED
-        most = int(raw.max())
-        if most <= 0:
-            return np.where(scored, 100, 0)
-        scaled: Ints = scored * (100 * (most + int(raw.min(where=scored, initial=most)) - raw) // most)
+        # Where no node has a matching pod, any positive `most` gives them all 100.
+        most = raw.max(axis=-1, keepdims=True, initial=1)
+        least = np.where(scored, raw, most).min(axis=-1, keepdims=True)
+        scaled: Ints = scored * (100 * (most + least - raw) // most)
         return scaled
 
 

@@ -1,0 +1,117 @@
+"""Where kube-scheduler puts a problem's pods, in many orders of arrival and with random ties."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+from podfit.solver.problem import NOWHERE, Problem
+from podfit.solver.sequential.parallel_states import ParallelStates
+from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
+from podfit.solver.sequential.rule_tables import RuleTables, can_tabulate
+from podfit.solver.sequential.scheduler import Scheduler, runs_of
+
+_MOST_PARALLEL_CELLS = 4_000_000
+"""Pods times nodes. Beyond this, a trial is quicker by itself, where equal pods that arrive together are merged."""
+_BEST_BATCH_CELLS = 8_000
+"""States times nodes. Arrays of this size outweigh the cost of a call, and stay in the processor's cache."""
+_MOST_BATCH_COUNTS = 2**24
+_INTERLEAVING = (0.0, 0.05, 1000.0)
+"""Over how much of the whole arrival the pods of one controller are spread: none, a little, or all of it."""
+
+
+class Layouts(NamedTuple):
+    """The outcome of some trials."""
+
+    nodes: Ints
+    """(trials, pods): the node of each pod of the queue, or `NOWHERE`."""
+    devices: Ints
+    """(trials, pods), as in `Bindings`."""
+    states: ParallelStates | None
+    """As the trials left them; None if they ran one by one."""
+
+
+class OrderTrials:
+    """No pod preempts, so a trial in which all are placed holds whatever their priorities.
+
+    Trials run side by side where that is quicker, and one by one for gangs, shared GPUs and users' plugins.
+
+    Parameters
+    ----------
+    later
+        More signatures that the caller will schedule on `Layouts.states`.
+    counted
+        More signatures that it will only put on nodes, or take off them.
+    """
+
+    def __init__(self, problem: Problem, later: Sequence[int] = (), counted: Sequence[int] = ()) -> None:
+        self.problem = problem
+        placed = [*np.flatnonzero(problem.asked).tolist(), *later]
+        has_side_rules = problem.quotas or problem.blocked or any(quorum.is_gang for quorum in problem.quorums)
+        self._tables = None
+        if placed and not has_side_rules and can_tabulate(problem.encoding, placed):
+            self._tables = RuleTables(problem.encoding, placed, counted)
+
+    def batch_size(self, start: State | None = None) -> int:
+        """How many trials are best asked for at a time."""
+        start = start or self.problem.start
+        if self._tables is None or not self._is_parallel(start):
+            return 1
+        nodes = max(np.count_nonzero(start.present), 1)
+        return int(max(min(_BEST_BATCH_CELLS, _MOST_BATCH_COUNTS // (len(self._tables.counters) + 1)) // nodes, 2))
+
+    def _is_parallel(self, start: State) -> bool:
+        return bool(len(self.problem.queue) * np.count_nonzero(start.present) <= _MOST_PARALLEL_CELLS)
+
+    def orders(self, trials: int, random: np.random.Generator, start: State | None = None) -> Ints:
+        """(trials, pods): random orders of arrival, as positions in the queue."""
+        queue = self.problem.queue
+        if self.batch_size(start) == 1:
+            orders = [arrival_order(queue, random) for _ in range(trials)]
+            return np.array(orders, np.int64).reshape(trials, len(queue))
+        return interleaved_orders(np.tile(queue, (trials, 1)), random)
+
+    def run(
+        self, orders: Ints, random: np.random.Generator, budget: Budget, start: State | None = None
+    ) -> Layouts | None:
+        """A trial for each order, from `start` or else the problem's own state. None if the time ran out."""
+        start = start or self.problem.start
+        queues = self.problem.queue[orders]
+        nodes = np.full(orders.shape, NOWHERE)
+        devices = np.zeros(orders.shape, np.int64)
+        if self._tables is not None and self._is_parallel(start):
+            states = ParallelStates(self._tables, start, len(orders))
+            placed = states.schedule(queues, random, budget)
+            if placed is None:
+                return None
+            np.put_along_axis(nodes, orders, placed, axis=1)
+            return Layouts(nodes, devices, states)
+        problem = self.problem
+        if start is not problem.start:
+            problem = Problem(start, problem.queue, problem.gangs, quotas=problem.quotas)
+        for trial, queue in enumerate(queues):
+            placer = RandomPlacer(start.copy(), random, budget, samples=True)
+            plan = Scheduler(problem, placer).schedule(runs_of(queue))
+            if not budget.left:
+                return None
+            pods = orders[trial, plan.positions_in(queue)]
+            nodes[trial, pods] = plan.node
+            devices[trial, pods] = plan.devices
+        return Layouts(nodes, devices, None)
+
+
+def interleaved_orders(queues: Ints, random: np.random.Generator) -> Ints:
+    """For each of the (trials, pods) queues of signatures, a random order of its positions.
+
+    Controllers create their pods in bursts. In some orders each burst ends before the next, and in others they mix.
+    """
+    signatures, numbers = np.unique(queues, return_inverse=True)
+    bursts = random.random((len(queues), len(signatures)))
+    begins = np.take_along_axis(bursts, numbers.reshape(queues.shape), axis=1)
+    spans = random.choice(_INTERLEAVING, (len(queues), 1))
+    return np.argsort(begins + spans * random.random(queues.shape), axis=1)
