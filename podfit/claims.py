@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -19,7 +19,8 @@ T = TypeVar("T")
 class Scope:
     """The part of a cluster that an answer depends on. Only a caveat that touches it counts."""
 
-    snapshot: Snapshot
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    """Empty for an answer that has only the caveats which it `met`."""
     scheduled: Sequence[Template] = ()
     """Of the pods that the answer finds a node for, or tries to, be they pending or running."""
     unmoved: Sequence[Template] = ()
@@ -72,8 +73,6 @@ class Findings:
     scopes: Sequence[Scope] = ()
     assumed: Collection[str] = ()
     """The ids of the caveats that the user accepts."""
-    caveats_met: Sequence[Caveat] = ()
-    """Gaps that came up along the way and that no snapshot holds, such as a resource that could not be listed."""
     value: float | None = None
     bound: float | None = None
     optimal: bool | None = None
@@ -85,9 +84,9 @@ class Findings:
 class Claims:
     """Decides which of a search's results hold of the real cluster too."""
 
-    def __init__(self, scopes: Iterable[Scope], assumed: Collection[str], met: Iterable[Caveat] = ()) -> None:
+    def __init__(self, scopes: Iterable[Scope], assumed: Collection[str]) -> None:
         self.assumed = assumed
-        self.caveats = list(dict.fromkeys([*(each for scope in scopes for each in scope.caveats()), *met]))
+        self.caveats = list(dict.fromkeys(each for scope in scopes for each in scope.caveats()))
         unassumed = [each for each in self.caveats if each.id not in assumed]
         self.against_yes = [each for each in unassumed if forbids_yes([each])]
         self.against_no = [each for each in unassumed if not forbids_yes([each])]

@@ -11,18 +11,17 @@ from itertools import cycle
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import caveat, merged
-from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
-from podfit.encoding.nodes import NodeTable
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
 from podfit.scenarios import reports
 from podfit.scenarios.admission.observations import Observations, observe
 from podfit.scenarios.admission.origins import Origins
-from podfit.scenarios.admission.quota_charges import Charge, charge_quotas
+from podfit.scenarios.admission.quota_charges import QuotaCharges
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
+from podfit.scenarios.daemon_set_pods import DaemonSetPods
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
@@ -111,8 +110,7 @@ class Assembler:
         self.built: dict[Draft, BuiltTemplate] = {}
         self.pending: dict[Draft, tuple[BuiltTemplate, str]] = {}
         """For each draft that has a pending pod, the name of the first."""
-        self.charged: list[Charge] = []
-        """The pods that quotas apply to."""
+        self.charges = QuotaCharges(self.quotas)
         self.queued: list[tuple[Pod, BuiltTemplate]] = []
         """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
@@ -121,7 +119,7 @@ class Assembler:
         self.pods: list[Pod] = []
         self.finished: list[Pod] = []
         self.refused: list[Refusal] = []
-        self.daemon_sets: list[Template] = []
+        self.daemon_sets = DaemonSetPods(self.nodes, self.warnings)
         self.created: list[PodRecord] = []
         self.surge_pods: set[str] = set()
 
@@ -135,7 +133,8 @@ class Assembler:
                 self._add_created(controller)
         self.evictions.mark_stuck(self.pods)
         self._infer_daemon_sets()
-        self._apply_quotas()
+        self.pods, over_quota = self.charges.settle(self.pods)
+        self.refused += over_quota
         if listed := self.inventory.listed_as_running:
             rows = {pod.name for pod in self.pods if pod.node and listed.get(pod.name) == pod.node}
             self.pods = with_overflow_pending(self.pods, rows, self.nodes)
@@ -160,10 +159,6 @@ class Assembler:
             for note in record.notes:
                 self.warnings.add(f"These nodes {note}: {{}}.", name)
         return nodes
-
-    @cached_property
-    def node_table(self) -> NodeTable:
-        return NodeTable(list(self.nodes.values()))
 
     @cached_property
     def profiles(self) -> Profiles:
@@ -292,8 +287,7 @@ class Assembler:
                 self.caveats.append(caveat("priority-of-running", built.admitted.missing_priority_class))
             if built.queue:
                 self.queued.append((pod, built))
-            if record.draft.namespace in self.quotas.namespaces:
-                self.charged.append(Charge(pod, built, exists or built.draft.admitted))
+            self.charges.add(pod, built, exists=exists or built.draft.admitted)
 
     def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
         share = template.spec.gpu_share
@@ -344,51 +338,21 @@ class Assembler:
         self._add_daemon_pods(built, controller.manifest.source, {each.node or each.target for each in records})
 
     def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
-        if not built.admitted.refusal:
-            self.daemon_sets.append(built.template)
-        if any(each.id == "numeric-tolerations" for each in built.admitted.caveats):
-            self.caveats.append(caveat("daemon-set-tolerations", workload_name(built.template)))
-        for pod in daemon_pods(built.template, self.node_table, covered):
-            name = pod.name
-            while name in self:
-                name += "-new"
-            self.taken.add(name)
-            self.created.append(PodRecord(name, built.draft, source, target=pod.target))
-            self._add(self.created[-1], built, False)
+        for record in self.daemon_sets.add(built, source, covered, taken=self):
+            self.taken.add(record.name)
+            self.created.append(record)
+            self._add(record, built, False)
 
     def _infer_daemon_sets(self) -> None:
-        """A DaemonSet that a dump shows only through its pods will run on new nodes too.
-
-        Its pods no longer carry its node affinity, so one that is on few of the nodes that it could be on is left out.
-        """
-        orphans = {
-            id(built.template): built
+        """A DaemonSet that a dump shows only through its pods will run on new nodes too."""
+        orphans = [
+            built
             for draft, built in self.built.items()
             if draft.admitted and draft not in self.owned and built.template.daemon
-        }
-        if not orphans:
-            return
-        hosts: defaultdict[str, set[str]] = defaultdict(set)
-        models = {}
-        for pod in self.pods:
-            if id(pod.template) in orphans and pod.template.workload is not None:
-                hosts[pod.template.workload.name].add(pod.node or pod.target)
-                models[pod.template.workload.name] = orphans[id(pod.template)]
+        ]
         live = {name for name, record in self.inventory.nodes.items() if record.live} - self.settled.joining
-        for name, built in models.items():
-            eligible = live.intersection(pod.target for pod in daemon_pods(built.template, self.node_table))
-            if 2 * len(hosts[name] & eligible) > len(eligible):
-                self.warnings.add("The DaemonSet is not in the input, so it is inferred from its pods, for {}.", name)
-                self._add_daemon_pods(built, "", live | hosts[name])
-            elif built.template.spec.requests:
-                self.caveats.append(caveat("daemon-set-missing", name))
-
-    def _apply_quotas(self) -> None:
-        refused, changed = charge_quotas(self.quotas, self.charged)
-        if refused or changed:
-            self.refused += refused
-            gone = {each.pod.name for each in refused}
-            self.pods = [changed.get(pod.name, pod) for pod in self.pods if pod.name not in gone]
+        for built, covered in self.daemon_sets.inferred(orphans, self.pods, live):
+            self._add_daemon_pods(built, "", covered)
 
     def _with_nominations(self, snapshot: Snapshot) -> Snapshot:
         return with_nominations_honoured(snapshot, self.nominated) if self.looks_ahead else snapshot
@@ -429,7 +393,8 @@ class Assembler:
         reports.refusals(self.refused, warnings)
         reports.schedulers(self.profiles, pending, warnings)
         storage.report((built.template for built, _ in pending), self.pods, warnings)
-        caveats = self.caveats + report_unknown(self.manifests, self.ownership.parents, warnings)
+        caveats = self.caveats + self.daemon_sets.caveats
+        caveats += report_unknown(self.manifests, self.ownership.parents, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
         caveats += reports.queue_quotas(self.builder.queues, self.queued)
         has_pods = any(not record.finished for record in self.inventory.pods())
@@ -442,7 +407,7 @@ class Assembler:
             pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
             tuple(self.refused),
-            tuple(pod_caveats.added_to(each) for each in self.daemon_sets),
+            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted),
             gangs,
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),

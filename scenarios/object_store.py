@@ -278,7 +278,7 @@ class ObjectStore:
             workloads=workloads,
             daemon_sets=[
                 NewPod(Pod("", each.template), each, claims, each.admitted.refusal)
-                for each in assembler.daemons
+                for each in assembler.daemon_sets.built
                 if not neighbours or Identity("apps", *_owner_of(each.draft)) in batch.entries
             ],
             gangs={name: gang for name, gang in snapshot.gangs.items() if groups or name in gangs_in_use},

@@ -23,8 +23,6 @@ class RecordingAssembler(Assembler):
         """The template of each pod, by the pod's name."""
         self.new_members: dict[str, Member] = {}
         """The pods that controllers created, by name."""
-        self.daemons: list[BuiltTemplate] = []
-        """The template of each DaemonSet."""
         self.rolls_updates = rolls_updates
 
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
@@ -38,7 +36,3 @@ class RecordingAssembler(Assembler):
     def _add_new(self, controller: Controller, member: Member) -> None:
         self.new_members[member.record.name] = member
         super()._add_new(controller, member)
-
-    def _add_daemon_pods(self, built: BuiltTemplate, source: str, covered: set[str]) -> None:
-        self.daemons.append(built)
-        super()._add_daemon_pods(built, source, covered)

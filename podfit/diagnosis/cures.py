@@ -22,7 +22,8 @@ from podfit.encoding.model import DisruptionBudget, Snapshot, Template
 from podfit.encoding.node_loss import UNREACHABLE, NodeLoss
 from podfit.encoding.spec import PodSpec
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import Cause, Owner, RunningCluster, owner_of
+from podfit.solver.losses.casualties import Cause, Owner, owner_of
+from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.losses.outcomes import LEAST_TRIALS, Loss, LossSearch
 
 _MOST_CASES = 5

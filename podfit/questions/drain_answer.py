@@ -21,7 +21,8 @@ from podfit.output.text import counted
 from podfit.questions.drain_cases import DrainCase
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.decoding import suggestion
-from podfit.solver.losses.displacement import Cause, is_untested, owner_of
+from podfit.solver.losses.casualties import Cause, owner_of
+from podfit.solver.losses.displacement import is_untested
 from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.losses.survival import Survival
 from podfit.solver.prepared import Prepared

@@ -15,7 +15,8 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.node_loss import Fate
 from podfit.output.text import counted
-from podfit.solver.losses.displacement import Cause, RunningCluster, owner_of
+from podfit.solver.losses.casualties import Cause, owner_of
+from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.losses.outcomes import Loss
 from podfit.solver.losses.survival import Survival
 from podfit.solver.sequential.kube_placer import KEEP_TOGETHER

@@ -201,9 +201,8 @@ class Headroom(Answer):
         super().__init__(
             Findings(
                 shown=count.kube_copies > 0 if is_decided else None,
-                scopes=[Scope(snapshot, pending_templates(snapshot))],
+                scopes=[Scope(snapshot, pending_templates(snapshot), met=min_resources_caveats(offer.original))],
                 assumed=assumed,
-                caveats_met=min_resources_caveats(offer.original),
                 value=self.copies,
                 bound=count.bound,
                 optimal=self.copies == count.bound and (count.own_settled or not offer.bound),

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, search_options, takes_one_input
-from podfit.claims import Findings
+from podfit.claims import Findings, Scope
 from podfit.encoding.caveats import Caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import workload_name
@@ -148,7 +148,7 @@ class Rollout(Answer):
         shown = False if self._refused else outcome.finishes
         if shown is False:
             caveats = _against_a_no(caveats, is_refused=bool(self._refused))
-        super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats, seconds=seconds))
+        super().__init__(Findings(shown=shown, scopes=[Scope(met=caveats)], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
         self.finishes = shown

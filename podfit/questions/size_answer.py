@@ -22,7 +22,7 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.scenarios.cluster import Cluster
-from podfit.solver.losses.displacement import Cause
+from podfit.solver.losses.casualties import Cause
 from podfit.solver.losses.survival import Survival
 from podfit.solver.prepared import Prepared
 

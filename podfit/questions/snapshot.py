@@ -14,7 +14,7 @@ import msgspec
 
 from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids
-from podfit.claims import Findings
+from podfit.claims import Findings, Scope
 from podfit.encoding.errors import InputError
 from podfit.output.files import write_whole
 from podfit.output.tables import Section, Table
@@ -124,7 +124,7 @@ class SavedCluster(Answer):
     def __init__(self, path: Path, counts: Counter[str], unread: dict[str, str], assumed: Collection[str]) -> None:
         # A gap that has an id is left to the caveats, so that it can be assumed. Any other keeps the answer open.
         shown = True if all(caveats_of_unlisted([resource]) for resource in unread) else None
-        super().__init__(Findings(shown=shown, assumed=assumed, caveats_met=caveats_of_unlisted(unread)))
+        super().__init__(Findings(shown=shown, scopes=[Scope(met=caveats_of_unlisted(unread))], assumed=assumed))
         self.path = path
         self._counts = counts
         self.unread = list(unread)

@@ -114,7 +114,7 @@ def _obstacle(
             return Obstacle(f"The node {pod.node}, which its pod names, is missing or rejects it.")
     existing = [pod for pod in pods if pod.ended_at is None]
     for pod in existing:
-        if cluster.is_cut_off(pod):
+        if cluster.kubelets.is_cut_off(pod):
             return Obstacle(f"It waits for {pod.name} on {pod.node}, which is unreachable.")
     for pod in existing:
         if not pod.ready:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from podfit.controllers.manager import ControllerManager
 from podfit.controllers.replicas import Replicas, WorkloadKey
-from podfit.encoding.constraints import Capacity, Exclusion
 from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.node_loss import Fate, NodeLoss, fate
 from podfit.encoding.node_states import is_down, is_unreachable, keeps_evicted_pods
@@ -25,13 +24,14 @@ from podfit.events.history import History
 from podfit.events.order import QueueOrder
 from podfit.events.pods import Hold, PodRun, QueueEntry
 from podfit.events.queue import SchedulingQueue
-from podfit.events.waking import PORTS, BoundPodChanged, OwnUpdate, PodBound
+from podfit.events.waking import BoundPodChanged, OwnUpdate, PodBound
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
 from podfit.simulation.admission import PodAdmission, RefusedPod
 from podfit.simulation.attachments import Attachments
 from podfit.simulation.chance import Chance
+from podfit.simulation.kubelets import Kubelets
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.settings import Settings
@@ -52,7 +52,7 @@ _EVENT_OF_OUTCOME = {
 
 
 class SimulatedCluster:
-    """Does the work of the API server and the kubelets, and tells the queue, gangs and controllers of each change."""
+    """Does the work of the API server, and tells the kubelets, queue, gangs and controllers of each change."""
 
     def __init__(self, settings: Settings) -> None:
         strict = settings.queue == "strict"
@@ -89,6 +89,7 @@ class SimulatedCluster:
         self.chance: Chance | None = None
         """In a trial it times each pod's start and stop and breaks the ties, and no pod ends by itself."""
         self.controllers: ControllerManager = ControllerManager(self)
+        self.kubelets: Kubelets = Kubelets(self)
 
     @property
     def now(self) -> float:
@@ -155,7 +156,7 @@ class SimulatedCluster:
             self._record_binding(pod)
         self.gangs.recount()
         for pod in pods:
-            self._start_after(pod, self._startup(pod))
+            self.kubelets.start(pod)
             self.taint_eviction.pod_bound(pod, self.nodes[pod.node])
 
     def hold(self, pod: PodRun, why: Hold) -> None:
@@ -208,7 +209,7 @@ class SimulatedCluster:
             self.queue.notify(BoundPodChanged(pod.template, None), self.now)
             for other in self.attachments.detach(pod):
                 if other.phase == "Pending" and not other.terminating:
-                    self._start_after(other, self._startup(other))
+                    self.kubelets.start(other)
 
     def delete(self, pod: PodRun, outcome: str, message: str = "") -> None:
         if pod.ended_at is None:
@@ -254,21 +255,6 @@ class SimulatedCluster:
         if fate(pod.template, loss=NodeLoss.OUTAGE, claims=pod.source.claims) is not Fate.REPLACED_ONCE_DELETED:
             self.controllers.pod_changed(pod)
         self.queue.notify(BoundPodChanged(pod.template, None), self.now)
-
-    def restart(self, pod: PodRun) -> None:
-        """A bound pod's work begins anew, or stops for as long as its node is unreachable."""
-        if pod.timer:
-            pod.timer.cancel()
-        if pod.started_at is None:
-            self._start_after(pod, self._startup(pod))
-            return
-        self._end_after_duration(pod)
-        pod.ready = not self.is_cut_off(pod)
-        if pod.ready:
-            self._make_available(pod)
-        elif pod.available:
-            pod.available = False
-            self.controllers.pod_changed(pod)
 
     def pods_down_with_nodes(self) -> list[PodRun]:
         """The pods that are on unreachable nodes and have no replacement, other than those that a node runs itself."""
@@ -382,7 +368,7 @@ class SimulatedCluster:
         host = pod.host
         devices = pod.devices
         self._set_source(pod, new)
-        if self._kubelet_refusal(pod, host):
+        if self.kubelets.refusal(pod, host):
             self.warnings.add("An update was dropped, as the pod's node has no room for it, for {}.", pod.name)
             self._set_source(pod, old_source)
         self.occupancy.occupy(pod, host, devices if _gpus(old) == _gpus(pod.template) else 0)
@@ -404,7 +390,7 @@ class SimulatedCluster:
 
     def _arrive_bound(self, pod: PodRun, existing: bool) -> None:
         given = pod.source.pod
-        if not existing and (refusal := self._kubelet_refusal(pod, pod.node)):
+        if not existing and (refusal := self.kubelets.refusal(pod, pod.node)):
             self.warnings.add("Pods that name their node failed, as it is missing or refuses them: {}.", pod.name)
             self.end(pod, "rejected", refusal)
             return
@@ -413,9 +399,9 @@ class SimulatedCluster:
             self.occupancy.occupy(pod, pod.node, devices)
         self._record_binding(pod)
         if existing and given.phase == "Running":
-            self._start(pod, was_running=True)
+            self.kubelets.run(pod, was_running=True)
         else:
-            self._start_after(pod, self._startup(pod))
+            self.kubelets.start(pod)
         node = self.nodes.get(pod.node)
         if pod.terminating:
             self.clock.at(self.now + GRACE_PERIOD, TimerKind.POD_END, partial(self._finish_terminating, pod))
@@ -450,29 +436,6 @@ class SimulatedCluster:
         if pod.timer:
             pod.timer.cancel()
 
-    def is_cut_off(self, pod: PodRun) -> bool:
-        """Whether it is on a node whose kubelet does not answer."""
-        return bool(pod.host) and is_unreachable(self.nodes[pod.host])
-
-    def _kubelet_refusal(self, pod: PodRun, node: str) -> str:
-        """Why a node rejects a pod that skips the scheduler. Room that unbound pods hold gives way to it."""
-        occupancy = self.occupancy
-        if node not in self.nodes:
-            return f"there is no node {node}"
-        occupancy.refresh(self.now)
-        self.release(occupancy.pods_on[node])
-        is_new_and_pinned = bool(pod.template.spec.node_name) and pod.bound_at is None
-        for each in occupancy.encoding.rules(pod.signature).filters:
-            if (
-                is_new_and_pinned
-                or isinstance(each, Capacity)
-                or (isinstance(each, Exclusion) and each.plugin == PORTS)
-            ):
-                for reason, rows in each.refusals(occupancy.state, pod.signature):
-                    if rows[occupancy.rows[node]]:
-                        return reason
-        return ""
-
     def _record_binding(self, pod: PodRun) -> None:
         pod.bound_at = self.now
         self.history.note_change("Scheduled", pod.name, pod.node)
@@ -483,41 +446,6 @@ class SimulatedCluster:
             self.attachments.attach(pod, encoder.disks_of(pod))
             self.meters.count_pod(pod.template, self.nodes[pod.host], 1)
             self.queue.notify(PodBound(None, pod.template), self.now)
-
-    def _startup(self, pod: PodRun) -> float:
-        return self.chance.startup(pod.template) if self.chance else pod.template.startup
-
-    def _start_after(self, pod: PodRun, seconds: float) -> None:
-        if self.is_cut_off(pod) or pod in self.attachments.waiting:
-            return
-        if seconds:
-            pod.timer = self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._start, pod))
-        else:
-            self._start(pod)
-
-    def _start(self, pod: PodRun, *, was_running: bool = False) -> None:
-        """A pod that was running in the input and was not ready stays so."""
-        pod.phase = "Running"
-        pod.ready = not (was_running and pod.source.pod.unready) and not self.is_cut_off(pod)
-        if pod.ready:
-            if not was_running and (seconds := self.controllers.min_ready_seconds(pod)):
-                self.clock.at(self.now + seconds, TimerKind.POD_START, partial(self._make_available, pod))
-            else:
-                self._make_available(pod)
-        pod.started_at = self.now
-        self.history.note_change("Started", pod.name, pod.node)
-        self.gangs.pod_changed(pod)
-        self._end_after_duration(pod)
-
-    def _end_after_duration(self, pod: PodRun) -> None:
-        if pod.template.duration is not None and not (self.chance or self.is_cut_off(pod)):
-            succeed = partial(self.end, pod, "succeeded")
-            pod.timer = self.clock.at(self.now + pod.template.duration, TimerKind.POD_END, succeed)
-
-    def _make_available(self, pod: PodRun) -> None:
-        if pod.ended_at is None and not pod.terminating:
-            pod.available = True
-            self.controllers.pod_changed(pod)
 
 
 def _gpus(template: Template) -> object:

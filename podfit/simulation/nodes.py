@@ -78,6 +78,6 @@ def _pods_follow_taints(cluster: SimulatedCluster, old: Node, new: Node) -> None
                 cluster.delete(pod, "evicted")
             continue
         if was_cut_off != is_unreachable(new):
-            cluster.restart(pod)
+            cluster.kubelets.restart(pod)
         if taints_changed and not pod.terminating:
             cluster.taint_eviction.taints_changed(pod, new)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podfit.answer import Answer, Figure, Frame
-from podfit.claims import Findings
+from podfit.claims import Findings, Scope
 from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.caveats import listing
 from podfit.output.tables import Section, Table
@@ -126,7 +126,7 @@ class Simulation(Answer):
         findings = Findings(
             shown=shown,
             assumed=assumed,
-            caveats_met=caveats_of_run(plane, judges_workloads=not is_member),
+            scopes=[Scope(met=caveats_of_run(plane, judges_workloads=not is_member))],
             seconds=sum(each.scheduler.placing.work.used for each in (plane, *plane.members.values())),
         )
         super().__init__(findings)

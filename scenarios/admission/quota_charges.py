@@ -24,24 +24,40 @@ class Charge(NamedTuple):
     """The API server has admitted it already."""
 
 
-def charge_quotas(quotas: Quotas, charges: Sequence[Charge]) -> tuple[list[Refusal], dict[str, Pod]]:
-    """Charges the existing pods first, and then admits the rest in their order, as far as the quotas go.
+class QuotaCharges:
+    """Collects the pods that quotas apply to, and then charges them all."""
 
-    Returns the refusals and, by name, the existing pods whose templates now say that a quota holds back a replacement.
-    """
-    staying: defaultdict[str, list[Charge]] = defaultdict(list)
-    for charge in charges:
-        if charge.exists and not charge.pod.terminating:
-            staying[charge.built.draft.namespace].append(charge)
-    for each in staying.values():
-        _charge_existing(quotas, each)
-    changed = {pod.name: pod for each in staying.values() for pod in _held_back(quotas, each)}
-    _charge_existing(quotas, [charge for charge in charges if charge.exists and charge.pod.terminating])
-    refused = []
-    for charge in charges:
-        if not charge.exists and (message := quotas.charge(*_subject(charge.built), exists=False)):
-            refused.append(Refusal(charge.pod, message))
-    return refused, changed
+    def __init__(self, quotas: Quotas) -> None:
+        self._quotas = quotas
+        self._charges: list[Charge] = []
+
+    def add(self, pod: Pod, built: BuiltTemplate, *, exists: bool) -> None:
+        if built.draft.namespace in self._quotas.namespaces:
+            self._charges.append(Charge(pod, built, exists))
+
+    def settle(self, pods: list[Pod]) -> tuple[list[Pod], list[Refusal]]:
+        """Charges the existing pods first, and then admits the rest in their order, as far as the quotas go.
+
+        Returns those of the cluster's `pods` that are admitted, and the refusals of the others. The template of an
+        existing pod now says whether a quota holds back its replacement.
+        """
+        quotas = self._quotas
+        staying: defaultdict[str, list[Charge]] = defaultdict(list)
+        for charge in self._charges:
+            if charge.exists and not charge.pod.terminating:
+                staying[charge.built.draft.namespace].append(charge)
+        for each in staying.values():
+            _charge_existing(quotas, each)
+        changed = {pod.name: pod for each in staying.values() for pod in _held_back(quotas, each)}
+        _charge_existing(quotas, [charge for charge in self._charges if charge.exists and charge.pod.terminating])
+        refused = []
+        for charge in self._charges:
+            if not charge.exists and (message := quotas.charge(*_subject(charge.built), exists=False)):
+                refused.append(Refusal(charge.pod, message))
+        if refused or changed:
+            gone = {each.pod.name for each in refused}
+            pods = [changed.get(pod.name, pod) for pod in pods if pod.name not in gone]
+        return pods, refused
 
 
 def _subject(built: BuiltTemplate) -> QuotaSubject:

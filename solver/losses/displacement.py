@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,21 +15,14 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.constraints import Capacity
 from podfit.encoding.model import Pod, Snapshot, Template
-from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, failing_jobs, fate, may_return
+from podfit.encoding.node_loss import Fate, NodeLoss, fate, may_return
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.state import State
+from podfit.solver.losses.casualties import Casualty, Cause, NotReplaced, Owner, owner_of
 from podfit.solver.losses.domains import fullest_first
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.victims import Resident
-
-Owner: TypeAlias = tuple[str, str]
-"""The kind and the `namespace/name` of a pod's workload or, if it has none, of the pod."""
-
-
-def owner_of(pod: Pod) -> Owner:
-    workload = pod.template.workload
-    return (workload.kind, workload.name) if workload else ("Pod", pod.name)
 
 
 class LossTerms(NamedTuple):
@@ -38,31 +30,6 @@ class LossTerms(NamedTuple):
 
     way: NodeLoss = NodeLoss.OUTAGE
     accepted: Collection[Owner] = ()
-
-
-class Cause(StrEnum):
-    """Why a pod makes a loss fail."""
-
-    OWNERLESS = "ownerless"
-    NOT_REPLACED = "not_replaced"
-    """It has an owner, which would create no other."""
-    EVICTION_REFUSED = "eviction_refused"
-    NEVER_EVICTED = "never_evicted"
-    """It stays on a dead node."""
-    NO_NODE = "no_node"
-    SENT_TO_DEAD_NODE = "sent_to_dead_node"
-    AWAY_FROM_DISK = "away_from_disk"
-    """Its replacement may be bound to a node that cannot attach the disk which it shares."""
-    PREEMPTED = "preempted"
-
-
-class Casualty(NamedTuple):
-    """A pod that makes a loss fail."""
-
-    pod: int
-    """Its index in the snapshot."""
-    cause: Cause
-    message: str
 
 
 class Recovery(NamedTuple):
@@ -143,7 +110,8 @@ class RunningCluster:
         fates = [fate(each.template, each.terminating, terms.way, self.snapshot.claims).value for each in samples]
         self._fates: Ints = np.array(fates, np.int64)[twin]
         self._is_terminating: Bools = np.array([each.terminating for each in samples], bool)[twin]
-        self._has_retries: Bools = np.array([bool(each.template.retries) for each in samples], bool)[twin]
+        has_retries = np.array([bool(each.template.retries) for each in samples], bool)[twin]
+        self._not_replaced = NotReplaced(self.snapshot, terms.way, has_retries)
         replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
@@ -227,7 +195,8 @@ class RunningCluster:
         pods = pods[self._fates[pods] != Fate.GOES_WITH_NODE.value]
         pods = pods[np.argsort(self.tier[self.replacement[pods]], kind="stable")]
         required = pods[~self.accepted[pods]]
-        casualties = list(self._not_replaced(pods[~self.expendable[pods]], nodes))
+        missed = pods[~self.expendable[pods]]
+        casualties = list(self._not_replaced.among(missed, self._fates[missed], nodes))
         budget_of = {}
         recoveries = {}
         if self.terms.way is NodeLoss.DRAIN and self.snapshot.budgets:
@@ -304,64 +273,3 @@ class RunningCluster:
         pairs = zip(self.snapshot.foreseen, self.encoding.signatures.of_foreseen.tolist(), strict=True)
         signatures = {id(pod.template): signature for pod, signature in pairs if pod.terminating == terminating}
         return np.array([signatures.get(id(template), -1) for template in templates], np.int64)
-
-    def _not_replaced(self, pods: Ints, nodes: Ints) -> Iterator[Casualty]:
-        """Those of the displaced pods in whose place no pod is ever created."""
-        every = self.snapshot.pods
-        names = self.encoding.nodes.names
-        never_emptied: Collection[str] = ()
-        if self.terms.way is NodeLoss.OUTAGE:
-            never_emptied = self._zones.never_emptied([names[node] for node in nodes.tolist()])
-        for pod in self.with_fate(pods, Fate.LOST).tolist():
-            if reason := every[pod].template.irreplaceable:
-                yield Casualty(pod, Cause.NOT_REPLACED, reason)
-            else:
-                yield Casualty(pod, Cause.OWNERLESS, "it has no owner, so nothing creates it again")
-        for pod in self.with_fate(pods, Fate.NEVER_EVICTED).tolist():
-            yield Casualty(pod, Cause.NEVER_EVICTED, "it tolerates an unreachable node for ever, so it is not evicted")
-        for pod in self.with_fate(pods, Fate.NEVER_ENDS).tolist():
-            yield Casualty(pod, Cause.NOT_REPLACED, "its Job waits for it to end, which a dead node never confirms")
-        yield from self._beyond_retries(pods)
-        if not never_emptied and not self._unready_members:
-            return
-        for pod in self.with_fate(pods, Fate.REPLACED, Fate.REPLACED_ONCE_DELETED).tolist():
-            if every[pod].node in never_emptied:
-                reason = "the node controller evicts nothing while so many nodes of a small zone are down"
-                yield Casualty(pod, Cause.NEVER_EVICTED, reason)
-            elif earlier := self._unready_before(pod, nodes):
-                yield Casualty(pod, Cause.NOT_REPLACED, f"its StatefulSet waits for {earlier}, which is not ready")
-
-    def _beyond_retries(self, pods: Ints) -> Iterator[Casualty]:
-        """The displaced pods of each Job that has retries left, but fewer than it loses pods."""
-        own = pods[self._has_retries[pods]].tolist()
-        templates = [self.snapshot.pods[pod].template for pod in own]
-        for job in failing_jobs(templates):
-            reason = f"its Job loses {len(job):,} pods, and its backoffLimit has room for {templates[job[0]].retries:,}"
-            yield from (Casualty(own[index], Cause.NOT_REPLACED, reason) for index in job)
-
-    @cached_property
-    def _zones(self) -> ZoneHealth:
-        return ZoneHealth(self.snapshot.nodes)
-
-    @cached_property
-    def _unready_members(self) -> dict[str, list[int]]:
-        """For each ordered workload, its pods that have no node or are not ready."""
-        found: dict[str, list[int]] = {}
-        for number, pod in enumerate(self.snapshot.pods):
-            workload = pod.template.workload
-            if workload and workload.ordered and (pod.unready or not pod.node):
-                found.setdefault(workload.name, []).append(number)
-        return found
-
-    def _unready_before(self, pod: int, lost: Ints) -> str | None:
-        """A pod of the same ordered workload, with a lower ordinal, that is not ready and is not itself replaced."""
-        every = self.snapshot.pods
-        for other in self._unready_members.get(owner_of(every[pod])[1], ()):
-            if _ordinal(every[other]) < _ordinal(every[pod]) and self.bindings.node[other] not in lost:
-                return every[other].name
-        return None
-
-
-def _ordinal(pod: Pod) -> int:
-    suffix = pod.name.rpartition("-")[2]
-    return int(suffix) if suffix.isdecimal() else 0

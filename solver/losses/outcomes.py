@@ -12,7 +12,8 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
-from podfit.solver.losses.displacement import Casualty, Displacement, RunningCluster
+from podfit.solver.losses.casualties import Casualty
+from podfit.solver.losses.displacement import Displacement, RunningCluster
 from podfit.solver.losses.shortage import is_short_of_resources
 from podfit.solver.losses.trials import Rehearsal, Trial
 from podfit.solver.sequential.scheduler import sequential_pass

@@ -15,7 +15,8 @@ from podfit.encoding.node_loss import NodeLoss, may_return
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import Casualty, Cause, Displacement, Owner, RunningCluster, owner_of
+from podfit.solver.losses.casualties import Casualty, Cause, Owner, owner_of
+from podfit.solver.losses.displacement import Displacement, RunningCluster
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, scheduler_choices
 from podfit.solver.sequential.randomised import RandomPlacer, arrival_order

@@ -18,7 +18,8 @@ from podfit.encoding.spec import CPU, MEMORY
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.feasibility import place_all
-from podfit.solver.losses.displacement import LossTerms, Owner
+from podfit.solver.losses.casualties import Owner
+from podfit.solver.losses.displacement import LossTerms
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets

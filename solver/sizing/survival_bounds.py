@@ -20,7 +20,8 @@ from podfit.encoding.spec import HOSTNAME
 from podfit.solver.bounds.pooled import PooledBound
 from podfit.solver.budget import Budget
 from podfit.solver.incumbent import Incumbent
-from podfit.solver.losses.displacement import LossTerms, Owner, RunningCluster, with_foreseen_pods
+from podfit.solver.losses.casualties import Owner
+from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_foreseen_pods
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
 from podfit.solver.sizing.fleet_problems import FleetProblems

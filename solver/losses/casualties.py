@@ -1,0 +1,118 @@
+"""The pods that make a loss of nodes fail, and the reasons why no pod is created in a displaced one's place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, failing_jobs
+
+Owner: TypeAlias = tuple[str, str]
+"""The kind and the `namespace/name` of a pod's workload or, if it has none, of the pod."""
+
+
+def owner_of(pod: Pod) -> Owner:
+    workload = pod.template.workload
+    return (workload.kind, workload.name) if workload else ("Pod", pod.name)
+
+
+class Cause(StrEnum):
+    """Why a pod makes a loss fail."""
+
+    OWNERLESS = "ownerless"
+    NOT_REPLACED = "not_replaced"
+    """It has an owner, which would create no other."""
+    EVICTION_REFUSED = "eviction_refused"
+    NEVER_EVICTED = "never_evicted"
+    """It stays on a dead node."""
+    NO_NODE = "no_node"
+    SENT_TO_DEAD_NODE = "sent_to_dead_node"
+    AWAY_FROM_DISK = "away_from_disk"
+    """Its replacement may be bound to a node that cannot attach the disk which it shares."""
+    PREEMPTED = "preempted"
+
+
+class Casualty(NamedTuple):
+    """A pod that makes a loss fail."""
+
+    pod: int
+    """Its index in the snapshot."""
+    cause: Cause
+    message: str
+
+
+class NotReplaced:
+    """Finds the displaced pods in whose place no pod is ever created. Pods and nodes are indices into a snapshot's."""
+
+    def __init__(self, snapshot: Snapshot, way: NodeLoss, has_retries: Bools) -> None:
+        """`has_retries` is (pods,): whether the pod's Job replaces some pods, but only so many."""
+        self._snapshot = snapshot
+        self._way = way
+        self._has_retries = has_retries
+
+    def among(self, pods: Ints, fates: Ints, nodes: Ints) -> Iterator[Casualty]:
+        """Of the pods that the loss of those nodes displaces. `fates` has the value of each one's `Fate`."""
+        every = self._snapshot.pods
+        for pod in pods[fates == Fate.LOST.value].tolist():
+            if reason := every[pod].template.irreplaceable:
+                yield Casualty(pod, Cause.NOT_REPLACED, reason)
+            else:
+                yield Casualty(pod, Cause.OWNERLESS, "it has no owner, so nothing creates it again")
+        for pod in pods[fates == Fate.NEVER_EVICTED.value].tolist():
+            yield Casualty(pod, Cause.NEVER_EVICTED, "it tolerates an unreachable node for ever, so it is not evicted")
+        for pod in pods[fates == Fate.NEVER_ENDS.value].tolist():
+            yield Casualty(pod, Cause.NOT_REPLACED, "its Job waits for it to end, which a dead node never confirms")
+        yield from self._beyond_retries(pods)
+        replaced = pods[(fates == Fate.REPLACED.value) | (fates == Fate.REPLACED_ONCE_DELETED.value)]
+        yield from self._kept_waiting(replaced, [self._snapshot.nodes[node].name for node in nodes.tolist()])
+
+    def _beyond_retries(self, pods: Ints) -> Iterator[Casualty]:
+        """The displaced pods of each Job that has retries left, but fewer than it loses pods."""
+        own = pods[self._has_retries[pods]].tolist()
+        templates = [self._snapshot.pods[pod].template for pod in own]
+        for job in failing_jobs(templates):
+            reason = f"its Job loses {len(job):,} pods, and its backoffLimit has room for {templates[job[0]].retries:,}"
+            yield from (Casualty(own[index], Cause.NOT_REPLACED, reason) for index in job)
+
+    def _kept_waiting(self, pods: Ints, lost: Collection[str]) -> Iterator[Casualty]:
+        """The pods that the node controller does not evict, or whose StatefulSet waits for another pod."""
+        never_emptied = self._zones.never_emptied(lost) if self._way is NodeLoss.OUTAGE else set()
+        if not never_emptied and not self._unready_members:
+            return
+        for number in pods.tolist():
+            pod = self._snapshot.pods[number]
+            if pod.node in never_emptied:
+                reason = "the node controller evicts nothing while so many nodes of a small zone are down"
+                yield Casualty(number, Cause.NEVER_EVICTED, reason)
+            elif earlier := self._unready_before(pod, lost):
+                yield Casualty(number, Cause.NOT_REPLACED, f"its StatefulSet waits for {earlier}, which is not ready")
+
+    @cached_property
+    def _zones(self) -> ZoneHealth:
+        return ZoneHealth(self._snapshot.nodes)
+
+    @cached_property
+    def _unready_members(self) -> dict[str, list[Pod]]:
+        """For each ordered workload, its pods that have no node or are not ready."""
+        found: dict[str, list[Pod]] = {}
+        for pod in self._snapshot.pods:
+            workload = pod.template.workload
+            if workload and workload.ordered and (pod.unready or not pod.node):
+                found.setdefault(workload.name, []).append(pod)
+        return found
+
+    def _unready_before(self, pod: Pod, lost: Collection[str]) -> str | None:
+        """A pod of the same ordered workload, with a lower ordinal, that is not ready and is not itself replaced."""
+        for other in self._unready_members.get(owner_of(pod)[1], ()):
+            if _ordinal(other) < _ordinal(pod) and other.node not in lost:
+                return other.name
+        return None
+
+
+def _ordinal(pod: Pod) -> int:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
