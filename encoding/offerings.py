@@ -17,12 +17,11 @@ from podfit.encoding.arrays import UNLIMITED, Bools, Ints, ranks_within
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
+from podfit.encoding.node_labels import INSTANCE_TYPE
 from podfit.encoding.node_states import as_new
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME, ZONE
 
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 _MOST_PRICE_DIGITS = 9
 _MOST_COST = 10**13
 
@@ -39,19 +38,6 @@ def price_scale(prices: Iterable[float]) -> int:
             break
         scale *= 10
     return scale
-
-
-def price_of(node: Node, types: Sequence[NodeType]) -> float | None:
-    """Its own, or that of the catalog's type which its label names or, if it has no label, which has the same room."""
-    if node.price is not None:
-        return node.price
-    name = node.labels.get(INSTANCE_TYPE, node.labels.get(_OLD_INSTANCE_TYPE))
-    rows = [each.node for each in types]
-    if name is None:
-        prices = {row.price for row in rows if row.allocatable == node.allocatable}
-        return prices.pop() if len(prices) == 1 else None
-    named = [row for row in rows if name in (row.name, row.labels.get(INSTANCE_TYPE))]
-    return min(named, key=lambda row: len(row.labels.items() - node.labels.items())).price if named else None
 
 
 def add_nodes(snapshot: Snapshot, models: Sequence[Node]) -> Snapshot:

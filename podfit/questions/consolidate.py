@@ -18,16 +18,17 @@ from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.disruption import Pin
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, NodeType
-from podfit.encoding.offerings import INSTANCE_TYPE, Offerings, price_of
+from podfit.encoding.model import Node
+from podfit.encoding.node_labels import INSTANCE_TYPE, SPOT, capacity_type_of
+from podfit.encoding.offerings import Offerings, price_scale
 from podfit.encoding.spec import ZONE
 from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
-from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.offers import offerings_for
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.losses.displacement import is_untested
 from podfit.solver.moves.consolidation import Consolidated, find_consolidation
@@ -39,6 +40,9 @@ def consolidate(
     catalog: Source | None = None,
     *,
     policy: Literal["optimal"] | None = None,
+    region: str | None = None,
+    arch: Sequence[str] | str | None = None,
+    capacity_type: Sequence[str] | str | None = None,
     assume: str | Sequence[str] = (),
     time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
@@ -58,6 +62,12 @@ def consolidate(
     policy
         By default a yes also needs kube-scheduler to place every pod once the nodes have gone. "optimal" is for those
         who bind each pod as planned.
+    region
+        Whose prices count, if the catalog has several. By default, that of the zones or of the cluster's nodes.
+    arch
+        The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
+    capacity_type
+        Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
     assume
         The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
@@ -73,14 +83,16 @@ def consolidate(
     cluster = as_cluster(cluster)
     notes: list[str] = []
     snapshot = cluster.snapshot
-    types = None
+    known = [node.price for node in snapshot.nodes]
+    offerings = Offerings([], np.zeros(0, np.int64), price_scale(filter(None, known)))
     if catalog is not None:
-        loaded = load_catalog(catalog, snapshot)
-        snapshot = loaded.noted_in(snapshot)
-        types = loaded.types
-    prices = _prices(snapshot.nodes, types, notes)
-    zones = cluster.options.zones or sorted({node.labels[ZONE] for node in snapshot.nodes if ZONE in node.labels})
-    offerings = Offerings.of_catalog(types or (), zones, other_prices=filter(None, prices or ()))
+        offers = offerings_for(cluster, catalog, region=region, arch=arch, capacity_type=capacity_type)
+        snapshot = offers.snapshot
+        known = offers.node_prices
+        notes += offers.notes
+        if not known or any(price is not None for price in known):
+            offerings = offers.offerings
+    prices = _prices(snapshot.nodes, known, catalog is not None, notes)
     cost = np.ones(len(snapshot.nodes), np.int64)
     if prices is not None:
         cost = np.array([round((price or 0) * offerings.scale) for price in prices], np.int64)
@@ -97,9 +109,13 @@ def consolidate(
     return Consolidation(cluster, saving, policy, assumed, budget.used, warnings)
 
 
-def _prices(nodes: Sequence[Node], types: Sequence[NodeType] | None, notes: list[str]) -> list[float | None] | None:
-    """Of each node, where it is known; None if that is nowhere."""
-    prices = [price_of(node, types or ()) for node in nodes]
+def _prices(
+    nodes: Sequence[Node], prices: list[float | None], has_catalog: bool, notes: list[str]
+) -> list[float | None] | None:
+    """The `prices` of the nodes, or None if none is known."""
+    spot = [node.name for node, price in zip(nodes, prices, strict=True) if price is None and _is_spot(node)]
+    if has_catalog and spot:
+        notes.append(f"The catalog has no spot price for {counted(len(spot), 'spot node')}, such as {spot[0]}.")
     unknown = [node.name for node, price in zip(nodes, prices, strict=True) if price is None]
     if len(unknown) < len(nodes):
         if unknown:
@@ -107,12 +123,18 @@ def _prices(nodes: Sequence[Node], types: Sequence[NodeType] | None, notes: list
                 f"A node is kept if its price is not known: {counted(len(unknown), 'node')}, such as {unknown[0]}."
             )
         return prices
-    if types is not None and unknown:
+    if has_catalog and spot:
+        notes.append("No node has a price, so nodes are counted, and none is replaced.")
+    elif has_catalog and unknown:
         raise InputError(
             f"catalog: the price of no node is known, so nothing can be compared with it. Node {unknown[0]} needs "
             f"a price of its own, or a {INSTANCE_TYPE} label that names a type of the catalog"
         )
     return None
+
+
+def _is_spot(node: Node) -> bool:
+    return capacity_type_of(node.labels) == SPOT
 
 
 def _found_saving(

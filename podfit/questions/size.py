@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from podfit.arguments import assumed_ids, fraction, names_of, one_of, search_options
+from podfit.arguments import assumed_ids, fraction, one_of, search_options
 from podfit.diagnosis.reasons import Reason
 from podfit.diagnosis.unplaced import unplaced_table
 from podfit.encoding.arrays import Ints
@@ -16,15 +16,14 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import NodeType
 from podfit.encoding.node_loss import NodeLoss
-from podfit.encoding.offerings import Offerings
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.encoding.verdicts import unavailable_message
 from podfit.output.tables import Table
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import FoundFleet, NewNode, Sized
-from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.offers import offerings_for
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.losses.displacement import LossTerms
 from podfit.solver.losses.domains import failure_domains
@@ -40,10 +39,13 @@ _TRIALS_SHARE = 0.15
 
 def size(
     cluster: Cluster | Source,
-    catalog: Source,
+    catalog: Source | None = None,
     *,
     policy: Literal["optimal"] | None = None,
     zones: Sequence[str] | str | None = None,
+    region: str | None = None,
+    arch: Sequence[str] | str | None = None,
+    capacity_type: Sequence[str] | str | None = None,
     max_utilisation: float = 1.0,
     survive: Literal["zone", "node"] | None = None,
     accept: str | Sequence[str] = (),
@@ -60,12 +62,18 @@ def size(
     cluster
         A Cluster, or anything that `load` reads.
     catalog
-        A table of node types with prices: a file, a frame or dicts.
+        A table of node types with prices: a file, a frame or dicts. By default, the types of the cluster's own nodes.
     policy
         By default a yes also needs kube-scheduler to place every pod on the fleet and, with `survive`, to bring them
         back after each loss. "optimal" is for those who bind each pod as planned.
     zones
         Where nodes can be bought. By default, those that the cluster was loaded with, or else those of its nodes.
+    region
+        Whose prices count, if the catalog has several. By default, that of the zones or of the cluster's nodes.
+    arch
+        The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
+    capacity_type
+        Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
     max_utilisation
         New pods fill no node beyond this part of its CPU and memory.
     survive
@@ -92,11 +100,11 @@ def size(
     accepted = accepted_owners(cluster.snapshot, accept)
     if accepted and not survive:
         raise InputError("accept: it needs `survive`, which says what loss to accept it in")
-    notes: list[str] = []
-    loaded = load_catalog(catalog, cluster.snapshot)
-    snapshot = loaded.noted_in(cluster.snapshot)
-    types = loaded.types
-    offerings = Offerings.of_catalog(types, _zones(cluster, zones))
+    offers = offerings_for(cluster, catalog, zones=zones, region=region, arch=arch, capacity_type=capacity_type)
+    notes = list(offers.notes)
+    snapshot = offers.snapshot
+    types = offers.types
+    offerings = offers.offerings
     if survive == "zone" and not all(offering.zone for offering in offerings):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
     with searching(options) as budget:
@@ -179,9 +187,3 @@ def _unplaced(prepared: Prepared, plan: Bindings, problems: FleetProblems) -> Ta
                 message = f"A type in the catalog could hold it, but none was added for it. {message}"
         rows.append((pod, reason, message))
     return Table.of_rows(table.schema, rows)
-
-
-def _zones(cluster: Cluster, zones: Sequence[str] | str | None) -> list[str]:
-    given = [zone.strip() for text in names_of("zones", zones) for zone in text.split(",") if zone.strip()]
-    own = sorted({node.labels[ZONE] for node in cluster.snapshot.nodes if ZONE in node.labels})
-    return given or list(cluster.options.zones) or own

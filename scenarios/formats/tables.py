@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
-from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
+from podfit.encoding.spec import CPU, GPU, GPU_MODEL, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
@@ -27,7 +27,6 @@ from podfit.scenarios.workloads.expansion import counted
 from podfit.scenarios.workloads.templates import DURATION
 
 ROW = "Row"
-GPU_MODEL = "gpu-model"
 _SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 
 

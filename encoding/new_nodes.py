@@ -1,0 +1,416 @@
+"""What a new node looks like once it has joined a cluster, beyond what a row of a table or a catalog says of it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from podfit.encoding import node_labels
+from podfit.encoding.instance_types import AWS_PREFIX, gke_labels, instance_type, karpenter_labels
+from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.node_labels import (
+    AKS_SPOT_TAINT,
+    ARCH,
+    BETA_FORMS,
+    CAPACITY_KEYS,
+    CAPACITY_LABELS,
+    CAPACITY_TYPE,
+    INSTANCE_TYPE,
+    KARPENTER_POOL,
+    ON_DEMAND,
+    OS,
+    POOL_KEYS,
+    SPOT,
+    Cloud,
+    capacity_type_of,
+    well_known,
+)
+from podfit.encoding.node_states import as_new, with_taints
+from podfit.encoding.spec import CPU, DISK, GPU, HOSTNAME, MEMORY, PODS, REGION, ZONE, Amounts, PodSpec, Taint
+
+DEFAULT_DISK = 17 * 2**30
+"""What pods may use of a 20 GiB root volume. That is the default on EKS, and the smallest among the large clouds."""
+
+_WELL_KNOWN_KEYS = frozenset({HOSTNAME, *BETA_FORMS, *BETA_FORMS.values(), *CAPACITY_KEYS})
+_CLUSTER_PREFIXES = (
+    "node-role.kubernetes.io/worker",
+    "node-role.kubernetes.io/node",
+    "kubernetes.io/role",
+    "k8s.io/cloud-provider-aws",
+    "alpha.eksctl.io/cluster-name",
+    "kubernetes.azure.com/cluster",
+    "kubernetes.azure.com/role",
+    "cloud.google.com/gke-netd-ready",
+    "iam.gke.io/",
+    "node.kubernetes.io/masq-agent-ds-ready",
+    "addon.gke.io/",
+)
+"""Of labels that a cluster gives to all of its workers."""
+_GPU_PREFIXES = ("nvidia.com/gpu.present", "nvidia.com/gpu.deploy.", "feature.node.kubernetes.io/pci-10de")
+"""Of labels that a cluster gives to every node with GPUs, whichever the model."""
+
+StaticPods = Mapping[str, Mapping[str, Amounts]]
+"""For each node, the requests of each of its static pods, under the pod's name without the node's."""
+
+
+def static_pods(pods: Iterable[tuple[str, str, Amounts]]) -> StaticPods:
+    """From the name, the node and the requests of each mirror pod."""
+    by_node: defaultdict[str, dict[str, Amounts]] = defaultdict(dict)
+    for name, node, requests in pods:
+        by_node[node][name.removesuffix(f"-{node}")] = requests
+    return dict(by_node)
+
+
+def required_keys(spec: PodSpec) -> set[str]:
+    """The node labels that a pod's node selector and required node affinity read."""
+    keys = {key for key, _ in spec.node_selector}
+    return keys.union(each.key for term in spec.required_nodes or () for each in term.expressions)
+
+
+class LikeNodes:
+    """Some nodes of a cluster, and what they all have in common."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Without those that are one node's own."""
+        if not self.nodes:
+            return {}
+        first = self.nodes[0]
+        shared = dict(first.labels)
+        for node in self.nodes[1:]:
+            shared = {key: value for key, value in shared.items() if node.labels.get(key) == value}
+        return {key: value for key, value in shared.items() if not node_labels.identifies_node(key, value, first.name)}
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """The labels that any of them has."""
+        return {key for node in self.nodes for key in node.labels}
+
+    @cached_property
+    def taints(self) -> list[Taint]:
+        """Without those that tell of a node's state."""
+        if not self.nodes:
+            return []
+        return [taint for taint in as_new(self.nodes[0]).taints if all(taint in node.taints for node in self.nodes)]
+
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        """The least that any has, of each resource that all have."""
+        names = self.nodes[0].allocatable if self.nodes else ()
+        least = {name: min(node.allocatable.get(name, 0) for node in self.nodes) for name in names}
+        return {name: amount for name, amount in least.items() if amount}
+
+    @cached_property
+    def disk(self) -> int:
+        """The smallest among those that state one; 0 if none does."""
+        return min(filter(None, (node.allocatable.get(DISK) for node in self.nodes)), default=0)
+
+    @cached_property
+    def attach_limits(self) -> dict[str, int]:
+        """The lowest limit that any has, for each driver."""
+        limits = {limit for node in self.nodes for limit in node.attach_limits}
+        return dict(sorted(limits, reverse=True))
+
+    def value(self, key: str) -> str:
+        """The value of a label that has a beta form, if all that state one agree; else empty."""
+        values = self._well_known[key]
+        return next(iter(values)) if len(values) == 1 else ""
+
+    def values(self, key: str) -> set[str]:
+        """Every value that they have of a label with a beta form."""
+        return self._well_known[key]
+
+    @cached_property
+    def _well_known(self) -> dict[str, set[str]]:
+        return {key: {well_known(node.labels, key) for node in self.nodes} - {""} for key in BETA_FORMS}
+
+    @cached_property
+    def capacity_types(self) -> set[str]:
+        """A node that does not say is on demand."""
+        return {capacity_type_of(node.labels) or ON_DEMAND for node in self.nodes}
+
+
+class NewNodes:
+    """Completes the description of a node from the nodes that a cluster has, and from the name of its type.
+
+    Nodes of the same instance type show its hardware. Those of them that also have every other label that the
+    description states are its pool, and show how such a node is set up. What is stated is never changed.
+    """
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        static: StaticPods,
+        daemon_keys: Iterable[str] = (),
+        volume_keys: Iterable[str] = (),
+    ) -> None:
+        """DaemonSets select nodes by the labels `daemon_keys`, and volumes by `volume_keys`."""
+        machines = [node for node in nodes if not node_labels.is_virtual(node.labels)]
+        self.machines = LikeNodes(machines)
+        self.workers = LikeNodes([node for node in machines if not node_labels.is_control_plane(node.labels)])
+        self._static = static
+        self._daemon_keys = set(daemon_keys)
+        self._volume_keys = set(volume_keys)
+        self._with_gpus = LikeNodes([node for node in self.workers.nodes if node.allocatable.get(GPU)])
+        self._by_type = self._grouped(INSTANCE_TYPE)
+        self._by_zone = self._grouped(ZONE)
+        self._pools: dict[tuple[str, frozenset[tuple[str, str]]], LikeNodes] = {}
+        self._static_requests: dict[LikeNodes, Counter[str]] = {}
+
+    @staticmethod
+    def of(snapshot: Snapshot) -> NewNodes:
+        mirrors = (pod for pod in snapshot.pods if pod.template.mirror and pod.node)
+        terms = [term for claim in snapshot.claims.values() for term in claim.node_affinity or ()]
+        for provisioning in {claim.provisioning for claim in snapshot.claims.values() if claim.provisioning}:
+            terms += provisioning.allowed_topologies or ()
+        return NewNodes(
+            snapshot.nodes,
+            static_pods((pod.name, pod.node, pod.template.spec.requests) for pod in mirrors),
+            (key for template in snapshot.daemon_sets for key in required_keys(template.spec)),
+            (each.key for term in terms for each in term.expressions),
+        )
+
+    def of_type(self, name: str) -> LikeNodes:
+        """The cluster's nodes of that instance type."""
+        return self._by_type.get(name, _NO_NODES)
+
+    def pool_of(self, node: Node) -> LikeNodes:
+        """The workers of its type that have the labels which it states; for a new type, those of its named pool."""
+        name = well_known(node.labels, INSTANCE_TYPE)
+        stated = self.setup_labels(node.labels)
+        if name not in self._by_type:
+            name = ""
+            stated = {key: value for key, value in stated.items() if key in POOL_KEYS}
+            if not stated:
+                return _NO_NODES
+        if capacity_type := capacity_type_of(node.labels):
+            stated[CAPACITY_TYPE] = capacity_type
+        stated |= {key: value for key in (OS, ARCH) if (value := well_known(node.labels, key))}
+        key = (name, frozenset(stated.items()))
+        if key not in self._pools:
+            candidates = self._by_type[name] if name else self.workers
+            self._pools[key] = LikeNodes([each for each in candidates.nodes if _is_worker_with(each, stated)])
+        return self._pools[key]
+
+    def setup_labels(self, labels: Mapping[str, str]) -> dict[str, str]:
+        """Those that follow neither from a node's hardware nor from where it is: what its pool gives it."""
+        return {
+            key: value
+            for key, value in labels.items()
+            if not (key in _WELL_KNOWN_KEYS or key in self._zone_keys)
+            and not (node_labels.describes_hardware(key) or node_labels.names_a_place(key))
+        }
+
+    def completed(self, node: Node, *, own_setup: bool = False) -> Node:
+        """The node as it would be in this cluster, but for its hostname and what `in_zone` adds.
+
+        With `own_setup`, the node states all the labels and taints of its pool, and takes none from like nodes.
+        """
+        name = well_known(node.labels, INSTANCE_TYPE)
+        same_type = self.of_type(name)
+        pool = self.pool_of(node)
+        room = self._room(node, same_type, pool)
+        node = replace(node, allocatable=room)
+        labels = {} if own_setup else self._pool_labels(pool)
+        labels = self._cluster_labels(node) | labels | self._hardware_labels(node, name, pool) | dict(node.labels)
+        labels |= {key: value for key in BETA_FORMS if (value := well_known(node.labels, key))}
+        labels.setdefault(OS, pool.value(OS) or "linux")
+        if arch := labels.get(ARCH) or self.arch_of_type(name) or pool.value(ARCH) or self.machines.value(ARCH):
+            labels[ARCH] = arch
+        cloud = self._cloud(name)
+        labels = self._capacity_labels(labels, pool, cloud) | labels
+        taints = [] if own_setup else self._taints(node, pool)
+        if cloud == "azure" and labels.get(AKS_SPOT_TAINT.key) == SPOT:
+            taints.append(AKS_SPOT_TAINT)
+        limits = self.machines.attach_limits | same_type.attach_limits | dict(node.attach_limits)
+        return replace(
+            with_taints(node, taints),
+            allocatable=self._less_static_pods(room, pool),
+            labels=_with_beta_forms(labels),
+            attach_limits=tuple(sorted(limits.items())),
+            gpu_memory=node.gpu_memory or min((each.gpu_memory for each in same_type.nodes), default=0),
+        )
+
+    def in_zone(self, node: Node, zone: str) -> Node:
+        """The node with the labels of that zone, which may be empty, and of its region."""
+        labels = dict(node.labels)
+        neighbours = self._by_zone.get(zone, _NO_NODES)
+        if zone:
+            labels[ZONE] = zone
+            for key, is_zone_name in self._zone_keys.items():
+                if value := zone if is_zone_name else self._zone_labels[zone].get(key):
+                    labels.setdefault(key, value)
+        if region := neighbours.value(REGION) or node_labels.region_of_zone(zone) or self.machines.value(REGION):
+            labels.setdefault(REGION, region)
+        return replace(node, labels=_with_beta_forms(labels))
+
+    def copy_of(self, node: Node) -> Node:
+        """A further node like one of the cluster's own, in the same place and under the same name."""
+        own = {key for key, value in node.labels.items() if node_labels.identifies_node(key, value, node.name)}
+        labels = {key: value for key, value in node.labels.items() if key not in own}
+        room = self._less_static_pods(node.allocatable, self.pool_of(replace(node, labels=labels)))
+        return replace(as_new(node), labels=labels, allocatable=room, images=(), do_not_disrupt=False)
+
+    def arch_of_type(self, name: str) -> str:
+        """Empty unless nodes of the type or its name tell."""
+        known = instance_type(name)
+        return self.of_type(name).value(ARCH) or (known.arch if known else "")
+
+    def zone_with_id(self, zone_id: str) -> str:
+        """The name that this cluster has for an AWS zone such as `use1-az1`; empty if no node tells."""
+        zones = self._zone_labels.items()
+        return next((zone for zone, labels in zones if labels.get(node_labels.AWS_ZONE_ID) == zone_id), "")
+
+    def _grouped(self, key: str) -> dict[str, LikeNodes]:
+        groups = defaultdict(list)
+        for node in self.machines.nodes:
+            if value := well_known(node.labels, key):
+                groups[value].append(node)
+        return {value: LikeNodes(nodes) for value, nodes in groups.items()}
+
+    @cached_property
+    def _zone_labels(self) -> defaultdict[str, dict[str, str]]:
+        """For each zone, the labels about zones on which its nodes agree. Not every node need have them."""
+        keys = [key for key in self.machines.keys if _is_about_zones(key)]
+        by_zone: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for zone, like in self._by_zone.items():
+            for key in keys:
+                values = {node.labels[key] for node in like.nodes if key in node.labels}
+                if len(values) == 1:
+                    by_zone[zone][key] = values.pop()
+        return by_zone
+
+    @cached_property
+    def _zone_keys(self) -> dict[str, bool]:
+        """The labels that follow from a node's zone, and whether each has the zone's own name as its value."""
+        keys = dict.fromkeys(self._volume_keys.intersection(node_labels.DRIVER_ZONE_KEYS), True)
+        for zone, labels in self._zone_labels.items():
+            for key, value in labels.items():
+                keys[key] = keys.get(key, True) and value == zone
+        return dict(sorted(keys.items()))
+
+    def _cloud(self, type_name: str) -> Cloud | None:
+        known = instance_type(type_name)
+        return known.cloud if known else self._own_cloud
+
+    @cached_property
+    def _own_cloud(self) -> Cloud | None:
+        return node_labels.cloud_of(dict.fromkeys(self.machines.keys, ""))
+
+    def _room(self, node: Node, same_type: LikeNodes, pool: LikeNodes) -> dict[str, int]:
+        """With a disk, and the devices that every node of the type has."""
+        devices = {name: amount for name, amount in same_type.allocatable.items() if name not in (CPU, MEMORY, PODS)}
+        disk = pool.disk or same_type.disk or self.workers.disk or DEFAULT_DISK
+        room = dict(node.allocatable)
+        for name, amount in (devices | {DISK: disk}).items():
+            room.setdefault(name, amount)
+        return room
+
+    def _less_static_pods(self, room: Mapping[str, int], pool: LikeNodes) -> dict[str, int]:
+        """The room that is left beside the static pods which at least half of the like nodes run."""
+        if not self._static:
+            return dict(room)
+        like = pool if pool.nodes else self.workers
+        if like not in self._static_requests:
+            hosts = Counter(name for node in like.nodes for name in self._static.get(node.name, ()))
+            everywhere = Counter(name for node in self.workers.nodes for name in self._static.get(node.name, ()))
+            largest: defaultdict[str, Counter[str]] = defaultdict(Counter)
+            for node in like.nodes:
+                for name, requests in self._static.get(node.name, {}).items():
+                    is_one_nodes_own = everywhere[name] == 1 and len(like.nodes) > 1
+                    if 2 * hosts[name] >= len(like.nodes) and not is_one_nodes_own:
+                        largest[name] |= Counter({**dict(requests), PODS: 1})
+            self._static_requests[like] = sum(largest.values(), Counter())
+        taken = self._static_requests[like]
+        return {name: max(amount - taken[name], 0) for name, amount in room.items()}
+
+    def _pool_labels(self, pool: LikeNodes) -> dict[str, str]:
+        """A label of a single node may have been set by hand, unless the node is of a named pool or is set apart."""
+        if len(pool.nodes) > 1 or pool.taints or not pool.keys.isdisjoint(POOL_KEYS):
+            return self.setup_labels(pool.labels)
+        return {}
+
+    def _cluster_labels(self, node: Node) -> dict[str, str]:
+        labels = dict(self._labels_of_all_workers)
+        if node.allocatable.get(GPU):
+            labels |= {key: value for key, value in self._with_gpus.labels.items() if key.startswith(_GPU_PREFIXES)}
+        return labels
+
+    @cached_property
+    def _labels_of_all_workers(self) -> dict[str, str]:
+        """Those that the cluster gives to every worker, or by which a DaemonSet finds them all."""
+        return {
+            key: value
+            for key, value in self.setup_labels(self.workers.labels).items()
+            if key.startswith(_CLUSTER_PREFIXES) or (key in self._daemon_keys and key not in POOL_KEYS)
+        }
+
+    def _hardware_labels(self, node: Node, type_name: str, pool: LikeNodes) -> dict[str, str]:
+        labels = gke_labels(type_name, node)
+        is_karpenters = KARPENTER_POOL in node.labels or KARPENTER_POOL in pool.labels
+        if is_karpenters or (not pool.nodes and self._may_use_karpenter):
+            labels |= karpenter_labels(type_name, node)
+        shared = self.of_type(type_name).labels
+        return labels | {key: value for key, value in shared.items() if node_labels.describes_hardware(key)}
+
+    @cached_property
+    def _may_use_karpenter(self) -> bool:
+        return not self.workers.nodes or any(key.startswith(AWS_PREFIX) for key in self.workers.keys)
+
+    def _capacity_labels(self, labels: Mapping[str, str], pool: LikeNodes, cloud: Cloud | None) -> dict[str, str]:
+        """The node's capacity type as like nodes write it, or else as its cloud does."""
+        capacity_type = capacity_type_of(labels)
+        if not capacity_type and len(pool.capacity_types) == 1 and not pool.keys.isdisjoint(CAPACITY_KEYS):
+            (capacity_type,) = pool.capacity_types
+        if capacity_type not in (SPOT, ON_DEMAND):
+            return {CAPACITY_TYPE: capacity_type} if capacity_type else {}
+        if KARPENTER_POOL in labels:
+            in_use = {CAPACITY_TYPE}
+        else:
+            in_use = (pool.keys & CAPACITY_KEYS) or (self.workers.keys & CAPACITY_KEYS)
+        written = {}
+        for each in CAPACITY_LABELS:
+            is_usual = cloud is not None and each.cloud == cloud and (cloud != "aws" or not in_use)
+            value = each.spot if capacity_type == SPOT else each.on_demand
+            if value and (each.key in in_use or is_usual):
+                written[each.key] = value
+        return written
+
+    def _taints(self, node: Node, pool: LikeNodes) -> list[Taint]:
+        """Those of its pool, and that of the cluster's GPUs. The node's own taint of a key stands."""
+        taints = list(pool.taints)
+        if node.allocatable.get(GPU):
+            taints += [taint for taint in self._with_gpus.taints if taint.key == GPU]
+        stated = {taint.key for taint in node.taints}
+        return [taint for taint in taints if taint.key not in stated]
+
+
+_NO_NODES = LikeNodes(())
+
+
+def _is_about_zones(key: str) -> bool:
+    return key not in _WELL_KNOWN_KEYS and key.lower().endswith(("zone", "zone-id", "/region", "-region"))
+
+
+def _is_worker_with(node: Node, stated: Mapping[str, str]) -> bool:
+    return not node_labels.is_control_plane(node.labels) and all(_agreements(node.labels, stated))
+
+
+def _agreements(labels: Mapping[str, str], stated: Mapping[str, str]) -> Iterator[bool]:
+    for key, value in stated.items():
+        if key == CAPACITY_TYPE:
+            yield (capacity_type_of(labels) or ON_DEMAND) == value
+        elif key in BETA_FORMS:
+            yield well_known(labels, key) in ("", value)
+        else:
+            yield labels.get(key) == value
+
+
+def _with_beta_forms(labels: dict[str, str]) -> dict[str, str]:
+    return labels | {beta: labels[key] for key, beta in BETA_FORMS.items() if key in labels and beta not in labels}
