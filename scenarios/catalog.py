@@ -3,27 +3,82 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import Caveat, merged
+from podfit.arguments import one_of, whole_number
+from podfit.encoding.caveats import Caveat, listing, merged
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import NodeType, Snapshot
-from podfit.scenarios.formats.columns import NODE_COLUMNS
+from podfit.encoding.model import Node, NodeType, Snapshot
+from podfit.encoding.node_labels import CAPACITY_TYPE, ON_DEMAND, capacity_type_of
+from podfit.encoding.spec import CPU, MEMORY, PODS, REGION, ZONE
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.prices import HOURS_IN, Period, PriceUnit, common_unit, converted, unit_of
 from podfit.scenarios.formats.rows import TableRows
 from podfit.scenarios.formats.sources import Source, read_sheet
-from podfit.scenarios.formats.tables import node_of
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.pod_caveats import UnreadNodeColumns, UnsizedNodes
+from podfit.scenarios.price_sheets.machines import ListedMachine, read_machine
+from podfit.scenarios.price_sheets.offers import Offer, OfferReader, with_accelerator_rows_named
+from podfit.scenarios.price_sheets.raw_sizes import Formula, RawSizes
+from podfit.scenarios.price_sheets.titles import catalog_column_of, read_header
+from podfit.scenarios.price_sheets.type_names import can_be_node
+from podfit.scenarios.price_sheets.vantage_json import sheet_of_instances
+from podfit.scenarios.price_sheets.zone_ids import with_zone_names
+
+
+@dataclass(frozen=True)
+class CatalogOptions:
+    """What the user says of a catalog. None leaves it to the sheet and the cluster."""
+
+    cloud: Formula | None = None
+    """Whose formula turns raw sizes into allocatable amounts; "none" if they are allocatable already."""
+    max_pods: int | None = None
+    """The kubelet's limit on the types whose rows state none."""
+    currency: str | None = None
+    price_period: Period | None = None
+    """That of the prices which name none. The others are converted to it."""
+
+    def __post_init__(self) -> None:
+        one_of("cloud", self.cloud, None, *get_args(Formula))
+        one_of("price_period", self.price_period, None, *HOURS_IN)
+        if self.max_pods is not None:
+            whole_number("max_pods", self.max_pods, least=1)
+
+    def price_unit(self) -> PriceUnit:
+        with located("currency"):
+            currency = unit_of(str(self.currency or "")).currency
+            if self.currency and not currency:
+                raise InputError(f"{self.currency!r} is not a currency such as EUR")
+        return PriceUnit(currency, self.price_period)
 
 
 class LoadedCatalog(NamedTuple):
     """The node types of a catalog, and what was not read of it."""
 
     types: tuple[NodeType, ...]
+    """Several have one name if they differ in region, zone or capacity type, which are then among their labels."""
     warnings: tuple[str, ...]
     caveats: tuple[Caveat, ...]
+    currency: str | None = None
+    """A code such as `EUR`, or a sign such as `$` if the sheet says no more; None if it is not known."""
+    period: Period | None = None
+    """What every price is per; None if it is not known. `prices.HOURS_IN` has its length."""
+
+    def priced_like(self, nodes: PriceUnit) -> LoadedCatalog:
+        """The catalog with its prices in the unit that a cluster's nodes have theirs in, as far as that is known."""
+        with located("the catalog and the nodes"):
+            unit = common_unit([PriceUnit(self.currency, self.period)], nodes)
+        types = self.types
+        if self.period and unit.period != self.period:
+            types = tuple(
+                replace(each, node=replace(each.node, price=converted(each.node.price or 0, self.period, unit.period)))
+                for each in types
+            )
+        return self._replace(types=types, currency=unit.currency, period=unit.period)
 
     def noted_in(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot with the catalog's warnings and caveats. A rule of a type matters only once nodes are bought."""
@@ -33,28 +88,110 @@ class LoadedCatalog(NamedTuple):
         )
 
 
-def load_catalog(source: Source, snapshot: Snapshot | None = None) -> LoadedCatalog:
-    """Reads node types from a table, a frame or dicts.
+def load_catalog(
+    source: Source, snapshot: Snapshot | None = None, options: CatalogOptions | None = None, zones: Collection[str] = ()
+) -> LoadedCatalog:
+    """Reads node types from a table, a frame or dicts, with allocatable amounts and with prices in one unit.
 
-    A column that may be a label or a resource is a caveat only if a pod of `snapshot` needs what no type has.
+    The nodes of `snapshot` show what its types really have for pods. A column that may be a label or a resource is a
+    caveat only if one of its pods needs what no type has. `zones` are those that the user has named.
     """
+    options = options or CatalogOptions()
+    snapshot = snapshot or Snapshot()
     findings = Inventory()
-    table = TableRows(read_sheet(source), findings, catalog=True)
-    types: dict[str, NodeType] = {}
-    for row in table.rows():
-        table.check_cells(row, tuple(name for name in NODE_COLUMNS if name != "count"), "catalog")
-        if "price" not in row.cells:
-            raise InputError(f"{row.place}: price: missing; every type in a catalog needs one")
-        if row.name in types:
-            raise InputError(f"{row.place}: name: duplicate name")
-        types[row.name] = NodeType(node_of(row), row.count("max_count"))
+    sheet = read_sheet(source, catalog_column_of, sheet_of_instances)
+    header = read_header(sheet.header)
+    table = TableRows(with_accelerator_rows_named(sheet, header), findings, catalog_columns=header.columns)
+    if header.is_published and not {CPU, MEMORY} <= table.columns.keys():
+        raise InputError(f"{sheet.source}: a price list needs its columns of vCPUs and memory; export it with both")
+    reader = OfferReader(table, header)
+    offers, unit = reader.read(options.price_unit())
+    offers, zone_note = with_zone_names(offers, snapshot.nodes, zones)
+    if zone_note:
+        table.warn(zone_note)
+    machines = _machines(reader, offers, table, snapshot, options, is_published=header.is_published)
+    types = _node_types(offers, machines, is_published=header.is_published)
+    for reason, names in reader.left_out.items():
+        table.warn(f"some rows were left out, as {reason}: {listing(names)}")
     table.report_unread(["node"])
-    if snapshot is not None:
-        nodes = [each.node for each in types.values()]
-        columns = UnreadNodeColumns(findings.unread_node_columns, nodes)
-        unsized = UnsizedNodes(nodes)
-        for spec in dict.fromkeys(pod.template.spec for pod in snapshot.pods if not pod.node):
-            findings.caveats += unsized.caveats_of(spec)
-            if findings.unread_node_columns:
-                findings.caveats += columns.caveats_of(spec)
-    return LoadedCatalog(tuple(types.values()), tuple(findings.warnings), tuple(merged(findings.caveats)))
+    if header.is_published and "accelerators" not in table.columns:
+        findings.unread_node_columns.append(f"{sheet.source}: it has no column of GPUs")
+    caveats = findings.caveats + _caveats_of_pods(snapshot, types, findings.unread_node_columns)
+    return LoadedCatalog(tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period)
+
+
+def _machines(
+    reader: OfferReader,
+    offers: Sequence[Offer],
+    table: TableRows,
+    snapshot: Snapshot,
+    options: CatalogOptions,
+    *,
+    is_published: bool,
+) -> dict[int, ListedMachine]:
+    """Those that are offered and can be nodes, by their numbers, with allocatable amounts."""
+    machines = {}
+    for number in sorted({offer.machine for offer in offers}):
+        row = reader.machines[number]
+        if is_published and not all(row.cells.get(name, "")[:1].isdigit() for name in (CPU, MEMORY)):
+            reader.leave_out(row.name, "they have no size")
+        elif is_published and not can_be_node(row.name):
+            reader.leave_out(row.name, "they cannot be nodes")
+        else:
+            machines[number] = read_machine(row, is_published=is_published)
+    sizes = RawSizes(
+        [each.machine for each in machines.values()],
+        snapshot.nodes,
+        is_published=is_published,
+        formula=options.cloud,
+        max_pods=options.max_pods,
+    )
+    for number, each in machines.items():
+        room = dict(each.node.allocatable)
+        if sizes.is_raw(each.machine):
+            room |= sizes.allocatable(each.machine)
+        elif options.max_pods and each.machine.max_pods is None:
+            room[PODS] = options.max_pods
+        machines[number] = each._replace(node=replace(each.node, allocatable=room))
+    if note := sizes.note():
+        table.warn(note)
+    if uncounted := dict.fromkeys(each.node.name for each in machines.values() if each.has_uncounted_accelerators):
+        table.warn(f"accelerators of an unknown make, and parts of a GPU, were not counted, on {listing(uncounted)}")
+    return machines
+
+
+def _node_types(offers: Sequence[Offer], machines: dict[int, ListedMachine], *, is_published: bool) -> list[NodeType]:
+    """One for each offer. A published list may repeat a row, and then its highest price counts."""
+    types: dict[tuple[str | None, ...], NodeType] = {}
+    labelled = {number for number, each in machines.items() if capacity_type_of(each.node.labels)}
+    for offer in offers:
+        if offer.machine not in machines:
+            continue
+        listed = machines[offer.machine]
+        node = listed.node
+        labels = dict(node.labels)
+        if offer.region:
+            labels[REGION] = offer.region
+        if offer.zone:
+            labels[ZONE] = offer.zone
+        if offer.capacity_type and (offer.capacity_type != ON_DEMAND or offer.machine not in labelled):
+            labels[CAPACITY_TYPE] = offer.capacity_type
+        key = (node.name, labels.get(REGION), labels.get(ZONE), offer.capacity_type or capacity_type_of(labels))
+        if key in types and not is_published:
+            raise InputError(f"{offer.place}: name: duplicate name")
+        if key not in types or offer.price > (types[key].node.price or 0):
+            types[key] = NodeType(replace(node, labels=labels, price=offer.price), listed.max_count)
+    return list(types.values())
+
+
+def _caveats_of_pods(snapshot: Snapshot, types: Sequence[NodeType], unread_columns: Sequence[str]) -> list[Caveat]:
+    """For the pending pods that need what the catalog may have and does not state."""
+    nodes: list[Node] = [each.node for each in types]
+    unsized = UnsizedNodes(nodes)
+    columns = UnreadNodeColumns(unread_columns, nodes) if unread_columns else None
+    caveats: list[Caveat] = []
+    for spec in dict.fromkeys(pod.template.spec for pod in snapshot.pods if not pod.node):
+        caveats += unsized.caveats_of(spec)
+        if columns:
+            caveats += columns.caveats_of(spec)
+    return caveats

@@ -18,6 +18,7 @@ from podfit.encoding.profile import Profile
 from podfit.encoding.spec import GpuShare, Labels, Taint, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
 from podfit.scenarios.formats.documents import json_errors
+from podfit.scenarios.formats.prices import PriceUnit, same_unit
 from podfit.scenarios.formats.quantity import Quantity
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.known import is_repeatable
@@ -233,6 +234,8 @@ class Inventory:
     """The resources that a snapshot could not list, as `kubectl get` names them."""
     unread_node_columns: list[str] = field(default_factory=list)
     """The columns of node tables that were not read, and may be labels or resources."""
+    price_unit: PriceUnit = field(default_factory=PriceUnit)
+    """What the prices of the nodes are in, as far as their tables say."""
     known_to_align: frozenset[str] = frozenset()
     """The nodes whose kubelet is known to refuse a pod if it cannot align its CPUs or devices."""
     has_running_pods: bool = False
@@ -304,6 +307,7 @@ class Inventory:
         self.caveats += other.caveats
         self.unlisted += other.unlisted
         self.unread_node_columns += other.unread_node_columns
+        self.price_unit = same_unit(self.price_unit, other.price_unit)
         self.known_to_align |= other.known_to_align
         self.has_running_pods |= other.has_running_pods
         self.has_system_pods |= other.has_system_pods

@@ -29,8 +29,9 @@ from podfit.encoding.node_labels import (
 from podfit.encoding.node_states import as_new
 from podfit.encoding.offerings import Offering, Offerings, price_scale
 from podfit.encoding.spec import REGION, ZONE
-from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.catalog import CatalogOptions, load_catalog
 from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.formats.prices import PriceUnit, common_unit
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.node_prices import node_prices
 from podfit.scenarios.own_types import own_types
@@ -58,6 +59,8 @@ class Offers:
     """False if no price is known, and a node costs its size in cores."""
     notes: list[str]
     """What was left out or assumed, for the answer's warnings."""
+    price_unit: PriceUnit
+    """The currency and the period of every price here, as far as they are known."""
 
 
 def offerings_for(
@@ -68,6 +71,7 @@ def offerings_for(
     region: str | None = None,
     arch: Names = None,
     capacity_type: Names = None,
+    catalog_options: CatalogOptions | None = None,
 ) -> Offers:
     """The nodes that may be added to a cluster, as they would be once they have joined it.
 
@@ -80,12 +84,17 @@ def offerings_for(
     new_nodes = NewNodes.of(snapshot)
     notes: list[str] = []
     is_priced = True
+    catalog_options = catalog_options or CatalogOptions()
     if catalog is None:
+        price_unit = common_unit([catalog_options.price_unit()], cluster.inventory.price_unit)
         types, is_priced = own_types(new_nodes, notes)
         rows = list(types)
         prices = [node.price for node in snapshot.nodes]
     else:
-        loaded = load_catalog(catalog, snapshot)
+        loaded = load_catalog(catalog, snapshot, catalog_options, chosen_zones).priced_like(
+            cluster.inventory.price_unit
+        )
+        price_unit = PriceUnit(loaded.currency, loaded.period)
         snapshot = loaded.noted_in(snapshot)
         types = loaded.types
         rows = _in_region(types, new_nodes, region, chosen_zones)
@@ -94,7 +103,7 @@ def offerings_for(
     rows = _of_architectures(rows, new_nodes, architectures, notes)
     rows = _of_capacity_types(rows, new_nodes, capacity_types, notes)
     offerings = _offerings(rows, new_nodes, chosen_zones, filter(None, prices))
-    return Offers(offerings, snapshot, types, prices, is_priced, notes)
+    return Offers(offerings, snapshot, types, prices, is_priced, notes, price_unit)
 
 
 def _names(option: str, given: Names) -> list[str]:

@@ -26,6 +26,7 @@ from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
+from podfit.scenarios.catalog import CatalogOptions
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -43,6 +44,10 @@ def consolidate(
     region: str | None = None,
     arch: Sequence[str] | str | None = None,
     capacity_type: Sequence[str] | str | None = None,
+    cloud: Literal["eks", "gke", "aks", "none"] | None = None,
+    max_pods: int | None = None,
+    currency: str | None = None,
+    price_period: Literal["hour", "day", "week", "month", "year"] | None = None,
     assume: str | Sequence[str] = (),
     time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
@@ -68,6 +73,15 @@ def consolidate(
         The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
     capacity_type
         Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
+    cloud
+        Whose formula turns the catalog's raw sizes into room for pods, or "none" if they are allocatable already. By
+        default, the catalog and the cluster tell.
+    max_pods
+        The most pods on a new node whose row does not say. By default, what its cloud allows at the least.
+    currency
+        That of the prices, such as "EUR", if they do not say.
+    price_period
+        What a price is for, if it does not say. The catalog's prices for other periods are converted.
     assume
         The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
@@ -80,13 +94,16 @@ def consolidate(
     one_of("policy", policy, None, "optimal")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
+    catalog_options = CatalogOptions(cloud, max_pods, currency, price_period)
     cluster = as_cluster(cluster)
     notes: list[str] = []
     snapshot = cluster.snapshot
     known = [node.price for node in snapshot.nodes]
     offerings = Offerings([], np.zeros(0, np.int64), price_scale(filter(None, known)))
     if catalog is not None:
-        offers = offerings_for(cluster, catalog, region=region, arch=arch, capacity_type=capacity_type)
+        offers = offerings_for(
+            cluster, catalog, region=region, arch=arch, capacity_type=capacity_type, catalog_options=catalog_options
+        )
         snapshot = offers.snapshot
         known = offers.node_prices
         notes += offers.notes

@@ -21,6 +21,7 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.output.tables import Table
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import FoundFleet, NewNode, Sized
+from podfit.scenarios.catalog import CatalogOptions
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -46,6 +47,10 @@ def size(
     region: str | None = None,
     arch: Sequence[str] | str | None = None,
     capacity_type: Sequence[str] | str | None = None,
+    cloud: Literal["eks", "gke", "aks", "none"] | None = None,
+    max_pods: int | None = None,
+    currency: str | None = None,
+    price_period: Literal["hour", "day", "week", "month", "year"] | None = None,
     max_utilisation: float = 1.0,
     survive: Literal["zone", "node"] | None = None,
     accept: str | Sequence[str] = (),
@@ -74,6 +79,15 @@ def size(
         The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
     capacity_type
         Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
+    cloud
+        Whose formula turns the catalog's raw sizes into room for pods, or "none" if they are allocatable already. By
+        default, the catalog and the cluster tell.
+    max_pods
+        The most pods on a new node whose row does not say. By default, what its cloud allows at the least.
+    currency
+        That of the prices, such as "EUR", if they do not say.
+    price_period
+        What a price is for, if it does not say. The catalog's prices for other periods are converted.
     max_utilisation
         New pods fill no node beyond this part of its CPU and memory.
     survive
@@ -96,11 +110,20 @@ def size(
     max_utilisation = fraction("max_utilisation", max_utilisation)
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
+    catalog_options = CatalogOptions(cloud, max_pods, currency, price_period)
     cluster = as_cluster(cluster)
     accepted = accepted_owners(cluster.snapshot, accept)
     if accepted and not survive:
         raise InputError("accept: it needs `survive`, which says what loss to accept it in")
-    offers = offerings_for(cluster, catalog, zones=zones, region=region, arch=arch, capacity_type=capacity_type)
+    offers = offerings_for(
+        cluster,
+        catalog,
+        zones=zones,
+        region=region,
+        arch=arch,
+        capacity_type=capacity_type,
+        catalog_options=catalog_options,
+    )
     notes = list(offers.notes)
     snapshot = offers.snapshot
     types = offers.types

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, Taint
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.prices import PriceUnit, split_price, unit_of
 from podfit.scenarios.formats.quantity import SUFFIXES, parse_quantity, unrendered
 from podfit.scenarios.formats.sheets import Notation, plain_number
 from podfit.scenarios.kinds import api
@@ -74,11 +76,15 @@ class Column(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return self.is_resource or self.name in ("price", "gpu_memory", *_TIMES)
+        return self.is_resource or self.name.endswith("price") or self.name in ("gpu_memory", *_TIMES)
 
     @property
     def in_bytes(self) -> bool:
         return self.name in (MEMORY, STORAGE, "gpu_memory") or self.name.startswith("hugepages-")
+
+
+IGNORED = Column("")
+"""Stands for a title that is known to say nothing that matters."""
 
 
 @lru_cache(maxsize=1000)
@@ -87,6 +93,8 @@ def column_of(header: str) -> Column | None:
     found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", header[:300].strip(), re.DOTALL)
     assert found is not None
     name = found[1]
+    if name.lower() == "price":
+        return Column("price", found[2] or "")
     unit = (found[2] or "").replace(" ", "")
     if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[\w.-]+", name):
         return Column(name.lower() if name.lower().startswith("nvidia.com/") or not name[0].islower() else name, unit)
@@ -148,8 +156,14 @@ def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
     return int(found[1])
 
 
-def price(text: str, notation: Notation) -> float:
-    return float(parse_quantity(_decimal(re.sub(r"^[$€£¥]\s*|\s*[$€£¥]$", "", text), notation)))
+def price(text: str, notation: Notation) -> tuple[float, PriceUnit]:
+    """The amount and the unit of a cell such as `0.096`, `$0.096 hourly` or `70,08 €/month`."""
+    if re.fullmatch(r"0\.[0-9]{1,40}|[0-9]{1,15}\.[0-9]{4,40}", text):
+        return float(text), PriceUnit()
+    number, rest = split_price(text)
+    with located(f"{text[:60]!r} is not a number"):
+        unit = unit_of(rest)
+    return float(parse_quantity(_decimal(number, notation))), unit
 
 
 def seconds(column: Column, text: str, notation: Notation) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import cached_property
@@ -16,7 +17,7 @@ from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
 from podfit.scenarios.formats import columns
-from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, Column, column_of
+from podfit.scenarios.formats.columns import IGNORED, NODE_COLUMNS, POD_COLUMNS, Column, column_of
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, Guess, guess, looks_like_data, title_words
@@ -70,6 +71,13 @@ class TableRow:
         if not self.name.isprintable():
             raise InputError(f"{table.sheet.source}: {place}: name: {self.name[:80]!r} holds a control character")
 
+    def with_cells(self, cells: dict[str, str]) -> TableRow:
+        """A row at the same place with other cells, among them a name."""
+        row = copy(self)
+        row.cells = cells
+        row.name = cells["name"]
+        return row
+
     def get(self, column: str, parse: Callable[[str], T], default: T) -> T:
         if column not in self.cells:
             return default
@@ -112,23 +120,31 @@ class TableRow:
 
 
 class TableRows:
-    """A table whose header has been understood. What it does not read is noted in `inventory`."""
+    """A table whose header has been understood. What it does not read is noted in `inventory`.
 
-    def __init__(self, sheet: Sheet, inventory: Inventory, *, catalog: bool = False) -> None:
+    A catalog has titles of its own, and comes with `catalog_columns`: what each title stands for.
+    """
+
+    def __init__(
+        self, sheet: Sheet, inventory: Inventory, *, catalog_columns: Sequence[Column | None] | None = None
+    ) -> None:
         _refuse_cluster_frame(sheet)
         self.sheet = sheet
         self._inventory = inventory
-        self._catalog = catalog
+        self._catalog = catalog_columns is not None
         self.columns: dict[str, Column] = {}
         self.titles: dict[str, str] = {}
-        self._order = [self._column(title) for title in sheet.header]
+        meanings = catalog_columns or [column_of(title) for title in sheet.header]
+        self._order = [self._column(title, column) for title, column in zip(sheet.header, meanings, strict=True)]
         """The column that each title stands for; empty for an unknown one."""
         self._stated = set(self.columns)
         """The columns that go by their proper names, and so tell what kind of table this is."""
-        if not catalog:
+        if not self._catalog:
             self._adopt_count_column()
         self._unknown_cells: dict[int, set[str]] = {
-            index: set() for index, title in enumerate(sheet.header) if title and not self._order[index]
+            index: set()
+            for index, title in enumerate(sheet.header)
+            if title and not self._order[index] and meanings[index] != IGNORED
         }
         self._skipped = [place for place, cells in sheet.above_header if looks_like_data(" ".join(cells))]
         """The places of the lines that were skipped, and that may be rows all the same."""
@@ -160,9 +176,11 @@ class TableRows:
     def has_count(self) -> bool:
         return "count" in self.columns or "replicas" in self.columns
 
-    def _column(self, title: str) -> str:
+    def _column(self, title: str, column: Column | None) -> str:
+        if column == IGNORED:
+            return ""
         with located(f"{self.sheet.source}: column {title[:60]!r}"):
-            if (column := column_of(title)) is None:
+            if column is None:
                 stem = re.split(r"\s*[(\[]", title.lower())[0]
                 if close := get_close_matches(stem, _COLUMNS_THAT_MATTER, n=1, cutoff=0.8):
                     raise InputError(
@@ -190,7 +208,7 @@ class TableRows:
                     self.warn(f"{place} was taken for a row of totals, and skipped")
                     if not self._may_be_total(TableRow(self, place, given), previous):
                         self._skipped.append(place)
-                elif list(given) == ["name"] and self.resources and not re.fullmatch(r"[\w.-]+", name):
+                elif len(given) == 1 and name and self.resources and not re.fullmatch(r"[\w.-]+", name):
                     self.warn(f"{place} was taken for a note, and skipped")
                     if looks_like_data(name):
                         self._skipped.append(place)

@@ -16,10 +16,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.prices import split_price
 from podfit.scenarios.limits import MAX_PODS
 
 _DELIMITERS = ",;\t|"
 _SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
+_HAS_CURRENCY = re.compile(r"[$€£¥₹]|\b[A-Z]{3}\b").search
 _END = "\0end"
 """Follows the last line. It ends up inside a cell only if a quote is never closed."""
 _HEADER_SEARCH = 50
@@ -69,7 +71,8 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
 
 def _notation(numbers: Iterable[str], delimiter: str) -> Notation:
     """From the numbers that show which mark is the decimal one, and from the custom that semicolons go with commas."""
-    marks = {found[1] or found[2] for found in map(_SHOWS_DECIMAL_MARK, numbers) if found}
+    plain = (split_price(text)[0] if _HAS_CURRENCY(text) else text for text in numbers)
+    marks = {found[1] or found[2] for found in map(_SHOWS_DECIMAL_MARK, plain) if found}
     if len(marks) == 2:
         return Notation(None, None)
     if marks == {"."}:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ import numpy as np
 from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats import sheets
-from podfit.scenarios.formats.columns import column_of
+from podfit.scenarios.formats.columns import Column, column_of
 from podfit.scenarios.formats.decoding import located, plain
 from podfit.scenarios.formats.documents import (
     STDIN,
@@ -61,11 +61,9 @@ def _is_row(source: Source) -> bool:
     )
 
 
-def _is_numeric(title: str) -> bool:
-    return (column := column_of(title)) is not None and column.is_numeric
-
-
-def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
+def _sheet(
+    path: Source, data: bytes, expected: bool, meaning: Callable[[str], Column | None] = column_of
+) -> Sheet | None:
     """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
     name = source_name(path)
     suffix = Path(path).suffix.lower()
@@ -80,7 +78,11 @@ def _sheet(path: Source, data: bytes, expected: bool) -> Sheet | None:
         return Sheet(name, [], [])
     if suffix not in TABLE_SUFFIXES and (is_json(data) or _YAML_KEY(data) or re.fullmatch(rb"(\s|#.*+|---)*+", data)):
         return None
-    return sheets.from_text(data.decode(), name, lambda title: column_of(title) is not None, _is_numeric)
+
+    def is_numeric(title: str) -> bool:
+        return (column := meaning(title)) is not None and column.is_numeric
+
+    return sheets.from_text(data.decode(), name, lambda title: meaning(title) is not None, is_numeric)
 
 
 def _with_home(path: Source) -> Source:
@@ -101,14 +103,24 @@ def _identity(path: Source) -> str:
     return STDIN if path == STDIN else os.path.realpath(path)
 
 
-def read_sheet(source: Source) -> Sheet:
-    """One table, from a path, a frame or a list of dicts."""
+def read_sheet(
+    source: Source,
+    meaning: Callable[[str], Column | None] = column_of,
+    from_json: Callable[[bytes, str], Sheet] | None = None,
+) -> Sheet:
+    """One table, from a path, a frame or a list of dicts.
+
+    `meaning` gives the column that a title stands for, by which a header is found. `from_json` reads a file of JSON.
+    """
     if isinstance(source, str | os.PathLike):
         source = _with_home(source)
         with located(source_name(source)):
-            if (sheet := _sheet(source, _content(source), expected=True)) is None:
-                raise InputError("expected a table in CSV, TSV or Parquet")
-            return sheet
+            data = _content(source)
+            if (sheet := _sheet(source, data, expected=True, meaning=meaning)) is not None:
+                return sheet
+            if from_json and is_json(data := to_utf8(data)):
+                return from_json(data, source_name(source))
+            raise InputError("expected a table in CSV, TSV or Parquet")
     if sheets.is_frame(source):
         return sheets.from_frame(source, "the frame")
     rows = list(flattened([source]))

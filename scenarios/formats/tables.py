@@ -14,6 +14,7 @@ from podfit.encoding.spec import CPU, GPU, GPU_MODEL, HOSTNAME, MEMORY, PODS, WH
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
+from podfit.scenarios.formats.prices import common_unit, converted, unit_in
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
 from podfit.scenarios.formats.sheets import Sheet
@@ -41,7 +42,6 @@ def node_of(row: TableRow) -> Node:
         labels,
         row.get("taints", columns.taints, ()),
         gpu_memory=ceil(row.quantity("gpu_memory")),
-        price=row.get("price", lambda text: columns.price(text, row.table.sheet.notation), None),
     )
 
 
@@ -116,13 +116,20 @@ class TableReader:
         return bool(kinds)
 
     def _add_nodes(self, row: TableRow) -> None:
-        node = node_of(row)
+        node = replace(node_of(row), price=row.get("price", lambda text: self._price(text, row.table), None))
         (count, names) = row.names("count")
         if len(self.inventory.nodes) + count > MAX_NODES:
             raise InputError(f"{row.place}: count: more than the limit of {MAX_NODES:,} nodes")
         for name in names:
             labels = {HOSTNAME: name, **node.labels} if count == 1 else {**node.labels, HOSTNAME: name}
             self.inventory.add_node(NodeRecord(replace(node, name=name, labels=labels), row.place, from_table=True))
+
+    def _price(self, text: str, table: TableRows) -> float:
+        """For the period that the first price of a node names."""
+        amount, unit = columns.price(text, table.sheet.notation)
+        unit = unit.filled_from(unit_in(table.columns["price"].unit)[0])
+        self.inventory.price_unit = common_unit([unit], self.inventory.price_unit)
+        return converted(amount, unit.period, self.inventory.price_unit.period)
 
     def _add_pods(self, row: TableRow, spec: api.PodSpec, share: GpuShare | None) -> None:
         cells = row.cells

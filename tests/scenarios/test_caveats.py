@@ -306,9 +306,9 @@ def test_a_column_that_may_be_a_label_matters_to_a_pod_that_reads_one():
 
 def test_a_catalog_has_caveats_too():
     row = {"name": "s", "cpu": 4, "price": 1}
-    selective = load(pod("a", nodeSelector={"arch": "arm64"})).snapshot
-    assert not load_catalog([row | {"arch": "arm64", "watts": 300}], load(WEB).snapshot).caveats
-    assert [each.id for each in load_catalog([row | {"arch": "arm64"}], selective).caveats] == ["unread-node-capacity"]
+    selective = load(pod("a", nodeSelector={"rack": "r1"})).snapshot
+    assert not load_catalog([row | {"rack": "r1", "watts": 300}], load(WEB).snapshot).caveats
+    assert [each.id for each in load_catalog([row | {"rack": "r1"}], selective).caveats] == ["unread-node-capacity"]
     assert podfit.size(load(WEB), [row | {"in stock": 0}]).caveats["id"].to_list() == ["unread-node-rule"]
     dear = load(nodes=NODES | {"price": 5}, pods={"name": "web", "cpu": 1, "node": "n-0"})
     assert podfit.consolidate(dear, catalog=[row | {"in stock": 0}]).caveats["id"].to_list() == ["unread-node-rule"]

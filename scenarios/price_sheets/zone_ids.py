@@ -1,0 +1,69 @@
+"""AWS's zone ids, such as `use1-az2`. Which zone name each stands for differs from one account to the next."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+from podfit.encoding.model import Node
+from podfit.encoding.node_labels import AWS_ZONE_ID, region_of_zone, well_known
+from podfit.encoding.spec import ZONE
+from podfit.scenarios.price_sheets.offers import Offer
+
+_is_zone_id = re.compile(r"[a-z]{3,6}[0-9]-az[0-9]+").fullmatch
+
+
+def with_zone_names(offers: Sequence[Offer], nodes: Sequence[Node], zones: Collection[str]) -> tuple[list[Offer], str]:
+    """The offers with zone names in place of ids, and a note on what that assumed, which may be empty.
+
+    The nodes' labels match ids to names. An unmatched zone of the nodes or of `zones` may be any unmatched id of its
+    region, so it is offered what all of those sell, at the highest of their prices. A zone that sells under half as
+    many types as another, such as the old use1-az3, is taken not to be in use. Ids stay where no zone has a name.
+    """
+    ids = {zone for zone in {offer.zone for offer in offers} if _is_zone_id(zone)}
+    if not ids:
+        return list(offers), ""
+    name_of = {node.labels[AWS_ZONE_ID]: well_known(node.labels, ZONE) for node in nodes if AWS_ZONE_ID in node.labels}
+    in_use = set(filter(region_of_zone, {*zones, *(well_known(node.labels, ZONE) for node in nodes)}))
+    if not in_use:
+        return list(offers), "" if zones else "its zones are ids; give `zones` for the names that nodes will have"
+    unmatched: dict[str, list[str]] = defaultdict(list)
+    for zone in sorted(in_use - set(name_of.values())):
+        unmatched[region_of_zone(zone)].append(zone)
+    regions_in_use = set(map(region_of_zone, in_use))
+    result = []
+    open_offers = []
+    for offer in offers:
+        if offer.zone not in ids or offer.zone in zones or offer.region not in regions_in_use:
+            result.append(offer)
+        elif offer.zone in name_of:
+            result.append(offer._replace(zone=name_of[offer.zone]))
+        elif offer.region in unmatched:
+            open_offers.append(offer)
+    if not open_offers:
+        return result, ""
+    for offer in _sold_everywhere(open_offers):
+        result += [offer._replace(zone=zone) for zone in unmatched[offer.region]]
+    return result, (
+        f"its zones are ids, and no node's label {AWS_ZONE_ID} tells which are in use, so each zone is offered only "
+        "what all of them sell, at the highest price"
+    )
+
+
+def _sold_everywhere(offers: Sequence[Offer]) -> list[Offer]:
+    """The dearest offer of each machine and capacity type that every well-stocked zone of its region has."""
+    stock: dict[str, Counter[str]] = defaultdict(Counter)
+    alike: dict[tuple[str, int, str], list[Offer]] = defaultdict(list)
+    for offer in offers:
+        stock[offer.region][offer.zone] += 1
+        alike[offer.region, offer.machine, offer.capacity_type].append(offer)
+    needed = {
+        region: {zone for zone, count in counts.items() if 2 * count >= max(counts.values())}
+        for region, counts in stock.items()
+    }
+    return [
+        max(group, key=lambda offer: offer.price)
+        for (region, _, _), group in alike.items()
+        if needed[region] <= {offer.zone for offer in group}
+    ]
