@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
 from numbers import Integral, Real
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, get_args
 
 import numpy as np
 
 from podfit.encoding.caveats import CAVEAT_KINDS
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.formats.decoding import located, suggestion
+from podfit.scenarios.formats.prices import Period, PriceUnit, unit_of
 from podfit.scenarios.kinds.gangs import parse_duration
+from podfit.scenarios.price_sheets.options import CatalogOptions, Formula
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -49,6 +51,23 @@ class SearchOptions:
 def search_options(time_limit: float | timedelta, seed: int, deterministic: bool) -> SearchOptions:
     """Check the options of a search. They may be numpy's numbers, and the limit may be a timedelta or like "2s"."""
     return SearchOptions(seconds_of("time limit", time_limit), whole_number("seed", seed), bool(deterministic))
+
+
+def catalog_options_of(
+    cloud: Formula | None, max_pods: int | None, currency: str | None, price_period: Period | None
+) -> CatalogOptions:
+    """The options of a question that say how to read its catalog."""
+    one_of("cloud", cloud, None, *get_args(Formula))
+    one_of("price_period", price_period, None, *get_args(Period))
+    if max_pods is not None:
+        max_pods = whole_number("max_pods", max_pods, least=1)
+    if currency is not None:
+        with located("currency"):
+            code = unit_of(str(currency)).currency
+        if code is None:
+            raise InputError(f"currency: {currency!r} is not a currency such as EUR")
+        currency = code
+    return CatalogOptions(cloud, max_pods, PriceUnit(currency, price_period))
 
 
 def seconds_of(option: str, value: object) -> float:

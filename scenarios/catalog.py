@@ -4,56 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.arguments import one_of, whole_number
 from podfit.encoding.caveats import Caveat, listing, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
 from podfit.encoding.node_labels import CAPACITY_TYPE, ON_DEMAND, capacity_type_of
 from podfit.encoding.spec import CPU, MEMORY, PODS, REGION, ZONE
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.prices import HOURS_IN, Period, PriceUnit, common_unit, converted, unit_of
+from podfit.scenarios.formats.prices import Period, PriceUnit, common_unit, converted
 from podfit.scenarios.formats.rows import TableRows
 from podfit.scenarios.formats.sources import Source, read_sheet
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.pod_caveats import UnreadNodeColumns, UnsizedNodes
+from podfit.scenarios.price_sheets.listed_prices import ListedPrice, PriceReader, with_accelerator_rows_named
 from podfit.scenarios.price_sheets.machines import ListedMachine, read_machine
-from podfit.scenarios.price_sheets.offers import Offer, OfferReader, with_accelerator_rows_named
-from podfit.scenarios.price_sheets.raw_sizes import Formula, RawSizes
+from podfit.scenarios.price_sheets.options import CatalogOptions
+from podfit.scenarios.price_sheets.raw_sizes import RawSizes
 from podfit.scenarios.price_sheets.titles import catalog_column_of, read_header
 from podfit.scenarios.price_sheets.type_names import can_be_node
 from podfit.scenarios.price_sheets.vantage_json import sheet_of_instances
 from podfit.scenarios.price_sheets.zone_ids import with_zone_names
-
-
-@dataclass(frozen=True)
-class CatalogOptions:
-    """What the user says of a catalog. None leaves it to the sheet and the cluster."""
-
-    cloud: Formula | None = None
-    """Whose formula turns raw sizes into allocatable amounts; "none" if they are allocatable already."""
-    max_pods: int | None = None
-    """The kubelet's limit on the types whose rows state none."""
-    currency: str | None = None
-    price_period: Period | None = None
-    """That of the prices which name none. The others are converted to it."""
-
-    def __post_init__(self) -> None:
-        one_of("cloud", self.cloud, None, *get_args(Formula))
-        one_of("price_period", self.price_period, None, *HOURS_IN)
-        if self.max_pods is not None:
-            whole_number("max_pods", self.max_pods, least=1)
-
-    def price_unit(self) -> PriceUnit:
-        with located("currency"):
-            currency = unit_of(str(self.currency or "")).currency
-            if self.currency and not currency:
-                raise InputError(f"{self.currency!r} is not a currency such as EUR")
-        return PriceUnit(currency, self.price_period)
 
 
 class LoadedCatalog(NamedTuple):
@@ -104,8 +77,8 @@ def load_catalog(
     table = TableRows(with_accelerator_rows_named(sheet, header), findings, catalog_columns=header.columns)
     if header.is_published and not {CPU, MEMORY} <= table.columns.keys():
         raise InputError(f"{sheet.source}: a price list needs its columns of vCPUs and memory; export it with both")
-    reader = OfferReader(table, header)
-    offers, unit = reader.read(options.price_unit())
+    reader = PriceReader(table, header)
+    offers, unit = reader.read(options.price_unit)
     offers, zone_note = with_zone_names(offers, snapshot.nodes, zones)
     if zone_note:
         table.warn(zone_note)
@@ -121,8 +94,8 @@ def load_catalog(
 
 
 def _machines(
-    reader: OfferReader,
-    offers: Sequence[Offer],
+    reader: PriceReader,
+    offers: Sequence[ListedPrice],
     table: TableRows,
     snapshot: Snapshot,
     options: CatalogOptions,
@@ -143,7 +116,7 @@ def _machines(
         [each.machine for each in machines.values()],
         snapshot.nodes,
         is_published=is_published,
-        formula=options.cloud,
+        formula=options.formula,
         max_pods=options.max_pods,
     )
     for number, each in machines.items():
@@ -160,7 +133,9 @@ def _machines(
     return machines
 
 
-def _node_types(offers: Sequence[Offer], machines: dict[int, ListedMachine], *, is_published: bool) -> list[NodeType]:
+def _node_types(
+    offers: Sequence[ListedPrice], machines: dict[int, ListedMachine], *, is_published: bool
+) -> list[NodeType]:
     """One for each offer. A published list may repeat a row, and then its highest price counts."""
     types: dict[tuple[str | None, ...], NodeType] = {}
     labelled = {number for number, each in machines.items() if capacity_type_of(each.node.labels)}

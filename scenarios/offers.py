@@ -29,12 +29,13 @@ from podfit.encoding.node_labels import (
 from podfit.encoding.node_states import as_new
 from podfit.encoding.offerings import Offering, Offerings, price_scale
 from podfit.encoding.spec import REGION, ZONE
-from podfit.scenarios.catalog import CatalogOptions, load_catalog
+from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.prices import PriceUnit, common_unit
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.node_prices import node_prices
 from podfit.scenarios.own_types import own_types
+from podfit.scenarios.price_sheets.options import CatalogOptions
 
 Names = Sequence[str] | str | None
 """A list of names, or one text with commas between them."""
@@ -86,7 +87,7 @@ def offerings_for(
     is_priced = True
     catalog_options = catalog_options or CatalogOptions()
     if catalog is None:
-        price_unit = common_unit([catalog_options.price_unit()], cluster.inventory.price_unit)
+        price_unit = common_unit([catalog_options.price_unit], cluster.inventory.price_unit)
         types, is_priced = own_types(new_nodes, notes)
         rows = list(types)
         prices = [node.price for node in snapshot.nodes]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from podfit.answer import Answer, Bound, Figure, Frame
-from podfit.arguments import assumed_ids, one_of, search_options
+from podfit.arguments import assumed_ids, catalog_options_of, one_of, search_options
 from podfit.claims import Findings
 from podfit.diagnosis.pins import PIN_TEXTS, such_as
 from podfit.diagnosis.unplaced import why_section
@@ -26,7 +26,6 @@ from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
-from podfit.scenarios.catalog import CatalogOptions
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -94,7 +93,7 @@ def consolidate(
     one_of("policy", policy, None, "optimal")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    catalog_options = CatalogOptions(cloud, max_pods, currency, price_period)
+    catalog_options = catalog_options_of(cloud, max_pods, currency, price_period)
     cluster = as_cluster(cluster)
     notes: list[str] = []
     snapshot = cluster.snapshot

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from podfit.arguments import assumed_ids, fraction, one_of, search_options
+from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options
 from podfit.diagnosis.reasons import Reason
 from podfit.diagnosis.unplaced import unplaced_table
 from podfit.encoding.arrays import Ints
@@ -21,7 +21,6 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.output.tables import Table
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import FoundFleet, NewNode, Sized
-from podfit.scenarios.catalog import CatalogOptions
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -31,6 +30,7 @@ from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.survival import Survival, judge_survival
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sizing.cheapest_fleet import CheapestFleet, find_cheapest_fleet, holds_its_daemons
+from podfit.solver.sizing.dominance import undominated
 from podfit.solver.sizing.fleet_problems import FleetProblems
 
 _LABEL_OF = {"zone": ZONE, "node": HOSTNAME}
@@ -110,7 +110,7 @@ def size(
     max_utilisation = fraction("max_utilisation", max_utilisation)
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    catalog_options = CatalogOptions(cloud, max_pods, currency, price_period)
+    catalog_options = catalog_options_of(cloud, max_pods, currency, price_period)
     cluster = as_cluster(cluster)
     accepted = accepted_owners(cluster.snapshot, accept)
     if accepted and not survive:
@@ -131,6 +131,7 @@ def size(
     if survive == "zone" and not all(offering.zone for offering in offerings):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
     with searching(options) as budget:
+        offerings = offerings.only(undominated(snapshot, offerings))
         usable = holds_its_daemons(snapshot, offerings, max_utilisation)
         if too_small := dict.fromkeys(offering.node.name for offering in offerings.only(~usable)):
             notes.append(f"Left out, since their DaemonSet pods do not fit on them: {', '.join(too_small)}.")

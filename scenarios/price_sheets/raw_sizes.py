@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
 
 from podfit.encoding.instance_types import instance_type
 from podfit.encoding.model import Node
 from podfit.encoding.node_labels import INSTANCE_TYPE, OS, Cloud, cloud_of, well_known
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
 from podfit.scenarios.price_sheets.allocatable import Machine, allocatable_of, eks_pod_cap, eks_pods
-
-Formula: TypeAlias = Literal["eks", "gke", "aks", "none"]
+from podfit.scenarios.price_sheets.options import Formula
 
 _CLOUD_OF: dict[Formula | None, Cloud] = {"eks": "aws", "gke": "gcp", "aks": "azure"}
 _FORMULA_NAMES: dict[Cloud | None, str] = {

@@ -9,12 +9,14 @@ from collections.abc import Collection, Sequence
 from podfit.encoding.model import Node
 from podfit.encoding.node_labels import AWS_ZONE_ID, region_of_zone, well_known
 from podfit.encoding.spec import ZONE
-from podfit.scenarios.price_sheets.offers import Offer
+from podfit.scenarios.price_sheets.listed_prices import ListedPrice
 
 _is_zone_id = re.compile(r"[a-z]{3,6}[0-9]-az[0-9]+").fullmatch
 
 
-def with_zone_names(offers: Sequence[Offer], nodes: Sequence[Node], zones: Collection[str]) -> tuple[list[Offer], str]:
+def with_zone_names(
+    offers: Sequence[ListedPrice], nodes: Sequence[Node], zones: Collection[str]
+) -> tuple[list[ListedPrice], str]:
     """The offers with zone names in place of ids, and a note on what that assumed, which may be empty.
 
     The nodes' labels match ids to names. An unmatched zone of the nodes or of `zones` may be any unmatched id of its
@@ -51,10 +53,10 @@ def with_zone_names(offers: Sequence[Offer], nodes: Sequence[Node], zones: Colle
     )
 
 
-def _sold_everywhere(offers: Sequence[Offer]) -> list[Offer]:
+def _sold_everywhere(offers: Sequence[ListedPrice]) -> list[ListedPrice]:
     """The dearest offer of each machine and capacity type that every well-stocked zone of its region has."""
     stock: dict[str, Counter[str]] = defaultdict(Counter)
-    alike: dict[tuple[str, int, str], list[Offer]] = defaultdict(list)
+    alike: dict[tuple[str, int, str], list[ListedPrice]] = defaultdict(list)
     for offer in offers:
         stock[offer.region][offer.zone] += 1
         alike[offer.region, offer.machine, offer.capacity_type].append(offer)

@@ -5,25 +5,31 @@ import json
 import pytest
 
 import podfit
+from podfit.arguments import catalog_options_of
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_labels import ARCH, AWS_ZONE_ID, CAPACITY_TYPE, INSTANCE_TYPE
 from podfit.encoding.spec import GPU, REGION, ZONE
-from podfit.scenarios.catalog import CatalogOptions, load_catalog
+from podfit.scenarios.catalog import load_catalog
 
 MI = 2**20
 SKYPILOT = (
     "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone\n"
 )
-VANTAGE = "Name,API Name,Instance Memory,vCPUs,GPUs,Network Performance,On Demand,Linux Reserved cost,Linux Spot Minimum cost\n"
+VANTAGE = (
+    "Name,API Name,Instance Memory,vCPUs,GPUs,Network Performance,On Demand,Linux Reserved cost,"
+    "Linux Spot Minimum cost\n"
+)
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, nodes=(), zones=(), **options):
+    def read(text, nodes=(), zones=(), cloud=None, max_pods=None, currency=None, price_period=None):
         path = tmp_path / "prices.csv"
         path.write_text(text, encoding="utf-8")
-        return load_catalog(path, Snapshot(tuple(nodes)), CatalogOptions(**options), zones)
+        return load_catalog(
+            path, Snapshot(tuple(nodes)), catalog_options_of(cloud, max_pods, currency, price_period), zones
+        )
 
     return read
 

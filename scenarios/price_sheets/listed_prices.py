@@ -35,11 +35,11 @@ _ACCELERATOR_ALONE = "(accelerator)"
 """The name of a row that prices accelerators without a machine."""
 
 
-class Offer(NamedTuple):
+class ListedPrice(NamedTuple):
     """A machine for sale. An empty text is for not stated."""
 
     machine: int
-    """An index into `OfferReader.machines`."""
+    """An index into `PriceReader.machines`."""
     price: float
     unit: PriceUnit
     region: str
@@ -62,7 +62,7 @@ def with_accelerator_rows_named(sheet: Sheet, header: CatalogHeader) -> Sheet:
     return sheet._replace(rows=((place, named(cells)) for place, cells in sheet.rows))
 
 
-class OfferReader:
+class PriceReader:
     """Reads a sheet's offers. Rows that describe the same machine share one entry of `machines`."""
 
     def __init__(self, table: TableRows, header: CatalogHeader) -> None:
@@ -78,7 +78,7 @@ class OfferReader:
             name: price_unit_of(table.columns[name]).filled_from(header.price_unit) for name in self._price_columns
         }
 
-    def read(self, wanted: PriceUnit) -> tuple[list[Offer], PriceUnit]:
+    def read(self, wanted: PriceUnit) -> tuple[list[ListedPrice], PriceUnit]:
         """The offers, and the one unit that all their prices are in."""
         offers = list(self._offers())
         try:
@@ -95,7 +95,7 @@ class OfferReader:
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out.setdefault(reason, {})[name] = None
 
-    def _offers(self) -> Iterator[Offer]:
+    def _offers(self) -> Iterator[ListedPrice]:
         table = self._table
         of_machine = [name for name in table.columns if name not in OFFER_COLUMNS]
         numbers: dict[tuple[str | None, ...], int] = {}
@@ -118,7 +118,7 @@ class OfferReader:
             if not prices and row.name != _ACCELERATOR_ALONE:
                 self.leave_out(row.name, "they have no price")
             for capacity_type, (price, unit) in prices.items():
-                yield Offer(numbers[key], price, unit, region, zone, capacity_type, row.place)
+                yield ListedPrice(numbers[key], price, unit, region, zone, capacity_type, row.place)
 
     def _prices(self, row: TableRow) -> dict[str, tuple[float, PriceUnit]]:
         """By capacity type. A published list gives 0 or nothing for what is not sold."""
@@ -153,7 +153,7 @@ class OfferReader:
             raise InputError(f"{row.place}: max_count: a limit cannot cover two prices; give each price its own row")
         return prices
 
-    def _with_built_in_gpus(self, offers: Sequence[Offer]) -> list[Offer]:
+    def _with_built_in_gpus(self, offers: Sequence[ListedPrice]) -> list[ListedPrice]:
         """SkyPilot's list for Google prices GPUs in rows of their own, even those that a type always has."""
         alone: dict[int, Accelerators] = {}
         lacking: dict[int, Accelerators] = {}
