@@ -297,6 +297,8 @@ class Snapshot:
     """The pending DaemonSet pods that wait their turn in the queue. The others take their nodes before any pod."""
     foreseen: tuple[Pod, ...] = ()
     """Pods that do not exist, and that a search needs signatures for, such as the replacements of running ones."""
+    former: Snapshot | None = None
+    """The cluster as it was before `new_fleet` took all its nodes away: today's nodes, and what ran on them."""
 
     def caveats_for(
         self,

@@ -407,7 +407,8 @@ class Assembler:
             pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
             tuple(self.refused),
-            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted),
+            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted)
+            + self.inventory.inferred_daemon_sets,
             gangs,
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),
@@ -416,4 +417,5 @@ class Assembler:
             self.profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
             tuple(merged(caveats)),
+            former=self.inventory.former,
         )

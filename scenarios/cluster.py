@@ -13,6 +13,7 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.profile import Profile
+from podfit.encoding.spec import ZONE
 from podfit.scenarios import disruptions, edits
 from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.assembly import assemble
@@ -27,6 +28,7 @@ from podfit.scenarios.kinds.profiles import read_profiles
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.operators.running import as_given
 from podfit.scenarios.targets import TargetIndex
+from podfit.scenarios.usage.right_sizing import right_size
 
 if TYPE_CHECKING:
     import polars
@@ -35,9 +37,9 @@ if TYPE_CHECKING:
 class Cluster:
     """Nodes and workloads, as `podfit.load` read them. It never changes: each what-if returns a changed copy.
 
-    Look at it with `nodes`, `pods` and `objects`. Ask what if with `scale`, `scale_demand`, `set_requests`, `add`,
-    `add_nodes`, `remove`, `remove_nodes`, `drain`, `outage`, `cordon`, `uncordon`, `bind`, `with_options` and
-    `with_scheduler`::
+    Look at it with `nodes`, `pods` and `objects`. Ask what if with `scale`, `scale_demand`, `set_requests`,
+    `right_size`, `add`, `add_nodes`, `remove`, `remove_nodes`, `new_fleet`, `drain`, `outage`, `cordon`, `uncordon`,
+    `bind`, `with_options` and `with_scheduler`::
 
         podfit.place(cluster.scale("web", 30).remove_nodes("node-3"))
 
@@ -152,9 +154,10 @@ class Cluster:
         return self._edited(lambda inventory: edits.scale(inventory, self._targets().find(workload), int(replicas)))
 
     def scale_demand(self, factor: float, *workloads: str | Iterable[str]) -> Cluster:
-        """Multiplies the size of the workloads, or of all but DaemonSets, and rounds each up.
+        """Multiplies the total size of the workloads, or of all but DaemonSets.
 
-        Single pods, such as the rows of a trace, are copied in turn until there are that many times as many.
+        Each is rounded up or down so that the totals follow the factor, and a larger factor never takes a pod away.
+        A gang or a training job is copied whole.
         """
         return self._edited(
             lambda inventory: scale_demand(inventory, self._targets(), self._assembly, factor, _names(workloads))
@@ -184,6 +187,17 @@ class Cluster:
         )
         return self._edited(lambda inventory: edits.set_requests(inventory, self._targets().find(workload), change))
 
+    def right_size(self, *sources: Source, margin: float | str | None = None) -> Cluster:
+        """Takes CPU and memory requests from recommendations or from measured use, as `set_requests` would set them.
+
+        A source is `"vpa"`, the default, for the input's VerticalPodAutoscalers; an export of KRR, Prometheus, Grafana
+        or `kubectl top pods`; or a table. `margin`, such as `"20%"`, is by default 15% for use and none for advice.
+        """
+        namespace = self._options.namespace
+        return self._edited(
+            lambda inventory: right_size(inventory, self._targets(), self._assembly, sources, margin, namespace)
+        )
+
     def add(self, *sources: Source, nodes: Source = (), pods: Source = ()) -> Cluster:
         """Adds whatever `load` reads. As with `kubectl apply`, an object replaces its namesake."""
         added = _read(Inventory(generated=self._inventory.generated), self._options, sources, nodes, pods)
@@ -200,6 +214,18 @@ class Cluster:
     def remove_nodes(self, *names: str | Iterable[str]) -> Cluster:
         """Removes nodes. Their pods become pending, except mirror, DaemonSet and ownerless pods, which are gone."""
         return self._edited(lambda inventory: disruptions.remove_nodes(inventory, self.snapshot, _names(names)))
+
+    def new_fleet(self) -> Cluster:
+        """Takes all nodes away and keeps every workload, so that `size` plans a whole fleet for them.
+
+        All pods become pending, ownerless ones too. `snapshot.former` is the cluster as it was, with its nodes.
+        """
+        inventory = self.inventory
+        disruptions.leave_all_nodes(inventory, self.snapshot)
+        zones = self._options.zones or sorted(
+            {node.labels[ZONE] for node in self.snapshot.nodes if ZONE in node.labels}
+        )
+        return Cluster(inventory, msgspec.structs.replace(self._options, zones=tuple(zones)))
 
     def drain(self, *names: str | Iterable[str]) -> Cluster:
         """Cordons nodes and evicts their pods. Those whose disruption budget allows no eviction stay."""

@@ -9,29 +9,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-from msgspec.structs import replace
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template, workload_name
-from podfit.encoding.spec import PODS, PodTerm, Requirement, SpreadConstraint
+from podfit.encoding.model import Claim, Gang, Snapshot, workload_name
+from podfit.encoding.spec import PODS
 from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.copier import Copier
 from podfit.scenarios.copies import Original
-from podfit.scenarios.inventory import Draft, PodRecord
-
-Term = TypeVar("Term", PodTerm, SpreadConstraint)
-_MARK = "podfit/copy"
-_NAMING_LABELS = {
-    *("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid"),
-    *("training.kubeflow.org/job-name", "volcano.sh/job-name", "ray.io/cluster"),
-    *("jobset.sigs.k8s.io/jobset-name", "jobset.sigs.k8s.io/job-key"),
-    *("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-key"),
-    *("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "kueue.x-k8s.io/pod-group-name"),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +41,7 @@ def add_copies(cluster: Snapshot, original: Original, count: int) -> Copied:
     one gang, so that its pods choose their domains together.
     """
     alone = original.snapshot
-    copier = _Copier(original)
+    copier = _copier_of(original)
     running = {workload_name(each) for each in cluster.daemon_sets}
     daemons = (pod for pod in alone.pods if pod.template.daemon)
     pods = [*cluster.pods, *(pod for pod in daemons if workload_name(pod.template) not in running)]
@@ -90,7 +76,7 @@ def with_copies(cluster: Cluster, original: Original, count: int) -> Cluster:
     for manifest in original.shared_objects:
         if not (manifest.kind == "DaemonSet" and manifest.key in running):
             inventory.entries.setdefault(manifest.identity, manifest)
-    copier = _Copier(original)
+    copier = _copier_of(original)
     claims: list[Claim] = []
     gangs: list[Gang] = []
     for number in range(1, count + 1):
@@ -117,91 +103,5 @@ def min_resources_caveats(original: Original) -> list[Caveat]:
     return [caveat("gang-min-resources", *doubtful)] if doubtful else []
 
 
-class _Copier:
-    """Makes the pods and the claims of each copy, by its number from 1."""
-
-    def __init__(self, original: Original) -> None:
-        self._original = original
-        self._templates = {id(pod.template): pod.template for pod in original.pods}
-        templates = self._templates.values()
-        self._is_confined = any(each.required for template in templates for each in template.colocations)
-        self._names = {label for template in templates for label in template.labels if label[0] in _NAMING_LABELS}
-
-    def gang(self, number: int) -> str:
-        """The name of the gang that a copy is; empty if it needs none."""
-        return copy_name(_MARK, number) if self._is_confined else ""
-
-    def pods(self, number: int) -> list[Pod]:
-        own = {key: self._template(template, number) for key, template in self._templates.items()}
-        return [Pod(copy_name(pod.name, number), own[id(pod.template)]) for pod in self._original.pods]
-
-    def records(self, number: int) -> Iterator[PodRecord]:
-        """The pods as they are kept in a cluster: each in the copy of its own workload and gang."""
-        drafts: dict[int, Draft] = {}
-        for pod in self._original.pods:
-            template = pod.template
-            if id(template) not in drafts:
-                workload = template.workload
-                if workload:
-                    workload = replace(workload, name=copy_name(workload.name, number))
-                gang = template.gang and copy_name(template.gang, number)
-                copied = replace(self._template(template, number), workload=workload, gang=gang, task=template.task)
-                drafts[id(template)] = replace(
-                    self._original.drafts[pod.name],
-                    labels=copied.labels,
-                    owner=None,
-                    row=workload,
-                    implicit_namespace=False,
-                    copied=copied,
-                )
-            draft = drafts[id(template)]
-            yield PodRecord(copy_name(pod.name, number), draft, draft.place)
-
-    def own_gangs(self, number: int) -> Iterator[Gang]:
-        """The copies of the gangs that the original's pods belong to."""
-        gangs = self._original.snapshot.gangs
-        for name in dict.fromkeys(template.gang for template in self._templates.values()):
-            if name in gangs:
-                linked = tuple(copy_name(each, number) for each in gangs[name].linked)
-                yield replace(gangs[name], name=copy_name(name, number), linked=linked)
-
-    def claims(self, number: int) -> Iterable[Claim]:
-        for name in self._original.own_claims:
-            claim = self._original.snapshot.claims[name]
-            yield replace(claim, name=copy_name(name, number), volume=claim.volume and copy_name(claim.volume, number))
-
-    def _template(self, template: Template, number: int) -> Template:
-        def renamed(key: str, value: str) -> str:
-            return copy_name(value, number) if (key, value) in self._names else value
-
-        def reaimed(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-            return tuple(replace(term, selector=term.selector and tuple(map(aimed, term.selector))) for term in terms)
-
-        def aimed(each: Requirement) -> Requirement:
-            return replace(each, values=tuple(renamed(each.key, value) for value in each.values))
-
-        spec = template.spec
-        own = self._original.own_claims
-        if self._names:
-            spec = replace(
-                spec,
-                affinity=reaimed(spec.affinity),
-                anti_affinity=reaimed(spec.anti_affinity),
-                spread=reaimed(spec.spread),
-            )
-        return replace(
-            template,
-            spec=spec,
-            labels=tuple((key, renamed(key, value)) for key, value in template.labels),
-            workload=template.workload and replace(template.workload, ordered=False),
-            gang=self.gang(number),
-            # This keeps it from sharing a signature with a pod of the cluster.
-            task=_MARK,
-            claims=tuple(copy_name(name, number) if name in own else name for name in template.claims),
-            colocations=tuple(replace(each, group=copy_name(each.group, number)) for each in template.colocations),
-        )
-
-
-def copy_name(name: str, number: int) -> str:
-    """What a pod, a workload, a gang or a claim is called in the copy of that number."""
-    return f"{name}-copy-{number}"
+def _copier_of(original: Original) -> Copier:
+    return Copier(original.snapshot, original.pods, original.drafts, original.own_claims)

@@ -1,24 +1,146 @@
-"""Growth: every workload a number of times its size."""
+"""Demand times a factor, dealt out to the workloads in whole pods and whole gangs.
+
+Each workload has a fixed *phase* from 0 up to 1, and at a factor `f` its size is `size * f - phase`, rounded up. So it
+gets the whole number just below or just above its share, and never shrinks as `f` rises. The phases of the workloads of
+one size are evenly spaced, and spread over small and large pods alike, so the totals follow `f`. Ten single replicas
+have the phases 0, 0.1, ... 0.9, and at 1.3 three of them get a second pod.
+"""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
+from itertools import count, islice
 from math import ceil, inf
 from numbers import Real
 
-from podfit.encoding.caveats import listing
+from msgspec.structs import replace
+
 from podfit.encoding.errors import InputError
+from podfit.encoding.gangs import linked_groups
+from podfit.encoding.model import Pod
 from podfit.encoding.node_loss import Fate, fate
-from podfit.encoding.spec import PodSpec
+from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.scenarios import edits
 from podfit.scenarios.assembly import Assembly
+from podfit.scenarios.copier import Copier, copy_name
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.targets import Target, TargetIndex
 from podfit.scenarios.workloads.training import OPERATORS
+
+_GOLDEN_STEP = Fraction(610, 987)
+"""However many of its multiples are taken, their fractional parts are close to evenly spaced."""
+
+
+@dataclass(eq=False)
+class GrowingWorkload:
+    """A workload or a bare pod, which grows pod by pod; or the workloads of a gang, which are copied together."""
+
+    targets: list[Target]
+    pods: list[Pod]
+    """Those that it has today, with a node or without."""
+    is_gang: bool
+    phase: Fraction = Fraction(0)
+
+    @property
+    def name(self) -> str:
+        return self.pods[0].template.gang or self.targets[0].key
+
+    @property
+    def size(self) -> int:
+        """In steps: pods, or copies of a gang."""
+        return 1 if self.is_gang else len(self.pods)
+
+    @property
+    def is_job(self) -> bool:
+        """Whether less demand may do away with it. A service keeps one pod."""
+        return self.is_gang or (self.size == 1 and self.targets[0].kind in ("Pod", "Job", ROW))
+
+    def size_at(self, factor: Fraction) -> int:
+        least = 0 if self.is_job or not factor else 1
+        return max(ceil(self.size * factor - self.phase), least)
+
+    def threshold(self, step: int) -> float:
+        """The factor above which it has added step number `step`, from 0."""
+        return 1 + (step + float(self.phase)) / self.size
+
+
+class Demand:
+    """The workloads that a factor applies to: those of `names`, or else all but DaemonSets and mirror pods."""
+
+    def __init__(self, index: TargetIndex, assembly: Assembly, names: Sequence[str] = ()) -> None:
+        self._index = index
+        self._assembly = assembly
+        self.workloads = _workloads(index, assembly)
+        if names:
+            self.workloads = self.named(names)
+        _deal_phases(self.workloads)
+
+    def named(self, names: Iterable[str]) -> list[GrowingWorkload]:
+        chosen = {str(self._index.find(name)) for name in names}
+        if daemons := sorted(name for name in chosen if name.startswith("DaemonSet/")):
+            raise InputError(f"{daemons[0]}: a DaemonSet cannot be scaled: it has a pod on each eligible node")
+        return [each for each in self.workloads if not chosen.isdisjoint(map(str, each.targets))]
+
+    def leave_out(self, workloads: Collection[GrowingWorkload]) -> None:
+        """Those keep their size, and the factor applies to the total of the others."""
+        left_out = set(workloads)
+        self.workloads = [each for each in self.workloads if each not in left_out]
+        _deal_phases(self.workloads)
+
+    def scale(self, inventory: Inventory, factor: Fraction) -> dict[GrowingWorkload, list[list[str]]]:
+        """Changes the inventory. Returns the names of the pods of each added step, where no controller creates them."""
+        total = sum(len(each.pods) for each in self.workloads)
+        if total * factor > MAX_PODS:
+            raise InputError(f"{float(factor):g} times {total:,} pods are more than the limit of {MAX_PODS:,}")
+        added = {}
+        drafts = _Drafts(inventory, self._assembly)
+        for workload in self.workloads:
+            size = workload.size_at(factor)
+            if size == workload.size:
+                continue
+            if not workload.is_gang:
+                added[workload] = [[name] for name in edits.scale(inventory, workload.targets[0], size)]
+            elif size:
+                added[workload] = list(self._add_copies(inventory, workload, drafts, size - 1))
+            else:
+                edits.remove(inventory, self._index, map(str, workload.targets))
+        return added
+
+    def _add_copies(
+        self, inventory: Inventory, gang: GrowingWorkload, drafts: _Drafts, copies: int
+    ) -> Iterator[list[str]]:
+        snapshot = self._assembly.snapshot
+        mounted = {name for pod in gang.pods for name in pod.template.claims if name in snapshot.claims}
+        own_claims = sorted(name for name in mounted if snapshot.claims[name].single_node)
+        copier = Copier(snapshot, gang.pods, drafts.of(gang.pods), own_claims)
+        free = (number for number in count(1) if copy_name(gang.pods[0].name, number) not in inventory.entries)
+        for number in islice(free, copies):
+            records = list(copier.records(number))
+            inventory.entries.update((record.name, record) for record in records)
+            inventory.claims_of_copies += tuple(copier.claims(number))
+            inventory.gangs_of_copies += tuple(replace(each, satisfied=False) for each in copier.own_gangs(number))
+            yield [record.name for record in records]
+
+
+class _Drafts:
+    """Finds the drafts of a snapshot's pods."""
+
+    def __init__(self, inventory: Inventory, assembly: Assembly) -> None:
+        self._records = (*inventory.pods(), *assembly.created)
+
+    @cached_property
+    def _by_pod(self) -> dict[str, Draft]:
+        return {record.name: record.draft for record in self._records}
+
+    def of(self, pods: Iterable[Pod]) -> dict[str, Draft]:
+        """By pod, as drafts of new pods, which quotas may refuse."""
+        return {pod.name: replace(self._by_pod[pod.name], admitted=False) for pod in pods}
 
 
 def scale_demand(
@@ -27,50 +149,59 @@ def scale_demand(
     if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 <= float(factor) < inf:
         raise InputError(f"{factor!r} is not a factor of 0 or more")
     # As written, so that 1.1 times 10 is 11 and is not rounded up to 12.
-    times = Fraction(str(factor))
-    chosen = {str(index.find(name)) for name in names}
-    sizes, specs, in_gangs = _sizes(assembly)
-    if chosen:
-        sizes = Counter({name: size for name, size in sizes.items() if name in chosen})
-        if daemons := sorted(name for name in chosen if name.startswith("DaemonSet/")):
-            raise InputError(f"{daemons[0]}: a DaemonSet cannot be scaled: it has a pod on each eligible node")
-    if sizes.total() * times > MAX_PODS:
-        raise InputError(f"{factor} times {sizes.total():,} pods are more than the limit of {MAX_PODS:,}")
-    targets = {name: index.find(name) for name in sizes}
-    if whole := [name for name, target in targets.items() if name in in_gangs or _has_roles(target)]:
-        raise InputError(
-            f"more demand could mean larger jobs or more jobs, for {listing(whole)}; "
-            "name the workloads that grow, and scale or add the jobs"
-        )
-    if times == 1:
-        return
-    singles: defaultdict[PodSpec, list[Target]] = defaultdict(list)
-    for name, target in targets.items():
-        if sizes[name] == 1 and target.kind in ("Pod", ROW) and not chosen:
-            singles[specs[name]].append(target)
-        else:
-            edits.scale(inventory, target, ceil(sizes[name] * times))
-    # Rounding each single pod up would double a trace at any growth. Taken shape by shape, the mix stays as it is.
-    for number, target in enumerate(target for alike in singles.values() for target in alike):
-        edits.scale(inventory, target, ceil((number + 1) * times) - ceil(number * times))
+    Demand(index, assembly, names).scale(inventory, Fraction(str(factor)))
 
 
-def _sizes(assembly: Assembly) -> tuple[Counter[str], dict[str, PodSpec], set[str]]:
-    """By `Kind/namespace/name`: the pods of each workload or bare pod, their spec, and which are in gangs."""
-    sizes: Counter[str] = Counter()
-    specs = {}
-    in_gangs = set()
-    for pod in (*assembly.snapshot.pods, *(each.pod for each in assembly.snapshot.refused)):
-        template = pod.template
-        if fate(template, pod.terminating) is Fate.GOES_WITH_NODE or pod.name in assembly.surge_pods:
-            continue
-        name = f"{template.workload.kind}/{template.workload.name}" if template.workload else f"Pod/{pod.name}"
-        sizes[name] += 1
-        specs[name] = template.spec
-        if template.gang:
-            in_gangs.add(name)
-    return sizes, specs, in_gangs
+def owner_name(pod: Pod) -> str:
+    """The `Kind/namespace/name` of a pod's workload, or of the pod if it has none."""
+    workload = pod.template.workload
+    return f"{workload.kind}/{workload.name}" if workload else f"Pod/{pod.name}"
 
 
-def _has_roles(target: Target) -> bool:
-    return target.manifest is not None and target.manifest.identity[:2] in OPERATORS
+def _workloads(index: TargetIndex, assembly: Assembly) -> list[GrowingWorkload]:
+    snapshot = assembly.snapshot
+    pods_of: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in (*snapshot.pods, *(each.pod for each in snapshot.refused)):
+        if fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE and pod.name not in assembly.surge_pods:
+            pods_of[owner_name(pod)].append(pod)
+    linked = linked_groups(snapshot.gangs)
+    workloads: dict[object, GrowingWorkload] = {}
+    for name, pods in pods_of.items():
+        target = index.find(name)
+        gang = next((pod.template.gang for pod in pods if pod.template.gang), "")
+        has_roles = target.manifest is not None and target.manifest.identity[:2] in OPERATORS
+        key = linked.get(gang, (gang,)) if gang else name
+        workload = workloads.setdefault(key, GrowingWorkload([], [], bool(gang) or has_roles))
+        workload.targets.append(target)
+        workload.pods += pods
+    return list(workloads.values())
+
+
+def _deal_phases(workloads: Iterable[GrowingWorkload]) -> None:
+    """The result depends on the workloads' sizes, requests and names, and not on their order in the input."""
+    groups: defaultdict[tuple[int, bool], list[GrowingWorkload]] = defaultdict(list)
+    for workload in workloads:
+        groups[workload.size, workload.is_job].append(workload)
+    for number, key in enumerate(sorted(groups, reverse=True)):
+        offset = number * _GOLDEN_STEP % 1
+        for rank, workload in enumerate(_in_turn(groups[key])):
+            workload.phase = (rank + offset) / len(groups[key])
+
+
+def _in_turn(workloads: Sequence[GrowingWorkload]) -> list[GrowingWorkload]:
+    """In an order whose every beginning has about the same mix of requests as the whole."""
+    by_shape: defaultdict[tuple[int, ...], list[GrowingWorkload]] = defaultdict(list)
+    for workload in workloads:
+        by_shape[_shape(workload)].append(workload)
+    positions = {}
+    for number, shape in enumerate(sorted(by_shape, reverse=True)):
+        offset = (0.5 + number * float(_GOLDEN_STEP)) % 1
+        alike = sorted(by_shape[shape], key=lambda each: str(each.targets[0]))
+        positions.update({workload: (rank + offset) / len(alike) for rank, workload in enumerate(alike)})
+    return sorted(positions, key=positions.__getitem__)
+
+
+def _shape(workload: GrowingWorkload) -> tuple[int, ...]:
+    """What all its pods request, the scarcest resource first."""
+    requests = [dict(pod.template.spec.requests) for pod in workload.pods]
+    return tuple(sum(each.get(resource, 0) for each in requests) for resource in (GPU, CPU, MEMORY))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.caveats import listing
 from podfit.encoding.encode import Encoding
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Pod, Snapshot, workload_name
 from podfit.encoding.node_loss import UNREACHABLE, Fate, failing_jobs, fate
 from podfit.scenarios.edits import cordon
 from podfit.scenarios.inventory import Identity, Inventory, PodRecord
@@ -75,6 +75,28 @@ def remove_nodes(inventory: Inventory, snapshot: Snapshot, names: Collection[str
     unowned = [pod for pod in displaced if pod.template.workload is None]
     if lost := [pod.name for pod in unowned if fate(pod.template, pod.terminating) is Fate.LOST]:
         inventory.warnings.append(f"Nothing owns these pods, so they were lost with their nodes: {listing(lost)}.")
+
+
+def leave_all_nodes(inventory: Inventory, snapshot: Snapshot) -> None:
+    """Removes every node in a planned move: no Job fails, and only the pods that belong to a node are gone."""
+    inventory.former = inventory.former or snapshot
+    declared = {each.key for each in inventory.manifests() if each.kind == "DaemonSet"}
+    inventory.inferred_daemon_sets = tuple(each for each in snapshot.daemon_sets if workload_name(each) not in declared)
+    inventory.nodes.clear()
+    inventory.listed_as_running.clear()
+    inventory.pods_changed = True
+    # Only nodes and their pods show these gaps, which are still there once the nodes are gone.
+    inventory.caveats += [
+        each for each in snapshot.caveats if each.id in ("running-pods-missing", "daemon-set-missing")
+    ]
+    moving = {pod.name for pod in snapshot.pods if fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE}
+    for record in list(inventory.pods()):
+        if record.finished or not (record.node or record.target):
+            continue
+        if record.name in moving:
+            inventory.entries[record.name] = record.as_pending()
+        else:
+            del inventory.entries[record.name]
 
 
 def evict(inventory: Inventory, pods: Sequence[Pod]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import reduce
 from itertools import chain, count, islice
 from math import ceil
 
@@ -29,10 +30,11 @@ def _is_replica(record: PodRecord) -> bool:
     return record.awaits_replacement or not (record.finished or record.terminating)
 
 
-def scale(inventory: Inventory, target: Target, replicas: int) -> None:
+def scale(inventory: Inventory, target: Target, replicas: int) -> list[str]:
+    """Returns the names of the pods that it adds itself, for a workload that has no controller to create them."""
     if target.manifest is not None:
         inventory.entries[target.manifest.identity] = replace(target.manifest, scale=replicas)
-        return
+        return []
     counted(replicas, str(target))
     if target.kind == "DaemonSet":
         raise InputError(f"{target}: a DaemonSet cannot be scaled: it has a pod on each eligible node")
@@ -48,15 +50,17 @@ def scale(inventory: Inventory, target: Target, replicas: int) -> None:
             raise InputError(f"{target}: its pods have claims of their own, so add the StatefulSet itself to scale it")
         draft = replace(draft, admitted=False)
     names = (f"{target.key}-{index}" for index in count(len(live) if target.kind == ROW else 0))
-    for name in islice((name for name in names if name not in inventory.entries), max(0, replicas - len(live))):
+    added = list(islice((name for name in names if name not in inventory.entries), max(0, replicas - len(live))))
+    for name in added:
         inventory.entries[name] = model.as_pending(name, draft)
+    return added
 
 
-def set_requests(inventory: Inventory, target: Target, change: RequestChange) -> None:
+def set_requests(inventory: Inventory, target: Target, *changes: RequestChange) -> None:
     if (manifest := target.manifest) is not None:
-        inventory.entries[manifest.identity] = replace(manifest, requests=(*manifest.requests, change))
+        inventory.entries[manifest.identity] = replace(manifest, requests=(*manifest.requests, *changes))
         return
-    if change.role:
+    if any(change.role for change in changes):
         raise InputError(f"{target}: it has no roles")
     drafts: dict[Draft, Draft] = {}
     for record in target.records:
@@ -64,7 +68,7 @@ def set_requests(inventory: Inventory, target: Target, change: RequestChange) ->
             continue
         if record.draft not in drafts:
             with located(str(target)):
-                drafts[record.draft] = with_changed_requests(record.draft, change)
+                drafts[record.draft] = reduce(with_changed_requests, changes, record.draft)
         changed = record.as_pending(draft=drafts[record.draft])
         is_daemon = target.kind == "DaemonSet"
         inventory.entries[record.name] = replace(changed, target=record.node or record.target) if is_daemon else changed

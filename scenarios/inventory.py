@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Claim, Gang, Node, Phase, Template, Workload
+from podfit.encoding.model import Claim, Gang, Node, Phase, Snapshot, Template, Workload
 from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import GpuShare, Labels, Taint, Value
@@ -57,6 +57,9 @@ class RequestChange(NamedTuple):
     """The first, if empty."""
     role: str = ""
     """Every part of the workload, if empty."""
+    limits: Mapping[str, Quantity] = {}
+    if_present: bool = False
+    """A pod that lacks the container stays as it is."""
 
 
 class Manifest(Struct, frozen=True, gc=False):
@@ -255,6 +258,10 @@ class Inventory:
     """For each pod of a table that has a `node`, that node."""
     unserved: tuple[tuple[Identity, str], ...] = ()
     """The manifests of any kind, read or not, whose API version is no longer served, with a phrase that says so."""
+    former: Snapshot | None = None
+    """The cluster as it was before a what-if took all its nodes away."""
+    inferred_daemon_sets: tuple[Template, ...] = ()
+    """The DaemonSets that were known only by their pods on those nodes."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -314,6 +321,8 @@ class Inventory:
         self.is_whole |= other.is_whole
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle
+        self.former = self.former or other.former
+        self.inferred_daemon_sets += other.inferred_daemon_sets
         self.first_nodes = {**other.first_nodes, **self.first_nodes}
         self.listed_as_running |= other.listed_as_running
         self.unserved += other.unserved

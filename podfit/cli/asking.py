@@ -14,6 +14,7 @@ from click.core import ParameterSource
 
 from podfit.cli.options import InputOption, options_for
 from podfit.cli.output import Delivery, delivery_options
+from podfit.cli.what_ifs import with_what_ifs
 from podfit.encoding.errors import InputError
 from podfit.questions.loading import function_of
 from podfit.questions.parameters import introduction_of, parameters_of
@@ -40,7 +41,9 @@ class QuestionCommand(click.Command):
         paragraphs = [question.sentence, introduction_of(self._function)]
         self._arguments: list[click.Argument] = []
         self._loading: list[click.Option] = []
+        self._what_ifs: list[click.Option] = []
         if first.name == "cluster":
+            self._what_ifs = options_for(with_what_ifs, leave_out=["cluster"])
             self._arguments = [click.Argument(["files"], nargs=-1, metavar="[FILE...]")]
             self._loading = options_for(load, leave_out=["sources"])
             self._loading.append(click.Option(["--example"], metavar="NAME", help="See `podfit examples`."))
@@ -57,7 +60,7 @@ class QuestionCommand(click.Command):
         self._own = [_adjusted(question, option) for option in options_for(self._function, taken)]
         super().__init__(
             question.name,
-            params=[*self._arguments, *self._own, *self._loading, *delivery_options()],
+            params=[*self._arguments, *self._own, *self._loading, *self._what_ifs, *delivery_options()],
             help="\n\n".join(paragraphs),
         )
 
@@ -73,7 +76,8 @@ class QuestionCommand(click.Command):
             if "scenarios" in ctx.params:
                 print("Stopped. The finished runs are kept: the same command goes on from there.", file=sys.stderr)
             ctx.exit(_INTERRUPTED)
-        asked = {str(each.name): ctx.params[str(each.name)] for each in (*self._arguments, *self._own, *self._loading)}
+        inputs = (*self._arguments, *self._own, *self._loading, *self._what_ifs)
+        asked = {str(each.name): ctx.params[str(each.name)] for each in inputs}
         ctx.exit(delivery.deliver(answer, asked))
 
     def _input_paths(self, ctx: click.Context) -> list[str]:
@@ -87,7 +91,7 @@ class QuestionCommand(click.Command):
             sources.append(example(options.pop("example")))
         if not (sources or "nodes" in options or "pods" in options):
             raise InputError("no input: name a file or a folder, - for standard input, or an --example")
-        return load(*sources, **options)
+        return with_what_ifs(load(*sources, **options), **_given(ctx, self._what_ifs))
 
 
 def _adjusted(question: Question, option: click.Option) -> click.Option:

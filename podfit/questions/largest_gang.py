@@ -27,8 +27,9 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.topology import TopologyDomain, nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.copier import copy_name
 from podfit.scenarios.copies import Original, read_original
-from podfit.scenarios.copying import add_copies, copy_name, with_copies
+from podfit.scenarios.copying import add_copies, with_copies
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget

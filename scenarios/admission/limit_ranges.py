@@ -94,6 +94,12 @@ def tightest_bounds(ranges: Iterable[LimitRange], subject: str, resource: str) -
     return least, most
 
 
+def tightest_ratio(ranges: Iterable[LimitRange], subject: str, resource: str) -> Fraction | int:
+    """The most that all the ranges allow a limit to be, in multiples of its request. 0 stands for no bound."""
+    bounds = (each for limit_range in ranges for each in limit_range.bounds if each.type == subject)
+    return min((each.ratio[resource] for each in bounds if resource in each.ratio), default=0)
+
+
 def read_limit_range(manifest: Manifest) -> LimitRange:
     result = LimitRange(manifest.name, {}, {}, [])
     for index, item in enumerate(manifest.read(LimitRangeObject).spec.limits):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, floor
@@ -84,6 +84,12 @@ class VerticalAutoscaler:
     targets: Mapping[str, Mapping[str, _RecommendedAmount]]
     """By container and resource, for those that it controls."""
 
+    def recommendations(self) -> Iterator[tuple[str, str, int]]:
+        """Each container and resource, with its amount within the policy's bounds."""
+        for container, targets in self.targets.items():
+            for resource, target in targets.items():
+                yield container, resource, _clamped(target.amount, target.least, target.most)
+
     def resized(self, needs: list[ContainerResources], ranges: Sequence[LimitRange]) -> list[ContainerResources]:
         """The containers with their recommendations. As in the webhook, the policy's bounds win over the ranges'."""
         result = [each._replace(requests=dict(each.requests), limits=dict(each.limits)) for each in needs]
@@ -102,8 +108,10 @@ class VerticalAutoscaler:
         return result
 
 
-def read_vertical_autoscalers(manifests: Sequence[Manifest]) -> dict[tuple[str, str], VerticalAutoscaler]:
-    """Those that are not `Off`, by the kind and `namespace/name` of their targets and of what those own.
+def read_vertical_autoscalers(
+    manifests: Sequence[Manifest], *, even_off: bool = False
+) -> dict[tuple[str, str], VerticalAutoscaler]:
+    """By the kind and `namespace/name` of their targets and of what those own; those that are `Off` only if asked.
 
     The target of one for an operator's pods is the custom resource, such as a Prometheus, and not its StatefulSet.
     """
@@ -112,7 +120,7 @@ def read_vertical_autoscalers(manifests: Sequence[Manifest]) -> dict[tuple[str, 
         if manifest.identity[:2] == VERTICAL_AUTOSCALER:
             given = manifest.read(VerticalAutoscalerObject)
             target = given.spec.target_ref
-            if target and not _is_off(given.spec.update_policy.update_mode):
+            if target and (even_off or not _is_off(given.spec.update_policy.update_mode)):
                 # Applying an autoscaler over its live namesake leaves the status as it was.
                 status = manifest.replaced.read(VerticalAutoscalerObject).status if manifest.replaced else given.status
                 with located(manifest.place):

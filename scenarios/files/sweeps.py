@@ -15,7 +15,7 @@ from podfit.scenarios.files.values import Keys, Number, read_value
 from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IFS
 from podfit.scenarios.limits import MAX_RUNS
 
-PARTS = {"demand": 1, "scale": 1, "requests": 2, "add_nodes": 2, "members": 1}
+PARTS = {"demand": 1, "scale": 1, "requests": 2, "right_size": 1, "add_nodes": 2, "members": 1}
 """The keys whose parts can be swept one by one, and how deep those lie, as in `requests.web.cpu`."""
 
 

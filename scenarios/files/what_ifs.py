@@ -9,9 +9,12 @@ import msgspec
 from msgspec import Meta
 
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.files.keys import file_key, within
-from podfit.scenarios.files.references import Sources
+from podfit.scenarios.files.keys import file_key, refuse_key, within
+from podfit.scenarios.files.references import SOURCES_SCHEMA, Sources, read_sources
 from podfit.scenarios.files.values import Keys, NormalisedBy, Number, as_text
+from podfit.scenarios.formats.shares import share_of
+from podfit.scenarios.formats.sources import flattened
+from podfit.scenarios.usage.right_sizing import VPA, is_vpa
 
 
 class WhatIf(NamedTuple):
@@ -44,12 +47,35 @@ def _scale(cluster: Cluster, sizes: Mapping[str, int]) -> Cluster:
     return cluster
 
 
+def _right_size(cluster: Cluster, given: Mapping[str, Any]) -> Cluster:
+    return cluster.right_size(given["use"], margin=given["margin"])
+
+
+def _read_right_size(value: Any) -> dict[str, Any]:
+    """Sources, or a mapping with those as `use` and with a `margin`."""
+    if not isinstance(value, Mapping) or {"use", "margin"}.isdisjoint(value):
+        value = {"use": value}
+    for key in value.keys() - {"use", "margin"}:
+        refuse_key(str(key), ("use", "margin"))
+    sources = [VPA if is_vpa(each) else read_sources(each) for each in flattened([value.get("use")])]
+    margin = value.get("margin")
+    return {"use": sources, "margin": None if margin is None else f"{float(100 * share_of('margin', margin)):g}%"}
+
+
+def _new_fleet(cluster: Cluster, is_asked: bool) -> Cluster:
+    return cluster.new_fleet() if is_asked else cluster
+
+
 _Requests = dict[str, Annotated[str | float, NormalisedBy(as_text)]]
+_RightSize = Annotated[Any, NormalisedBy(_read_right_size), Meta(extra_json_schema=SOURCES_SCHEMA)]
 WHAT_IFS = {
     "apply": WhatIf(Sources, Cluster.add, "Files or objects to add. An object replaces its namesake."),
     "remove": WhatIf(list[str], Cluster.remove, "Workloads, pods or other objects to remove."),
     "add_nodes": WhatIf(Sources, Cluster.add_nodes, "Nodes to add: rows of a table of nodes, objects or files."),
     "scheduler": WhatIf(Sources, Cluster.with_scheduler, "A KubeSchedulerConfiguration in place of the input's."),
+    "right_size": WhatIf(
+        _RightSize, _right_size, "`vpa` or files of use to take requests from; or `use` and `margin`."
+    ),
     "requests": WhatIf(dict[str, _Requests], _requests, "New requests, by workload and resource."),
     "demand": WhatIf(Number | dict[str, Number], _demand, "A factor for the size of all workloads, or of some."),
     "scale": WhatIf(dict[str, int], _scale, "The number of replicas, by workload."),
@@ -58,6 +84,7 @@ WHAT_IFS = {
     "drain": WhatIf(list[str], Cluster.drain, "Nodes to cordon, and to empty as far as disruption budgets allow."),
     "outage": WhatIf(list[str], Cluster.outage, "Nodes that become unreachable. Their Node objects remain."),
     "remove_nodes": WhatIf(list[str], Cluster.remove_nodes, "Nodes to remove. Their pods become pending."),
+    "new_fleet": WhatIf(bool, _new_fleet, "Take all nodes away and keep every workload, to size a whole fleet."),
 }
 """They are made in this order, however a file lists them. The order is part of the format."""
 WhatIfKeys: Any = msgspec.defstruct(

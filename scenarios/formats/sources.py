@@ -96,6 +96,11 @@ def _content(path: Source) -> bytes:
     return path.data if isinstance(path, InMemoryFile) else read_bytes(path)
 
 
+def file_content(path: Source) -> bytes:
+    """Of a path as a user gave it, of `-`, or of a file that a batch holds in memory."""
+    return _content(_with_home(path))
+
+
 def _identity(path: Source) -> str:
     """The same for any two names of one file."""
     if isinstance(path, InMemoryFile):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
@@ -37,10 +38,28 @@ class _ScaleTarget(Unchecked):
     name: str
 
 
+class _MetricTarget(Unchecked):
+    average_utilization: api.Count = 0
+
+
+class _ResourceMetric(Unchecked):
+    name: str = ""
+    target: _MetricTarget | None = None
+    target_average_utilization: api.Count = 0
+
+
+class _Metric(Unchecked):
+    type: str = ""
+    resource: _ResourceMetric | None = None
+    container_resource: _ResourceMetric | None = None
+
+
 class AutoscalerSpec(Record):
     scale_target_ref: _ScaleTarget
     max_replicas: api.Count
     min_replicas: api.Count = 1
+    metrics: tuple[_Metric, ...] = ()
+    target_cpu_utilization_percentage: api.Count = field(default=0, name="targetCPUUtilizationPercentage")
 
 
 class _ReplicaCount(Unchecked):

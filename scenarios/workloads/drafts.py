@@ -90,7 +90,9 @@ def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
         raised = {
             name: requests[name] for name in asked if name in exact or limits.get(name, asked[name]) < asked[name]
         }
-        return replace(resources, requests=resources.requests | requests, limits=resources.limits | raised)
+        return replace(
+            resources, requests=resources.requests | requests, limits=resources.limits | raised | {**change.limits}
+        )
 
     requests = change.requests
     if spec.resources is not None and not change.container:
@@ -103,6 +105,8 @@ def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
             if change.container in ("", container.name):
                 containers[index] = replace(container, resources=changed(container.resources, requests))
                 return replace(spec, **{field: tuple(containers)})
+    if change.if_present:
+        return spec
     names = [each.name for each in spec.containers + spec.init_containers]
     raise InputError(f"it has no container {change.container!r}{suggestion(change.container, names)}")
 

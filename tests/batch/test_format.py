@@ -240,23 +240,6 @@ def test_a_range_of_decimals_reaches_its_end():
     assert [each.what_ifs["demand"] for each in inputs] == [1, 1.1, 1.2, 1.3]
 
 
-def test_demand_rounds_workloads_up_and_deals_out_single_pods():
-    rows = [{"kind": "pod", "name": f"job{each}", "cpu": 1 + each % 2} for each in range(20)]
-    cluster = podfit.load(b.node("n"), b.deployment("ten", 10), b.deployment("one"), b.daemon_set("agent"), rows)
-    names = [pod.name.removeprefix("default/")[:3] for pod in cluster.scale_demand(1.1).snapshot.pods]
-    assert {name: names.count(name) for name in names} == {"ten": 11, "one": 2, "age": 1, "job": 22}
-    assert len(cluster.scale_demand(0.5).snapshot.pods) == 5 + 1 + 1 + 10
-    assert cluster.scale_demand(1).snapshot.pods == cluster.snapshot.pods
-    assert len(podfit.load(b.pod("bare", node="n"), b.node("n")).scale_demand(3).snapshot.pods) == 3
-
-
-def test_demand_does_not_guess_how_a_gang_grows():
-    cluster = podfit.load(b.gang("train", 2), b.deployment("web"))
-    with pytest.raises(podfit.InputError, match="larger jobs or more jobs"):
-        cluster.scale_demand(2)
-    assert len(cluster.scale_demand(2, "web").snapshot.pods) == 4
-
-
 FIGURES = {"proved_yes": False, "fits": None, "cost": 0.1 + 0.2, "status": "optimal", "kube_scheduler.placed": 3}
 
 
