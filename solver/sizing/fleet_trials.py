@@ -1,0 +1,215 @@
+"""Trials of a fleet: kube-scheduler places the pending pods in a random order, and then meets each loss."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.model import Snapshot
+from podfit.encoding.node_loss import NodeLoss
+from podfit.encoding.offerings import Offerings
+from podfit.encoding.resources import POD_SLOT
+from podfit.encoding.state import State
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import RunningCluster, with_foreseen_pods
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import NOWHERE, Problem
+from podfit.solver.sequential.order_trials import OrderTrials
+from podfit.solver.sequential.uncontended import has_ample_room
+from podfit.solver.sizing.outage_trials import OutageTrials
+from podfit.solver.sizing.terms import FleetTerms
+
+_MOST_HARD_ORDERS = 24
+_FIRST_BATCH = 64
+_MOST_SPARE_NODES = 400
+"""An encoding keeps up to this many nodes beyond the fleet at hand, so that it serves the next fleets too."""
+_LEAST_LAYOUTS_AT_ONCE = 8
+
+
+@dataclass
+class TrialResults:
+    """Arrays are (pods of the snapshot,), and count the trials in which that pod was left with no node."""
+
+    on_arrival: Ints
+    after_loss: Ints
+    trials: int = 0
+    failed: int = 0
+    proved: bool = False
+    """No order and no choice of nodes can leave a pod without one, so no trial was needed."""
+
+    @property
+    def holds(self) -> bool:
+        return self.proved or (self.trials > 0 and not self.failed)
+
+
+class _EncodedNodes:
+    """The cluster with some nodes of each offering, of which a fleet may use fewer."""
+
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, counts: Ints, terms: FleetTerms) -> None:
+        self.counts = counts
+        self._offering_of = offerings.listed(counts)
+        snapshot = offerings.add_to(snapshot, self._offering_of)
+        if terms.survive:
+            snapshot = with_foreseen_pods(snapshot, NodeLoss.OUTAGE, also_pending=True)
+        prepared = Prepared(snapshot)
+        self.prepared = prepared.with_queued(prepared.waiting_daemons)
+        self.outages = OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
+        self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
+        self.serves_fewer = self.prepared is prepared and self.arrivals.batch_size() > 1
+
+    def start(self, counts: Ints) -> State:
+        """With only those of the new nodes."""
+        start = self.prepared.problem.start
+        if np.array_equal(counts, self.counts):
+            return start
+        is_bought = ranks_within(self._offering_of) < counts[self._offering_of]
+        start = start.copy()
+        start.set_present(np.pad(is_bought, (len(start.present) - len(is_bought), 0), constant_values=True))
+        return start
+
+    @cached_property
+    def largest_first(self) -> Ints:
+        problem = self.prepared.problem
+        return np.argsort(-problem.size[problem.queue], kind="stable")
+
+
+class FleetTrials:
+    """For one cluster and its offerings. A fleet is `counts`: (offerings,), how many nodes of each."""
+
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, terms: FleetTerms, seed: int = 0) -> None:
+        self.snapshot = snapshot
+        self.offerings = offerings
+        self.terms = terms
+        self.excused: Bools = np.zeros(len(snapshot.pods), bool)
+        """The pods that fail no trial by lacking a node after a loss."""
+        self._random = np.random.default_rng(seed)
+        self._encoded: _EncodedNodes | None = None
+        self._hard_orders: defaultdict[int, list[Ints]] = defaultdict(list)
+        """The last orders that made a fleet fail, by the length of the queue."""
+
+    def screen(self, counts: Ints, trials: int, budget: Budget, enough_after: float) -> TrialResults:
+        """For a search: first the orders that made other fleets fail. It ends at a failure, or after those seconds."""
+        encoded = self._encoded_for(counts, budget)
+        start = encoded.start(counts)
+        results = self._no_results()
+        if not self._fits_under_ceiling(encoded, start, results, budget):
+            return results
+        batch = self._batch_size(encoded, start)
+        pods = len(encoded.prepared.queued)
+        hard = self._hard_orders[pods][-max(min(batch // 2, _MOST_HARD_ORDERS), 1) :]
+        orders = np.array([*hard, np.arange(pods)][: max(batch - 1, 1)])
+        wanted = max(min(batch, _FIRST_BATCH, trials) - len(orders), 0)
+        enough = budget.part(most=enough_after)
+        while not results.failed and results.trials < trials and (enough.left or not results.trials):
+            orders = np.vstack([orders, encoded.arrivals.orders(wanted, self._random, start)])
+            if not self._run(encoded, start, orders, results, budget):
+                break
+            orders = orders[:0]
+            wanted = min(batch, trials - results.trials)
+        return results
+
+    def judge(self, counts: Ints, trials: int, budget: Budget) -> TrialResults:
+        """A proof, or up to so many trials in orders that no search has seen. The first failure ends them."""
+        encoded = self._encode(counts, budget)
+        problem = encoded.prepared.problem
+        results = self._no_results()
+        if not self._fits_under_ceiling(encoded, problem.start, results, budget):
+            return results
+        if not self.terms.survive and not problem.quorums and has_ample_room(problem):
+            results.proved = True
+        batch = self._batch_size(encoded, problem.start)
+        while not results.proved and not results.failed and results.trials < trials:
+            # Small batches come first, so that the time never runs out with nothing to show.
+            wanted = min(batch, trials - results.trials, max(4 * results.trials, batch // 4, 3))
+            if not self._run(encoded, problem.start, encoded.arrivals.orders(wanted, self._random), results, budget):
+                break
+        return results
+
+    def is_proved(self, counts: Ints, budget: Budget) -> bool:
+        """Whether there is so much room that any scheduler would place every pod. It says nothing of losses."""
+        encoded = self._encoded_for(counts, budget)
+        problem = encoded.prepared.problem
+        return not problem.quorums and has_ample_room(Problem(encoded.start(counts), problem.queue, problem.gangs))
+
+    def _no_results(self) -> TrialResults:
+        pods = len(self.snapshot.pods)
+        return TrialResults(np.zeros(pods, np.int64), np.zeros(pods, np.int64))
+
+    def _encode(self, counts: Ints, budget: Budget) -> _EncodedNodes:
+        if self._encoded and np.array_equal(counts, self._encoded.counts):
+            return self._encoded
+        encoded = _EncodedNodes(self.snapshot, self.offerings, counts, self.terms)
+        encoding = encoded.prepared.encoding
+        budget.count(2e-3 + 2e-5 * len(encoding.nodes) + 4e-6 * len(encoding.snapshot.pods))
+        budget.count(3e-4 * np.count_nonzero(encoded.prepared.problem.asked))
+        return encoded
+
+    def _encoded_for(self, counts: Ints, budget: Budget) -> _EncodedNodes:
+        last = self._encoded
+        if last and last.serves_fewer:
+            if (counts <= last.counts).all():
+                return last
+            more = counts + (counts > 0) * (counts // 4 + 1)
+            union = np.maximum(more, last.counts)
+            self._encoded = self._encode(union if (union - counts).sum() <= _MOST_SPARE_NODES else more, budget)
+            if self._encoded.serves_fewer:
+                return self._encoded
+        self._encoded = self._encode(counts, budget)
+        return self._encoded
+
+    def _batch_size(self, encoded: _EncodedNodes, start: State) -> int:
+        """Each layout then has a state for every outage."""
+        batch = encoded.arrivals.batch_size(start)
+        if encoded.outages is None:
+            return batch
+        return min(batch, max(3 * batch // max(len(encoded.outages.cases(start)), 1), _LEAST_LAYOUTS_AT_ONCE))
+
+    def _fits_under_ceiling(self, encoded: _EncodedNodes, start: State, results: TrialResults, budget: Budget) -> bool:
+        """Whether kube-scheduler, taking the largest pod first, places them all in the allowed part of the nodes."""
+        if self.terms.ceiling == 1:
+            return True
+        allocatable = start.encoding.resources.allocatable[:, :POD_SLOT]
+        smaller = start.copy()
+        smaller.free[:, :POD_SLOT] -= allocatable - (allocatable * self.terms.ceiling + 1e-6).astype(np.int64)
+        layouts = encoded.arrivals.run(encoded.largest_first[None], np.random.default_rng(0), budget, smaller)
+        if layouts is None:
+            return False
+        left_out = encoded.prepared.queued[layouts.nodes[0] == NOWHERE]
+        if len(left_out):
+            results.trials = results.failed = 1
+            results.on_arrival += self._per_pod(left_out)
+        return not len(left_out)
+
+    def _per_pod(self, pods: Ints) -> Ints:
+        """(pods of the snapshot,): how often each is listed. The pods of new nodes are left out."""
+        own = len(self.snapshot.pods)
+        return np.bincount(pods[pods < own], minlength=own)
+
+    def _run(self, encoded: _EncodedNodes, start: State, orders: Ints, results: TrialResults, budget: Budget) -> bool:
+        """Adds a trial for each order to `results`. False if the time ran out."""
+        layouts = encoded.arrivals.run(orders, self._random, budget, start)
+        if layouts is None:
+            return False
+        trials, positions = np.nonzero(layouts.nodes == NOWHERE)
+        results.on_arrival += self._per_pod(encoded.prepared.queued[positions])
+        if encoded.outages and not len(trials):
+            most_cases = max(3 * encoded.arrivals.batch_size(start) // len(orders), 3)
+            stranded = encoded.outages.run(layouts, start, most_cases, self._random, budget)
+            if stranded is None:
+                return False
+            matters = ~np.isin(stranded.pod, np.flatnonzero(self.excused))
+            trials = stranded.trial[matters]
+            results.after_loss += self._per_pod(stranded.pod[matters])
+        failed = np.unique(trials)
+        results.trials += len(orders)
+        results.failed += len(failed)
+        if len(failed) <= max(len(orders) // 8, 1):
+            # Where most orders fail, none of them is special.
+            hard = self._hard_orders[orders.shape[1]]
+            hard += [order for order in orders[failed] if not any(np.array_equal(order, each) for each in hard)]
+            del hard[:-_MOST_HARD_ORDERS]
+        return True

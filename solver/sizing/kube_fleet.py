@@ -1,0 +1,228 @@
+"""The cheapest fleet found on which kube-scheduler places every pod, in whatever order they arrive."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.model import Snapshot
+from podfit.encoding.offerings import Offerings
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import Owner, owner_of
+from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
+from podfit.solver.sizing.pool_estimates import PoolEstimates
+from podfit.solver.sizing.terms import FleetTerms
+
+MOST_TRIALS = 1000
+_JUDGING_SHARE = 0.3
+"""Of the time, kept for the trials that the search does not see."""
+_MOST_FRUITLESS_GROWTH = 5
+_FIRST_SAVING = 0.08
+_LEAST_SAVING = 0.002
+_MOST_FAILURES_IN_A_ROW = 40
+
+
+@dataclass(frozen=True)
+class TriedFleet:
+    """Pools of one type each, even over their zones, with the evidence that they hold."""
+
+    offerings: Offerings
+    counts: Ints
+    """(offerings,)."""
+    evidence: TrialResults
+    """Of trials that the search did not see. It may have too few, if the time ran out."""
+    cannot_survive: frozenset[Owner] = frozenset()
+    """The workloads that some loss strands however many nodes there are. The fleet provides for the others."""
+
+    @property
+    def cost(self) -> int:
+        return int(self.counts @ self.offerings.price)
+
+
+def find_kube_fleet(
+    snapshot: Snapshot,
+    offerings: Offerings,
+    terms: FleetTerms,
+    budget: Budget,
+    seed: int = 0,
+    *,
+    start: Ints | None = None,
+    bound: int = 0,
+) -> TriedFleet | None:
+    """None if no fleet was found on which every pending pod of the snapshot gets a node.
+
+    `start` (offerings,) is a fleet whose pools the search is to begin with. It ends once a fleet costs `bound`.
+    """
+    trials = FleetTrials(snapshot, offerings, terms, seed)
+    nothing = np.zeros(len(offerings), np.int64)
+    need = np.array([not pod.node and not pod.target for pod in snapshot.pods], float)
+    if snapshot.nodes or not need.any():
+        budget.report("trials with no new node")
+        results = trials.judge(nothing, MOST_TRIALS, budget.part(0.5))
+        if results.holds or not results.trials:
+            return TriedFleet(offerings, nothing, results)
+        need = _need_of(results, need)
+    if not len(offerings):
+        return None
+    search = _KubeFleetSearch(trials, PoolEstimates(snapshot, offerings, terms, need), budget, seed, bound)
+    return search.run(None if start is None else np.bincount(offerings.type_of, start, len(offerings.most)).astype(int))
+
+
+def _need_of(results: TrialResults, is_pending: Floats) -> Floats:
+    """How far each pod depends on new nodes. Any pending pod may, once those nodes change where the others go."""
+    failures = np.minimum((results.on_arrival + results.after_loss) / results.failed, 1)
+    return np.maximum(failures, 1e-6 * is_pending)
+
+
+class _KubeFleetSearch:
+    """It grows a fleet until it holds, and then tries cheaper ones. A fleet is `pools`, as in `PoolEstimates`."""
+
+    def __init__(self, trials: FleetTrials, estimates: PoolEstimates, budget: Budget, seed: int, bound: int) -> None:
+        self._trials = trials
+        self._offerings = trials.offerings
+        self._estimates = estimates
+        self._budget = budget
+        self._bound = bound
+        self._random = np.random.default_rng(seed)
+        self._seconds = budget.left
+        self._cannot_survive: set[Owner] = set()
+        self._tried: set[bytes] = set()
+
+    def run(self, start: Ints | None) -> TriedFleet | None:
+        budget = self._budget
+        searching = budget.part(1 - _JUDGING_SHARE)
+        first = self._estimates.first_fleet(self._random) if start is None else start
+        if self._trials.terms.survive:
+            self._excuse_the_hopeless(first, searching.part(0.5))
+        grown = self._grown(first, budget.part(0.85))
+        if grown is None:
+            return None
+        held = self._cheapened(grown, searching)
+        while True:
+            pools = held.pop()
+            counts = self._estimates.counts(pools)
+            budget.report("trials that the search has not seen")
+            evidence = self._trials.judge(counts, MOST_TRIALS, budget)
+            if not evidence.failed:
+                return TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
+            if budget.left < _JUDGING_SHARE * self._seconds / 3:
+                # There is time to judge only one more fleet, so it had better be a safe one.
+                budget = budget.overtime()
+                held = [each for each in held if self._cost(each) > 1.03 * self._cost(pools)]
+            if not held:
+                larger = self._larger(pools, evidence, 0.05)
+                if larger is None or not budget.left:
+                    return TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
+                held = [larger]
+
+    def _cost(self, pools: Ints) -> float:
+        return float(pools @ self._estimates.price)
+
+    def _screen(self, pools: Ints, budget: Budget) -> TrialResults:
+        """A fleet gets as many trials as a small part of the time allows."""
+        self._tried.add(pools.tobytes())
+        counts = self._estimates.counts(pools)
+        return self._trials.screen(counts, MOST_TRIALS // 2, budget, enough_after=0.05 * self._seconds)
+
+    def _excuse_the_hopeless(self, pools: Ints, budget: Budget) -> None:
+        """Find the workloads that a loss strands just as often on a fleet twice the size of an ample one."""
+        estimates = self._estimates
+        pods = self._trials.snapshot.pods
+        shares: list[dict[Owner, float]] = []
+        for _ in range(4):
+            pools = np.minimum(2 * pools + (pools > 0) * estimates.zones, self._offerings.most)
+            results = self._trials.screen(estimates.counts(pools), 64, budget, enough_after=0)
+            if not results.failed:
+                return
+            if results.on_arrival.any():
+                continue
+            shares.append({})
+            for pod in np.flatnonzero(results.after_loss).tolist():
+                owner = owner_of(pods[pod])
+                shares[-1][owner] = shares[-1].get(owner, 0) + results.after_loss[pod] / results.trials
+            if len(shares) > 1:
+                lasting = {owner for owner, share in shares[-1].items() if share > 0.6 * shares[-2].get(owner, 0)}
+                self._cannot_survive |= lasting
+                self._trials.excused[:] = [owner_of(pod) in self._cannot_survive for pod in pods]
+                if lasting == set(shares[-1]):
+                    return
+
+    def _grown(self, pools: Ints, budget: Budget) -> Ints | None:
+        """The first fleet that holds, as nodes are added for the pods that lack one."""
+        growth = 0.1
+        fruitless = 0
+        fewest_missing = np.inf
+        while budget.left:
+            budget.report(f"trials of {pools.sum():,} nodes")
+            if self._offerings.allows(self._estimates.counts(pools)):
+                results = self._screen(pools, budget)
+            else:
+                return None
+            if results.holds:
+                return pools
+            missing = (results.on_arrival.sum() + results.after_loss.sum()) / max(results.trials, 1)
+            fruitless = fruitless + 1 if missing > 0.8 * fewest_missing and growth >= 1 else 0
+            fewest_missing = min(fewest_missing, missing)
+            growth = max(growth, 0.5) if results.failed == results.trials < LEAST_TRIALS else growth
+            larger = self._larger(pools, results, growth)
+            if larger is None or fruitless >= _MOST_FRUITLESS_GROWTH:
+                return None
+            pools = larger
+            growth = min(2 * growth, 1)
+        return None
+
+    def _larger(self, pools: Ints, results: TrialResults, growth: float) -> Ints | None:
+        """With more nodes in the pools that hold the failing pods, or a new pool where none does or can grow."""
+        estimates = self._estimates
+        left = self._offerings.most - pools
+        holding = estimates.types_for(np.flatnonzero(results.on_arrival + results.after_loss)) & (left > 0)
+        growing = holding.any(axis=0) & (pools > 0)
+        lacking = holding[holding.any(axis=1) & ~(holding & growing).any(axis=1)]
+        if len(lacking) and np.count_nonzero(pools) < (self._trials.terms.most_pools or len(pools)):
+            growing[np.lexsort((estimates.price, -lacking.sum(axis=0)))[0]] = True
+        if not growing.any():
+            # The pods that no new node holds may yet gain from what others leave free.
+            growing = (pools > 0) & (left > 0)
+        larger = pools + np.minimum(growing * np.maximum(np.ceil(pools * growth), 1), left).astype(np.int64)
+        is_allowed = self._offerings.allows(estimates.counts(larger))
+        if not is_allowed and (larger - pools).max() > 1:
+            return self._larger(pools, results, growth / 2)
+        return larger if growing.any() and is_allowed else None
+
+    def _cheapened(self, pools: Ints, budget: Budget) -> list[Ints]:
+        """The fleets that held, each cheaper than the last. It asks for a smaller saving after each few failures."""
+        estimates = self._estimates
+        held = [pools]
+        distrust = np.zeros(len(pools))
+        """(types,): taken off the margins of their fleets, since those have failed where they were expected to hold."""
+        saving = _FIRST_SAVING
+        failures = 0
+        while budget.left and failures < _MOST_FAILURES_IN_A_ROW and self._cost(held[-1]) > self._bound:
+            cost = self._cost(held[-1])
+            budget.report(f"trials of fleets under {cost / self._offerings.scale:g}")
+            budget.count(3e-3)
+            fleets = estimates.neighbours(held[-1], cost * (1 - saving), self._random)
+            fleets = fleets[[each.tobytes() not in self._tried for each in fleets]]
+            margins = estimates.margins(fleets)
+            shares = fleets * estimates.price / cost
+            failures += 1
+            if len(fleets):
+                best = int(np.argmax(margins - shares @ distrust))
+                if self._is_worth_a_trial(fleets[best], margins[best], held[-1]):
+                    if self._screen(fleets[best], budget).holds:
+                        held.append(fleets[best])
+                        saving = min(1.5 * saving, 0.4)
+                        failures = 0
+                        continue
+                    distrust += 0.01 * shares[best]
+            saving = max(saving * 0.7, _LEAST_SAVING)
+        return held
+
+    def _is_worth_a_trial(self, pools: Ints, margin: float, best: Ints) -> bool:
+        if not self._offerings.allows(self._estimates.counts(pools)):
+            return False
+        is_part_of_best = (pools <= best).all()
+        return bool(is_part_of_best or margin > min(self._estimates.margins(best[None])[0], 0) - 0.3)

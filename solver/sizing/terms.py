@@ -1,0 +1,44 @@
+"""What is asked of a fleet, besides room for the pending pods."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.node_loss import NodeLoss
+from podfit.encoding.spec import CPU, MEMORY
+from podfit.solver.losses.displacement import LossTerms, Owner
+
+USUAL_POOLS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetTerms:
+    ceiling: float = 1.0
+    """Before any loss, the pending pods must fit in this part of each node's CPU and memory."""
+    survive: str | None = None
+    """A node label. The fleet must survive an outage of the nodes with any one of its values."""
+    accepted: Collection[Owner] = ()
+    """The workloads that need not come back after a loss."""
+    most_pools: int | None = None
+    """None for `USUAL_POOLS`, or as many as the workloads need."""
+
+    @property
+    def outage(self) -> LossTerms:
+        return LossTerms(NodeLoss.OUTAGE, self.accepted)
+
+
+def under_ceiling(snapshot: Snapshot, ceiling: float) -> Snapshot:
+    """The snapshot with only that part of each node's CPU and memory."""
+    if ceiling == 1:
+        return snapshot
+
+    def smaller(node: Node) -> Node:
+        cut = {name: int(amount * ceiling + 1e-6) for name, amount in node.allocatable.items() if name in (CPU, MEMORY)}
+        return replace(node, allocatable={**node.allocatable, **cut})
+
+    return dataclasses.replace(snapshot, nodes=tuple(map(smaller, snapshot.nodes)))
