@@ -202,8 +202,8 @@ def refusals(canvas: Canvas, answer: AnswerData) -> None:
 def cost(canvas: Canvas, answer: PricedAnswer) -> None:
     """What the added nodes cost, in the catalog's unit. No fleet that places as many pods costs less than a bound."""
     figures = answer.figures()
-    kube_cost = figures["kube_scheduler"]["cost"]
-    if not figures["cost"] and not kube_cost:
+    costs = {row["policy"]: row["cost"] for row in answer.tables["policies"].rows()}
+    if not any(costs.values()):
         raise NothingToShow("The plan adds nothing.")
     fleet = answer.tables["fleet"].rows()
     bars: dict[str, defaultdict[str, float]] = {}
@@ -213,8 +213,9 @@ def cost(canvas: Canvas, answer: PricedAnswer) -> None:
         notes.append(number(figures["bound"]))
     types = [row["type"] if at < len(PALETTE) - 1 else "other types" for at, row in enumerate(fleet)]
     for name, paid, column in (
-        ("this fleet", figures["cost"], "nodes"),
-        ("for kube-scheduler", kube_cost, "kube_nodes"),
+        ("perfectly packed", costs.get("optimal"), "optimal_nodes"),
+        ("steered", costs.get("steered"), "steered_nodes"),
+        ("workloads as they are", costs.get("kube"), "kube_nodes"),
     ):
         if paid is not None:
             bars[name] = defaultdict(float)

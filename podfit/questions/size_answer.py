@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,74 +18,52 @@ from podfit.output.nodes import node_object
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
+from podfit.questions import size_tables
 from podfit.scenarios.cluster import Cluster
-from podfit.solver.losses.casualties import Cause
-from podfit.solver.losses.survival import Survival
-from podfit.solver.prepared import Prepared
+from podfit.scenarios.offers import Offers
+from podfit.solver.losses.outcomes import MOST_TRIALS
+from podfit.solver.sizing.policies import Fleets, Policy
 
-
-class NewNode(NamedTuple):
-    """A node to buy."""
-
-    type: str
-    zone: str
-    price: int
-    """In the catalog's unit, times `FoundFleet.price_scale`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class FoundFleet:
-    """What the search for a fleet found."""
-
-    prepared: Prepared
-    """The cluster, with the new nodes after its own."""
-    plan: Bindings
-    """For `prepared.problem`."""
-    unplaced: Table
-    nodes: list[NewNode]
-    bound: int
-    """No fleet that places as many pods costs less. It is scaled as the nodes' prices are."""
-    price_scale: int
-    prices: dict[str, float]
-    """Of each type, in the order and the unit of the catalog."""
-    zones: set[str]
-    """Those in which nodes were on offer."""
-    admits_most: bool
-    """It is proved that no fleet admits more."""
-    impossible: bool
-    """It is proved that no fleet places every pod."""
-    survives: bool | None
-    """Whether a plan has room after each loss; None unless every one was tried."""
-    exposed: list[str]
-    """The zones or nodes for whose loss no spares were found."""
-    kube_placed: int | None
-    """How many pods kube-scheduler places on this fleet; None if that was not tried to the end."""
-    kube_survival: Survival | None
-    """Of this fleet with the pods where kube-scheduler puts them; None if no loss was asked about."""
-    kube_nodes: list[NewNode] | None
-    """The cheapest fleet found on which kube-scheduler places as many pods as the plan."""
-
-    def cost_of(self, nodes: list[NewNode]) -> float:
-        return sum(node.price for node in nodes) / self.price_scale
+_HOLDS_IF = {
+    "kube": "the workloads stay as they are",
+    "packing_profile": "the scheduler scores by MostAllocated",
+    "steered": "the workloads are patched",
+    "optimal": "each pod is bound as planned",
+}
 
 
 class Sized(Answer):
     """The answer of `size`. Costs are in the catalog's unit.
 
     `value` is `cost`, and no fleet that places as many pods costs less than `bound`. `kube_scheduler` has the pods that
-    it `placed` on this fleet, and the `cost` and `nodes` of the cheapest fleet found on which it places as many.
-    With `survive` it also has `survives`: whether it brings every pod back after each loss, from its own layout.
+    it `placed` on this fleet in queue order, and the `cost` and `nodes` of the fleet for the kube policy. With
+    `survive` it also has `survives`: whether it brings every pod back after each loss of this fleet's nodes.
     """
 
     question = "size"
+    policy = Figure[str]('Whose fleet this is: the policy asked for, or "optimal" if none was found for that.')
     cost = Figure[float]("Of the nodes to add.")
-    fits = YesOrNo("True if the plan places every pending pod on the fleet, False if no fleet could, otherwise None.")
+    fits = YesOrNo("True if every pending pod has a place on the fleet, False if no fleet has one, otherwise None.")
     placed = Figure[int]("How many pending pods the plan places, with the DaemonSet pods of the new nodes.")
     wanted = Figure[int]("How many pods want a node.")
-    survives = YesOrNo("With `survive`: whether a plan has room after every loss. None if the time ran out first.")
-    exposed = Figure[list[str]]("With `survive`: the zones or nodes for whose loss no spares were found.")
-    nodes = Frame("`name`, `type`, `zone`, `price` of each node to add.")
-    fleet = Frame("`type`, `nodes`, `cost`; and `kube_nodes`, its nodes in the fleet that kube-scheduler needs.")
+    trials = Figure[int]("In how many orders of arrival the fleet was tried after the search. A proof needs none.")
+    failed_trials = Figure[int]("How many of those left a pod without a node.")
+    survives = YesOrNo(
+        "With `survive`: whether the cluster brings every pod back after each loss or, under the optimal policy, "
+        "whether a plan has room for them. None if the time ran out first."
+    )
+    exposed = Figure[list[str]]("With `survive`: the zones or nodes whose loss is not survived.")
+    policies = Frame(
+        "`policy`, `cost`, the part by which that is `over_bound`, `nodes`, `pools`, `evidence` (proof, trials or "
+        "plan) and `trials`: the fleet found for each policy, and for kube-scheduler with a `packing_profile`."
+    )
+    pools = Frame("`pool`, `type`, `nodes`, the nodes in each of its `zones`, `cost`, `labels`, `taints`.")
+    nodes = Frame("`name`, `type`, `zone`, `price`, `pool`, `labels`, `taints` of each node to add.")
+    fleet = Frame("`type`, `nodes`, `cost`; and its `kube_nodes`, `steered_nodes` and `optimal_nodes`, by policy.")
+    cannot_survive = Frame(
+        "`workload`, `kind`, the `losses` that it was seen to fail in, `cause`, `message`: with `survive`, the "
+        "workloads that the cluster does not bring back."
+    )
     placements = Frame("`pod`, `node`, in binding order, with the DaemonSet pods of the new nodes first.")
     unplaced = Frame("`pod`, `reason`, `message`: the pods that the plan leaves out.")
     utilisation = Frame("`resource`, `allocatable`, `before`, `after`, of the whole cluster with the new nodes.")
@@ -96,35 +71,43 @@ class Sized(Answer):
     def __init__(
         self,
         cluster: Cluster,
-        found: FoundFleet,
-        policy: str | None,
+        offers: Offers,
+        fleets: Fleets,
+        asked: Policy,
         survive: str | None,
         assumed: Collection[str],
         seconds: float,
         notes: list[str],
     ) -> None:
-        prepared = found.prepared
+        bought = fleets.bought
+        prepared = bought.prepared
         self.cluster = cluster
         self.prepared = prepared
-        self._found = found
-        self._needs_kube = policy is None
+        self._fleets = fleets
+        self._asked = asked
         self._survive = survive
+        self._priced = size_tables.priced_fleets(fleets)
+        self._chosen = self._priced[bought.policy]
         self._new_nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
-        self.bindings = Bindings.join([prepared.daemons, found.plan])
-        pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(found.plan)])
+        self._cannot_survive = size_tables.cannot_survive_table(bought, fleets.tried)
+        self.bindings = Bindings.join([prepared.daemons, bought.plan])
+        pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(bought.plan)])
+        unplaced = size_tables.unplaced_on_fleet(bought, fleets.packed.search.problems)
+        self.policy = bought.policy
         self.placed = len(pods)
-        self.wanted = len(pods) + len(found.unplaced)
-        self.cost = found.cost_of(found.nodes)
-        self.prices = found.prices
-        """Of one node of each type in the catalog."""
-        self.kube_placed = found.kube_placed
-        self.kube_cost = None if found.kube_nodes is None else found.cost_of(found.kube_nodes)
-        """Of the cheapest fleet found on which the kube policy places as many pods."""
-        bound = min(found.bound / found.price_scale, self.cost)
+        self.wanted = len(pods) + len(unplaced)
+        self.cost = self._chosen.cost
+        self.prices = {each.node.name: each.node.price or 0.0 for each in offers.offerings}
+        """Of one node of each type on offer."""
+        self.kube_placed = bought.kube_placed
+        kube = self._priced.get("kube")
+        self.kube_cost = kube.cost if kube else None
+        """Of the fleet for the kube policy; None if none was found."""
+        bound = min(fleets.bound / offers.offerings.scale, self.cost)
         scheduled = pending_templates(prepared.snapshot)
         if survive:
             scheduled += templates_of(prepared.snapshot, prepared.bound_pods)
-        adds_nodes = bool(found.nodes) or self.placed < self.wanted
+        adds_nodes = bool(self._new_nodes) or self.placed < self.wanted
         super().__init__(
             Findings(
                 shown=self._check_holds(),
@@ -132,44 +115,46 @@ class Sized(Answer):
                 assumed=assumed,
                 value=self.cost,
                 bound=bound,
-                optimal=found.admits_most and self.cost <= bound and (not survive or found.survives is True),
-                kube_scheduler={
-                    "placed": self.kube_placed,
-                    "cost": self.kube_cost,
-                    "nodes": None if found.kube_nodes is None else len(found.kube_nodes),
-                },
+                optimal=self._admits_most() and self.cost <= bound and (not survive or self._survives() is True),
+                kube_scheduler={"placed": self.kube_placed, "cost": self.kube_cost, "nodes": kube and kube.nodes},
                 seconds=seconds,
             )
         )
         self.fits = self._plan_exists()
-        self.survives = found.survives
-        self.exposed = found.exposed
-        if found.kube_survival:
-            survives = self._claims.proved(self._kube_survives())
+        self.survives = self._survives()
+        self.exposed = self._exposed()
+        evidence = self._chosen.evidence
+        self.trials = evidence.trials if evidence else 0
+        self.failed_trials = evidence.failed if evidence else 0
+        if survive:
+            survives = self._claims.proved(self._cluster_survives())
             self.kube_scheduler = {**(self.kube_scheduler or {}), "survives": survives}
-        rows = [
-            (node.name, new.type, new.zone or None, node.price)
-            for node, new in zip(self._new_nodes, found.nodes, strict=True)
-        ]
         self.tables = {
-            "fleet": self._fleet(),
-            "nodes": Table.of_rows({"name": str, "type": str, "zone": str, "price": float}, rows),
+            "policies": size_tables.policies_table(self._priced, self.bound),
+            "pools": size_tables.pools_table(self._chosen),
+            "fleet": size_tables.types_table(self._chosen, self._priced),
+            "nodes": size_tables.nodes_table(self._chosen, bought.offering_of, self._new_nodes),
+            "cannot_survive": self._cannot_survive,
             "placements": placements_table(prepared, pods, self.bindings),
-            "unplaced": found.unplaced,
+            "unplaced": unplaced,
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
         }
-        self.warnings = prepared.warnings + notes + self._zone_warnings()
+        self.warnings = prepared.warnings + notes + self._zone_warnings(offers)
 
     def apply(self, bind: bool = True) -> Cluster:
         """The cluster with the nodes added and the plan carried out or, without `bind`, its pods still pending."""
         grown = self.cluster.add([node_object(node) for node in self._new_nodes]) if self._new_nodes else self.cluster
         return grown.bind(self.placements) if bind else grown
 
+    def _admits_most(self) -> bool:
+        packed = self._fleets.packed
+        return packed.admits_most and len(self._fleets.bought.plan) >= len(packed.cluster.plan)
+
     def _plan_exists(self) -> bool | None:
         """Whether some fleet has a plan for every pod, as far as the search showed."""
         if self.placed == self.wanted:
             return True
-        if self._found.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
+        if self._fleets.packed.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
             return False
         return None
 
@@ -177,72 +162,89 @@ class Sized(Answer):
         exists = self._plan_exists()
         if not exists:
             return exists
-        conditions: list[bool | None] = []
-        if self._survive:
-            conditions.append(self._found.survives)
-        if self._needs_kube:
-            conditions.append(None if self.kube_placed is None else self.kube_placed == self.wanted)
-        if self._needs_kube and self._survive:
-            conditions.append(self._kube_survives())
-        return of_all(conditions)
-
-    def _kube_survives(self) -> bool | None:
-        """A layout that lacks some of the pods can show that a loss is not survived, but not that all are."""
-        survival = self._found.kube_survival
-        if survival is None or (survival.survives and self.kube_placed != self.wanted):
+        if self.policy != self._asked:
             return None
-        return survival.survives
+        tried = self._fleets.tried
+        holds = None if tried and not tried.is_shown_to_hold else True
+        return of_all([holds, self._survives()]) if self._survive else holds
 
-    def _say_found(self) -> str:
-        doubts = list(self._doubts())
-        if not doubts:
-            return self._about_the_fleet()
-        return f"{'; '.join(doubts)}. With each pod bound as planned: {self._about_the_fleet()}"
+    def _survives(self) -> bool | None:
+        if not self._survive:
+            return None
+        if self._fleets.tried:
+            return self._cluster_survives()
+        spares = self._fleets.packed.spares
+        return not spares.exposed if spares and spares.checked else None
+
+    def _cluster_survives(self) -> bool | None:
+        """A layout that lacks some of the pods can show that a loss is not survived, but not that all are."""
+        survival = self._fleets.bought.survival
+        tried = self._fleets.tried
+        if tried and tried.cannot_survive:
+            return False
+        if survival is None:
+            return None
+        is_whole = self.kube_placed == self.wanted and (tried is None or tried.is_shown_to_hold)
+        return None if survival.survives and not is_whole else survival.survives
+
+    def _exposed(self) -> list[str]:
+        if self._fleets.tried:
+            return list(dict.fromkeys(name for names in self._cannot_survive.columns["losses"] for name in names))
+        spares = self._fleets.packed.spares
+        return spares.exposed if spares and spares.checked else []
+
+    def _say_yes(self) -> str:
+        return f"{self._found_as_sentence()} {self._evidence()}".strip()
 
     def _say_no(self) -> str:
-        if self._kube_strands_pods():
-            return f"Does not fit as bought: {self._say_found()}"
-        if self._found.survives is not False and self._plan_exists() and self._kube_survives() is False:
-            return f"Does not survive as bought: {self._say_found()}"
+        if self._plan_exists() and self._fleets.tried:
+            names = listing(self._cannot_survive.columns["workload"])
+            failure = f"Does not survive the loss of any one {self._survive}: {names} would not come back."
+            return f"{failure} For all the rest, {self._about_the_fleet()}"
         return super()._say_no()
 
-    def _kube_strands_pods(self) -> bool:
-        """Whether kube-scheduler is to place the pods, and fails to on a fleet where a plan holds them all."""
-        if not self._needs_kube or self.kube_placed is None:
-            return False
-        return self.kube_placed < self.placed == self.wanted
+    def _say_found(self) -> str:
+        doubts = "; ".join(self._doubts())
+        if not doubts:
+            return self._about_the_fleet()
+        whose = "With each pod bound as planned" if self.policy == "optimal" else "The best fleet found"
+        return f"{doubts}. {whose}: {self._about_the_fleet()}"
 
     def _doubts(self) -> Iterator[str]:
-        """What keeps a fleet that has a plan from being a yes."""
-        if self._kube_strands_pods():
-            share = f"{self.kube_placed:,} of {counted(self.wanted, 'pod')}"
-            cure = "" if self.kube_cost is None else f", and all on one that costs {number(self.kube_cost)}"
-            yield f"kube-scheduler would place only {share} on this fleet{cure}"
-        elif self._needs_kube and self.kube_placed is None and self.placed == self.wanted:
-            yield "the time ran out before kube-scheduler had tried every pod on the fleet"
-        if self._survive and self._found.survives is False:
+        """What keeps a fleet from being a yes."""
+        tried = self._fleets.tried
+        if self.policy != self._asked and self.placed == self.wanted:
+            yield "no fleet was found on which kube-scheduler places every pod in any order"
+        elif tried and tried.evidence.failed:
+            yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
+        elif tried and not tried.is_shown_to_hold:
+            yield "the time ran out before the fleet had enough trials"
+        elif tried and not self._admits_most() and self._fleets.packed.admits_most:
+            yield "kube-scheduler did not place every pod in queue order"
+        elif tried and self._survive and self._survives() is None and self.placed == self.wanted:
+            yield self._open_survival()
+        if not tried and self._survive and self._survives() is False:
             yield f"no fleet was found that survives the loss of any one {self._survive}"
-        elif self._survive and self._found.survives is None:
+        elif not tried and self._survive and self._survives() is None:
             yield f"the time ran out before the loss of every {self._survive} was tried"
-        if self._needs_kube and self._found.survives is not False and self.kube_placed == self.wanted:
-            yield from self._kube_failures()
 
-    def _kube_failures(self) -> Iterator[str]:
-        """What keeps the losses from being survived with the pods where kube-scheduler puts them."""
-        survival = self._found.kube_survival
-        if survival is None:
-            return
-        failing = {name: loss for name, loss in survival.losses.items() if loss.casualties or loss.certain is False}
-        causes = {name: {each.cause for each in loss.casualties} for name, loss in failing.items()}
-        if stranding := [name for name in failing if causes[name] != {Cause.OWNERLESS}]:
-            verb = "would" if survival.survives is False else "may"
-            yield f"kube-scheduler {verb} strand pods on the loss of {self._survive} {listing(stranding)}"
-        if losing := [name for name in failing if Cause.OWNERLESS in causes[name]]:
-            yield f"nothing would create the ownerless pods of {self._survive} {listing(losing)} again"
-        if survival.failed_layouts and not failing:
-            yield f"the loss of a {self._survive} strands pods in some of the layouts that kube-scheduler may make"
-        elif survival.survives is None and not failing and self._found.survives:
-            yield f"the time ran out before the loss of every {self._survive} was tried under kube-scheduler"
+    def _open_survival(self) -> str:
+        survival = self._fleets.bought.survival
+        if survival and survival.failed_layouts:
+            return f"the loss of a {self._survive} strands pods in some of the layouts that kube-scheduler may make"
+        return f"the time ran out before the loss of every {self._survive} was tried"
+
+    def _evidence(self) -> str:
+        evidence = self._chosen.evidence
+        if evidence is None or (self.wanted == 0 and not self._survive):
+            return ""
+        if evidence.proved:
+            return "kube-scheduler places every pod in whatever order they arrive."
+        losses = f", and brought them back after the loss of a {self._survive}," if self._survive else ""
+        sentence = f"kube-scheduler placed every pod{losses} in each of {counted(evidence.trials, 'order')} of arrival"
+        if evidence.trials < MOST_TRIALS:
+            return f"{sentence}; a longer time limit would allow the usual {MOST_TRIALS} or more."
+        return f"{sentence}."
 
     def _about_the_fleet(self) -> str:
         purchase = self._purchase()
@@ -252,7 +254,7 @@ class Sized(Answer):
         if not left:
             return f"{purchase}."
         left_out = f"{purchase}. {counted(left, 'pod')} of {self.wanted:,} left out"
-        if not self._found.admits_most:
+        if not self._admits_most():
             return f"{left_out}: it is not proved that no fleet does better."
         if self.bound is None:
             return f"{left_out}."
@@ -262,6 +264,9 @@ class Sized(Answer):
         if not self._new_nodes:
             return "add nothing" if self._proved_best else "no node was found to add"
         purchase = f"add {counted(len(self._new_nodes), 'node')} for {number(self.cost)}"
+        tried = self._fleets.tried
+        if tried and tried.steering:
+            purchase += f" and patch {counted(len(tried.steering), 'workload')}"
         if self.bound is not None and self.cost <= self.bound:
             return f"{purchase}; nothing cheaper will do"
         if not self.bound:
@@ -269,54 +274,61 @@ class Sized(Answer):
         return f"{purchase}; no fleet costs less than {number(self.bound)} ({1 - self.bound / self.cost:.1%} below)"
 
     def summary(self) -> Iterator[str | Section]:
-        if self.exposed:
-            names = listing(self.exposed, 5)
-            yield f"No spares were found that cover the loss of {names}; `drain` shows the pods at risk."
-        elif self.survives:
-            yield f"With each pod bound as planned, the pods of any one {self._survive} fit on the rest."
-        if not self._needs_kube and self._kube_survives() is False:
-            yield f"If pods are not bound as planned: {'; '.join(self._kube_failures())}."
-        if self.placed and self.kube_placed is not None:
-            yield self._kube_sentence(self.kube_placed)
-        fleet = self.tables["fleet"]
-        shown = dict(fleet.schema)
-        if self.kube_cost in (None, self.cost):
-            del shown["kube_nodes"]
-        yield Section("Fleet", Table(shown, [fleet.columns[name] for name in shown]))
+        if self.policy == "optimal":
+            yield from self._about_the_plan()
+        if late := self._daemon_sets_to_create_first():
+            yield f"Create these DaemonSets before the other workloads, as they preempt none: {listing(late)}."
+        if len(self._priced) > 1 and any(each.nodes for each in self._priced.values()):
+            yield self._policies_section()
+        pools = self.tables["pools"]
+        shown = {name: pools.schema[name] for name in ("pool", "type", "nodes", "zones", "cost")}
+        if pools.columns["pool"] == pools.columns["type"]:
+            del shown["pool"]
+        if not any(pools.columns["zones"]):
+            del shown["zones"]
+        yield Section("Pools to add", Table(shown, [pools.columns[name] for name in shown]))
+        failing = self._cannot_survive.columns
+        schema = {"workload": str, "cause": str, "message": str}
+        yield Section("What the cluster does not bring back", Table(schema, [failing[name] for name in schema]))
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])
 
-    def _kube_sentence(self, placed: int) -> str:
-        if placed >= self.placed:
-            return "kube-scheduler would place as many on this fleet."
-        sentence = f"On this fleet kube-scheduler would place only {placed:,} of those {self.placed:,} pods"
-        if self.kube_cost is None:
-            return f"{sentence}, and no fleet was found on which it places them all."
-        more = f" ({self.kube_cost / self.cost - 1:+.1%})" if self.cost else ""
-        return f"{sentence}. The cheapest fleet found on which it places them all costs {number(self.kube_cost)}{more}."
+    def _about_the_plan(self) -> Iterator[str]:
+        if self.exposed:
+            yield f"No spares were found that cover the loss of {listing(self.exposed, 5)}."
+        elif self.survives:
+            yield f"With each pod bound as planned, the pods of any one {self._survive} fit on the rest."
+        if not self.placed or self.kube_placed is None:
+            return
+        if self.kube_placed >= self.placed:
+            yield "kube-scheduler would place as many on this fleet, if they arrive in queue order."
+        else:
+            yield f"On this fleet kube-scheduler would place only {self.kube_placed:,} of those {self.placed:,} pods."
 
-    def _fleet(self) -> Table:
-        """The dearest part of the fleet first, and otherwise in the catalog's order."""
-        found = self._found
-        counts = Counter(node.type for node in found.nodes)
-        kube_counts = Counter(node.type for node in found.kube_nodes or ())
-        rows = [
-            (
-                name,
-                counts[name],
-                found.cost_of([node for node in found.nodes if node.type == name]),
-                None if found.kube_nodes is None else kube_counts[name],
-            )
-            for name in found.prices
-            if counts[name] or kube_counts[name]
-        ]
-        rows.sort(key=lambda row: -row[2])
-        return Table.of_rows({"type": str, "nodes": int, "cost": float, "kube_nodes": int}, rows)
+    def _policies_section(self) -> Section:
+        rows = []
+        for row in self.tables["policies"].rows():
+            over_bound = None if row["over_bound"] is None else f"{row['over_bound']:.1%}"
+            evidence = counted(row["trials"], "trial") if row["evidence"] == "trials" else row["evidence"]
+            name = row["policy"].replace("_", " ")
+            rows.append((name, row["cost"], over_bound, row["nodes"], row["pools"], evidence, _HOLDS_IF[row["policy"]]))
+        schema = {"policy": str, "cost": float, "over bound": str, "nodes": int, "pools": int}
+        return Section("What each policy costs", Table.of_rows({**schema, "evidence": str, "holds if": str}, rows))
 
-    def _zone_warnings(self) -> list[str]:
+    def _daemon_sets_to_create_first(self) -> list[str]:
+        """On a new node a DaemonSet's pod comes first, but one that is created later must take its room by force."""
+        snapshot = self.cluster.snapshot
+        if not self._new_nodes or self.policy == "optimal":
+            return []
+        pending = [each.spec.priority for each in pending_templates(snapshot) if not each.daemon]
+        running = {pod.template.workload for pod in snapshot.pods if pod.node and pod.template.daemon}
+        late = (each for each in snapshot.daemon_sets if pending and each.spec.priority <= max(pending))
+        return [each.workload.name for each in late if each.workload and each.workload not in running]
+
+    def _zone_warnings(self, offers: Offers) -> list[str]:
         """Kubernetes measures spread only over zones that have nodes, so one zone satisfies any constraint."""
         nodes = self.prepared.encoding.nodes
-        empty = sorted(self._found.zones - {"", *nodes.labels.column(ZONE)[1]})
+        empty = sorted({each.zone for each in offers.offerings} - {"", *nodes.labels.column(ZONE)[1]})
         rules = map(self.prepared.encoding.rules, np.unique(self.bindings.signature).tolist())
         if empty and any(
             skew.counter.topology.domain is nodes.domains(ZONE) for each in rules for skew in each.of_kind(Skew)

@@ -57,9 +57,9 @@ class Displacement:
     """In a drain, the budgets that allow nothing now and will once their unready pods are replaced, by index."""
 
 
-def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss) -> Snapshot:
+def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss, *, also_pending: bool = False) -> Snapshot:
     """With the pods that such a loss brings about: replacements that differ, and pods that stay terminating."""
-    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.node}.values()
+    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.node or also_pending}.values()
     foreseen = [Pod("", each.replacement, "any") for each in templates if each.replacement]
     seen_on_dead_nodes = way is NodeLoss.OUTAGE and any(
         each.spec.affinity or each.spec.anti_affinity or (may_return(each, way) and not each.daemon)
@@ -115,7 +115,8 @@ class RunningCluster:
         replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
-        self._once_terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
+        self.once_terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
+        """The signature of each pod while it is terminating; -1 if no rule would see it then."""
 
         self.accepted: Bools = np.zeros(pods, bool)
         if terms.accepted:
@@ -242,11 +243,15 @@ class RunningCluster:
         if way is NodeLoss.DRAIN:
             state.remove(self.bindings[on_lost_nodes[self._is_terminating[on_lost_nodes]]])
             return state
-        # No kubelet confirms that an evicted pod has ended, and affinity still sees a pod that is terminating.
-        lingering = self.with_fate(displacement.pods, Fate.REPLACED, Fate.LOST, Fate.NEVER_ENDS)
-        lingering = lingering[self._once_terminating[lingering] >= 0]
-        state.add(dataclasses.replace(self.bindings[lingering], signature=self._once_terminating[lingering]))
+        lingering = self.lingering(displacement.pods)
+        state.add(dataclasses.replace(self.bindings[lingering], signature=self.once_terminating[lingering]))
         return state
+
+    def lingering(self, pods: Ints) -> Ints:
+        """Those that affinity still sees after an outage of their node, as no kubelet confirms that they have ended."""
+        evicted = self.with_fate(pods, Fate.REPLACED, Fate.LOST, Fate.NEVER_ENDS)
+        seen: Ints = evicted[self.once_terminating[evicted] >= 0]
+        return seen
 
     def problem(self, displacement: Displacement) -> Problem:
         """The replacements of the required pods, on the nodes that are left."""

@@ -1,49 +1,42 @@
-"""From a snapshot and offerings to the cheapest fleet, with its spares and beside what kube-scheduler needs."""
+"""From a snapshot and offerings to the cheapest fleet on which some plan holds the pods, with its spares."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.model import Node, Snapshot
-from podfit.encoding.node_loss import NodeLoss
+from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
-from podfit.encoding.spec import CPU, MEMORY
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.feasibility import place_all
-from podfit.solver.losses.casualties import Owner
-from podfit.solver.losses.displacement import LossTerms
-from podfit.solver.prepared import Prepared, prepare_in_queue_order
-from podfit.solver.sequential.scheduler import sequential_pass
-from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
-from podfit.solver.sizing.fleet_problems import Purchase
+from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.fleet_search import FleetSearch
 from podfit.solver.sizing.grown_cluster import GrownCluster
 from podfit.solver.sizing.survival import SparedFleet, SpareSearch
 from podfit.solver.sizing.survival_bounds import bound_loss_by_loss, relax_all_losses
+from podfit.solver.sizing.terms import FleetTerms, under_ceiling
 from podfit.solver.stages.sizing import cheapest_purchase
 from podfit.solver.verify.ordering import valid_part
 from podfit.solver.verify.replay import check_plan, refused_steps
 
-_KUBE_SHARE = 0.25
 _MOST_DOUBLINGS = 8
 
 
 @dataclass(frozen=True)
 class CheapestFleet:
     cluster: GrownCluster
-    """With the nodes to buy at their true sizes, and a plan that has passed `check_plan`."""
+    """With the nodes to buy, and a plan that has passed `check_plan`."""
     prepared: Prepared
     """Of that cluster."""
     bound: int
     """No fleet that places as many pods, and survives where that was asked, costs less."""
+    bound_without_losses: int
     admits_most: bool
     """It is proved that no fleet admits more, tier by tier."""
     impossible: bool
@@ -51,19 +44,16 @@ class CheapestFleet:
     search: FleetSearch
     """The search without spares."""
     spares: SparedFleet | None
-    kube_placed: int | None
-    """How many pods the kube policy places on the fleet; None if the time ran out."""
-    kube_offering_of: Ints | None
-    """The offering of each node of a fleet on which it places as many pods as the plan; None if none was found."""
+    left_out: Ints
+    """The pending pods that no fleet has room for beside the others, as far as that is proved."""
 
 
 def holds_its_daemons(snapshot: Snapshot, offerings: Offerings, ceiling: float) -> Bools:
     """(offerings,): those whose nodes have room for the DaemonSet pods that would run on them."""
     empty = dataclasses.replace(snapshot, nodes=(), pods=())
-    offerings = offerings.with_nodes(lambda node: _under_ceiling(node, ceiling))
 
     def stuck(offering_of: Ints) -> Ints:
-        prepared = Prepared(offerings.add_to(empty, offering_of))
+        prepared = Prepared(under_ceiling(offerings.add_to(empty, offering_of), ceiling))
         return np.unique(offering_of[prepared.targets(np.setdiff1d(prepared.stuck_daemons, prepared.waiting_daemons))])
 
     holds = np.ones(len(offerings), bool)
@@ -74,72 +64,38 @@ def holds_its_daemons(snapshot: Snapshot, offerings: Offerings, ceiling: float) 
 
 
 def find_cheapest_fleet(
-    snapshot: Snapshot,
-    offerings: Offerings,
-    budget: Budget,
-    seed: int = 0,
-    *,
-    ceiling: float = 1.0,
-    survive: str | None = None,
-    accepted: Collection[Owner] = (),
-    kube_fleet: bool = True,
+    snapshot: Snapshot, offerings: Offerings, terms: FleetTerms, budget: Budget, seed: int = 0
 ) -> CheapestFleet:
-    """The cheapest nodes to add for the pending pods.
-
-    Parameters
-    ----------
-    ceiling
-        New pods fill no node beyond this part of its CPU and memory.
-    survive
-        A node label: add spares for an outage of the nodes with any one of its values.
-    accepted
-        The workloads that need no spares.
-    kube_fleet
-        Also look for a fleet on which the kube policy places as many pods.
-    """
-    if any(pod.target and not pod.node for pod in snapshot.pods):
-        snapshot = prepare_in_queue_order(snapshot).snapshot
-    searching = budget.part(1 - _KUBE_SHARE if kube_fleet else 1)
-    bare = GrownCluster(
-        offerings.with_nodes(lambda node: _under_ceiling(node, ceiling)), _as_planned(snapshot, ceiling)
-    )
-    search = cheapest_purchase(bare.problems(), searching.part(0.3 if survive else 1), seed)
+    """The cheapest nodes to add for the pending pods, if each pod is bound as planned."""
+    survive = terms.survive
+    bare = GrownCluster(offerings, _without_gang_minimums(snapshot), ceiling=terms.ceiling)
+    search = cheapest_purchase(bare.problems(), budget.part(0.3 if survive else 1), seed)
     planned = bare.with_purchase(search.even_over_zones(bare.counts))
-    bound = -search.best.bounds[-1]
+    bound_without_losses = -search.best.bounds[-1]
+    bound = bound_without_losses
     spares = None
     if survive:
-        joint_bound, relaxed = relax_all_losses(bare.snapshot, bare.offerings, survive, accepted, searching.part(0.1))
-        spares = SpareSearch(bare, search, survive, LossTerms(NodeLoss.OUTAGE, accepted), seed).run(
-            planned, relaxed, searching.part(0.8)
-        )
+        joint_bound, relaxed = relax_all_losses(bare.snapshot, offerings, survive, terms.accepted, budget.part(0.1))
+        spares = SpareSearch(bare, search, survive, terms.outage, seed).run(planned, relaxed, budget.part(0.8))
         planned = spares.cluster
         if not spares.exposed and len(planned.plan) == len(search.problems.sample.queue):
             bound = max(bound, joint_bound)
             if planned.cost > bound:
-                bound = max(
-                    bound, bound_loss_by_loss(bare.snapshot, bare.offerings, survive, accepted, searching, seed)
-                )
-    cluster, prepared = _at_true_sizes(snapshot, offerings, planned, budget)
-
-    budget.report("what kube-scheduler would do")
-    kube = sequential_pass(prepared.problem, budget.overtime(), seed)
-    kube_placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
-    kube_cluster = None
-    if kube_fleet and len(kube.plan) >= len(cluster.plan):
-        kube_cluster = cluster
-    elif kube_fleet:
-        # Spares and room under a ceiling are not what the kube policy is asked for, so those nodes all stay.
-        base = cluster if survive or ceiling < 1 else GrownCluster(offerings, snapshot)
-        kube_cluster = _fleet_for_kube(base, cluster, len(prepared.problem.wanted), budget, seed)
-        if kube_cluster and kube_cluster.cost < cluster.cost:
-            cluster, prepared = _at_true_sizes(snapshot, offerings, kube_cluster, budget)
-            kube_cluster = cluster
-            kube_placed = len(prepared.daemons) + len(cluster.plan)
-    kube_offering_of = None if kube_cluster is None else kube_cluster.offering_of
+                bound = max(bound, bound_loss_by_loss(bare.snapshot, offerings, survive, terms.accepted, budget, seed))
+    cluster, prepared = _with_gang_minimums(snapshot, offerings, planned, budget)
     admits_most = _admits_most(search, cluster.plan)
-    impossible = search.best.proves_pods_left_out
+    queue = prepared.problem.queue
+    most = cluster.plan.counts(len(search.placeable)) if admits_most else search.placeable
     fleet = CheapestFleet(
-        cluster, prepared, bound, admits_most, impossible, search, spares, kube_placed, kube_offering_of
+        cluster=cluster,
+        prepared=prepared,
+        bound=bound,
+        bound_without_losses=bound_without_losses,
+        admits_most=admits_most,
+        impossible=search.best.proves_pods_left_out,
+        search=search,
+        spares=spares,
+        left_out=prepared.queued[ranks_within(queue) >= most[queue]],
     )
     waiting = prepared.waiting_daemons
     return _with_daemons_last(fleet, waiting, budget.overtime(), seed) if len(waiting) else fleet
@@ -167,40 +123,25 @@ def _with_daemons_last(fleet: CheapestFleet, daemons: Ints, budget: Budget, seed
     pods = fleet.prepared.pods_of(plan)
     start = valid_part(prepared.problem, Bindings(prepared.signature_of[pods], plan.node, plan.devices), budget)
     plan = place_all(prepared.problem, start, budget, seed).plan
-    kube = sequential_pass(prepared.problem, budget.overtime(), seed)
-    kube_placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
     return dataclasses.replace(
         fleet,
         cluster=dataclasses.replace(fleet.cluster, snapshot=prepared.snapshot, plan=plan),
         prepared=prepared,
         admits_most=len(plan) == len(prepared.queued),
         impossible=False,
-        kube_placed=kube_placed,
-        kube_offering_of=fleet.cluster.offering_of
-        if fleet.kube_offering_of is not None and len(kube.plan) >= len(plan)
-        else None,
     )
 
 
-def _under_ceiling(node: Node, ceiling: float) -> Node:
-    """The node with only that part of its CPU and memory."""
-    if ceiling == 1:
-        return node
-    cut = {name: int(amount * ceiling + 1e-6) for name, amount in node.allocatable.items() if name in (CPU, MEMORY)}
-    return replace(node, allocatable={**node.allocatable, **cut})
-
-
-def _as_planned(snapshot: Snapshot, ceiling: float) -> Snapshot:
+def _without_gang_minimums(snapshot: Snapshot) -> Snapshot:
     """What the search sees. `minResources` is left out: it depends on the whole fleet, and is met afterwards."""
     gangs = {name: replace(gang, min_resources=()) for name, gang in snapshot.gangs.items()}
-    nodes = tuple(_under_ceiling(node, ceiling) for node in snapshot.nodes)
-    return dataclasses.replace(snapshot, nodes=nodes, gangs=gangs)
+    return dataclasses.replace(snapshot, gangs=gangs)
 
 
-def _at_true_sizes(
+def _with_gang_minimums(
     snapshot: Snapshot, offerings: Offerings, planned: GrownCluster, budget: Budget
 ) -> tuple[GrownCluster, Prepared]:
-    """The fleet as it really is, with the plan checked on it. Nodes are added for a gang's `minResources`."""
+    """The fleet with any more nodes that a gang's `minResources` takes, and with the plan checked on it."""
     offering_of = planned.offering_of
     plan = planned.plan
     prepared = Prepared(offerings.add_to(snapshot, offering_of))
@@ -220,23 +161,3 @@ def _at_true_sizes(
         plan = valid_part(problem, unblocked, budget.overtime())
     check_plan(problem, plan)
     return GrownCluster(offerings, prepared.snapshot, offering_of, plan), prepared
-
-
-def _fleet_for_kube(
-    base: GrownCluster, packed: GrownCluster, signatures: int, budget: Budget, seed: int
-) -> GrownCluster | None:
-    """The cheapest fleet found, with the nodes of `base`, on which the kube policy places as much as `packed` does."""
-    problems = base.problems()
-    price = base.offerings.price
-    pods = packed.plan.counts(signatures)
-    starts = [packed.counts - base.counts]
-    if base is not packed:
-        starts += single_type_fleets(problems, pods)
-    best: Purchase | None = None
-    for number, counts in enumerate(starts, 1):
-        if best is not None and counts @ price >= best.counts @ price:
-            continue
-        found = enough_for(problems, counts, pods, budget.part(1 if number == len(starts) else 0.8), seed)
-        if found and (best is None or found.counts @ price < best.counts @ price):
-            best = found
-    return None if best is None else base.with_purchase(best)

@@ -1,4 +1,4 @@
-"""Find a cheap fleet on which a sequential pass places everything."""
+"""Find a cheap fleet on which a quick packing places everything."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
 from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import admission_goals
-from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
 
 T = TypeVar("T")
@@ -42,10 +41,8 @@ def single_type_fleets(problems: FleetProblems, pods: Ints, most: int = 2) -> li
     return sorted(fleets, key=lambda counts: int(counts @ offerings.price))[:most]
 
 
-def enough_for(
-    problems: FleetProblems, counts: Ints, pods: Ints, budget: Budget, seed: int, packing: bool = False
-) -> Purchase | None:
-    """Grow a fleet until the kube policy, or else the packer, admits as much as `pods` (signatures,); then trim it.
+def enough_for(problems: FleetProblems, counts: Ints, pods: Ints, budget: Budget, seed: int) -> Purchase | None:
+    """Grow a fleet until the packer admits as much as `pods` (signatures,); then trim it.
 
     A new node changes where all the earlier pods go, so each fleet is tried from the start.
     """
@@ -55,9 +52,7 @@ def enough_for(
     def placed_on(counts: Ints) -> Purchase:
         problem = problems.with_nodes(counts)
         budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
-        if packing:
-            return Purchase(counts, Packer(problem, goals, seed).pack(budget, False, len(goals)))
-        return Purchase(counts, sequential_pass(problem, budget, seed).plan)
+        return Purchase(counts, Packer(problem, goals, seed).pack(budget, False, len(goals)))
 
     def if_enough(counts: Ints) -> Purchase | None:
         purchase = placed_on(counts)

@@ -103,7 +103,7 @@ class FleetSearch:
         """Spread over hosts gets harder with each node that is added, so adding nodes to a packing can go astray."""
         problems = self.problems
         for counts in single_type_fleets(problems, self.placeable):
-            if found := enough_for(problems, counts, self.placeable, budget.part(0.5), self.best.seed(), packing=True):
+            if found := enough_for(problems, counts, self.placeable, budget.part(0.5), self.best.seed()):
                 self.top_up(problems.purchase(found.plan, problems.offering_of(found.counts)), budget)
 
     def adopt(self, rounded: PatternAssignment | None, budget: Budget) -> None:

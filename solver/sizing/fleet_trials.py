@@ -57,7 +57,9 @@ class _EncodedNodes:
             snapshot = with_foreseen_pods(snapshot, NodeLoss.OUTAGE, also_pending=True)
         prepared = Prepared(snapshot)
         self.prepared = prepared.with_queued(prepared.waiting_daemons)
-        self.outages = OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
+        self.outages = (
+            OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
+        )
         self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
         self.serves_fewer = self.prepared is prepared and self.arrivals.batch_size() > 1
 

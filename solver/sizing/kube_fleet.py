@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import Owner, owner_of
+from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
 from podfit.solver.sizing.pool_estimates import PoolEstimates
 from podfit.solver.sizing.terms import FleetTerms
+from podfit.solver.steering.rules import Steering
 
 MOST_TRIALS = 1000
 _JUDGING_SHARE = 0.3
@@ -36,10 +38,16 @@ class TriedFleet:
     """Of trials that the search did not see. It may have too few, if the time ran out."""
     cannot_survive: frozenset[Owner] = frozenset()
     """The workloads that some loss strands however many nodes there are. The fleet provides for the others."""
+    steering: Mapping[Owner, Steering] = field(default_factory=dict)
+    """What must be added to the workloads for the evidence to hold."""
 
     @property
     def cost(self) -> int:
         return int(self.counts @ self.offerings.price)
+
+    @property
+    def is_shown_to_hold(self) -> bool:
+        return self.evidence.proved or (self.evidence.trials >= LEAST_TRIALS and not self.evidence.failed)
 
 
 def find_kube_fleet(
@@ -54,7 +62,8 @@ def find_kube_fleet(
 ) -> TriedFleet | None:
     """None if no fleet was found on which every pending pod of the snapshot gets a node.
 
-    `start` (offerings,) is a fleet whose pools the search is to begin with. It ends once a fleet costs `bound`.
+    `start` (offerings,) is a fleet to try first, once it is made even over the zones. The search ends once
+    a fleet costs `bound`.
     """
     trials = FleetTrials(snapshot, offerings, terms, seed)
     nothing = np.zeros(len(offerings), np.int64)
@@ -94,10 +103,13 @@ class _KubeFleetSearch:
     def run(self, start: Ints | None) -> TriedFleet | None:
         budget = self._budget
         searching = budget.part(1 - _JUDGING_SHARE)
-        first = self._estimates.first_fleet(self._random) if start is None else start
+        first = self._estimates.first_fleet(self._random)
         if self._trials.terms.survive:
             self._excuse_the_hopeless(first, searching.part(0.5))
-        grown = self._grown(first, budget.part(0.85))
+        if start is not None and self._is_worth_a_trial(start, first) and self._screen(start, searching).holds:
+            grown: Ints | None = start
+        else:
+            grown = self._grown(first, budget.part(0.85))
         if grown is None:
             return None
         held = self._cheapened(grown, searching)
@@ -211,7 +223,7 @@ class _KubeFleetSearch:
             failures += 1
             if len(fleets):
                 best = int(np.argmax(margins - shares @ distrust))
-                if self._is_worth_a_trial(fleets[best], margins[best], held[-1]):
+                if self._is_worth_a_trial(fleets[best], held[-1]):
                     if self._screen(fleets[best], budget).holds:
                         held.append(fleets[best])
                         saving = min(1.5 * saving, 0.4)
@@ -221,8 +233,12 @@ class _KubeFleetSearch:
             saving = max(saving * 0.7, _LEAST_SAVING)
         return held
 
-    def _is_worth_a_trial(self, pools: Ints, margin: float, best: Ints) -> bool:
-        if not self._offerings.allows(self._estimates.counts(pools)):
+    def _is_worth_a_trial(self, pools: Ints, rival: Ints) -> bool:
+        """Whether it may be bought, and is either a part of the rival fleet or not far behind that in its margin."""
+        estimates = self._estimates
+        if np.count_nonzero(pools) > estimates.most_pools or (estimates.zones[pools > 0] == 0).any():
             return False
-        is_part_of_best = (pools <= best).all()
-        return bool(is_part_of_best or margin > min(self._estimates.margins(best[None])[0], 0) - 0.3)
+        if not self._offerings.allows(estimates.counts(pools)):
+            return False
+        margin, rivals_margin = estimates.margins(np.array([pools, rival]))
+        return bool((pools <= rival).all() or margin > min(rivals_margin, 0) - 0.3)

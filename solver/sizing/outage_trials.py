@@ -12,7 +12,8 @@ from podfit.encoding.node_loss import Fate, NodeLoss
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import Cause, RunningCluster
+from podfit.solver.losses.casualties import Cause
+from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.trials import Rehearsal
 from podfit.solver.sequential.order_trials import Layouts, OrderTrials, interleaved_orders
@@ -98,7 +99,13 @@ class OutageTrials:
         return self._side_by_side(layouts.nodes, layouts.states, trials, lost, random, budget)
 
     def _side_by_side(
-        self, layouts: Ints, states: ParallelStates, trials: Ints, lost: Ints, random: np.random.Generator, budget: Budget
+        self,
+        layouts: Ints,
+        states: ParallelStates,
+        trials: Ints,
+        lost: Ints,
+        random: np.random.Generator,
+        budget: Budget,
     ) -> Stranded | None:
         """As `RunningCluster.state_after` and a `Rehearsal`, but with no preemption."""
         cluster = self._cluster

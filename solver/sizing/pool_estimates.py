@@ -180,7 +180,9 @@ class PoolEstimates:
         fewer = np.ceil(pools[used] * random.random(shape) ** 3)
         choices = [np.zeros(shape), pools[used] - fewer, pools[used] * (1 + random.random(shape) ** 4), pools[used]]
         fleets[:, used] = np.choose(random.choice(4, shape, p=[0.25, 0.3, 0.1, 0.35]), choices)
-        filler = np.where(random.random(_NEIGHBOURS) < 0.3, random.choice(used, _NEIGHBOURS), self._likely(offered, random))
+        filler = np.where(
+            random.random(_NEIGHBOURS) < 0.3, random.choice(used, _NEIGHBOURS), self._likely(offered, random)
+        )
         rows = np.arange(_NEIGHBOURS)
         fleets[rows, filler] = 0
         affordable = np.floor((cost - fleets @ self.price) / self.price[filler].clip(1e-9))
@@ -189,7 +191,9 @@ class PoolEstimates:
         fleets = np.vstack([fleets, np.floor(pools * cost / max(pools @ self.price, 1e-9)).astype(np.int64), one_fewer])
         is_cheaper = fleets @ self.price < pools @ self.price - 1e-9
         is_near_cost = fleets @ self.price <= cost
-        is_allowed = (np.count_nonzero(fleets, axis=1) <= self.most_pools) & (fleets <= self._offerings.most).all(axis=1)
+        is_allowed = (np.count_nonzero(fleets, axis=1) <= self.most_pools) & (fleets <= self._offerings.most).all(
+            axis=1
+        )
         kept: Ints = fleets[is_cheaper & is_near_cost & is_allowed]
         return kept
 

@@ -1,0 +1,1 @@
+"""Node pools with patches that hold each workload to its own."""

@@ -1,0 +1,48 @@
+"""What steering adds to a workload's pods."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Snapshot, Template
+from podfit.encoding.spec import Labels, SpreadConstraint, Toleration, Value
+from podfit.solver.losses.casualties import Owner, owner_of
+
+POOL_LABEL = "podfit/pool"
+"""On the nodes of a pool that workloads are steered to. Its value is the pool's name."""
+
+
+class Steering(Value, frozen=True):
+    """All of it is added to what every pod of a workload has, and nothing is replaced."""
+
+    node_selector: Labels = ()
+    tolerations: tuple[Toleration, ...] = ()
+    labels: Labels = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+
+    def added_to(self, template: Template) -> Template:
+        spec = replace(
+            template.spec,
+            node_selector=tuple(sorted({*template.spec.node_selector, *self.node_selector})),
+            tolerations=template.spec.tolerations + self.tolerations,
+            spread=template.spec.spread + self.spread,
+        )
+        return replace(template, spec=spec, labels=tuple(sorted({*template.labels, *self.labels})))
+
+
+def steered(snapshot: Snapshot, steering: Mapping[Owner, Steering]) -> Snapshot:
+    """The snapshot once the workloads are patched. None of them may have a pod that runs."""
+    if not steering:
+        return snapshot
+    changed: dict[tuple[int, Steering], Template] = {}
+    pods = list(snapshot.pods)
+    for number, pod in enumerate(pods):
+        if (own := steering.get(owner_of(pod))) is not None:
+            key = id(pod.template), own
+            if key not in changed:
+                changed[key] = own.added_to(pod.template)
+            pods[number] = replace(pod, template=changed[key])
+    return dataclasses.replace(snapshot, pods=tuple(pods))
