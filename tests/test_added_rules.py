@@ -68,7 +68,9 @@ def place(seed):
 def size(seed):
     pending = [pod("host", 1), *(each for each in cluster(seed, 0, 4, priorities=(0,)) if each["kind"] == "Pod")]
     catalog = [{"name": name, "cpu": cpu, "memory": "8Gi", "price": price} for name, (cpu, price) in TYPES.items()]
-    answer = podfit.size(podfit.load(*pending), catalog, zones="x,y", **SEARCH | {"time_limit": 1}).to_dict()
+    answer = podfit.size(
+        podfit.load(*pending), catalog, zones="x,y", kube=False, **SEARCH | {"time_limit": 1}
+    ).to_dict()
     bought = [node(row["name"], TYPES[row["type"]][0], zone=row["zone"]) for row in answer["nodes"]]
     assert faults(bought + pending, answer["placements"]) == []
     offers = list(itertools.product(TYPES, "xy"))

@@ -83,7 +83,7 @@ def size(
     accept
         With `survive`, the workloads whose loss is accepted, and that so need no spares.
     kube
-        False gives the optimal policy all the time, and seeks no fleet for the others.
+        False gives the packed fleet all the time, and seeks no other.
     assume
         The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
@@ -96,7 +96,6 @@ def size(
     one_of("policy", policy, "kube", "steered", "optimal")
     if not kube and policy == "steered":
         raise InputError("kube: without it only the packed fleet is sought, so the policy cannot be steered")
-    policy = policy if kube else "optimal"
     pools = None if pools is None else whole_number("pools", pools, least=1)
     one_of("survive", survive, None, "zone", "node")
     max_utilisation = fraction("max_utilisation", max_utilisation)

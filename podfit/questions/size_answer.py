@@ -214,7 +214,8 @@ class Sized(Answer):
         """What keeps a fleet from being a yes."""
         tried = self._fleets.tried
         if self.policy != self._asked and self.placed == self.wanted:
-            yield "no fleet was found on which kube-scheduler places every pod in any order"
+            search = "found" if self._fleets.has_sought_all else "sought"
+            yield f"no fleet was {search} on which kube-scheduler places every pod in any order"
         elif tried and tried.evidence.failed:
             yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
         elif tried and not tried.is_shown_to_hold:
@@ -278,6 +279,8 @@ class Sized(Answer):
             yield from self._about_the_plan()
         if late := self._daemon_sets_to_create_first():
             yield f"Create these DaemonSets before the other workloads, as they preempt none: {listing(late)}."
+        if self._fleets.packing_profile and "packing_profile" not in self._priced:
+            yield "No cheaper fleet was found for a scheduler that packs (MostAllocated)."
         if len(self._priced) > 1 and any(each.nodes for each in self._priced.values()):
             yield self._policies_section()
         pools = self.tables["pools"]

@@ -72,13 +72,18 @@ class PricedFleet:
 
 
 def priced_fleets(fleets: Fleets) -> dict[str, PricedFleet]:
-    """Those that were found, by policy. `packing_profile` stands for kube-scheduler under `MostAllocated`."""
+    """Those that were found, by policy. `packing_profile` stands for kube-scheduler under `MostAllocated`.
+
+    That one is listed only if it saves something.
+    """
     tried = {"kube": fleets.kube, "packing_profile": fleets.packing_profile, "steered": fleets.steered}
     priced = {
         policy: PricedFleet(fleet.offerings, fleet.counts, fleet.evidence)
         for policy, fleet in tried.items()
         if fleet and (fleet.is_shown_to_hold or policy == fleets.bought.policy)
     }
+    if fleets.kube and fleets.packing_profile and fleets.packing_profile.cost >= fleets.kube.cost:
+        priced.pop("packing_profile", None)
     packed = PricedFleet(fleets.packed.cluster.offerings, fleets.packed.cluster.counts)
     return priced | {"optimal": packed}
 

@@ -62,8 +62,8 @@ class OrderTrials:
         start = start or self.problem.start
         if self._tables is None or not self._is_parallel(start):
             return 1
-        nodes = max(np.count_nonzero(start.present), 1)
-        return int(max(min(_BEST_BATCH_CELLS, _MOST_BATCH_COUNTS // (len(self._tables.counters) + 1)) // nodes, 2))
+        nodes = max(int(np.count_nonzero(start.present)), 1)
+        return max(min(_BEST_BATCH_CELLS, _MOST_BATCH_COUNTS // (len(self._tables.counters) + 1)) // nodes, 2)
 
     def _is_parallel(self, start: State) -> bool:
         return bool(len(self.problem.queue) * np.count_nonzero(start.present) <= _MOST_PARALLEL_CELLS)

@@ -38,6 +38,8 @@ class TrialResults:
     after_loss: Ints
     trials: int = 0
     failed: int = 0
+    failed_losses: int = 0
+    """A trial may have several losses."""
     proved: bool = False
     """No order and no choice of nodes can leave a pod without one, so no trial was needed."""
 
@@ -205,6 +207,7 @@ class FleetTrials:
                 return False
             matters = ~np.isin(stranded.pod, np.flatnonzero(self.excused))
             trials = stranded.trial[matters]
+            results.failed_losses += len(set(zip(trials.tolist(), stranded.domain[matters].tolist(), strict=True)))
             results.after_loss += self._per_pod(stranded.pod[matters])
         failed = np.unique(trials)
         results.trials += len(orders)

@@ -82,8 +82,9 @@ def find_kube_fleet(
 
 def _need_of(results: TrialResults, is_pending: Floats) -> Floats:
     """How far each pod depends on new nodes. Any pending pod may, once those nodes change where the others go."""
-    failures = np.minimum((results.on_arrival + results.after_loss) / results.failed, 1)
-    return np.maximum(failures, 1e-6 * is_pending)
+    failures = results.on_arrival / results.failed + results.after_loss / max(results.failed_losses, 1)
+    need: Floats = np.maximum(failures.clip(0, 1), 1e-6 * is_pending)
+    return need
 
 
 class _KubeFleetSearch:
@@ -106,7 +107,7 @@ class _KubeFleetSearch:
         first = self._estimates.first_fleet(self._random)
         if self._trials.terms.survive:
             self._excuse_the_hopeless(first, searching.part(0.5))
-        if start is not None and self._is_worth_a_trial(start, first) and self._screen(start, searching).holds:
+        if start is not None and self._may_buy(start) and self._screen(start, searching).holds:
             grown: Ints | None = start
         else:
             grown = self._grown(first, budget.part(0.85))
@@ -233,12 +234,13 @@ class _KubeFleetSearch:
             saving = max(saving * 0.7, _LEAST_SAVING)
         return held
 
-    def _is_worth_a_trial(self, pools: Ints, rival: Ints) -> bool:
-        """Whether it may be bought, and is either a part of the rival fleet or not far behind that in its margin."""
+    def _may_buy(self, pools: Ints) -> bool:
         estimates = self._estimates
         if np.count_nonzero(pools) > estimates.most_pools or (estimates.zones[pools > 0] == 0).any():
             return False
-        if not self._offerings.allows(estimates.counts(pools)):
-            return False
-        margin, rivals_margin = estimates.margins(np.array([pools, rival]))
-        return bool((pools <= rival).all() or margin > min(rivals_margin, 0) - 0.3)
+        return self._offerings.allows(estimates.counts(pools))
+
+    def _is_worth_a_trial(self, pools: Ints, rival: Ints) -> bool:
+        """Whether it is a part of the rival fleet, or not far behind that in its margin."""
+        margin, rivals_margin = self._estimates.margins(np.array([pools, rival]))
+        return self._may_buy(pools) and bool((pools <= rival).all() or margin > min(rivals_margin, 0) - 0.3)

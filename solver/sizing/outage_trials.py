@@ -29,6 +29,7 @@ class Stranded(NamedTuple):
     """An entry for each pod that an outage left with no node."""
 
     trial: Ints
+    domain: Ints
     pod: Ints
 
 
@@ -135,13 +136,13 @@ class OutageTrials:
         if new_nodes is None:
             return None
         rows, steps = np.nonzero(is_pod & (new_nodes == NONE) & ~cluster.expendable[self._pods][displaced])
-        return Stranded(trials[rows], self._pods[displaced[rows, steps]])
+        return Stranded(trials[rows], lost[rows], self._pods[displaced[rows, steps]])
 
     def _one_by_one(
         self, layouts: Layouts, trials: Ints, lost: Ints, random: np.random.Generator, budget: Budget
     ) -> Stranded | None:
         prepared = self._cluster.prepared
-        found: list[tuple[int, int]] = []
+        found: list[tuple[int, int, int]] = []
         for trial, (nodes, devices) in enumerate(zip(layouts.nodes, layouts.devices, strict=True)):
             budget.count(5e-3 + 1e-5 * len(prepared.snapshot.pods))
             placed = Bindings(prepared.problem.queue, nodes, devices)[nodes != NONE]
@@ -154,6 +155,5 @@ class OutageTrials:
                 outcome = Rehearsal(running, displacement).trial(int(random.integers(2, 2**31)), 0, budget)
                 if outcome is None:
                     return None
-                found += [(trial, each.pod) for each in outcome.casualties if each.cause in _LACK_OF_ROOM]
-        trial_numbers, pods = np.array(found, np.int64).reshape(-1, 2).T
-        return Stranded(trial_numbers, pods)
+                found += [(trial, domain, each.pod) for each in outcome.casualties if each.cause in _LACK_OF_ROOM]
+        return Stranded(*np.array(found, np.int64).reshape(-1, 3).T)

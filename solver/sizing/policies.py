@@ -19,8 +19,9 @@ from podfit.solver.losses.survival import Survival, judge_survival
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.cheapest_fleet import CheapestFleet, find_cheapest_fleet
+from podfit.solver.sizing.fleet_trials import FleetTrials
 from podfit.solver.sizing.grown_cluster import GrownCluster
-from podfit.solver.sizing.kube_fleet import TriedFleet, find_kube_fleet
+from podfit.solver.sizing.kube_fleet import MOST_TRIALS, TriedFleet, find_kube_fleet
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.steering.rules import steered
 from podfit.solver.verify.replay import check_plan
@@ -65,6 +66,7 @@ class Fleets:
     """What kube-scheduler needs if it scores by `MostAllocated`."""
     bought: BoughtFleet
     """That of the policy which was asked for or, if none was found, the packed one."""
+    has_sought_all: bool
 
     @property
     def tried(self) -> TriedFleet | None:
@@ -115,9 +117,11 @@ def find_fleets(
             )
         if kube and policy == "optimal":
             packed = _cheaper_of(packed, kube, snapshot, terms, budget.overtime(), seed)
+    if kube is None and policy == "kube":
+        kube = _packed_if_it_holds(packed, snapshot, terms, budget.part(0.5).overtime(), seed)
     chosen = {"kube": kube, "steered": steered_fleet, "optimal": None}[policy]
     bought = _bought(policy, chosen, packed, snapshot, terms, budget, seed)
-    return Fleets(packed, kube, steered_fleet, packing_profile, bought)
+    return Fleets(packed, kube, steered_fleet, packing_profile, bought, has_sought_all=not packed_only)
 
 
 def _without(snapshot: Snapshot, pods: Ints) -> Snapshot:
@@ -133,6 +137,21 @@ def _with_packing_profile(snapshot: Snapshot) -> Snapshot | None:
         return None
     profiles = tuple(replace(profile, strategy="MostAllocated") for profile in snapshot.profiles)
     return dataclasses.replace(snapshot, profiles=profiles)
+
+
+def _packed_if_it_holds(
+    packed: CheapestFleet, snapshot: Snapshot, terms: FleetTerms, budget: Budget, seed: int
+) -> TriedFleet | None:
+    """The packed fleet may have more pools than usual, or uneven ones, and yet be all that the limits allow."""
+    offerings = packed.cluster.offerings
+    counts = packed.cluster.counts
+    if terms.most_pools and len(np.unique(offerings.type_of[counts > 0])) > terms.most_pools:
+        return None
+    evidence = FleetTrials(_without(snapshot, packed.left_out), offerings, terms, seed).judge(
+        counts, MOST_TRIALS, budget
+    )
+    fleet = TriedFleet(offerings, counts, evidence)
+    return fleet if fleet.is_shown_to_hold else None
 
 
 def _laid_out(snapshot: Snapshot, fleet: TriedFleet) -> Prepared:

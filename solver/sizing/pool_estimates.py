@@ -47,7 +47,7 @@ class PoolEstimates:
             per_node *= demand[:, column, None] <= free[:, column]
 
         types = len(offerings.most)
-        self._is_useful: Bools = per_node.any(axis=0)
+        self._is_useful: Bools = np.count_nonzero(per_node, axis=0) > 0
         if terms.survive:
             self._is_useful = np.isin(offerings.type_of, offerings.type_of[self._is_useful])
         useful_type = offerings.type_of[self._is_useful]
@@ -144,25 +144,28 @@ class PoolEstimates:
         if self._terms.survive is None:
             return nodes.astype(float)
         if self._terms.survive == HOSTNAME:
-            return np.maximum(nodes - nodes / nodes.sum(axis=1, keepdims=True).clip(1), 0) * (nodes > 1)
-        return nodes - np.ceil(nodes / self.zones[types].clip(1))
+            lost: Floats = np.where(nodes > 1, nodes / nodes.sum(axis=1, keepdims=True).clip(1), nodes)
+        else:
+            lost = np.ceil(nodes / self.zones[types].clip(1))
+        left: Floats = nodes - lost
+        return left
 
     def first_fleet(self, random: np.random.Generator) -> Ints:
         """The cheapest fleet found that has a margin, or comes nearest within the limits."""
         most = self._offerings.most
-        pools = np.zeros(len(most), np.int64)
+        least = np.zeros(len(most), np.int64)
         lacking = np.ones(len(self._holds), bool)
         for each in self.cover[: self.most_pools]:
             own = lacking & self._holds[:, each]
             nodes = max(self._nodes_for(self._total[own].sum(axis=0))[each], self._least_nodes[own, each].max())
-            pools[each] = min(np.ceil(nodes), most[each])
+            least[each] = min(np.ceil(nodes), most[each])
             lacking &= ~own
-        larger = np.minimum(np.ceil(np.outer(1.15 ** np.arange(30), pools)), most).astype(np.int64)
+        larger = np.minimum(np.ceil(np.outer(1.15 ** np.arange(30), least)), most).astype(np.int64)
         margins = self.margins(larger)
-        pools = larger[np.argmax(margins >= min(margins.max() - 0.05, 0))]
+        pools: Ints = larger[np.argmax(margins >= min(margins.max() - 0.05, 0))]
         wanted = min(float(self.margins(pools[None])[0]), 0)
         for saving in (0.5, 0.2, 0.1, 0.05, 0.02):
-            while len(fleets := self.neighbours(pools, (1 - saving) * (pools @ self.price), random)):
+            while len(fleets := self.neighbours(pools, (1 - saving) * float(pools @ self.price), random)):
                 margins = self.margins(fleets)
                 if margins.max() < wanted:
                     break
@@ -188,7 +191,9 @@ class PoolEstimates:
         affordable = np.floor((cost - fleets @ self.price) / self.price[filler].clip(1e-9))
         fleets[rows, filler] = affordable.clip(0, np.minimum(self._offerings.most[filler], 8 * pools.sum()))
         one_fewer = pools - (np.arange(len(pools)) == used[:, None])
-        fleets = np.vstack([fleets, np.floor(pools * cost / max(pools @ self.price, 1e-9)).astype(np.int64), one_fewer])
+        fleets = np.vstack(
+            [fleets, np.floor(pools * cost / max(float(pools @ self.price), 1e-9)).astype(np.int64), one_fewer]
+        )
         is_cheaper = fleets @ self.price < pools @ self.price - 1e-9
         is_near_cost = fleets @ self.price <= cost
         is_allowed = (np.count_nonzero(fleets, axis=1) <= self.most_pools) & (fleets <= self._offerings.most).all(

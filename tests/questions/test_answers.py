@@ -187,12 +187,11 @@ def test_place_says_first_that_the_scheduler_would_strand_a_pod():
     assert podfit.place(cluster, policy="optimal").proved_yes
 
 
-@pytest.mark.parametrize("kube", [True, False])
-def test_size_is_no_yes_for_a_fleet_that_the_scheduler_cannot_fill(kube):
-    sized = podfit.size(SMALL_THEN_LARGE, CATALOG, kube=kube, deterministic=True)
-    assert (sized.cost, sized.fits, sized.conclusion) == (2, True, False)
-    assert sized.verdict.startswith("Does not fit as bought: kube-scheduler would place only 2 of 3 pods")
-    assert podfit.size(SMALL_THEN_LARGE, CATALOG, kube=kube, policy="optimal", deterministic=True).proved_yes
+def test_size_is_no_yes_for_a_fleet_that_the_scheduler_cannot_fill():
+    sized = podfit.size(SMALL_THEN_LARGE, CATALOG, kube=False, deterministic=True)
+    assert (sized.cost, sized.fits, sized.conclusion, sized.policy) == (2, True, None, "optimal")
+    assert "kube-scheduler would place only 2 of those 3 pods" in str(sized)
+    assert podfit.size(SMALL_THEN_LARGE, CATALOG, kube=False, policy="optimal", deterministic=True).proved_yes
 
 
 def test_consolidate_is_no_yes_if_the_scheduler_would_strand_a_pod():

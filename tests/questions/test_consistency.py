@@ -55,7 +55,7 @@ def test_the_fleet_of_size_then_places(seed):
     plan = podfit.place(sized.apply(bind=False), **OPTIONS)
     assert (sized.fits, plan.fits) == (True, True)
     assert (plan.kube_scheduler["placed"], plan.conclusion) == (sized.kube_scheduler["placed"], sized.conclusion)
-    assert podfit.place(cluster, **OPTIONS).fits is (sized.cost == 0)
+    assert podfit.place(cluster, **OPTIONS).fits is (sized.policies["cost"].min() == 0)
     assert pending(sized.apply()) == set()
 
 

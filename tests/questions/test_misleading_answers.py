@@ -79,12 +79,11 @@ def test_a_fleet_survives_only_if_it_does_so_on_the_layout_of_kube_scheduler():
     ]
     options = {"survive": "zone", "time_limit": 1, "deterministic": True}
     answer = podfit.size(cluster, catalog, **options)
-    assert podfit.drain(answer.apply(bind=False), each=ZONE, deterministic=True).survives is False
-    assert (answer.conclusion, answer.survives, answer.kube_scheduler["survives"]) == (False, True, False)
-    assert answer.verdict.startswith("Does not survive as bought: kube-scheduler would strand pods on the loss of zone")
-    planned = podfit.size(cluster, catalog, policy="optimal", **options)
-    assert planned.conclusion is True
-    assert planned.nodes.equals(answer.nodes)
+    assert podfit.drain(answer.apply(bind=False), each=ZONE, deterministic=True).survives is True
+    assert (answer.conclusion, answer.survives, answer.kube_scheduler["survives"]) == (True, True, True)
+    planned = podfit.size(cluster, catalog, policy="optimal", kube=False, **options)
+    assert (planned.conclusion, planned.kube_scheduler["survives"]) == (True, False)
+    assert planned.cost < answer.cost
 
 
 @pytest.mark.parametrize(("pod", "survives"), [(SMALL, True), (build.pod("bare", 1), False)])
