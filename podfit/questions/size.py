@@ -14,6 +14,7 @@ from podfit.questions.size_answer import Sized
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.patching import patch_targets
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.sizing.dominance import undominated
@@ -120,7 +121,14 @@ def size(
     offerings = offers.offerings
     if survive == "zone" and not all(offering.zone for offering in offerings):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
-    terms = FleetTerms(ceiling=max_utilisation, survive=_LABEL_OF.get(survive), accepted=accepted, most_pools=pools)
+    targets = patch_targets(cluster.inventory)
+    terms = FleetTerms(
+        ceiling=max_utilisation,
+        survive=_LABEL_OF.get(survive),
+        accepted=accepted,
+        most_pools=pools,
+        patchable=targets.keys(),
+    )
     with searching(options) as budget:
         offerings = offerings.only(undominated(snapshot, offerings))
         usable = holds_its_daemons(snapshot, offerings, max_utilisation)

@@ -27,6 +27,8 @@ class FleetTerms:
     """The workloads that need not come back after a loss."""
     most_pools: int | None = None
     """None for `USUAL_POOLS`, or as many as the workloads need."""
+    patchable: Collection[Owner] | None = None
+    """The only workloads that may be steered; None for all that have no running pod."""
 
     @property
     def outage(self) -> LossTerms:
