@@ -300,6 +300,11 @@ class Snapshot:
     former: Snapshot | None = None
     """The cluster as it was before `new_fleet` took all its nodes away: today's nodes, and what ran on them."""
 
+    @property
+    def known_nodes(self) -> tuple[Node, ...]:
+        """Those that show what the cluster's machines are like: its own, and any that `new_fleet` took away."""
+        return self.nodes + self.former.nodes if self.former else self.nodes
+
     def caveats_for(
         self,
         scheduled: Iterable[Template],

@@ -165,12 +165,13 @@ class NewNodes:
 
     @staticmethod
     def of(snapshot: Snapshot) -> NewNodes:
-        mirrors = (pod for pod in snapshot.pods if pod.template.mirror and pod.node)
+        running = snapshot.former or snapshot
+        mirrors = (pod for pod in running.pods if pod.template.mirror and pod.node)
         terms = [term for claim in snapshot.claims.values() for term in claim.node_affinity or ()]
         for provisioning in {claim.provisioning for claim in snapshot.claims.values() if claim.provisioning}:
             terms += provisioning.allowed_topologies or ()
         return NewNodes(
-            snapshot.nodes,
+            snapshot.known_nodes,
             static_pods((pod.name, pod.node, pod.template.spec.requests) for pod in mirrors),
             (key for template in snapshot.daemon_sets for key in required_keys(template.spec)),
             (each.key for term in terms for each in term.expressions),

@@ -14,6 +14,7 @@ from podfit.questions.explain import Explanation as Explanation
 from podfit.questions.explain import explain as explain
 from podfit.questions.fragmentation import Fragmentation as Fragmentation
 from podfit.questions.fragmentation import fragmentation as fragmentation
+from podfit.questions.growth_answer import RoomToGrow as RoomToGrow
 from podfit.questions.headroom import Headroom as Headroom
 from podfit.questions.headroom import headroom as headroom
 from podfit.questions.inspect import Inspection as Inspection
@@ -28,6 +29,7 @@ from podfit.questions.place import Plan as Plan
 from podfit.questions.place import place as place
 from podfit.questions.rollout import Rollout as Rollout
 from podfit.questions.rollout import rollout as rollout
+from podfit.questions.room_to_grow import room_to_grow as room_to_grow
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size import size as size
 from podfit.questions.size_answer import Sized as Sized

@@ -79,7 +79,7 @@ def load_catalog(
         raise InputError(f"{sheet.source}: a price list needs its columns of vCPUs and memory; export it with both")
     reader = PriceReader(table, header)
     offers, unit = reader.read(options.price_unit)
-    offers, zone_note = with_zone_names(offers, snapshot.nodes, zones)
+    offers, zone_note = with_zone_names(offers, snapshot.known_nodes, zones)
     if zone_note:
         table.warn(zone_note)
     machines = _machines(reader, offers, table, snapshot, options, is_published=header.is_published)
@@ -114,7 +114,7 @@ def _machines(
             machines[number] = read_machine(row, is_published=is_published)
     sizes = RawSizes(
         [each.machine for each in machines.values()],
-        snapshot.nodes,
+        snapshot.known_nodes,
         is_published=is_published,
         formula=options.formula,
         max_pods=options.max_pods,

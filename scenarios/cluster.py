@@ -28,6 +28,7 @@ from podfit.scenarios.kinds.profiles import read_profiles
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.operators.running import as_given
 from podfit.scenarios.targets import TargetIndex
+from podfit.scenarios.usage.in_place import keep_in_place
 from podfit.scenarios.usage.right_sizing import right_size
 
 if TYPE_CHECKING:
@@ -188,14 +189,17 @@ class Cluster:
         return self._edited(lambda inventory: edits.set_requests(inventory, self._targets().find(workload), change))
 
     def right_size(self, *sources: Source, margin: float | str | None = None) -> Cluster:
-        """Takes CPU and memory requests from recommendations or from measured use, as `set_requests` would set them.
+        """Takes CPU and memory requests from recommendations or from measured use. Pods stay on nodes that have room.
 
         A source is `"vpa"`, the default, for the input's VerticalPodAutoscalers; an export of KRR, Prometheus, Grafana
         or `kubectl top pods`; or a table. `margin`, such as `"20%"`, is by default 15% for use and none for advice.
         """
         namespace = self._options.namespace
-        return self._edited(
+        replaced = self._edited(
             lambda inventory: right_size(inventory, self._targets(), self._assembly, sources, margin, namespace)
+        )
+        return replaced._edited(
+            lambda inventory: keep_in_place(inventory, self._inventory, self.snapshot, replaced._assembly)
         )
 
     def add(self, *sources: Source, nodes: Source = (), pods: Source = ()) -> Cluster:

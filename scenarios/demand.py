@@ -9,7 +9,7 @@ have the phases 0, 0.1, ... 0.9, and at 1.3 three of them get a second pod.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -65,9 +65,10 @@ class GrowingWorkload:
         least = 0 if self.is_job or not factor else 1
         return max(ceil(self.size * factor - self.phase), least)
 
-    def threshold(self, step: int) -> float:
-        """The factor above which it has added step number `step`, from 0."""
-        return 1 + (step + float(self.phase)) / self.size
+    def first_multiple(self, step: int, parts: int) -> int:
+        """The least factor, in multiples of `1 / parts`, at which it has added step number `step`, from 0."""
+        numerator, denominator = self.phase.as_integer_ratio()
+        return parts + parts * (step * denominator + numerator) // (self.size * denominator) + 1
 
 
 class Demand:
@@ -93,15 +94,19 @@ class Demand:
         self.workloads = [each for each in self.workloads if each not in left_out]
         _deal_phases(self.workloads)
 
-    def scale(self, inventory: Inventory, factor: Fraction) -> dict[GrowingWorkload, list[list[str]]]:
-        """Changes the inventory. Returns the names of the pods of each added step, where no controller creates them."""
+    def scale(self, inventory: Inventory, factor: Fraction) -> None:
         total = sum(len(each.pods) for each in self.workloads)
         if total * factor > MAX_PODS:
             raise InputError(f"{float(factor):g} times {total:,} pods are more than the limit of {MAX_PODS:,}")
+        self.resize(inventory, {each: each.size_at(factor) for each in self.workloads})
+
+    def resize(
+        self, inventory: Inventory, sizes: Mapping[GrowingWorkload, int]
+    ) -> dict[GrowingWorkload, list[list[str]]]:
+        """Changes the inventory. Returns the names of the pods of each added step, where no controller creates them."""
         added = {}
         drafts = _Drafts(inventory, self._assembly)
-        for workload in self.workloads:
-            size = workload.size_at(factor)
+        for workload, size in sizes.items():
             if size == workload.size:
                 continue
             if not workload.is_gang:

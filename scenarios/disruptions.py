@@ -15,7 +15,7 @@ from podfit.scenarios.edits import cordon
 from podfit.scenarios.inventory import Identity, Inventory, PodRecord
 from podfit.scenarios.names import find_nodes
 from podfit.scenarios.notes import Notes
-from podfit.scenarios.workloads.ownership import stated_workload
+from podfit.scenarios.workloads.ownership import is_node_agent, stated_workload
 
 
 def drain(inventory: Inventory, snapshot: Snapshot, names: Collection[str]) -> None:
@@ -89,14 +89,15 @@ def leave_all_nodes(inventory: Inventory, snapshot: Snapshot) -> None:
     inventory.caveats += [
         each for each in snapshot.caveats if each.id in ("running-pods-missing", "daemon-set-missing")
     ]
-    moving = {pod.name for pod in snapshot.pods if fate(pod.template, pod.terminating) is not Fate.GOES_WITH_NODE}
+    mirrors = {pod.name for pod in snapshot.pods if pod.template.mirror}
     for record in list(inventory.pods()):
         if record.finished or not (record.node or record.target):
             continue
-        if record.name in moving:
-            inventory.entries[record.name] = record.as_pending()
-        else:
+        is_ending = record.terminating and not record.awaits_replacement
+        if is_ending or is_node_agent(record.draft) or record.name in mirrors:
             del inventory.entries[record.name]
+        else:
+            inventory.entries[record.name] = record.as_pending()
 
 
 def evict(inventory: Inventory, pods: Sequence[Pod]) -> None:

@@ -24,6 +24,8 @@ _PLACEHOLDERS = {
     "cycle_limit": "SECONDS",
     "dask": "ADDRESS",
     "each": "LABEL",
+    "fixed": "WORKLOAD",
+    "growth": "RATE",
     "initial_backoff": "SECONDS",
     "level": "LABEL",
     "margin": "PERCENT",
@@ -33,6 +35,7 @@ _PLACEHOLDERS = {
     "right_size": "FILE|vpa",
     "sizes": "0.5,1,8",
     "time_limit": "SECONDS",
+    "today": "DATE",
     "until": "TIME",
     "zones": "A,B,C",
 }

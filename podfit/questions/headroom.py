@@ -5,23 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from podfit.answer import Answer, Figure, Frame
-from podfit.arguments import assumed_ids, search_options
+from podfit.arguments import assumed_ids, names_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
+from podfit.encoding.errors import InputError
 from podfit.encoding.rules.volumes import Attachment
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.questions.growth_answer import RoomToGrow
+from podfit.questions.room_to_grow import room_to_grow
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
 from podfit.scenarios.copies import Original, read_original
@@ -46,14 +49,19 @@ _MOST_SIGNATURES = 10_000
 
 def headroom(
     cluster: Cluster | Source,
-    add: Source,
+    add: Source = None,
     *,
+    growth: str | None = None,
+    today: date | str | None = None,
+    fixed: str | Sequence[str] = (),
     assume: str | Sequence[str] = (),
     time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
     seed: int = 0,
     deterministic: bool = False,
-) -> Headroom:
+) -> Headroom | RoomToGrow:
     """Count the whole copies of some pods that fit, once the cluster's own pending pods have their places.
+
+    Without `add`, find how much all demand can grow, as `room_to_grow` does.
 
     Parameters
     ----------
@@ -61,6 +69,12 @@ def headroom(
         A Cluster, or anything that `load` reads.
     add
         Anything that `load` reads: a pod, a workload, a gang or a mix. All the pods that it wants are one copy.
+    growth
+        Without `add`: a rate such as 8%/month, to learn when the room runs out.
+    today
+        The day from which `growth` counts, as in 2026-03-31; by default the present one.
+    fixed
+        Without `add`: workloads that keep their size.
     assume
         The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
@@ -70,6 +84,19 @@ def headroom(
     deterministic
         Count work in place of time, so that the same input and `seed` always give the same answer.
     """
+    if add is None:
+        return room_to_grow(
+            cluster,
+            growth=growth,
+            today=today,
+            fixed=fixed,
+            assume=assume,
+            time_limit=time_limit,
+            seed=seed,
+            deterministic=deterministic,
+        )
+    if growth is not None or today is not None or names_of("fixed", fixed):
+        raise InputError("growth, today and fixed are about all demand, and do not go with add")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)

@@ -90,11 +90,20 @@ _DECLARED = (
     ),
     Question(
         name="headroom",
-        sentence="How many more copies of this pod, workload or gang fit?",
+        sentence="How many more copies of this pod, workload or gang fit? With none: how much can all demand grow?",
         module="podfit.questions.headroom",
         answer_class="Headroom",
         plots={"nodes": "answers.room_by_node", "copies": "answers.copies"},
-        headlines=("copies", "bound", "kube_scheduler.copies"),
+        headlines=("copies", "bound", "kube_scheduler.copies", "growth", "runs_out"),
+    ),
+    Question(
+        name="room-to-grow",
+        sentence="How much can all demand grow, and until when?",
+        module="podfit.questions.room_to_grow",
+        answer_class="RoomToGrow",
+        plots={"growth": "growth.growth", "limits": "growth.limits"},
+        is_command=False,
+        in_scenarios=False,
     ),
     Question(
         name="drain",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeAlias
@@ -108,6 +109,9 @@ class Scenario:
         options = msgspec.structs.asdict(read_value(given, self.keys.struct))
         if self.keys.reading and not any(options.get(name) for name in _SOURCE_KEYS):
             raise InputError("files: missing; name the cluster's files, or an example")
+        if options.get("growth") and options["today"] is None:
+            # The day is an input, so that a stored result is reused only where it would come out the same.
+            options["today"] = date.today().isoformat()
         reading = {name: options.pop(name) for name in self.keys.reading}
         return Inputs(self.question, reading, what_ifs, options)
 

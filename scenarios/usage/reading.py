@@ -30,10 +30,12 @@ def read_samples(sources: Iterable[Source], namespaces: Collection[str]) -> list
     samples = []
     for are_rows, group in groupby(sources, lambda source: isinstance(source, Mapping)):
         for source in [list(group)] if are_rows else group:
-            is_file = isinstance(source, str | os.PathLike)
-            with located(source_name(source) if is_file else "the table of use"):
-                found = _of_file(source, namespaces) if is_file else tables.samples_of_sheet(read_sheet(source))
-                samples += _checked(list(found))
+            if isinstance(source, str | os.PathLike):
+                with located(source_name(source)):
+                    samples += _checked(list(_of_file(source, namespaces)))
+            else:
+                with located("the table of use"):
+                    samples += _checked(list(tables.samples_of_sheet(read_sheet(source))))
     if len(clusters := sorted({each.subject.cluster for each in samples} - {""})) > 1:
         raise InputError(f"the figures are of several clusters: {listing(clusters)}; export those of this one")
     return samples

@@ -34,7 +34,7 @@ VPA = "vpa"
 """Stands for the VerticalPodAutoscalers of the input, where a file could be named."""
 _MARGIN_OF_USE = Fraction(15, 100)
 """What the VerticalPodAutoscaler's recommender adds by default."""
-_STEPS = {CPU: Fraction(1, 1000), MEMORY: 2**20}
+_STEPS = {CPU: Fraction(1, 1000), MEMORY: Fraction(2**20)}
 """Requests are rounded up to whole millicores and mebibytes."""
 _Containers: TypeAlias = list[ContainerResources]
 

@@ -166,6 +166,21 @@ def test_limit_ranges_still_admit_the_pods():
     assert requests(changed, "shop/idle") == {(50, 2048)}
 
 
+def test_running_pods_stay_on_their_nodes_unless_they_outgrow_them():
+    web = b.replica_set("web", 2, cpu=1)
+    pods = b.owned_by(web, [b.pod(f"web-{each}", 1, node=each, labels={"app": "web"}) for each in "ab"])
+    cluster = podfit.load(b.node("a", cpu=2), b.node("b", cpu=4), [b.live(each) for each in (web, *pods)])
+
+    def after(cpu):
+        changed = cluster.right_size({"pod": "web-a", "cpu": cpu}, margin=0)
+        assert requests(changed, "default/web") == requests(changed.drain("b"), "default/web") == {(cpu * 1000, 0)}
+        return changed.pods["node"].sort().to_list()
+
+    assert after(0.5) == after(2) == ["a", "b"]
+    assert after(3) == [None, "b"]
+
+
+@pytest.mark.slow
 def test_a_right_sized_running_cluster_needs_fewer_nodes(tmp_path):
     web = b.replica_set("web", 3, cpu=3)
     pods = b.owned_by(web, [b.pod(f"web-{each}", 3, node=f"n-{each}", labels={"app": "web"}) for each in range(3)])
