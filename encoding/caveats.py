@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from podfit.encoding.spec import Value
 
 Hides: TypeAlias = Literal["demand", "rule", "capacity"]
 """What may be there that podfit cannot see. Demand or a rule could overturn a yes, and capacity a no or a bound."""
-Occasion: TypeAlias = Literal["always", "evicting", "preempting", "adding nodes", "judging workloads"]
+Occasion: TypeAlias = Literal["always", "evicting", "preempting", "adding nodes", "judging workloads", "scoring"]
 """Which answers a caveat bears on. One that only measures free room does not judge the input's workloads."""
 
 
@@ -59,6 +61,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "daemon-set-missing": CaveatKind(
         "demand", "The DaemonSet is not in the input, and its pods may run on new nodes too: {}.", "adding nodes"
     ),
+    "stateful-set-missing": CaveatKind(
+        "capacity", "The StatefulSet is not in the input, and may be shrinking, so that it does not replace {}."
+    ),
     "operator-pods": CaveatKind("demand", "The pods that an operator would make are not counted, for {}."),
     # Nodes.
     "node-may-be-joining": CaveatKind(
@@ -105,6 +110,13 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "sidecar-assumed": CaveatKind(
         "capacity", "A container that the running pods have and the manifest lacks is taken to be injected, in {}."
+    ),
+    "webhook-unseen": CaveatKind("demand", "A webhook may change new pods, and no pod of the input shows how: {}."),
+    "job-exit-code": CaveatKind(
+        "rule", "With some exit codes of an evicted pod, the podFailurePolicy gives up sooner, of {}.", "evicting"
+    ),
+    "job-may-retry": CaveatKind(
+        "capacity", "With some exit codes of an evicted pod, the podFailurePolicy does replace it, of {}.", "evicting"
     ),
     "admission-guessed": CaveatKind(
         "capacity",
@@ -168,6 +180,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "immediate-volume": CaveatKind(
         "rule", "Binding is immediate, so the disk's zone is chosen with no regard to its pod, for the claim {}."
     ),
+    "volume-topology": CaveatKind(
+        "rule",
+        "The input does not show which nodes reach the volume; add the output of `kubectl get storageclass,csinode,pv "
+        "-o json`, for the claim {}.",
+    ),
     "volume-choice": CaveatKind("rule", "Whether a volume is left for each claim is not worked out in full, for {}."),
     "storage-capacity": CaveatKind(
         "rule", "The driver publishes its free space, and the input has no CSIStorageCapacity, for the claim {}."
@@ -192,6 +209,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "hami-pod-limit": CaveatKind("rule", "HAMi's limit of pods on a GPU is not modelled, and could hold back {}."),
     # Schedulers, queues and gangs.
     "scheduler-filters": CaveatKind("rule", "A scheduler profile has filters that are not modelled: {}."),
+    "scheduler-scores": CaveatKind(
+        "rule", "The outcome depends on which nodes are picked, and these scores are not modelled: {}.", "scoring"
+    ),
     "unknown-scheduler": CaveatKind("rule", "Pods name a scheduler whose rules are not known: {}."),
     "queue-quota": CaveatKind("rule", "A queue's quota may hold pods back, and is not evaluated: {}."),
     "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),
@@ -227,6 +247,8 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "karmada-objects": CaveatKind("demand", "These may change or move what Karmada propagates, and were not read: {}."),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""
+_EITHER_WAY = ("release-namespace", "scheduler-scores", "volume-topology")
+"""The ids of the caveats that could overturn a no as well as a yes."""
 
 
 def listing(names: Iterable[str], most: int = 3) -> str:
@@ -257,6 +279,11 @@ def merged(caveats: Iterable[Caveat]) -> list[Caveat]:
         subjects = dict.fromkeys(subject for each in alike for subject in each.subjects)
         result += [caveat(caveat_id, *subjects)] if subjects else alike
     return result
+
+
+def standing_against_no(caveats: Iterable[Caveat]) -> list[Caveat]:
+    """For an answer that the search showed to be a no. Those that could overturn either answer now forbid it."""
+    return [replace(each, hides="capacity") if each.id in _EITHER_WAY else each for each in caveats]
 
 
 def forbids_yes(caveats: Iterable[Caveat], assumed: Collection[str] = ()) -> bool:

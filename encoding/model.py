@@ -66,6 +66,19 @@ class Colocation(Value, frozen=True):
     """No other exclusive group on the same key may use that value."""
 
 
+class Overdraft(Value, frozen=True):
+    """A limit of a ResourceQuota that refuses a pod's replacement. Amounts are in the unit of its resource."""
+
+    limit: str
+    """Names the quota and the limit, and is the same for all the pods that it holds back."""
+    excess: int
+    """By how much the existing pods exceed it. It is negative if only a larger replacement would."""
+    old: int
+    """What the pod uses of it."""
+    new: int
+    """What its replacement would use."""
+
+
 class Template(Value, frozen=True):
     """All that replicas have in common. Pods that share one object are recognised as equal at no cost."""
 
@@ -92,6 +105,8 @@ class Template(Value, frozen=True):
     """What its controller and admission would create in a running pod's place today, where that is not the same."""
     irreplaceable: str = ""
     """Why nothing would take a running pod's place although it has an owner, such as a quota that is overdrawn."""
+    overdraft: Overdraft | None = None
+    """Set if it is irreplaceable only for a quota. Of several such pods that go together, some may then come back."""
     retries: int | None = None
     """How many more of its pods its Job can lose before it fails; None for any number."""
     awaits_end: bool = False
@@ -208,6 +223,8 @@ class Claim(Value, frozen=True):
     """None once it is bound."""
     topology_keys: tuple[str, ...] = ()
     """The node labels whose values its volume takes from its first pod's node. The hostname stands for that node."""
+    guessed_keys: tuple[str, ...] | None = None
+    """Its `topology_keys`, if they are only a guess from a name. They stay here once the volume is made."""
     waits_for_scheduler: bool = False
     """`WaitForFirstConsumer`: it stays unbound until the scheduler picks a node for one of its pods."""
     consumed: tuple[tuple[str, int], ...] = ()
@@ -313,13 +330,14 @@ class Snapshot:
         preempts: bool = False,
         adds_nodes: bool = False,
         judges_workloads: bool = True,
+        scores: bool = False,
     ) -> list[Caveat]:
         """The caveats, one for each id, that bear on an answer which schedules pods of those templates.
 
         The pods may be pending or running. `evicts` says that the answer evicts running pods, `preempts` that it picks
         them by priority, and `adds_nodes` that it brings in new nodes, on which the DaemonSets are scheduled too.
         `judges_workloads` is false for an answer that is worth having of empty nodes; one that schedules any pod needs
-        no other workloads either.
+        no other workloads either. `scores` says that it may depend on which of the feasible nodes the scheduler picks.
         """
         templates = list({id(template): template for template in scheduled}.values())
         occasions: dict[Occasion, bool] = {
@@ -327,6 +345,7 @@ class Snapshot:
             "evicting": evicts,
             "preempting": preempts,
             "adding nodes": adds_nodes,
+            "scoring": scores,
             "judging workloads": judges_workloads and not templates,
         }
         if adds_nodes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+from itertools import pairwise
 
 import numpy as np
 
@@ -233,9 +234,12 @@ class State:
         np.add.at(self.bound, signatures, sign)
         traits_of = self.encoding.signatures.traits_of[signatures]
         order = np.argsort(traits_of, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(traits_of[order])) + 1):
-            traits = int(traits_of[rows[0]])
-            where = nodes[rows]
+        in_order = traits_of[order]
+        nodes = nodes[order]
+        edges = [0, *(np.flatnonzero(np.diff(in_order)) + 1).tolist(), len(order)]
+        for start, end in pairwise(edges):
+            traits = int(in_order[start])
+            where = nodes[start:end]
             pods_on = self._nodes_with(traits)
             if sign > 0:
                 pods_on.update(where.tolist())

@@ -105,7 +105,7 @@ class Answer(Plottable, ABC):
     warnings = Figure[list[str]]("A sentence for each remark that cannot change the verdict.")
 
     def __init__(self, findings: Findings) -> None:
-        self._claims = Claims(findings.scopes, findings.assumed)
+        self._claims = Claims(findings.scopes, findings.assumed, findings.shown)
         self._shown = findings.shown
         self._proved_best = bool(self._claims.bound(findings.optimal))
         self.conclusion = findings.shown

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.caveats import Caveat, forbids_yes
+from podfit.encoding.caveats import Caveat, forbids_yes, standing_against_no
 from podfit.encoding.model import Snapshot, Template
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ class Scope:
     adds_nodes: bool = False
     judges_workloads: bool = True
     """False for an answer that is worth having of empty nodes."""
+    scores: bool = False
+    """The answer may depend on which of the feasible nodes the scheduler picks."""
     met: Sequence[Caveat] = ()
     """The gaps that the search came upon in this part, and that no snapshot holds."""
 
@@ -41,6 +43,7 @@ class Scope:
             preempts=self.preempts,
             adds_nodes=self.adds_nodes,
             judges_workloads=self.judges_workloads,
+            scores=self.scores,
         )
         of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
         return [*found, *(structs.replace(each, hides="capacity") for each in of_unmoved), *self.met]
@@ -84,9 +87,12 @@ class Findings:
 class Claims:
     """Decides which of a search's results hold of the real cluster too."""
 
-    def __init__(self, scopes: Iterable[Scope], assumed: Collection[str]) -> None:
+    def __init__(self, scopes: Iterable[Scope], assumed: Collection[str], shown: bool | None = None) -> None:
+        """`shown` is the search's own yes or no."""
         self.assumed = assumed
         self.caveats = list(dict.fromkeys(each for scope in scopes for each in scope.caveats()))
+        if shown is False:
+            self.caveats = standing_against_no(self.caveats)
         unassumed = [each for each in self.caveats if each.id not in assumed]
         self.against_yes = [each for each in unassumed if forbids_yes([each])]
         self.against_no = [each for each in unassumed if not forbids_yes([each])]
@@ -112,6 +118,6 @@ class Claims:
             return None
         return "optimal" if optimal and not (self.against_yes or self.against_no) else "feasible"
 
-    def within(self, scope: Scope) -> Claims:
+    def within(self, scope: Scope, shown: bool | None = None) -> Claims:
         """Those of one part of the answer, such as one case of a drain. The scope lies within the answer's own."""
-        return Claims([scope], self.assumed) if self.caveats else self
+        return Claims([scope], self.assumed, shown) if self.caveats else self

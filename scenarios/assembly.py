@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template
+from podfit.encoding.node_states import is_down
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
 from podfit.scenarios import reports
@@ -21,6 +22,7 @@ from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.quota_charges import QuotaCharges
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
+from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.daemon_set_pods import DaemonSetPods
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
@@ -240,6 +242,8 @@ class Assembler:
                 if is_gone or self.replaces_terminating_pods:
                     sentence = "The StatefulSet is not in the input, and is taken to replace its terminating pod {}."
                     self.warnings.add(sentence, record.name)
+                    if self._may_be_scaled_away(record):
+                        self.caveats.append(caveat("stateful-set-missing", record.name))
                     record = record.as_pending()
                     self.created.append(record)
             elif is_gone:
@@ -248,6 +252,15 @@ class Assembler:
             self._add(record, self.built.get(record.draft) or self.build(record, None, None, None), bool(record.node))
         elif member := self.members.get(record.name):
             self._add(record, self.built.get(record.draft) or self.build(record, controller, *member[1:]), True)
+
+    def _may_be_scaled_away(self, record: PodRecord) -> bool:
+        """Whether a StatefulSet's terminating pod may not be wanted. A set that shrinks loses its highest ordinals."""
+        node = self.nodes.get(record.node)
+        if node is not None and is_down(node):
+            return False
+        prefix, _, ordinal = record.name.rpartition("-")
+        following = self.inventory.entries.get(f"{prefix}-{int(ordinal[:10]) + 1}") if ordinal.isdecimal() else None
+        return not isinstance(following, PodRecord) or following.terminating
 
     def _add(self, record: PodRecord, built: BuiltTemplate, exists: bool) -> None:
         """A pod that `exists` is past refusing."""
@@ -361,8 +374,9 @@ class Assembler:
     def budgets(self) -> tuple[DisruptionBudget, ...]:
         return selections.budgets(self.manifests, pods_changed=self.inventory.pods_changed)
 
-    def pod_caveats(self, pods: Sequence[Pod], namespaces: set[str]) -> PodCaveats:
-        """What gives a template its caveats, in this cluster with those pods and with those namespaces in use."""
+    def pod_caveats(self, pods: Sequence[Pod], drafts: Iterable[Draft], namespaces: set[str]) -> PodCaveats:
+        """What gives a template its caveats, in this cluster with those pods, their drafts and namespaces in use."""
+        admitted = (draft for draft in drafts if draft.admitted)
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
         by_claim = self.builder.storage.caveats_in_cluster(pods, self.nodes.values(), len(zones))
         by_gang = defaultdict(list)
@@ -380,6 +394,7 @@ class Assembler:
             by_gang,
             sorted(namespaces - declared),
             self.budgets,
+            UnseenWebhooks(self.manifests, {(each.namespace, each.labels) for each in admitted}, namespaces),
         )
 
     def _snapshot(self) -> Snapshot:
@@ -401,7 +416,7 @@ class Assembler:
         if not (has_pods or self.controllers or self.inventory.idle):
             caveats.append(caveat("no-workloads"))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
-        pod_caveats = self.pod_caveats(self.pods, used)
+        pod_caveats = self.pod_caveats(self.pods, self.drafts, used)
         return Snapshot(
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),

@@ -27,7 +27,11 @@ def category_of(manifest: Manifest) -> Category:
         if kind == "ResourceQuota":
             return "quotas"
         return "selecting" if kind in _SELECTING else "admission"
-    if group == "kueue.x-k8s.io" or kind in (SCHEDULER_CONFIGURATION, "ConfigMap", "VerticalPodAutoscaler"):
+    if group in ("kueue.x-k8s.io", "admissionregistration.k8s.io") or kind in (
+        SCHEDULER_CONFIGURATION,
+        "ConfigMap",
+        "VerticalPodAutoscaler",
+    ):
         return "admission"
     return "others"
 

@@ -188,6 +188,7 @@ class NodeStatus(Value, frozen=True):
     """The latest time that the object names."""
     has_heartbeat: bool = False
     deleting: bool = False
+    kubelet_version: str = ""
     condition_taints: tuple[Taint, ...] = ()
     """Those that follow from its conditions, whether or not it has them yet."""
 
@@ -212,6 +213,15 @@ class ConfiguredProfile(NamedTuple):
     unknown_filters: tuple[str, ...] = ()
     """Plugins and extenders that podfit does not have, and that may refuse a node."""
     unknown_scorers: tuple[str, ...] = ()
+
+
+class OldVersion(NamedTuple):
+    """A manifest with an `apiVersion` that Kubernetes has removed."""
+
+    identity: Identity
+    version: str
+    removed_in: int
+    """The first minor release that lacks it."""
 
 
 Entry: TypeAlias = PodRecord | Manifest
@@ -256,8 +266,10 @@ class Inventory:
     """For each claim that the input shows with no volume, the node on which a pod first ran with it."""
     listed_as_running: dict[str, str] = field(default_factory=dict)
     """For each pod of a table that has a `node`, that node."""
-    unserved: tuple[tuple[Identity, str], ...] = ()
-    """The manifests of any kind, read or not, whose API version is no longer served, with a phrase that says so."""
+    unserved: tuple[OldVersion, ...] = ()
+    """The manifests of any kind, read or not, whose API version some release no longer serves."""
+    only_counted: dict[Identity, None] = field(default_factory=dict)
+    """The ConfigMaps and Secrets, which matter only to a quota on their number."""
     former: Snapshot | None = None
     """The cluster as it was before a what-if took all its nodes away."""
     inferred_daemon_sets: tuple[Template, ...] = ()
@@ -270,6 +282,7 @@ class Inventory:
             entries=dict(self.entries),
             warnings=list(self.warnings),
             idle=dict(self.idle),
+            only_counted=dict(self.only_counted),
             listed_as_running=dict(self.listed_as_running),
             caveats=list(self.caveats),
             unlisted=list(self.unlisted),
@@ -326,6 +339,7 @@ class Inventory:
         self.first_nodes = {**other.first_nodes, **self.first_nodes}
         self.listed_as_running |= other.listed_as_running
         self.unserved += other.unserved
+        self.only_counted |= other.only_counted
         self.claims_of_copies += other.claims_of_copies
         self.gangs_of_copies += other.gangs_of_copies
         self.generated = max(self.generated, other.generated)

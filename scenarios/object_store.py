@@ -237,7 +237,10 @@ class ObjectStore:
         for new in pods:
             if new.pod.template.claims:
                 assembler.builder.storage.claims_of(new.built.draft, new.pod.name)
-        pod_caveats = assembler.pod_caveats([new.pod for new in pods], {new.built.draft.namespace for new in pods})
+        drafts = {new.built.draft for new in pods}
+        neighbours = (each for entries in self._neighbours.values() for each in entries.values())
+        drafts.update(each.draft for each in neighbours if isinstance(each, PodRecord))
+        pod_caveats = assembler.pod_caveats([new.pod for new in pods], drafts, {each.namespace for each in drafts})
         queued = [(new.pod, new.built) for new in pods if new.built.queue]
         found = list(queue_quotas(assembler.builder.queues, queued))
         for new in {id(new.built.template): new for new in scheduled}.values():

@@ -11,6 +11,7 @@ from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
+from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
@@ -89,7 +90,9 @@ class PodCaveats:
         by_gang: Mapping[str, Sequence[Caveat]],
         undeclared_namespaces: Sequence[str],
         budgets: Iterable[DisruptionBudget],
+        webhooks: UnseenWebhooks,
     ) -> None:
+        self._webhooks = webhooks
         self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
         """Those that count by their owners' scale, and have no status to show that the controller found one."""
         self._profiles = profiles
@@ -134,6 +137,8 @@ class PodCaveats:
         configured = self._profiles.of(template.spec.scheduler_name)
         if configured.unknown_filters:
             yield caveat("scheduler-filters", f"{configured.profile.name} ({listing(configured.unknown_filters)})")
+        if configured.unknown_scorers and not template.spec.node_name:
+            yield caveat("scheduler-scores", f"{configured.profile.name} ({listing(configured.unknown_scorers)})")
         if not self._profiles.knows(template.spec.scheduler_name):
             yield caveat("unknown-scheduler", template.spec.scheduler_name)
         yield from self._by_gang.get(template.gang, ())
@@ -150,6 +155,7 @@ class PodCaveats:
             for budget in self._unconfirmed_budgets:
                 if budget.namespace == template.namespace and matches(budget.selector, dict(template.labels)):
                     yield caveat("owner-scale", subject)
+        yield from self._webhooks.caveats_of(template)
         yield from self._of_nodes.caveats_of(template)
         yield from self._unsized.caveats_of(template.spec)
         if template.spec.gpu_share:

@@ -8,7 +8,10 @@ from podfit.encoding.caveats import Caveat, caveat, merged
 
 AUTOSCALERS = ("horizontalpodautoscalers.autoscaling", "scaledjobs.keda.sh")
 NUMA_TOPOLOGIES = "noderesourcetopologies.topology.node.k8s.io"
-_ADMISSION = ("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io")
+_ADMISSION = (
+    *("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io"),
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+)
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")

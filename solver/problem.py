@@ -168,7 +168,10 @@ class Problem:
     def counted_by(self, counter: Counter) -> Bools:
         """(signatures,): those whose pods the counter counts."""
         if counter not in self._members:
-            self._members[counter] = np.isin(self.encoding.signatures.traits_of, list(counter.members))
+            signatures = self.encoding.signatures
+            is_member = np.zeros(len(signatures.traits), bool)
+            is_member[list(counter.members)] = True
+            self._members[counter] = is_member[signatures.traits_of]
         return self._members[counter]
 
     def copies(self, state: State, signature: int) -> Ints:

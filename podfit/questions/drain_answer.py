@@ -21,6 +21,7 @@ from podfit.output.text import counted
 from podfit.questions.drain_cases import DrainCase
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.kinds.storage_guesses import guessed_volumes
 from podfit.solver.losses.casualties import Cause, owner_of
 from podfit.solver.losses.displacement import is_untested
 from podfit.solver.losses.outcomes import MOST_TRIALS
@@ -107,6 +108,7 @@ class Drain(Answer):
         self._pending = pending_templates(prepared.snapshot)
         self._waiting = self._running.left_out + len(prepared.snapshot.refused)
         """How many pods have no node even before a loss."""
+        self._guesses = guessed_volumes(survival.cluster.snapshot.claims, cluster.inventory.nodes.values())
         self._is_untested = is_untested(prepared, self._waiting)
         survives = self._if_tested(survival.survives)
         rooms = [case.room for case in cases]
@@ -144,7 +146,7 @@ class Drain(Answer):
         chosen = self._cases[0] if case is None else cases[case]
         first = len(self._prepared.bound)
         placed_first = placements_table(self._prepared, self._running.pods[first:], self._running.bindings[first:])
-        moves = self.placements.filter(pl.col("case") == chosen.name, ~pl.col("pod").is_in(chosen.lost))
+        moves = self.placements.filter(pl.col("case") == chosen.name, ~pl.col("pod").is_in(chosen.with_fate(Fate.LOST)))
         return self.cluster.bind(placed_first.frame).remove_nodes(*chosen.removed).bind(moves)
 
     def _if_tested(self, shown: bool | None) -> bool | None:
@@ -160,13 +162,40 @@ class Drain(Answer):
         templates = [each.replacement or each for each in templates_of(cluster.snapshot, displaced)]
         fails_with_room_to_take = any(not case.survives for case in cases) and bool(cluster.expendable.any())
         must_recover = [pod for case in cases for pod in case.must_recover]
+        met = [caveat("unready-pods", *must_recover)] if must_recover else []
+        if doubted := [name for name in self._guessed_claims(cases) if self._guesses[name]]:
+            met.append(caveat("volume-topology", *doubted))
         return Scope(
             cluster.snapshot,
             [*self._pending, *templates],
             evicts=self._way is NodeLoss.DRAIN and len(displaced) > 0,
             preempts=fails_with_room_to_take or any(case.preempted for case in cases),
-            met=[caveat("unready-pods", *must_recover)] if must_recover else [],
+            scores=self._rests_on_scores(cases),
+            met=met,
         )
+
+    def _rests_on_scores(self, cases: list[DrainCase]) -> bool:
+        """Whether the outcome comes from trials, or from where the pending pods went, and not from a proof."""
+        if self._running.placed:
+            return True
+        proofs = [case.loss.certain is not None or bool(case.loss.displacement.casualties) for case in cases]
+        is_proved_no = any(case.survives is False and proved for case, proved in zip(cases, proofs, strict=True))
+        return not (is_proved_no or all(proofs))
+
+    def _guessed_claims(self, cases: list[DrainCase]) -> list[str]:
+        """The claims of displaced pods for which the input does not show which nodes reach the volume."""
+        snapshot = self._survival.cluster.snapshot
+        if not self._guesses:
+            return []
+        displaced = np.concatenate([case.loss.displacement.required for case in cases])
+        used = dict.fromkeys(name for each in templates_of(snapshot, displaced) for name in each.claims)
+        return [name for name in used if name in self._guesses]
+
+    def _on_guessed_volumes(self) -> str:
+        """A sentence to follow a verdict that rests on where volumes were taken to stay; else empty."""
+        if guessed := self._guessed_claims(self._cases):
+            return f" That is with the volumes of {listing(guessed)} staying where the warnings say."
+        return ""
 
     def _remarks(self) -> Iterator[str]:
         cluster = self._survival.cluster
@@ -207,7 +236,7 @@ class Drain(Answer):
         }
 
     def _case_row(self, case: DrainCase, stranded: list[str], gangs: list[str]) -> tuple[Any, ...]:
-        claims = self._claims.within(self._scope([case])) if self._claims.caveats else self._claims
+        claims = self._claims.within(self._scope([case]), case.survives) if self._claims.caveats else self._claims
         survives = claims.proved(self._if_tested(case.survives))
         is_decided = case.room is not None or bool(case.survives)
         return (
@@ -251,19 +280,20 @@ class Drain(Answer):
             sentences.append(f"The loss of {listing(sorted(key for _, key in accepted))} is accepted.")
         if self._waiting:
             sentences.append(f"But the cluster has no node for {counted(self._waiting, 'pending pod')} as it is.")
-        return " ".join(sentences)
+        return " ".join(sentences) + self._on_guessed_volumes()
 
     def _say_no(self) -> str:
         worst = self._cases[0]
         if not self._label:
-            return f"Does not survive {self._loss()}: {worst.failure()}"
+            return f"Does not survive {self._loss()}: {worst.failure()}{self._on_guessed_volumes()}"
         outcomes = [case.survives for case in self._cases]
         failing = f"{outcomes.count(False):,} of {counted(len(outcomes), 'case')}"
         if untried := self._untried():
             failing = f"at least {failing} ({untried:,} not decided)"
         if by_chance := outcomes.count(None) - untried:
             failing += f", and in {by_chance:,} more it is up to chance"
-        return f"Does not survive {failing}. The worst is {self._loss(worst.name)}: {worst.failure()}"
+        worst_case = f"The worst is {self._loss(worst.name)}: {worst.failure()}"
+        return f"Does not survive {failing}. {worst_case}{self._on_guessed_volumes()}"
 
     def _say_found(self) -> str:
         worst = self._cases[0]

@@ -48,8 +48,12 @@ class DrainCase:
 
     @cached_property
     def lost(self) -> list[str]:
-        """Those that nothing would create again."""
-        return self.with_fate(Fate.LOST)
+        """Those that nothing would create again. Of those that share an overdrawn quota, only as many as exceed it."""
+        every = self.cluster.snapshot.pods
+        displacement = self.loss.displacement
+        failing = {each.pod for each in displacement.casualties}
+        pods = self.cluster.with_fate(displacement.required, Fate.LOST).tolist()
+        return [every[pod].name for pod in pods if pod in failing or not every[pod].template.overdraft]
 
     def with_fate(self, fate: Fate) -> list[str]:
         return self.cluster.prepared.names(self.cluster.with_fate(self.loss.displacement.required, fate))
@@ -111,6 +115,11 @@ class DrainCase:
                 others = f" and {counts[cause] - 1:,} more" if counts[cause] > 1 else ""
                 verb = "cannot be evicted" if cause is Cause.EVICTION_REFUSED else "would not come back"
                 parts.append(f"{every[first.pod].name}{others} {verb}: {first.message}")
+        if refused := next((each for each in casualties if each.cause is Cause.OVER_QUOTA), None):
+            overdraft = every[refused.pod].template.overdraft
+            assert overdraft is not None
+            how_many = f"at least {counts[Cause.OVER_QUOTA]:,} of {displaced}"
+            parts.append(f"{how_many} would not come back, as a replacement {overdraft.limit}")
         if self.room is False and self.loss.certain is False and not self.preempted:
             parts.append(self._without_room(displaced))
         elif counts[Cause.NO_NODE]:

@@ -33,6 +33,7 @@ from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
+from podfit.solver.sequential.uncontended import has_ample_room
 
 _SHARE_FOR_FIXES = 0.1
 _SECONDS_KEPT_FOR_FIXES = 1.0
@@ -179,7 +180,7 @@ class Plan(Answer):
         super().__init__(
             Findings(
                 shown=self._check_holds(),
-                scopes=[Scope(prepared.snapshot, pending_templates(prepared.snapshot))],
+                scopes=[Scope(prepared.snapshot, pending_templates(prepared.snapshot), scores=self._rests_on_scores())],
                 assumed=assumed,
                 value=self._in_units(sum(tier.value for tier in tiers)),
                 bound=self._in_units(sum(tier.bound for tier in tiers)),
@@ -215,6 +216,14 @@ class Plan(Answer):
         if self.outcome.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
             return False
         return False if self.policy == "kube" and self.outcome.kube.finished else None
+
+    def _rests_on_scores(self) -> bool:
+        """Whether a score that is not modelled could change whether the scheduler places every pod."""
+        is_asked = self._needs_kube or self.policy == "kube"
+        if not is_asked or self.outcome.impossible or self.prepared.snapshot.refused:
+            return False
+        caveats = self.prepared.snapshot.caveats_for(pending_templates(self.prepared.snapshot), scores=True)
+        return any(each.occasion == "scoring" for each in caveats) and not has_ample_room(self.prepared.problem)
 
     def _check_holds(self) -> bool | None:
         exists = self._plan_exists()

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from msgspec import structs
-
 from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, search_options, takes_one_input
 from podfit.claims import Findings, Scope
@@ -102,10 +100,9 @@ def _keeps_old_pods(change: WorkloadChange) -> bool:
     return strategy is not None and strategy.type == "OnDelete" and change.kind == "updated" and not change.objection
 
 
-def _against_a_no(caveats: Sequence[Caveat], *, is_refused: bool) -> list[Caveat]:
-    """The caveats of a release that fails. Room cannot lift a refusal, but another namespace can lift anything."""
-    kept = [each for each in caveats if not (is_refused and each.hides == "capacity")]
-    return [structs.replace(each, hides="capacity") if each.id == "release-namespace" else each for each in kept]
+def _against_a_refusal(caveats: Sequence[Caveat]) -> list[Caveat]:
+    """The caveats of a release that the API server refuses. No room and no choice of nodes can lift that."""
+    return [each for each in caveats if each.hides != "capacity" and each.occasion != "scoring"]
 
 
 class Rollout(Answer):
@@ -113,8 +110,8 @@ class Rollout(Answer):
 
     question = "rollout"
     finishes = YesOrNo(
-        "True if every changed workload finishes in every trial, and False if the release sticks in every trial. "
-        "None if that is up to chance, or is not known."
+        "True if every changed workload finishes in every trial, given that new pods become ready, and False if the "
+        "release sticks in every trial. None if that is up to chance, or is not known."
     )
     trials = Figure[int]("How often it was rolled out, with other orders, ties and times to start and stop.")
     failed_trials = Figure[int]("In how many of those it stuck.")
@@ -146,8 +143,8 @@ class Rollout(Answer):
         """`fixes` is None if none was looked for."""
         self._refused = _refused(release)
         shown = False if self._refused else outcome.finishes
-        if shown is False:
-            caveats = _against_a_no(caveats, is_refused=bool(self._refused))
+        if self._refused:
+            caveats = _against_a_refusal(caveats)
         super().__init__(Findings(shown=shown, scopes=[Scope(met=caveats)], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
@@ -204,7 +201,15 @@ class Rollout(Answer):
     def _say_yes(self) -> str:
         if not len(self.tables["workloads"]):
             return "The release finishes: it changes no workload."
-        return f"The release finishes: {self._rolled()}.{self._evictions()}"
+        return f"The release finishes{self._conditions()}: {self._rolled()}.{self._evictions()}"
+
+    def _conditions(self) -> str:
+        """What a yes needs and no input can show."""
+        workloads = self.tables["workloads"]
+        if len(workloads) == len(self._on_delete):
+            return ""
+        steps = ", its pauses and analyses pass" if "Rollout" in workloads.columns["kind"] else ""
+        return f" if admission policies allow it{steps} and its new pods become ready"
 
     def _say_no(self) -> str:
         return f"The release does not finish. {self._where_it_sticks()}"

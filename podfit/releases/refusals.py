@@ -6,44 +6,57 @@ from collections.abc import Iterator, Sequence
 
 from podfit.scenarios.admission.object_counts import ObjectCounts
 from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
-from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.inventory import Identity, Inventory, Manifest
 from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.versions import cluster_version
 from podfit.scenarios.workloads.hooks import hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
 
 
 class ReleaseValidation:
-    """`before` has the cluster's objects, and `after` the same once the release is applied."""
+    """`cluster` is the input, `before` has its objects, and `after` the same once the release is applied."""
 
-    def __init__(self, before: ObjectStore, after: ObjectStore, *, from_snapshot: bool) -> None:
+    def __init__(self, before: ObjectStore, after: ObjectStore, cluster: Inventory) -> None:
+        self._cluster = cluster
+        self.version = cluster_version(cluster.nodes.values())
         self._before = before
         self._objects = {each.identity: each for each in after.manifests()}
-        self._updates = UpdateValidation(self._objects, from_snapshot=from_snapshot)
+        self._updates = UpdateValidation(self._objects, from_snapshot=cluster.is_whole)
 
     def is_recreated(self, workload: Manifest) -> bool:
         """Whether Flux or Argo CD deletes it and creates it again, because it cannot be updated."""
         return _is_forced(workload) and any(self._objections_to_update(workload))
 
     def objections(
-        self, given: Sequence[Manifest], created: Sequence[Manifest], rolling: Sequence[Manifest]
+        self, release: Inventory, created: Sequence[Manifest], rolling: Sequence[Manifest]
     ) -> dict[Identity, Objection]:
         """The first certain objection to each object, or else the first that is not certain.
 
-        Of the `given` objects, `created` are those that the cluster lacks, and `rolling` the Deployments that get a
+        Of the release's objects, `created` are those that the cluster lacks, and `rolling` the Deployments that get a
         new template.
         """
-        found = [(each, objection) for each in given for objection in objections_to_object(each)]
+        given = list(release.manifests())
+        of_manifests = [(each, objection) for each in given for objection in objections_to_object(each)]
         for each in given:
             if not _is_forced(each) and not hooks_of(each.metadata.annotations):
-                found += [(each, objection) for objection in self._objections_to_update(each)]
+                of_manifests += [(each, objection) for objection in self._objections_to_update(each)]
+        found = list(self._objections_to_versions(release))
         if quotas := [each for each in self._objects.values() if each.identity[:2] == ("", "ResourceQuota")]:
-            counts = ObjectCounts(list(self._before.manifests()), quotas)
-            found += counts.objections_to_creating(created)
-            found += counts.objections_to_rolling(rolling)
+            counts = ObjectCounts(list(self._before.manifests()), quotas, self._cluster.only_counted)
+            of_manifests += counts.objections_to_creating(created)
+            of_manifests += counts.objections_to_rolling(rolling)
+            found += counts.objections_to_applying(release.only_counted)
+        found += [(manifest.identity, objection) for manifest, objection in of_manifests]
         first: dict[Identity, Objection] = {}
-        for manifest, objection in sorted(found, key=lambda pair: not pair[1].is_certain):
-            first.setdefault(manifest.identity, objection)
+        for identity, objection in sorted(found, key=lambda pair: not pair[1].is_certain):
+            first.setdefault(identity, objection)
         return first
+
+    def _objections_to_versions(self, release: Inventory) -> Iterator[tuple[Identity, Objection]]:
+        for each in release.unserved:
+            if each.removed_in <= self.version.newest:
+                reason = f"{each.version} has not been served since Kubernetes 1.{each.removed_in}"
+                yield each.identity, Objection(reason, is_certain=each.removed_in <= self.version.oldest)
 
     def _objections_to_update(self, manifest: Manifest) -> Iterator[Objection]:
         if old := self._before.get(manifest):

@@ -13,10 +13,12 @@ from podfit.controllers.replicas import SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
 from podfit.releases.refusals import ReleaseValidation
-from podfit.scenarios.admission.validation import Objection, lacks_environment
+from podfit.scenarios.admission.validation import lacks_environment
 from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
 from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.versions import MODELLED_MINOR, ClusterVersion
+from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.pod_sets import keeps_named_pods
@@ -82,9 +84,9 @@ def pods_to_expect(objects: AppliedObjects) -> Iterator[NewPod]:
 
 
 def read_release(
-    given: Inventory, store: ObjectStore, before: Mapping[WorkloadKey, AppliedObjects], *, from_snapshot: bool
+    given: Inventory, store: ObjectStore, before: Mapping[WorkloadKey, AppliedObjects], cluster: Inventory
 ) -> Release:
-    """`before` has the cluster's workloads, and `store` its objects, which stay as they are."""
+    """`cluster` is the input, `before` has its workloads, and `store` its objects, which stay as they are."""
     batch = given.copy()
     for name, entry in given.entries.items():
         if isinstance(entry, Manifest):
@@ -92,7 +94,7 @@ def read_release(
             batch.entries[name] = structs.replace(entry, live=False) if store.get(entry) else entry
     after = store.rehearsal()
     applied = after.apply(batch)
-    validation = ReleaseValidation(store, after, from_snapshot=from_snapshot)
+    validation = ReleaseValidation(store, after, cluster)
     groups = by_workload(applied)
     changes = {}
     for key, objects in groups.items():
@@ -100,8 +102,7 @@ def read_release(
             changes[key] = change
     manifests = list(batch.manifests())
     created = [each for each in manifests if not store.get(each) and WorkloadKey.of_manifest(each) not in before]
-    objections = validation.objections(manifests, created, _with_new_replica_set(changes))
-    objections |= {identity: Objection(reason) for identity, reason in given.unserved}
+    objections = validation.objections(batch, created, _with_new_replica_set(changes))
     caveats = [*applied.caveats, *_namespace_caveats(created, before, store.options.namespace)]
     for identity, objection in objections.items():
         key = _key_of(identity)
@@ -113,7 +114,9 @@ def read_release(
         else:
             caveats.append(caveat("may-be-refused", f"{' '.join(key)} ({objection.reason})"))
     for key, change in changes.items():
-        caveats += _caveats_of(change, before.get(key), from_snapshot)
+        caveats += _caveats_of(change, before.get(key), cluster.is_whole)
+        if _may_update_several_pods(change, validation.version):
+            caveats.append(caveat("update-not-modelled", f"{' '.join(key)} (its maxUnavailable)"))
     unchanged = len(groups.keys() - changes.keys())
     return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after)
 
@@ -177,6 +180,15 @@ def _change(
     if old.is_under_way or (old.strategy and old.strategy.paused and new.strategy != old.strategy):
         return WorkloadChange(key, "resumed", objects, phase)
     return None
+
+
+def _may_update_several_pods(change: WorkloadChange, version: ClusterVersion) -> bool:
+    """Whether it rolls a StatefulSet that has a `maxUnavailable`, in a cluster that may heed that field."""
+    workload = change.workload
+    if change.kind != "updated" or workload is None or workload.manifest.identity[:2] != ("apps", "StatefulSet"):
+        return False
+    most = workload.manifest.read(Object[StatefulSetSpec]).spec.update_strategy.rolling_update.max_unavailable
+    return most != 1 and version.newest > MODELLED_MINOR
 
 
 def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snapshot: bool) -> Iterator[Caveat]:

@@ -80,8 +80,7 @@ class RolloutTrials:
         self._has_preempted = False
 
     def read(self, release: Inventory) -> Release:
-        from_snapshot = self._plane.initial.inventory.is_whole
-        return read_release(release, self._plane.runner.store, self._before, from_snapshot=from_snapshot)
+        return read_release(release, self._plane.runner.store, self._before, self._plane.initial.inventory)
 
     def run(
         self, release: Release, number: int, budget: Budget, changed_nodes: Sequence[Node] = ()
@@ -114,7 +113,7 @@ class RolloutTrials:
         if own and others:
             found += (each for each in release.store.caveats_of(existing, others) if each.hides == "demand")
         return Snapshot(caveats=tuple(found)).caveats_for(
-            (), evicts=False, preempts=self._has_preempted, judges_workloads=False
+            (), evicts=False, preempts=self._has_preempted, judges_workloads=False, scores=True
         )
 
     def _expect(self, release: Release, changed_nodes: Sequence[Node]) -> None:

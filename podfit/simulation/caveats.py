@@ -23,6 +23,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
         evicts=plane.runner.drains.any_started or bool(cluster.preempted),
         preempts=plane.settings.preemption and any(pod.usable_nodes is not None for pod in cluster.runs),
         judges_workloads=judges_workloads and not has_workloads,
+        scores=True,
     )
     found += plane.federation.caveats()
     for member in plane.members.values():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from podfit.scenarios.admission.quotas import QuotaObject, reported_use
@@ -16,22 +16,29 @@ from podfit.scenarios.workloads.hooks import hooks_of
 from podfit.scenarios.workloads.ownership import controller_of, is_workload
 from podfit.scenarios.workloads.template_digests import digests_of
 
-_WITH_SHORT_KEY = ("services", "replicationcontrollers", "resourcequotas")
+_WITH_SHORT_KEY = ("services", "replicationcontrollers", "resourcequotas", "configmaps", "secrets")
 
 
 class _CountLimit(NamedTuple):
     reason: str
     """What the API server says of one object too many."""
     room: int
-    is_fully_listed: bool
-    """The input has all the objects that the quota has counted, so one that it lacks does not exist."""
+    unlisted: int
+    """How many of the objects that the quota has counted the input lacks."""
 
 
 class ObjectCounts:
-    """`stored` are the cluster's objects, and `quotas` its ResourceQuotas once a release is applied."""
+    """`stored` are the cluster's objects, and `quotas` its ResourceQuotas once a release is applied.
 
-    def __init__(self, stored: Collection[Manifest], quotas: Sequence[Manifest]) -> None:
+    `only_counted` are its ConfigMaps and Secrets, as far as the input has them.
+    """
+
+    def __init__(
+        self, stored: Collection[Manifest], quotas: Sequence[Manifest], only_counted: Collection[Identity]
+    ) -> None:
+        self._only_counted = only_counted
         self._counts = Counter(each.identity[:3] for each in stored)
+        self._counts.update(each[:3] for each in only_counted)
         self._quotas: defaultdict[str, list[Manifest]] = defaultdict(list)
         for quota in quotas:
             self._quotas[quota.namespace].append(quota)
@@ -51,10 +58,22 @@ class ObjectCounts:
             for limit in self._limits(manifest.identity):
                 if earlier >= limit.room:
                     # A workload that existed would show by its pods.
-                    yield manifest, Objection(f"it {limit.reason}", limit.is_fully_listed or is_workload(manifest))
+                    yield manifest, Objection(f"it {limit.reason}", not limit.unlisted or is_workload(manifest))
             # A hook may be deleted before the next object comes.
             if not hooks_of(manifest.metadata.annotations):
                 created[manifest.identity[:3]] += 1
+
+    def objections_to_applying(self, only_counted: Iterable[Identity]) -> Iterator[tuple[Identity, Objection]]:
+        """Those of a release's ConfigMaps and Secrets that are too many, or would be unless some exist already."""
+        created: Counter[tuple[str, str, str]] = Counter()
+        for identity in only_counted:
+            if identity in self._only_counted:
+                continue
+            created[identity[:3]] += 1
+            for limit in self._limits(identity):
+                if created[identity[:3]] > limit.room:
+                    is_certain = created[identity[:3]] > max(limit.room, 0) + limit.unlisted
+                    yield identity, Objection(f"it {limit.reason}", is_certain)
 
     def objections_to_rolling(self, deployments: Sequence[Manifest]) -> Iterator[tuple[Manifest, Objection]]:
         """Those of the Deployments, each with a new template, that cannot create a ReplicaSet for it.
@@ -95,7 +114,7 @@ class ObjectCounts:
                         most = _count(key, hard[key], "spec.hard")
                         used = _count(key, reported_use(quota).get(key, 0), "status.used")
                     reason = f"exceeds ResourceQuota {quota.name}, which limits {key} to {most:,}"
-                    yield _CountLimit(reason, most - max(used, listed), listed >= used)
+                    yield _CountLimit(reason, most - max(used, listed), max(used - listed, 0))
 
 
 def _quota_keys(group: str, kind: str) -> list[str]:

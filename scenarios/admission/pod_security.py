@@ -55,6 +55,9 @@ def security_verdict(
         faults += missing
     elif missing:
         is_unknown = not existing or any(standard.missing(each.spec) for each in existing)
+    elif existing and not _has_context(spec):
+        # The API server gives every pod a context, so these were saved without theirs, which may be privileged.
+        is_unknown = not any(_has_context(each.spec) for each in existing)
     if faults:
         namespace = observations.namespaces.get(draft.namespace)
         witnesses = (observed.exact if observed else []) or (namespace.pods if namespace else [])

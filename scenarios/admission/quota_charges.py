@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import caveat
-from podfit.encoding.model import Pod, Refusal, Template, workload_name
+from podfit.encoding.model import Overdraft, Pod, Refusal, Template, workload_name
 from podfit.encoding.node_loss import Fate, fate
 from podfit.scenarios.admission.quotas import Quotas, QuotaSubject
 from podfit.scenarios.workloads.templates import BuiltTemplate
@@ -84,7 +84,8 @@ def _held_back(quotas: Quotas, charges: Sequence[Charge]) -> list[Pod]:
         old = group[0].built
         new = old.replacement or old
         if objection := quotas.objection_to_replacing(_subject(old), _subject(new)):
-            pods += _with_templates(group, f"its replacement would be refused: {objection}")
+            overdraft = quotas.overdraft(_subject(old), _subject(new), objection)
+            pods += _with_templates(group, f"its replacement would be refused: {objection}", overdraft)
         elif _grows(old, new):
             growing += group
     if growing and not _admits_all_replacements(quotas, growing):
@@ -117,12 +118,12 @@ def _admits_all_replacements(quotas: Quotas, charges: Sequence[Charge]) -> bool:
     return len(done) == len(charges)
 
 
-def _with_templates(charges: Sequence[Charge], irreplaceable: str) -> list[Pod]:
+def _with_templates(charges: Sequence[Charge], irreplaceable: str, overdraft: Overdraft | None = None) -> list[Pod]:
     """The pods, marked as irreplaceable for that reason or, with no reason, given the caveat that they may be."""
 
     def marked(template: Template) -> Template:
         if irreplaceable:
-            return replace(template, irreplaceable=irreplaceable)
+            return replace(template, irreplaceable=irreplaceable, overdraft=overdraft)
         caveats = (*template.caveats, caveat("quota-replacements", workload_name(template)))
         return replace(template, caveats=caveats, replacement=template.replacement and marked(template.replacement))
 

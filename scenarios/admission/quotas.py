@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import field
 
 from podfit.encoding.labels import matches
+from podfit.encoding.model import Overdraft
 from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
 from podfit.scenarios.admission.claims import ClaimAdmission, ClaimRequest, quota_key
 from podfit.scenarios.admission.pods import AdmittedPod
@@ -128,11 +129,15 @@ class _QuotaUsage:
         return self.excess(usage)
 
     def excess(self, usage: _Usage) -> str:
-        for (side, resource), most in self.hard.items():
-            if usage.get((side, resource), 0) > 0 and self.used[side, resource] + usage[side, resource] > most:
-                key = QuotaLimit("", self.name, side, resource).key
-                return f"exceeds ResourceQuota {self.name}, which limits {key} to {format_amount(resource, most)}"
+        for key, most in self.hard.items():
+            if usage.get(key, 0) > 0 and self.used[key] + usage[key] > most:
+                return self.exceeding(key)
         return ""
+
+    def exceeding(self, key: tuple[str, str]) -> str:
+        """What is said of a pod that one of its limits has no room for."""
+        limit = QuotaLimit("", self.name, *key)
+        return f"exceeds ResourceQuota {self.name}, which limits {limit.key} to {limit.formatted(self.hard[key])}"
 
 
 class Quotas:
@@ -214,6 +219,17 @@ class Quotas:
             self.release(*new)
         self.charge(*old, exists=True)
         return objection
+
+    def overdraft(self, old: QuotaSubject, new: QuotaSubject, objection: str) -> Overdraft | None:
+        """The limit behind an `objection_to_replacing`; None if that is about something else than an amount."""
+        old_quotas, old_usage = self._usage(*old)
+        quotas, usage = self._usage(*new)
+        for quota in quotas:
+            for key, most in quota.hard.items():
+                if quota.exceeding(key) == objection and usage.get(key):
+                    held = old_usage.get(key, 0) if quota in old_quotas else 0
+                    return Overdraft(objection, quota.used[key] - most, held, usage[key])
+        return None
 
     def overdraw(self, pod: QuotaSubject, copies: int) -> dict[QuotaLimit, int]:
         """Charges copies of a pod whatever the limits. Returns what each limit that they exceed would have to be."""

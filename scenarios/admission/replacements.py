@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import caveat
 from podfit.encoding.model import Template
 from podfit.encoding.node_loss import NOT_READY_KEYS
 from podfit.encoding.spec import PodSpec
@@ -43,6 +44,9 @@ class Replacements:
         if template.workload is None or template.daemon or template.mirror or draft.copied:
             return built
         if job := self._job_of(draft):
+            if caveat_id := job.caveat_id(draft):
+                template = replace(template, caveats=(*template.caveats, caveat(caveat_id, template.workload.name)))
+                built = self._with_template(built, template)
             reason = job.why_not_replaced(draft)
             template = replace(template, retries=job.left, awaits_end=job.awaits_end, irreplaceable=reason)
         if not draft.admitted or record.finished:

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from fractions import Fraction
 from functools import cache, lru_cache
 from types import TracebackType
-from typing import Any, ClassVar, TypeAlias, TypeVar, get_origin
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -111,11 +111,16 @@ def decode(data: bytes | msgspec.Raw, kind: type[T], field: str = "", *, trusted
     """JSON as a record. What the API server wrote is `trusted`, and so is not searched for slips."""
     if trusted:
         try:
-            return msgspec.json.decode(data, type=kind)
+            return cast(T, _decoder(kind).decode(data))
         except msgspec.ValidationError:
             pass
     value = plain(data)
     return convert({} if value is None else value, kind, field)
+
+
+@cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
 
 
 @cache

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from podfit.scenarios.admission import limit_ranges, quotas
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
+from podfit.scenarios.admission.unseen_webhooks import WebhookConfiguration
 from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscalerObject
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Identity, Manifest
@@ -65,6 +66,7 @@ RESOURCES = (
     Resource("cronjobs.batch", Object[controllers.CronJobSpec]),
     Resource("horizontalpodautoscalers.autoscaling", Object[autoscalers.AutoscalerSpec]),
     Resource("verticalpodautoscalers.autoscaling.k8s.io", VerticalAutoscalerObject),
+    Resource("mutatingwebhookconfigurations.admissionregistration.k8s.io", WebhookConfiguration),
     Resource("poddisruptionbudgets.policy", selections.BudgetObject),
     Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
     Resource("runtimeclasses.node.k8s.io", RuntimeClass),

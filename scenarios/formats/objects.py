@@ -14,14 +14,14 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, located, plain
-from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, PodRecord
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.gpus import assigned_devices
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs
-from podfit.scenarios.kinds.removed_versions import objection_to_version
+from podfit.scenarios.kinds.removed_versions import removed_in
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
@@ -167,9 +167,11 @@ class ObjectReader:
         try:
             kind = kind or kinds.guess_kind(plain(data))
             group = kinds.group_of(version, kind)
-            if objection := objection_to_version(version, kind):
-                self._note_unserved(data, group, kind, objection)
+            if release := removed_in(version, kind):
+                self._note_unserved(data, group, kind, version, release)
             if kinds.is_ignored(group, kind, data):
+                if not group and kind in ("ConfigMap", "Secret"):
+                    self._note_counted(data, kind)
                 return
             found: _Head | NodeRecord | Manifest
             if (group, kind) == ("", "Pod"):
@@ -198,13 +200,20 @@ class ObjectReader:
         else:
             self.inventory.add_manifest(found)
 
-    def _note_unserved(self, data: bytes | Raw, group: str, kind: str, objection: str) -> None:
+    def _note_unserved(self, data: bytes | Raw, group: str, kind: str, version: str, release: int) -> None:
         """A live object shows that its cluster does serve the version."""
         metadata = decode(data, _AnyObject, trusted=True).metadata
         if not metadata.uid and not is_left_out_of_release(metadata.annotations):
             is_ignored = kinds.is_ignored(group, kind, data)
             namespace = metadata.namespace if is_ignored else self._namespace_of(group, kind, metadata)
-            self.inventory.unserved += ((Identity(group, kind, namespace, metadata.name), objection),)
+            self.inventory.unserved += (OldVersion(Identity(group, kind, namespace, metadata.name), version, release),)
+
+    def _note_counted(self, data: bytes | Raw, kind: str) -> None:
+        """Keeps the name of a ConfigMap or a Secret, and nothing that it holds."""
+        metadata = plain(data).get("metadata")
+        if isinstance(metadata, dict):
+            identity = Identity("", kind, str(metadata.get("namespace") or self.namespace), str(metadata.get("name")))
+            self.inventory.only_counted[identity] = None
 
     def _namespace_of(self, group: str, kind: str, metadata: api.Metadata) -> str:
         return "" if kinds.is_cluster_scoped(group, kind) else metadata.namespace or self.namespace

@@ -25,6 +25,7 @@ BUILT_IN = {
 """The API group of each built-in kind that podfit reads."""
 SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
 MAPPING = ("podfit", "WorkloadMapping")
+MUTATING_WEBHOOKS = ("admissionregistration.k8s.io", "MutatingWebhookConfiguration")
 
 _OTHER_KINDS_OF_PLAIN_GROUPS = (
     *("ConfigMap", "Binding", "Status", "Eviction", "Scale", "NetworkPolicy", "Config"),
@@ -33,6 +34,7 @@ _OTHER_KINDS_OF_PLAIN_GROUPS = (
 """With `BUILT_IN` and `_IGNORED_KINDS`, the real kinds whose group has no dot, with OpenShift's old ones."""
 _CLUSTER_SCOPED = {
     MAPPING,
+    MUTATING_WEBHOOKS,
     ("", "Namespace"),
     ("", "PersistentVolume"),
     ("storage.k8s.io", "StorageClass"),
@@ -123,7 +125,7 @@ def is_ignored(group: str, kind: str, data: bytes | Raw) -> bool:
     """Whether an object can be dropped unread."""
     if (group, kind) == ("", "ConfigMap"):
         return re.search(SCHEDULER_CONFIGURATION.encode(), data) is None
-    return group in _IGNORED_GROUPS or (group, kind) in _IGNORED_KINDS
+    return (group in _IGNORED_GROUPS and (group, kind) != MUTATING_WEBHOOKS) or (group, kind) in _IGNORED_KINDS
 
 
 def is_cluster_scoped(group: str, kind: str) -> bool:

@@ -135,6 +135,7 @@ def _read_status(given: NodeObject) -> NodeStatus:
         last_seen=max([created_at or 0.0, *(epoch_seconds(stamp, "status.conditions") for stamp in stamps)]),
         has_heartbeat=any(each.last_heartbeat_time for each in conditions),
         deleting=given.metadata.deletion_timestamp is not None,
+        kubelet_version=given.status.node_info.kubelet_version if given.status.node_info else "",
         condition_taints=tuple(
             Taint(key) for each in conditions if (key := CONDITION_TAINTS.get((each.type, each.status.capitalize())))
         ),

@@ -185,6 +185,8 @@ class Storage:
         elif catalog.lacks_capacities(class_name):
             self._caveat_ids[name] = "storage-capacity"
         keys = self._topology(name, class_name, spec)
+        if catalog.topology(class_name) is None:
+            claim = replace(claim, guessed_keys=keys)
         if storage_class and not delayed:
             self._assumed[name] = "Binding is immediate, so the volume is assumed to land where its pod goes, for {}."
             if _leaves_choice(wanted, keys):

@@ -16,6 +16,7 @@ from podfit.scenarios.operators.unchanged import is_repeated
 from podfit.scenarios.workloads.ownership import is_workload
 
 _QUIET_GROUPS = (
+    "admissionregistration.k8s.io",
     "karmada.io",
     "kueue.x-k8s.io",
     "storage.k8s.io",

@@ -21,21 +21,45 @@ MANAGED = "eck.k8s.elastic.co/managed"
 _PREFIX = "elasticsearch.k8s.elastic.co/"
 _TYPE = "common.k8s.elastic.co/type"
 _DATA_VOLUME = "elasticsearch-data"
-_DATA_ROLES = ("data", "data_hot", "data_warm", "data_cold", "data_frozen", "data_content")
+_DATA_ROLES = ("data", "data_hot", "data_warm", "data_cold", "data_content")
+"""Those by which the operator counts a node as holding data. The frozen tier is not among them."""
+_LABELLED_ROLES = ("master", "ingest", "ml", "transform", "data_frozen", *_DATA_ROLES)
 _DEFAULT_RESOURCES = objects.fixed_resources(memory="2Gi")
 _SETUP_RESOURCES = objects.fixed_resources(cpu="100m", memory="50Mi")
 _KEYSTORE = "elastic-internal-init-keystore"
 
 
 class _NodeSettings(Unchecked):
+    """Before `roles`, Elasticsearch had a switch for each role."""
+
     roles: tuple[str, ...] | str | None = None
+    master: bool | str | None = None
+    data: bool | str | None = None
+    ingest: bool | str | None = None
+    ml: bool | str | None = None
+    transform: bool | str | None = None
 
 
 class _NodeSetConfig(Unchecked):
     """A setting may be written with dots or nested."""
 
     roles: tuple[str, ...] | str | None = field(default=None, name="node.roles")
+    master: bool | str | None = field(default=None, name="node.master")
+    data: bool | str | None = field(default=None, name="node.data")
+    ingest: bool | str | None = field(default=None, name="node.ingest")
+    ml: bool | str | None = field(default=None, name="node.ml")
+    transform: bool | str | None = field(default=None, name="node.transform")
     node: _NodeSettings = field(default_factory=_NodeSettings)
+
+    def has_role(self, role: str) -> bool:
+        """A node that lists no roles has all that it does not switch off."""
+        listed = self.node.roles if self.roles is None else self.roles
+        if isinstance(listed, str):
+            listed = tuple(each.strip() for each in listed.split(","))
+        if listed is not None:
+            return role in listed
+        switch = role.partition("_")[0]
+        return all(getattr(settings, switch) not in (False, "false") for settings in (self, self.node))
 
 
 class _ZoneAwareness(Record):
@@ -51,13 +75,6 @@ class _NodeSet(Record):
     pod_template: api.PodTemplate = field(default_factory=api.PodTemplate)
     volume_claim_templates: tuple[api.ClaimTemplate, ...] = ()
     zone_awareness: _ZoneAwareness | None = None
-
-    def has_role(self, *roles: str) -> bool:
-        """A node that lists no roles has all."""
-        listed = self.config.node.roles if self.config.roles is None else self.config.roles
-        if isinstance(listed, str):
-            listed = tuple(role.strip() for role in listed.split(","))
-        return listed is None or any(role in listed for role in roles)
 
 
 class _GivenBudget(Record):
@@ -112,8 +129,7 @@ def elasticsearch(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
         elif zone_keys:
             pod = replace(pod, affinity=objects.requiring(pod.affinity, api.NodeRequirement(zone_keys[0], "Exists")))
         selector = own | {_TYPE: "elasticsearch"}
-        roles = ("master", "ingest", "ml", "transform", *_DATA_ROLES)
-        role_labels = {f"{_PREFIX}node-{role}": str(node_set.has_role(role)).lower() for role in roles}
+        role_labels = {f"{_PREFIX}node-{role}": str(node_set.config.has_role(role)).lower() for role in _LABELLED_ROLES}
         template = objects.pod_template(node_set.pod_template.metadata, selector | role_labels, pod, spec.version)
         claims = node_set.volume_claim_templates
         if not claims and all(volume.name != _DATA_VOLUME for volume in pod.volumes):
@@ -130,9 +146,10 @@ def elasticsearch(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
 def _must_stay(node_sets: Sequence[_NodeSet]) -> int:
     """All nodes but one of a healthy cluster; all of them if only one is a master, holds data or ingests."""
     total = sum(each.count for each in node_sets)
-    duties = (("master",), _DATA_ROLES, ("ingest",))
-    if total > 1 and any(sum(each.count for each in node_sets if each.has_role(*roles)) == 1 for roles in duties):
-        return total
+    for roles in (("master",), _DATA_ROLES, ("ingest",)):
+        with_role = sum(each.count for each in node_sets if any(map(each.config.has_role, roles)))
+        if with_role == 1 and total > 1:
+            return total
     return max(total - 1, 0)
 
 

@@ -55,8 +55,12 @@ class WorkloadMapping:
                     raise InputError(f"spec.makes[{number}].kind: {made.kind!r} is not one of {', '.join(_MADE_KINDS)}")
 
     def __call__(self, resource: Manifest, view: OperatorView) -> Iterator[Document]:
-        metadata = {"name": resource.name, "namespace": resource.namespace, "labels": resource.metadata.labels}
-        metadata["annotations"] = resource.metadata.annotations
+        metadata = {
+            "name": resource.name,
+            "namespace": resource.namespace,
+            "labels": resource.metadata.labels,
+            "annotations": resource.metadata.annotations,
+        }
         whole = {"metadata": metadata, "spec": resource.document().get("spec") or {}}
         for number, made in enumerate(self._makes):
             field = f"spec.makes[{number}]"
@@ -99,7 +103,8 @@ def _scopes(whole: Document, path: str, field: str) -> list[Document]:
 def _filled(value: Any, scope: Document, field: str) -> Any:
     """The value with each reference replaced by what it refers to."""
     if isinstance(value, list):
-        return [_filled(item, scope, f"{field}[{position}]") for position, item in enumerate(value)]
+        items = [_filled(item, scope, f"{field}[{position}]") for position, item in enumerate(value)]
+        return [item for item in items if item is not None]
     if isinstance(value, str):
         if whole := _REFERENCE.fullmatch(value):
             return _required(scope, whole[1], field)
@@ -118,7 +123,7 @@ def _filled(value: Any, scope: Document, field: str) -> Any:
 def _as_text(value: Any, path: str, field: str) -> str:
     if isinstance(value, list | dict):
         raise InputError(f"{field}: {path} is a list or a mapping, so it cannot be part of a text")
-    return str(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _required(scope: Document, path: str, field: str) -> Any:

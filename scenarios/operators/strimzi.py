@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import field
@@ -20,6 +21,9 @@ GROUP = "kafka.strimzi.io"
 NODE_POOLS = "strimzi.io/node-pools"
 PAUSED = "strimzi.io/pause-reconciliation"
 _CLUSTER = "strimzi.io/cluster"
+_REMOVE_FIRST = "strimzi.io/remove-node-ids"
+_ID_RANGE = re.compile(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?")
+_LABELS_NOT_PASSED_ON = ("app.kubernetes.io/", "kustomize.toolkit.fluxcd.io")
 
 
 class _PodOptions(Record):
@@ -36,7 +40,12 @@ class _BudgetOptions(Record):
     max_unavailable: api.Count = 1
 
 
+class _DeploymentOptions(Unchecked):
+    deployment_strategy: str = "RollingUpdate"
+
+
 class _ComponentTemplate(Unchecked):
+    deployment: _DeploymentOptions = field(default_factory=_DeploymentOptions)
     pod: _PodOptions | None = None
     pod_disruption_budget: _BudgetOptions = field(default_factory=_BudgetOptions)
 
@@ -106,11 +115,11 @@ def kafka(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
     if entity := spec.entity_operator:
         parts = {"topic-operator": entity.topic_operator, "user-operator": entity.user_operator}
         if containers := {name: part for name, part in parts.items() if part is not None}:
-            yield _single_pod(manifest, "entity-operator", containers, entity.template)
+            yield from _single_pod(manifest, "entity-operator", containers, entity.template)
     for name, component in (("cruise-control", spec.cruise_control), ("kafka-exporter", spec.kafka_exporter)):
         if component is not None:
             container = f"{manifest.name}-{name}" if name == "kafka-exporter" else name
-            yield _single_pod(manifest, name, {container: component}, component.template)
+            yield from _single_pod(manifest, name, {container: component}, component.template)
 
 
 def node_pool(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
@@ -160,11 +169,22 @@ def _node_ids(cluster: Manifest, view: OperatorView) -> dict[str, list[int]]:
     assigned = {}
     for pool in pools:
         size = few(pool.read(Object[ComponentSpec]).spec.replicas or 0, "spec.replicas")
-        kept = present[pool.name][:size]
+        kept = _kept_ids(present[pool.name], size, pool.metadata.annotations.get(_REMOVE_FIRST, ""))
         new = resized_ordinals(used, len(used) + size - len(kept), 0)[len(used) :]
         used += new
         assigned[pool.name] = sorted(kept + new)
     return assigned
+
+
+def _kept_ids(present: Sequence[int], size: int, remove_first: str) -> list[int]:
+    """A pool that shrinks loses the nodes that its annotation lists, as in `[3, 7-5]`, and then the highest."""
+    leaving = []
+    for first, last in _ID_RANGE.findall(remove_first):
+        start = int(first)
+        end = int(last or first)
+        leaving += sorted((each for each in present if min(start, end) <= each <= max(start, end)), reverse=start > end)
+    in_order = list(dict.fromkeys([*leaving, *sorted(present, reverse=True)]))
+    return sorted(in_order[max(len(present) - size, 0) :])
 
 
 def _labels(owner: Manifest, component: str) -> dict[str, str]:
@@ -210,11 +230,15 @@ def _pod_set(
 
 def _single_pod(
     owner: Manifest, component: str, containers: Mapping[str, _WithResources], given: _ComponentTemplate
-) -> Document:
+) -> Iterator[Document]:
+    """Its Deployment, and its budget if that forbids an eviction."""
     selector = _labels(owner, component)
     template = _pod_template(owner, selector, containers, given)
-    strategy = {"type": "Recreate"} if component == "entity-operator" else None
-    return objects.deployment(f"{owner.name}-{component}", 1, template, selector, strategy=strategy)
+    is_recreated = component == "entity-operator" or given.deployment.deployment_strategy == "Recreate"
+    name = f"{owner.name}-{component}"
+    yield objects.deployment(name, 1, template, selector, strategy={"type": "Recreate"} if is_recreated else None)
+    if given.pod_disruption_budget.max_unavailable == 0:
+        yield objects.budget(name, selector, maxUnavailable=0)
 
 
 def _pod_template(
@@ -228,7 +252,9 @@ def _pod_template(
     cluster = labels[_CLUSTER]
     component = labels["strimzi.io/name"].removeprefix(f"{cluster}-")
     application = "kafka-connect" if component == "connect" else component
-    inherited = {key: value for key, value in owner.metadata.labels.items() if not key.startswith("app.kubernetes.io/")}
+    inherited = {
+        key: value for key, value in owner.metadata.labels.items() if not key.startswith(_LABELS_NOT_PASSED_ON)
+    }
     common = {
         "strimzi.io/component-type": application,
         "app.kubernetes.io/name": application,

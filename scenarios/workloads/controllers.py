@@ -63,6 +63,7 @@ class _DaemonSetStrategy(Record):
 
 class _PartitionedUpdate(Record):
     partition: api.Count = 0
+    max_unavailable: int | str = 1
 
 
 class _StatefulSetStrategy(Record):

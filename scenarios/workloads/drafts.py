@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -46,8 +47,13 @@ ANNOTATION_PREFIXES = (
 _UNNAMED_VOLUME = api.Volume()
 
 
+@lru_cache(maxsize=4096)
+def _bears_on_placement(annotation: str) -> bool:
+    return annotation.startswith(ANNOTATION_PREFIXES)
+
+
 def placement_annotations(annotations: Mapping[str, str]) -> Labels:
-    return tuple(sorted([pair for pair in annotations.items() if pair[0].startswith(ANNOTATION_PREFIXES)]))
+    return tuple(sorted([pair for pair in annotations.items() if _bears_on_placement(pair[0])]))
 
 
 def without_plain_volumes(spec: api.PodSpec) -> api.PodSpec:

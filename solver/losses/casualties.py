@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Overdraft, Pod, Snapshot
 from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, failing_jobs
 
 Owner: TypeAlias = tuple[str, str]
@@ -26,6 +27,8 @@ class Cause(StrEnum):
     OWNERLESS = "ownerless"
     NOT_REPLACED = "not_replaced"
     """It has an owner, which would create no other."""
+    OVER_QUOTA = "over_quota"
+    """A quota refuses its replacement, or else that of another displaced pod in its place."""
     EVICTION_REFUSED = "eviction_refused"
     NEVER_EVICTED = "never_evicted"
     """It stays on a dead node."""
@@ -57,11 +60,17 @@ class NotReplaced:
     def among(self, pods: Ints, fates: Ints, nodes: Ints) -> Iterator[Casualty]:
         """Of the pods that the loss of those nodes displaces. `fates` has the value of each one's `Fate`."""
         every = self._snapshot.pods
+        overdrawn: defaultdict[tuple[str, str], list[tuple[int, Overdraft]]] = defaultdict(list)
         for pod in pods[fates == Fate.LOST.value].tolist():
-            if reason := every[pod].template.irreplaceable:
+            template = every[pod].template
+            if template.overdraft:
+                overdrawn[template.namespace, template.overdraft.limit].append((pod, template.overdraft))
+            elif reason := template.irreplaceable:
                 yield Casualty(pod, Cause.NOT_REPLACED, reason)
             else:
                 yield Casualty(pod, Cause.OWNERLESS, "it has no owner, so nothing creates it again")
+        for sharing in overdrawn.values():
+            yield from _over_quota(sharing)
         for pod in pods[fates == Fate.NEVER_EVICTED.value].tolist():
             yield Casualty(pod, Cause.NEVER_EVICTED, "it tolerates an unreachable node for ever, so it is not evicted")
         for pod in pods[fates == Fate.NEVER_ENDS.value].tolist():
@@ -111,6 +120,22 @@ class NotReplaced:
             if _ordinal(other) < _ordinal(pod) and other.node not in lost:
                 return other.name
         return None
+
+
+def _over_quota(sharing: list[tuple[int, Overdraft]]) -> Iterator[Casualty]:
+    """The fewest of the displaced pods under one limit without whose replacements the others fit.
+
+    With 4,100m used of 3,900m and five pods of 200m displaced, that is one. The controllers race for the room, so
+    which pods they are is up to chance.
+    """
+    first = sharing[0][1]
+    excess = first.excess + sum(each.new - each.old for _, each in sharing)
+    whose = "its replacement" if len(sharing) == 1 else f"its replacement, or that of another of {len(sharing):,} pods,"
+    for pod, each in sorted(sharing, key=lambda pair: -pair[1].new):
+        yield Casualty(pod, Cause.OVER_QUOTA, f"{whose} would be refused: {first.limit}")
+        excess -= each.new
+        if excess <= 0:
+            return
 
 
 def _ordinal(pod: Pod) -> int:

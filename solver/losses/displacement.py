@@ -154,12 +154,21 @@ class RunningCluster:
 
     def with_fate(self, pods: Ints, *fates: Fate) -> Ints:
         """Those of the pods that meet one of the fates if their node is lost."""
-        chosen: Ints = pods[np.isin(self._fates[pods], [each.value for each in fates], kind="table")]
+        is_wanted = np.zeros(len(Fate) + 1, bool)
+        is_wanted[[each.value for each in fates]] = True
+        chosen: Ints = pods[is_wanted[self._fates[pods]]]
         return chosen
 
     def never_return(self, pods: Ints) -> Ints:
         """Those of the running pods in whose place no pod is created if their node is lost."""
         return self.with_fate(pods, Fate.LOST, Fate.NEVER_ENDS, Fate.NEVER_EVICTED)
+
+    @cached_property
+    def drawn_to_dead_nodes(self) -> set[int]:
+        """In an outage, the signatures that tolerate the taints of a dead node."""
+        if self.terms.way is not NodeLoss.OUTAGE:
+            return set()
+        return {number for number, each in enumerate(self.encoding.templates) if may_return(each, NodeLoss.OUTAGE)}
 
     @cached_property
     def evictions(self) -> EvictionApi:

@@ -11,7 +11,6 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.node_loss import NodeLoss, may_return
 from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
@@ -52,12 +51,8 @@ class Rehearsal:
         """Pods that were pending all along, and that the loss lets in. They compete for room."""
         self.arriving: Ints = np.append(displacement.pods, self.released)
         self.problem = Problem(start, cluster.replacement[self.arriving], cluster.prepared.problem.gangs)
-        templates = cluster.encoding.templates
-        self.drawn_to_dead_nodes: set[int] = set()
-        """The signatures that tolerate the taints of a dead node."""
-        if cluster.terms.way is NodeLoss.OUTAGE:
-            signatures = set(self.problem.queue.tolist())
-            self.drawn_to_dead_nodes = {each for each in signatures if may_return(templates[each], NodeLoss.OUTAGE)}
+        self.drawn_to_dead_nodes = cluster.drawn_to_dead_nodes.intersection(self.problem.queue.tolist())
+        """The signatures among them that tolerate the taints of a dead node."""
 
     def trial(self, number: int, seed: int, budget: Budget, sure_to_fail: bool = False) -> Trial | None:
         """Trial 0 takes the pods in queue order, and the others in any. None if the time ran out."""

@@ -31,8 +31,16 @@ def has_ample_room(problem: Problem) -> bool:
     demand = problem.encoding.resources.demand
     total = problem.asked.astype(float) @ demand
     largest = demand[problem.queue].max(axis=0, initial=0)
-    signatures = np.flatnonzero(problem.asked).tolist()
-    return all(_keeps_a_node(problem, each, total - demand[each], largest) for each in signatures)
+    takes_any_pod = problem.start.present & (problem.start.free >= largest)[:, largest > 0].all(axis=1)
+    for signature in np.flatnonzero(problem.asked).tolist():
+        rules = problem.encoding.rules(signature)
+        needs_only_room = all(isinstance(rule, RequestsFit) for rule in rules.changing)
+        # Each other pod closes one node at most.
+        if needs_only_room and np.count_nonzero(takes_any_pod & rules.allowed) >= len(problem.queue):
+            continue
+        if not _keeps_a_node(problem, signature, total - demand[signature], largest):
+            return False
+    return True
 
 
 def _keeps_a_node(problem: Problem, signature: int, rivals_demand: Floats, largest: Ints) -> bool:

@@ -6,6 +6,9 @@ import podfit
 from tests import builders as b
 from tests.scenarios.helpers import bound, live, pending
 
+WANTED = "stateful-set-missing"
+"""With only its pod to go by, the StatefulSet may be shrinking."""
+
 
 @pytest.fixture(params=["with its object", "by its pods alone"])
 def database(request):
@@ -18,9 +21,9 @@ def database(request):
 @pytest.mark.parametrize(("other_cpu", "has_room"), [(2, False), (3, True)])
 def test_it_needs_room_when_its_node_is_cordoned_or_lost(database, other_cpu, has_room):
     cluster = podfit.load(b.node("a", cpu=8), b.node("b", cpu=other_cpu), database)
-    assert podfit.drain(cluster, "a").survives is has_room
-    assert podfit.place(cluster.cordon("a")).fits is has_room
-    assert podfit.place(cluster.remove_nodes("a")).fits is has_room
+    assert podfit.drain(cluster, "a", assume=WANTED).survives is has_room
+    assert podfit.place(cluster.cordon("a"), assume=WANTED).fits is has_room
+    assert podfit.place(cluster.remove_nodes("a"), assume=WANTED).fits is has_room
 
 
 def test_it_is_not_counted_twice(database):

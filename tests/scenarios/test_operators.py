@@ -229,6 +229,23 @@ def test_a_running_node_pool_grows_by_the_lowest_free_id():
     assert len(pending(dump.add(with_spec(pool, resources={"requests": {"cpu": "2"}})))) == 2
 
 
+@pytest.mark.parametrize(("listed", "kept"), [("", [0, 1]), ("[0]", [1, 2]), ("[9, 1-0]", [0, 2])])
+def test_a_node_pool_shrinks_by_the_ids_that_it_lists(listed, kept):
+    pool = node_pool("a", 3, resources=ONE_CPU)
+    brokers = [pod(f"bus-a-{index}", containers=[container("kafka", 1)]) for index in range(3)]
+    pod_set = live(resource("core.strimzi.io/v1beta2", "StrimziPodSet", "bus-a", spec={"pods": brokers}))
+    pods = owned_by(pod_set, [live(with_spec(each, nodeName="n")) for each in brokers])
+    dump = load(NODE, live(kafka()), live(pool), owned_by(pool, [pod_set]), pods)
+    smaller = with_metadata(with_spec(pool, replicas=2), annotations={"strimzi.io/remove-node-ids": listed})
+    assert sorted(bound(dump.add(smaller))) == [f"bus-a-{each}" for each in kept]
+
+
+@pytest.mark.parametrize(("most", "budgets"), [(0, 2), (1, 1)])
+def test_cruise_control_may_have_a_budget_that_allows_nothing(most, budgets):
+    options = {"template": {"podDisruptionBudget": {"maxUnavailable": most}}}
+    assert len(load(kafka(kafka={"replicas": 1}, cruiseControl=options)).snapshot.budgets) == budgets
+
+
 def test_kafka_connect_has_three_workers_by_default():
     cluster = load(resource("kafka.strimzi.io/v1beta2", "KafkaConnect", "etl", spec={"resources": ONE_CPU}))
     assert (pending(cluster), minimums(cluster)) == ([f"etl-connect-{n}" for n in range(3)], {"etl-connect": 2})
@@ -252,6 +269,14 @@ def test_the_budget_of_elasticsearch_allows_nothing_with_a_single_master():
     assert minimums(load(elasticsearch(data, masters | {"count": 1}))) == {"logs-es-default": 3}
     assert minimums(load(elasticsearch(data, masters | {"count": 3}))) == {"logs-es-default": 4}
     assert minimums(load(elasticsearch(data, podDisruptionBudget={}))) == {}
+
+
+@pytest.mark.parametrize(
+    "config", [{"node.master": False}, {"node": {"data": "false"}}, {"node.roles": ["master", "ingest", "data_frozen"]}]
+)
+def test_role_switches_and_the_frozen_tier_may_leave_a_duty_to_one_node(config):
+    given = elasticsearch({"name": "a", "count": 1}, {"name": "b", "count": 2, "config": config})
+    assert minimums(load(given)) == {"logs-es-default": 3}
 
 
 def test_zone_awareness_spreads_a_node_set_over_its_zones():
@@ -321,6 +346,13 @@ def test_a_mapping_goes_through_lists_and_mappings_and_has_conditions():
     given = rabbit(pools={"a": {"size": 2, "enabled": True}, "b": {"size": 5, "enabled": False}, "c": {"size": 5}})
     assert pending(load(mapping(pools), given)) == ["a-pool-0", "a-pool-1"]
     assert set(caveats(load(mapping(), given, pod("other")))) == set()
+
+
+def test_a_mapping_writes_booleans_as_yaml_does_and_drops_absent_items():
+    workload = made(name="mail-$(spec.durable)")
+    workload["spec"]["template"]["spec"]["tolerations"] = [{"from": "spec.toleration"}]
+    cluster = load(mapping(workload), rabbit(replicas=1, durable=True))
+    assert [each.template.workload.name for each in cluster.snapshot.pods] == ["default/mail-true"]
 
 
 def test_a_mapped_workload_takes_over_the_pods_that_the_resource_owns_directly():

@@ -81,11 +81,12 @@ def test_a_profile_serves_only_its_own_pods_unless_it_is_chosen():
     )
 
 
-def test_unknown_filters_are_unmodelled_and_unknown_scores_a_warning():
+def test_unknown_filters_are_unmodelled_and_unknown_scores_count_where_nodes_are_picked():
     assert has_caveat(load(PACKING | {"extenders": [{"filterVerb": "filter"}]}, pod("a")), "an extender")
     assert has_caveat(load(scheduler_configuration({"multiPoint": {"enabled": [{"name": "Numa"}]}}), pod("a")), "Numa")
     scoring = load(scheduler_configuration({"score": {"enabled": [{"name": "Load"}]}}), pod("a"))
     assert (warned(scoring, "Load"), caveats(scoring)) == (True, {})
+    assert list(caveats(scoring, scores=True)) == ["scheduler-scores"]
 
 
 def test_namespaces_services_and_budgets():

@@ -1,0 +1,31 @@
+"""How far a guess at where a new volume stays can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from podfit.encoding.model import Claim
+from podfit.encoding.spec import ZONE
+from podfit.scenarios.inventory import NodeRecord
+
+_CLOUD_LABELS = (
+    "eks.amazonaws.com/",
+    "k8s.io/cloud-provider-aws",
+    "karpenter.k8s.aws/",
+    "cloud.google.com/gke-",
+    "kubernetes.azure.com/",
+)
+"""The starts of node labels of EKS, GKE and AKS, whose own classes make zonal disks."""
+
+
+def guessed_volumes(claims: Mapping[str, Claim], nodes: Collection[NodeRecord]) -> dict[str, bool]:
+    """For each claim whose topology is a guess, whether a real cluster that the input comes from may well differ.
+
+    Nodes that were written by hand or listed in a table come from no cluster whose classes could be looked up.
+    """
+    guessed = [claim for claim in claims.values() if claim.guessed_keys is not None and not claim.ephemeral]
+    if not guessed:
+        return {}
+    real = [record for record in nodes if record.has_kubelet]
+    in_cloud = any(label.startswith(_CLOUD_LABELS) for record in real for label in record.node.labels)
+    return {claim.name: bool(real) and not (in_cloud and claim.guessed_keys == (ZONE,)) for claim in guessed}

@@ -1,0 +1,171 @@
+"""What the input cannot show is a caveat where it could change the verdict, and nowhere else."""
+
+import pytest
+
+from podfit import drain, load, place, rollout, simulate
+from podfit.scenarios.versions import cluster_version
+from tests import builders as b
+from tests.scenarios.helpers import dumped, live, quota, running, vertical_autoscaler
+from tests.scenarios.test_replacements import FAIL_ON_ERROR, IGNORE, running_job
+
+NODES = [b.node("n", cpu=8), b.node("m", cpu=8)]
+WEB = dumped(b.deployment("web", cpu=1))
+
+
+def ids(answer):
+    return answer.caveats["id"].to_list()
+
+
+def saved(*objects):
+    return {"apiVersion": "v1", "kind": "List", "items": list(objects), "podfit/unread": []}
+
+
+def real_node(name, version="v1.34.1", **fields):
+    return live(b.node(name, **fields), nodeInfo={"kubeletVersion": version})
+
+
+@pytest.mark.parametrize(("ordinal", "fits"), [(0, False), (1, None)])
+def test_the_last_pod_of_a_stateful_set_that_is_not_given_may_be_scaled_away(ordinal, fits):
+    made = [live(b.pod(f"db-{each}", cpu=3, node="n", terminating=each == ordinal)) for each in range(2)]
+    cluster = load(b.node("n", cpu=6, unschedulable=True), b.owned_by(live(b.stateful_set("db")), made))
+    assert place(cluster).fits is fits
+    assert place(cluster, assume="stateful-set-missing").fits is False
+
+
+FAIL_ON_ONE = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [1]}}
+FAIL_IF_KILLED = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [137]}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "survives", "caveats"),
+    [
+        ([IGNORE, FAIL_ON_ONE], True, []),
+        ([FAIL_ON_ONE, IGNORE], None, ["job-exit-code"]),
+        ([FAIL_IF_KILLED], None, ["job-may-retry"]),
+        ([FAIL_ON_ERROR], False, []),
+    ],
+)
+def test_an_evicted_pod_of_a_job_may_exit_with_any_code(rules, survives, caveats):
+    answer = drain(load(NODES, running_job(podFailurePolicy={"rules": rules})), "n")
+    assert (answer.survives, ids(answer)) == (survives, caveats)
+
+
+@pytest.mark.parametrize(
+    ("labels", "other_zone", "survives"),
+    [({}, "a", None), ({}, "b", None), ({"eks.amazonaws.com/nodegroup": "x"}, "a", True)],
+)
+def test_a_guess_at_a_volumes_topology_is_doubted_in_a_real_cluster_outside_the_clouds(labels, other_zone, survives):
+    nodes = [real_node("n", zone="a", labels=labels), real_node("m", zone=other_zone, labels=labels)]
+    database = b.stateful_set("db", cpu=1)
+    database["spec"]["volumeClaimTemplates"] = [
+        {"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"]}}
+    ]
+    cluster = load(saved(*nodes), database).bind({"db-0": "n"})
+    answer = drain(cluster, "n")
+    assert answer.survives is survives
+    assert ids(answer) == ([] if survives else ["volume-topology"])
+    assert "staying where the warnings say" in drain(cluster, "n", assume="volume-topology").verdict
+    assert drain(cluster, "m").survives
+
+
+def test_unknown_scores_count_only_where_the_choice_of_nodes_could_matter():
+    profile = b.scheduler_configuration({"score": {"enabled": [{"name": "Load"}]}})
+    roomy = load(profile, NODES, WEB)
+    assert drain(roomy, "n").survives
+    assert place(roomy.add(b.pod("new", cpu=1))).proved_yes
+    small = [b.node("m", cpu=3), b.node("o", cpu=2)]
+    tight = [b.node("n"), small, running("large", 1, cpu=3), running("small", 1, cpu=2)]
+    assert ids(drain(load(tight), "n")) == []
+    assert ids(drain(load(profile, tight), "n")) == ["scheduler-scores"]
+    pending = load(profile, small, b.pod("large", cpu=3), b.pod("small", cpu=2))
+    assert not place(pending).proved_yes
+    assert place(pending, policy="optimal").proved_yes
+    assert ids(simulate(pending)) == ["scheduler-scores"]
+
+
+def webhook(name="inject.example.test", resources=("pods",), **selectors):
+    rules = [{"apiGroups": [""], "operations": ["CREATE"], "resources": list(resources)}]
+    hooks = [{"name": name, "rules": rules, **selectors}]
+    return live(b.resource("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "hook", webhooks=hooks))
+
+
+@pytest.mark.parametrize(
+    ("configuration", "is_unseen"),
+    [
+        (webhook(objectSelector=b.selector("api")), True),
+        (webhook(namespaceSelector={"matchLabels": {"kubernetes.io/metadata.name": "shop"}}), True),
+        (webhook(), False),
+        (webhook(objectSelector=b.selector("web")), False),
+        (webhook(objectSelector=b.selector("other")), False),
+        (webhook(resources=["services"], objectSelector=b.selector("api")), False),
+        (webhook("mpod.elbv2.k8s.aws", objectSelector=b.selector("api")), False),
+    ],
+)
+def test_a_webhook_that_selects_no_running_pod_may_change_a_new_one(configuration, is_unseen):
+    cluster = load(NODES, WEB, configuration)
+    release = [b.deployment("api", namespace="shop", cpu=1), b.deployment("web", cpu=2)]
+    expected = ["webhook-unseen"] if is_unseen else []
+    assert ids(place(cluster.add(release[0]))) == expected
+    assert ids(rollout(cluster, apply=release)) == expected
+    assert drain(cluster, "n").survives
+
+
+@pytest.mark.parametrize(("context", "survives"), [({}, None), ({"securityContext": {}}, True)])
+def test_pods_that_were_saved_without_security_contexts_may_be_privileged(context, survives):
+    baseline = b.namespace("default", **{"pod-security.kubernetes.io/enforce": "baseline"})
+    assert drain(load(NODES, baseline, dumped(b.deployment("web", cpu=1, **context))), "n").survives is survives
+
+
+CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
+
+
+@pytest.mark.parametrize(
+    ("version", "labels", "releases", "finishes"),
+    [
+        ("v1.22.17-eks-a5565ad", {}, (22, 24), True),
+        ("v1.24.3", {}, (24, 26), None),
+        ("v1.24.3+k3s1", CONTROL_PLANE, (24, 24), True),
+        ("v1.25.0", {}, (25, 28), False),
+        ("", {}, (34, 34), False),
+    ],
+)
+def test_an_old_api_version_is_refused_by_the_clusters_own_release(version, labels, releases, finishes):
+    cluster = load(saved(real_node("n", version, labels=labels), *WEB))
+    budget = b.disruption_budget("web", minAvailable=1) | {"apiVersion": "policy/v1beta1"}
+    assert cluster_version(cluster.inventory.nodes.values()) == releases
+    assert rollout(cluster, apply=budget).finishes is finishes
+
+
+@pytest.mark.parametrize(("used", "new", "finishes"), [(1, 2, True), (2, 2, None), (0, 4, False)])
+@pytest.mark.parametrize(("kind", "key"), [("ConfigMap", "configmaps"), ("Secret", "count/secrets")])
+def test_a_quota_counts_config_maps_and_secrets(kind, key, used, new, finishes):
+    cluster = load(NODES, WEB, live(quota({key: 3}), used={key: used}))
+    release = [b.deployment("web", cpu=1), *(b.resource("v1", kind, f"x{each}") for each in range(new))]
+    assert rollout(cluster, apply=release).finishes is finishes
+
+
+@pytest.mark.parametrize(("version", "finishes"), [("v1.34.0", True), ("v1.35.0", None)])
+def test_a_later_release_may_update_several_pods_of_a_stateful_set_at_once(version, finishes):
+    cluster = load(saved(real_node("n", version, labels=CONTROL_PLANE)), b.stateful_set("db", 2, cpu=1))
+    release = b.stateful_set("db", 2, cpu=2)
+    release["spec"]["updateStrategy"] = {"rollingUpdate": {"maxUnavailable": 2}}
+    assert rollout(cluster, apply=release).finishes is finishes
+
+
+def test_a_release_is_said_to_finish_only_if_its_pods_become_ready():
+    assert "new pods become ready" in rollout(load(NODES, WEB), apply=b.deployment("web", cpu=2)).verdict
+
+
+@pytest.mark.parametrize(("hard", "missing"), [("900m", 1), ("800m", 1), ("700m", 2), ("100m", 5)])
+def test_an_overdrawn_quota_holds_back_only_as_many_pods_as_exceed_it(hard, missing):
+    answer = drain(load(NODES, dumped(b.deployment("web", 5, cpu="200m")), quota({"cpu": hard})), "n")
+    assert f"at least {missing} of 5 displaced pods would not come back" in answer.verdict
+    assert answer.failures["cause"].to_list() == ["over_quota"] * missing
+    assert len(answer.cases["lost"][0]) == missing
+    assert len(answer.apply().snapshot.refused) == missing
+
+
+def test_larger_replacements_that_fit_a_quota_alone_but_not_together_are_no_yes():
+    given = [NODES, dumped(b.deployment("web", 3, cpu=1)), vertical_autoscaler({"cpu": 2})]
+    assert not drain(load(given, quota({"cpu": 5})), "n").proved_yes
+    assert drain(load(given, quota({"cpu": 6})), "n").proved_yes
