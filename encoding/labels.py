@@ -51,10 +51,14 @@ class LabelIndex:
                 rows.append(row)
                 values.append(value)
 
+    def _holders_of(self, key: str) -> tuple[list[int], list[str]]:
+        """The objects that have a label, and the value of each."""
+        return self._holders.get(key, ([], []))
+
     def column(self, key: str) -> tuple[Ints, dict[str, int]]:
         """Each object's value of a label as a code, -1 where it has none; and the code of each value."""
         if key not in self._columns:
-            rows, values = self._holders.get(key, ([], []))
+            rows, values = self._holders_of(key)
             codes: dict[str, int] = {}
             column = np.full(self._size, -1)
             column[rows] = [codes.setdefault(value, len(codes)) for value in values]
@@ -75,6 +79,19 @@ class LabelIndex:
                     accepted[codes[value]] = _accepts(requirement, value)
             chosen &= accepted[column]
         return chosen
+
+
+class LazyLabelIndex(LabelIndex):
+    """For objects with many labels of which few are ever read, such as nodes. It scans them for each key that is."""
+
+    def __init__(self, objects: Sequence[Mapping[str, str]]) -> None:
+        super().__init__(())
+        self._size = len(objects)
+        self._objects = objects
+
+    def _holders_of(self, key: str) -> tuple[list[int], list[str]]:
+        rows = [row for row, labels in enumerate(self._objects) if key in labels]
+        return rows, [self._objects[row][key] for row in rows]
 
 
 def with_own_labels(

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.labels import LabelIndex
+from podfit.encoding.labels import LabelIndex, LazyLabelIndex
 from podfit.encoding.model import Node
 from podfit.encoding.spec import NodeTerm, PodSpec, Requirement, Taint, Toleration, selector_of
 
@@ -48,7 +48,7 @@ class NodeTable:
         self.nodes = nodes
         self.names = [node.name for node in nodes]
         self.index = {name: row for row, name in enumerate(self.names)}
-        self.labels = LabelIndex([node.labels.items() for node in nodes])
+        self.labels = LazyLabelIndex([node.labels for node in nodes])
         self.cordoned: Bools = np.array([node.unschedulable for node in nodes], bool)
         codes: dict[tuple[Taint, ...], int] = {}
         self.taint_codes: Ints = np.array([codes.setdefault(node.taints, len(codes)) for node in nodes], np.int64)

@@ -13,6 +13,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
 from podfit.encoding.node_labels import CAPACITY_TYPE, ON_DEMAND, capacity_type_of
 from podfit.encoding.spec import CPU, MEMORY, PODS, REGION, ZONE
+from podfit.scenarios.cluster import collector_paused
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import Period, PriceUnit, common_unit, converted
 from podfit.scenarios.formats.rows import TableRows
@@ -61,6 +62,7 @@ class LoadedCatalog(NamedTuple):
         )
 
 
+@collector_paused()
 def load_catalog(
     source: Source, snapshot: Snapshot | None = None, options: CatalogOptions | None = None, zones: Collection[str] = ()
 ) -> LoadedCatalog:
@@ -89,6 +91,8 @@ def load_catalog(
     table.report_unread(["node"])
     if header.is_published and "accelerators" not in table.columns:
         findings.unread_node_columns.append(f"{sheet.source}: it has no column of GPUs")
+    if reader.left_out and not types:
+        raise InputError(f"{sheet.source}: every row was left out, as {' or '.join(reader.left_out)}")
     caveats = findings.caveats + _caveats_of_pods(snapshot, types, findings.unread_node_columns)
     return LoadedCatalog(tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period)
 

@@ -129,6 +129,8 @@ class PriceReader:
         if cells.get("spot_price", "").lower() in _SAYS_SPOT:
             stated = _SAYS_SPOT[cells["spot_price"].lower()]
             columns.remove("spot_price")
+        elif cells.get("spot_price") in ("0", "1") and self._table.titles["spot_price"].lower() == SPOT:
+            raise InputError(f"{row.place}: spot: write yes or no or, if it is a price, call the column `spot price`")
         if not columns and not (is_published and self._price_columns):
             raise InputError(f"{row.place}: price: missing; every type in a catalog needs one")
         prices: dict[str, tuple[float, PriceUnit]] = {}

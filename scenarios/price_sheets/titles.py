@@ -60,8 +60,8 @@ class CatalogHeader(NamedTuple):
 
 
 def _words(title: str) -> str:
-    """With a space between the words of `SpotPrice`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title[:300])
+    """With a space between the words of `SpotPrice` and of `spotprice`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z])(?=price|cost)|(?<=price)(?=per))", " ", title[:300])
 
 
 def _key(title: str) -> str:
@@ -99,7 +99,8 @@ def _ranked(title: str) -> tuple[Column, int] | None:
         # Beside it, `Name` is a description such as "M5 General Purpose Large".
         return Column("name"), -1
     if own := column_of(title):
-        return own, 0
+        # Beside vCPUs, a price list's cores are physical ones.
+        return own, int(_key(title) == "cores")
     stem, _, unit = title.rstrip(")] ").replace("[", "(").partition("(")
     if found := _MEANINGS.get(_key(stem)):
         column, rank = found
@@ -122,10 +123,14 @@ def read_header(titles: Sequence[str]) -> CatalogHeader:
     for index, found in enumerate(ranked):
         if found:
             best[found[0].name] = min(best.get(found[0].name, (found[1], index)), (found[1], index))
+    if "price" in best and best["price"][0] == 0:
+        # What the user calls the price stands, whatever a list price beside it says.
+        best["on_demand_price"] = (0, -1)
     columns: list[Column | None] = []
     for index, found in enumerate(ranked):
         # Two of podfit's own titles for one column are kept, to be refused as in any table.
-        if found and (best[found[0].name][1] == index or found[1] == best[found[0].name][0] == 0):
+        is_repeated = found and not is_published and found[1] == best[found[0].name][0] == 0
+        if found and (best[found[0].name][1] == index or is_repeated):
             columns.append(_as_published(found[0], titles[index]) if is_published else found[0])
         else:
             columns.append(IGNORED if is_published or (found and found[0].name in PRICE_COLUMNS) else None)

@@ -203,7 +203,7 @@ class PatternSearch:
         duals = self.master.relaxation.duals
         price = self.master.prices(duals)[patterns.node_class]
         worth = (patterns.counts * self.master.values(duals)[patterns.node_class]).sum(axis=1)
-        order = np.argsort(price / np.maximum(worth, 1e-300))
+        order = np.argsort(price / np.maximum(worth, 1e-100))
         order = order[(worth > price * (1 + _GAIN) + 1e-9)[order]]
         if len(order):
             order = order[np.sort(group_rows(patterns.node_class[order], patterns.counts[order])[0])]

@@ -153,6 +153,11 @@ def test_a_row_for_each_capacity_type_and_zone(read):
     assert offers(read("name,spot,price\na,yes,1\na,no,2\n")) == {("a", None, "spot"): 1, ("a", None, "on-demand"): 2}
 
 
+def test_titles_may_be_in_any_case_and_the_plain_price_stands(read):
+    assert offers(read("name,price,spotprice\na,2,0.5\n")) == {("a", None, "on-demand"): 2, ("a", None, "spot"): 0.5}
+    assert offers(read("name,On demand,price,Cost per month\na,3,2,999\n")) == {("a", None, None): 2}
+
+
 IDS = SKYPILOT + "".join(
     f"{name},,,2,8,,{price},,us-east-1,use1-az{zone}\n"
     for name, prices in {"m5.large": (1, 2), "m6i.large": (3,), "m7i.large": (4, 4)}.items()
@@ -239,6 +244,8 @@ def test_prices_come_in_one_unit(read, title, cells, options, prices, unit):
         ("name,price\na,1\n", {"cloud": "aws"}, "cloud: 'aws' is not one of"),
         ("name,zone,price\na,z,1\na,z,2\n", {}, "duplicate name"),
         ("name,price,spot price,max_count\na,2,1,3\n", {}, "max_count: a limit cannot cover two prices"),
+        ("name,spot,price\na,1,2\n", {}, "write yes or no"),
+        ("name,price\na,unavailable\n", {}, "every row was left out, as they have no price"),
         ("name,capacity type,price\na,cheap,1\n", {}, "capacity type: 'cheap' is not one of"),
         ("API Name,Instance Memory,On Demand\nm5.large,8 GiB,1\n", {}, "needs its columns of vCPUs and memory"),
     ],
