@@ -112,7 +112,7 @@ class ParallelStates:
             for step in range(queued.shape[1]):
                 if not budget.left:
                     return None
-                budget.count_arrays(120, self._open.size)
+                budget.count_arrays(160, self._open.size)
                 reach = within(positions[:, step])[:, self._nodes] if within else None
                 bound[:, step] = self._place(queued[:, step], random, reach)
             states, steps = np.nonzero(bound != NONE)

@@ -63,7 +63,10 @@ class _EncodedNodes:
             OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
         )
         self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
-        self.serves_fewer = self.prepared is prepared and self.arrivals.batch_size() > 1
+        self.has_subsets = self.prepared is prepared
+        """Whether `start` may leave nodes out. It may not if their DaemonSet pods are in the queue."""
+        self.serves_fewer = self.has_subsets and self.arrivals.batch_size() > 1
+        """Whether trials of fewer nodes are as quick with this encoding as with their own."""
 
     def start(self, counts: Ints) -> State:
         """With only those of the new nodes."""
@@ -74,6 +77,16 @@ class _EncodedNodes:
         start = start.copy()
         start.set_present(np.pad(is_bought, (len(start.present) - len(is_bought), 0), constant_values=True))
         return start
+
+    def with_large_pods_last(self, orders: Ints, random: np.random.Generator) -> Ints:
+        """Every other order now ends with the pods of one large signature. Such orders are rare, and fail most."""
+        queue = self.prepared.problem.queue
+        if not orders.size:
+            return orders
+        largest = np.array(list(dict.fromkeys(queue[self.largest_first].tolist())))
+        last = largest[(len(largest) * random.random(len(orders)) ** 4).astype(np.int64)]
+        last[1::2] = NOWHERE
+        return np.take_along_axis(orders, np.argsort(queue[orders] == last[:, None], axis=1, kind="stable"), axis=1)
 
     @cached_property
     def largest_first(self) -> Ints:
@@ -104,12 +117,13 @@ class FleetTrials:
             return results
         batch = self._batch_size(encoded, start)
         pods = len(encoded.prepared.queued)
-        hard = self._hard_orders[pods][-max(min(batch // 2, _MOST_HARD_ORDERS), 1) :]
+        hard = self._hard_orders[pods][-max(batch // 8, 1) :]
         orders = np.array([*hard, np.arange(pods)][: max(batch - 1, 1)])
-        wanted = max(min(batch, _FIRST_BATCH, trials) - len(orders), 0)
+        wanted = max(min(max(batch // 4, 2), batch, _FIRST_BATCH, trials) - len(orders), 0)
         enough = budget.part(most=enough_after)
         while not results.failed and results.trials < trials and (enough.left or not results.trials):
-            orders = np.vstack([orders, encoded.arrivals.orders(wanted, self._random, start)])
+            fresh = encoded.arrivals.orders(wanted, self._random, start)
+            orders = np.vstack([orders, encoded.with_large_pods_last(fresh, self._random)])
             if not self._run(encoded, start, orders, results, budget):
                 break
             orders = orders[:0]
@@ -135,8 +149,11 @@ class FleetTrials:
 
     def is_proved(self, counts: Ints, budget: Budget) -> bool:
         """Whether there is so much room that any scheduler would place every pod. It says nothing of losses."""
-        encoded = self._encoded_for(counts, budget)
+        encoded = self._encoded
+        if encoded is None or not encoded.has_subsets or (counts > encoded.counts).any():
+            encoded = self._encoded = self._encode(counts, budget)
         problem = encoded.prepared.problem
+        budget.count_arrays(30 * np.count_nonzero(problem.asked), len(problem.start.free))
         return not problem.quorums and has_ample_room(Problem(encoded.start(counts), problem.queue, problem.gangs))
 
     def _no_results(self) -> TrialResults:

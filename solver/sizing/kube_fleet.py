@@ -22,8 +22,11 @@ MOST_TRIALS = 1000
 _JUDGING_SHARE = 0.3
 """Of the time, kept for the trials that the search does not see."""
 _MOST_FRUITLESS_GROWTH = 5
-_FIRST_SAVING = 0.08
-_LEAST_SAVING = 0.002
+_MOST_NODES_FOR_TRIALS = 1000
+"""A first guess with more nodes, and few pods to each, starts from a proof instead."""
+_GROWTH_BY_ESTIMATE = 3
+"""After so many failures the estimates are set aside, and nodes are added for the pods that lacked one."""
+_LEAST_SAVING = 0.004
 _MOST_FAILURES_IN_A_ROW = 40
 
 
@@ -100,20 +103,32 @@ class _KubeFleetSearch:
         self._seconds = budget.left
         self._cannot_survive: set[Owner] = set()
         self._tried: set[bytes] = set()
+        self._failed_at = float(bound)
+        """The cost of the last fleet that failed."""
+        self._seconds_to_screen = 0.0
+        self._distrust = np.zeros(len(estimates.price))
+        """(types,): taken off the logarithm of the load factors of their fleets."""
 
     def run(self, start: Ints | None) -> TriedFleet | None:
         budget = self._budget
         searching = budget.part(1 - _JUDGING_SHARE)
         first = self._estimates.first_fleet(self._random)
+        budget.count(0.06)
         if self._trials.terms.survive:
             self._excuse_the_hopeless(first, searching.part(0.5))
-        if start is not None and self._may_buy(start) and self._screen(start, searching).holds:
-            grown: Ints | None = start
-        else:
-            grown = self._grown(first, budget.part(0.85))
+        is_vast = first.sum() > max(self._estimates.one_node_a_pod().max() / 3, _MOST_NODES_FOR_TRIALS)
+        grown = self._proved_fleet(searching) if is_vast else None
+        if grown is None and start is not None and self._may_buy(start) and self._screen(start, searching).holds:
+            grown = start
         if grown is None:
-            return None
-        held = self._cheapened(grown, searching)
+            grown = self._grown(first, budget.part(0.8))
+        if grown is None and not is_vast:
+            grown = self._proved_fleet(budget.part(0.7))
+        return None if grown is None else self._judged(self._cheapened(grown, searching))
+
+    def _judged(self, held: list[Ints]) -> TriedFleet:
+        """The last of the fleets that holds in fresh trials too. Where none does, the first is enlarged."""
+        budget = self._budget
         while True:
             pools = held.pop()
             counts = self._estimates.counts(pools)
@@ -123,7 +138,7 @@ class _KubeFleetSearch:
                 return TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
             if budget.left < _JUDGING_SHARE * self._seconds / 3:
                 # There is time to judge only one more fleet, so it had better be a safe one.
-                budget = budget.overtime()
+                budget = self._budget.overtime()
                 held = [each for each in held if self._cost(each) > 1.03 * self._cost(pools)]
             if not held:
                 larger = self._larger(pools, evidence, 0.05)
@@ -138,7 +153,30 @@ class _KubeFleetSearch:
         """A fleet gets as many trials as a small part of the time allows."""
         self._tried.add(pools.tobytes())
         counts = self._estimates.counts(pools)
-        return self._trials.screen(counts, MOST_TRIALS // 2, budget, enough_after=0.05 * self._seconds)
+        started = budget.used
+        results = self._trials.screen(counts, MOST_TRIALS // 2, budget, enough_after=0.05 * self._seconds)
+        if results.failed:
+            self._seconds_to_screen = budget.used - started
+            self._failed_at = self._cost(pools)
+            cost = pools * self._estimates.price
+            self._distrust += 0.03 * results.failed / results.trials * cost / max(float(cost.sum()), 1)
+        return results
+
+    def _proved_fleet(self, budget: Budget) -> Ints | None:
+        """One with so much room that no order can fail. It needs no trial, so it is found where trials are too slow."""
+        pools = self._estimates.one_node_a_pod()
+        if self._trials.terms.survive or self._trials.terms.ceiling < 1 or not self._may_buy(pools):
+            return None
+        if not budget.left or not self._trials.is_proved(self._estimates.counts(pools), budget):
+            return None
+        step = 0.5
+        while budget.left and step > 0.02:
+            fewer = pools - (pools * step).astype(np.int64)
+            if (fewer < pools).any() and self._trials.is_proved(self._estimates.counts(fewer), budget):
+                pools = fewer
+            else:
+                step /= 2
+        return pools
 
     def _excuse_the_hopeless(self, pools: Ints, budget: Budget) -> None:
         """Find the workloads that a loss strands just as often on a fleet twice the size of an ample one."""
@@ -166,6 +204,7 @@ class _KubeFleetSearch:
     def _grown(self, pools: Ints, budget: Budget) -> Ints | None:
         """The first fleet that holds, as nodes are added for the pods that lack one."""
         growth = 0.1
+        attempts = 0
         fruitless = 0
         fewest_missing = np.inf
         while budget.left:
@@ -180,7 +219,12 @@ class _KubeFleetSearch:
             fruitless = fruitless + 1 if missing > 0.8 * fewest_missing and growth >= 1 else 0
             fewest_missing = min(fewest_missing, missing)
             growth = max(growth, 0.5) if results.failed == results.trials < LEAST_TRIALS else growth
-            larger = self._larger(pools, results, growth)
+            larger = None
+            if attempts < _GROWTH_BY_ESTIMATE:
+                larger = self._most_promising(self._cost(pools) * (1 + growth), pools, budget)
+            if larger is None or self._cost(larger) <= self._cost(pools):
+                larger = self._larger(pools, results, growth)
+            attempts += 1
             if larger is None or fruitless >= _MOST_FRUITLESS_GROWTH:
                 return None
             pools = larger
@@ -206,41 +250,41 @@ class _KubeFleetSearch:
         return larger if growing.any() and is_allowed else None
 
     def _cheapened(self, pools: Ints, budget: Budget) -> list[Ints]:
-        """The fleets that held, each cheaper than the last. It asks for a smaller saving after each few failures."""
-        estimates = self._estimates
+        """The fleets that held, each cheaper than the last. It asks for a smaller saving after each failure."""
         held = [pools]
-        distrust = np.zeros(len(pools))
-        """(types,): taken off the margins of their fleets, since those have failed where they were expected to hold."""
-        saving = _FIRST_SAVING
+        saving = float(np.clip((1 - self._failed_at / max(self._cost(pools), 1)) / 2, 0.03, 0.3))
         failures = 0
-        while budget.left and failures < _MOST_FAILURES_IN_A_ROW and self._cost(held[-1]) > self._bound:
-            cost = self._cost(held[-1])
+        while budget.left and failures < _MOST_FAILURES_IN_A_ROW and (cost := self._cost(held[-1])) > self._bound:
             budget.report(f"trials of fleets under {cost / self._offerings.scale:g}")
-            budget.count(3e-3)
-            fleets = estimates.neighbours(held[-1], cost * (1 - saving), self._random)
-            fleets = fleets[[each.tobytes() not in self._tried for each in fleets]]
-            margins = estimates.margins(fleets)
-            shares = fleets * estimates.price / cost
-            failures += 1
-            if len(fleets):
-                best = int(np.argmax(margins - shares @ distrust))
-                if self._is_worth_a_trial(fleets[best], held[-1]):
-                    if self._screen(fleets[best], budget).holds:
-                        held.append(fleets[best])
-                        saving = min(1.5 * saving, 0.4)
-                        failures = 0
-                        continue
-                    distrust += 0.01 * shares[best]
-            saving = max(saving * 0.7, _LEAST_SAVING)
+            cheaper = self._most_promising(max(cost * (1 - saving), min(self._bound, cost - 1)), held[-1], budget)
+            if cheaper is not None and self._screen(cheaper, budget).holds:
+                held.append(cheaper)
+                saving *= 0.5 if self._failed_at > self._cost(cheaper) * (1 - 2 * saving) else 1.5
+                saving = float(np.clip(saving, 0.02, 0.4))
+                failures = 0
+            else:
+                failures += 1
+                saving = saving / 2 if saving > _LEAST_SAVING else 0.04
         return held
+
+    def _most_promising(self, cost: float, near: Ints, budget: Budget) -> Ints | None:
+        """A fleet for at most that cost which has not been tried; None if none has a chance."""
+        estimates = self._estimates
+        rounds = 2 if self._seconds_to_screen < 0.05 else 6
+        budget.count(3e-3 * rounds)
+        pools, factor = estimates.best_for(cost, near, self._random, rounds, self._trust)
+        has_chance = factor > 0.6 * min(float(estimates.load_factors(near[None])[0]), 1) or (pools <= near).all()
+        return pools if factor and has_chance and self._may_buy(pools) else None
+
+    def _trust(self, fleets: Ints) -> Floats:
+        """Less for the types whose fleets have failed, and none for a fleet that has been tried."""
+        cost = fleets * self._estimates.price
+        is_new = np.array([each.tobytes() not in self._tried for each in fleets], bool)
+        trust: Floats = is_new * np.exp(-cost @ self._distrust / cost.sum(axis=1).clip(1e-9))
+        return trust
 
     def _may_buy(self, pools: Ints) -> bool:
         estimates = self._estimates
         if np.count_nonzero(pools) > estimates.most_pools or (estimates.zones[pools > 0] == 0).any():
             return False
         return self._offerings.allows(estimates.counts(pools))
-
-    def _is_worth_a_trial(self, pools: Ints, rival: Ints) -> bool:
-        """Whether it is a part of the rival fleet, or not far behind that in its margin."""
-        margin, rivals_margin = self._estimates.margins(np.array([pools, rival]))
-        return self._may_buy(pools) and bool((pools <= rival).all() or margin > min(rivals_margin, 0) - 0.3)

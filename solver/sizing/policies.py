@@ -17,6 +17,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.survival import Survival, judge_survival
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
+from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.sizing.cheapest_fleet import CheapestFleet, find_cheapest_fleet
 from podfit.solver.sizing.fleet_trials import FleetTrials
@@ -36,6 +37,7 @@ _SHARES: dict[Policy, tuple[float, float, float, float]] = {
 """For each policy that may be asked for, the time for the packed, the kube and the steered fleet, and for the fleet
 under a packing profile. What one search leaves goes to those after it."""
 _REHEARSAL_SHARE = 0.15
+_MOST_CELLS_IN_QUEUE_ORDER = 10**6
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,14 @@ def _cheaper_of(
     return dataclasses.replace(packed, cluster=cluster, prepared=prepared)
 
 
+def _in_a_quick_order(problem: Problem) -> Problem:
+    """A fleet that holds in any order may be shown in any. In a large one, equal pods arrive together."""
+    queue = problem.queue
+    if len(queue) * len(problem.start.free) <= _MOST_CELLS_IN_QUEUE_ORDER:
+        return problem
+    return Problem(problem.start, queue[np.lexsort((queue, -problem.encoding.priority[queue]))], problem.gangs)
+
+
 def _bought(
     policy: Policy,
     fleet: TriedFleet | None,
@@ -187,7 +197,7 @@ def _bought(
     budget.report("what kube-scheduler would do")
     prepared = packed.prepared if fleet is None else _laid_out(snapshot, fleet)
     finishing = budget.overtime(0.3 if fleet is None else 1.0)
-    kube = sequential_pass(prepared.problem, finishing, seed)
+    kube = sequential_pass(prepared.problem if fleet is None else _in_a_quick_order(prepared.problem), finishing, seed)
     check_plan(prepared.problem, kube.plan)
     kube_placed = len(prepared.daemons) + len(kube.plan) if kube.finished else None
     survival = None

@@ -5,9 +5,12 @@ Here a fleet is `pools`: (types,), the nodes of each type over all its zones.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, group_rows
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, group_rows, ranks_within
 from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.resources import POD_SLOT
@@ -18,11 +21,40 @@ from podfit.solver.sizing.terms import USUAL_POOLS, FleetTerms
 _LARGEST_SHARE = 0.9
 """A pod counts as at most this part of a node, since some nodes stay emptier than the mean."""
 _NEIGHBOURS = 120
-_NO_MARGIN = -9.0
+_MOST_CRITICAL = 24
+_FIRST_FACTOR = 1.1
+_WORTH_A_POOL = 0.015
+"""What one more pool must gain, as it is one more thing to run."""
+_FACTORS = 1 / 16, 256
+"""The range in which a load factor is sought."""
+
+
+class _Workloads(NamedTuple):
+    """Each has pods of one signature."""
+
+    demand: Floats
+    """(workloads, resources), of one pod."""
+    pods: Floats
+    per_node: Ints
+    """(workloads, types): how many of its pods an empty node takes."""
+    group: Ints
+
+
+def _critical(demand: Floats, pods: Floats, per_node: Ints, group: Ints) -> Ints:
+    """The workloads that are hardest to place last: in each group, those with the largest pods or the most hosts."""
+    needs_hosts = (per_node.max(axis=1, initial=0) < pods).astype(float) * (pods > 1)
+    size = demand / demand.max(axis=0, initial=1)
+    measures = [*size.T, *(size.T * pods), *(size.T * needs_hosts * np.sqrt(pods))]
+    ranks = np.full(len(pods), len(pods))
+    for measure in measures:
+        order = np.argsort(-measure, kind="stable")
+        order = order[measure[order] > 0]
+        ranks[order] = np.minimum(ranks[order], ranks_within(group[order]))
+    return np.lexsort((-size.sum(axis=1), ranks))[:_MOST_CRITICAL]
 
 
 class PoolEstimates:
-    """kube-scheduler fills nodes about evenly, so a fleet works if the mean node has room left for the largest pod.
+    """kube-scheduler fills nodes about evenly, so a fleet works if any workload still finds room when it comes last.
 
     `need` (pods of the snapshot,) is how far each pod depends on new nodes, from 0 to 1.
     """
@@ -70,11 +102,14 @@ class PoolEstimates:
         """(groups, types)."""
         self._total = np.zeros((len(first), demand.shape[1]))
         np.add.at(self._total, group, (demand * pods[:, None])[fits])
-        self._largest = np.zeros_like(self._total)
-        np.maximum.at(self._largest, group, demand[fits])
         self._least_nodes = np.zeros(self._holds.shape)
         np.maximum.at(self._least_nodes, group, (pods / on_type.clip(1)).T[fits])
-        self.cover = self._cover()
+        critical = _critical(demand[fits], pods[fits], on_type.T[fits], group)
+        self._critical = _Workloads(
+            demand[fits][critical], pods[fits][critical], on_type.T[fits][critical], group[critical]
+        )
+        self._pods = np.bincount(group, np.ceil(pods[fits]), len(first))
+        self.cover = self._cover(self._cost_by_totals)
         """A few types, such that one holds each pod that any type holds."""
         self.most_pools = terms.most_pools or max(USUAL_POOLS, len(self.cover))
 
@@ -85,16 +120,26 @@ class PoolEstimates:
         need: Floats = ((cpu + 1) / in_zone.sum(axis=1).clip(1))[is_confined] @ in_zone[is_confined]
         return need
 
-    def _cover(self) -> list[int]:
+    def _cover(self, cost_for: Callable[[Bools], Floats]) -> list[int]:
         """Greedily, the type that holds the most groups which still have none; of those, the cheapest for them."""
         chosen: list[int] = []
         lacking = np.ones(len(self._holds), bool)
         while lacking.any():
-            holds = self._holds[lacking]
-            cost = self._nodes_for(holds.T @ self._total[lacking]).clip(1) * self.price
-            chosen.append(int(np.lexsort((cost, self._offerings.most < UNLIMITED, -holds.sum(axis=0)))[0]))
+            held = self._holds[lacking].sum(axis=0)
+            chosen.append(int(np.lexsort((cost_for(lacking), self._offerings.most < UNLIMITED, -held))[0]))
             lacking &= ~self._holds[:, chosen[-1]]
         return chosen
+
+    def _cost_by_totals(self, groups: Bools) -> Floats:
+        """(types,): of enough nodes for those of the groups that each holds."""
+        return self._nodes_for(self._holds[groups].T @ self._total[groups]).clip(1) * self.price
+
+    def one_node_a_pod(self) -> Ints:
+        """A fleet in which each pool has a node for every pod that can use it, so that one is always left empty."""
+        pools = np.zeros(len(self.price), np.int64)
+        types = self._cover(lambda _: self.price)
+        pools[types] = self._pods @ self._holds[:, types] + self.zones[types]
+        return pools
 
     def _nodes_for(self, total: Floats) -> Floats:
         """(types,): how many of each have that much of every resource."""
@@ -119,26 +164,38 @@ class PoolEstimates:
             surplus = surplus + np.bincount(self._zone_of[own], counts[own] * self._room[each, 0], len(surplus))
         return counts
 
-    def margins(self, fleets: Ints) -> Floats:
-        """For each of the (fleets, types), the part of a node that is left beside the pod which is hardest to place."""
-        if not len(self._holds):
-            return np.zeros(len(fleets))
+    def load_factors(self, fleets: Ints) -> Floats:
+        """For each of the (fleets, types), by what factor the load could grow before some workload lacks room.
+
+        A workload that comes last finds each pool filled evenly by the others, and can use only whole pods' room.
+        """
+        critical = self._critical
+        if not len(critical.pods):
+            return np.ones(len(fleets))
         types = np.argsort(fleets == 0, axis=1, kind="stable")[:, : np.count_nonzero(fleets, axis=1).max(initial=1)]
-        nodes = self._left_after_loss(np.take_along_axis(fleets, types, axis=1), types)
-        holds = self._holds.T[types] & (nodes > 0)[:, :, None]  # (fleets, pools, groups)
-        room = self._room[types]  # (fleets, pools, resources)
-        share = holds * (nodes * room[:, :, 0])[:, :, None]
-        share /= share.sum(axis=1, keepdims=True).clip(1e-9)
-        left = 1 - share @ self._total / (nodes.clip(1)[:, :, None] * room)
-        margin = np.full(holds.shape, np.inf)
-        for column in np.flatnonzero(self._largest.any(axis=0)).tolist():
-            largest = self._largest[:, column]
-            beside = left[:, :, column, None] - np.minimum(largest / room[:, :, column, None], _LARGEST_SHARE)
-            margin = np.where(largest > 0, np.minimum(margin, beside), margin)
-        margin = np.where(holds, margin, _NO_MARGIN).max(axis=1)
-        hosts = (holds * nodes[:, :, None] / self._least_nodes.T[types].clip(1e-9)).sum(axis=1)
-        least: Floats = np.where(hosts < 1 - 1e-9, np.minimum(margin, hosts - 1), margin).min(axis=1)
-        return least
+        nodes = self._left_after_loss(np.take_along_axis(fleets, types, axis=1), types)[:, :, None]
+        room = self._room[types]
+        # A group's pods go to the pools in such shares that their nodes end equally full of CPU and memory.
+        fullness = (1 / room[:, :, :POD_SLOT]) @ (self._total[:, :POD_SLOT].T + 1)
+        share = self._holds.T[types] * nodes / fullness  # (fleets, pools, groups)
+        share /= share.sum(axis=1, keepdims=True).clip(1e-12)
+        load = share @ self._total / (nodes.clip(1e-9) * room)
+        columns = np.flatnonzero(critical.demand.any(axis=0))
+        size = critical.demand.T[columns, None, None] / room.transpose(2, 0, 1)[columns, :, :, None]
+        own_pods = share[:, :, critical.group] * critical.pods / nodes.clip(1e-9)
+        others = (load.transpose(2, 0, 1)[columns, :, :, None] - own_pods * size).clip(1e-3)
+        size = np.where(size > 0, np.minimum(size, _LARGEST_SHARE), 1e-12)  # (resources, fleets, pools, workloads)
+        when_empty = (1 / size).astype(np.float32)
+        taken = (others / size * (size > 1e-12)).astype(np.float32)
+        per_node = critical.per_node.T[types]
+        low = np.full(len(fleets), np.log(_FACTORS[0]), np.float32)
+        step = np.log(_FACTORS[1] / _FACTORS[0])
+        for _ in range(12):
+            step /= 2
+            pods = np.floor((when_empty - np.exp(low + np.float32(step))[:, None, None] * taken).min(axis=0))
+            fits = ((pods.clip(0, per_node) * nodes).sum(axis=1) >= critical.pods * (1 - 1e-6)).all(axis=1)
+            low += step * fits
+        return np.exp(low).astype(float)
 
     def _left_after_loss(self, nodes: Ints, types: Ints) -> Floats:
         if self._terms.survive is None:
@@ -151,7 +208,7 @@ class PoolEstimates:
         return left
 
     def first_fleet(self, random: np.random.Generator) -> Ints:
-        """The cheapest fleet found that has a margin, or comes nearest within the limits."""
+        """The cheapest fleet found whose load factor is a little over 1, or comes nearest within the limits."""
         most = self._offerings.most
         least = np.zeros(len(most), np.int64)
         lacking = np.ones(len(self._holds), bool)
@@ -161,49 +218,72 @@ class PoolEstimates:
             least[each] = min(np.ceil(nodes), most[each])
             lacking &= ~own
         larger = np.minimum(np.ceil(np.outer(1.15 ** np.arange(30), least)), most).astype(np.int64)
-        margins = self.margins(larger)
-        pools: Ints = larger[np.argmax(margins >= min(margins.max() - 0.05, 0))]
-        wanted = min(float(self.margins(pools[None])[0]), 0)
-        for saving in (0.5, 0.2, 0.1, 0.05, 0.02):
-            while len(fleets := self.neighbours(pools, (1 - saving) * float(pools @ self.price), random)):
-                margins = self.margins(fleets)
-                if margins.max() < wanted:
+        factors = self.load_factors(larger)
+        wanted = min(float(factors.max()), _FIRST_FACTOR)
+        pools: Ints = larger[np.argmax(factors >= wanted)]
+        for saving in (0.5, 0.2, 0.08, 0.03):
+            while (cost := float(pools @ self.price)) > 0:
+                cheaper, factor = self.best_for((1 - saving) * cost, pools, random, rounds=2)
+                if factor < wanted:
                     break
-                pools = fleets[margins.argmax()]
+                pools = cheaper
         return pools
 
-    def neighbours(self, pools: Ints, cost: float, random: np.random.Generator) -> Ints:
-        """(fleets, types): cheaper fleets that keep some of the pools, and spend what is left of `cost` on one type."""
-        offered = np.flatnonzero(self.zones)
+    def best_for(
+        self,
+        cost: float,
+        near: Ints,
+        random: np.random.Generator,
+        rounds: int,
+        trust: Callable[[Ints], Floats] | None = None,
+    ) -> tuple[Ints, float]:
+        """The fleet found that has the highest load factor for at most that cost, and its factor.
+
+        The search starts from `near`. `trust` gives a weight for the factor of each of some (fleets, types).
+        """
+        best = near
+        best_factor = 0.0
+        for _ in range(rounds):
+            fleets = self._neighbours(best, cost, random)
+            factors = self.load_factors(fleets) * (trust(fleets) if trust else 1)
+            factors *= (1 - _WORTH_A_POOL) ** (np.count_nonzero(fleets, axis=1) - 1)
+            if factors.max(initial=0) > best_factor:
+                # Of equal fleets, the cheapest.
+                best = fleets[np.lexsort((fleets @ self.price, -factors))[0]]
+                best_factor = float(factors.max())
+        return best, best_factor
+
+    def _neighbours(self, pools: Ints, cost: float, random: np.random.Generator) -> Ints:
+        """(fleets, types): some that keep part of the pools, and spend what is left of `cost` on one type."""
         used = np.flatnonzero(pools)
         if not len(used):
             return np.zeros((0, len(pools)), np.int64)
+        most = self._offerings.most
+        scale = cost / max(float(pools @ self.price), 1e-9)
         fleets = np.zeros((_NEIGHBOURS, len(pools)), np.int64)
         shape = _NEIGHBOURS, len(used)
-        fewer = np.ceil(pools[used] * random.random(shape) ** 3)
-        choices = [np.zeros(shape), pools[used] - fewer, pools[used] * (1 + random.random(shape) ** 4), pools[used]]
-        fleets[:, used] = np.choose(random.choice(4, shape, p=[0.25, 0.3, 0.1, 0.35]), choices)
-        filler = np.where(
-            random.random(_NEIGHBOURS) < 0.3, random.choice(used, _NEIGHBOURS), self._likely(offered, random)
-        )
+        own = np.where(random.random(shape) < 0.5, np.round(pools[used] * scale), pools[used])
+        change = np.ceil(own * random.random(shape) ** 3)
+        choices = [np.zeros(shape), own - change, own + change, own]
+        fleets[:, used] = np.choose(random.choice(4, shape, p=[0.25, 0.25, 0.1, 0.4]), choices)
         rows = np.arange(_NEIGHBOURS)
+        added = rows[random.random(_NEIGHBOURS) < 0.15]
+        added_type = self._likely(random)[added]
+        affordable = cost / self.price[added_type].clip(1e-9) * random.random(len(added)) ** 2
+        fleets[added, added_type] = np.ceil(affordable.clip(0, pools.sum()))
+        filler = np.where(random.random(_NEIGHBOURS) < 0.4, random.choice(used, _NEIGHBOURS), self._likely(random))
         fleets[rows, filler] = 0
         affordable = np.floor((cost - fleets @ self.price) / self.price[filler].clip(1e-9))
-        fleets[rows, filler] = affordable.clip(0, np.minimum(self._offerings.most[filler], 8 * pools.sum()))
+        fleets[rows, filler] = affordable.clip(0, np.minimum(most[filler], 16 * pools.sum()))
         one_fewer = pools - (np.arange(len(pools)) == used[:, None])
-        fleets = np.vstack(
-            [fleets, np.floor(pools * cost / max(float(pools @ self.price), 1e-9)).astype(np.int64), one_fewer]
-        )
-        is_cheaper = fleets @ self.price < pools @ self.price - 1e-9
-        is_near_cost = fleets @ self.price <= cost
-        is_allowed = (np.count_nonzero(fleets, axis=1) <= self.most_pools) & (fleets <= self._offerings.most).all(
-            axis=1
-        )
-        kept: Ints = fleets[is_cheaper & is_near_cost & is_allowed]
+        fleets = np.vstack([fleets, np.floor(pools * scale).astype(np.int64), one_fewer])
+        is_allowed = (np.count_nonzero(fleets, axis=1) <= self.most_pools) & (fleets <= most).all(axis=1)
+        kept: Ints = fleets[is_allowed & (fleets @ self.price <= cost) & fleets.any(axis=1)]
         return kept
 
-    def _likely(self, offered: Ints, random: np.random.Generator) -> Ints:
+    def _likely(self, random: np.random.Generator) -> Ints:
         """Types at random, with more weight on those that are cheap for some group of pods."""
+        offered = np.flatnonzero(self.zones)
         cost = (self._total[:, None] / self._room[offered]).max(axis=2) * (self.price[offered] + 1e-9)
         cost = np.where(self._holds[:, offered], cost, np.inf)
         weight = ((cost.min(axis=1, keepdims=True) / cost) ** 4).max(axis=0, initial=1e-3)
