@@ -24,6 +24,7 @@ from podfit.scenarios.offers import Offers
 from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.sizing.policies import Fleets, Policy
 
+_WORTH_STEERING = 0.05
 _HOLDS_IF = {
     "kube": "the workloads stay as they are",
     "packing_profile": "the scheduler scores by MostAllocated",
@@ -194,7 +195,14 @@ class Sized(Answer):
         return spares.exposed if spares and spares.checked else []
 
     def _say_yes(self) -> str:
-        return f"{self._found_as_sentence()} {self._evidence()}".strip()
+        return " ".join(filter(None, [self._found_as_sentence(), self._evidence(), self._steering_saves()]))
+
+    def _steering_saves(self) -> str:
+        steered = self._priced.get("steered")
+        if self.policy != "kube" or steered is None or steered.cost > (1 - _WORTH_STEERING) * self.cost:
+            return ""
+        saving = f"{number(steered.cost)}, {1 - steered.cost / self.cost:.0%} less"
+        return f"With patches to the workloads it costs {saving}: see `--policy steered`."
 
     def _say_no(self) -> str:
         if self._plan_exists() and self._fleets.tried:

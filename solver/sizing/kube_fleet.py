@@ -24,6 +24,8 @@ _JUDGING_SHARE = 0.3
 _MOST_FRUITLESS_GROWTH = 5
 _MOST_NODES_FOR_TRIALS = 1000
 """A first guess with more nodes, and few pods to each, starts from a proof instead."""
+_SMALL_GROWTH = 0.2
+"""Below this, only the pool that helps most for its price grows."""
 _GROWTH_BY_ESTIMATE = 3
 """After so many failures the estimates are set aside, and nodes are added for the pods that lacked one."""
 _LEAST_SAVING = 0.004
@@ -127,24 +129,29 @@ class _KubeFleetSearch:
         return None if grown is None else self._judged(self._cheapened(grown, searching))
 
     def _judged(self, held: list[Ints]) -> TriedFleet:
-        """The last of the fleets that holds in fresh trials too. Where none does, the first is enlarged."""
+        """The last of the fleets that held, if it does so in fresh trials too; or else the next dearer that does."""
         budget = self._budget
+        pools = held.pop()
+        growth = 0.025
         while True:
-            pools = held.pop()
             counts = self._estimates.counts(pools)
             budget.report("trials that the search has not seen")
             evidence = self._trials.judge(counts, MOST_TRIALS, budget)
-            if not evidence.failed:
-                return TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
+            fleet = TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
+            if not evidence.failed or not budget.left:
+                return fleet
             if budget.left < _JUDGING_SHARE * self._seconds / 3:
-                # There is time to judge only one more fleet, so it had better be a safe one.
+                # There may be time to judge only one more fleet, so it had better be a safe one.
                 budget = self._budget.overtime()
-                held = [each for each in held if self._cost(each) > 1.03 * self._cost(pools)]
-            if not held:
-                larger = self._larger(pools, evidence, 0.05)
-                if larger is None or not budget.left:
-                    return TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
-                held = [larger]
+                growth *= 2
+            larger = self._larger(pools, evidence, growth)
+            wanted = self._cost(pools) * (1 + growth / 2)
+            held = [each for each in held if self._cost(each) > wanted]
+            dearer = [each for each in (*held[-1:], larger) if each is not None]
+            if not dearer:
+                return fleet
+            pools = min(dearer, key=self._cost)
+            growth *= 2
 
     def _cost(self, pools: Ints) -> float:
         return float(pools @ self._estimates.price)
@@ -243,7 +250,12 @@ class _KubeFleetSearch:
         if not growing.any():
             # The pods that no new node holds may yet gain from what others leave free.
             growing = (pools > 0) & (left > 0)
-        larger = pools + np.minimum(growing * np.maximum(np.ceil(pools * growth), 1), left).astype(np.int64)
+        more = np.minimum(growing * np.maximum(np.ceil(pools * growth), 1), left).astype(np.int64)
+        if growth < _SMALL_GROWTH and np.count_nonzero(more) > 1:
+            alone = np.diag(more)[more > 0]
+            gain = estimates.load_factors(pools + alone) / estimates.load_factors(pools[None]) - 0.999
+            more = alone[np.argmax(gain / (alone @ estimates.price + 1e-9))]
+        larger = pools + more
         is_allowed = self._offerings.allows(estimates.counts(larger))
         if not is_allowed and (larger - pools).max() > 1:
             return self._larger(pools, results, growth / 2)
