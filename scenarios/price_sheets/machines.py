@@ -18,6 +18,8 @@ from podfit.scenarios.price_sheets.allocatable import Machine
 from podfit.scenarios.price_sheets.eni_limits import pods_of_interfaces
 from podfit.scenarios.price_sheets.type_names import api_name, architecture
 
+_NOT_STATED = ("n/a", "none", "unknown", "unavailable")
+
 
 class ListedMachine(NamedTuple):
     node: Node
@@ -30,6 +32,7 @@ class ListedMachine(NamedTuple):
 def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
     cells = dict(row.cells)
     if is_published:
+        cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NOT_STATED}
         cells["name"] = api_name(row.name)
     if CPU in cells:
         # As in "2 vCPUs for a 7h 12m burst" and "2 vCPUs (shared core)".
@@ -42,7 +45,7 @@ def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
         node = replace(node, labels={ARCH: arch, **node.labels})
     node, is_uncounted = _with_accelerators(node, name, row)
     interfaces = row.count("enis")
-    addresses = row.count("addresses_per_eni")
+    addresses = row.count("addresses_per_eni") or (row.count("addresses") or 0) // (interfaces or 1)
     machine = Machine(
         name,
         node.allocatable.get(CPU, 0),

@@ -16,7 +16,7 @@ from podfit.scenarios.formats.prices import PriceUnit, unit_in
 PRICE_COLUMNS = ("price", "on_demand_price", "spot_price")
 OFFER_COLUMNS = (*PRICE_COLUMNS, "currency", "period", "zone", "region", "capacity_type", "os")
 """Those that say where and on what terms a machine is sold. The others say what it is."""
-DETAIL_COLUMNS = ("arch", "accelerators", "accelerator_model", "enis", "addresses_per_eni")
+DETAIL_COLUMNS = ("arch", "accelerators", "accelerator_model", "enis", "addresses_per_eni", "addresses")
 """Those about a machine that a table of nodes does not have."""
 
 _TITLES = {
@@ -27,7 +27,7 @@ _TITLES = {
     Column(MEMORY, "GiB"): "memorygib ramgib memgib",
     Column(MEMORY, "GB"): "memorygb ramgb memgb",
     Column(MEMORY, "MiB"): "memorymib memorymb memoryinfosizeinmib sizeinmib memoryinmb",
-    Column("accelerators"): "acceleratorcount accelerators",
+    Column("accelerators"): "acceleratorcount accelerators gpunumber numberofgpus",
     Column("accelerator_model"): "acceleratorname acceleratortype accelerator gpuname gputype",
     Column("arch"): "arch architecture cpuarchitecture processorinfosupportedarchitectures supportedarchitectures",
     Column("region"): "region armregionname regioncode",
@@ -37,6 +37,7 @@ _TITLES = {
     Column("currency"): "currency currencycode",
     Column("period"): "period priceperiod billingperiod",
     Column("enis"): "networkinfomaximumnetworkinterfaces maximumnetworkinterfaces maxenis maxeni enis",
+    Column("addresses"): "maxips",
     Column("addresses_per_eni"): "networkinfoipv4addressesperinterface ipv4addressesperinterface ipspereni ipv4addr",
 }
 """Titles in lower case, without punctuation. Of two that mean the same in one sheet, the earlier is read."""
@@ -45,8 +46,9 @@ _MEANINGS = {
 }
 _PRICE_WORDS = {"price", "cost", "rate", "pricing"}
 _PRICE_QUALIFIERS = {"linux", "unit", "retail", "list", "node", "instance", "average", "avg", "minimum", "min"}
-_ON_DEMAND_WORDS = {"on", "demand", "ondemand", "payg"}
+_ON_DEMAND_WORDS = {"on", "demand", "ondemand", "payg", "pay", "as", "you", "go"}
 _SPOT_WORDS = {"spot", "preemptible"}
+_PUBLISHED_TITLES = ("apiname", "instancememory", "defaultvcpus", "linuxondemandcost", "linuxpayasyougocost")
 _HOURLY_DOLLARS = PriceUnit("USD", "hour")
 
 
@@ -77,7 +79,7 @@ def _price_column(title: str) -> tuple[Column, int] | None:
         rank = 1 + (unit.period not in (None, "hour")) + ("minimum" in words or unit.period == "minute")
         if terms and terms <= _SPOT_WORDS:
             return Column("spot_price", title), rank
-        if terms & {"demand", "ondemand", "payg"} and terms <= _ON_DEMAND_WORDS:
+        if terms & {"demand", "ondemand", "payg", "pay"} and terms <= _ON_DEMAND_WORDS:
             return Column("on_demand_price", title), rank
         is_period_alone = not words and unit.period and title.lower().endswith("ly")
         if not terms and (words & _PRICE_WORDS or unit.currency or is_period_alone):
@@ -117,7 +119,7 @@ def catalog_column_of(title: str) -> Column | None:
 def read_header(titles: Sequence[str]) -> CatalogHeader:
     keys = set(map(_key, titles))
     is_skypilot = keys >= {"instancetype", "vcpus", "memorygib", "acceleratorname"}
-    is_published = is_skypilot or any(key.endswith(("apiname", "instancememory", "defaultvcpus")) for key in keys)
+    is_published = is_skypilot or any(key.endswith(_PUBLISHED_TITLES) for key in keys)
     ranked = [_ranked(title) for title in titles]
     best: dict[str, tuple[int, int]] = {}
     for index, found in enumerate(ranked):

@@ -18,11 +18,11 @@ def api_name(name: str) -> str:
 
 def can_be_node(name: str) -> bool:
     """False for Macs, and for the sizes that AKS refuses."""
-    return not _UNFIT_FOR_NODES.match(name)
+    return not _UNFIT_FOR_NODES.match(api_name(name))
 
 
-def architecture(text: str) -> str:
-    """A cell such as `x86_64` or `i386, x86_64` as `kubernetes.io/arch` has it.
+def architecture(text: str) -> str | None:
+    """A cell such as `x86_64` or `i386, x86_64` as `kubernetes.io/arch` has it; None for one such as `64-bit`.
 
     A list that gives only `i386` has cut the cell short: every such type also runs 64-bit images.
     """
@@ -32,4 +32,6 @@ def architecture(text: str) -> str:
         return "amd64"
     if text.lower() in ("ppc64le", "s390x", "riscv64"):
         return text.lower()
+    if re.search(r"(32|64).bit", text):
+        return None
     raise InputError(f"{text[:60]!r} is not an architecture such as amd64 or arm64")

@@ -86,9 +86,8 @@ def _classes(snapshot: Snapshot, templates: Sequence[Template], nodes: Sequence[
     classes = np.zeros(len(nodes), np.int64)
     for column in columns:
         if (column != column[0]).any():
-            classes = np.unique(classes * len(nodes) + np.unique(column, return_inverse=True)[1], return_inverse=True)[
-                1
-            ]
+            codes = np.unique(column, return_inverse=True)[1]
+            classes = np.unique(classes * len(nodes) + codes, return_inverse=True)[1]
     return classes
 
 

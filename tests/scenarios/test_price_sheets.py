@@ -127,6 +127,21 @@ def test_vantage_cells_are_read_with_their_words(read):
     assert (catalog.currency, catalog.period, catalog.caveats) == ("$", "hour", ())
 
 
+def test_older_exports_and_those_for_other_clouds_are_published_lists_too(read):
+    old = read(
+        "API Name,Memory,vCPUs,GPUs,GPU model,Arch,Max IPs,Max ENIs,Linux On Demand cost\n"
+        "g5g.xlarge,8.0 GiB,4 vCPUs,1,None,64-bit,40,4,$0.42 hourly\n"
+    )
+    assert room(old)[2] == 4 * 9 + 2
+    assert old.types[0].node.allocatable[GPU] == 1
+    assert ARCH not in old.types[0].node.labels
+    azure = read(
+        "Name,Memory,vCPUs,GPU Number,GPU Type,Linux Pay As You Go cost,Windows Pay As You Go cost\n"
+        "D2s v3,8 Gib,2,0,,0.1 hourly,0.2 hourly\nB1s,1 Gib,1,0,,0.01 hourly,\nD11s,,,,,0.2 hourly,\n"
+    )
+    assert offers(azure) == {("Standard_D2s_v3", None, "on-demand"): 0.1}
+
+
 def test_vantage_json_gives_a_type_for_each_region(tmp_path):
     path = tmp_path / "instances.json"
     pricing = {"us-east-1": {"linux": {"ondemand": "0.1", "spot_avg": 0.04}}, "eu-west-1": {"mswin": {"ondemand": "1"}}}
