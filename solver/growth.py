@@ -26,7 +26,8 @@ from podfit.solver.sequential.uncontended import has_ample_room
 NO_LEVEL = -1
 _TRIALS = 300
 _MOST_POOLS = 64
-_MOST_PODS_FOR_PROOF = 2_000
+_FEW_PODS = 2_000
+"""Up to this many, a trial or an attempt at a proof takes little of the time."""
 
 
 class PoolLimit(NamedTuple):
@@ -128,7 +129,7 @@ class GrowthSearch:
         while level >= 0 and (self._failure is None or level < self._failure.level):
             budget.report(f"growth: checking {self._cuts[level]:,} pods in other orders")
             problem = self._problem(level)
-            if len(problem.queue) <= _MOST_PODS_FOR_PROOF and has_ample_room(problem):
+            if len(problem.queue) <= _FEW_PODS and has_ample_room(problem):
                 return SchedulerLevel(level, 0, True, self._failure)
             trials = OrderTrials(problem)
             count = 0
@@ -155,16 +156,20 @@ class GrowthSearch:
         passed = {}
         low = NO_LEVEL if self._cuts[0] else 0
         high = ceiling
-        # If today's pods do not fit, nothing more needs trying.
-        level = 0 if low == NO_LEVEL else (high + 1) // 2
+        if self._cuts[high] <= _FEW_PODS:
+            level = high
+        else:
+            # Low levels take the least time, and if today's pods do not fit, nothing more needs trying.
+            level = 0 if low == NO_LEVEL else (high + 1) // 2
         while low < level <= high and budget.left:
             budget.report(f"growth: trying {self._cuts[level]:,} pods")
-            if outcome := self._run(OrderTrials(self._problem(level)), level, budget, _TRIALS // 10):
+            trials = OrderTrials(self._problem(level))
+            if outcome := self._run(trials, level, budget, min(trials.batch_size() // 8 + 1, _TRIALS // 10)):
                 passed[level] = outcome
                 low = level
             else:
                 high = level - 1
-            level = (low + high + 1) // 2
+            level = 0 if low == NO_LEVEL else (low + high + 1) // 2
         return passed
 
     def _run(self, trials: OrderTrials, level: int, budget: Budget, most: int) -> int | None:

@@ -32,7 +32,7 @@ def growth(canvas: Canvas, answer: AnswerData) -> None:
 
 
 def limits(canvas: Canvas, answer: AnswerData) -> None:
-    """The growth at which each resource, quota or workload would end it. The first is the one that does."""
+    """The growth at which each resource, quota or workload would end it. The nearest comes first."""
     every = answer.tables["limits"].rows()
     rows = every[:_MOST_LIMITS]
     if not any(row["growth"] > 1 for row in rows):

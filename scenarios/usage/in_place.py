@@ -21,17 +21,23 @@ def keep_in_place(inventory: Inventory, earlier: Inventory, before: Snapshot, af
     `earlier` is the inventory of `before`, and `inventory`, which is changed, that of `after`.
     """
     drafts = {record.name: record.draft for record in (*inventory.pods(), *after.created)}
-    witnessed: set[Draft] = set()
+    replaced: dict[Draft, PodRecord] = {}
     for old, new in _with_room(list(_replacements(before, after)), after.snapshot):
-        record = earlier.entries.get(old.name)
-        if not isinstance(record, PodRecord):
-            continue
-        inventory.entries[old.name] = replace(record, draft=drafts[new.name])
-        if record.draft.admitted and record.draft.owner and record.draft not in witnessed:
+        if isinstance(record := earlier.entries.get(old.name), PodRecord):
+            inventory.entries[old.name] = replace(record, draft=drafts[new.name])
+            replaced[record.draft] = record
+    remaining = {pod.name for pod in after.snapshot.pods} | {each.pod.name for each in after.snapshot.refused}
+    remaining -= {record.name for record in after.created}
+    for pod in before.pods:
+        record = inventory.entries.get(pod.name)
+        if isinstance(record, PodRecord) and not record.node and pod.name not in remaining:
+            del inventory.entries[pod.name]
+            replaced[record.draft] = record
+    for draft, record in replaced.items():
+        if draft.admitted and draft.owner:
             # Only the old pods show what admission adds to new ones, so one of each kind stays as a pod that has ended.
-            witnessed.add(record.draft)
-            name = f"{old.name}-before-resize"
-            inventory.entries[name] = PodRecord(name, record.draft, record.source, phase="Failed")
+            name = f"{record.name}-before-resize"
+            inventory.entries[name] = PodRecord(name, draft, record.source, phase="Failed")
 
 
 def _replacements(before: Snapshot, assembly: Assembly) -> Iterator[tuple[Pod, Pod]]:

@@ -50,6 +50,8 @@ def _of_file(path: Source, namespaces: Collection[str]) -> Iterator[Sample]:
     if is_json(data):
         return _of_json(data, name)
     text = data.decode()
+    if not text.strip():
+        raise InputError("the file is empty")
     sheet = top_sheet(text, name, namespaces) or sheets.from_text(text, name, tables.is_column, tables.is_numeric)
     return tables.samples_of_sheet(sheet)
 

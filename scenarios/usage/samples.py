@@ -75,7 +75,7 @@ def subject_of(labels: Mapping[str, str]) -> Subject:
             fields["namespace"], _, fields[field] = fields[field].partition("/")
     if not fields["pod"] and not fields["workload"]:
         raise InputError("it names no pod and no workload; in a query, keep the labels namespace, pod and container")
-    return Subject(**fields)
+    return Subject(**{field: name.lower() for field, name in fields.items()})
 
 
 def resource_named(text: str) -> str | None:

@@ -54,7 +54,7 @@ def is_numeric(title: str) -> bool:
 
 def samples_of_sheet(sheet: Sheet) -> Iterator[Sample]:
     keys = ["__name__" if title == "__name__" else _key(title) for title in sheet.header]
-    rows = [(place, cells) for place, cells in sheet.rows if list(cells) != sheet.header]
+    rows = [(place, cells) for place, cells in sheet.rows if list(cells) != sheet.header and not _is_total(keys, cells)]
     for place, cells in rows:
         if any(cells[len(keys) :]):
             raise InputError(f"{place}: it has more cells than the header; put quotes around a value with a comma")
@@ -73,11 +73,17 @@ def samples_of_sheet(sheet: Sheet) -> Iterator[Sample]:
         series = [
             Series(f"column {at + 1}", labels_of_legend(title), [cells[at] for _, cells in rows])
             for at, title in enumerate(sheet.header)
-            if keys[at] not in ("time", "")
+            if keys[at] not in ("time", "") and any(cells[at][:1].isdigit() for _, cells in rows)
         ]
     else:
         raise InputError("expected a column `pod` or `workload`, and a column `cpu` or `memory`")
     return samples_of_series(series, sheet.source, sheet.notation)
+
+
+def _is_total(keys: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether it is a spreadsheet's row of sums: it says so first, and names nothing else."""
+    others = (cell for key, cell in zip(keys[1:], cells[1:], strict=False) if key in SUBJECT_LABELS)
+    return cells[0].lower().rstrip(":") in ("total", "grand total", "sum") and not any(others)
 
 
 def _series_of_row(place: str, cells: dict[str, str], value: str) -> Series:

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import numpy as np
 import pytest
 
 import podfit
@@ -98,3 +99,26 @@ def test_a_batch_takes_the_day_as_an_input():
     runs = podfit.run(scenario | {"sweep": {"today": [None, date.today().isoformat(), "2030-01-01"]}}, jobs=1).runs
     assert runs["runs_out"][2] == "2030-01-15"
     assert runs["inputs_hash"][0] == runs["inputs_hash"][1] != runs["inputs_hash"][2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_the_factors_agree_with_placing_the_scaled_demand(seed):
+    random = np.random.default_rng(seed)
+    nodes = [b.node(f"n{each}", cpu=int(random.choice([4, 8])), zone="ab"[each % 2]) for each in range(4)]
+    workloads = []
+    for name in ("web", "api", "db", "cache"):
+        rules = [{}, {"affinity": b.anti_affinity(name)}, {"topologySpreadConstraints": [b.spread(name)]}]
+        kind = b.stateful_set if name == "db" else b.deployment
+        cpu = f"{random.choice([300, 700, 1500])}m"
+        workloads.append(kind(name, int(random.integers(1, 4)), cpu=cpu, **rules[random.integers(3)]))
+    cluster = podfit.load(nodes, workloads)
+    answer = podfit.headroom(cluster, deterministic=True, time_limit=1)
+
+    def placed(factor):
+        return podfit.place(cluster.scale_demand(round(factor, 3)), deterministic=True, time_limit=0.3, fixes=False)
+
+    assert 1 < answer.growth <= answer.value <= answer.bound
+    assert placed(answer.growth).proved_yes
+    assert placed(answer.value).fits
+    assert not placed(answer.bound + 0.001).fits

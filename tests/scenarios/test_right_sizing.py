@@ -69,7 +69,7 @@ EXPORTS = {
     },
     "Grafana, series in columns": {
         "CPU-data.csv": f'sep=,\n"Time",{LEGEND}\n2026-01-01 10:00:00,0.200\n2026-01-01 10:01:00,\n',
-        "panel.csv": f'"Time","{FIRST}","{SECOND}"\n1767261600000,12 MiB,300 MiB\n',
+        "panel.csv": f'"Time","{FIRST}","{SECOND}"\n1767261600000,12 MiB,300 MiB\nTotal,1 GiB,2 GiB\n',
     },
     "Grafana, series in rows": {
         "cpu.csv": f'"Time","namespace","pod","Value #A"\n1,shop,{FIRST},0.2\n2,shop,{FIRST},0.1\n',
