@@ -29,9 +29,9 @@ class _Network(msgspec.Struct):
 
 class _Instance(msgspec.Struct):
     instance_type: str
-    memory: str | float
+    memory: str | float | None
     pricing: dict[str, _RegionPrices]
-    vcpus: str | float = msgspec.field(name="vCPU")
+    vcpus: str | float | None = msgspec.field(name="vCPU")
     gpus: float | None = msgspec.field(name="GPU", default=None)
     gpu_model: str | None = msgspec.field(name="GPU_model", default=None)
     arch: list[str] = []
@@ -41,7 +41,7 @@ class _Instance(msgspec.Struct):
 def sheet_of_instances(data: bytes, source: str) -> Sheet:
     """A row for each type and region, with the prices for Linux."""
     try:
-        instances = msgspec.json.decode(data, type=list[_Instance])
+        instances = msgspec.json.decode(data, type=list[_Instance], strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"expected a table in CSV, TSV or Parquet, or Vantage's instances.json: {error}") from None
     rows = []
