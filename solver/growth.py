@@ -156,11 +156,10 @@ class GrowthSearch:
         passed = {}
         low = NO_LEVEL if self._cuts[0] else 0
         high = ceiling
+        # Low levels take the least time, and if today's pods do not fit, nothing more needs trying.
+        level = 0 if low == NO_LEVEL else (high + 1) // 2
         if self._cuts[high] <= _FEW_PODS:
             level = high
-        else:
-            # Low levels take the least time, and if today's pods do not fit, nothing more needs trying.
-            level = 0 if low == NO_LEVEL else (high + 1) // 2
         while low < level <= high and budget.left:
             budget.report(f"growth: trying {self._cuts[level]:,} pods")
             trials = OrderTrials(self._problem(level))
