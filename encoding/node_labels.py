@@ -19,6 +19,7 @@ AWS_ZONE_ID = "topology.k8s.aws/zone-id"
 ON_DEMAND = "on-demand"
 SPOT = "spot"
 RESERVED = "reserved"
+_LIFECYCLE = "node.kubernetes.io/lifecycle"
 AKS_SPOT_TAINT = Taint("kubernetes.azure.com/scalesetpriority", SPOT)
 
 BETA_FORMS = {
@@ -63,7 +64,7 @@ CAPACITY_LABELS = (
     CapacityLabel("cloud.google.com/gke-preemptible", None, "true", None),
     CapacityLabel(AKS_SPOT_TAINT.key, "azure", SPOT, None),
     CapacityLabel("kubernetes.azure.com/priority", "azure", SPOT, "regular"),
-    CapacityLabel("node.kubernetes.io/lifecycle", None, SPOT, "normal"),
+    CapacityLabel(_LIFECYCLE, None, SPOT, "normal"),
 )
 CAPACITY_KEYS = frozenset(each.key for each in CAPACITY_LABELS)
 
@@ -89,6 +90,15 @@ _HARDWARE_PREFIXES = (
     "amd.com/",
     GPU_MODEL,
 )
+_AUTOMATIC_PREFIXES = (
+    "karpenter.sh/",
+    "alpha.eksctl.io/",
+    "iam.gke.io/",
+    "addon.gke.io/",
+    "node.kubernetes.io/masq-agent-ds-ready",
+    "node.kubernetes.io/windows-build",
+)
+_HARDWARE_SET_BY_USERS = (GPU_MODEL, "k8s.amazonaws.com/accelerator")
 _IDENTITY_KEY = re.compile(
     r"[/.-](hostname|host|node|node-?name|node-?id|nodeclaim|instance-?id|machine-?id|serial|uuid)$", re.IGNORECASE
 )
@@ -134,6 +144,17 @@ def is_virtual(labels: Mapping[str, str]) -> bool:
 def describes_hardware(key: str) -> bool:
     """Whether the label follows from the type of machine, whichever pool it is in."""
     return key.startswith(_HARDWARE_PREFIXES) and not names_a_place(key)
+
+
+def is_automatic(key: str) -> bool:
+    """Whether a kubelet, a cloud, an autoscaler or a device's driver sets the label, so that no user has to."""
+    if key in (HOSTNAME, *BETA_FORMS, *BETA_FORMS.values(), *POOL_KEYS, *DRIVER_ZONE_KEYS):
+        return True
+    if key in CAPACITY_KEYS:
+        return key != _LIFECYCLE
+    if any(key.startswith(prefixes) for prefixes in (*_CLOUD_PREFIXES.values(), _AUTOMATIC_PREFIXES)):
+        return True
+    return describes_hardware(key) and key not in _HARDWARE_SET_BY_USERS
 
 
 def names_a_place(key: str) -> bool:

@@ -37,6 +37,7 @@ class QuestionCommand(click.Command):
 
     def __init__(self, question: Question) -> None:
         self._function = function_of(question)
+        self._exports_fleet = question.name == "size"
         first = parameters_of(self._function)[0]
         paragraphs = [question.sentence, introduction_of(self._function)]
         self._arguments: list[click.Argument] = []
@@ -60,13 +61,13 @@ class QuestionCommand(click.Command):
         self._own = [_adjusted(question, option) for option in options_for(self._function, taken)]
         super().__init__(
             question.name,
-            params=[*self._arguments, *self._own, *self._loading, *self._what_ifs, *delivery_options()],
+            params=[*self._arguments, *self._own, *self._loading, *self._what_ifs, *delivery_options(self._exports_fleet)],
             help="\n\n".join(paragraphs),
         )
 
     def invoke(self, ctx: click.Context) -> None:
         delivery = Delivery.chosen_in(ctx.params)
-        delivery.check_targets(self._input_paths(ctx))
+        delivery.check_targets(self._input_paths(ctx), self._exports_fleet)
         try:
             arguments = [self._load_cluster(ctx)] if self._loading else _values(ctx, self._arguments)
             has_search = bool(self._loading) and "time_limit" in ctx.params

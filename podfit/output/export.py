@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,6 +22,9 @@ BINDING_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".parquet")
 DEVICES = "podfit/devices"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_OBJECT_LIST = re.compile(
+    rb'\{"apiVersion": "v1", "kind": "List", "items": \[\n|(#.*\n)*apiVersion: v1\nkind: List\nitems:(\n- \{"| \[\]\n$)'
+)
 
 
 class Exportable(AnswerText, Protocol):
@@ -67,20 +71,25 @@ def bindings(answer: AnswerData) -> list[dict[str, Any]]:
     return objects
 
 
-def export(answer: Exportable, path: Path, table: str | None = None, overwrite: bool = False) -> None:
+def check_writable(path: Path, overwrite: bool) -> None:
+    """As `check_target`, with every file that has been read as the inputs."""
     check_target(path, list(files_read))
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
+
+
+def export(answer: Exportable, path: Path, table: str | None = None, overwrite: bool = False) -> None:
+    check_writable(path, overwrite)
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
         chosen = _table(answer, table)
-        data = _csv(chosen) if suffix == ".csv" else _parquet(chosen)
+        data = csv_file(chosen) if suffix == ".csv" else _parquet(chosen)
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
     elif suffix == ".json":
-        data = _json_list(answer.exported_objects())
+        data = json_list(answer.exported_objects())
     else:
-        data = _yaml_list(answer.exported_objects(), answer.caveat_sentences())
+        data = yaml_list(answer.exported_objects(), answer.caveat_sentences())
     write_whole(path, data)
 
 
@@ -94,20 +103,25 @@ def _table(answer: AnswerData, name: str | None) -> Table:
     return answer.tables[name]
 
 
-def _json_list(objects: list[dict[str, Any]]) -> bytes:
+def json_list(objects: list[dict[str, Any]]) -> bytes:
     """One object to a line."""
     items = ",\n".join(map(json.dumps, objects))
     return f'{{"apiVersion": "v1", "kind": "List", "items": [\n{items}\n]}}\n'.encode()
 
 
-def _yaml_list(objects: list[dict[str, Any]], comments: Iterable[str]) -> bytes:
+def yaml_list(objects: list[dict[str, Any]], comments: Iterable[str]) -> bytes:
     """One object to a line. YAML takes JSON as it is, and quoted names cannot turn into numbers or Booleans."""
     head = "".join(f"# {printable(each)}\n" for each in comments)
     items = "".join(f"\n- {json.dumps(each)}" for each in objects) or " []"
     return f"{head}apiVersion: v1\nkind: List\nitems:{items}\n".encode()
 
 
-def _csv(table: Table) -> bytes:
+def is_object_list(data: bytes) -> bool:
+    """Whether a file is laid out as `json_list` or `yaml_list` lays it out."""
+    return _OBJECT_LIST.match(data) is not None
+
+
+def csv_file(table: Table) -> bytes:
     text = io.StringIO()
     rows = ([_cell(value) for value in row] for row in zip(*table.columns.values(), strict=True))
     csv.writer(text).writerows([[_cell(name) for name in table.columns], *rows])
