@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.node_states import is_down
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
@@ -23,7 +23,7 @@ from podfit.scenarios.admission.quota_charges import QuotaCharges
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
-from podfit.scenarios.daemon_set_pods import DaemonSetPods
+from podfit.scenarios.daemon_set_pods import DaemonSetPods, draft_standing_for
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
@@ -361,11 +361,15 @@ class Assembler:
         orphans = [
             built
             for draft, built in self.built.items()
-            if draft.admitted and draft not in self.owned and built.template.daemon
+            if draft.admitted and draft not in self.owned and built.template.daemon and not draft.copied
         ]
         live = {name for name, record in self.inventory.nodes.items() if record.live} - self.settled.joining
         for built, covered in self.daemon_sets.inferred(orphans, self.pods, live):
             self._add_daemon_pods(built, "", covered)
+        for template in self.inventory.inferred_daemon_sets:
+            draft = draft_standing_for(template)
+            covered = {pod.node or pod.target for pod in self.pods if pod.template.workload == template.workload}
+            self._add_daemon_pods(self.builder.build(draft, workload_name(template)), "", covered)
 
     def _with_nominations(self, snapshot: Snapshot) -> Snapshot:
         return with_nominations_honoured(snapshot, self.nominated) if self.looks_ahead else snapshot
@@ -422,8 +426,7 @@ class Assembler:
             pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
             tuple(self.refused),
-            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted)
-            + self.inventory.inferred_daemon_sets,
+            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted),
             gangs,
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),

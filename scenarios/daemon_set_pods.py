@@ -10,9 +10,16 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.model import Node, Pod, Template, workload_name
 from podfit.encoding.nodes import NodeTable
-from podfit.scenarios.inventory import PodRecord
+from podfit.scenarios.inventory import Draft, PodRecord
+from podfit.scenarios.kinds import api
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.templates import BuiltTemplate
+
+
+def draft_standing_for(template: Template) -> Draft:
+    """For the pods of a DaemonSet of which only the finished template is left, as its nodes were taken away."""
+    spec = api.PodSpec((api.Container("main"),))
+    return Draft(spec, template.namespace, template.labels, admitted=True, row=template.workload, copied=template)
 
 
 class DaemonSetPods:

@@ -12,12 +12,13 @@ from math import ceil
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord, RequestChange
+from podfit.scenarios.inventory import Draft, Inventory, Manifest, NodeRecord, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.targets import Target, TargetIndex
@@ -101,6 +102,11 @@ def remove(inventory: Inventory, targets: TargetIndex, names: Iterable[str]) -> 
         for record in target.records:
             inventory.entries.pop(record.name, None)
         inventory.idle.pop(target.key, None)
+
+
+def add_bought_nodes(inventory: Inventory, nodes: Iterable[Node]) -> None:
+    """Adds nodes as the search had them, with their attach limits and less what their static pods take."""
+    inventory.nodes.update((node.name, NodeRecord(node, "the answer")) for node in nodes)
 
 
 def cordon(inventory: Inventory, names: Collection[str], unschedulable: bool) -> None:

@@ -61,7 +61,13 @@ class QuestionCommand(click.Command):
         self._own = [_adjusted(question, option) for option in options_for(self._function, taken)]
         super().__init__(
             question.name,
-            params=[*self._arguments, *self._own, *self._loading, *self._what_ifs, *delivery_options(self._exports_fleet)],
+            params=[
+                *self._arguments,
+                *self._own,
+                *self._loading,
+                *self._what_ifs,
+                *delivery_options(self._exports_fleet),
+            ],
             help="\n\n".join(paragraphs),
         )
 

@@ -22,11 +22,11 @@ from podfit.encoding.model import Node
 from podfit.encoding.node_labels import INSTANCE_TYPE, SPOT, capacity_type_of
 from podfit.encoding.offerings import Offerings, price_scale
 from podfit.encoding.spec import ZONE
-from podfit.output.nodes import node_object
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
 from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
@@ -279,8 +279,9 @@ class Consolidation(Answer):
 
     def apply(self) -> Cluster:
         """The cluster with the plan carried out: nodes added, pods moved and placed, and `removable` gone."""
-        added = [node_object(node) for node, _ in self._found.added]
-        grown = self.cluster.add(added) if added else self.cluster
+        inventory = self.cluster.inventory
+        add_bought_nodes(inventory, [node for node, _ in self._found.added])
+        grown = Cluster(inventory, self.cluster.options)
         return self._found.plan.apply(grown).remove_nodes(*self.removable)
 
     def _check_holds(self) -> bool | None:

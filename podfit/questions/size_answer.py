@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from os import PathLike
 
 import numpy as np
 
@@ -14,13 +15,18 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
 from podfit.encoding.constraints import Skew
 from podfit.encoding.spec import ZONE
-from podfit.output.nodes import node_object
+from podfit.output.fleet_files import FleetFiles
+from podfit.output.node_groups import node_groups_table
+from podfit.output.patches import patches_for, patches_table
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
 from podfit.questions import size_tables
 from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.edits import add_bought_nodes
+from podfit.scenarios.formats.documents import user_path
 from podfit.scenarios.offers import Offers
+from podfit.scenarios.patching import apply_additions, patch_targets
 from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.sizing.policies import Fleets, Policy
 
@@ -60,6 +66,11 @@ class Sized(Answer):
     )
     pools = Frame("`pool`, `type`, `nodes`, the nodes in each of its `zones`, `cost`, `labels`, `taints`.")
     nodes = Frame("`name`, `type`, `zone`, `price`, `pool`, `labels`, `taints` of each node to add.")
+    node_groups = Frame(
+        "`pool`, `zone`, `type`, `count`, `capacity_type`, `arch`, the `labels` and `taints` that you must set, and "
+        "the `automatic_labels` that the kubelet and the cloud are expected to: a row for each pool in each zone."
+    )
+    patches = Frame("`kind`, `namespace`, `name`, `patch` (a JSON merge patch as text): what steering adds.")
     fleet = Frame("`type`, `nodes`, `cost`; and its `kube_nodes`, `steered_nodes` and `optimal_nodes`, by policy.")
     cannot_survive = Frame(
         "`workload`, `kind`, the `losses` that it was seen to fail in, `cause`, `message`: with `survive`, the "
@@ -130,9 +141,19 @@ class Sized(Answer):
         if survive:
             survives = self._claims.proved(self._cluster_survives())
             self.kube_scheduler = {**(self.kube_scheduler or {}), "survives": survives}
+        steering = fleets.tried.steering if fleets.tried else {}
+        self._files = FleetFiles(
+            cluster,
+            prepared.snapshot,
+            size_tables.node_groups(self._chosen),
+            patches_for(steering, patch_targets(cluster.inventory)) if steering else [],
+            binds_pods=self.policy == "optimal",
+        )
         self.tables = {
             "policies": size_tables.policies_table(self._priced, self.bound),
             "pools": size_tables.pools_table(self._chosen),
+            "node_groups": node_groups_table(self._files.groups),
+            "patches": patches_table(self._files.patches),
             "fleet": size_tables.types_table(self._chosen, self._priced),
             "nodes": size_tables.nodes_table(self._chosen, bought.offering_of, self._new_nodes),
             "cannot_survive": self._cannot_survive,
@@ -143,9 +164,21 @@ class Sized(Answer):
         self.warnings = prepared.warnings + notes + self._zone_warnings(offers)
 
     def apply(self, bind: bool = True) -> Cluster:
-        """The cluster with the nodes added and the plan carried out or, without `bind`, its pods still pending."""
-        grown = self.cluster.add([node_object(node) for node in self._new_nodes]) if self._new_nodes else self.cluster
+        """The cluster with the nodes and the patches, and the plan carried out or, without `bind`, its pods pending."""
+        inventory = self.cluster.inventory
+        add_bought_nodes(inventory, self._new_nodes)
+        for patch in self._files.patches:
+            apply_additions(inventory, patch.target, patch.additions)
+        grown = Cluster(inventory, self.cluster.options)
         return grown.bind(self.placements) if bind else grown
+
+    def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
+        """Write a folder with all that you apply (a name with no extension), NodePools or a table (.csv, .parquet).
+
+        A .yaml or .json file gets Karpenter NodePools or, under the optimal policy, Bindings. The `table`
+        "node_groups" asks for the former and "placements" for the latter, under any policy.
+        """
+        self._files.export(self, user_path(path), table, overwrite)
 
     def _admits_most(self) -> bool:
         packed = self._fleets.packed
@@ -303,6 +336,9 @@ class Sized(Answer):
         yield Section("What the cluster does not bring back", Table(schema, [failing[name] for name in schema]))
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])
+        if (self._new_nodes or self._files.patches) and self.placed == self.wanted:
+            steps = "; then ".join(self._files.next_steps())
+            yield f"Next: {steps}. `--export FOLDER` writes the files for that."
 
     def _about_the_plan(self) -> Iterator[str]:
         if self.exposed:

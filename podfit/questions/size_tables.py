@@ -15,6 +15,7 @@ from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.verdicts import unavailable_message
+from podfit.output.node_groups import NodeGroup
 from podfit.output.tables import Table
 from podfit.solver.losses.casualties import Casualty, Cause, Owner, owner_of
 from podfit.solver.sizing.fleet_problems import FleetProblems
@@ -135,6 +136,14 @@ def nodes_table(chosen: PricedFleet, offering_of: Ints, nodes: Sequence[Node]) -
     rows = [(node.name, *alike[number]) for node, number in zip(nodes, offering_of.tolist(), strict=True)]
     schema = {"name": str, "type": str, "zone": str, "price": float, "pool": str, "labels": str, "taints": str}
     return Table.of_rows(schema, rows)
+
+
+def node_groups(chosen: PricedFleet) -> list[NodeGroup]:
+    return [
+        NodeGroup(name, pool.offerings[number].node, int(pool.counts[number]))
+        for name, pool in chosen.by_pool().items()
+        for number in np.flatnonzero(pool.counts).tolist()
+    ]
 
 
 def pools_table(chosen: PricedFleet) -> Table:

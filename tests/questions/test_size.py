@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 import podfit
-from podfit.output.nodes import node_object
 from tests.builders import (
     GPU,
     HOST,
@@ -26,6 +25,7 @@ from tests.builders import (
 )
 from tests.kube import referee
 from tests.oracle import BruteForce, faults
+from tests.questions.bought_nodes import node_object
 
 ZONES = ["a", "b", "c"]
 
