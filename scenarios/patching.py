@@ -22,13 +22,13 @@ from podfit.scenarios.workloads.reconciling import expand
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 """The keys and list indices that lead from an object to one of its fields."""
-Additions: TypeAlias = Mapping[FieldPath, dict[str, str] | list[Document]]
+Additions: TypeAlias = Mapping[tuple[str, str], dict[str, str] | list[Document]]
 """What to add to the maps and lists of a pod template, by their paths within it."""
 
-LABELS: FieldPath = ("metadata", "labels")
-NODE_SELECTOR: FieldPath = ("spec", "nodeSelector")
-TOLERATIONS: FieldPath = ("spec", "tolerations")
-SPREAD: FieldPath = ("spec", "topologySpreadConstraints")
+LABELS = ("metadata", "labels")
+NODE_SELECTOR = ("spec", "nodeSelector")
+TOLERATIONS = ("spec", "tolerations")
+SPREAD = ("spec", "topologySpreadConstraints")
 
 _MUTABLE_KINDS = (
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "CronJob"),

@@ -42,7 +42,7 @@ class FleetFiles:
     binds_pods: bool
     """The fleet holds only if each pod is bound as planned."""
 
-    def export(self, answer: export.Exportable, path: Path, table: str | None, overwrite: bool) -> None:
+    def write(self, answer: export.Exportable, path: Path, table: str | None, overwrite: bool) -> None:
         """A folder gets every file. A .yaml or .json file gets NodePools, or Bindings if the fleet needs those."""
         is_manifest = path.suffix.lower() in export.BINDING_SUFFIXES
         if names_folder(path):

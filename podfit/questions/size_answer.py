@@ -178,7 +178,7 @@ class Sized(Answer):
         A .yaml or .json file gets Karpenter NodePools or, under the optimal policy, Bindings. The `table`
         "node_groups" asks for the former and "placements" for the latter, under any policy.
         """
-        self._files.export(self, user_path(path), table, overwrite)
+        self._files.write(self, user_path(path), table, overwrite)
 
     def _admits_most(self) -> bool:
         packed = self._fleets.packed
