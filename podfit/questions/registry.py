@@ -90,7 +90,7 @@ _DECLARED = (
     ),
     Question(
         name="headroom",
-        sentence="How many more copies of this pod, workload or gang fit? With none: how much can all demand grow?",
+        sentence="How much more fits: copies of a workload, or growth of all?",
         module="podfit.questions.headroom",
         answer_class="Headroom",
         plots={"nodes": "answers.room_by_node", "copies": "answers.copies"},

@@ -42,7 +42,7 @@ QUESTIONS = {
     "explain": lambda cluster: podfit.explain(cluster.add(PROBE), MATH),
     "size": lambda cluster: podfit.size(cluster, CATALOG, **SEARCH),
     "headroom": lambda cluster: podfit.headroom(cluster, PROBE, **SEARCH),
-    "room-to-grow": lambda cluster: podfit.headroom(cluster, growth="8%/month", **SEARCH),
+    "room-to-grow": lambda cluster: podfit.headroom(cluster.add(PROBE), growth="8%/month", **SEARCH),
     "drain": lambda cluster: podfit.drain(cluster, each=b.ZONE, **SEARCH),
     "rollout": lambda cluster: podfit.rollout(cluster, apply=[b.deployment(name, cpu=1) for name in NAMES], **SEARCH),
     "largest-gang": lambda cluster: podfit.largest_gang(cluster, gpus=1, level=b.ZONE, **SEARCH),

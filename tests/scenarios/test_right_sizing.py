@@ -6,6 +6,7 @@ import pytest
 
 import podfit
 from tests import builders as b
+from tests.test_cli import command_line
 
 MIB = 2**20
 FIRST = "web-5d4f7b9c6d-x2x7q"
@@ -190,3 +191,11 @@ def test_a_right_sized_running_cluster_needs_fewer_nodes(tmp_path):
     scenario["what-if"] = {"right-size": {"use": str(tmp_path / "top.txt")}}
     scenario["sweep"] = {"right-size.margin": ["10%", "100%", "200%"]}
     assert podfit.run(scenario, jobs=1).runs["saving"].to_list() == [2, 1, 0]
+
+
+def test_a_command_takes_the_what_ifs(tmp_path):
+    (tmp_path / "web.json").write_text(json.dumps(b.as_list([b.node("n"), b.deployment("web", 2, cpu=3)])))
+    (tmp_path / "top.txt").write_text(f"{FIRST} 500m 10Mi\n")
+    what_ifs = ["--right-size", str(tmp_path / "top.txt"), "--margin", "20%", "--demand", "2", "--new-fleet"]
+    answer = json.loads(command_line("inspect", str(tmp_path / "web.json"), *what_ifs, "--json").stdout)
+    assert (answer["nodes"], answer["pending_pods"], answer["requests"]["cpu"]) == (0, 4, 2400)
