@@ -73,6 +73,21 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "rule", "Pods tolerate, and so may be sent to, a node that is down or would soon evict them: {}."
     ),
     "numa-alignment": CaveatKind("rule", "The kubelet may refuse a pod whose CPUs or devices it cannot align, on {}."),
+    "arch-wanted": CaveatKind(
+        "capacity", "Pods ask for an architecture, and no kubernetes.io/arch label states that of {}."
+    ),
+    "arch-avoided": CaveatKind(
+        "rule", "Pods avoid an architecture, and no kubernetes.io/arch label states that of {}."
+    ),
+    "arch-of-daemon-sets": CaveatKind(
+        "demand", "A DaemonSet runs on one architecture, and no kubernetes.io/arch label states that of {}."
+    ),
+    "disk-unknown": CaveatKind(
+        "capacity", "Pods would fill the 17Gi of ephemeral-storage that is assumed where none is stated, on {}."
+    ),
+    "node-pool-requirement": CaveatKind(
+        "capacity", "Types were left out, as their value of a label that a NodePool selects by is not known: {}."
+    ),
     # Tables.
     "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
     "blank-pod-cells": CaveatKind("demand", "These cells are empty; write 0 for no request, or 1 for one pod: {}."),

@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from podfit.encoding.model import Node
-from podfit.encoding.node_labels import Cloud
-from podfit.encoding.spec import CPU, GPU, MEMORY
+from podfit.encoding.node_labels import INSTANCE_TYPE, Cloud, well_known
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
 
-AWS_PREFIX = "karpenter.k8s.aws/instance-"
+AWS_PREFIXES = ("karpenter.k8s.aws/instance-", "eks.amazonaws.com/instance-")
+"""Of the labels by which Karpenter and EKS Auto Mode describe a machine."""
+AZURE_PREFIX = "karpenter.azure.com/sku-"
 
 _AWS = re.compile(
     r"(?P<family>(?P<category>[a-z]{1,3})(?P<generation>\d{1,2})(?P<options>[a-z]*)(?:-[a-z0-9]+)?)"
@@ -19,7 +21,9 @@ _AWS = re.compile(
 _GCP = re.compile(
     r"(?P<family>[a-z]\d[a-z]?)-(?:micro|small|medium|(?:standard|custom|(?:high|mega|ultra)(?:cpu|mem|gpu))-\d[\w-]*)"
 )
-_AZURE = re.compile(r"standard_[a-z]+\d+(?:-\d+)?(?P<features>[a-z]*)(?:_\w+)?", re.IGNORECASE)
+_AZURE = re.compile(
+    r"standard_(?P<family>[a-z])[a-z]*\d+(?:-\d+)?(?P<features>[a-z]*)(?:_\w+?)??(?:_v(?P<version>\d+))?", re.IGNORECASE
+)
 _GCP_ARM_FAMILIES = ("t2a", "c4a", "n4a", "a4x")
 _AWS_GPUS = {
     "g4dn": "t4",
@@ -81,13 +85,58 @@ def gke_labels(name: str, node: Node) -> dict[str, str]:
     return labels
 
 
-def karpenter_labels(name: str, node: Node) -> dict[str, str]:
-    """What Karpenter says of an AWS machine of that type, as far as its name and its room tell."""
+def karpenter_labels(name: str, node: Node, prefix: str) -> dict[str, str]:
+    """Karpenter's labels with that prefix for a machine of that type, as far as its name and its room tell."""
+    facts = _azure_facts(name, node) if prefix == AZURE_PREFIX else _aws_facts(name, node)
+    return {prefix + key: value for key, value in facts.items()}
+
+
+def known_to_lack(node: Node, key: str) -> bool:
+    """Whether the node surely has no value for one of Karpenter's labels, since it has no such hardware."""
+    fact = next((key.removeprefix(prefix) for prefix in (*AWS_PREFIXES, AZURE_PREFIX) if key.startswith(prefix)), "")
+    found = _AWS.fullmatch(well_known(node.labels, INSTANCE_TYPE))
+    is_plain = found is not None and found["category"] in ("c", "m", "r", "t")
+    if fact.startswith("gpu-"):
+        return not node.allocatable.get(GPU) and (found is None or found["category"] not in ("g", "p"))
+    if fact.startswith("accelerator-"):
+        return found is not None and found["category"] not in ("inf", "trn", "dl", "vt", "f")
+    return fact == "local-nvme" and found is not None and is_plain and "d" not in found["options"]
+
+
+def machine_size(name: str, node: Node) -> dict[str, int]:
+    """The capacity of a machine with that much allocatable: whole cores and, on AWS, the memory that EKS reserves."""
+    size = dict(node.allocatable)
+    facts = _aws_facts(name, node)
+    size[CPU] = 1000 * int(facts.get("cpu") or _whole_cores(node))
+    if facts:
+        reserved = (255 + 11 * size.get(PODS, 0) + 100) * 2**20
+        size[MEMORY] = size.get(MEMORY, 0) + reserved
+        if "memory" in facts:
+            size[MEMORY] = min(size[MEMORY], int(facts["memory"]) * 2**20)
+    return size
+
+
+def _whole_cores(node: Node) -> int:
+    return -(-node.allocatable.get(CPU, 0) // 1000)
+
+
+def _azure_facts(name: str, node: Node) -> dict[str, str]:
+    found = _AZURE.fullmatch(name)
+    if not found:
+        return {}
+    facts = {"name": name, "family": found["family"].upper(), "version": found["version"] or "1"}
+    facts["cpu"] = str(_whole_cores(node))
+    if gpus := node.allocatable.get(GPU):
+        facts |= {"gpu-count": str(gpus), "gpu-manufacturer": "nvidia"}
+    return facts
+
+
+def _aws_facts(name: str, node: Node) -> dict[str, str]:
     found = _AWS.fullmatch(name)
     if not found:
         return {}
     facts = {key: found[key] for key in ("category", "family", "generation", "size")}
-    cores = -(-node.allocatable.get(CPU, 0) // 1000)
+    cores = _whole_cores(node)
     if found["multiple"] is not None or found["metal"]:
         cores = max(cores, 4 * int(found["multiple"] or found["metal"] or 1))
     facts["cpu"] = str(cores)
@@ -104,4 +153,4 @@ def karpenter_labels(name: str, node: Node) -> dict[str, str]:
         facts["gpu-manufacturer"] = "nvidia"
         if found["family"] in _AWS_GPUS:
             facts["gpu-name"] = _AWS_GPUS[found["family"]]
-    return {AWS_PREFIX + key: value for key, value in facts.items()}
+    return facts

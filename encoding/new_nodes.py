@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 
 from msgspec.structs import replace
 
 from podfit.encoding import node_labels
-from podfit.encoding.instance_types import AWS_PREFIX, gke_labels, instance_type, karpenter_labels
+from podfit.encoding.instance_types import AWS_PREFIXES, AZURE_PREFIX, gke_labels, instance_type, karpenter_labels
+from podfit.encoding.labels import matches
+from podfit.encoding.like_nodes import LikeNodes
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_labels import (
     AKS_SPOT_TAINT,
     ARCH,
+    ARCH_KEYS,
     BETA_FORMS,
     CAPACITY_KEYS,
     CAPACITY_LABELS,
@@ -29,10 +33,26 @@ from podfit.encoding.node_labels import (
     well_known,
 )
 from podfit.encoding.node_states import as_new, with_taints
-from podfit.encoding.spec import CPU, DISK, GPU, HOSTNAME, MEMORY, PODS, REGION, ZONE, Amounts, PodSpec, Taint
+from podfit.encoding.spec import (
+    CPU,
+    DISK,
+    GPU,
+    HOSTNAME,
+    MEMORY,
+    PODS,
+    REGION,
+    ZONE,
+    Amounts,
+    PodSpec,
+    Requirement,
+    Taint,
+    selector_of,
+)
 
 DEFAULT_DISK = 17 * 2**30
 """What pods may use of a 20 GiB root volume. That is the default on EKS, and the smallest among the large clouds."""
+
+DEFAULT_POD_SLOTS = 110
 
 _WELL_KNOWN_KEYS = frozenset({HOSTNAME, *BETA_FORMS, *BETA_FORMS.values(), *CAPACITY_KEYS})
 _CLUSTER_PREFIXES = (
@@ -64,76 +84,12 @@ def static_pods(pods: Iterable[tuple[str, str, Amounts]]) -> StaticPods:
     return dict(by_node)
 
 
-def required_keys(spec: PodSpec) -> set[str]:
-    """The node labels that a pod's node selector and required node affinity read."""
-    keys = {key for key, _ in spec.node_selector}
-    return keys.union(each.key for term in spec.required_nodes or () for each in term.expressions)
-
-
-class LikeNodes:
-    """Some nodes of a cluster, and what they all have in common."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.nodes = nodes
-
-    @cached_property
-    def labels(self) -> dict[str, str]:
-        """Without those that are one node's own."""
-        if not self.nodes:
-            return {}
-        first = self.nodes[0]
-        shared = dict(first.labels)
-        for node in self.nodes[1:]:
-            shared = {key: value for key, value in shared.items() if node.labels.get(key) == value}
-        return {key: value for key, value in shared.items() if not node_labels.identifies_node(key, value, first.name)}
-
-    @cached_property
-    def keys(self) -> set[str]:
-        """The labels that any of them has."""
-        return {key for node in self.nodes for key in node.labels}
-
-    @cached_property
-    def taints(self) -> list[Taint]:
-        """Without those that tell of a node's state."""
-        if not self.nodes:
-            return []
-        return [taint for taint in as_new(self.nodes[0]).taints if all(taint in node.taints for node in self.nodes)]
-
-    @cached_property
-    def allocatable(self) -> dict[str, int]:
-        """The least that any has, of each resource that all have."""
-        names = self.nodes[0].allocatable if self.nodes else ()
-        least = {name: min(node.allocatable.get(name, 0) for node in self.nodes) for name in names}
-        return {name: amount for name, amount in least.items() if amount}
-
-    @cached_property
-    def disk(self) -> int:
-        """The smallest among those that state one; 0 if none does."""
-        return min(filter(None, (node.allocatable.get(DISK) for node in self.nodes)), default=0)
-
-    @cached_property
-    def attach_limits(self) -> dict[str, int]:
-        """The lowest limit that any has, for each driver."""
-        limits = {limit for node in self.nodes for limit in node.attach_limits}
-        return dict(sorted(limits, reverse=True))
-
-    def value(self, key: str) -> str:
-        """The value of a label that has a beta form, if all that state one agree; else empty."""
-        values = self._well_known[key]
-        return next(iter(values)) if len(values) == 1 else ""
-
-    def values(self, key: str) -> set[str]:
-        """Every value that they have of a label with a beta form."""
-        return self._well_known[key]
-
-    @cached_property
-    def _well_known(self) -> dict[str, set[str]]:
-        return {key: {well_known(node.labels, key) for node in self.nodes} - {""} for key in BETA_FORMS}
-
-    @cached_property
-    def capacity_types(self) -> set[str]:
-        """A node that does not say is on demand."""
-        return {capacity_type_of(node.labels) or ON_DEMAND for node in self.nodes}
+def node_requirements(spec: PodSpec) -> list[Requirement]:
+    """All those of a pod's node selector and of any term of its required node affinity."""
+    return [
+        *selector_of(spec.node_selector),
+        *(each for term in spec.required_nodes or () for each in term.expressions),
+    ]
 
 
 class NewNodes:
@@ -147,16 +103,17 @@ class NewNodes:
         self,
         nodes: Iterable[Node],
         static: StaticPods,
-        daemon_keys: Iterable[str] = (),
-        volume_keys: Iterable[str] = (),
+        requirements: Iterable[Requirement],
+        daemon_keys: Iterable[str],
     ) -> None:
-        """DaemonSets select nodes by the labels `daemon_keys`, and volumes by `volume_keys`."""
+        """`requirements` is all that pods and volumes ask of a node's labels, and DaemonSets ask for `daemon_keys`."""
         machines = [node for node in nodes if not node_labels.is_virtual(node.labels)]
         self.machines = LikeNodes(machines)
         self.workers = LikeNodes([node for node in machines if not node_labels.is_control_plane(node.labels)])
         self._static = static
         self._daemon_keys = set(daemon_keys)
-        self._volume_keys = set(volume_keys)
+        self._requirements = set(requirements)
+        self._required_keys = {each.key for each in self._requirements}
         self._with_gpus = LikeNodes([node for node in self.workers.nodes if node.allocatable.get(GPU)])
         self._by_type = self._grouped(INSTANCE_TYPE)
         self._by_zone = self._grouped(ZONE)
@@ -164,7 +121,9 @@ class NewNodes:
         self._static_requests: dict[LikeNodes, Counter[str]] = {}
 
     @staticmethod
-    def of(snapshot: Snapshot) -> NewNodes:
+    def of(snapshot: Snapshot, requirements: Iterable[Requirement] = ()) -> NewNodes:
+        """For that cluster. `requirements` are any beyond those of its pods and volumes."""
+        specs = {template.spec for template in (*(pod.template for pod in snapshot.pods), *snapshot.daemon_sets)}
         running = snapshot.former or snapshot
         mirrors = (pod for pod in running.pods if pod.template.mirror and pod.node)
         terms = [term for claim in snapshot.claims.values() for term in claim.node_affinity or ()]
@@ -173,15 +132,19 @@ class NewNodes:
         return NewNodes(
             snapshot.known_nodes,
             static_pods((pod.name, pod.node, pod.template.spec.requests) for pod in mirrors),
-            (key for template in snapshot.daemon_sets for key in required_keys(template.spec)),
-            (each.key for term in terms for each in term.expressions),
+            chain(requirements, *(term.expressions for term in terms), *map(node_requirements, specs)),
+            (each.key for template in snapshot.daemon_sets for each in node_requirements(template.spec)),
         )
+
+    def is_type(self, name: str) -> bool:
+        """Whether it is the name of an instance type, in this cluster or in a cloud."""
+        return name in self._by_type or instance_type(name) is not None
 
     def of_type(self, name: str) -> LikeNodes:
         """The cluster's nodes of that instance type."""
         return self._by_type.get(name, _NO_NODES)
 
-    def pool_of(self, node: Node) -> LikeNodes:
+    def pool_of(self, node: Node, capacity_type: str = "") -> LikeNodes:
         """The workers of its type that have the labels which it states; for a new type, those of its named pool."""
         name = well_known(node.labels, INSTANCE_TYPE)
         stated = self.setup_labels(node.labels)
@@ -190,7 +153,7 @@ class NewNodes:
             stated = {key: value for key, value in stated.items() if key in POOL_KEYS}
             if not stated:
                 return _NO_NODES
-        if capacity_type := capacity_type_of(node.labels):
+        if capacity_type := capacity_type or capacity_type_of(node.labels):
             stated[CAPACITY_TYPE] = capacity_type
         stated |= {key: value for key in (OS, ARCH) if (value := well_known(node.labels, key))}
         key = (name, frozenset(stated.items()))
@@ -208,24 +171,26 @@ class NewNodes:
             and not (node_labels.describes_hardware(key) or node_labels.names_a_place(key))
         }
 
-    def completed(self, node: Node, *, own_setup: bool = False) -> Node:
+    def completed(self, node: Node, *, capacity_type: str = "", own_setup: bool = False) -> Node:
         """The node as it would be in this cluster, but for its hostname and what `in_zone` adds.
 
-        With `own_setup`, the node states all the labels and taints of its pool, and takes none from like nodes.
+        `capacity_type` is for a node that states none. With `own_setup`, the node states all the labels and taints of
+        its pool, and takes none from like nodes.
         """
         name = well_known(node.labels, INSTANCE_TYPE)
         same_type = self.of_type(name)
-        pool = self.pool_of(node)
+        capacity_type = capacity_type_of(node.labels) or capacity_type
+        pool = self.pool_of(node, capacity_type)
         room = self._room(node, same_type, pool)
         node = replace(node, allocatable=room)
         labels = {} if own_setup else self._pool_labels(pool)
         labels = self._cluster_labels(node) | labels | self._hardware_labels(node, name, pool) | dict(node.labels)
         labels |= {key: value for key in BETA_FORMS if (value := well_known(node.labels, key))}
         labels.setdefault(OS, pool.value(OS) or "linux")
-        if arch := labels.get(ARCH) or self.arch_of_type(name) or pool.value(ARCH) or self.machines.value(ARCH):
+        if arch := labels.get(ARCH) or self.arch_of_type(name) or pool.value(ARCH) or self._usual_arch:
             labels[ARCH] = arch
         cloud = self._cloud(name)
-        labels = self._capacity_labels(labels, pool, cloud) | labels
+        labels = self._capacity_labels(capacity_type, KARPENTER_POOL in labels, pool, cloud) | labels
         taints = [] if own_setup else self._taints(node, pool)
         if cloud == "azure" and labels.get(AKS_SPOT_TAINT.key) == SPOT:
             taints.append(AKS_SPOT_TAINT)
@@ -290,11 +255,22 @@ class NewNodes:
     @cached_property
     def _zone_keys(self) -> dict[str, bool]:
         """The labels that follow from a node's zone, and whether each has the zone's own name as its value."""
-        keys = dict.fromkeys(self._volume_keys.intersection(node_labels.DRIVER_ZONE_KEYS), True)
+        keys = dict.fromkeys(self._required_keys.intersection(node_labels.DRIVER_ZONE_KEYS), True)
         for zone, labels in self._zone_labels.items():
             for key, value in labels.items():
                 keys[key] = keys.get(key, True) and value == zone
         return dict(sorted(keys.items()))
+
+    @cached_property
+    def _usual_arch(self) -> str:
+        """That of all the cluster's nodes. Where selectors ask for one and accept either, the choice is harmless."""
+        if self.machines.values(ARCH):
+            return self.workers.value(ARCH) or self.machines.value(ARCH)
+        asking = [each for each in self._requirements if each.key in ARCH_KEYS]
+        is_harmless = all(
+            matches((each,), {each.key: "amd64"}) == matches((each,), {each.key: "arm64"}) for each in asking
+        )
+        return "amd64" if asking and is_harmless else ""
 
     def _cloud(self, type_name: str) -> Cloud | None:
         known = instance_type(type_name)
@@ -305,12 +281,14 @@ class NewNodes:
         return node_labels.cloud_of(dict.fromkeys(self.machines.keys, ""))
 
     def _room(self, node: Node, same_type: LikeNodes, pool: LikeNodes) -> dict[str, int]:
-        """With a disk, and the devices that every node of the type has."""
+        """With a disk, the devices that every node of the type has, and their limit on pods if it is lower."""
         devices = {name: amount for name, amount in same_type.allocatable.items() if name not in (CPU, MEMORY, PODS)}
         disk = pool.disk or same_type.disk or self.workers.disk or DEFAULT_DISK
         room = dict(node.allocatable)
         for name, amount in (devices | {DISK: disk}).items():
             room.setdefault(name, amount)
+        if room.get(PODS) == DEFAULT_POD_SLOTS:
+            room[PODS] = min(DEFAULT_POD_SLOTS, same_type.allocatable.get(PODS, DEFAULT_POD_SLOTS))
         return room
 
     def _less_static_pods(self, room: Mapping[str, int], pool: LikeNodes) -> dict[str, int]:
@@ -355,33 +333,42 @@ class NewNodes:
     def _hardware_labels(self, node: Node, type_name: str, pool: LikeNodes) -> dict[str, str]:
         labels = gke_labels(type_name, node)
         is_karpenters = KARPENTER_POOL in node.labels or KARPENTER_POOL in pool.labels
-        if is_karpenters or (not pool.nodes and self._may_use_karpenter):
-            labels |= karpenter_labels(type_name, node)
+        if is_karpenters or not pool.nodes:
+            for prefix in self._karpenter_prefixes:
+                labels |= karpenter_labels(type_name, node, prefix)
         shared = self.of_type(type_name).labels
         return labels | {key: value for key, value in shared.items() if node_labels.describes_hardware(key)}
 
     @cached_property
-    def _may_use_karpenter(self) -> bool:
-        return not self.workers.nodes or any(key.startswith(AWS_PREFIX) for key in self.workers.keys)
+    def _karpenter_prefixes(self) -> list[str]:
+        """Of the labels by which Karpenter describes machines here, as the nodes or else the selectors show."""
+        keys = self.workers.keys
+        if not self.workers.nodes or KARPENTER_POOL in keys | self._required_keys:
+            keys = keys | self._required_keys
+        return [prefix for prefix in (*AWS_PREFIXES, AZURE_PREFIX) if any(key.startswith(prefix) for key in keys)]
 
-    def _capacity_labels(self, labels: Mapping[str, str], pool: LikeNodes, cloud: Cloud | None) -> dict[str, str]:
+    def _capacity_labels(
+        self, capacity_type: str, is_karpenters: bool, pool: LikeNodes, cloud: Cloud | None
+    ) -> dict[str, str]:
         """The node's capacity type as like nodes write it, or else as its cloud does."""
-        capacity_type = capacity_type_of(labels)
         if not capacity_type and len(pool.capacity_types) == 1 and not pool.keys.isdisjoint(CAPACITY_KEYS):
             (capacity_type,) = pool.capacity_types
         if capacity_type not in (SPOT, ON_DEMAND):
             return {CAPACITY_TYPE: capacity_type} if capacity_type else {}
-        if KARPENTER_POOL in labels:
+        in_use = (pool.keys & CAPACITY_KEYS) or (self.workers.keys & CAPACITY_KEYS)
+        if is_karpenters:
             in_use = {CAPACITY_TYPE}
-        else:
-            in_use = (pool.keys & CAPACITY_KEYS) or (self.workers.keys & CAPACITY_KEYS)
+        elif not self.workers.nodes and cloud is None:
+            in_use = self._required_keys & CAPACITY_KEYS
         written = {}
         for each in CAPACITY_LABELS:
-            is_usual = cloud is not None and each.cloud == cloud and (cloud != "aws" or not in_use)
+            is_usual = (
+                cloud is not None and each.cloud == cloud and (cloud != "aws" or not (in_use or self.workers.nodes))
+            )
             value = each.spot if capacity_type == SPOT else each.on_demand
             if value and (each.key in in_use or is_usual):
                 written[each.key] = value
-        return written
+        return written or ({CAPACITY_TYPE: SPOT} if capacity_type == SPOT else {})
 
     def _taints(self, node: Node, pool: LikeNodes) -> list[Taint]:
         """Those of its pool, and that of the cluster's GPUs. The node's own taint of a key stands."""

@@ -29,6 +29,7 @@ BETA_FORMS = {
     ZONE: "failure-domain.beta.kubernetes.io/zone",
     REGION: "failure-domain.beta.kubernetes.io/region",
 }
+ARCH_KEYS = (ARCH, BETA_FORMS[ARCH])
 POOL_KEYS = (
     KARPENTER_POOL,
     "karpenter.sh/provisioner-name",
@@ -68,7 +69,7 @@ CAPACITY_LABELS = (
 )
 CAPACITY_KEYS = frozenset(each.key for each in CAPACITY_LABELS)
 
-_CONTROL_PLANE_KEYS = frozenset({"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"})
+CONTROL_PLANE_KEYS = frozenset({"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"})
 _VIRTUAL = (("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet"))
 _CLOUD_PREFIXES: dict[Cloud, tuple[str, ...]] = {
     "aws": ("eks.amazonaws.com/", "karpenter.k8s.aws/", "k8s.io/cloud-provider-aws", "topology.k8s.aws/"),
@@ -103,6 +104,7 @@ _IDENTITY_KEY = re.compile(
     r"[/.-](hostname|host|node|node-?name|node-?id|nodeclaim|instance-?id|machine-?id|serial|uuid)$", re.IGNORECASE
 )
 _PLACE_KEY = re.compile(r"(^|[/._-])(rack|row|(sub)?block|clique|switch|chassis|network-node-layer-\d)($|[._-])")
+_AWS_ZONE_ID = re.compile(r"[a-z]{3,5}\d-az\d+")
 _REGION_OF_ZONE = re.compile(r"([a-z]{2}(?:-[a-z]+)+-\d)[a-z]|([a-z]+-[a-z]+\d+)-[a-z]")
 
 
@@ -132,8 +134,13 @@ def region_of_zone(zone: str) -> str:
     return (found[1] or found[2]) if found else ""
 
 
+def is_aws_zone_id(zone: str) -> bool:
+    """Whether it is like `use1-az1`. Price sheets name zones so, since `us-east-1a` differs from account to account."""
+    return _AWS_ZONE_ID.fullmatch(zone) is not None
+
+
 def is_control_plane(labels: Mapping[str, str]) -> bool:
-    return not _CONTROL_PLANE_KEYS.isdisjoint(labels)
+    return not CONTROL_PLANE_KEYS.isdisjoint(labels)
 
 
 def is_virtual(labels: Mapping[str, str]) -> bool:

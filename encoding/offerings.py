@@ -62,9 +62,29 @@ def add_nodes(snapshot: Snapshot, models: Sequence[Node]) -> Snapshot:
 
 
 class NodeLimit(NamedTuple):
-    """A plan may use at most `most` of these nodes."""
+    """The `weights` of those of these nodes that a plan uses may add up to at most `most`."""
 
     nodes: Ints
+    weights: Ints
+    """By position in `nodes`: 1 each for a limit on their number, or their CPUs for a limit on those."""
+    most: int
+
+    def weights_of(self, nodes: Ints) -> Ints:
+        """What each of any nodes counts as; 0 for one that the limit is not about."""
+        by_node = np.zeros(max(self.nodes.max(initial=0), nodes.max(initial=0)) + 1, np.int64)
+        by_node[self.nodes] = self.weights
+        return by_node[nodes]
+
+    def has_room_for(self, used: Bools) -> Bools:
+        """By position in `nodes`: whether it could be added to those that `used` (nodes,) marks."""
+        return self.weights <= self.most - int(self.weights @ used[self.nodes])
+
+
+class SharedLimit(NamedTuple):
+    """A limit that is not one type's, such as a Karpenter NodePool's CPUs: `weights @ counts <= most`."""
+
+    weights: Ints
+    """(offerings,): what one node counts as."""
     most: int
 
 
@@ -94,7 +114,7 @@ class Fleet:
 
     def allows(self, nodes: Ints) -> bool:
         """Whether a plan may use all these nodes."""
-        return all(np.isin(limit.nodes, nodes).sum() <= limit.most for limit in self.limits)
+        return all(limit.weights @ np.isin(limit.nodes, nodes) <= limit.most for limit in self.limits)
 
 
 class Offering(NamedTuple):
@@ -114,16 +134,19 @@ class Offering(NamedTuple):
 class Offerings:
     """The offerings that nodes can be bought from. A choice of nodes is `counts`: (offerings,), how many from each."""
 
-    def __init__(self, offerings: Sequence[Offering], most: Ints, scale: int) -> None:
+    def __init__(
+        self, offerings: Sequence[Offering], most: Ints, scale: int, shared: Sequence[SharedLimit] = ()
+    ) -> None:
         self._pools = offerings
-        self.most = most
-        """(types,): how many nodes of each there may be, over all zones together."""
+        self.shared = shared
         self.scale = scale
         """What a price of 1 counts as in `price`."""
         self.price: Ints = np.array([round((offering.node.price or 0) * scale) for offering in offerings], np.int64)
         """(offerings,): of one node, as a whole number."""
         self.type_of: Ints = np.array([offering.type_number for offering in offerings], np.int64)
         """(offerings,)."""
+        self.most = self._under_shared_limits(most, np.zeros(len(offerings), np.int64))
+        """(types,): how many nodes of each there may be, over all zones together, if no other is bought."""
 
     @staticmethod
     def of_catalog(types: Sequence[NodeType], zones: Sequence[str], other_prices: Iterable[float] = ()) -> Offerings:
@@ -154,32 +177,55 @@ class Offerings:
 
     def only(self, kept: Bools) -> Offerings:
         """Those offerings that `kept` (offerings,) marks."""
-        return Offerings([self._pools[number] for number in np.flatnonzero(kept).tolist()], self.most, self.scale)
+        offerings = [self._pools[number] for number in np.flatnonzero(kept).tolist()]
+        shared = [SharedLimit(limit.weights[kept], limit.most) for limit in self.shared]
+        return Offerings(offerings, self.most, self.scale, shared)
 
     def with_nodes(self, change: Callable[[Node], Node]) -> Offerings:
         """The same offerings, with a change made to each one's node."""
         return Offerings(
-            [offering._replace(node=change(offering.node)) for offering in self._pools], self.most, self.scale
+            [offering._replace(node=change(offering.node)) for offering in self._pools],
+            self.most,
+            self.scale,
+            self.shared,
         )
 
     def after_buying(self, counts: Ints) -> Offerings:
-        """The same offerings, with those nodes taken off their types' limits."""
-        return Offerings(self._pools, self.types_left(counts), self.scale)
+        """The same offerings, with those nodes taken off the limits."""
+        shared = [SharedLimit(limit.weights, limit.most - int(limit.weights @ counts)) for limit in self.shared]
+        return Offerings(self._pools, self.types_left(counts), self.scale, shared)
 
     def types_left(self, counts: Ints) -> Ints:
         """(types,): how many more nodes of each the limits allow beside `counts`."""
-        return self.most - np.bincount(self.type_of, counts, len(self.most)).astype(np.int64)
+        bought = np.bincount(self.type_of, counts, len(self.most)).astype(np.int64)
+        return self._under_shared_limits(self.most - bought, counts)
+
+    def _under_shared_limits(self, most: Ints, counts: Ints) -> Ints:
+        """(types,): `most`, or as many of a type as each shared limit has room for beside `counts`."""
+        for limit in self.shared:
+            lightest = np.full(len(most), limit.weights.max(initial=0))
+            np.minimum.at(lightest, self.type_of, limit.weights)
+            left = limit.most - int(limit.weights @ counts)
+            most = np.where(lightest > 0, np.minimum(most, left // np.maximum(lightest, 1)), most)
+        return most
 
     def allows(self, counts: Ints) -> bool:
-        return bool((self.types_left(counts) >= 0).all())
+        """Whether those nodes keep to every limit."""
+        is_shared_kept = all(limit.weights @ counts <= limit.most for limit in self.shared)
+        return is_shared_kept and bool((self.types_left(counts) >= 0).all())
 
     def within_limits(self, extra: Ints, counts: Ints | None = None) -> Ints:
-        """As much of `extra` as the types' limits allow beside `counts`, taken from the zones in turn."""
+        """As much of `extra` as the limits allow beside `counts`, taken from the zones in turn."""
         offerings = self.listed(extra)
         offerings = offerings[np.argsort(ranks_within(offerings), kind="stable")]
         types = self.type_of[offerings]
         left = self.most if counts is None else self.types_left(counts)
-        return self.counts(offerings[ranks_within(types) < left[types]])
+        offerings = offerings[ranks_within(types) < left[types]]
+        for limit in self.shared:
+            weights = limit.weights[offerings]
+            room = limit.most - (0 if counts is None else int(limit.weights @ counts))
+            offerings = offerings[_taken_in_turn(weights, room)]
+        return self.counts(offerings)
 
     def listed(self, counts: Ints) -> Ints:
         """The offering of each node of a choice, offering by offering."""
@@ -208,7 +254,12 @@ class Offerings:
         for number, allowed in enumerate(self.most.tolist()):
             nodes = own + np.flatnonzero(self.type_of[new] == number)
             if allowed < len(nodes) + unlisted[nodes].sum():
-                limits.append(NodeLimit(nodes, allowed))
+                limits.append(NodeLimit(nodes, np.ones(len(nodes), np.int64), allowed))
+        for limit in self.shared:
+            nodes = own + np.flatnonzero(limit.weights[new])
+            weights = limit.weights[new[nodes - own]]
+            if limit.most < weights.astype(float) @ (1 + unlisted[nodes]):
+                limits.append(NodeLimit(nodes, weights, limit.most))
         return Fleet(
             offering_of=np.append(np.full(own, -1), new),
             removable=np.pad(own_cost > 0, (0, len(new))),
@@ -216,3 +267,16 @@ class Offerings:
             unlisted=unlisted,
             limits=limits,
         )
+
+
+def _taken_in_turn(weights: Ints, room: int) -> Bools:
+    """Which are taken if each is, in turn, as long as there is room for its weight."""
+    taken = weights == 0
+    waiting = np.flatnonzero(~taken)
+    while len(waiting := waiting[weights[waiting] <= room]):
+        fitting = int(np.searchsorted(np.cumsum(weights[waiting]), room, side="right"))
+        taken[waiting[:fitting]] = True
+        room -= int(weights[waiting[:fitting]].sum())
+        waiting = waiting[fitting:]
+    result: Bools = taken
+    return result

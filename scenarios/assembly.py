@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
+from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.node_states import is_down
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
@@ -36,6 +37,7 @@ from podfit.scenarios.notes import Notes
 from podfit.scenarios.pinned_rows import with_overflow_pending
 from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
+from podfit.scenarios.table_nodes import completed_table_nodes, new_nodes_beside
 from podfit.scenarios.unlisted import cluster_caveats
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
@@ -79,6 +81,8 @@ class Assembler:
     looks_ahead = True
     """Whether what is under way is taken as done: nodes have joined or gone, and evictions and preemptions are over."""
 
+    earlier: Assembler | None = None
+    """The one that assembled the cluster which these objects join, if they are not the whole of it."""
     rolls_updates = False
     """Whether the pods of a changed template are left for a simulated controller to replace."""
 
@@ -127,6 +131,7 @@ class Assembler:
 
     def run(self) -> Assembly:
         self._start_controllers()
+        self._complete_table_nodes()
         self._declare_gangs()
         for entry in self.inventory.entries.values():
             if type(entry) is PodRecord:
@@ -161,6 +166,16 @@ class Assembler:
             for note in record.notes:
                 self.warnings.add(f"These nodes {note}: {{}}.", name)
         return nodes
+
+    def _complete_table_nodes(self) -> None:
+        if any(record.from_table for record in self.inventory.nodes.values()):
+            self.nodes.update(completed_table_nodes(self.inventory, self.nodes, (self.earlier or self).new_nodes))
+
+    @cached_property
+    def new_nodes(self) -> NewNodes:
+        """What the cluster shows of the nodes that may join it."""
+        planned = [each.draft(part) for each in self.controllers.values() for part in each.expansion.parts]
+        return new_nodes_beside(self.inventory, self.nodes, (*self.drafts, *planned))
 
     @cached_property
     def profiles(self) -> Profiles:

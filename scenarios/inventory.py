@@ -144,6 +144,13 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     generation: int = 0
     """1 if the pod's spec is as it was created, 2 if it has been updated, as by a resize, and 0 if it does not say."""
 
+    @property
+    def is_mirror(self) -> bool:
+        """Whether it shows a static pod, which a kubelet runs from a file."""
+        if self.owner and self.owner.kind == "Node":
+            return True
+        return any(key == "kubernetes.io/config.mirror" for key, _ in self.annotations)
+
 
 class PodRecord(Struct, frozen=True, gc=False):
     """One pod as it was read: its draft, which it may share, and what is its own."""
@@ -204,6 +211,10 @@ class NodeRecord(Struct, frozen=True, gc=False):
     has_kubelet: bool = False
     """A kubelet has reported on it, so it is a machine of a real cluster."""
     status: NodeStatus = NodeStatus()
+    capacity: Mapping[str, int] | None = None
+    """Of a node of Karpenter's, which counts it against the limits of its NodePool."""
+    row_name: str = ""
+    """Of the table's row, which may be that of an instance type."""
 
 
 class ConfiguredProfile(NamedTuple):

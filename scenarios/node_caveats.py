@@ -15,6 +15,7 @@ from podfit.encoding.spec import CPU, GPU, PodSpec
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.numa import aligning_nodes
 from podfit.scenarios.unlisted import NUMA_TOPOLOGIES
+from podfit.scenarios.unstated_facts import UnstatedFacts
 
 _MILLICORES = 1000
 
@@ -24,6 +25,7 @@ class NodeCaveats:
 
     def __init__(self, inventory: Inventory, nodes: Collection[Node], pods: Iterable[Pod]) -> None:
         aligning = aligning_nodes(inventory)
+        self._unstated = UnstatedFacts(node for node in nodes if inventory.nodes[node.name].from_table)
         self._any_may_align = NUMA_TOPOLOGIES in inventory.unlisted
         sharing = Counter(pod.node for pod in pods if pod.node and pod.template.spec.gpu_share and not pod.devices)
         self._failing = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
@@ -39,6 +41,7 @@ class NodeCaveats:
 
     def caveats_of(self, template: Template) -> Iterator[Caveat]:
         spec = template.spec
+        yield from self._unstated.caveats_of(template)
         if not (template.daemon or template.mirror):
             failing = [node.name for node in _open_to(spec, self._failing) if _would_not_last(template, node)]
             if failing:

@@ -83,6 +83,8 @@ class ObjectStore:
         """Those that pods named before there was a PodGroup."""
         self._gangs_with_topology: set[str] = set()
         """Those with a topology rule that is not modelled."""
+        self._first_assembler: Assembler | None = None
+        """That of the cluster as it was at the start, whose nodes show what later ones are like."""
         self._has_applied = False
         self._is_rehearsal = False
         self._rehearsed: dict[Hashable, _AssemblerRun] = {}
@@ -231,6 +233,7 @@ class ObjectStore:
     def caveats_of(self, pods: Sequence[NewPod], scheduled: Iterable[NewPod]) -> list[Caveat]:
         """The caveats of those of the `pods` that were `scheduled`, whichever batch brought what bears on them."""
         assembler = Assembler(self._accumulated, self.options)
+        assembler.earlier = self._first_assembler
         declared = assembler.run().snapshot.gangs
         assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
         assembler.gangs.with_topology |= self._gangs_with_topology
@@ -262,6 +265,7 @@ class ObjectStore:
         if named := [each for each in self._groups_named(assembler) if each.identity not in batch.entries]:
             assembler, snapshot = self._run(batch, [*context, *named])
         self._observed = assembler.observations
+        self._first_assembler = self._first_assembler or assembler
         if changed & {"selecting", "admission"}:
             self._latest.builder = assembler.builder
         self._undeclared_gangs |= assembler.gangs.undeclared
@@ -350,6 +354,7 @@ class ObjectStore:
         assembly = self._rehearsed.pop(key, None)
         if assembly is None or assembly.inputs != (inventory, options, specs):
             assembler = RecordingAssembler(inventory, options, self._observed, rolls_updates=self._has_applied)
+            assembler.earlier = self._first_assembler
             for spec in specs:
                 assembler.builder.admission.learn(spec)
             assembly = _AssemblerRun((inventory, options, specs), assembler, assembler.run().snapshot)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.encoding.arrays import UNLIMITED
-from podfit.encoding.caveats import listing
+from podfit.encoding.arrays import UNLIMITED, Ints
+from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
 from podfit.encoding.new_nodes import NewNodes
@@ -19,23 +20,29 @@ from podfit.encoding.node_labels import (
     BETA_FORMS,
     CAPACITY_TYPE,
     INSTANCE_TYPE,
+    KARPENTER_POOL,
     ON_DEMAND,
+    POOL_KEYS,
     RESERVED,
     SPOT,
     capacity_type_of,
-    region_of_zone,
+    is_aws_zone_id,
     well_known,
 )
 from podfit.encoding.node_states import as_new
-from podfit.encoding.offerings import Offering, Offerings, price_scale
-from podfit.encoding.spec import REGION, ZONE
+from podfit.encoding.offerings import Offering, Offerings, SharedLimit, price_scale
+from podfit.encoding.spec import ZONE, Requirement
+from podfit.scenarios.allowed_kinds import Candidate, in_region, of_architectures, of_capacity_types
 from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.prices import PriceUnit, common_unit
+from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.karpenter_pools import KarpenterPool, KarpenterPools
 from podfit.scenarios.node_prices import node_prices
 from podfit.scenarios.own_types import own_types
 from podfit.scenarios.price_sheets.options import CatalogOptions
+from podfit.scenarios.unstated_facts import UnstatedFacts
 
 Names = Sequence[str] | str | None
 """A list of names, or one text with commas between them."""
@@ -73,16 +80,19 @@ def offerings_for(
     arch: Names = None,
     capacity_type: Names = None,
     catalog_options: CatalogOptions | None = None,
+    moves_pods: bool = False,
 ) -> Offers:
     """The nodes that may be added to a cluster, as they would be once they have joined it.
 
     With no `catalog`, the types are those of the cluster's own nodes. The options are those of `size`.
+    `moves_pods` says that running pods may come to the new nodes, and not only pending ones.
     """
     architectures = _choices("arch", arch, _ARCHITECTURES)
     capacity_types = _choices("capacity_type", capacity_type, _CAPACITY_TYPES)
     chosen_zones = _names("zones", zones) or list(cluster.options.zones)
     snapshot = cluster.snapshot
-    new_nodes = NewNodes.of(snapshot)
+    pools = KarpenterPools(cluster.inventory, snapshot.nodes)
+    new_nodes = NewNodes.of(snapshot, _pool_requirements(pools))
     notes: list[str] = []
     is_priced = True
     catalog_options = catalog_options or CatalogOptions()
@@ -90,7 +100,6 @@ def offerings_for(
         price_unit = common_unit([catalog_options.price_unit], cluster.inventory.price_unit)
         types, is_priced = own_types(new_nodes, notes)
         rows = list(types)
-        prices = [node.price for node in snapshot.nodes]
     else:
         loaded = load_catalog(catalog, snapshot, catalog_options, chosen_zones).priced_like(
             cluster.inventory.price_unit
@@ -98,12 +107,15 @@ def offerings_for(
         price_unit = PriceUnit(loaded.currency, loaded.period)
         snapshot = loaded.noted_in(snapshot)
         types = loaded.types
-        rows = _in_region(types, new_nodes, region, chosen_zones)
-        rows = [_with_type_and_capacity(row, new_nodes) for row in rows]
-        prices = node_prices(snapshot.nodes, [row.node for row in rows])
-    rows = _of_architectures(rows, new_nodes, architectures, notes)
-    rows = _of_capacity_types(rows, new_nodes, capacity_types, notes)
-    offerings = _offerings(rows, new_nodes, chosen_zones, filter(None, prices))
+        rows = [_with_type_label(row) for row in in_region(types, new_nodes, region, chosen_zones)]
+    builder = _OfferBuilder(new_nodes, pools, chosen_zones, notes)
+    prices = node_prices(snapshot.nodes, [] if catalog is None else [builder.as_priced(row.node) for row in rows])
+    candidates = builder.candidates(rows, are_own=catalog is None)
+    candidates = of_architectures(candidates, new_nodes, architectures, notes)
+    candidates = of_capacity_types(candidates, new_nodes, capacity_types, notes)
+    offerings = builder.offerings(candidates, filter(None, prices))
+    caveats = (*builder.caveats, *_unstated(snapshot, candidates, moves_pods))
+    snapshot = dataclasses.replace(snapshot, caveats=snapshot.caveats + caveats)
     return Offers(offerings, snapshot, types, prices, is_priced, notes, price_unit)
 
 
@@ -121,116 +133,163 @@ def _choices(option: str, given: Names, known: Sequence[str]) -> set[str]:
     return set(known) if ANY in names else names
 
 
-def _region_of(node: Node) -> str:
-    return well_known(node.labels, REGION) or region_of_zone(well_known(node.labels, ZONE))
+def _pool_requirements(pools: KarpenterPools) -> Iterator[Requirement]:
+    """What the NodePools ask of the labels that describe a machine."""
+    for pool in pools.by_name.values():
+        yield Requirement(KARPENTER_POOL, "Exists")
+        yield from (each for each in pool.requirements if each.key != ARCH)
 
 
-def _in_region(
-    rows: Sequence[NodeType], new_nodes: NewNodes, region: str | None, zones: Sequence[str]
-) -> list[NodeType]:
-    """The rows of the region that is asked for, or else of the zones' or the cluster's; and those that name none."""
-    offered = {_region_of(row.node) for row in rows} - {""}
-    if region:
-        wanted = {region}
-    else:
-        wanted = {_region_of(row.node) for row in rows if well_known(row.node.labels, ZONE) in zones}
-        wanted = wanted.union(map(region_of_zone, zones)) - {""}
-        wanted = wanted or {_region_of(node) for node in new_nodes.machines.nodes} - {""}
-    if not wanted and len(offered) > 1:
-        raise InputError(f"region: the catalog has prices for {listing(sorted(offered))}; name one with `region`")
-    kept = [row for row in rows if not wanted or _region_of(row.node) in ("", *wanted)]
-    if rows and not kept:
-        raise InputError(
-            f"region: the catalog has no price for {listing(sorted(wanted))}, only for {listing(sorted(offered))}; "
-            "name one of those with `region` to use its prices"
-        )
-    return kept
-
-
-def _with_type_and_capacity(row: NodeType, new_nodes: NewNodes) -> NodeType:
-    """A price that does not say is for a node on demand, unless the row names a pool that has none such."""
+def _with_type_label(row: NodeType) -> NodeType:
     name = well_known(row.node.labels, INSTANCE_TYPE) or row.node.name
-    node = replace(row.node, labels={INSTANCE_TYPE: name, **row.node.labels})
-    if not capacity_type_of(node.labels):
-        in_pool = new_nodes.pool_of(node).capacity_types if new_nodes.setup_labels(node.labels) else set()
-        capacity_type = next(iter(in_pool)) if len(in_pool) == 1 else ON_DEMAND
-        node = replace(node, labels={**node.labels, CAPACITY_TYPE: capacity_type})
-    return replace(row, node=node)
+    return replace(row, node=replace(row.node, labels={INSTANCE_TYPE: name, **row.node.labels}))
 
 
-def _of_architectures(
-    rows: list[NodeType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
-) -> list[NodeType]:
-    """An image may be built for one architecture alone, and the scheduler does not know it."""
-    running = new_nodes.workers if new_nodes.workers.nodes else new_nodes.machines
-    allowed = chosen or {_arch(node, new_nodes) for node in running.nodes} - {""}
-    found = [_arch(row.node, new_nodes) for row in rows]
-    offered = sorted(set(found) - {""})
-    if not allowed:
-        if len(offered) > 1:
-            notes.append(
-                f"Types of {' and '.join(offered)} are offered, as no node shows what the images run on. "
-                f"If some are built for one alone, name it, as in `--arch {offered[0]}`."
+def _unstated(snapshot: Snapshot, candidates: Sequence[Candidate], moves_pods: bool) -> Iterator[Caveat]:
+    """What may hide capacity bears on any answer, and the rest only on one that buys nodes."""
+    facts = UnstatedFacts(each.node for each in candidates)
+    pods = (pod for pod in snapshot.pods if (moves_pods or not pod.node) and not pod.template.daemon)
+    templates = {pod.template.spec: pod.template for pod in pods}
+    for template in (*templates.values(), *snapshot.daemon_sets):
+        for each in facts.caveats_of(template):
+            yield each if each.hides == "capacity" else replace(each, occasion="adding nodes")
+
+
+class _OfferBuilder:
+    """Turns a catalog's rows into candidates, and those that are kept into offerings with their limits."""
+
+    def __init__(self, new_nodes: NewNodes, pools: KarpenterPools, chosen_zones: list[str], notes: list[str]) -> None:
+        self._new_nodes = new_nodes
+        self._pools = pools
+        self._chosen_zones = chosen_zones
+        self._own_zones = sorted(new_nodes.machines.values(ZONE))
+        self._notes = notes
+        self.caveats: list[Caveat] = []
+
+    def as_priced(self, row: Node) -> Node:
+        """The row with the capacity type that its price is for, and in the zone as the cluster names it."""
+        labels = {**row.labels, CAPACITY_TYPE: self._capacity_type(row)}
+        if zone := self._zone_of(row):
+            labels[ZONE] = zone
+        return replace(row, labels=labels)
+
+    def candidates(self, rows: Sequence[NodeType], *, are_own: bool) -> list[Candidate]:
+        """Each type once or, if the input has NodePools, once in each that may launch it."""
+        by_type = defaultdict(list)
+        for row in rows:
+            if row.max_count != 0:
+                node = row.node
+                labels = frozenset(item for item in node.labels.items() if item[0] not in (ZONE, BETA_FORMS[ZONE]))
+                by_type[node.name, labels, frozenset(node.allocatable.items()), node.taints].append(row)
+        found = []
+        for (_, labels, *_), alike in by_type.items():
+            node = replace(as_new(alike[0].node), labels=dict(sorted(labels)))
+            capacity_type = "" if are_own else self._capacity_type(node)
+            pools = self._pools_for(node, are_own)
+            if not pools:
+                completed = self._new_nodes.completed(node, capacity_type=capacity_type, own_setup=are_own)
+                found.append(Candidate(completed, alike))
+            for pool in pools:
+                found += [Candidate(each, alike, pool) for each in self._launched_by(pool, node, capacity_type)]
+        self._note_pools(found)
+        return found
+
+    def offerings(self, candidates: Sequence[Candidate], other_prices: Iterable[float]) -> Offerings:
+        """Each candidate in each of its zones."""
+        offerings: list[Offering] = []
+        most = []
+        of_row: defaultdict[int, list[int]] = defaultdict(list)
+        rows = {}
+        for number, candidate in enumerate(candidates):
+            in_zones = self._in_zones(candidate)
+            counts = {id(row): row.max_count for row, _ in in_zones}.values()
+            most.append(UNLIMITED if None in counts else min(sum(filter(None, counts)), UNLIMITED))
+            for row, node in in_zones:
+                if row.max_count is not None:
+                    rows[id(row)] = row.max_count
+                    of_row[id(row)].append(len(offerings))
+                offerings.append(Offering(node, number))
+        type_of = np.array([each.type_number for each in offerings], np.int64)
+        shared = list(self._pool_limits(candidates, type_of))
+        for key, members in of_row.items():
+            # A row's limit is its type's, unless the type has more rows or the row is in more pools.
+            if not np.array_equal(members, np.flatnonzero(type_of == type_of[members[0]])):
+                shared.append(SharedLimit(np.bincount(members, minlength=len(offerings)), rows[key]))
+        scale = price_scale([*other_prices, *(each.node.price or 0 for each in offerings)])
+        result = Offerings(offerings, np.array(most, np.int64), scale, shared)
+        return result.only(result.most[type_of] > 0)
+
+    def _capacity_type(self, row: Node) -> str:
+        """A price that does not say is for a node on demand, unless the row names a pool of spot nodes."""
+        if stated := capacity_type_of(row.labels):
+            return stated
+        if pool := self._pools.by_name.get(row.labels.get(KARPENTER_POOL, "")):
+            return SPOT if pool.listed(CAPACITY_TYPE) == [SPOT] else ON_DEMAND
+        names_pool = bool(self._new_nodes.setup_labels(row.labels))
+        return SPOT if names_pool and self._new_nodes.pool_of(row).capacity_types == {SPOT} else ON_DEMAND
+
+    def _pools_for(self, node: Node, is_own: bool) -> list[KarpenterPool]:
+        """The NodePools that a type must be bought through; none if it is not Karpenter's to launch."""
+        pools = self._pools.by_name
+        if is_own or any(key in node.labels for key in POOL_KEYS):
+            name = node.labels.get(KARPENTER_POOL, "")
+            return [pools[name]] if name in pools else []
+        return list(pools.values())
+
+    def _launched_by(self, pool: KarpenterPool, node: Node, capacity_type: str) -> Iterator[Node]:
+        for each in pool.set_up(node):
+            completed = self._new_nodes.completed(each, capacity_type=capacity_type, own_setup=True)
+            if ARCH not in completed.labels and pool.listed(ARCH) == ["amd64"]:
+                completed = replace(completed, labels={**completed.labels, ARCH: "amd64", BETA_FORMS[ARCH]: "amd64"})
+            verdict = pool.judge_type(completed)
+            if verdict.permission == "yes":
+                yield completed
+            elif verdict.permission == "unknown":
+                self.caveats.append(caveat("node-pool-requirement", f"{verdict.unknown_key} of {pool.name}"))
+
+    def _note_pools(self, candidates: Sequence[Candidate]) -> None:
+        if self._pools.undescribed:
+            self._notes.append(
+                f"The snapshot does not say what these NodePools may launch: {listing(self._pools.undescribed)}."
             )
-        return rows
-    if not chosen and (others := [each for each in offered if each not in allowed]):
-        notes.append(
-            f"The catalog's {' and '.join(others)} types are left out, as the cluster has no such node. "
-            f"If the images run there, allow them with `--arch {','.join(sorted({*allowed, *others}))}`."
-        )
-    return [row for row, arch in zip(rows, found, strict=True) if not arch or arch in allowed]
+        in_use = {each.pool.name: each.pool for each in candidates if each.pool}
+        if in_use:
+            self._notes.append(f"New nodes are those that Karpenter's NodePools may launch: {listing(in_use)}.")
+        if idle := [name for name in self._pools.by_name if name not in in_use]:
+            self._notes.append(f"These NodePools allow none of the types: {listing(idle)}.")
+        if limited := [
+            f"{name} ({', '.join(f'{key} {format_amount(key, amount)}' for key, amount in pool.left.items())})"
+            for name, pool in in_use.items()
+            if pool.left
+        ]:
+            self._notes.append(f"What is left of the NodePools' limits: {listing(limited)}.")
 
+    def _zone_of(self, row: Node) -> str:
+        """Empty if the row names none, or names it by an ID that cannot be matched with the cluster's zones."""
+        zone = well_known(row.labels, ZONE)
+        zones = self._chosen_zones or self._own_zones
+        if is_aws_zone_id(zone) and zones and not any(map(is_aws_zone_id, zones)):
+            return self._new_nodes.zone_with_id(zone)
+        return zone
 
-def _arch(node: Node, new_nodes: NewNodes) -> str:
-    return well_known(node.labels, ARCH) or new_nodes.arch_of_type(well_known(node.labels, INSTANCE_TYPE))
+    def _in_zones(self, candidate: Candidate) -> list[tuple[NodeType, Node]]:
+        """The row and the node for each zone. Of rows for no known zone, the dearest stands for the other zones."""
+        pool = candidate.pool
+        zones = self._chosen_zones or (pool.listed(ZONE) if pool else None) or self._own_zones
+        row_of = {self._zone_of(row.node): row for row in sorted(candidate.rows, key=lambda row: row.node.price or 0)}
+        if elsewhere := row_of.pop("", None):
+            row_of = dict.fromkeys(zones or ([] if row_of else [""]), elsewhere) | row_of
+        found = []
+        for zone, row in row_of.items() if elsewhere else sorted(row_of.items()):
+            node = self._new_nodes.in_zone(replace(candidate.node, price=row.node.price), zone)
+            if (not self._chosen_zones or zone in self._chosen_zones) and (pool is None or pool.allows_place(node)):
+                found.append((row, node))
+        return found
 
-
-def _of_capacity_types(
-    rows: list[NodeType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
-) -> list[NodeType]:
-    """With no nodes to go by, spot nodes are bought only if there are no others, or if pods must opt in to them."""
-    found = [capacity_type_of(row.node.labels) or ON_DEMAND for row in rows]
-    running = new_nodes.workers.capacity_types
-    allowed = set(chosen or running or {ON_DEMAND, RESERVED})
-    if not chosen and allowed.isdisjoint(found) and (not running or set(found) == {ON_DEMAND}):
-        if running and found:
-            notes.append("The catalog has only on-demand prices, so new nodes are on demand, unlike the cluster's.")
-        return rows
-    is_kept = [
-        capacity_type in allowed or (not chosen and not running and _keeps_pods_off(row.node))
-        for row, capacity_type in zip(rows, found, strict=True)
-    ]
-    if not chosen and (others := sorted({each for each, kept in zip(found, is_kept, strict=True) if not kept})):
-        why = "the cluster has no such node" if running else "they were not asked for"
-        option = ",".join(sorted({*allowed.intersection(found), *others}))
-        notes.append(
-            f"The catalog's {' and '.join(others)} prices are left out, as {why}. "
-            f"Allow them with `--capacity-type {option}`."
-        )
-    return [row for row, kept in zip(rows, is_kept, strict=True) if kept]
-
-
-def _keeps_pods_off(node: Node) -> bool:
-    return any(taint.effect != "PreferNoSchedule" for taint in node.taints)
-
-
-def _offerings(
-    rows: Sequence[NodeType], new_nodes: NewNodes, chosen_zones: Sequence[str], other_prices: Iterable[float]
-) -> Offerings:
-    """Each row in its own zone, or else in each of the zones. Rows that differ only by zone are one type."""
-    zones = chosen_zones or sorted(new_nodes.machines.values(ZONE)) or [""]
-    numbers: dict[object, int] = {}
-    most: defaultdict[int, int] = defaultdict(int)
-    offerings = []
-    for row in rows:
-        own_zone = well_known(row.node.labels, ZONE)
-        if row.max_count == 0 or (own_zone and chosen_zones and own_zone not in chosen_zones):
-            continue
-        labels = {key: value for key, value in row.node.labels.items() if key not in (ZONE, BETA_FORMS[ZONE])}
-        node = new_nodes.completed(replace(as_new(row.node), labels=labels))
-        key = (node.name, frozenset(labels.items()), frozenset(node.allocatable.items()), node.taints)
-        number = numbers.setdefault(key, len(numbers))
-        most[number] = min(most[number] + (UNLIMITED if row.max_count is None else row.max_count), UNLIMITED)
-        offerings += [Offering(new_nodes.in_zone(node, zone), number) for zone in ([own_zone] if own_zone else zones)]
-    scale = price_scale([*other_prices, *(offering.node.price or 0 for offering in offerings)])
-    return Offerings(offerings, np.array(list(most.values()), np.int64), scale)
+    def _pool_limits(self, candidates: Sequence[Candidate], type_of: Ints) -> Iterator[SharedLimit]:
+        for pool in dict.fromkeys(each.pool for each in candidates if each.pool and each.pool.left):
+            sizes = [self._pools.size_of_new(each.node) if each.pool is pool else {} for each in candidates]
+            for resource, left in pool.left.items():
+                weights = np.array([size.get(resource, 0) for size in sizes], np.int64)[type_of]
+                if unit := int(np.gcd.reduce(weights, initial=0)):
+                    yield SharedLimit(weights // unit, min(left // unit, UNLIMITED))

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from statistics import fmean
 
+from msgspec.structs import replace
+
 from podfit.encoding.errors import InputError
+from podfit.encoding.like_nodes import LikeNodes
 from podfit.encoding.model import Node, NodeType
-from podfit.encoding.new_nodes import LikeNodes, NewNodes
+from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.node_labels import (
     ARCH,
     CAPACITY_KEYS,
+    CONTROL_PLANE_KEYS,
     INSTANCE_TYPE,
     OS,
     POOL_KEYS,
@@ -29,11 +33,11 @@ _CORES_PER_GPU = 32
 def own_types(new_nodes: NewNodes, notes: list[str]) -> tuple[tuple[NodeType, ...], bool]:
     """A type for each kind of worker, and whether they have prices. Unless all do, each costs its size in cores."""
     groups = defaultdict(list)
-    for node in new_nodes.workers.nodes:
+    for node in new_nodes.workers.nodes or map(_as_worker, new_nodes.machines.nodes):
         if node.allocatable.get(CPU) or node.allocatable.get(MEMORY):
             groups[_kind(node, new_nodes)].append(node)
     if not groups:
-        raise InputError("catalog: the cluster has no worker nodes whose types could serve, so a catalog is needed")
+        raise InputError("catalog: the cluster has no nodes whose types could serve, so a catalog is needed")
     is_priced = all(any(node.price is not None for node in nodes) for nodes in groups.values())
     notes.append("With no catalog, new nodes are of the types that the cluster has.")
     if not is_priced:
@@ -42,6 +46,14 @@ def own_types(new_nodes: NewNodes, notes: list[str]) -> tuple[tuple[NodeType, ..
             f"and a GPU as {_CORES_PER_GPU}. Give a catalog for a cost in money."
         )
     return tuple(NodeType(_typical(LikeNodes(nodes), new_nodes, is_priced)) for nodes in groups.values()), is_priced
+
+
+def _as_worker(node: Node) -> Node:
+    """A machine like that of a control plane, without its role."""
+    labels = {key: value for key, value in node.labels.items() if key not in CONTROL_PLANE_KEYS}
+    return replace(
+        node, labels=labels, taints=tuple(each for each in node.taints if each.key not in CONTROL_PLANE_KEYS)
+    )
 
 
 def _kind(node: Node, new_nodes: NewNodes) -> object:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
+from podfit.encoding import node_labels
 from podfit.encoding.arrays import Bools, Ints, group_rows
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Node
+from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 
-_CONTROL_PLANE = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 _MOST_MODELS = 12
 _MOST_NEW_NODES = 5000
 
@@ -27,7 +29,7 @@ def node_lists(encoding: Encoding, left: Ints) -> Iterator[list[Node]]:
         return
     signatures, counts = np.unique(left, return_counts=True)
     region = _regions(encoding, signatures)
-    is_control_plane = np.array([not _CONTROL_PLANE.isdisjoint(node.labels) for node in nodes])
+    is_control_plane = np.array([node_labels.is_control_plane(node.labels) for node in nodes])
     models = _models(encoding, signatures, region, is_control_plane)
     empty = State(encoding)
     room = np.minimum([empty.copies(each)[models] for each in signatures.tolist()], counts[:, None])
@@ -44,19 +46,25 @@ def node_lists(encoding: Encoding, left: Ints) -> Iterator[list[Node]]:
     size = (capacity / capacity.max(axis=0)).sum(axis=1)
     order = np.lexsort((size, fewest * price, is_control_plane[models], -(counts @ takes)))
 
-    best = order[0]
+    new_nodes = NewNodes.of(encoding.snapshot)
+
+    @cache
+    def copy(at: int) -> Node:
+        return new_nodes.copy_of(nodes[models[at]])
+
+    best = int(order[0])
     best_takes_all = takes[:, best].all()
     enough = int(by_shape[:, best].sum())
     if best_takes_all:
-        yield [nodes[models[best]]] * min(enough, _MOST_NEW_NODES)
+        yield [copy(best)] * min(enough, _MOST_NEW_NODES)
     best_for_each_shape = sorted({int(order[np.argmax(each[order])]) for each in takes})
     best_in_each_region = order[np.unique(region[models[order]], return_index=True)[1]].tolist()
     mix = [at for at in dict.fromkeys(best_for_each_shape + best_in_each_region) if takes[:, at].any()][:_MOST_MODELS]
     if len(mix) > 1:
-        yield [nodes[models[at]] for at in mix] * min(len(left), _MOST_NEW_NODES // len(mix))
+        yield [copy(at) for at in mix] * min(len(left), _MOST_NEW_NODES // len(mix))
     # DaemonSets and rules take some of the room, so the last try has a node for every pod.
     if best_takes_all and len(left) > enough:
-        yield [nodes[models[best]]] * min(len(left), _MOST_NEW_NODES)
+        yield [copy(best)] * min(len(left), _MOST_NEW_NODES)
 
 
 def _regions(encoding: Encoding, signatures: Ints) -> Ints:
@@ -70,6 +78,7 @@ def _regions(encoding: Encoding, signatures: Ints) -> Ints:
 def _models(encoding: Encoding, signatures: Ints, region: Ints, is_control_plane: Bools) -> Ints:
     """The first of each set of nodes that are open and that the pods cannot tell apart."""
     masks = {id(mask): mask for mask in (encoding.rules(each).allowed for each in signatures.tolist())}
-    cordoned = encoding.nodes.cordoned
-    first, _ = group_rows(encoding.resources.allocatable, region, is_control_plane, cordoned, *masks.values())
-    return np.sort(first[~cordoned[first]])
+    is_virtual = np.array([node_labels.is_virtual(node.labels) for node in encoding.snapshot.nodes])
+    closed = encoding.nodes.cordoned | is_virtual
+    first, _ = group_rows(encoding.resources.allocatable, region, is_control_plane, closed, *masks.values())
+    return np.sort(first[~closed[first]])

@@ -101,7 +101,13 @@ def consolidate(
     offerings = Offerings([], np.zeros(0, np.int64), price_scale(filter(None, known)))
     if catalog is not None:
         offers = offerings_for(
-            cluster, catalog, region=region, arch=arch, capacity_type=capacity_type, catalog_options=catalog_options
+            cluster,
+            catalog,
+            region=region,
+            arch=arch,
+            capacity_type=capacity_type,
+            catalog_options=catalog_options,
+            moves_pods=True,
         )
         snapshot = offers.snapshot
         known = offers.node_prices

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
-from podfit.encoding.spec import CPU, GPU, GPU_MODEL, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
+from podfit.encoding.new_nodes import DEFAULT_POD_SLOTS
+from podfit.encoding.spec import CPU, DISK, GPU, GPU_MODEL, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
@@ -21,7 +22,6 @@ from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.inventory import Draft, Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
-from podfit.scenarios.kinds.nodes import DEFAULT_POD_SLOTS
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
 from podfit.scenarios.workloads.expansion import counted
@@ -37,7 +37,7 @@ def node_of(row: TableRow) -> Node:
     room = row.amounts()
     return Node(
         row.name,
-        {name: value for name, value in room.items() if value or name in (CPU, MEMORY)}
+        {name: value for name, value in room.items() if value or name in (CPU, MEMORY, DISK)}
         | {PODS: room.get(PODS, DEFAULT_POD_SLOTS)},
         labels,
         row.get("taints", columns.taints, ()),
@@ -122,7 +122,8 @@ class TableReader:
             raise InputError(f"{row.place}: count: more than the limit of {MAX_NODES:,} nodes")
         for name in names:
             labels = {HOSTNAME: name, **node.labels} if count == 1 else {**node.labels, HOSTNAME: name}
-            self.inventory.add_node(NodeRecord(replace(node, name=name, labels=labels), row.place, from_table=True))
+            named = replace(node, name=name, labels=labels)
+            self.inventory.add_node(NodeRecord(named, row.place, from_table=True, row_name=row.name))
 
     def _price(self, text: str, table: TableRows) -> float:
         """For the period that the first price of a node names."""

@@ -1,19 +1,22 @@
-"""Karpenter's NodePools and NodeClaims, as far as they tell of the state of existing nodes."""
+"""Karpenter's NodePools and NodeClaims, and what they tell of the state of existing nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import field
 
+from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
+from podfit.encoding.node_labels import KARPENTER_POOL
 from podfit.encoding.spec import Taint
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.nodes import TaintObject
 
 GROUP = "karpenter.sh"
-_POOL_LABEL = "karpenter.sh/nodepool"
 _REGISTERED_LABEL = "karpenter.sh/registered"
 _INITIALIZED_LABEL = "karpenter.sh/initialized"
 
@@ -37,12 +40,60 @@ class NodeClaim(Unchecked):
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
+class PoolRequirement(Unchecked):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]
+    values: tuple[str | int, ...] = ()
+
+    @property
+    def bound(self) -> int:
+        """The number that an operator such as `Gt` compares with."""
+        if len(self.values) != 1 or not str(self.values[0]).isdecimal():
+            raise InputError(f"spec.template.spec.requirements: {self.key}: {self.operator} needs one whole number")
+        return int(self.values[0])
+
+
+class _NodeClassReference(Unchecked):
+    name: str = ""
+
+
+class _TemplateSpec(_ClaimSpec):
+    requirements: tuple[PoolRequirement, ...] = ()
+    taints: tuple[TaintObject, ...] = ()
+    node_class_ref: _NodeClassReference | None = None
+
+
+class _TemplateMetadata(Unchecked):
+    labels: dict[str, str] = {}
+
+
+class _Template(Unchecked):
+    metadata: _TemplateMetadata = field(default_factory=_TemplateMetadata)
+    spec: _TemplateSpec = field(default_factory=_TemplateSpec)
+
+
 class _PoolSpec(Unchecked):
-    template: NodeClaim = field(default_factory=NodeClaim)
+    template: _Template = field(default_factory=_Template)
+    limits: dict[str, Quantity] = {}
+    weight: int = 0
+    replicas: int | None = None
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it says anything of the nodes that it launches. Every real one names its node class."""
+        spec = self.template.spec
+        return bool(
+            spec.node_class_ref or spec.requirements or spec.taints or self.template.metadata.labels or self.limits
+        )
+
+
+class _PoolStatus(Unchecked):
+    resources: dict[str, Quantity] = {}
 
 
 class NodePoolObject(Unchecked):
     spec: _PoolSpec = field(default_factory=_PoolSpec)
+    status: _PoolStatus = field(default_factory=_PoolStatus)
 
 
 def is_initialized(node: Node) -> bool:
@@ -68,14 +119,14 @@ class Karpenter:
         if node.name in self._claims:
             spec = self._claims[node.name][1].spec
         else:
-            spec = self._pools.get(node.labels.get(_POOL_LABEL, ""), _ClaimSpec())
+            spec = self._pools.get(node.labels.get(KARPENTER_POOL, ""), _ClaimSpec())
         return any(each.key == taint.key and each.effect in ("", taint.effect) for each in spec.startup_taints)
 
     def lacks_objects_of(self, node: Node) -> bool:
         """Whether Karpenter has registered the node, and its start-up taints are not known."""
         if node.labels.get(_REGISTERED_LABEL) != "true":
             return False
-        return node.labels.get(_POOL_LABEL) not in self._pools and node.name not in self._claims
+        return node.labels.get(KARPENTER_POOL) not in self._pools and node.name not in self._claims
 
     def is_deleting(self, node: Node) -> bool:
         return node.name in self._claims and self._claims[node.name][0].metadata.deletion_timestamp is not None

@@ -9,6 +9,8 @@ from msgspec import Meta, field
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
+from podfit.encoding.new_nodes import DEFAULT_POD_SLOTS
+from podfit.encoding.node_labels import KARPENTER_POOL
 from podfit.encoding.node_states import CONDITION_TAINTS
 from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
@@ -18,13 +20,14 @@ from podfit.scenarios.inventory import NodeRecord, NodeStatus
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gpus import node_gpus
 
-DEFAULT_POD_SLOTS = 110
 _KWOK = "kwok.x-k8s.io/node"
 PRICE = "podfit/price"
+ATTACH_LIMITS = "podfit/attach-limits"
+"""As in `ebs.csi.aws.com=25`, for a node that has no CSINode yet."""
 KEEP_NODE = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 
 
-class _Taint(Closed):
+class TaintObject(Closed):
     key: api.Key
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
@@ -32,7 +35,7 @@ class _Taint(Closed):
 
 
 class _Spec(Record):
-    taints: tuple[_Taint, ...] = ()
+    taints: tuple[TaintObject, ...] = ()
     unschedulable: bool = False
 
 
@@ -107,6 +110,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         tuple([Taint(each.key, each.value, each.effect) for each in given.spec.taints]),
         given.spec.unschedulable,
         tuple([(each, image.size_bytes) for image in status.images for each in image.names]),
+        _attach_limits(metadata.annotations.get(ATTACH_LIMITS, "")),
         gpu_memory=gpus.memory,
         price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
         do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
@@ -114,6 +118,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
     reported = _read_status(given)
     has_version = status.node_info is not None and bool(status.node_info.kubelet_version)
     is_real = (reported.has_heartbeat or has_version) and _KWOK not in metadata.annotations
+    is_karpenters = KARPENTER_POOL in metadata.labels and status.capacity != status.allocatable
     return NodeRecord(
         node,
         source,
@@ -122,7 +127,14 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         gpu_split=gpus.split,
         has_kubelet=bool(metadata.uid) and is_real,
         status=reported,
+        capacity=amounts(status.capacity, "status.capacity") if is_karpenters else None,
     )
+
+
+def _attach_limits(text: str) -> tuple[tuple[str, int], ...]:
+    pairs = (each.partition("=") for each in text.split(",") if each)
+    field = f"metadata.annotations.{ATTACH_LIMITS}"
+    return tuple(sorted((driver.strip(), int(number(most, field))) for driver, _, most in pairs))
 
 
 def _read_status(given: NodeObject) -> NodeStatus:

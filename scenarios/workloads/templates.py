@@ -121,7 +121,7 @@ class TemplateBuilder:
                 task if gang else "",
                 claims,
                 rules,
-                mirror="kubernetes.io/config.mirror" in annotations or bool(draft.owner and draft.owner.kind == "Node"),
+                mirror=draft.is_mirror,
                 do_not_disrupt=not _DO_NOT_DISRUPT.isdisjoint(draft.annotations),
                 local_storage=any(volume.host_path is not None for volume in volumes),
                 duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,

@@ -138,7 +138,8 @@ class _PooledModel:
         for nodes in self.kinds:
             self.model.variable(len(nodes) + int(bound.unlisted[nodes].sum()))
         for limit in fleet.limits:
-            self.model.at_most(total(np.flatnonzero(np.isin(self._samples, limit.nodes)).tolist()), limit.most)
+            weights = limit.weights_of(self._samples).tolist()
+            self.model.at_most([(kind, weight) for kind, weight in enumerate(weights) if weight], limit.most)
         self.formulations = [self._add_block(block) for block in self.blocks]
 
     def _add_block(self, block: PooledNodes) -> Formulation:

@@ -112,7 +112,7 @@ class _Proposals:
             kept = reseater.is_open.copy()
             kept[closing] = False
             for limit in problem.fleet.limits:
-                replacements[limit.nodes] &= np.count_nonzero(kept[limit.nodes]) < limit.most
+                replacements[limit.nodes] &= limit.has_room_for(kept)
             needs_replacement = bool((missing > 0).any())
             if replacements.any() or (not needs_replacement and (len(closing) == 1 or rng.random() < 0.2)):
                 return Exchange(closing, np.flatnonzero(replacements), needs_replacement)

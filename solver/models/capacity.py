@@ -49,9 +49,10 @@ def _add_caps(formulation: Formulation) -> None:
     site_of = {int(nodes[0]): site for site, nodes in enumerate(scope.sites) if len(nodes) == 1}
     inside = np.concatenate(scope.sites)
     for cap in formulation.problem.fleet.limits:
-        outside = np.count_nonzero(scope.state.present[np.setdiff1d(cap.nodes, inside)])
-        switches = [formulation.in_use(site_of[node]) for node in cap.nodes.tolist() if node in site_of]
-        formulation.model.at_most(total(switches), cap.most - int(outside))
+        outside = cap.weights @ (scope.state.present[cap.nodes] & ~np.isin(cap.nodes, inside))
+        weighted = zip(cap.nodes.tolist(), cap.weights.tolist(), strict=True)
+        switches = [(formulation.in_use(site_of[node]), weight) for node, weight in weighted if node in site_of]
+        formulation.model.at_most(switches, cap.most - int(outside))
 
 
 def _add_limit(formulation: Formulation, site: int, terms: Terms, room: int, users: list[Cell]) -> None:

@@ -77,7 +77,7 @@ def _closed_nodes_for(seating: EjectionSearch, pod: int) -> Bools:
     if problem.is_running[pod]:
         nodes[problem.initial.node[pod]] = True
     for limit in problem.fleet.limits:
-        nodes[limit.nodes] &= np.count_nonzero(seating.is_open[limit.nodes]) < limit.most
+        nodes[limit.nodes] &= limit.has_room_for(seating.is_open)
     return nodes & ~seating.is_open
 
 

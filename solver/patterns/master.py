@@ -87,8 +87,8 @@ class Master:
         self.slot_row = rows[self._site, np.arange(limit.shape[1])]
         """(classes, shapes). It means nothing where the limit is 0."""
         for cap in problem.fleet.limits:
-            capped = (used for used, nodes in zip(self.used, classes.nodes, strict=True) if nodes[0] in cap.nodes)
-            model.at_most(total(capped), cap.most)
+            weights = cap.weights_of(np.array([nodes[0] for nodes in classes.nodes], np.int64)).tolist()
+            model.at_most([term for term in zip(self.used, weights, strict=True) if term[1]], cap.most)
         self.objective = self._terms(best.goals[level])
         self.unit = min((abs(gain) for _, gain in self.objective), default=1)
         """The least that a pod or a node is worth to the goal."""

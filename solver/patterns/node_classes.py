@@ -119,7 +119,7 @@ def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None
     # A resource that no node can run out of would only split classes.
     binding = (limit_table.astype(float) @ demand >= np.maximum(room, 1)).any(axis=0)
     costs = [goal.per_node[nodes] for goal in best.goals if goal.per_node is not None]
-    costs += [np.isin(nodes, cap.nodes) * 1 for cap in problem.fleet.limits]
+    costs += [cap.weights_of(nodes) for cap in problem.fleet.limits]
     devices = (
         [problem.start.devices[nodes].reshape(len(nodes), -1), encoding.devices.size[nodes]] if encoding.devices else []
     )

@@ -37,7 +37,9 @@ def single_type_fleets(problems: FleetProblems, pods: Ints, most: int = 2) -> li
         by_signature = 1 if problems.own else (pods[waiting] / per_node).max()
         nodes = int(np.ceil(max(by_totals, by_signature)))
         if nodes <= offerings.most[type_number]:
-            fleets.append(offerings.counts(np.resize(of_type, nodes)))
+            counts = offerings.counts(np.resize(of_type, nodes))
+            if offerings.allows(counts):
+                fleets.append(counts)
     return sorted(fleets, key=lambda counts: int(counts @ offerings.price))[:most]
 
 

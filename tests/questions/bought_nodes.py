@@ -16,10 +16,13 @@ def node_object(node: Node) -> dict[str, Any]:
     labels = dict(node.labels)
     if node.gpu_memory:
         labels["nvidia.com/gpu.memory"] = str(node.gpu_memory // 2**20)
+    annotations = {"podfit/price": str(node.price or 0)}
+    if node.attach_limits:
+        annotations["podfit/attach-limits"] = ",".join(f"{driver}={most}" for driver, most in node.attach_limits)
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": node.name, "labels": labels, "annotations": {"podfit/price": str(node.price or 0)}},
+        "metadata": {"name": node.name, "labels": labels, "annotations": annotations},
         "spec": {"taints": [msgspec.structs.asdict(taint) for taint in node.taints]},
         "status": {"allocatable": room, "capacity": room},
     }

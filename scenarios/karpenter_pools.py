@@ -1,0 +1,173 @@
+"""Karpenter's NodePools as limits on what may be bought."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, product
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from podfit.encoding.instance_types import known_to_lack, machine_size
+from podfit.encoding.labels import matches
+from podfit.encoding.model import Node
+from podfit.encoding.node_labels import (
+    ARCH,
+    AWS_ZONE_ID,
+    BETA_FORMS,
+    CAPACITY_TYPE,
+    INSTANCE_TYPE,
+    KARPENTER_POOL,
+    describes_hardware,
+    well_known,
+)
+from podfit.encoding.spec import REGION, ZONE, Requirement, Selector, Taint
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.quantity import amounts
+from podfit.scenarios.inventory import Inventory, Manifest
+from podfit.scenarios.kinds.karpenter import GROUP, NodePoolObject, PoolRequirement
+
+NODES = "nodes"
+"""The resource by which a NodePool limits the number of its nodes."""
+_PLACE_KEYS = (ZONE, REGION, AWS_ZONE_ID, "topology.ebs.csi.aws.com/zone")
+_STABLE_FORMS = {beta: key for key, beta in BETA_FORMS.items()}
+_MOST_LABEL_SETS = 16
+
+Permission: TypeAlias = Literal["yes", "no", "unknown"]
+
+
+class PoolVerdict(NamedTuple):
+    permission: Permission
+    unknown_key: str = ""
+    """A label that the pool selects by, and whose value for the node is not known."""
+
+
+@dataclass(frozen=True, eq=False)
+class KarpenterPool:
+    """A NodePool: which nodes it may launch, how it sets them up, and how much more it may grow."""
+
+    name: str
+    requirements: Selector
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    left: Mapping[str, int]
+    """Its limits, less the capacity of the nodes that it has."""
+
+    def accepts(self, key: str, value: str) -> bool:
+        """Whether its requirements on that label allow the value."""
+        return matches(tuple(each for each in self.requirements if each.key == key), {key: value})
+
+    def listed(self, key: str) -> list[str]:
+        """The values that it names, and allows, for a label."""
+        named = [each.values for each in self.requirements if each.key == key and each.operator == "In"]
+        return [value for value in dict.fromkeys(named[0] if named else ()) if self.accepts(key, value)]
+
+    def set_up(self, node: Node) -> Iterator[Node]:
+        """The node with the pool's labels and taints, once for each choice that it has among labels of its own."""
+        if any(node.labels.get(key, value) != value for key, value in self.labels.items()):
+            return
+        taints = tuple(dict.fromkeys((*node.taints, *self.taints)))
+        labels = {**node.labels, **self.labels}
+        keys = [key for key in self._own_keys if key not in labels and self.listed(key)]
+        for values in islice(product(*map(self.listed, keys)), _MOST_LABEL_SETS):
+            yield replace(node, labels=labels | dict(zip(keys, values, strict=True)), taints=taints)
+
+    def judge_type(self, node: Node) -> PoolVerdict:
+        """Whether it may launch such a completed node, in some zone."""
+        unknown = ""
+        for each in self.requirements:
+            if each.key in _PLACE_KEYS:
+                continue
+            if each.key in node.labels or known_to_lack(node, each.key):
+                is_met = matches((each,), node.labels)
+            elif each.key == ARCH:
+                # Most machines whose architecture nobody states are amd64.
+                is_met = self.accepts(ARCH, "amd64")
+            elif describes_hardware(each.key):
+                unknown = each.key
+                continue
+            else:
+                # Karpenter makes up a value for a label of the pool's own that must exist.
+                is_met = each.operator != "In"
+            if not is_met:
+                return PoolVerdict("no")
+        return PoolVerdict("unknown", unknown) if unknown else PoolVerdict("yes")
+
+    def allows_place(self, node: Node) -> bool:
+        """Whether it may launch a node in that one's zone and region, as far as they are known."""
+        return all(self.accepts(key, node.labels[key]) for key in _PLACE_KEYS if key in node.labels)
+
+    @cached_property
+    def _own_keys(self) -> list[str]:
+        """The labels that it requires, and that no cloud sets."""
+        keys = dict.fromkeys(each.key for each in self.requirements)
+        return [
+            key for key in keys if key not in (*BETA_FORMS, *_PLACE_KEYS, CAPACITY_TYPE) and not describes_hardware(key)
+        ]
+
+
+class KarpenterPools:
+    """The NodePools of an input, by falling weight, for a cluster with those `nodes`."""
+
+    def __init__(self, inventory: Inventory, nodes: tuple[Node, ...]) -> None:
+        self._inventory = inventory
+        self._nodes = nodes
+        self.undescribed: list[str] = []
+        """The pools of which a snapshot kept only the start-up taints."""
+        self.by_name: dict[str, KarpenterPool] = {}
+        manifests = [each for each in inventory.manifests() if each.identity[:2] == (GROUP, "NodePool")]
+        objects = [(manifest, manifest.read(NodePoolObject)) for manifest in manifests]
+        for manifest, given in sorted(objects, key=lambda pair: -pair[1].spec.weight):
+            if manifest.live and not given.spec.is_described:
+                self.undescribed.append(manifest.name)
+            else:
+                with located(manifest.place):
+                    self.by_name[manifest.name] = self._pool(manifest, given)
+
+    def size_of_new(self, node: Node) -> dict[str, int]:
+        """What such a node counts as against a pool's limits: its capacity, which is more than is allocatable."""
+        name = well_known(node.labels, INSTANCE_TYPE)
+        return {**machine_size(name, node), **self._capacity_of_type.get(name, {}), NODES: 1}
+
+    @cached_property
+    def _capacity_of_type(self) -> dict[str, Mapping[str, int]]:
+        records = self._inventory.nodes.values()
+        found = {well_known(each.node.labels, INSTANCE_TYPE): each.capacity for each in records if each.capacity}
+        found.pop("", None)
+        return found
+
+    def _pool(self, manifest: Manifest, given: NodePoolObject) -> KarpenterPool:
+        spec = given.spec
+        template = spec.template
+        limits = amounts(spec.limits, "spec.limits")
+        if manifest.metadata.deletion_timestamp is not None or spec.replicas is not None:
+            limits[NODES] = 0  # It is going, or keeps a fixed number of nodes whatever is pending.
+        used: Counter[str] = Counter()
+        for node in self._nodes:
+            if limits and node.labels.get(KARPENTER_POOL) == manifest.name:
+                used.update({**self.size_of_new(node), **(self._inventory.nodes[node.name].capacity or {})})
+        if not any(record.live for record in self._inventory.nodes.values()):
+            used |= Counter(amounts(given.status.resources, "status.resources"))
+        return KarpenterPool(
+            manifest.name,
+            tuple(map(_requirement, template.spec.requirements)),
+            {**template.metadata.labels, KARPENTER_POOL: manifest.name},
+            tuple(Taint(each.key, each.value, each.effect) for each in template.spec.taints),
+            {name: max(limit - used[name], 0) for name, limit in limits.items()},
+        )
+
+
+def _requirement(given: PoolRequirement) -> Requirement:
+    key = _STABLE_FORMS.get(given.key, given.key)
+    match given.operator:
+        case "Gte":
+            return Requirement(key, "Gt", (str(given.bound - 1),))
+        case "Lte":
+            return Requirement(key, "Lt", (str(given.bound + 1),))
+        case "Gt" | "Lt":
+            return Requirement(key, given.operator, (str(given.bound),))
+        case _:
+            return Requirement(key, given.operator, tuple(map(str, given.values)))
