@@ -436,12 +436,15 @@ class Assembler:
             caveats.append(caveat("no-workloads"))
         used = {draft.namespace for draft in self.drafts} | {identity.namespace for identity in self.controllers}
         pod_caveats = self.pod_caveats(self.pods, self.drafts, used)
+        daemon_sets = tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted)
+        # This one is about pods that were not made, so no pod carries it.
+        caveats += [each for template in daemon_sets for each in template.caveats if each.id == "arch-of-daemon-sets"]
         return Snapshot(
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
             tuple(self.refused),
-            tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted),
+            daemon_sets,
             gangs,
             self.builder.storage.claims,
             selections.namespaces(self.manifests, used),

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.instance_types import known_to_lack, machine_size
 from podfit.encoding.labels import matches
-from podfit.encoding.model import Node
+from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_labels import (
     ARCH,
     AWS_ZONE_ID,
@@ -110,11 +110,11 @@ class KarpenterPool:
 
 
 class KarpenterPools:
-    """The NodePools of an input, by falling weight, for a cluster with those `nodes`."""
+    """The NodePools of an input, by falling weight."""
 
-    def __init__(self, inventory: Inventory, nodes: tuple[Node, ...]) -> None:
+    def __init__(self, inventory: Inventory, snapshot: Snapshot) -> None:
         self._inventory = inventory
-        self._nodes = nodes
+        self._snapshot = snapshot
         self.undescribed: list[str] = []
         """The pools of which a snapshot kept only the start-up taints."""
         self.by_name: dict[str, KarpenterPool] = {}
@@ -146,10 +146,10 @@ class KarpenterPools:
         if manifest.metadata.deletion_timestamp is not None or spec.replicas is not None:
             limits[NODES] = 0  # It is going, or keeps a fixed number of nodes whatever is pending.
         used: Counter[str] = Counter()
-        for node in self._nodes:
+        for node in self._snapshot.nodes:
             if limits and node.labels.get(KARPENTER_POOL) == manifest.name:
                 used.update({**self.size_of_new(node), **(self._inventory.nodes[node.name].capacity or {})})
-        if not any(record.live for record in self._inventory.nodes.values()):
+        if not self._snapshot.former and not any(record.live for record in self._inventory.nodes.values()):
             used |= Counter(amounts(given.status.resources, "status.resources"))
         return KarpenterPool(
             manifest.name,

@@ -91,7 +91,7 @@ def offerings_for(
     capacity_types = _choices("capacity_type", capacity_type, _CAPACITY_TYPES)
     chosen_zones = _names("zones", zones) or list(cluster.options.zones)
     snapshot = cluster.snapshot
-    pools = KarpenterPools(cluster.inventory, snapshot.nodes)
+    pools = KarpenterPools(cluster.inventory, snapshot)
     new_nodes = NewNodes.of(snapshot, _pool_requirements(pools))
     notes: list[str] = []
     is_priced = True

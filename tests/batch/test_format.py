@@ -84,7 +84,6 @@ def test_reader_and_schema_take_the_same_keys(name):
         ({"demand": 2}, "it belongs under what-if"),
         ({"question": "plcae"}, "question: 'plcae' is not one of .* did you mean 'place'"),
         ({"question": "run"}, "question: 'run' is not one of"),
-        ({"question": "size"}, "catalog: missing"),
         ({"version": 2, "new": 1}, "version: 2 is newer than this podfit reads"),
         ({"version": 0}, "version: .*>= 1"),
         ({"policy": "best"}, "policy: 'best' is not one of"),

@@ -211,7 +211,7 @@ def test_an_assumed_disk_is_no_proof_that_a_pod_does_not_fit():
 def test_a_node_that_joins_a_simulation_is_like_the_others():
     driver = "topology.ebs.csi.aws.com/zone"
     objects = [node("a", {ZONE: "z", driver: "z"}, cpu="1"), workload(nodeSelector={driver: "z"})]
-    run = podfit.simulate(objects, events=[{"at": 10, "add_nodes": row("late", zone="z")}])
+    run = podfit.simulate(objects, events=[{"at": 10, "apply": row("late", zone="z", kind="node")}])
     assert run.pods["node"].to_list() == ["late"]
 
 
