@@ -23,7 +23,7 @@ from podfit.encoding.spec import REGION, ZONE
 from podfit.scenarios.karpenter_pools import KarpenterPool
 
 
-class Candidate(NamedTuple):
+class CandidateType(NamedTuple):
     """A type of node that might be bought, over all its zones."""
 
     node: Node
@@ -60,8 +60,8 @@ def _region_of(node: Node) -> str:
 
 
 def of_architectures(
-    candidates: list[Candidate], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
-) -> list[Candidate]:
+    candidates: list[CandidateType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
+) -> list[CandidateType]:
     """Those of the `chosen` or else the cluster's: an image may be built for one alone, and no scheduler knows it."""
     running = new_nodes.workers.nodes or new_nodes.machines.nodes
     in_use = {
@@ -91,8 +91,8 @@ def of_architectures(
 
 
 def of_capacity_types(
-    candidates: list[Candidate], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
-) -> list[Candidate]:
+    candidates: list[CandidateType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
+) -> list[CandidateType]:
     """Those of the `chosen` or else the cluster's.
 
     With no nodes to go by, spot nodes are bought only if there are no others, or if a taint makes pods opt in to them.
@@ -105,7 +105,7 @@ def of_capacity_types(
             notes.append("The catalog has only on-demand prices, so new nodes are on demand, unlike the cluster's.")
         return candidates
 
-    def is_asked_for(each: Candidate) -> bool:
+    def is_asked_for(each: CandidateType) -> bool:
         is_opt_in = any(taint.effect != "PreferNoSchedule" for taint in each.rows[0].node.taints)
         return _pool_allows_none(each, CAPACITY_TYPE, allowed) or (is_opt_in and not running)
 
@@ -123,7 +123,7 @@ def of_capacity_types(
     return [each for each, kept in zip(candidates, is_kept, strict=True) if kept]
 
 
-def _pool_allows_none(candidate: Candidate, key: str, values: Collection[str]) -> bool:
+def _pool_allows_none(candidate: CandidateType, key: str, values: Collection[str]) -> bool:
     """A NodePool that allows nothing of the usual kinds is the user's own wish for another."""
     return candidate.pool is not None and not any(candidate.pool.accepts(key, value) for value in values)
 

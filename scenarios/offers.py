@@ -32,7 +32,7 @@ from podfit.encoding.node_labels import (
 from podfit.encoding.node_states import as_new
 from podfit.encoding.offerings import Offering, Offerings, SharedLimit, price_scale
 from podfit.encoding.spec import ZONE, Requirement
-from podfit.scenarios.allowed_kinds import Candidate, in_region, of_architectures, of_capacity_types
+from podfit.scenarios.allowed_kinds import CandidateType, in_region, of_architectures, of_capacity_types
 from podfit.scenarios.catalog import load_catalog
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.prices import PriceUnit, common_unit
@@ -145,7 +145,7 @@ def _with_type_label(row: NodeType) -> NodeType:
     return replace(row, node=replace(row.node, labels={INSTANCE_TYPE: name, **row.node.labels}))
 
 
-def _unstated(snapshot: Snapshot, candidates: Sequence[Candidate], moves_pods: bool) -> Iterator[Caveat]:
+def _unstated(snapshot: Snapshot, candidates: Sequence[CandidateType], moves_pods: bool) -> Iterator[Caveat]:
     """What may hide capacity bears on any answer, and the rest only on one that buys nodes."""
     facts = UnstatedFacts(each.node for each in candidates)
     pods = (pod for pod in snapshot.pods if (moves_pods or not pod.node) and not pod.template.daemon)
@@ -173,7 +173,7 @@ class _OfferBuilder:
             labels[ZONE] = zone
         return replace(row, labels=labels)
 
-    def candidates(self, rows: Sequence[NodeType], *, are_own: bool) -> list[Candidate]:
+    def candidates(self, rows: Sequence[NodeType], *, are_own: bool) -> list[CandidateType]:
         """Each type once or, if the input has NodePools, once in each that may launch it."""
         by_type = defaultdict(list)
         for row in rows:
@@ -188,13 +188,13 @@ class _OfferBuilder:
             pools = self._pools_for(node, are_own)
             if not pools:
                 completed = self._new_nodes.completed(node, capacity_type=capacity_type, own_setup=are_own)
-                found.append(Candidate(completed, alike))
+                found.append(CandidateType(completed, alike))
             for pool in pools:
-                found += [Candidate(each, alike, pool) for each in self._launched_by(pool, node, capacity_type)]
+                found += [CandidateType(each, alike, pool) for each in self._launched_by(pool, node, capacity_type)]
         self._note_pools(found)
         return found
 
-    def offerings(self, candidates: Sequence[Candidate], other_prices: Iterable[float]) -> Offerings:
+    def offerings(self, candidates: Sequence[CandidateType], other_prices: Iterable[float]) -> Offerings:
         """Each candidate in each of its zones."""
         offerings: list[Offering] = []
         most = []
@@ -247,7 +247,7 @@ class _OfferBuilder:
             elif verdict.permission == "unknown":
                 self.caveats.append(caveat("node-pool-requirement", f"{verdict.unknown_key} of {pool.name}"))
 
-    def _note_pools(self, candidates: Sequence[Candidate]) -> None:
+    def _note_pools(self, candidates: Sequence[CandidateType]) -> None:
         if self._pools.undescribed:
             self._notes.append(
                 f"The snapshot does not say what these NodePools may launch: {listing(self._pools.undescribed)}."
@@ -272,7 +272,7 @@ class _OfferBuilder:
             return self._new_nodes.zone_with_id(zone)
         return zone
 
-    def _in_zones(self, candidate: Candidate) -> list[tuple[NodeType, Node]]:
+    def _in_zones(self, candidate: CandidateType) -> list[tuple[NodeType, Node]]:
         """The row and the node for each zone. Of rows for no known zone, the dearest stands for the other zones."""
         pool = candidate.pool
         zones = self._chosen_zones or (pool.listed(ZONE) if pool else None) or self._own_zones
@@ -286,7 +286,7 @@ class _OfferBuilder:
                 found.append((row, node))
         return found
 
-    def _pool_limits(self, candidates: Sequence[Candidate], type_of: Ints) -> Iterator[SharedLimit]:
+    def _pool_limits(self, candidates: Sequence[CandidateType], type_of: Ints) -> Iterator[SharedLimit]:
         for pool in dict.fromkeys(each.pool for each in candidates if each.pool and each.pool.left):
             sizes = [self._pools.size_of_new(each.node) if each.pool is pool else {} for each in candidates]
             for resource, left in pool.left.items():
