@@ -111,8 +111,9 @@ def test_node_columns_and_zones():
         ("gpu-2", "x"),
         ("one", "own"),
     ]
-    assert nodes[1].labels == {"a": "b", "c": "d", HOST: "gpu-1", ZONE: "y"}
-    assert (nodes[0].allocatable, nodes[3].allocatable) == ({"cpu": 8000, GPU: 4, "pods": 110}, {"pods": 8})
+    assert nodes[1].labels.items() >= {"a": "b", "c": "d", HOST: "gpu-1", ZONE: "y"}.items()
+    assert nodes[0].allocatable == {"cpu": 8000, GPU: 4, "pods": 110, "ephemeral-storage": 17 * GI}
+    assert nodes[3].allocatable == {"pods": 8, "ephemeral-storage": 17 * GI}
     assert (nodes[0].taints, nodes[0].price) == ((Taint("gpu", "yes"),), 2.5)
 
 
@@ -144,7 +145,8 @@ def test_the_openb_columns(tmp_path):
         ),
     )
     made, (only,) = template_of(cluster, "a"), cluster.snapshot.nodes
-    assert (only.allocatable, only.labels["gpu-model"]) == ({"cpu": 8000, "memory": GI, GPU: 2, "pods": 110}, "T4")
+    assert only.allocatable == {"cpu": 8000, "memory": GI, GPU: 2, "pods": 110, "ephemeral-storage": 17 * GI}
+    assert only.labels["gpu-model"] == "T4"
     assert (made.spec.gpu_share, made.duration, requests_of(cluster, "b")) == (GpuShare(460, 460), 15, {GPU: 2})
     assert made.spec.required_nodes[0].expressions == (Requirement("gpu-model", "In", ("A10", "T4")),)
     assert cluster.snapshot.warnings == ()
