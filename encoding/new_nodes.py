@@ -92,6 +92,11 @@ def node_requirements(spec: PodSpec) -> list[Requirement]:
     ]
 
 
+def required_keys(spec: PodSpec) -> set[str]:
+    """The node labels that a pod's node selector and required node affinity read."""
+    return {each.key for each in node_requirements(spec)}
+
+
 class NewNodes:
     """Completes the description of a node from the nodes that a cluster has, and from the name of its type.
 
@@ -133,7 +138,7 @@ class NewNodes:
             snapshot.known_nodes,
             static_pods((pod.name, pod.node, pod.template.spec.requests) for pod in mirrors),
             chain(requirements, *(term.expressions for term in terms), *map(node_requirements, specs)),
-            (each.key for template in snapshot.daemon_sets for each in node_requirements(template.spec)),
+            (key for template in snapshot.daemon_sets for key in required_keys(template.spec)),
         )
 
     def is_type(self, name: str) -> bool:
