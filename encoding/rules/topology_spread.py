@@ -75,7 +75,7 @@ class PodTopologySpread(Rule):
     name = "PodTopologySpread"
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
-        hard = [each for each in self._constraints(pod, profile) if each.hard]
+        hard = [each for each in self.constraints(pod, profile) if each.hard]
         for each in hard:
             key = each.topology_key
             yield from self.context.mask(
@@ -92,7 +92,7 @@ class PodTopologySpread(Rule):
                 yield self.context.shared(Skew, self.name, _SKEWED, counter, own, each.max_skew, len(self.nodes) + 1)
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
-        soft = [each for each in self._constraints(pod, profile) if not each.hard]
+        soft = [each for each in self.constraints(pod, profile) if not each.hard]
         # The system's defaults still spread over hosts in a cluster that has no zones.
         needed = soft if self.traits[pod].spec.spread or profile.default_spread is not None else []
         parts = []
@@ -105,7 +105,8 @@ class PodTopologySpread(Rule):
         if parts:
             yield SpreadScore(self.name, weight, tuple(parts), self._labelled(needed))
 
-    def _constraints(self, pod: int, profile: Profile) -> list[SpreadConstraint]:
+    def constraints(self, pod: int, profile: Profile) -> list[SpreadConstraint]:
+        """The pod's own or, if it has none, the defaults. Each has the selector that it counts by."""
         traits = self.traits[pod]
         if traits.spec.spread:
             return [

@@ -25,6 +25,7 @@ from podfit.solver.sizing.grown_cluster import GrownCluster
 from podfit.solver.sizing.kube_fleet import MOST_TRIALS, TriedFleet, find_kube_fleet
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.steering.rules import steered
+from podfit.solver.steering.steered_fleet import find_steered_fleet
 from podfit.solver.verify.replay import check_plan
 
 Policy: TypeAlias = Literal["kube", "steered", "optimal"]
@@ -112,7 +113,11 @@ def find_fleets(
             placeable, offerings, terms, next_part(), seed, start=packed.cluster.counts, bound=packed.bound
         )
         steered_fleet = kube
-        next_part()
+        for_steering = next_part()
+        if not (kube and kube.is_shown_to_hold and kube.cost <= packed.cluster.cost):
+            steered_fleet = find_steered_fleet(
+                placeable, offerings, terms, kube, for_steering, seed, bound=packed.bound
+            )
         if kube and kube.cost > packed.cluster.cost and (packing := _with_packing_profile(placeable)):
             packing_profile = find_kube_fleet(
                 packing, offerings, terms, next_part(), seed, start=kube.counts, bound=packed.bound

@@ -8,11 +8,15 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from podfit.encoding.model import Snapshot, Template
-from podfit.encoding.spec import Labels, SpreadConstraint, Toleration, Value
+from podfit.encoding.spec import Labels, SpreadConstraint, Taint, Toleration, Value
 from podfit.solver.losses.casualties import Owner, owner_of
 
 POOL_LABEL = "podfit/pool"
 """On the nodes of a pool that workloads are steered to. Its value is the pool's name."""
+SLOTS_LABEL = "podfit/slots"
+"""On the pods that share some slots of each node. Their spread constraint counts by it."""
+STEERED_TAINT = Taint("podfit/steered", "true")
+"""Keeps the pods that have no patch off the pools of those that have."""
 
 
 class Steering(Value, frozen=True):
@@ -45,4 +49,10 @@ def steered(snapshot: Snapshot, steering: Mapping[Owner, Steering]) -> Snapshot:
             if key not in changed:
                 changed[key] = own.added_to(pod.template)
             pods[number] = replace(pod, template=changed[key])
-    return dataclasses.replace(snapshot, pods=tuple(pods))
+    daemon_sets = tuple(
+        own.added_to(each)
+        if each.workload and (own := steering.get((each.workload.kind, each.workload.name)))
+        else each
+        for each in snapshot.daemon_sets
+    )
+    return dataclasses.replace(snapshot, pods=tuple(pods), daemon_sets=daemon_sets)

@@ -1,0 +1,374 @@
+"""How many nodes a pool needs, so that its workloads fit in any order. The search changes pools through this alone.
+
+An *amount* is a vector of resources in one integer, `_BITS` to each, so that a sum of vectors is one addition and a
+comparison is one subtraction. The search does little else, and is several times quicker for it.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from podfit.encoding.spec import HOSTNAME, ZONE
+from podfit.solver.steering.workloads import PoolType, WorkloadGroup
+
+_BITS = 96
+_MOST_NODES = 2**20
+_CACHED = 2**16
+
+
+class Sizes:
+    """Arithmetic on amounts, and on the nodes that are left after a loss. Types and groups are indices."""
+
+    def __init__(self, types: Sequence[PoolType], groups: Sequence[WorkloadGroup], survive: str | None) -> None:
+        self.types = types
+        self.groups = groups
+        self._survive = survive
+        self._shifts = range(0, _BITS * len(types[0].room), _BITS)
+        self.guard = self.amount([1 << (_BITS - 1)] * len(self._shifts))
+        """The top bit of each resource. `(room | guard) - load` keeps them all if the load fits."""
+        self.guarded_room = [self.amount(each.room) | self.guard for each in types]
+        self.demand = [self.amount(group.demand) for group in groups]
+        self.larger = lru_cache(_CACHED)(self._larger)
+        self.share = lru_cache(_CACHED)(self._share)
+        self.hosts = lru_cache(_CACHED)(self._hosts)
+        self.needs = lru_cache(_CACHED)(self._needs)
+
+    def amount(self, vector: Sequence[int]) -> int:
+        return sum(each << shift for each, shift in zip(vector, self._shifts, strict=True))
+
+    def vector(self, amount: int) -> list[int]:
+        return [(amount >> shift) & ((1 << _BITS) - 1) for shift in self._shifts]
+
+    def fits(self, node_type: int, amount: int) -> bool:
+        return (self.guarded_room[node_type] - amount) & self.guard == self.guard
+
+    def _larger(self, one: int, other: int) -> int:
+        """The greater of two amounts in each resource."""
+        return self.amount(list(map(max, self.vector(one), self.vector(other))))
+
+    def _share(self, node_type: int, amount: int) -> float:
+        """The largest part that it takes of any resource of a node."""
+        room = self.types[node_type].room
+        return max(each / whole for each, whole in zip(self.vector(amount), room, strict=True) if whole)
+
+    def _hosts(self, node_type: int, nodes: int) -> tuple[int, int]:
+        """After the worst loss: the nodes of a pool that are left, and those of its smallest zone that has any."""
+        zones = len(self.types[node_type].offerings)
+        if self._survive == ZONE:
+            return nodes - math.ceil(nodes / zones), nodes // zones
+        lost = int(self._survive == HOSTNAME)
+        return nodes - lost, nodes // zones - lost
+
+    def _needs(self, node_type: int, group: int) -> Needs:
+        own = self.groups[group]
+        rules = own.rules
+        zones = len(self.types[node_type].offerings)
+        least_nodes = min(own.replicas, max(zones if rules.wants_zones else 1, 2 if rules.wants_nodes else 1))
+        if rules.host_skew:
+            least_nodes = max(least_nodes, own.replicas if rules.one_per_node else 1, zones if rules.zone_skew else 1)
+            return Needs(None, own.replicas, 0, least_nodes, by_zone=False, skew=rules.host_skew)
+        pods = own.replicas
+        if rules.zone_skew:
+            pods = min(pods, (pods - 1) // max(zones - (self._survive == ZONE), 1) + rules.zone_skew)
+        closed = pods - 1 if rules.one_per_node else 0
+        by_zone = bool(rules.zone_skew)
+        return Needs((own.namespace, by_zone), pods, closed, least_nodes, by_zone, skew=0)
+
+
+class Needs(NamedTuple):
+    """What one workload asks of a pool of one type."""
+
+    key: Hashable
+    """Only workloads with the same key can share slots; None for one that shares with no other."""
+    pods: int
+    """All its pods or, if `by_zone`, the most that its own spread allows in one zone."""
+    closed: int
+    """How many nodes its other pods may keep one of its pods off."""
+    least_nodes: int
+    by_zone: bool
+    skew: int
+    """That of its own hard spread over nodes, which then stands in for a cap."""
+
+
+class SlotClass(NamedTuple):
+    """Workloads whose pods share some slots on each node of a pool. A slot holds any one of those pods."""
+
+    members: dict[int, int]
+    """How many workloads of each group. It is never changed."""
+    size: int
+    """The amount of a slot."""
+    needs: Needs
+    """Of them all together."""
+
+    def slots(self, hosts: tuple[int, int]) -> int:
+        return _slots(self.needs.pods, self.needs.closed, self.needs, hosts)
+
+
+def _slots(pods: int, closed: int, needs: Needs, hosts: tuple[int, int]) -> int:
+    """The slots on each node with which the last of so many pods still finds one, even if it is kept off some nodes.
+
+    For example, 10 pods on 4 nodes need 3. If the last may not join its 2 siblings, the other 7 must not be able to
+    fill the other 2 nodes, which takes 4.
+    """
+    nodes = hosts[needs.by_zone] - closed
+    if nodes <= 0:
+        return 1 << 31
+    if needs.skew:
+        return min(pods, (pods - 1) // nodes + needs.skew)
+    return -((closed - pods) // nodes)
+
+
+class Weights(NamedTuple):
+    """What a place for a pod is charged for, beside the price of its slot."""
+
+    unused_slots: float
+    new_nodes: float
+
+
+class Place(NamedTuple):
+    """An offer to take some workloads of a group."""
+
+    cost: float
+    """For each of them."""
+    workloads: int
+    slot_class: int
+    """-1 for a new one."""
+    nodes: int
+    """What the pool would then have."""
+
+
+class Pool(ABC):
+    """Nodes of one type, with their workloads."""
+
+    def __init__(self, sizes: Sizes, node_type: int, nodes: int) -> None:
+        self.sizes = sizes
+        self.type = node_type
+        self.nodes = nodes
+        self.classes: list[SlotClass] = []
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.classes = self.classes.copy()
+        return twin
+
+    @property
+    def cost(self) -> float:
+        return self.nodes * self.sizes.types[self.type].price
+
+    def members(self) -> Iterator[tuple[int, int]]:
+        """(group, workloads)."""
+        for each in self.classes:
+            yield from each.members.items()
+
+    @abstractmethod
+    def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        """The cheapest offer for some or all of those workloads, if it costs less than `to_beat`."""
+
+    @abstractmethod
+    def least_nodes(self, node_type: int) -> int | None:
+        """How many nodes of a type its classes need; None if no number is enough."""
+
+    @abstractmethod
+    def fill(self) -> float:
+        """The part of its nodes that is spoken for."""
+
+    def add(self, group: int, place: Place) -> None:
+        self.nodes = place.nodes
+        sizes = self.sizes
+        needs = self._needs(group)
+        if place.slot_class < 0:
+            needs = needs._replace(pods=needs.pods * place.workloads)
+            self.classes.append(SlotClass({group: place.workloads}, sizes.demand[group], needs))
+            return
+        old = self.classes[place.slot_class]
+        members = {**old.members, group: old.members.get(group, 0) + place.workloads}
+        size = sizes.larger(old.size, sizes.demand[group])
+        self.classes[place.slot_class] = SlotClass(members, size, _joined(old.needs, needs, place.workloads))
+
+    def remove(self, position: int, group: int, workloads: int) -> None:
+        """Takes workloads out of the class at a position. `tidy` must follow before the pool is used again."""
+        old = self.classes[position]
+        members = {**old.members, group: old.members[group] - workloads}
+        if not members[group]:
+            del members[group]
+        self.classes[position] = SlotClass(members, 0, old.needs)
+
+    def tidy(self) -> None:
+        """Drops the classes that `remove` emptied, and works out the size of the others that it changed."""
+        self.classes = [each if each.size else self.class_of(each.members) for each in self.classes if each.members]
+
+    def class_of(self, members: dict[int, int]) -> SlotClass:
+        size = 0
+        pods = 0
+        closed = 0
+        least_nodes = 1
+        for group, workloads in members.items():
+            needs = self._needs(group)
+            size = self.sizes.larger(size, self.sizes.demand[group])
+            pods += needs.pods * workloads
+            closed = max(closed, needs.closed)
+            least_nodes = max(least_nodes, needs.least_nodes)
+        return SlotClass(members, size, Needs(needs.key, pods, closed, least_nodes, needs.by_zone, needs.skew))
+
+    def _needs(self, group: int) -> Needs:
+        return self.sizes.needs(self.type, group)
+
+    def _load(self, classes: Sequence[SlotClass], node_type: int, nodes: int) -> int:
+        hosts = self.sizes.hosts(node_type, nodes)
+        load = 0
+        for _, size, needs in classes:
+            load += size * _slots(needs.pods, needs.closed, needs, hosts)
+        return load
+
+    def _least_for_slots(self, classes: Sequence[SlotClass], node_type: int, least: int = 1) -> int | None:
+        """The fewest nodes, from `least` up, on each of which the slots of those classes fit."""
+        sizes = self.sizes
+        if not sizes.fits(node_type, self._load(classes, node_type, _MOST_NODES)):
+            return None
+        too_few = max(least, *[each.needs.least_nodes for each in classes]) - 1
+        enough = max(self.nodes, too_few + 1)
+        step = 1
+        while not sizes.fits(node_type, self._load(classes, node_type, enough)):
+            too_few = enough
+            enough += step
+            step *= 4
+        middle = enough - 1
+        while enough - too_few > 1:
+            if sizes.fits(node_type, self._load(classes, node_type, middle)):
+                enough = middle
+            else:
+                too_few = middle
+            middle = (enough + too_few) // 2
+        return enough
+
+
+def _joined(old: Needs, added: Needs, workloads: int) -> Needs:
+    pods = old.pods + added.pods * workloads
+    least_nodes = max(old.least_nodes, added.least_nodes)
+    return Needs(old.key, pods, max(old.closed, added.closed), least_nodes, old.by_zone, old.skew)
+
+
+class CappedPool(Pool):
+    """A spread constraint keeps each class within its slots, and the slots of all classes fit on a node together."""
+
+    def least_nodes(self, node_type: int) -> int | None:
+        return self._least_for_slots(self.classes, node_type)
+
+    def fill(self) -> float:
+        return self.sizes.share(self.type, self._load(self.classes, self.type, self.nodes))
+
+    def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        sizes = self.sizes
+        node_type = self.type
+        nodes = self.nodes
+        needs = sizes.needs(node_type, group)
+        demand = sizes.demand[group]
+        price = sizes.types[node_type].price
+        hosts = sizes.hosts(node_type, nodes)
+        guard = sizes.guard
+        left = sizes.guarded_room[node_type] - self._load(self.classes, node_type, nodes)
+        if needs.key is None:
+            workloads = 1
+        best = None
+        empty = SlotClass({}, demand, Needs(needs.key, 0, 0, 1, needs.by_zone, needs.skew))
+        for number, old in enumerate([empty, *self.classes], -1):
+            _, old_size, old_needs = old
+            if number >= 0 and (needs.key is None or old_needs.key != needs.key):
+                continue
+            size = sizes.larger(old_size, demand)
+            slot_price = price * sizes.share(node_type, size)
+            old_slot_price = price * sizes.share(node_type, old_size)
+            enlarging = (slot_price - old_slot_price) * old_needs.pods
+            if slot_price * needs.pods * (1 - weights.unused_slots) + enlarging / workloads >= to_beat:
+                continue
+            closed = max(old_needs.closed, needs.closed)
+            old_slots = old.slots(hosts) if number >= 0 else 0
+            # First all the workloads, and then as many as need no more slots than the class has, or than one.
+            spare = max(old_slots, 1) * (hosts[needs.by_zone] - closed) + closed - old_needs.pods
+            fewer = spare // needs.pods
+            for taken in (workloads, fewer) if 0 < fewer < workloads else (workloads,):
+                slots = _slots(old_needs.pods + needs.pods * taken, closed, needs, hosts)
+                used = slot_price * needs.pods * taken + enlarging
+                needed: int | None = nodes
+                if nodes >= needs.least_nodes and (left + old_slots * old_size - slots * size) & guard == guard:
+                    reserved = (slots * slot_price - old_slots * old_slot_price) * hosts[needs.by_zone]
+                    cost = (used + weights.unused_slots * (reserved - used)) / taken
+                elif taken == workloads and (used + weights.new_nodes * price) / taken < to_beat:
+                    classes = [each for each in self.classes if each is not old]
+                    classes.append(SlotClass({}, size, _joined(old_needs, needs, taken)))
+                    needed = self._least_for_slots(classes, node_type, nodes + 1)
+                    if needed is None:
+                        continue
+                    cost = (used + weights.new_nodes * price * (needed - nodes)) / taken
+                else:
+                    continue
+                if needed and cost < to_beat:
+                    to_beat = cost
+                    best = Place(cost, taken, number, needed)
+        return best
+
+
+class OpenPool(Pool):
+    """Only a selector holds the workloads, which are one class. It has more nodes than they can close to any pod."""
+
+    def __init__(self, sizes: Sizes, node_type: int, nodes: int) -> None:
+        super().__init__(sizes, node_type, nodes)
+        self._closing = lru_cache(_CACHED)(self._closing_share)
+
+    def _needs(self, group: int) -> Needs:
+        """A spread of the workload's own is left to trials, but for the zones that it needs."""
+        own = self.sizes.groups[group]
+        least_nodes = self.sizes.needs(self.type, group).least_nodes
+        closed = own.replicas - 1 if own.rules.one_per_node else 0
+        return Needs((), own.replicas, closed, least_nodes, by_zone=False, skew=0)
+
+    def least_nodes(self, node_type: int) -> int | None:
+        return self._least_for(self.classes[0], node_type)
+
+    def fill(self) -> float:
+        return min(self._closed_by(self.classes[0], self.type) / self.nodes, 1)
+
+    def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        sizes = self.sizes
+        price = sizes.types[self.type].price
+        used = price * sizes.share(self.type, sizes.demand[group]) * sizes.groups[group].replicas
+        if used >= to_beat:
+            return None
+        number = len(self.classes) - 1
+        grown = self.copy()
+        grown.add(group, Place(0, workloads, number, self.nodes))
+        nodes = max(grown.least_nodes(self.type) or _MOST_NODES, self.nodes)
+        cost = used + weights.new_nodes * price * (nodes - self.nodes) / workloads
+        return Place(cost, workloads, number, nodes) if cost < to_beat else None
+
+    def _least_for(self, workloads: SlotClass, node_type: int) -> int | None:
+        if not self.sizes.fits(node_type, workloads.size):
+            return None
+        hosts = int(self._closed_by(workloads, node_type) + 1e-6) + 1
+        nodes = max(hosts, workloads.needs.least_nodes)
+        while (lacking := hosts - self.sizes.hosts(node_type, nodes)[0]) > 0:
+            nodes += lacking
+        return nodes
+
+    def _closed_by(self, workloads: SlotClass, node_type: int) -> float:
+        """The most nodes that the other pods can leave too full for one: by their number, or by their requests."""
+        needs = workloads.needs
+        slots = int(1 / self.sizes.share(node_type, workloads.size) + 1e-12)
+        by_number = (needs.pods - 1 - needs.closed) / max(slots, 1)
+        if len(workloads.members) == 1 or slots <= 1:
+            return by_number + needs.closed
+        closing = self._closing
+        size = workloads.size
+        by_requests = sum([closing(node_type, size, group) * count for group, count in workloads.members.items()])
+        return min(by_number, by_requests) + needs.closed
+
+    def _closing_share(self, node_type: int, size: int, group: int) -> float:
+        """How far the pods of one workload go towards leaving a node too full for a pod of that size."""
+        own = self.sizes.groups[group]
+        parts = zip(own.demand, self.sizes.types[node_type].room, self.sizes.vector(size), strict=True)
+        return own.replicas * min(max(demand / (room - largest + 1) for demand, room, largest in parts), 1)
