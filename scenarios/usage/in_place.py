@@ -80,6 +80,8 @@ def _with_room(pairs: Sequence[tuple[Pod, Pod]], after: Snapshot) -> Iterator[tu
             free[node][name] -= requests[name]
     for old, new in sorted(pairs, key=lambda pair: not pair[0].template.daemon):
         if old.node not in free:
+            # The input lacks its node, which a caveat goes on saying as long as the pod stays there.
+            yield old, new
             continue
         room = free[old.node]
         had = _requests(old)
