@@ -7,7 +7,16 @@ from tests.builders import resource
 from tests.kube.control_plane import RefusalError
 from tests.live import judging
 from tests.live.components import TAINT_EVICTION
-from tests.live.view import has_taint, is_daemon, is_ready, is_terminating, node_of, path_of
+from tests.live.view import (
+    controller_of,
+    has_taint,
+    is_daemon,
+    is_ready,
+    is_terminating,
+    is_unscheduled,
+    node_of,
+    path_of,
+)
 from tests.oracle.objects import key_of
 
 CORDONED = "node.kubernetes.io/unschedulable"
@@ -54,8 +63,11 @@ def drain(cluster, nodes):
     return _end_loss(cluster, before, complaints, evict)
 
 
-def outage(cluster, nodes, to_delete, grace_seconds):
-    """Silence the nodes' kubelets. Once the pods named in `to_delete` are evicted, delete them by force."""
+def outage(cluster, nodes, to_delete, grace_seconds, excused=()):
+    """Silence the nodes' kubelets. Once the pods named in `to_delete` are evicted, delete them by force.
+
+    The `excused` workloads, each a kind and a `namespace/name`, need not come back.
+    """
     before = _begin(cluster)
     cluster.kubelets.silent.update(nodes)
     _wait_until_tainted(cluster, nodes, grace_seconds)
@@ -72,7 +84,7 @@ def outage(cluster, nodes, to_delete, grace_seconds):
             if pod["metadata"]["uid"] in doomed and is_terminating(pod):
                 cluster.kubelets.delete_by_force(pod)
 
-    return _end_loss(cluster, before, lambda view: judging.pods_missing(before, view, nodes), delete)
+    return _end_loss(cluster, before, lambda view: judging.pods_missing(before, view, nodes, excused), delete, excused)
 
 
 def delete_nodes(cluster, nodes):
@@ -98,6 +110,33 @@ def roll_out(cluster, release):
     return judging.rollouts_unfinished(before, view)
 
 
+def add_fleet(cluster, nodes, first, workloads):
+    """Create the nodes, then the DaemonSets in `first`, and then the workloads in their order.
+
+    Pods that are pending already meet the nodes all at once, as they would if the nodes were cordoned until then.
+    """
+    before = _begin(cluster)
+    has_pending_pods = any(map(is_unscheduled, before["Pod"]))
+    if nodes:
+        cluster.apply([node | {"spec": node["spec"] | {"unschedulable": has_pending_pods}} for node in nodes])
+        cluster.settle(judging.nodes_are_ready)
+    if first:
+        cluster.apply(first)
+        cluster.settle(lambda _: True)
+    if nodes and has_pending_pods:
+        cluster.scheduler.stop()
+        cluster.apply(nodes)
+        for view in cluster.steps():
+            if not any(has_taint(node, CORDONED, "NoSchedule") for node in view["Node"]):
+                break
+        cluster.scheduler.start()
+    cluster.apply(workloads)
+    bare_pods = [pod for pod in before["Pod"] if not controller_of(pod)]
+    bare_pods += [obj for obj in workloads if obj["kind"] == "Pod"]
+    view = cluster.settle(lambda view: not judging.pods_not_running(view, bare_pods))
+    return judging.pods_not_running(view, bare_pods)
+
+
 def _check_quotas(before, after):
     if judging.is_quota_overrun(before, after):
         raise QuotaRaceError
@@ -108,15 +147,18 @@ def _begin(cluster):
     return cluster.step().freeze()
 
 
-def _end_loss(cluster, before, complaints, act):
+def _end_loss(cluster, before, complaints, act, excused=()):
+    def preempted():
+        return judging.pods_preempted(pod for pod in cluster.kubelets.ended if before.workload_of(pod) not in excused)
+
     def is_decided(view):
-        if judging.pods_preempted(cluster.kubelets.ended):
+        if preempted():
             return True
         return not complaints(view) and not judging.may_yet_preempt(view)
 
     view = cluster.settle(is_decided, act)
     _check_quotas(before, view)
-    return judging.pods_preempted(cluster.kubelets.ended) + complaints(view)
+    return preempted() + complaints(view)
 
 
 def _evict(api, pod):

@@ -8,9 +8,16 @@ from random import Random
 from unittest import mock
 
 import podfit
-from tests.builders import HOST, ZONE, as_list
-from tests.live import actions, judging
-from tests.live.manifests import chance, random_cluster, random_quota
+from tests.builders import HOST, ZONE, as_list, namespace
+from tests.live import actions, fleets, judging
+from tests.live.manifests import (
+    chance,
+    random_cluster,
+    random_nodes,
+    random_quota,
+    random_workloads,
+    supporting_objects,
+)
 from tests.live.releases import random_release
 from tests.live.view import is_running
 
@@ -19,6 +26,10 @@ VERDICTS = ("yes", "no", "unknown", "false yes", "false no")
 DRAIN_LOADS = (0.3, 0.8)
 FAILURE_LOADS = (0.25, 0.65)
 ROLLOUT_LOADS = (0.5, 0.9)
+RUNNING_LOADS = (0.3, 0.55)
+"""Of a cluster to which workloads are added."""
+FLEET_LOADS = (0.5, 1.5)
+FLEET_TIME_LIMIT = 4
 MOST_QUOTA_RACES = 5
 NODE_GRACE_SECONDS = (2.5, 10, 40)
 """How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
@@ -98,17 +109,49 @@ def rollout_experiment(cluster, seed, folder):
     return Comparison(f"release {names}", answer.finishes, actions.roll_out(cluster, release), answer)
 
 
+def fleet_experiment(cluster, seed, folder):
+    return _buy_fleet(cluster, Random(seed), folder, policy="kube")
+
+
+def steered_experiment(cluster, seed, folder):
+    return _buy_fleet(cluster, Random(seed), folder, policy="steered")
+
+
+def fleet_zone_experiment(cluster, seed, folder):
+    for grace_seconds in NODE_GRACE_SECONDS:
+        random = Random(seed)
+        policy = random.choice(["kube", "kube", "steered"])
+        bought = _buy_fleet(cluster, random, folder, policy=policy, survive="zone")
+        if bought.complaints:
+            return bought
+        zone = random.choice(fleets.zones_of(cluster.view["Node"]))
+        nodes = [name for name, node in cluster.view.nodes.items() if node["metadata"]["labels"][ZONE] == zone]
+        drained = podfit.drain(take_snapshot(cluster, folder), nodes, as_="outage", deterministic=True)
+        to_delete = drained.to_dict()["cases"][0]["to_delete"]
+        excused = {(row["kind"], row["workload"]) for row in bought.answer.to_dict()["cannot_survive"]}
+        try:
+            complaints = actions.outage(cluster, nodes, to_delete, grace_seconds, excused)
+        except actions.LateHeartbeatError:
+            continue
+        action = f"{bought.action}, then lose zone {zone} with {len(excused)} excused"
+        return Comparison(action, bought.predicted, complaints, bought.answer)
+    raise TimeoutError("the machine is too busy to send heartbeats")
+
+
 EXPERIMENTS = {
     "drain": drain_experiment,
     "outage": outage_experiment,
     "deleted": deletion_experiment,
     "rollout": rollout_experiment,
+    "fleet": fleet_experiment,
+    "steered": steered_experiment,
+    "fleet-zone": fleet_zone_experiment,
 }
 
 
-def take_snapshot(cluster, folder):
+def take_snapshot(cluster, folder, name="snapshot.json"):
     """Run `podfit snapshot`, again if the cluster has changed meanwhile, and return the file."""
-    path = folder / "snapshot.json"
+    path = folder / name
     while True:
         before = cluster.step().fingerprint
         with mock.patch.dict(os.environ, cluster.environment):
@@ -134,6 +177,42 @@ def _start(cluster, random, loads, folder):
     if has_quota or has_unready_pod:
         cluster.settle(lambda _: True)
     return manifests
+
+
+def _buy_fleet(cluster, random, folder, **options):
+    """Size a fleet for random workloads, in an empty cluster or a running one; create it; and apply them."""
+    nodes = random_nodes(random)
+    catalog = fleets.random_catalog(random, nodes)
+    load = random.uniform(*FLEET_LOADS)
+    if chance(random, 0.35):
+        running = random_workloads(random, nodes, random.uniform(*RUNNING_LOADS))
+        cluster.start([*supporting_objects(), namespace(fleets.ADDED), *nodes, *running])
+        cluster.settle(judging.is_fully_up)
+        present = take_snapshot(cluster, folder, "before.json")
+        workloads = fleets.added_workloads(random, nodes, load)
+    else:
+        present = supporting_objects()
+        cluster.start(present)
+        workloads = random_workloads(random, nodes, load)
+    (folder / "workloads.json").write_text(json.dumps(as_list(workloads)))
+    (folder / "catalog.json").write_text(json.dumps(catalog))
+    options |= {"zones": fleets.zones_of(nodes), "time_limit": FLEET_TIME_LIMIT, "deterministic": True}
+    answer = podfit.size([present, workloads], catalog, **options)
+    if options["policy"] == "steered":
+        workloads = fleets.kustomized(answer, workloads, folder)
+    first = fleets.to_create_first(answer, workloads)
+    rest = [obj for obj in workloads if obj not in first]
+    Random(random.random()).shuffle(rest)
+    complaints = actions.add_fleet(cluster, fleets.bought_nodes(answer, catalog), first, rest)
+    action = f"add {len(answer.nodes)} nodes to {len(cluster.view.nodes) - len(answer.nodes)} ({options['policy']}"
+    return Comparison(f"{action}, {len(answer.patches)} patches)", _promise_of(answer), complaints, answer)
+
+
+def _promise_of(answer):
+    """Where `size` says no only for the workloads in `cannot_survive`, it says yes for all the rest."""
+    if answer.conclusion is False and answer.fits and len(answer.cannot_survive):
+        return True if "For all the rest" in answer.verdict else None
+    return answer.conclusion
 
 
 def _failure_domain(cluster, random):

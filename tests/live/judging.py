@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.live.view import condition, is_daemon, is_running, is_terminating, is_unscheduled, node_of
+from tests.live.view import condition, has_taint, is_daemon, is_running, is_terminating, is_unscheduled, node_of
 from tests.oracle.objects import dig, key_of, quantity
 
 
@@ -16,9 +16,10 @@ def _running_by_workload(view, without=()):
     return Counter(view.workload_of(pod) for pod in pods if not is_daemon(pod))
 
 
-def pods_missing(before, after, lost=()):
-    """The workloads that run fewer pods outside the `lost` nodes than they ran in all."""
+def pods_missing(before, after, lost=(), excused=()):
+    """The workloads, but for the `excused`, that run fewer pods outside the `lost` nodes than they ran in all."""
     missing = _running_by_workload(before) - _running_by_workload(after, lost)
+    missing = {workload: count for workload, count in missing.items() if workload not in excused}
     return [f"{kind} {name} lacks {count} of its pods" for (kind, name), count in sorted(missing.items())]
 
 
@@ -64,6 +65,24 @@ def is_fully_up(view):
     jobs_run = all(job["status"].get("active") == job["spec"]["parallelism"] for job in view["Job"])
     workloads = [(kind, obj) for kind in ROLLOUT_CHECKS for obj in view[kind]]
     return jobs_run and all(ROLLOUT_CHECKS[kind](obj) and _is_observed(obj) for kind, obj in workloads)
+
+
+def nodes_are_ready(view):
+    return not any(has_taint(node, "node.kubernetes.io/not-ready", "NoSchedule") for node in view["Node"])
+
+
+def pods_not_running(view, bare_pods):
+    """The pods that wait, those of the `bare_pods` that are gone, and whether any workload lacks pods besides."""
+    complaints = [
+        f"{key_of(pod)} is {pod['status']['phase']} ({condition(pod, 'PodScheduled').get('message', 'bound')})"
+        for pod in view["Pod"]
+        if not is_running(pod)
+    ]
+    complaints += [f"{key} is gone" for key in sorted(set(map(key_of, bare_pods)) - set(map(key_of, view["Pod"])))]
+    if not complaints and not is_fully_up(view):
+        failed = [f"Job {key_of(job)} has failed" for job in view["Job"] if condition(job, "Failed")]
+        return failed or ["a workload lacks some of its pods"]
+    return complaints
 
 
 def rollouts_unfinished(before, after):
