@@ -4,7 +4,15 @@ from tests.live import experiments
 
 pytestmark = pytest.mark.kube
 
-SEEDS = {"drain": (0, 2, 3), "outage": (0, 1, 2), "deleted": (0,), "rollout": (0, 1, 2)}
+SEEDS = {
+    "drain": (0, 2, 3),
+    "outage": (0, 1, 2),
+    "deleted": (0,),
+    "rollout": (0, 1, 2),
+    "fleet": (4,),
+    "steered": (0,),
+    "fleet-zone": (0,),
+}
 
 
 @pytest.mark.parametrize("kind", SEEDS)
