@@ -196,7 +196,7 @@ class NewNodes:
             labels[ARCH] = arch
         cloud = self._cloud(name)
         labels = self._capacity_labels(capacity_type, KARPENTER_POOL in labels, pool, cloud) | labels
-        taints = [] if own_setup else self._taints(node, pool)
+        taints = [] if own_setup else self._taints(node, labels, pool)
         if cloud == "azure" and labels.get(AKS_SPOT_TAINT.key) == SPOT:
             taints.append(AKS_SPOT_TAINT)
         limits = self.machines.attach_limits | same_type.attach_limits | dict(node.attach_limits)
@@ -375,13 +375,33 @@ class NewNodes:
                 written[each.key] = value
         return written or ({CAPACITY_TYPE: SPOT} if capacity_type == SPOT else {})
 
-    def _taints(self, node: Node, pool: LikeNodes) -> list[Taint]:
-        """Those of its pool, and that of the cluster's GPUs. The node's own taint of a key stands."""
+    def _taints(self, node: Node, labels: Mapping[str, str], pool: LikeNodes) -> list[Taint]:
+        """Those of its pool, and those by which the cluster sets its GPUs, its spot nodes or an architecture apart.
+
+        The node's own taint of a key stands.
+        """
         taints = list(pool.taints)
         if node.allocatable.get(GPU):
             taints += [taint for taint in self._with_gpus.taints if taint.key == GPU]
+        if not pool.nodes:
+            for kind in (capacity_type_of(labels), labels.get(ARCH, "")):
+                taints += self._taints_of_kinds.get(kind, ())
         stated = {taint.key for taint in node.taints}
         return [taint for taint in taints if taint.key not in stated]
+
+    @cached_property
+    def _taints_of_kinds(self) -> dict[str, list[Taint]]:
+        """For `spot` and `arm64`, the taints that all such workers have and no other: pods must opt in to them."""
+        found = {}
+        for kind in (SPOT, "arm64"):
+            inside = []
+            outside = []
+            for node in self.workers.nodes:
+                is_inside = kind in (capacity_type_of(node.labels), well_known(node.labels, ARCH))
+                (inside if is_inside else outside).append(node)
+            others = {taint for node in outside for taint in node.taints}
+            found[kind] = [taint for taint in LikeNodes(inside).taints if outside and taint not in others]
+        return found
 
 
 _NO_NODES = LikeNodes(())

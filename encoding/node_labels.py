@@ -171,6 +171,7 @@ def names_a_place(key: str) -> bool:
 
 def identifies_node(key: str, value: str, node_name: str) -> bool:
     """Whether a label of that node is one that no other node has the same value of."""
-    if key.startswith("node-role.kubernetes.io/"):
+    if key.startswith("node-role.kubernetes.io/") or key in (*BETA_FORMS, *BETA_FORMS.values(), *POOL_KEYS):
         return False
-    return key == HOSTNAME or _IDENTITY_KEY.search(key) is not None or ("/" in key and value == node_name)
+    is_own_name = value == node_name and "/" in key and not key.endswith("zone") and not names_a_place(key)
+    return key == HOSTNAME or _IDENTITY_KEY.search(key) is not None or is_own_name

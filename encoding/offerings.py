@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from podfit.encoding.arrays import UNLIMITED, Bools, Ints, ranks_within
+from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, NodeType, Snapshot
-from podfit.encoding.node_labels import INSTANCE_TYPE
+from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_states import as_new
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME, ZONE
@@ -147,24 +146,6 @@ class Offerings:
         """(offerings,)."""
         self.most = self._under_shared_limits(most, np.zeros(len(offerings), np.int64))
         """(types,): how many nodes of each there may be, over all zones together, if no other is bought."""
-
-    @staticmethod
-    def of_catalog(types: Sequence[NodeType], zones: Sequence[str], other_prices: Iterable[float] = ()) -> Offerings:
-        """Each type in each zone, unless its labels name one. `other_prices` must fit the same scale."""
-        offerings = []
-        for number, each in enumerate(types):
-            own_zone = each.node.labels.get(ZONE)
-            if each.max_count == 0 or (own_zone and zones and own_zone not in zones):
-                continue
-            for zone in [own_zone] if own_zone else dict.fromkeys(zones) or [""]:
-                labels = {INSTANCE_TYPE: each.node.name, **each.node.labels}
-                if zone:
-                    labels[ZONE] = zone
-                offerings.append(Offering(replace(as_new(each.node), labels=labels), number))
-        most = np.array([UNLIMITED if each.max_count is None else each.max_count for each in types], np.int64)
-        return Offerings(
-            offerings, most, price_scale([*other_prices, *(offering.node.price or 0 for offering in offerings)])
-        )
 
     def __len__(self) -> int:
         return len(self._pools)

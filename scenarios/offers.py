@@ -120,7 +120,9 @@ def offerings_for(
 
 
 def _names(option: str, given: Names) -> list[str]:
-    texts = [given] if isinstance(given, str) else given or ()
+    if given is None:
+        return []
+    texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, Iterable) or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{option}: {given!r} is not a name or a list of names")
     return list(dict.fromkeys(name.strip() for text in texts for name in text.split(",") if name.strip()))

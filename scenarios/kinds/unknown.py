@@ -85,7 +85,7 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
         ):
             continue
         elif group == "karpenter.sh":
-            warnings.add("Karpenter's objects add no nodes; `size` says what its NodePools could buy.")
+            warnings.add("Karpenter's objects add no nodes by themselves; NodePools limit what `size` may buy.")
         elif (group, kind) in _READ_AS_AUTOSCALERS or (manifest.live and manifest.identity in parents):
             continue
         elif (group, kind) == ("scheduling.volcano.sh", "Queue") and _has_capability(manifest):

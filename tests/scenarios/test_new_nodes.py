@@ -243,6 +243,12 @@ def test_a_running_cluster_keeps_to_its_architectures_and_capacity_types():
     assert "--capacity-type on-demand,spot" in notes
 
 
+def test_pods_opt_in_to_new_spot_nodes_as_to_the_clusters_own():
+    old = [node("a", {ARCH: "amd64"}), node("b", {ARCH: "amd64", CAPACITY: "spot"}, ["spot"])]
+    found = {each.name: [taint.key for taint in each.taints] for each in offered(old, MIXED)}
+    assert found == {"m6i.xlarge": [], "cheap": ["spot"]}
+
+
 def test_with_no_nodes_spot_must_be_asked_for():
     assert names([workload()], MIXED) == ["m6i.xlarge", "m7g.xlarge"]
     opt_in = row("batch", labels={CAPACITY: "spot"}, taints="spot=true:NoSchedule")

@@ -8,8 +8,7 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.model import Node, NodeType
-from podfit.encoding.offerings import Offerings
+from podfit.scenarios.offers import offerings_for
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.objectives import admission_goals
@@ -153,8 +152,9 @@ def test_the_daemonset_pods_of_nodes_that_are_not_bought_prove_nothing(seed):
 
 def test_losses_share_one_fleet_in_the_pooled_bound():
     """Twelve cores must be left whichever zone goes. Over three zones that takes 18, and over two it takes 24."""
-    snapshot = podfit.load(*pods("p", 12, 1)).snapshot
-    types = [NodeType(Node("m", {"cpu": 2000, "memory": 2**34, "pods": 110}, price=1))]
+    cluster = podfit.load(*pods("p", 12, 1))
+    catalog = [{"name": "m", "cpu": 2, "memory": "16Gi", "price": 1}]
     for zones, each in (("abc", 3), ("ab", 6)):
-        bound, counts = relax_all_losses(snapshot, Offerings.of_catalog(types, list(zones)), ZONE, (), budget(5))
+        offerings = offerings_for(cluster, catalog, zones=list(zones)).offerings
+        bound, counts = relax_all_losses(cluster.snapshot, offerings, ZONE, (), budget(5))
         assert (bound, counts.tolist()) == (each * len(zones), [each] * len(zones))
