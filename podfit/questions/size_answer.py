@@ -101,7 +101,7 @@ class Sized(Answer):
         self._priced = size_tables.priced_fleets(fleets)
         self._chosen = self._priced[bought.policy]
         self._new_nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
-        self._cannot_survive = size_tables.cannot_survive_table(bought, fleets.tried)
+        self._cannot_survive = size_tables.cannot_survive_table(fleets)
         self.bindings = Bindings.join([prepared.daemons, bought.plan])
         pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(bought.plan)])
         unplaced = size_tables.unplaced_on_fleet(bought, fleets.packed.search.problems)
@@ -119,11 +119,19 @@ class Sized(Answer):
         scheduled = pending_templates(prepared.snapshot)
         if survive:
             scheduled += templates_of(prepared.snapshot, prepared.bound_pods)
+        evidence = self._chosen.evidence
         adds_nodes = bool(self._new_nodes) or self.placed < self.wanted
         super().__init__(
             Findings(
                 shown=self._check_holds(),
-                scopes=[Scope(prepared.snapshot, scheduled, adds_nodes=adds_nodes)],
+                scopes=[
+                    Scope(
+                        prepared.snapshot,
+                        scheduled,
+                        adds_nodes=adds_nodes,
+                        scores=bool(evidence and not evidence.proved),
+                    )
+                ],
                 assumed=assumed,
                 value=self.cost,
                 bound=bound,
@@ -135,7 +143,6 @@ class Sized(Answer):
         self.fits = self._plan_exists()
         self.survives = self._survives()
         self.exposed = self._exposed()
-        evidence = self._chosen.evidence
         self.trials = evidence.trials if evidence else 0
         self.failed_trials = evidence.failed if evidence else 0
         if survive:
@@ -197,7 +204,7 @@ class Sized(Answer):
         if not exists:
             return exists
         if self.policy != self._asked:
-            return None
+            return False if self._fleets.tied else None
         tried = self._fleets.tried
         holds = None if tried and not tried.is_shown_to_hold else True
         return of_all([holds, self._survives()]) if self._survive else holds
@@ -214,7 +221,7 @@ class Sized(Answer):
         """A layout that lacks some of the pods can show that a loss is not survived, but not that all are."""
         survival = self._fleets.bought.survival
         tried = self._fleets.tried
-        if tried and tried.cannot_survive:
+        if self._fleets.tied or (tried and tried.cannot_survive):
             return False
         if survival is None:
             return None
@@ -238,9 +245,12 @@ class Sized(Answer):
         return f"With patches to the workloads it costs {saving}: see `--policy steered`."
 
     def _say_no(self) -> str:
-        if self._plan_exists() and self._fleets.tried:
-            names = listing(self._cannot_survive.columns["workload"])
+        if self._plan_exists() and self._asked != "optimal":
+            tied = [name for _, name in self._fleets.tied]
+            names = listing(self._cannot_survive.columns["workload"] if self._fleets.tried else tied)
             failure = f"Does not survive the loss of any one {self._survive}: {names} would not come back."
+            if any(self._doubts()):
+                return f"{failure} As for the rest, {self._say_found()}"
             return f"{failure} For all the rest, {self._about_the_fleet()}"
         return super()._say_no()
 
@@ -255,7 +265,7 @@ class Sized(Answer):
         """What keeps a fleet from being a yes."""
         tried = self._fleets.tried
         if self.policy != self._asked and self.placed == self.wanted:
-            search = "found" if self._fleets.has_sought_all else "sought"
+            search = "found in the time limit" if self._fleets.has_sought_all else "sought"
             yield f"no fleet was {search} on which kube-scheduler places every pod in any order"
         elif tried and tried.evidence.failed:
             yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
@@ -265,9 +275,11 @@ class Sized(Answer):
             yield "kube-scheduler did not place every pod in queue order"
         elif tried and self._survive and self._survives() is None and self.placed == self.wanted:
             yield self._open_survival()
-        if not tried and self._survive and self._survives() is False:
+        if self._asked != "optimal":
+            return
+        if self._survive and self._survives() is False:
             yield f"no fleet was found that survives the loss of any one {self._survive}"
-        elif not tried and self._survive and self._survives() is None:
+        elif self._survive and self._survives() is None:
             yield f"the time ran out before the loss of every {self._survive} was tried"
 
     def _open_survival(self) -> str:

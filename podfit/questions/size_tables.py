@@ -20,7 +20,6 @@ from podfit.output.tables import Table
 from podfit.solver.losses.casualties import Casualty, Cause, Owner, owner_of
 from podfit.solver.sizing.fleet_problems import FleetProblems
 from podfit.solver.sizing.fleet_trials import TrialResults
-from podfit.solver.sizing.kube_fleet import TriedFleet
 from podfit.solver.sizing.policies import BoughtFleet, Fleets
 from podfit.solver.steering.rules import POOL_LABEL
 
@@ -168,9 +167,10 @@ def _marks(nodes: Sequence[Node]) -> tuple[str, str]:
     return labels, ",".join(f"{each.key}={each.value}:{each.effect}" for each in first.taints)
 
 
-def cannot_survive_table(bought: BoughtFleet, fleet: TriedFleet | None) -> Table:
+def cannot_survive_table(fleets: Fleets) -> Table:
     """The workloads that a loss fails on this fleet, with the first reason that was seen for each."""
-    reasons: dict[Owner, tuple[str, str]] = {}
+    bought = fleets.bought
+    reasons = {owner: (Cause.NO_NODE.value, reason) for owner, reason in fleets.tied.items()}
     losses: defaultdict[Owner, list[str]] = defaultdict(list)
     if bought.survival:
         snapshot = bought.survival.cluster.snapshot
@@ -178,7 +178,7 @@ def cannot_survive_table(bought: BoughtFleet, fleet: TriedFleet | None) -> Table
             for owner, casualty in _by_owner(snapshot, loss.casualties).items():
                 reasons.setdefault(owner, casualty)
                 losses[owner].append(name)
-    for owner in sorted(fleet.cannot_survive if fleet else ()):
+    for owner in sorted(fleets.tried.cannot_survive if fleets.tried else ()):
         reasons.setdefault(owner, (Cause.NO_NODE.value, _STRANDED_ANYWAY))
     rows = [(owner[1], owner[0], losses[owner], *reason) for owner, reason in reasons.items()]
     return Table.of_rows({"workload": str, "kind": str, "losses": list[str], "cause": str, "message": str}, rows)

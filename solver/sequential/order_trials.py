@@ -18,6 +18,8 @@ from podfit.solver.sequential.scheduler import Scheduler, runs_of
 
 _MOST_PARALLEL_CELLS = 4_000_000
 """Pods times nodes. Beyond this, a trial is quicker by itself, where equal pods that arrive together are merged."""
+MOST_PARALLEL_PODS = 1000
+"""With more, a batch takes seconds, and trials are best asked for one at a time."""
 _BEST_BATCH_CELLS = 8_000
 """States times nodes. Arrays of this size outweigh the cost of a call, and stay in the processor's cache."""
 _MOST_BATCH_COUNTS = 2**24
@@ -60,10 +62,13 @@ class OrderTrials:
     def batch_size(self, start: State | None = None) -> int:
         """How many trials are best asked for at a time."""
         start = start or self.problem.start
-        if self._tables is None or not self._is_parallel(start):
+        if self._tables is None or not self._is_parallel(start) or len(self.problem.queue) > MOST_PARALLEL_PODS:
             return 1
         nodes = max(int(np.count_nonzero(start.present)), 1)
         return max(min(_BEST_BATCH_CELLS, _MOST_BATCH_COUNTS // (len(self._tables.counters) + 1)) // nodes, 2)
+
+    def can_run_in_parallel(self) -> bool:
+        return self._tables is not None and self._is_parallel(self.problem.start)
 
     def _is_parallel(self, start: State) -> bool:
         return bool(len(self.problem.queue) * np.count_nonzero(start.present) <= _MOST_PARALLEL_CELLS)
@@ -77,14 +82,24 @@ class OrderTrials:
         return interleaved_orders(np.tile(queue, (trials, 1)), random)
 
     def run(
-        self, orders: Ints, random: np.random.Generator, budget: Budget, start: State | None = None
+        self,
+        orders: Ints,
+        random: np.random.Generator,
+        budget: Budget,
+        start: State | None = None,
+        *,
+        needs_states: bool = False,
     ) -> Layouts | None:
-        """A trial for each order, from `start` or else the problem's own state. None if the time ran out."""
+        """A trial for each order, from `start` or else the problem's own state. None if the time ran out.
+
+        A single trial is quicker by itself, unless the caller `needs_states`.
+        """
         start = start or self.problem.start
         queues = self.problem.queue[orders]
         nodes = np.full(orders.shape, NOWHERE)
         devices = np.zeros(orders.shape, np.int64)
-        if self._tables is not None and self._is_parallel(start):
+        is_batch = len(orders) > 1 and self.batch_size(start) > 1
+        if self._tables is not None and self._is_parallel(start) and (needs_states or is_batch):
             states = ParallelStates(self._tables, start, len(orders))
             placed = states.schedule(queues, random, budget)
             if placed is None:
@@ -96,7 +111,9 @@ class OrderTrials:
             problem = Problem(start, problem.queue, problem.gangs, quotas=problem.quotas)
         for trial, queue in enumerate(queues):
             placer = RandomPlacer(start.copy(), random, budget, samples=True)
-            plan = Scheduler(problem, placer).schedule(runs_of(queue))
+            runs = runs_of(queue)
+            budget.count(1e-4 * len(runs))
+            plan = Scheduler(problem, placer).schedule(runs)
             if not budget.left:
                 return None
             pods = orders[trial, plan.positions_in(queue)]

@@ -25,7 +25,7 @@ def _slots(table: Ints, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
     """For each slot of a table, the states whose pod has an entry there, and (fields, those states) the entries."""
     for slot in range(table.shape[1]):
         entries = table[:, slot, rows]
-        states = np.flatnonzero(entries[0] != NONE)
+        states = (entries[0] != NONE).nonzero()[0]
         if not len(states):
             return
         yield states, entries[:, states]
@@ -112,7 +112,7 @@ class ParallelStates:
             for step in range(queued.shape[1]):
                 if not budget.left:
                     return None
-                budget.count_arrays(160, self._open.size)
+                budget.count_arrays(220, self._open.size)
                 reach = within(positions[:, step])[:, self._nodes] if within else None
                 bound[:, step] = self._place(queued[:, step], random, reach)
             states, steps = np.nonzero(bound != NONE)
@@ -132,10 +132,10 @@ class ParallelStates:
             feasible &= reach
         if nodes_scored(len(self._nodes)) < len(self._nodes):
             feasible[::2] = self._sampled(feasible[::2], random)
-        rank = self._scores(rows, feasible) + 1 + random.random(feasible.shape)
-        columns = (rank * feasible).argmax(axis=1)
+        rank = self._scores(rows, feasible) + random.random(feasible.shape)
+        columns = np.where(feasible, rank, -np.inf).argmax(axis=1)
         is_placed = has_pod & feasible[np.arange(len(rows)), columns]
-        states = np.flatnonzero(is_placed)
+        states = is_placed.nonzero()[0]
         self._bind(states, rows[states], columns[states], 1)
         return np.where(is_placed, columns, NONE)
 
@@ -195,11 +195,11 @@ class ParallelStates:
         total = tables.load.in_parallel(
             self._free, self._scoring_free, tables.signatures[rows], tables.incoming[rows], self._nodes
         )
-        a_feasible_node = feasible.argmax(axis=1)[:, None]
+        a_feasible_node = np.arange(len(rows)), feasible.argmax(axis=1)
 
         def scaled(table: ScoreTable, raw: Ints) -> Ints:
             """The other nodes take the value of a feasible one, so that they move neither the least nor the most."""
-            raw = np.where(feasible, raw, np.take_along_axis(raw, a_feasible_node, axis=1))
+            raw = np.where(feasible, raw, raw[a_feasible_node][:, None])
             return table.weight[rows, None] * table.sample.scale(raw)
 
         for table in tables.fixed_scores:
@@ -225,7 +225,7 @@ class ParallelStates:
                 continue
             in_domains = scored if each.domain is None else scored @ self._members_of_domains[id(each)]
             counters = each.counter[rows]
-            weight = np.log(np.count_nonzero(in_domains, axis=1) + 2) * (counters != NONE)
+            weight = np.log((in_domains > 0).sum(axis=1) + 2) * (counters != NONE)
             cost += (self._in_domain[states, counters] * weight[:, None] + (each.max_skew[rows, None] - 1)) * labelled
         return cost
 

@@ -12,13 +12,14 @@ from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.model import Snapshot
 from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.offerings import Offerings
-from podfit.encoding.resources import POD_SLOT
+from podfit.encoding.resources import LARGEST, POD_SLOT
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import RunningCluster, with_foreseen_pods
+from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, Problem
-from podfit.solver.sequential.order_trials import OrderTrials
+from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS, OrderTrials
 from podfit.solver.sequential.uncontended import has_ample_room
 from podfit.solver.sizing.outage_trials import OutageTrials
 from podfit.solver.sizing.terms import FleetTerms
@@ -28,6 +29,9 @@ _FIRST_BATCH = 64
 _MOST_SPARE_NODES = 400
 """An encoding keeps up to this many nodes beyond the fleet at hand, so that it serves the next fleets too."""
 _LEAST_LAYOUTS_AT_ONCE = 8
+_LEAST_CASES = 8
+_ENDLESS = 1000
+"""Times a node's room."""
 
 
 @dataclass
@@ -65,8 +69,8 @@ class _EncodedNodes:
         self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
         self.has_subsets = self.prepared is prepared
         """Whether `start` may leave nodes out. It may not if their DaemonSet pods are in the queue."""
-        self.serves_fewer = self.has_subsets and self.arrivals.batch_size() > 1
-        """Whether trials of fewer nodes are as quick with this encoding as with their own."""
+        self.serves_fewer = self.has_subsets and (self.outages is None or self.arrivals.can_run_in_parallel())
+        """Whether trials of fewer nodes may use this encoding. Outages that run one by one need their own."""
 
     def start(self, counts: Ints) -> State:
         """With only those of the new nodes."""
@@ -77,6 +81,12 @@ class _EncodedNodes:
         start = start.copy()
         start.set_present(np.pad(is_bought, (len(start.present) - len(is_bought), 0), constant_values=True))
         return start
+
+    def has_ample_room(self, start: State) -> bool:
+        problem = self.prepared.problem
+        if any(quorum.is_gang for quorum in problem.quorums):
+            return False
+        return has_ample_room(Problem(start, problem.queue, problem.gangs))
 
     def with_large_pods_last(self, orders: Ints, random: np.random.Generator) -> Ints:
         """Every other order now ends with the pods of one large signature. Such orders are rare, and fail most."""
@@ -91,7 +101,11 @@ class _EncodedNodes:
     @cached_property
     def largest_first(self) -> Ints:
         problem = self.prepared.problem
-        return np.argsort(-problem.size[problem.queue], kind="stable")
+        return np.lexsort((problem.queue, -problem.size[problem.queue]))
+
+    @property
+    def smallest_first(self) -> Ints:
+        return self.largest_first[::-1]
 
 
 class FleetTrials:
@@ -109,41 +123,64 @@ class FleetTrials:
         """The last orders that made a fleet fail, by the length of the queue."""
 
     def screen(self, counts: Ints, trials: int, budget: Budget, enough_after: float) -> TrialResults:
-        """For a search: first the orders that made other fleets fail. It ends at a failure, or after those seconds."""
+        """For a search: first the orders that are likeliest to fail. It ends at a failure, or after those seconds."""
         encoded = self._encoded_for(counts, budget)
-        start = encoded.start(counts)
+        return self._screen_from(encoded, encoded.start(counts), trials, budget, enough_after)
+
+    def screen_rules(self, counts: Ints, trials: int, budget: Budget) -> TrialResults:
+        """One batch of trials in which the new nodes have room without end, so that only rules can strand a pod."""
+        encoded = self._encoded_for(counts, budget)
+        start = encoded.start(counts).copy()
+        is_new = np.arange(len(start.free)) >= len(self.snapshot.nodes)
+        start.free[is_new] = start.free[is_new].clip(0, LARGEST // _ENDLESS) * _ENDLESS
+        return self._screen_from(encoded, start, trials, budget, enough_after=0)
+
+    def _screen_from(
+        self, encoded: _EncodedNodes, start: State, trials: int, budget: Budget, enough_after: float
+    ) -> TrialResults:
         results = self._no_results()
         if not self._fits_under_ceiling(encoded, start, results, budget):
             return results
+        enough = budget.part(most=enough_after)
         batch = self._batch_size(encoded, start)
         pods = len(encoded.prepared.queued)
-        hard = self._hard_orders[pods][-max(batch // 8, 1) :]
-        orders = np.array([*hard, np.arange(pods)][: max(batch - 1, 1)])
-        wanted = max(min(max(batch // 4, 2), batch, _FIRST_BATCH, trials) - len(orders), 0)
-        enough = budget.part(most=enough_after)
-        while not results.failed and results.trials < trials and (enough.left or not results.trials):
-            fresh = encoded.arrivals.orders(wanted, self._random, start)
-            orders = np.vstack([orders, encoded.with_large_pods_last(fresh, self._random)])
-            if not self._run(encoded, start, orders, results, budget):
+        if pods > MOST_PARALLEL_PODS:
+            # There is time for few trials, so the first has the order that is worst for large pods.
+            orders = encoded.smallest_first[None]
+            wanted = 0
+        else:
+            orders = np.array([*self._hard_orders[pods][-max(batch // 8, 1) :], np.arange(pods)][: max(batch - 1, 1)])
+            wanted = max(min(max(batch // 4, 2), batch, _FIRST_BATCH, trials) - len(orders), 0)
+        while not results.failed and results.trials < trials:
+            fresh = encoded.with_large_pods_last(encoded.arrivals.orders(wanted, self._random, start), self._random)
+            started = budget.used
+            if not self._run(encoded, start, np.vstack([orders, fresh]), results, budget):
+                break
+            if enough.left <= budget.used - started:
                 break
             orders = orders[:0]
             wanted = min(batch, trials - results.trials)
         return results
 
-    def judge(self, counts: Ints, trials: int, budget: Budget) -> TrialResults:
-        """A proof, or up to so many trials in orders that no search has seen. The first failure ends them."""
-        encoded = self._encode(counts, budget)
-        problem = encoded.prepared.problem
+    def judge(self, counts: Ints, trials: int, budget: Budget, reserve: Budget | None = None) -> TrialResults:
+        """A proof, or up to so many trials in orders that no search has seen. The first failure ends them.
+
+        The first few may go on for as long as `reserve` lasts.
+        """
+        encoded = self._encoded
+        if encoded is None or not encoded.serves_fewer or (counts > encoded.counts).any():
+            encoded = self._encoded = self._encode(counts, budget)
+        start = encoded.start(counts)
         results = self._no_results()
-        if not self._fits_under_ceiling(encoded, problem.start, results, budget):
+        if not self._fits_under_ceiling(encoded, start, results, reserve or budget):
             return results
-        if not self.terms.survive and not problem.quorums and has_ample_room(problem):
-            results.proved = True
-        batch = self._batch_size(encoded, problem.start)
+        results.proved = not self.terms.survive and encoded.has_ample_room(start)
+        batch = self._batch_size(encoded, start)
         while not results.proved and not results.failed and results.trials < trials:
             # Small batches come first, so that the time never runs out with nothing to show.
-            wanted = min(batch, trials - results.trials, max(4 * results.trials, batch // 4, 3))
-            if not self._run(encoded, problem.start, encoded.arrivals.orders(wanted, self._random), results, budget):
+            wanted = min(batch, trials - results.trials, max(4 * results.trials, batch // 3, LEAST_TRIALS))
+            within = reserve if reserve and results.trials < LEAST_TRIALS else budget
+            if not self._run(encoded, start, encoded.arrivals.orders(wanted, self._random, start), results, within):
                 break
         return results
 
@@ -153,8 +190,8 @@ class FleetTrials:
         if encoded is None or not encoded.has_subsets or (counts > encoded.counts).any():
             encoded = self._encoded = self._encode(counts, budget)
         problem = encoded.prepared.problem
-        budget.count_arrays(30 * np.count_nonzero(problem.asked), len(problem.start.free))
-        return not problem.quorums and has_ample_room(Problem(encoded.start(counts), problem.queue, problem.gangs))
+        budget.count_arrays(30 * int(np.count_nonzero(problem.asked)), len(problem.start.free))
+        return encoded.has_ample_room(encoded.start(counts))
 
     def _no_results(self) -> TrialResults:
         pods = len(self.snapshot.pods)
@@ -166,15 +203,15 @@ class FleetTrials:
         encoded = _EncodedNodes(self.snapshot, self.offerings, counts, self.terms)
         encoding = encoded.prepared.encoding
         budget.count(2e-3 + 2e-5 * len(encoding.nodes) + 4e-6 * len(encoding.snapshot.pods))
-        budget.count(3e-4 * np.count_nonzero(encoded.prepared.problem.asked))
+        budget.count(5e-4 * int(np.count_nonzero(encoded.prepared.problem.asked)))
         return encoded
 
     def _encoded_for(self, counts: Ints, budget: Budget) -> _EncodedNodes:
         last = self._encoded
         if last and last.serves_fewer:
-            if (counts <= last.counts).all():
+            if (counts <= last.counts).all() and (last.counts - counts).sum() <= max(_MOST_SPARE_NODES, counts.sum()):
                 return last
-            more = counts + (counts > 0) * (counts // 4 + 1)
+            more = counts + (counts > 0) * (counts // 2 + 1)
             union = np.maximum(more, last.counts)
             self._encoded = self._encode(union if (union - counts).sum() <= _MOST_SPARE_NODES else more, budget)
             if self._encoded.serves_fewer:
@@ -187,6 +224,8 @@ class FleetTrials:
         batch = encoded.arrivals.batch_size(start)
         if encoded.outages is None:
             return batch
+        if batch == 1 and encoded.arrivals.can_run_in_parallel():
+            return LEAST_TRIALS
         return min(batch, max(3 * batch // max(len(encoded.outages.cases(start)), 1), _LEAST_LAYOUTS_AT_ONCE))
 
     def _fits_under_ceiling(self, encoded: _EncodedNodes, start: State, results: TrialResults, budget: Budget) -> bool:
@@ -212,13 +251,13 @@ class FleetTrials:
 
     def _run(self, encoded: _EncodedNodes, start: State, orders: Ints, results: TrialResults, budget: Budget) -> bool:
         """Adds a trial for each order to `results`. False if the time ran out."""
-        layouts = encoded.arrivals.run(orders, self._random, budget, start)
+        layouts = encoded.arrivals.run(orders, self._random, budget, start, needs_states=bool(encoded.outages))
         if layouts is None:
             return False
         trials, positions = np.nonzero(layouts.nodes == NOWHERE)
         results.on_arrival += self._per_pod(encoded.prepared.queued[positions])
         if encoded.outages and not len(trials):
-            most_cases = max(3 * encoded.arrivals.batch_size(start) // len(orders), 3)
+            most_cases = max(3 * encoded.arrivals.batch_size(start) // len(orders), _LEAST_CASES)
             stranded = encoded.outages.run(layouts, start, most_cases, self._random, budget)
             if stranded is None:
                 return False

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats, Ints
-from podfit.encoding.model import Snapshot
+from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.offerings import Offerings
+from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.losses.outcomes import LEAST_TRIALS
@@ -26,6 +27,7 @@ _MOST_NODES_FOR_TRIALS = 1000
 """A first guess with more nodes, and few pods to each, starts from a proof instead."""
 _SMALL_GROWTH = 0.2
 """Below this, only the pool that helps most for its price grows."""
+_FEW_NODES = 8
 _GROWTH_BY_ESTIMATE = 3
 """After so many failures the estimates are set aside, and nodes are added for the pods that lacked one."""
 _LEAST_SAVING = 0.004
@@ -64,24 +66,36 @@ def find_kube_fleet(
     *,
     start: Ints | None = None,
     bound: int = 0,
+    reserve: Budget | None = None,
 ) -> TriedFleet | None:
     """None if no fleet was found on which every pending pod of the snapshot gets a node.
 
-    `start` (offerings,) is a fleet to try first, once it is made even over the zones. The search ends once
-    a fleet costs `bound`.
+    Parameters
+    ----------
+    start
+        (offerings,): a fleet to try first, once it is made even over the zones.
+    bound
+        The search ends once a fleet costs no more.
+    reserve
+        A longer budget, which is drawn on only to find and to judge a first fleet.
     """
+    reserve = reserve or budget
     trials = FleetTrials(snapshot, offerings, terms, seed)
     nothing = np.zeros(len(offerings), np.int64)
     need = np.array([not pod.node and not pod.target for pod in snapshot.pods], float)
     if snapshot.nodes or not need.any():
         budget.report("trials with no new node")
-        results = trials.judge(nothing, MOST_TRIALS, budget.part(0.5))
-        if results.holds or not results.trials:
+        results = trials.screen(nothing, 1, reserve, enough_after=0)
+        if not results.failed:
+            results = trials.judge(nothing, MOST_TRIALS, budget, reserve)
+        if not results.failed:
             return TriedFleet(offerings, nothing, results)
         need = _need_of(results, need)
-    if not len(offerings):
+    if not len(offerings) or not reserve.left:
         return None
-    search = _KubeFleetSearch(trials, PoolEstimates(snapshot, offerings, terms, need), budget, seed, bound)
+    estimates = PoolEstimates(snapshot, offerings, terms, need)
+    budget.count(4e-6 * len(snapshot.pods))
+    search = _KubeFleetSearch(trials, estimates, budget, reserve, seed, bound)
     return search.run(None if start is None else np.bincount(offerings.type_of, start, len(offerings.most)).astype(int))
 
 
@@ -92,14 +106,25 @@ def _need_of(results: TrialResults, is_pending: Floats) -> Floats:
     return need
 
 
+def _counts_by_host(pod: Pod) -> bool:
+    """Whether other pods can keep it off a node that has room. Their anti-affinity is taken to be like its own."""
+    spec = pod.template.spec
+    keys = [each.topology_key for each in spec.anti_affinity if not each.weight]
+    keys += [each.topology_key for each in spec.spread if each.hard]
+    return HOSTNAME in keys or bool(spec.host_ports)
+
+
 class _KubeFleetSearch:
     """It grows a fleet until it holds, and then tries cheaper ones. A fleet is `pools`, as in `PoolEstimates`."""
 
-    def __init__(self, trials: FleetTrials, estimates: PoolEstimates, budget: Budget, seed: int, bound: int) -> None:
+    def __init__(
+        self, trials: FleetTrials, estimates: PoolEstimates, budget: Budget, reserve: Budget, seed: int, bound: int
+    ) -> None:
         self._trials = trials
         self._offerings = trials.offerings
         self._estimates = estimates
         self._budget = budget
+        self._reserve = reserve
         self._bound = bound
         self._random = np.random.default_rng(seed)
         self._seconds = budget.left
@@ -108,6 +133,8 @@ class _KubeFleetSearch:
         self._failed_at = float(bound)
         """The cost of the last fleet that failed."""
         self._seconds_to_screen = 0.0
+        self._shortages: list[tuple[Floats, float]] = []
+        """Each has the CPU (types,) that a node offers to some pods, and a total that was too little for them."""
         self._distrust = np.zeros(len(estimates.price))
         """(types,): taken off the logarithm of the load factors of their fleets."""
 
@@ -117,15 +144,15 @@ class _KubeFleetSearch:
         first = self._estimates.first_fleet(self._random)
         budget.count(0.06)
         if self._trials.terms.survive:
-            self._excuse_the_hopeless(first, searching.part(0.5))
+            self._excuse_what_rules_strand(first, self._reserve.part(0.4))
         is_vast = first.sum() > max(self._estimates.one_node_a_pod().max() / 3, _MOST_NODES_FOR_TRIALS)
         grown = self._proved_fleet(searching) if is_vast else None
-        if grown is None and start is not None and self._may_buy(start) and self._screen(start, searching).holds:
-            grown = start
+        if grown is None and start is not None and self._has_chance(start, first):
+            grown = start if self._screen(start, searching).holds else None
         if grown is None:
-            grown = self._grown(first, budget.part(0.8))
+            grown = self._grown(first, self._reserve.part(0.8))
         if grown is None and not is_vast:
-            grown = self._proved_fleet(budget.part(0.7))
+            grown = self._proved_fleet(self._reserve.part(0.7))
         return None if grown is None else self._judged(self._cheapened(grown, searching))
 
     def _judged(self, held: list[Ints]) -> TriedFleet:
@@ -136,13 +163,13 @@ class _KubeFleetSearch:
         while True:
             counts = self._estimates.counts(pools)
             budget.report("trials that the search has not seen")
-            evidence = self._trials.judge(counts, MOST_TRIALS, budget)
+            evidence = self._trials.judge(counts, MOST_TRIALS, budget, self._reserve.overtime())
             fleet = TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
-            if not evidence.failed or not budget.left:
+            if not evidence.failed or not self._reserve.left:
                 return fleet
             if budget.left < _JUDGING_SHARE * self._seconds / 3:
                 # There may be time to judge only one more fleet, so it had better be a safe one.
-                budget = self._budget.overtime()
+                budget = self._reserve.part(most=_JUDGING_SHARE * self._seconds / 3)
                 growth *= 2
             larger = self._larger(pools, evidence, growth)
             wanted = self._cost(pools) * (1 + growth / 2)
@@ -162,12 +189,23 @@ class _KubeFleetSearch:
         counts = self._estimates.counts(pools)
         started = budget.used
         results = self._trials.screen(counts, MOST_TRIALS // 2, budget, enough_after=0.05 * self._seconds)
-        if results.failed:
+        if results.failed or results.trials < LEAST_TRIALS:
             self._seconds_to_screen = budget.used - started
+        if results.failed:
             self._failed_at = self._cost(pools)
             cost = pools * self._estimates.price
+            self._note_shortage(pools, results)
             self._distrust += 0.03 * results.failed / results.trials * cost / max(float(cost.sum()), 1)
         return results
+
+    def _note_shortage(self, pools: Ints, results: TrialResults) -> None:
+        """Pods that nearly always fail, and can use only some of the pools, need more than those pools had."""
+        if 2 * results.failed < results.trials:
+            return
+        often = 2 * (results.on_arrival + results.after_loss) >= results.trials
+        for types in np.unique(self._estimates.types_for(np.flatnonzero(often)), axis=0):
+            if types.any() and pools[~types].any():
+                self._shortages.append((types * self._estimates.cpu, float(pools @ (types * self._estimates.cpu))))
 
     def _proved_fleet(self, budget: Budget) -> Ints | None:
         """One with so much room that no order can fail. It needs no trial, so it is found where trials are too slow."""
@@ -185,49 +223,60 @@ class _KubeFleetSearch:
                 step /= 2
         return pools
 
-    def _excuse_the_hopeless(self, pools: Ints, budget: Budget) -> None:
-        """Find the workloads that a loss strands just as often on a fleet twice the size of an ample one."""
+    def _excuse_what_rules_strand(self, pools: Ints, budget: Budget) -> None:
+        """Excuse the workloads that a loss strands though the new nodes have room without end.
+
+        More nodes can help only under a rule that counts by host, so those workloads are tried on more.
+        """
         estimates = self._estimates
         pods = self._trials.snapshot.pods
-        shares: list[dict[Owner, float]] = []
-        for _ in range(4):
-            pools = np.minimum(2 * pools + (pools > 0) * estimates.zones, self._offerings.most)
-            results = self._trials.screen(estimates.counts(pools), 64, budget, enough_after=0)
-            if not results.failed:
+        for more in (1, 3, 9):
+            started = budget.used
+            larger = np.minimum(more * (pools + (pools > 0) * estimates.zones), self._offerings.most)
+            results = self._trials.screen_rules(estimates.counts(larger), 64, budget)
+            stranded = results.after_loss > 0
+            if more < 9:
+                stranded[stranded] = [not _counts_by_host(pods[pod]) for pod in np.flatnonzero(stranded).tolist()]
+            self._excuse(self._owners(stranded))
+            is_settled = not results.on_arrival.any() and not results.after_loss[~self._trials.excused].any()
+            if is_settled or budget.left < 5 * (budget.used - started):
                 return
-            if results.on_arrival.any():
-                continue
-            shares.append({})
-            for pod in np.flatnonzero(results.after_loss).tolist():
-                owner = owner_of(pods[pod])
-                shares[-1][owner] = shares[-1].get(owner, 0) + results.after_loss[pod] / results.trials
-            if len(shares) > 1:
-                lasting = {owner for owner, share in shares[-1].items() if share > 0.6 * shares[-2].get(owner, 0)}
-                self._cannot_survive |= lasting
-                self._trials.excused[:] = [owner_of(pod) in self._cannot_survive for pod in pods]
-                if lasting == set(shares[-1]):
-                    return
 
-    def _grown(self, pools: Ints, budget: Budget) -> Ints | None:
+    def _owners(self, marked: Ints | Bools) -> set[Owner]:
+        """Of the pods of the snapshot that have an entry."""
+        return {owner_of(self._trials.snapshot.pods[pod]) for pod in np.flatnonzero(marked).tolist()}
+
+    def _excuse(self, owners: set[Owner]) -> None:
+        if owners:
+            self._cannot_survive |= owners
+            self._trials.excused[:] = [owner_of(pod) in self._cannot_survive for pod in self._trials.snapshot.pods]
+
+    def _grown(self, first: Ints, budget: Budget) -> Ints | None:
         """The first fleet that holds, as nodes are added for the pods that lack one."""
+        pools = first
         growth = 0.1
         attempts = 0
         fruitless = 0
         fewest_missing = np.inf
         while budget.left:
             budget.report(f"trials of {pools.sum():,} nodes")
-            if self._offerings.allows(self._estimates.counts(pools)):
-                results = self._screen(pools, budget)
-            else:
+            if not self._offerings.allows(self._estimates.counts(pools)):
                 return None
+            shortages = len(self._shortages)
+            results = self._screen(pools, budget)
             if results.holds:
                 return pools
             missing = (results.on_arrival.sum() + results.after_loss.sum()) / max(results.trials, 1)
+            if attempts and missing < fewest_missing / 4:
+                growth = min(growth, 0.2)
             fruitless = fruitless + 1 if missing > 0.8 * fewest_missing and growth >= 1 else 0
             fewest_missing = min(fewest_missing, missing)
-            growth = max(growth, 0.5) if results.failed == results.trials < LEAST_TRIALS else growth
+            if fruitless > 1 and not results.on_arrival.any():
+                self._excuse(self._owners(results.after_loss))
+                return self._grown(first, budget)
+            growth = max(growth, 0.2) if results.failed == results.trials < LEAST_TRIALS else growth
             larger = None
-            if attempts < _GROWTH_BY_ESTIMATE:
+            if attempts < _GROWTH_BY_ESTIMATE and len(self._shortages) == shortages:
                 larger = self._most_promising(self._cost(pools) * (1 + growth), pools, budget)
             if larger is None or self._cost(larger) <= self._cost(pools):
                 larger = self._larger(pools, results, growth)
@@ -266,7 +315,11 @@ class _KubeFleetSearch:
         held = [pools]
         saving = float(np.clip((1 - self._failed_at / max(self._cost(pools), 1)) / 2, 0.03, 0.3))
         failures = 0
-        while budget.left and failures < _MOST_FAILURES_IN_A_ROW and (cost := self._cost(held[-1])) > self._bound:
+        while (
+            budget.left > self._seconds_to_screen
+            and failures < _MOST_FAILURES_IN_A_ROW
+            and (cost := self._cost(held[-1])) > self._bound
+        ):
             budget.report(f"trials of fleets under {cost / self._offerings.scale:g}")
             cheaper = self._most_promising(max(cost * (1 - saving), min(self._bound, cost - 1)), held[-1], budget)
             if cheaper is not None and self._screen(cheaper, budget).holds:
@@ -285,13 +338,23 @@ class _KubeFleetSearch:
         rounds = 2 if self._seconds_to_screen < 0.05 else 6
         budget.count(3e-3 * rounds)
         pools, factor = estimates.best_for(cost, near, self._random, rounds, self._trust)
-        has_chance = factor > 0.6 * min(float(estimates.load_factors(near[None])[0]), 1) or (pools <= near).all()
-        return pools if factor and has_chance and self._may_buy(pools) else None
+        return pools if factor and self._has_chance(pools, near) else None
+
+    def _has_chance(self, pools: Ints, rival: Ints) -> bool:
+        """Whether it may be bought, and is small, a part of `rival`, or not far behind that in its load factor."""
+        if not self._may_buy(pools):
+            return False
+        factor, rivals_factor = self._estimates.load_factors(np.array([pools, rival]))
+        if pools.sum() <= _FEW_NODES or (pools <= rival).all():
+            return True
+        return bool(factor > 0.75 * min(rivals_factor, 1))
 
     def _trust(self, fleets: Ints) -> Floats:
-        """Less for the types whose fleets have failed, and none for a fleet that has been tried."""
+        """Less for the types whose fleets have failed, and none for a fleet that was tried or has a shortage."""
         cost = fleets * self._estimates.price
         is_new = np.array([each.tobytes() not in self._tried for each in fleets], bool)
+        for cpu, too_little in self._shortages:
+            is_new &= fleets @ cpu > too_little
         trust: Floats = is_new * np.exp(-cost @ self._distrust / cost.sum(axis=1).clip(1e-9))
         return trust
 

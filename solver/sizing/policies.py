@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -14,6 +15,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
+from podfit.solver.losses.casualties import Owner
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.survival import Survival, judge_survival
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
@@ -24,6 +26,7 @@ from podfit.solver.sizing.fleet_trials import FleetTrials
 from podfit.solver.sizing.grown_cluster import GrownCluster
 from podfit.solver.sizing.kube_fleet import MOST_TRIALS, TriedFleet, find_kube_fleet
 from podfit.solver.sizing.terms import FleetTerms
+from podfit.solver.sizing.tied_down import tied_workloads
 from podfit.solver.steering.rules import steered
 from podfit.solver.steering.steered_fleet import find_steered_fleet
 from podfit.solver.verify.replay import check_plan
@@ -69,6 +72,8 @@ class Fleets:
     """What kube-scheduler needs if it scores by `MostAllocated`."""
     bought: BoughtFleet
     """That of the policy which was asked for or, if none was found, the packed one."""
+    tied: Mapping[Owner, str]
+    """The workloads that no fleet saves from a loss, each with the reason. The fleets provide for the others."""
     has_sought_all: bool
 
     @property
@@ -80,7 +85,7 @@ class Fleets:
     def bound(self) -> int:
         """No fleet costs less that places as many pods, and survives as much, as the one that is `bought`."""
         survival = self.bought.survival
-        falls_short = self.tried and (self.tried.cannot_survive or (survival and survival.failed_layouts))
+        falls_short = self.tried and (self.tied or self.tried.cannot_survive or (survival and survival.failed_layouts))
         return self.packed.bound_without_losses if falls_short else self.packed.bound
 
 
@@ -104,31 +109,37 @@ def find_fleets(
         return searching.part(shares[0] / (shares.pop(0) + sum(shares)))
 
     packed = find_cheapest_fleet(snapshot, offerings, terms, next_part(), seed)
+    tied = tied_workloads(packed.search.problems.sample.encoding, terms.survive) if terms.survive else {}
+    tied = {owner: reason for owner, reason in tied.items() if owner not in terms.accepted}
+    least_cost = packed.bound_without_losses if tied else packed.bound
+    as_asked = terms
+    terms = dataclasses.replace(terms, accepted={*terms.accepted, *tied})
     kube = None
     steered_fleet = None
     packing_profile = None
     if not packed_only:
         placeable = _without(snapshot, packed.left_out)
+        reserve = searching if policy == "kube" else None
+        start = packed.cluster.counts
         kube = find_kube_fleet(
-            placeable, offerings, terms, next_part(), seed, start=packed.cluster.counts, bound=packed.bound
+            placeable, offerings, terms, next_part(), seed, start=start, bound=least_cost, reserve=reserve
         )
         steered_fleet = kube
         for_steering = next_part()
         if not (kube and kube.is_shown_to_hold and kube.cost <= packed.cluster.cost):
-            steered_fleet = find_steered_fleet(
-                placeable, offerings, terms, kube, for_steering, seed, bound=packed.bound
-            )
-        if kube and kube.cost > packed.cluster.cost and (packing := _with_packing_profile(placeable)):
+            steered_fleet = find_steered_fleet(placeable, offerings, terms, kube, for_steering, seed, bound=least_cost)
+        packing = _with_packing_profile(placeable)
+        if searching.left and packing and kube and kube.cost > packed.cluster.cost:
             packing_profile = find_kube_fleet(
-                packing, offerings, terms, next_part(), seed, start=kube.counts, bound=packed.bound
+                packing, offerings, terms, next_part(), seed, start=kube.counts, bound=least_cost
             )
         if kube and policy == "optimal":
             packed = _cheaper_of(packed, kube, snapshot, terms, budget.overtime(), seed)
-    if kube is None and policy == "kube":
+    if kube is None and policy == "kube" and budget.left:
         kube = _packed_if_it_holds(packed, snapshot, terms, budget.part(0.5).overtime(), seed)
     chosen = {"kube": kube, "steered": steered_fleet, "optimal": None}[policy]
-    bought = _bought(policy, chosen, packed, snapshot, terms, budget, seed)
-    return Fleets(packed, kube, steered_fleet, packing_profile, bought, has_sought_all=not packed_only)
+    bought = _bought(policy, chosen, packed, snapshot, as_asked, budget, seed)
+    return Fleets(packed, kube, steered_fleet, packing_profile, bought, tied, has_sought_all=not packed_only)
 
 
 def _without(snapshot: Snapshot, pods: Ints) -> Snapshot:

@@ -88,6 +88,8 @@ class PoolEstimates:
         self.price: Floats = np.bincount(useful_type, offerings.price[self._is_useful], types) / self.zones.clip(1)
         self._room = np.ones((types, demand.shape[1]))
         self._room[offerings.type_of] = np.maximum(free, 1)
+        self.cpu: Floats = self._room[:, 0]
+        """(types,): what a node has for pods."""
         on_type = np.zeros((types, len(signatures)), np.int64)
         np.maximum.at(on_type, offerings.type_of, per_node.T)
         self._types_of = np.zeros((len(resources.demand), types), bool)
