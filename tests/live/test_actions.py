@@ -59,3 +59,10 @@ def test_a_rollout_does_not_wait_for_a_workload_that_it_leaves_unchanged(cluster
     too_large = deployment("large", cpu=5)
     assert actions.roll_out(cluster, [too_large]) == ["Deployment default/large has not rolled out"]
     assert actions.roll_out(cluster, [too_large, deployment("small")]) == []
+
+
+def test_a_fleet_that_is_too_small_leaves_a_pod_pending(cluster):
+    cluster.start(supporting_objects())
+    (complaint,) = actions.add_fleet(cluster, [ready_node("a", cpu=4)], [], [deployment("web", 2, cpu=3)])
+    assert "is Pending" in complaint
+    assert actions.add_fleet(cluster, [ready_node("b", cpu=4)], [], [deployment("more", 1, cpu=1)]) == []

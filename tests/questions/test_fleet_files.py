@@ -183,3 +183,22 @@ def test_apply_gives_the_nodes_and_pods_that_the_search_had(is_new_fleet):
     bound = sized.apply().snapshot
     assert len(bound.pods) == len(grown.pods)
     assert all(each.node for each in bound.pods)
+
+
+def test_the_steered_cluster_that_apply_gives_holds_under_kube_scheduler(tmp_path):
+    workloads = [deployment("large", 4, cpu="7", memory="1Gi"), deployment("small", 16, cpu="250m", memory="6Gi")]
+    catalog = [
+        {"name": "compute", "cpu": 7, "memory": "8Gi", "price": 7},
+        {"name": "memory", "cpu": 1, "memory": "24Gi", "price": 3},
+    ]
+    sized = size(*workloads, catalog=catalog, policy="steered")
+    assert sized.conclusion is True
+    assert sized.cost == 40
+    assert len(sized.patches)
+    grown = sized.apply(bind=False)
+    selected = {each.template.workload.name for each in grown.snapshot.pods if each.template.spec.node_selector}
+    assert selected == {f"default/{name}" for name in sized.patches["name"]}
+    assert podfit.place(grown, policy="kube", deterministic=True).placed == 20
+    sized.export(tmp_path / "fleet")
+    (component,) = documents(tmp_path / "fleet/kustomization.yaml")
+    assert [each["target"]["name"] for each in component["patches"]] == list(sized.patches["name"])
