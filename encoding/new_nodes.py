@@ -394,8 +394,8 @@ class NewNodes:
         """For `spot` and `arm64`, the taints that all such workers have and no other: pods must opt in to them."""
         found = {}
         for kind in (SPOT, "arm64"):
-            inside = []
-            outside = []
+            inside: list[Node] = []
+            outside: list[Node] = []
             for node in self.workers.nodes:
                 is_inside = kind in (capacity_type_of(node.labels), well_known(node.labels, ARCH))
                 (inside if is_inside else outside).append(node)
