@@ -39,7 +39,7 @@ def even_counts(pools: Sequence[Pool], offerings: Offerings) -> list[Ints]:
     for pool in pools:
         own = pool.sizes.types[pool.type].offerings
         zones = [offerings[each].zone for each in own.tolist()]
-        rank = np.argsort(np.lexsort(([nodes_in[zone] for zone in zones], offerings.price[own])))
+        rank = np.argsort(np.lexsort((np.array([nodes_in[zone] for zone in zones]), offerings.price[own])))
         counts.append(pool.nodes // len(own) + (rank < pool.nodes % len(own)))
         for zone, nodes in zip(zones, counts[-1].tolist(), strict=True):
             nodes_in[zone] += nodes
@@ -90,11 +90,10 @@ def steering_for(
     steering = {}
     for pool, name in zip(pools, names, strict=False):
         selected = Steering(node_selector=((POOL_LABEL, name),), tolerations=toleration_of(taint))
-        hosts = pool.sizes.hosts(pool.type, pool.nodes)
-        needs_caps = _needs_caps(pool)
+        caps = pool.generous_slots() if isinstance(pool, CappedPool) and _needs_caps(pool) else []
         for number, slot_class in enumerate(pool.classes, 1):
-            slots = slot_class.slots(hosts)
-            is_capped = needs_caps and slots < _most_on_a_node(pool, slot_class)
+            slots = caps[number - 1] if caps else 0
+            is_capped = 0 < slots < _most_on_a_node(pool, slot_class)
             labels = ((key, f"{name}-{number}"),)
             cap = SpreadConstraint(selector_of(labels), HOSTNAME, slots, min_domains=_MORE_THAN_ANY_POOL)
             for group, count in slot_class.members.items():
@@ -106,9 +105,7 @@ def steering_for(
     return steering
 
 
-def _needs_caps(pool: Pool) -> bool:
-    if not isinstance(pool, CappedPool):
-        return False
+def _needs_caps(pool: CappedPool) -> bool:
     if any(each.needs.by_zone or each.needs.skew for each in pool.classes):
         return True
     members: dict[int, int] = {}

@@ -6,15 +6,48 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from podfit.encoding.arrays import Floats
 from podfit.solver.budget import Budget
-from podfit.solver.steering.pools import CappedPool, OpenPool, Pool, Sizes, Weights
+from podfit.solver.steering.pools import CappedPool, OpenPool, Place, Pool, Sizes, Weights
 
-P = {"fill": 0.3, "heat": 0.01, "rounds": 120, "openp": 0.15, "noise": 0.1, "re": 0.25, "new": 0.2}
-_SECONDS_PER_OFFER = 3e-5
+_STEPS_PER_GROUP = 120
+"""The length of a round."""
+_MOST_STARTS = 40
+_STARTING_SHARE = 0.2
+_FIRST_TEMPERATURE = 0.25
+"""As a part of what the mean group costs. It falls to `_COOLING` times that over a round."""
+_COOLING = 0.04
+_FIRST_REBUILDING = 0.5
+"""The chance that a step builds a whole pool anew. It falls to `_REBUILDING_DECAY` times that over a round."""
+_REBUILDING_DECAY = 0.2
+_SHIFT_CHANCE = 0.4
+_OPEN_POOL_CHANCE = 0.15
+_MOST_TAKEN = 12
+_ROOM_REWARD = 0.15
+_POOL_NOISE = 0.1
+_FIRST_PENALTY = 3.0
+"""For a workload that is left out, as a multiple of the least that it could cost. It rises while that lasts."""
+_LEAST_PENALTY = 1.4
+_PENALTY_RISE = 0.02
+_PENALTY_FALL = 0.05
+_GROWTH_THRESHOLDS = (1.2, 3, 1e9)
+"""More nodes are considered for a workload whose best place costs that many times the least that it could."""
+_HOPELESS = 1.1
+"""A step is given up once it costs that many times what it must beat."""
+_SECONDS_PER_CLASS = 1.9e-6
 _FRUITLESS_ROUNDS = 6
+_LEAST_ATTEMPTS = 3
+
+
+class _Design(NamedTuple):
+    pools: list[Pool]
+    left_out: Counter[int]
+    """The workloads of each group that are in no pool."""
+    value: float
 
 
 class PoolSearch:
@@ -41,6 +74,7 @@ class PoolSearch:
         self._excess = excess
         self._may_be_open = may_be_open
         self._random = random.Random(seed)
+        self._noise = np.random.default_rng(seed)
         groups = sizes.groups
         self._price = np.array([each.price for each in sizes.types])
         room = np.array([each.room for each in sizes.types], float).clip(1e-9)
@@ -53,18 +87,17 @@ class PoolSearch:
         self._pod_cost = np.where(self._holds, self._share * (self._price + 1e-9), np.inf)
         self._least_pod_cost: list[float] = self._pod_cost.min(axis=1).tolist()
         self._pods = np.array([group.replicas * len(group.workloads) for group in groups])
-        self._by_price: list[int] = np.argsort(self._price, kind="stable").tolist()
-        self._offers = 0
+        self._penalty = np.zeros(len(groups))
 
     def run(self, budget: Budget, bound: float) -> list[Pool] | None:
         """The cheapest pools found that hold every workload. It ends early at `bound`, or once rounds gain nothing."""
         best: list[Pool] | None = None
         fruitless = 0
-        steps = P["rounds"] * (len(self._sizes.groups) + 2)
+        steps = _STEPS_PER_GROUP * (len(self._sizes.groups) + 2)
         is_first = True
         while (budget.left or is_first) and fruitless < _FRUITLESS_ROUNDS:
             is_first = False
-            start = best if best and self._random.random() < 0.5 else self._first_pools()
+            start = best if best and self._random.random() < 0.5 else self._best_start(budget.part(_STARTING_SHARE))
             found = start and self._annealed(start, steps, budget, bound)
             fruitless += 1
             if found and (best is None or _rank(found) < _rank(best)):
@@ -75,64 +108,100 @@ class PoolSearch:
         return best
 
     def _annealed(self, pools: list[Pool], steps: int, budget: Budget, bound: float) -> list[Pool] | None:
+        """One round. A step may leave workloads out, which lets a pool shrink before its classes are formed anew."""
         best = None if self._excess(pools) else pools
-        value = self._value(pools)
+        design = _Design(pools, Counter(), self._value(pools))
         seconds = budget.left
+        penalty = self._penalty
+        penalty[:] = _FIRST_PENALTY
         for step in range(steps):
             if not (left := budget.left) or (best and _cost(best) <= bound):
                 break
-            changed = self._changed(pools)
-            budget.count(1e-4 + self._offers * _SECONDS_PER_OFFER)
-            self._offers = 0
-            if changed is None:
-                continue
-            if (best is None or _rank(changed) < _rank(best)) and not self._excess(changed):
-                best = changed
             progress = max(step / steps, 1 - left / seconds)
-            temperature = P["heat"] * value * 0.03**progress
-            if (new_value := self._value(changed)) <= value - temperature * math.log(1 - self._random.random()):
-                pools = changed
-                value = new_value
+            temperature = _FIRST_TEMPERATURE * design.value / max(len(penalty), 10) * _COOLING**progress
+            to_beat = self._with_penalty(design) - temperature * math.log(1 - self._random.random())
+            changed = self._changed(design, progress, to_beat)
+            self._count_work(budget)
+            is_better = changed and not changed.left_out and (best is None or _rank(changed.pools) < _rank(best))
+            if changed and is_better and not self._excess(changed.pools):
+                best = changed.pools
+            if changed and self._with_penalty(changed) <= to_beat:
+                design = changed
+            if design.left_out:
+                penalty[list(design.left_out)] *= 1 + _PENALTY_RISE
+            else:
+                np.maximum(penalty * (1 - _PENALTY_FALL), _LEAST_PENALTY, out=penalty)
         return best
+
+    def _with_penalty(self, design: _Design) -> float:
+        return design.value + sum(self._cost_of_leaving(group) * count for group, count in design.left_out.items())
+
+    def _cost_of_leaving(self, group: int) -> float:
+        return float(self._penalty[group]) * self._least_pod_cost[group] * self._sizes.groups[group].replicas
 
     def _value(self, pools: Sequence[Pool]) -> float:
         """The cost, less a little for room to spare, which may let a later step save a node."""
-        return sum(pool.cost * (1 - P["fill"] * (1 - pool.fill())) for pool in pools) * (1 + 4 * self._excess(pools))
+        return sum(pool.cost * (1 - _ROOM_REWARD * (1 - pool.fill())) for pool in pools) * (1 + 4 * self._excess(pools))
 
-    def _first_pools(self) -> list[Pool] | None:
-        """A few types that together hold every pod, each with as many nodes as its pods need."""
+    def _best_start(self, budget: Budget) -> list[Pool] | None:
+        """The best of some designs that are each built in one pass."""
+        best = None
+        for attempt in range(_MOST_STARTS):
+            if not budget.left and (best or attempt >= _LEAST_ATTEMPTS):
+                break
+            kind = OpenPool if attempt % 8 == 1 else CappedPool
+            pools = self._first_pools(kind, _cost(best) * _HOPELESS if best and not self._excess(best) else math.inf)
+            self._count_work(budget)
+            if pools and (best is None or self._value(pools) < self._value(best)):
+                best = pools
+        return best
+
+    def _first_pools(self, kind: type[CappedPool | OpenPool], most_cost: float) -> list[Pool] | None:
+        """Pools of the types that would be cheapest, at somewhat blurred prices, if each pod took its best."""
+        chance = self._random
+        price = (self._price + 1e-9) * self._noise.uniform(1, chance.choice((1.05, 1.2, 1.5)), len(self._price))
+        # A pod that fits a node 2.5 times takes between 0.4 of it, if others fill the rest, and 0.5.
+        alone = 1 / np.floor(1 / self._share.clip(1e-9, 1))
+        nodes = (self._share + chance.random() * (alone - self._share)) * self._pods[:, None]
+        cost = np.where(self._holds, nodes * price, np.inf)
+        types = covering_types(cost)
+        if len(types) > self._most_pools:
+            return None
+        types = _cheaper_types(types, cost, self._price / 2, self._most_pools)
+        choice = np.array(types)[cost[:, types].argmin(axis=1)]
+        needed = np.bincount(choice, nodes[np.arange(len(cost)), choice], len(price))
+        pools: list[Pool] = [
+            kind(self._sizes, each, max(round(needed[each] * chance.uniform(0.9, 1.15)), 1)) for each in types
+        ]
         waiting = Counter({number: len(group.workloads) for number, group in enumerate(self._sizes.groups)})
-        for kind in (self._pool_kind(), CappedPool, OpenPool):
-            pools = []
-            lacking = np.ones(len(self._holds), bool)
-            while lacking.any() and len(pools) < self._most_pools:
-                holds = self._holds[lacking]
-                nodes = self._pods[lacking] @ (self._share[lacking] * holds)
-                noise = np.array([self._random.uniform(1, 1.3) for _ in nodes])
-                chosen = int(np.lexsort((np.ceil(nodes) * self._price * noise, -holds.sum(axis=0)))[0])
-                pools.append(kind(self._sizes, chosen, math.ceil(nodes[chosen])))
-                lacking &= ~self._holds[:, chosen]
-            if found := self._recreated(pools, waiting, set(pools)):
-                return found
-        return None
+        self._penalty[:] = np.inf
+        design = self._recreated(pools, waiting, most_cost)
+        return design.pools if design and not design.left_out else None
+
+    def _count_work(self, budget: Budget) -> None:
+        budget.count(1.2e-4 + self._sizes.work * _SECONDS_PER_CLASS)
+        self._sizes.work = 0
 
     def _pool_kind(self) -> type[CappedPool | OpenPool]:
-        return OpenPool if self._random.random() < P["openp"] else CappedPool
+        return OpenPool if self._random.random() < _OPEN_POOL_CHANCE else CappedPool
 
-    def _changed(self, old: list[Pool]) -> list[Pool] | None:
+    def _changed(self, old: _Design, progress: float, to_beat: float) -> _Design | None:
         chance = self._random
-        pools = [pool.copy() for pool in old]
+        pools = [pool.copy() for pool in old.pools]
         waiting: Counter[int] = Counter()
         roll = chance.random()
-        if roll < P["new"]:
+        rebuilding = _FIRST_REBUILDING * _REBUILDING_DECAY**progress
+        if roll < rebuilding / 2:
             self._open_a_pool(pools, waiting)
-        elif roll < P["new"] + P["re"]:
+        elif roll < rebuilding:
             self._resize_a_pool(pools, waiting)
-        if roll > P["new"] + P["re"] or chance.random() < 0.5:
-            self._take_some(pools, waiting)
-        return self._recreated(pools, waiting, set(pools))
+        elif chance.random() < _SHIFT_CHANCE:
+            self._shift_nodes(pools, waiting)
+        if not waiting or chance.random() < 0.5:
+            self._take_some(pools, waiting, may_shrink=not waiting)
+        return self._recreated(pools, waiting + old.left_out, _HOPELESS * to_beat)
 
-    def _take_some(self, pools: list[Pool], waiting: Counter[int]) -> None:
+    def _take_some(self, pools: list[Pool], waiting: Counter[int], *, may_shrink: bool) -> None:
         """Some classes, some workloads of a like size, or some at random. Some pools then lose their spare nodes."""
         chance = self._random
         entries = [
@@ -143,7 +212,7 @@ class PoolSearch:
         ]
         if not entries:
             return
-        wanted = min(chance.randint(2, 12), len(entries))
+        wanted = min(chance.randint(2, _MOST_TAKEN), len(entries))
         roll = chance.random()
         if roll < 0.3:
             classes = {entry[:2] for entry in chance.choices(entries, k=chance.randint(1, 3))}
@@ -160,11 +229,36 @@ class PoolSearch:
             waiting[group] += count
         for pool in pools:
             pool.tidy()
-            if pool.classes and chance.random() < 0.5:
+            if may_shrink and pool.classes and chance.random() < 0.5:
                 pool.nodes = pool.least_nodes(pool.type) or pool.nodes
 
     def _part_of(self, count: int) -> int:
         return count if count == 1 or self._random.random() < 0.6 else math.ceil(count * self._random.random() ** 2)
+
+    def _shift_nodes(self, pools: list[Pool], waiting: Counter[int]) -> None:
+        """Takes some nodes from a pool, with the workloads that then lack a slot. Another may gain a little less."""
+        chance = self._random
+        pool = chance.choice(pools)
+        sizes = self._sizes
+        fewer = math.ceil(pool.nodes * 0.3 * chance.random() ** 3 + 1e-9)
+        saved = fewer * self._price[pool.type]
+        for position, slot_class in enumerate(pool.classes):
+            slots = slot_class.slots(sizes.hosts(pool.type, pool.nodes))
+            needs = slot_class.needs
+            hosts = sizes.hosts(pool.type, pool.nodes - fewer)[needs.by_zone]
+            lacking = needs.pods - needs.closed - slots * (hosts - needs.closed)
+            for group, count in chance.sample(list(slot_class.members.items()), len(slot_class.members)):
+                if lacking > 0:
+                    pods = sizes.needs(pool.type, group).pods
+                    taken = min(math.ceil(lacking / pods), count)
+                    pool.remove(position, group, taken)
+                    waiting[group] += taken
+                    lacking -= taken * pods
+        pool.tidy()
+        pool.nodes = (pool.classes and pool.least_nodes(pool.type)) or 1
+        other = chance.choice(pools)
+        if other is not pool:
+            other.nodes += round(saved * chance.uniform(0.5, 1.1) / (self._price[other.type] or 1))
 
     def _resize_a_pool(self, pools: list[Pool], waiting: Counter[int]) -> None:
         """Empties a pool, and gives it another number of nodes, or another type for about the same money."""
@@ -190,7 +284,7 @@ class PoolSearch:
         for pool in pools:
             if pool is source or chance.random() < 0.3:
                 gains = new_cost < self._pod_cost[:, pool.type] * chance.uniform(0.7, 1.2)
-                gains &= np.array([chance.random() for _ in gains]) < chance.uniform(0.2, 1.5)
+                gains &= self._noise.random(len(gains)) < chance.uniform(0.2, 1.5)
                 gains[first] = True
                 _take(pool, set(np.flatnonzero(gains).tolist()), waiting)
                 pool.nodes = (pool.classes and pool.least_nodes(pool.type)) or 1
@@ -207,39 +301,68 @@ class PoolSearch:
         weights = (self._least_pod_cost[group] / self._pod_cost[group]) ** self._random.choice((2, 6))
         return self._random.choices(range(len(weights)), weights.tolist())[0]
 
-    def _recreated(self, pools: list[Pool], waiting: Counter[int], changed: set[Pool]) -> list[Pool] | None:
-        """The pools with the waiting workloads, and no more nodes than they need. None if one has no place."""
+    def _recreated(self, pools: list[Pool], waiting: Counter[int], most_cost: float) -> _Design | None:
+        """With the waiting workloads put back, and no more nodes than they need. None once it passes `most_cost`."""
         chance = self._random
         groups = self._sizes.groups
         weights = Weights(unused_slots=chance.uniform(0, 0.6), new_nodes=chance.uniform(0.3, 2))
         power = chance.choice((0, 0, 1))
+        threshold = chance.choice(_GROWTH_THRESHOLDS)
         blur = chance.choice((0.05, 0.3, 1))
         costs = self._least_pod_cost
         order = sorted(
             waiting,
             key=lambda group: -costs[group] * groups[group].replicas ** power * (1 + blur * chance.random()),
         )
-        bias = [1 + P["noise"] * chance.random() for _ in pools]
+        biased = [(pool, 1 + _POOL_NOISE * chance.random()) for pool in pools]
+        left_out: Counter[int] = Counter()
         for group in order:
             left = waiting[group]
             while left:
-                best = None
-                to_beat = math.inf
-                for pool, factor in zip(pools, bias, strict=True):
-                    if pool.type in groups[group].types and (self._may_be_open[group] or isinstance(pool, CappedPool)):
-                        self._offers += 1
-                        if place := pool.best_place(group, left, weights, to_beat / factor):
-                            best = pool, place
-                            to_beat = place.cost * factor
+                best = self._best_offer(group, left, biased, weights, threshold)
                 if best is None:
+                    left_out[group] = left
+                    most_cost -= self._cost_of_leaving(group) * left
+                    if not most_cost > _cost(pools):
+                        return None
+                    break
+                pool, place = best
+                has_grown = place.nodes > pool.nodes
+                pool.add(group, place)
+                left -= place.workloads
+                if has_grown and _cost(pools) > most_cost:
                     return None
-                best[0].add(group, best[1])
-                left -= best[1].workloads
         pools = [pool for pool in pools if pool.classes]
         for pool in pools:
             pool.nodes = pool.least_nodes(pool.type) or pool.nodes
+        if not pools:
+            return None
         self._cheapen(chance.choice(pools))
-        return pools
+        return _Design(pools, left_out, self._value(pools))
+
+    def _best_offer(
+        self, group: int, workloads: int, biased: list[tuple[Pool, float]], weights: Weights, threshold: float
+    ) -> tuple[Pool, Place] | None:
+        """`biased` has each pool with a factor on its costs. None if it is cheaper to leave the workloads out."""
+        own = self._sizes.groups[group]
+        offering = [
+            (pool, factor)
+            for pool, factor in biased
+            if pool.type in own.types and (self._may_be_open[group] or isinstance(pool, CappedPool))
+        ]
+        best = None
+        to_beat = math.inf
+        for pool, factor in offering:
+            if place := pool.best_place(group, workloads, weights, to_beat / factor):
+                best = pool, place
+                to_beat = place.cost * factor
+        if to_beat > self._least_pod_cost[group] * own.replicas * threshold:
+            to_beat = min(to_beat, self._cost_of_leaving(group) * (1 + weights.new_nodes))
+            for pool, factor in offering:
+                if place := pool.best_growth(group, workloads, weights, to_beat / factor):
+                    best = pool, place
+                    to_beat = place.cost * factor
+        return best
 
     def _cheapen(self, pool: Pool) -> None:
         """Tries another type for the same classes."""
@@ -254,6 +377,31 @@ class PoolSearch:
             if nodes and nodes * types[node_type].price < pool.cost and nodes <= types[node_type].most:
                 pool.type = node_type
                 pool.nodes = nodes
+
+
+def covering_types(cost: Floats) -> list[int]:
+    """A few types such that one holds each group. `cost` is (groups, types), and infinite where a type does not."""
+    types: list[int] = []
+    while len(cost):
+        holds = np.isfinite(cost)
+        types.append(int(np.lexsort((np.where(holds, cost, 0).sum(axis=0), -holds.sum(axis=0)))[0]))
+        cost = cost[~holds[:, types[-1]]]
+    return types
+
+
+def _cheaper_types(types: list[int], cost: Floats, overhead: Floats, most: int) -> list[int]:
+    """Adds or swaps one type at a time, while that saves more on the groups than the (types,) `overhead` of a pool."""
+    for _ in range(2 * most):
+        choices = [types] if len(types) < most else [types[:each] + types[each + 1 :] for each in range(len(types))]
+        totals = []
+        for kept in choices:
+            least = cost[:, kept].min(axis=1, initial=np.inf)
+            totals.append(np.minimum(cost, least[:, None]).sum(axis=0) + overhead + overhead[kept].sum())
+        choice, added = divmod(int(np.argmin(totals)), len(overhead))
+        if totals[choice][added] >= cost[:, types].min(axis=1).sum() + overhead[types].sum() - 1e-9:
+            break
+        types = [*choices[choice], added]
+    return types
 
 
 def _take(pool: Pool, groups: Container[int], waiting: Counter[int]) -> None:

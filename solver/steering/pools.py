@@ -6,10 +6,9 @@ comparison is one subtraction. The search does little else, and is several times
 
 from __future__ import annotations
 
-import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -19,6 +18,7 @@ from podfit.solver.steering.workloads import PoolType, WorkloadGroup
 _BITS = 96
 _MOST_NODES = 2**20
 _CACHED = 2**16
+_CLASSES_TO_GROW = 2
 
 
 class Sizes:
@@ -37,6 +37,10 @@ class Sizes:
         self.share = lru_cache(_CACHED)(self._share)
         self.hosts = lru_cache(_CACHED)(self._hosts)
         self.needs = lru_cache(_CACHED)(self._needs)
+        self.closing_share = lru_cache(_CACHED)(self._closing_share)
+        self.slot_prices = lru_cache(_CACHED)(self._slot_prices)
+        self.work = 0.0
+        """What the pools have done, in classes looked at."""
 
     def amount(self, vector: Sequence[int]) -> int:
         return sum(each << shift for each, shift in zip(vector, self._shifts, strict=True))
@@ -55,6 +59,17 @@ class Sizes:
         """The largest part that it takes of any resource of a node."""
         room = self.types[node_type].room
         return max(each / whole for each, whole in zip(self.vector(amount), room, strict=True) if whole)
+
+    def _slot_prices(self, node_type: int) -> Callable[[int], float]:
+        """For an amount, its share of a node's price."""
+        price = self.types[node_type].price + 1e-9
+        return lru_cache(_CACHED)(lambda amount: price * self.share(node_type, amount))
+
+    def _closing_share(self, node_type: int, size: int, group: int) -> float:
+        """How far the pods of one workload go towards leaving a node too full for a pod of that size."""
+        own = self.groups[group]
+        parts = zip(own.demand, self.types[node_type].room, self.vector(size), strict=True)
+        return own.replicas * min(max(demand / (room - largest + 1) for demand, room, largest in parts), 1)
 
     def _hosts(self, node_type: int, nodes: int) -> tuple[int, int]:
         """After the worst loss: the nodes of a pool that are left, and those of its smallest zone that has any."""
@@ -106,20 +121,20 @@ class SlotClass(NamedTuple):
     """Of them all together."""
 
     def slots(self, hosts: tuple[int, int]) -> int:
-        return _slots(self.needs.pods, self.needs.closed, self.needs, hosts)
+        return _slots(self.needs.pods, self.needs.closed, self.needs.skew, hosts[self.needs.by_zone])
 
 
-def _slots(pods: int, closed: int, needs: Needs, hosts: tuple[int, int]) -> int:
+def _slots(pods: int, closed: int, skew: int, hosts: int) -> int:
     """The slots on each node with which the last of so many pods still finds one, even if it is kept off some nodes.
 
     For example, 10 pods on 4 nodes need 3. If the last may not join its 2 siblings, the other 7 must not be able to
     fill the other 2 nodes, which takes 4.
     """
-    nodes = hosts[needs.by_zone] - closed
+    nodes = hosts - closed
     if nodes <= 0:
         return 1 << 31
-    if needs.skew:
-        return min(pods, (pods - 1) // nodes + needs.skew)
+    if skew:
+        return min(pods, (pods - 1) // nodes + skew)
     return -((closed - pods) // nodes)
 
 
@@ -152,7 +167,7 @@ class Pool(ABC):
         self.classes: list[SlotClass] = []
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
+        twin = type(self)(self.sizes, self.type, self.nodes)
         twin.classes = self.classes.copy()
         return twin
 
@@ -167,7 +182,11 @@ class Pool(ABC):
 
     @abstractmethod
     def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
-        """The cheapest offer for some or all of those workloads, if it costs less than `to_beat`."""
+        """The cheapest offer for some or all of those workloads on its nodes, if it costs less than `to_beat`."""
+
+    @abstractmethod
+    def best_growth(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        """The same, with more nodes."""
 
     @abstractmethod
     def least_nodes(self, node_type: int) -> int | None:
@@ -182,7 +201,7 @@ class Pool(ABC):
         sizes = self.sizes
         needs = self._needs(group)
         if place.slot_class < 0:
-            needs = needs._replace(pods=needs.pods * place.workloads)
+            needs = _joined(needs, needs, place.workloads - 1)
             self.classes.append(SlotClass({group: place.workloads}, sizes.demand[group], needs))
             return
         old = self.classes[place.slot_class]
@@ -218,34 +237,6 @@ class Pool(ABC):
     def _needs(self, group: int) -> Needs:
         return self.sizes.needs(self.type, group)
 
-    def _load(self, classes: Sequence[SlotClass], node_type: int, nodes: int) -> int:
-        hosts = self.sizes.hosts(node_type, nodes)
-        load = 0
-        for _, size, needs in classes:
-            load += size * _slots(needs.pods, needs.closed, needs, hosts)
-        return load
-
-    def _least_for_slots(self, classes: Sequence[SlotClass], node_type: int, least: int = 1) -> int | None:
-        """The fewest nodes, from `least` up, on each of which the slots of those classes fit."""
-        sizes = self.sizes
-        if not sizes.fits(node_type, self._load(classes, node_type, _MOST_NODES)):
-            return None
-        too_few = max(least, *[each.needs.least_nodes for each in classes]) - 1
-        enough = max(self.nodes, too_few + 1)
-        step = 1
-        while not sizes.fits(node_type, self._load(classes, node_type, enough)):
-            too_few = enough
-            enough += step
-            step *= 4
-        middle = enough - 1
-        while enough - too_few > 1:
-            if sizes.fits(node_type, self._load(classes, node_type, middle)):
-                enough = middle
-            else:
-                too_few = middle
-            middle = (enough + too_few) // 2
-        return enough
-
 
 def _joined(old: Needs, added: Needs, workloads: int) -> Needs:
     pods = old.pods + added.pods * workloads
@@ -259,66 +250,134 @@ class CappedPool(Pool):
     def least_nodes(self, node_type: int) -> int | None:
         return self._least_for_slots(self.classes, node_type)
 
+    def generous_slots(self) -> list[int]:
+        """For each class. One with no slot to spare for a rollout gets another, as far as the nodes have room."""
+        hosts = self.sizes.hosts(self.type, self.nodes)
+        slots = [each.slots(hosts) for each in self.classes]
+        load = self._load(self.classes, self.type, self.nodes)
+        for position, (_, size, needs) in sorted(enumerate(self.classes), key=lambda each: each[1].size):
+            is_full = needs.pods >= slots[position] * hosts[needs.by_zone]
+            if is_full and self.sizes.fits(self.type, load + size):
+                slots[position] += 1
+                load += size
+        return slots
+
     def fill(self) -> float:
-        return self.sizes.share(self.type, self._load(self.classes, self.type, self.nodes))
+        """Halfway between all its slots and those that hold a pod, which are counted in 1,024ths."""
+        sizes = self.sizes
+        hosts = sizes.hosts(self.type, self.nodes)
+        reserved = self._load(self.classes, self.type, self.nodes)
+        taken = sum(each.size * (each.needs.pods * 1024 // hosts[each.needs.by_zone]) for each in self.classes)
+        return sizes.share(self.type, reserved * 1024 + taken) / 2048
 
     def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
         sizes = self.sizes
-        node_type = self.type
+        needs = sizes.needs(self.type, group)
         nodes = self.nodes
-        needs = sizes.needs(node_type, group)
-        demand = sizes.demand[group]
-        price = sizes.types[node_type].price
-        hosts = sizes.hosts(node_type, nodes)
+        if nodes < needs.least_nodes:
+            return None
+        hosts = sizes.hosts(self.type, nodes)[needs.by_zone]
         guard = sizes.guard
-        left = sizes.guarded_room[node_type] - self._load(self.classes, node_type, nodes)
+        left = sizes.guarded_room[self.type] - self._load(self.classes, self.type, nodes)
         if needs.key is None:
             workloads = 1
         best = None
-        empty = SlotClass({}, demand, Needs(needs.key, 0, 0, 1, needs.by_zone, needs.skew))
-        for number, old in enumerate([empty, *self.classes], -1):
-            _, old_size, old_needs = old
-            if number >= 0 and (needs.key is None or old_needs.key != needs.key):
-                continue
-            size = sizes.larger(old_size, demand)
-            slot_price = price * sizes.share(node_type, size)
-            old_slot_price = price * sizes.share(node_type, old_size)
-            enlarging = (slot_price - old_slot_price) * old_needs.pods
-            if slot_price * needs.pods * (1 - weights.unused_slots) + enlarging / workloads >= to_beat:
-                continue
-            closed = max(old_needs.closed, needs.closed)
-            old_slots = old.slots(hosts) if number >= 0 else 0
+        for position, old, size, slot_price, old_slot_price in self._classes_for(group, needs):
+            old_pods = old.needs.pods
+            closed = max(old.needs.closed, needs.closed)
+            old_slots = old_pods and _slots(old_pods, old.needs.closed, needs.skew, hosts)
             # First all the workloads, and then as many as need no more slots than the class has, or than one.
-            spare = max(old_slots, 1) * (hosts[needs.by_zone] - closed) + closed - old_needs.pods
-            fewer = spare // needs.pods
+            fewer = ((old_slots or 1) * (hosts - closed) + closed - old_pods) // needs.pods
             for taken in (workloads, fewer) if 0 < fewer < workloads else (workloads,):
-                slots = _slots(old_needs.pods + needs.pods * taken, closed, needs, hosts)
-                used = slot_price * needs.pods * taken + enlarging
-                needed: int | None = nodes
-                if nodes >= needs.least_nodes and (left + old_slots * old_size - slots * size) & guard == guard:
-                    reserved = (slots * slot_price - old_slots * old_slot_price) * hosts[needs.by_zone]
+                pods = old_pods + needs.pods * taken
+                slots = _slots(pods, closed, needs.skew, hosts)
+                if (left + old_slots * old.size - slots * size) & guard == guard:
+                    used = slot_price * pods - old_slot_price * old_pods
+                    reserved = (slots * slot_price - old_slots * old_slot_price) * hosts
                     cost = (used + weights.unused_slots * (reserved - used)) / taken
-                elif taken == workloads and (used + weights.new_nodes * price) / taken < to_beat:
-                    classes = [each for each in self.classes if each is not old]
-                    classes.append(SlotClass({}, size, _joined(old_needs, needs, taken)))
-                    needed = self._least_for_slots(classes, node_type, nodes + 1)
-                    if needed is None:
-                        continue
-                    cost = (used + weights.new_nodes * price * (needed - nodes)) / taken
-                else:
-                    continue
-                if needed and cost < to_beat:
-                    to_beat = cost
-                    best = Place(cost, taken, number, needed)
+                    if cost < to_beat:
+                        to_beat = cost
+                        best = Place(cost, taken, position, nodes)
         return best
+
+    def best_growth(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        sizes = self.sizes
+        needs = sizes.needs(self.type, group)
+        node_price = weights.new_nodes * sizes.types[self.type].price
+        if needs.key is None:
+            workloads = 1
+        options = []
+        for position, old, size, slot_price, old_slot_price in self._classes_for(group, needs):
+            used = slot_price * (old.needs.pods + needs.pods * workloads) - old_slot_price * old.needs.pods
+            options.append((used, position, old, size))
+        best = None
+        for used, position, old, size in sorted(options)[:_CLASSES_TO_GROW]:
+            affordable = (to_beat * workloads - used) / (node_price + 1e-9)
+            if affordable < 1:
+                break
+            classes = [each for each in self.classes if each is not old]
+            classes.append(SlotClass({}, size, _joined(old.needs, needs, workloads)))
+            most = self.nodes + int(min(affordable, _MOST_NODES))
+            if nodes := self._least_for_slots(classes, self.type, self.nodes + 1, most):
+                to_beat = (used + node_price * (nodes - self.nodes)) / workloads
+                best = Place(to_beat, workloads, position, nodes)
+        return best
+
+    def _classes_for(self, group: int, needs: Needs) -> list[tuple[int, SlotClass, int, float, float]]:
+        """A new class and those that a group may join: position, class, new size, and new and old slot price."""
+        sizes = self.sizes
+        demand = sizes.demand[group]
+        prices = sizes.slot_prices(self.type)
+        empty = SlotClass({}, 0, Needs(needs.key, 0, 0, 1, needs.by_zone, needs.skew))
+        options = [(-1, empty, demand, prices(demand), 0.0)]
+        if needs.key is not None:
+            for position, old in enumerate(self.classes):
+                if old.needs.key == needs.key:
+                    size = sizes.larger(old.size, demand)
+                    options.append((position, old, size, prices(size), prices(old.size)))
+        sizes.work += len(options) + 3
+        return options
+
+    def _load(self, classes: Sequence[SlotClass], node_type: int, nodes: int) -> int:
+        hosts = self.sizes.hosts(node_type, nodes)
+        self.sizes.work += len(classes) / 6
+        load = 0
+        for _, size, (_, pods, closed, _, by_zone, skew) in classes:
+            load += size * _slots(pods, closed, skew, hosts[by_zone])
+        return load
+
+    def _least_for_slots(
+        self, classes: Sequence[SlotClass], node_type: int, least: int = 1, most: int = _MOST_NODES
+    ) -> int | None:
+        """The fewest nodes, from `least` to `most`, on each of which the slots of those classes fit."""
+
+        def is_enough(nodes: int) -> bool:
+            return self.sizes.fits(node_type, self._load(classes, node_type, nodes))
+
+        too_few = max(least, *[each.needs.least_nodes for each in classes]) - 1
+        enough = max(self.nodes, too_few + 1)
+        if enough > most:
+            return None
+        if not is_enough(enough):
+            if not is_enough(most):
+                return None
+            step = 1
+            too_few = enough
+            while not is_enough(enough := too_few + step):
+                too_few = enough
+                step *= 4
+        middle = enough - 1
+        while enough - too_few > 1:
+            if is_enough(middle):
+                enough = middle
+            else:
+                too_few = middle
+            middle = (enough + too_few) // 2
+        return enough
 
 
 class OpenPool(Pool):
     """Only a selector holds the workloads, which are one class. It has more nodes than they can close to any pod."""
-
-    def __init__(self, sizes: Sizes, node_type: int, nodes: int) -> None:
-        super().__init__(sizes, node_type, nodes)
-        self._closing = lru_cache(_CACHED)(self._closing_share)
 
     def _needs(self, group: int) -> Needs:
         """A spread of the workload's own is left to trials, but for the zones that it needs."""
@@ -334,17 +393,21 @@ class OpenPool(Pool):
         return min(self._closed_by(self.classes[0], self.type) / self.nodes, 1)
 
     def best_place(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
+        place = self.best_growth(group, workloads, weights, to_beat)
+        return place if place and place.nodes == self.nodes else None
+
+    def best_growth(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
         sizes = self.sizes
-        price = sizes.types[self.type].price
-        used = price * sizes.share(self.type, sizes.demand[group]) * sizes.groups[group].replicas
+        used = sizes.slot_prices(self.type)(sizes.demand[group]) * sizes.groups[group].replicas
         if used >= to_beat:
             return None
-        number = len(self.classes) - 1
+        sizes.work += 8
+        position = len(self.classes) - 1
         grown = self.copy()
-        grown.add(group, Place(0, workloads, number, self.nodes))
+        grown.add(group, Place(0, workloads, position, self.nodes))
         nodes = max(grown.least_nodes(self.type) or _MOST_NODES, self.nodes)
-        cost = used + weights.new_nodes * price * (nodes - self.nodes) / workloads
-        return Place(cost, workloads, number, nodes) if cost < to_beat else None
+        cost = used + weights.new_nodes * sizes.types[self.type].price * (nodes - self.nodes) / workloads
+        return Place(cost, workloads, position, nodes) if cost < to_beat else None
 
     def _least_for(self, workloads: SlotClass, node_type: int) -> int | None:
         if not self.sizes.fits(node_type, workloads.size):
@@ -362,13 +425,8 @@ class OpenPool(Pool):
         by_number = (needs.pods - 1 - needs.closed) / max(slots, 1)
         if len(workloads.members) == 1 or slots <= 1:
             return by_number + needs.closed
-        closing = self._closing
+        closing = self.sizes.closing_share
+        self.sizes.work += len(workloads.members) / 5
         size = workloads.size
         by_requests = sum([closing(node_type, size, group) * count for group, count in workloads.members.items()])
         return min(by_number, by_requests) + needs.closed
-
-    def _closing_share(self, node_type: int, size: int, group: int) -> float:
-        """How far the pods of one workload go towards leaving a node too full for a pod of that size."""
-        own = self.sizes.groups[group]
-        parts = zip(own.demand, self.sizes.types[node_type].room, self.sizes.vector(size), strict=True)
-        return own.replicas * min(max(demand / (room - largest + 1) for demand, room, largest in parts), 1)

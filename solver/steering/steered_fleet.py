@@ -27,7 +27,7 @@ from podfit.solver.steering.patches import (
     steering_for,
     toleration_of,
 )
-from podfit.solver.steering.pool_search import PoolSearch
+from podfit.solver.steering.pool_search import PoolSearch, covering_types
 from podfit.solver.steering.pools import OpenPool, Pool, Sizes
 from podfit.solver.steering.proof import pools_hold_in_any_order
 from podfit.solver.steering.rules import STEERED_TAINT, Steering, steered
@@ -97,7 +97,7 @@ class _SteeredFleetSearch:
         if not self._steerable.groups or (unsteered := self._provide_for_unsteered()) is None or not unsteered.groups:
             return None
         rest = self._without(unsteered.groups)
-        has_rivals = any(not pod.template.daemon and (self._terms.survive or not pod.node) for pod in rest.pods)
+        has_rivals = self._may_need_nodes(rest)
         pools = self._find_pools(unsteered, bound, needs_trials=has_rivals or bool(self._terms.survive))
         if pools is None:
             return None
@@ -126,6 +126,10 @@ class _SteeredFleetSearch:
         pods = tuple(pod for pod in self._snapshot.pods if owner_of(pod) not in owners)
         return dataclasses.replace(self._snapshot, pods=pods)
 
+    def _may_need_nodes(self, snapshot: Snapshot) -> bool:
+        """Whether any pod but a DaemonSet's is pending, or could be displaced by a loss that must be survived."""
+        return any(not pod.template.daemon and (self._terms.survive or not pod.node) for pod in snapshot.pods)
+
     def _trials(self, snapshot: Snapshot, offerings: Offerings) -> FleetTrials:
         trials = FleetTrials(snapshot, offerings, self._terms, self._seed + 1)
         if self._cannot_survive:
@@ -138,7 +142,7 @@ class _SteeredFleetSearch:
         terms = self._terms
         counts = np.zeros(len(self._offerings), np.int64)
         rest = self._without(groups)
-        if any(not pod.template.daemon and (terms.survive or not pod.node) for pod in rest.pods):
+        if self._may_need_nodes(rest):
             budget = self._budget.part(0.35)
             fleet = None
             for most_pools in dict.fromkeys([1, (terms.most_pools or USUAL_POOLS) - 1]):
@@ -183,7 +187,7 @@ class _SteeredFleetSearch:
         offerings = self._offerings
         groups = unsteered.groups
         sizes = Sizes(self._steerable.types, groups, self._terms.survive)
-        has_limits = not offerings.allows(np.full(len(offerings), UNLIMITED // (len(offerings) + 1) // 2**16))
+        has_limits = bool((offerings.most < UNLIMITED).any())
 
         def excess(pools: Sequence[Pool]) -> float:
             """The part of the nodes that the limits do not allow."""
@@ -199,7 +203,11 @@ class _SteeredFleetSearch:
         has_spread = [bool(group.rules.zone_skew or group.rules.host_skew) for group in groups]
         may_be_open = [self._pending <= _MOST_PODS_FOR_TRIALS or not each for each in has_spread]
         other_pools = len(np.unique(offerings.type_of[unsteered.counts > 0]))
-        most_pools = (self._terms.most_pools or max(USUAL_POOLS, other_pools + _types_needed(groups))) - other_pools
+        cost = np.full((len(groups), len(sizes.types)), np.inf)
+        for number, group in enumerate(groups):
+            cost[number, list(group.types)] = 1
+        needed = other_pools + len(covering_types(cost))
+        most_pools = (self._terms.most_pools or max(USUAL_POOLS, needed)) - other_pools
         if most_pools < 1:
             return None
         share = 0.6 if needs_trials or any(has_spread) else 0.85
@@ -248,14 +256,3 @@ class _SteeredFleetSearch:
 def _is_proved(grown: Snapshot, ceiling: float) -> bool:
     prepared = Prepared(under_ceiling(grown, ceiling))
     return not len(prepared.waiting_daemons) and pools_hold_in_any_order(prepared.problem)
-
-
-def _types_needed(groups: Sequence[WorkloadGroup]) -> int:
-    """How many types it takes to hold every pod, if each in turn is the one that holds most of those left."""
-    lacking = [group.types for group in groups]
-    needed = 0
-    while lacking:
-        best = int(np.bincount([each for types in lacking for each in types]).argmax())
-        lacking = [types for types in lacking if best not in types]
-        needed += 1
-    return needed

@@ -38,6 +38,10 @@ class OwnRules(NamedTuple):
     wants_zones: bool = False
     """It would rather have its pods in different zones, or must."""
 
+    @property
+    def counts_pods(self) -> bool:
+        return bool(self.one_per_node or self.host_skew or self.zone_skew)
+
 
 @dataclass(frozen=True, eq=False)
 class WorkloadGroup:
@@ -133,7 +137,7 @@ class Steerable:
             if owner in fixed or not own_traits <= rules_of.keys():
                 continue
             owners = [owner]
-            if counting := [each for each in own_traits if any(rules_of[each][:3])]:
+            if counting := [each for each in own_traits if rules_of[each].counts_pods]:
                 owners = owners_of[counting[0]]
                 if owner != owners[0] or not fixed.isdisjoint(owners):
                     continue
@@ -163,7 +167,7 @@ class Steerable:
         return WorkloadGroup(workloads, namespace, pods, tuple(demand.tolist()), types, rules)
 
     def _own_rules(self) -> dict[int, OwnRules]:
-        """For the traits of each pending pod, unless a hard rule ties its pods to others or is one that no pool provides for."""
+        """By the traits of pending pods. Those are missing whose hard rules no pool of their own provides for."""
         encoding = self._encoding
         signature_of = {traits: signature for signature, traits in enumerate(encoding.traits_of)}
         found = {}
@@ -180,8 +184,8 @@ class Steerable:
         traits = encoding.traits_of[signature]
         spec = encoding.templates[signature].spec
         rule_set = encoding.rules(signature)
-        soft_keys = {each.topology_key for each in spec.spread} | {each.topology_key for each in spec.anti_affinity}
-        rules = OwnRules(wants_nodes=bool(soft_keys), wants_zones=bool(soft_keys - {HOSTNAME}))
+        keys = {each.topology_key for each in spec.spread} | {each.topology_key for each in spec.anti_affinity}
+        rules = OwnRules(wants_nodes=bool(keys), wants_zones=bool(keys - {HOSTNAME}))
         is_understood = not (
             spec.node_name or rule_set.groups or rule_set.opaque or POOL_LABEL in dict(spec.node_selector)
         )
@@ -197,16 +201,15 @@ class Steerable:
                 continue
             if not rule.counter.members:
                 continue
-            domain = rule.counter.topology.domain
+            topology = rule.counter.topology
             skew = rule.max_skew if isinstance(rule, Skew) else 1
-            if np.array_equal(domain, zones):
+            # With one type on offer each zone has one node here, so only the pod's terms tell the two apart.
+            is_zonal = np.array_equal(topology.domain, zones) and (not topology.per_node or ZONE in keys)
+            if is_zonal:
                 rules = rules._replace(zone_skew=skew)
-            elif not rule.counter.topology.per_node:
-                is_understood = False
-            elif isinstance(rule, Skew):
-                rules = rules._replace(host_skew=skew)
-            else:
-                rules = rules._replace(one_per_node=True)
+            if topology.per_node and (not is_zonal or HOSTNAME in keys):
+                rules = rules._replace(host_skew=skew) if isinstance(rule, Skew) else rules._replace(one_per_node=True)
+            is_understood &= is_zonal or topology.per_node
         for constraint in spec.spread:
             # A selector would leave it fewer values of any other label, and would not hide the nodes that it ignores.
             is_understood &= constraint.topology_key in (HOSTNAME, ZONE)
