@@ -31,6 +31,8 @@ from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.sizing.policies import Fleets, Policy
 
 _WORTH_STEERING = 0.05
+_DEAR = 1.1
+"""Times the cost of the packed fleet."""
 _HOLDS_IF = {
     "kube": "the workloads stay as they are",
     "packing_profile": "the scheduler scores by MostAllocated",
@@ -239,7 +241,7 @@ class Sized(Answer):
 
     def _steering_saves(self) -> str:
         steered = self._priced.get("steered")
-        if self.policy != "kube" or steered is None or steered.cost > (1 - _WORTH_STEERING) * self.cost:
+        if self.policy != "kube" or steered is None or steered.cost >= (1 - _WORTH_STEERING) * self.cost:
             return ""
         saving = f"{number(steered.cost)}, {1 - steered.cost / self.cost:.0%} less"
         return f"With patches to the workloads it costs {saving}: see `--policy steered`."
@@ -267,6 +269,9 @@ class Sized(Answer):
         if self.policy != self._asked and self.placed == self.wanted:
             search = "found in the time limit" if self._fleets.has_sought_all else "sought"
             yield f"no fleet was {search} on which kube-scheduler places every pod in any order"
+        elif tried and tried.may_not_start:
+            names = listing(sorted(name for _, name in tried.may_not_start))
+            yield f"whatever is bought, their own rules may leave pods of {names} with no node"
         elif tried and tried.evidence.failed:
             yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
         elif tried and not tried.is_shown_to_hold:
@@ -330,6 +335,10 @@ class Sized(Answer):
     def summary(self) -> Iterator[str | Section]:
         if self.policy == "optimal":
             yield from self._about_the_plan()
+        tried = self._fleets.tried
+        if tried and tried.hardest and self.cost > _DEAR * self._priced["optimal"].cost:
+            names = listing(name for _, name in tried.hardest)
+            yield f"On cheaper fleets kube-scheduler left pods of {names} with no node."
         if late := self._daemon_sets_to_create_first():
             yield f"Create these DaemonSets before the other workloads, as they preempt none: {listing(late)}."
         if self._fleets.packing_profile and "packing_profile" not in self._priced:

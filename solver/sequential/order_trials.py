@@ -57,7 +57,7 @@ class OrderTrials:
         has_side_rules = problem.quotas or problem.blocked or any(quorum.is_gang for quorum in problem.quorums)
         self._tables = None
         if placed and not has_side_rules and can_tabulate(problem.encoding, placed):
-            self._tables = RuleTables(problem.encoding, placed, counted)
+            self._tables = RuleTables(problem.encoding, placed, counted, problem.quorums)
 
     def batch_size(self, start: State | None = None) -> int:
         """How many trials are best asked for at a time."""

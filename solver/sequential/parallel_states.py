@@ -60,6 +60,8 @@ class ParallelStates:
         self._free: Ints = np.repeat(start.free[nodes].T[:, None], copies, axis=1)
         self._scoring_free: Ints = np.repeat(start.scoring_free[nodes].T[:, None], copies, axis=1)
         self._open: Bools = np.tile(start.present[nodes], (copies, 1))
+        self._bound = np.zeros((copies, len(tables.signatures) if tables.waits.size else 0), np.int32)
+        """(states, rows): the pods that were bound since the start, if any pod waits for others."""
         self._members_of_domains = {
             id(each): (each.domain[nodes, None] == np.unique(each.domain[nodes])).astype(np.float32)
             for each in tables.soft_spreads
@@ -76,6 +78,7 @@ class ParallelStates:
         chosen._free = np.take(self._free, states, axis=1)
         chosen._scoring_free = np.take(self._scoring_free, states, axis=1)
         chosen._open = self._open[states]
+        chosen._bound = self._bound[states]
         return chosen
 
     def close(self, lost: Bools, taints: tuple[Taint, ...]) -> None:
@@ -152,6 +155,8 @@ class ParallelStates:
         signatures = tables.signatures[rows]
         self._free[:, states, columns] -= sign * resources.demand[signatures].T
         self._scoring_free[:, states, columns] -= sign * resources.scoring_demand[signatures].T
+        if self._bound.size:
+            self._bound[states, rows] += sign
         for chosen, (counters,) in _slots(tables.counted_in[None], rows):
             domain = self._counted[counters, columns[chosen]][:, None]
             in_same_domain = (self._domain[counters] == domain) & (domain >= 0)
@@ -162,6 +167,8 @@ class ParallelStates:
         feasible: Bools = self._allowed[rows] & self._open
         for column in self._checked:
             feasible &= self._free[column] >= tables.least_free[column, rows, None]
+        for states, (earlier, least) in _slots(tables.waits, rows):
+            feasible[states] &= (self._bound[states, earlier] >= least)[:, None]
         for states, (counters,) in _slots(tables.exclusions, rows):
             feasible[states] &= self._in_domain[states, counters] == 0
         for states, (counters, most_above, least_domains) in _slots(tables.skews, rows):

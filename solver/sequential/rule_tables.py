@@ -11,6 +11,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Skew
 from podfit.encoding.encode import Encoding
+from podfit.encoding.gangs import Quorum
 from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.rules.pod_affinity import AffinityScore
 from podfit.encoding.rules.topology_spread import SpreadScore
@@ -76,9 +77,13 @@ class RuleTables:
         The signatures whose pods are to be scheduled. `can_tabulate` must hold for them.
     counted
         Further signatures, whose pods are only put on nodes or taken off them.
+    waits
+        The quorums by which a StatefulSet's pods wait for its earlier ones.
     """
 
-    def __init__(self, encoding: Encoding, placed: Sequence[int], counted: Sequence[int] = ()) -> None:
+    def __init__(
+        self, encoding: Encoding, placed: Sequence[int], counted: Sequence[int] = (), waits: Sequence[Quorum] = ()
+    ) -> None:
         self.encoding = encoding
         self.signatures: Ints = np.array(list(dict.fromkeys([*placed, *counted])), np.int64)
         self.row_of: Ints = np.full(len(encoding.signatures) + 1, NONE)
@@ -92,6 +97,9 @@ class RuleTables:
         self.incoming: Ints = np.array([self.load.incoming_requests(spec) for spec in specs], np.int64)
         self.allowed: Bools = np.array([rules.allowed for rules in self._rules])
         self.others_can_help: Bools = np.array([rules.others_can_help for rules in self._rules])
+        self.waits = self._waits(waits)
+        """The row of the earlier pods, and how many of them must have been bound."""
+        self.others_can_help |= (self.waits[0] != NONE).any(axis=0)
         self.least_free = self._least_free()
         """(resources, rows): what a node must have free."""
         self.exclusions = self._table(
@@ -123,6 +131,14 @@ class RuleTables:
             if own:
                 table[:, : len(own), row] = np.array(own).T
         return table
+
+    def _waits(self, waits: Sequence[Quorum]) -> Ints:
+        entries: list[list[tuple[int, int]]] = [[] for _ in self._rules]
+        for wait in waits:
+            entries[self.row_of[wait.members[0]]] = [
+                (int(self.row_of[earlier]), least) for (earlier,), least in wait.needs
+            ]
+        return self._table(entries, 2)
 
     def _least_free(self) -> Ints:
         """A resource that a pod does not request is not looked at, even on a node that is overfull."""

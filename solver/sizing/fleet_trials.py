@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.arrays import NO_INTS, Ints, ranks_within
 from podfit.encoding.model import Snapshot
 from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.offerings import Offerings
@@ -115,8 +115,9 @@ class FleetTrials:
         self.snapshot = snapshot
         self.offerings = offerings
         self.terms = terms
-        self.excused: Bools = np.zeros(len(snapshot.pods), bool)
-        """The pods that fail no trial by lacking a node after a loss."""
+        self.excused_on_arrival: Ints = NO_INTS
+        """The pods of the snapshot that fail no trial by finding no node."""
+        self.excused_after_loss: Ints = NO_INTS
         self._random = np.random.default_rng(seed)
         self._encoded: _EncodedNodes | None = None
         self._hard_orders: defaultdict[int, list[Ints]] = defaultdict(list)
@@ -238,7 +239,7 @@ class FleetTrials:
         layouts = encoded.arrivals.run(encoded.largest_first[None], np.random.default_rng(0), budget, smaller)
         if layouts is None:
             return False
-        left_out = encoded.prepared.queued[layouts.nodes[0] == NOWHERE]
+        left_out = np.setdiff1d(encoded.prepared.queued[layouts.nodes[0] == NOWHERE], self.excused_on_arrival)
         if len(left_out):
             results.trials = results.failed = 1
             results.on_arrival += self._per_pod(left_out)
@@ -254,14 +255,16 @@ class FleetTrials:
         layouts = encoded.arrivals.run(orders, self._random, budget, start, needs_states=bool(encoded.outages))
         if layouts is None:
             return False
-        trials, positions = np.nonzero(layouts.nodes == NOWHERE)
+        trials, positions = np.nonzero(
+            (layouts.nodes == NOWHERE) & ~np.isin(encoded.prepared.queued, self.excused_on_arrival)
+        )
         results.on_arrival += self._per_pod(encoded.prepared.queued[positions])
         if encoded.outages and not len(trials):
             most_cases = max(3 * encoded.arrivals.batch_size(start) // len(orders), _LEAST_CASES)
             stranded = encoded.outages.run(layouts, start, most_cases, self._random, budget)
             if stranded is None:
                 return False
-            matters = ~np.isin(stranded.pod, np.flatnonzero(self.excused))
+            matters = ~np.isin(stranded.pod, self.excused_after_loss)
             trials = stranded.trial[matters]
             results.failed_losses += len(set(zip(trials.tolist(), stranded.domain[matters].tolist(), strict=True)))
             results.after_loss += self._per_pod(stranded.pod[matters])

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Floats, Ints
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
-from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
+from podfit.solver.sizing.hopeless import HopelessWorkloads
 from podfit.solver.sizing.pool_estimates import PoolEstimates
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.steering.rules import Steering
@@ -22,7 +23,7 @@ from podfit.solver.steering.rules import Steering
 MOST_TRIALS = 1000
 _JUDGING_SHARE = 0.3
 """Of the time, kept for the trials that the search does not see."""
-_MOST_FRUITLESS_GROWTH = 5
+_MOST_FRUITLESS_GROWTH = 7
 _MOST_NODES_FOR_TRIALS = 1000
 """A first guess with more nodes, and few pods to each, starts from a proof instead."""
 _SMALL_GROWTH = 0.2
@@ -47,6 +48,10 @@ class TriedFleet:
     """The workloads that some loss strands however many nodes there are. The fleet provides for the others."""
     steering: Mapping[Owner, Steering] = field(default_factory=dict)
     """What must be added to the workloads for the evidence to hold."""
+    may_not_start: frozenset[Owner] = frozenset()
+    """The workloads whose own rules strand a pod in some orders, whatever is bought. The evidence leaves them out."""
+    hardest: tuple[Owner, ...] = ()
+    """The workloads that were stranded on slightly cheaper fleets."""
 
     @property
     def cost(self) -> int:
@@ -54,6 +59,8 @@ class TriedFleet:
 
     @property
     def is_shown_to_hold(self) -> bool:
+        if self.may_not_start:
+            return False
         return self.evidence.proved or (self.evidence.trials >= LEAST_TRIALS and not self.evidence.failed)
 
 
@@ -106,14 +113,6 @@ def _need_of(results: TrialResults, is_pending: Floats) -> Floats:
     return need
 
 
-def _counts_by_host(pod: Pod) -> bool:
-    """Whether other pods can keep it off a node that has room. Their anti-affinity is taken to be like its own."""
-    spec = pod.template.spec
-    keys = [each.topology_key for each in spec.anti_affinity if not each.weight]
-    keys += [each.topology_key for each in spec.spread if each.hard]
-    return HOSTNAME in keys or bool(spec.host_ports)
-
-
 class _KubeFleetSearch:
     """It grows a fleet until it holds, and then tries cheaper ones. A fleet is `pools`, as in `PoolEstimates`."""
 
@@ -128,7 +127,9 @@ class _KubeFleetSearch:
         self._bound = bound
         self._random = np.random.default_rng(seed)
         self._seconds = budget.left
-        self._cannot_survive: set[Owner] = set()
+        self._hopeless = HopelessWorkloads(trials, estimates)
+        self._failures: list[tuple[float, Ints]] = []
+        """The cost of each fleet that failed, and how often each pod had no node on it."""
         self._tried: set[bytes] = set()
         self._failed_at = float(bound)
         """The cost of the last fleet that failed."""
@@ -143,8 +144,9 @@ class _KubeFleetSearch:
         searching = budget.part(1 - _JUDGING_SHARE)
         first = self._estimates.first_fleet(self._random)
         budget.count(0.06)
+        self._hopeless.excuse_what_strands_itself(first, self._reserve.part(0.2))
         if self._trials.terms.survive:
-            self._excuse_what_rules_strand(first, self._reserve.part(0.4))
+            self._hopeless.excuse_what_rules_strand(first, self._reserve.part(0.4))
         is_vast = first.sum() > max(self._estimates.one_node_a_pod().max() / 3, _MOST_NODES_FOR_TRIALS)
         grown = self._proved_fleet(searching) if is_vast else None
         if grown is None and start is not None and self._has_chance(start, first):
@@ -164,7 +166,14 @@ class _KubeFleetSearch:
             counts = self._estimates.counts(pools)
             budget.report("trials that the search has not seen")
             evidence = self._trials.judge(counts, MOST_TRIALS, budget, self._reserve.overtime())
-            fleet = TriedFleet(self._offerings, counts, evidence, frozenset(self._cannot_survive))
+            fleet = TriedFleet(
+                self._offerings,
+                counts,
+                evidence,
+                cannot_survive=frozenset(self._hopeless.after_loss),
+                may_not_start=frozenset(self._hopeless.on_arrival),
+                hardest=self._hardest(self._cost(pools)),
+            )
             if not evidence.failed or not self._reserve.left:
                 return fleet
             if budget.left < _JUDGING_SHARE * self._seconds / 3:
@@ -180,6 +189,17 @@ class _KubeFleetSearch:
             pools = min(dearer, key=self._cost)
             growth *= 2
 
+    def _hardest(self, cost: float) -> tuple[Owner, ...]:
+        """The workloads that most often had no node on the fleets which cost a little less."""
+        pods = self._trials.snapshot.pods
+        nearest = sorted((each for each in self._failures if each[0] < cost), key=lambda each: -each[0])[:5]
+        often: Counter[Owner] = Counter()
+        for _, failures in nearest:
+            for pod in np.flatnonzero(failures).tolist():
+                often[owner_of(pods[pod])] += failures[pod] / failures.sum()
+        hopeless = self._hopeless.on_arrival | self._hopeless.after_loss
+        return tuple(owner for owner, _ in often.most_common(3) if owner not in hopeless)
+
     def _cost(self, pools: Ints) -> float:
         return float(pools @ self._estimates.price)
 
@@ -194,6 +214,7 @@ class _KubeFleetSearch:
         if results.failed:
             self._failed_at = self._cost(pools)
             cost = pools * self._estimates.price
+            self._failures.append((self._cost(pools), results.on_arrival + results.after_loss))
             self._note_shortage(pools, results)
             self._distrust += 0.03 * results.failed / results.trials * cost / max(float(cost.sum()), 1)
         return results
@@ -223,34 +244,6 @@ class _KubeFleetSearch:
                 step /= 2
         return pools
 
-    def _excuse_what_rules_strand(self, pools: Ints, budget: Budget) -> None:
-        """Excuse the workloads that a loss strands though the new nodes have room without end.
-
-        More nodes can help only under a rule that counts by host, so those workloads are tried on more.
-        """
-        estimates = self._estimates
-        pods = self._trials.snapshot.pods
-        for more in (1, 3, 9):
-            started = budget.used
-            larger = np.minimum(more * (pools + (pools > 0) * estimates.zones), self._offerings.most)
-            results = self._trials.screen_rules(estimates.counts(larger), 64, budget)
-            stranded = results.after_loss > 0
-            if more < 9:
-                stranded[stranded] = [not _counts_by_host(pods[pod]) for pod in np.flatnonzero(stranded).tolist()]
-            self._excuse(self._owners(stranded))
-            is_settled = not results.on_arrival.any() and not results.after_loss[~self._trials.excused].any()
-            if is_settled or budget.left < 5 * (budget.used - started):
-                return
-
-    def _owners(self, marked: Ints | Bools) -> set[Owner]:
-        """Of the pods of the snapshot that have an entry."""
-        return {owner_of(self._trials.snapshot.pods[pod]) for pod in np.flatnonzero(marked).tolist()}
-
-    def _excuse(self, owners: set[Owner]) -> None:
-        if owners:
-            self._cannot_survive |= owners
-            self._trials.excused[:] = [owner_of(pod) in self._cannot_survive for pod in self._trials.snapshot.pods]
-
     def _grown(self, first: Ints, budget: Budget) -> Ints | None:
         """The first fleet that holds, as nodes are added for the pods that lack one."""
         pools = first
@@ -258,32 +251,34 @@ class _KubeFleetSearch:
         attempts = 0
         fruitless = 0
         fewest_missing = np.inf
-        while budget.left:
+        while budget.left and fruitless < _MOST_FRUITLESS_GROWTH and self._may_buy(pools, any_pools=True):
             budget.report(f"trials of {pools.sum():,} nodes")
-            if not self._offerings.allows(self._estimates.counts(pools)):
-                return None
             shortages = len(self._shortages)
             results = self._screen(pools, budget)
             if results.holds:
                 return pools
             missing = (results.on_arrival.sum() + results.after_loss.sum()) / max(results.trials, 1)
+            is_fruitless = missing > 0.8 * fewest_missing
+            if is_fruitless and not fruitless and self._hopeless.excuse_what_rules_strand(first, budget.part(0.5)):
+                return self._grown(first, budget)
+            fruitless = fruitless + 1 if is_fruitless else 0
+            if fruitless > 3 and not results.on_arrival.any():
+                self._hopeless.excuse(results)
+                return self._grown(first, budget)
+            if results.failed == results.trials < LEAST_TRIALS:
+                growth = max(growth, 0.2)
             if attempts and missing < fewest_missing / 4:
                 growth = min(growth, 0.2)
-            fruitless = fruitless + 1 if missing > 0.8 * fewest_missing and growth >= 1 else 0
             fewest_missing = min(fewest_missing, missing)
-            if fruitless > 1 and not results.on_arrival.any():
-                self._excuse(self._owners(results.after_loss))
-                return self._grown(first, budget)
-            growth = max(growth, 0.2) if results.failed == results.trials < LEAST_TRIALS else growth
             larger = None
             if attempts < _GROWTH_BY_ESTIMATE and len(self._shortages) == shortages:
                 larger = self._most_promising(self._cost(pools) * (1 + growth), pools, budget)
             if larger is None or self._cost(larger) <= self._cost(pools):
                 larger = self._larger(pools, results, growth)
-            attempts += 1
-            if larger is None or fruitless >= _MOST_FRUITLESS_GROWTH:
+            if larger is None:
                 return None
             pools = larger
+            attempts += 1
             growth = min(2 * growth, 1)
         return None
 
@@ -338,6 +333,8 @@ class _KubeFleetSearch:
         rounds = 2 if self._seconds_to_screen < 0.05 else 6
         budget.count(3e-3 * rounds)
         pools, factor = estimates.best_for(cost, near, self._random, rounds, self._trust)
+        if factor and (tight := estimates.tightened(pools, self._trust)).tobytes() not in self._tried:
+            pools = tight
         return pools if factor and self._has_chance(pools, near) else None
 
     def _has_chance(self, pools: Ints, rival: Ints) -> bool:
@@ -358,8 +355,9 @@ class _KubeFleetSearch:
         trust: Floats = is_new * np.exp(-cost @ self._distrust / cost.sum(axis=1).clip(1e-9))
         return trust
 
-    def _may_buy(self, pools: Ints) -> bool:
+    def _may_buy(self, pools: Ints, any_pools: bool = False) -> bool:
         estimates = self._estimates
-        if np.count_nonzero(pools) > estimates.most_pools or (estimates.zones[pools > 0] == 0).any():
+        has_too_many = not any_pools and np.count_nonzero(pools) > estimates.most_pools
+        if has_too_many or (estimates.zones[pools > 0] == 0).any():
             return False
         return self._offerings.allows(estimates.counts(pools))

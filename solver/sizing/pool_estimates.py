@@ -18,11 +18,10 @@ from podfit.encoding.spec import HOSTNAME
 from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.terms import USUAL_POOLS, FleetTerms
 
-_LARGEST_SHARE = 0.9
-"""A pod counts as at most this part of a node, since some nodes stay emptier than the mean."""
 _NEIGHBOURS = 120
 _MOST_CRITICAL = 24
 _FIRST_FACTOR = 1.1
+_TIGHTENING_STEPS = 24
 _WORTH_A_POOL = 0.015
 """What one more pool must gain, as it is one more thing to run."""
 _FACTORS = 1 / 16, 256
@@ -170,6 +169,7 @@ class PoolEstimates:
         """For each of the (fleets, types), by what factor the load could grow before some workload lacks room.
 
         A workload that comes last finds each pool filled evenly by the others, and can use only whole pods' room.
+        Where a pool has more nodes than other pods, the rest are empty.
         """
         critical = self._critical
         if not len(critical.pods):
@@ -186,16 +186,21 @@ class PoolEstimates:
         size = critical.demand.T[columns, None, None] / room.transpose(2, 0, 1)[columns, :, :, None]
         own_pods = share[:, :, critical.group] * critical.pods / nodes.clip(1e-9)
         others = (load.transpose(2, 0, 1)[columns, :, :, None] - own_pods * size).clip(1e-3)
-        size = np.where(size > 0, np.minimum(size, _LARGEST_SHARE), 1e-12)  # (resources, fleets, pools, workloads)
+        size = np.maximum(size, 1e-12)  # (resources, fleets, pools, workloads)
         when_empty = (1 / size).astype(np.float32)
         taken = (others / size * (size > 1e-12)).astype(np.float32)
         per_node = critical.per_node.T[types]
+        others_on_node = (load[:, :, POD_SLOT] * room[:, :, POD_SLOT])[:, :, None] - own_pods
         low = np.full(len(fleets), np.log(_FACTORS[0]), np.float32)
         step = np.log(_FACTORS[1] / _FACTORS[0])
         for _ in range(12):
             step /= 2
-            pods = np.floor((when_empty - np.exp(low + np.float32(step))[:, None, None] * taken).min(axis=0))
-            fits = ((pods.clip(0, per_node) * nodes).sum(axis=1) >= critical.pods * (1 - 1e-6)).all(axis=1)
+            factor = np.exp(low + np.float32(step))[:, None, None]
+            beside_others = np.floor((when_empty - factor * taken).min(axis=0)).clip(0, per_node)
+            on_empty_nodes = (1 - factor * others_on_node) * per_node
+            fits = ((np.maximum(beside_others, on_empty_nodes) * nodes).sum(axis=1) >= critical.pods * (1 - 1e-6)).all(
+                axis=1
+            )
             low += step * fits
         return np.exp(low).astype(float)
 
@@ -223,12 +228,28 @@ class PoolEstimates:
         factors = self.load_factors(larger)
         wanted = min(float(factors.max()), _FIRST_FACTOR)
         pools: Ints = larger[np.argmax(factors >= wanted)]
-        for saving in (0.5, 0.2, 0.08, 0.03):
+        pools = self.tightened(pools, least_factor=wanted)
+        for saving in (0.5, 0.2, 0.08, 0.03, 0.01, 0.003):
             while (cost := float(pools @ self.price)) > 0:
                 cheaper, factor = self.best_for((1 - saving) * cost, pools, random, rounds=2)
                 if factor < wanted:
                     break
-                pools = cheaper
+                pools = self.tightened(cheaper)
+        return pools
+
+    def tightened(
+        self, pools: Ints, trust: Callable[[Ints], Floats] | None = None, least_factor: float | None = None
+    ) -> Ints:
+        """Without the nodes that add nothing to the load factor, since another pool is what limits it."""
+        least_factor = least_factor or float(self.load_factors(pools[None])[0]) * 0.999
+        used = np.flatnonzero(pools)
+        if len(used) < 2:
+            return pools
+        for each in used[np.argsort(-(pools * self.price)[used], kind="stable")].tolist():
+            fleets = np.tile(pools, (_TIGHTENING_STEPS, 1))
+            fleets[:, each] = np.ceil(pools[each] * np.linspace(0, 1, _TIGHTENING_STEPS) ** 1.5)
+            is_enough = (self.load_factors(fleets) >= least_factor) & (trust(fleets) > 0 if trust else True)
+            pools = fleets[is_enough.argmax()] if is_enough.any() else pools
         return pools
 
     def best_for(

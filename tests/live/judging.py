@@ -50,7 +50,7 @@ def quota_usage(pods):
     containers = [each for pod in pods for each in pod["spec"]["containers"]]
     return {
         "pods": len(pods),
-        "requests.cpu": sum(quantity(each["resources"]["requests"]["cpu"]) for each in containers),
+        "requests.cpu": sum(quantity(dig(each, "resources", "requests", "cpu", default=0)) for each in containers),
     }
 
 

@@ -1,0 +1,98 @@
+"""The workloads that trials strand whatever is bought. A search sets them aside, and provides for the others."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.model import Pod
+from podfit.encoding.spec import HOSTNAME
+from podfit.solver.budget import Budget
+from podfit.solver.losses.casualties import Owner, owner_of
+from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
+from podfit.solver.sizing.pool_estimates import PoolEstimates
+from podfit.solver.sizing.terms import FleetTerms
+
+_MULTIPLES = (1, 3, 9)
+"""Of the first fleet's nodes, for the workloads that need hosts of their own."""
+_TRIALS = 64
+
+
+class HopelessWorkloads:
+    """It tells `trials` to excuse them."""
+
+    def __init__(self, trials: FleetTrials, estimates: PoolEstimates) -> None:
+        self._trials = trials
+        self._estimates = estimates
+        self.on_arrival: set[Owner] = set()
+        self.after_loss: set[Owner] = set()
+
+    def excuse_what_strands_itself(self, pools: Ints, budget: Budget) -> None:
+        """Try by themselves the workloads that spread over zones while some of their pods have a disk in one.
+
+        They are few, so they get many trials even where the whole cluster does not.
+        """
+        trials = self._trials
+        every = trials.snapshot.pods
+        suspects = {owner_of(pod) for pod in every if not pod.node and _may_block_itself(pod)}
+        if not suspects:
+            return
+        kept = np.flatnonzero([bool(pod.node) or owner_of(pod) in suspects for pod in every])
+        snapshot = dataclasses.replace(trials.snapshot, pods=tuple(every[pod] for pod in kept.tolist()))
+        most_pods = max(Counter(owner_of(pod) for pod in snapshot.pods if not pod.node).values())
+        few = np.minimum((pools > 0) * self._estimates.zones * most_pods, trials.offerings.most)
+        alone = FleetTrials(snapshot, trials.offerings, FleetTerms())
+        stranded = np.zeros(len(every), np.int64)
+        stranded[kept] = alone.screen_rules(self._estimates.counts(few), _TRIALS, budget).on_arrival
+        self.excuse(TrialResults(stranded, np.zeros_like(stranded)))
+
+    def excuse_what_rules_strand(self, pools: Ints, budget: Budget) -> bool:
+        """Excuse those that are stranded though the new nodes have room without end. Returns whether there were any.
+
+        More nodes can help only under a rule that counts by host, so those workloads are tried on more.
+        """
+        estimates = self._estimates
+        offerings = self._trials.offerings
+        before = len(self.on_arrival) + len(self.after_loss)
+        for multiple in _MULTIPLES:
+            started = budget.used
+            larger = np.minimum(multiple * (pools + (pools > 0) * estimates.zones), offerings.most)
+            results = self._trials.screen_rules(estimates.counts(larger), _TRIALS, budget)
+            if not results.failed:
+                break
+            self.excuse(results, unless_by_host=multiple < _MULTIPLES[-1])
+            if budget.left < 5 * (budget.used - started):
+                break
+        return len(self.on_arrival) + len(self.after_loss) > before
+
+    def excuse(self, results: TrialResults, unless_by_host: bool = False) -> None:
+        """Excuse the workloads that had no node in those trials."""
+        pods = self._trials.snapshot.pods
+
+        def owners(failures: Ints) -> set[Owner]:
+            failing = (pods[pod] for pod in np.flatnonzero(failures).tolist())
+            return {owner_of(pod) for pod in failing if not (unless_by_host and _counts_by_host(pod))}
+
+        def pods_of(owners: set[Owner]) -> Ints:
+            return np.flatnonzero([owner_of(pod) in owners for pod in pods])
+
+        self.on_arrival |= owners(results.on_arrival)
+        self.after_loss |= owners(results.after_loss)
+        self._trials.excused_on_arrival = pods_of(self.on_arrival)
+        self._trials.excused_after_loss = pods_of(self.after_loss)
+
+
+def _may_block_itself(pod: Pod) -> bool:
+    spec = pod.template.spec
+    return bool(pod.template.claims) and not spec.affinity and any(each.hard for each in spec.spread)
+
+
+def _counts_by_host(pod: Pod) -> bool:
+    """Whether other pods can keep it off a node that has room. Their anti-affinity is taken to be like its own."""
+    spec = pod.template.spec
+    keys = [each.topology_key for each in spec.anti_affinity if not each.weight]
+    keys += [each.topology_key for each in spec.spread if each.hard]
+    return HOSTNAME in keys or bool(spec.host_ports)
