@@ -21,6 +21,7 @@ from podfit.solver.sizing.grown_cluster import GrownCluster
 from podfit.solver.sizing.survival import SparedFleet, SpareSearch
 from podfit.solver.sizing.survival_bounds import bound_loss_by_loss, relax_all_losses
 from podfit.solver.sizing.terms import FleetTerms, under_ceiling
+from podfit.solver.sizing.totals_bound import cost_by_totals
 from podfit.solver.stages.sizing import cheapest_purchase
 from podfit.solver.verify.ordering import valid_part
 from podfit.solver.verify.replay import check_plan, refused_steps
@@ -72,6 +73,8 @@ def find_cheapest_fleet(
     search = cheapest_purchase(bare.problems(), budget.part(0.3 if survive else 1), seed)
     planned = bare.with_purchase(search.even_over_zones(bare.counts))
     bound_without_losses = -search.best.bounds[-1]
+    if len(planned.plan) == search.placeable.sum() and planned.cost > bound_without_losses:
+        bound_without_losses = max(bound_without_losses, cost_by_totals(search.problems, search.placeable))
     bound = bound_without_losses
     spares = None
     if survive:

@@ -161,7 +161,7 @@ class _KubeFleetSearch:
         """The last of the fleets that held, if it does so in fresh trials too; or else the next dearer that does."""
         budget = self._budget
         pools = held.pop()
-        growth = 0.025
+        growth = 0.02
         while True:
             counts = self._estimates.counts(pools)
             budget.report("trials that the search has not seen")
@@ -179,15 +179,15 @@ class _KubeFleetSearch:
             if budget.left < _JUDGING_SHARE * self._seconds / 3:
                 # There may be time to judge only one more fleet, so it had better be a safe one.
                 budget = self._reserve.part(most=_JUDGING_SHARE * self._seconds / 3)
-                growth *= 2
+                growth *= 3
             larger = self._larger(pools, evidence, growth)
-            wanted = self._cost(pools) * (1 + growth / 2)
+            wanted = self._cost(pools) * (1 + growth / 4)
             held = [each for each in held if self._cost(each) > wanted]
             dearer = [each for each in (*held[-1:], larger) if each is not None]
             if not dearer:
                 return fleet
             pools = min(dearer, key=self._cost)
-            growth *= 2
+            growth *= 1.3
 
     def _hardest(self, cost: float) -> tuple[Owner, ...]:
         """The workloads that most often had no node on the fleets which cost a little less."""

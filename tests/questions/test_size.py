@@ -7,6 +7,9 @@ from collections import Counter
 import pytest
 
 import podfit
+from podfit.scenarios.offers import offerings_for
+from podfit.solver.sizing.fleet_problems import FleetProblems
+from podfit.solver.sizing.totals_bound import cost_by_totals
 from tests.builders import (
     GPU,
     HOST,
@@ -296,3 +299,11 @@ def test_the_real_scheduler_accepts_the_plan_on_the_sized_fleet(plane):
     sized = size(objects, [kind("m", 8, 4, "32Gi"), kind("c", 4, 1.7, "8Gi")], zones=ZONES)
     assert sized.fits
     assert referee.verify(plane, with_new_nodes(objects, sized), sized.to_dict()["placements"]) == []
+
+
+def test_the_bound_by_totals_charges_gpus_apart_and_counts_free_room():
+    catalog = [kind("x", 4, 2), kind("g", 8, 30, taints="gpu:NoSchedule", **{GPU: 2})]
+    training = pods("train", 3, 1, gpu=1, tolerations=[toleration("gpu")])
+    offers = offerings_for(podfit.load(node("own", 2), *training, *pods("web", 10, 1)), catalog)
+    problems = FleetProblems(offers.snapshot, offers.offerings)
+    assert cost_by_totals(problems, problems.sample.wanted) == pytest.approx(3 * 15 + (10 - 2) * 0.5, abs=1)
