@@ -67,7 +67,7 @@ class PoolEstimates:
         state.remove(prepared.bound)
         resources = prepared.encoding.resources
         self._signature_of = prepared.signature_of[: len(snapshot.pods)]
-        pods = np.bincount(self._signature_of, need, len(resources.demand))
+        pods = np.bincount(self._signature_of, need, len(resources.demand)).astype(float)
         signatures = np.flatnonzero(pods)
         pods = pods[signatures]
         demand = resources.demand[signatures].astype(float)
@@ -133,7 +133,8 @@ class PoolEstimates:
 
     def _cost_by_totals(self, groups: Bools) -> Floats:
         """(types,): of enough nodes for those of the groups that each holds."""
-        return self._nodes_for(self._holds[groups].T @ self._total[groups]).clip(1) * self.price
+        cost: Floats = self._nodes_for(self._holds[groups].T @ self._total[groups]).clip(1) * self.price
+        return cost
 
     def one_node_a_pod(self) -> Ints:
         """A fleet in which each pool has a node for every pod that can use it, so that one is always left empty."""

@@ -133,7 +133,7 @@ class _SteeredFleetSearch:
     def _trials(self, snapshot: Snapshot, offerings: Offerings) -> FleetTrials:
         trials = FleetTrials(snapshot, offerings, self._terms, self._seed + 1)
         if self._cannot_survive:
-            trials.excused[:] = [owner_of(pod) in self._cannot_survive for pod in snapshot.pods]
+            trials.excused_after_loss = np.flatnonzero([owner_of(pod) in self._cannot_survive for pod in snapshot.pods])
         return trials
 
     def _provide_for_unsteered(self) -> _Unsteered | None:
