@@ -99,6 +99,11 @@ def patch_targets(inventory: Inventory) -> dict[tuple[str, str], PatchTarget]:
     return targets
 
 
+def pods_that_wait(inventory: Inventory) -> set[str]:
+    """The names of the pods that exist in a cluster and have no node."""
+    return {record.name for record in inventory.pods() if not record.node and not record.finished and _exists(record)}
+
+
 def _records_by_workload(inventory: Inventory, ownership: Ownership) -> dict[tuple[str, str], list[PodRecord]]:
     workload_of: dict[Draft, tuple[str, str] | None] = {}
     records = defaultdict(list)

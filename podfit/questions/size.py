@@ -14,7 +14,7 @@ from podfit.questions.size_answer import Sized
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
-from podfit.scenarios.patching import patch_targets
+from podfit.scenarios.patching import patch_targets, pods_that_wait
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.sizing.dominance import undominated
@@ -128,6 +128,7 @@ def size(
         accepted=accepted,
         most_pools=pools,
         patchable=targets.keys(),
+        waiting=pods_that_wait(cluster.inventory),
     )
     with searching(options) as budget:
         offerings = offerings.only(undominated(snapshot, offerings))

@@ -26,7 +26,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.formats.documents import user_path
 from podfit.scenarios.offers import Offers
-from podfit.scenarios.patching import apply_additions, patch_targets
+from podfit.scenarios.patching import apply_additions, patch_targets, pods_that_wait
 from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.sizing.policies import Fleets, Policy
 
@@ -339,8 +339,7 @@ class Sized(Answer):
         if tried and tried.hardest and self.cost > _DEAR * self._priced["optimal"].cost:
             names = listing(name for _, name in tried.hardest)
             yield f"On cheaper fleets kube-scheduler left pods of {names} with no node."
-        if late := self._daemon_sets_to_create_first():
-            yield f"Create these DaemonSets before the other workloads, as they preempt none: {listing(late)}."
+        yield from self._start_for_daemon_sets()
         if self._fleets.packing_profile and "packing_profile" not in self._priced:
             yield "No cheaper fleet was found for a scheduler that packs (MostAllocated)."
         if len(self._priced) > 1 and any(each.nodes for each in self._priced.values()):
@@ -383,15 +382,19 @@ class Sized(Answer):
         schema = {"policy": str, "cost": float, "over bound": str, "nodes": int, "pools": int}
         return Section("What each policy costs", Table.of_rows({**schema, "evidence": str, "holds if": str}, rows))
 
-    def _daemon_sets_to_create_first(self) -> list[str]:
-        """On a new node a DaemonSet's pod comes first, but one that is created later must take its room by force."""
+    def _start_for_daemon_sets(self) -> Iterator[str]:
+        """The fleet has room for its DaemonSet pods, but one that comes late must take that room by force."""
         snapshot = self.cluster.snapshot
-        if not self._new_nodes or self.policy == "optimal":
-            return []
         pending = [each.spec.priority for each in pending_templates(snapshot) if not each.daemon]
+        if not self._new_nodes or self.policy == "optimal" or not pending:
+            return
+        weak = [each.workload for each in snapshot.daemon_sets if each.workload and each.spec.priority <= max(pending)]
         running = {pod.template.workload for pod in snapshot.pods if pod.node and pod.template.daemon}
-        late = (each for each in snapshot.daemon_sets if pending and each.spec.priority <= max(pending))
-        return [each.workload.name for each in late if each.workload and each.workload not in running]
+        if late := [each.name for each in weak if each not in running]:
+            yield f"Create these DaemonSets before the other workloads, as they preempt none: {listing(late)}."
+        if weak and pods_that_wait(self.cluster.inventory):
+            names = listing(each.name for each in weak)
+            yield f"Pods are pending already, so keep each new node cordoned until it runs the pods of {names}."
 
     def _zone_warnings(self, offers: Offers) -> list[str]:
         """Kubernetes measures spread only over zones that have nodes, so one zone satisfies any constraint."""

@@ -12,7 +12,7 @@ from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.parallel_states import ParallelStates
-from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
+from podfit.solver.sequential.randomised import JoiningNodes, JoiningRanking, RandomPlacer, arrival_order
 from podfit.solver.sequential.rule_tables import RuleTables, can_tabulate
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 
@@ -89,6 +89,7 @@ class OrderTrials:
         start: State | None = None,
         *,
         needs_states: bool = False,
+        joining: JoiningNodes | None = None,
     ) -> Layouts | None:
         """A trial for each order, from `start` or else the problem's own state. None if the time ran out.
 
@@ -101,6 +102,8 @@ class OrderTrials:
         is_batch = len(orders) > 1 and self.batch_size(start) > 1
         if self._tables is not None and self._is_parallel(start) and (needs_states or is_batch):
             states = ParallelStates(self._tables, start, len(orders))
+            if joining:
+                states.let_nodes_join(joining)
             placed = states.schedule(queues, random, budget)
             if placed is None:
                 return None
@@ -111,6 +114,8 @@ class OrderTrials:
             problem = Problem(start, problem.queue, problem.gangs, quotas=problem.quotas)
         for trial, queue in enumerate(queues):
             placer = RandomPlacer(start.copy(), random, budget, samples=True)
+            if joining:
+                placer.ranking = JoiningRanking(joining._replace(turn=joining.turn[trial]))
             runs = runs_of(queue)
             budget.count(1e-4 * len(runs))
             plan = Scheduler(problem, placer).schedule(runs)

@@ -13,7 +13,7 @@ from podfit.encoding.rules.topology_spread import IGNORED
 from podfit.encoding.spec import ZONE, Taint
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.sequential.randomised import nodes_scored
+from podfit.solver.sequential.randomised import ABOVE_ANY_SCORE, JoiningNodes, nodes_scored
 from podfit.solver.sequential.rule_tables import NONE, RuleTables, ScoreTable
 
 _ABOVE_ANY_COUNT = 2**30
@@ -62,6 +62,7 @@ class ParallelStates:
         self._open: Bools = np.tile(start.present[nodes], (copies, 1))
         self._bound = np.zeros((copies, len(tables.signatures) if tables.waits.size else 0), np.int32)
         """(states, rows): the pods that were bound since the start, if any pod waits for others."""
+        self._joining: JoiningNodes | None = None
         self._members_of_domains = {
             id(each): (each.domain[nodes, None] == np.unique(each.domain[nodes])).astype(np.float32)
             for each in tables.soft_spreads
@@ -78,8 +79,13 @@ class ParallelStates:
         chosen._free = np.take(self._free, states, axis=1)
         chosen._scoring_free = np.take(self._scoring_free, states, axis=1)
         chosen._open = self._open[states]
+        chosen._joining = None
         chosen._bound = self._bound[states]
         return chosen
+
+    def let_nodes_join(self, joining: JoiningNodes) -> None:
+        """Have the waiting pods take the nodes in the order of joining. Copies that are `taken` know nothing of it."""
+        self._joining = JoiningNodes(joining.is_waiting[self._tables.signatures], joining.turn[:, self._nodes])
 
     def close(self, lost: Bools, taints: tuple[Taint, ...]) -> None:
         """As `State.close`, for the nodes that `lost` (states, the encoding's nodes) marks."""
@@ -136,6 +142,8 @@ class ParallelStates:
         if nodes_scored(len(self._nodes)) < len(self._nodes):
             feasible[::2] = self._sampled(feasible[::2], random)
         rank = self._scores(rows, feasible) + random.random(feasible.shape)
+        if self._joining:
+            rank -= ABOVE_ANY_SCORE * self._joining.turn * self._joining.is_waiting[rows, None]
         columns = np.where(feasible, rank, -np.inf).argmax(axis=1)
         is_placed = has_pod & feasible[np.arange(len(rows)), columns]
         states = is_placed.nonzero()[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, ranks_within
@@ -9,7 +11,9 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.sequential.kube_placer import KubePlacer
+from podfit.solver.sequential.runs import KubeRanking
 
+ABOVE_ANY_SCORE = 10**6
 _LEAST_NODES_SCORED = 100
 _MOST_ARRIVALS = 500
 """Beyond this many pods, equal ones arrive in groups, which are placed far more quickly."""
@@ -30,6 +34,27 @@ def arrival_order(signatures: Ints, random: np.random.Generator) -> Ints:
     shuffled = signatures[order]
     _, group = np.unique(shuffled * pods + ranks_within(shuffled) // together, return_inverse=True)
     return order[np.argsort(random.permutation(pods)[group], kind="stable")]
+
+
+class JoiningNodes(NamedTuple):
+    """Nodes join one after another while some pods wait. Each of those takes the first to join that passes."""
+
+    is_waiting: Bools
+    """(signatures,)."""
+    turn: Ints
+    """(nodes,), or (trials, nodes): when each joins; 0 for those that are there from the start."""
+
+
+class JoiningRanking(KubeRanking):
+    """For a waiting pod, a node's turn to join outweighs every score."""
+
+    def __init__(self, joining: JoiningNodes) -> None:
+        self._joining = joining
+
+    def load(self, state: State, signature: int, nodes: Ints, copies: int) -> Ints:
+        delay = self._joining.turn[nodes] * self._joining.is_waiting[signature]
+        rank: Ints = super().load(state, signature, nodes, copies) - ABOVE_ANY_SCORE * delay
+        return rank
 
 
 class RandomPlacer(KubePlacer):

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, Ints, ranks_within
+from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within
 from podfit.encoding.model import Snapshot
 from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.offerings import Offerings
@@ -20,6 +20,7 @@ from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS, OrderTrials
+from podfit.solver.sequential.randomised import JoiningNodes
 from podfit.solver.sequential.uncontended import has_ample_room
 from podfit.solver.sizing.outage_trials import OutageTrials
 from podfit.solver.sizing.terms import FleetTerms
@@ -67,6 +68,11 @@ class _EncodedNodes:
             OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
         )
         self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
+        waiting = [pod for pod in self.prepared.queued.tolist() if snapshot.pods[pod].name in terms.waiting]
+        self.is_waiting: Bools = np.isin(
+            np.arange(len(self.prepared.problem.asked)), self.prepared.signature_of[waiting]
+        )
+        """(signatures,): those of the pods that are pending already."""
         self.has_subsets = self.prepared is prepared
         """Whether `start` may leave nodes out. It may not if their DaemonSet pods are in the queue."""
         self.serves_fewer = self.has_subsets and (self.outages is None or self.arrivals.can_run_in_parallel())
@@ -87,6 +93,14 @@ class _EncodedNodes:
         if any(quorum.is_gang for quorum in problem.quorums):
             return False
         return has_ample_room(Problem(start, problem.queue, problem.gangs))
+
+    def joining(self, trials: Ints, random: np.random.Generator) -> JoiningNodes | None:
+        """For the trials with those numbers. In every other one the new nodes join one by one, in any order."""
+        if not self.is_waiting.any():
+            return None
+        new = len(self._offering_of)
+        turns = random.permuted(np.tile(np.arange(1, new + 1), (len(trials), 1)), axis=1) * (trials % 2)[:, None]
+        return JoiningNodes(self.is_waiting, np.pad(turns, ((0, 0), (len(self.prepared.snapshot.nodes) - new, 0))))
 
     def with_large_pods_last(self, orders: Ints, random: np.random.Generator) -> Ints:
         """Every other order now ends with the pods of one large signature. Such orders are rare, and fail most."""
@@ -147,7 +161,7 @@ class FleetTrials:
         pods = len(encoded.prepared.queued)
         if pods > MOST_PARALLEL_PODS:
             # There is time for few trials, so the first has the order that is worst for large pods.
-            orders = encoded.smallest_first[None]
+            orders = np.tile(encoded.smallest_first, (2 if encoded.is_waiting.any() else 1, 1))
             wanted = 0
         else:
             orders = np.array([*self._hard_orders[pods][-max(batch // 8, 1) :], np.arange(pods)][: max(batch - 1, 1)])
@@ -252,7 +266,10 @@ class FleetTrials:
 
     def _run(self, encoded: _EncodedNodes, start: State, orders: Ints, results: TrialResults, budget: Budget) -> bool:
         """Adds a trial for each order to `results`. False if the time ran out."""
-        layouts = encoded.arrivals.run(orders, self._random, budget, start, needs_states=bool(encoded.outages))
+        joining = encoded.joining(results.trials + np.arange(len(orders)), self._random)
+        layouts = encoded.arrivals.run(
+            orders, self._random, budget, start, needs_states=bool(encoded.outages), joining=joining
+        )
         if layouts is None:
             return False
         trials, positions = np.nonzero(

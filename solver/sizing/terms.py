@@ -27,6 +27,8 @@ class FleetTerms:
     """The workloads that need not come back after a loss."""
     most_pools: int | None = None
     """None for `USUAL_POOLS`, or as many as the workloads need."""
+    waiting: Collection[str] = frozenset()
+    """The pods that are pending in the cluster already, and so take each new node as soon as it joins."""
     patchable: Collection[Owner] | None = None
     """The only workloads that may be steered; None for all that have no running pod."""
 

@@ -113,7 +113,7 @@ def roll_out(cluster, release):
 def add_fleet(cluster, nodes, first, workloads):
     """Create the nodes, then the DaemonSets in `first`, and then the workloads in their order.
 
-    Pods that are pending already meet the nodes all at once, as they would if the nodes were cordoned until then.
+    Pods that are pending already meet the nodes one by one, each once its DaemonSet pods run.
     """
     before = _begin(cluster)
     has_pending_pods = any(map(is_unscheduled, before["Pod"]))
@@ -124,12 +124,9 @@ def add_fleet(cluster, nodes, first, workloads):
         cluster.apply(first)
         cluster.settle(lambda _: True)
     if nodes and has_pending_pods:
-        cluster.scheduler.stop()
-        cluster.apply(nodes)
-        for view in cluster.steps():
-            if not any(has_taint(node, CORDONED, "NoSchedule") for node in view["Node"]):
-                break
-        cluster.scheduler.start()
+        for node in nodes:
+            cluster.apply([node])
+            cluster.settle(lambda _: True)
     cluster.apply(workloads)
     bare_pods = [pod for pod in before["Pod"] if not controller_of(pod)]
     bare_pods += [obj for obj in workloads if obj["kind"] == "Pod"]

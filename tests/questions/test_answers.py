@@ -281,7 +281,7 @@ def test_a_bad_argument_is_named(options):
 
 
 def test_a_no_names_the_caveats_that_stand_against_what_it_offers_instead():
-    workloads = [build.deployment("small", 2, cpu=1, **DEVICE_CLAIM), build.deployment("large", 1, cpu=4)]
+    workloads = [build.deployment("small", 2, cpu=1, **DEVICE_CLAIM), build.deployment("huge", 1, cpu=400)]
     sized = podfit.size(podfit.load(build.nodes("n", 2), workloads), CATALOG)
     assert sized.conclusion is False
     assert sized.verdict.endswith("modelled or supplied: resource-claims.")

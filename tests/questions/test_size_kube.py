@@ -18,6 +18,7 @@ from tests.builders import (
     daemon_set,
     deployment,
     gang,
+    live,
     node,
     pod,
     pods,
@@ -83,7 +84,7 @@ def test_the_packed_fleet_strands_a_pod_where_the_default_does_not():
 
 
 def test_a_yes_says_how_many_trials_it_rests_on():
-    sized = size([*pods("small", 12, 1), pod("large", 4)], [kind("x", 8, 1)])
+    sized = size([*pods("small", 8, 1), pod("large", 4)], [kind("x", 8, 1)])
     assert sized.trials == 1000
     assert "in each of 1,000 orders of arrival." in sized.verdict
 
@@ -191,3 +192,13 @@ def test_daemon_sets_that_cannot_preempt_are_to_be_created_first():
 def test_limits_that_no_order_can_meet_give_no_yes():
     sized = size([*pods("small", 4, 1), pod("large", 4)], [kind("x", 4, 1, max_count=3)], pools=1)
     assert (sized.conclusion, sized.policy, sized.cost) == (None, "optimal", 2)
+
+
+@pytest.mark.parametrize("in_parallel", [True, False])
+def test_pods_that_are_pending_already_fill_each_node_as_it_joins(in_parallel, monkeypatch):
+    """The first node may be full of small pods before the second joins, and the others need a node each."""
+    if not in_parallel:
+        monkeypatch.setattr("podfit.solver.sequential.order_trials.MOST_PARALLEL_PODS", 0)
+    waiting = [*pods("small", 4, 1), *pods("apart", 2, 1, affinity=anti_affinity("apart"))]
+    assert size(waiting, [kind("x", 4, 1)]).cost == 2
+    assert size([live(each) for each in waiting], [kind("x", 4, 1)]).cost == 3
