@@ -76,6 +76,14 @@ class State:
         self.present = self.present & ~self.closed
         self._forget_domains()
 
+    def delete(self, nodes: Ints) -> None:
+        """Let nodes cease to exist, whether they are present or closed."""
+        remains = np.ones(len(self.present), bool)
+        remains[nodes] = False
+        self.closed = self.closed & remains
+        self.present = self.present & remains
+        self._forget_domains()
+
     def in_domains(self, topology: Topology) -> Bools:
         """(nodes,): those that exist, as far as a topology is concerned."""
         if self.closing_taints and topology.keeps_nodes_with(self.closing_taints):

@@ -50,7 +50,8 @@ class ParallelStates:
         topologies = [counter.topology for counter in tables.counters]
         shape = len(topologies), len(nodes)
         self._domain: Ints = np.array([each.domain[nodes] for each in topologies], np.int64).reshape(shape)
-        self._counted: Ints = np.array([each.counted[nodes] for each in topologies], np.int64).reshape(shape)
+        counted = [np.where(start.in_domains(each), each.counted, NONE)[nodes] for each in topologies]
+        self._counted: Ints = np.array(counted, np.int64).reshape(shape)
         self._forms_domain: Bools = self._counted >= 0
         self._live_domains = np.array([len(start.live_domains(each)) for each in topologies], np.int64)
         self._counts_closed = self._counting_nodes_with(start.closing_taints)
@@ -103,6 +104,20 @@ class ParallelStates:
         for step in range(rows.shape[1]):
             states = np.flatnonzero((rows[:, step] != NONE) & (columns[:, step] != NONE))
             self._bind(states, rows[states, step], columns[states, step], sign)
+
+    def use_up(self, used: Ints, scoring_used: Ints) -> None:
+        """Take the resources of pods that need not be in the tables. Both are (resources, states, encoded nodes)."""
+        self._free -= used[:, :, self._nodes]
+        self._scoring_free -= scoring_used[:, :, self._nodes]
+
+    def count(self, counter: int, nodes: Ints) -> None:
+        """Let the counter with that number count (states, pods) more pods on those nodes. See `use_up`."""
+        columns = self._column_of[nodes]
+        domains = np.where(columns == NONE, NONE, self._counted[counter, columns])
+        tally = np.zeros((len(self), self._tables.counters[counter].topology.size + 1), np.int32)
+        np.add.at(tally, (np.arange(len(self))[:, None], domains), 1)
+        tally[:, NONE] = 0
+        self._in_domain[:, counter] += tally[:, self._domain[counter]]
 
     def schedule(
         self, queues: Ints, random: np.random.Generator, budget: Budget, within: NodesInReach | None = None
