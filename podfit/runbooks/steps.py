@@ -21,14 +21,33 @@ class Eviction:
 
 
 @dataclass(frozen=True)
+class LaterEvictions:
+    """The pods of one workload that have come to a wave's drained nodes since the plan was made, if there are any.
+
+    Their names cannot be known in advance. They are evicted one at a time, in any order, as for an `Eviction`.
+    """
+
+    kind: str
+    workload: str
+    """The `namespace/name` of their top owner, as in `Workload`."""
+    returns: bool = True
+
+
+@dataclass(frozen=True)
 class Wave:
     """Its parts happen in the order of these fields."""
 
+    gone: tuple[str, ...] = ()
+    """The user deletes these nodes, which earlier waves have drained, and the wave begins once they are gone."""
     new_nodes: tuple[Node, ...] = ()
     """The user adds nodes like these, and the wave begins once they are ready."""
+    cordoned: tuple[str, ...] = ()
+    """Nodes that are cordoned now, and stay so until a later wave drains them."""
     drained: tuple[str, ...] = ()
     """The nodes that are cordoned now, and that end with only the pods which go with a node."""
     evictions: tuple[Eviction, ...] = ()
+    later_evictions: tuple[LaterEvictions, ...] = ()
+    """Whatever else runs on the drained nodes by then, in this order. A workload that is not listed is a surprise."""
     admitted: tuple[str, ...] = ()
     """The pending pods that must then get a node."""
 
