@@ -1,10 +1,10 @@
 """Which types of a large catalog no fleet needs, because another type is at least as good in every way.
 
-A type dominates another if it has no limit and, in every zone of the other, is offered
+A type dominates another if it has no limit of its own and, in every zone of the other, is offered
 
 - with the same taints, and with labels that no rule of a pod, a DaemonSet or a volume can tell from the other's,
 - with at least as much of everything that a pod asks for,
-- at a price that is no higher.
+- at a price that is no higher, and taking no more of any limit that types share.
 
 Putting one node of it in place of each node of the other then leaves every plan valid: the nodes are as many, in the
 same domains, and run the same DaemonSet pods. So the cheapest fleet, and every bound on it, stays as it was, also
@@ -35,10 +35,13 @@ def undominated(snapshot: Snapshot, offerings: Offerings) -> Bools:
         return np.ones(len(offerings), bool)
     templates = _templates(snapshot)
     nodes = [offering.node for offering in offerings]
-    merits = np.column_stack([-offerings.price, _room(snapshot, templates, nodes)])
+    shared = [-limit.weights for limit in offerings.shared]
+    merits = np.column_stack([-offerings.price, _room(snapshot, templates, nodes), *shared])
     types, first, type_of = np.unique(offerings.type_of, return_index=True, return_inverse=True)
     classes = _classes(snapshot, templates, nodes)
-    dominated_by = np.tile(offerings.most[types] >= UNLIMITED, (len(types), 1))
+    shared_only = Offerings(list(offerings), np.full_like(offerings.most, UNLIMITED), offerings.scale, offerings.shared)
+    is_limited = (offerings.most < shared_only.most)[types]
+    dominated_by = np.tile(~is_limited, (len(types), 1))
     for members in split_by(classes, int(classes.max()) + 1):
         as_good = np.ones((len(members), len(members)), bool)
         for merit in merits[members].T:
@@ -49,7 +52,7 @@ def undominated(snapshot: Snapshot, offerings: Offerings) -> Bools:
             dominated_by[number] &= covering
     # The best types come first. Whatever the order, a type is dropped only for one that is kept.
     kept = np.zeros(len(types), bool)
-    for number in np.lexsort([first, offerings.most[types] < UNLIMITED, *-merits[first].T[::-1]]).tolist():
+    for number in np.lexsort([first, is_limited, *-merits[first].T[::-1]]).tolist():
         kept[number] = not (dominated_by[number] & kept).any()
     return kept[type_of]
 

@@ -3,9 +3,11 @@
 import random
 from itertools import combinations_with_replacement, product
 
+import numpy as np
 import pytest
 
 import podfit
+from podfit.encoding.offerings import Offerings, SharedLimit
 from podfit.scenarios.offers import offerings_for
 from podfit.solver.sizing.dominance import undominated
 from tests.builders import HOST, ZONE, anti_affinity, daemon_set, deployment, node_affinity, spread, toleration
@@ -48,6 +50,14 @@ def pruned(objects, catalog, zones=None):
 def test_a_type_goes_only_for_one_that_is_as_good_in_every_way(objects, catalog, kept):
     offerings, mask = pruned(objects, catalog)
     assert [offering.node.name for offering in offerings.only(mask)] == kept.split()
+
+
+def test_a_type_that_takes_more_of_a_shared_limit_replaces_none_that_takes_less():
+    offers = offerings_for(podfit.load([WEB]), [row("large", 1, 8), row("small", 2), row("dear", 3)])
+    free = offers.offerings
+    limited = Offerings(list(free), free.most, free.scale, [SharedLimit(np.array([8, 4, 4]), 12)])
+    assert undominated(offers.snapshot, free).tolist() == [True, False, False]
+    assert undominated(offers.snapshot, limited).tolist() == [True, True, False]
 
 
 def holds(nodes, pods, agent_cpu):
