@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from podfit.answer import Answer, Figure, Frame, YesOrNo
+from podfit.answer import Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, one_of, search_options, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.pins import pinned_section, such_as
@@ -19,6 +19,8 @@ from podfit.encoding.node_loss import Fate, fate
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.rearrangement import Rearrangement, moves_pinned_pods
+from podfit.runbooks.answers import RunbookAnswer
+from podfit.runbooks.steps import Eviction, Runbook, Wave
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.disruptions import evict
 from podfit.scenarios.formats.sources import Source
@@ -111,7 +113,7 @@ class FoundRoom:
     """What could be placed with every running pod where it is."""
 
 
-class Disruption(Answer):
+class Disruption(RunbookAnswer):
     """The answer of `make_room`. Carry out the moves or the evictions in order, and then the placements.
 
     `value` is the number of moves or evictions, and no plan that admits as much has fewer than `bound`.
@@ -165,7 +167,8 @@ class Disruption(Answer):
                 optimal=found.optimal,
                 kube_scheduler={"placed": len(plan.prepared.daemons) + len(kube.plan) if kube.finished else None},
                 seconds=seconds,
-            )
+            ),
+            cluster,
         )
         self.fits = fits
         self._pinned = [(name, pin) for name, pin in plan.pins.items() if pin and pin is not Pin.DAEMON]
@@ -182,6 +185,17 @@ class Disruption(Answer):
         inventory = self.cluster.inventory
         evict(inventory, self._found.evicted)
         return self._found.plan.apply(Cluster(inventory, self.cluster.options))
+
+    def runbook(self) -> Runbook:
+        """One wave. Each move is steered by cordoning every node but the one that the pod is to go to."""
+        nodes = [node.name for node in self.cluster.snapshot.nodes if not node.unschedulable]
+        moves = [
+            Eviction(move["pod"], move["from"], tuple(node for node in nodes if node != move["to"]))
+            for move in self.tables["moves"].rows()
+        ]
+        evictions = [Eviction(pod.name, pod.node, returns=False) for pod in self._found.evicted]
+        admitted = tuple(row["pod"] for row in self.tables["placements"].rows())
+        return Runbook(self.question, (Wave(evictions=(*moves, *evictions), admitted=admitted),))
 
     def _evictions(self) -> Table:
         pods = sorted(self._found.evicted, key=lambda pod: (pod.template.spec.priority, pod.template.gang))
