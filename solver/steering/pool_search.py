@@ -12,10 +12,16 @@ import numpy as np
 
 from podfit.encoding.arrays import Floats
 from podfit.solver.budget import Budget
+from podfit.solver.steering.covering import covering_columns
 from podfit.solver.steering.pools import CappedPool, OpenPool, Place, Pool, Sizes, Weights
+from podfit.solver.steering.slot_patterns import SlotPatterns
 
 _STEPS_PER_GROUP = 120
 """The length of a round."""
+_LARGE_POOL = 40
+"""Nodes. With so many to a pool on average, a linear program finds the first design."""
+_MOST_GROUPS_FOR_PATTERNS = 250
+_PATTERN_SHARE = 0.6
 _MOST_STARTS = 40
 _STARTING_SHARE = 0.2
 _FIRST_TEMPERATURE = 0.25
@@ -95,9 +101,13 @@ class PoolSearch:
         fruitless = 0
         steps = _STEPS_PER_GROUP * (len(self._sizes.groups) + 2)
         is_first = True
+        if self._has_large_pools():
+            starts = (self._best_start(budget.part(0.05)), self._from_patterns(budget.part(_PATTERN_SHARE)))
+            best = min((each for each in starts if each and not self._excess(each)), key=_rank, default=None)
         while (budget.left or is_first) and fruitless < _FRUITLESS_ROUNDS:
+            goes_on = is_first or self._random.random() < 0.5
             is_first = False
-            start = best if best and self._random.random() < 0.5 else self._best_start(budget.part(_STARTING_SHARE))
+            start = best if best and goes_on else self._best_start(budget.part(_STARTING_SHARE))
             found = start and self._annealed(start, steps, budget, bound)
             fruitless += 1
             if found and (best is None or _rank(found) < _rank(best)):
@@ -143,6 +153,34 @@ class PoolSearch:
         """The cost, less a little for room to spare, which may let a later step save a node."""
         return sum(pool.cost * (1 - _ROOM_REWARD * (1 - pool.fill())) for pool in pools) * (1 + 4 * self._excess(pools))
 
+    def _has_large_pools(self) -> bool:
+        """Whether the pods can all share slots, and are so many that whole nodes and whole workloads hardly matter."""
+        groups = self._sizes.groups
+        if len({group.namespace for group in groups}) > 1 or any(group.rules.counts_pods for group in groups):
+            return False
+        nodes = self._pods @ self._share[np.arange(len(groups)), self._pod_cost.argmin(axis=1)]
+        return bool(len(groups) <= _MOST_GROUPS_FOR_PATTERNS and nodes >= _LARGE_POOL * self._most_pools)
+
+    def _from_patterns(self, budget: Budget) -> list[Pool] | None:
+        """The pools of the linear program, with the workloads that it splits put where they are cheapest."""
+        groups = self._sizes.groups
+        patterns = SlotPatterns(self._sizes.types, groups, self._pod_cost)
+        budget.count(2e-3 * len(groups))
+        waiting = Counter({number: len(group.workloads) for number, group in enumerate(groups)})
+        pools: list[Pool] = []
+        for node_type, nodes, classes in patterns.best_pools(self._most_pools, budget, self._noise):
+            pool = CappedPool(self._sizes, node_type, math.ceil(nodes))
+            for pods in classes.tolist():
+                workloads = {number: int(pods[number] / group.replicas + 1e-6) for number, group in enumerate(groups)}
+                if members := {number: count for number, count in workloads.items() if count}:
+                    pool.classes.append(pool.class_of(members))
+                    waiting.subtract(members)
+            pool.nodes = (pool.classes and pool.least_nodes(node_type)) or pool.nodes
+            pools.append(pool)
+        self._penalty[:] = np.inf
+        design = self._recreated(pools, +waiting, math.inf)
+        return design.pools if design and not design.left_out else None
+
     def _best_start(self, budget: Budget) -> list[Pool] | None:
         """The best of some designs that are each built in one pass."""
         best = None
@@ -164,7 +202,7 @@ class PoolSearch:
         alone = 1 / np.floor(1 / self._share.clip(1e-9, 1))
         nodes = (self._share + chance.random() * (alone - self._share)) * self._pods[:, None]
         cost = np.where(self._holds, nodes * price, np.inf)
-        types = covering_types(cost)
+        types = covering_columns(cost)
         if len(types) > self._most_pools:
             return None
         types = _cheaper_types(types, cost, self._price / 2, self._most_pools)
@@ -377,16 +415,6 @@ class PoolSearch:
             if nodes and nodes * types[node_type].price < pool.cost and nodes <= types[node_type].most:
                 pool.type = node_type
                 pool.nodes = nodes
-
-
-def covering_types(cost: Floats) -> list[int]:
-    """A few types such that one holds each group. `cost` is (groups, types), and infinite where a type does not."""
-    types: list[int] = []
-    while len(cost):
-        holds = np.isfinite(cost)
-        types.append(int(np.lexsort((np.where(holds, cost, 0).sum(axis=0), -holds.sum(axis=0)))[0]))
-        cost = cost[~holds[:, types[-1]]]
-    return types
 
 
 def _cheaper_types(types: list[int], cost: Floats, overhead: Floats, most: int) -> list[int]:

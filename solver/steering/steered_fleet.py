@@ -19,6 +19,7 @@ from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
 from podfit.solver.sizing.kube_fleet import MOST_TRIALS, TriedFleet, find_kube_fleet
 from podfit.solver.sizing.terms import USUAL_POOLS, FleetTerms, under_ceiling
+from podfit.solver.steering.covering import covering_columns
 from podfit.solver.steering.patches import (
     BoughtPool,
     even_counts,
@@ -27,7 +28,7 @@ from podfit.solver.steering.patches import (
     steering_for,
     toleration_of,
 )
-from podfit.solver.steering.pool_search import PoolSearch, covering_types
+from podfit.solver.steering.pool_search import PoolSearch
 from podfit.solver.steering.pools import OpenPool, Pool, Sizes
 from podfit.solver.steering.proof import pools_hold_in_any_order
 from podfit.solver.steering.rules import STEERED_TAINT, Steering, steered
@@ -206,7 +207,7 @@ class _SteeredFleetSearch:
         cost = np.full((len(groups), len(sizes.types)), np.inf)
         for number, group in enumerate(groups):
             cost[number, list(group.types)] = 1
-        needed = other_pools + len(covering_types(cost))
+        needed = other_pools + len(covering_columns(cost))
         most_pools = (self._terms.most_pools or max(USUAL_POOLS, needed)) - other_pools
         if most_pools < 1:
             return None
