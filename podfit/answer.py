@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 from podfit.claims import Claims, Findings
 from podfit.output.export import bindings, export
 from podfit.output.markup import for_notebook
+from podfit.output.overview import Overview
 from podfit.output.report import write_report
 from podfit.output.tables import Section, Table
 from podfit.output.text import as_text
@@ -147,6 +148,10 @@ class Answer(Plottable, ABC):
     @abstractmethod
     def summary(self) -> Iterator[str | Section]:
         """What is shown between the verdict and the caveats: sentences and tables."""
+
+    def overview(self) -> Overview | None:
+        """What a report opens with, before the verdict; None for most questions."""
+        return None
 
     @property
     @final

@@ -69,6 +69,8 @@ class Offers:
     """What was left out or assumed, for the answer's warnings."""
     price_unit: PriceUnit
     """The currency and the period of every price here, as far as they are known."""
+    former_prices: list[float | None]
+    """Of each node that the what-if `new_fleet` took away, where it is known."""
 
 
 def offerings_for(
@@ -109,14 +111,16 @@ def offerings_for(
         types = loaded.types
         rows = [_with_type_label(row) for row in in_region(types, new_nodes, region, chosen_zones)]
     builder = _OfferBuilder(new_nodes, pools, chosen_zones, notes)
-    prices = node_prices(snapshot.nodes, [] if catalog is None else [builder.as_priced(row.node) for row in rows])
+    priced_rows = [] if catalog is None else [builder.as_priced(row.node) for row in rows]
+    prices = node_prices(snapshot.nodes, priced_rows)
+    former_prices = node_prices(snapshot.former.nodes, priced_rows) if snapshot.former else []
     candidates = builder.candidates(rows, are_own=catalog is None)
     candidates = of_architectures(candidates, new_nodes, architectures, notes)
     candidates = of_capacity_types(candidates, new_nodes, capacity_types, notes)
     offerings = builder.offerings(candidates, filter(None, prices))
     caveats = (*builder.caveats, *_unstated(snapshot, candidates, moves_pods))
     snapshot = dataclasses.replace(snapshot, caveats=snapshot.caveats + caveats)
-    return Offers(offerings, snapshot, types, prices, is_priced, notes, price_unit)
+    return Offers(offerings, snapshot, types, prices, is_priced, notes, price_unit, former_prices)
 
 
 def _names(option: str, given: Names) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -28,6 +29,13 @@ from podfit.encoding.spec import CPU, GPU, GPU_MODEL, MEMORY
 _BYTES_PER_CORE = 8 * 2**30
 _CORES_PER_GPU = 32
 """Roughly what clouds charge for memory and for a GPU, against a core."""
+CORES_PER_UNIT = {CPU: 1 / 1000, MEMORY: 1 / _BYTES_PER_CORE, GPU: _CORES_PER_GPU}
+"""What a millicore, a byte and a GPU weigh."""
+
+
+def size_in_cores(amounts: Mapping[str, int]) -> float:
+    """CPU, memory and GPUs in one figure."""
+    return sum(amounts.get(name, 0) * cores for name, cores in CORES_PER_UNIT.items())
 
 
 def own_types(new_nodes: NewNodes, notes: list[str]) -> tuple[tuple[NodeType, ...], bool]:
@@ -76,8 +84,7 @@ def _typical(like: LikeNodes, new_nodes: NewNodes, is_priced: bool) -> Node:
     if is_priced:
         price = round(fmean(node.price for node in like.nodes if node.price is not None), 6)
     else:
-        cores = room.get(CPU, 0) / 1000 + room.get(MEMORY, 0) / _BYTES_PER_CORE + room.get(GPU, 0) * _CORES_PER_GPU
-        price = max(round(cores, 1), 0.1)
+        price = max(round(size_in_cores(room), 1), 0.1)
     return Node(
         like.value(INSTANCE_TYPE) or f"like-{like.nodes[0].name}",
         room,

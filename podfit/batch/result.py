@@ -90,7 +90,8 @@ class Batch(Answer):
         for name, own in answered.items():
             if len(own) > 1:
                 headlines = QUESTIONS[own[0]["question"]].headlines
-                figures = [each for each in headlines if each in own[0]] or ["verdict"]
+                figures = [each for each in headlines if any(row.get(each) is not None for row in own)]
+                figures = figures or ["verdict"]
                 shown = dict.fromkeys([*varied[name], *figures, "proved_yes"], str)
                 yield Section(name, Table.of_rows(shown, ([row[each] for each in shown] for row in own)))
         yield section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")

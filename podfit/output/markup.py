@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 
+from podfit.output.overview import KeyFigure
 from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
 from podfit.output.text import are_figures, cell, printable
@@ -34,9 +36,27 @@ def escaped(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-def verdict(result: AnswerText) -> str:
+def prose(text: str) -> str:
+    """A sentence of podfit's own, whose `options` are set as code."""
+    return re.sub(r"`([^`<]+)`", r"<code>\1</code>", escaped(text))
+
+
+def verdict(result: AnswerText, words: str = "") -> str:
+    """`words` stand in for the verdict's own."""
     classes = "verdict yes" if result.proved_yes else "verdict"
-    return f'<p class="{classes}"><strong>{escaped(result.verdict)}</strong></p>'
+    return f'<p class="{classes}"><strong>{escaped(words or result.verdict)}</strong></p>'
+
+
+def key_figures(figures: Iterable[KeyFigure]) -> str:
+    cards = (
+        f"<div><dt>{escaped(label)}</dt><dd><strong>{escaped(value)}</strong></dd><dd>{escaped(note)}</dd></div>"
+        for label, value, note in figures
+    )
+    return f'<dl class="key-figures">{"".join(cards)}</dl>'
+
+
+def numbered(sentences: Iterable[str]) -> str:
+    return f"<ol>{''.join(f'<li>{prose(each)}</li>' for each in sentences)}</ol>"
 
 
 def table(shown: Table, most_rows: int) -> str:
@@ -66,7 +86,7 @@ def summary(parts: Iterable[str | Section], most_rows: int) -> list[str]:
     lines = []
     for part in parts:
         if isinstance(part, str):
-            lines.append(f"<p>{escaped(part)}</p>")
+            lines.append(f"<p>{prose(part)}</p>")
         elif len(part.table):
             lines += [_heading(part.title), table(part.table, most_rows)]
     return lines

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Protocol
 
+from podfit.output.overview import Overview
 from podfit.output.tables import Section, Table
 
 
@@ -34,5 +35,7 @@ class AnswerText(AnswerData, Protocol):
     def plots(self) -> list[str]: ...
 
     def summary(self) -> Iterator[str | Section]: ...
+
+    def overview(self) -> Overview | None: ...
 
     def caveat_sentences(self) -> list[str]: ...

@@ -8,7 +8,7 @@ import inspect
 import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from podfit.encoding.errors import InputError
 from podfit.output import markup
 from podfit.output.files import write_whole
+from podfit.output.overview import Overview
 from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
 from podfit.output.text import cell, printable
@@ -33,6 +34,7 @@ _DETAILS = {
     "unplaced": "Each pod that is left out",
     "stranded": "Each stranded pod",
     "pods": "Every pod",
+    "rollouts": "Room for each workload's rollout",
 }
 _INPUTS = ("files", "example", "nodes", "pods", "scenario", "catalog", "add", "apply")
 _OPTIONS = ("policy", "maximize", "by", "pod", "discipline", "level")
@@ -54,6 +56,12 @@ li{overflow-wrap:anywhere}
 .podfit p.verdict{font-size:1.15em;padding:.6em .8em;margin-bottom:.8em}
 .caveats{border:1px solid #c8443c;border-radius:4px;padding:.3em .8em;margin-bottom:.8em}
 .caveats ul{margin:.3em 0;padding-left:1.2em}
+.key-figures{display:flex;flex-wrap:wrap;gap:.7em;margin:1em 0}
+.key-figures div{flex:1 1 10em;border:1px solid #8884;border-radius:4px;padding:.5em .8em}
+.key-figures dd{margin:0}
+.key-figures dt,.key-figures dd+dd{opacity:.7;font-size:.9em}
+.key-figures strong{font-size:1.2em}
+code{font-size:.9em}
 table{font-size:.9em}
 figure{margin:1.5em 0}
 figure img{display:block;width:100%;min-width:36rem;border-radius:4px}
@@ -89,16 +97,22 @@ def write_report(answer: AnswerText, path: Path, asked: Mapping[str, object]) ->
 
 def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
     parts = list(answer.summary())
+    overview = answer.overview()
+    body = [f"<h1>{markup.escaped(QUESTIONS[answer.question].sentence)}</h1>"]
+    plots = list(charts_of(answer.question))
+    if overview:
+        body += _overview(answer, overview)
+        shown = [_title_or_text(part) for part in (*overview.remarks, overview.steps, *overview.parts)]
+        parts = [part for part in parts if _title_or_text(part) not in shown]
+        plots = [name for name in plots if name not in overview.plots]
+    else:
+        body += [markup.verdict(answer), *_caveats(answer)]
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
-    body = [f"<h1>{markup.escaped(QUESTIONS[answer.question].sentence)}</h1>", markup.verdict(answer)]
-    if caveats := answer.caveat_sentences():
-        lead = "<p><strong>Input that was not supplied or not modelled bears on this answer.</strong></p>"
-        body.append(f'<div class="caveats">{lead}{markup.bullets(caveats, len(caveats))}</div>')
     body += markup.summary(opening, 0)
     if answer.warnings:
         body.append('<p>This answer rests on <a href="#assumptions">assumptions</a>.</p>')
     chapters = {
-        "Figures": list(_figures(answer)),
+        "Figures": list(_figures(answer, plots)),
         "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(answer, parts)],
         "Assumptions": [markup.bullets([*answer.warnings, _ALWAYS], _DETAIL_ROWS)],
         "What was asked": [markup.table(_settings(answer, asked), _DETAIL_ROWS)],
@@ -106,13 +120,41 @@ def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
     for title, lines in chapters.items():
         if lines:
             body += [f'<h2 id="{title.lower().replace(" ", "-")}">{title}</h2>', *lines]
+    page_title = overview.headline if overview else answer.verdict
     head = [
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        f"<title>{html.escape(printable(answer.verdict[:120]))}</title>",
+        f"<title>{html.escape(printable(page_title[:120]))}</title>",
         f"<style>\n{markup.STYLE}\n{_STYLE}\n</style>",
     ]
     return _START + "\n".join([*head, "</head>", '<body class="podfit">', *body, "</body>", "</html>", ""])
+
+
+def _caveats(answer: AnswerText) -> Iterator[str]:
+    if caveats := answer.caveat_sentences():
+        lead = "<p><strong>Input that was not supplied or not modelled bears on this answer.</strong></p>"
+        yield f'<div class="caveats">{lead}{markup.bullets(caveats, len(caveats))}</div>'
+
+
+def _overview(answer: AnswerText, overview: Overview) -> Iterator[str]:
+    """The part for a manager, and then the verdict, with which the engineer's begins."""
+    yield markup.verdict(answer, overview.headline)
+    yield markup.key_figures(overview.figures)
+    yield from markup.summary(overview.remarks, 0)
+    yield from _caveats(answer)
+    if len(overview.steps.table):
+        *_, steps = overview.steps.table.columns.values()
+        yield f"<h2>{markup.escaped(overview.steps.title)}</h2>"
+        yield markup.numbered(steps)
+    if costs := [*_figures(answer, overview.plots), *markup.summary(overview.parts, _SUMMARY_ROWS)]:
+        yield "<h2>Costs</h2>"
+        yield from costs
+    yield "<h2>The answer in detail</h2>"
+    yield f"<p>{markup.prose(answer.verdict)}</p>"
+
+
+def _title_or_text(part: str | Section) -> str:
+    return part if isinstance(part, str) else part.title
 
 
 def _settings(answer: AnswerText, asked: Mapping[str, object]) -> Table:
@@ -146,9 +188,11 @@ def _has_values(column: Any) -> bool:
     return any(value not in (None, []) for value in column)
 
 
-def _charts(answer: AnswerText) -> Iterator[tuple[Chart, dict[str, str]]]:
+def _charts(answer: AnswerText, plots: Sequence[str]) -> Iterator[tuple[Chart, dict[str, str]]]:
     """A batch has a picture for each scenario that sweeps."""
-    for name, chart in charts_of(answer.question).items():
+    charts = charts_of(answer.question)
+    for name in plots:
+        chart = charts[name]
         if name == "sweep":
             names = answer.tables["runs"].columns["scenario"]
             repeated = dict.fromkeys(each for each, following in pairwise(names) if each == following)
@@ -157,11 +201,11 @@ def _charts(answer: AnswerText) -> Iterator[tuple[Chart, dict[str, str]]]:
             yield chart, {}
 
 
-def _figures(answer: AnswerText) -> Iterator[str]:
+def _figures(answer: AnswerText, plots: Sequence[str]) -> Iterator[str]:
     """Drawn without pyplot and in the default style, so the caller's figures and settings play no part."""
     import matplotlib.style
 
-    for chart, options in _charts(answer):
+    for chart, options in _charts(answer, plots):
         canvas = Canvas(pyplot=False)
         with matplotlib.style.context(["default", _SVG]):
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -9,6 +10,8 @@ from podfit.output.tables import Section, Table
 
 _WIDEST_CELL = 160
 _SUMMARY_ROWS = 10
+_FIGURE = re.compile(r"-*(?:[$€£¥]|[A-Z]{3} |kr )?\d[^ ]*")
+"""A number, perhaps after a currency and before a unit."""
 _TIME_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
@@ -61,7 +64,7 @@ def cell(value: object) -> str:
 
 
 def are_figures(texts: list[str]) -> bool:
-    return all(text.lstrip("-")[:1].isdigit() and " " not in text for text in texts if text != "-")
+    return all(_FIGURE.fullmatch(text) for text in texts if text != "-")
 
 
 def aligned(table: Table, most_rows: int) -> list[str]:

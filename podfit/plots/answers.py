@@ -20,7 +20,6 @@ from podfit.plots.canvas import (
     GREY,
     MOST_ROWS,
     ORANGE,
-    PALETTE,
     PINK,
     PURPLE,
     RED,
@@ -34,7 +33,7 @@ from podfit.plots.canvas import (
     first_of,
     rounded,
 )
-from podfit.plots.protocols import EncodedAnswer, PricedAnswer
+from podfit.plots.protocols import EncodedAnswer
 
 _MOST_BARS = 20
 _REASONS = {
@@ -197,35 +196,6 @@ def refusals(canvas: Canvas, answer: AnswerData) -> None:
     canvas.bars([each.removeprefix("node(s) ") for each in top], {"": list(top.values())}, {"": ORANGE}, longest=60)
     title = f"Refused by {sum(map(bool, of_node)):,} of {counted(len(of_node), 'node')}"
     canvas.label(title, f"nodes that refuse {answer.figures()['pod']}")
-
-
-def cost(canvas: Canvas, answer: PricedAnswer) -> None:
-    """What the added nodes cost, in the catalog's unit. No fleet that places as many pods costs less than a bound."""
-    figures = answer.figures()
-    costs = {row["policy"]: row["cost"] for row in answer.tables["policies"].rows()}
-    if not any(costs.values()):
-        raise NothingToShow("The plan adds nothing.")
-    fleet = answer.tables["fleet"].rows()
-    bars: dict[str, defaultdict[str, float]] = {}
-    notes = []
-    if figures["bound"] is not None:
-        bars["proved lower bound"] = defaultdict(float, {"": figures["bound"]})
-        notes.append(number(figures["bound"]))
-    types = [row["type"] if at < len(PALETTE) - 1 else "other types" for at, row in enumerate(fleet)]
-    for name, paid, column in (
-        ("perfectly packed", costs.get("optimal"), "optimal_nodes"),
-        ("steered", costs.get("steered"), "steered_nodes"),
-        ("workloads as they are", costs.get("kube"), "kube_nodes"),
-    ):
-        if paid is not None:
-            bars[name] = defaultdict(float)
-            for layer, row in zip(types, fleet, strict=True):
-                bars[name][layer] += row[column] * answer.prices[row["type"]]
-            notes.append(f"{number(paid)} ({counted(sum(row[column] for row in fleet), 'node')})")
-    colours = {"": GREY} | colours_for(list(dict.fromkeys(types)))
-    layers = {layer: [bar[layer] for bar in bars.values()] for layer in colours}
-    canvas.bars(list(bars), layers, colours, notes=notes)
-    canvas.label(_against_bound("Cost", figures), "cost of the added nodes")
 
 
 def _bars_below_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float | None) -> None:

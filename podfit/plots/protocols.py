@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from podfit.encoding.bindings import Bindings
@@ -33,8 +32,3 @@ class MovesAnswer(EncodedAnswer, Protocol):
 
     own_nodes: int
     """How many of the encoding's nodes, from the first, are the cluster's. The others were on offer."""
-
-
-class PricedAnswer(AnswerData, Protocol):
-    prices: Mapping[str, float]
-    """Of one node of each type."""

@@ -32,17 +32,24 @@ def sweep(canvas: Canvas, answer: AnswerData, x: str = "", y: str = "", scenario
     rows = [row for row in rows if row["scenario"] == rows[0]["scenario"]]
     values = {name: {cell(row[name]) for row in rows} for name in swept if rows[0][name] is not None}
     x = x or max(values, key=lambda name: (name != "seed", _is_number(rows[0][name]), len(values[name])))
-    y = y or next((name for name in QUESTIONS[rows[0]["question"]].headlines if name in columns), "proved_yes")
+    question = QUESTIONS[rows[0]["question"]]
+    compared = [] if y else [name for name in question.compared if any(row.get(name) is not None for row in rows)]
+    y = y or next((name for name in question.headlines if name in columns), "proved_yes")
     if not all(isinstance(row[y], int | float | None) for row in rows):
         raise InputError(f"plot: y: {y!r} does not hold numbers")
     others = [name for name in values if name not in (x, "seed") and len(values[name]) > 1]
+    combinations = {tuple(cell(row[name]) for name in others) for row in rows}
+    if "policy" in values or len(combinations) * len(compared) > len(PALETTE):
+        compared = []
     numeric = all(_is_number(row[x]) for row in rows)
     places = {name: at for at, name in enumerate(dict.fromkeys(cell(row[x]) for row in rows))}
     curves: defaultdict[str, defaultdict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        if row[y] is not None:
-            curve = curves[", ".join(cell(row[name]) for name in others)]
-            curve[row[x] if numeric else places[cell(row[x])]].append(row[y])
+        combination = [cell(row[name]) for name in others]
+        for column in compared or [y]:
+            if row[column] is not None:
+                label = [*combination, column.rpartition(".")[2]] if compared else combination
+                curves[", ".join(label)][row[x] if numeric else places[cell(row[x])]].append(row[column])
     ax = canvas.ax
     lines = {}
     for (name, curve), colour, marker in zip(curves.items(), PALETTE, "osD^v<>pPX", strict=False):
@@ -62,7 +69,7 @@ def sweep(canvas: Canvas, answer: AnswerData, x: str = "", y: str = "", scenario
     ax.update_datalim([(ax.dataLim.x0 if curves else 0, 0)])
     ax.autoscale_view()
     ax.grid(color=FAINT)
-    canvas.legend(lines if others else {}, ", ".join(others))
+    canvas.legend(lines if others or compared else {}, ", ".join(others))
     if any(len(each) > 1 for curve in curves.values() for each in curve.values()):
         y += " (mean and range)"
     canvas.label(f"{rows[0]['scenario']}{first_of(len(lines), len(curves), 'curves')}", x, y)

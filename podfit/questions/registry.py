@@ -23,6 +23,8 @@ class Question:
     """Each plot's name and its `module.function` in `podfit.plots`, the most useful first."""
     headlines: tuple[str, ...] = ()
     """The columns of a batch's summary that say most about its runs, the main one first."""
+    compared: tuple[str, ...] = ()
+    """The columns that a sweep draws side by side in place of the main one, if it has room for their curves."""
     reads_cluster: bool = True
     is_command: bool = True
     in_scenarios: bool = True
@@ -33,6 +35,7 @@ class Question:
         return self.name.replace("-", "_")
 
 
+_POLICY_COSTS = ("costs.kube", "costs.steered", "costs.optimal")
 _DECLARED = (
     Question(
         name="inspect",
@@ -81,12 +84,14 @@ _DECLARED = (
         module="podfit.questions.size",
         answer_class="Sized",
         plots={
-            "cost": "answers.cost",
+            "cost": "costs.policies",
+            "namespaces": "costs.namespaces",
             "packing": "packing.packing",
             "utilisation": "packing.utilisation",
             "why": "answers.why",
         },
-        headlines=("cost", "bound", "nodes"),
+        headlines=("cost", "bound", "nodes", "monthly_cost", *_POLICY_COSTS),
+        compared=(*_POLICY_COSTS, "bound"),
     ),
     Question(
         name="headroom",

@@ -9,8 +9,11 @@ from typing import Literal
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import HOSTNAME, ZONE
+from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import Sized
+from podfit.questions.size_rollouts import restarts_on_fleet
+from podfit.releases.room import has_restartable_workloads
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -22,6 +25,8 @@ from podfit.solver.sizing.policies import find_fleets
 from podfit.solver.sizing.terms import FleetTerms
 
 _LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
+_ROLLOUT_SHARE = 0.08
+"""Of the time limit, for judging whether rollouts have room on the fleet."""
 
 
 def size(
@@ -135,7 +140,15 @@ def size(
         usable = holds_its_daemons(snapshot, offerings, max_utilisation)
         if too_small := dict.fromkeys(offering.node.name for offering in offerings.only(~usable)):
             notes.append(f"Left out, since their DaemonSet pods do not fit on them: {', '.join(too_small)}.")
+        judges_rollouts = has_restartable_workloads(snapshot)
+        for_fleets = budget.part(1 - _ROLLOUT_SHARE) if judges_rollouts else budget
         fleets = find_fleets(
-            snapshot, offerings.only(usable), terms, policy, budget, options.seed, packed_only=not kube
+            snapshot, offerings.only(usable), terms, policy, for_fleets, options.seed, packed_only=not kube
         )
-    return Sized(cluster, offers, fleets, policy, survive, assumed, budget.used, notes + stop_warnings(budget))
+        patches = patches_for(fleets.tried.steering, targets) if fleets.tried else []
+        restarts = []
+        if judges_rollouts:
+            for_rollouts = budget.part(most=_ROLLOUT_SHARE * options.time_limit).overtime()
+            restarts = restarts_on_fleet(cluster, fleets.bought, patches, for_rollouts, options.seed)
+    notes += stop_warnings(budget)
+    return Sized(cluster, offers, fleets, patches, restarts, policy, survive, assumed, budget.used, notes)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from os import PathLike
+from typing import get_args
 
 import numpy as np
 
@@ -17,28 +18,25 @@ from podfit.encoding.constraints import Skew
 from podfit.encoding.spec import ZONE
 from podfit.output.fleet_files import FleetFiles
 from podfit.output.node_groups import node_groups_table
-from podfit.output.patches import patches_for, patches_table
+from podfit.output.overview import Overview
+from podfit.output.patches import Patch, patches_table
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
-from podfit.output.text import counted, number
-from podfit.questions import size_tables
+from podfit.output.text import counted
+from podfit.questions import size_overview, size_tables
+from podfit.questions.size_costs import FleetCosts
+from podfit.questions.size_rollouts import RolloutRoom, rollouts_table, with_fleet
+from podfit.releases.room import RestartRoom
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.formats.documents import user_path
 from podfit.scenarios.offers import Offers
-from podfit.scenarios.patching import apply_additions, patch_targets, pods_that_wait
+from podfit.scenarios.patching import pods_that_wait
 from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.sizing.policies import Fleets, Policy
 
 _WORTH_STEERING = 0.05
 _DEAR = 1.1
 """Times the cost of the packed fleet."""
-_HOLDS_IF = {
-    "kube": "the workloads stay as they are",
-    "packing_profile": "the scheduler scores by MostAllocated",
-    "steered": "the workloads are patched",
-    "optimal": "each pod is bound as planned",
-}
 
 
 class Sized(Answer):
@@ -52,6 +50,17 @@ class Sized(Answer):
     question = "size"
     policy = Figure[str]('Whose fleet this is: the policy asked for, or "optimal" if none was found for that.')
     cost = Figure[float]("Of the nodes to add.")
+    currency = Figure[str | None]("That of every cost, if the prices or the options state it.")
+    price_period = Figure[str | None]('What every cost is for, such as "hour", if the prices or the options state it.')
+    monthly_cost = Figure[float | None]("`cost` for a month of 730 hours; None without a `price_period`.")
+    costs = Figure[dict[str, float | None]]("`cost` under each policy; None where no fleet was found.")
+    today_cost = Figure[float | None]("Of the cluster's nodes today; None unless each has a price.")
+    proposed_cost = Figure[float | None]("Of all nodes: today's and the new ones or, after `new_fleet`, the new ones.")
+    cost_change = Figure[float | None]("From `today_cost` to `proposed_cost`, as a part: -0.25 is a quarter less.")
+    rollout_room = Figure[bool | None](
+        "Whether each workload, restarted alone by its own strategy, finishes on the fleet and preempts nothing. None "
+        "if that is not known, or there is no such workload."
+    )
     fits = YesOrNo("True if every pending pod has a place on the fleet, False if no fleet has one, otherwise None.")
     placed = Figure[int]("How many pending pods the plan places, with the DaemonSet pods of the new nodes.")
     wanted = Figure[int]("How many pods want a node.")
@@ -73,7 +82,15 @@ class Sized(Answer):
         "the `automatic_labels` that the kubelet and the cloud are expected to: a row for each pool in each zone."
     )
     patches = Frame("`kind`, `namespace`, `name`, `patch` (a JSON merge patch as text): what steering adds.")
-    fleet = Frame("`type`, `nodes`, `cost`; and its `kube_nodes`, `steered_nodes` and `optimal_nodes`, by policy.")
+    fleet = Frame("`type`, `nodes`, `cost`; and the same by policy, such as `kube_nodes` and `steered_cost`.")
+    namespaces = Frame(
+        "`namespace`, `pods`, `cost`, `monthly_cost`, `share`: the price of all nodes as proposed, shared by requests. "
+        "The last rows are `(DaemonSets)` and `(idle)`."
+    )
+    rollouts = Frame(
+        "`workload`, `kind`, `has_room`, `trials`, `failed_trials`, the `reason` if it is no yes, and a `fix` of its "
+        "strategy that was seen to work: each workload's restart on the fleet."
+    )
     cannot_survive = Frame(
         "`workload`, `kind`, the `losses` that it was seen to fail in, `cause`, `message`: with `survive`, the "
         "workloads that the cluster does not bring back."
@@ -87,6 +104,8 @@ class Sized(Answer):
         cluster: Cluster,
         offers: Offers,
         fleets: Fleets,
+        patches: Sequence[Patch],
+        restarts: Sequence[RestartRoom],
         asked: Policy,
         survive: str | None,
         assumed: Collection[str],
@@ -111,8 +130,6 @@ class Sized(Answer):
         self.placed = len(pods)
         self.wanted = len(pods) + len(unplaced)
         self.cost = self._chosen.cost
-        self.prices = {each.node.name: each.node.price or 0.0 for each in offers.offerings}
-        """Of one node of each type on offer."""
         self.kube_placed = bought.kube_placed
         kube = self._priced.get("kube")
         self.kube_cost = kube.cost if kube else None
@@ -150,12 +167,23 @@ class Sized(Answer):
         if survive:
             survives = self._claims.proved(self._cluster_survives())
             self.kube_scheduler = {**(self.kube_scheduler or {}), "survives": survives}
-        steering = fleets.tried.steering if fleets.tried else {}
+        self._costs = FleetCosts.of(offers, bought, places_all=self.placed == self.wanted)
+        self._money = self._costs.money
+        self.currency = self._money.currency
+        self.price_period = self._money.period
+        self.monthly_cost = self._money.monthly(self.cost)
+        self.costs = {each: self._priced[each].cost if each in self._priced else None for each in get_args(Policy)}
+        change = self._costs.change
+        self.today_cost = change.today if change else None
+        self.proposed_cost = change.proposed if change else None
+        self.cost_change = change.change if change else None
+        self._rollouts = RolloutRoom(rollouts_table(restarts, prepared.snapshot, self._claims), cluster.options.surge)
+        self.rollout_room = self._rollouts.for_all
         self._files = FleetFiles(
             cluster,
             prepared.snapshot,
             size_tables.node_groups(self._chosen),
-            patches_for(steering, patch_targets(cluster.inventory)) if steering else [],
+            patches,
             binds_pods=self.policy == "optimal",
         )
         self.tables = {
@@ -165,6 +193,8 @@ class Sized(Answer):
             "patches": patches_table(self._files.patches),
             "fleet": size_tables.types_table(self._chosen, self._priced),
             "nodes": size_tables.nodes_table(self._chosen, bought.offering_of, self._new_nodes),
+            "namespaces": self._costs.namespaces,
+            "rollouts": self._rollouts.table,
             "cannot_survive": self._cannot_survive,
             "placements": placements_table(prepared, pods, self.bindings),
             "unplaced": unplaced,
@@ -174,11 +204,7 @@ class Sized(Answer):
 
     def apply(self, bind: bool = True) -> Cluster:
         """The cluster with the nodes and the patches, and the plan carried out or, without `bind`, its pods pending."""
-        inventory = self.cluster.inventory
-        add_bought_nodes(inventory, self._new_nodes)
-        for patch in self._files.patches:
-            apply_additions(inventory, patch.target, patch.additions)
-        grown = Cluster(inventory, self.cluster.options)
+        grown = with_fleet(self.cluster, self._new_nodes, self._files.patches)
         return grown.bind(self.placements) if bind else grown
 
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
@@ -243,7 +269,7 @@ class Sized(Answer):
         steered = self._priced.get("steered")
         if self.policy != "kube" or steered is None or steered.cost >= (1 - _WORTH_STEERING) * self.cost:
             return ""
-        saving = f"{number(steered.cost)}, {1 - steered.cost / self.cost:.0%} less"
+        saving = f"{self._money.rate(steered.cost)}, {1 - steered.cost / self.cost:.0%} less"
         return f"With patches to the workloads it costs {saving}: see `--policy steered`."
 
     def _say_no(self) -> str:
@@ -322,19 +348,21 @@ class Sized(Answer):
     def _purchase(self) -> str:
         if not self._new_nodes:
             return "add nothing" if self._proved_best else "no node was found to add"
-        purchase = f"add {counted(len(self._new_nodes), 'node')} for {number(self.cost)}"
+        purchase = f"add {counted(len(self._new_nodes), 'node')} for {self._money.in_full(self.cost)}"
         tried = self._fleets.tried
         if tried and tried.steering:
-            purchase += f" and patch {counted(len(tried.steering), 'workload')}"
+            purchase += f", and patch {counted(len(tried.steering), 'workload')}"
         if self.bound is not None and self.cost <= self.bound:
             return f"{purchase}; nothing cheaper will do"
         if not self.bound:
             return f"{purchase}, which is not proved the cheapest"
-        return f"{purchase}; no fleet costs less than {number(self.bound)} ({1 - self.bound / self.cost:.1%} below)"
+        least = self._money.rate(self.bound, round_down=True)
+        return f"{purchase}; no fleet costs less than {least} ({1 - self.bound / self.cost:.1%} below)"
 
     def summary(self) -> Iterator[str | Section]:
         if self.policy == "optimal":
             yield from self._about_the_plan()
+        yield from self._remarks()
         tried = self._fleets.tried
         if tried and tried.hardest and self.cost > _DEAR * self._priced["optimal"].cost:
             names = listing(name for _, name in tried.hardest)
@@ -343,22 +371,40 @@ class Sized(Answer):
         if self._fleets.packing_profile and "packing_profile" not in self._priced:
             yield "No cheaper fleet was found for a scheduler that packs (MostAllocated)."
         if len(self._priced) > 1 and any(each.nodes for each in self._priced.values()):
-            yield self._policies_section()
-        pools = self.tables["pools"]
-        shown = {name: pools.schema[name] for name in ("pool", "type", "nodes", "zones", "cost")}
-        if pools.columns["pool"] == pools.columns["type"]:
-            del shown["pool"]
-        if not any(pools.columns["zones"]):
-            del shown["zones"]
-        yield Section("Pools to add", Table(shown, [pools.columns[name] for name in shown]))
+            yield self._costs.policies_section(self.tables["policies"])
+        yield self._costs.pools_section(self.tables["pools"])
+        yield from self._costs.by_namespace()
+        yield self._rollouts.section()
         failing = self._cannot_survive.columns
         schema = {"workload": str, "cause": str, "message": str}
         yield Section("What the cluster does not bring back", Table(schema, [failing[name] for name in schema]))
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])
-        if (self._new_nodes or self._files.patches) and self.placed == self.wanted:
-            steps = "; then ".join(self._files.next_steps())
-            yield f"Next: {steps}. `--export FOLDER` writes the files for that."
+        yield self._next_steps()
+
+    def overview(self) -> Overview:
+        return Overview(
+            size_overview.headline(self, self._costs, self._survive),
+            list(self._costs.key_figures(len(self._new_nodes), self.cost)),
+            self._remarks(),
+            self._next_steps(),
+            plots=["cost", "namespaces"],
+            parts=self._costs.by_namespace(),
+        )
+
+    def _remarks(self) -> list[str]:
+        return list(filter(None, [self._costs.comparison(), self._costs.about_the_unit(), self._rollouts.sentence()]))
+
+    def _next_steps(self) -> Section:
+        steps = size_overview.steps_before_buying(self)
+        if self.conclusion is not None and self.placed == self.wanted:
+            steps += self._costs.cheaper_policies(self.policy, self.tables["policies"])
+            if self._new_nodes or self._files.patches:
+                steps += ["write the files to apply with `--export FOLDER`", *self._files.next_steps()]
+            if self._costs.replaces_today and self.conclusion:
+                steps.append("drain today's nodes and remove them; until then you pay for both fleets")
+            steps += self._rollouts.steps()
+        return size_overview.steps_section(steps)
 
     def _about_the_plan(self) -> Iterator[str]:
         if self.exposed:
@@ -371,16 +417,6 @@ class Sized(Answer):
             yield "kube-scheduler would place as many on this fleet, if they arrive in queue order."
         else:
             yield f"On this fleet kube-scheduler would place only {self.kube_placed:,} of those {self.placed:,} pods."
-
-    def _policies_section(self) -> Section:
-        rows = []
-        for row in self.tables["policies"].rows():
-            over_bound = None if row["over_bound"] is None else f"{row['over_bound']:.1%}"
-            evidence = counted(row["trials"], "trial") if row["evidence"] == "trials" else row["evidence"]
-            name = row["policy"].replace("_", " ")
-            rows.append((name, row["cost"], over_bound, row["nodes"], row["pools"], evidence, _HOLDS_IF[row["policy"]]))
-        schema = {"policy": str, "cost": float, "over bound": str, "nodes": int, "pools": int}
-        return Section("What each policy costs", Table.of_rows({**schema, "evidence": str, "holds if": str}, rows))
 
     def _start_for_daemon_sets(self) -> Iterator[str]:
         """The fleet has room for its DaemonSet pods, but one that comes late must take that room by force."""

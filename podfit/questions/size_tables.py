@@ -113,16 +113,23 @@ def types_table(chosen: PricedFleet, priced: Mapping[str, PricedFleet]) -> Table
             return None
         return types[name].nodes if name in types else 0
 
+    def cost(types: Mapping[str, PricedFleet] | None, name: str) -> float | None:
+        if types is None:
+            return None
+        return types[name].cost if name in types else 0.0
+
     rows = [
         (
             name,
             nodes(own, name),
-            own[name].cost if name in own else 0.0,
+            cost(own, name),
             *(nodes(each, name) for each in others.values()),
+            *(cost(each, name) for each in others.values()),
         )
         for name in names
     ]
-    return Table.of_rows({"type": str, "nodes": int, "cost": float} | {f"{each}_nodes": int for each in others}, rows)
+    by_policy = {f"{each}_nodes": int for each in others} | {f"{each}_cost": float for each in others}
+    return Table.of_rows({"type": str, "nodes": int, "cost": float, **by_policy}, rows)
 
 
 def nodes_table(chosen: PricedFleet, offering_of: Ints, nodes: Sequence[Node]) -> Table:

@@ -20,6 +20,7 @@ from podfit.releases.release import HookPhase, Release, WorkloadChange, pods_to_
 from podfit.scenarios.applying import AppliedObjects, NewPod
 from podfit.scenarios.cluster import Cluster, collector_paused
 from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.workloads.expansion import digest
 from podfit.simulation.chance import Chance
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.settings import Settings
@@ -81,6 +82,16 @@ class RolloutTrials:
 
     def read(self, release: Inventory) -> Release:
         return read_release(release, self._plane.runner.store, self._before, self._plane.initial.inventory)
+
+    def restart_of(self, key: WorkloadKey) -> Release | None:
+        """The release that `kubectl rollout restart` makes of a workload; None if its update is not modelled."""
+        before = self._before.get(key)
+        if before is None or not before.workloads or not before.workloads[0].strategy:
+            return None
+        (workload,) = before.workloads
+        restarted = replace(workload, revision=digest(workload.revision, "restarted"))
+        change = WorkloadChange(key, "updated", replace(before, workloads=[restarted], pods=[]))
+        return Release((change,), AppliedObjects(), 0, (), self._plane.runner.store)
 
     def run(
         self, release: Release, number: int, budget: Budget, changed_nodes: Sequence[Node] = ()

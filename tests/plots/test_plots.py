@@ -165,11 +165,25 @@ def test_the_heat_map_is_the_feasibility_matrix():
 def test_cost_is_split_by_type_beside_its_bound():
     catalog = [{"name": "large", "cpu": 8, "price": 3}, {"name": "small", "cpu": 2, "price": 1}]
     found = bars(drawn(podfit.size(podfit.load(b.pods("web", 5, 2)), catalog, **SEARCH)))
-    assert (found["proved lower bound", None], found["this fleet", "large"], found["this fleet", "small"]) == (
-        [4],
-        [3],
-        [1],
-    )
+    assert found["proved lower bound", None] == [4]
+    assert (found["perfectly packed", "large"], found["perfectly packed", "small"]) == ([3], [1])
+    assert {name for name, _ in found} >= {"workloads as they are (proposed)", "steered by patches"}
+
+
+def test_a_type_costs_what_it_does_in_each_zone():
+    catalog = [{"name": "m", "cpu": 2, "zone": zone, "price": price} for zone, price in (("a", 1), ("b", 3))]
+    pods = [b.pod(zone, 2, nodeSelector={b.ZONE: zone}) for zone in "ab"]
+    assert bars(drawn(podfit.size(podfit.load(pods), catalog, **SEARCH)))["perfectly packed", "m"] == [4]
+
+
+def test_a_fleet_that_dwarfs_the_others_is_cut_short_and_keeps_its_figure():
+    result = podfit.size(podfit.load(b.pods("web", 2, 2)), [{"name": "m", "cpu": 2, "price": 1}], **SEARCH)
+    result.tables["policies"].columns["cost"] = (120.0, 2.0, 2.0)
+    result.tables["fleet"].columns["kube_cost"] = (120.0,)
+    ax = drawn(result)
+    assert bars(ax)["workloads as they are (proposed)", "m"] == [3.2]
+    assert ax.texts[0].get_text().startswith("120,")
+    assert "not to scale" in ax.get_xlabel()
 
 
 def test_a_moved_pod_is_drawn_where_it_was_and_where_it_goes():

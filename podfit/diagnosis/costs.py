@@ -1,0 +1,141 @@
+"""What a cluster costs: today against a proposal, and by namespace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.encode import Encoding
+from podfit.encoding.model import Node
+from podfit.encoding.spec import CPU, GPU, MEMORY
+from podfit.output.money import Money
+from podfit.output.overview import KeyFigure
+from podfit.output.tables import Section, Table
+from podfit.output.text import counted
+from podfit.scenarios.own_types import CORES_PER_UNIT, size_in_cores
+
+DAEMON_SETS = "(DaemonSets)"
+IDLE = "(idle)"
+SHARING_RULE = (
+    "Each node's price is shared by what its pods request of it, where 8 GiB of memory weighs as much as a core and "
+    "a GPU as much as 32 cores. What no pod requests is idle."
+)
+_MOST_NAMESPACES = 7
+"""With DaemonSets, idle room and the total, they fill the rows that a summary shows."""
+
+
+@dataclass(frozen=True)
+class CostChange:
+    """The prices of the nodes today, and of those after a proposal. None stands for a price that is not known."""
+
+    today_prices: Sequence[float | None]
+    proposed_prices: Sequence[float | None]
+
+    @property
+    def today(self) -> float | None:
+        """None unless every node has a price."""
+        return _total(self.today_prices)
+
+    @property
+    def proposed(self) -> float | None:
+        return _total(self.proposed_prices)
+
+    @property
+    def change(self) -> float | None:
+        """As a part of today's cost: -0.25 is a quarter less."""
+        if not self.today or self.proposed is None:
+            return None
+        return round(self.proposed / self.today - 1, 9)
+
+    def sentence(self, money: Money) -> str:
+        """Empty if there are no nodes today."""
+        if not self.today_prices:
+            return ""
+        if self.today is None or self.proposed is None:
+            prices = self.today_prices if self.today is None else self.proposed_prices
+            return (
+                f"There is no comparison with today, as the price of {prices.count(None):,} of the cluster's "
+                f"{counted(len(prices), 'node')} is not known. List their types in the catalog."
+            )
+        today = f"Today the cluster's nodes cost {money.by_month(self.today)}"
+        if self.proposed == self.today:
+            return f"{today}, and that stays the same."
+        change = "" if self.change is None else f", which is {_more_or_less(self.change)}"
+        return f"{today}. As proposed they cost {money.by_month(self.proposed)}{change}."
+
+    def key_figures(self, money: Money) -> Iterator[KeyFigure]:
+        sides = {"Today": self.today_prices, "Proposed": self.proposed_prices}
+        for label, prices in sides.items():
+            nodes = counted(len(prices), "node")
+            if (total := _total(prices)) is None:
+                yield KeyFigure(label, "Not known", f"{nodes}, {prices.count(None):,} with no price")
+            elif prices:
+                yield KeyFigure(label, money.by_month(total), nodes)
+        if self.change and self.today is not None and self.proposed is not None:
+            yield KeyFigure("Change", _more_or_less(self.change), money.by_month(abs(self.proposed - self.today)))
+
+
+def _total(prices: Sequence[float | None]) -> float | None:
+    return None if None in prices else round(math.fsum(filter(None, prices)), 9)
+
+
+def _more_or_less(change: float) -> str:
+    return f"{abs(change):.1%} {'more' if change > 0 else 'less'}"
+
+
+def namespace_costs(
+    encoding: Encoding, nodes: Sequence[Node], layout: Bindings, prices: Sequence[float | None], money: Money
+) -> Table:
+    """Shares out the `prices` of the encoding's `nodes` by `SHARING_RULE`, the dearest namespace first.
+
+    `layout` has every pod that is on a node. A node with no price, and its pods, are left out.
+    """
+    price = np.array([each or 0.0 for each in prices])
+    layout = layout[np.array([each is not None for each in prices], bool)[layout.node]]
+    resources = encoding.resources
+    weights = (resources.column(name) * (CORES_PER_UNIT[name] / resources.unit(name)) for name in (CPU, MEMORY, GPU))
+    requested = np.sum(list(weights), axis=0)[layout.signature]
+    requested_on_node = np.bincount(layout.node, requested, len(price))
+    # The pods of an overfilled node pay its price and no more.
+    size = np.maximum([size_in_cores(node.allocatable) for node in nodes], requested_on_node)
+    price_of_core = np.divide(price, size, out=np.zeros(len(price)), where=size > 0)
+    payers = [DAEMON_SETS if each.daemon else each.namespace for each in encoding.templates]
+    names, payer_of = np.unique(np.array(payers, str), return_inverse=True)
+    payer = payer_of[layout.signature]
+    costs = np.bincount(payer, requested * price_of_core[layout.node], len(names)).tolist()
+    pods = np.bincount(payer, minlength=len(names)).tolist()
+    found = [row for row in zip(names.tolist(), pods, costs, strict=True) if row[1]]
+    found.sort(key=lambda row: (row[0] == DAEMON_SETS, -row[2]))
+    total = float(price.sum())
+    found.append((IDLE, 0, max(total - math.fsum(costs), 0.0)))
+    rows = [(name, count, round(cost, 9), money.monthly(cost), cost / total) for name, count, cost in found if total]
+    return Table.of_rows({"namespace": str, "pods": int, "cost": float, "monthly_cost": float, "share": float}, rows)
+
+
+def namespace_section(title: str, table: Table, money: Money) -> Section:
+    """The cheapest namespaces share a row, so that the rows which are shown add up to the total."""
+    rows = table.rows()
+    namespaces = [row for row in rows if row["namespace"] not in (DAEMON_SETS, IDLE)]
+    groups = {row["namespace"]: [row] for row in namespaces}
+    if len(namespaces) > _MOST_NAMESPACES:
+        others = namespaces[_MOST_NAMESPACES - 1 :]
+        groups = dict(list(groups.items())[: _MOST_NAMESPACES - 1])
+        groups[f"({len(others):,} others)"] = others
+    groups |= {row["namespace"]: [row] for row in rows[len(namespaces) :]}
+    if rows:
+        groups["(total)"] = rows
+    shown = [
+        (
+            name,
+            sum(row["pods"] for row in group) or None,
+            *money.cells(sum(row["cost"] for row in group)).values(),
+            f"{sum(row['share'] for row in group):.1%}",
+        )
+        for name, group in groups.items()
+    ]
+    schema = {"namespace": str, "pods": int, **dict.fromkeys(money.cells(0), str), "share": str}
+    return Section(title, Table.of_rows(schema, shown))

@@ -1,0 +1,132 @@
+"""Whether the workloads have room for a rollout on the fleet that `size` chose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from podfit.claims import Claims, Scope, of_all
+from podfit.encoding.caveats import listing
+from podfit.encoding.model import Node, Snapshot
+from podfit.output.patches import Patch
+from podfit.output.placements import placements_table
+from podfit.output.tables import Section, Table
+from podfit.output.text import counted
+from podfit.releases.room import RestartRoom, room_for_restarts
+from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.edits import add_bought_nodes
+from podfit.scenarios.patching import apply_additions
+from podfit.solver.budget import Budget
+from podfit.solver.sizing.policies import BoughtFleet
+
+_SCHEMA = {
+    "workload": str,
+    "kind": str,
+    "has_room": bool,
+    "trials": int,
+    "failed_trials": int,
+    "reason": str,
+    "fix": str,
+}
+
+
+def with_fleet(cluster: Cluster, nodes: Sequence[Node], patches: Sequence[Patch]) -> Cluster:
+    """The cluster with the new nodes, and with its workloads patched."""
+    inventory = cluster.inventory
+    add_bought_nodes(inventory, nodes)
+    for patch in patches:
+        apply_additions(inventory, patch.target, patch.additions)
+    return Cluster(inventory, cluster.options)
+
+
+def restarts_on_fleet(
+    cluster: Cluster, bought: BoughtFleet, patches: Sequence[Patch], budget: Budget, seed: int
+) -> list[RestartRoom]:
+    """Empty if the fleet leaves pods out. The room that the option `surge` has bought is free for the rollouts."""
+    prepared = bought.prepared
+    if len(bought.plan) < len(prepared.queued):
+        return []
+    nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
+    grown = with_fleet(cluster, nodes, patches) if nodes or patches else cluster
+    if cluster.options.surge:
+        grown = grown.with_options(surge=False)
+    if bought.policy == "optimal":
+        pending = {pod.name for pod in grown.snapshot.pods if not pod.node}
+        planned = placements_table(prepared, prepared.pods_of(bought.plan), bought.plan).columns
+        grown = grown.bind(
+            {pod: node for pod, node in zip(planned["pod"], planned["node"], strict=True) if pod in pending}
+        )
+    return room_for_restarts(grown, budget, seed)
+
+
+def rollouts_table(rooms: Sequence[RestartRoom], snapshot: Snapshot, claims: Claims) -> Table:
+    """The workloads with no room come first. A caveat of a workload's pods counts even if they run already."""
+    rows = []
+    for room in rooms:
+        own = Claims([Scope(snapshot, room.templates, scores=True)], claims.assumed, room.has_room)
+        has_room = claims.proved(own.proved(room.has_room))
+        reason = room.obstacles[0] if room.obstacles else None
+        if room.strategy is None:
+            reason = "Its update strategy is not in the input, or is not modelled."
+        elif room.has_room is None:
+            reason = "It had too few trials; raise the time limit."
+        elif has_room is None:
+            caveats = [*own.against(room.has_room), *claims.against(room.has_room)]
+            reason = f"It is subject to caveats: {listing(dict.fromkeys(each.id for each in caveats))}."
+        rows.append((room.key.name, room.key.kind, has_room, room.trials, len(room.obstacles), reason, room.fix))
+    rows.sort(key=lambda row: (False, None, True).index(row[2]))
+    return Table.of_rows(_SCHEMA, rows)
+
+
+@dataclass(frozen=True)
+class RolloutRoom:
+    """What `rollouts_table` comes to."""
+
+    table: Table
+    is_sized_for_surge: bool
+
+    @property
+    def for_all(self) -> bool | None:
+        """None also if there is no workload to restart."""
+        return of_all(self.table.columns["has_room"]) if len(self.table) else None
+
+    def sentence(self) -> str:
+        if not len(self.table):
+            return ""
+        workloads = counted(len(self.table), "workload")
+        if self.for_all:
+            return f"A rollout has room: restarted one at a time, {len(self.table):,} of {workloads} finished."
+        sentences = []
+        if lacking := self._names(False):
+            sentences.append(f"A rollout may stick for {len(lacking):,} of {workloads}: {listing(lacking)}.")
+        if unknown := [row for row in self.table.rows() if row["has_room"] is None]:
+            first = unknown[0]
+            sentences.append(
+                f"Whether a rollout has room is not known for {len(unknown):,} of {workloads}, such as "
+                f"{first['workload']}. {first['reason']}"
+            )
+        return " ".join(sentences)
+
+    def steps(self) -> Iterator[str]:
+        """What to do about the workloads that have no room."""
+        lacking = [row for row in self.table.rows() if row["has_room"] is False]
+        surge = "" if self.is_sized_for_surge else ", or buy room for the extra pods with `--surge`"
+        for fix in dict.fromkeys(row["fix"] for row in lacking if row["fix"]):
+            cured = [row for row in lacking if row["fix"] == fix]
+            alternative = surge if all(row["kind"] == "Deployment" for row in cured) else ""
+            names = listing(row["workload"] for row in cured)
+            yield f"before the next release, set `{fix}` in {names}, so that an old pod stops first{alternative}"
+        if others := [row["workload"] for row in lacking if not row["fix"]]:
+            yield f"before the next release of {listing(others)}, have `podfit rollout` find a fix"
+
+    def section(self) -> Section:
+        rows = [
+            (row["workload"], f"{row['failed_trials']} of {row['trials']} trials", row["fix"], row["reason"])
+            for row in self.table.rows()
+            if row["has_room"] is False
+        ]
+        schema = dict.fromkeys(("workload", "fails in", "fix", "reason"), str)
+        return Section("No room for a rollout", Table.of_rows(schema, rows))
+
+    def _names(self, has_room: bool) -> list[str]:
+        return [row["workload"] for row in self.table.rows() if row["has_room"] is has_room]
