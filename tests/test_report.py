@@ -19,7 +19,7 @@ from tests.test_cli import run
 
 ANSWERED = [name for name in QUESTIONS if name != "matrices"]
 TAGS = "html head meta title style body div h1 h2 p a strong span ul li table thead tbody tr th td"
-TAGS += " figure figcaption img details summary"
+TAGS += " figure figcaption img details summary code dl dt dd ol"
 
 
 class Page(HTMLParser):

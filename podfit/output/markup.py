@@ -37,8 +37,8 @@ def escaped(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence of podfit's own, whose `options` are set as code."""
-    return re.sub(r"`([^`<]+)`", r"<code>\1</code>", escaped(text))
+    """A sentence, with the options, commands and fields that it quotes set as code."""
+    return re.sub(r"`((?:--|podfit |max)[-\w :,]+)`", r"<code>\1</code>", escaped(text))
 
 
 def verdict(result: AnswerText, words: str = "") -> str:

@@ -68,7 +68,7 @@ def _has_places(own: Bindings, wanted: int, state: State) -> bool:
     """
     signature = int(own.signature[0])
     state.remove(own)
-    added = []
+    added: list[tuple[int, int]] = []
     while len(added) < wanted and (feasible := state.feasible(signature)).any():
         node = int(feasible.argmax())
         added.append((node, state.bind(signature, node)))

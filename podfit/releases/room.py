@@ -236,7 +236,9 @@ def _obstacle(
 ) -> str | None:
     """Why a restart has no room; empty if it has, and None if that was not found out."""
     release = trials.restart_of(key)
-    trial = release and trials.run(Amendment(dict(strategies)).applied_to(release), number, budget)
+    if release is None:
+        return None
+    trial = trials.run(Amendment(dict(strategies)).applied_to(release), number, budget)
     if trial is None:
         return None
     if obstacle := trial.progress[key].obstacle:

@@ -45,7 +45,7 @@ def test_a_quota_that_refuses_the_surge_pod_is_found_by_rolling():
     quota = b.resource("v1", "ResourceQuota", "pods", "default", spec={"hard": {"pods": "1"}})
     _, rows = judged(web(1), quota, time_limit=3)
     assert rows["default/web"]["has_room"] is False
-    assert "exceeded quota" in rows["default/web"]["reason"]
+    assert "exceeds ResourceQuota" in rows["default/web"]["reason"]
 
 
 def test_stateful_sets_and_daemon_sets_stop_a_pod_first():
@@ -64,7 +64,7 @@ def test_bare_pods_have_no_rollout():
 
 
 def random_cluster(draw):
-    nodes = [b.node(f"n{at}", draw.choice([2, 3, 4, 6]), zone="abc"[at % 3]) for at in range(draw.randint(3, 6))]
+    nodes = [b.node(f"n{at}", draw.choice([2, 3, 4]), zone="abc"[at % 3]) for at in range(draw.randint(3, 4))]
     workloads = []
     for name in ("x", "y", "z"):
         rules = draw.choice(
@@ -75,7 +75,7 @@ def random_cluster(draw):
                 {"affinity": b.anti_affinity(name)},
             ]
         )
-        replicas = draw.randint(1, 4)
+        replicas = draw.randint(1, 3)
         cpu = draw.randint(1, 2)
         if draw.random() < 0.25:
             workloads.append(b.stateful_set(name, replicas, cpu=cpu, **rules))
@@ -86,7 +86,7 @@ def random_cluster(draw):
     return plan.apply() if plan.placed == plan.wanted else None
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 60), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 150), marks=pytest.mark.slow)])
 def test_counting_agrees_with_rolling(seeds, monkeypatch):
     def verdicts(cluster):
         return [(each.key, each.has_room, each.fix) for each in room.room_for_restarts(cluster, Budget(math.inf), 0)]
