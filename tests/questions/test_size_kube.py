@@ -84,7 +84,7 @@ def test_the_packed_fleet_strands_a_pod_where_the_default_does_not():
 
 
 def test_a_yes_says_how_many_trials_it_rests_on():
-    sized = size([*pods("small", 8, 1), pod("large", 4)], [kind("x", 8, 1)])
+    sized = size([*pods("small", 14, 1), *pods("large", 2, 3)], [kind("x", 8, 1)])
     assert sized.trials == 1000
     assert "in each of 1,000 orders of arrival." in sized.verdict
 
