@@ -94,8 +94,14 @@ class Template(Value, frozen=True):
     colocations: tuple[Colocation, ...] = ()
     mirror: bool = False
     do_not_disrupt: bool = False
+    protected_for: float = 0.0
+    """If `do_not_disrupt` holds only for a while, the seconds from each pod's start. See `Pod.protection_over`."""
+    safe_to_evict: bool = False
+    """It is annotated so, which lets a drain end it even if it has no owner."""
     local_storage: bool = False
-    """Has a hostPath volume, so its data stays behind if it moves."""
+    """Has a hostPath volume, whose data stays behind if it moves, and no annotation says that it may."""
+    empty_dirs: tuple[str, ...] = ()
+    """Its emptyDir volumes on disk, whose data is lost if it moves, unless an annotation says that it may be."""
     duration: float | None = None
     """Seconds that it runs for in a simulation; None is for ever."""
     startup: float = 0.0
@@ -142,6 +148,14 @@ class Pod(Struct, frozen=True, gc=False):
     """Its Ready condition is there and is not true."""
     awaits_deletion: bool = False
     """It is pending in place of a pod on a dead node, and is not created until someone deletes that one by force."""
+    protection_over: bool = False
+    """When the input was written, it had run for longer than its template is `protected_for`."""
+
+
+def ordinal_of(pod: Pod) -> int:
+    """The number that ends the name of a StatefulSet's pod; 0 if there is none."""
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
 
 
 class Gang(Value, frozen=True):

@@ -303,6 +303,8 @@ class Assembler:
             record.arrival,
             record.unready,
         )
+        if record.started_at is not None and 0 < built.template.protected_for <= self._now - record.started_at:
+            pod = replace(pod, protection_over=True)
         if record.phase in ("Succeeded", "Failed"):
             self.finished.append(pod)
         elif built.admitted.refusal and not exists:
@@ -316,6 +318,11 @@ class Assembler:
             if built.queue:
                 self.queued.append((pod, built))
             self.charges.add(pod, built, exists=exists or built.draft.admitted)
+
+    @cached_property
+    def _now(self) -> float:
+        """The input was written no earlier than this, in seconds since 1970."""
+        return max((record.status.last_seen for record in self.inventory.nodes.values()), default=0.0)
 
     def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
         share = template.spec.gpu_share

@@ -171,6 +171,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     """The node on which it has preempted, while it is pending."""
     recreated: bool = False
     """It is the pod that was created in place of one with this draft, and so has been through admission again."""
+    started_at: float | None = None
+    """Seconds since 1970. It is read only of a pod that Karpenter is told not to disrupt."""
 
     @property
     def finished(self) -> bool:

@@ -13,6 +13,7 @@ PIN_TEXTS = {
     Pin.DAEMON: "belongs to a DaemonSet",
     Pin.MIRROR: "is a mirror pod",
     Pin.OWNERLESS: "has no owner, so nothing would create it again",
+    Pin.DISPOSABLE: "has no owner, and would end if it were evicted",
     Pin.IRREPLACEABLE: "would not be created again",
     Pin.CHANGED: "would be created again with other requests or rules",
     Pin.FEW_RETRIES: "belongs to a Job that has more pods than retries left",
@@ -23,6 +24,9 @@ PIN_TEXTS = {
     Pin.CAVEAT: "has rules that are not modelled or not in the input",
     Pin.BUDGET: "is held by a PodDisruptionBudget",
     Pin.PRIORITY: "has no lower priority than a pending pod that may preempt",
+    Pin.TOLERATES_CORDON: "tolerates a cordon, so its replacement could return to its node",
+    Pin.CONTROL_PLANE: "is a control-plane node",
+    Pin.LAST_OF_ZONE: "is the last node of its zone",
 }
 
 

@@ -27,6 +27,7 @@ from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, stri
 from podfit.scenarios.workloads import argo, autoscalers, controllers, keda, pod_sets, postgres, training
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
+from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from podfit.scenarios.workloads.template_digests import RESTARTED_AT, TEMPLATE_DIGESTS, template_digests
 
@@ -124,6 +125,8 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
             status = replace(body.status, container_statuses=(), init_container_statuses=(), conditions=unready)
+            if DO_NOT_DISRUPT not in head.metadata.annotations:
+                status = replace(status, start_time=None)
             body = _PodExcerpt(resized(body.spec, body.status), status)
     common = msgspec.to_builtins(head)
     own = msgspec.to_builtins(body)

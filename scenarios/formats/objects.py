@@ -14,6 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, located, plain
+from podfit.scenarios.formats.timestamps import epoch_seconds
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
@@ -23,6 +24,7 @@ from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.kinds.removed_versions import removed_in
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
+from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
 
@@ -275,6 +277,9 @@ class ObjectReader:
             self.inventory.known_to_align |= {node}
         if status and status.nominated_node_name and not node:
             record = replace(record, nominated=status.nominated_node_name)
+        if status and status.start_time and draft.annotations and DO_NOT_DISRUPT in dict(draft.annotations):
+            started_at = epoch_seconds(status.start_time, f"{source}: Pod {name}: status.startTime")
+            record = replace(record, started_at=started_at)
         self.inventory.add_pod(record)
         if (node or draft.admitted) and not record.finished:
             self.inventory.has_running_pods = True

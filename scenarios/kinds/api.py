@@ -213,8 +213,13 @@ class VolumeSource(Unchecked):
     rbd: CephDisk | None = None
 
 
+class EmptyDir(Unchecked):
+    medium: str = ""
+
+
 class Volume(VolumeSource):
     name: str = ""
+    empty_dir: EmptyDir | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     # Any node can mount these, but the restricted Pod Security Standard forbids them.
@@ -307,3 +312,4 @@ class PodStatus(Unchecked):
     conditions: tuple[Condition, ...] = ()
     reason: str = ""
     nominated_node_name: str = ""
+    start_time: str | None = None

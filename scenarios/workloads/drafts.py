@@ -56,21 +56,26 @@ def placement_annotations(annotations: Mapping[str, str]) -> Labels:
     return tuple(sorted([pair for pair in annotations.items() if _bears_on_placement(pair[0])]))
 
 
-def without_plain_volumes(spec: api.PodSpec) -> api.PodSpec:
-    """Without the volumes that any node can mount, such as tokens and ConfigMaps."""
+def without_plain_volumes(spec: api.PodSpec, *, keep_empty_dirs: bool = False) -> api.PodSpec:
+    """Without the volumes that any node can mount, such as tokens, ConfigMaps and emptyDirs."""
     if not spec.volumes:
         return spec
-    return replace(spec, volumes=tuple([each for each in spec.volumes if replace(each, name="") != _UNNAMED_VOLUME]))
+    kept = [
+        each
+        for each in spec.volumes
+        if (keep_empty_dirs and each.empty_dir is not None) or replace(each, name="", empty_dir=None) != _UNNAMED_VOLUME
+    ]
+    return replace(spec, volumes=tuple(kept))
 
 
 class SpecPool:
-    """Gives one object for all specs that are equal but for their node and for volumes that any node can mount."""
+    """Gives one object for all specs that are equal but for their node and for volumes that hold no data."""
 
     def __init__(self) -> None:
         self._specs: dict[bytes, api.PodSpec] = {}
 
     def shared(self, spec: api.PodSpec) -> api.PodSpec:
-        spec = without_plain_volumes(replace(spec, node_name="") if spec.node_name else spec)
+        spec = without_plain_volumes(replace(spec, node_name="") if spec.node_name else spec, keep_empty_dirs=True)
         return self._specs.setdefault(encode(spec), spec)
 
 

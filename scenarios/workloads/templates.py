@@ -26,17 +26,13 @@ from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.unlisted import pod_caveats
+from podfit.scenarios.workloads import eviction_marks
 from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
 DURATION = "podfit/duration"
 STARTUP = "podfit/startup"
-_DO_NOT_DISRUPT = {
-    ("karpenter.sh/do-not-disrupt", "true"),
-    ("karpenter.sh/do-not-evict", "true"),
-    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-}
 _NO_GANG = Membership()
 
 
@@ -112,6 +108,10 @@ class TemplateBuilder:
                 caveat_ids.append("kueue-slices")
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
+            unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
+            protected_for = eviction_marks.seconds_protected(annotations)
+            goes_with_node = draft.is_mirror or (workload is not None and workload.kind == "DaemonSet")
+            is_protected = eviction_marks.is_protected_for_ever(annotations, goes_with_node=goes_with_node)
             template = Template(
                 self._specs.setdefault(spec, spec),
                 draft.namespace,
@@ -122,8 +122,11 @@ class TemplateBuilder:
                 claims,
                 rules,
                 mirror=draft.is_mirror,
-                do_not_disrupt=not _DO_NOT_DISRUPT.isdisjoint(draft.annotations),
-                local_storage=any(volume.host_path is not None for volume in volumes),
+                do_not_disrupt=bool(protected_for) or is_protected,
+                protected_for=protected_for,
+                safe_to_evict=eviction_marks.is_safe_to_evict(annotations),
+                local_storage=any(volume.host_path is not None for volume in unreleased),
+                empty_dirs=tuple(each.name for each in unreleased if each.empty_dir and each.empty_dir.medium == ""),
                 duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
                 startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
                 caveats=tuple(caveats),

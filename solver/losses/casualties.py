@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.model import Overdraft, Pod, Snapshot
+from podfit.encoding.model import Overdraft, Pod, Snapshot, ordinal_of
 from podfit.encoding.node_loss import Fate, NodeLoss, ZoneHealth, failing_jobs
 
 Owner: TypeAlias = tuple[str, str]
@@ -117,7 +117,7 @@ class NotReplaced:
     def _unready_before(self, pod: Pod, lost: Collection[str]) -> str | None:
         """A pod of the same ordered workload, with a lower ordinal, that is not ready and is not itself replaced."""
         for other in self._unready_members.get(owner_of(pod)[1], ()):
-            if _ordinal(other) < _ordinal(pod) and other.node not in lost:
+            if ordinal_of(other) < ordinal_of(pod) and other.node not in lost:
                 return other.name
         return None
 
@@ -136,8 +136,3 @@ def _over_quota(sharing: list[tuple[int, Overdraft]]) -> Iterator[Casualty]:
         excess -= each.new
         if excess <= 0:
             return
-
-
-def _ordinal(pod: Pod) -> int:
-    suffix = pod.name.rpartition("-")[2]
-    return int(suffix) if suffix.isdecimal() else 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.disruption import Pin, mirror_pods_on_every_node, pins_against_moving
+from podfit.encoding.disruption import Pin, held_nodes, pins_against_moving
 from podfit.encoding.offerings import Offerings
 from podfit.solver.bounds.pooled import PooledBound
 from podfit.solver.budget import Budget
@@ -121,7 +121,7 @@ def find_consolidation(
         The ids of the caveats that pin no pod.
     """
     pins = pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
-    holds = _holds(prepared, pins)
+    holds = held_nodes(prepared.encoding, prepared.bound_pods, pins)
     cost = cost.copy()
     cost[list(holds)] = 0
     plan = Bindings()
@@ -186,16 +186,6 @@ def _with_admitted_daemons_charged(prepared: Prepared, plan: Bindings) -> tuple[
     ):
         return prepared, plan
     return charged, rest
-
-
-def _holds(prepared: Prepared, pins: list[Pin | None]) -> dict[int, tuple[str, Pin]]:
-    snapshot = prepared.snapshot
-    go_with_their_node = mirror_pods_on_every_node(snapshot)
-    holds = {number: ("", Pin.DO_NOT_DISRUPT) for number, node in enumerate(snapshot.nodes) if node.do_not_disrupt}
-    for name, node, pin in zip(prepared.names(prepared.bound_pods), prepared.bound.node.tolist(), pins, strict=True):
-        if pin and pin not in (Pin.DAEMON, Pin.TERMINATING) and name not in go_with_their_node:
-            holds.setdefault(node, (name, pin))
-    return holds
 
 
 def _without_the_removed_nodes(search: SnapshotSearch, contested: Ints) -> Problem:

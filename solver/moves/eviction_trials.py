@@ -377,7 +377,7 @@ class EvictionTrials:
         while has_placed:
             has_placed = False
             for pod in pods:
-                has_placed |= self._place(states, pod, self._landings.of(pod) == NOWHERE).any()
+                has_placed |= bool(self._place(states, pod, self._landings.of(pod) == NOWHERE).any())
         for pod in pods:
             self._fail(pod, self._landings.of(pod) == NOWHERE)
 

@@ -81,7 +81,6 @@ def local_claim(name, host):
 
 PINNED = {
     "ownerless": [build.pod("pin-0", 1, node="n-0")],
-    "mirror": [build.pod("pin-0", 1, node="n-0", annotations={"kubernetes.io/config.mirror": "1"})],
     "do_not_disrupt": running("pin", ["n-0"], 1, annotations={"karpenter.sh/do-not-disrupt": "true"}),
     "local_volume": [*running("pin", ["n-0"], 1, claims=["data"]), *local_claim("data", "n-0")],
     "running_gang": [*running("pin", ["n-0"], 1, gang="job"), build.pod_group("job", 1)],

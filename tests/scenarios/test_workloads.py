@@ -231,7 +231,7 @@ def test_a_stateful_set_fills_the_gap_in_its_ordinals():
 def test_what_a_pod_says_about_disruption_and_time():
     annotations = {
         "kubernetes.io/config.mirror": "x",
-        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
         "podfit/duration": "1m30s",
         "podfit/startup": "2.5",
     }
