@@ -13,9 +13,13 @@ class Eviction:
 
     pod: str
     node: str
-    """Where it runs when the plan is made."""
+    """Where it runs when the plan is made or, if an earlier step has moved it, where that step sent its replacement."""
     cordoned: tuple[str, ...] = ()
-    """More nodes that are cordoned for this step alone, so that the replacement goes where the plan needs it."""
+    """More nodes that are cordoned for this step alone, so that the replacement goes where the plan needs it.
+
+    A node that the next step cordons too stays cordoned in between, and that step's new cordons are set before the
+    others are lifted. Pending pods would otherwise take the room that is being made.
+    """
     returns: bool = True
     """False if the plan has no node for its replacement, so that nothing is waited for."""
 
@@ -48,8 +52,13 @@ class Wave:
     evictions: tuple[Eviction, ...] = ()
     later_evictions: tuple[LaterEvictions, ...] = ()
     """Whatever else runs on the drained nodes by then, in this order. A workload that is not listed is a surprise."""
+    reserved: tuple[str, ...] = ()
+    """More nodes that are cordoned while the pods below are applied and admitted, as `Eviction.cordoned` has it."""
+    applied: tuple[str, ...] = ()
+    """Pods that are in the input but not in the cluster, and that must not be there before this point. The user is now
+    asked to apply their workloads, and the wave goes on once each has at least one more pod than the snapshot shows."""
     admitted: tuple[str, ...] = ()
-    """The pending pods that must then get a node."""
+    """The pending pods that must then get a node. Any pod of the same workload may stand in for one of them."""
 
 
 @dataclass(frozen=True)
