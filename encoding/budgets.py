@@ -130,7 +130,7 @@ class EvictionLimit:
     most: int
 
 
-class Eviction(NamedTuple):
+class EvictionReply(NamedTuple):
     """What the eviction API does with one pod."""
 
     budget: int | None = None
@@ -171,23 +171,23 @@ class EvictionApi:
         """The indices of the budgets that select the pods of a signature."""
         return self._selecting.get(signature, [])
 
-    def evict(self, pod: Pod, signature: int) -> Eviction:
+    def evict(self, pod: Pod, signature: int) -> EvictionReply:
         """What becomes of a request to evict a bound pod, while the others are as the snapshot has them."""
         selecting = self.selecting(signature)
         if not selecting or pod.terminating or pod.phase != "Running":
-            return Eviction()
+            return EvictionReply()
         number = selecting[0]
         if len(selecting) > 1:
             names = ", ".join(self.budgets[each].name for each in selecting)
-            return Eviction(number, f"the eviction API refuses a pod that several budgets select ({names})")
+            return EvictionReply(number, f"the eviction API refuses a pod that several budgets select ({names})")
         budget = self.budgets[number]
         standing = self.standings[number]
         is_met = standing.desired is not None and 0 < standing.desired <= standing.healthy
         if pod.unready and (budget.always_evicts_unhealthy or is_met):
-            return Eviction()
+            return EvictionReply()
         if standing.allowed:
-            return Eviction(number)
-        return Eviction(number, f"the budget {budget.name} allows no disruption, as {_why_none(budget, standing)}")
+            return EvictionReply(number)
+        return EvictionReply(number, f"the budget {budget.name} allows no disruption, as {_why_none(budget, standing)}")
 
 
 def has_known_scale(template: Template) -> bool:

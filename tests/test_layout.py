@@ -21,7 +21,7 @@ LAYERS = [
     "events",
     "controllers federation",
     "simulation",
-    "releases",
+    "releases runbooks",
     "questions",
     "batch",
     "cli",

@@ -6,7 +6,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
-from podfit.encoding.budgets import Eviction, EvictionApi
+from podfit.encoding.budgets import EvictionApi, EvictionReply
 from podfit.encoding.encode import Encoding
 from podfit.encoding.node_loss import Fate, fate
 from podfit.events.pods import PodRun
@@ -80,13 +80,13 @@ class Drains:
             else:
                 cluster.evict(pod)
 
-    def _ask(self, pods: list[PodRun]) -> list[Eviction]:
+    def _ask(self, pods: list[PodRun]) -> list[EvictionReply]:
         """What the eviction API says to each of the pods in turn."""
         background = self._cluster.occupancy.encoder.background
         namespaces = {pod.template.namespace for pod in pods}
         budgets = tuple(budget for budget in background.budgets if budget.namespace in namespaces)
         if not budgets:
-            return [Eviction()] * len(pods)
+            return [EvictionReply()] * len(pods)
         counted = tuple(pod for pod in self._cluster.pods_for_budgets() if pod.template.namespace in namespaces)
         encoding = Encoding(dataclasses.replace(background, pods=counted, budgets=budgets))
         api = EvictionApi(encoding)

@@ -86,7 +86,7 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class _Batch:
+class _StepRun:
     """Steps that follow each other with the same nodes cordoned, and that are scheduled in the same way."""
 
     is_tabular: bool
@@ -219,7 +219,7 @@ class EvictionTrials:
         """
         later = self._copy()
         for part in later._batches(steps):
-            if isinstance(part, _Batch):
+            if isinstance(part, _StepRun):
                 later._play(part, budget, most_failed)
             else:
                 later._change_nodes(part)
@@ -245,9 +245,9 @@ class EvictionTrials:
         marked[np.asarray(nodes, np.int64)] = True
         return marked
 
-    def _batches(self, steps: Iterable[Step]) -> Iterator[_Batch | Cordon | Join | Delete]:
+    def _batches(self, steps: Iterable[Step]) -> Iterator[_StepRun | Cordon | Join | Delete]:
         """Each is played before the next is put together."""
-        batch: _Batch | None = None
+        batch: _StepRun | None = None
         for step in steps:
             if batch and not self._may_extend(batch, step):
                 yield batch
@@ -265,10 +265,10 @@ class EvictionTrials:
         if batch:
             yield batch
 
-    def _batch_of(self, signatures: list[int]) -> _Batch:
-        return _Batch(all(map(self._is_tabular, signatures)), [], dict.fromkeys(signatures))
+    def _batch_of(self, signatures: list[int]) -> _StepRun:
+        return _StepRun(all(map(self._is_tabular, signatures)), [], dict.fromkeys(signatures))
 
-    def _may_extend(self, batch: _Batch, step: Step) -> bool:
+    def _may_extend(self, batch: _StepRun, step: Step) -> bool:
         if not isinstance(step, Evict | Admit) or len(step.cordoned) or len(batch.steps[-1].cordoned):
             return False
         if isinstance(step, Evict) and step.only_from is not None and self._competitors.pods:
@@ -316,7 +316,7 @@ class EvictionTrials:
         self._untried = [each for each in self._competitors.pods if each in {*self._untried, *let_in}]
         self.steps += 1
 
-    def _play(self, batch: _Batch, budget: Budget, most_failed: int | None) -> None:
+    def _play(self, batch: _StepRun, budget: Budget, most_failed: int | None) -> None:
         start = self._common
         cordoned = self._marked(batch.steps[0].cordoned if batch.steps else ()) & start.present
         if cordoned.any():
@@ -334,7 +334,7 @@ class EvictionTrials:
             if not budget.left or self._has_given_up(most_failed):
                 break
 
-    def _states(self, batch: _Batch, start: State, budget: Budget) -> TrialStates:
+    def _states(self, batch: _StepRun, start: State, budget: Budget) -> TrialStates:
         cluster = self.cluster
         placed = list(batch.placed)
         if not placed or not batch.is_tabular or not can_tabulate(cluster.encoding, placed):
@@ -343,7 +343,7 @@ class EvictionTrials:
         budget.count(5e-4 + 1e-4 * len(placed))
         return SideBySide(RuleTables(cluster.encoding, placed, evicted), start, self._landings, self._random, budget)
 
-    def _evict(self, states: TrialStates, step: Evict, batch: _Batch) -> None:
+    def _evict(self, states: TrialStates, step: Evict, batch: _StepRun) -> None:
         pod = step.pod
         nodes = self.nodes_of(pod)
         leaves = nodes != NOWHERE
