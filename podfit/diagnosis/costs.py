@@ -34,6 +34,8 @@ class CostChange:
 
     today_prices: Sequence[float | None]
     proposed_prices: Sequence[float | None]
+    control_plane_nodes: int = 0
+    """How many are in neither, since they stay as they are."""
 
     @property
     def today(self) -> float | None:
@@ -65,7 +67,10 @@ class CostChange:
         if self.proposed == self.today:
             return f"{today}, and that stays the same."
         change = "" if self.change is None else f", which is {_more_or_less(self.change)}"
-        return f"{today}. As proposed they cost {money.by_month(self.proposed)}{change}."
+        sentence = f"{today}. As proposed they cost {money.by_month(self.proposed)}{change}."
+        if self.control_plane_nodes:
+            return f"{sentence} That leaves out {counted(self.control_plane_nodes, 'control-plane node')}."
+        return sentence
 
     def key_figures(self, money: Money) -> Iterator[KeyFigure]:
         sides = {"Today": self.today_prices, "Proposed": self.proposed_prices}
@@ -77,6 +82,46 @@ class CostChange:
                 yield KeyFigure(label, money.by_month(total), nodes)
         if self.change and self.today is not None and self.proposed is not None:
             yield KeyFigure("Change", _more_or_less(self.change), money.by_month(abs(self.proposed - self.today)))
+
+
+@dataclass(frozen=True)
+class ClusterCosts:
+    """What an answer that changes a cluster's nodes says about money."""
+
+    money: Money
+    is_priced: bool
+    """False if a node costs its size in cores."""
+    change: CostChange | None
+    """None if there is nothing to compare."""
+    namespaces: Table
+    """From `namespace_costs`."""
+
+    @property
+    def idle_share(self) -> float:
+        """Of the cost of the nodes that have a price."""
+        return math.fsum(row["share"] for row in self.namespaces.rows() if row["namespace"] == IDLE)
+
+    def comparison(self) -> str:
+        """Today against the proposal; empty if there is nothing to compare."""
+        return self.change.sentence(self.money) if self.change else ""
+
+    def about_the_unit(self) -> str:
+        """What to give for costs in money by the month; empty if they are."""
+        if self.is_priced:
+            return self.money.how_to_state()
+        return "Costs are in cores, as the nodes have no prices. Give `--catalog` a price list for costs in money."
+
+    def by_month(self, cost: float, *, round_down: bool = False) -> str:
+        amount = self.money.by_month(cost, round_down=round_down)
+        return amount if self.is_priced else f"{amount} cores' worth"
+
+    def by_namespace(self) -> list[str | Section]:
+        """The table for a summary, and the rule behind it."""
+        if not len(self.namespaces):
+            return []
+        is_whole = self.change is None or self.change.proposed is not None
+        title = "Cost by namespace, as proposed" if is_whole else "Cost by namespace, of the nodes that have a price"
+        return [namespace_section(title, self.namespaces, self.money), SHARING_RULE]
 
 
 def _total(prices: Sequence[float | None]) -> float | None:
@@ -128,14 +173,11 @@ def namespace_section(title: str, table: Table, money: Money) -> Section:
     groups |= {row["namespace"]: [row] for row in rows[len(namespaces) :]}
     if rows:
         groups["(total)"] = rows
-    shown = [
-        (
-            name,
-            sum(row["pods"] for row in group) or None,
-            *money.cells(sum(row["cost"] for row in group)).values(),
-            f"{sum(row['share'] for row in group):.1%}",
-        )
-        for name, group in groups.items()
-    ]
-    schema = {"namespace": str, "pods": int, **dict.fromkeys(money.cells(0), str), "share": str}
-    return Section(title, Table.of_rows(schema, shown))
+    sums = {key: [sum(row[key] for row in group) for group in groups.values()] for key in ("pods", "cost", "share")}
+    columns: dict[str, Sequence[object]] = {
+        "namespace": list(groups),
+        "pods": [pods or None for pods in sums["pods"]],
+        **money.columns(sums["cost"]),
+        "share": [f"{share:.1%}" for share in sums["share"]],
+    }
+    return Section(title, Table(dict.fromkeys(columns, str), list(columns.values())))

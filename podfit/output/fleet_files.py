@@ -1,9 +1,9 @@
-"""The files that make a fleet real, and the steps in which a user applies them."""
+"""The files that make a fleet real."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,6 @@ from podfit.output.karpenter import NodePools
 from podfit.output.kustomize import component
 from podfit.output.node_groups import NodeGroup
 from podfit.output.patches import Patch
-from podfit.output.text import counted
 from podfit.output.yaml_files import SIGNATURE, yaml_file
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.documents import files_read
@@ -54,25 +53,12 @@ class FleetFiles:
         else:
             export.export(answer, path, table, overwrite)
 
-    def next_steps(self) -> Iterator[str]:
-        """Phrases, in the order in which to act."""
-        if self.groups:
-            yield f"create the {counted(len(self.groups), 'node group')} and wait until every node is ready"
-        if objects := len(self.patches) - self._patched_rows:
-            yield f"apply the workloads with the Kustomize component, which patches {objects:,} of them"
-        if self._patched_rows:
-            yield f"give the pods of {counted(self._patched_rows, 'table row')} what the `patches` table adds"
-        if self.binds_pods:
-            yield "bind each pod as planned"
-        elif self.groups and not self.patches:
-            yield "apply the workloads as they are"
-
     @cached_property
-    def _patched_rows(self) -> int:
+    def patched_rows(self) -> int:
         return sum(each.target.kind == ROW for each in self.patches)
 
     @cached_property
-    def _node_pools(self) -> NodePools:
+    def node_pools(self) -> NodePools:
         return NodePools(self.groups, self.cluster.inventory.manifests(), self.grown)
 
     def _export_folder(self, answer: export.Exportable, path: Path, table: str | None, overwrite: bool) -> None:
@@ -83,12 +69,12 @@ class FleetFiles:
             raise InputError(f"export: {path}: the folder exists; pass overwrite=True to replace it")
         comments = [*_about(answer), _COMPONENT]
         files = {"node-groups.csv": export.csv_file(answer.tables["node_groups"])}
-        if self._patched_rows:
+        if self.patched_rows:
             comments.append("The patches of table rows are not here, but in patches.csv.")
         if self.patches:
             files["patches.csv"] = export.csv_file(answer.tables["patches"])
         files["kustomization.yaml"] = yaml_file([component(self.patches, self.cluster.inventory)], comments)
-        if objection := self._node_pools.objection():
+        if objection := self.node_pools.objection():
             files["nodepools.yaml"] = yaml_file([], [f"There are no NodePools for this fleet: {objection}."])
         else:
             files["nodepools.yaml"] = self._node_pools_yaml(answer)
@@ -101,18 +87,18 @@ class FleetFiles:
         with disk_errors(f"export: {path}"):
             if path.exists() and not _is_export(path.read_bytes()):
                 raise InputError(f"export: {path}: podfit did not write that file; choose another name")
-        if objection := self._node_pools.objection():
+        if objection := self.node_pools.objection():
             raise InputError(f"export: {path}: {objection}; export the table node_groups as .csv in its place")
         is_json = path.suffix.lower() == ".json"
-        write_whole(path, export.json_list(self._node_pools.objects()) if is_json else self._node_pools_yaml(answer))
+        write_whole(path, export.json_list(self.node_pools.objects()) if is_json else self._node_pools_yaml(answer))
 
     def _node_pools_yaml(self, answer: export.Exportable) -> bytes:
         comments = [*_about(answer), _STATIC_POOLS]
-        if not self._node_pools.knows_node_class:
+        if not self.node_pools.knows_node_class:
             comments.append(_GUESSED_NODE_CLASS)
         if self.patches:
             comments.append("The fleet holds only with the patches, which an export to a folder has.")
-        return yaml_file(self._node_pools.objects(), comments)
+        return yaml_file(self.node_pools.objects(), comments)
 
 
 def _about(answer: export.Exportable) -> list[str]:

@@ -38,7 +38,7 @@ def escaped(text: str) -> str:
 
 def prose(text: str) -> str:
     """A sentence, with the options, commands and fields that it quotes set as code."""
-    return re.sub(r"`((?:--|podfit |max)[-\w :,]+)`", r"<code>\1</code>", escaped(text))
+    return re.sub(r"`((?:--|podfit |max)[-\w :,.]+)`", r"<code>\1</code>", escaped(text))
 
 
 def verdict(result: AnswerText, words: str = "") -> str:
@@ -88,7 +88,7 @@ def summary(parts: Iterable[str | Section], most_rows: int) -> list[str]:
         if isinstance(part, str):
             lines.append(f"<p>{prose(part)}</p>")
         elif len(part.table):
-            lines += [_heading(part.title), table(part.table, most_rows)]
+            lines += [_heading(part.title), numbered(part.items) if part.is_list else table(part.table, most_rows)]
     return lines
 
 

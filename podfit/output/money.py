@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podfit.output.text import number
@@ -30,10 +31,10 @@ class Money:
             return number(value)
         decimals = _decimals(value)
         if round_down:
-            value = math.floor(round(value * 10**decimals, 6)) / 10**decimals
+            value = _rounded_down(value, decimals)
         whole, _, fraction = f"{value:,.{decimals}f}".partition(".")
         digits = f"{whole}.{fraction.rstrip('0').ljust(2, '0')}" if fraction else whole
-        return f"{_SIGNS.get(self.currency, self.currency + ' ')}{digits}" if self.currency else digits
+        return self._with_sign(digits)
 
     @property
     def per_period(self) -> str:
@@ -57,12 +58,27 @@ class Money:
         """Both of those: "$6.53 an hour, $4,767 a month"."""
         return ", ".join(dict.fromkeys([self.rate(cost), self.by_month(cost)]))
 
-    def cells(self, cost: float) -> dict[str, str]:
-        """A cost in a table of a summary, by the titles of its columns."""
-        cells = {f"cost {self.per_period}".rstrip(): self.amount(cost)}
-        if (monthly := self.monthly(cost)) is not None:
-            cells["cost a month"] = self.amount(monthly)
-        return cells
+    def columns(self, costs: Sequence[float | None], bound: float | None = None) -> dict[str, list[str | None]]:
+        """Costs in a table of a summary, by the titles of their columns. A `bound` is a last row, rounded down."""
+        factors = {f"cost {self.per_period}".rstrip(): 1.0}
+        if self.period:
+            factors["cost a month"] = HOURS_IN["month"] / HOURS_IN[self.period]
+        columns = {}
+        for title, factor in factors.items():
+            values = [None if cost is None else cost * factor for cost in costs]
+            decimals = _shared_decimals([value for value in values if value])
+            cells = [None if value is None else self._written(value, decimals) for value in values]
+            if bound is not None:
+                least = _rounded_down(bound * factor, decimals if self.currency or self.period else 4)
+                cells.append(self._written(least, decimals))
+            columns[title] = cells
+        return columns
+
+    def _written(self, value: float, decimals: int) -> str:
+        return self._with_sign(f"{value:,.{decimals}f}") if self.currency or self.period else number(value)
+
+    def _with_sign(self, digits: str) -> str:
+        return f"{_SIGNS.get(self.currency, self.currency + ' ')}{digits}" if self.currency else digits
 
     def how_to_state(self) -> str:
         """A sentence on the parts of the unit that are not known; empty if both are."""
@@ -76,6 +92,17 @@ class Money:
             "The prices name no currency and no period. For a month's cost, state them with options such as "
             "`--currency USD --price-period hour`."
         )
+
+
+def _rounded_down(value: float, decimals: int) -> float:
+    return float(math.floor(round(value * 10**decimals, 6)) / 10**decimals)
+
+
+def _shared_decimals(values: Sequence[float]) -> int:
+    """For a column: whole units if its amounts are large, else cents, or two digits of the smallest."""
+    if not values or (max(values) >= 100 and min(values) >= 10):
+        return 0
+    return min(max(2, 1 - math.floor(math.log10(min(values)))), 4)
 
 
 def _decimals(value: float) -> int:

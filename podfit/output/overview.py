@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from podfit.output.tables import Section
+from podfit.output.tables import Section, Table
 
 
 class KeyFigure(NamedTuple):
     label: str
     value: str
     note: str = ""
+
+
+class Topic(NamedTuple):
+    """A plot, by name, and the sentences and tables of the summary that go with it."""
+
+    title: str
+    plot: str
+    parts: Sequence[str | Section]
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,11 @@ class Overview:
     figures: Sequence[KeyFigure]
     remarks: Sequence[str]
     steps: Section
-    """What to do next, in a table whose last column has the steps."""
-    plots: Sequence[str]
-    """By name."""
-    parts: Sequence[str | Section]
-    """Sentences and tables of the summary."""
+    """As `steps_section` makes it."""
+    topics: Sequence[Topic]
+
+
+def steps_section(phrases: Iterable[str]) -> Section:
+    """What to do next. The phrases are in the order in which to act."""
+    rows = [(number, f"{phrase[0].upper()}{phrase[1:]}.") for number, phrase in enumerate(phrases, 1)]
+    return Section("What to do next", Table.of_rows({"step": int, "action": str}, rows), is_list=True)

@@ -102,9 +102,10 @@ def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
     plots = list(charts_of(answer.question))
     if overview:
         body += _overview(answer, overview)
-        shown = [_title_or_text(part) for part in (*overview.remarks, overview.steps, *overview.parts)]
+        of_topics = (part for topic in overview.topics for part in topic.parts)
+        shown = [_title_or_text(part) for part in (*overview.remarks, overview.steps, *of_topics)]
         parts = [part for part in parts if _title_or_text(part) not in shown]
-        plots = [name for name in plots if name not in overview.plots]
+        plots = [name for name in plots if all(name != topic.plot for topic in overview.topics)]
     else:
         body += [markup.verdict(answer), *_caveats(answer)]
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
@@ -143,12 +144,12 @@ def _overview(answer: AnswerText, overview: Overview) -> Iterator[str]:
     yield from markup.summary(overview.remarks, 0)
     yield from _caveats(answer)
     if len(overview.steps.table):
-        *_, steps = overview.steps.table.columns.values()
         yield f"<h2>{markup.escaped(overview.steps.title)}</h2>"
-        yield markup.numbered(steps)
-    if costs := [*_figures(answer, overview.plots), *markup.summary(overview.parts, _SUMMARY_ROWS)]:
-        yield "<h2>Costs</h2>"
-        yield from costs
+        yield markup.numbered(overview.steps.items)
+    for topic in overview.topics:
+        if lines := [*_figures(answer, [topic.plot]), *markup.summary(topic.parts, _SUMMARY_ROWS)]:
+            yield f"<h2>{markup.escaped(topic.title)}</h2>"
+            yield from lines
     yield "<h2>The answer in detail</h2>"
     yield f"<p>{markup.prose(answer.verdict)}</p>"
 

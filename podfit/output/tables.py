@@ -46,3 +46,11 @@ class Section(NamedTuple):
 
     title: str
     table: Table
+    is_list: bool = False
+    """Its last column is shown whole, as a numbered list."""
+
+    @property
+    def items(self) -> Sequence[str]:
+        """Of a list."""
+        *_, last = self.table.columns.values()
+        return last

@@ -94,6 +94,9 @@ def as_text(verdict: str, summary: Iterable[str | Section], remarks: Sequence[st
             if after_table:
                 lines.append("")
             lines.append(printable(part))
+        elif part.is_list and len(part.table):
+            items = (f"  {number}. {printable(item)}" for number, item in enumerate(part.items, 1))
+            lines += ["", printable(part.title), *items]
         elif len(part.table):
             lines += ["", printable(part.title), *(f"  {line}" for line in aligned(part.table, _SUMMARY_ROWS))]
         after_table = not isinstance(part, str)

@@ -10,32 +10,43 @@ import numpy as np
 from podfit.output.money import Money
 from podfit.output.protocols import AnswerData
 from podfit.output.text import counted
-from podfit.plots.canvas import BLUE, GREY, PALETTE, Canvas, NothingToShow, colours_for, first_of
+from podfit.plots.canvas import BLUE, GREY, PALETTE, Canvas, NothingToShow, colours_for
 
-_POLICIES = {"kube": "workloads as they are", "steered": "steered by patches", "optimal": "perfectly packed"}
+_POLICIES = {
+    "kube": "workloads as they are",
+    "packing_profile": "with a packing scheduler",
+    "steered": "steered by patches",
+    "optimal": "perfectly packed",
+}
 _BOUND = "proved lower bound"
 _MOST_TO_SCALE = 4
 """A bar is cut short if it is more than so many times as long as the next shorter one."""
 _CUT_LENGTH = 1.6
 """How long a cut bar is drawn, against the longest whole one."""
-_MOST_NAMESPACES = 15
+_MOST_NAMESPACES = 12
 
 
 def policies(canvas: Canvas, answer: AnswerData) -> None:
     """What the new nodes cost under each policy, by type. No fleet for the same pods costs less than the bound."""
     figures = answer.figures()
-    found = {row["policy"]: row for row in answer.tables["policies"].rows() if row["policy"] in _POLICIES}
+    found = {row["policy"]: row for row in answer.tables["policies"].rows()}
     if not any(row["cost"] for row in found.values()):
         raise NothingToShow("The plan adds nothing.")
     money = _money_of(figures)
-    names = [f"{_POLICIES[each]} (proposed)" if each == figures["policy"] else _POLICIES[each] for each in found]
-    totals = [row["cost"] for row in found.values()]
-    notes = [f"{_amount(money, row['cost'])}, {counted(row['nodes'], 'node')}" for row in found.values()]
-    layers = _by_type(answer.tables["fleet"].rows(), list(found))
+    shown = [each for each in _POLICIES if each in found or each != "packing_profile"]
+    names = [f"{_POLICIES[each]} (proposed)" if each == figures["policy"] else _POLICIES[each] for each in shown]
+    totals = [found[each]["cost"] if each in found else 0 for each in shown]
+    notes = [
+        f"{_amount(money, found[each]['cost'])}, {counted(found[each]['nodes'], 'node')}"
+        if each in found
+        else "no fleet found"
+        for each in shown
+    ]
+    layers = _by_type(answer.tables["fleet"].rows(), shown)
     colours = colours_for(list(layers))
     if bound := figures["bound"]:
         layers = {name: np.append(costs, 0) for name, costs in layers.items()}
-        layers[""] = np.append(np.zeros(len(found)), bound)
+        layers[""] = np.append(np.zeros(len(shown)), bound)
         names.append(_BOUND)
         totals.append(bound)
         notes.append(_amount(money, bound, round_down=True))
@@ -51,9 +62,9 @@ def policies(canvas: Canvas, answer: AnswerData) -> None:
     canvas.label("Cost by policy; no bound is proved" if figures["bound"] is None else "Cost by policy", across)
 
 
-def _by_type(fleet: Sequence[Mapping[str, Any]], found: Sequence[str]) -> dict[str, np.ndarray]:
+def _by_type(fleet: Sequence[Mapping[str, Any]], shown: Sequence[str]) -> dict[str, np.ndarray]:
     """For each type, its cost under each policy. Those that are a small part of every fleet are taken together."""
-    costs = np.array([[row[f"{policy}_cost"] for policy in found] for row in fleet], float)
+    costs = np.array([[row[f"{policy}_cost"] or 0 for policy in shown] for row in fleet], float)
     totals = costs.sum(axis=0)
     weight = (costs / np.where(totals > 0, totals, 1)).max(axis=1)
     order = np.argsort(-weight, kind="stable").tolist()
@@ -89,12 +100,17 @@ def namespaces(canvas: Canvas, answer: AnswerData) -> None:
     if not rows:
         raise NothingToShow("No node has a price.")
     *payers, idle = rows
-    shown = [*sorted(payers, key=lambda row: -row["cost"])[:_MOST_NAMESPACES], idle]
+    payers.sort(key=lambda row: -row["cost"])
+    if len(payers) > _MOST_NAMESPACES:
+        others = payers[_MOST_NAMESPACES - 1 :]
+        sums = {key: sum(row[key] for row in others) for key in ("cost", "share")}
+        payers[_MOST_NAMESPACES - 1 :] = [{"namespace": f"({len(others):,} others)", **sums}]
+    shown = [*payers, idle]
     costs = [money.monthly(row["cost"]) or row["cost"] for row in shown]
     notes = [f"{_amount(money, row['cost'])} ({row['share']:.0%})" for row in shown]
     canvas.bars([row["namespace"] for row in shown], {"": costs}, {"": BLUE}, notes=notes)
     canvas.ax.patches[-1].set_facecolor(GREY)
-    canvas.label(f"Cost by namespace{first_of(len(shown), len(rows), 'rows')}", _axis_label("cost", figures))
+    canvas.label("Cost by namespace", _axis_label("cost", figures))
 
 
 def _money_of(figures: Mapping[str, Any]) -> Money:

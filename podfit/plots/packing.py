@@ -65,6 +65,11 @@ def _as_list(names: str | Sequence[str]) -> list[str]:
     return list(names)
 
 
+def _is_slots(resource: str) -> bool:
+    """Whether it only limits a count on each node, and so matters only near that limit."""
+    return resource == PODS or resource.startswith("attachable-volumes-")
+
+
 def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] = ()) -> list[str]:
     """Those that are chosen; or else CPU, memory and any other that matters, the most used first."""
     resources = prepared.encoding.resources
@@ -76,7 +81,7 @@ def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] =
         return names
     used = pods.counts(len(resources.demand)).astype(float) @ resources.demand
     share = dict(zip(resources.names, used / np.maximum(resources.allocatable.sum(0, dtype=float), 1), strict=True))
-    names = [name for name in share if name in (CPU, MEMORY, GPU) or share[name] > (0.5 if name == PODS else 0)]
+    names = [name for name in share if name in (CPU, MEMORY, GPU) or share[name] > (0.5 if _is_slots(name) else 0)]
     return sorted(names, key=lambda name: -share[name])
 
 

@@ -19,6 +19,7 @@ from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.drain_cases import DrainCase
+from podfit.questions.guessed_volumes import GuessedVolumes
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
@@ -108,7 +109,9 @@ class Drain(Answer):
         self._pending = pending_templates(prepared.snapshot)
         self._waiting = self._running.left_out + len(prepared.snapshot.refused)
         """How many pods have no node even before a loss."""
-        self._guesses = guessed_volumes(survival.cluster.snapshot.claims, cluster.inventory.nodes.values())
+        self._volumes = GuessedVolumes(
+            guessed_volumes(survival.cluster.snapshot.claims, cluster.inventory.nodes.values())
+        )
         self._is_untested = is_untested(prepared, self._waiting)
         survives = self._if_tested(survival.survives)
         rooms = [case.room for case in cases]
@@ -163,8 +166,7 @@ class Drain(Answer):
         fails_with_room_to_take = any(not case.survives for case in cases) and bool(cluster.expendable.any())
         must_recover = [pod for case in cases for pod in case.must_recover]
         met = [caveat("unready-pods", *must_recover)] if must_recover else []
-        if doubted := [name for name in self._guessed_claims(cases) if self._guesses[name]]:
-            met.append(caveat("volume-topology", *doubted))
+        met += self._guessed_volumes(cases).caveats()
         return Scope(
             cluster.snapshot,
             [*self._pending, *templates],
@@ -182,20 +184,15 @@ class Drain(Answer):
         is_proved_no = any(case.survives is False and proved for case, proved in zip(cases, proofs, strict=True))
         return not (is_proved_no or all(proofs))
 
-    def _guessed_claims(self, cases: list[DrainCase]) -> list[str]:
-        """The claims of displaced pods for which the input does not show which nodes reach the volume."""
-        snapshot = self._survival.cluster.snapshot
-        if not self._guesses:
-            return []
+    def _guessed_volumes(self, cases: list[DrainCase]) -> GuessedVolumes:
+        """Those of the pods that the cases displace."""
+        if not self._volumes.is_doubted:
+            return self._volumes
         displaced = np.concatenate([case.loss.displacement.required for case in cases])
-        used = dict.fromkeys(name for each in templates_of(snapshot, displaced) for name in each.claims)
-        return [name for name in used if name in self._guesses]
+        return self._volumes.used_by(templates_of(self._survival.cluster.snapshot, displaced))
 
     def _on_guessed_volumes(self) -> str:
-        """A sentence to follow a verdict that rests on where volumes were taken to stay; else empty."""
-        if guessed := self._guessed_claims(self._cases):
-            return f" That is with the volumes of {listing(guessed)} staying where the warnings say."
-        return ""
+        return self._guessed_volumes(self._cases).after_verdict()
 
     def _remarks(self) -> Iterator[str]:
         cluster = self._survival.cluster

@@ -12,6 +12,7 @@ from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import Sized
+from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_rollouts import restarts_on_fleet
 from podfit.releases.room import has_restartable_workloads
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -151,4 +152,5 @@ def size(
             for_rollouts = budget.part(most=_ROLLOUT_SHARE * options.time_limit).overtime()
             restarts = restarts_on_fleet(cluster, fleets.bought, patches, for_rollouts, options.seed)
     notes += stop_warnings(budget)
-    return Sized(cluster, offers, fleets, patches, restarts, policy, survive, assumed, budget.used, notes)
+    found = FleetFindings(cluster, fleets, policy, survive)
+    return Sized(found, offers, patches, restarts, max_utilisation, assumed, budget.used, notes)

@@ -2,78 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
+from podfit.diagnosis.costs import ClusterCosts, CostChange, namespace_costs
+from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
+from podfit.encoding.node_labels import is_control_plane
+from podfit.output.money import Money
+from podfit.output.overview import KeyFigure
 from podfit.output.protocols import AnswerData
-from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.questions.size_costs import FleetCosts
-
-_PLACED_BY = {
-    "kube": "with no change to the workloads",
-    "steered": "once the workloads' placement settings are patched",
-    "optimal": "provided that each pod is put on its planned node",
-}
+from podfit.questions.size_findings import FleetFindings
+from podfit.questions.size_policies import PolicyCosts
+from podfit.scenarios.offers import Offers
 
 
-def headline(answer: AnswerData, costs: FleetCosts, survive: str | None) -> str:
-    """It recommends a purchase only if the answer is a proved yes."""
+def cluster_costs(found: FleetFindings, offers: Offers) -> ClusterCosts:
+    """A new fleet replaces today's workers, so it is compared with those, unless it leaves pods out."""
+    prepared = found.prepared
+    money = Money(*offers.price_unit) if offers.is_priced else Money()
+    proposed = [*offers.node_prices, *(node.price for node in found.new_nodes)]
+    change = CostChange(offers.node_prices, proposed)
+    if former := offers.snapshot.former:
+        priced = zip(former.nodes, offers.former_prices, strict=True)
+        workers = [price for node, price in priced if not is_control_plane(node.labels)]
+        change = CostChange(workers, proposed, control_plane_nodes=len(former.nodes) - len(workers))
+    layout = Bindings.join([prepared.bound, found.bindings])
+    prices = proposed if offers.is_priced else [None] * len(proposed)
+    return ClusterCosts(
+        money,
+        offers.is_priced,
+        change=change if offers.is_priced and (found.places_all or not former) else None,
+        namespaces=namespace_costs(prepared.encoding, prepared.snapshot.nodes, layout, prices, money),
+    )
+
+
+def headline(answer: AnswerData, found: FleetFindings, costs: ClusterCosts, by_karpenter: bool) -> str:
+    """It recommends a purchase only if the answer is a proved yes. `by_karpenter`: the user creates no node."""
     figures = answer.figures()
-    nodes = len(answer.tables["nodes"])
-    purchase = f"{counted(nodes, 'node')} for {costs.by_month(figures['cost'])}"
+    nodes = len(found.new_nodes)
+    purchase = f"{counted(nodes, 'node')} for {costs.by_month(found.chosen.cost)}"
     if figures["conclusion"] is None:
-        found = f"The best plan found is to buy {purchase}" if nodes else "No node was found to be worth adding"
-        return f"Not confirmed. {found}, but {_doubt(answer, figures, survive)}."
+        best = f"The best plan found is to buy {purchase}" if nodes else "No node was found to be worth adding"
+        return f"Not confirmed. {best}, but {_doubt(answer, found)}."
     if not figures["conclusion"]:
-        failing = answer.tables["cannot_survive"].columns["workload"]
-        if figures["fits"] is False:
-            left_out = f"{figures['wanted'] - figures['placed']:,} of {counted(figures['wanted'], 'waiting pod')}"
-            problem = f"Buying nodes is not enough: {left_out} would still not run."
-        elif failing:
-            problem = f"Buying nodes is not enough: {listing(failing)} would not survive the loss of a {survive}."
-        else:
-            problem = f"No fleet was found that survives the loss of a {survive}."
-        return f"{problem} The plan for the rest is to buy {purchase if nodes else 'nothing'}."
-    outage = f", and come back after the loss of any one {survive}" if survive else ""
-    placed_by = _PLACED_BY[figures["policy"]]
+        return f"{_problem(found)} The best plan found for the rest is to buy {purchase if nodes else 'nothing'}."
+    fit = "as they are"
+    if found.policy == "optimal":
+        fit = "if each pod is put on its planned node"
+    elif len(answer.tables["patches"]):
+        fit = "once their placement settings are patched"
+    if found.survive:
+        fit += f", and come back after the loss of any one {found.survive}"
     if not nodes:
-        condition = f", {placed_by}" if figures["policy"] == "optimal" or len(answer.tables["patches"]) else ""
-        return f"Nothing needs to be bought. The workloads fit on today's nodes{outage}{condition}."
-    action = "Replace today's nodes with" if costs.replaces_today else "Buy"
-    if figures["policy"] == "steered" and not len(answer.tables["patches"]):
-        placed_by = _PLACED_BY["kube"]
-    return f"{action} {purchase}. All the workloads then fit{outage}, {placed_by}."
+        return f"Nothing needs to be bought. The workloads fit on today's nodes {fit}."
+    action = "Budget for" if by_karpenter else "Buy"
+    if found.cluster.snapshot.former:
+        action = "Replace today's nodes with"
+    elif by_karpenter:
+        purchase = f"{counted(nodes, 'new node')}, at {costs.by_month(found.chosen.cost)}"
+    return f"{action} {purchase}. All the workloads then fit {fit}."
 
 
-def _doubt(answer: AnswerData, figures: dict[str, Any], survive: str | None) -> str:
-    if left_out := figures["wanted"] - figures["placed"]:
-        return f"that leaves {counted(left_out, 'pod')} with no node"
+def key_figures(found: FleetFindings, policies: PolicyCosts, costs: ClusterCosts) -> Iterator[KeyFigure]:
+    """Today against the proposal or, where that cannot be had, the new nodes against the alternatives."""
+    change = costs.change
+    if change and change.today and change.proposed is not None:
+        yield from change.key_figures(costs.money)
+        return
+    if not found.new_nodes:
+        return
+    yield KeyFigure("To add", costs.by_month(found.chosen.cost), counted(len(found.new_nodes), "node"))
+    if saving := policies.worthwhile_saving("steered"):
+        cost = costs.by_month(found.priced["steered"].cost)
+        yield KeyFigure("With patched workloads", cost, f"{saving.part:.0%} less")
+    if policies.bound and policies.bound < found.chosen.cost:
+        yield KeyFigure("No fleet costs less than", costs.by_month(policies.bound, round_down=True), "proved")
+
+
+def _problem(found: FleetFindings) -> str:
+    if found.plan_exists is False:
+        left_out = f"{len(found.unplaced):,} of {counted(found.wanted, 'waiting pod')}"
+        return f"Buying nodes is not enough: {left_out} would still not run."
+    if failing := found.cannot_survive.columns["workload"]:
+        return f"Buying nodes is not enough: {listing(failing)} would not survive the loss of a {found.survive}."
+    return f"No fleet was found that survives the loss of a {found.survive}."
+
+
+def _doubt(answer: AnswerData, found: FleetFindings) -> str:
+    if not found.places_all:
+        return f"that leaves {counted(len(found.unplaced), 'pod')} with no node"
     if not all(answer.tables["caveats"].columns["assumed"]):
         return "some of the input is missing or not understood"
-    if survive and not figures["survives"]:
-        return f"it was not shown that the workloads survive the loss of a {survive}"
+    if found.survive and not found.survives:
+        return f"it was not shown that the workloads survive the loss of a {found.survive}"
     return "it was not shown that Kubernetes would find every pod a node"
-
-
-def steps_before_buying(answer: AnswerData) -> list[str]:
-    """What stands between the answer and a yes."""
-    figures = answer.figures()
-    steps = []
-    open_caveats = dict.fromkeys(row["id"] for row in answer.tables["caveats"].rows() if not row["assumed"])
-    if open_caveats and not figures["conclusion"]:
-        steps.append(f"supply what the caveats name ({listing(open_caveats)}), or accept them with `--assume`")
-    if unplaced := len(answer.tables["unplaced"]):
-        steps.append(f"see why no node takes {counted(unplaced, 'pod')}, and change their requests or the catalog")
-    if failing := answer.tables["cannot_survive"].columns["workload"]:
-        steps.append(f"change {listing(failing)} so that they can come back, or accept their loss with `--accept`")
-    if figures["conclusion"] is None:
-        steps.append("ask again before you buy" if steps else "ask again with a longer `--time-limit` before you buy")
-    return steps
-
-
-def steps_section(steps: Sequence[str]) -> Section:
-    """`steps` are phrases, in the order in which to act."""
-    rows = [(number, f"{step[0].upper()}{step[1:]}.") for number, step in enumerate(steps, 1)]
-    return Section("What to do next", Table.of_rows({"step": int, "action": str}, rows))

@@ -95,17 +95,17 @@ class RolloutRoom:
             return ""
         workloads = counted(len(self.table), "workload")
         if self.for_all:
-            return f"A rollout has room: restarted one at a time, {len(self.table):,} of {workloads} finished."
-        sentences = []
+            return f"A rollout has room for {'the' if len(self.table) == 1 else 'each of the'} {workloads}."
+        clauses = []
+        if roomy := self._names(True):
+            clauses.append(f"has room for {len(roomy):,}")
         if lacking := self._names(False):
-            sentences.append(f"A rollout may stick for {len(lacking):,} of {workloads}: {listing(lacking)}.")
-        if unknown := [row for row in self.table.rows() if row["has_room"] is None]:
-            first = unknown[0]
-            sentences.append(
-                f"Whether a rollout has room is not known for {len(unknown):,} of {workloads}, such as "
-                f"{first['workload']}. {first['reason']}"
-            )
-        return " ".join(sentences)
+            clauses.append(f"may stick for {len(lacking):,} ({listing(lacking)})")
+        unknown = [row for row in self.table.rows() if row["has_room"] is None]
+        if unknown:
+            clauses.append(f"is undecided for {len(unknown):,}")
+        sentence = f"Of {workloads}, a rollout {' and '.join(clauses)}."
+        return f"{sentence} For {unknown[0]['workload']}: {_lower_first(unknown[0]['reason'])}" if unknown else sentence
 
     def steps(self) -> Iterator[str]:
         """What to do about the workloads that have no room."""
@@ -130,3 +130,7 @@ class RolloutRoom:
 
     def _names(self, has_room: bool) -> list[str]:
         return [row["workload"] for row in self.table.rows() if row["has_room"] is has_room]
+
+
+def _lower_first(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]

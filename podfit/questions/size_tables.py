@@ -103,9 +103,8 @@ def policies_table(priced: Mapping[str, PricedFleet], bound: float | None) -> Ta
 def types_table(chosen: PricedFleet, priced: Mapping[str, PricedFleet]) -> Table:
     """The types of the chosen fleet first, and then those that only other policies buy."""
     own = chosen.by_type()
-    others = {
-        policy: priced[policy].by_type() if policy in priced else None for policy in ("kube", "steered", "optimal")
-    }
+    policies = ("kube", "steered", "optimal", "packing_profile")
+    others = {policy: priced[policy].by_type() if policy in priced else None for policy in policies}
     names = dict.fromkeys([*own, *(name for types in others.values() for name in types or ())])
 
     def nodes(types: Mapping[str, PricedFleet] | None, name: str) -> int | None:

@@ -86,6 +86,6 @@ def kustomized(answer, workloads, folder):
 
 def to_create_first(answer, workloads):
     """The DaemonSets that the summary names for that."""
-    advice = " ".join(each for each in answer.summary() if isinstance(each, str) and "DaemonSets before" in each)
+    advice = " ".join(each for each in answer.overview().steps.items if "DaemonSets before" in each)
     daemon_sets = [obj for obj in workloads if obj["kind"] == "DaemonSet"]
     return [obj for obj in daemon_sets if f"{obj['metadata']['namespace']}/{name_of(obj)}" in advice]

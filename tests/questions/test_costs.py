@@ -95,7 +95,7 @@ def test_an_overfilled_node_costs_only_its_price():
 
 def test_the_rows_of_a_summary_add_up_however_many_namespaces_there_are():
     pods = [b.pod("x", "200m", namespace=f"team-{at}") for at in range(20)]
-    section, _ = podfit.size(podfit.load(pods), CATALOG, **SEARCH).overview().parts
+    section, _ = podfit.size(podfit.load(pods), CATALOG, **SEARCH).overview().topics[-1].parts
     *parts, total = map(float, section.table.columns["cost"])
     assert "(14 others)" in section.table.columns["namespace"]
     assert sum(parts) == pytest.approx(total) == 0.8

@@ -1,0 +1,143 @@
+"""What the search of `size` showed, before the caveats of the input are counted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
+from podfit.encoding.bindings import Bindings
+from podfit.questions import size_tables
+from podfit.questions.guessed_volumes import GuessedVolumes
+from podfit.scenarios.cluster import Cluster
+from podfit.scenarios.kinds.storage_guesses import guessed_volumes
+from podfit.solver.sizing.policies import Fleets, Policy
+
+
+class FleetFindings:
+    """The fleet that the answer is about, and what holds of it. None stands for what was not decided."""
+
+    def __init__(self, cluster: Cluster, fleets: Fleets, asked: Policy, survive: str | None) -> None:
+        bought = fleets.bought
+        prepared = bought.prepared
+        self.cluster = cluster
+        self.fleets = fleets
+        self.asked = asked
+        self.survive = survive
+        self.policy = bought.policy
+        self.prepared = prepared
+        self.priced = size_tables.priced_fleets(fleets)
+        self.chosen = self.priced[bought.policy]
+        self.new_nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
+        self.cannot_survive = size_tables.cannot_survive_table(fleets)
+        self.bindings = Bindings.join([prepared.daemons, bought.plan])
+        self.pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(bought.plan)])
+        """Those of the `bindings`, as indices into the snapshot's pods."""
+        self.unplaced = size_tables.unplaced_on_fleet(bought, fleets.packed.search.problems)
+        self.placed = len(self.pods)
+        self.wanted = self.placed + len(self.unplaced)
+        self.volumes = self._guessed_volumes()
+
+    def for_answer(self, assumed: Collection[str], seconds: float) -> Findings:
+        cost = self.chosen.cost
+        bound = min(self.fleets.bound / self.chosen.offerings.scale, cost)
+        kube = self.priced.get("kube")
+        return Findings(
+            shown=self.holds,
+            scopes=[self._scope()],
+            assumed=assumed,
+            value=cost,
+            bound=bound,
+            optimal=self.admits_most and cost <= bound and (not self.survive or self.survives is True),
+            kube_scheduler={
+                "placed": self.fleets.bought.kube_placed,
+                "cost": kube.cost if kube else None,
+                "nodes": kube.nodes if kube else None,
+            },
+            seconds=seconds,
+        )
+
+    @property
+    def places_all(self) -> bool:
+        return self.placed == self.wanted
+
+    @property
+    def admits_most(self) -> bool:
+        """Whether it is proved that no fleet places more pods."""
+        packed = self.fleets.packed
+        return packed.admits_most and len(self.fleets.bought.plan) >= len(packed.cluster.plan)
+
+    @property
+    def plan_exists(self) -> bool | None:
+        """Whether some fleet has a plan for every pod."""
+        if self.places_all:
+            return True
+        if self.fleets.packed.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
+            return False
+        return None
+
+    @property
+    def holds(self) -> bool | None:
+        """Whether the fleet does all that was asked, under the policy that was asked for."""
+        if not self.plan_exists:
+            return self.plan_exists
+        if self.policy != self.asked:
+            return False if self.fleets.tied else None
+        tried = self.fleets.tried
+        holds = None if tried and not tried.is_shown_to_hold else True
+        return of_all([holds, self.survives]) if self.survive else holds
+
+    @property
+    def survives(self) -> bool | None:
+        """Under the fleet's own policy."""
+        if not self.survive:
+            return None
+        if self.fleets.tried:
+            return self.cluster_survives
+        spares = self.fleets.packed.spares
+        return not spares.exposed if spares and spares.checked else None
+
+    @property
+    def cluster_survives(self) -> bool | None:
+        """A layout that lacks some of the pods can show that a loss is not survived, but not that all are."""
+        bought = self.fleets.bought
+        tried = self.fleets.tried
+        if self.fleets.tied or (tried and tried.cannot_survive):
+            return False
+        if bought.survival is None:
+            return None
+        is_whole = bought.kube_placed == self.wanted and (tried is None or tried.is_shown_to_hold)
+        return None if bought.survival.survives and not is_whole else bought.survival.survives
+
+    @property
+    def exposed(self) -> list[str]:
+        """The zones or nodes whose loss is not survived."""
+        if self.fleets.tried:
+            return list(dict.fromkeys(name for names in self.cannot_survive.columns["losses"] for name in names))
+        spares = self.fleets.packed.spares
+        return spares.exposed if spares and spares.checked else []
+
+    def _scope(self) -> Scope:
+        snapshot = self.prepared.snapshot
+        scheduled = pending_templates(snapshot)
+        if self.survive:
+            scheduled += templates_of(snapshot, self.prepared.bound_pods)
+        evidence = self.chosen.evidence
+        return Scope(
+            snapshot,
+            scheduled,
+            adds_nodes=bool(self.new_nodes) or not self.places_all,
+            scores=bool(evidence and not evidence.proved),
+            met=self.volumes.caveats(),
+        )
+
+    def _guessed_volumes(self) -> GuessedVolumes:
+        """Those of the pods that must come back. Every zone or node is lost in turn, so any pod may be displaced."""
+        survival = self.fleets.bought.survival
+        if survival is None:
+            return GuessedVolumes({})
+        snapshot = survival.cluster.snapshot
+        required = np.flatnonzero(~survival.cluster.accepted[: len(snapshot.pods)])
+        guesses = GuessedVolumes(guessed_volumes(snapshot.claims, self.cluster.inventory.nodes.values()))
+        return guesses.used_by(each for each in templates_of(snapshot, required) if not each.daemon)
