@@ -217,6 +217,7 @@ class NodeRecord(Struct, frozen=True, gc=False):
     """Of a node of Karpenter's, which counts it against the limits of its NodePool."""
     row_name: str = ""
     """Of the table's row, which may be that of an instance type."""
+    uid: str = ""
 
 
 class ConfiguredProfile(NamedTuple):

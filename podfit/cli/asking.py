@@ -38,6 +38,7 @@ class QuestionCommand(click.Command):
     def __init__(self, question: Question) -> None:
         self._function = function_of(question)
         self._exports_fleet = question.name == "size"
+        self._exports_script = question.name in ("consolidate", "make-room", "upgrade")
         first = parameters_of(self._function)[0]
         paragraphs = [question.sentence, introduction_of(self._function)]
         self._arguments: list[click.Argument] = []
@@ -66,14 +67,14 @@ class QuestionCommand(click.Command):
                 *self._own,
                 *self._loading,
                 *self._what_ifs,
-                *delivery_options(self._exports_fleet),
+                *delivery_options(self._exports_fleet, self._exports_script),
             ],
             help="\n\n".join(paragraphs),
         )
 
     def invoke(self, ctx: click.Context) -> None:
         delivery = Delivery.chosen_in(ctx.params)
-        delivery.check_targets(self._input_paths(ctx), self._exports_fleet)
+        delivery.check_targets(self._input_paths(ctx), self._exports_fleet, self._exports_script)
         try:
             arguments = [self._load_cluster(ctx)] if self._loading else _values(ctx, self._arguments)
             has_search = bool(self._loading) and "time_limit" in ctx.params

@@ -18,14 +18,19 @@ from podfit.output.text import printable
 from podfit.scenarios.formats.documents import user_path
 
 _EXPORT_HELP = "Also write Bindings (.yaml, .json) or a table (.csv, .parquet)."
+_SCRIPT_EXPORT_HELP = (
+    "Also write a script that carries the plan out with kubectl (.sh), Bindings (.yaml, .json) or a table (.csv, "
+    ".parquet)."
+)
 _FLEET_EXPORT_HELP = (
     "Also write a folder with all that you apply (a name with no extension), Karpenter NodePools (.yaml, .json; "
     "Bindings under the optimal policy) or a table (.csv, .parquet)."
 )
 
 
-def delivery_options(exports_fleet: bool = False) -> list[click.Option]:
+def delivery_options(exports_fleet: bool = False, exports_script: bool = False) -> list[click.Option]:
     """The options that every question's command has: one for each field of `Delivery`."""
+    export_help = _SCRIPT_EXPORT_HELP if exports_script else _EXPORT_HELP
     return [
         click.Option(["--json"], is_flag=True, help="Print one JSON object."),
         click.Option(["--check"], is_flag=True, help="Exit with 1 unless the answer is a proved yes."),
@@ -33,7 +38,7 @@ def delivery_options(exports_fleet: bool = False) -> list[click.Option]:
             ["--export"],
             type=user_path,
             metavar="FILE",
-            help=_FLEET_EXPORT_HELP if exports_fleet else _EXPORT_HELP,
+            help=_FLEET_EXPORT_HELP if exports_fleet else export_help,
         ),
         click.Option(["--table"], metavar="NAME", help="The table to export, by its JSON key."),
         click.Option(
@@ -56,14 +61,14 @@ class Delivery:
     def chosen_in(options: Mapping[str, Any]) -> Delivery:
         return Delivery(**{field.name: options[field.name] for field in fields(Delivery)})
 
-    def check_targets(self, inputs: Iterable[str], exports_fleet: bool = False) -> None:
+    def check_targets(self, inputs: Iterable[str], exports_fleet: bool = False, exports_script: bool = False) -> None:
         """Refuse a file that cannot be written or is among the inputs, before any work is done."""
         if self.report:
             report.check_target(self.report)
         if self.export and exports_fleet and folders.names_folder(self.export):
             folders.check_folder(self.export, inputs)
         elif self.export:
-            export.check_target(self.export, inputs)
+            export.check_target(self.export, inputs, scripts=exports_script)
         elif self.table:
             raise InputError("table: it names what --export writes, so give that too")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from podfit.encoding.errors import InputError
-from podfit.output.files import write_whole
+from podfit.output.files import disk_errors, write_whole
 from podfit.output.protocols import AnswerData, AnswerText
 from podfit.output.tables import Table
 from podfit.output.text import printable
@@ -20,6 +20,8 @@ from podfit.scenarios.formats.documents import files_read
 
 BINDING_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".parquet")
+SCRIPT_SUFFIX = ".sh"
+SCRIPT_START = "#!/bin/sh\n# Written by podfit.\n"
 DEVICES = "podfit/devices"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _OBJECT_LIST = re.compile(
@@ -31,14 +33,22 @@ class Exportable(AnswerText, Protocol):
     def exported_objects(self) -> list[dict[str, Any]]: ...
 
 
-def check_target(path: Path, inputs: Iterable[str | Path] = ()) -> None:
-    """Refuse a path that cannot be written, or that is among the inputs or would be on the next run."""
-    if path.suffix.lower() not in BINDING_SUFFIXES + TABLE_SUFFIXES:
-        raise InputError(f"export: {path}: the name must end in one of {', '.join(BINDING_SUFFIXES + TABLE_SUFFIXES)}")
+def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool = False) -> None:
+    """Refuse a path that cannot be written, or that is among the inputs or would be on the next run.
+
+    With `scripts` it may name a script, which replaces only another that podfit wrote.
+    """
+    suffixes = (*BINDING_SUFFIXES, *TABLE_SUFFIXES, *([SCRIPT_SUFFIX] if scripts else []))
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"export: {path}: the name must end in one of {', '.join(suffixes)}")
     if not os.path.isdir(path.parent):
         raise InputError(f"export: {path}: there is no folder {path.parent}")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"export: {path}: not a regular file")
+    if path.suffix.lower() == SCRIPT_SUFFIX and os.path.exists(path):
+        with disk_errors(f"export: {path}"), open(path, "rb") as file:
+            if file.read(len(SCRIPT_START)) not in (b"", SCRIPT_START.encode()):
+                raise InputError(f"export: {path}: the file exists and podfit did not write it; choose another name")
     for source in inputs:
         if os.path.isdir(source):
             if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(source)):
@@ -71,9 +81,9 @@ def bindings(answer: AnswerData) -> list[dict[str, Any]]:
     return objects
 
 
-def check_writable(path: Path, overwrite: bool) -> None:
+def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> None:
     """As `check_target`, with every file that has been read as the inputs."""
-    check_target(path, list(files_read))
+    check_target(path, list(files_read), scripts=scripts)
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")
 

@@ -15,7 +15,7 @@ from podfit.encoding.errors import InputError
 _DRAFT_PREFIX = ".podfit-draft-"
 
 
-def write_whole(path: Path, data: bytes, option: str = "export") -> None:
+def write_whole(path: Path, data: bytes, option: str = "export", *, executable: bool = False) -> None:
     """Writes a file in one step, keeping its permissions and any link to it. `option` names the path in errors."""
     target = Path(os.path.realpath(path))
     with disk_errors(f"{option}: {path}"):
@@ -25,6 +25,9 @@ def write_whole(path: Path, data: bytes, option: str = "export") -> None:
             with open(draft, "xb") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
+                if executable:
+                    mode = draft.stat().st_mode
+                    draft.chmod(mode | (mode & 0o444) >> 2)  # For whoever may read it.
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -123,6 +123,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         node,
         source,
         live=bool(metadata.uid),
+        uid=metadata.uid,
         notes=tuple(notes),
         gpu_split=gpus.split,
         has_kubelet=bool(metadata.uid) and is_real,
