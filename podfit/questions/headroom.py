@@ -226,10 +226,17 @@ class Headroom(Answer):
         """How many copies kube-scheduler would place whole, one after another; None if the time ran out first."""
         is_decided = count.kube_copies or count.kube_finished or not offer.bound
         snapshot = offer.prepared.snapshot
+        scope = Scope(
+            snapshot,
+            pending_templates(snapshot),
+            # The first copy of a lone pod gets a node whichever the scheduler prefers.
+            scores=self.pods_per_copy + len(offer.own_pods) > 1 and count.bound > 0,
+            met=min_resources_caveats(offer.original),
+        )
         super().__init__(
             Findings(
                 shown=count.kube_copies > 0 if is_decided else None,
-                scopes=[Scope(snapshot, pending_templates(snapshot), met=min_resources_caveats(offer.original))],
+                scopes=[scope],
                 assumed=assumed,
                 value=self.copies,
                 bound=count.bound,

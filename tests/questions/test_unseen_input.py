@@ -2,7 +2,7 @@
 
 import pytest
 
-from podfit import drain, load, place, rollout, simulate
+from podfit import drain, headroom, load, place, rollout, simulate
 from podfit.scenarios.versions import cluster_version
 from tests import builders as b
 from tests.scenarios.helpers import dumped, live, quota, running, vertical_autoscaler
@@ -81,6 +81,10 @@ def test_unknown_scores_count_only_where_the_choice_of_nodes_could_matter():
     assert not place(pending).proved_yes
     assert place(pending, policy="optimal").proved_yes
     assert ids(simulate(pending)) == ["scheduler-scores"]
+    empty = load(profile, small)
+    assert headroom(empty, b.pod("large", cpu=3)).proved_yes
+    assert ids(headroom(empty, [b.pod("large", cpu=3), b.pod("small", cpu=2)])) == ["scheduler-scores"]
+    assert ids(headroom(load(profile, tight))) == ["scheduler-scores"]
 
 
 def webhook(name="inject.example.test", resources=("pods",), **selectors):
