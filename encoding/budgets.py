@@ -142,10 +142,11 @@ class EvictionReply(NamedTuple):
 class EvictionApi:
     """The budgets of an encoded snapshot. Lists have an entry for each budget."""
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, budgets: tuple[DisruptionBudget, ...] | None = None) -> None:
+        """`budgets` stand in for the snapshot's own."""
         snapshot = encoding.snapshot
         context = encoding.context
-        self.budgets = snapshot.budgets
+        self.budgets = snapshot.budgets if budgets is None else budgets
         self.standings: list[BudgetStanding] = []
         self.limits: list[EvictionLimit] = []
         self._selecting: dict[int, list[int]] = {}

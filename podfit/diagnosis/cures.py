@@ -91,24 +91,24 @@ def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Re
     held_back: dict[int, set[Owner]] = {}
     for each in casualties:
         pod = pods[each.pod]
-        for relaxation in _relaxations(pod.template.spec, each.cause, cluster.terms.way):
+        for relaxation in rule_relaxations(pod.template.spec, each.cause, cluster.terms.way):
             relaxations.setdefault(relaxation.text, relaxation)
             owners_of.setdefault(relaxation.text, set()).add(owner_of(pod))
         selecting = cluster.evictions.selecting(int(cluster.bindings.signature[each.pod]))
         if each.cause is Cause.EVICTION_REFUSED and len(selecting) == 1:
             held_back.setdefault(selecting[0], set()).add(owner_of(pod))
     for number, owners in held_back.items():
-        for text, budget in _budget_edits(cluster.snapshot.budgets[number]):
+        for text, budget in budget_edits(cluster.snapshot.budgets[number]):
             yield _Remedy("relax_budget", text, frozenset(owners), partial(_with_budget, budget))
     for text, relaxation in relaxations.items():
         owners = owners_of[text]
-        yield _Remedy(relaxation.kind, text, frozenset(owners), partial(_with_edited_pods, owners, relaxation.edit))
+        yield _Remedy(relaxation.kind, text, frozenset(owners), partial(with_edited_pods, owners, relaxation.edit))
     stranded = frozenset(owner_of(pods[each.pod]) for each in casualties if each.cause is not Cause.OWNERLESS)
     if cluster.terms.way is NodeLoss.OUTAGE and stranded:
         yield _Remedy("delete_nodes", "delete the dead Nodes, which saves {}", stranded, way=NodeLoss.DELETED)
 
 
-def _relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
+def rule_relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
     """The changes to a pod's own rules that might save it."""
     if cause in (Cause.NEVER_EVICTED, Cause.SENT_TO_DEAD_NODE):
         text = f"let {{}} tolerate {UNREACHABLE.key} only as NoExecute, for {_SECONDS_TOLERATED} seconds"
@@ -152,7 +152,7 @@ def _leaving_dead_nodes(spec: PodSpec) -> PodSpec:
     return replace(spec, tolerations=tuple(tolerations))
 
 
-def _budget_edits(budget: DisruptionBudget) -> Iterator[tuple[str, DisruptionBudget]]:
+def budget_edits(budget: DisruptionBudget) -> Iterator[tuple[str, DisruptionBudget]]:
     """Looser versions of a budget, each with the words for the change."""
     if budget.fixed:
         return
@@ -172,7 +172,7 @@ def _with_budget(budget: DisruptionBudget, snapshot: Snapshot) -> Snapshot:
     return dataclasses.replace(snapshot, budgets=budgets)
 
 
-def _with_edited_pods(owners: Collection[Owner], edit: Callable[[Template], Template], snapshot: Snapshot) -> Snapshot:
+def with_edited_pods(owners: Collection[Owner], edit: Callable[[Template], Template], snapshot: Snapshot) -> Snapshot:
     """The running pods are edited too, and stay where they are."""
     edited: dict[int, Template] = {}
     pods = list(snapshot.pods)

@@ -126,6 +126,14 @@ _DECLARED = (
         headlines=("finishes", "failed_trials", "trials"),
     ),
     Question(
+        name="upgrade",
+        sentence="Can these nodes be replaced, one wave at a time?",
+        module="podfit.questions.upgrade",
+        answer_class="Upgrade",
+        plots={"waves": "upgrades.waves", "blockers": "upgrades.blockers"},
+        headlines=("finishes", "surge", "waves", "blockers"),
+    ),
+    Question(
         name="largest-gang",
         sentence="What is the largest gang that can start now?",
         module="podfit.questions.largest_gang",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from podfit.encoding.arrays import Ints
+from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.losses.outcomes import MOST_TRIALS, Loss, LossSearch
@@ -92,7 +93,8 @@ def judge_survival(
         if not within.left or 0 < survival.failed_layouts < survival.layouts:
             break
         within.report(f"layout {number + 1} of the pending pods")
-        other = _other_layout(prepared, terms, within, np.random.default_rng([seed, number]))
+        plan = random_layout(prepared, within, np.random.default_rng([seed, number]))
+        other = RunningCluster.after_plan(prepared, plan, terms)
         trials = MOST_TRIALS // _MOST_LAYOUTS
         losses = LossSearch(other, seed + number).judge(
             list(cases.values()), within, trials=trials, plans=False, samples=False
@@ -102,12 +104,11 @@ def judge_survival(
     return survival
 
 
-def _other_layout(prepared: Prepared, terms: LossTerms, budget: Budget, random: np.random.Generator) -> RunningCluster:
-    """With the pending pods of each priority placed in a random order."""
+def random_layout(prepared: Prepared, budget: Budget, random: np.random.Generator) -> Bindings:
+    """Where the scheduler puts the pending pods, if those of each priority arrive in a random order."""
     problem = prepared.problem
     budget.count(2e-3 + 1e-5 * len(prepared.snapshot.pods))
     queue = problem.queue[arrival_order(problem.queue, random)]
     queue = queue[np.argsort(-problem.encoding.priority[queue], kind="stable")]
     placer = RandomPlacer(problem.start.copy(), random, budget, samples=True)
-    plan = Scheduler(problem, placer).schedule(runs_of(queue))
-    return RunningCluster.after_plan(prepared, plan, terms)
+    return Scheduler(problem, placer).schedule(runs_of(queue))

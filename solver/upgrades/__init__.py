@@ -1,0 +1,1 @@
+"""Replacing nodes one wave at a time: what blocks it, the waves, their trials and their bounds."""

@@ -1,0 +1,121 @@
+"""The pods that stop an upgrade, whatever its waves and its surge."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.verdicts import unavailable_message
+from podfit.solver.losses.casualties import Cause
+from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster
+
+
+class Obstacle(StrEnum):
+    """What kind of thing stops an upgrade."""
+
+    EVICTION_REFUSED = Cause.EVICTION_REFUSED.value
+    OWNERLESS = Cause.OWNERLESS.value
+    NOT_REPLACED = Cause.NOT_REPLACED.value
+    OVER_QUOTA = Cause.OVER_QUOTA.value
+    LOCAL_VOLUME = "local_volume"
+    NODE_NAME = "node_name"
+    FITS_NO_NODE = "fits_no_node"
+    """No node that the cluster has in the end would take its replacement, even when empty."""
+    NO_ROOM = "no_room"
+    """The nodes that the cluster has in the end have too little room for it and the pods like it."""
+    SURGE = "surge"
+    """Its node cannot be drained with no surge."""
+    STRANDED = "stranded"
+    """The scheduler found no node for its replacement in a trial."""
+
+
+class Blocker(NamedTuple):
+    """Pods and nodes are indices into the snapshot's."""
+
+    node: int
+    pod: int | None
+    obstacle: Obstacle
+    reason: str
+    proved: bool = True
+    """False if other waves, or another layout of the pending pods, might get round it."""
+
+
+def find_blockers(cluster: UpgradedCluster) -> list[Blocker]:
+    """Each pod once, for the first reason found."""
+    found: dict[int, Blocker] = {}
+    for pod, obstacle, reason, proved in (*_casualties(cluster), *_homeless(cluster), *_spent_budgets(cluster)):
+        node = int(cluster.running.bindings.node[pod])
+        found.setdefault(pod, Blocker(node, pod, obstacle, reason, proved and _is_sure_to_be_evicted(cluster, pod)))
+    return sorted(found.values(), key=lambda each: (not each.proved, each.node, each.pod))
+
+
+_Finding = tuple[int, Obstacle, str, bool]
+
+
+def _is_sure_to_be_evicted(cluster: UpgradedCluster, pod: int) -> bool:
+    """A pod that is pending in the input might be placed on a node that stays."""
+    if not cluster.was_pending[pod]:
+        return True
+    stays = cluster.remains.copy()
+    stays[cluster.new] = False
+    template = cluster.snapshot.pods[pod].template
+    if not template.claims:
+        stays &= cluster.encoding.rules(int(cluster.running.bindings.signature[pod])).allowed
+    return not stays.any()
+
+
+def _casualties(cluster: UpgradedCluster) -> Iterator[_Finding]:
+    for each in cluster.displacement.casualties:
+        yield each.pod, Obstacle(each.cause.value), each.message, True
+
+
+def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
+    """The pods whose replacements fit none of the nodes that the cluster has in the end."""
+    running = cluster.running
+    encoding = cluster.encoding
+    emptied = cluster.emptied
+    pods = cluster.displacement.pods
+    pods = pods[~running.expendable[pods]]
+    signatures, first = np.unique(running.replacement[pods], return_index=True)
+    successors = cluster.new[cluster.position[running.bindings.node[pods[first]]]]
+    has_room = (encoding.resources.demand[signatures] <= np.maximum(emptied.free[successors], 0)).all(axis=1)
+    for signature, successor, fits in zip(signatures.tolist(), successors.tolist(), has_room.tolist(), strict=True):
+        if (fits and encoding.rules(signature).allowed[successor]) or emptied.copies(signature)[cluster.remains].any():
+            continue
+        message = unavailable_message(emptied, signature, cluster.remains).removesuffix(".")
+        for pod in pods[running.replacement[pods] == signature].tolist():
+            obstacle, reason = _why_homeless(cluster, pod, message)
+            yield pod, obstacle, reason, obstacle is not Obstacle.FITS_NO_NODE or not cluster.terms.has_choice_of_types
+
+
+def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[Obstacle, str]:
+    template = cluster.snapshot.pods[pod].template
+    template = template.replacement or template
+    claims = cluster.snapshot.claims
+    if local := [name for name in template.claims if name in claims and claims[name].local]:
+        return Obstacle.LOCAL_VOLUME, f"the volume of its claim {local[0]} is on the node's own disk"
+    if template.spec.node_name:
+        return Obstacle.NODE_NAME, "its template names the node in nodeName"
+    return Obstacle.FITS_NO_NODE, f"its replacement fits no node of the upgraded cluster, even an empty one: {message}"
+
+
+def _spent_budgets(cluster: UpgradedCluster) -> Iterator[_Finding]:
+    """A pod that is given up never gives its disruption back to its budget."""
+    running = cluster.running
+    members: defaultdict[int, list[int]] = defaultdict(list)
+    for pod, budget in cluster.displacement.budget_of.items():
+        members[budget].append(pod)
+    for budget, pods in members.items():
+        lost: Ints = running.never_return(np.array(pods, np.int64))
+        lost = lost[running.expendable[lost]]
+        allowed = running.evictions.standings[budget].allowed
+        if len(lost) and allowed <= len(lost) and allowed < len(pods):
+            name = cluster.snapshot.budgets[budget].name
+            reason = f"the budget {name} allows {allowed:,} to be down, and {len(lost):,} would never come back"
+            proved = len(lost) > allowed and budget not in cluster.displacement.recoveries
+            yield int(lost[-1]), Obstacle.EVICTION_REFUSED, reason, proved

@@ -1,0 +1,196 @@
+"""A cluster with the nodes that are to replace some of its own. Pods and nodes are indices into a snapshot's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.bindings import Bindings
+from podfit.encoding.model import Node
+from podfit.encoding.node_labels import is_control_plane
+from podfit.encoding.node_loss import Fate, NodeLoss
+from podfit.encoding.offerings import add_nodes
+from podfit.encoding.provisioning import with_pods_bound
+from podfit.encoding.spec import CPU, GPU, MEMORY
+from podfit.encoding.state import State
+from podfit.solver.losses.casualties import Owner, owner_of
+from podfit.solver.losses.displacement import LossTerms, RunningCluster
+from podfit.solver.prepared import Prepared
+
+
+@dataclass(frozen=True)
+class UpgradeTerms:
+    """What is to be replaced, and within which limits."""
+
+    nodes: Ints
+    replacements: Sequence[Node]
+    """What takes the place of each of `nodes`."""
+    accepted: Collection[Owner] = ()
+    max_surge: int | None = None
+    max_unavailable: int | None = None
+    """The most nodes that a wave drains before their replacements have joined."""
+    has_choice_of_types: bool = False
+    """The replacements could have been of other types, so that their lack of room proves nothing."""
+
+
+class PlannedWave(NamedTuple):
+    """Its nodes are positions in `UpgradeTerms.nodes`.
+
+    Before it, the nodes of the wave before are deleted, and those of their replacements join that have not yet.
+    """
+
+    surged: tuple[int, ...]
+    """The nodes whose replacements join now, while they themselves are still there."""
+    drained: tuple[int, ...]
+    cordoned: tuple[int, ...] = ()
+    """Nodes of later waves that take no more pods from now on."""
+
+
+def surge_of(waves: Sequence[PlannedWave]) -> int:
+    """The most replacements that exist at once beside the nodes which they replace."""
+    ahead: set[int] = set()
+    most = 0
+    for wave in waves:
+        ahead.update(wave.surged)
+        most = max(most, len(ahead))
+        ahead.difference_update(wave.drained)
+    return most
+
+
+class UpgradedCluster:
+    """One layout of the pending pods, with every old node and every replacement encoded."""
+
+    def __init__(self, prepared: Prepared, plan: Bindings, terms: UpgradeTerms) -> None:
+        """`plan` is where the scheduler has put the pending pods of `prepared`, before any replacement joins."""
+        self.terms = terms
+        self.placed_first: Ints = prepared.pods_of(plan)
+        """The pods of that plan. No runbook knows their nodes."""
+        snapshot = prepared.snapshot
+        pods = np.concatenate([prepared.daemon_pods, self.placed_first])
+        if len(pods):
+            snapshot = with_pods_bound(snapshot, pods, Bindings.join([prepared.daemons, plan]))
+        self.old = terms.nodes
+        self.new: Ints = len(snapshot.nodes) + np.arange(len(terms.nodes))
+        self.running = RunningCluster.of(
+            add_nodes(snapshot, terms.replacements), LossTerms(NodeLoss.DRAIN, terms.accepted)
+        )
+        self.encoding = self.running.encoding
+        self.snapshot = self.running.snapshot
+        self.displacement = self.running.displacement(self.old)
+        self.position: Ints = np.full(len(self.encoding.nodes) + 1, -1)
+        """(nodes + 1,): each node's place in `old`, or -1. The last entry is for a pod that has no node."""
+        self.position[self.old] = np.arange(len(self.old))
+        self.was_pending: Bools = np.zeros(len(self.snapshot.pods), bool)
+        self.was_pending[prepared.queued] = True
+        self.must_return: Bools = ~self.running.expendable
+        """(pods,): the next eviction waits for its replacement. Under a budget it must, even for a placeholder."""
+        under_budget = np.array(list(self.displacement.budget_of), np.int64)
+        self.must_return[self.running.with_fate(under_budget, Fate.REPLACED)] = True
+
+    @cached_property
+    def remains(self) -> Bools:
+        """(nodes,): those that the cluster has in the end."""
+        remains: Bools = self.position[:-1] < 0
+        return remains
+
+    @cached_property
+    def is_control_plane(self) -> Bools:
+        """(old nodes,)."""
+        return np.array([is_control_plane(self.snapshot.nodes[node].labels) for node in self.old.tolist()], bool)
+
+    @cached_property
+    def emptied(self) -> State:
+        """With only the pods that are sure to stay where they are. No plan leaves more room on any node."""
+        running = self.running
+        bound = np.flatnonzero(running.bindings.node >= 0)
+        is_terminating = np.array([self.snapshot.pods[pod].terminating for pod in bound.tolist()], bool)
+        may_go = bound[running.expendable[bound] | self.was_pending[bound] | is_terminating]
+        state = running.state.copy()
+        state.remove(running.bindings[np.union1d(may_go, self.displacement.pods)])
+        return state
+
+    @cached_property
+    def competing(self) -> Ints:
+        """The pods that are still pending, and that some node could take."""
+        prepared = self.running.prepared
+        signatures = prepared.signature_of[prepared.queued]
+        hopeful = [
+            each
+            for each in np.unique(signatures).tolist()
+            if each not in prepared.problem.blocked and self.emptied.copies(each).any()
+        ]
+        pods: Ints = prepared.queued[np.isin(signatures, hopeful)]
+        return pods
+
+    @cached_property
+    def owners(self) -> tuple[list[Owner], Ints]:
+        """The owners in the order in which their pods are evicted, and (pods,) each pod's place in that list.
+
+        The order is the same in every layout. Large pods go first, while there is most room, and the more so if a
+        disk or a spread holds them to a zone. A pod with required affinity goes after those that it may follow.
+        """
+        twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
+        nodes = self.snapshot.nodes
+        largest = {name: max(node.allocatable.get(name, 0) for node in nodes) or 1 for name in (CPU, MEMORY, GPU)}
+        keys: dict[Owner, tuple[bool, bool, float]] = {}
+        of_twin = []
+        for number in twins.tolist():
+            pod = self.snapshot.pods[number]
+            spec = pod.template.spec
+            size = max((amount / largest[name] for name, amount in spec.requests if name in largest), default=0.0)
+            if pod.template.claims or any(each.hard for each in spec.spread):
+                size *= 3
+            key = (bool(self.running.expendable[number]), bool(spec.affinity), -size)
+            of_twin.append(owner_of(pod))
+            keys[of_twin[-1]] = min(key, keys.get(of_twin[-1], key))
+        ordered = sorted(keys, key=lambda owner: (keys[owner], owner))
+        place = {owner: number for number, owner in enumerate(ordered)}
+        return ordered, np.array([place[owner] for owner in of_twin], np.int64)[twin]
+
+    def in_eviction_order(self, pods: Ints) -> Ints:
+        ordered: Ints = pods[np.argsort(self.owners[1][pods], kind="stable")]
+        return ordered
+
+    @cached_property
+    def must_recover(self) -> Ints:
+        """The unready pods that a budget or a StatefulSet waits for. They are evicted first, whatever their node."""
+        displacement = self.displacement
+        needed = set(displacement.budget_of.values())
+        found = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
+        ordered: dict[Owner, list[int]] = {}
+        for number in displacement.pods.tolist():
+            pod = self.snapshot.pods[number]
+            if pod.template.workload and pod.template.workload.ordered:
+                ordered.setdefault(owner_of(pod), []).append(number)
+        for members in ordered.values():
+            if len(members) > 1:
+                found += [pod for pod in members if self.snapshot.pods[pod].unready]
+        names = {pod: self.snapshot.pods[pod].name for pod in found if not self.was_pending[pod]}
+        return np.array(sorted(names, key=lambda pod: (len(names[pod]), names[pod])), np.int64)
+
+    def named_evictions(self, wave: PlannedWave, is_first: bool) -> Ints:
+        """The pods that a wave evicts by name, in order: those that the input has on its nodes."""
+        pods = self._on(wave)
+        pods = self.in_eviction_order(pods[~self.was_pending[pods] & ~np.isin(pods, self.must_recover)])
+        return np.concatenate([self.must_recover, pods]) if is_first else pods
+
+    def placed_first_on(self, wave: PlannedWave) -> Ints:
+        pods = self._on(wave)
+        chosen: Ints = pods[self.was_pending[pods]]
+        return chosen
+
+    def _on(self, wave: PlannedWave) -> Ints:
+        pods = self.running.pods_on(self.old[list(wave.drained)])
+        return self.running.with_fate(pods, Fate.REPLACED, Fate.LOST)
+
+    def least_demand(self, pods: Ints) -> Floats:
+        """(those pods, resources): what each uses at the least, be it replaced by now or not."""
+        demand = self.encoding.resources.demand
+        running = self.running
+        least: Floats = np.minimum(demand[running.bindings.signature[pods]], demand[running.replacement[pods]]) * 1.0
+        return least

@@ -1,0 +1,166 @@
+"""Put the waves of an upgrade together, each as large as its trials allow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools, Ints, ranks_within
+from podfit.encoding.spec import ZONE
+from podfit.solver.budget import Budget
+from podfit.solver.upgrades.blockers import Blocker
+from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
+from podfit.solver.upgrades.room import RoomNeeded
+from podfit.solver.upgrades.upgraded_cluster import PlannedWave
+
+_MOST_PUT_OFF = 4
+"""After so many nodes have failed by themselves in one wave, no other is tried."""
+_SHRINKS_TO = 0.85
+
+
+class WaveStyle(NamedTuple):
+    """How one attempt chooses its waves."""
+
+    surge: int
+    boldness: float
+    """The part of the spare room that a wave may count on."""
+    cordons_all: bool = False
+    """Every old node is cordoned in the first wave, so that no pod moves twice."""
+
+
+class WaveBuilder:
+    """One attempt. Nodes are positions among the old ones."""
+
+    def __init__(
+        self, rehearsals: Sequence[UpgradeRehearsal], room: RoomNeeded, style: WaveStyle, random: np.random.Generator
+    ) -> None:
+        """Each wave must pass in all the `rehearsals`, which have played none yet."""
+        self._rehearsals = list(rehearsals)
+        self._cluster = rehearsals[0].cluster
+        self._room = room
+        self._style = style
+        self._order = self._mixed(random)
+        self._is_left: Bools = np.ones(len(self._order), bool)
+        self._is_surged: Bools = np.zeros(len(self._order), bool)
+        self._wants_surge: Bools = room.needs_surge.copy()
+        self.blocker: Blocker | None = None
+        """What the last wave that failed ran into."""
+
+    def build(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
+        """None if it got stuck, or the time ran out."""
+        while self._is_left.any():
+            budget.report(f"surge {self._style.surge:,}: {int(self._is_left.sum()):,} nodes to go")
+            if not self._add_wave(budget):
+                return None
+        return self._rehearsals[0].waves
+
+    def _mixed(self, random: np.random.Generator) -> Ints:
+        """The nodes in an order of which every stretch has its share of each zone and each kind of node."""
+        cluster = self._cluster
+        nodes = cluster.encoding.nodes
+        shuffled = random.permutation(len(cluster.old))
+        old = cluster.old[shuffled]
+        traits = [nodes.domains(ZONE)[old], nodes.taint_codes[old], *cluster.encoding.resources.allocatable[old, :2].T]
+        _, kind, sizes = np.unique(np.array(traits), axis=1, return_inverse=True, return_counts=True)
+        order: Ints = shuffled[np.argsort((ranks_within(kind) + 0.5) / sizes[kind], kind="stable")]
+        return order
+
+    def _add_wave(self, budget: Budget) -> bool:
+        may_go = self._is_left.copy()
+        for _ in range(_MOST_PUT_OFF):
+            wave = self._proposed(may_go)
+            if not wave.drained:
+                return False
+            while wave.drained:
+                if self._play(wave, budget):
+                    return True
+                if self.blocker is None or not budget.left:
+                    return False
+                if len(wave.drained) == 1 and self._more_surged(wave) == wave:
+                    may_go[wave.drained[0]] = False
+                    break
+                wave = self._easier(wave, int(self._cluster.position[self.blocker.node]))
+        return False
+
+    def _surge_left(self, surged: Sequence[int] = ()) -> int:
+        return self._style.surge - int(np.count_nonzero(self._is_surged & self._is_left)) - len(surged)
+
+    def _proposed(self, may_go: Bools) -> PlannedWave:
+        """As many nodes as the sums of room allow. Those that need a replacement first get the surge."""
+        room = self._room
+        cluster = self._cluster
+        style = self._style
+        is_left = self._is_left
+        spare = room.spare + room.new @ (self._is_surged | ~is_left) - room.old @ ~is_left
+        usable = np.minimum(
+            spare, style.boldness * spare + (1 - style.boldness) * room.new @ (self._is_surged & is_left)
+        )
+        order = self._order[may_go[self._order]]
+        order = order[np.lexsort((~self._wants_surge[order], ~self._is_surged[order]))]
+        surged: list[int] = []
+        drained: list[int] = []
+        surge_left = self._surge_left()
+        unavailable = len(order) if cluster.terms.max_unavailable is None else cluster.terms.max_unavailable
+        has_control_plane = False
+        for node in order.tolist():
+            surges = surge_left > len(surged) and not self._is_surged[node]
+            is_unavailable = not surges and not self._is_surged[node]
+            if is_unavailable and (not unavailable or cluster.is_control_plane[node]):
+                continue
+            change = room.new[:, node] * surges - room.old[:, node]
+            is_short = (change < 0) & ((usable if drained else spare) + change < 0)
+            if is_short.any() or (has_control_plane and cluster.is_control_plane[node]):
+                continue
+            usable += change
+            unavailable -= is_unavailable
+            has_control_plane |= bool(cluster.is_control_plane[node])
+            drained.append(node)
+            if surges:
+                surged.append(node)
+        if not drained and len(order) and surge_left and not self._is_surged[order[0]]:
+            return self._more_surged(self._wave([int(order[0])], [int(order[0])]))
+        return self._wave(surged, drained)
+
+    def _wave(self, surged: Sequence[int], drained: Sequence[int]) -> PlannedWave:
+        cordoned = []
+        if self._style.cordons_all and self._is_left.all():
+            cordoned = np.delete(np.arange(len(self._order)), drained).tolist()
+        return PlannedWave(tuple(surged), tuple(drained), tuple(cordoned))
+
+    def _easier(self, wave: PlannedWave, failing: int) -> PlannedWave:
+        """With fewer nodes drained or, once that is a single one, with all the surge that is allowed."""
+        if len(wave.drained) == 1:
+            return self._more_surged(wave)
+        drained = list(wave.drained)
+        if failing in drained and failing not in wave.surged and not self._is_surged[failing]:
+            drained.remove(failing)
+            self._wants_surge[failing] = True
+        return self._wave(wave.surged, drained[: max(int(len(wave.drained) * _SHRINKS_TO), 1)])
+
+    def _more_surged(self, wave: PlannedWave) -> PlannedWave:
+        """With the replacements of later nodes too, first those that are useful to the same pods as the drained one."""
+        waiting = self._order[(self._is_left & ~self._is_surged)[self._order]]
+        waiting = waiting[~np.isin(waiting, wave.surged)]
+        alike = (self._room.old[:, wave.drained[0]] > 0) @ (self._room.new[:, waiting] > 0).astype(np.int64)
+        more = waiting[np.argsort(-alike, kind="stable")][: self._surge_left(wave.surged)]
+        return self._wave([*wave.surged, *more.tolist()], wave.drained)
+
+    def _play(self, wave: PlannedWave, budget: Budget) -> bool:
+        """Go on from the wave if it passes every trial."""
+        later = []
+        for number, rehearsal in enumerate(self._rehearsals):
+            after = rehearsal.after(wave, budget)
+            if after is None:
+                return False
+            if after.failed:
+                self.blocker = after.blocker
+                # The layout that failed is the likeliest to fail the next try too.
+                self._rehearsals.insert(0, self._rehearsals.pop(number))
+                return False
+            later.append(after)
+        self._rehearsals = later
+        self._is_surged[list(wave.surged)] = True
+        self._is_left[list(wave.drained)] = False
+        return True
