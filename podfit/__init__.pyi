@@ -35,6 +35,8 @@ from podfit.questions.size import size as size
 from podfit.questions.size_answer import Sized as Sized
 from podfit.questions.snapshot import SavedCluster as SavedCluster
 from podfit.questions.snapshot import snapshot as snapshot
+from podfit.questions.upgrade import upgrade as upgrade
+from podfit.questions.upgrade_answer import Upgrade as Upgrade
 from podfit.scenarios.bundled import example as example
 from podfit.scenarios.cluster import Cluster as Cluster
 from podfit.scenarios.cluster import load as load

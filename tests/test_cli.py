@@ -121,6 +121,7 @@ FLAGS_OF_0_1 = {
     "headroom": SEARCH + "--add",
     "drain": SEARCH + "--node --each",
     "rollout": SEARCH + "--apply --fixes --no-fixes",
+    "upgrade": SEARCH + "--selector --catalog --max-surge",
     "largest-gang": SEARCH + "--add --gpus --level",
     "fragmentation": SEARCH + "--sizes --cpu-per-gpu --memory-per-gpu --level",
     "consolidate": SEARCH + "--catalog",

@@ -29,7 +29,7 @@ from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
 from podfit.solver.losses.casualties import owner_of
 from podfit.solver.losses.displacement import is_untested
-from podfit.solver.upgrades.blockers import Obstacle
+from podfit.solver.upgrades.blockers import BlockerKind
 from podfit.solver.upgrades.search import ENOUGH_TRIALS, UpgradeOutcome, UpgradePlan
 
 _BLOCKERS = {
@@ -102,28 +102,30 @@ class Upgrade(RunbookAnswer):
         self._is_untested = bool(plan) and self._waiting > 0 and is_untested(outcome.prepared, self._waiting)
         finishes = None if self._is_untested else outcome.finishes
         cap = self._upgraded.terms.max_surge
-        surge_bound = waves_bound = None
+        surge = plan.surge if plan else None
+        waves = len(plan.waves) if plan else None
+        surge_bound = waves_bound = is_best = None
         if outcome.room and plan:
             surge_bound = outcome.room.least_surge
             waves_bound = outcome.room.fewest_waves(plan.surge if cap is None else cap)
-        is_best = plan and len(plan.waves) == waves_bound and (cap is not None or plan.surge == surge_bound)
+            is_best = waves == waves_bound and (cap is not None or surge == surge_bound)
         findings = Findings(
             shown=finishes,
             scopes=[self._scope()],
             assumed=assumed,
-            value=plan and (plan.surge if cap is None else len(plan.waves)),
+            value=surge if cap is None else waves,
             bound=surge_bound if cap is None else waves_bound,
             optimal=is_best,
             seconds=seconds,
         )
         super().__init__(findings, cluster)
         self.finishes = finishes
-        self.surge = plan and plan.surge
-        self.least_surge = plan and min(each.surge for each in outcome.plans)
+        self.surge = surge
+        self.least_surge = min(each.surge for each in outcome.plans) if plan else None
         self.surge_bound = surge_bound
-        self.waves = plan and len(plan.waves)
+        self.waves = waves
         self.waves_bound = waves_bound
-        self.evictions = plan and sum(plan.evictions)
+        self.evictions = sum(plan.evictions) if plan else None
         self.trials = plan.trials if plan else outcome.trials
         self.failed_trials = 0 if plan else outcome.failed_trials
         self.kube_scheduler = {"finishes": self.finishes}
@@ -177,7 +179,7 @@ class Upgrade(RunbookAnswer):
         upgraded = self._upgraded
         snapshot = upgraded.snapshot
         proofs = [each for each in self._outcome.blockers if each.proved]
-        if any(each.obstacle in (Obstacle.EVICTION_REFUSED, Obstacle.OWNERLESS) for each in proofs):
+        if any(each.kind in (BlockerKind.EVICTION_REFUSED, BlockerKind.OWNERLESS) for each in proofs):
             # Such a no holds wherever the replacements could go.
             return Scope(snapshot, evicts=True, judges_workloads=False)
         pods = np.concatenate([upgraded.displacement.pods, np.flatnonzero(upgraded.was_pending)])
@@ -196,7 +198,7 @@ class Upgrade(RunbookAnswer):
         for each, cure in zip(self._outcome.blockers, cures, strict=True):
             pod = None if each.pod is None else snapshot.pods[each.pod]
             names = (snapshot.nodes[each.node].name, pod and pod.name, pod and owner_of(pod)[1])
-            yield (*names, each.obstacle.value, each.reason, each.proved, cure.text, cure.checked)
+            yield (*names, each.kind.value, each.reason, each.proved, cure.text, cure.checked)
 
     def _step_rows(self, plan: UpgradePlan) -> Iterator[tuple[Any, ...]]:
         names = self._upgraded.encoding.nodes.names
@@ -228,6 +230,8 @@ class Upgrade(RunbookAnswer):
         upgraded = self._upgraded
         for pod, was_pending in zip(self._evicted(), upgraded.was_pending[upgraded.displacement.pods], strict=True):
             node = None if was_pending else pod.node
+            if pod.template.empty_dirs:
+                yield pod.name, node, "emptyDir"
             if pod.template.local_storage:
                 yield pod.name, node, "hostPath"
 

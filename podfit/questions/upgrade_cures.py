@@ -18,22 +18,22 @@ from podfit.encoding.spec import PodSpec
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Cause, Owner, owner_of
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
-from podfit.solver.upgrades.blockers import Blocker, Obstacle
+from podfit.solver.upgrades.blockers import Blocker, BlockerKind
 from podfit.solver.upgrades.search import UpgradeOutcome, UpgradeSearch
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster, UpgradeTerms
 
-_OF_PLACEMENT = (Obstacle.NODE_NAME, Obstacle.FITS_NO_NODE, Obstacle.STRANDED)
+_OF_PLACEMENT = (BlockerKind.NODE_NAME, BlockerKind.FITS_NO_NODE, BlockerKind.STRANDED)
 _ADVICE = {
-    Obstacle.EVICTION_REFUSED: "add replicas, or see that one budget selects it and allows a disruption",
-    Obstacle.OWNERLESS: "give it an owner such as a Deployment, or give it up with --accept {}",
-    Obstacle.NOT_REPLACED: "wait until it has finished or can be created again, or give it up with --accept {}",
-    Obstacle.OVER_QUOTA: "raise the quota",
-    Obstacle.LOCAL_VOLUME: "move or replicate its data and delete the claim, or give it up with --accept {}",
-    Obstacle.NODE_NAME: "remove nodeName from the template of {}",
-    Obstacle.FITS_NO_NODE: "let {} select, tolerate and fit the new nodes",
-    Obstacle.NO_ROOM: "choose larger types, or add nodes first",
-    Obstacle.SURGE: "allow a surge, with --max-surge 1",
-    Obstacle.STRANDED: "add a node that {} can use before the upgrade",
+    BlockerKind.EVICTION_REFUSED: "add replicas, or see that one budget selects it and allows a disruption",
+    BlockerKind.OWNERLESS: "give it an owner such as a Deployment, or give it up with --accept {}",
+    BlockerKind.NOT_REPLACED: "wait until it has finished or can be created again, or give it up with --accept {}",
+    BlockerKind.OVER_QUOTA: "raise the quota",
+    BlockerKind.LOCAL_VOLUME: "move or replicate its data and delete the claim, or give it up with --accept {}",
+    BlockerKind.NODE_NAME: "remove nodeName from the template of {}",
+    BlockerKind.FITS_NO_NODE: "let {} select, tolerate and fit the new nodes",
+    BlockerKind.NO_ROOM: "choose larger types, or add nodes first",
+    BlockerKind.SURGE: "allow a surge, with --max-surge 1",
+    BlockerKind.STRANDED: "add a node that {} can use before the upgrade",
 }
 
 
@@ -54,16 +54,16 @@ def find_upgrade_cures(prepared: Prepared, outcome: UpgradeOutcome, budget: Budg
     of_rules = _looser_rules(prepared, outcome, budget, seed)
     of_surge = None
     is_capped = cluster.terms.max_surge is not None and cluster.terms.max_surge < len(cluster.old)
-    if is_capped and all(each.obstacle in (Obstacle.SURGE, Obstacle.STRANDED) for each in blockers):
+    if is_capped and all(each.kind in (BlockerKind.SURGE, BlockerKind.STRANDED) for each in blockers):
         of_surge = _more_surge(prepared, cluster.terms, budget, seed)
     cures = []
     for each in blockers:
         if each.pod is None:
-            cures.append(of_surge or UpgradeCure(_ADVICE[each.obstacle]))
+            cures.append(of_surge or UpgradeCure(_ADVICE[each.kind]))
             continue
         owner = owner_of(cluster.snapshot.pods[each.pod])
-        of_rule = of_rules.get(owner) if each.obstacle in _OF_PLACEMENT else None
-        advice = UpgradeCure(_ADVICE[each.obstacle].format(owner[1]))
+        of_rule = of_rules.get(owner) if each.kind in _OF_PLACEMENT else None
+        advice = UpgradeCure(_ADVICE[each.kind].format(owner[1]))
         cures.append(of_surge or of_budgets.get(each.pod) or of_rule or advice)
     return cures
 
@@ -75,7 +75,7 @@ def _looser_budgets(cluster: UpgradedCluster, blockers: Sequence[Blocker]) -> di
     pods = cluster.snapshot.pods
     held: dict[int, list[int]] = {}
     for each in blockers:
-        if each.obstacle is Obstacle.EVICTION_REFUSED and each.pod is not None:
+        if each.kind is BlockerKind.EVICTION_REFUSED and each.pod is not None:
             selecting = evictions.selecting(int(signature_of[each.pod]))
             if len(selecting) == 1 and evictions.evict(pods[each.pod], int(signature_of[each.pod])).refusal:
                 held.setdefault(selecting[0], []).append(each.pod)
@@ -104,7 +104,7 @@ def _looser_rules(prepared: Prepared, outcome: UpgradeOutcome, budget: Budget, s
     """For each workload that finds no node, the first change to its rules after which it does."""
     cluster = outcome.cluster
     untried = {owner: _relaxations(pod) for owner, pod in _without_node(outcome).items()}
-    needs_plan = any(each.obstacle is Obstacle.STRANDED for each in outcome.blockers)
+    needs_plan = any(each.kind is BlockerKind.STRANDED for each in outcome.blockers)
     cures = {}
     while budget.left and (tried := {owner: each for owner in untried if (each := next(untried[owner], None))}):
         snapshot = prepared.snapshot
@@ -122,7 +122,7 @@ def _looser_rules(prepared: Prepared, outcome: UpgradeOutcome, budget: Budget, s
 
 def _without_node(outcome: UpgradeOutcome) -> dict[Owner, Pod]:
     """A pod of each workload that blocks the upgrade by finding no node."""
-    numbers = (each.pod for each in outcome.blockers if each.obstacle in _OF_PLACEMENT)
+    numbers = (each.pod for each in outcome.blockers if each.kind in _OF_PLACEMENT)
     pods = (outcome.cluster.snapshot.pods[each] for each in numbers if each is not None)
     return {owner_of(pod): pod for pod in pods}
 
@@ -130,7 +130,7 @@ def _without_node(outcome: UpgradeOutcome) -> dict[Owner, Pod]:
 def _relaxations(pod: Pod) -> Iterator[RuleRelaxation]:
     spec = (pod.template.replacement or pod.template).spec
     if spec.node_name:
-        yield RuleRelaxation("relax_selector", _ADVICE[Obstacle.NODE_NAME], in_spec(_on_any_node))
+        yield RuleRelaxation("relax_selector", _ADVICE[BlockerKind.NODE_NAME], in_spec(_on_any_node))
     yield from rule_relaxations(spec, Cause.NO_NODE, NodeLoss.DRAIN)
     if spec.required_nodes:
         text = "drop the required node affinity of {}"

@@ -18,7 +18,7 @@ def upgrade_runbook(cluster: UpgradedCluster, planned: Sequence[PlannedWave]) ->
     newcomers = _Newcomers(cluster)
     joined: set[int] = set()
     gone: tuple[int, ...] = ()
-    waves = []
+    waves: list[Wave] = []
 
     def names(positions: Sequence[int]) -> tuple[str, ...]:
         return tuple(nodes[node].name for node in cluster.old[sorted(positions)].tolist())

@@ -15,7 +15,7 @@ from podfit.solver.losses.casualties import Cause
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster
 
 
-class Obstacle(StrEnum):
+class BlockerKind(StrEnum):
     """What kind of thing stops an upgrade."""
 
     EVICTION_REFUSED = Cause.EVICTION_REFUSED.value
@@ -39,7 +39,7 @@ class Blocker(NamedTuple):
 
     node: int
     pod: int | None
-    obstacle: Obstacle
+    kind: BlockerKind
     reason: str
     proved: bool = True
     """False if other waves, or another layout of the pending pods, might get round it."""
@@ -48,13 +48,13 @@ class Blocker(NamedTuple):
 def find_blockers(cluster: UpgradedCluster) -> list[Blocker]:
     """Each pod once, for the first reason found."""
     found: dict[int, Blocker] = {}
-    for pod, obstacle, reason, proved in (*_casualties(cluster), *_homeless(cluster), *_spent_budgets(cluster)):
+    for pod, kind, reason, proved in (*_casualties(cluster), *_homeless(cluster), *_spent_budgets(cluster)):
         node = int(cluster.running.bindings.node[pod])
-        found.setdefault(pod, Blocker(node, pod, obstacle, reason, proved and _is_sure_to_be_evicted(cluster, pod)))
+        found.setdefault(pod, Blocker(node, pod, kind, reason, proved and _is_sure_to_be_evicted(cluster, pod)))
     return sorted(found.values(), key=lambda each: (not each.proved, each.node, each.pod))
 
 
-_Finding = tuple[int, Obstacle, str, bool]
+_Finding = tuple[int, BlockerKind, str, bool]
 
 
 def _is_sure_to_be_evicted(cluster: UpgradedCluster, pod: int) -> bool:
@@ -71,7 +71,7 @@ def _is_sure_to_be_evicted(cluster: UpgradedCluster, pod: int) -> bool:
 
 def _casualties(cluster: UpgradedCluster) -> Iterator[_Finding]:
     for each in cluster.displacement.casualties:
-        yield each.pod, Obstacle(each.cause.value), each.message, True
+        yield each.pod, BlockerKind(each.cause.value), each.message, True
 
 
 def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
@@ -89,19 +89,22 @@ def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
             continue
         message = unavailable_message(emptied, signature, cluster.remains).removesuffix(".")
         for pod in pods[running.replacement[pods] == signature].tolist():
-            obstacle, reason = _why_homeless(cluster, pod, message)
-            yield pod, obstacle, reason, obstacle is not Obstacle.FITS_NO_NODE or not cluster.terms.has_choice_of_types
+            kind, reason = _why_homeless(cluster, pod, message)
+            yield pod, kind, reason, kind is not BlockerKind.FITS_NO_NODE or not cluster.terms.has_choice_of_types
 
 
-def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[Obstacle, str]:
+def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[BlockerKind, str]:
     template = cluster.snapshot.pods[pod].template
     template = template.replacement or template
     claims = cluster.snapshot.claims
     if local := [name for name in template.claims if name in claims and claims[name].local]:
-        return Obstacle.LOCAL_VOLUME, f"the volume of its claim {local[0]} is on the node's own disk"
+        return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {local[0]} is on the node's own disk"
     if template.spec.node_name:
-        return Obstacle.NODE_NAME, "its template names the node in nodeName"
-    return Obstacle.FITS_NO_NODE, f"its replacement fits no node of the upgraded cluster, even an empty one: {message}"
+        return BlockerKind.NODE_NAME, "its template names the node in nodeName"
+    return (
+        BlockerKind.FITS_NO_NODE,
+        f"its replacement fits no node of the upgraded cluster, even an empty one: {message}",
+    )
 
 
 def _spent_budgets(cluster: UpgradedCluster) -> Iterator[_Finding]:
@@ -118,4 +121,4 @@ def _spent_budgets(cluster: UpgradedCluster) -> Iterator[_Finding]:
             name = cluster.snapshot.budgets[budget].name
             reason = f"the budget {name} allows {allowed:,} to be down, and {len(lost):,} would never come back"
             proved = len(lost) > allowed and budget not in cluster.displacement.recoveries
-            yield int(lost[-1]), Obstacle.EVICTION_REFUSED, reason, proved
+            yield int(lost[-1]), BlockerKind.EVICTION_REFUSED, reason, proved

@@ -12,7 +12,7 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.moves.eviction_trials import PASSED, Cordon, Delete, Evict, EvictionTrials, Join
-from podfit.solver.upgrades.blockers import Blocker, Obstacle
+from podfit.solver.upgrades.blockers import Blocker, BlockerKind
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster
 
 
@@ -77,7 +77,7 @@ class UpgradeRehearsal:
         message = unavailable_message(later.state(trial), int(self.cluster.running.replacement[failure.pod]))
         node = int(self.trials.nodes_of(failure.pod)[trial])
         reason = f"its replacement found no node in a trial: {message.removesuffix('.')}"
-        return Blocker(node, failure.pod, Obstacle.STRANDED, reason, proved=False)
+        return Blocker(node, failure.pod, BlockerKind.STRANDED, reason, proved=False)
 
     def _note_eviction(self, number: int, leaves: Bools, before: EvictionTrials) -> None:
         """Fail the trials in which it is one eviction too many for the pod's Job, or loses a pod that was pending."""
@@ -98,7 +98,7 @@ class UpgradeRehearsal:
         if (lost & leaves).any():
             self._has_lost_pod = self._has_lost_pod | lost
             node = int(before.nodes_of(number)[(lost & leaves).argmax()])
-            self.blocker = self.blocker or Blocker(node, number, Obstacle.NOT_REPLACED, reason, proved=False)
+            self.blocker = self.blocker or Blocker(node, number, BlockerKind.NOT_REPLACED, reason, proved=False)
 
     def through(self, waves: Sequence[PlannedWave], budget: Budget) -> UpgradeRehearsal | None:
         """As `after`, for several waves."""

@@ -23,7 +23,7 @@ _SLACK = 1e-9
 """Of a demand. It keeps rounding from making an exact fit look short."""
 
 
-class Need(NamedTuple):
+class PooledNeed(NamedTuple):
     """What some pods need in all, of a resource or of nodes of their own."""
 
     what: str
@@ -48,7 +48,7 @@ class RoomNeeded:
         self._either: Floats = np.maximum(self.old, self.new)
         self._most_spare: Floats = self.spare + (self._either - self.old).sum(axis=1)
 
-    def short_in_the_end(self) -> Iterator[Need]:
+    def short_in_the_end(self) -> Iterator[PooledNeed]:
         """The needs that the cluster does not meet once every node is replaced."""
         left = self.spare + (self.new - self.old).sum(axis=1)
         return (self.needs[number] for number in np.flatnonzero(left < 0).tolist())
@@ -59,7 +59,7 @@ class RoomNeeded:
         lacking: Bools = (self._either > self._most_spare[:, None]).any(axis=0)
         return lacking | self._cluster.is_control_plane
 
-    def need_without(self, position: int) -> Need | None:
+    def need_without(self, position: int) -> PooledNeed | None:
         """A need that the other nodes cannot meet while this one is drained."""
         unmet = np.flatnonzero(self._either[:, position] > self._most_spare)
         return self.needs[unmet[0]] if len(unmet) else None
@@ -87,7 +87,7 @@ class RoomNeeded:
         return int(max(by_room, by_count, by_terms, cluster.is_control_plane.sum()))
 
 
-def _needs(cluster: UpgradedCluster) -> Iterator[Need]:
+def _needs(cluster: UpgradedCluster) -> Iterator[PooledNeed]:
     pods = _sure_to_run(cluster)
     if len(pods):
         yield from _resource_needs(cluster, pods)
@@ -109,7 +109,7 @@ def _sure_to_run(cluster: UpgradedCluster) -> Ints:
     return sure
 
 
-def _resource_needs(cluster: UpgradedCluster, pods: Ints) -> Iterator[Need]:
+def _resource_needs(cluster: UpgradedCluster, pods: Ints) -> Iterator[PooledNeed]:
     encoding = cluster.encoding
     signatures, of_pod = np.unique(cluster.running.replacement[pods], return_inverse=True)
     # Signatures with the same fixed rules share one mask of nodes, so its identity groups them.
@@ -133,10 +133,10 @@ def _resource_needs(cluster: UpgradedCluster, pods: Ints) -> Iterator[Need]:
         totals = used.sum(axis=0)
         for column in np.flatnonzero(totals).tolist():
             asking = pods[is_held & (demand[:, column] > 0)]
-            yield Need(encoding.resources.names[column], asking, float(totals[column]), room[:, column])
+            yield PooledNeed(encoding.resources.names[column], asking, float(totals[column]), room[:, column])
 
 
-def _nodes_of_their_own(cluster: UpgradedCluster, pods: Ints) -> Iterator[Need]:
+def _nodes_of_their_own(cluster: UpgradedCluster, pods: Ints) -> Iterator[PooledNeed]:
     """Of replicas that keep each other off a node, as under anti-affinity or with a host port."""
     encoding = cluster.encoding
     running = cluster.running
@@ -152,4 +152,4 @@ def _nodes_of_their_own(cluster: UpgradedCluster, pods: Ints) -> Iterator[Need]:
         if 4 * count >= np.count_nonzero(rules.allowed):
             own = pods[traits_of == traits]
             hosted = np.bincount(running.bindings.node[own], minlength=len(rules.allowed))
-            yield Need("nodes", own, count, np.maximum(rules.allowed, hosted).astype(float))
+            yield PooledNeed("nodes", own, count, np.maximum(rules.allowed, hosted).astype(float))

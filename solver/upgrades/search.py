@@ -15,7 +15,7 @@ from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.losses.survival import random_layout
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending
-from podfit.solver.upgrades.blockers import Blocker, Obstacle, find_blockers
+from podfit.solver.upgrades.blockers import Blocker, BlockerKind, find_blockers
 from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
 from podfit.solver.upgrades.room import RoomNeeded
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster, UpgradeTerms, surge_of
@@ -131,7 +131,7 @@ class UpgradeSearch:
             pod = int(need.pods[(cluster.position[cluster.running.bindings.node[need.pods]] >= 0).argmax()])
             others = f"it and the {len(need.pods) - 1:,} other pods that are held to the same nodes"
             reason = f"the upgraded cluster has too little room ({need.what}) for {others}"
-            yield Blocker(int(cluster.running.bindings.node[pod]), pod, Obstacle.NO_ROOM, reason, is_proof)
+            yield Blocker(int(cluster.running.bindings.node[pod]), pod, BlockerKind.NO_ROOM, reason, is_proof)
             return
         if self._most_surge:
             return
@@ -139,11 +139,13 @@ class UpgradeSearch:
             node = int(cluster.old[position])
             unmet = room.need_without(position)
             if unmet is None:
-                yield Blocker(node, None, Obstacle.SURGE, "a control-plane node goes only after its replacement joins")
+                yield Blocker(
+                    node, None, BlockerKind.SURGE, "a control-plane node goes only after its replacement joins"
+                )
                 continue
             own = unmet.pods[cluster.running.bindings.node[unmet.pods] == node].tolist()
             reason = f"with no surge, the other nodes have too little room ({unmet.what}) while this one is drained"
-            yield Blocker(node, own[0] if own else None, Obstacle.SURGE, reason, is_proof)
+            yield Blocker(node, own[0] if own else None, BlockerKind.SURGE, reason, is_proof)
 
     def _try_all_at_once(self, budget: Budget) -> None:
         """Every replacement joins, and then every old node is drained. No pod moves twice."""

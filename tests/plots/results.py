@@ -45,6 +45,7 @@ QUESTIONS = {
     "room-to-grow": lambda cluster: podfit.headroom(cluster.add(PROBE), growth="8%/month", **SEARCH),
     "drain": lambda cluster: podfit.drain(cluster, each=b.ZONE, **SEARCH),
     "rollout": lambda cluster: podfit.rollout(cluster, apply=[b.deployment(name, cpu=1) for name in NAMES], **SEARCH),
+    "upgrade": lambda cluster: podfit.upgrade(cluster, **SEARCH),
     "largest-gang": lambda cluster: podfit.largest_gang(cluster, gpus=1, level=b.ZONE, **SEARCH),
     "fragmentation": lambda cluster: podfit.fragmentation(cluster, **SEARCH),
     "consolidate": lambda cluster: podfit.consolidate(cluster, **SEARCH),

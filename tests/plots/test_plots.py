@@ -100,7 +100,7 @@ def test_a_loss_that_only_a_plan_has_room_for_is_not_shown_as_survived():
 
 
 SPARSE = {"nothing": [], "node": [b.node("a", gpu=1, zone="z")], "pod": [b.pod("a", 1)]}
-NEED_A_NODE = ("drain", "largest-gang", "fragmentation", "run")
+NEED_A_NODE = ("drain", "upgrade", "largest-gang", "fragmentation", "run")
 
 
 @pytest.mark.parametrize(
