@@ -16,6 +16,8 @@ $1 == "generation" { planned_generation[$2] = $3 }
 $1 == "budgets-are-known" { knows_budgets = 1 }
 $1 == "nodes-will-join" { expects_nodes = 1 }
 $1 == "to-be-created" { to_be_created[$2] = 1 }
+# held-back WORKLOAD PODS, those that it has until the user applies it
+$1 == "held-back" { most_before[$2] = $3 }
 $1 == "placeholder" { may_shrink[$2] = 1 }
 $1 == "unchecked" { unchecked = unchecked " " $2 }
 
@@ -25,6 +27,7 @@ $1 == "step" { last_done = $2 }
 $1 == "cordon" { for (i = 2; i <= NF; i++) stays_closed[$i] = 1 }
 $1 == "drain" { for (i = 2; i <= NF; i++) drained[$i] = 1 }
 $1 ~ /^steer-/ { steering = $1; steered = $0 " " }
+$1 == "apply" { for (i = 2; i <= NF; i++) applied[$i] = 1 }
 $1 == "movable" { movable[$2] = 1; if ($3 == "no-wait") may_shrink[$2] = 1 }
 # evicting POD UID WORKLOAD no-wait|bound|ready UIDS, those of the workload that had a node
 $1 == "evicting" {
@@ -47,6 +50,7 @@ $1 == "live-pod" && $6 != "Node" {
   w = workload_of($2, $6, $7, $8)
   is_new = (w == moving && $5 != "-" && $10 == "-" && !has(had_node, $4))
   if (is_new && $9 == "Succeeded") is_replaced = 1
+  if (w in applied && $9 == "Succeeded") succeeded[w]++
   if ($9 == "Succeeded" || $9 == "Failed") next
   pods[++pod_count] = $4; name[$4] = $2 "/" $3; node_of[$4] = $5; workload[$4] = w; requests[$4] = $12
   daemon[$4] = ($6 == "DaemonSet"); ending[$4] = ($10 != "-"); pod_ready[$4] = ($9 == "Running" && is_ready($11))
@@ -76,7 +80,9 @@ END {
   else if (q == "leftovers") list_leftovers(query[2])
   else if (q == "occupied") print occupied()
   else if (q == "unready") print unready(query[2])
-  else if (q == "unplaced") print unplaced(query[2], query[3])
+  else if (q == "unplaced") print unplaced()
+  else if (q == "unapplied") print unapplied()
+  else if (q == "uncreated") print uncreated()
   else exit 1
 }
 
@@ -211,6 +217,7 @@ function pod_change(pod,    w) {
   w = workload[pod]
   if (daemon[pod] && !is_planned(node_of[pod])) return ""
   if (!(w in most)) return "is new"
+  if (w in most_before && !(w in applied) && total[w] > most_before[w]) return "was applied before its step"
   if (asks_more(pod, "cpu") || asks_more(pod, "memory")) return "asks for more than planned"
   return !daemon[pod] && total[w] > most[w] ? "has " total[w] " pod(s), and the plan has " most[w] : ""
 }
@@ -276,8 +283,24 @@ function unready(w) {
   return w " has " (ready[w] + 0) " pod(s) ready, and the plan has " planned_ready[w] "."
 }
 
-function unplaced(w, count) {
-  if (bound[w] + 0 >= count + 0) return ""
-  if (total[w] + 0 < count + 0) return w " has " (total[w] + 0) " of " count " pod(s). Create it, if you have not."
-  return unschedulable[w] ? "the scheduler finds no node for a pod of " w "." : w " has a pod with no node."
+function unapplied(    i, pair, names) {
+  for (i = 2; i <= words; i++) if (query[i] ~ /^[+]/ && split(substr(query[i], 2), pair, "=")) names = names " " pair[1]
+  return substr(names, 2)
+}
+
+function uncreated(    i) {
+  for (i = 2; i <= words; i++) if (total[query[i]] + 0 <= most_before[query[i]]) return query[i] " has no new pod."
+  return ""
+}
+
+function unplaced(    i, pair, w) {
+  for (i = 2; i <= words; i++) {
+    split(query[i], pair, "=")
+    w = pair[1]
+    sub(/^[+]/, "", w)
+    if (bound[w] + succeeded[w] >= pair[2] + 0) continue
+    if (unschedulable[w]) return "the scheduler finds no node for a pod of " w "."
+    return w " has " (bound[w] + 0) " of " pair[2] " pod(s) on nodes."
+  }
+  return ""
 }

@@ -11,7 +11,7 @@ Options:
   --yes                   Do not ask before starting. It asks only at a terminal.
   --context NAME          A context of the kubeconfig. By default, the one that is current at the start.
   --timeout SECONDS       How long a budget may refuse an eviction, or a pod may take. Default: 600.
-  --node-timeout SECONDS  How long to wait for you to add or delete nodes. Default: 3600.
+  --user-timeout SECONDS  How long to wait for you to add or delete nodes, or to apply a workload. Default: 3600.
   --ignore PREFIX         Do not check what has a name that starts so, as in ci/ or shop/Deployment/web. Repeatable.
   --accept-risk           Run a plan that podfit has not proved.
 END
@@ -19,7 +19,7 @@ END
 
 dry_run='' confirmed='' context='' ignored='' accepts_risk=''
 timeout=600
-node_timeout=3600
+user_timeout=3600
 unschedulable_timeout=30 # The scheduler tries a pod again within 10 s of a change that may help it.
 step=0
 refusals=0
@@ -42,7 +42,7 @@ retry() { "$@" || { sleep 2; "$@"; } || { sleep 5; "$@"; }; }
 # await_nodes COUNT ROOM TAINTS LABELS: COUNT includes the nodes of earlier waves.
 await_nodes() {
   begin "Add nodes now, until $1 new one(s) are ready with the room $2, the taints $3 and the labels $4" || return 0
-  await "$node_timeout" missing-nodes "$@"
+  await "$user_timeout" missing-nodes "$@"
   sleep 2 # Their DaemonSet pods come first.
   look
   note "step $step"
@@ -52,7 +52,7 @@ await_deletion() {
   begin "Make sure that the drained nodes are empty, for you to delete: $*" || return 0
   empty_drained_nodes
   say "  Delete these nodes now: $*"
-  await "$node_timeout" remaining-nodes "$@"
+  await "$user_timeout" remaining-nodes "$@"
   note "step $step"
 }
 
@@ -68,12 +68,12 @@ drain() {
 }
 
 steer_from() {
-  begin "For the next eviction only, cordon $*" || return 0
+  begin "For the next step only, cordon $*" || return 0
   note "steer-from $*" "step $step"
 }
 
 steer_to() {
-  begin "For the next eviction only, cordon every node but $*" || return 0
+  begin "For the next step only, cordon every node but $*" || return 0
   note "steer-to $*" "step $step"
 }
 
@@ -109,12 +109,18 @@ await_empty() {
   note "step $step"
 }
 
-# await_admission WORKLOAD COUNT
-await_admission() {
-  begin "Wait until $1 has $2 pod(s) on nodes" || return 0
+# admit WORKLOAD=COUNT...: the user first applies those that are marked with a +, as in +shop/Job/train=4.
+admit() {
+  begin "Wait until these workloads have so many pods on nodes: $*" || return 0
   set_cordons
+  ask unapplied "$@"
+  if [ -n "$answer" ]; then
+    note "apply $answer"
+    say "  Apply these workloads now: $answer"
+    await "$user_timeout" uncreated "$answer"
+  fi
   await "$timeout" unplaced "$@"
-  note "step $step"
+  note moved "step $step"
 }
 
 # Fails if the step is not to be carried out.
@@ -269,7 +275,9 @@ await() {
       reported=$answer
       unschedulable_deadline=$((now + unschedulable_timeout))
     fi
-    case $reported in 'the scheduler finds no node'*) [ "$now" -lt "$unschedulable_deadline" ] || stop "$answer" ;; esac
+    case $reported in
+      'the scheduler finds no node'*) [ "$now" -lt "$unschedulable_deadline" ] || stop "$answer" ;;
+    esac
     [ "$now" -le "$deadline" ] || stop "the time is up, and $answer"
     sleep "$delay"
     [ "$delay" -ge 5 ] || delay=$((delay + 1))
@@ -292,8 +300,8 @@ read_options() {
       --yes) confirmed=yes ;;
       --accept-risk) accepts_risk=yes ;;
       --help | -h) usage; exit 0 ;;
-      --context=* | --timeout=* | --node-timeout=* | --ignore=*) set_option "${1%%=*}" "${1#*=}" ;;
-      --context | --timeout | --node-timeout | --ignore) set_option "$1" "${2:-}"; shift ;;
+      --context=* | --timeout=* | --user-timeout=* | --ignore=*) set_option "${1%%=*}" "${1#*=}" ;;
+      --context | --timeout | --user-timeout | --ignore) set_option "$1" "${2:-}"; shift ;;
       *) refuse_options "There is no option $1." ;;
     esac
     shift
@@ -307,7 +315,7 @@ set_option() {
     --ignore=*) ignored="$ignored $2" ;;
     "$1="*[!0-9]* | "$1="0?* | "$1="??????????*) refuse_options "$1 takes a whole number of seconds." ;;
     --timeout=*) timeout=$2 ;;
-    --node-timeout=*) node_timeout=$2 ;;
+    --user-timeout=*) user_timeout=$2 ;;
   esac
 }
 

@@ -34,6 +34,8 @@ def render_script(runbook: Runbook, cluster: Cluster, verdict: str, caveats: Seq
     table = list(planned.lines())
     if any(wave.new_nodes for wave in runbook.waves):
         table.append("nodes-will-join")
+    for name in _applied_workloads(runbook, planned):
+        table.append(f"held-back {name} {sum(map(planned.exists, planned.workloads[name]))}")
     plan_id = hashlib.sha256("\n".join([planned.uid, *steps, *table]).encode()).hexdigest()[:12]
     notice = [verdict, *caveats, *_what_it_does(runbook, planned)]
     if not is_proved:
@@ -69,6 +71,11 @@ def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(printable(text), _WIDTH, initial_indent="* ", subsequent_indent="  ", break_on_hyphens=False)
 
 
+def _applied_workloads(runbook: Runbook, planned: PlannedCluster) -> list[str]:
+    pods = (planned.pods[name] for wave in runbook.waves for name in wave.applied)
+    return list(dict.fromkeys(map(planned.workload_of, pods)))
+
+
 def _what_it_does(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
     waves = runbook.waves
     evictions = [each for wave in waves for each in wave.evictions]
@@ -80,16 +87,15 @@ def _what_it_does(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
         yield f"It evicts {counted(len(evictions), 'pod')}, one at a time and within the disruption budgets."
     if any(wave.later_evictions for wave in waves):
         yield "A replacement that lands on a node of a later wave is evicted again."
-    if steered := sum(bool(each.cordoned) for each in evictions):
+    if steered := sum(bool(each.cordoned) for each in evictions) + sum(bool(wave.reserved) for wave in waves):
         yield (
-            f"For {counted(steered, 'eviction')} it steers the replacement by cordoning other nodes, which take no "
-            "new pod of any workload until that replacement is ready."
+            f"For {counted(steered, 'step')} it steers pods by cordoning other nodes, which meanwhile take no new pod "
+            "of any workload."
         )
     if lost := [each.pod for each in evictions if not each.returns]:
         yield f"The plan has no node for a replacement of: {', '.join(lost)}."
-    admitted = (planned.pods[name] for wave in waves for name in wave.admitted)
-    if missing := dict.fromkeys(planned.workload_of(pod) for pod in admitted if not planned.exists(pod)):
-        yield f"It creates no workload. Apply these before you run it: {', '.join(missing)}."
+    if applied := _applied_workloads(runbook, planned):
+        yield f"It creates no workload. Apply these when it says so, and no sooner: {', '.join(applied)}."
     if not (planned.uid or planned.has_node_uids):
         yield "The input has no uids, so the script knows its cluster only by the names of its nodes and workloads."
     yield "It stops at the first surprise, and at Ctrl-C, and lifts its own cordons. Run it again to go on."
@@ -131,10 +137,17 @@ class _StepWriter:
             yield from self._evict_others(later)
         if wave.drained:
             yield _call("await_empty")
+        if wave.applied or wave.admitted:
+            yield from self._admit(wave)
+
+    def _admit(self, wave: Wave) -> Iterator[str]:
+        applied = dict.fromkeys(self._planned.workload_of(self._pod(name)) for name in wave.applied)
         admitted = Counter(self._planned.workload_of(self._pod(name)) for name in wave.admitted)
         self._bound.update(admitted)
-        for workload in admitted:
-            yield _call("await_admission", workload, str(self._bound[workload]))
+        if wave.reserved:
+            yield self._steer(set(wave.reserved))
+        counts = (f"{'+' if name in applied else ''}{name}={self._bound[name]}" for name in applied | dict(admitted))
+        yield _call("admit", *counts)
 
     def _existing(self, nodes: Iterable[str]) -> Iterator[str]:
         for name in nodes:

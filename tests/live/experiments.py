@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from random import Random
 from unittest import mock
 
 import podfit
 from tests.builders import HOST, ZONE, as_list, namespace
-from tests.live import actions, fleets, judging
+from tests.live import actions, fleets, judging, moves, scripts
 from tests.live.manifests import (
     chance,
     random_cluster,
@@ -20,16 +22,21 @@ from tests.live.manifests import (
 )
 from tests.live.releases import random_release
 from tests.live.view import is_running
+from tests.oracle.objects import key_of
 
-VERDICTS = ("yes", "no", "unknown", "false yes", "false no")
+VERDICTS = ("yes", "no", "unknown", "no script", "false yes", "false no")
 # The least and the most of the CPU that is requested, such that yes and no are both common.
 DRAIN_LOADS = (0.3, 0.8)
 FAILURE_LOADS = (0.25, 0.65)
 ROLLOUT_LOADS = (0.5, 0.9)
+CONSOLIDATION_LOADS = (0.2, 0.45)
+UPGRADE_LOADS = (0.3, 0.7)
+FRAGMENTED_LOADS = (0.4, 0.6)
 RUNNING_LOADS = (0.3, 0.55)
 """Of a cluster to which workloads are added."""
 FLEET_LOADS = (0.5, 1.5)
 FLEET_TIME_LIMIT = 4
+RUNBOOK_TIME_LIMIT = 4
 MOST_QUOTA_RACES = 5
 NODE_GRACE_SECONDS = (2.5, 10, 40)
 """How long a node may be silent. An outage is run again with the next of these if a heartbeat came late."""
@@ -44,6 +51,8 @@ class Comparison:
     complaints: list[str]
     """What went wrong in the cluster. With none, the true answer is yes."""
     answer: podfit.Answer
+    lacks_script: bool = False
+    """The action is a script, and the answer is not the yes that gives one."""
 
     @property
     def happened(self):
@@ -52,12 +61,16 @@ class Comparison:
     @property
     def verdict(self):
         """One of `VERDICTS`."""
+        if self.lacks_script:
+            return "no script"
         if self.predicted is None:
             return "unknown"
         word = "yes" if self.predicted else "no"
         return word if self.predicted == self.happened else f"false {word}"
 
     def __str__(self):
+        if self.lacks_script:
+            return f"{self.verdict}: {self.action}: {self.answer.verdict}"
         return f"{self.verdict}: {self.action}: {'; '.join(self.complaints) or 'all is well'}"
 
 
@@ -138,6 +151,60 @@ def fleet_zone_experiment(cluster, seed, folder):
     raise TimeoutError("the machine is too busy to send heartbeats")
 
 
+def consolidate_experiment(cluster, seed, folder):
+    _start(cluster, Random(seed), CONSOLIDATION_LOADS, folder)
+    answer = podfit.consolidate(take_snapshot(cluster, folder), time_limit=RUNBOOK_TIME_LIMIT, deterministic=True)
+    action = f"empty {len(answer.removable)} of {len(cluster.view.nodes)} nodes"
+    return _run_script(cluster, folder, answer, action, scripts.User(cluster), drained=answer.removable)
+
+
+def upgrade_experiment(cluster, seed, folder):
+    random = Random(seed)
+    _start(cluster, random, UPGRADE_LOADS, folder, has_blockers=chance(random, 0.15))
+    old = cluster.view.nodes
+    names = moves.nodes_to_upgrade(random, cluster.view)
+    options = random.choice([{}, {}, {"max_surge": 2}, {"max_unavailable": 0}])
+    snapshot = take_snapshot(cluster, folder)
+    answer = podfit.upgrade(snapshot, node=names, time_limit=RUNBOOK_TIME_LIMIT, deterministic=True, **options)
+    batches = defaultdict(list)
+    for row in answer.to_dict()["nodes"] if answer.proved_yes else ():
+        batches[row["joins"]].append(moves.node_like(old[row["node"]], f"new-{row['node']}"))
+    user = scripts.User(cluster, [batches[wave] for wave in sorted(batches)])
+
+    def broken_promises(view):
+        expected = {f"new-{name}" if name in names else name for name in old}
+        complaints = [f"{name} is missing or left over" for name in sorted(expected ^ view.nodes.keys())]
+        if user.most_nodes > len(old) + answer.surge:
+            complaints.append(f"the surge was {user.most_nodes - len(old)}")
+        return complaints
+
+    action = f"replace {len(names)} of {len(old)} nodes in {answer.waves} waves, with a surge of {answer.surge}"
+    return _run_script(cluster, folder, answer, action, user, broken_promises)
+
+
+def make_room_experiment(cluster, seed, folder):
+    """The urgent pods are pending in the cluster, or the user applies them when the script says so."""
+    random = Random(seed)
+    _start(cluster, random, FRAGMENTED_LOADS, folder, has_blockers=chance(random, 0.15))
+    by, is_pending = random.choice([("moving", True), ("moving", True), ("moving", False), ("evicting", False)])
+    urgent = moves.urgent_workload(random, cluster.view, priorityClassName="high" if by == "evicting" else None)
+    (folder / "urgent.json").write_text(json.dumps(urgent))
+    if is_pending:
+        cluster.apply([urgent])
+        cluster.settle(lambda _: True)
+    sources = [take_snapshot(cluster, folder), *([] if is_pending else [urgent])]
+    answer = podfit.make_room(sources, by=by, time_limit=RUNBOOK_TIME_LIMIT, deterministic=True)
+    victims = {row["pod"] for row in answer.to_dict()["evictions"]}
+    excused = {cluster.view.workload_of(pod) for pod in cluster.view["Pod"] if key_of(pod) in victims}
+    user = scripts.User(cluster, workloads=[urgent])
+    action = f"admit {urgent['spec']['replicas']} {'pending' if is_pending else 'new'} pods by {by}"
+    if not answer.value:
+        return Comparison(action, answer.conclusion, [], answer, lacks_script=True)
+    return _run_script(
+        cluster, folder, answer, action, user, lambda view: scripts.pods_not_admitted(view, [urgent]), excused=excused
+    )
+
+
 EXPERIMENTS = {
     "drain": drain_experiment,
     "outage": outage_experiment,
@@ -146,6 +213,9 @@ EXPERIMENTS = {
     "fleet": fleet_experiment,
     "steered": steered_experiment,
     "fleet-zone": fleet_zone_experiment,
+    "consolidate": consolidate_experiment,
+    "upgrade": upgrade_experiment,
+    "make-room": make_room_experiment,
 }
 
 
@@ -161,15 +231,19 @@ def take_snapshot(cluster, folder, name="snapshot.json"):
         cluster.settle(judging.is_fully_up)
 
 
-def _start(cluster, random, loads, folder):
+def _start(cluster, random, loads, folder, has_blockers=True):
     """Bring a random cluster up and return its manifests. In some, a pod then turns unready, or a quota is set."""
     manifests = random_cluster(random, random.uniform(*loads))
+    if not has_blockers:
+        manifests = moves.without_blockers(manifests)
     (folder / "manifests.json").write_text(json.dumps(as_list(manifests)))
     cluster.start(manifests)
     view = cluster.settle(judging.is_fully_up)
     later = Random(random.random())  # How much is drawn from this depends on what the scheduler has done.
     has_quota = chance(later, 0.2)
     has_unready_pod = chance(later, 0.25)
+    if not has_blockers:
+        return manifests
     if has_quota:
         cluster.apply([random_quota(later, view["Pod"])])
     if has_unready_pod:
@@ -177,6 +251,19 @@ def _start(cluster, random, loads, folder):
     if has_quota or has_unready_pod:
         cluster.settle(lambda _: True)
     return manifests
+
+
+def _run_script(cluster, folder, answer, action, user, broken_promises=lambda _: [], **terms):
+    """Export the plan of a yes, run it and judge it. `terms` are those of `scripts.judge`."""
+    if not answer.proved_yes:
+        return Comparison(action, answer.conclusion, [], answer, lacks_script=True)
+    path = folder / "plan.sh"
+    answer.export(path, overwrite=True)
+    history = scripts.PodHistory(cluster)
+    run = scripts.run_script(cluster, path, act=user)
+    complaints = scripts.judge(cluster, history, run, act=user.collect_pods, **terms) + user.complaints
+    evictions = len(re.findall(r"Evict \S+/", run.output))
+    return Comparison(f"{action}: {evictions} evictions", True, complaints or broken_promises(cluster.view), answer)
 
 
 def _buy_fleet(cluster, random, folder, **options):

@@ -25,7 +25,7 @@ class ScriptRun:
 
 def run_script(cluster, path, *options, act=None):
     """Run it to its end while the stand-ins act. `act(view, process, output)` is called at every step."""
-    timeouts = [f"--timeout={STEP_TIMEOUT_SECONDS}", f"--node-timeout={STEP_TIMEOUT_SECONDS}"]
+    timeouts = [f"--timeout={STEP_TIMEOUT_SECONDS}", f"--user-timeout={STEP_TIMEOUT_SECONDS}"]
     log = path.with_suffix(".log")
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -48,11 +48,12 @@ def run_script(cluster, path, *options, act=None):
     return ScriptRun(process.returncode, log.read_text())
 
 
-class NodeAdmin:
-    """Stands in for the user of an upgrade, who adds and deletes nodes when the script's output says so."""
+class User:
+    """Stands in for the user, who adds and deletes nodes and applies workloads when the script's output says so."""
 
-    def __init__(self, cluster, batches):
+    def __init__(self, cluster, batches=(), workloads=()):
         """`batches` holds the Node manifests of each wave that adds any."""
+        self._workloads = workloads
         self._cluster = cluster
         self._batches = list(batches)
         self._lines_read = 0
@@ -70,7 +71,10 @@ class NodeAdmin:
             if line.startswith("["):
                 self._is_adding = asks_for_nodes  # A wave asks once for each shape of node.
             if doomed := re.match(r"  Delete these nodes now: (.*)", line):
-                self.delete(doomed[1].split())
+                self._delete(doomed[1].split())
+            if wanted := re.match(r"  Apply these workloads now: (.*)", line):
+                names = [each.rpartition("/")[2] for each in wanted[1].split()]
+                self._cluster.apply([each for each in self._workloads if name_of(each) in names])
         self._lines_read = len(lines)
         self.collect_pods(view)
 
@@ -79,7 +83,7 @@ class NodeAdmin:
             self._cluster.api.call("POST", "/api/v1/nodes", node)
         self.most_nodes = max(self.most_nodes, len(self._cluster.step().nodes))
 
-    def delete(self, names):
+    def _delete(self, names):
         self.complaints += nodes_not_emptied(self._cluster.step(), names)
         for name in names:
             self._cluster.api.call("DELETE", f"/api/v1/nodes/{name}")
@@ -169,11 +173,10 @@ def pods_left_pending(before, after, excused=()):
     return [f"{kind} {name} has a pod left Pending" for kind, name in sorted(more.keys() - set(excused))]
 
 
-def pods_not_admitted(before, after, promised):
-    """`promised` names pods that were pending."""
-    running = {key_of(pod) for pod in after["Pod"] if is_running(pod)}
-    known = {key_of(pod) for pod in before["Pod"]}
-    return [f"{name} was not admitted" for name in promised if name in known and name not in running]
+def pods_not_admitted(view, workloads):
+    running = Counter(view.workload_of(pod) for pod in view["Pod"] if is_running(pod))
+    short = [each for each in workloads if running[each["kind"], key_of(each)] < each["spec"]["replicas"]]
+    return [f"{each['kind']} {key_of(each)} was not admitted" for each in short]
 
 
 def judge(cluster, history, run, drained=(), excused=(), act=None):

@@ -147,9 +147,9 @@ def test_steering_and_a_node_that_is_replaced_in_a_later_wave(cluster, tmp_path)
     first = Wave(drained=("a",), evictions=evictions(cluster.view, cordoned=("b",)))
     script = export(cluster, tmp_path, first, Wave(("a",), new, drained=("b", "c"), later_evictions=later))
     history = PodHistory(cluster)
-    admin = scripts.NodeAdmin(cluster, [[ready_node("e")]])
-    run = run_script(cluster, script, act=admin)
-    assert scripts.judge(cluster, history, run, drained=["b", "c"]) + admin.complaints == []
+    user = scripts.User(cluster, [[ready_node("e")]])
+    run = run_script(cluster, script, act=user)
+    assert scripts.judge(cluster, history, run, drained=["b", "c"]) + user.complaints == []
     visited = {node_of(pod) for pods in history.moments() for pod in pods if not is_daemon(pod)}
     assert visited == {"a", None, "c", "e"}
 

@@ -63,6 +63,8 @@ def test_waves_become_calls_in_the_order_of_their_fields(script):
         cordoned=("c",),
         drained=("b",),
         later_evictions=(LaterEvictions("Deployment", "default/web"),),
+        reserved=("d",),
+        applied=("default/api-0", "default/api-1"),
         admitted=("default/api-0", "default/api-1"),
     )
     GivenPlan(cluster(deployment("api", 2, cpu=1)), DRAIN_A, second).export(script)
@@ -80,20 +82,23 @@ def test_waves_become_calls_in_the_order_of_their_fields(script):
         "drain b",
         "evict_others default/Deployment/web",
         "await_empty",
-        "await_admission default/Deployment/api 2",
+        "steer_from d",
+        "admit +default/Deployment/api=2",
     ]
     status, output = run(script, "--dry-run")
     assert status == 0
-    assert "Apply these before you run it: default/Deployment/api." in output
-    assert "[12/12]" in output
+    assert "and no sooner: default/Deployment/api." in output
+    assert "[13/13]" in output
     assert "patch" not in (script.parent / "calls").read_text()
+    early = "live-pod default api-5-x u2 - ReplicaSet api-5 5 Pending - - -,cpu=1"
+    assert "api was applied before its step" in run(script, listed=f"{AS_PLANNED}\n{early}")[1]
 
 
 @pytest.mark.parametrize(("cordoned", "call"), [("a", "steer_from a"), ("abc", "steer_to d")])
 def test_steering_is_announced_before_the_first_step(script, cordoned, call):
     GivenPlan(cluster(), Wave(evictions=(Eviction("default/web-7f-x", "a", tuple(cordoned)),))).export(script)
     assert steps(script)[0] == call
-    assert "steers the replacement by cordoning" in run(script, "--dry-run")[1].partition("[1/2]")[0]
+    assert "steers pods by cordoning" in run(script, "--dry-run")[1].partition("[1/2]")[0]
 
 
 @pytest.mark.parametrize(
