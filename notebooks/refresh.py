@@ -1,5 +1,9 @@
-"""Execute every notebook, save it with its outputs, and redraw the pictures in docs/: `python -m notebooks.refresh`."""
+"""Execute every notebook, save it with its outputs, and redraw the pictures in docs/: `python -m notebooks.refresh`.
 
+Given the paths of notebooks, it refreshes only those.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,7 +40,9 @@ def draw_for_docs():
 
 
 if __name__ == "__main__":
-    draw_for_docs()
-    for path in NOTEBOOKS:
+    chosen = list(map(Path, sys.argv[1:]))
+    if not chosen:
+        draw_for_docs()
+    for path in chosen or NOTEBOOKS:
         nbformat.write(executed(path), path)
         print(path.name)

@@ -59,6 +59,8 @@ class Assembly:
     surge_pods: frozenset[str]
     first_nodes: Mapping[str, Node]
     """As in `Inventory`, with the claims that pods run with now."""
+    pods_at_quota: frozenset[str]
+    """The pods of which a ResourceQuota would refuse one more."""
 
 
 def assemble(inventory: Inventory, options: Options) -> Assembly:
@@ -150,7 +152,8 @@ class Assembler:
         first_nodes = storage.bind_running(self.pods, self.nodes, self.inventory.first_nodes)
         surge = {each.manifest.key: each.expansion.surge for each in self.controllers.values() if each.expansion.surge}
         snapshot = self._with_nominations(self._snapshot())
-        return Assembly(snapshot, tuple(self.created), surge, frozenset(self.surge_pods), first_nodes)
+        at_quota = self.charges.at_quota()
+        return Assembly(snapshot, tuple(self.created), surge, frozenset(self.surge_pods), first_nodes, at_quota)
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {}

@@ -108,6 +108,11 @@ class Cluster:
         """The pods that the `surge` option added."""
         return self._assembly.surge_pods
 
+    @property
+    def pods_at_quota(self) -> frozenset[str]:
+        """The pods of which a ResourceQuota would refuse one more."""
+        return self._assembly.pods_at_quota
+
     def objects(self, kind: str | None = None, group: str | None = None) -> list[Document]:
         """The objects other than Pods and Nodes, such as Karmada's, as plain dicts with their namespaces filled in."""
         documents = []

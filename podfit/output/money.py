@@ -65,7 +65,7 @@ class Money:
             factors["cost a month"] = HOURS_IN["month"] / HOURS_IN[self.period]
         columns = {}
         for title, factor in factors.items():
-            values = [None if cost is None else cost * factor for cost in costs]
+            values = [None if cost is None else round(cost * factor, 5) for cost in costs]
             decimals = _shared_decimals([value for value in values if value])
             cells = [None if value is None else self._written(value, decimals) for value in values]
             if bound is not None:

@@ -39,7 +39,7 @@ def policies(canvas: Canvas, answer: AnswerData) -> None:
     notes = [
         f"{_amount(money, found[each]['cost'])}, {counted(found[each]['nodes'], 'node')}"
         if each in found
-        else "no fleet found"
+        else "not known"
         for each in shown
     ]
     layers = _by_type(answer.tables["fleet"].rows(), shown)

@@ -27,7 +27,9 @@ from podfit.solver.sizing.terms import FleetTerms
 
 _LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
 _ROLLOUT_SHARE = 0.08
-"""Of the time limit, for judging whether rollouts have room on the fleet."""
+"""Of the time limit, kept for judging whether rollouts have room on the fleet."""
+_MOST_ROLLOUT_SHARE = 0.25
+"""The same, where the search for fleets has left time over."""
 
 
 def size(
@@ -149,7 +151,7 @@ def size(
         patches = patches_for(fleets.tried.steering, targets) if fleets.tried else []
         restarts = []
         if judges_rollouts:
-            for_rollouts = budget.part(most=_ROLLOUT_SHARE * options.time_limit).overtime()
+            for_rollouts = budget.part(most=_MOST_ROLLOUT_SHARE * options.time_limit).overtime()
             restarts = restarts_on_fleet(cluster, fleets.bought, patches, for_rollouts, options.seed)
     notes += stop_warnings(budget)
     found = FleetFindings(cluster, fleets, policy, survive)

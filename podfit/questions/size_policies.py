@@ -12,6 +12,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_tables import PricedFleet
+from podfit.solver.losses.casualties import Owner
 
 _HOLDS_IF = {
     "kube": "the workloads stay as they are",
@@ -39,10 +40,12 @@ class PolicyCosts:
     """As the answer may claim it."""
 
     def saving(self, policy: str) -> Saving | None:
-        """Over the fleet for the kube policy; None if there is none, or either fleet was not found."""
+        """Over the fleet for the kube policy; None if either was not found, or this one costs no less or does less."""
         kube = self.found.priced.get("kube")
         other = self.found.priced.get(policy)
         if kube is None or other is None or other.cost >= kube.cost:
+            return None
+        if not self._given_up(policy) <= self._given_up("kube"):
             return None
         return Saving(kube.cost - other.cost, 1 - other.cost / kube.cost)
 
@@ -90,6 +93,12 @@ class PolicyCosts:
         elif any(each.strategy == "LeastAllocated" for each in found.cluster.snapshot.profiles):
             yield f"What {packer} would save was not found in the time limit."
 
+    def _given_up(self, policy: str) -> set[Owner]:
+        """The workloads that the policy's fleet does not bring back after a loss, although they must come back."""
+        fleets = self.found.fleets
+        tried = {"kube": fleets.kube, "packing_profile": fleets.packing_profile, "steered": fleets.steered}.get(policy)
+        return {*fleets.tied, *tried.cannot_survive} if tried else set()
+
     def _row(self, policy: str) -> tuple[str | None, int | None, int | None, str, str]:
         fleets = self.found.fleets
         fleet = self.found.priced.get(policy)
@@ -99,6 +108,8 @@ class PolicyCosts:
         holds_if = _HOLDS_IF[policy]
         if policy == "steered" and fleets.steered is fleets.kube:
             holds_if = "as for kube: no patch was found to help"
+        if given_up := self._given_up(policy):
+            holds_if += f"; a loss fails {counted(len(given_up), 'workload')}"
         return over_bound, fleet.nodes, len(fleet.by_pool()), _evidence(fleet), holds_if
 
 

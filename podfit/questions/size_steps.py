@@ -14,7 +14,7 @@ from podfit.questions.size_rollouts import RolloutRoom
 
 _WAYS_TO_SAVE = {
     "steered": "ask again with `--policy steered`, which patches the workloads",
-    "packing_profile": "have the scheduler score by MostAllocated, if you can configure it, and ask again",
+    "packing_profile": "have the scheduler score by MostAllocated, and ask again with its configuration in the input",
 }
 _MUCH_IDLE = 0.3
 """Of the cost of all nodes."""
@@ -38,7 +38,7 @@ def next_steps(
     if found.cluster.snapshot.former and conclusion:
         yield "drain today's nodes and remove them; until then you pay for both fleets"
     yield from rollouts.steps()
-    if found.cluster.snapshot.nodes and not fleet.has_spares and costs.idle_share >= _MUCH_IDLE:
+    if not found.new_nodes and not fleet.has_spares and costs.idle_share >= _MUCH_IDLE:
         yield f"ask `podfit consolidate` whether some nodes can go, as {costs.idle_share:.0%} of the cost is idle"
 
 

@@ -21,7 +21,7 @@ def counted_room(
 ) -> bool | None:
     """Whether a workload whose pods are `own` in that state has room to replace them; None if only a trial can tell.
 
-    Its pods must be ready, and their replacements the same. The state is left as it was.
+    Its pods must be ready, unless it is a Deployment, and their replacements the same. The state is left as it was.
     """
     budget.count(_SECONDS_PER_POD * (len(own) + 5))
     if any(map(_tells_revisions_apart, templates)):

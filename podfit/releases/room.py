@@ -97,7 +97,7 @@ def room_for_restarts(cluster: Cluster, budget: Budget, seed: int) -> list[Resta
     if not undecided or not budget.left:
         return rooms
     prepared = Prepared(cluster.snapshot)
-    with_quota = {each.namespace for each in cluster.inventory.manifests() if each.kind == "ResourceQuota"}
+    near_quota = {room.key for room in undecided if _may_meet_quota(room, cluster)}
     layouts = _layouts(cluster, prepared, budget, seed)
     while undecided and (batch := list(islice(layouts, LEAST_TRIALS))):
         # Counting is cheap, so it comes first. A workload then has all its trials before the next has any.
@@ -106,13 +106,23 @@ def room_for_restarts(cluster: Cluster, budget: Budget, seed: int) -> list[Resta
             for layout in batch:
                 if not budget.left:
                     return rooms
-                if room.templates[0].namespace in with_quota or not _count(room, layout, budget):
+                if room.key in near_quota or not _count(room, layout, budget):
                     to_roll.append((room, layout))
         for room, layout in to_roll:
             for _ in range(LEAST_TRIALS if layout.is_the_only_one else 1):
                 _roll(room, layout, budget)
         undecided = [room for room in undecided if not room.obstacles]
     return rooms
+
+
+def _may_meet_quota(room: RestartRoom, cluster: Cluster) -> bool:
+    """A restart needs quota for at most one extra pod, unless pods that were refused take what it gives back."""
+    snapshot = cluster.snapshot
+    namespace = room.templates[0].namespace
+    if any(each.pod.template.namespace == namespace for each in snapshot.refused):
+        return True
+    names = (snapshot.pods[pod].name for pod in room.pods.tolist())
+    return room.key.kind != "StatefulSet" and not cluster.pods_at_quota.isdisjoint(names)
 
 
 def _restartable(cluster: Cluster) -> list[RestartRoom]:
@@ -192,7 +202,10 @@ def _count(room: RestartRoom, layout: _RestartLayout, budget: Budget) -> bool:
     assert room.strategy is not None
     own = layout.bindings[room.pods]
     pods = [layout.prepared.snapshot.pods[pod] for pod in room.pods.tolist()]
-    if (own.node < 0).any() or any(pod.unready or pod.template.gang for pod in pods):
+    if (own.node < 0).any() or any(pod.template.gang for pod in pods):
+        return False
+    # A Deployment stops its unready pods first, so they take no more room than ready ones. The others wait for them.
+    if room.key.kind != "Deployment" and any(pod.unready for pod in pods):
         return False
     if any(each.replacement or each.irreplaceable for each in room.templates):
         return False

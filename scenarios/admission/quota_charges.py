@@ -59,6 +59,12 @@ class QuotaCharges:
             pods = [changed.get(pod.name, pod) for pod in pods if pod.name not in gone]
         return pods, refused
 
+    def at_quota(self) -> frozenset[str]:
+        """After `settle`: the pods of which a quota would refuse one more."""
+        distinct = {id(charge.built.admitted): charge.built for charge in self._charges}
+        full = {key for key, built in distinct.items() if not self._quotas.admits_another(*_subject(built))}
+        return frozenset(charge.pod.name for charge in self._charges if id(charge.built.admitted) in full)
+
 
 def _subject(built: BuiltTemplate) -> QuotaSubject:
     return built.draft.namespace, built.draft.spec, built.admitted

@@ -211,6 +211,11 @@ class Quotas:
         self._claims[claim.name] = claim
         return ""
 
+    def admits_another(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> bool:
+        """Whether one more such pod, which shares the claims that it does not own, would be admitted."""
+        quotas, usage = self._usage(namespace, spec, admitted)
+        return not any(quota.objection(spec, admitted, usage) for quota in quotas)
+
     def objection_to_replacing(self, old: QuotaSubject, new: QuotaSubject) -> str:
         """Why a pod would be refused once another, which has been charged, is gone. Nothing is charged."""
         self.release(*old)

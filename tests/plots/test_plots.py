@@ -170,6 +170,12 @@ def test_cost_is_split_by_type_beside_its_bound():
     assert {name for name, _ in found} >= {"workloads as they are (proposed)", "steered by patches"}
 
 
+def test_a_policy_with_no_fleet_keeps_its_row():
+    catalog = [{"name": "m", "cpu": 2, "price": 1}]
+    result = podfit.size(podfit.load(b.pods("web", 2, 2)), catalog, policy="optimal", kube=False, **SEARCH)
+    assert [each.get_text() for each in drawn(result).texts[:3]] == ["not known", "not known", "2, 2 nodes"]
+
+
 def test_a_type_costs_what_it_does_in_each_zone():
     catalog = [{"name": "m", "cpu": 2, "zone": zone, "price": price} for zone, price in (("a", 1), ("b", 3))]
     pods = [b.pod(zone, 2, nodeSelector={b.ZONE: zone}) for zone in "ab"]

@@ -119,3 +119,36 @@ def test_the_page_opens_for_a_manager_and_keeps_names_as_text(tmp_path):
     assert "&lt;b&gt;team" in body
     assert "<b>" not in body
     assert "<i>" not in body
+
+
+def section(sized, title):
+    (found,) = (part for part in sized.summary() if getattr(part, "title", None) == title)
+    return {row["policy"]: row for row in found.table.rows()}
+
+
+def test_the_amounts_of_a_column_have_the_same_decimals():
+    columns = Money("USD", "hour").columns([6.144, 0.0832, None], bound=4.5559)
+    assert columns == {
+        "cost an hour": ["$6.144", "$0.083", None, "$4.555"],
+        "cost a month": ["$4,485", "$61", None, "$3,325"],
+    }
+
+
+def test_every_policy_has_a_row_beside_the_bound_also_if_it_has_no_fleet():
+    sized = podfit.size(running("m"), CATALOG, policy="optimal", kube=False, **SEARCH)
+    rows = section(sized, "What each policy costs")
+    assert {name: row["cost"] for name, row in rows.items()} == {
+        "kube": None,
+        "steered": None,
+        "optimal": "0.8",
+        "lower bound": "0.8",
+    }
+    assert rows["kube"]["evidence"] == "not sought"
+
+
+def test_what_a_packing_scheduler_saves_is_said_in_money():
+    cluster = podfit.load(b.pods("small", 4, 1, "8Gi"), b.pod("large", 4, "32Gi"))
+    sized = podfit.size(cluster, CATALOG, **HOURLY, time_limit=1, deterministic=True)
+    rows = section(sized, "What each policy costs")
+    assert (rows["kube"]["nodes"], rows["packing profile"]["nodes"]) == (5, 2)
+    assert "would save $1,752 a month (60%)" in str(sized)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podfit import drain, headroom, load, place, rollout, simulate
+from podfit import drain, headroom, load, place, rollout, simulate, size
 from podfit.scenarios.versions import cluster_version
 from tests import builders as b
 from tests.scenarios.helpers import dumped, live, quota, running, vertical_autoscaler
@@ -66,6 +66,37 @@ def test_a_guess_at_a_volumes_topology_is_doubted_in_a_real_cluster_outside_the_
     assert ids(answer) == ([] if survives else ["volume-topology"])
     assert "staying where the warnings say" in drain(cluster, "n", assume="volume-topology").verdict
     assert drain(cluster, "m").survives
+
+
+@pytest.mark.parametrize("policy", ["kube", "optimal"])
+@pytest.mark.parametrize(("labels", "survives"), [({}, None), ({"eks.amazonaws.com/nodegroup": "x"}, True)])
+def test_a_fleet_that_must_survive_doubts_the_same_guess(labels, survives, policy):
+    nodes = [real_node(name, zone="a", labels=labels) for name in "nm"]
+    database = b.stateful_set("db", cpu=1)
+    database["spec"]["volumeClaimTemplates"] = [
+        {"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"]}}
+    ]
+    cluster = load(saved(*nodes), database)
+    options = {"policy": policy, "time_limit": 0.5, "deterministic": True}
+    answer = size(cluster, survive="node", **options)
+    assert (answer.conclusion, answer.survives) == (survives, survives)
+    assert ids(answer) == ([] if survives else ["volume-topology"])
+    assumed = size(cluster, survive="node", assume="volume-topology", **options)
+    assert assumed.proved_yes
+    assert "staying where the warnings say" in assumed.verdict
+    assert size(cluster, survive="node", accept="db", **options).proved_yes
+    assert size(cluster, **options).proved_yes
+
+
+def test_a_loss_that_fails_only_on_a_guessed_volume_is_named_and_is_no_no():
+    database = b.stateful_set("db", cpu=1)
+    database["spec"]["volumeClaimTemplates"] = [
+        {"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"]}}
+    ]
+    cluster = load(saved(real_node("n", zone="a"), real_node("m", zone="b")), database)
+    answer = size(cluster, survive="zone", time_limit=0.5, deterministic=True)
+    assert answer.conclusion is None
+    assert "default/db would not come back" in answer.verdict
 
 
 def test_unknown_scores_count_only_where_the_choice_of_nodes_could_matter():

@@ -48,6 +48,13 @@ def test_a_quota_that_refuses_the_surge_pod_is_found_by_rolling():
     assert "exceeds ResourceQuota" in rows["default/web"]["reason"]
 
 
+def test_a_quota_with_room_for_one_more_pod_needs_no_rolling():
+    quota = b.resource("v1", "ResourceQuota", "pods", "default", spec={"hard": {"pods": "2"}})
+    cluster = podfit.place(podfit.load(b.node("n"), web(1), quota), **SEARCH).apply()
+    (found,) = room.room_for_restarts(cluster, Budget(math.inf), 0)
+    assert (found.has_room, found.is_proved) == (True, True)
+
+
 def test_stateful_sets_and_daemon_sets_stop_a_pod_first():
     sized, rows = judged(b.stateful_set("db", 2, cpu=3), b.daemon_set("logs", cpu=1))
     assert (sized.rollout_room, len(rows)) == (True, 2)
@@ -81,6 +88,9 @@ def random_cluster(draw):
             workloads.append(b.stateful_set(name, replicas, cpu=cpu, **rules))
         else:
             workloads.append(web(replicas, draw.randint(0, 1), name, cpu, **rules))
+    if draw.random() < 0.5:
+        pods = sum(each["spec"]["replicas"] for each in workloads) + draw.randint(0, 1)
+        workloads.append(b.resource("v1", "ResourceQuota", "pods", "default", spec={"hard": {"pods": str(pods)}}))
     cluster = podfit.load(nodes, workloads)
     plan = podfit.place(cluster, policy="kube", **SEARCH)
     return plan.apply() if plan.placed == plan.wanted else None
