@@ -24,6 +24,9 @@ $1 == "unchecked" { unchecked = unchecked " " $2 }
 # ----- The notes of progress.
 
 $1 == "step" { last_done = $2 }
+# wanted COUNT ROOM TAINTS LABELS
+$1 == "wanted" { wanted_count[++shapes] = $2; wanted_shape[shapes] = $3 " " $4 " " $5 }
+$1 == "joined" { joined_shapes = shapes }
 $1 == "cordon" { for (i = 2; i <= NF; i++) stays_closed[$i] = 1 }
 $1 == "drain" { for (i = 2; i <= NF; i++) drained[$i] = 1 }
 $1 ~ /^steer-/ { steering = $1; steered = $0 " " }
@@ -69,7 +72,7 @@ END {
   else if (q == "last-done") print last_done + 0
   else if (q == "is-other-cluster") print (chosen_nodes("planned") == "" && !last_done ? "yes" : "")
   else if (q ~ /^(to-cordon|to-uncordon|taint-lags|own-cordons|drained-nodes)$/) print chosen_nodes(q)
-  else if (q == "missing-nodes") print missing_nodes(query[2], query[3] " " query[4] " " query[5])
+  else if (q == "missing-nodes") print missing_nodes(shapes)
   else if (q == "remaining-nodes") print remaining_nodes()
   else if (q == "pod-to-evict") print pod_to_evict(query[2], query[3], query[4])
   else if (q == "describe-move") print describe_move(query[2], query[3], query[4])
@@ -166,15 +169,19 @@ function shortfall(node, shape, share,    wanted, items, i, pair) {
   return ""
 }
 
-# Another machine image leaves a node a little more or less room.
-function missing_nodes(count, shape,    i, fault, hint) {
-  for (i = 1; i <= node_count; i++) {
-    if (is_planned(nodes[i])) continue
-    fault = cordoned[nodes[i]] && !ours[nodes[i]] ? "is cordoned" : shortfall(nodes[i], shape, 0.98)
-    if (fault == "") count--
-    else hint = " The new node " nodes[i] " " fault "."
+# Of the wanted shapes up to the last. Another machine image leaves a node a little more or less room.
+function missing_nodes(last,    shape, count, i, fault, hint) {
+  for (shape = 1; shape <= last; shape++) {
+    count = wanted_count[shape]; hint = ""
+    for (i = 1; i <= node_count; i++) {
+      if (is_planned(nodes[i])) continue
+      fault = cordoned[nodes[i]] && !ours[nodes[i]] ? "is cordoned" : shortfall(nodes[i], wanted_shape[shape], 0.98)
+      if (fault == "") count--
+      else hint = "; " nodes[i] " " fault
+    }
+    if (count > 0) return count " new node(s) are lacking (" wanted_shape[shape] ")" hint
   }
-  return count > 0 ? count " node(s) have yet to join." hint : ""
+  return ""
 }
 
 function remaining_nodes(    i) {
@@ -191,6 +198,7 @@ function surprise(object, text) {
 function list_surprises(    i, key, part) {
   for (key in planned_uid) surprise("Node/" key, node_change(key))
   for (key in node_uid) if (!(key in planned_uid) && !expects_nodes) surprise("Node/" key, "is new")
+  if (missing_nodes(joined_shapes) != "") surprise("Node/*", "has changed: " missing_nodes(joined_shapes))
   for (i = 1; i <= pod_count; i++) if (!ending[pods[i]]) surprise(workload[pods[i]], pod_change(pods[i]))
   for (key in planned_on) {
     split(key, part, SUBSEP)

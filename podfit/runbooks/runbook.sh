@@ -39,13 +39,18 @@ retry() { "$@" || { sleep 2; "$@"; } || { sleep 5; "$@"; }; }
 
 # ----- The steps. Those that an earlier run has finished are skipped.
 
-# await_nodes COUNT ROOM TAINTS LABELS: COUNT includes the nodes of earlier waves.
+# add_nodes COUNT TOTAL ROOM TAINTS LABELS: TOTAL counts all the new nodes so far that are at least such.
+add_nodes() {
+  begin "Add $1 node(s) now. Room: $3 Taints: $4 Labels: $5" || return 0
+  note "wanted $2 $3 $4 $5" "step $step"
+}
+
 await_nodes() {
-  begin "Add nodes now, until $1 new one(s) are ready with the room $2, the taints $3 and the labels $4" || return 0
-  await "$user_timeout" missing-nodes "$@"
+  begin "Wait until the new nodes are ready" || return 0
+  await "$user_timeout" missing-nodes
   sleep 2 # Their DaemonSet pods come first.
+  note joined "step $step"
   look
-  note "step $step"
 }
 
 await_deletion() {
@@ -234,6 +239,7 @@ list_objects() {
   {{- range .metadata.ownerReferences}}
     {{- if .controller}}{{$owner = print (urlquery .kind) " " (urlquery .name)}}{{end}}
   {{- end}}
+  {{- with .metadata.annotations}}{{if index . "kubernetes.io/config.mirror"}}{{$owner = "Node -"}}{{end}}{{end}}
   {{- with .metadata.labels}}{{$hash = or (index . "pod-template-hash") (index . "rollouts-pod-template-hash") "-"}}
   {{- end -}}
   live-pod {{.metadata.namespace}} {{.metadata.name}} {{.metadata.uid}} {{or .spec.nodeName "-"}} {{$owner}} {{$hash}}

@@ -164,9 +164,12 @@ class _StepWriter:
     def _await_nodes(self, nodes: Sequence[Node]) -> Iterator[str]:
         """A larger node would pass for a smaller one, so each shape counts all the nodes that pass for it."""
         self._added += nodes
+        counts = Counter(map(self._planned.shape_of, nodes))
         for shape, node in {self._planned.shape_of(node): node for node in nodes}.items():
-            count = sum(self._passes_for(other, node) for other in self._added)
-            yield _call("await_nodes", str(count), *shape)
+            total = sum(self._passes_for(other, node) for other in self._added)
+            yield _call("add_nodes", str(counts[shape]), str(total), *shape)
+        if nodes:
+            yield _call("await_nodes")
 
     def _passes_for(self, node: Node, wanted: Node) -> bool:
         planned = self._planned

@@ -9,10 +9,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tests.live import judging
+from tests.live.actions import CORDONED
+from tests.live.cluster import POLL_SECONDS
 from tests.live.view import has_taint, is_daemon, is_ready, is_running, is_terminating, name_of, node_of
 from tests.oracle.objects import key_of
 
-CORDONED = "node.kubernetes.io/unschedulable"
 STEP_TIMEOUT_SECONDS = 40
 """For the script's own waits. The stand-ins act within a moment, so only a busy machine needs this long."""
 
@@ -41,7 +42,7 @@ def run_script(cluster, path, *options, act=None):
             if act:
                 act(view, process, log.read_text())
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.05)
+                process.wait(POLL_SECONDS)
     finally:
         process.kill()
         process.wait()
@@ -57,7 +58,6 @@ class User:
         self._cluster = cluster
         self._batches = list(batches)
         self._lines_read = 0
-        self._is_adding = False
         self._deleted = set()
         self.complaints = []
         self.most_nodes = len(cluster.view.nodes)
@@ -65,11 +65,8 @@ class User:
     def __call__(self, view, process, output):
         lines = output.split("\n")[:-1]
         for line in lines[self._lines_read :]:
-            asks_for_nodes = bool(re.match(r"\[\d+/\d+\] Add nodes now", line))
-            if asks_for_nodes and not self._is_adding:
+            if line.endswith("Wait until the new nodes are ready"):
                 self._add(self._batches.pop(0))
-            if line.startswith("["):
-                self._is_adding = asks_for_nodes  # A wave asks once for each shape of node.
             if doomed := re.match(r"  Delete these nodes now: (.*)", line):
                 self._delete(doomed[1].split())
             if wanted := re.match(r"  Apply these workloads now: (.*)", line):

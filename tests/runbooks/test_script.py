@@ -75,9 +75,10 @@ def test_waves_become_calls_in_the_order_of_their_fields(script):
         "await_empty",
         "# Wave 2",
         "await_deletion a",
-        "await_nodes 2 cpu=2,memory=8Gi,pods=110 - topology.kubernetes.io/zone=z",
-        "await_nodes 1 cpu=4,memory=8Gi,pods=110 - topology.kubernetes.io/zone=z",
-        "await_nodes 1 cpu=4,memory=8Gi,pods=110 k=v:NoSchedule -",
+        "add_nodes 1 2 cpu=2,memory=8Gi,pods=110 - topology.kubernetes.io/zone=z",
+        "add_nodes 1 1 cpu=4,memory=8Gi,pods=110 - topology.kubernetes.io/zone=z",
+        "add_nodes 1 1 cpu=4,memory=8Gi,pods=110 k=v:NoSchedule -",
+        "await_nodes",
         "cordon c",
         "drain b",
         "evict_others default/Deployment/web",
@@ -88,7 +89,7 @@ def test_waves_become_calls_in_the_order_of_their_fields(script):
     status, output = run(script, "--dry-run")
     assert status == 0
     assert "and no sooner: default/Deployment/api." in output
-    assert "[13/13]" in output
+    assert "[14/14]" in output
     assert "patch" not in (script.parent / "calls").read_text()
     early = "live-pod default api-5-x u2 - ReplicaSet api-5 5 Pending - - -,cpu=1"
     assert "api was applied before its step" in run(script, listed=f"{AS_PLANNED}\n{early}")[1]
