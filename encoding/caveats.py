@@ -233,8 +233,19 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "kueue-flavors": CaveatKind("rule", "Kueue's choice among resource flavors is not modelled, for {}."),
     "kueue-slices": CaveatKind("rule", "Kueue's pod set slices are not modelled in this form, for {}."),
     "gang-topology": CaveatKind(
-        "rule", "The network topology or the subgroup rules of a gang are not modelled, for {}."
+        "rule", "The network topology or the subgroup rules of a gang are not modelled in this form, for {}."
     ),
+    "topology-missing": CaveatKind(
+        "rule", "No Topology, HyperNode or ClusterNetworkTopology of the input has the level that is required by {}."
+    ),
+    "hyper-nodes-overlap": CaveatKind("capacity", "A node is in several HyperNodes, and counts for one only, for {}."),
+    "hyper-nodes-of-new-nodes": CaveatKind(
+        "capacity", "It is not known which HyperNode a new node would be added to, for {}.", "adding nodes"
+    ),
+    "gang-of-stages": CaveatKind(
+        "rule", "The PodGroup needs pods that are created only once its others run, so it may never start, in {}."
+    ),
+    "spark-settings": CaveatKind("demand", "A setting that shapes the pods of a Spark application is not read, in {}."),
     "pod-group-missing": CaveatKind(
         "capacity", "The PodGroup is not in the input, and may let pods start that are now held back: {}."
     ),

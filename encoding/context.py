@@ -10,8 +10,9 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Counter, Filter, Mask, Topology
+from podfit.encoding.domains import domains_of
 from podfit.encoding.labels import LabelIndex
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Snapshot, TopologyLevel
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.profile import Profile
 from podfit.encoding.resources import ResourceTable
@@ -77,6 +78,12 @@ class Context:
     ) -> Topology:
         """The domains of a node label. Only pods on `eligible` nodes count. `tolerations` are as in `Topology`."""
         return self._topology(key, self.nodes.domains(key), eligible, tolerations)
+
+    def level(self, key: str, level: TopologyLevel | None) -> Topology:
+        """The domains of one level of a network topology."""
+        if level is None:
+            return self.topology(key)
+        return self.once((key, level), lambda: self._topology((key, level), domains_of(self.nodes, key, level), None))
 
     def each_node(self) -> Topology:
         return self.once("each node", lambda: self._topology(("node",), np.arange(len(self.nodes)), None))

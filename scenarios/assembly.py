@@ -28,8 +28,9 @@ from podfit.scenarios.daemon_set_pods import DaemonSetPods, draft_standing_for
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
-from podfit.scenarios.kinds.gangs import POD_GROUPS, Gangs, Membership
+from podfit.scenarios.kinds.gangs import Gangs, Membership
 from podfit.scenarios.kinds.gpus import DeviceNumbers
+from podfit.scenarios.kinds.pod_groups import POD_GROUPS, PodGroups
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.limits import MAX_PODS
@@ -95,7 +96,7 @@ class Assembler:
         self.manifests = list(inventory.manifests())
         self.warnings = Notes()
         self.caveats = [*inventory.caveats, *cluster_caveats(inventory.unlisted)]
-        self.gangs = Gangs(self.warnings)
+        self.gangs = Gangs(self.warnings, PodGroups(self.manifests))
         self.ownership = Ownership(self.manifests)
         self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
         origins = Origins(self.manifests, self.ownership, self.drafts)
@@ -205,6 +206,7 @@ class Assembler:
                     controller.replace_terminating_pods()
                 if self.options.surge:
                     controller.keep_old_pods()
+                controller.order_stages(self.nodes.values(), over_time=not self.looks_ahead)
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))
@@ -231,7 +233,8 @@ class Assembler:
                     self.gangs.declare(manifest)
         for identity, controller in implying.items():
             for gang in controller.expansion.gangs:
-                self.implied[identity, gang.name] = self.gangs.imply(gang, identity.kind)
+                name = self.gangs.imply(gang, identity.kind, fills_later=controller.runs_in_turn)
+                self.implied[identity, gang.name] = name
 
     def build(
         self, record: PodRecord, controller: Controller | None, part: Part | None, index: int | None
@@ -409,8 +412,6 @@ class Assembler:
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
         by_claim = self.builder.storage.caveats_in_cluster(pods, self.nodes.values(), len(zones))
         by_gang = defaultdict(list)
-        for name in self.gangs.with_topology:
-            by_gang[name].append(caveat("gang-topology", name))
         for name in self.gangs.undeclared:
             by_gang[name].append(caveat("pod-group-missing", name))
         declared = {each.name for each in self.manifests if each.identity[:2] == ("", "Namespace")}

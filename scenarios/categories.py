@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import BUILT_IN, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
+from podfit.scenarios.kinds.topologies import TOPOLOGIES
 from podfit.scenarios.workloads.ownership import is_workload
+from podfit.scenarios.workloads.train_jobs import RUNTIMES
 
 Category: TypeAlias = Literal["workloads", "groups", "karmada", "quotas", "selecting", "admission", "others"]
 """`groups` declare gangs, `selecting` objects pick pods by label, and `admission` ones shape each new pod."""
@@ -21,6 +23,8 @@ def category_of(manifest: Manifest) -> Category:
         return "workloads"
     if (group, kind) in POD_GROUPS:
         return "groups"
+    if (group, kind) in (COMPOSITE, *TOPOLOGIES, *RUNTIMES):
+        return "admission"
     if group.endswith("karmada.io"):
         return "karmada"
     if BUILT_IN.get(kind) == group and kind != "HorizontalPodAutoscaler":

@@ -17,17 +17,19 @@ from podfit.scenarios.assembly import Assembler, assemble, observations_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
-from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.known import MAPPING
+from podfit.scenarios.kinds.pod_groups import POD_GROUPS
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
+from podfit.scenarios.workloads.train_jobs import RUNTIMES
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
     "VerticalPodAutoscaler",
     *("CSIDriver", "CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
     *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology"),
+    *("HyperNode", "ClusterNetworkTopology", "CompositePodGroup"),
 }
 """What decides how a new pod is admitted, quotas aside."""
 
@@ -74,8 +76,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
     for record in list(added.pods()):
         added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
-    for mapping in (each for each in whole.manifests() if each.identity[:2] == MAPPING):
-        added.entries.setdefault(mapping.identity, mapping)
+    for shared_object in (each for each in whole.manifests() if each.identity[:2] in (MAPPING, *RUNTIMES)):
+        added.entries.setdefault(shared_object.identity, shared_object)
     added = with_made_objects(added)
     quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
     observed = observations_of(whole)

@@ -31,7 +31,7 @@ from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.targets import Target, TargetIndex
-from podfit.scenarios.workloads.training import OPERATORS
+from podfit.scenarios.workloads.job_kinds import OPERATORS
 
 _GOLDEN_STEP = Fraction(610, 987)
 """However many of its multiples are taken, their fractional parts are close to evenly spaced."""

@@ -82,9 +82,11 @@ class Manifest(Struct, frozen=True, gc=False):
     operated: bool = False
     """It is a custom resource of which podfit knows what its operator makes."""
     referenced: Manifest | None = None
-    """The workload that an Argo Rollout takes its template from."""
+    """What it takes its templates from: an Argo Rollout's workload, a TrainJob's runtime, a RayJob's live cluster."""
     lacks_template: bool = False
-    """It is an Argo Rollout that refers to a workload which is not in the input."""
+    """What it takes its templates from is not in the input, or is not understood."""
+    delegated: bool = False
+    """It has made its workloads already, and those count in its place."""
 
     @property
     def kind(self) -> str:

@@ -82,7 +82,7 @@ class ObjectStore:
         self._undeclared_gangs: set[str] = set()
         """Those that pods named before there was a PodGroup."""
         self._gangs_with_topology: set[str] = set()
-        """Those with a topology rule that is not modelled."""
+        """Those whose PodGroup brought a topology rule only after their pods had been made."""
         self._first_assembler: Assembler | None = None
         """That of the cluster as it was at the start, whose nodes show what later ones are like."""
         self._has_applied = False
@@ -236,7 +236,6 @@ class ObjectStore:
         assembler.earlier = self._first_assembler
         declared = assembler.run().snapshot.gangs
         assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
-        assembler.gangs.with_topology |= self._gangs_with_topology
         for new in pods:
             if new.pod.template.claims:
                 assembler.builder.storage.claims_of(new.built.draft, new.pod.name)
@@ -248,6 +247,8 @@ class ObjectStore:
         found = list(queue_quotas(assembler.builder.queues, queued))
         for new in {id(new.built.template): new for new in scheduled}.values():
             found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
+            if new.built.template.gang in self._gangs_with_topology and not new.built.template.colocations:
+                found.append(caveat("gang-topology", new.built.template.gang))
             if new.built.admitted.missing_priority_class:
                 found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
         return found
@@ -269,7 +270,8 @@ class ObjectStore:
         if changed & {"selecting", "admission"}:
             self._latest.builder = assembler.builder
         self._undeclared_gangs |= assembler.gangs.undeclared
-        self._gangs_with_topology |= assembler.gangs.with_topology
+        late = (each.key for each in groups if each.key in self._early_members)
+        self._gangs_with_topology.update(filter(assembler.gangs.groups.requires_topology, late))
         self._revisions.add_replica_sets(batch.manifests())
         workloads = [
             self._workload(controller, assembler, batch)

@@ -35,6 +35,8 @@ _MUTABLE_KINDS = (
     *("Rollout", "ScaledJob", "LeaderWorkerSet", "RayCluster"),
 )
 """Those whose pod templates can be changed once the object exists."""
+_WITHOUT_OWN_TEMPLATES = ("TrainJob", "SparkApplication", "RayJob", "AppWrapper")
+"""Some of their pods come from no template in the object."""
 _ADDON_MODE = "addonmanager.kubernetes.io/mode"
 
 
@@ -123,7 +125,7 @@ def _exists(record: PodRecord) -> bool:
 def _accepts_patches(manifest: Manifest, records: Sequence[PodRecord]) -> bool:
     """Whether the object has a name, and a change to its templates would be allowed, would last and would be used."""
     metadata = manifest.metadata
-    if not metadata.name or manifest.made or metadata.owner_references:
+    if not metadata.name or manifest.made or metadata.owner_references or manifest.kind in _WITHOUT_OWN_TEMPLATES:
         return False
     if metadata.labels.get(_ADDON_MODE) == "Reconcile" or not expand(manifest).parts:
         return False

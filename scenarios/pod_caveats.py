@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
 from podfit.encoding.budgets import has_known_scale
 from podfit.encoding.caveats import Caveat, caveat, listing
+from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
+from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.formats.tables import ROW
@@ -93,6 +96,7 @@ class PodCaveats:
         webhooks: UnseenWebhooks,
     ) -> None:
         self._webhooks = webhooks
+        self._has_overlaps = cache(lambda level: bool(level.node_sets) and has_overlaps(NodeTable(list(nodes)), level))
         self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
         """Those that count by their owners' scale, and have no status to show that the controller found one."""
         self._profiles = profiles
@@ -142,6 +146,8 @@ class PodCaveats:
         if not self._profiles.knows(template.spec.scheduler_name):
             yield caveat("unknown-scheduler", template.spec.scheduler_name)
         yield from self._by_gang.get(template.gang, ())
+        if any(each.required and each.level and self._has_overlaps(each.level) for each in template.colocations):
+            yield caveat("hyper-nodes-overlap", subject)
         for name in template.claims:
             yield from self._by_claim.get(name, ())
         if self._undeclared_namespaces:

@@ -14,7 +14,7 @@ _ADMISSION = (
 )
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
-_QUEUES = ("resourceflavors.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io", "localqueues.kueue.x-k8s.io")
+_QUEUES = tuple(f"{name}.kueue.x-k8s.io" for name in ("resourceflavors", "clusterqueues", "localqueues", "topologies"))
 _CAVEAT_IDS = {
     "poddisruptionbudgets.policy": "budgets-unlisted",
     "daemonsets.apps": "daemon-sets-unlisted",
@@ -23,6 +23,9 @@ _MISSED_WHERE_NAMED = (
     *("persistentvolumes", "persistentvolumeclaims"),
     *("nodepools.karpenter.sh", "nodeclaims.karpenter.sh", NUMA_TOPOLOGIES),
     *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
+    *("trainingruntimes.trainer.kubeflow.org", "clustertrainingruntimes.trainer.kubeflow.org"),
+    *("compositepodgroups.scheduling.k8s.io", "topologies.kai.scheduler", "hypernodes.topology.volcano.sh"),
+    "clusternetworktopologies.scheduling.koordinator.sh",
 )
 """What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
 _HARMLESS = ("services", "configmaps", "cronjobs.batch")

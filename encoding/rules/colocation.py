@@ -42,7 +42,7 @@ class GangTopology(Rule):
 
     def _counter(self, colocation: Colocation) -> Counter:
         members = self._members.get(colocation.key, {}).get(colocation.group, ())
-        return self.context.counter(self.context.topology(colocation.key), members)
+        return self.context.counter(self.context.level(colocation.key, colocation.level), members)
 
     def groups(self, pod: int) -> tuple[ColocatedGroup, ...]:
         """Narrowest level first."""

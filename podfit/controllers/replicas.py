@@ -15,7 +15,7 @@ from podfit.scenarios.workloads.updates import UpdateStrategy
 
 SCALED_IN_PLACE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 """The kinds whose size is the number of their pods."""
-SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet", "Rollout", "StrimziPodSet", "Cluster")
+SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet", "Rollout", "StrimziPodSet", "Cluster", "RayService")
 """The kinds whose pods are made again even when they succeed."""
 
 
@@ -70,6 +70,10 @@ class Replicas:
     succeeded: int = 0
     failures: int = 0
     """How many of a Job's pods have failed or been disrupted."""
+    earlier: list[Replicas] = field(default_factory=list)
+    """The stages of its job that must complete before it has any pod."""
+    later: list[Replicas] = field(default_factory=list)
+    """Those that wait for it."""
     succeeded_in_input: int = 0
     """How many pods had succeeded when they were read. A Job's status counts them too."""
 
@@ -78,7 +82,15 @@ class Replicas:
         """How many live pods it should have."""
         if self.completions is None:
             return self.count
+        if not self.live and not all(each.is_complete for each in self.earlier):
+            return 0
         return max(0, min(self.count, self.completions - self.succeeded))
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a Job has all its completions, or had them before the input was written."""
+        is_unwanted = self.part is not None and not self.part.count
+        return is_unwanted or (self.completions is not None and self.succeeded >= self.completions)
 
     @property
     def missing(self) -> int:

@@ -71,6 +71,8 @@ class ReplicaController:
             self._resize(replicas, part.count)
         for replicas in old.values():
             self._delete_pods(replicas)
+        if workload.controller.runs_in_turn:
+            _link_stages(list(self.parts[key].values()))
         return is_new
 
     def remove(self, key: WorkloadKey) -> None:
@@ -155,6 +157,7 @@ class ReplicaController:
         if pod not in replicas.live:
             return
         replicas.end(pod, succeeded=outcome == "succeeded")
+        self._to_check.update(dict.fromkeys(replicas.later))
         if outcome == "rejected" and replicas.strategy:
             replicas.rejected = pod
         elif outcome == "rejected" or (replicas.kind == ROW and outcome == "deleted"):
@@ -316,6 +319,13 @@ class ReplicaController:
         replicas.count = 0
         self.endless.pop(replicas, None)
         self.deployments.pop(replicas, None)
+
+
+def _link_stages(stages: list[Replicas]) -> None:
+    parts = {each: each.part for each in stages if each.part}
+    for replicas, part in parts.items():
+        replicas.earlier = [each for each, other in parts.items() if other.task in part.after]
+        replicas.later = [each for each, other in parts.items() if part.task in other.after]
 
 
 def _role(part: Part) -> Hashable:

@@ -59,7 +59,9 @@ def _kueue_levels(cluster: Cluster) -> list[str]:
 
 def _gang_levels(pods: Sequence[Pod]) -> list[str]:
     templates = {id(pod.template): pod.template for pod in pods}
-    return sorted({each.key for template in templates.values() for each in template.colocations})
+    rules = {each for template in templates.values() for each in template.colocations}
+    paths = sorted({(*(each.level.wider if each.level else ()), each.key) for each in rules})
+    return list(dict.fromkeys(label for path in paths for label in path))
 
 
 def nested_domains(nodes: NodeTable, levels: Sequence[str]) -> Iterator[TopologyDomain]:

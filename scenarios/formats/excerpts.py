@@ -20,11 +20,36 @@ from podfit.scenarios.admission.unseen_webhooks import WebhookConfiguration
 from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscalerObject
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.kinds import api, gangs, gpus, karpenter, nodes, profiles, queues, selections, volumes
+from podfit.scenarios.kinds import (
+    api,
+    gpus,
+    karpenter,
+    nodes,
+    pod_groups,
+    profiles,
+    queues,
+    selections,
+    topologies,
+    volumes,
+)
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 from podfit.scenarios.kinds.numa import NodeResourceTopology
 from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, strimzi
-from podfit.scenarios.workloads import argo, autoscalers, controllers, keda, pod_sets, postgres, training
+from podfit.scenarios.workloads import (
+    app_wrappers,
+    argo,
+    autoscalers,
+    controllers,
+    job_sets,
+    keda,
+    leader_worker_sets,
+    pod_sets,
+    postgres,
+    ray,
+    spark,
+    train_jobs,
+    training,
+)
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
 from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
@@ -75,12 +100,27 @@ RESOURCES = (
     Resource("csidrivers.storage.k8s.io", volumes.CsiDriver),
     Resource("csinodes.storage.k8s.io", Object[volumes.CsiNodeSpec]),
     Resource("csistoragecapacities.storage.k8s.io", volumes.CsiStorageCapacity),
-    *(Resource(f"{kind.lower()}s.{group}", Object[gangs.PodGroupSpec]) for group, kind in sorted(gangs.POD_GROUPS)),
-    *(Resource(f"{name}jobs.kubeflow.org", Object[training.KubeflowSpec]) for name in ("pytorch", "mpi", "tf")),
+    *(
+        Resource(f"{kind.lower()}s.{group}", Object[pod_groups.PodGroupSpec])
+        for group, kind in sorted(pod_groups.POD_GROUPS)
+    ),
+    Resource("compositepodgroups.scheduling.k8s.io", Object[pod_groups.CompositeSpec]),
+    *(Resource(f"{name}jobs.kubeflow.org", Object[training.KubeflowSpec]) for name in ("pytorch", "mpi", "tf", "jax")),
     Resource("jobs.batch.volcano.sh", training.VolcanoJob),
-    Resource("jobsets.jobset.x-k8s.io", Object[training.JobSetSpec]),
-    Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[training.LeaderWorkerSetSpec]),
-    Resource("rayclusters.ray.io", Object[training.RaySpec]),
+    Resource("jobsets.jobset.x-k8s.io", job_sets.JobSet),
+    Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[leader_worker_sets.LeaderWorkerSetSpec]),
+    Resource("rayclusters.ray.io", Object[ray.RaySpec]),
+    Resource("rayjobs.ray.io", ray.RayJob),
+    Resource("rayservices.ray.io", Object[ray.RayServiceSpec]),
+    Resource("trainjobs.trainer.kubeflow.org", Object[train_jobs.TrainJobSpec]),
+    Resource("trainingruntimes.trainer.kubeflow.org", Object[train_jobs.RuntimeSpec]),
+    Resource("clustertrainingruntimes.trainer.kubeflow.org", Object[train_jobs.RuntimeSpec]),
+    Resource("sparkapplications.sparkoperator.k8s.io", spark.SparkApplication),
+    Resource("appwrappers.workload.codeflare.dev", app_wrappers.AppWrapper),
+    Resource("topologies.kueue.x-k8s.io", Object[topologies.TopologySpec]),
+    Resource("topologies.kai.scheduler", Object[topologies.TopologySpec]),
+    Resource("hypernodes.topology.volcano.sh", Object[topologies.HyperNodeSpec]),
+    Resource("clusternetworktopologies.scheduling.koordinator.sh", Object[topologies.LayersSpec]),
     Resource("noderesourcetopologies.topology.node.k8s.io", NodeResourceTopology),
     Resource("nodepools.karpenter.sh", karpenter.NodePoolObject),
     Resource("nodeclaims.karpenter.sh", karpenter.NodeClaim),
@@ -128,6 +168,9 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
             if DO_NOT_DISRUPT not in head.metadata.annotations:
                 status = replace(status, start_time=None)
             body = _PodExcerpt(resized(body.spec, body.status), status)
+        if isinstance(body, app_wrappers.AppWrapper):
+            for component in body.spec.components:
+                component.template = _wrapped_excerpt(component.template)
     common = msgspec.to_builtins(head)
     own = msgspec.to_builtins(body)
     metadata = common.get("metadata", {}) | own.get("metadata", {})
@@ -136,6 +179,14 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         annotations = document["metadata"].setdefault("annotations", {})
         annotations[TEMPLATE_DIGESTS] = ",".join(template_digests(plain(data)))
     return document
+
+
+def _wrapped_excerpt(document: Document) -> Document:
+    """An object inside an AppWrapper. Of a kind that is not read, only the name is kept."""
+    head = convert(document, _ExcerptHead)
+    name = f"{head.kind.lower()}s.{head.api_version.rpartition('/')[0]}".rstrip(".")
+    resource = next((each for each in RESOURCES if each.name == name), Resource(name, Unchecked))
+    return excerpt(msgspec.Raw(msgspec.json.encode(document)), resource)
 
 
 def scheduler_configurations(config_map: msgspec.Raw) -> Iterator[Document]:

@@ -24,8 +24,7 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
-from podfit.scenarios.workloads.expansion import counted
-from podfit.scenarios.workloads.templates import DURATION
+from podfit.scenarios.workloads.expansion import DURATION, counted
 
 ROW = "Row"
 _SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")

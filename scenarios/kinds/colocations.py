@@ -1,52 +1,173 @@
-"""Annotations that hold a group of pods to one rack, block or other domain."""
+"""All that holds a pod to one rack, block or other domain together with others."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
 from podfit.encoding.model import Colocation
-from podfit.scenarios.inventory import Draft
+from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds.gangs import KUEUE_GROUP
-from podfit.scenarios.workloads.expansion import Part, annotated_count, digest
-from podfit.scenarios.workloads.training import JOBSET_EXCLUSIVE, LWS
+from podfit.scenarios.kinds.pod_groups import KAI_SUBGROUP, PodGroups
+from podfit.scenarios.kinds.queues import Queues
+from podfit.scenarios.kinds.topologies import ResolvedLevel, Topologies
+from podfit.scenarios.workloads.confinements import KAI, Confinement, annotated_for_kai, of_kai, of_volcano_keys
+from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part, annotated_count, digest
+from podfit.scenarios.workloads.job_sets import JOBSET_EXCLUSIVE
+from podfit.scenarios.workloads.leader_worker_sets import LWS
 
 _PODSET = "kueue.x-k8s.io/podset-"
-SLICE_TOPOLOGY = _PODSET + "slice-required-topology"
-_EXCLUSIVE = ((JOBSET_EXCLUSIVE, "jobset.sigs.k8s.io/job-key"), (LWS + "exclusive-topology", LWS + "group-key"))
+_SLICE_TOPOLOGY = _PODSET + "slice-required-topology"
+_EXCLUSIVE = (
+    (JOBSET_EXCLUSIVE, "jobset.sigs.k8s.io/job-key"),
+    (LWS + "exclusive-topology", LWS + "group-key"),
+    (LWS + "subgroup-exclusive-topology", LWS + "subgroup-key"),
+)
 """The annotation on an operator's pods, and the label that tells their units apart."""
+_KAI_SCHEDULERS = re.compile("kai|runai")
 
 
-def colocations(
-    draft: Draft, workload: str, gang: str, part: Part | None, index: int | None
-) -> tuple[tuple[Colocation, ...], bool]:
-    """A pod's rules, and whether they are all that it has. `workload` is its kind and name, or empty."""
-    annotations = dict(draft.annotations)
-    labels = dict(draft.labels)
-    found = []
-    if part is not None and part.exclusive:
-        found.append(Colocation(f"{workload}/{part.unit}", part.exclusive, exclusive=True))
-    elif part is None:
+class PlacedPod(NamedTuple):
+    """A pod and what it belongs to."""
+
+    name: str
+    draft: Draft
+    workload: str
+    """Its kind and name, or empty."""
+    manifest: Manifest | None
+    part: Part | None
+    ordinal: int | None
+    gang: str
+    pod_group: str
+    """The one that the pod itself names."""
+
+
+class PodColocations(NamedTuple):
+    rules: tuple[Colocation, ...] = ()
+    caveat_ids: tuple[str, ...] = ()
+    for_one_pod: bool = False
+    """Another pod of the same draft may have other rules."""
+
+
+class Colocations:
+    """Finds the rules of pods, with the levels that they name looked up in the cluster's topologies."""
+
+    def __init__(self, manifests: Sequence[Manifest], groups: PodGroups, queues: Queues) -> None:
+        self._topologies = Topologies(manifests)
+        self._groups = groups
+        self._queues = queues
+
+    def of(self, pod: PlacedPod) -> PodColocations:
+        labels = dict(pod.draft.labels)
+        annotations = dict(pod.draft.annotations)
+        caveat_ids: list[str] = []
+        asked = list(_exclusive_units(pod, labels, annotations))
+        for each in (*(pod.part.confinements if pod.part else ()), *self._asked_by_annotations(pod, caveat_ids)):
+            if each.system != "kai" or _is_under_kai(pod):
+                asked.append(each._replace(group=f"{pod.workload or pod.name}/{each.group}"))
+        if pod.pod_group:
+            gathered, is_complete = self._groups.gathered(pod.pod_group, annotations)
+            asked += (*self._groups.confinements(pod.pod_group, labels), *gathered)
+            if not is_complete or self._groups.starting_with(pod.pod_group) is None:
+                caveat_ids.append("gang-topology")
+        resolved = [(each, self._topologies.resolve(each)) for each in asked]
+        resolved += self._of_kueue(pod, labels, annotations, caveat_ids)
+        rules = []
+        for each, found in resolved:
+            if each.required and found.caveat_id:
+                caveat_ids.append(found.caveat_id)
+            if each.required and found.level and found.level.node_sets is not None:
+                caveat_ids.append("hyper-nodes-of-new-nodes")
+            if each.size and pod.ordinal is None:
+                caveat_ids += ["gang-topology"] if each.required else []
+            elif found.key:
+                group = f"{each.group}/slice-{(pod.ordinal or 0) // each.size}" if each.size else each.group
+                rules.append(Colocation(group, found.key, each.required, each.exclusive, found.level))
+        for_one_pod = _SLICE_TOPOLOGY in annotations or any(map(partial(_depends_on_pod, pod), asked))
+        return PodColocations(tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(caveat_ids)), for_one_pod)
+
+    def _asked_by_annotations(self, pod: PlacedPod, caveat_ids: list[str]) -> Iterator[Confinement]:
+        """What KAI and Volcano would write into the PodGroup that they make for the pod."""
+        annotations = dict(pod.draft.annotations)
+        is_made_by_volcano = pod.pod_group.partition("/")[2].startswith("podgroup-") or not pod.pod_group
+        is_volcano_job = pod.manifest is not None and pod.manifest.identity.group == "batch.volcano.sh"
+        if "volcano" in pod.draft.spec.scheduler_name and is_made_by_volcano and not is_volcano_job:
+            revision = dict(pod.draft.labels).get(TEMPLATE_HASH, "")
+            unit = pod.part.unit if pod.part else ""
+            yield from (each._replace(group=unit or revision) for each in of_volcano_keys(annotations, "highest-tier"))
+        if not _is_under_kai(pod):
+            return
+        of_owner = pod.manifest.metadata.annotations if pod.manifest else {} if pod.draft.owner else annotations
+        kind = pod.manifest.kind if pod.manifest else ""
+        # KAI makes one PodGroup of most workloads, but one for each pod or each group of these.
+        group = {"Deployment": pod.name, "LeaderWorkerSet": pod.part.unit if pod.part else ""}.get(kind, "")
+        yield from of_kai(annotated_for_kai(of_owner), group)
+        segment = annotated_for_kai({**of_owner, **annotations}, "segment-topology")
+        has_subgroup = pod.pod_group in self._groups and KAI_SUBGROUP in dict(pod.draft.labels)
+        if kind == "PyTorchJob" and pod.part:
+            if pod.part.task == "worker" and (size := annotated_count(annotations, KAI + "segment-size")):
+                yield from of_kai(segment, "segments", size)
+        elif segment.required_topology_level and not has_subgroup:
+            caveat_ids.append("gang-topology")
+
+    def _of_kueue(
+        self, pod: PlacedPod, labels: Mapping[str, str], annotations: Mapping[str, str], caveat_ids: list[str]
+    ) -> list[tuple[Confinement, ResolvedLevel]]:
+        if not any(key.startswith(_PODSET) for key in annotations):
+            return []
+        part = pod.part
+        podset = _pod_set(pod, labels, annotations)
+        asked = []
+        for strength in ("required", "preferred"):
+            if podset and (key := annotations.get(f"{_PODSET}{strength}-topology")):
+                asked.append(Confinement("label", key, strength == "required", group=podset))
+        if _SLICE_TOPOLOGY + "-constraints" in annotations:
+            caveat_ids.append("kueue-slices")
+        if key := annotations.get(_SLICE_TOPOLOGY):
+            size = annotated_count(annotations, _PODSET + "slice-size") or (part.count if part and part.unit else 0)
+            if part is None or pod.ordinal is None or not size:
+                caveat_ids.append("kueue-slices")
+            else:
+                asked.append(Confinement("label", key, group=f"{podset}/slice-{(part.rank + pod.ordinal) // size}"))
+        queue = (pod.manifest.metadata.labels.get(QUEUE) if pod.manifest else "") or labels.get(QUEUE, "")
+        offered = self._queues.topologies(pod.draft.namespace, queue)
+        return [(each, self._topologies.of_kueue(each.level, offered)) for each in asked]
+
+
+def _is_under_kai(pod: PlacedPod) -> bool:
+    """KubeRay sets the scheduler of its pods itself, so their templates do not show it."""
+    is_ray = pod.manifest is not None and pod.manifest.identity.group == "ray.io"
+    return is_ray or _KAI_SCHEDULERS.search(pod.draft.spec.scheduler_name) is not None
+
+
+def _depends_on_pod(pod: PlacedPod, confinement: Confinement) -> bool:
+    """Whether its group goes by the pod's index, or is the pod alone."""
+    return bool(confinement.size) or f"/{pod.name}/" in f"/{confinement.group}/"
+
+
+def _exclusive_units(
+    pod: PlacedPod, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> Iterator[Confinement]:
+    if pod.part is not None and pod.part.exclusive:
+        yield Confinement("label", pod.part.exclusive, group=f"{pod.workload}/{pod.part.unit}", exclusive=True)
+    elif pod.part is None:
         for annotation, label in _EXCLUSIVE:
             if annotation in annotations and label in labels:
-                found.append(Colocation(f"{draft.namespace}/{labels[label]}", annotations[annotation], exclusive=True))
+                group = f"{pod.draft.namespace}/{labels[label]}"
+                yield Confinement("label", annotations[annotation], group=group, exclusive=True)
 
+
+def _pod_set(pod: PlacedPod, labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
+    """The name of the pods that Kueue places together; empty for a pod that is on its own."""
+    draft = pod.draft
     if shared := annotations.get(_PODSET + "group-name"):
-        podset = f"{gang or workload or draft.namespace}/{shared}"
-    elif part is not None:
-        podset = f"{workload}/{part.podset}".rstrip("/")
-    elif KUEUE_GROUP in labels:
+        return f"{pod.gang or pod.workload or draft.namespace}/{shared}"
+    if pod.part is not None:
+        return f"{pod.workload}/{pod.part.podset}".rstrip("/")
+    if KUEUE_GROUP in labels:
         # Kueue makes a pod set of each shape in a group of plain pods.
         shape = [each.resources for each in draft.spec.containers], draft.spec.node_selector
-        podset = f"{gang}/{annotations.get('kueue.x-k8s.io/role-hash') or digest(shape)}"
-    else:
-        podset = "/".join(filter(None, (gang or workload, labels.get("kueue.x-k8s.io/podset"))))
-    for strength in ("required", "preferred"):
-        if podset and (key := annotations.get(f"{_PODSET}{strength}-topology")):
-            found.append(Colocation(podset, key, required=strength == "required"))
-
-    complete = SLICE_TOPOLOGY + "-constraints" not in annotations
-    if key := annotations.get(SLICE_TOPOLOGY):
-        size = annotated_count(annotations, _PODSET + "slice-size") or (part.count if part and part.unit else 0)
-        if part is None or index is None or not size:
-            complete = False
-        else:
-            found.append(Colocation(f"{podset}/slice-{(part.rank + index) // size}", key))
-    return tuple(found), complete
+        return f"{pod.gang}/{annotations.get('kueue.x-k8s.io/role-hash') or digest(shape)}"
+    return "/".join(filter(None, (pod.gang or pod.workload, labels.get("kueue.x-k8s.io/podset"))))

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 import msgspec
-from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Gang, MatchPolicy, Pod
-from podfit.scenarios.formats.decoding import Record, Unchecked, decode, located
-from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.formats.decoding import Unchecked, decode, located
+from podfit.scenarios.formats.quantity import amounts
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.pod_groups import KAI_SUBGROUP, KOORDINATOR, PodGroups, PodGroupSpec, linked_gangs
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import annotated_count
@@ -24,62 +24,27 @@ from podfit.scenarios.workloads.expansion import annotated_count
 TABLE_GANG = "podfit/gang"
 TABLE_MINIMUM = "podfit/min-member"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
-_KOORDINATOR = "gang.scheduling.koordinator.sh/"
 _YUNIKORN = "yunikorn.apache.org/"
 _LEGACY = "pod-group.scheduling.sigs.k8s.io"
 _LEGACY_X = "pod-group.scheduling.x-k8s.io"
 _NAMING_LABELS = ("scheduling.x-k8s.io/pod-group", _LEGACY, f"{_LEGACY}/name", f"{_LEGACY_X}/name")
 _NAMING_ANNOTATIONS = (
-    _KOORDINATOR + "name",
+    KOORDINATOR + "name",
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/group-name",
     "pod-group-name",
     TABLE_GANG,
 )
 _MINIMUMS = (
-    _KOORDINATOR + "min-available",
+    KOORDINATOR + "min-available",
     f"{_LEGACY}/min-available",
     f"{_LEGACY_X}/min-available",
     "kueue.x-k8s.io/pod-group-total-count",
     TABLE_MINIMUM,
 )
-POD_GROUPS = {
-    *((f"scheduling.{group}", "PodGroup") for group in ("x-k8s.io", "sigs.k8s.io", "volcano.sh", "run.ai", "k8s.io")),
-    ("scheduling.k8s.io", "Workload"),
-}
 _KOORDINATOR_TIMEOUT = 600.0
 _YUNIKORN_TIMEOUT = 900.0
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-
-
-class _Subgroup(Unchecked):
-    name: str
-    min_member: api.Count = 0
-    parent: str = ""
-    topology_constraint: dict[str, Any] = {}
-
-
-class _WorkloadGroup(Unchecked):
-    name: str
-    policy: api.GangPolicy = field(default_factory=api.GangPolicy)
-
-
-class PodGroupSpec(Record):
-    """The fields of all the systems that have such an object. None uses another's name in another sense."""
-
-    min_member: api.Count = 0
-    min_resources: dict[str, Quantity] = {}
-    schedule_timeout_seconds: api.Count = 0
-    min_task_member: dict[str, api.Count] = {}
-    sub_groups: tuple[_Subgroup, ...] = ()
-    scheduling_policy: api.GangPolicy | None = None
-    pod_groups: tuple[_WorkloadGroup, ...] = ()
-    network_topology: dict[str, Any] | None = None
-    topology_constraint: dict[str, Any] = {}
-    sub_group_policy: Any = None
-    scheduling_constraints: Any = None
-
-    unread = ("minSubGroup", "priorityClassName")
 
 
 class _TaskGroup(Unchecked):
@@ -103,7 +68,8 @@ def parse_duration(text: str) -> float | None:
 class Gangs:
     """Collects the gangs of a cluster from PodGroups, workloads and pods. `finish` returns them."""
 
-    def __init__(self, warnings: Notes) -> None:
+    def __init__(self, warnings: Notes, groups: PodGroups) -> None:
+        self.groups = groups
         self.warnings = warnings
         self._gangs: dict[str, Gang] = {}
         self._basic_groups: set[str] = set()
@@ -115,8 +81,6 @@ class Gangs:
         """Gangs whose minimum, if nothing states one, is all their members."""
         self._provisional: set[str] = set()
         """Gangs that are left out if they have no members: a workload's, and the pattern of a replicated group."""
-        self.with_topology: set[str] = set()
-        """Gangs with a topology rule that is not modelled."""
         self.undeclared: set[str] = set()
         """Gangs that pods name and nothing declares. One of live pods needs all its members; any other never starts."""
 
@@ -133,36 +97,33 @@ class Gangs:
             if policy.gang is None:
                 self._basic_groups.add(each)
             else:
-                self._gangs[each] = Gang(each, policy.gang.min_count)
+                self._gangs[each] = Gang(each, policy.gang.min_count, linked=self.groups.starting_with(each) or ())
         parents = {group.parent for group in spec.sub_groups}
         tasks = {group.name: group.min_member for group in spec.sub_groups if group.name not in parents}
         if spec.min_member >= sum(spec.min_task_member.values()):
             tasks |= spec.min_task_member
+        in_subgroups = sum(each.min_sub_groups * each.sub_group_size for each in spec.sub_group_policy)
         if manifest.kind == "PodGroup" and not policies:
             self._settings[name] = manifest.metadata.annotations
             self._gangs[name] = Gang(
                 name,
-                max(spec.min_member, sum(tasks.values())),
+                max(spec.min_member, sum(tasks.values()), in_subgroups),
                 tuple(sorted(each for each in tasks.items() if each[1])),
                 min_resources=tuple(sorted(each for each in resources.items() if each[1])),
                 timeout=float(spec.schedule_timeout_seconds),
             )
-        constraints = [spec.topology_constraint, *(group.topology_constraint for group in spec.sub_groups)]
-        if (
-            (spec.network_topology and spec.network_topology.get("mode", "hard") == "hard")
-            or any(each.get("requiredTopologyLevel") for each in constraints)
-            or spec.sub_group_policy
-            or spec.scheduling_constraints
-        ):
-            self.with_topology.add(name)
 
-    def imply(self, gang: Gang, kind: str) -> str:
-        """Adds the gang of a workload, and returns its name, which may have had to change."""
+    def imply(self, gang: Gang, kind: str, *, fills_later: bool = False) -> str:
+        """Adds the gang of a workload, and returns its name, which may have had to change.
+
+        One that `fills_later` is kept although it has no members yet.
+        """
         name = gang.name
         while name in self._gangs:
             name += f"-{kind.lower()}"
         self._gangs[name] = replace(gang, name=name)
-        self._provisional.add(name)
+        if not fills_later:
+            self._provisional.add(name)
         return name
 
     def join(self, draft: Draft, implied: Membership) -> Membership:
@@ -193,10 +154,14 @@ class Gangs:
         task = (
             annotations.get("volcano.sh/task-spec")
             or labels.get("volcano.sh/task-spec")
-            or labels.get("kai.scheduler/subgroup-name")
+            or labels.get(KAI_SUBGROUP)
             or annotations.get(_YUNIKORN + "task-group-name")
         )
         return Membership(name, task or implied.task)
+
+    def named_by(self, draft: Draft) -> str:
+        """The group that a pod names, whether or not anything declares it."""
+        return self._named(draft, dict(draft.labels), dict(draft.annotations))
 
     def _named(self, draft: Draft, labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
         if reference := draft.spec.workload_ref:
@@ -243,7 +208,7 @@ class Gangs:
             return replace(gang, policy=policy) if policy in get_args(MatchPolicy) else gang
 
         def setting(key: str, default: Any, parse: Callable[[str], Any], fallback: str = "") -> Any:
-            text = settings.get(_KOORDINATOR + key) or settings.get(fallback)
+            text = settings.get(KOORDINATOR + key) or settings.get(fallback)
             if text and (value := parse(text)) is not None:
                 return value
             if text:
@@ -252,26 +217,20 @@ class Gangs:
 
         policies = {policy: policy for policy in get_args(MatchPolicy)}
         policy = setting("match-policy", "once-satisfied", policies.get, f"{_LEGACY}/match-policy")
-        if policy == "once-satisfied" and settings.get(_KOORDINATOR + "close-history-evaluate") == "true":
+        if policy == "once-satisfied" and settings.get(KOORDINATOR + "close-history-evaluate") == "true":
             policy = "waiting-and-running"
-        if "MustGather" in settings.get(_KOORDINATOR + "network-topology-spec", ""):
-            self.with_topology.add(gang.name)
-        try:
-            linked = msgspec.json.decode(settings.get(_KOORDINATOR + "groups") or "[]", type=list[str])
-        except msgspec.DecodeError:
-            raise InputError(f"gang {gang.name}: {_KOORDINATOR}groups: not a JSON list of namespace/name") from None
         timeout = gang.timeout or _KOORDINATOR_TIMEOUT
         return replace(
             gang,
             policy=policy,
             strict=setting("mode", True, {"Strict": True, "NonStrict": False}.get),
             timeout=timeout if gang.has_object else setting("waiting-time", timeout, parse_duration),
-            linked=tuple(name for name in dict.fromkeys(linked) if name != gang.name),
+            linked=tuple(name for name in dict.fromkeys(linked_gangs(gang.name, settings)) if name != gang.name),
         )
 
 
 def _has_koordinator_key(annotations: Iterable[str]) -> bool:
-    return any(key.startswith(_KOORDINATOR) for key in annotations)
+    return any(key.startswith(KOORDINATOR) for key in annotations)
 
 
 def _declared_on_pod(name: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Gang | None:

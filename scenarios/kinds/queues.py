@@ -21,6 +21,7 @@ GROUP = "kueue.x-k8s.io"
 class _Flavor(Unchecked):
     node_labels: dict[str, str] = {}
     tolerations: tuple[api.Toleration, ...] = ()
+    topology_name: str = ""
 
 
 class FlavorObject(Unchecked):
@@ -89,6 +90,11 @@ class Queues:
                 if any(flavor.tolerations for flavor in suited):
                     caveat_ids.append("kueue-tolerations")
         return FlavoredSpec(spec, tuple(caveat_ids))
+
+    def topologies(self, namespace: str, queue: str) -> set[str]:
+        """The names of the Topologies that a LocalQueue's flavors have."""
+        groups = self._queues.get(self.cluster_queue(namespace, queue), QueueSpec()).resource_groups
+        return {self._flavors.get(each.name, _Flavor()).topology_name for group in groups for each in group.flavors}
 
     def cluster_queue(self, namespace: str, queue: str) -> str:
         """The ClusterQueue behind a LocalQueue; the latter's key if it is missing; empty if the input has no queues."""

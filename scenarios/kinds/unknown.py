@@ -7,13 +7,15 @@ from typing import Any
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.kinds.gangs import POD_GROUPS
 from podfit.scenarios.kinds.gpus import UNREAD_ANNOTATIONS
 from podfit.scenarios.kinds.known import BUILT_IN, MAPPING
+from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
+from podfit.scenarios.kinds.topologies import TOPOLOGIES
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.operators.unchanged import is_repeated
 from podfit.scenarios.workloads.ownership import is_workload
+from podfit.scenarios.workloads.train_jobs import RUNTIMES, TRAIN_JOB
 
 _QUIET_GROUPS = (
     "admissionregistration.k8s.io",
@@ -39,8 +41,9 @@ _INSTALL_CHARTS = (
     ("helm.cattle.io", "HelmChart"),
 )
 _READ_AS_AUTOSCALERS = (("keda.sh", "ScaledObject"), ("autoscaling.k8s.io", "VerticalPodAutoscaler"))
+_READ_FOR_OTHERS = frozenset((*POD_GROUPS, COMPOSITE, *TOPOLOGIES, *RUNTIMES))
 _ONLY_TEMPLATES = (
-    *("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
+    *("ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
     *("ClusterWorkflowTemplate", "ClusterPolicy", "Policy", "VerticalPodAutoscaler", "ConstraintTemplate", "Queue"),
     *("Kustomization", "ComputeDomain", "KafkaTopic", "KafkaUser", "KafkaConnector", "AnalysisTemplate"),
     *("ClusterAnalysisTemplate",),
@@ -80,7 +83,8 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
             or BUILT_IN.get(kind) == group
             or kind == "ConfigMap"
             or (group, kind) == MAPPING
-            or (group, kind) in POD_GROUPS
+            or (group, kind) in _READ_FOR_OTHERS
+            or (manifest.delegated and manifest.live)
             or group.endswith(_QUIET_GROUPS)
         ):
             continue
@@ -92,7 +96,9 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
             caveats.append(caveat("queue-quota", f"Volcano's {manifest.name}"))
         elif _is_running_unchanged(manifest, parents, manifests):
             warnings.add("It runs already and is unchanged, so nothing is added for {}.", f"{kind} {manifest.key}")
-        elif manifest.identity in parents or _makes_pods(manifest):
+        elif (group, kind) == TRAIN_JOB and not manifest.delegated:
+            caveats.append(caveat("operator-pods", f"{kind} {manifest.key} (its runtime is not in the input)"))
+        elif manifest.identity in parents or manifest.lacks_template or _makes_pods(manifest):
             caveats.append(caveat("operator-pods", f"{kind} {manifest.key}"))
         else:
             warnings.add("These kinds ask for no pods and were not read: {}.", kind)
@@ -101,7 +107,7 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
 
 def _is_running_unchanged(resource: Manifest, parents: Container[Identity], manifests: Sequence[Manifest]) -> bool:
     """Whether a release repeats a resource whose pods are in the input, or a chart that is installed."""
-    is_running = resource.identity in parents or resource.identity[:2] in _INSTALL_CHARTS
+    is_running = resource.delegated or resource.identity in parents or resource.identity[:2] in _INSTALL_CHARTS
     return is_running and not resource.live and is_repeated(resource, made_by(resource, manifests))
 
 

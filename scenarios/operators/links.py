@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.operators.job_links import link_jobs
 from podfit.scenarios.operators.running import RunningWorkloads
 from podfit.scenarios.workloads.argo import ROLLOUT, RolloutSpec
 from podfit.scenarios.workloads.controllers import Object
@@ -16,7 +17,7 @@ from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER, ROLE_LABEL, Po
 
 def link_workloads(manifests: Mapping[Identity, Manifest], running: RunningWorkloads) -> dict[Identity, Manifest]:
     """The objects that change once each such workload knows of the others."""
-    linked: list[Manifest] = []
+    linked = list(link_jobs(manifests))
     for identity, manifest in manifests.items():
         if identity[:2] == ROLLOUT:
             linked += _linked_rollout(manifest, manifests, running)

@@ -14,6 +14,7 @@ from podfit.scenarios.inventory import Identity, Inventory, Manifest, replacing
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.known import MAPPING
 from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, strimzi
+from podfit.scenarios.operators.job_links import LINKED_JOBS
 from podfit.scenarios.operators.links import link_workloads
 from podfit.scenarios.operators.mapping import read_mappings
 from podfit.scenarios.operators.objects import MissingContextError, Operator, OperatorView
@@ -23,6 +24,7 @@ from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER
 from podfit.scenarios.workloads.reconciling import stated_size
+from podfit.scenarios.workloads.train_jobs import RUNTIMES
 
 BUILT_IN_OPERATORS: dict[tuple[str, str], Operator] = {
     ("monitoring.coreos.com", "Prometheus"): prometheus.prometheus,
@@ -35,7 +37,7 @@ BUILT_IN_OPERATORS: dict[tuple[str, str], Operator] = {
     ("elasticsearch.k8s.elastic.co", "Elasticsearch"): elastic.elasticsearch,
     ("kibana.k8s.elastic.co", "Kibana"): elastic.kibana,
 }
-CONCERNED_KINDS = {*BUILT_IN_OPERATORS, MAPPING, ROLLOUT}
+CONCERNED_KINDS = {*BUILT_IN_OPERATORS, *LINKED_JOBS, *RUNTIMES, MAPPING, ROLLOUT}
 _BUDGET = "PodDisruptionBudget"
 
 

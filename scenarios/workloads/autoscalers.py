@@ -24,6 +24,7 @@ from podfit.scenarios.workloads.ownership import controller_of, is_workload, sta
 from podfit.scenarios.workloads.pod_sets import POD_SET
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER
 from podfit.scenarios.workloads.reconciling import stated_size
+from podfit.scenarios.workloads.spark import SPARK_APPLICATION, executor_bounds
 
 HORIZONTAL = ("autoscaling", "HorizontalPodAutoscaler")
 _SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "LeaderWorkerSet", "Rollout")
@@ -162,6 +163,7 @@ class Autoscalers:
 
     def __init__(self, manifests: Sequence[Manifest], scenario: str) -> None:
         self.scenario = scenario
+        self._unbounded: list[str] = []
         self._by_target = {each.target: each for each in _read_autoscalers(manifests)}
         self._unused = dict(self._by_target)
         self._manifests = manifests
@@ -187,6 +189,8 @@ class Autoscalers:
 
         `under_load`, an autoscaler also brings back the pods that a smaller stated size takes away.
         """
+        if manifest.identity[:2] == SPARK_APPLICATION and self.scenario != "current" and manifest.scale is None:
+            return self._at_executor_bound(manifest)
         autoscaler = self._of(manifest)
         live_pods = sum(not pod.finished and not pod.terminating for pod in pods)
         stated: int | None = None
@@ -207,10 +211,21 @@ class Autoscalers:
             size = autoscaler.size(size, self.scenario, is_live=manifest.live or manifest.replaced is not None)
         return manifest if manifest.scale is not None or size == stated else replace(manifest, scale=size)
 
+    def _at_executor_bound(self, manifest: Manifest) -> Manifest:
+        """Dynamic allocation is Spark's own autoscaler."""
+        with located(manifest.place):
+            bounds = executor_bounds(manifest)
+        if bounds is None:
+            return manifest
+        size = bounds[0] if self.scenario == "min" else bounds[1]
+        if size is None:
+            self._unbounded.append(f"{manifest.key} (it has no maxExecutors)")
+        return replace(manifest, scale=size)
+
     def report(self, drafts: Collection[Draft], unlisted: Collection[str], warnings: Notes) -> list[Caveat]:
         """The caveats of the autoscalers that were not applied. One whose target has no pod gets only a warning."""
         caveat_id = "autoscaler-shrinkage" if self.scenario == "min" else "autoscaler-growth"
-        caveats = []
+        caveats = [caveat(caveat_id, each) for each in self._unbounded]
         if self.scenario != "current":
             caveats += [
                 caveat(caveat_id, f"the snapshot could not list {each}") for each in AUTOSCALERS if each in unlisted

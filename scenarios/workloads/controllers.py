@@ -15,6 +15,7 @@ from podfit.encoding.spec import Selector, selector_of
 from podfit.scenarios.formats.decoding import Record, Unchecked
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.workloads.confinements import KAI, SchedulingConstraints, of_kubernetes
 from podfit.scenarios.workloads.drafts import without_plain_volumes
 from podfit.scenarios.workloads.expansion import (
     REVISION_HASH,
@@ -113,6 +114,8 @@ class DaemonSetSpec(Record):
 class _JobScheduling(Unchecked):
     scheduling_policy: api.GangPolicy | None = None
     policy: api.GangPolicy | None = None
+    scheduling_constraints: SchedulingConstraints | None = None
+    constraints: SchedulingConstraints | None = None
 
 
 class _ExitCodes(Unchecked):
@@ -257,6 +260,7 @@ def job_part(namespace: str, name: str, spec: JobSpec, succeeded: int = 0, uid: 
         left = 0
     else:
         left = spec.parallelism
+    scheduling = spec.scheduling or _JobScheduling()
     own = {"job-name": name, "controller-uid": uid or digest(namespace, name)}
     return Part(
         spec.template,
@@ -266,6 +270,7 @@ def job_part(namespace: str, name: str, spec: JobSpec, succeeded: int = 0, uid: 
         index_labels=(COMPLETION_INDEX,) if spec.completion_mode == "Indexed" else (),
         completions=spec.parallelism if spec.completions is None else spec.completions,
         waits=spec.awaits_end,
+        confinements=of_kubernetes(scheduling.scheduling_constraints or scheduling.constraints, name),
     )
 
 
@@ -277,7 +282,7 @@ def _job(manifest: Manifest, spec: JobSpec, status: RunStatus, field: str) -> Ex
     spec = replace(spec, parallelism=scaled(manifest, spec.parallelism, "spec.parallelism"))
     part = job_part(manifest.namespace, manifest.name, spec, status.succeeded, manifest.metadata.uid)
     annotations = manifest.metadata.annotations
-    minimum = annotated_count(annotations, VOLCANO_MINIMUM)
+    minimum = annotated_count(annotations, VOLCANO_MINIMUM) or annotated_count(annotations, KAI + "batch-min-member")
     policy = spec.scheduling and (spec.scheduling.scheduling_policy or spec.scheduling.policy)
     if policy and policy.gang:
         minimum = policy.gang.min_count or part.count

@@ -16,8 +16,10 @@ from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.limits import MAX_NAMED_PARTS, MAX_REPLICAS
+from podfit.scenarios.workloads.confinements import Confinement
 
 QUEUE = "kueue.x-k8s.io/queue-name"
+DURATION = "podfit/duration"
 TEMPLATE_HASH = "pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"
@@ -60,6 +62,12 @@ class Part(Struct, frozen=True, eq=False):
     """Parts with the same one are one JobSet job or one LeaderWorkerSet group."""
     exclusive: str = ""
     """The node label, one value of which the unit has to itself."""
+    confinements: tuple[Confinement, ...] = ()
+    """The topology that the workload's own fields ask for."""
+    after: frozenset[str] = frozenset()
+    """The tasks that have completed before its pods are created."""
+    irreplaceable: str = ""
+    """Why nothing takes the place of a pod that is lost, if that is so."""
 
 
 class Expansion(Struct, frozen=True):

@@ -12,10 +12,14 @@ from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.workloads.argo import ROLLOUT, rollout
 from podfit.scenarios.workloads.controllers import CONTROLLERS, Object
 from podfit.scenarios.workloads.expansion import ROLLOUT_HASH, TEMPLATE_HASH, Expander
+from podfit.scenarios.workloads.job_kinds import OPERATORS
 from podfit.scenarios.workloads.keda import SCALED_JOB, scaled_job
+from podfit.scenarios.workloads.leader_worker_sets import LWS
 from podfit.scenarios.workloads.pod_sets import POD_SET, strimzi_pod_set
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER, postgres_cluster
-from podfit.scenarios.workloads.training import LWS, OPERATORS
+from podfit.scenarios.workloads.ray import RAY_JOB, RAY_SERVICE
+from podfit.scenarios.workloads.spark import APP_NAME, SPARK_APPLICATION
+from podfit.scenarios.workloads.train_jobs import TRAIN_JOB
 
 EXPANDERS: dict[tuple[str, str], Expander] = {
     **CONTROLLERS,
@@ -29,6 +33,8 @@ _NAMED_BY_LABEL = (
     (LWS + "name", "leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
     ("jobset.sigs.k8s.io/jobset-name", "jobset.x-k8s.io", "JobSet"),
     ("training.kubeflow.org/job-name", "kubeflow.org", "MPIJob"),
+    ("jobset.sigs.k8s.io/jobset-name", *TRAIN_JOB),
+    (APP_NAME, *SPARK_APPLICATION),
     ("scaledjob.keda.sh/name", *SCALED_JOB),
 )
 """Operators that own their pods through other objects, which a dump may lack."""
@@ -43,7 +49,7 @@ def controller_of(owners: Iterable[api.OwnerReference]) -> api.OwnerReference | 
 
 
 def is_workload(manifest: Manifest) -> bool:
-    return manifest.identity[:2] in EXPANDERS and not manifest.lacks_template
+    return manifest.identity[:2] in EXPANDERS and not (manifest.lacks_template or manifest.delegated)
 
 
 def is_node_agent(draft: Draft) -> bool:
@@ -142,6 +148,10 @@ class Ownership:
         stem, _, time = owner.name.rpartition("-")
         if owner.kind == "Job" and time.isdigit():
             guesses.append(Identity("batch", "CronJob", namespace, stem))
+        if owner.kind == "Job":
+            guesses.append(Identity(*RAY_JOB, namespace, owner.name))
+        if owner.kind == "RayCluster":
+            guesses += (Identity(*kind, namespace, stem.removesuffix("-raycluster")) for kind in (RAY_JOB, RAY_SERVICE))
         for guess in guesses:
             if guess in self._manifests and (guess.kind, guess.name) != (owner.kind, owner.name):
                 return self._manifests[guess]

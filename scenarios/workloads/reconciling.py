@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node
 from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.requests import container_resources
 from podfit.scenarios.formats.decoding import located, suggestion
@@ -21,6 +22,7 @@ from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
 from podfit.scenarios.workloads.expansion import (
+    DURATION,
     QUEUE,
     REVISION_HASH,
     ROLLOUT_HASH,
@@ -28,8 +30,10 @@ from podfit.scenarios.workloads.expansion import (
     Expansion,
     Part,
     digest,
+    is_queued,
 )
 from podfit.scenarios.workloads.ownership import EXPANDERS
+from podfit.scenarios.workloads.stages import plan_stages
 from podfit.scenarios.workloads.surge import pods_at_peak
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS
 
@@ -81,6 +85,10 @@ class Controller:
         """How many new pods `surge` adds. Below 0, it is how many fewer there are, as old pods stand for them."""
         self._of_part: defaultdict[Part | None, list[Member]] = defaultdict(list)
         self._models: dict[Part, Draft] = {}
+        self.runs_in_turn = False
+        """Whether the pods of each task are left to be created once the tasks before it have completed."""
+        self._waiting: Container[str] = ()
+        """The tasks whose turn has not come."""
         if records:
             self._adopt(records)
 
@@ -162,8 +170,50 @@ class Controller:
         self.members += (Member(record, None, None) for record in kept)
         self._surge = max(new_pods - part.count, self.expansion.surge - len(kept))
 
+    def order_stages(self, nodes: Collection[Node], *, over_time: bool) -> None:
+        """Sees that tasks which wait for others to complete are not counted beside them, as far as that is safe.
+
+        `over_time`, they wait their turn if the others have a duration. Or else one that fits in the room of another is
+        left out.
+        """
+        expansion = self.expansion
+        if not any(part.after for part in expansion.parts):
+            return
+        live = Counter(each.part for each in self.members if not each.record.finished)
+        started = {part.task for part in expansion.parts if live[part] and part.count}
+        completed = {task for part in expansion.parts if live[part] for task in part.after}
+        sizes = {part: live[part] + self.missing(part) for part in expansion.parts if part.task not in completed}
+        unfinished = [part for part, size in sizes.items() if size and part.count]
+        awaited = [part for part in unfinished if any(part.task in other.after for other in unfinished)]
+        annotations = (self.manifest.metadata.annotations | part.template.metadata.annotations for part in awaited)
+        if over_time and all(DURATION in each for each in annotations):
+            self.runs_in_turn = True
+            self._waiting = {part.task for part in unfinished if any(each.task in part.after for each in awaited)}
+            self._want_none_of(completed)
+            return
+        # Kueue reserves quota and room for all the stages at once.
+        fixed = {part.task for part in unfinished} if is_queued(self.manifest) else started
+        with located(self.manifest.place):
+            staging = plan_stages([self._as_changed(part, sizes[part]) for part in unfinished], fixed, nodes)
+        self._want_none_of(completed | staging.left_out)
+        self.expansion = replace(
+            self.expansion,
+            caveat_id=expansion.caveat_id or ("staged-jobs" if staging.overcounts else ""),
+            warning="Stages that fit in the room of another are not listed, of {}." if staging.left_out else "",
+        )
+
+    def _as_changed(self, part: Part, count: int) -> Part:
+        template = replace(part.template, spec=self._with_changes(part.template.spec, part))
+        return replace(part, template=template, count=count)
+
+    def _want_none_of(self, tasks: Container[str]) -> None:
+        parts = tuple(replace(part, count=0) if part.task in tasks else part for part in self.expansion.parts)
+        self.expansion = replace(self.expansion, parts=parts)
+
     def missing(self, part: Part) -> int:
         """How many pods a part lacks."""
+        if part.task in self._waiting:
+            return 0
         records = [member.record for member in self._of_part.get(part, ())]
         live = sum(not each.finished and (part.waits or not each.terminating) for each in records)
         succeeded = sum(each.phase == "Succeeded" for each in records)
@@ -248,7 +298,7 @@ def personal_draft(draft: Draft, part: Part, name: str, index: int) -> Draft:
     if part.name_label:
         labels[part.name_label] = short
     claims = tuple((f"{each.metadata.name}-{short}", claim_spec(each.metadata, each.spec)) for each in part.claims)
-    return replace(draft, labels=pairs(labels), claims=claims)
+    return replace(draft, labels=pairs(labels), claims=draft.claims + claims)
 
 
 def _index(record: PodRecord, part: Part | None) -> int | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Colocation, Template, Workload
+from podfit.encoding.model import Template, Workload
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.claims import ClaimAdmission
@@ -19,7 +19,7 @@ from podfit.scenarios.admission.webhooks import Precedent, Webhooks
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
-from podfit.scenarios.kinds.colocations import SLICE_TOPOLOGY, colocations
+from podfit.scenarios.kinds.colocations import Colocations, PlacedPod
 from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
@@ -27,11 +27,10 @@ from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads import eviction_marks
-from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part
+from podfit.scenarios.workloads.expansion import DURATION, QUEUE, TEMPLATE_HASH, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
-DURATION = "podfit/duration"
 STARTUP = "podfit/startup"
 _NO_GANG = Membership()
 
@@ -64,6 +63,7 @@ class TemplateBuilder:
         self.claim_admission = ClaimAdmission(manifests)
         self.queues = Queues(manifests)
         self.gangs = gangs
+        self._colocations = Colocations(manifests, gangs.groups, self.queues)
         self._unlisted = unlisted
         self._admitted: dict[Hashable, tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
@@ -92,11 +92,10 @@ class TemplateBuilder:
             if node_name := part.template.spec.node_name if part else draft.spec.node_name:
                 spec = spec.pinned_to(node_name)
             gang, task = self.gangs.join(draft, implied)
-            rules: tuple[Colocation, ...] = ()
-            complete = True
-            if annotations or (part and part.exclusive):
-                owner = f"{workload.kind}/{workload.name}" if workload else ""
-                rules, complete = colocations(draft, owner, gang, part, index)
+            owner = f"{workload.kind}/{workload.name}" if workload else ""
+            manifest = controller.manifest if controller else None
+            named = self.gangs.named_by(draft)
+            colocated = self._colocations.of(PlacedPod(pod, draft, owner, manifest, part, index, gang, named))
             volumes = draft.spec.volumes
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
             if claims and not draft.admitted:
@@ -104,8 +103,7 @@ class TemplateBuilder:
             caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
-            if not complete:
-                caveat_ids.append("kueue-slices")
+            caveat_ids += colocated.caveat_ids
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
             unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
@@ -120,7 +118,7 @@ class TemplateBuilder:
                 gang,
                 task if gang else "",
                 claims,
-                rules,
+                colocated.rules,
                 mirror=draft.is_mirror,
                 do_not_disrupt=bool(protected_for) or is_protected,
                 protected_for=protected_for,
@@ -130,6 +128,8 @@ class TemplateBuilder:
                 duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
                 startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
                 caveats=tuple(caveats),
+                irreplaceable=part.irreplaceable if part else "",
+                retries=0 if part and part.irreplaceable else None,
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
@@ -142,7 +142,7 @@ class TemplateBuilder:
             warnings += (
                 "A VerticalPodAutoscaler sets the requests of new pods, whatever their template says, for {}.",
             )
-        for_one_pod = SLICE_TOPOLOGY in annotations or any(volume.ephemeral for volume in volumes)
+        for_one_pod = colocated.for_one_pod or any(volume.ephemeral for volume in volumes)
         return BuiltTemplate(self.shared(template), draft, admitted, warnings, queue, for_one_pod)
 
     def admit_like(self, other: TemplateBuilder) -> None:

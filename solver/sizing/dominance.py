@@ -101,7 +101,7 @@ def _topology_keys(snapshot: Snapshot, templates: Sequence[Template]) -> Iterato
         spec = template.spec
         yield from (term.topology_key for term in (*spec.affinity, *spec.anti_affinity))
         yield from (constraint.topology_key for constraint in spec.spread)
-        yield from (colocation.key for colocation in template.colocations)
+        yield from (label for colocation in template.colocations for label in colocation.labels)
     for profile in snapshot.profiles:
         yield from (constraint.topology_key for constraint in profile.default_spread or ())
     for claim in snapshot.claims.values():

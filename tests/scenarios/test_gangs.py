@@ -235,12 +235,6 @@ def test_exclusive_topology():
     assert domains(load(given)) == [(3, "pool", True, True)] * 2
 
 
-def test_topology_rules_of_other_schedulers_are_unmodelled():
-    assert has_caveat(load(volcano(networkTopology={"mode": "hard"})), "network topology")
-    confined = group("scheduling.run.ai/v2alpha2", minMember=1, topologyConstraint={"requiredTopologyLevel": "rack"})
-    assert has_caveat(load(confined, pod("a", annotations={"pod-group-name": "g"})), "default/g")
-
-
 @pytest.mark.parametrize(("flavors", "selector"), [(["a"], (("pool", "a"),)), (["a", "b"], ())])
 def test_kueue_s_flavor_is_applied_where_there_is_no_choice(flavors, selector):
     version = "kueue.x-k8s.io/v1beta1"

@@ -182,7 +182,5 @@ def test_a_snapshot_fetches_every_kind_that_is_read():
         plurals = (kind.lower() + "s", kind.lower() + "es", kind.lower()[:-1] + "ies")
         return any(f"{plural}.{group}".rstrip(".") in fetched for plural in plurals)
 
-    # The levels of a Kueue Topology are only node labels, which pods name themselves.
-    read.remove(("kueue.x-k8s.io", "Topology"))
     # Karmada's objects are in a control plane of their own, which has no nodes to take a snapshot of.
     assert sorted(each for each in read if not is_fetched(*each) and not each[0].endswith("karmada.io")) == []

@@ -1,0 +1,164 @@
+"""Which tasks of a job in stages need room of their own, and which will find the room that another takes or leaves."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podfit.encoding.model import Node
+from podfit.encoding.spec import CPU, GPU, MEMORY, ZONE
+from podfit.scenarios.admission.requests import container_resources, effective
+from podfit.scenarios.kinds import api
+from podfit.scenarios.workloads.drafts import placement_annotations, without_plain_volumes
+from podfit.scenarios.workloads.expansion import Part
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    part: Part
+    """One of its parts, which all have the same template."""
+    count: int
+    requests: dict[str, int]
+    """Of one pod."""
+
+    def size(self) -> tuple[int, ...]:
+        return (*(self.count * self.requests.get(name, 0) for name in (GPU, CPU, MEMORY)), self.count)
+
+    def overlaps(self, other: _Task) -> bool:
+        return self.part.task not in other.part.after and other.part.task not in self.part.after
+
+
+class Staging(NamedTuple):
+    left_out: frozenset[str]
+    """The tasks that fit wherever a counted task of another stage does."""
+    overcounts: bool
+    """Some of the counted tasks never run together."""
+
+
+def plan_stages(parts: Sequence[Part], fixed: Collection[str], nodes: Collection[Node]) -> Staging:
+    """The `parts` are those that have yet to complete. The `fixed` tasks are counted in any case.
+
+    The largest task comes first. Each later one is left out if it can use the room of one that it never overlaps.
+    """
+    of_task = defaultdict(list)
+    for part in parts:
+        of_task[part.task].append(part)
+    tasks = [
+        _Task(each[0], sum(part.count for part in each), effective(container_resources(each[0].template.spec)))
+        for each in of_task.values()
+    ]
+    tasks.sort(key=_Task.size, reverse=True)
+    taint_keys = {taint.key for node in nodes for taint in node.taints}
+    has_zones = len({node.labels.get(ZONE) for node in nodes}) > 1
+    guests: dict[_Task, list[_Task]] = {task: [] for task in tasks if task.part.task in fixed}
+    for task in [task for task in tasks if task not in guests]:
+        hosts = (
+            host
+            for host, others in guests.items()
+            if not host.overlaps(task)
+            and _may_go_wherever(task, host, taint_keys, has_zones)
+            and _has_room(host, [task, *filter(task.overlaps, others)])
+        )
+        if host := next(hosts, None):
+            guests[host].append(task)
+        else:
+            guests[task] = []
+    # A task that asks for nothing takes no room from another.
+    asking = [task for task in guests if task.requests or not _is_unrelated(task.part) or _claims(task.part)]
+    overcounts = any(not one.overlaps(other) for one in asking for other in asking)
+    return Staging(frozenset(task.part.task for task in tasks if task not in guests), overcounts)
+
+
+def _has_room(host: _Task, guests: Sequence[_Task]) -> bool:
+    """Whether the guests fit together in the places of the host's pods: one to a place, or each dealt out evenly."""
+
+    def is_within(needed: Mapping[str, int]) -> bool:
+        return all(amount <= host.requests.get(name, 0) for name, amount in needed.items())
+
+    if len(guests) > 1 and not all(_is_unrelated(guest.part) for guest in guests):
+        return False
+    if sum(guest.count for guest in guests) <= host.count:
+        return all(is_within(guest.requests) for guest in guests)
+    in_one_place = Counter[str]()
+    for guest in guests:
+        pods = -(-guest.count // host.count)
+        in_one_place.update({name: pods * amount for name, amount in guest.requests.items()})
+    return is_within(in_one_place)
+
+
+def _may_go_wherever(task: _Task, host: _Task, taint_keys: set[str], has_zones: bool) -> bool:
+    """Whether every node that takes a pod of the host would take one of the task, given room."""
+    own = task.part.template.spec
+    theirs = host.part.template.spec
+    # Admission may have a pod tolerate the taint that is named after a resource which it asks for.
+    if (host.requests.keys() - task.requests.keys()) & taint_keys - {each.key for each in own.tolerations}:
+        return False
+    # The first pod that uses a claim settles its zone.
+    if not _claims(task.part) <= _claims(host.part) or (_claims(task.part) and has_zones):
+        return False
+    if _is_unrelated(task.part):
+        is_related_alike = True
+    else:
+        is_same_shape = (task.count, task.part.count) == (host.count, host.part.count)
+        is_related_alike = is_same_shape and _relations(task.part) == _relations(host.part)
+    return (
+        is_related_alike
+        and own.node_selector.items() <= theirs.node_selector.items()
+        and _node_affinity(own) in (None, _node_affinity(theirs))
+        and all(each in own.tolerations for each in theirs.tolerations)
+        and _other_fields(own) == _other_fields(theirs)
+    )
+
+
+def _node_affinity(spec: api.PodSpec) -> api.NodeSelector | None:
+    return spec.affinity.node_affinity.required if spec.affinity and spec.affinity.node_affinity else None
+
+
+def _claims(part: Part) -> set[str]:
+    sources = (volume.persistent_volume_claim for volume in part.template.spec.volumes)
+    return {each.claim_name for each in sources if each} | {each.metadata.name for each in part.named_claims}
+
+
+def _relations(part: Part) -> tuple[object, ...]:
+    """The rules by which a pod's place depends on where others are."""
+    spec = without_plain_volumes(part.template.spec)
+    affinity = spec.affinity or api.Affinity()
+    return (
+        affinity.pod_affinity,
+        affinity.pod_anti_affinity,
+        spec.topology_spread_constraints,
+        [port for each in spec.containers for port in each.ports if port.host_port or spec.host_network],
+        [
+            volume
+            for volume in spec.volumes
+            if not (volume.persistent_volume_claim or volume.host_path or volume.empty_dir)
+        ],
+        placement_annotations(part.template.metadata.annotations),
+        part.exclusive,
+        [each._replace(group="") for each in part.confinements],
+    )
+
+
+def _is_unrelated(part: Part) -> bool:
+    return not any(_relations(part))
+
+
+def _other_fields(spec: api.PodSpec) -> api.PodSpec:
+    """What must be the same in two pods for one to stand for the other, such as their scheduler and their claims."""
+    return replace(
+        spec,
+        containers=(),
+        init_containers=(),
+        node_selector={},
+        affinity=None,
+        tolerations=(),
+        topology_spread_constraints=(),
+        volumes=(),
+        host_network=False,
+        security_context=None,
+        active_deadline_seconds=None,
+    )
