@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, group_rows
-from podfit.encoding.model import NodeSet, TopologyLevel
+from podfit.encoding.model import NodeMembers, TopologyLevel
 from podfit.encoding.nodes import NodeTable
 
 
@@ -35,7 +35,7 @@ def has_overlaps(nodes: NodeTable, level: TopologyLevel) -> bool:
     return bool(np.any(sum(_members(nodes, each).astype(np.int64) for each in level.node_sets or ()) > 1))
 
 
-def _members(nodes: NodeTable, node_set: NodeSet) -> Bools:
+def _members(nodes: NodeTable, node_set: NodeMembers) -> Bools:
     members = np.zeros(len(nodes), bool)
     members[[nodes.index[name] for name in node_set.names if name in nodes.index]] = True
     for pattern in map(re.compile, node_set.patterns):

@@ -56,7 +56,7 @@ class Workload(Value, frozen=True):
     """A pod is created only once those before it run: a StatefulSet under `OrderedReady`."""
 
 
-class NodeSet(Value, frozen=True):
+class NodeMembers(Value, frozen=True):
     """The nodes that one of the names, the regular expressions over names, or the label selectors matches."""
 
     names: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class TopologyLevel(Struct, frozen=True, gc=False, cache_hash=True):
     """More labels without which a node is in no domain."""
     unlabelled_alone: bool = False
     """A node without the level's own label is a domain by itself."""
-    node_sets: tuple[NodeSet, ...] | None = None
+    node_sets: tuple[NodeMembers, ...] | None = None
     """The domains, where objects list them and no label does."""
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import field
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import NodeSet, TopologyLevel
+from podfit.encoding.model import NodeMembers, TopologyLevel
 from podfit.encoding.spec import HOSTNAME
 from podfit.scenarios.formats.decoding import Record, Unchecked
 from podfit.scenarios.inventory import Manifest
@@ -143,13 +143,13 @@ class Topologies:
         node_sets = tuple(self._nodes_under(key) for key in allowed if key not in children)
         return ResolvedLevel(f"HyperNode of tier {tier}", TopologyLevel(node_sets=node_sets))
 
-    def _nodes_under(self, root: str) -> NodeSet:
+    def _nodes_under(self, root: str) -> NodeMembers:
         names = [root]
         for name in names:
             known = (child for child in _children(self._hyper_nodes[name]) if child in self._hyper_nodes)
             names += [child for child in known if child not in names]
         members = [each.selector for name in names for each in self._hyper_nodes[name].members if each.type == "Node"]
-        return NodeSet(
+        return NodeMembers(
             tuple(each.exact_match.name for each in members if each.exact_match),
             tuple(each.regex_match.pattern for each in members if each.regex_match),
             tuple(podspec.selector(each.label_match) or () for each in members if each.label_match),

@@ -24,12 +24,12 @@ JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET = "jobset.sigs.k8s.io/"
 
 
-class _JobSpec(JobSpec):
+class _MountingJobSpec(JobSpec):
     template: MountingTemplate
 
 
-class _JobTemplate(Record):
-    spec: _JobSpec
+class _MountingJobTemplate(Record):
+    spec: _MountingJobSpec
     metadata: api.Metadata = field(default_factory=api.Metadata)
 
 
@@ -40,7 +40,7 @@ class _Dependency(Record):
 
 class ReplicatedJob(Record):
     name: str
-    template: _JobTemplate
+    template: _MountingJobTemplate
     replicas: api.Count = 1
     depends_on: tuple[_Dependency, ...] = ()
 

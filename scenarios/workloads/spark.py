@@ -102,12 +102,12 @@ class _SparkSpec(Record):
         self.spark_conf = {key: text for key, text in self.spark_conf.items() if _PLACEMENT_SETTING.fullmatch(key)}
 
 
-class _State(Unchecked):
+class _ApplicationState(Unchecked):
     state: str = ""
 
 
 class _SparkStatus(Unchecked):
-    application_state: _State = field(default_factory=_State)
+    application_state: _ApplicationState = field(default_factory=_ApplicationState)
 
 
 class SparkApplication(Record):
