@@ -2,7 +2,16 @@
 # A workload is NAMESPACE/KIND/NAME. Lists are separated by commas, and "-" is an empty one.
 # The parameters after a gap are a function's local variables.
 
-BEGIN { words = split(ENVIRON["QUERY"], query, " "); unchecked = ENVIRON["IGNORED"] }
+BEGIN {
+  words = split(ENVIRON["QUERY"], query, " ")
+  unchecked = ENVIRON["IGNORED"]
+  factor["n"] = 1e-9; factor["u"] = 1e-6; factor["m"] = 1e-3
+  decimal = binary = 1
+  for (i = 1; i <= 6; i++) {
+    factor[substr("kMGTPE", i, 1)] = decimal *= 1000
+    factor[substr("KMGTPE", i, 1) "i"] = binary *= 1024
+  }
+}
 
 # ----- The plan.
 
@@ -119,10 +128,7 @@ function amount(list, resource,    items, i, pair, unit, sum) {
   for (i = split(list, items, ","); i > 0; i--) {
     if (split(items[i], pair, "=") < 2 || pair[1] != resource) continue
     unit = match(pair[2], /[a-zA-Z]+$/) ? substr(pair[2], RSTART) : ""
-    pair[2] = substr(pair[2], 1, length(pair[2]) - length(unit))
-    if (unit ~ /i$/) sum += pair[2] * 1024 ^ index("KMGTPE", substr(unit, 1, 1))
-    else if (unit != "") sum += pair[2] * 1000 ^ (index("kMGTPE", unit) - index("mun", unit))
-    else sum += pair[2]
+    sum += substr(pair[2], 1, length(pair[2]) - length(unit)) * (unit == "" ? 1 : factor[unit])
   }
   return sum + 0
 }
@@ -158,7 +164,7 @@ function shortfall(node, shape, share,    wanted, items, i, pair) {
   split(shape, wanted, " ")
   for (i = split(wanted[1], items, ","); i > 0; i--) {
     split(items[i], pair, "=")
-    if (amount(room[node], pair[1]) < share * amount(items[i], pair[1])) return "has too little " pair[1]
+    if (amount(room[node], pair[1]) * (1 + 1e-12) < share * amount(items[i], pair[1])) return "has too little " pair[1]
   }
   for (i = split(taints[node], items, ","); i > 0; i--) {
     if (items[i] !~ /:No(Schedule|Execute)$/ || items[i] ~ /^node\.kubernetes\.io\/unschedulable=/) continue
