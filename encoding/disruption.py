@@ -42,6 +42,7 @@ class Pin(StrEnum):
     PRIORITY = "priority"
     CAVEAT = "caveat"
     TOLERATES_CORDON = "tolerates_cordon"
+    WANTED = "wanted_by_pending"
     CONTROL_PLANE = "control_plane"
     LAST_OF_ZONE = "last_of_zone"
 

@@ -111,7 +111,7 @@ def drain(seed):
 
 def consolidate(seed):
     objects = cluster(seed, 4, 0)
-    answer = podfit.consolidate(podfit.load(*objects), **SEARCH).to_dict()
+    answer = podfit.consolidate(podfit.load(*objects), policy="optimal", **SEARCH).to_dict()
     assert oracle.move_faults(objects, answer) == []
     assert answer["bound"] >= oracle.best_consolidation(objects, dict.fromkeys("abc", 1))[0]
     return answer["status"] == "optimal"

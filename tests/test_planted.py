@@ -70,7 +70,7 @@ def headroom(family, seed):
 
 
 def consolidate(family, seed):
-    answer = podfit.consolidate(podfit.load(*scattered(planted(family, seed), 6)), **BRIEF_SEARCH)
+    answer = podfit.consolidate(podfit.load(*scattered(planted(family, seed), 6)), policy="optimal", **BRIEF_SEARCH)
     assert answer.bound >= 6
     return answer.bound / 6
 

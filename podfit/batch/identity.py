@@ -37,6 +37,11 @@ def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
         # Format 1 hashes a run that names no policy as "optimal". Naming it asks less of --check, so it must differ.
         policy = inputs.options["policy"]
         options["policy"] = {None: "optimal", "optimal": "named optimal"}.get(policy, policy)
+    elif inputs.question == "consolidate":
+        # Format 1 knows these keys only of `size`.
+        for name, default in (("survive", None), ("max_utilisation", 1.0)):
+            if options[name] == default:
+                del options[name]
     elif inputs.question == "simulate":
         options["policy"] = inputs.options["policy"]
     identity = Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options)

@@ -25,6 +25,7 @@ PIN_TEXTS = {
     Pin.BUDGET: "is held by a PodDisruptionBudget",
     Pin.PRIORITY: "has no lower priority than a pending pod that may preempt",
     Pin.TOLERATES_CORDON: "tolerates a cordon, so its replacement could return to its node",
+    Pin.WANTED: "is one of the pending pods that compete for the node",
     Pin.CONTROL_PLANE: "is a control-plane node",
     Pin.LAST_OF_ZONE: "is the last node of its zone",
 }

@@ -16,6 +16,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.moves.making_room import RoomMade, room_by_moving
+from podfit.solver.moves.outages_after import Outcome
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
@@ -34,11 +35,13 @@ _MOST_LISTED = 150
 class Consolidated:
     """Nodes are indices into `search.prepared`, which has the cluster's own first. Costs are scaled as prices are."""
 
+    cluster: Prepared
+    """With no node on offer."""
     search: SnapshotSearch
     pins: list[Pin | None]
     """For each of the cluster's bound pods, why it cannot move."""
     holds: dict[int, tuple[str, Pin]]
-    """For each node that must stay, the pod that holds it and why. There is no pod if the node is annotated."""
+    """For each node that must stay, the pod that holds it and why. There is no pod if it stays for its own sake."""
     pending_tried: bool
     """False if the time ran out before each pending pod had been offered the cluster's own nodes."""
     pending_settled: bool
@@ -59,6 +62,12 @@ class Consolidated:
     def bought(self) -> Ints:
         best = self.search.best
         return np.flatnonzero(best.problem.optional & best.problem.used(best.layout))
+
+    @property
+    def outcome(self) -> Outcome:
+        best = self.search.best
+        changed = best.problem.displaced(best.layout) | best.problem.admitted(best.layout)
+        return Outcome(best.problem.kept_by(best.layout), self.search.pods[changed], best.layout[changed])
 
     @property
     def left_out(self) -> int:
@@ -120,6 +129,7 @@ def find_consolidation(
     assumed
         The ids of the caveats that pin no pod.
     """
+    cluster = prepared
     pins = pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
     holds = held_nodes(prepared.encoding, prepared.bound_pods, pins)
     cost = cost.copy()
@@ -146,7 +156,7 @@ def find_consolidation(
     kube_placed = len(kube.plan) if kube.finished else None
     settled = room is None or _admits_most(search, room)
     return Consolidated(
-        search, pins, holds, pending_tried, settled, kube_placed, len(left_alone.queue), int(cost.sum())
+        cluster, search, pins, holds, pending_tried, settled, kube_placed, len(left_alone.queue), int(cost.sum())
     )
 
 

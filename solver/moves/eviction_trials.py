@@ -212,6 +212,20 @@ class EvictionTrials:
         state.add(self.landed(trial)[1])
         return state
 
+    def free(self) -> Ints:
+        """(trials, nodes, resources): what is free on each node."""
+        free: Ints = self._common.free - np.moveaxis(self._landings.used, 0, 2)
+        return free
+
+    def with_landed(self, pods: Ints, nodes: Ints, devices: Ints) -> EvictionTrials:
+        """The same trials once the scheduler has tried these pending pods. The other arguments are (trials, pods)."""
+        later = self._copy()
+        for position in np.flatnonzero((nodes != NOWHERE).any(axis=0)).tolist():
+            later._landings.land(int(pods[position]), nodes[:, position], devices[:, position])
+        tried = set(self.cluster.replacement[pods].tolist())
+        later._untried = [each for each in self._untried if each not in tried]
+        return later
+
     def after(self, steps: Iterable[Step], budget: Budget, most_failed: int | None = None) -> EvictionTrials | None:
         """The same trials, further on. None if the time ran out.
 

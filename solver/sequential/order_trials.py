@@ -97,8 +97,8 @@ class OrderTrials:
         """
         start = start or self.problem.start
         queues = self.problem.queue[orders]
-        nodes = np.full(orders.shape, NOWHERE)
-        devices = np.zeros(orders.shape, np.int64)
+        nodes = np.full((len(orders), len(self.problem.queue)), NOWHERE)
+        devices = np.zeros(nodes.shape, np.int64)
         is_batch = len(orders) > 1 and self.batch_size(start) > 1
         if self._tables is not None and self._is_parallel(start) and (needs_states or is_batch):
             states = ParallelStates(self._tables, start, len(orders))

@@ -16,8 +16,8 @@ def priced(price, *nodes):
     return [{**node, "metadata": {**node["metadata"], "annotations": {oracle.PRICE: str(price)}}} for node in nodes]
 
 
-def consolidate(*objects, **options):
-    return podfit.consolidate(podfit.load(*objects), deterministic=True, **options).to_dict()
+def consolidate(*objects, policy="optimal", **options):
+    return podfit.consolidate(podfit.load(*objects), policy=policy, deterministic=True, **options).to_dict()
 
 
 def make_room(*objects, **options):

@@ -29,7 +29,7 @@ def consolidating(family, seed):
         ]
         buyable = [build.node(f"new-x-{number}", cpu, zone="x") for number in (1, 2)]
         prices |= {node["metadata"]["name"]: price for node in buyable}
-    answer = podfit.consolidate(podfit.load(*objects, zones="x"), catalog, **SEARCH).to_dict()
+    answer = podfit.consolidate(podfit.load(*objects, zones="x"), catalog, policy="optimal", **SEARCH).to_dict()
     added = [row["name"] for row in answer["added"]]
     assert oracle.move_faults(objects + [node for node in buyable if node["metadata"]["name"] in added], answer) == []
     assert answer["saving"] == sum(map(prices.get, answer["removable"])) - sum(map(prices.get, added))

@@ -194,16 +194,6 @@ def test_size_is_no_yes_for_a_fleet_that_the_scheduler_cannot_fill():
     assert podfit.size(SMALL_THEN_LARGE, CATALOG, kube=False, policy="optimal", deterministic=True).proved_yes
 
 
-def test_consolidate_is_no_yes_if_the_scheduler_would_strand_a_pod():
-    held = running("held", ["n-0", "n-1"], "1m", annotations={"karpenter.sh/do-not-disrupt": "true"})
-    nodes = [*build.nodes("n", 2, cpu="4001m"), build.node("old", cpu=8)]
-    cluster = podfit.load(nodes, held, running("small", ["old", "old"], 1), running("large", ["old"], 4))
-    result = podfit.consolidate(cluster, deterministic=True)
-    assert (result.removable, result.conclusion) == (["old"], False)
-    assert result.verdict.startswith("Does not fit without the nodes: kube-scheduler would place only 2 of 3 pods.")
-    assert podfit.consolidate(cluster, policy="optimal", deterministic=True).proved_yes
-
-
 def test_headroom_goes_by_the_schedulers_count():
     result = podfit.headroom(NODES[:2], SMALL_THEN_LARGE)
     assert (result.copies, result.kube_scheduler, result.conclusion) == (1, {"copies": 0}, False)

@@ -107,7 +107,7 @@ def test_an_applied_copy_is_a_workload_of_its_own():
 @seeds
 def test_a_consolidated_cluster_runs_every_pod_and_saves_no_more(seed):
     cluster = lived_in(seed).add(build.deployment("new", 1, cpu=1))
-    result = podfit.consolidate(cluster, **OPTIONS)
+    result = podfit.consolidate(cluster, policy="optimal", **OPTIONS)
     after = result.apply()
     assert (result.status, pending(after)) == ("optimal", set())
     assert len(after.snapshot.nodes) == 5 - result.saving

@@ -111,12 +111,13 @@ def test_consolidate_keeps_the_node_that_a_pod_of_higher_priority_takes():
     assert left_out(answer) == ["agent-b"]
 
 
-def test_consolidate_is_no_yes_if_kube_scheduler_would_strand_a_daemonset_pod():
+def test_consolidate_says_if_kube_scheduler_would_strand_a_daemonset_pod():
     wish = build.node_affinity(HOST, "In", "a", weight=100)
     objects = [node("a"), node("b", 5), node("c", 1), *daemon_pods("agent", "abc", 1)]
     objects += [pod("stays", 0, node="a"), pod("big", 4, priority=100, affinity=wish)]
-    answer = podfit.consolidate(objects, **SEARCH)
-    assert (answer.removable, answer.proved_yes) == (["c"], False)
+    assert left_out(podfit.consolidate(objects, **SEARCH)) == ["agent-a"]
+    answer = podfit.consolidate(objects, policy="optimal", **SEARCH)
+    assert answer.removable == ["c"]
     assert (answer.kube_scheduler["placed"], answer.kube_scheduler["wanted"]) == (2, 3)
 
 

@@ -20,7 +20,7 @@ TOO_BIG = build.deployment("big", 3, cpu=5)
 SMALL = build.deployment("small", 1, cpu=1)
 
 
-@pytest.mark.parametrize("policy", [None, "optimal"])
+@pytest.mark.parametrize("policy", ["kube", "optimal"])
 @pytest.mark.parametrize("pods", [[GANG], [TOO_BIG], [TOO_BIG, SMALL]])
 def test_nodes_are_not_spare_because_their_workload_does_not_fit(pods, policy):
     answer = podfit.consolidate(podfit.load(NODES, *pods), policy=policy, deterministic=True)
@@ -36,7 +36,7 @@ def test_a_running_cluster_with_stuck_pods_is_consolidated_and_the_verdict_count
 
 @pytest.mark.parametrize(("pods", "reason"), [(GANG, "gang"), (TOO_BIG, "fits_no_node")])
 def test_a_pod_is_judged_with_the_nodes_that_the_plan_removes(pods, reason):
-    answer = podfit.consolidate(podfit.load(NODES, pods), deterministic=True)
+    answer = podfit.consolidate(podfit.load(NODES, pods), policy="optimal", deterministic=True)
     assert answer.unplaced["reason"].to_list() == [reason] * 3
 
 
@@ -45,7 +45,7 @@ def test_a_saving_is_not_optimal_while_a_pod_that_was_left_out_may_have_room(mon
     cluster = podfit.load(NODES, running("db", ["n-0", "n-1"], 1), job)
     assert podfit.consolidate(cluster, deterministic=True).removable == []
     monkeypatch.setattr(making_room, "rearrange", lambda *_: None)
-    answer = podfit.consolidate(cluster, deterministic=True)
+    answer = podfit.consolidate(cluster, policy="optimal", deterministic=True)
     assert (answer.saving, answer.bound, answer.status) == (1, 1, "feasible")
 
 
@@ -54,7 +54,9 @@ def test_a_bound_of_every_node_is_not_stated():
     found = podfit.consolidate(cluster, deterministic=True)._found
 
     def verdict(**changes):
-        return Consolidation(cluster, replace(found, optimal=False, **changes), None, (), 0, []).verdict
+        return Consolidation(
+            cluster, replace(found, plan=replace(found.plan, optimal=False, **changes)), (), 0, []
+        ).verdict
 
     assert verdict(bound=3) == "2 of 3 nodes can go, with 0 moves."
     assert verdict(saving=1, bound=2).endswith("No plan saves more than 2 nodes.")

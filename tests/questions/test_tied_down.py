@@ -194,8 +194,8 @@ def test_consolidation_does_not_count_on_the_scheduler_to_keep_a_disks_pods_toge
         cluster = load(b.node("a"), b.node("b"), b.node("c"), pinned, b.bound_claim("data"), sharers(**fields))
         return podfit.consolidate(cluster, **QUICK)
 
-    assert answer(affinity=TOGETHER).proved_yes
-    assert not answer().proved_yes
+    assert answer(affinity=TOGETHER).unplaced.is_empty()
+    assert "no node was found for 1 pending pod" in answer().verdict
 
 
 def test_a_better_score_does_not_hold_a_pod_to_its_disk():
