@@ -6,8 +6,8 @@ from podfit.batch.running import run as run
 from podfit.encoding.errors import InputError as InputError
 from podfit.encoding.profile import Plugin as Plugin
 from podfit.encoding.profile import Profile as Profile
-from podfit.questions.consolidate import Consolidation as Consolidation
 from podfit.questions.consolidate import consolidate as consolidate
+from podfit.questions.consolidate_answer import Consolidation as Consolidation
 from podfit.questions.drain import drain as drain
 from podfit.questions.drain_answer import Drain as Drain
 from podfit.questions.explain import Explanation as Explanation
