@@ -15,6 +15,7 @@ from podfit.questions.size_answer import Sized
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_rollouts import restarts_on_fleet
 from podfit.releases.room import has_restartable_workloads
+from podfit.releases.surges import surges
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
@@ -136,6 +137,7 @@ def size(
         accepted=accepted,
         most_pools=pools,
         patchable=targets.keys(),
+        surges=surges(cluster),
         waiting=pods_that_wait(cluster.inventory),
     )
     with searching(options) as budget:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,6 +16,15 @@ from podfit.solver.losses.casualties import Owner
 from podfit.solver.losses.displacement import LossTerms
 
 USUAL_POOLS = 3
+
+
+class Surge(NamedTuple):
+    """The pods that a workload has beyond its replicas during a rollout."""
+
+    needed: int = 0
+    """Without room for so many, the rollout sticks."""
+    most: int = 0
+    """It starts so many if they have room."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,8 @@ class FleetTerms:
     """The pods that are pending in the cluster already, and so take each new node as soon as it joins."""
     patchable: Collection[Owner] | None = None
     """The only workloads that may be steered; None for all that have no running pod."""
+    surges: Mapping[Owner, Surge] = field(default_factory=dict)
+    """Of the workloads whose old and new pods run side by side. Steered pools have room for one rollout at a time."""
 
     @property
     def outage(self) -> LossTerms:

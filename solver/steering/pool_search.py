@@ -284,7 +284,7 @@ class PoolSearch:
             slots = slot_class.slots(sizes.hosts(pool.type, pool.nodes))
             needs = slot_class.needs
             hosts = sizes.hosts(pool.type, pool.nodes - fewer)[needs.by_zone]
-            lacking = needs.pods - needs.closed - slots * (hosts - needs.closed)
+            lacking = needs.pods + needs.spare - needs.closed - slots * (hosts - needs.closed)
             for group, count in chance.sample(list(slot_class.members.items()), len(slot_class.members)):
                 if lacking > 0:
                     pods = sizes.needs(pool.type, group).pods

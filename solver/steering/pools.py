@@ -85,14 +85,42 @@ class Sizes:
         zones = len(self.types[node_type].offerings)
         least_nodes = min(own.replicas, max(zones if rules.wants_zones else 1, 2 if rules.wants_nodes else 1))
         if rules.host_skew:
-            least_nodes = max(least_nodes, own.replicas if rules.one_per_node else 1, zones if rules.zone_skew else 1)
-            return Needs(None, own.replicas, 0, least_nodes, by_zone=False, skew=rules.host_skew)
-        pods = own.replicas
-        if rules.zone_skew:
-            pods = min(pods, (pods - 1) // max(zones - (self._survive == ZONE), 1) + rules.zone_skew)
-        closed = pods - 1 if rules.one_per_node else 0
+            least_nodes = max(
+                least_nodes,
+                own.replicas + own.surge.needed if rules.one_per_node else 1,
+                zones if rules.zone_skew else 1,
+            )
+            # No cap holds it, so it has slots for all that a rollout may start.
+            spare = own.replicas if rules.spreads_by_revision else own.surge.most
+            skew = rules.host_skew * (2 if rules.spreads_by_revision else 1)
+            return Needs(None, own.replicas, spare, 0, least_nodes, by_zone=False, skew=skew)
         by_zone = bool(rules.zone_skew)
-        return Needs((own.namespace, by_zone), pods, closed, least_nodes, by_zone, skew=0)
+        pods, spare = self._in_a_zone(own, zones) if by_zone else (own.replicas, self.spare_pods(group))
+        closed = pods + spare - 1 if rules.one_per_node else 0
+        return Needs((own.namespace, by_zone), pods, spare, closed, least_nodes, by_zone, skew=0)
+
+    def spare_pods(self, group: int) -> int:
+        """Those that a rollout needs room for. A node that is there to be lost has room for one."""
+        return max(self.groups[group].surge.needed - bool(self._survive), 0)
+
+    def _in_a_zone(self, own: WorkloadGroup, zones: int) -> tuple[int, int]:
+        """The most pods that a workload's spread leaves in one zone, and how many more a rollout may need there.
+
+        Old pods stop with no regard to zones. So 3 replicas with a surge of 1 can end as 2, 1 and 0, unless the spread
+        counts each revision apart; and then a zone may have its share of both revisions at once.
+        """
+
+        def most(pods: int, zones: int) -> int:
+            return (pods - 1) // max(zones, 1) + own.rules.zone_skew
+
+        if own.rules.spreads_by_revision:
+            settled = most(own.replicas, zones)
+            rolling = 2 * settled
+        else:
+            settled = most(own.replicas + own.surge.most, zones)
+            rolling = settled
+        pods = min(own.replicas, max(settled, most(own.replicas, zones - (self._survive == ZONE))))
+        return pods, max(min(rolling, own.replicas + own.surge.needed) - pods, 0)
 
 
 class Needs(NamedTuple):
@@ -102,6 +130,8 @@ class Needs(NamedTuple):
     """Only workloads with the same key can share slots; None for one that shares with no other."""
     pods: int
     """All its pods or, if `by_zone`, the most that its own spread allows in one zone."""
+    spare: int
+    """The slots beyond those that its rollout needs. One workload rolls at a time, so a class shares them."""
     closed: int
     """How many nodes its other pods may keep one of its pods off."""
     least_nodes: int
@@ -121,7 +151,8 @@ class SlotClass(NamedTuple):
     """Of them all together."""
 
     def slots(self, hosts: tuple[int, int]) -> int:
-        return _slots(self.needs.pods, self.needs.closed, self.needs.skew, hosts[self.needs.by_zone])
+        needs = self.needs
+        return _slots(needs.pods + needs.spare, needs.closed, needs.skew, hosts[needs.by_zone])
 
 
 def _slots(pods: int, closed: int, skew: int, hosts: int) -> int:
@@ -224,15 +255,17 @@ class Pool(ABC):
     def class_of(self, members: dict[int, int]) -> SlotClass:
         size = 0
         pods = 0
+        spare = 0
         closed = 0
         least_nodes = 1
         for group, workloads in members.items():
             needs = self._needs(group)
             size = self.sizes.larger(size, self.sizes.demand[group])
             pods += needs.pods * workloads
+            spare = max(spare, needs.spare)
             closed = max(closed, needs.closed)
             least_nodes = max(least_nodes, needs.least_nodes)
-        return SlotClass(members, size, Needs(needs.key, pods, closed, least_nodes, needs.by_zone, needs.skew))
+        return SlotClass(members, size, Needs(needs.key, pods, spare, closed, least_nodes, needs.by_zone, needs.skew))
 
     def _needs(self, group: int) -> Needs:
         return self.sizes.needs(self.type, group)
@@ -241,7 +274,8 @@ class Pool(ABC):
 def _joined(old: Needs, added: Needs, workloads: int) -> Needs:
     pods = old.pods + added.pods * workloads
     least_nodes = max(old.least_nodes, added.least_nodes)
-    return Needs(old.key, pods, max(old.closed, added.closed), least_nodes, old.by_zone, old.skew)
+    spare = max(old.spare, added.spare)
+    return Needs(old.key, pods, spare, max(old.closed, added.closed), least_nodes, old.by_zone, old.skew)
 
 
 class CappedPool(Pool):
@@ -251,7 +285,7 @@ class CappedPool(Pool):
         return self._least_for_slots(self.classes, node_type)
 
     def generous_slots(self) -> list[int]:
-        """For each class. One with no slot to spare for a rollout gets another, as far as the nodes have room."""
+        """For each class. One with no slot to spare gets another, as far as the nodes have room."""
         hosts = self.sizes.hosts(self.type, self.nodes)
         slots = [each.slots(hosts) for each in self.classes]
         load = self._load(self.classes, self.type, self.nodes)
@@ -285,12 +319,13 @@ class CappedPool(Pool):
         for position, old, size, slot_price, old_slot_price in self._classes_for(group, needs):
             old_pods = old.needs.pods
             closed = max(old.needs.closed, needs.closed)
-            old_slots = old_pods and _slots(old_pods, old.needs.closed, needs.skew, hosts)
+            spare = max(old.needs.spare, needs.spare)
+            old_slots = old_pods and _slots(old_pods + old.needs.spare, old.needs.closed, needs.skew, hosts)
             # First all the workloads, and then as many as need no more slots than the class has, or than one.
-            fewer = ((old_slots or 1) * (hosts - closed) + closed - old_pods) // needs.pods
+            fewer = ((old_slots or 1) * (hosts - closed) + closed - old_pods - spare) // needs.pods
             for taken in (workloads, fewer) if 0 < fewer < workloads else (workloads,):
                 pods = old_pods + needs.pods * taken
-                slots = _slots(pods, closed, needs.skew, hosts)
+                slots = _slots(pods + spare, closed, needs.skew, hosts)
                 if (left + old_slots * old.size - slots * size) & guard == guard:
                     used = slot_price * pods - old_slot_price * old_pods
                     reserved = (slots * slot_price - old_slots * old_slot_price) * hosts
@@ -328,7 +363,7 @@ class CappedPool(Pool):
         sizes = self.sizes
         demand = sizes.demand[group]
         prices = sizes.slot_prices(self.type)
-        empty = SlotClass({}, 0, Needs(needs.key, 0, 0, 1, needs.by_zone, needs.skew))
+        empty = SlotClass({}, 0, Needs(needs.key, 0, 0, 0, 1, needs.by_zone, needs.skew))
         options = [(-1, empty, demand, prices(demand), 0.0)]
         if needs.key is not None:
             for position, old in enumerate(self.classes):
@@ -342,8 +377,8 @@ class CappedPool(Pool):
         hosts = self.sizes.hosts(node_type, nodes)
         self.sizes.work += len(classes) / 6
         load = 0
-        for _, size, (_, pods, closed, _, by_zone, skew) in classes:
-            load += size * _slots(pods, closed, skew, hosts[by_zone])
+        for _, size, (_, pods, spare, closed, _, by_zone, skew) in classes:
+            load += size * _slots(pods + spare, closed, skew, hosts[by_zone])
         return load
 
     def _least_for_slots(
@@ -383,8 +418,9 @@ class OpenPool(Pool):
         """A spread of the workload's own is left to trials, but for the zones that it needs."""
         own = self.sizes.groups[group]
         least_nodes = self.sizes.needs(self.type, group).least_nodes
-        closed = own.replicas - 1 if own.rules.one_per_node else 0
-        return Needs((), own.replicas, closed, least_nodes, by_zone=False, skew=0)
+        spare = self.sizes.spare_pods(group)
+        closed = own.replicas + spare - 1 if own.rules.one_per_node else 0
+        return Needs((), own.replicas, spare, closed, least_nodes, by_zone=False, skew=0)
 
     def least_nodes(self, node_type: int) -> int | None:
         return self._least_for(self.classes[0], node_type)
@@ -422,11 +458,13 @@ class OpenPool(Pool):
         """The most nodes that the other pods can leave too full for one: by their number, or by their requests."""
         needs = workloads.needs
         slots = int(1 / self.sizes.share(node_type, workloads.size) + 1e-12)
-        by_number = (needs.pods - 1 - needs.closed) / max(slots, 1)
+        by_number = (needs.pods + needs.spare - 1 - needs.closed) / max(slots, 1)
         if len(workloads.members) == 1 or slots <= 1:
             return by_number + needs.closed
         closing = self.sizes.closing_share
         self.sizes.work += len(workloads.members) / 5
         size = workloads.size
         by_requests = sum([closing(node_type, size, group) * count for group, count in workloads.members.items()])
+        # That counts every replica as a rival, as it is for the first pod of a surge.
+        by_requests += max(needs.spare - 1, 0) / (slots - 1)
         return min(by_number, by_requests) + needs.closed

@@ -116,9 +116,11 @@ class _SteeredFleetSearch:
         names = pool_names(bought, offerings, self._snapshot)
         has_zones = all(offerings[int(pool.offerings[0])].zone for pool in bought)
         steering |= steering_for(pools, names, taint, self._steerable, has_zones)
-        is_loose = any(isinstance(pool, OpenPool) and pool.fill() > 0.5 and pool.nodes > 3 for pool in pools)
         counts = np.concatenate([pool.counts for pool in bought])
-        fleet = self._checked(pool_offerings(bought, names, offerings), counts, steering, is_loose)
+        new_offerings = pool_offerings(bought, names, offerings)
+        with_spare_room = [number for number, pool in enumerate(pools) if _has_room_to_roll(pool)]
+        least = np.where(np.isin(new_offerings.type_of, with_spare_room), counts, 0)
+        fleet = self._checked(new_offerings, counts, least, steering, any(map(_is_loose, pools)))
         origin = np.concatenate([pool.offerings for pool in bought])
         return fleet if fleet and offerings.allows(offerings.counts(np.repeat(origin, fleet.counts))) else None
 
@@ -202,7 +204,10 @@ class _SteeredFleetSearch:
             return 1.01 - float(offerings.within_limits(counts, unsteered.counts).sum() / counts.sum())
 
         has_spread = [bool(group.rules.zone_skew or group.rules.host_skew) for group in groups]
-        may_be_open = [self._pending <= _MOST_PODS_FOR_TRIALS or not each for each in has_spread]
+        may_be_open = [
+            not spreads or (self._pending <= _MOST_PODS_FOR_TRIALS and not group.needs_room_to_roll)
+            for group, spreads in zip(groups, has_spread, strict=True)
+        ]
         other_pools = len(np.unique(offerings.type_of[unsteered.counts > 0]))
         cost = np.full((len(groups), len(sizes.types)), np.inf)
         for number, group in enumerate(groups):
@@ -233,9 +238,12 @@ class _SteeredFleetSearch:
         return STEERED_TAINT, steering
 
     def _checked(
-        self, offerings: Offerings, counts: Ints, steering: dict[Owner, Steering], is_loose: bool
+        self, offerings: Offerings, counts: Ints, least: Ints, steering: dict[Owner, Steering], is_loose: bool
     ) -> TriedFleet | None:
-        """With its evidence. Trials choose the counts anew if those fail, or if `is_loose` says that fewer may do."""
+        """With its evidence. Trials choose the counts anew if those fail, or if `is_loose` says that fewer may do.
+
+        They know nothing of rollouts, so they may not go below the counts in `least`.
+        """
         snapshot = steered(self._snapshot, steering)
         terms = dataclasses.replace(self._terms, most_pools=len(offerings.most))
         budget = self._budget
@@ -249,9 +257,22 @@ class _SteeredFleetSearch:
         fleets = [TriedFleet(offerings, counts, evidence, self._cannot_survive, steering)]
         if budget.left and (evidence.failed or (is_loose and self._pending <= _MOST_PODS_FOR_TRIALS)):
             tried = find_kube_fleet(snapshot, offerings, terms, budget, self._seed, start=counts)
+            if tried and (tried.counts < least).any():
+                counts = np.maximum(tried.counts, least)
+                evidence = self._trials(snapshot, offerings).judge(counts, MOST_TRIALS, budget.overtime(0.1))
+                tried = TriedFleet(offerings, counts, evidence, self._cannot_survive)
             if tried and tried.cannot_survive <= self._cannot_survive:
                 fleets.append(dataclasses.replace(tried, steering=steering))
         return min((each for each in fleets if each.is_shown_to_hold), key=lambda each: each.cost, default=None)
+
+
+def _has_room_to_roll(pool: Pool) -> bool:
+    return any(pool.sizes.groups[group].needs_room_to_roll for group, _ in pool.members())
+
+
+def _is_loose(pool: Pool) -> bool:
+    """Whether it is sized for a worst order that trials are unlikely to meet."""
+    return isinstance(pool, OpenPool) and pool.fill() > 0.5 and pool.nodes > 3 and not _has_room_to_roll(pool)
 
 
 def _is_proved(grown: Snapshot, ceiling: float) -> bool:

@@ -18,7 +18,7 @@ from podfit.encoding.rules.topology_spread import PodTopologySpread
 from podfit.encoding.spec import HOSTNAME, ZONE, SpreadConstraint
 from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.prepared import Prepared
-from podfit.solver.sizing.terms import FleetTerms
+from podfit.solver.sizing.terms import FleetTerms, Surge
 from podfit.solver.steering.rules import POOL_LABEL
 
 _MOST_SIZES = 200
@@ -37,6 +37,8 @@ class OwnRules(NamedTuple):
     """It would rather have its pods on different nodes."""
     wants_zones: bool = False
     """It would rather have its pods in different zones, or must."""
+    spreads_by_revision: bool = False
+    """During a rollout, its hard spread counts the old pods and the new ones apart."""
 
     @property
     def counts_pods(self) -> bool:
@@ -57,6 +59,12 @@ class WorkloadGroup:
     types: frozenset[int]
     """Those that hold such a pod in each of their zones."""
     rules: OwnRules
+    surge: Surge
+
+    @property
+    def needs_room_to_roll(self) -> bool:
+        """Whether a new pod may be unable to wait for the place of an old one."""
+        return bool(self.surge.needed or self.rules.spreads_by_revision)
 
 
 class PoolType(NamedTuple):
@@ -66,7 +74,7 @@ class PoolType(NamedTuple):
     price: float
     """Of a node, as the mean over those."""
     room: tuple[int, ...]
-    """(resources,): what its DaemonSet pods leave, under the ceiling."""
+    """(resources,): what its DaemonSet pods leave, under the ceiling and with the largest of them surging."""
     most: int
 
 
@@ -82,7 +90,8 @@ class Steerable:
         resources = self._encoding.resources
         self._free = self._prepared.problem.start.free.copy()
         self._free[:, :POD_SLOT] -= np.ceil(resources.allocatable[:, :POD_SLOT] * (1 - terms.ceiling)).astype(np.int64)
-        free = self._free[self._own_nodes :].clip(0)
+        self._surges = terms.surges
+        free = (self._free - self._daemon_surge())[self._own_nodes :].clip(0)
         self.types: list[PoolType] = []
         for number in np.unique(offerings.type_of).tolist():
             own = np.flatnonzero(offerings.type_of == number)
@@ -124,6 +133,20 @@ class Steerable:
         profile = encoding.snapshot.profile_of(encoding.templates[signature].spec)
         return tuple(rule.constraints(encoding.traits_of[signature], profile))
 
+    def _daemon_surge(self) -> Ints:
+        """(nodes, resources): what the rollout of any one DaemonSet takes beside its old pod."""
+        prepared = self._prepared
+        room = np.zeros_like(self._free)
+        for signature in np.unique(prepared.daemons.signature).tolist():
+            owners = {
+                owner_of(prepared.snapshot.pods[pod])
+                for pod in prepared.daemon_pods[prepared.daemons.signature == signature].tolist()
+            }
+            if any(self._surges.get(owner, Surge()).needed for owner in owners):
+                nodes = prepared.daemons.node[prepared.daemons.signature == signature]
+                room[nodes] = np.maximum(room[nodes], self._encoding.resources.demand[signature])
+        return room
+
     def _grouped(self, fixed: set[Owner]) -> list[WorkloadGroup]:
         traits_of = self._encoding.traits_of
         owners_of: dict[int, list[Owner]] = defaultdict(list)
@@ -131,7 +154,7 @@ class Steerable:
             for traits in {traits_of[each] for each in set(signatures)}:
                 owners_of[traits].append(owner)
         rules_of = self._own_rules()
-        alike: dict[tuple[tuple[int, ...], int], list[tuple[Owner, ...]]] = defaultdict(list)
+        alike: dict[tuple[tuple[int, ...], int, Surge | None], list[tuple[Owner, ...]]] = defaultdict(list)
         for owner, signatures in self.signatures_of.items():
             own_traits = {traits_of[each] for each in set(signatures)}
             if owner in fixed or not own_traits <= rules_of.keys():
@@ -144,17 +167,29 @@ class Steerable:
                 signatures = [each for one in owners for each in self.signatures_of[one]]
                 if len({traits_of[each] for each in signatures}) > 1:
                     continue
-            alike[tuple(sorted(set(signatures))), len(signatures)].append(tuple(owners))
-        groups = [self._group(signatures, pods, own, rules_of) for (signatures, pods), own in alike.items()]
+            surges = [self._surges[each] for each in owners if each in self._surges]
+            surge = Surge(*map(max, zip(*surges, strict=True))) if surges else None
+            alike[tuple(sorted(set(signatures))), len(signatures), surge].append(tuple(owners))
+        groups = [self._group(*key, own, rules_of) for key, own in alike.items()]
         return _merged([group for group in groups if group.types])
 
     def _group(
-        self, signatures: Sequence[int], pods: int, workloads: list[tuple[Owner, ...]], rules_of: dict[int, OwnRules]
+        self,
+        signatures: Sequence[int],
+        pods: int,
+        surge: Surge | None,
+        workloads: list[tuple[Owner, ...]],
+        rules_of: dict[int, OwnRules],
     ) -> WorkloadGroup:
         encoding = self._encoding
         demand = encoding.resources.demand[list(signatures)].max(axis=0)
         rules = OwnRules(*map(max, zip(*(rules_of[encoding.traits_of[each]] for each in signatures), strict=True)))
+        if surge is None:
+            rules = rules._replace(spreads_by_revision=False)
+            surge = Surge()
         if pods == 1:
+            rules = rules._replace(wants_nodes=False, wants_zones=False)
+        if pods + surge.needed == 1:
             rules = OwnRules(zone_skew=rules.zone_skew and 1, host_skew=rules.host_skew)
         holds: Bools = (demand <= self._room).all(axis=1)
         for signature in signatures:
@@ -164,7 +199,7 @@ class Steerable:
         holds &= np.bincount(self._type_of) > self._most_lost
         namespace = encoding.templates[signatures[0]].namespace
         types = frozenset(np.flatnonzero(holds).tolist())
-        return WorkloadGroup(workloads, namespace, pods, tuple(demand.tolist()), types, rules)
+        return WorkloadGroup(workloads, namespace, pods, tuple(demand.tolist()), types, rules, surge)
 
     def _own_rules(self) -> dict[int, OwnRules]:
         """By the traits of pending pods. Those are missing whose hard rules no pool of their own provides for."""
@@ -213,6 +248,8 @@ class Steerable:
         for constraint in spec.spread:
             # A selector would leave it fewer values of any other label, and would not hide the nodes that it ignores.
             is_understood &= constraint.topology_key in (HOSTNAME, ZONE)
+            if constraint.hard and constraint.match_label_keys:
+                rules = rules._replace(spreads_by_revision=True)
             if constraint.hard and constraint.topology_key == HOSTNAME:
                 is_understood &= constraint.honor_node_affinity and constraint.min_domains == 1
                 rules = rules._replace(host_skew=constraint.max_skew)
@@ -231,7 +268,7 @@ def _merged(groups: list[WorkloadGroup]) -> list[WorkloadGroup]:
         step *= 1.3
     alike = defaultdict(list)
     for group, size in zip(groups, size_of.tolist(), strict=True):
-        alike[size, group.namespace, group.replicas, group.types, group.rules].append(group)
+        alike[size, group.namespace, group.replicas, group.types, group.rules, group.surge].append(group)
     return [
         WorkloadGroup(
             [workload for group in own for workload in group.workloads],
@@ -240,6 +277,7 @@ def _merged(groups: list[WorkloadGroup]) -> list[WorkloadGroup]:
             tuple(map(max, zip(*(group.demand for group in own), strict=True))),
             types,
             rules,
+            surge,
         )
-        for (_, namespace, replicas, types, rules), own in alike.items()
+        for (_, namespace, replicas, types, rules, surge), own in alike.items()
     ]
