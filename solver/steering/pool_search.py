@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from podfit.encoding.arrays import Floats
 from podfit.solver.budget import Budget
+from podfit.solver.steering.by_size import PodsBySize
 from podfit.solver.steering.covering import covering_columns
 from podfit.solver.steering.pools import CappedPool, OpenPool, Place, Pool, Sizes, Weights
-from podfit.solver.steering.slot_patterns import SlotPatterns
+from podfit.solver.steering.slot_patterns import PatternPool, SlotPatterns
 
 _STEPS_PER_GROUP = 120
 """The length of a round."""
 _LARGE_POOL = 40
 """Nodes. With so many to a pool on average, a linear program finds the first design."""
 _MOST_GROUPS_FOR_PATTERNS = 250
-_PATTERN_SHARE = 0.6
+_LEAST_GROUPS_PER_SIZE = 2
+"""With so many on average, the first design is found for single pods in place of workloads."""
+_FIRST_DESIGN_SHARE = 0.6
 _MOST_STARTS = 40
 _STARTING_SHARE = 0.2
 _FIRST_TEMPERATURE = 0.25
@@ -97,13 +100,10 @@ class PoolSearch:
 
     def run(self, budget: Budget, bound: float) -> list[Pool] | None:
         """The cheapest pools found that hold every workload. It ends early at `bound`, or once rounds gain nothing."""
-        best: list[Pool] | None = None
+        best = self._start_for_many_pods(budget)
         fruitless = 0
         steps = _STEPS_PER_GROUP * (len(self._sizes.groups) + 2)
         is_first = True
-        if self._has_large_pools():
-            starts = (self._best_start(budget.part(0.05)), self._from_patterns(budget.part(_PATTERN_SHARE)))
-            best = min((each for each in starts if each and not self._excess(each)), key=_rank, default=None)
         while (budget.left or is_first) and fruitless < _FRUITLESS_ROUNDS:
             goes_on = is_first or self._random.random() < 0.5
             is_first = False
@@ -161,14 +161,51 @@ class PoolSearch:
         nodes = self._pods @ self._share[np.arange(len(groups)), self._pod_cost.argmin(axis=1)]
         return bool(len(groups) <= _MOST_GROUPS_FOR_PATTERNS and nodes >= _LARGE_POOL * self._most_pools)
 
-    def _from_patterns(self, budget: Budget) -> list[Pool] | None:
+    def _start_for_many_pods(self, budget: Budget) -> list[Pool] | None:
+        """A good start, where annealing would be slow to find one; otherwise None."""
+        by_size = PodsBySize(self._sizes)
+        has_few_sizes = len(by_size.parts) * _LEAST_GROUPS_PER_SIZE <= len(self._sizes.groups)
+        if not has_few_sizes and not self._has_large_pools():
+            return None
+        starts = [self._best_start(budget.part(0.05))]
+        budget = budget.part(_FIRST_DESIGN_SHARE)
+        if budget.left:
+            starts += self._from_sizes(by_size, budget) if has_few_sizes else self._from_patterns(starts[0], budget)
+        return min((each for each in starts if each and not self._excess(each)), key=_rank, default=None)
+
+    def _from_sizes(self, by_size: PodsBySize, budget: Budget) -> Iterator[list[Pool] | None]:
+        """The best pools for single pods, with several ways to put in the workloads that they split."""
+        may_be_open = [all(self._may_be_open[group] for group in part) for part in by_size.parts]
+        search = PoolSearch(by_size.sizes, self._most_pools, self._excess, may_be_open, self._random.getrandbits(32))
+        if found := search.run(budget.part(0.95), 0):
+            pools, waiting = by_size.with_whole_workloads(found)
+            for _ in range(_MOST_STARTS):
+                yield self._completed([pool.copy() for pool in pools], waiting)
+                self._count_work(budget)
+                if not budget.left or not waiting:
+                    break
+
+    def _completed(self, pools: list[Pool], waiting: Counter[int], most_cost: float = math.inf) -> list[Pool] | None:
+        """With every waiting workload put in."""
+        self._penalty[:] = np.inf
+        design = self._recreated(pools, waiting, most_cost)
+        return design.pools if design and not design.left_out else None
+
+    def _from_patterns(self, rival: list[Pool] | None, budget: Budget) -> Iterator[list[Pool] | None]:
+        """Patterns have two classes only, so they get the rest of the time only if they soon come near the `rival`."""
+        patterns = SlotPatterns(self._sizes.types, self._sizes.groups, self._pod_cost)
+        budget.count(2e-3 * len(self._sizes.groups))
+        first = self._of_patterns(patterns.best_pools(self._most_pools, budget.part(0.2), self._noise))
+        yield first
+        if budget.left and not (first and rival and _cost(first) > _HOPELESS * _cost(rival)):
+            yield self._of_patterns(patterns.best_pools(self._most_pools, budget, self._noise))
+
+    def _of_patterns(self, patterns: Sequence[PatternPool]) -> list[Pool] | None:
         """The pools of the linear program, with the workloads that it splits put where they are cheapest."""
         groups = self._sizes.groups
-        patterns = SlotPatterns(self._sizes.types, groups, self._pod_cost)
-        budget.count(2e-3 * len(groups))
         waiting = Counter({number: len(group.workloads) for number, group in enumerate(groups)})
         pools: list[Pool] = []
-        for node_type, nodes, classes in patterns.best_pools(self._most_pools, budget, self._noise):
+        for node_type, nodes, classes in patterns:
             pool = CappedPool(self._sizes, node_type, math.ceil(nodes))
             for pods in classes.tolist():
                 workloads = {number: int(pods[number] / group.replicas + 1e-6) for number, group in enumerate(groups)}
@@ -177,9 +214,7 @@ class PoolSearch:
                     waiting.subtract(members)
             pool.nodes = (pool.classes and pool.least_nodes(node_type)) or pool.nodes
             pools.append(pool)
-        self._penalty[:] = np.inf
-        design = self._recreated(pools, +waiting, math.inf)
-        return design.pools if design and not design.left_out else None
+        return self._completed(pools, +waiting)
 
     def _best_start(self, budget: Budget) -> list[Pool] | None:
         """The best of some designs that are each built in one pass."""
@@ -212,9 +247,7 @@ class PoolSearch:
             kind(self._sizes, each, max(round(needed[each] * chance.uniform(0.9, 1.15)), 1)) for each in types
         ]
         waiting = Counter({number: len(group.workloads) for number, group in enumerate(self._sizes.groups)})
-        self._penalty[:] = np.inf
-        design = self._recreated(pools, waiting, most_cost)
-        return design.pools if design and not design.left_out else None
+        return self._completed(pools, waiting, most_cost)
 
     def _count_work(self, budget: Budget) -> None:
         budget.count(1.2e-4 + self._sizes.work * _SECONDS_PER_CLASS)

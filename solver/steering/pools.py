@@ -27,7 +27,7 @@ class Sizes:
     def __init__(self, types: Sequence[PoolType], groups: Sequence[WorkloadGroup], survive: str | None) -> None:
         self.types = types
         self.groups = groups
-        self._survive = survive
+        self.survive = survive
         self._shifts = range(0, _BITS * len(types[0].room), _BITS)
         self.guard = self.amount([1 << (_BITS - 1)] * len(self._shifts))
         """The top bit of each resource. `(room | guard) - load` keeps them all if the load fits."""
@@ -74,9 +74,9 @@ class Sizes:
     def _hosts(self, node_type: int, nodes: int) -> tuple[int, int]:
         """After the worst loss: the nodes of a pool that are left, and those of its smallest zone that has any."""
         zones = len(self.types[node_type].offerings)
-        if self._survive == ZONE:
+        if self.survive == ZONE:
             return nodes - math.ceil(nodes / zones), nodes // zones
-        lost = int(self._survive == HOSTNAME)
+        lost = int(self.survive == HOSTNAME)
         return nodes - lost, nodes // zones - lost
 
     def _needs(self, node_type: int, group: int) -> Needs:
@@ -101,7 +101,7 @@ class Sizes:
 
     def spare_pods(self, group: int) -> int:
         """Those that a rollout needs room for. A node that is there to be lost has room for one."""
-        return max(self.groups[group].surge.needed - bool(self._survive), 0)
+        return max(self.groups[group].surge.needed - bool(self.survive), 0)
 
     def _in_a_zone(self, own: WorkloadGroup, zones: int) -> tuple[int, int]:
         """The most pods that a workload's spread leaves in one zone, and how many more a rollout may need there.
@@ -119,7 +119,7 @@ class Sizes:
         else:
             settled = most(own.replicas + own.surge.most, zones)
             rolling = settled
-        pods = min(own.replicas, max(settled, most(own.replicas, zones - (self._survive == ZONE))))
+        pods = min(own.replicas, max(settled, most(own.replicas, zones - (self.survive == ZONE))))
         return pods, max(min(rolling, own.replicas + own.surge.needed) - pods, 0)
 
 

@@ -62,6 +62,7 @@ class SlotPatterns:
             parts.append((np.full(kept.sum(), number), slots[kept], holds[kept]))
         self._type, self._slots, self._holds = (np.concatenate(each) for each in zip(*parts, strict=True))
         self._price = np.array([each.price for each in types])[self._type] + 1e-9
+        self._best_patterns = self._covering()
 
     def _patterns_of(self, room: Ints, is_allowed: Bools) -> tuple[Ints, Bools]:
         """For one type: (patterns, 2) the slots on a node, and (patterns, 2, groups) whose pods fit in each."""
@@ -91,8 +92,11 @@ class SlotPatterns:
         return slots[distinct], holds[distinct]
 
     def best_pools(self, most: int, budget: Budget, random: np.random.Generator) -> list[PatternPool]:
-        """It adds the patterns that promise most at the pods' prices, and then drops those that are missed least."""
-        best = self._shared(self._covering(), budget)
+        """It adds the patterns that promise most at the pods' prices, and then drops those that are missed least.
+
+        A later call goes on from the result of this one.
+        """
+        best = self._shared(self._best_patterns, budget)
         loss: dict[int, float] = {}
         """What dropping each pattern added to the cost when that was last tried; it fades, to be tried again."""
         fruitless = 0
@@ -109,6 +113,7 @@ class SlotPatterns:
             fruitless = 0 if shared.cost < best.cost * (1 - 1e-5) else fruitless + 1
             if shared.cost <= best.cost:
                 best = shared
+        self._best_patterns = best.patterns or self._best_patterns
         return [
             PatternPool(int(self._type[pattern]), nodes, pods)
             for pattern, nodes, pods in zip(best.patterns, best.nodes.tolist(), best.pods, strict=True)

@@ -203,7 +203,7 @@ class _SteeredFleetSearch:
                 return 0
             return 1.01 - float(offerings.within_limits(counts, unsteered.counts).sum() / counts.sum())
 
-        has_spread = [bool(group.rules.zone_skew or group.rules.host_skew) for group in groups]
+        has_spread = [group.rules.has_spread for group in groups]
         may_be_open = [
             not spreads or (self._pending <= _MOST_PODS_FOR_TRIALS and not group.needs_room_to_roll)
             for group, spreads in zip(groups, has_spread, strict=True)

@@ -41,8 +41,12 @@ class OwnRules(NamedTuple):
     """During a rollout, its hard spread counts the old pods and the new ones apart."""
 
     @property
+    def has_spread(self) -> bool:
+        return bool(self.host_skew or self.zone_skew)
+
+    @property
     def counts_pods(self) -> bool:
-        return bool(self.one_per_node or self.host_skew or self.zone_skew)
+        return self.one_per_node or self.has_spread
 
 
 @dataclass(frozen=True, eq=False)
