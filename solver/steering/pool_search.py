@@ -17,7 +17,7 @@ from podfit.solver.steering.covering import covering_columns
 from podfit.solver.steering.pools import CappedPool, OpenPool, Place, Pool, Sizes, Weights
 from podfit.solver.steering.slot_patterns import PatternPool, SlotPatterns
 
-_STEPS_PER_GROUP = 120
+_STEPS_PER_GROUP = 40
 """The length of a round."""
 _LARGE_POOL = 40
 """Nodes. With so many to a pool on average, a linear program finds the first design."""
@@ -27,7 +27,7 @@ _LEAST_GROUPS_PER_SIZE = 2
 _FIRST_DESIGN_SHARE = 0.6
 _MOST_STARTS = 40
 _STARTING_SHARE = 0.2
-_FIRST_TEMPERATURE = 0.25
+_FIRST_TEMPERATURE = 0.5
 """As a part of what the mean group costs. It falls to `_COOLING` times that over a round."""
 _COOLING = 0.04
 _FIRST_REBUILDING = 0.5
@@ -391,6 +391,11 @@ class PoolSearch:
             left = waiting[group]
             while left:
                 best = self._best_offer(group, left, biased, weights, threshold)
+                if best is None and math.isinf(self._penalty[group]) and len(pools) < self._most_pools:
+                    # Its slot fits beside those of no pool, and it may not be left out.
+                    pools.append(CappedPool(self._sizes, self._type_for(group), 0))
+                    biased.append((pools[-1], 1))
+                    continue
                 if best is None:
                     left_out[group] = left
                     most_cost -= self._cost_of_leaving(group) * left

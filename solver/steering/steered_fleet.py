@@ -204,10 +204,9 @@ class _SteeredFleetSearch:
             return 1.01 - float(offerings.within_limits(counts, unsteered.counts).sum() / counts.sum())
 
         has_spread = [group.rules.has_spread for group in groups]
-        may_be_open = [
-            not spreads or (self._pending <= _MOST_PODS_FOR_TRIALS and not group.needs_room_to_roll)
-            for group, spreads in zip(groups, has_spread, strict=True)
-        ]
+        may_be_open = [self._pending <= _MOST_PODS_FOR_TRIALS or not each for each in has_spread]
+        rolls_if_open = [not (group.rules.has_spread and group.needs_room_to_roll) for group in groups]
+        is_safe_if_open = [allowed and rolls for allowed, rolls in zip(may_be_open, rolls_if_open, strict=True)]
         other_pools = len(np.unique(offerings.type_of[unsteered.counts > 0]))
         cost = np.full((len(groups), len(sizes.types)), np.inf)
         for number, group in enumerate(groups):
@@ -218,8 +217,11 @@ class _SteeredFleetSearch:
             return None
         share = 0.6 if needs_trials or any(has_spread) else 0.85
         budget = self._budget.part(share, most=max(self._budget.left - _SECONDS_PER_POD * self._pending, 0))
-        search = PoolSearch(sizes, most_pools, excess, may_be_open, self._seed)
-        return search.run(budget, bound - int(unsteered.counts @ offerings.price))
+        bound -= int(unsteered.counts @ offerings.price)
+        pools = PoolSearch(sizes, most_pools, excess, is_safe_if_open, self._seed).run(budget, bound)
+        if pools is None and is_safe_if_open != may_be_open:
+            pools = PoolSearch(sizes, most_pools, excess, may_be_open, self._seed).run(budget, bound)
+        return pools
 
     def _taint(self) -> tuple[Taint, dict[Owner, Steering]]:
         """What keeps other pods off the steered pools, and the tolerations that the DaemonSets then need.
