@@ -1,27 +1,50 @@
-"""What steered fleets cost, over the bound: `python -m benchmarks.steering DATA APPS...`.
+"""What steered fleets cost over the bound, as a Markdown table: `python -m benchmarks.steering [DATA]`.
 
-DATA has the openb trace and the AWS catalog. Each of APPS is a file of workloads, sized on the catalog's amd64 types.
+DATA has the openb trace and the AWS catalog. Loading is left out of the times.
 """
 
 import argparse
 import csv
-from functools import partial
+import random
+import time
 from pathlib import Path
 
 import podfit
 from benchmarks import cases
-from benchmarks.questions import report
 from tests import builders as build
 
+APPS = ((24, 1), (24, 2), (24, 3), (100, 4), (400, 5))
+"""The `nodes` and the seed of each case."""
+COLUMNS = ("Case", "Pods", "Pools", "Steered, $/h", "Over the bound", "`kube`", "Evidence", "Rollouts", "Seconds")
 
-def costs(result):
-    rows = {row["policy"]: row for row in result.policies.iter_rows(named=True)}
-    steered = rows.get("steered")
-    if steered is None:
-        return "no steered fleet"
-    kube = f"{1 + rows['kube']['over_bound']:.3f}" if "kube" in rows else "none"
-    ratio = 1 + steered["over_bound"]
-    return f"{steered['cost']:,.2f}: {ratio:.3f} of the bound, by {steered['evidence']}; kube {kube}"
+
+def apps(nodes, seed, stop_first):
+    """Three DaemonSets, and Deployments that ask for 45% of the cores of so many mixed nodes.
+
+    A fifth would rather spread over zones, and a fifth must have each replica on another node. They have the default
+    update strategy or, with `stop_first`, a `maxUnavailable` of 1.
+    """
+    rng = random.Random(seed)
+    cores_left = 0.45 * sum(rng.choice([7.91, 7.91, 15.89]) for _ in range(nodes))
+    agents = (("network", 150, 200), ("metrics", 100, 180), ("logs", 200, 400))
+    objects = [build.daemon_set(name, cpu=f"{milli}m", memory=f"{mib}Mi") for name, milli, mib in agents]
+    while cores_left > 0:
+        name = f"app-{len(objects)}"
+        roll = rng.random()
+        milli = rng.choice([100, 250, 250, 500, 500, 1000, 1000, 1500, 2000, 3000, 4500])
+        mib = int(milli * 1.024 * rng.choice([1, 2, 2, 4, 4]))
+        replicas = rng.choice([1, 2, 2, 3, 3, 4, 6, *([9, 12] if milli <= 1000 else [])])
+        rules = {}
+        if roll < 0.2:
+            rules["spread"] = build.spread(name, hard=False)
+        elif roll < 0.4:
+            rules["affinity"] = build.anti_affinity(name)
+            replicas = min(replicas, 4)
+        objects.append(build.deployment(name, replicas, cpu=f"{milli}m", memory=f"{mib}Mi", **rules))
+        if stop_first:
+            objects[-1]["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1}}
+        cores_left -= milli * replicas / 1000
+    return objects
 
 
 def openb_table(traces):
@@ -37,27 +60,42 @@ def openb_table(traces):
     ]
 
 
+def print_row(cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def measure(name, cluster, catalog, **options):
+    started = time.perf_counter()
+    answer = podfit.size(cluster, catalog, policy="steered", **options)
+    seconds = time.perf_counter() - started
+    rows = {row["policy"]: row for row in answer.policies.iter_rows(named=True)}
+    ratios = [f"{1 + rows[policy]['over_bound']:.2f}" if policy in rows else "" for policy in ("steered", "kube")]
+    cost = f"{rows['steered']['cost']:,.2f}" if "steered" in rows else "none found"
+    evidence = rows["steered"]["evidence"] if "steered" in rows else ""
+    has_room = answer.rollouts["has_room"]
+    rollouts = f"{has_room.sum()} of {len(has_room)} have room" if len(has_room) else ""
+    pods = f"{len(cluster.snapshot.pods):,}"
+    print_row([name, pods, len(answer.pools), cost, *ratios, evidence, rollouts, f"{seconds:.1f}"])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=cases.TRACES.parent)
-    parser.add_argument("apps", nargs="*", type=Path)
-    options = parser.parse_args()
-    catalog = options.data / "catalogs/aws-us-east-1.csv"
-    traces = options.data / "traces"
-    print(f"{'question':52} {'wall s':>6} {'CPU s':>6}  steered fleet")
-    for path in options.apps:
-        size = partial(podfit.size, podfit.load(path), catalog, arch="amd64")
-        report(f"{path.name}, policy kube", size, costs)
-        report(f"{path.name}, policy steered", partial(size, policy="steered"), costs)
-        report(f"{path.name}, policy steered, 3 zones", partial(size, policy="steered", zones="a,b,c"), costs)
-    clusters = {
-        "openb pods": podfit.load(build.as_list(cases.make("openb", pending=True, traces=traces))),
-        "openb as a table of shapes": podfit.load(pods=openb_table(traces)),
-    }
-    for name, cluster in clusters.items():
-        for pools, seconds in ((12, 30), (3, 2)):
-            size = partial(podfit.size, cluster, catalog, policy="steered", pools=pools, time_limit=seconds)
-            report(f"{name}, {pools} pools, {seconds} s", size, costs)
+    data = parser.parse_args().data
+    catalog = data / "catalogs/aws-us-east-1.csv"
+    traces = data / "traces"
+    print_row(COLUMNS)
+    print_row(["---", *["---:"] * 5, "---", "---", "---:"])
+    for stop_first in (False, True):
+        for nodes, seed in APPS:
+            name = f"`apps`, seed {seed}" + (", `maxUnavailable: 1`" if stop_first else "")
+            measure(name, podfit.load(apps(nodes, seed, stop_first)), catalog, arch="amd64", pools=3)
+    pods = podfit.load(build.as_list(cases.make("openb", pending=True, traces=traces)))
+    measure("`openb`, 30 s", pods, catalog, pools=12, time_limit=30)
+    measure("`openb`", pods, catalog, pools=3)
+    measure(
+        "`openb`, a row for each shape, 30 s", podfit.load(pods=openb_table(traces)), catalog, pools=12, time_limit=30
+    )
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ _LEAST_GROUPS_PER_SIZE = 2
 _FIRST_DESIGN_SHARE = 0.6
 _MOST_STARTS = 40
 _STARTING_SHARE = 0.2
+_SHUNNING = 2
 _FIRST_TEMPERATURE = 0.5
 """As a part of what the mean group costs. It falls to `_COOLING` times that over a round."""
 _COOLING = 0.04
@@ -97,6 +98,8 @@ class PoolSearch:
         self._least_pod_cost: list[float] = self._pod_cost.min(axis=1).tolist()
         self._pods = np.array([group.replicas * len(group.workloads) for group in groups])
         self._penalty = np.zeros(len(groups))
+        self._shun = np.ones(len(room))
+        """(types,): a factor on prices for fresh starts, which rises for types in starts that pass the limits."""
 
     def run(self, budget: Budget, bound: float) -> list[Pool] | None:
         """The cheapest pools found that hold every workload. It ends early at `bound`, or once rounds gain nothing."""
@@ -219,12 +222,15 @@ class PoolSearch:
     def _best_start(self, budget: Budget) -> list[Pool] | None:
         """The best of some designs that are each built in one pass."""
         best = None
+        self._shun[:] = 1
         for attempt in range(_MOST_STARTS):
-            if not budget.left and (best or attempt >= _LEAST_ATTEMPTS):
+            if not budget.left and ((best and not self._excess(best)) or attempt >= _LEAST_ATTEMPTS):
                 break
             kind = OpenPool if attempt % 8 == 1 else CappedPool
             pools = self._first_pools(kind, _cost(best) * _HOPELESS if best and not self._excess(best) else math.inf)
             self._count_work(budget)
+            if pools and self._excess(pools):
+                self._shun[self._random.choice(pools).type] *= _SHUNNING
             if pools and (best is None or self._value(pools) < self._value(best)):
                 best = pools
         return best
@@ -233,6 +239,7 @@ class PoolSearch:
         """Pools of the types that would be cheapest, at somewhat blurred prices, if each pod took its best."""
         chance = self._random
         price = (self._price + 1e-9) * self._noise.uniform(1, chance.choice((1.05, 1.2, 1.5)), len(self._price))
+        price *= self._shun
         # A pod that fits a node 2.5 times takes between 0.4 of it, if others fill the rest, and 0.5.
         alone = 1 / np.floor(1 / self._share.clip(1e-9, 1))
         nodes = (self._share + chance.random() * (alone - self._share)) * self._pods[:, None]
@@ -393,7 +400,8 @@ class PoolSearch:
                 best = self._best_offer(group, left, biased, weights, threshold)
                 if best is None and math.isinf(self._penalty[group]) and len(pools) < self._most_pools:
                     # Its slot fits beside those of no pool, and it may not be left out.
-                    pools.append(CappedPool(self._sizes, self._type_for(group), 0))
+                    in_use = [pool.type for pool in pools if pool.type in groups[group].types]
+                    pools.append(CappedPool(self._sizes, chance.choice(in_use or [self._type_for(group)]), 0))
                     biased.append((pools[-1], 1))
                     continue
                 if best is None:
