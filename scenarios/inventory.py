@@ -82,7 +82,9 @@ class Manifest(Struct, frozen=True, gc=False):
     operated: bool = False
     """It is a custom resource of which podfit knows what its operator makes."""
     referenced: Manifest | None = None
-    """What it takes its templates from: an Argo Rollout's workload, a TrainJob's runtime, a RayJob's live cluster."""
+    """The workload that an Argo Rollout takes its template from."""
+    based_on: Manifest | None = None
+    """A TrainJob's runtime, or the cluster that a RayJob has made."""
     lacks_template: bool = False
     """What it takes its templates from is not in the input, or is not understood."""
     delegated: bool = False

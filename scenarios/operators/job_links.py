@@ -41,7 +41,7 @@ def link_jobs(manifests: Mapping[Identity, Manifest]) -> Iterator[Manifest]:
         if child and child.read(Object[_Suspendable]).spec.suspend:
             child = None  # Only the job tells whether it waits for Kueue.
         if identity[:2] == RAY_JOB:
-            yield _referring(job, child if child and not child.metadata.deletion_timestamp else None)
+            yield _based_on(job, child if child and not child.metadata.deletion_timestamp else None)
         elif identity[:2] == APP_WRAPPER:
             is_understood = all(map(_is_understood, components(job)))
             yield replace(job, delegated=has_started(job.replaced or job), lacks_template=not is_understood)
@@ -50,11 +50,11 @@ def link_jobs(manifests: Mapping[Identity, Manifest]) -> Iterator[Manifest]:
         else:
             wanted = runtime_of(job)
             runtime = manifests.get(wanted) if wanted[:2] in RUNTIMES else None
-            yield replace(_referring(job, runtime), lacks_template=runtime is None, delegated=False)
+            yield replace(_based_on(job, runtime), lacks_template=runtime is None, delegated=False)
 
 
-def _referring(job: Manifest, other: Manifest | None) -> Manifest:
-    return replace(job, referenced=other, replaced=job.replaced and replace(job.replaced, referenced=other))
+def _based_on(job: Manifest, other: Manifest | None) -> Manifest:
+    return replace(job, based_on=other, replaced=job.replaced and replace(job.replaced, based_on=other))
 
 
 def _is_understood(component: Manifest) -> bool:

@@ -92,7 +92,7 @@ def ray_job(manifest: Manifest) -> Expansion:
     spec = given.spec
     status = manifest.replaced.read(RayJob).status if manifest.replaced else given.status
     is_over = status.job_deployment_status in _ENDED or is_held(manifest, spec.suspend)
-    if live := manifest.referenced:
+    if live := manifest.based_on:
         cluster = _cluster(manifest, live.read(Object[RaySpec]).spec, "spec.rayClusterSpec", live.name)
     elif is_over or spec.cluster_selector:
         cluster = Expansion()

@@ -150,9 +150,9 @@ def runtime_of(manifest: Manifest) -> Identity:
 
 def train_job(manifest: Manifest) -> Expansion:
     given = manifest.read(Object[TrainJobSpec])
-    if manifest.referenced is None or given.status.finished or is_held(manifest, given.spec.suspend):
+    if manifest.based_on is None or given.status.finished or is_held(manifest, given.spec.suspend):
         return Expansion()
-    runtime = manifest.referenced.read(Object[RuntimeSpec]).spec
+    runtime = manifest.based_on.read(Object[RuntimeSpec]).spec
     template = _patched(runtime.template, given.spec)
     trainer = given.spec.trainer
     if manifest.scale is not None:

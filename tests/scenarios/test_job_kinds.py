@@ -373,6 +373,19 @@ def test_a_running_job_counts_once_and_comes_back(dump):
     assert len(run.pods) == len(cluster.snapshot.pods) + 1
 
 
+@pytest.mark.parametrize("dump", [pytest.param(objects, id=name) for name, objects in dumps()])
+def test_applying_a_running_job_again_adds_nothing(dump):
+    again = {**dump[0], "metadata": {"name": "j"}, "status": None}
+    cluster = load(TWO_NODES, dump, again)
+    assert (pending(cluster), caveats(cluster)) == ([], {})
+
+
+@pytest.mark.parametrize("given", [[runtime(), train_job(1)], ray_job(), spark(), app_wrapper(pod("p", cpu=1))])
+def test_nodes_are_bought_for_each_kind(given):
+    catalog = [{"name": "g", "cpu": 64, "memory": "256Gi", GPU: 8, "price": 1}]
+    assert podfit.size(load(given), catalog, policy="optimal", deterministic=True).value == 1
+
+
 def test_a_snapshot_keeps_what_is_read_and_no_secret():
     secretive = deployment("d", containers=[container(cpu=1, env=[{"name": "A", "value": LEAK}])])
     wrapper = app_wrapper(secretive, resource("v1", "Secret", "s", stringData={"a": LEAK}))
