@@ -30,7 +30,8 @@ from podfit.scenarios.kinds.storage_guesses import guessed_volumes
 from podfit.solver.losses.casualties import owner_of
 from podfit.solver.losses.displacement import is_untested
 from podfit.solver.upgrades.blockers import BlockerKind
-from podfit.solver.upgrades.search import ENOUGH_TRIALS, UpgradeOutcome, UpgradePlan
+from podfit.solver.upgrades.plan import UpgradePlan
+from podfit.solver.upgrades.search import ENOUGH_TRIALS, MANY_PODS, UpgradeOutcome
 
 _BLOCKERS = {
     "node": str,
@@ -152,7 +153,7 @@ class Upgrade(RunbookAnswer):
         pods = upgraded.snapshot.pods
         bindings = upgraded.running.bindings
         ends = {pod: (bindings.node[pod], bindings.devices[pod]) for pod in upgraded.placed_first.tolist()}
-        ends |= dict(zip(plan.moved.tolist(), zip(plan.nodes, plan.devices, strict=True), strict=True))
+        ends |= plan.ends
         inventory = self.cluster.inventory
         add_bought_nodes(inventory, [nodes[node] for node in upgraded.new.tolist()])
 
@@ -313,13 +314,20 @@ class Upgrade(RunbookAnswer):
             cap = self._upgraded.terms.max_surge
             within = f"With a surge of at most {plan.surge if cap is None else cap:,}, no plan has {fewer} waves"
             hint = "; --max-surge trades surge for waves" if cap is None and len(plan.waves) > 1 else ""
+            if plan.proved_waves and self.status != "optimal" and len(self._upgraded.displacement.pods) >= MANY_PODS:
+                hint = "; a longer time limit may find a plan with far fewer"
             yield f"{least}. {within}{hint}."
         if not plan.trials:
             yield "It is proved for every tie of the scheduler, as each node's pods fit its own replacement."
         else:
             more = "; a longer time limit gives more" if plan.trials < ENOUGH_TRIALS else ""
-            yield f"It passed all {plan.trials:,} trials of the scheduler's ties{more}."
-        if twice := sum(plan.evictions) - len(self._upgraded.displacement.pods):
+            layouts = (
+                f", in {counted(plan.layouts, 'layout')} of the pending pods" if self._outcome.running.placed else ""
+            )
+            yield f"It passed all {plan.trials:,} trials of the scheduler's ties{layouts}{more}."
+            if plan.proved_waves:
+                yield f"In the last {counted(plan.proved_waves, 'wave')}, the pods are proved to fit the new node."
+        if (twice := sum(plan.evictions) - len(self._upgraded.displacement.pods)) > 0:
             yield f"Of its {sum(plan.evictions):,} evictions, about {twice:,} are of pods that have moved before."
 
 

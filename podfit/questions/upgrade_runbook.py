@@ -12,7 +12,10 @@ from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster
 
 
 def upgrade_runbook(cluster: UpgradedCluster, planned: Sequence[PlannedWave]) -> Runbook:
-    """A last wave drains nothing. In it the last old nodes go, and any replacements that are still owed join."""
+    """A last wave drains nothing. In it the last old nodes go, and any replacements that are still owed join.
+
+    A first one drains nothing either if there are unready pods that must be replaced before any node can go.
+    """
     nodes = cluster.snapshot.nodes
     pods = cluster.snapshot.pods
     newcomers = _Newcomers(cluster)
@@ -23,19 +26,22 @@ def upgrade_runbook(cluster: UpgradedCluster, planned: Sequence[PlannedWave]) ->
     def names(positions: Sequence[int]) -> tuple[str, ...]:
         return tuple(nodes[node].name for node in cluster.old[sorted(positions)].tolist())
 
+    def evictions(evicted: Ints) -> tuple[Eviction, ...]:
+        returns = cluster.must_return
+        return tuple(Eviction(pods[pod].name, pods[pod].node, returns=bool(returns[pod])) for pod in evicted.tolist())
+
+    if len(cluster.must_recover):
+        waves.append(Wave(evictions=evictions(cluster.must_recover)))
     for wave in (*planned, PlannedWave((), ())):
         joining = sorted({*gone, *wave.surged} - joined)
-        named = cluster.named_evictions(wave, is_first=not waves)
-        evictions = (
-            Eviction(pods[pod].name, pods[pod].node, returns=bool(cluster.must_return[pod])) for pod in named.tolist()
-        )
+        named = cluster.named_evictions(wave)
         waves.append(
             Wave(
                 gone=names(gone),
                 new_nodes=tuple(nodes[node] for node in cluster.new[joining].tolist()),
                 cordoned=names(wave.cordoned),
                 drained=names(wave.drained),
-                evictions=tuple(evictions),
+                evictions=evictions(named),
                 later_evictions=tuple(newcomers.on(wave.drained)),
             )
         )
@@ -52,15 +58,15 @@ class _Newcomers:
         self._cluster = cluster
         self._owners, self._owner_of = cluster.owners
         self._may_be_on: Bools = np.zeros((len(cluster.old), len(self._owners)), bool)
-        self._returns: Bools = np.zeros(len(self._owners), bool)
-        self._returns[self._owner_of[cluster.must_return]] = True
+        returning = set(self._owner_of[cluster.must_return].tolist())
+        self._steps = [LaterEvictions(*owner, returns=number in returning) for number, owner in enumerate(self._owners)]
         self._is_open: Bools = np.ones(len(cluster.old), bool)
-        self._add(np.concatenate([cluster.placed_first, cluster.competing]))
+        self._add(np.concatenate([cluster.placed_first, cluster.competing, cluster.must_recover]))
 
     def on(self, drained: Sequence[int]) -> Iterator[LaterEvictions]:
         """In the order of eviction."""
         for owner in np.flatnonzero(self._may_be_on[list(drained)].any(axis=0)).tolist():
-            yield LaterEvictions(*self._owners[owner], returns=bool(self._returns[owner]))
+            yield self._steps[owner]
 
     def note(self, wave: PlannedWave, evicted: Ints) -> None:
         self._is_open[[*wave.drained, *wave.cordoned]] = False

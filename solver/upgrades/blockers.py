@@ -70,8 +70,10 @@ def _is_sure_to_be_evicted(cluster: UpgradedCluster, pod: int) -> bool:
 
 
 def _casualties(cluster: UpgradedCluster) -> Iterator[_Finding]:
+    waiting = {each for wait in cluster.waits for each in wait.casualties}
     for each in cluster.displacement.casualties:
-        yield each.pod, BlockerKind(each.cause.value), each.message, True
+        if each not in waiting:
+            yield each.pod, BlockerKind(each.cause.value), each.message, True
 
 
 def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
@@ -97,8 +99,9 @@ def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[Blo
     template = cluster.snapshot.pods[pod].template
     template = template.replacement or template
     claims = cluster.snapshot.claims
-    if local := [name for name in template.claims if name in claims and claims[name].local]:
-        return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {local[0]} is on the node's own disk"
+    for claim in (claims[name] for name in template.claims if name in claims):
+        if not (cluster.encoding.nodes.match_any(claim.node_affinity) & cluster.remains).any():
+            return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {claim.name} can be reached only from old nodes"
     if template.spec.node_name:
         return BlockerKind.NODE_NAME, "its template names the node in nodeName"
     return (

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
-from podfit.solver.moves.eviction_trials import PASSED, Cordon, Delete, Evict, EvictionTrials, Join
+from podfit.solver.moves.eviction_trials import PASSED, Admit, Cordon, Delete, Evict, EvictionTrials, Join, Step
+from podfit.solver.problem import NOWHERE
 from podfit.solver.upgrades.blockers import Blocker, BlockerKind
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster
 
@@ -27,63 +29,119 @@ class UpgradeRehearsal:
         """How many each wave makes in the first trial."""
         self.blocker: Blocker | None = None
         """What made the first trial fail that did."""
-        self._has_lost_pod: Bools = np.zeros(trials, bool)
+        self._has_failed: Bools = np.zeros(trials, bool)
         self._joined: Bools = np.zeros(len(cluster.old), bool)
+        self._given_up: tuple[int, ...] = ()
+        """The accepted pods whose replacements were left pending in some trial. They take room when it comes up."""
         self._job_losses: dict[tuple[Owner, str], Ints] = {}
         """For each Job that has only so many retries, (trials,) how many of its pods were evicted."""
 
     @property
     def failed(self) -> int:
-        return int(np.count_nonzero(self._has_lost_pod | (self.trials.failed_at != PASSED)))
+        return int(np.count_nonzero(self._has_failed | (self.trials.failed_at != PASSED)))
 
     def after(self, wave: PlannedWave, budget: Budget) -> UpgradeRehearsal | None:
         """The same trials, a wave further on or as far as the first failure. None if the time ran out."""
+        result = copy.copy(self)
+        result.waves = (*self.waves, wave)
+        result.evictions = (*self.evictions, 0)
+        result._joined = self._joined.copy()
+        result._job_losses = self._job_losses.copy()
         cluster = self.cluster
         gone = list(self.waves[-1].drained) if self.waves else []
-        joining = [each for each in (*gone, *wave.surged) if not self._joined[each]]
+        if not self.waves:
+            result._evict([Evict(pod) for pod in cluster.must_recover.tolist()], budget)
+        result._change_nodes(gone, wave, budget)
         drained = cluster.old[list(wave.drained)]
-        named = cluster.named_evictions(wave, is_first=not self.waves)
-        later = np.union1d(cluster.placed_first_on(wave), np.array(self.trials.landed_on(drained), np.int64))
-        later = cluster.in_eviction_order(later)
-        steps: list[Cordon | Delete | Evict | Join] = [
-            Delete(cluster.old[gone]),
-            Join(cluster.new[joining]),
-            Cordon(cluster.old[[*wave.drained, *wave.cordoned]]),
-            *(Evict(pod, required=bool(cluster.must_return[pod])) for pod in named.tolist()),
-            *(Evict(pod, only_from=drained, required=bool(cluster.must_return[pod])) for pod in later.tolist()),
-        ]
-        trials = self.trials.after(steps, budget, most_failed=0)
-        if trials is None:
-            return None
-        result = copy.copy(self)
-        result.trials = trials
-        result.waves = (*self.waves, wave)
-        result._joined = self._joined.copy()
-        result._joined[joining] = True
-        result._job_losses = self._job_losses.copy()
-        is_drained = np.isin(np.arange(len(cluster.position)), drained)
-        leaving = {pod: np.ones(trials.trials, bool) for pod in named.tolist()}
-        leaving |= {pod: is_drained[self.trials.nodes_of(pod)] for pod in later.tolist()}
-        result.evictions = (*self.evictions, sum(int(each[0]) for each in leaving.values()))
-        if trials.failures:
-            result.blocker = self._stranded(trials)
-        for pod, leaves in leaving.items():
-            result._note_eviction(pod, leaves, self.trials)
-        return result
+        later = np.union1d(cluster.placed_first_on(wave), np.array(result.trials.landed_on(drained), np.int64))
+        steps = [Evict(pod, required=bool(cluster.must_return[pod])) for pod in cluster.named_evictions(wave).tolist()]
+        for pod in cluster.in_eviction_order(later).tolist():
+            steps.append(Evict(pod, only_from=drained, required=bool(cluster.must_return[pod])))
+        result._fail_unless_pending_pods_run(drained)
+        result._evict(steps, budget)
+        return result if budget.left else None
 
-    def _stranded(self, later: EvictionTrials) -> Blocker:
-        failure = later.failures[0]
-        trial = int(np.flatnonzero(later.failed_at == failure.step)[0])
-        message = unavailable_message(later.state(trial), int(self.cluster.running.replacement[failure.pod]))
-        node = int(self.trials.nodes_of(failure.pod)[trial])
-        reason = f"its replacement found no node in a trial: {message.removesuffix('.')}"
-        return Blocker(node, failure.pod, BlockerKind.STRANDED, reason, proved=False)
+    def nodes_left(self) -> Ints:
+        """The positions of the old nodes that no wave has drained."""
+        return np.delete(np.arange(len(self._joined)), [each for wave in self.waves for each in wave.drained])
 
-    def _note_eviction(self, number: int, leaves: Bools, before: EvictionTrials) -> None:
+    def still_pending(self) -> Ints:
+        """The pods that want a node and have none in some trial."""
+        waiting = (*self.cluster.competing.tolist(), *self._given_up)
+        return np.array([pod for pod in waiting if self._is_pending(pod).any()], np.int64)
+
+    def contested(self) -> Bools:
+        """(old nodes,): those whose replacement has joined, or could be taken by a pod that is pending in a trial."""
+        cluster = self.cluster
+        contested = self._joined.copy()
+        for signature in np.unique(cluster.running.replacement[self.still_pending()]).tolist():
+            contested |= cluster.emptied.copies(signature)[cluster.new] > 0
+        return contested
+
+    def _is_pending(self, pod: int) -> Bools:
+        is_pending: Bools = self.trials.nodes_of(pod) == NOWHERE
+        return is_pending
+
+    def _change_nodes(self, gone: list[int], wave: PlannedWave, budget: Budget) -> None:
+        """Pending pods take what they can of the new nodes, and of the old ones before those are cordoned."""
+        if self.failed:
+            return
+        cluster = self.cluster
+        joining = [each for each in (*gone, *wave.surged) if not self._joined[each]]
+        self._joined[joining] = True
+        steps: list[Step] = [Delete(cluster.old[gone]), Join(cluster.new[joining])]
+        if len(cluster.competing) or self._given_up:
+            steps.append(Admit(self._given_up))
+        steps.append(Cordon(cluster.old[[*wave.drained, *wave.cordoned]]))
+        if later := self.trials.after(steps, budget):
+            # Only `Admit` can have failed, and those pods may stay pending.
+            later.failed_at = self.trials.failed_at
+            later.failures = self.trials.failures
+            self.trials = later
+
+    def _fail_unless_pending_pods_run(self, drained: Ints) -> None:
+        cluster = self.cluster
+        for wait in cluster.waits:
+            running = np.sum([~self._is_pending(pod) for pod in wait.pending.tolist()], axis=0)
+            for each in wait.casualties:
+                node = int(cluster.running.bindings.node[each.pod])
+                if node in drained:
+                    reason = f"{each.message}, and too few pending pods found a node in a trial"
+                    self._fail(
+                        running < wait.least, Blocker(node, each.pod, BlockerKind(each.cause.value), reason, False)
+                    )
+
+    def _evict(self, steps: Sequence[Evict], budget: Budget) -> None:
+        before = self.trials
+        later = None if self.failed else before.after(steps, budget, most_failed=0)
+        if later is None:
+            return
+        self.trials = later
+        if later.failures:
+            failure = later.failures[0]
+            trial = int(np.flatnonzero(later.failed_at == failure.step)[0])
+            message = unavailable_message(later.state(trial), int(self.cluster.running.replacement[failure.pod]))
+            reason = f"its replacement found no node in a trial: {message.removesuffix('.')}"
+            node = int(before.nodes_of(failure.pod)[trial])
+            self.blocker = Blocker(node, failure.pod, BlockerKind.STRANDED, reason, proved=False)
+            return
+        evictions = self.evictions[-1]
+        for step in steps:
+            nodes = before.nodes_of(step.pod)
+            leaves = nodes != NOWHERE if step.only_from is None else (nodes[:, None] == step.only_from).any(axis=1)
+            evictions += int(leaves[0])
+            self._note_eviction(step.pod, nodes, leaves)
+        self.evictions = (*self.evictions[:-1], evictions)
+
+    def _note_eviction(self, number: int, nodes: Ints, leaves: Bools) -> None:
         """Fail the trials in which it is one eviction too many for the pod's Job, or loses a pod that was pending."""
         cluster = self.cluster
         pod = cluster.snapshot.pods[number]
         if not cluster.must_return[number]:
+            # A placeholder is left out: it would give way to any other pod.
+            is_replaced = pod.template.spec.priority >= 0 and fate(pod.template) is Fate.REPLACED
+            if is_replaced and number not in self._given_up and self._is_pending(number).any():
+                self._given_up = (*self._given_up, number)
             return
         if pod.template.workload is None:
             lost = leaves
@@ -91,14 +149,16 @@ class UpgradeRehearsal:
         elif pod.template.retries is not None:
             job = (owner_of(pod), dict(pod.template.labels).get("job-name", ""))
             self._job_losses[job] = self._job_losses.get(job, 0) + leaves.astype(np.int64)
-            lost = self._job_losses[job] > pod.template.retries
+            lost = leaves & (self._job_losses[job] > pod.template.retries)
             reason = "with the pods that move twice, its Job loses more than its backoffLimit has room for"
         else:
             return
-        if (lost & leaves).any():
-            self._has_lost_pod = self._has_lost_pod | lost
-            node = int(before.nodes_of(number)[(lost & leaves).argmax()])
-            self.blocker = self.blocker or Blocker(node, number, BlockerKind.NOT_REPLACED, reason, proved=False)
+        self._fail(lost, Blocker(int(nodes[lost.argmax()]), number, BlockerKind.NOT_REPLACED, reason, proved=False))
+
+    def _fail(self, trials: Bools, blocker: Blocker) -> None:
+        if trials.any():
+            self._has_failed = self._has_failed | trials
+            self.blocker = self.blocker or blocker
 
     def through(self, waves: Sequence[PlannedWave], budget: Budget) -> UpgradeRehearsal | None:
         """As `after`, for several waves."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import count
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
 from podfit.solver.budget import Budget
 from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.losses.survival import random_layout
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending
 from podfit.solver.upgrades.blockers import Blocker, BlockerKind, find_blockers
+from podfit.solver.upgrades.plan import UpgradePlan, plan_of
 from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
 from podfit.solver.upgrades.room import RoomNeeded
+from podfit.solver.upgrades.self_contained import self_contained_nodes
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster, UpgradeTerms, surge_of
 from podfit.solver.upgrades.waves import WaveBuilder, WaveStyle
 
@@ -28,30 +28,12 @@ _LAYOUTS_A_CHECK = 20
 _LAYOUTS_A_SEARCH = 4
 _CELLS_A_REHEARSAL = 5000
 """Trials times nodes. Up to this, more trials side by side cost little more time."""
-_MANY_PODS = 1000
+MANY_PODS = 1000
 """From so many evictions on, the time may allow for no search, so the plan that needs none is tried first."""
+_SECONDS_AN_EVICTION = 3e-3
+"""About the least that it takes to search for waves and to check them."""
 _BOLDNESS = (0.9, 0.7, 1.0, 0.5, 0.8, 1.0)
 """Of the attempts at one surge."""
-
-
-@dataclass(frozen=True)
-class UpgradePlan:
-    """Waves that are shown to finish."""
-
-    waves: tuple[PlannedWave, ...]
-    trials: int
-    """How many it has passed, all unseen by the search; 0 if it is proved."""
-    evictions: tuple[int, ...]
-    """How many each wave makes in one trial."""
-    moved: Ints
-    """The pods that get another node in that trial, with the pending ones that get their first."""
-    nodes: Ints
-    """Where each of those ends."""
-    devices: Ints
-
-    @cached_property
-    def surge(self) -> int:
-        return surge_of(self.waves)
 
 
 @dataclass
@@ -93,7 +75,7 @@ class UpgradeSearch:
         self._draws = count()
         running = schedule_pending(prepared, budget.part(0.5), seed)
         budget.report("what blocks the upgrade")
-        budget.count(2e-3 + 2e-5 * len(prepared.snapshot.pods))
+        budget.count(2e-3 + 6e-5 * len(prepared.snapshot.pods))
         self._cluster = UpgradedCluster(
             prepared, running.bindings[len(prepared.bound_pods) + len(prepared.daemon_pods) :], terms
         )
@@ -116,9 +98,14 @@ class UpgradeSearch:
         outcome.blockers = list(self._lack_of_room(room))
         if outcome.blockers:
             return outcome
-        if any_plan or len(self._cluster.displacement.pods) >= _MANY_PODS:
-            self._try_all_at_once(budget.part(0.8))
-        if not (any_plan and outcome.plans):
+        self._seen = [self._rehearsal(self._cluster)]
+        is_large = len(self._cluster.displacement.pods) >= MANY_PODS
+        if self._most_surge:
+            self._try_one_at_a_time(room, budget.part(0.8), with_trials=is_large)
+        if (any_plan or is_large) and not outcome.plans:
+            self._try_all_at_once(budget)
+        has_time = budget.left > _SECONDS_AN_EVICTION * len(self._cluster.displacement.pods)
+        if not outcome.plans or (has_time and not any_plan):
             self._search(room, budget, any_plan)
         if not outcome.plans and not outcome.blockers and self._stuck_at:
             outcome.blockers = [self._stuck_at]
@@ -147,6 +134,23 @@ class UpgradeSearch:
             reason = f"with no surge, the other nodes have too little room ({unmet.what}) while this one is drained"
             yield Blocker(node, own[0] if own else None, BlockerKind.SURGE, reason, is_proof)
 
+    def _try_one_at_a_time(self, room: RoomNeeded, budget: Budget, *, with_trials: bool) -> None:
+        """Each node is drained into its own replacement. Those for which that is not proved go first, in trials."""
+        cluster = self._cluster
+        is_proved = self_contained_nodes(self._seen[0])
+        if is_proved.all() and not len(self._prepared.queued) and not len(cluster.must_recover):
+            self.outcome.plans.append(plan_of(self._rehearsal(cluster), trials=0, layouts=0))
+            return
+        surge = 1
+        while with_trials and is_proved.any() and surge <= self._most_surge and budget.left and not self.outcome.plans:
+            builder = WaveBuilder(self._seen, room, WaveStyle(surge, boldness=0), self._random())
+            if waves := builder.build_until_proved(budget.part(0.5)):
+                self._check(waves, budget, most_trials=_FEW_TRIALS)
+            surge *= 2
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self._seed, next(self._draws)])
+
     def _try_all_at_once(self, budget: Budget) -> None:
         """Every replacement joins, and then every old node is drained. No pod moves twice."""
         every = tuple(range(len(self._terms.nodes)))
@@ -155,8 +159,7 @@ class UpgradeSearch:
 
     def _search(self, room: RoomNeeded, budget: Budget, any_plan: bool) -> None:
         outcome = self.outcome
-        self._seen = [self._rehearsal(self._cluster)]
-        if self._has_layouts and len(self._cluster.displacement.pods) < _MANY_PODS:
+        if self._has_layouts and len(self._cluster.displacement.pods) < MANY_PODS:
             self._seen += [self._rehearsal(self._new_layout(budget)) for _ in range(_LAYOUTS_A_SEARCH - 1)]
         is_capped = self._terms.max_surge is not None
         if is_capped or any_plan:
@@ -189,8 +192,10 @@ class UpgradeSearch:
             found = self._fewest_found(surge)
             if not budget.left or found <= bound or (until_first and found < np.inf):
                 break
-            style = WaveStyle(surge, boldness, cordons_all=surge > 0 and found == np.inf and attempt % 2 == 1)
-            builder = WaveBuilder(self._seen, room, style, np.random.default_rng([self._seed, next(self._draws)]))
+            style = WaveStyle(surge, boldness)
+            if surge and found == np.inf and attempt % 2:
+                style = WaveStyle(surge, boldness=0, cordons_all=attempt != 3)
+            builder = WaveBuilder(self._seen, room, style, self._random())
             waves = builder.build(budget.part(0.7))
             if waves is None:
                 self._stuck_at = builder.blocker or self._stuck_at
@@ -203,13 +208,15 @@ class UpgradeSearch:
         return UpgradeRehearsal(cluster, trials, [self._seed, next(self._draws)])
 
     def _new_layout(self, budget: Budget) -> UpgradedCluster:
-        random = np.random.default_rng([self._seed, next(self._draws)])
-        return UpgradedCluster(self._prepared, random_layout(self._prepared, budget.overtime(1), random), self._terms)
+        plan = random_layout(self._prepared, budget.overtime(1), self._random())
+        return UpgradedCluster(self._prepared, plan, self._terms)
 
     def _layouts_for_check(self, budget: Budget) -> Iterator[UpgradedCluster]:
         """The first is the outcome's own, whose trial shows where the pods end."""
         yield self._cluster
         for number in count():
+            if not budget.left:
+                return
             if self._has_layouts and number == len(self._unseen):
                 self._unseen.append(self._new_layout(budget))
                 if blockers := find_blockers(self._unseen[-1]):
@@ -217,7 +224,10 @@ class UpgradeSearch:
             yield self._unseen[number] if self._has_layouts else self._cluster
 
     def _check(self, waves: tuple[PlannedWave, ...], budget: Budget, most_trials: int = ENOUGH_TRIALS) -> None:
-        """Keep the plan if it passes every trial that the time allows. The search learns of one that fails."""
+        """Keep the plan if it passes every trial that the time allows. The search learns of one that fails.
+
+        The nodes that the waves leave follow one at a time, and in each trial that must be proved to finish.
+        """
         outcome = self.outcome
         passed: list[UpgradeRehearsal] = []
         trials = 0
@@ -235,10 +245,13 @@ class UpgradeSearch:
                 self._seen.insert(0, start)
                 self._unseen = [each for each in self._unseen if each is not cluster]
                 return
+            left = end.nodes_left()
+            if len(left) and not self_contained_nodes(end)[left].all():
+                self._seen.insert(0, start)
+                return
             passed.append(end)
             if trials >= most_trials:
                 break
         wanted = min((each.trials or _FEW_TRIALS for each in outcome.plans), default=0)
         if trials >= max(min(wanted, _FEW_TRIALS), LEAST_TRIALS):
-            pods, bindings = passed[0].trials.landed(0)
-            outcome.plans.append(UpgradePlan(waves, trials, passed[0].evictions, pods, bindings.node, bindings.devices))
+            outcome.plans.append(plan_of(passed[0], trials, len({each.cluster for each in passed})))

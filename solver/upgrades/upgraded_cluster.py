@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from podfit.encoding.offerings import add_nodes
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.encoding.state import State
-from podfit.solver.losses.casualties import Owner, owner_of
+from podfit.solver.losses.casualties import Casualty, Cause, Owner, owner_of
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.prepared import Prepared
 
@@ -49,6 +49,19 @@ class PlannedWave(NamedTuple):
     drained: tuple[int, ...]
     cordoned: tuple[int, ...] = ()
     """Nodes of later waves that take no more pods from now on."""
+
+
+class WaitForPending(NamedTuple):
+    """Running pods that can go only once pending ones run, for their budget's sake or that of their StatefulSet."""
+
+    casualties: Sequence[Casualty]
+    pending: Ints
+    least: int
+    """How many of the `pending` pods must have a node."""
+
+    @property
+    def pods(self) -> Ints:
+        return np.array([each.pod for each in self.casualties], np.int64)
 
 
 def surge_of(waves: Sequence[PlannedWave]) -> int:
@@ -158,7 +171,7 @@ class UpgradedCluster:
 
     @cached_property
     def must_recover(self) -> Ints:
-        """The unready pods that a budget or a StatefulSet waits for. They are evicted first, whatever their node."""
+        """The unready pods that a budget or a StatefulSet waits for. They are evicted before the first wave."""
         displacement = self.displacement
         needed = set(displacement.budget_of.values())
         found = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
@@ -168,16 +181,51 @@ class UpgradedCluster:
             if pod.template.workload and pod.template.workload.ordered:
                 ordered.setdefault(owner_of(pod), []).append(number)
         for members in ordered.values():
-            if len(members) > 1:
-                found += [pod for pod in members if self.snapshot.pods[pod].unready]
-        names = {pod: self.snapshot.pods[pod].name for pod in found if not self.was_pending[pod]}
-        return np.array(sorted(names, key=lambda pod: (len(names[pod]), names[pod])), np.int64)
+            # Nothing waits for the pod with the last ordinal.
+            found += [pod for pod in self._by_ordinal(members)[:-1] if self.snapshot.pods[pod].unready]
+        return np.array(self._by_ordinal({pod for pod in found if not self.was_pending[pod]}), np.int64)
 
-    def named_evictions(self, wave: PlannedWave, is_first: bool) -> Ints:
+    def _by_ordinal(self, pods: Iterable[int]) -> list[int]:
+        every = self.snapshot.pods
+        return sorted(pods, key=lambda pod: (len(every[pod].name), every[pod].name))
+
+    @cached_property
+    def waits(self) -> list[WaitForPending]:
+        """The casualties of a drain that a new node may cure, by giving pending pods a place."""
+        running = self.running
+        evictions = running.evictions
+        pods = self.snapshot.pods
+        competing = self.competing.tolist()
+        held: dict[tuple[int, Owner | None], list[Casualty]] = {}
+        for each in self.displacement.casualties if competing else ():
+            selecting = evictions.selecting(int(running.bindings.signature[each.pod]))
+            workload = pods[each.pod].template.workload
+            is_replaced = len(running.with_fate(np.array([each.pod]), Fate.REPLACED)) > 0
+            if each.cause is Cause.EVICTION_REFUSED and len(selecting) == 1:
+                held.setdefault((selecting[0], None), []).append(each)
+            elif each.cause is Cause.NOT_REPLACED and workload and workload.ordered and is_replaced:
+                held.setdefault((-1, owner_of(pods[each.pod])), []).append(each)
+        waits = []
+        for (budget, owner), casualties in held.items():
+            if owner:
+                pending = [pod for pod in competing if owner_of(pods[pod]) == owner]
+                least = len(pending)
+            else:
+                standing = evictions.standings[budget]
+                pending = [pod for pod in competing if budget in evictions.selecting(int(running.replacement[pod]))]
+                if standing.desired is None or standing.healthy + len(pending) <= standing.desired:
+                    continue
+                least = max(standing.desired + 1 - standing.healthy, 1)
+            if any(workload.ordered for pod in pending if (workload := pods[pod].template.workload)):
+                least = len(pending)  # The trials would let a later pod start without the earlier ones.
+            if pending:
+                waits.append(WaitForPending(casualties, np.array(pending, np.int64), least))
+        return waits
+
+    def named_evictions(self, wave: PlannedWave) -> Ints:
         """The pods that a wave evicts by name, in order: those that the input has on its nodes."""
         pods = self._on(wave)
-        pods = self.in_eviction_order(pods[~self.was_pending[pods] & ~np.isin(pods, self.must_recover)])
-        return np.concatenate([self.must_recover, pods]) if is_first else pods
+        return self.in_eviction_order(pods[~self.was_pending[pods] & ~np.isin(pods, self.must_recover)])
 
     def placed_first_on(self, wave: PlannedWave) -> Ints:
         pods = self._on(wave)

@@ -10,14 +10,17 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, ranks_within
 from podfit.encoding.spec import ZONE
 from podfit.solver.budget import Budget
-from podfit.solver.upgrades.blockers import Blocker
+from podfit.solver.upgrades.blockers import Blocker, BlockerKind
 from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
 from podfit.solver.upgrades.room import RoomNeeded
+from podfit.solver.upgrades.self_contained import self_contained_nodes
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave
 
-_MOST_PUT_OFF = 4
+_MOST_PUT_OFF = 8
 """After so many nodes have failed by themselves in one wave, no other is tried."""
-_SHRINKS_TO = 0.85
+_SHRINKS_TO = 0.8
+_FEW_NODES = 5
+"""The failure of a wave of no more nodes says little about how large the next may be."""
 
 
 class WaveStyle(NamedTuple):
@@ -25,7 +28,7 @@ class WaveStyle(NamedTuple):
 
     surge: int
     boldness: float
-    """The part of the spare room that a wave may count on."""
+    """The part of the spare room that a wave may count on. With 0, no node is drained before its replacement joins."""
     cordons_all: bool = False
     """Every old node is cordoned in the first wave, so that no pod moves twice."""
 
@@ -45,16 +48,35 @@ class WaveBuilder:
         self._is_left: Bools = np.ones(len(self._order), bool)
         self._is_surged: Bools = np.zeros(len(self._order), bool)
         self._wants_surge: Bools = room.needs_surge.copy()
+        self._boldness = np.full(len(room.needs), float(style.boldness))
+        """(needs,): it falls for those whose nodes a wave has found too full."""
         self.blocker: Blocker | None = None
         """What the last wave that failed ran into."""
 
     def build(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
-        """None if it got stuck, or the time ran out."""
+        """Waves for all the nodes. None if it got stuck, or the time ran out."""
         while self._is_left.any():
-            budget.report(f"surge {self._style.surge:,}: {int(self._is_left.sum()):,} nodes to go")
-            if not self._add_wave(budget):
+            if not self._add_wave(self._is_left.copy(), budget):
                 return None
         return self._rehearsals[0].waves
+
+    def build_until_proved(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
+        """One wave at least, and as many more as it takes until every node that is left is self-contained."""
+        while True:
+            budget.count(1e-5 * len(self._cluster.snapshot.pods) * len(self._rehearsals))
+            unproved = self._is_left & ~np.all([self_contained_nodes(each) for each in self._rehearsals], axis=0)
+            if not unproved.any():
+                if not self._is_left.all():
+                    return self._rehearsals[0].waves
+                unproved[self._order[0]] = True
+            pending = self._still_pending()
+            # Once a pending pod has a node, many more nodes may be proved.
+            while (unproved & self._is_left).any() and self._still_pending() >= pending:
+                if not self._add_wave(unproved & self._is_left, budget):
+                    return None
+
+    def _still_pending(self) -> int:
+        return sum(len(each.still_pending()) for each in self._rehearsals)
 
     def _mixed(self, random: np.random.Generator) -> Ints:
         """The nodes in an order of which every stretch has its share of each zone and each kind of node."""
@@ -67,8 +89,8 @@ class WaveBuilder:
         order: Ints = shuffled[np.argsort((ranks_within(kind) + 0.5) / sizes[kind], kind="stable")]
         return order
 
-    def _add_wave(self, budget: Budget) -> bool:
-        may_go = self._is_left.copy()
+    def _add_wave(self, may_go: Bools, budget: Budget) -> bool:
+        budget.report(f"surge {self._style.surge:,}: {int(may_go.sum()):,} nodes to go")
         for _ in range(_MOST_PUT_OFF):
             wave = self._proposed(may_go)
             if not wave.drained:
@@ -81,7 +103,7 @@ class WaveBuilder:
                 if len(wave.drained) == 1 and self._more_surged(wave) == wave:
                     may_go[wave.drained[0]] = False
                     break
-                wave = self._easier(wave, int(self._cluster.position[self.blocker.node]))
+                wave = self._easier(wave, self.blocker)
         return False
 
     def _surge_left(self, surged: Sequence[int] = ()) -> int:
@@ -94,15 +116,16 @@ class WaveBuilder:
         style = self._style
         is_left = self._is_left
         spare = room.spare + room.new @ (self._is_surged | ~is_left) - room.old @ ~is_left
-        usable = np.minimum(
-            spare, style.boldness * spare + (1 - style.boldness) * room.new @ (self._is_surged & is_left)
-        )
+        surged_room = room.new @ (self._is_surged & is_left)
+        usable = np.minimum(spare, self._boldness * spare + (1 - self._boldness) * surged_room)
         order = self._order[may_go[self._order]]
         order = order[np.lexsort((~self._wants_surge[order], ~self._is_surged[order]))]
         surged: list[int] = []
         drained: list[int] = []
         surge_left = self._surge_left()
         unavailable = len(order) if cluster.terms.max_unavailable is None else cluster.terms.max_unavailable
+        if not style.boldness:
+            unavailable = 0
         has_control_plane = False
         for node in order.tolist():
             surges = surge_left > len(surged) and not self._is_surged[node]
@@ -129,15 +152,25 @@ class WaveBuilder:
             cordoned = np.delete(np.arange(len(self._order)), drained).tolist()
         return PlannedWave(tuple(surged), tuple(drained), tuple(cordoned))
 
-    def _easier(self, wave: PlannedWave, failing: int) -> PlannedWave:
-        """With fewer nodes drained or, once that is a single one, with all the surge that is allowed."""
+    def _easier(self, wave: PlannedWave, blocker: Blocker) -> PlannedWave:
+        """With fewer of the nodes that the failing pod could use or, if one is left, all the surge that is allowed."""
         if len(wave.drained) == 1:
             return self._more_surged(wave)
-        drained = list(wave.drained)
-        if failing in drained and failing not in wave.surged and not self._is_surged[failing]:
-            drained.remove(failing)
+        cluster = self._cluster
+        failing = int(cluster.position[blocker.node])
+        rivals = list(wave.drained)
+        if blocker.pod is not None:
+            allowed = cluster.encoding.rules(int(cluster.running.replacement[blocker.pod])).allowed[cluster.old]
+            rivals = [node for node in rivals if allowed[node] or node == failing] or rivals
+            if blocker.kind is BlockerKind.STRANDED and len(rivals) > _FEW_NODES:
+                self._boldness[(self._room.old[:, ~allowed] == 0).all(axis=1)] *= _SHRINKS_TO
+        if failing in rivals and failing not in wave.surged and not self._is_surged[failing]:
             self._wants_surge[failing] = True
-        return self._wave(wave.surged, drained[: max(int(len(wave.drained) * _SHRINKS_TO), 1)])
+            rivals.append(rivals.pop(rivals.index(failing)))
+        elif failing in rivals and blocker.kind is not BlockerKind.STRANDED:
+            rivals = [failing]
+        spared = set(rivals[int(len(rivals) * _SHRINKS_TO) :])
+        return self._wave(wave.surged, [node for node in wave.drained if node not in spared])
 
     def _more_surged(self, wave: PlannedWave) -> PlannedWave:
         """With the replacements of later nodes too, first those that are useful to the same pods as the drained one."""

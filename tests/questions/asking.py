@@ -14,6 +14,7 @@ SEARCHES = {
     "size": lambda cluster, **options: podfit.size(cluster, CATALOG, **options),
     "headroom": lambda cluster, **options: podfit.headroom(cluster, WORKER, **options),
     "drain": lambda cluster, **options: podfit.drain(cluster, each=HOST, **options),
+    "upgrade": podfit.upgrade,
     "consolidate": podfit.consolidate,
     "make-room": podfit.make_room,
     "make-room by evicting": lambda cluster, **options: podfit.make_room(cluster, by="evicting", **options),
