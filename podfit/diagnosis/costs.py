@@ -13,19 +13,16 @@ from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Node
 from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.output.money import Money
+from podfit.output.namespaces import DAEMON_SETS, IDLE, largest_namespaces, summed_rows
 from podfit.output.overview import KeyFigure
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.own_types import CORES_PER_UNIT, size_in_cores
 
-DAEMON_SETS = "(DaemonSets)"
-IDLE = "(idle)"
 SHARING_RULE = (
     "Each node's price is shared by what its pods request of it, where 8 GiB of memory weighs as much as a core and "
     "a GPU as much as 32 cores. What no pod requests is idle."
 )
-_MOST_NAMESPACES = 7
-"""With DaemonSets, idle room and the total, they fill the rows that a summary shows."""
 
 
 @dataclass(frozen=True)
@@ -162,22 +159,13 @@ def namespace_costs(
 
 
 def namespace_section(title: str, table: Table, money: Money) -> Section:
-    """The cheapest namespaces share a row, so that the rows which are shown add up to the total."""
-    rows = table.rows()
-    namespaces = [row for row in rows if row["namespace"] not in (DAEMON_SETS, IDLE)]
-    groups = {row["namespace"]: [row] for row in namespaces}
-    if len(namespaces) > _MOST_NAMESPACES:
-        others = namespaces[_MOST_NAMESPACES - 1 :]
-        groups = dict(list(groups.items())[: _MOST_NAMESPACES - 1])
-        groups[f"({len(others):,} others)"] = others
-    groups |= {row["namespace"]: [row] for row in rows[len(namespaces) :]}
-    if rows:
-        groups["(total)"] = rows
-    sums = {key: [sum(row[key] for row in group) for group in groups.values()] for key in ("pods", "cost", "share")}
+    """The rows of `largest_namespaces`, and their total."""
+    rows = largest_namespaces(table)
+    rows.append(summed_rows("(total)", rows))
     columns: dict[str, Sequence[object]] = {
-        "namespace": list(groups),
-        "pods": [pods or None for pods in sums["pods"]],
-        **money.columns(sums["cost"]),
-        "share": [f"{share:.1%}" for share in sums["share"]],
+        "namespace": [row["namespace"] for row in rows],
+        "pods": [row["pods"] or None for row in rows],
+        **money.columns([row["cost"] for row in rows]),
+        "share": [f"{row['share']:.1%}" for row in rows],
     }
     return Section(title, Table(dict.fromkeys(columns, str), list(columns.values())))

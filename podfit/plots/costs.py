@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from podfit.output.money import Money
+from podfit.output.namespaces import largest_namespaces
 from podfit.output.protocols import AnswerData
 from podfit.output.text import counted
 from podfit.plots.canvas import BLUE, GREY, PALETTE, Canvas, NothingToShow, colours_for
@@ -23,7 +24,6 @@ _MOST_TO_SCALE = 4
 """A bar is cut short if it is more than so many times as long as the next shorter one."""
 _CUT_LENGTH = 1.6
 """How long a cut bar is drawn, against the longest whole one."""
-_MOST_NAMESPACES = 12
 
 
 def policies(canvas: Canvas, answer: AnswerData) -> None:
@@ -59,7 +59,7 @@ def policies(canvas: Canvas, answer: AnswerData) -> None:
     if cut := np.flatnonzero(scale < 1).tolist():
         _mark_cuts(canvas, cut, lengths.max() * month)
         across += "; a broken bar is not to scale"
-    canvas.label("Cost by policy; no bound is proved" if figures["bound"] is None else "Cost by policy", across)
+    canvas.label("Cost by policy" if bound else "Cost by policy; no bound is proved", across)
 
 
 def _by_type(fleet: Sequence[Mapping[str, Any]], shown: Sequence[str]) -> dict[str, np.ndarray]:
@@ -93,19 +93,12 @@ def _mark_cuts(canvas: Canvas, rows: Sequence[int], length: float) -> None:
 
 
 def namespaces(canvas: Canvas, answer: AnswerData) -> None:
-    """The cost of the cluster's priced nodes as proposed, shared by what pods request. Idle room is grey."""
+    """The cost of the cluster's priced nodes as proposed, shared by what pods request. What none requests is idle."""
     figures = answer.figures()
     money = _money_of(figures)
-    rows = answer.tables["namespaces"].rows()
-    if not rows:
+    shown = largest_namespaces(answer.tables["namespaces"])
+    if not shown:
         raise NothingToShow("No node has a price.")
-    *payers, idle = rows
-    payers.sort(key=lambda row: -row["cost"])
-    if len(payers) > _MOST_NAMESPACES:
-        others = payers[_MOST_NAMESPACES - 1 :]
-        sums = {key: sum(row[key] for row in others) for key in ("cost", "share")}
-        payers[_MOST_NAMESPACES - 1 :] = [{"namespace": f"({len(others):,} others)", **sums}]
-    shown = [*payers, idle]
     costs = [money.monthly(row["cost"]) or row["cost"] for row in shown]
     notes = [f"{_amount(money, row['cost'])} ({row['share']:.0%})" for row in shown]
     canvas.bars([row["namespace"] for row in shown], {"": costs}, {"": BLUE}, notes=notes)

@@ -19,6 +19,7 @@ from podfit.scenarios.patching import apply_additions
 from podfit.solver.budget import Budget
 from podfit.solver.sizing.policies import BoughtFleet
 
+_TOO_FEW_TRIALS = "It had too few trials; raise the time limit."
 _SCHEMA = {
     "workload": str,
     "kind": str,
@@ -69,7 +70,7 @@ def rollouts_table(rooms: Sequence[RestartRoom], snapshot: Snapshot, claims: Cla
         if room.strategy is None:
             reason = "Its update strategy is not in the input, or is not modelled."
         elif room.has_room is None:
-            reason = "It had too few trials; raise the time limit."
+            reason = _TOO_FEW_TRIALS
         elif has_room is None:
             caveats = [*own.against(room.has_room), *claims.against(room.has_room)]
             reason = f"It is subject to caveats: {listing(dict.fromkeys(each.id for each in caveats))}."
@@ -105,7 +106,14 @@ class RolloutRoom:
         if unknown:
             clauses.append(f"is undecided for {len(unknown):,}")
         sentence = f"Of {workloads}, a rollout {' and '.join(clauses)}."
-        return f"{sentence} For {unknown[0]['workload']}: {_lower_first(unknown[0]['reason'])}" if unknown else sentence
+        if not unknown:
+            return sentence
+        if not roomy and not lacking:
+            sentence = "Whether a rollout has room is undecided."
+        if all(row["reason"] == _TOO_FEW_TRIALS for row in unknown):
+            return f"{sentence} A longer time limit would allow more trials."
+        first = next(row for row in unknown if row["reason"] != _TOO_FEW_TRIALS)
+        return f"{sentence} One undecided workload is {first['workload']}. {first['reason']}"
 
     def steps(self) -> Iterator[str]:
         """What to do about the workloads that have no room."""
@@ -130,7 +138,3 @@ class RolloutRoom:
 
     def _names(self, has_room: bool) -> list[str]:
         return [row["workload"] for row in self.table.rows() if row["has_room"] is has_room]
-
-
-def _lower_first(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]

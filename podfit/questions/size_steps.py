@@ -11,6 +11,7 @@ from podfit.output.protocols import AnswerData
 from podfit.output.text import counted
 from podfit.questions.size_policies import PolicyCosts
 from podfit.questions.size_rollouts import RolloutRoom
+from podfit.solver.losses.outcomes import MOST_TRIALS
 
 _WAYS_TO_SAVE = {
     "steered": "ask again with `--policy steered`, which patches the workloads",
@@ -31,6 +32,9 @@ def next_steps(
     is_in_doubt = conclusion is None or found.policy != found.asked or (tried and not tried.is_shown_to_hold)
     if is_in_doubt or not found.places_all:
         return
+    if tried and not tried.evidence.proved and tried.evidence.trials < MOST_TRIALS:
+        trials = counted(tried.evidence.trials, "trial")
+        yield f"for a surer answer, ask again with a longer `--time-limit`: this fleet had only {trials}"
     for policy, way in _WAYS_TO_SAVE.items():
         if saving := policies.worthwhile_saving(policy):
             yield f"to save {costs.by_month(saving.amount)} ({saving.part:.0%}), {way}"

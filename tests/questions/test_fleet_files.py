@@ -159,7 +159,7 @@ def test_a_failed_export_leaves_the_old_folder(sized, tmp_path, monkeypatch):
 
 
 def test_the_summary_ends_with_what_to_do(sized):
-    assert list(sized.summary())[-1].table.columns["action"][1].startswith("Create the 2 node groups")
+    assert any(step.startswith("Create the 2 node groups") for step in sized.overview().steps.items)
 
 
 def running_cluster():
