@@ -206,7 +206,7 @@ class Consolidation(RunbookAnswer):
         text = self._about_saving() if self.removable else self._about_no_saving()
         if doubt := self._doubt():
             text = f"{doubt} {text}"
-        if plan.waiting and plan.pending_tried and not (plan.is_untested and self.saving > 0):
+        if plan.waiting and plan.pending_tried and not (plan.is_untested and self._shown is None):
             text += f" But no node was found for {counted(plan.waiting, 'pending pod')} in the cluster as it is."
         nodes = self.cluster.snapshot.nodes
         if held := [(pod or nodes[node].name, pin) for node, (pod, pin) in sorted(plan.holds.items())]:
@@ -216,16 +216,15 @@ class Consolidation(RunbookAnswer):
     def _doubt(self) -> str:
         """What keeps a plan that saves something from being a yes, as words that lead up to the plan."""
         plan = self._plan
-        if self.saving <= 0:
-            if plan.is_untested and plan.by_scheduler:
-                return "nothing runs yet, and in some order of arrival pods find no node even with every node, so"
-            return "" if plan.pending_tried else "the time ran out before the pending pods were placed, so"
         if not plan.pending_tried:
-            return "the time ran out before the pending pods were placed. With no room kept for the rest of them,"
-        if plan.is_untested:
+            then = ". With no room kept for the rest of them," if self.saving > 0 else ", so"
+            return f"the time ran out before the pending pods were placed{then}"
+        if plan.is_untested and self._shown is None:
+            order = " in some order of arrival" if plan.by_scheduler else ""
+            then = "With no room kept for them," if self.saving > 0 else "So"
             return (
                 f"nothing runs yet, and even with every node no place was found for "
-                f"{counted(plan.waiting, 'pending pod')}. `place` says why. With no room kept for them,"
+                f"{counted(plan.waiting, 'pending pod')}{order}. `place` says why. {then}"
             )
         return ""
 
@@ -335,8 +334,7 @@ class Consolidation(RunbookAnswer):
         leaving = Counter(self.tables["moves"].columns["from"])
         columns: dict[str, list[Any]] = {"node": self.removable, "moves": [leaving[name] for name in self.removable]}
         if (prices := self._found.costs.prices) is not None:
-            cells = [self._found.money.cells(prices[node] or 0) for node in self._plan.removed]
-            columns |= {title: [each[title] for each in cells] for title in self._found.money.cells(0)}
+            columns |= self._found.money.columns([prices[node] for node in self._plan.removed])
         return Section("Nodes to remove", Table(dict.fromkeys(columns, str), list(columns.values())))
 
     def _held_section(self) -> Section:

@@ -125,7 +125,7 @@ class DrainLimits:
             group_of[signatures[positions]] = number
         sets = {each.tobytes(): each for each in (masks.any(axis=0), *masks[: 4 * _MOST_NODE_SETS])}
         for nodes in list(sets.values())[:_MOST_NODE_SETS]:
-            is_within = ~(masks & ~nodes).any(axis=1)[group_of]
+            is_within = np.count_nonzero(masks & ~nodes, axis=1)[group_of] == 0
             displaced = choices.demand_by_node(self._pods[is_within[cluster.replacement[self._pods]]])
             wanted = displaced.sum(axis=0) + demand[self._required[is_within[self._required]]].sum(axis=0, dtype=float)
             for column in cluster.encoding.resources.requested_columns:

@@ -104,8 +104,8 @@ class DrainProposals:
         choices = self._choices
         cluster = choices.cluster
         more = kept.copy()
-        if played.overfull is not None and (helpful := played.overfull & self._may_add(more)).any():
-            more[np.flatnonzero(helpful)[choices.cost[helpful].argmin()]] = True
+        if played.overfull is not None and len(helpful := np.flatnonzero(played.overfull & self._may_add(more))):
+            more[helpful[choices.cost[helpful].argmin()]] = True
         demand = cluster.encoding.resources.demand
         wanted = [each.share * demand[cluster.replacement[each.pod]] for each in played.stranded]
         short = np.sum(wanted, axis=0)

@@ -174,8 +174,8 @@ class DrainTrials:
     def _against_ceiling(self, played: EvictionTrials, outcome: Outcome) -> Played:
         if self._terms.ceiling == 1:
             return Played(0, outcome)
-        is_above = (self._choices.utilisation(outcome.kept, played.free()) > self._ceiling).any(axis=2)
-        overfull = self._choices.taint_groups[is_above.any(axis=0)].any(axis=0)
+        is_above = np.count_nonzero(self._choices.utilisation(outcome.kept, played.free()) > self._ceiling, axis=2) > 0
+        overfull = self._choices.taint_groups[is_above.any(axis=0)].sum(axis=0) > 0
         return Played(int(is_above.any(axis=1).sum()), outcome, overfull=overfull if overfull.any() else None)
 
     def is_under_ceiling(self, outcome: Outcome) -> bool:
