@@ -76,6 +76,14 @@ class State:
         self.present = self.present & ~self.closed
         self._forget_domains()
 
+    def reopen(self, nodes: Ints) -> None:
+        """Let closed nodes take pods again."""
+        self.closed = self.closed.copy()
+        self.closed[nodes] = False
+        self.present = self.present.copy()
+        self.present[nodes] = True
+        self._forget_domains()
+
     def delete(self, nodes: Ints) -> None:
         """Let nodes cease to exist, whether they are present or closed."""
         remains = np.ones(len(self.present), bool)

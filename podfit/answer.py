@@ -8,7 +8,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 
 from podfit.claims import Claims, Findings
-from podfit.output.export import bindings, export
+from podfit.output.bindings import bindings
+from podfit.output.export import export
 from podfit.output.markup import for_notebook
 from podfit.output.overview import Overview
 from podfit.output.report import write_report

@@ -59,10 +59,15 @@ def place_batch(
     maximize: str = PODS,
     prefer: Prefer | None = "score",
     seed: int = 0,
+    share: float = 1.0,
 ) -> BatchPlacement:
-    """With `prefer` None, the search ends once admission is settled."""
+    """With `prefer` None, the search ends once admission is settled.
+
+    The search has a `share` of the time that kube-scheduler's pass leaves.
+    """
     budget.report("the kube policy")
     kube = sequential_pass(problem, budget.part(1 if policy == "kube" else _KUBE_SHARE), seed, explain=policy == "kube")
+    budget = budget.part(share)
     admission = admission_goals(problem, maximize)
     charged = Bindings()
     if policy == "kube":

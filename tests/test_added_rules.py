@@ -119,7 +119,7 @@ def consolidate(seed):
 
 def make_room_by_moving(seed):
     objects = cluster(seed, 4, 2)
-    answer = podfit.make_room(podfit.load(*objects), **SEARCH).to_dict()
+    answer = podfit.make_room(podfit.load(*objects), policy="optimal", **SEARCH).to_dict()
     assert oracle.move_faults(objects, answer) == []
     optimal = answer["status"] == "optimal"
     assert not optimal or (len(answer["placements"]), -len(answer["moves"])) == oracle.best_by_moving(objects)
@@ -128,7 +128,7 @@ def make_room_by_moving(seed):
 
 def make_room_by_evicting(seed):
     objects = cluster(seed, 5, 3)
-    answer = podfit.make_room(podfit.load(*objects), by="evicting", **SEARCH).to_dict()
+    answer = podfit.make_room(podfit.load(*objects), by="evicting", policy="optimal", **SEARCH).to_dict()
     evicted = [row["pod"] for row in answer["evictions"]]
     assert faults(oracle.without(evicted, objects), answer["placements"]) == []
     optimal = answer["status"] == "optimal"

@@ -125,7 +125,7 @@ FLAGS_OF_0_1 = {
     "largest-gang": SEARCH + "--add --gpus --level",
     "fragmentation": SEARCH + "--sizes --cpu-per-gpu --memory-per-gpu --level",
     "consolidate": SEARCH + "--catalog",
-    "make-room": SEARCH + "--by",
+    "make-room": SEARCH + "--by --policy",
     "snapshot": "--out --context",
     "simulate": "--until --policy --queue --scoring --preemption --no-preemption --seed --cycle-limit --time-limit",
     "run": "--out --jobs --dask --threads --time-limit --seed --deterministic",

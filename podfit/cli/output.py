@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -94,6 +95,9 @@ class Delivery:
 
     def _write_files(self, answer: Answer, asked: Mapping[str, Any]) -> None:
         if self.export:
-            answer.export(self.export, self.table, overwrite=True)
+            with warnings.catch_warnings(record=True, action="always", category=export.ExportWarning) as caught:
+                answer.export(self.export, self.table, overwrite=True)
+            for each in caught:
+                print(f"Warning: {printable(str(each.message))}", file=sys.stderr)
         if self.report:
             answer.report(self.report, **asked)

@@ -7,11 +7,13 @@ import io
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 from podfit.encoding.errors import InputError
+from podfit.output.bindings import left_out_of_bindings
 from podfit.output.files import disk_errors, write_whole
 from podfit.output.protocols import AnswerData, AnswerText
 from podfit.output.tables import Table
@@ -22,11 +24,14 @@ BINDING_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".parquet")
 SCRIPT_SUFFIX = ".sh"
 SCRIPT_START = "#!/bin/sh\n# Written by podfit.\n"
-DEVICES = "podfit/devices"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _OBJECT_LIST = re.compile(
     rb'\{"apiVersion": "v1", "kind": "List", "items": \[\n|(#.*\n)*apiVersion: v1\nkind: List\nitems:(\n- \{"| \[\]\n$)'
 )
+
+
+class ExportWarning(UserWarning):
+    """A file was written, and lacks a part of the plan."""
 
 
 class Exportable(AnswerText, Protocol):
@@ -62,25 +67,6 @@ def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool
             raise InputError(f"export: {path}: that is one of the inputs")
 
 
-def bindings(answer: AnswerData) -> list[dict[str, Any]]:
-    """A Binding for each move and then each placement, in order. GPUs that are shared are named in an annotation."""
-    if "placements" not in answer.tables:
-        raise InputError(f"export: {answer.question} gives no placements; its tables export as .csv or .parquet")
-    table = answer.tables["placements"]
-    if "case" in table.columns and len(answer.tables["cases"]) > 1:
-        raise InputError("export: the cases are alternatives, so Bindings can be made of one case only")
-    moves = answer.tables["moves"].rows() if "moves" in answer.tables else []
-    objects = []
-    for row in [*(move | {"node": move["to"]} for move in moves), *table.rows()]:
-        namespace, _, name = row["pod"].partition("/")
-        metadata: dict[str, Any] = {"name": name, "namespace": namespace}
-        if row.get("device") is not None:
-            metadata["annotations"] = {DEVICES: ",".join(map(str, row.get("devices") or [row["device"]]))}
-        target = {"apiVersion": "v1", "kind": "Node", "name": row["node"]}
-        objects.append({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target})
-    return objects
-
-
 def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> None:
     """As `check_target`, with every file that has been read as the inputs."""
     check_target(path, list(files_read), scripts=scripts)
@@ -91,16 +77,23 @@ def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> Non
 def export(answer: Exportable, path: Path, table: str | None = None, overwrite: bool = False) -> None:
     check_writable(path, overwrite)
     suffix = path.suffix.lower()
+    left_out = []
     if suffix in TABLE_SUFFIXES:
         chosen = _table(answer, table)
         data = csv_file(chosen) if suffix == ".csv" else _parquet(chosen)
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
-    elif suffix == ".json":
-        data = json_list(answer.exported_objects())
     else:
-        data = yaml_list(answer.exported_objects(), answer.caveat_sentences())
+        objects = answer.exported_objects()
+        left_out = left_out_of_bindings(answer)
+        data = json_list(objects) if suffix == ".json" else yaml_list(objects, answer.caveat_sentences() + left_out)
     write_whole(path, data)
+    warn_of_omissions(left_out)
+
+
+def warn_of_omissions(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        warnings.warn(sentence, ExportWarning, stacklevel=4)
 
 
 def _table(answer: AnswerData, name: str | None) -> Table:

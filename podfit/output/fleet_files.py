@@ -11,6 +11,7 @@ from pathlib import Path
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.output import export
+from podfit.output.bindings import bindings, left_out_of_bindings
 from podfit.output.files import disk_errors, write_whole
 from podfit.output.folders import check_folder, names_folder, write_folder
 from podfit.output.karpenter import NodePools
@@ -78,9 +79,12 @@ class FleetFiles:
             files["nodepools.yaml"] = yaml_file([], [f"There are no NodePools for this fleet: {objection}."])
         else:
             files["nodepools.yaml"] = self._node_pools_yaml(answer)
+        left_out = []
         if self.binds_pods:
-            files["bindings.yaml"] = export.yaml_list(export.bindings(answer), answer.caveat_sentences())
+            left_out = left_out_of_bindings(answer)
+            files["bindings.yaml"] = export.yaml_list(bindings(answer), answer.caveat_sentences() + left_out)
         write_folder(path, files)
+        export.warn_of_omissions(left_out)
 
     def _export_node_pools(self, answer: export.Exportable, path: Path, overwrite: bool) -> None:
         export.check_writable(path, overwrite)

@@ -31,10 +31,19 @@ class _Estimate(NamedTuple):
     cost: Floats
 
 
-def admit_by_clearing(best: Incumbent, layout: Bindings, budget: Budget) -> None:
+class DirectMoves(NamedTuple):
+    """No node both loses and gains a running pod, so a node that is cleared can stay cordoned until all have moved."""
+
+    snug: bool
+    """Moved pods go to the fullest nodes. Otherwise they go to the emptiest, which leaves room for error."""
+    lowest_priority: float
+    """No node is cleared for a pod below it."""
+
+
+def admit_by_clearing(best: Incumbent, layout: Bindings, budget: Budget, direct: DirectMoves | None = None) -> None:
     """Admit what a layout leaves waiting, the highest priority first, and offer the result."""
     problem = best.problem
-    clearing = _Clearing(best, layout)
+    clearing = _Clearing(best, layout, direct)
     fits_nowhere: set[int] = set()
     checkpoints = []
     for pods, is_gang in clearing.pods_and_gangs():
@@ -57,8 +66,9 @@ def admit_by_clearing(best: Incumbent, layout: Bindings, budget: Budget) -> None
 
 
 class _Clearing:
-    def __init__(self, best: Incumbent, layout: Bindings) -> None:
+    def __init__(self, best: Incumbent, layout: Bindings, direct: DirectMoves | None) -> None:
         problem = best.problem
+        self._direct = direct
         self.problem = problem
         self.goals = best.goals
         self.seating = EjectionSearch(problem, layout, best.rng)
@@ -183,10 +193,14 @@ class _Clearing:
             return True
         if not budget.left:
             return False
+        if self._direct:
+            if problem.encoding.priority[signature] < self._direct.lowest_priority:
+                return False
+            within = within & ~problem.used(seating.layout[problem.displaced(seating.layout)])
         budget.count_arrays(200, len(seating.node) // 8)
         estimate = self._clearing_costs(signature, within)
         options = []
-        for node in np.argsort(estimate, kind="stable")[:_NODES_TRIED].tolist():
+        for node in np.argsort(estimate, kind="stable")[: _NODES_TRIED * (4 if self._direct else 1)].tolist():
             if estimate[node] == np.inf:
                 break
             residents = self._removable_for(signature, seating.pods_on([node]))
@@ -218,6 +232,9 @@ class _Clearing:
         """Whether the pods that were lifted may be evicted or, if they are to move, find other places."""
         problem = self.problem
         seating = self.seating
+        if self._direct:
+            cleared = problem.used(problem.initial[problem.displaced(seating.layout)])
+            return not len(seating.fill(victims, budget, self._direct.snug, seating.is_open & ~cleared))
         if (rules := problem.eviction) is None:
             return not len(seating.seat(victims, _RESEATING_PATIENCE, budget))
         evicted = seating.signature[problem.is_running & (seating.node == NOWHERE)]

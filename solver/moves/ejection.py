@@ -71,15 +71,16 @@ class EjectionSearch(Assignment):
             self.put(pod, int(nodes[self._snug.load(self.state, signature, nodes, 1).argmax()]))
         return len(nodes) > 0
 
-    def fill(self, pods: Ints, budget: Budget, snug: bool = True) -> Ints:
-        """Seat the pods that fit as things are, the largest first. Returns the others."""
+    def fill(self, pods: Ints, budget: Budget, snug: bool = True, within: Bools | None = None) -> Ints:
+        """Seat the pods that fit as things are, the largest first, by default on any open node. Returns the others."""
+        within = self.is_open if within is None else within
         placer = Placer(
             self.state, self._snug if snug else PackingRanking(self.problem, snug=False), self._ties, budget
         )
         signatures, group = np.unique(self.signature[pods], return_inverse=True)
         rows = split_by(group, len(signatures))
         for index in np.argsort(-self.problem.size[signatures], kind="stable").tolist():
-            bound = placer.place(int(signatures[index]), len(rows[index]), self.is_open)
+            bound = placer.place(int(signatures[index]), len(rows[index]), within)
             seated = pods[rows[index][: len(bound)]]
             self.node[seated] = bound.node
             self.devices[seated] = bound.devices

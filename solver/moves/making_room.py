@@ -22,11 +22,12 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.layouts import indirect_victims
+from podfit.solver.moves.clearing import DirectMoves, admit_by_clearing
+from podfit.solver.moves.room_stages import search_for_room
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.objectives import daemon_goals
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, EvictionRules, MovablePods, Problem
-from podfit.solver.stages.moving import rearrange
 
 _PREEMPTS_NOTHING = np.iinfo(np.int64).min
 
@@ -62,9 +63,19 @@ class _Rank(NamedTuple):
 
 
 def room_by_moving(
-    prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int, assumed: Collection[str] = ()
+    prepared: Prepared,
+    undisturbed: Bindings,
+    budget: Budget,
+    seed: int,
+    assumed: Collection[str] = (),
+    staying: Ints = NO_INTS,
+    direct: DirectMoves | None = None,
 ) -> RoomMade:
-    """`undisturbed` is a plan for `prepared.problem`, and `assumed` has the ids of the caveats that pin no pod."""
+    """`undisturbed` is a plan for `prepared.problem`, and `assumed` has the ids of the caveats that pin no pod.
+
+    The running pods among `staying` do not move, whatever their pins. With `direct`, nodes are only cleared in that
+    way, which is quick and proves nothing.
+    """
     priority = prepared.encoding.priority
     pins = pins_against_moving(prepared.encoding, prepared.bound_pods, assumed)
     pending = _pending(prepared)
@@ -72,16 +83,21 @@ def room_by_moving(
     waiting = np.bincount(prepared.signature_of[pending], minlength=len(priority)) > 0
     goals = [goal for tier in tiers for goal in _tier_goals(prepared, waiting & (priority == tier))]
     goals.append(Goal("moves", per_disruption=np.ones_like(priority)))
-    search = _new_search(prepared, pins, pending, goals, seed)
-    search.offer(prepared.pods_of(undisturbed), undisturbed, budget.overtime())
-    rearrange(search.best, budget)
+    search = _new_search(prepared, _unpinned(pins) & ~np.isin(prepared.bound_pods, staying), pending, goals, seed)
+    search.offer_plan(prepared.pods_of(undisturbed), undisturbed)
+    if direct:
+        admit_by_clearing(search.best, search.best.problem.initial, budget, direct)
+    else:
+        search_for_room(search.best, budget)
     return RoomMade(search, pins, search.best.proves_pods_left_out)
 
 
 def room_by_evicting(
-    prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int, fewest: bool = True
+    prepared: Prepared, undisturbed: Bindings, budget: Budget, seed: int, fewest: bool = True, staying: Ints = NO_INTS
 ) -> RoomMade:
     """`undisturbed` is a plan for `prepared.problem`. Without `fewest`, any evictions do for the last rank.
+
+    The running pods among `staying` are not evicted, whatever their pins.
 
     Each rank of pending pods is solved together with those before it. The pods that it may not preempt are evicted
     only for those: no more than they needed in all, and on the nodes that they take.
@@ -115,7 +131,8 @@ def room_by_evicting(
         rank_limits = [(below, limit) for below, limit in rank_limits if below >= rank.preempts_below]
         rank_limits.append((rank.preempts_below, EvictionLimit(out_of_reach, last_evictions)))
         pins = pins_against_evicting(encoding, prepared.bound_pods, int(preempts_below.max(initial=_PREEMPTS_NOTHING)))
-        evictable = prepared.bound[_unpinned(pins)].counts(len(running))
+        may_go = _unpinned(pins) & ~np.isin(prepared.bound_pods, staying)
+        evictable = prepared.bound[may_go].counts(len(running))
         rules = EvictionRules(
             preempts_below.copy(),
             limits=[*EvictionApi(encoding).limits, *(limit for _, limit in rank_limits)],
@@ -123,11 +140,11 @@ def room_by_evicting(
             indirect=EvictionLimit(out_of_reach, int(np.count_nonzero(out_of_reach[last_indirect]))),
         )
         goals = admission + (_eviction_goals(priority, evictable) if fewest or following else [])
-        search = _new_search(prepared, pins, pending[np.isin(pending, queued)], goals, seed, rules)
+        search = _new_search(prepared, may_go, pending[np.isin(pending, queued)], goals, seed, rules)
         search.offer(last_pods, last_places, budget.overtime())
         search.offer(prepared.pods_of(undisturbed), undisturbed, budget.overtime())
         best = search.best
-        rearrange(best, budget.part(0.6 if following else 1))
+        search_for_room(best, budget.part(0.6 if following else 1))
 
         # Under spread or affinity, a pod of a later rank may yet let one of these in.
         may_be_helped = following and following.preempts_below <= rank.preempts_below
@@ -196,21 +213,21 @@ def _unpinned(pins: list[Pin | None]) -> Bools:
 
 def _new_search(
     prepared: Prepared,
-    pins: list[Pin | None],
+    may_go: Bools,
     pending: Ints,
     goals: list[Goal],
     seed: int,
     eviction: EvictionRules | None = None,
 ) -> SnapshotSearch:
-    unpinned = _unpinned(pins)
+    """`may_go` says of each of `prepared.bound_pods` whether it may make way."""
     problem = Problem(
         prepared.problem.start,
         prepared.signature_of[pending],
         prepared.problem.gangs,
-        movable=MovablePods(prepared.bound[unpinned], eviction),
+        movable=MovablePods(prepared.bound[may_go], eviction),
         targets=prepared.targets_or_nowhere(pending),
     )
-    pods = np.concatenate([prepared.bound_pods[unpinned], pending])
+    pods = np.concatenate([prepared.bound_pods[may_go], pending])
     return SnapshotSearch(prepared, Incumbent(problem, goals, seed=seed), pods)
 
 

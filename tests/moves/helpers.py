@@ -21,7 +21,7 @@ def consolidate(*objects, policy="optimal", **options):
 
 
 def make_room(*objects, **options):
-    return podfit.make_room(podfit.load(*objects), deterministic=True, **options).to_dict()
+    return podfit.make_room(podfit.load(*objects), policy="optimal", deterministic=True, **options).to_dict()
 
 
 def names(rows):

@@ -50,7 +50,7 @@ def judged(objects, answer, reached, best):
 
 def moving(family, seed):
     objects = oracle.running_cluster(family, seed, 1 + seed % 2)
-    answer = podfit.make_room(podfit.load(*objects), **SEARCH).to_dict()
+    answer = podfit.make_room(podfit.load(*objects), policy="optimal", **SEARCH).to_dict()
     assert oracle.move_faults(objects, answer) == []
     reached = (*values(objects, answer["placements"]).values(), -len(answer["moves"]))
     return judged(objects, answer, reached, oracle.best_by_moving(objects))
@@ -58,7 +58,7 @@ def moving(family, seed):
 
 def evicting(family, seed):
     objects = oracle.running_cluster(family, seed, 1 + seed % 3)
-    answer = podfit.make_room(podfit.load(*objects), by="evicting", **SEARCH).to_dict()
+    answer = podfit.make_room(podfit.load(*objects), by="evicting", policy="optimal", **SEARCH).to_dict()
     evicted = [row["pod"] for row in answer["evictions"]]
     assert oracle.eviction_faults(objects, evicted) == []
     assert faults(oracle.without(evicted, objects), answer["placements"]) == []
@@ -83,7 +83,7 @@ def test_plans_with_pending_pods_or_shared_gpus_are_valid(family, seed):
     objects = oracle.running_cluster(family, seed, 2)
     cluster = podfit.load(*objects)
     assert oracle.move_faults(objects, podfit.consolidate(cluster, **SEARCH).to_dict()) == []
-    assert oracle.move_faults(objects, podfit.make_room(cluster, **SEARCH).to_dict()) == []
+    assert oracle.move_faults(objects, podfit.make_room(cluster, policy="optimal", **SEARCH).to_dict()) == []
 
 
 def main(first, count):

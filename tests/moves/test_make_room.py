@@ -199,10 +199,3 @@ def test_the_command(tmp_path):
     run = CliRunner().invoke(commands, ["make-room", str(path), "--by", "evicting", "--check", "--export", str(table)])
     assert (run.exit_code, "with 1 eviction, the fewest possible" in run.stdout) == (0, True)
     assert "default/low-" in table.read_text()
-
-
-def test_the_runbook_has_each_move_as_an_eviction():
-    objects = [*build.nodes("n", 2), *running("small", ["n-0", "n-1"], 1), build.pod("big", 4)]
-    (wave,) = podfit.make_room(podfit.load(*objects), deterministic=True).runbook().waves
-    (eviction,) = wave.evictions
-    assert (eviction.cordoned, wave.admitted) == ((eviction.node,), ("default/big",))

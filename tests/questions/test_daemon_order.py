@@ -5,6 +5,7 @@
 
 import random
 import sys
+from functools import partial
 
 import pytest
 
@@ -55,7 +56,7 @@ def test_kube_scheduler_may_strand_a_daemonset_pod_that_a_plan_has_room_for():
     assert (answer.placed, answer.kube_placed, answer.proved_yes) == (3, 2, False)
 
 
-@pytest.mark.parametrize("question", [podfit.place, podfit.make_room])
+@pytest.mark.parametrize("question", [podfit.place, partial(podfit.make_room, policy="optimal")])
 def test_a_daemonset_pod_comes_first_among_pods_of_its_own_priority(question):
     objects = [*outranked(), *pods("small", 8, "500m", nodeSelector={HOST: "a"})]
     assert left_out(question(objects, **SEARCH)) == ["agent-b", "small-6", "small-7"]
@@ -206,11 +207,11 @@ def counting_copies(seed):
 
 def making_room(seed):
     objects = cluster(seed, 3)
-    answer = podfit.make_room(objects, **SEARCH).to_dict()
+    answer = podfit.make_room(objects, policy="optimal", **SEARCH).to_dict()
     assert oracle.move_faults(objects, answer) == []
     reached = (*values(objects, answer["placements"]).values(), -len(answer["moves"]))
     assert reached == oracle.best_by_moving(objects)
-    answer = podfit.make_room(objects, by="evicting", **SEARCH).to_dict()
+    answer = podfit.make_room(objects, by="evicting", policy="optimal", **SEARCH).to_dict()
     evicted = [row["pod"] for row in answer["evictions"]]
     assert faults(oracle.without(evicted, objects), answer["placements"]) == []
     reached = (*values(objects, answer["placements"]).values(), *oracle.eviction_cost(objects, evicted))

@@ -31,14 +31,6 @@ def test_bindings_come_in_order(plan, tmp_path, name, read):
     assert second["metadata"] == {"name": "low", "namespace": "default"}
 
 
-def test_moves_are_bound_before_the_pods_that_they_make_room_for(tmp_path):
-    running = [{"name": f"p{at}", "cpu": 1, "node": f"n-{at}"} for at in range(2)]
-    result = podfit.make_room(podfit.load(*build.nodes("n", 2), build.pod("big", cpu=4), pods=running))
-    result.export(tmp_path / "plan.json")
-    move, placement = json.loads((tmp_path / "plan.json").read_text())["items"]
-    assert (move["target"]["name"], placement["metadata"]["name"]) == (result.moves["to"].item(), "big")
-
-
 def test_exported_bindings_open_with_the_caveats(tmp_path):
     plan = podfit.place([build.node("n"), build.pod("p"), build.pod("old", node="gone\nkind: Secret")])
     plan.export(tmp_path / "plan.yaml")

@@ -44,7 +44,7 @@ def test_a_saving_is_not_optimal_while_a_pod_that_was_left_out_may_have_room(mon
     job = build.deployment("job", 1, cpu=4)
     cluster = podfit.load(NODES, running("db", ["n-0", "n-1"], 1), job)
     assert podfit.consolidate(cluster, deterministic=True).removable == []
-    monkeypatch.setattr(making_room, "rearrange", lambda *_: None)
+    monkeypatch.setattr(making_room, "search_for_room", lambda *_: None)
     answer = podfit.consolidate(cluster, policy="optimal", deterministic=True)
     assert (answer.saving, answer.bound, answer.status) == (1, 1, "feasible")
 

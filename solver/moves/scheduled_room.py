@@ -1,0 +1,213 @@
+"""Room that is made with cordons and evictions alone, while kube-scheduler places every pod."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.encoding.disruption import pins_against_evicting
+from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.node_loss import Fate, NodeLoss
+from podfit.encoding.provisioning import with_pods_bound
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_foreseen_pods
+from podfit.solver.moves.clearing import DirectMoves
+from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
+from podfit.solver.moves.room_steering import Judge, StepFinder, TriedSteps
+from podfit.solver.moves.room_trials import RoomTrial, RoomTrials
+from podfit.solver.moves.snapshot_search import SnapshotSearch
+from podfit.solver.placement import place_batch
+from podfit.solver.prepared import Prepared
+
+LEAST_TRIALS = 8
+"""Steps are never given on fewer unseen trials than this."""
+_UNSEEN_TRIALS = 100
+_CHOOSING = range(8)
+"""The numbers of the trials on which steps are chosen."""
+_RELAXING = range(24)
+"""Those on which cordons are dropped."""
+_EVICTING_SEARCHES = 3
+
+
+@dataclass(frozen=True)
+class ScheduledRoom:
+    cluster: RunningCluster
+    """The trials' own, whose pods and nodes have the snapshot's indices."""
+    tried: TriedSteps
+    """With all their trials. In none does a moved pod lack a node."""
+    unseen: int
+    """How many of the trials played no part in choosing the steps."""
+    failed: int
+    """Those of them that admitted or spared less than each of the others."""
+    harmful: RoomTrial | None
+    """A trial for which other steps were refused."""
+
+
+class ScheduledRoomSearch:
+    """Each search's plan is turned into steps. Where they do not hold, another plan is sought.
+
+    Parameters
+    ----------
+    absent
+        The pending pods that are not in the cluster yet.
+    assumed
+        The ids of the caveats that pin no pod.
+    """
+
+    def __init__(self, prepared: Prepared, absent: Ints, evicts: bool, assumed: Collection[str], seed: int) -> None:
+        self._prepared = prepared
+        self._evicts = evicts
+        self._assumed = assumed
+        self._seed = seed
+        snapshot = with_foreseen_pods(prepared.snapshot, NodeLoss.DRAIN)
+        self._cluster = RunningCluster(
+            prepared if snapshot is prepared.snapshot else Prepared(snapshot), LossTerms(NodeLoss.DRAIN)
+        )
+        self._trials = RoomTrials(self._cluster, absent, self._preemptible(), seed)
+        self._judge = Judge(self._trials)
+        self._unseen = count(len(_RELAXING))
+        running = prepared.bound_pods
+        self._staying: list[int] = []
+        """The running pods that no plan is to move."""
+        if not evicts:
+            self._staying = running[self._trials.ignores_cordons[self._cluster.replacement[running]]].tolist()
+
+    def _preemptible(self) -> set[int]:
+        """Where pods are to move, only those of negative priority, which are there to give way.
+
+        No member of a gang is, since the scheduler would leave the others to hang.
+        """
+        prepared = self._prepared
+        pins = pins_against_evicting(prepared.encoding, prepared.bound_pods, np.inf if self._evicts else 0)
+        pods = zip(prepared.bound_pods.tolist(), pins, strict=True)
+        return {pod for pod, pin in pods if pin is None and not prepared.snapshot.pods[pod].template.gang}
+
+    def changes_by_itself(self, budget: Budget) -> bool:
+        """Whether pods that are pending get a node before any step, so that plans have to start from there."""
+        start = self._trials.at_rest(0, budget)
+        return start is not None and bool(start.landed)
+
+    def run(self, best: RoomMade | None, budget: Budget) -> ScheduledRoom | None:
+        """None if there was no time for any trial.
+
+        `best` is the plan for pods that are bound as planned. It is of no use if the cluster `changes_by_itself`.
+        """
+        judge = self._judge
+        budget.report("what kube-scheduler does by itself")
+        idle = judge.play(judge.no_steps, _CHOOSING, budget.part(0.3)) or judge.play(judge.no_steps, [0], budget)
+        if idle is None:
+            return None
+        plans: list[tuple[TriedSteps, StepFinder]] = []
+        leader = idle
+        goal = self._admitted(best.search.admitted if best else self._trials.pending)
+        if idle.merit.admitted >= goal and self._preempts_no_more(idle):
+            return self._confirmed(idle, plans, budget)
+        searching = budget.part(0.65)
+        for attempt, (search, aim) in enumerate(self._plans(best, idle, searching)):
+            goal = goal if attempt else aim
+            steering = StepFinder(search, self._trials)
+            budget.report("cordons that steer the scheduler")
+            for steps in steering.candidates():
+                tried = judge.play(steps, _CHOOSING, searching, least=leader.merit)
+                if tried and len(tried.trials) == len(_CHOOSING) and tried.merit > leader.merit:
+                    leader = tried
+                    plans.append((tried, steering))
+                    if tried.merit.admitted >= aim and self._preempts_no_more(tried):
+                        break
+            if not searching.left or (leader.merit.admitted >= goal and self._preempts_no_more(leader)):
+                break
+            if attempt:
+                self._rule_out(search)
+        return self._confirmed(idle, plans[::-1], budget)
+
+    def _admitted(self, pods: Ints) -> tuple[int, ...]:
+        return self._trials.by_priority(np.intersect1d(pods, self._trials.pending))
+
+    def _preempts_no_more(self, tried: TriedSteps) -> bool:
+        """Whether the scheduler preempts only what it does before any step."""
+        return len(tried.worst.preempted) == len(self._trials.start_of(tried.worst).preempted)
+
+    def _plans(
+        self, best: RoomMade | None, idle: TriedSteps, budget: Budget
+    ) -> Iterator[tuple[SnapshotSearch, tuple[int, ...]]]:
+        """Plans for the cluster at rest, and what each would admit. The first is the best, and the others simpler."""
+        start = self._trials.start_of(idle.worst)
+        prepared = Prepared(self._snapshot_at_rest(start)) if start.landed else self._prepared
+        # Where a pod lands differs from trial to trial, and a victim is not there to be evicted.
+        self._staying += [*start.landed, *start.preempted]
+        undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=self._seed, share=0.1).plan
+        priorities = prepared.encoding.priority[prepared.problem.queue]
+        highest = priorities.max(initial=np.iinfo(np.int64).min)
+        simpler = [DirectMoves(snug, lowest) for snug in (False, True, False, True) for lowest in (-np.inf, highest)]
+        for attempt, direct in enumerate([None] * _EVICTING_SEARCHES if self._evicts else [None, *simpler]):
+            staying = np.array(self._staying, np.int64)
+            seed = self._seed + attempt
+            if best and not attempt and not np.isin(_disturbed(best.search), staying).any():
+                room = best
+            elif self._evicts:
+                room = room_by_evicting(prepared, undisturbed, budget.part(0.4), seed, staying=staying)
+            else:
+                room = room_by_moving(prepared, undisturbed, budget.part(0.4), seed, self._assumed, staying, direct)
+            yield room.search, self._admitted(np.append(room.search.admitted, list(start.landed)).astype(np.int64))
+
+    def _snapshot_at_rest(self, start: RoomTrial) -> Snapshot:
+        """Every pod keeps its index, so a victim that nothing creates again stays where it was."""
+        snapshot = self._prepared.snapshot
+        pods = list(snapshot.pods)
+        for pod in self._cluster.with_fate(np.array(start.preempted, np.int64), Fate.REPLACED).tolist():
+            template = pods[pod].template
+            pods[pod] = Pod(pods[pod].name, template.replacement or template)
+        landed = list(start.landed)
+        return with_pods_bound(replace(snapshot, pods=tuple(pods)), np.array(landed), start.places(landed))
+
+    def _rule_out(self, search: SnapshotSearch) -> None:
+        """Keep the next search from the plan that did not hold: a pod that was stranded stays, or else its first."""
+        harmful = self._judge.harmful
+        if harmful and harmful.stranded is not None and harmful.stranded not in self._staying:
+            self._staying.append(harmful.stranded)
+        else:
+            self._staying += _disturbed(search)[:1].tolist()
+
+    def _confirmed(self, idle: TriedSteps, plans: list[tuple[TriedSteps, StepFinder]], budget: Budget) -> ScheduledRoom:
+        """The first of the plans that holds in unseen trials, with its fewest cordons that do; or else the best."""
+        judge = self._judge
+        harmful = judge.harmful
+        confirmed = []
+        for tried, steering in plans:
+            budget.report("fewer cordons")
+            versions = steering.with_fewer_cordons(tried, judge, _RELAXING, budget.part(0.35))
+            budget.report("unseen trials")
+            for version in versions[:0:-1][:2]:
+                unseen = self._in_unseen_trials(version, budget.part(0.6), strict=True)
+                if unseen and unseen.unseen >= LEAST_TRIALS:
+                    return unseen
+            unseen = self._in_unseen_trials(tried, budget.part(0.8), strict=False)
+            if unseen and unseen.unseen >= LEAST_TRIALS:
+                if not unseen.failed:
+                    return unseen
+                confirmed.append(unseen)
+            harmful = judge.harmful or harmful
+        judge.harmful = harmful
+        unseen = self._in_unseen_trials(idle, budget, strict=False)
+        fallback = unseen or ScheduledRoom(self._cluster, idle, 0, 0, harmful)
+        return max([fallback, *confirmed], key=lambda room: room.tried.merit)
+
+    def _in_unseen_trials(self, tried: TriedSteps, budget: Budget, *, strict: bool) -> ScheduledRoom | None:
+        """None if a trial does harm or, if `strict`, is worse than those so far."""
+        numbers = islice(self._unseen, _UNSEEN_TRIALS)
+        unseen = self._judge.play(tried.steps, numbers, budget, tried.merit if strict else None)
+        if unseen is None:
+            return None
+        failed = sum(merit < tried.merit for merit in unseen.merits)
+        both = tried.with_trials_of(unseen)
+        return ScheduledRoom(self._cluster, both, len(unseen.trials), failed, self._judge.harmful)
+
+
+def _disturbed(search: SnapshotSearch) -> Ints:
+    """The pod of each move or eviction."""
+    pods: Ints = search.pods[search.best.solution.steps[:, 0]]
+    return pods

@@ -1,0 +1,183 @@
+"""`make_room` under kube-scheduler: the races that a plan of cordons and evictions has to survive."""
+
+import random
+
+import numpy as np
+import pytest
+
+import podfit
+from podfit.solver.layouts import layout_values, with_places
+from podfit.solver.moves import room_stages
+from podfit.solver.moves.clearing import DirectMoves
+from tests import builders as build
+from tests.moves import oracle
+from tests.moves.helpers import names, running
+from tests.oracle import values
+
+
+def live(*objects):
+    """As the API server returns them, so that pending pods are known to be in the cluster."""
+    dumped = []
+    for obj in objects:
+        metadata = {**obj["metadata"], "uid": f"uid-{obj['metadata']['name']}"}
+        phase = {"phase": "Running" if obj["spec"].get("nodeName") else "Pending"} if obj["kind"] == "Pod" else {}
+        dumped.append({**obj, "metadata": metadata, "status": obj.get("status", {}) | phase})
+    return dumped
+
+
+def make_room(*objects, **options):
+    return podfit.make_room(podfit.load(*objects), deterministic=True, **{"time_limit": 5, **options})
+
+
+def steps(answer):
+    rows = answer.steps.rows()
+    return [(action, subject.replace("default/", ""), cordoned) for action, subject, cordoned in rows]
+
+
+def on(host):
+    return {"nodeSelector": {build.HOST: host}}
+
+
+def test_a_replacement_is_kept_from_the_node_it_left_and_new_pods_are_applied_last():
+    answer = make_room(*build.nodes("n", 2), *running("web", ["n-0"], 1), build.pod("big", 4, **on("n-0")))
+    assert steps(answer) == [("evict", "web-0", ["n-0"]), ("apply", "big", []), ("wait", "big", [])]
+    assert (answer.proved_yes, answer.status, answer.trials, answer.failed_trials) == (True, "optimal", 100, 0)
+
+
+def test_only_the_node_that_would_draw_the_replacement_is_cordoned_too():
+    nodes = [build.node("a"), build.node("empty"), *build.nodes("busy", 3)]
+    pods = [*running("web", "a", 1), *(build.pod(f"p{at}", 2, node=f"busy-{at}") for at in range(3))]
+    answer = make_room(*nodes, *pods, build.deployment("big", 2, cpu=4))
+    assert (answer.proved_yes, steps(answer)[0]) == (True, ("evict", "web-0", ["a", "empty"]))
+
+
+def test_a_node_stays_cordoned_while_room_accrues_on_it():
+    """A pending pod would otherwise preempt `low` as soon as the first of the others had gone."""
+    pods = [
+        *running("high", "aa", 1, priority=50),
+        *running("low", "a", 1),
+        build.pod("fixed", 2, node="b", priority=50),
+    ]
+    answer = make_room(*live(build.node("a"), build.node("b"), *pods, build.pod("big", 3, priority=10, **on("a"))))
+    assert answer.proved_yes
+    assert [cordoned for action, _, cordoned in steps(answer) if action == "evict"] == [["a"], ["a"]]
+    assert answer.evictions.is_empty()
+
+
+def test_a_pod_that_waits_already_is_not_applied_and_takes_its_room_by_itself():
+    answer = make_room(*live(*build.nodes("n", 2), *running("web", ["n-0", "n-1"], 1), build.pod("big", 4)))
+    (wave,) = answer.runbook().waves
+    assert (answer.proved_yes, wave.applied, wave.admitted) == (True, (), ("default/big",))
+
+
+def test_the_small_pod_gets_its_node_before_the_one_for_the_large_pod_opens():
+    nodes = [build.node("a", 4), build.node("b", 3), build.node("c", 2), build.node("d", 1)]
+    pods = [*running("x", "a", 2), *running("y", "b", 1), build.pod("small", 3), build.pod("large", 4)]
+    answer = make_room(*live(*nodes, *pods))
+    assert answer.proved_yes
+    assert steps(answer)[2:] == [("wait", "small", ["a"]), ("wait", "large", [])]
+
+
+def test_room_that_a_waiting_pod_may_take_first_is_not_promised_to_another():
+    nodes = [build.node("a", 4), build.node("spare", 2)]
+    objects = [*nodes, *running("web", "a", 2), build.pod("rival", 3)]
+    objects = live(*objects, build.pod("wanted", 4, priority=10, preemptionPolicy="Never"))
+    assert names(make_room(*objects, policy="optimal").to_dict()["placements"]) == ["wanted"]
+    answer = make_room(*objects)
+    assert all("default/wanted" not in wave.admitted for wave in answer.runbook().waves)
+    assert "--policy optimal" in answer.verdict
+
+
+def test_workloads_are_applied_in_an_order_if_any_order_will_not_do():
+    answer = make_room(*build.nodes("n", 2), build.deployment("small", 2, cpu=1), build.deployment("big", 1, cpu=4))
+    assert (answer.proved_yes, answer.value) == (True, 0)
+    assert [subject for action, subject, _ in steps(answer) if action == "apply"] == ["big", "small"]
+
+
+def test_a_pod_that_ignores_cordons_is_not_moved():
+    web = running("web", "a", 1, tolerations=[{"operator": "Exists"}])
+    objects = [build.node("a"), build.node("b", 1), *web, build.pod("big", 4)]
+    assert make_room(*objects, policy="optimal").fits is True
+    answer = make_room(*objects)
+    assert (answer.conclusion, answer.value, answer.placed, answer.best_placed) == (None, 0, 0, 1)
+
+
+def test_the_verdict_says_when_a_pod_that_is_left_out_would_preempt():
+    answer = make_room(build.node("n"), *running("low", "n", 4), build.pod("urgent", 4, priority=10))
+    assert answer.fits is False
+    assert "would preempt running pods for default/urgent by itself, such as default/low-0" in answer.verdict
+
+
+@pytest.mark.parametrize("by", ["moving", "evicting"])
+def test_a_waiting_pod_that_can_preempt_does_so_before_any_step(by):
+    answer = make_room(*live(build.node("n"), *running("low", "n", 4), build.pod("urgent", 4, priority=10)), by=by)
+    assert answer.evictions.select("pod", "preempted").rows() == [("default/low-0", True)]
+    assert "1 pod that kube-scheduler preempts by itself" in answer.verdict
+    assert steps(answer) == [("wait", "urgent", [])]
+
+
+def test_a_victim_that_kube_scheduler_would_not_choose_is_evicted_for_it():
+    """By itself it would preempt the two pods of the lowest priority."""
+    pods = [*running("low", "aa", 2), *running("mid", "b", 4, priority=5, **on("b"))]
+    answer = make_room(build.node("a"), build.node("b"), *pods, build.pod("urgent", 4, priority=10), by="evicting")
+    assert (answer.proved_yes, answer.evictions["pod"].to_list()) == (True, ["default/mid-0"])
+
+
+def test_no_eviction_is_planned_whose_replacement_may_take_the_room_back():
+    gang = build.gang("job", 2, cpu=4, priority=10)
+    objects = [*build.nodes("n", 2), *running("low", ["n-0", "n-1"], 4), *gang]
+    assert make_room(*objects, by="evicting", policy="optimal").fits is True
+    answer = make_room(*objects, by="evicting")
+    assert (answer.conclusion, answer.value) == (None, 0)
+    assert "scale their workloads down" in answer.verdict
+
+
+def test_there_is_no_runbook_without_trials_or_for_pods_that_are_bound_as_planned():
+    objects = [*build.nodes("n", 2), *running("web", ["n-0", "n-1"], 1), build.pod("big", 4)]
+    with pytest.raises(podfit.InputError, match="leave out --policy optimal"):
+        make_room(*objects, policy="optimal").runbook()
+    with pytest.raises(podfit.InputError, match="time ran out"):
+        make_room(*objects, time_limit=1e-6).runbook()
+
+
+def crowded(seed):
+    """Half-full nodes, small pending pods of three priorities, and urgent ones that each need a whole node."""
+    rng = random.Random(seed)
+    objects = build.nodes("n", 14, cpu=16, memory="64Gi")
+    for app in range(12):
+        objects += running(f"app{app}", [f"n-{at}" for at in rng.sample(range(14), 9)], f"{rng.randint(5, 13)}00m")
+    for app in range(6):
+        objects += build.pods(f"new{app}", 5, f"{rng.randint(2, 9)}00m", priority=app % 3)
+    return objects + build.pods("urgent", 3, "15500m", priority=100)
+
+
+@pytest.mark.parametrize("policy", ["kube", "optimal"])
+@pytest.mark.parametrize("limit", [0.03, 0.1, 0.3])
+def test_no_pod_with_room_is_left_out_and_no_plan_is_worse_than_placing(policy, limit):
+    objects = crowded(int(limit * 100))
+    answer = make_room(*objects, policy=policy, time_limit=limit)
+    assert podfit.place(answer.apply(), policy="kube", deterministic=True, fixes=False).placed == 0
+    placed = podfit.place(objects, policy=policy, deterministic=True, time_limit=limit).to_dict()["placements"]
+    reached = values(objects, answer.to_dict()["placements"])
+    assert list(reached.values()) >= list(values(objects, placed).values())
+    assert oracle.move_faults(objects, answer.to_dict()) == []
+
+
+def test_a_stage_that_drops_the_lower_priorities_does_not_have_the_last_word(monkeypatch):
+    def only_the_first_goal(stages, budget):
+        ahead = [stage for stage in stages.for_goal(0, budget, False) if "ahead" in stage.name]
+        ahead[0].run(ahead[0].budget)
+
+    def clear_for_the_urgent_pods(best, layout, budget):
+        clear(best, layout, budget, DirectMoves(snug=True, lowest_priority=100))
+        dropped = np.flatnonzero(
+            best.problem.admitted(best.layout) & (best.problem.encoding.priority < 100)[layout.signature]
+        )
+        best.values = layout_values(best.problem, best.goals, best.problem.initial)
+        best.offer_layout(with_places(best.layout, dropped, best.problem.initial[dropped]), budget)
+        assert len(best.plan) == 3
+
+    clear = room_stages.admit_by_clearing
+    monkeypatch.setattr(room_stages, "search", only_the_first_goal)
+    monkeypatch.setattr(room_stages, "admit_by_clearing", clear_for_the_urgent_pods)
+    assert make_room(*crowded(0), policy="optimal").placed == 33
