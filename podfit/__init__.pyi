@@ -21,8 +21,8 @@ from podfit.questions.inspect import Inspection as Inspection
 from podfit.questions.inspect import inspect as inspect
 from podfit.questions.largest_gang import LargestGang as LargestGang
 from podfit.questions.largest_gang import largest_gang as largest_gang
-from podfit.questions.make_room import Disruption as Disruption
 from podfit.questions.make_room import make_room as make_room
+from podfit.questions.make_room_answer import Disruption as Disruption
 from podfit.questions.matrices import Matrices as Matrices
 from podfit.questions.matrices import matrices as matrices
 from podfit.questions.place import Plan as Plan
