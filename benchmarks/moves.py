@@ -73,20 +73,32 @@ def questions(data):
     yield "consolidate services, with a catalog", lambda: priced(placed("services", 1 / 3)), {"catalog": catalog}
     yield "consolidate scale, 1,000 nodes", lambda: placed("scale", nodes=1000), {}
     for by in ("moving", "evicting"):
-        yield f"{by}: gangs, 64 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(), {"by": by}
+        yield f"{by}: gangs, 64 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(), {"by": by, "policy": "optimal"}
         yield (
             f"{by}: gangs, 64 GPUs in a rack",
             lambda: placed("gangs", 1 / 3, racks=True) + urgent_gang(True),
-            {"by": by},
+            {"by": by, "policy": "optimal"},
         )
-        yield f"{by}: gangs, 480 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(workers=60), {"by": by}
+        yield (
+            f"{by}: gangs, 480 GPUs",
+            lambda: placed("gangs", 1 / 3) + urgent_gang(workers=60),
+            {"by": by, "policy": "optimal"},
+        )
         yield (
             f"{by}: full gangs, 64 GPUs in a rack",
             lambda: placed("gangs", racks=True) + urgent_gang(True),
-            {"by": by},
+            {"by": by, "policy": "optimal"},
         )
-        yield f"{by}: services, 20 pods of 24 CPU", lambda: placed("services", 1 / 3) + large_pods(20, 24), {"by": by}
-        yield f"{by}: scale, 50 pods of 30 CPU", lambda: placed("scale", nodes=1000) + large_pods(50, 30), {"by": by}
+        yield (
+            f"{by}: services, 20 pods of 24 CPU",
+            lambda: placed("services", 1 / 3) + large_pods(20, 24),
+            {"by": by, "policy": "optimal"},
+        )
+        yield (
+            f"{by}: scale, 50 pods of 30 CPU",
+            lambda: placed("scale", nodes=1000) + large_pods(50, 30),
+            {"by": by, "policy": "optimal"},
+        )
 
 
 def main():
