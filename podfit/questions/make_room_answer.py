@@ -158,7 +158,8 @@ class Disruption(RunbookAnswer):
             )
         if not self._found.is_tested:
             raise InputError("the time ran out before the plan had its trials; give a longer --time-limit")
-        return Runbook(self.question, self._found.plan.waves)
+        plan = self._found.plan
+        return Runbook(self.question, plan.waves, tuple(pod.name for pod in plan.preempted))
 
     def _steps(self) -> Iterator[tuple[str, str, list[str]]]:
         for wave in self._found.plan.waves:

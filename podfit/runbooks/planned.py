@@ -68,7 +68,7 @@ class PlannedCluster:
     def is_from_table(self, pod: Pod) -> bool:
         return pod.name in self._records and self._records[pod.name].draft.row is not None
 
-    def exists(self, pod: Pod) -> bool:
+    def _exists(self, pod: Pod) -> bool:
         """Whether the pod is in the cluster, and not only in a manifest."""
         return bool(pod.node) or (pod.name in self._records and self._records[pod.name].draft.admitted)
 
@@ -115,10 +115,10 @@ class PlannedCluster:
         yield f"workload {name} {len(pods)} {len(bound)} {ready} {_amounts(_largest_requests(pods))}"
         for node, count in Counter(pod.node for pod in bound).items():
             yield f"on {word(node)} {name} {count}"
-        if name.split("/")[1] not in _KINDS_THAT_OWN_THEIR_PODS and not all(map(self.exists, pods)):
+        if name.split("/")[1] not in _KINDS_THAT_OWN_THEIR_PODS and not all(map(self._exists, pods)):
             yield f"to-be-created {name}"
         if all(pod.template.spec.priority < 0 for pod in pods):
-            yield f"placeholder {name}"
+            yield f"may-be-preempted {name}"
 
     def _is_nominated(self, pod: Pod) -> bool:
         return pod.name in self._records and bool(self._records[pod.name].nominated)

@@ -27,7 +27,7 @@ $1 == "nodes-will-join" { expects_nodes = 1 }
 $1 == "to-be-created" { to_be_created[$2] = 1 }
 # held-back WORKLOAD PODS, those that it has until the user applies it
 $1 == "held-back" { most_before[$2] = $3 }
-$1 == "placeholder" { may_shrink[$2] = 1 }
+$1 == "may-be-preempted" { may_shrink[$2] = 1 }
 $1 == "unchecked" { unchecked = unchecked " " $2 }
 
 # ----- The notes of progress.

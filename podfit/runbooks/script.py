@@ -31,11 +31,7 @@ def render_script(runbook: Runbook, cluster: Cluster, verdict: str, caveats: Seq
     step_count = sum(not line.startswith("#") for line in steps)
     if not step_count:
         raise InputError(f"export: the plan has no steps, so there is no script. {verdict}")
-    table = list(planned.lines())
-    if any(wave.new_nodes for wave in runbook.waves):
-        table.append("nodes-will-join")
-    for name in _applied_workloads(runbook, planned):
-        table.append(f"held-back {name} {sum(map(planned.exists, planned.workloads[name]))}")
+    table = [*planned.lines(), *_expected_changes(runbook, planned)]
     plan_id = hashlib.sha256("\n".join([planned.uid, *steps, *table]).encode()).hexdigest()[:12]
     notice = [verdict, *caveats, *_what_it_does(runbook, planned)]
     if not is_proved:
@@ -71,9 +67,19 @@ def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(printable(text), _WIDTH, initial_indent="* ", subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _applied_workloads(runbook: Runbook, planned: PlannedCluster) -> list[str]:
-    pods = (planned.pods[name] for wave in runbook.waves for name in wave.applied)
-    return list(dict.fromkeys(map(planned.workload_of, pods)))
+def _applied_workloads(runbook: Runbook, planned: PlannedCluster) -> Counter[str]:
+    """With the number of pods that each gains."""
+    return Counter(planned.workload_of(planned.pods[name]) for wave in runbook.waves for name in wave.applied)
+
+
+def _expected_changes(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
+    """The lines for `queries.awk` on what the user and the scheduler will do."""
+    if any(wave.new_nodes for wave in runbook.waves):
+        yield "nodes-will-join"
+    for name, count in _applied_workloads(runbook, planned).items():
+        yield f"held-back {name} {len(planned.workloads[name]) - count}"
+    for name in dict.fromkeys(planned.workload_of(planned.pods[pod]) for pod in runbook.preempted):
+        yield f"may-be-preempted {name}"
 
 
 def _what_it_does(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
@@ -94,6 +100,8 @@ def _what_it_does(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
         )
     if lost := [each.pod for each in evictions if not each.returns]:
         yield f"The plan has no node for a replacement of: {', '.join(lost)}."
+    if runbook.preempted:
+        yield f"kube-scheduler will preempt these pods or their likes: {', '.join(runbook.preempted)}."
     if applied := _applied_workloads(runbook, planned):
         yield f"It creates no workload. Apply these when it says so, and no sooner: {', '.join(applied)}."
     if not (planned.uid or planned.has_node_uids):

@@ -67,3 +67,5 @@ class Runbook:
 
     question: str
     waves: tuple[Wave, ...]
+    preempted: tuple[str, ...] = ()
+    """The running pods that kube-scheduler preempts along the way. Any pod of the same workload may go for one."""

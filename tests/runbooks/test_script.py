@@ -127,6 +127,13 @@ def test_a_difference_stops_the_script_before_any_change(script, old, new, surpr
     assert {call.split()[0] for call in (script.parent / "calls").read_text().splitlines()} == {"config", "get"}
 
 
+def test_a_preemption_that_the_plan_names_is_no_surprise(script):
+    GivenPlan(cluster(), Wave(drained=("b",)), preempted=("default/web-7f-x",)).export(script)
+    status, output = run(script, "--dry-run", listed=AS_PLANNED.replace("Running -", "Running terminating"))
+    assert status == 0
+    assert "will preempt these pods" in output
+
+
 def test_the_runs_of_a_known_cron_job_are_no_surprise(script):
     spec = {"schedule": "* * * * *", "jobTemplate": {"spec": {"template": template(cpu=1, restartPolicy="Never")}}}
     GivenPlan(cluster(live(resource("batch/v1", "CronJob", "tidy", "default", spec=spec))), DRAIN_A).export(script)
