@@ -150,7 +150,7 @@ class Disruption(RunbookAnswer):
         return plan.outcome.apply(Cluster(inventory, self.cluster.options))
 
     def runbook(self) -> Runbook:
-        """The steps as waves, of which the first has all the evictions."""
+        """The steps as waves. One of them has all the evictions."""
         if self.policy == "optimal":
             raise InputError(
                 "the optimal policy's plan needs each pod bound as planned, which cordons and evictions cannot do; "

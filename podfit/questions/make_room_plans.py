@@ -15,6 +15,7 @@ from podfit.diagnosis.unplaced import UNPLACED, unplaced_table
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.model import Pod
+from podfit.encoding.node_loss import NodeLoss, may_return
 from podfit.output.placements import placements_table
 from podfit.output.tables import Table
 from podfit.questions.rearrangement import Rearrangement
@@ -99,13 +100,20 @@ def carried_out(best: RoomPlan, room: ScheduledRoom, absent: Ints) -> RoomPlan:
         failed_trials=room.failed,
         most_placed=len(prepared.daemons) + max(len(trial.admitted) for trial in room.tried.trials),
         threat=next((_threat(prepared, trial) for trial in (worst, *room.tried.trials) if trial.threats), ""),
-        refusal=_harm(prepared, room.harmful) if room.harmful else "",
+        refusal=_beyond_cordons(best) or (_harm(prepared, room.harmful) if room.harmful else ""),
     )
 
 
 def _threat(prepared: Prepared, trial: RoomTrial) -> str:
     pod, victim = prepared.names(np.array(trial.threats[0]))
     return f"kube-scheduler would preempt running pods for {pod} by itself, such as {victim}"
+
+
+def _beyond_cordons(best: RoomPlan) -> str:
+    """A phrase on a pod that the best plan moves and that no cordon steers, if there is one."""
+    moved = set(best.outcome.moves.columns["pod"])
+    pods = (pod for pod in best.outcome.prepared.snapshot.pods if pod.name in moved)
+    return next((f"{pod.name} tolerates a cordon" for pod in pods if may_return(pod.template, NodeLoss.DRAIN)), "")
 
 
 def _harm(prepared: Prepared, trial: RoomTrial) -> str:
@@ -167,6 +175,9 @@ def _waves(room: ScheduledRoom, absent: Ints) -> Iterator[Wave]:
     admissions = [step for step in steps if isinstance(step, AdmitPods)]
     # The trials have the DaemonSet pods that are charged to their nodes there from the start.
     daemons = prepared.daemon_pods.tolist()
+    if len(new_daemons := np.intersect1d(prepared.daemon_pods, absent)):
+        yield Wave(applied=tuple(prepared.names(new_daemons)), admitted=tuple(prepared.names(prepared.daemon_pods)))
+        daemons = []
     awaited: set[int] = set()
     for number, step in enumerate(admissions):
         certain = reduce(and_, (Counter(map(workload_of, each.admitted_by[number])) for each in room.tried.trials))
@@ -177,11 +188,10 @@ def _waves(room: ScheduledRoom, absent: Ints) -> Iterator[Wave]:
                 certain[workload_of(pod)] -= 1
                 admitted.append(pod)
         awaited.update(admitted)
-        applied = [*np.intersect1d(daemons, absent).astype(int).tolist(), *step.applied]
         yield Wave(
             evictions=evictions,
             reserved=nodes(step.cordoned),
-            applied=tuple(pods[pod].name for pod in applied),
+            applied=tuple(pods[pod].name for pod in step.applied),
             admitted=tuple(pods[pod].name for pod in (*daemons, *admitted)),
         )
         evictions = ()

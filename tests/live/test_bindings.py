@@ -26,7 +26,8 @@ def test_every_exported_binding_is_accepted_and_its_pod_starts(cluster, tmp_path
     ]
     storage = [storage_class("delayed"), claim("data", "delayed")]
     cluster.start([*supporting_objects(), ready_node("a"), ready_node("b"), *storage, *waiting])
-    cluster.settle(lambda view: len(view["Pod"]) == 5)
+    # The cluster never counts as settled, since no scheduler tries these pods.
+    next(view for view in cluster.steps() if len(view["Pod"]) == 5)
     answer = podfit.place([take_snapshot(cluster, tmp_path), deployment("new", 1, cpu=1)], policy="optimal")
     assert answer.placed == 6
     with pytest.warns(UserWarning, match="No Binding") as left_out:
@@ -36,6 +37,6 @@ def test_every_exported_binding_is_accepted_and_its_pod_starts(cluster, tmp_path
     command = ["kubectl", "create", "-f", tmp_path / name]
     done = subprocess.run(command, env=os.environ | cluster.environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    view = cluster.settle(lambda view: sum(map(is_running, view["Pod"])) == 3)
+    view = next(view for view in cluster.steps() if sum(map(is_running, view["Pod"])) == 3)
     planned = {name: node for name, node in answer.placements.rows() if name.startswith("default/web-")}
     assert {key_of(each): node_of(each) for each in view["Pod"] if is_running(each)} == planned

@@ -100,6 +100,14 @@ def test_a_pod_that_ignores_cordons_is_not_moved():
     assert make_room(*objects, policy="optimal").fits is True
     answer = make_room(*objects)
     assert (answer.conclusion, answer.value, answer.placed, answer.best_placed) == (None, 0, 0, 1)
+    assert "default/web-0 tolerates a cordon" in answer.verdict
+
+
+def test_a_new_daemon_set_is_applied_before_a_replacement_can_take_its_room():
+    pods = [*running("web", ["n-0", "n-1"], 1), build.daemon_set("agent", cpu=1), build.pod("big", 3)]
+    answer = make_room(*build.nodes("n", 2), *pods)
+    assert answer.proved_yes
+    assert [action for action, _, _ in steps(answer)] == ["apply", "wait", "evict", "apply", "wait"]
 
 
 def test_the_verdict_says_when_a_pod_that_is_left_out_would_preempt():
