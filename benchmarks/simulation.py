@@ -1,16 +1,20 @@
 """How long simulations take: `python -m benchmarks.simulation [DATA_FOLDER]`.
 
-It replays the openb trace on its own nodes and on six, and then doubles made-up histories to show how time grows.
+It replays the openb trace and ITP's largest, and doubles made-up histories to show how time grows.
 Times include reading the input.
 """
 
 import argparse
+import gc
+import random
 import time
+from functools import partial
 from pathlib import Path
 
 import podfit
 
-SIX_NODES = {"name": "gpu", "count": 6, "cpu": 96, "memory": "768Gi", "nvidia.com/gpu": 8}
+GPU_NODE = {"name": "gpu", "cpu": 96, "memory": "768Gi", "nvidia.com/gpu": 8}
+SIX_NODES = {**GPU_NODE, "count": 6}
 
 
 def workload(version, kind, name, duration=None, **spec):
@@ -48,6 +52,21 @@ def backlog(count):
     return podfit.load(pods=rows, nodes={"name": "node", "count": 10, "cpu": 8, "memory": "64Gi"}), ()
 
 
+def varied_backlog(count):
+    """Jobs that all differ and all arrive at once. A quarter are gangs, and half of those keep to one rack."""
+    draw = random.Random(0)
+    rows = [
+        {"job": f"job{each}", "cpu": f"{8000 + each}m", "gpu": draw.choice([1, 1, 2, 4, 8, 8, 16, 32])}
+        | {"duration": draw.randrange(600, 20_000), "required_topology": draw.choice([None, "rack"])}
+        for each in range(count)
+    ]
+    return podfit.load(rows, nodes=[{**GPU_NODE, "name": rack, "count": 8, "rack": rack} for rack in "abcd"]), ()
+
+
+def itp(path, nodes):
+    return podfit.load(path, nodes={**GPU_NODE, "count": nodes}), ()
+
+
 def measure(name, make, policy):
     wall, cpu = time.perf_counter(), time.process_time()
     cluster, events = make()
@@ -55,7 +74,7 @@ def measure(name, make, policy):
     wall, cpu, figures = time.perf_counter() - wall, time.process_time() - cpu, result.figures()
     print(
         f"{name:24}{policy:9}{figures['created']:>8,}{figures['attempts']:>10,}{result.solves:>8,}"
-        f"{figures['mean_wait']:>13,.1f}{wall:>9.1f}{cpu:>8.1f}",
+        f"{result.jobs['wait'].mean():>13,.1f}{wall:>9.1f}{cpu:>8.1f}",
         flush=True,
     )
 
@@ -65,7 +84,9 @@ def main():
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared"))
     parser.add_argument("--only", default="", help="run the cases whose names hold this text")
     options = parser.parse_args()
+    gc.set_threshold(200_000, 50, 50)  # As the command does.
     pods, nodes = (options.data / "traces" / f"openb_{name}.csv" for name in ("pod_list_default", "node_list_all_node"))
+    cluster04 = options.data / "traces/itp/cluster04.csv"
     both = ("kube", "optimal")
     cases = [
         ("openb, own nodes", lambda: (podfit.load(nodes, pods), ()), both),
@@ -74,6 +95,8 @@ def main():
         *((f"{count:,} gangs", lambda count=count: gangs(count, 10), both[:1]) for count in (1000, 2000)),
         *((f"backlog of {count:,} gangs", lambda count=count: gangs(count, 0), both) for count in (500, 1000)),
         *((f"backlog of {count:,} pods", lambda count=count: backlog(count), both) for count in (2000, 4000)),
+        *((f"{count:,} varied jobs", partial(varied_backlog, count), both[:1]) for count in (1000, 2000, 4000, 8000)),
+        *((f"ITP, {count} nodes", partial(itp, cluster04, count), both[:1]) for count in (70, 100)),
     ]
     print(
         f"{'case':24}{'policy':9}{'pods':>8}{'attempts':>10}{'solves':>8}{'mean wait':>13}{'wall, s':>9}{'CPU, s':>8}"

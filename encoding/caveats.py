@@ -91,6 +91,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     # Tables.
     "unread-pod-data": CaveatKind("demand", "This may be a count, a request or a rule of pods, and was not read: {}."),
     "blank-pod-cells": CaveatKind("demand", "These cells are empty; write 0 for no request, or 1 for one pod: {}."),
+    "trace-incomplete": CaveatKind("demand", "A trace does not state this, so it is left out: {}."),
     "node-size-missing": CaveatKind(
         "capacity", "Pods ask for a resource whose amount is not stated, and so counts as none, on {}."
     ),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import ZONE
 from podfit.scenarios import disruptions, edits
@@ -20,6 +20,7 @@ from podfit.scenarios.assembly import assemble
 from podfit.scenarios.demand import scale_demand
 from podfit.scenarios.formats.decoding import Document, suggestion
 from podfit.scenarios.formats.quantity import Quantity
+from podfit.scenarios.formats.renaming import column_pairs
 from podfit.scenarios.formats.sheets import cell_text
 from podfit.scenarios.formats.sources import Source, SourceReader, flattened
 from podfit.scenarios.inventory import ConfiguredProfile, Inventory, Options, RequestChange
@@ -28,6 +29,7 @@ from podfit.scenarios.kinds.profiles import read_profiles
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.operators.running import as_given
 from podfit.scenarios.targets import TargetIndex
+from podfit.scenarios.traces.splitting import room_for_jobs, with_jobs_split, without_jobs
 from podfit.scenarios.usage.in_place import keep_in_place
 from podfit.scenarios.usage.right_sizing import right_size
 
@@ -54,6 +56,9 @@ class Cluster:
         self._options = options
         with collector_paused():
             self._inventory = with_made_objects(inventory)
+            if inventory.has_whole_jobs:
+                around = assemble(without_jobs(self._inventory), options).snapshot
+                self._inventory = with_jobs_split(self._inventory, room_for_jobs(around, inventory.nodes_on_offer))
             self._assembly = assemble(self._inventory, options)
 
     @property
@@ -163,7 +168,7 @@ class Cluster:
         """Multiplies the total size of the workloads, or of all but DaemonSets.
 
         Each is rounded up or down so that the totals follow the factor, and a larger factor never takes a pod away.
-        A gang or a training job is copied whole.
+        A gang or a training job is copied whole. With no `workloads`, the jobs of a trace come so many times as fast.
         """
         return self._edited(
             lambda inventory: scale_demand(inventory, self._targets(), self._assembly, factor, _names(workloads))
@@ -209,7 +214,8 @@ class Cluster:
 
     def add(self, *sources: Source, nodes: Source = (), pods: Source = ()) -> Cluster:
         """Adds whatever `load` reads. As with `kubectl apply`, an object replaces its namesake."""
-        added = _read(Inventory(generated=self._inventory.generated), self._options, sources, nodes, pods)
+        empty = Inventory(generated=self._inventory.generated, clock_start=self._inventory.clock_start)
+        added = _read(empty, self._options, sources, nodes, pods)
         return self._edited(lambda inventory: inventory.apply(added))
 
     def add_nodes(self, *sources: Source) -> Cluster:
@@ -277,6 +283,8 @@ class Cluster:
     def with_options(self, **changes: Any) -> Cluster:
         """The same input under other options of `load`, as in `with_options(hpa="max", surge=True)`."""
         options = _options(msgspec.structs.asdict(self._options) | changes)
+        if options.columns != self._options.columns:
+            raise InputError("columns: the tables have been read already; pass it to `load`")
         if options.namespace == self._options.namespace:
             return Cluster(self._inventory, options)
         return Cluster(edits.in_namespace(self._inventory, options.namespace), options)
@@ -320,12 +328,23 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read(inventory: Inventory, options: Options, sources: Source, nodes: Source = (), pods: Source = ()) -> Inventory:
-    reader = SourceReader(inventory, options.namespace)
+def _read(
+    inventory: Inventory,
+    options: Options,
+    sources: Source,
+    nodes: Source = (),
+    pods: Source = (),
+    *,
+    needs_columns: bool = False,
+) -> Inventory:
+    """With `needs_columns`, each header that the option `columns` names must be in some table."""
+    reader = SourceReader(inventory, options.namespace, options.columns)
     with collector_paused():
         reader.read([sources])
         reader.read([nodes], "node")
         reader.read([pods], "pod")
+    if needs_columns:
+        reader.renaming.check_all_seen()
     return inventory
 
 
@@ -339,6 +358,7 @@ def _options(values: dict[str, Any]) -> Options:
     if not values["namespace"] or "/" in str(values["namespace"]):
         raise InputError(f"namespace: {values['namespace']!r} is not the name of a namespace")
     values["zones"] = tuple(filter(None, (zone.strip() for zone in zones)))
+    values["columns"] = column_pairs(values["columns"])
     for name in ("surge", "training_gangs", "release_terminating"):
         values[name] = bool(values[name])
     return Options(**values)
@@ -354,6 +374,7 @@ def load(
     training_gangs: bool = True,
     release_terminating: bool = False,
     zones: Sequence[str] | str = (),
+    columns: Mapping[str, str] | Sequence[str] | str = (),
 ) -> Cluster:
     """Reads a cluster, which every question takes and which has the what-ifs as methods.
 
@@ -378,6 +399,8 @@ def load(
         Count the room of terminating pods as free.
     zones
         Dealt out in turn to the nodes of tables; and where a catalog's nodes can be bought.
+    columns
+        The headers that your tables have for podfit's columns, as in "job=id,arrival=queued,ignore=gpu_time".
 
     Examples
     --------
@@ -392,14 +415,22 @@ def load(
             "training_gangs": training_gangs,
             "release_terminating": release_terminating,
             "zones": zones,
+            "columns": columns,
         }
     )
-    return Cluster(_read(Inventory(), options, sources, nodes, pods), options)
+    return Cluster(_read(Inventory(), options, sources, nodes, pods, needs_columns=True), options)
 
 
 def read_objects(sources: Source, cluster: Cluster) -> Inventory:
     """What the sources hold, read to be applied to that cluster."""
     return _read(Inventory(generated=cluster._inventory.generated), cluster.options, sources)
+
+
+def with_jobs_fitted(cluster: Cluster, on_offer: Iterable[Node]) -> Cluster:
+    """The cluster with the jobs of its traces split for those types of node too. Itself, if it has no such jobs."""
+    if not cluster._inventory.has_whole_jobs:
+        return cluster
+    return cluster._edited(lambda inventory: setattr(inventory, "nodes_on_offer", tuple(on_offer)))
 
 
 def as_cluster(source: Cluster | Source) -> Cluster:

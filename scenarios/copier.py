@@ -68,7 +68,7 @@ class Copier:
                     copied=copied,
                 )
             draft = drafts[id(template)]
-            yield PodRecord(copy_name(pod.name, number), draft, draft.place)
+            yield PodRecord(copy_name(pod.name, number), draft, draft.place, arrival=pod.arrival)
 
     def own_gangs(self, number: int) -> Iterator[Gang]:
         """The copies of the gangs that the original's pods belong to."""

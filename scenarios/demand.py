@@ -31,6 +31,7 @@ from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.targets import Target, TargetIndex
+from podfit.scenarios.traces.arrivals import scale_arrivals, trace_pods
 from podfit.scenarios.workloads.job_kinds import OPERATORS
 
 _GOLDEN_STEP = Fraction(610, 987)
@@ -153,8 +154,13 @@ def scale_demand(
 ) -> None:
     if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 <= float(factor) < inf:
         raise InputError(f"{factor!r} is not a factor of 0 or more")
+    demand = Demand(index, assembly, names)
+    if factor and not names and (records := trace_pods(inventory)):
+        scale_arrivals(inventory, records, float(factor))
+        in_trace = {record.name for record in records}
+        demand.leave_out([each for each in demand.workloads if each.pods[0].name in in_trace])
     # As written, so that 1.1 times 10 is 11 and is not rounded up to 12.
-    Demand(index, assembly, names).scale(inventory, Fraction(str(factor)))
+    demand.scale(inventory, Fraction(str(factor)))
 
 
 def owner_name(pod: Pod) -> str:

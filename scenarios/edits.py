@@ -86,7 +86,7 @@ def with_changed_requests(draft: Draft, change: RequestChange) -> Draft:
         share = GpuShare(ceil(gpus * WHOLE_DEVICE), ceil(gpus * WHOLE_DEVICE)) if 0 < gpus < 1 else None
         requests[GPU] = 0 if share else requests[GPU]
     spec = with_requests(draft.spec, change._replace(requests=requests))
-    return replace(draft, spec=spec, share=share, admitted=False)
+    return replace(draft, spec=spec, share=share, admitted=False, whole_job=None)
 
 
 def remove(inventory: Inventory, targets: TargetIndex, names: Iterable[str]) -> None:

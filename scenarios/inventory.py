@@ -15,7 +15,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Claim, Gang, Node, Phase, Snapshot, Template, Workload
 from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.profile import Profile
-from podfit.encoding.spec import GpuShare, Labels, Taint, Value
+from podfit.encoding.spec import Amounts, GpuShare, Labels, Taint, Value
 from podfit.scenarios.formats.decoding import Document, decode, located, plain
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.prices import PriceUnit, same_unit
@@ -41,6 +41,8 @@ class Options(Value, frozen=True):
     """Count the room of terminating pods as free."""
     zones: tuple[str, ...] = ()
     """Dealt out in turn to table nodes that have no zone label."""
+    columns: Labels = ()
+    """Columns of podfit's, each with the header that it has in the input's tables."""
 
 
 class Identity(NamedTuple):
@@ -121,6 +123,18 @@ class Manifest(Struct, frozen=True, gc=False):
             return decode(self.json, kind, trusted=self.live)
 
 
+class WholeJob(Value, frozen=True):
+    """A job as a trace states it, before it is split into pods."""
+
+    requests: Amounts
+    """Of all its pods together."""
+    least_pods: int
+    annotations: Labels
+    """Those of its row."""
+    pods: int = 1
+    """How many it has now."""
+
+
 class Draft(Struct, frozen=True, gc=False, eq=False):
     """A pod template before admission. Equal pods share one draft, and equal specs one `spec`."""
 
@@ -147,6 +161,9 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     """For a copy that `headroom` placed: its template, which is not built from the draft."""
     generation: int = 0
     """1 if the pod's spec is as it was created, 2 if it has been updated, as by a resize, and 0 if it does not say."""
+
+    whole_job: WholeJob | None = None
+    """For a row of a table of jobs."""
 
     @property
     def is_mirror(self) -> bool:
@@ -292,6 +309,12 @@ class Inventory:
     """The cluster as it was before a what-if took all its nodes away."""
     inferred_daemon_sets: tuple[Template, ...] = ()
     """The DaemonSets that were known only by their pods on those nodes."""
+    has_whole_jobs: bool = False
+    """Some pods come from a table of jobs, and are split to fit the nodes."""
+    nodes_on_offer: tuple[Node, ...] = ()
+    """The types that such jobs are split for, besides the cluster's own nodes."""
+    clock_start: float | None = None
+    """Where arrivals were given as dates: the one that is time 0, in seconds since 1970."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -349,6 +372,12 @@ class Inventory:
         self.known_to_align |= other.known_to_align
         self.has_running_pods |= other.has_running_pods
         self.has_system_pods |= other.has_system_pods
+        self.has_whole_jobs |= other.has_whole_jobs
+        self.nodes_on_offer += other.nodes_on_offer
+        if self.clock_start is None:
+            self.clock_start = other.clock_start
+        elif other.clock_start not in (None, self.clock_start):
+            raise InputError("the clusters count their arrivals from different dates; load their tables together")
         self.is_whole |= other.is_whole
         self.profiles = other.profiles or self.profiles
         self.idle |= other.idle

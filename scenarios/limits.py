@@ -1,6 +1,7 @@
 """How much input podfit takes. Past a limit it refuses at once."""
 
 MAX_FILE_BYTES = 4 * 2**30
+MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_DEPTH = 200
 """Levels of nesting in YAML. JSON may go as deep as the decoder can follow."""
 ALIASED_BYTES = 16 * 2**20

@@ -23,6 +23,7 @@ from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.operators.over_time import OperatedCluster
 from podfit.scenarios.recording_assembler import RecordingAssembler
 from podfit.scenarios.reports import queue_quotas
+from podfit.scenarios.traces.splitting import with_jobs_split
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.ownership import is_workload, stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
@@ -134,6 +135,8 @@ class ObjectStore:
 
     def apply(self, batch: Inventory) -> AppliedObjects:
         """Stores a batch of objects over their namesakes. Nothing is stored if the batch is at fault."""
+        if batch.has_whole_jobs and self._has_applied:
+            batch = with_jobs_split(batch, [each.node for each in (self._accumulated.nodes | batch.nodes).values()])
         batch = self._operators.apply(batch)
         for manifest in list(batch.manifests()):
             batch.entries[manifest.identity] = self._over_namesake(manifest)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,7 +25,7 @@ from podfit.searching import Surroundings, surroundings
 
 _INTERRUPTED = 130
 _FILES_HELP = "FILE... are manifests, dumps, tables and folders; - is standard input."
-_SCENARIO_HELP = "SCENARIO is a scenario file, whose keys the options override; or a cluster's file or folder."
+_SCENARIO_HELP = "A single FILE may also be a scenario, whose keys the options override."
 _SCENARIOS_HELP = (
     "SCENARIO... are scenario files, and folders of them. "
     "With --check, exit with 1 unless each answer is what its file expects."
@@ -44,15 +44,15 @@ class QuestionCommand(click.Command):
         self._arguments: list[click.Argument] = []
         self._loading: list[click.Option] = []
         self._what_ifs: list[click.Option] = []
-        if first.name == "cluster":
+        self._takes_scenario = first.name == "scenario"
+        if first.name in ("cluster", "scenario"):
             self._what_ifs = options_for(with_what_ifs, leave_out=["cluster"])
             self._arguments = [click.Argument(["files"], nargs=-1, metavar="[FILE...]")]
             self._loading = options_for(load, leave_out=["sources"])
             self._loading.append(click.Option(["--example"], metavar="NAME", help="See `podfit examples`."))
             paragraphs.append(_FILES_HELP)
-        elif first.name == "scenario":
-            self._arguments = [click.Argument(["scenario"])]
-            paragraphs.append(_SCENARIO_HELP)
+            if self._takes_scenario:
+                paragraphs.append(_SCENARIO_HELP)
         elif first.name == "scenarios":
             self._arguments = [click.Argument(["scenarios"], nargs=-1, required=True, metavar="SCENARIO...")]
             paragraphs.append(_SCENARIOS_HELP)
@@ -76,10 +76,10 @@ class QuestionCommand(click.Command):
         delivery = Delivery.chosen_in(ctx.params)
         delivery.check_targets(self._input_paths(ctx), self._exports_fleet, self._exports_script)
         try:
-            arguments = [self._load_cluster(ctx)] if self._loading else _values(ctx, self._arguments)
+            arguments, options = self._call_in(ctx)
             has_search = bool(self._loading) and "time_limit" in ctx.params
             with _interrupt_ends_search(has_search):
-                answer = self._function(*arguments, **_given(ctx, self._own))
+                answer = self._function(*arguments, **options)
         except KeyboardInterrupt:
             if "scenarios" in ctx.params:
                 print("Stopped. The finished runs are kept: the same command goes on from there.", file=sys.stderr)
@@ -92,6 +92,26 @@ class QuestionCommand(click.Command):
         options = [each for each in self.params if isinstance(each, InputOption)]
         return [os.path.expanduser(path) for path in _values(ctx, [*self._arguments, *options])]
 
+    def _call_in(self, ctx: click.Context) -> tuple[list[Any], dict[str, Any]]:
+        """The function's arguments and keywords."""
+        options = _given(ctx, self._own)
+        if not self._loading:
+            return _values(ctx, self._arguments), options
+        loading = _given(ctx, self._loading)
+        if self._takes_scenario and _names_scenario(ctx.params["files"], has_tables=bool(loading)):
+            for name in ("nodes", "pods"):
+                if name in loading:
+                    # In a scenario a path starts from its own folder.
+                    loading[name] = [os.path.abspath(os.path.expanduser(path)) for path in ctx.params[name]]
+            return list(ctx.params["files"]), options | loading | self._what_ifs_of_scenario(ctx)
+        return [self._load_cluster(ctx)], options
+
+    def _what_ifs_of_scenario(self, ctx: click.Context) -> dict[str, Any]:
+        what_ifs = _given(ctx, self._what_ifs)
+        if what_ifs.keys() & {"right_size", "margin"}:
+            raise InputError("--right-size: with a scenario, write it in the file, under what-if")
+        return what_ifs
+
     def _load_cluster(self, ctx: click.Context) -> Cluster:
         options = _given(ctx, self._loading)
         sources: list[Any] = list(ctx.params["files"])
@@ -100,6 +120,16 @@ class QuestionCommand(click.Command):
         if not (sources or "nodes" in options or "pods" in options):
             raise InputError("no input: name a file or a folder, - for standard input, or an --example")
         return with_what_ifs(load(*sources, **options), **_given(ctx, self._what_ifs))
+
+
+def _names_scenario(files: Sequence[str], *, has_tables: bool) -> bool:
+    """A pipe can be read only once, so it is a scenario unless options for loading a cluster come with it."""
+    from podfit.questions.simulate import is_scenario  # Only for that command, to keep the others' start quick.
+
+    if len(files) != 1:
+        return False
+    path = os.path.expanduser(files[0])
+    return (os.path.isfile(path) or not has_tables) and is_scenario(path)
 
 
 def _adjusted(question: Question, option: click.Option) -> click.Option:

@@ -20,6 +20,7 @@ _PLACEHOLDERS = {
     "accept": "WORKLOAD",
     "assume": "ID",
     "base": "DIR",
+    "columns": "COLUMN=HEADER",
     "cpu_per_gpu": "QUANTITY",
     "cycle_limit": "SECONDS",
     "dask": "ADDRESS",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod
+from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.updates import UpdateStrategy
@@ -156,6 +157,10 @@ class Replicas:
 
     def pod_name(self, ordinal: int) -> str:
         return self.prefix if self.part and self.part.bare_name else f"{self.prefix}-{ordinal}"
+
+    def job_name(self, pod: str) -> str:
+        """For a pod that was refused at first: a row of one pod gives its own name."""
+        return self.prefix if self.kind == ROW and self.count == 1 else pod
 
     def pod_at(self, ordinal: int) -> NewPod:
         return self.pod_named(ordinal, self.pod_name(ordinal))

@@ -31,6 +31,8 @@ class GangRun:
     """The members that are neither bound nor gated."""
     satisfied: bool = False
     """A member has been bound."""
+    interrupted: bool = False
+    """It is a job that has lost a member. Those that succeed do not run again for the sake of a replacement."""
     status: GroupStatus | None = None
     finished: bool = False
     """Its phase is Finished, and it has had no new member since."""
@@ -147,7 +149,7 @@ class GangTracker:
             gang = group.gang
             if gang is None:
                 continue
-            if group.implied and group.status and group.status.succeeded:
+            if (group.implied or group.interrupted) and group.status and group.status.succeeded:
                 left = sum(pod.ended_at is None for pod in group.members)
                 gang = replace(gang, min_member=min(gang.min_member, left), task_minimums=())
             gangs[group.name] = replace(gang, satisfied=group.satisfied)

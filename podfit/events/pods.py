@@ -51,6 +51,8 @@ class PodRun:
     earlier_attempts: int = 0
     """What to add to the attempts of its entry to get its own."""
     batched: bool = False
+    wanted_at: float = 0.0
+    """When its owner first tried to create it, which is before `created_at` if a quota stood in the way."""
     bound_at: float | None = None
     started_at: float | None = None
     terminating_at: float | None = None

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, TypeAlias, get_args
 
 from podfit.events.pods import EqualEntries, Place, QueueEntry
-from podfit.events.waking import ClusterEvent
+from podfit.events.waking import BoundPodChanged, ClusterEvent
 
 _Heap: TypeAlias = list[tuple[Any, ...]]
 """Each item ends in a version and an entry, and is void once the entry has another version."""
@@ -53,6 +53,10 @@ class SchedulingQueue:
         self._pool_by_age: _Heap = []
         self._pool: dict[frozenset[str], dict[Hashable, dict[QueueEntry, None]]] = {}
         """By rejectors, and then by wake key."""
+        self.backlog: dict[QueueEntry, None] = {}
+        """Unschedulable entries that are not in the pool. No flush and no change to another pod wakes them."""
+        self.releases = 0
+        """How often a pod has left its node, or changed on it."""
         self._events: list[tuple[ClusterEvent, QueueEntry | None]] = []
         """Those that came while an entry was in flight, each with the one entry that it is about, if any."""
         self._last_failed: dict[Hashable, QueueEntry] = {}
@@ -110,10 +114,10 @@ class SchedulingQueue:
         if not entry.place:
             return
         _require_place(entry, "in flight")
-        in_backlog = self._is_long() and self.delay(entry.errors or entry.rejections) == self._max_backoff
+        keeps_order = self.is_long() and self.delay(entry.errors or entry.rejections) == self._max_backoff
         if entry.equals:
             entry.equals.shared_attempts += 1
-        elif not in_backlog:
+        elif not keeps_order:
             entry.sequence = next(self._numbers)
         entry.timestamp = now
         entry.rejectors = frozenset(rejectors)
@@ -125,10 +129,14 @@ class SchedulingQueue:
         entry.errors = 0
         if entry.events_seen < len(self._events) and self._missed_an_event(entry):
             self._wake(entry, now)
-        elif in_backlog and shape is not None:
+        elif keeps_order and shape is not None:
             self._move(self._join_equals(entry, shape), "unschedulable")
         else:
             self._move(entry, "unschedulable")
+
+    def move_to_backlog(self, entry: QueueEntry) -> None:
+        """For a rejected entry. The caller sees to it that the entry is activated when other pods make room."""
+        self._move(entry, "unschedulable", in_backlog=True)
 
     def separate(self, entry: QueueEntry) -> None:
         """Takes an entry out of its `EqualEntries`. If it is in flight, the others go back to active."""
@@ -167,7 +175,7 @@ class SchedulingQueue:
         place = entry.place
         if gated:
             place = "gated"
-        elif place == "gated":
+        elif place == "gated" or entry in self.backlog:
             place = "active"
         self._move(entry, "")
         entry.priority = priority
@@ -206,6 +214,10 @@ class SchedulingQueue:
             if event.wakes(next(iter(alike)))
             for entry in alike
         ]
+        if not isinstance(event, BoundPodChanged):
+            woken += filter(event.wakes, self.backlog)
+        elif event.old is not None:
+            self.releases += 1
         for entry in woken:
             self._wake(entry, now)
 
@@ -237,13 +249,12 @@ class SchedulingQueue:
         """Counts, without running them, the pool's retries before `end`. The caller knows that each would fail."""
         retried = []
         for entry in self.pooled():
-            first = _pool_flush_for(entry.timestamp)
-            if first < end:
-                retries = math.ceil((end - first) / _RETRY_PERIOD)
-                retried.append((first + (retries - 1) * _RETRY_PERIOD, retries, entry))
+            last, retries = last_pool_retry(entry.timestamp, end)
+            if retries:
+                retried.append((last, retries, entry))
         # Of those that share their last flush, one that has been retried less often failed before the others.
         retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], each[2].timestamp, each[2].sequence))
-        keeps_order = self._is_long()
+        keeps_order = self.is_long()
         for last, retries, entry in retried:
             entry.timestamp = last
             if not keeps_order:
@@ -255,7 +266,7 @@ class SchedulingQueue:
             self.cycle += retries
             self._move(entry, "unschedulable")
 
-    def _is_long(self) -> bool:
+    def is_long(self) -> bool:
         return sum(self.depth.values()) > LONG_QUEUE
 
     def _missed_an_event(self, entry: QueueEntry) -> bool:
@@ -285,8 +296,10 @@ class SchedulingQueue:
     def _wake(self, entry: QueueEntry, now: float) -> None:
         self._move(entry, "backoff" if now < self.expiry(entry) else "active")
 
-    def _move(self, entry: QueueEntry, place: Place) -> None:
-        if entry.place == "unschedulable":
+    def _move(self, entry: QueueEntry, place: Place, *, in_backlog: bool = False) -> None:
+        if entry in self.backlog:
+            del self.backlog[entry]
+        elif entry.place == "unschedulable":
             by_key = self._pool[entry.rejectors]
             alike = by_key[entry.wake_key]
             del alike[entry]
@@ -308,6 +321,8 @@ class SchedulingQueue:
         elif place == "backoff":
             heap = self._error_backoff if entry.errors else self._backoff
             heappush(heap, (self.expiry(entry), -entry.priority, *order, entry.version, entry))
+        elif in_backlog:
+            self.backlog[entry] = None
         elif place == "unschedulable":
             self._pool.setdefault(entry.rejectors, {}).setdefault(entry.wake_key, {})[entry] = None
             if not entry.waits_for_turn:
@@ -337,6 +352,15 @@ def _stop_following(follower: QueueEntry, equals: EqualEntries) -> None:
     follower.message = leader.message
     for pod in follower.pods:
         pod.condition = pod.condition_under(leader)
+
+
+def last_pool_retry(failed_at: float, end: float) -> tuple[float, int]:
+    """When an entry that no event wakes has last failed before `end`, and how many retries it has had by then."""
+    first = _pool_flush_for(failed_at)
+    if first >= end:
+        return failed_at, 0
+    retries = math.ceil((end - first) / _RETRY_PERIOD)
+    return first + (retries - 1) * _RETRY_PERIOD, retries
 
 
 def _pool_flush_for(timestamp: float) -> float:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from podfit.encoding.bindings import Bindings
 from podfit.output.protocols import AnswerData
 from podfit.solver.placement import BatchPlacement
 from podfit.solver.prepared import Prepared
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class EncodedAnswer(AnswerData, Protocol):
@@ -32,3 +35,9 @@ class MovesAnswer(EncodedAnswer, Protocol):
 
     own_nodes: int
     """How many of the encoding's nodes, from the first, are the cluster's. The others were on offer."""
+
+
+class StoredRuns(AnswerData, Protocol):
+    """A batch, whose runs have tables of their own."""
+
+    def details(self, table: str, run: int | str | None = None) -> pl.DataFrame: ...

@@ -41,6 +41,10 @@ _PREEMPTION_HINT = (
     "Preemption would change the verdict: every pending pod fits once pods of lower priority are evicted. "
     "`podfit make-room --by evicting` finds the fewest."
 )
+_ALL_AT_ONCE = (
+    "The pending pods have arrival times, and are taken all at once here, as if none ever ended. "
+    "`podfit simulate` replays them over time."
+)
 
 
 @takes_one_input
@@ -104,6 +108,10 @@ def place(
     return Plan(
         cluster, prepared, outcome, advice, policy, maximize, assumed, budget.used, hint + stop_warnings(budget)
     )
+
+
+def _come_at_different_times(cluster: Cluster) -> bool:
+    return any(pod.arrival for pod in cluster.snapshot.pods if not pod.node)
 
 
 def _resource_named(prepared: Prepared, name: str) -> str:
@@ -204,6 +212,8 @@ class Plan(Answer):
             "fixes": self._advice.table(),
         }
         self.warnings = prepared.warnings + notes
+        if _come_at_different_times(cluster):
+            self.warnings.append(_ALL_AT_ONCE)
 
     def apply(self) -> Cluster:
         """The cluster with the plan carried out. The pods that it leaves out stay pending."""

@@ -180,6 +180,8 @@ _DECLARED = (
         plots={
             "gangs": "timelines.gangs",
             "queue": "timelines.queue",
+            "waits": "waits.waits",
+            "policies": "waits.policies",
             "utilisation": "timelines.utilisation",
             "pods": "timelines.pods",
             "why": "timelines.why_still_waiting",
@@ -192,7 +194,12 @@ _DECLARED = (
         sentence="How do these scenarios turn out?",
         module="podfit.batch.running",
         answer_class="Batch",
-        plots={"sweep": "sweeps.sweep", "outcomes": "sweeps.outcomes"},
+        plots={
+            "sweep": "sweeps.sweep",
+            "outcomes": "sweeps.outcomes",
+            "policies": "waits.policies_of_batch",
+            "waits": "waits.waits_of_batch",
+        },
         reads_cluster=False,
         in_scenarios=False,
     ),

@@ -19,7 +19,7 @@ from podfit.scenarios.files.scenario import read_scenario
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.documents import read_documents
 from podfit.scenarios.formats.folders import TABLE_SUFFIXES
-from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.formats.sources import Source, holds_table
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
 from podfit.simulation.result import Simulation as Simulation
 from podfit.simulation.settings import Discipline, Scoring
@@ -39,7 +39,7 @@ def _also_for_scenarios(function: F) -> F:
     def dispatch(scenario: Source, **options: Any) -> Simulation:
         if isinstance(scenario, str | os.PathLike):
             scenario = os.path.expanduser(scenario)
-        if _is_scenario(scenario):
+        if is_scenario(scenario):
             return _simulate_scenario(scenario, options)
         return function(scenario, **options)
 
@@ -128,7 +128,7 @@ def simulate(
     return simulator.advance(until=end).result()
 
 
-def _is_scenario(source: Source) -> bool:
+def is_scenario(source: Source) -> bool:
     """A dict or a path is a scenario unless it is plainly something else. A pipe is always one."""
     if isinstance(source, Mapping):
         return not _is_cluster_data(source)
@@ -140,6 +140,8 @@ def _is_scenario(source: Source) -> bool:
     if not os.path.isfile(path):
         return True
     if path.stat().st_size > MAX_SCENARIO_BYTES:
+        return False
+    if holds_table(source):
         return False
     with located(str(source)):
         return not any(map(_is_cluster_data, read_documents(source)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
@@ -16,7 +17,7 @@ from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_rollouts import restarts_on_fleet
 from podfit.releases.room import has_restartable_workloads
 from podfit.releases.surges import surges
-from podfit.scenarios.cluster import Cluster, as_cluster
+from podfit.scenarios.cluster import Cluster, as_cluster, with_jobs_fitted
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
 from podfit.scenarios.patching import patch_targets, pods_that_wait
@@ -116,15 +117,19 @@ def size(
     accepted = accepted_owners(cluster.snapshot, accept)
     if accepted and not survive:
         raise InputError("accept: it needs `survive`, which says what loss to accept it in")
-    offers = offerings_for(
-        cluster,
-        catalog,
+    offerings_of = partial(
+        offerings_for,
+        catalog=catalog,
         zones=zones,
         region=region,
         arch=arch,
         capacity_type=capacity_type,
         catalog_options=catalog_options,
     )
+    offers = offerings_of(cluster)
+    if (fitted := with_jobs_fitted(cluster, (each.node for each in offers.offerings))) is not cluster:
+        cluster = fitted
+        offers = offerings_of(cluster)
     notes = list(offers.notes)
     snapshot = offers.snapshot
     offerings = offers.offerings

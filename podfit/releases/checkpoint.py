@@ -135,6 +135,7 @@ class Checkpoint:
 
     def _clear_record(self) -> None:
         self._cluster.runs.clear()
+        self._cluster.jobs.clear()
         self._cluster.history.log.clear()
         self._cluster.history.conditions.clear()
 

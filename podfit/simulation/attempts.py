@@ -13,6 +13,7 @@ from podfit.encoding.model import Gang
 from podfit.encoding.nominations import is_victim
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.events.waking import ORDER
+from podfit.simulation.backlog import Backlog
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.occupancy import Occupant, occupants
 from podfit.simulation.placing import Placing, signatures_of
@@ -25,7 +26,10 @@ from podfit.solver.sequential.victims import Nomination
 class Attempts:
     """Each method takes an entry that is in flight."""
 
-    def __init__(self, cluster: SimulatedCluster, placing: Placing, *, preemption: bool) -> None:
+    def __init__(
+        self, cluster: SimulatedCluster, placing: Placing, backlog: Backlog | None, *, preemption: bool
+    ) -> None:
+        self._backlog = backlog
         self._cluster = cluster
         self._occupancy = cluster.occupancy
         self._placing = placing
@@ -261,6 +265,8 @@ class Attempts:
         entry.waits_for_turn = ORDER in rejection.rejectors
         cluster.queue.mark_events_seen(entry)
         cluster.queue.reject(entry, cluster.now, rejection.rejectors, shape)
+        if self._backlog and entry.place and not entry.equals:
+            self._backlog.keep(entry)
 
     def _rejection(self, entry: QueueEntry, gangs: dict[str, Gang], within: Bools | None) -> Rejection:
         if entry.gangs:

@@ -21,6 +21,7 @@ from podfit.events.clock import Clock, TimerKind
 from podfit.events.conditions import condition_after
 from podfit.events.gangs import GangTracker
 from podfit.events.history import History
+from podfit.events.jobs import INTERRUPTIONS, JobTracker
 from podfit.events.order import QueueOrder
 from podfit.events.pods import Hold, PodRun, QueueEntry
 from podfit.events.queue import SchedulingQueue
@@ -31,6 +32,7 @@ from podfit.scenarios.notes import Notes
 from podfit.simulation.admission import PodAdmission, RefusedPod
 from podfit.simulation.attachments import Attachments
 from podfit.simulation.chance import Chance
+from podfit.simulation.gang_stops import GangStops
 from podfit.simulation.kubelets import Kubelets
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
@@ -66,6 +68,7 @@ class SimulatedCluster:
         )
         self.order = QueueOrder(self.queue, strict=strict)
         self.gangs = GangTracker(self.queue, self.order, self.history)
+        self.jobs = JobTracker()
         self.occupancy = Occupancy(settings.seed)
         self.occupancy.encoder.follows_disks = settings.policy == "optimal"
         self.attachments = Attachments()
@@ -90,6 +93,7 @@ class SimulatedCluster:
         """In a trial it times each pod's start and stop and breaks the ties, and no pod ends by itself."""
         self.controllers: ControllerManager = ControllerManager(self)
         self.kubelets: Kubelets = Kubelets(self)
+        self.gang_stops: GangStops = GangStops(self)
 
     @property
     def now(self) -> float:
@@ -111,6 +115,7 @@ class SimulatedCluster:
         pod = PodRun(given.name, new, given.template, self.now, number, given.target, given.terminating, new.ordinal)
         pod.node = given.node or given.template.spec.node_name
         pod.revision = new.revision
+        pod.wanted_at = self.admission.take_wanted_time(replicas)
         self.pods[pod.name] = pod
         self._in_namespace[pod.template.namespace][pod] = None
         self.runs.append(pod)
@@ -124,6 +129,8 @@ class SimulatedCluster:
             self.occupancy.add(pod)
         self.controllers.pod_created(pod, replicas)
         self.gangs.join(pod)
+        if not finished:
+            self._join_job(pod, replicas)
         if pod.waiting:
             self._enqueue(pod)
         elif not finished:
@@ -182,6 +189,8 @@ class SimulatedCluster:
         """A pod that succeeds or fails goes on existing. With any other outcome the caller deletes it."""
         if pod.ended_at is not None:
             return
+        if outcome in INTERRUPTIONS and not pod.terminating:
+            self._interrupt(pod)
         self.controllers.pod_ending(pod, outcome)
         self.release([pod])
         self._leave_queue(pod)
@@ -250,6 +259,7 @@ class SimulatedCluster:
         if not is_dead:
             self.delete(pod, "evicted")
             return
+        self._interrupt(pod)
         self._mark_terminating(pod)
         self._leave_terminating(pod)
         if fate(pod.template, loss=NodeLoss.OUTAGE, claims=pod.source.claims) is not Fate.REPLACED_ONCE_DELETED:
@@ -303,7 +313,7 @@ class SimulatedCluster:
         self.controllers.retry_refused()
 
     def forget_refusal(self, replicas: Replicas) -> None:
-        self.admission.refused.pop(replicas, None)
+        self.admission.forget(replicas)
 
     def expect_soon(self, pods: Iterable[NewPod]) -> None:
         self.occupancy.encoder.expect_soon(pods)
@@ -314,22 +324,39 @@ class SimulatedCluster:
         for subject, refused in self.admission.refused.items():
             target = refused.new.pod.target
             if isinstance(subject, Replicas):
-                yield from ((name, refused) for name in subject.missing_names(self.used_names))
+                times = iter(self.admission.wanted_since.get(subject, ()))
+                for name in subject.missing_names(self.used_names):
+                    yield name, refused._replace(time=next(times, refused.time))
             elif not target or (target in self.nodes and daemon_sets.makes_pods(WorkloadKey.of_pod(refused.new))):
                 yield subject, refused
 
     def settle(self) -> None:
         """Lets statuses, controllers and the queue follow the latest changes."""
+        self.gang_stops.stop_broken_gangs()
         self.gangs.recount()
         self.controllers.reconcile()
         self.gangs.recount()
         self.gangs.requeue(self._gate_if_incomplete)
 
+    def _join_job(self, pod: PodRun, replicas: Replicas | None) -> None:
+        name = replicas.job_name(pod.name) if replicas and pod.wanted_at < pod.created_at else pod.name
+        group = self.gangs.current.get(pod.template.gang)
+        self.jobs.join(pod, replicas, name, group.minimum if group and group.gang else None)
+
+    def _interrupt(self, pod: PodRun) -> None:
+        """The pod's work is lost."""
+        if owner := self.controllers.replicated.owner_of(pod):
+            self.jobs.interrupt(pod, owner)
+        self.gang_stops.member_lost(pod)
+
     def _gate_if_incomplete(self, entry: QueueEntry) -> bool:
         """Whether the entry's gangs lack members, so that no attempt could help. It then gives up any room."""
         occupancy = self.occupancy
-        occupancy.refresh(self.now)
         gangs = {name: replace(gang, min_resources=()) for name, gang in self.gangs.for_solver(entry.gangs).items()}
+        gang = gangs.get(entry.gangs[0]) if len(entry.gangs) == 1 else None
+        if gang and len(entry.pods) >= gang.min_member and not (gang.task_minimums or gang.linked):
+            return False
+        occupancy.refresh(self.now)
         with occupancy.without(entry.pods):
             incomplete = bool(Problem(occupancy.state, np.array([pod.signature for pod in entry.pods]), gangs).blocked)
         if incomplete:

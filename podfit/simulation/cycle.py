@@ -9,6 +9,7 @@ from itertools import groupby
 from podfit.encoding.bindings import Bindings
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.attempts import Attempts
+from podfit.simulation.backlog import Backlog
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.placing import Placing
 from podfit.simulation.settings import Settings
@@ -20,7 +21,11 @@ class SchedulingLoop:
         self._queue = cluster.queue
         self._optimal = settings.policy == "optimal"
         self.placing = Placing(cluster, settings)
-        self._attempts = Attempts(cluster, self.placing, preemption=settings.preemption)
+        self._backlog = Backlog(cluster, preemption=settings.preemption)
+        # A strict queue parks its own entries, and the optimizer chooses among all that a freed node wakes.
+        keeps_backlog = not (self._optimal or cluster.order.strict)
+        backlog = self._backlog if keeps_backlog else None
+        self._attempts = Attempts(cluster, self.placing, backlog, preemption=settings.preemption)
         self.before_attempt: Callable[[], None] = lambda: None
         """Called while no entry is in flight, so that it may end the run by raising an exception."""
 
@@ -30,7 +35,7 @@ class SchedulingLoop:
         depth = self._queue.depth
         while True:
             cluster.settle()
-            if not (depth["active"] or depth["backoff"] or cluster.order.has_waiting):
+            if not (depth["active"] or depth["backoff"] or cluster.order.has_waiting or self._backlog.may_have_room):
                 break
             if depth["active"]:
                 self.before_attempt()
@@ -48,10 +53,11 @@ class SchedulingLoop:
 
     def _pop(self) -> QueueEntry | None:
         """The next entry that is worth an attempt. Those before it are rejected."""
-        while entry := self._queue.pop():
-            if not self._attempts.reject_if_unchanged(entry):
+        while True:
+            self._backlog.activate_next()
+            entry = self._queue.pop()
+            if entry is None or not self._attempts.reject_if_unchanged(entry):
                 return entry
-        return None
 
     def _schedule_all_active(self, first: QueueEntry) -> None:
         """All that is active is one batch, apart from retries for whose equals there is too little room already."""

@@ -79,5 +79,6 @@ def _pods_follow_taints(cluster: SimulatedCluster, old: Node, new: Node) -> None
             continue
         if was_cut_off != is_unreachable(new):
             cluster.kubelets.restart(pod)
+            cluster.gang_stops.reachability_changed(pod)
         if taints_changed and not pod.terminating:
             cluster.taint_eviction.taints_changed(pod, new)

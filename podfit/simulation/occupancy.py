@@ -65,6 +65,8 @@ class Occupancy:
         """All that have not ended."""
         self.pods_on: dict[str, dict[PodRun, None]] = {}
         """For each node, the pods that take up room on it, bound or not."""
+        self.freed: set[str] = set()
+        """The nodes that a pod has left since the backlog last cleared this."""
         self.encodings = 0
         """How many there have been."""
         self.arrivals = 0
@@ -141,6 +143,7 @@ class Occupancy:
         if pod.host:
             self._unbind(pod)
             del self.pods_on[pod.host][pod]
+            self.freed.add(pod.host)
             pod.host = ""
 
     def confirm(self, pod: PodRun) -> None:
@@ -172,6 +175,10 @@ class Occupancy:
 
     def has_pods_below(self, priority: int) -> bool:
         return bool(self._pods_by_priority) and min(self._pods_by_priority) < priority
+
+    def used_below(self, priority: float) -> dict[int, Ints]:
+        """(rows, resources) for each lower priority that a pod on a node has."""
+        return {each: self._used_by_priority[each] for each in self._pods_by_priority if each < priority}
 
     def worth_preempting(self, signatures: Iterable[int]) -> Bools:
         """(rows,): those that have pods of lower priority, and without them the resources for one of these pods."""

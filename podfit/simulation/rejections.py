@@ -62,8 +62,7 @@ class Rejections:
 
     def usable_nodes(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang]) -> Bools:
         """(rows,): the nodes that the pods could use if all other jobs ended; none if they could not start then."""
-        asked = tuple(pod.signature for pod in pods)
-        key = ("usable", self._occupancy.permanent_fingerprint, asked, tuple(gangs.values()))
+        key = ("usable", self._occupancy.permanent_fingerprint, self._placing.shape(pods, gangs))
         return self._placing.once(key, lambda: self._usable_nodes(pods, gangs))
 
     def key(self, question: str, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Hashable:

@@ -12,7 +12,9 @@ from podfit.encoding.model import workload_name
 from podfit.events.pods import PodRun
 from podfit.events.waking import ORDER
 from podfit.output.tables import Table
+from podfit.output.waits import waits_by_queue, waits_by_size
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.job_records import jobs_table
 from podfit.simulation.meters import WAITING_PLACES
 from podfit.simulation.placing import Placing
 from podfit.simulation.starvation import starved, waited_until
@@ -74,7 +76,11 @@ def history_tables(cluster: SimulatedCluster, placing: Placing, end: float) -> d
         (time, resource, requested, allocatable, requested / allocatable if allocatable else None)
         for time, resource, requested, allocatable in cluster.meters.utilisation
     ]
+    jobs = jobs_table(cluster, end)
     return {
+        "jobs": jobs,
+        "waits_by_queue": waits_by_queue(jobs),
+        "waits_by_size": waits_by_size(jobs),
         "pods": Table.of_rows(_PODS, [*_pod_rows(cluster, placing, end), *_refused_rows(cluster, end)]),
         "gangs": Table.of_rows(_GANGS, _gang_rows(cluster, end)),
         "starved": Table.of_rows(_STARVED, starved(cluster.runs, cluster.occupancy.versions.numbers, end)),
@@ -106,7 +112,7 @@ def _pod_rows(cluster: SimulatedCluster, placing: Placing, end: float) -> Iterat
             pod.created_at,
             pod.started_at,
             pod.ended_at,
-            waited_until(pod, end) - pod.created_at,
+            waited_until(pod, end) - pod.wanted_at,
             _outcome(pod),
             *why.get(pod, (None, None)),
         )

@@ -15,6 +15,7 @@ from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.caveats import listing
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, duration
+from podfit.output.waits import final_waits, wait_figures
 from podfit.scenarios.formats.decoding import Document
 from podfit.simulation.caveats import caveats_of_run
 from podfit.simulation.control_plane import ControlPlane
@@ -51,10 +52,22 @@ class Simulation(Answer):
     preempted = Figure[int]("How many pods were evicted for one of higher priority.")
     attempts = Figure[int]("The scheduling attempts of all pods.")
     batched = Figure[int]("How many pods took their node from a cached ranking.")
-    mean_wait = Figure[float | None]("Over the pods that the scheduler gave a node; None if there are none.")
-    p95_wait = Figure[float | None]("The 95th percentile of the same waits.")
-    max_wait = Figure[float | None]("The longest of the same waits.")
+    not_started = Figure[int]("How many jobs wait at the end, or were deleted before they ever started.")
+    mean_wait = Figure[float | None]("Of the jobs. None if there are none, or if any is `not_started`.")
+    median_wait = Figure[float | None]("Of the jobs. None if it falls on one that is `not_started`.")
+    p95_wait = Figure[float | None]("The 95th percentile of the jobs' waits. None if it falls on one `not_started`.")
+    max_wait = Figure[float | None]("The longest wait of a job. None if any is `not_started`.")
+    gpu_hours_lost = Figure[float]("What preemptions, evictions and failures undid of the jobs' work.")
     mean_utilisation = Figure[dict[str, float]]("For each resource, the share that was requested, over time.")
+    jobs = Frame(
+        "A row for each gang, and for each other pod with its replacements: `job`, `queue`, `pods`, `gpus`, "
+        "`submitted_at`, `started_at` (its latest start), `ended_at`, `wait` (in all), `preemptions`, "
+        "`gpu_hours_lost`, `outcome`."
+    )
+    waits_by_queue = Frame(
+        "`queue`, `jobs`, `not_started`, `mean_wait`, `median_wait`, `p95_wait`, `max_wait`, `gpu_hours_lost`."
+    )
+    waits_by_size = Frame("The same for each `size` of job: by its GPUs or, where no job has any, by its pods.")
     pods = Frame(
         "A row for each life of a pod: `pod`, `node`, `bound_at`, `attempts`, `batched`, `device`, `devices`, "
         "`workload`, `gang`, `priority`, `created_at`, `started_at`, `ended_at`, `wait`, `outcome`. One that still "
@@ -166,6 +179,9 @@ class Simulation(Answer):
             if reason
         ]
         yield why_section(Table.of_rows(UNPLACED, unplaced))._replace(title="Still waiting")
+        for name, title in (("waits_by_queue", "Waits by queue"), ("waits_by_size", "Waits by size")):
+            if len(self.tables[name]) > 1 and (self.not_started or self.max_wait):
+                yield Section(title, _wait_summary(self.tables[name]))
         yield Section("Starved", _with_units(self.tables["starved"]))
         gangs = sorted(self.tables["gangs"].rows(), key=lambda row: -row["wait"])
         longest_first = Table.of_rows(self.tables["gangs"].schema, [tuple(row.values()) for row in gangs])
@@ -207,11 +223,7 @@ class Simulation(Answer):
 
     def _set_figures(self) -> None:
         pods = self.tables["pods"].columns
-        waits = [
-            wait
-            for wait, bound_at, attempts in zip(pods["wait"], pods["bound_at"], pods["attempts"], strict=True)
-            if bound_at is not None and attempts
-        ]
+        waits = final_waits(self.tables["jobs"].columns)
         self._usage = _usage(self.tables["utilisation"], self.end)
         self.policy = self.settings.policy
         self.discipline = self.settings.queue
@@ -220,19 +232,27 @@ class Simulation(Answer):
         self.preempted = self.outcomes["preempted"]
         self.attempts = sum(pods["attempts"])
         self.batched = sum(pods["batched"])
-        self.mean_wait = float(np.mean(waits)) if waits else None
-        self.p95_wait = float(np.quantile(waits, 0.95, method="higher")) if waits else None
-        self.max_wait = float(max(waits)) if waits else None
+        self.not_started = int(np.isinf(waits).sum())
+        self.mean_wait, self.median_wait, self.p95_wait, self.max_wait = wait_figures(waits)
+        self.gpu_hours_lost = float(sum(self.tables["jobs"].columns["gpu_hours_lost"]))
         self.mean_utilisation = {name: each.mean for name, each in self._usage.items()}
 
     def _wait_sentences(self) -> Iterator[str]:
-        if self.mean_wait is not None and self.p95_wait is not None and self.max_wait is not None:
-            subject = "Wait so far" if self.stopped_early else "Wait"
-            whose = "of those that got a node" if self.bound_pods < self.created else "for a node"
+        waits = final_waits(self.tables["jobs"].columns)
+        subject = "Wait so far" if self.stopped_early else "Wait"
+        if self.not_started:
+            verb = "has" if self.not_started == 1 else "have"
             yield (
-                f"{subject} {whose}: mean {duration(self.mean_wait)}, 95th percentile {duration(self.p95_wait)}, "
-                f"longest {duration(self.max_wait)}."
+                f"{subject}: {self.not_started:,} of {counted(len(waits), 'job')} {verb} not started. "
+                f"Of all, the median is {_wait_text(self.median_wait)} "
+                f"and the 95th percentile {_wait_text(self.p95_wait)}."
             )
+        if len(started := waits[np.isfinite(waits)]):
+            mean, median, p95, longest = map(_wait_text, wait_figures(started))
+            whose = f"the {len(started):,} that did" if self.not_started else counted(len(started), "job")
+            yield f"{subject} of {whose}: mean {mean}, median {median}, 95th percentile {p95}, longest {longest}."
+        if self.gpu_hours_lost:
+            yield f"Lost to preemptions, evictions and failures: {self.gpu_hours_lost:,.1f} GPU-hours."
         if self.waiting and self.stopped_early:
             pods = self.tables["pods"].columns
             longest = max(wait for wait, reason in zip(pods["wait"], pods["reason"], strict=True) if reason)
@@ -284,6 +304,21 @@ def _latest_bindings(bindings: Table) -> Table:
         clusters = ", ".join(f"{each['name']} {each['replicas']}" for each in row["clusters"])
         rows.append((name, row["reason"], clusters or None, row["message"]))
     return Table.of_rows(dict.fromkeys(("binding", "reason", "clusters", "message"), str), rows)
+
+
+def _wait_summary(waits: Table) -> Table:
+    """One of the tables of waits, for people to read."""
+    group = next(iter(waits.schema))
+    titles = {"median_wait": "median", "p95_wait": "p95", "max_wait": "longest"}
+    rows = [
+        (row[group], row["jobs"], row["not_started"], *(_wait_text(row[name]) for name in titles))
+        for row in waits.rows()
+    ]
+    return Table.of_rows({group: str, "jobs": int, "not started": int, **dict.fromkeys(titles.values(), str)}, rows)
+
+
+def _wait_text(seconds: float | None) -> str:
+    return "not over" if seconds is None else duration(seconds)
 
 
 def _with_units(table: Table) -> Table:

@@ -79,7 +79,8 @@ class Simulator:
         for name, source in (members or {}).items():
             with located(f"members.{name}"):
                 member_planes[name] = ControlPlane(_loaded(source, base), settings, events=[], members={})
-        self._reader = EventReader(initial.options.namespace, base, initial.inventory.generated)
+        options = initial.options
+        self._reader = EventReader(options.namespace, base, initial.inventory.generated, options.columns)
         self._plane = ControlPlane(initial, settings, self._reader.read_all(events), member_planes)
         self._has_run_out = False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -53,6 +54,7 @@ def _candidates(plane: ControlPlane, keys: Collection[str]) -> Iterator[list[Can
     yield [Candidate("ResourceBinding", key, bindings[key]) for key in keys if key in bindings]
 
 
+@lru_cache(maxsize=16)
 def _time(seconds: float | None) -> str | None:
     return None if seconds is None else f"{(_EPOCH + timedelta(seconds=int(seconds))).isoformat()}Z"
 

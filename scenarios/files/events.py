@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Meta
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.spec import Labels
 from podfit.scenarios.files.keys import by_python_name, within
 from podfit.scenarios.files.references import SOURCES_SCHEMA, read_sources
 from podfit.scenarios.files.values import NormalisedBy
@@ -101,9 +102,12 @@ def in_folder(sources: Source, base: str | os.PathLike[str]) -> list[Source]:
 
 
 class EventReader:
-    def __init__(self, namespace: str, base: str | os.PathLike[str] = ".", generated: int = 0) -> None:
+    def __init__(
+        self, namespace: str, base: str | os.PathLike[str] = ".", generated: int = 0, columns: Labels = ()
+    ) -> None:
         """`generated` names have been made up already, so those of a `generateName` go on from there."""
         self._namespace = namespace
+        self._columns = columns
         self._base = base
         self._generated = generated
 
@@ -142,6 +146,6 @@ class EventReader:
 
     def _objects(self, sources: list[Source]) -> Inventory:
         inventory = Inventory(generated=self._generated)
-        SourceReader(inventory, self._namespace).read(in_folder(sources, self._base))
+        SourceReader(inventory, self._namespace, self._columns).read(in_folder(sources, self._base))
         self._generated = inventory.generated
         return inventory

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, Taint
+from podfit.scenarios.formats.dates import clock_span
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import PriceUnit, split_price, unit_of
 from podfit.scenarios.formats.quantity import SUFFIXES, parse_quantity, unrendered
@@ -18,11 +19,15 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gangs import parse_duration
 
 NODE_COLUMNS = ("name", "kind", "count", "labels", "taints", "price", "zone", "model", "gpu_memory", "max_count")
+TOPOLOGY_COLUMNS = ("block", "rack")
+"""Of a table of nodes, the widest first. Each becomes the label of that name."""
 POD_COLUMNS = (
     *("name", "kind", "namespace", "replicas", "priority", "labels", "node_selector", "tolerations", "gang"),
     *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
-    "node_name",
+    *("node_name", "queue", "required_topology", "preferred_topology"),
 )
+JOB_COLUMNS = ("job", "nodes")
+"""Of a table of jobs, whose resources are those of all a job's pods together."""
 TRACE_ONLY = ("qos", "pod_phase", "scheduled_time")
 """Columns of the openb trace that say nothing about demand."""
 STORAGE = "ephemeral-storage"
@@ -31,7 +36,8 @@ _ALIASES = {
     "sn": ("name", ""),
     "cpu_milli": (CPU, "m"),
     "memory_mib": (MEMORY, "Mi"),
-    "creation_time": ("arrival", ""),
+    **dict.fromkeys(("creation_time", "submission_time", "submit_time", "arrival_time"), ("arrival", "")),
+    "topology": ("required_topology", ""),
     **dict.fromkeys(("cpu", "cpus", "vcpu", "vcpus", "cores", "cpu_request", "cpu_requests"), (CPU, "")),
     **dict.fromkeys(("memory", "mem", "ram", "memory_request", "memory_requests"), (MEMORY, "")),
     **dict.fromkeys(("gpu", "gpus", "num_gpu", "num_gpus", "gpu_count"), (GPU, "")),
@@ -40,8 +46,16 @@ _ALIASES = {
     "instance_type": ("name", ""),
     "gpu_model": ("model", ""),
 }
-_KNOWN = {name.replace("_", ""): (name, "") for name in NODE_COLUMNS + POD_COLUMNS + TRACE_ONLY} | {
+_KNOWN = {name.replace("_", ""): (name, "") for name in NODE_COLUMNS + TOPOLOGY_COLUMNS + POD_COLUMNS + TRACE_ONLY} | {
     name.replace("_", ""): meaning for name, meaning in _ALIASES.items()
+}
+_IN_JOB_TABLES = {
+    **dict.fromkeys(("job", "jobid"), "job"),
+    **dict.fromkeys(("nodes", "numnodes", "nodenum", "pods"), "nodes"),
+    **dict.fromkeys(("submit", "submitted", "submittedat"), "arrival"),
+    "runtime": "duration",
+    "gpunum": GPU,
+    "cpunum": CPU,
 }
 _BYTE_UNITS = {
     **dict.fromkeys(("b", "byte", "bytes"), ""),
@@ -109,6 +123,22 @@ def column_of(header: str) -> Column | None:
     return None
 
 
+def column_or_job_column(header: str) -> Column | None:
+    """What a header stands for in a table of jobs."""
+    name = _IN_JOB_TABLES.get(re.sub(r"[\s_-]+", "", header[:300].lower()))
+    return Column(name) if name else column_of(header)
+
+
+def job_columns(header: Sequence[str]) -> list[Column | None] | None:
+    """What each title stands for, with `job` as the name. None unless the table has `job` and no `name`."""
+    meanings = [column_or_job_column(title) for title in header]
+    if Column("job") not in meanings or Column("name") in meanings:
+        return None
+    # The node on which a job once ran does not bind it in a replay.
+    changes: dict[Column | None, Column] = {Column("job"): Column("name"), Column("node"): IGNORED}
+    return [changes.get(column, column) for column in meanings]
+
+
 def _units(column: Column) -> Mapping[str, object] | None:
     """The units that a column's title may name; None for a column that has none."""
     if column.in_bytes:
@@ -167,12 +197,16 @@ def price(text: str, notation: Notation) -> tuple[float, PriceUnit]:
 
 
 def seconds(column: Column, text: str, notation: Notation) -> float:
-    """A number in the column's unit, a duration such as `1h30m`, or `h:mm:ss`."""
-    if not text.isdigit():
-        if (duration := parse_duration(text.replace(" ", ""))) is not None:
-            return duration
-        if clock := re.fullmatch(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])", text):
-            return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
+    """A number in the column's unit, a duration such as `1h30m` or `2d`, `h:mm:ss`, or `d-hh:mm:ss`."""
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return float(int(text) * _TIME_UNITS[column.unit.lower() or "s"])
+    if (span := clock_span(text)) is not None:
+        return span
+    in_hours = re.sub(r"^([0-9]{1,6}(?:\.[0-9]+)?)d", lambda days: f"{float(days[1]) * 24:f}h", text.replace(" ", ""))
+    if (duration := parse_duration(in_hours)) is not None:
+        return duration
+    if re.fullmatch(r"[0-9]+:[0-9]+", text):
+        raise InputError(f"{text!r} could be hours or minutes; write {text}:00 or 0:{text}")
     return float(parse_quantity(_decimal(text, notation)) * _TIME_UNITS[column.unit.lower() or "s"])
 
 

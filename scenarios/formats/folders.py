@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".swf")
 SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 _UNREADABLE_SUFFIXES = (*SPREADSHEET_SUFFIXES, ".tgz", ".tar", ".tar.gz", ".zip", ".jsonnet", ".jsonl", ".ndjson")
-_PACKED_OR_TEMPLATED = re.compile(r"\.(ya?ml|json|csv|tsv)\.(gz|bz2|xz|zst|j2|jinja2?|tpl|tmpl|gotmpl|template|erb)$")
+_PACKED_OR_TEMPLATED = re.compile(
+    r"\.(ya?ml|json|csv|tsv|swf)\.(gz|bz2|xz|zst|j2|jinja2?|tpl|tmpl|gotmpl|template|erb)$"
+)
 _INERT_KUSTOMIZE_KEYS = {
     *("apiVersion", "kind", "metadata", "resources", "images", "buildMetadata", "sortOptions"),
     *("configMapGenerator", "secretGenerator", "generatorOptions"),

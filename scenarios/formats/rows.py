@@ -134,12 +134,15 @@ class TableRows:
         self._catalog = catalog_columns is not None
         self.columns: dict[str, Column] = {}
         self.titles: dict[str, str] = {}
-        meanings = catalog_columns or [column_of(title) for title in sheet.header]
+        of_jobs = None if self._catalog else columns.job_columns(sheet.header)
+        self.holds_jobs = of_jobs is not None
+        """Each row is a whole job, and its resources are those of all its pods together."""
+        meanings = catalog_columns or of_jobs or [column_of(title) for title in sheet.header]
         self._order = [self._column(title, column) for title, column in zip(sheet.header, meanings, strict=True)]
         """The column that each title stands for; empty for an unknown one."""
         self._stated = set(self.columns)
         """The columns that go by their proper names, and so tell what kind of table this is."""
-        if not self._catalog:
+        if not (self._catalog or self.holds_jobs):
             self._adopt_count_column()
         self._unknown_cells: dict[int, set[str]] = {
             index: set()
@@ -150,7 +153,13 @@ class TableRows:
         """The places of the lines that were skipped, and that may be rows all the same."""
         self.resources = [name for name, column in self.columns.items() if column.is_resource]
         if "name" not in self.columns and sheet.header:
-            raise InputError(f"{sheet.source}: a table needs a `name` column, and has {listing(sheet.header, 8)}")
+            has = f"and has {listing(sheet.header, 8)}; say which it is with --columns name=HEADER, or job=HEADER"
+            raise InputError(f"{sheet.source}: a table needs a `name` column, {has}")
+        if self.holds_jobs and self.has_count():
+            raise InputError(
+                f"{sheet.source}: a job's row gives its resources in all, and has no count; give the least number of "
+                "its pods as `nodes`, or title the first column `name` if the resources are those of each pod"
+            )
         unknown = [sheet.header[index][:60] for index in self._unknown_cells]
         for title in unknown:
             for word, name in _DEMAND_WORDS.items():
@@ -278,7 +287,7 @@ class TableRows:
             if kind not in ("node", "pod"):
                 raise InputError(f"{row.place}: kind: {row.cells['kind'][:60]!r} is neither node nor pod")
             return "node" if kind == "node" else "pod"
-        return stated or self.implied_kind
+        return "pod" if self.holds_jobs else stated or self.implied_kind
 
     @cached_property
     def implied_kind(self) -> TableKind:
@@ -302,4 +311,8 @@ class TableRows:
             if name not in allowed and not (name in self.resources and (name != PODS or what != "pod")):
                 if name in ("count", "replicas", "max_count", PODS, "taints", "tolerations", "zone", "model"):
                     raise InputError(f"{row.place}: {self.titles[name]}: a {what} has no such column")
+                if what == "pod" and name in columns.TOPOLOGY_COLUMNS:
+                    unread = caveat("unread-pod-data", f"{self.sheet.source}: column {self.titles[name]!r}")
+                    if unread not in self._inventory.caveats:
+                        self._inventory.caveats.append(unread)
                 self.warn(f"the column {self.titles[name]!r} is not for a {what}, and was not read")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,6 +17,7 @@ import numpy as np
 
 from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
+from podfit.encoding.spec import Labels
 from podfit.scenarios.formats import sheets
 from podfit.scenarios.formats.columns import Column, column_of
 from podfit.scenarios.formats.decoding import located, plain
@@ -36,14 +40,18 @@ from podfit.scenarios.formats.folders import (
 )
 from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
+from podfit.scenarios.formats.renaming import Renaming
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.tables import TableReader
 from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.limits import MAX_UNPACKED_BYTES
+from podfit.scenarios.traces import sacct, swf
 
 Source: TypeAlias = Any
 """A path, a folder, `-`, a dict, a polars or pandas frame, a Cluster, or a list of these."""
 
+_PACKED_SWF = ".swf.gz"
 _YAML_KEY = re.compile(rb"^[- ]*[\"']?(?:apiVersion|kind|items)[\"']? *:", re.MULTILINE).search
 
 
@@ -73,6 +81,8 @@ def _sheet(
         return sheets.from_parquet(data, name)
     if suffix in MANIFEST_SUFFIXES and not expected:
         return None
+    if name.lower().endswith(_PACKED_SWF):
+        return swf.swf_sheet(to_utf8(_unpacked(data)).decode(), name)
     data = to_utf8(data)
     if not data.strip():
         return Sheet(name, [], [])
@@ -82,7 +92,36 @@ def _sheet(
     def is_numeric(title: str) -> bool:
         return (column := meaning(title)) is not None and column.is_numeric
 
-    return sheets.from_text(data.decode(), name, lambda title: meaning(title) is not None, is_numeric)
+    def is_column(title: str) -> bool:
+        return meaning(title) is not None or sacct.is_sacct_field(title)
+
+    text = data.decode()
+    if suffix == ".swf" or swf.looks_like_swf(text):
+        return swf.swf_sheet(text, name)
+    return sacct.sacct_sheet(text, name) or sheets.from_text(text, name, is_column, is_numeric)
+
+
+def _unpacked(data: bytes) -> bytes:
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_UNPACKED_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"not a valid gzip file: {error}") from None
+    if len(unpacked) > MAX_UNPACKED_BYTES:
+        raise InputError(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB")
+    return unpacked
+
+
+def holds_table(path: Source) -> bool:
+    """Whether a file whose name does not say so is a table or a trace, and so no YAML or JSON."""
+    if Path(path).suffix.lower() in MANIFEST_SUFFIXES:
+        return False
+    if os.fspath(path).lower().endswith(_PACKED_SWF):
+        return True
+    try:
+        sheet = _sheet(path, _content(path), expected=False)
+    except InputError:
+        return False
+    return sheet is not None and len(sheet.header) > 1
 
 
 def _with_home(path: Source) -> Source:
@@ -148,8 +187,9 @@ def _plain_value(value: Any) -> Any:
 class SourceReader:
     """Adds files, folders, dicts, frames and clusters to an inventory. A file that is named twice is read once."""
 
-    def __init__(self, inventory: Inventory, namespace: str) -> None:
+    def __init__(self, inventory: Inventory, namespace: str, columns: Labels = ()) -> None:
         self.inventory = inventory
+        self.renaming = Renaming(columns)
         self.objects = ObjectReader(inventory, namespace)
         self.tables = TableReader(inventory, namespace)
         self._seen: set[str] = set()
@@ -158,13 +198,13 @@ class SourceReader:
         """`table` says what any table among the sources holds."""
         for are_rows, group in groupby(flattened(sources), _is_row):
             if are_rows:
-                self.tables.read(read_sheet(list(group)), table)
+                self._read_table(read_sheet(list(group)), table)
                 continue
             for source in group:
                 if isinstance(source, str | os.PathLike):
                     self._read_path(_with_home(source), table)
                 elif sheets.is_frame(source):
-                    self.tables.read(read_sheet(source), table)
+                    self._read_table(read_sheet(source), table)
                 elif isinstance(source, Mapping):
                     self._read_dict(source)
                 elif isinstance(other := getattr(source, "inventory", None), Inventory):
@@ -173,6 +213,14 @@ class SourceReader:
                     raise InputError(
                         f"cannot load a {type(source).__name__}: give a path, a dict, a frame or a Cluster"
                     )
+
+    def _read_table(self, sheet: Sheet, table: TableKind | None) -> bool:
+        sheet = self.renaming.renamed(sheet, of_nodes=(table or kind_by_name(sheet.source)) == "node")
+        if sheet.header == swf.FIELDS:
+            sheet = swf.jobs_of_swf(sheet, self.inventory)
+        elif sacct.is_sacct(sheet.header):
+            sheet = sacct.jobs_of_sacct(sheet, self.inventory)
+        return self.tables.read(sheet, table)
 
     def _read_dict(self, document: Mapping[str, Any]) -> None:
         with json_errors("input"):
@@ -235,9 +283,9 @@ class SourceReader:
                 return True
             self._seen.add(identity)
             data = _content(path)
-            sheet = _sheet(path, data, expected=False)
+            sheet = _sheet(path, data, expected=False, meaning=self.renaming.meaning)
         if sheet is not None:
-            return self.tables.read(sheet, table)
+            return self._read_table(sheet, table)
 
         def warn(sentence: str) -> None:
             self.inventory.warnings.append(f"{name}: {sentence}")

@@ -11,16 +11,30 @@ from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Phase, Workload
 from podfit.encoding.new_nodes import DEFAULT_POD_SLOTS
-from podfit.encoding.spec import CPU, DISK, GPU, GPU_MODEL, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, ZONE, GpuShare
+from podfit.encoding.spec import (
+    CPU,
+    DISK,
+    GPU,
+    GPU_MODEL,
+    HOSTNAME,
+    MEMORY,
+    PODS,
+    WHOLE_DEVICE,
+    ZONE,
+    Amounts,
+    GpuShare,
+)
 from podfit.scenarios.formats import columns
+from podfit.scenarios.formats.arrival_times import ArrivalTimes
 from podfit.scenarios.formats.blank_cells import BlankCells
-from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TRACE_ONLY
+from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TOPOLOGY_COLUMNS, TRACE_ONLY
 from podfit.scenarios.formats.prices import common_unit, converted, unit_in
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
 from podfit.scenarios.formats.sheets import Sheet
-from podfit.scenarios.inventory import Draft, Inventory, NodeRecord, PodRecord
+from podfit.scenarios.inventory import Draft, Inventory, NodeRecord, PodRecord, WholeJob
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.colocations import TOPOLOGY_ANNOTATIONS
 from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
@@ -28,11 +42,16 @@ from podfit.scenarios.workloads.expansion import DURATION, counted
 
 ROW = "Row"
 _SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
+_LEVELS = {"node": HOSTNAME, "host": HOSTNAME, "zone": ZONE, "rack": "rack", "block": "block"}
+"""The short names that a topology column may give a node label."""
 
 
 def node_of(row: TableRow) -> Node:
     labels: dict[str, str] = row.get("labels", columns.labels, {})
     labels |= {label: row.cells[name] for name, label in (("zone", ZONE), ("model", GPU_MODEL)) if name in row.cells}
+    # Racks in different blocks may share a name.
+    path = [row.cells[level] for level in TOPOLOGY_COLUMNS if level in row.cells]
+    labels |= {level: ".".join(path[:depth]) for depth, level in enumerate(filter(row.cells.get, TOPOLOGY_COLUMNS), 1)}
     room = row.amounts()
     return Node(
         row.name,
@@ -83,10 +102,13 @@ class TableReader:
     def __init__(self, inventory: Inventory, namespace: str) -> None:
         self.inventory = inventory
         self.namespace = namespace
+        self._arrivals = ArrivalTimes(inventory)
 
     def read(self, sheet: Sheet, stated: TableKind | None = None) -> bool:
         """Returns whether the table has any row."""
-        table = TableRows(sheet, self.inventory)
+        table = TableRows(sheet._replace(rows=list(sheet.rows)), self.inventory)
+        self._arrivals.start_table(table)
+        totals: dict[tuple[str | None, ...], Amounts] = {}
         kinds: dict[TableKind, BlankCells] = {}
         specs: dict[tuple[str | None, ...], tuple[api.PodSpec, GpuShare | None]] = {}
         shaping = (*table.resources, *_SPEC_COLUMNS)
@@ -97,21 +119,28 @@ class TableReader:
             ]
             kind = table.kind(row, stated)
             if kind == "node":
-                table.check_cells(row, NODE_COLUMNS[:-1], "node")
+                table.check_cells(row, (*NODE_COLUMNS[:-1], *TOPOLOGY_COLUMNS), "node")
                 self._add_nodes(row)
             else:
-                table.check_cells(row, (*POD_COLUMNS, *TRACE_ONLY, "count"), "pod")
+                table.check_cells(row, (*POD_COLUMNS, *TRACE_ONLY, "count", "nodes"), "pod")
                 if (key := tuple(map(row.cells.get, shaping))) not in specs:
                     specs[key] = _pod_spec(row)
-                self._add_pods(row, *specs[key])
+                    if table.holds_jobs and specs[key][1] is None:
+                        totals[key] = tuple(each for each in row.amounts().items() if each[1])
+                self._add_pods(row, *specs[key], totals.get(key))
             if kind not in kinds:
                 kinds[kind] = BlankCells(table, kind)
             kinds[kind].note(row)
-        if blanks:
+        self._arrivals.finish_table()
+        if blanks and not (table.holds_jobs and sheet.omits_defaults):
             table.warn(f"these cells are empty, and count as none: {listing(blanks)}")
         for cells in kinds.values():
             self.inventory.caveats += cells.caveats(is_mixed=len(kinds) > 1)
         table.report_unread(sorted(kinds))
+        if "node" in kinds:
+            # Pods may know these levels by other labels.
+            levels = (table.titles[level] for level in TOPOLOGY_COLUMNS if level in table.titles)
+            self.inventory.unread_node_columns += [f"{sheet.source}: column {title!r}" for title in levels]
         return bool(kinds)
 
     def _add_nodes(self, row: TableRow) -> None:
@@ -131,37 +160,46 @@ class TableReader:
         self.inventory.price_unit = common_unit([unit], self.inventory.price_unit)
         return converted(amount, unit.period, self.inventory.price_unit.period)
 
-    def _add_pods(self, row: TableRow, spec: api.PodSpec, share: GpuShare | None) -> None:
+    def _add_pods(self, row: TableRow, spec: api.PodSpec, share: GpuShare | None, totals: Amounts | None) -> None:
+        """`totals` are the requests of a whole job, which is one pod until it is split."""
         cells = row.cells
         (count, names) = row.names("replicas", "count")
         if len(self.inventory.entries) + counted(count, f"{row.place}: replicas") > MAX_PODS:
             raise InputError(f"{row.place}: replicas: the input asks for more than the limit of {MAX_PODS:,} pods")
-        arrival = row.seconds("arrival") or 0.0
+        arrival, is_date = self._arrivals.read(row, "arrival")
         duration = row.seconds("duration")
-        end = row.seconds("deletion_time")
-        if duration is None and end is not None:
-            duration = max(0.0, end - arrival)
+        if duration is None and "deletion_time" in cells:
+            duration = max(0.0, self._arrivals.read(row, "deletion_time")[0] - arrival)
         if "min_member" in cells and "gang" not in cells and row.count("min_member"):
             cells["gang"] = row.name
         annotations = {DURATION: duration, TABLE_GANG: cells.get("gang"), TABLE_MINIMUM: row.count("min_member")}
+        for column, annotation in TOPOLOGY_ANNOTATIONS.items():
+            if level := cells.get(column):
+                annotations[annotation] = _LEVELS.get(level.lower(), level)
+        stated = tuple((key, str(value)) for key, value in annotations.items() if value is not None)
         namespace = row.get("namespace", columns.namespace, self.namespace)
         node = cells.get("node", "")
         draft = Draft(
             spec,
             namespace,
             pairs(row.get("labels", columns.labels, {})),
-            tuple((key, str(value)) for key, value in annotations.items() if value is not None),
+            stated,
             place=row.place,
             row=Workload(ROW, f"{namespace}/{row.name}"),
             share=share,
             implicit_namespace="namespace" not in cells,
+            queue=cells.get("queue", ""),
+            whole_job=None if totals is None else WholeJob(totals, row.count("nodes") or 1, stated),
         )
+        self.inventory.has_whole_jobs |= totals is not None
         if node:
             self.inventory.has_running_pods = True
             self.inventory.has_system_pods = True
         phase: Phase = "Running" if node else "Pending"
         for name in names:
             self.inventory.add_pod(PodRecord(f"{namespace}/{name}", draft, row.place, node, phase, False, arrival))
+            if is_date:
+                self._arrivals.note_dated(f"{namespace}/{name}", arrival)
             if node:
                 self.inventory.listed_as_running[f"{namespace}/{name}"] = node
         if not count:

@@ -19,6 +19,8 @@ from podfit.scenarios.workloads.job_sets import JOBSET_EXCLUSIVE
 from podfit.scenarios.workloads.leader_worker_sets import LWS
 
 _PODSET = "kueue.x-k8s.io/podset-"
+TOPOLOGY_ANNOTATIONS = {f"{each}_topology": f"{_PODSET}{each}-topology" for each in ("required", "preferred")}
+"""By the column of a table that stands for each."""
 _SLICE_TOPOLOGY = _PODSET + "slice-required-topology"
 _EXCLUSIVE = (
     (JOBSET_EXCLUSIVE, "jobset.sigs.k8s.io/job-key"),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, GPU, MEMORY
-from podfit.scenarios.formats.columns import IGNORED, Column, column_of
+from podfit.scenarios.formats.columns import IGNORED, TOPOLOGY_COLUMNS, Column, column_of
 from podfit.scenarios.formats.prices import PriceUnit, unit_in
 
 PRICE_COLUMNS = ("price", "on_demand_price", "spot_price")
@@ -100,7 +100,7 @@ def _ranked(title: str) -> tuple[Column, int] | None:
     if _key(title) == "apiname":
         # Beside it, `Name` is a description such as "M5 General Purpose Large".
         return Column("name"), -1
-    if own := column_of(title):
+    if (own := column_of(title)) and own.name not in TOPOLOGY_COLUMNS:
         # Beside vCPUs, a price list's cores are physical ones.
         return own, int(_key(title) == "cores")
     stem, _, unit = title.rstrip(")] ").replace("[", "(").partition("(")

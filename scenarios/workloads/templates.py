@@ -19,7 +19,7 @@ from podfit.scenarios.admission.webhooks import Precedent, Webhooks
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
-from podfit.scenarios.kinds.colocations import Colocations, PlacedPod
+from podfit.scenarios.kinds.colocations import Colocations, PlacedPod, PodColocations
 from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
@@ -92,10 +92,13 @@ class TemplateBuilder:
             if node_name := part.template.spec.node_name if part else draft.spec.node_name:
                 spec = spec.pinned_to(node_name)
             gang, task = self.gangs.join(draft, implied)
-            owner = f"{workload.kind}/{workload.name}" if workload else ""
-            manifest = controller.manifest if controller else None
-            named = self.gangs.named_by(draft)
-            colocated = self._colocations.of(PlacedPod(pod, draft, owner, manifest, part, index, gang, named))
+            colocated = PodColocations()
+            # Most rows of a long trace have nothing that could ask for a topology.
+            if not draft.row or draft.labels or annotations.keys() - {DURATION}:
+                owner = f"{workload.kind}/{workload.name}" if workload else ""
+                manifest = controller.manifest if controller else None
+                named = self.gangs.named_by(draft)
+                colocated = self._colocations.of(PlacedPod(pod, draft, owner, manifest, part, index, gang, named))
             volumes = draft.spec.volumes
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
             if claims and not draft.admitted:
@@ -134,7 +137,7 @@ class TemplateBuilder:
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
             warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
-        if queue:
+        if queue and (not draft.row or self.queues.cluster_queue(draft.namespace, queue)):
             warnings += ("Kueue's quotas are not evaluated, for {}.",)
         if len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers):
             warnings += ("The requests include containers that admission injects, for {}.",)
@@ -258,7 +261,7 @@ class TemplateBuilder:
 
 def seconds(text: str, field: str) -> float:
     """A number of seconds, or a duration such as `1h30m`."""
-    duration = parse_duration(text)
+    duration = None if text[-1:].isdigit() else parse_duration(text)
     return number(text, field) if duration is None else duration
 
 

@@ -43,6 +43,22 @@ def bars(ax):
     return dict(found)
 
 
+def test_waits_are_drawn_by_size_and_side_by_side(tmp_path):
+    jobs = [{"job": f"j{n}", "gpu": 16 if n == 1 else 4, "arrival": n, "duration": 7200 + n} for n in range(6)]
+    nodes = {"name": "n", "count": 2, "gpu": 8}
+    runs = [podfit.simulate(podfit.load(jobs, nodes=nodes), queue=queue) for queue in ("backfill", "strict")]
+    legend = runs[0].plot("waits").get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["3-4 GPUs", "9-16 GPUs", "all jobs"]
+    ax = runs[0].plot("policies", runs=runs)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["kube, backfill", "kube, strict"]
+    hours = [wait / 3600 for run in runs for wait in (run.median_wait, run.p95_wait, run.max_wait)]
+    assert (ax.get_xlabel(), [bar.get_width() for bar in ax.patches]) == ("wait, in hours", pytest.approx(hours))
+    scenario = {"question": "simulate", "nodes": nodes, "pods": jobs, "sweep": {"queue": ["backfill", "strict"]}}
+    batch = podfit.run(scenario, out=tmp_path, jobs=1)
+    assert [bar.get_width() for bar in batch.plot("policies").patches] == pytest.approx(hours)
+    assert len(batch.plot("waits").lines) == 2
+
+
 def test_every_question_is_tried_here():
     assert set(QUESTIONS) == set(CHARTS)
 

@@ -299,10 +299,12 @@ def test_an_unknown_node_column_may_hide_capacity_or_a_rule(title, cell, expecte
 
 
 def test_a_column_that_may_be_a_label_matters_to_a_pod_that_reads_one():
-    racked = NODES | {"rack": "r1"}
+    racked = NODES | {"aisle": "r1"}
     assert not ids(load(WEB, nodes=racked))
-    assert ids(load(pod("a", nodeSelector={"rack": "r1"}), nodes=racked)) == {"unread-node-capacity"}
-    assert ids(load(pod("a", affinity=anti_affinity("a", "rack")), nodes=racked)) == {"unread-node-rule"}
+    assert ids(load(pod("a", nodeSelector={"aisle": "r1"}), nodes=racked)) == {"unread-node-capacity"}
+    assert ids(load(pod("a", affinity=anti_affinity("a", "aisle")), nodes=racked)) == {"unread-node-rule"}
+    by_other_label = pod("a", nodeSelector={"example.com/rack": "r1"})
+    assert ids(load(by_other_label, nodes=NODES | {"rack": "r1"})) == {"unread-node-capacity"}
 
 
 def test_a_catalog_has_caveats_too():

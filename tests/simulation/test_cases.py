@@ -117,7 +117,9 @@ def test_a_backlog_that_goes_in_crowds_has_the_history_of_one_that_does_not(poli
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
     pods, objects, pops = history()
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 1000)
+    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**6)
     plain_pods, plain_objects, plain_pops = history()
-    assert pods.equals(plain_pods)
+    skipped_retries = ["attempts"] if policy == "kube" else []
+    assert pods.drop(skipped_retries).equals(plain_pods.drop(skipped_retries))
     assert objects == plain_objects
     assert pops < 0.75 * plain_pops

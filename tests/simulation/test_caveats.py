@@ -64,7 +64,7 @@ def test_a_run_that_is_stopped_early_says_so():
     pods = [{"name": f"p{each}", "cpu": 1, "arrival": 10 * each, "duration": 100} for each in range(4)]
     cluster = podfit.load(nodes={"name": "n", "cpu": 1}, pods=pods)
     early = podfit.simulate(cluster, until=15)
-    assert (early.stopped_early, early.waiting, early.max_wait) == (True, 1, 0)
+    assert (early.stopped_early, early.waiting, early.max_wait) == (True, 1, None)
     assert early.verdict.endswith("1 still waits; stopped with 2 pods still to come.")
     assert "Wait so far" in early.describe()
     assert "will be 5 s or more" in early.describe()

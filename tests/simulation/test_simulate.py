@@ -83,8 +83,9 @@ def test_times_read_in_their_own_units(seconds, text):
 def test_the_summary_says_whose_waits_it_gives():
     first = b.pod("first", 1, node="n", annotations=lasting(5_400))
     result = run(b.node("n", cpu=1), first, b.gang("g", 1, cpu=1), b.pod("huge", 9))
-    assert "Wait of those that got a node: mean 1 h 30 min," in result.describe()
-    assert result.describe().count("1 h 30 min") == 6  # The end, three figures, and the gang's start and wait.
+    assert "1 of 2 jobs has not started." in result.describe()
+    assert "Wait of the 1 that did: mean 1 h 30 min," in result.describe()
+    assert result.describe().count("1 h 30 min") == 7  # The end, four figures, and the gang's start and wait.
     assert result.gangs["wait"].to_list() == [5_400]
 
 

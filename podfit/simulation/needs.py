@@ -1,0 +1,79 @@
+"""What waiting entries need of the nodes, as a table in which those that have room are found all at once."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints
+from podfit.events.pods import QueueEntry
+
+_FIRST_SLOTS = 16
+RANK, PODS, PRIORITY, DOMAINS, DEMAND = range(5)
+"""The rows of `NeedTable.columns`. `DEMAND` is the first of a row for each resource."""
+
+
+class EntryNeed(NamedTuple):
+    """Room for so many pods within one domain."""
+
+    pods: int
+    priority: int
+    domains: int
+    """Stands for the nodes that the pods may use, and for how they are divided into domains."""
+    demand: tuple[int, ...]
+    """(resources,): no pod of the entry asks for less."""
+
+    def column(self) -> tuple[int, ...]:
+        """As in `NeedTable.columns`."""
+        return 0, self.pods, self.priority, self.domains, *self.demand
+
+
+class NeedTable:
+    """Entries with the same need share a slot, where they stand in the order of their ranks."""
+
+    def __init__(self, resources: int) -> None:
+        self.columns: Ints = np.zeros((DEMAND + resources, _FIRST_SLOTS), np.int64)
+        """One for each slot, with the rank of its first entry. That of an unused slot has no pods."""
+        self._slot_of: dict[EntryNeed, int] = {}
+        self._need_in: dict[int, EntryNeed] = {}
+        self._entries: dict[int, list[tuple[int, int, QueueEntry]]] = {}
+        """For each slot a heap of rank, version and entry."""
+        self._unused: list[int] = []
+
+    def add(self, need: EntryNeed, entry: QueueEntry, rank: int) -> None:
+        slot = self._slot_of.get(need)
+        if slot is None:
+            slot = self._unused.pop() if self._unused else len(self._slot_of)
+            if slot == self.columns.shape[1]:
+                self.columns = np.hstack([self.columns, np.zeros_like(self.columns)])
+            self._slot_of[need] = slot
+            self._need_in[slot] = need
+            self._entries[slot] = []
+            self.columns[:, slot] = need.column()
+        heappush(self._entries[slot], (rank, entry.version, entry))
+        self.columns[RANK, slot] = self._entries[slot][0][0]
+
+    def ranks(self) -> dict[QueueEntry, int]:
+        """Of the entries that have not moved in the queue since they were added."""
+        items = (item for entries in self._entries.values() for item in entries)
+        return {entry: rank for rank, version, entry in items if version == entry.version}
+
+    def first(self, slot: int) -> QueueEntry | None:
+        """None if that has moved. It is then dropped, so that the slot has another first entry or is unused."""
+        _, version, entry = self._entries[slot][0]
+        if version == entry.version:
+            return entry
+        self.drop_first(slot)
+        return None
+
+    def drop_first(self, slot: int) -> None:
+        entries = self._entries[slot]
+        heappop(entries)
+        if entries:
+            self.columns[RANK, slot] = entries[0][0]
+        else:
+            self.columns[PODS, slot] = 0
+            del self._slot_of[self._need_in.pop(slot)]
+            self._unused.append(slot)

@@ -1,0 +1,71 @@
+"""Dates and spans of time, as people and schedulers write them in a table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from podfit.encoding.errors import InputError
+
+_TIME = r"(?:[T ,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))? ?([AP]M)?(?: ?(?:Z|UTC))?)?"
+_DATE = re.compile(r"(\w{1,9})([-/. ])\s?(\w{1,9})(?:\2|, )\s?([0-9]{1,4})" + _TIME, re.IGNORECASE).fullmatch
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_SPAN = re.compile(r"(?:([0-9]{1,6})(?:-| days?,? ))?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,9})?)").fullmatch
+
+
+def clock_span(text: str) -> float | None:
+    """The seconds of `2:00:00`, of Slurm's `1-02:00:00` or of Python's `1 day, 2:00:00`. None for other text."""
+    if (found := _SPAN(text)) is None:
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def puts_day_first(cells: Iterable[str]) -> bool | None:
+    """For the dates of a column that are written like `03/01/2024`; None unless its cells show just one order."""
+    orders = set()
+    for found in filter(None, map(_DATE, cells)):
+        if found[1].isdecimal() and found[3].isdecimal() and len(found[1]) <= 2:
+            if int(found[1]) > 12:
+                orders.add(True)
+            if int(found[3]) > 12:
+                orders.add(False)
+    return orders.pop() if len(orders) == 1 else None
+
+
+def date_seconds(text: str, day_first: bool | None) -> float | None:
+    """The seconds since 1970, in UTC unless the date names its zone. None for text that is no date."""
+    if text[4:5] == "-":
+        with suppress(ValueError, OverflowError):
+            time = datetime.fromisoformat(text)
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if (found := _DATE(text)) is None:
+        return None
+    first, separator, second, third, hour, minute, seconds, half = found.groups()
+    hours = int(hour or 0)
+    if half:
+        hours = hours % 12 + (12 if half.upper() == "PM" else 0)
+    try:
+        year, month, day = _year_month_day(first, second, third, True if separator == "." else day_first)
+        return datetime(year, month, day, hours, int(minute or 0), tzinfo=UTC).timestamp() + float(seconds or 0)
+    except InputError as error:
+        raise InputError(f"{text!r} {error}") from None
+    except ValueError:
+        raise InputError(f"{text[:60]!r} is not a date such as 2024-03-01 14:30:00") from None
+
+
+def _year_month_day(first: str, second: str, third: str, day_first: bool | None) -> tuple[int, int, int]:
+    if len(first) == 4 and first.isdecimal():
+        return int(first), _month(second), int(third)
+    year = int(third) + (2000 if len(third) <= 2 else 0)
+    if not (first.isdecimal() and second.isdecimal()):
+        day_first = first.isdecimal()
+    elif day_first is None and int(first) != int(second):
+        raise InputError("may have the day or the month first, and the column does not show which; write 2024-03-01")
+    return (year, _month(second), int(first)) if day_first else (year, _month(first), int(second))
+
+
+def _month(text: str) -> int:
+    return int(text) if text.isdecimal() else _MONTHS.index(text[:3].lower()) + 1

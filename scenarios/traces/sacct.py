@@ -1,0 +1,222 @@
+"""The output of Slurm's `sacct`, in columns of fixed width or with `--parsable` or `--parsable2`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from podfit.encoding.caveats import caveat
+from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.dates import clock_span, date_seconds
+from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.limits import MAX_REPLICAS
+from podfit.scenarios.traces.gaps import TraceGaps
+
+COMMAND = "sacct -a -X -P -S START -o JobID,Partition,Submit,Start,Elapsed,Timelimit,State,AllocTRES,ReqTRES"
+_IDS = ("jobid", "jobidraw")
+_SIZES = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus", "allocgres")
+_FIELDS = {*_IDS, *_SIZES, "jobname", "partition", "submit", "eligible", "start", "end", "state", "elapsed"}
+_NO_VALUE = ("", "unknown", "none", "invalid", "unlimited", "partition_limit", "(null)")
+_HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang"]
+_HEADER_SEARCH = 20_000
+"""Characters."""
+_UNITS = "KMGTP"
+_UNFINISHED = ("RUNNING", "SUSPENDED", "R", "S")
+
+
+class _Allocation(NamedTuple):
+    """Of a whole job."""
+
+    nodes: int
+    cpus: int
+    memory: int
+    """Bytes."""
+    gpus: int
+
+
+def is_sacct_field(title: str) -> bool:
+    return title.lower() in _FIELDS
+
+
+def is_sacct(header: Sequence[str]) -> bool:
+    titles = {title.lower() for title in header}
+    return not titles.isdisjoint(_IDS) and not titles.isdisjoint((*_SIZES, "elapsed", "elapsedraw"))
+
+
+def sacct_sheet(text: str, source: str) -> Sheet | None:
+    """None unless the text is as `sacct` prints it. It quotes nothing, so a job's name may hold any character."""
+    if "jobid" not in text[:_HEADER_SEARCH].lower():
+        return None
+    lines = text.splitlines()
+    for number, line in enumerate(text[:_HEADER_SEARCH].splitlines(), 1):
+        if "jobid" not in line.lower():
+            continue
+        rest = [(f"line {at}", each) for at, each in enumerate(lines[number:], number + 1) if each.strip()]
+        if is_sacct(header := [title.strip() for title in line.split("|")]):
+            return Sheet(source, header, [(place, _split(each, header)) for place, each in rest])
+        if rest and re.fullmatch(r"[- ]+", rest[0][1]) and is_sacct(line.split()):
+            spans = [slice(*dashes.span()) for dashes in re.finditer("-+", rest[0][1])]
+            header = [line[span].strip() for span in spans]
+            return Sheet(source, header, [(place, [each[span].strip() for span in spans]) for place, each in rest[1:]])
+    return None
+
+
+def _split(line: str, header: list[str]) -> list[str]:
+    """Any bars too many are taken to be in the job's name."""
+    cells = [cell.strip() for cell in line.split("|")]
+    titles = [title.lower() for title in header]
+    if len(cells) > len(header) and "jobname" in titles:
+        name = slice(titles.index("jobname"), titles.index("jobname") + len(cells) - len(header) + 1)
+        cells[name] = ["|".join(cells[name])]
+    return cells
+
+
+def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
+    """As a table of jobs. What cannot be replayed is noted in `inventory`."""
+    titles = [title.lower() for title in sheet.header]
+    _check_fields(titles, sheet.source)
+    if {"alloctres", "reqtres", "allocgres"}.isdisjoint(titles):
+        subject = f"{sheet.source}: the GPUs, as it has no AllocTRES"
+        inventory.caveats.append(caveat("trace-incomplete", subject))
+    gaps = TraceGaps()
+    runs: Counter[str] = Counter()
+    rows: list[tuple[str, Sequence[str]]] = []
+    for place, cells in sheet.rows:
+        if list(cells) == sheet.header or not "".join(cells).strip("- "):
+            continue
+        with located(f"{sheet.source}: {place}"):
+            if any(titles[len(cells) :]) or any(cells[len(titles) :]):
+                raise InputError(f"it has {len(cells)} fields, and the header has {len(titles)}")
+            record = _SacctLine(dict(zip(titles, cells, strict=False)), dict(zip(titles, sheet.header, strict=True)))
+            if record.is_step or (duration := _duration(record, gaps)) is None:
+                continue
+            size = _size(record)
+            if not (size.cpus or size.gpus):
+                gaps.unknown.append(record.label)
+                continue
+            job = record.get(*_IDS)
+            gang = job.partition("+")[0] if "+" in job else ""
+            shared = (record.get("eligible", "submit"), duration, *map(str, size), record.queue, gang)
+            for name in _array_tasks(job):
+                runs[name] += 1
+                rows.append((place, (name if runs[name] == 1 else f"{name}.run{runs[name]}", *shared)))
+    gaps.note_in(inventory, sheet.source)
+    return Sheet(sheet.source, _HEADER, rows, omits_defaults=True)
+
+
+def _check_fields(titles: Sequence[str], source: str) -> None:
+    has = set(titles)
+    present = {
+        "Submit": has & {"submit", "eligible"},
+        "Elapsed": has & {"elapsed", "elapsedraw"} or has >= {"start", "end"},
+        "AllocTRES": has.intersection(_SIZES),
+    }
+    if missing := [name for name, is_there in present.items() if not is_there]:
+        raise InputError(f"{source}: sacct's output lacks {' and '.join(missing)}; export it with `{COMMAND}`")
+
+
+class _SacctLine:
+    """One line. Its fields go by their titles in lower case."""
+
+    def __init__(self, cells: Mapping[str, str], titles: Mapping[str, str]) -> None:
+        self.cells = cells
+        self._titles = titles
+        self.label = next(cells[name] for name in _IDS if name in cells)
+        """Its id, which may have been cut short."""
+        self.is_step = "." in self.label.partition("[")[0]
+        self.state = cells.get("state", "").partition(" ")[0].rstrip("+").upper()
+        # A job that has not started lists every partition that it may run in.
+        self.queue = cells.get("queue", cells.get("partition", "")).partition(",")[0]
+
+    def get(self, *names: str) -> str:
+        """The first of those fields that has a value."""
+        for name in names:
+            text = self.cells.get(name, "")
+            if text.endswith("+"):
+                title = self._titles[name]
+                raise InputError(f"{title}: sacct has cut {text!r} short; add --parsable2, or widen it as {title}%80")
+            if text.lower() not in _NO_VALUE:
+                return text
+        return ""
+
+
+def _duration(record: _SacctLine, gaps: TraceGaps) -> str | None:
+    """The job's run time, as the cell of a table. None for a job that is left out."""
+    elapsed = record.get("elapsedraw", "elapsed")
+    is_instant = not elapsed.strip("0:")
+    if "start" in record.cells and not record.get("start"):
+        has_started = False
+    elif "alloctres" in record.cells:
+        has_started = bool(record.cells["alloctres"]) or not is_instant
+    else:
+        has_started = not (elapsed and is_instant and record.state.startswith(("CA", "PENDING", "PD")))
+    if has_started:
+        if record.state in _UNFINISHED or record.cells.get("end", "").lower() == "unknown":
+            gaps.running.append(record.label)
+        if elapsed := elapsed or _from_start_to_end(record):
+            return _as_span(elapsed)
+    elif record.state not in ("PENDING", "PD", "") or (not record.state and record.get("end")):
+        gaps.cancelled.append(record.label)
+        return None
+    elif limit := record.get("timelimit"):
+        gaps.pending.append(record.label)
+        return _as_span(limit)
+    gaps.unknown.append(record.label)
+    return None
+
+
+def _as_span(text: str) -> str:
+    """Slurm leaves out the hours of a short time."""
+    return f"0:{text}" if clock_span(f"0:{text}") is not None else text
+
+
+def _from_start_to_end(record: _SacctLine) -> str:
+    times = [record.get("start"), record.get("end")]
+    start, end = (int(text) if text.isdecimal() else date_seconds(text, None) for text in times)
+    return "" if start is None or end is None else f"{max(end - start, 0):.0f}"
+
+
+def _size(record: _SacctLine) -> _Allocation:
+    """What the job was given or else what it asked for. `gres/gpu` is the sum of all `gres/gpu:TYPE`."""
+    tres = dict(item.partition("=")[::2] for item in record.get("alloctres", "reqtres").lower().split(","))
+    nodes = _amount(tres.get("node") or record.get("nnodes", "allocnodes", "reqnodes").partition("-")[0])
+    cpus = _amount(tres.get("cpu", "")) or _amount(record.get("alloccpus", "ncpus")) or _amount(record.get("reqcpus"))
+    typed = sum(_amount(count) for name, count in tres.items() if name.startswith("gres/gpu:"))
+    gpus = _amount(tres.get("gres/gpu", "")) or typed
+    if not gpus:
+        counts = re.findall(r"(?:^|,)gpu:(?:[^:,]+:)?([0-9]{1,9})(?=$|[,(])", record.get("allocgres"))
+        gpus = sum(map(int, counts))
+    memory = tres.get("mem") or record.get("reqmem").removesuffix("?")
+    # Before Slurm 21.08, ReqMem says whether it is for each core or for each node.
+    times = {"c": cpus, "n": max(nodes, 1)}.get(memory[-1:], 1)
+    return _Allocation(nodes, cpus, times * _amount(memory.rstrip("cn"), bare_unit="M"), gpus)
+
+
+def _amount(text: str, bare_unit: str = "") -> int:
+    """Slurm's units are powers of 1024, for counts too."""
+    found = re.fullmatch(rf"([0-9]{{1,18}}(?:\.[0-9]+)?)([{_UNITS}]?)", text.upper() or "0")
+    if found is None:
+        raise InputError(f"{text[:60]!r} is not an amount such as 8 or 62.50G")
+    unit = found[2] or bare_unit
+    return round(float(found[1]) * (1 << 10 * (_UNITS.index(unit) + 1) if unit else 1))
+
+
+def _array_tasks(job: str) -> list[str]:
+    """The tasks of an array that have not started share one line, such as `12_[3-9:2,15%4]`."""
+    array, bracket, ranges = job.partition("_[")
+    if not bracket:
+        return [job]
+    tasks: list[str] = []
+    for item in ranges.removesuffix("]").partition("%")[0].split(","):
+        found = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", item)
+        if found is None or not ranges.endswith("]"):
+            raise InputError(f"JobID: the tasks of {job[:80]!r} are cut short; run sacct with SLURM_BITSTR_LEN=0")
+        numbers = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
+        if len(tasks) + len(numbers) > MAX_REPLICAS:
+            raise InputError(f"JobID: {job[:80]!r} has more than the limit of {MAX_REPLICAS:,} tasks")
+        tasks += (f"{array}_{number}" for number in numbers)
+    return tasks

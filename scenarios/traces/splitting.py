@@ -1,0 +1,165 @@
+"""A job that a trace states as a whole becomes a gang of equal pods that fit the nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import isqrt
+
+import numpy as np
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.model import Node, Snapshot, Workload
+from podfit.encoding.spec import CPU, GPU, PODS, Amounts
+from podfit.scenarios.formats.quantity import format_amount
+from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, PodRecord, WholeJob
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.gangs import TABLE_GANG
+from podfit.scenarios.limits import MAX_PODS
+
+_MOST_PODS_OF_A_JOB = 100_000
+
+
+def without_jobs(inventory: Inventory) -> Inventory:
+    entries = {key: entry for key, entry in inventory.entries.items() if _whole_job(entry) is None}
+    return dataclasses.replace(inventory, entries=entries)
+
+
+def room_for_jobs(snapshot: Snapshot, on_offer: Iterable[Node] = ()) -> list[Node]:
+    """The cluster's nodes and those that may be bought, which get no name, less their DaemonSet and static pods."""
+    taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for pod in snapshot.pods:
+        if pod.template.daemon or pod.template.mirror:
+            taken[pod.node or pod.target].update(dict(pod.template.spec.requests))
+    on_new_nodes: Counter[str] = Counter()
+    for template in snapshot.daemon_sets:
+        on_new_nodes.update(dict(template.spec.requests))
+    offered = [replace(_less(node, on_new_nodes), name="") for node in on_offer]
+    return [*(_less(node, taken[node.name]) for node in snapshot.nodes), *offered]
+
+
+def _less(node: Node, taken: Mapping[str, int]) -> Node:
+    return replace(
+        node, allocatable={name: max(have - taken.get(name, 0), 0) for name, have in node.allocatable.items()}
+    )
+
+
+def with_jobs_split(inventory: Inventory, nodes: Sequence[Node]) -> Inventory:
+    """Each job in as many pods as suits those nodes. A node with no name stands for any number like it.
+
+    A job that has a bound pod stays as it is.
+    """
+    splitter = _Splitter(nodes)
+    bound = {record.draft.row for record in inventory.pods() if record.node}
+    done: set[Workload | None] = set()
+    entries: dict[str | Identity, Entry] = {}
+    for key, entry in inventory.entries.items():
+        job = _whole_job(entry)
+        if job is None or not isinstance(entry, PodRecord) or entry.draft.row in bound:
+            entries[key] = entry
+            continue
+        pods = splitter.pods_for(job, entry.draft.spec.node_selector)
+        if pods == job.pods:
+            entries[key] = entry
+        elif entry.draft.row not in done:
+            done.add(entry.draft.row)
+            if len(entries) + pods > MAX_PODS:
+                raise InputError(f"{entry.source}: the input asks for more than the limit of {MAX_PODS:,} pods")
+            for record in splitter.records(entry, job, pods):
+                other = inventory.entries.get(record.name)
+                if isinstance(other, PodRecord) and other.draft.row != entry.draft.row:
+                    raise InputError(f"{entry.source}: its pod {record.name} has the name of {other.source}")
+                entries[record.name] = record
+    return dataclasses.replace(inventory, entries=entries)
+
+
+def _whole_job(entry: Entry) -> WholeJob | None:
+    return entry.draft.whole_job if isinstance(entry, PodRecord) and not entry.draft.copied else None
+
+
+class _Splitter:
+    """Works out each size of job once."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = nodes
+        self._pods: dict[object, int] = {}
+        self._rooms: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+        self._specs: dict[tuple[int, int], api.PodSpec] = {}
+
+    def pods_for(self, job: WholeJob, selector: Mapping[str, str]) -> int:
+        key = (job.requests, job.least_pods, *selector.items())
+        if key not in self._pods:
+            self._pods[key] = self._fewest_pods(job, selector)
+        return self._pods[key]
+
+    def records(self, record: PodRecord, job: WholeJob, pods: int) -> Iterator[PodRecord]:
+        old = record.draft
+        assert old.row is not None
+        annotations = job.annotations
+        if pods > 1 and TABLE_GANG not in dict(annotations):
+            annotations += ((TABLE_GANG, old.row.name.partition("/")[2]),)
+        spec = self._spec(old, job, pods)
+        draft = replace(old, spec=spec, annotations=annotations, whole_job=replace(job, pods=pods))
+        for index in range(pods):
+            yield replace(record, name=f"{old.row.name}-{index}" if pods > 1 else old.row.name, draft=draft)
+
+    def _spec(self, draft: Draft, job: WholeJob, pods: int) -> api.PodSpec:
+        key = (id(draft.spec), pods)
+        if key not in self._specs:
+            stated = {name: format_amount(name, amount) for name, amount in _share(job.requests, pods)}
+            container = replace(draft.spec.containers[0], resources=api.Resources(dict(stated), dict(stated)))
+            self._specs[key] = replace(draft.spec, containers=(container,))
+        return self._specs[key]
+
+    def _fewest_pods(self, job: WholeJob, selector: Mapping[str, str]) -> int:
+        """The fewest that the nodes can hold all at once; failing that, the fewest of which each fits some node."""
+        room, counts = self._room(tuple(name for name, _ in job.requests), selector)
+        totals = np.array([amount for _, amount in job.requests], float)
+        has_all = (room[:, 1:] > 0).all(axis=1)
+        room = room[has_all]
+        counts = counts[has_all]
+        if not len(room) or not len(totals):
+            return next(_pod_counts(job, 1))
+        fewest = int(np.ceil(totals / room[:, 1:]).max(axis=1).min())
+        each_fits = None
+        for pods in _pod_counts(job, fewest):
+            held = counts @ np.minimum((room[:, 1:] // np.ceil(totals / pods)).min(axis=1), room[:, 0])
+            if held >= pods:
+                return pods
+            if held and each_fits is None:
+                each_fits = pods
+                if (counts @ room[:, 1:] < totals).any():
+                    break
+        return each_fits or next(_pod_counts(job, fewest))
+
+    def _room(self, resources: tuple[str, ...], selector: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
+        """For each size of node that the selector allows: its pod slots and those resources, and how many there are."""
+        key = (resources, *selector.items())
+        if key not in self._rooms:
+            sizes: Counter[tuple[int, ...]] = Counter()
+            for node in self._nodes:
+                if selector.items() <= node.labels.items():
+                    size = tuple(node.allocatable.get(name, 0) for name in (PODS, *resources))
+                    sizes[size] += 1 if node.name else _MOST_PODS_OF_A_JOB
+            room = np.array(list(sizes), float).reshape(len(sizes), 1 + len(resources))
+            self._rooms[key] = room, np.array(list(sizes.values()), float)
+        return self._rooms[key]
+
+
+def _pod_counts(job: WholeJob, fewest: int) -> Iterator[int]:
+    """Into how many equal pods the job can be split, in rising order; at least one. Each pod gets whole GPUs."""
+    requests = dict(job.requests)
+    fewest = min(max(fewest, job.least_pods), _MOST_PODS_OF_A_JOB)
+    if gpus := min(requests.get(GPU, 0), _MOST_PODS_OF_A_JOB**2):
+        small = [each for each in range(1, isqrt(gpus) + 1) if not gpus % each]
+        divisors = [each for each in sorted({*small, *(gpus // each for each in small)}) if each <= _MOST_PODS_OF_A_JOB]
+        return iter([each for each in divisors if each >= fewest] or divisors[-1:])
+    # A process has a core at the least, so a job that needs much memory for one core stays one pod.
+    most = min(max(requests.get(CPU, 0) // 1000, job.least_pods, 1), _MOST_PODS_OF_A_JOB)
+    return iter(range(min(fewest, most), most + 1))
+
+
+def _share(requests: Amounts, pods: int) -> Iterator[tuple[str, int]]:
+    return ((name, -(-amount // pods)) for name, amount in requests)
