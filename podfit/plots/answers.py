@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from podfit.encoding.model import workload_name
 from podfit.encoding.spec import PODS
+from podfit.output.money import Money
 from podfit.output.protocols import AnswerData
 from podfit.output.text import amount, counted, number
 from podfit.plots.canvas import (
@@ -198,22 +199,30 @@ def refusals(canvas: Canvas, answer: AnswerData) -> None:
     canvas.label(title, f"nodes that refuse {answer.figures()['pod']}")
 
 
-def _bars_below_bound(canvas: Canvas, values: Mapping[str, float | None], bound: float | None) -> None:
+def _bars_below_bound(
+    canvas: Canvas, values: Mapping[str, float | None], bound: float | None, written: Callable[[float], str] = number
+) -> None:
     """A bar for each value that is known, and a grey one for the bound if there is one."""
     known = {name: value for name, value in {**values, "proved upper bound": bound}.items() if value is not None}
-    canvas.bars(list(known), {"": list(known.values())}, {"": BLUE}, notes=list(map(number, known.values())))
+    canvas.bars(list(known), {"": list(known.values())}, {"": BLUE}, notes=list(map(written, known.values())))
     if bound is not None:
         canvas.ax.patches[-1].set_facecolor(GREY)
 
 
 def saving(canvas: Canvas, answer: AnswerData) -> None:
-    """What the plan saves and, where that is proved, the most that any plan could."""
+    """What is saved under each policy and, where that is proved, the most that any plan could save."""
     figures = answer.figures()
     if figures["bound"] == 0:
         raise NothingToShow("No node can go.")
-    _bars_below_bound(canvas, {"this plan": figures["saving"]}, figures["bound"])
-    unit = "nodes" if figures["unit"] == "nodes" else "saving, in the unit of the prices"
-    canvas.label(_against_bound("Saving", figures), unit)
+    money = Money(figures["currency"], figures["price_period"])
+    factor = money.monthly(1.0) or 1.0
+    values = {"kube-scheduler places": figures["kube_saving"], "each pod bound": figures["optimal_saving"]}
+    bound = None if figures["bound"] is None else figures["bound"] * factor
+    _bars_below_bound(canvas, {name: value * factor for name, value in values.items()}, bound, money.amount)
+    unit = f"saving a month{f', {money.currency}' if money.currency else ''}"
+    if not money.period:
+        unit = "nodes" if figures["unit"] == "nodes" else "saving, in the unit of the prices"
+    canvas.label("Saving, by who places the pods", unit)
 
 
 def copies(canvas: Canvas, answer: AnswerData) -> None:

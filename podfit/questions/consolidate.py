@@ -35,8 +35,8 @@ from podfit.solver.moves.outages_after import Resilience, compare_outages
 from podfit.solver.prepared import Prepared
 
 _LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
-_SHARE_OF_PACKING = {"kube": 0.3, "optimal": 0.75}
-_SHARE_OF_KUBE = 0.85
+_SHARE_OF_PACKING = {"kube": 0.2, "optimal": 0.75}
+_SHARE_OF_KUBE = 0.88
 """Of the time that packing leaves. The rest is for the outages."""
 
 

@@ -24,6 +24,7 @@ from podfit.runbooks.steps import Eviction, Runbook, Wave
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.solver.moves.drain_limits import Limit
+from podfit.solver.moves.drain_search import AMPLE_TRIALS
 from podfit.solver.moves.outages_after import Outage, Resilience
 
 _OBSTACLES = {
@@ -283,6 +284,16 @@ class Consolidation(RunbookAnswer):
             yield from risks.sentences(self.cluster.snapshot, plan, self.tables, found.resilience)
         if plan.by_scheduler and found.is_cut_short:
             yield "There was no time to try a larger plan, so a longer `--time-limit` may save more."
+        if plan.trials and plan.trials < AMPLE_TRIALS:
+            yield (
+                f"So few trials could miss a failure that happens 1 time in {plan.trials // 3}. A longer "
+                "`--time-limit` plays more."
+            )
+        if plan.by_scheduler and 0 < plan.saving < found.packed.saving and not self._is_running():
+            yield (
+                "Nothing runs yet, so the pods must fit in any order of arrival. Once they run they can be evicted in "
+                "a good order, which may save more: ask again on a snapshot."
+            )
         if plan.by_scheduler and found.policy == "optimal":
             yield "The packed plan breaks a limit that was set, so this is the plan for kube-scheduler."
         if self.moves_bound and len(self.tables["moves"]) > self.moves_bound:
@@ -304,6 +315,9 @@ class Consolidation(RunbookAnswer):
         yield from risks.sections(self.tables)
         yield self._held_section()
         yield why_section(self.tables["unplaced"])
+
+    def _is_running(self) -> bool:
+        return any(pod.node and not pod.template.daemon for pod in self.cluster.snapshot.pods)
 
     def _about_cost(self) -> Iterator[str]:
         today = self._found.costs.prices

@@ -23,6 +23,12 @@ from podfit.solver.moves.pending_needs import PendingNeeds
 from podfit.solver.problem import NOWHERE
 
 _TRIALS_OF_AN_OUTAGE = 20
+_CELLS_OF_A_BATCH = 16_000
+"""Trials times nodes."""
+_BATCH_WITH_OUTAGES = 60
+"""One trial of each batch goes on through the outages, so smaller batches try more layouts."""
+_HARDEST_EVICTIONS = 100
+"""These come first. If one fails, the rest are not worth playing."""
 
 
 class Order(Enum):
@@ -31,6 +37,8 @@ class Order(Enum):
     FEWEST_SLOTS = auto()
     """By how many such pods the cluster has room for now. Pods with an affinity come after those that they follow."""
     LARGEST = auto()
+    FEWEST_NODES = auto()
+    """By how many nodes their selectors, tolerations and volumes allow."""
     RULES_FIRST = auto()
     """The pods under spread or anti-affinity, and then the others."""
 
@@ -83,6 +91,9 @@ class DrainTrials:
         """The cluster as it is, once its pending pods are placed."""
         self._ceiling = np.maximum(terms.ceiling, choices.utilisation(choices.own, self._free_in(self.today))) + 1e-9
         """(groups, 2): a group that is above the ceiling now may stay as full as it is."""
+        batch = _BATCH_WITH_OUTAGES if terms.survive else _CELLS_OF_A_BATCH // max(int(choices.own.sum()), 1)
+        self.best_batch = int(np.clip(batch, 20, 250))
+        """How many trials are best played at a time."""
         self._rank = cache(self._rank_of)
 
     def evictions(self, kept: Bools, order: Order) -> Ints:
@@ -99,16 +110,15 @@ class DrainTrials:
         demand = self._cluster.encoding.resources.demand[signature]
         asked = np.flatnonzero(demand)
         slots = float((choices.free[rules.allowed][:, asked] // demand[asked]).min(axis=1).sum())
-        slots /= (
-            max(
-                (len(self._cluster.state.live_domains(each.counter.topology)) for each in _zonal(rules.changing)),
-                default=1,
-            )
-            or 1
-        )
+        for rule in rules.of_kind(Skew):
+            if not rule.counter.topology.per_node:
+                # Such a pod may have to go to the emptiest domain.
+                slots /= max(len(self._cluster.state.live_domains(rule.counter.topology)), 1)
         size = float((demand[:2] / np.maximum(choices.free[:, :2].sum(axis=0), 1)).sum())
         if order is Order.LARGEST:
             return -size, signature
+        if order is Order.FEWEST_NODES:
+            return int(rules.allowed.sum()), -size, signature
         if order is Order.RULES_FIRST:
             return not any(isinstance(each, Skew | Exclusion) for each in rules.changing), slots, -size, signature
         return bool(rules.of_kind(Attraction)), slots, -size, signature
@@ -149,11 +159,14 @@ class DrainTrials:
             played = played.with_landed(pending.pods, layouts.nodes, layouts.devices)
             missing = (layouts.nodes == NOWHERE) & pending.required_with(kept)
             missing[:, late] = False
-        if explain or not missing.any():
-            steps: list[Step] = [Evict(pod, required=False) for pod in self.disposed_of(kept).tolist()]
-            steps += [Evict(pod) for pod in evictions.tolist()]
-            steps += [Admit(self._random.permutation(pending.pods[late]))] if len(late) else []
-            if (played := played.after(steps, budget, None if explain else 0)) is None:
+        steps: list[Step] = [Evict(pod, required=False) for pod in self.disposed_of(kept).tolist()]
+        steps += [Evict(pod) for pod in evictions.tolist()]
+        if len(late):
+            steps.append(Admit(self._random.permutation(pending.pods[late])))
+        for part in (steps[:_HARDEST_EVICTIONS], steps[_HARDEST_EVICTIONS:]):
+            if missing.any() or played.failed or not part:
+                break
+            if (played := played.after(part, budget, None if explain else 0)) is None:
                 return None
         has_failed = (played.failed_at != PASSED) | missing.any(axis=1)
         outcome = Outcome(kept, *played.landed(0))
@@ -198,10 +211,10 @@ class DrainTrials:
         def passing(signature: int) -> Bools:
             budget.count(1e-4)
             nodes = self._has_room(signature)
-            rules = cluster.encoding.rules(signature).changing
-            strictly = np.all(
-                [nodes, *(each.passes(state, signature) for each in rules if not isinstance(each, Capacity))], axis=0
-            )
+            strictly = nodes.copy()
+            for rule in cluster.encoding.rules(signature).changing:
+                if not isinstance(rule, Capacity):
+                    strictly &= rule.passes(state, signature)
             return strictly if (strictly & ~state.present).any() else nodes
 
         stranded = []
@@ -237,8 +250,3 @@ class DrainTrials:
         pods = [number for number, pod in enumerate(cluster.snapshot.pods) if pod.name in worst.stranded]
         stranded = [Stranded(pod, 1.0, outside & self._has_room(int(cluster.replacement[pod]))) for pod in pods]
         return Played(1, outcome, stranded)
-
-
-def _zonal(rules: Collection[object]) -> list[Skew]:
-    """The spread constraints over domains of several nodes."""
-    return [each for each in rules if isinstance(each, Skew) and not each.counter.topology.per_node]

@@ -1,0 +1,245 @@
+"""The search for nodes to drain: it proposes a choice, and keeps more nodes for the pods that a trial strands."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import Bools
+from podfit.solver.budget import Budget
+from podfit.solver.moves.drain_choices import DrainChoices
+from podfit.solver.moves.drain_limits import DrainLimits, Limit
+from podfit.solver.moves.drain_proposals import DrainProposals
+from podfit.solver.moves.drain_trials import DrainTrials, Order, Played
+from podfit.solver.moves.outages_after import Outcome
+
+LEAST_TRIALS = 20
+"""No plan is given that has passed fewer."""
+AMPLE_TRIALS = 100
+"""Until a plan has passed so many, the time that is left goes to more of them."""
+MOST_TRIALS = 1000
+_TRIALS_IN_SEARCH = 300
+_SECONDS_IN_SEARCH = 0.25
+_SECONDS_TO_CONFIRM = 1.0
+_FEW_STEPS = 300
+"""With up to this many pods to place, a choice that fails is tried in other orders, and many others near it are."""
+_MOVES_OF_A_FIRST_PLAN = 60
+_MOST_IDLE_TRIES = 120
+"""The search ends once so many choices in a row have been no better, or six for each node that it decides on."""
+
+
+@dataclass(frozen=True)
+class KubePlan:
+    """Nodes and pods are indices into the snapshot that has the nodes on offer too."""
+
+    outcome: Outcome
+    """That of one trial."""
+    order: Order
+    trials: int
+    """How many it has passed, all played after it was proposed; 0 if the scheduler has nothing to decide."""
+
+
+class Best(NamedTuple):
+    """What no plan betters."""
+
+    saving: float = math.inf
+    moves: int = 0
+
+
+class DrainSearch:
+    def __init__(self, choices: DrainChoices, limits: DrainLimits, trials: DrainTrials, ideal: Best, seed: int) -> None:
+        self._choices = choices
+        self._limits = limits
+        self._trials = trials
+        self._ideal = ideal
+        self._proposals = DrainProposals(choices, limits, seed)
+        self._passed: list[KubePlan] = []
+        """Each is better than the one before."""
+        self._tried: set[bytes] = set()
+        self._failed: set[bytes] = set()
+        self._seconds_a_step = 0.0
+        """What the least number of trials took of the last plan that passed, for each pod that it places."""
+        self.is_cut_short = False
+        """There was no time to try a plan as large as the limits allow."""
+
+    def run(self, hint: Bools, budget: Budget) -> KubePlan | None:
+        """The best plan that passes its last trials. `hint` is a choice that some placement of the pods allows."""
+        searching = budget.part(0.9)
+        self._grow(hint, searching)
+        if not self.is_cut_short:
+            self._exchange(searching.part(0.9))
+        self._try_each_alone(searching)
+        return self._confirmed(budget)
+
+    def obstacles(self) -> list[Limit | None] | None:
+        """Why each node that is not held cannot go alone: a limit, or None for a failed trial.
+
+        The result is None if that is not known of every node, or if one could be replaced.
+        """
+        choices = self._choices
+        if choices.may_buy.any() and choices.may_go.any():
+            return None
+        found = []
+        for node in np.flatnonzero(choices.may_go).tolist():
+            kept = self._without(node)
+            found.append(self._limits.broken_by(kept))
+            if found[-1] is None and kept.tobytes() not in self._failed:
+                return None
+        return found
+
+    @property
+    def _best(self) -> Bools:
+        return self._passed[-1].outcome.kept if self._passed else self._choices.own
+
+    def _merit(self, kept: Bools) -> tuple[float, int]:
+        return self._choices.saving(kept), -self._choices.moves(kept)
+
+    def _steps(self, kept: Bools) -> int:
+        return self._choices.moves(kept) + len(self._trials.today.pods)
+
+    def _without(self, node: int) -> Bools:
+        kept = self._choices.own.copy()
+        kept[node] = False
+        return kept
+
+    def _grow(self, hint: Bools, budget: Budget) -> None:
+        """In a large cluster a small plan comes first. Its time tells how large a one can be tried in what is left."""
+        choices = self._choices
+        proposals = self._proposals
+        starts = [proposals.within_limits(hint), proposals.with_fewer(choices.own, budget)]
+        whole = sorted((each for each in starts if each is not None), key=self._merit, reverse=True)
+        most_moves = choices.moves(whole[0])
+        moves = _MOVES_OF_A_FIRST_PLAN if most_moves > _FEW_STEPS else math.inf
+        while moves < 0.8 * most_moves:
+            self._mend(proposals.with_fewer(self._best, budget, most_moves=moves), budget)
+            # Half as much again is left for a round that fails.
+            affordable = budget.left / max(1.5 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
+            if affordable < 1.2 * moves:
+                self.is_cut_short = True
+                return
+            moves = affordable
+        for start in whole:
+            is_small_gain = choices.saving(self._best) > 0.9 * choices.saving(start)
+            seconds_to_confirm = self._seconds_a_step * self._steps(start) * AMPLE_TRIALS / LEAST_TRIALS
+            if not is_small_gain or budget.left > seconds_to_confirm:
+                self._mend(start, budget)
+        self.is_cut_short = not budget.left
+
+    def _exchange(self, budget: Budget) -> None:
+        """Try choices near the best one, or near another that saves as much."""
+        choices = self._choices
+        most_idle = min(_MOST_IDLE_TRIES, 6 * np.count_nonzero(choices.may_go | choices.may_buy))
+        current = self._best
+        idle = 0.0
+        turn = 0
+        while idle < most_idle and self._merit(best := self._best) < (self._ideal.saving, -self._ideal.moves):
+            if budget.left <= self._seconds_a_step * self._steps(best) * AMPLE_TRIALS / LEAST_TRIALS:
+                return
+            turn += 1
+            saving = choices.saving(best)
+            budget.report(f"the kube policy: {np.count_nonzero(choices.own & ~best):,} nodes can go")
+            if self._steps(best) > _FEW_STEPS and turn % 3:
+                self._mend(self._proposals.with_fewer(best, budget, noise=0.2), budget)
+                idle += 5
+            else:
+                is_level = saving >= self._ideal.saving or turn % 3 == 0
+                kept = self._proposals.near(current, saving + (not is_level), budget)
+                idle += 0.2
+                if kept is None or kept.tobytes() in self._tried:
+                    continue
+                if self._merit(kept) > self._merit(best):
+                    idle += 1
+                    self._try(kept, budget, explain=False)
+                elif saving < self._ideal.saving:
+                    idle += 1
+                    self._tried.add(kept.tobytes())
+                    played = self._trials.play(kept, Order.FEWEST_SLOTS, LEAST_TRIALS, budget, explain=False)
+                    current = kept if played and not played.failed else current
+            if self._best is not best:
+                current = self._best
+                idle = 0 if choices.saving(current) > saving else idle / 2
+
+    def _try_each_alone(self, budget: Budget) -> None:
+        """While no plan has passed."""
+        for node in np.flatnonzero(self._choices.may_go).tolist():
+            if self._passed or not budget.left:
+                return
+            kept = self._without(node)
+            if self._proposals.allows(kept) and kept.tobytes() not in self._failed:
+                self._try(kept, budget, explain=False)
+
+    def _mend(self, kept: Bools | None, budget: Budget) -> None:
+        """Try a choice, and go on with more nodes for as long as it fails and would still be better than the best."""
+        while kept is not None and self._merit(kept) > self._merit(self._best) and budget.left:
+            played = self._try(kept, budget, explain=True)
+            if played is None or not played.failed:
+                return
+            kept = self._proposals.after_failure(kept, played)
+
+    def _try(self, kept: Bools, budget: Budget, *, explain: bool) -> Played | None:
+        """Notes a choice that passes in some order. Otherwise returns the trials that the first order failed."""
+        self._tried.add(kept.tobytes())
+        orders = list(Order) if self._steps(kept) <= _FEW_STEPS else [Order.FEWEST_SLOTS]
+        distinct = {self._trials.evictions(kept, order).tobytes(): order for order in reversed(orders)}.values()
+        first_failure = None
+        for order in (each for each in orders if each in distinct):
+            before = budget.used
+            played = self._played(kept, order, LEAST_TRIALS, budget, explain and not first_failure)
+            if played is not None and not played.failed:
+                self._seconds_a_step = (budget.used - before) / max(self._steps(kept), 1)
+                plan = KubePlan(played.outcome, order, 0 if self._trials.is_certain(kept) else LEAST_TRIALS)
+                plan, failure = self._tried_further(plan, _TRIALS_IN_SEARCH, _SECONDS_IN_SEARCH, budget)
+                if failure is None:
+                    self._passed.append(plan)
+                    return played
+                played = failure
+            if played is None:
+                return None
+            first_failure = first_failure or played
+        self._failed.add(kept.tobytes())
+        return first_failure
+
+    def _played(self, kept: Bools, order: Order, trials: int, budget: Budget, explain: bool) -> Played | None:
+        """The first trial goes on through the outages that the terms name."""
+        trials = 1 if self._trials.is_certain(kept) else trials
+        played = self._trials.play(kept, order, trials, budget, explain=explain)
+        return played if played is None or played.failed else self._trials.through_outages(played.outcome, budget)
+
+    def _tried_further(
+        self, plan: KubePlan, most: int, seconds: float, budget: Budget
+    ) -> tuple[KubePlan, Played | None]:
+        """The plan with up to `most` more trials, as far as they are likely to end in the time; and any that failed."""
+        kept = plan.outcome.kept
+        enough = budget.part(most=seconds)
+        seconds_a_trial = max(self._seconds_a_step * self._steps(kept) / LEAST_TRIALS, 1e-9)
+        most += plan.trials
+        while plan.trials:
+            size = int(min(most - plan.trials, self._trials.best_batch, 0.9 * enough.left / seconds_a_trial))
+            if size < LEAST_TRIALS // 2:
+                break
+            before = budget.used
+            played = self._played(kept, plan.order, size, budget, explain=True)
+            if played is None or played.failed:
+                return plan, played
+            seconds_a_trial = max((budget.used - before) / size, 1e-9)
+            plan = replace(plan, trials=plan.trials + size)
+        return plan, None
+
+    def _confirmed(self, budget: Budget) -> KubePlan | None:
+        """Of many choices, one that rarely fails may pass by luck. So the best has more trials, as time allows."""
+        while self._passed:
+            budget.report("the kube policy: the last trials")
+            first = self._passed[-1]
+            lacking = max(AMPLE_TRIALS - first.trials, 0) / LEAST_TRIALS
+            seconds = _SECONDS_TO_CONFIRM + lacking * self._seconds_a_step * self._steps(first.outcome.kept)
+            plan, failure = self._tried_further(first, MOST_TRIALS, seconds, budget)
+            if failure is None:
+                later = plan.trials - first.trials
+                return replace(plan, trials=later) if later >= AMPLE_TRIALS else plan
+            self._passed.pop()
+            self._failed.add(first.outcome.kept.tobytes())
+            self._mend(self._proposals.after_failure(first.outcome.kept, failure), budget)
+        return None
