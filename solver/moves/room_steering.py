@@ -191,7 +191,9 @@ class StepFinder:
             steps.append(AdmitPods(applied=rest))
         return tuple(step for at, step in enumerate(steps) if not at or step != steps[at - 1])
 
-    def with_fewer_cordons(self, tried: TriedSteps, judge: Judge, numbers: range, budget: Budget) -> list[TriedSteps]:
+    def with_fewer_cordons(
+        self, tried: TriedSteps, judge: Judge, numbers: Sequence[int], budget: Budget
+    ) -> list[TriedSteps]:
         """Versions of the steps that do as well in the trials, each with fewer cordons than the one before.
 
         The weakest cordons are tried for all steps at once, then for each half of them, and so on.

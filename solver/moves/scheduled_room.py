@@ -25,11 +25,13 @@ from podfit.solver.prepared import Prepared
 
 LEAST_TRIALS = 8
 """Steps are never given on fewer unseen trials than this."""
-_UNSEEN_TRIALS = 100
-_CHOOSING = range(8)
-"""The numbers of the trials on which steps are chosen."""
-_RELAXING = range(24)
-"""Those on which cordons are dropped."""
+_UNSEEN_BATCHES = (25, 75)
+"""The second is played only if no trial of the first has failed."""
+_CHOOSING_TRIALS = 8
+_RELAXING_TRIALS = 16
+"""Cordons are dropped only if the steps hold in this many more."""
+_MOST_ROUNDS = 4
+_FAILURES_KEPT_A_ROUND = 3
 _EVICTING_SEARCHES = 3
 
 
@@ -69,12 +71,17 @@ class ScheduledRoomSearch:
         )
         self._trials = RoomTrials(self._cluster, absent, self._preemptible(), seed)
         self._judge = Judge(self._trials)
-        self._unseen = count(len(_RELAXING))
+        self._numbers = count()
+        """Of the trials that have not been played."""
+        self._choosing = list(islice(self._numbers, _CHOOSING_TRIALS))
+        """The trials on which steps are chosen."""
+        self._relaxing = list(islice(self._numbers, _RELAXING_TRIALS))
+        self._failures: list[int] = []
+        """The unseen trials that went worse than expected in this round."""
         running = prepared.bound_pods
+        self._unsteerable = running[self._trials.ignores_cordons[self._cluster.replacement[running]] & (not evicts)]
         self._staying: list[int] = []
-        """The running pods that no plan is to move."""
-        if not evicts:
-            self._staying = running[self._trials.ignores_cordons[self._cluster.replacement[running]]].tolist()
+        """The running pods that no more plans of this round are to move."""
 
     def _preemptible(self) -> set[int]:
         """Where pods are to move, only those of negative priority, which are there to give way.
@@ -95,10 +102,23 @@ class ScheduledRoomSearch:
         """None if there was no time for any trial.
 
         `best` is the plan for pods that are bound as planned. It is of no use if the cluster `changes_by_itself`.
+        Steps may pass their trials by luck. Unseen trials that they fail join those, and steps are chosen again.
         """
+        found = None
+        for _ in range(_MOST_ROUNDS):
+            self._failures = []
+            room = self._round(best, budget)
+            if found is None or (room and room.unseen >= LEAST_TRIALS and room.tried.merit > found.tried.merit):
+                found = room
+            if not self._failures or not budget.left:
+                break
+            self._choosing = self._failures[:_FAILURES_KEPT_A_ROUND] + self._choosing
+        return found
+
+    def _round(self, best: RoomMade | None, budget: Budget) -> ScheduledRoom | None:
         judge = self._judge
         budget.report("what kube-scheduler does by itself")
-        idle = judge.play(judge.no_steps, _CHOOSING, budget.part(0.3)) or judge.play(judge.no_steps, [0], budget)
+        idle = judge.play(judge.no_steps, self._choosing, budget.part(0.3)) or judge.play(judge.no_steps, [0], budget)
         if idle is None:
             return None
         plans: list[tuple[TriedSteps, StepFinder]] = []
@@ -112,8 +132,8 @@ class ScheduledRoomSearch:
             steering = StepFinder(search, self._trials)
             budget.report("cordons that steer the scheduler")
             for steps in steering.candidates():
-                tried = judge.play(steps, _CHOOSING, searching, least=leader.merit)
-                if tried and len(tried.trials) == len(_CHOOSING) and tried.merit > leader.merit:
+                tried = judge.play(steps, self._choosing, searching, least=leader.merit)
+                if tried and len(tried.trials) == len(self._choosing) and tried.merit > leader.merit:
                     leader = tried
                     plans.append((tried, steering))
                     if tried.merit.admitted >= aim and self._preempts_no_more(tried):
@@ -138,7 +158,7 @@ class ScheduledRoomSearch:
         start = self._trials.start_of(idle.worst)
         prepared = Prepared(self._snapshot_at_rest(start)) if start.landed else self._prepared
         # Where a pod lands differs from trial to trial, and a victim is not there to be evicted.
-        self._staying += [*start.landed, *start.preempted]
+        self._staying = [*self._unsteerable.tolist(), *start.landed, *start.preempted]
         undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=self._seed, share=0.1).plan
         priorities = prepared.encoding.priority[prepared.problem.queue]
         highest = priorities.max(initial=np.iinfo(np.int64).min)
@@ -179,7 +199,7 @@ class ScheduledRoomSearch:
         confirmed = []
         for tried, steering in plans:
             budget.report("fewer cordons")
-            versions = steering.with_fewer_cordons(tried, judge, _RELAXING, budget.part(0.35))
+            versions = steering.with_fewer_cordons(tried, judge, self._choosing + self._relaxing, budget.part(0.35))
             budget.report("unseen trials")
             for version in versions[:0:-1][:2]:
                 unseen = self._in_unseen_trials(version, budget.part(0.6), strict=True)
@@ -198,13 +218,27 @@ class ScheduledRoomSearch:
 
     def _in_unseen_trials(self, tried: TriedSteps, budget: Budget, *, strict: bool) -> ScheduledRoom | None:
         """None if a trial does harm or, if `strict`, is worse than those so far."""
-        numbers = islice(self._unseen, _UNSEEN_TRIALS)
-        unseen = self._judge.play(tried.steps, numbers, budget, tried.merit if strict else None)
-        if unseen is None:
-            return None
-        failed = sum(merit < tried.merit for merit in unseen.merits)
-        both = tried.with_trials_of(unseen)
-        return ScheduledRoom(self._cluster, both, len(unseen.trials), failed, self._judge.harmful)
+        both = tried
+        failures: list[int] = []
+        for batch in _UNSEEN_BATCHES:
+            harmful = self._judge.harmful
+            unseen = self._judge.play(
+                tried.steps, islice(self._numbers, batch), budget, tried.merit if strict else None
+            )
+            if unseen is None and budget.left:
+                if not strict and self._judge.harmful and self._judge.harmful is not harmful:
+                    self._failures.append(self._judge.harmful.number)
+                return None
+            if unseen:
+                both = both.with_trials_of(unseen)
+                failures = [
+                    each.number for each, merit in zip(unseen.trials, unseen.merits, strict=True) if merit < tried.merit
+                ]
+            if failures or not budget.left:
+                break
+        self._failures += failures
+        played = len(both.trials) - len(tried.trials)
+        return ScheduledRoom(self._cluster, both, played, len(failures), self._judge.harmful)
 
 
 def _disturbed(search: SnapshotSearch) -> Ints:

@@ -7,7 +7,7 @@ import pytest
 
 import podfit
 from podfit.solver.layouts import layout_values, with_places
-from podfit.solver.moves import room_stages
+from podfit.solver.moves import room_stages, scheduled_room
 from podfit.solver.moves.clearing import DirectMoves
 from tests import builders as build
 from tests.moves import oracle
@@ -189,3 +189,14 @@ def test_a_stage_that_drops_the_lower_priorities_does_not_have_the_last_word(mon
     monkeypatch.setattr(room_stages, "search", only_the_first_goal)
     monkeypatch.setattr(room_stages, "admit_by_clearing", clear_for_the_urgent_pods)
     assert make_room(*crowded(0), policy="optimal").placed == 33
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steps_that_pass_their_first_trials_by_luck_are_chosen_again(seed, monkeypatch):
+    monkeypatch.setattr(scheduled_room, "_CHOOSING_TRIALS", 1)
+    pods = [
+        build.deployment("small", 2, cpu=1),
+        build.deployment("big", 1, cpu=4, priority=1, preemptionPolicy="Never"),
+    ]
+    answer = make_room(*build.nodes("n", 2), *pods, seed=seed)
+    assert (answer.proved_yes, answer.failed_trials) == (True, 0)
