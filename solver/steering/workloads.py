@@ -67,8 +67,8 @@ class WorkloadGroup:
 
     @property
     def needs_room_to_roll(self) -> bool:
-        """Whether a new pod may be unable to wait for the place of an old one."""
-        return bool(self.surge.needed or self.rules.spreads_by_revision)
+        """Whether a new pod may be unable to wait for the place of an old one, or be kept from it by a spread."""
+        return bool(self.surge.needed or self.rules.spreads_by_revision or (self.rules.has_spread and self.surge.most))
 
 
 class PoolType(NamedTuple):
