@@ -26,7 +26,7 @@ _FEW_TRIALS = 20
 """A plan with fewer does not take the place of one that has more, or a proof."""
 _LAYOUTS_A_CHECK = 20
 _LAYOUTS_A_SEARCH = 4
-_CELLS_A_REHEARSAL = 5000
+_CELLS_A_REHEARSAL = 12_000
 """Trials times nodes. Up to this, more trials side by side cost little more time."""
 MANY_PODS = 1000
 """From so many evictions on, the time may allow for no search, so the plan that needs none is tried first."""
@@ -34,6 +34,8 @@ _SECONDS_AN_EVICTION = 3e-3
 """About the least that it takes to search for waves and to check them."""
 _BOLDNESS = (0.9, 0.7, 1.0, 0.5, 0.8, 1.0)
 """Of the attempts at one surge."""
+_BOLDNESS_IF_LARGE = (0.3, 0.1, 0.5, 0.7)
+"""Where the time allows few attempts, the first must not be so tight as to fail its check."""
 
 
 @dataclass
@@ -81,7 +83,7 @@ class UpgradeSearch:
         )
         self.outcome = UpgradeOutcome(prepared, running, self._cluster, find_blockers(self._cluster))
         self._most_surge = len(terms.nodes) if terms.max_surge is None else min(terms.max_surge, len(terms.nodes))
-        self._width = int(np.clip(_CELLS_A_REHEARSAL // len(self._cluster.encoding.nodes), 4, 100))
+        self._is_large = len(self._cluster.displacement.pods) >= MANY_PODS
         self._has_layouts = running.placed > 0
         self._seen: list[UpgradeRehearsal] = []
         """The rehearsals, before their first wave, in which every wave of the search must pass."""
@@ -99,10 +101,9 @@ class UpgradeSearch:
         if outcome.blockers:
             return outcome
         self._seen = [self._rehearsal(self._cluster)]
-        is_large = len(self._cluster.displacement.pods) >= MANY_PODS
         if self._most_surge:
-            self._try_one_at_a_time(room, budget.part(0.8), with_trials=is_large)
-        if (any_plan or is_large) and not outcome.plans:
+            self._try_one_at_a_time(room, budget.part(0.8))
+        if (any_plan or self._is_large) and not outcome.plans:
             self._try_all_at_once(budget)
         has_time = budget.left > _SECONDS_AN_EVICTION * len(self._cluster.displacement.pods)
         if not outcome.plans or (has_time and not any_plan):
@@ -134,18 +135,20 @@ class UpgradeSearch:
             reason = f"with no surge, the other nodes have too little room ({unmet.what}) while this one is drained"
             yield Blocker(node, own[0] if own else None, BlockerKind.SURGE, reason, is_proof)
 
-    def _try_one_at_a_time(self, room: RoomNeeded, budget: Budget, *, with_trials: bool) -> None:
+    def _try_one_at_a_time(self, room: RoomNeeded, budget: Budget) -> None:
         """Each node is drained into its own replacement. Those for which that is not proved go first, in trials."""
         cluster = self._cluster
         is_proved = self_contained_nodes(self._seen[0])
         if is_proved.all() and not len(self._prepared.queued) and not len(cluster.must_recover):
             self.outcome.plans.append(plan_of(self._rehearsal(cluster), trials=0, layouts=0))
             return
+        if not self._is_large or not is_proved.any():
+            return
         surge = 1
-        while with_trials and is_proved.any() and surge <= self._most_surge and budget.left and not self.outcome.plans:
+        while surge <= self._most_surge and budget.left and not self.outcome.plans:
             builder = WaveBuilder(self._seen, room, WaveStyle(surge, boldness=0), self._random())
             if waves := builder.build_until_proved(budget.part(0.5)):
-                self._check(waves, budget, most_trials=_FEW_TRIALS)
+                self._check(waves, budget.part(0.5), most_trials=ENOUGH_TRIALS // 2)
             surge *= 2
 
     def _random(self) -> np.random.Generator:
@@ -159,11 +162,11 @@ class UpgradeSearch:
 
     def _search(self, room: RoomNeeded, budget: Budget, any_plan: bool) -> None:
         outcome = self.outcome
-        if self._has_layouts and len(self._cluster.displacement.pods) < MANY_PODS:
+        if self._has_layouts and not self._is_large:
             self._seen += [self._rehearsal(self._new_layout(budget)) for _ in range(_LAYOUTS_A_SEARCH - 1)]
         is_capped = self._terms.max_surge is not None
         if is_capped or any_plan:
-            self._try_surge(room, self._most_surge, budget.part(0.7), until_first=any_plan)
+            self._try_surge(room, self._most_surge, budget.part(1 if self._is_large else 0.7), until_first=any_plan)
         if any_plan:
             return
         failed = room.least_surge - 1
@@ -188,23 +191,26 @@ class UpgradeSearch:
     def _try_surge(self, room: RoomNeeded, surge: int, budget: Budget, *, until_first: bool = False) -> bool:
         """Whether there is a plan with at most that surge by the end."""
         bound = room.fewest_waves(surge)
-        for attempt, boldness in enumerate(_BOLDNESS):
+        for attempt, boldness in enumerate(_BOLDNESS_IF_LARGE if self._is_large else _BOLDNESS):
             found = self._fewest_found(surge)
             if not budget.left or found <= bound or (until_first and found < np.inf):
                 break
             style = WaveStyle(surge, boldness)
             if surge and found == np.inf and attempt % 2:
+                # Each node then has its replacement to go to, and with `cordons_all` no pod moves twice.
                 style = WaveStyle(surge, boldness=0, cordons_all=attempt != 3)
             builder = WaveBuilder(self._seen, room, style, self._random())
             waves = builder.build(budget.part(0.7))
             if waves is None:
                 self._stuck_at = builder.blocker or self._stuck_at
             elif len(waves) < self._fewest_found(surge_of(waves)):
-                self._check(waves, budget)
+                self._check(waves, budget, most_trials=2 * _FEW_TRIALS if self._is_large else ENOUGH_TRIALS)
         return self._fewest_found(surge) < np.inf
 
     def _rehearsal(self, cluster: UpgradedCluster) -> UpgradeRehearsal:
-        trials = min(self._width, ENOUGH_TRIALS // _LAYOUTS_A_CHECK) if self._has_layouts else self._width
+        trials = int(np.clip(_CELLS_A_REHEARSAL // len(cluster.encoding.nodes), 4, 100))
+        if self._has_layouts and not self._is_large:
+            trials = min(trials, ENOUGH_TRIALS // _LAYOUTS_A_CHECK)
         return UpgradeRehearsal(cluster, trials, [self._seed, next(self._draws)])
 
     def _new_layout(self, budget: Budget) -> UpgradedCluster:
