@@ -63,6 +63,7 @@ class Upgrade(RunbookAnswer):
     least_surge = Figure[int | None]("The least surge of any plan found. Under `max_surge` it may be below `surge`.")
     surge_bound = Bound[int]("No plan has less surge.")
     waves = Figure[int | None]("How many times the plan drains nodes.")
+    proved_waves = Figure[int]("So many of the last waves are proved to finish, and the trials are of the others.")
     waves_bound = Bound[int]("No plan has fewer waves within `max_surge` or, without that, within `surge`.")
     evictions = Figure[int | None]("How many the plan makes in one trial. A pod that moves twice counts twice.")
     trials = Figure[int](
@@ -125,18 +126,21 @@ class Upgrade(RunbookAnswer):
         self.least_surge = min(each.surge for each in outcome.plans) if plan else None
         self.surge_bound = surge_bound
         self.waves = waves
+        self.proved_waves = plan.proved_waves if plan else 0
         self.waves_bound = waves_bound
         self.evictions = sum(plan.evictions) if plan else None
         self.trials = plan.trials if plan else outcome.trials
         self.failed_trials = 0 if plan else outcome.failed_trials
         self.kube_scheduler = {"finishes": self.finishes}
         steps = list(self._step_rows(plan)) if plan else []
-        self.tables = {
-            "blockers": Table.of_rows(_BLOCKERS, list(self._blocker_rows(cures))),
-            "steps": Table.of_rows(_STEPS, steps),
+        blockers = {"blockers": Table.of_rows(_BLOCKERS, list(self._blocker_rows(cures)))}
+        of_plan = {
             "nodes": Table.of_rows(_NODES, list(self._node_rows(steps))),
+            "steps": Table.of_rows(_STEPS, steps),
             "local_data": Table.of_rows(_LOCAL_DATA, list(self._local_data_rows())),
         }
+        # An export takes the first table, unless it is told another.
+        self.tables = of_plan | blockers if plan else blockers | of_plan
         self.warnings = [*notes, *pending_warnings(outcome.running), *self._remarks()]
 
     def runbook(self) -> Runbook:
@@ -246,6 +250,8 @@ class Upgrade(RunbookAnswer):
             yield f"An autoscaler would not disrupt these, but a drain evicts them, and so does this plan: {names}."
         if names := owners(lambda pod: may_return(pod.template, NodeLoss.DRAIN)):
             yield f"These tolerate a cordon, so their pods may go back to a drained node until it is deleted: {names}."
+        if names := owners(lambda pod: bool(pod.template.gang)):
+            yield f"The members of these gangs are evicted one at a time, which may restart their whole jobs: {names}."
         prepared = self._upgraded.running.prepared
         stuck = prepared.stuck_daemons[np.isin(prepared.targets(prepared.stuck_daemons), self._upgraded.new)]
         if daemon_sets := dict.fromkeys(owner_of(prepared.snapshot.pods[pod])[1] for pod in stuck.tolist()):

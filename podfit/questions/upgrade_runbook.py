@@ -61,7 +61,7 @@ class _Newcomers:
         returning = set(self._owner_of[cluster.must_return].tolist())
         self._steps = [LaterEvictions(*owner, returns=number in returning) for number, owner in enumerate(self._owners)]
         self._is_open: Bools = np.ones(len(cluster.old), bool)
-        self._add(np.concatenate([cluster.placed_first, cluster.competing, cluster.must_recover]))
+        self._add(np.concatenate([np.flatnonzero(cluster.was_pending), cluster.must_recover]))
 
     def on(self, drained: Sequence[int]) -> Iterator[LaterEvictions]:
         """In the order of eviction."""

@@ -131,7 +131,24 @@ class UpgradeRehearsal:
             leaves = nodes != NOWHERE if step.only_from is None else (nodes[:, None] == step.only_from).any(axis=1)
             evictions += int(leaves[0])
             self._note_eviction(step.pod, nodes, leaves)
+            if self.cluster.running.bindings.node[step.pod] == NOWHERE:
+                self._fail_if_budget_refuses(step.pod, leaves, before)
         self.evictions = (*self.evictions[:-1], evictions)
+
+    def _fail_if_budget_refuses(self, pod: int, leaves: Bools, before: EvictionTrials) -> None:
+        """For a pod that got its first node during the upgrade, and that no budget has been asked about."""
+        evictions = self.cluster.running.evictions
+        budgets = evictions.selecting(int(self.cluster.running.replacement[pod]))
+        for budget in budgets:
+            standing = evictions.standings[budget]
+            started = sum(before.nodes_of(each) != NOWHERE for each in self.cluster.competing_under(budget))
+            refused = leaves.copy()
+            if len(budgets) == 1 and standing.desired is not None:
+                refused &= standing.healthy + started <= standing.desired
+            node = int(before.nodes_of(pod)[refused.argmax()])
+            name = evictions.budgets[budget].name
+            reason = f"it was pending and got an old node in a trial, where the budget {name} holds it"
+            self._fail(refused, Blocker(node, pod, BlockerKind.EVICTION_REFUSED, reason, proved=False))
 
     def _note_eviction(self, number: int, nodes: Ints, leaves: Bools) -> None:
         """Fail the trials in which it is one eviction too many for the pod's Job, or loses a pod that was pending."""

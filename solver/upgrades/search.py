@@ -193,7 +193,7 @@ class UpgradeSearch:
         bound = room.fewest_waves(surge)
         for attempt, boldness in enumerate(_BOLDNESS_IF_LARGE if self._is_large else _BOLDNESS):
             found = self._fewest_found(surge)
-            if not budget.left or found <= bound or (until_first and found < np.inf):
+            if not budget.left or self.outcome.blockers or found <= bound or (until_first and found < np.inf):
                 break
             style = WaveStyle(surge, boldness)
             if surge and found == np.inf and attempt % 2:

@@ -30,7 +30,7 @@ from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
 def self_contained_nodes(rehearsal: UpgradeRehearsal) -> Bools:
     """(old nodes,): those whose pods are sure to fit their replacement, once the rehearsal's waves are over.
 
-    Of its trials this relies only on which pods are still pending in any, and not on where the others have landed.
+    Of its trials this relies only on what became of the pods that had no node before the upgrade.
     """
     return _ReplacementProof(rehearsal).nodes() & ~rehearsal.contested()
 
@@ -48,12 +48,15 @@ class _ReplacementProof:
         is_left = np.isin(running.bindings.node[pods], cluster.old[rehearsal.nodes_left()])
         self._fixed = pods[is_left & ~cluster.was_pending[pods]]
         self._evicted = np.concatenate([pods[~is_left], cluster.must_recover])
-        self._roaming = np.concatenate([cluster.placed_first, cluster.competing, self._evicted])
+        # A pending pod that has a new node in every trial has no more moves to make.
+        nodes_of = rehearsal.trials.nodes_of
+        unsettled = [pod for pod in cluster.competing.tolist() if not np.isin(nodes_of(pod), cluster.new).all()]
+        self._roaming = np.concatenate([cluster.placed_first, np.array(unsettled, np.int64), self._evicted])
         self._state = running.state.copy()
         self._state.remove(running.bindings[cluster.placed_first])
-        moving = np.concatenate([pods, self._roaming])
+        moving = np.concatenate([pods, self._roaming, cluster.competing])
         self._moving = self._samples(moving)
-        self._roaming_traits = self._samples(self._roaming).keys()
+        self._roaming_traits = self._samples(np.concatenate([self._roaming, cluster.competing])).keys()
         self._competing_traits = self._samples(rehearsal.still_pending()).keys()
         traits_of = self._encoding.signatures.traits_of
         before = traits_of[running.bindings.signature[moving]]
@@ -140,6 +143,8 @@ class _ReplacementProof:
                 passes &= self._state.tally(rule.counter)[rule.counter.topology.domain[cluster.new]] == 0
         if cluster.snapshot.pods[pod].template.workload is None or signature != running.bindings.signature[pod]:
             passes[:] = False
+        if running.bindings.node[pod] < 0 and running.evictions.selecting(signature):
+            passes[:] = False  # Its budget may not let it go again.
         return passes | ~rules.allowed[cluster.old]
 
     def _is_understood(self, rule: Filter, traits: int) -> bool:

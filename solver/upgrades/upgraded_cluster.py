@@ -129,13 +129,22 @@ class UpgradedCluster:
 
     @cached_property
     def competing(self) -> Ints:
-        """The pods that are still pending, and that some node could take."""
-        prepared = self.running.prepared
+        """The pods that are still pending, and that some node could take.
+
+        Placeholders are left out where each evicted pod would preempt them.
+        """
+        running = self.running
+        prepared = running.prepared
+        evicted = self.displacement.pods[self.must_return[self.displacement.pods]]
+        specs = [self.encoding.templates[each].spec for each in np.unique(running.replacement[evicted]).tolist()]
+        give_way = all(each.preempts and each.priority >= 0 for each in specs)
         signatures = prepared.signature_of[prepared.queued]
         hopeful = [
             each
             for each in np.unique(signatures).tolist()
-            if each not in prepared.problem.blocked and self.emptied.copies(each).any()
+            if each not in prepared.problem.blocked
+            and not (give_way and self.encoding.priority[each] < 0)
+            and self.emptied.copies(each).any()
         ]
         pods: Ints = prepared.queued[np.isin(signatures, hopeful)]
         return pods
@@ -212,7 +221,7 @@ class UpgradedCluster:
                 least = len(pending)
             else:
                 standing = evictions.standings[budget]
-                pending = [pod for pod in competing if budget in evictions.selecting(int(running.replacement[pod]))]
+                pending = self.competing_under(budget)
                 if standing.desired is None or standing.healthy + len(pending) <= standing.desired:
                     continue
                 least = max(standing.desired + 1 - standing.healthy, 1)
@@ -221,6 +230,12 @@ class UpgradedCluster:
             if pending:
                 waits.append(WaitForPending(casualties, np.array(pending, np.int64), least))
         return waits
+
+    def competing_under(self, budget: int) -> list[int]:
+        """Those of the `competing` pods that a budget selects."""
+        is_selected = self.running.evictions.limits[budget].signatures
+        pods: list[int] = self.competing[is_selected[self.running.replacement[self.competing]]].tolist()
+        return pods
 
     def named_evictions(self, wave: PlannedWave) -> Ints:
         """The pods that a wave evicts by name, in order: those that the input has on its nodes."""

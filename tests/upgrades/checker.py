@@ -34,8 +34,8 @@ class Cluster:
         without = frozenset(each for each in state if each[0] != pod)
         return [without | {(pod, node)} for node in self.choices(pod, without, existing, cordoned)]
 
-    def carry_out(self, runbook, choose=lambda pod, states: states):
-        """The most extra nodes at once. Raises Stuck if any choice of nodes strands a pod or leaves one behind."""
+    def carry_out(self, runbook, choose=lambda pod, states: states, lucky_waves=0):
+        """The most extra nodes at once. Raises Stuck if any choice of nodes strands a pod, after the lucky waves."""
         states = {self.start}
         existing = set(self.old)
         cordoned = set()
@@ -43,7 +43,7 @@ class Cluster:
 
         def evict(pod, state):
             after = self.evicted(pod, state, existing, cordoned)
-            if not after:
+            if not after and number >= lucky_waves:
                 raise Stuck(f"no node for {pod}")
             return choose(pod, after)
 
@@ -53,7 +53,7 @@ class Cluster:
                 return {state}
             return {end for after in evict(min(left), state) for end in evict_all(workload, after, drained)}
 
-        for wave in runbook.waves:
+        for number, wave in enumerate(runbook.waves):  # noqa: B007
             assert set(wave.gone) <= cordoned
             existing = existing - set(wave.gone) | {node.name for node in wave.new_nodes}
             assert len(existing) >= len(self.old)
@@ -65,6 +65,7 @@ class Cluster:
             for step in wave.later_evictions:
                 states = {end for state in states for end in evict_all(step.workload, state, wave.drained)}
             assert not any(node in wave.drained for state in states for _, node in state)
+        assert states
         assert existing == set(self.nodes) - set(self.old)
         return surge
 

@@ -77,6 +77,20 @@ def test_a_proved_plan_finishes_whichever_nodes_the_scheduler_picks(seeds, monke
     assert len(seeds) / 5 < proved < len(seeds)
 
 
+@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 300), marks=pytest.mark.slow)])
+def test_the_proved_waves_finish_wherever_the_earlier_ones_put_their_pods(seeds, monkeypatch):
+    monkeypatch.setattr(search, "MANY_PODS", 1)
+    monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
+    mixed = 0
+    for seed in seeds:
+        objects = instance(seed, nodes=4, most_pods=6)
+        answer = upgrade(objects)
+        if answer.finishes and answer.trials and answer.proved_waves:
+            Cluster(objects).carry_out(answer.runbook(), lucky_waves=answer.waves - answer.proved_waves)
+            mixed += 1
+    assert mixed > len(seeds) / 15
+
+
 def emptiest(cluster):
     """kube-scheduler's choices for pods that ask only for CPU and have no preference: any of the best scored nodes."""
 

@@ -1,8 +1,15 @@
+import numpy as np
 import pytest
 
 import podfit
+from podfit.encoding.bindings import Bindings
 from podfit.encoding.errors import InputError
+from podfit.solver.budget import Budget
+from podfit.solver.prepared import Prepared
 from podfit.solver.upgrades import search
+from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
+from podfit.solver.upgrades.replacements import like_for_like
+from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster, UpgradeTerms
 from tests import builders as build
 from tests.builders import HOST, ZONE
 from tests.upgrades.checker import Cluster
@@ -154,6 +161,22 @@ def test_a_drained_node_remains_a_spread_domain_until_it_is_deleted():
 def test_a_pending_pod_that_would_take_the_surge_node_forbids_a_yes():
     assert upgrade(FULL, running("waits", [None], 3), time_limit=2).finishes is None
     assert upgrade(FULL, running("waits", [None], 30), time_limit=2).finishes
+
+
+def test_a_pending_placeholder_gives_way():
+    assert upgrade(FULL, running("spare", [None], 3, priority=-1), time_limit=1).surge == 1
+
+
+def test_a_pod_that_starts_on_an_old_node_may_be_held_there_by_its_budget():
+    """`late` waits for a `web` in zone y. That is where `web` goes if its own zone has no node left."""
+    nodes = [build.node("a", zone="x"), build.node("b", zone="y")]
+    late = running("late", [None], 1, nodeSelector={ZONE: "y"}, affinity=build.affinity("web", ZONE))
+    cluster = podfit.load(nodes, running("web", ["a"], 1), late, build.disruption_budget("late", minAvailable=1))
+    terms = UpgradeTerms(np.arange(2), like_for_like(cluster.snapshot, np.arange(2)))
+    rehearsal = UpgradeRehearsal(UpgradedCluster(Prepared(cluster.snapshot), Bindings(), terms), 4, [0])
+    ended = rehearsal.through([PlannedWave((), (0,)), PlannedWave((1,), (1,))], Budget(9, deterministic=True))
+    assert ended.failed == 4
+    assert "the budget default/late holds it" in ended.blocker.reason
 
 
 def test_pods_that_were_pending_or_have_moved_are_evicted_by_workload():
