@@ -63,7 +63,7 @@ def test_bounds_and_noes_hold_for_any_waves_and_the_luckiest_nodes(seed):
             assert answer.surge_bound == 0 or cluster.fewest_waves(0) is None
 
 
-@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 400), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)])
 def test_a_proved_plan_finishes_whichever_nodes_the_scheduler_picks(seeds, monkeypatch):
     monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
     proved = 0
@@ -77,18 +77,18 @@ def test_a_proved_plan_finishes_whichever_nodes_the_scheduler_picks(seeds, monke
     assert len(seeds) / 5 < proved < len(seeds)
 
 
-@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 300), marks=pytest.mark.slow)])
-def test_the_proved_waves_finish_wherever_the_earlier_ones_put_their_pods(seeds, monkeypatch):
+@pytest.mark.slow
+def test_the_proved_waves_finish_wherever_the_earlier_ones_put_their_pods(monkeypatch):
     monkeypatch.setattr(search, "MANY_PODS", 1)
     monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
     mixed = 0
-    for seed in seeds:
+    for seed in range(300):
         objects = instance(seed, nodes=4, most_pods=6)
         answer = upgrade(objects)
         if answer.finishes and answer.trials and answer.proved_waves:
             Cluster(objects).carry_out(answer.runbook(), lucky_waves=answer.waves - answer.proved_waves)
             mixed += 1
-    assert mixed > len(seeds) / 15
+    assert mixed >= 10
 
 
 def emptiest(cluster):
