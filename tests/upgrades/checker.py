@@ -2,9 +2,12 @@
 
 import itertools
 
-from tests.builders import HOST
+from tests.builders import HOST, taint
 from tests.oracle.objects import key_of
 from tests.oracle.world import World
+
+CORDON = taint("node.kubernetes.io/unschedulable")
+"""The node controller sets it on a cordoned node. These nodes have no other taint."""
 
 
 class Stuck(Exception):
@@ -27,6 +30,7 @@ class Cluster:
         self.world.nodes = {name: self.nodes[name] for name in existing}
         for name in existing:
             self.nodes[name].cordoned = name in cordoned
+            self.nodes[name].taints = [CORDON] if name in cordoned else []
         placed = [(self.pods[each], self.nodes[node]) for each, node in state]
         return [name for name in sorted(existing) if not self.world.refusal(self.pods[pod], self.nodes[name], placed)]
 
@@ -85,7 +89,8 @@ class Cluster:
         left = [name for name in self.old if name not in gone]
         for surged in _subsets([name for name in left if name not in ahead], 0, surge - len(ahead)):
             existing = {*left, *(f"new-{name}-1" for name in (*gone, *ahead, *surged))}
-            for drained in _subsets(left, 1, len(left)):
+            for drained, cordons_all in itertools.product(_subsets(left, 1, len(left)), (False, True)):
+                cordoned = left if cordons_all else drained
                 seen = {state}
                 waiting = [state]
                 while waiting:
@@ -93,7 +98,7 @@ class Cluster:
                     pods = [pod for pod, node in now if node in drained]
                     if not pods:
                         yield now, gone | drained, (ahead | surged) - drained
-                    found = {after for pod in pods for after in self.evicted(pod, now, existing, drained)} - seen
+                    found = {after for pod in pods for after in self.evicted(pod, now, existing, cordoned)} - seen
                     seen |= found
                     waiting += found
 

@@ -82,13 +82,14 @@ def test_the_proved_waves_finish_wherever_the_earlier_ones_put_their_pods(monkey
     monkeypatch.setattr(search, "MANY_PODS", 1)
     monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
     mixed = 0
-    for seed in range(300):
-        objects = instance(seed, nodes=4, most_pods=6)
+    for seed in range(150):
+        # With any pending pod, the first wave has trials.
+        objects = [*instance(seed, nodes=4, most_pods=6), *running("huge", [None], 99)]
         answer = upgrade(objects)
         if answer.finishes and answer.trials and answer.proved_waves:
             Cluster(objects).carry_out(answer.runbook(), lucky_waves=answer.waves - answer.proved_waves)
             mixed += 1
-    assert mixed >= 10
+    assert mixed >= 30
 
 
 def emptiest(cluster):
