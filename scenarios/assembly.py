@@ -14,7 +14,7 @@ from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
 from podfit.encoding.new_nodes import NewNodes
-from podfit.encoding.node_states import is_down
+from podfit.encoding.node_states import is_down, keeps_evicted_pods
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.encoding.spec import GPU, ZONE
 from podfit.scenarios import reports
@@ -313,6 +313,8 @@ class Assembler:
             pod = replace(pod, protection_over=True)
         if record.phase in ("Succeeded", "Failed"):
             self.finished.append(pod)
+            if record.node and record.draft.admitted:
+                self.quotas.count_ended_pod(record.draft.namespace)
         elif built.admitted.refusal and not exists:
             self.refused.append(Refusal(pod, built.admitted.refusal))
         else:
@@ -323,7 +325,15 @@ class Assembler:
                 self.caveats.append(caveat("priority-of-running", built.admitted.missing_priority_class))
             if built.queue:
                 self.queued.append((pod, built))
-            self.charges.add(pod, built, exists=exists or built.draft.admitted)
+            self._charge(pod, built, exists=exists or built.draft.admitted)
+
+    def _charge(self, pod: Pod, built: BuiltTemplate, *, exists: bool) -> None:
+        """A pod that stays terminating on a dead node gives its quota back once its grace period is over."""
+        node = self.nodes.get(pod.node) if pod.terminating else None
+        if node is not None and keeps_evicted_pods(node):
+            self.quotas.count_ended_pod(built.draft.namespace)
+        else:
+            self.charges.add(pod, built, exists=exists)
 
     @cached_property
     def _now(self) -> float:

@@ -72,6 +72,8 @@ class ObjectStore:
         """What the pods so far have shown of the cluster's webhooks."""
         self._latest = LatestAdmission()
         self._dumped_namespaces: set[str] = set()
+        self._finished_pods: frozenset[str] = frozenset()
+        """The names of the dumped pods that had run and ended."""
         self._revisions = Revisions()
         self._operators = OperatedCluster()
         self._neighbours: dict[str, dict[str | Identity, Entry]] = {}
@@ -222,10 +224,14 @@ class ObjectStore:
                     del neighbours[name]
 
     def quotas(self) -> Quotas:
-        """The ResourceQuotas, with no pod charged to them."""
-        return Quotas(
-            [*self._objects["quotas"].values(), *self._objects["admission"].values()], self._dumped_namespaces
-        )
+        """The ResourceQuotas, with no pod charged to them but those that had ended in the dump."""
+        return self._quotas_of([*self._objects["quotas"].values(), *self._objects["admission"].values()])
+
+    def _quotas_of(self, manifests: Sequence[Manifest]) -> Quotas:
+        quotas = Quotas(manifests, self._dumped_namespaces)
+        for name in self._finished_pods:
+            quotas.count_ended_pod(name.partition("/")[0])
+        return quotas
 
     def gangs_of(self, manifest: Manifest) -> list[str]:
         """The gangs that an object declares."""
@@ -261,6 +267,8 @@ class ObjectStore:
         for draft in dict.fromkeys(record.draft for record in batch.pods() if record.draft.admitted):
             self._admitted_specs.setdefault((draft.spec.priority_class_name, draft.spec.runtime_class_name), draft.spec)
             self._dumped_namespaces.add(draft.namespace)
+        if finished := {each.name for each in batch.pods() if each.finished and each.node and each.draft.admitted}:
+            self._finished_pods |= finished
         groups = manifests_of(batch, "groups")
         context: list[Entry] = [self._early_members[each.key] for each in groups if each.key in self._early_members]
         neighbours = self._neighbours_of(batch)
@@ -309,9 +317,7 @@ class ObjectStore:
         if "admission" in changed:
             applied.storage = assembler
         if "quotas" in changed:
-            applied.quotas = Quotas(
-                self._after(batch, "quotas") + self._after(batch, "admission"), self._dumped_namespaces
-            )
+            applied.quotas = self._quotas_of(self._after(batch, "quotas") + self._after(batch, "admission"))
         return applied
 
     def _neighbours_of(self, batch: Inventory) -> list[Entry]:

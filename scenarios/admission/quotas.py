@@ -23,6 +23,8 @@ QuotaSubject: TypeAlias = tuple[str, api.PodSpec, AdmittedPod]
 """A pod's namespace, its spec, and what admission made of it."""
 _Usage: TypeAlias = dict[tuple[str, str], int]
 """By `requests` or `limits` and a pod's resource, or by `claims` and the key of a quota."""
+_POD_OBJECTS = "count/pods"
+"""Unlike `pods`, it counts a pod until its object is deleted."""
 
 
 class QuotaLimit(NamedTuple):
@@ -36,7 +38,8 @@ class QuotaLimit(NamedTuple):
 
     @property
     def key(self) -> str:
-        return self.resource if self.resource == PODS or self.side == "claims" else f"{self.side}.{self.resource}"
+        is_count = self.resource in (PODS, _POD_OBJECTS)
+        return self.resource if is_count or self.side == "claims" else f"{self.side}.{self.resource}"
 
     def formatted(self, amount: int) -> str:
         return format_amount(self.resource, amount)
@@ -73,20 +76,17 @@ def reported_use(quota: Manifest) -> dict[str, Quantity]:
 
 
 def _measures(quantities: dict[str, Quantity], path: str) -> _Usage:
-    """The entries that concern pods or claims."""
+    """The entries that concern pods or claims. The API server ignores one such as `limits.nvidia.com/gpu`."""
     result: _Usage = {}
     for key, quantity in quantities.items():
         side, _, resource = key.partition(".")
         if quota_key(key):
             side = "claims"
             resource = quota_key(key)
-        elif key in (PODS, "count/pods"):
-            side = "requests"
-            resource = PODS
-        elif key in STANDARD_RESOURCES or key.startswith("hugepages-"):
+        elif key in (PODS, _POD_OBJECTS, *STANDARD_RESOURCES) or key.startswith("hugepages-"):
             side = "requests"
             resource = key
-        if side in ("requests", "limits", "claims"):
+        if side in ("requests", "claims") or (side == "limits" and resource in STANDARD_RESOURCES):
             value = amounts({resource: quantity}, path)[resource]
             result[side, resource] = min(value, result.get((side, resource), value))
     return result
@@ -189,6 +189,12 @@ class Quotas:
             quota.used.update(usage)
         return ""
 
+    def count_ended_pod(self, namespace: str) -> None:
+        """Counts a dumped pod that has ended, and whose object remains, against the quotas without scopes."""
+        for quota in self._quotas.get(namespace, ()):
+            if not quota.selector:
+                quota.used["requests", _POD_OBJECTS] += 1
+
     def release(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> None:
         """Gives back what a pod was charged, with the claims that it owns."""
         quotas, usage = self._usage(namespace, spec, admitted)
@@ -256,7 +262,8 @@ class Quotas:
     def _usage(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> tuple[list[_QuotaUsage], _Usage]:
         scopes = _scopes(spec, admitted)
         quotas = [quota for quota in self._quotas[namespace] if matches(quota.selector, scopes)]
-        usage = {("requests", PODS): 1} | {("requests", name): value for name, value in admitted.spec.requests}
+        usage = {("requests", PODS): 1, ("requests", _POD_OBJECTS): 1}
+        usage |= {("requests", name): value for name, value in admitted.spec.requests}
         usage |= {("limits", name): value for name, value in admitted.limits.items()}
         for claim in admitted.claims:
             if claim.ephemeral:

@@ -390,3 +390,10 @@ def test_of_two_old_replica_sets_the_older_one_shrinks_first():
     first_pods = running(version(3, paused=True), ["large"])[1:]
     cluster = [nodes, first_pods, running(version(1, paused=True), ["small"], "r2")]
     assert roll(cluster, version(2, paused=False)).finishes
+
+
+@pytest.mark.parametrize(("key", "finishes"), [("pods", True), ("count/pods", False)])
+def test_a_finished_pod_can_take_the_quota_that_a_surge_needs(key, finishes):
+    done = b.live(b.pod("done", node="n", phase="Succeeded"))
+    cluster = [b.node("n"), running(b.deployment("web", 1, cpu=1), ["n"]), done, quota(**{key: 2})]
+    assert roll(cluster, [b.deployment("web", 1, cpu=2)]).finishes is finishes

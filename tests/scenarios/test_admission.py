@@ -2,7 +2,7 @@ import pytest
 
 from podfit import load
 from podfit.encoding.spec import HostPort, Toleration
-from tests.builders import GPU, container, deployment, node, pod, priority_class, resource, sidecar
+from tests.builders import GPU, container, deployment, node, pod, priority_class, resource, sidecar, taint
 from tests.scenarios.helpers import (
     caveats,
     has_caveat,
@@ -107,6 +107,24 @@ def test_a_quota_counts_existing_pods_first_and_allows_an_exact_fit():
 
 def test_a_quota_s_own_count_stands_in_for_pods_that_were_not_supplied():
     assert len(pending(load(deployment("new", 5), live(quota({"pods": 5}), used={"pods": "4"})))) == 1
+
+
+def test_a_quota_on_the_limit_of_an_extended_resource_is_ignored():
+    assert pending(load(pod("a", gpu=2), quota({f"limits.{GPU}": 1}))) == ["a"]
+
+
+@pytest.mark.parametrize(("key", "admitted"), [("pods", 3), ("count/pods", 1)])
+def test_a_finished_pod_counts_only_as_an_object(key, admitted):
+    cluster = load(node("n"), running("old", 2, phase="Succeeded"), deployment("new", 5), quota({key: 3}))
+    assert len(pending(cluster)) == admitted
+    assert f"limits {key} to 3" in refusals(cluster)[0]
+
+
+@pytest.mark.parametrize(("key", "refused"), [("pods", 0), ("count/pods", 1)])
+def test_a_pod_that_is_stuck_on_a_dead_node_counts_only_as_an_object(key, refused):
+    dead = node("dead", taints=[taint("node.kubernetes.io/unreachable", effect="NoExecute")])
+    stuck = running("old", 1, node="dead", terminating=True)
+    assert len(refusals(load(node("n"), dead, stuck, deployment("new", 2), quota({key: 2})))) == refused
 
 
 def test_a_quota_applies_only_within_its_scope():
