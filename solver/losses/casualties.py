@@ -105,18 +105,18 @@ class NotReplaced:
         return ZoneHealth(self._snapshot.nodes)
 
     @cached_property
-    def _unready_members(self) -> dict[str, list[Pod]]:
+    def _unready_members(self) -> dict[Owner, list[Pod]]:
         """For each ordered workload, its pods that have no node or are not ready."""
-        found: dict[str, list[Pod]] = {}
+        found: dict[Owner, list[Pod]] = {}
         for pod in self._snapshot.pods:
             workload = pod.template.workload
             if workload and workload.ordered and (pod.unready or not pod.node):
-                found.setdefault(workload.name, []).append(pod)
+                found.setdefault(owner_of(pod), []).append(pod)
         return found
 
     def _unready_before(self, pod: Pod, lost: Collection[str]) -> str | None:
         """A pod of the same ordered workload, with a lower ordinal, that is not ready and is not itself replaced."""
-        for other in self._unready_members.get(owner_of(pod)[1], ()):
+        for other in self._unready_members.get(owner_of(pod), ()):
             if ordinal_of(other) < ordinal_of(pod) and other.node not in lost:
                 return other.name
         return None

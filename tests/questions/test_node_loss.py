@@ -92,6 +92,12 @@ def test_an_ordered_stateful_set_creates_no_pod_after_one_that_is_not_ready():
     assert causes(drain([ZONES, build.stateful_set("db", 2), unready(first), second], "x")) == {"not_replaced"}
 
 
+def test_a_stateful_set_does_not_hold_back_a_workload_of_the_same_name():
+    waiting = unready(*build.owned_by(build.stateful_set("db"), build.pods("db", 1, node="y")))
+    namesake = build.owned_by(build.resource("apps/v1", "ReplicaSet", "db"), [build.pod("db-7", node="x")])
+    assert drain([ZONES, build.stateful_set("db", 1), waiting, namesake], "x").survives is True
+
+
 def job(hosts, **spec):
     """A running Job with a pod on each of the hosts."""
     spec = {"parallelism": len(hosts), "template": build.template(labels={"app": "work"}), **spec}
