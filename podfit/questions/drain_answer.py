@@ -310,7 +310,8 @@ class Drain(Answer):
             )
         if survival.failed_layouts:
             text = "do not count on it. It depends on where kube-scheduler puts the pods that are still pending"
-            text += f": {survival.failed_layouts} of the {survival.layouts} layouts that were tried fail."
+            text += f": {survival.failed_layouts} of the {survival.layouts} layouts that were tried fail"
+            text += ", some only at times." if survival.failed_layouts == survival.layouts else "."
             if worst.loss.casualties:
                 return f"{text} In one, on {self._loss(worst.name)}, {worst.failure()}"
             return text + next(self._failures_in_other_layouts(), "")

@@ -43,10 +43,11 @@ class Survival:
 
     @property
     def survives(self) -> bool | None:
-        """False only if some case fails in every layout."""
+        """False only if every layout has a case that fails, whatever the order and the ties."""
         cases = [self.case_survives(name) for name in self.losses]
         if False in cases:
-            return False if self.failed_layouts == self.layouts else None
+            others_fail = all(any(map(_always_fails, each.values())) for each in self.other_layouts)
+            return False if others_fail else None
         return None if None in cases else True
 
     @property
@@ -70,6 +71,10 @@ def _failed_trials(loss: Loss) -> int:
 
 def _has_failed(loss: Loss) -> bool:
     return loss.survives is False or loss.failed_trials > 0
+
+
+def _always_fails(loss: Loss) -> bool:
+    return _has_failed(loss) and not loss.is_up_to_chance
 
 
 def judge_survival(
