@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from podfit.encoding.spec import Toleration
 from podfit.scenarios.admission.additions import (
     Additions,
@@ -202,17 +204,29 @@ def _evidence_of_extended_tolerations(spec: api.PodSpec, additions: Additions) -
 
 
 def largest_sidecars(sidecars: Iterable[Sidecar]) -> dict[str, Sidecar]:
-    """By name, in the order in which they came."""
-
-    def size(sidecar: Sidecar) -> list[tuple[str, int]]:
-        return sorted(stated(sidecar.container.resources, "resources")[0].items())
-
+    """By name, in the order in which they came. Each has the largest request that was seen of every resource."""
     result: dict[str, Sidecar] = {}
     for sidecar in sidecars:
-        other = result.setdefault(sidecar.container.name, sidecar)
-        if other.container.resources != sidecar.container.resources and size(other) < size(sidecar):
-            result[sidecar.container.name] = sidecar
+        first = result.setdefault(sidecar.container.name, sidecar)
+        if first.container.resources != sidecar.container.resources:
+            resources = _larger(first.container.resources, sidecar.container.resources)
+            result[sidecar.container.name] = first._replace(container=replace(first.container, resources=resources))
     return result
+
+
+def _larger(one: api.Resources, other: api.Resources) -> api.Resources:
+    """For each resource, the larger of the two requests, with the limit that goes with it."""
+    asked, _ = stated(one, "resources")
+    others_asked, _ = stated(other, "resources")
+    requests = dict(one.requests)
+    limits = dict(one.limits)
+    for name, amount in others_asked.items():
+        if amount > asked.get(name, 0):
+            requests[name] = other.requests[name]
+            limits.pop(name, None)
+            if name in other.limits:
+                limits[name] = other.limits[name]
+    return api.Resources(requests, limits)
 
 
 def _common(mappings: Sequence[Mapping[K, V]]) -> dict[K, V]:

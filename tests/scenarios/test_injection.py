@@ -323,3 +323,13 @@ def test_a_size_is_learned_unless_the_pod_may_have_been_resized_in_place(cpu, ge
     *owners, given = dumped(deployment("web", cpu=1))
     given = with_metadata(with_spec(given, containers=[container(cpu=cpu)]), generation=generation)
     assert dict(new_pod(load(owners, given).scale("web", 2)).requests)["cpu"] == expected
+
+
+def test_a_sidecar_has_the_largest_request_seen_of_each_resource():
+    def with_agent(name, **requests):
+        containers = [container(cpu=1), container("agent", **requests)]
+        return dumped(deployment(name, cpu=1), containers=containers)
+
+    seen = [with_agent("a", cpu="200m", memory="64Mi"), with_agent("b", cpu="100m", memory="1Gi")]
+    requests = requests_of(load(node("n"), seen, deployment("new", cpu=1)), "new-0")
+    assert (requests["cpu"], requests["memory"]) == (1200, 2**30)
