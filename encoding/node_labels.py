@@ -104,7 +104,7 @@ _IDENTITY_KEY = re.compile(
     r"[/.-](hostname|host|node|node-?name|node-?id|nodeclaim|instance-?id|machine-?id|serial|uuid)$", re.IGNORECASE
 )
 _PLACE_KEY = re.compile(r"(^|[/._-])(rack|row|(sub)?block|clique|switch|chassis|network-node-layer-\d)($|[._-])")
-_AWS_ZONE_ID = re.compile(r"[a-z]{3,5}\d-az\d+")
+_AWS_ZONE_ID = re.compile(r"[a-z]{3,6}[0-9]-az[0-9]+")
 _REGION_OF_ZONE = re.compile(r"([a-z]{2}(?:-[a-z]+)+-\d)[a-z]|([a-z]+-[a-z]+\d+)-[a-z]")
 
 

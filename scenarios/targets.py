@@ -24,6 +24,10 @@ class Target(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind}/{self.key}"
 
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
 
 class TargetIndex:
     """The workloads, pods and other objects of an inventory, by name. `created` are the pods that controllers add."""

@@ -122,7 +122,7 @@ class ControllerManager:
     def pod_losing_node(self, pod: PodRun) -> Fate:
         """Sees that the pod is replaced if that is its fate, even if it matches no part of its owner's object."""
         its_fate = fate(pod.template, pod.terminating)
-        if its_fate is Fate.REPLACED and not self.replicated.owns(pod):
+        if its_fate is Fate.REPLACED and self.replicated.owner_of(pod) is None:
             replicas = self.replicated.inferred_part(self._register(pod.source), pod.source)
             replicas.change_size(1)
             self.replicated.adopt(pod, replicas)

@@ -18,6 +18,8 @@ SCALED_IN_PLACE = ("Deployment", "ReplicaSet", "ReplicationController", "Statefu
 """The kinds whose size is the number of their pods."""
 SERVICES = (*SCALED_IN_PLACE, "DaemonSet", "LeaderWorkerSet", "Rollout", "StrimziPodSet", "Cluster", "RayService")
 """The kinds whose pods are made again even when they succeed."""
+KEEP_OLD_PODS = ("ReplicaSet", "ReplicationController")
+"""The kinds whose template is only for the pods that they have yet to create."""
 
 
 class WorkloadKey(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import count, islice
 from podfit.controllers.api import ClusterApi
 from podfit.controllers.argo_rollouts import ArgoRollout
 from podfit.controllers.deployments import Deployment
-from podfit.controllers.replicas import SERVICES, Replicas, WorkloadKey
+from podfit.controllers.replicas import KEEP_OLD_PODS, SERVICES, Replicas, WorkloadKey
 from podfit.controllers.scale_down import surplus_pods
 from podfit.controllers.stateful_sets import pod_to_update, pods_to_scale_down
 from podfit.encoding.errors import InputError
@@ -20,8 +20,6 @@ from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.workloads.expansion import Part
 
 _WITH_REPLICA_SETS: dict[str, type[Deployment]] = {"Deployment": Deployment, "Rollout": ArgoRollout}
-_KEEP_THEIR_PODS = ("ReplicaSet", "ReplicationController")
-"""Their template is only for pods that they have yet to create."""
 
 _JOB_FAILURES = ("failed", "evicted", "preempted", "node lost")
 """The outcomes of a pod that count against its Job's retries."""
@@ -119,9 +117,6 @@ class ReplicaController:
 
     def owner_of(self, pod: PodRun) -> Replicas | None:
         return self._owner.get(pod)
-
-    def owns(self, pod: PodRun) -> bool:
-        return pod in self._owner
 
     def adopt(self, pod: PodRun, replicas: Replicas) -> None:
         template = pod.template
@@ -334,7 +329,7 @@ def _role(part: Part) -> Hashable:
 
 def _is_replaced_at_once(replicas: Replicas, workload: AppliedWorkload, part: Part) -> bool:
     """Whether the kind has no strategy that is modelled, and its new pods would be placed or selected otherwise."""
-    if workload.strategy or (workload.manifest.kind in _KEEP_THEIR_PODS and not workload.manifest.requests):
+    if workload.strategy or (workload.manifest.kind in KEEP_OLD_PODS and not workload.manifest.requests):
         return False
     if replicas.part is not None and replicas.part.template == part.template:
         return False

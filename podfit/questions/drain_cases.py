@@ -15,13 +15,11 @@ from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import device_numbers
 from podfit.encoding.node_loss import Fate
 from podfit.output.text import counted
-from podfit.solver.losses.casualties import Cause, owner_of
+from podfit.solver.losses.casualties import SCHEDULING_CAUSES, Cause, owner_of
 from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.losses.outcomes import Loss
 from podfit.solver.losses.survival import Survival
 from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
-
-_SCHEDULING_CAUSES = (Cause.NO_NODE, Cause.PREEMPTED)
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class DrainCase:
         if self.kube_placed is None:
             return None
         return sum(
-            each.cause in _SCHEDULING_CAUSES for each in (self.loss.sample.casualties if self.loss.sample else ())
+            each.cause in SCHEDULING_CAUSES for each in (self.loss.sample.casualties if self.loss.sample else ())
         )
 
     def badness(self) -> tuple[int, ...]:

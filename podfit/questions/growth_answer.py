@@ -105,7 +105,7 @@ class RoomToGrow(Answer):
         self.tables = {"limits": Table.of_rows(schema, rows)}
         self.warnings = [*found.prepared.warnings, *notes]
 
-    def _day_of(self, factor: float | None) -> str | None:
+    def _day_of(self, factor: float) -> str | None:
         day = self._rate.reaches(factor) if self._rate else None
         return day.isoformat() if day else None
 

@@ -24,10 +24,8 @@ class GrowthRate(NamedTuple):
     def __str__(self) -> str:
         return f"{self.share * 100:g}% a {self.period}"
 
-    def reaches(self, factor: float | None) -> date | None:
+    def reaches(self, factor: float) -> date | None:
         """The last day on which demand is no more than that factor; None if the calendar ends first."""
-        if factor is None:
-            return None
         days = floor(log(factor) / log(1 + self.share) * _DAYS[self.period] + 1e-9)
         return self.start + timedelta(days) if days <= (date.max - self.start).days else None
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
-from podfit.controllers.replicas import SERVICES, WorkloadKey
+from podfit.controllers.replicas import KEEP_OLD_PODS, SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
 from podfit.releases.refusals import ReleaseValidation
@@ -26,7 +26,6 @@ from podfit.scenarios.workloads.revisions import looks_current
 from podfit.scenarios.workloads.template_digests import is_same_template
 
 ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
-_ONLY_NEW_PODS_CHANGE = ("ReplicaSet", "ReplicationController")
 
 
 class HookPhase(IntEnum):
@@ -171,7 +170,7 @@ def _change(
     (old,) = before.workloads
     is_same = new.revision == old.revision if new.strategy else is_same_template(manifest, old.manifest)
     is_same = is_same or keeps_named_pods(new.parts, old.parts)
-    if not (is_same or key.kind in _ONLY_NEW_PODS_CHANGE):
+    if not (is_same or key.kind in KEEP_OLD_PODS):
         return WorkloadChange(key, "updated", objects, phase)
     if key.kind == "CronJob" or (key.kind == "Job" and not old.parts):
         return None

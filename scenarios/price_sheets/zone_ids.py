@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from podfit.encoding.model import Node
-from podfit.encoding.node_labels import AWS_ZONE_ID, region_of_zone, well_known
+from podfit.encoding.node_labels import AWS_ZONE_ID, is_aws_zone_id, region_of_zone, well_known
 from podfit.encoding.spec import ZONE
 from podfit.scenarios.price_sheets.listed_prices import ListedPrice
-
-_is_zone_id = re.compile(r"[a-z]{3,6}[0-9]-az[0-9]+").fullmatch
 
 
 def with_zone_names(
@@ -23,7 +20,7 @@ def with_zone_names(
     region, so it is offered what all of those sell, at the highest of their prices. A zone that sells under half as
     many types as another, such as the old use1-az3, is taken not to be in use. Ids stay where no zone has a name.
     """
-    ids = {zone for zone in {offer.zone for offer in offers} if _is_zone_id(zone)}
+    ids = {zone for zone in {offer.zone for offer in offers} if is_aws_zone_id(zone)}
     if not ids:
         return list(offers), ""
     name_of = {node.labels[AWS_ZONE_ID]: well_known(node.labels, ZONE) for node in nodes if AWS_ZONE_ID in node.labels}

@@ -40,14 +40,14 @@ class SubjectMatcher:
         """
         candidates = {subject: self._candidates(subject) for subject in subjects}
         evident = {
-            _namespace(found[0]) for subject, found in candidates.items() if len(found) == 1 and not subject.namespace
+            found[0].namespace for subject, found in candidates.items() if len(found) == 1 and not subject.namespace
         }
         namespaces = evident or {default_namespace}
         return {subject: _only(subject, found, namespaces) for subject, found in candidates.items() if found}
 
     def _candidates(self, subject: Subject) -> list[Target]:
         def here(targets: Iterable[Target]) -> list[Target]:
-            return [each for each in targets if subject.namespace in ("", _namespace(each))]
+            return [each for each in targets if subject.namespace in ("", each.namespace)]
 
         def named(name: str) -> list[Target]:
             return here(self._by_name.get(name, {}).values())
@@ -65,12 +65,8 @@ class SubjectMatcher:
         return []
 
 
-def _namespace(target: Target) -> str:
-    return target.key.partition("/")[0]
-
-
 def _only(subject: Subject, found: list[Target], namespaces: Collection[str]) -> Target:
-    likely = [each for each in found if len(found) == 1 or (len(namespaces) == 1 and _namespace(each) in namespaces)]
+    likely = [each for each in found if len(found) == 1 or (len(namespaces) == 1 and each.namespace in namespaces)]
     if len(likely) != 1:
         raise InputError(
             f"{subject} could be any of {listing(list(map(str, found)))}; export its namespace and kind too"

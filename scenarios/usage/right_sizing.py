@@ -160,7 +160,7 @@ class _RightSizing:
 
     def _running_containers(self, target: Target, spec: api.PodSpec) -> _Containers:
         containers = [each for each in container_resources(spec) if each.sidecar or not each.init]
-        for limit_range in self._ranges.get(_namespace(target), ()):
+        for limit_range in self._ranges.get(target.namespace, ()):
             containers = limit_range.with_defaults(containers)
         return containers
 
@@ -195,7 +195,7 @@ class _RightSizing:
         return Fraction(1) if sample.is_recommendation else 1 + _MARGIN_OF_USE
 
     def _within_ranges(self, target: Target, resource: str, amount: int) -> int:
-        least, most = tightest_bounds(self._ranges.get(_namespace(target), ()), "Container", resource)
+        least, most = tightest_bounds(self._ranges.get(target.namespace, ()), "Container", resource)
         if 0 < most < amount:
             self._notes.add(f"A LimitRange holds the {resource} request below what is needed, for {{}}.", target.key)
             return most
@@ -206,15 +206,11 @@ class _RightSizing:
         limits = {}
         for resource, request in requests.items():
             if limit := container.limits.get(resource):
-                ratio = tightest_ratio(self._ranges.get(_namespace(target), ()), "Container", resource)
+                ratio = tightest_ratio(self._ranges.get(target.namespace, ()), "Container", resource)
                 allowed = max(min(limit, floor(request * ratio)) if ratio else limit, request)
                 if allowed != limit:
                     limits[resource] = allowed
         return limits
-
-
-def _namespace(target: Target) -> str:
-    return target.key.partition("/")[0]
 
 
 def _differs(container: ContainerResources, requests: Mapping[str, int]) -> bool:

@@ -39,6 +39,10 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
 
 
+SCHEDULING_CAUSES = (Cause.NO_NODE, Cause.PREEMPTED)
+"""Those by which the scheduler leaves a pod with no node."""
+
+
 class Casualty(NamedTuple):
     """A pod that makes a loss fail."""
 

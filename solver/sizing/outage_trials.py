@@ -12,7 +12,7 @@ from podfit.encoding.node_loss import Fate, NodeLoss
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.losses.casualties import Cause
+from podfit.solver.losses.casualties import SCHEDULING_CAUSES
 from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.trials import Rehearsal
@@ -22,7 +22,6 @@ from podfit.solver.sequential.rule_tables import NONE
 
 _MOST_CASES_ONE_BY_ONE = 6
 """For each layout, where trials cannot run side by side. The next layout takes the next cases."""
-_LACK_OF_ROOM = (Cause.NO_NODE, Cause.PREEMPTED)
 
 
 class Stranded(NamedTuple):
@@ -155,5 +154,5 @@ class OutageTrials:
                 outcome = Rehearsal(running, displacement).trial(int(random.integers(2, 2**31)), 0, budget)
                 if outcome is None:
                     return None
-                found += [(trial, domain, each.pod) for each in outcome.casualties if each.cause in _LACK_OF_ROOM]
+                found += [(trial, domain, each.pod) for each in outcome.casualties if each.cause in SCHEDULING_CAUSES]
         return Stranded(*np.array(found, np.int64).reshape(-1, 3).T)
