@@ -268,7 +268,7 @@ class NewNodes:
 
     @cached_property
     def _usual_arch(self) -> str:
-        """That of all the cluster's nodes. Where selectors ask for one and accept either, the choice is harmless."""
+        """The one that all workers have. If no node states one, amd64 where selectors treat it and arm64 alike."""
         if self.machines.values(ARCH):
             return self.workers.value(ARCH) or self.machines.value(ARCH)
         asking = [each for each in self._requirements if each.key in ARCH_KEYS]

@@ -136,7 +136,7 @@ class Offerings:
     def __init__(
         self, offerings: Sequence[Offering], most: Ints, scale: int, shared: Sequence[SharedLimit] = ()
     ) -> None:
-        self._pools = offerings
+        self._offerings = offerings
         self.shared = shared
         self.scale = scale
         """What a price of 1 counts as in `price`."""
@@ -148,24 +148,24 @@ class Offerings:
         """(types,): how many nodes of each there may be, over all zones together, if no other is bought."""
 
     def __len__(self) -> int:
-        return len(self._pools)
+        return len(self._offerings)
 
     def __iter__(self) -> Iterator[Offering]:
-        return iter(self._pools)
+        return iter(self._offerings)
 
     def __getitem__(self, number: int) -> Offering:
-        return self._pools[number]
+        return self._offerings[number]
 
     def only(self, kept: Bools) -> Offerings:
         """Those offerings that `kept` (offerings,) marks."""
-        offerings = [self._pools[number] for number in np.flatnonzero(kept).tolist()]
+        offerings = [self._offerings[number] for number in np.flatnonzero(kept).tolist()]
         shared = [SharedLimit(limit.weights[kept], limit.most) for limit in self.shared]
         return Offerings(offerings, self.most, self.scale, shared)
 
     def with_nodes(self, change: Callable[[Node], Node]) -> Offerings:
         """The same offerings, with a change made to each one's node."""
         return Offerings(
-            [offering._replace(node=change(offering.node)) for offering in self._pools],
+            [offering._replace(node=change(offering.node)) for offering in self._offerings],
             self.most,
             self.scale,
             self.shared,
@@ -174,7 +174,7 @@ class Offerings:
     def after_buying(self, counts: Ints) -> Offerings:
         """The same offerings, with those nodes taken off the limits."""
         shared = [SharedLimit(limit.weights, limit.most - int(limit.weights @ counts)) for limit in self.shared]
-        return Offerings(self._pools, self.types_left(counts), self.scale, shared)
+        return Offerings(self._offerings, self.types_left(counts), self.scale, shared)
 
     def types_left(self, counts: Ints) -> Ints:
         """(types,): how many more nodes of each the limits allow beside `counts`."""
@@ -218,7 +218,7 @@ class Offerings:
 
     def add_to(self, snapshot: Snapshot, offering_of: Ints) -> Snapshot:
         """The snapshot with a new node from each of the listed offerings."""
-        return add_nodes(snapshot, [self._pools[number].node for number in offering_of.tolist()])
+        return add_nodes(snapshot, [self._offerings[number].node for number in offering_of.tolist()])
 
     def fleet(self, own_cost: Ints, counts: Ints, most: Ints | None = None) -> Fleet:
         """For a cluster to which the nodes of `counts` were added in order, each to be bought only if it is used.

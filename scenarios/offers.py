@@ -134,8 +134,8 @@ def _names(option: str, given: Names) -> list[str]:
 
 def _choices(option: str, given: Names, known: Sequence[str]) -> set[str]:
     names = {name.lower() for name in _names(option, given)}
-    for name in sorted(names - {ANY, *known}):
-        raise InputError(f"{option}: {name!r} is not one of {', '.join(known)} and {ANY}")
+    if unknown := names - {ANY, *known}:
+        raise InputError(f"{option}: {min(unknown)!r} is not one of {', '.join(known)} and {ANY}")
     return set(known) if ANY in names else names
 
 
@@ -152,7 +152,10 @@ def _with_type_label(row: NodeType) -> NodeType:
 
 
 def _unstated(snapshot: Snapshot, candidates: Sequence[CandidateType], moves_pods: bool) -> Iterator[Caveat]:
-    """What may hide capacity bears on any answer, and the rest only on one that buys nodes."""
+    """Caveats for what pods ask of a node and the candidates do not state.
+
+    One that may hide capacity bears on any answer, and the rest only on an answer that buys nodes.
+    """
     facts = UnstatedFacts(each.node for each in candidates)
     pods = (pod for pod in snapshot.pods if (moves_pods or not pod.node) and not pod.template.daemon)
     templates = {pod.template.spec: pod.template for pod in pods}

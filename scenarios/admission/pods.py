@@ -1,4 +1,4 @@
-"""What the API server does to a pod before the scheduler sees it."""
+"""The built-in admission plugins, which fill in a pod's defaults and may refuse it."""
 
 from __future__ import annotations
 

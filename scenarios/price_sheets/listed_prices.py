@@ -125,16 +125,16 @@ class PriceReader:
         cells = row.cells
         is_published = self._header.is_published
         stated = row.get("capacity_type", _capacity_type, "")
-        columns = [name for name in self._price_columns if name in cells]
+        filled = [name for name in self._price_columns if name in cells]
         if cells.get("spot_price", "").lower() in _SAYS_SPOT:
             stated = _SAYS_SPOT[cells["spot_price"].lower()]
-            columns.remove("spot_price")
+            filled.remove("spot_price")
         elif cells.get("spot_price") in ("0", "1") and self._table.titles["spot_price"].lower() == SPOT:
             raise InputError(f"{row.place}: spot: write yes or no or, if it is a price, call the column `spot price`")
-        if not columns and not (is_published and self._price_columns):
+        if not filled and not (is_published and self._price_columns):
             raise InputError(f"{row.place}: price: missing; every type in a catalog needs one")
         prices: dict[str, tuple[float, PriceUnit]] = {}
-        for name in columns:
+        for name in filled:
             if cells[name].lower() in _NOT_SOLD:
                 continue
             price, unit = row.get(name, self._parse_price, (0.0, PriceUnit()))
@@ -149,7 +149,7 @@ class PriceReader:
             else:
                 capacity_type = SPOT if name == "spot_price" else ON_DEMAND
             prices.setdefault(capacity_type, (price, unit.filled_from(self._title_units[name])))
-        if "on_demand_price" in columns:
+        if "on_demand_price" in filled:
             prices.pop("", None)
         if len(prices) > 1 and "max_count" in cells:
             raise InputError(f"{row.place}: max_count: a limit cannot cover two prices; give each price its own row")

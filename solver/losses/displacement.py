@@ -268,18 +268,18 @@ class RunningCluster:
         return Problem(self.state_after(displacement), queue, self.prepared.problem.gangs)
 
     @cached_property
-    def held_by_rules(self) -> Ints:
+    def pending_for_rules(self) -> Ints:
         """The pending pods that have no node now, and that a loss might let in by changing spread or affinity."""
         queued = self.prepared.queued
         signatures = self.prepared.signature_of[queued]
-        held = [
+        blocked = [
             signature
             for signature in np.unique(signatures).tolist()
             if not all(isinstance(each, Capacity) for each in self.encoding.rules(signature).changing)
             and not self.encoding.is_queued_daemon[signature]
             and not self.state.feasible(signature).any()
         ]
-        pods: Ints = queued[np.isin(signatures, held)]
+        pods: Ints = queued[np.isin(signatures, blocked)]
         return pods
 
     def _foreseen(self, templates: list[Template | None], terminating: bool) -> Ints:

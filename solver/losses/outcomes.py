@@ -94,7 +94,7 @@ _Step = Callable[[Loss, Budget], Loss]
 
 
 class LossSearch:
-    """For the losses of one cluster."""
+    """Judges losses of one cluster's nodes, by proof where it can and else by trials and searches."""
 
     def __init__(self, cluster: RunningCluster, seed: int = 0) -> None:
         self._cluster = cluster
@@ -216,8 +216,8 @@ class LossSearch:
             return True
         if cluster.expendable[displacement.pods].any():
             return True
-        has_company = bool(displacement.budget_of) or len(cluster.held_by_rules) > 0
-        return has_company and any(encoding.rules(each).others_can_help for each in signatures)
+        others_arrive_later = bool(displacement.budget_of) or len(cluster.pending_for_rules) > 0
+        return others_arrive_later and any(encoding.rules(each).others_can_help for each in signatures)
 
     def _with_trials(self, up_to: int, loss: Loss, budget: Budget) -> Loss:
         rehearsal = Rehearsal(self._cluster, loss.displacement)

@@ -62,14 +62,14 @@ class Rehearsal:
 
 
 def _released(cluster: RunningCluster, displacement: Displacement, start: State) -> Ints:
-    """Those that pass on some node at once, or may do so as displaced pods like them are placed."""
-    held = cluster.held_by_rules
-    if not len(held):
+    """The pending pods that the loss lets in: they pass on some node at once, or are like a displaced pod."""
+    pending = cluster.pending_for_rules
+    if not len(pending):
         return NO_INTS
-    signatures = cluster.replacement[held]
+    signatures = cluster.replacement[pending]
     displaced = set(cluster.replacement[displacement.pods].tolist())
     let_in = [each for each in set(signatures.tolist()) if each in displaced or start.feasible(each).any()]
-    released: Ints = held[np.isin(signatures, let_in)]
+    released: Ints = pending[np.isin(signatures, let_in)]
     return released
 
 
@@ -100,7 +100,7 @@ class _WatchingPlacer(RandomPlacer):
 
 
 class _TrialRun:
-    """A pod that is held by a budget stays on its node until the replacement of one before it has a node."""
+    """One trial. A pod under a budget stays on its node until the replacement of one before it has a node."""
 
     def __init__(
         self, rehearsal: Rehearsal, number: int, random: np.random.Generator, budget: Budget, has_failed: bool
@@ -126,21 +126,21 @@ class _TrialRun:
     def run(self) -> Trial:
         cluster = self._cluster
         budget_of = self._rehearsal.displacement.budget_of
-        held: defaultdict[int, list[int]] = defaultdict(list)
+        not_yet_evicted: defaultdict[int, list[int]] = defaultdict(list)
         leaving: list[int] = []
         for pod in self._in_order(self._rehearsal.arriving).tolist():
             budget = budget_of.get(pod)
-            (leaving if budget is None else held[budget]).append(pod)
+            (leaving if budget is None else not_yet_evicted[budget]).append(pod)
         self._state.add(cluster.bindings[np.array(list(budget_of), np.int64)])
         down: defaultdict[int, list[int]] = defaultdict(list)
-        most_down = {budget: cluster.evictions.limits[budget].most for budget in held}
+        most_down = {budget: cluster.evictions.limits[budget].most for budget in not_yet_evicted}
         for number, recovery in self._rehearsal.displacement.recoveries.items():
             down[number] = recovery.pods
             most_down[number] = recovery.allowed
         waiting = NO_INTS
         while True:
             evicted = []
-            for budget, pods in held.items():
+            for budget, pods in not_yet_evicted.items():
                 down[budget] = [pod for pod in down[budget] if pod not in self._placed]
                 while pods and len(down[budget]) < most_down[budget]:
                     down[budget].append(pods.pop(0))
@@ -154,10 +154,13 @@ class _TrialRun:
             leaving = []
         required = self._rehearsal.displacement.required.tolist()
         placed = sum(pod in self._placed for pod in required)
-        return Trial(placed, list(self._preempted), list(self._casualties(waiting, held)))
+        return Trial(placed, list(self._preempted), list(self._casualties(waiting, not_yet_evicted)))
 
     def _never_created(self, pods: Ints) -> Ints:
-        """One that fails the loss anyway is not among them: it is offered a node, to show whether there is one."""
+        """Those of the displaced pods that are expendable and get no replacement.
+
+        Any other pod with no replacement fails the loss anyway, and is offered a node to show whether there is one.
+        """
         cluster = self._cluster
         running = cluster.bindings.node[pods] >= 0
         return cluster.never_return(pods[running & cluster.expendable[pods]])
@@ -296,7 +299,7 @@ class _TrialRun:
             residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *self._placed[pod], started=1))
         return residents
 
-    def _casualties(self, waiting: Ints, held: dict[int, list[int]]) -> Iterator[Casualty]:
+    def _casualties(self, waiting: Ints, not_yet_evicted: dict[int, list[int]]) -> Iterator[Casualty]:
         cluster = self._cluster
         every = cluster.snapshot.pods
         displaced = self._rehearsal.displacement.pods
@@ -308,7 +311,7 @@ class _TrialRun:
                 yield Casualty(pod, Cause.AWAY_FROM_DISK, AWAY_FROM_DISK)
             else:
                 yield Casualty(pod, Cause.NO_NODE, why(signature))
-        for budget, pods in held.items():
+        for budget, pods in not_yet_evicted.items():
             name = cluster.snapshot.budgets[budget].name
             reason = f"the budget {name} waits for an evicted pod that does not come back"
             yield from (Casualty(pod, Cause.EVICTION_REFUSED, reason) for pod in pods)

@@ -106,7 +106,8 @@ def find_fleets(
     shares = [1.0] if packed_only else list(_SHARES[policy])
 
     def next_part() -> Budget:
-        return searching.part(shares[0] / (shares.pop(0) + sum(shares)))
+        share = shares.pop(0)
+        return searching.part(share / (share + sum(shares)))
 
     packed = find_cheapest_fleet(snapshot, offerings, terms, next_part(), seed)
     tied = tied_workloads(packed.search.problems.sample.encoding, terms.survive) if terms.survive else {}
