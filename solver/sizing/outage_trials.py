@@ -24,7 +24,7 @@ _MOST_CASES_ONE_BY_ONE = 6
 """For each layout, where trials cannot run side by side. The next layout takes the next cases."""
 
 
-class Stranded(NamedTuple):
+class StrandedByOutages(NamedTuple):
     """An entry for each pod that an outage left with no node."""
 
     trial: Ints
@@ -87,7 +87,7 @@ class OutageTrials:
 
     def run(
         self, layouts: Layouts, start: State, most_cases: int, random: np.random.Generator, budget: Budget
-    ) -> Stranded | None:
+    ) -> StrandedByOutages | None:
         """Up to `most_cases` outages in each layout, taking the domains in turn. None if the time ran out."""
         cases = self.cases(start)
         each = min(len(cases), most_cases if layouts.states else _MOST_CASES_ONE_BY_ONE)
@@ -106,7 +106,7 @@ class OutageTrials:
         lost: Ints,
         random: np.random.Generator,
         budget: Budget,
-    ) -> Stranded | None:
+    ) -> StrandedByOutages | None:
         """As `RunningCluster.state_after` and a `Rehearsal`, but with no preemption."""
         cluster = self._cluster
         running = np.tile(cluster.bindings.node[self._running], (len(layouts), 1))
@@ -135,11 +135,11 @@ class OutageTrials:
         if new_nodes is None:
             return None
         rows, steps = np.nonzero(is_pod & (new_nodes == NONE) & ~cluster.expendable[self._pods][displaced])
-        return Stranded(trials[rows], lost[rows], self._pods[displaced[rows, steps]])
+        return StrandedByOutages(trials[rows], lost[rows], self._pods[displaced[rows, steps]])
 
     def _one_by_one(
         self, layouts: Layouts, trials: Ints, lost: Ints, random: np.random.Generator, budget: Budget
-    ) -> Stranded | None:
+    ) -> StrandedByOutages | None:
         prepared = self._cluster.prepared
         found: list[tuple[int, int, int]] = []
         for trial, (nodes, devices) in enumerate(zip(layouts.nodes, layouts.devices, strict=True)):
@@ -155,4 +155,4 @@ class OutageTrials:
                 if outcome is None:
                     return None
                 found += [(trial, domain, each.pod) for each in outcome.casualties if each.cause in SCHEDULING_CAUSES]
-        return Stranded(*np.array(found, np.int64).reshape(-1, 3).T)
+        return StrandedByOutages(*np.array(found, np.int64).reshape(-1, 3).T)
