@@ -257,9 +257,13 @@ class RunningCluster:
         return state
 
     def lingering(self, pods: Ints) -> Ints:
-        """Those that affinity still sees after an outage of their node, as no kubelet confirms that they have ended."""
+        """Those that affinity still sees after an outage of their node, as no kubelet confirms that they have ended.
+
+        One that is never evicted is among them only if it is expendable. Otherwise room is sought for it elsewhere.
+        """
         evicted = self.with_fate(pods, Fate.REPLACED, Fate.LOST, Fate.NEVER_ENDS)
-        seen: Ints = evicted[self.once_terminating[evicted] >= 0]
+        staying = np.append(evicted, self.with_fate(pods[self.expendable[pods]], Fate.NEVER_EVICTED))
+        seen: Ints = staying[self.once_terminating[staying] >= 0]
         return seen
 
     def problem(self, displacement: Displacement) -> Problem:

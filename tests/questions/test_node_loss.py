@@ -382,3 +382,11 @@ def test_a_no_needs_a_case_that_always_fails_in_each_layout(failed_trials, survi
     survival = drain([ZONES, workload("web", "xyz", cpu=3)], "x")._survival
     other = replace(survival.losses["x"], impossible=False, certain=None, trials=5, failed_trials=failed_trials)
     assert replace(survival, other_layouts=[{"x": other}]).survives is survives
+
+
+def test_an_accepted_pod_that_stays_on_a_dead_node_still_repels_others():
+    nodes = [build.node("a", zone="x"), build.node("b", zone="y"), build.node("c", zone="x")]
+    stays = workload("agent", "a", tolerations=[{"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute"}])
+    cluster = [nodes, stays, workload("web", "b", affinity=build.anti_affinity("agent", ZONE))]
+    assert drain(cluster, "a", "b", as_="outage", accept="agent").survives is False
+    assert drain(cluster, "a", "b", as_="deleted", accept="agent").survives is not False
