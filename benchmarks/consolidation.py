@@ -38,7 +38,7 @@ def questions(data, seeds):
         for seed in range(seeds):
             yield group, f"seed {seed}", lambda s=seed, f=flags: running(made(case, "apps", "--seed", s, *f)), options
     yield "dump", "300 nodes", lambda: made(dump, "--nodes", 300), {}
-    yield "large", "2,000 nodes", lambda: running(made(case, "apps", "--nodes", 2000)), {"time_limit": 60}
+    yield "large", "2,000 nodes", lambda: running(made(case, "apps", "--nodes", 2000)), {"time_limit": 120}
 
 
 def main():

@@ -69,9 +69,14 @@ def large_pods(count, cores):
 def questions(data):
     """For each line of the table: its title, what makes its objects, and the options of its question."""
     catalog = data / "catalogs" / "two-pools.csv"
-    yield "consolidate services, a third removed", lambda: placed("services", 1 / 3), {}
-    yield "consolidate services, with a catalog", lambda: priced(placed("services", 1 / 3)), {"catalog": catalog}
-    yield "consolidate scale, 1,000 nodes", lambda: placed("scale", nodes=1000), {}
+    packed = {"policy": "optimal"}
+    yield "consolidate services, a third removed", lambda: placed("services", 1 / 3), packed
+    yield (
+        "consolidate services, with a catalog",
+        lambda: priced(placed("services", 1 / 3)),
+        packed | {"catalog": catalog},
+    )
+    yield "consolidate scale, 1,000 nodes", lambda: placed("scale", nodes=1000), packed
     for by in ("moving", "evicting"):
         yield f"{by}: gangs, 64 GPUs", lambda: placed("gangs", 1 / 3) + urgent_gang(), {"by": by, "policy": "optimal"}
         yield (

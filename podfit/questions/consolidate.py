@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Literal
@@ -159,6 +160,10 @@ def consolidate(
         )
         for_kube = kube_plan(kube, packed, costs)
         for_binding = packed_plan(packed, costs)
+        # What kube-scheduler does in a trial is a plan for binding too, and may be better if packing was cut short.
+        is_comparable = Pin.CHANGED not in packed.pins and for_kube.pending_placed >= for_binding.pending_placed
+        if is_comparable and for_kube.saving > for_binding.saving:
+            for_binding = for_kube
         plan = for_binding if policy == "optimal" and kube.packed_keeps_terms else for_kube
         resilience = Resilience(unjudged=[ZONE, HOSTNAME])
         if plan.removed and kube.today:
@@ -175,9 +180,17 @@ def consolidate(
         survive=survive,
         failing_now=kube.failing_now,
         resilience=resilience,
-        is_cut_short=kube.is_cut_short,
+        time_limit_wanted=_time_limit_for(kube.seconds_lacking, options.time_limit, policy),
     )
     return Consolidation(cluster, found, assumed, budget.used, [*prepared.warnings, *notes, *stop_warnings(budget)])
+
+
+def _time_limit_for(seconds_lacking: float, time_limit: float, policy: str) -> int | None:
+    """A limit, in whole tens of seconds, that leaves the kube policy's search that much more time."""
+    if not seconds_lacking:
+        return None
+    share = (1 - _SHARE_OF_PACKING[policy]) * _SHARE_OF_KUBE
+    return 10 * math.ceil((time_limit + seconds_lacking / share) / 10)
 
 
 def _pack(prepared: Prepared, costs: NodeCosts, assumed: Collection[str], seed: int, budget: Budget) -> Consolidated:

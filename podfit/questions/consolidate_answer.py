@@ -56,7 +56,8 @@ class FoundSavings:
     failing_now: Collection[Outage]
     """The outages that the user asks the cluster to survive, and that it does not survive as it is."""
     resilience: Resilience
-    is_cut_short: bool
+    time_limit_wanted: int | None
+    """Set if there was no time to try as large a plan as the limits allow."""
 
 
 class Consolidation(RunbookAnswer):
@@ -190,7 +191,7 @@ class Consolidation(RunbookAnswer):
         if plan.bound <= 0:
             return False
         if self._found.failing_now:
-            return False
+            return None if len(self._found.costs.offerings) else False
         is_ruled_out = plan.obstacles is not None and self._found.policy == "kube" and not plan.is_untested
         return False if is_ruled_out else None
 
@@ -232,7 +233,8 @@ class Consolidation(RunbookAnswer):
     def _about_no_saving(self) -> str:
         plan = self._plan
         if self._found.failing_now:
-            return f"no node can go, as {risks.failing_now_words(self._found.failing_now)}"
+            found = "no node can go" if self._shown is False else "no saving was found"
+            return f"{found}, as {risks.failing_now_words(self._found.failing_now)}"
         if plan.bound > 0 and plan.obstacles is not None and self._shown is False:
             reasons = dict.fromkeys(_OBSTACLES[each] for each in plan.obstacles)
             return f"no node can go. Whichever is drained, {', or '.join(reasons)}." if reasons else "no node can go."
@@ -282,8 +284,8 @@ class Consolidation(RunbookAnswer):
         if self.removable:
             yield from self._about_cost()
             yield from risks.sentences(self.cluster.snapshot, plan, self.tables, found.resilience)
-        if plan.by_scheduler and found.is_cut_short:
-            yield "There was no time to try a larger plan, so a longer `--time-limit` may save more."
+        if plan.by_scheduler and found.time_limit_wanted:
+            yield f"There was no time to try a larger plan. `--time-limit {found.time_limit_wanted}` may save more."
         if plan.trials and plan.trials < AMPLE_TRIALS:
             yield (
                 f"So few trials could miss a failure that happens 1 time in {plan.trials // 3}. A longer "
@@ -295,7 +297,7 @@ class Consolidation(RunbookAnswer):
                 "a good order, which may save more: ask again on a snapshot."
             )
         if plan.by_scheduler and found.policy == "optimal":
-            yield "The packed plan breaks a limit that was set, so this is the plan for kube-scheduler."
+            yield "This is the plan for kube-scheduler, as the packed one saves less or breaks a limit that was set."
         if self.moves_bound and len(self.tables["moves"]) > self.moves_bound:
             yield f"No plan saves as much with fewer than {counted(self.moves_bound, 'move')}."
         if self.removable and not plan.by_scheduler and plan.kube["wanted"] and plan.kube["placed"] is not None:

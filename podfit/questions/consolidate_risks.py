@@ -82,16 +82,20 @@ def sentences(
     for loss in ("zone", "node"):
         if names := [row["name"] for row in rows if row["loss"] == loss and row["survives_now"]]:
             yield (
-                f"The cluster survives the loss of {loss} {listing(names)} now, and would not afterwards. To keep "
+                f"The cluster survives the loss of {_one_of(loss, names)} now, and would not afterwards. To keep "
                 f"that, add `--survive {loss}`."
             )
         if names := [row["name"] for row in rows if row["loss"] == loss and not row["survives_now"]]:
-            yield f"The loss of {loss} {listing(names)} strands pods now, and would strand more workloads afterwards."
+            yield f"The loss of {_one_of(loss, names)} strands pods now, and would strand more workloads afterwards."
     if resilience.unjudged:
         nouns = " and ".join(map(_noun, resilience.unjudged))
         yield f"There was no time to compare the loss of every {nouns} before and after; `drain --each` does."
     elif not rows:
         yield "The cluster would still survive each loss of a zone or a node that it survives now."
+
+
+def _one_of(loss: str, names: list[str]) -> str:
+    return f"{loss} {names[0]}" if len(names) == 1 else f"any one of {counted(len(names), loss)} ({listing(names)})"
 
 
 def sections(tables: Mapping[str, Table]) -> Iterator[Section]:

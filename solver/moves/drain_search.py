@@ -27,6 +27,8 @@ _SECONDS_TO_CONFIRM = 1.0
 _FEW_STEPS = 300
 """With up to this many pods to place, a choice that fails is tried in other orders, and many others near it are."""
 _MOVES_OF_A_FIRST_PLAN = 60
+_ROUNDS_OF_A_PLAN = 3
+"""About how often a large plan is played before one passes."""
 _MOST_IDLE_TRIES = 120
 """The search ends once so many choices in a row have been no better, or six for each node that it decides on."""
 
@@ -62,14 +64,14 @@ class DrainSearch:
         self._failed: set[bytes] = set()
         self._seconds_a_step = 0.0
         """What the least number of trials took of the last plan that passed, for each pod that it places."""
-        self.is_cut_short = False
-        """There was no time to try a plan as large as the limits allow."""
+        self.seconds_lacking = 0.0
+        """If there was no time to try a plan as large as the limits allow, about what that would take."""
 
     def run(self, hint: Bools, budget: Budget) -> KubePlan | None:
         """The best plan that passes its last trials. `hint` is a choice that some placement of the pods allows."""
         searching = budget.part(0.9)
         self._grow(hint, searching)
-        if not self.is_cut_short:
+        if not self.seconds_lacking:
             self._exchange(searching.part(0.9))
         self._try_each_alone(searching)
         return self._confirmed(budget)
@@ -115,10 +117,9 @@ class DrainSearch:
         moves = _MOVES_OF_A_FIRST_PLAN if most_moves > _FEW_STEPS else math.inf
         while moves < 0.8 * most_moves:
             self._mend(proposals.with_fewer(self._best, budget, most_moves=moves), budget)
-            # Half as much again is left for a round that fails.
-            affordable = budget.left / max(1.5 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
+            affordable = budget.left / max(1.2 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
             if affordable < 1.2 * moves:
-                self.is_cut_short = True
+                self.seconds_lacking = _ROUNDS_OF_A_PLAN * self._seconds_a_step * self._steps(whole[0])
                 return
             moves = affordable
         for start in whole:
@@ -126,7 +127,8 @@ class DrainSearch:
             seconds_to_confirm = self._seconds_a_step * self._steps(start) * AMPLE_TRIALS / LEAST_TRIALS
             if not is_small_gain or budget.left > seconds_to_confirm:
                 self._mend(start, budget)
-        self.is_cut_short = not budget.left
+        if not budget.left:
+            self.seconds_lacking = max(_ROUNDS_OF_A_PLAN * self._seconds_a_step * self._steps(whole[0]), budget.used)
 
     def _exchange(self, budget: Budget) -> None:
         """Try choices near the best one, or near another that saves as much."""

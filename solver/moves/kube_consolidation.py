@@ -39,8 +39,8 @@ class KubeConsolidated:
     failing_now: Collection[Outage] = ()
     """The outages that the terms ask the cluster to survive, and that it does not survive as it is."""
     packed_keeps_terms: bool = False
-    is_cut_short: bool = False
-    """There was no time to try a plan as large as the limits allow."""
+    seconds_lacking: float = 0.0
+    """As for `DrainSearch`."""
 
 
 def kube_consolidation(
@@ -79,13 +79,13 @@ def kube_consolidation(
     search = DrainSearch(choices, DrainLimits(choices, pending, terms, ideal.saving, budget), trials, ideal, seed)
     plan = search.run(packed.outcome.kept, budget)
     if plan is None:
-        return replace(found, obstacles=search.obstacles(), is_cut_short=search.is_cut_short)
+        return replace(found, obstacles=search.obstacles(), seconds_lacking=search.seconds_lacking)
     return replace(
         found,
         plan=plan,
         evictions=trials.evictions(plan.outcome.kept, plan.order),
         disposed_of=trials.disposed_of(plan.outcome.kept),
-        is_cut_short=search.is_cut_short,
+        seconds_lacking=search.seconds_lacking,
     )
 
 
