@@ -15,7 +15,17 @@ from tests import builders as build
 
 APPS = ((24, 1), (24, 2), (24, 3), (100, 4), (400, 5))
 """The `nodes` and the seed of each case."""
-COLUMNS = ("Case", "Pods", "Pools", "Steered, $/h", "Over the bound", "`kube`", "Evidence", "Rollouts", "Seconds")
+COLUMNS = (
+    "Case",
+    "Pods",
+    "Pools",
+    "Steered, $/h",
+    "Times the bound",
+    "The same for `kube`",
+    "Evidence",
+    "Rollouts",
+    "Seconds",
+)
 
 
 def apps(nodes, seed, stop_first):
@@ -69,11 +79,13 @@ def measure(name, cluster, catalog, **options):
     answer = podfit.size(cluster, catalog, policy="steered", **options)
     seconds = time.perf_counter() - started
     rows = {row["policy"]: row for row in answer.policies.iter_rows(named=True)}
-    ratios = [f"{1 + rows[policy]['over_bound']:.2f}" if policy in rows else "" for policy in ("steered", "kube")]
+    gaps = [rows.get(policy, {}).get("over_bound") for policy in ("steered", "kube")]
+    ratios = ["" if gap is None else f"{1 + gap:.2f}" for gap in gaps]
     cost = f"{rows['steered']['cost']:,.2f}" if "steered" in rows else "none found"
     evidence = rows["steered"]["evidence"] if "steered" in rows else ""
-    has_room = answer.rollouts["has_room"]
-    rollouts = f"{has_room.sum()} of {len(has_room)} have room" if len(has_room) else ""
+    has_room = answer.rollouts["has_room"].to_list()
+    words = {True: "have room", False: "stick", None: "not judged"}
+    rollouts = ", ".join(f"{has_room.count(value)} {word}" for value, word in words.items() if value in has_room)
     pods = f"{len(cluster.snapshot.pods):,}"
     print_row([name, pods, len(answer.pools), cost, *ratios, evidence, rollouts, f"{seconds:.1f}"])
 
