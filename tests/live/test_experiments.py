@@ -21,3 +21,11 @@ def test_answers_come_true(cluster, tmp_path, kind):
     comparisons = {seed: experiments.run(cluster, kind, seed, tmp_path) for seed in SEEDS[kind]}
     assert {seed: str(each) for seed, each in comparisons.items() if each.verdict.startswith("false")} == {}
     assert any(each.predicted is not None for each in comparisons.values())
+
+
+@pytest.mark.parametrize(("kind", "first"), [("consolidate", 1), ("upgrade", 6), ("make-room", 1)])
+def test_an_exported_script_keeps_its_promise(cluster, tmp_path, kind, first):
+    """Of the first seed whose layout, in this run, has a plan."""
+    comparisons = (experiments.run(cluster, kind, seed, tmp_path) for seed in range(first, first + 4))
+    comparison = next(each for each in comparisons if not each.lacks_script)
+    assert comparison.verdict == "yes", str(comparison)
