@@ -21,6 +21,14 @@ def owner_of(pod: Pod) -> Owner:
     return (workload.kind, workload.name) if workload else ("Pod", pod.name)
 
 
+def placeholders(snapshot: Snapshot) -> set[Owner]:
+    """The workloads whose pods all have a negative priority. They hold room, and are there to give way."""
+    giving_way = {owner_of(pod) for pod in snapshot.pods if pod.template.spec.priority < 0}
+    if not giving_way:
+        return giving_way
+    return giving_way - {owner_of(pod) for pod in snapshot.pods if pod.template.spec.priority >= 0}
+
+
 class Cause(StrEnum):
     """Why a pod makes a loss fail."""
 

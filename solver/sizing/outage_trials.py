@@ -9,7 +9,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, group_rows
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.node_loss import Fate, NodeLoss
-from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.spec import HOSTNAME, PodSpec
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import SCHEDULING_CAUSES
@@ -58,6 +58,12 @@ class OutageTrials:
         for number, nodes in enumerate(failure_domains(cluster.encoding.nodes, label).values()):
             self._domain_of[nodes] = number
         self._cases_tried = 0
+        self._is_placeholder: Bools = cluster.encoding.priority[prepared.signature_of[pods]] < 0
+        self._preempts = np.array([self._may_preempt(each.spec) for each in cluster.encoding.templates], bool)
+        """(signatures,)."""
+
+    def _may_preempt(self, spec: PodSpec) -> bool:
+        return spec.preempts and self._cluster.snapshot.profile(spec.scheduler_name).preempts
 
     def _new_disks(self) -> tuple[Ints, Ints]:
         """A disk that is made for a pending pod holds its replacement to the nodes with the same values of some labels.
@@ -107,7 +113,7 @@ class OutageTrials:
         random: np.random.Generator,
         budget: Budget,
     ) -> StrandedByOutages | None:
-        """As `RunningCluster.state_after` and a `Rehearsal`, but with no preemption."""
+        """As `RunningCluster.state_after` and a `Rehearsal`, but only placeholders are preempted."""
         cluster = self._cluster
         running = np.tile(cluster.bindings.node[self._running], (len(layouts), 1))
         hosts = np.hstack([layouts, running])[trials]
@@ -131,10 +137,23 @@ class OutageTrials:
             return near
 
         queues = np.where(is_pod, self._replacement[displaced], NONE)
-        new_nodes = states.schedule(queues, random, budget, near_disk if self._disks_of.any() else None)
+        within = near_disk if self._disks_of.any() else None
+        new_nodes = states.schedule(queues, random, budget, within)
         if new_nodes is None:
             return None
-        rows, steps = np.nonzero(is_pod & (new_nodes == NONE) & ~cluster.expendable[self._pods][displaced])
+        is_stranded = is_pod & (new_nodes == NONE) & ~cluster.expendable[self._pods][displaced]
+        if is_stranded.any() and self._is_placeholder.any():
+            # A pod with no node may preempt any placeholder, so it has the room of them all to choose from.
+            signatures = cluster.prepared.signature_of[self._pods]
+            elsewhere = np.where(self._domain_of[hosts] == lost[:, None], NONE, hosts)[:, self._is_placeholder]
+            states.add(np.broadcast_to(signatures[self._is_placeholder], elsewhere.shape), elsewhere, -1)
+            states.add(np.where(self._is_placeholder[displaced], queues, NONE), new_nodes, -1)
+            preemptors = np.where(is_stranded & self._preempts[queues], queues, NONE)
+            new_nodes = states.schedule(preemptors, random, budget, within)
+            if new_nodes is None:
+                return None
+            is_stranded &= new_nodes == NONE
+        rows, steps = np.nonzero(is_stranded)
         return StrandedByOutages(trials[rows], lost[rows], self._pods[displaced[rows, steps]])
 
     def _one_by_one(

@@ -15,7 +15,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
-from podfit.solver.losses.casualties import Owner
+from podfit.solver.losses.casualties import Owner, placeholders
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.losses.survival import Survival, judge_survival
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
@@ -102,6 +102,8 @@ def find_fleets(
     """The policy that is asked for gets most of the time."""
     if any(pod.target and not pod.node for pod in snapshot.pods):
         snapshot = prepare_in_queue_order(snapshot).snapshot
+    if terms.survive:
+        terms = dataclasses.replace(terms, accepted={*terms.accepted, *placeholders(snapshot)})
     searching = budget.part(1 - _REHEARSAL_SHARE if terms.survive else 0.97)
     shares = [1.0] if packed_only else list(_SHARES[policy])
 

@@ -87,10 +87,18 @@ def bound_loss_by_loss(
 
 
 def _all_pods_without(running: RunningCluster, nodes: Ints) -> Problem:
-    """The displaced pods and the pending ones, but for those whose loss is accepted."""
+    """The displaced pods and the pending ones, but for those whose loss is accepted.
+
+    Running pods of that kind give up their room too, if a pod of higher priority could preempt them.
+    """
     lost = running.problem(running.displacement(nodes))
     pending = running.prepared.queued[~running.accepted[running.prepared.queued]]
-    return Problem(lost.start, np.append(lost.queue, running.prepared.signature_of[pending]), lost.gangs)
+    queue = np.append(lost.queue, running.prepared.signature_of[pending])
+    priority = running.encoding.priority
+    elsewhere = (running.bindings.node >= 0) & ~np.isin(running.bindings.node, nodes)
+    outranked = priority[running.bindings.signature] < priority[queue].max(initial=priority.min())
+    lost.start.remove(running.bindings[running.accepted & elsewhere & outranked])
+    return Problem(lost.start, queue, lost.gangs)
 
 
 def _loosened(template: Template) -> Template:

@@ -22,6 +22,7 @@ from tests.builders import (
     node,
     pod,
     pods,
+    priority_class,
     spread,
     stateful_set,
     storage_class,
@@ -202,3 +203,12 @@ def test_pods_that_are_pending_already_fill_each_node_as_it_joins(in_parallel, m
     waiting = [*pods("small", 4, 1), *pods("apart", 2, 1, affinity=anti_affinity("apart"))]
     assert size(waiting, [kind("x", 4, 1)]).cost == 2
     assert size([live(each) for each in waiting], [kind("x", 4, 1)]).cost == 3
+
+
+@pytest.mark.parametrize(("preemption", "cost"), [("PreemptLowerPriority", 2), ("Never", 4)])
+def test_placeholders_need_no_spares_and_give_way(preemption, cost):
+    spare_room = deployment("spare-room", 1, cpu=4, priorityClassName="placeholder")
+    web = deployment("web", 1, cpu=4, priorityClassName="usual")
+    classes = [priority_class("placeholder", -10), priority_class("usual", 0, preemptionPolicy=preemption)]
+    sized = size([*classes, web, spare_room], [kind("m", 4, 1)], zones=ZONES[:2], survive="zone")
+    assert (sized.proved_yes, sized.cost, sized.bound) == (True, cost, 2)
