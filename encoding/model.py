@@ -110,6 +110,14 @@ class Overdraft(Value, frozen=True):
     """What its replacement would use."""
 
 
+class PodObjectRoom(Value, frozen=True):
+    """How many more Pod objects a quota's `count/pods` allows. A pod on a dead node stays, and goes on counting."""
+
+    pods: int
+    limit: str
+    """As in `Overdraft`."""
+
+
 class Template(Value, frozen=True):
     """All that replicas have in common. Pods that share one object are recognised as equal at no cost."""
 
@@ -359,6 +367,8 @@ class Snapshot:
     """The pending DaemonSet pods that wait their turn in the queue. The others take their nodes before any pod."""
     foreseen: tuple[Pod, ...] = ()
     """Pods that do not exist, and that a search needs signatures for, such as the replacements of running ones."""
+    pod_object_room: Mapping[str, PodObjectRoom] = field(default_factory=dict)
+    """By namespace, under its tightest quota without scopes."""
     former: Snapshot | None = None
     """The cluster as it was before `new_fleet` took all its nodes away: today's nodes, and what ran on them."""
 

@@ -474,5 +474,6 @@ class Assembler:
             self.profiles.all(),
             (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
             tuple(merged(caveats)),
+            pod_object_room=self.quotas.pod_object_room(),
             former=self.inventory.former,
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import field
 
 from podfit.encoding.labels import matches
-from podfit.encoding.model import Overdraft
+from podfit.encoding.model import Overdraft, PodObjectRoom
 from podfit.encoding.spec import CPU, MEMORY, PODS, Requirement
 from podfit.scenarios.admission.claims import ClaimAdmission, ClaimRequest, quota_key
 from podfit.scenarios.admission.pods import AdmittedPod
@@ -194,6 +194,17 @@ class Quotas:
         for quota in self._quotas.get(namespace, ()):
             if not quota.selector:
                 quota.used["requests", _POD_OBJECTS] += 1
+
+    def pod_object_room(self) -> dict[str, PodObjectRoom]:
+        """For each namespace in which a quota without scopes limits `count/pods`."""
+        key = ("requests", _POD_OBJECTS)
+        tightest = {}
+        for namespace, quotas in self._quotas.items():
+            limiting = [quota for quota in quotas if key in quota.hard and not quota.selector]
+            if limiting:
+                quota = min(limiting, key=lambda each: each.hard[key] - each.used[key])
+                tightest[namespace] = PodObjectRoom(max(quota.hard[key] - quota.used[key], 0), quota.exceeding(key))
+        return tightest
 
     def release(self, namespace: str, spec: api.PodSpec, admitted: AdmittedPod) -> None:
         """Gives back what a pod was charged, with the claims that it owns."""

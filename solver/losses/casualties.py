@@ -88,6 +88,8 @@ class NotReplaced:
         for pod in pods[fates == Fate.NEVER_ENDS.value].tolist():
             yield Casualty(pod, Cause.NOT_REPLACED, "its Job waits for it to end, which a dead node never confirms")
         yield from self._beyond_retries(pods)
+        if self._way is NodeLoss.OUTAGE and self._snapshot.pod_object_room:
+            yield from self._beyond_pod_objects(pods[fates == Fate.REPLACED.value])
         replaced = pods[(fates == Fate.REPLACED.value) | (fates == Fate.REPLACED_ONCE_DELETED.value)]
         yield from self._kept_waiting(replaced, [self._snapshot.nodes[node].name for node in nodes.tolist()])
 
@@ -98,6 +100,15 @@ class NotReplaced:
         for job in failing_jobs(templates):
             reason = f"its Job loses {len(job):,} pods, and its backoffLimit has room for {templates[job[0]].retries:,}"
             yield from (Casualty(own[index], Cause.NOT_REPLACED, reason) for index in job)
+
+    def _beyond_pod_objects(self, pods: Ints) -> Iterator[Casualty]:
+        """As many of the pods as a `count/pods` quota refuses, since the old ones stay on their dead nodes."""
+        by_namespace: defaultdict[str, list[int]] = defaultdict(list)
+        for pod in pods.tolist():
+            by_namespace[self._snapshot.pods[pod].template.namespace].append(pod)
+        for namespace, room in self._snapshot.pod_object_room.items():
+            reason = f"pods on dead nodes still count, so its replacement, or another in its place, {room.limit}"
+            yield from (Casualty(pod, Cause.NOT_REPLACED, reason) for pod in by_namespace[namespace][room.pods :])
 
     def _kept_waiting(self, pods: Ints, lost: Collection[str]) -> Iterator[Casualty]:
         """The pods that the node controller does not evict, or whose StatefulSet waits for another pod."""

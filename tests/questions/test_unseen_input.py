@@ -118,6 +118,20 @@ def test_unknown_scores_count_only_where_the_choice_of_nodes_could_matter():
     assert ids(headroom(load(profile, tight))) == ["scheduler-scores"]
 
 
+@pytest.mark.parametrize(
+    ("hard", "way", "survives"),
+    [
+        ({"count/pods": 3}, "outage", False),
+        ({"count/pods": 4}, "outage", True),
+        ({"count/pods": 2}, "deleted", True),
+        ({"pods": 2}, "outage", True),
+    ],
+)
+def test_a_pod_on_a_dead_node_still_counts_as_an_object(hard, way, survives):
+    cluster = load(NODES, running("web", 2, cpu=1), quota(hard))
+    assert drain(cluster, "n", as_=way).survives is survives
+
+
 def webhook(name="inject.example.test", resources=("pods",), **selectors):
     rules = [{"apiGroups": [""], "operations": ["CREATE"], "resources": list(resources)}]
     hooks = [{"name": name, "rules": rules, **selectors}]
