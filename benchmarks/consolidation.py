@@ -33,7 +33,7 @@ def questions(data, seeds):
     case = data / "tools" / "make-case"
     dump = data / "tools" / "make-dump"
     catalog = data / "catalogs" / "aws-us-east-1.csv"
-    for group, options in (("apps", {}), ("catalog", {"catalog": catalog}), ("survive", {"survive": "zone"})):
+    for group, options in (("apps", {}), ("catalog", {"catalog": catalog}), ("survive", {"survive": "node"})):
         flags = ["--stateless"] if group == "survive" else []
         for seed in range(seeds):
             yield group, f"seed {seed}", lambda s=seed, f=flags: running(made(case, "apps", "--seed", s, *f)), options

@@ -341,7 +341,7 @@ class Consolidation(RunbookAnswer):
                 ("optimal", found.packed, "replay", binding),
             )
         ]
-        if self.bound is not None:
+        if self.bound is not None and not self._bound_says_nothing():
             rows.append(("bound", self._in_words(self.bound), None, None, "proof", "no plan saves more"))
         schema = {"policy": str, "saves": str, "nodes go": int, "moves": int, "evidence": str, "holds if": str}
         return Section("Savings", Table.of_rows(schema, rows))

@@ -59,9 +59,9 @@ def outage_scope(snapshot: Snapshot) -> Iterator[Scope]:
 def failing_now_words(failing: Collection[Outage]) -> str:
     """It follows "as", and ends with a full stop."""
     first = next(iter(failing))
-    text = f"the cluster does not survive the loss of {_noun(first.label)} {first.value} even now."
+    text = f"the cluster is not sure to survive the loss of {_noun(first.label)} {first.value} even now."
     if workloads := dict.fromkeys(name for each in failing for _, name in each.stranded.values()):
-        text += f" What does not come back is {listing(workloads)}; `--accept` takes a workload whose loss you accept."
+        text += f" What did not come back in a trial is {listing(workloads)}; `--accept` takes a workload whose loss you accept."
     return text
 
 
@@ -82,8 +82,8 @@ def sentences(
     for loss in ("zone", "node"):
         if names := [row["name"] for row in rows if row["loss"] == loss and row["survives_now"]]:
             yield (
-                f"The cluster survives the loss of {_one_of(loss, names)} now, and would not afterwards. To keep "
-                f"that, add `--survive {loss}`."
+                f"Afterwards the cluster would not survive the loss of {_one_of(loss, names)}. It survives such a loss "
+                f"now; to keep that, add `--survive {loss}`."
             )
         if names := [row["name"] for row in rows if row["loss"] == loss and not row["survives_now"]]:
             yield f"The loss of {_one_of(loss, names)} strands pods now, and would strand more workloads afterwards."

@@ -208,7 +208,9 @@ class DrainSearch:
         """The first trial goes on through the outages that the terms name."""
         trials = 1 if self._trials.is_certain(kept) else trials
         played = self._trials.play(kept, order, trials, budget, explain=explain)
-        return played if played is None or played.failed else self._trials.through_outages(played.outcome, budget)
+        if played is None or played.failed:
+            return played
+        return self._trials.through_outages(played.outcome, LEAST_TRIALS, budget)
 
     def _tried_further(
         self, plan: KubePlan, most: int, seconds: float, budget: Budget
@@ -237,7 +239,10 @@ class DrainSearch:
             first = self._passed[-1]
             lacking = max(AMPLE_TRIALS - first.trials, 0) / LEAST_TRIALS
             seconds = _SECONDS_TO_CONFIRM + lacking * self._seconds_a_step * self._steps(first.outcome.kept)
-            plan, failure = self._tried_further(first, MOST_TRIALS, seconds, budget)
+            plan = first
+            failure = self._trials.through_outages(first.outcome, AMPLE_TRIALS, budget)
+            if failure is None or not failure.failed:
+                plan, failure = self._tried_further(first, MOST_TRIALS, seconds, budget)
             if failure is None:
                 later = plan.trials - first.trials
                 return replace(plan, trials=later) if later >= AMPLE_TRIALS else plan

@@ -22,7 +22,6 @@ from podfit.solver.moves.outages_after import Outages, Outcome
 from podfit.solver.moves.pending_needs import PendingNeeds
 from podfit.solver.problem import NOWHERE
 
-_TRIALS_OF_AN_OUTAGE = 20
 _CELLS_OF_A_BATCH = 16_000
 """Trials times nodes."""
 _BATCH_WITH_OUTAGES = 60
@@ -232,15 +231,15 @@ class DrainTrials:
         fits: Bools = encoding.rules(signature).allowed & (free >= encoding.resources.demand[signature]).all(axis=1)
         return fits
 
-    def through_outages(self, outcome: Outcome, budget: Budget) -> Played | None:
-        """Whether the cluster then survives what the terms ask, as one trial. None if the time ran out."""
+    def through_outages(self, outcome: Outcome, trials: int, budget: Budget) -> Played | None:
+        """Whether the cluster then survives up to so many trials of each outage. None if the time ran out."""
         label = self._terms.survive
         if label is None:
             return Played(0, outcome)
         cluster = self._cluster
         seed = int(self._random.integers(2**62))
         outages = Outages(outcome.snapshot(cluster.prepared), self._terms.accepted, budget)
-        judged = outages.judge(label, _TRIALS_OF_AN_OUTAGE, seed, budget)
+        judged = outages.judge(label, trials, seed, budget)
         failing = [each for each in judged if each.survives is False]
         if not failing:
             return Played(0, outcome) if all(each.survives for each in judged) else None

@@ -15,7 +15,7 @@ from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_fo
 from podfit.solver.moves.consolidation import Consolidated
 from podfit.solver.moves.drain_choices import DrainChoices, SavingTerms
 from podfit.solver.moves.drain_limits import DrainLimits, Limit, zone_keepers
-from podfit.solver.moves.drain_search import LEAST_TRIALS, Best, DrainSearch, KubePlan
+from podfit.solver.moves.drain_search import AMPLE_TRIALS, Best, DrainSearch, KubePlan
 from podfit.solver.moves.drain_trials import DrainTrials
 from podfit.solver.moves.outages_after import Outage, Outages, Outcome
 from podfit.solver.moves.pending_needs import PendingNeeds
@@ -69,7 +69,7 @@ def kube_consolidation(
     found = KubeConsolidated(choices, pending, trials.today)
     if terms.survive:
         outages = Outages(trials.today.snapshot(cluster.prepared), terms.accepted, budget)
-        judged = outages.judge(terms.survive, LEAST_TRIALS, seed, budget.part(0.2))
+        judged = outages.judge(terms.survive, AMPLE_TRIALS, seed, budget.part(0.2))
         found = replace(found, failing_now=[each for each in judged if each.survives is False])
     found = replace(found, packed_keeps_terms=_keeps_terms(packed, trials, terms, budget.part(0.2)))
     if found.failing_now and not choices.may_buy.any():
@@ -105,5 +105,5 @@ def _keeps_terms(packed: Consolidated, trials: DrainTrials, terms: SavingTerms, 
         return True
     if not trials.is_under_ceiling(packed.outcome):
         return False
-    played = trials.through_outages(packed.outcome, budget)
+    played = trials.through_outages(packed.outcome, AMPLE_TRIALS, budget)
     return played is not None and not played.failed
