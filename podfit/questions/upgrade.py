@@ -118,6 +118,6 @@ def upgrade(
     terms = UpgradeTerms(nodes, replacements, accepted, most_surge, most_unavailable, has_choice_of_types)
     with searching(options) as budget:
         prepared = prepare_in_queue_order(snapshot)
-        outcome = UpgradeSearch(prepared, terms, budget, options.seed).run(budget.part(0.9))
+        outcome = UpgradeSearch(prepared, terms, budget, options.seed).run(budget.part(0.85))
         cures = find_upgrade_cures(prepared, outcome, budget.overtime(), options.seed)
     return Upgrade(cluster, outcome, cures, assumed, budget.used, [*prepared.warnings, *notes, *stop_warnings(budget)])

@@ -308,6 +308,9 @@ class Upgrade(RunbookAnswer):
             yield Section("Waves; delete each one's drained nodes before the next", Table.of_rows(schema, rows))
         if blockers := self.tables["blockers"].rows():
             yield from _blocker_sections(blockers)
+            if self._outcome.finishes is None and (competing := self._upgraded.competing).size:
+                names = listing(self._upgraded.running.prepared.names(competing))
+                yield f"Pending pods take the room on new nodes, so make room for them before the upgrade: {names}."
         if len(data := self.tables["local_data"]):
             yield f"Data in an emptyDir or a hostPath is lost, for {listing(dict.fromkeys(data.columns['pod']))}."
 

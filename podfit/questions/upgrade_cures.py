@@ -19,7 +19,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Cause, Owner, owner_of
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.upgrades.blockers import Blocker, BlockerKind
-from podfit.solver.upgrades.search import UpgradeOutcome, UpgradeSearch
+from podfit.solver.upgrades.search import UpgradeOutcome, UpgradeSearch, seconds_to_set_up
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster, UpgradeTerms
 
 _OF_PLACEMENT = (BlockerKind.NODE_NAME, BlockerKind.FITS_NO_NODE, BlockerKind.STRANDED)
@@ -106,7 +106,9 @@ def _looser_rules(prepared: Prepared, outcome: UpgradeOutcome, budget: Budget, s
     untried = {owner: _relaxations(pod) for owner, pod in _without_node(outcome).items()}
     needs_plan = any(each.kind is BlockerKind.STRANDED for each in outcome.blockers)
     cures = {}
-    while budget.left and (tried := {owner: each for owner in untried if (each := next(untried[owner], None))}):
+    while tried := {owner: each for owner in untried if (each := next(untried[owner], None))}:
+        if budget.left < seconds_to_set_up(prepared):
+            break
         snapshot = prepared.snapshot
         for owner, relaxation in tried.items():
             snapshot = with_edited_pods({owner}, relaxation.edit, snapshot)
@@ -142,6 +144,8 @@ def _on_any_node(spec: PodSpec) -> PodSpec:
 
 
 def _more_surge(prepared: Prepared, terms: UpgradeTerms, budget: Budget, seed: int) -> UpgradeCure | None:
+    if budget.left < seconds_to_set_up(prepared):
+        return None
     outcome = UpgradeSearch(prepared, dataclasses.replace(terms, max_surge=None), budget, seed).run(budget.part(0.9))
     if not outcome.finishes or outcome.plan is None:
         return None

@@ -30,8 +30,8 @@ _CELLS_A_REHEARSAL = 12_000
 """Trials times nodes. Up to this, more trials side by side cost little more time."""
 MANY_PODS = 1000
 """From so many evictions on, the time may allow for no search, so the plan that needs none is tried first."""
-_SECONDS_AN_EVICTION = 3e-3
-"""About the least that it takes to search for waves and to check them."""
+_SECONDS_AN_EVICTION = 1e-3
+"""About the least that it takes to play one."""
 _BOLDNESS = (0.9, 0.7, 1.0, 0.5, 0.8, 1.0)
 """Of the attempts at one surge."""
 _BOLDNESS_IF_LARGE = (0.3, 0.1, 0.5, 0.7)
@@ -67,6 +67,11 @@ class UpgradeOutcome:
         return True if self.plans and not self.blockers else None
 
 
+def seconds_to_set_up(prepared: Prepared) -> float:
+    """About how long a search takes to find the blockers. That part cannot be cut short."""
+    return 2e-3 + 6e-5 * len(prepared.snapshot.pods)
+
+
 class UpgradeSearch:
     """For one cluster and one set of terms."""
 
@@ -77,7 +82,7 @@ class UpgradeSearch:
         self._draws = count()
         running = schedule_pending(prepared, budget.part(0.5), seed)
         budget.report("what blocks the upgrade")
-        budget.count(2e-3 + 6e-5 * len(prepared.snapshot.pods))
+        budget.count(seconds_to_set_up(prepared))
         self._cluster = UpgradedCluster(
             prepared, running.bindings[len(prepared.bound_pods) + len(prepared.daemon_pods) :], terms
         )
@@ -101,12 +106,13 @@ class UpgradeSearch:
         if outcome.blockers:
             return outcome
         self._seen = [self._rehearsal(self._cluster)]
+        seconds_to_play = _SECONDS_AN_EVICTION * len(self._cluster.displacement.pods)
         if self._most_surge:
-            self._try_one_at_a_time(room, budget.part(0.8))
-        if (any_plan or self._is_large) and not outcome.plans:
+            self._try_one_at_a_time(room, budget.part(0.8 if budget.left > seconds_to_play else 1))
+        if (any_plan or self._is_large) and not outcome.plans and budget.left > seconds_to_play:
             self._try_all_at_once(budget)
-        has_time = budget.left > _SECONDS_AN_EVICTION * len(self._cluster.displacement.pods)
-        if not outcome.plans or (has_time and not any_plan):
+        # A better plan must be played twice, and the search plays some waves more often.
+        if not outcome.plans or (not any_plan and budget.left > 3 * seconds_to_play):
             self._search(room, budget, any_plan)
         if not outcome.plans and not outcome.blockers and self._stuck_at:
             outcome.blockers = [self._stuck_at]
@@ -149,6 +155,7 @@ class UpgradeSearch:
             builder = WaveBuilder(self._seen, room, WaveStyle(surge, boldness=0), self._random())
             if waves := builder.build_until_proved(budget.part(0.5)):
                 self._check(waves, budget.part(0.5), most_trials=ENOUGH_TRIALS // 2)
+            self._stuck_at = builder.blocker or self._stuck_at
             surge *= 2
 
     def _random(self) -> np.random.Generator:

@@ -63,7 +63,7 @@ class WaveBuilder:
     def build_until_proved(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
         """One wave at least, and as many more as it takes until every node that is left is self-contained."""
         while True:
-            budget.count(1e-5 * len(self._cluster.snapshot.pods) * len(self._rehearsals))
+            budget.count(2e-6 * len(self._cluster.snapshot.pods) * len(self._rehearsals))
             unproved = self._is_left & ~np.all([self_contained_nodes(each) for each in self._rehearsals], axis=0)
             if not unproved.any():
                 if not self._is_left.all():
