@@ -228,13 +228,16 @@ class Attempts:
 
     def _wait_for_room(self, entry: QueueEntry) -> None:
         """Notes the nodes that the entry waits for, for a strict queue and for the report of starvation."""
-        occupancy = self._occupancy
         usable = self._usable_nodes(entry)
         self._cluster.order.wait_for_room(entry, usable)
-        by_number = np.zeros(len(occupancy.versions.numbers), bool)
-        by_number[occupancy.node_numbers[usable]] = True
+        by_number = self._placing.once(("by number", usable.tobytes()), lambda: self._by_node_number(usable))
         for pod in entry.pods:
             pod.usable_nodes = by_number
+
+    def _by_node_number(self, rows: Bools) -> Bools:
+        by_number = np.zeros(len(self._occupancy.versions.numbers), bool)
+        by_number[self._occupancy.node_numbers[rows]] = True
+        return by_number
 
     def _preempt(self, entry: QueueEntry, nomination: Nomination) -> None:
         cluster = self._cluster

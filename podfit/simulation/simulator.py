@@ -11,7 +11,7 @@ from typing import Any
 from podfit.arguments import assumed_ids
 from podfit.encoding.errors import InputError
 from podfit.output.text import counted, duration
-from podfit.scenarios.cluster import Cluster, load
+from podfit.scenarios.cluster import Cluster, collector_paused, load
 from podfit.scenarios.files.events import EventReader, in_folder, instant
 from podfit.scenarios.formats.decoding import Document, located
 from podfit.scenarios.formats.sources import Source
@@ -81,7 +81,8 @@ class Simulator:
                 member_planes[name] = ControlPlane(_loaded(source, base), settings, events=[], members={})
         options = initial.options
         self._reader = EventReader(options.namespace, base, initial.inventory.generated, options.columns)
-        self._plane = ControlPlane(initial, settings, self._reader.read_all(events), member_planes)
+        with collector_paused():
+            self._plane = ControlPlane(initial, settings, self._reader.read_all(events), member_planes)
         self._has_run_out = False
 
     @property
@@ -157,7 +158,8 @@ class Simulator:
     def result(self) -> Simulation:
         """All that has happened so far. After `run`, it ends at the last thing that happened."""
         end = self._plane.last_change() if self._has_run_out else self.now
-        return Simulation(self._plane, end, self._assumed)
+        with collector_paused():
+            return Simulation(self._plane, end, self._assumed)
 
     def __repr__(self) -> str:
         cluster = self._plane.cluster

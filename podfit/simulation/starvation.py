@@ -50,13 +50,16 @@ def starved(runs: Sequence[PodRun], node_numbers: Mapping[str, int], end: float)
         until = waited_until(last, end)
         assert last.usable_nodes is not None
         meanwhile = slice(
-            np.searchsorted(bound_at, last.created_at, "right"),
-            np.searchsorted(bound_at, until, "right" if last.waiting else "left"),
+            bound_at.searchsorted(last.created_at, "right"),
+            bound_at.searchsorted(until, "right" if last.waiting else "left"),
         )
+        late = (created_at[meanwhile] > last.created_at) & (priority[meanwhile] <= last.priority)
+        if np.count_nonzero(late) < 2:
+            continue
         # Nodes that joined after its rejection have numbers past the end, and read the added False.
-        usable = np.append(last.usable_nodes, False)[np.minimum(nodes[meanwhile], len(last.usable_nodes))]
-        late = usable & (created_at[meanwhile] > last.created_at) & (priority[meanwhile] <= last.priority)
-        if late.sum() > 1 and np.any(ended_at[meanwhile][late][:-1] <= bound_at[meanwhile][late][-1]):
+        late &= np.append(last.usable_nodes, False).take(nodes[meanwhile], mode="clip")
+        latecomers = late.nonzero()[0] + meanwhile.start
+        if len(latecomers) > 1 and ended_at[latecomers[:-1]].min() <= bound_at[latecomers[-1]]:
             name = last.template.gang or last.name
-            found.append(Starved(name, len(pods), until - last.created_at, int(late.sum()), last.bound_at))
+            found.append(Starved(name, len(pods), until - last.created_at, len(latecomers), last.bound_at))
     return sorted(found, key=lambda each: -each.wait)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
@@ -11,6 +13,8 @@ from podfit.scenarios.inventory import Inventory, PodRecord
 
 _LEAST_UNIX_TIME = 1e9
 """September 2001, or 31 years of seconds from the start of a run."""
+_is_serial_date = re.compile(r"4[0-9]{4}([.,][0-9]+)?").fullmatch
+"""Spreadsheets count days from 1900. These are from 2009 to 2036."""
 
 
 class ArrivalTimes:
@@ -29,8 +33,14 @@ class ArrivalTimes:
         self._first_rows = {}
         titles = [table.titles[name] for name in ("arrival", "deletion_time") if name in table.titles]
         indices = [table.sheet.header.index(title) for title in titles]
-        cells = (cells[index] for index in indices for _, cells in table.sheet.rows if index < len(cells))
+        cells = [cell for index in indices for _, row in table.sheet.rows for cell in row[index : index + 1] if cell]
         self._day_first = puts_day_first(cell for cell in cells if not cell.isdigit())
+        has_unit = "arrival" in table.columns and table.columns["arrival"].unit
+        if not has_unit and all(map(_is_serial_date, cells)) and not all(map(str.isdigit, cells)):
+            raise InputError(
+                f"{table.sheet.source}: {titles[0]}: {cells[0]} may be a spreadsheet's number for a date; if so, title "
+                "the column `arrival (days)` or save it as dates, and otherwise title it `arrival (s)`"
+            )
 
     def read(self, row: TableRow, column: str) -> tuple[float, bool]:
         """The seconds, and whether they count from 1970. An empty cell is time 0."""

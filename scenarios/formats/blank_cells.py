@@ -34,7 +34,7 @@ class BlankCells:
         source = table.sheet.source
         if table.sheet.omits_defaults:
             return
-        if self._without_requests and (CPU in table.columns or MEMORY in table.columns):
+        if self._without_requests and (table.holds_jobs or CPU in table.columns or MEMORY in table.columns):
             yield caveat("blank-pod-cells", *(f"{source}: the requests of {name}" for name in self._without_requests))
         if self._without_count and self._counts_are_doubtful(is_mixed):
             subjects = (f"{source}: the count of {name}" for name in self._without_count)

@@ -22,8 +22,8 @@ _SIZES = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus", "allocgres")
 _FIELDS = {*_IDS, *_SIZES, "jobname", "partition", "submit", "eligible", "start", "end", "state", "elapsed"}
 _NO_VALUE = ("", "unknown", "none", "invalid", "unlimited", "partition_limit", "(null)")
 _HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang"]
-_HEADER_SEARCH = 20_000
-"""Characters."""
+_HEADER_SEARCH = 50
+"""How many lines may stand above the header."""
 _UNITS = "KMGTP"
 _UNFINISHED = ("RUNNING", "SUSPENDED", "R", "S")
 
@@ -39,26 +39,31 @@ class _Allocation(NamedTuple):
 
 
 def is_sacct_field(title: str) -> bool:
-    return title.lower() in _FIELDS
+    return _field(title) in _FIELDS
+
+
+def _field(title: str) -> str:
+    return re.sub("[ _]", "", title.lower())
 
 
 def is_sacct(header: Sequence[str]) -> bool:
-    titles = {title.lower() for title in header}
-    return not titles.isdisjoint(_IDS) and not titles.isdisjoint((*_SIZES, "elapsed", "elapsedraw"))
+    """A table of the user's own may have a `job_id` and an `elapsed` too, but has no TRES."""
+    has_tres = any(_field(title).endswith("tres") for title in header)
+    titles = {_field(title) if has_tres else title.lower() for title in header}
+    has_own_field = not titles.isdisjoint((*_SIZES, "elapsed", "elapsedraw"))
+    return has_own_field and not titles.isdisjoint(_IDS) and "name" not in titles
 
 
 def sacct_sheet(text: str, source: str) -> Sheet | None:
     """None unless the text is as `sacct` prints it. It quotes nothing, so a job's name may hold any character."""
-    if "jobid" not in text[:_HEADER_SEARCH].lower():
-        return None
     lines = text.splitlines()
-    for number, line in enumerate(text[:_HEADER_SEARCH].splitlines(), 1):
-        if "jobid" not in line.lower():
+    for number, line in enumerate(lines[:_HEADER_SEARCH], 1):
+        if not (is_sacct(line.split()) or is_sacct([title.strip() for title in line.split("|")])):
             continue
         rest = [(f"line {at}", each) for at, each in enumerate(lines[number:], number + 1) if each.strip()]
         if is_sacct(header := [title.strip() for title in line.split("|")]):
             return Sheet(source, header, [(place, _split(each, header)) for place, each in rest])
-        if rest and re.fullmatch(r"[- ]+", rest[0][1]) and is_sacct(line.split()):
+        if rest and re.fullmatch(r"[- ]+", rest[0][1]):
             spans = [slice(*dashes.span()) for dashes in re.finditer("-+", rest[0][1])]
             header = [line[span].strip() for span in spans]
             return Sheet(source, header, [(place, [each[span].strip() for span in spans]) for place, each in rest[1:]])
@@ -68,7 +73,7 @@ def sacct_sheet(text: str, source: str) -> Sheet | None:
 def _split(line: str, header: list[str]) -> list[str]:
     """Any bars too many are taken to be in the job's name."""
     cells = [cell.strip() for cell in line.split("|")]
-    titles = [title.lower() for title in header]
+    titles = list(map(_field, header))
     if len(cells) > len(header) and "jobname" in titles:
         name = slice(titles.index("jobname"), titles.index("jobname") + len(cells) - len(header) + 1)
         cells[name] = ["|".join(cells[name])]
@@ -77,7 +82,7 @@ def _split(line: str, header: list[str]) -> list[str]:
 
 def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
     """As a table of jobs. What cannot be replayed is noted in `inventory`."""
-    titles = [title.lower() for title in sheet.header]
+    titles = list(map(_field, sheet.header))
     _check_fields(titles, sheet.source)
     if {"alloctres", "reqtres", "allocgres"}.isdisjoint(titles):
         subject = f"{sheet.source}: the GPUs, as it has no AllocTRES"

@@ -104,7 +104,15 @@ def test_a_row_with_a_name_is_one_pod_whatever_its_job_id():
     assert shapes(podfit.load(pods={"name": "p", "job_id": 7, "gpu": 64}, nodes=NODES))["p"][0] == 1
 
 
-@pytest.mark.parametrize("text", [parsable(SACCT), parsable(SACCT, "|"), "$ sacct\n" + fixed_width(SACCT)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        parsable(SACCT),
+        parsable(SACCT, "|"),
+        parsable(SACCT).replace("TRES", " TRES").replace("JobID", "Job ID"),
+        "$ sacct\n" + fixed_width(SACCT),
+    ],
+)
 def test_sacct_gives_a_job_for_each_allocation_and_each_waiting_task(read, text):
     cluster = read(text)
     task = {"cpu": 2000, "memory": 500 * 2**20}
@@ -140,6 +148,7 @@ def test_the_parts_of_a_heterogeneous_job_start_together_and_each_run_of_a_reque
         ("job,replicas,gpu\na,2,8\n", "has no count"),
         ("job,arrival\na,03/01/2024\nb,04/01/2024\n", "day or the month first"),
         ("job,arrival\na,2024-03-01\nb,60\n", "dates and spans of time are mixed"),
+        ("job,arrival\na,45363.9583\nb,45364\n", "a spreadsheet's number for a date"),
         ("job,duration\na,10:30\n", "hours or minutes"),
     ],
 )
