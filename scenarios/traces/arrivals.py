@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from podfit.scenarios.inventory import Inventory, PodRecord
 from podfit.scenarios.kinds.gangs import TABLE_GANG
-from podfit.scenarios.workloads.templates import DURATION
+from podfit.scenarios.workloads.expansion import DURATION
 
 
 def trace_pods(inventory: Inventory) -> list[PodRecord]:
