@@ -61,7 +61,7 @@ def failing_now_words(failing: Collection[Outage]) -> str:
     first = next(iter(failing))
     text = f"the cluster is not sure to survive the loss of {_noun(first.label)} {first.value} even now."
     if workloads := dict.fromkeys(name for each in failing for _, name in each.stranded.values()):
-        text += f" What did not come back in a trial is {listing(workloads)}; `--accept` takes a workload whose loss you accept."
+        text += f" A trial strands {listing(workloads)}; `--accept` takes a workload whose loss you accept."
     return text
 
 

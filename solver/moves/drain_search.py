@@ -133,7 +133,7 @@ class DrainSearch:
     def _exchange(self, budget: Budget) -> None:
         """Try choices near the best one, or near another that saves as much."""
         choices = self._choices
-        most_idle = min(_MOST_IDLE_TRIES, 6 * np.count_nonzero(choices.may_go | choices.may_buy))
+        most_idle = min(_MOST_IDLE_TRIES, 6 * int(np.count_nonzero(choices.may_go | choices.may_buy)))
         current = self._best
         idle = 0.0
         turn = 0
