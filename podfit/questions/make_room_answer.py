@@ -159,6 +159,11 @@ class Disruption(RunbookAnswer):
         if not self._found.is_tested:
             raise InputError("the time ran out before the plan had its trials; give a longer --time-limit")
         plan = self._found.plan
+        if preempted := [pod.name for pod in self._found.plan.preempted]:
+            raise InputError(
+                f"there is no script, as kube-scheduler preempts pods by itself in this plan, such as {preempted[0]}, "
+                "and a script stops when a pod is lost; follow `steps`, or plan again once it has done so"
+            )
         return Runbook(self.question, plan.waves, tuple(pod.name for pod in plan.preempted))
 
     def _steps(self) -> Iterator[tuple[str, str, list[str]]]:
@@ -289,7 +294,7 @@ class Disruption(RunbookAnswer):
         if len(waves) < 2 and not any(wave.evictions for wave in waves):
             return
         if any(wave.applied for wave in waves):
-            yield "Apply the new workloads at their steps, and no sooner. `--export FILE.sh` writes the script."
+            yield "Apply the new workloads at their steps, and no sooner."
         rows = [
             (action, subject, listing(nodes) if len(nodes) < 3 else counted(len(nodes), "node"))
             for action, subject, nodes in self._steps()

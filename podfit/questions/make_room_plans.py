@@ -95,7 +95,7 @@ def carried_out(best: RoomPlan, room: ScheduledRoom, absent: Ints) -> RoomPlan:
         outcome=outcome,
         evicted=[pods[step.pod] for step in evictions if not step.returns],
         preempted=[pods[pod] for pod in dict.fromkeys(worst.preempted)],
-        waves=tuple(_waves(room, absent)),
+        waves=tuple(wave for wave in _waves(room, absent) if wave != Wave()),
         trials=room.unseen,
         failed_trials=room.failed,
         most_placed=len(prepared.daemons) + max(len(trial.admitted) for trial in room.tried.trials),

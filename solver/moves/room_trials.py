@@ -28,6 +28,8 @@ from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
 
 _MOST_OPENINGS = 6
 """Cordons are lifted one after another. A trial takes them in at most this many groups."""
+_PROMPT_OWNERS = ("Deployment", "ReplicaSet", "ReplicationController", "Rollout")
+"""They replace a pod as soon as it is terminating. Others wait until it has gone, and a Job then backs off."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,8 @@ class RoomTrial:
         self.stranded: int | None = None
         """The moved pod whose replacement found no node, or not the one that a later step expects. The trial ends."""
         self._waiting: list[int] = trials.pending[~np.isin(trials.pending, trials.absent)].tolist()
+        self._late: list[int] = []
+        """The evicted pods whose replacements are yet to be created. No step waits for those."""
         self._gone: set[int] = set()
         """The running pods that were evicted or preempted."""
         self._running: set[int] = set()
@@ -190,14 +194,16 @@ class RoomTrial:
                 setattr(later, name, value.copy())
         later._budget = budget
         later._random = np.random.default_rng([self._trials.seed, self.number, 1])
-        for step in steps:
+        for at, step in enumerate(steps, 1):
             budget.count(3e-4)
             later._change_cordons(step.cordoned)
+            later._create_late_pods(chance=0.5)
             if isinstance(step, EvictPod):
                 later._evict(step)
             else:
                 later._waiting += step.applied
                 later._settle(later.state.present)
+                later._create_late_pods(chance=1 if at == len(steps) else 0.5)
                 later.admitted_by.append(later.admitted)
             if later.stranded is not None or not budget.left:
                 break
@@ -239,7 +245,11 @@ class RoomTrial:
         freed = self._marked([step.node])
         if not step.returns:
             self._spent.update(cluster.evictions.selecting(int(cluster.bindings.signature[pod])))
-            self._create_again(pod)
+            owner = cluster.snapshot.pods[pod].template.workload
+            if owner and owner.kind not in _PROMPT_OWNERS and self._random.random() < 0.5:
+                self._late.append(pod)
+            else:
+                self._create_again(pod)
             self._settle(freed)
             return
         if self.number % 4 in (1, 2):
@@ -262,6 +272,14 @@ class RoomTrial:
 
     def _create_again(self, pod: int) -> None:
         self._waiting += self._cluster.with_fate(np.array([pod]), Fate.REPLACED).tolist()
+
+    def _create_late_pods(self, chance: float) -> None:
+        due = [pod for pod in self._late if self._random.random() < chance]
+        for pod in due:
+            self._late.remove(pod)
+            self._create_again(pod)
+        if due:
+            self._settle(self.state.present)
 
     def _settle(self, changed: Bools) -> None:
         """Schedule the waiting pods until none finds a node. Preemption is tried only on the `changed` nodes."""
@@ -400,14 +418,13 @@ class RoomTrial:
         return found
 
     def _residents(self, node: int) -> list[Resident]:
-        """The input does not say which running pod started last, so each trial has another order."""
+        """Among equal victims the scheduler takes the one that started last, which may be any by the time it looks."""
         cluster = self._cluster
-        running = [each for each in cluster.residents(node) if each.pod not in self._gone]
-        residents = [running[at] for at in self._random.permutation(len(running)).tolist()]
+        residents = [each for each in cluster.residents(node) if each.pod not in self._gone]
         for pod, place in self.landed.items():
             if place[0] == node:
-                started = 1 if pod in self._running else 2
-                residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *place, started=started))
+                residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *place, started=0))
+        self._random.shuffle(residents)
         self._budget.count(5e-5 + 2e-5 * len(residents))
         return residents
 

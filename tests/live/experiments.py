@@ -198,7 +198,7 @@ def make_room_experiment(cluster, seed, folder):
     excused = {cluster.view.workload_of(pod) for pod in cluster.view["Pod"] if key_of(pod) in victims}
     user = scripts.User(cluster, workloads=[urgent])
     action = f"admit {urgent['spec']['replicas']} {'pending' if is_pending else 'new'} pods by {by}"
-    if not answer.value:
+    if not answer.value or answer.evictions["preempted"].any():
         return Comparison(action, answer.conclusion, [], answer, lacks_script=True)
     return _run_script(
         cluster, folder, answer, action, user, lambda view: scripts.pods_not_admitted(view, [urgent]), excused=excused

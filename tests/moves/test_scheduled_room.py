@@ -122,6 +122,8 @@ def test_a_waiting_pod_that_can_preempt_does_so_before_any_step(by):
     assert answer.evictions.select("pod", "preempted").rows() == [("default/low-0", True)]
     assert "1 pod that kube-scheduler preempts by itself" in answer.verdict
     assert steps(answer) == [("wait", "urgent", [])]
+    with pytest.raises(podfit.InputError, match="preempts pods by itself"):
+        answer.runbook()
 
 
 def test_a_victim_that_kube_scheduler_would_not_choose_is_evicted_for_it():
@@ -200,3 +202,36 @@ def test_steps_that_pass_their_first_trials_by_luck_are_chosen_again(seed, monke
     ]
     answer = make_room(*build.nodes("n", 2), *pods, seed=seed)
     assert (answer.proved_yes, answer.failed_trials) == (True, 0)
+
+
+@pytest.mark.parametrize("family", ["plain", "gangs", "rules", "volumes", "shares"])
+@pytest.mark.parametrize("seed", range(2))
+def test_steps_on_seeded_clusters_claim_no_more_than_the_best_plan(family, seed):
+    objects = oracle.running_cluster(family, seed, 1 + seed % 3)
+    if seed % 2:
+        objects = [live(obj)[0] if obj["kind"] in ("Pod", "Node") else obj for obj in objects]
+    for by in ("moving", "evicting"):
+        answer = make_room(*objects, by=by, time_limit=1)
+        best = make_room(*objects, by=by, time_limit=1, policy="optimal")
+        if answer.evictions["preempted"].any():
+            continue
+        waves = answer.runbook().waves
+        awaited = [pod for wave in waves for pod in wave.admitted]
+        assert len(set(awaited)) == len(awaited) <= answer.placed
+        assert set(awaited) == set(answer.placements["pod"]) or not answer.proved_yes
+        assert answer.apply().snapshot.nodes == answer.cluster.snapshot.nodes
+        if by == "moving" and not answer.evictions.height:
+            assert not (answer.fits and best.fits is False)
+            assert answer.value >= best.bound or not answer.fits
+
+
+@pytest.mark.parametrize("kind", ["Job", "StatefulSet"])
+def test_a_replacement_that_is_created_late_may_return_once_the_cordon_is_lifted(kind):
+    """Seen on a real 1.34.3 control plane with a Job. The new pod then preempted another."""
+    (low,) = running("low", "a", 1)
+    low["metadata"]["ownerReferences"][0]["kind"] = kind
+    nodes = [build.node("a"), build.node("b", 1), build.node("c")]
+    answer = make_room(*nodes, low, *running("other", "c", 4), build.pod("urgent", 4, priority=10), by="evicting")
+    assert answer.proved_yes
+    assert steps(answer)[:2] != [("evict", "low-0", ["a"]), ("apply", "urgent", [])]
+    assert answer.value == 1
