@@ -295,7 +295,10 @@ class Upgrade(RunbookAnswer):
             return f"the {self._subject()} is blocked. {self._blocked()}"
         if self._outcome.blockers:
             return f"do not count on it. No plan was found for the {self._subject()}. {self._blocked()}"
-        return f"nothing was found to block the {self._subject()}, but the time ran out before a plan was checked."
+        return (
+            f"nothing was found to block the {self._subject()}, but the time ran out before a plan was checked; raise "
+            "the time limit, or ask about one pool at a time."
+        )
 
     def summary(self) -> Iterator[str | Section]:
         if self._plan:
