@@ -197,5 +197,5 @@ def test_the_command(tmp_path):
     path.write_text(json.dumps(build.as_list([*FULL, build.pod("urgent", 1, priority=10)])))
     assert CliRunner().invoke(commands, ["make-room", str(path), "--check"]).exit_code == 1
     run = CliRunner().invoke(commands, ["make-room", str(path), "--by", "evicting", "--check", "--export", str(table)])
-    assert (run.exit_code, "with 1 eviction, the fewest possible" in run.stdout) == (0, True)
+    assert (run.exit_code, "preempts by itself, the fewest possible" in run.stdout) == (0, True)
     assert "default/low-" in table.read_text()
