@@ -27,6 +27,10 @@ _SECONDS_TO_CONFIRM = 1.0
 _FEW_STEPS = 300
 """With up to this many pods to place, a choice that fails is tried in other orders, and many others near it are."""
 _MOVES_OF_A_FIRST_PLAN = 60
+_LOOSE_SHARE_OF_MOVES = 0.8
+"""A plan with this part of the moves that the limits allow leaves so much room that it seldom fails."""
+_CLOSE_TO_WHOLE = 0.9
+"""Of the saving that the limits allow."""
 _ROUNDS_OF_A_PLAN = 3
 """About how often a large plan is played before one passes."""
 _MOST_IDLE_TRIES = 120
@@ -114,21 +118,27 @@ class DrainSearch:
         starts = [proposals.within_limits(hint), proposals.with_fewer(choices.own, budget)]
         whole = sorted((each for each in starts if each is not None), key=self._merit, reverse=True)
         most_moves = choices.moves(whole[0])
-        moves = _MOVES_OF_A_FIRST_PLAN if most_moves > _FEW_STEPS else math.inf
-        while moves < 0.8 * most_moves:
-            self._mend(proposals.with_fewer(self._best, budget, most_moves=moves), budget)
-            affordable = budget.left / max(1.2 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
-            if affordable < 1.2 * moves:
-                self.seconds_lacking = _ROUNDS_OF_A_PLAN * self._seconds_a_step * self._steps(whole[0])
-                return
-            moves = affordable
+        if most_moves > _FEW_STEPS:
+            self._mend(proposals.with_fewer(choices.own, budget, most_moves=_MOVES_OF_A_FIRST_PLAN), budget)
+        close_enough = _CLOSE_TO_WHOLE * choices.saving(whole[0])
         for start in whole:
-            is_small_gain = choices.saving(self._best) > 0.9 * choices.saving(start)
-            seconds_to_confirm = self._seconds_a_step * self._steps(start) * AMPLE_TRIALS / LEAST_TRIALS
-            if not is_small_gain or budget.left > seconds_to_confirm:
-                self._mend(start, budget)
-        if not budget.left:
-            self.seconds_lacking = max(_ROUNDS_OF_A_PLAN * self._seconds_a_step * self._steps(whole[0]), budget.used)
+            # A plan that uses all the room may well fail, so it leaves time for a looser one, or for more trials.
+            rounds = AMPLE_TRIALS / LEAST_TRIALS if choices.saving(self._best) > close_enough else 1.5
+            self._mend(start, budget, rounds)
+        while most_moves > _FEW_STEPS and choices.saving(self._best) <= close_enough:
+            best = self._best
+            affordable = budget.left / max(1.2 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
+            moves = min(affordable, _LOOSE_SHARE_OF_MOVES * most_moves)
+            if moves > 1.2 * choices.moves(best):
+                self._mend(proposals.with_fewer(best, budget, most_moves=moves), budget)
+            if self._best is best:
+                break
+        if choices.saving(self._best) <= close_enough and budget.left <= 1.5 * self._seconds_for(whole[0]):
+            self.seconds_lacking = max(_ROUNDS_OF_A_PLAN * self._seconds_for(whole[0]), budget.used)
+
+    def _seconds_for(self, kept: Bools) -> float:
+        """About what the least number of trials of a choice would take; 0 until some plan has passed."""
+        return self._seconds_a_step * self._steps(kept)
 
     def _exchange(self, budget: Budget) -> None:
         """Try choices near the best one, or near another that saves as much."""
@@ -138,7 +148,7 @@ class DrainSearch:
         idle = 0.0
         turn = 0
         while idle < most_idle and self._merit(best := self._best) < (self._ideal.saving, -self._ideal.moves):
-            if budget.left <= self._seconds_a_step * self._steps(best) * AMPLE_TRIALS / LEAST_TRIALS:
+            if budget.left <= self._seconds_for(best) * AMPLE_TRIALS / LEAST_TRIALS:
                 return
             turn += 1
             saving = choices.saving(best)
@@ -173,9 +183,14 @@ class DrainSearch:
             if self._proposals.allows(kept) and kept.tobytes() not in self._failed:
                 self._try(kept, budget, explain=False)
 
-    def _mend(self, kept: Bools | None, budget: Budget) -> None:
-        """Try a choice, and go on with more nodes for as long as it fails and would still be better than the best."""
-        while kept is not None and self._merit(kept) > self._merit(self._best) and budget.left:
+    def _mend(self, kept: Bools | None, budget: Budget, rounds: float = 1.0) -> None:
+        """Try a choice, and go on with more nodes for as long as it fails and would still be better than the best.
+
+        None is tried unless there is time for its trials `rounds` times over.
+        """
+        while kept is not None and self._merit(kept) > self._merit(self._best):
+            if budget.left <= rounds * self._seconds_for(kept):
+                return
             played = self._try(kept, budget, explain=True)
             if played is None or not played.failed:
                 return
@@ -218,7 +233,7 @@ class DrainSearch:
         """The plan with up to `most` more trials, as far as they are likely to end in the time; and any that failed."""
         kept = plan.outcome.kept
         enough = budget.part(most=seconds)
-        seconds_a_trial = max(self._seconds_a_step * self._steps(kept) / LEAST_TRIALS, 1e-9)
+        seconds_a_trial = max(self._seconds_for(kept) / LEAST_TRIALS, 1e-9)
         most += plan.trials
         while plan.trials:
             size = int(min(most - plan.trials, self._trials.best_batch, 0.9 * enough.left / seconds_a_trial))
@@ -238,7 +253,7 @@ class DrainSearch:
             budget.report("the kube policy: the last trials")
             first = self._passed[-1]
             lacking = max(AMPLE_TRIALS - first.trials, 0) / LEAST_TRIALS
-            seconds = _SECONDS_TO_CONFIRM + lacking * self._seconds_a_step * self._steps(first.outcome.kept)
+            seconds = _SECONDS_TO_CONFIRM + lacking * self._seconds_for(first.outcome.kept)
             plan = first
             failure = self._trials.through_outages(first.outcome, AMPLE_TRIALS, budget)
             if failure is None or not failure.failed:
