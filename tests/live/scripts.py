@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ def run_script(cluster, path, *options, act=None):
             stdout=file,
             stderr=file,
             env=os.environ | cluster.environment,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it ignored.
         )
     try:
         while process.poll() is None:
