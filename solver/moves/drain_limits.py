@@ -36,7 +36,7 @@ class Limit(StrEnum):
     SURVIVAL = "survival"
 
 
-class _Row(NamedTuple):
+class _Condition(NamedTuple):
     """`worth @ kept >= least`."""
 
     limit: Limit
@@ -73,9 +73,11 @@ class DrainLimits:
         cluster = choices.cluster
         self._pods = choices.movable[choices.may_go[cluster.bindings.node[choices.movable]]]
         self._required = pending.signatures[pending.is_required & ~pending.is_daemon]
-        rows = [_Row(Limit.ZONE, keepers.astype(float), 1) for keepers in zone_keepers(choices)]
+        rows = [_Condition(Limit.ZONE, keepers.astype(float), 1) for keepers in zone_keepers(choices)]
         if terms.most_moves is not None:
-            rows.append(_Row(Limit.MOVES, choices.evictions.astype(float), choices.evictions.sum() - terms.most_moves))
+            rows.append(
+                _Condition(Limit.MOVES, choices.evictions.astype(float), choices.evictions.sum() - terms.most_moves)
+            )
         if terms.ceiling < 1:
             rows += self._under_ceiling(terms.ceiling)
         if terms.survive == ZONE:
@@ -83,7 +85,9 @@ class DrainLimits:
         rows += self._room_in_node_sets()
         rows += self._slots_for_large_pods()
         rows += self._room_for_waiting_pods()
-        rows.append(_Row(Limit.BOUND, choices.cost.astype(float), float(choices.cost @ choices.own) - most_saving))
+        rows.append(
+            _Condition(Limit.BOUND, choices.cost.astype(float), float(choices.cost @ choices.own) - most_saving)
+        )
         worth = np.array([row.worth for row in rows], float).reshape(len(rows), len(choices.own))
         least = np.minimum([row.least for row in rows], worth @ choices.own)
         can_bind = worth @ (choices.own & ~choices.may_go) + np.minimum(worth, 0) @ choices.may_buy < least
@@ -107,7 +111,7 @@ class DrainLimits:
     def _allowed(self, signature: int) -> Bools:
         return self._choices.cluster.encoding.rules(signature).allowed
 
-    def _room_in_node_sets(self) -> Iterator[_Row]:
+    def _room_in_node_sets(self) -> Iterator[_Condition]:
         """The displaced and pending pods that are held to a set of nodes fit in what is free on those that are kept."""
         choices = self._choices
         cluster = choices.cluster
@@ -129,9 +133,9 @@ class DrainLimits:
             displaced = choices.demand_by_node(self._pods[is_within[cluster.replacement[self._pods]]])
             wanted = displaced.sum(axis=0) + demand[self._required[is_within[self._required]]].sum(axis=0, dtype=float)
             for column in cluster.encoding.resources.requested_columns:
-                yield _Row(Limit.ROOM, choices.free[:, column] * nodes + displaced[:, column], wanted[column])
+                yield _Condition(Limit.ROOM, choices.free[:, column] * nodes + displaced[:, column], wanted[column])
 
-    def _slots_for_large_pods(self) -> Iterator[_Row]:
+    def _slots_for_large_pods(self) -> Iterator[_Condition]:
         """A pod that asks for k times some CPU or memory takes k slots of that size, and a node has whole ones."""
         choices = self._choices
         cluster = choices.cluster
@@ -147,9 +151,9 @@ class DrainLimits:
                 nodes = cluster.bindings.node[self._pods]
                 displaced = np.bincount(nodes, slots[cluster.replacement[self._pods]], len(in_reach))
                 worth = choices.free[:, column] // size * in_reach + displaced
-                yield _Row(Limit.ROOM, worth, displaced.sum() + slots[self._required].sum())
+                yield _Condition(Limit.ROOM, worth, displaced.sum() + slots[self._required].sum())
 
-    def _room_for_waiting_pods(self) -> Iterator[_Row]:
+    def _room_for_waiting_pods(self) -> Iterator[_Condition]:
         """A pending pod that has no node, and that moves could make room for, keeps that prospect.
 
         Enough nodes that could hold it stay, and so does as much free room on the nodes that it may use.
@@ -166,7 +170,7 @@ class DrainLimits:
             allowed = self._allowed(signature)
             copies = (room[:, asked] // demand[signature, asked]).min(axis=1) * allowed
             if signature not in cluster.prepared.problem.blocked and copies[choices.own].any():
-                yield _Row(Limit.PENDING, copies, count)
+                yield _Condition(Limit.PENDING, copies, count)
                 wanted.setdefault(allowed.tobytes(), (allowed, np.zeros(demand.shape[1])))[1][:] += count * demand[
                     signature
                 ].astype(float)
@@ -174,7 +178,7 @@ class DrainLimits:
         for allowed, amounts in wanted.values():
             for column in np.flatnonzero(amounts).tolist():
                 taken = (choices.displaced[:, column] + used[:, column]) @ allowed
-                yield _Row(Limit.PENDING, room[:, column] * allowed, taken + amounts[column])
+                yield _Condition(Limit.PENDING, room[:, column] * allowed, taken + amounts[column])
 
     def _used_by_pending(self) -> Floats:
         """(nodes, resources): what the pending pods take in the cluster as it is."""
@@ -183,7 +187,7 @@ class DrainLimits:
         np.add.at(used, today.node, self._choices.cluster.encoding.resources.demand[today.signature])
         return used
 
-    def _under_ceiling(self, ceiling: float) -> Iterator[_Row]:
+    def _under_ceiling(self, ceiling: float) -> Iterator[_Condition]:
         """As if every pod stayed in its taint group. The trials tell whether it does."""
         choices = self._choices
         allocatable = choices.cluster.encoding.resources.allocatable
@@ -192,9 +196,9 @@ class DrainLimits:
         worth = np.where(choices.is_schedulable[:, None], ceiling * allocatable - staying, choices.displaced)
         for group in choices.taint_groups:
             for column in (0, 1):
-                yield _Row(Limit.UTILISATION, worth[:, column] * group, moving[:, column] @ group)
+                yield _Condition(Limit.UTILISATION, worth[:, column] * group, moving[:, column] @ group)
 
-    def _room_without_each_zone(self, terms: SavingTerms) -> Iterator[_Row]:
+    def _room_without_each_zone(self, terms: SavingTerms) -> Iterator[_Condition]:
         """The nodes outside a zone hold all the pods that must come back."""
         choices = self._choices
         cluster = choices.cluster
@@ -208,4 +212,4 @@ class DrainLimits:
         for nodes in failure_domains(cluster.encoding.nodes, ZONE).values():
             outside = ~np.isin(np.arange(len(room)), nodes)
             for column in (0, 1):
-                yield _Row(Limit.SURVIVAL, room[:, column] * outside, wanted[column])
+                yield _Condition(Limit.SURVIVAL, room[:, column] * outside, wanted[column])
