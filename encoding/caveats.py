@@ -181,6 +181,23 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "daemon-set-tolerations": CaveatKind(
         "demand", "A toleration that compares numbers is not modelled, and may put pods on more nodes, of {}."
     ),
+    # Releases after 1.34.
+    "node-features": CaveatKind(
+        "rule", "The cluster may be older than 1.36, and so refuse or ignore a feature of the kubelet in {}."
+    ),
+    "node-features-unknown": CaveatKind(
+        "capacity", "Some nodes do not declare their features, and are taken to lack an optional one of {}."
+    ),
+    "features-of-new-nodes": CaveatKind(
+        "capacity", "New nodes are taken to lack an optional feature of the kubelet, which {} needs.", "adding nodes"
+    ),
+    "kubelets-of-new-nodes": CaveatKind(
+        "rule", "Some kubelets lack a feature, and those of new nodes may lack it too, for {}.", "adding nodes"
+    ),
+    "csi-driver-missing": CaveatKind(
+        "rule", "A CSI driver keeps its pods off nodes that lack it, and no CSINode shows it on {}."
+    ),
+    "unknown-pod-field": CaveatKind("rule", "The API server has stored a pod field that podfit does not know: {}."),
     # Volumes.
     "claim-missing": CaveatKind("rule", "The claim is not in the input, and its volume may not suit every node: {}."),
     "volume-missing": CaveatKind("rule", "The claim's volume is not in the input, and may not suit every node: {}."),

@@ -136,7 +136,9 @@ class Encoding:
             tuple(each for each in filters if not isinstance(each, Mask)),
             tuple(each for each in filters if not each.modelled),
             tuple(scorers),
-            self.context.once((LoadScores, profile.name), lambda: LoadScores(self.resources, profile)),
+            self.context.once(
+                (LoadScores, profile.name), lambda: LoadScores(self.resources, profile, self.snapshot.minor_version)
+            ),
             next(rule for rule in self._rules if isinstance(rule, GangTopology)).groups(pod),
         )
 

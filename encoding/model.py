@@ -14,6 +14,7 @@ from msgspec import Struct
 from podfit.encoding.caveats import Caveat, Occasion, merged
 from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
+from podfit.encoding.versions import CHECKED_MINOR
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
 MatchPolicy: TypeAlias = Literal["only-waiting", "waiting-and-running", "once-satisfied"]
@@ -35,6 +36,8 @@ class Node(Value, frozen=True):
     """Bytes on each GPU; 0 when unknown."""
     price: float | None = None
     do_not_disrupt: bool = False
+    declared_features: tuple[str, ...] | None = None
+    """Those of its status that a pod may call for; None when unknown."""
 
 
 class NodeType(Value, frozen=True):
@@ -359,6 +362,8 @@ class Snapshot:
     budgets: tuple[DisruptionBudget, ...] = ()
     profiles: tuple[Profile, ...] = (Profile(),)
     """The first also serves pods whose scheduler has no profile here."""
+    minor_version: int = field(default=CHECKED_MINOR, kw_only=True)
+    """The release of Kubernetes whose scheduler is modelled, such as 36 for 1.36."""
     warnings: tuple[str, ...] = ()
     """A sentence for each assumption that cannot change a verdict."""
     caveats: tuple[Caveat, ...] = ()

@@ -25,6 +25,7 @@ Strategy: TypeAlias = Literal["LeastAllocated", "MostAllocated", "RequestedToCap
 FILTERS = (
     *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
     *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "PodTopologySpread", "InterPodAffinity"),
+    "NodeDeclaredFeatures",
 )
 """kube-scheduler's filter plugins."""
 DEFAULT_WEIGHTS = (

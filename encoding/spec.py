@@ -156,6 +156,10 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     """`scoring_requests` as they would be without pod-level requests; None for a pod that has none."""
     node_name: str = ""
     """The `nodeName` of its template, and not where the scheduler has put it."""
+    volume_images: tuple[str, ...] = ()
+    """One for each `image` volume."""
+    required_features: tuple[str, ...] = ()
+    """What a node has to declare."""
 
     def pinned_to(self, node: str) -> PodSpec:
         """With that `nodeName`. Such a pod is never scheduled, so it preempts nothing."""

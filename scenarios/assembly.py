@@ -40,6 +40,8 @@ from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.table_nodes import completed_table_nodes, new_nodes_beside
 from podfit.scenarios.unlisted import cluster_caveats
+from podfit.scenarios.version_caveats import VersionCaveats
+from podfit.scenarios.versions import version_of, version_warnings
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
 from podfit.scenarios.workloads.expansion import Part
@@ -93,6 +95,7 @@ class Assembler:
         """`observed` is what other pods of the same cluster, which the inventory lacks, have shown of admission."""
         self.inventory = inventory
         self.options = options
+        self.version = version_of(inventory, options)
         self.manifests = list(inventory.manifests())
         self.warnings = Notes()
         self.caveats = [*inventory.caveats, *cluster_caveats(inventory.unlisted)]
@@ -430,6 +433,7 @@ class Assembler:
             self.nodes.values(),
             pods,
             self.profiles,
+            VersionCaveats(self.version, self.nodes.values(), self.builder.storage),
             by_claim,
             by_gang,
             sorted(namespaces - declared),
@@ -472,8 +476,9 @@ class Assembler:
             selections.services(self.manifests),
             self.budgets,
             self.profiles.all(),
-            (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
+            (*dict.fromkeys(self.inventory.warnings), *warnings.sentences(), *version_warnings(self.version)),
             tuple(merged(caveats)),
+            minor_version=self.version.oldest,
             pod_object_room=self.quotas.pod_object_room(),
             former=self.inventory.former,
         )

@@ -32,6 +32,7 @@ from podfit.scenarios.targets import TargetIndex
 from podfit.scenarios.traces.splitting import room_for_jobs, with_jobs_split, without_jobs
 from podfit.scenarios.usage.in_place import keep_in_place
 from podfit.scenarios.usage.right_sizing import right_size
+from podfit.scenarios.versions import stated_version, version_of_kubelets
 
 if TYPE_CHECKING:
     import polars
@@ -345,6 +346,7 @@ def _read(
         reader.read([pods], "pod")
     if needs_columns:
         reader.renaming.check_all_seen()
+    inventory.version = inventory.version or version_of_kubelets(inventory.nodes.values())
     return inventory
 
 
@@ -358,6 +360,9 @@ def _options(values: dict[str, Any]) -> Options:
     if not values["namespace"] or "/" in str(values["namespace"]):
         raise InputError(f"namespace: {values['namespace']!r} is not the name of a namespace")
     values["zones"] = tuple(filter(None, (zone.strip() for zone in zones)))
+    values["kubernetes_version"] = str(values["kubernetes_version"] or "")
+    if values["kubernetes_version"]:
+        stated_version(values["kubernetes_version"], "kubernetes_version")
     values["columns"] = column_pairs(values["columns"])
     for name in ("surge", "training_gangs", "release_terminating"):
         values[name] = bool(values[name])
@@ -375,6 +380,7 @@ def load(
     release_terminating: bool = False,
     zones: Sequence[str] | str = (),
     columns: Mapping[str, str] | Sequence[str] | str = (),
+    kubernetes_version: str | None = None,
 ) -> Cluster:
     """Reads a cluster, which every question takes and which has the what-ifs as methods.
 
@@ -401,6 +407,8 @@ def load(
         Dealt out in turn to the nodes of tables; and where a catalog's nodes can be bought.
     columns
         The headers that your tables have for podfit's columns, as in "job=id,arrival=queued,ignore=gpu_time".
+    kubernetes_version
+        The control plane's, such as "1.36". By default a snapshot's, else the newest kubelet's, else 1.34.
 
     Examples
     --------
@@ -416,6 +424,7 @@ def load(
             "release_terminating": release_terminating,
             "zones": zones,
             "columns": columns,
+            "kubernetes_version": kubernetes_version,
         }
     )
     return Cluster(_read(Inventory(), options, sources, nodes, pods, needs_columns=True), options)

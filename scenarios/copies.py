@@ -148,6 +148,7 @@ def _settings(whole: Inventory) -> Inventory:
     settings = Inventory(
         whole.nodes,
         profiles=whole.profiles,
+        version=whole.version,
         unlisted=whole.unlisted,
         unread_node_columns=whole.unread_node_columns,
         is_whole=True,

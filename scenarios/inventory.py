@@ -43,6 +43,19 @@ class Options(Value, frozen=True):
     """Dealt out in turn to table nodes that have no zone label."""
     columns: Labels = ()
     """Columns of podfit's, each with the header that it has in the input's tables."""
+    kubernetes_version: str = ""
+    """Of the control plane. If empty, the input tells."""
+
+
+class ClusterVersion(NamedTuple):
+    """The minor releases that the control plane may run, such as 31 for 1.31. The oldest is the one modelled."""
+
+    oldest: int
+    newest: int
+
+    def may_or_may_not_have(self, first_minor: int) -> bool:
+        """Whether it is open if the control plane has what came with that release."""
+        return self.oldest < first_minor <= self.newest
 
 
 class Identity(NamedTuple):
@@ -315,6 +328,8 @@ class Inventory:
     """The types that such jobs are split for, besides the cluster's own nodes."""
     clock_start: float | None = None
     """Where arrivals were given as dates: the one that is time 0, in seconds since 1970."""
+    version: ClusterVersion | None = None
+    """As a snapshot states it or, failing that, as the kubelets showed it before any what-if took nodes away."""
 
     def copy(self) -> Inventory:
         return dataclasses.replace(
@@ -380,6 +395,7 @@ class Inventory:
             raise InputError("the clusters count their arrivals from different dates; load their tables together")
         self.is_whole |= other.is_whole
         self.profiles = other.profiles or self.profiles
+        self.version = self.version or other.version
         self.idle |= other.idle
         self.former = self.former or other.former
         self.inferred_daemon_sets += other.inferred_daemon_sets

@@ -43,18 +43,19 @@ class NodeCaveats:
         spec = template.spec
         yield from self._unstated.caveats_of(template)
         if not (template.daemon or template.mirror):
-            failing = [node.name for node in _open_to(spec, self._failing) if _would_not_last(template, node)]
+            failing = [node.name for node in nodes_open_to(spec, self._failing) if _would_not_last(template, node)]
             if failing:
                 yield caveat("failing-node-tolerated", *failing)
         if self._any_may_align and _may_be_aligned(spec):
             yield caveat("numa-unlisted")
-        if len(self._aligning) and _may_be_aligned(spec) and (aligning := _open_to(spec, self._aligning)):
+        if len(self._aligning) and _may_be_aligned(spec) and (aligning := nodes_open_to(spec, self._aligning)):
             yield caveat("numa-alignment", *(node.name for node in aligning))
-        if len(self._unknown_devices) and _uses_gpus(spec) and (unknown := _open_to(spec, self._unknown_devices)):
+        if len(self._unknown_devices) and _uses_gpus(spec) and (unknown := nodes_open_to(spec, self._unknown_devices)):
             yield caveat("gpu-devices-unknown", *(node.name for node in unknown))
 
 
-def _open_to(spec: PodSpec, table: NodeTable) -> list[Node]:
+def nodes_open_to(spec: PodSpec, table: NodeTable) -> list[Node]:
+    """Those of the table that the pod's selectors and tolerations let it on to."""
     if not len(table) or not (tolerated := table.tolerated_by(spec)).any():
         return []
     chosen = tolerated & table.selected_by(spec) & (~table.cordoned | tolerates(spec.tolerations, CORDON))

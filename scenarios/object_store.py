@@ -163,6 +163,7 @@ class ObjectStore:
         self._accumulated.known_to_align |= frozenset(aligning_nodes(batch))
         self._accumulated.unread_node_columns += batch.unread_node_columns
         self._accumulated.profiles = batch.profiles or self._accumulated.profiles
+        self._accumulated.version = self._accumulated.version or batch.version
         self._has_applied = True
         return applied
 
@@ -313,6 +314,7 @@ class ObjectStore:
                 services=selections.services(selecting),
                 budgets=selections.budgets(selecting, pods_changed=True),
                 profiles=snapshot.profiles,
+                minor_version=snapshot.minor_version,
             )
         if "admission" in changed:
             applied.storage = assembler
@@ -346,6 +348,7 @@ class ObjectStore:
         """Assembles the batch with what it depends on. Quotas are left out: they are charged as pods come and go."""
         inventory = batch.copy()
         inventory.profiles = batch.profiles or self._accumulated.profiles
+        inventory.version = self._accumulated.version or batch.version
         inventory.unlisted = self._accumulated.unlisted + batch.unlisted
         # A node that joins later is new, so no pod that runs on it can be missing.
         inventory.is_whole |= self._has_applied

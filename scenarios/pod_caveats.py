@@ -20,6 +20,7 @@ from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.selections import NAMESPACE_NAME
 from podfit.scenarios.node_caveats import NodeCaveats
+from podfit.scenarios.version_caveats import VersionCaveats
 
 _NEGATIONS = ("NotIn", "DoesNotExist")
 
@@ -89,6 +90,7 @@ class PodCaveats:
         nodes: Collection[Node],
         pods: Iterable[Pod],
         profiles: Profiles,
+        of_version: VersionCaveats,
         by_claim: Mapping[str, Sequence[Caveat]],
         by_gang: Mapping[str, Sequence[Caveat]],
         undeclared_namespaces: Sequence[str],
@@ -100,6 +102,7 @@ class PodCaveats:
         self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
         """Those that count by their owners' scale, and have no status to show that the controller found one."""
         self._profiles = profiles
+        self._of_version = of_version
         self._by_claim = by_claim
         self._by_gang = by_gang
         self._undeclared_namespaces = undeclared_namespaces
@@ -145,6 +148,7 @@ class PodCaveats:
             yield caveat("scheduler-scores", f"{configured.profile.name} ({listing(configured.unknown_scorers)})")
         if not self._profiles.knows(template.spec.scheduler_name):
             yield caveat("unknown-scheduler", template.spec.scheduler_name)
+        yield from self._of_version.caveats_of(template, subject)
         yield from self._by_gang.get(template.gang, ())
         if any(each.required and each.level and self._has_overlaps(each.level) for each in template.colocations):
             yield caveat("hyper-nodes-overlap", subject)

@@ -1,40 +1,72 @@
-"""Which release of Kubernetes a cluster runs, as far as its nodes show."""
+"""Which release of Kubernetes a cluster's control plane runs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from podfit.scenarios.inventory import NodeRecord
+from podfit.encoding.errors import InputError
+from podfit.encoding.versions import CHECKED_MINOR, NEWEST_MINOR, SCORES_CHANGE_IN_BALANCE
+from podfit.scenarios.inventory import ClusterVersion, Inventory, NodeRecord, Options
 
-MODELLED_MINOR = 34
-"""podfit models Kubernetes 1.34, and takes a cluster for that release unless a kubelet states another."""
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-_MINOR = re.compile(r"v?1\.(\d{1,4})\b")
+_MINOR = re.compile(r"\s*[vV]?1\.([0-9]{1,4})\b")
 _FIRST_WITH_WIDER_SKEW = 25
 """From this release on, a kubelet may be three releases older than the API server. Before, it was two."""
+_UNSTATED = ClusterVersion(CHECKED_MINOR, CHECKED_MINOR)
 
 
-class ClusterVersion(NamedTuple):
-    """The minor releases that the API server may have, such as 31 for 1.31."""
+def minor_of(version: str) -> int | None:
+    """36 for `1.36` or `v1.36.2-eks-a5565ad`; None for text that is no version."""
+    found = _MINOR.match(version)
+    return int(found[1]) if found else None
 
-    oldest: int
-    newest: int
+
+def stated_version(version: str, field: str) -> ClusterVersion:
+    """The control plane's version as an option or a snapshot gives it."""
+    minor = minor_of(version)
+    if minor is None:
+        raise InputError(f"{field}: {version[:60]!r} is not a version of Kubernetes, such as 1.36 or v1.36.2")
+    if minor < 10:
+        raise InputError(f"{field}: {version[:60]!r} is too old to be meant; for 1.{minor}0, give it as text")
+    return ClusterVersion(minor, minor)
+
+
+def version_of(inventory: Inventory, options: Options) -> ClusterVersion:
+    """By the option, else by the input, else the release that podfit is checked against."""
+    if options.kubernetes_version:
+        return stated_version(options.kubernetes_version, "kubernetes_version")
+    return inventory.version or cluster_version(inventory.nodes.values())
 
 
 def cluster_version(nodes: Iterable[NodeRecord]) -> ClusterVersion:
+    """As far as those nodes tell."""
+    return version_of_kubelets(nodes) or _UNSTATED
+
+
+def version_of_kubelets(nodes: Iterable[NodeRecord]) -> ClusterVersion | None:
     """The API server is as new as the newest kubelet, or newer by the skew that Kubernetes allows.
 
     A control plane's own nodes are upgraded with it, so they tell its release. A managed cluster shows none of them.
     """
-    stated = [(record, _MINOR.match(record.status.kubelet_version)) for record in nodes]
-    minors = [(record, int(found[1])) for record, found in stated if found]
+    minors = [(record, minor) for record in nodes if (minor := minor_of(record.status.kubelet_version))]
     if not minors:
-        return ClusterVersion(MODELLED_MINOR, MODELLED_MINOR)
+        return None
     newest_kubelet = max(minor for _, minor in minors)
     if any(label in record.node.labels for record, _ in minors for label in _CONTROL_PLANE_LABELS):
         return ClusterVersion(newest_kubelet, newest_kubelet)
     oldest_kubelet = min(minor for _, minor in minors)
     skew = 3 if oldest_kubelet >= _FIRST_WITH_WIDER_SKEW else 2
     return ClusterVersion(newest_kubelet, max(newest_kubelet, oldest_kubelet + skew))
+
+
+def version_warnings(version: ClusterVersion) -> list[str]:
+    """Says where the scores are those of a release that the control plane may not run."""
+    if version.oldest > NEWEST_MINOR:
+        return [f"Kubernetes 1.{version.oldest} is taken to schedule as 1.{NEWEST_MINOR}, the newest that is known."]
+    if version.may_or_may_not_have(SCORES_CHANGE_IN_BALANCE):
+        return [
+            f"The control plane is taken to run 1.{version.oldest}, like the newest kubelet, but may run "
+            f"1.{SCORES_CHANGE_IN_BALANCE}, which scores nodes differently; give --kubernetes-version."
+        ]
+    return []

@@ -3,6 +3,7 @@
 from podfit.encoding.context import Rule
 from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.rules.daemon_targets import DaemonTargets
+from podfit.encoding.rules.declared_features import NodeDeclaredFeatures
 from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.gates import SchedulingGates
 from podfit.encoding.rules.image_locality import ImageLocality
@@ -34,6 +35,7 @@ RULES: tuple[type[Rule], ...] = (
     VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    NodeDeclaredFeatures,
     SharedVolumes,
     GangTopology,
     ImageLocality,

@@ -8,6 +8,7 @@ import numpy as np
 from podfit.encoding.context import Rule
 from podfit.encoding.profile import Profile
 from podfit.encoding.scorers import FixedScore, Scorer
+from podfit.encoding.versions import SCORES_IMAGE_VOLUMES
 
 _LEAST = 23 * 2**20
 _MOST_PER_CONTAINER = 1000 * 2**20
@@ -28,7 +29,11 @@ class ImageLocality(Rule):
         return images
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
-        names = [name if ":" in name.rpartition("/")[2] else f"{name}:latest" for name in self.traits[pod].spec.images]
+        spec = self.traits[pod].spec
+        images = spec.images
+        if self.context.snapshot.minor_version >= SCORES_IMAGE_VOLUMES:
+            images += spec.volume_images
+        names = [name if ":" in name.rpartition("/")[2] else f"{name}:latest" for name in images]
         cached = tuple(name for name in names if name in self._images)
         most = _MOST_PER_CONTAINER * (len(names) if cached else 1)
 

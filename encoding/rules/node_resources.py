@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from podfit.encoding.profile import Profile
 from podfit.encoding.resources import FIRST_COLUMNS, LARGEST, POD_SLOT, ResourceTable, RuleColumn
 from podfit.encoding.signatures import Signatures, Traits
 from podfit.encoding.spec import PodSpec
+from podfit.encoding.versions import SCORES_CHANGE_IN_BALANCE
 
 BALANCED = "NodeResourcesBalancedAllocation"
 Nodes: TypeAlias = Ints | slice
@@ -108,10 +109,19 @@ class ResourceRule(Rule):
         yield self.context.shared(RequestsFit, self.name, self.reason, range(column, column + 1))
 
 
+class _NodeLoad(NamedTuple):
+    """Of one resource: what is used on each node before a pod comes, what the pod requests, and what there is."""
+
+    used: Ints
+    request: Ints | int
+    capacity: Ints
+
+
 class LoadScores:
     """The two scores that depend on how full a node is. Neither is scaled over the feasible nodes."""
 
-    def __init__(self, resources: ResourceTable, profile: Profile) -> None:
+    def __init__(self, resources: ResourceTable, profile: Profile, minor_version: int) -> None:
+        self._scores_change_in_balance = minor_version >= SCORES_CHANGE_IN_BALANCE
         self._resources = resources
         self._profile = profile
         weights = dict(profile.weights)
@@ -156,16 +166,16 @@ class LoadScores:
                 scored.append((left, self._capacity[nodes, column], weight, counted(column)))
             total += self._fit_weight * self._strategy_score(scored)
         if self._balance_weight and self._balanced:
-            fractions = []
+            usage = []
             for column in self._balanced:
                 capacity = self._capacity[nodes, column]
-                fractions.append(np.minimum((capacity - free[column] + demand[column]) / capacity, 1))
-            balance = _balance_score(fractions, [counted(column) for column in self._balanced])
+                usage.append(_NodeLoad(capacity - free[column], demand[column], capacity))
+            balance = self._balance_with_pod(usage, [counted(column) for column in self._balanced])
             total += self._balance_weight * demand[self._balanced].any(axis=0) * balance
         return total
 
     def incoming_requests(self, spec: PodSpec) -> tuple[int, int]:
-        """The CPU and memory that a pod is scored with. kube-scheduler 1.34 counts pod-level requests only later."""
+        """The CPU and memory that a pod is scored with. kube-scheduler counts pod-level requests only later."""
         cpu, memory = spec.container_scoring_requests or spec.scoring_requests
         return min(cpu, LARGEST), min(memory, LARGEST)
 
@@ -211,13 +221,24 @@ class LoadScores:
 
     def _balance(self, state: StateView, demand: list[int], nodes: Nodes, copies: int) -> Ints:
         columns = [column for column in self._balanced if demand[column] or self._always_counts(column)]
-        fractions: list[Floats] = []
+        usage = []
         for column in columns:
             capacity = self._capacity[:, column][nodes]
             used = capacity - state.free[:, column][nodes]
-            used += copies * demand[column]
-            fractions.append(np.minimum(used / capacity, 1))
-        return _balance_score(fractions, [self._offered(column, nodes) for column in columns])
+            used += (copies - 1) * demand[column]
+            usage.append(_NodeLoad(used, demand[column], capacity))
+        return self._balance_with_pod(usage, [self._offered(column, nodes) for column in columns])
+
+    def _balance_with_pod(self, usage: list[_NodeLoad], counted: list[Bools | bool]) -> Ints:
+        """The node's balance with the pod or, from 1.36, 75 plus half of what the pod changes that by.
+
+        A pod that takes a node from a balance of 80 to one of 100 scores 100 up to 1.35, and 85 from 1.36.
+        """
+        after = _balance_score([np.minimum((each.used + each.request) / each.capacity, 1) for each in usage], counted)
+        if not self._scores_change_in_balance:
+            return after
+        before = _balance_score([np.minimum(each.used / each.capacity, 1) for each in usage], counted)
+        return 50 + (50 + after - before) // 2
 
 
 def _balance_score(fractions: list[Floats], counted: list[Bools | bool]) -> Ints:

@@ -28,6 +28,7 @@ _PLACEHOLDERS = {
     "fixed": "WORKLOAD",
     "growth": "RATE",
     "initial_backoff": "SECONDS",
+    "kubernetes_version": "1.N",
     "level": "LABEL",
     "margin": "PERCENT",
     "max_backoff": "SECONDS",

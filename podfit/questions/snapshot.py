@@ -22,8 +22,9 @@ from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
-from podfit.scenarios.formats.objects import UNREAD
+from podfit.scenarios.formats.objects import SERVER_VERSION, UNREAD
 from podfit.scenarios.unlisted import caveats_of_unlisted
+from podfit.scenarios.versions import minor_of
 
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
@@ -33,6 +34,14 @@ _PARALLEL_CALLS = 4
 
 class _List(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    git_version: str
+
+
+class _Versions(msgspec.Struct, rename="camel"):
+    server_version: _Version
 
 
 def snapshot(
@@ -64,7 +73,8 @@ def snapshot(
                 items += call.result()
             except InputError as error:
                 unread[resource.name] = str(error)
-    document = {"apiVersion": "v1", "kind": "List", UNREAD: list(unread), "items": items}
+    version = _server_version(context)
+    document = {"apiVersion": "v1", "kind": "List", SERVER_VERSION: version, UNREAD: list(unread), "items": items}
     write_whole(path, msgspec.json.encode(document) + b"\n", "out")
     return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread, assumed)
 
@@ -75,6 +85,15 @@ def _kubectl(context: str | None, *arguments: str) -> subprocess.CompletedProces
         return subprocess.run(command, capture_output=True, check=False)
     except OSError as error:
         raise InputError(f"kubectl cannot be run ({error.strerror}); a snapshot needs it on the PATH") from None
+
+
+def _server_version(context: str | None) -> str | None:
+    """None if the server does not tell. The kubelets then stand in for it when the file is read."""
+    try:
+        versions = msgspec.json.decode(_kubectl(context, "version", "--output=json").stdout, type=_Versions)
+    except msgspec.DecodeError:
+        return None
+    return versions.server_version.git_version if minor_of(versions.server_version.git_version) else None
 
 
 def _installed(resources: Sequence[Resource], context: str | None) -> list[Resource]:

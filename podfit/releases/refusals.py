@@ -8,7 +8,7 @@ from podfit.scenarios.admission.object_counts import ObjectCounts
 from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
 from podfit.scenarios.object_store import ObjectStore
-from podfit.scenarios.versions import cluster_version
+from podfit.scenarios.versions import version_of
 from podfit.scenarios.workloads.hooks import hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
 
@@ -18,7 +18,7 @@ class ReleaseValidation:
 
     def __init__(self, before: ObjectStore, after: ObjectStore, cluster: Inventory) -> None:
         self._cluster = cluster
-        self.version = cluster_version(cluster.nodes.values())
+        self.version = version_of(cluster, before.options)
         self._before = before
         self._objects = {each.identity: each for each in after.manifests()}
         self._updates = UpdateValidation(self._objects, from_snapshot=cluster.is_whole)

@@ -11,13 +11,13 @@ from msgspec import structs
 
 from podfit.controllers.replicas import KEEP_OLD_PODS, SERVICES, WorkloadKey
 from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.versions import CHECKED_MINOR
 from podfit.releases.groups import BARE_POD, by_workload, without_workloads
 from podfit.releases.refusals import ReleaseValidation
 from podfit.scenarios.admission.validation import lacks_environment
 from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
-from podfit.scenarios.inventory import Identity, Inventory, Manifest
+from podfit.scenarios.inventory import ClusterVersion, Identity, Inventory, Manifest
 from podfit.scenarios.object_store import ObjectStore
-from podfit.scenarios.versions import MODELLED_MINOR, ClusterVersion
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
@@ -187,7 +187,7 @@ def _may_update_several_pods(change: WorkloadChange, version: ClusterVersion) ->
     if change.kind != "updated" or workload is None or workload.manifest.identity[:2] != ("apps", "StatefulSet"):
         return False
     most = workload.manifest.read(Object[StatefulSetSpec]).spec.update_strategy.rolling_update.max_unavailable
-    return most != 1 and version.newest > MODELLED_MINOR
+    return most != 1 and version.newest > CHECKED_MINOR
 
 
 def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snapshot: bool) -> Iterator[Caveat]:

@@ -214,6 +214,8 @@ class Admission:
             scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             resource_claims=bool(spec.resource_claims),
+            volume_images=tuple([each.image.reference for each in spec.volumes if each.image]),
+            required_features=podspec.required_features(spec),
         )
         return AdmittedPod(result, needs, limits, class_name, "; ".join(refusals), missing_class, tuple(caveats))
 

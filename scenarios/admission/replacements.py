@@ -146,5 +146,7 @@ def _takes_new_revision(controller: Controller, origin: Origin | None, ordinal: 
 def _what_filters_see(spec: PodSpec) -> tuple[object, ...]:
     """Without what only scores, what every pod is given, and the order of the tolerations."""
     tolerations = {each for each in spec.tolerations if each.key not in NOT_READY_KEYS}
-    rest = replace(spec, tolerations=(), images=(), scoring_requests=(0, 0), container_scoring_requests=None)
+    rest = replace(
+        spec, tolerations=(), images=(), volume_images=(), scoring_requests=(0, 0), container_scoring_requests=None
+    )
     return tolerations, rest

@@ -85,7 +85,7 @@ class SecurityStandard(NamedTuple):
                 yield f"the AppArmor profile {profile}"
         for volume in spec.volumes:
             for field, name in zip(volume.__struct_fields__, volume.__struct_encode_fields__, strict=True):
-                is_harmless = name in ("name", "emptyDir", "persistentVolumeClaim", "ephemeral")
+                is_harmless = name in ("name", "emptyDir", "persistentVolumeClaim", "ephemeral", "image")
                 is_allowed = is_harmless or getattr(volume, field) is None
                 if not is_allowed and (name == "hostPath" or self.level == "restricted"):
                     yield f"a volume of type {name}"

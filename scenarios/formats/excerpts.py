@@ -26,6 +26,7 @@ from podfit.scenarios.kinds import (
     karpenter,
     nodes,
     pod_groups,
+    podspec,
     profiles,
     queues,
     selections,
@@ -66,6 +67,10 @@ class _ExcerptHead(Unchecked):
 class _PodExcerpt(Unchecked):
     spec: api.PodSpec
     status: api.PodStatus = field(default_factory=api.PodStatus)
+
+
+class _WholeSpec(msgspec.Struct):
+    spec: msgspec.Raw
 
 
 class Resource(NamedTuple):
@@ -165,6 +170,8 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
             status = replace(body.status, container_statuses=(), init_container_statuses=(), conditions=unready)
+            status = replace(status, resources=None, allocated_resources={})
+            head.metadata.annotations |= podspec.unknown_fields(msgspec.json.decode(data, type=_WholeSpec).spec)
             if DO_NOT_DISRUPT not in head.metadata.annotations:
                 status = replace(status, start_time=None)
             body = _PodExcerpt(resized(body.spec, body.status), status)

@@ -21,13 +21,16 @@ from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.gpus import assigned_devices
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
-from podfit.scenarios.kinds.podspec import pairs
+from podfit.scenarios.kinds.podspec import pairs, unknown_fields
 from podfit.scenarios.kinds.removed_versions import removed_in
+from podfit.scenarios.versions import stated_version
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
 from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
 
+SERVER_VERSION = "podfit/server-version"
+"""The key of a snapshot's List that has the version of the API server."""
 UNREAD = "podfit/unread"
 """The key of a List under which a snapshot names the resources that it lacks, if any."""
 _ABSENT = Raw(b"null")
@@ -73,6 +76,7 @@ class _Envelope(msgspec.Struct, rename="camel"):
     api_version: Any = None
     kind: Any = None
     unread: tuple[str, ...] | None = field(default=None, name=UNREAD)
+    server_version: Any = field(default=None, name=SERVER_VERSION)
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
     metadata: Raw = _ABSENT
 
@@ -138,6 +142,8 @@ class ObjectReader:
         inventory = self.inventory
         if envelope.unread is not None:
             inventory.is_whole = True
+        if envelope.server_version:
+            inventory.version = stated_version(str(envelope.server_version), f"{source}: {SERVER_VERSION}")
         if kind == "PodList" and not envelope.items:
             inventory.has_running_pods = True
         if envelope.unread:
@@ -249,7 +255,7 @@ class ObjectReader:
             status = None if head.status is _ABSENT else decode(head.status, api.PodStatus, "status", trusted=True)
             if metadata.uid and status is not None:
                 spec = resized(decode(head.spec, api.PodSpec, "spec", trusted=True), status)
-                known = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=True)
+                known = self._shape(spec, metadata, f"{source}: Pod {name}", stored=head.spec)
             else:
                 text = (
                     metadata.namespace,
@@ -260,7 +266,7 @@ class ObjectReader:
                 )
                 if text not in self._by_text:
                     spec = decode(head.spec, api.PodSpec, "spec")
-                    self._by_text[text] = self._shape(spec, metadata, f"{source}: Pod {name}", admitted=False)
+                    self._by_text[text] = self._shape(spec, metadata, f"{source}: Pod {name}")
                 known = self._by_text[text]
         except InputError as error:
             raise InputError(f"{source}: Pod {name}: {error}") from None
@@ -294,7 +300,9 @@ class ObjectReader:
         if draft.namespace == "kube-system" or spans_namespaces or not draft.admitted:
             self.inventory.has_system_pods = True
 
-    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, *, admitted: bool) -> _Shape:
+    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, stored: Raw | None = None) -> _Shape:
+        """`stored` is the whole spec, of a pod that the API server has admitted."""
+        admitted = stored is not None
         if (text := bytes(metadata.labels)) not in self._labels:
             self._labels[text] = pairs(decode(text, dict[str, str], "metadata.labels", trusted=True))
         labels = self._labels[text]
@@ -316,6 +324,8 @@ class ObjectReader:
         if (draft := self._drafts.get(key)) is None:
             if not spec.containers:
                 raise InputError("spec.containers: a pod needs at least one container")
+            if stored is not None and (unknown := unknown_fields(stored)):
+                annotations = pairs(dict(annotations) | unknown)
             draft = self._drafts[key] = Draft(
                 spec,
                 metadata.namespace or self.namespace,

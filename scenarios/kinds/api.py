@@ -138,6 +138,10 @@ class Port(Record):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Unchecked):
+    action: str = ""
+
+
 class Container(Record):
     name: str = ""
     image: str = ""
@@ -149,8 +153,7 @@ class Container(Record):
     readiness_probe: Handler | None = None
     startup_probe: Handler | None = None
     lifecycle: Lifecycle | None = None
-
-    unread = ("restartPolicyRules",)
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class ClaimResources(Unchecked):
@@ -217,11 +220,16 @@ class EmptyDir(Unchecked):
     medium: str = ""
 
 
+class ImageSource(Unchecked):
+    reference: str = ""
+
+
 class Volume(VolumeSource):
     name: str = ""
     empty_dir: EmptyDir | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+    image: ImageSource | None = None
     # Any node can mount these, but the restricted Pod Security Standard forbids them.
     azure_file: Unchecked | None = None
     cephfs: Unchecked | None = None
@@ -313,3 +321,5 @@ class PodStatus(Unchecked):
     reason: str = ""
     nominated_node_name: str = ""
     start_time: str | None = None
+    resources: StatusResources | None = None
+    allocated_resources: dict[str, Quantity] = {}

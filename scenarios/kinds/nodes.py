@@ -13,12 +13,14 @@ from podfit.encoding.new_nodes import DEFAULT_POD_SLOTS
 from podfit.encoding.node_labels import KARPENTER_POOL
 from podfit.encoding.node_states import CONDITION_TAINTS
 from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
+from podfit.encoding.versions import FILTERS_DECLARED_FEATURES, SCHEDULING_FEATURES
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.formats.timestamps import epoch_seconds
 from podfit.scenarios.inventory import NodeRecord, NodeStatus
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gpus import node_gpus
+from podfit.scenarios.versions import minor_of
 
 _KWOK = "kwok.x-k8s.io/node"
 PRICE = "podfit/price"
@@ -61,6 +63,7 @@ class _Status(Record):
     images: tuple[_Image, ...] = ()
     conditions: tuple[_Condition, ...] = ()
     node_info: _NodeInfo | None = None
+    declared_features: tuple[str, ...] = ()
 
 
 class _Metadata(api.Metadata):
@@ -114,6 +117,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         gpu_memory=gpus.memory,
         price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
         do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
+        declared_features=_declared_features(status),
     )
     reported = _read_status(given)
     has_version = status.node_info is not None and bool(status.node_info.kubelet_version)
@@ -130,6 +134,14 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         status=reported,
         capacity=amounts(status.capacity, "status.capacity") if is_karpenters else None,
     )
+
+
+def _declared_features(status: _Status) -> tuple[str, ...] | None:
+    """From 1.36 a kubelet declares some by default, so a node that shows none was written without them."""
+    minor = minor_of(status.node_info.kubelet_version) if status.node_info else None
+    if status.declared_features or (minor and minor < FILTERS_DECLARED_FEATURES):
+        return tuple(each for each in SCHEDULING_FEATURES if each in status.declared_features)
+    return None
 
 
 def _attach_limits(text: str) -> tuple[tuple[str, int], ...]:

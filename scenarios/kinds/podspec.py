@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import msgspec
+
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import (
     HostPort,
@@ -16,9 +18,21 @@ from podfit.encoding.spec import (
     Toleration,
     selector_of,
 )
+from podfit.encoding.versions import HOST_NETWORK_IN_USER_NAMESPACE, RESTART_ALL_CONTAINERS
 from podfit.scenarios.kinds import api
 
+UNKNOWN_FIELDS = "podfit/unknown-fields"
+"""An annotation that names the fields of a live pod's spec which Kubernetes 1.37 does not have."""
 _NUMERIC_OPERATORS = ("Gt", "Lt")
+_UNREAD_FIELDS = (
+    *("automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers"),
+    *("evictionResponders", "hostAliases", "hostname", "hostnameOverride", "imagePullSecrets", "readinessGates"),
+    *("restartPolicy", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace"),
+    *("subdomain", "terminationGracePeriodSeconds"),
+)
+"""The fields of a pod's spec that do not bear on placement."""
+_KNOWN_FIELDS = frozenset((*api.PodSpec.__struct_encode_fields__, *_UNREAD_FIELDS))
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 
 
 def pairs(mapping: Mapping[str, str]) -> Labels:
@@ -117,3 +131,20 @@ def host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     )
+
+
+def required_features(spec: api.PodSpec) -> tuple[str, ...]:
+    """What a node has to declare, from Kubernetes 1.36, to be given the pod."""
+    features = []
+    rules = (rule for container in spec.init_containers + spec.containers for rule in container.restart_policy_rules)
+    if any(rule.action == "RestartAllContainers" for rule in rules):
+        features.append(RESTART_ALL_CONTAINERS)
+    if spec.host_network and spec.host_users is False:
+        features.append(HOST_NETWORK_IN_USER_NAMESPACE)
+    return tuple(features)
+
+
+def unknown_fields(spec: bytes | msgspec.Raw) -> dict[str, str]:
+    """The annotation `UNKNOWN_FIELDS` for a pod's spec in JSON; empty if all its fields are known."""
+    unknown = (_decode_fields(spec) or {}).keys() - _KNOWN_FIELDS
+    return {UNKNOWN_FIELDS: ",".join(sorted(unknown))} if unknown else {}

@@ -40,6 +40,7 @@ class Storage:
         """The claims that do not exist yet, and that templates make."""
         self._catalog = StorageCatalog(manifests)
         self.attach_limits = self._catalog.attach_limits
+        self.required_drivers = self._catalog.required_drivers()
         self._supply = VolumeSupply((), NodeTable(()))
         """For the claims that are bound at once, with no regard to any node."""
         self._assumed: dict[str, str] = {}

@@ -48,6 +48,7 @@ class StorageCatalog:
         """By claim, the volume whose `claimRef` waits for it."""
         self._of_class: defaultdict[str, list[GivenVolume]] = defaultdict(list)
         self._drivers: dict[str, volumes.CsiDriverSpec] = {}
+        self._nodes_of_driver: defaultdict[str, set[str]] = defaultdict(set)
         self._driver_topology: dict[str, tuple[str, ...]] = {}
         self._capacities: defaultdict[str, list[StorageCapacity]] = defaultdict(list)
         self._without_figures: set[str] = set()
@@ -85,6 +86,7 @@ class StorageCatalog:
                 limits = [(each.name, each.allocatable.count) for each in drivers if each.allocatable.count is not None]
                 self.attach_limits[manifest.name] = tuple(sorted(limits))
                 for each in drivers:
+                    self._nodes_of_driver[each.name].add(manifest.name)
                     if each.topology_keys:
                         self._driver_topology[each.name] = each.topology_keys
 
@@ -119,6 +121,11 @@ class StorageCatalog:
         self.volumes[manifest.name] = GivenVolume(volume, spec, metadata.labels, is_available)
         class_name = metadata.annotations.get(volumes.CLASS, spec.storage_class_name)
         self._of_class[class_name].append(self.volumes[manifest.name])
+
+    def required_drivers(self) -> dict[str, set[str]]:
+        """The drivers that keep their pods off nodes which lack them, each with the nodes that have it."""
+        required = (name for name, spec in self._drivers.items() if spec.prevent_pod_scheduling_if_missing)
+        return {name: self._nodes_of_driver[name] for name in required}
 
     def attaches(self, driver: str) -> bool:
         """Whether a driver's ReadWriteOnce volumes are kept to one node. Only attaching enforces that."""

@@ -104,6 +104,7 @@ class CsiStorageCapacity(Unchecked):
 class CsiDriverSpec(Unchecked):
     attach_required: bool = True
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CsiDriver(Unchecked):

@@ -129,6 +129,12 @@ def with_requests(spec: api.PodSpec, change: RequestChange) -> api.PodSpec:
 def resized(spec: api.PodSpec, status: api.PodStatus) -> api.PodSpec:
     """The spec with what the pod holds during an in-place resize: the larger of what it asks for and what it has,
     or only the latter if the node has found the resize infeasible."""
+    if spec.resources and status.resources:
+        # Only an API server that resizes at pod level, as from 1.36, stores this status.
+        asked = spec.resources.requests
+        requests = _held(asked, status.resources.requests, status.allocated_resources, status)
+        requests = {name: requests.get(name, quantity) for name, quantity in asked.items()}
+        spec = replace(spec, resources=replace(spec.resources, requests=requests))
     held = {each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources}
     if not held:
         return spec
@@ -140,13 +146,21 @@ def resized(spec: api.PodSpec, status: api.PodStatus) -> api.PodSpec:
         asked = container.resources.requests
         if state.resources.requests == asked and state.allocated_resources in (asked, {}):
             return container
-        infeasible = any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
-        requests = {} if infeasible else dict(asked)
-        for quantities in (state.resources.requests, state.allocated_resources):
-            for name, value in amounts(quantities, "status.containerStatuses.resources").items():
-                if name not in requests or value > amounts({name: requests[name]}, "resources.requests")[name]:
-                    requests[name] = quantities[name]
+        requests = _held(asked, state.resources.requests, state.allocated_resources, status)
         return replace(container, resources=replace(container.resources, requests=requests))
 
     sidecars = [holding(each) if each.restart_policy == "Always" else each for each in spec.init_containers]
     return replace(spec, containers=tuple(map(holding, spec.containers)), init_containers=tuple(sidecars))
+
+
+def _held(
+    asked: dict[str, Quantity], actuated: dict[str, Quantity], allocated: dict[str, Quantity], status: api.PodStatus
+) -> dict[str, Quantity]:
+    """The largest of the three amounts of each resource. What is asked for does not count if it is infeasible."""
+    infeasible = any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
+    requests = {} if infeasible else dict(asked)
+    for quantities in (actuated, allocated):
+        for name, value in amounts(quantities, "status: resources").items():
+            if name not in requests or value > amounts({name: requests[name]}, "resources.requests")[name]:
+                requests[name] = quantities[name]
+    return requests

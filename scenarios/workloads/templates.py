@@ -23,6 +23,7 @@ from podfit.scenarios.kinds.colocations import Colocations, PlacedPod, PodColoca
 from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
+from podfit.scenarios.kinds.podspec import UNKNOWN_FIELDS
 from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.unlisted import pod_caveats
@@ -109,6 +110,9 @@ class TemplateBuilder:
             caveat_ids += colocated.caveat_ids
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
+            if UNKNOWN_FIELDS in annotations:
+                subject = f"{annotations[UNKNOWN_FIELDS]} of {workload.name if workload else pod}"
+                caveats.append(caveat("unknown-pod-field", subject))
             unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
             protected_for = eviction_marks.seconds_protected(annotations)
             goes_with_node = draft.is_mirror or (workload is not None and workload.kind == "DaemonSet")

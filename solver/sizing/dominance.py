@@ -23,6 +23,7 @@ from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.resources import LARGEST
+from podfit.encoding.rules.declared_features import has_features
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, REGION, ZONE, NodeTerm, selector_of
 
 _PLACE_KEYS = (ZONE, REGION, BETA_FORMS[ZONE], BETA_FORMS[REGION])
@@ -86,6 +87,8 @@ def _classes(snapshot: Snapshot, templates: Sequence[Template], nodes: Sequence[
     columns += [table.labels.select((each,)).astype(np.int64) for each in requirements if each.key != HOSTNAME]
     if any(template.spec.gpu_share for template in templates):
         columns.append(np.array([node.gpu_memory for node in nodes], np.int64))
+    for features in {template.spec.required_features for template in templates} - {()}:
+        columns.append(np.array([has_features(node, features) for node in nodes], np.int64))
     classes = np.zeros(len(nodes), np.int64)
     for column in columns:
         if (column != column[0]).any():

@@ -32,6 +32,7 @@ from tests.scenarios.test_operators import elasticsearch, kafka, node_pool, post
 KUBECTL = """#!/bin/sh
 here="${0%/*}"
 echo "$@" >> "$here/calls"
+[ "$1" = version ] && exec cat "$here/version"
 [ "$1" = api-versions ] && exec cat "$here/versions"
 if [ "$1" = api-resources ]; then
     for file in "$here"/*.json "$here"/*.denied; do name="${file##*/}"; echo "${name%.*}"; done
@@ -111,8 +112,18 @@ def test_a_snapshot_loads_as_the_whole_dump_does_and_holds_no_secret(tmp_path, s
     assert podfit.load(out).snapshot == podfit.load(served).snapshot
     assert LEAK not in out.read_text()
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert all(call.startswith(("get ", "api-resources ")) and call.endswith("--context=prod; echo") for call in calls)
+    assert all(
+        call.startswith(("get ", "api-resources ", "version ")) and call.endswith("--context=prod; echo")
+        for call in calls
+    )
     assert not any("secret" in call for call in calls)
+
+
+def test_a_snapshot_records_the_release_of_the_server(tmp_path, served):
+    versions = {"clientVersion": {"gitVersion": "v1.37.0"}, "serverVersion": {"gitVersion": "v1.36.2-eks-a5565ad"}}
+    saved(tmp_path, "version", json.dumps(versions))
+    podfit.snapshot(tmp_path / "out")
+    assert podfit.load(tmp_path / "out").snapshot.minor_version == 36
 
 
 def test_a_denied_resource_is_named_now_and_whenever_the_file_is_read(tmp_path, served):

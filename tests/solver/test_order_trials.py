@@ -16,6 +16,7 @@ from tests.oracle import instances
 from tests.solver.test_runs import deployments
 
 STATES = 3
+FAMILIES = (clusters.rules, clusters.rich, instances.tangles, deployments)
 
 
 def unhurried():
@@ -42,11 +43,13 @@ def follow(parallel, states, queues, random):
     return picks
 
 
-@pytest.mark.parametrize("family", [clusters.rules, clusters.rich, instances.tangles, deployments])
-def test_each_pod_takes_a_top_scored_node_before_and_after_an_outage(family):
+@pytest.mark.parametrize(
+    ("family", "version"), [*((each, "1.34") for each in FAMILIES), (clusters.rich, "1.36"), (deployments, "1.36")]
+)
+def test_each_pod_takes_a_top_scored_node_before_and_after_an_outage(family, version):
     compared = 0
     for seed in range(1 if family is deployments else 8):
-        problem = Prepared(podfit.load(*family(seed)).snapshot).problem
+        problem = Prepared(podfit.load(*family(seed), kubernetes_version=version).snapshot).problem
         tabular = [each for each in set(problem.queue.tolist()) if can_tabulate(problem.encoding, [each])]
         if not tabular or not can_tabulate(problem.encoding, tabular):
             continue

@@ -17,10 +17,16 @@ def deployments(seed):
     return [*hosts, deployment("web", 40, cpu="700m"), deployment("shy", 30, cpu="300m", affinity=shy)]
 
 
-@pytest.mark.parametrize("family", [clusters.runs, clusters.rules, clusters.rich, deployments])
-def test_merging_changes_nothing(family, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "version"),
+    [
+        *((each, "1.34") for each in (clusters.runs, clusters.rules, clusters.rich, deployments)),
+        (clusters.runs, "1.36"),
+    ],
+)
+def test_merging_changes_nothing(family, version, monkeypatch):
     for seed in range(25):
-        problem, plans = Prepared(podfit.load(*family(seed)).snapshot).problem, []
+        problem, plans = Prepared(podfit.load(*family(seed), kubernetes_version=version).snapshot).problem, []
         for shortest in (1, 10**9):
             monkeypatch.setattr("podfit.solver.sequential.runs._SHORTEST_MERGE", shortest)
             plans.append(sequential_pass(problem, Budget(1e6, deterministic=True), seed).plan)
