@@ -146,6 +146,8 @@ class Template(Value, frozen=True):
     """Its emptyDir volumes on disk, whose data is lost if it moves, unless an annotation says that it may be."""
     duration: float | None = None
     """Seconds that it runs for in a simulation; None is for ever."""
+    time_limit: float | None = None
+    """Seconds that were requested for it. A scheduler plans with them, and nothing stops the pod at them."""
     startup: float = 0.0
     caveats: tuple[Caveat, ...] = ()
     """What is not known of where such a pod can go. It does no harm until an answer has to schedule the pod."""

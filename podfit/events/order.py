@@ -34,7 +34,7 @@ class QueueOrder:
     """Under `strict`, an entry that waits for room closes the nodes that it could use to every entry behind it.
 
     One that finds all its own nodes closed is parked. Parked entries go on one at a time, so a long queue costs no
-    more for each entry than a short one. Under plain backfill nothing is ever closed.
+    more for each entry than a short one. Under any other discipline it closes nothing.
     """
 
     def __init__(self, queue: SchedulingQueue, *, strict: bool) -> None:
@@ -55,7 +55,9 @@ class QueueOrder:
         return bool(self._closing or self._parked)
 
     def closed_to(self, entry: QueueEntry) -> ClosedNodes | None:
-        ahead = sorted((other for other in self._closing if _rank(other) < _rank(entry)), key=_rank)
+        ahead = sorted(
+            (other for other in self._closing if arrival_rank(other) < arrival_rank(entry)), key=arrival_rank
+        )
         if not ahead:
             return None
         closed = self._closing[ahead[0]]
@@ -79,7 +81,7 @@ class QueueOrder:
         self._parked[entry] = entry.version
         self._changed = True
         line = self._lines.setdefault(usable.tobytes(), _Line(usable))
-        heappush(line.heap, (_rank(entry), entry.version, entry))
+        heappush(line.heap, (arrival_rank(entry), entry.version, entry))
 
     def remove(self, entry: QueueEntry) -> None:
         if not self.strict:
@@ -118,5 +120,6 @@ class QueueOrder:
             heappop(line.heap)
 
 
-def _rank(entry: QueueEntry) -> tuple[float, int]:
+def arrival_rank(entry: QueueEntry) -> tuple[float, int]:
+    """Orders entries by priority, and then by arrival."""
     return -entry.priority, entry.first_sequence

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from heapq import heappush
@@ -54,6 +55,8 @@ class PodRun:
     wanted_at: float = 0.0
     """When its owner first tried to create it, which is before `created_at` if a quota stood in the way."""
     bound_at: float | None = None
+    expected_end: float = math.inf
+    """`expected_seconds` after it was bound."""
     started_at: float | None = None
     terminating_at: float | None = None
     ended_at: float | None = None
@@ -77,6 +80,14 @@ class PodRun:
         return not self.node and self.ended_at is None
 
     @property
+    def expected_seconds(self) -> float:
+        """For how long a scheduler expects it to hold a node: by its time limit, or else by its true duration."""
+        template = self.template
+        if template.duration is None:
+            return math.inf
+        return template.startup + (template.duration if template.time_limit is None else template.time_limit)
+
+    @property
     def wake_key(self) -> Hashable:
         """All that decides which events wake it."""
         template = self.template
@@ -89,7 +100,7 @@ class PodRun:
 
     def condition_under(self, leader: QueueEntry) -> StatusCondition | None:
         """Its condition after the attempts that the leader of its `EqualEntries` has made for it."""
-        if self.condition and leader is not self.entry:
+        if self.condition and leader is not self.entry and not leader.is_cohort:
             return self.condition._replace(message=leader.message)
         return self.condition
 
@@ -119,6 +130,8 @@ class QueueEntry:
     message: str = ""
     sequence: int = 0
     """Orders equal timestamps."""
+    rank: float = 0
+    """Orders the members of a `Cohort`, which share its timestamp and its sequence."""
     first_sequence: int = 0
     """Its `sequence` when it was added, which gives the order of arrival."""
     version: int = 0
@@ -132,6 +145,12 @@ class QueueEntry:
     waits_for_turn: bool = False
     """It waits behind another entry and not for the cluster, so no flush wakes it."""
     equals: EqualEntries | None = None
+    is_cohort: bool = False
+    """It is the leader of a `Cohort`, and stands for no pod of its own."""
+
+    @property
+    def expected_seconds(self) -> float:
+        return max(pod.expected_seconds for pod in self.pods)
 
     @property
     def leader(self) -> QueueEntry:
@@ -165,3 +184,21 @@ class EqualEntries:
         entry.pods_counted = len(entry.pods)
         self.follower_pods += entry.pods_counted
         heappush(self.followers, (entry.sequence, entry.version, entry))
+
+
+@dataclass(eq=False)
+class Cohort(EqualEntries):
+    """Entries at the longest backoff that lack resources, and that have failed one right after another.
+
+    The same events and flushes wake them, so they stay together and in their order for as long as they fail. The leader
+    stands for them in the queue.
+    """
+
+    members: dict[QueueEntry, None] = field(default_factory=dict)
+
+    def add_follower(self, entry: QueueEntry, attempts: int) -> None:
+        entry.equals = self
+        entry.attempts = attempts - self.shared_attempts
+        entry.pods_counted = len(entry.pods)
+        self.follower_pods += entry.pods_counted
+        self.members[entry] = None

@@ -8,8 +8,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any, TypeAlias, get_args
 
-from podfit.events.pods import EqualEntries, Place, QueueEntry
-from podfit.events.waking import BoundPodChanged, ClusterEvent
+from podfit.events.pods import Cohort, EqualEntries, Place, QueueEntry
+from podfit.events.waking import RESOURCES, BoundPodChanged, ClusterEvent
 
 _Heap: TypeAlias = list[tuple[Any, ...]]
 """Each item ends in a version and an entry, and is void once the entry has another version."""
@@ -55,8 +55,7 @@ class SchedulingQueue:
         """By rejectors, and then by wake key."""
         self.backlog: dict[QueueEntry, None] = {}
         """Unschedulable entries that are not in the pool. No flush and no change to another pod wakes them."""
-        self.releases = 0
-        """How often a pod has left its node, or changed on it."""
+        self._cohorts: dict[Cohort, None] = {}
         self._events: list[tuple[ClusterEvent, QueueEntry | None]] = []
         """Those that came while an entry was in flight, each with the one entry that it is about, if any."""
         self._last_failed: dict[Hashable, QueueEntry] = {}
@@ -114,10 +113,10 @@ class SchedulingQueue:
         if not entry.place:
             return
         _require_place(entry, "in flight")
-        keeps_order = self.is_long() and self.delay(entry.errors or entry.rejections) == self._max_backoff
+        may_join = shape is not None and self.is_long() and self.has_longest_backoff(entry)
         if entry.equals:
             entry.equals.shared_attempts += 1
-        elif not keeps_order:
+        if entry.is_cohort or not (entry.equals or may_join):
             entry.sequence = next(self._numbers)
         entry.timestamp = now
         entry.rejectors = frozenset(rejectors)
@@ -129,7 +128,7 @@ class SchedulingQueue:
         entry.errors = 0
         if entry.events_seen < len(self._events) and self._missed_an_event(entry):
             self._wake(entry, now)
-        elif keeps_order and shape is not None:
+        elif may_join:
             self._move(self._join_equals(entry, shape), "unschedulable")
         else:
             self._move(entry, "unschedulable")
@@ -138,10 +137,60 @@ class SchedulingQueue:
         """For a rejected entry. The caller sees to it that the entry is activated when other pods make room."""
         self._move(entry, "unschedulable", in_backlog=True)
 
+    def has_longest_backoff(self, entry: QueueEntry) -> bool:
+        return self.delay(entry.errors or entry.rejections) == self._max_backoff
+
+    def new_cohort(self, first: QueueEntry) -> Cohort:
+        """An empty one, in the place of an entry that has just been rejected."""
+        # Any pod will do, as the end of a pod wakes all that lack resources.
+        leader = QueueEntry("cohort", first.priority, first.pods[:1], rank=math.inf, is_cohort=True)
+        leader.timestamp = first.timestamp
+        leader.sequence = next(self._numbers)
+        leader.rejections = first.rejections
+        leader.rejectors = frozenset({RESOURCES})
+        cohort = Cohort(leader)
+        leader.equals = cohort
+        self._cohorts[cohort] = None
+        return cohort
+
+    def join(self, cohort: Cohort, entries: Iterable[QueueEntry]) -> None:
+        """For entries that have just been rejected, alone or as all the members of another cohort."""
+        for entry in entries:
+            attempts = entry.all_attempts
+            if isinstance(entry.equals, Cohort):
+                self._drop(entry.equals)
+                entry.pods_counted = 0
+            self._move(entry, "")
+            cohort.add_follower(entry, attempts)
+        self._move(cohort.leader, "unschedulable")
+
+    def dissolve_cohorts(self) -> None:
+        """Each member goes on by itself, from the place that it has in its cohort."""
+        for cohort in list(self._cohorts):
+            self._dissolve(cohort)
+
+    def take_from_cohort(self, entry: QueueEntry) -> None:
+        """It goes on by itself, ahead of the other members. If the cohort is in flight, both go back to active."""
+        cohort = entry.equals
+        assert isinstance(cohort, Cohort)
+        leader = cohort.leader
+        place = "active" if leader.place == "in flight" else leader.place
+        _stop_following(entry, cohort)
+        entry.sequence = leader.sequence
+        del cohort.members[entry]
+        self._move(entry, place)
+        if cohort.members:
+            self._move(leader, place)
+        else:
+            self._drop(cohort)
+
     def separate(self, entry: QueueEntry) -> None:
         """Takes an entry out of its `EqualEntries`. If it is in flight, the others go back to active."""
         equals = entry.equals
         if equals is None:
+            return
+        if isinstance(equals, Cohort):
+            self._dissolve(equals)
             return
         leader = equals.leader
         place = leader.place
@@ -166,6 +215,8 @@ class SchedulingQueue:
             self.separate(entry)
 
     def remove(self, entry: QueueEntry) -> None:
+        if isinstance(entry.equals, Cohort):
+            self.take_from_cohort(entry)
         self.separate(entry)
         self._move(entry, "")
 
@@ -206,6 +257,8 @@ class SchedulingQueue:
             if only.place == "unschedulable" and event.wakes(only):
                 self._wake(only, now)
             return
+        if not isinstance(event, BoundPodChanged):
+            self.dissolve_cohorts()
         woken = [
             entry
             for rejectors, by_key in self._pool.items()
@@ -216,8 +269,6 @@ class SchedulingQueue:
         ]
         if not isinstance(event, BoundPodChanged):
             woken += filter(event.wakes, self.backlog)
-        elif event.old is not None:
-            self.releases += 1
         for entry in woken:
             self._wake(entry, now)
 
@@ -249,15 +300,14 @@ class SchedulingQueue:
         """Counts, without running them, the pool's retries before `end`. The caller knows that each would fail."""
         retried = []
         for entry in self.pooled():
-            last, retries = last_pool_retry(entry.timestamp, end)
+            last, retries = _last_pool_retry(entry.timestamp, end)
             if retries:
                 retried.append((last, retries, entry))
         # Of those that share their last flush, one that has been retried less often failed before the others.
-        retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], each[2].timestamp, each[2].sequence))
-        keeps_order = self.is_long()
+        retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], *_order_of(each[2])))
         for last, retries, entry in retried:
             entry.timestamp = last
-            if not keeps_order:
+            if entry.is_cohort or not entry.equals:
                 entry.sequence = next(self._numbers)
             if entry.equals:
                 entry.equals.shared_attempts += retries
@@ -293,6 +343,14 @@ class SchedulingQueue:
         self._last_failed[shape] = leader
         return leader
 
+    def _dissolve(self, cohort: Cohort) -> None:
+        for member in list(cohort.members):
+            self.take_from_cohort(member)
+
+    def _drop(self, cohort: Cohort) -> None:
+        self._cohorts.pop(cohort, None)
+        self._move(cohort.leader, "")
+
     def _wake(self, entry: QueueEntry, now: float) -> None:
         self._move(entry, "backoff" if now < self.expiry(entry) else "active")
 
@@ -311,11 +369,12 @@ class SchedulingQueue:
         if not place:
             entry.pods_counted = 0
             return
-        entry.pods_counted = (len(entry.pods) or 1) + (entry.equals.follower_pods if entry.equals else 0)
+        own_pods = 0 if entry.is_cohort else len(entry.pods) or 1
+        entry.pods_counted = own_pods + (entry.equals.follower_pods if entry.equals else 0)
         self.depth[place] += entry.pods_counted
         if place == "in flight":
             return
-        order = (entry.first_sequence, 0) if self._by_arrival else (entry.timestamp, entry.sequence)
+        order = (entry.first_sequence, 0, 0) if self._by_arrival else _order_of(entry)
         if place == "active":
             heappush(self._active, (-entry.priority, *order, entry.version, entry))
         elif place == "backoff":
@@ -334,6 +393,11 @@ def _require_place(entry: QueueEntry, place: Place) -> None:
         raise AlreadyQueuedError(f"{entry.name} is already in the queue: {entry.place}")
 
 
+def _order_of(entry: QueueEntry) -> tuple[float, int, float]:
+    """Among entries of one priority."""
+    return entry.timestamp, entry.sequence, entry.rank
+
+
 def _failure(entry: QueueEntry) -> object:
     return entry.timestamp, entry.rejectors, entry.changes_seen
 
@@ -346,15 +410,17 @@ def _stop_following(follower: QueueEntry, equals: EqualEntries) -> None:
     follower.pods_counted = 0
     follower.equals = None
     follower.timestamp = leader.timestamp
+    follower.rejections = leader.rejections
+    if leader.is_cohort:
+        return
     follower.rejectors = leader.rejectors
     follower.changes_seen = leader.changes_seen
-    follower.rejections = leader.rejections
     follower.message = leader.message
     for pod in follower.pods:
         pod.condition = pod.condition_under(leader)
 
 
-def last_pool_retry(failed_at: float, end: float) -> tuple[float, int]:
+def _last_pool_retry(failed_at: float, end: float) -> tuple[float, int]:
     """When an entry that no event wakes has last failed before `end`, and how many retries it has had by then."""
     first = _pool_flush_for(failed_at)
     if first >= end:

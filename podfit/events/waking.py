@@ -9,6 +9,7 @@ from typing import ClassVar
 from podfit.encoding.labels import matches, with_own_labels
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
+from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.spec import GPU, PODS, HostPort
 from podfit.events.pods import QueueEntry
 
@@ -78,7 +79,7 @@ class BoundPodChanged(ClusterEvent):
 
 
 class PodBound(BoundPodChanged):
-    ignored_by = _KNOWN - {AFFINITY, SPREAD}
+    ignored_by = (_KNOWN | {GangTopology.name}) - {AFFINITY, SPREAD}
 
 
 @dataclass(frozen=True)

@@ -79,9 +79,11 @@ def simulate(
     until
         The end, in seconds of virtual time or like 1h30m. Without it, the run goes on until nothing more can happen.
     policy
-        "kube" tries one pod or gang at a time. "optimal" places all that are ready at an instant together.
+        "kube" tries one pod or gang at a time. "optimal" places all that are ready at an instant together, packs
+        jobs tightly and starts the shortest first.
     queue
-        Under "backfill" any pod that fits may start. Under "strict" none takes a node that an earlier one waits for.
+        Under "backfill" any pod that fits may start. Under "reserve" it may unless that would delay the first that
+        waits. Under "strict" none takes a node that an earlier one waits for.
     preemption
         Evict pods of lower priority for one that fits nowhere, as kube-scheduler does.
     seed

@@ -12,7 +12,8 @@ from podfit.encoding.arrays import Bools
 from podfit.encoding.model import Gang
 from podfit.encoding.nominations import is_victim
 from podfit.events.pods import PodRun, QueueEntry
-from podfit.events.waking import ORDER
+from podfit.events.waking import ORDER, RESOURCES
+from podfit.simulation.backfill import Backfill
 from podfit.simulation.backlog import Backlog
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.occupancy import Occupant, occupants
@@ -27,9 +28,10 @@ class Attempts:
     """Each method takes an entry that is in flight."""
 
     def __init__(
-        self, cluster: SimulatedCluster, placing: Placing, backlog: Backlog | None, *, preemption: bool
+        self, cluster: SimulatedCluster, placing: Placing, backlog: Backlog, backfill: Backfill, *, preemption: bool
     ) -> None:
         self._backlog = backlog
+        self._backfill = backfill
         self._cluster = cluster
         self._occupancy = cluster.occupancy
         self._placing = placing
@@ -52,6 +54,8 @@ class Attempts:
                 self._reject(entry, Rejection(frozenset({ORDER}), message))
                 return
             within = ~closed.nodes if within is None else within & ~closed.nodes
+        if reserved := self._backfill.closed_to(entry):
+            within = ~reserved.nodes
         if self._waits_for_victims(entry):
             return
         outranked = self._lift_lower_nominations(entry)
@@ -220,6 +224,10 @@ class Attempts:
             ahead = closed.first_ahead.name
             message = f"Waiting behind {ahead} in a strict queue, or for room on the nodes that it cannot use."
             rejection = rejection._replace(message=message)
+        reserved = self._backfill.closed_to(entry)
+        if reserved and any(self._occupancy.state.feasible(pod.signature)[reserved.nodes].any() for pod in entry.pods):
+            message = f"Waiting, as it would not end before {reserved.first_ahead.name} needs the reserved nodes."
+            rejection = Rejection(rejection.rejectors | {RESOURCES}, message)
         if order.strict or entry.pods[-1].usable_nodes is None:
             self._wait_for_room(entry)
         if nomination:
@@ -267,9 +275,8 @@ class Attempts:
         entry.message = rejection.message
         entry.waits_for_turn = ORDER in rejection.rejectors
         cluster.queue.mark_events_seen(entry)
-        cluster.queue.reject(entry, cluster.now, rejection.rejectors, shape)
-        if self._backlog and entry.place and not entry.equals:
-            self._backlog.keep(entry)
+        self._backlog.reject(entry, rejection.rejectors, shape)
+        self._backfill.note_waiting(entry)
 
     def _rejection(self, entry: QueueEntry, gangs: dict[str, Gang], within: Bools | None) -> Rejection:
         if entry.gangs:

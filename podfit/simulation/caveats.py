@@ -1,9 +1,10 @@
-"""The caveats that bear on a simulation."""
+"""The caveats that bear on a simulation, and what its scheduler knew that a real one would not."""
 
 from __future__ import annotations
 
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
+from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
 
 
@@ -29,3 +30,17 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     for member in plane.members.values():
         found += caveats_of_run(member, judges_workloads=False)
     return merged(found)
+
+
+def foresight_warnings(plane: ControlPlane) -> list[str]:
+    """Says so if the scheduler has ordered or backfilled waiting jobs by their true durations."""
+    settings = plane.settings
+    plans_ahead = settings.queue == "reserve" or (settings.policy == "optimal" and settings.queue != "strict")
+    timed = [pod for pod in plane.cluster.runs if pod.template.duration is not None] if plans_ahead else []
+    unstated = sum(pod.template.time_limit is None for pod in timed)
+    if not unstated or all(pod.usable_nodes is None for pod in timed):
+        return []
+    return [
+        f"True durations stand in for the time limits of {counted(unstated, 'pod')}. A real scheduler knows only what "
+        "was requested, so its waits may be longer; give a `time_limit` column."
+    ]

@@ -64,7 +64,7 @@ class SimulatedCluster:
             settings.initial_backoff,
             settings.max_backoff,
             pop_from_backoff=settings.pop_from_backoff,
-            by_arrival=strict,
+            by_arrival=settings.queue != "backfill",
         )
         self.order = QueueOrder(self.queue, strict=strict)
         self.gangs = GangTracker(self.queue, self.order, self.history)
@@ -81,6 +81,8 @@ class SimulatedCluster:
         self.runs: list[PodRun] = []
         """All the pods that there have been."""
         self.preempted: list[PodRun] = []
+        self.ended_early: list[PodRun] = []
+        """Those that left their nodes before their `expected_end`."""
         self.used_names: set[str] = set()
         self.holding: dict[PodRun, None] = {}
         """The pods that take up room without being bound."""
@@ -214,6 +216,8 @@ class SimulatedCluster:
             self.history.note_change("Deleted", pod.name, pod.node, outcome)
         self.gangs.pod_changed(pod)
         if host:
+            if self.now < pod.expected_end:
+                self.ended_early.append(pod)
             self.meters.count_pod(pod.template, self.nodes[host], -1)
             self.queue.notify(BoundPodChanged(pod.template, None), self.now)
             for other in self.attachments.detach(pod):
@@ -465,6 +469,7 @@ class SimulatedCluster:
 
     def _record_binding(self, pod: PodRun) -> None:
         pod.bound_at = self.now
+        pod.expected_end = round(self.now + pod.expected_seconds, 9)
         self.history.note_change("Scheduled", pod.name, pod.node)
         self.set_condition(pod, True)
         if pod.host:

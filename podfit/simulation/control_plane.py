@@ -126,6 +126,9 @@ class ControlPlane:
                 raise InputError(f"until: missing, and the pods of {workload} go to {node} and are evicted for ever")
 
     def _retries_would_fail(self) -> bool:
-        """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted."""
+        """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted.
+
+        Nothing but an event that wakes it can help a cohort.
+        """
         changes = self.cluster.history.changes
-        return all(entry.changes_seen == changes for entry in self.cluster.queue.pooled())
+        return all(entry.is_cohort or entry.changes_seen == changes for entry in self.cluster.queue.pooled())

@@ -9,8 +9,10 @@ from itertools import groupby
 from podfit.encoding.bindings import Bindings
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.attempts import Attempts
-from podfit.simulation.backlog import Backlog
+from podfit.simulation.backfill import Backfill
+from podfit.simulation.backlog import Backlog, RankedBacklog
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.cohorts import CohortBacklog
 from podfit.simulation.placing import Placing
 from podfit.simulation.settings import Settings
 
@@ -21,11 +23,9 @@ class SchedulingLoop:
         self._queue = cluster.queue
         self._optimal = settings.policy == "optimal"
         self.placing = Placing(cluster, settings)
-        self._backlog = Backlog(cluster, preemption=settings.preemption)
-        # A strict queue parks its own entries, and the optimizer chooses among all that a freed node wakes.
-        keeps_backlog = not (self._optimal or cluster.order.strict)
-        backlog = self._backlog if keeps_backlog else None
-        self._attempts = Attempts(cluster, self.placing, backlog, preemption=settings.preemption)
+        self._backfill = Backfill(cluster, self.placing, enabled=settings.queue == "reserve")
+        self._backlog = _backlog_for(cluster, self._backfill, settings)
+        self._attempts = Attempts(cluster, self.placing, self._backlog, self._backfill, preemption=settings.preemption)
         self.before_attempt: Callable[[], None] = lambda: None
         """Called while no entry is in flight, so that it may end the run by raising an exception."""
 
@@ -41,11 +41,15 @@ class SchedulingLoop:
                 self.before_attempt()
             self.placing.sync()
             cluster.order.activate_next(cluster.occupancy.epoch)
+            is_batch = self._optimal and not (cluster.order.has_waiting or self._backfill.has_waiting)
+            self._backlog.activate_next(many=is_batch)
             entry = self._pop()
+            if entry is None and self._backlog.may_have_room:
+                continue
             if entry is None:
                 break
             self._queue.separate(entry)
-            if not self._optimal or cluster.order.has_waiting or _has_its_node(entry):
+            if not is_batch or _has_its_node(entry):
                 self._attempts.attempt(entry, optimize=self._optimal)
             else:
                 self._schedule_all_active(entry)
@@ -54,9 +58,10 @@ class SchedulingLoop:
     def _pop(self) -> QueueEntry | None:
         """The next entry that is worth an attempt. Those before it are rejected."""
         while True:
-            self._backlog.activate_next()
             entry = self._queue.pop()
-            if entry is None or not self._attempts.reject_if_unchanged(entry):
+            if entry is not None and entry.is_cohort:
+                self._backlog.try_cohort(entry)
+            elif entry is None or self._backlog.has_activated(entry) or not self._attempts.reject_if_unchanged(entry):
                 return entry
 
     def _schedule_all_active(self, first: QueueEntry) -> None:
@@ -76,6 +81,8 @@ class SchedulingLoop:
                 surplus.append(entry)
         alone = [entry for entry in entries if _has_its_node(entry)]
         together = [entry for entry in entries if not _has_its_node(entry)]
+        if not self._cluster.order.strict:
+            together.sort(key=lambda entry: (-entry.priority, entry.expected_seconds))
         for entry in alone:
             attempts.attempt(entry, optimize=True)
         self._schedule_batch(together)
@@ -134,6 +141,16 @@ class SchedulingLoop:
         for pod, was_batched in zip(placed, batched, strict=True):
             pod.batched = was_batched
         return placed
+
+
+def _backlog_for(cluster: SimulatedCluster, backfill: Backfill, settings: Settings) -> Backlog:
+    """A strict queue parks its own entries."""
+    if settings.queue == "strict":
+        return Backlog(cluster)
+    is_optimal = settings.policy == "optimal"
+    if is_optimal or settings.queue == "reserve":
+        return RankedBacklog(cluster, backfill, shortest_first=is_optimal, preemption=settings.preemption)
+    return CohortBacklog(cluster, preemption=settings.preemption)
 
 
 def _has_its_node(entry: QueueEntry) -> bool:

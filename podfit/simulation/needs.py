@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from podfit.encoding.arrays import Ints
 from podfit.events.pods import QueueEntry
 
 _FIRST_SLOTS = 16
-RANK, PODS, PRIORITY, DOMAINS, DEMAND = range(5)
+RANK, PODS, PRIORITY, DOMAINS, MILLISECONDS, DEMAND = range(6)
 """The rows of `NeedTable.columns`. `DEMAND` is the first of a row for each resource."""
 
 
@@ -23,11 +24,13 @@ class EntryNeed(NamedTuple):
     domains: int
     """Stands for the nodes that the pods may use, and for how they are divided into domains."""
     demand: tuple[int, ...]
-    """(resources,): no pod of the entry asks for less."""
+    """(resources,): none of those pods asks for less."""
+    milliseconds: int = 0
+    """For how long, where that decides whether it may use a reserved node."""
 
     def column(self) -> tuple[int, ...]:
         """As in `NeedTable.columns`."""
-        return 0, self.pods, self.priority, self.domains, *self.demand
+        return 0, self.pods, self.priority, self.domains, self.milliseconds, *self.demand
 
 
 class NeedTable:
@@ -55,10 +58,10 @@ class NeedTable:
         heappush(self._entries[slot], (rank, entry.version, entry))
         self.columns[RANK, slot] = self._entries[slot][0][0]
 
-    def ranks(self) -> dict[QueueEntry, int]:
+    def items(self) -> Iterator[tuple[EntryNeed, QueueEntry]]:
         """Of the entries that have not moved in the queue since they were added."""
-        items = (item for entries in self._entries.values() for item in entries)
-        return {entry: rank for rank, version, entry in items if version == entry.version}
+        for slot, need in self._need_in.items():
+            yield from ((need, entry) for _, version, entry in self._entries[slot] if version == entry.version)
 
     def first(self, slot: int) -> QueueEntry | None:
         """None if that has moved. It is then dropped, so that the slot has another first entry or is unused."""

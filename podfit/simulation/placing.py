@@ -23,6 +23,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.objectives import admission_goals
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.batching import BatchingPlacer
+from podfit.solver.sequential.best_fit import BestFitRanking
 from podfit.solver.sequential.fragmentation import FragmentationRanking
 from podfit.solver.sequential.randomised import nodes_scored
 from podfit.solver.sequential.runs import KubeRanking, Placer, Ranking
@@ -48,6 +49,9 @@ class Placing:
     """
 
     placer: BatchingPlacer
+    _ranking: Ranking
+    _job_ranking: Ranking
+    """For pods that have a duration."""
 
     def __init__(self, cluster: SimulatedCluster, settings: Settings) -> None:
         self._cluster = cluster
@@ -72,8 +76,11 @@ class Placing:
             self._encodings = occupancy.encodings
             self._cluster.queue.separate_all(pod.entry for pod in occupancy.pods if pod.entry)
         if encoded_again or occupancy.arrivals >= self._ranking_expires:
+            self._ranking = self._new_ranking()
+            packs = self._settings.policy == "optimal" and isinstance(self._ranking, KubeRanking)
+            self._job_ranking = BestFitRanking(occupancy.encoding) if packs else self._ranking
             self.placer = BatchingPlacer(
-                occupancy.state, self._new_ranking(), occupancy.ties, self.work, rescoring=self._settings.rescoring
+                occupancy.state, self._ranking, occupancy.ties, self.work, rescoring=self._settings.rescoring
             )
         if occupancy.epoch != self._epoch or len(self.remembered) > _MOST_REMEMBERED:
             self._epoch = occupancy.epoch
@@ -95,6 +102,7 @@ class Placing:
 
     def place_one(self, pod: PodRun, within: Bools | None) -> bool:
         occupancy = self._occupancy
+        self.placer.ranking = self.ranking_for(pod)
         if occupancy.encoding.rules(pod.signature).groups:
             return bool(self.place_all([pod], self.problem([pod], {}), within))
         fits_nowhere = ("fits nowhere", occupancy.fingerprint, pod.signature)
@@ -111,6 +119,9 @@ class Placing:
         occupancy.occupy(pod, occupancy.encoding.nodes.names[row], devices, in_state=True)
         self._note_other_nodes(pod)
         return True
+
+    def ranking_for(self, pod: PodRun) -> Ranking:
+        return self._ranking if pod.template.duration is None else self._job_ranking
 
     def _note_other_nodes(self, pod: PodRun) -> None:
         """For a placed pod that has a disk, notes whether the filters left the scheduler a choice."""
@@ -141,6 +152,8 @@ class Placing:
     def place_all(self, pods: Sequence[PodRun], problem: Problem, within: Bools | None) -> list[PodRun]:
         """Places what the sequential policy can, and returns those pods. Any that have a host count for their gang."""
         rest = [pod for pod in pods if not pod.host]
+        if rest:
+            self.placer.ranking = self.ranking_for(rest[0])
         hosted = np.bincount(signatures_of([pod for pod in pods if pod.host]), minlength=len(problem.wanted))
         scopes = None if within is None else dict.fromkeys((pod.signature for pod in rest), within)
         self.work.count(len(rest) * _SECONDS_PER_PLACEMENT)

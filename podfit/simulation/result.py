@@ -17,7 +17,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted, duration
 from podfit.output.waits import final_waits, wait_figures
 from podfit.scenarios.formats.decoding import Document
-from podfit.simulation.caveats import caveats_of_run
+from podfit.simulation.caveats import caveats_of_run, foresight_warnings
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.reports import history_tables
 from podfit.simulation.statuses import all_objects
@@ -43,7 +43,7 @@ class Simulation(Answer):
 
     question = "simulate"
     policy = Figure[str]('"kube" or "optimal".')
-    discipline = Figure[str]('The option `queue`: "backfill" or "strict".')
+    discipline = Figure[str]('The option `queue`: "backfill", "reserve" or "strict".')
     end = Figure[float]("The time at which the run ends.")
     stopped_early = Figure[bool]("Whether more was still to happen at `end`. The figures then hold only up to it.")
     created = Figure[int]("How many rows `pods` has.")
@@ -276,7 +276,9 @@ class Simulation(Answer):
             yield f"These members have no Karmada Cluster, so nothing goes to them: {listing(unknown)}."
         if starved := self.tables["starved"].columns["name"]:
             sentence = f"These starve behind pods that came later: {listing(dict.fromkeys(starved))}."
-            yield f"{sentence} With queue: strict, none is overtaken." if self.discipline == "backfill" else sentence
+            cure = "With queue: reserve, later pods cannot delay the first that waits."
+            yield f"{sentence} {cure}" if self.discipline == "backfill" else sentence
+        yield from foresight_warnings(plane)
         for name, member in self.members.items():
             yield from (f"{name}: {each}" for each in member.warnings)
 

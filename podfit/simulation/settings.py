@@ -13,7 +13,7 @@ from podfit.encoding.errors import InputError
 from podfit.events.queue import POOL_TIMEOUT
 from podfit.solver.placement import Policy
 
-Discipline: TypeAlias = Literal["backfill", "strict"]
+Discipline: TypeAlias = Literal["backfill", "reserve", "strict"]
 Scoring: TypeAlias = Literal["kube", "fragmentation"]
 _LONGEST_CYCLE = 3600
 """Seconds."""
@@ -51,7 +51,7 @@ def checked_settings(
     """The values may be numpy's, and spans of time may be timedeltas."""
     settings = Settings(
         policy=one_of("policy", policy, "kube", "optimal"),
-        queue=one_of("queue", queue, "backfill", "strict"),
+        queue=one_of("queue", queue, "backfill", "reserve", "strict"),
         preemption=_boolean("preemption", preemption),
         seed=whole_number("seed", seed),
         cycle_limit=_seconds("cycle_limit", cycle_limit, _LONGEST_CYCLE),

@@ -24,7 +24,7 @@ TOPOLOGY_COLUMNS = ("block", "rack")
 POD_COLUMNS = (
     *("name", "kind", "namespace", "replicas", "priority", "labels", "node_selector", "tolerations", "gang"),
     *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
-    *("node_name", "queue", "required_topology", "preferred_topology"),
+    *("node_name", "queue", "required_topology", "preferred_topology", "time_limit"),
 )
 JOB_COLUMNS = ("job", "nodes")
 """Of a table of jobs, whose resources are those of all a job's pods together."""
@@ -54,6 +54,7 @@ _IN_JOB_TABLES = {
     **dict.fromkeys(("nodes", "numnodes", "nodenum", "pods"), "nodes"),
     **dict.fromkeys(("submit", "submitted", "submittedat"), "arrival"),
     "runtime": "duration",
+    "requestedtime": "time_limit",
     "gpunum": GPU,
     "cpunum": CPU,
 }
@@ -73,7 +74,7 @@ _TIME_UNITS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
 _EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
-_TIMES = ("arrival", "duration", "deletion_time")
+_TIMES = ("arrival", "duration", "deletion_time", "time_limit")
 _LEAST_BARE_BYTES = 2**20
 
 

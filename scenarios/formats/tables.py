@@ -38,10 +38,11 @@ from podfit.scenarios.kinds.colocations import TOPOLOGY_ANNOTATIONS
 from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
-from podfit.scenarios.workloads.expansion import DURATION, counted
+from podfit.scenarios.workloads.expansion import DURATION, TIME_LIMIT, counted
 
 ROW = "Row"
 _SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
+_NO_LIMIT = ("", "unlimited", "infinite", "none", "partition_limit", "-1")
 _LEVELS = {"node": HOSTNAME, "host": HOSTNAME, "zone": ZONE, "rack": "rack", "block": "block"}
 """The short names that a topology column may give a node label."""
 
@@ -172,6 +173,8 @@ class TableReader:
         if "min_member" in cells and "gang" not in cells and row.count("min_member"):
             cells["gang"] = row.name
         annotations = {DURATION: duration, TABLE_GANG: cells.get("gang"), TABLE_MINIMUM: row.count("min_member")}
+        if cells.get("time_limit", "").lower() not in _NO_LIMIT:
+            annotations[TIME_LIMIT] = row.seconds("time_limit") or None
         for column, annotation in TOPOLOGY_ANNOTATIONS.items():
             if level := cells.get(column):
                 annotations[annotation] = _LEVELS.get(level.lower(), level)

@@ -21,7 +21,7 @@ _IDS = ("jobid", "jobidraw")
 _SIZES = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus", "allocgres")
 _FIELDS = {*_IDS, *_SIZES, "jobname", "partition", "submit", "eligible", "start", "end", "state", "elapsed"}
 _NO_VALUE = ("", "unknown", "none", "invalid", "unlimited", "partition_limit", "(null)")
-_HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang"]
+_HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang", "time_limit"]
 _HEADER_SEARCH = 50
 """How many lines may stand above the header."""
 _UNITS = "KMGTP"
@@ -105,7 +105,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
                 continue
             job = record.get(*_IDS)
             gang = job.partition("+")[0] if "+" in job else ""
-            shared = (record.get("eligible", "submit"), duration, *map(str, size), record.queue, gang)
+            shared = (record.get("eligible", "submit"), duration, *map(str, size), record.queue, gang, _limit(record))
             for name in _array_tasks(job):
                 runs[name] += 1
                 rows.append((place, (name if runs[name] == 1 else f"{name}.run{runs[name]}", *shared)))
@@ -172,6 +172,14 @@ def _duration(record: _SacctLine, gaps: TraceGaps) -> str | None:
         return _as_span(limit)
     gaps.unknown.append(record.label)
     return None
+
+
+def _limit(record: _SacctLine) -> str:
+    """The requested time, as the cell of a table. A replay can do without one that was cut short."""
+    if (minutes := record.cells.get("timelimitraw", "")).isdecimal():
+        return f"{minutes}m"
+    span = _as_span(record.cells.get("timelimit", ""))
+    return "" if clock_span(span) is None else span
 
 
 def _as_span(text: str) -> str:

@@ -21,7 +21,7 @@ _is_job = re.compile(rf"{_NUMBER}(?:\s+{_NUMBER}){{{len(FIELDS) - 1}}}\s*").full
 _PARTIAL_RUNS = (2, 3, 4)
 """The statuses of the further lines of a job that was swapped out. It also has one line for its whole run."""
 _CANCELLED = 5
-_HEADER = ["job", "arrival", "duration", "cpu", "memory", "queue"]
+_HEADER = ["job", "arrival", "duration", "time_limit", "cpu", "memory", "queue"]
 
 
 def looks_like_swf(text: str) -> bool:
@@ -58,7 +58,7 @@ def jobs_of_swf(sheet: Sheet, inventory: Inventory) -> Sheet:
         else:
             kibibytes = processors * _first_known(job["requested memory"], job["used memory"])
             queue = text["queue number"] if job["queue number"] >= 0 else ""
-            times = (text["submit time"], text["run time"])
+            times = (text["submit time"], text["run time"], text["requested time"] if job["requested time"] > 0 else "")
             rows.append((place, (text["job number"], *times, f"{processors:.0f}", f"{kibibytes:.0f}Ki", queue)))
     gaps.note_in(inventory, sheet.source)
     return Sheet(sheet.source, _HEADER, rows, omits_defaults=True)

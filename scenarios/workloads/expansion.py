@@ -20,6 +20,7 @@ from podfit.scenarios.workloads.confinements import Confinement
 
 QUEUE = "kueue.x-k8s.io/queue-name"
 DURATION = "podfit/duration"
+TIME_LIMIT = "podfit/time-limit"
 TEMPLATE_HASH = "pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"

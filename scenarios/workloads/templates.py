@@ -28,7 +28,7 @@ from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads import eviction_marks
-from podfit.scenarios.workloads.expansion import DURATION, QUEUE, TEMPLATE_HASH, Part
+from podfit.scenarios.workloads.expansion import DURATION, QUEUE, TEMPLATE_HASH, TIME_LIMIT, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
@@ -95,7 +95,7 @@ class TemplateBuilder:
             gang, task = self.gangs.join(draft, implied)
             colocated = PodColocations()
             # Most rows of a long trace have nothing that could ask for a topology.
-            if not draft.row or draft.labels or annotations.keys() - {DURATION}:
+            if not draft.row or draft.labels or annotations.keys() - {DURATION, TIME_LIMIT}:
                 owner = f"{workload.kind}/{workload.name}" if workload else ""
                 manifest = controller.manifest if controller else None
                 named = self.gangs.named_by(draft)
@@ -133,6 +133,7 @@ class TemplateBuilder:
                 local_storage=any(volume.host_path is not None for volume in unreleased),
                 empty_dirs=tuple(each.name for each in unreleased if each.empty_dir and each.empty_dir.medium == ""),
                 duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
+                time_limit=seconds(annotations[TIME_LIMIT], TIME_LIMIT) if TIME_LIMIT in annotations else None,
                 startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
                 caveats=tuple(caveats),
                 irreplaceable=part.irreplaceable if part else "",

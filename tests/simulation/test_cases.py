@@ -6,7 +6,7 @@ from tests import builders as b
 from tests.simulation.helpers import POLICIES, column, job, lasting, run, stepper
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
-QUEUES = ("backfill", "strict")
+QUEUES = ("backfill", "reserve", "strict")
 
 
 @pytest.mark.parametrize("queue", QUEUES)
@@ -53,7 +53,7 @@ def test_plain_backfill_reports_that_it_starves(policy, gang, options, until, st
     result = run(b.node("n", cpu=4), events=stream(**gang), policy=policy, until=until, **options)
     assert result.starved.select("name", "pods", "bound_at").rows() == [("default/urgent", 4, start)]
     assert "starved" in result.verdict
-    assert any("default/urgent" in each and "strict" in each for each in result.warnings)
+    assert any("default/urgent" in each and "reserve" in each for each in result.warnings)
 
 
 def test_with_preemption_it_does_not_wait(policy):
@@ -119,7 +119,6 @@ def test_a_backlog_that_goes_in_crowds_has_the_history_of_one_that_does_not(poli
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 1000)
     monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**6)
     plain_pods, plain_objects, plain_pops = history()
-    skipped_retries = ["attempts"] if policy == "kube" else []
-    assert pods.drop(skipped_retries).equals(plain_pods.drop(skipped_retries))
+    assert pods.equals(plain_pods)
     assert objects == plain_objects
-    assert pops < 0.75 * plain_pops
+    assert pops < 0.75 * plain_pops if policy == "kube" else pops < 200

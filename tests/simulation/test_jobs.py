@@ -5,6 +5,7 @@ import random
 import pytest
 
 import podfit
+from podfit.simulation.attempts import Attempts
 from tests import builders as b
 from tests.simulation.helpers import POLICIES, job, lasting, run
 
@@ -144,39 +145,47 @@ def varied_jobs(count, seed, *, priorities=1):
     return podfit.load(nodes=nodes, pods=rows)
 
 
+def with_real_attempts(monkeypatch, cluster, *, every_retry=False, **options):
+    """A run, and how often an entry was really rejected in it."""
+    rejected = []
+    reject = Attempts._reject
+    with monkeypatch.context() as patch:
+        patch.setattr(Attempts, "_reject", lambda *arguments: (rejected.append(1), reject(*arguments)))
+        patch.setattr("podfit.events.queue.LONG_QUEUE", 10**6 if every_retry else 0)
+        patch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**9)
+        return podfit.simulate(cluster, **options), len(rejected)
+
+
 @pytest.mark.parametrize(("seed", "priorities"), [(0, 1), (1, 3)])
 def test_a_backlog_skips_only_retries_that_would_fail(seed, priorities, monkeypatch):
     cluster = varied_jobs(30, seed, priorities=priorities)
-    monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
-    quick = podfit.simulate(cluster, preemption=False)
-    monkeypatch.setattr("podfit.simulation.backlog.Backlog.keep", lambda *_: None)
-    plain = podfit.simulate(cluster, preemption=False)
+    quick, few = with_real_attempts(monkeypatch, cluster, preemption=False)
+    plain, many = with_real_attempts(monkeypatch, cluster, preemption=False, every_retry=True)
     assert quick.pods.drop("attempts", "batched").equals(plain.pods.drop("attempts", "batched"))
-    assert quick.attempts < plain.attempts / 3
+    assert few < many / 2
 
 
-def test_a_backlog_keeps_the_order_that_the_skipped_retries_would_give(monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"pop_from_backoff": True}, {"max_backoff": 120}, {"max_backoff": 1}])
+def test_a_backlog_has_the_history_of_a_run_with_every_retry(options, monkeypatch):
     draw = random.Random(3)
     rows = [
-        {"job": f"j{number}", "gpu": draw.choice([1, 4, 8, 8, 16]), "duration": draw.randrange(300, 3000)}
-        | {"arrival": 211 * number + draw.randrange(200)}
-        for number in range(60)
+        {"job": f"j{number}", "gpu": draw.choice([1, 1, 1, 4, 8, 16]), "duration": draw.choice([600, 605, 2000])}
+        | {"arrival": 100 * number + draw.choice([0, 3, 97]), "priority": draw.randrange(2)}
+        for number in range(90)
     ]
-    options = {"initial_backoff": 0.001, "max_backoff": 0.001}
-    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 0)
-    quick = replay(rows, **options)
-    monkeypatch.setattr("podfit.simulation.backlog.Backlog.keep", lambda *_: None)
-    monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 10**6)
-    plain = replay(rows, **options)
-    assert quick.jobs.equals(plain.jobs)
-    assert quick.attempts < plain.attempts / 10
-    assert not quick.jobs.filter(gpus=8)["started_at"].is_sorted()
+    cluster = podfit.load(rows, nodes=gpu_nodes(2))
+    quick, few = with_real_attempts(monkeypatch, cluster, preemption=False, **options)
+    plain, many = with_real_attempts(monkeypatch, cluster, preemption=False, every_retry=True, **options)
+    assert quick.pods.drop("batched").equals(plain.pods.drop("batched"))
+    assert quick.queue.equals(plain.queue)
+    assert few < many / 3
 
 
-def test_the_attempts_on_a_backlog_of_jobs_that_all_differ_grow_linearly():
-    result = podfit.simulate(varied_jobs(250, 0))
+@pytest.mark.parametrize("options", [{}, {"queue": "reserve"}, {"policy": "optimal"}])
+def test_the_attempts_on_a_backlog_of_jobs_that_all_differ_grow_linearly(options, monkeypatch):
+    result, rejections = with_real_attempts(monkeypatch, varied_jobs(120, 0), **options)
     assert result.not_started == 0
-    assert result.attempts < 3 * result.created
+    assert rejections < 8 * 120
 
 
 def test_a_pod_in_the_backlog_preempts_as_soon_as_that_helps(monkeypatch):

@@ -234,9 +234,7 @@ def test_invariants_hold_when_equal_entries_go_in_crowds(seed, policy, monkeypat
 
 def test_a_crowd_does_not_outlive_the_encoding_that_found_its_entries_equal(monkeypatch):
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
-    simulator = stepper(
-        b.nodes("n", 1, cpu=1), b.pod("a", 2, labels={"app": "a"}), b.pod("b", 2), max_backoff=1, policy="optimal"
-    )
+    simulator = stepper(b.nodes("n", 1, cpu=1), b.pod("a", 2, labels={"app": "a"}), b.pod("b", 2), max_backoff=1)
     simulator.advance(400).apply(b.node("n-0", cpu=1, labels={"x": "y"})).advance(400)
     assert simulator._plane.cluster.pods["default/b"].entry.equals
     simulator.apply(b.pod("rival", affinity=b.anti_affinity("a"))).advance()
