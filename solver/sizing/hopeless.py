@@ -60,7 +60,8 @@ class HopelessWorkloads:
         for multiple in _MULTIPLES:
             started = budget.used
             larger = np.minimum(multiple * (pools + (pools > 0) * estimates.zones), offerings.most)
-            results = self._trials.screen_rules(estimates.counts(larger), _TRIALS, budget)
+            counts = estimates.counts(estimates.with_spare_in_each_zone(larger))
+            results = self._trials.screen_rules(counts, _TRIALS, budget)
             if not results.failed:
                 break
             self.excuse(results, unless_by_host=multiple < _MULTIPLES[-1])

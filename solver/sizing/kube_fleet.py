@@ -261,6 +261,10 @@ class _KubeFleetSearch:
             is_fruitless = missing > 0.8 * fewest_missing
             if is_fruitless and not fruitless and self._hopeless.excuse_what_rules_strand(first, budget.part(0.5)):
                 return self._grown(first, budget)
+            paired = self._estimates.with_spare_in_each_zone(pools)
+            if is_fruitless and (paired > pools).any() and self._may_buy(paired, any_pools=True):
+                pools = paired
+                continue
             fruitless = fruitless + 1 if is_fruitless else 0
             if fruitless > 3 and not results.on_arrival.any():
                 self._hopeless.excuse(results)

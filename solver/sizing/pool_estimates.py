@@ -143,6 +143,16 @@ class PoolEstimates:
         pools[types] = self._pods @ self._holds[:, types] + self.zones[types]
         return pools
 
+    def with_spare_in_each_zone(self, pools: Ints) -> Ints:
+        """If a node's loss must be survived, with two nodes of each pool in every zone, as far as they may be bought.
+
+        A disk or a spread over zones holds a replacement to the zone of the lost node, however much room the rest has.
+        """
+        if self._terms.survive != HOSTNAME:
+            return pools
+        paired: Ints = np.maximum(pools, np.minimum(2 * self.zones * (pools > 0), self._offerings.most))
+        return paired
+
     def _nodes_for(self, total: Floats) -> Floats:
         """(types,): how many of each have that much of every resource."""
         nodes: Floats = (total / self._room).max(axis=1)

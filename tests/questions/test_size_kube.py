@@ -212,3 +212,17 @@ def test_placeholders_need_no_spares_and_give_way(preemption, cost):
     classes = [priority_class("placeholder", -10), priority_class("usual", 0, preemptionPolicy=preemption)]
     sized = size([*classes, web, spare_room], [kind("m", 4, 1)], zones=ZONES[:2], survive="zone")
     assert (sized.proved_yes, sized.cost, sized.bound) == (True, cost, 2)
+
+
+@pytest.mark.parametrize("zones", ["ab", "abc", "abcdef"])
+@pytest.mark.parametrize("held_by", ["disk", "spread"])
+def test_a_pod_that_is_held_to_its_zone_survives_a_node_with_a_spare_in_each_zone(held_by, zones):
+    workload = stateful_set("db", 1, cpu=1)
+    workload["spec"]["volumeClaimTemplates"] = [DISK]
+    if held_by == "spread":
+        workload = deployment("db", len(zones), cpu="100m", spread=[spread("db", ZONE)])
+    catalog = [{"name": "t", "cpu": 4, "memory": "8Gi", "price": 1}]
+    sized = size([workload, storage_class("disk")], catalog, zones=list(zones), survive="node", time_limit=0.5)
+    assert sized.proved_yes
+    assert sized.cannot_survive.is_empty()
+    assert podfit.drain(sized.apply(bind=False), each=HOST, deterministic=True, time_limit=1).survives
