@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
@@ -43,6 +43,8 @@ class PoolVerdict(NamedTuple):
     permission: Permission
     unknown_key: str = ""
     """A label that the pool selects by, and whose value for the node is not known."""
+    failed_key: str = ""
+    """The label whose requirement the node does not meet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,8 @@ class KarpenterPool:
     taints: tuple[Taint, ...]
     left: Mapping[str, int]
     """Its limits, less the capacity of the nodes that it has."""
+    selected: Mapping[str, Sequence[str]]
+    """For each label, the values by which the cluster's pods select nodes."""
 
     def accepts(self, key: str, value: str) -> bool:
         """Whether its requirements on that label allow the value."""
@@ -71,9 +75,14 @@ class KarpenterPool:
             return
         taints = tuple(dict.fromkeys((*node.taints, *self.taints)))
         labels = {**node.labels, **self.labels}
-        keys = [key for key in self._own_keys if key not in labels and self.listed(key)]
-        for values in islice(product(*map(self.listed, keys)), _MOST_LABEL_SETS):
-            yield replace(node, labels=labels | dict(zip(keys, values, strict=True)), taints=taints)
+        keys = [key for key in self._own_keys if key not in labels]
+        for values in islice(product(*map(self._choices, keys)), _MOST_LABEL_SETS):
+            chosen = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+            yield replace(node, labels=labels | chosen, taints=taints)
+
+    def _choices(self, key: str) -> Sequence[str | None]:
+        """Where it lists no value, Karpenter gives a label the one that a pod asks for. None stands for any other."""
+        return self.listed(key) or [*(value for value in self.selected.get(key, ()) if self.accepts(key, value)), None]
 
     def judge_type(self, node: Node) -> PoolVerdict:
         """Whether it may launch such a completed node, in some zone."""
@@ -93,7 +102,7 @@ class KarpenterPool:
                 # Karpenter makes up a value for a label of the pool's own that must exist.
                 is_met = each.operator != "In"
             if not is_met:
-                return PoolVerdict("no")
+                return PoolVerdict("no", failed_key=each.key)
         return PoolVerdict("unknown", unknown) if unknown else PoolVerdict("yes")
 
     def allows_place(self, node: Node) -> bool:
@@ -157,7 +166,19 @@ class KarpenterPools:
             {**template.metadata.labels, KARPENTER_POOL: manifest.name},
             tuple(Taint(each.key, each.value, each.effect) for each in template.spec.taints),
             {name: max(limit - used[name], 0) for name, limit in limits.items()},
+            self._selected,
         )
+
+    @cached_property
+    def _selected(self) -> dict[str, list[str]]:
+        values: defaultdict[str, set[str]] = defaultdict(set)
+        for spec in {pod.template.spec for pod in self._snapshot.pods if not pod.template.daemon}:
+            for key, value in spec.node_selector:
+                values[key].add(value)
+            for each in (each for term in spec.required_nodes or () for each in term.expressions):
+                if each.operator == "In":
+                    values[each.key].update(each.values)
+        return {key: sorted(named) for key, named in values.items()}
 
 
 def _requirement(given: PoolRequirement) -> Requirement:

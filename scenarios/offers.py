@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -173,6 +173,8 @@ class _OfferBuilder:
         self._chosen_zones = chosen_zones
         self._own_zones = sorted(new_nodes.machines.values(ZONE))
         self._notes = notes
+        self._failed_keys: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """For each NodePool, how many types its requirement on each label has ruled out."""
         self.caveats: list[Caveat] = []
 
     def as_priced(self, row: Node) -> Node:
@@ -255,6 +257,17 @@ class _OfferBuilder:
                 yield completed
             elif verdict.permission == "unknown":
                 self.caveats.append(caveat("node-pool-requirement", f"{verdict.unknown_key} of {pool.name}"))
+            else:
+                self._failed_keys[pool.name][verdict.failed_key] += 1
+
+    def _why_none_allowed(self, pool: str) -> str:
+        """With a space before it; empty if no requirement of the pool ruled a type out."""
+        keys = [key for key, _ in self._failed_keys[pool].most_common(2)]
+        if not keys:
+            return ""
+        lacks_spot = CAPACITY_TYPE in keys and self._pools.by_name[pool].listed(CAPACITY_TYPE) == [SPOT]
+        hint = "; a spot node needs a spot price" if lacks_spot else ""
+        return f" (by its requirement on {' and '.join(keys)}{hint})"
 
     def _note_pools(self, candidates: Sequence[CandidateType]) -> None:
         if self._pools.undescribed:
@@ -265,7 +278,8 @@ class _OfferBuilder:
         if in_use:
             self._notes.append(f"New nodes are those that Karpenter's NodePools may launch: {listing(in_use)}.")
         if idle := [name for name in self._pools.by_name if name not in in_use]:
-            self._notes.append(f"These NodePools allow none of the types: {listing(idle)}.")
+            reasons = [f"{name}{self._why_none_allowed(name)}" for name in idle]
+            self._notes.append(f"These NodePools allow none of the types: {listing(reasons)}.")
         if limited := [
             f"{name} ({', '.join(f'{key} {format_amount(key, amount)}' for key, amount in pool.left.items())})"
             for name, pool in in_use.items()

@@ -355,3 +355,19 @@ def test_with_no_catalog_the_clusters_own_types_serve():
     assert (sized.fits, sized.cost, sized.nodes["type"].to_list()) == (True, 12, ["small", "small"])
     with pytest.raises(InputError, match="a catalog is needed"):
         podfit.size([workload()])
+
+
+@pytest.mark.parametrize(
+    ("requirement", "nodes"), [(("team", "Exists"), 2), (("team", "NotIn", "x"), 1), (("team", "DoesNotExist"), 0)]
+)
+def test_a_pool_that_lists_no_value_for_a_label_gives_the_one_that_a_pod_selects(requirement, nodes):
+    pods = [{"name": team, "cpu": 1, "node_selector": f"team={team}"} for team in "xy"]
+    cluster = podfit.load(node_pool(requirements=[requirement]), pods=pods)
+    sized = podfit.size(cluster, [row("t")], policy="optimal", kube=False, **QUICK)
+    assert (len(sized.nodes), len(sized.placements)) == (nodes, nodes)
+
+
+def test_a_pool_that_allows_no_type_is_named_with_its_requirement():
+    cluster = podfit.load(node_pool("cheap", [(CAPACITY, "In", "spot")]), pods={"name": "web", "cpu": 1})
+    sized = podfit.size(cluster, [row("m5.xlarge")], **QUICK)
+    assert f"cheap (by its requirement on {CAPACITY}; a spot node needs a spot price)" in str(sized)
