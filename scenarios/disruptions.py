@@ -82,6 +82,7 @@ def leave_all_nodes(inventory: Inventory, snapshot: Snapshot) -> None:
     inventory.former = inventory.former or snapshot
     declared = {each.key for each in inventory.manifests() if each.kind == "DaemonSet"}
     inventory.inferred_daemon_sets = tuple(each for each in snapshot.daemon_sets if workload_name(each) not in declared)
+    inventory.former_nodes += tuple(inventory.nodes.values())
     inventory.nodes.clear()
     inventory.listed_as_running.clear()
     inventory.pods_changed = True

@@ -320,6 +320,8 @@ class Inventory:
     """The ConfigMaps and Secrets, which matter only to a quota on their number."""
     former: Snapshot | None = None
     """The cluster as it was before a what-if took all its nodes away."""
+    former_nodes: tuple[NodeRecord, ...] = ()
+    """The records of those nodes, which still show what kind of cluster it is."""
     inferred_daemon_sets: tuple[Template, ...] = ()
     """The DaemonSets that were known only by their pods on those nodes."""
     has_whole_jobs: bool = False
@@ -398,6 +400,7 @@ class Inventory:
         self.version = self.version or other.version
         self.idle |= other.idle
         self.former = self.former or other.former
+        self.former_nodes += other.former_nodes
         self.inferred_daemon_sets += other.inferred_daemon_sets
         self.first_nodes = {**other.first_nodes, **self.first_nodes}
         self.listed_as_running |= other.listed_as_running

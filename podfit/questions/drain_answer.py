@@ -109,9 +109,7 @@ class Drain(Answer):
         self._pending = pending_templates(prepared.snapshot)
         self._waiting = self._running.left_out + len(prepared.snapshot.refused)
         """How many pods have no node even before a loss."""
-        self._volumes = GuessedVolumes(
-            guessed_volumes(survival.cluster.snapshot.claims, cluster.inventory.nodes.values())
-        )
+        self._volumes = GuessedVolumes(guessed_volumes(survival.cluster.snapshot.claims, cluster.inventory))
         self._is_untested = is_untested(prepared, self._waiting)
         survives = self._if_tested(survival.survives)
         rooms = [case.room for case in cases]

@@ -139,5 +139,5 @@ class FleetFindings:
             return GuessedVolumes({})
         snapshot = survival.cluster.snapshot
         required = np.flatnonzero(~survival.cluster.accepted[: len(snapshot.pods)])
-        guesses = GuessedVolumes(guessed_volumes(snapshot.claims, self.cluster.inventory.nodes.values()))
+        guesses = GuessedVolumes(guessed_volumes(snapshot.claims, self.cluster.inventory))
         return guesses.used_by(each for each in templates_of(snapshot, required) if not each.daemon)

@@ -192,7 +192,7 @@ class Upgrade(RunbookAnswer):
         met = []
         if len(upgraded.must_recover):
             met.append(caveat("unready-pods", *upgraded.running.prepared.names(upgraded.must_recover)))
-        guesses = guessed_volumes(snapshot.claims, self.cluster.inventory.nodes.values())
+        guesses = guessed_volumes(snapshot.claims, self.cluster.inventory)
         if doubted := dict.fromkeys(name for each in templates for name in each.claims if guesses.get(name)):
             met.append(caveat("volume-topology", *doubted))
         rests_on_trials = bool(self._plan and self._plan.trials)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from podfit.encoding.model import Claim
 from podfit.encoding.spec import ZONE
-from podfit.scenarios.inventory import NodeRecord
+from podfit.scenarios.inventory import Inventory
 
 _CLOUD_LABELS = (
     "eks.amazonaws.com/",
@@ -18,7 +18,7 @@ _CLOUD_LABELS = (
 """The starts of node labels of EKS, GKE and AKS, whose own classes make zonal disks."""
 
 
-def guessed_volumes(claims: Mapping[str, Claim], nodes: Collection[NodeRecord]) -> dict[str, bool]:
+def guessed_volumes(claims: Mapping[str, Claim], inventory: Inventory) -> dict[str, bool]:
     """For each claim whose topology is a guess, whether a real cluster that the input comes from may well differ.
 
     Nodes that were written by hand or listed in a table come from no cluster whose classes could be looked up.
@@ -26,6 +26,6 @@ def guessed_volumes(claims: Mapping[str, Claim], nodes: Collection[NodeRecord]) 
     guessed = [claim for claim in claims.values() if claim.guessed_keys is not None and not claim.ephemeral]
     if not guessed:
         return {}
-    real = [record for record in nodes if record.has_kubelet]
+    real = [record for record in (*inventory.nodes.values(), *inventory.former_nodes) if record.has_kubelet]
     in_cloud = any(label.startswith(_CLOUD_LABELS) for record in real for label in record.node.labels)
     return {claim.name: bool(real) and not (in_cloud and claim.guessed_keys == (ZONE,)) for claim in guessed}

@@ -81,6 +81,8 @@ def test_a_fleet_that_must_survive_doubts_the_same_guess(labels, survives, polic
     answer = size(cluster, survive="node", **options)
     assert (answer.conclusion, answer.survives) == (survives, survives)
     assert ids(answer) == ([] if survives else ["volume-topology"])
+    anew = size(cluster.new_fleet(), [{"name": "t", "cpu": 4, "memory": "8Gi", "price": 1}], survive="node", **options)
+    assert (anew.conclusion, ids(anew)) == (survives, ids(answer))
     assumed = size(cluster, survive="node", assume="volume-topology", **options)
     assert assumed.proved_yes
     assert "staying where the warnings say" in assumed.verdict
