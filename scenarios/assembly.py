@@ -206,7 +206,7 @@ class Assembler:
                 own = records[manifest.identity]
                 controller = Controller(autoscalers.sized(manifest, own, under_load=self.rolls_updates), own, specs)
                 if self.replaces_terminating_pods:
-                    controller.replace_terminating_pods()
+                    controller.replace_terminating_pods(self._holds_up_its_job)
                 if self.options.surge:
                     controller.keep_old_pods()
                 controller.order_stages(self.nodes.values(), over_time=not self.looks_ahead)
@@ -221,6 +221,11 @@ class Assembler:
                     raise InputError(f"{manifest.place}: the input asks for more than the limit of {MAX_PODS:,} pods")
         self.owned = {draft: self.controllers[top] for draft, top in workload_of.items() if top in self.controllers}
         self.caveats += autoscalers.report(self.drafts, self.inventory.unlisted, self.warnings)
+
+    def _holds_up_its_job(self, record: PodRecord) -> bool:
+        """A Job's finalizer outlasts a deletion by force, so its pod on a dead node goes only with the Node."""
+        owner = record.draft.owner
+        return owner is not None and owner.kind == "Job" and self.evictions.stays_terminating(record)
 
     def _declare_gangs(self) -> None:
         """A PodGroup that an operator made for a workload is the same gang as the workload implies."""

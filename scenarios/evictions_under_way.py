@@ -13,6 +13,7 @@ from podfit.scenarios.inventory import PodRecord
 from podfit.scenarios.notes import Notes
 
 AWAITS_DELETION = "These pods come back only once they, or their dead Nodes, are deleted by force: {}."
+NEVER_ENDS = "Their Jobs replace these pods only once the dead Nodes are deleted, and no room is kept for that: {}."
 
 
 class EvictionsUnderWay:
@@ -31,20 +32,31 @@ class EvictionsUnderWay:
         """What there is in place of a pod that is on one of the `nodes`, or is a DaemonSet's pod for one."""
         if (record.node or record.target) in self._leaving:
             return self._replaced(record, template)
+        if template.awaits_end and self.stays_terminating(record):
+            self._warnings.add(NEVER_ENDS, record.name)
         if not self._is_evicted(record, template):
             return [record]
         found = self._replaced(record, template)
         if not node_states.keeps_evicted_pods(self._nodes[record.node]):
             return found
-        if fate(template, loss=NodeLoss.OUTAGE, claims=claims) is Fate.REPLACED_ONCE_DELETED:
+        its_fate = fate(template, loss=NodeLoss.OUTAGE, claims=claims)
+        if its_fate is Fate.NEVER_ENDS:
+            self._warnings.add(NEVER_ENDS, record.name)
+            return [replace(record, terminating=True)]
+        if its_fate is Fate.REPLACED_ONCE_DELETED:
             self._note_stuck(record)
             return found
         # It stays on the dead node, where other pods' affinity and anti-affinity still count it.
         return [*found, replace(record, name=f"{record.name}-evicted" if found else record.name, terminating=True)]
 
+    def stays_terminating(self, record: PodRecord) -> bool:
+        """Whether it is terminating on a dead node, which never confirms its end."""
+        node = self._nodes.get(record.node)
+        return record.terminating and not record.finished and node is not None and node_states.keeps_evicted_pods(node)
+
     def warn_if_stuck(self, record: PodRecord) -> None:
         """For a terminating pod whose replacement waits for it to go."""
-        if record.node in self._nodes and node_states.keeps_evicted_pods(self._nodes[record.node]):
+        if self.stays_terminating(record):
             self._note_stuck(record)
 
     def mark_stuck(self, pods: list[Pod]) -> None:

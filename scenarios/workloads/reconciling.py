@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -138,17 +138,19 @@ class Controller:
                 spec = with_requests(spec, change)
         return spec
 
-    def replace_terminating_pods(self) -> None:
+    def replace_terminating_pods(self, never_ends: Callable[[PodRecord], bool]) -> None:
         """Drops the terminating pods that it waits for, so that `created` gives their replacements.
 
         Such a pod and its replacement never exist together, so only one of them may count. A terminating pod that gets
-        no replacement, as when the workload shrinks, still holds its room.
+        no replacement, as when the workload shrinks, still holds its room. Nor is one replaced that `never_ends`.
         """
         replaced: set[str] = set()
         for part, members in self._of_part.items():
             if part is not None and part.waits:
-                leaving = [each for each in members if each.record.terminating and not each.record.finished]
-                members[:] = [each for each in members if each.record.finished or not each.record.terminating]
+                ending = (each for each in members if each.record.terminating and not each.record.finished)
+                leaving = [each for each in ending if not never_ends(each.record)]
+                names = {each.record.name for each in leaving}
+                members[:] = [each for each in members if each.record.name not in names]
                 wanted = [each.record.name for each in leaving if not part.name_label or _is_in_range(part, each)]
                 replaced.update(wanted[: self.missing(part)])
         if replaced:

@@ -208,3 +208,15 @@ def test_shares_on_unknown_devices_are_a_caveat_of_pods_that_need_a_gpu(sharers,
 
 def test_a_node_that_states_no_size_is_no_proof_that_nothing_fits():
     assert podfit.place([b.resource("v1", "Node", "n"), b.pod("p", cpu=1)]).fits is None
+
+
+@pytest.mark.parametrize("metadata", [{}, {"deletionTimestamp": NOW}], ids=["running", "terminating"])
+@pytest.mark.parametrize(("policy", "waits"), [("Failed", True), ("TerminatingOrFailed", False)])
+def test_a_job_that_waits_for_its_pod_on_a_dead_node_makes_no_other(metadata, policy, waits):
+    template = {"spec": b.pod("train")["spec"]}
+    job = b.resource("batch/v1", "Job", "train", spec={"podReplacementPolicy": policy, "template": template})
+    pod = with_metadata(live(b.pod("train-a", node="dead")), **metadata)
+    cluster = podfit.load(b.node("dead", taints=UNREACHABLE), b.node("well"), live(job), *b.owned_by(job, [pod]))
+    assert len(pending(cluster)) == (0 if waits else 1)
+    assert bool(warned(cluster, "only once the dead Nodes are deleted")) is waits
+    assert len(pending(cluster.remove_nodes("dead"))) == 1
