@@ -40,6 +40,7 @@ class ReleaseValidation:
         for each in given:
             if not _is_forced(each) and not hooks_of(each.metadata.annotations):
                 of_manifests += [(each, objection) for objection in self._objections_to_update(each)]
+        of_manifests += self._objections_to_namespaces(created)
         found = list(self._objections_to_versions(release))
         if quotas := [each for each in self._objects.values() if each.identity[:2] == ("", "ResourceQuota")]:
             counts = ObjectCounts(list(self._before.manifests()), quotas, self._cluster.only_counted)
@@ -57,6 +58,18 @@ class ReleaseValidation:
             if each.removed_in <= self.version.newest:
                 reason = f"{each.version} has not been served since Kubernetes 1.{each.removed_in}"
                 yield each.identity, Objection(reason, is_certain=each.removed_in <= self.version.oldest)
+
+    def _objections_to_namespaces(self, created: Sequence[Manifest]) -> Iterator[tuple[Manifest, Objection]]:
+        """One for each namespace that is missing. It is not certain, as Helm and Argo CD can be told to create it."""
+        listed = {each.name: each for each in self._objects.values() if each.identity[:2] == ("", "Namespace")}
+        if "kube-system" not in listed or not listed["kube-system"].live:
+            return
+        known = {"", "default", *listed}
+        for each in filter(is_workload, created):
+            if each.namespace not in known:
+                known.add(each.namespace)
+                reason = f"neither the cluster nor the release has the Namespace {each.namespace}"
+                yield each, Objection(reason, is_certain=False)
 
     def _objections_to_update(self, manifest: Manifest) -> Iterator[Objection]:
         if old := self._before.get(manifest):

@@ -109,6 +109,7 @@ class Admission:
                 case "", "Namespace":
                     self.namespaces[manifest.name] = read_namespace(manifest)
         defaults = [(each.value, name) for name, each in self.priorities.items() if each.global_default]
+        self._supplied_priorities = set(self.priorities)
         self.default_class = min(defaults)[1] if defaults else ""
 
     def learn(self, spec: api.PodSpec) -> None:
@@ -123,6 +124,11 @@ class Admission:
         """Whether a LimitRange or a setting of the namespace may change or refuse a new pod."""
         policy = self.namespaces.get(namespace)
         return namespace in self.ranges or (policy is not None and policy != NamespacePolicy(policy.metadata))
+
+    def lacks_priority_class(self, spec: api.PodSpec) -> bool:
+        """Whether a dump's classes lack the one that it names. Pods run on once their class has been deleted."""
+        name = spec.priority_class_name
+        return self._knows_all_priorities and bool(name) and name not in self._supplied_priorities
 
     def is_valid(self, spec: api.PodSpec) -> bool:
         """Whether the API's validation passes a pod's resources."""
@@ -174,6 +180,8 @@ class Admission:
             caveats.append(
                 caveat("priority-class-absent" if self._knows_all_priorities else "priority-of-pending", class_name)
             )
+        elif not done and self.lacks_priority_class(spec):
+            caveats.append(caveat("priority-class-absent", class_name))
         priority_class = priority_class or PriorityClass(0)
 
         requests = effective(needs)

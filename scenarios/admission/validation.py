@@ -6,7 +6,8 @@ snapshot's lacks some fields, so one that only one side states is seldom compare
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from podfit.scenarios.formats.decoding import located
@@ -31,6 +32,11 @@ _IMMUTABLE = {
 }
 """Plain fields, which are compared where both objects state them."""
 _WITH_FIXED_SELECTOR = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+_POD_SPECS = {
+    **{("apps", kind): "spec.template.spec" for kind in _WITH_FIXED_SELECTOR},
+    ("batch", "Job"): "spec.template.spec",
+    ("batch", "CronJob"): "spec.jobTemplate.spec.template.spec",
+}
 
 
 class Objection(NamedTuple):
@@ -43,6 +49,41 @@ class Objection(NamedTuple):
 
 def objections_to_object(manifest: Manifest) -> Iterator[Objection]:
     """Those that hold whether the object is new or not."""
+    yield from _template_objections(manifest)
+    yield from _strategy_objections(manifest)
+
+
+def _template_objections(manifest: Manifest) -> Iterator[Objection]:
+    """Slips in the pod template of a manifest. The API server has passed that of a dump, which may lack fields."""
+    path = _POD_SPECS.get(manifest.identity[:2])
+    if path is None or manifest.metadata.uid or _has_digests(manifest):
+        return
+    document = manifest.document()
+    spec = field_at(document, *path.split("."))
+    policies = ("OnFailure", "Never") if manifest.identity.group == "batch" else ("Always",)
+    if (field_at(spec, "restartPolicy") or "Always") not in policies:
+        yield Objection(f"{path}.restartPolicy must be {' or '.join(policies)}")
+    containers = [*_listed(spec, "containers"), *_listed(spec, "initContainers")]
+    volume_names = _names(_listed(spec, "volumes"))
+    for what, names in (("containers", _names(containers)), ("volumes", volume_names)):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            yield Objection(f"{path} has two {what} named {repeated[0]}")
+    volume_names += _names(field_at(each, "metadata") for each in _listed(document["spec"], "volumeClaimTemplates"))
+    for name in _names(mount for each in containers for mount in _listed(each, "volumeMounts")):
+        if name not in volume_names:
+            yield Objection(f"a container mounts {name}, which is not in {path}.volumes")
+
+
+def _listed(document: Any, key: str) -> list[Any]:
+    value = field_at(document, key)
+    return value if isinstance(value, list) else []
+
+
+def _names(documents: Iterable[Any]) -> list[str]:
+    return [str(name) for each in documents if (name := field_at(each, "name"))]
+
+
+def _strategy_objections(manifest: Manifest) -> Iterator[Objection]:
     strategy = update_strategy(manifest)
     if strategy is None or manifest.identity.group != "apps":
         return

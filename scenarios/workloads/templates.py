@@ -199,7 +199,7 @@ class TemplateBuilder:
 
     def _comes_out_as(self, draft: Draft, existing: BuiltTemplate) -> bool:
         """Whether admission would plainly make the existing pod of a draft. It spares most pods a second admission."""
-        if self.admission.has_policies(draft.namespace):
+        if self.admission.has_policies(draft.namespace) or self.admission.lacks_priority_class(draft.spec):
             return False
         mutated = self.webhooks.mutated(draft.spec, draft, self._precedent(existing.template.workload))
         return not (mutated.autoscaler or mutated.settings) and mutated.spec == existing.draft.spec

@@ -155,3 +155,64 @@ def test_a_daemon_set_that_loses_all_its_nodes_is_warned_of():
     nowhere = b.daemon_set("agent", affinity=b.node_affinity("pool", "In", "none"))
     answer = roll([NODE, running(b.daemon_set("agent"), ["n"])], nowhere)
     assert "DaemonSet default/agent matches no node, so it loses its 1 pod." in answer.warnings
+
+
+def with_pod_spec(workload, **fields):
+    template = workload["spec"]["template"]
+    return with_spec(workload, template=template | {"spec": template["spec"] | fields})
+
+
+MOUNTING = [b.container("main", volumeMounts=[{"name": "data", "mountPath": "/data"}])]
+SCRATCH = {"name": "data", "emptyDir": {}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"restartPolicy": "Never"}, "restartPolicy must be Always"),
+        ({"containers": MOUNTING}, "mounts data, which is not in spec.template.spec.volumes"),
+        ({"containers": MOUNTING, "volumes": [SCRATCH, SCRATCH]}, "two volumes named data"),
+        ({"containers": [b.container("main")], "initContainers": [b.container("main")]}, "two containers named main"),
+    ],
+)
+def test_a_slip_in_a_pod_template_is_refused(fields, reason):
+    answer = roll([NODE], [with_pod_spec(WEB, **fields)])
+    assert answer.finishes is False
+    assert reason in answer.verdict
+
+
+def test_a_mount_may_name_a_volume_or_a_claim_template():
+    assert roll([NODE], [with_pod_spec(WEB, containers=MOUNTING, volumes=[SCRATCH])]).finishes
+    assert roll([NODE, FAST], [with_pod_spec(database(), containers=MOUNTING)]).finishes
+
+
+def test_a_job_must_state_its_restart_policy():
+    job = b.resource("batch/v1", "Job", "once", spec={"template": {"spec": {"containers": [b.container("main")]}}})
+    assert "restartPolicy must be OnFailure or Never" in roll([NODE], [job]).verdict
+    assert roll([NODE], [with_pod_spec(job, restartPolicy="OnFailure")]).finishes
+
+
+def test_a_namespace_that_nothing_creates_is_no_yes():
+    def namespace(name):
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+    cluster = [NODE, b.live(namespace("kube-system"))]
+    elsewhere = with_metadata(WEB, namespace="shop")
+    answer = roll(cluster, [elsewhere])
+    assert (answer.finishes, caveat_ids(answer)) == (None, ("may-be-refused",))
+    assert "the Namespace shop" in answer.verdict
+    assert roll(cluster, [namespace("shop"), elsewhere]).finishes
+    assert roll([*cluster, b.live(namespace("shop"))], [elsewhere]).finishes
+    assert roll([NODE], [elsewhere]).finishes
+
+
+def test_pods_whose_priority_class_was_deleted_may_not_be_created_again():
+    def web(image):
+        return with_pod_spec(b.deployment("web", image=image), priorityClassName="high")
+
+    objects = [with_spec(each, priority=5) if each["kind"] == "Pod" else each for each in running(web("web:1"), ["n"])]
+    for name, holds in (("high", True), ("other", None)):
+        cluster = [NODE, b.node("m"), b.live(b.priority_class(name, 5)), *objects]
+        assert roll(cluster, [web("web:2")]).finishes is holds
+        assert podfit.drain(cluster, "n").survives is holds
+        assert podfit.drain(cluster, "m").survives

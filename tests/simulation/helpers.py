@@ -14,7 +14,8 @@ def lasting(seconds, startup=0):
 def job(name, parallelism=1, completions=None, gang=False, mode=None, **fields):
     spec = {"parallelism": parallelism, "completions": completions, "completionMode": mode}
     annotations = {"scheduling.volcano.sh/group-min-member": str(parallelism)} if gang else None
-    return b.resource("batch/v1", "Job", name, annotations=annotations, spec={**spec, "template": b.template(**fields)})
+    template = b.template(**{"restartPolicy": "Never", **fields})
+    return b.resource("batch/v1", "Job", name, annotations=annotations, spec={**spec, "template": template})
 
 
 def annotated(obj, **settings):
