@@ -48,7 +48,7 @@ def upgrade_runbook(cluster: UpgradedCluster, planned: Sequence[PlannedWave]) ->
         newcomers.note(wave, named)
         joined.update(joining)
         gone = wave.drained
-    return Runbook("upgrade", tuple(waves))
+    return Runbook("upgrade", tuple(waves), evicts_protected_pods=True)
 
 
 class _Newcomers:

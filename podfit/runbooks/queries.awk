@@ -24,6 +24,7 @@ $1 == "on" { planned_on[$2, $3] = $4 }
 $1 == "generation" { planned_generation[$2] = $3 }
 $1 == "budgets-are-known" { knows_budgets = 1 }
 $1 == "nodes-will-join" { expects_nodes = 1 }
+$1 == "evicts-protected-pods" { evicts_protected = 1 }
 $1 == "to-be-created" { to_be_created[$2] = 1 }
 # held-back WORKLOAD PODS, those that it has until the user applies it
 $1 == "held-back" { most_before[$2] = $3 }
@@ -41,10 +42,11 @@ $1 == "drain" { for (i = 2; i <= NF; i++) drained[$i] = 1 }
 $1 ~ /^steer-/ { steering = $1; steered = $0 " " }
 $1 == "apply" { for (i = 2; i <= NF; i++) applied[$i] = 1 }
 $1 == "movable" { movable[$2] = 1; if ($3 == "no-wait") may_shrink[$2] = 1 }
-# evicting POD UID WORKLOAD no-wait|bound|ready UIDS, those of the workload that had a node
+# evicting POD UID WORKLOAD no-wait|bound|ready UIDS NODE; the uids are those of the workload that had a node
 $1 == "evicting" {
   moving_pod = $2; moving_uid = $3; moving = $4; awaited = $5; had_node = $6 ","
   movable[moving] = 1
+  if (!is_noted[$3]++) evicted_from[$7, moving]++
   if (awaited == "no-wait") may_shrink[moving] = 1
 }
 $1 == "moved" { moving_pod = moving_uid = moving = steering = "" }
@@ -57,7 +59,7 @@ $1 == "live-node" {
   room[$2] = $6; taints[$2] = $7; labels[$2] = $8
   ours[$2] = has($8, "podfit/cordoned-by=" ENVIRON["PLAN"])
 }
-# live-pod NAMESPACE NAME UID NODE OWNER-KIND OWNER TEMPLATE-HASH PHASE terminating|- CONDITIONS REQUESTS
+# live-pod NAMESPACE NAME UID NODE OWNER-KIND OWNER TEMPLATE-HASH PHASE terminating|- CONDITIONS REQUESTS protected|-
 $1 == "live-pod" && $6 != "Node" {
   w = workload_of($2, $6, $7, $8)
   is_new = (w == moving && $5 != "-" && $10 == "-" && !has(had_node, $4))
@@ -66,6 +68,7 @@ $1 == "live-pod" && $6 != "Node" {
   if ($9 == "Succeeded" || $9 == "Failed") next
   pods[++pod_count] = $4; name[$4] = $2 "/" $3; node_of[$4] = $5; workload[$4] = w; requests[$4] = $12
   daemon[$4] = ($6 == "DaemonSet"); ending[$4] = ($10 != "-"); pod_ready[$4] = ($9 == "Running" && is_ready($11))
+  is_protected[$4] = ($13 == "protected")
   if (ending[$4]) next
   total[w]++; bound[w] += ($5 != "-"); ready[w] += pod_ready[$4]; live_on[$5, w]++
   if (has($11, "PodScheduled=False")) unschedulable[w]++
@@ -85,13 +88,15 @@ END {
   else if (q == "remaining-nodes") print remaining_nodes()
   else if (q == "pod-to-evict") print pod_to_evict(query[2], query[3], query[4])
   else if (q == "describe-move") print describe_move(query[2], query[3], query[4])
+  else if (q == "describe-move-again") print (is_unevicted() ? describe_move(moving_pod, moving_uid, awaited) : "")
+  else if (q == "protected") print (must_stay(query[2]) ? workload[query[2]] : "")
   else if (q == "is-moving") print moving_pod
-  else if (q == "unevicted") print (moving_uid in name && !ending[moving_uid] ? moving_pod " " moving_uid : "")
+  else if (q == "unevicted") print (is_unevicted() ? moving_pod " " moving_uid : "")
   else if (q == "replacement") print awaited_replacement()
   else if (q == "stray") print (is_stray(replacement) ? name[replacement] " " replacement : "")
   else if (q == "leftovers") list_leftovers(query[2])
   else if (q == "occupied") print occupied()
-  else if (q == "unready") print unready(query[2])
+  else if (q == "unready") print unready(words > 1 ? query[2] : moving)
   else if (q == "unplaced") print unplaced()
   else if (q == "unapplied") print unapplied()
   else if (q == "uncreated") print uncreated()
@@ -248,21 +253,28 @@ function lost_pods(node, w) {
 
 # ----- Pods to evict, and what to wait for.
 
-function pod_to_evict(planned_name, node, w,    i, pod, found) {
+# Another pod stands in for one that is gone only if the node is drained, or has as many of them as it should by now.
+# Otherwise the pod has ended or left by itself, and the others there are meant to stay.
+function pod_to_evict(planned_name, node, w,    i, pod, found, takes_any) {
+  takes_any = is_drained(node) || live_on[node, w] + evicted_from[node, w] >= planned_on[node, w] + 0
   for (i = 1; i <= pod_count; i++) {
     pod = pods[i]
     if (workload[pod] != w || node_of[pod] != node || ending[pod] || !is_planned(node)) continue
-    if (found == "" || name[pod] == planned_name) found = name[pod] " " pod
+    if (takes_any && found == "" || name[pod] == planned_name) found = name[pod] " " pod
   }
   return found
 }
+
+function must_stay(pod) { return is_protected[pod] && !evicts_protected && is_checked(workload[pod]) }
+
+function is_unevicted() { return moving_uid in name && !ending[moving_uid] }
 
 # The replacement of a pod that was not ready need only get a node.
 function describe_move(pod_name, pod, waits,    i, uids) {
   if (!(pod in name)) return pod_name " " pod " - no-wait -"
   for (i = 1; i <= pod_count; i++) if (workload[pods[i]] == workload[pod] && node_of[pods[i]] != "-") uids = uids "," pods[i]
   if (waits != "no-wait") waits = pod_ready[pod] || workload[pod] == moving && awaited == "ready" ? "ready" : "bound"
-  return pod_name " " pod " " workload[pod] " " waits " " uids
+  return pod_name " " pod " " workload[pod] " " waits " " uids " " node_of[pod]
 }
 
 # No kubelet confirms the end of a pod on a dead node.

@@ -173,6 +173,8 @@ set_cordons() {
 # request_eviction 'POD UID' ['"All"' for a dry run]
 request_eviction() {
   key=${1% *}
+  ask protected "${1#* }"
+  [ -z "$answer" ] || stop "$key is now annotated as not to be evicted. Plan again, or pass --ignore $answer."
   kube create --raw="/api/v1/namespaces/${key%/*}/pods/${key#*/}/eviction${2:+?dryRun=All}" --filename=- >/dev/null <<END
 {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": "${key%/*}", "name": "${key#*/}"},
  "deleteOptions": {"preconditions": {"uid": "${1#* }"}, "dryRun": [${2:-}]}}
@@ -192,15 +194,25 @@ finish_move() {
   give_up_at=$(($(date +%s) + timeout))
   while ask unevicted; [ -n "$answer" ]; do
     if ! request_eviction "$answer"; then
-      [ "$(date +%s)" -lt "$give_up_at" ] || stop "the cluster still refuses to evict ${answer% *}."
+      [ "$(date +%s)" -lt "$give_up_at" ] || stop "the cluster still refuses to evict $key."
       sleep 5
     fi
     look
+    renew_move
   done
   await "$timeout" replacement
   ask stray
   [ -z "$answer" ] || { answer="the replacement ${answer% *} is on a node that the plan has closed to it."; return 1; }
   note moved
+}
+
+# While an eviction is put off, other pods of the workload may fail, or be replaced and pass for its replacement.
+renew_move() {
+  ask unevicted
+  [ -n "$answer" ] || return 0
+  await "$timeout" unready
+  ask describe-move-again
+  [ -z "$answer" ] || note "evicting $answer"
 }
 
 # evict_leftovers [WORKLOAD]: those on the drained nodes, of that workload or of any that the plan has moved so far.
@@ -235,16 +247,23 @@ list_objects() {
   {{- " -"}}{{template "condition" .}} -{{template "pairs" .status.allocatable}}
   {{- " -"}}{{range .spec.taints}},{{.key}}={{or .value ""}}:{{.effect}}{{end}} -{{template "pairs" .metadata.labels}}
 {{- else if eq .kind "Pod"}}
-  {{- $owner := print "Pod " .metadata.name}}{{$hash := "-"}}
+  {{- $owner := print "Pod " .metadata.name}}{{$hash := "-"}}{{$protected := "-"}}
   {{- range .metadata.ownerReferences}}
     {{- if .controller}}{{$owner = print (urlquery .kind) " " (urlquery .name)}}{{end}}
   {{- end}}
-  {{- with .metadata.annotations}}{{if index . "kubernetes.io/config.mirror"}}{{$owner = "Node -"}}{{end}}{{end}}
+  {{- with .metadata.annotations}}
+    {{- if index . "kubernetes.io/config.mirror"}}{{$owner = "Node -"}}{{end}}
+    {{- $disrupt := or (index . "karpenter.sh/do-not-disrupt") ""}}
+    {{- $evict := or (index . "karpenter.sh/do-not-evict") ""}}
+    {{- $safe := or (index . "cluster-autoscaler.kubernetes.io/safe-to-evict") ""}}
+    {{- if or (eq "true" $disrupt $evict) (eq "false" $safe)}}{{$protected = "protected"}}{{end}}
+  {{- end}}
   {{- with .metadata.labels}}{{$hash = or (index . "pod-template-hash") (index . "rollouts-pod-template-hash") "-"}}
   {{- end -}}
   live-pod {{.metadata.namespace}} {{.metadata.name}} {{.metadata.uid}} {{or .spec.nodeName "-"}} {{$owner}} {{$hash}}
   {{- " "}}{{or .status.phase "Pending"}} {{if .metadata.deletionTimestamp}}terminating{{else}}-{{end}}
   {{- " -"}}{{template "condition" .}} -{{range .spec.containers}}{{template "pairs" .resources.requests}}{{end}}
+  {{- " "}}{{$protected}}
 {{- else -}}
   live-object {{.metadata.namespace}}/{{.kind}}/{{urlquery .metadata.name}} {{.metadata.generation}}
 {{- end}}
@@ -314,9 +333,10 @@ read_options() {
   done
 }
 
+# No value starts with a hyphen, or `--ignore $UNSET --dry-run` would be a real run.
 set_option() {
   case $1=$2 in
-    "$1=") refuse_options "$1 needs a value." ;;
+    "$1=" | "$1=-"*) refuse_options "$1 needs a value." ;;
     --context=*) context=$2 ;;
     --ignore=*) ignored="$ignored $2" ;;
     "$1="*[!0-9]* | "$1="0?* | "$1="??????????*) refuse_options "$1 takes a whole number of seconds." ;;
@@ -354,6 +374,7 @@ resume_move() {
   ask is-moving
   [ -n "$answer" ] || return 0
   say "Finishing the eviction of $answer"
+  renew_move
   finish_move && return
   ask stray
   move "$answer" wait || stop "$answer"

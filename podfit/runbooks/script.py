@@ -76,6 +76,8 @@ def _expected_changes(runbook: Runbook, planned: PlannedCluster) -> Iterator[str
     """The lines for `queries.awk` on what the user and the scheduler will do."""
     if any(wave.new_nodes for wave in runbook.waves):
         yield "nodes-will-join"
+    if runbook.evicts_protected_pods:
+        yield "evicts-protected-pods"
     for name, count in _applied_workloads(runbook, planned).items():
         yield f"held-back {name} {len(planned.workloads[name]) - count}"
     for name in dict.fromkeys(planned.workload_of(planned.pods[pod]) for pod in runbook.preempted):

@@ -69,3 +69,5 @@ class Runbook:
     waves: tuple[Wave, ...]
     preempted: tuple[str, ...] = ()
     """The running pods that kube-scheduler preempts along the way. Any pod of the same workload may go for one."""
+    evicts_protected_pods: bool = False
+    """Whether a pod that is annotated against an autoscaler's disruption is evicted all the same."""

@@ -77,6 +77,23 @@ def test_a_dry_run_changes_nothing_and_a_changed_cluster_stops_the_script(cluste
     assert cordoned_nodes(cluster.step()) == ["b", "d"]
 
 
+def test_a_script_reads_each_annotation_that_protects_a_pod(cluster, tmp_path):
+    start(cluster)
+    script = export(cluster, tmp_path)
+    for key, stays, goes in [
+        ("karpenter.sh/do-not-disrupt", "true", "false"),
+        ("karpenter.sh/do-not-evict", "true", "false"),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", "true"),
+    ]:
+        for value in (stays, goes):
+            cluster.api.call(
+                "PATCH", "/api/v1/namespaces/default/pods/db-0", {"metadata": {"annotations": {key: value}}}
+            )
+            dry = run_script(cluster, script, "--dry-run")
+            assert dry.status == (value == stays), dry.output
+            assert ("default/db-0 is now annotated" in dry.output) == (value == stays)
+
+
 def test_a_script_refuses_another_cluster_with_the_same_names(cluster, tmp_path):
     start(cluster)
     snapshot = take_snapshot(cluster, tmp_path)

@@ -9,13 +9,13 @@ from podfit.runbooks.steps import Runbook
 class GivenPlan(RunbookAnswer):
     question = "consolidate"
 
-    def __init__(self, source, *waves, shown=True, caveats=(), preempted=()):
+    def __init__(self, source, *waves, shown=True, caveats=(), **fields):
         super().__init__(Findings(shown=shown, scopes=[Scope(met=caveats)]), podfit.load(source))
         self._waves = waves
-        self._preempted = preempted
+        self._fields = fields
 
     def runbook(self):
-        return Runbook(self.question, self._waves, self._preempted)
+        return Runbook(self.question, self._waves, **self._fields)
 
     def _say_found(self):
         return "a given plan."

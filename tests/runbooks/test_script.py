@@ -20,6 +20,14 @@ NODE_LINE = "live-node {0} uid-{0} open -,Ready=True -,cpu=4,memory=8388608Ki,po
 POD_LINE = "live-pod default web-7f-x u1 a ReplicaSet web-7f 7f Running - -,Ready=True -,cpu=1,cpu=100m,memory=1e9"
 AS_PLANNED = "\n".join([*map(NODE_LINE.format, "abcd"), POD_LINE])
 
+KUBECTL = """#!/bin/sh
+echo "$1 $2" >>calls
+case $2 in
+  nodes,*) cat listed ;;
+  *eviction) [ -s evicted ] && cp evicted listed ;;
+esac
+"""
+
 
 def cluster(*more, first="a", name="web-7f-x"):
     fields = {"labels": {"pod-template-hash": "7f"}, "nodeSelector": {"pool": "p"}}
@@ -33,12 +41,15 @@ def script(tmp_path):
     return tmp_path / "plan.sh"
 
 
-def run(script, *options, listed=AS_PLANNED):
-    """With a kubectl that only notes its arguments and prints what is `listed`."""
+def run(script, *options, listed=AS_PLANNED, after_eviction=None):
+    """With a kubectl that notes its arguments and prints what is `listed`.
+
+    It refuses evictions, unless it is given what to list `after_eviction`.
+    """
     folder = script.parent
     (folder / "listed").write_text(listed + "\n")
-    stand_in = '#!/bin/sh\necho "$1 $2" >>calls\ncase $2 in nodes,*) cat listed ;; esac\n'
-    (folder / "kubectl").write_text(stand_in)
+    (folder / "evicted").write_text(f"{after_eviction}\n" if after_eviction else "")
+    (folder / "kubectl").write_text(KUBECTL)
     (folder / "kubectl").chmod(0o755)
     done = subprocess.run(
         [shutil.which("dash") or "sh", script, *options],
@@ -127,6 +138,71 @@ def test_a_difference_stops_the_script_before_any_change(script, old, new, surpr
     assert {call.split()[0] for call in (script.parent / "calls").read_text().splitlines()} == {"config", "get"}
 
 
+def evicted_pods(script):
+    return [call.split("/")[-2] for call in (script.parent / "calls").read_text().splitlines() if "/eviction" in call]
+
+
+def listing(*pods):
+    return "\n".join([*map(NODE_LINE.format, "abcd"), *pods])
+
+
+def job_pod(name, on="a", phase="Running", ready=True):
+    return f"live-pod default {name} uid-{name} {on} Job train - {phase} - -,Ready={ready} -,cpu=1 -"
+
+
+def export_move_of_x(script):
+    """Of the pods `x` and `y` of a Job on the node `a`, the plan moves `x`."""
+    pods = owned_by(resource("batch/v1", "Job", "train"), [pod(name, 1, node="a") for name in "xy"])
+    objects = map(live, [*map(node, "abcd"), *pods])
+    GivenPlan(list(objects), Wave(evictions=(Eviction("default/x", "a"),))).export(script)
+
+
+def test_no_other_pod_is_evicted_in_place_of_one_that_has_ended(script):
+    export_move_of_x(script)
+    status, output = run(script, "--timeout=0", listed=listing(job_pod("x", phase="Succeeded"), job_pod("y")))
+    assert (status, evicted_pods(script)) == (0, []), output
+
+
+def test_a_pod_of_the_workload_is_evicted_in_place_of_one_that_was_replaced_on_its_node(script):
+    export_move_of_x(script)
+    moved = listing(job_pod("new", "b"), job_pod("y"))
+    status, output = run(script, "--timeout=0", listed=listing(job_pod("x2"), job_pod("y")), after_eviction=moved)
+    assert (status, evicted_pods(script)) == (0, ["x2"]), output
+
+
+def test_a_pod_that_came_during_a_stop_does_not_pass_for_the_replacement(script):
+    export_move_of_x(script)
+    assert "still refuses" in run(script, "--timeout=0", listed=listing(job_pod("x"), job_pod("y")))[1]
+    other = job_pod("y2", "c")
+    status, output = run(script, "--timeout=1", listed=listing(job_pod("x"), other), after_eviction=listing(other))
+    assert status == 1
+    assert "default/Job/train has no replacement" in output
+
+
+def test_a_script_that_is_run_again_evicts_nothing_while_the_workload_is_unready(script):
+    GivenPlan(cluster(), Wave(evictions=(Eviction("default/web-7f-x", "a"),))).export(script)
+    assert "still refuses" in run(script, "--timeout=0")[1]
+    output = run(script, "--timeout=0", listed=listing(POD_LINE.replace("Ready=True", "Ready=False")))[1]
+    assert "has 0 pod(s) ready" in output
+    assert evicted_pods(script) == ["web-7f-x"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "is_evicted"),
+    [
+        ({}, [], False),
+        ({}, ["--dry-run"], False),
+        ({}, ["--ignore=default/Deployment/web"], True),
+        ({"evicts_protected_pods": True}, [], True),
+    ],
+)
+def test_a_pod_that_was_protected_after_the_snapshot_stays(script, fields, options, is_evicted):
+    GivenPlan(cluster(), Wave(evictions=(Eviction("default/web-7f-x", "a"),)), **fields).export(script)
+    output = run(script, "--timeout=0", *options, listed=listing(f"{POD_LINE} protected"))[1]
+    assert bool(evicted_pods(script)) == is_evicted
+    assert ("is now annotated as not to be evicted" in output) != is_evicted
+
+
 def test_a_preemption_that_the_plan_names_is_no_surprise(script):
     GivenPlan(cluster(), Wave(drained=("b",)), preempted=("default/web-7f-x",)).export(script)
     status, output = run(script, "--dry-run", listed=AS_PLANNED.replace("Running -", "Running terminating"))
@@ -166,7 +242,10 @@ def test_a_plan_that_is_not_a_proved_yes_runs_only_if_the_risk_is_accepted(scrip
     assert "Context" in run(script, "--accept-risk", listed="")[1]
 
 
-@pytest.mark.parametrize("options", [["--dryrun"], ["--timeout"], ["--timeout=1m"], ["--timeout", "08"], ["--ignore="]])
+@pytest.mark.parametrize(
+    "options",
+    [["--dryrun"], ["--timeout"], ["--timeout=1m"], ["--timeout", "08"], ["--ignore="], ["--ignore", "--dry-run"]],
+)
 def test_a_mistyped_option_runs_nothing(script, options):
     GivenPlan(cluster(), DRAIN_A).export(script)
     assert run(script, *options)[0] == 2
