@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -77,11 +78,12 @@ def make_room(
         prepared = prepare_in_queue_order(cluster.snapshot)
         undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=options.seed, share=_PLACING_SHARE)
         is_ample = _places_all_in_any_order(prepared, undisturbed)
-        find_best = partial(_best_room, prepared, undisturbed, by, assumed, options.seed)
         steps = None
         scheduled = None
         if policy == "kube" and not is_ample:
             steps = ScheduledRoomSearch(prepared, absent, by == "evicting", assumed, options.seed)
+        victims = steps.possible_victims(budget) if steps and by == "moving" else set()
+        find_best = partial(_best_room, prepared, undisturbed, by, victims, assumed, options.seed)
         if steps is None:
             room = find_best(budget.part(_SEARCH_SHARE))
         elif steps.changes_by_itself(budget):
@@ -124,11 +126,29 @@ def _places_all_in_any_order(prepared: Prepared, undisturbed: BatchPlacement) ->
 
 
 def _best_room(
-    prepared: Prepared, undisturbed: BatchPlacement, by: By, assumed: Collection[str], seed: int, budget: Budget
+    prepared: Prepared,
+    undisturbed: BatchPlacement,
+    by: By,
+    victims: Collection[int],
+    assumed: Collection[str],
+    seed: int,
+    budget: Budget,
 ) -> RoomMade:
-    """For pods that are bound as planned."""
+    """For pods that are bound as planned. It is `impossible` only if it also is with the scheduler's `victims` gone."""
     if by == "evicting":
         return room_by_evicting(prepared, undisturbed.plan, budget, seed)
+    room = _best_moves(prepared, undisturbed, assumed, seed, budget.part(0.7) if victims else budget)
+    if not (room.impossible and victims):
+        return room
+    pods = tuple(pod for at, pod in enumerate(prepared.snapshot.pods) if at not in victims)
+    rest = prepare_in_queue_order(replace(prepared.snapshot, pods=pods))
+    placed = place_batch(rest.problem, budget, prefer=None, seed=seed, share=0.1)
+    return replace(room, impossible=_best_moves(rest, placed, assumed, seed, budget).impossible)
+
+
+def _best_moves(
+    prepared: Prepared, undisturbed: BatchPlacement, assumed: Collection[str], seed: int, budget: Budget
+) -> RoomMade:
     room = room_by_moving(prepared, undisturbed.plan, budget, seed, assumed)
     if Pin.CAVEAT in room.pins and room.impossible:
         # If there is no room even by moving the pods whose rules are not known, those rules do not matter.

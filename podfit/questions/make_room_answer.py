@@ -94,13 +94,16 @@ class Disruption(RunbookAnswer):
         self.policy = found.policy
         self.placed = len(outcome.placements)
         self.wanted = self.placed + len(outcome.unplaced)
-        self.best_placed = len(
-            (plan if plan.placed_by_priority > found.best.placed_by_priority else found.best).outcome.placements
-        )
+        best = max(found.best, plan, key=lambda each: each.placed_by_priority)
+        self.best_placed = len(best.outcome.placements)
         self.trials = plan.trials
         self.failed_trials = plan.failed_trials
         self.disruptions = plan.disruptions
         self._falls_short = plan.placed_by_priority < found.best.placed_by_priority
+        # With preemption a plan may admit more than the best moves do, and their bound is then not about it.
+        is_bounded = plan.placed_by_priority == found.best.placed_by_priority or not (
+            self._falls_short or plan.preempted
+        )
         fits = None
         if self.placed == self.wanted:
             fits = True if found.is_tested else None
@@ -113,8 +116,8 @@ class Disruption(RunbookAnswer):
                 scopes=[self._scope(fits)],
                 assumed=assumed,
                 value=self.disruptions,
-                bound=0 if self._falls_short else min(found.bound, self.disruptions),
-                optimal=found.optimal and not self._falls_short and self.disruptions <= found.best.disruptions,
+                bound=min(found.bound, self.disruptions) if is_bounded else 0,
+                optimal=found.optimal and is_bounded and self.disruptions <= found.best.disruptions,
                 kube_scheduler={"placed": len(self.prepared.daemons) + len(kube.plan) if kube.finished else None},
                 seconds=seconds,
             ),
@@ -159,7 +162,8 @@ class Disruption(RunbookAnswer):
         if not self._found.is_tested:
             raise InputError("the time ran out before the plan had its trials; give a longer --time-limit")
         plan = self._found.plan
-        if preempted := [pod.name for pod in self._found.plan.preempted]:
+        # A script lets any pod of negative priority go, so it does not matter which of those the scheduler picks.
+        if preempted := [pod.name for pod in plan.preempted if pod.template.spec.priority >= 0]:
             raise InputError(
                 f"there is no script, as kube-scheduler preempts pods by itself in this plan, such as {preempted[0]}, "
                 "and a script stops when a pod is lost; follow `steps`, or plan again once it has done so"
@@ -272,9 +276,9 @@ class Disruption(RunbookAnswer):
             undisturbed = self._found.undisturbed
             placed = len(self.prepared.daemons) + len(undisturbed.plan)
             text = f"With no pod disturbed, {'' if undisturbed.optimal else 'at least '}{placed:,} would be placed."
-            yield (
-                f"{text} This plan places fewer, as it has more of high priority." if self._gives_way(placed) else text
-            )
+            if self.placed < placed and not self._falls_short:
+                text += " This plan places fewer, as it has more of high priority."
+            yield text
         if self.trials:
             held = f"{self.trials - self.failed_trials:,} of {counted(self.trials, 'unseen trial')}"
             yield f"With kube-scheduler placing every pod, the plan went as expected in {held}."
@@ -285,9 +289,6 @@ class Disruption(RunbookAnswer):
         yield why_section(self.tables["unplaced"])
         if self.placed < self.wanted:
             yield pinned_section("Running pods that cannot make way", self._pinned)
-
-    def _gives_way(self, undisturbed: int) -> bool:
-        return self.placed < undisturbed and not self._falls_short
 
     def _steps_section(self) -> Iterator[str | Section]:
         waves = self._found.plan.waves

@@ -127,6 +127,7 @@ class _StepWriter:
         """The pods that each workload has on nodes after the steps so far."""
 
     def lines(self, runbook: Runbook) -> Iterator[str]:
+        self._bound.subtract(self._planned.workload_of(self._planned.pods[name]) for name in runbook.preempted)
         for number, wave in enumerate(runbook.waves, 1):
             if len(runbook.waves) > 1:
                 yield f"# Wave {number}"

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 
 import numpy as np
+from msgspec import structs
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.disruption import pins_against_evicting
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.node_loss import Fate, NodeLoss
 from podfit.encoding.provisioning import with_pods_bound
+from podfit.encoding.spec import PodSpec
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_foreseen_pods
 from podfit.solver.moves.clearing import DirectMoves
@@ -93,6 +95,21 @@ class ScheduledRoomSearch:
         pods = zip(prepared.bound_pods.tolist(), pins, strict=True)
         return {pod for pod, pin in pods if pin is None and not prepared.snapshot.pods[pod].template.gang}
 
+    def possible_victims(self, budget: Budget) -> set[int]:
+        """The running pods that the scheduler may preempt in a plan of moves, or does preempt before any step."""
+        start = self._trials.at_rest(0, budget)
+        return {*self._placeholders(), *(start.preempted if start else ())}
+
+    def _placeholders(self) -> list[int]:
+        """Where pods are to move, the running pods of negative priority that some pending pod may preempt."""
+        signatures = self._cluster.replacement[self._trials.pending]
+        priorities = self._cluster.encoding.priority[signatures[self._trials.preempts[signatures]]]
+        if self._evicts or not len(priorities):
+            return []
+        pods = self._prepared.snapshot.pods
+        highest = priorities.max()
+        return sorted(pod for pod in self._trials.preemptible if pods[pod].template.spec.priority < highest)
+
     def changes_by_itself(self, budget: Budget) -> bool:
         """Whether pods that are pending get a node before any step, so that plans have to start from there."""
         start = self._trials.at_rest(0, budget)
@@ -124,32 +141,43 @@ class ScheduledRoomSearch:
         plans: list[tuple[TriedSteps, StepFinder]] = []
         leader = idle
         goal = self._admitted(best.search.admitted if best else self._trials.pending)
-        if idle.merit.admitted >= goal and self._preempts_no_more(idle):
-            return self._confirmed(idle, plans, budget)
         searching = budget.part(0.65)
-        for attempt, (search, aim) in enumerate(self._plans(best, idle, searching)):
-            goal = goal if attempt else aim
-            steering = StepFinder(search, self._trials)
-            budget.report("cordons that steer the scheduler")
-            for steps in steering.candidates():
-                tried = judge.play(steps, self._choosing, searching, least=leader.merit)
-                if tried and len(tried.trials) == len(self._choosing) and tried.merit > leader.merit:
-                    leader = tried
-                    plans.append((tried, steering))
-                    if tried.merit.admitted >= aim and self._preempts_no_more(tried):
-                        break
-            if not searching.left or (leader.merit.admitted >= goal and self._preempts_no_more(leader)):
-                break
-            if attempt:
-                self._rule_out(search)
+        if not self._reaches(idle, goal):
+            for attempt, (search, aim) in enumerate(self._plans(best, idle, searching)):
+                goal = goal if attempt else aim
+                plans += self._better_steps(search, aim, leader, searching)
+                leader = plans[-1][0] if plans else idle
+                if not searching.left or self._reaches(leader, goal):
+                    break
+                if attempt:
+                    self._rule_out(search)
+        everything = self._admitted(self._trials.pending)
+        if leader.merit.admitted < everything and searching.left and self._placeholders():
+            search = self._plan_that_preempts(idle, searching.part(0.5))
+            plans += self._better_steps(search, everything, leader, searching)
         return self._confirmed(idle, plans[::-1], budget)
+
+    def _better_steps(
+        self, search: SnapshotSearch, aim: tuple[int, ...], leader: TriedSteps, budget: Budget
+    ) -> Iterator[tuple[TriedSteps, StepFinder]]:
+        """Ways to carry a search's plan out, each better than the `leader` and the last, until one admits `aim`."""
+        finder = StepFinder(search, self._trials)
+        budget.report("cordons that steer the scheduler")
+        for steps in finder.candidates():
+            tried = self._judge.play(steps, self._choosing, budget, least=leader.merit)
+            if tried and len(tried.trials) == len(self._choosing) and tried.merit > leader.merit:
+                leader = tried
+                yield tried, finder
+                if self._reaches(tried, aim):
+                    return
 
     def _admitted(self, pods: Ints) -> tuple[int, ...]:
         return self._trials.by_priority(np.intersect1d(pods, self._trials.pending))
 
-    def _preempts_no_more(self, tried: TriedSteps) -> bool:
-        """Whether the scheduler preempts only what it does before any step."""
-        return len(tried.worst.preempted) == len(self._trials.start_of(tried.worst).preempted)
+    def _reaches(self, tried: TriedSteps, aim: tuple[int, ...]) -> bool:
+        """Whether the steps admit that much, while the scheduler preempts only what it does before any step."""
+        at_rest = self._trials.start_of(tried.worst)
+        return tried.merit.admitted >= aim and len(tried.worst.preempted) == len(at_rest.preempted)
 
     def _plans(
         self, best: RoomMade | None, idle: TriedSteps, budget: Budget
@@ -157,8 +185,7 @@ class ScheduledRoomSearch:
         """Plans for the cluster at rest, and what each would admit. The first is the best, and the others simpler."""
         start = self._trials.start_of(idle.worst)
         prepared = Prepared(self._snapshot_at_rest(start)) if start.landed else self._prepared
-        # Where a pod lands differs from trial to trial, and a victim is not there to be evicted.
-        self._staying = [*self._unsteerable.tolist(), *start.landed, *start.preempted]
+        self._staying = self._unmovable(start)
         undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=self._seed, share=0.1).plan
         priorities = prepared.encoding.priority[prepared.problem.queue]
         highest = priorities.max(initial=np.iinfo(np.int64).min)
@@ -173,6 +200,25 @@ class ScheduledRoomSearch:
             else:
                 room = room_by_moving(prepared, undisturbed, budget.part(0.4), seed, self._assumed, staying, direct)
             yield room.search, self._admitted(np.append(room.search.admitted, list(start.landed)).astype(np.int64))
+
+    def _plan_that_preempts(self, idle: TriedSteps, budget: Budget) -> SnapshotSearch:
+        """Moves for the cluster at rest, as if the pods of negative priority took no room and kept no pod away."""
+        start = self._trials.start_of(idle.worst)
+        snapshot = self._snapshot_at_rest(start) if start.landed else self._prepared.snapshot
+        placeholders = [pod for pod in self._placeholders() if snapshot.pods[pod].node]
+        pods = list(snapshot.pods)
+        for pod in placeholders:
+            template = pods[pod].template
+            empty = structs.replace(template, spec=PodSpec(priority=template.spec.priority), labels=())
+            pods[pod] = structs.replace(pods[pod], template=empty)
+        prepared = Prepared(replace(snapshot, pods=tuple(pods)))
+        undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=self._seed, share=0.1).plan
+        staying = np.array([*self._unmovable(start), *placeholders], np.int64)
+        return room_by_moving(prepared, undisturbed, budget, self._seed, self._assumed, staying).search
+
+    def _unmovable(self, start: RoomTrial) -> list[int]:
+        """The pods that no cordon steers, those that land before any step on a node that varies, and their victims."""
+        return [*self._unsteerable.tolist(), *start.landed, *start.preempted]
 
     def _snapshot_at_rest(self, start: RoomTrial) -> Snapshot:
         """Every pod keeps its index, so a victim that nothing creates again stays where it was."""

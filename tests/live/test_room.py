@@ -48,3 +48,12 @@ def test_a_waiting_pod_preempts_nothing_on_a_node_that_is_half_cleared(cluster, 
     cluster.apply([ready_node("b", cpu=2)])
     big = workload("big", 1, 3, priorityClassName="middle", nodeSelector={HOST: "a"})
     assert carry_out(cluster, tmp_path, [big]).value == 2
+
+
+def test_a_pod_moves_and_the_scheduler_preempts_a_placeholder(cluster, tmp_path):
+    running = [workload("web", 1, 2), workload("spare", 1, 2, priorityClassName="placeholder")]
+    cluster.start([*supporting_objects(), priority_class("placeholder", -10), ready_node("a", cpu=4), *running])
+    cluster.settle(judging.is_fully_up)
+    cluster.apply([ready_node("b", cpu=2)])
+    answer = carry_out(cluster, tmp_path, [workload("big", 1, 4)])
+    assert (len(answer.moves), len(answer.runbook().preempted)) == (1, 1)

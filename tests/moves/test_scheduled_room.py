@@ -110,6 +110,24 @@ def test_a_new_daemon_set_is_applied_before_a_replacement_can_take_its_room():
     assert [action for action, _, _ in steps(answer)] == ["apply", "wait", "evict", "apply", "wait"]
 
 
+def cluster_with_placeholder(cpu_of_m):
+    running_pods = [*running("web", "n", 2), *running("spare", "n", 2, priority=-10)]
+    return [build.node("n", cpu=4), build.node("m", cpu=cpu_of_m), *running_pods, build.pod("big", 4)]
+
+
+def test_a_pod_moves_so_that_preempting_one_of_negative_priority_makes_room():
+    answer = make_room(*cluster_with_placeholder(cpu_of_m=2))
+    assert answer.proved_yes
+    assert steps(answer) == [("evict", "web-0", ["n"]), ("apply", "big", []), ("wait", "big", [])]
+    assert answer.runbook().preempted == ("default/spare-0",)
+
+
+def test_a_no_must_hold_with_the_pods_of_negative_priority_gone(monkeypatch):
+    monkeypatch.setattr(scheduled_room.ScheduledRoomSearch, "_better_steps", lambda *_: [])
+    assert make_room(*cluster_with_placeholder(cpu_of_m=2)).fits is None
+    assert make_room(*cluster_with_placeholder(cpu_of_m=1)).fits is False
+
+
 def test_the_verdict_says_when_a_pod_that_is_left_out_would_preempt():
     answer = make_room(build.node("n"), *running("low", "n", 4), build.pod("urgent", 4, priority=10))
     assert answer.fits is False
