@@ -10,6 +10,8 @@ from podfit.output.text import number
 from podfit.scenarios.formats.prices import HOURS_IN, Period
 
 _SIGNS = {"USD": "$", "$": "$", "EUR": "€", "GBP": "£", "¥": "¥"}
+_PLAIN_DECIMALS = 4
+"""The most that `number` writes."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Money:
     def amount(self, value: float, *, round_down: bool = False) -> str:
         """Such as "$0.096", "$6.53" or "CHF 4,767". A lower bound stays true if it is rounded down."""
         if self.currency is None and self.period is None:
-            return number(value)
+            return number(_rounded_down(value, _PLAIN_DECIMALS) if round_down else value)
         decimals = _decimals(value)
         if round_down:
             value = _rounded_down(value, decimals)
@@ -69,7 +71,7 @@ class Money:
             decimals = _shared_decimals([value for value in values if value])
             cells = [None if value is None else self._written(value, decimals) for value in values]
             if bound is not None:
-                least = _rounded_down(bound * factor, decimals if self.currency or self.period else 4)
+                least = _rounded_down(bound * factor, decimals if self.currency or self.period else _PLAIN_DECIMALS)
                 cells.append(self._written(least, decimals))
             columns[title] = cells
         return columns

@@ -36,6 +36,7 @@ def test_a_cost_names_only_what_is_known_of_its_unit(money, cost, words):
 
 def test_a_bound_is_rounded_down():
     assert Money("USD", "hour").rate(6.539, round_down=True) == "$6.53 an hour"
+    assert Money().rate(6.53999, round_down=True) == "6.5399"
 
 
 def test_new_nodes_add_to_today_s_cost():
