@@ -139,7 +139,7 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
         selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
         useful_but_cordoned |= encoding.nodes.cordoned & roomy & selected
         owners = np.unique(workload_of[left[prepared.signature_of[left] == signature]]).tolist()
-        for each in rule_relaxations(state, signature, roomy):
+        for each in relaxations_to_use_nodes(state, signature, roomy):
             found[each.text].append(each)
             owners_of[each.text] += [names[owner] for owner in owners]
     changes = []
@@ -159,7 +159,7 @@ def large_enough(empty: State, signature: int) -> Bools:
     return roomy
 
 
-def rule_relaxations(state: State, signature: int, roomy: Bools) -> list[RuleRelaxation]:
+def relaxations_to_use_nodes(state: State, signature: int, roomy: Bools) -> list[RuleRelaxation]:
     """The ways to lift a rule that may keep a pod off the `roomy` nodes, those that are large enough for it."""
     return [*_node_rule_relaxations(state, signature, roomy), *_pod_rule_relaxations(state, signature)]
 

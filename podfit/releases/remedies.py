@@ -13,7 +13,14 @@ import numpy as np
 from msgspec import structs
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.diagnosis.changes import RuleRelaxation, in_spec, large_enough, more_nodes, rule_relaxations, uncordon
+from podfit.diagnosis.changes import (
+    RuleRelaxation,
+    in_spec,
+    large_enough,
+    more_nodes,
+    relaxations_to_use_nodes,
+    uncordon,
+)
 from podfit.diagnosis.extra_nodes import node_lists
 from podfit.encoding.arrays import Bools
 from podfit.encoding.caveats import naming
@@ -207,7 +214,7 @@ class LooserRule(RolloutRemedy):
         for key, progress in stuck.items():
             if key not in self._untried and self._workloads[key] and (pod := self._pending_pod(progress)):
                 state = self._cluster.occupancy.state
-                relaxations = rule_relaxations(state, pod.signature, self._large_enough_for(pod))
+                relaxations = relaxations_to_use_nodes(state, pod.signature, self._large_enough_for(pod))
                 if key.kind == "Deployment" and _spread_by_revision(pod.template.spec) != pod.template.spec:
                     text = f"add matchLabelKeys: [{TEMPLATE_HASH}] to the spread constraints of {{}}"
                     relaxations.insert(0, RuleRelaxation(self.kind, text, in_spec(_spread_by_revision)))

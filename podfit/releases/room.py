@@ -27,10 +27,8 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.workloads.updates import ROLLING_KINDS, UpdateStrategy, update_strategy
 from podfit.solver.budget import Budget
 from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.losses.survival import random_layout
 from podfit.solver.prepared import Prepared
-from podfit.solver.problem import Problem
-from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
-from podfit.solver.sequential.scheduler import Scheduler, runs_of
 
 _MOST_LAYOUTS = 21
 _SECONDS_TO_ENCODE_POD = 2e-5
@@ -182,13 +180,13 @@ def _layouts(cluster: Cluster, prepared: Prepared, budget: Budget, seed: int) ->
     pods = len(prepared.signature_of)
     for number in range(_MOST_LAYOUTS if len(problem.queue) else 1):
         random = np.random.default_rng([seed, number])
-        state = problem.start.copy()
-        arrivals = Problem(problem.start, problem.queue[arrival_order(problem.queue, random)], problem.gangs)
-        plan = Scheduler(arrivals, RandomPlacer(state, random, budget, samples=True)).schedule(runs_of(arrivals.queue))
+        plan = random_layout(prepared, budget, random, by_priority=False)
         if not budget.left:
             return
         if len(plan) < len(problem.queue):
             continue
+        state = problem.start.copy()
+        state.add(plan)
         placed = Bindings.join([prepared.bound, prepared.daemons, plan])
         order = np.concatenate([prepared.bound_pods, prepared.daemon_pods, prepared.pods_of(plan)])
         bindings = Bindings(prepared.signature_of, np.full(pods, -1), np.zeros(pods, np.int64))

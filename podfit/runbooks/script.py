@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import shlex
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
@@ -125,6 +125,11 @@ class _StepWriter:
         self._closed: set[str] = set()
         self._bound = Counter(planned.workload_of(pod) for pod in planned.pods.values() if pod.node)
         """The pods that each workload has on nodes after the steps so far."""
+        self._workloads_of: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        """By the kind and name of a top owner, its workloads as the script names them."""
+        for name, pods in planned.workloads.items():
+            owner = pods[0].template.workload
+            self._workloads_of[(owner.kind, owner.name) if owner else ("Pod", pods[0].name)].append(name)
 
     def lines(self, runbook: Runbook) -> Iterator[str]:
         self._bound.subtract(self._planned.workload_of(self._planned.pods[name]) for name in runbook.preempted)
@@ -205,7 +210,5 @@ class _StepWriter:
         return _call("steer_from", *self._existing(sorted(cordoned)))
 
     def _evict_others(self, later: LaterEvictions) -> Iterator[str]:
-        for name, pods in self._planned.workloads.items():
-            owner = pods[0].template.workload
-            if (later.kind, later.workload) == ((owner.kind, owner.name) if owner else ("Pod", pods[0].name)):
-                yield _call("evict_others", name, *([] if later.returns else ["no-wait"]))
+        for name in self._workloads_of[later.kind, later.workload]:
+            yield _call("evict_others", name, *([] if later.returns else ["no-wait"]))

@@ -109,11 +109,14 @@ def judge_survival(
     return survival
 
 
-def random_layout(prepared: Prepared, budget: Budget, random: np.random.Generator) -> Bindings:
-    """Where the scheduler puts the pending pods, if those of each priority arrive in a random order."""
+def random_layout(
+    prepared: Prepared, budget: Budget, random: np.random.Generator, *, by_priority: bool = True
+) -> Bindings:
+    """Where the scheduler puts the pending pods if they arrive in a random order, by default within each priority."""
     problem = prepared.problem
     budget.count(2e-3 + 1e-5 * len(prepared.snapshot.pods))
     queue = problem.queue[arrival_order(problem.queue, random)]
-    queue = queue[np.argsort(-problem.encoding.priority[queue], kind="stable")]
+    if by_priority:
+        queue = queue[np.argsort(-problem.encoding.priority[queue], kind="stable")]
     placer = RandomPlacer(problem.start.copy(), random, budget, samples=True)
     return Scheduler(problem, placer).schedule(runs_of(queue))

@@ -159,8 +159,9 @@ class StepFinder:
         yield self._in_turn(workloads, self._open)
         # Small pods that wait already take any room that opens, so they get their own first.
         waiting = [pods for pods in workloads if pods[0] not in absent]
-        yield self._in_turn(waiting[::-1] + [pods for pods in workloads if pods[0] in absent], self._cleared)
-        yield self._in_turn(waiting[::-1] + [pods for pods in workloads if pods[0] in absent], self._open)
+        small_first = waiting[::-1] + [pods for pods in workloads if pods[0] in absent]
+        yield self._in_turn(small_first, self._cleared)
+        yield self._in_turn(small_first, self._open)
 
     def _workloads(self) -> list[list[int]]:
         """The pods of each workload that the plan admits any of, the highest priority first and then the largest."""

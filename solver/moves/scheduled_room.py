@@ -9,7 +9,7 @@ from itertools import count, islice
 import numpy as np
 from msgspec import structs
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.disruption import pins_against_evicting
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.node_loss import Fate, NodeLoss
@@ -81,7 +81,8 @@ class ScheduledRoomSearch:
         self._failures: list[int] = []
         """The unseen trials that went worse than expected in this round."""
         running = prepared.bound_pods
-        self._unsteerable = running[self._trials.ignores_cordons[self._cluster.replacement[running]] & (not evicts)]
+        ignores_cordons = self._trials.ignores_cordons[self._cluster.replacement[running]]
+        self._unsteerable = NO_INTS if evicts else running[ignores_cordons]
         self._staying: list[int] = []
         """The running pods that no more plans of this round are to move."""
 

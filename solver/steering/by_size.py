@@ -30,7 +30,7 @@ class PodsBySize:
         filled = []
         # Anti-affinity costs the fewest slots in a pool of many nodes, so such a pool has the first choice.
         for pool in sorted(pools, key=lambda each: -each.nodes):
-            twin = type(pool)(self._whole, pool.type, pool.nodes)
+            whole = type(pool)(self._whole, pool.type, pool.nodes)
             hosts = self._whole.hosts(pool.type, pool.nodes)
             for slot_class in pool.classes:
                 slots = slot_class.slots(hosts)
@@ -39,17 +39,17 @@ class PodsBySize:
                     pods = count * self.sizes.groups[merged].replicas
                     for group in sorted(self.parts[merged], key=lambda each: _hardest_first(groups[each])):
                         taken = min(waiting[group], pods // groups[group].replicas)
-                        while taken and not _holds(twin, {**members, group: taken}, slots):
+                        while taken and not _holds(whole, {**members, group: taken}, slots):
                             taken //= 2
                         if taken:
                             members[group] = taken
                             waiting[group] -= taken
                             pods -= taken * groups[group].replicas
                 if members:
-                    twin.classes.append(twin.class_of(members))
-            if twin.classes:
-                twin.nodes = twin.least_nodes(twin.type) or twin.nodes
-                filled.append(twin)
+                    whole.classes.append(whole.class_of(members))
+            if whole.classes:
+                whole.nodes = whole.least_nodes(whole.type) or whole.nodes
+                filled.append(whole)
         return filled, +waiting
 
 

@@ -27,7 +27,7 @@ _LEAST_GROUPS_PER_SIZE = 2
 _FIRST_DESIGN_SHARE = 0.6
 _MOST_STARTS = 40
 _STARTING_SHARE = 0.2
-_SHUNNING = 2
+_PRICE_FACTOR_RISE = 2
 _FIRST_TEMPERATURE = 0.5
 """As a part of what the mean group costs. It falls to `_COOLING` times that over a round."""
 _COOLING = 0.04
@@ -98,7 +98,7 @@ class PoolSearch:
         self._least_pod_cost: list[float] = self._pod_cost.min(axis=1).tolist()
         self._pods = np.array([group.replicas * len(group.workloads) for group in groups])
         self._penalty = np.zeros(len(groups))
-        self._shun = np.ones(len(room))
+        self._price_factor = np.ones(len(room))
         """(types,): a factor on prices for fresh starts, which rises for types in starts that pass the limits."""
 
     def run(self, budget: Budget, bound: float) -> list[Pool] | None:
@@ -222,7 +222,7 @@ class PoolSearch:
     def _best_start(self, budget: Budget) -> list[Pool] | None:
         """The best of some designs that are each built in one pass."""
         best = None
-        self._shun[:] = 1
+        self._price_factor[:] = 1
         for attempt in range(_MOST_STARTS):
             if not budget.left and ((best and not self._excess(best)) or attempt >= _LEAST_ATTEMPTS):
                 break
@@ -230,7 +230,7 @@ class PoolSearch:
             pools = self._first_pools(kind, _cost(best) * _HOPELESS if best and not self._excess(best) else math.inf)
             self._count_work(budget)
             if pools and self._excess(pools):
-                self._shun[self._random.choice(pools).type] *= _SHUNNING
+                self._price_factor[self._random.choice(pools).type] *= _PRICE_FACTOR_RISE
             if pools and (best is None or self._value(pools) < self._value(best)):
                 best = pools
         return best
@@ -239,7 +239,7 @@ class PoolSearch:
         """Pools of the types that would be cheapest, at somewhat blurred prices, if each pod took its best."""
         chance = self._random
         price = (self._price + 1e-9) * self._noise.uniform(1, chance.choice((1.05, 1.2, 1.5)), len(self._price))
-        price *= self._shun
+        price *= self._price_factor
         # A pod that fits a node 2.5 times takes between 0.4 of it, if others fill the rest, and 0.5.
         alone = 1 / np.floor(1 / self._share.clip(1e-9, 1))
         nodes = (self._share + chance.random() * (alone - self._share)) * self._pods[:, None]

@@ -198,9 +198,9 @@ class Pool(ABC):
         self.classes: list[SlotClass] = []
 
     def copy(self) -> Self:
-        twin = type(self)(self.sizes, self.type, self.nodes)
-        twin.classes = self.classes.copy()
-        return twin
+        copied = type(self)(self.sizes, self.type, self.nodes)
+        copied.classes = self.classes.copy()
+        return copied
 
     @property
     def cost(self) -> float:

@@ -27,9 +27,8 @@ def pools_hold_in_any_order(problem: Problem) -> bool:
     encoding = problem.encoding
     signatures_on = defaultdict(list)
     for signature in np.flatnonzero(problem.asked).tolist():
-        signatures_on[np.packbits(encoding.rules(signature).allowed & problem.start.present).tobytes()].append(
-            signature
-        )
+        allowed = encoding.rules(signature).allowed & problem.start.present
+        signatures_on[np.packbits(allowed).tobytes()].append(signature)
     is_taken = np.zeros(len(encoding.nodes), bool)
     for signatures in signatures_on.values():
         nodes = np.flatnonzero(encoding.rules(signatures[0]).allowed & problem.start.present)
@@ -85,9 +84,8 @@ class _PoolProof:
             if not isinstance(rule, Exclusion | Skew):
                 return None
             topology = rule.counter.topology
-            if (topology.counted[self._nodes] < 0).any() or state.tally(rule.counter)[
-                topology.counted[self._nodes]
-            ].any():
+            domains = topology.counted[self._nodes]
+            if (domains < 0).any() or state.tally(rule.counter)[domains].any():
                 return None
             if isinstance(rule, Exclusion):
                 if not topology.per_node:
@@ -100,7 +98,7 @@ class _PoolProof:
                     return None
                 limits.cap = rule
             elif rule.counter.members:
-                has_every_domain = np.isin(live, topology.counted[self._nodes]).all()
+                has_every_domain = np.isin(live, domains).all()
                 if limits.spread or rule.counter.members != {traits} or not has_every_domain:
                     return None
                 limits.spread = rule
