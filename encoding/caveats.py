@@ -228,7 +228,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     # Devices.
     "resource-claims": CaveatKind("rule", "Resource claims (dynamic resource allocation) are not modelled, for {}."),
     "gpu-annotations": CaveatKind(
-        "demand", "GPU annotations of Alibaba's sharing scheduler, and HAMi's choice of devices, are not modelled: {}."
+        "demand", "Annotations that ask for GPUs, or choose among them, are not modelled: {}."
     ),
     "gpu-memory-unknown": CaveatKind(
         "capacity", "Some nodes do not state their GPUs' memory, so they cannot be given the shares of {}."
@@ -237,9 +237,24 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "rule", "Running pods share GPUs without saying which, and may be packed less tightly than counted, on {}."
     ),
     "hami-containers": CaveatKind(
-        "rule", "Several containers each ask HAMi for a share, and were given separate devices, in {}."
+        "rule", "Several containers each ask for a share of a GPU, and may be given them in another way, in {}."
     ),
-    "hami-pod-limit": CaveatKind("rule", "HAMi's limit of pods on a GPU is not modelled, and could hold back {}."),
+    "gpu-containers": CaveatKind(
+        "capacity", "Containers that could share a GPU were each given the largest share on a device of its own, in {}."
+    ),
+    "gpu-choice": CaveatKind(
+        "rule", "The outcome depends on which nodes and GPUs the sharing scheduler picks, for {}.", "scoring"
+    ),
+    "gpu-cores-used-up": CaveatKind(
+        "rule", "A pod that asks for no cores is refused a GPU once others have them all, which may hold back {}."
+    ),
+    "gpu-mig-mode": CaveatKind("rule", "Shares are rounded up to MIG instances, which is not modelled, on {}."),
+    "gpus-understated": CaveatKind(
+        "capacity", "GPUs are unequal, unequally held or not listed, so there may be more room than is counted, on {}."
+    ),
+    "gpus-held-more": CaveatKind("rule", "New pods may get more of a GPU than they ask for, as these did: {}."),
+    "gpus-held-less": CaveatKind("capacity", "A pod that names no GPU memory may get only a part, as these did: {}."),
+    "vgpu-percentage": CaveatKind("rule", "Volcano reads a percentage of GPU memory only if set up to, for {}."),
     # Schedulers, queues and gangs.
     "scheduler-filters": CaveatKind("rule", "A scheduler profile has filters that are not modelled: {}."),
     "scheduler-scores": CaveatKind(
@@ -254,7 +269,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "rule", "The network topology or the subgroup rules of a gang are not modelled in this form, for {}."
     ),
     "topology-missing": CaveatKind(
-        "rule", "No Topology, HyperNode or ClusterNetworkTopology of the input has the level that is required by {}."
+        "rule", "No Topology, HyperNode or ClusterNetworkTopology of the input has the level that is named by {}."
+    ),
+    "kai-largest-pod": CaveatKind(
+        "rule", "Under a topology, KAI wants room for each pod of a group as if it were the largest, for {}."
     ),
     "hyper-nodes-overlap": CaveatKind("capacity", "A node is in several HyperNodes, and counts for one only, for {}."),
     "hyper-nodes-of-new-nodes": CaveatKind(

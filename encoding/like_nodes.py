@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from podfit.encoding import node_labels
-from podfit.encoding.model import Node
+from podfit.encoding.model import GpuSharing, Node
 from podfit.encoding.node_labels import BETA_FORMS, ON_DEMAND, capacity_type_of, well_known
 from podfit.encoding.node_states import as_new
 from podfit.encoding.spec import DISK, Taint
@@ -58,6 +58,17 @@ class LikeNodes:
         """The lowest limit that any has, for each driver."""
         limits = {limit for node in self.nodes for limit in node.attach_limits}
         return dict(sorted(limits, reverse=True))
+
+    @cached_property
+    def gpu_sharing(self) -> GpuSharing:
+        """The forms of request that any serves, with the fewest cores and slots that any has. There must be a node."""
+        setups = {node.gpu_sharing for node in self.nodes}
+        return GpuSharing(
+            tuple(sorted({system for each in setups for system in each.systems})),
+            min(each.compute for each in setups),
+            min(filter(None, (each.slots for each in setups)), default=0),
+            has_mig_mode=any(each.has_mig_mode for each in setups),
+        )
 
     def value(self, key: str) -> str:
         """The value of a label that has a beta form, if all that state one agree; else empty."""

@@ -13,12 +13,27 @@ from msgspec import Struct
 
 from podfit.encoding.caveats import Caveat, Occasion, merged
 from podfit.encoding.profile import KUBELET, Profile
-from podfit.encoding.spec import Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Value
+from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 from podfit.encoding.versions import CHECKED_MINOR
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
 MatchPolicy: TypeAlias = Literal["only-waiting", "waiting-and-running", "once-satisfied"]
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
+
+
+class GpuSharing(Value, frozen=True):
+    """How a node's GPUs are offered. The default is that of a table's node, which HAMi could be installed on."""
+
+    systems: tuple[GpuSystem, ...] = ("hami", "whole")
+    """The forms of request that it serves, sorted."""
+    compute: int = WHOLE_DEVICE
+    """What each device has, in thousandths of an unscaled one."""
+    slots: int = 0
+    """The most containers on one device, under HAMi or Volcano's vGPU; 0 for no limit."""
+    is_understated: bool = False
+    """Its devices differ and all count as the least, or their number is not stated."""
+    has_mig_mode: bool = False
+    """The scheduler cuts a device into MIG instances as pods come."""
 
 
 class Node(Value, frozen=True):
@@ -38,6 +53,7 @@ class Node(Value, frozen=True):
     do_not_disrupt: bool = False
     declared_features: tuple[str, ...] | None = None
     """Those of its status that a pod may call for; None when unknown."""
+    gpu_sharing: GpuSharing = GpuSharing()
 
 
 class NodeType(Value, frozen=True):
@@ -78,6 +94,8 @@ class TopologyLevel(Struct, frozen=True, gc=False, cache_hash=True):
     """A node without the level's own label is a domain by itself."""
     node_sets: tuple[NodeMembers, ...] | None = None
     """The domains, where objects list them and no label does."""
+    of_kai: bool = False
+    """KAI keeps a pod off the nodes that are in no domain, even if it only prefers the level."""
 
 
 class Colocation(Value, frozen=True):

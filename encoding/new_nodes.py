@@ -13,7 +13,7 @@ from podfit.encoding import node_labels
 from podfit.encoding.instance_types import AWS_PREFIXES, AZURE_PREFIX, gke_labels, instance_type, karpenter_labels
 from podfit.encoding.labels import matches
 from podfit.encoding.like_nodes import LikeNodes
-from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.model import GpuSharing, Node, Snapshot
 from podfit.encoding.node_labels import (
     AKS_SPOT_TAINT,
     ARCH,
@@ -201,12 +201,22 @@ class NewNodes:
             taints.append(AKS_SPOT_TAINT)
         limits = self.machines.attach_limits | same_type.attach_limits | dict(node.attach_limits)
         return replace(
-            with_taints(node, taints),
+            self._with_gpu_setup(with_taints(node, taints), same_type),
             allocatable=self._less_static_pods(room, pool),
             labels=_with_beta_forms(labels),
             attach_limits=tuple(sorted(limits.items())),
-            gpu_memory=node.gpu_memory or min((each.gpu_memory for each in same_type.nodes), default=0),
         )
+
+    def _with_gpu_setup(self, node: Node, same_type: LikeNodes) -> Node:
+        """Its GPUs are shared like those of its type or, for a new type, like the cluster's other GPUs."""
+        memory_of_type = min((each.gpu_memory for each in same_type.nodes), default=0)
+        like = same_type if same_type.nodes else self._with_gpus
+        if not (like.nodes and node.allocatable.get(GPU)) or node.gpu_sharing != GpuSharing():
+            return replace(node, gpu_memory=node.gpu_memory or memory_of_type)
+        # A system that registers devices may scale their memory, which no catalog knows.
+        is_registered = bool(like.gpu_sharing.slots and memory_of_type)
+        memory = memory_of_type if is_registered else node.gpu_memory or memory_of_type
+        return replace(node, gpu_memory=memory, gpu_sharing=like.gpu_sharing)
 
     def in_zone(self, node: Node, zone: str) -> Node:
         """The node with the labels of that zone, which may be empty, and of its region."""

@@ -141,7 +141,8 @@ def _pooled_shares(shares: set[GpuShare], nodes: Sequence[Node]) -> dict[GpuShar
     Each of the two adds up to at most one device on every GPU, which the greater of the two for each pod need not.
     """
     largest = max((node.gpu_memory for node in nodes), default=0)
-    compute = {share: share.compute * share.devices for share in shares}
+    most_compute = max((node.gpu_sharing.compute for node in nodes), default=WHOLE_DEVICE)
+    compute = {share: share.compute * WHOLE_DEVICE // most_compute * share.devices for share in shares}
     memory = {
         share: (share.memory + (share.memory_bytes * WHOLE_DEVICE // largest if largest else 0)) * share.devices
         for share in shares

@@ -112,6 +112,7 @@ class _Signer:
     def __init__(self, snapshot: Snapshot, samples: Sequence[Pod], copies: Sequence[int]) -> None:
         self.claims = snapshot.claims
         self.has_plugins = any(profile.plugins for profile in snapshot.profiles)
+        self.withholds_whole_gpus = any("whole" not in node.gpu_sharing.systems for node in snapshot.nodes)
         self.read_keys = _keys_read(snapshot, [pod.template for pod in samples])
         self.users: Counter[str] = Counter()
         for pod, count in zip(samples, copies, strict=True):
@@ -163,8 +164,12 @@ class _Signer:
             else replace(claim, name="", volume="bound" if claim.volume else "", consumed=(), held_on="")
             for claim in self._claims(template)
         )
+        gpu_system = template.spec.gpu_system
+        if self.withholds_whole_gpus and template.spec.uses_gpus:
+            # Traits have no requests, so only this tells the rules that the pod wants `nvidia.com/gpu`.
+            gpu_system = gpu_system or "whole"
         return Traits(
-            replace(template.spec, requests=(), scoring_requests=(0, 0), priority=0),
+            replace(template.spec, requests=(), scoring_requests=(0, 0), priority=0, gpu_system=gpu_system),
             template.namespace,
             tuple(label for label in template.labels if label[0] in self.read_keys),
             template.workload.spread_selector if template.workload else None,

@@ -32,6 +32,8 @@ Labels: TypeAlias = tuple[tuple[str, str], ...]
 """(key, value) pairs, sorted by key."""
 Amounts: TypeAlias = tuple[tuple[str, int], ...]
 """(resource, amount) pairs, sorted by resource, with no zero amounts."""
+GpuSystem: TypeAlias = Literal["whole", "hami", "volcano-vgpu", "volcano-gpushare", "aliyun-gpushare"]
+"""A form of asking for GPUs. `whole` is `nvidia.com/gpu`, and the shares that KAI and Koordinator make of that."""
 Operator: TypeAlias = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 
 
@@ -117,13 +119,20 @@ class GpuShare(Value, frozen=True):
     """A part of each of `devices` different GPUs of one node.
 
     `compute` and `memory` are thousandths of a device, and a plain fraction sets both. `memory_bytes` asks for an
-    amount in place of `memory`, which only a node that states its `gpu_memory` can give.
+    amount in place of `memory`, which only a node that states its `gpu_memory` can give. Where a node's cores are
+    scaled, `compute` is still of an unscaled device.
     """
 
     compute: int = 0
     memory: int = 0
     memory_bytes: int = 0
     devices: int = 1
+    slots: int = 1
+    """How many of the pod's containers use each device."""
+
+    def bytes_of(self, device_memory: int) -> int:
+        """What it takes of a device with that many bytes."""
+        return self.memory * device_memory // WHOLE_DEVICE + self.memory_bytes
 
 
 class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
@@ -160,6 +169,12 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     """One for each `image` volume."""
     required_features: tuple[str, ...] = ()
     """What a node has to declare."""
+    gpu_system: GpuSystem | None = None
+    """The system whose own resources it asks for GPUs with, if any."""
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self.gpu_share is not None or any(name == GPU for name, _ in self.requests)
 
     def pinned_to(self, node: str) -> PodSpec:
         """With that `nodeName`. Such a pod is never scheduled, so it preempts nothing."""

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, Template, workload_name
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, workload_name
 from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.node_states import is_down, keeps_evicted_pods
 from podfit.encoding.nominations import with_nominations_honoured
-from podfit.encoding.spec import GPU, ZONE
+from podfit.encoding.spec import ZONE
 from podfit.scenarios import reports
 from podfit.scenarios.admission.observations import Observations, observe
 from podfit.scenarios.admission.origins import Origins
@@ -26,10 +26,11 @@ from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.daemon_set_pods import DaemonSetPods, draft_standing_for
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
+from podfit.scenarios.gpu_caveats import GpuCaveats
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds import selections
 from podfit.scenarios.kinds.gangs import Gangs, Membership
-from podfit.scenarios.kinds.gpus import DeviceNumbers
+from podfit.scenarios.kinds.held_gpus import HeldGpus
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS, PodGroups
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.unknown import report_unknown
@@ -126,7 +127,7 @@ class Assembler:
         self.queued: list[tuple[Pod, BuiltTemplate]] = []
         """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
-        self.devices = DeviceNumbers()
+        self.held_gpus = HeldGpus(inventory.nodes)
 
         self.pods: list[Pod] = []
         self.finished: list[Pod] = []
@@ -305,7 +306,11 @@ class Assembler:
         if record.recreated:
             built = built.replacement or built
             exists = bool(record.node)
-        devices = self._devices(record, built.template) if record.devices else ()
+        devices: tuple[int, ...] = ()
+        if record.devices and not record.finished and (node := self.nodes.get(record.node)):
+            template = self.held_gpus.template_of(record.name, built.template, node, record.devices)
+            built = built._replace(template=template)
+            devices = self.held_gpus.numbers(template.spec, node, record.devices)
         pod = Pod(
             record.name,
             built.template,
@@ -347,14 +352,6 @@ class Assembler:
     def _now(self) -> float:
         """The input was written no earlier than this, in seconds since 1970."""
         return max((record.status.last_seen for record in self.inventory.nodes.values()), default=0.0)
-
-    def _devices(self, record: PodRecord, template: Template) -> tuple[int, ...]:
-        share = template.spec.gpu_share
-        node = self.nodes.get(record.node)
-        wanted = share.devices if share else dict(template.spec.requests).get(GPU, 0)
-        if node is None or record.finished or len(record.devices) != wanted:
-            return ()
-        return self.devices.of(node.name, record.devices, node.allocatable.get(GPU, 0))
 
     def __contains__(self, name: object) -> bool:
         """Whether a pod of that name is, or will be, in the snapshot."""
@@ -439,6 +436,7 @@ class Assembler:
             pods,
             self.profiles,
             VersionCaveats(self.version, self.nodes.values(), self.builder.storage),
+            GpuCaveats(self.nodes.values(), pods, self.held_gpus),
             by_claim,
             by_gang,
             sorted(namespaces - declared),

@@ -18,7 +18,7 @@ from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Draft, Inventory, Manifest, NodeRecord, PodRecord, RequestChange
+from podfit.scenarios.inventory import Draft, HeldGpu, Inventory, Manifest, NodeRecord, PodRecord, RequestChange
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.targets import Target, TargetIndex
@@ -133,7 +133,7 @@ def bind(
             record = found.value
         else:
             raise not_found(name, chain(*namesakes.values()), "pod")
-        numbers = tuple(re.findall("[0-9]+", str(devices.get(name))))
+        numbers = tuple(map(HeldGpu, re.findall("[0-9]+", str(devices.get(name)))))
         inventory.entries[record.name] = replace(record, node=node_named[node], phase="Running", devices=numbers)
 
 

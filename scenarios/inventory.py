@@ -186,6 +186,18 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
         return any(key == "kubernetes.io/config.mirror" for key, _ in self.annotations)
 
 
+class HeldGpu(NamedTuple):
+    """A GPU of a bound pod. The amounts are 0 unless its scheduler has recorded them."""
+
+    name: str
+    """What the scheduler calls it: its number, or another name."""
+    memory: int = 0
+    """Bytes."""
+    compute: int = 0
+    """Thousandths."""
+    slots: int = 0
+
+
 class PodRecord(Struct, frozen=True, gc=False):
     """One pod as it was read: its draft, which it may share, and what is its own."""
 
@@ -196,8 +208,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     phase: Phase = "Pending"
     terminating: bool = False
     arrival: float = 0.0
-    devices: tuple[str, ...] = ()
-    """What its scheduler calls the GPUs that it was given."""
+    devices: tuple[HeldGpu, ...] = ()
+    """The GPUs that it was given."""
     target: str = ""
     """The node that a DaemonSet pod is for."""
     unready: bool = False
@@ -242,8 +254,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     live: bool = False
     from_table: bool = False
     notes: tuple[str, ...] = ()
-    gpu_split: int = 0
-    """The most pods that may share one GPU; 0 for no limit."""
+    gpus_out_of_use: tuple[str, ...] = ()
+    """The names of its GPUs that are unhealthy or cordoned."""
     has_kubelet: bool = False
     """A kubelet has reported on it, so it is a machine of a real cluster."""
     status: NodeStatus = NodeStatus()

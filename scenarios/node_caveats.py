@@ -50,7 +50,7 @@ class NodeCaveats:
             yield caveat("numa-unlisted")
         if len(self._aligning) and _may_be_aligned(spec) and (aligning := nodes_open_to(spec, self._aligning)):
             yield caveat("numa-alignment", *(node.name for node in aligning))
-        if len(self._unknown_devices) and _uses_gpus(spec) and (unknown := nodes_open_to(spec, self._unknown_devices)):
+        if len(self._unknown_devices) and spec.uses_gpus and (unknown := nodes_open_to(spec, self._unknown_devices)):
             yield caveat("gpu-devices-unknown", *(node.name for node in unknown))
 
 
@@ -71,7 +71,3 @@ def _may_be_aligned(spec: PodSpec) -> bool:
     requests = dict(spec.requests)
     has_devices = any("/" in name or name.startswith("hugepages-") for name in requests)
     return has_devices or spec.gpu_share is not None or requests.get(CPU, 0) >= _MILLICORES
-
-
-def _uses_gpus(spec: PodSpec) -> bool:
-    return spec.gpu_share is not None or GPU in dict(spec.requests)

@@ -71,7 +71,8 @@ def _kind(node: Node, new_nodes: NewNodes) -> object:
     pool = pool or new_nodes.setup_labels(LikeNodes([node]).labels)
     room = node.allocatable
     size = well_known(labels, INSTANCE_TYPE) or (room.get(CPU), round(room.get(MEMORY, 0) / 2**30))
-    hardware = (size, room.get(GPU, 0), labels.get(GPU_MODEL), well_known(labels, ARCH), well_known(labels, OS))
+    gpus = (room.get(GPU, 0), labels.get(GPU_MODEL), node.gpu_sharing.systems)
+    hardware = (size, gpus, well_known(labels, ARCH), well_known(labels, OS))
     return hardware, frozenset(pool.items()), frozenset(as_new(node).taints), capacity_type_of(labels)
 
 
@@ -93,4 +94,5 @@ def _typical(like: LikeNodes, new_nodes: NewNodes, is_priced: bool) -> Node:
         attach_limits=tuple(sorted(like.attach_limits.items())),
         gpu_memory=min(node.gpu_memory for node in like.nodes),
         price=price,
+        gpu_sharing=like.gpu_sharing,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -13,9 +14,10 @@ from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, WHOLE_DEVICE, GpuShare, PodSpec, PodTerm
+from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, PodSpec, PodTerm
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.formats.tables import ROW
+from podfit.scenarios.gpu_caveats import GpuCaveats
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.selections import NAMESPACE_NAME
@@ -28,6 +30,28 @@ _NEGATIONS = ("NotIn", "DoesNotExist")
 def _reads_namespace_labels(term: PodTerm) -> bool:
     """Whether a required term depends on more of a namespace than its name."""
     return not term.weight and any(each.key != NAMESPACE_NAME for each in term.namespace_selector or ())
+
+
+def _uneven_kai_groups(pods: Iterable[Pod]) -> set[str]:
+    """The groups under a Topology of KAI whose pods ask for the same kinds of device, but differ in size.
+
+    KAI counts how many of a pod with the largest requests each domain has room for. Where only some of the pods ask
+    for a device, it adds up their requests instead.
+    """
+    specs: defaultdict[str, set[PodSpec]] = defaultdict(set)
+    for template in {id(pod.template): pod.template for pod in pods if pod.template.colocations}.values():
+        for each in template.colocations:
+            if each.level and each.level.of_kai:
+                specs[each.group].add(template.spec)
+
+    def kinds(spec: PodSpec) -> tuple[bool, frozenset[str]]:
+        return spec.uses_gpus, frozenset(name for name, _ in spec.requests) - {CPU, MEMORY, GPU}
+
+    return {
+        group
+        for group, members in specs.items()
+        if len({(each.requests, each.gpu_share) for each in members}) > 1 and len(set(map(kinds, members))) == 1
+    }
 
 
 class UnreadNodeColumns:
@@ -91,6 +115,7 @@ class PodCaveats:
         pods: Iterable[Pod],
         profiles: Profiles,
         of_version: VersionCaveats,
+        of_gpus: GpuCaveats,
         by_claim: Mapping[str, Sequence[Caveat]],
         by_gang: Mapping[str, Sequence[Caveat]],
         undeclared_namespaces: Sequence[str],
@@ -103,6 +128,8 @@ class PodCaveats:
         """Those that count by their owners' scale, and have no status to show that the controller found one."""
         self._profiles = profiles
         self._of_version = of_version
+        self._of_gpus = of_gpus
+        self._uneven_kai_groups = _uneven_kai_groups(pods)
         self._by_claim = by_claim
         self._by_gang = by_gang
         self._undeclared_namespaces = undeclared_namespaces
@@ -112,12 +139,6 @@ class PodCaveats:
             each.node for each in inventory.nodes.values() if each.from_table or each.node.allocatable == {PODS: 0}
         )
         self._of_nodes = NodeCaveats(inventory, nodes, pods)
-        self._gpus = {
-            (each.node.gpu_memory, each.gpu_split)
-            for each in inventory.nodes.values()
-            if each.node.allocatable.get(GPU)
-        }
-        """Each kind of GPU: its memory, and the most pods that may share it."""
 
     def added_to_pods(self, pods: Sequence[Pod]) -> tuple[Pod, ...]:
         """The pods with these caveats in their templates. Pods that shared a template still do."""
@@ -168,13 +189,6 @@ class PodCaveats:
         yield from self._webhooks.caveats_of(template)
         yield from self._of_nodes.caveats_of(template)
         yield from self._unsized.caveats_of(template.spec)
-        if template.spec.gpu_share:
-            yield from self._of_gpu_share(template.spec.gpu_share, subject)
-
-    def _of_gpu_share(self, share: GpuShare, subject: str) -> Iterator[Caveat]:
-        for memory, most_pods in self._gpus:
-            if share.memory_bytes and not memory:
-                yield caveat("gpu-memory-unknown", subject)
-            part = max(share.compute, share.memory, WHOLE_DEVICE * share.memory_bytes / (memory or 1))
-            if most_pods and part * (most_pods + 1) <= WHOLE_DEVICE:
-                yield caveat("hami-pod-limit", subject)
+        yield from self._of_gpus.caveats_of(template.spec, subject)
+        if any(each.group in self._uneven_kai_groups for each in template.colocations):
+            yield caveat("kai-largest-pod", subject)

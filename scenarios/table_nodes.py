@@ -41,7 +41,14 @@ def completed_table_nodes(inventory: Inventory, nodes: Mapping[str, Node], new_n
         labels = {key: value for key, value in node.labels.items() if key != HOSTNAME}
         if not well_known(labels, INSTANCE_TYPE) and new_nodes.is_type(record.row_name):
             labels[INSTANCE_TYPE] = record.row_name
-        key = (*labels.items(), *node.allocatable.items(), node.taints, node.gpu_memory, node.attach_limits)
+        key = (
+            *labels.items(),
+            *node.allocatable.items(),
+            node.taints,
+            node.gpu_memory,
+            node.gpu_sharing,
+            node.attach_limits,
+        )
         if key not in models:
             zone = labels.pop(ZONE, "") or labels.get(BETA_FORMS[ZONE], "")
             models[key] = new_nodes.in_zone(new_nodes.completed(replace(node, labels=labels)), zone)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter
+from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Mask, Topology
 from podfit.encoding.context import Rule
 from podfit.encoding.model import Colocation
 from podfit.encoding.profile import Profile
@@ -55,10 +55,16 @@ class GangTopology(Rule):
             if each.required:
                 reason = f"node(s) were not in the same {each.key} as the rest of the group"
                 yield self.context.shared(Attraction, self.name, reason, (counter,), True)
+            elif each.level and each.level.of_kai:
+                yield from self._in_some_domain(counter.topology)
             if each.exclusive:
                 rivals = self.context.counter(counter.topology, self._exclusive(each.key) - counter.members)
                 reason = f"node(s) were in a {each.key} that another group holds exclusively"
                 yield self.context.shared(Exclusion, self.name, reason, rivals)
+
+    def _in_some_domain(self, topology: Topology) -> tuple[Mask, ...]:
+        reason = "node(s) lacked a label of the group's topology"
+        return self.context.mask(self.name, reason, topology, lambda: topology.domain >= 0)
 
     def _exclusive(self, key: str) -> set[int]:
         def find() -> set[int]:

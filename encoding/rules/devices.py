@@ -34,7 +34,7 @@ class DevicesFit(Capacity):
         if not devices.count[signature]:
             return np.ones(len(state.free), bool)
         if state.devices.shape[2] == 1:
-            fits = state.devices[:, :, 0] >= devices.thousandths[signature, 0]
+            fits = state.devices[:, :, 0] >= devices.thousandths[signature, 0] + devices.amounts[signature, 0]
         else:
             fits = (state.devices >= devices.need(signature, slice(None))[:, None, :]).all(axis=2)
         enough: Bools = fits @ np.ones(fits.shape[1], np.int8) >= devices.count[signature]
@@ -61,6 +61,13 @@ class SharedDevices(Rule):
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
         share = self.traits[pod].spec.gpu_share
+        if system := self.traits[pod].spec.gpu_system:
+            yield from self.context.mask(
+                self.name,
+                "node(s) didn't offer GPUs in the form that the pod asks for",
+                system,
+                lambda: np.array([system in node.gpu_sharing.systems for node in self.nodes.nodes], bool),
+            )
         if share and share.memory_bytes:
             yield from self.context.mask(
                 self.name,

@@ -154,7 +154,7 @@ class _FreeGpus:
         state = self._state
         encoding = state.encoding
         if encoding.devices:
-            left = np.maximum((state.devices * WHOLE_DEVICE // encoding.devices.size[:, None, :]).min(axis=2), 0)
+            left = np.maximum(encoding.devices.thousandths_left(state.devices, slice(None)), 0)
             return np.count_nonzero(left == WHOLE_DEVICE, axis=1), left % WHOLE_DEVICE
         if GPU in encoding.resources.names:
             installed = np.clip(state.free[:, encoding.resources.names.index(GPU)], 0, _LARGEST_SIZE)

@@ -22,7 +22,7 @@ from podfit.scenarios.formats.decoding import Document, Unchecked, convert, deco
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import (
     api,
-    gpus,
+    gpu_names,
     karpenter,
     nodes,
     pod_groups,
@@ -152,9 +152,7 @@ _KEPT_ANNOTATIONS = (
     *nodes.KEEP_NODE,
     *volumes.STORAGE_ANNOTATIONS,
     RESTARTED_AT,
-    gpus.HAMI_REGISTER,
-    gpus.HAMI_ALLOCATED,
-    gpus.KOORDINATOR_ALLOCATED,
+    *gpu_names.STATE_ANNOTATIONS,
     keda.KEDA_ANNOTATIONS,
     postgres.HIBERNATION,
     elastic.MANAGED,

@@ -15,10 +15,10 @@ from podfit.encoding.model import Phase
 from podfit.encoding.spec import Labels
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, located, plain
 from podfit.scenarios.formats.timestamps import epoch_seconds
-from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
+from podfit.scenarios.inventory import Draft, HeldGpu, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
-from podfit.scenarios.kinds.gpus import assigned_devices
+from podfit.scenarios.kinds.held_gpus import held_gpus
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
 from podfit.scenarios.kinds.podspec import pairs, unknown_fields
@@ -36,7 +36,7 @@ UNREAD = "podfit/unread"
 _ABSENT = Raw(b"null")
 _NAMES_HOOK = re.compile(rb'/hook"').search
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
-_Shape: TypeAlias = tuple[Draft, str, tuple[str, ...], str]
+_Shape: TypeAlias = tuple[Draft, str, tuple[HeldGpu, ...], str]
 """A pod's draft, node, devices and target."""
 
 
@@ -337,7 +337,7 @@ class ObjectReader:
                 implicit_namespace=not metadata.namespace,
                 generation=generation,
             )
-        return draft, node, assigned_devices(labels, given) if node and given else (), target
+        return draft, node, held_gpus(spec, labels, given) if node and given else (), target
 
 
 def _tidied_pod(data: bytes | Raw) -> _Head:

@@ -36,6 +36,7 @@ from podfit.scenarios.inventory import Draft, Inventory, NodeRecord, PodRecord, 
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.colocations import TOPOLOGY_ANNOTATIONS
 from podfit.scenarios.kinds.gangs import TABLE_GANG, TABLE_MINIMUM
+from podfit.scenarios.kinds.node_gpus import node_gpus
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
 from podfit.scenarios.workloads.expansion import DURATION, TIME_LIMIT, counted
@@ -54,13 +55,15 @@ def node_of(row: TableRow) -> Node:
     path = [row.cells[level] for level in TOPOLOGY_COLUMNS if level in row.cells]
     labels |= {level: ".".join(path[:depth]) for depth, level in enumerate(filter(row.cells.get, TOPOLOGY_COLUMNS), 1)}
     room = row.amounts()
+    gpus = node_gpus(room, api.Metadata())
     return Node(
         row.name,
         {name: value for name, value in room.items() if value or name in (CPU, MEMORY, DISK)}
         | {PODS: room.get(PODS, DEFAULT_POD_SLOTS)},
         labels,
         row.get("taints", columns.taints, ()),
-        gpu_memory=ceil(row.quantity("gpu_memory")),
+        gpu_memory=gpus.memory or ceil(row.quantity("gpu_memory")),
+        gpu_sharing=gpus.sharing,
     )
 
 

@@ -78,7 +78,7 @@ class Colocations:
         resolved += self._of_kueue(pod, labels, annotations, caveat_ids)
         rules = []
         for each, found in resolved:
-            if each.required and found.caveat_id:
+            if found.caveat_id and (each.required or found.binds_if_preferred):
                 caveat_ids.append(found.caveat_id)
             if each.required and found.level and found.level.node_sets is not None:
                 caveat_ids.append("hyper-nodes-of-new-nodes")

@@ -16,6 +16,7 @@ from podfit.scenarios.formats.decoding import Unchecked, decode, located
 from podfit.scenarios.formats.quantity import amounts
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.gpus import without_shares
 from podfit.scenarios.kinds.pod_groups import KAI_SUBGROUP, KOORDINATOR, PodGroups, PodGroupSpec, linked_gangs
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.controllers import Object
@@ -89,7 +90,7 @@ class Gangs:
         with located(manifest.place):
             name = manifest.key
             spec = decode(manifest.json, Object[PodGroupSpec], trusted=manifest.live).spec
-            resources = amounts(spec.min_resources, "spec.minResources")
+            resources = without_shares(amounts(spec.min_resources, "spec.minResources"))
         policies = {f"{name}-{group.name}": group.policy for group in spec.pod_groups}
         if spec.scheduling_policy is not None:
             policies[name] = spec.scheduling_policy

@@ -19,7 +19,7 @@ from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.formats.timestamps import epoch_seconds
 from podfit.scenarios.inventory import NodeRecord, NodeStatus
 from podfit.scenarios.kinds import api
-from podfit.scenarios.kinds.gpus import node_gpus
+from podfit.scenarios.kinds.node_gpus import node_gpus
 from podfit.scenarios.versions import minor_of
 
 _KWOK = "kwok.x-k8s.io/node"
@@ -104,7 +104,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         room[PODS] = DEFAULT_POD_SLOTS
         notes.append(f"state no limit on pods, so the usual {DEFAULT_POD_SLOTS} is assumed")
     room.setdefault(PODS, 0)
-    gpus = node_gpus(room, metadata)
+    gpus = node_gpus(room, metadata, status.capacity)
     price = metadata.annotations.get(PRICE)
     node = Node(
         name,
@@ -115,6 +115,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         tuple([(each, image.size_bytes) for image in status.images for each in image.names]),
         _attach_limits(metadata.annotations.get(ATTACH_LIMITS, "")),
         gpu_memory=gpus.memory,
+        gpu_sharing=gpus.sharing,
         price=None if price is None else number(price, f"metadata.annotations.{PRICE}"),
         do_not_disrupt=any(metadata.annotations.get(key) == "true" for key in KEEP_NODE),
         declared_features=_declared_features(status),
@@ -129,7 +130,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         live=bool(metadata.uid),
         uid=metadata.uid,
         notes=tuple(notes),
-        gpu_split=gpus.split,
+        gpus_out_of_use=gpus.out_of_use,
         has_kubelet=bool(metadata.uid) and is_real,
         status=reported,
         capacity=amounts(status.capacity, "status.capacity") if is_karpenters else None,

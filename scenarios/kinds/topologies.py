@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import field
+from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import NodeMembers, TopologyLevel
@@ -73,6 +74,8 @@ class ResolvedLevel(NamedTuple):
     level: TopologyLevel | None = None
     caveat_id: str = ""
     """Set if a pod that requires the level may be held to more than this."""
+    binds_if_preferred: bool = False
+    """The caveat also holds for a pod that only prefers the level."""
 
 
 class Topologies:
@@ -123,7 +126,9 @@ class Topologies:
         levels = self._kai.get(topology) or self._kueue.get(topology, ())
         key = next((each.node_label for each in levels if each.alias == name), name)
         level = _level_among(levels, key)
-        return ResolvedLevel(key, level, "" if level else "topology-missing")
+        if level is None:
+            return ResolvedLevel(key, caveat_id="topology-missing", binds_if_preferred=True)
+        return ResolvedLevel(key, replace(level, of_kai=True))
 
     def _of_volcano(self, name: str) -> ResolvedLevel:
         """The domains are the largest HyperNodes of that tier or a lower one."""

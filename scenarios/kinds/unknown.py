@@ -7,7 +7,7 @@ from typing import Any
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.inventory import Identity, Manifest
-from podfit.scenarios.kinds.gpus import UNREAD_ANNOTATIONS
+from podfit.scenarios.kinds.gpus import chooses_devices
 from podfit.scenarios.kinds.known import BUILT_IN, MAPPING
 from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
 from podfit.scenarios.kinds.topologies import TOPOLOGIES
@@ -76,7 +76,7 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
     for manifest in manifests:
         group, kind = manifest.identity[:2]
         if is_workload(manifest):
-            if any(key.startswith(UNREAD_ANNOTATIONS) for key in manifest.metadata.annotations):
+            if chooses_devices(manifest.metadata.annotations):
                 caveats.append(caveat("gpu-annotations", f"{kind} {manifest.key}"))
         elif (
             manifest.operated

@@ -15,11 +15,10 @@ from podfit.scenarios.admission.requests import is_extended, is_pod_level
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import RequestChange
-from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds import api, gpu_names
 from podfit.scenarios.kinds.security import APP_ARMOR_ANNOTATION
 
 ANNOTATION_PREFIXES = (
-    "alibabacloud.com/gpu",
     "alpha.jobset.sigs.k8s.io/",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/",
@@ -34,8 +33,6 @@ ANNOTATION_PREFIXES = (
     "kubernetes.io/config.mirror",
     "kueue.x-k8s.io/",
     "leaderworkerset.sigs.k8s.io/",
-    "nvidia.com/nouse-gpu",
-    "nvidia.com/use-gpu",
     "pod-group",
     "podfit/",
     "scheduling.k8s.io/group-name",
@@ -45,6 +42,7 @@ ANNOTATION_PREFIXES = (
     "vpaUpdates",
     "yunikorn.apache.org/",
     APP_ARMOR_ANNOTATION,
+    *gpu_names.REQUEST_ANNOTATIONS,
     *sorted(INJECTION_ANNOTATIONS),
 )
 """Of the pod annotations that bear on placement."""

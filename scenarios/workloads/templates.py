@@ -89,7 +89,7 @@ class TemplateBuilder:
             )
             if draft.copied:
                 return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
-            spec, gpu_caveat_id = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
+            spec, gpu_caveat_ids = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
             if node_name := part.template.spec.node_name if part else draft.spec.node_name:
                 spec = spec.pinned_to(node_name)
             gang, task = self.gangs.join(draft, implied)
@@ -104,7 +104,7 @@ class TemplateBuilder:
             claims = self.storage.claims_of(draft, pod) if volumes or draft.claims else ()
             if claims and not draft.admitted:
                 admitted = self._with_new_claims(admitted, claims, draft.namespace)
-            caveat_ids = [gpu_caveat_id, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
+            caveat_ids = [*gpu_caveat_ids, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
             caveat_ids += colocated.caveat_ids

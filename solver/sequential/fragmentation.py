@@ -95,12 +95,11 @@ class FragmentationRanking:
         """(nodes, devices) thousandths that are free before and after the pod, and (nodes, count) those it takes."""
         assert self._devices is not None
         free = state.devices[nodes]
-        size = self._devices.size[nodes, None, :]
-        before = np.maximum((free * WHOLE_DEVICE // size).min(axis=2), 0)
+        before = np.maximum(self._devices.thousandths_left(free, nodes), 0)
         count = int(self._devices.count[signature])
         if not count:
             return before, before, before[:, :0]
-        left = ((free - self._devices.need(signature, nodes)[:, None, :]) * WHOLE_DEVICE // size).min(axis=2)
+        left = self._devices.thousandths_left(free - self._devices.need(signature, nodes)[:, None, :], nodes)
         loss = np.where(left < 0, np.inf, self._gap[before] - self._gap[np.maximum(left, 0)] + _FULLER * before)
         chosen = loss.argmin(axis=1)[:, None] if count == 1 else np.argsort(loss, axis=1, kind="stable")[:, :count]
         after = before.copy()

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Floats, Ints, ranks_within
+from podfit.encoding.arrays import Bools, Floats, Ints, group_rows, ranks_within
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Skew
 from podfit.encoding.resources import POD_SLOT
+from podfit.encoding.rules.devices import DevicesFit
 from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.rules.volumes import Attachment
 from podfit.encoding.state import State
@@ -68,7 +70,7 @@ def _keeps_a_node(problem: Problem, signature: int, rivals_demand: Floats, large
         if isinstance(rule, Exclusion) and _is_local(rule):
             closers += rivals_in(rule.counter)
         elif isinstance(rule, Capacity):
-            closers += 0 if isinstance(rule, RequestsFit) else rivals
+            closers += 0 if isinstance(rule, RequestsFit | DevicesFit) else rivals
         elif isinstance(rule, Exclusion):
             if rivals_in(rule.counter):
                 return False
@@ -96,27 +98,70 @@ def _keeps_a_node(problem: Problem, signature: int, rivals_demand: Floats, large
     kept = in_each_domain(None) > rivals
     if kept.all() or not len(nodes):
         return bool(kept.all())
-    for effort in _efforts_to_fill(state, signature, nodes, rivals_demand, largest, rivals):
+    for effort in _efforts_to_fill(problem, signature, nodes, rivals_demand, largest):
         kept |= in_each_domain(effort) > 1 + 1e-9 + closers * effort.max()
     return bool(kept.all())
 
 
 def _efforts_to_fill(
-    state: State, signature: int, nodes: Ints, rivals_demand: Floats, largest: Ints, rivals: int
+    problem: Problem, signature: int, nodes: Ints, rivals_demand: Floats, largest: Ints
 ) -> Iterator[Floats]:
     """Two measures of what it takes to leave each node too full for a pod. In each, all its rivals together have 1.
 
     One counts the rivals, as if each were the largest. The other adds up their shares of the resources.
     """
+    state = problem.start
+    rivals = len(problem.queue) - 1
+    gpus = _efforts_to_fill_gpus(problem, signature, nodes)
     demand = state.encoding.resources.demand[signature]
     columns = np.flatnonzero((demand > 0) & (rivals_demand > 0))
     to_take = state.free[np.ix_(nodes, columns)] - demand[columns] + 1.0
     pods = np.ceil(to_take / largest[columns] - 1e-9).min(axis=1, initial=np.inf)
-    yield np.minimum(np.maximum(pods, 1) / rivals, _OUT_OF_REACH)
+    yield np.minimum(np.maximum(np.minimum(pods, gpus.pods), 1) / rivals, _OUT_OF_REACH)
     shares = to_take / rivals_demand[columns]
     shares[shares > 1 + 1e-9] = np.inf
-    contested = max(np.count_nonzero(np.isfinite(shares).any(axis=0)), 1)
-    yield np.minimum(shares.min(axis=1, initial=np.inf) / contested, _OUT_OF_REACH)
+    contested = max(np.count_nonzero(np.isfinite(shares).any(axis=0)) + gpus.contested, 1)
+    yield np.minimum(np.minimum(shares.min(axis=1, initial=np.inf), gpus.shares) / contested, _OUT_OF_REACH)
+
+
+class _GpuEfforts(NamedTuple):
+    """What it takes, on each node, to leave too few shared GPUs with room for a pod."""
+
+    pods: Floats | float = np.inf
+    """Rivals, as if each took the largest share, on the most devices."""
+    shares: Floats | float = np.inf
+    """Parts of all that the rivals take, added up over slots, compute and memory."""
+    contested: int = 0
+    """How many of those three could close a device."""
+
+
+def _efforts_to_fill_gpus(problem: Problem, signature: int, nodes: Ints) -> _GpuEfforts:
+    """They hold whichever devices the rivals are given."""
+    devices = problem.encoding.devices
+    if devices is None or not devices.count[signature]:
+        return _GpuEfforts()
+    rivals = problem.asked * (devices.count > 0)
+    rivals[signature] -= 1
+    users = np.flatnonzero(rivals)
+    if not len(users):
+        return _GpuEfforts()
+    sizes = nodes[group_rows(*devices.size[nodes].T)[0]]
+    needs = devices.need(users[:, None], sizes).max(axis=1)
+    total = (rivals[users] * devices.count[users]).astype(float) @ needs
+    left = problem.start.devices[nodes] - devices.need(signature, nodes)[:, None, :]
+    to_take = (left + 1.0) * (left >= 0).all(axis=2, keepdims=True)
+    # A node is closed once all but `count - 1` of its devices are, and those that are easiest to close go first.
+    to_close = max(left.shape[1] - int(devices.count[signature]) + 1, 0)
+
+    def of_nodes(of_parts: Floats) -> Floats:
+        effort: Floats = np.sort(of_parts.min(axis=2), axis=1)[:, :to_close].sum(axis=1)
+        return effort
+
+    pods = np.ceil(to_take / np.maximum(needs.max(axis=0), 1))
+    shares = to_take / np.maximum(total, 1)
+    shares[shares > 1 + 1e-9] = np.inf
+    contested = np.count_nonzero((np.isfinite(shares) & (shares > 0)).any(axis=(0, 1)))
+    return _GpuEfforts(of_nodes(pods) / devices.count[users].max(), of_nodes(shares), int(contested))
 
 
 def roomiest_plan(problem: Problem) -> Bindings:

@@ -87,6 +87,9 @@ def _classes(snapshot: Snapshot, templates: Sequence[Template], nodes: Sequence[
     columns += [table.labels.select((each,)).astype(np.int64) for each in requirements if each.key != HOSTNAME]
     if any(template.spec.gpu_share for template in templates):
         columns.append(np.array([node.gpu_memory for node in nodes], np.int64))
+    if any(template.spec.uses_gpus for template in templates):
+        setups = {setup: number for number, setup in enumerate({node.gpu_sharing for node in nodes})}
+        columns.append(np.array([setups[node.gpu_sharing] for node in nodes], np.int64))
     for features in {template.spec.required_features for template in templates} - {()}:
         columns.append(np.array([has_features(node, features) for node in nodes], np.int64))
     classes = np.zeros(len(nodes), np.int64)

@@ -87,6 +87,5 @@ def test_bound_pods_keep_their_devices():
 
 def test_what_is_not_modelled_is_said():
     assert not caveats(load(hami_node(), pod("a", **hami(gpumem=4000))))
-    assert has_caveat(load(hami_node(), pod("a", **hami(gpumem=500))), "limit of pods on a GPU")
     assert has_caveat(load(node("n", gpu=1), pod("a", **hami(gpumem=4000))), "do not state")
     assert has_caveat(load(pod("a", annotations={"alibabacloud.com/gpu-mem": "1Gi"})), "default/a")

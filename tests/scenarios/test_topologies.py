@@ -86,7 +86,7 @@ def test_kai_s_annotations():
     assert fits(known, kai_job("RACK")) is False
     assert fits(known, kai_job("BLOCK"))
     assert fits(known, kai_job("rack", 4, "preferred"))
-    assert fits(kai_job("rack", 4, "preferred"))
+    assert fits(kai_job("rack", 4, "preferred")) is None
     assert fits(known, kai_job("rack", scheduler=None))
 
 
@@ -250,3 +250,17 @@ def test_a_composite_group_starts_its_gangs_together():
     assert podfit.place(load(NODES, composite(1, p=2, q=3))).value == 3
     assert fits(composite(2, p=1, q=1, r=1)) is None
     assert fits(composite(2, p=1, q=1)[1:]) is None
+
+
+def test_a_level_that_kai_prefers_keeps_pods_off_nodes_outside_its_topology():
+    job = kai_job("rack", strength="preferred")
+    assert fits(topology("kai.scheduler"), job, nodes=[NODES[0], NODES[3]]) is True
+    assert fits(topology("kai.scheduler"), job, nodes=[NODES[0], node("bare", gpu=8, labels={"rack": "r0"})]) is False
+
+
+def test_kai_counts_unequal_pods_as_the_largest():
+    job = kai_job("rack", strength="preferred")
+    job["spec"]["pytorchReplicaSpecs"]["Master"] = {"template": template(gpu=1, schedulerName="kai-scheduler")}
+    assert fits(topology("kai.scheduler"), job) is None
+    job["spec"]["pytorchReplicaSpecs"]["Master"] = {"template": template(cpu=1, schedulerName="kai-scheduler")}
+    assert fits(topology("kai.scheduler"), job) is True
