@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
+import numpy as np
+
 from podfit.arguments import assumed_ids, catalog_options_of, search_options
 from podfit.encoding.errors import InputError
 from podfit.questions.accepting import accepted_owners
@@ -19,7 +21,7 @@ from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.prepared import prepare_in_queue_order
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.upgrades.replacements import like_for_like, of_catalog
-from podfit.solver.upgrades.search import UpgradeSearch
+from podfit.solver.upgrades.search import plan_upgrade
 from podfit.solver.upgrades.upgraded_cluster import UpgradeTerms
 
 __all__ = ["Upgrade", "upgrade"]
@@ -46,7 +48,7 @@ def upgrade(
 ) -> Upgrade:
     """Replace nodes in waves, within the disruption budgets, while the cluster's own scheduler places the pods.
 
-    It finds the least surge, and then the fewest waves; or else the pods that block the upgrade, and their cures.
+    It finds the least surge, and the fewest waves for several surges; or else the blockers, and their cures.
 
     Parameters
     ----------
@@ -60,8 +62,8 @@ def upgrade(
     node
         The node, or the nodes, to replace.
     max_surge
-        The most extra nodes at once, or a share of those to replace such as "25%". The plan then has the fewest waves
-        within that, and not the least surge.
+        The most extra nodes at once, or a share of those to replace such as "25%". The plan has the fewest waves
+        within that. By default 10%, or the least surge if that is more.
     max_unavailable
         The most nodes that a wave drains before their replacements have joined, or a share. By default, any number.
     accept
@@ -97,6 +99,7 @@ def upgrade(
     if most_surge == 0 and most_unavailable == 0:
         raise InputError("max_surge and max_unavailable: they cannot both be 0, or no node could ever be drained")
     has_choice_of_types = False
+    may_add_nodes = most_surge != 0
     if catalog is None:
         replacements = like_for_like(snapshot, nodes)
     else:
@@ -114,10 +117,19 @@ def upgrade(
         offerings = offers.offerings.only(holds_its_daemons(snapshot, offers.offerings, 1.0))
         replacements = of_catalog(snapshot, nodes, offerings)
         has_choice_of_types = len({each.node.name for each in offerings}) > 1
-    accepted = accepted_owners(snapshot, accept)
-    terms = UpgradeTerms(nodes, replacements, accepted, most_surge, most_unavailable, has_choice_of_types)
+        may_add_nodes &= offerings.allows(np.full(len(offerings), 2 * len(nodes)))
+    terms = UpgradeTerms(
+        nodes,
+        replacements,
+        accepted=accepted_owners(snapshot, accept),
+        max_surge=most_surge,
+        max_unavailable=most_unavailable,
+        has_choice_of_types=has_choice_of_types,
+        unready_pods_recover="unready-pods" in assumed,
+        may_add_nodes=may_add_nodes,
+    )
     with searching(options) as budget:
         prepared = prepare_in_queue_order(snapshot)
-        outcome = UpgradeSearch(prepared, terms, budget, options.seed).run(budget.part(0.85))
+        outcome = plan_upgrade(prepared, terms, budget.part(0.9), options.seed)
         cures = find_upgrade_cures(prepared, outcome, budget.overtime(), options.seed)
     return Upgrade(cluster, outcome, cures, assumed, budget.used, [*prepared.warnings, *notes, *stop_warnings(budget)])

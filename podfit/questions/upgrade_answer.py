@@ -30,8 +30,9 @@ from podfit.scenarios.kinds.storage_guesses import guessed_volumes
 from podfit.solver.losses.casualties import owner_of
 from podfit.solver.losses.displacement import is_untested
 from podfit.solver.upgrades.blockers import BlockerKind
+from podfit.solver.upgrades.checks import ENOUGH_TRIALS
+from podfit.solver.upgrades.outcome import UpgradeOutcome
 from podfit.solver.upgrades.plan import UpgradePlan
-from podfit.solver.upgrades.search import ENOUGH_TRIALS, MANY_PODS, UpgradeOutcome
 
 _BLOCKERS = {
     "node": str,
@@ -45,13 +46,15 @@ _BLOCKERS = {
 }
 _STEPS = {"wave": int, "added": list[str], "drained": list[str], "surge": int, "evictions": int}
 _NODES = {"node": str, "wave": int, "replacement": str, "joins": int, "type": str, "zone": str}
+_TRADE_OFFS = {"surge": int, "waves": int, "evictions": int, "chosen": bool}
+_ADDED = {"node": str, "type": str, "zone": str}
 _LOCAL_DATA = {"pod": str, "node": str, "volume": str}
 
 
 class Upgrade(RunbookAnswer):
     """The answer of `upgrade`.
 
-    `value` is the surge or, under `max_surge`, the number of waves. `kube_scheduler` has `finishes`.
+    `value` is the least surge or, under `max_surge`, the number of waves. `kube_scheduler` has `finishes`.
     """
 
     question = "upgrade"
@@ -60,11 +63,11 @@ class Upgrade(RunbookAnswer):
         "that no waves can."
     )
     surge = Figure[int | None]("The most extra nodes at once in the plan.")
-    least_surge = Figure[int | None]("The least surge of any plan found. Under `max_surge` it may be below `surge`.")
+    least_surge = Figure[int | None]("The least surge of any plan found. It may be below `surge`.")
     surge_bound = Bound[int]("No plan has less surge.")
     waves = Figure[int | None]("How many times the plan drains nodes.")
     proved_waves = Figure[int]("So many of the last waves are proved to finish, and the trials are of the others.")
-    waves_bound = Bound[int]("No plan has fewer waves within `max_surge` or, without that, within `surge`.")
+    waves_bound = Bound[int]("No plan has fewer waves within `max_surge`, or within its default.")
     evictions = Figure[int | None]("How many the plan makes in one trial. A pod that moves twice counts twice.")
     trials = Figure[int](
         "How often the plan was played through, with ties that its search had not seen; 0 for a proof."
@@ -83,6 +86,12 @@ class Upgrade(RunbookAnswer):
     nodes = Frame(
         "Each `node` to replace, the `wave` that drains it, its `replacement`, the wave before which that `joins`, and "
         "the replacement's `type` and `zone`."
+    )
+    trade_offs = Frame(
+        "`surge`, `waves`, `evictions`, `chosen`: the plans found, by rising surge. Each finishes, like the chosen one."
+    )
+    added_nodes = Frame(
+        "`node`, `type`, `zone`: the nodes that join first and stay, for pending pods that would take the replacements."
     )
     local_data = Frame("`pod`, `node`, `volume` (emptyDir or hostPath): the data that is lost with the old nodes.")
 
@@ -106,16 +115,17 @@ class Upgrade(RunbookAnswer):
         cap = self._upgraded.terms.max_surge
         surge = plan.surge if plan else None
         waves = len(plan.waves) if plan else None
+        least_surge = outcome.least_surge if plan else None
         surge_bound = waves_bound = is_best = None
-        if outcome.room and plan:
+        if plan:
             surge_bound = outcome.room.least_surge
-            waves_bound = outcome.room.fewest_waves(plan.surge if cap is None else cap)
-            is_best = waves == waves_bound and (cap is not None or surge == surge_bound)
+            waves_bound = outcome.room.fewest_waves(outcome.allowed_surge)
+            is_best = waves == waves_bound and (cap is not None or least_surge == surge_bound)
         findings = Findings(
             shown=finishes,
             scopes=[self._scope()],
             assumed=assumed,
-            value=surge if cap is None else waves,
+            value=least_surge if cap is None else waves,
             bound=surge_bound if cap is None else waves_bound,
             optimal=is_best,
             seconds=seconds,
@@ -123,7 +133,7 @@ class Upgrade(RunbookAnswer):
         super().__init__(findings, cluster)
         self.finishes = finishes
         self.surge = surge
-        self.least_surge = min(each.surge for each in outcome.plans) if plan else None
+        self.least_surge = least_surge
         self.surge_bound = surge_bound
         self.waves = waves
         self.proved_waves = plan.proved_waves if plan else 0
@@ -137,6 +147,8 @@ class Upgrade(RunbookAnswer):
         of_plan = {
             "nodes": Table.of_rows(_NODES, list(self._node_rows(steps))),
             "steps": Table.of_rows(_STEPS, steps),
+            "trade_offs": Table.of_rows(_TRADE_OFFS, list(self._trade_off_rows())),
+            "added_nodes": Table.of_rows(_ADDED, list(self._added_rows())),
             "local_data": Table.of_rows(_LOCAL_DATA, list(self._local_data_rows())),
         }
         # An export takes the first table, unless it is told another.
@@ -145,7 +157,7 @@ class Upgrade(RunbookAnswer):
 
     def runbook(self) -> Runbook:
         """The waves as steps: the nodes to add, cordon, drain and delete, and the evictions in their order."""
-        return upgrade_runbook(self._upgraded, self._checked_plan().waves)
+        return upgrade_runbook(self._upgraded, self._checked_plan())
 
     def apply(self) -> Cluster:
         """The cluster once every node is replaced, with the pods where one trial left them."""
@@ -159,7 +171,7 @@ class Upgrade(RunbookAnswer):
         ends = {pod: (bindings.node[pod], bindings.devices[pod]) for pod in upgraded.placed_first.tolist()}
         ends |= plan.ends
         inventory = self.cluster.inventory
-        add_bought_nodes(inventory, [nodes[node] for node in upgraded.new.tolist()])
+        add_bought_nodes(inventory, [nodes[node] for node in (*upgraded.new.tolist(), *upgraded.added.tolist())])
 
         def bound(cluster: Cluster, where: dict[int, tuple[Any, Any]]) -> Cluster:
             rows = [
@@ -228,6 +240,15 @@ class Upgrade(RunbookAnswer):
             facts = (well_known(nodes[new].labels, key) or None for key in (INSTANCE_TYPE, ZONE))
             yield nodes[old].name, wave_of.get(nodes[old].name), nodes[new].name, wave_of.get(nodes[new].name), *facts
 
+    def _trade_off_rows(self) -> Iterator[tuple[int, int, int, bool]]:
+        for plan in self._outcome.trade_offs if self._plan else ():
+            yield plan.surge, len(plan.waves), sum(plan.evictions), plan is self._plan
+
+    def _added_rows(self) -> Iterator[tuple[str | None, ...]]:
+        for number in self._upgraded.added.tolist() if self._plan else ():
+            node = self._upgraded.snapshot.nodes[number]
+            yield node.name, *(well_known(node.labels, key) or None for key in (INSTANCE_TYPE, ZONE))
+
     def _evicted(self) -> list[Pod]:
         return [self._upgraded.snapshot.pods[pod] for pod in self._upgraded.displacement.pods.tolist()]
 
@@ -267,9 +288,12 @@ class Upgrade(RunbookAnswer):
     def _say_yes(self) -> str:
         assert self._plan is not None
         sentences = [f"The {self._subject()} finishes {self._plan_in_words(self._plan)}."]
+        if added := len(self._upgraded.added):
+            pending = counted(len(self._upgraded.competing), "pending pod")
+            sentences.append(f"First add {counted(added, 'node')} for good, or {pending} would take the replacements.")
         if accepted := self._upgraded.terms.accepted:
             sentences.append(f"The loss of {listing(sorted(key for _, key in accepted))} is accepted.")
-        if self._waiting:
+        if self._waiting and not added:
             sentences.append(f"But the cluster has no node for {counted(self._waiting, 'pending pod')} as it is.")
         return " ".join(sentences)
 
@@ -303,6 +327,10 @@ class Upgrade(RunbookAnswer):
     def summary(self) -> Iterator[str | Section]:
         if self._plan:
             yield from self._how_good(self._plan)
+            if len(self.tables["trade_offs"]) > 1:
+                yield Section("What surge buys; --max-surge picks another plan", self.tables["trade_offs"])
+            if len(self.tables["added_nodes"]):
+                yield Section("Nodes to add first, for the pending pods", self.tables["added_nodes"])
             rows = [
                 (row["wave"], len(row["added"]), len(row["drained"]), row["evictions"], listing(row["drained"]))
                 for row in self.tables["steps"].rows()
@@ -323,22 +351,18 @@ class Upgrade(RunbookAnswer):
             if self.least_surge != self.surge_bound:
                 least = f"The least surge found is {self.least_surge:,}, and none is below {self.surge_bound:,}"
             fewer = "fewer" if self.waves == self.waves_bound else f"fewer than {self.waves_bound:,}"
-            cap = self._upgraded.terms.max_surge
-            within = f"With a surge of at most {plan.surge if cap is None else cap:,}, no plan has {fewer} waves"
-            hint = "; --max-surge trades surge for waves" if cap is None and len(plan.waves) > 1 else ""
-            if plan.proved_waves and self.status != "optimal" and len(self._upgraded.displacement.pods) >= MANY_PODS:
-                hint = "; a longer time limit may find a plan with far fewer"
-            yield f"{least}. {within}{hint}."
+            yield f"{least}. With a surge of at most {self._outcome.allowed_surge:,}, no plan has {fewer} waves."
+        layouts = f", in {counted(plan.layouts, 'layout')} of the pending pods" if self._outcome.running.placed else ""
         if not plan.trials:
-            yield "It is proved for every tie of the scheduler, as each node's pods fit its own replacement."
+            yield "It is proved for every choice of the scheduler, as each wave's pods fit its own new nodes."
+        elif plan.proved_waves:
+            yield (
+                f"The last {counted(plan.proved_waves, 'wave')} hold for every choice of the scheduler{layouts}. "
+                f"What comes before passed all {plan.trials:,} trials of its ties."
+            )
         else:
             more = "; a longer time limit gives more" if plan.trials < ENOUGH_TRIALS else ""
-            layouts = (
-                f", in {counted(plan.layouts, 'layout')} of the pending pods" if self._outcome.running.placed else ""
-            )
             yield f"It passed all {plan.trials:,} trials of the scheduler's ties{layouts}{more}."
-            if plan.proved_waves:
-                yield f"In the last {counted(plan.proved_waves, 'wave')}, the pods are proved to fit the new node."
         if (twice := sum(plan.evictions) - len(self._upgraded.displacement.pods)) > 0:
             yield f"Of its {sum(plan.evictions):,} evictions, about {twice:,} are of pods that have moved before."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from podfit.diagnosis.changes import RuleRelaxation, in_spec
 from podfit.diagnosis.cures import budget_edits, rule_relaxations, with_edited_pods
 from podfit.encoding.budgets import BudgetStanding, EvictionApi
-from podfit.encoding.caveats import naming
+from podfit.encoding.caveats import listing, naming
 from podfit.encoding.model import DisruptionBudget, Pod
 from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.spec import PodSpec
@@ -19,7 +19,9 @@ from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Cause, Owner, owner_of
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.upgrades.blockers import Blocker, BlockerKind
-from podfit.solver.upgrades.search import UpgradeOutcome, UpgradeSearch, seconds_to_set_up
+from podfit.solver.upgrades.checks import seconds_to_set_up
+from podfit.solver.upgrades.outcome import UpgradeOutcome
+from podfit.solver.upgrades.search import UpgradeSearch
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster, UpgradeTerms
 
 _OF_PLACEMENT = (BlockerKind.NODE_NAME, BlockerKind.FITS_NO_NODE, BlockerKind.STRANDED)
@@ -52,6 +54,7 @@ def find_upgrade_cures(prepared: Prepared, outcome: UpgradeOutcome, budget: Budg
     budget.report("what would cure the blockers")
     of_budgets = _looser_budgets(cluster, blockers)
     of_rules = _looser_rules(prepared, outcome, budget, seed)
+    of_unready = _unready_pods_cure(cluster)
     of_surge = None
     is_capped = cluster.terms.max_surge is not None and cluster.terms.max_surge < len(cluster.old)
     if is_capped and all(each.kind in (BlockerKind.SURGE, BlockerKind.STRANDED) for each in blockers):
@@ -64,8 +67,41 @@ def find_upgrade_cures(prepared: Prepared, outcome: UpgradeOutcome, budget: Budg
         owner = owner_of(cluster.snapshot.pods[each.pod])
         of_rule = of_rules.get(owner) if each.kind in _OF_PLACEMENT else None
         advice = UpgradeCure(_ADVICE[each.kind].format(owner[1]))
-        cures.append(of_surge or of_budgets.get(each.pod) or of_rule or advice)
+        cure = of_surge or of_budgets.get(each.pod) or of_rule or advice
+        if first := of_unready(each):
+            cure = cure._replace(text=f"{first}; or {cure.text}")
+        cures.append(cure)
     return cures
+
+
+def _unready_pods_cure(cluster: UpgradedCluster) -> Callable[[Blocker], str]:
+    """For a blocker that would go if some unready pods were ready, the advice that names them; otherwise nothing."""
+    running = cluster.running
+    pods = cluster.snapshot.pods
+    unready: dict[int, list[int]] = {}
+    for number, pod in enumerate(pods):
+        if pod.unready and not pod.terminating:
+            for budget in running.evictions.selecting(int(running.bindings.signature[number])):
+                unready.setdefault(budget, []).append(number)
+
+    def advice(blocker: Blocker) -> str:
+        assert blocker.pod is not None
+        budgets = running.evictions.selecting(int(running.bindings.signature[blocker.pod]))
+        if blocker.kind is BlockerKind.NOT_REPLACED and blocker.pod in cluster.unready_before:
+            awaited = cluster.unready_before[blocker.pod]
+        elif blocker.kind is BlockerKind.EVICTION_REFUSED and len(budgets) == 1:
+            standing = running.evictions.standings[budgets[0]]
+            awaited = unready.get(budgets[0], [])
+            if standing.desired is None or not standing.healthy <= standing.desired < standing.healthy + len(awaited):
+                return ""
+        else:
+            return ""
+        text = f"get {listing(pods[pod].name for pod in awaited)} ready"
+        if not cluster.terms.unready_pods_recover and set(awaited) <= set(cluster.must_recover.tolist()):
+            return f"{text}, or evict {'it' if len(awaited) == 1 else 'them'} first with --assume unready-pods"
+        return text
+
+    return advice
 
 
 def _looser_budgets(cluster: UpgradedCluster, blockers: Sequence[Blocker]) -> dict[int, UpgradeCure]:
@@ -96,7 +132,7 @@ def _budget_edits(budget: DisruptionBudget, standing: BudgetStanding) -> Iterato
     yield from budget_edits(budget)
     if standing.healthy and not budget.fixed:
         least = standing.healthy - 1
-        text = f"get more pods of {{}} ready, or use minAvailable: {least} in the budget {budget.name}"
+        text = f"use minAvailable: {least} in the budget {budget.name}"
         yield text, replace(budget, min_available=least, max_unavailable=None, status=None)
 
 
@@ -147,6 +183,6 @@ def _more_surge(prepared: Prepared, terms: UpgradeTerms, budget: Budget, seed: i
     if budget.left < seconds_to_set_up(prepared):
         return None
     outcome = UpgradeSearch(prepared, dataclasses.replace(terms, max_surge=None), budget, seed).run(budget.part(0.9))
-    if not outcome.finishes or outcome.plan is None:
+    if not outcome.finishes or outcome.least_surge is None:
         return None
-    return UpgradeCure(f"allow more surge, with --max-surge {outcome.plan.surge}", checked=True)
+    return UpgradeCure(f"allow more surge, with --max-surge {outcome.least_surge}", checked=True)

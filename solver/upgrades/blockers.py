@@ -48,7 +48,8 @@ class Blocker(NamedTuple):
 def find_blockers(cluster: UpgradedCluster) -> list[Blocker]:
     """Each pod once, for the first reason found."""
     found: dict[int, Blocker] = {}
-    for pod, kind, reason, proved in (*_casualties(cluster), *_homeless(cluster), *_spent_budgets(cluster)):
+    findings = (*_casualties(cluster), *_held_by_unready_pods(cluster), *_homeless(cluster), *_spent_budgets(cluster))
+    for pod, kind, reason, proved in findings:
         node = int(cluster.running.bindings.node[pod])
         found.setdefault(pod, Blocker(node, pod, kind, reason, proved and _is_sure_to_be_evicted(cluster, pod)))
     return sorted(found.values(), key=lambda each: (not each.proved, each.node, each.pod))
@@ -63,6 +64,7 @@ def _is_sure_to_be_evicted(cluster: UpgradedCluster, pod: int) -> bool:
         return True
     stays = cluster.remains.copy()
     stays[cluster.new] = False
+    stays[cluster.added] = False
     template = cluster.snapshot.pods[pod].template
     if not template.claims:
         stays &= cluster.encoding.rules(int(cluster.running.bindings.signature[pod])).allowed
@@ -74,6 +76,25 @@ def _casualties(cluster: UpgradedCluster) -> Iterator[_Finding]:
     for each in cluster.displacement.casualties:
         if each not in waiting:
             yield each.pod, BlockerKind(each.cause.value), each.message, True
+
+
+def _held_by_unready_pods(cluster: UpgradedCluster) -> Iterator[_Finding]:
+    """The pods that a drain of their node cannot move today, as they wait for an unready pod on another node."""
+    if cluster.terms.unready_pods_recover:
+        return
+    running = cluster.running
+    pods = cluster.snapshot.pods
+    nodes = running.bindings.node
+    for pod, budget in cluster.displacement.budget_of.items():
+        if recovery := cluster.displacement.recoveries.get(budget):
+            refusal = running.evictions.evict(pods[pod], int(running.bindings.signature[pod])).refusal
+            if refusal and np.count_nonzero(nodes[recovery.pods] != nodes[pod]) >= recovery.allowed:
+                yield pod, BlockerKind.EVICTION_REFUSED, refusal, True
+    for pod, earlier in cluster.unready_before.items():
+        elsewhere = [each for each in earlier if nodes[each] != nodes[pod]]
+        if elsewhere and not running.expendable[pod]:
+            reason = f"its StatefulSet waits for {pods[elsewhere[0]].name}, which is not ready"
+            yield pod, BlockerKind.NOT_REPLACED, reason, True
 
 
 def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:

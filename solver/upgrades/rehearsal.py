@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
@@ -15,7 +15,7 @@ from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.moves.eviction_trials import PASSED, Admit, Cordon, Delete, Evict, EvictionTrials, Join, Step
 from podfit.solver.problem import NOWHERE
 from podfit.solver.upgrades.blockers import Blocker, BlockerKind
-from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster
+from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster, WaitForPending
 
 
 class UpgradeRehearsal:
@@ -23,7 +23,8 @@ class UpgradeRehearsal:
 
     def __init__(self, cluster: UpgradedCluster, trials: int, seed: Sequence[int]) -> None:
         self.cluster = cluster
-        self.trials = EvictionTrials(cluster.running, trials, seed, absent=cluster.new, competing=cluster.competing)
+        absent = np.concatenate([cluster.new, cluster.added])
+        self.trials = EvictionTrials(cluster.running, trials, seed, absent=absent, competing=cluster.competing)
         self.waves: tuple[PlannedWave, ...] = ()
         self.evictions: tuple[int, ...] = ()
         """How many each wave makes in the first trial."""
@@ -33,6 +34,8 @@ class UpgradeRehearsal:
         self._joined: Bools = np.zeros(len(cluster.old), bool)
         self._given_up: tuple[int, ...] = ()
         """The accepted pods whose replacements were left pending in some trial. They take room when it comes up."""
+        self.started_first: Ints = NO_INTS
+        """The pending pods that have a node in every trial once the nodes for them have joined."""
         self._job_losses: dict[tuple[Owner, str], Ints] = {}
         """For each Job that has only so many retries, (trials,) how many of its pods were evicted."""
 
@@ -50,6 +53,7 @@ class UpgradeRehearsal:
         cluster = self.cluster
         gone = list(self.waves[-1].drained) if self.waves else []
         if not self.waves:
+            result._add_nodes_for_pending(budget)
             result._evict([Evict(pod) for pod in cluster.must_recover.tolist()], budget)
         result._change_nodes(gone, wave, budget)
         drained = cluster.old[list(wave.drained)]
@@ -64,6 +68,17 @@ class UpgradeRehearsal:
     def nodes_left(self) -> Ints:
         """The positions of the old nodes that no wave has drained."""
         return np.delete(np.arange(len(self._joined)), [each for wave in self.waves for each in wave.drained])
+
+    def layouts(self, positions: Ints) -> list[Ints]:
+        """The node of each pod, once for every way in which the trials have put pods on those old nodes."""
+        found = {}
+        for trial in range(self.trials.trials):
+            pods, bindings = self.trials.landed(trial)
+            nodes = self.cluster.running.bindings.node.copy()
+            nodes[pods] = bindings.node
+            nodes[~np.isin(nodes, self.cluster.old[positions])] = NOWHERE
+            found[nodes.tobytes()] = nodes
+        return list(found.values())
 
     def still_pending(self) -> Ints:
         """The pods that want a node and have none in some trial."""
@@ -82,6 +97,12 @@ class UpgradeRehearsal:
         is_pending: Bools = self.trials.nodes_of(pod) == NOWHERE
         return is_pending
 
+    def _add_nodes_for_pending(self, budget: Budget) -> None:
+        cluster = self.cluster
+        if len(cluster.added):
+            self.trials = self.trials.after([Join(cluster.added), Admit(())], budget) or self.trials
+            self.started_first = np.setdiff1d(cluster.competing, self.still_pending())
+
     def _change_nodes(self, gone: list[int], wave: PlannedWave, budget: Budget) -> None:
         """Pending pods take what they can of the new nodes, and of the old ones before those are cordoned."""
         if self.failed:
@@ -99,17 +120,20 @@ class UpgradeRehearsal:
             later.failures = self.trials.failures
             self.trials = later
 
+    def still_waits(self, wait: WaitForPending) -> Bools:
+        """(trials,): those in which too few of its pending pods have a node."""
+        too_few: Bools = np.sum([~self._is_pending(pod) for pod in wait.pending.tolist()], axis=0) < wait.least
+        return too_few
+
     def _fail_unless_pending_pods_run(self, drained: Ints) -> None:
         cluster = self.cluster
         for wait in cluster.waits:
-            running = np.sum([~self._is_pending(pod) for pod in wait.pending.tolist()], axis=0)
+            still_waits = self.still_waits(wait)
             for each in wait.casualties:
                 node = int(cluster.running.bindings.node[each.pod])
                 if node in drained:
                     reason = f"{each.message}, and too few pending pods found a node in a trial"
-                    self._fail(
-                        running < wait.least, Blocker(node, each.pod, BlockerKind(each.cause.value), reason, False)
-                    )
+                    self._fail(still_waits, Blocker(node, each.pod, BlockerKind(each.cause.value), reason, False))
 
     def _evict(self, steps: Sequence[Evict], budget: Budget) -> None:
         before = self.trials

@@ -16,6 +16,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Floats, Ints
 from podfit.encoding.constraints import Exclusion
+from podfit.solver.upgrades.blockers import Blocker, BlockerKind
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster
 
 _MOST_NODE_SETS = 60
@@ -85,6 +86,28 @@ class RoomNeeded:
         unavailable = cluster.terms.max_unavailable
         by_terms = 1 if unavailable is None else math.ceil(nodes / max(surge + unavailable, 1))
         return int(max(by_room, by_count, by_terms, cluster.is_control_plane.sum()))
+
+
+def lack_of_room(cluster: UpgradedCluster, room: RoomNeeded) -> Iterator[Blocker]:
+    """The blockers that sums show: too little room in the end or, if no surge is allowed, along the way."""
+    is_proof = not cluster.terms.has_choice_of_types
+    for need in room.short_in_the_end():
+        pod = int(need.pods[(cluster.position[cluster.running.bindings.node[need.pods]] >= 0).argmax()])
+        others = f"it and the {len(need.pods) - 1:,} other pods that are held to the same nodes"
+        reason = f"the upgraded cluster has too little room ({need.what}) for {others}"
+        yield Blocker(int(cluster.running.bindings.node[pod]), pod, BlockerKind.NO_ROOM, reason, is_proof)
+        return
+    if cluster.terms.max_surge != 0:
+        return
+    for position in np.flatnonzero(room.needs_surge).tolist():
+        node = int(cluster.old[position])
+        unmet = room.need_without(position)
+        if unmet is None:
+            yield Blocker(node, None, BlockerKind.SURGE, "a control-plane node goes only after its replacement joins")
+            continue
+        own = unmet.pods[cluster.running.bindings.node[unmet.pods] == node].tolist()
+        reason = f"with no surge, the other nodes have too little room ({unmet.what}) while this one is drained"
+        yield Blocker(node, own[0] if own else None, BlockerKind.SURGE, reason, is_proof)
 
 
 def _needs(cluster: UpgradedCluster) -> Iterator[PooledNeed]:

@@ -24,14 +24,16 @@ from podfit.encoding.constraints import Counter, Exclusion, Filter, Skew
 from podfit.encoding.node_loss import Fate
 from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.rules.volumes import AttachLimit
+from podfit.solver.budget import Budget
 from podfit.solver.upgrades.rehearsal import UpgradeRehearsal
 
 
-def self_contained_nodes(rehearsal: UpgradeRehearsal) -> Bools:
+def self_contained_nodes(rehearsal: UpgradeRehearsal, budget: Budget) -> Bools:
     """(old nodes,): those whose pods are sure to fit their replacement, once the rehearsal's waves are over.
 
     Of its trials this relies only on what became of the pods that had no node before the upgrade.
     """
+    budget.count(4e-6 * len(rehearsal.cluster.snapshot.pods))
     return _ReplacementProof(rehearsal).nodes() & ~rehearsal.contested()
 
 
@@ -47,17 +49,22 @@ class _ReplacementProof:
         pods = pods[cluster.must_return[pods] | ~np.isin(pods, running.never_return(pods))]
         is_left = np.isin(running.bindings.node[pods], cluster.old[rehearsal.nodes_left()])
         self._fixed = pods[is_left & ~cluster.was_pending[pods]]
-        self._evicted = np.concatenate([pods[~is_left], cluster.must_recover])
+        self._evicted = cluster.must_recover
+        """The pods that may have moved to an old node."""
+        if rehearsal.waves and len({*rehearsal.waves[0].drained, *rehearsal.waves[0].cordoned}) < len(cluster.old):
+            self._evicted = np.concatenate([pods[~is_left], cluster.must_recover])
+        self._waits = [each for each in cluster.waits if rehearsal.still_waits(each).any()]
+        self._still_pending = rehearsal.still_pending()
         # A pending pod that has a new node in every trial has no more moves to make.
         nodes_of = rehearsal.trials.nodes_of
-        unsettled = [pod for pod in cluster.competing.tolist() if not np.isin(nodes_of(pod), cluster.new).all()]
+        unsettled = [pod for pod in cluster.competing.tolist() if (nodes_of(pod) < cluster.new[0]).any()]
         self._roaming = np.concatenate([cluster.placed_first, np.array(unsettled, np.int64), self._evicted])
         self._state = running.state.copy()
         self._state.remove(running.bindings[cluster.placed_first])
         moving = np.concatenate([pods, self._roaming, cluster.competing])
         self._moving = self._samples(moving)
         self._roaming_traits = self._samples(np.concatenate([self._roaming, cluster.competing])).keys()
-        self._competing_traits = self._samples(rehearsal.still_pending()).keys()
+        self._competing_traits = self._samples(self._still_pending).keys()
         traits_of = self._encoding.signatures.traits_of
         before = traits_of[running.bindings.signature[moving]]
         after = traits_of[running.replacement[moving]]
@@ -84,7 +91,7 @@ class _ReplacementProof:
         for pod in self._evicted.tolist():
             if cluster.snapshot.pods[pod].template.retries is not None:  # A second move would cost another retry.
                 holds &= ~self._encoding.rules(int(running.replacement[pod])).allowed[cluster.old]
-        for wait in cluster.waits:
+        for wait in self._waits:
             holds[cluster.position[running.bindings.node[wait.pods]]] = False
         return holds
 
@@ -143,9 +150,22 @@ class _ReplacementProof:
                 passes &= self._state.tally(rule.counter)[rule.counter.topology.domain[cluster.new]] == 0
         if cluster.snapshot.pods[pod].template.workload is None or signature != running.bindings.signature[pod]:
             passes[:] = False
-        if running.bindings.node[pod] < 0 and running.evictions.selecting(signature):
-            passes[:] = False  # Its budget may not let it go again.
+        if running.bindings.node[pod] < 0 and not self._may_go_again(pod):
+            passes[:] = False
         return passes | ~rules.allowed[cluster.old]
+
+    def _may_go_again(self, pod: int) -> bool:
+        """Whether its Job and its budget let a pod be evicted that gets its first node during the upgrade."""
+        cluster = self._cluster
+        evictions = cluster.running.evictions
+        budgets = evictions.selecting(int(cluster.running.replacement[pod]))
+        if cluster.snapshot.pods[pod].template.retries is not None or len(budgets) > 1:
+            return False
+        if not budgets:
+            return True
+        standing = evictions.standings[budgets[0]]
+        started = np.setdiff1d(cluster.competing_under(budgets[0]), self._still_pending)
+        return standing.desired is not None and standing.healthy + len(started) > standing.desired
 
     def _is_understood(self, rule: Filter, traits: int) -> bool:
         if isinstance(rule, AttachLimit):

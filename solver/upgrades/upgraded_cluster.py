@@ -16,11 +16,11 @@ from podfit.encoding.node_labels import is_control_plane
 from podfit.encoding.node_loss import Fate, NodeLoss
 from podfit.encoding.offerings import add_nodes
 from podfit.encoding.provisioning import with_pods_bound
-from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.encoding.state import State
 from podfit.solver.losses.casualties import Casualty, Cause, Owner, owner_of
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.prepared import Prepared
+from podfit.solver.upgrades.eviction_order import EvictionOrder, eviction_order, with_expendable_last
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class UpgradeTerms:
     """The most nodes that a wave drains before their replacements have joined."""
     has_choice_of_types: bool = False
     """The replacements could have been of other types, so that their lack of room proves nothing."""
+    unready_pods_recover: bool = False
+    """The user vouches that the replacement of a pod which is not ready will be."""
+    may_add_nodes: bool = True
+    added: Sequence[Node] = ()
+    """Nodes for the pending pods. They join before the first wave and stay, so they are no part of the surge."""
 
 
 class PlannedWave(NamedTuple):
@@ -49,6 +54,8 @@ class PlannedWave(NamedTuple):
     drained: tuple[int, ...]
     cordoned: tuple[int, ...] = ()
     """Nodes of later waves that take no more pods from now on."""
+    by_workload: bool = False
+    """Its proof needs the pods to go in `order_by_need`, those too whose names and nodes are not known in advance."""
 
 
 class WaitForPending(NamedTuple):
@@ -89,9 +96,9 @@ class UpgradedCluster:
             snapshot = with_pods_bound(snapshot, pods, Bindings.join([prepared.daemons, plan]))
         self.old = terms.nodes
         self.new: Ints = len(snapshot.nodes) + np.arange(len(terms.nodes))
-        self.running = RunningCluster.of(
-            add_nodes(snapshot, terms.replacements), LossTerms(NodeLoss.DRAIN, terms.accepted)
-        )
+        self.added: Ints = len(snapshot.nodes) + len(terms.nodes) + np.arange(len(terms.added))
+        grown = add_nodes(snapshot, [*terms.replacements, *terms.added])
+        self.running = RunningCluster.of(grown, LossTerms(NodeLoss.DRAIN, terms.accepted))
         self.encoding = self.running.encoding
         self.snapshot = self.running.snapshot
         self.displacement = self.running.displacement(self.old)
@@ -150,32 +157,17 @@ class UpgradedCluster:
         return pods
 
     @cached_property
-    def owners(self) -> tuple[list[Owner], Ints]:
-        """The owners in the order in which their pods are evicted, and (pods,) each pod's place in that list.
+    def order_by_need(self) -> EvictionOrder:
+        """For the waves in which every pod is proved to find a node."""
+        return eviction_order(self.running)
 
-        The order is the same in every layout. Large pods go first, while there is most room, and the more so if a
-        disk or a spread holds them to a zone. A pod with required affinity goes after those that it may follow.
-        """
-        twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
-        nodes = self.snapshot.nodes
-        largest = {name: max(node.allocatable.get(name, 0) for node in nodes) or 1 for name in (CPU, MEMORY, GPU)}
-        keys: dict[Owner, tuple[bool, bool, float]] = {}
-        of_twin = []
-        for number in twins.tolist():
-            pod = self.snapshot.pods[number]
-            spec = pod.template.spec
-            size = max((amount / largest[name] for name, amount in spec.requests if name in largest), default=0.0)
-            if pod.template.claims or any(each.hard for each in spec.spread):
-                size *= 3
-            key = (bool(self.running.expendable[number]), bool(spec.affinity), -size)
-            of_twin.append(owner_of(pod))
-            keys[of_twin[-1]] = min(key, keys.get(of_twin[-1], key))
-        ordered = sorted(keys, key=lambda owner: (keys[owner], owner))
-        place = {owner: number for number, owner in enumerate(ordered)}
-        return ordered, np.array([place[owner] for owner in of_twin], np.int64)[twin]
+    @cached_property
+    def order(self) -> EvictionOrder:
+        """For all other waves."""
+        return with_expendable_last(self.order_by_need, self.running)
 
     def in_eviction_order(self, pods: Ints) -> Ints:
-        ordered: Ints = pods[np.argsort(self.owners[1][pods], kind="stable")]
+        ordered: Ints = pods[np.argsort(self.order.owner_of[pods], kind="stable")]
         return ordered
 
     @cached_property
@@ -184,15 +176,26 @@ class UpgradedCluster:
         displacement = self.displacement
         needed = set(displacement.budget_of.values())
         found = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
+        found += [pod for earlier in self.unready_before.values() for pod in earlier]
+        return np.array(self._by_ordinal({pod for pod in found if not self.was_pending[pod]}), np.int64)
+
+    @cached_property
+    def unready_before(self) -> dict[int, list[int]]:
+        """For the pods of ordered StatefulSets, those with lower ordinals that are evicted too and are not ready."""
         ordered: dict[Owner, list[int]] = {}
-        for number in displacement.pods.tolist():
+        for number in self.displacement.pods.tolist():
             pod = self.snapshot.pods[number]
             if pod.template.workload and pod.template.workload.ordered:
                 ordered.setdefault(owner_of(pod), []).append(number)
+        found = {}
         for members in ordered.values():
-            # Nothing waits for the pod with the last ordinal.
-            found += [pod for pod in self._by_ordinal(members)[:-1] if self.snapshot.pods[pod].unready]
-        return np.array(self._by_ordinal({pod for pod in found if not self.was_pending[pod]}), np.int64)
+            unready: list[int] = []
+            for number in self._by_ordinal(members):
+                if unready:
+                    found[number] = unready
+                if self.snapshot.pods[number].unready and not self.was_pending[number]:
+                    unready = [*unready, number]
+        return found
 
     def _by_ordinal(self, pods: Iterable[int]) -> list[int]:
         every = self.snapshot.pods

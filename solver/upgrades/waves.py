@@ -53,18 +53,21 @@ class WaveBuilder:
         self.blocker: Blocker | None = None
         """What the last wave that failed ran into."""
 
-    def build(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
-        """Waves for all the nodes. None if it got stuck, or the time ran out."""
-        while self._is_left.any():
-            if not self._add_wave(self._is_left.copy(), budget):
+    def build(self, budget: Budget, only: Ints | None = None) -> tuple[PlannedWave, ...] | None:
+        """Waves for all the nodes, or `only` some. None if it got stuck, or the time ran out."""
+        is_wanted = True if only is None else np.isin(np.arange(len(self._order)), only)
+        while (may_go := self._is_left & is_wanted).any():
+            if not self._add_wave(may_go, budget):
                 return None
         return self._rehearsals[0].waves
 
     def build_until_proved(self, budget: Budget) -> tuple[PlannedWave, ...] | None:
         """One wave at least, and as many more as it takes until every node that is left is self-contained."""
+        if len(self._cluster.added) and not self._add_wave(self._is_left.copy(), budget):
+            return None  # Until the pending pods have their nodes, little can be proved.
         while True:
-            budget.count(2e-6 * len(self._cluster.snapshot.pods) * len(self._rehearsals))
-            unproved = self._is_left & ~np.all([self_contained_nodes(each) for each in self._rehearsals], axis=0)
+            is_proved = np.all([self_contained_nodes(each, budget) for each in self._rehearsals], axis=0)
+            unproved = self._is_left & ~is_proved
             if not unproved.any():
                 if not self._is_left.all():
                     return self._rehearsals[0].waves

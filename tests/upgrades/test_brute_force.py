@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from podfit.solver.upgrades import search
+from podfit.solver.upgrades import proved_waves, search
 from tests import builders as build
 from tests.builders import HOST, ZONE
 from tests.oracle.world import World
@@ -90,6 +90,40 @@ def test_the_proved_waves_finish_wherever_the_earlier_ones_put_their_pods(monkey
             Cluster(objects).carry_out(answer.runbook(), lucky_waves=answer.waves - answer.proved_waves)
             mixed += 1
     assert mixed >= 30
+
+
+def batch_instance(seed):
+    """Three nodes of one zone, whose pods ask for CPU and memory in any proportion."""
+    chance = random.Random(seed)
+    free = {f"n{index}": [chance.choice([4, 6, 8]), chance.choice([4, 6, 8])] for index in range(3)}
+    objects = [
+        build.node(name, cpu, f"{memory}Gi", zone="x", labels={"pool": chance.choice("ppq")})
+        for name, (cpu, memory) in free.items()
+    ]
+    for app in "abcd":
+        cpu, memory = chance.choice([1, 2, 3, 4]), chance.choice([1, 2, 3, 4])
+        fields = chance.choice([*RULES, *[lambda _: {"nodeSelector": {"pool": "p"}}] * 3, *RULES[:1] * 6])(app)
+        hosts = []
+        for _ in range(chance.choice([1, 2, 3])):
+            world = World([*objects, *running(app, [*hosts, None], cpu, f"{memory}Gi", **fields)])
+            if allowed := world.feasible(f"default/{app}-{len(hosts)}"):
+                hosts.append(chance.choice(sorted(allowed)))
+        objects += running(app, hosts, cpu, f"{memory}Gi", **fields)
+    return objects
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 250), marks=pytest.mark.slow)])
+def test_proved_batches_finish_whichever_nodes_the_scheduler_picks(seeds, monkeypatch):
+    monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
+    monkeypatch.setattr(proved_waves, "_USABLE", 9)  # Every batch is then put to the proof.
+    batched = 0
+    for seed in seeds:
+        objects = batch_instance(seed)
+        answer = upgrade(objects, max_surge=3)
+        if answer.finishes:
+            assert Cluster(objects).carry_out(answer.runbook()) == answer.surge
+            batched += answer.surge > 1
+    assert len(seeds) / 6 < batched < len(seeds)
 
 
 def emptiest(cluster):

@@ -97,10 +97,13 @@ def test_a_budget_that_waits_for_a_pending_pod_is_freed_by_a_surge_node():
     assert upgrade(nodes, db, others, build.disruption_budget("db", minAvailable=2)).finishes is False
 
 
-def test_an_unready_pod_that_holds_its_budget_is_evicted_first_under_a_caveat():
+def test_a_budget_that_an_unready_pod_holds_is_a_no_as_for_a_drain_unless_the_pod_is_assumed_to_recover():
     first, second = running("web", ["n-0", "n-1"], 1)
     objects = [NODES, first, unready(second), build.disruption_budget("web", minAvailable=1)]
-    assert upgrade(objects).finishes is None
+    blocked = upgrade(objects)
+    assert (blocked.finishes, blockers(blocked)) == (False, [("web-0", "eviction_refused", True)])
+    assert blocked.blockers["cure"][0].startswith("get default/web-1 ready, or evict it first with --assume")
+    assert podfit.drain(podfit.load(objects), "n-0").survives is False
     answer = upgrade(objects, assume="unready-pods")
     opening = answer.runbook().waves[0]
     assert (answer.finishes, opening.drained, [each.pod for each in opening.evictions]) == (True, (), ["default/web-1"])
@@ -158,9 +161,43 @@ def test_a_drained_node_remains_a_spread_domain_until_it_is_deleted():
 
 
 @pytest.mark.slow
-def test_a_pending_pod_that_would_take_the_surge_node_forbids_a_yes():
-    assert upgrade(FULL, running("waits", [None], 3), time_limit=2).finishes is None
-    assert upgrade(FULL, running("waits", [None], 30), time_limit=2).finishes
+def test_a_pending_pod_that_would_take_the_surge_node_gets_a_node_of_its_own_first():
+    answer = upgrade(FULL, build.deployment("waits", 1, cpu=3), time_limit=2)
+    opening = answer.runbook().waves[0]
+    assert (answer.finishes, answer.surge, len(answer.added_nodes)) == (True, 1, 1)
+    assert (len(opening.new_nodes), len(opening.admitted), opening.drained) == (1, 1, ())
+    assert "First add 1 node" in answer.verdict
+    assert answer.apply().pods["status"].to_list() == ["bound"] * 5
+
+
+def test_a_pending_pod_that_fits_no_new_node_gets_none():
+    answer = upgrade(FULL, running("waits", [None], 30), time_limit=2)
+    assert (answer.finishes, len(answer.added_nodes)) == (True, 0)
+
+
+def test_no_node_is_added_for_a_pending_pod_that_does_no_harm():
+    answer = upgrade(NODES, running("web", EVERY, 1), running("waits", [None], "3500m"), time_limit=1)
+    assert (answer.finishes, len(answer.added_nodes)) == (True, 0)
+
+
+def test_the_default_plan_has_a_tenth_of_the_nodes_as_surge_and_others_stand_beside_it():
+    hosts = [f"n-{index}" for index in range(20)]
+    answer = upgrade(build.nodes("n", 20), running("web", hosts, 3), time_limit=0.5)
+    assert (answer.surge, answer.waves, answer.least_surge, answer.value) == (2, 10, 1, 1)
+    assert answer.trade_offs.select("surge", "waves", "chosen").rows() == [
+        (1, 20, False),
+        (2, 10, True),
+        (5, 4, False),
+        (10, 2, False),
+    ]
+
+
+def test_a_stateful_set_that_waits_for_an_unready_pod_is_a_no():
+    first, second = build.owned_by(build.stateful_set("db"), [build.pod(f"db-{n}", node=f"n-{n}") for n in (0, 1)])
+    objects = [NODES, build.stateful_set("db", 2), unready(first), second]
+    assert blockers(upgrade(objects)) == [("db-1", "not_replaced", False)]
+    assert upgrade(objects).finishes is False
+    assert upgrade(objects, assume="unready-pods", time_limit=1).finishes
 
 
 def test_a_pending_placeholder_gives_way():
