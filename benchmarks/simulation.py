@@ -1,11 +1,13 @@
 """How long simulations take: `python -m benchmarks.simulation [DATA_FOLDER]`.
 
-It replays the openb trace and ITP's largest, and doubles made-up histories to show how time grows.
-Times include reading the input.
+It replays the openb trace and ITP's largest, sizes a fleet for a wait, and doubles made-up histories to show how time
+grows. Times include reading the input. With `--policies` it compares the waits under each scheduler on the ITP traces.
 """
 
 import argparse
+import csv
 import gc
+import math
 import random
 import time
 from functools import partial
@@ -15,6 +17,13 @@ import podfit
 
 GPU_NODE = {"name": "gpu", "cpu": 96, "memory": "768Gi", "nvidia.com/gpu": 8}
 SIX_NODES = {**GPU_NODE, "count": 6}
+USUAL_HOURS = (1, 4, 12, 24, 72, 168)
+MOST_ALLOCATED = {"type": "MostAllocated", "resources": [{"name": "nvidia.com/gpu", "weight": 1}]}
+PACKING = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "profiles": [{"pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": MOST_ALLOCATED}}]}],
+}
 
 
 def workload(version, kind, name, duration=None, **spec):
@@ -79,12 +88,62 @@ def measure(name, make, policy):
     )
 
 
+def measure_sizing(name, path):
+    wall, cpu = time.perf_counter(), time.process_time()
+    sized = podfit.size(path, {**GPU_NODE, "price": 1}, wait="p95=1h", deterministic=True)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    print(f"{name:73}{wall:>9.1f}{cpu:>8.1f}\n\n{sized}")
+
+
+def nodes_for(jobs):
+    """As many as are two thirds full on average while the jobs come, and enough for the largest."""
+    arrivals, durations, gpus = ([int(job[key]) for job in jobs] for key in ("submission_time", "duration", "num_gpu"))
+    end = max(arrivals)
+    work = sum(min(took, end - came) * size for came, took, size in zip(arrivals, durations, gpus, strict=True))
+    return math.ceil(max(1.5 * work / (end - min(arrivals)), *gpus) / 8)
+
+
+def with_rough_limits(jobs):
+    """Each asks for one to three times what it needs, rounded up to a usual limit."""
+    draw = random.Random(0)
+    asked = [int(job["duration"]) * draw.uniform(1, 3) for job in jobs]
+    limits = [next((hours * 3600 for hours in USUAL_HOURS if hours * 3600 >= each), each) for each in asked]
+    return [{**job, "time_limit": round(limit)} for job, limit in zip(jobs, limits, strict=True)]
+
+
+def compare_policies(paths):
+    print("Hours of wait, as p95 / longest; for the reserve and strict queues also the p95 of the jobs of one GPU.")
+    for path in paths:
+        with open(path) as file:
+            jobs = list(csv.DictReader(file))
+        nodes = {**GPU_NODE, "count": nodes_for(jobs)}
+        cluster = podfit.load(jobs, nodes=nodes)
+        runs = {
+            "kube": (cluster, {}),
+            "packing": (cluster.with_scheduler(PACKING), {}),
+            "optimal": (cluster, {"policy": "optimal"}),
+            "optimal, rough limits": (podfit.load(with_rough_limits(jobs), nodes=nodes), {"policy": "optimal"}),
+            "reserve": (cluster, {"queue": "reserve"}),
+            "strict": (cluster, {"queue": "strict"}),
+        }
+        for name, (given, options) in runs.items():
+            result = podfit.simulate(given, **options)
+            small = f"{result.waits_by_size['p95_wait'][0] / 3600:8.1f}" if "queue" in options else ""
+            waits = f"{result.p95_wait / 3600:8.1f} / {result.max_wait / 3600:.0f}"
+            print(f"{path.stem:12}{nodes['count']:4} nodes  {name:22}{waits:16}{small}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared"))
     parser.add_argument("--only", default="", help="run the cases whose names hold this text")
+    parser.add_argument("--policies", action="store_true", help="compare the waits, and not the times")
     options = parser.parse_args()
     gc.set_threshold(200_000, 50, 50)  # As the command does.
+    if options.policies:
+        compare_policies(sorted((options.data / "traces/itp").glob(f"*{options.only}*.csv")))
+        return
+    podfit.size, podfit.simulate  # noqa: B018 - Imports are not timed.
     pods, nodes = (options.data / "traces" / f"openb_{name}.csv" for name in ("pod_list_default", "node_list_all_node"))
     cluster04 = options.data / "traces/itp/cluster04.csv"
     both = ("kube", "optimal")
@@ -95,7 +154,7 @@ def main():
         *((f"{count:,} gangs", lambda count=count: gangs(count, 10), both[:1]) for count in (1000, 2000)),
         *((f"backlog of {count:,} gangs", lambda count=count: gangs(count, 0), both) for count in (500, 1000)),
         *((f"backlog of {count:,} pods", lambda count=count: backlog(count), both) for count in (2000, 4000)),
-        *((f"{count:,} varied jobs", partial(varied_backlog, count), both[:1]) for count in (1000, 2000, 4000, 8000)),
+        *((f"{count:,} varied jobs", partial(varied_backlog, count), both) for count in (1000, 2000, 4000, 8000)),
         *((f"ITP, {count} nodes", partial(itp, cluster04, count), both[:1]) for count in (70, 100)),
     ]
     print(
@@ -104,6 +163,8 @@ def main():
     for name, make, policies in cases:
         for policy in policies if options.only in name else ():
             measure(name, make, policy)
+    if options.only in (name := "size --wait p95=1h, ITP cluster02"):
+        measure_sizing(name, cluster04.with_stem("cluster02"))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ from podfit.questions.room_to_grow import room_to_grow as room_to_grow
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size import size as size
 from podfit.questions.size_answer import Sized as Sized
+from podfit.questions.size_for_wait import size_for_wait as size_for_wait
+from podfit.questions.size_wait_answer import SizedForWait as SizedForWait
 from podfit.questions.snapshot import SavedCluster as SavedCluster
 from podfit.questions.snapshot import snapshot as snapshot
 from podfit.questions.upgrade import upgrade as upgrade

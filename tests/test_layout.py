@@ -21,7 +21,7 @@ LAYERS = [
     "events",
     "controllers federation",
     "simulation",
-    "releases runbooks",
+    "releases runbooks wait_sizing",
     "questions",
     "batch",
     "cli",

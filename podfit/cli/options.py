@@ -42,6 +42,7 @@ _PLACEHOLDERS = {
     "time_limit": "SECONDS",
     "today": "DATE",
     "until": "TIME",
+    "wait": "p95=1h",
     "zones": "A,B,C",
 }
 """What stands for an option's value in the help, where a word says more than its type does."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podfit.encoding.errors import InputError
+from podfit.output.money import Money
 from podfit.output.protocols import AnswerData
 from podfit.output.text import cell, counted, duration
 from podfit.output.waits import final_waits, job_sizes, size_name, wait_percentile
@@ -61,6 +63,54 @@ def policies(canvas: Canvas, answer: AnswerData, runs: Mapping[str, AnswerData] 
         label = str(name) or "{policy}, {discipline}".format_map(run.figures())
         compared[f"{label} (run {number})" if label in compared else label] = final_waits(run.tables["jobs"].columns)
     _percentile_bars(canvas, compared, "Waits side by side")
+
+
+def cost_curve(canvas: Canvas, answer: AnswerData) -> None:
+    """The wait on each fleet that was replayed, against its cost. A point is labelled with its new nodes."""
+    figures = answer.figures()
+    rows = [row for row in answer.tables["curve"].rows() if row["wait"] is not None]
+    if not rows:
+        raise NothingToShow("No fleet was replayed on which the jobs start.")
+    money = Money(figures["currency"], figures["price_period"])
+    month = money.monthly(1) or 1
+    ax = canvas.ax
+    entries: dict[str, Any] = {}
+    by_types = defaultdict(list)
+    for row in rows:
+        by_types[frozenset(each.partition(" ")[2] for each in row["types"].split(", "))].append(row)
+    for alike in by_types.values():
+        ax.plot([row["cost"] * month for row in alike], [row["wait"] for row in alike], color=GREY, linewidth=1)
+    kinds = {
+        "misses the target": ([row for row in rows if not row["meets"]], ORANGE, "X", 7),
+        "meets it": ([row for row in rows if row["meets"] and not row["chosen"]], SKY, "o", 7),
+        "chosen": ([row for row in rows if row["chosen"]], BLUE, "D", 9),
+    }
+    for name, (points, colour, marker, size) in kinds.items():
+        if points:
+            places = [row["cost"] * month for row in points], [row["wait"] for row in points]
+            (entries[name],) = ax.plot(*places, marker, color=colour, markersize=size, clip_on=False, zorder=3)
+    labelled: list[float] = []
+    for row in sorted(rows, key=lambda row: not row["chosen"]):
+        if all(abs(row["cost"] - cost) > 0.04 * rows[-1]["cost"] for cost in labelled):
+            labelled.append(row["cost"])
+            place = (row["cost"] * month, row["wait"])
+            ax.annotate(f"{row['nodes']:,}", place, (6, 5), textcoords="offset points", fontsize=8.5)
+    entries["target"] = ax.axhline(figures["target_wait"], color=RED, linestyle="--", linewidth=1)
+    if figures["bound"]:
+        entries["proved lower bound"] = ax.axvline(figures["bound"] * month, color=GREY, linestyle=":")
+    top = 2 * max(30, figures["target_wait"], *(row["wait"] for row in rows))
+    ax.set_yscale("symlog", linthresh=60, linscale=0.5)
+    ticks = {seconds: text for seconds, text in _TICKS.items() if seconds <= top}
+    ax.set_yticks(list(ticks), list(ticks.values()))
+    ax.minorticks_off()
+    ax.set_ylim(0, top)
+    ax.set_xlim(0, 1.08 * rows[-1]["cost"] * month or 1)
+    canvas.count_ticks(ax.xaxis, whole=False)
+    ax.grid(color=FAINT)
+    canvas.legend(entries)
+    unit = f"{' a month' if money.period else ''}{f', in {money.currency}' if money.currency else ''}"
+    wait = "longest wait" if figures["percentile"] == 100 else f"p{figures['percentile']:g} wait"
+    canvas.label("Cost against wait", f"cost of the new nodes{unit}", wait)
 
 
 def policies_of_batch(canvas: Canvas, answer: StoredRuns, scenario: str = "") -> None:

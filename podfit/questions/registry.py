@@ -90,8 +90,17 @@ _DECLARED = (
             "utilisation": "packing.utilisation",
             "why": "answers.why",
         },
-        headlines=("cost", "bound", "nodes", "monthly_cost", *_POLICY_COSTS),
+        headlines=("cost", "bound", "nodes", "wait", "monthly_cost", *_POLICY_COSTS),
         compared=(*_POLICY_COSTS, "bound"),
+    ),
+    Question(
+        name="size-for-wait",
+        sentence="What is cheapest to add, so that jobs start in time?",
+        module="podfit.questions.size_for_wait",
+        answer_class="SizedForWait",
+        plots={"curve": "waits.cost_curve", "waits": "waits.waits"},
+        is_command=False,
+        in_scenarios=False,
     ),
     Question(
         name="headroom",

@@ -63,6 +63,7 @@ def simulate(
     pop_from_backoff: bool = False,
     rescoring: bool = False,
     scoring: Scoring = "kube",
+    random_ties: bool = False,
     members: Mapping[str, Source] | None = None,
     assume: str | Sequence[str] = (),
     base: str | os.PathLike[str] = ".",
@@ -100,6 +101,8 @@ def simulate(
         Keep a cached ranking even when its last winner has room for more.
     scoring
         How a pod's node is chosen: by kube-scheduler's scores, or so as to cause the least GPU "fragmentation".
+    random_ties
+        Draw anew for each attempt which of equal nodes wins, so that each `seed` gives another history.
     members
         The nodes and pods of Karmada member clusters, by name: a Cluster or whatever `load` reads.
     assume
@@ -121,6 +124,7 @@ def simulate(
         pop_from_backoff=pop_from_backoff,
         rescoring=rescoring,
         scoring=scoring,
+        random_ties=random_ties,
         members=members,
         assume=assume,
         base=base,

@@ -14,6 +14,7 @@ from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.size_answer import Sized
 from podfit.questions.size_findings import FleetFindings
+from podfit.questions.size_for_wait import REPLAYS_TIME_LIMIT, SizedForWait, size_for_wait
 from podfit.questions.size_rollouts import restarts_on_fleet
 from podfit.releases.room import has_restartable_workloads
 from podfit.releases.surges import surges
@@ -22,10 +23,12 @@ from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
 from podfit.scenarios.patching import patch_targets, pods_that_wait
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.simulation.settings import Discipline
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.sizing.dominance import undominated
 from podfit.solver.sizing.policies import find_fleets
 from podfit.solver.sizing.terms import FleetTerms
+from podfit.wait_sizing.demand import comes_over_time
 
 _LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
 _ROLLOUT_SHARE = 0.08
@@ -39,6 +42,9 @@ def size(
     catalog: Source | None = None,
     *,
     policy: Literal["kube", "steered", "optimal"] = "kube",
+    wait: str | float | timedelta | None = None,
+    queue: Discipline = "backfill",
+    all_at_once: bool = False,
     pools: int | None = None,
     zones: Sequence[str] | str | None = None,
     region: str | None = None,
@@ -53,11 +59,13 @@ def size(
     accept: str | Sequence[str] = (),
     kube: bool = True,
     assume: str | Sequence[str] = (),
-    time_limit: float | timedelta = DEFAULT_TIME_LIMIT,
+    time_limit: float | timedelta | None = None,
     seed: int = 0,
     deterministic: bool = False,
-) -> Sized:
+) -> Sized | SizedForWait:
     """Find the cheapest nodes to add so that the cluster's pending pods fit.
+
+    Pods that have arrivals and durations are replayed over time, as `size_for_wait` does.
 
     Parameters
     ----------
@@ -68,6 +76,13 @@ def size(
     policy
         Whom the fleet is for. "kube": the workloads stay as they are, and kube-scheduler places them. "steered": you
         also apply the answer's patches. "optimal": you bind each pod as planned.
+    wait
+        For pods with arrivals and durations: a percentile of the jobs' waits and its limit, such as "p95=1h". By
+        default no job waits.
+    queue
+        For such pods: which may go ahead of others, as in a simulation.
+    all_at_once
+        Ignore arrivals and durations, and buy room for all the pods together.
     pools
         The most pools, each of one type, under "kube" and "steered". By default 3, or as many as the workloads need.
     zones
@@ -98,7 +113,7 @@ def size(
     assume
         The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
-        Seconds for the whole search.
+        Seconds for the whole search: by default 10, or 60 where jobs are replayed.
     seed
         Decides ties.
     deterministic
@@ -111,12 +126,43 @@ def size(
     one_of("survive", survive, None, "zone", "node")
     max_utilisation = fraction("max_utilisation", max_utilisation)
     assumed = assumed_ids(assume)
-    options = search_options(time_limit, seed, deterministic)
+    one_of("queue", queue, "backfill", "reserve", "strict")
+    options = search_options(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, seed, deterministic)
     catalog_options = catalog_options_of(cloud, max_pods, currency, price_period)
     cluster = as_cluster(cluster)
     accepted = accepted_owners(cluster.snapshot, accept)
     if accepted and not survive:
         raise InputError("accept: it needs `survive`, which says what loss to accept it in")
+    static_options = {
+        "all_at_once": all_at_once,
+        "survive": survive,
+        "max_utilisation": max_utilisation < 1,
+        "the steered policy": policy == "steered",
+    }
+    static_option = next((name for name, is_given in static_options.items() if is_given), None)
+    if static_option and (wait is not None or queue != "backfill"):
+        raise InputError(f"wait and queue are about jobs over time, and do not go with {static_option}")
+    if wait is not None or queue != "backfill" or (comes_over_time(cluster) and not static_option):
+        return size_for_wait(
+            cluster,
+            catalog,
+            wait=wait,
+            policy="kube" if policy == "kube" and kube else "optimal",
+            queue=queue,
+            pools=pools,
+            zones=zones,
+            region=region,
+            arch=arch,
+            capacity_type=capacity_type,
+            cloud=cloud,
+            max_pods=max_pods,
+            currency=currency,
+            price_period=price_period,
+            assume=assume,
+            time_limit=REPLAYS_TIME_LIMIT if time_limit is None else time_limit,
+            seed=seed,
+            deterministic=deterministic,
+        )
     offerings_of = partial(
         offerings_for,
         catalog=catalog,
@@ -131,6 +177,8 @@ def size(
         cluster = fitted
         offers = offerings_of(cluster)
     notes = list(offers.notes)
+    if not all_at_once and comes_over_time(cluster):
+        notes.append(f"With {static_option} the pods are taken all at once, though they have arrivals and durations.")
     snapshot = offers.snapshot
     offerings = offers.offerings
     if survive == "zone" and not all(offering.zone for offering in offerings):

@@ -15,7 +15,7 @@ from podfit.simulation.admission import RefusedPod
 from podfit.simulation.cluster import SimulatedCluster
 
 _HOUR = 3600
-_JOBS: dict[str, Any] = {
+JOBS: dict[str, Any] = {
     "job": str,
     "queue": str,
     "pods": int,
@@ -56,7 +56,7 @@ def jobs_table(cluster: SimulatedCluster, end: float) -> Table:
         for job in jobs
         if job in refused or any(_was_queued(pod, end) for pod in job.pods)
     ]
-    return Table.of_rows(_JOBS, sorted(rows, key=lambda row: row[4]))
+    return Table.of_rows(JOBS, sorted(rows, key=lambda row: row[4]))
 
 
 def _refused_jobs(cluster: SimulatedCluster) -> Iterator[tuple[JobRun, RefusedPod]]:

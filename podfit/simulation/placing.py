@@ -57,6 +57,7 @@ class Placing:
         self._cluster = cluster
         self._occupancy = cluster.occupancy
         self._settings = settings
+        self._random = np.random.default_rng(settings.seed)
         self.solves = 0
         """How often the optimizer has run."""
         self.work = Budget(math.inf, deterministic=True)
@@ -85,6 +86,8 @@ class Placing:
         if occupancy.epoch != self._epoch or len(self.remembered) > _MOST_REMEMBERED:
             self._epoch = occupancy.epoch
             self.remembered = {}
+        if self._settings.random_ties:
+            self._random.shuffle(occupancy.ties)
         self.placer.now = self._cluster.now
 
     def once(self, key: Hashable, work_out: Callable[[], T]) -> T:

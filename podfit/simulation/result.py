@@ -67,7 +67,10 @@ class Simulation(Answer):
     waits_by_queue = Frame(
         "`queue`, `jobs`, `not_started`, `mean_wait`, `median_wait`, `p95_wait`, `max_wait`, `gpu_hours_lost`."
     )
-    waits_by_size = Frame("The same for each `size` of job: by its GPUs or, where no job has any, by its pods.")
+    waits_by_size = Frame(
+        "`size` (by GPUs or, where no job has any, by pods), `jobs`, `not_started`, `mean_wait`, `median_wait`, "
+        "`p95_wait`, `max_wait`, `gpu_hours_lost`."
+    )
     pods = Frame(
         "A row for each life of a pod: `pod`, `node`, `bound_at`, `attempts`, `batched`, `device`, `devices`, "
         "`workload`, `gang`, `priority`, `created_at`, `started_at`, `ended_at`, `wait`, `outcome`. One that still "

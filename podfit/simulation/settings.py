@@ -33,6 +33,7 @@ class Settings:
     pop_from_backoff: bool = False
     rescoring: bool = False
     scoring: Scoring = "kube"
+    random_ties: bool = False
 
 
 def checked_settings(
@@ -47,6 +48,7 @@ def checked_settings(
     pop_from_backoff: bool,
     rescoring: bool,
     scoring: Scoring,
+    random_ties: bool,
 ) -> Settings:
     """The values may be numpy's, and spans of time may be timedeltas."""
     settings = Settings(
@@ -60,6 +62,7 @@ def checked_settings(
         pop_from_backoff=_boolean("pop_from_backoff", pop_from_backoff),
         rescoring=_boolean("rescoring", rescoring),
         scoring=one_of("scoring", scoring, "kube", "fragmentation"),
+        random_ties=_boolean("random_ties", random_ties),
     )
     if settings.initial_backoff > settings.max_backoff:
         raise InputError(

@@ -34,7 +34,7 @@ class Simulator:
         A Cluster, or anything that `load` reads.
     events, members, base, assume
         As for `simulate`: what happens when, Karmada's member clusters, the folder of their paths, accepted caveats.
-    policy, queue, preemption, scoring, rescoring, seed, cycle_limit
+    policy, queue, preemption, scoring, rescoring, seed, random_ties, cycle_limit
         As for `simulate`: how pods are scheduled.
     initial_backoff, max_backoff, pop_from_backoff
         As for `simulate`: how long a pod waits after a failed attempt.
@@ -55,6 +55,7 @@ class Simulator:
         pop_from_backoff: bool = False,
         rescoring: bool = False,
         scoring: Scoring = "kube",
+        random_ties: bool = False,
         members: Mapping[str, Source] | None = None,
         assume: str | Sequence[str] = (),
         base: str | os.PathLike[str] = ".",
@@ -70,6 +71,7 @@ class Simulator:
             pop_from_backoff=pop_from_backoff,
             rescoring=rescoring,
             scoring=scoring,
+            random_ties=random_ties,
         )
         self._assumed = assumed_ids(assume)
         initial = _loaded(cluster, base)

@@ -41,6 +41,12 @@ QUESTIONS = {
     "matrices": podfit.matrices,
     "explain": lambda cluster: podfit.explain(cluster.add(PROBE), MATH),
     "size": lambda cluster: podfit.size(cluster, CATALOG, **SEARCH),
+    "size-for-wait": lambda cluster: podfit.size(
+        cluster.add(pods=[{"name": f"job{n}", "cpu": 1, "arrival": n, "duration": 9} for n in range(4)]),
+        CATALOG,
+        wait="p50=5s",
+        **SEARCH,
+    ),
     "headroom": lambda cluster: podfit.headroom(cluster, PROBE, **SEARCH),
     "room-to-grow": lambda cluster: podfit.headroom(cluster.add(PROBE), growth="8%/month", **SEARCH),
     "drain": lambda cluster: podfit.drain(cluster, each=b.ZONE, **SEARCH),

@@ -1,0 +1,107 @@
+"""What the replays of `size --wait` showed, before the caveats of the input are counted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from podfit.claims import Findings, Scope, pending_templates
+from podfit.encoding.model import Snapshot
+from podfit.questions.size_tables import PricedFleet
+from podfit.wait_sizing.bound import least_cost
+from podfit.wait_sizing.demand import TimedDemand
+from podfit.wait_sizing.replays import Replay, Replayer
+from podfit.wait_sizing.search import WaitSearch
+from podfit.wait_sizing.target import WaitTarget
+
+
+@dataclass(frozen=True)
+class ReplayedFleet:
+    fleet: PricedFleet
+    replays: list[Replay]
+
+    @property
+    def worst(self) -> Replay:
+        return max(self.replays, key=lambda replay: (not replay.meets, replay.wait))
+
+    @property
+    def types(self) -> str:
+        return ", ".join(f"{part.nodes:,} {name}" for name, part in self.fleet.by_type().items())
+
+
+class WaitFindings:
+    def __init__(
+        self, snapshot: Snapshot, demand: TimedDemand, target: WaitTarget, replayer: Replayer, search: WaitSearch
+    ) -> None:
+        offerings = demand.offerings
+        self._snapshot = snapshot
+        self._demand = demand
+        self.target = target
+        self.replayer = replayer
+        self.search = search
+        self.never_fitting = demand.never_fitting()
+        replayed = (
+            ReplayedFleet(PricedFleet(offerings, np.array(counts, np.int64)), replays)
+            for counts, replays in replayer.replays.items()
+        )
+        self.curve = sorted(replayed, key=lambda each: (each.fleet.cost, each.fleet.nodes))
+        """Every fleet that was replayed, the cheapest first."""
+        meeting = [each for each in self.curve if each.worst.meets]
+        self.chosen = min(meeting, key=lambda each: len(each.replays) == 1, default=None)
+        """The cheapest that meets the target and has had a trial or, failing that, the cheapest that meets it."""
+        self.closest = self.chosen or min(self.curve, key=_shortfall, default=None)
+        """The chosen fleet, or else the one that came closest."""
+        self.fleet = self.chosen.fleet if self.chosen else PricedFleet(offerings, np.zeros(len(offerings), np.int64))
+        self.bound = self._bound()
+
+    @property
+    def one_fewer(self) -> list[ReplayedFleet]:
+        """The replayed fleets that are the chosen one less a node."""
+        gaps = ((each, self.fleet.counts - each.fleet.counts) for each in self.curve)
+        return [each for each, gap in gaps if gap.min(initial=0) >= 0 and gap.sum() == 1]
+
+    @property
+    def holds(self) -> bool | None:
+        """A fleet that has had no trial may have met the target by luck."""
+        if self.chosen:
+            return True if len(self.chosen.replays) > 1 else None
+        return False if self.never_fitting or self.is_at_limits else None
+
+    @property
+    def is_at_limits(self) -> bool:
+        """Whether the target is missed with every node that may be bought."""
+        offerings = self._demand.offerings
+        offered = np.unique(offerings.type_of)
+        is_single_choice = len(offered) == len(offerings) and not offerings.shared
+        full = (each for each in self.curve if not offerings.types_left(each.fleet.counts)[offered].any())
+        return is_single_choice and any(not each.worst.meets for each in full)
+
+    def for_answer(self, assumed: Collection[str], seconds: float) -> Findings:
+        offerings = self._demand.offerings
+        snapshot = offerings.add_to(self._snapshot, offerings.listed(self.fleet.counts))
+        scope = Scope(snapshot, pending_templates(snapshot), adds_nodes=bool(self.fleet.nodes) or not self.chosen)
+        known = {each.id for each in scope.caveats()}
+        met = [each for each in self.closest.worst.caveats if each.id not in known] if self.closest else []
+        return Findings(
+            shown=self.holds,
+            scopes=[replace(scope, met=met)],
+            assumed=assumed,
+            value=self.fleet.cost if self.chosen else None,
+            bound=self.bound,
+            optimal=self.bound is not None and self.fleet.cost <= self.bound if self.chosen else None,
+            seconds=seconds,
+        )
+
+    def _bound(self) -> float | None:
+        """It needs a replay, which counts the jobs."""
+        if not self.curve:
+            return None
+        jobs = max(each.worst.counted for each in self.curve)
+        cost = least_cost(self._demand, self.target, self.target.most_late(jobs))
+        return None if cost is None else cost / self._demand.offerings.scale
+
+
+def _shortfall(replayed: ReplayedFleet) -> tuple[int, int]:
+    return replayed.worst.not_started, replayed.worst.late

@@ -1,0 +1,1 @@
+"""The cheapest fleet for jobs that come and go, found by replaying them."""

@@ -1,0 +1,116 @@
+"""Replays the jobs on a fleet, and judges their waits."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.caveats import Caveat
+from podfit.encoding.model import Node
+from podfit.encoding.offerings import Offerings
+from podfit.output.tables import Table
+from podfit.output.waits import final_waits, wait_percentile
+from podfit.scenarios.cluster import Cluster, collector_paused
+from podfit.scenarios.edits import add_bought_nodes
+from podfit.simulation.caveats import caveats_of_run, foresight_warnings
+from podfit.simulation.control_plane import ControlPlane
+from podfit.simulation.job_records import jobs_table
+from podfit.simulation.occupancy import never_ends
+from podfit.simulation.settings import Settings
+from podfit.solver.budget import Budget
+from podfit.wait_sizing.target import WaitTarget
+
+_SECONDS_PER_POD = 3e-4
+"""The work that is counted for one pod of a replay."""
+_SECONDS_PER_REPLAY = 0.01
+
+
+class OutOfTimeError(Exception):
+    """The budget has ended a replay, which so shows nothing."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    jobs: Table
+    """As in a simulation."""
+    counted: int
+    """How many jobs the percentile is over. The pods of DaemonSets and services are not among them."""
+    wait: float
+    """At the target's percentile; infinite if that falls on a job that never starts."""
+    late: int
+    not_started: int
+    meets: bool
+    """The percentile is in time, every job starts in the end, and every pod of a service is in time."""
+    why_stuck: str
+    """The scheduler's message for a pod that never starts."""
+    caveats: list[Caveat]
+    warnings: list[str]
+
+
+class Replayer:
+    """A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random."""
+
+    def __init__(self, cluster: Cluster, offerings: Offerings, target: WaitTarget, settings: Settings) -> None:
+        self._cluster = cluster
+        self._offerings = offerings
+        self._target = target
+        self._settings = settings
+        self.replays: dict[tuple[int, ...], list[Replay]] = {}
+        """By fleet."""
+
+    def new_nodes(self, counts: Ints) -> tuple[Node, ...]:
+        snapshot = self._cluster.snapshot
+        return self._offerings.add_to(snapshot, self._offerings.listed(counts)).nodes[len(snapshot.nodes) :]
+
+    def grown(self, counts: Ints) -> Cluster:
+        """With the fleet, and its jobs split for the nodes that it then has."""
+        inventory = self._cluster.inventory
+        add_bought_nodes(inventory, self.new_nodes(counts))
+        return Cluster(inventory, self._cluster.options)
+
+    def meets(self, counts: Ints, budget: Budget, trials: int = 0) -> bool:
+        """Whether every replay of the fleet meets the target. It stops at the first that does not."""
+        fleet = tuple(counts.tolist())
+        grown = None
+        while len(done := self.replays.get(fleet, [])) <= trials and all(each.meets for each in done):
+            _check_time(budget)
+            budget.report(f"replaying the jobs with {counts.sum():,} new nodes")
+            grown = grown or self.grown(counts)
+            self.replays[fleet] = [*done, self._replay(grown, len(done), budget)]
+        return all(each.meets for each in done)
+
+    def _replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
+        settings = dataclasses.replace(self._settings, seed=self._settings.seed + trial, random_ties=trial > 0)
+        with collector_paused():
+            plane = ControlPlane(cluster, settings, events=[], members={})
+            plane.scheduler.before_attempt = lambda: _check_time(budget)
+            plane.run_until(np.inf)
+            jobs = jobs_table(plane.cluster, plane.last_change())
+        budget.count(_SECONDS_PER_REPLAY + _SECONDS_PER_POD * len(plane.cluster.runs))
+        services = {job.name for pod, job in plane.cluster.jobs.job_of.items() if never_ends(pod.template)}
+        is_service = np.array([name in services for name in jobs.columns["job"]], bool)
+        waits: Floats = final_waits(jobs.columns).round(6)
+        counted = waits[~is_service]
+        limit = self._target.seconds
+        wait = wait_percentile(counted, self._target.share) if len(counted) else 0.0
+        not_started = int(np.isinf(waits).sum())
+        stuck = (f"{pod.name}: {pod.scheduled.message}" for pod in plane.cluster.runs if pod.waiting and pod.scheduled)
+        return Replay(
+            jobs,
+            len(counted),
+            wait,
+            int((waits > limit).sum()),
+            not_started,
+            wait <= limit and not not_started and bool((waits[is_service] <= limit).all()),
+            next(stuck, "") if not_started else "",
+            caveats_of_run(plane, judges_workloads=True),
+            [*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],
+        )
+
+
+def _check_time(budget: Budget) -> None:
+    if not budget.left:
+        raise OutOfTimeError

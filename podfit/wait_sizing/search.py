@@ -1,0 +1,175 @@
+"""The search for the cheapest fleet that meets a wait target.
+
+Waits mostly fall as nodes are added, so it bisects. They do not always, so it believes only what a replay has shown.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from podfit.encoding.arrays import Ints, ranks_within
+from podfit.encoding.offerings import Offerings
+from podfit.solver.budget import Budget
+from podfit.wait_sizing.replays import OutOfTimeError, Replayer
+
+_SHARE_BEFORE_TRIALS = 0.65
+_HOPELESS_ESTIMATE = 2
+"""A fleet for the peak that costs so many times that of the best fleet's types is not tried."""
+_MOST_VAIN_DOUBLINGS = 2
+_CURVE = (0.75, 1.25)
+"""Further fleets to replay, as multiples of the one that was found."""
+
+
+class WaitSearch:
+    """Fleets are (types,) counts here. A type's nodes are dealt evenly over its zones."""
+
+    def __init__(self, replayer: Replayer, offerings: Offerings, trials: int) -> None:
+        self._replayer = replayer
+        self._offerings = offerings
+        self._trials = trials
+        self.is_complete = False
+        """Whether the fleet had all its trials, and each fleet with one node fewer has missed the target."""
+        self.untried_types = 0
+        """How many of the promising choices of types the time did not allow to finish."""
+
+    def run(self, estimates: Sequence[Ints], budget: Budget) -> None:
+        """`estimates` are fleets for the peak, the most promising first. The replayer has the results."""
+        with suppress(OutOfTimeError):
+            self._try_types(estimates, budget.part(_SHARE_BEFORE_TRIALS))
+        with suppress(OutOfTimeError):
+            if not self._replayer.replays and estimates:
+                self._enough_nodes(estimates[0], budget)
+            settled = None
+            while (best := self._cheapest_so_far()) is not None:
+                if settled is not None and self._cost(settled) <= self._cost(best):
+                    break
+                # One trial comes first, so that a search that is cut short has a fleet to give.
+                self._meets(best, budget, trials=1)
+                settled = self._settle(best, budget)
+            self.is_complete = best is not None or not self.untried_types
+            if best is not None and best.any():
+                self._fill_in_curve(best, budget)
+
+    def in_zones(self, fleet: Ints) -> Ints:
+        """(offerings,): as much of the fleet as the limits allow."""
+        type_of = self._offerings.type_of
+        zones = np.bincount(type_of, minlength=len(fleet))[type_of]
+        return self._offerings.within_limits((fleet[type_of] + zones - 1 - ranks_within(type_of)) // zones)
+
+    def _cost(self, fleet: Ints) -> int:
+        return int(self.in_zones(fleet) @ self._offerings.price)
+
+    def _meets(self, fleet: Ints, budget: Budget, trials: int = 0) -> bool:
+        return self._replayer.meets(self.in_zones(fleet), budget, trials)
+
+    def _cheapest_so_far(self) -> Ints | None:
+        """Of the fleets that have met the target in all their replays."""
+        met = [fleet for fleet, replays in self._replayer.replays.items() if all(each.meets for each in replays)]
+        if not met:
+            return None
+        return self._by_type(min(map(np.array, met), key=lambda each: (each @ self._offerings.price, each.sum())))
+
+    def _by_type(self, counts: Ints) -> Ints:
+        return np.bincount(self._offerings.type_of, counts, len(self._offerings.most)).astype(np.int64)
+
+    def _try_types(self, estimates: Sequence[Ints], budget: Budget) -> None:
+        """Finds the fewest nodes of the first types that can meet the target, and then tries the others against it."""
+        if not estimates:
+            self._meets(np.zeros(len(self._offerings.most), np.int64), budget)
+        left = list(estimates)
+        best = None
+        while left:
+            self.untried_types = len(left)
+            estimate = left.pop(0)
+            if best is not None:
+                best = self._cheaper(estimate, best, budget)
+            elif (enough := self._enough_nodes(estimate, budget)) is not None:
+                best = self._fewest(partial(_scaled, estimate), enough, budget)
+                left = [each for each in left if self._cost(each) < _HOPELESS_ESTIMATE * self._cost(estimate)]
+        self.untried_types = 0
+
+    def _enough_nodes(self, estimate: Ints, budget: Budget) -> int | None:
+        """Doubles the fleet until it meets the target; None once that has stopped helping."""
+        nodes = max(int(estimate.sum()), 1)
+        best = (np.inf, np.inf)
+        in_vain = 0
+        while not self._meets(_scaled(estimate, nodes), budget):
+            replay = self._replayer.replays[tuple(self.in_zones(_scaled(estimate, nodes)).tolist())][0]
+            in_vain = 0 if (replay.not_started, replay.late) < best else in_vain + 1
+            if in_vain == _MOST_VAIN_DOUBLINGS:
+                return None
+            best = min(best, (replay.not_started, replay.late))
+            nodes *= 2
+        return nodes
+
+    def _cheaper(self, estimate: Ints, best: Ints, budget: Budget) -> Ints:
+        """One replay rules out most other types: that of their largest fleet which would save anything."""
+        cost = self._cost(best)
+        sizes = range(4 * int(estimate.sum()) + 1)
+        nodes = bisect_left(sizes, cost, key=lambda size: self._cost(_scaled(estimate, size))) - 1
+        if nodes < 0 or not self._meets(_scaled(estimate, nodes), budget):
+            return best
+        return self._fewest(partial(_scaled, estimate), nodes, budget)
+
+    def _fewest(self, fleet_of: Callable[[int], Ints], enough: int, budget: Budget) -> Ints:
+        """A fleet that meets the target, next to one that does not or with no nodes. That of `enough` meets it."""
+        too_few = -1
+        while enough - too_few > 1:
+            middle = (too_few + enough + 1) // 2
+            if self._meets(fleet_of(middle), budget):
+                enough = middle
+            else:
+                too_few = middle
+        return fleet_of(enough)
+
+    def _settle(self, fleet: Ints, budget: Budget) -> Ints | None:
+        """Takes nodes away while the target is met, and adds some whenever a trial shows that it was met by luck."""
+        step = 1
+        while True:
+            fleet = self._trimmed(fleet, budget)
+            if self._meets(fleet, budget, self._trials):
+                return fleet
+            if not len(self._offerings):
+                return None
+            pools = fleet > 0 if fleet.any() else np.arange(len(fleet)) == self._offerings.type_of[0]
+            while not self._meets(fleet, budget):
+                larger = fleet + step * pools
+                if np.array_equal(self.in_zones(larger), self.in_zones(fleet)):
+                    return None
+                fleet = larger
+                step *= 2
+
+    def _trimmed(self, fleet: Ints, budget: Budget) -> Ints:
+        """One from which no node of any type can be taken."""
+        fleet = self._by_type(self.in_zones(fleet))
+        while True:
+            pools = np.flatnonzero(fleet).tolist()
+            pool = next((each for each in pools if self._meets(_with(fleet, each, fleet[each] - 1), budget)), None)
+            if pool is None:
+                return fleet
+            fleet = self._fewest(partial(_with, fleet, pool), int(fleet[pool]) - 1, budget)
+
+    def _fill_in_curve(self, best: Ints, budget: Budget) -> None:
+        """Unless a fleet of those types and about that size has been replayed."""
+        unused = best[self._offerings.type_of] == 0
+        for factor in _CURVE:
+            nodes = max(round(factor * best.sum()), 1)
+            sizes = [sum(fleet) for fleet in self._replayer.replays if not np.array(fleet)[unused].any()]
+            if all(abs(size - nodes) > 0.1 * best.sum() for size in sizes):
+                self._meets(_scaled(best, nodes), budget)
+
+
+def _scaled(fleet: Ints, nodes: int) -> Ints:
+    """About so many nodes, in the proportions of the fleet. Each type keeps a node for as long as any does."""
+    return -(-fleet * nodes // max(int(fleet.sum()), 1))
+
+
+def _with(fleet: Ints, pool: int, nodes: int) -> Ints:
+    changed = fleet.copy()
+    changed[pool] = nodes
+    return changed

@@ -1,0 +1,66 @@
+"""How long jobs may wait."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+
+from podfit.encoding.errors import InputError
+from podfit.output.text import duration
+from podfit.scenarios.formats.columns import Column, seconds
+from podfit.scenarios.formats.sheets import Notation
+
+_TARGET = re.compile(
+    r"(?:(?:p(?P<percent>[0-9]{1,3}(?:\.[0-9]+)?)|(?P<word>max|median))\s*(?:<=|[=:<])\s*)?(?P<time>.+)"
+)
+_PERCENT_OF = {"max": 100.0, "median": 50.0, None: 100.0}
+
+
+@dataclass(frozen=True)
+class WaitTarget:
+    """That percentile of the jobs' waits is at most so many seconds."""
+
+    percent: float = 100.0
+    seconds: float = 0.0
+
+    @staticmethod
+    def parse(given: str | float | timedelta) -> WaitTarget:
+        """From text such as `p95=1h`. A time alone is the longest wait."""
+        text = str(given.total_seconds() if isinstance(given, timedelta) else given)
+        error = InputError(f"wait: {text[:60]!r} is not like p95=1h, median=10m or max=1d")
+        found = _TARGET.fullmatch(text.strip().lower())
+        if found is None:
+            raise error
+        time = re.sub(
+            r"(?<=[0-9 ])(?:(h)(?:ou)?rs?|(m)in(?:ute)?s?|(d)ays?|(s)ec(?:ond)?s?)", r"\1\2\3\4", found["time"]
+        )
+        try:
+            limit = seconds(Column("duration"), time, Notation())
+        except InputError:
+            raise error from None
+        percent = float(found["percent"]) if found["percent"] else _PERCENT_OF[found["word"]]
+        if not (0 < percent <= 100 and 0 <= limit < math.inf):
+            raise error
+        return WaitTarget(percent, limit)
+
+    @property
+    def share(self) -> float:
+        return self.percent / 100
+
+    @property
+    def name(self) -> str:
+        """Of the figure that it limits."""
+        return "longest wait" if self.percent == 100 else f"p{self.percent:g} wait"
+
+    def most_late(self, jobs: int) -> int:
+        """How many of so many jobs may wait longer, as `wait_percentile` has it."""
+        return max(jobs - 1 - math.ceil(round(self.share * (jobs - 1), 9)), 0)
+
+    def __str__(self) -> str:
+        if self.percent == 100:
+            return f"no job waits over {duration(self.seconds)}" if self.seconds else "no job waits"
+        return f"{self.percent:g}% of the jobs start " + (
+            f"within {duration(self.seconds)}" if self.seconds else "at once"
+        )
