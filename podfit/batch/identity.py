@@ -11,7 +11,6 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.scenario import Inputs, QuestionKeys
 from podfit.scenarios.formats.in_memory import InMemoryFile
-from podfit.searching import DEFAULT_TIME_LIMIT
 
 _FIRST_KEYS = frozenset(
     """add by catalog context cpu_per_gpu cycle_limit deterministic each events example files fixes gpus hpa
@@ -45,7 +44,7 @@ def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
                 del options[name]
     elif inputs.question == "size" and options["time_limit"] is None and "wait" not in options:
         # Format 1 hashes the default as a number.
-        options["time_limit"] = DEFAULT_TIME_LIMIT
+        options["time_limit"] = 10
     elif inputs.question == "simulate":
         options["policy"] = inputs.options["policy"]
     identity = Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options)
