@@ -141,7 +141,8 @@ def main():
     options = parser.parse_args()
     gc.set_threshold(200_000, 50, 50)  # As the command does.
     if options.policies:
-        compare_policies(sorted((options.data / "traces/itp").glob(f"*{options.only}*.csv")))
+        paths = sorted((options.data / "traces/itp").glob("*.csv"))
+        compare_policies([path for path in paths if options.only in path.name])
         return
     podfit.size, podfit.simulate  # noqa: B018 - Imports are not timed.
     pods, nodes = (options.data / "traces" / f"openb_{name}.csv" for name in ("pod_list_default", "node_list_all_node"))

@@ -42,9 +42,11 @@ def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
         for name, default in (("survive", None), ("max_utilisation", 1.0)):
             if options[name] == default:
                 del options[name]
-    elif inputs.question == "size" and options["time_limit"] is None and "wait" not in options:
-        # Format 1 hashes the default as a number.
-        options["time_limit"] = 10
+    elif inputs.question == "size" and "wait" not in options and options["queue"] == "backfill":
+        # Format 1 knows `queue` only of `simulate`, and hashes the default time limit as a number.
+        del options["queue"]
+        if options["time_limit"] is None:
+            options["time_limit"] = 10
     elif inputs.question == "simulate":
         options["policy"] = inputs.options["policy"]
     identity = Inputs(inputs.question, hashed(inputs.reading), inputs.what_ifs, options)
