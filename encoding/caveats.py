@@ -262,8 +262,18 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "unknown-scheduler": CaveatKind("rule", "Pods name a scheduler whose rules are not known: {}."),
     "queue-quota": CaveatKind("rule", "A queue's quota may hold pods back, and is not evaluated: {}."),
+    "queue-input": CaveatKind("rule", "What Kueue admits depends on this, which is not in the input: {}."),
+    "queue-order": CaveatKind("rule", "Which workloads get the quota depends on this, which is not modelled: {}."),
+    "queue-replacement": CaveatKind("rule", "Its queue may hold a replaced pod back, or choose its nodes: {}."),
+    "admission-checks": CaveatKind("rule", "An AdmissionCheck may refuse, delay or move admitted workloads: {}."),
+    "flavor-room": CaveatKind("capacity", "Kueue may go on to a flavor whose nodes have more room, in {}."),
+    "queue-room": CaveatKind(
+        "rule", "Pods held quota while they waited for a node, and the real queue may have passed it on, in {}."
+    ),
+    "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
+    "queue-rules": CaveatKind("rule", "This may hold a queue's pods back, and is not modelled: {}."),
     "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),
-    "kueue-flavors": CaveatKind("rule", "Kueue's choice among resource flavors is not modelled, for {}."),
+    "kueue-flavors": CaveatKind("rule", "Kueue's choice among resource flavors is not worked out, for {}."),
     "kueue-slices": CaveatKind("rule", "Kueue's pod set slices are not modelled in this form, for {}."),
     "gang-topology": CaveatKind(
         "rule", "The network topology or the subgroup rules of a gang are not modelled in this form, for {}."
@@ -309,7 +319,15 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "karmada-objects": CaveatKind("demand", "These may change or move what Karmada propagates, and were not read: {}."),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""
-_EITHER_WAY = ("release-namespace", "scheduler-scores", "volume-topology")
+_EITHER_WAY = (
+    "admission-checks",
+    "queue-input",
+    "queue-order",
+    "queue-room",
+    "release-namespace",
+    "scheduler-scores",
+    "volume-topology",
+)
 """The ids of the caveats that could overturn a no as well as a yes."""
 
 

@@ -102,6 +102,18 @@ class Encoding:
         """(signatures,): those of `daemon_targets`."""
         return np.isin(np.arange(len(self.signatures)), list(self.daemon_targets))
 
+    @cached_property
+    def queue_limits(self) -> dict[str, tuple[Ints, int]]:
+        """By the name of each `QueueLimit`: (signatures,) what one pod uses of it, and the most that all may use."""
+        limits: dict[str, tuple[Ints, int]] = {}
+        for signature, template in enumerate(self.templates):
+            is_counted = not (template.hold or self.signatures.traits[self.traits_of[signature]].terminating)
+            for limit in template.limits if is_counted else ():
+                if limit.name not in limits:
+                    limits[limit.name] = np.zeros(len(self.templates), np.int64), limit.most
+                limits[limit.name][0][signature] = limit.usage
+        return limits
+
     def rules(self, signature: int) -> RuleSet:
         pod = self.traits_of[signature]
         if pod not in self._rule_sets:

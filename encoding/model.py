@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from podfit.encoding.caveats import Caveat, Occasion, merged
 from podfit.encoding.profile import KUBELET, Profile
+from podfit.encoding.queues import QueueHold, QueueLimit, Queues, Submission
 from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 from podfit.encoding.versions import CHECKED_MINOR
 
@@ -179,6 +180,11 @@ class Template(Value, frozen=True):
     """How many more of its pods its Job can lose before it fails; None for any number."""
     awaits_end: bool = False
     """Its Job replaces a pod only once that has ended, and not while it is terminating."""
+    submission: Submission | None = None
+    """Set if it has to pass one of Kueue's queues."""
+    limits: tuple[QueueLimit, ...] = ()
+    hold: QueueHold | None = None
+    """Why its queue keeps it from the scheduler. Its spec then has a gate."""
 
     @property
     def daemon(self) -> bool:
@@ -396,6 +402,7 @@ class Snapshot:
     """By namespace, under its tightest quota without scopes."""
     former: Snapshot | None = None
     """The cluster as it was before `new_fleet` took all its nodes away: today's nodes, and what ran on them."""
+    queues: Queues | None = None
 
     @property
     def known_nodes(self) -> tuple[Node, ...]:

@@ -133,7 +133,7 @@ class _Signer:
         # These decide whether a bound pod can move, and what becomes of it when its node goes.
         fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)
         caveat_ids = frozenset(each.id for each in template.caveats)
-        key: Hashable = (traits, spec, template.gang, template.task, fate, caveat_ids)
+        key: Hashable = (traits, spec, template.gang, template.task, fate, caveat_ids, template.limits, template.hold)
         if workload is None or not workload.ordered or pod.node:
             return self._number(key, template, traits)
         # Each stretch of equal pods in an ordered workload is a signature that waits for the stretch before it.

@@ -124,8 +124,6 @@ class Assembler:
         self.pending: dict[Draft, tuple[BuiltTemplate, str]] = {}
         """For each draft that has a pending pod, the name of the first."""
         self.charges = QuotaCharges(self.quotas)
-        self.queued: list[tuple[Pod, BuiltTemplate]] = []
-        """The pods that belong to a Kueue queue."""
         self.taken: set[str] = set()
         self.held_gpus = HeldGpus(inventory.nodes)
 
@@ -336,8 +334,6 @@ class Assembler:
                 self.pending[record.draft] = built, record.name
             if record.node and built.admitted.missing_priority_class:
                 self.caveats.append(caveat("priority-of-running", built.admitted.missing_priority_class))
-            if built.queue:
-                self.queued.append((pod, built))
             self._charge(pod, built, exists=exists or built.draft.admitted)
 
     def _charge(self, pod: Pod, built: BuiltTemplate, *, exists: bool) -> None:
@@ -458,7 +454,6 @@ class Assembler:
         caveats = self.caveats + self.daemon_sets.caveats
         caveats += report_unknown(self.manifests, self.ownership.parents, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
-        caveats += reports.queue_quotas(self.builder.queues, self.queued)
         has_pods = any(not record.finished for record in self.inventory.pods())
         if not (has_pods or self.controllers or self.inventory.idle):
             caveats.append(caveat("no-workloads"))
@@ -484,4 +479,5 @@ class Assembler:
             minor_version=self.version.oldest,
             pod_object_room=self.quotas.pod_object_room(),
             former=self.inventory.former,
+            queues=self.builder.submissions.queues,
         )

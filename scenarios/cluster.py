@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -51,10 +53,11 @@ class Cluster:
     kubectl, as in `deploy/web` or `pods/web-0`.
     """
 
-    __slots__ = ("_assembly", "_inventory", "_options")
+    __slots__ = ("_assembly", "_before_admission", "_inventory", "_options")
 
     def __init__(self, inventory: Inventory, options: Options) -> None:
         self._options = options
+        self._before_admission: Cluster | None = None
         with collector_paused():
             self._inventory = with_made_objects(inventory)
             if inventory.has_whole_jobs:
@@ -265,7 +268,12 @@ class Cluster:
         An answer about this very cluster is carried out whole, with any evictions and new nodes, as by its `apply`.
         """
         if hasattr(placements, "placements"):
-            if getattr(placements, "cluster", None) is self and hasattr(placements, "apply"):
+            asked_of = getattr(placements, "cluster", None)
+            if (
+                isinstance(asked_of, Cluster)
+                and self in (asked_of, asked_of._before_admission)
+                and hasattr(placements, "apply")
+            ):
                 applied: Cluster = placements.apply()
                 return applied
             placements = placements.placements
@@ -440,6 +448,19 @@ def with_jobs_fitted(cluster: Cluster, on_offer: Iterable[Node]) -> Cluster:
     if not cluster._inventory.has_whole_jobs:
         return cluster
     return cluster._edited(lambda inventory: setattr(inventory, "nodes_on_offer", tuple(on_offer)))
+
+
+def after_admission(cluster: Cluster, snapshot: Snapshot, evicted_workloads: Iterable[str]) -> Cluster:
+    """The cluster with the snapshot that its queues make of it. The pods that they evict are pending in what-ifs too.
+
+    `evicted_workloads` names the Workload objects that no longer hold their quota.
+    """
+    after = copy.copy(cluster)
+    after._before_admission = cluster
+    after._assembly = dataclasses.replace(cluster._assembly, snapshot=snapshot)
+    after._inventory = cluster._inventory.copy()
+    edits.requeue(after._inventory, [pod.name for pod in snapshot.pods if not pod.node], evicted_workloads)
+    return after
 
 
 def as_cluster(source: Cluster | Source) -> Cluster:

@@ -102,8 +102,12 @@ class Copier:
                 anti_affinity=reaimed(spec.anti_affinity),
                 spread=reaimed(spec.spread),
             )
+        submission = template.submission
+        if submission and submission.workload:
+            submission = replace(submission, workload=copy_name(submission.workload, number))
         return replace(
             template,
+            submission=submission,
             spec=spec,
             labels=tuple((key, renamed(key, value)) for key, value in template.labels),
             workload=template.workload and replace(template.workload, ordered=False),

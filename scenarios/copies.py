@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.scenarios.admission.quotas import Quotas
@@ -28,7 +28,7 @@ _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
     "VerticalPodAutoscaler",
     *("CSIDriver", "CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
-    *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology"),
+    *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology", "WorkloadPriorityClass", "Configuration", "Queue"),
     *("HyperNode", "ClusterNetworkTopology", "CompositePodGroup"),
 }
 """What decides how a new pod is admitted, quotas aside."""
@@ -135,12 +135,9 @@ def _is_copied(manifest: Manifest) -> bool:
 
 
 def _caveats_of_copying(assembler: Assembler, pods: Sequence[Pod], own_claims: frozenset[str]) -> Iterator[Caveat]:
-    """Those that one copy need not have, and that many do: they share the cluster's claims, and fill their queue."""
+    """Those that one copy need not have, and that many do: they share the cluster's claims."""
     used = (name for pod in pods for name in pod.template.claims)
     yield from assembler.builder.storage.caveats_of_copies(used, own_claims)
-    for _, built in assembler.queued:
-        if name := assembler.builder.queues.cluster_queue(built.draft.namespace, built.queue):
-            yield caveat("queue-quota", name)
 
 
 def _settings(whole: Inventory) -> Inventory:

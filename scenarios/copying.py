@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Claim, Gang, Snapshot, workload_name
+from podfit.encoding.model import Claim, Gang, Pod, Snapshot, workload_name
 from podfit.encoding.spec import PODS
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.copier import Copier
@@ -34,21 +35,26 @@ class Copied:
         return of_pod[self.first :].reshape(self.count, -1)
 
 
-def add_copies(cluster: Snapshot, original: Original, count: int) -> Copied:
-    """The cluster with `count` pending copies of the original, and with any DaemonSets that come with it.
+def add_copies(cluster: Snapshot, original: Original, copies: Sequence[Sequence[Pod]]) -> Copied:
+    """The cluster with pending copies of the original, and with any DaemonSets that come with it.
+
+    `copies` has the original's pods for each copy, as its queue would admit them.
 
     A copy counts only when it is whole, so its own gangs have nothing to add. With a required topology it is made
     one gang, so that its pods choose their domains together.
     """
     alone = original.snapshot
-    copier = _copier_of(original)
+    copiers: dict[int, Copier] = {}
     running = {workload_name(each) for each in cluster.daemon_sets}
     daemons = (pod for pod in alone.pods if pod.template.daemon)
     pods = [*cluster.pods, *(pod for pod in daemons if workload_name(pod.template) not in running)]
     first = len(pods)
     claims = {**alone.claims, **cluster.claims}
     gangs = dict(cluster.gangs)
-    for number in range(1, count + 1):
+    for number, its_pods in enumerate(copies, 1):
+        if id(its_pods) not in copiers:
+            copiers[id(its_pods)] = Copier(alone, its_pods, original.drafts, original.own_claims)
+        copier = copiers[id(its_pods)]
         pods += copier.pods(number)
         claims.update((each.name, each) for each in copier.claims(number))
         if gang := copier.gang(number):
@@ -64,7 +70,7 @@ def add_copies(cluster: Snapshot, original: Original, count: int) -> Copied:
         warnings=tuple(dict.fromkeys(cluster.warnings + alone.warnings)),
         caveats=cluster.caveats + alone.caveats,
     )
-    return Copied(snapshot, first, count)
+    return Copied(snapshot, first, len(copies))
 
 
 def with_copies(cluster: Cluster, original: Original, count: int) -> Cluster:

@@ -14,11 +14,22 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
 from podfit.encoding.nodes import CORDON
+from podfit.encoding.queues import ADMISSION_GATE
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Draft, HeldGpu, Inventory, Manifest, NodeRecord, PodRecord, RequestChange
+from podfit.scenarios.inventory import (
+    Draft,
+    HeldGpu,
+    Identity,
+    Inventory,
+    Manifest,
+    NodeRecord,
+    PodRecord,
+    RequestChange,
+)
+from podfit.scenarios.kinds import api
 from podfit.scenarios.names import Candidate, find_nodes, lookup, not_found, short_name
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.targets import Target, TargetIndex
@@ -102,6 +113,18 @@ def remove(inventory: Inventory, targets: TargetIndex, names: Iterable[str]) -> 
         for record in target.records:
             inventory.entries.pop(record.name, None)
         inventory.idle.pop(target.key, None)
+
+
+def requeue(inventory: Inventory, pods: Iterable[str], workloads: Iterable[str]) -> None:
+    """Takes pods off their nodes, and drops the Workload objects of Kueue's with those `namespace/name`s."""
+    for name in pods:
+        record = inventory.entries.get(name)
+        if isinstance(record, PodRecord) and record.node:
+            gated = replace(record.draft.spec, scheduling_gates=(api.Named(ADMISSION_GATE),))
+            inventory.entries[name] = record.as_pending(draft=replace(record.draft, spec=gated))
+            inventory.pods_changed = True
+    for key in workloads:
+        inventory.entries.pop(Identity("kueue.x-k8s.io", "Workload", *key.split("/")), None)
 
 
 def add_bought_nodes(inventory: Inventory, nodes: Iterable[Node]) -> None:

@@ -22,7 +22,6 @@ from podfit.scenarios.kinds.numa import aligning_nodes
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.operators.over_time import OperatedCluster
 from podfit.scenarios.recording_assembler import RecordingAssembler
-from podfit.scenarios.reports import queue_quotas
 from podfit.scenarios.traces.splitting import with_jobs_split
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.ownership import is_workload, stated_workload
@@ -253,8 +252,7 @@ class ObjectStore:
         neighbours = (each for entries in self._neighbours.values() for each in entries.values())
         drafts.update(each.draft for each in neighbours if isinstance(each, PodRecord))
         pod_caveats = assembler.pod_caveats([new.pod for new in pods], drafts, {each.namespace for each in drafts})
-        queued = [(new.pod, new.built) for new in pods if new.built.queue]
-        found = list(queue_quotas(assembler.builder.queues, queued))
+        found: list[Caveat] = []
         for new in {id(new.built.template): new for new in scheduled}.values():
             found += pod_caveats.added_to(new.built.template, new.pod.name).caveats
             if new.built.template.gang in self._gangs_with_topology and not new.built.template.colocations:
@@ -315,6 +313,7 @@ class ObjectStore:
                 budgets=selections.budgets(selecting, pods_changed=True),
                 profiles=snapshot.profiles,
                 minor_version=snapshot.minor_version,
+                queues=snapshot.queues,
             )
         if "admission" in changed:
             applied.storage = assembler

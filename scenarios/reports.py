@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Pod, Refusal, Template
-from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY, PODS
+from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
 from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
-from podfit.scenarios.kinds.queues import Queues
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.ownership import is_node_agent, is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
@@ -68,20 +67,6 @@ def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
                 yield caveat("nodes-missing", pod.node)
             if not (pod.template.daemon or pod.template.mirror):
                 yield caveat("pods-without-node", pod.node)
-
-
-def queue_quotas(queues: Queues, queued: Iterable[tuple[Pod, BuiltTemplate]]) -> Iterator[Caveat]:
-    """A caveat for each of Kueue's queues that has pending pods, and more pods in all than it is sure to admit."""
-    demand: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    waiting = set()
-    for pod, built in queued:
-        if name := queues.cluster_queue(built.draft.namespace, built.queue):
-            demand[name].update({PODS: 1, **dict(built.admitted.spec.requests)})
-            if not pod.node:
-                waiting.add(name)
-    for name in sorted(waiting):
-        if not queues.surely_admits(name, demand[name]):
-            yield caveat("queue-quota", name)
 
 
 def hostnames(pending: Pending, nodes: Mapping[str, NodeRecord], warnings: Notes) -> None:

@@ -14,7 +14,9 @@ _ADMISSION = (
 )
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
-_QUEUES = tuple(f"{name}.kueue.x-k8s.io" for name in ("resourceflavors", "clusterqueues", "localqueues", "topologies"))
+_KUEUE = ("resourceflavors", "clusterqueues", "localqueues", "cohorts", "workloads", "workloadpriorityclasses")
+_QUEUES = tuple(f"{name}.kueue.x-k8s.io" for name in (*_KUEUE, "topologies"))
+QUEUES_OF_SCHEDULERS = {"volcano": "queues.scheduling.volcano.sh", "kai": "queues.scheduling.run.ai"}
 _CAVEAT_IDS = {
     "poddisruptionbudgets.policy": "budgets-unlisted",
     "daemonsets.apps": "daemon-sets-unlisted",
@@ -26,6 +28,7 @@ _MISSED_WHERE_NAMED = (
     *("trainingruntimes.trainer.kubeflow.org", "clustertrainingruntimes.trainer.kubeflow.org"),
     *("compositepodgroups.scheduling.k8s.io", "topologies.kai.scheduler", "hypernodes.topology.volcano.sh"),
     "clusternetworktopologies.scheduling.koordinator.sh",
+    *QUEUES_OF_SCHEDULERS.values(),
 )
 """What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
 _HARMLESS = ("services", "configmaps", "cronjobs.batch")

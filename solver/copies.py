@@ -103,7 +103,7 @@ class CopySearch:
         self.gangs = gangs
         self.copies = copies
         self.seed = seed
-        self._signatures = np.unique(copies[:2])
+        self._signatures = np.unique([copies[:2], copies[-2:]])
 
     def problem(self, others: Ints, count: int) -> Problem:
         return Problem(self.start, np.concatenate([others, self.copies[:count].ravel()]), self.gangs)
@@ -111,6 +111,8 @@ class CopySearch:
     def filled(self, others: Bindings) -> Copies | None:
         """The copies that fit on top of a plan. None unless their pods are all equal and any scheduler fits as many."""
         if len(self._signatures) != 1:
+            return None
+        if self.start.encoding.queue_limits and self.problem(others.signature, len(self.copies)).quotas:
             return None
         signature = int(self._signatures[0])
         size = self.copies.shape[1]

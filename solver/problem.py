@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,17 +23,9 @@ from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.offerings import Fleet
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings
+from podfit.solver.queue_limits import Quota, queue_quotas
 
 NOWHERE = -1
-
-
-class Quota(NamedTuple):
-    """A side constraint: the problem's pods that end on a node use at most `most` between them."""
-
-    name: str
-    usage: Ints
-    """(signatures,): what one pod uses. None is negative."""
-    most: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +68,7 @@ class Problem:
     must_place_all
         Every pending pod must be placed. Otherwise a goal says what each is worth.
     quotas
-        Side constraints on the pods that are placed.
+        Side constraints on the pods that are placed. By default, the limits of their queues.
     losses
         For each loss of nodes that the fleet must survive, the pods that then need a place on the nodes that are left.
         They are problems on the same encoding, and so share the choice of nodes with this one.
@@ -93,14 +84,13 @@ class Problem:
         movable: MovablePods | None = None,
         targets: Ints | None = None,
         must_place_all: bool = False,
-        quotas: Sequence[Quota] = (),
+        quotas: Sequence[Quota] | None = None,
         losses: Sequence[Problem] = (),
     ) -> None:
         self.encoding = now.encoding
         self.queue = queue
         self.gangs = gangs
         self.must_place_all = must_place_all
-        self.quotas = quotas
         self.losses = losses
 
         self.fleet = fleet or Fleet.fixed(len(now.present))
@@ -136,6 +126,7 @@ class Problem:
         """(signatures,): the movable pods."""
         self.wanted: Ints = self.waiting + self.running
         """(signatures,): all the pods that a plan finds a place for."""
+        self.quotas = queue_quotas(self.start, self.wanted, self.running) if quotas is None else quotas
         self._members: dict[Counter, Bools] = {}
 
     @cached_property

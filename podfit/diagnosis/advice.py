@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from podfit.diagnosis.bottleneck import bottleneck
 from podfit.diagnosis.fixes import Fix, FixSearch
+from podfit.diagnosis.reasons import quota_in_the_way
 from podfit.output.tables import Table
 from podfit.output.text import counted
 from podfit.solver.budget import Budget
@@ -74,7 +75,9 @@ def advise(
         return Advice(name, needed=failed or len(plan) == len(prepared.queued))
     search = FixSearch(prepared, plan, policy, budget, seed)
     helpable = len(search.base.left)
-    if not helpable:
+    placed = plan.counts(len(prepared.problem.wanted))
+    left = set(prepared.signature_of[search.base.left].tolist())
+    if all(quota_in_the_way(prepared.problem, signature, placed) for signature in left):
         return Advice(name, beyond_help=unplaced, needed=True)
     fits = search.fits_unchanged(failed)
     if fits:

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from podfit.diagnosis.reasons import quota_in_the_way
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Attraction, Capacity, Filter, Mask
@@ -17,10 +18,12 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
+from podfit.solver.queues.limits import LIMIT_EXCEEDED
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of, seeded_ties
 
 _MOST_JUDGED = 50
+HOLD_NAMES = {"quota": "queue quota", "preempted": "queue quota", "queue": "the queue", "room": "room in the topology"}
 _RULES = {
     "SchedulingGates": "scheduling gates",
     "NodeUnschedulable": "cordon",
@@ -107,6 +110,8 @@ def stuck_pod(state: State, pods: Ints, budget: Budget) -> tuple[Obstacles, str]
 
 
 def refusal_kind(message: str) -> str:
+    if message.startswith(LIMIT_EXCEEDED):
+        return HOLD_NAMES["quota"]
     return next((kind for kind in ("ResourceQuota", "LimitRange") if kind in message), "admission")
 
 
@@ -116,6 +121,12 @@ def bottleneck(prepared: Prepared, plan: Bindings, budget: Budget) -> str | None
     blamed = Counter(refusal_kind(each.message) for each in prepared.snapshot.refused)
     state = problem.after(plan)
     left = problem.wanted - plan.counts(len(problem.wanted))
+    placed = problem.wanted - left
+    for signature in np.flatnonzero(left).tolist():
+        hold = problem.encoding.templates[signature].hold
+        if hold or (problem.quotas and quota_in_the_way(problem, signature, placed)):
+            blamed[HOLD_NAMES[hold.reason if hold else "quota"]] += int(left[signature])
+            left[signature] = 0
     blamed["gang"] = int((problem.asked - problem.wanted).sum())
     blamed["room for DaemonSet pods"] = len(prepared.stuck_daemons)
     gang_of = {member: quorum.members for quorum in problem.quorums if quorum.is_gang for member in quorum.members}

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Capacity, Mask
 from podfit.encoding.gangs import Quorum
@@ -17,6 +17,8 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.output.text import counted
 from podfit.solver.budget import Budget
 from podfit.solver.problem import Problem
+from podfit.solver.queue_limits import Quota
+from podfit.solver.queues.limits import limit_message
 from podfit.solver.sequential.runs import KubeRanking, Placer
 from podfit.solver.sequential.scheduler import QueueRun, Scheduler, seeded_ties
 
@@ -35,12 +37,32 @@ class Reason(StrEnum):
     WAITING = "waiting"
     """Its StatefulSet creates it only once an earlier pod runs."""
     GATED = "gated"
+    QUOTA = "quota"
+    """Its queue has too little quota left."""
+    QUEUE = "queue"
+    """Its queue is missing or stopped, or would not admit it with any amount of quota."""
     REFUSED = "refused"
     """The API server would not admit it."""
     PREEMPTED = "preempted"
-    """It ran, until a displaced pod of higher priority took its place."""
+    """It ran, until a displaced pod of higher priority took its place, or Kueue evicted its job."""
     NOT_TRIED = "not_tried"
     """The search ended before it had its turn."""
+
+
+REASON_OF_HOLD = {"quota": Reason.QUOTA, "queue": Reason.QUEUE, "room": Reason.NO_ROOM, "preempted": Reason.PREEMPTED}
+
+
+def quota_in_the_way(problem: Problem, signature: int, placed: Ints) -> Quota | None:
+    """One that has too little left, beside `placed` (signatures,), for a pod or for the start of its gang."""
+    gang = next((each for each in problem.quorums if each.is_gang and signature in each.members), None)
+    for quota in problem.quotas:
+        needed = int(quota.usage[signature])
+        for members, least in gang.needs if gang and not gang.met(placed) else ():
+            usages = np.sort(np.repeat(quota.usage[list(members)], problem.wanted[list(members)]))
+            needed = max(needed, int(usages[:least].sum()))
+        if needed > quota.most - quota.usage @ placed:
+            return quota
+    return None
 
 
 class Reasons:
@@ -67,6 +89,10 @@ class Reasons:
 
     def why(self, signature: int, among: Bools | None = None, last_attempt: str | None = None) -> tuple[Reason, str]:
         """The reason and the message. `last_attempt` is what the scheduler said to the pod, if that is known."""
+        if hold := self.problem.encoding.templates[signature].hold:
+            return REASON_OF_HOLD[hold.reason], hold.message
+        if self.problem.quotas and (quota := quota_in_the_way(self.problem, signature, self._placed)):
+            return Reason.QUOTA, limit_message(quota.name)
         rules = self.problem.encoding.rules(signature)
         state = self.state
         nodes = self.problem.start.present if among is None else among

@@ -108,7 +108,7 @@ class GangTracker:
         self._to_recount[group] = None
         if pod.node:
             group.satisfied = True
-        if pod not in group.members or not pod.waiting or pod.template.spec.gates:
+        if pod not in group.members or not pod.waiting or pod.is_gated:
             group.waiting.pop(pod, None)
             self._to_requeue.setdefault(group.name, False)
         elif pod not in group.waiting:

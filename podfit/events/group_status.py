@@ -30,7 +30,7 @@ def status_of(members: Iterable[PodRun], minimum: int) -> GroupStatus:
             bound += 1
         else:
             queued += 1
-            if pod.template.spec.gates:
+            if pod.is_gated:
                 gated += 1
             if pod.condition and pod.condition.reason == "Unschedulable":
                 refused += 1

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from podfit.encoding.arrays import Bools
 from podfit.encoding.model import Phase, Template
+from podfit.encoding.queues import QueueHold
 from podfit.events.clock import Timer
 from podfit.events.conditions import StatusCondition
 from podfit.scenarios.applying import NewPod
@@ -54,6 +55,10 @@ class PodRun:
     batched: bool = False
     wanted_at: float = 0.0
     """When its owner first tried to create it, which is before `created_at` if a quota stood in the way."""
+    held_until: float = 0.0
+    """When its batch queue let it through to the scheduler; infinite while it has not."""
+    queue_hold: QueueHold | None = None
+    """Why it has not."""
     bound_at: float | None = None
     expected_end: float = math.inf
     """`expected_seconds` after it was bound."""
@@ -74,6 +79,14 @@ class PodRun:
     @property
     def priority(self) -> int:
         return self.template.spec.priority
+
+    @property
+    def is_held(self) -> bool:
+        return self.held_until == math.inf
+
+    @property
+    def is_gated(self) -> bool:
+        return self.is_held or bool(self.template.spec.gates)
 
     @property
     def waiting(self) -> bool:

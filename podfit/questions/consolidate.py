@@ -22,6 +22,7 @@ from podfit.output.text import counted
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.consolidate_answer import Consolidation, FoundSavings
 from podfit.questions.consolidate_plans import NodeCosts, kube_plan, packed_plan
+from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.prices import common_unit
@@ -115,7 +116,7 @@ def consolidate(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     catalog_options = catalog_options_of(cloud, max_pods, currency, price_period)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     notes: list[str] = []
     snapshot = cluster.snapshot
     if survive == "zone" and not any(ZONE in node.labels for node in snapshot.nodes):

@@ -18,6 +18,7 @@ from podfit.encoding.nodes import NodeTable
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.drain_answer import Drain
 from podfit.questions.drain_cases import cases_worst_first
+from podfit.questions.queueing import through_queues
 from podfit.questions.topology import unknown_label
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located
@@ -76,7 +77,7 @@ def drain(
     way = NodeLoss(as_ or (NodeLoss.OUTAGE if each else NodeLoss.DRAIN))
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     _refuse_leaving_nodes(cluster, names)
     terms = LossTerms(way, accepted_owners(cluster.snapshot, accept))
     with searching(options) as budget:

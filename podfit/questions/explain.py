@@ -11,7 +11,7 @@ import numpy as np
 from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids
 from podfit.claims import Findings, Scope, templates_of
-from podfit.diagnosis.reasons import Reasons
+from podfit.diagnosis.reasons import Reasons, quota_in_the_way
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.model import Pod, Snapshot
 from podfit.encoding.state import State
@@ -26,6 +26,9 @@ from podfit.searching import DEFAULT_TIME_LIMIT
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
+from podfit.solver.queues.admitted import admit
+from podfit.solver.queues.limits import limit_message
+from podfit.solver.queues.membership import let_through
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, may_miss_disk
 from podfit.solver.sequential.scheduler import sequential_pass
 
@@ -43,16 +46,27 @@ def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] 
         The ids of caveats to accept, so that they no longer stand against the answer.
     """
     assumed = assumed_ids(assume)
-    snapshot = as_cluster(cluster).snapshot
+    snapshot = admit(as_cluster(cluster).snapshot).snapshot
     found = _find(snapshot, pod)
     refusal = next((each.message for each in snapshot.refused if each.pod is found), "")
     pods = [*snapshot.pods, found] if refusal else list(snapshot.pods)
     index = next(index for index, each in enumerate(pods) if each is found)
-    pods[index] = msgspec.structs.replace(found, node="", target="")
+    queue_hold = found.template.hold.message if found.template.hold else ""
+    if queue_hold:
+        # The nodes are judged as if the queue had let the job through.
+        job = {found.template} | {pod.template for pod in pods if pod.template.gang == found.template.gang != ""}
+        pods = [
+            msgspec.structs.replace(pod, template=let_through(pod.template)) if pod.template in job else pod
+            for pod in pods
+        ]
+    pods[index] = msgspec.structs.replace(pods[index], node="", target="")
     prepared = Prepared(replace(snapshot, pods=tuple(pods)))
     budget = Budget(DEFAULT_TIME_LIMIT, deterministic=True)
-    gang = _try_gang(prepared, int(prepared.signature_of[index]), budget)
-    return Explanation(prepared, index, found.node or found.target, refusal, gang, assumed, budget.used)
+    signature = int(prepared.signature_of[index])
+    if quota := quota_in_the_way(prepared.problem, signature, np.zeros_like(prepared.problem.wanted)):
+        queue_hold = queue_hold or limit_message(quota.name)
+    gang = _try_gang(prepared, signature, budget)
+    return Explanation(prepared, index, found.node or found.target, refusal, queue_hold, gang, assumed, budget.used)
 
 
 def _find(snapshot: Snapshot, name: str) -> Pod:
@@ -106,6 +120,7 @@ class Explanation(Answer):
     requests = Figure[dict[str, float]]("What it requests: millicores, bytes, devices.")
     feasible = Figure[int]("How many nodes pass every filter.")
     message = Figure[str]("What the scheduler says to a pod that passes on no node; otherwise empty.")
+    queue_hold = Figure[str | None]("Why its queue holds the pod back, whatever room the nodes have; else None.")
     nodes = Frame(
         "Best first: `node`, `feasible`, `reasons` (as the scheduler gives them: of the first filter that fails), "
         "`rules` (every rule that fails), `scores` (weighted, by plugin), `score` (their sum), `free` (by resource)."
@@ -117,6 +132,7 @@ class Explanation(Answer):
         index: int,
         home: str,
         refusal: str,
+        queue_hold: str,
         gang: _GangTrial,
         assumed: Collection[str],
         seconds: float,
@@ -124,6 +140,7 @@ class Explanation(Answer):
         self.pod = prepared.snapshot.pods[index].name
         self._home = home
         self._refusal = refusal
+        self.queue_hold = queue_hold or None
         self._gang = gang
         self._rivals = int((prepared.queued != index).sum())
         state = prepared.problem.start
@@ -138,7 +155,7 @@ class Explanation(Answer):
         self.message = "" if self.feasible else unavailable_message(state, signature)
         nodes = self._nodes(state, signature)
         self._may_miss_disk = may_miss_disk(state, signature)
-        gets_a_node = gang.starts if self.feasible and not refusal and not self._may_miss_disk else False
+        gets_a_node = gang.starts if self.feasible and not (refusal or queue_hold or self._may_miss_disk) else False
         scheduled = templates_of(prepared.snapshot, np.append(gang.members, index))
         super().__init__(
             Findings(
@@ -203,6 +220,9 @@ class Explanation(Answer):
     def _say_found(self) -> str:
         if self._refusal:
             return f"{self.pod} is refused before it reaches the scheduler: {self._refusal}"
+        if self.queue_hold:
+            room = "has room" if self.feasible and self._gang.starts else "has no room either"
+            return f"{self.pod} is held back by its queue. {self.queue_hold} The cluster {room} for it."
         if self._may_miss_disk:
             return f"{self.pod} is not sure to start: {AWAY_FROM_DISK}. {KEEP_TOGETHER}"
         if not self.feasible:

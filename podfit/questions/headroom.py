@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,16 +15,18 @@ import numpy as np
 from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids, names_of, search_options
 from podfit.claims import Findings, Scope, pending_templates
-from podfit.diagnosis.bottleneck import Obstacles, refusal_kind, stuck_pod
+from podfit.diagnosis.bottleneck import HOLD_NAMES, Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Pod
 from podfit.encoding.rules.volumes import Attachment
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.growth_answer import RoomToGrow
+from podfit.questions.queueing import through_queues
 from podfit.questions.room_to_grow import room_to_grow
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
@@ -36,6 +39,9 @@ from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
+from podfit.solver.queues.admitted import Admitted
+from podfit.solver.queues.copies import AdmittedCopies, admit_copies
+from podfit.solver.queues.limits import limit_message
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 
 if TYPE_CHECKING:
@@ -99,9 +105,9 @@ def headroom(
         raise InputError("growth, today and fixed are about all demand, and do not go with add")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
+    cluster, admitted = through_queues(as_cluster(cluster))
     with searching(options) as budget:
-        offer = _offer_copies(cluster, read_original(cluster, add))
+        offer = _offer_copies(cluster, admitted, read_original(cluster, add))
         count = _count_copies(offer, budget, options.seed)
     return Headroom(cluster, offer, count, assumed, budget.used, stop_warnings(budget))
 
@@ -122,32 +128,49 @@ class _Offer:
     """How many copies would reach the scheduler, if there is a limit."""
     refusal: tuple[str, str]
     """The name and the words of what stops one more from reaching it."""
+    queued: AdmittedCopies
 
     @property
     def offered(self) -> int:
         return len(self.signatures) - 1
 
 
-def _offer_copies(cluster: Cluster, original: Original) -> _Offer:
+def _offer_copies(cluster: Cluster, admitted: Admitted, original: Original) -> _Offer:
     pods_per_copy = len(original.pods)
+    most = max(_MOST_PODS // pods_per_copy, 1)
     allowed, refusal = _admission(original)
-    copied = add_copies(cluster.snapshot, original, 2)
-    prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
-    signatures = copied.by_copy(prepared.signature_of)
-    bound = most_copies(prepared.problem.start, *signatures)
+    queued = admit_copies(cluster.snapshot, admitted.admission, original.pods, most + 1)
+    if queued.hold and queued.allowed is not None and (allowed is None or queued.allowed < allowed):
+        allowed = queued.allowed
+        refusal = HOLD_NAMES[queued.hold.reason], queued.hold.message
+    # A copy counts only after all those before it, so a stretch of flavors that lacks room ends the count.
+    stretches: list[tuple[int, Sequence[Pod]]] = []
+    bound = 0
+    for stretch in queued.stretches:
+        copied = add_copies(cluster.snapshot, original, [stretch.pods] * 2)
+        prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
+        signatures = copied.by_copy(prepared.signature_of)
+        room = most_copies(prepared.problem.start, *signatures)
+        stretches.append((stretch.copies, stretch.pods))
+        is_last = room < stretch.copies or stretch is queued.stretches[-1]
+        bound += room if is_last else stretch.copies
+        if is_last:
+            break
     if allowed is not None:
         bound = min(bound, allowed)
-    offered = min(bound, max(_MOST_PODS // pods_per_copy, 1))
-    if np.array_equal(*signatures):
+    offered = min(bound, most)
+    if len(stretches) == 1 and np.array_equal(*signatures):
         signatures = np.broadcast_to(signatures[0], (offered + 1, pods_per_copy))
     else:
-        offered = min(offered, max(_MOST_SIGNATURES // len(np.unique(signatures[0])), 1))
-        if offered > 1:
-            copied = add_copies(cluster.snapshot, original, offered + 1)
+        if not np.array_equal(*signatures):
+            offered = min(offered, max(_MOST_SIGNATURES // len(np.unique(signatures[0])), 1))
+        if offered > 1 or len(stretches) > 1:
+            each_copy = chain(*(repeat(pods, copies) for copies, pods in stretches), repeat(stretches[-1][1]))
+            copied = add_copies(cluster.snapshot, original, list(islice(each_copy, offered + 1)))
             prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
         signatures = copied.by_copy(prepared.signature_of)[: offered + 1]
     own_pods = prepared.queued[prepared.queued < copied.first]
-    return _Offer(original, prepared, own_pods, signatures, bound, allowed, refusal)
+    return _Offer(original, prepared, own_pods, signatures, bound, allowed, refusal, queued)
 
 
 @dataclass(frozen=True)
@@ -166,6 +189,8 @@ class _Count:
     obstacles: Obstacles | None
     """What keeps the next pod off each node; None if there is still room for it."""
     message: str
+    queue_limit: str
+    """The one that the next copy would exceed, if any."""
 
 
 def _count_copies(offer: _Offer, budget: Budget, seed: int) -> _Count:
@@ -196,7 +221,12 @@ def _count_copies(offer: _Offer, budget: Budget, seed: int) -> _Count:
     after = search.problem(own.signature, 0).after(best.plan)
     stuck = stuck_pod(after, offer.signatures[best.count], budget.overtime())
     obstacles, message = stuck or (None, "The search ended before it found what stops the next copy.")
-    return _Count(best, bound, len(own), own_settled, kube.count, kube_finished, obstacles, message)
+    limit = ""
+    if problem.encoding.queue_limits:
+        following = offer.signatures[best.count]
+        if exceeded := Problem(after, following, problem.gangs).quotas:
+            limit = exceeded[0].name
+    return _Count(best, bound, len(own), own_settled, kube.count, kube_finished, obstacles, message, limit)
 
 
 class Headroom(Answer):
@@ -231,7 +261,7 @@ class Headroom(Answer):
             pending_templates(snapshot),
             # The first copy of a lone pod gets a node whichever the scheduler prefers.
             scores=self.pods_per_copy + len(offer.own_pods) > 1 and count.bound > 0,
-            met=min_resources_caveats(offer.original),
+            met=[*min_resources_caveats(offer.original), *offer.queued.caveats],
         )
         super().__init__(
             Findings(
@@ -247,6 +277,9 @@ class Headroom(Answer):
         )
         if self.copies == offer.allowed:
             self.limited_by, self.message = offer.refusal
+        elif count.queue_limit:
+            self.limited_by = HOLD_NAMES["quota"]
+            self.message = limit_message(count.queue_limit)
         else:
             self.limited_by = count.obstacles.chief if count.obstacles else "the search"
             self.message = count.message
@@ -267,7 +300,10 @@ class Headroom(Answer):
         offer = self._offer
         if placed := self._count.own_placed:
             yield f"Room is kept first for the cluster's {counted(placed, 'pending pod')}."
-        if left := len(offer.own_pods) - placed:
+        held = sum(bool(offer.prepared.snapshot.pods[pod].template.hold) for pod in offer.own_pods.tolist())
+        if held:
+            yield f"No room is kept for {counted(held, 'pod')} that a queue holds back."
+        if left := len(offer.own_pods) - placed - held:
             when = "" if self._count.own_settled else " before the search ended"
             yield f"No place was found for {counted(left, 'pending pod')}{when}, so no room is kept for them."
         if self.copies == offer.offered < self._count.bound:

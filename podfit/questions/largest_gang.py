@@ -36,6 +36,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.gang_size import IN_DOMAIN, MOST_WORKERS, GangSize, GangSizeSearch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
+from podfit.solver.queues.limits import LimitLedger, limit_message
 from podfit.solver.running import Running, schedule_pending
 
 if TYPE_CHECKING:
@@ -139,10 +140,16 @@ def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int
         _marked(pod, is_confined=all_confined or pod is pods[0] or bool(pod.template.colocations)) for pod in pods
     )
     nodes = tuple(replace(node, allocatable={**node.allocatable, IN_DOMAIN: MOST_WORKERS}) for node in cluster.nodes)
-    copied = add_copies(dataclasses.replace(cluster, nodes=nodes), dataclasses.replace(original, pods=marked), 1)
+    copied = add_copies(dataclasses.replace(cluster, nodes=nodes), dataclasses.replace(original, pods=marked), [marked])
     prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
     running = schedule_pending(prepared, budget, seed, before=copied.first)
     allowed, objection = original.allowed(pods[:1], pods[1:])
+    ledger = LimitLedger(pod.template for pod in cluster.pods if pod.node)
+    ledger.charge(pod.template for pod in pods[1:])
+    within_limits, limit = ledger.room_for([pods[0].template])
+    if within_limits is not None and (allowed is None or within_limits < allowed):
+        allowed = within_limits
+        objection = limit_message(limit)
     signatures = copied.by_copy(prepared.signature_of)[0]
     return _EncodedJob(original, prepared, running, pods, signatures, allowed, objection)
 

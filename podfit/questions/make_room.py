@@ -14,6 +14,7 @@ from podfit.encoding.caveats import CAVEAT_KINDS, listing
 from podfit.encoding.disruption import Pin
 from podfit.questions.make_room_answer import By, Disruption, FoundRoom
 from podfit.questions.make_room_plans import bound_as_planned, carried_out, left_to_scheduler
+from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.existence import Existence
@@ -70,7 +71,7 @@ def make_room(
     one_of("policy", policy, "kube", "optimal")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     existence = Existence(cluster)
     pods = enumerate(cluster.snapshot.pods)
     absent = np.array([at for at, pod in pods if not pod.node and not existence.comes_by_itself(pod)], np.int64)

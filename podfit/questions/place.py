@@ -24,6 +24,7 @@ from podfit.encoding.spec import PODS
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.questions.queueing import ADMISSIONS, QueueReport, through_queues
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.sources import Source
@@ -32,6 +33,7 @@ from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
+from podfit.solver.queues.admitted import Admitted
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 from podfit.solver.sequential.uncontended import has_ample_room
 
@@ -88,7 +90,7 @@ def place(
     one_of("prefer", prefer, "score", "pack")
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
+    cluster, admitted = through_queues(as_cluster(cluster))
     planner = policy or "optimal"
     seconds_for_advice = _SHARE_FOR_FIXES * options.time_limit
     with searching(options) as budget:
@@ -106,7 +108,16 @@ def place(
             hint.append(_PREEMPTION_HINT)
         advice = advise(prepared, outcome, planner, budget.part(most=seconds_for_advice), options.seed, fixes)
     return Plan(
-        cluster, prepared, outcome, advice, policy, maximize, assumed, budget.used, hint + stop_warnings(budget)
+        cluster,
+        admitted,
+        prepared,
+        outcome,
+        advice,
+        policy,
+        maximize,
+        assumed,
+        budget.used,
+        hint + stop_warnings(budget),
     )
 
 
@@ -153,6 +164,7 @@ class Plan(Answer):
         "`priority`, `value`, `bound`, `wanted`, highest first. A bound assumes the values of the tiers above it."
     )
     workloads = Frame("`workload`, `wanted`, `placed`; those with pods left out come first.")
+    admissions = Frame(ADMISSIONS)
     utilisation = Frame("`resource`, `allocatable`, and what is requested `before` and `after` the plan.")
     fixes = Frame(
         "`kind`, `change`, `size`, `least`, `targets`: changes that are shown to let the rest in, smallest first."
@@ -161,6 +173,7 @@ class Plan(Answer):
     def __init__(
         self,
         cluster: Cluster,
+        admitted: Admitted,
         prepared: Prepared,
         outcome: BatchPlacement,
         advice: Advice,
@@ -179,6 +192,7 @@ class Plan(Answer):
         """The placed pods, as indices into the snapshot's. `bindings` says where they go."""
         self.bindings = Bindings.join([prepared.daemons, outcome.plan])
         unplaced = unplaced_table(prepared, outcome.plan, outcome.kube.refusals)
+        self._queues = QueueReport(admitted, unplaced)
         self.placed = len(self.pods)
         self.wanted = self.placed + len(unplaced)
         self.kube_placed = len(prepared.daemons) + len(outcome.kube.plan) if outcome.kube.finished else None
@@ -208,6 +222,7 @@ class Plan(Answer):
             "placements": placements_table(prepared, self.pods, self.bindings),
             "unplaced": unplaced,
             "workloads": self._workloads(),
+            "admissions": self._queues.table(),
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
             "fixes": self._advice.table(),
         }
@@ -223,6 +238,8 @@ class Plan(Answer):
         """Whether the policy has a plan for every pod, as far as the search showed."""
         if self.placed == self.wanted:
             return True
+        if self._queues.holds_back:
+            return False
         if self.outcome.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
             return False
         return False if self.policy == "kube" and self.outcome.kube.finished else None
@@ -250,9 +267,12 @@ class Plan(Answer):
         return f"{self._share(self.placed)} placed, on {counted(len(np.unique(self.bindings.node)), 'node')}."
 
     def _say_yes(self) -> str:
-        return f"Fits: {self._all_placed()}"
+        return " ".join([f"Fits: {self._all_placed()}", *self._queues.sentences()])
 
     def _say_no(self) -> str:
+        return " ".join([self._what_does_not_fit(), *self._queues.sentences()])
+
+    def _what_does_not_fit(self) -> str:
         if not self.prepared.snapshot.nodes:
             return f"Does not fit: there are no nodes for the {counted(self.wanted, 'pending pod')}."
         if self.policy == "kube" and self.kube_placed is not None:
@@ -260,7 +280,8 @@ class Plan(Answer):
             return f"Does not fit under kube-scheduler: it places {self._share(self.placed)}.{hope}"
         if self.fits is False:
             if self._proved_best:
-                return f"Does not fit: {self._share(self.placed)} placed, and no plan does better."
+                given = " with what the queues admit" if self._queues.holds_back else ""
+                return f"Does not fit: {self._share(self.placed)} placed, and no plan does better{given}."
             return f"Does not fit: no plan places every pod. The best found places {self._share(self.placed)}."
         stranded = f"Does not fit under kube-scheduler: it places {self._share(self.kube_placed or 0)}."
         if self.placed < self.wanted:
@@ -299,6 +320,7 @@ class Plan(Answer):
             ]
             schema = {"priority": int, "wanted": str, "placed": str, "at most": str}
             yield Section(f"Admitted by priority ({self.maximize})", Table(schema, [tiers["priority"], *columns]))
+        yield from self._queues.summary()
         yield Section("Workloads", self.tables["workloads"])
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])

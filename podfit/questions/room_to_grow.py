@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
 
 from podfit.arguments import assumed_ids, names_of, search_options
-from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
+from podfit.diagnosis.bottleneck import HOLD_NAMES, Obstacles, refusal_kind
 from podfit.encoding.arrays import Floats
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Snapshot, workload_name
+from podfit.encoding.model import Pod, Refusal, Snapshot, workload_name
 from podfit.encoding.verdicts import unavailable_message
 from podfit.questions.growth_answer import GrowthFound, GrowthLimit, RoomToGrow
 from podfit.questions.growth_rate import read_growth_rate
+from podfit.questions.queueing import through_queues
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.demand import Demand
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.growth import TODAY, GrownDemand, demand_of, grow, holds_one_disk
+from podfit.scenarios.growth import TODAY, AddedPod, GrownDemand, demand_of, grow, holds_one_disk
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.growth import FailedTrial, GrowthSearch, beyond_own_room, pool_limits
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.problem import Problem
+from podfit.solver.queues.admitted import admit
+from podfit.solver.queues.copies import admit_in_turn
+from podfit.solver.queues.limits import held_at_limits
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK
 
 _KUBE_SHARE = 0.75
@@ -68,15 +74,37 @@ def room_to_grow(
     options = search_options(time_limit, seed, deterministic)
     rate = read_growth_rate(growth, today)
     cluster = as_cluster(cluster)
-    set_aside = _never_placed(cluster.snapshot)
+    today_admitted = through_queues(cluster, adds_nodes=True)[0].snapshot
+    set_aside = _never_placed(today_admitted)
     demand = demand_of(cluster)
     if not demand.workloads:
         raise InputError("there is no workload to grow; to count the copies of a pod that fit, give it with `add`")
     notes = list(_leave_out(demand, cluster.snapshot, names_of("fixed", fixed), set_aside))
-    grown = grow(cluster, demand, set_aside)
+    grown = _through_queues(grow(cluster, demand, set_aside))
     with searching(options) as budget:
         found = _search(_GrowthQueue(grown, set_aside), budget, options.seed)
     return RoomToGrow(found, rate, len(set_aside), assumed, budget.used, notes + stop_warnings(budget))
+
+
+def _through_queues(grown: GrownDemand) -> GrownDemand:
+    """Today's pods are admitted first, and the added ones as growth brings them. Those that must wait are refused."""
+    snapshot = grown.snapshot
+    if snapshot.queues is None and not any(pod.template.limits for pod in snapshot.pods):
+        return grown
+    today = admit(replace(snapshot, pods=tuple(pod for pod in snapshot.pods if pod.name not in grown.added)))
+    before = held_at_limits(today.snapshot)
+    steps: defaultdict[AddedPod, list[Pod]] = defaultdict(list)
+    for pod in sorted((pod for pod in snapshot.pods if pod.name in grown.added), key=grown.factor_of):
+        steps[grown.added[pod.name]].append(pod)
+    added, caveats = admit_in_turn(before, today.admission, steps.values())
+    refused = [Refusal(pod, pod.template.hold.message) for pod in added if pod.template.hold]
+    after = replace(
+        before,
+        pods=(*before.pods, *(pod for pod in added if not pod.template.hold)),
+        refused=(*before.refused, *refused),
+        caveats=(*before.caveats, *caveats),
+    )
+    return replace(grown, snapshot=after)
 
 
 def _never_placed(snapshot: Snapshot) -> set[str]:
@@ -204,14 +232,18 @@ def _search(queue: _GrowthQueue, budget: Budget, seed: int) -> GrowthFound:
 
 
 def _refusal_limits(grown: GrownDemand) -> list[GrowthLimit]:
-    """For each namespace, the first pod that the API server would refuse."""
+    """For each namespace, the first pod that the API server or its queue would refuse."""
     first: dict[str, GrowthLimit] = {}
     for refusal in sorted(grown.snapshot.refused, key=lambda each: grown.factor_of(each.pod)):
         template = refusal.pod.template
         if not template.daemon and template.namespace not in first:
             factor = max(grown.factor_of(refusal.pod) - 1, TODAY)
             message = f"The API server would refuse a pod: {refusal.message}."
-            first[template.namespace] = GrowthLimit(factor, refusal_kind(message), workload_name(template), message)
+            name = refusal_kind(message)
+            if template.hold:
+                name = HOLD_NAMES[template.hold.reason]
+                message = f"A pod would be held back. {template.hold.message}"
+            first[template.namespace] = GrowthLimit(factor, name, workload_name(template), message)
     return list(first.values())
 
 

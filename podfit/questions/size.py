@@ -12,6 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
+from podfit.questions.queueing import through_queues
 from podfit.questions.size_answer import Sized
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_for_wait import REPLAYS_TIME_LIMIT, SizedForWait, size_for_wait
@@ -172,9 +173,11 @@ def size(
         capacity_type=capacity_type,
         catalog_options=catalog_options,
     )
+    given = cluster
+    cluster, admitted = through_queues(given, adds_nodes=True)
     offers = offerings_of(cluster)
-    if (fitted := with_jobs_fitted(cluster, (each.node for each in offers.offerings))) is not cluster:
-        cluster = fitted
+    if (fitted := with_jobs_fitted(given, (each.node for each in offers.offerings))) is not given:
+        cluster, admitted = through_queues(fitted, adds_nodes=True)
         offers = offerings_of(cluster)
     notes = list(offers.notes)
     if not all_at_once and comes_over_time(cluster):
@@ -209,5 +212,5 @@ def size(
             for_rollouts = budget.part(most=_MOST_ROLLOUT_SHARE * options.time_limit).overtime()
             restarts = restarts_on_fleet(cluster, fleets.bought, patches, for_rollouts, options.seed)
     notes += stop_warnings(budget)
-    found = FleetFindings(cluster, fleets, policy, survive)
+    found = FleetFindings(cluster, admitted, fleets, policy, survive)
     return Sized(found, offers, patches, restarts, max_utilisation, assumed, budget.used, notes)

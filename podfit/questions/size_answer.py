@@ -18,6 +18,7 @@ from podfit.output.patches import Patch, patches_table
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section
 from podfit.questions import size_overview, size_summary, size_tables
+from podfit.questions.queueing import ADMISSIONS
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_policies import PolicyCosts
 from podfit.questions.size_rollouts import RolloutRoom, rollouts_table, with_fleet
@@ -88,6 +89,7 @@ class Sized(Answer):
     )
     placements = Frame("`pod`, `node`, in binding order, with the DaemonSet pods of the new nodes first.")
     unplaced = Frame("`pod`, `reason`, `message`: the pods that the plan leaves out.")
+    admissions = Frame(ADMISSIONS)
     utilisation = Frame("`resource`, `allocatable`, `before`, `after`, of the whole cluster with the new nodes.")
 
     def __init__(
@@ -168,6 +170,7 @@ class Sized(Answer):
             "cannot_survive": found.cannot_survive,
             "placements": placements_table(prepared, found.pods, self.bindings),
             "unplaced": found.unplaced,
+            "admissions": found.queues.table(),
             "utilisation": utilisation_table(prepared.encoding, prepared.bound, self.bindings),
         }
 
@@ -185,10 +188,10 @@ class Sized(Answer):
         self._files.write(self, user_path(path), table, overwrite)
 
     def _say_yes(self) -> str:
-        return self._verdict.yes()
+        return " ".join([self._verdict.yes(), *self._found.queues.sentences()])
 
     def _say_no(self) -> str:
-        return self._verdict.no()
+        return " ".join([self._verdict.no(), *self._found.queues.sentences()])
 
     def _say_found(self) -> str:
         return self._verdict.unknown()
@@ -203,6 +206,7 @@ class Sized(Answer):
         yield from self._costs.by_namespace()
         yield self._rollouts.section()
         yield size_summary.cannot_survive_section(self._found)
+        yield from self._found.queues.summary()
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])
         yield self._next_steps()

@@ -10,15 +10,19 @@ from podfit.claims import Findings, Scope, of_all, pending_templates, templates_
 from podfit.encoding.bindings import Bindings
 from podfit.questions import size_tables
 from podfit.questions.guessed_volumes import GuessedVolumes
+from podfit.questions.queueing import QueueReport
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
+from podfit.solver.queues.admitted import Admitted
 from podfit.solver.sizing.policies import Fleets, Policy
 
 
 class FleetFindings:
     """The fleet that the answer is about, and what holds of it. None stands for what was not decided."""
 
-    def __init__(self, cluster: Cluster, fleets: Fleets, asked: Policy, survive: str | None) -> None:
+    def __init__(
+        self, cluster: Cluster, admitted: Admitted, fleets: Fleets, asked: Policy, survive: str | None
+    ) -> None:
         bought = fleets.bought
         prepared = bought.prepared
         self.cluster = cluster
@@ -35,6 +39,7 @@ class FleetFindings:
         self.pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(bought.plan)])
         """Those of the `bindings`, as indices into the snapshot's pods."""
         self.unplaced = size_tables.unplaced_on_fleet(bought, fleets.packed.search.problems)
+        self.queues = QueueReport(admitted, self.unplaced)
         self.placed = len(self.pods)
         self.wanted = self.placed + len(self.unplaced)
         self.volumes = self._guessed_volumes()
@@ -73,6 +78,8 @@ class FleetFindings:
         """Whether some fleet has a plan for every pod."""
         if self.places_all:
             return True
+        if self.queues.holds_back:
+            return False
         if self.fleets.packed.impossible or self.prepared.snapshot.refused or len(self.prepared.stuck_daemons):
             return False
         return None

@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
 from podfit.scenarios.formats.objects import SERVER_VERSION, UNREAD
+from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.unlisted import caveats_of_unlisted
 from podfit.scenarios.versions import minor_of
 
@@ -66,9 +68,10 @@ def snapshot(
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
     items = [item for resource in RESOURCES if resource.name in _ESSENTIAL for item in _read(resource, context)]
     others = _installed([*(each for each in RESOURCES if each.name not in _ESSENTIAL), _CONFIG_MAPS], context)
+    has_kueue = any(each.name.endswith(".kueue.x-k8s.io") for each in others)
     unread = {}
     with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
-        for resource, call in [(resource, pool.submit(_read, resource, context)) for resource in others]:
+        for resource, call in [(resource, pool.submit(_read, resource, context, has_kueue)) for resource in others]:
             try:
                 items += call.result()
             except InputError as error:
@@ -119,9 +122,18 @@ def _group(resource_name: str) -> str:
     return resource_name.partition(".")[2]
 
 
-def _read(resource: Resource, context: str | None) -> list[Document]:
-    # Of ConfigMaps only a scheduler's configuration is wanted, so only its usual namespace is listed.
-    scope = "--namespace=kube-system" if resource is _CONFIG_MAPS else "--all-namespaces"
+def _read(resource: Resource, context: str | None, has_kueue: bool = False) -> list[Document]:
+    if resource is not _CONFIG_MAPS:
+        return _read_in(resource, "--all-namespaces", context)
+    # Only the configurations of a scheduler and of Kueue are wanted, so only their usual namespaces are listed.
+    found = _read_in(resource, "--namespace=kube-system", context)
+    if has_kueue:
+        with suppress(InputError):  # An answer that depends on Kueue's configuration has a caveat without it.
+            found += _read_in(resource, f"--namespace={KUEUE_NAMESPACE}", context)
+    return found
+
+
+def _read_in(resource: Resource, scope: str, context: str | None) -> list[Document]:
     done = _kubectl(context, "get", resource.name, scope, "--output=json")
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]

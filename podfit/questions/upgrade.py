@@ -11,6 +11,7 @@ import numpy as np
 from podfit.arguments import assumed_ids, catalog_options_of, search_options
 from podfit.encoding.errors import InputError
 from podfit.questions.accepting import accepted_owners
+from podfit.questions.queueing import through_queues
 from podfit.questions.upgrade_answer import Upgrade
 from podfit.questions.upgrade_cures import find_upgrade_cures
 from podfit.questions.upgrade_nodes import chosen_nodes, number_of_nodes
@@ -91,7 +92,7 @@ def upgrade(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     catalog_options = catalog_options_of(cloud, max_pods, None, None)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     snapshot = cluster.snapshot
     nodes, notes = chosen_nodes(snapshot, selector, node)
     most_surge = number_of_nodes("max_surge", max_surge, len(nodes))

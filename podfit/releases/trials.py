@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from podfit.encoding.model import Node, Snapshot
 from podfit.releases.checkpoint import Checkpoint
 from podfit.releases.groups import key_of
 from podfit.releases.progress import Obstacle, ProgressWatch, WorkloadProgress
+from podfit.releases.queues import queue_caveats
 from podfit.releases.release import HookPhase, Release, WorkloadChange, pods_to_expect, read_release
 from podfit.scenarios.applying import AppliedObjects, NewPod
 from podfit.scenarios.cluster import Cluster, collector_paused
@@ -120,7 +122,12 @@ class RolloutTrials:
         if self._plane.federation.is_in_use:
             found.append(caveat("update-not-modelled", "workloads that Karmada propagates"))
         if own:
-            found += release.store.caveats_of([*existing, *own], own)
+            found += (each for each in release.store.caveats_of([*existing, *own], own) if each.id != "queue-quota")
+            background = release.background.background or self.cluster.occupancy.encoder.background
+            before = {key: [new.pod for new in group.pods] for key, group in self._before.items()}
+            found += queue_caveats(
+                release, dataclasses.replace(background, nodes=tuple(self.cluster.nodes.values())), before
+            )
         if own and others:
             found += (each for each in release.store.caveats_of(existing, others) if each.hides == "demand")
         return Snapshot(caveats=tuple(found)).caveats_for(

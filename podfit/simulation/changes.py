@@ -187,6 +187,8 @@ class EventRunner:
         self.caveats |= dict.fromkeys(applied.caveats)
         if applied.background and encoder.set_background(applied.background):
             cluster.history.changes += 1
+        if applied.background and not cluster.chance:
+            cluster.kueue.set_queues(applied.background)
         if applied.storage:
             storage = applied.storage.builder.storage
             for pod in cluster.occupancy.pods:

@@ -15,6 +15,7 @@ from podfit.controllers.replicas import Replicas, WorkloadKey
 from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.node_loss import Fate, NodeLoss, fate
 from podfit.encoding.node_states import is_down, is_unreachable, keeps_evicted_pods
+from podfit.encoding.queues import QueueHold
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import GPU
 from podfit.events.clock import Clock, TimerKind
@@ -34,6 +35,8 @@ from podfit.simulation.attachments import Attachments
 from podfit.simulation.chance import Chance
 from podfit.simulation.gang_stops import GangStops
 from podfit.simulation.kubelets import Kubelets
+from podfit.simulation.kueue_gate import KueueGate
+from podfit.simulation.limit_gate import LimitGate
 from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.settings import Settings
@@ -96,6 +99,9 @@ class SimulatedCluster:
         self.controllers: ControllerManager = ControllerManager(self)
         self.kubelets: Kubelets = Kubelets(self)
         self.gang_stops: GangStops = GangStops(self)
+        self.kueue: KueueGate = KueueGate(self)
+        self.limits: LimitGate = LimitGate(self)
+        self.occupancy.encoder.variants = self.kueue.variants
 
     @property
     def now(self) -> float:
@@ -129,6 +135,9 @@ class SimulatedCluster:
             pod.outcome = given.phase.lower()
         else:
             self.occupancy.add(pod)
+        if not finished and not self.chance:
+            is_queued = self.kueue.takes(pod, existing=existing) or self.limits.takes(pod)
+            pod.held_until = math.inf if is_queued and pod.waiting else 0.0
         self.controllers.pod_created(pod, replicas)
         self.gangs.join(pod)
         if not finished:
@@ -154,6 +163,23 @@ class SimulatedCluster:
             self.history.note_change("Updated", pod.name, pod.node)
         if new.pod.phase in _FINAL_PHASES:
             self.end(pod, new.pod.phase.lower())
+
+    def keep_waiting(self, pod: PodRun, hold: QueueHold) -> None:
+        """Its batch queue does not hand it to the scheduler yet."""
+        pod.queue_hold = hold
+        self.set_condition(pod, False, "SchedulingGated", hold.message)
+
+    def let_through(self, pod: PodRun, template: Template) -> None:
+        """Its batch queue hands it to the scheduler, with that template."""
+        pod.held_until = self.now
+        pod.queue_hold = None
+        if template is not pod.template:
+            self.occupancy.remove(pod)
+            pod.template = template
+            self.occupancy.add(pod)
+        self._leave_queue(pod)
+        self.gangs.pod_changed(pod)
+        self._enqueue(pod)
 
     def bind(self, pods: list[PodRun]) -> None:
         """Binds pods to their hosts. Their gangs are Scheduled before they are Running, even with no start-up time."""
@@ -194,6 +220,7 @@ class SimulatedCluster:
         if outcome in INTERRUPTIONS and not pod.terminating:
             self._interrupt(pod)
         self.controllers.pod_ending(pod, outcome)
+        self._leave_batch_queue(pod)
         self.release([pod])
         self._leave_queue(pod)
         host = pod.host
@@ -339,6 +366,10 @@ class SimulatedCluster:
         self.gang_stops.stop_broken_gangs()
         self.gangs.recount()
         self.controllers.reconcile()
+        while self.kueue.settle():
+            self.gang_stops.stop_broken_gangs()
+            self.controllers.reconcile()
+        self.limits.settle()
         self.gangs.recount()
         self.gangs.requeue(self._gate_if_incomplete)
 
@@ -369,9 +400,9 @@ class SimulatedCluster:
 
     def _enqueue(self, pod: PodRun) -> None:
         """A DaemonSet's pod goes first, as it does on a real node that is not ready for others yet."""
-        gated = bool(pod.template.spec.gates)
+        gated = pod.is_gated
         own_entry = pod.entry if pod.entry and not pod.entry.gangs else None
-        if gated:
+        if gated and not pod.is_held:
             self.set_condition(pod, False, "SchedulingGated", GATED)
         if pod.template.gang and not gated:
             if own_entry:
@@ -385,6 +416,10 @@ class SimulatedCluster:
             entry = QueueEntry(pod.name, priority, [pod], wake_key=pod.wake_key)
             pod.set_entry(entry)
             self.queue.add(entry, self.now, gated=gated)
+
+    def _leave_batch_queue(self, pod: PodRun) -> None:
+        self.kueue.pod_gone(pod)
+        self.limits.pod_gone(pod)
 
     def _leave_queue(self, pod: PodRun) -> None:
         if pod.entry and not pod.entry.gangs:
@@ -457,6 +492,7 @@ class SimulatedCluster:
     def _leave_terminating(self, pod: PodRun) -> None:
         """Quotas stop counting a pod whose grace period is over, and its gang no longer has it."""
         self.stuck_terminating.add(pod)
+        self._leave_batch_queue(pod)
         self._cancel_timers(pod)
         self.admission.release(pod.source)
         self.controllers.retry_refused()

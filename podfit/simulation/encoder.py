@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, deque
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -29,6 +29,8 @@ class Encoder:
         """The namespaces, Services, budgets and profiles."""
         self.follows_disks = True
         """Whether a pod goes only where its ReadWriteOnce disk is attached. kube-scheduler does not see to that."""
+        self.variants: Callable[[Template], Sequence[Template]] = lambda _: ()
+        """What a template may turn into before its pod is scheduled."""
         self._claims: dict[str, Claim] = {}
         self._claim_users: Counter[str] = Counter()
         self._unshared_claims: set[str] = set()
@@ -176,6 +178,8 @@ class Encoder:
         for template in (*(new.pod.template for new in coming), *recent, self._gpu_sharer):
             if template is not None:
                 samples.setdefault((id(template), False), Pod("", template, "-"))
+        for template in [each for sample in samples.values() for each in self.variants(sample.template)]:
+            samples.setdefault((id(template), False), Pod("", template, "-"))
         for template in self._always.values():
             for terminating in (False, True):
                 samples.setdefault((id(template), terminating), Pod("", template, "-", terminating=terminating))
@@ -199,4 +203,5 @@ class Encoder:
             tuple([label for label in template.labels if label[0] in self._label_keys]),
             template.workload and template.workload.spread_selector,
             (template.gang, template.task, template.claims, template.colocations, template.daemon, terminating),
+            template.limits,
         )

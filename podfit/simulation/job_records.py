@@ -24,6 +24,7 @@ JOBS: dict[str, Any] = {
     "started_at": float,
     "ended_at": float,
     "wait": float,
+    "quota_wait": float,
     "preemptions": int,
     "gpu_hours_lost": float,
     "outcome": str,
@@ -93,6 +94,7 @@ def _row(job: JobRun, refused: Sequence[RefusedPod], end: float) -> tuple[Any, .
         course.started_at,
         max(ends) if is_over else None,
         course.wait,
+        min(_quota_wait(pods, refused, end), course.wait),
         len({pod.ended_at for pod in pods if pod.outcome == "preempted"}),
         sum(_gpus(pod.template) * seconds for pod in pods if (seconds := _seconds_lost(pod))) / _HOUR,
         _outcome(pods, course, is_over),
@@ -131,6 +133,20 @@ def _course(job: JobRun, refused: Sequence[RefusedPod], end: float) -> _Course:
     if waits_since is not None:
         wait += max(end - waits_since, 0)
     return _Course(most[0], most[1] / WHOLE_DEVICE, started_at, wait, waits_since is not None)
+
+
+def _quota_wait(pods: Sequence[PodRun], refused: Sequence[RefusedPod], end: float) -> float:
+    """For how long a ResourceQuota or a batch queue kept any of a job's pods from the scheduler."""
+    spans = [(each.time, end) for each in refused]
+    for pod in pods:
+        until = min(max(pod.created_at, pod.held_until), end if pod.ended_at is None else pod.ended_at)
+        spans.append((pod.wanted_at, until))
+    total = 0.0
+    counted_to = 0.0
+    for since, until in sorted(spans):
+        total += max(until - max(since, counted_to), 0.0)
+        counted_to = max(counted_to, until)
+    return total
 
 
 def _outcome(pods: Sequence[PodRun], course: _Course, is_over: bool) -> str:

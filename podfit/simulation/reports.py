@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from podfit.diagnosis.reasons import Reason, Reasons
+from podfit.diagnosis.reasons import REASON_OF_HOLD, Reason, Reasons
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.model import workload_name
 from podfit.events.pods import PodRun
@@ -157,9 +157,14 @@ def _why_waiting(cluster: SimulatedCluster, placing: Placing) -> dict[PodRun, tu
     placing.sync()
     gangs = cluster.gangs.for_solver({name for pod in pods if pod.entry for name in pod.entry.gangs})
     with occupancy.without(pods):
-        reasons = Reasons(placing.problem([pod for pod in pods if not pod.template.spec.gates], gangs), Bindings())
+        reasons = Reasons(placing.problem([pod for pod in pods if not pod.is_gated], gangs), Bindings())
         diagnose = cache(lambda signature, target: reasons.why(signature, occupancy.only(target)))
-        return {pod: _with_last_attempt(pod, *diagnose(pod.signature, pod.target)) for pod in pods}
+        return {
+            pod: (REASON_OF_HOLD[pod.queue_hold.reason].value, pod.queue_hold.message)
+            if pod.queue_hold
+            else _with_last_attempt(pod, *diagnose(pod.signature, pod.target))
+            for pod in pods
+        }
 
 
 def _with_last_attempt(pod: PodRun, reason: Reason, message: str) -> tuple[str, str]:

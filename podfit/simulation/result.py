@@ -61,7 +61,7 @@ class Simulation(Answer):
     mean_utilisation = Figure[dict[str, float]]("For each resource, the share that was requested, over time.")
     jobs = Frame(
         "A row for each gang, and for each other pod with its replacements: `job`, `queue`, `pods`, `gpus`, "
-        "`submitted_at`, `started_at` (its latest start), `ended_at`, `wait` (in all), `preemptions`, "
+        "`submitted_at`, `started_at` (its latest start), `ended_at`, `wait` (in all), `quota_wait`, `preemptions`, "
         "`gpu_hours_lost`, `outcome`."
     )
     waits_by_queue = Frame(

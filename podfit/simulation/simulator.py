@@ -161,7 +161,8 @@ class Simulator:
         """All that has happened so far. After `run`, it ends at the last thing that happened."""
         end = self._plane.last_change() if self._has_run_out else self.now
         with collector_paused():
-            return Simulation(self._plane, end, self._assumed)
+            self._plane.cluster.kueue.explain_waits()
+        return Simulation(self._plane, end, self._assumed)
 
     def __repr__(self) -> str:
         cluster = self._plane.cluster

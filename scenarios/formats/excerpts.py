@@ -24,10 +24,13 @@ from podfit.scenarios.kinds import (
     api,
     gpu_names,
     karpenter,
+    kueue_configuration,
+    kueue_workloads,
     nodes,
     pod_groups,
     podspec,
     profiles,
+    queue_limits,
     queues,
     selections,
     topologies,
@@ -143,8 +146,13 @@ RESOURCES = (
     Resource("elasticsearches.elasticsearch.k8s.elastic.co", Object[elastic.ElasticsearchSpec]),
     Resource("kibanas.kibana.k8s.elastic.co", Object[elastic.KibanaSpec]),
     Resource("resourceflavors.kueue.x-k8s.io", queues.FlavorObject),
-    Resource("clusterqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
-    Resource("localqueues.kueue.x-k8s.io", Object[queues.QueueSpec]),
+    Resource("clusterqueues.kueue.x-k8s.io", queues.ClusterQueueObject),
+    Resource("localqueues.kueue.x-k8s.io", Object[queues.LocalQueueSpec]),
+    Resource("cohorts.kueue.x-k8s.io", queues.CohortObject),
+    Resource("workloadpriorityclasses.kueue.x-k8s.io", queues.PriorityClassObject),
+    Resource("workloads.kueue.x-k8s.io", kueue_workloads.WorkloadObject),
+    Resource("queues.scheduling.volcano.sh", queue_limits.VolcanoQueue),
+    Resource("queues.scheduling.run.ai", queue_limits.KaiQueue),
 )
 _KEPT_ANNOTATIONS = (
     *ANNOTATION_PREFIXES,
@@ -195,10 +203,12 @@ def _wrapped_excerpt(document: Document) -> Document:
 
 
 def scheduler_configurations(config_map: msgspec.Raw) -> Iterator[Document]:
-    """The profiles in a ConfigMap, without the addresses and credentials that a configuration may also hold."""
+    """The profiles and Kueue's settings in a ConfigMap, without any addresses and credentials beside them."""
     metadata = decode(config_map, _ExcerptHead, trusted=True).metadata
     identity = Identity("", "ConfigMap", metadata.namespace, metadata.name)
     manifest = Manifest(identity, metadata, bytes(config_map), "the cluster", live=True)
+    for settings in kueue_configuration.configurations(manifest):
+        yield {"metadata": {"uid": metadata.uid}} | msgspec.to_builtins(settings)
     for document in profiles.configurations(manifest):
         with located(manifest.place):
             given = convert(document, profiles.Configuration)

@@ -191,9 +191,8 @@ class ObjectReader:
                 metadata = decode(data, _AnyObject).metadata
                 if not metadata.uid and self._is_unused_hook(metadata.annotations):
                     return
-                name = self._name(
-                    api.Metadata(generate_name="number-") if kind == kinds.SCHEDULER_CONFIGURATION else metadata
-                )
+                is_nameless = kind == kinds.SCHEDULER_CONFIGURATION or (group, kind) == kinds.KUEUE_CONFIGURATION
+                name = self._name(api.Metadata(generate_name="number-") if is_nameless else metadata)
                 namespace = self._namespace_of(group, kind, metadata)
                 found = Manifest(
                     Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)

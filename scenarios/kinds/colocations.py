@@ -11,7 +11,7 @@ from podfit.encoding.model import Colocation
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds.gangs import KUEUE_GROUP
 from podfit.scenarios.kinds.pod_groups import KAI_SUBGROUP, PodGroups
-from podfit.scenarios.kinds.queues import Queues
+from podfit.scenarios.kinds.submissions import Submissions
 from podfit.scenarios.kinds.topologies import ResolvedLevel, Topologies
 from podfit.scenarios.workloads.confinements import KAI, Confinement, annotated_for_kai, of_kai, of_volcano_keys
 from podfit.scenarios.workloads.expansion import QUEUE, TEMPLATE_HASH, Part, annotated_count, digest
@@ -56,7 +56,7 @@ class PodColocations(NamedTuple):
 class Colocations:
     """Finds the rules of pods, with the levels that they name looked up in the cluster's topologies."""
 
-    def __init__(self, manifests: Sequence[Manifest], groups: PodGroups, queues: Queues) -> None:
+    def __init__(self, manifests: Sequence[Manifest], groups: PodGroups, queues: Submissions) -> None:
         self._topologies = Topologies(manifests)
         self._groups = groups
         self._queues = queues
@@ -134,7 +134,7 @@ class Colocations:
             else:
                 asked.append(Confinement("label", key, group=f"{podset}/slice-{(part.rank + pod.ordinal) // size}"))
         queue = (pod.manifest.metadata.labels.get(QUEUE) if pod.manifest else "") or labels.get(QUEUE, "")
-        offered = self._queues.topologies(pod.draft.namespace, queue)
+        offered = self._queues.topologies(f"{pod.draft.namespace}/{queue}")
         return [(each, self._topologies.of_kueue(each.level, offered)) for each in asked]
 
 
@@ -161,14 +161,20 @@ def _exclusive_units(
                 yield Confinement("label", annotations[annotation], group=group, exclusive=True)
 
 
+def _is_queued(pod: PlacedPod, labels: Mapping[str, str]) -> bool:
+    return QUEUE in labels or (pod.manifest is not None and QUEUE in pod.manifest.metadata.labels)
+
+
 def _pod_set(pod: PlacedPod, labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
     """The name of the pods that Kueue places together; empty for a pod that is on its own."""
     draft = pod.draft
+    if not pod.gang and pod.workload.startswith(("Deployment/", "ReplicaSet/")) and _is_queued(pod, labels):
+        return ""
     if shared := annotations.get(_PODSET + "group-name"):
         return f"{pod.gang or pod.workload or draft.namespace}/{shared}"
     if pod.part is not None:
         return f"{pod.workload}/{pod.part.podset}".rstrip("/")
-    if KUEUE_GROUP in labels:
+    if KUEUE_GROUP in labels or KUEUE_GROUP in annotations:
         # Kueue makes a pod set of each shape in a group of plain pods.
         shape = [each.resources for each in draft.spec.containers], draft.spec.node_selector
         return f"{pod.gang}/{annotations.get('kueue.x-k8s.io/role-hash') or digest(shape)}"

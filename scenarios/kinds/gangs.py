@@ -177,7 +177,7 @@ class Gangs:
         names = [draft.spec.scheduling_group.pod_group_name] if draft.spec.scheduling_group else []
         names += [labels[key] for key in _NAMING_LABELS if key in labels]
         names += [annotations[key] for key in _NAMING_ANNOTATIONS if key in annotations]
-        names.append(labels.get(KUEUE_GROUP, ""))
+        names.append(labels.get(KUEUE_GROUP) or annotations.get(KUEUE_GROUP, ""))
         if _YUNIKORN + "task-group-name" in annotations or _YUNIKORN + "task-groups" in annotations:
             names.append(annotations.get(_YUNIKORN + "app-id") or labels.get("applicationId", ""))
         return next((f"{draft.namespace}/{name}" for name in names if name), "")

@@ -24,6 +24,7 @@ BUILT_IN = {
 }
 """The API group of each built-in kind that podfit reads."""
 SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
+KUEUE_CONFIGURATION = ("config.kueue.x-k8s.io", "Configuration")
 MAPPING = ("podfit", "WorkloadMapping")
 MUTATING_WEBHOOKS = ("admissionregistration.k8s.io", "MutatingWebhookConfiguration")
 
@@ -46,7 +47,12 @@ _CLUSTER_SCOPED = {
     ("cluster.karmada.io", "Cluster"),
     ("policy.karmada.io", "ClusterPropagationPolicy"),
     ("work.karmada.io", "ClusterResourceBinding"),
+    KUEUE_CONFIGURATION,
     ("kueue.x-k8s.io", "ClusterQueue"),
+    ("kueue.x-k8s.io", "Cohort"),
+    ("kueue.x-k8s.io", "WorkloadPriorityClass"),
+    ("scheduling.volcano.sh", "Queue"),
+    ("scheduling.run.ai", "Queue"),
     ("kueue.x-k8s.io", "ResourceFlavor"),
     ("kueue.x-k8s.io", "Topology"),
     ("kai.scheduler", "Topology"),
@@ -70,6 +76,7 @@ _IGNORED_GROUPS = {
         *("events", "flowcontrol.apiserver", "gateway.networking", "metrics", "networking", "rbac.authorization"),
     )
 }
+_HOLDS_CONFIGURATION = re.compile(f"{SCHEDULER_CONFIGURATION}|{re.escape(KUEUE_CONFIGURATION[0])}".encode())
 
 
 def guess_kind(document: Document) -> str:
@@ -128,7 +135,7 @@ def _misspelt_from(group: str, kind: str) -> str:
 def is_ignored(group: str, kind: str, data: bytes | Raw) -> bool:
     """Whether an object can be dropped unread."""
     if (group, kind) == ("", "ConfigMap"):
-        return re.search(SCHEDULER_CONFIGURATION.encode(), data) is None
+        return _HOLDS_CONFIGURATION.search(data) is None
     return (group in _IGNORED_GROUPS and (group, kind) != MUTATING_WEBHOOKS) or (group, kind) in _IGNORED_KINDS
 
 

@@ -71,8 +71,11 @@ class PodGroupSpec(Record):
     sub_group_policy: tuple[_VolcanoSubgroups, ...] = ()
     scheduling_constraints: SchedulingConstraints | None = None
     parent_composite_pod_group_name: str = ""
+    queue: str = ""
+    priority_class_name: str = ""
+    preemptibility: str = ""
 
-    unread = ("minSubGroup", "priorityClassName")
+    unread = ("minSubGroup",)
 
 
 class _GroupMinimum(Record):
@@ -121,6 +124,9 @@ class PodGroups:
 
     def __contains__(self, name: str) -> bool:
         return name in self._specs
+
+    def get(self, name: str) -> PodGroupSpec | None:
+        return self._specs.get(name)
 
     def confinements(self, name: str, labels: Mapping[str, str]) -> Iterator[Confinement]:
         """Those of a pod with these labels in that PodGroup. Their groups have names that hold in the whole cluster."""

@@ -10,6 +10,7 @@ from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.gpus import chooses_devices
 from podfit.scenarios.kinds.known import BUILT_IN, MAPPING
 from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
+from podfit.scenarios.kinds.queue_limits import KAI_QUEUE, VOLCANO_QUEUE
 from podfit.scenarios.kinds.topologies import TOPOLOGIES
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.operators.making import made_by
@@ -41,7 +42,7 @@ _INSTALL_CHARTS = (
     ("helm.cattle.io", "HelmChart"),
 )
 _READ_AS_AUTOSCALERS = (("keda.sh", "ScaledObject"), ("autoscaling.k8s.io", "VerticalPodAutoscaler"))
-_READ_FOR_OTHERS = frozenset((*POD_GROUPS, COMPOSITE, *TOPOLOGIES, *RUNTIMES))
+_READ_FOR_OTHERS = frozenset((*POD_GROUPS, COMPOSITE, *TOPOLOGIES, *RUNTIMES, VOLCANO_QUEUE, KAI_QUEUE))
 _ONLY_TEMPLATES = (
     *("ServingRuntime", "ClusterServingRuntime", "WorkflowTemplate"),
     *("ClusterWorkflowTemplate", "ClusterPolicy", "Policy", "VerticalPodAutoscaler", "ConstraintTemplate", "Queue"),
@@ -92,8 +93,6 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
             warnings.add("Karpenter's objects add no nodes by themselves; NodePools limit what `size` may buy.")
         elif (group, kind) in _READ_AS_AUTOSCALERS or (manifest.live and manifest.identity in parents):
             continue
-        elif (group, kind) == ("scheduling.volcano.sh", "Queue") and _has_capability(manifest):
-            caveats.append(caveat("queue-quota", f"Volcano's {manifest.name}"))
         elif _is_running_unchanged(manifest, parents, manifests):
             warnings.add("It runs already and is unchanged, so nothing is added for {}.", f"{kind} {manifest.key}")
         elif (group, kind) == TRAIN_JOB and not manifest.delegated:
@@ -109,11 +108,6 @@ def _is_running_unchanged(resource: Manifest, parents: Container[Identity], mani
     """Whether a release repeats a resource whose pods are in the input, or a chart that is installed."""
     is_running = resource.delegated or resource.identity in parents or resource.identity[:2] in _INSTALL_CHARTS
     return is_running and not resource.live and is_repeated(resource, made_by(resource, manifests))
-
-
-def _has_capability(queue: Manifest) -> bool:
-    spec = queue.document().get("spec")
-    return isinstance(spec, dict) and bool(spec.get("capability"))
 
 
 def _makes_pods(manifest: Manifest) -> bool:

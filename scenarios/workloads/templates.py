@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Template, Workload
+from podfit.encoding.queues import Submission, with_flavors
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.claims import ClaimAdmission
@@ -24,11 +25,12 @@ from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.podspec import UNKNOWN_FIELDS
-from podfit.scenarios.kinds.queues import Queues
+from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.storage import Storage
+from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, is_gated
 from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads import eviction_marks
-from podfit.scenarios.workloads.expansion import DURATION, QUEUE, TEMPLATE_HASH, TIME_LIMIT, Part
+from podfit.scenarios.workloads.expansion import DURATION, TEMPLATE_HASH, TIME_LIMIT, Part
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
@@ -62,9 +64,10 @@ class TemplateBuilder:
         self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.storage = Storage(manifests)
         self.claim_admission = ClaimAdmission(manifests)
-        self.queues = Queues(manifests)
+        self.submissions = Submissions(manifests, unlisted)
+        self._limits = QueueLimits(manifests, unlisted)
         self.gangs = gangs
-        self._colocations = Colocations(manifests, gangs.groups, self.queues)
+        self._colocations = Colocations(manifests, gangs.groups, self.submissions)
         self._unlisted = unlisted
         self._admitted: dict[Hashable, tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
@@ -82,11 +85,11 @@ class TemplateBuilder:
         """The template of the pod named `pod`, which is number `index` of a part of its controller, if it has one."""
         with located(draft.place):
             annotations = dict(draft.annotations)
-            queue = draft.queue or dict(draft.labels).get(QUEUE, "")
+            manifest = controller.manifest if controller else None
+            named_queue = self.submissions.queue_of(SubmittedPod(draft, manifest, part, ""))
+            queue = named_queue or ""
             workload = _workload(draft, controller)
-            admitted, admission_caveat_ids = self._admit(
-                draft, queue, workload, controller.manifest if controller else None
-            )
+            admitted, admission_caveat_ids = self._admit(draft, workload, manifest)
             if draft.copied:
                 return BuiltTemplate(draft.copied, draft, admitted, (), queue, for_one_pod=False)
             spec, gpu_caveat_ids = with_share(admitted.spec, admitted.needs, annotations, draft.namespace, draft.share)
@@ -97,7 +100,6 @@ class TemplateBuilder:
             # Most rows of a long trace have nothing that could ask for a topology.
             if not draft.row or draft.labels or annotations.keys() - {DURATION, TIME_LIMIT}:
                 owner = f"{workload.kind}/{workload.name}" if workload else ""
-                manifest = controller.manifest if controller else None
                 named = self.gangs.named_by(draft)
                 colocated = self._colocations.of(PlacedPod(pod, draft, owner, manifest, part, index, gang, named))
             volumes = draft.spec.volumes
@@ -108,11 +110,21 @@ class TemplateBuilder:
             if spec.resource_claims:
                 caveat_ids.append("resource-claims")
             caveat_ids += colocated.caveat_ids
+            submitted = SubmittedPod(draft, manifest, part, gang)
+            submission = self._submission(submitted, named_queue, admitted)
+            if submission and (not draft.admitted or is_gated(draft)):
+                sole = self.submissions.sole_flavors(spec, submission)
+                spec = with_flavors(spec, sole.flavors)
+                caveat_ids += sole.caveat_ids
+            limited = self._limits.of(submitted, spec, self.gangs.groups.get(gang))
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
             if UNKNOWN_FIELDS in annotations:
                 subject = f"{annotations[UNKNOWN_FIELDS]} of {workload.name if workload else pod}"
                 caveats.append(caveat("unknown-pod-field", subject))
+            caveats += limited.caveats
+            if submission:
+                caveats.append(caveat("queue-quota", submission.local_queue))
             unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
             protected_for = eviction_marks.seconds_protected(annotations)
             goes_with_node = draft.is_mirror or (workload is not None and workload.kind == "DaemonSet")
@@ -138,12 +150,14 @@ class TemplateBuilder:
                 caveats=tuple(caveats),
                 irreplaceable=part.irreplaceable if part else "",
                 retries=0 if part and part.irreplaceable else None,
+                submission=submission,
+                limits=limited.limits,
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
             warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
-        if queue and (not draft.row or self.queues.cluster_queue(draft.namespace, queue)):
-            warnings += ("Kueue's quotas are not evaluated, for {}.",)
+        if queue and not draft.row and not submission:
+            warnings += ("The input has none of Kueue's queues, so no quota is applied to {}.",)
         if len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers):
             warnings += ("The requests include containers that admission injects, for {}.",)
         if not draft.admitted and not draft.row and self._precedent(workload).autoscaler:
@@ -172,7 +186,7 @@ class TemplateBuilder:
         with located(draft.place):
             if not self._unlisted and self._comes_out_as(draft, built):
                 return built._replace(draft=draft)
-            admitted, caveat_ids = self._admit(draft, "", old.workload, None)
+            admitted, caveat_ids = self._admit(draft, old.workload, None)
             spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
         if old.spec.node_name:
             spec = spec.pinned_to(old.spec.node_name)
@@ -187,6 +201,16 @@ class TemplateBuilder:
             old, spec=self._specs.setdefault(spec, spec), caveats=tuple(dict.fromkeys((*old.caveats, *caveats)))
         )
         return built._replace(template=template, draft=draft, admitted=admitted)
+
+    def _submission(self, pod: SubmittedPod, queue: str | None, admitted: AdmittedPod) -> Submission | None:
+        if queue is None or self.submissions.queues is None:
+            return None
+        draft = pod.draft
+        counted = admitted
+        is_injected = len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers)
+        if is_injected and self.submissions.reads_template(pod):
+            counted = self.admission.admit(draft.spec, draft.namespace)
+        return self.submissions.of(pod, queue, counted.spec.requests, admitted.spec.priority)
 
     def _with_new_claims(self, admitted: AdmittedPod, claims: Sequence[str], namespace: str) -> AdmittedPod:
         """A pod never runs if one of its claims is refused."""
@@ -220,10 +244,10 @@ class TemplateBuilder:
         return caveats
 
     def _admit(
-        self, draft: Draft, queue: str, workload: Workload | None, manifest: Manifest | None
+        self, draft: Draft, workload: Workload | None, manifest: Manifest | None
     ) -> tuple[AdmittedPod, tuple[str, ...]]:
-        """The pod after Kueue, webhooks and the API server, and the ids of the caveats that name its workload."""
-        key: Hashable = (id(draft.spec), draft.namespace, draft.admitted, queue)
+        """The pod after webhooks and the API server, and the ids of the caveats that name its workload."""
+        key: Hashable = (id(draft.spec), draft.namespace, draft.admitted)
         precedent = None
         standard = None
         if not draft.admitted:
@@ -236,8 +260,6 @@ class TemplateBuilder:
             spec = draft.spec
             caveat_ids: tuple[str, ...] = ()
             gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith("kueue.x-k8s.io/"))
-            if queue and (not draft.admitted or gates != spec.scheduling_gates):
-                spec, caveat_ids = self.queues.flavored(spec, draft.namespace, queue)
             if gates != spec.scheduling_gates:
                 # A pod that waits for Kueue is demand, like a Job that Kueue has suspended.
                 spec = replace(spec, scheduling_gates=gates)

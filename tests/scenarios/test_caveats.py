@@ -28,7 +28,6 @@ from tests.builders import (
     nodes,
     owned_by,
     pod,
-    pods,
     priority_class,
     resource,
     stateful_set,
@@ -241,18 +240,6 @@ def test_autoscalers_that_are_not_applied():
     for mode, expected in (("Auto", {"vertical-autoscaler"}), ("Off", set())):
         spec = {"targetRef": target, "updatePolicy": {"updateMode": mode}}
         assert ids(load(WEB, resource("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "web", spec=spec))) == expected
-
-
-@pytest.mark.parametrize(
-    ("count", "queue", "expected"), [(4, "q", set()), (5, "q", {"queue-quota"}), (1, "other", {"queue-quota"})]
-)
-def test_a_kueue_quota_matters_once_it_could_bind(count, queue, expected):
-    group = {"coveredResources": ["cpu"], "flavors": [{"name": "f", "resources": [{"name": "cpu", "nominalQuota": 4}]}]}
-    queues = [
-        resource("kueue.x-k8s.io/v1beta1", "ClusterQueue", "all", spec={"resourceGroups": [group]}),
-        resource("kueue.x-k8s.io/v1beta1", "LocalQueue", "q", spec={"clusterQueue": "all"}),
-    ]
-    assert ids(load(queues, pods("job", count, 1, labels={"kueue.x-k8s.io/queue-name": queue}))) == expected
 
 
 @pytest.mark.parametrize("title", ["Instances", "QTY", "Replica count", "copies"])

@@ -238,7 +238,8 @@ def test_exclusive_topology():
 @pytest.mark.parametrize(("flavors", "selector"), [(["a"], (("pool", "a"),)), (["a", "b"], ())])
 def test_kueue_s_flavor_is_applied_where_there_is_no_choice(flavors, selector):
     version = "kueue.x-k8s.io/v1beta1"
-    groups = [{"coveredResources": ["cpu"], "flavors": [{"name": name} for name in flavors]}]
+    quotas = [{"name": name, "resources": [{"name": "cpu", "nominalQuota": 1}]} for name in flavors]
+    groups = [{"coveredResources": ["cpu"], "flavors": quotas}]
     cluster = load(
         [resource(version, "ResourceFlavor", name, spec={"nodeLabels": {"pool": name}}) for name in flavors],
         resource(version, "ClusterQueue", "all", spec={"resourceGroups": groups}),

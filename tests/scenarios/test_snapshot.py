@@ -10,7 +10,7 @@ import pytest
 
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES
-from podfit.scenarios.kinds.known import BUILT_IN
+from podfit.scenarios.kinds.known import BUILT_IN, KUEUE_CONFIGURATION
 from podfit.scenarios.operators.making import BUILT_IN_OPERATORS
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from tests.builders import (
@@ -187,6 +187,7 @@ def test_a_snapshot_fetches_every_kind_that_is_read():
         *BUILT_IN_OPERATORS,
         *((g, kind) for kind, g in BUILT_IN.items()),
     }
+    read.discard(KUEUE_CONFIGURATION)  # It is kept from a ConfigMap.
     fetched = {each.name for each in RESOURCES}
 
     def is_fetched(group, kind):

@@ -44,6 +44,7 @@ def test_a_gang_that_is_preempted_stops_whole_and_starts_again(policy):
         "started_at": pytest.approx(21 * HOUR, abs=2),
         "ended_at": pytest.approx(31 * HOUR, abs=2),
         "wait": pytest.approx(20 * HOUR, abs=2),
+        "quota_wait": 0,
         "preemptions": 1,
         "gpu_hours_lost": 16,
         "outcome": "succeeded",

@@ -14,7 +14,8 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.objectives import admission_goals
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
-from podfit.solver.problem import Problem, Quota
+from podfit.solver.problem import Problem
+from podfit.solver.queue_limits import Quota
 from podfit.solver.sizing.survival_bounds import relax_all_losses
 from podfit.solver.stages.placing import PlacingStages
 from podfit.solver.verify.replay import InvalidPlanError, check_plan

@@ -1,0 +1,212 @@
+"""Batch queues: Kueue's queues, flavors and cohorts, and the limits of Volcano's and KAI's queues.
+
+Kueue decides whether a *workload* may start: a job, a group of pods or a lone pod. A workload has *pod sets*, and each
+pod set gets one *flavor*, a kind of node, for each *resource group* of its ClusterQueue.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from podfit.encoding.spec import Amounts, Labels, PodSpec, Selector, Taint, Toleration, Value
+
+FlavorResource: TypeAlias = tuple[str, str]
+"""A flavor and a resource: what one quota is for."""
+StopPolicy: TypeAlias = Literal["None", "Hold", "HoldAndDrain"]
+PreemptionPolicy: TypeAlias = Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority", "Any"]
+FairStrategy: TypeAlias = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+FAIR_STRATEGIES: tuple[FairStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
+
+
+class Flavor(Value, frozen=True):
+    """A ResourceFlavor."""
+
+    name: str
+    node_labels: Labels = ()
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology: str = ""
+    """With a Topology, Kueue admits a workload only if the flavor's nodes have room for it."""
+    levels: tuple[str, ...] = ()
+    """The node labels of that Topology, if it is in the input."""
+
+
+class FlavorQuota(Value, frozen=True):
+    nominal: int = 0
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+class ResourceGroup(Value, frozen=True):
+    """Resources that a pod set takes from one flavor, and the flavors in the order in which they are tried."""
+
+    resources: tuple[str, ...]
+    flavors: tuple[str, ...]
+
+
+class QueueCohort(Value, frozen=True):
+    """Queues, and other cohorts, that lend each other the quota which they do not use."""
+
+    name: str
+    parent: str = ""
+    quotas: Mapping[FlavorResource, FlavorQuota] = {}
+    weight: float = 1.0
+
+
+class Preemption(Value, frozen=True):
+    """Whom the workloads of a ClusterQueue may evict."""
+
+    within_queue: PreemptionPolicy = "Never"
+    reclaim: PreemptionPolicy = "Never"
+    """Of the workloads of queues that borrow."""
+    while_borrowing: bool = False
+    """A workload that has to borrow may evict those of lower priority in other queues."""
+    borrowing_threshold: int | None = None
+    """The highest priority that it may then evict."""
+
+
+class Fungibility(Value, frozen=True):
+    """When the search for a flavor goes on to the next one."""
+
+    stops_at_borrowing: bool = True
+    stops_at_preemption: bool = False
+    prefers_preemption: bool = False
+    """Of all the flavors tried, one that needs preemption is better than one that needs borrowing."""
+
+
+class ClusterQueue(Value, frozen=True):
+    name: str
+    cohort: str = ""
+    groups: tuple[ResourceGroup, ...] = ()
+    quotas: Mapping[FlavorResource, FlavorQuota] = {}
+    namespaces: Selector | None = None
+    """None admits no namespace."""
+    strict: bool = False
+    """StrictFIFO: a workload that waits holds up all behind it."""
+    preemption: Preemption = Preemption()
+    fungibility: Fungibility = Fungibility()
+    weight: float = 1.0
+    stop_policy: StopPolicy = "None"
+    fault: str = ""
+    """Why it admits nothing although it is not stopped, such as a flavor that does not exist."""
+    checks: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each AdmissionCheck, with the flavors that it is for; with none, it is for all."""
+    orders_by_usage: bool = False
+    """Admission fair sharing: the past usage of its LocalQueues orders the workloads."""
+
+
+class LocalQueue(Value, frozen=True):
+    cluster_queue: str
+    stop_policy: StopPolicy = "None"
+
+
+class Submission(Value, frozen=True):
+    """How a pod stands to Kueue."""
+
+    local_queue: str
+    """`namespace/name`."""
+    workload: str
+    """`Kind/namespace/name` of what is admitted as a whole; empty if each pod is admitted alone."""
+    pod_set: str
+    requests: Amounts
+    """What one pod counts for against the quota."""
+    priority: int = 0
+    least: int = 0
+    """The fewest pods with which its workload may be admitted; 0 if it needs all."""
+    topology: str | None = None
+    """The level that it asks for, or "" for any. None if it does not ask for topology-aware scheduling."""
+    is_released: bool = False
+    """The pod exists and has no gate, so its workload was admitted."""
+    missing_priority_class: str = ""
+
+
+class RecordedPodSet(Value, frozen=True):
+    name: str
+    spec: PodSpec
+    """As it was submitted, and so without what its flavors have added."""
+    count: int
+    requests: Amounts
+    """Of all its pods together."""
+    flavors: Labels = ()
+    """(resource, flavor), once it has quota."""
+
+
+class RecordedWorkload(Value, frozen=True):
+    """A Workload object of a dump that has not finished. Times are seconds since 1970."""
+
+    name: str
+    stands_for: tuple[str, ...]
+    """What its pods may have as `Submission.workload`, with `Pod/namespace/name` for one that is alone."""
+    local_queue: str
+    pod_sets: tuple[RecordedPodSet, ...]
+    priority: int = 0
+    created: float | None = None
+    uid: str = ""
+    active: bool = True
+    cluster_queue: str = ""
+    """Where it holds quota, if it does."""
+    reserved_at: float = 0.0
+    awaits_checks: bool = False
+    is_evicted: bool = False
+    """It is about to give its quota back."""
+
+
+class Queues(Value, frozen=True):
+    """All of Kueue in a cluster."""
+
+    flavors: Mapping[str, Flavor] = {}
+    cluster_queues: Mapping[str, ClusterQueue] = {}
+    local_queues: Mapping[str, LocalQueue] = {}
+    cohorts: Mapping[str, QueueCohort] = {}
+    """With those that are only named."""
+    workloads: tuple[RecordedWorkload, ...] = ()
+    fair_strategies: tuple[FairStrategy, ...] = ()
+    """Empty without fair sharing."""
+    ignores_uncovered: bool = False
+    """A resource that a queue has no quota for is free, where by default it keeps a workload out."""
+    waits_for_pods: bool = False
+    """Kueue evicts an admitted workload whose pods are not ready in time."""
+    is_complete: bool = True
+    """False if a whole kind of object is missing from the input, so that nothing can be decided."""
+    has_priority_classes: bool = False
+    has_configuration: bool = False
+    is_live: bool = False
+    declared_namespaces: frozenset[str] = frozenset()
+    """Those whose labels are known."""
+
+    def behind(self, local_queue: str) -> ClusterQueue | None:
+        local = self.local_queues.get(local_queue)
+        return self.cluster_queues.get(local.cluster_queue) if local else None
+
+
+class QueueLimit(Value, frozen=True):
+    """The most of one resource that the bound pods of one of Volcano's or KAI's queues may use."""
+
+    name: str
+    """In words that follow "exceeds", and the same for all the pods that share it."""
+    most: int
+    usage: int
+    """What one pod of this template uses."""
+
+
+class QueueHold(Value, frozen=True):
+    """Why a queue does not let a pod through to the scheduler."""
+
+    reason: Literal["quota", "queue", "room", "preempted"]
+    """`queue` is for what more quota would not cure, such as a queue that is stopped."""
+    message: str
+
+
+def with_flavors(spec: PodSpec, flavors: Iterable[Flavor]) -> PodSpec:
+    """The spec with the node labels and the tolerations that Kueue adds to an admitted pod."""
+    selector = set(spec.node_selector)
+    tolerations = dict.fromkeys(spec.tolerations)
+    for flavor in flavors:
+        selector.update(flavor.node_labels)
+        tolerations.update(dict.fromkeys(flavor.tolerations))
+    changed = replace(spec, node_selector=tuple(sorted(selector)), tolerations=tuple(tolerations))
+    return spec if changed == spec else changed

@@ -1,0 +1,91 @@
+"""Kueue's admission, which comes before every question, and what an answer says of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+from podfit.encoding.caveats import listing
+from podfit.output.tables import Section, Table
+from podfit.output.text import counted
+from podfit.scenarios.cluster import Cluster, after_admission
+from podfit.solver.queues.admitted import Admitted, JobDecision, admit
+from podfit.solver.queues.limits import held_at_limits, with_doubts_of_replacement
+
+ADMISSIONS = (
+    "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
+    "why it was `evicted`, and a `message`: each of Kueue's workloads that has pods to place."
+)
+_SCHEMA = {
+    **{"job": str, "queue": str, "priority": int, "admitted": bool, "flavors": list[str]},
+    **{"waits_for": str, "evicted": str, "message": str},
+}
+
+
+def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Cluster, Admitted]:
+    """The cluster once Kueue has admitted and evicted all that it would.
+
+    A question that `adds_nodes` does so only for the pods that all queues let through, Volcano's and KAI's too.
+    """
+    admitted = admit(cluster.snapshot, sees_nodes=not adds_nodes)
+    snapshot = with_doubts_of_replacement(admitted.snapshot)
+    admitted = dataclasses.replace(admitted, snapshot=held_at_limits(snapshot) if adds_nodes else snapshot)
+    if admitted.snapshot is cluster.snapshot:
+        return cluster, admitted
+    return after_admission(cluster, admitted.snapshot, admitted.evicted_records), admitted
+
+
+class QueueReport:
+    """Joins Kueue's decisions to the pods that a plan leaves out."""
+
+    def __init__(self, admitted: Admitted, unplaced: Table) -> None:
+        self._jobs = admitted.jobs
+        self._messages = dict(zip(unplaced.columns["pod"], unplaced.columns["message"], strict=True))
+        self._reasons = dict(zip(unplaced.columns["pod"], unplaced.columns["reason"], strict=True))
+        self.holds_back = any(pod.template.hold for pod in admitted.snapshot.pods)
+        """Whether a queue keeps any pod from the scheduler, so that no plan can place it."""
+
+    def table(self) -> Table:
+        rows = [
+            (
+                *(job.job, job.local_queue, job.priority, job.hold is None, list(job.flavors)),
+                *(self._waits_for(job), job.evicted_for or None, self._message(job)),
+            )
+            for job in self._jobs
+        ]
+        return Table.of_rows(_SCHEMA, rows)
+
+    def sentences(self) -> Iterator[str]:
+        """For a verdict: how many pods the queues hold back, and who is evicted."""
+        reasons = Counter(self._reasons.values())
+        if reasons["quota"]:
+            yield f"Quota, not room, stops {counted(reasons['quota'], 'pod')}."
+        if reasons["queue"]:
+            yield f"No queue takes {counted(reasons['queue'], 'pod')}."
+        if evicted := [job.job for job in self._jobs if job.evicted_for]:
+            yield f"Kueue evicts {listing(evicted)}."
+
+    def summary(self) -> Iterator[str | Section]:
+        if stuck := [job.job for job in self._jobs if job.hold is None and self._waits_for(job) == "room"]:
+            yield (
+                f"Kueue admits by quota and not by room, so these hold quota while pods of theirs have no node: "
+                f"{listing(stuck)}. Unless a gang scheduler prevents it, their other pods take nodes and sit idle."
+            )
+        columns = self.table().columns
+        shown = {"job": str, "queue": str, "admitted": bool, "flavors": list[str], "waits_for": str}
+        yield Section("Kueue", Table(shown, [columns[name] for name in shown]))
+
+    def _left_out(self, job: JobDecision) -> str | None:
+        return next((name for name in job.pods if name in self._messages), None)
+
+    def _waits_for(self, job: JobDecision) -> str | None:
+        if (pod := self._left_out(job)) is None:
+            return None
+        if job.hold:
+            return job.hold.reason
+        return "quota" if self._reasons[pod] == "quota" else "room"
+
+    def _message(self, job: JobDecision) -> str | None:
+        pod = self._left_out(job)
+        return self._messages[pod] if pod else None

@@ -1,0 +1,128 @@
+"""The settings of Kueue's controller that bear on admission, from its Configuration or the ConfigMap that holds it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from math import ceil
+from typing import Literal
+
+from msgspec import field
+
+from podfit.encoding.labels import matches
+from podfit.encoding.queues import FAIR_STRATEGIES, FairStrategy
+from podfit.encoding.spec import CPU, Amounts
+from podfit.scenarios.formats.decoding import Document, Unchecked, convert, located, plain
+from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.formats.quantity import Quantity, parse_quantity
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.kinds.known import KUEUE_CONFIGURATION
+
+KUEUE_NAMESPACE = "kueue-system"
+
+
+class _Switch(Unchecked):
+    enable: bool = False
+    """Only v1beta1 has it. In v1beta2 a section is on if it is there."""
+
+
+class _FairSharing(_Switch):
+    preemption_strategies: tuple[FairStrategy, ...] = ()
+
+
+class _Transformation(Unchecked):
+    input: str
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: str = ""
+    outputs: dict[str, Quantity] = {}
+
+
+class _Resources(Unchecked):
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    transformations: tuple[_Transformation, ...] = ()
+    quota_check_strategy: str = ""
+
+
+class _Integrations(Unchecked):
+    frameworks: tuple[str, ...] = ()
+
+
+class Configuration(Unchecked):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = KUEUE_NAMESPACE
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: api.LabelSelector | None = None
+    integrations: _Integrations = field(default_factory=_Integrations)
+    fair_sharing: _FairSharing | None = None
+    wait_for_pods_ready: _Switch | None = None
+    resources: _Resources = field(default_factory=_Resources)
+
+    @property
+    def fair_strategies(self) -> tuple[FairStrategy, ...]:
+        """Empty without fair sharing."""
+        if self.fair_sharing is None or not self._is_on(self.fair_sharing):
+            return ()
+        return self.fair_sharing.preemption_strategies or FAIR_STRATEGIES
+
+    @property
+    def waits_for_pods(self) -> bool:
+        return self.wait_for_pods_ready is not None and self._is_on(self.wait_for_pods_ready)
+
+    def _is_on(self, section: _Switch) -> bool:
+        return section.enable or not self.api_version.endswith("/v1beta1")
+
+    def manages_namespace(self, name: str, labels: Mapping[str, str]) -> bool:
+        if self.managed_jobs_namespace_selector is None:
+            return name not in ("kube-system", self.namespace)
+        selector = podspec.selector(self.managed_jobs_namespace_selector)
+        return matches(selector, {"kubernetes.io/metadata.name": name, **labels})
+
+    def charged(self, requests: Amounts) -> Amounts:
+        """What a pod with those requests counts for against quotas."""
+        resources = self.resources
+        kept = {name: amount for name, amount in requests if not name.startswith(resources.exclude_resource_prefixes)}
+        charged = Counter(kept)
+        for each in resources.transformations:
+            if each.input in kept:
+                units = Fraction(kept[each.input], _scale(each.input))
+                if each.multiply_by in kept:
+                    units *= Fraction(kept[each.multiply_by], _scale(each.multiply_by))
+                if each.strategy == "Replace":
+                    charged[each.input] -= kept[each.input]
+                for name, factor in each.outputs.items():
+                    charged[name] += ceil(units * parse_quantity(factor) * _scale(name))
+        return tuple(sorted((+charged).items()))
+
+
+class _ConfigMap(Unchecked):
+    data: dict[str, str] = {}
+
+
+def _scale(resource: str) -> int:
+    """How many of the model's units make one of a quantity."""
+    return 1000 if resource == CPU else 1
+
+
+def configurations(manifest: Manifest) -> Iterator[Configuration]:
+    """Those that an object is or holds."""
+    documents: list[Document] = []
+    if manifest.identity[:2] == KUEUE_CONFIGURATION:
+        documents.append(manifest.document())
+    elif manifest.identity[:2] == ("", "ConfigMap"):
+        for key, text in manifest.read(_ConfigMap).data.items():
+            if KUEUE_CONFIGURATION[0] in text and key.endswith((".yaml", ".yml", ".json")):
+                with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
+                    documents += map(plain, json_documents(text.encode(), lambda _: None))
+    for document in documents:
+        if isinstance(document, dict) and document.get("kind") == KUEUE_CONFIGURATION[1]:
+            with located(manifest.place):
+                yield convert(document, Configuration)
+
+
+def read_configuration(manifests: Iterable[Manifest]) -> Configuration | None:
+    """The last one, but that of a manifest before that of a dump."""
+    found = [(not manifest.live, each) for manifest in manifests for each in configurations(manifest)]
+    return max(reversed(found), key=lambda each: each[0])[1] if found else None

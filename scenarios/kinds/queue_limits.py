@@ -1,0 +1,203 @@
+"""The limits of Volcano's and KAI's queues, which their schedulers apply pod by pod."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from msgspec import field
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.queues import QueueLimit
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
+from podfit.scenarios.admission.pods import PriorityClass
+from podfit.scenarios.formats.decoding import Record, Unchecked, located
+from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.pod_groups import PodGroupSpec
+from podfit.scenarios.kinds.submissions import SubmittedPod
+from podfit.scenarios.unlisted import QUEUES_OF_SCHEDULERS
+
+VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
+KAI_QUEUE = ("scheduling.run.ai", "Queue")
+_KAI_PRIORITIES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
+"""The PriorityClasses that come with KAI."""
+_KAI_DEFAULT_CLASSES = {"Deployment": "inference", "Notebook": "build"}
+_KAI_NOT_PREEMPTIBLE = 100
+"""From this priority up, a workload may use only its queue's own quota."""
+_KAI_UNITS = {GPU: WHOLE_DEVICE, CPU: 1, MEMORY: 10**6}
+"""A queue of KAI counts in GPUs, millicores and megabytes."""
+_LARGEST = 2**62
+
+
+class _Guarantee(Unchecked):
+    resource: dict[str, Quantity] = {}
+
+
+class _VolcanoSpec(Record):
+    capability: dict[str, Quantity] = {}
+    guarantee: _Guarantee = field(default_factory=_Guarantee)
+    parent: str = ""
+    affinity: Unchecked | None = None
+
+
+class _VolcanoStatus(Unchecked):
+    state: str = ""
+
+
+class VolcanoQueue(Unchecked):
+    spec: _VolcanoSpec = field(default_factory=_VolcanoSpec)
+    status: _VolcanoStatus = field(default_factory=_VolcanoStatus)
+
+    @property
+    def parent(self) -> str:
+        return self.spec.parent
+
+
+class _KaiResource(Record):
+    """Both are 0 unless stated, and -1 stands for no limit."""
+
+    quota: Quantity = 0
+    limit: Quantity = 0
+
+    def __post_init__(self) -> None:
+        for value in (self.quota, self.limit):
+            if not re.fullmatch(r"-?[0-9]{1,19}(\.[0-9]{0,19})?", str(value)):
+                raise ValueError(f"{str(value)[:60]!r} is not a plain number")
+
+
+class _KaiResources(Record):
+    gpu: _KaiResource = field(default_factory=_KaiResource)
+    cpu: _KaiResource = field(default_factory=_KaiResource)
+    memory: _KaiResource = field(default_factory=_KaiResource)
+
+
+class _KaiSpec(Record):
+    parent_queue: str = ""
+    resources: _KaiResources = field(default_factory=_KaiResources)
+
+
+class KaiQueue(Unchecked):
+    spec: _KaiSpec = field(default_factory=_KaiSpec)
+
+    @property
+    def parent(self) -> str:
+        return self.spec.parent_queue
+
+
+Queue = TypeVar("Queue", VolcanoQueue, KaiQueue)
+
+
+class PodLimits(NamedTuple):
+    limits: tuple[QueueLimit, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+
+
+class QueueLimits:
+    """Finds the limits that a pod counts against. A scheduler of whose queues the input has none sets no limit."""
+
+    def __init__(self, manifests: Sequence[Manifest], unlisted: Collection[str]) -> None:
+        self._unlisted = {name for name, resource in QUEUES_OF_SCHEDULERS.items() if resource in unlisted}
+        self._volcano: dict[str, VolcanoQueue] = {}
+        self._capabilities: dict[str, dict[str, int]] = {}
+        self._kai = {each.name: each.read(KaiQueue) for each in manifests if each.identity[:2] == KAI_QUEUE}
+        self._priorities = dict(_KAI_PRIORITIES)
+        for manifest in manifests:
+            if manifest.identity[:2] == VOLCANO_QUEUE:
+                queue = self._volcano[manifest.name] = manifest.read(VolcanoQueue)
+                with located(manifest.place):
+                    self._capabilities[manifest.name] = amounts(queue.spec.capability, "spec.capability")
+            elif self._kai and manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
+                self._priorities[manifest.name] = manifest.read(PriorityClass).value
+
+    def of(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec | None) -> PodLimits:
+        """`group` is the PodGroup that the pod names."""
+        if any(name in spec.scheduler_name for name in self._unlisted):
+            return PodLimits(caveats=(caveat("queue-missing", f"those of {spec.scheduler_name}"),))
+        if self._volcano and "volcano" in spec.scheduler_name and not spec.node_name:
+            return self._of_volcano(pod, spec, group or PodGroupSpec())
+        if self._kai and ("kai" in spec.scheduler_name or "runai" in spec.scheduler_name) and not spec.node_name:
+            return self._of_kai(pod, spec, group or PodGroupSpec())
+        return PodLimits()
+
+    def _of_volcano(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
+        annotations = (pod.manifest.metadata.annotations if pod.manifest else {}) | dict(pod.draft.annotations)
+        named = annotations.get("scheduling.volcano.sh/queue-name") or pod.own_labels.get("volcano.sh/queue-name")
+        name = group.queue or named or "default"
+        path = dict(_up_from(name, self._volcano))
+        requests = {PODS: 1, **dict(spec.requests)}
+        limits = []
+        for each, queue in path.items():
+            if queue.status.state not in ("", "Open"):
+                limits.append(QueueLimit(f"what Volcano's queue {each} allows, as it is {queue.status.state}", 0, 1))
+            for resource, most in self._capabilities[each].items():
+                # A capability of no CPU or no memory is one that was not stated.
+                if resource in requests and (most or resource not in (CPU, MEMORY)):
+                    words = f"the capability of Volcano's queue {each} ({format_amount(resource, most)} {resource})"
+                    limits.append(QueueLimit(words, most, requests[resource]))
+        caveats = []
+        if not path and name != "default":
+            caveats.append(caveat("queue-missing", f"Volcano's {name}"))
+        caveats += [
+            caveat("queue-rules", f"the guarantee of Volcano's {each}")
+            for each, queue in self._volcano.items()
+            if each not in path and not requests.keys().isdisjoint(queue.spec.guarantee.resource)
+        ]
+        caveats += [
+            caveat("queue-rules", f"the node groups of Volcano's {each}")
+            for each, queue in path.items()
+            if queue.spec.affinity is not None
+        ]
+        return PodLimits(tuple(limits), tuple(caveats))
+
+    def _of_kai(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
+        labels = pod.own_labels
+        name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or "default-queue"
+        path = dict(_up_from(name, self._kai))
+        if not path:
+            return PodLimits(caveats=(caveat("queue-missing", f"KAI's {name}"),))
+        requests = dict(spec.requests)
+        share = spec.gpu_share
+        requests[GPU] = share.compute * share.devices if share else requests.get(GPU, 0) * WHOLE_DEVICE
+        is_preemptible = self._is_preemptible(pod, labels, group)
+        limits = []
+        for each, queue in path.items():
+            given = queue.spec.resources
+            for resource, stated in ((GPU, given.gpu), (CPU, given.cpu), (MEMORY, given.memory)):
+                for noun, most in (
+                    ("limit", float(stated.limit)),
+                    ("quota", -1 if is_preemptible else float(stated.quota)),
+                ):
+                    if requests.get(resource) and 0 <= most * _KAI_UNITS[resource] < _LARGEST:
+                        whole = round(most * _KAI_UNITS[resource])
+                        text = f"{most:g}" if resource == GPU else format_amount(resource, whole)
+                        words = f"the {noun} of KAI's queue {each} ({text} {resource})"
+                        words += " for workloads that cannot be preempted" if noun == "quota" else ""
+                        limits.append(QueueLimit(words, whole, requests[resource]))
+        caveats = []
+        if share and share.memory_bytes and any(float(each.spec.resources.gpu.limit) >= 0 for each in path.values()):
+            caveats.append(caveat("queue-rules", f"what GPU memory counts for in KAI's {name}"))
+        if any(each.parent == name for each in self._kai.values()):
+            limits.append(QueueLimit(f"what KAI's queue {name} allows, as it has child queues", 0, 1))
+        return PodLimits(tuple(limits), tuple(caveats))
+
+    def _is_preemptible(self, pod: SubmittedPod, labels: Mapping[str, str], group: PodGroupSpec) -> bool:
+        if stated := group.preemptibility or labels.get("kai.scheduler/preemptibility"):
+            return stated != "non-preemptible"
+        names = (
+            group.priority_class_name,
+            labels.get("priorityClassName", ""),
+            pod.draft.spec.priority_class_name,
+            _KAI_DEFAULT_CLASSES.get(pod.kind, "train"),
+        )
+        return next(self._priorities[name] for name in names if name in self._priorities) < _KAI_NOT_PREEMPTIBLE
+
+
+def _up_from(name: str, queues: Mapping[str, Queue]) -> Iterator[tuple[str, Queue]]:
+    """A queue and its ancestors, as far as the input has them."""
+    seen = set()
+    while name in queues and name not in seen:
+        seen.add(name)
+        yield name, queues[name]
+        name = queues[name].parent

@@ -1,0 +1,1 @@
+"""Admission by batch queues, which comes before any pod meets the scheduler."""

@@ -1,0 +1,133 @@
+"""The caveats of an admission: what could make the real Kueue decide otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.model import Snapshot
+from podfit.encoding.queues import ClusterQueue, Queues
+from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.decisions import AdmissionOutcome, decide
+from podfit.solver.queues.membership import Members
+from podfit.solver.queues.quota_tree import QuotaHolder
+from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
+
+
+def of_checks(queue: ClusterQueue, assignment: FlavorAssignment) -> Iterator[Caveat]:
+    """The AdmissionChecks that a workload with those flavors has to pass once it has quota."""
+    flavors = {name for names in assignment.flavors for name in names}
+    for name, only in queue.checks:
+        if not only or not flavors.isdisjoint(only):
+            yield caveat("admission-checks", f"{name} of ClusterQueue {queue.name}")
+
+
+def of_missing_input(admission: KueueScheduler, workload: QueuedWorkload) -> Iterator[Caveat]:
+    """What the input lacks, and what may decide whether a workload's queue takes it at all."""
+    queues = admission.queues
+    queue = queues.behind(workload.local_queue)
+    if queue is None:
+        return
+    namespace = workload.local_queue.partition("/")[0]
+    reads_labels = any(each.key != "kubernetes.io/metadata.name" for each in queue.namespaces or ())
+    if reads_labels and namespace not in queues.declared_namespaces:
+        yield caveat("queue-input", f"the labels of the namespace {namespace}")
+    if queues.is_live and not queues.has_configuration:
+        for resource in (name for each in workload.pod_sets for name in admission.choosers[queue.name].uncovered(each)):
+            yield caveat("queue-input", f"Kueue's configuration, which may exempt {resource}")
+
+
+def of_order(queues: Queues, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
+    """What may change a workload's turn, if it has rivals for the quota."""
+    submission = members.pods[0].template.submission if members.pods else None
+    if submission and submission.missing_priority_class and not (members.record or queues.has_priority_classes):
+        yield caveat("queue-input", f"WorkloadPriorityClass {submission.missing_priority_class}")
+    if (queue := queues.behind(workload.local_queue)) and queue.orders_by_usage:
+        yield caveat("queue-order", f"admission fair sharing in ClusterQueue {queue.name}")
+
+
+class Doubts:
+    """The caveats of each workload of an outcome."""
+
+    def __init__(self, snapshot: Snapshot, outcome: AdmissionOutcome, *, sees_nodes: bool) -> None:
+        self._snapshot = snapshot
+        self._outcome = outcome
+        self._sees_nodes = sees_nodes
+        self._admission = outcome.admission
+        self._queues = outcome.admission.queues
+        rivals = [each for each, hold in outcome.holds.items() if hold.reason != "queue"]
+        self._contended = {self._root(each) for each in (*rivals, *outcome.decisions.evicted)} - {None}
+        """The roots under which not all workloads have quota at once."""
+
+    def of_pending(self, workload: QueuedWorkload) -> list[Caveat]:
+        """For its pods that have no node."""
+        outcome = self._outcome
+        record = outcome.members[workload].record
+        queue = self._queues.cluster_queues.get(workload.cluster_queue)
+        assignment = workload.assignment or outcome.without_room.get(workload)
+        is_decided_here = workload in outcome.decisions.admitted or not workload.assignment
+        found: list[Caveat] = []
+        if queue and assignment and (is_decided_here or (record and record.awaits_checks)):
+            found += of_checks(queue, assignment)
+        if is_decided_here:
+            found += of_missing_input(self._admission, workload)
+            if (root := self._root(workload)) in self._contended:
+                found += self._of_order.get(root, ())
+        return found
+
+    def of_running(self, workload: QueuedWorkload) -> list[Caveat]:
+        """For an answer in which a pod of it is replaced."""
+        if workload.assignment is None:
+            return []
+        queue = self._queues.cluster_queues[workload.cluster_queue]
+        submission = self._outcome.members[workload].pods[0].template.submission
+        if submission and submission.workload:
+            # The replacement is part of the same admission, which has fixed the nodes of a topology.
+            is_sure = not self._admission.has_topology(workload.assignment)
+        else:
+            member = self._admission.tree.of(workload)
+            used = {resource for _, resource in workload.usage}
+            has_choice = any(len(each.flavors) > 1 and not used.isdisjoint(each.resources) for each in queue.groups)
+            is_overdrawn = any(member.available(key) < 0 for key in workload.usage)
+            is_open = not (self._admission.obstacle(workload.local_queue) or queue.checks)
+            is_sure = is_open and not (has_choice or is_overdrawn or member.root in self._contended)
+        return [] if is_sure else [caveat("queue-replacement", f"ClusterQueue {queue.name}")]
+
+    def of_cluster(self) -> Iterator[Caveat]:
+        """Of the Workloads whose pods are not in the input, and that come or go."""
+        decisions = self._outcome.decisions
+        for workload, members in self._outcome.members.items():
+            if not members.pods and workload.assignment and workload in decisions.admitted:
+                yield caveat("operator-pods", f"Workload {members.name}")
+            elif not members.pods and workload in decisions.evicted:
+                yield caveat("queue-input", f"the pods of the evicted Workload {members.name}")
+
+    def _root(self, workload: QueuedWorkload) -> QuotaHolder | None:
+        return self._admission.tree.of(workload).root if workload.cluster_queue else None
+
+    @cached_property
+    def _of_order(self) -> dict[QuotaHolder | None, list[Caveat]]:
+        """By root: what may change who gets the quota."""
+        found: dict[QuotaHolder | None, dict[Caveat, None]] = {}
+        for workload, members in self._outcome.members.items():
+            if workload.cluster_queue:
+                found.setdefault(self._root(workload), {}).update(dict.fromkeys(self._orders(workload, members)))
+        return {root: list(caveats) for root, caveats in found.items()}
+
+    def _orders(self, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
+        yield from of_order(self._queues, workload, members)
+        if self._outcome.decisions.is_endless and workload in self._outcome.decisions.evicted:
+            yield caveat("queue-order", f"workloads that keep evicting each other in {workload.cluster_queue}")
+        if self._rests_on_guessed_fair_sharing:
+            yield caveat("queue-input", "Kueue's configuration, which says whether fair sharing is on")
+
+    @cached_property
+    def _rests_on_guessed_fair_sharing(self) -> bool:
+        queues = self._queues
+        if not queues.fair_strategies or queues.has_configuration or queues.is_live:
+            return False
+        other = decide(self._snapshot, replace(queues, fair_strategies=()), sees_nodes=self._sees_nodes)
+        return [each.assignment for each in other.members] != [each.assignment for each in self._outcome.members]

@@ -1,0 +1,156 @@
+"""Fair sharing: a member's share is what it borrows, over what its cohort can lend and over its weight."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from podfit.encoding.queues import FairStrategy
+from podfit.solver.queues.preemption import PreemptionTrial
+from podfit.solver.queues.quota_tree import QuotaHolder
+from podfit.solver.queues.workloads import QueuedWorkload, Usage
+
+
+class Share(NamedTuple):
+    """Shares compare as tuples. A borrower of weight 0 has more than any other."""
+
+    is_weightless: bool
+    value: float
+
+
+def share_of(member: QuotaHolder) -> Share:
+    """That of the resource of which it borrows the largest part, in thousandths."""
+    if member.parent is None:
+        return Share(False, 0.0)
+    borrowed: Counter[str] = Counter()
+    for key, quota in member.total.items():
+        borrowed[key[1]] += max(member.used[key] - quota, 0)
+    lendable = member.parent.lendable
+    largest = max((amount * 1000.0 / lendable[name] for name, amount in borrowed.items() if lendable[name]), default=0)
+    if not largest:
+        return Share(False, 0.0)
+    return Share(False, largest / member.weight) if member.weight else Share(True, largest)
+
+
+def next_in_turn(heads: Mapping[QuotaHolder, tuple[QueuedWorkload, Usage]]) -> QuotaHolder:
+    """Which of some ClusterQueues goes next, given the head of each and what that would use.
+
+    In each cohort, from the lowest up, the winner is the member whose share would be the lowest with its head admitted.
+    """
+
+    def standing(queue: QuotaHolder, member: QuotaHolder) -> tuple[bool, Share, int, float]:
+        workload, usage = heads[queue]
+        with queue.charged(usage):
+            borrows = member.borrows(key for key, amount in usage.items() if amount)
+            return borrows, share_of(member), -workload.priority, workload.created
+
+    def winner(cohort: QuotaHolder) -> QuotaHolder | None:
+        entrants = [(queue, child) for child in cohort.cohorts if (queue := winner(child))]
+        entrants += [(queue, queue) for queue in cohort.queues if queue in heads]
+        return min(entrants, key=lambda each: standing(*each))[0] if entrants else None
+
+    first = next(iter(heads))
+    return winner(first.root) or first
+
+
+def victims_by_share(search: PreemptionTrial, strategies: Sequence[FairStrategy]) -> list[QueuedWorkload]:
+    """The victims under fair sharing; none if no eviction that is allowed makes the workload fit."""
+    home = search.home
+    candidates = search.candidates_in(home)
+    for queue in home.root.all_queues():
+        if queue is not home and queue.borrows(search.scarce):
+            candidates += search.candidates_in(queue)
+    if not candidates:
+        return []
+
+    def fits() -> bool:
+        with home.charged(search.usage, -1):
+            return search.fits(may_borrow=True)
+
+    # Shares are compared as they would be with the workload admitted.
+    with home.charged(search.usage):
+        passed_over: list[QueuedWorkload] = []
+        turns = _allowed_by(strategies[0], search, sorted(candidates, key=search.rank), passed_over)
+        is_enough = any(fits() for _ in map(search.evict, turns))
+        if not is_enough and len(strategies) > 1:
+            is_enough = any(fits() for _ in map(search.evict, _one_of_each_larger_share(search, passed_over)))
+    if is_enough:
+        search.spare_the_needless(lambda: search.fits(may_borrow=True))
+    victims = search.finish()
+    return victims if is_enough else []
+
+
+def _allowed_by(
+    strategy: FairStrategy, search: PreemptionTrial, candidates: list[QueuedWorkload], passed_over: list[QueuedWorkload]
+) -> Iterator[QueuedWorkload]:
+    """The candidates that the strategy allows, each once those before it are evicted. The rest are `passed_over`."""
+    home = search.home
+    is_within_quota = not home.borrows(search.scarce)
+    remaining = _by_queue(search, candidates)
+    for queue in _largest_share_first(search, remaining):
+        if queue is home or is_within_quota:
+            yield remaining[queue].popleft()
+            continue
+        ours, theirs = _rivals(home, queue)
+        our_share = share_of(ours)
+        while remaining[queue]:
+            candidate = remaining[queue].popleft()
+            if strategy == "LessThanInitialShare":
+                is_allowed = our_share < share_of(theirs)
+            else:
+                with queue.charged(candidate.usage, -1):
+                    is_allowed = our_share <= share_of(theirs)
+            if is_allowed:
+                yield candidate
+                break
+            passed_over.append(candidate)
+
+
+def _one_of_each_larger_share(search: PreemptionTrial, candidates: list[QueuedWorkload]) -> Iterator[QueuedWorkload]:
+    remaining = _by_queue(search, candidates)
+    for queue in _largest_share_first(search, remaining):
+        ours, theirs = _rivals(search.home, queue)
+        first = remaining.pop(queue)[0]
+        if share_of(ours) < share_of(theirs):
+            yield first
+
+
+def _by_queue(
+    search: PreemptionTrial, candidates: Iterable[QueuedWorkload]
+) -> dict[QuotaHolder, deque[QueuedWorkload]]:
+    by_queue: dict[QuotaHolder, deque[QueuedWorkload]] = {}
+    for candidate in candidates:
+        by_queue.setdefault(search.tree.of(candidate), deque()).append(candidate)
+    return by_queue
+
+
+def _rivals(ours: QuotaHolder, theirs: QuotaHolder) -> tuple[QuotaHolder, QuotaHolder]:
+    """The two members of the lowest common cohort under which two ClusterQueues lie."""
+    our_path = {member.parent: member for member in (ours, *ours.ancestors)}
+    member = next(each for each in (theirs, *theirs.ancestors) if each.parent in our_path)
+    return our_path[member.parent], member
+
+
+def _largest_share_first(
+    search: PreemptionTrial, remaining: Mapping[QuotaHolder, deque[QueuedWorkload]]
+) -> Iterator[QuotaHolder]:
+    """Again and again, the ClusterQueue with candidates that is reached by following the largest share down."""
+    home = search.home
+    exempt = {home, *home.ancestors}
+
+    def below(cohort: QuotaHolder) -> QuotaHolder | None:
+        queues = [each for each in cohort.queues if remaining.get(each) and is_exposed(each)]
+        queues.sort(key=lambda each: search.rank(remaining[each][0]))
+        cohorts = [each for each in cohort.cohorts if is_exposed(each)]
+        # The sort is stable, so a cohort goes before a queue of the same share.
+        for member in sorted([*cohorts, *queues], key=share_of, reverse=True):
+            if found := (member if member in queues else below(member)):
+                return found
+        return None
+
+    def is_exposed(member: QuotaHolder) -> bool:
+        return member in exempt or member.borrows(member.total)
+
+    while queue := (below(home.root) if home.parent else home if remaining.get(home) else None):
+        yield queue

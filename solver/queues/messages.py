@@ -1,0 +1,41 @@
+"""Why a workload waits, in words."""
+
+from __future__ import annotations
+
+from podfit.encoding.queues import QueueHold
+from podfit.encoding.spec import CPU, DISK, MEMORY
+from podfit.solver.queues.flavors import Proposal, Shortage
+
+_MOST_CLAUSES = 3
+
+
+def hold_for(proposal: Proposal, queue: str) -> QueueHold:
+    """For a proposal with which the workload cannot start."""
+    if proposal.lacks_room and not proposal.shortages:
+        return QueueHold(
+            "room", f"ClusterQueue {queue} has the quota, but topology-aware scheduling finds no room on the nodes."
+        )
+    if proposal.shortages:
+        clauses = [*map(_shortage, proposal.shortages), *proposal.objections][:_MOST_CLAUSES]
+        return QueueHold("quota", f"It waits for quota in ClusterQueue {queue}: {'; '.join(clauses)}.")
+    if proposal.objections:
+        clauses = proposal.objections[:_MOST_CLAUSES]
+        return QueueHold("queue", f"ClusterQueue {queue} cannot admit it: {'; '.join(clauses)}.")
+    return QueueHold("quota", f"It waits for quota in ClusterQueue {queue}, which is kept for a workload ahead of it.")
+
+
+def _shortage(shortage: Shortage) -> str:
+    flavor, resource = shortage.key
+    needs = f"it needs {quantity(resource, shortage.needed)} {resource} of flavor {flavor}"
+    if shortage.needed > shortage.most:
+        return f"{needs}, and the queue can never have more than {quantity(resource, shortage.most)}"
+    return f"{needs}, and the unused quota is {quantity(resource, shortage.available)}"
+
+
+def quantity(resource: str, amount: int) -> str:
+    """As a quota would state it."""
+    if resource == CPU:
+        return f"{amount / 1000:,.10g}"
+    if resource in (MEMORY, DISK) or resource.startswith("hugepages-"):
+        return f"{amount / 2**30:,.6g}Gi"
+    return f"{amount:,}"

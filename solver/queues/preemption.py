@@ -1,0 +1,151 @@
+"""Whom a workload evicts to get quota, by priority and by reclaiming what its queue has lent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from podfit.encoding.queues import FlavorResource, Preemption, PreemptionPolicy
+from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
+from podfit.solver.queues.workloads import QueuedWorkload, Usage
+
+
+@dataclass
+class PreemptionTrial:
+    """Evicts workloads on trial. `finish` gives them their quota back, and must end every search."""
+
+    tree: QuotaTree
+    workload: QueuedWorkload
+    policy: Preemption
+    usage: Usage
+    """All that the workload needs."""
+    scarce: Collection[FlavorResource]
+    """The part of that which is not to be had without preemption."""
+    spared: Collection[QueuedWorkload] = ()
+    """Those that are being evicted already."""
+    has_room: Callable[[Collection[QueuedWorkload]], bool] | None = None
+    """Whether the nodes would hold the workload without some others, if that matters."""
+    victims: list[QueuedWorkload] = field(default_factory=list)
+
+    @property
+    def home(self) -> QuotaHolder:
+        return self.tree.of(self.workload)
+
+    def candidates_in(self, queue: QuotaHolder) -> list[QueuedWorkload]:
+        policy: PreemptionPolicy = self.policy.within_queue if queue is self.home else self.policy.reclaim
+        if policy == "Never" or not queue.is_active:
+            return []
+        return [
+            each
+            for each in queue.admitted
+            if self.workload.may_preempt(each, policy)
+            and any(key in each.usage for key in self.scarce)
+            and each not in self.spared
+        ]
+
+    def rank(self, candidate: QueuedWorkload) -> tuple[bool, int, float, str]:
+        """The lowest goes first: of another queue, then of the lowest priority, then the latest to be admitted."""
+        is_own = candidate.cluster_queue == self.workload.cluster_queue
+        return is_own, candidate.priority, -candidate.reserved_at, candidate.uid
+
+    def evict(self, candidate: QueuedWorkload) -> None:
+        self.tree.charge([candidate], -1)
+        self.victims.append(candidate)
+
+    def fits(self, *, may_borrow: bool) -> bool:
+        if not self.home.has_quota_for(self.usage) or (not may_borrow and self.home.would_borrow(self.usage)):
+            return False
+        return self.has_room is None or self.has_room(self.victims)
+
+    def spare_the_needless(self, fits: Callable[[], bool]) -> None:
+        """Takes back each victim without which it still `fits`, the latest first. The very last is needed."""
+        for victim in self.victims[-2::-1]:
+            self.victims.remove(victim)
+            self.tree.charge([victim])
+            if not fits():
+                self.evict(victim)
+
+    def finish(self) -> list[QueuedWorkload]:
+        victims = self.victims
+        self.victims = []
+        self.tree.charge(victims)
+        return victims
+
+
+class _PossibleVictim(NamedTuple):
+    workload: QueuedWorkload
+    borrowers: tuple[QuotaHolder, ...] = ()
+    """Its queue and the cohorts below the one that it shares with the preemptor. It is safe unless all borrow."""
+    while_borrowing: bool = True
+    """It may be evicted for a workload that would itself borrow."""
+
+
+def victims_by_priority(search: PreemptionTrial) -> list[QueuedWorkload]:
+    """The victims without fair sharing; none if no eviction that is allowed makes the workload fit."""
+    home = search.home
+    reclaimed, outranked = _candidates_in_cohort(search)
+    own = [_PossibleVictim(each) for each in search.candidates_in(home)]
+    candidates = [
+        each for part in (reclaimed, outranked, own) for each in sorted(part, key=lambda one: search.rank(one.workload))
+    ]
+    is_under_quota = all(home.used[key] < home.total[key] for key in search.scarce)
+    attempts: tuple[bool, ...] = (True, False)
+    if not (reclaimed or outranked) or not (search.policy.while_borrowing or is_under_quota):
+        attempts = (True,)
+    elif not (search.policy.while_borrowing or reclaimed):
+        attempts = (False, True)
+    for may_borrow in attempts:
+        if victims := _evict_until_it_fits(search, candidates, may_borrow):
+            return victims
+    return []
+
+
+def _evict_until_it_fits(
+    search: PreemptionTrial, candidates: list[_PossibleVictim], may_borrow: bool
+) -> list[QueuedWorkload]:
+    for candidate in candidates:
+        if may_borrow and not candidate.while_borrowing:
+            continue
+        if all(member.borrows(search.scarce) for member in candidate.borrowers):
+            search.evict(candidate.workload)
+            if search.fits(may_borrow=may_borrow):
+                search.spare_the_needless(lambda: search.fits(may_borrow=may_borrow))
+                return search.finish()
+    search.finish()
+    return []
+
+
+def _candidates_in_cohort(search: PreemptionTrial) -> tuple[list[_PossibleVictim], list[_PossibleVictim]]:
+    """Those that use quota to which the workload's side of the tree has the better claim; and the others."""
+    reclaimed: list[_PossibleVictim] = []
+    outranked: list[_PossibleVictim] = []
+    policy = search.policy
+    if policy.reclaim == "Never":
+        return reclaimed, outranked
+    below = search.home
+    needed = search.usage
+    has_claim = False
+    for cohort in search.home.ancestors:
+        has_claim = has_claim or not below.would_borrow(needed)
+        needed = {key: max(amount - below.kept_unused(key), 0) for key, amount in needed.items()}
+        for borrowers in _borrowers(cohort, search.scarce, skipped=below):
+            for each in search.candidates_in(borrowers[-1]):
+                if has_claim:
+                    reclaimed.append(_PossibleVictim(each, borrowers))
+                    continue
+                is_lower = each.priority < search.workload.priority
+                is_low = policy.borrowing_threshold is None or each.priority <= policy.borrowing_threshold
+                outranked.append(_PossibleVictim(each, borrowers, policy.while_borrowing and is_lower and is_low))
+        below = cohort
+    return reclaimed, outranked
+
+
+def _borrowers(
+    cohort: QuotaHolder, scarce: Collection[FlavorResource], skipped: QuotaHolder | None = None
+) -> Iterator[tuple[QuotaHolder, ...]]:
+    """Each path from below a cohort down to a ClusterQueue on which every member borrows."""
+    for child in cohort.cohorts:
+        if child is not skipped and child.borrows(scarce):
+            yield from ((child, *path) for path in _borrowers(child, scarce))
+    yield from ((child,) for child in cohort.queues if child is not skipped and child.borrows(scarce))

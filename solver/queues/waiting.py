@@ -1,0 +1,73 @@
+"""The workloads that wait in one ClusterQueue."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+from heapq import heapify, heappop, heappush
+from operator import attrgetter
+
+from podfit.solver.queues.workloads import QueuedWorkload
+
+_ORDER = attrgetter("order")
+
+
+class WaitingWorkloads:
+    """By priority and then age. Workloads of one shape are set aside together, so a backlog costs only its shapes."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[Hashable, list[QueuedWorkload]] = {}
+        self._set_aside: set[Hashable] = set()
+        self._firsts: list[tuple[tuple[int, float, str, str], int, Hashable]] = []
+        """A heap with the order of the first workload of each shape. An entry may be out of date."""
+        self.preemptor: QueuedWorkload | None = None
+        """It has evicted others, and stays the head until it has their quota."""
+
+    def __iter__(self) -> Iterator[QueuedWorkload]:
+        return (workload for alike in self._by_shape.values() for workload in alike)
+
+    def add(self, workload: QueuedWorkload) -> None:
+        insort(self._by_shape.setdefault(workload.shape, []), workload, key=_ORDER)
+        self._offer(workload.shape)
+
+    def remove(self, workload: QueuedWorkload) -> None:
+        alike = self._by_shape[workload.shape]
+        del alike[alike.index(workload, bisect_left(alike, workload.order, key=_ORDER))]
+        if self.preemptor is workload:
+            self.preemptor = None
+        if alike:
+            self._offer(workload.shape)
+        else:
+            del self._by_shape[workload.shape]
+            self._set_aside.discard(workload.shape)
+
+    def head(self) -> QueuedWorkload | None:
+        """The next to be tried."""
+        if self.preemptor and self.preemptor.shape not in self._set_aside:
+            return self.preemptor
+        while self._firsts:
+            order, _, shape = self._firsts[0]
+            alike = self._by_shape.get(shape)
+            if alike and alike[0].order == order and shape not in self._set_aside:
+                return alike[0]
+            heappop(self._firsts)
+        return None
+
+    def first_like(self, workload: QueuedWorkload) -> QueuedWorkload:
+        """The one that is tried for all of its shape."""
+        return self._by_shape[workload.shape][0]
+
+    def set_aside(self, workload: QueuedWorkload) -> None:
+        """It and its like are not tried again before `wake`."""
+        self._set_aside.add(workload.shape)
+
+    def wake(self) -> None:
+        if self._set_aside:
+            self._set_aside.clear()
+            self._firsts = [(alike[0].order, id(alike), shape) for shape, alike in self._by_shape.items()]
+            heapify(self._firsts)
+
+    def _offer(self, shape: Hashable) -> None:
+        alike = self._by_shape[shape]
+        if shape not in self._set_aside:
+            heappush(self._firsts, (alike[0].order, id(alike), shape))

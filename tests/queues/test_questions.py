@@ -1,0 +1,148 @@
+"""Queues in the questions that add pods or nodes, and over time."""
+
+import pytest
+
+import podfit
+from tests import builders as build
+from tests.builders import live, node, nodes
+from tests.queues.objects import GPU, QUEUE, configuration, flavor, job, queue
+from tests.queues.test_admission import ANY, MODELS, PREEMPTS, PRIORITIES, ROOM, TWO_MODELS, caveat_ids, running
+
+QUICK = {"deterministic": True, "time_limit": 2}
+CATALOG = [{"name": "gpu", "cpu": 64, "memory": "64Gi", "gpu": 8, "price": 10}]
+
+
+def serving(replicas, **fields):
+    made = build.deployment("serve", replicas, gpu=1, **fields)
+    made["metadata"]["labels"] = {QUEUE: "q"}
+    return made
+
+
+@pytest.mark.parametrize(
+    ("gpus", "copies", "limit"), [(0, 0, "queue quota"), (13, 2, "queue quota"), (28, 6, "queue quota"), (99, 7, GPU)]
+)
+def test_headroom_ends_at_the_quota_or_the_room(gpus, copies, limit):
+    cluster = podfit.load(ROOM, ANY, queue("q", gpus), job("own", "q", 1, 4))
+    room = podfit.headroom(cluster, job("more", "q", 2, 2), **QUICK)
+    assert (room.copies, room.bound, room.kube_scheduler["copies"]) == (copies, copies, copies)
+    assert (room.limited_by, room.conclusion) == (limit, copies > 0)
+
+
+@pytest.mark.parametrize(("first", "copies"), [(3, 8), (8, 13), (9, 8)])
+def test_copies_fill_one_flavor_after_another(first, copies):
+    room = podfit.headroom([*TWO_MODELS, *MODELS, *queue("q", {"h100": first, "a100": 5})], job("j", "q"), **QUICK)
+    assert (room.copies, room.bound) == (copies, copies)
+    assert dict(room.nodes.select("node", "pods").rows())["h"] == min(first, 8)
+    assert podfit.place(room.apply(), **QUICK).wanted == 0
+
+
+@pytest.mark.parametrize("policy", ["kube", "steered", "optimal"])
+def test_size_buys_no_node_that_quota_would_leave_idle(policy):
+    jobs = [job(f"j{number}", "q", 2, 8) for number in range(5)]
+    fleet = podfit.size([ANY, *queue("q", 40), *jobs], CATALOG, policy=policy, **QUICK)
+    assert (len(fleet.nodes), fleet.placed, fleet.conclusion) == (4, 4, False)
+    assert "Quota, not room, stops 6 pods" in fleet.verdict
+
+
+def test_size_buys_the_nodes_of_the_flavor():
+    catalog = [
+        {**CATALOG[0], "name": name, "labels": f"gpu={name}", "price": price}
+        for name, price in (("h100", 9), ("a100", 1))
+    ]
+    jobs = [job(name, "q", 1, 8) for name in "abc"]
+    fleet = podfit.size([*MODELS, *queue("q", {"h100": 16, "a100": 99}), *jobs], catalog, **QUICK)
+    assert (fleet.cost, fleet.conclusion) == (19, True)
+
+
+def test_growth_ends_at_the_quota():
+    growth = podfit.headroom([*ROOM, ANY, *queue("q", 15), serving(10)], **QUICK)
+    assert (growth.limited_by, growth.added_pods, growth.conclusion) == ("queue quota", 5, True)
+
+
+def test_a_backlog_does_not_bear_on_the_drain_of_an_admitted_job():
+    dump = running(job("old", "q", 1, 8), "n-0", queue="q", flavors={GPU: "any"})
+    cluster = podfit.load(ROOM, ANY, queue("q", 8), dump, job("waiting", "q", 4, 8))
+    assert podfit.drain(cluster, "n-0", accept="agent-old", **QUICK).conclusion
+
+
+@pytest.mark.parametrize(
+    ("others", "is_sure"),
+    [(queue("q", 2), True), (queue("q", 2, stopPolicy="Hold"), False), ([*queue("q", 2), job("rival", "q")], False)],
+)
+def test_a_replica_that_is_evicted_must_be_admitted_again(others, is_sure):
+    cluster = podfit.place([ROOM[0], ANY, *queue("q", 2), serving(2)], **QUICK).apply().add(ROOM[1], others)
+    answer = podfit.drain(cluster, "n-0", **QUICK)
+    assert (answer.conclusion, caveat_ids(answer)) == ((True, set()) if is_sure else (None, {"queue-replacement"}))
+
+
+@pytest.mark.parametrize(("gpus", "finishes"), [(5, True), (4, None)])
+def test_a_rollout_needs_quota_for_its_surge(gpus, finishes):
+    cluster = podfit.place([*ROOM, ANY, *queue("q", gpus), serving(4)], **QUICK).apply()
+    assert podfit.rollout(cluster, apply=serving(4, image="app:2"), **QUICK).finishes is finishes
+
+
+def jobs_of(run):
+    return {row["job"].partition("/")[2]: row for row in run.jobs.to_dicts()}
+
+
+def test_a_job_waits_for_quota_and_then_for_room():
+    filler = {"name": "filler", "gpu": 8, "duration": 150}
+    jobs = [job("first", "q", 1, 4, duration=100), job("second", "q", 2, 8, duration=100)]
+    run = podfit.simulate(podfit.load(nodes("n", 2, gpu=8), ANY, queue("q", 16), jobs, pods=[filler]))
+    second = jobs_of(run)["second"]
+    assert second["quota_wait"] == 100
+    assert 150 <= second["wait"] <= 160
+    assert run.conclusion
+
+
+def test_rows_of_a_trace_go_through_their_queue():
+    rows = [{"name": f"j{number}", "gpu": 8, "duration": 100, "arrival": number, "queue": "q"} for number in range(3)]
+    run = podfit.simulate(podfit.load(TWO_MODELS, MODELS, queue("q", {"h100": 0, "a100": 8}), pods=rows))
+    assert run.jobs["started_at"].to_list() == [0, 100, 200]
+    assert set(run.pods["node"]) == {"a"}
+
+
+def test_a_lender_reclaims_and_the_borrower_starts_again():
+    queues = [*queue("a", 8, cohortName="c"), *queue("b", 8, cohortName="c", preemption={"reclaimWithinCohort": "Any"})]
+    events = [{"at": 50, "apply": [job("owner", "b", 1, 8, duration=30)]}]
+    run = podfit.simulate([*ROOM, ANY, *queues, job("borrower", "a", 2, 8, duration=100)], events=events)
+    borrower = jobs_of(run)["borrower"]
+    assert (borrower["preemptions"], borrower["started_at"], borrower["ended_at"]) == (1, 80, 180)
+    assert jobs_of(run)["owner"]["wait"] == 0
+
+
+def test_a_changed_queue_takes_effect():
+    events = [{"at": 10, "apply": queue("q", 8, stopPolicy="HoldAndDrain")}, {"at": 30, "apply": queue("q", 16)}]
+    jobs = [job(name, "q", 1, 8, duration=100) for name in "ab"]
+    run = podfit.simulate([*ROOM, ANY, *queue("q", 8), *jobs], events=events)
+    assert run.jobs.select("started_at", "preemptions").rows() == [(30, 1), (30, 0)]
+
+
+def test_pods_that_have_succeeded_give_their_quota_back():
+    events = [{"at": 10, "complete": ["wide-0"]}]
+    jobs = [job("wide", "q", 2, 4, duration=100), job("next", "q", 1, 4, duration=100)]
+    assert jobs_of(podfit.simulate([*ROOM, ANY, *queue("q", 8), *jobs], events=events))["next"]["started_at"] == 10
+
+
+def test_a_stateful_set_has_its_quota_from_its_first_pod_on():
+    database = build.stateful_set("db", 3, gpu=1)
+    database["metadata"]["labels"] = {QUEUE: "q"}
+    assert podfit.simulate([*ROOM, ANY, *queue("q", 3), database], until=60).conclusion
+    run = podfit.simulate([*ROOM, ANY, *queue("q", 2), database], until=60)
+    assert run.pods.select("node", "reason").rows() == [(None, "quota")]
+
+
+def test_a_job_of_a_dump_is_preempted_over_time():
+    dump = running(job("old", "q", 1, 8, "low"), "n-0", queue="q", flavors={GPU: "any"}, priority=1)
+    events = [{"at": 5, "apply": [job("new", "q", 1, 8, "high", duration=10)]}]
+    run = podfit.simulate(
+        [*ROOM, ANY, *PRIORITIES, *queue("q", 8, preemption=PREEMPTS), *dump], events=events, until=99
+    )
+    assert (jobs_of(run)["new"]["started_at"], jobs_of(run)["old"]["started_at"]) == (5, 15)
+
+
+def test_a_wait_for_room_that_kueue_would_cut_short_is_a_caveat():
+    jobs = [job("a", "q", 1, 8, duration=9999), job("b", "q", 1, 8, duration=1), job("c", "q", 1, 8, duration=1)]
+    objects = [node("n", gpu=8), flavor("any"), *map(live, queue("q", 16)), *jobs]
+    assert caveat_ids(podfit.simulate(objects)) == set()
+    assert caveat_ids(podfit.simulate([*objects, configuration(waitForPodsReady={"timeout": "5m"})])) == {"queue-room"}
