@@ -140,7 +140,8 @@ class KueueGate:
             self._stop(workload)
         for workload in decisions.admitted:
             self._note_admission(workload)
-            changed.update({job: None} if (job := self._workloads.get(workload)) else {})
+            if admitted := self._workloads.get(workload):
+                changed[admitted] = None
         for job in changed:
             self._release_or_explain(job)
         return True
