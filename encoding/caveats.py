@@ -226,7 +226,41 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "capacity", "What volumes or free space a new node would bring is not known, for the claim {}.", "adding nodes"
     ),
     # Devices.
-    "resource-claims": CaveatKind("rule", "Resource claims (dynamic resource allocation) are not modelled, for {}."),
+    "resource-claims": CaveatKind("rule", "Resource claims are not in the input or not understood, for {}."),
+    "device-slices-missing": CaveatKind(
+        "capacity", "No node shows a device; add the output of `kubectl get resourceslices -o json`, for {}."
+    ),
+    "device-classes-missing": CaveatKind(
+        "capacity", "The input has devices and no DeviceClass, and a class may serve the extended resource {}."
+    ),
+    "device-pool-unusable": CaveatKind(
+        "capacity", "The devices of a pool whose ResourceSlices are incomplete or invalid were left out: {}."
+    ),
+    "device-selector": CaveatKind("rule", "A CEL selector could not be evaluated on some device, for {}."),
+    "device-allocations-unknown": CaveatKind(
+        "rule",
+        "Running pods hold devices, and the input does not show which; add the output of `kubectl get "
+        "resourceclaims,resourceclaimtemplates -A -o json`, for {}.",
+    ),
+    "device-claim-idle": CaveatKind(
+        "capacity", "The claim is allocated and unused, so the scheduler may allocate it anew on another node: {}."
+    ),
+    "device-order": CaveatKind(
+        "rule", "Before Kubernetes 1.36 ResourceSlices are tried in no fixed order, and the order matters to {}."
+    ),
+    "device-feature": CaveatKind(
+        "rule", "Before Kubernetes 1.36 a DeviceClass serves an extended resource only under a feature gate: {}."
+    ),
+    "device-quota": CaveatKind("rule", "A ResourceQuota on claims may hold pods back, and is not evaluated: {}."),
+    "device-plugin-shares": CaveatKind(
+        "capacity",
+        "Where any pod takes a share of a GPU, the GPUs that a DeviceClass serves are not given to {}.",
+    ),
+    "devices-unlisted": CaveatKind("rule", "The snapshot could not list {}, which may take devices out of use."),
+    "devices-of-new-nodes": CaveatKind(
+        "capacity", "Pods claim devices, and neither a `devices` column nor a like node shows those of {}."
+    ),
+    "devices-changed": CaveatKind("rule", "A change to the devices of a node that has joined is not simulated: {}."),
     "gpu-annotations": CaveatKind(
         "demand", "Annotations that ask for GPUs, or choose among them, are not modelled: {}."
     ),
@@ -324,6 +358,9 @@ _EITHER_WAY = (
     "queue-input",
     "queue-order",
     "queue-room",
+    "device-allocations-unknown",
+    "device-order",
+    "devices-changed",
     "release-namespace",
     "scheduler-scores",
     "volume-topology",

@@ -15,6 +15,8 @@ import numpy as np
 from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.devices import Devices
+from podfit.encoding.dra.allocations import Allocations
+from podfit.encoding.dra.encoded import EncodedClaims
 from podfit.encoding.model import Template
 from podfit.encoding.nodes import tolerates
 from podfit.encoding.resources import ResourceTable
@@ -52,6 +54,7 @@ class EncodingView(Protocol):
 
     resources: ResourceTable
     devices: Devices | None
+    claims: EncodedClaims | None
     traits_of: list[int]
     templates: list[Template]
 
@@ -62,6 +65,7 @@ class StateView(Protocol):
     free: Ints
     scoring_free: Ints
     devices: Ints
+    allocations: Allocations | None
 
     @property
     def encoding(self) -> EncodingView: ...

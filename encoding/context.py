@@ -11,6 +11,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Counter, Filter, Mask, Topology
 from podfit.encoding.domains import domains_of
+from podfit.encoding.dra.encoded import EncodedClaims
 from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import Snapshot, TopologyLevel
 from podfit.encoding.nodes import NodeTable
@@ -26,11 +27,19 @@ T = TypeVar("T")
 class Context:
     """The nodes and the pods' traits as columns. It hands out one shared object for equal requests."""
 
-    def __init__(self, snapshot: Snapshot, nodes: NodeTable, traits: list[Traits], resources: ResourceTable) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        nodes: NodeTable,
+        traits: list[Traits],
+        resources: ResourceTable,
+        claims: EncodedClaims | None = None,
+    ) -> None:
         self.snapshot = snapshot
         self.nodes = nodes
         self.traits = traits
         self.resources = resources
+        self.claims = claims
         self.pod_labels = LabelIndex([each.labels for each in traits])
         self.terminating: Bools = np.array([each.terminating for each in traits], bool)
         names: defaultdict[str, int] = defaultdict(lambda: len(names))

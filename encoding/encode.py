@@ -13,11 +13,15 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Capacity, Exclusion, Filter, Mask
 from podfit.encoding.context import Context
 from podfit.encoding.devices import tabulate_devices
+from podfit.encoding.dra.allocations import running_allocations
+from podfit.encoding.dra.encoded import EncodedClaims
+from podfit.encoding.dra.table import claim_table
 from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.resources import RuleColumn, tabulate
 from podfit.encoding.rules import RULES
 from podfit.encoding.rules.colocation import ColocatedGroup, GangTopology
+from podfit.encoding.rules.device_claims import DynamicResources
 from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.node_resources import LoadScores, NodeResourcesFit, ResourceRule
 from podfit.encoding.rules.plugins import UserPlugins
@@ -26,7 +30,13 @@ from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import sign
 
 F = TypeVar("F", bound=Filter)
-_ALWAYS_ON = {NodeResourcesFit.name: 0, SharedDevices.name: 0, GangTopology.name: 1, UserPlugins.name: 1}
+_ALWAYS_ON = {
+    NodeResourcesFit.name: 0,
+    SharedDevices.name: 0,
+    DynamicResources.name: 0,
+    GangTopology.name: 1,
+    UserPlugins.name: 1,
+}
 """Rules that no profile disables, each with the weight of its scorers."""
 
 
@@ -41,7 +51,7 @@ class RuleSet:
     changing: tuple[Filter, ...]
     """The filters that are not masks."""
     opaque: tuple[Filter, ...]
-    """Those of them that the optimizer's models do not express. No built-in rule has one."""
+    """Those of them that the optimizer's models do not express."""
     scorers: tuple[Scorer, ...]
     load: LoadScores
     groups: tuple[ColocatedGroup, ...]
@@ -61,15 +71,21 @@ class Encoding:
     def __init__(self, snapshot: Snapshot, implied: Sequence[RuleColumn] = ()) -> None:
         self.snapshot = snapshot
         self.nodes = NodeTable(snapshot.nodes)
-        self.signatures = sign(snapshot)
+        table = claim_table(snapshot, self.nodes)
+        held = running_allocations(table)[1] if table else {}
+        self.signatures = sign(snapshot, held)
+        self.claims = EncodedClaims(table, self.signatures, held) if table else None
         self.templates = self.signatures.templates
         self.traits_of: list[int] = self.signatures.traits_of.tolist()
         self.priority: Ints = np.array([template.spec.priority for template in self.templates], np.int64)
         self.devices = tabulate_devices(snapshot.nodes, self.templates)
         declared = [rule.column(snapshot.nodes, self.signatures) for rule in RULES if issubclass(rule, ResourceRule)]
         declared += storage_columns(snapshot, self.nodes, self.signatures)
-        self.resources = tabulate(snapshot, self.signatures, declared, implied)
-        self.context = Context(snapshot, self.nodes, self.signatures.traits, self.resources)
+        declared += self.claims.columns if self.claims else []
+        self.resources = tabulate(
+            snapshot, self.signatures, declared, implied, table.served_by_class if table else None
+        )
+        self.context = Context(snapshot, self.nodes, self.signatures.traits, self.resources, self.claims)
         self._rules = [rule(self.context) for rule in RULES]
         self._rule_sets: dict[int, RuleSet] = {}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 from podfit.encoding import node_labels
+from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.model import GpuSharing, Node
 from podfit.encoding.node_labels import BETA_FORMS, ON_DEMAND, capacity_type_of, well_known
 from podfit.encoding.node_states import as_new
@@ -69,6 +71,15 @@ class LikeNodes:
             min(filter(None, (each.slots for each in setups)), default=0),
             has_mig_mode=any(each.has_mig_mode for each in setups),
         )
+
+    @cached_property
+    def devices(self) -> DeviceSet | None:
+        """Those that most of them publish. A node whose driver has not started yet has none, and does not count."""
+        sets = [node.devices for node in self.nodes if node.devices]
+        if not sets:
+            return None
+        kinds = [each.hardware for each in sets]
+        return sets[kinds.index(Counter(kinds).most_common(1)[0][0])].as_new()
 
     def value(self, key: str) -> str:
         """The value of a label that has a beta form, if all that state one agree; else empty."""

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from podfit.encoding.caveats import Caveat, Occasion, merged
+from podfit.encoding.dra.devices import DeviceSet, HeldDevices
 from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.queues import QueueHold, QueueLimit, Queues, Submission
 from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, NodeTerm, PodSpec, Selector, Taint, Value
@@ -55,6 +56,8 @@ class Node(Value, frozen=True):
     declared_features: tuple[str, ...] | None = None
     """Those of its status that a pod may call for; None when unknown."""
     gpu_sharing: GpuSharing = GpuSharing()
+    devices: DeviceSet | None = None
+    """Those of its own ResourceSlices, which pods get by claims."""
 
 
 class NodeType(Value, frozen=True):
@@ -218,6 +221,8 @@ class Pod(Struct, frozen=True, gc=False):
     """It is pending in place of a pod on a dead node, and is not created until someone deletes that one by force."""
     protection_over: bool = False
     """When the input was written, it had run for longer than its template is `protected_for`."""
+    held_devices: HeldDevices | None = None
+    """Of a bound pod that has device claims."""
 
 
 def ordinal_of(pod: Pod) -> int:
@@ -403,6 +408,10 @@ class Snapshot:
     former: Snapshot | None = None
     """The cluster as it was before `new_fleet` took all its nodes away: today's nodes, and what ran on them."""
     queues: Queues | None = None
+    network_devices: DeviceSet = field(default_factory=DeviceSet)
+    """The devices of ResourceSlices that are not one node's own."""
+    claim_users: Mapping[str, int] = field(default_factory=dict)
+    """How many pods name each ResourceClaim. One that is missing here may be shared by any number."""
 
     @property
     def known_nodes(self) -> tuple[Node, ...]:

@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from podfit.encoding import node_labels
+from podfit.encoding.dra.gpus import claimable_gpus, gpu_count
 from podfit.encoding.instance_types import AWS_PREFIXES, AZURE_PREFIX, gke_labels, instance_type, karpenter_labels
 from podfit.encoding.labels import matches
 from podfit.encoding.like_nodes import LikeNodes
@@ -119,7 +120,7 @@ class NewNodes:
         self._daemon_keys = set(daemon_keys)
         self._requirements = set(requirements)
         self._required_keys = {each.key for each in self._requirements}
-        self._with_gpus = LikeNodes([node for node in self.workers.nodes if node.allocatable.get(GPU)])
+        self._with_gpus = LikeNodes([node for node in self.workers.nodes if gpu_count(node)])
         self._by_type = self._grouped(INSTANCE_TYPE)
         self._by_zone = self._grouped(ZONE)
         self._pools: dict[tuple[str, frozenset[tuple[str, str]]], LikeNodes] = {}
@@ -187,7 +188,10 @@ class NewNodes:
         capacity_type = capacity_type_of(node.labels) or capacity_type
         pool = self.pool_of(node, capacity_type)
         room = self._room(node, same_type, pool)
-        node = replace(node, allocatable=room)
+        node = replace(node, allocatable=room, devices=node.devices or pool.devices or same_type.devices)
+        if claimable_gpus(node) and GPU not in same_type.allocatable:
+            # A price list counts the very GPUs that the driver publishes, and no device plugin offers them again.
+            room = {name: amount for name, amount in room.items() if name != GPU}
         labels = {} if own_setup else self._pool_labels(pool)
         labels = self._cluster_labels(node) | labels | self._hardware_labels(node, name, pool) | dict(node.labels)
         labels |= {key: value for key in BETA_FORMS if (value := well_known(node.labels, key))}
@@ -332,7 +336,7 @@ class NewNodes:
 
     def _cluster_labels(self, node: Node) -> dict[str, str]:
         labels = dict(self._labels_of_all_workers)
-        if node.allocatable.get(GPU):
+        if gpu_count(node):
             labels |= {key: value for key, value in self._with_gpus.labels.items() if key.startswith(_GPU_PREFIXES)}
         return labels
 
@@ -391,7 +395,7 @@ class NewNodes:
         The node's own taint of a key stands.
         """
         taints = list(pool.taints)
-        if node.allocatable.get(GPU):
+        if gpu_count(node):
             taints += [taint for taint in self._with_gpus.taints if taint.key == GPU]
         if not pool.nodes:
             for kind in (capacity_type_of(labels), labels.get(ARCH, "")):

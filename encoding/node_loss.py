@@ -53,8 +53,8 @@ class Fate(Enum):
     REPLACED = auto()
     """Its controller creates another, which needs a node."""
     REPLACED_ONCE_DELETED = auto()
-    """A dead node never confirms that the pod has ended. The replacement needs its name or its disk, and so waits
-    until someone deletes the pod by force, or the Node."""
+    """A dead node never confirms that the pod has ended. The replacement needs its name, its disk or its claim, and
+    so waits until someone deletes the pod by force, or the Node."""
     NEVER_ENDS = auto()
     """Its Job waits for it to end, which a dead node never confirms. The Job's finalizer outlasts a deletion by force,
     so it is replaced only once the Node is deleted or tainted as out of service."""
@@ -80,7 +80,8 @@ def fate(
     if template.awaits_end:
         return Fate.NEVER_ENDS
     holds_disk = any(claims[name].single_node for name in template.claims if claims and name in claims)
-    if holds_disk or template.workload.kind in KINDS_WITH_STABLE_NAMES:
+    holds_device = any(claim.is_node_local for claim in template.spec.device_claims)
+    if holds_disk or holds_device or template.workload.kind in KINDS_WITH_STABLE_NAMES:
         return Fate.REPLACED_ONCE_DELETED
     return Fate.REPLACED
 

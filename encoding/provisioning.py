@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
+from itertools import count
 
 import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
+from podfit.encoding.dra.devices import HeldDevices
 from podfit.encoding.labels import LabelIndex
 from podfit.encoding.model import Claim, DisruptionBudget, Node, Snapshot, Template, Volume
 from podfit.encoding.nodes import NodeTable, only_node
@@ -23,6 +25,7 @@ def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snaps
     One that `awaits_deletion` has its room kept, but is not ready.
     """
     every = list(snapshot.pods)
+    turns = count(1 + max([pod.held_devices.turn for pod in every if pod.held_devices], default=0))
     for pod, node, devices in zip(pods.tolist(), bindings.node.tolist(), bindings.devices.tolist(), strict=True):
         every[pod] = replace(
             every[pod],
@@ -32,6 +35,8 @@ def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snaps
             devices=tuple(device_numbers(devices)),
             unready=every[pod].awaits_deletion,
         )
+        if every[pod].template.spec.device_claims:
+            every[pod] = replace(every[pod], held_devices=HeldDevices(every[pod].node, turn=next(turns)))
     bound = {id(every[pod].template): every[pod].template for pod in pods.tolist()}.values()
     claims = snapshot.claims
     if claims:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.profile import Profile
@@ -56,6 +56,8 @@ class ResourceTable:
     """Those of the specs and of each `ResourceRule`: a pod passes where its demand is no more than what is free."""
     implied_columns: range
     """No filter reads these. They tell the optimizer what is proved to follow from opaque filters."""
+    served_by_class: Mapping[int, Bools]
+    """For the column of each extended resource that a DeviceClass serves, the nodes on which it counts devices."""
 
     def column(self, name: str) -> Ints:
         """(signatures,): the demand for one resource, which may be one that no pod requests."""
@@ -66,8 +68,13 @@ class ResourceTable:
 
 
 def tabulate(
-    snapshot: Snapshot, signatures: Signatures, declared: Sequence[RuleColumn] = (), implied: Sequence[RuleColumn] = ()
+    snapshot: Snapshot,
+    signatures: Signatures,
+    declared: Sequence[RuleColumn] = (),
+    implied: Sequence[RuleColumn] = (),
+    devices_for: Callable[[str], Ints | None] | None = None,
 ) -> ResourceTable:
+    """`devices_for` is as `ClaimTable.served_by_class`."""
     specs = [template.spec for template in signatures.templates]
     shares = {spec.gpu_share for spec in specs if spec.gpu_share}
     requested = {name for spec in specs for name, _ in spec.requests} | ({GPU} if shares else set())
@@ -80,8 +87,12 @@ def tabulate(
     names = (*spec_names, *(each.name for each in of_rules))
 
     allocatable = np.zeros((len(snapshot.nodes), len(names)), np.int64, order="F")
+    served_by_class = {}
     for name, number in column.items():
         allocatable[:, number] = [min(node.allocatable.get(name, 0), LARGEST) for node in snapshot.nodes]
+        if devices_for and (devices := devices_for(name)) is not None:
+            served_by_class[number] = devices >= 0
+            allocatable[:, number] += np.maximum(devices, 0)
     np.minimum(allocatable[:, POD_SLOT], _MOST_SLOTS, out=allocatable[:, POD_SLOT])
     demand = np.zeros((len(specs), len(names)), np.int64)
     for row, spec in enumerate(specs):
@@ -110,6 +121,7 @@ def tabulate(
         spec_columns=range(len(spec_names)),
         requested_columns=range(first_driver),
         implied_columns=range(first_driver + len(drivers), len(names)),
+        served_by_class=served_by_class,
     )
 
 

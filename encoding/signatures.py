@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,8 +63,12 @@ class Signatures:
         return len(self.templates)
 
 
-def sign(snapshot: Snapshot) -> Signatures:
-    """Signatures are numbered in the order of their first pods. Those of the DaemonSets and foreseen pods follow."""
+def sign(snapshot: Snapshot, marks: Mapping[int, Hashable] | None = None) -> Signatures:
+    """Signatures are numbered in the order of their first pods. Those of the DaemonSets and foreseen pods follow.
+
+    `marks` sets some bound pods apart, by their indices: they share a signature only if their marks are equal.
+    """
+    marks = marks or {}
     pods = (*snapshot.pods, *(Pod("", template) for template in snapshot.daemon_sets), *snapshot.foreseen)
     first_foreseen = len(pods) - len(snapshot.foreseen)
     # Replicas share a template object, so the only work for each pod is to read its address.
@@ -73,12 +77,15 @@ def sign(snapshot: Snapshot) -> Signatures:
     for rows in _queued_daemons(snapshot):
         addresses[rows] = -1 - rows[0]
         targets[rows[0]] = TargetNodes(tuple(pods[row].target for row in rows), rows[0])
+    first_marked: dict[Hashable, int] = {}
+    for row, mark in marks.items():
+        addresses[row] = -1 - first_marked.setdefault((int(addresses[row]), mark), row)
     _, first, group = np.unique(addresses, return_index=True, return_inverse=True)
     copies = np.bincount(group[:first_foreseen], minlength=len(first))
     signer = _Signer(snapshot, [pods[row] for row in first.tolist()], copies.tolist())
     of_group = np.empty(len(first), np.int64)
     for each in np.argsort(first).tolist():
-        of_group[each] = signer.sign(pods[first[each]], targets.get(first[each]))
+        of_group[each] = signer.sign(pods[first[each]], targets.get(first[each]), marks.get(first[each]))
     traits_of = np.array(signer.traits_of, np.int64)
     of_foreseen = of_group[group[first_foreseen:]]
     group = group[: len(snapshot.pods)]
@@ -125,7 +132,7 @@ class _Signer:
         self.follows: dict[int, int] = {}
         self.latest: dict[str, tuple[Hashable, int]] = {}
 
-    def sign(self, pod: Pod, targets: TargetNodes | None) -> int:
+    def sign(self, pod: Pod, targets: TargetNodes | None, mark: Hashable) -> int:
         template = pod.template
         spec = pod.template.spec
         workload = pod.template.workload
@@ -133,7 +140,17 @@ class _Signer:
         # These decide whether a bound pod can move, and what becomes of it when its node goes.
         fate = (workload is None, template.daemon, template.mirror, template.do_not_disrupt, template.local_storage)
         caveat_ids = frozenset(each.id for each in template.caveats)
-        key: Hashable = (traits, spec, template.gang, template.task, fate, caveat_ids, template.limits, template.hold)
+        key: Hashable = (
+            traits,
+            spec,
+            template.gang,
+            template.task,
+            fate,
+            caveat_ids,
+            template.limits,
+            template.hold,
+            mark,
+        )
         if workload is None or not workload.ordered or pod.node:
             return self._number(key, template, traits)
         # Each stretch of equal pods in an ordered workload is a signature that waits for the stretch before it.

@@ -135,6 +135,45 @@ class GpuShare(Value, frozen=True):
         return self.memory * device_memory // WHOLE_DEVICE + self.memory_bytes
 
 
+class DeviceRequest(Struct, frozen=True, gc=False, cache_hash=True):
+    """A request of a ResourceClaim, or one entry of its `firstAvailable` list."""
+
+    device_class: str
+    selectors: tuple[str, ...] = ()
+    """The CEL expressions of the class, and then its own."""
+    count: int = 1
+    """0 stands for `allocationMode: All`."""
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: Amounts = ()
+    """In thousandths."""
+    constraints: tuple[int, ...] = ()
+    """Those of its claim that cover it, by index."""
+
+
+class AttributeConstraint(Value, frozen=True):
+    """The devices all have an attribute, with the same value or else with `distinct` ones."""
+
+    attribute: str
+    distinct: bool = False
+
+
+class DeviceClaim(Struct, frozen=True, gc=False, cache_hash=True):
+    """A ResourceClaim, together with what its DeviceClasses say."""
+
+    requests: tuple[tuple[DeviceRequest, ...], ...] = ()
+    """Each has its alternatives, the preferred one first."""
+    constraints: tuple[AttributeConstraint, ...] = ()
+    name: str = ""
+    """Empty for one that is made for a single pod. The pods that name a claim share its devices."""
+    is_node_local: bool = False
+    """It has a name, and no device of the network suits it, so its pods run on one node."""
+    allocated_on: tuple[NodeTerm, ...] | None = None
+    """For one that stays allocated whatever the pods do, the nodes that reach it. It then has no `requests`."""
+    extended_resource: str = ""
+    """The resource that it stands for, on the nodes that do not have that as allocatable."""
+
+
 class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     """A pod's spec after admission."""
 
@@ -171,6 +210,8 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     """What a node has to declare."""
     gpu_system: GpuSystem | None = None
     """The system whose own resources it asks for GPUs with, if any."""
+    device_claims: tuple[DeviceClaim, ...] = ()
+    """Those of its `resource_claims` that are understood, and then those that its extended resources stand for."""
 
     @property
     def uses_gpus(self) -> bool:

@@ -12,6 +12,7 @@ from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Capacity, Counter, Exclusion, Topology
 from podfit.encoding.devices import tightest_devices
+from podfit.encoding.dra.allocations import Allocations
 from podfit.encoding.encode import Encoding
 from podfit.encoding.spec import Taint
 
@@ -34,6 +35,9 @@ class State:
         """(nodes, 2): CPU and memory as the strategies score them."""
         self.devices: Ints = encoding.devices.empty() if encoding.devices else NO_INTS
         """(nodes, devices, parts): what is free on each GPU, where GPUs are shared."""
+        claims = encoding.claims
+        self.allocations = Allocations(claims.table) if claims and claims.is_tracked else None
+        """The devices that claims hold, if it matters anywhere which they are."""
         self.bound: Ints = np.zeros(len(encoding.signatures), np.int64)
         """(signatures,): the pods on nodes."""
         self._nodes_of: dict[int, collections.Counter[int]] = {}
@@ -50,6 +54,7 @@ class State:
         twin.free = self.free.copy(order="F")
         twin.scoring_free = self.scoring_free.copy(order="F")
         twin.devices = self.devices.copy()
+        twin.allocations = self.allocations and self.allocations.copy()
         twin.bound = self.bound.copy()
         twin._nodes_of = self._nodes_of.copy()
         twin._unshared = set()
@@ -109,6 +114,8 @@ class State:
         for tally, counted in self._watching.get(traits, ()):
             tally[counted[node]] += 1
             tally[-1] = 0
+        if self.allocations:
+            self._change_allocations([signature], [node], 1)
         return self._take_devices(signature, node, devices, 1) if self.encoding.devices else 0
 
     def unbind(self, signature: int, node: int, devices: int = 0) -> None:
@@ -122,6 +129,8 @@ class State:
         for tally, counted in self._watching.get(traits, ()):
             tally[counted[node]] -= 1
             tally[-1] = 0
+        if self.allocations:
+            self._change_allocations([signature], [node], -1)
         if self.encoding.devices:
             self._take_devices(signature, node, devices, -1)
 
@@ -248,6 +257,8 @@ class State:
             for column in range(free.shape[1]):
                 np.subtract.at(free[:, column], nodes, sign * demand[:, column][signatures])
         np.add.at(self.bound, signatures, sign)
+        if self.allocations:
+            self._change_allocations(signatures.tolist(), nodes.tolist(), sign)
         traits_of = self.encoding.signatures.traits_of[signatures]
         order = np.argsort(traits_of, kind="stable")
         in_order = traits_of[order]
@@ -264,6 +275,16 @@ class State:
             for tally, counted in self._watching.get(traits, ()):
                 np.add.at(tally, counted[where], sign)
                 tally[-1] = 0
+
+    def _change_allocations(self, signatures: list[int], nodes: list[int], sign: int) -> None:
+        claims = self.encoding.claims
+        assert claims is not None
+        assert self.allocations is not None
+        for signature, node in zip(signatures, nodes, strict=True):
+            if sign > 0:
+                claims.bind(self.allocations, signature, node)
+            else:
+                self.allocations.release(signature, node)
 
     def _change_devices(self, bindings: Bindings, sign: int) -> Ints:
         if not self.encoding.devices:

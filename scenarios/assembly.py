@@ -11,6 +11,7 @@ from itertools import cycle
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import caveat, merged
+from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot, workload_name
 from podfit.encoding.new_nodes import NewNodes
@@ -25,10 +26,12 @@ from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.daemon_set_pods import DaemonSetPods, draft_standing_for
+from podfit.scenarios.device_caveats import DeviceCaveats
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.gpu_caveats import GpuCaveats
-from podfit.scenarios.inventory import Draft, Identity, Inventory, Options, PodRecord
+from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, Options, PodRecord
 from podfit.scenarios.kinds import selections
+from podfit.scenarios.kinds.allocated_claims import AllocatedClaims, claim_users
 from podfit.scenarios.kinds.gangs import Gangs, Membership
 from podfit.scenarios.kinds.held_gpus import HeldGpus
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS, PodGroups
@@ -89,6 +92,10 @@ class Assembler:
 
     earlier: Assembler | None = None
     """The one that assembled the cluster which these objects join, if they are not the whole of it."""
+    other_pods: Sequence[Pod] = ()
+    """Those of the cluster that these objects join, which compete for its devices."""
+    other_quotas: Sequence[Manifest] = ()
+    """Those of that cluster, which are not charged here."""
     rolls_updates = False
     """Whether the pods of a changed template are left for a simulated controller to replace."""
 
@@ -126,6 +133,8 @@ class Assembler:
         self.charges = QuotaCharges(self.quotas)
         self.taken: set[str] = set()
         self.held_gpus = HeldGpus(inventory.nodes)
+        self.allocated = AllocatedClaims(self.builder.device_claims, inventory)
+        self.network_devices = DeviceSet()
 
         self.pods: list[Pod] = []
         self.finished: list[Pod] = []
@@ -135,6 +144,7 @@ class Assembler:
         self.surge_pods: set[str] = set()
 
     def run(self) -> Assembly:
+        self.builder.device_claims.kept = (self.earlier or self).allocated.kept
         self._start_controllers()
         self._complete_table_nodes()
         self._declare_gangs()
@@ -150,6 +160,9 @@ class Assembler:
         if listed := self.inventory.listed_as_running:
             rows = {pod.name for pod in self.pods if pod.node and listed.get(pod.name) == pod.node}
             self.pods = with_overflow_pending(self.pods, rows, self.nodes)
+        self.pods = self.allocated.with_held_devices(self.pods, self.nodes)
+        with_reserved, self.network_devices = self.allocated.with_reserved(self.nodes)
+        self.nodes.update(with_reserved)
         storage = self.builder.storage
         storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
         first_nodes = storage.bind_running(self.pods, self.nodes, self.inventory.first_nodes)
@@ -168,6 +181,8 @@ class Assembler:
                 node = replace(node, labels={**node.labels, ZONE: next(zones)})
             if name in self.settled.leaving:
                 continue
+            if devices := self.builder.device_claims.published.by_node.get(name):
+                node = replace(node, devices=devices)
             nodes[name] = replace(node, attach_limits=limits[name]) if name in limits else node
             for note in record.notes:
                 self.warnings.add(f"These nodes {note}: {{}}.", name)
@@ -438,7 +453,31 @@ class Assembler:
             sorted(namespaces - declared),
             self.budgets,
             UnseenWebhooks(self.manifests, {(each.namespace, each.labels) for each in admitted}, namespaces),
+            DeviceCaveats(
+                self._device_users(pods),
+                self.builder.device_claims,
+                (self.earlier or self).allocated,
+                self.inventory,
+                self.options,
+                (*self.manifests, *self.other_quotas),
+            ),
         )
+
+    def _device_users(self, pods: Sequence[Pod]) -> Snapshot:
+        """All of the cluster that decides who gets which device."""
+        return Snapshot(
+            tuple(self.nodes.values()),
+            (*pods, *self.other_pods),
+            minor_version=self.version.oldest,
+            daemon_sets=tuple(self.daemon_sets.admitted),
+            network_devices=self.network_devices,
+            claim_users=self._claim_users,
+        )
+
+    @cached_property
+    def _claim_users(self) -> dict[str, int]:
+        """In a simulation, more pods may come to name any claim."""
+        return claim_users(self.pods) if self.looks_ahead else {}
 
     def _snapshot(self) -> Snapshot:
         warnings = self.warnings
@@ -480,4 +519,6 @@ class Assembler:
             pod_object_room=self.quotas.pod_object_room(),
             former=self.inventory.former,
             queues=self.builder.submissions.queues,
+            network_devices=self.network_devices,
+            claim_users=self._claim_users,
         )

@@ -8,6 +8,7 @@ from podfit.scenarios.inventory import Inventory, Manifest
 from podfit.scenarios.kinds.known import BUILT_IN, KUEUE_CONFIGURATION, SCHEDULER_CONFIGURATION
 from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
 from podfit.scenarios.kinds.queue_limits import KAI_QUEUE, VOLCANO_QUEUE
+from podfit.scenarios.kinds.resource_api import DEVICE_KINDS
 from podfit.scenarios.kinds.topologies import TOPOLOGIES
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.train_jobs import RUNTIMES
@@ -24,7 +25,15 @@ def category_of(manifest: Manifest) -> Category:
         return "workloads"
     if (group, kind) in POD_GROUPS:
         return "groups"
-    if (group, kind) in (COMPOSITE, *TOPOLOGIES, *RUNTIMES, KUEUE_CONFIGURATION, VOLCANO_QUEUE, KAI_QUEUE):
+    if (group, kind) in (
+        COMPOSITE,
+        *TOPOLOGIES,
+        *RUNTIMES,
+        *DEVICE_KINDS,
+        KUEUE_CONFIGURATION,
+        VOLCANO_QUEUE,
+        KAI_QUEUE,
+    ):
         return "admission"
     if group.endswith("karmada.io"):
         return "karmada"

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template
-from podfit.encoding.spec import PodTerm, Requirement, SpreadConstraint
+from podfit.encoding.spec import DeviceClaim, PodTerm, Requirement, SpreadConstraint
 from podfit.scenarios.inventory import Draft, PodRecord
 
 Term = TypeVar("Term", PodTerm, SpreadConstraint)
@@ -83,6 +83,11 @@ class Copier:
             claim = self._snapshot.claims[name]
             yield replace(claim, name=copy_name(name, number), volume=claim.volume and copy_name(claim.volume, number))
 
+    def _device_claim(self, claim: DeviceClaim, number: int) -> DeviceClaim:
+        """A copy has its own of each claim that comes with the original. With one pod, that needs no name."""
+        users = self._snapshot.claim_users.get(claim.name)
+        return claim if users is None else replace(claim, name=copy_name(claim.name, number) if users > 1 else "")
+
     def _template(self, template: Template, number: int) -> Template:
         def renamed(key: str, value: str) -> str:
             return copy_name(value, number) if (key, value) in self._names else value
@@ -105,6 +110,8 @@ class Copier:
         submission = template.submission
         if submission and submission.workload:
             submission = replace(submission, workload=copy_name(submission.workload, number))
+        if self._snapshot.claim_users:
+            spec = replace(spec, device_claims=tuple(self._device_claim(each, number) for each in spec.device_claims))
         return replace(
             template,
             submission=submission,

@@ -17,8 +17,10 @@ from podfit.scenarios.assembly import Assembler, assemble, observations_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
+from podfit.scenarios.kinds.allocated_claims import owner_of_claim
 from podfit.scenarios.kinds.known import MAPPING
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS
+from podfit.scenarios.kinds.resource_api import CLAIM, DEVICE_KINDS
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
@@ -39,7 +41,10 @@ class Original:
     """What is to be copied."""
 
     snapshot: Snapshot
-    """It alone on the cluster's nodes, with the gangs, claims and warnings that come with it."""
+    """It alone on the cluster's nodes, with the gangs, claims and warnings that come with it.
+
+    Its `claim_users` has only the ResourceClaims that come with it, of which each copy has its own.
+    """
     pods: tuple[Pod, ...]
     """Those of one copy, all pending. DaemonSet pods are not among them."""
     own_claims: frozenset[str]
@@ -91,6 +96,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     for namespace, name in templated:
         alone.entries.pop(Identity("", "PersistentVolumeClaim", namespace, name), None)
     assembler = Assembler(alone, options, observed)
+    assembler.other_pods = cluster.snapshot.pods
+    assembler.other_quotas = quotas
     snapshot = assembler.run().snapshot
     everything = (*snapshot.pods, *(each.pod for each in snapshot.refused))
     pods = tuple(pod for pod in everything if not pod.template.daemon)
@@ -103,6 +110,10 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     brought |= {f"{namespace}/{name}" for namespace, name in templated}
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
     snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *_caveats_of_copying(assembler, pods, own)))
+    with_it = {each.key for each in added.manifests() if each.identity[:2] == CLAIM}
+    snapshot = dataclasses.replace(
+        snapshot, claim_users={key: users for key, users in snapshot.claim_users.items() if key in with_it}
+    )
     records = (*added.pods(), *assembler.created)
     drafts = {each.name: each.draft for each in records}
     shared = tuple(each for each in added.manifests() if not _is_copied(each))
@@ -154,7 +165,11 @@ def _settings(whole: Inventory) -> Inventory:
     for key, entry in whole.entries.items():
         if type(entry) is not Manifest:
             drafts[entry.draft] = None  # type: ignore[union-attr]
-        elif entry.kind in _SETTING_KINDS or entry.identity[:2] in POD_GROUPS:
+        elif (
+            entry.kind in _SETTING_KINDS
+            or entry.identity[:2] in POD_GROUPS
+            or (entry.identity[:2] in DEVICE_KINDS and not owner_of_claim(entry))
+        ):
             settings.entries[key] = entry
     classes = {(each.spec.priority_class_name, each.spec.runtime_class_name): each for each in drafts if each.admitted}
     for number, draft in enumerate(classes.values()):

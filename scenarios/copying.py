@@ -17,7 +17,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Claim, Gang, Pod, Snapshot, workload_name
 from podfit.encoding.spec import PODS
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.copier import Copier
+from podfit.scenarios.copier import Copier, copy_name
 from podfit.scenarios.copies import Original
 
 
@@ -51,11 +51,14 @@ def add_copies(cluster: Snapshot, original: Original, copies: Sequence[Sequence[
     first = len(pods)
     claims = {**alone.claims, **cluster.claims}
     gangs = dict(cluster.gangs)
+    named = {claim.name for pod in original.pods for claim in pod.template.spec.device_claims}
+    claim_users = {name: users for name, users in cluster.claim_users.items() if name not in named}
     for number, its_pods in enumerate(copies, 1):
         if id(its_pods) not in copiers:
             copiers[id(its_pods)] = Copier(alone, its_pods, original.drafts, original.own_claims)
         copier = copiers[id(its_pods)]
         pods += copier.pods(number)
+        claim_users.update((copy_name(name, number), users) for name, users in alone.claim_users.items())
         claims.update((each.name, each) for each in copier.claims(number))
         if gang := copier.gang(number):
             gangs[gang] = Gang(gang, len(original.pods))
@@ -63,6 +66,7 @@ def add_copies(cluster: Snapshot, original: Original, copies: Sequence[Sequence[
         cluster,
         pods=tuple(pods),
         claims=claims,
+        claim_users=claim_users,
         gangs=gangs,
         namespaces={**alone.namespaces, **cluster.namespaces},
         services=tuple(dict.fromkeys(cluster.services + alone.services)),

@@ -149,7 +149,8 @@ def bind(
     if not records.keys() >= placements.keys():
         for record in records.values():
             namesakes[short_name(record.name)].append(Candidate("Pod", record.name, record))
-    for name, node in placements.items():
+    first_turn = 1 + max((record.turn for record in records.values()), default=0)
+    for turn, (name, node) in enumerate(placements.items(), first_turn):
         if name in records:
             record = records[name]
         elif found := lookup(name, namesakes.get(short_name(str(name)), ())):
@@ -157,7 +158,9 @@ def bind(
         else:
             raise not_found(name, chain(*namesakes.values()), "pod")
         numbers = tuple(map(HeldGpu, re.findall("[0-9]+", str(devices.get(name)))))
-        inventory.entries[record.name] = replace(record, node=node_named[node], phase="Running", devices=numbers)
+        inventory.entries[record.name] = replace(
+            record, node=node_named[node], phase="Running", devices=numbers, turn=turn
+        )
 
 
 def in_namespace(inventory: Inventory, namespace: str) -> Inventory:

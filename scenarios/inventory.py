@@ -219,6 +219,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     """It is the pod that was created in place of one with this draft, and so has been through admission again."""
     started_at: float | None = None
     """Seconds since 1970. It is read only of a pod that Karpenter is told not to disrupt."""
+    turn: int = 0
+    """If a what-if has bound it, its place from 1 among all such pods. They get their devices in that order."""
 
     @property
     def finished(self) -> bool:

@@ -17,7 +17,7 @@ from podfit.scenarios.assembly import Assembler
 from podfit.scenarios.categories import Category, category_of, manifests_of
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, Manifest, Options, PodRecord, replacing
-from podfit.scenarios.kinds import api, selections
+from podfit.scenarios.kinds import api, resource_api, selections
 from podfit.scenarios.kinds.numa import aligning_nodes
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.operators.over_time import OperatedCluster
@@ -243,6 +243,7 @@ class ObjectStore:
         """The caveats of those of the `pods` that were `scheduled`, whichever batch brought what bears on them."""
         assembler = Assembler(self._accumulated, self.options)
         assembler.earlier = self._first_assembler
+        assembler.other_quotas = list(self._objects["quotas"].values())
         declared = assembler.run().snapshot.gangs
         assembler.gangs.undeclared = self._undeclared_gangs - declared.keys()
         for new in pods:
@@ -303,7 +304,7 @@ class ObjectStore:
             gangs={name: gang for name, gang in snapshot.gangs.items() if groups or name in gangs_in_use},
             karmada=manifests_of(batch, "karmada"),
             warnings=tuple(each for each in snapshot.warnings if not any(text in each for text in _ONLY_FOR_NOW)),
-            caveats=snapshot.caveats,
+            caveats=(*snapshot.caveats, *self._changed_devices(batch)),
         )
         if changed & {"selecting", "admission"}:
             selecting = self._after(batch, "selecting")
@@ -314,12 +315,22 @@ class ObjectStore:
                 profiles=snapshot.profiles,
                 minor_version=snapshot.minor_version,
                 queues=snapshot.queues,
+                network_devices=self._first_assembler.network_devices,
             )
         if "admission" in changed:
             applied.storage = assembler
         if "quotas" in changed:
             applied.quotas = self._quotas_of(self._after(batch, "quotas") + self._after(batch, "admission"))
         return applied
+
+    def _changed_devices(self, batch: Inventory) -> Iterator[Caveat]:
+        """A node's devices are read when it is applied, and those of the network at the start."""
+        for manifest in batch.manifests() if self._has_applied else ():
+            if manifest.identity[:2] == resource_api.TAINT_RULE or (
+                manifest.identity[:2] == resource_api.SLICE
+                and manifest.read(resource_api.ResourceSlice).spec.node_name not in batch.nodes
+            ):
+                yield caveat("devices-changed", f"{manifest.kind} {manifest.name}")
 
     def _neighbours_of(self, batch: Inventory) -> list[Entry]:
         """What is already in the namespaces of a batch's workloads, where that can bear on their pods."""

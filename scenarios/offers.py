@@ -159,6 +159,13 @@ def _unstated(snapshot: Snapshot, candidates: Sequence[CandidateType], moves_pod
     facts = UnstatedFacts(each.node for each in candidates)
     pods = (pod for pod in snapshot.pods if (moves_pods or not pod.node) and not pod.template.daemon)
     templates = {pod.template.spec: pod.template for pod in pods}
+    claims = (claim for spec in templates for claim in spec.device_claims if not claim.extended_resource)
+    if (
+        any(claim.requests for claim in claims)
+        and not snapshot.network_devices.devices
+        and not any(each.node.devices for each in candidates)
+    ):
+        yield caveat("devices-of-new-nodes", *dict.fromkeys(each.node.name for each in candidates))
     for template in (*templates.values(), *snapshot.daemon_sets):
         for each in facts.caveats_of(template):
             yield each if each.hides == "capacity" else replace(each, occasion="adding nodes")
@@ -191,7 +198,7 @@ class _OfferBuilder:
             if row.max_count != 0:
                 node = row.node
                 labels = frozenset(item for item in node.labels.items() if item[0] not in (ZONE, BETA_FORMS[ZONE]))
-                by_type[node.name, labels, frozenset(node.allocatable.items()), node.taints].append(row)
+                by_type[node.name, labels, frozenset(node.allocatable.items()), node.taints, node.devices].append(row)
         found = []
         for (_, labels, *_), alike in by_type.items():
             node = replace(as_new(alike[0].node), labels=dict(sorted(labels)))

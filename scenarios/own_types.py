@@ -8,6 +8,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from podfit.encoding.dra.gpus import gpu_count
 from podfit.encoding.errors import InputError
 from podfit.encoding.like_nodes import LikeNodes
 from podfit.encoding.model import Node, NodeType
@@ -73,7 +74,8 @@ def _kind(node: Node, new_nodes: NewNodes) -> object:
     size = well_known(labels, INSTANCE_TYPE) or (room.get(CPU), round(room.get(MEMORY, 0) / 2**30))
     gpus = (room.get(GPU, 0), labels.get(GPU_MODEL), node.gpu_sharing.systems)
     hardware = (size, gpus, well_known(labels, ARCH), well_known(labels, OS))
-    return hardware, frozenset(pool.items()), frozenset(as_new(node).taints), capacity_type_of(labels)
+    devices = node.devices.hardware if node.devices else ()
+    return hardware, devices, frozenset(pool.items()), frozenset(as_new(node).taints), capacity_type_of(labels)
 
 
 def _typical(like: LikeNodes, new_nodes: NewNodes, is_priced: bool) -> Node:
@@ -85,7 +87,7 @@ def _typical(like: LikeNodes, new_nodes: NewNodes, is_priced: bool) -> Node:
     if is_priced:
         price = round(fmean(node.price for node in like.nodes if node.price is not None), 6)
     else:
-        price = max(round(size_in_cores(room), 1), 0.1)
+        price = max(round(size_in_cores({**room, GPU: min(map(gpu_count, like.nodes))}), 1), 0.1)
     return Node(
         like.value(INSTANCE_TYPE) or f"like-{like.nodes[0].name}",
         room,
@@ -95,4 +97,5 @@ def _typical(like: LikeNodes, new_nodes: NewNodes, is_priced: bool) -> Node:
         gpu_memory=min(node.gpu_memory for node in like.nodes),
         price=price,
         gpu_sharing=like.gpu_sharing,
+        devices=like.devices,
     )

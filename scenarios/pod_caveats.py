@@ -16,6 +16,7 @@ from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, PodSpec, PodTerm
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
+from podfit.scenarios.device_caveats import DeviceCaveats
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.gpu_caveats import GpuCaveats
 from podfit.scenarios.inventory import Inventory
@@ -121,7 +122,9 @@ class PodCaveats:
         undeclared_namespaces: Sequence[str],
         budgets: Iterable[DisruptionBudget],
         webhooks: UnseenWebhooks,
+        devices: DeviceCaveats,
     ) -> None:
+        self._devices = devices
         self._webhooks = webhooks
         self._has_overlaps = cache(lambda level: bool(level.node_sets) and has_overlaps(NodeTable(list(nodes)), level))
         self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
@@ -188,6 +191,7 @@ class PodCaveats:
                     yield caveat("owner-scale", subject)
         yield from self._webhooks.caveats_of(template)
         yield from self._of_nodes.caveats_of(template)
+        yield from self._devices.caveats_of(template, subject)
         yield from self._unsized.caveats_of(template.spec)
         yield from self._of_gpus.caveats_of(template.spec, subject)
         if any(each.group in self._uneven_kai_groups for each in template.colocations):

@@ -48,6 +48,7 @@ def completed_table_nodes(inventory: Inventory, nodes: Mapping[str, Node], new_n
             node.gpu_memory,
             node.gpu_sharing,
             node.attach_limits,
+            node.devices,
         )
         if key not in models:
             zone = labels.pop(ZONE, "") or labels.get(BETA_FORMS[ZONE], "")

@@ -29,6 +29,8 @@ _MISSED_WHERE_NAMED = (
     *("compositepodgroups.scheduling.k8s.io", "topologies.kai.scheduler", "hypernodes.topology.volcano.sh"),
     "clusternetworktopologies.scheduling.koordinator.sh",
     *QUEUES_OF_SCHEDULERS.values(),
+    *(f"{name}.resource.k8s.io" for name in ("resourceslices", "deviceclasses", "devicetaintrules")),
+    *("resourceclaims.resource.k8s.io", "resourceclaimtemplates.resource.k8s.io", "computedomains.resource.nvidia.com"),
 )
 """What depends on one of these has a caveat whenever the object is not in the input. So it is with PodGroups."""
 _HARMLESS = ("services", "configmaps", "cronjobs.batch")

@@ -5,19 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Node, Template
+from podfit.encoding.dra.devices import Device
+from podfit.encoding.model import Node, Template, workload_name
 from podfit.encoding.new_nodes import DEFAULT_DISK, node_requirements
 from podfit.encoding.node_labels import ARCH, ARCH_KEYS
 from podfit.encoding.spec import DISK, PODS, PodSpec
+from podfit.scenarios.device_caveats import selector_caveats
 
 
 class UnstatedFacts:
-    """Of some completed nodes, those whose architecture nothing tells, and those whose disk is the default."""
+    """Of some completed nodes, those whose architecture nothing tells, whose disk is the default, or whose
+    accelerators may be claimed."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         without_arch: dict[str, None] = {}
         self._with_default_disk: dict[frozenset[tuple[str, int]], Node] = {}
+        self._without_devices: dict[str, None] = {}
+        self._devices: dict[Device, None] = {}
         for node in nodes:
+            if node.devices:
+                self._devices.update(dict.fromkeys(node.devices.devices))
+            elif any("/" in name and "gpu" in name for name in node.allocatable):
+                self._without_devices[node.name] = None
             if ARCH not in node.labels:
                 without_arch[node.name] = None
             if node.allocatable.get(DISK) == DEFAULT_DISK:
@@ -31,6 +40,10 @@ class UnstatedFacts:
                 yield caveat("arch-of-daemon-sets" if template.daemon else "arch-wanted", *self._without_arch)
             if operators & {"NotIn", "DoesNotExist"}:
                 yield caveat("arch-avoided", *self._without_arch)
+        if claims := template.spec.device_claims:
+            yield from selector_caveats(claims, self._devices, workload_name(template))
+            if self._without_devices and any(claim.requests and not claim.extended_resource for claim in claims):
+                yield caveat("devices-of-new-nodes", *self._without_devices)
         if self._with_default_disk and any(name == DISK for name, _ in template.spec.requests):
             short = [node.name for node in self._with_default_disk.values() if _disk_fills_first(template.spec, node)]
             if short:

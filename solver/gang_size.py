@@ -184,8 +184,11 @@ class GangSizeSearch:
         displaced = {}
         for signature, has_room in self._has_room.items():
             room = self._room
-            # What a pod on a shared GPU costs depends on the device that it takes, so nothing is counted for it.
-            if not (encoding.devices and encoding.devices.count[signature]):
+            # What a share of a GPU or a claim costs depends on the device that it takes, so nothing is counted for it.
+            picks_devices = (
+                encoding.claims and encoding.claims.is_tracked and encoding.templates[signature].spec.device_claims
+            )
+            if not (picks_devices or (encoding.devices and encoding.devices.count[signature])):
                 state = self._start.copy()
                 state.add(Bindings.of(signature, np.flatnonzero(has_room)))
                 for rule in encoding.rules(self._worker).changing:

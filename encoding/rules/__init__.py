@@ -4,6 +4,7 @@ from podfit.encoding.context import Rule
 from podfit.encoding.rules.colocation import GangTopology
 from podfit.encoding.rules.daemon_targets import DaemonTargets
 from podfit.encoding.rules.declared_features import NodeDeclaredFeatures
+from podfit.encoding.rules.device_claims import DynamicResources
 from podfit.encoding.rules.devices import SharedDevices
 from podfit.encoding.rules.gates import SchedulingGates
 from podfit.encoding.rules.image_locality import ImageLocality
@@ -35,6 +36,7 @@ RULES: tuple[type[Rule], ...] = (
     VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    DynamicResources,
     NodeDeclaredFeatures,
     SharedVolumes,
     GangTopology,

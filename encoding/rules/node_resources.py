@@ -55,7 +55,11 @@ class RequestsFit(Capacity):
         for column, amount in self._requests(state, signature):
             name = state.encoding.resources.names[column]
             reason = self.reason or ("Too many pods" if column == POD_SLOT else f"Insufficient {name}")
-            yield reason, state.free[:, column] < amount
+            is_short = state.free[:, column] < amount
+            if column in state.encoding.resources.served_by_class:
+                # There it is DynamicResources that refuses the pod.
+                is_short &= ~state.encoding.resources.served_by_class[column]
+            yield reason, is_short
 
     def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
         demand = replay.start.encoding.resources.demand

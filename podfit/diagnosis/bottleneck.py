@@ -31,6 +31,7 @@ _RULES = {
     "NodeAffinity": "node selector or affinity",
     "NodePorts": "host port",
     "SharedDevices": f"{GPU} on one device",
+    "DynamicResources": "claimed devices",
     "VolumeRestrictions": "ReadWriteOncePod volume",
     "NodeVolumeLimits": "volume attachments",
     "VolumeBinding": "volume location",

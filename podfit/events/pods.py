@@ -9,6 +9,7 @@ from heapq import heappush
 from typing import Literal, TypeAlias
 
 from podfit.encoding.arrays import Bools
+from podfit.encoding.dra.devices import HeldDevices
 from podfit.encoding.model import Phase, Template
 from podfit.encoding.queues import QueueHold
 from podfit.events.clock import Timer
@@ -48,6 +49,8 @@ class PodRun:
     hold: Hold = ""
     devices: int = 0
     """The GPUs of its host that it uses, a bit for each."""
+    held_devices: HeldDevices | None = None
+    """What its claims were given on its host."""
     signature: int = -1
     entry: QueueEntry | None = None
     earlier_attempts: int = 0

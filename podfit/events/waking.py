@@ -139,6 +139,9 @@ class NodeChanged(ClusterEvent):
         if rejector == AFFINITY:
             return old is None or old.labels != new.labels
         asked = dict(pod.spec.requests) | {PODS: 1}
+        for claim in pod.spec.device_claims:
+            if new.devices and not new.allocatable.get(claim.extended_resource):
+                asked.pop(claim.extended_resource, None)
         if pod.spec.gpu_share:
             asked[GPU] = pod.spec.gpu_share.devices
         raised = old is None or any(new.allocatable.get(name, 0) > old.allocatable.get(name, 0) for name in asked)

@@ -98,6 +98,6 @@ def _obstacle(cluster: Cluster, existence: Existence, pod: Pod, node: str) -> Un
     claims = cluster.snapshot.claims
     if any(name in claims and claims[name].waits_for_scheduler for name in pod.template.claims):
         return Unbindable.UNBOUND_CLAIM
-    if record.draft.spec.resource_claims:
+    if record.draft.spec.resource_claims or pod.template.spec.device_claims:
         return Unbindable.DEVICE_CLAIM
     return Unbindable.SHARED_GPU if pod.template.spec.gpu_share and record.draft.admitted else None

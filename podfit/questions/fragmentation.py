@@ -13,6 +13,7 @@ from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids, search_options, takes_one_input
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.arrays import UNLIMITED, Ints
+from podfit.encoding.dra.gpus import GpuRequests, compute_slices
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.resources import POD_SLOT
@@ -21,6 +22,7 @@ from podfit.encoding.state import State
 from podfit.output.placements import pending_warnings
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted, number
+from podfit.questions.free_devices import FreeDevices, free_devices
 from podfit.questions.topology import nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
@@ -99,7 +101,7 @@ def fragmentation(
     with searching(options) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
         running = schedule_pending(prepared, budget, options.seed)
-    free = _FreeGpus(prepared, running.state, levels)
+    free = _FreeGpus(prepared, running.state, levels, free_devices(prepared, running))
     notes = [*prepared.warnings, *pending_warnings(running), *stop_warnings(budget)]
     if not free.shapes and len(per_gpu) < 2:
         notes.append("No pod asks for a GPU, so a request needs only the CPU and the memory that you state.")
@@ -124,15 +126,17 @@ def _thousandths(sizes: str | Sequence[float]) -> list[int]:
 class _FreeGpus:
     """The GPUs that are free in a state, and what a request of a given size could make of them."""
 
-    def __init__(self, prepared: Prepared, state: State, levels: list[str]) -> None:
+    def __init__(self, prepared: Prepared, state: State, levels: list[str], others: dict[int, FreeDevices]) -> None:
+        """`others` are the nodes' claimed and partitioned GPUs."""
         encoding = prepared.encoding
         nodes = prepared.snapshot.nodes
         self._state = state
         installed = np.array([min(node.allocatable.get(GPU, 0), _LARGEST_SIZE) for node in nodes], np.int64)
-        if not installed.any():
-            raise InputError(f"no node has {GPU}, so there are no GPUs to look at")
-        self.installed = installed
         self._whole, self._gaps = self._free_gpus(installed)
+        self._add_others(installed, others)
+        if not installed.any():
+            raise InputError(f"no node has {GPU} or a ResourceSlice of GPUs, so there are no GPUs to look at")
+        self.installed = installed
         self.total = float(self._whole.sum() + self._gaps.sum() / WHOLE_DEVICE)
         unhealthy = [
             any(each.by_kubernetes and each.effect != "PreferNoSchedule" for each in node.taints) for node in nodes
@@ -142,7 +146,12 @@ class _FreeGpus:
         self._domains = [rows for level, _, rows in nested_domains(encoding.nodes, levels) if level == self.level]
         self._largest_pod = int(installed.max())
         self._node_size = Counter(installed[installed > 0].tolist()).most_common(1)[0][0]
-        self.shapes = self._shapes_in_use(prepared)
+        requests = GpuRequests(nodes)
+        claimed = np.array([requests.thousandths(each.spec) for each in encoding.templates], np.int64)
+        self._partition_sizes = set(claimed.tolist())
+        """A MIG partition is no share that could go on any GPU, so `partitions` answers for it."""
+        self.shapes = self._shapes_in_use(prepared, claimed)
+        self.partitions = self._partitions(others)
 
     def table(self, sizes: list[int], per_gpu: dict[str, int]) -> Table:
         """A row for each size of request, in thousandths of a GPU; with no sizes, for the usual ones."""
@@ -157,14 +166,34 @@ class _FreeGpus:
             left = np.maximum(encoding.devices.thousandths_left(state.devices, slice(None)), 0)
             return np.count_nonzero(left == WHOLE_DEVICE, axis=1), left % WHOLE_DEVICE
         if GPU in encoding.resources.names:
-            installed = np.clip(state.free[:, encoding.resources.names.index(GPU)], 0, _LARGEST_SIZE)
-        return installed, np.zeros((len(installed), 1), np.int64)
+            installed = np.clip(state.free[:, encoding.resources.names.index(GPU)], 0, installed)
+        return installed.copy(), np.zeros((len(installed), 1), np.int64)
 
-    def _shapes_in_use(self, prepared: Prepared) -> dict[int, tuple[int, ...]]:
+    def _add_others(self, installed: Ints, others: dict[int, FreeDevices]) -> None:
+        gaps = np.zeros((len(installed), max((len(each.gaps) for each in others.values()), default=0)), np.int64)
+        for row, each in others.items():
+            installed[row] += each.installed
+            self._whole[row] += each.whole
+            gaps[row, : len(each.gaps)] = each.gaps
+        self._gaps = np.hstack([self._gaps, gaps])
+
+    def _partitions(self, others: dict[int, FreeDevices]) -> Table:
+        fit: Counter[str] = Counter()
+        nodes: Counter[str] = Counter()
+        for row, each in others.items():
+            for profile, count in each.partitions.items():
+                fit[profile] += count if self._open[row] else 0
+                nodes[profile] += bool(count and self._open[row])
+        profiles = sorted(fit, key=lambda profile: (compute_slices(profile), profile))
+        return Table.of_rows(
+            {"profile": str, "free": int, "nodes": int}, [(each, fit[each], nodes[each]) for each in profiles]
+        )
+
+    def _shapes_in_use(self, prepared: Prepared, claimed: Ints) -> dict[int, tuple[int, ...]]:
         """For each size of the cluster's own GPU pods: how many there are, and the CPU and memory of the median one."""
         resources = prepared.encoding.resources
         pods = resources.demand[prepared.signature_of, :2]
-        sizes = (resources.column(GPU) * (WHOLE_DEVICE // resources.unit(GPU)))[prepared.signature_of]
+        sizes = (resources.column(GPU) * (WHOLE_DEVICE // resources.unit(GPU)) + claimed)[prepared.signature_of]
         shapes = {}
         for size in np.unique(sizes[sizes > 0]).tolist():
             alike = np.sort(pods[sizes == size], axis=0)
@@ -173,7 +202,10 @@ class _FreeGpus:
 
     def _default_sizes(self, installed: Ints) -> list[int]:
         """The commonest shares; powers of two up to a node; and with a topology, doubling gangs up to a domain."""
-        shares = sorted((size for size in self.shapes if size < WHOLE_DEVICE), key=lambda size: -self.shapes[size][0])
+        shares = sorted(
+            (size for size in self.shapes if size < WHOLE_DEVICE and size not in self._partition_sizes),
+            key=lambda size: -self.shapes[size][0],
+        )
         whole = {2**power for power in range(self._largest_pod.bit_length())} | {self._largest_pod}
         widest = max((int(installed[rows].sum()) for rows in self._domains), default=0)
         gangs = {self._node_size << power for power in range(1, (widest // self._node_size).bit_length())}
@@ -237,6 +269,10 @@ class Fragmentation(Answer):
         "`fit`; the GPUs `usable` by them; and those stranded as `closed`, `part_used` or `scattered`, or for lack of "
         "`cpu`, `memory`, `pods` or `topology`. From `fit` on they are null when `free` is."
     )
+    partitions = Frame(
+        "A row for each MIG `profile`: how many partitions are `free` on the nodes that take pods if no other profile "
+        "is asked for, and on how many `nodes`. It is empty when `free` is null."
+    )
 
     def __init__(
         self,
@@ -264,7 +300,10 @@ class Fragmentation(Answer):
         if not finished:
             blank = {name: [None] * len(sizes) for name in _RESULT_COLUMNS}
             sizes = Table(sizes.schema, list((sizes.columns | blank).values()))
-        self.tables = {"sizes": sizes}
+        self.tables = {
+            "sizes": sizes,
+            "partitions": free.partitions if finished else Table.of_rows(free.partitions.schema, []),
+        }
         self.warnings = warnings
 
     def _say_found(self) -> str:
@@ -295,3 +334,5 @@ class Fragmentation(Answer):
         } | {f"lost: {cause}": columns[cause] for cause in CAUSES if any(columns[cause])}
         within = f"; gangs stay within one {self.level}" if self.level else ""
         yield Section(f"Free GPUs by size of request{within}", Table(dict.fromkeys(shown, str), list(shown.values())))
+        if len(self.tables["partitions"]):
+            yield Section("Free MIG partitions, if only one profile is asked for", self.tables["partitions"])

@@ -8,23 +8,25 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
 from podfit.answer import Answer, Figure, Frame
-from podfit.arguments import assumed_ids, search_options, whole_number
+from podfit.arguments import assumed_ids, search_options
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.dra.gpus import GpuRequests
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Pod, Snapshot
-from podfit.encoding.spec import GPU
+from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.spec import GPU, WHOLE_DEVICE
 from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.questions.plain_worker import plain_worker
 from podfit.questions.topology import TopologyDomain, nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
@@ -82,8 +84,9 @@ def largest_gang(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster = as_cluster(cluster)
+    notes: list[str] = []
     if add is None or (isinstance(add, list | tuple) and not add):
-        add = _plain_worker(cluster.snapshot.nodes, gpus)
+        add = plain_worker(cluster, gpus, notes)
     elif gpus is not None:
         raise InputError("give either the gang (--add) or the GPUs of a worker (--gpus), not both")
     with searching(options) as budget:
@@ -93,22 +96,7 @@ def largest_gang(
             raise InputError("level: the input names no topology, so give the node labels, as in --level rack")
         job = _encode_job(cluster.snapshot, original, budget.part(0.5), options.seed)
         survey = _survey(job, levels, budget, options.seed)
-    return LargestGang(cluster, job, survey, assumed, budget.used, stop_warnings(budget))
-
-
-def _plain_worker(nodes: Sequence[Node], gpus: int | None) -> dict[str, Any]:
-    """It tolerates the taints of GPU nodes, but not those that Kubernetes puts on an unhealthy node."""
-    holders = [node for node in nodes if node.allocatable.get(GPU)]
-    if not holders:
-        raise InputError(f"no node has {GPU}; describe the gang with --add")
-    if gpus is None:
-        gpus = Counter(node.allocatable[GPU] for node in holders).most_common(1)[0][0]
-    keys = {taint.key for node in holders for taint in node.taints if not taint.by_kubernetes}
-    spec = {
-        "containers": [{"name": "worker", "resources": {"limits": {GPU: str(whole_number("gpus", gpus, least=1))}}}],
-        "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(keys)],
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker", "namespace": "podfit"}, "spec": spec}
+    return LargestGang(cluster, job, survey, assumed, budget.used, notes + stop_warnings(budget))
 
 
 @dataclass(frozen=True)
@@ -126,6 +114,8 @@ class _EncodedJob:
     """How many workers the API server would admit, if there is a limit."""
     objection: str
     """What it would say to one more."""
+    claimed_gpus: int
+    """The thousandths of a GPU that a worker gets by claims, or as MIG partitions."""
 
     @property
     def worker(self) -> int:
@@ -133,7 +123,8 @@ class _EncodedJob:
 
 
 def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int) -> _EncodedJob:
-    pods = _one_worker_and_others(original.pods)
+    requests = GpuRequests(cluster.nodes)
+    pods = _one_worker_and_others(original.pods, requests)
     # Where only some of the job's pods ask for a topology, the others may go anywhere.
     all_confined = not any(pod.template.colocations for pod in pods)
     marked = tuple(
@@ -151,16 +142,19 @@ def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int
         allowed = within_limits
         objection = limit_message(limit)
     signatures = copied.by_copy(prepared.signature_of)[0]
-    return _EncodedJob(original, prepared, running, pods, signatures, allowed, objection)
+    return _EncodedJob(
+        original, prepared, running, pods, signatures, allowed, objection, requests.thousandths(pods[0].template.spec)
+    )
 
 
-def _one_worker_and_others(pods: Sequence[Pod]) -> list[Pod]:
+def _one_worker_and_others(pods: Sequence[Pod], requests: GpuRequests) -> list[Pod]:
     """Workers are the pods of the kind that asks for most GPUs in all or, failing that, of the most numerous kind."""
     kinds = Counter(pod.template.spec for pod in pods)
+    claimed = {spec: requests.thousandths(spec) / WHOLE_DEVICE for spec in kinds}
 
     def weight(pod: Pod) -> tuple[float, int]:
         spec = pod.template.spec
-        gpus = dict(spec.requests).get(GPU, 0) + (0.5 if spec.gpu_share else 0)
+        gpus = dict(spec.requests).get(GPU, 0) + (0.5 if spec.gpu_share else 0) + claimed[spec]
         return kinds[spec] * gpus, kinds[spec]
 
     worker = max(pods, key=weight)
@@ -308,7 +302,8 @@ class LargestGang(Answer):
 
     def _gpus(self, workers: int) -> float:
         resources = self._job.prepared.encoding.resources
-        return workers * int(resources.column(GPU)[self._job.worker]) / resources.unit(GPU)
+        requested = workers * int(resources.column(GPU)[self._job.worker]) / resources.unit(GPU)
+        return requested + workers * self._job.claimed_gpus / WHOLE_DEVICE
 
     def _domain_row(self, result: _DomainResult) -> tuple[object, ...]:
         level, name, nodes = result.domain

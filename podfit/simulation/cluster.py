@@ -462,6 +462,7 @@ class SimulatedCluster:
             return
         if pod.node in self.nodes:
             devices = sum(1 << number for number in given.devices) if existing else 0
+            pod.held_devices = given.held_devices if existing else None
             self.occupancy.occupy(pod, pod.node, devices)
         self._record_binding(pod)
         if existing and given.phase == "Running":

@@ -18,6 +18,7 @@ from podfit.encoding.model import Node, Template
 from podfit.encoding.spec import GPU
 from podfit.encoding.state import State
 from podfit.events.pods import PodRun
+from podfit.simulation.claimed_devices import ClaimedDevices
 from podfit.simulation.encoder import Encoder
 from podfit.simulation.node_versions import NO_ROW, NodeVersions
 
@@ -50,6 +51,7 @@ class Occupancy:
     """Of each node, only the row of its current version is present."""
     permanent_state: State
     """With only the bound pods that never end."""
+    _claimed: ClaimedDevices
     ties: Ints
     """(rows,): the order in which nodes with equal scores win."""
     node_numbers: Ints
@@ -123,6 +125,8 @@ class Occupancy:
         pod.devices = devices
         self.pods_on[node][pod] = None
         if in_state:
+            pod.held_devices = None
+            self._claimed.take(pod, self.rows[node])
             self._count(pod, 1)
         else:
             self._bind(pod)
@@ -203,13 +207,14 @@ class Occupancy:
         self.ties = _tie_order(nodes, self._seed)
         self.state = State(self.encoding)
         self.permanent_state = State(self.encoding)
+        self._claimed = ClaimedDevices(self.encoding)
         self.fingerprint = 0
         self.permanent_fingerprint = 0
         self._pods_by_priority.clear()
         self._used_by_priority.clear()
         self._nodes_changed()
         # Pods whose devices are not known take what is left, the largest first.
-        for pod in sorted((pod for pod in self.pods if pod.host), key=lambda pod: (not pod.devices, -_gpu_share(pod))):
+        for pod in sorted((pod for pod in self.pods if pod.host), key=_binding_order):
             self._bind(pod)
 
     def _nodes_changed(self) -> None:
@@ -225,19 +230,21 @@ class Occupancy:
         if pod.devices.bit_length() > self.nodes[pod.host].allocatable.get(GPU, 0):
             pod.devices = 0
         if not self.encoder.stale:
-            pod.devices = self.state.bind(pod.signature, self.rows[pod.host], pod.devices)
+            self._claimed.take(pod, self.rows[pod.host])
+            pod.devices = self._claimed.bind(self.state, pod, self.rows[pod.host])
             self._count(pod, 1)
 
     def _unbind(self, pod: PodRun) -> None:
         if not self.encoder.stale:
-            self.state.unbind(pod.signature, self.rows[pod.host], pod.devices)
+            self._claimed.release(pod, self.rows[pod.host])
+            self._claimed.unbind(self.state, pod, self.rows[pod.host])
             self._count(pod, -1)
 
     def _count(self, pod: PodRun, sign: int) -> None:
         """Follows a change of `state` in all that is kept beside it."""
         row = self.rows[pod.host]
         priority = pod.priority
-        self.fingerprint += sign * hash((pod.signature, row, pod.devices))
+        self.fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
         if pod.node:
             self._count_if_permanent(pod, sign)
         if priority not in self._used_by_priority:
@@ -250,18 +257,23 @@ class Occupancy:
     def _count_if_permanent(self, pod: PodRun, sign: int) -> None:
         if not never_ends(pod.template):
             return
-        binding = (pod.signature, self.rows[pod.host], pod.devices)
-        self.permanent_fingerprint += sign * hash(binding)
+        row = self.rows[pod.host]
+        self.permanent_fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
         if sign > 0:
-            self.permanent_state.bind(*binding)
+            self._claimed.bind(self.permanent_state, pod, row)
         else:
-            self.permanent_state.unbind(*binding)
+            self._claimed.unbind(self.permanent_state, pod, row)
 
 
 def _tie_order(nodes: list[Node], seed: int) -> Ints:
     """It depends on the seed and the nodes' names alone, so a new encoding does not change who wins a tie."""
     draws = [blake2b(f"{seed} {node.name}".encode(), digest_size=8).digest() for node in nodes]
     return np.frombuffer(b"".join(draws), "<u8").argsort(kind="stable").argsort()
+
+
+def _binding_order(pod: PodRun) -> tuple[object, ...]:
+    held = pod.held_devices
+    return held is None or held.allocation is None, held.turn if held else 0, not pod.devices, -_gpu_share(pod)
 
 
 def _gpu_share(pod: PodRun) -> int:

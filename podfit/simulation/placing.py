@@ -175,6 +175,7 @@ class Placing:
         placed = [waiting[signature].pop() for signature in plan.signature.tolist()]
         names = self._occupancy.encoding.nodes.names
         for pod, row, devices in zip(placed, plan.node.tolist(), plan.devices.tolist(), strict=True):
+            pod.held_devices = None
             self._occupancy.occupy(pod, names[row], devices, in_state=in_state)
             pod.batched = False
         return placed

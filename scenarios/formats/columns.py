@@ -9,16 +9,29 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.quantities import SUFFIXES
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, Taint
 from podfit.scenarios.formats.dates import clock_span
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import PriceUnit, split_price, unit_of
-from podfit.scenarios.formats.quantity import SUFFIXES, parse_quantity, unrendered
+from podfit.scenarios.formats.quantity import parse_quantity, unrendered
 from podfit.scenarios.formats.sheets import Notation, plain_number
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gangs import parse_duration
 
-NODE_COLUMNS = ("name", "kind", "count", "labels", "taints", "price", "zone", "model", "gpu_memory", "max_count")
+NODE_COLUMNS = (
+    "name",
+    "kind",
+    "count",
+    "labels",
+    "taints",
+    "price",
+    "zone",
+    "model",
+    "gpu_memory",
+    "max_count",
+    "devices",
+)
 TOPOLOGY_COLUMNS = ("block", "rack")
 """Of a table of nodes, the widest first. Each becomes the label of that name."""
 POD_COLUMNS = (

@@ -32,6 +32,7 @@ from podfit.scenarios.kinds import (
     profiles,
     queue_limits,
     queues,
+    resource_api,
     selections,
     topologies,
     volumes,
@@ -108,6 +109,12 @@ RESOURCES = (
     Resource("csidrivers.storage.k8s.io", volumes.CsiDriver),
     Resource("csinodes.storage.k8s.io", Object[volumes.CsiNodeSpec]),
     Resource("csistoragecapacities.storage.k8s.io", volumes.CsiStorageCapacity),
+    Resource("resourceslices.resource.k8s.io", resource_api.ResourceSlice),
+    Resource("deviceclasses.resource.k8s.io", resource_api.DeviceClass),
+    Resource("devicetaintrules.resource.k8s.io", resource_api.DeviceTaintRule),
+    Resource("resourceclaims.resource.k8s.io", resource_api.ResourceClaim),
+    Resource("resourceclaimtemplates.resource.k8s.io", resource_api.ResourceClaimTemplate),
+    Resource("computedomains.resource.nvidia.com", resource_api.ComputeDomain),
     *(
         Resource(f"{kind.lower()}s.{group}", Object[pod_groups.PodGroupSpec])
         for group, kind in sorted(pod_groups.POD_GROUPS)
@@ -161,6 +168,8 @@ _KEPT_ANNOTATIONS = (
     *volumes.STORAGE_ANNOTATIONS,
     RESTARTED_AT,
     *gpu_names.STATE_ANNOTATIONS,
+    resource_api.POD_CLAIM_NAME,
+    resource_api.FOR_EXTENDED_RESOURCES,
     keda.KEDA_ANNOTATIONS,
     postgres.HIBERNATION,
     elastic.MANAGED,

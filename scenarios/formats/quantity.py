@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
@@ -10,31 +9,22 @@ from math import ceil
 from typing import TypeAlias
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.quantities import SUFFIXES, quantity_value
 from podfit.encoding.spec import CPU
 from podfit.scenarios.limits import MAX_AMOUNT
 
 Quantity: TypeAlias = str | int | float
 
-SUFFIXES: dict[str, Fraction | int] = {
-    "": 1,
-    **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
-    **{suffix: 1000**power for power, suffix in enumerate("kMGTPE", 1)},
-    **{suffix + "i": 1024**power for power, suffix in enumerate("KMGTPE", 1)},
-}
-_QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,2})|([a-zA-Z]*))")
-
 
 def parse_quantity(value: Quantity) -> Fraction | int:
     """The exact value of a quantity such as `250m`, `1.5Gi` or `1e3`. A negative one is refused."""
     text = str(value).strip()
-    found = _QUANTITY.fullmatch(text)
-    if found is None or (found[3] or "") not in SUFFIXES:
+    number = quantity_value(text)
+    if number is None:
         raise InputError(f"{text[:60]!r} is not a quantity{unrendered(text) or ' such as 250m, 2 or 1.5Gi'}")
-    digits, exponent, suffix = found.groups()
-    number = int(digits) if digits.isdigit() else Fraction(digits)
     if number < 0:
         raise InputError(f"{text!r} is negative")
-    return number * (Fraction(10) ** int(exponent) if exponent else SUFFIXES[suffix])
+    return number
 
 
 def unrendered(text: str) -> str:

@@ -28,6 +28,7 @@ from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.arrival_times import ArrivalTimes
 from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TOPOLOGY_COLUMNS, TRACE_ONLY
+from podfit.scenarios.formats.device_cells import parse_devices
 from podfit.scenarios.formats.prices import common_unit, converted, unit_in
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
@@ -64,6 +65,7 @@ def node_of(row: TableRow) -> Node:
         row.get("taints", columns.taints, ()),
         gpu_memory=gpus.memory or ceil(row.quantity("gpu_memory")),
         gpu_sharing=gpus.sharing,
+        devices=row.get("devices", parse_devices, None),
     )
 
 

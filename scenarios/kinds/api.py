@@ -245,6 +245,11 @@ class Named(Unchecked):
     name: str = ""
 
 
+class PodResourceClaim(Named):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class SchedulingGroup(Record):
     pod_group_name: str = ""
 
@@ -280,7 +285,7 @@ class PodSpec(Record):
     runtime_class_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None

@@ -59,6 +59,7 @@ _CLUSTER_SCOPED = {
     ("topology.volcano.sh", "HyperNode"),
     ("scheduling.koordinator.sh", "ClusterNetworkTopology"),
     ("trainer.kubeflow.org", "ClusterTrainingRuntime"),
+    *(("resource.k8s.io", kind) for kind in ("ResourceSlice", "DeviceClass", "DeviceTaintRule")),
     ("karpenter.sh", "NodePool"),
     ("karpenter.sh", "NodeClaim"),
     ("topology.node.k8s.io", "NodeResourceTopology"),

@@ -24,6 +24,7 @@ _QUIET_GROUPS = (
     "kueue.x-k8s.io",
     "storage.k8s.io",
     "resource.k8s.io",
+    "resource.nvidia.com",
     "topology.node.k8s.io",
     "kubescheduler.config.k8s.io",
 )

@@ -8,8 +8,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.quantities import SUFFIXES
 from podfit.encoding.spec import CPU, MEMORY
-from podfit.scenarios.formats.quantity import SUFFIXES, parse_quantity
+from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.sheets import Notation, plain_number
 
 _NO_VALUE = frozenset(

@@ -26,6 +26,7 @@ from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.podspec import UNKNOWN_FIELDS
 from podfit.scenarios.kinds.queue_limits import QueueLimits
+from podfit.scenarios.kinds.resource_claims import ResourceClaims
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, is_gated
 from podfit.scenarios.unlisted import pod_caveats
@@ -63,6 +64,7 @@ class TemplateBuilder:
         self.admission = Admission(manifests)
         self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.storage = Storage(manifests)
+        self.device_claims = ResourceClaims(manifests)
         self.claim_admission = ClaimAdmission(manifests)
         self.submissions = Submissions(manifests, unlisted)
         self._limits = QueueLimits(manifests, unlisted)
@@ -107,8 +109,6 @@ class TemplateBuilder:
             if claims and not draft.admitted:
                 admitted = self._with_new_claims(admitted, claims, draft.namespace)
             caveat_ids = [*gpu_caveat_ids, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
-            if spec.resource_claims:
-                caveat_ids.append("resource-claims")
             caveat_ids += colocated.caveat_ids
             submitted = SubmittedPod(draft, manifest, part, gang)
             submission = self._submission(submitted, named_queue, admitted)
@@ -118,6 +118,10 @@ class TemplateBuilder:
                 caveat_ids += sole.caveat_ids
             limited = self._limits.of(submitted, spec, self.gangs.groups.get(gang))
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
+            spec, of_devices = self.device_claims.added_to(spec, draft, workload.name if workload else pod)
+            caveats += of_devices
+            if refusal := self.device_claims.refusal(draft):
+                admitted = admitted._replace(refusal=admitted.refusal or refusal)
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
             if UNKNOWN_FIELDS in annotations:
                 subject = f"{annotations[UNKNOWN_FIELDS]} of {workload.name if workload else pod}"
@@ -171,6 +175,7 @@ class TemplateBuilder:
         """From now on, admits pods under the LimitRanges, namespaces and autoscalers that the other builder has."""
         self.admission = other.admission
         self.webhooks = other.webhooks
+        self.device_claims = other.device_claims
         self._admitted.clear()
 
     def shared(self, template: Template) -> Template:
@@ -190,6 +195,7 @@ class TemplateBuilder:
             spec, _ = with_share(admitted.spec, admitted.needs, dict(draft.annotations), draft.namespace, draft.share)
         if old.spec.node_name:
             spec = spec.pinned_to(old.spec.node_name)
+        spec, _ = self.device_claims.added_to(spec, draft, pod)
         if spec.priority != old.spec.priority:
             spec = replace(spec, priority=old.spec.priority, preempts=old.spec.preempts)
         caveats = [

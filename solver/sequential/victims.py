@@ -12,6 +12,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.gangs import Quorum
+from podfit.encoding.rules.device_claims import DynamicResources
 from podfit.encoding.rules.node_resources import NodeResourcesFit
 from podfit.encoding.state import State
 from podfit.solver.problem import Problem
@@ -114,6 +115,10 @@ class Preemptor:
         """Like the scheduler, it stops looking once it has enough candidates, one of which breaks no budget."""
         state = self.state
         candidates: list[tuple[tuple[float, ...], int, list[Resident]]] = []
+        for rule in state.encoding.rules(signature).changing:
+            if rule.plugin == DynamicResources.name:
+                # The scheduler does not count on the devices of victims, whose claims outlast their removal.
+                nodes = nodes & rule.passes(state, signature)
         rows = np.flatnonzero(nodes & state.present & state.encoding.rules(signature).allowed)
         enough = max(_LEAST_CANDIDATES, int(state.present.sum()) * _CANDIDATE_PERCENT // 100)
         harmless = False

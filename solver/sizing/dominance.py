@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints, split_by
+from podfit.encoding.dra.layouts import layouts_of
 from podfit.encoding.model import Claim, Node, Snapshot, Template
 from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.nodes import NodeTable
@@ -92,6 +93,8 @@ def _classes(snapshot: Snapshot, templates: Sequence[Template], nodes: Sequence[
         columns.append(np.array([setups[node.gpu_sharing] for node in nodes], np.int64))
     for features in {template.spec.required_features for template in templates} - {()}:
         columns.append(np.array([has_features(node, features) for node in nodes], np.int64))
+    if claims := {claim for template in templates for claim in template.spec.device_claims}:
+        columns.append(layouts_of(table, snapshot.network_devices, claims)[1])
     classes = np.zeros(len(nodes), np.int64)
     for column in columns:
         if (column != column[0]).any():
@@ -121,6 +124,7 @@ def _node_terms(snapshot: Snapshot, templates: Sequence[Template]) -> Iterator[N
         yield from (*(spec.required_nodes or ()), *spec.preferred_nodes)
     for profile in snapshot.profiles:
         yield from (*(profile.added_required_nodes or ()), *profile.added_preferred_nodes)
+    yield from (term for each in templates for claim in each.spec.device_claims for term in claim.allocated_on or ())
     yield from _volume_terms(list(snapshot.claims.values()))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.dra.gpus import gpu_count
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Snapshot
 from podfit.encoding.new_nodes import NewNodes
@@ -41,7 +42,8 @@ def of_catalog(snapshot: Snapshot, nodes: Ints, offerings: Offerings) -> list[No
     """For each of the nodes, one of the offerings of its zone, with the labels and taints of the old node's pool.
 
     A type comes first if it has the same architecture, then if the selectors of the node's pods allow it, then if it
-    holds those pods, then if it is as large as the node, then if it is of the same capacity type, and then by price.
+    has as many devices for their claims, then if it holds those pods,
+    then if it is as large as the node, then if it is of the same capacity type, and then by price.
     """
     new_nodes = NewNodes.of(snapshot)
     pods = _pods_by_node(snapshot)
@@ -85,15 +87,17 @@ class _Candidates:
         for spec in {pod.template.spec for pod in pods if not pod.template.daemon and not pod.template.mirror}:
             is_selected &= self._table.selected_by(spec)
         requested = _requested([pod for pod in pods if not pod.template.mirror])
+        claims_devices = any(pod.template.spec.device_claims for pod in pods)
 
         def demerits(row: int) -> tuple[float, ...]:
             node = self._nodes[row]
-            room = Counter(node.allocatable)
+            room = Counter({**node.allocatable, GPU: gpu_count(node)})
             held = min((room[name] / amount for name, amount in requested.items() if amount), default=1)
             size = min((room[name] / amount for name in _SIZES if (amount := old.allocatable.get(name))), default=1)
             return (
                 well_known(node.labels, ARCH) != well_known(old.labels, ARCH),
                 not is_selected[row],
+                claims_devices and _kinds_of_device(old) - _kinds_of_device(node) != Counter(),
                 -min(held, 1),
                 -min(size, _ABOUT_AS_LARGE),
                 capacity_type_of(node.labels) != capacity_type_of(old.labels),
@@ -101,6 +105,11 @@ class _Candidates:
             )
 
         return [(self._numbers[row], self._nodes[row]) for row in sorted(range(len(self._nodes)), key=demerits)]
+
+
+def _kinds_of_device(node: Node) -> Counter[str]:
+    """How many devices each driver publishes."""
+    return Counter(device.driver for device in node.devices.devices) if node.devices else Counter()
 
 
 def _pods_by_node(snapshot: Snapshot) -> defaultdict[str, list[Pod]]:

@@ -18,6 +18,7 @@ from podfit.solver.verify.replay import refused_steps
 
 _SPARE_STEPS = 400
 """How many more steps than there are pods the search for an order may take."""
+_MOST_PODS_IN_TRIAL = 64
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def _reordered_within_nodes(ordered: Ordered, start: State, budget: Budget) -> O
             impossible.append(frozenset(start.encoding.signatures.traits_of[pods.signature[steps]].tolist()))
         else:
             order[steps] = steps[within]
+            order[steps] = order[steps][_order_by_trial(state, pods[order[steps]], budget)]
     return Ordered(pods[order], impossible)
 
 
@@ -103,6 +105,38 @@ def _order_on_node(state: State, pods: Bindings, budget: Budget) -> list[int] | 
         backwards.append(last)
     state.remove(pods[np.array(left, np.int64)])
     return None if left else backwards[::-1]
+
+
+def _order_by_trial(state: State, pods: Bindings, budget: Budget) -> list[int]:
+    """An order in which one node's pods pass their other opaque filters, or else as given. `state` ends unchanged.
+
+    Under such a filter a pod's effect may depend on when it comes, as when it takes the first device that suits it.
+    """
+    node = int(pods.node[0])
+    signatures = pods.signature.tolist()
+    devices = pods.devices.tolist()
+    as_given = list(range(len(pods)))
+    filters = state.encoding.opaque_filters(pods.signature)
+    if len(pods) > _MOST_PODS_IN_TRIAL or all(isinstance(each, Capacity) for each in filters):
+        return as_given
+    steps = iter(range(_MOST_PODS_IN_TRIAL * 2))
+
+    def complete(left: list[int]) -> list[int] | None:
+        if not left:
+            return []
+        for signature, row in {signatures[row]: row for row in reversed(left)}.items():
+            if next(steps, None) is None or not budget.left:
+                break
+            budget.count_arrays(40, len(state.free))
+            if all(each.passes(state, signature)[node] for each in state.encoding.rules(signature).opaque):
+                bound = state.bind(signature, node, devices[row])
+                rest = complete([each for each in left if each != row])
+                state.unbind(signature, node, bound)
+                if rest is not None:
+                    return [row, *rest]
+        return None
+
+    return complete(as_given) or as_given
 
 
 def valid_part(problem: Problem, pods: Bindings, budget: Budget) -> Bindings:

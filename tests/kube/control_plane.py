@@ -33,6 +33,9 @@ ROUTES = {
     "ReplicaSet": ("/apis/apps/v1/namespaces/{}/replicasets", "replicasets"),
     "StatefulSet": ("/apis/apps/v1/namespaces/{}/statefulsets", "statefulsets"),
     "RuntimeClass": ("/apis/node.k8s.io/v1/runtimeclasses", "runtimeclasses"),
+    "DeviceClass": ("/apis/resource.k8s.io/v1/deviceclasses", "deviceclasses"),
+    "ResourceSlice": ("/apis/resource.k8s.io/v1/resourceslices", "resourceslices"),
+    "ResourceClaim": ("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims", "resourceclaims"),
     "Pod": ("/api/v1/namespaces/{}/pods", "pods"),
 }
 OTHER_STORES = (
@@ -257,7 +260,9 @@ class ControlPlane(contextlib.ExitStack):
         body = {**obj, "metadata": metadata}
         if obj["kind"] == "Service":
             body["spec"] = {"selector": obj["spec"].get("selector"), "clusterIP": "None"}
-        self.api.call("POST", path, body)
+        created = self.api.call("POST", path, body)
+        if obj["kind"] == "ResourceClaim" and obj.get("status"):
+            self.api.call("PUT", f"{path}/{metadata['name']}/status", json.loads(created) | {"status": obj["status"]})
         if obj["kind"] == "PersistentVolume" and dig(obj, "status", "phase") == "Available":
             self.api.call("PUT", f"{path}/{metadata['name']}/status", body)
         if obj["kind"] == "Pod" and "deletionTimestamp" in obj["metadata"]:

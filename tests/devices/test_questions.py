@@ -1,0 +1,240 @@
+"""Every question honours claims."""
+
+import json
+
+import msgspec
+import pytest
+
+import podfit
+from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
+from tests import builders as b
+from tests.devices import builders as d
+from tests.devices.test_rule import CLASSES, ONE, claiming, proved
+
+QUICK = {"deterministic": True, "time_limit": 2}
+TYPE = "node.kubernetes.io/instance-type"
+SMALL = d.template("small", d.mig("1g.5gb"))
+
+
+def running(app, *places, template="one", **fields):
+    """A ReplicaSet whose pods each hold a device, given as (node, device)."""
+    pods = [
+        b.pod(f"{app}-{at}", 1, node=node, labels={"app": app}, **d.uses(template), **fields)
+        for at, (node, _) in enumerate(places)
+    ]
+    claims = [
+        d.allocated(d.claim(f"{app}-{at}-c0", d.request()), node, [device], owner=f"{app}-{at}")
+        for at, (node, device) in enumerate(places)
+    ]
+    owner = b.replica_set(app, len(places), cpu=1, **d.uses(template), **fields)
+    return [owner, b.owned_by(owner, pods), claims]
+
+
+def two_nodes(gpus, *others):
+    busy = running("web", ("a", "gpu-0"), ("a", "gpu-1"), ("b", "gpu-0"))
+    return podfit.load(CLASSES, ONE, d.gpu_node("a", gpus), d.gpu_node("b", gpus), b.node("cpu"), busy, *others)
+
+
+@pytest.mark.parametrize(("gpus", "survives"), [(2, False), (3, True)])
+def test_drain_needs_devices_for_the_displaced_pods(gpus, survives):
+    assert podfit.drain(two_nodes(gpus), node="a", **QUICK).conclusion is survives
+
+
+@pytest.mark.parametrize(("held", "survives"), [("gpu-0-1g-0", True), ("gpu-0-1g-4", False)])
+def test_drain_sees_where_the_partitions_are(held, survives):
+    small = running("small", ("b", "gpu-0-1g-1"), ("b", held), template="small")
+    large = [d.template("large", d.mig("3g.20gb")), running("large", ("a", "gpu-0-3g-0"), template="large")]
+    cluster = podfit.load(CLASSES, d.mig_node("a"), d.mig_node("b"), SMALL, small, large)
+    assert podfit.drain(cluster, node="a", **QUICK).conclusion is survives
+
+
+def test_a_drain_frees_a_shared_claim_with_its_last_pod():
+    owner = b.replica_set("web", 2, **d.uses(shared="x"))
+    pods = b.owned_by(owner, b.pods("web", 2, node="a", **d.uses(shared="x")))
+    claim = d.allocated(d.claim("x", d.request()), "a", ["gpu-0"], users=["web-0", "web-1"])
+    cluster = [CLASSES, d.gpu_node("a", 1), owner, pods, claim]
+    assert podfit.drain(podfit.load(cluster, d.gpu_node("b", 1)), node="a", **QUICK).conclusion is True
+    assert podfit.drain(podfit.load(cluster, b.node("b")), node="a", **QUICK).conclusion is False
+
+
+@pytest.mark.parametrize(("gpus", "removed"), [(2, 1), (3, 2)])
+def test_consolidate_keeps_the_devices_that_pods_need(gpus, removed):
+    answer = podfit.consolidate(two_nodes(gpus), **QUICK)
+    assert len(answer.apply().snapshot.nodes) == 3 - removed
+    assert answer.conclusion is True
+
+
+def test_make_room_moves_a_pod_to_free_a_nodes_devices():
+    answer = podfit.make_room(two_nodes(3, claiming(1, d.request(count=3), app="big")), **QUICK)
+    assert (answer.conclusion, answer.value) == (True, 1)
+
+
+def test_make_room_moves_the_partition_that_is_in_the_way():
+    places = [("g", "gpu-0-1g-1"), ("g", "gpu-0-1g-2"), ("g", "gpu-0-1g-4"), ("h", "gpu-0-1g-0")]
+    small = running("small", *places, template="small")
+    pending = claiming(2, d.mig("3g.20gb"))
+    answer = podfit.make_room(podfit.load(CLASSES, d.mig_node("g"), d.mig_node("h"), SMALL, small, pending), **QUICK)
+    assert (answer.conclusion, answer.moves["pod"].to_list()) == (True, ["default/small-2"])
+
+
+@pytest.mark.parametrize(
+    ("request_", "copies"), [(d.request(), 5), (d.request(count=3), 1), (d.request(count="All"), 0)]
+)
+def test_headroom_counts_free_devices(request_, copies):
+    answer = podfit.headroom(two_nodes(4), claiming(1, request_), **QUICK)
+    assert (answer.copies, answer.bound) == (copies, copies)
+
+
+def test_each_copy_has_its_own_of_a_claim_that_comes_with_it_and_shares_the_clusters():
+    pod = b.pod("p", 16, **d.uses(shared="x"))
+    claim = d.claim("x", d.request())
+    cluster = [CLASSES, d.gpu_node("g", 2)]
+    assert podfit.headroom(podfit.load(cluster), [claim, pod], **QUICK).copies == 2
+    assert podfit.headroom(podfit.load(cluster), [claim, b.pods("p", 2, **d.uses(shared="x"))], **QUICK).copies == 2
+    assert podfit.headroom(podfit.load(cluster, claim), pod, **QUICK).copies == 4
+
+
+def test_headroom_counts_partitions():
+    answer = podfit.headroom(podfit.load(CLASSES, d.mig_node("g", 2)), claiming(1, d.mig("2g.10gb")), **QUICK)
+    assert (answer.copies, answer.bound) == (6, 6)
+
+
+def test_an_applied_plan_keeps_the_order_in_which_pods_took_their_devices():
+    devices = [d.device(name, type="gpu", model=name[:3]) for name in ("new", "old-1", "old-2")]
+    pods = [claiming(1, d.request(), app="any"), claiming(1, d.request(d.has("model", "new")), app="picky")]
+    plan = podfit.place(
+        podfit.load(CLASSES, b.node("g"), d.resource_slice("g", devices), pods), policy="optimal", **QUICK
+    )
+    assert podfit.headroom(plan.apply(), b.pod("more", **d.uses("any")), **QUICK).copies == 1
+
+
+def test_new_nodes_of_the_clusters_own_type_have_its_devices():
+    answer = podfit.size(podfit.load(CLASSES, d.gpu_node("g", 2), claiming(7, d.request())), **QUICK)
+    assert (answer.conclusion, len(answer.apply().snapshot.nodes)) == (True, 4)
+
+
+def test_a_catalogs_gpus_are_the_devices_that_like_nodes_publish():
+    classes = d.nvidia_classes(extendedResourceName=b.GPU)
+    cluster = podfit.load(
+        classes, d.gpu_node("g", 2, labels={TYPE: "big"}), claiming(3, d.request()), b.pods("q", 3, gpu=1)
+    )
+    catalog = [{"name": "big", "cpu": 64, "memory": "8Gi", "gpu": 2, "price": 1}]
+    answer = podfit.size(cluster, catalog, **QUICK)
+    assert (answer.conclusion, answer.value, answer.bound) == (True, 2, 2)
+
+
+def test_catalog_types_carry_devices(tmp_path):
+    catalog = tmp_path / "types.csv"
+    catalog.write_text(
+        "name,cpu,memory,price,devices\n"
+        "plain,64,64Gi,1,\n"
+        "small,64,64Gi,2,4 gpu.nvidia.com type=gpu productName='NVIDIA L4' memory=24Gi\n"
+        "large,64,64Gi,5,2 gpu.nvidia.com type=gpu productName='NVIDIA H100' memory=80Gi; 1 nic.example.com\n"
+    )
+    large = d.request("device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('40Gi'))")
+    cluster = podfit.load(CLASSES, claiming(3, large, app="train"), claiming(5, d.request(), app="serve"))
+    answer = podfit.size(cluster, catalog, policy="optimal", **QUICK)
+    assert (answer.conclusion, answer.value, answer.bound) == (True, 12, 12)
+
+
+def test_a_gpu_type_with_unknown_devices_is_a_caveat():
+    catalog = [{"name": "big", "cpu": 64, "memory": "8Gi", "gpu": 2, "price": 1}]
+    answer = podfit.size(podfit.load(CLASSES, claiming(1, d.request())), catalog, **QUICK)
+    assert (answer.conclusion, answer.caveats["id"].to_list()) == (None, ["devices-of-new-nodes"])
+
+
+def test_a_bad_devices_cell_is_an_error():
+    with pytest.raises(podfit.InputError, match="devices: expected a number and a driver"):
+        podfit.load([{"name": "n", "kind": "node", "cpu": 1, "memory": "1Gi", "devices": "eight GPUs"}])
+
+
+def test_an_upgrade_needs_a_surge_node_for_its_devices():
+    assert podfit.upgrade(two_nodes(3), **QUICK).value == 0
+    assert podfit.upgrade(two_nodes(2), **QUICK).value == 1
+
+
+@pytest.mark.parametrize(("gpus", "finishes"), [(1, False), (2, True)])
+def test_a_rollout_needs_a_device_for_its_surge(gpus, finishes):
+    def web(image):
+        deployment = b.deployment("web", 1, image=image, **d.uses("one"))
+        deployment["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+        return deployment
+
+    cluster = podfit.place(podfit.load(CLASSES, ONE, d.gpu_node("g", gpus), web("app:1"))).apply()
+    assert podfit.rollout(cluster, apply=web("app:2"), **QUICK).conclusion is finishes
+
+
+def job(name, template, seconds, **fields):
+    return b.pod(name, annotations={"podfit/duration": str(seconds)}, **d.uses(template), **fields)
+
+
+def starts(objects, events=()):
+    pods = podfit.simulate({"files": [CLASSES, *objects], "events": list(events)}).pods
+    return {name.partition("/")[2]: at for name, at in pods.select("pod", "bound_at").rows()}
+
+
+def test_in_a_simulation_a_pod_waits_for_a_device():
+    times = starts([ONE, *d.gpu_node("g", 1), job("first", "one", 100), job("second", "one", 100)])
+    assert times["first"] < 100 <= times["second"] < 200
+
+
+def test_in_a_simulation_the_pod_that_ends_frees_its_own_partition():
+    # The first four take one half of the GPU and the fifth a part of the other, so only its end frees a half.
+    small = [job(f"small-{at}", "small", seconds) for at, seconds in enumerate((10, 10, 10, 900, 500))]
+    large = {"at": 1, "apply": job("large", "large", 10)}
+    times = starts([SMALL, d.template("large", d.mig("3g.20gb")), *d.mig_node("g"), *small], [large])
+    assert 500 <= times["large"] < 900
+
+
+def test_the_scheduler_does_not_preempt_for_a_device():
+    urgent = {"at": 1, "apply": job("urgent", "one", 10, priority=100)}
+    assert starts([ONE, *d.gpu_node("g", 1), job("low", "one", 500)], [urgent])["urgent"] >= 500
+
+
+def test_a_node_that_joins_a_simulation_brings_its_slice():
+    joins = {"at": 50, "apply": b.as_list(d.gpu_node("h", 1))}
+    assert 50 <= starts([ONE, *d.gpu_node("g", 1), job("a", "one", 500), job("b", "one", 10)], [joins])["b"] < 500
+
+
+def test_fragmentation_sees_claimed_gpus():
+    answer = podfit.fragmentation(two_nodes(4, claiming(1, d.request(), app="new")), sizes=[1, 4])
+    assert (answer.gpus, answer.free, answer.sizes["fit"].to_list()) == (8, 4, [4, 0])
+
+
+def test_fragmentation_counts_the_partitions_that_are_left():
+    small = running("small", ("g", "gpu-0-1g-1"), ("g", "gpu-0-1g-4"), template="small")
+    plugin = b.node("plugin", resources={"nvidia.com/mig-3g.20gb": 2})
+    answer = podfit.fragmentation(podfit.load(CLASSES, d.mig_node("g", 2), SMALL, small, plugin), sizes=[1])
+    assert answer.partitions.select("profile", "free").rows() == [("1g.5gb", 12), ("2g.10gb", 4), ("3g.20gb", 4)]
+    assert (answer.gpus, answer.sizes["fit"][0]) == (3, 1)
+    assert answer.free == pytest.approx(1 + 5 / 7 + 6 / 7, abs=0.01)
+
+
+def test_largest_gang_sees_claimed_gpus_and_partitions():
+    nodes = [d.gpu_node(name, 4, labels={"rack": name[0]}) for name in ("x1", "x2", "x3", "y1")]
+    cluster = podfit.load(CLASSES, ONE, nodes, running("web", ("x1", "gpu-2")), d.mig_node("m", labels={"rack": "y"}))
+    answer = podfit.largest_gang(cluster, level="rack", **QUICK)
+    assert (answer.domain, answer.workers, answer.bound, answer.levels["gpus"][0]) == ("x", 2, 2, 8)
+    answer = podfit.largest_gang(cluster, claiming(1, d.mig("1g.5gb")), level="rack", **QUICK)
+    assert (answer.domain, answer.workers, answer.bound) == ("y", 7, 7)
+
+
+def test_a_snapshot_keeps_all_that_claims_depend_on():
+    small = running("small", ("g", "gpu-0-1g-1"), ("g", "gpu-0-1g-4"), template="small")
+    node, partitions = d.mig_node("g")
+    large, *pods = claiming(1, d.mig("3g.20gb"))
+    large["spec"]["spec"]["devices"]["config"] = [{"opaque": {"parameters": {"token": "secret"}}}]
+    resources = {each.name: each for each in RESOURCES}
+    kept = [
+        excerpt(msgspec.Raw(json.dumps(obj).encode()), resources[f"{plural}.resource.k8s.io"])
+        for plural, objects in (
+            ("deviceclasses", CLASSES),
+            ("resourceslices", [partitions]),
+            ("resourceclaimtemplates", [SMALL, large]),
+            ("resourceclaims", small[2]),
+        )
+        for obj in objects
+    ]
+    assert "secret" not in json.dumps(kept)
+    assert proved(kept, node, small[:2], pods) == 0
+    assert proved(kept[:-2], node, small[:2], pods) == 1
