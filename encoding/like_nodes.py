@@ -8,10 +8,11 @@ from functools import cached_property
 
 from podfit.encoding import node_labels
 from podfit.encoding.dra.devices import DeviceSet
+from podfit.encoding.dra.gpus import claimable_gpus
 from podfit.encoding.model import GpuSharing, Node
 from podfit.encoding.node_labels import BETA_FORMS, ON_DEMAND, capacity_type_of, well_known
 from podfit.encoding.node_states import as_new
-from podfit.encoding.spec import DISK, Taint
+from podfit.encoding.spec import DISK, GPU, Taint
 
 
 class LikeNodes:
@@ -80,6 +81,12 @@ class LikeNodes:
             return None
         kinds = [each.hardware for each in sets]
         return sets[kinds.index(Counter(kinds).most_common(1)[0][0])].as_new()
+
+    @cached_property
+    def offer_gpus_twice(self) -> bool:
+        """Whether some publish their GPUs for claims, and all of those have a device plugin as well."""
+        publishing = [node for node in self.nodes if claimable_gpus(node)]
+        return bool(publishing) and all(node.allocatable.get(GPU) for node in publishing)
 
     def value(self, key: str) -> str:
         """The value of a label that has a beta form, if all that state one agree; else empty."""

@@ -188,8 +188,9 @@ class NewNodes:
         capacity_type = capacity_type_of(node.labels) or capacity_type
         pool = self.pool_of(node, capacity_type)
         room = self._room(node, same_type, pool)
-        node = replace(node, allocatable=room, devices=node.devices or pool.devices or same_type.devices)
-        if claimable_gpus(node) and GPU not in same_type.allocatable:
+        devices = node.devices or (same_type.devices and (pool.devices or same_type.devices))
+        node = replace(node, allocatable=room, devices=devices)
+        if claimable_gpus(node) and not (same_type if same_type.nodes else self.machines).offer_gpus_twice:
             # A price list counts the very GPUs that the driver publishes, and no device plugin offers them again.
             room = {name: amount for name, amount in room.items() if name != GPU}
         labels = {} if own_setup else self._pool_labels(pool)

@@ -137,6 +137,13 @@ def test_catalog_types_carry_devices(tmp_path):
     assert (answer.conclusion, answer.value, answer.bound) == (True, 12, 12)
 
 
+def test_a_new_type_does_not_get_the_devices_of_its_pool():
+    pool = {"eks.amazonaws.com/nodegroup": "mixed"}
+    cluster = podfit.load(CLASSES, d.gpu_node("g", 1, labels={TYPE: "big", **pool}), claiming(2, d.request()))
+    catalog = [{"name": "plain", "cpu": 64, "memory": "8Gi", "price": 1, "labels": pool}]
+    assert podfit.size(cluster, catalog, **QUICK).conclusion is not True
+
+
 def test_a_gpu_type_with_unknown_devices_is_a_caveat():
     catalog = [{"name": "big", "cpu": 64, "memory": "8Gi", "gpu": 2, "price": 1}]
     answer = podfit.size(podfit.load(CLASSES, claiming(1, d.request())), catalog, **QUICK)
