@@ -36,12 +36,7 @@ def version_of(inventory: Inventory, options: Options) -> ClusterVersion:
     """By the option, else by the input, else the release that podfit is checked against."""
     if options.kubernetes_version:
         return stated_version(options.kubernetes_version, "kubernetes_version")
-    return inventory.version or cluster_version(inventory.nodes.values())
-
-
-def cluster_version(nodes: Iterable[NodeRecord]) -> ClusterVersion:
-    """As far as those nodes tell."""
-    return version_of_kubelets(nodes) or _UNSTATED
+    return inventory.version or version_of_kubelets(inventory.nodes.values()) or _UNSTATED
 
 
 def version_of_kubelets(nodes: Iterable[NodeRecord]) -> ClusterVersion | None:

@@ -3,7 +3,7 @@
 import pytest
 
 from podfit import drain, headroom, load, place, rollout, simulate, size
-from podfit.scenarios.versions import cluster_version
+from podfit.scenarios.versions import version_of
 from tests import builders as b
 from tests.scenarios.helpers import dumped, live, quota, running, vertical_autoscaler
 from tests.scenarios.test_replacements import FAIL_ON_ERROR, IGNORE, running_job
@@ -183,7 +183,7 @@ CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
 def test_an_old_api_version_is_refused_by_the_clusters_own_release(version, labels, releases, finishes):
     cluster = load(saved(real_node("n", version, labels=labels), *WEB))
     budget = b.disruption_budget("web", minAvailable=1) | {"apiVersion": "policy/v1beta1"}
-    assert cluster_version(cluster.inventory.nodes.values()) == releases
+    assert version_of(cluster.inventory, cluster.options) == releases
     assert rollout(cluster, apply=budget).finishes is finishes
 
 
