@@ -92,6 +92,8 @@ class FleetFindings:
         if self.policy != self.asked:
             return False if self.fleets.tied else None
         tried = self.fleets.tried
+        if tried and tried.cannot_survive and tried.cannot_survive == self.fleets.given_up and not self.fleets.tied:
+            return None
         holds = None if tried and not tried.is_shown_to_hold else True
         return of_all([holds, self.survives]) if self.survive else holds
 

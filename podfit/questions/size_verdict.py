@@ -69,6 +69,9 @@ class FleetVerdict:
         elif tried and tried.may_not_start:
             names = listing(sorted(name for _, name in tried.may_not_start))
             yield f"whatever is bought, their own rules may leave pods of {names} with no node"
+        elif given_up := found.fleets.given_up:
+            names = listing(sorted(name for _, name in given_up))
+            yield f"no fleet was found that brings {names} back after the loss of any one {found.survive}"
         elif tried and tried.evidence.failed:
             yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
         elif tried and not tried.is_shown_to_hold:

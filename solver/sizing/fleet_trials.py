@@ -31,6 +31,8 @@ _MOST_SPARE_NODES = 400
 """An encoding keeps up to this many nodes beyond the fleet at hand, so that it serves the next fleets too."""
 _LEAST_LAYOUTS_AT_ONCE = 8
 _LEAST_CASES = 8
+_RULE_SHARE = 0.2
+"""Of the time that is left, for trials of the rules alone. Where they run one by one, a batch is a single trial."""
 _ENDLESS = 1000
 """Times a node's room."""
 
@@ -143,12 +145,12 @@ class FleetTrials:
         return self._screen_from(encoded, encoded.start(counts), trials, budget, enough_after)
 
     def screen_rules(self, counts: Ints, trials: int, budget: Budget) -> TrialResults:
-        """One batch of trials in which the new nodes have room without end, so that only rules can strand a pod."""
+        """A few trials in which the new nodes have room without end, so that only rules can strand a pod."""
         encoded = self._encoded_for(counts, budget)
         start = encoded.start(counts).copy()
         is_new = np.arange(len(start.free)) >= len(self.snapshot.nodes)
         start.free[is_new] = start.free[is_new].clip(0, LARGEST // _ENDLESS) * _ENDLESS
-        return self._screen_from(encoded, start, trials, budget, enough_after=0)
+        return self._screen_from(encoded, start, trials, budget, enough_after=_RULE_SHARE * budget.left)
 
     def _screen_from(
         self, encoded: _EncodedNodes, start: State, trials: int, budget: Budget, enough_after: float

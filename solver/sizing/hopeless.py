@@ -7,28 +7,32 @@ from collections import Counter
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.model import Pod
 from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
+from podfit.solver.sizing.domain_spares import DomainSpares
 from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
 from podfit.solver.sizing.pool_estimates import PoolEstimates
 from podfit.solver.sizing.terms import FleetTerms
 
 _MULTIPLES = (1, 3, 9)
 """Of the first fleet's nodes, for the workloads that need hosts of their own."""
-_TRIALS = 64
+RULE_TRIALS = 64
 
 
 class HopelessWorkloads:
     """It tells `trials` to excuse them."""
 
-    def __init__(self, trials: FleetTrials, estimates: PoolEstimates) -> None:
+    def __init__(self, trials: FleetTrials, estimates: PoolEstimates, spares: DomainSpares) -> None:
         self._trials = trials
         self._estimates = estimates
+        self._spares = spares
         self.on_arrival: set[Owner] = set()
         self.after_loss: set[Owner] = set()
+        self.given_up: set[Owner] = set()
+        """Those of `after_loss` that some other fleet might save."""
 
     def excuse_what_strands_itself(self, pools: Ints, budget: Budget) -> None:
         """Try by themselves the workloads that spread over zones while some of their pods have a disk in one.
@@ -46,7 +50,7 @@ class HopelessWorkloads:
         few = np.minimum((pools > 0) * self._estimates.zones * most_pods, trials.offerings.most)
         alone = FleetTrials(snapshot, trials.offerings, FleetTerms())
         stranded = np.zeros(len(every), np.int64)
-        stranded[kept] = alone.screen_rules(self._estimates.counts(few), _TRIALS, budget).on_arrival
+        stranded[kept] = alone.screen_rules(self._estimates.counts(few), RULE_TRIALS, budget).on_arrival
         self.excuse(TrialResults(stranded, np.zeros_like(stranded)))
 
     def excuse_what_rules_strand(self, pools: Ints, budget: Budget) -> bool:
@@ -59,18 +63,23 @@ class HopelessWorkloads:
         before = len(self.on_arrival) + len(self.after_loss)
         for multiple in _MULTIPLES:
             started = budget.used
-            larger = np.minimum(multiple * (pools + (pools > 0) * estimates.zones), offerings.most)
-            counts = estimates.counts(estimates.with_spare_in_each_zone(larger))
-            results = self._trials.screen_rules(counts, _TRIALS, budget)
+            wanted = multiple * (pools + (pools > 0) * estimates.zones)
+            larger = self._spares.added_to(np.minimum(wanted, offerings.most))
+            results = self._trials.screen_rules(estimates.counts(larger), RULE_TRIALS, budget)
             if not results.failed:
                 break
-            self.excuse(results, unless_by_host=multiple < _MULTIPLES[-1])
+            is_stock_left = ((larger < offerings.most) & (estimates.zones > 0)).any()
+            may_have_more_hosts = multiple < _MULTIPLES[-1] or bool((wanted > larger).any() and is_stock_left)
+            self.excuse(results, self._spares.pods_short_of_nodes(larger), unless_by_host=may_have_more_hosts)
             if budget.left < 5 * (budget.used - started):
                 break
         return len(self.on_arrival) + len(self.after_loss) > before
 
-    def excuse(self, results: TrialResults, unless_by_host: bool = False) -> None:
-        """Excuse the workloads that had no node in those trials."""
+    def excuse(self, results: TrialResults, is_doubted: Bools | bool = False, unless_by_host: bool = False) -> None:
+        """Excuse the workloads that had no node in those trials.
+
+        `is_doubted` says of each pod of the snapshot, or of all, whether another fleet might save it from a loss.
+        """
         pods = self._trials.snapshot.pods
 
         def owners(failures: Ints) -> set[Owner]:
@@ -81,6 +90,7 @@ class HopelessWorkloads:
             return np.flatnonzero([owner_of(pod) in owners for pod in pods])
 
         self.on_arrival |= owners(results.on_arrival)
+        self.given_up |= owners(results.after_loss * is_doubted) - self.after_loss
         self.after_loss |= owners(results.after_loss)
         self._trials.excused_on_arrival = pods_of(self.on_arrival)
         self._trials.excused_after_loss = pods_of(self.after_loss)

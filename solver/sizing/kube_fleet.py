@@ -14,8 +14,9 @@ from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import Owner, owner_of
 from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.sizing.domain_spares import DomainSpares
 from podfit.solver.sizing.fleet_trials import FleetTrials, TrialResults
-from podfit.solver.sizing.hopeless import HopelessWorkloads
+from podfit.solver.sizing.hopeless import RULE_TRIALS, HopelessWorkloads
 from podfit.solver.sizing.pool_estimates import PoolEstimates
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.steering.rules import Steering
@@ -52,6 +53,8 @@ class TriedFleet:
     """The workloads whose own rules strand a pod in some orders, whatever is bought. The evidence leaves them out."""
     hardest: tuple[Owner, ...] = ()
     """The workloads that were stranded on slightly cheaper fleets."""
+    given_up: frozenset[Owner] = frozenset()
+    """Those of `cannot_survive` for which no fleet was found, though there may be one."""
 
     @property
     def cost(self) -> int:
@@ -127,7 +130,8 @@ class _KubeFleetSearch:
         self._bound = bound
         self._random = np.random.default_rng(seed)
         self._seconds = budget.left
-        self._hopeless = HopelessWorkloads(trials, estimates)
+        self._spares = DomainSpares(trials.snapshot, estimates, trials.offerings, trials.terms.survive)
+        self._hopeless = HopelessWorkloads(trials, estimates, self._spares)
         self._failures: list[tuple[float, Ints]] = []
         """The cost of each fleet that failed, and how often each pod had no node on it."""
         self._tried: set[bytes] = set()
@@ -172,6 +176,7 @@ class _KubeFleetSearch:
                 evidence,
                 cannot_survive=frozenset(self._hopeless.after_loss),
                 may_not_start=frozenset(self._hopeless.on_arrival),
+                given_up=frozenset(self._hopeless.given_up),
                 hardest=self._hardest(self._cost(pools)),
             )
             if not evidence.failed or not self._reserve.left:
@@ -257,17 +262,18 @@ class _KubeFleetSearch:
             results = self._screen(pools, budget)
             if results.holds:
                 return pools
+            if (in_every_domain := self._in_every_domain(pools, results, budget)) is not None:
+                # The estimates know nothing of domains, and would take those nodes away again.
+                pools = in_every_domain
+                attempts = _GROWTH_BY_ESTIMATE
+                continue
             missing = (results.on_arrival.sum() + results.after_loss.sum()) / max(results.trials, 1)
             is_fruitless = missing > 0.8 * fewest_missing
             if is_fruitless and not fruitless and self._hopeless.excuse_what_rules_strand(first, budget.part(0.5)):
                 return self._grown(first, budget)
-            paired = self._estimates.with_spare_in_each_zone(pools)
-            if is_fruitless and (paired > pools).any() and self._may_buy(paired, any_pools=True):
-                pools = paired
-                continue
             fruitless = fruitless + 1 if is_fruitless else 0
             if fruitless > 3 and not results.on_arrival.any():
-                self._hopeless.excuse(results)
+                self._hopeless.excuse(results, is_doubted=True)
                 return self._grown(first, budget)
             if results.failed == results.trials < LEAST_TRIALS:
                 growth = max(growth, 0.2)
@@ -285,6 +291,17 @@ class _KubeFleetSearch:
             attempts += 1
             growth = min(2 * growth, 1)
         return None
+
+    def _in_every_domain(self, pools: Ints, results: TrialResults, budget: Budget) -> Ints | None:
+        """With nodes in the zones and racks that lack them, if no more room on the fleet's own nodes would do."""
+        is_short = self._spares.pods_short_of_nodes(pools)
+        if not (results.on_arrival + results.after_loss)[is_short].any():
+            return None
+        larger = self._spares.added_to(pools)
+        if not (larger > pools).any() or not self._may_buy(larger, any_pools=not self._trials.terms.most_pools):
+            return None
+        with_room = self._trials.screen_rules(self._estimates.counts(pools), RULE_TRIALS, budget)
+        return larger if (with_room.on_arrival + with_room.after_loss)[is_short].any() else None
 
     def _larger(self, pools: Ints, results: TrialResults, growth: float) -> Ints | None:
         """With more nodes in the pools that hold the failing pods, or a new pool where none does or can grow."""

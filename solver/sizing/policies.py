@@ -82,6 +82,11 @@ class Fleets:
         return {"kube": self.kube, "steered": self.steered, "optimal": None}[self.bought.policy]
 
     @property
+    def given_up(self) -> frozenset[Owner]:
+        """The workloads that a loss fails on the fleet that is `bought`, and that another fleet might save."""
+        return self.kube.given_up & self.tried.cannot_survive if self.kube and self.tried else frozenset()
+
+    @property
     def bound(self) -> int:
         """No fleet costs less that places as many pods, and survives as much, as the one that is `bought`."""
         survival = self.bought.survival
@@ -138,8 +143,8 @@ def find_fleets(
             )
         if kube and policy == "optimal":
             packed = _cheaper_of(packed, kube, snapshot, terms, budget.overtime(), seed)
-    if kube is None and policy == "kube" and budget.left:
-        kube = _packed_if_it_holds(packed, snapshot, terms, budget.part(0.5).overtime(), seed)
+    if (kube is None or kube.given_up) and policy == "kube" and budget.left:
+        kube = _packed_if_it_holds(packed, snapshot, terms, budget.part(0.5).overtime(), seed) or kube
     chosen = {"kube": kube, "steered": steered_fleet, "optimal": None}[policy]
     bought = _bought(policy, chosen, packed, snapshot, as_asked, budget, seed)
     return Fleets(packed, kube, steered_fleet, packing_profile, bought, tied, has_sought_all=not packed_only)

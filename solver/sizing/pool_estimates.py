@@ -66,8 +66,8 @@ class PoolEstimates:
         own = len(snapshot.nodes)
         state.remove(prepared.bound)
         resources = prepared.encoding.resources
-        self._signature_of = prepared.signature_of[: len(snapshot.pods)]
-        pods = np.bincount(self._signature_of, need, len(resources.demand)).astype(float)
+        self.signature_of = prepared.signature_of[: len(snapshot.pods)]
+        pods = np.bincount(self.signature_of, need, len(resources.demand)).astype(float)
         signatures = np.flatnonzero(pods)
         pods = pods[signatures]
         demand = resources.demand[signatures].astype(float)
@@ -93,6 +93,9 @@ class PoolEstimates:
         np.maximum.at(on_type, offerings.type_of, per_node.T)
         self._types_of = np.zeros((len(resources.demand), types), bool)
         self._types_of[signatures] = on_type.T > 0
+        self.fits: Bools = np.zeros((len(resources.demand), len(offerings)), bool)
+        """(signatures, offerings): whether an empty node takes such a pod, if it was known to need a new node."""
+        self.fits[signatures] = per_node > 0
         self._zone_of = np.unique([each.zone for each in offerings], return_inverse=True)[1]
         self._zone_need = self._need_by_zone(per_node > 0, pods * demand[:, 0])
 
@@ -143,16 +146,6 @@ class PoolEstimates:
         pools[types] = self._pods @ self._holds[:, types] + self.zones[types]
         return pools
 
-    def with_spare_in_each_zone(self, pools: Ints) -> Ints:
-        """If a node's loss must be survived, with two nodes of each pool in every zone, as far as they may be bought.
-
-        A disk or a spread over zones holds a replacement to the zone of the lost node, however much room the rest has.
-        """
-        if self._terms.survive != HOSTNAME:
-            return pools
-        paired: Ints = np.maximum(pools, np.minimum(2 * self.zones * (pools > 0), self._offerings.most))
-        return paired
-
     def _nodes_for(self, total: Floats) -> Floats:
         """(types,): how many of each have that much of every resource."""
         nodes: Floats = (total / self._room).max(axis=1)
@@ -160,7 +153,7 @@ class PoolEstimates:
 
     def types_for(self, pods: Ints) -> Bools:
         """(those pods' signatures, types): the types that hold each, if it was known to need a new node."""
-        holding: Bools = self._types_of[np.unique(self._signature_of[pods])]
+        holding: Bools = self._types_of[np.unique(self.signature_of[pods])]
         return holding
 
     def counts(self, pools: Ints) -> Ints:

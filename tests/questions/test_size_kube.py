@@ -13,6 +13,7 @@ from tests.builders import (
     GPU,
     HOST,
     ZONE,
+    affinity,
     anti_affinity,
     bound_claim,
     daemon_set,
@@ -226,3 +227,45 @@ def test_a_pod_that_is_held_to_its_zone_survives_a_node_with_a_spare_in_each_zon
     assert sized.proved_yes
     assert sized.cannot_survive.is_empty()
     assert podfit.drain(sized.apply(bind=False), each=HOST, deterministic=True, time_limit=1).survives
+
+
+SMALL = {"name": "small", "cpu": 4, "memory": "8Gi", "price": 1}
+LARGE = {"name": "large", "cpu": 16, "memory": "32Gi", "price": 5}
+ONE_IN_EACH_ZONE = [SMALL | {"name": f"small-{zone}", "zone": zone} for zone in "abc"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "catalog", "survive"),
+    [
+        ("web", ONE_IN_EACH_ZONE, "zone"),
+        ("web", [SMALL | {"zone": "a"}, LARGE], "zone"),
+        ("db", ONE_IN_EACH_ZONE, "node"),
+        ("db", [SMALL | {"max_count": 3}], "node"),
+        ("db", [SMALL | {"max_count": 3}, LARGE], "node"),
+        ("apart", [SMALL | {"max_count": 3}, LARGE], "node"),
+    ],
+)
+def test_a_workload_is_not_given_up_since_the_cheapest_type_cannot_save_it(workload, catalog, survive):
+    database = stateful_set("db", 1, cpu=1)
+    database["spec"]["volumeClaimTemplates"] = [DISK]
+    apart = deployment("apart", 3, cpu=1, affinity=anti_affinity("apart"))
+    given = {"web": deployment("web", 2, cpu=1), "db": database, "apart": apart}[workload]
+    sized = size([given, storage_class("disk")], catalog, zones=list("abc"), survive=survive, time_limit=0.5)
+    assert sized.proved_yes
+    each = HOST if survive == "node" else ZONE
+    assert podfit.drain(sized.apply(bind=False), each=each, deterministic=True, time_limit=1).survives
+
+
+def test_a_loss_that_only_the_limit_on_pools_makes_fail_is_no_proved_no():
+    sized = size([deployment("web", 2, cpu=1)], ONE_IN_EACH_ZONE, survive="zone", pools=1, time_limit=0.5)
+    assert sized.conclusion is None
+    assert "no fleet was found" in sized.verdict
+
+
+@pytest.mark.parametrize("make", [deployment, gang])
+def test_pods_that_follow_the_first_to_its_rack_get_nodes_in_each_rack_where_it_may_start(make):
+    nodes = [node(rack, cpu=4, labels={"rack": rack}) for rack in ("r1", "r2")]
+    together = make("train", 3, cpu=3, labels={"app": "train"}, affinity=affinity("train", "rack"))
+    sized = size([*nodes, together], [SMALL | {"name": rack, "labels": f"rack={rack}"} for rack in ("r1", "r2")])
+    assert (sized.proved_yes, sized.cost) == (True, 4)
+    assert not can_strand_a_pod(sized.apply(bind=False))
