@@ -1,6 +1,6 @@
 """What `consolidate` saves under each policy: `python -m benchmarks.consolidation [DATA] [--only WORD]`.
 
-The `apps` clusters are first placed by the kube policy, so that their pods run.
+The `apps` clusters are first placed by the kube policy, so that their pods run. In `manifests` they are not.
 """
 
 import argparse
@@ -37,8 +37,10 @@ def questions(data, seeds):
         flags = ["--stateless"] if group == "survive" else []
         for seed in range(seeds):
             yield group, f"seed {seed}", lambda s=seed, f=flags: running(made(case, "apps", "--seed", s, *f)), options
+    for seed in range(seeds):
+        yield "manifests", f"seed {seed}", lambda s=seed: made(case, "apps", "--seed", s), {}
     yield "dump", "300 nodes", lambda: made(dump, "--nodes", 300), {}
-    yield "large", "2,000 nodes", lambda: running(made(case, "apps", "--nodes", 2000)), {"time_limit": 120}
+    yield "large", "2,000 nodes", lambda: running(made(case, "apps", "--nodes", 2000)), {}
 
 
 def main():

@@ -34,7 +34,7 @@ surroundings: ContextVar[Surroundings | None] = ContextVar("surroundings", defau
 def searching(options: SearchOptions) -> Iterator[Budget]:
     """The budget of a search, whose progress is shown on stderr once it has taken a second."""
     around = surroundings.get() or Surroundings()
-    with SearchProgress(options.time_limit, around.progress) as line:
+    with SearchProgress(None if options.deterministic else options.time_limit, around.progress) as line:
         yield Budget(
             options.time_limit,
             deterministic=options.deterministic,

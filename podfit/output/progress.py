@@ -69,7 +69,8 @@ class ProgressLine:
 class SearchProgress(ProgressLine):
     """The time that a search has used and what it is doing, once it has taken a second."""
 
-    def __init__(self, time_limit: float, shown: bool | None = None) -> None:
+    def __init__(self, time_limit: float | None, shown: bool | None = None) -> None:
+        """`time_limit` is None if the limit counts work, and so says nothing of the clock."""
         super().__init__(self._line, shown, delay=1.0)
         self._time_limit = time_limit
         self._started = time.monotonic()
@@ -79,7 +80,8 @@ class SearchProgress(ProgressLine):
         self._activity = activity
 
     def _line(self) -> str:
-        return f"[{time.monotonic() - self._started:.0f} of {self._time_limit:g} s] {self._activity}"
+        limit = "" if self._time_limit is None else f" of {self._time_limit:g}"
+        return f"[{time.monotonic() - self._started:.0f}{limit} s] {self._activity}"
 
 
 class BatchProgress(ProgressLine):

@@ -12,15 +12,16 @@ from podfit.claims import Findings
 from podfit.diagnosis.costs import CostChange
 from podfit.diagnosis.pins import PIN_TEXTS, such_as
 from podfit.diagnosis.unplaced import why_section
-from podfit.encoding.errors import InputError
+from podfit.encoding.caveats import listing
 from podfit.encoding.spec import ZONE
 from podfit.output.money import Money
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions import consolidate_risks as risks
 from podfit.questions.consolidate_plans import NodeCosts, SavingPlan
+from podfit.questions.consolidate_steps import apply_order_table, waves_of
 from podfit.runbooks.answers import RunbookAnswer
-from podfit.runbooks.steps import Eviction, Runbook, Wave
+from podfit.runbooks.steps import Runbook
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.solver.moves.drain_limits import Limit
@@ -70,6 +71,9 @@ class Consolidation(RunbookAnswer):
     question = "consolidate"
     policy = Figure[str]('Whom the plan is for: "kube" or "optimal".')
     removable = Figure[list[str]]("The names of the nodes that go.")
+    removable_in_any_order = Figure[list[str] | None](
+        "With an `apply_order`, the nodes that were found to be spare without it, with none added. Otherwise None."
+    )
     saving = Figure[float]("In the unit of the prices or, where there are none, in nodes.")
     unit = Figure[str]('Of the saving: "price" or "nodes".')
     currency = Figure[str | None]("That of the prices, if it is known.")
@@ -78,8 +82,8 @@ class Consolidation(RunbookAnswer):
     kube_saving = Figure[float]("The most that was found with kube-scheduler placing the pods.")
     optimal_saving = Figure[float]("The most that was found with each pod bound as planned.")
     trials = Figure[int | None](
-        "How many trials of kube-scheduler the plan was put to once it was chosen. 0 if it leaves the scheduler "
-        "nothing to decide, and None if it binds each pod."
+        "How many trials of kube-scheduler the plan was put to once it was chosen. 0 if it is proved to hold, "
+        "and None if it binds each pod."
     )
     failed_trials = Figure[int | None]("0 wherever there are `trials`, since a plan that fails one is never given.")
     moves_bound = Bound[int]("No plan that saves as much has fewer moves.")
@@ -87,6 +91,10 @@ class Consolidation(RunbookAnswer):
     moves = Frame(
         '`pod`, `from`, `to`. Each pod is running again before the next is evicted. Under "kube", `to` is where the '
         "scheduler put it in one trial."
+    )
+    apply_order = Frame(
+        "`kind`, `workload`: empty unless nothing runs yet and the plan needs the workloads applied in this order, "
+        "each once the pods before it have nodes."
     )
     placements = Frame("`pod`, `node`: where the pending pods go, and the DaemonSet pods of the added nodes.")
     unplaced = Frame("`pod`, `reason`, `message`: the pending pods that found no room on the cluster's own nodes.")
@@ -114,6 +122,8 @@ class Consolidation(RunbookAnswer):
         self._total = found.costs.in_units(sum(found.costs.scaled))
         self.policy = found.policy
         self.removable = [nodes[node].name for node in plan.removed]
+        in_any_order = [nodes[node].name for node in plan.removed_in_any_order]
+        self.removable_in_any_order = in_any_order if plan.apply_order else None
         self.saving = plan.saving
         self.unit = "nodes" if found.costs.prices is None else "price"
         self.currency = found.money.currency
@@ -144,6 +154,7 @@ class Consolidation(RunbookAnswer):
         self.tables = {
             "added": Table.of_rows({"name": str, "type": str, "zone": str, "price": float}, added),
             "moves": plan.rearrangement.moves,
+            "apply_order": apply_order_table(cluster, plan),
             "placements": plan.rearrangement.placements,
             "unplaced": plan.rearrangement.unplaced,
             "held": Table.of_rows({"node": str, "reason": str, "pod": str}, held),
@@ -166,23 +177,8 @@ class Consolidation(RunbookAnswer):
         return self._plan.rearrangement.apply(grown).remove_nodes(*self.removable)
 
     def runbook(self) -> Runbook:
-        """The plan as one wave: add nodes, cordon those that go, and evict their pods in order."""
-        plan = self._plan
-        moves = self.tables["moves"].columns
-        if not plan.by_scheduler and (moves["pod"] or plan.pending_placed):
-            raise InputError(
-                "this plan needs each pod bound to its node, and kube-scheduler binds a replacement before anyone else "
-                "can. For a plan that cordons and evictions carry out, ask again without `--policy optimal`"
-            )
-        if not plan.removed:
-            raise InputError("no node can go, so there is nothing to carry out")
-        every = self.cluster.snapshot.pods
-        evictions = [Eviction(every[pod].name, every[pod].node, returns=False) for pod in plan.disposed_of]
-        evictions += map(Eviction, moves["pod"], moves["from"])
-        wave = Wave(
-            new_nodes=tuple(node for node, _ in plan.added), drained=tuple(self.removable), evictions=tuple(evictions)
-        )
-        return Runbook(self.question, (wave,))
+        """Add nodes, cordon those that go, evict their pods in order, and apply the workloads of `apply_order`."""
+        return Runbook(self.question, waves_of(self.cluster, self._plan))
 
     def _check_holds(self) -> bool | None:
         plan = self._plan
@@ -237,7 +233,12 @@ class Consolidation(RunbookAnswer):
             return f"{found}, as {risks.failing_now_words(self._found.failing_now)}"
         if plan.bound > 0 and plan.obstacles is not None and self._shown is False:
             reasons = dict.fromkeys(_OBSTACLES[each] for each in plan.obstacles)
-            return f"no node can go. Whichever is drained, {', or '.join(reasons)}." if reasons else "no node can go."
+            if not reasons:
+                return "no node can go."
+            why = f"Whichever is drained, {', or '.join(reasons)}."
+            if None not in plan.obstacles:
+                return f"no node can go. {why}"
+            return f"no node can go by itself in the orders that were tried. {why} Other plans are not ruled out."
         if self.bound is None or self._bound_says_nothing():
             text = "no saving was found."
         elif self.bound:
@@ -258,7 +259,14 @@ class Consolidation(RunbookAnswer):
             text += (
                 f", saving {money.amount(self.saving if saving is None else saving)} of {money.by_month(self._total)}"
             )
-        text += f", with {counted(moves, 'move')}."
+        if plan.apply_order:
+            text += ", but only if you apply the workloads one at a time, in the listed order."
+            if plan.removed_in_any_order:
+                text += f" In any order of arrival, {counted(len(plan.removed_in_any_order), 'node')} can go."
+        else:
+            text += f", with {counted(moves, 'move')}."
+        if plan.trials == 0 and moves:
+            text += " Each pod is proved to find a node, wherever kube-scheduler puts those before it."
         if plan.trials:
             text += f" kube-scheduler finds each pod a node in all of {counted(plan.trials, 'trial')}."
         if self._found.survive:
@@ -291,11 +299,13 @@ class Consolidation(RunbookAnswer):
                 f"So few trials could miss a failure that happens 1 time in {plan.trials // 3}. A longer "
                 "`--time-limit` plays more."
             )
-        if plan.by_scheduler and 0 < plan.saving < found.packed.saving and not self._is_running():
+        if plan.apply_order:
             yield (
-                "Nothing runs yet, so the pods must fit in any order of arrival. Once they run they can be evicted in "
-                "a good order, which may save more: ask again on a snapshot."
+                "Nothing runs yet. Applied all at once, small pods may leave no node with room for a large one, so "
+                "wait for each workload's pods before the next. `--export FILE.sh` leads you through that."
             )
+        if self.removable_in_any_order:
+            yield f"These can go whatever the order: {listing(self.removable_in_any_order)}."
         if plan.by_scheduler and found.policy == "optimal":
             yield "This is the plan for kube-scheduler, as the packed one saves less or breaks a limit that was set."
         if self.moves_bound and len(self.tables["moves"]) > self.moves_bound:
@@ -314,12 +324,10 @@ class Consolidation(RunbookAnswer):
             yield Section("Evictions, in order", Table({"pod": str, "from": str}, [moves["pod"], moves["from"]]))
         else:
             yield Section("Moves, in order", self.tables["moves"])
+        yield Section("Workloads to apply, in order", self.tables["apply_order"])
         yield from risks.sections(self.tables)
         yield self._held_section()
         yield why_section(self.tables["unplaced"])
-
-    def _is_running(self) -> bool:
-        return any(pod.node and not pod.template.daemon for pod in self.cluster.snapshot.pods)
 
     def _about_cost(self) -> Iterator[str]:
         today = self._found.costs.prices
@@ -334,10 +342,11 @@ class Consolidation(RunbookAnswer):
         found = self._found
         evidence = counted(found.kube.trials, "trial") if found.kube.trials else "proof" if found.kube.removed else ""
         binding = "each pod is bound as planned" + (", with no limit set" if found.has_terms else "")
+        steps = "you cordon and apply as listed" if found.kube.apply_order else "you cordon and evict as listed"
         rows: list[tuple[Any, ...]] = [
             (name, self._in_words(plan.saving), len(plan.removed), len(plan.rearrangement.moves), shown_by, holds_if)
             for name, plan, shown_by, holds_if in (
-                ("kube", found.kube, evidence, "you cordon and evict as listed"),
+                ("kube", found.kube, evidence, steps),
                 ("optimal", found.packed, "replay", binding),
             )
         ]

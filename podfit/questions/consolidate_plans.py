@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from podfit.encoding.arrays import Bools
 from podfit.encoding.disruption import Pin
 from podfit.encoding.model import Node
 from podfit.encoding.offerings import Offerings
 from podfit.questions.rearrangement import Rearrangement
+from podfit.solver.losses.casualties import Owner
 from podfit.solver.losses.displacement import is_untested
 from podfit.solver.moves.consolidation import Consolidated
 from podfit.solver.moves.drain_limits import Limit
+from podfit.solver.moves.drain_search import KubePlan
 from podfit.solver.moves.kube_consolidation import KubeConsolidated
 from podfit.solver.moves.outages_after import Outcome
 from podfit.solver.prepared import Prepared
@@ -71,6 +74,10 @@ class SavingPlan:
     trials: int | None = None
     obstacles: Collection[Limit | None] | None = None
     """As for `KubeConsolidated`."""
+    apply_order: Sequence[Owner] = ()
+    """Set if the plan holds only when these workloads are created one after another."""
+    removed_in_any_order: Sequence[int] = ()
+    """With an `apply_order`, the nodes that can go without it, with none added."""
 
 
 def packed_plan(found: Consolidated, costs: NodeCosts) -> SavingPlan:
@@ -140,7 +147,16 @@ def kube_plan(found: KubeConsolidated, packed: Consolidated, costs: NodeCosts) -
         kube={"placed": wanted if found.today else None, "wanted": wanted},
         trials=found.plan.trials if found.plan else 0,
         obstacles=found.obstacles,
+        apply_order=pending.apply_order,
+        removed_in_any_order=_removed_with_none_added(found.in_any_order, choices.own),
     )
+
+
+def _removed_with_none_added(plan: KubePlan | None, own: Bools) -> list[int]:
+    if plan is None or (plan.outcome.kept & ~own).any():
+        return []
+    removed: list[int] = np.flatnonzero(own & ~plan.outcome.kept).tolist()
+    return removed
 
 
 def _by_name(prepared: Prepared, pins: Sequence[Pin | None]) -> dict[str, Pin | None]:

@@ -87,6 +87,11 @@ class DrainChoices:
         self.holds.setdefault(node, (pod, pin))
         self.may_go[node] = False
 
+    def on_drained_nodes(self, pods: Ints, kept: Bools) -> Ints:
+        """Those of some running pods whose nodes a choice does not keep."""
+        drained: Ints = pods[~kept[self.cluster.bindings.node[pods]]]
+        return drained
+
     @cached_property
     def displaced(self) -> Floats:
         """(nodes, resources): what the replacements of each node's movable pods would request."""

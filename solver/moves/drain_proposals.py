@@ -31,27 +31,32 @@ class DrainProposals:
         )
 
     def with_fewer(
-        self,
-        kept: Bools,
-        budget: Budget,
-        *,
-        enough: float = math.inf,
-        most_moves: float = math.inf,
-        noise: float = 0.0,
-        spared: Bools | None = None,
+        self, kept: Bools, budget: Budget, *, enough: float = math.inf, noise: float = 0.0, spared: Bools | None = None
     ) -> Bools:
-        """Give up nodes until the saving is `enough`: first those that cost most for what they take of scarce slack."""
+        """The choice without the nodes of `removals`."""
+        return self.without(kept, self.removals(kept, budget, enough=enough, noise=noise, spared=spared))
+
+    def without(self, kept: Bools, nodes: list[int]) -> Bools:
+        fewer = kept.copy()
+        fewer[nodes] = False
+        return self._choices.in_order_of_offer(fewer)
+
+    def removals(
+        self, kept: Bools, budget: Budget, *, enough: float = math.inf, noise: float = 0.0, spared: Bools | None = None
+    ) -> list[int]:
+        """Nodes to give up until the saving is `enough`: first those that cost most for the scarce slack they take.
+
+        The limits hold after each of them.
+        """
         choices = self._choices
         worth = self._limits.worth
-        kept = kept.copy()
+        removed: list[int] = []
         slack = self._limits.slack(kept)
         saving = choices.saving(kept)
-        moves = choices.moves(kept)
         is_open = kept & (choices.may_go | choices.may_buy)
         if spared is not None:
             is_open &= ~spared
-        weight_of_moves = _WEIGHT_OF_MOVES if most_moves == math.inf else 1 / _WEIGHT_OF_MOVES
-        appeal = choices.cost / (1 + weight_of_moves * self._evictions) / (1 + self._setbacks) ** (0.5 if noise else 2)
+        appeal = choices.cost / (1 + _WEIGHT_OF_MOVES * self._evictions) / (1 + self._setbacks) ** (0.5 if noise else 2)
         appeal = appeal * np.exp(noise * self._random.standard_normal(len(kept)))
         while saving < enough and is_open.any():
             budget.count_arrays(12, worth.size // 12)
@@ -60,13 +65,12 @@ class DrainProposals:
             rank = np.where(is_open, appeal / (taken / max(taken[is_open].mean(), 1e-300) + 0.05), -1)
             for node in np.argsort(-rank, kind="stable")[: np.count_nonzero(is_open)].tolist():
                 is_open[node] = False
-                if moves + choices.evictions[node] <= most_moves and (slack >= worth[:, node]).all():
-                    kept[node] = False
+                if (slack >= worth[:, node]).all():
+                    removed.append(node)
                     slack = slack - worth[:, node]
                     saving += int(choices.cost[node])
-                    moves += int(choices.evictions[node])
                     break
-        return choices.in_order_of_offer(kept)
+        return removed
 
     def near(self, kept: Bools, enough: int, budget: Budget) -> Bools | None:
         """A random choice that has a few other nodes, and saves `enough`. None if this attempt found none."""

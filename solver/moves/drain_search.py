@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from podfit.encoding.arrays import Bools
 from podfit.solver.budget import Budget
 from podfit.solver.moves.drain_choices import DrainChoices
 from podfit.solver.moves.drain_limits import DrainLimits, Limit
+from podfit.solver.moves.drain_orders import Order
 from podfit.solver.moves.drain_proposals import DrainProposals
-from podfit.solver.moves.drain_trials import DrainTrials, Order, Played
+from podfit.solver.moves.drain_trials import DrainTrials, Played
 from podfit.solver.moves.outages_after import Outcome
 
 LEAST_TRIALS = 20
@@ -26,9 +28,11 @@ _SECONDS_IN_SEARCH = 0.25
 _SECONDS_TO_CONFIRM = 1.0
 _FEW_STEPS = 300
 """With up to this many pods to place, a choice that fails is tried in other orders, and many others near it are."""
-_MOVES_OF_A_FIRST_PLAN = 60
-_LOOSE_SHARE_OF_MOVES = 0.8
-"""A plan with this part of the moves that the limits allow leaves so much room that it seldom fails."""
+_STEPS_OF_A_FIRST_PLAN = 60
+_LOOSE_SHARE_OF_NODES = 0.85
+"""A plan that drains this part of the nodes that the limits allow leaves so much room that it seldom fails."""
+_SECONDS_A_STEP_AND_NODE = 4e-6
+"""About what the least number of trials take, until that is measured."""
 _CLOSE_TO_WHOLE = 0.9
 """Of the saving that the limits allow."""
 _ROUNDS_OF_A_PLAN = 3
@@ -45,7 +49,7 @@ class KubePlan:
     """That of one trial."""
     order: Order
     trials: int
-    """How many it has passed, all played after it was proposed; 0 if the scheduler has nothing to decide."""
+    """How many it has passed, all played after it was proposed; 0 if it is proved."""
 
 
 class Best(NamedTuple):
@@ -56,6 +60,8 @@ class Best(NamedTuple):
 
 
 class DrainSearch:
+    """Finds the choice that saves most and then has the fewest moves, among those that pass their trials."""
+
     def __init__(self, choices: DrainChoices, limits: DrainLimits, trials: DrainTrials, ideal: Best, seed: int) -> None:
         self._choices = choices
         self._limits = limits
@@ -73,12 +79,16 @@ class DrainSearch:
 
     def run(self, hint: Bools, budget: Budget) -> KubePlan | None:
         """The best plan that passes its last trials. `hint` is a choice that some placement of the pods allows."""
+        removals = self._proposals.removals(self._choices.own, budget)
+        loose = self._proposals.without(self._choices.own, removals[: int(_LOOSE_SHARE_OF_NODES * len(removals))])
+        budget = budget.part(most=max(budget.left - self._trials.seconds_to_complete(loose), budget.left / 2))
         searching = budget.part(0.9)
-        self._grow(hint, searching)
+        self._grow(hint, removals, searching)
         if not self.seconds_lacking:
             self._exchange(searching.part(0.9))
         self._try_each_alone(searching)
-        return self._confirmed(budget)
+        plan = self._confirmed(budget)
+        return plan and replace(plan, outcome=self._trials.completed(plan.outcome))
 
     def obstacles(self) -> list[Limit | None] | None:
         """Why each node that is not held cannot go alone: a limit, or None for a failed trial.
@@ -103,42 +113,52 @@ class DrainSearch:
     def _merit(self, kept: Bools) -> tuple[float, int]:
         return self._choices.saving(kept), -self._choices.moves(kept)
 
-    def _steps(self, kept: Bools) -> int:
-        return self._choices.moves(kept) + len(self._trials.today.pods)
+    def _is_small(self, kept: Bools) -> bool:
+        return self._choices.moves(kept) + len(self._trials.today.pods) <= _FEW_STEPS
 
     def _without(self, node: int) -> Bools:
         kept = self._choices.own.copy()
         kept[node] = False
         return kept
 
-    def _grow(self, hint: Bools, budget: Budget) -> None:
-        """In a large cluster a small plan comes first. Its time tells how large a one can be tried in what is left."""
+    def _grow(self, hint: Bools, removals: list[int], budget: Budget) -> None:
+        """In a large cluster a plan with short trials comes first. It tells how long ones there is time for."""
         choices = self._choices
         proposals = self._proposals
-        starts = [proposals.within_limits(hint), proposals.with_fewer(choices.own, budget)]
+        starts = [proposals.within_limits(hint), proposals.without(choices.own, removals)]
         whole = sorted((each for each in starts if each is not None), key=self._merit, reverse=True)
-        most_moves = choices.moves(whole[0])
-        if most_moves > _FEW_STEPS:
-            self._mend(proposals.with_fewer(choices.own, budget, most_moves=_MOVES_OF_A_FIRST_PLAN), budget)
+        is_large = choices.moves(whole[0]) > _FEW_STEPS
+        if is_large:
+            self._mend(self._largest_within(removals, _STEPS_OF_A_FIRST_PLAN + len(self._trials.today.pods)), budget)
+            self._seconds_a_step = self._seconds_a_step or _SECONDS_A_STEP_AND_NODE * int(choices.own.sum())
         close_enough = _CLOSE_TO_WHOLE * choices.saving(whole[0])
         for start in whole:
             # A plan that uses all the room may well fail, so it leaves time for a looser one, or for more trials.
             rounds = AMPLE_TRIALS / LEAST_TRIALS if choices.saving(self._best) > close_enough else 1.5
             self._mend(start, budget, rounds)
-        while most_moves > _FEW_STEPS and choices.saving(self._best) <= close_enough:
+        loose = removals[: int(_LOOSE_SHARE_OF_NODES * len(removals))]
+        while is_large and choices.saving(self._best) <= close_enough:
             best = self._best
-            affordable = budget.left / max(1.2 * self._seconds_a_step, 1e-9) - len(self._trials.today.pods)
-            moves = min(affordable, _LOOSE_SHARE_OF_MOVES * most_moves)
-            if moves > 1.2 * choices.moves(best):
-                self._mend(proposals.with_fewer(best, budget, most_moves=moves), budget)
+            kept = self._largest_within(loose, budget.left / max(1.2 * self._seconds_a_step, 1e-9))
+            if choices.saving(kept) > 1.1 * choices.saving(best):
+                self._mend(kept, budget)
             if self._best is best:
                 break
         if choices.saving(self._best) <= close_enough and budget.left <= 1.5 * self._seconds_for(whole[0]):
             self.seconds_lacking = max(_ROUNDS_OF_A_PLAN * self._seconds_for(whole[0]), budget.used)
 
+    def _largest_within(self, removals: list[int], steps: float) -> Bools:
+        """The choice without as many of the first `removals` as keep a trial to so many steps."""
+
+        def without_first(count: int) -> Bools:
+            return self._proposals.without(self._choices.own, removals[:count])
+
+        counts = range(1, len(removals) + 1)
+        return without_first(bisect.bisect(counts, steps, key=lambda count: self._trials.steps(without_first(count))))
+
     def _seconds_for(self, kept: Bools) -> float:
-        """About what the least number of trials of a choice would take; 0 until some plan has passed."""
-        return self._seconds_a_step * self._steps(kept)
+        """About what the least number of trials of a choice would take; 0 until that is known."""
+        return self._seconds_a_step * self._trials.steps(kept)
 
     def _exchange(self, budget: Budget) -> None:
         """Try choices near the best one, or near another that saves as much."""
@@ -153,7 +173,7 @@ class DrainSearch:
             turn += 1
             saving = choices.saving(best)
             budget.report(f"the kube policy: {np.count_nonzero(choices.own & ~best):,} nodes can go")
-            if self._steps(best) > _FEW_STEPS and turn % 3:
+            if not self._is_small(best) and turn % 3:
                 self._mend(self._proposals.with_fewer(best, budget, noise=0.2), budget)
                 idle += 5
             else:
@@ -162,6 +182,8 @@ class DrainSearch:
                 idle += 0.2
                 if kept is None or kept.tobytes() in self._tried:
                     continue
+                if budget.left <= self._seconds_for(kept):
+                    return
                 if self._merit(kept) > self._merit(best):
                     idle += 1
                     self._try(kept, budget, explain=False)
@@ -199,14 +221,15 @@ class DrainSearch:
     def _try(self, kept: Bools, budget: Budget, *, explain: bool) -> Played | None:
         """Notes a choice that passes in some order. Otherwise returns the trials that the first order failed."""
         self._tried.add(kept.tobytes())
-        orders = list(Order) if self._steps(kept) <= _FEW_STEPS else [Order.FEWEST_SLOTS]
-        distinct = {self._trials.evictions(kept, order).tobytes(): order for order in reversed(orders)}.values()
+        orders = list(Order) if self._is_small(kept) else [Order.FEWEST_SLOTS]
+        distinct = {self._trials.played_evictions(kept, order).tobytes(): order for order in reversed(orders)}.values()
         first_failure = None
         for order in (each for each in orders if each in distinct):
             before = budget.used
             played = self._played(kept, order, LEAST_TRIALS, budget, explain and not first_failure)
             if played is not None and not played.failed:
-                self._seconds_a_step = (budget.used - before) / max(self._steps(kept), 1)
+                if steps := self._trials.steps(kept):
+                    self._seconds_a_step = (budget.used - before) / steps
                 plan = KubePlan(played.outcome, order, 0 if self._trials.is_certain(kept) else LEAST_TRIALS)
                 plan, failure = self._tried_further(plan, _TRIALS_IN_SEARCH, _SECONDS_IN_SEARCH, budget)
                 if failure is None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
@@ -12,15 +13,19 @@ import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Skew
+from podfit.encoding.constraints import Capacity, Skew
+from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.losses.domains import failure_domains
 from podfit.solver.moves.drain_choices import DrainChoices, SavingTerms
+from podfit.solver.moves.drain_orders import Order, PodOrders
+from podfit.solver.moves.drain_proofs import EvictionProofs
 from podfit.solver.moves.eviction_trials import PASSED, Admit, Cordon, Evict, EvictionTrials, Join, Step
 from podfit.solver.moves.outages_after import Outages, Outcome
 from podfit.solver.moves.pending_needs import PendingNeeds
 from podfit.solver.problem import NOWHERE
+from podfit.solver.sequential.randomised import RandomPlacer
 
 _CELLS_OF_A_BATCH = 16_000
 """Trials times nodes."""
@@ -28,18 +33,9 @@ _BATCH_WITH_OUTAGES = 60
 """One trial of each batch goes on through the outages, so smaller batches try more layouts."""
 _HARDEST_EVICTIONS = 100
 """These come first. If one fails, the rest are not worth playing."""
-
-
-class Order(Enum):
-    """In which order pods are evicted. The scheduler fills the emptiest node first, so the hard pods must lead."""
-
-    FEWEST_SLOTS = auto()
-    """By how many such pods the cluster has room for now. Pods with an affinity come after those that they follow."""
-    LARGEST = auto()
-    FEWEST_NODES = auto()
-    """By how many nodes their selectors, tolerations and volumes allow."""
-    RULES_FIRST = auto()
-    """The pods under spread or anti-affinity, and then the others."""
+_MOST_PODS_WITHOUT_PROOFS = 500
+"""With no more movable pods than this, there is time to play every eviction, and in several orders."""
+_SECONDS_TO_PLACE_A_POD = 1.5e-4
 
 
 class Stranded(NamedTuple):
@@ -58,7 +54,7 @@ class Played:
 
     failed: int
     outcome: Outcome
-    """That of one trial."""
+    """That of one trial, without the evictions that are proved safe."""
     stranded: list[Stranded] = field(default_factory=list)
     overfull: Bools | None = None
     """(nodes,): those of the taint groups that ended above the ceiling."""
@@ -74,7 +70,13 @@ class DrainTrials:
     """
 
     def __init__(
-        self, choices: DrainChoices, pending: PendingNeeds, terms: SavingTerms, uncreated: Collection[str], seed: int
+        self,
+        choices: DrainChoices,
+        pending: PendingNeeds,
+        terms: SavingTerms,
+        uncreated: Collection[str],
+        seed: int,
+        budget: Budget,
     ) -> None:
         self._choices = choices
         self._cluster = choices.cluster
@@ -88,48 +90,75 @@ class DrainTrials:
         placed = pending.today.node != NOWHERE
         self.today = Outcome(choices.own, pending.pods[placed], pending.today[placed])
         """The cluster as it is, once its pending pods are placed."""
-        self._ceiling = np.maximum(terms.ceiling, choices.utilisation(choices.own, self._free_in(self.today))) + 1e-9
+        self._ceiling = (
+            np.maximum(terms.ceiling, choices.utilisation(choices.own, self._state_in(self.today).free)) + 1e-9
+        )
         """(groups, 2): a group that is above the ceiling now may stay as full as it is."""
         batch = _BATCH_WITH_OUTAGES if terms.survive else _CELLS_OF_A_BATCH // max(int(choices.own.sum()), 1)
         self.best_batch = int(np.clip(batch, 20, 250))
         """How many trials are best played at a time."""
-        self._rank = cache(self._rank_of)
+        self._orders = PodOrders(choices)
+        self._proofs: EvictionProofs | None = None
+        # A proof says that a pod finds a node and not which, so it cannot serve what depends on the final layout.
+        needs_layout = terms.ceiling < 1 or terms.survive is not None or len(self._late) > 0
+        if len(choices.movable) > _MOST_PODS_WITHOUT_PROOFS and not needs_layout:
+            self._proofs = EvictionProofs(choices, pending.pods, budget)
+        self._budget = budget
+        self._safe_by_choice: dict[bytes, Ints] = {}
 
-    def evictions(self, kept: Bools, order: Order) -> Ints:
-        """The movable pods of the drained nodes, in that order."""
-        cluster = self._cluster
-        pods = self._choices.movable[~kept[cluster.bindings.node[self._choices.movable]]]
-        signatures = cluster.replacement[pods].tolist()
-        positions = sorted(range(len(pods)), key=lambda position: self._rank(signatures[position], order))
-        return pods[np.array(positions, np.int64)]
+    def safe_evictions(self, kept: Bools) -> Ints:
+        """The pods that are evicted last, in order. They are proved to find a node, so the trials leave them out."""
+        if self._proofs is None:
+            return NO_INTS
+        if kept.tobytes() not in self._safe_by_choice:
+            self._safe_by_choice[kept.tobytes()] = self._proofs.safe_evictions(kept, self._budget)
+        return self._safe_by_choice[kept.tobytes()]
 
-    def _rank_of(self, signature: int, order: Order) -> tuple[float, ...]:
-        choices = self._choices
-        rules = self._cluster.encoding.rules(signature)
-        demand = self._cluster.encoding.resources.demand[signature]
-        asked = np.flatnonzero(demand)
-        slots = float((choices.free[rules.allowed][:, asked] // demand[asked]).min(axis=1).sum())
-        for rule in rules.of_kind(Skew):
-            if not rule.counter.topology.per_node:
-                # Such a pod may have to go to the emptiest domain.
-                slots /= max(len(self._cluster.state.live_domains(rule.counter.topology)), 1)
-        size = float((demand[:2] / np.maximum(choices.free[:, :2].sum(axis=0), 1)).sum())
-        if order is Order.LARGEST:
-            return -size, signature
-        if order is Order.FEWEST_NODES:
-            return int(rules.allowed.sum()), -size, signature
-        if order is Order.RULES_FIRST:
-            return not any(isinstance(each, Skew | Exclusion) for each in rules.changing), slots, -size, signature
-        return bool(rules.of_kind(Attraction)), slots, -size, signature
+    def played_evictions(self, kept: Bools, order: Order) -> Ints:
+        """The other movable pods of the drained nodes, in that order."""
+        pods = self._choices.on_drained_nodes(self._choices.movable, kept)
+        return self._orders.sorted(np.setdiff1d(pods, self.safe_evictions(kept)), order)
+
+    def steps(self, kept: Bools) -> int:
+        """How many pods a trial of a choice places."""
+        evicted = self._choices.on_drained_nodes(self._choices.movable, kept)
+        return len(evicted) - len(self.safe_evictions(kept)) + len(self.today.pods)
 
     def is_certain(self, kept: Bools) -> bool:
-        """Whether a choice leaves the scheduler nothing to decide."""
-        pods = self._choices.movable
-        return not len(self._pending.pods) and bool(kept[self._cluster.bindings.node[pods]].all())
+        """Whether nothing that the scheduler decides can make a choice fail."""
+        return not len(self._pending.pods) and not self.steps(kept)
+
+    def seconds_to_complete(self, kept: Bools) -> float:
+        """About what `completed` takes for a choice."""
+        return _SECONDS_TO_PLACE_A_POD * len(self.safe_evictions(kept))
+
+    def completed(self, outcome: Outcome) -> Outcome:
+        """A trial's outcome once the safe evictions have followed. It is not cut short by the time limit."""
+        cluster = self._cluster
+        kept = outcome.kept
+        safe = self.safe_evictions(kept)
+        if not len(safe):
+            return outcome
+        state = self._state_in(outcome)
+        state.remove(cluster.bindings[self._choices.on_drained_nodes(self._choices.disposable, kept)])
+        state.set_present(state.present & (self._choices.own | kept))
+        state.close(np.flatnonzero(state.present & ~kept), NodeLoss.DRAIN.taints)
+        placer = RandomPlacer(state, self._random, self._budget.overtime(math.inf), samples=False)
+        places = [outcome.places]
+        for signature, run in itertools.groupby(safe.tolist(), cluster.replacement.item):
+            pods = np.array(list(run))
+            # Where equal pods leave from matters to a spread constraint, so those go one by one.
+            is_spread = bool(cluster.encoding.rules(signature).of_kind(Skew))
+            for together in np.split(pods, len(pods) if is_spread else 1):
+                state.remove(cluster.bindings[together])
+                places.append(placer.place(signature, len(together)))
+                if len(places[-1]) < len(together):
+                    raise RuntimeError(f"no node takes {cluster.snapshot.pods[together[0]].name}, despite a proof")
+        return Outcome(kept, np.append(outcome.pods, safe), Bindings.join(places))
 
     def play(self, kept: Bools, order: Order, trials: int, budget: Budget, *, explain: bool) -> Played | None:
         """None if the time ran out. Without `explain` it ends at the first failure, and names no pod."""
-        evictions = self.evictions(kept, order)
+        evictions = self.played_evictions(kept, order)
         if len(evictions) and len(self._late):
             late = self._play(kept, evictions, self._late, trials // 2 or 1, budget, explain)
             if late is None or late.failed:
@@ -158,7 +187,8 @@ class DrainTrials:
             played = played.with_landed(pending.pods, layouts.nodes, layouts.devices)
             missing = (layouts.nodes == NOWHERE) & pending.required_with(kept)
             missing[:, late] = False
-        steps: list[Step] = [Evict(pod, required=False) for pod in self.disposed_of(kept).tolist()]
+        disposed_of = choices.on_drained_nodes(choices.disposable, kept)
+        steps: list[Step] = [Evict(pod, required=False) for pod in disposed_of.tolist()]
         steps += [Evict(pod) for pod in evictions.tolist()]
         if len(late):
             steps.append(Admit(self._random.permutation(pending.pods[late])))
@@ -177,12 +207,6 @@ class DrainTrials:
         stranded = self._stranded(shares, played.state(int(has_failed.argmax())), budget) if explain else []
         return Played(int(has_failed.sum()), outcome, stranded)
 
-    def disposed_of(self, kept: Bools) -> Ints:
-        """The pods of the drained nodes that are evicted and not replaced."""
-        pods = self._choices.disposable
-        disposed: Ints = pods[~kept[self._cluster.bindings.node[pods]]]
-        return disposed
-
     def _against_ceiling(self, played: EvictionTrials, outcome: Outcome) -> Played:
         if self._terms.ceiling == 1:
             return Played(0, outcome)
@@ -191,16 +215,16 @@ class DrainTrials:
         return Played(int(is_above.any(axis=1).sum()), outcome, overfull=overfull if overfull.any() else None)
 
     def is_under_ceiling(self, outcome: Outcome) -> bool:
-        is_under = self._choices.utilisation(outcome.kept, self._free_in(outcome)) <= self._ceiling
+        is_under = self._choices.utilisation(outcome.kept, self._state_in(outcome).free) <= self._ceiling
         return self._terms.ceiling == 1 or bool(is_under.all())
 
-    def _free_in(self, outcome: Outcome) -> Ints:
+    def _state_in(self, outcome: Outcome) -> State:
         cluster = self._cluster
         state = cluster.state.copy()
         running = cluster.bindings[outcome.pods]
         state.remove(running[running.node != NOWHERE])
         state.add(Bindings(cluster.replacement[outcome.pods], outcome.places.node, outcome.places.devices))
-        return state.free
+        return state
 
     def _stranded(self, shares: dict[int, float], state: State, budget: Budget) -> list[Stranded]:
         """`state` is that at the end of a trial that failed."""

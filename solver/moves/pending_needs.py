@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
-from podfit.solver.losses.displacement import RunningCluster
+from podfit.solver.losses.casualties import Owner, owner_of
+from podfit.solver.losses.displacement import RunningCluster, is_untested
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.order_trials import Layouts, OrderTrials
 from podfit.solver.sequential.uncontended import has_ample_room
@@ -18,9 +21,12 @@ _LEAST_TRIALS = 2
 
 
 class PendingNeeds:
-    """Arrays of pods are by position in `pods`, and the others are (signatures,). Call `measure` first."""
+    """Arrays of pods are by position in `pods`, and the others are (signatures,). Call `measure` first.
 
-    def __init__(self, cluster: RunningCluster, own: Bools) -> None:
+    With an `apply_order` the pods of each of those workloads come in turn. Without one they come in any order.
+    """
+
+    def __init__(self, cluster: RunningCluster, own: Bools, apply_order: Sequence[Owner] = ()) -> None:
         prepared = cluster.prepared
         self._cluster = cluster
         self._own = own
@@ -30,6 +36,11 @@ class PendingNeeds:
         self.is_daemon: Bools = cluster.encoding.is_queued_daemon[self.signatures]
         self.target = prepared.targets_or_nowhere(self.pods)
         """The node that each DaemonSet pod is for."""
+        self.apply_order = apply_order
+        turns = {owner: turn for turn, owner in enumerate(apply_order, 1)}
+        self._turn = np.array([turns.get(owner_of(cluster.snapshot.pods[pod]), 0) for pod in self.pods], np.int64)
+        self.is_first_start = is_untested(prepared, len(self.pods))
+        """No workload runs yet, and some are to."""
         self.trials = OrderTrials(prepared.problem)
         self.today = Bindings.of(self.signatures, np.full(len(self.pods), NOWHERE))
         """Where each lands in the trial that placed the fewest."""
@@ -93,10 +104,14 @@ class PendingNeeds:
         Of equal pods the first ones get the nodes, and a DaemonSet pod gets its own.
         """
         orders = self.trials.orders(trials, random, start)
+        if self.is_first_start:
+            orders = self.trials.with_large_pods_last(orders, random)
         priority = self._cluster.encoding.priority[self.signatures]
         # Pods that wait together are tried by priority, with DaemonSet pods first among equals. New ones need not be.
         by_priority = (random.random((trials, 1)) < 0.5) | self.is_daemon.any()
         rank = -2 * priority[orders] * by_priority - self.is_daemon[orders]
+        if self.apply_order:
+            rank = self._turn[orders]
         orders = np.take_along_axis(orders, np.argsort(rank, axis=1, kind="stable"), axis=1)
         orders = orders[~np.isin(orders, absent)].reshape(trials, -1)
         layouts = self.trials.run(orders, random, budget, start)

@@ -81,6 +81,17 @@ class OrderTrials:
             return np.array(orders, np.int64).reshape(trials, len(queue))
         return interleaved_orders(np.tile(queue, (trials, 1)), random)
 
+    def with_large_pods_last(self, orders: Ints, random: np.random.Generator) -> Ints:
+        """Every other order now ends with the pods of one large signature. Such orders are rare, and fail most."""
+        queue = self.problem.queue
+        if not orders.size:
+            return orders
+        signatures = np.unique(queue)
+        largest = signatures[np.argsort(-self.problem.size[signatures], kind="stable")]
+        last = largest[(len(largest) * random.random(len(orders)) ** 4).astype(np.int64)]
+        last[1::2] = NOWHERE
+        return np.take_along_axis(orders, np.argsort(queue[orders] == last[:, None], axis=1, kind="stable"), axis=1)
+
     def run(
         self,
         orders: Ints,

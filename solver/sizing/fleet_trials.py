@@ -104,16 +104,6 @@ class _EncodedNodes:
         turns = random.permuted(np.tile(np.arange(1, new + 1), (len(trials), 1)), axis=1) * (trials % 2)[:, None]
         return JoiningNodes(self.is_waiting, np.pad(turns, ((0, 0), (len(self.prepared.snapshot.nodes) - new, 0))))
 
-    def with_large_pods_last(self, orders: Ints, random: np.random.Generator) -> Ints:
-        """Every other order now ends with the pods of one large signature. Such orders are rare, and fail most."""
-        queue = self.prepared.problem.queue
-        if not orders.size:
-            return orders
-        largest = np.array(list(dict.fromkeys(queue[self.largest_first].tolist())))
-        last = largest[(len(largest) * random.random(len(orders)) ** 4).astype(np.int64)]
-        last[1::2] = NOWHERE
-        return np.take_along_axis(orders, np.argsort(queue[orders] == last[:, None], axis=1, kind="stable"), axis=1)
-
     @cached_property
     def largest_first(self) -> Ints:
         problem = self.prepared.problem
@@ -169,7 +159,9 @@ class FleetTrials:
             orders = np.array([*self._hard_orders[pods][-max(batch // 8, 1) :], np.arange(pods)][: max(batch - 1, 1)])
             wanted = max(min(max(batch // 4, 2), batch, _FIRST_BATCH, trials) - len(orders), 0)
         while not results.failed and results.trials < trials:
-            fresh = encoded.with_large_pods_last(encoded.arrivals.orders(wanted, self._random, start), self._random)
+            fresh = encoded.arrivals.with_large_pods_last(
+                encoded.arrivals.orders(wanted, self._random, start), self._random
+            )
             started = budget.used
             if not self._run(encoded, start, np.vstack([orders, fresh]), results, budget):
                 break

@@ -44,6 +44,7 @@ def test_a_node_stays_whose_pods_fit_only_if_each_is_bound():
     answer = ask(*objects)
     assert (answer.conclusion, answer.saving, answer.optimal_saving, answer.bound) == (False, 0, 1, 1)
     assert "kube-scheduler strands a pod" in answer.verdict
+    assert "Other plans are not ruled out" in answer.verdict
     packed = ask(*objects, policy="optimal")
     assert (packed.conclusion, packed.saving, packed.kube_saving, packed.trials) == (True, 1, 0, None)
     with pytest.raises(podfit.InputError, match="without `--policy optimal`"):
@@ -149,9 +150,22 @@ def test_a_pending_pod_keeps_its_room_and_its_prospect():
     assert ask(*half_full, build.pod("never", 9)).saving == 1
 
 
-def test_pods_that_are_yet_to_be_created_must_fit_in_any_order():
-    objects = [*build.nodes("n", 3), build.deployment("small", 2, cpu=1), build.deployment("large", 1, cpu=4)]
-    answer = ask(*objects)
+def test_workloads_that_fit_only_in_one_order_of_arrival_are_applied_in_it():
+    workloads = [build.deployment("small", 2, cpu=1), build.deployment("large", 1, cpu=4)]
+    answer = ask(build.nodes("n", 4), workloads)
+    assert (answer.conclusion, answer.saving, len(answer.removable_in_any_order)) == (True, 2, 1)
+    assert "only if you apply the workloads one at a time" in answer.verdict
+    assert answer.apply_order["workload"].to_list() == ["default/large", "default/small"]
+    assert [len(wave.admitted) for wave in answer.runbook().waves] == [0, 1, 2]
+
+
+def test_no_order_of_applying_is_asked_for_if_it_gains_nothing():
+    answer = ask(build.nodes("n", 3), build.deployment("web", 5, cpu=1))
+    assert (answer.saving, answer.removable_in_any_order, len(answer.apply_order)) == (1, None, 0)
+
+
+def test_pods_that_wait_already_must_fit_in_any_order():
+    answer = ask(build.nodes("n", 3), build.pod("small-0", 1), build.pod("small-1", 1), build.pod("large", 4))
     assert (answer.saving, answer.optimal_saving) == (0, 1)
 
 

@@ -1,0 +1,102 @@
+"""Evictions that are proved safe, against a plain search for a way to strand one."""
+
+import random
+from collections import Counter
+
+import pytest
+
+import podfit
+from podfit.solver.moves import drain_trials
+from tests import builders as build
+from tests.builders import ZONE
+from tests.moves import oracle
+from tests.moves.helpers import running
+
+HOST = "kubernetes.io/hostname"
+
+
+@pytest.fixture(autouse=True)
+def proofs_in_small_clusters(monkeypatch):
+    monkeypatch.setattr(drain_trials, "_MOST_PODS_WITHOUT_PROOFS", 0)
+
+
+def ask(*objects):
+    return podfit.consolidate(podfit.load(*objects), deterministic=True, time_limit=0.3)
+
+
+def replicas(app, hosts, cpu, memory, rule):
+    selector = {"matchLabels": {"app": app}}
+    spread = {"labelSelector": selector, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": selector, "topologyKey": HOST}]}
+    fields = {
+        None: {},
+        "apart": {"affinity": {"podAntiAffinity": apart}},
+        "zones": {"topologySpreadConstraints": [{**spread, "topologyKey": ZONE}]},
+    }[rule]
+    return [{**pod, "spec": pod["spec"] | fields} for pod in running(app, hosts, cpu, f"{memory}Gi")]
+
+
+def can_strand(hosts, needs, evictions, open_nodes):
+    """Whether some choice among the feasible nodes leaves a pod with none. Every node has 8 CPUs and 8 Gi."""
+    if not evictions:
+        return False
+    pod, *later = evictions
+    app, cpu, memory, rule = needs[pod]
+    others = {other: host for other, host in hosts.items() if other != pod}
+    in_zone = Counter(host[0] for other, host in others.items() if needs[other][0] == app)
+
+    def takes(node):
+        there = [needs[other] for other, host in others.items() if host == node]
+        return (
+            cpu + sum(each[1] for each in there) <= 8
+            and memory + sum(each[2] for each in there) <= 8
+            and not (rule == "apart" and any(each[0] == app for each in there))
+            and not (rule == "zones" and in_zone[node[0]] > min(in_zone["a"], in_zone["b"]))
+        )
+
+    feasible = list(filter(takes, open_nodes))
+    return not feasible or any(can_strand(others | {pod: node}, needs, later, open_nodes) for node in feasible)
+
+
+def random_cluster(seed):
+    """The objects, each pod's node, and its (app, CPUs, Gi, rule)."""
+    chance = random.Random(seed)
+    names = ["a0", "a1", "a2", "b0", "b1", "b2"]
+    objects = [build.node(name, cpu=8, memory="8Gi", zone=name[0]) for name in names]
+    hosts = {}
+    needs = {}
+    # No node starts with more than two pods, so none is overfull.
+    slots = [*chance.sample(names, 6), *chance.sample(names, 4)]
+    for number in range(5):
+        app = f"app{number}"
+        need = chance.randint(1, 4), chance.randint(1, 4), chance.choice([None, "apart", "zones"])
+        pair = slots[2 * number : 2 * number + 2]
+        objects += replicas(app, pair, *need)
+        for index, host in enumerate(pair):
+            hosts[f"default/{app}-{index}"] = host
+            needs[f"default/{app}-{index}"] = (app, *need)
+    return objects, hosts, needs
+
+
+@pytest.mark.slow
+def test_no_choice_of_nodes_strands_a_pod_of_a_proved_plan():
+    proved = 0
+    for seed in range(30):
+        objects, hosts, needs = random_cluster(seed)
+        answer = ask(*objects)
+        assert oracle.move_faults(objects, answer.to_dict()) == []
+        if answer.trials == 0 and len(answer.moves):
+            proved += 1
+            open_nodes = set(hosts.values()) - set(answer.removable)
+            assert not can_strand(hosts, needs, answer.moves["pod"].to_list(), open_nodes), seed
+    assert proved >= 5
+
+
+@pytest.mark.parametrize(("small", "is_proved"), [("2000m", True), ("2001m", False)])
+def test_a_pod_is_safe_behind_less_than_it_takes_to_close_every_node(small, is_proved):
+    """Two pods of 2 CPUs close one node of 4 at most. A little larger, they close one each."""
+    nodes = [*build.nodes("n", 2, cpu=4), build.node("old", cpu=8)]
+    held = running("held", ["n-0", "n-1"], 0, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    answer = ask(nodes, held, running("web", ["old"] * 3, small))
+    assert (answer.removable == ["old"] and answer.trials == 0) is is_proved
+    assert ("proved to find a node" in answer.verdict) is is_proved
