@@ -86,7 +86,10 @@ def sentences(
                 f"now; to keep that, add `--survive {loss}`."
             )
         if names := [row["name"] for row in rows if row["loss"] == loss and not row["survives_now"]]:
-            yield f"The loss of {_one_of(loss, names)} strands pods now, and would strand more workloads afterwards."
+            yield (
+                f"Afterwards the loss of {_one_of(loss, names)} would strand more workloads. The loss of a {loss} "
+                "strands some even now."
+            )
     if resilience.unjudged:
         nouns = " and ".join(map(_noun, resilience.unjudged))
         yield f"There was no time to compare the loss of every {nouns} before and after; `drain --each` does."

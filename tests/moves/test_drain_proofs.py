@@ -3,10 +3,18 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import podfit
+from podfit.encoding.arrays import NO_INTS
+from podfit.encoding.node_loss import NodeLoss
+from podfit.encoding.offerings import Offerings
+from podfit.solver.budget import Budget
+from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.moves import drain_trials
+from podfit.solver.moves.drain_choices import DrainChoices
+from podfit.solver.moves.drain_proofs import EvictionProofs
 from tests import builders as build
 from tests.builders import ZONE
 from tests.moves import oracle
@@ -36,8 +44,8 @@ def replicas(app, hosts, cpu, memory, rule):
     return [{**pod, "spec": pod["spec"] | fields} for pod in running(app, hosts, cpu, f"{memory}Gi")]
 
 
-def can_strand(hosts, needs, evictions, open_nodes):
-    """Whether some choice among the feasible nodes leaves a pod with none. Every node has 8 CPUs and 8 Gi."""
+def can_strand(hosts, needs, evictions, open_nodes, watched):
+    """Whether some choice among the feasible nodes leaves a watched pod with none. Every node has 8 CPUs and 8 Gi."""
     if not evictions:
         return False
     pod, *later = evictions
@@ -55,7 +63,9 @@ def can_strand(hosts, needs, evictions, open_nodes):
         )
 
     feasible = list(filter(takes, open_nodes))
-    return not feasible or any(can_strand(others | {pod: node}, needs, later, open_nodes) for node in feasible)
+    if not feasible:
+        return pod in watched
+    return any(can_strand(others | {pod: node}, needs, later, open_nodes, watched) for node in feasible)
 
 
 def random_cluster(seed):
@@ -78,18 +88,24 @@ def random_cluster(seed):
     return objects, hosts, needs
 
 
-@pytest.mark.slow
-def test_no_choice_of_nodes_strands_a_pod_of_a_proved_plan():
-    proved = 0
-    for seed in range(30):
+def test_no_choice_of_nodes_strands_a_pod_that_is_proved_safe():
+    cases = Counter()
+    for seed in range(40):
         objects, hosts, needs = random_cluster(seed)
-        answer = ask(*objects)
-        assert oracle.move_faults(objects, answer.to_dict()) == []
-        if answer.trials == 0 and len(answer.moves):
-            proved += 1
-            open_nodes = set(hosts.values()) - set(answer.removable)
-            assert not can_strand(hosts, needs, answer.moves["pod"].to_list(), open_nodes), seed
-    assert proved >= 5
+        cluster = RunningCluster.of(podfit.load(objects).snapshot, LossTerms(NodeLoss.DRAIN))
+        cost = np.ones(6, np.int64)
+        fleet = Offerings([], NO_INTS, 1).fleet(cost, NO_INTS, NO_INTS)
+        choices = DrainChoices(cluster, fleet, cost, ())
+        proofs = EvictionProofs(choices, NO_INTS, Budget(1))
+        names = np.array(cluster.encoding.nodes.names)
+        for drained in ([0], [3], [0, 3], [1, 5], [0, 1], [0, 1, 3]):
+            kept = ~np.isin(np.arange(6), drained)
+            safe = cluster.prepared.names(proofs.safe_evictions(kept, Budget(1)))
+            others = [pod for pod, host in hosts.items() if host in names[drained] and pod not in safe]
+            assert not can_strand(hosts, needs, others + safe, names[kept].tolist(), safe), (seed, drained)
+            cases["proved"] += len(safe)
+            cases["at risk"] += can_strand(hosts, needs, others + safe, names[kept].tolist(), others)
+    assert min(cases.values()) > 20
 
 
 @pytest.mark.parametrize(("small", "is_proved"), [("2000m", True), ("2001m", False)])
@@ -97,6 +113,8 @@ def test_a_pod_is_safe_behind_less_than_it_takes_to_close_every_node(small, is_p
     """Two pods of 2 CPUs close one node of 4 at most. A little larger, they close one each."""
     nodes = [*build.nodes("n", 2, cpu=4), build.node("old", cpu=8)]
     held = running("held", ["n-0", "n-1"], 0, annotations={"karpenter.sh/do-not-disrupt": "true"})
-    answer = ask(nodes, held, running("web", ["old"] * 3, small))
+    objects = [*nodes, *held, *running("web", ["old"] * 3, small)]
+    answer = ask(*objects)
+    assert oracle.move_faults(objects, answer.to_dict()) == []
     assert (answer.removable == ["old"] and answer.trials == 0) is is_proved
     assert ("proved to find a node" in answer.verdict) is is_proved
