@@ -40,6 +40,7 @@ _LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
 _SHARE_OF_PACKING = {"kube": 0.2, "optimal": 0.75}
 _SHARE_OF_KUBE = 0.88
 """Of the time that packing leaves. The rest is for the outages."""
+_LEAST_SECONDS_OF_KUBE = 1.5
 
 
 def consolidate(
@@ -154,7 +155,7 @@ def consolidate(
             packed,
             np.array(costs.scaled, np.int64),
             terms,
-            budget.part(_SHARE_OF_KUBE),
+            _budget_of_kube(budget, options.time_limit, policy),
             seed=options.seed,
             assumed=assumed,
             uncreated=uncreated,
@@ -184,6 +185,15 @@ def consolidate(
         time_limit_wanted=_time_limit_for(kube.seconds_lacking, options.time_limit, policy),
     )
     return Consolidation(cluster, found, assumed, budget.used, [*prepared.warnings, *notes, *stop_warnings(budget)])
+
+
+def _budget_of_kube(budget: Budget, time_limit: float, policy: str) -> Budget:
+    """Packing may overrun a short limit just by loading its solvers. The search that gives the answer still runs."""
+    share = budget.part(_SHARE_OF_KUBE)
+    lacking = min(_LEAST_SECONDS_OF_KUBE, time_limit / 2) - share.left
+    if policy == "kube" and lacking > 0 and not budget.stop.is_set():
+        return share.overtime(lacking)
+    return share
 
 
 def _time_limit_for(seconds_lacking: float, time_limit: float, policy: str) -> int | None:

@@ -227,6 +227,14 @@ def test_a_plan_that_fails_a_late_trial_is_withdrawn(monkeypatch):
     assert ask(*FOUR, time_limit=5).saving < 3
 
 
+def test_a_plan_is_found_though_packing_has_used_up_the_time(monkeypatch):
+    def slow_to_start(best, budget):
+        budget.count(5)
+
+    monkeypatch.setattr("podfit.solver.moves.consolidation.rearrange", slow_to_start)
+    assert ask(*FOUR).saving == 3
+
+
 def test_a_search_with_no_time_says_neither_yes_nor_no():
     assert ask(*FOUR, time_limit=1e-6).conclusion is None
 
