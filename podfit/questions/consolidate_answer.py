@@ -261,8 +261,6 @@ class Consolidation(RunbookAnswer):
             )
         if plan.apply_order:
             text += ", but only if you apply the workloads one at a time, in the listed order."
-            if plan.removed_in_any_order:
-                text += f" In any order of arrival, {counted(len(plan.removed_in_any_order), 'node')} can go."
         else:
             text += f", with {counted(moves, 'move')}."
         if plan.trials == 0 and moves:
@@ -271,6 +269,8 @@ class Consolidation(RunbookAnswer):
             text += f" kube-scheduler finds each pod a node in all of {counted(plan.trials, 'trial')}."
         if self._found.survive:
             text += f" The cluster then survives the loss of any one {self._found.survive}."
+        if plan.removed_in_any_order:
+            text += f" In any order of arrival, {counted(len(plan.removed_in_any_order), 'node')} can go."
         if self.bound is None or self._bound_says_nothing():
             return text
         if self.saving < self.bound:

@@ -24,7 +24,7 @@ _SIZED_RESOURCES = (*FIRST_COLUMNS, "ephemeral-storage")
 _ROUNDING = 1e-9
 
 
-class _Needs(NamedTuple):
+class _MarginInputs(NamedTuple):
     """All that a pod's margin depends on."""
 
     node_set: int
@@ -67,7 +67,7 @@ class EvictionProofs:
 
         # A pod that another follows must move before it, and so within the trials.
         followed = {traits for signature in moving for traits in self._followed_by(signature)}
-        self._needs: dict[_Needs, list[int]] = {}
+        self._needs: dict[_MarginInputs, list[int]] = {}
         """With the signatures that have them."""
         for signature in moving:
             if traits_of[signature] not in followed and (needs := self._needs_of(signature)):
@@ -83,7 +83,7 @@ class EvictionProofs:
         rules = self._choices.cluster.encoding.rules(signature).of_kind(Attraction)
         return {traits for rule in rules for counter in rule.counters for traits in counter.members}
 
-    def _needs_of(self, signature: int) -> _Needs | None:
+    def _needs_of(self, signature: int) -> _MarginInputs | None:
         """None if a margin cannot cover all of the pod's rules."""
         encoding = self._choices.cluster.encoding
         demand = encoding.resources.demand[signature]
@@ -98,7 +98,7 @@ class EvictionProofs:
                 spread = rule
             elif not isinstance(rule, RequestsFit):
                 return None
-        return _Needs(
+        return _MarginInputs(
             node_set=int(self._node_set_of[signature]),
             requests=tuple(demand[self._columns].tolist()),
             repelling=repelling,
@@ -140,7 +140,7 @@ class EvictionProofs:
         ]
         return self._pending[np.isin(signatures, with_room)]
 
-    def _margin(self, needs: _Needs, kept: Bools, free: Floats, unit: Floats) -> float:
+    def _margin(self, needs: _MarginInputs, kept: Bools, free: Floats, unit: Floats) -> float:
         """`free` is (nodes, sized resources), and `unit` is how much of each makes a size of 1."""
         nodes = np.flatnonzero(self._masks[needs.node_set] & kept)
         requests = np.array(needs.requests)
