@@ -251,7 +251,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "device-feature": CaveatKind(
         "rule", "Before Kubernetes 1.36 a DeviceClass serves an extended resource only under a feature gate: {}."
     ),
-    "device-quota": CaveatKind("rule", "A ResourceQuota on claims may hold pods back, and is not evaluated: {}."),
+    "device-quota": CaveatKind("rule", "A quota on claimed devices may hold pods back, and is not evaluated: {}."),
     "device-plugin-shares": CaveatKind(
         "capacity",
         "Where any pod takes a share of a GPU, the GPUs that a DeviceClass serves are not given to {}.",

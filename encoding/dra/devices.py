@@ -6,6 +6,7 @@ A device's *number* is its index among its node's own devices, or `~index` among
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, structs
@@ -121,7 +122,7 @@ class DeviceSet:
         healthy = tuple(structs.replace(device, taints=()) for device in self.devices)
         return replace(self, devices=healthy, reserved=(), _reduced={})
 
-    @property
+    @cached_property
     def hardware(self) -> tuple[Device, ...]:
         """Equal for machines of one kind: the devices without the attributes that do not name their product."""
         drivers = {device.driver for device in self.devices}

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,6 +27,8 @@ NO_DEVICES = "cannot allocate all claims"
 ELSEWHERE = "resourceclaim not available on the node"
 IN_USE = "resourceclaim in use"
 MOST_PODS_A_CLAIM = 256
+_REPLAYED: WeakKeyDictionary[PlanSteps, Bools] = WeakKeyDictionary()
+"""Each kind of pod has a filter of its own, and one pass over a plan answers for them all."""
 
 
 def _allocations(state: StateView) -> Allocations:
@@ -50,18 +53,24 @@ class ClaimsAllocate(Filter):
         yield ELSEWHERE, has_devices & ~allocations.reaches_shared(self.kind)
 
     def refused_steps(self, replay: PlanSteps, steps: Ints) -> Bools:
-        claims = replay.start.encoding.claims
-        assert claims is not None
-        allocations = _allocations(replay.start).copy()
-        plan = replay.plan
-        refused = np.zeros(len(plan), bool)
-        for step in np.flatnonzero(claims.kind_of[plan.signature] != NO_CLAIMS).tolist():
-            signature = int(plan.signature[step])
-            node = int(plan.node[step])
-            if claims.kind_of[signature] == self.kind:
-                refused[step] = not allocations.admits(self.kind, node)
-            claims.bind(allocations, signature, node)
-        return refused[steps]
+        if replay not in _REPLAYED:
+            _REPLAYED[replay] = _refused_devices(replay)
+        return _REPLAYED[replay][steps]
+
+
+def _refused_devices(replay: PlanSteps) -> Bools:
+    """(plan's steps,): those whose claims the allocator would not serve, whatever their kind."""
+    claims = replay.start.encoding.claims
+    assert claims is not None
+    allocations = _allocations(replay.start).copy()
+    plan = replay.plan
+    kinds = claims.kind_of[plan.signature]
+    refused = np.zeros(len(plan), bool)
+    for step in np.flatnonzero(kinds != NO_CLAIMS).tolist():
+        node = int(plan.node[step])
+        refused[step] = not allocations.admits(int(kinds[step]), node)
+        claims.bind(allocations, int(plan.signature[step]), node)
+    return refused
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,6 +129,8 @@ class TemplateBuilder:
             caveats += limited.caveats
             if submission:
                 caveats.append(caveat("queue-quota", submission.local_queue))
+                if spec.resource_claims:
+                    caveats.append(caveat("device-quota", f"Kueue's {submission.local_queue}"))
             unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
             protected_for = eviction_marks.seconds_protected(annotations)
             goes_with_node = draft.is_mirror or (workload is not None and workload.kind == "DaemonSet")

@@ -18,6 +18,25 @@ def cluster(seed, tag="t", shared_devices=1):
     return _Generator(seed, tag, shared_devices).objects()
 
 
+def running_cluster(seed):
+    """With no pending pod. Each running one has a ReplicaSet, and any devices that suit it."""
+    generator = _Generator(seed, "t", shared_devices=2)
+    objects = [obj for obj in generator.objects() if obj["kind"] != "Pod" or "nodeName" in obj["spec"]]
+    nodes = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Node"]
+    templates = sum(obj["kind"] == "ResourceClaimTemplate" for obj in objects)
+    for index in range(4):
+        objects += generator.running(
+            objects, f"more{index}", generator.rng.randrange(templates), generator.rng.choice(nodes)
+        )
+    for pod in [obj for obj in objects if obj["kind"] == "Pod"]:
+        name = pod["metadata"]["name"]
+        owner = b.replica_set(name, namespace="t", cpu=1, resourceClaims=pod["spec"]["resourceClaims"])
+        pod["metadata"]["labels"] = {"app": name}
+        pod.update(b.owned_by(owner, [pod])[0])
+        objects.append(owner)
+    return objects
+
+
 class _Generator:
     def __init__(self, seed, tag, shared_devices):
         self.rng = random.Random(seed)

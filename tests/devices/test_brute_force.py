@@ -1,12 +1,13 @@
-"""`place` against a plain allocator. `python -m tests.devices.test_brute_force FIRST COUNT` runs more seeds."""
+"""`place` and `drain` against a plain allocator. `python -m tests.devices.test_brute_force FIRST COUNT` runs more seeds."""
 
 import sys
 from collections import Counter
+from itertools import permutations
 
 import pytest
 
 import podfit
-from tests.devices.clusters import cluster
+from tests.devices.clusters import cluster, running_cluster
 from tests.devices.oracle import PlainCluster
 
 
@@ -30,12 +31,50 @@ def test_plans_come_true_and_bounds_hold_for_any_choice_of_devices(seed):
     check(seed)
 
 
+def without_node(objects, node):
+    """The node is gone, its pods are pending, and their claims are deleted."""
+    displaced = {obj["metadata"]["name"] for obj in objects if obj["kind"] == "Pod" and obj["spec"]["nodeName"] == node}
+    for obj in objects:
+        name = obj["metadata"]["name"]
+        if obj["kind"] == "Pod" and name in displaced:
+            yield {**obj, "spec": {key: value for key, value in obj["spec"].items() if key != "nodeName"}}
+        elif name != node and name.removesuffix("-c0") not in displaced:
+            yield obj
+
+
+def check_drain(seed):
+    objects = running_cluster(seed)
+    plain = PlainCluster(list(without_node(objects, "t-n0")))
+    if not plain.pending:
+        return
+    answer = podfit.drain(podfit.load(*objects), node="t-n0", deterministic=True, time_limit=0.3)
+    (case,) = answer.to_dict()["cases"]
+    assert answer.caveats.is_empty()
+    if case["room"] is False:
+        assert plain.most_pods() < len(plain.pending)
+    if answer.conclusion:
+        for order in permutations(plain.pending):
+            placed = [plain.start]
+            for pod in order:
+                options = (
+                    (each, node, next(plain.choices(each, pod, node), None)) for each in placed for node in plain.nodes
+                )
+                placed = {plain.after(each, pod, node, chosen) for each, node, chosen in options if chosen is not None}
+            assert placed, order
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_drain_that_is_survived_is_so_in_any_order_and_one_without_room_has_none(seed):
+    check_drain(seed)
+
+
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     totals = Counter()
     for seed in range(first, first + count):
         try:
             is_best, is_proved = check(seed)
+            check_drain(seed)
         except AssertionError:
             print(f"seed {seed} fails")
             totals.update(failures=1)

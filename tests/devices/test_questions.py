@@ -55,6 +55,11 @@ def test_a_drain_frees_a_shared_claim_with_its_last_pod():
     cluster = [CLASSES, d.gpu_node("a", 1), owner, pods, claim]
     assert podfit.drain(podfit.load(cluster, d.gpu_node("b", 1)), node="a", **QUICK).conclusion is True
     assert podfit.drain(podfit.load(cluster, b.node("b")), node="a", **QUICK).conclusion is False
+    # The first replacement cannot start while the other pod keeps the claim on the cordoned node.
+    one_at_a_time = b.disruption_budget("web", maxUnavailable=1)
+    assert (
+        podfit.drain(podfit.load(cluster, d.gpu_node("b", 1), one_at_a_time), node="a", **QUICK).conclusion is not True
+    )
 
 
 @pytest.mark.parametrize(("gpus", "removed"), [(2, 1), (3, 2)])
