@@ -29,6 +29,7 @@ class DeviceLayout:
     by_plugin: frozenset[str]
     """The extended resources that these nodes have as allocatable, so that no class serves them here."""
     _selected: dict[DeviceRequest, dict[int, Amounts]] = field(default_factory=dict)
+    _usable: dict[DeviceRequest, list[int]] = field(default_factory=dict)
 
     def selected(self, request: DeviceRequest) -> dict[int, Amounts]:
         """The devices that pass a request's selectors and are large enough, with what it would consume of each."""
@@ -44,13 +45,15 @@ class DeviceLayout:
 
     def usable(self, request: DeviceRequest) -> list[int]:
         """The selected devices that the request could get while no pod runs. Empty if they are too few."""
-        selected = self.selected(request)
-        usable = [
-            number
-            for number in selected
-            if self.is_tolerated(request, number) and (request.admin_access or number not in self._taken_for_good)
-        ]
-        return usable if len(usable) >= (request.count or len(selected)) else []
+        if request not in self._usable:
+            selected = self.selected(request)
+            usable = [
+                number
+                for number in selected
+                if self.is_tolerated(request, number) and (request.admin_access or number not in self._taken_for_good)
+            ]
+            self._usable[request] = usable if len(usable) >= (request.count or len(selected)) else []
+        return self._usable[request]
 
     def is_tolerated(self, request: DeviceRequest, number: int) -> bool:
         return all(tolerates(request.tolerations, taint) for taint in self.devices[number].taints)

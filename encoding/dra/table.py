@@ -7,7 +7,7 @@ devices a pod gets, the kind is *tracked*, and `Allocations` follows the allocat
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,11 +16,11 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.dra.allocator import Allocator
 from podfit.encoding.dra.counting import Claims, Counting
 from podfit.encoding.dra.devices import Allocation, Grant
-from podfit.encoding.dra.layouts import layouts_of, requests_of
+from podfit.encoding.dra.layouts import DeviceLayout, layouts_of, requests_of
 from podfit.encoding.dra.usage import DeviceUsage
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import PodSpec
+from podfit.encoding.spec import DeviceClaim, PodSpec
 
 NO_CLAIMS = -1
 Grants = tuple[Grant, ...]
@@ -109,12 +109,7 @@ class ClaimTable:
         layout = self.layouts[index]
         if allocation is None:
             return bool(self.possible[kind, index]) or not layout.devices
-        for claim, grants in zip(self.kinds[kind], allocation, strict=True):
-            held = {grant.device for grant in grants}
-            again = Allocator(DeviceUsage(layout), [claim], as_scheduler=False, among=held).run()
-            if again is None or sorted(again[0]) != sorted(grants):
-                return False
-        return True
+        return all(map(partial(_could_get, layout), self.kinds[kind], allocation))
 
     def _tracked(self) -> Bools:
         by_layout = np.zeros_like(self.possible)
@@ -175,6 +170,16 @@ class ClaimTable:
             is_possible = allocator.run() is not None or allocator.gave_up
             self._most[key] = self.usage(usage).most_pods(claims) if is_possible else 0
         return self._most[key]
+
+
+def _could_get(layout: DeviceLayout, claim: DeviceClaim, grants: Grants) -> bool:
+    """Whether those very grants would serve a claim today."""
+    held = {grant.device for grant in grants}
+    requests = requests_of([claim])
+    if len(requests) == 1 and not claim.constraints and all(map(layout.is_plain, held)) and held and requests[0].count:
+        return len(held) == requests[0].count and held.issubset(layout.usable(requests[0]))
+    again = Allocator(DeviceUsage(layout), [claim], as_scheduler=False, among=held).run()
+    return again is not None and sorted(again[0]) == sorted(grants)
 
 
 def own_claims(claims: Claims) -> Claims:

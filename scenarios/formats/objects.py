@@ -188,7 +188,7 @@ class ObjectReader:
                 node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
                 found = read_node(self._name(node.metadata), node, source)
             else:
-                metadata = decode(data, _AnyObject).metadata
+                metadata = decode(data, _AnyObject, trusted=bool(head and head.metadata.uid)).metadata
                 if not metadata.uid and self._is_unused_hook(metadata.annotations):
                     return
                 is_nameless = kind == kinds.SCHEDULER_CONFIGURATION or (group, kind) == kinds.KUEUE_CONFIGURATION

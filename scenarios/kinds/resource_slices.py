@@ -180,25 +180,38 @@ def _is_usable(specs: Sequence[dra.SliceSpec], counter_sets: Mapping[str, dra.Co
 
 
 def _device(driver: str, given: dra.DeviceDetails, set_numbers: Mapping[str, int], slice_number: int) -> Device:
-    counters = [
-        (CounterId(set_numbers[use.counter_set], name), thousandths(amount.value))
-        for use in given.consumes_counters
-        if use.counter_set in set_numbers
-        for name, amount in use.counters.items()
-    ]
+    """A large cluster has a hundred thousand, so what most lack costs no loop."""
+    names = _qualified(driver, tuple(given.attributes))
     return Device(
         driver,
-        tuple(
-            [_attribute(name if "/" in name else f"{driver}/{name}", each) for name, each in given.attributes.items()]
-        ),
-        tuple([_capacity(name, each) for name, each in given.capacity.items()]),
-        tuple(sorted(counters)),
-        tuple([Taint(each.key, each.value, each.effect) for each in given.taints if each.effect in _BLOCKING_EFFECTS]),
+        tuple(map(_attribute, names, given.attributes.values())),
+        tuple(map(_capacity, given.capacity, given.capacity.values())),
+        _counters(given.consumes_counters, set_numbers) if given.consumes_counters else (),
+        _blocking(given.taints) if given.taints else (),
         is_shared=given.allow_multiple_allocations,
         binds_to_node=given.binds_to_node,
         slice_number=slice_number,
         is_understood=given.node_allocatable_resources is None and given.node_allocatable_resource_mappings is None,
     )
+
+
+@lru_cache(maxsize=1024)
+def _qualified(driver: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name if "/" in name else f"{driver}/{name}" for name in names)
+
+
+def _counters(uses: Iterable[dra.CounterUse], set_numbers: Mapping[str, int]) -> tuple[tuple[CounterId, int], ...]:
+    counters = [
+        (CounterId(set_numbers[use.counter_set], name), thousandths(amount.value))
+        for use in uses
+        if use.counter_set in set_numbers
+        for name, amount in use.counters.items()
+    ]
+    return tuple(sorted(counters))
+
+
+def _blocking(taints: Iterable[dra.DeviceTaint]) -> tuple[Taint, ...]:
+    return tuple(Taint(each.key, each.value, each.effect) for each in taints if each.effect in _BLOCKING_EFFECTS)
 
 
 def _attribute(name: str, given: dra.AttributeValue) -> Attribute:
