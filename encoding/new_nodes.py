@@ -240,7 +240,9 @@ class NewNodes:
         """A further node like one of the cluster's own, in the same place and under the same name."""
         own = {key for key, value in node.labels.items() if node_labels.identifies_node(key, value, node.name)}
         labels = {key: value for key, value in node.labels.items() if key not in own}
-        room = self._less_static_pods(node.allocatable, self.pool_of(replace(node, labels=labels)))
+        # Finding the pool reads every node of the type, and only static pods make it matter.
+        pool = self.pool_of(replace(node, labels=labels)) if self._static else _NO_NODES
+        room = self._less_static_pods(node.allocatable, pool)
         return replace(as_new(node), labels=labels, allocatable=room, images=(), do_not_disrupt=False)
 
     def arch_of_type(self, name: str) -> str:

@@ -47,7 +47,8 @@ _BLOCKERS = {
 _STEPS = {"wave": int, "added": list[str], "drained": list[str], "surge": int, "evictions": int}
 _NODES = {"node": str, "wave": int, "replacement": str, "joins": int, "type": str, "zone": str}
 _TRADE_OFFS = {"surge": int, "waves": int, "evictions": int, "chosen": bool}
-_ADDED = {"node": str, "type": str, "zone": str}
+_ADDED = {"node": str, "like": str, "type": str, "zone": str}
+_FEW_WAVES = 10
 _LOCAL_DATA = {"pod": str, "node": str, "volume": str}
 
 
@@ -91,7 +92,8 @@ class Upgrade(RunbookAnswer):
         "`surge`, `waves`, `evictions`, `chosen`: the plans found, by rising surge. Each finishes, like the chosen one."
     )
     added_nodes = Frame(
-        "`node`, `type`, `zone`: the nodes that join first and stay, for pending pods that would take the replacements."
+        "The nodes that join first and stay, for pending pods that would take the replacements: `node`, the old one "
+        "whose replacement it is `like`, `type` and `zone`."
     )
     local_data = Frame("`pod`, `node`, `volume` (emptyDir or hostPath): the data that is lost with the old nodes.")
 
@@ -245,9 +247,10 @@ class Upgrade(RunbookAnswer):
             yield plan.surge, len(plan.waves), sum(plan.evictions), plan is self._plan
 
     def _added_rows(self) -> Iterator[tuple[str | None, ...]]:
-        for number in self._upgraded.added.tolist() if self._plan else ():
-            node = self._upgraded.snapshot.nodes[number]
-            yield node.name, *(well_known(node.labels, key) or None for key in (INSTANCE_TYPE, ZONE))
+        upgraded = self._upgraded
+        for number, model in zip(upgraded.added.tolist(), upgraded.terms.added, strict=True) if self._plan else ():
+            node = upgraded.snapshot.nodes[number]
+            yield node.name, model.name, *(well_known(node.labels, key) or None for key in (INSTANCE_TYPE, ZONE))
 
     def _evicted(self) -> list[Pod]:
         return [self._upgraded.snapshot.pods[pod] for pod in self._upgraded.displacement.pods.tolist()]
@@ -352,6 +355,9 @@ class Upgrade(RunbookAnswer):
                 least = f"The least surge found is {self.least_surge:,}, and none is below {self.surge_bound:,}"
             fewer = "fewer" if self.waves == self.waves_bound else f"fewer than {self.waves_bound:,}"
             yield f"{least}. With a surge of at most {self._outcome.allowed_surge:,}, no plan has {fewer} waves."
+            alone = sum(len(wave.drained) == 1 for wave in plan.waves)
+            if self._outcome.allowed_surge > 1 and plan.proved_waves and alone > max(self.waves_bound, _FEW_WAVES):
+                yield f"{alone:,} waves drain a single node. A longer time limit may gather them into fewer."
         layouts = f", in {counted(plan.layouts, 'layout')} of the pending pods" if self._outcome.running.placed else ""
         if not plan.trials:
             yield "It is proved for every choice of the scheduler, as each wave's pods fit its own new nodes."

@@ -86,7 +86,8 @@ class ProofSearch:
                 layouts[each.cluster] = each.layouts(left)[:_FEW_LAYOUTS]
         own = layouts[self._cluster]
         for _ in range(_FEW_LAYOUTS - len(layouts) if self._checks.has_layouts else 0):
-            own.append(self._checks.with_pending_elsewhere(own[0], budget))
+            if budget.left:
+                own.append(self._checks.with_pending_elsewhere(own[0], budget))
         if not budget.left:
             return
         proofs = [BatchProof(cluster, each) for cluster, each in layouts.items()]

@@ -164,21 +164,29 @@ def upgrade_experiment(cluster, seed, folder):
     old = cluster.view.nodes
     names = moves.nodes_to_upgrade(random, cluster.view)
     options = random.choice([{}, {}, {"max_surge": 2}, {"max_unavailable": 0}])
+    if chance(random, 0.3):
+        cluster.apply([moves.urgent_workload(random, cluster.view)])
+        cluster.settle(lambda _: True)
     snapshot = take_snapshot(cluster, folder)
     answer = podfit.upgrade(snapshot, node=names, time_limit=RUNBOOK_TIME_LIMIT, deterministic=True, **options)
     batches = defaultdict(list)
     for row in answer.to_dict()["nodes"] if answer.proved_yes else ():
         batches[row["joins"]].append(moves.node_like(old[row["node"]], f"new-{row['node']}"))
+    added = {row["node"]: row["like"] for row in answer.to_dict()["added_nodes"]}
+    for name, like in added.items():
+        batches[0].append(moves.node_like(old[like], name))
     user = scripts.User(cluster, [batches[wave] for wave in sorted(batches)])
 
     def broken_promises(view):
-        expected = {f"new-{name}" if name in names else name for name in old}
+        expected = {f"new-{name}" if name in names else name for name in old} | added.keys()
         complaints = [f"{name} is missing or left over" for name in sorted(expected ^ view.nodes.keys())]
-        if user.most_nodes > len(old) + answer.surge:
-            complaints.append(f"the surge was {user.most_nodes - len(old)}")
+        if user.most_nodes > len(old) + len(added) + answer.surge:
+            complaints.append(f"the surge was {user.most_nodes - len(old) - len(added)}")
         return complaints
 
     action = f"replace {len(names)} of {len(old)} nodes in {answer.waves} waves, with a surge of {answer.surge}"
+    if added:
+        action += f", after adding {len(added)} for pending pods"
     return _run_script(cluster, folder, answer, action, user, broken_promises)
 
 

@@ -323,3 +323,13 @@ def test_apply_gives_the_upgraded_cluster(options, pending):
 def test_the_same_seed_gives_the_same_answer():
     objects = [NODES, running("web", EVERY, 1), running("db", EVERY[:3], 2)]
     assert upgrade(objects, time_limit=1).to_dict() == upgrade(objects, time_limit=1).to_dict()
+
+
+@pytest.mark.parametrize(("rules", "waves"), [({}, 1), ({"affinity": build.anti_affinity("web")}, 2)])
+def test_the_proof_keeps_nodes_apart_if_a_replica_could_close_the_last_with_room(rules, waves, monkeypatch):
+    """In one wave `db` might fill the small node, and the first `web` would then keep the second off the large one."""
+    monkeypatch.setattr(search.UpgradeSearch, "_search", lambda *_: None)
+    db = running("db", ["large"], 3, affinity=build.anti_affinity("db"))
+    web = running("web", ["large", "small"], 1, **rules)
+    answer = upgrade(build.node("large", 8), build.node("small", 3), db, web, max_surge=2)
+    assert (answer.waves, answer.trials) == (waves, 0)
