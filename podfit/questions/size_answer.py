@@ -74,7 +74,10 @@ class Sized(Answer):
         "the `automatic_labels` that the kubelet and the cloud are expected to: a row for each pool in each zone."
     )
     patches = Frame("`kind`, `namespace`, `name`, `patch` (a JSON merge patch as text): what steering adds.")
-    fleet = Frame("`type`, `nodes`, `cost`; and the same by policy, such as `kube_nodes` and `steered_cost`.")
+    fleet = Frame(
+        "`type`, `nodes`, `cost`; and the same by policy: `kube_nodes`, `kube_cost`, `steered_nodes`, `steered_cost`, "
+        "`optimal_nodes`, `optimal_cost`, `packing_profile_nodes`, `packing_profile_cost`."
+    )
     namespaces = Frame(
         "`namespace`, `pods`, `cost`, `monthly_cost`, `share`: the price of all nodes as proposed, shared by requests. "
         "The last rows are `(DaemonSets)` and `(idle)`."

@@ -11,6 +11,9 @@ from podfit.events.pods import PodRun
 from podfit.simulation.chance import Chance
 from podfit.simulation.kubelets import Kubelets
 
+_ELASTIC_KINDS = ("RayCluster", "RayJob")
+"""KubeRay replaces a lost pod by itself, and the others go on."""
+
 
 class GangStopApi(Protocol):
     """What stopping a gang needs of the simulated cluster."""
@@ -72,6 +75,8 @@ class GangStops:
 
     def _is_in_job_gang(self, pod: PodRun) -> bool:
         if not pod.template.gang or self._cluster.chance:
+            return False
+        if pod.template.workload and pod.template.workload.kind in _ELASTIC_KINDS:
             return False
         owner = self._cluster.controllers.replicated.owner_of(pod)
         return owner.completions is not None if owner else pod.template.duration is not None

@@ -111,7 +111,7 @@ def decode(data: bytes | msgspec.Raw, kind: type[T], field: str = "", *, trusted
     """JSON as a record. What the API server wrote is `trusted`, and so is not searched for slips."""
     if trusted:
         try:
-            return cast(T, _decoder(kind).decode(data))
+            return cast(T, _decoder(cast(type, kind)).decode(data))
         except msgspec.ValidationError:
             pass
     value = plain(data)

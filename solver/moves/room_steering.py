@@ -134,9 +134,10 @@ class StepFinder:
         lightest = [levels[0] for levels in self.evictions]
         # Left to the scheduler, a replacement also finds a node in the trials where the planned one is taken.
         unsteered = [levels[1] for levels in self.evictions]
-        yield from dict.fromkeys(
-            [(*lightest, *admissions[0]), *((*moves, *each) for each in admissions for moves in (strongest, unsteered))]
-        )
+        plans: list[tuple[RoomStep, ...]] = [(*lightest, *admissions[0])]
+        for admission in admissions:
+            plans += [(*strongest, *admission), (*unsteered, *admission)]
+        yield from dict.fromkeys(plans)
         if self._search.best.problem.eviction and self._node_of:
             # The scheduler picks the victims, on the planned nodes. A preemptor's room is kept for it.
             elsewhere = self._open.difference(self._node_of.values())
