@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew, Topology
 from podfit.encoding.resources import FIRST_COLUMNS
 from podfit.encoding.rules.node_resources import RequestsFit
@@ -39,14 +39,24 @@ class _MarginInputs(NamedTuple):
 
 
 class EvictionProofs:
-    """For one cluster and its `pending` pods, which may take room at any time. Pods are indices into the snapshot's."""
+    """For one cluster. Pods are indices into the snapshot's.
 
-    def __init__(self, choices: DrainChoices, pending: Ints, budget: Budget) -> None:
+    Parameters
+    ----------
+    pending
+        The pods that may take room at any time.
+    late
+        Those of them that may come after the last eviction, and must then find a node.
+    """
+
+    def __init__(self, choices: DrainChoices, pending: Ints, late: Ints, budget: Budget) -> None:
         cluster = choices.cluster
         encoding = cluster.encoding
         names = encoding.resources.names
         self._choices = choices
         self._pending = pending
+        self._late: Ints = np.unique(cluster.replacement[late])
+        """Signatures."""
         self._columns = [names.index(name) for name in _SIZED_RESOURCES if name in names]
         self._node_sets: dict[bytes, int] = {}
         """A number for each mask of nodes that some pod is held to."""
@@ -55,7 +65,7 @@ class EvictionProofs:
         later = traits_of[cluster.replacement]
         self._pods_with_traits = np.bincount(np.append(now, later[later != now]), minlength=traits_of.max() + 1)
 
-        moving = np.unique(cluster.replacement[choices.movable]).tolist()
+        moving = np.union1d(cluster.replacement[choices.movable], self._late).tolist()
         every = np.unique(cluster.replacement[np.concatenate([choices.movable, choices.disposable, pending])]).tolist()
         self._node_set_of: Ints = np.zeros(len(traits_of), np.int64)
         """(signatures,)."""
@@ -107,7 +117,10 @@ class EvictionProofs:
         )
 
     def safe_evictions(self, kept: Bools, budget: Budget) -> Ints:
-        """The pods that are sure to find a node if they are evicted in this order, after all others of the choice."""
+        """The pods that are sure to find a node if they are evicted in this order, after all others of the choice.
+
+        There are none unless the late pods are sure to find a node too, since their trials need every eviction.
+        """
         choices = self._choices
         cluster = choices.cluster
         free = choices.free[:, self._columns]
@@ -121,9 +134,14 @@ class EvictionProofs:
         pods = pods[np.lexsort((cluster.replacement[pods], margin_of[cluster.replacement[pods]]))]
         earlier = np.append(self._pending_with_room(kept), choices.on_drained_nodes(choices.disposable, kept))
         signatures_in_turn = cluster.replacement[np.append(earlier, pods)]
-        is_unproved = self._unproved(signatures_in_turn, len(earlier), size_of, margin_of, kept)
         budget.count_arrays(25 * len(self._needs), len(kept))
         budget.count_arrays(30 * len(self._masks), len(signatures_in_turn))
+        masks = self._masks[:, kept].astype(np.float32)
+        overlaps = (masks @ masks.T > 0) | np.eye(len(masks), dtype=bool)
+        sizes = np.bincount(self._node_set_of[signatures_in_turn], size_of[signatures_in_turn], len(masks))
+        if ((overlaps @ sizes)[self._node_set_of[self._late]] >= margin_of[self._late] - _ROUNDING).any():
+            return NO_INTS
+        is_unproved = self._unproved(signatures_in_turn, len(earlier), size_of, margin_of, overlaps)
         safe: Ints = pods[~is_unproved[len(earlier) :]]
         return safe
 
@@ -158,12 +176,13 @@ class EvictionProofs:
         by_domain = np.bincount(needs.spread.counted[nodes] + 1, size_to_close, needs.spread.size + 1)
         return max(float(by_domain[domains + 1].min() - lost_to_repelling), 0)
 
-    def _unproved(self, signatures: Ints, earlier: int, size_of: Floats, margin_of: Floats, kept: Bools) -> Bools:
-        """Which of the pods, given in turn, must come first. The `earlier` ones do anyway, and need no proof."""
+    def _unproved(self, signatures: Ints, earlier: int, size_of: Floats, margin_of: Floats, overlaps: Bools) -> Bools:
+        """Which of the pods, given in turn, must come first. The `earlier` ones do anyway, and need no proof.
+
+        `overlaps` is (node sets, node sets): those that share a kept node.
+        """
         node_set = self._node_set_of[signatures]
         size = size_of[signatures]
-        masks = self._masks[:, kept].astype(np.float32)
-        overlaps = (masks @ masks.T > 0) | np.eye(len(masks), dtype=bool)
         is_first = (np.arange(len(signatures)) < earlier) | (margin_of[signatures] <= 0)
         is_settled = False
         while not is_settled:

@@ -100,9 +100,9 @@ class DrainTrials:
         self._orders = PodOrders(choices)
         self._proofs: EvictionProofs | None = None
         # A proof says that a pod finds a node and not which, so it cannot serve what depends on the final layout.
-        needs_layout = terms.ceiling < 1 or terms.survive is not None or len(self._late) > 0
+        needs_layout = terms.ceiling < 1 or terms.survive is not None
         if len(choices.movable) > _MOST_PODS_WITHOUT_PROOFS and not needs_layout:
-            self._proofs = EvictionProofs(choices, pending.pods, budget)
+            self._proofs = EvictionProofs(choices, pending.pods, pending.pods[self._late], budget)
         self._budget = budget
         self._safe_by_choice: dict[bytes, Ints] = {}
 
@@ -159,7 +159,7 @@ class DrainTrials:
     def play(self, kept: Bools, order: Order, trials: int, budget: Budget, *, explain: bool) -> Played | None:
         """None if the time ran out. Without `explain` it ends at the first failure, and names no pod."""
         evictions = self.played_evictions(kept, order)
-        if len(evictions) and len(self._late):
+        if len(evictions) and len(self._late) and not len(self.safe_evictions(kept)):
             late = self._play(kept, evictions, self._late, trials // 2 or 1, budget, explain)
             if late is None or late.failed:
                 return late

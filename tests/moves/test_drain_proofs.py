@@ -96,7 +96,7 @@ def test_no_choice_of_nodes_strands_a_pod_that_is_proved_safe():
         cost = np.ones(6, np.int64)
         fleet = Offerings([], NO_INTS, 1).fleet(cost, NO_INTS, NO_INTS)
         choices = DrainChoices(cluster, fleet, cost, ())
-        proofs = EvictionProofs(choices, NO_INTS, Budget(1))
+        proofs = EvictionProofs(choices, NO_INTS, NO_INTS, Budget(1))
         names = np.array(cluster.encoding.nodes.names)
         for drained in ([0], [3], [0, 3], [1, 5], [0, 1], [0, 1, 3]):
             kept = ~np.isin(np.arange(6), drained)
@@ -118,3 +118,11 @@ def test_a_pod_is_safe_behind_less_than_it_takes_to_close_every_node(small, is_p
     assert oracle.move_faults(objects, answer.to_dict()) == []
     assert (answer.removable == ["old"] and answer.trials == 0) is is_proved
     assert ("proved to find a node" in answer.verdict) is is_proved
+
+
+@pytest.mark.parametrize(("cpu", "removable"), [(1, ["old"]), (4, [])])
+def test_a_pod_that_may_be_created_after_the_evictions_needs_its_own_proof(cpu, removable):
+    nodes = [*build.nodes("n", 2, cpu=4), build.node("old", cpu=2)]
+    held = running("held", ["n-0", "n-1"], 0, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    answer = ask(nodes, held, running("small", ["old"] * 2, "100m"), build.deployment("later", 1, cpu=cpu))
+    assert answer.removable == removable
