@@ -257,7 +257,7 @@ class SchedulingQueue:
             if only.place == "unschedulable" and event.wakes(only):
                 self._wake(only, now)
             return
-        if not isinstance(event, BoundPodChanged):
+        if not (isinstance(event, BoundPodChanged) and (event.old is None or event.new is None)):
             self.dissolve_cohorts()
         woken = [
             entry

@@ -68,7 +68,9 @@ class BoundPodChanged(ClusterEvent):
         old = self.old
         new = self.new
         if rejector == AFFINITY:
-            return old is None or new is None or old.labels != new.labels
+            if old is None:
+                return bool(pod.spec.affinity)
+            return new is None or old.labels != new.labels
         if rejector == SPREAD:
             return _counted_by(pod, old) != _counted_by(pod, new)
         if old is None:

@@ -15,7 +15,7 @@ from podfit.output.money import Money
 from podfit.output.protocols import AnswerData
 from podfit.output.text import cell, counted, duration
 from podfit.output.waits import final_waits, job_sizes, size_name, wait_percentile
-from podfit.plots.canvas import BLUE, FAINT, GREY, ORANGE, PALETTE, RED, SKY, Canvas, NothingToShow, first_of
+from podfit.plots.canvas import BLUE, FAINT, GREY, ORANGE, PALETTE, RED, SKY, Canvas, NothingToShow, first_of, literal
 from podfit.plots.protocols import StoredRuns
 
 Waits: TypeAlias = Mapping[str, NDArray[np.float64]]
@@ -27,6 +27,7 @@ _TICKS = {
 }
 _UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
 _PERCENTILES = {"median": (0.5, SKY), "95th percentile": (0.95, BLUE), "longest": (1.0, ORANGE)}
+_CURVE_COLOURS = (BLUE, ORANGE, SKY)
 _MOST_STEPS = 1_000
 
 
@@ -66,7 +67,7 @@ def policies(canvas: Canvas, answer: AnswerData, runs: Mapping[str, AnswerData] 
 
 
 def cost_curve(canvas: Canvas, answer: AnswerData) -> None:
-    """The wait on each fleet that was replayed, against its cost. A point is labelled with its new nodes."""
+    """The wait on each fleet that was replayed, against its cost. A line joins the fleets of the same types."""
     figures = answer.figures()
     rows = [row for row in answer.tables["curve"].rows() if row["wait"] is not None]
     if not rows:
@@ -76,25 +77,21 @@ def cost_curve(canvas: Canvas, answer: AnswerData) -> None:
     ax = canvas.ax
     entries: dict[str, Any] = {}
     by_types = defaultdict(list)
-    for row in rows:
-        by_types[frozenset(each.partition(" ")[2] for each in row["types"].split(", "))].append(row)
-    for alike in by_types.values():
-        ax.plot([row["cost"] * month for row in alike], [row["wait"] for row in alike], color=GREY, linewidth=1)
-    kinds = {
-        "misses the target": ([row for row in rows if not row["meets"]], ORANGE, "X", 7),
-        "meets it": ([row for row in rows if row["meets"] and not row["chosen"]], SKY, "o", 7),
-        "chosen": ([row for row in rows if row["chosen"]], BLUE, "D", 9),
-    }
-    for name, (points, colour, marker, size) in kinds.items():
-        if points:
-            places = [row["cost"] * month for row in points], [row["wait"] for row in points]
-            (entries[name],) = ax.plot(*places, marker, color=colour, markersize=size, clip_on=False, zorder=3)
-    labelled: list[float] = []
     for row in sorted(rows, key=lambda row: not row["chosen"]):
-        if all(abs(row["cost"] - cost) > 0.04 * rows[-1]["cost"] for cost in labelled):
-            labelled.append(row["cost"])
+        by_types[" and ".join(sorted(each.partition(" ")[2] for each in row["types"].split(", ")))].append(row)
+    for number, (name, alike) in enumerate(by_types.items()):
+        colour = _CURVE_COLOURS[number] if number < len(_CURVE_COLOURS) else GREY
+        alike.sort(key=lambda row: row["cost"])
+        (line,) = ax.plot([row["cost"] * month for row in alike], [row["wait"] for row in alike], color=colour)
+        entries.setdefault((name or "no new node") if colour != GREY else "other types", line)
+        for row in alike:
             place = (row["cost"] * month, row["wait"])
-            ax.annotate(f"{row['nodes']:,}", place, (6, 5), textcoords="offset points", fontsize=8.5)
+            marker, size = ("D", 9) if row["chosen"] else ("o", 6) if row["meets"] else ("x", 6)
+            ax.plot(*place, marker, color=colour, markersize=size, clip_on=False, zorder=3)
+            if row["chosen"]:
+                ax.annotate(literal(row["types"]), place, (-9, -4), textcoords="offset points", ha="right", va="top")
+    for name, marker in {"chosen": "D", "meets the target": "o", "misses it": "x"}.items():
+        (entries[name],) = ax.plot([], [], marker, color=GREY)
     entries["target"] = ax.axhline(figures["target_wait"], color=RED, linestyle="--", linewidth=1)
     if figures["bound"]:
         entries["proved lower bound"] = ax.axvline(figures["bound"] * month, color=GREY, linestyle=":")

@@ -29,12 +29,14 @@ _CURVE = {
     "nodes": int,
     "cost": float,
     "wait": float,
+    "longest": float,
     "late": int,
     "not_started": int,
     "replays": int,
     "meets": bool,
     "chosen": bool,
 }
+_MOST_IN_SUMMARY = 10
 
 
 class SizedForWait(Answer):
@@ -57,8 +59,9 @@ class SizedForWait(Answer):
     trials = Figure[int]("How many further replays the fleet had, with ties broken at random.")
     failed_trials = Figure[int]("Always 0: a fleet that misses the target in a trial is not chosen.")
     curve = Frame(
-        "`types`, `nodes`, `cost`, `wait` (at the percentile; null if that job never starts), `late`, `not_started`, "
-        "`replays`, `meets`, `chosen`: each fleet that was replayed, by its worst replay, the cheapest first."
+        "`types`, `nodes`, `cost`, `wait` (at the percentile; null if that job never starts), `longest`, `late`, "
+        "`not_started`, `replays`, `meets`, `chosen`: each fleet that was replayed, by its worst replay, the cheapest "
+        "first."
     )
     pools = Frame(str(Sized.pools.__doc__))
     nodes = Frame(str(Sized.nodes.__doc__))
@@ -160,6 +163,10 @@ class SizedForWait(Answer):
             replays = counted(len(found.chosen.replays), "replay")
             jobs = counted(worst.counted, "job")
             yield f"In {replays} of {jobs}, the {found.target.name} was {_at_most(worst.wait)}."
+            if worst.late:
+                longest = duration(max(each.longest for each in found.chosen.replays))
+                late = counted(max(each.late for each in found.chosen.replays), "job")
+                yield f"Up to {late} waited past the limit, and the longest for {longest}."
             for each in found.one_fewer:
                 if not each.worst.meets:
                     yield f"With one node fewer ({each.types or 'none'}), {self._miss(each)}."
@@ -184,13 +191,16 @@ class SizedForWait(Answer):
         return f"the {target.name} was {duration(worst.wait)}{in_trial}"
 
     def _curve_summary(self) -> Table:
-        curve = self._found.curve
+        """The fleets whose costs are nearest to that of the answer."""
+        found = self._found
+        middle = found.closest.fleet.cost if found.closest else 0
+        nearest = sorted(found.curve, key=lambda each: (each is not found.closest, abs(each.fleet.cost - middle)))
+        curve = [each for each in found.curve if any(each is shown for shown in nearest[:_MOST_IN_SUMMARY])]
         columns: dict[str, Sequence[str | None]] = {
             "fleet": [each.types or "no new node" for each in curve],
             **self._money.columns([each.fleet.cost for each in curve]),
-            self._found.target.name: [
-                duration(each.worst.wait) if each.worst.wait < math.inf else "never" for each in curve
-            ],
+            "longest wait": [_wait_text(each.worst.longest) for each in curve],
+            found.target.name: [_wait_text(each.worst.wait) for each in curve],
             "late jobs": [f"{each.worst.late:,}" for each in curve],
             "target": ["chosen" if each is self._found.chosen else _judged(each) for each in curve],
         }
@@ -213,9 +223,13 @@ class SizedForWait(Answer):
 def _curve_row(replayed: ReplayedFleet, is_chosen: bool) -> tuple[object, ...]:
     worst = replayed.worst
     fleet = replayed.fleet
-    wait = worst.wait if worst.wait < math.inf else None
-    replays = len(replayed.replays)
-    return replayed.types, fleet.nodes, fleet.cost, wait, worst.late, worst.not_started, replays, worst.meets, is_chosen
+    waits = (each if each < math.inf else None for each in (worst.wait, worst.longest))
+    outcome = (worst.late, worst.not_started, len(replayed.replays), worst.meets, is_chosen)
+    return replayed.types, fleet.nodes, fleet.cost, *waits, *outcome
+
+
+def _wait_text(seconds: float) -> str:
+    return duration(seconds) if seconds < math.inf else "never"
 
 
 def _judged(replayed: ReplayedFleet) -> str:

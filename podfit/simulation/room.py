@@ -1,4 +1,7 @@
-"""A quick test of whether the nodes have the resources for waiting entries. Every successful attempt passes it."""
+"""A quick test of whether the nodes have room for waiting entries. Every successful attempt passes it.
+
+It takes in what only the end of a pod can change: resources and, for a pod in no gang, anti-affinity and host ports.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.constraints import Exclusion
 from podfit.encoding.resources import POD_SLOT
 from podfit.events.pods import QueueEntry
 from podfit.events.waking import CORDONED, RESOURCES, SELECTOR, TAINTS
@@ -50,6 +54,8 @@ class RoomTest:
         """(kinds of pod, rows): the domain in which such pods must stay together; -1 where they cannot go."""
         self._most_domains = 1
         self._domain_index: dict[Hashable, int] = {}
+        self._exclusions: dict[int, tuple[Exclusion, ...]] = {}
+        """Of the kinds of pod that have any."""
         self._need_of_pod: dict[int, EntryNeed] = {}
         """By signature, for pods that are in no gang."""
 
@@ -108,19 +114,33 @@ class RoomTest:
         priority = entry.pods[0].priority
         self._top_priority = max(self._top_priority, priority)
         demand = self._occupancy.encoding.resources.demand[signatures].min(axis=0)
-        return EntryNeed(pods, priority, self._domains_of(signatures), tuple(demand.tolist()))
+        return EntryNeed(
+            pods, priority, self._domains_of(signatures, is_gang=bool(entry.gangs)), tuple(demand.tolist())
+        )
 
-    def _domains_of(self, signatures: list[int]) -> int:
+    def _domains_of(self, signatures: list[int], *, is_gang: bool) -> int:
         rules = [self._occupancy.encoding.rules(each) for each in signatures]
         shared = (group for group in rules[0].groups if group.required and all(group in each.groups for each in rules))
         topology = next((group.counter.topology for group in shared), None)
-        key = (frozenset(id(each.allowed) for each in rules), topology)
+        exclusions = () if is_gang else tuple(rules[0].of_kind(Exclusion))
+        key = (frozenset(id(each.allowed) for each in rules), topology, exclusions)
         if key not in self._domain_index:
+            if exclusions:
+                self._exclusions[len(self._domains)] = exclusions
             allowed = np.logical_or.reduce([each.allowed for each in rules]) & self._occupancy.state.present
             self._domain_index[key] = len(self._domains)
             self._domains = np.vstack([self._domains, np.where(allowed, topology.domain if topology else 0, -1)])
             self._most_domains = max(self._most_domains, topology.size if topology else 1)
         return self._domain_index[key]
+
+    def _open_domains(self, kinds: Ints, *, may_preempt: bool) -> Ints:
+        """(kinds, rows): `_domains`, without the nodes from which other pods exclude them for now."""
+        domains = self._domains[kinds]
+        if self._exclusions and not may_preempt:
+            for kind in self._exclusions.keys() & set(kinds.tolist()):
+                met = [self._occupancy.state.meets_counted_pod(each.counter) for each in self._exclusions[kind]]
+                domains[np.ix_(kinds == kind, np.logical_or.reduce(met))] = -1
+        return domains
 
     def _room(self) -> tuple[Ints, Ints]:
         """The priorities that may be preempted, in rising order, and the room with none, one, two... of them gone.
@@ -136,6 +156,9 @@ class RoomTest:
     def _slots_with_room(self, needs: Ints, freed: Ints, reserved: ReservedRoom | None) -> Iterator[int]:
         if not len(freed):
             return
+        if self._exclusions:
+            # The end of a pod may open its whole zone.
+            freed = np.arange(len(self._occupancy.ties))
         priorities, room = self._room()
         fits = _fits_the_most(needs, priorities, room.take(freed, axis=1))
         if reserved:
@@ -144,11 +167,12 @@ class RoomTest:
             fits &= ~reserved.binds(needs) | _fits_the_most(needs, priorities, spare.take(freed, axis=1))
         slots = np.logical_and(fits, needs[PODS]).nonzero()[0]
         if len(slots) > _FIRST_CHUNK:
-            reaches_freed = self._domains[:, freed].max(axis=1) >= 0
-            slots = slots[reaches_freed[needs[DOMAINS, slots]]]
+            kinds, kind_of_slot = np.unique(needs[DOMAINS, slots], return_inverse=True)
+            reaches_freed = self._open_domains(kinds, may_preempt=bool(len(priorities)))[:, freed].max(axis=1) >= 0
+            slots = slots[reaches_freed[kind_of_slot]]
         if len(slots) > 1:
             slots = slots[np.lexsort((needs[RANK, slots], -needs[PRIORITY, slots]))]
-        if len(freed) == 1 and len(slots):
+        if len(freed) == 1 and len(slots) and not self._exclusions:
             first = slots[0]
             if needs[PODS, first] == 1 and self._domains[needs[DOMAINS, first], freed[0]] >= 0:
                 yield int(first)
@@ -164,7 +188,7 @@ class RoomTest:
         """(needs,): for columns as in a `NeedTable`, whether one domain has the resources for their pods."""
         if len(priorities):
             room = room[priorities.searchsorted(needs[PRIORITY])]
-        domains = self._domains[needs[DOMAINS]]
+        domains = self._open_domains(needs[DOMAINS], may_preempt=bool(len(priorities)))
         copies = room[:, :, POD_SLOT] * (domains >= 0)
         for resource, amounts in enumerate(needs[DEMAND:].tolist()):
             if resource != POD_SLOT and any(amounts):

@@ -40,6 +40,7 @@ class Replay:
     """How many jobs the percentile is over. The pods of DaemonSets and services are not among them."""
     wait: float
     """At the target's percentile; infinite if that falls on a job that never starts."""
+    longest: float
     late: int
     not_started: int
     meets: bool
@@ -102,6 +103,7 @@ class Replayer:
             jobs,
             len(counted),
             wait,
+            float(waits.max(initial=0)),
             int((waits > limit).sum()),
             not_started,
             wait <= limit and not not_started and bool((waits[is_service] <= limit).all()),

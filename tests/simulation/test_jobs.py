@@ -189,6 +189,19 @@ def test_the_attempts_on_a_backlog_of_jobs_that_all_differ_grow_linearly(options
     assert rejections < 8 * 120
 
 
+@pytest.mark.parametrize("key", [b.HOST, b.ZONE])
+def test_a_backlog_of_pods_that_avoid_each_other_has_few_attempts_and_the_same_history(key, monkeypatch):
+    shared = {"labels": {"app": "solo"}, "affinity": b.anti_affinity("solo", key)}
+    pods = [b.pod(f"p{n}", f"{100 + n}m", annotations=lasting(25 + 7 * n), **shared) for n in range(60)]
+    cluster = podfit.load([b.node(f"n{n}", cpu=8, labels={b.ZONE: "ab"[n % 2]}) for n in range(4)], pods)
+    quick, few = with_real_attempts(monkeypatch, cluster)
+    plain, many = with_real_attempts(monkeypatch, cluster, every_retry=True)
+    assert quick.pods.equals(plain.pods)
+    assert few < 6 * 60 < many / 3
+    ranked, few = with_real_attempts(monkeypatch, cluster, queue="reserve")
+    assert (ranked.not_started, few < 6 * 60) == (0, True)
+
+
 def test_a_pod_in_the_backlog_preempts_as_soon_as_that_helps(monkeypatch):
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
     rows = [
