@@ -14,7 +14,7 @@ MATCH_POLICIES = ("once-satisfied", "waiting-and-running", "only-waiting")
 
 class Machine:
     def __init__(self, seed, **options):
-        self.rng, self.strict = random.Random(seed), options.get("queue") == "strict"
+        self.rng, self.strict = random.Random(seed), options.get("queue") in ("strict", "reserve")
         self.nodes, self.shapes, self.gangs, self.workloads = {}, {}, {}, []
         self.seen, self.hosts, self.members, self.satisfied, self.statuses = 0, {}, {}, set(), {}
         self.simulator = stepper(b.daemon_set("agent", cpu="100m"), seed=seed, cycle_limit=0.02, **options)
@@ -218,7 +218,8 @@ def drive(seed, steps=80, **options):
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize(
-    "options", [{}, {"queue": "strict"}, {"preemption": False, "pop_from_backoff": True, "rescoring": True}]
+    "options",
+    [{}, {"queue": "strict"}, {"queue": "reserve"}, {"preemption": False, "pop_from_backoff": True, "rescoring": True}],
 )
 @pytest.mark.parametrize("seed", range(4))
 def test_invariants_hold_after_every_step(seed, policy, options):
