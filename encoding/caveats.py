@@ -304,6 +304,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "queue-room": CaveatKind(
         "rule", "Pods held quota while they waited for a node, and the real queue may have passed it on, in {}."
     ),
+    "partial-start": CaveatKind("demand", "Kueue admits a job that lacks room, and its pods take what there is: {}."),
     "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
     "queue-rules": CaveatKind("rule", "This may hold a queue's pods back, and is not modelled: {}."),
     "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),

@@ -23,6 +23,7 @@ from podfit.output.placements import pending_warnings
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted, number
 from podfit.questions.free_devices import FreeDevices, free_devices
+from podfit.questions.queueing import through_queues
 from podfit.questions.topology import nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
@@ -96,7 +97,7 @@ def fragmentation(
     asked = _thousandths(sizes)
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     levels = topology_levels(cluster, level)
     with searching(options) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)

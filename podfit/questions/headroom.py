@@ -18,7 +18,7 @@ from podfit.claims import Findings, Scope, pending_templates
 from podfit.diagnosis.bottleneck import HOLD_NAMES, Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import caveat, listing, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod
 from podfit.encoding.rules.volumes import Attachment
@@ -42,6 +42,7 @@ from podfit.solver.problem import Problem
 from podfit.solver.queues.admitted import Admitted
 from podfit.solver.queues.copies import AdmittedCopies, admit_copies
 from podfit.solver.queues.limits import limit_message
+from podfit.solver.queues.partial_starts import PartialStarts, partial_starts
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 
 if TYPE_CHECKING:
@@ -109,7 +110,10 @@ def headroom(
     with searching(options) as budget:
         offer = _offer_copies(cluster, admitted, read_original(cluster, add))
         count = _count_copies(offer, budget, options.seed)
-    return Headroom(cluster, offer, count, assumed, budget.used, stop_warnings(budget))
+        partial = PartialStarts()
+        if count.own_placed < len(offer.own_pods):
+            partial = partial_starts(offer.prepared, admitted, (), budget.overtime(), options.seed)
+    return Headroom(cluster, offer, count, partial, assumed, budget.used, stop_warnings(budget))
 
 
 @dataclass(frozen=True)
@@ -245,7 +249,14 @@ class Headroom(Answer):
     limits = Frame("`limited_by`, `nodes`: what keeps the next pod off how many nodes.")
 
     def __init__(
-        self, cluster: Cluster, offer: _Offer, count: _Count, assumed: Collection[str], seconds: float, notes: list[str]
+        self,
+        cluster: Cluster,
+        offer: _Offer,
+        count: _Count,
+        partial: PartialStarts,
+        assumed: Collection[str],
+        seconds: float,
+        notes: list[str],
     ) -> None:
         self.cluster = cluster
         self._offer = offer
@@ -261,7 +272,11 @@ class Headroom(Answer):
             pending_templates(snapshot),
             # The first copy of a lone pod gets a node whichever the scheduler prefers.
             scores=self.pods_per_copy + len(offer.own_pods) > 1 and count.bound > 0,
-            met=[*min_resources_caveats(offer.original), *offer.queued.caveats],
+            met=[
+                *min_resources_caveats(offer.original),
+                *offer.queued.caveats,
+                *merged(caveat("partial-start", job) for job in partial.jobs),
+            ],
         )
         super().__init__(
             Findings(

@@ -12,6 +12,7 @@ from podfit.encoding.model import Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.questions.queueing import through_queues
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 
@@ -28,7 +29,7 @@ def inspect(cluster: Cluster | Source, *, assume: str | Sequence[str] = ()) -> I
         The ids of caveats to accept, so that they no longer stand against the answer.
     """
     assumed = assumed_ids(assume)
-    cluster = as_cluster(cluster)
+    cluster, _ = through_queues(as_cluster(cluster))
     return Inspection(cluster.snapshot, sum(cluster.surge.values()), assumed)
 
 

@@ -27,6 +27,7 @@ from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.plain_worker import plain_worker
+from podfit.questions.queueing import through_queues
 from podfit.questions.topology import TopologyDomain, nested_domains, topology_levels
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
@@ -83,8 +84,8 @@ def largest_gang(
     """
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
-    cluster = as_cluster(cluster)
     notes: list[str] = []
+    cluster, _ = through_queues(as_cluster(cluster))
     if add is None or (isinstance(add, list | tuple) and not add):
         add = plain_worker(cluster, gpus, notes)
     elif gpus is not None:

@@ -34,6 +34,7 @@ from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.queues.admitted import Admitted
+from podfit.solver.queues.partial_starts import PartialStarts, partial_starts
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER
 from podfit.solver.sequential.uncontended import has_ample_room
 
@@ -103,6 +104,8 @@ def place(
         outcome = place_batch(
             prepared.problem, part, policy=planner, maximize=maximize, prefer=prefer, seed=options.seed
         )
+        placed = set(prepared.names(prepared.pods_of(outcome.kube.plan))) if admitted.jobs else set()
+        partial = partial_starts(prepared, admitted, placed, budget.part(0.3).overtime(), options.seed)
         hint = []
         if preemption_admits_all(prepared, outcome.plan, budget.part(most=seconds_for_advice), options.seed):
             hint.append(_PREEMPTION_HINT)
@@ -110,6 +113,7 @@ def place(
     return Plan(
         cluster,
         admitted,
+        partial,
         prepared,
         outcome,
         advice,
@@ -174,6 +178,7 @@ class Plan(Answer):
         self,
         cluster: Cluster,
         admitted: Admitted,
+        partial: PartialStarts,
         prepared: Prepared,
         outcome: BatchPlacement,
         advice: Advice,
@@ -192,7 +197,7 @@ class Plan(Answer):
         """The placed pods, as indices into the snapshot's. `bindings` says where they go."""
         self.bindings = Bindings.join([prepared.daemons, outcome.plan])
         unplaced = unplaced_table(prepared, outcome.plan, outcome.kube.refusals)
-        self._queues = QueueReport(admitted, unplaced)
+        self._queues = QueueReport(admitted, unplaced, partial)
         self.placed = len(self.pods)
         self.wanted = self.placed + len(unplaced)
         self.kube_placed = len(prepared.daemons) + len(outcome.kube.plan) if outcome.kube.finished else None

@@ -12,6 +12,7 @@ from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, after_admission
 from podfit.solver.queues.admitted import Admitted, JobDecision, admit
 from podfit.solver.queues.limits import held_at_limits, with_doubts_of_replacement
+from podfit.solver.queues.partial_starts import PartialStarts
 
 ADMISSIONS = (
     "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
@@ -39,7 +40,8 @@ def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Clust
 class QueueReport:
     """Joins Kueue's decisions to the pods that a plan leaves out."""
 
-    def __init__(self, admitted: Admitted, unplaced: Table) -> None:
+    def __init__(self, admitted: Admitted, unplaced: Table, partial: PartialStarts | None = None) -> None:
+        self._partial = partial or PartialStarts()
         self._jobs = admitted.jobs
         self._messages = dict(zip(unplaced.columns["pod"], unplaced.columns["message"], strict=True))
         self._reasons = dict(zip(unplaced.columns["pod"], unplaced.columns["reason"], strict=True))
@@ -65,12 +67,20 @@ class QueueReport:
             yield f"No queue takes {counted(reasons['queue'], 'pod')}."
         if evicted := [job.job for job in self._jobs if job.evicted_for]:
             yield f"Kueue evicts {listing(evicted)}."
+        if idle := self._partial.idle_pods:
+            rest = (
+                f", and leave too little room for {listing(self._partial.stranded)}" if self._partial.stranded else ""
+            )
+            yield (
+                f"Kueue admits {listing(self._partial.jobs)} without room for all pods, so kube-scheduler would bind "
+                f"{counted(idle, 'pod')} that cannot start work{rest}."
+            )
 
     def summary(self) -> Iterator[str | Section]:
         if stuck := [job.job for job in self._jobs if job.hold is None and self._waits_for(job) == "room"]:
             yield (
                 f"Kueue admits by quota and not by room, so these hold quota while pods of theirs have no node: "
-                f"{listing(stuck)}. Unless a gang scheduler prevents it, their other pods take nodes and sit idle."
+                f"{listing(stuck)}."
             )
         columns = self.table().columns
         shown = {"job": str, "queue": str, "admitted": bool, "flavors": list[str], "waits_for": str}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from podfit.encoding.labels import matches
 from podfit.encoding.queues import FlavorResource, QueueHold, Queues
@@ -68,6 +68,8 @@ class KueueScheduler:
         self._freed: set[QuotaHolder] = set()
         """The roots under which quota has been given back, and whose workloads have yet to be tried again."""
         self._decisions = Decisions()
+        self._fits_alone: dict[Hashable, bool] = {}
+        """By a workload's shape and flavors: whether it would have room if no other workload ran."""
         self._clock = 0.0
         """Later than every admission so far."""
 
@@ -286,6 +288,7 @@ class KueueScheduler:
     ) -> Proposal:
         policy = self.queues.cluster_queues[workload.cluster_queue].preemption
 
+        @cache
         def victims_for(key: FlavorResource, amount: int) -> list[QueuedWorkload]:
             return self._victims(PreemptionTrial(self.tree, workload, policy, {key: amount}, [key], spared))
 
@@ -296,14 +299,19 @@ class KueueScheduler:
         if not proposal.scarce and not self._has_room(workload, assignment, spared):
             proposal.lacks_room = True
             proposal.scarce = set(assignment.usage)
-        if proposal.scarce:
+        if proposal.scarce and len(assignment.usage) == 1 and not (self.room and self.has_topology(assignment)):
+            proposal.victims = victims_for(*next(iter(assignment.usage.items())))
+        elif proposal.scarce:
             search = PreemptionTrial(self.tree, workload, policy, assignment.usage, proposal.scarce, spared)
             if self.room:
                 search.has_room = partial(self._has_room, workload, assignment, spared)
             proposal.victims = self._victims(search)
         if proposal.lacks_room and not proposal.victims:
-            everyone = [each for queue in self.tree.queues.values() for each in queue.admitted]
-            if not self._has_room(workload, assignment, everyone):
+            key = (workload.shape, assignment.flavors, assignment.pods)
+            if key not in self._fits_alone:
+                everyone = [each for queue in self.tree.queues.values() for each in queue.admitted]
+                self._fits_alone[key] = self._has_room(workload, assignment, everyone)
+            if not self._fits_alone[key]:
                 proposal.assignment = None
         return proposal
 

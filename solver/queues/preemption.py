@@ -40,7 +40,7 @@ class PreemptionTrial:
             each
             for each in queue.admitted
             if self.workload.may_preempt(each, policy)
-            and any(key in each.usage for key in self.scarce)
+            and not each.usage.keys().isdisjoint(self.scarce)
             and each not in self.spared
         ]
 
@@ -84,8 +84,11 @@ class _PossibleVictim(NamedTuple):
 def victims_by_priority(search: PreemptionTrial) -> list[QueuedWorkload]:
     """The victims without fair sharing; none if no eviction that is allowed makes the workload fit."""
     home = search.home
-    reclaimed, outranked = _candidates_in_cohort(search)
     own = [_PossibleVictim(each) for each in search.candidates_in(home)]
+    # Looking through the other queues is dear, and most workloads that wait would have to borrow whoever went.
+    net = {key: amount - sum(each.workload.usage.get(key, 0) for each in own) for key, amount in search.usage.items()}
+    may_outrank = search.policy.while_borrowing or not home.would_borrow(net)
+    reclaimed, outranked = _candidates_in_cohort(search, may_outrank=may_outrank)
     candidates = [
         each for part in (reclaimed, outranked, own) for each in sorted(part, key=lambda one: search.rank(one.workload))
     ]
@@ -116,8 +119,13 @@ def _evict_until_it_fits(
     return []
 
 
-def _candidates_in_cohort(search: PreemptionTrial) -> tuple[list[_PossibleVictim], list[_PossibleVictim]]:
-    """Those that use quota to which the workload's side of the tree has the better claim; and the others."""
+def _candidates_in_cohort(
+    search: PreemptionTrial, *, may_outrank: bool
+) -> tuple[list[_PossibleVictim], list[_PossibleVictim]]:
+    """Those that use quota to which the workload's side of the tree has the better claim; and the others.
+
+    The latter are left out unless it `may_outrank` them.
+    """
     reclaimed: list[_PossibleVictim] = []
     outranked: list[_PossibleVictim] = []
     policy = search.policy
@@ -129,7 +137,7 @@ def _candidates_in_cohort(search: PreemptionTrial) -> tuple[list[_PossibleVictim
     for cohort in search.home.ancestors:
         has_claim = has_claim or not below.would_borrow(needed)
         needed = {key: max(amount - below.kept_unused(key), 0) for key, amount in needed.items()}
-        for borrowers in _borrowers(cohort, search.scarce, skipped=below):
+        for borrowers in _borrowers(cohort, search.scarce, skipped=below) if has_claim or may_outrank else ():
             for each in search.candidates_in(borrowers[-1]):
                 if has_claim:
                     reclaimed.append(_PossibleVictim(each, borrowers))

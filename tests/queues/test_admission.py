@@ -55,6 +55,7 @@ def test_a_job_that_waits_says_whether_quota_or_room_stops_it():
     assert "needs 16 nvidia.com/gpu of flavor any, and the unused quota is 2" in plan.unplaced["message"][-1]
     assert "Quota, not room, stops 2 pods" in plan.verdict
     assert "hold quota while pods of theirs have no node: default/wide" in plan.describe()
+    assert "would bind 4 pods that cannot start work, and leave too little room for default/small" in plan.verdict
 
 
 @pytest.mark.parametrize(

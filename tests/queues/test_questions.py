@@ -36,6 +36,11 @@ def test_copies_fill_one_flavor_after_another(first, copies):
     assert podfit.place(room.apply(), **QUICK).wanted == 0
 
 
+def test_an_admitted_job_without_room_may_take_the_room_of_copies():
+    room = podfit.headroom([*ROOM, ANY, *queue("q", 99), job("wide", "q", 5, 8)], job("j", "q"), **QUICK)
+    assert (room.conclusion, caveat_ids(room)) == (None, {"partial-start"})
+
+
 @pytest.mark.parametrize("policy", ["kube", "steered", "optimal"])
 def test_size_buys_no_node_that_quota_would_leave_idle(policy):
     jobs = [job(f"j{number}", "q", 2, 8) for number in range(5)]
