@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Pod, Snapshot, Template
-from podfit.encoding.queues import QueueHold, RecordedWorkload
+from podfit.encoding.queues import ClusterQueue, QueueHold, RecordedWorkload
 from podfit.events.pods import PodRun
 from podfit.simulation.gate_api import GateApi
 from podfit.solver.queues.admission import KueueScheduler
@@ -68,8 +68,8 @@ class KueueGate:
         self._of_order: dict[Caveat, None] = {}
         """These count only if some workload had to wait for quota."""
         self._was_contended = False
-        self._lacked_room: dict[PodRun, str] = {}
-        """The pods that were let through and whose wait for a node Kueue would not sit out, with their queues."""
+        self._under_timeout_or_topology: dict[PodRun, ClusterQueue] = {}
+        """The admitted pods that Kueue would not let hold quota without a node, with their queues."""
 
     def set_queues(self, background: Snapshot) -> None:
         """Workloads keep their quota and their places when queues change."""
@@ -156,9 +156,13 @@ class KueueGate:
         yield from self._caveats
         if self._was_contended:
             yield from self._of_order
-        for pod, queue in self._lacked_room.items():
-            if pod.bound_at is None or pod.bound_at > pod.held_until:
-                yield caveat("queue-room", f"ClusterQueue {queue}")
+        for pod, queue in self._under_timeout_or_topology.items():
+            is_plain = not (self._was_contended or queue.strict or any(len(each.flavors) > 1 for each in queue.groups))
+            is_plain = is_plain and queue.preemption.within_queue == queue.preemption.reclaim == "Never"
+            has_timeout = self.admission is not None and self.admission.queues.waits_for_pods
+            # In a plain queue it is all one whether a job waits for room before its admission or after it.
+            if (has_timeout or not is_plain) and (pod.bound_at is None or pod.bound_at > pod.held_until):
+                yield caveat("queue-room", f"ClusterQueue {queue.name}")
 
     def _members(self, job: _Job) -> Members:
         """With the pods that an ordered workload has yet to create, for which Kueue reserves quota too."""
@@ -309,7 +313,7 @@ class KueueGate:
             template = as_submitted(pod.template, job.record, admission.queues)
             self._cluster.let_through(pod, self._with_flavors(template, assignment.flavors[numbers[name]]))
             if looks_at_room:
-                self._lacked_room[pod] = workload.cluster_queue
+                self._under_timeout_or_topology[pod] = admission.queues.cluster_queues[workload.cluster_queue]
         return rest
 
     def _with_flavors(self, template: Template, flavors: tuple[str, ...]) -> Template:

@@ -12,6 +12,7 @@ from podfit.scenarios.kinds.gangs import KUEUE_GROUP
 from podfit.scenarios.kinds.kueue_configuration import Configuration, read_configuration
 from podfit.scenarios.kinds.kueue_workloads import POD_GROUP
 from podfit.scenarios.kinds.queues import GROUP, PriorityClassObject, read_queues
+from podfit.scenarios.workloads.controllers import CronJobSpec, Object
 from podfit.scenarios.workloads.expansion import QUEUE, Part, annotated_count, digest
 
 _PREFIX = GROUP + "/"
@@ -45,7 +46,7 @@ class SubmittedPod(NamedTuple):
     @property
     def own_labels(self) -> Mapping[str, str]:
         """Those of its workload's object, and then its own."""
-        return dict(self.draft.labels) | (self.manifest.metadata.labels if self.manifest else {})
+        return dict(self.draft.labels) | _labels(self.manifest)
 
 
 class SoleFlavors(NamedTuple):
@@ -188,7 +189,10 @@ class Submissions:
         ]
 
 
-def _labels(manifest: Manifest | None) -> Mapping[str, str]:
+def _labels(manifest: Manifest | None) -> dict[str, str]:
+    """A CronJob's are those that it gives to its Jobs."""
+    if manifest and manifest.identity[:2] == ("batch", "CronJob"):
+        return manifest.read(Object[CronJobSpec]).spec.job_template.metadata.labels
     return manifest.metadata.labels if manifest else {}
 
 

@@ -163,6 +163,23 @@ def test_a_job_may_start_with_fewer_pods_and_stays_so():
     assert place(plan.apply()).unplaced["reason"].to_list() == ["quota"] * 3
 
 
+def test_a_cron_job_s_run_goes_through_the_queue_of_its_template():
+    run = job("", "q", 3)
+    template = {"metadata": {"labels": run["metadata"]["labels"]}, "spec": run["spec"]}
+    nightly = resource("batch/v1", "CronJob", "nightly", spec={"schedule": "0 0 * * *", "jobTemplate": template})
+    assert [place(ROOM, ANY, queue("q", gpus), nightly).placed for gpus in (2, 3)] == [0, 3]
+
+
+def test_the_roles_of_a_job_get_flavors_of_their_own_and_start_together():
+    roles = {
+        role: {"replicas": 1, "template": build.template(gpu=8, containers=[build.container("pytorch", gpu=8)])}
+        for role in ("Master", "Worker")
+    }
+    train = resource("kubeflow.org/v1", "PyTorchJob", "train", labels={QUEUE: "q"}, spec={"pytorchReplicaSpecs": roles})
+    assert place(TWO_MODELS, MODELS, queue("q", {"h100": 8, "a100": 8}), train).placed == 2
+    assert place(TWO_MODELS, MODELS, queue("q", {"h100": 8, "a100": 7}), train).placed == 0
+
+
 def test_a_queue_named_default_takes_what_names_none():
     assert place(ROOM, ANY, queue("default", 2), build.deployment("web", 3, gpu=1)).placed == 2
 
