@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -110,8 +111,10 @@ class Upgrade(RunbookAnswer):
         self._outcome = outcome
         self._upgraded = outcome.cluster
         self._plan = plan = outcome.plan if outcome.finishes else None
-        self._waiting = outcome.running.left_out + len(cluster.snapshot.refused)
-        """How many pods have no node even before the upgrade."""
+        provided_for = len(plan.started_first) if plan else 0
+        running = dataclasses.replace(outcome.running, left_out=outcome.running.left_out - provided_for)
+        self._waiting = running.left_out + len(cluster.snapshot.refused)
+        """How many pods have no node before the first wave."""
         self._is_untested = bool(plan) and self._waiting > 0 and is_untested(outcome.prepared, self._waiting)
         finishes = None if self._is_untested else outcome.finishes
         cap = self._upgraded.terms.max_surge
@@ -155,7 +158,7 @@ class Upgrade(RunbookAnswer):
         }
         # An export takes the first table, unless it is told another.
         self.tables = of_plan | blockers if plan else blockers | of_plan
-        self.warnings = [*notes, *pending_warnings(outcome.running), *self._remarks()]
+        self.warnings = [*notes, *pending_warnings(running), *self._remarks()]
 
     def runbook(self) -> Runbook:
         """The waves as steps: the nodes to add, cordon, drain and delete, and the evictions in their order."""
@@ -296,7 +299,7 @@ class Upgrade(RunbookAnswer):
             sentences.append(f"First add {counted(added, 'node')} for good, or {pending} would take the replacements.")
         if accepted := self._upgraded.terms.accepted:
             sentences.append(f"The loss of {listing(sorted(key for _, key in accepted))} is accepted.")
-        if self._waiting and not added:
+        if self._waiting:
             sentences.append(f"But the cluster has no node for {counted(self._waiting, 'pending pod')} as it is.")
         return " ".join(sentences)
 

@@ -89,7 +89,7 @@ class PlanChecks:
         passed: list[UpgradeRehearsal] = []
         trials = 0
         for cluster in self._layouts(budget):
-            budget.report(f"trials of {len(waves):,} waves")
+            budget.report(f"trials of a plan: {trials:,} passed")
             start = self.rehearsal(cluster)
             end = start.through(waves, budget)
             if end is None:

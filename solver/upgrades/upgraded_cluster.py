@@ -111,6 +111,7 @@ class UpgradedCluster:
         """(pods,): the next eviction waits for its replacement. Under a budget it must, even for a placeholder."""
         under_budget = np.array(list(self.displacement.budget_of), np.int64)
         self.must_return[self.running.with_fate(under_budget, Fate.REPLACED)] = True
+        self.must_return[self.running.with_fate(self.must_recover, Fate.REPLACED)] = True
 
     @cached_property
     def remains(self) -> Bools:

@@ -167,6 +167,7 @@ def test_a_pending_pod_that_would_take_the_surge_node_gets_a_node_of_its_own_fir
     assert (answer.finishes, answer.surge, len(answer.added_nodes)) == (True, 1, 1)
     assert (len(opening.new_nodes), len(opening.admitted), opening.drained) == (1, 1, ())
     assert "First add 1 node" in answer.verdict
+    assert not any("Left out" in each for each in answer.warnings)
     assert answer.apply().pods["status"].to_list() == ["bound"] * 5
 
 
@@ -190,6 +191,13 @@ def test_the_default_plan_has_a_tenth_of_the_nodes_as_surge_and_others_stand_bes
         (5, 4, False),
         (10, 2, False),
     ]
+
+
+def test_the_replacement_of_an_unready_placeholder_is_awaited_if_a_budget_needs_it():
+    first, second = running("web", ["n-0", "n-1"], 1, priority=-1)
+    budget = build.disruption_budget("web", minAvailable=1)
+    answer = upgrade(NODES, first, unready(second), budget, assume="unready-pods", time_limit=1)
+    assert [each.returns for each in answer.runbook().waves[0].evictions] == [True]
 
 
 def test_a_stateful_set_that_waits_for_an_unready_pod_is_a_no():
