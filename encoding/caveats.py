@@ -41,6 +41,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "empty-input": CaveatKind("demand", "Nothing is in {}; did the command that wrote it fail?"),
     "empty-node-input": CaveatKind("capacity", "No node is in {}; did the command that wrote it fail?"),
     "files-passed-over": CaveatKind("demand", "These may hold workloads, and were not read: {}."),
+    "namespaces-missing": CaveatKind(
+        "demand", "Take a snapshot, as this support bundle has the pods of only some namespaces: {}."
+    ),
     "kustomization": CaveatKind("demand", "Give podfit the output of `kubectl kustomize`; it did not apply {}."),
     "running-pods-missing": CaveatKind(
         "demand",

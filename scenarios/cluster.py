@@ -352,6 +352,7 @@ def _read(
         reader.read([sources])
         reader.read([nodes], "node")
         reader.read([pods], "pod")
+    reader.finish()
     if needs_columns:
         reader.renaming.check_all_seen()
     inventory.version = inventory.version or version_of_kubelets(inventory.nodes.values())

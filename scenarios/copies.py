@@ -76,7 +76,9 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     whole = cluster.inventory
     added = Inventory()
     options = replace(cluster.options, surge=False)
-    SourceReader(added, options.namespace).read([sources], "pod")
+    reader = SourceReader(added, options.namespace)
+    reader.read([sources], "pod")
+    reader.finish()
     if added.nodes:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
     for record in list(added.pods()):

@@ -426,6 +426,9 @@ class Inventory:
 
     def add_node(self, record: NodeRecord) -> None:
         old = self.nodes.get(record.node.name)
+        if old is not None and not record.from_table and replace(record, source=old.source) == old:
+            self._note_repeat(record.source, record.live)
+            return
         if old is None or _wins(f"Node {record.node.name}", record.source, record.live, old.source, old.live):
             self.nodes[record.node.name] = record
 
@@ -434,7 +437,10 @@ class Inventory:
         if old is record:
             return
         assert isinstance(old, PodRecord)
-        if _wins(f"Pod {record.name}", record.source, record.draft.admitted, old.source, old.draft.admitted):
+        # Two equal rows of a table may well be meant as two pods.
+        if record.draft.row is None and replace(record, source=old.source) == old:
+            self._note_repeat(record.source, record.draft.admitted)
+        elif _wins(f"Pod {record.name}", record.source, record.draft.admitted, old.source, old.draft.admitted):
             self.entries[record.name] = record
 
     def add_manifest(self, manifest: Manifest) -> None:
@@ -445,12 +451,26 @@ class Inventory:
         assert isinstance(old, Manifest)
         what = f"{manifest.kind} {manifest.key}"
         repeatable = is_repeatable(*manifest.identity[:2])
-        if (repeatable and manifest.live == old.live) or _wins(
+        if not repeatable and _is_repeat(manifest, old):
+            self._note_repeat(manifest.source, manifest.live)
+        elif (repeatable and manifest.live == old.live) or _wins(
             what, manifest.source, manifest.live, old.source, old.live
         ):
             self.entries[manifest.identity] = replacing(manifest, old)
         else:
             self.entries[manifest.identity] = replacing(old, manifest)
+
+    def _note_repeat(self, source: str, live: bool) -> None:
+        """Dumps often overlap. A manifest may be a copy that was meant to get another name."""
+        warning = f"{source} repeats objects exactly, and each counts once."
+        if not live and warning not in self.warnings[-50:]:
+            self.warnings.append(warning)
+
+
+def _is_repeat(new: Manifest, old: Manifest) -> bool:
+    if (new.live, new.scale, new.requests) != (old.live, old.scale, old.requests):
+        return False
+    return new.json == old.json or (not new.live and new.document() == old.document())
 
 
 def replacing(new: Manifest, old: Manifest) -> Manifest:

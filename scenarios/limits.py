@@ -2,6 +2,11 @@
 
 MAX_FILE_BYTES = 4 * 2**30
 MAX_UNPACKED_BYTES = 512 * 2**20
+"""Of a gzip file."""
+MAX_WORKBOOK_BYTES = 32 * 2**20
+"""Unpacked."""
+MAX_WORKBOOK_CELLS = 2_000_000
+"""From the first cell of a sheet to its last, empty ones included."""
 MAX_DEPTH = 200
 """Levels of nesting in YAML. JSON may go as deep as the decoder can follow."""
 ALIASED_BYTES = 16 * 2**20

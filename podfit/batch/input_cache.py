@@ -97,7 +97,9 @@ class InputCache:
             return Path(source.name, each.relative_to(path)).as_posix()
 
         files = tuple(file(name_of(each), each) for each in listing.files)
-        return InMemoryFile(source.name, files=files, passed_over=tuple(map(name_of, listing.passed_over)))
+        passed_over = tuple(map(name_of, listing.passed_over))
+        unrelated = tuple(map(name_of, listing.unrelated))
+        return InMemoryFile(source.name, files=files, passed_over=passed_over, unrelated=unrelated)
 
     def _digest(self, path: str) -> str:
         if path not in self._digest_of:

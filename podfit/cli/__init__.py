@@ -5,7 +5,10 @@ Only the command that runs is loaded, so `podfit --help` imports no numerical li
 
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 import click
 
@@ -52,7 +55,7 @@ def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
     from podfit.batch.questions import schema_text
 
-    print(schema_text(), end="")
+    print(schema_text(), end="", flush=True)
 
 
 @commands.command()
@@ -66,11 +69,11 @@ def examples() -> None:
     print(f"\nTheir files:         {EXAMPLES / 'clusters'}")
     print(f"Node types to buy:   {example('catalog.csv')}")
     print(f"Scenarios to run:    {EXAMPLES / 'scenarios'}")
-    print("\nAll names, sizes and prices are made up.")
+    print("\nAll names, sizes and prices are made up.", flush=True)
 
 
 def main() -> None:
-    """Exit status: 0 answered; 1 not a proved yes, with --check; 2 bad input; 3 some runs of a batch failed."""
+    """Exit status: 0 answered; 1 not a proved yes, with --check; 2 bad input or a failed write; 3 failed runs."""
     # A large cluster is millions of objects that live to the end, and frequent collections would only rescan them.
     gc.set_threshold(200_000, 50, 50)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -78,7 +81,21 @@ def main() -> None:
     try:
         commands(prog_name="podfit")
     except InputError as error:
-        from podfit.output.text import printable
+        _fail(str(error))
+    except OSError as error:
+        # click has dealt with a closed pipe. What is left is mostly a full disk under standard output.
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else f"{error.strerror or error}")
 
-        print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
-        sys.exit(2)
+
+def _fail(message: str) -> NoReturn:
+    from podfit.output.text import printable
+
+    with suppress(OSError):
+        print("Error:", *map(printable, message.split("\n")), file=sys.stderr, flush=True)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Or Python would try again as it exits, and report that.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(2)

@@ -77,8 +77,8 @@ class Delivery:
         """Returns the exit status. `asked` holds the command's other options, for the report."""
         try:
             self._print(answer)
-        except BrokenPipeError:
-            # A reader such as `head` has seen enough, and the files are still wanted.
+        except OSError:
+            # A reader such as `head` has seen enough, or the output's disk is full, and the files are still wanted.
             self._write_files(answer, asked)
             raise
         self._write_files(answer, asked)

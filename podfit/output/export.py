@@ -14,10 +14,11 @@ from typing import Any, Protocol
 
 from podfit.encoding.errors import InputError
 from podfit.output.bindings import left_out_of_bindings
-from podfit.output.files import disk_errors, write_whole
+from podfit.output.files import disk_errors, refuse_foreign_file, write_whole
 from podfit.output.protocols import AnswerData, AnswerText
 from podfit.output.tables import Table
 from podfit.output.text import printable
+from podfit.output.yaml_files import SIGNATURE
 from podfit.scenarios.formats.documents import files_read
 
 BINDING_SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,7 +27,8 @@ SCRIPT_SUFFIX = ".sh"
 SCRIPT_START = "#!/bin/sh\n# Written by podfit.\n"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _OBJECT_LIST = re.compile(
-    rb'\{"apiVersion": "v1", "kind": "List", "items": \[\n|(#.*\n)*apiVersion: v1\nkind: List\nitems:(\n- \{"| \[\]\n$)'
+    rb'\{"apiVersion": "v1", "kind": "List", "items": \[\n(?:\{".*\n|\n)*+\]\}\n'
+    rb'|(?:#.*\n)*+apiVersion: v1\nkind: List\nitems:(?:(?:\n- \{".*)++| \[\])\n'
 )
 
 
@@ -41,7 +43,7 @@ class Exportable(AnswerText, Protocol):
 def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool = False) -> None:
     """Refuse a path that cannot be written, or that is among the inputs or would be on the next run.
 
-    With `scripts` it may name a script, which replaces only another that podfit wrote.
+    With `scripts` it may name a script. A script or a manifest that is there must be one that podfit wrote.
     """
     suffixes = (*BINDING_SUFFIXES, *TABLE_SUFFIXES, *([SCRIPT_SUFFIX] if scripts else []))
     if path.suffix.lower() not in suffixes:
@@ -50,10 +52,6 @@ def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool
         raise InputError(f"export: {path}: there is no folder {path.parent}")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"export: {path}: not a regular file")
-    if path.suffix.lower() == SCRIPT_SUFFIX and os.path.exists(path):
-        with disk_errors(f"export: {path}"), open(path, "rb") as file:
-            if file.read(len(SCRIPT_START)) not in (b"", SCRIPT_START.encode()):
-                raise InputError(f"export: {path}: the file exists and podfit did not write it; choose another name")
     for source in inputs:
         if os.path.isdir(source):
             if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(source)):
@@ -65,6 +63,10 @@ def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool
             same = os.path.exists(path) and os.path.exists(file) and os.path.samestat(os.stat(file), path.stat())
         if same:
             raise InputError(f"export: {path}: that is one of the inputs")
+    if path.suffix.lower() == SCRIPT_SUFFIX:
+        refuse_foreign_file(path, SCRIPT_START.encode().__eq__, size=len(SCRIPT_START))
+    elif path.suffix.lower() in BINDING_SUFFIXES:
+        refuse_foreign_file(path, _is_exported_manifest)
 
 
 def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> None:
@@ -80,6 +82,7 @@ def export(answer: Exportable, path: Path, table: str | None = None, overwrite: 
     left_out = []
     if suffix in TABLE_SUFFIXES:
         chosen = _table(answer, table)
+        _refuse_foreign_table(path, answer)
         data = csv_file(chosen) if suffix == ".csv" else _parquet(chosen)
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
@@ -119,9 +122,34 @@ def yaml_list(objects: list[dict[str, Any]], comments: Iterable[str]) -> bytes:
     return f"{head}apiVersion: v1\nkind: List\nitems:{items}\n".encode()
 
 
-def is_object_list(data: bytes) -> bool:
-    """Whether a file is laid out as `json_list` or `yaml_list` lays it out."""
-    return _OBJECT_LIST.match(data) is not None
+def _is_exported_manifest(data: bytes) -> bool:
+    """Whether a file has podfit's signature, or is laid out to its end as by `json_list` or `yaml_list`."""
+    return data.startswith(SIGNATURE.encode()) or _OBJECT_LIST.fullmatch(data) is not None
+
+
+def _refuse_foreign_table(path: Path, answer: AnswerData) -> None:
+    """A table has no place for a signature, so an earlier export is known by the columns of one of the answer's."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return
+    with disk_errors(f"export: {path}"):
+        titles = _titles(path)
+    if not any(titles == [_cell(name) for name in table.columns] for table in answer.tables.values()):
+        raise InputError(
+            f"export: {path}: the file exists and is no table that `{answer.question}` wrote; choose another name"
+        )
+
+
+def _titles(path: Path) -> list[str]:
+    """Those of a table in CSV or Parquet. Empty for a file that holds no table."""
+    if path.suffix.lower() == ".csv":
+        with open(path, "rb") as file:
+            return file.readline(2**16).decode(errors="replace").removesuffix("\r\n").split(",")
+    import polars
+
+    try:
+        return list(polars.read_parquet_schema(path.read_bytes()))
+    except polars.exceptions.PolarsError:
+        return []
 
 
 def csv_file(table: Table) -> bytes:

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,6 +32,16 @@ def write_whole(path: Path, data: bytes, option: str = "export", *, executable: 
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
+
+
+def refuse_foreign_file(path: Path, is_own: Callable[[bytes], bool], option: str = "export", size: int = -1) -> None:
+    """Refuses a file that is not empty and that podfit did not write. `is_own` judges by its first `size` bytes."""
+    if not os.path.isfile(path):
+        return
+    with disk_errors(f"{option}: {path}"), open(path, "rb") as file:
+        data = file.read(size)
+    if data and not is_own(data):
+        raise InputError(f"{option}: {path}: the file exists and podfit did not write it; choose another name")
 
 
 @contextmanager

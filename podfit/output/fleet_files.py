@@ -12,13 +12,13 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.output import export
 from podfit.output.bindings import bindings, left_out_of_bindings
-from podfit.output.files import disk_errors, write_whole
+from podfit.output.files import write_whole
 from podfit.output.folders import check_folder, names_folder, write_folder
 from podfit.output.karpenter import NodePools
 from podfit.output.kustomize import component
 from podfit.output.node_groups import NodeGroup
 from podfit.output.patches import Patch
-from podfit.output.yaml_files import SIGNATURE, yaml_file
+from podfit.output.yaml_files import yaml_file
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.documents import files_read
 from podfit.scenarios.formats.tables import ROW
@@ -88,9 +88,6 @@ class FleetFiles:
 
     def _export_node_pools(self, answer: export.Exportable, path: Path, overwrite: bool) -> None:
         export.check_writable(path, overwrite)
-        with disk_errors(f"export: {path}"):
-            if path.exists() and not _is_export(path.read_bytes()):
-                raise InputError(f"export: {path}: podfit did not write that file; choose another name")
         if objection := self.node_pools.objection():
             raise InputError(f"export: {path}: {objection}; export the table node_groups as .csv in its place")
         is_json = path.suffix.lower() == ".json"
@@ -107,8 +104,3 @@ class FleetFiles:
 
 def _about(answer: export.Exportable) -> list[str]:
     return [answer.verdict, *answer.caveat_sentences()]
-
-
-def _is_export(data: bytes) -> bool:
-    """Whether a file is empty, or holds NodePools or Bindings as podfit writes them."""
-    return not data or data.startswith(SIGNATURE.encode()) or export.is_object_list(data)

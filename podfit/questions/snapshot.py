@@ -17,7 +17,7 @@ from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids
 from podfit.claims import Findings, Scope
 from podfit.encoding.errors import InputError
-from podfit.output.files import write_whole
+from podfit.output.files import refuse_foreign_file, write_whole
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.formats.decoding import Document
@@ -32,6 +32,8 @@ _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
 _CONFIG_MAPS = Resource("configmaps", dict)
 _PARALLEL_CALLS = 4
+_START = b'{"apiVersion":"v1","kind":"List","podfit/'
+"""Of every snapshot."""
 
 
 class _List(msgspec.Struct):
@@ -56,7 +58,7 @@ def snapshot(
     Parameters
     ----------
     out
-        The file to write, a v1 List in JSON. It is touched only once the cluster has been read.
+        The file to write, a v1 List in JSON. It replaces only an earlier snapshot, once the cluster has been read.
     context
         A context of the kubeconfig; by default, the current one.
     assume
@@ -66,6 +68,7 @@ def snapshot(
     path = user_path(out)
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
+    refuse_foreign_file(path, _START.__eq__, "out", len(_START))
     items = [item for resource in RESOURCES if resource.name in _ESSENTIAL for item in _read(resource, context)]
     others = _installed([*(each for each in RESOURCES if each.name not in _ESSENTIAL), _CONFIG_MAPS], context)
     has_kueue = any(each.name.endswith(".kueue.x-k8s.io") for each in others)

@@ -146,6 +146,8 @@ class EventReader:
 
     def _objects(self, sources: list[Source]) -> Inventory:
         inventory = Inventory(generated=self._generated)
-        SourceReader(inventory, self._namespace, self._columns).read(in_folder(sources, self._base))
+        reader = SourceReader(inventory, self._namespace, self._columns)
+        reader.read(in_folder(sources, self._base))
+        reader.finish()
         self._generated = inventory.generated
         return inventory

@@ -51,8 +51,9 @@ _ALIASES = {
     "memory_mib": (MEMORY, "Mi"),
     **dict.fromkeys(("creation_time", "submission_time", "submit_time", "arrival_time"), ("arrival", "")),
     "topology": ("required_topology", ""),
-    **dict.fromkeys(("cpu", "cpus", "vcpu", "vcpus", "cores", "cpu_request", "cpu_requests"), (CPU, "")),
+    **dict.fromkeys(("cpu", "cpus", "vcpu", "vcpus", "cores", "cpu_request", "cpu_requests", "cpu_req"), (CPU, "")),
     **dict.fromkeys(("memory", "mem", "ram", "memory_request", "memory_requests"), (MEMORY, "")),
+    **dict.fromkeys(("mem_request", "mem_requests", "memory_req", "mem_req"), (MEMORY, "")),
     **dict.fromkeys(("gpu", "gpus", "num_gpu", "num_gpus", "gpu_count"), (GPU, "")),
     **dict.fromkeys(("pods", "max_pods"), (PODS, "")),
     "ephemeral_storage": (STORAGE, ""),
@@ -172,6 +173,8 @@ def check_unit(column: Column) -> None:
 @lru_cache(maxsize=2**14)
 def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     """A cell of a resource column, in cores, bytes or devices. A unit in the cell wins over the header's."""
+    if "," in text and (notation.comma == "list" or re.search("[A-Za-z],[0-9]", text)):
+        return sum(quantity(column, part, notation) for part in text.split(","))
     found = re.fullmatch(r"([-+]?[0-9.,][0-9.,' \u2019\u00a0\u202f]*?(?:[eE][-+]?[0-9]+)?)\s*([A-Za-z]*)", text[:100])
     if found is None:
         return parse_quantity(text)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import json
 import os
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -15,9 +18,11 @@ from typing import Any
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES
+from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_UNPACKED_BYTES
 
 STDIN = "-"
+CUT_SHORT = "the file is cut short; dump it again, or use `podfit snapshot`"
+_LOG_START = b"\n==== START logs for container "
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)').match
 
 
@@ -66,6 +71,41 @@ def _opened(path: str | PathLike[str]) -> Iterator[Any]:
             yield stream
 
 
+def unpacked(data: bytes) -> bytes:
+    """What a gzip file holds. Any other content stays as it is."""
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_UNPACKED_BYTES + 1)
+    except EOFError:
+        raise InputError(f"not a whole gzip file: {CUT_SHORT}") from None
+    except (OSError, zlib.error) as error:
+        raise InputError(f"not a valid gzip file: {error}") from None
+    if len(content) > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB; run `gunzip` on it first"
+        )
+    return content
+
+
+def has_logs(data: bytes) -> bool:
+    """Whether it is what `kubectl cluster-info dump` prints: lists of objects, with the pods' logs between them."""
+    return _LOG_START in data
+
+
+def without_logs(data: bytes) -> bytes:
+    kept = []
+    position = 0
+    while (start := data.find(_LOG_START, position)) >= 0:
+        title = data[start + len(_LOG_START) : data.find(b"\n", start + 1)].strip()
+        last_line = b"==== END logs for container " + title
+        if (end := data.find(last_line, start)) < 0:
+            raise InputError(f"it ends within the log of a container: {CUT_SHORT}")
+        kept.append(data[position:start])
+        position = end + len(last_line)
+    return b"".join([*kept, data[position:]]) if kept else data
+
+
 def to_utf8(data: bytes) -> bytes:
     encoding = json.detect_encoding(data)
     try:
@@ -84,7 +124,8 @@ def json_errors(place: str = "") -> Iterator[None]:
     except RecursionError:
         raise InputError(f"{prefix}nested deeper than the limit of {MAX_DEPTH} levels") from None
     except msgspec.DecodeError as error:
-        raise InputError(f"{prefix}not valid JSON: {error}") from None
+        cause = f"; {CUT_SHORT}" if "truncated" in str(error) else ""
+        raise InputError(f"{prefix}not valid JSON: {error}{cause}") from None
 
 
 def is_json(data: bytes) -> bool:
@@ -100,6 +141,7 @@ def _json_values(data: bytes) -> list[msgspec.Raw] | None:
 
 def json_documents(data: bytes, warn: Callable[[str], None]) -> Iterable[msgspec.Raw]:
     """The documents of UTF-8 manifests in YAML or JSON, each as JSON."""
+    data = without_logs(data)
     if (values := _json_values(data)) is not None:
         return values
     from podfit.scenarios.formats.yaml_text import manifests_to_json
@@ -114,7 +156,7 @@ def read_documents(path: str | PathLike[str]) -> list[Any]:
     """
     from podfit.scenarios.formats.yaml_text import yaml_to_json
 
-    data = to_utf8(read_bytes(path))
+    data = without_logs(to_utf8(unpacked(read_bytes(path))))
     with json_errors():
         documents = map(msgspec.json.decode, _json_values(data) or yaml_to_json(data))
         return [document for document in documents if document is not None]

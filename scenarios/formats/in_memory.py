@@ -8,7 +8,7 @@ from functools import cached_property
 
 import msgspec
 
-from podfit.scenarios.formats.documents import json_documents, to_utf8
+from podfit.scenarios.formats.documents import json_documents, to_utf8, unpacked
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class InMemoryFile:
     data: bytes = field(default=b"", compare=False, repr=False)
     passed_over: tuple[str, ...] = ()
     """What the folder holds that cannot be read, and may have been meant to be."""
+    unrelated: tuple[str, ...] = field(default=(), compare=False)
+    """The rest of what it holds and is not read."""
 
     def __fspath__(self) -> str:
         return self.name
@@ -41,4 +43,4 @@ class InMemoryFile:
     @cached_property
     def _parsed(self) -> tuple[list[bytes | msgspec.Raw], list[str]]:
         notes: list[str] = []
-        return list(json_documents(to_utf8(self.data), notes.append)), notes
+        return list(json_documents(to_utf8(unpacked(self.data)), notes.append)), notes

@@ -118,7 +118,7 @@ class ObjectReader:
         """Reads an object, a List or an array of objects. Items that lack a version and a kind take those given."""
         start = re.match(rb"\s*(.?)", document)[1]  # type: ignore[index]
         if start == b"[":
-            self._read_items(msgspec.json.decode(document, type=list[Raw]), source, "", "")
+            self._read_items(msgspec.json.decode(document, type=list[Raw]), source, version, kind)
         elif start == b"{":
             try:
                 envelope = msgspec.json.decode(document, type=_Envelope)
@@ -127,7 +127,10 @@ class ObjectReader:
                 if str(envelope.kind).endswith("List"):
                     raise InputError(f"{source}: items: expected a list") from None
             version = str(envelope.api_version or version)
+            if kind and not envelope.kind and envelope.items is not msgspec.UNSET:
+                kind += "List"
             kind = str(envelope.kind or kind)
+            _refuse_other_document(document, source, version, kind)
             if kind == "List" or (envelope.items is not msgspec.UNSET and (not kind or kind.endswith("List"))):
                 self._note_extent(envelope, source, kind)
                 items = envelope.items if isinstance(envelope.items, list) else []
@@ -337,6 +340,15 @@ class ObjectReader:
                 generation=generation,
             )
         return draft, node, held_gpus(spec, labels, given) if node and given else (), target
+
+
+def _refuse_other_document(document: bytes | Raw, source: str, version: str, kind: str) -> None:
+    """For the documents that have a kind and yet describe nothing in a cluster."""
+    if (version, kind) == ("v1", "Status"):
+        message = str(plain(document).get("message"))[:200]
+        raise InputError(f"{source}: this is an error of the API server, {message!r}; mend that, and dump again")
+    if (version, kind) == ("v1", "Config") and "clusters" in plain(document):
+        raise InputError(f"{source}: this is a kubeconfig; set KUBECONFIG to it, and run `podfit snapshot`")
 
 
 def _tidied_pod(data: bytes | Raw) -> _Head:

@@ -19,6 +19,7 @@ from podfit.encoding.spec import CPU, GPU, MEMORY, PODS
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import IGNORED, NODE_COLUMNS, POD_COLUMNS, Column, column_of
 from podfit.scenarios.formats.decoding import located
+from podfit.scenarios.formats.prices import unit_in
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, Guess, guess, looks_like_data, title_words
 from podfit.scenarios.inventory import Inventory
@@ -27,6 +28,7 @@ from podfit.scenarios.limits import MAX_AMOUNT
 T = TypeVar("T")
 TableKind: TypeAlias = Literal["node", "pod"]
 
+TOTAL_NAMES = ("total", "totals", "sum", "grand total")
 _DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "replica": "replicas"}
 """An unknown column with one of these words may be the table's only statement of that demand."""
 _COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, columns.STORAGE)
@@ -56,6 +58,15 @@ def _refuse_cluster_frame(sheet: Sheet) -> None:
             "as tolerations, affinity, volumes and budgets; pass the cluster itself, and change it with its methods, "
             "such as `scale`, `set_requests`, `remove`, `add_nodes` and `remove_nodes`"
         )
+
+
+def _with_price_column(header: Sequence[str]) -> list[Column | None]:
+    """What each title stands for. One such as `Monthly price` or `price_usd` is the price, if it is the only one."""
+    meanings = [column_of(title) for title in header]
+    prices = [index for index, title in enumerate(header) if "price" in title.lower()]
+    if len(prices) == 1 and meanings[prices[0]] is None and unit_in(header[prices[0]])[1] == ["price"]:
+        meanings[prices[0]] = Column("price", header[prices[0]])
+    return meanings
 
 
 class TableRow:
@@ -137,7 +148,7 @@ class TableRows:
         of_jobs = None if self._catalog else columns.job_columns(sheet.header)
         self.holds_jobs = of_jobs is not None
         """Each row is a whole job, and its resources are those of all its pods together."""
-        meanings = catalog_columns or of_jobs or [column_of(title) for title in sheet.header]
+        meanings = catalog_columns or of_jobs or _with_price_column(sheet.header)
         self._order = [self._column(title, column) for title, column in zip(sheet.header, meanings, strict=True)]
         """The column that each title stands for; empty for an unknown one."""
         self._stated = set(self.columns)
@@ -213,7 +224,7 @@ class TableRows:
                 if not given or list(cells) == self.sheet.header:
                     continue
                 name = given.get("name", "")
-                if name.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+                if name.lower().rstrip(":") in TOTAL_NAMES:
                     self.warn(f"{place} was taken for a row of totals, and skipped")
                     if not self._may_be_total(TableRow(self, place, given), previous):
                         self._skipped.append(place)

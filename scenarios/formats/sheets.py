@@ -24,7 +24,7 @@ _SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]
 _HAS_CURRENCY = re.compile(r"[$€£¥₹]|\b[A-Z]{3}\b").search
 _END = "\0end"
 """Follows the last line. It ends up inside a cell only if a quote is never closed."""
-_HEADER_SEARCH = 50
+HEADER_SEARCH = 50
 """How many lines may stand above the header."""
 
 
@@ -32,7 +32,8 @@ class Notation(NamedTuple):
     """What a separator means in a number that does not show it, such as `1,500`. None is for not known."""
 
     dot: Literal["decimal", "thousands"] | None = "decimal"
-    comma: Literal["decimal", "thousands"] | None = None
+    comma: Literal["decimal", "thousands", "list"] | None = None
+    """In kubectl's columns it parts the figures of a pod's containers."""
 
 
 class Sheet(NamedTuple):
@@ -49,17 +50,20 @@ class Sheet(NamedTuple):
 
 def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]) -> Sheet:
     """The header is the line, under whichever delimiter, that names the most known columns."""
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    text = normalized(text)
     most_known = 0
     header_number = 0
     delimiter = ","
     for candidate in _DELIMITERS:
+        top = []
         with suppress(InputError):
-            for number, (_, cells) in enumerate(islice(_lines(text, candidate), _HEADER_SEARCH)):
-                if (known := len({cell for cell in cells if is_column(cell)})) > most_known:
-                    most_known = known
-                    header_number = number
-                    delimiter = candidate
+            for _, cells in islice(_lines(text, candidate), HEADER_SEARCH):
+                top.append(cells)
+        number, known = header_among(top, is_column)
+        if known > most_known:
+            most_known = known
+            header_number = number
+            delimiter = candidate
     if not most_known:
         raise InputError("no header was found: a table needs a `name` column")
     lines = list(_lines(text, delimiter))
@@ -67,6 +71,17 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
     numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
     return Sheet(source, header, rows, _notation(numbers, delimiter), lines[:header_number])
+
+
+def normalized(text: str) -> str:
+    """With plain digits, spaces and minus signs in place of their look-alikes."""
+    return unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+
+
+def header_among(lines: Iterable[Sequence[str]], is_column: Callable[[str], bool]) -> tuple[int, int]:
+    """The index of the first line that names the most known columns, and how many it names."""
+    counts = [len({cell for cell in cells if is_column(cell)}) for cells in lines] or [0]
+    return counts.index(max(counts)), max(counts)
 
 
 def _notation(numbers: Iterable[str], delimiter: str) -> Notation:
@@ -91,7 +106,7 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
             if cells and cells[-1].endswith(_END):
                 raise InputError(f"a quote is never closed, in the row of {cells[0][:40]!r}")
             if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith("# "):
-                yield f"line {reader.line_num}", stripped
+                yield f"line {reader.line_num}", ["" if cell == "<none>" else cell for cell in stripped]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -18,23 +15,30 @@ import numpy as np
 from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
-from podfit.scenarios.formats import sheets
+from podfit.scenarios.formats import sheets, workbooks
+from podfit.scenarios.formats.aligned_columns import aligned_sheet
 from podfit.scenarios.formats.columns import Column, column_of
+from podfit.scenarios.formats.container_rows import has_container_rows, pod_rows
 from podfit.scenarios.formats.decoding import located, plain
 from podfit.scenarios.formats.documents import (
     STDIN,
+    has_logs,
     is_json,
     json_documents,
     json_errors,
     read_bytes,
     source_name,
     to_utf8,
+    unpacked,
     user_path,
 )
 from podfit.scenarios.formats.folders import (
+    ARCHIVE_SUFFIXES,
     MANIFEST_SUFFIXES,
     SPREADSHEET_SUFFIXES,
     TABLE_SUFFIXES,
+    content_suffix,
+    is_kustomization,
     kustomize_changes,
     list_folder,
 )
@@ -43,15 +47,21 @@ from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
 from podfit.scenarios.formats.renaming import Renaming
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
 from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.support_bundles import (
+    Bundle,
+    ClusterInfoDump,
+    TroubleshootBundle,
+    find_bundles,
+    is_unapplied_workload,
+)
 from podfit.scenarios.formats.tables import TableReader
+from podfit.scenarios.formats.wrong_files import refuse_binary_format, refuse_text_format
 from podfit.scenarios.inventory import Inventory
-from podfit.scenarios.limits import MAX_UNPACKED_BYTES
 from podfit.scenarios.traces import sacct, swf
 
 Source: TypeAlias = Any
 """A path, a folder, `-`, a dict, a polars or pandas frame, a Cluster, or a list of these."""
 
-_PACKED_SWF = ".swf.gz"
 _YAML_KEY = re.compile(rb"^[- ]*[\"']?(?:apiVersion|kind|items)[\"']? *:", re.MULTILINE).search
 
 
@@ -74,48 +84,51 @@ def _sheet(
 ) -> Sheet | None:
     """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
     name = source_name(path)
-    suffix = Path(path).suffix.lower()
-    if suffix in SPREADSHEET_SUFFIXES:
-        raise InputError("save the sheet as CSV, and give podfit that")
-    if suffix == ".parquet" or data.startswith(b"PAR1"):
-        return sheets.from_parquet(data, name)
-    if suffix in MANIFEST_SUFFIXES and not expected:
-        return None
-    if name.lower().endswith(_PACKED_SWF):
-        return swf.swf_sheet(to_utf8(_unpacked(data)).decode(), name)
-    data = to_utf8(data)
-    if not data.strip():
-        return Sheet(name, [], [])
-    if suffix not in TABLE_SUFFIXES and (is_json(data) or _YAML_KEY(data) or re.fullmatch(rb"(\s|#.*+|---)*+", data)):
-        return None
+    suffix = content_suffix(path)
 
     def is_numeric(title: str) -> bool:
         return (column := meaning(title)) is not None and column.is_numeric
 
-    def is_column(title: str) -> bool:
-        return meaning(title) is not None or sacct.is_sacct_field(title)
-
+    is_column = _column_test(meaning)
+    if suffix in SPREADSHEET_SUFFIXES:
+        raise InputError("save the sheet as CSV or .xlsx, and give podfit that")
+    if _is_workbook(path, data):
+        return workbooks.single_table(workbooks.read_tabs(data, name, is_column))
+    if suffix == ".parquet" or data.startswith(b"PAR1"):
+        return sheets.from_parquet(data, name)
+    refuse_binary_format(data)
+    data = to_utf8(data)
+    refuse_text_format(data)
+    if suffix in MANIFEST_SUFFIXES and not expected:
+        return None
+    if not data.strip():
+        return Sheet(name, [], [])
+    if suffix not in TABLE_SUFFIXES and (is_json(data) or _YAML_KEY(data) or re.fullmatch(rb"(\s|#.*+|---)*+", data)):
+        return None
     text = data.decode()
     if suffix == ".swf" or swf.looks_like_swf(text):
         return swf.swf_sheet(text, name)
-    return sacct.sacct_sheet(text, name) or sheets.from_text(text, name, is_column, is_numeric)
+    return (
+        sacct.sacct_sheet(text, name)
+        or aligned_sheet(text, name, is_column, is_numeric)
+        or sheets.from_text(text, name, is_column, is_numeric)
+    )
 
 
-def _unpacked(data: bytes) -> bytes:
-    try:
-        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_UNPACKED_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"not a valid gzip file: {error}") from None
-    if len(unpacked) > MAX_UNPACKED_BYTES:
-        raise InputError(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB")
-    return unpacked
+def _column_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool]:
+    return lambda title: meaning(title) is not None or sacct.is_sacct_field(title)
+
+
+def _is_workbook(path: Source, data: bytes) -> bool:
+    """One that is cut short has lost the list of its parts, and only its name tells."""
+    return workbooks.is_workbook(data) or (content_suffix(path) == ".xlsx" and data.startswith(b"PK"))
 
 
 def holds_table(path: Source) -> bool:
     """Whether a file whose name does not say so is a table or a trace, and so no YAML or JSON."""
-    if Path(path).suffix.lower() in MANIFEST_SUFFIXES:
+    if content_suffix(path) in MANIFEST_SUFFIXES:
         return False
-    if os.fspath(path).lower().endswith(_PACKED_SWF):
+    if content_suffix(path) in TABLE_SUFFIXES:
         return True
     try:
         sheet = _sheet(path, _content(path), expected=False)
@@ -132,7 +145,7 @@ def _with_home(path: Source) -> Source:
 
 
 def _content(path: Source) -> bytes:
-    return path.data if isinstance(path, InMemoryFile) else read_bytes(path)
+    return unpacked(path.data if isinstance(path, InMemoryFile) else read_bytes(path))
 
 
 def file_content(path: Source) -> bytes:
@@ -164,7 +177,7 @@ def read_sheet(
                 return sheet
             if from_json and is_json(data := to_utf8(data)):
                 return from_json(data, source_name(source))
-            raise InputError("expected a table in CSV, TSV or Parquet")
+            raise InputError("expected a table in CSV, TSV, .xlsx or Parquet")
     if sheets.is_frame(source):
         return sheets.from_frame(source, "the frame")
     rows = list(flattened([source]))
@@ -185,7 +198,10 @@ def _plain_value(value: Any) -> Any:
 
 
 class SourceReader:
-    """Adds files, folders, dicts, frames and clusters to an inventory. A file that is named twice is read once."""
+    """Adds files, folders, dicts, frames and clusters to an inventory. A file that is named twice is read once.
+
+    Call `finish` after the last `read`.
+    """
 
     def __init__(self, inventory: Inventory, namespace: str, columns: Labels = ()) -> None:
         self.inventory = inventory
@@ -193,6 +209,9 @@ class SourceReader:
         self.objects = ObjectReader(inventory, namespace)
         self.tables = TableReader(inventory, namespace)
         self._seen: set[str] = set()
+        self._bundles: list[Bundle] = []
+        self._passed_over: list[str] = []
+        """What folders hold that was not read. Such a file may yet be named by itself."""
 
     def read(self, sources: Iterable[Source], table: TableKind | None = None) -> None:
         """`table` says what any table among the sources holds."""
@@ -214,13 +233,37 @@ class SourceReader:
                         f"cannot load a {type(source).__name__}: give a path, a dict, a frame or a Cluster"
                     )
 
+    def finish(self) -> None:
+        """Notes what is still missing once every source has been read."""
+        for bundle in self._bundles:
+            bundle.report_gaps(self.inventory)
+        for path in self._passed_over:
+            if os.path.realpath(path) not in self._seen:
+                self.inventory.caveats.append(caveat("files-passed-over", path))
+
     def _read_table(self, sheet: Sheet, table: TableKind | None) -> bool:
         sheet = self.renaming.renamed(sheet, of_nodes=(table or kind_by_name(sheet.source)) == "node")
         if sheet.header == swf.FIELDS:
             sheet = swf.jobs_of_swf(sheet, self.inventory)
         elif sacct.is_sacct(sheet.header):
             sheet = sacct.jobs_of_sacct(sheet, self.inventory)
+        elif table != "node" and kind_by_name(sheet.source) != "node" and has_container_rows(sheet):
+            return self.tables.read(pod_rows(sheet), "pod")
         return self.tables.read(sheet, table)
+
+    def _read_workbook(self, data: bytes, name: str, table: TableKind | None) -> bool:
+        with located(name):
+            tabs = workbooks.read_tabs(data, name, _column_test(self.renaming.meaning))
+        chosen = workbooks.cluster_tabs(tabs)
+        has_rows = False
+        for tab in tabs:
+            if tab.table and tab in chosen:
+                has_rows |= self._read_table(tab.table, tab.kind or table)
+            elif (tab.table or tab.has_figures) and not tab.is_catalog:
+                self.inventory.caveats.append(caveat("files-passed-over", f"{name}: sheet {tab.title!r}"))
+            else:
+                self.inventory.warnings.append(f"{name}: the sheet {tab.title!r} was not read as nodes or pods.")
+        return has_rows
 
     def _read_dict(self, document: Mapping[str, Any]) -> None:
         with json_errors("input"):
@@ -232,35 +275,79 @@ class SourceReader:
 
     def _read_path(self, path: Source, table: TableKind | None) -> None:
         if isinstance(path, InMemoryFile) and path.files is not None:
-            self._read_folder(path, path.files, path.passed_over, table)
+            self._read_folder(path, path.files, path.passed_over, path.unrelated, table)
         elif not isinstance(path, InMemoryFile) and path != STDIN and os.path.isdir(path):
             self._read_folder(path, *list_folder(Path(path)), table)
+        elif is_kustomization(path) and Path(path).suffix:
+            raise InputError(f"{path}: this is a kustomization; give podfit the output of `kubectl kustomize`")
         elif not self._read_file(path, table):
             of_nodes = table == "node" or (table is None and kind_by_name(source_name(path)) == "node")
             self.inventory.caveats.append(caveat("empty-node-input" if of_nodes else "empty-input", source_name(path)))
 
     def _read_folder(
-        self, folder: Source, files: Sequence[Source], passed_over: Sequence[Source], table: TableKind | None
+        self,
+        folder: Source,
+        files: Sequence[Source],
+        passed_over: Sequence[Source],
+        unrelated: Sequence[Source],
+        table: TableKind | None,
     ) -> None:
         if not files:
-            raise InputError(f"{folder}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files")
+            others = listing([str(each) for each in (*passed_over, *unrelated)])
+            hint = f"; to read one of its others, name it: {others}" if others else ""
+            raise InputError(f"{folder}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files{hint}")
         paths = [Path(file) for file in files]
         templates = {path.with_name("templates") for path in paths if path.name == "Chart.yaml"}
         if templates and any(not templates.isdisjoint(path.parents) for path in paths):
             raise InputError(f"{folder}: holds a Helm chart; give podfit the output of `helm template`")
-        self.inventory.caveats += [caveat("files-passed-over", str(each)) for each in passed_over]
+        bundles = find_bundles(paths)
+        self._bundles += bundles
+
+        def bundle_of(path: Source) -> Bundle | None:
+            return next((bundle for bundle in bundles if bundle.owns(Path(path))), None)
+
+        unread = []
+        for each in passed_over:
+            # A bundle's archives and text files are its logs.
+            if bundle_of(each) and str(each).endswith((*ARCHIVE_SUFFIXES, ".txt")):
+                unread.append(each)
+            else:
+                self._passed_over.append(str(each))
+        if unread := [*unread, *unrelated]:
+            self.inventory.warnings.append(
+                f"These were not read, as they look like no input: {listing(map(str, unread))}."
+            )
         for file in files:
-            if Path(file).stem.lower() == "kustomization":
+            if bundle := bundle_of(file):
+                self._read_bundle_file(file, bundle)
+            elif is_kustomization(file):
                 self._check_kustomization(file, paths)
-                continue
-            try:
-                # A chart that is rendered into a folder leaves a file of comments for each template that is off.
-                if not self._read_file(file, table) and not _content(file).strip():
-                    self.inventory.caveats.append(caveat("empty-input", str(file)))
-            except NotAnObjectError as error:
-                if _YAML_KEY(to_utf8(_content(file))):
-                    raise InputError(str(error)) from None
-                self.inventory.warnings.append(f"{file} was skipped: it holds no Kubernetes objects.")
+            else:
+                self._read_folder_file(file, table)
+
+    def _read_folder_file(self, file: Source, table: TableKind | None) -> None:
+        try:
+            # A chart that is rendered into a folder leaves a file of comments for each template that is off.
+            if not self._read_file(file, table) and not _content(file).strip():
+                self.inventory.caveats.append(caveat("empty-input", str(file)))
+        except workbooks.NoTableError:
+            self.inventory.caveats.append(caveat("files-passed-over", str(file)))
+        except NotAnObjectError as error:
+            if _YAML_KEY(to_utf8(_content(file))):
+                raise InputError(str(error)) from None
+            self.inventory.warnings.append(f"{file} was skipped: it holds no Kubernetes objects.")
+
+    def _read_bundle_file(self, file: Source, bundle: Bundle) -> None:
+        if content := bundle.take(Path(file)):
+            if not self._read_file(file, None, content.kind) and not _content(file).strip():
+                bundle.failed.add(content.resource)
+            return
+        with located(str(file)):
+            data = _content(file)
+        if isinstance(bundle, TroubleshootBundle):
+            bundle.note_failure(Path(file), data)
+        if (Path(file).parent == bundle.root and Path(file).suffix in TABLE_SUFFIXES) or is_unapplied_workload(data):
+            self._passed_over.append(str(file))
 
     def _check_kustomization(self, file: Source, paths: list[Path]) -> None:
         """One that only lists files which are read anyway does no harm."""
@@ -272,8 +359,8 @@ class SourceReader:
         else:
             self.inventory.warnings.append(f"{file} was not applied, and changes nothing that podfit reads.")
 
-    def _read_file(self, path: Source, table: TableKind | None) -> bool:
-        """Returns whether the file holds any row or object."""
+    def _read_file(self, path: Source, table: TableKind | None, kind: str = "") -> bool:
+        """Returns whether the file holds any row or object. `kind` is that of objects which state none."""
         name = source_name(path)
         with located(name):
             if "\0" in name or "\n" in name:
@@ -283,6 +370,9 @@ class SourceReader:
                 return True
             self._seen.add(identity)
             data = _content(path)
+        if _is_workbook(path, data):
+            return self._read_workbook(data, name, table)
+        with located(name):
             sheet = _sheet(path, data, expected=False, meaning=self.renaming.meaning)
         if sheet is not None:
             return self._read_table(sheet, table)
@@ -292,8 +382,10 @@ class SourceReader:
 
         read_before = self.objects.objects_read
         with located(name), json_errors(name):
-            in_memory = isinstance(path, InMemoryFile)
-            documents = path.documents(warn) if in_memory else json_documents(to_utf8(data), warn)
+            data = to_utf8(data)
+            documents = path.documents(warn) if isinstance(path, InMemoryFile) else json_documents(data, warn)
             for document in documents:
-                self.objects.read(document, name)
+                self.objects.read(document, name, "v1" if kind in ("Pod", "Node") else "", kind)
+        if has_logs(data):
+            self._bundles.append(ClusterInfoDump.of_stream(name, data))
         return self.objects.objects_read > read_before

@@ -29,6 +29,7 @@ from podfit.scenarios.formats.arrival_times import ArrivalTimes
 from podfit.scenarios.formats.blank_cells import BlankCells
 from podfit.scenarios.formats.columns import NODE_COLUMNS, POD_COLUMNS, TOPOLOGY_COLUMNS, TRACE_ONLY
 from podfit.scenarios.formats.device_cells import parse_devices
+from podfit.scenarios.formats.machine_sizes import check_size
 from podfit.scenarios.formats.prices import common_unit, converted, unit_in
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.formats.rows import TableKind, TableRow, TableRows
@@ -50,6 +51,7 @@ _LEVELS = {"node": HOSTNAME, "host": HOSTNAME, "zone": ZONE, "rack": "rack", "bl
 
 
 def node_of(row: TableRow) -> Node:
+    check_size(row, is_node=True)
     labels: dict[str, str] = row.get("labels", columns.labels, {})
     labels |= {label: row.cells[name] for name, label in (("zone", ZONE), ("model", GPU_MODEL)) if name in row.cells}
     # Racks in different blocks may share a name.
@@ -70,6 +72,8 @@ def node_of(row: TableRow) -> Node:
 
 
 def _pod_spec(row: TableRow) -> tuple[api.PodSpec, GpuShare | None]:
+    if not row.table.holds_jobs:
+        check_size(row, is_node=False)
     requests = row.amounts(fractional=GPU)
     gpus = row.quantity(GPU)
     share = None

@@ -19,6 +19,7 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, PLACEMENT_FIELDS, yaml_integer
+from podfit.scenarios.formats.documents import CUT_SHORT
 from podfit.scenarios.limits import ALIASED_BYTES, ALIASED_PER_BYTE, MAX_DEPTH
 
 _CONSTANTS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
@@ -47,6 +48,7 @@ _COMMON_CAUSES = {
     r"\{\{": "is this a {{ template }} that was never rendered?",
 }
 """Of syntax errors, by a pattern that shows them."""
+_starts_as_dump = re.compile(rb"(---\s+)?apiVersion: \S+\s+items:").match
 _encoder = msgspec.json.Encoder()
 
 
@@ -74,6 +76,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: bytes) -> str:
     for pattern, cause in _COMMON_CAUSES.items():
         if re.search(pattern, nearby, re.MULTILINE):
             return f"{message}; {cause}"
+    if _starts_as_dump(text) and not re.search(rb"^kind: \w*List", text, re.MULTILINE):
+        return f"{message}; {CUT_SHORT}"
     return message
 
 
@@ -107,6 +111,8 @@ class _Reader:
         document = self._value(event, 0, "", "")
         if type(document) is bytearray:
             return document
+        if type(document) is dict and not getattr(event, "flow_style", False):
+            self._check_whole(document)
         if type(document) is not dict or type(document.get("items")) is not bytearray:
             return _encoder.encode(document)
         # The items may be most of the memory in use, so the rest is written around them and they are not copied.
@@ -114,6 +120,9 @@ class _Reader:
         items[:0] = _encoder.encode(document | {"items": None}).removesuffix(b"null}")
         items += b"}"
         return items
+
+    def _check_whole(self, document: dict[str, Any]) -> None:
+        """Raises InputError for a document that has lost its end, which block style does not show."""
 
     def _value(self, event: Any, depth: int, key: str, parent: str) -> Any:
         kind = type(event)
@@ -234,6 +243,12 @@ class _ManifestReader(_Reader):
     def __init__(self, text: bytes, warn: Callable[[str], None]) -> None:
         super().__init__(text)
         self._warn = warn
+
+    def _check_whole(self, document: dict[str, Any]) -> None:
+        """kubectl sorts the keys of a List, so `kind` follows the items and shows that they are all there."""
+        is_sorted_list = list(document) in (["apiVersion", "items"], ["apiVersion", "items", "kind"])
+        if is_sorted_list and not str(document.get("kind")).endswith("List"):
+            raise InputError(f"its items are not followed by `kind: List`, so {CUT_SHORT}")
 
     def _other_unquoted(self, text: str, key: str, parent: str) -> Any:
         number = yaml_integer(text)

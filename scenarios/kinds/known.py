@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -129,7 +130,7 @@ def _misspelt_from(group: str, kind: str) -> str:
     if kind in real:
         return ""
     by_lower_case = {name.lower(): name for name in real}
-    close = get_close_matches(kind[:80].lower(), by_lower_case, n=1, cutoff=likeness)
+    close = get_close_matches(unicodedata.normalize("NFKC", kind[:80]).lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[close[0]] if close else ""
 
 

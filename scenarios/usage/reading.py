@@ -11,7 +11,7 @@ import msgspec
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, MEMORY
-from podfit.scenarios.formats import sheets
+from podfit.scenarios.formats import sheets, workbooks
 from podfit.scenarios.formats.decoding import decode, located
 from podfit.scenarios.formats.documents import is_json, json_documents, json_errors, source_name, to_utf8
 from podfit.scenarios.formats.sources import Source, file_content, read_sheet
@@ -46,6 +46,8 @@ def _of_file(path: Source, namespaces: Collection[str]) -> Iterator[Sample]:
     data = file_content(path)
     if data.startswith(b"PAR1"):
         return tables.samples_of_sheet(sheets.from_parquet(data, name))
+    if workbooks.is_workbook(data):
+        return tables.samples_of_sheet(workbooks.single_table(workbooks.read_tabs(data, name, tables.is_column)))
     data = to_utf8(data)
     if is_json(data):
         return _of_json(data, name)

@@ -169,7 +169,7 @@ def test_files_and_folders_have_the_hash_that_release_0_1_gave_them_unless_some_
     keys = {"question": "place", "files": ["cluster", "cluster/nodes.csv"]}
     stored = "9cf64c35f479e497"
     assert hash_of(keys) == stored
-    (tmp_path / "cluster/web.yaml.gz").write_bytes(b"")
+    (tmp_path / "cluster/web.tar.gz").write_bytes(b"")
     assert hash_of(keys) != stored
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 
@@ -71,10 +72,56 @@ def test_a_file_is_replaced_only_when_asked(plan, tmp_path):
         plan.export(path)
     with pytest.raises(podfit.InputError, match="no table 'nodes'"):
         plan.export(path, "nodes", overwrite=True)
+    with pytest.raises(podfit.InputError, match="no table that `place` wrote"):
+        plan.export(path, overwrite=True)
     assert path.read_text() == "mine"
+    path.write_text("")
     plan.export(path, overwrite=True)
     assert path.read_text().startswith("pod,node")
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["plan.yaml", "plan.json", "plan.csv", "plan.parquet"])
+def test_an_export_replaces_an_earlier_one_and_nothing_of_the_users(plan, tmp_path, name):
+    plan.export(path := tmp_path / name)
+    written = path.read_bytes()
+    plan.export(path, overwrite=True)
+    assert path.read_bytes() == written
+    # The user has added an object or a column.
+    mine = written.replace(b"pod,", b"owner,pod,") if name == "plan.csv" else written + b"---\nkind: Pod\n"
+    path.write_bytes(mine)
+    if name == "plan.parquet":
+        pl.DataFrame({"name": ["web"]}).write_parquet(path)
+        mine = path.read_bytes()
+    with pytest.raises(podfit.InputError, match="choose another name"):
+        plan.export(path, overwrite=True)
+    assert path.read_bytes() == mine
+
+
+def test_a_snapshot_does_not_replace_a_manifest(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (path := tmp_path / "cluster.json").write_text(text := json.dumps(build.as_list(OBJECTS)))
+    with pytest.raises(podfit.InputError, match="podfit did not write it"):
+        podfit.snapshot(path)
+    assert path.read_text() == text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_full", [True, False])
+def test_a_full_disk_or_a_closed_pipe_gives_no_traceback_and_the_export_is_written(tmp_path, is_full):
+    if is_full and not os.path.exists("/dev/full"):
+        pytest.skip("no /dev/full")
+    (tmp_path / "cluster.json").write_text(json.dumps(build.as_list(OBJECTS)))
+    if is_full:
+        output = os.open("/dev/full", os.O_WRONLY)
+    else:
+        reader, output = os.pipe()
+        os.close(reader)
+    command = [sys.executable, "-m", "podfit", "place", "cluster.json", "--export", "plan.csv"]
+    done = subprocess.run(command, cwd=tmp_path, stdout=output, stderr=subprocess.PIPE, text=True)
+    os.close(output)
+    assert (done.returncode, done.stderr) == ((2, "Error: No space left on device\n") if is_full else (1, ""))
+    assert (tmp_path / "plan.csv").read_text().startswith("pod,node")
 
 
 def test_a_file_that_a_scenario_names_is_an_input_too(tmp_path):

@@ -328,7 +328,7 @@ def test_a_skipped_line_matters_if_it_may_be_a_row(tmp_path, above, below, is_ca
         ("kustomization.yaml", "resources: [../base]", {"kustomization"}),
         ("kustomization.yaml", "replicas: [{name: web, count: 50}]", {"kustomization"}),
         ("failed.yaml", "", {"empty-input"}),
-        ("more.yaml.gz", gzip.compress(b"kind: Pod"), {"files-passed-over"}),
+        ("more.tar.gz", gzip.compress(b"kind: Pod"), {"files-passed-over"}),
     ],
     ids=range(8),
 )

@@ -186,7 +186,7 @@ ALIAS_CHAIN = "a0: &a0 x\n" + "".join(f"a{i}: &a{i} {'[' * 150}*a{i - 1}{']' * 1
         ("deep.json", '{"kind": "Pod", "a": ' + "[" * 100_000, "nested deeper"),
         ("words.yaml", "just words", "expected a Kubernetes object"),
         ("latin.yaml", POD.encode() + b"# \xe9\n", "line 11: not valid UTF-8"),
-        ("twice.json", json.dumps([pod("a"), pod("a")]), "Pod default/a: metadata.name: duplicate"),
+        ("twice.json", json.dumps([pod("a"), pod("a", 1)]), "Pod default/a: metadata.name: duplicate"),
         ("many.json", json.dumps(deployment("web", 10**9)), "spec.replicas: .* limit"),
         ("all.json", json.dumps([deployment(f"w{i}", 2 * 10**6) for i in range(3)]), "limit of 5,000,000 pods"),
         ("kind.json", json.dumps({**deployment("web"), "kind": "deployment"}), "did you mean 'Deployment'"),

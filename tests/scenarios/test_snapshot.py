@@ -142,10 +142,10 @@ def test_denied_budgets_are_a_caveat_that_can_be_assumed(tmp_path, served):
 
 def test_without_the_pods_an_earlier_file_is_left_alone(tmp_path, served):
     saved(tmp_path, "pods.denied", "")
-    out = saved(tmp_path, "out.json", "earlier")
+    out = saved(tmp_path, "out.json", '{"apiVersion":"v1","kind":"List","podfit/unread":[],"items":[]}')
     with pytest.raises(podfit.InputError, match=r"could not list pods: .*Forbidden"):
         podfit.snapshot(out)
-    assert out.read_text() == "earlier"
+    assert out.read_text() == '{"apiVersion":"v1","kind":"List","podfit/unread":[],"items":[]}'
 
 
 def test_without_kubectl(tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("plan.csv", "name,cpu\nweb,1", "nodes or pods"),
         ("pods.csv", "a,b\n1,2", "no header"),
         ("pods.parquet", "PAR1 and no more", "Parquet"),
-        ("pods.xlsx", "PK", "save the sheet as CSV"),
+        ("pods.xls", "PK", "save the sheet as CSV"),
     ],
 )
 def test_bad_tables_name_the_cause(tmp_path, name, text, message):

@@ -1,0 +1,158 @@
+"""Inventories that have a row for each container, as tables with a row for each pod."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from math import ceil
+from typing import NamedTuple
+
+from podfit.encoding.errors import InputError
+from podfit.encoding.spec import CPU
+from podfit.scenarios.formats import columns
+from podfit.scenarios.formats.columns import Column, column_of
+from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, located
+from podfit.scenarios.formats.rows import TOTAL_NAMES
+from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, title_words
+
+_CONTAINER_TITLES = ("container", "container name")
+_NAME_TITLES = ("pod", "pod name", "workload", "workload name", "deployment")
+_INIT_TITLES = ("init", "is init", "init container", "container type")
+_ROLES = {
+    **{word: "init" if is_true else "app" for word, is_true in BOOLEAN_WORDS.items()},
+    **dict.fromkeys(("", "0", "app", "main", "regular", "container"), "app"),
+    **dict.fromkeys(("1", "init", "initcontainer", "init container"), "init"),
+    "sidecar": "sidecar",
+}
+_KINDS_OF_PODS = ("deployment", "statefulset", "replicaset", "job")
+
+
+class _Row(NamedTuple):
+    place: str
+    cells: list[str]
+
+
+def has_container_rows(sheet: Sheet) -> bool:
+    is_of_jobs = columns.job_columns(sheet.header) is not None
+    return not is_of_jobs and any(_plain(title) in _CONTAINER_TITLES for title in sheet.header)
+
+
+def pod_rows(sheet: Sheet) -> Sheet:
+    """The table with the containers of each pod in one row, which has the pod's effective requests."""
+    with located(sheet.source):
+        return _ContainerTable(sheet).pod_rows()
+
+
+def _plain(title: str) -> str:
+    return " ".join(title_words(title))
+
+
+class _ContainerTable:
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self._rows = [_Row(place, list(cells)) for place, cells in sheet.rows if list(cells) != sheet.header]
+        self._titles = [_plain(title) for title in sheet.header]
+        self._header = list(sheet.header)
+        if Column("name") not in map(column_of, sheet.header):
+            for index in self._titled(_NAME_TITLES)[:1]:
+                self._header[index] = "name"
+        self._columns = [column_of(title) or columns.IGNORED for title in self._header]
+        self._index = {column.name: index for index, column in enumerate(self._columns)}
+        self._container = self._titled(_CONTAINER_TITLES)[0]
+        # A column called `type` may hold anything else.
+        types = [index for index in self._titled(["type"]) if all(self._role(row, index) for row in self._rows)]
+        self._role_column = next(iter(self._titled(_INIT_TITLES) + types), None)
+
+    def _titled(self, titles: Sequence[str]) -> list[int]:
+        return [self._titles.index(title) for title in titles if title in self._titles]
+
+    def _role(self, row: _Row, index: int | None) -> str | None:
+        return _ROLES.get("".join(row.cells[index : index + 1]).lower()) if index is not None else "app"
+
+    def pod_rows(self) -> Sheet:
+        if "name" not in self._index:
+            raise InputError("a table with a row for each container needs a `name`, `pod` or `workload` column")
+        dropped = (self._container, self._role_column)
+
+        def kept(cells: Sequence[str]) -> list[str]:
+            return [cell for index, cell in enumerate(cells) if index not in dropped]
+
+        rows = [(group[0].place, kept(self._pod_cells(group))) for group in self._groups()]
+        return self._sheet._replace(header=kept(self._header), rows=rows)
+
+    def _groups(self) -> Iterator[list[_Row]]:
+        """The rows of each pod. A row that names no container, such as a total, stays by itself."""
+        name_index = self._index["name"]
+        groups: dict[object, list[_Row]] = {}
+        name = ""
+        namespace = ""
+        for row in self._rows:
+            if any(row.cells[len(self._header) :]):
+                raise InputError(
+                    f"{row.place}: more cells than the header has columns; quote a cell that holds a comma"
+                )
+            if any(column.is_resource for column in self._columns[len(row.cells) :][:1]) and any(row.cells[1:]):
+                raise InputError(f"{row.place}: the row ends before the column {self._header[len(row.cells)]!r}")
+            row.cells.extend([""] * (len(self._header) - len(row.cells)))
+            if not row.cells[self._container]:
+                if not row.cells[name_index] and row.cells[0].lower().rstrip(":") in TOTAL_NAMES:
+                    row.cells[name_index] = row.cells[0]
+                groups[row.place] = [row]
+                continue
+            # A pod's name and namespace are often written only beside its first container.
+            stated = row.cells[self._index["namespace"]].lower() if "namespace" in self._index else ""
+            if stated or row.cells[name_index] not in ("", name):
+                namespace = stated
+            name = row.cells[name_index] or name
+            if row.cells[self._container].lower() not in (*TOTAL_NAMES, "subtotal"):
+                groups.setdefault((namespace, name), []).append(row)
+        return iter(groups.values())
+
+    def _pod_cells(self, group: list[_Row]) -> list[str]:
+        containers = [row.cells[self._container] for row in group]
+        for number, row in enumerate(group):
+            if containers[number] in containers[:number]:
+                raise InputError(f"{row.place}: its pod has the container {containers[number][:60]!r} already")
+            if self._role(row, self._role_column) is None:
+                raise InputError(f"{row.place}: {self._header[self._role_column or 0]}: write init, sidecar or app")
+        cells = []
+        for index, column in enumerate(self._columns):
+            stated = [row for row in group if row.cells[index]]
+            if len(stated) > 1 and (column.is_resource or column.name == "gpu_memory"):
+                cells.append(_cell_of(column, self._effective_request(stated, index)))
+                continue
+            cell = stated[0].cells[index] if stated else ""
+            if column.name or self._titles[index] in COUNT_TITLES:
+                for row in stated:
+                    if row.cells[index].lower() != cell.lower():
+                        difference = f"{row.cells[index][:60]!r} differs from {cell[:60]!r}"
+                        raise InputError(f"{row.place}: {self._header[index]}: {difference} in another row of its pod")
+            cells.append("pod" if column.name == "kind" and cell.lower() in _KINDS_OF_PODS else cell)
+        return cells
+
+    def _effective_request(self, rows: list[_Row], index: int) -> Fraction:
+        """The sum of the containers or, if that is more, an init container with the sidecars above it."""
+        running = Fraction(0)
+        sidecars = Fraction(0)
+        starting = Fraction(0)
+        for row in rows:
+            with located(f"{row.place}: {self._header[index]}"):
+                request = columns.quantity(self._columns[index], row.cells[index], self._sheet.notation)
+            role = self._role(row, self._role_column)
+            if role == "init":
+                starting = max(starting, sidecars + request)
+            else:
+                running += request
+            if role == "sidecar":
+                sidecars += request
+        return max(running, starting)
+
+
+def _cell_of(column: Column, amount: Fraction) -> str:
+    """Text that is read as this amount under any unit in the header, and any decimal mark."""
+    if column.name == CPU:
+        return f"{ceil(amount * 1000)}m"
+    if column.in_bytes:
+        return f"{ceil(amount)}B"
+    return str(amount) if amount.denominator == 1 else f"{float(amount):.6f}"

@@ -1,0 +1,58 @@
+"""Files that users mistake for input, each with the command that gives a readable one."""
+
+from __future__ import annotations
+
+import re
+
+from podfit.encoding.errors import InputError
+
+DUMP_COMMAND = "`podfit snapshot --out cluster.json`, or `kubectl get nodes,pods -A -o json`"
+_SEARCHED_BYTES = 8192
+
+_BINARY_FORMATS = {
+    rb"(?s:.{257})ustar(\x00|  \x00)": "a tar archive; unpack it with `tar -xf`, and give podfit the folder",
+    rb"PK\x03\x04": "a zip archive, or a workbook not in .xlsx format; unpack it with `unzip`, or save it as .xlsx",
+    rb"BZh[1-9]1AY": "compressed with bzip2; unpack it with `bunzip2`",
+    rb"\xfd7zXZ\x00": "compressed with xz; unpack it with `unxz`",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it with `unzstd`",
+    rb"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as .xlsx with no password, or as CSV",
+    rb"%PDF-": "a PDF; save the table that it was made from as CSV or .xlsx",
+}
+_TEXT_FORMATS = {
+    rb"\A(.*\n){0,5}Name: {2,}\S+\r?\n(Namespace|Roles|Labels): {2,}": (
+        f"the output of `kubectl describe`, which leaves out rules of placement; use {DUMP_COMMAND}"
+    ),
+    rb"^(NAMESPACE +)?(POD +)?NAME +CPU\(cores\) +(CPU ?\(?%|MEMORY\(bytes\))": (
+        f"the output of `kubectl top`, which shows use and not requests or room; use {DUMP_COMMAND}. "
+        "The use of pods goes to --right-size"
+    ),
+    rb"\A((node|pod|[a-z]+\.(apps|batch))/[a-z0-9.-]+\s+)+\Z": (
+        f"the output of `kubectl get -o name`; use {DUMP_COMMAND}"
+    ),
+    rb"^NAME: .*\nLAST DEPLOYED: ": "the output of `helm install` or `helm upgrade`; use `helm template`",
+    rb"\A\s*<(?i:!doctype html|html)": "a web page; download the raw file in its place",
+    rb"\Aversion https://git-lfs": "a pointer of Git LFS; fetch the file with `git lfs pull`",
+}
+_KUBECTL_ERROR = re.compile(
+    rb"^(Error from server|Unable to connect to the server|The connection to the server |error: You must be logged in"
+    rb"|error: the server doesn't have|No resources found).*",
+    re.MULTILINE,
+)
+
+
+def refuse_binary_format(data: bytes) -> None:
+    """Raises InputError for an archive, or another binary format that podfit knows and does not read."""
+    for start, cause in _BINARY_FORMATS.items():
+        if re.match(start, data):
+            raise InputError(f"this is {cause}")
+
+
+def refuse_text_format(text: bytes) -> None:
+    """Raises InputError for UTF-8 text that a tool printed for people to read, such as an error of kubectl's."""
+    start = text[:_SEARCHED_BYTES]
+    for pattern, cause in _TEXT_FORMATS.items():
+        if re.search(pattern, start, re.MULTILINE):
+            raise InputError(f"this is {cause}")
+    if error := _KUBECTL_ERROR.search(start) or _KUBECTL_ERROR.search(text, max(0, len(text) - _SEARCHED_BYTES)):
+        message = error[0][:200].decode(errors="replace").strip()
+        raise InputError(f"kubectl left a message in it, {message!r}; mend that, and dump again with {DUMP_COMMAND}")

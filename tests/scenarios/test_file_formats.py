@@ -1,0 +1,262 @@
+import bz2
+import gzip
+import io
+import json
+import tarfile
+
+import openpyxl
+import pytest
+import yaml
+
+from podfit import InputError, load
+from podfit.scenarios.formats import documents, workbooks
+from podfit.scenarios.formats.sources import read_sheet
+from tests.builders import as_list, deployment, live, node, pod
+from tests.scenarios.helpers import bound, caveats, pending, requests_of, saved, warned
+
+MI = 2**20
+GI = 2**30
+PODS = "name,cpu\nweb,1\n"
+NODES = [["name", "cpu", "memory"], ["n", 4, "16Gi"]]
+DUMP = as_list([live(node("n")), live(pod("a", 1, node="n")), live(pod("b", 1, node="n"))])
+
+
+def workbook(change=lambda book: None, **tabs):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in tabs.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    change(book)
+    book.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+def tar():
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("nodes.json"))
+    return data.getvalue()
+
+
+def test_gzip_is_read_by_name_and_in_a_folder(tmp_path):
+    path = saved(tmp_path, "web.YAML.gz", gzip.compress(yaml.dump(deployment("web", 2)).encode()))
+    saved(tmp_path, "nodes.csv.gz", gzip.compress(b"name,cpu\nn,4\n"))
+    assert pending(load(path)) == ["web-0", "web-1"]
+    cluster = load(tmp_path)
+    assert (len(cluster.snapshot.nodes), len(pending(cluster)), caveats(cluster)) == (1, 2, {})
+
+
+def test_what_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MAX_WORKBOOK_BYTES", 1000)
+    for name, data in {"a.json.gz": gzip.compress(b" " * 1001), "a.xlsx": workbook(Nodes=NODES)}.items():
+        with pytest.raises(InputError, match="unpacks to more than the limit"):
+            load(saved(tmp_path, name, data))
+
+
+@pytest.mark.parametrize("dumps", [yaml.dump, json.dumps, lambda dump: gzip.compress(json.dumps(dump).encode())])
+def test_a_dump_is_refused_wherever_it_is_cut(tmp_path, dumps):
+    text = dumps(DUMP)
+    assert bound(load(saved(tmp_path, "dump.yaml", text))) == ["a", "b"]
+    for length in [*range(22, len(text) - 1, 7), len(text) - 3]:
+        with pytest.raises(InputError, match="cut short"):
+            load(saved(tmp_path, "dump.yaml", text[:length]))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("Name:               n\nRoles:              <none>\n", "`kubectl describe`.*podfit snapshot"),
+        ("Name:         a\r\nNamespace:    default\r\n".encode("utf-16"), "`kubectl describe`"),
+        ("NAME   STATUS   ROLES    AGE\nn      Ready    <none>   5d\n", "no requests.*custom-columns"),
+        ("NAME   CPU(cores)   CPU(%)   MEMORY(bytes)\nn      90m          2%       900Mi\n", "`kubectl top`"),
+        ("NAME   CPU(cores)   MEMORY(bytes)\na      90m          900Mi\n", "--right-size"),
+        ("pod/a\npod/b\n", "-o name"),
+        (yaml.dump(DUMP) + "Error from server (Forbidden): pods is forbidden\n", "pods is forbidden"),
+        ('{"kind": "Status", "apiVersion": "v1", "message": "Unauthorized"}', "API server, 'Unauthorized'"),
+        ("apiVersion: v1\nkind: Config\nclusters: []\n", "kubeconfig"),
+        ("NAME: shop\nLAST DEPLOYED: today\n", "helm template"),
+        (tar(), "tar -xf"),
+        (bz2.compress(b"kind: Pod"), "bunzip2"),
+        ("NAME   CPU   MEMORY\na      4     16Gi\nb      4", "line 3.*cut short"),
+        ("NAME   CPU   MEMORY\na      4     31129632Ki\nb      4     3112963", "line 3.*cut short"),
+        ("name   cpu\na      1,5\n", "one figure or those of two containers"),
+    ],
+    ids=range(15),
+)
+def test_a_refusal_names_the_cause(tmp_path, content, words):
+    with pytest.raises(InputError, match=words):
+        load(saved(tmp_path, "nodes.txt", content))
+
+
+def test_kubectls_columns_of_nodes(tmp_path):
+    text = (
+        "NAME   CPU     MEMORY   GPU      LABELS         TAINTS\n"
+        "a      3920m   1024Ki   <none>   map[x:1 y:2]   <none>\n"
+        "b      8       16Gi     2                       [map[effect:NoSchedule key:gpu value:yes]]\n"
+    )
+    first, second = load(saved(tmp_path, "nodes.txt", text)).snapshot.nodes
+    assert (first.allocatable["cpu"], first.allocatable["memory"], first.labels["y"]) == (3920, MI, "2")
+    assert (first.taints, second.allocatable["nvidia.com/gpu"]) == ((), 2)
+    assert [(each.key, each.value, each.effect) for each in second.taints] == [("gpu", "yes", "NoSchedule")]
+
+
+def test_kubectls_columns_of_pods_sum_the_containers(tmp_path):
+    text = (
+        "NAMESPACE   POD   NODE     CPU_REQ   MEM_REQ     PHASE\n"
+        "default     a     n        1,500m    1Gi,512Mi   Running\n"
+        "default     b     <none>   1,2       <none>      Pending\n"
+        "default     c     n        <none>    <none>      Running\n"
+        "default     d     n        4         1Gi         Succeeded\n"
+    )
+    cluster = load(node("n"), saved(tmp_path, "out.txt", text))
+    assert (bound(cluster), pending(cluster), caveats(cluster)) == (["a", "c"], ["b"], {})
+    assert [requests_of(cluster, name) for name in "abc"] == [{"cpu": 1500, "memory": 1536 * MI}, {"cpu": 3000}, {}]
+
+
+def test_columns_with_no_figure_at_all_are_in_doubt(tmp_path):
+    assert set(caveats(load(saved(tmp_path, "pods.txt", "NAME   CPU\na      <none>\n")))) == {"blank-pod-cells"}
+
+
+def test_a_row_for_each_container(tmp_path):
+    text = (
+        "Namespace;Workload;Container;Type;Replicas;CPU;Memory (MiB)\n"
+        "shop;web;proxy;sidecar;2;0,25;128\n"
+        ";;migrate;init;;2;64\n"
+        "blog;web;main;app;1;1;256\n"
+        "Shop;web;main;app;2;0,25;256\n"
+        ";web;logs;app;2;0,25;256\n"
+        "Total;;;;;4;2000\n"
+    )
+    cluster = load(saved(tmp_path, "inventory.csv", text))
+    requests = {each.name: dict(each.template.spec.requests) for each in cluster.snapshot.pods}
+    shop = {"cpu": 2250, "memory": 640 * MI}
+    assert requests == {"shop/web-0": shop, "shop/web-1": shop, "blog/web": {"cpu": 1000, "memory": 256 * MI}}
+    assert not caveats(cluster)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"), [("web,a,2,1\nweb,b,3,1", "line 3: replicas: '3' differs"), ("web,a,2,1\nweb,a,2,1", "already")]
+)
+def test_containers_that_disagree_are_refused(tmp_path, rows, words):
+    with pytest.raises(InputError, match=words):
+        load(saved(tmp_path, "pods.csv", f"name,container,replicas,cpu\n{rows}\n"))
+
+
+def test_a_workbook_with_a_sheet_for_each_table(tmp_path):
+    data = workbook(
+        lambda book: book["Pods"].merge_cells("C4:C5"),
+        Notes=[["For the spring"]],
+        Nodes=NODES,
+        Pods=[
+            ["Our services"],
+            [],
+            [None, "Name", "Replicas", "CPU"],
+            [None, "web", 2, 0.1 + 0.2],
+            [None, "db", None, 1],
+        ],
+        Catalog=[["name", "cpu", "price"], ["large", 8, 1.125]],
+    )
+    cluster = load(path := saved(tmp_path, "plan.xlsx", data))
+    assert [each.name for each in cluster.snapshot.nodes] == ["n"]
+    assert (pending(cluster), requests_of(cluster, "web-0")) == (["web-0", "web-1", "db-0", "db-1"], {"cpu": 300})
+    assert not caveats(cluster)
+    assert warned(cluster, "'Notes' was not read")
+    assert [cells for _, cells in read_sheet(path).rows] == [["large", "8", "1.125"]]
+
+
+def test_a_sheet_that_is_hidden_or_of_no_stated_kind_is_a_caveat(tmp_path):
+    def hide(book):
+        book["Pods"].sheet_state = "hidden"
+
+    rows = [["name", "replicas", "cpu"], ["web", 2, 1]]
+    for data in (workbook(hide, Nodes=NODES, Pods=rows), workbook(Nodes=NODES, Spring=rows)):
+        assert "files-passed-over" in caveats(load(saved(tmp_path, "plan.xlsx", data)))
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (workbook(Nodes=[["name", "cpu"], ["n", "=2*2"]]), "cell B2: the formula has no stored result"),
+        (workbook(Nodes=[["name", "cpu"], ["n", "#REF!"]]), "sheet 'Nodes', row 2 .n.: cpu"),
+        (workbook(Nodes=NODES)[:900], "cut short"),
+        (workbook(lambda book: book["Nodes"].cell(10**6, 99, "x"), Nodes=NODES), "limit of 2,000,000 cells"),
+    ],
+    ids=range(4),
+)
+def test_a_workbook_that_cannot_be_trusted_is_refused(tmp_path, data, words):
+    with pytest.raises(InputError, match=words):
+        load(saved(tmp_path, "plan.xlsx", data))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (".more.yaml", yaml.dump(deployment("api", 1))),
+        ("more", json.dumps(deployment("api", 1), indent=2)),
+        ("pods.txt", "NAME   CPU\napi    1\n"),
+        ("budget.xlsx", workbook(Costs=[["rent", 1, 2]])),
+        ("more.yaml.xz", b""),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_may_hold_workloads_is_a_caveat_of_its_folder(tmp_path, name, content):
+    saved(tmp_path, "pods.csv", PODS)
+    saved(tmp_path, name, content)
+    assert name in caveats(load(tmp_path))["files-passed-over"].message
+
+
+def test_such_a_file_is_no_caveat_once_it_is_named(tmp_path):
+    saved(tmp_path, "pods.csv", PODS)
+    cluster = load(tmp_path, saved(tmp_path, "pods.txt", "NAME   CPU\napi    1\n"))
+    assert (pending(cluster), caveats(cluster)) == (["web", "api"], {})
+
+
+def test_the_rest_of_a_folder_is_named_in_a_warning(tmp_path):
+    saved(tmp_path, "pods.csv", PODS)
+    saved(tmp_path, ".old/pods.csv", PODS)
+    saved(tmp_path, "README.md", "apiVersion: v1")
+    cluster = load(tmp_path)
+    assert (caveats(cluster), warned(cluster, ".old"), warned(cluster, "README.md")) == ({}, True, True)
+    (tmp_path / "current").symlink_to(".old")
+    assert set(caveats(load(tmp_path))) == {"files-passed-over"}
+
+
+def test_an_identical_repeat_counts_once_and_another_is_refused(tmp_path):
+    objects = [node("n"), pod("a", 1), deployment("web", 1)]
+    cluster = load(*objects, saved(tmp_path, "again.yaml", yaml.dump_all(objects)))
+    assert (len(cluster.snapshot.nodes), pending(cluster)) == (1, ["a", "web-0"])
+    assert bound(load(saved(tmp_path, "twice.json", json.dumps(DUMP) + "\n" + json.dumps(DUMP)))) == ["a", "b"]
+    for other in (node("n", 8), pod("a", 2), deployment("web", 2)):
+        with pytest.raises(InputError, match="duplicate name"):
+            load(*objects, other)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("nodes.csv", "name,cpu,memory\nn,3920,16Gi", "no machine has 3,920 cores; for millicores write 3920m"),
+        ("nodes.csv", "name,cpu,memory\nn,940,3Gi", "940 cores with so little memory"),
+        ("pods.csv", "name,cpu,memory\nweb,250,512Mi", "250m"),
+        ("nodes.csv", "name,cpu,memory (GiB)\nn,4,16384", "16 TiB with so few cores"),
+        ("nodes.csv", "name,cpu,memory\nn,8,31129632", "31129632Ki"),
+        ("nodes.csv", "name,cpu,memory (MiB)\nn,8,32", "32Gi"),
+    ],
+)
+def test_a_figure_that_no_machine_has_is_refused(tmp_path, name, text, words):
+    with pytest.raises(InputError, match=words):
+        load(saved(tmp_path, name, text))
+
+
+def test_the_largest_machines_and_a_cell_with_its_unit_are_believed(tmp_path):
+    nodes = load(saved(tmp_path, "nodes.csv", "name,cpu,memory (GiB)\na,1920,32768\nb,3920 cores,16")).snapshot.nodes
+    assert [each.allocatable["cpu"] for each in nodes] == [1_920_000, 3_920_000]
+
+
+@pytest.mark.parametrize(
+    ("title", "cell"), [("price", "$73/month"), ("Monthly price", "73 USD"), ("price_usd_month", 73)]
+)
+def test_a_nodes_price_may_name_its_currency_and_period(tmp_path, title, cell):
+    cluster = load(saved(tmp_path, "nodes.csv", f"name,cpu,{title}\nn,4,{cell}\n"))
+    assert (cluster.snapshot.nodes[0].price, cluster.inventory.price_unit.period) == (73, "month")
