@@ -28,7 +28,7 @@ _ROLES = {
 _KINDS_OF_PODS = ("deployment", "statefulset", "replicaset", "job")
 
 
-class _Row(NamedTuple):
+class _ContainerRow(NamedTuple):
     place: str
     cells: list[str]
 
@@ -51,7 +51,7 @@ def _plain(title: str) -> str:
 class _ContainerTable:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
-        self._rows = [_Row(place, list(cells)) for place, cells in sheet.rows if list(cells) != sheet.header]
+        self._rows = [_ContainerRow(place, list(cells)) for place, cells in sheet.rows if list(cells) != sheet.header]
         self._titles = [_plain(title) for title in sheet.header]
         self._header = list(sheet.header)
         if Column("name") not in map(column_of, sheet.header):
@@ -67,7 +67,7 @@ class _ContainerTable:
     def _titled(self, titles: Sequence[str]) -> list[int]:
         return [self._titles.index(title) for title in titles if title in self._titles]
 
-    def _role(self, row: _Row, index: int | None) -> str | None:
+    def _role(self, row: _ContainerRow, index: int | None) -> str | None:
         return _ROLES.get("".join(row.cells[index : index + 1]).lower()) if index is not None else "app"
 
     def pod_rows(self) -> Sheet:
@@ -81,10 +81,10 @@ class _ContainerTable:
         rows = [(group[0].place, kept(self._pod_cells(group))) for group in self._groups()]
         return self._sheet._replace(header=kept(self._header), rows=rows)
 
-    def _groups(self) -> Iterator[list[_Row]]:
+    def _groups(self) -> Iterator[list[_ContainerRow]]:
         """The rows of each pod. A row that names no container, such as a total, stays by itself."""
         name_index = self._index["name"]
-        groups: dict[object, list[_Row]] = {}
+        groups: dict[object, list[_ContainerRow]] = {}
         name = ""
         namespace = ""
         for row in self._rows:
@@ -109,7 +109,7 @@ class _ContainerTable:
                 groups.setdefault((namespace, name), []).append(row)
         return iter(groups.values())
 
-    def _pod_cells(self, group: list[_Row]) -> list[str]:
+    def _pod_cells(self, group: list[_ContainerRow]) -> list[str]:
         containers = [row.cells[self._container] for row in group]
         for number, row in enumerate(group):
             if containers[number] in containers[:number]:
@@ -131,7 +131,7 @@ class _ContainerTable:
             cells.append("pod" if column.name == "kind" and cell.lower() in _KINDS_OF_PODS else cell)
         return cells
 
-    def _effective_request(self, rows: list[_Row], index: int) -> Fraction:
+    def _effective_request(self, rows: list[_ContainerRow], index: int) -> Fraction:
         """The sum of the containers or, if that is more, an init container with the sidecars above it."""
         running = Fraction(0)
         sidecars = Fraction(0)

@@ -18,10 +18,10 @@ from typing import Any
 import msgspec
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.wrong_files import CUT_SHORT
 from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_UNPACKED_BYTES
 
 STDIN = "-"
-CUT_SHORT = "the file is cut short; dump it again, or use `podfit snapshot`"
 _LOG_START = b"\n==== START logs for container "
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)').match
 

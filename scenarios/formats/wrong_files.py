@@ -7,6 +7,7 @@ import re
 from podfit.encoding.errors import InputError
 
 DUMP_COMMAND = "`podfit snapshot --out cluster.json`, or `kubectl get nodes,pods -A -o json`"
+CUT_SHORT = "the file is cut short; dump it again, or use `podfit snapshot`"
 _SEARCHED_BYTES = 8192
 
 _BINARY_FORMATS = {

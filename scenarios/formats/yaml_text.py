@@ -19,7 +19,7 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, PLACEMENT_FIELDS, yaml_integer
-from podfit.scenarios.formats.documents import CUT_SHORT
+from podfit.scenarios.formats.wrong_files import CUT_SHORT
 from podfit.scenarios.limits import ALIASED_BYTES, ALIASED_PER_BYTE, MAX_DEPTH
 
 _CONSTANTS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
