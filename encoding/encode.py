@@ -130,6 +130,10 @@ class Encoding:
                 limits[limit.name][0][signature] = limit.usage
         return limits
 
+    def is_shown(self, column: str) -> bool:
+        """Whether the amounts of a resource column mean something to a user."""
+        return self.claims is None or column not in self.claims.auxiliary
+
     def rules(self, signature: int) -> RuleSet:
         pod = self.traits_of[signature]
         if pod not in self._rule_sets:

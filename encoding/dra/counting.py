@@ -37,7 +37,7 @@ class DeviceSum(NamedTuple):
     demand: tuple[int, ...]
     """For each pod's claims."""
     counts_devices: bool
-    """One unit is one device."""
+    """It is a number of devices of one class, all of which could be allocated at once."""
 
 
 def _needs(claim: DeviceClaim) -> list[DeviceNeed]:
@@ -133,12 +133,12 @@ class Counting:
         return [frozenset(members) for members, _ in groups]
 
     def sums(self) -> list[DeviceSum]:
-        """No two of them say the same."""
+        """No two of them say the same. Those that count devices come first, the most devices before the others."""
         found: dict[object, DeviceSum] = {}
         for each in (*self._sums_of_devices(), *self._sums_of_amounts()):
             if any(each.demand) and any(amount is not None for amount in each.supply):
                 found.setdefault((each.supply, each.demand), each)
-        return list(found.values())
+        return sorted(found.values(), key=lambda each: (not each.counts_devices, -sum(filter(None, each.supply))))
 
     def _union(self, index: int, needs: Iterable[DeviceNeed]) -> frozenset[int] | None:
         """The devices that some needs reach together. None if they could be served without using those up."""
@@ -171,9 +171,14 @@ class Counting:
                 )
             ]
             if members:
-                name = " or ".join(sorted({each.device_class for need in members for each in need.alternatives}))
+                classes = sorted({each.device_class for need in members for each in need.alternatives})
                 supply = [None if union is None else len(union) for union in unions]
-                yield self._sum(f"{name} devices", supply, {need: self._least[need] for need in members}, True)
+                weights = {need: self._least[need] for need in members}
+                found = self._sum(f"{' or '.join(classes)} devices", supply, weights, _FINEST_SHARE)
+                overlap = any(
+                    self._layouts[index].devices[each].counters for index in layouts for each in unions[index] or ()
+                )
+                yield found._replace(counts_devices=len(classes) == 1 and not overlap and list(found.supply) == supply)
 
     def _sums_of_amounts(self) -> Iterator[DeviceSum]:
         """One for each name of a counter or of a shared capacity, added up over the devices of a node."""
@@ -182,7 +187,7 @@ class Counting:
             having = [index for index, each in enumerate(totals) if name in each]
             weights = {need: min(self._amounts_taken(having, need, name), default=0) for need in self._needs}
             supply = [each.get(name) for each in totals]
-            yield self._sum(f"{name[1]} of devices", supply, weights, False)
+            yield self._sum(f"{name[1]} of devices", supply, weights)
 
     def _amounts_taken(self, layouts: Iterable[int], need: DeviceNeed, name: tuple[str, str]) -> Iterator[int]:
         """The least that each way of serving a need on those layouts takes of a counter or a capacity."""
@@ -201,9 +206,9 @@ class Counting:
                 yield sum(sorted(amounts)[: request.count or 1])
 
     def _sum(
-        self, name: str, supply: Sequence[int | None], weights: Mapping[DeviceNeed, int], of_devices: bool
+        self, name: str, supply: Sequence[int | None], weights: Mapping[DeviceNeed, int], largest_unit: int = 0
     ) -> DeviceSum:
-        """In the largest unit that keeps every demand whole."""
+        """In the largest unit that keeps every demand whole, and divides `largest_unit`, which is in finest shares."""
         shares = []
         for kind in self._kinds:
             total = 0
@@ -212,10 +217,10 @@ class Counting:
                 if users:
                     total += sum(weights.get(need, 0) for need in _needs(claim)) * _FINEST_SHARE // users
             shares.append(total)
-        unit = math.gcd(*shares, _FINEST_SHARE if of_devices else 0) or 1
+        unit = math.gcd(*shares, largest_unit) or 1
         scale = Fraction(_FINEST_SHARE, unit)
         scaled = tuple(None if amount is None else math.floor(amount * scale) for amount in supply)
-        return DeviceSum(name, scaled, tuple(each // unit for each in shares), of_devices and scale == 1)
+        return DeviceSum(name, scaled, tuple(each // unit for each in shares), counts_devices=False)
 
     def network_limits(self) -> list[tuple[list[int], int]]:
         """For each set of the network's devices that requests are held to: the kinds of pod, and the most such pods."""

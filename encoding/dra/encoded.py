@@ -50,7 +50,7 @@ class EncodedClaims:
             self.columns.append(RuleColumn(name, supply, np.array([*each.demand, 0], np.int64)[self.kind_of]))
             for kind in np.flatnonzero(each.demand).tolist():
                 self.columns_of[kind].append(name)
-            if has_no_limit.any() or not each.counts_devices:
+            if has_no_limit.any() or name != each.name or not each.counts_devices:
                 self.auxiliary.add(name)
 
     def bind(self, allocations: Allocations, signature: int, node: int) -> None:

@@ -16,7 +16,7 @@ def utilisation_table(encoding: Encoding, bound: Bindings, added: Bindings) -> T
     rows = [
         (name, *(float(each[column]) / resources.unit(name) for each in (allocatable, before, before + more)))
         for column, name in zip(resources.requested_columns, resources.names, strict=False)
-        if (allocatable[column] or before[column]) and not (encoding.claims and name in encoding.claims.auxiliary)
+        if (allocatable[column] or before[column]) and encoding.is_shown(name)
     ]
     return Table.of_rows({"resource": str, "allocatable": float, "before": float, "after": float}, rows)
 

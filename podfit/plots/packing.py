@@ -82,7 +82,7 @@ def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] =
     used = pods.counts(len(resources.demand)).astype(float) @ resources.demand
     share = dict(zip(resources.names, used / np.maximum(resources.allocatable.sum(0, dtype=float), 1), strict=True))
     names = [name for name in share if name in (CPU, MEMORY, GPU) or share[name] > (0.5 if _is_slots(name) else 0)]
-    return sorted(names, key=lambda name: -share[name])
+    return sorted(filter(prepared.encoding.is_shown, names), key=lambda name: -share[name])
 
 
 def _draw(canvas: Canvas, names: Sequence[str], columns: Sequence[_Gauges], colours: Mapping[str, str]) -> str:

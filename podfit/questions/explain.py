@@ -146,7 +146,11 @@ class Explanation(Answer):
         state = prepared.problem.start
         signature = int(prepared.signature_of[index])
         resources = state.encoding.resources
-        self._columns = {resources.names[each]: each for each in np.flatnonzero(resources.demand[signature]).tolist()}
+        self._columns = {
+            resources.names[each]: each
+            for each in np.flatnonzero(resources.demand[signature]).tolist()
+            if prepared.encoding.is_shown(resources.names[each])
+        }
         self.requests = {
             name: self._in_units(state, name, int(resources.demand[signature, column]))
             for name, column in self._columns.items()

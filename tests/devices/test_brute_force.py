@@ -1,4 +1,4 @@
-"""`place` and `drain` against a plain allocator. `python -m tests.devices.test_brute_force FIRST COUNT` runs more seeds."""
+"""`place` and `drain` against brute force. `python -m tests.devices.test_brute_force FIRST COUNT` runs more."""
 
 import sys
 from collections import Counter

@@ -70,6 +70,16 @@ def test_selectors_choose_devices(expression, nodes):
     assert podfit.inspect(podfit.load(*objects)).caveats.is_empty()
 
 
+def test_tables_show_devices_by_class_and_no_other_sums():
+    pods = [claiming(1, d.request(), app="any"), claiming(1, d.request(d.has("productName", "H100")), app="picky")]
+    cluster = podfit.load(
+        CLASSES, d.gpu_node("a", 2), d.gpu_node("h", 1, "H100"), d.mig_node("m"), claiming(1, d.mig("1g.5gb"))
+    )
+    assert not any("devices" in name for name in podfit.place(cluster).utilisation["resource"])
+    rows = place(CLASSES, d.gpu_node("a", 2), d.gpu_node("h", 1, "H100"), pods, policy="optimal").utilisation.rows()
+    assert [row for row in rows if "devices" in row[0]] == [(f"{d.NVIDIA} devices", 3, 0, 2)]
+
+
 def test_all_takes_every_device_and_needs_one():
     nodes = [CLASSES, d.gpu_node("small", 2), d.gpu_node("large", 4), b.node("cpu")]
     assert proved(nodes, claiming(3, d.request(count="All"))) == 2
