@@ -171,9 +171,8 @@ class DrainLimits:
             copies = (room[:, asked] // demand[signature, asked]).min(axis=1) * allowed
             if signature not in cluster.prepared.problem.blocked and copies[choices.own].any():
                 yield _Condition(Limit.PENDING, copies, count)
-                wanted.setdefault(allowed.tobytes(), (allowed, np.zeros(demand.shape[1])))[1][:] += count * demand[
-                    signature
-                ].astype(float)
+                _, amounts = wanted.setdefault(allowed.tobytes(), (allowed, np.zeros(demand.shape[1])))
+                amounts += count * demand[signature].astype(float)
         used = self._used_by_pending()
         for allowed, amounts in wanted.values():
             for column in np.flatnonzero(amounts).tolist():

@@ -173,12 +173,10 @@ class DrainTrials:
         pending = self._pending
         budget.count(1e-3)
         seed = int(self._random.integers(2**62))
-        played: EvictionTrials | None = EvictionTrials(
-            self._cluster, trials, seed, absent=np.flatnonzero(~choices.own), competing=self._competing
-        )
-        assert played is not None
+        offered = np.flatnonzero(~choices.own)
+        start = EvictionTrials(self._cluster, trials, seed, absent=offered, competing=self._competing)
         opening: list[Step] = [Join(np.flatnonzero(kept & ~choices.own)), Cordon(np.flatnonzero(choices.own & ~kept))]
-        if (played := played.after(opening, budget)) is None:
+        if (played := start.after(opening, budget)) is None:
             return None
         missing = np.zeros((trials, len(pending.pods)), bool)
         if len(pending.pods):
