@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,12 +11,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.queues import QueueHold
 from podfit.solver.queues.admission import KueueScheduler
 from podfit.solver.queues.decisions import own_obstacle
-from podfit.solver.queues.doubts import of_checks, of_missing_input
+from podfit.solver.queues.doubts import of_checks, of_missing_input, of_unseen_room
 from podfit.solver.queues.limits import LimitLedger, limit_message
 from podfit.solver.queues.membership import Members, decided, held, members_of, pod_set_name, released, workload_of
 from podfit.solver.queues.messages import hold_for
@@ -177,13 +176,4 @@ class _CopyCounter:
         queue = self._admission.queues.behind(workload.local_queue)
         assert queue is not None
         yield from of_checks(queue, assignment)
-        chooser = self._admission.choosers[queue.name]
-        suited = Counter(
-            (index, each.name)
-            for index, group in enumerate(queue.groups)
-            for name in group.flavors
-            for each in workload.pod_sets
-            if not chooser.objection(name, each)
-        )
-        if self._admission.has_topology(assignment) and max(suited.values(), default=0) > 1:
-            yield caveat("flavor-room", f"ClusterQueue {queue.name}")
+        yield from of_unseen_room(self._admission, workload, assignment)

@@ -40,6 +40,18 @@ def of_missing_input(admission: KueueScheduler, workload: QueuedWorkload) -> Ite
             yield caveat("queue-input", f"Kueue's configuration, which may exempt {resource}")
 
 
+def of_unseen_room(admission: KueueScheduler, workload: QueuedWorkload, given: FlavorAssignment) -> Iterator[Caveat]:
+    """For flavors that were chosen with no look at the nodes. Under a Topology, Kueue leaves one that lacks room."""
+    name = workload.cluster_queue
+    chooser = admission.choosers[name]
+    if admission.has_topology(given) and any(
+        sum(not chooser.objection(flavor, pod_set) for flavor in group.flavors) > 1
+        for group in admission.queues.cluster_queues[name].groups
+        for pod_set in workload.pod_sets
+    ):
+        yield caveat("flavor-room", f"ClusterQueue {name}")
+
+
 def of_order(queues: Queues, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
     """What may change a workload's turn, if it has rivals for the quota."""
     submission = members.pods[0].template.submission if members.pods else None
@@ -72,6 +84,8 @@ class Doubts:
         found: list[Caveat] = []
         if queue and assignment and (is_decided_here or (record and record.awaits_checks)):
             found += of_checks(queue, assignment)
+        if assignment and is_decided_here and not self._sees_nodes:
+            found += of_unseen_room(self._admission, workload, assignment)
         if is_decided_here:
             found += of_missing_input(self._admission, workload)
             if (root := self._root(workload)) in self._contended:

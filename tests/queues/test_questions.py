@@ -59,6 +59,13 @@ def test_size_buys_the_nodes_of_the_flavor():
     assert (fleet.cost, fleet.conclusion) == (19, True)
 
 
+def test_size_claims_no_bound_where_kueue_could_leave_a_flavor_for_lack_of_nodes():
+    flavors = [flavor(name, {"gpu": name}, topologyName="t") for name in ("h100", "a100")]
+    catalog = [{**CATALOG[0], "name": name, "labels": f"gpu={name}"} for name in ("h100", "a100")]
+    fleet = podfit.size([*flavors, *queue("q", {"h100": 8, "a100": 8}), job("j", "q")], catalog, **QUICK)
+    assert (fleet.conclusion, fleet.bound, caveat_ids(fleet)) == (True, None, {"flavor-room"})
+
+
 def test_growth_ends_at_the_quota():
     growth = podfit.headroom([*ROOM, ANY, *queue("q", 15), serving(10)], **QUICK)
     assert (growth.limited_by, growth.added_pods, growth.conclusion) == ("queue quota", 5, True)
