@@ -61,6 +61,8 @@ class UpgradeRehearsal:
         steps = [Evict(pod, required=bool(cluster.must_return[pod])) for pod in cluster.named_evictions(wave).tolist()]
         for pod in cluster.in_eviction_order(later).tolist():
             steps.append(Evict(pod, only_from=drained, required=bool(cluster.must_return[pod])))
+        if wave.by_workload:
+            steps.sort(key=lambda step: cluster.order_by_need.owner_of[step.pod])
         result._fail_unless_pending_pods_run(drained)
         result._evict(steps, budget)
         return result if budget.left else None
