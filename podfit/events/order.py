@@ -55,6 +55,8 @@ class QueueOrder:
         return bool(self._closing or self._parked)
 
     def closed_to(self, entry: QueueEntry) -> ClosedNodes | None:
+        if not self._closing:
+            return None
         ahead = sorted(
             (other for other in self._closing if arrival_rank(other) < arrival_rank(entry)), key=arrival_rank
         )

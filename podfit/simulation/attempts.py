@@ -77,10 +77,10 @@ class Attempts:
         pods = entry.pods
         if not entry.rejections or cluster.order.strict or pods[0].target or pods[-1].usable_nodes is None:
             return False
-        if any(pod.entry is entry or pod.priority < entry.priority for pod in cluster.holding):
+        if cluster.holding and any(pod.entry is entry or pod.priority < entry.priority for pod in cluster.holding):
             return False
         gangs = self._gangs(entry)
-        if not all(gang.strict for gang in gangs.values()):
+        if gangs and not all(gang.strict for gang in gangs.values()):
             return False
         rejection = self._rejection(entry, gangs, None)
         if not rejection.final or self.victims.find(pods, gangs, None):

@@ -59,10 +59,6 @@ class Backlog:
     def _is_busy(self) -> bool:
         return not self._cluster.chance and (self._rejections >= MANY_REJECTIONS or self._queue.is_long())
 
-    def _freed_rows(self) -> Ints:
-        rows = self._occupancy.rows
-        return np.array([rows[name] for name in self._occupancy.freed if name in rows], np.int64)
-
 
 class RankedBacklog(Backlog):
     """For a scheduler that keeps its own order: by priority, then by arrival or with the shortest job first.
@@ -93,7 +89,8 @@ class RankedBacklog(Backlog):
         if not self.may_have_room:
             return
         room = self._room_test()
-        freed = self._freed_rows()
+        rows = self._occupancy.rows
+        freed = np.array([rows[name] for name in self._occupancy.freed if name in rows], np.int64)
         left = self._occupancy.state.free[freed].sum(axis=0)
         for taken in range(_MOST_IN_A_BATCH if many else 1):
             found = self._first_ready(room, freed)

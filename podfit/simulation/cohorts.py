@@ -118,7 +118,9 @@ class CohortBacklog(Backlog):
         needs.ranks = range(min(needs.ranks.start, first), max(needs.ranks.stop, first + len(items)))
 
     def _note_freed(self) -> int:
-        self._checks += 1
-        self._freed_at[self._freed_rows()] = self._checks
-        self._occupancy.freed.clear()
+        freed = self._occupancy.freed
+        self._checks += bool(freed)
+        while freed:
+            if (row := self._occupancy.rows.get(freed.pop())) is not None:
+                self._freed_at[row] = self._checks
         return self._checks
