@@ -82,7 +82,7 @@ def measure(name, make, policy):
     result = podfit.simulate(cluster, events=events, policy=policy)
     wall, cpu, figures = time.perf_counter() - wall, time.process_time() - cpu, result.figures()
     print(
-        f"{name:24}{policy:9}{figures['created']:>8,}{figures['attempts']:>10,}{result.solves:>8,}"
+        f"{name:24}{policy:9}{figures['created']:>8,}{figures['attempts']:>12,}{result.solves:>8,}"
         f"{result.jobs['wait'].mean():>13,.1f}{wall:>9.1f}{cpu:>8.1f}",
         flush=True,
     )
@@ -92,7 +92,7 @@ def measure_sizing(name, path):
     wall, cpu = time.perf_counter(), time.process_time()
     sized = podfit.size(path, {**GPU_NODE, "price": 1}, wait="p95=1h", deterministic=True)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(f"{name:73}{wall:>9.1f}{cpu:>8.1f}\n\n{sized}")
+    print(f"{name:74}{wall:>9.1f}{cpu:>8.1f}\n\n{sized}")
 
 
 def nodes_for(jobs):
@@ -159,7 +159,7 @@ def main():
         *((f"ITP, {count} nodes", partial(itp, cluster04, count), both[:1]) for count in (70, 100)),
     ]
     print(
-        f"{'case':24}{'policy':9}{'pods':>8}{'attempts':>10}{'solves':>8}{'mean wait':>13}{'wall, s':>9}{'CPU, s':>8}"
+        f"{'case':24}{'policy':9}{'pods':>8}{'attempts':>12}{'solves':>8}{'mean wait':>13}{'wall, s':>9}{'CPU, s':>8}"
     )
     for name, make, policies in cases:
         for policy in policies if options.only in name else ():
