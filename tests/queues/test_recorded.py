@@ -9,8 +9,9 @@ from tests.queues import replay
 from tests.queues.random_cases import random_case
 
 RECORDS = [json.loads(line) for line in (Path(__file__).parent / "kueue_decisions.jsonl").read_text().splitlines()]
-RACES = {26: "Kueue retried a set-aside job early, so a victim got to keep quota from the job behind that one"}
-"""The seeds in which the last step came out otherwise, each with the race in Kueue's log that decided it."""
+RACES = (26, 149, 157)
+"""The seeds whose last step came out otherwise. Kueue retries set-aside jobs on a timer, and its log shows that the
+timer ran out between two cycles, where podfit lets the cycles settle first."""
 
 
 def seed_of(record):
