@@ -46,14 +46,15 @@ def aligned_sheet(
     above = [(f"line {number}", [line]) for number, line in enumerate(lines[:start], 1)]
     notation = Notation("decimal", "list" if is_kubectl else None)
     # A mistyped JSONPath gives <none> in every row, so a table with no figure at all is in doubt.
-    return Sheet(source, _with_name(header), rows, notation, above, omits_defaults=is_kubectl and bool(figures))
+    return Sheet(source, _known_titles(header), rows, notation, above, omits_defaults=is_kubectl and bool(figures))
 
 
-def _with_name(header: list[str]) -> list[str]:
-    """Without a NAME, the column POD or else NODE holds the names."""
+def _known_titles(header: list[str]) -> list[str]:
+    """Without a NAME, the column POD or else NODE holds the names. PHASE has served to leave out finished pods."""
     titles = [title.lower() for title in header]
     name = next((title for title in ("name", "pod", "node") if title in titles), None)
-    return ["name" if title.lower() == name else title for title in header]
+    renamed = {name: "name", "phase": "pod_phase"}
+    return [renamed.get(title.lower(), title) for title in header]
 
 
 def _rows(lines: Sequence[str], header_index: int) -> Iterator[tuple[str, list[str]]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +15,6 @@ from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
 from podfit.scenarios.formats import sheets, workbooks
-from podfit.scenarios.formats.aligned_columns import aligned_sheet
 from podfit.scenarios.formats.columns import Column, column_of
 from podfit.scenarios.formats.container_rows import has_container_rows, pod_rows
 from podfit.scenarios.formats.decoding import located, plain
@@ -35,7 +33,6 @@ from podfit.scenarios.formats.documents import (
 from podfit.scenarios.formats.folders import (
     ARCHIVE_SUFFIXES,
     MANIFEST_SUFFIXES,
-    SPREADSHEET_SUFFIXES,
     TABLE_SUFFIXES,
     content_suffix,
     is_kustomization,
@@ -54,15 +51,13 @@ from podfit.scenarios.formats.support_bundles import (
     find_bundles,
     is_unapplied_workload,
 )
+from podfit.scenarios.formats.table_files import column_test, has_object_key, holds_workbook, table_in
 from podfit.scenarios.formats.tables import TableReader
-from podfit.scenarios.formats.wrong_files import refuse_binary_format, refuse_text_format
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.traces import sacct, swf
 
 Source: TypeAlias = Any
 """A path, a folder, `-`, a dict, a polars or pandas frame, a Cluster, or a list of these."""
-
-_YAML_KEY = re.compile(rb"^[- ]*[\"']?(?:apiVersion|kind|items)[\"']? *:", re.MULTILINE).search
 
 
 def flattened(sources: Iterable[Source]) -> Iterator[Source]:
@@ -79,51 +74,6 @@ def _is_row(source: Source) -> bool:
     )
 
 
-def _sheet(
-    path: Source, data: bytes, expected: bool, meaning: Callable[[str], Column | None] = column_of
-) -> Sheet | None:
-    """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
-    name = source_name(path)
-    suffix = content_suffix(path)
-
-    def is_numeric(title: str) -> bool:
-        return (column := meaning(title)) is not None and column.is_numeric
-
-    is_column = _column_test(meaning)
-    if suffix in SPREADSHEET_SUFFIXES:
-        raise InputError("save the sheet as CSV or .xlsx, and give podfit that")
-    if _is_workbook(path, data):
-        return workbooks.single_table(workbooks.read_tabs(data, name, is_column))
-    if suffix == ".parquet" or data.startswith(b"PAR1"):
-        return sheets.from_parquet(data, name)
-    refuse_binary_format(data)
-    data = to_utf8(data)
-    refuse_text_format(data)
-    if suffix in MANIFEST_SUFFIXES and not expected:
-        return None
-    if not data.strip():
-        return Sheet(name, [], [])
-    if suffix not in TABLE_SUFFIXES and (is_json(data) or _YAML_KEY(data) or re.fullmatch(rb"(\s|#.*+|---)*+", data)):
-        return None
-    text = data.decode()
-    if suffix == ".swf" or swf.looks_like_swf(text):
-        return swf.swf_sheet(text, name)
-    return (
-        sacct.sacct_sheet(text, name)
-        or aligned_sheet(text, name, is_column, is_numeric)
-        or sheets.from_text(text, name, is_column, is_numeric)
-    )
-
-
-def _column_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool]:
-    return lambda title: meaning(title) is not None or sacct.is_sacct_field(title)
-
-
-def _is_workbook(path: Source, data: bytes) -> bool:
-    """One that is cut short has lost the list of its parts, and only its name tells."""
-    return workbooks.is_workbook(data) or (content_suffix(path) == ".xlsx" and data.startswith(b"PK"))
-
-
 def holds_table(path: Source) -> bool:
     """Whether a file whose name does not say so is a table or a trace, and so no YAML or JSON."""
     if content_suffix(path) in MANIFEST_SUFFIXES:
@@ -131,7 +81,7 @@ def holds_table(path: Source) -> bool:
     if content_suffix(path) in TABLE_SUFFIXES:
         return True
     try:
-        sheet = _sheet(path, _content(path), expected=False)
+        sheet = table_in(path, _content(path), expected=False)
     except InputError:
         return False
     return sheet is not None and len(sheet.header) > 1
@@ -173,7 +123,7 @@ def read_sheet(
         source = _with_home(source)
         with located(source_name(source)):
             data = _content(source)
-            if (sheet := _sheet(source, data, expected=True, meaning=meaning)) is not None:
+            if (sheet := table_in(source, data, expected=True, meaning=meaning)) is not None:
                 return sheet
             if from_json and is_json(data := to_utf8(data)):
                 return from_json(data, source_name(source))
@@ -253,7 +203,7 @@ class SourceReader:
 
     def _read_workbook(self, data: bytes, name: str, table: TableKind | None) -> bool:
         with located(name):
-            tabs = workbooks.read_tabs(data, name, _column_test(self.renaming.meaning))
+            tabs = workbooks.read_tabs(data, name, column_test(self.renaming.meaning))
         chosen = workbooks.cluster_tabs(tabs)
         has_rows = False
         for tab in tabs:
@@ -333,7 +283,7 @@ class SourceReader:
         except workbooks.NoTableError:
             self.inventory.caveats.append(caveat("files-passed-over", str(file)))
         except NotAnObjectError as error:
-            if _YAML_KEY(to_utf8(_content(file))):
+            if has_object_key(to_utf8(_content(file))):
                 raise InputError(str(error)) from None
             self.inventory.warnings.append(f"{file} was skipped: it holds no Kubernetes objects.")
 
@@ -346,7 +296,7 @@ class SourceReader:
             data = _content(file)
         if isinstance(bundle, TroubleshootBundle):
             bundle.note_failure(Path(file), data)
-        if (Path(file).parent == bundle.root and Path(file).suffix in TABLE_SUFFIXES) or is_unapplied_workload(data):
+        if content_suffix(file) in TABLE_SUFFIXES or is_unapplied_workload(data):
             self._passed_over.append(str(file))
 
     def _check_kustomization(self, file: Source, paths: list[Path]) -> None:
@@ -370,10 +320,10 @@ class SourceReader:
                 return True
             self._seen.add(identity)
             data = _content(path)
-        if _is_workbook(path, data):
+        if holds_workbook(path, data):
             return self._read_workbook(data, name, table)
         with located(name):
-            sheet = _sheet(path, data, expected=False, meaning=self.renaming.meaning)
+            sheet = table_in(path, data, expected=False, meaning=self.renaming.meaning)
         if sheet is not None:
             return self._read_table(sheet, table)
 

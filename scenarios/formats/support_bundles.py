@@ -134,6 +134,8 @@ class TroubleshootBundle(Bundle):
         content = _TROUBLESHOOT_CONTENTS.get(path.name.removesuffix("-errors.json"))
         if content and data.strip() not in (b"", b"null", b"[]", b"{}"):
             self.failed.add(content.resource)
+        elif path.name == "custom-resources-errors.json":
+            self.failed |= {resource for resource in _WANTED if f'"{resource}"'.encode() in data}
 
 
 class ClusterInfoDump(Bundle):

@@ -305,7 +305,7 @@ def test_equal_specs_are_one_object_however_they_are_spelt():
         ("monitoring.coreos.com/v1", "ThanosRuler", {}, True),
         ("example.com/v1", "Database", {"cluster": {"replicas": 3}}, True),
         ("example.com/v1", "Cache", {"resources": {"requests": {"cpu": 1}}}, True),
-        ("sparkoperator.k8s.io/v1beta2", "SparkApplication", {"executor": {"cores": 1}}, True),
+        ("example.com/v1", "Analysis", {"executor": {"cores": 1}}, True),
         ("example.com/v1", "Bucket", {"resources": {"requests": {"storage": "1Gi"}}}, False),
         ("monitoring.coreos.com/v1", "ServiceMonitor", {"endpoints": []}, False),
         (

@@ -112,6 +112,7 @@ def test_kubectls_columns_of_pods_sum_the_containers(tmp_path):
     )
     cluster = load(node("n"), saved(tmp_path, "out.txt", text))
     assert (bound(cluster), pending(cluster), caveats(cluster)) == (["a", "c"], ["b"], {})
+    assert not warned(cluster, "PHASE")
     assert [requests_of(cluster, name) for name in "abc"] == [{"cpu": 1500, "memory": 1536 * MI}, {"cpu": 3000}, {}]
 
 

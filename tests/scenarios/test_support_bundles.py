@@ -57,9 +57,14 @@ def test_a_bundle_of_troubleshoot(tmp_path, is_old):
         ("cluster-resources/pods-errors.json", '{"shop": "forbidden"}', "namespaces-missing"),
         ("cluster-resources/namespaces.json", json.dumps(live(resource("v1", "Namespace", "x"))), "namespaces-missing"),
         ("cluster-resources/jobs-errors.json", '{"shop": "forbidden"}', "workloads-unlisted"),
+        (
+            "cluster-resources/custom-resources/custom-resources-errors.json",
+            '{"rayjobs.ray.io": ""}',
+            "workloads-unlisted",
+        ),
         ("release.yaml", yaml.dump(deployment("new", 9)), "files-passed-over"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_a_bundle_lacks_is_a_caveat(tmp_path, name, content, expected):
     troubleshoot(tmp_path)
