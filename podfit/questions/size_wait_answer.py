@@ -145,7 +145,9 @@ class SizedForWait(Answer):
         if found.never_fitting:
             return f"no node is known to hold {listing(found.never_fitting)}."
         ending = "" if found.search.is_complete else " before the time ran out"
-        return f"no fleet on which {found.target} was found{ending}."
+        held = sum(map(bool, found.closest.worst.jobs.columns["quota_wait"])) if found.closest else 0
+        quota = f" On the closest, quota and not room held back {counted(held, 'job')}." if held else ""
+        return f"no fleet on which {found.target} was found{ending}.{quota}"
 
     def _purchase(self) -> str:
         fleet = self._found.fleet

@@ -10,6 +10,7 @@ import numpy as np
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.model import Snapshot
 from podfit.questions.size_tables import PricedFleet
+from podfit.solver.queues.membership import decided
 from podfit.wait_sizing.bound import least_cost
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import Replay, Replayer
@@ -81,7 +82,9 @@ class WaitFindings:
     def for_answer(self, assumed: Collection[str], seconds: float) -> Findings:
         offerings = self._demand.offerings
         snapshot = offerings.add_to(self._snapshot, offerings.listed(self.fleet.counts))
-        scope = Scope(snapshot, pending_templates(snapshot), adds_nodes=bool(self.fleet.nodes) or not self.chosen)
+        # The replays work out admission, and have its caveats.
+        scheduled = [decided(each) if self.closest else each for each in pending_templates(snapshot)]
+        scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen)
         known = {each.id for each in scope.caveats()}
         met = [each for each in self.closest.worst.caveats if each.id not in known] if self.closest else []
         return Findings(

@@ -66,6 +66,14 @@ def test_size_claims_no_bound_where_kueue_could_leave_a_flavor_for_lack_of_nodes
     assert (fleet.conclusion, fleet.bound, caveat_ids(fleet)) == (True, None, {"flavor-room"})
 
 
+@pytest.mark.parametrize(("gap", "words"), [(200, "Add 1 node"), (10, "quota and not room held back")])
+def test_size_over_time_keeps_to_the_quota(gap, words):
+    rows = [{"name": f"j{each}", "gpu": 8, "queue": "q", "arrival": each * gap, "duration": 100} for each in range(4)]
+    fleet = podfit.size(podfit.load(ANY, queue("q", 16), pods=rows), CATALOG, **QUICK)
+    assert words in fleet.verdict
+    assert (fleet.proved_yes, caveat_ids(fleet)) == (gap == 200, set())
+
+
 def test_growth_ends_at_the_quota():
     growth = podfit.headroom([*ROOM, ANY, *queue("q", 15), serving(10)], **QUICK)
     assert (growth.limited_by, growth.added_pods, growth.conclusion) == ("queue quota", 5, True)
