@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 
+import numpy as np
+
 from podfit.claims import Claims, Findings
 from podfit.output.bindings import bindings
 from podfit.output.export import export
@@ -49,7 +51,8 @@ class Figure(_Described, Generic[T]):
         return self if answer is None else vars(answer)[self.name]
 
     def __set__(self, answer: Answer, value: T) -> None:
-        vars(answer)[self.name] = value
+        # A numpy scalar cannot be written as JSON, and its truth is not `True`.
+        vars(answer)[self.name] = value.item() if isinstance(value, np.generic) else value
 
 
 class YesOrNo(Figure[bool | None]):

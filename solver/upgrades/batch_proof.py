@@ -77,7 +77,7 @@ class BatchProof:
     def weights(self, prices: Floats) -> Floats:
         """(old nodes,): what the pods of each weigh, on average over the layouts."""
         weights = np.tile((self.demand * prices).max(axis=1), len(self._positions))
-        totals: Floats = np.bincount(self._positions.ravel() + 1, weights, len(self.room) + 1)[1:]
+        totals = np.bincount(self._positions.ravel() + 1, weights, len(self.room) + 1)[1:]
         return totals / len(self._positions)
 
     def reach(self) -> tuple[Bools, Bools]:
@@ -105,7 +105,7 @@ class BatchProof:
         prices = prices[is_asked]
         room = self.room[usable][:, is_asked]
         demand = self.demand[pods][:, is_asked]
-        competes = self._allowed[:, usable].any(axis=1)[self._mask[pods]]
+        competes = np.any(self._allowed[:, usable], axis=1)[self._mask[pods]]
         # The pods of one owner go in any order, so each may be the last.
         last = np.searchsorted(self._owner[pods], self._owner[pods[own]], side="right") - 1
         one_stays_empty = (competes.cumsum()[last] <= len(usable)) & (demand[own] <= room.min(axis=0)).all(axis=1)

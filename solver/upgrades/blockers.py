@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.verdicts import unavailable_message
 from podfit.solver.losses.casualties import Cause
 from podfit.solver.upgrades.upgraded_cluster import UpgradedCluster
@@ -106,7 +106,8 @@ def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
     pods = pods[~running.expendable[pods]]
     signatures, first = np.unique(running.replacement[pods], return_index=True)
     successors = cluster.new[cluster.position[running.bindings.node[pods[first]]]]
-    has_room = (encoding.resources.demand[signatures] <= np.maximum(emptied.free[successors], 0)).all(axis=1)
+    has_enough: Bools = encoding.resources.demand[signatures] <= np.maximum(emptied.free[successors], 0)
+    has_room = np.all(has_enough, axis=1)
     for signature, successor, fits in zip(signatures.tolist(), successors.tolist(), has_room.tolist(), strict=True):
         if (fits and encoding.rules(signature).allowed[successor]) or emptied.copies(signature)[cluster.remains].any():
             continue

@@ -57,7 +57,7 @@ class RoomNeeded:
     @cached_property
     def needs_surge(self) -> Bools:
         """(old nodes,): those that cannot be drained unless a replacement has joined ahead of its own node."""
-        lacking: Bools = (self._either > self._most_spare[:, None]).any(axis=0)
+        lacking: Bools = np.any(self._either > self._most_spare[:, None], axis=0)
         return lacking | self._cluster.is_control_plane
 
     def need_without(self, position: int) -> PooledNeed | None:
@@ -148,7 +148,7 @@ def _resource_needs(cluster: UpgradedCluster, pods: Ints) -> Iterator[PooledNeed
     demand = cluster.least_demand(pods)
     free = np.maximum(cluster.emptied.free, 0)
     for packed in (np.frombuffer(each, np.uint8) for each in dict.fromkeys(node_sets)):
-        is_held = ~(allowed & ~packed).any(axis=1)[mask_of]
+        is_held = ~np.any(allowed & ~packed, axis=1)[mask_of]
         # A pod may run where it could not be placed today, and a node may be overfull.
         used = np.zeros(free.shape)
         np.add.at(used, cluster.running.bindings.node[pods[is_held]], demand[is_held])

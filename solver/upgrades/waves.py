@@ -179,7 +179,8 @@ class WaveBuilder:
         """With the replacements of later nodes too, first those that are useful to the same pods as the drained one."""
         waiting = self._order[(self._is_left & ~self._is_surged)[self._order]]
         waiting = waiting[~np.isin(waiting, wave.surged)]
-        alike = (self._room.old[:, wave.drained[0]] > 0) @ (self._room.new[:, waiting] > 0).astype(np.int64)
+        is_useful = self._room.old[:, wave.drained[0]] > 0
+        alike = np.count_nonzero(self._room.new[is_useful][:, waiting] > 0, axis=0)
         more = waiting[np.argsort(-alike, kind="stable")][: self._surge_left(wave.surged)]
         return self._wave([*wave.surged, *more.tolist()], wave.drained)
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -62,6 +63,12 @@ def test_an_answer_can_be_pickled(ask):
 def test_a_deterministic_answer_has_the_same_bytes_with_its_seconds(ask):
     first, second = (json.dumps(ask(roomy(), deterministic=True).to_dict()) for _ in range(2))
     assert first == second
+
+
+def test_a_numpy_scalar_becomes_a_plain_figure():
+    answer = podfit.place(roomy())
+    answer.seconds = np.float64(0.5)
+    assert type(answer.to_dict()["seconds"]) is float
 
 
 @every_question
