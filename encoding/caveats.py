@@ -200,7 +200,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "csi-driver-missing": CaveatKind(
         "rule", "A CSI driver keeps its pods off nodes that lack it, and no CSINode shows it on {}."
     ),
-    "unknown-pod-field": CaveatKind("rule", "The API server has stored a pod field that podfit does not know: {}."),
+    "unknown-pod-field": CaveatKind("rule", "A pod has a field that podfit does not know: {}."),
     # Volumes.
     "claim-missing": CaveatKind("rule", "The claim is not in the input, and its volume may not suit every node: {}."),
     "volume-missing": CaveatKind("rule", "The claim's volume is not in the input, and may not suit every node: {}."),

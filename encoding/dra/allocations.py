@@ -38,6 +38,8 @@ class Allocations:
 
     def __init__(self, table: ClaimTable) -> None:
         self.table = table
+        self.restores = True
+        """Whether a pod that is put where an equal one ran is taken for that pod, and so gets its devices back."""
         self._holdings: dict[int, tuple[Holding, ...]] = {}
         """For each node, in the order of binding."""
         self._usage: Ints = table.layout_of.copy()
@@ -63,6 +65,10 @@ class Allocations:
 
     def count(self, holder: Hashable, node: int) -> int:
         return sum(each.holder == holder for each in self._holdings.get(node, ()))
+
+    def last_on(self, node: int) -> Allocation | None:
+        """The devices of the pod that came to the node last."""
+        return self._holdings[node][-1].allocation
 
     def take(self, holder: Hashable, kind: int, node: int, allocation: Allocation | None = None) -> Allocation | None:
         """Give a pod devices, with no check: those of `allocation` if they are free, or else the scheduler's choice."""

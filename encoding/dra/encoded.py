@@ -53,9 +53,17 @@ class EncodedClaims:
             if has_no_limit.any() or name != each.name or not each.counts_devices:
                 self.auxiliary.add(name)
 
+    def is_tracked_on(self, signature: int, node: int) -> bool:
+        kind = int(self.kind_of[signature])
+        return kind != NO_CLAIMS and bool(self.table.tracked[kind, node])
+
+    def held_by(self, signature: int) -> Allocation | None:
+        """The devices that the running pods of a signature have on their own nodes, if they are tracked."""
+        return self._held.get(signature)
+
     def bind(self, allocations: Allocations, signature: int, node: int) -> None:
         """A running pod that is put on its own node has the devices that it had."""
-        kind = int(self.kind_of[signature])
-        if kind != NO_CLAIMS and self.table.tracked[kind, node]:
+        if self.is_tracked_on(signature, node):
             is_home = allocations.count(signature, node) < self._at_home.get((signature, node), 0)
-            allocations.take(signature, kind, node, self._held[signature] if is_home else None)
+            held = self._held[signature] if is_home and allocations.restores else None
+            allocations.take(signature, int(self.kind_of[signature]), node, held)

@@ -12,6 +12,7 @@ from podfit.encoding.model import Pod, Snapshot, Template, workload_name
 from podfit.encoding.spec import CPU, GPU, MEMORY, WHOLE_DEVICE
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.questions.device_list import device_list
 from podfit.questions.queueing import through_queues
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
@@ -70,6 +71,10 @@ class Inspection(Answer):
         "How many more pods a rolling update of every Deployment needs. They are pending only with the `surge` option."
     )
     workloads = Frame("`workload`, `kind`, and its `bound` and `pending` pods.")
+    devices = Frame(
+        "`driver`, `product`, `nodes`, `devices`, `allocated`, `tainted`: what ResourceSlices publish. "
+        "Partitions that overlap each count, and the devices of a network have 0 `nodes`."
+    )
     refused = Frame("`pod`, `message`: pods that the API server would not admit. They are not counted as pending.")
 
     def __init__(self, snapshot: Snapshot, surge_pods: int, assumed: Collection[str]) -> None:
@@ -99,6 +104,7 @@ class Inspection(Answer):
         rows = [(*key, *counts[key]) for key in sorted(counts, key=lambda key: counts[key][::-1], reverse=True)]
         self.tables = {
             "workloads": Table.of_rows({"workload": str, "kind": str, "bound": int, "pending": int}, rows),
+            "devices": device_list(snapshot),
             "refused": Table.of_rows(
                 {"pod": str, "message": str}, [(each.pod.name, each.message) for each in snapshot.refused]
             ),
@@ -120,5 +126,6 @@ class Inspection(Answer):
         yield Section(
             "Resources", Table.of_rows(dict.fromkeys(("resource", "allocatable", "bound", "pending"), str), rows)
         )
+        yield Section("Devices", self.tables["devices"])
         yield Section("Workloads", self.tables["workloads"])
         yield Section("Refused", self.tables["refused"])

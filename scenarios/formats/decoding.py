@@ -29,6 +29,7 @@ PLACEMENT_FIELDS = frozenset(
     nodeSelector nvidia.com/gpu parallelism podAffinity podAntiAffinity priorityClassName replicaCount replicas
     requests resources runtimeClassName taints tolerations topologySpreadConstraints unschedulable""".split()  # noqa: SIM905
 )
+UNKNOWN_KEYS = "podfit/unknownKeys"
 BOOLEAN_WORDS = {
     "y": True,
     "yes": True,
@@ -53,6 +54,8 @@ class Record(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
     unread: ClassVar[Collection[str]] = ()
     """Real fields of the type that would be taken for slips."""
     checked: ClassVar[bool] = True
+    harmless: ClassVar[frozenset[str]] = frozenset()
+    """If the type has a field named `UNKNOWN_KEYS`, that lists the skipped keys which are not like one of these."""
 
 
 class Unchecked(Record):
@@ -164,8 +167,14 @@ def objection(kind: type[msgspec.Struct], key: str) -> str:
     return "this field does not belong here; check its indentation" if key in PLACEMENT_FIELDS else ""
 
 
+@lru_cache(maxsize=10_000)
+def _is_like_any(key: str, names: frozenset[str]) -> bool:
+    return key in names or bool(get_close_matches(key[:80], names, n=1, cutoff=0.86))
+
+
 def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
     fields = {field.encode_name: _compile(field.type) for field in kind.fields}
+    harmless: frozenset[str] = getattr(kind.cls, "harmless", frozenset())
 
     def clean(value: Any) -> Any:
         if type(value) is not dict:
@@ -179,6 +188,8 @@ def _record_cleaner(kind: inspect.StructType) -> _Cleaner:
                     result[key] = fields[key](item)
                 elif message := objection(kind.cls, key):
                     raise _FieldError(message)
+                elif UNKNOWN_KEYS in fields and item not in ("", [], {}) and not _is_like_any(key, harmless):
+                    result[UNKNOWN_KEYS] = [*result.get(UNKNOWN_KEYS, ()), key[:80]]
         except _FieldError as error:
             error.path = f".{key}{error.path}"
             raise

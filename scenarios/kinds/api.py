@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
-from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
+from podfit.scenarios.formats.decoding import UNKNOWN_KEYS, Closed, Record, Unchecked
 from podfit.scenarios.formats.quantity import Quantity
 from podfit.scenarios.kinds.security import Handler, Lifecycle, SecurityContext
 
@@ -21,6 +21,22 @@ Policy: TypeAlias = Literal["Honor", "Ignore"]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+UNREAD_POD_FIELDS = (
+    *("automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers"),
+    *("evictionResponders", "hostAliases", "hostname", "hostnameOverride", "imagePullSecrets", "readinessGates"),
+    *("restartPolicy", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace"),
+    *("subdomain", "terminationGracePeriodSeconds"),
+)
+"""The fields of a pod's spec that do not bear on placement."""
+_HARMLESS = frozenset(
+    (
+        *UNREAD_POD_FIELDS,
+        *("name", "image", "imagePullPolicy", "command", "args", "workingDir", "env", "envFrom", "resizePolicy"),
+        *("volumeMounts", "volumeDevices", "livenessProbe", "readinessProbe", "startupProbe", "lifecycle"),
+        *("terminationMessagePath", "terminationMessagePolicy", "stdin", "stdinOnce", "tty"),
+    )
+)
+"""With those of a container. Charts often have one at the wrong level, where it changes nothing either."""
 
 
 class OwnerReference(Struct, rename="camel", frozen=True, gc=False):
@@ -154,6 +170,9 @@ class Container(Record):
     startup_probe: Handler | None = None
     lifecycle: Lifecycle | None = None
     restart_policy_rules: tuple[RestartRule, ...] = ()
+    unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
+
+    harmless = _HARMLESS
 
 
 class ClaimResources(Unchecked):
@@ -295,6 +314,9 @@ class PodSpec(Record):
     host_ipc: bool = field(default=False, name="hostIPC")
     host_users: bool | None = None
     os: Named | None = None
+    unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
+
+    harmless = _HARMLESS
 
 
 class PodTemplate(Record):

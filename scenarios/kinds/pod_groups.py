@@ -74,6 +74,7 @@ class PodGroupSpec(Record):
     queue: str = ""
     priority_class_name: str = ""
     preemptibility: str = ""
+    resource_claims: tuple[api.PodResourceClaim, ...] = ()
 
     unread = ("minSubGroup",)
 

@@ -24,14 +24,7 @@ from podfit.scenarios.kinds import api
 UNKNOWN_FIELDS = "podfit/unknown-fields"
 """An annotation that names the fields of a live pod's spec which Kubernetes 1.37 does not have."""
 _NUMERIC_OPERATORS = ("Gt", "Lt")
-_UNREAD_FIELDS = (
-    *("automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers"),
-    *("evictionResponders", "hostAliases", "hostname", "hostnameOverride", "imagePullSecrets", "readinessGates"),
-    *("restartPolicy", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace"),
-    *("subdomain", "terminationGracePeriodSeconds"),
-)
-"""The fields of a pod's spec that do not bear on placement."""
-_KNOWN_FIELDS = frozenset((*api.PodSpec.__struct_encode_fields__, *_UNREAD_FIELDS))
+_KNOWN_FIELDS = frozenset((*api.PodSpec.__struct_encode_fields__, *api.UNREAD_POD_FIELDS))
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 
 
@@ -148,3 +141,10 @@ def unknown_fields(spec: bytes | msgspec.Raw) -> dict[str, str]:
     """The annotation `UNKNOWN_FIELDS` for a pod's spec in JSON; empty if all its fields are known."""
     unknown = (_decode_fields(spec) or {}).keys() - _KNOWN_FIELDS
     return {UNKNOWN_FIELDS: ",".join(sorted(unknown))} if unknown else {}
+
+
+def unknown_keys(spec: api.PodSpec, annotations: Mapping[str, str]) -> list[str]:
+    """The fields of a pod that podfit does not know, whether a manifest has them or the API server has stored them."""
+    keys = {*spec.unknown_keys, *annotations.get(UNKNOWN_FIELDS, "").split(",")}
+    keys.update(key for container in spec.init_containers + spec.containers for key in container.unknown_keys)
+    return sorted(keys - {""})

@@ -17,6 +17,7 @@ from podfit.scenarios.formats.decoding import Unchecked, convert, decode, locate
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.kinds import resource_api as dra
+from podfit.scenarios.kinds.pod_groups import PodGroups
 from podfit.scenarios.kinds.resource_slices import TaintRule, node_terms, published_devices, thousandths
 
 CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
@@ -42,7 +43,8 @@ class PodClaim(NamedTuple):
 class ResourceClaims:
     """The objects of dynamic resource allocation in an input."""
 
-    def __init__(self, manifests: Sequence[Manifest]) -> None:
+    def __init__(self, manifests: Sequence[Manifest], groups: PodGroups) -> None:
+        self._groups = groups
         self.objects: defaultdict[tuple[str, str], dict[str, Manifest]] = defaultdict(dict)
         """By group and kind, and then by key."""
         for manifest in manifests:
@@ -62,6 +64,14 @@ class ResourceClaims:
         self.kept: Mapping[str, dra.AllocationResult] = {}
         """The claims that stay allocated whatever the cluster's pods do. It must be set before any pod is read."""
         self._entries: dict[tuple[str, str, str], PodClaim] = {}
+        self._made_for_groups = {
+            (f"{each.namespace}/{owner.name}", each.metadata.annotations.get(dra.POD_CLAIM_NAME)): key
+            for key, each in self.objects[dra.CLAIM].items()
+            for owner in each.metadata.owner_references
+            if owner.kind == "PodGroup"
+        }
+        """The key of the claim that exists for a PodGroup and an entry of its `resourceClaims`."""
+        self._of_groups: dict[tuple[str, str], tuple[str, PodClaim]] = {}
 
     def _taint_rules(self) -> Iterator[TaintRule]:
         for manifest in self.objects[dra.TAINT_RULE].values():
@@ -105,13 +115,29 @@ class ResourceClaims:
     def entries_of(self, draft: Draft) -> dict[str, PodClaim]:
         """By the entry's name or, where it names a claim, by that claim's key: two such entries are one claim."""
         entries = {}
+        member_of = draft.spec.scheduling_group
+        group = f"{draft.namespace}/{member_of.pod_group_name}" if member_of else ""
+        declared = self._groups.get(group)
         for each in draft.spec.resource_claims:
+            if declared and each.resource_claim_template_name and each in declared.resource_claims:
+                if (group, each.name) not in self._of_groups:
+                    self._of_groups[group, each.name] = self._of_group(group, draft.namespace, each)
+                name, shared = self._of_groups[group, each.name]
+                entries[name] = shared
+                continue
             key = (draft.namespace, each.resource_claim_name, each.resource_claim_template_name)
             if key not in self._entries:
                 self._entries[key] = self._entry(draft.namespace, each)
             name = f"{draft.namespace}/{each.resource_claim_name}" if each.resource_claim_name else each.name
             entries[name] = self._entries[key]
         return entries
+
+    def _of_group(self, group: str, namespace: str, entry: api.PodResourceClaim) -> tuple[str, PodClaim]:
+        """The one claim that a PodGroup makes of a template for all its pods, and its key."""
+        if key := self._made_for_groups.get((group, entry.name)):
+            return key, self._named(key)
+        key = f"{group}:{entry.name}"
+        return key, self._shared(key, self._entry(namespace, entry))
 
     def _entry(self, namespace: str, entry: api.PodResourceClaim) -> PodClaim:
         if entry.resource_claim_name:
@@ -132,12 +158,17 @@ class ResourceClaims:
             found = PodClaim(DeviceClaim(name=key, allocated_on=node_terms(self.kept[key].node_selector)))
         else:
             found = self._read(manifest, manifest.read(dra.ResourceClaim).spec, "spec.devices")
+        found = self._shared(key, found)
+        return found._replace(doubt=f"{key} is being deleted") if manifest.metadata.deletion_timestamp else found
+
+    def _shared(self, key: str, found: PodClaim) -> PodClaim:
+        """As the one claim of all the pods that have that key."""
         if found.claim is not None and found.claim.requests:
             requests = requests_of([found.claim])
             remote = self.published.network.devices
             is_local = not any(verdict(each.selectors, device).passes for each in requests for device in remote)
             found = found._replace(claim=replace(found.claim, name=key, is_node_local=is_local))
-        return found._replace(doubt=f"{key} is being deleted") if manifest.metadata.deletion_timestamp else found
+        return found
 
     def _read(self, manifest: Manifest, spec: dra.ClaimSpec, field: str) -> PodClaim:
         if spec.resource_class_name or spec.controller:

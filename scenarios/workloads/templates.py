@@ -24,7 +24,7 @@ from podfit.scenarios.kinds.colocations import Colocations, PlacedPod, PodColoca
 from podfit.scenarios.kinds.gangs import Gangs, Membership, parse_duration
 from podfit.scenarios.kinds.gpus import with_share
 from podfit.scenarios.kinds.nodes import number
-from podfit.scenarios.kinds.podspec import UNKNOWN_FIELDS
+from podfit.scenarios.kinds.podspec import unknown_keys
 from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.resource_claims import ResourceClaims
 from podfit.scenarios.kinds.storage import Storage
@@ -64,7 +64,7 @@ class TemplateBuilder:
         self.admission = Admission(manifests)
         self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.storage = Storage(manifests)
-        self.device_claims = ResourceClaims(manifests)
+        self.device_claims = ResourceClaims(manifests, gangs.groups)
         self.claim_admission = ClaimAdmission(manifests)
         self.submissions = Submissions(manifests, unlisted)
         self._limits = QueueLimits(manifests, unlisted)
@@ -123,8 +123,8 @@ class TemplateBuilder:
             if refusal := self.device_claims.refusal(draft):
                 admitted = admitted._replace(refusal=admitted.refusal or refusal)
             caveats += self._caveats_of_missing_objects(draft, admitted, claims, queue)
-            if UNKNOWN_FIELDS in annotations:
-                subject = f"{annotations[UNKNOWN_FIELDS]} of {workload.name if workload else pod}"
+            if unknown := unknown_keys(draft.spec, annotations):
+                subject = f"{', '.join(unknown)} of {workload.name if workload else pod}"
                 caveats.append(caveat("unknown-pod-field", subject))
             caveats += limited.caveats
             if submission:

@@ -58,9 +58,12 @@ class Displacement:
 
 
 def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss, *, also_pending: bool = False) -> Snapshot:
-    """With the pods that such a loss brings about: replacements that differ, and pods that stay terminating."""
+    """With the pods that such a loss brings about: replacements that differ, and pods that stay terminating.
+
+    The replacement of a pod with claims differs in that it holds no devices yet.
+    """
     templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.node or also_pending}.values()
-    foreseen = [Pod("", each.replacement, "any") for each in templates if each.replacement]
+    foreseen = [Pod("", new, "any") for new in map(_new_in_place_of, templates) if new]
     seen_on_dead_nodes = way is NodeLoss.OUTAGE and any(
         each.spec.affinity or each.spec.anti_affinity or (may_return(each, way) and not each.daemon)
         for each in templates
@@ -68,6 +71,10 @@ def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss, *, also_pending: bool 
     if seen_on_dead_nodes:
         foreseen += [Pod("", each, "any", terminating=True) for each in templates]
     return dataclasses.replace(snapshot, foreseen=tuple(foreseen)) if foreseen else snapshot
+
+
+def _new_in_place_of(template: Template) -> Template | None:
+    return template.replacement or (template if template.spec.device_claims else None)
 
 
 def is_untested(prepared: Prepared, waiting: int) -> bool:
@@ -113,6 +120,10 @@ class RunningCluster:
         has_retries = np.array([bool(each.template.retries) for each in samples], bool)[twin]
         self._not_replaced = NotReplaced(self.snapshot, terms.way, has_retries)
         replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
+        if (claims := self.encoding.claims) and claims.is_tracked:
+            holds = np.array([claims.held_by(each) is not None for each in range(len(claims.kind_of))], bool)
+            new = self._foreseen([_new_in_place_of(each.template) for each in samples], terminating=False)[twin]
+            replacement = np.where(holds[prepared.signature_of], new, replacement)
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
         self.once_terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]

@@ -11,6 +11,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.constraints import Skew
+from podfit.encoding.dra.devices import Allocation
 from podfit.solver.layouts import layout_violation
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.solution import Solution
@@ -28,17 +29,44 @@ class MoveReplay:
         self.state = problem.now.copy()
         self.state.set_present(problem.present_with(layout))
         self.is_open = problem.kept_by(layout)
+        self._claimed: dict[int, Allocation | None] = {}
+        """The devices that the claims of each moved pod were given."""
+        if self.state.allocations:
+            self.state.allocations.restores = False
 
     def lift(self, pod: int) -> None:
         """Take a pod off its node. Its place is remembered, for `put_back`."""
-        self.state.unbind(int(self.signature[pod]), int(self.node[pod]), int(self.devices[pod]))
+        signature, node = int(self.signature[pod]), int(self.node[pod])
+        if self.state.allocations:
+            self.state.allocations.make_last(signature, node, self._claimed_by(pod))
+        self.state.unbind(signature, node, int(self.devices[pod]))
 
-    def put(self, pod: int, node: int, devices: int) -> None:
+    def put(self, pod: int, node: int, devices: int, claimed: Allocation | None = None) -> None:
+        """Its claims get the `claimed` devices. By default it is a new pod, and gets the scheduler's choice."""
+        signature = int(self.signature[pod])
         self.node[pod] = node
-        self.devices[pod] = self.state.bind(int(self.signature[pod]), node, devices)
+        self.devices[pod] = self.state.bind(signature, node, devices)
+        claims, allocations = self.problem.encoding.claims, self.state.allocations
+        if claims and allocations and claims.is_tracked_on(signature, node):
+            if claimed is not None:
+                allocations.release(signature, node)
+                allocations.take(signature, int(claims.kind_of[signature]), node, claimed)
+            self._claimed[pod] = allocations.last_on(node)
 
     def put_back(self, pod: int) -> None:
-        self.put(pod, int(self.node[pod]), int(self.devices[pod]))
+        self.put(pod, int(self.node[pod]), int(self.devices[pod]), self._claimed_by(pod))
+
+    def restore(self, pod: int, node: int, devices: int) -> None:
+        """As `put`, but on its own node the pod is as if it had never left."""
+        is_home = node == self.problem.initial.node[pod]
+        self.put(pod, node, devices, self._claimed_at_home(pod) if is_home else None)
+
+    def _claimed_by(self, pod: int) -> Allocation | None:
+        return self._claimed[pod] if pod in self._claimed else self._claimed_at_home(pod)
+
+    def _claimed_at_home(self, pod: int) -> Allocation | None:
+        claims = self.problem.encoding.claims
+        return claims.held_by(int(self.signature[pod])) if claims else None
 
     def feasible(self, pod: int) -> Bools:
         """(nodes,): where a pod that is on no node passes."""
@@ -80,7 +108,11 @@ class MoveReplay:
         return False
 
     def evict(self, pods: Ints) -> None:
-        self.state.remove(Bindings(self.signature[pods], self.node[pods], self.devices[pods]))
+        if self.state.allocations:
+            for pod in pods.tolist():
+                self.lift(pod)
+        else:
+            self.state.remove(Bindings(self.signature[pods], self.node[pods], self.devices[pods]))
         self.node[pods] = NOWHERE
         self.devices[pods] = 0
 

@@ -178,11 +178,11 @@ class MoveSequencer:
         running = len(problem.movable)
         steps = search.path_to(layout[:running], budget)
         if steps is None:
-            return Realisation(None, conclusive=search.exhausted)
+            return Realisation(None, conclusive=search.exhausted and not problem.now.allocations)
         replay = MoveReplay(problem, layout)
-        for pod, node, devices in steps:
-            replay.lift(pod)
-            replay.put(pod, node, devices)
+        # The search tells states apart by their places alone, while the devices of claims depend on the path too.
+        if not all(replay.move(*step) for step in steps):
+            return Realisation(None, conclusive=False)
         # Equal pods may have ended in each other's places.
         moved = Bindings(layout.signature, replay.node, replay.devices)[:running]
         return self._bind_pending(replay, Bindings.join([moved, layout[running:]]), steps, budget)
@@ -230,7 +230,7 @@ class _BreadthFirstSearch:
         for pod, (here, there) in enumerate(zip(self._at, places, strict=True)):
             if here != there:
                 replay.lift(pod)
-                replay.put(pod, *there)
+                replay.restore(pod, *there)
         self._at = places
         distinct = {key: pod for pod, key in enumerate(zip(self._signature, places, strict=True))}
         for pod in distinct.values():
@@ -243,4 +243,4 @@ class _BreadthFirstSearch:
                     devices = int(replay.devices[pod])
                     replay.lift(pod)
                 yield pod, node, devices
-            replay.put(pod, *places[pod])
+            replay.restore(pod, *places[pod])

@@ -3,10 +3,16 @@
 import json
 
 import msgspec
+import numpy as np
 import pytest
 
 import podfit
+from podfit.encoding.node_loss import NodeLoss
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
+from podfit.solver.losses.displacement import LossTerms, RunningCluster
+from podfit.solver.prepared import Prepared
+from podfit.solver.problem import MovablePods, Problem
+from podfit.solver.verify.moves import MoveReplay
 from tests import builders as b
 from tests.devices import builders as d
 from tests.devices.test_rule import CLASSES, ONE, claiming, proved
@@ -250,3 +256,82 @@ def test_a_snapshot_keeps_all_that_claims_depend_on():
     assert "secret" not in json.dumps(kept)
     assert proved(kept, node, small[:2], pods) == 0
     assert proved(kept[:-2], node, small[:2], pods) == 1
+
+
+def twins_on_partitions():
+    """Equal pods hold the last small partition of `a` and of `b`. The first fit on an empty GPU is the first one."""
+    small = running("small", ("a", "gpu-0-1g-6"), ("b", "gpu-0-1g-6"), template="small")
+    # These fit only while the first, and the last, of the small partitions is free.
+    probes = [
+        [d.template(name, d.request(d.has("place", at), of=d.MIG)), b.pod(name, **d.uses(name))]
+        for name, at in (("first", 0), ("last", 6))
+    ]
+    nodes = []
+    for name in "abc":
+        devices = [d.device(f"gpu-0-1g-{at}", type="mig", profile="1g.5gb", place=at) for at in (0, 6)]
+        nodes += [b.node(name), d.resource_slice(name, devices)]
+    return podfit.load(CLASSES, SMALL, nodes, small, probes).snapshot
+
+
+def probes_that_pass(prepared, state, node):
+    return [
+        pod.name
+        for pod, signature in zip(prepared.snapshot.pods, prepared.signature_of.tolist(), strict=True)
+        if not pod.node and state.feasible(signature)[node]
+    ]
+
+
+def test_a_replacement_gets_the_first_fit_where_an_equal_pod_has_left():
+    cluster = RunningCluster.of(twins_on_partitions(), LossTerms(NodeLoss.DRAIN))
+    on_a, on_b = (cluster.pods_on(np.array([node])) for node in (0, 1))
+    state = cluster.state.copy()
+    state.remove(cluster.bindings[on_b])
+    state.bind(int(cluster.replacement[on_a[0]]), 1)
+    assert probes_that_pass(cluster.prepared, state, 1) == ["default/last"]
+
+
+def test_a_moved_pod_gets_the_first_fit_and_frees_its_own_devices():
+    prepared = Prepared(twins_on_partitions())
+    problem = Problem(prepared.problem.start, prepared.problem.queue, {}, movable=MovablePods(prepared.bound))
+    on_a, on_b = np.argsort(prepared.bound.node).tolist()
+    for steps in ([(on_b, 2), (on_a, 1)], [(on_a, 1), (on_b, 2)]):
+        replay = MoveReplay(problem, problem.initial)
+        replay.lift(on_b)
+        replay.put_back(on_b)
+        assert probes_that_pass(prepared, replay.state, 1) == ["default/first"]
+        assert all(replay.move(pod, node, 0) for pod, node in steps)
+        assert probes_that_pass(prepared, replay.state, 1) == ["default/last"]
+
+
+def group_with_a_claim(name, **fields):
+    spec = {"schedulingPolicy": {"basic": {}}, **d.uses("one")}
+    group = b.resource("scheduling.k8s.io/v1alpha2", "PodGroup", name, "default", spec=spec)
+    return [group, b.pods(name, 2, 1, schedulingGroup={"podGroupName": name}, **d.uses("one"), **fields)]
+
+
+def test_the_pods_of_a_group_share_its_claim():
+    groups = [CLASSES, ONE, group_with_a_claim("x"), group_with_a_claim("y")]
+    assert podfit.place(podfit.load(groups, d.gpu_node("a", 2)), **QUICK).fits is True
+    assert podfit.place(podfit.load(groups, d.gpu_node("a", 1)), **QUICK).fits is False
+    assert podfit.place(podfit.load(groups, [d.gpu_node(name, 1, cpu=1) for name in "abcd"]), **QUICK).fits is not True
+
+
+def test_a_group_s_allocated_claim_draws_its_pods():
+    claim = d.allocated(d.claim("x-c0-abcde", d.request()), "b", ["gpu-0"], owner="x")
+    claim["metadata"]["ownerReferences"][0]["kind"] = "PodGroup"
+    claim["status"]["reservedFor"][0]["resource"] = "podgroups"
+    cluster = podfit.load(CLASSES, ONE, d.gpu_node("a", 2), d.gpu_node("b", 1), group_with_a_claim("x"), claim)
+    assert podfit.place(cluster, **QUICK).placements["node"].to_list() == ["b", "b"]
+
+
+def test_inspect_lists_the_devices():
+    link = d.resource_slice(None, [d.device("link")], driver="net.test", pool="net", allNodes=True)
+    broken = d.device("gpu-0", fields={"taints": [b.taint("broken")]}, type="gpu", productName="L4")
+    answer = podfit.inspect(two_nodes(4, link, b.node("c"), d.resource_slice("c", [broken])))
+    assert answer.devices.rows() == [
+        (d.NVIDIA, "A100 gpu", 2, 8, 3, 0),
+        (d.NVIDIA, "L4 gpu", 1, 1, 0, 1),
+        ("net.test", "", 0, 1, 0, 0),
+    ]
+    assert "A100 gpu" in str(answer)
+    assert "Devices" not in str(podfit.inspect(podfit.load(b.node("a"), b.pod("p"))))

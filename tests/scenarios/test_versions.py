@@ -149,3 +149,14 @@ def test_from_1_37_free_storage_is_a_score_that_is_not_modelled(version, is_scor
     storage = [b.storage_class("local"), b.free_volume("disk", "local"), b.claim("data", "local")]
     cluster = load(b.node("n"), storage, b.pod("p", claims=["data"]), kubernetes_version=version)
     assert ("scheduler-scores" in caveats(cluster, scores=True)) is is_scored
+
+
+@pytest.mark.parametrize("make", [b.pod, b.deployment])
+def test_an_unknown_field_of_a_manifest_is_a_caveat(make):
+    def found(**fields):
+        return caveats(load(b.node("n"), make("p", **fields))).get("unknown-pod-field")
+
+    assert "placementClass of default/p" in found(placementClass="near").message
+    assert "accelerators of default/p" in found(containers=[b.container(accelerators=2)]).message
+    assert not found(dnsPolicy="Default", imagePullPolicy="Always", imagePullSecret="key", placementClass={})
+    assert not found(containers=[b.container(env=[{"name": "A"}], imagePullSecrets=[{"name": "key"}])])
