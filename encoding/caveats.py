@@ -308,6 +308,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "rule", "Pods held quota while they waited for a node, and the real queue may have passed it on, in {}."
     ),
     "partial-start": CaveatKind("demand", "Kueue admits a job that lacks room, and its pods take what there is: {}."),
+    "queue-shares": CaveatKind(
+        "rule", "Queues compete for too little room, and their weights, which are not modelled, decide who waits: {}."
+    ),
+    "queue-reclaim": CaveatKind("capacity", "The scheduler may make room by reclaiming it from another queue: {}."),
     "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
     "queue-rules": CaveatKind("rule", "This may hold a queue's pods back, and is not modelled: {}."),
     "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),

@@ -14,7 +14,7 @@ from msgspec import Struct
 from podfit.encoding.caveats import Caveat, Occasion, merged
 from podfit.encoding.dra.devices import DeviceSet, HeldDevices
 from podfit.encoding.profile import KUBELET, Profile
-from podfit.encoding.queues import QueueHold, QueueLimit, Queues, Submission
+from podfit.encoding.queues import QueueHold, QueueLimit, Queues, QueueShare, Submission
 from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, NodeTerm, PodSpec, Selector, Taint, Value
 from podfit.encoding.versions import CHECKED_MINOR
 
@@ -186,6 +186,7 @@ class Template(Value, frozen=True):
     submission: Submission | None = None
     """Set if it has to pass one of Kueue's queues."""
     limits: tuple[QueueLimit, ...] = ()
+    share: QueueShare | None = None
     hold: QueueHold | None = None
     """Why its queue keeps it from the scheduler. Its spec then has a gate."""
 

@@ -193,6 +193,17 @@ class QueueLimit(Value, frozen=True):
     """What one pod of this template uses."""
 
 
+class QueueShare(Value, frozen=True):
+    """The queue of Volcano or KAI through which a pod competes for a full cluster."""
+
+    scheduler: Literal["Volcano", "KAI"]
+    queue: str
+    is_reclaimable: bool = True
+    """Whether the pod may be evicted for another queue."""
+    quotas: tuple[QueueLimit, ...] | None = None
+    """Nothing is reclaimed from a queue that is within all of these. None if no such amounts are known."""
+
+
 class QueueHold(Value, frozen=True):
     """Why a queue does not let a pod through to the scheduler."""
 

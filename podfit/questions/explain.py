@@ -29,6 +29,7 @@ from podfit.solver.problem import Problem
 from podfit.solver.queues.admitted import admit
 from podfit.solver.queues.limits import limit_message
 from podfit.solver.queues.membership import let_through
+from podfit.solver.queues.sharing import caveats_of_lacking_room, with_doubts_of_sharing
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, may_miss_disk
 from podfit.solver.sequential.scheduler import sequential_pass
 
@@ -60,7 +61,7 @@ def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] 
             for pod in pods
         ]
     pods[index] = msgspec.structs.replace(pods[index], node="", target="")
-    prepared = Prepared(replace(snapshot, pods=tuple(pods)))
+    prepared = Prepared(with_doubts_of_sharing(replace(snapshot, pods=tuple(pods))))
     budget = Budget(DEFAULT_TIME_LIMIT, deterministic=True)
     signature = int(prepared.signature_of[index])
     if quota := quota_in_the_way(prepared.problem, signature, np.zeros_like(prepared.problem.wanted)):
@@ -161,10 +162,15 @@ class Explanation(Answer):
         self._may_miss_disk = may_miss_disk(state, signature)
         gets_a_node = gang.starts if self.feasible and not (refusal or queue_hold or self._may_miss_disk) else False
         scheduled = templates_of(prepared.snapshot, np.append(gang.members, index))
+        reclaims = []
+        if gets_a_node is False and not (refusal or queue_hold) and state.encoding.rules(signature).allowed.any():
+            asked = [prepared.snapshot.pods[each] for each in {*gang.members.tolist(), index}]
+            found = caveats_of_lacking_room(prepared.snapshot, asked, asked, is_only_obstacle=True)
+            reclaims = [each for each in found if each.id == "queue-reclaim"]
         super().__init__(
             Findings(
                 shown=gets_a_node,
-                scopes=[Scope(prepared.snapshot, scheduled)],
+                scopes=[Scope(prepared.snapshot, scheduled, met=reclaims)],
                 assumed=assumed,
                 value=self.feasible,
                 kube_scheduler={"node": nodes.columns["node"][0] if gets_a_node else None},

@@ -24,7 +24,7 @@ from podfit.encoding.spec import PODS
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
-from podfit.questions.queueing import ADMISSIONS, QueueReport, through_queues
+from podfit.questions.queueing import ADMISSIONS, QueueReport, caveats_of_unplaced, through_queues
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.sources import Source
@@ -204,10 +204,13 @@ class Plan(Answer):
         """How many pods the kube policy places; None if the time ran out first."""
         self._needs_kube = policy is None
         tiers = self._tier_amounts()
+        scope = Scope(prepared.snapshot, pending_templates(prepared.snapshot), scores=self._rests_on_scores())
+        known = {each.id for each in scope.caveats()}
+        met = [each for each in caveats_of_unplaced(prepared.snapshot, unplaced) if each.id not in known]
         super().__init__(
             Findings(
                 shown=self._check_holds(),
-                scopes=[Scope(prepared.snapshot, pending_templates(prepared.snapshot), scores=self._rests_on_scores())],
+                scopes=[replace(scope, met=met)],
                 assumed=assumed,
                 value=self._in_units(sum(tier.value for tier in tiers)),
                 bound=self._in_units(sum(tier.bound for tier in tiers)),

@@ -6,13 +6,16 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
-from podfit.encoding.caveats import listing
+from podfit.diagnosis.reasons import Reason
+from podfit.encoding.caveats import Caveat, listing
+from podfit.encoding.model import Snapshot
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, after_admission
 from podfit.solver.queues.admitted import Admitted, JobDecision, admit
 from podfit.solver.queues.limits import held_at_limits, with_doubts_of_replacement
 from podfit.solver.queues.partial_starts import PartialStarts
+from podfit.solver.queues.sharing import caveats_of_lacking_room, with_doubts_of_sharing
 
 ADMISSIONS = (
     "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
@@ -31,10 +34,21 @@ def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Clust
     """
     admitted = admit(cluster.snapshot, sees_nodes=not adds_nodes)
     snapshot = with_doubts_of_replacement(admitted.snapshot)
-    admitted = dataclasses.replace(admitted, snapshot=held_at_limits(snapshot) if adds_nodes else snapshot)
+    snapshot = held_at_limits(snapshot) if adds_nodes else with_doubts_of_sharing(snapshot)
+    admitted = dataclasses.replace(admitted, snapshot=snapshot)
     if admitted.snapshot is cluster.snapshot:
         return cluster, admitted
     return after_admission(cluster, admitted.snapshot, admitted.evicted_records), admitted
+
+
+def caveats_of_unplaced(snapshot: Snapshot, unplaced: Table) -> list[Caveat]:
+    """Of the pods that a plan leaves out for lack of room which another queue of Volcano or KAI has or wants."""
+    curable = {each.value for each in (Reason.NO_ROOM, Reason.RULE, Reason.GANG, Reason.WAITING, Reason.NOT_TRIED)}
+    reasons = zip(unplaced.columns["pod"], unplaced.columns["reason"], strict=True)
+    names = {name for name, reason in reasons if reason in curable}
+    pending = [pod for pod in snapshot.pods if not pod.node]
+    left_out = [pod for pod in pending if pod.name in names]
+    return caveats_of_lacking_room(snapshot, pending, left_out, is_only_obstacle=len(names) == len(unplaced))
 
 
 class QueueReport:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.model import Snapshot
@@ -87,6 +88,9 @@ class WaitFindings:
         scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen)
         known = {each.id for each in scope.caveats()}
         met = [each for each in self.closest.worst.caveats if each.id not in known] if self.closest else []
+        if self.holds is False:
+            # Under the real weights other jobs wait, and the target may be met.
+            met = [structs.replace(each, hides="capacity") if each.id == "queue-shares" else each for each in met]
         return Findings(
             shown=self.holds,
             scopes=[replace(scope, met=met)],

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import field
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.queues import QueueLimit
+from podfit.encoding.queues import QueueLimit, QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
 from podfit.scenarios.admission.pods import PriorityClass
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
@@ -40,6 +40,7 @@ class _VolcanoSpec(Record):
     guarantee: _Guarantee = field(default_factory=_Guarantee)
     parent: str = ""
     affinity: Unchecked | None = None
+    reclaimable: bool = True
 
 
 class _VolcanoStatus(Unchecked):
@@ -92,6 +93,7 @@ Queue = TypeVar("Queue", VolcanoQueue, KaiQueue)
 class PodLimits(NamedTuple):
     limits: tuple[QueueLimit, ...] = ()
     caveats: tuple[Caveat, ...] = ()
+    share: QueueShare | None = None
 
 
 class QueueLimits:
@@ -108,16 +110,16 @@ class QueueLimits:
                 queue = self._volcano[manifest.name] = manifest.read(VolcanoQueue)
                 with located(manifest.place):
                     self._capabilities[manifest.name] = amounts(queue.spec.capability, "spec.capability")
-            elif self._kai and manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
+            elif manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
                 self._priorities[manifest.name] = manifest.read(PriorityClass).value
 
     def of(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec | None) -> PodLimits:
         """`group` is the PodGroup that the pod names."""
         if any(name in spec.scheduler_name for name in self._unlisted):
             return PodLimits(caveats=(caveat("queue-missing", f"those of {spec.scheduler_name}"),))
-        if self._volcano and "volcano" in spec.scheduler_name and not spec.node_name:
+        if "volcano" in spec.scheduler_name and not spec.node_name:
             return self._of_volcano(pod, spec, group or PodGroupSpec())
-        if self._kai and ("kai" in spec.scheduler_name or "runai" in spec.scheduler_name) and not spec.node_name:
+        if ("kai" in spec.scheduler_name or "runai" in spec.scheduler_name) and not spec.node_name:
             return self._of_kai(pod, spec, group or PodGroupSpec())
         return PodLimits()
 
@@ -137,7 +139,7 @@ class QueueLimits:
                     words = f"the capability of Volcano's queue {each} ({format_amount(resource, most)} {resource})"
                     limits.append(QueueLimit(words, most, requests[resource]))
         caveats = []
-        if not path and name != "default":
+        if self._volcano and not path and name != "default":
             caveats.append(caveat("queue-missing", f"Volcano's {name}"))
         caveats += [
             caveat("queue-rules", f"the guarantee of Volcano's {each}")
@@ -149,38 +151,42 @@ class QueueLimits:
             for each, queue in path.items()
             if queue.spec.affinity is not None
         ]
-        return PodLimits(tuple(limits), tuple(caveats))
+        is_reclaimable = not path or path[name].spec.reclaimable
+        return PodLimits(tuple(limits), tuple(caveats), QueueShare("Volcano", name, is_reclaimable))
 
     def _of_kai(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
         labels = pod.own_labels
         name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or "default-queue"
         path = dict(_up_from(name, self._kai))
+        is_preemptible = self._is_preemptible(pod, labels, group)
         if not path:
-            return PodLimits(caveats=(caveat("queue-missing", f"KAI's {name}"),))
+            missing = (caveat("queue-missing", f"KAI's {name}"),) if self._kai else ()
+            return PodLimits((), missing, QueueShare("KAI", name, is_preemptible))
         requests = dict(spec.requests)
         share = spec.gpu_share
         requests[GPU] = share.compute * share.devices if share else requests.get(GPU, 0) * WHOLE_DEVICE
-        is_preemptible = self._is_preemptible(pod, labels, group)
         limits = []
+        quotas = []
         for each, queue in path.items():
             given = queue.spec.resources
             for resource, stated in ((GPU, given.gpu), (CPU, given.cpu), (MEMORY, given.memory)):
-                for noun, most in (
-                    ("limit", float(stated.limit)),
-                    ("quota", -1 if is_preemptible else float(stated.quota)),
-                ):
+                for noun, most in (("limit", float(stated.limit)), ("quota", float(stated.quota))):
                     if requests.get(resource) and 0 <= most * _KAI_UNITS[resource] < _LARGEST:
                         whole = round(most * _KAI_UNITS[resource])
                         text = f"{most:g}" if resource == GPU else format_amount(resource, whole)
                         words = f"the {noun} of KAI's queue {each} ({text} {resource})"
                         words += " for workloads that cannot be preempted" if noun == "quota" else ""
-                        limits.append(QueueLimit(words, whole, requests[resource]))
+                        limit = QueueLimit(words, whole, requests[resource])
+                        if noun == "quota":
+                            quotas.append(limit)
+                        if noun == "limit" or not is_preemptible:
+                            limits.append(limit)
         caveats = []
         if share and share.memory_bytes and any(float(each.spec.resources.gpu.limit) >= 0 for each in path.values()):
             caveats.append(caveat("queue-rules", f"what GPU memory counts for in KAI's {name}"))
         if any(each.parent == name for each in self._kai.values()):
             limits.append(QueueLimit(f"what KAI's queue {name} allows, as it has child queues", 0, 1))
-        return PodLimits(tuple(limits), tuple(caveats))
+        return PodLimits(tuple(limits), tuple(caveats), QueueShare("KAI", name, is_preemptible, tuple(quotas)))
 
     def _is_preemptible(self, pod: SubmittedPod, labels: Mapping[str, str], group: PodGroupSpec) -> bool:
         if stated := group.preemptibility or labels.get("kai.scheduler/preemptibility"):

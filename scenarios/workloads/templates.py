@@ -158,6 +158,7 @@ class TemplateBuilder:
                 retries=0 if part and part.irreplaceable else None,
                 submission=submission,
                 limits=limited.limits,
+                share=limited.share,
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:

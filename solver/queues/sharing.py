@@ -1,0 +1,102 @@
+"""When it matters that Volcano and KAI share out a full cluster by weight, and reclaim it. Neither is modelled."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.encoding.queues import QueueShare
+from podfit.solver.queues.limits import held_at_limits
+from podfit.solver.queues.membership import with_caveats
+
+
+def are_rivals(one: QueueShare, other: QueueShare) -> bool:
+    return one.scheduler == other.scheduler and one.queue != other.queue
+
+
+def sharing_caveat(shares: Iterable[QueueShare], caveat_id: str = "queue-shares") -> Caveat:
+    return caveat(caveat_id, *sorted({f"{each.scheduler}'s {each.queue}" for each in shares}))
+
+
+def with_doubts_of_sharing(snapshot: Snapshot) -> Snapshot:
+    """With a caveat on the pods of rival queues that ask for a resource of which the nodes have too little in all.
+
+    Under such a shortage a queue that has used up its share is refused even a node that has room.
+    """
+    if not _with_rivals(pod.template for pod in snapshot.pods):
+        return snapshot
+    active = [pod for pod in held_at_limits(snapshot).pods if _wants_room(pod)]
+    scarce = _scarce_resources(snapshot, active)
+    templates = {id(pod.template): pod.template for pod in snapshot.pods if _wants_room(pod)}
+    competing = [each for each in templates.values() if not scarce.isdisjoint(dict(each.spec.requests))]
+    rivals = _with_rivals(competing)
+    if not rivals:
+        return snapshot
+    found = (sharing_caveat(rivals),)
+    doubted = {id(each): with_caveats(each, found) for each in competing if each.share in rivals}
+    pods = (replace(pod, template=doubted.get(id(pod.template), pod.template)) for pod in snapshot.pods)
+    return dataclasses.replace(snapshot, pods=tuple(pods))
+
+
+def caveats_of_lacking_room(
+    snapshot: Snapshot, asked: Sequence[Pod], left_out: Sequence[Pod], *, is_only_obstacle: bool
+) -> list[Caveat]:
+    """For an answer about the `asked` pods, of which those `left_out` find no node with room.
+
+    Reclaiming can overturn the no only if room `is_only_obstacle`, and if it would free enough in all.
+    """
+    waiting = {pod.template.share for pod in left_out if pod.template.share}
+    if not waiting:
+        return []
+    active = [pod for pod in snapshot.pods if _wants_room(pod)]
+    victims = {
+        pod.name: pod.template.share
+        for pod in _reclaimable(active)
+        if pod.template.share and any(are_rivals(pod.template.share, each) for each in waiting)
+    }
+    staying = [pod for pod in active if pod.node and pod.name not in victims]
+    wanted = {name for pod in asked for name, _ in pod.template.spec.requests}
+    if victims and is_only_obstacle and wanted.isdisjoint(_scarce_resources(snapshot, [*staying, *asked])):
+        return [sharing_caveat(victims.values(), "queue-reclaim")]
+    others = {pod.template.share for pod in asked if pod.template.share} | set(victims.values())
+    rivals = {each for each in others if any(are_rivals(each, one) for one in waiting)}
+    return [sharing_caveat(waiting | rivals)] if rivals else []
+
+
+def _wants_room(pod: Pod) -> bool:
+    return not pod.terminating if pod.node else not pod.template.spec.gates
+
+
+def _with_rivals(templates: Iterable[Template]) -> set[QueueShare]:
+    """The shares of those templates whose scheduler has another queue among them."""
+    shares = {each.share for each in templates if each.share}
+    queues = Counter(scheduler for scheduler, _ in {(each.scheduler, each.queue) for each in shares})
+    return {each for each in shares if queues[each.scheduler] > 1}
+
+
+def _scarce_resources(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:
+    """Those of which the pods request more than all the nodes have."""
+    lacking: Counter[str] = Counter()
+    for pod in pods:
+        lacking.update(dict(pod.template.spec.requests))
+    for node in snapshot.nodes:
+        lacking.subtract(node.allocatable)
+    return set(+lacking)
+
+
+def _reclaimable(pods: Iterable[Pod]) -> list[Pod]:
+    """The running pods that may be evicted for another queue."""
+    running = [(pod, pod.template.share) for pod in pods if pod.node and pod.template.share]
+    used: Counter[str] = Counter()
+    for _, share in running:
+        used.update({quota.name: quota.usage for quota in share.quotas or ()})
+    return [
+        pod
+        for pod, share in running
+        if share.is_reclaimable and (share.quotas is None or any(used[each.name] > each.most for each in share.quotas))
+    ]

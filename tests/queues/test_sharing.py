@@ -1,0 +1,89 @@
+"""Volcano's and KAI's sharing by weight, and their reclaiming, are caveats just where queues compete for room."""
+
+import pytest
+
+import podfit
+from tests import builders as build
+from tests.queues.objects import GPU
+from tests.queues.test_admission import caveat_ids
+from tests.queues.test_limits import VOLCANO, kai_queue, under_volcano, volcano_queue
+from tests.queues.test_questions import CATALOG, QUICK
+
+NODE = build.node("n", gpu=8)
+QUEUES = [volcano_queue("a"), volcano_queue("b")]
+
+
+def volcano_pod(name, queue, gpu, seconds=None, **fields):
+    annotations = {VOLCANO + "queue-name": queue} | ({"podfit/duration": str(seconds)} if seconds else {})
+    return build.pod(name, gpu=gpu, schedulerName="volcano", annotations=annotations, **fields)
+
+
+def kai_pod(name, queue, gpu, priority="train", **fields):
+    labels = {"kai.scheduler/queue": queue, "priorityClassName": priority}
+    return build.pod(name, gpu=gpu, schedulerName="kai-scheduler", labels=labels, **fields)
+
+
+def outcome(answer):
+    return answer.conclusion, caveat_ids(answer)
+
+
+@pytest.mark.parametrize(
+    ("second", "count", "expected"),
+    [("b", 4, (True, set())), ("a", 5, (False, set())), ("b", 5, (False, {"queue-shares"}))],
+)
+def test_only_rivals_for_too_little_room_have_a_caveat(second, count, expected):
+    pods = [under_volcano("x", 4, "a", gpu=1), under_volcano("y", count, second, gpu=1)]
+    assert outcome(podfit.place([NODE, *QUEUES, *pods], **QUICK)) == expected
+    assert outcome(podfit.size([NODE, *QUEUES, *pods], CATALOG, **QUICK)) == (True, set())
+
+
+def test_demand_beyond_a_limit_does_not_compete():
+    queues = [volcano_queue("a", capability={GPU: 4}), volcano_queue("b")]
+    cluster = podfit.load(NODE, queues, under_volcano("x", 9, "a", gpu=1), under_volcano("y", 4, "b", gpu=1))
+    assert outcome(podfit.place(cluster, **QUICK)) == (False, set())
+    assert outcome(podfit.explain(cluster, "y")) == (True, set())
+
+
+def test_a_pod_with_room_may_be_beyond_its_queue_s_share():
+    cluster = podfit.load(NODE, QUEUES, volcano_pod("x", "a", 6), under_volcano("y", 8, "b", gpu=1))
+    assert outcome(podfit.explain(cluster, "x")) == (None, {"queue-shares"})
+    grown = podfit.place(cluster, **QUICK).apply().add(build.node("m", gpu=16))
+    assert outcome(podfit.place(grown, **QUICK)) == (True, set())
+
+
+@pytest.mark.parametrize(
+    ("objects", "may_reclaim"),
+    [
+        ([*QUEUES, volcano_pod("x", "a", 8, node="n"), volcano_pod("y", "b", 4)], True),
+        ([volcano_pod("x", "a", 8, node="n"), volcano_pod("y", "b", 4)], True),
+        ([*QUEUES, volcano_pod("x", "b", 8, node="n"), volcano_pod("y", "b", 4)], False),
+        ([*QUEUES, volcano_pod("x", "a", 8, node="n"), volcano_pod("y", "b", 9)], False),
+        (
+            [
+                volcano_queue("a", reclaimable=False),
+                QUEUES[1],
+                volcano_pod("x", "a", 8, node="n"),
+                volcano_pod("y", "b", 4),
+            ],
+            False,
+        ),
+        ([kai_queue("a", 4), kai_queue("b", 4), kai_pod("x", "a", 8, node="n"), kai_pod("y", "b", 4)], True),
+        ([kai_queue("a", 8), kai_queue("b", 4), kai_pod("x", "a", 8, node="n"), kai_pod("y", "b", 4)], False),
+        ([kai_queue("a", 4), kai_queue("b", 4), kai_pod("x", "a", 8, "build", node="n"), kai_pod("y", "b", 4)], False),
+    ],
+)
+def test_a_no_is_open_if_the_room_may_be_reclaimed(objects, may_reclaim):
+    cluster = podfit.load(NODE, objects)
+    for answer in (podfit.place(cluster, **QUICK), podfit.explain(cluster, "y"), podfit.simulate(cluster)):
+        assert answer.conclusion is (None if may_reclaim else False)
+        assert ("queue-reclaim" in caveat_ids(answer)) == may_reclaim
+    assert podfit.place(cluster, assume="queue-reclaim", **QUICK).conclusion is False
+
+
+@pytest.mark.parametrize(
+    ("second", "gpus", "expected"),
+    [("b", 4, (True, set())), ("a", 8, (True, set())), ("b", 8, (None, {"queue-shares"}))],
+)
+def test_waits_over_time_rest_on_weights_only_if_queues_compete(second, gpus, expected):
+    pods = [volcano_pod("x", "a", gpus, 100), volcano_pod("y", second, gpus, 100)]
+    assert outcome(podfit.simulate([NODE, *QUEUES, *pods])) == expected
