@@ -248,6 +248,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "device-claim-idle": CaveatKind(
         "capacity", "The claim is allocated and unused, so the scheduler may allocate it anew on another node: {}."
     ),
+    "device-eviction": CaveatKind(
+        "demand", "A NoExecute taint of their devices deletes these running pods, and no replacement is counted: {}."
+    ),
     "device-order": CaveatKind(
         "rule", "Before Kubernetes 1.36 ResourceSlices are tried in no fixed order, and the order matters to {}."
     ),

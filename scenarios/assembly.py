@@ -26,7 +26,7 @@ from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.daemon_set_pods import DaemonSetPods, draft_standing_for
-from podfit.scenarios.device_caveats import DeviceCaveats
+from podfit.scenarios.device_caveats import DeviceCaveats, eviction_caveats
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
 from podfit.scenarios.gpu_caveats import GpuCaveats
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, Options, PodRecord
@@ -163,6 +163,7 @@ class Assembler:
         self.pods = self.allocated.with_held_devices(self.pods, self.nodes)
         with_reserved, self.network_devices = self.allocated.with_reserved(self.nodes)
         self.nodes.update(with_reserved)
+        self.caveats += eviction_caveats(self.pods, self.nodes, self.network_devices)
         storage = self.builder.storage
         storage.claims.update((each.name, each) for each in self.inventory.claims_of_copies)
         first_nodes = storage.bind_running(self.pods, self.nodes, self.inventory.first_nodes)

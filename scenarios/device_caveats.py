@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 import numpy as np
@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.dra.counting import Claims
-from podfit.encoding.dra.devices import Device
+from podfit.encoding.dra.devices import Device, DeviceSet
 from podfit.encoding.dra.layouts import requests_of
 from podfit.encoding.dra.selectors import verdict
 from podfit.encoding.dra.table import ClaimTable, claim_table
-from podfit.encoding.model import Pod, Snapshot, Template
-from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import GPU, DeviceClaim, PodSpec
+from podfit.encoding.model import Node, Pod, Snapshot, Template
+from podfit.encoding.nodes import NodeTable, seconds_tolerated, tolerates
+from podfit.encoding.spec import GPU, DeviceClaim, DeviceRequest, PodSpec
 from podfit.encoding.versions import SCORES_FIRST_AVAILABLE, SERVES_EXTENDED_RESOURCES, SORTS_SLICES
 from podfit.scenarios.admission.quotas import QuotaObject
 from podfit.scenarios.inventory import Inventory, Manifest, Options
@@ -43,6 +43,47 @@ def selector_caveats(claims: Iterable[DeviceClaim], devices: Collection[Device],
             if passes and not device.is_understood:
                 yield caveat("resource-claims", f"{subject} (a device takes from its node's own resources)")
                 break
+            if passes and _evicts(device, request) and all(tolerates(request.tolerations, t) for t in device.taints):
+                yield caveat("resource-claims", f"{subject} (it tolerates a device's NoExecute taint only for a time)")
+                break
+
+
+def _evicts(device: Device, request: DeviceRequest) -> bool:
+    """Whether a pod that has the device for that request is deleted, at once or after a time."""
+    return any(
+        taint.effect == "NoExecute" and seconds_tolerated(request.tolerations, taint) is not None
+        for taint in device.taints
+    )
+
+
+def eviction_caveats(pods: Iterable[Pod], nodes: Mapping[str, Node], network: DeviceSet) -> Iterator[Caveat]:
+    """For the running pods that a taint of their devices is about to delete."""
+    own = {name: node.devices.devices for name, node in nodes.items() if node.devices}
+    tainted = {name for name, devices in own.items() if any(each.taints for each in devices)}
+    if any(each.taints for each in network.devices):
+        tainted.update(nodes)
+    for pod in pods if tainted else ():
+        if pod.node in tainted and not pod.terminating and _is_evicted(pod, own.get(pod.node, ()), network.devices):
+            yield caveat("device-eviction", pod.name)
+
+
+def _is_evicted(pod: Pod, own: Sequence[Device], remote: Sequence[Device]) -> bool:
+    """Where the input does not show the pod's devices, whether all that suit one of its requests would evict it."""
+    allocation = pod.held_devices.allocation if pod.held_devices else None
+    for at, claim in enumerate(pod.template.spec.device_claims):
+        devices = [*own, *remote]
+        if allocation is not None:
+            devices = [own[each.device] if each.device >= 0 else remote[~each.device] for each in allocation[at]]
+        for alternatives in claim.requests:
+            evicting = [
+                _evicts(device, request)
+                for request in alternatives
+                for device in devices
+                if verdict(request.selectors, device).passes
+            ]
+            if any(evicting) and (allocation is not None or all(evicting)):
+                return True
+    return False
 
 
 class DeviceCaveats:

@@ -105,3 +105,27 @@ def test_a_pod_that_names_its_claim_as_the_alpha_api_did_is_refused():
     plan = place(CLASSES, NODE, ONE, b.pod("p", resourceClaims=[{"name": "gpu", "source": {"resourceClaimName": "x"}}]))
     assert plan.conclusion is False
     assert "must have one of resourceClaimName" in plan.unplaced["message"][0]
+
+
+@pytest.mark.parametrize(
+    ("state", "toleration", "caveat"),
+    [
+        ("pending", {"tolerationSeconds": 300}, "resource-claims"),
+        ("pending", {}, None),
+        ("gpu-0", None, "device-eviction"),
+        ("gpu-0", {"tolerationSeconds": 300}, "device-eviction"),
+        ("gpu-0", {}, None),
+        ("gpu-1", None, None),
+        ("running", None, None),
+    ],
+)
+def test_a_device_s_taint_may_delete_its_pod(state, toleration, caveat):
+    spec = {"deviceSelector": {"device": "gpu-0"}, "taint": b.taint("unhealthy", effect="NoExecute")}
+    rule = b.resource("resource.k8s.io/v1beta2", "DeviceTaintRule", "r", spec=spec)
+    request = d.request(tolerations=[] if toleration is None else [b.toleration("unhealthy") | toleration])
+    objects = [d.template("t", request), b.pod("p", node=None if state == "pending" else "g", **d.uses("t"))]
+    if state.startswith("gpu"):
+        objects.append(d.allocated(d.claim("p-c0", request), "g", [state], owner="p"))
+    plan = place(CLASSES, NODE, rule, objects, b.pod("other"))
+    assert plan.caveats["id"].to_list() == ([caveat] if caveat else [])
+    assert plan.conclusion is (None if caveat else True)
