@@ -8,7 +8,6 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
