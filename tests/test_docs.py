@@ -1,9 +1,7 @@
 """The examples in the README and the manual run, in a folder that has stand-ins for the reader's own files."""
 
-import json
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,7 @@ from click.testing import CliRunner
 
 import podfit
 from podfit.cli import commands
-from tests.builders import as_list, deployment, gang, node, owned_by, pod, resource
+from tests.docs_files import write_stand_ins
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,26 +18,6 @@ NEEDS_A_SERVER = re.compile(r"^podfit snapshot|--dask")
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
-def write_stand_ins(folder):
-    def write(name, *objects):
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(json.dumps(as_list(objects)))
-
-    labels = {"rack": "r1", "block": "b1", "node.kubernetes.io/instance-type": "a100-8"}
-    hosts = [node(name, 32, "256Gi", gpu=8, zone=f"zone-{name}", labels=labels) for name in ("a", "b", "node-3")]
-    worker = owned_by(resource("batch.example/v1", "Owner", "workers"), [pod("worker-1", 1, node="a")])
-    for name in ("dump.json", "prod.json", "cluster.json", "cluster.yaml"):
-        write(name, *hosts, deployment("web", 3, cpu=1), *worker)
-    write("deploy/shop.yaml", deployment("web", 2, "shop", cpu=1))
-    write("web.yaml", deployment("front", 3, cpu=2))
-    for name in ("job.yaml", "mpijob.yaml"):
-        write(name, *gang("train", 2, cpu=4, gpu=8, topology="rack"))
-    (folder / "nodes.csv").write_text("name,count,cpu,memory\ngeneral,2,8,32Gi\n")
-    shutil.copy(podfit.example("catalog.csv"), folder / "instances.csv")
-    (folder / "nightly").mkdir()
-    (folder / "nightly/fits.yaml").write_text("question: place\nfiles: [../prod.json]\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
