@@ -4,24 +4,11 @@ The `apps` clusters are first placed by the kube policy, so that their pods run.
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import podfit
-
-
-def made(tool, *arguments):
-    """The cluster that one of the data folder's tools prints."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "cluster.json"
-        with path.open("wb") as file:
-            subprocess.run(
-                [sys.executable, tool, *map(str, arguments)], stdout=file, stderr=subprocess.DEVNULL, check=True
-            )
-        return podfit.load(path)
+from benchmarks.data_tools import made
 
 
 def running(cluster):

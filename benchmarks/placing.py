@@ -33,9 +33,8 @@ class Bench:
         self.row(name, run, f"{tiers}; pods: {answer['placed']:,}, kube policy {answer['kube_scheduler']['placed']}")
 
     def size(self, name, catalog, *arguments):
-        run = podfit(
-            "size", self.file, "--catalog", self.data / "catalogs" / catalog, *arguments, "--time-limit", 30, "--json"
-        )
+        options = ("--policy", "optimal", "--time-limit", 30, "--json")
+        run = podfit("size", self.file, "--catalog", self.data / "catalogs" / catalog, *arguments, *options)
         cost, bound, kube = (run.answer[key] for key in ("cost", "bound", "kube_scheduler"))
         self.row(name, run, f"{cost:,.2f} (bound {bound:,.2f}, {cost / bound - 1:.2%}); kube policy: {kube}")
 

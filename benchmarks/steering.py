@@ -11,9 +11,10 @@ from pathlib import Path
 
 import podfit
 from benchmarks import cases
+from benchmarks.data_tools import made
 from tests import builders as build
 
-APPS = ((24, 1), (24, 2), (24, 3), (100, 4), (400, 5))
+APPS = ((400, 5), (100, 4), (24, 1), (24, 2), (24, 3))
 """The `nodes` and the seed of each case."""
 COLUMNS = (
     "Case",
@@ -28,33 +29,20 @@ COLUMNS = (
 )
 
 
-def apps(nodes, seed, stop_first):
-    """Three DaemonSets, and Deployments that ask for 45% of the cores of so many mixed nodes.
-
-    A fifth would rather spread over zones, and a fifth must have each replica on another node. They have the default
-    update strategy or, with `stop_first`, a `maxUnavailable` of 1.
-    """
-    rng = random.Random(seed)
-    cores_left = 0.45 * sum(rng.choice([7.91, 7.91, 15.89]) for _ in range(nodes))
-    agents = (("network", 150, 200), ("metrics", 100, 180), ("logs", 200, 400))
-    objects = [build.daemon_set(name, cpu=f"{milli}m", memory=f"{mib}Mi") for name, milli, mib in agents]
-    while cores_left > 0:
-        name = f"app-{len(objects)}"
-        roll = rng.random()
-        milli = rng.choice([100, 250, 250, 500, 500, 1000, 1000, 1500, 2000, 3000, 4500])
-        mib = int(milli * 1.024 * rng.choice([1, 2, 2, 4, 4]))
-        replicas = rng.choice([1, 2, 2, 3, 3, 4, 6, *([9, 12] if milli <= 1000 else [])])
-        rules = {}
-        if roll < 0.2:
-            rules["spread"] = build.spread(name, hard=False)
-        elif roll < 0.4:
-            rules["affinity"] = build.anti_affinity(name)
-            replicas = min(replicas, 4)
-        objects.append(build.deployment(name, replicas, cpu=f"{milli}m", memory=f"{mib}Mi", **rules))
-        if stop_first:
-            objects[-1]["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1}}
-        cores_left -= milli * replicas / 1000
-    return objects
+def many_types(catalog, count):
+    """So many types, each one of the catalog's with up to a tenth more or less memory and price."""
+    rng = random.Random(0)
+    with open(catalog) as file:
+        rows = list(csv.DictReader(file))
+    return [
+        row
+        | {
+            "name": f"{row['name']}-{number}",
+            "memory": f"{int(int(row['memory'].removesuffix('Mi')) * rng.uniform(0.9, 1.1))}Mi",
+            "price": float(row["price"]) * rng.uniform(0.9, 1.1),
+        }
+        for number, row in enumerate(rng.choices(rows, k=count))
+    ]
 
 
 def openb_table(traces):
@@ -98,10 +86,10 @@ def main():
     traces = data / "traces"
     print_row(COLUMNS)
     print_row(["---", *["---:"] * 5, "---", "---", "---:"])
-    for stop_first in (False, True):
-        for nodes, seed in APPS:
-            name = f"`apps`, seed {seed}" + (", `maxUnavailable: 1`" if stop_first else "")
-            measure(name, podfit.load(apps(nodes, seed, stop_first)), catalog, arch="amd64", pools=3)
+    for nodes, seed in APPS:
+        apps = made(data / "tools/make-case", "apps", "--pending", "--stateless", "--nodes", nodes, "--seed", seed)
+        measure(f"`apps --nodes {nodes} --seed {seed}`", apps, catalog, arch="amd64", pools=3)
+    measure("The last, on 1,300 types", apps, many_types(catalog, 1300), arch="amd64", pools=3)
     pods = podfit.load(build.as_list(cases.make("openb", pending=True, traces=traces)))
     measure("`openb`, 30 s", pods, catalog, pools=12, time_limit=30)
     measure("`openb`", pods, catalog, pools=3)

@@ -1,0 +1,19 @@
+"""Clusters from the generators in the data folder."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import podfit
+
+
+def made(tool, *arguments):
+    """The cluster that one of the data folder's tools prints."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "cluster.json"
+        with path.open("wb") as file:
+            subprocess.run(
+                [sys.executable, tool, *map(str, arguments)], stdout=file, stderr=subprocess.DEVNULL, check=True
+            )
+        return podfit.load(path)
