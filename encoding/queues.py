@@ -202,6 +202,8 @@ class QueueShare(Value, frozen=True):
     """Whether the pod may be evicted for another queue."""
     quotas: tuple[QueueLimit, ...] | None = None
     """Nothing is reclaimed from a queue that is within all of these. None if no such amounts are known."""
+    priority: int = 0
+    """By which KAI preempts within a queue."""
 
 
 class QueueHold(Value, frozen=True):

@@ -17,6 +17,7 @@ from podfit.encoding.node_loss import Fate, fate
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.make_room_plans import RoomPlan
+from podfit.questions.queueing import caveats_of_unplaced
 from podfit.runbooks.answers import RunbookAnswer
 from podfit.runbooks.steps import Runbook
 from podfit.scenarios.cluster import Cluster
@@ -143,6 +144,9 @@ class Disruption(RunbookAnswer):
             scope = Scope(snapshot, pending_templates(snapshot), evicts=bool(self.disruptions), preempts=True)
         else:
             scope = replace(found.plan.outcome.scope(snapshot), preempts=bool(found.plan.preempted))
+        if fits is False:
+            of_rivals = caveats_of_unplaced(snapshot, found.plan.outcome.unplaced)
+            scope = replace(scope, met=[*scope.met, *(each for each in of_rivals if each.id == "queue-reclaim")])
         return replace(scope, scores=self.policy == "kube" and fits is not False and not found.has_ample_room)
 
     def apply(self) -> Cluster:

@@ -13,9 +13,9 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, after_admission
 from podfit.solver.queues.admitted import Admitted, JobDecision, admit
-from podfit.solver.queues.limits import held_at_limits, with_doubts_of_replacement
+from podfit.solver.queues.limits import held_at_limits, limit_message, with_doubts_of_replacement
 from podfit.solver.queues.partial_starts import PartialStarts
-from podfit.solver.queues.sharing import caveats_of_lacking_room, with_doubts_of_sharing
+from podfit.solver.queues.sharing import caveats_of_lacking_room, limits_of_several_queues, with_doubts_of_sharing
 
 ADMISSIONS = (
     "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
@@ -46,6 +46,9 @@ def caveats_of_unplaced(snapshot: Snapshot, unplaced: Table) -> list[Caveat]:
     curable = {each.value for each in (Reason.NO_ROOM, Reason.RULE, Reason.GANG, Reason.WAITING, Reason.NOT_TRIED)}
     reasons = zip(unplaced.columns["pod"], unplaced.columns["reason"], strict=True)
     names = {name for name, reason in reasons if reason in curable}
+    shared = {limit_message(name) for name in limits_of_several_queues(snapshot)}
+    messages = zip(unplaced.columns["pod"], unplaced.columns["message"], strict=True)
+    names.update(name for name, message in messages if message in shared)
     pending = [pod for pod in snapshot.pods if not pod.node]
     left_out = [pod for pod in pending if pod.name in names]
     return caveats_of_lacking_room(snapshot, pending, left_out, is_only_obstacle=len(names) == len(unplaced))

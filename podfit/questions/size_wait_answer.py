@@ -134,6 +134,8 @@ class SizedForWait(Answer):
         found = self._found
         if found.never_fitting:
             return f"No fleet will do: no node on offer or in the cluster can hold {listing(found.never_fitting)}."
+        if found.is_short_of_quota:
+            return f"No fleet will do: with room for every job, quota alone misses the target that {found.target}."
         return f"No fleet will do: even all the nodes that may be bought miss the target that {found.target}."
 
     def _say_found(self) -> str:

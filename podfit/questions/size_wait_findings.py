@@ -69,7 +69,12 @@ class WaitFindings:
         """A fleet that has had no trial may have met the target by luck."""
         if self.chosen:
             return True if len(self.chosen.replays) > 1 else None
-        return False if self.never_fitting or self.is_at_limits else None
+        return False if self.never_fitting or self.is_at_limits or self.is_short_of_quota else None
+
+    @property
+    def is_short_of_quota(self) -> bool:
+        """Whether the target is missed on a fleet that has room for every job as soon as it has quota."""
+        return any(replay.misses_for_quota_alone for each in self.curve for replay in each.replays)
 
     @property
     def is_at_limits(self) -> bool:

@@ -6,7 +6,7 @@ from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
 from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
-from podfit.simulation.sharing import caveats_of_sharing
+from podfit.simulation.sharing import caveats_of_limits, caveats_of_sharing
 from podfit.solver.queues.membership import UNDECIDED
 
 
@@ -23,6 +23,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     if cluster.kueue.admission:
         known = [each for each in known if each.id not in UNDECIDED]
     known += (*cluster.kueue.caveats(), *cluster.limits.caveats(), *caveats_of_sharing(cluster.runs))
+    known += caveats_of_limits(cluster.runs, cluster.limits.exceeded)
     has_workloads = cluster.runs or refused or cluster.controllers.workloads or plane.federation.bindings
     found = Snapshot(caveats=tuple(known)).caveats_for(
         (),

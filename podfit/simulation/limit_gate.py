@@ -23,7 +23,7 @@ class LimitGate:
         self._to_try: dict[str, None] = {}
         self._has_freed = False
         self._let_through: list[PodRun] = []
-        self._exceeded: set[str] = set()
+        self.exceeded: set[str] = set()
         """The limits that have held a pod back."""
 
     def takes(self, pod: PodRun) -> bool:
@@ -59,7 +59,7 @@ class LimitGate:
             refusals = self._ledger.admit([pod.template for pod in pods], group.minimum - started if group else 1)
             for pod, limit in zip(pods, refusals, strict=True):
                 if limit:
-                    self._exceeded.add(limit)
+                    self.exceeded.add(limit)
                     self._cluster.keep_waiting(pod, QueueHold("quota", limit_message(limit)))
                 else:
                     self._stop_waiting(pod)
@@ -72,7 +72,7 @@ class LimitGate:
         for pod in self._let_through:
             if pod.bound_at is None or pod.bound_at > pod.held_until:
                 yield from (
-                    caveat("queue-room", each.name) for each in pod.template.limits if each.name in self._exceeded
+                    caveat("queue-room", each.name) for each in pod.template.limits if each.name in self.exceeded
                 )
 
     def _stop_waiting(self, pod: PodRun) -> None:

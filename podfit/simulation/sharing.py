@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from podfit.encoding.caveats import Caveat
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.queues import QueueShare
 from podfit.events.pods import PodRun
 from podfit.solver.queues.sharing import are_rivals, sharing_caveat
 
+Span: TypeAlias = tuple[float, float]
+"""From when to when."""
+
 
 def caveats_of_sharing(runs: Sequence[PodRun]) -> Iterator[Caveat]:
     """A pod competes with a queue if, while it waits for room, a pod of that queue gets a node or could lose one."""
-    bound: dict[QueueShare, list[tuple[float, float]]] = {}
-    waits: dict[QueueShare, list[tuple[float, float]]] = {}
+    bound: dict[QueueShare, list[Span]] = {}
+    waits: dict[QueueShare, list[Span]] = {}
     for pod in runs:
         if not (share := pod.template.share):
             continue
@@ -46,7 +50,37 @@ def caveats_of_sharing(runs: Sequence[PodRun]) -> Iterator[Caveat]:
                 yield sharing_caveat([rival], "queue-reclaim")
 
 
-def _quotas_ever_exceeded(bound: Mapping[QueueShare, Sequence[tuple[float, float]]]) -> set[str]:
+def caveats_of_limits(runs: Sequence[PodRun], exceeded: Collection[str]) -> Iterator[Caveat]:
+    """Of pods that were held back by one of the `exceeded` limits, where others might have had to give way.
+
+    Queues share the limit of a parent by weight, and within a queue KAI preempts by priority.
+    """
+    bound: dict[str, dict[QueueShare, list[Span]]] = {name: {} for name in exceeded}
+    held: dict[tuple[str, QueueShare], list[Span]] = {}
+    for pod in runs:
+        if not (share := pod.template.share):
+            continue
+        end = math.inf if pod.ended_at is None else pod.ended_at
+        for name in (limit.name for limit in pod.template.limits if limit.name in exceeded):
+            if pod.bound_at is not None:
+                bound[name].setdefault(share, []).append((pod.bound_at, end))
+            if pod.created_at < pod.held_until:
+                held.setdefault((name, share), []).append((pod.created_at, min(pod.held_until, end)))
+    for (name, share), waits in held.items():
+        for other, spans in bound[name].items():
+            if are_rivals(share, other) and _overlap(waits, spans):
+                yield sharing_caveat([share, other])
+            elif other.is_reclaimable and other.priority < share.priority and _overlap(waits, spans):
+                yield caveat("queue-order", f"preemption at {name}")
+
+
+def _overlap(some: Sequence[Span], others: Sequence[Span]) -> bool:
+    begins, stops = np.array(some).T
+    starts, ends = np.sort(np.array(others), axis=0).T
+    return bool((np.searchsorted(starts, stops) > np.searchsorted(ends, begins, "right")).any())
+
+
+def _quotas_ever_exceeded(bound: Mapping[QueueShare, Sequence[Span]]) -> set[str]:
     """`bound` has from when to when each pod had a node."""
     changes = sorted(
         (time, sign * quota.usage, quota.name, quota.most)

@@ -25,6 +25,7 @@ from podfit.wait_sizing.target import WaitTarget
 
 _SECONDS_PER_POD = 3e-4
 """The work that is counted for one pod of a replay."""
+_INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
 
 
@@ -49,6 +50,14 @@ class Replay:
     """The scheduler's message for a pod that never starts."""
     caveats: list[Caveat]
     warnings: list[str]
+
+    @property
+    def misses_for_quota_alone(self) -> bool:
+        """Whether it misses the target though no job ever waited for room, so that more nodes would change nothing."""
+        waits = np.array(self.jobs.columns["wait"], float)
+        held = np.array(self.jobs.columns["quota_wait"], float)
+        never_started = np.isinf(final_waits(self.jobs.columns))
+        return not self.meets and bool((waits - held < _INSTANT).all() and (held[never_started] > 0).all())
 
 
 class Replayer:

@@ -120,7 +120,10 @@ RESOURCES = (
         for group, kind in sorted(pod_groups.POD_GROUPS)
     ),
     Resource("compositepodgroups.scheduling.k8s.io", Object[pod_groups.CompositeSpec]),
-    *(Resource(f"{name}jobs.kubeflow.org", Object[training.KubeflowSpec]) for name in ("pytorch", "mpi", "tf", "jax")),
+    *(
+        Resource(f"{name}jobs.kubeflow.org", Object[training.KubeflowSpec])
+        for name in ("pytorch", "mpi", "tf", "jax", "xgboost", "paddle")
+    ),
     Resource("jobs.batch.volcano.sh", training.VolcanoJob),
     Resource("jobsets.jobset.x-k8s.io", job_sets.JobSet),
     Resource("leaderworkersets.leaderworkerset.x-k8s.io", Object[leader_worker_sets.LeaderWorkerSetSpec]),

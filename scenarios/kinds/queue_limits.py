@@ -113,8 +113,11 @@ class QueueLimits:
             elif manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
                 self._priorities[manifest.name] = manifest.read(PriorityClass).value
 
-    def of(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec | None) -> PodLimits:
-        """`group` is the PodGroup that the pod names."""
+    def of(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec | None, row_queue: str) -> PodLimits:
+        """`group` is the PodGroup that the pod names, and `row_queue` a table's `queue` that is not Kueue's."""
+        if row_queue and (self._volcano or self._kai) and not spec.node_name:
+            is_kai = row_queue in self._kai or not self._volcano
+            return (self._of_kai if is_kai else self._of_volcano)(pod, spec, PodGroupSpec(queue=row_queue))
         if any(name in spec.scheduler_name for name in self._unlisted):
             return PodLimits(caveats=(caveat("queue-missing", f"those of {spec.scheduler_name}"),))
         if "volcano" in spec.scheduler_name and not spec.node_name:
@@ -158,7 +161,9 @@ class QueueLimits:
         labels = pod.own_labels
         name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or "default-queue"
         path = dict(_up_from(name, self._kai))
-        is_preemptible = self._is_preemptible(pod, labels, group)
+        priority = self._kai_priority(pod, labels, group)
+        stated_kind = group.preemptibility or labels.get("kai.scheduler/preemptibility")
+        is_preemptible = stated_kind != "non-preemptible" if stated_kind else priority < _KAI_NOT_PREEMPTIBLE
         if not path:
             missing = (caveat("queue-missing", f"KAI's {name}"),) if self._kai else ()
             return PodLimits((), missing, QueueShare("KAI", name, is_preemptible))
@@ -186,18 +191,20 @@ class QueueLimits:
             caveats.append(caveat("queue-rules", f"what GPU memory counts for in KAI's {name}"))
         if any(each.parent == name for each in self._kai.values()):
             limits.append(QueueLimit(f"what KAI's queue {name} allows, as it has child queues", 0, 1))
-        return PodLimits(tuple(limits), tuple(caveats), QueueShare("KAI", name, is_preemptible, tuple(quotas)))
+        return PodLimits(
+            tuple(limits), tuple(caveats), QueueShare("KAI", name, is_preemptible, tuple(quotas), priority)
+        )
 
-    def _is_preemptible(self, pod: SubmittedPod, labels: Mapping[str, str], group: PodGroupSpec) -> bool:
-        if stated := group.preemptibility or labels.get("kai.scheduler/preemptibility"):
-            return stated != "non-preemptible"
+    def _kai_priority(self, pod: SubmittedPod, labels: Mapping[str, str], group: PodGroupSpec) -> int:
+        if pod.draft.row:
+            return pod.draft.spec.priority or 0
         names = (
             group.priority_class_name,
             labels.get("priorityClassName", ""),
             pod.draft.spec.priority_class_name,
             _KAI_DEFAULT_CLASSES.get(pod.kind, "train"),
         )
-        return next(self._priorities[name] for name in names if name in self._priorities) < _KAI_NOT_PREEMPTIBLE
+        return next(self._priorities[name] for name in names if name in self._priorities)
 
 
 def _up_from(name: str, queues: Mapping[str, Queue]) -> Iterator[tuple[str, Queue]]:

@@ -19,6 +19,8 @@ _SELF_CONTAINED: dict[tuple[str, str], Expander] = {
     ("kubeflow.org", "MPIJob"): partial(kubeflow_job, "mpi"),
     ("kubeflow.org", "TFJob"): partial(kubeflow_job, "tf"),
     ("kubeflow.org", "JAXJob"): partial(kubeflow_job, "jax"),
+    ("kubeflow.org", "XGBoostJob"): partial(kubeflow_job, "xgb"),
+    ("kubeflow.org", "PaddleJob"): partial(kubeflow_job, "paddle"),
     ("batch.volcano.sh", "Job"): volcano_job,
     ("jobset.x-k8s.io", "JobSet"): job_set,
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): leader_worker_set,

@@ -116,7 +116,7 @@ class TemplateBuilder:
                 sole = self.submissions.sole_flavors(spec, submission)
                 spec = with_flavors(spec, sole.flavors)
                 caveat_ids += sole.caveat_ids
-            limited = self._limits.of(submitted, spec, self.gangs.groups.get(gang))
+            limited = self._limits.of(submitted, spec, self.gangs.groups.get(gang), "" if submission else draft.queue)
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             spec, of_devices = self.device_claims.added_to(spec, draft, workload.name if workload else pod)
             caveats += of_devices

@@ -37,6 +37,8 @@ class KubeflowSpec(Record):
     mpi_replica_specs: dict[str, _ReplicaSpec] = {}
     tf_replica_specs: dict[str, _ReplicaSpec] = {}
     jax_replica_specs: dict[str, _ReplicaSpec] = {}
+    xgb_replica_specs: dict[str, _ReplicaSpec] = {}
+    paddle_replica_specs: dict[str, _ReplicaSpec] = {}
     run_policy: _RunPolicy = field(default_factory=_RunPolicy)
 
 

@@ -68,6 +68,13 @@ def caveats_of_lacking_room(
     return [sharing_caveat(waiting | rivals)] if rivals else []
 
 
+def limits_of_several_queues(snapshot: Snapshot) -> set[str]:
+    """The limits of parents with pods in several children. They are shared out by weight, as the nodes are."""
+    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.template.limits}.values()
+    users = {(limit.name, each.share.queue) for each in templates if each.share for limit in each.limits}
+    return {name for name, queues in Counter(name for name, _ in users).items() if queues > 1}
+
+
 def _wants_room(pod: Pod) -> bool:
     return not pod.terminating if pod.node else not pod.template.spec.gates
 

@@ -66,7 +66,7 @@ def test_size_claims_no_bound_where_kueue_could_leave_a_flavor_for_lack_of_nodes
     assert (fleet.conclusion, fleet.bound, caveat_ids(fleet)) == (True, None, {"flavor-room"})
 
 
-@pytest.mark.parametrize(("gap", "words"), [(200, "Add 1 node"), (10, "quota and not room held back")])
+@pytest.mark.parametrize(("gap", "words"), [(200, "Add 1 node"), (10, "quota alone misses")])
 def test_size_over_time_keeps_to_the_quota(gap, words):
     rows = [{"name": f"j{each}", "gpu": 8, "queue": "q", "arrival": each * gap, "duration": 100} for each in range(4)]
     fleet = podfit.size(podfit.load(ANY, queue("q", 16), pods=rows), CATALOG, **QUICK)

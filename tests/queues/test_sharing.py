@@ -4,7 +4,7 @@ import pytest
 
 import podfit
 from tests import builders as build
-from tests.queues.objects import GPU
+from tests.queues.objects import GPU, flavor, queue
 from tests.queues.test_admission import caveat_ids
 from tests.queues.test_limits import VOLCANO, kai_queue, under_volcano, volcano_queue
 from tests.queues.test_questions import CATALOG, QUICK
@@ -74,7 +74,8 @@ def test_a_pod_with_room_may_be_beyond_its_queue_s_share():
 )
 def test_a_no_is_open_if_the_room_may_be_reclaimed(objects, may_reclaim):
     cluster = podfit.load(NODE, objects)
-    for answer in (podfit.place(cluster, **QUICK), podfit.explain(cluster, "y"), podfit.simulate(cluster)):
+    plans = podfit.place(cluster, **QUICK), podfit.make_room(cluster, **QUICK)
+    for answer in (*plans, podfit.explain(cluster, "y"), podfit.simulate(cluster)):
         assert answer.conclusion is (None if may_reclaim else False)
         assert ("queue-reclaim" in caveat_ids(answer)) == may_reclaim
     assert podfit.place(cluster, assume="queue-reclaim", **QUICK).conclusion is False
@@ -87,3 +88,39 @@ def test_a_no_is_open_if_the_room_may_be_reclaimed(objects, may_reclaim):
 def test_waits_over_time_rest_on_weights_only_if_queues_compete(second, gpus, expected):
     pods = [volcano_pod("x", "a", gpus, 100), volcano_pod("y", second, gpus, 100)]
     assert outcome(podfit.simulate([NODE, *QUEUES, *pods])) == expected
+
+
+@pytest.mark.parametrize("limit", [volcano_queue("a", capability={GPU: 4}), kai_queue("a", 2, 4)])
+def test_a_table_s_queue_may_be_volcano_s_or_kai_s(limit):
+    jobs = [{"job": name, "gpu": 4, "queue": "a", "duration": 10} for name in "xy"]
+    cluster = podfit.load(NODE, limit, pods=jobs)
+    assert podfit.place(cluster, **QUICK).unplaced["reason"].to_list() == ["quota"]
+    run = podfit.simulate(cluster)
+    assert (run.jobs["quota_wait"].to_list(), run.conclusion) == ([0, 10], True)
+    misspelt = podfit.load(NODE, limit, pods=[{"name": "x", "gpu": 8, "queue": "A"}])
+    assert outcome(podfit.place(misspelt, **QUICK)) == (None, {"queue-missing"})
+
+
+def test_children_compete_for_their_parent_s_limit():
+    queues = [kai_queue("top", limit=4), kai_queue("a", 2, parent="top"), kai_queue("b", 2, parent="top")]
+    jobs = [{"job": name, "gpu": 4, "queue": name, "duration": 10} for name in "ab"]
+    assert outcome(podfit.simulate(podfit.load(NODE, queues, pods=jobs))) == (None, {"queue-shares"})
+    full = [NODE, *queues, kai_pod("x", "a", 4, node="n"), kai_pod("y", "b", 2)]
+    assert outcome(podfit.place(full, **QUICK)) == (None, {"queue-reclaim"})
+
+
+@pytest.mark.parametrize(("priority", "expected"), [(0, (True, set())), (50, (None, {"queue-order"}))])
+def test_kai_may_preempt_at_a_limit(priority, expected):
+    job = {"gpu": 4, "queue": "a", "duration": 10}
+    jobs = [{"job": "x", **job}, {"job": "y", "arrival": 5, "priority": priority, **job}]
+    assert outcome(podfit.simulate(podfit.load(NODE, kai_queue("a", 4, 4), pods=jobs))) == expected
+
+
+@pytest.mark.parametrize(("quota", "conclusion"), [(4, False), (8, False), (16, True)])
+def test_no_fleet_cures_a_wait_for_quota(quota, conclusion):
+    jobs = [{"job": name, "gpu": 8, "queue": "a", "duration": "2h"} for name in "xy"]
+    jobs.append({"job": "other", "gpu": 1, "duration": "2h"})
+    cluster = podfit.load(flavor("f"), queue("a", {"f": quota}), pods=jobs)
+    sized = podfit.size(cluster, CATALOG, wait="max=1h", **QUICK)
+    assert sized.conclusion is conclusion
+    assert ("quota alone" in sized.verdict) != conclusion

@@ -163,6 +163,7 @@ def test_only_denied_workloads_and_admission_bear_on_moving_a_pod():
         *("replicationcontrollers", "deployments", "replicasets", "statefulsets", "jobs", "pytorchjobs", "mpijobs"),
         *("tfjobs", "jobsets", "leaderworkersets", "rayclusters", "clusters", "strimzipodsets"),
         *("jaxjobs", "rayjobs", "rayservices", "trainjobs", "sparkapplications", "appwrappers"),
+        *("xgboostjobs", "paddlejobs"),
         *("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers", "mutatingwebhookconfigurations"),
     }
 

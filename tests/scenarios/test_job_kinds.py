@@ -262,6 +262,8 @@ def test_a_ray_service_in_an_upgrade_has_both_clusters():
 def test_a_jax_job():
     specs = {"Worker": {"replicas": 3, "template": template()}}
     assert sizes(load(resource("kubeflow.org/v1", "JAXJob", "j", spec={"jaxReplicaSpecs": specs}))) == [(3, 3)]
+    for kind, field in (("XGBoostJob", "xgbReplicaSpecs"), ("PaddleJob", "paddleReplicaSpecs")):
+        assert sizes(load(resource("kubeflow.org/v1", kind, "j", spec={field: specs}))) == [(3, 3)]
 
 
 # Spark
