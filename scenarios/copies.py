@@ -21,6 +21,7 @@ from podfit.scenarios.kinds.allocated_claims import owner_of_claim
 from podfit.scenarios.kinds.known import MAPPING
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS
 from podfit.scenarios.kinds.resource_api import CLAIM, DEVICE_KINDS
+from podfit.scenarios.kinds.resource_claims import group_claim_key
 from podfit.scenarios.operators.making import with_made_objects
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.templates import BuiltTemplate
@@ -113,6 +114,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
     snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *_caveats_of_copying(assembler, pods, own)))
     with_it = {each.key for each in added.manifests() if each.identity[:2] == CLAIM}
+    for group in (each for each in added.manifests() if each.identity[:2] in POD_GROUPS):
+        with_it.update(key for key in snapshot.claim_users if key.startswith(group_claim_key(group.key, "")))
     snapshot = dataclasses.replace(
         snapshot, claim_users={key: users for key, users in snapshot.claim_users.items() if key in with_it}
     )

@@ -40,6 +40,11 @@ class PodClaim(NamedTuple):
     """What stands against a yes."""
 
 
+def group_claim_key(group: str, entry: str) -> str:
+    """It stands for the claim that a PodGroup is yet to make. No real claim has a colon in its name."""
+    return f"{group}:{entry}"
+
+
 class ResourceClaims:
     """The objects of dynamic resource allocation in an input."""
 
@@ -103,10 +108,14 @@ class ResourceClaims:
         return replace(spec, device_claims=tuple(claims)) if claims else spec, caveats
 
     def refusal(self, draft: Draft) -> str:
-        """Why the API server would refuse a new pod, if it names its claims under `source` as before Kubernetes 1.31.
-
-        ResourceSlices show that the cluster is past that release.
+        """Why the API server would refuse a new pod: a container uses a claim that the pod lacks, or the pod names its
+        claims under `source` as before Kubernetes 1.31. ResourceSlices show that the cluster is past that release.
         """
+        for container in () if draft.admitted else draft.spec.init_containers + draft.spec.containers:
+            for used in container.resources.claims:
+                name = used.get("name") if isinstance(used, dict) else used
+                if all(each.name != name for each in draft.spec.resource_claims):
+                    return f"its container {container.name} uses the claim {name}, which is not in resourceClaims"
         for each in () if draft.admitted or self.published.is_empty else draft.spec.resource_claims:
             if bool(each.resource_claim_name) == bool(each.resource_claim_template_name):
                 return f"its claim {each.name} must have one of resourceClaimName and resourceClaimTemplateName"
@@ -136,7 +145,7 @@ class ResourceClaims:
         """The one claim that a PodGroup makes of a template for all its pods, and its key."""
         if key := self._made_for_groups.get((group, entry.name)):
             return key, self._named(key)
-        key = f"{group}:{entry.name}"
+        key = group_claim_key(group, entry.name)
         return key, self._shared(key, self._entry(namespace, entry))
 
     def _entry(self, namespace: str, entry: api.PodResourceClaim) -> PodClaim:

@@ -10,7 +10,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.decoding import Document, Record, Unchecked, convert, plain, suggestion
+from podfit.scenarios.formats.decoding import UNKNOWN_KEYS, Document, Record, Unchecked, convert, plain, suggestion
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.security import SecurityContext
@@ -32,6 +32,9 @@ class _ContainerPatch(Unchecked):
     name: str
     volume_mounts: tuple[api.Named, ...] = ()
     security_context: SecurityContext | None = None
+    unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
+
+    harmless = api.Container.harmless
 
 
 class _PodPatch(Record):
@@ -43,6 +46,9 @@ class _PodPatch(Record):
     security_context: SecurityContext | None = None
     containers: tuple[_ContainerPatch, ...] = ()
     init_containers: tuple[_ContainerPatch, ...] = ()
+    unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
+
+    harmless = api.PodSpec.harmless
 
 
 class _PodTemplatePatch(Record):
@@ -99,6 +105,9 @@ class _Trainer(Record):
     image: str = ""
     num_nodes: api.Count | None = None
     resources_per_node: api.Resources | None = None
+    unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
+
+    harmless = api.Container.harmless | {"numProcPerNode"}
 
 
 class TrainJobSpec(Record):
@@ -187,7 +196,8 @@ def _as_trained(job: ReplicatedJob, trainer: _Trainer, policy: _MlPolicy | None)
     containers = []
     for container in spec.template.spec.containers:
         if container.name == _NODE and step == "trainer":
-            container = replace(container, image=trainer.image or container.image)
+            unknown = container.unknown_keys + trainer.unknown_keys
+            container = replace(container, image=trainer.image or container.image, unknown_keys=unknown)
         if container.name == _NODE and trains and (wanted := trainer.resources_per_node):
             own = container.resources
             merged = replace(own, requests=own.requests | wanted.requests, limits=own.limits | wanted.limits)
@@ -218,7 +228,8 @@ def _patches(spec: TrainJobSpec) -> Iterator[tuple[str, _JobSetPatch]]:
         return _JobSetPatch(spec=_JobSetSpecPatch(jobs))
 
     for index, oldest in enumerate(spec.pod_spec_overrides):
-        yield f"spec.podSpecOverrides[{index}]", for_jobs(oldest.target_jobs, _PodTemplatePatch(spec=oldest))
+        pod = _PodTemplatePatch(spec=replace(oldest, target_jobs=()))
+        yield f"spec.podSpecOverrides[{index}]", for_jobs(oldest.target_jobs, pod)
     for index, older in enumerate(spec.pod_template_overrides):
         yield f"spec.podTemplateOverrides[{index}]", for_jobs(older.target_jobs, older)
     for index, patch in enumerate(spec.runtime_patches):

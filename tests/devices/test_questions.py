@@ -316,6 +316,21 @@ def test_the_pods_of_a_group_share_its_claim():
     assert podfit.place(podfit.load(groups, [d.gpu_node(name, 1, cpu=1) for name in "abcd"]), **QUICK).fits is not True
 
 
+def test_each_copy_of_a_group_has_its_own_claim():
+    cluster = podfit.load(CLASSES, ONE, d.gpu_node("a", 4))
+    answer = podfit.headroom(cluster, add=group_with_a_claim("x"), **QUICK)
+    assert (answer.value, answer.bound) == (4, 4)
+
+
+def test_a_container_s_claim_must_be_one_of_its_pod():
+    user = {"name": "main", "image": "x", "resources": {"claims": [{"name": "c0"}]}}
+    cluster = [CLASSES, ONE, d.gpu_node("a", 1)]
+    assert podfit.place(podfit.load(cluster, b.pod("p", containers=[user], **d.uses("one"))), **QUICK).fits is True
+    plan = podfit.place(podfit.load(cluster, b.pod("p", containers=[user])), **QUICK)
+    assert plan.fits is False
+    assert "c0, which is not in resourceClaims" in plan.unplaced["message"][0]
+
+
 def test_a_group_s_allocated_claim_draws_its_pods():
     claim = d.allocated(d.claim("x-c0-abcde", d.request()), "b", ["gpu-0"], owner="x")
     claim["metadata"]["ownerReferences"][0]["kind"] = "PodGroup"

@@ -194,6 +194,25 @@ PATCHED_JOB = {"name": "node", "template": {"spec": {"template": {"spec": SELECT
 def test_patches_and_overrides(change):
     spec = template_of(load(runtime(), train_job(**change)), "j-node-0-0").spec
     assert (spec.node_selector, dict(spec.requests)) == ((("pool", "a"),), {"cpu": 1000, GPU: 8})
+    assert not caveats(load(runtime(), train_job(**change)))
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
+        ({"containers": [{"name": "node", "env": [{"name": "A"}], "resources": {"limits": {GPU: 1}}}]}, "resources"),
+    ],
+)
+def test_an_unknown_field_of_a_patch_is_a_caveat(change, key):
+    job = train_job(podTemplateOverrides=[{"targetJobs": [{"name": "node"}], "spec": change}])
+    assert f": {key} of default/j" in caveats(load(runtime(), job))["unknown-pod-field"].message
+
+
+def test_an_unknown_field_of_the_trainer_is_a_caveat():
+    job = train_job()
+    job["spec"]["trainer"] = {"nodes": 3, "numProcPerNode": 8, "command": ["train"]}
+    assert ": nodes of default/j" in caveats(load(runtime(), job))["unknown-pod-field"].message
 
 
 def test_initializers_run_before_the_trainer():
