@@ -166,3 +166,12 @@ def test_a_wait_for_room_that_kueue_would_cut_short_is_a_caveat():
     objects = [node("n", gpu=8), flavor("any"), *map(live, queue("q", 16)), *jobs]
     assert caveat_ids(podfit.simulate(objects)) == set()
     assert caveat_ids(podfit.simulate([*objects, configuration(waitForPodsReady={"timeout": "5m"})])) == {"queue-room"}
+
+
+def test_a_quota_of_credits_needs_the_configuration_that_charges_them():
+    objects = queue("q", 16)
+    in_credits = {"name": "credits", "resources": [{"name": "gpu_credits", "nominalQuota": 1}]}
+    spec = next(each["spec"] for each in objects if each["kind"] == "ClusterQueue")
+    spec["resourceGroups"].append({"coveredResources": ["gpu_credits"], "flavors": [in_credits]})
+    plan = podfit.place([*ROOM, ANY, flavor("credits"), *objects, job("j", "q")], **QUICK)
+    assert (plan.conclusion, caveat_ids(plan)) == (None, {"queue-input"})
