@@ -147,7 +147,7 @@ class DeviceCaveats:
         return claim_table(snapshot, NodeTable(cluster.nodes))
 
     def _find(self, spec: PodSpec, namespace: str) -> list[Caveat]:
-        """Their subjects have `{}` for the pod."""
+        """The caveats of a spec's claims, with `{}` in their subjects where the pod's name goes."""
         claims = spec.device_claims
         found = [*self._of_missing_devices(claims), *self._of_version(claims), *self._of_quotas(claims, namespace)]
         found += [caveat("device-claim-idle", each.name) for each in claims if each.name in self._allocated.idle]

@@ -1,4 +1,4 @@
-"""Which devices the pods of a state hold, where that matters."""
+"""Which devices each placed pod holds, on the nodes where the choice of device decides what else fits."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _SharedClaim(NamedTuple):
 
 
 class Allocations:
-    """Starts with no pods. A claim with a name is allocated with its first pod, and freed with its last."""
+    """The devices in use, at first none. A shared claim is allocated with its first pod, and freed with its last."""
 
     def __init__(self, table: ClaimTable) -> None:
         self.table = table
@@ -104,7 +104,7 @@ class Allocations:
             self._change(node, self.table.kinds[kind], allocation, -1)
 
     def make_last(self, holder: Hashable, node: int, allocation: Allocation | None) -> None:
-        """Have `release` free that allocation next."""
+        """Of a holder's pods on a node, make the one with that allocation the next that `release` frees."""
         if holdings := self._holdings.get(node):
             is_meant = [each.holder == holder and each.allocation == allocation for each in holdings]
             self._holdings[node] = tuple(holdings[at] for at in sorted(range(len(holdings)), key=is_meant.__getitem__))

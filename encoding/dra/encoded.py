@@ -24,7 +24,7 @@ class EncodedClaims:
     def __init__(self, table: ClaimTable, signatures: Signatures, held: Mapping[int, Allocation]) -> None:
         self.table = table
         self.kind_of: Ints = np.array([table.kind_of(each.spec) for each in signatures.templates], np.int64)
-        """(signatures,)."""
+        """(signatures,): an index into the table's kinds, or `NO_CLAIMS`."""
         self.is_tracked = bool(table.tracked.any())
         self._held = {int(signatures.of_pod[row]): allocation for row, allocation in held.items()}
         self._at_home = Counter((int(signatures.of_pod[row]), node) for row, _, _, node in table.running if row in held)

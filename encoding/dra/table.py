@@ -34,7 +34,7 @@ def claim_table(snapshot: Snapshot, nodes: NodeTable) -> ClaimTable | None:
 
 
 class ClaimTable:
-    """It also remembers the allocator's result for each use of a layout, since many nodes are used alike."""
+    """Which nodes could serve each kind of pod. The allocator's results are cached, as many nodes are used alike."""
 
     def __init__(self, snapshot: Snapshot, nodes: NodeTable, specs: Iterable[PodSpec]) -> None:
         self.nodes = nodes
@@ -63,10 +63,10 @@ class ClaimTable:
         self.irregular = self._irregular_nodes()
         """(nodes,): those with a pod that holds what it could not get today, such as a device that is tainted now."""
         self.tracked = self._tracked()
-        """(kinds, nodes)."""
+        """(kinds, nodes): whether it matters which devices the pod gets there."""
 
     def _seen(self, spec: PodSpec) -> Claims:
-        """A claim that only one pod names is as good as that pod's own."""
+        """A spec's claims, without the name of any that only one pod uses: that is as good as the pod's own."""
         return tuple(
             replace(claim, name="") if self._users.get(claim.name) == 1 else claim for claim in spec.device_claims
         )

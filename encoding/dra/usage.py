@@ -57,7 +57,6 @@ class DeviceUsage:
     def most_pods(self, claims: Iterable[DeviceClaim]) -> int:
         """No choice of devices serves more pods that each have those claims."""
         most = UNLIMITED
-        everything = self.layout.devices.keys()
         requests: list[Sequence[DeviceRequest]] = []
         for claim in filter(self.layout.needs_devices, claims):
             requests += claim.requests
@@ -66,7 +65,7 @@ class DeviceUsage:
                 if covered and not constraint.distinct:
                     groups = self._grouped_by(constraint.attribute).values()
                     most = min(most, sum(self._most_among(covered, group) for group in groups))
-        return min(most, self._most_among(requests, set(everything)))
+        return min(most, self._most_among(requests, set(self.layout.devices)))
 
     def _grouped_by(self, attribute: str) -> Mapping[Attribute, set[int]]:
         groups = defaultdict(set)

@@ -83,7 +83,8 @@ class Colocations:
             if each.required and found.level and found.level.node_sets is not None:
                 caveat_ids.append("hyper-nodes-of-new-nodes")
             if each.size and pod.ordinal is None:
-                caveat_ids += ["gang-topology"] if each.required else []
+                if each.required:
+                    caveat_ids.append("gang-topology")
             elif found.key:
                 group = f"{each.group}/slice-{(pod.ordinal or 0) // each.size}" if each.size else each.group
                 rules.append(Colocation(group, found.key, each.required, each.exclusive, found.level))
@@ -101,7 +102,8 @@ class Colocations:
             yield from (each._replace(group=unit or revision) for each in of_volcano_keys(annotations, "highest-tier"))
         if not _is_under_kai(pod):
             return
-        of_owner = pod.manifest.metadata.annotations if pod.manifest else {} if pod.draft.owner else annotations
+        of_bare_pod = {} if pod.draft.owner else annotations
+        of_owner = pod.manifest.metadata.annotations if pod.manifest else of_bare_pod
         kind = pod.manifest.kind if pod.manifest else ""
         # KAI makes one PodGroup of most workloads, but one for each pod or each group of these.
         group = {"Deployment": pod.name, "LeaderWorkerSet": pod.part.unit if pod.part else ""}.get(kind, "")

@@ -79,7 +79,8 @@ def with_share(
     if len(shares) > 1:
         caveat_ids += ("hami-containers", "gpu-containers")
     share = _on_separate_devices(shares) if shares else None
-    if share is not None and share.memory >= WHOLE_DEVICE:
+    has_too_many_cores = system == "volcano-vgpu" and any(each.compute > WHOLE_DEVICE for each in shares)
+    if share is not None and share.memory >= WHOLE_DEVICE and not has_too_many_cores:
         requests[GPU] = requests.get(GPU, 0) + share.devices
         share = None
     kept = tuple(sorted(pair for pair in requests.items() if pair[0] not in names.SHARING))

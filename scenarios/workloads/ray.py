@@ -99,11 +99,10 @@ def ray_job(manifest: Manifest) -> Expansion:
     elif spec.ray_cluster_spec is None:
         raise InputError("spec.rayClusterSpec: missing, and there is no clusterSelector")
     else:
-        sidecar = spec.submission_mode == "SidecarMode"
-        own = (
-            _with_head_container(spec.ray_cluster_spec, "ray-job-submitter", _SUBMITTER_RESOURCES) if sidecar else None
-        )
-        cluster = _cluster(manifest, own or spec.ray_cluster_spec, "spec.rayClusterSpec", manifest.name)
+        cluster_spec = spec.ray_cluster_spec
+        if spec.submission_mode == "SidecarMode":
+            cluster_spec = _with_head_container(cluster_spec, "ray-job-submitter", _SUBMITTER_RESOURCES)
+        cluster = _cluster(manifest, cluster_spec, "spec.rayClusterSpec", manifest.name)
     if is_over or spec.submission_mode != "K8sJobMode":
         return cluster
     image = cluster.parts[0].template.spec.containers[0].image if cluster.parts else ""
@@ -136,7 +135,7 @@ def _cluster(manifest: Manifest, spec: RaySpec, root: str, name: str) -> Expansi
 
     def part(template: api.PodTemplate, count: int, group: str, kind: str, path: str) -> Part:
         labels = prefixed(_RAY, {"cluster": name, "node-type": kind, "is-ray-node": "yes"})
-        prefix, task = (f"{name}-head", kind) if kind == "head" else (f"{name}-{group}-worker", group)
+        prefix = f"{name}-head" if kind == "head" else f"{name}-{group}-worker"
         return Part(
             template,
             count,
@@ -144,7 +143,7 @@ def _cluster(manifest: Manifest, spec: RaySpec, root: str, name: str) -> Expansi
             f"{path}.template",
             {_RAY + "group": group},
             labels,
-            task=task,
+            task=kind if kind == "head" else group,
             podset=group,
             confinements=of_cluster + of_kai(annotated_for_kai(template.metadata.annotations), group),
         )

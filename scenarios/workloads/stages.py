@@ -10,11 +10,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.model import Node
-from podfit.encoding.spec import CPU, GPU, MEMORY, ZONE
+from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, ZONE
 from podfit.scenarios.admission.requests import container_resources, effective
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.gpu_names import SHARING
 from podfit.scenarios.workloads.drafts import placement_annotations, without_plain_volumes
 from podfit.scenarios.workloads.expansion import Part
+
+_DEFAULT_MAX_PODS = 110
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,18 @@ class _Task:
     """One of its parts, which all have the same template."""
     count: int
     requests: dict[str, int]
-    """Of one pod."""
+    """Those of one pod's containers."""
+
+    @property
+    def needs_more_than_requests(self) -> bool:
+        """Whether each pod also takes claimed devices, pod-level resources or a runtime's overhead."""
+        spec = self.part.template.spec
+        return bool(spec.resource_claims or spec.resources or spec.overhead or spec.runtime_class_name)
+
+    @property
+    def takes_room(self) -> bool:
+        """Whether its pods could keep another pod off a node."""
+        return bool(self.requests or self.needs_more_than_requests or _claims(self.part) or any(_relations(self.part)))
 
     def size(self) -> tuple[int, ...]:
         return (*(self.count * self.requests.get(name, 0) for name in (GPU, CPU, MEMORY)), self.count)
@@ -54,6 +68,7 @@ def plan_stages(parts: Sequence[Part], fixed: Collection[str], nodes: Collection
     tasks.sort(key=_Task.size, reverse=True)
     taint_keys = {taint.key for node in nodes for taint in node.taints}
     has_zones = len({node.labels.get(ZONE) for node in nodes}) > 1
+    max_pods = min(filter(None, (node.allocatable.get(PODS) for node in nodes)), default=_DEFAULT_MAX_PODS)
     guests: dict[_Task, list[_Task]] = {task: [] for task in tasks if task.part.task in fixed}
     for task in [task for task in tasks if task not in guests]:
         hosts = (
@@ -61,33 +76,48 @@ def plan_stages(parts: Sequence[Part], fixed: Collection[str], nodes: Collection
             for host, others in guests.items()
             if not host.overlaps(task)
             and _may_go_wherever(task, host, taint_keys, has_zones)
-            and _has_room(host, [task, *filter(task.overlaps, others)])
+            and _has_room(host, [task, *filter(task.overlaps, others)], max_pods)
         )
         if host := next(hosts, None):
             guests[host].append(task)
         else:
             guests[task] = []
-    # A task that asks for nothing takes no room from another.
-    asking = [task for task in guests if task.requests or not _is_unrelated(task.part) or _claims(task.part)]
+    asking = [task for task in guests if task.takes_room]
     overcounts = any(not one.overlaps(other) for one in asking for other in asking)
     return Staging(frozenset(task.part.task for task in tasks if task not in guests), overcounts)
 
 
-def _has_room(host: _Task, guests: Sequence[_Task]) -> bool:
-    """Whether the guests fit together in the places of the host's pods: one to a place, or each dealt out evenly."""
+def _has_room(host: _Task, guests: Sequence[_Task], max_pods: int) -> bool:
+    """Whether the guests fit together in the places of the host's pods: one to a place, or each dealt out evenly.
+
+    `max_pods` is the most pods that every node may run.
+    """
 
     def is_within(needed: Mapping[str, int]) -> bool:
         return all(amount <= host.requests.get(name, 0) for name, amount in needed.items())
 
     if len(guests) > 1 and not all(_is_unrelated(guest.part) for guest in guests):
         return False
+    if not all(_gpus_are_comparable(guest, host) for guest in guests):
+        return False
     if sum(guest.count for guest in guests) <= host.count:
         return all(is_within(guest.requests) for guest in guests)
+    if any(guest.needs_more_than_requests for guest in guests):
+        return False
     in_one_place = Counter[str]()
+    pods_in_one_place = 0
     for guest in guests:
         pods = -(-guest.count // host.count)
+        pods_in_one_place += pods
         in_one_place.update({name: pods * amount for name, amount in guest.requests.items()})
-    return is_within(in_one_place)
+    return pods_in_one_place <= max_pods and is_within(in_one_place)
+
+
+def _gpus_are_comparable(task: _Task, host: _Task) -> bool:
+    """Whether smaller requests mean less of a GPU. Where GPUs are shared, a pod that states no memory gets it all."""
+    own = task.requests.keys() & {GPU, *SHARING}
+    theirs = host.requests.keys() & {GPU, *SHARING}
+    return not own or own == theirs
 
 
 def _may_go_wherever(task: _Task, host: _Task, taint_keys: set[str], has_zones: bool) -> bool:
@@ -127,11 +157,12 @@ def _relations(part: Part) -> tuple[object, ...]:
     """The rules by which a pod's place depends on where others are."""
     spec = without_plain_volumes(part.template.spec)
     affinity = spec.affinity or api.Affinity()
+    containers = spec.init_containers + spec.containers
     return (
         affinity.pod_affinity,
         affinity.pod_anti_affinity,
         spec.topology_spread_constraints,
-        [port for each in spec.containers for port in each.ports if port.host_port or spec.host_network],
+        [port for each in containers for port in each.ports if port.host_port or spec.host_network],
         [
             volume
             for volume in spec.volumes

@@ -66,6 +66,7 @@ def most(*objects, **tables):
         (vgpu_node(), vgpu(3, memory=1), 0),
         (vgpu_node(), vgpu(memory=1000, cores=40), 4),
         (vgpu_node(), vgpu(memory=1000, cores=150), 0),
+        (vgpu_node(), vgpu(2, cores=200), 0),
         (vgpu_node(), vgpu(memory=100), 20),
         (vgpu_node(), vgpu(), 2),
         (vgpu_node(), vgpu(memory=100, memory_percentage=30), 6),

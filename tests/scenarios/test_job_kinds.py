@@ -7,8 +7,11 @@ import podfit
 from podfit import InputError, load
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests.builders import container, deployment, node, nodes, owned_by, pod, resource, taint, template, toleration
+from tests.devices import builders as dra
 from tests.scenarios.helpers import caveats, live, pending, requests_of, template_of, with_metadata, with_spec
 from tests.scenarios.test_gangs import QUEUE, domains, leader_worker_set, pytorch, ray, sizes
+from tests.scenarios.test_gpu_systems import hami_node
+from tests.scenarios.test_gpus import hami
 
 GPU = "nvidia.com/gpu"
 MI = 2**20
@@ -76,6 +79,37 @@ def test_a_stage_does_not_borrow_a_toleration():
 
 def test_stages_that_are_counted_together_give_no_false_no():
     assert fits(TWO_NODES, job_set(stage("a", 2, cpu=6, gpu=8), stage("b", 2, "a", cpu=7))) is None
+
+
+def claimed_gpus(count):
+    templates = [dra.template("one", dra.request()), dra.template("two", dra.request(count=2))]
+    return [dra.nvidia_classes(), dra.gpu_node("n", count), templates]
+
+
+def test_each_pod_of_a_later_stage_needs_its_own_claimed_device():
+    one = dra.uses("one")
+    wider = job_set(stage("a", 1, cpu=8, **one), stage("b", 4, "a", cpu=1, **one))
+    assert not fits(claimed_gpus(1), wider)
+    assert fits(claimed_gpus(5), wider)
+    assert fits(claimed_gpus(1), job_set(stage("a", 1, cpu=8, **one), stage("b", 1, "a", cpu=1, **one)))
+
+
+def test_stages_that_ask_only_for_claimed_devices_give_no_false_no():
+    stages = stage("a", 1, **dra.uses("one")), stage("b", 1, "a", **dra.uses("two"))
+    assert fits(claimed_gpus(2), job_set(*stages)) is None
+
+
+def test_a_whole_gpu_does_not_fit_in_the_room_of_a_share():
+    share = hami(gpumem=1000)
+    cluster = [hami_node(devices=1), pod("running", node="n", **share)]
+    assert not fits(cluster, job_set(stage("a", 1, cpu=1, **share), stage("b", 1, "a", gpu=1)))
+    assert fits(cluster, job_set(stage("a", 1, cpu=1, **share), stage("b", 1, "a", **share)))
+
+
+@pytest.mark.parametrize(("count", "expected"), [(100, True), (200, None)])
+def test_a_stage_of_small_pods_keeps_to_the_pod_limit(count, expected):
+    stages = stage("a", count, cpu="10m"), stage("b", 1, "a", cpu=8)
+    assert fits(node("n", cpu=8), job_set(*stages)) is expected
 
 
 def test_a_dump_in_the_middle_of_its_stages():
