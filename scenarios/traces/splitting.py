@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Snapshot, Workload
-from podfit.encoding.spec import CPU, GPU, PODS, Amounts
+from podfit.encoding.nodes import tolerates
+from podfit.encoding.spec import CPU, GPU, PODS, Amounts, Toleration
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.inventory import Draft, Entry, Identity, Inventory, PodRecord, WholeJob
-from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.kinds.gangs import TABLE_GANG
 from podfit.scenarios.limits import MAX_PODS
 
@@ -60,7 +61,7 @@ def with_jobs_split(inventory: Inventory, nodes: Sequence[Node]) -> Inventory:
         if job is None or not isinstance(entry, PodRecord) or entry.draft.row in bound:
             entries[key] = entry
             continue
-        pods = splitter.pods_for(job, entry.draft.spec.node_selector)
+        pods = splitter.pods_for(job, entry.draft.spec.node_selector, podspec.tolerations(entry.draft.spec.tolerations))
         if pods == job.pods:
             entries[key] = entry
         elif entry.draft.row not in done:
@@ -88,10 +89,11 @@ class _Splitter:
         self._rooms: dict[object, tuple[np.ndarray, np.ndarray]] = {}
         self._specs: dict[tuple[int, int], api.PodSpec] = {}
 
-    def pods_for(self, job: WholeJob, selector: Mapping[str, str]) -> int:
-        key = (job.requests, job.least_pods, *selector.items())
+    def pods_for(self, job: WholeJob, selector: Mapping[str, str], tolerations: tuple[Toleration, ...]) -> int:
+        key = (job.requests, job.least_pods, tolerations, *selector.items())
         if key not in self._pods:
-            self._pods[key] = self._fewest_pods(job, selector)
+            room, counts = self._room(tuple(name for name, _ in job.requests), selector, tolerations)
+            self._pods[key] = self._fewest_pods(job, room, counts)
         return self._pods[key]
 
     def records(self, record: PodRecord, job: WholeJob, pods: int) -> Iterator[PodRecord]:
@@ -113,13 +115,9 @@ class _Splitter:
             self._specs[key] = replace(draft.spec, containers=(container,))
         return self._specs[key]
 
-    def _fewest_pods(self, job: WholeJob, selector: Mapping[str, str]) -> int:
+    def _fewest_pods(self, job: WholeJob, room: np.ndarray, counts: np.ndarray) -> int:
         """The fewest that the nodes can hold all at once; failing that, the fewest of which each fits some node."""
-        room, counts = self._room(tuple(name for name, _ in job.requests), selector)
         totals = np.array([amount for _, amount in job.requests], float)
-        has_all = (room[:, 1:] > 0).all(axis=1)
-        room = room[has_all]
-        counts = counts[has_all]
         if not len(room) or not len(totals):
             return next(_pod_counts(job, 1))
         fewest = int(np.ceil(totals / room[:, 1:]).max(axis=1).min())
@@ -134,18 +132,32 @@ class _Splitter:
                     break
         return each_fits or next(_pod_counts(job, fewest))
 
-    def _room(self, resources: tuple[str, ...], selector: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
-        """For each size of node that the selector allows: its pod slots and those resources, and how many there are."""
-        key = (resources, *selector.items())
+    def _room(
+        self, resources: tuple[str, ...], selector: Mapping[str, str], tolerations: tuple[Toleration, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each size of node that a job may use: its pod slots and those resources, and how many there are.
+
+        If all are closed to the job, all count, since a flavor's tolerations or a later event may open them.
+        """
+        key = (resources, tolerations, *selector.items())
         if key not in self._rooms:
+            selected = [node for node in self._nodes if selector.items() <= node.labels.items()]
+            equipped = [node for node in selected if all(node.allocatable.get(name) for name in resources)]
             sizes: Counter[tuple[int, ...]] = Counter()
-            for node in self._nodes:
-                if selector.items() <= node.labels.items():
-                    size = tuple(node.allocatable.get(name, 0) for name in (PODS, *resources))
-                    sizes[size] += 1 if node.name else _MOST_PODS_OF_A_JOB
+            for node in [node for node in equipped if _is_open(node, resources, tolerations)] or equipped:
+                size = tuple(node.allocatable.get(name, 0) for name in (PODS, *resources))
+                sizes[size] += 1 if node.name else _MOST_PODS_OF_A_JOB
             room = np.array(list(sizes), float).reshape(len(sizes), 1 + len(resources))
             self._rooms[key] = room, np.array(list(sizes.values()), float)
         return self._rooms[key]
+
+
+def _is_open(node: Node, resources: tuple[str, ...], tolerations: tuple[Toleration, ...]) -> bool:
+    """Whether no cordon or taint keeps a job off. Admission may tolerate a taint named for one of its resources."""
+    return not node.unschedulable and all(
+        taint.effect == "PreferNoSchedule" or taint.key in resources or tolerates(tolerations, taint)
+        for taint in node.taints
+    )
 
 
 def _pod_counts(job: WholeJob, fewest: int) -> Iterator[int]:

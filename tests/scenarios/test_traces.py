@@ -84,6 +84,21 @@ def test_a_job_is_split_into_the_fewest_equal_pods_that_the_nodes_hold(gpus, nod
     assert shapes(podfit.load({"job": "j", "gpu": gpus}, nodes=rows))["j"][:2] == (pods, {b.GPU: gpus // pods})
 
 
+@pytest.mark.parametrize(("tolerations", "pods"), [("", 2), ("team=ml:NoSchedule", 1)])
+def test_a_job_is_split_for_the_nodes_whose_taints_it_tolerates(tolerations, pods):
+    rows = [{"name": "small", "count": 2, "cpu": 64}, {"name": "large", "cpu": 192, "taints": "team=ml:NoSchedule"}]
+    cluster = podfit.load({"job": "j", "cpu": 128, "duration": 5, "tolerations": tolerations}, nodes=rows)
+    assert shapes(cluster)["j"][0] == pods
+    assert podfit.simulate(cluster).max_wait == 0
+
+
+def test_a_job_is_split_for_cordoned_nodes_only_if_there_are_no_others():
+    nodes = [b.node("a", gpu=8), b.node("b", gpu=8), b.node("large", gpu=16)]
+    cluster = podfit.load({"job": "j", "gpu": 16}, nodes)
+    assert shapes(cluster.cordon("large"))["j"][0] == 2
+    assert shapes(cluster.cordon("large").remove_nodes("a").remove_nodes("b"))["j"][0] == 1
+
+
 def test_a_job_leaves_room_for_the_daemon_sets():
     cluster = podfit.load({"job": "j", "cpu": 128}, b.daemon_set("agent", cpu=1), nodes=NODES)
     assert shapes(cluster)["j"][0] == 3
