@@ -49,7 +49,7 @@ class _Reservation(NamedTuple):
 
 
 class Backfill:
-    """Unless it is `enabled`, it reserves nothing. `Placing.sync` must have been called."""
+    """Reserves nodes for the first entry that waits, if it is `enabled`. `Placing.sync` must have been called."""
 
     def __init__(self, cluster: SimulatedCluster, placing: Placing, *, enabled: bool) -> None:
         self.enabled = enabled

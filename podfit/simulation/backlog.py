@@ -23,7 +23,7 @@ _MOST_IN_A_BATCH = 64
 
 
 class Backlog:
-    """This one leaves every entry to the queue. `Placing.sync` must have been called."""
+    """The base class keeps nothing: the queue retries every entry. `Placing.sync` must have been called."""
 
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,9 @@ from podfit.solver.queues.membership import (
     workload_of,
 )
 from podfit.solver.queues.workloads import QueuedWorkload, resized
+
+_DEFAULT_TIMEOUT = 30 * 60
+"""Seconds. From 0.19 on, Kueue evicts a workload whose pods are not ready by then, even with no `waitForPodsReady`."""
 
 
 @dataclass(eq=False)
@@ -70,12 +74,16 @@ class KueueGate:
         self._was_contended = False
         self._under_timeout_or_topology: dict[PodRun, ClusterQueue] = {}
         """The admitted pods that Kueue would not let hold quota without a node, with their queues."""
+        self._under_default_timeout: dict[PodRun, ClusterQueue] = {}
+        """The other admitted pods."""
 
     def set_queues(self, background: Snapshot) -> None:
         """Workloads keep their quota and their places when queues change."""
         queues = background.queues
         old = self.admission
         if queues is None or not queues.is_complete:
+            if old:
+                self._caveats[caveat("queue-quota", "the last of Kueue's queues or flavors was deleted")] = None
             return
         if old and (old.queues, old.namespaces) == (queues, background.namespaces):
             return
@@ -88,8 +96,13 @@ class KueueGate:
         for workload, job in self._workloads.items():
             if workload.assignment and workload.cluster_queue in queues.cluster_queues:
                 self.admission.restore(workload, workload.cluster_queue, workload.assignment, workload.reserved_at)
-            elif not workload.assignment:
-                self._submit(workload, self._members(job) if job else None)
+            elif workload.assignment:
+                # The real queue lingers until its workloads have ended, and they go on using its cohort's quota.
+                self._caveats[caveat("queue-quota", f"the deleted ClusterQueue {workload.cluster_queue}")] = None
+                workload.assignment = None
+                workload.cluster_queue = ""
+            else:
+                self._submit(workload, self._members(job) if job and job.pods else None)
 
     def variants(self, template: Template) -> list[Template]:
         """What a pod may turn into by its flavors, so that it can be encoded ahead."""
@@ -163,6 +176,10 @@ class KueueGate:
             # In a plain queue it is all one whether a job waits for room before its admission or after it.
             if (has_timeout or not is_plain) and (pod.bound_at is None or pod.bound_at > pod.held_until):
                 yield caveat("queue-room", f"ClusterQueue {queue.name}")
+        if self._was_contended:
+            for pod, queue in self._under_default_timeout.items():
+                if _wait_for_room(pod) > _DEFAULT_TIMEOUT:
+                    yield caveat("queue-room", f"ClusterQueue {queue.name}")
 
     def _members(self, job: _Job) -> Members:
         """With the pods that an ordered workload has yet to create, for which Kueue reserves quota too."""
@@ -195,7 +212,8 @@ class KueueGate:
             else:
                 self._submit(new, members)
             if new.assignment and job.record and (job.record.is_evicted or not job.record.active):
-                admission.evict(new, "evicted already")
+                admission.evict(new, "evicted already" if job.record.active else "deactivated")
+                self._hold_if_ineligible(new, members)
         elif old.pod_sets != new.pod_sets and (old.assignment or old.hold or old.cluster_queue):
             self._resize(old, new, members)
 
@@ -221,7 +239,14 @@ class KueueGate:
         assert admission is not None
         admission.submit(workload)
         self._caveats.update(dict.fromkeys(of_missing_input(admission, workload)))
-        if members and (obstacle := own_obstacle(members, admission.queues)):
+        if members:
+            self._hold_if_ineligible(workload, members)
+
+    def _hold_if_ineligible(self, workload: QueuedWorkload, members: Members) -> None:
+        """Takes it out of its queue if it is deactivated, or its priority class does not exist."""
+        admission = self.admission
+        assert admission is not None
+        if obstacle := own_obstacle(members, admission.queues):
             admission.withdraw(workload)
             workload.hold = QueueHold("queue", obstacle)
 
@@ -312,8 +337,8 @@ class KueueGate:
             running[name] += 1
             template = as_submitted(pod.template, job.record, admission.queues)
             self._cluster.let_through(pod, self._with_flavors(template, assignment.flavors[numbers[name]]))
-            if looks_at_room:
-                self._under_timeout_or_topology[pod] = admission.queues.cluster_queues[workload.cluster_queue]
+            admitted = self._under_timeout_or_topology if looks_at_room else self._under_default_timeout
+            admitted[pod] = admission.queues.cluster_queues[workload.cluster_queue]
         return rest
 
     def _with_flavors(self, template: Template, flavors: tuple[str, ...]) -> Template:
@@ -323,3 +348,9 @@ class KueueGate:
             flavored = released(template, flavors, self.admission.queues)
             self._flavored[id(template), flavors] = template, template if flavored.spec is template.spec else flavored
         return self._flavored[id(template), flavors][1]
+
+
+def _wait_for_room(pod: PodRun) -> float:
+    """Seconds from a pod's admission until it got a node or ended; infinite if it still waits."""
+    until = pod.ended_at if pod.bound_at is None else pod.bound_at
+    return math.inf if until is None else until - pod.held_until

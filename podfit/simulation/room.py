@@ -41,7 +41,7 @@ class ReservedRoom(NamedTuple):
 
 
 class RoomTest:
-    """It holds for one epoch of the occupancy. With `preemption`, the pods of lower priority count as room."""
+    """Finds the entries that have room, in one epoch of the occupancy. With `preemption`, lower priorities are room."""
 
     def __init__(self, cluster: SimulatedCluster, *, preemption: bool) -> None:
         self._cluster = cluster

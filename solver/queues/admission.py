@@ -12,7 +12,7 @@ from podfit.encoding.queues import FlavorResource, QueueHold, Queues
 from podfit.encoding.spec import Labels
 from podfit.solver.queues.fair_sharing import next_in_turn, victims_by_share
 from podfit.solver.queues.flavors import FlavorChooser, Proposal
-from podfit.solver.queues.messages import hold_for
+from podfit.solver.queues.messages import behind_message, hold_for
 from podfit.solver.queues.preemption import PreemptionTrial, victims_by_priority
 from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
 from podfit.solver.queues.waiting import WaitingWorkloads
@@ -158,7 +158,7 @@ class KueueScheduler:
         proposal = self.without_preempting(workload.pod_sets, name)
         if proposal.can_start and self.queues.cluster_queues[name].strict and head and head is not workload:
             reason = self.hold_of(head).reason
-            return QueueHold(reason, f"It waits behind {head.name} in ClusterQueue {name}, which is StrictFIFO.")
+            return QueueHold(reason, behind_message(head.name, name))
         tried = waiting.first_like(workload).hold
         return tried if proposal.can_start and tried else hold_for(proposal, name)
 

@@ -19,7 +19,7 @@ from podfit.solver.queues.decisions import own_obstacle
 from podfit.solver.queues.doubts import of_checks, of_missing_input, of_unseen_room
 from podfit.solver.queues.limits import LimitLedger, limit_message
 from podfit.solver.queues.membership import Members, decided, held, members_of, pod_set_name, released, workload_of
-from podfit.solver.queues.messages import hold_for
+from podfit.solver.queues.messages import behind_message, hold_for
 from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
 
 
@@ -127,7 +127,7 @@ class _CopyCounter:
             name = workload.cluster_queue = admission.queues.local_queues[workload.local_queue].cluster_queue
             head = admission.head_of(name)
             if head and admission.queues.cluster_queues[name].strict and head.priority >= workload.priority:
-                return QueueHold("quota", f"It waits behind {head.name} in ClusterQueue {name}, which is StrictFIFO.")
+                return QueueHold("quota", behind_message(head.name, name))
         return None
 
     def _next_copy(self) -> list[FlavorAssignment] | QueueHold:

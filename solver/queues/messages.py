@@ -9,6 +9,10 @@ from podfit.solver.queues.flavors import Proposal, Shortage
 _MOST_CLAUSES = 3
 
 
+def behind_message(head: str, queue: str) -> str:
+    return f"It waits behind {head} in ClusterQueue {queue}, which is StrictFIFO."
+
+
 def hold_for(proposal: Proposal, queue: str) -> QueueHold:
     """For a proposal with which the workload cannot start."""
     if proposal.lacks_room and not proposal.shortages:

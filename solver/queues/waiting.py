@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
+from itertools import count
 from operator import attrgetter
 
 from podfit.solver.queues.workloads import QueuedWorkload
@@ -20,11 +21,10 @@ class WaitingWorkloads:
         self._set_aside: set[Hashable] = set()
         self._firsts: list[tuple[tuple[int, float, str, str], int, Hashable]] = []
         """A heap with the order of the first workload of each shape. An entry may be out of date."""
+        self._numbers = count()
+        """They break ties in the heap, since shapes have no order."""
         self.preemptor: QueuedWorkload | None = None
         """It has evicted others, and stays the head until it has their quota."""
-
-    def __iter__(self) -> Iterator[QueuedWorkload]:
-        return (workload for alike in self._by_shape.values() for workload in alike)
 
     def add(self, workload: QueuedWorkload) -> None:
         insort(self._by_shape.setdefault(workload.shape, []), workload, key=_ORDER)
@@ -64,10 +64,10 @@ class WaitingWorkloads:
     def wake(self) -> None:
         if self._set_aside:
             self._set_aside.clear()
-            self._firsts = [(alike[0].order, id(alike), shape) for shape, alike in self._by_shape.items()]
+            self._firsts = [(alike[0].order, next(self._numbers), shape) for shape, alike in self._by_shape.items()]
             heapify(self._firsts)
 
     def _offer(self, shape: Hashable) -> None:
         alike = self._by_shape[shape]
         if shape not in self._set_aside:
-            heappush(self._firsts, (alike[0].order, id(alike), shape))
+            heappush(self._firsts, (alike[0].order, next(self._numbers), shape))

@@ -161,11 +161,42 @@ def test_a_job_of_a_dump_is_preempted_over_time():
     assert (jobs_of(run)["new"]["started_at"], jobs_of(run)["old"]["started_at"]) == (5, 15)
 
 
-def test_a_wait_for_room_that_kueue_would_cut_short_is_a_caveat():
-    jobs = [job("a", "q", 1, 8, duration=9999), job("b", "q", 1, 8, duration=1), job("c", "q", 1, 8, duration=1)]
-    objects = [node("n", gpu=8), flavor("any"), *map(live, queue("q", 16)), *jobs]
-    assert caveat_ids(podfit.simulate(objects)) == set()
-    assert caveat_ids(podfit.simulate([*objects, configuration(waitForPodsReady={"timeout": "5m"})])) == {"queue-room"}
+@pytest.mark.parametrize(
+    ("gpus", "seconds", "settings", "ids"),
+    [
+        (16, 999, [], set()),
+        (16, 999, [configuration(waitForPodsReady={"timeout": "5m"})], {"queue-room"}),
+        (16, 9999, [], {"queue-room"}),
+        (24, 9999, [], set()),
+    ],
+)
+def test_a_wait_for_room_that_kueue_would_cut_short_is_a_caveat(gpus, seconds, settings, ids):
+    jobs = [job("a", "q", 1, 8, duration=seconds), job("b", "q", 1, 8, duration=1), job("c", "q", 1, 8, duration=1)]
+    objects = [node("n", gpu=8), flavor("any"), *map(live, queue("q", gpus)), *jobs, *settings]
+    assert caveat_ids(podfit.simulate(objects)) == ids
+
+
+@pytest.mark.parametrize(("deleted", "others"), [("ClusterQueue/q", queue("other", 8)), ("LocalQueue/default/q", [])])
+def test_deleting_a_queue_that_is_in_use_is_no_yes(deleted, others):
+    jobs = [job(name, "q", 1, 8, duration=100) for name in "ab"]
+    run = podfit.simulate([*ROOM, ANY, *queue("q", 8), *others, *jobs], events=[{"at": 10, "delete": deleted}])
+    assert jobs_of(run)["a"]["ended_at"] == 100
+    assert not run.proved_yes
+    assert "queue-quota" in caveat_ids(run)
+
+
+def test_a_queue_may_change_as_a_job_that_waits_in_it_is_deleted():
+    jobs = [job(name, "q", 1, 8, duration=100) for name in "abc"]
+    events = [{"at": 10, "delete": "Job/b"}, {"at": 10, "apply": queue("q", 16)}]
+    run = podfit.simulate([*ROOM, ANY, *queue("q", 8), *jobs], events=events)
+    assert (jobs_of(run)["c"]["started_at"], caveat_ids(run)) == (10, set())
+
+
+def test_a_deactivated_workload_does_not_start_again():
+    dump = running(job("old", "q", 1, 8), "n-0", queue="q", flavors={GPU: "any"})
+    next(each for each in dump if each["kind"] == "Workload")["spec"]["active"] = False
+    run = podfit.simulate([*ROOM, ANY, *queue("q", 8), *dump, job("new", "q", 1, 8, duration=10)], until=99)
+    assert (jobs_of(run)["old"]["outcome"], jobs_of(run)["new"]["started_at"]) == ("waiting", 0)
 
 
 def test_a_quota_of_credits_needs_the_configuration_that_charges_them():
