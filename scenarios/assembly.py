@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -215,6 +215,7 @@ class Assembler:
                 self.builder.storage.learn(draft)
         autoscalers = Autoscalers(self.manifests, self.options.hpa)
         specs = SpecPool()
+        running = Counter(record.node for record in self.inventory.pods() if not record.finished)
         total = len(self.inventory.entries)
         for manifest in self.manifests:
             if is_workload(manifest) and self.ownership.of_object(manifest) in (None, manifest):
@@ -224,7 +225,9 @@ class Assembler:
                     controller.replace_terminating_pods(self._holds_up_its_job)
                 if self.options.surge:
                     controller.keep_old_pods()
-                controller.order_stages(self.nodes.values(), over_time=not self.looks_ahead)
+                controller.order_stages(
+                    self.nodes.values(), running, self.builder.admitted_requests, over_time=not self.looks_ahead
+                )
                 self.controllers[manifest.identity] = controller
                 self.members.update((member.record.name, member) for member in controller.members)
                 total += sum(map(controller.missing, controller.expansion.parts))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -172,11 +172,18 @@ class Controller:
         self.members += (Member(record, None, None) for record in kept)
         self._surge = max(new_pods - part.count, self.expansion.surge - len(kept))
 
-    def order_stages(self, nodes: Collection[Node], *, over_time: bool) -> None:
+    def order_stages(
+        self,
+        nodes: Collection[Node],
+        running: Mapping[str, int],
+        admitted_requests: Callable[[Controller, Part], Mapping[str, int]],
+        *,
+        over_time: bool,
+    ) -> None:
         """Sees that tasks which wait for others to complete are not counted beside them, as far as that is safe.
 
         `over_time`, they wait their turn if the others have a duration. Or else one that fits in the room of another is
-        left out.
+        left out. `running` is how many pods each node has.
         """
         expansion = self.expansion
         if not any(part.after for part in expansion.parts):
@@ -195,8 +202,10 @@ class Controller:
             return
         # Kueue reserves quota and room for all the stages at once.
         fixed = {part.task for part in unfinished} if is_queued(self.manifest) else started
+        requests = {part.task: admitted_requests(self, part) for part in unfinished}
         with located(self.manifest.place):
-            staging = plan_stages([self._as_changed(part, sizes[part]) for part in unfinished], fixed, nodes)
+            parts = [self._as_changed(part, sizes[part]) for part in unfinished]
+            staging = plan_stages(parts, requests, fixed, nodes, running)
         self._want_none_of(completed | staging.left_out)
         self.expansion = replace(
             self.expansion,

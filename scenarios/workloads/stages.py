@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from podfit.encoding.model import Node
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, ZONE
-from podfit.scenarios.admission.requests import container_resources, effective
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.gpu_names import SHARING
 from podfit.scenarios.workloads.drafts import placement_annotations, without_plain_volumes
@@ -25,8 +24,8 @@ class _Task:
     part: Part
     """One of its parts, which all have the same template."""
     count: int
-    requests: dict[str, int]
-    """Those of one pod's containers."""
+    requests: Mapping[str, int]
+    """Those of one pod, after admission."""
 
     @property
     def needs_more_than_requests(self) -> bool:
@@ -53,22 +52,27 @@ class Staging(NamedTuple):
     """Some of the counted tasks never run together."""
 
 
-def plan_stages(parts: Sequence[Part], fixed: Collection[str], nodes: Collection[Node]) -> Staging:
+def plan_stages(
+    parts: Sequence[Part],
+    requests: Mapping[str, Mapping[str, int]],
+    fixed: Collection[str],
+    nodes: Collection[Node],
+    running: Mapping[str, int],
+) -> Staging:
     """The `parts` are those that have yet to complete. The `fixed` tasks are counted in any case.
 
+    `requests` has those of one admitted pod of each task, and `running` how many pods each node has.
     The largest task comes first. Each later one is left out if it can use the room of one that it never overlaps.
     """
     of_task = defaultdict(list)
     for part in parts:
         of_task[part.task].append(part)
-    tasks = [
-        _Task(each[0], sum(part.count for part in each), effective(container_resources(each[0].template.spec)))
-        for each in of_task.values()
-    ]
+    tasks = [_Task(each[0], sum(part.count for part in each), requests[task]) for task, each in of_task.items()]
     tasks.sort(key=_Task.size, reverse=True)
     taint_keys = {taint.key for node in nodes for taint in node.taints}
     has_zones = len({node.labels.get(ZONE) for node in nodes}) > 1
-    max_pods = min(filter(None, (node.allocatable.get(PODS) for node in nodes)), default=_DEFAULT_MAX_PODS)
+    free_slots = (node.allocatable.get(PODS, 0) - running.get(node.name, 0) for node in nodes)
+    max_pods = min((slots for slots in free_slots if slots > 0), default=_DEFAULT_MAX_PODS)
     guests: dict[_Task, list[_Task]] = {task: [] for task in tasks if task.part.task in fixed}
     for task in [task for task in tasks if task not in guests]:
         hosts = (
@@ -90,7 +94,7 @@ def plan_stages(parts: Sequence[Part], fixed: Collection[str], nodes: Collection
 def _has_room(host: _Task, guests: Sequence[_Task], max_pods: int) -> bool:
     """Whether the guests fit together in the places of the host's pods: one to a place, or each dealt out evenly.
 
-    `max_pods` is the most pods that every node may run.
+    `max_pods` is how many more pods fit on any node that takes one.
     """
 
     def is_within(needed: Mapping[str, int]) -> bool:

@@ -252,6 +252,13 @@ class TemplateBuilder:
             )
         return caveats
 
+    def admitted_requests(self, controller: Controller, part: Part) -> dict[str, int]:
+        """Those of a new pod of that part, with what a LimitRange or a webhook adds."""
+        draft = controller.draft(part)
+        with located(draft.place):
+            admitted, _ = self._admit(draft, _workload(draft, controller), controller.manifest)
+        return dict(admitted.spec.requests)
+
     def _admit(
         self, draft: Draft, workload: Workload | None, manifest: Manifest | None
     ) -> tuple[AdmittedPod, tuple[str, ...]]:

@@ -8,7 +8,16 @@ from podfit import InputError, load
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests.builders import container, deployment, node, nodes, owned_by, pod, resource, taint, template, toleration
 from tests.devices import builders as dra
-from tests.scenarios.helpers import caveats, live, pending, requests_of, template_of, with_metadata, with_spec
+from tests.scenarios.helpers import (
+    caveats,
+    limit_range,
+    live,
+    pending,
+    requests_of,
+    template_of,
+    with_metadata,
+    with_spec,
+)
 from tests.scenarios.test_gangs import QUEUE, domains, leader_worker_set, pytorch, ray, sizes
 from tests.scenarios.test_gpu_systems import hami_node
 from tests.scenarios.test_gpus import hami
@@ -110,6 +119,19 @@ def test_a_whole_gpu_does_not_fit_in_the_room_of_a_share():
 def test_a_stage_of_small_pods_keeps_to_the_pod_limit(count, expected):
     stages = stage("a", count, cpu="10m"), stage("b", 1, "a", cpu=8)
     assert fits(node("n", cpu=8), job_set(*stages)) is expected
+
+
+def test_a_stage_has_only_the_pod_slots_that_are_free():
+    stages = stage("a", 5, cpu="10m"), stage("b", 1, "a", cpu=8)
+    others = [pod(f"other-{number}", node="n") for number in range(3)]
+    assert fits(node("n", cpu=8, pods=8), others, job_set(*stages))
+    assert not fits(node("n", cpu=8, pods=7), others, job_set(*stages))
+
+
+@pytest.mark.parametrize(("default", "expected"), [(1, True), (3, False)])
+def test_stages_are_compared_after_admission(default, expected):
+    stages = stage("a", 4), stage("b", 1, "a", cpu=8)
+    assert bool(fits(node("n", cpu=8), limit_range(defaultRequest={"cpu": default}), job_set(*stages))) is expected
 
 
 def test_a_dump_in_the_middle_of_its_stages():
