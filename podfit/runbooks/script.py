@@ -92,9 +92,12 @@ def _what_it_does(runbook: Runbook, planned: PlannedCluster) -> Iterator[str]:
     if drained := sum(len(wave.drained) for wave in waves):
         yield f"It drains {counted(drained, 'node')}, and leaves them cordoned for you to delete. It deletes no node."
     if evictions:
-        yield f"It evicts {counted(len(evictions), 'pod')}, one at a time and within the disruption budgets."
+        yield f"It evicts {counted(len(evictions), 'pod')} by name, one at a time and within the disruption budgets."
     if any(wave.later_evictions for wave in waves):
-        yield "A replacement that lands on a node of a later wave is evicted again."
+        yield (
+            "It evicts, within the disruption budgets, whichever pods of the listed workloads are on a node when that "
+            "is drained. So a replacement that lands on a node of a later wave is evicted again."
+        )
     if steered := sum(bool(each.cordoned) for each in evictions) + sum(bool(wave.reserved) for wave in waves):
         yield (
             f"For {counted(steered, 'step')} it steers pods by cordoning other nodes, which meanwhile take no new pod "
