@@ -178,7 +178,7 @@ class Consolidation(RunbookAnswer):
 
     def runbook(self) -> Runbook:
         """Add nodes, cordon those that go, evict their pods in order, and apply the workloads of `apply_order`."""
-        return Runbook(self.question, waves_of(self.cluster, self._plan))
+        return Runbook(waves_of(self.cluster, self._plan))
 
     def _check_holds(self) -> bool | None:
         plan = self._plan

@@ -172,7 +172,7 @@ class Disruption(RunbookAnswer):
                 f"there is no script, as kube-scheduler preempts pods by itself in this plan, such as {preempted[0]}, "
                 "and a script stops when a pod is lost; follow `steps`, or plan again once it has done so"
             )
-        return Runbook(self.question, plan.waves, tuple(pod.name for pod in plan.preempted))
+        return Runbook(plan.waves, tuple(pod.name for pod in plan.preempted))
 
     def _steps(self) -> Iterator[tuple[str, str, list[str]]]:
         for wave in self._found.plan.waves:

@@ -58,7 +58,7 @@ def upgrade_runbook(cluster: UpgradedCluster, plan: UpgradePlan) -> Runbook:
         newcomers.note(wave, named)
         joined.update(joining)
         gone = wave.drained
-    return Runbook("upgrade", tuple(waves), evicts_protected_pods=True)
+    return Runbook(tuple(waves), evicts_protected_pods=True)
 
 
 class _WorkloadsInOrder:

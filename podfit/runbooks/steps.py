@@ -65,7 +65,6 @@ class Wave:
 class Runbook:
     """Waves that follow each other. Drained nodes stay cordoned, for the user to delete or replace."""
 
-    question: str
     waves: tuple[Wave, ...]
     preempted: tuple[str, ...] = ()
     """The running pods that kube-scheduler preempts along the way. Any pod of the same workload may go for one."""

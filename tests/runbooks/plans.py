@@ -15,7 +15,7 @@ class GivenPlan(RunbookAnswer):
         self._fields = fields
 
     def runbook(self):
-        return Runbook(self.question, self._waves, **self._fields)
+        return Runbook(self._waves, **self._fields)
 
     def _say_found(self):
         return "a given plan."
