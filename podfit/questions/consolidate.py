@@ -30,13 +30,13 @@ from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.offers import offerings_for
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
+from podfit.solver.losses.domains import LABEL_OF_LOSS
 from podfit.solver.moves.consolidation import Consolidated, find_consolidation
 from podfit.solver.moves.drain_choices import SavingTerms
 from podfit.solver.moves.kube_consolidation import kube_consolidation
 from podfit.solver.moves.outages_after import Resilience, compare_outages
 from podfit.solver.prepared import Prepared
 
-_LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
 _SHARE_OF_PACKING = {"kube": 0.2, "optimal": 0.75}
 _SHARE_OF_KUBE = 0.88
 """Of the time that packing leaves. The rest is for the outages."""
@@ -124,7 +124,7 @@ def consolidate(
         raise InputError(f"survive: no node has the label {ZONE}, so there is no zone to lose")
     accepted = accepted_owners(snapshot, accept)
     terms = SavingTerms(
-        ceiling=max_utilisation, most_moves=max_moves, survive=_LABEL_OF.get(survive), accepted=accepted
+        ceiling=max_utilisation, most_moves=max_moves, survive=LABEL_OF_LOSS.get(survive), accepted=accepted
     )
     known = [node.price for node in snapshot.nodes]
     offerings = Offerings([], np.zeros(0, np.int64), price_scale(filter(None, known)))

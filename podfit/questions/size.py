@@ -9,7 +9,6 @@ from typing import Literal
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
 from podfit.encoding.errors import InputError
-from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.queueing import through_queues
@@ -25,13 +24,13 @@ from podfit.scenarios.offers import offerings_for
 from podfit.scenarios.patching import patch_targets, pods_that_wait
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.simulation.settings import Discipline
+from podfit.solver.losses.domains import LABEL_OF_LOSS
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.sizing.dominance import undominated
 from podfit.solver.sizing.policies import find_fleets
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.wait_sizing.demand import comes_over_time
 
-_LABEL_OF: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
 _ROLLOUT_SHARE = 0.08
 """Of the time limit, kept for judging whether rollouts have room on the fleet."""
 _MOST_ROLLOUT_SHARE = 0.25
@@ -189,7 +188,7 @@ def size(
     targets = patch_targets(cluster.inventory)
     terms = FleetTerms(
         ceiling=max_utilisation,
-        survive=_LABEL_OF.get(survive),
+        survive=LABEL_OF_LOSS.get(survive),
         accepted=accepted,
         most_pools=pools,
         patchable=targets.keys(),

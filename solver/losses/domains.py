@@ -6,8 +6,11 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints, split_by
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.encoding.state import State
+
+LABEL_OF_LOSS: dict[str | None, str] = {"zone": ZONE, "node": HOSTNAME}
+"""For each value of the option `survive`, the node label whose values are lost one at a time."""
 
 
 def failure_domains(nodes: NodeTable, label: str) -> dict[str, Ints]:
