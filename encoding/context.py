@@ -12,7 +12,7 @@ from podfit.encoding.constraints import Counter, Filter, Mask, Topology
 from podfit.encoding.domains import domains_of
 from podfit.encoding.dra.encoded import EncodedClaims
 from podfit.encoding.labels import matches
-from podfit.encoding.model import Snapshot, TopologyLevel
+from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.pod_index import PodIndex
 from podfit.encoding.profile import Profile
@@ -20,6 +20,7 @@ from podfit.encoding.resources import ResourceTable
 from podfit.encoding.scorers import Scorer
 from podfit.encoding.signatures import Traits
 from podfit.encoding.spec import NAMESPACE_NAME, Selector, Toleration
+from podfit.encoding.topology import TopologyLevel
 
 T = TypeVar("T")
 _NOT_MADE: Any = object()

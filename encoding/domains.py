@@ -7,8 +7,8 @@ import re
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints, group_rows
-from podfit.encoding.model import NodeMembers, TopologyLevel
 from podfit.encoding.nodes import NodeTable
+from podfit.encoding.topology import NodeMembers, TopologyLevel
 
 
 def domains_of(nodes: NodeTable, key: str, level: TopologyLevel) -> Ints:

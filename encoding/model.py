@@ -1,6 +1,7 @@
 """The immutable cluster model: all that placement needs to know, and nothing about files.
 
-Pods, gangs, claims and budgets are named `namespace/name`.
+Pods, gangs, claims and budgets are named `namespace/name`. Its parts are in `spec.py`, `storage.py`, `topology.py`,
+`queues.py` and `profile.py`.
 """
 
 from __future__ import annotations
@@ -11,11 +12,14 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from podfit.encoding.caveats import Caveat, Occasion, merged
+from podfit.encoding.caveat_kinds import Occasion
+from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.dra.devices import DeviceSet, HeldDevices
 from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.queues import QueueHold, QueueLimit, Queues, QueueShare, Submission
-from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, NodeTerm, PodSpec, Selector, Taint, Value
+from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, PodSpec, Selector, Taint, Value
+from podfit.encoding.storage import Claim
+from podfit.encoding.topology import Colocation
 from podfit.encoding.versions import CHECKED_MINOR
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
@@ -81,49 +85,6 @@ class Workload(Value, frozen=True):
     """The selector of the pod's own ReplicaSet, StatefulSet or ReplicationController, for default spreading."""
     ordered: bool = False
     """A pod is created only once those before it run: a StatefulSet under `OrderedReady`."""
-
-
-class NodeMembers(Value, frozen=True):
-    """The nodes that one of the names, the regular expressions over names, or the label selectors matches."""
-
-    names: tuple[str, ...] = ()
-    patterns: tuple[str, ...] = ()
-    selectors: tuple[Selector, ...] = ()
-
-
-class TopologyLevel(Struct, frozen=True, gc=False, cache_hash=True):
-    """What makes a level's domains other than the values of one node label."""
-
-    wider: tuple[str, ...] = ()
-    """The labels of the levels above. A domain is a path of values, since rack names repeat across blocks."""
-    also_needed: tuple[str, ...] = ()
-    """More labels without which a node is in no domain."""
-    unlabelled_alone: bool = False
-    """A node without the level's own label is a domain by itself."""
-    node_sets: tuple[NodeMembers, ...] | None = None
-    """The domains, where objects list them and no label does."""
-    of_kai: bool = False
-    """KAI keeps a pod off the nodes that are in no domain, even if it only prefers the level."""
-
-
-class Colocation(Value, frozen=True):
-    """The pods that name the same `group` go, or would rather go, to nodes with one value of the label `key`."""
-
-    group: str
-    key: str
-    required: bool = True
-    exclusive: bool = False
-    """No other exclusive group on the same key may use that value."""
-    level: TopologyLevel | None = None
-    """With `node_sets`, `key` is only the level's name."""
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The node labels that decide a node's domain, widest first."""
-        level = self.level or TopologyLevel()
-        if level.node_sets is None:
-            return (*level.wider, self.key, *level.also_needed)
-        return tuple(each.key for nodes in level.node_sets for selector in nodes.selectors for each in selector)
 
 
 class Overdraft(Value, frozen=True):
@@ -265,88 +226,6 @@ class Gang(Value, frozen=True):
     timeout: float = 60.0
     has_object: bool = True
     """Declared by a PodGroup or a workload, and so outlives its pods."""
-
-
-class Volume(Value, frozen=True):
-    """A PersistentVolume. The fields that a `Claim` has too mean the same."""
-
-    name: str
-    size: int
-    handle: str
-    driver: str = ""
-    node_affinity: tuple[NodeTerm, ...] | None = None
-    zones: Labels = ()
-    local: bool = False
-    single_node: bool = False
-
-
-class StorageCapacity(Value, frozen=True):
-    """A CSIStorageCapacity: the space, in bytes, in which a driver can make volumes for some nodes."""
-
-    name: str
-    nodes: Selector | None
-    free: int | None
-    """None if the driver does not say."""
-    largest_volume: int
-
-
-class Provisioning(Struct, frozen=True, gc=False, cache_hash=True):
-    """How an unbound claim gets its volume: one that exists, if its pod's node reaches any, or else a new one."""
-
-    storage_class: str = ""
-    """Empty unless there are `volumes` or `capacities`."""
-    size: int = 0
-    """Bytes; 0 unless there are `capacities`."""
-    volumes: tuple[Volume, ...] = ()
-    """Those that suit the claim, the smallest first. Some may be `Claim.consumed` by now."""
-    dynamic: bool = True
-    """The class has a provisioner."""
-    allowed_topologies: tuple[NodeTerm, ...] | None = None
-    capacities: tuple[StorageCapacity, ...] | None = None
-    """None unless the driver publishes its free space."""
-
-
-class Claim(Value, frozen=True):
-    """A PersistentVolumeClaim, together with what its volume or its storage class says."""
-
-    name: str
-    volume: str = ""
-    """What identifies the bound volume to its driver; empty while unbound."""
-    driver: str = ""
-    """The CSI driver whose attach limit it counts against."""
-    node_affinity: tuple[NodeTerm, ...] | None = None
-    """The bound volume's required terms, or the node for which its volume is being made."""
-    zones: Labels = ()
-    """The bound volume's zone and region labels."""
-    single_pod: bool = False
-    """ReadWriteOncePod."""
-    single_node: bool = False
-    """Its volume is attached to one node at a time: it is ReadWriteOnce or ReadWriteOncePod, and no file share."""
-    local: bool = False
-    """Its data is on one node's own disk."""
-    refusal: str = ""
-    """Why no pod can use it on any node, in the scheduler's words."""
-    provisioning: Provisioning | None = None
-    """None once it is bound."""
-    topology_keys: tuple[str, ...] = ()
-    """The node labels whose values its volume takes from its first pod's node. The hostname stands for that node."""
-    guessed_keys: tuple[str, ...] | None = None
-    """Its `topology_keys`, if they are only a guess from a name. They stay here once the volume is made."""
-    waits_for_scheduler: bool = False
-    """`WaitForFirstConsumer`: it stays unbound until the scheduler picks a node for one of its pods."""
-    consumed: tuple[tuple[str, int], ...] = ()
-    """The `Volume` (1) or the `StorageCapacity` (bytes) that it has used up since the input was written."""
-    ephemeral: bool = False
-    """It is deleted with its pod, and the pod's replacement gets a new one."""
-    held_on: str = ""
-    """For an ephemeral claim, the node on which it holds storage that the input shows as taken."""
-    inline_mount: Literal["", "read", "write"] = ""
-    """For a GCE, EBS, iSCSI or RBD disk that a pod names itself. Only readers can share a node."""
-
-    @property
-    def awaits_pod(self) -> bool:
-        """Whether the first pod that runs with it settles where its volume is."""
-        return not self.ephemeral and (self.provisioning is not None or bool(self.topology_keys))
 
 
 class BudgetStatus(Value, frozen=True):

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 
-from podfit.encoding.model import Claim, Node, Template, Workload
+from podfit.encoding.model import Node, Template, Workload
 from podfit.encoding.nodes import CORDON, seconds_tolerated, tolerates
 from podfit.encoding.spec import REGION, ZONE, Taint
+from podfit.encoding.storage import Claim
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 UNREACHABLE_EVICTING = Taint(UNREACHABLE.key, effect="NoExecute")

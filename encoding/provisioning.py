@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.dra.devices import HeldDevices
-from podfit.encoding.model import Claim, DisruptionBudget, Node, Snapshot, Template, Volume
+from podfit.encoding.model import DisruptionBudget, Node, Snapshot, Template
 from podfit.encoding.nodes import NodeTable, only_node
 from podfit.encoding.pod_index import PodIndex
 from podfit.encoding.spec import HOSTNAME, NodeTerm, selector_of
+from podfit.encoding.storage import Claim, Volume
 from podfit.encoding.volume_supply import VolumeSupply
 
 

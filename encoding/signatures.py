@@ -10,8 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.model import Claim, Colocation, Pod, Snapshot, Template
+from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.spec import Labels, PodSpec, PodTerm, Selector, SpreadConstraint, Value
+from podfit.encoding.storage import Claim
+from podfit.encoding.topology import Colocation
 
 
 class TargetNodes(Value, frozen=True):

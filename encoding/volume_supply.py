@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.model import Claim, Provisioning, StorageCapacity, Volume
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.resources import LARGEST
 from podfit.encoding.spec import NodeTerm
+from podfit.encoding.storage import Claim, Provisioning, StorageCapacity, Volume
 
 NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 NO_SPACE = "node(s) did not have enough free storage"

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar, get_args
 
 import numpy as np
 
-from podfit.encoding.caveats import CAVEAT_KINDS
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.dates import timedelta_seconds, typed_span
 from podfit.scenarios.formats.decoding import located, suggestion

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
-from podfit.encoding.model import Claim, Gang, Node, Pod, Snapshot, Template
+from podfit.encoding.model import Gang, Node, Pod, Snapshot, Template
+from podfit.encoding.storage import Claim
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.assembly import Assembler
 from podfit.scenarios.inventory import Draft, Manifest

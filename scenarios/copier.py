@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from podfit.encoding.model import Claim, Gang, Pod, Snapshot, Template
+from podfit.encoding.model import Gang, Pod, Snapshot, Template
 from podfit.encoding.spec import DeviceClaim, PodTerm, Requirement, SpreadConstraint
+from podfit.encoding.storage import Claim
 from podfit.scenarios.inventory import Draft, PodRecord
 
 Term = TypeVar("Term", PodTerm, SpreadConstraint)

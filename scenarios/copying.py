@@ -14,8 +14,9 @@ from collections.abc import Sequence
 from podfit.encoding.arrays import Ints
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Claim, Gang, Pod, Snapshot, workload_name
+from podfit.encoding.model import Gang, Pod, Snapshot, workload_name
 from podfit.encoding.spec import PODS
+from podfit.encoding.storage import Claim
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.copier import Copier, copy_name
 from podfit.scenarios.copies import Original

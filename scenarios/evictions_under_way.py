@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from podfit.encoding import node_states
-from podfit.encoding.model import Claim, Node, Pod, Template
+from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.node_loss import Fate, NodeLoss, fate
+from podfit.encoding.storage import Claim
 from podfit.scenarios.inventory import PodRecord
 from podfit.scenarios.notes import Notes
 

@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 from msgspec import Struct
 
 from podfit.encoding.caveats import Caveat
-from podfit.encoding.model import Claim, Gang, Node, Phase, Snapshot, Template, Workload
+from podfit.encoding.model import Gang, Node, Phase, Snapshot, Template, Workload
 from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import Amounts, GpuShare, Labels, Taint, Value
+from podfit.encoding.storage import Claim
 from podfit.scenarios.formats.decoding import Document, decode, decode_if_regular, located, plain
 from podfit.scenarios.formats.documents import json_errors
 from podfit.scenarios.formats.prices import PriceUnit

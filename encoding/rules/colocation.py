@@ -9,10 +9,10 @@ from functools import cached_property
 
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Mask, Topology
 from podfit.encoding.context import Rule
-from podfit.encoding.model import Colocation
 from podfit.encoding.profile import Profile
 from podfit.encoding.rules.pod_affinity import AffinityScore
 from podfit.encoding.scorers import Scorer
+from podfit.encoding.topology import Colocation
 
 _WEIGHT = 10
 """Above all the default scores together: the schedulers that know topology choose the domain before the node."""

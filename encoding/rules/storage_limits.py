@@ -11,12 +11,13 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Counter, Filter, Mask, Skew, StateView, Topology
 from podfit.encoding.context import Rule
-from podfit.encoding.model import Claim, Snapshot
+from podfit.encoding.model import Snapshot
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.profile import Profile
 from podfit.encoding.resources import LARGEST, RuleColumn
 from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.signatures import Signatures, Traits
+from podfit.encoding.storage import Claim
 from podfit.encoding.volume_supply import StorageLimit, VolumeSupply
 
 _PLUGIN = "VolumeBinding"

@@ -13,9 +13,9 @@ import numpy as np
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints
 from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Mask, PlanSteps, StateView
 from podfit.encoding.context import Context, Rule
-from podfit.encoding.model import Claim, Provisioning
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import HOSTNAME, REGION, ZONE, Labels, NodeTerm, Requirement
+from podfit.encoding.storage import Claim, Provisioning
 from podfit.encoding.volume_supply import NO_SPACE, NO_VOLUME, VolumeSupply
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
-from podfit.encoding.caveats import CAVEAT_KINDS
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS
 from podfit.encoding.disruption import Pin
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node

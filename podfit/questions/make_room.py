@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from podfit.arguments import assumed_ids, one_of, search_options, takes_one_input
-from podfit.encoding.caveats import CAVEAT_KINDS, listing
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS
+from podfit.encoding.caveats import listing
 from podfit.encoding.disruption import Pin
 from podfit.questions.make_room_answer import By, Disruption, FoundRoom
 from podfit.questions.make_room_plans import bound_as_planned, carried_out, left_to_scheduler

@@ -14,9 +14,10 @@ from podfit.encoding.arrays import Ints, group_rows, split_by
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.domains import has_overlaps, members_of
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import NodeMembers, Pod, TopologyLevel
+from podfit.encoding.model import Pod
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.topology import NodeMembers, TopologyLevel
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.kinds.topologies import Topologies

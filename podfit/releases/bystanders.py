@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.encoding.model import Claim
 from podfit.encoding.node_states import evicting_taints, is_down
+from podfit.encoding.storage import Claim
 from podfit.events.pods import PodRun
 from podfit.releases.groups import key_of
 from podfit.scenarios.applying import AppliedObjects, NewPod

@@ -10,9 +10,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from podfit.encoding.encode import Encoding
-from podfit.encoding.model import Claim, Node, Pod, Snapshot, Template
+from podfit.encoding.model import Node, Pod, Snapshot, Template
 from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.provisioning import bind_claims
+from podfit.encoding.storage import Claim
 from podfit.events.pods import PodRun
 from podfit.scenarios.applying import NewPod
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from podfit.encoding.model import Colocation
+from podfit.encoding.topology import Colocation
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds.gangs import KUEUE_GROUP
 from podfit.scenarios.kinds.pod_groups import KAI_SUBGROUP, PodGroups

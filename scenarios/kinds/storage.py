@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Claim, Node, Pod, Provisioning, Template
+from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.nodes import NodeTable, only_node
 from podfit.encoding.provisioning import bind_claims, bound_to, first_users
 from podfit.encoding.spec import HOSTNAME, ZONE
+from podfit.encoding.storage import Claim, Provisioning
 from podfit.encoding.volume_supply import VolumeSupply
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec.json import encode
 
 from podfit.encoding.labels import matches
-from podfit.encoding.model import Provisioning, StorageCapacity, Volume
 from podfit.encoding.resources import LARGEST
 from podfit.encoding.spec import REGION, ZONE, NodeTerm, Requirement
+from podfit.encoding.storage import Provisioning, StorageCapacity, Volume
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from podfit.encoding.model import Claim
 from podfit.encoding.spec import ZONE
+from podfit.encoding.storage import Claim
 from podfit.scenarios.inventory import Inventory
 
 _CLOUD_LABELS = (

@@ -10,8 +10,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import NodeMembers, TopologyLevel
 from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.topology import NodeMembers, TopologyLevel
 from podfit.scenarios.formats.decoding import Record, Unchecked
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec

@@ -19,13 +19,14 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints, split_by
 from podfit.encoding.dra.layouts import layouts_of
-from podfit.encoding.model import Claim, Node, Snapshot, Template
+from podfit.encoding.model import Node, Snapshot, Template
 from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.resources import LARGEST
 from podfit.encoding.rules.declared_features import has_features
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, PODS, REGION, ZONE, NodeTerm, selector_of
+from podfit.encoding.storage import Claim
 
 _PLACE_KEYS = (ZONE, REGION, BETA_FORMS[ZONE], BETA_FORMS[REGION])
 

@@ -9,7 +9,8 @@ import pytest
 
 import podfit
 from podfit import load
-from podfit.encoding.caveats import CAVEAT_KINDS, caveat, merged
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS
+from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.disruption import Pin, pins_against_moving
 from podfit.encoding.signatures import sign
 from podfit.scenarios.catalog import load_catalog

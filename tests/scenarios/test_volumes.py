@@ -1,6 +1,6 @@
 from podfit import load
-from podfit.encoding.model import Claim
 from podfit.encoding.spec import NodeTerm, Requirement
+from podfit.encoding.storage import Claim
 from tests.builders import ZONE, attach_limit, bound_claim, claim, node, pod, pods, resource, storage_class
 from tests.scenarios.helpers import caveats, has_caveat, live, template_of, warned, with_spec
 
