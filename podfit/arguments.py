@@ -10,11 +10,9 @@ from functools import wraps
 from numbers import Integral, Real
 from typing import ParamSpec, TypeVar, get_args
 
-import numpy as np
-
 from podfit.encoding.caveat_kinds import CAVEAT_KINDS
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.dates import timedelta_seconds, typed_span
+from podfit.scenarios.formats.dates import span_seconds
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.prices import Period, PriceUnit, unit_of
 from podfit.scenarios.price_sheets.options import CatalogOptions, Formula
@@ -72,12 +70,7 @@ def catalog_options_of(
 
 def seconds_of(option: str, value: object) -> float:
     """A span of time above 0: seconds, text such as "1m30s", or a timedelta of Python, numpy or pandas."""
-    if isinstance(value, timedelta | np.timedelta64):
-        seconds = timedelta_seconds(value)
-    elif isinstance(value, str):
-        seconds = typed_span(value) or math.nan
-    else:
-        seconds = _as_float(value)
+    seconds = span_seconds(value)
     if not 0 < seconds < math.inf:
         raise InputError(f"{option}: {value!r} is not a number of seconds above 0")
     return seconds

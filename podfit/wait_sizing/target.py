@@ -10,8 +10,7 @@ from datetime import timedelta
 from podfit.encoding.errors import InputError
 from podfit.output.text import duration
 from podfit.output.waits import percentile_name, percentile_rank
-from podfit.scenarios.formats.columns import Column, seconds
-from podfit.scenarios.formats.sheets import Notation
+from podfit.scenarios.formats.dates import span_seconds
 
 _TARGET = re.compile(
     r"(?:(?:p(?P<percent>[0-9]{1,3}(?:\.[0-9]+)?)|(?P<word>max|median))\s*(?:<=|[=:<])\s*)?(?P<time>.+)"
@@ -34,13 +33,7 @@ class WaitTarget:
         found = _TARGET.fullmatch(text.strip().lower())
         if found is None:
             raise error
-        time = re.sub(
-            r"(?<=[0-9 ])(?:(h)(?:ou)?rs?|(m)in(?:ute)?s?|(d)ays?|(s)ec(?:ond)?s?)", r"\1\2\3\4", found["time"]
-        )
-        try:
-            limit = seconds(Column("duration"), time, Notation())
-        except InputError:
-            raise error from None
+        limit = span_seconds(found["time"])
         percent = float(found["percent"]) if found["percent"] else _PERCENT_OF[found["word"]]
         if not (0 < percent <= 100 and 0 <= limit < math.inf):
             raise error

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Annotated, Any, TypeAlias
 
-import numpy as np
 from msgspec import Meta
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
-from podfit.scenarios.files.keys import by_python_name, within
+from podfit.scenarios.files.keys import by_python_name
 from podfit.scenarios.files.references import SOURCES_SCHEMA, read_sources
 from podfit.scenarios.files.values import NormalisedBy
-from podfit.scenarios.formats.dates import timedelta_seconds, typed_span
+from podfit.scenarios.formats.dates import span_seconds
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.documents import STDIN, user_path
 from podfit.scenarios.formats.in_memory import InMemoryFile
@@ -62,7 +59,7 @@ def _with_references(given: Any) -> Any:
     events = [by_python_name(event) if isinstance(event, Mapping) else event for event in _listed(given)]
     for number, event in enumerate(events):
         if isinstance(event, dict) and "apply" in event:
-            with within(f"[{number}].apply"):
+            with located(f"[{number}].apply"):
                 event["apply"] = read_sources(event["apply"])
     return events
 
@@ -85,16 +82,9 @@ class ScenarioEvent:
 
 
 def instant(value: object, field: str) -> float:
-    """Seconds, as a number, as a timedelta, or as a duration such as `1h30m` or `30d`."""
-    seconds: float | None = None
-    if isinstance(value, timedelta | np.timedelta64):
-        seconds = timedelta_seconds(value)
-    elif isinstance(value, str):
-        digits = value.strip().replace(".", "", 1)
-        seconds = float(value) if digits.isascii() and digits.isdigit() else typed_span(value)
-    elif isinstance(value, Real) and not isinstance(value, bool):
-        seconds = math.inf if isinstance(value, int) and value.bit_length() > 64 else float(value)
-    if seconds is None or not 0 <= seconds <= LATEST:
+    """A time in a simulation, in seconds from its start."""
+    seconds = span_seconds(value)
+    if not 0 <= seconds <= LATEST:
         raise InputError(f"{field}: {str(value)[:60]!r} is not a number of seconds from 0 to {LATEST:g}, or like 1h30m")
     return seconds
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.files.keys import python_name, refuse, within
+from podfit.scenarios.files.keys import python_name, refuse
 from podfit.scenarios.files.values import Number, Schema, read_value
-from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.formats.decoding import located, suggestion
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _LIMITS = {"min": ">=", "max": "<="}
@@ -75,12 +75,12 @@ def _read(figure: str, value: Any) -> Iterator[Expectation]:
     if isinstance(value, Mapping) and value:
         for key, item in value.items():
             if python_name(key) in _LIMITS:
-                with within(f"{figure}: {key}"):
+                with located(f"{figure}: {key}"):
                     yield Expectation(figure, _LIMITS[python_name(key)], read_value(item, Number))
             else:
                 yield from _read(f"{figure}.{key}", item)
         return
-    with within(figure):
+    with located(figure):
         if isinstance(value, Mapping | list | tuple):
             refuse(value, "a value, {min: ..., max: ...}, or a comparison such as '< 10'")
         if isinstance(value, str) and (found := re.fullmatch(r"\s*([<>]=?)(.*)", value)):
@@ -101,7 +101,7 @@ def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> li
             if python_name(each.figure.rpartition(".")[0]) in names:
                 hint = "; the limits of a figure are min and max"
             raise InputError(f"expect: the answer has no figure {each.figure[:60]!r}{hint}")
-        with within(f"expect: {name}"):
+        with located(f"expect: {name}"):
             if not each.holds(figures[name]):
                 expected = f"{each.comparison} {_shown(each.value)}".strip()
                 phrases.append(f"{name} is {_shown(figures[name])}, expected {expected}")

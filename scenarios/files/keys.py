@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from podfit.encoding.errors import InputError
@@ -33,15 +32,6 @@ def by_python_name(value: object) -> dict[str, Any]:
             raise InputError(f"the key {file_key(name)[:60]!r} appears twice")
         result[name] = item
     return result
-
-
-@contextmanager
-def within(key: str) -> Iterator[None]:
-    """Puts a key before the message of an InputError, unless the message starts with that key already."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{key}: {str(error).removeprefix(f'{key}: ')}") from None
 
 
 def refuse(value: object, expected: str) -> NoReturn:

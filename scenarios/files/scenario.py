@@ -15,12 +15,12 @@ from msgspec import Meta
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.expectations import Expectation, read_expectations
-from podfit.scenarios.files.keys import by_python_name, file_key, refuse_key, within
+from podfit.scenarios.files.keys import by_python_name, file_key, refuse_key
 from podfit.scenarios.files.references import replaced
 from podfit.scenarios.files.sweeps import Axis, read_sweep, with_value
 from podfit.scenarios.files.values import Keys, fields_of, read_choice, read_value
 from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IFS, WhatIfKeys
-from podfit.scenarios.formats.decoding import suggestion
+from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.formats.documents import read_documents
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
 
@@ -103,7 +103,7 @@ class Scenario:
             given = with_value(given, axis.path, value)
         # A question's own key comes before a what-if of the same name, as with the `apply` of `rollout`.
         names = [name for name in WHAT_IFS if name in given and name not in self.keys.fields]
-        with within("what-if"):
+        with located("what-if"):
             changes = read_value({name: given.pop(name) for name in names}, WhatIfKeys)
         what_ifs = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not None}
         options = msgspec.structs.asdict(read_value(given, self.keys.struct))
@@ -119,7 +119,7 @@ class Scenario:
 def read_scenario(source: Mapping[str, Any] | str | os.PathLike[str], questions: Questions, only: str = "") -> Scenario:
     """A file or a dict. With `only`, it asks that question or states none. Errors name the key, but not the file."""
     given = {name: value for name, value in by_python_name(_document(source)).items() if value is not None}
-    with within("version"):
+    with located("version"):
         if (version := read_value(given.get("version", 1), int)) > VERSION:
             raise InputError(f"{version} is newer than this podfit reads, which is up to {VERSION}; upgrade podfit")
     own = read_value({name: given.pop(name) for name in OWN_KEYS if name in given}, ScenarioKeys)
@@ -130,19 +130,19 @@ def read_scenario(source: Mapping[str, Any] | str | os.PathLike[str], questions:
             if suggestion(name[:60], ["question"]):
                 refuse_key(name, ["question"])
         raise InputError(f"question: missing; it is one of {', '.join(questions)}")
-    with within("question"):
+    with located("question"):
         question = read_choice(own.question or only, list(questions))
     keys = questions[question]()
     for name in given:
         if name not in keys.fields:
             _refuse_option(name, question, questions)
     if own.what_if is not None:
-        with within("what-if"):
+        with located("what-if"):
             given |= _what_ifs(own.what_if, keys, given)
-    with within("sweep"):
+    with located("sweep"):
         sweepable = [*keys.fields, *WHAT_IFS] if keys.reading else list(keys.fields)
         axes = [] if own.sweep is None else read_sweep(own.sweep, sweepable)
-    with within("expect"):
+    with located("expect"):
         expectations = [] if own.expect is None else read_expectations(own.expect, question)
     return Scenario(question, keys, own.name, own.description, given, axes, expectations)
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.files.keys import python_name, refuse, refuse_key, within
+from podfit.scenarios.files.keys import python_name, refuse, refuse_key
 from podfit.scenarios.files.values import Keys, Number, read_value
 from podfit.scenarios.files.what_ifs import READING_WHAT_IFS, WHAT_IFS
+from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.limits import MAX_RUNS
 
 PARTS = {"demand": 1, "scale": 1, "requests": 2, "right_size": 1, "add_nodes": 2, "members": 1}
@@ -74,7 +75,7 @@ def _parts(path: tuple[str, ...], values: Any) -> Iterator[Axis]:
         for name, part in values.items():
             yield from _parts((*path, str(name)), part)
         return
-    with within(".".join(path)):
+    with located(".".join(path)):
         if isinstance(values, Mapping):
             values = _range(read_value(values, SweepRange))
         elif isinstance(values, str) or not isinstance(values, Iterable):

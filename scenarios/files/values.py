@@ -18,9 +18,9 @@ import msgspec
 import numpy as np
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.files.keys import by_python_name, file_key, python_name, refuse, refuse_key, within
+from podfit.scenarios.files.keys import by_python_name, file_key, python_name, refuse, refuse_key
 from podfit.scenarios.formats.dates import timedelta_seconds
-from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, suggestion
+from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, located, suggestion
 from podfit.scenarios.formats.faults import alternatives, find_fault, is_struct
 
 Number: TypeAlias = int | float
@@ -108,7 +108,7 @@ def _as_dict(normalise_item: _Normalise, value: Any) -> Any:
     result = {}
     for name, item in value.items():
         if item is not None:
-            with within(str(name)[:60]):
+            with located(str(name)[:60]):
                 result[str(name)] = normalise_item(item)
     return result
 
@@ -121,7 +121,7 @@ def _as_keys(fields: Mapping[str, tuple[str, _Normalise]], value: Any) -> dict[s
             refuse_key(file_key(name), fields)
         if item is not None:
             key, normalise = fields[name]
-            with within(key):
+            with located(key):
                 result[key] = normalise(item)
     return result
 

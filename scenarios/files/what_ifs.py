@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Meta
 
 from podfit.scenarios.cluster import Cluster
-from podfit.scenarios.files.keys import file_key, refuse_key, within
+from podfit.scenarios.files.keys import file_key, refuse_key
 from podfit.scenarios.files.references import SOURCES_SCHEMA, Sources, read_sources
 from podfit.scenarios.files.values import Keys, NormalisedBy, Number, as_text
+from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.shares import share_of
 from podfit.scenarios.formats.sources import flattened
 from podfit.scenarios.usage.right_sizing import VPA, is_vpa
@@ -100,6 +101,6 @@ def changed(cluster: Cluster, what_ifs: Mapping[str, Any]) -> Cluster:
     """The cluster after these what-ifs, which are given by their Python names."""
     for name, what_if in WHAT_IFS.items():
         if name in what_ifs and what_ifs[name] != []:
-            with within(f"what-if: {file_key(name)}"):
+            with located(f"what-if: {file_key(name)}"):
                 cluster = what_if.change(cluster, what_ifs[name])
     return cluster

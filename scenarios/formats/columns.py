@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.quantities import SUFFIXES
 from podfit.encoding.spec import CPU, DISK, GPU, MEMORY, PODS, Taint, counts_bytes, is_resource_name
 from podfit.scenarios.formats.dates import typed_span
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import PriceUnit, split_price, unit_of
 from podfit.scenarios.formats.quantity import parse_quantity, unrendered
 from podfit.scenarios.formats.sheets import Notation, plain_number
+from podfit.scenarios.formats.units import BYTES, CORES, SECONDS, Units
 from podfit.scenarios.kinds import api
 
 NODE_COLUMNS = (
@@ -69,21 +69,6 @@ _IN_JOB_TABLES = {
     "requestedtime": "time_limit",
     "gpunum": GPU,
     "cpunum": CPU,
-}
-_BYTE_UNITS = {
-    **dict.fromkeys(("b", "byte", "bytes"), ""),
-    **{f"{letter}i{b}".lower(): f"{letter}i" for letter in "KMGTP" for b in ("", "b")},
-    **{f"{letter}{b}".lower(): letter for letter in "kMGTP" for b in ("", "b")},
-}
-_CPU_UNITS = {
-    **dict.fromkeys(("core", "cores", "cpu", "cpus", "vcpu", "vcpus"), ""),
-    **dict.fromkeys(("m", "milli", "millis", "millicore", "millicores", "mcpu", "mcores"), "m"),
-}
-_TIME_UNITS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
 }
 _EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
 _TIMES = ("arrival", "duration", "deletion_time", "time_limit")
@@ -152,13 +137,13 @@ def job_columns(header: Sequence[str]) -> list[Column | None] | None:
     return [changes.get(column, column) for column in meanings]
 
 
-def _units(column: Column) -> Mapping[str, object] | None:
+def _units(column: Column) -> Units | None:
     """The units that a column's title may name; None for a column that has none."""
     if column.in_bytes:
-        return _BYTE_UNITS
+        return BYTES
     if column.name == CPU:
-        return _CPU_UNITS
-    return _TIME_UNITS if column.name in _TIMES else None
+        return CORES
+    return SECONDS if column.name in _TIMES else None
 
 
 def check_unit(column: Column) -> None:
@@ -185,10 +170,10 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     if column.in_bytes and not unit and 0 < number < _LEAST_BARE_BYTES:
         example = f"{found[1]}Gi or {found[1]}Mi, or name the unit in the header, as in `{column.name} (GiB)`"
         raise InputError(f"{text!r} has no unit, and would be {found[1]} bytes; write {example}")
-    units = _BYTE_UNITS if column.in_bytes else _CPU_UNITS
+    units = BYTES if column.in_bytes else CORES
     if unit and unit.lower() not in units:
         raise InputError(f"{text[:60]!r} is not a quantity such as {'16Gi' if column.in_bytes else '250m or 2'}")
-    return number * SUFFIXES[units.get(unit.lower(), "")]
+    return number * units.get(unit.lower(), 1)
 
 
 def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
@@ -212,14 +197,14 @@ def price(text: str, notation: Notation) -> tuple[float, PriceUnit]:
 
 
 def seconds(column: Column, text: str, notation: Notation) -> float:
-    """A number in the column's unit, a duration such as `1h30m` or `2d`, `h:mm:ss`, or `d-hh:mm:ss`."""
+    """A cell of a column of times: a `typed_span`, or a number in the column's unit and the table's notation."""
     if text.isascii() and text.isdigit() and len(text) < 19:
-        return float(int(text) * _TIME_UNITS[column.unit.lower() or "s"])
+        return float(int(text) * SECONDS[column.unit.lower() or "s"])
     if (span := typed_span(text)) is not None:
         return span
     if re.fullmatch(r"[0-9]+:[0-9]+", text):
         raise InputError(f"{text!r} could be hours or minutes; write {text}:00 or 0:{text}")
-    return float(parse_quantity(_decimal(text, notation)) * _TIME_UNITS[column.unit.lower() or "s"])
+    return float(parse_quantity(_decimal(text, notation)) * SECONDS[column.unit.lower() or "s"])
 
 
 def _decimal(text: str, notation: Notation) -> str:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from numbers import Real
 
 import numpy as np
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.units import SECONDS
 
 _TIME = r"(?:[T ,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))? ?([AP]M)?(?: ?(?:Z|UTC))?)?"
 _DATE = re.compile(r"(\w{1,9})([-/. ])\s?(\w{1,9})(?:\2|, )\s?([0-9]{1,4})" + _TIME, re.IGNORECASE).fullmatch
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPAN = re.compile(r"(?:([0-9]{1,6})(?:-| days?,? ))?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,9})?)").fullmatch
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)"
+_GO_PIECE = _NUMBER + "(ns|us|µs|ms|s|m|h)"
+_TYPED_PIECE = _NUMBER + f"({'|'.join(sorted(SECONDS, key=len, reverse=True))})"
 
 
 def epoch_seconds(text: str, field: str) -> float:
@@ -27,20 +32,40 @@ def epoch_seconds(text: str, field: str) -> float:
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-def parse_duration(text: str) -> float | None:
-    """The seconds of a Go duration such as `1m30s`."""
-    piece = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|µs|ms|s|m|h)"
-    if not re.fullmatch(f"(?:{piece})+", text):
-        return None
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(piece, text))
+def span_seconds(value: object) -> float:
+    """The seconds of a span in any form: a number, a timedelta, or text such as `90`, `1h30m` or `2:00:00`.
+
+    Anything else gives NaN, so that it fails the caller's check of the range.
+    """
+    if isinstance(value, timedelta | np.timedelta64):
+        return timedelta_seconds(value)
+    if isinstance(value, str) and (span := typed_span(value)) is not None:
+        return span
+    if isinstance(value, str | Real) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError):
+            return float(value)
+    return math.nan
+
+
+def go_duration(text: str) -> float | None:
+    """The seconds of a duration such as `1m30s`, as strictly as a Go program reads it. None for other text."""
+    return _sum_of_pieces(_GO_PIECE, text)
 
 
 def typed_span(text: str) -> float | None:
-    """The seconds of a span as people type it: a Go duration that may have days and spaces, or a `clock_span`."""
+    """The seconds of a span as people type it: `1h30m`, `2 days`, `1 h 5 min`, or a `clock_span`."""
     if (span := clock_span(text.strip())) is not None:
         return span
-    in_hours = re.sub(r"^([0-9]{1,6}(?:\.[0-9]+)?)d", lambda days: f"{float(days[1]) * 24:f}h", text.replace(" ", ""))
-    return parse_duration(in_hours)
+    if re.search("[0-9 ]M(?![A-Za-z])", text):
+        return None  # It may mean months.
+    return _sum_of_pieces(_TYPED_PIECE, text.replace(" ", "").lower())
+
+
+def _sum_of_pieces(piece: str, text: str) -> float | None:
+    """The seconds of text that is all numbers with units. `piece` is the pattern of one number and its unit."""
+    if not re.fullmatch(f"(?:{piece})+", text):
+        return None
+    return sum(float(number) * SECONDS[unit] for number, unit in re.findall(piece, text))
 
 
 def timedelta_seconds(span: timedelta | np.timedelta64) -> float:

@@ -69,7 +69,7 @@ class Closed(Record, forbid_unknown_fields=True):
 
 
 class located:
-    """Puts the place where it happened before the message of an InputError."""
+    """Puts the place where it happened before the message of an InputError, unless the message starts with it."""
 
     def __init__(self, place: str) -> None:
         self.place = place
@@ -78,7 +78,7 @@ class located:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, InputError) and not str(error).startswith(self.place):
+        if isinstance(error, InputError) and not re.match(rf"{re.escape(self.place)}(?!\w)", str(error)):
             raise type(error)(f"{self.place}: {error}") from None
 
 

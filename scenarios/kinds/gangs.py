@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Gang, MatchPolicy, Pod
-from podfit.scenarios.formats.dates import parse_duration
+from podfit.scenarios.formats.dates import go_duration
 from podfit.scenarios.formats.decoding import Unchecked, decode, located
 from podfit.scenarios.formats.quantity import amounts
 from podfit.scenarios.inventory import Draft, Manifest
@@ -217,7 +217,7 @@ class Gangs:
             gang,
             policy=policy,
             strict=setting("mode", True, {"Strict": True, "NonStrict": False}.get),
-            timeout=timeout if gang.has_object else setting("waiting-time", timeout, parse_duration),
+            timeout=timeout if gang.has_object else setting("waiting-time", timeout, go_duration),
             linked=tuple(name for name in dict.fromkeys(linked_gangs(gang.name, settings)) if name != gang.name),
         )
 

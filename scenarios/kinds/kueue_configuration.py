@@ -13,12 +13,12 @@ from msgspec import field
 from podfit.encoding.labels import matches
 from podfit.encoding.queues import FAIR_STRATEGIES, FairStrategy, ReadinessWait
 from podfit.encoding.spec import CPU, NAMESPACE_NAME, Amounts
-from podfit.scenarios.formats.dates import parse_duration
-from podfit.scenarios.formats.decoding import Document, Unchecked, convert, located, plain
-from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.formats.dates import go_duration
+from podfit.scenarios.formats.decoding import Unchecked, convert, located
 from podfit.scenarios.formats.quantity import Quantity, parse_quantity
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.kinds.config_maps import held_documents
 from podfit.scenarios.kinds.known import KUEUE_CONFIGURATION
 
 KUEUE_NAMESPACE = "kueue-system"
@@ -53,7 +53,7 @@ class _WaitForPodsReady(_Switch):
     requeuing_strategy: _Requeuing = field(default_factory=_Requeuing)
 
     def __post_init__(self) -> None:
-        if self.timeout and parse_duration(self.timeout) is None:
+        if self.timeout and go_duration(self.timeout) is None:
             raise ValueError(f"timeout: {self.timeout[:60]!r} is not a duration such as 5m")
 
 
@@ -101,7 +101,7 @@ class Configuration(Unchecked):
         if given is None or not self._is_on(given):
             return ReadinessWait()
         return ReadinessWait(
-            parse_duration(given.timeout) or (_V1BETA1_TIMEOUT if self._is_v1beta1 else ReadinessWait().timeout),
+            go_duration(given.timeout) or (_V1BETA1_TIMEOUT if self._is_v1beta1 else ReadinessWait().timeout),
             self._is_v1beta1 if given.block_admission is None else given.block_admission,
             given.requeuing_strategy.backoff_limit_count is not None,
         )
@@ -146,25 +146,20 @@ class Configuration(Unchecked):
         return tuple(sorted((+charged).items()))
 
 
-class ConfigMap(Unchecked):
-    data: dict[str, str] = {}
-
-
 def _scale(resource: str) -> int:
     """How many of the model's units make one of a quantity."""
     return 1000 if resource == CPU else 1
 
 
+def _may_be_configuration(key: str, text: str) -> bool:
+    return KUEUE_CONFIGURATION[0] in text and key.endswith((".yaml", ".yml", ".json"))
+
+
 def configurations(manifest: Manifest) -> Iterator[Configuration]:
     """Those that an object is or holds."""
-    documents: list[Document] = []
+    documents = [document for _, document in held_documents(manifest, _may_be_configuration)]
     if manifest.identity[:2] == KUEUE_CONFIGURATION:
         documents.append(manifest.document())
-    elif manifest.identity[:2] == ("", "ConfigMap"):
-        for key, text in manifest.read(ConfigMap).data.items():
-            if KUEUE_CONFIGURATION[0] in text and key.endswith((".yaml", ".yml", ".json")):
-                with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
-                    documents += map(plain, json_documents(text.encode(), lambda _: None))
     for document in documents:
         if isinstance(document, dict) and document.get("kind") == KUEUE_CONFIGURATION[1]:
             with located(manifest.place):

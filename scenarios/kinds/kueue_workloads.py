@@ -53,7 +53,6 @@ class _Admission(Unchecked):
 
 
 class _Condition(api.Condition):
-    reason: str = ""
     last_transition_time: str = ""
 
 

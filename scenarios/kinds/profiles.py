@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.profile import DEFAULT_WEIGHTS, FILTERS, Profile, Strategy
 from podfit.encoding.spec import DEFAULT_SCHEDULER
-from podfit.scenarios.formats.decoding import Record, Unchecked, convert, located, plain
-from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.formats.decoding import Record, Unchecked, convert, located
 from podfit.scenarios.inventory import ConfiguredProfile, Manifest
 from podfit.scenarios.kinds import api, podspec
+from podfit.scenarios.kinds.config_maps import held_documents
 from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
 
 SCORERS = dict(DEFAULT_WEIGHTS)
@@ -118,10 +118,6 @@ class _NodeAffinityArgs(Record):
     added_affinity: api.NodeAffinity | None = None
 
 
-class _ConfigMap(Unchecked):
-    data: dict[str, str] = {}
-
-
 class Profiles:
     """A cluster's profiles: those that were `chosen` outright, or else the default one and those of the input."""
 
@@ -147,18 +143,17 @@ class Profiles:
         return tuple(each.profile for each in self._all.values())
 
 
+def _may_be_configuration(key: str, text: str) -> bool:
+    return SCHEDULER_CONFIGURATION in text and "kubescheduler.config.k8s.io" in text and not key.endswith(".sh")
+
+
 def configurations(manifest: Manifest) -> Iterator[Any]:
     """The scheduler configurations that an object is or holds, as plain documents."""
     if manifest.kind == SCHEDULER_CONFIGURATION:
         yield manifest.document()
-    elif manifest.identity[:2] == ("", "ConfigMap"):
-        for key, text in manifest.read(_ConfigMap).data.items():
-            if SCHEDULER_CONFIGURATION in text and "kubescheduler.config.k8s.io" in text and not key.endswith(".sh"):
-                with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
-                    documents = list(map(plain, json_documents(text.encode(), lambda _: None)))
-                yield from (
-                    each for each in documents if isinstance(each, dict) and each.get("kind") == SCHEDULER_CONFIGURATION
-                )
+    for _, document in held_documents(manifest, _may_be_configuration):
+        if isinstance(document, dict) and document.get("kind") == SCHEDULER_CONFIGURATION:
+            yield document
 
 
 def read_profiles(manifests: Iterable[Manifest]) -> dict[str, ConfiguredProfile]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from podfit.scenarios.formats.decoding import Unchecked, convert, located, plain
-from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.formats.decoding import Unchecked, convert, located
 from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.config_maps import held_documents
 from podfit.scenarios.kinds.known import VOLCANO_CONFIGURATION
-from podfit.scenarios.kinds.kueue_configuration import ConfigMap
 
 VOLCANO_NAMESPACE = "volcano-system"
 _HARMLESS_PLUGINS = frozenset(
@@ -88,14 +87,10 @@ class VolcanoConfiguration(Unchecked):
 
 def configurations(manifest: Manifest) -> Iterator[tuple[str, VolcanoConfiguration]]:
     """Those that an object holds, with their keys."""
-    if manifest.identity[:2] != ("", "ConfigMap"):
-        return
-    for key, text in manifest.read(ConfigMap).data.items():
-        if re.fullmatch(VOLCANO_CONFIGURATION, key):
-            with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
-                documents = map(plain, json_documents(text.encode(), lambda _: None))
-                found = [convert(each, VolcanoConfiguration) for each in documents]
-            yield from ((key, each) for each in found)
+    for key, document in held_documents(manifest, lambda key, _: re.fullmatch(VOLCANO_CONFIGURATION, key)):
+        with located(f"{manifest.place}: data.{key}"):
+            configuration = convert(document, VolcanoConfiguration)
+        yield key, configuration
 
 
 def read_volcano_configuration(manifests: Iterable[Manifest]) -> VolcanoConfiguration | None:

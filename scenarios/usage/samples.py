@@ -8,30 +8,17 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.quantities import SUFFIXES
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.formats.sheets import Notation, plain_number
+from podfit.scenarios.formats.units import BYTES, CORES, Units
 
 _NO_VALUE = frozenset(
     ("", "-", "?", "unset", "none", "null", "nan", "n/a", "undefined", "no data", "+inf", "<unknown>")
 )
 _NUMBER_AND_UNIT = re.compile(r"([0-9.,][0-9.,' \u2019]*?(?:[eE][+-]?[0-9]+)?) ?([A-Za-z]*)")
-_UNITS: Mapping[str, Mapping[str, Fraction | int]] = {
-    CPU: {
-        **{suffix: SUFFIXES[suffix] for suffix in ("m", "u", "n")},
-        **dict.fromkeys(("core", "cores", "vcpu", "vcpus"), 1),
-        **dict.fromkeys(("millicores", "mcores", "mcpu"), SUFFIXES["m"]),
-    },
-    MEMORY: {
-        **{suffix: SUFFIXES[suffix] for suffix in ("k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti")},
-        **{f"{letter}ib": 1024**power for power, letter in enumerate("kmgt", 1)},
-        **{f"{letter}b": 1000**power for power, letter in enumerate("kmgt", 1)},
-        **dict.fromkeys(("b", "bytes"), 1),
-        # Grafana's unit "short".
-        **{"K": 10**3, "Mil": 10**6, "Bil": 10**9},
-    },
-}
+_GRAFANA_SHORT = {"mil": 10**6, "bil": 10**9}
+_UNITS: Mapping[str, Units] = {CPU: CORES, MEMORY: {**BYTES, **_GRAFANA_SHORT}}
 _LABELS = {
     "namespace": ("namespace", "k8s_namespace_name", "kubernetes_namespace"),
     "pod": ("pod", "pod_name", "k8s_pod_name", "kubernetes_pod_name"),
@@ -92,7 +79,8 @@ def has_value(text: str) -> bool:
 
 
 def is_unit(resource: str, word: str) -> bool:
-    return word in _UNITS[resource] or word.lower() in _UNITS[resource]
+    """After an amount of memory, `m` would be thousandths of a byte."""
+    return word.lower() in _UNITS[resource] and (resource, word) != (MEMORY, "m")
 
 
 def amount_of(resource: str, text: str, notation: Notation, unit: str = "") -> Fraction | int:
@@ -101,6 +89,4 @@ def amount_of(resource: str, text: str, notation: Notation, unit: str = "") -> F
     if found is None or (found[2] and not is_unit(resource, found[2])):
         example = "250m or 0.25" if resource == CPU else "128Mi or 1.5 GiB"
         raise InputError(f"{text[:60]!r} is not an amount of {resource} such as {example}")
-    unit = found[2] or unit
-    units = _UNITS[resource]
-    return parse_quantity(plain_number(found[1], notation)) * (units.get(unit) or units.get(unit.lower(), 1))
+    return parse_quantity(plain_number(found[1], notation)) * _UNITS[resource].get((found[2] or unit).lower(), 1)

@@ -35,7 +35,7 @@ def _amount_column(title: str, is_krr: bool = True) -> _AmountColumn | None:
     resource = next((_RESOURCES[word.lower()] for word in words if word.lower() in _RESOURCES), None)
     if resource is None:
         return None
-    units = [word for word in words if is_unit(resource, word)]
+    units = [word for word in words if is_unit(resource, word) and word.lower() not in _RESOURCES]
     rest = {word.lower() for word in words if word not in units} - _RESOURCES.keys()
     is_recommendation = rest - {"request", "requests"} == {"recommended"} or (is_krr and rest == {"requests"})
     if is_recommendation or rest <= _WORDS_FOR_USE:

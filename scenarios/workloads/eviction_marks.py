@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from podfit.scenarios.formats.dates import parse_duration
+from podfit.scenarios.formats.dates import go_duration
 from podfit.scenarios.kinds import api
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -26,7 +26,7 @@ def seconds_protected(annotations: Mapping[str, str]) -> float:
     """For how long after its start it is not to be disrupted; 0 if it states no duration, or is protected for ever."""
     if DO_NOT_DISRUPT not in annotations or is_protected_for_ever(annotations):
         return 0.0
-    return parse_duration(annotations[DO_NOT_DISRUPT].removeprefix("+")) or 0.0
+    return go_duration(annotations[DO_NOT_DISRUPT].removeprefix("+")) or 0.0
 
 
 def is_safe_to_evict(annotations: Mapping[str, str]) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.errors import InputError
 from podfit.encoding.model import Template, Workload
 from podfit.encoding.queues import Submission, with_flavors
 from podfit.encoding.spec import PodSpec, Requirement
@@ -19,14 +21,13 @@ from podfit.scenarios.admission.pod_security import security_verdict, shows_secu
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
 from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.admission.webhooks import Precedent, Webhooks
-from podfit.scenarios.formats.dates import typed_span
+from podfit.scenarios.formats.dates import span_seconds
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.colocations import Colocations, PlacedPod, PodColocations
 from podfit.scenarios.kinds.gangs import Gangs, Membership
 from podfit.scenarios.kinds.gpus import with_share
-from podfit.scenarios.kinds.nodes import number
 from podfit.scenarios.kinds.podspec import unknown_keys
 from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.resource_claims import ResourceClaims
@@ -158,9 +159,9 @@ class TemplateBuilder:
                 safe_to_evict=eviction_marks.is_safe_to_evict(annotations),
                 local_storage=any(volume.host_path is not None for volume in unreleased),
                 empty_dirs=tuple(each.name for each in unreleased if each.empty_dir and each.empty_dir.medium == ""),
-                duration=seconds(annotations[DURATION], DURATION) if DURATION in annotations else None,
-                time_limit=seconds(annotations[TIME_LIMIT], TIME_LIMIT) if TIME_LIMIT in annotations else None,
-                startup=seconds(annotations[STARTUP], STARTUP) if STARTUP in annotations else 0.0,
+                duration=_annotated_seconds(annotations, DURATION),
+                time_limit=_annotated_seconds(annotations, TIME_LIMIT),
+                startup=_annotated_seconds(annotations, STARTUP) or 0.0,
                 caveats=tuple(caveats),
                 irreplaceable=part.irreplaceable if part else "",
                 retries=0 if part and part.irreplaceable else None,
@@ -335,10 +336,13 @@ class TemplateBuilder:
         return self._admitted[key][1:]
 
 
-def seconds(text: str, field: str) -> float:
-    """A number of seconds, or a duration such as `1h30m`."""
-    duration = typed_span(text)
-    return number(text, field) if duration is None else duration
+def _annotated_seconds(annotations: Mapping[str, str], key: str) -> float | None:
+    if key not in annotations:
+        return None
+    seconds = span_seconds(annotations[key])
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"{key}: {annotations[key][:60]!r} is not a number of seconds, or like 1h30m")
+    return seconds
 
 
 def _workload(draft: Draft, controller: Controller | None) -> Workload | None:

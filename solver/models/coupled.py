@@ -42,11 +42,12 @@ def _cells(formulation: Formulation, traits: Iterable[int]) -> list[Cell]:
     return [cell for each in sorted(traits) for cell in formulation.of_traits.get(each, ())]
 
 
-def _by_domain(formulation: Formulation, topology: Topology, cells: Iterable[Cell], counted: bool = True) -> ByDomain:
+def _by_domain(formulation: Formulation, topology: Topology, cells: Iterable[Cell]) -> ByDomain:
+    """The variables of the cells, by the domain in which their pods count."""
     domains = formulation.domains(topology)
     variables = ByDomain(list)
     for cell in cells:
-        if (domain := domains[cell.site][counted]) >= 0:
+        if (domain := domains[cell.site][1]) >= 0:
             variables[domain].append(cell.variable)
     return variables
 

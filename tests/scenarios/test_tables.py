@@ -2,9 +2,13 @@ import polars as pl
 import pytest
 
 from podfit import InputError, load
+from podfit.arguments import seconds_of
 from podfit.encoding.spec import GpuShare, Requirement, Taint, Toleration
 from podfit.scenarios.catalog import load_catalog
-from tests.builders import GPU, HOST, ZONE
+from podfit.scenarios.files.events import instant
+from podfit.scenarios.workloads.expansion import DURATION
+from podfit.wait_sizing.target import WaitTarget
+from tests.builders import GPU, HOST, ZONE, pod
 from tests.scenarios.helpers import bound, pending, requests_of, saved, template_of, warned
 
 GI = 2**30
@@ -173,3 +177,17 @@ def test_catalogs(tmp_path):
     with pytest.raises(InputError, match="price: missing"):
         load_catalog([{"name": "s", "cpu": 2}])
     assert "family" in load_catalog([{"name": "s", "price": 1, "family": "m"}]).warnings[0]
+
+
+@pytest.mark.parametrize("text", ["5400", "1h30m", "1.5 hours", "90 MIN", "1 hr 30 mins", "1:30:00", "0.0625d"])
+def test_a_span_of_time_is_the_same_in_a_cell_an_annotation_an_option_and_an_event(text):
+    row = load([{"name": "p", "kind": "pod", "cpu": 1, "duration": text}])
+    annotated = load(pod("p", annotations={DURATION: text}))
+    assert [each.snapshot.pods[0].template.duration for each in (row, annotated)] == [5400, 5400]
+    assert seconds_of("time limit", text) == instant(text, "at") == WaitTarget.parse(text).seconds == 5400
+
+
+@pytest.mark.parametrize("value", ["1M", "1 month", "soon", "", True, None, 10**400])
+def test_what_is_no_span_of_time_is_refused(value):
+    with pytest.raises(InputError, match=r"^at: .* is not a number of seconds"):
+        instant(value, "at")

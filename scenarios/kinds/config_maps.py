@@ -1,0 +1,25 @@
+"""The configuration files that a ConfigMap holds."""
+
+from collections.abc import Callable, Iterator
+
+from podfit.scenarios.formats.decoding import Document, Unchecked, located, plain
+from podfit.scenarios.formats.documents import json_documents, json_errors
+from podfit.scenarios.inventory import Manifest
+
+
+class _ConfigMap(Unchecked):
+    data: dict[str, str] = {}
+
+
+def held_documents(manifest: Manifest, is_wanted: Callable[[str, str], object]) -> Iterator[tuple[str, Document]]:
+    """The YAML or JSON documents of a ConfigMap's files, each with its key. Other kinds of object hold none.
+
+    `is_wanted` takes a file's key and text. Files that it turns down are not parsed.
+    """
+    if manifest.identity[:2] != ("", "ConfigMap"):
+        return
+    for key, text in manifest.read(_ConfigMap).data.items():
+        if is_wanted(key, text):
+            with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
+                documents = [plain(each) for each in json_documents(text.encode(), lambda _: None)]
+            yield from ((key, each) for each in documents)
