@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -93,6 +94,8 @@ def load_catalog(
         findings.unread_node_columns.append(f"{sheet.source}: it has no column of GPUs")
     if reader.left_out and not types:
         raise InputError(f"{sheet.source}: every row was left out, as {' or '.join(reader.left_out)}")
+    if not types and isinstance(source, str | os.PathLike):
+        raise InputError(f"{sheet.source}: the catalog has no row; did the export that wrote it fail?")
     caveats = findings.caveats + _caveats_of_pods(snapshot, types, findings.unread_node_columns)
     return LoadedCatalog(tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period)
 

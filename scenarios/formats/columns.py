@@ -178,12 +178,16 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
 
 def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
     """In a column of whole numbers, `1,500` can only be 1500."""
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
     if re.fullmatch(r"-?[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}", text):
         notation = Notation(notation.dot or "thousands", notation.comma or "thousands")
-    found = re.fullmatch(r"([-+]?[0-9]{1,18})(\.0*)?", plain_number(text, notation))
-    if found is None or (int(found[1]) < 0 and not signed):
+    digits = plain_number(text, notation)
+    is_number = re.fullmatch(r"[-+]?[0-9]{1,18}(\.0*)?|[-+]?[0-9](\.[0-9]{1,18})?[eE]\+?0?[0-9]", digits)
+    number = Fraction(digits) if is_number else None
+    if number is None or number.denominator != 1 or (number < 0 and not signed):
         raise InputError(f"{text[:60]!r} is not a whole number{'' if signed else ' of 0 or more'}{unrendered(text)}")
-    return int(found[1])
+    return int(number)
 
 
 def price(text: str, notation: Notation) -> tuple[float, PriceUnit]:

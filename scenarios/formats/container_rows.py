@@ -102,11 +102,11 @@ class _ContainerTable:
                 continue
             # A pod's name and namespace are often written only beside its first container.
             stated = row.cells[self._index["namespace"]].lower() if "namespace" in self._index else ""
-            if stated or row.cells[name_index] not in ("", name):
+            if stated or row.cells[name_index].lower() not in ("", name.lower()):
                 namespace = stated
             name = row.cells[name_index] or name
             if row.cells[self._container].lower() not in (*TOTAL_NAMES, "subtotal"):
-                groups.setdefault((namespace, name), []).append(row)
+                groups.setdefault((namespace, name.lower()), []).append(row)
         return iter(groups.values())
 
     def _pod_cells(self, group: list[_ContainerRow]) -> list[str]:

@@ -17,12 +17,14 @@ import numpy as np
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.dates import timedelta_seconds
-from podfit.scenarios.formats.prices import split_price
+from podfit.scenarios.formats.prices import split_price, unit_in
+from podfit.scenarios.formats.units import BYTES, CORES, SECONDS
 from podfit.scenarios.limits import MAX_PODS
 
 _DELIMITERS = ",;\t|"
 _SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
 _HAS_CURRENCY = re.compile(r"[$€£¥₹]|\b[A-Z]{3}\b").search
+_UNITS = frozenset((*BYTES, *CORES, *SECONDS))
 _END = "\0end"
 """Follows the last line. It ends up inside a cell only if a quote is never closed."""
 HEADER_SEARCH = 50
@@ -71,7 +73,33 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
     (_, header), *rows = lines[header_number:]
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
     numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
-    return Sheet(source, header, rows, _notation(numbers, delimiter), lines[:header_number])
+    return with_units_in_header(Sheet(source, header, rows, _notation(numbers, delimiter), lines[:header_number]))
+
+
+def with_units_in_header(sheet: Sheet) -> Sheet:
+    """If the first row holds only units, the sheet without it, and with titles such as `memory (GiB)`."""
+    rows = list(sheet.rows)
+    place, cells = rows[0] if rows else ("", [])
+    units = [cell.strip("()[]-") for cell in cells]
+    stated = [
+        (index, title, unit) for index, (title, unit) in enumerate(zip(sheet.header, units, strict=False)) if unit
+    ]
+    is_all_units = all(unit.lower() in _UNITS or _is_price_unit(title, unit) for _, title, unit in stated)
+    # A row that starts with a name, such as `m`, is data.
+    if not cells or units[0] or not is_all_units:
+        return sheet._replace(rows=rows)
+    header = list(sheet.header)
+    for index, title, unit in stated:
+        own = re.split(r"[\s_()\[\]-]+", title.lower().rstrip(")]"))[1:]
+        if not own or own[-1] not in _UNITS:
+            header[index] = f"{title} ({unit})"
+        elif own[-1] != unit.lower():
+            raise InputError(f"{place}: {title}: the row of units says {unit!r}; name the unit in one place")
+    return sheet._replace(header=header, rows=rows[1:])
+
+
+def _is_price_unit(title: str, unit: str) -> bool:
+    return title.lower() == "price" and not unit_in(unit)[1]
 
 
 def normalized(text: str) -> str:
@@ -106,7 +134,7 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
                 return
             if cells and cells[-1].endswith(_END):
                 raise InputError(f"a quote is never closed, in the row of {cells[0][:40]!r}")
-            if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith("# "):
+            if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith(("# ", "```")):
                 yield f"line {reader.line_num}", ["" if cell == "<none>" else cell for cell in stripped]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None

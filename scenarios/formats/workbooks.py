@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
-from podfit.scenarios.formats.sheets import HEADER_SEARCH, Sheet, cell_text, header_among, normalized
+from podfit.scenarios.formats.sheets import (
+    HEADER_SEARCH,
+    Sheet,
+    cell_text,
+    header_among,
+    normalized,
+    with_units_in_header,
+)
 from podfit.scenarios.formats.unknown_columns import looks_like_data
 from podfit.scenarios.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS
 
@@ -61,7 +68,7 @@ def read_tabs(data: bytes, source: str, is_column: Callable[[str], bool]) -> lis
         table = None
         if known and worksheet.sheet_state == "visible":
             rows = [(f"sheet {worksheet.title!r}, {place}", cells) for place, cells in lines]
-            table = Sheet(source, lines[start][1], rows[start + 1 :], above_header=rows[:start])
+            table = with_units_in_header(Sheet(source, lines[start][1], rows[start + 1 :], above_header=rows[:start]))
         tabs.append(Tab(worksheet.title, table, any(looks_like_data(" ".join(cells)) for _, cells in lines)))
     if not any(tab.table for tab in tabs):
         raise NoTableError("no header was found in any visible sheet: a table needs a `name` column")

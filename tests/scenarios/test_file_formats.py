@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 import yaml
 
-from podfit import InputError, load
+from podfit import InputError, load, size
 from podfit.scenarios.formats import documents, workbooks
 from podfit.scenarios.formats.sources import read_sheet
 from tests.builders import as_list, deployment, live, node, pod
@@ -261,3 +261,35 @@ def test_the_largest_machines_and_a_cell_with_its_unit_are_believed(tmp_path):
 def test_a_nodes_price_may_name_its_currency_and_period(tmp_path, title, cell):
     cluster = load(saved(tmp_path, "nodes.csv", f"name,cpu,{title}\nn,4,{cell}\n"))
     assert (cluster.snapshot.nodes[0].price, cluster.inventory.price_unit.period) == (73, "month")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,replicas,cpu,memory\n,-,m,(GiB)\nweb,1,500,2\n",
+        "name,replicas,CPU (m),memory_gib\n,,m,GiB\nweb,1,500,2\n",
+        "```csv\nname,cpu,memory\nweb,500m,2Gi\n```\n",
+        "name,replicas,cpu,memory\nweb,1E+00,500m,2Gi\n",
+        "workload,container,cpu,memory\nweb,a,200m,1Gi\nWEB,b,300m,1Gi\n",
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    cluster = load(saved(tmp_path, "pods.csv", text))
+    assert (pending(cluster), requests_of(cluster, "web")) == (["web"], {"cpu": 500, "memory": 2 * GI})
+
+
+def test_a_workbook_may_have_a_row_of_units(tmp_path):
+    rows = [["name", "cpu", "memory", "price"], [None, "cores", "GiB", "USD/month"], ["n", 4, 16, 73]]
+    cluster = load(saved(tmp_path, "plan.xlsx", workbook(Nodes=rows)))
+    assert cluster.snapshot.nodes == load(nodes={"name": "n", "cpu": 4, "memory": "16Gi", "price": 73}).snapshot.nodes
+
+
+def test_a_row_of_units_may_not_contradict_the_header(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: memory_mib: the row of units says 'GiB'"):
+        load(saved(tmp_path, "pods.csv", "name,memory_mib\n,GiB\nweb,2\n"))
+
+
+@pytest.mark.parametrize("text", ["", "name,cpu,price\n"])
+def test_an_empty_catalog_file_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match=r"types.csv: the catalog has no row"):
+        size(load(pod("a", 1)), saved(tmp_path, "types.csv", text))
