@@ -54,7 +54,7 @@ def merged(caveats: Iterable[Caveat]) -> list[Caveat]:
 
 
 def standing_against_no(caveats: Iterable[Caveat]) -> list[Caveat]:
-    """For an answer that the search showed to be a no. Those that could overturn either answer now forbid it."""
+    """The caveats of a search that showed a no. Those that could overturn either answer now forbid that no."""
     return [replace(each, hides="capacity") if each.id in EITHER_WAY else each for each in caveats]
 
 

@@ -61,7 +61,7 @@ class InstanceType(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def instance_type(name: str) -> InstanceType | None:
-    """None for a name that follows no cloud's scheme."""
+    """What the name tells of the machine; None for a name that follows no cloud's scheme."""
     if found := _AWS.fullmatch(name):
         if found["category"] == "mac":
             return None

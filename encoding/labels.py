@@ -83,7 +83,7 @@ class LabelIndex:
 
 
 class LazyLabelIndex(LabelIndex):
-    """For objects with many labels of which few are ever read, such as nodes. It scans them for each key that is."""
+    """An index that scans its objects for each key on first use. It suits nodes, of whose many labels few are read."""
 
     def __init__(self, objects: Sequence[Mapping[str, str]]) -> None:
         super().__init__(())

@@ -12,7 +12,10 @@ from podfit.encoding.constraints import Counter
 
 
 class OccupiedNodes:
-    """For counters whose domains are the nodes. Its owner adds to `stale` each counter whose pods change."""
+    """Counts, on each node, the counters that have a pod there.
+
+    It is for counters whose domains are the nodes. Its owner adds to `stale` each counter whose pods change.
+    """
 
     def __init__(self, counters: Iterable[Counter], nodes: int) -> None:
         self._times = collections.Counter(counters)

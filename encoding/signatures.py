@@ -45,6 +45,8 @@ class Traits(Value, frozen=True):
 
 @dataclass(frozen=True)
 class Signatures:
+    """The signatures of a snapshot, and which pod has which."""
+
     of_pod: Ints
     """(pods,): the signature of each pod of the snapshot."""
     of_foreseen: Ints
@@ -66,8 +68,9 @@ class Signatures:
 
 
 def sign(snapshot: Snapshot, marks: Mapping[int, Hashable] | None = None) -> Signatures:
-    """Signatures are numbered in the order of their first pods. Those of the DaemonSets and foreseen pods follow.
+    """Gives each pod of a snapshot its signature.
 
+    Signatures are numbered in the order of their first pods. Those of the DaemonSets and foreseen pods follow.
     `marks` sets some bound pods apart, by their indices: they share a signature only if their marks are equal.
     """
     marks = marks or {}

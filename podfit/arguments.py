@@ -22,7 +22,7 @@ P = ParamSpec("P")
 
 
 def takes_one_input(question: Callable[P, T]) -> Callable[P, T]:
-    """For a question with one positional parameter: a call with more is told how to pass several files."""
+    """Decorates a question that takes one input, so that a call with more is told how to pass several files."""
 
     @wraps(question)
     def checked(*inputs: P.args, **options: P.kwargs) -> T:

@@ -38,7 +38,10 @@ class Scope:
     """Pods leave their nodes in another way than by eviction."""
 
     def caveats(self) -> list[Caveat]:
-        """What is unknown of an unmoved pod cannot spoil the plan. It may hide a better one, as capacity would."""
+        """The caveats that touch this part.
+
+        What is unknown of an unmoved pod cannot spoil the plan. It may hide a better one, as capacity would.
+        """
         found = self.snapshot.caveats_for(
             self.scheduled,
             evicts=self.evicts,
@@ -122,5 +125,5 @@ class Claims:
         return "optimal" if optimal and not (self.against_yes or self.against_no) else "feasible"
 
     def within(self, scope: Scope, shown: bool | None = None) -> Claims:
-        """Those of one part of the answer, such as one case of a drain. The scope lies within the answer's own."""
+        """The claims of one part of the answer, such as one case of a drain, whose scope lies within its own."""
         return Claims([scope], self.assumed, shown) if self.caveats else self

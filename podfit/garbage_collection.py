@@ -14,7 +14,7 @@ def collect_rarely() -> None:
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Only for a while, where the process is the caller's."""
+    """Makes garbage collections rare inside the block, and then puts the caller's thresholds back."""
     usual = gc.get_threshold()
     collect_rarely()
     try:

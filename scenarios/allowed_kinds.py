@@ -66,7 +66,10 @@ def _region_of(node: Node) -> str:
 def of_architectures(
     candidates: list[CandidateType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
 ) -> list[CandidateType]:
-    """Those of the `chosen` or else the cluster's: an image may be built for one alone, and no scheduler knows it."""
+    """The types of the `chosen` architectures, or else of the cluster's.
+
+    An image may be built for one alone, and no scheduler knows it.
+    """
     running = new_nodes.workers.nodes or new_nodes.machines.nodes
     in_use = {
         well_known(node.labels, ARCH) or new_nodes.arch_of_type(well_known(node.labels, INSTANCE_TYPE))
@@ -97,7 +100,7 @@ def of_architectures(
 def of_capacity_types(
     candidates: list[CandidateType], new_nodes: NewNodes, chosen: Collection[str], notes: list[str]
 ) -> list[CandidateType]:
-    """Those of the `chosen` or else the cluster's.
+    """The types of the `chosen` capacity types, or else of the cluster's.
 
     With no nodes to go by, spot nodes are bought only if there are no others, or if a taint makes pods opt in to them.
     """
@@ -137,7 +140,9 @@ def burstable_types(offerings: Offerings) -> list[str]:
 
 
 def without_burstable(offerings: Offerings, nodes: Sequence[Node], notes: list[str]) -> Offerings:
-    """For replacing nodes. A burstable type is cheap because it does not sustain its cores, so it saves nothing.
+    """The offerings that may replace nodes.
+
+    A burstable type is cheap because it does not sustain its cores, so it saves nothing.
 
     It is still offered if the cluster has such nodes, or if the catalog has no others.
     """

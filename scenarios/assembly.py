@@ -62,6 +62,7 @@ class Assembly:
 
 
 def assemble(inventory: Inventory, options: Options) -> Assembly:
+    """The cluster that the controllers and the API server would make of what was read."""
     return Assembler(inventory, options).run()
 
 

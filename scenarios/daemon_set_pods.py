@@ -17,7 +17,7 @@ from podfit.scenarios.workloads.templates import BuiltTemplate
 
 
 def draft_standing_for(template: Template) -> Draft:
-    """For the pods of a DaemonSet of which only the finished template is left, as its nodes were taken away."""
+    """A draft for the pods of a DaemonSet of which only the finished template is left, as its nodes were taken away."""
     spec = api.PodSpec((api.Container("main"),))
     return Draft(spec, template.namespace, template.labels, admitted=True, row=template.workload, copied=template)
 

@@ -33,7 +33,7 @@ TAINT_RULES = "devicetaintrules.resource.k8s.io"
 
 
 def selector_caveats(claims: Iterable[DeviceClaim], devices: Collection[Device], subject: str) -> Iterator[Caveat]:
-    """For the selectors that fail on one of the devices, and the devices that suit but are not understood."""
+    """The caveats of selectors that fail on one of the devices, and of devices that suit but are not understood."""
     for request in dict.fromkeys(requests_of(claims)):
         for device in devices:
             passes, failure = verdict(request.selectors, device)
@@ -57,7 +57,7 @@ def _evicts(device: Device, request: DeviceRequest) -> bool:
 
 
 def eviction_caveats(pods: Iterable[Pod], nodes: Mapping[str, Node], network: DeviceSet) -> Iterator[Caveat]:
-    """For the running pods that a taint of their devices is about to delete."""
+    """The caveats of the running pods that a taint of their devices is about to delete."""
     own = {name: node.devices.devices for name, node in nodes.items() if node.devices}
     tainted = {name for name, devices in own.items() if any(each.taints for each in devices)}
     if any(each.taints for each in network.devices):

@@ -55,7 +55,7 @@ class NodeCaveats:
 
 
 def nodes_open_to(spec: PodSpec, table: NodeTable) -> list[Node]:
-    """Those of the table that the pod's selectors and tolerations let it on to."""
+    """The nodes of the table that the pod's selectors and tolerations let it on to."""
     if not len(table) or not (tolerated := table.tolerated_by(spec)).any():
         return []
     chosen = tolerated & table.selected_by(spec) & (~table.cordoned | tolerates(spec.tolerations, CORDON))

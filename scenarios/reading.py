@@ -47,7 +47,10 @@ def read_into(
     *,
     needs_columns: bool = False,
 ) -> Inventory:
-    """With `needs_columns`, each header that the option `columns` names must be in some table."""
+    """Reads the sources into the inventory, and returns it.
+
+    With `needs_columns`, each header that the option `columns` names must be in some table.
+    """
     reader = SourceReader(inventory, options.namespace, options.columns)
     with collector_paused():
         reader.read([sources])

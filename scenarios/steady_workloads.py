@@ -49,7 +49,10 @@ class SteadyWorkloads:
 
 
 def steady_workloads(cluster: Cluster, release: Inventory) -> SteadyWorkloads:
-    """None is steady under a release that changes nodes or has custom resources, as those may reach any workload."""
+    """The workloads whose controllers have nothing to do.
+
+    None is steady under a release that changes nodes or has custom resources, as those may reach any workload.
+    """
     return _SteadySearch(cluster, release).run()
 
 

@@ -31,7 +31,10 @@ def new_nodes_beside(inventory: Inventory, nodes: Mapping[str, Node], drafts: It
 
 
 def completed_table_nodes(inventory: Inventory, nodes: Mapping[str, Node], new_nodes: NewNodes) -> dict[str, Node]:
-    """Those of the `nodes` that come from tables. Nodes that differ only by name are worked out once."""
+    """Those of the `nodes` that come from tables, with what a real node would have.
+
+    Nodes that differ only by name are worked out once.
+    """
     completed = {}
     models: dict[object, Node] = {}
     for name, node in nodes.items():

@@ -36,7 +36,7 @@ class PodNodeMatrices:
 
 
 def matrices_of(prepared: Prepared, most: int | None = None) -> PodNodeMatrices:
-    """With `most`, only that many signatures have rows: those with most pods."""
+    """The matrices of the pending pods. With `most`, only that many signatures have rows: those with most pods."""
     state = prepared.problem.start
     resources = prepared.encoding.resources
     signatures, rows, sizes = np.unique(prepared.problem.queue, return_inverse=True, return_counts=True)

@@ -19,7 +19,7 @@ _SIDE_GOAL_SECONDS = 1.0
 
 
 def priorities(problem: Problem) -> list[int]:
-    """Of the pending pods, highest first."""
+    """The priorities of the pending pods, highest first."""
     tiers: list[int] = np.unique(problem.encoding.priority[problem.asked > 0])[::-1].tolist()
     return tiers
 

@@ -61,7 +61,9 @@ def place_batch(
     seed: int = 0,
     share: float = 1.0,
 ) -> BatchPlacement:
-    """With `prefer` None, the search ends once admission is settled.
+    """Places a problem's pending pods under a policy, and checks the plan.
+
+    With `prefer` None, the search ends once admission is settled.
 
     The search has a `share` of the time that kube-scheduler's pass leaves.
     """

@@ -134,7 +134,7 @@ class Prepared:
 
 
 def prepare_in_queue_order(snapshot: Snapshot, before: int | None = None) -> Prepared:
-    """As `Prepared`, but a DaemonSet pod is charged first only where that cannot change what fits.
+    """A `Prepared` in which a DaemonSet pod is charged first only where that cannot change what fits.
 
     kube-scheduler takes a pod of higher priority before it, and tries it again once other pods have been bound. Among
     pods of its own priority it does come first. `before` is as for `Prepared.contested_daemons`.

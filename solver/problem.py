@@ -52,7 +52,7 @@ class MovablePods:
 
 
 class Problem:
-    """It never changes the state that it is given.
+    """Pods to place on the nodes of a state. It never changes the state that it is given.
 
     Parameters
     ----------

@@ -20,7 +20,7 @@ class Quota(NamedTuple):
 
 
 def queue_quotas(start: State, wanted: Ints, running: Ints) -> list[Quota]:
-    """Those that the `wanted` pods (signatures,) could exceed, beside the pods of a state.
+    """The limits of queues that the `wanted` pods (signatures,) could exceed, beside the pods of a state.
 
     The `running` ones are among the wanted. They keep their part of a queue that is over its limit already.
     """

@@ -79,12 +79,12 @@ def _compare(one: Boxed, other: Boxed) -> int:
 
 
 def environment() -> cel.Env:
-    """That of device selectors."""
+    """The CEL environment of device selectors."""
     return _environment({"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)})
 
 
 def environment_of(variables: Iterable[str]) -> cel.Env:
-    """With those variables, of any type."""
+    """A CEL environment with those variables, of any type."""
     return _environment(dict.fromkeys(variables, cel.Type.DYN))
 
 

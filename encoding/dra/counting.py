@@ -49,7 +49,10 @@ def _is_admin(need: DeviceNeed) -> bool:
 
 
 class Counting:
-    """For some layouts, and the claims of each kind of pod. `users` is how many pods share each named claim."""
+    """Turns the claims of each kind of pod into sums over some layouts of devices.
+
+    `users` is how many pods share each named claim.
+    """
 
     def __init__(self, layouts: Sequence[DeviceLayout], kinds: Sequence[Claims], users: Mapping[str, int]) -> None:
         self._layouts = layouts

@@ -46,7 +46,7 @@ def mig_profile(device: Device) -> str:
 
 
 def compute_slices(profile: str) -> int:
-    """Those of a MIG profile."""
+    """How many compute slices there are in a MIG profile."""
     slices = re.search(r"([1-7])g\.", profile)
     return int(slices[1]) if slices else 0
 

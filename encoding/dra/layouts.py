@@ -92,7 +92,7 @@ def _consumed(request: DeviceRequest, device: Device) -> Amounts | None:
 
 
 def requests_of(claims: Iterable[DeviceClaim]) -> list[DeviceRequest]:
-    """With every alternative of each first-available list."""
+    """The device requests of the claims, with every alternative of each first-available list."""
     return [request for claim in claims for alternatives in claim.requests for request in alternatives]
 
 

@@ -27,7 +27,7 @@ Grants = tuple[Grant, ...]
 
 
 def claim_table(snapshot: Snapshot, nodes: NodeTable) -> ClaimTable | None:
-    """None where no pod claims a device."""
+    """The table of a snapshot's claims against its devices; None where no pod claims a device."""
     templates: list[Template] = [*(pod.template for pod in (*snapshot.pods, *snapshot.foreseen)), *snapshot.daemon_sets]
     specs = [template.spec for template in templates if template.spec.device_claims]
     return ClaimTable(snapshot, nodes, dict.fromkeys(specs)) if specs else None
@@ -183,7 +183,7 @@ def _could_get(layout: DeviceLayout, claim: DeviceClaim, grants: Grants) -> bool
 
 
 def own_claims(claims: Claims) -> Claims:
-    """Those that no other pod can share."""
+    """The claims that no other pod can share."""
     return tuple(claim for claim in claims if not claim.name)
 
 

@@ -23,7 +23,7 @@ leaves the hashes in stored results as they are. `policy` was a key of `place` a
 
 
 def inputs_hash(inputs: Inputs, keys: QuestionKeys) -> str:
-    """Of inputs whose files have been replaced by their digests."""
+    """The hash of a run's inputs, whose files have been replaced by their digests."""
 
     def hashed(values: Mapping[str, Any]) -> dict[str, Any]:
         return {

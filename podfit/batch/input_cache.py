@@ -29,7 +29,7 @@ class PickledObject:
 
 
 def digests(inputs: Inputs) -> set[str]:
-    """Those of all the files, frames and Clusters among the inputs."""
+    """The digests of all the files, frames and Clusters among the inputs."""
     found: set[str] = set()
 
     def note(source: InMemoryFile | PickledObject) -> None:

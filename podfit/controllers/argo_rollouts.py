@@ -17,7 +17,10 @@ class StepSizes(NamedTuple):
 
 
 class ArgoRollout(Deployment):
-    """It goes through the weights of its steps, and begins a step only once the pods of the one before are ready."""
+    """The controller of one Rollout.
+
+    It goes through the weights of its steps, and begins a step only once the pods of the one before are ready.
+    """
 
     def sync(self) -> None:
         if self.strategy.paused:
@@ -54,7 +57,9 @@ class ArgoRollout(Deployment):
 
 
 def sizes_nearest_to(weight: int, size: int, *, may_surge: bool) -> StepSizes:
-    """For a canary that gets its share of the traffic by its share of the pods. Each version keeps a pod if it can.
+    """The sizes of a canary that gets its share of the traffic by its share of the pods.
+
+    Each version keeps a pod if it can.
 
     It may take one pod more than `size`: 20% of 3 is 1 new pod beside 3 old ones, as 1/4 is nearer than 1/3.
     """

@@ -12,7 +12,10 @@ from podfit.scenarios.workloads.updates import UpdateStrategy
 
 @dataclass(eq=False)
 class Deployment:
-    """It only sets the sizes of its ReplicaSets, through `resize`. They create and delete the pods."""
+    """The controller of one Deployment.
+
+    It only sets the sizes of its ReplicaSets, through `resize`. They create and delete the pods.
+    """
 
     resize: Callable[[Replicas, int], None]
     new: Replicas

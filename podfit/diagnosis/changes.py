@@ -240,7 +240,7 @@ def preferred_affinity(spec: PodSpec) -> Iterator[RuleRelaxation]:
 
 
 def soft_spread(key: str, terms: int) -> RuleRelaxation:
-    """For a pod with so many hard spread constraints over that node label."""
+    """The change that makes preferences of a pod's `terms` hard spread constraints over the node label `key`."""
 
     def edit(spec: PodSpec) -> PodSpec:
         spread = (replace(each, hard=False) if each.topology_key == key else each for each in spec.spread)

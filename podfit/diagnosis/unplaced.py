@@ -43,7 +43,10 @@ def unplaced_table(prepared: Prepared, plan: Bindings, refusals: Mapping[int, st
 
 
 def untried_table(prepared: Prepared) -> Table:
-    """For a search that had no time to begin. It builds no pod's rules, as that takes seconds in a large cluster."""
+    """The table of unplaced pods for a search that had no time to begin.
+
+    It builds no pod's rules, as that takes seconds in a large cluster.
+    """
     rows = []
     for index in np.concatenate([prepared.stuck_daemons, prepared.queued]).tolist():
         pod = prepared.snapshot.pods[index]

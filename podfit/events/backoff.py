@@ -15,7 +15,10 @@ _RETRY_PERIOD = POOL_TIMEOUT + _POOL_PERIOD
 
 
 class Backoff:
-    """With `ends_early`, an entry may be tried before its delay is over if no other is ready."""
+    """How long a failed entry waits before its next attempt.
+
+    With `ends_early`, an entry may be tried before its delay is over if no other is ready.
+    """
 
     def __init__(self, initial: float, longest: float, *, ends_early: bool) -> None:
         self._initial = initial

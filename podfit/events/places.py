@@ -18,7 +18,10 @@ Heap: TypeAlias = list[tuple[Any, ...]]
 
 
 class Places:
-    """With `by_arrival`, a failed attempt does not send an entry behind its equals."""
+    """The entries of the queue, by the place in which each waits.
+
+    With `by_arrival`, a failed attempt does not send an entry behind its equals.
+    """
 
     def __init__(self, backoff: Backoff, *, by_arrival: bool) -> None:
         self._backoff = backoff

@@ -21,7 +21,10 @@ class AlreadyQueuedError(ValueError):
 
 
 class SchedulingQueue:
-    """With `by_arrival`, a failed attempt does not send an entry behind its equals."""
+    """kube-scheduler's queue of pods and gangs.
+
+    With `by_arrival`, a failed attempt does not send an entry behind its equals.
+    """
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from podfit.scenarios.kinds.karmada import BoundResource, ClusterAffinity, Membe
 
 
 class SchedulingError(Exception):
-    """With the reason and the message of the binding's `Scheduled` condition."""
+    """A binding cannot be scheduled. It has the reason and the message of the binding's `Scheduled` condition."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

@@ -67,7 +67,7 @@ def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool
 
 
 def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> None:
-    """As `check_target`, with every file that has been read as the inputs."""
+    """Refuses a path that podfit has read as input, as `check_target` does, or that exists unless `overwrite`."""
     check_target(path, list(files_read), scripts=scripts)
     if not overwrite and os.path.lexists(path):
         raise InputError(f"export: {path}: the file exists; pass overwrite=True to replace it")

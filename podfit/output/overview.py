@@ -25,7 +25,10 @@ class Topic(NamedTuple):
 
 @dataclass(frozen=True)
 class Overview:
-    """It claims no more than the verdict. The rest of the report leaves out what is shown here."""
+    """The opening of a report.
+
+    It claims no more than the verdict. The rest of the report leaves out what is shown here.
+    """
 
     headline: str
     figures: Sequence[KeyFigure]

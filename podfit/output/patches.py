@@ -80,7 +80,10 @@ class Patch(NamedTuple):
 
 
 def patches_for(steering: Mapping[Owner, Steering], targets: Mapping[Owner, PatchTarget]) -> list[Patch]:
-    """In the order of kinds and names. A workload to which nothing is added has none."""
+    """The patch of each steered workload, in the order of kinds and names.
+
+    A workload to which nothing is added has none.
+    """
     additions = {each: _additions(each) for each in set(steering.values())}
     return [Patch(targets[owner], additions[each]) for owner, each in sorted(steering.items()) if additions[each]]
 

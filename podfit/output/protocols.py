@@ -21,7 +21,7 @@ class AnswerData(Protocol):
 
 
 class AnswerText(AnswerData, Protocol):
-    """With the words that go with them."""
+    """An answer's figures and tables, with the words that go with them."""
 
     warnings: list[str]
 

@@ -20,7 +20,10 @@ _FIGURES = {
 
 
 class WaitFigures(NamedTuple):
-    """In seconds. Each is None if it rests on a job that has not started, or if there are no jobs."""
+    """Statistics of the jobs' waits, in seconds.
+
+    Each is None if it rests on a job that has not started, or if there are no jobs.
+    """
 
     mean: float | None
     median: float | None

@@ -34,7 +34,7 @@ _Dumper.add_representer(str, _represent_text)
 
 
 def yaml_file(documents: Iterable[Document], comments: Iterable[str]) -> bytes:
-    """It starts with `SIGNATURE`, and then a paragraph for each comment."""
+    """The documents as a YAML file. It starts with `SIGNATURE`, and then a paragraph for each comment."""
     lines = (line for comment in comments for line in textwrap.wrap(printable(comment), _COMMENT_WIDTH))
     head = SIGNATURE + "".join(f"# {line}\n" for line in lines)
     return (head + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False)).encode()

@@ -51,7 +51,7 @@ def literal(text: object, longest: int = 36) -> str:
 
 
 def rounded(value: float) -> str:
-    """With the fewer decimals, the larger it is."""
+    """A number as text, with one decimal from 100 on and two below."""
     if abs(value) < 1:
         return number(float(value))
     return number(round(float(value), 1 if abs(value) >= 100 else 2))

@@ -25,7 +25,7 @@ class PackedAnswer(EncodedAnswer, Protocol):
 
 
 class ComparedAnswer(PackedAnswer, Protocol):
-    """With kube-scheduler's plan for the same pods."""
+    """An answer that also has kube-scheduler's plan for the same pods."""
 
     outcome: BatchPlacement
 

@@ -57,7 +57,7 @@ def outage_scope(snapshot: Snapshot) -> Iterator[Scope]:
 
 
 def failing_now_words(failing: Collection[Outage]) -> str:
-    """It follows "as", and ends with a full stop."""
+    """A clause on the losses that the cluster fails even now. It follows "as", and ends with a full stop."""
     first = next(iter(failing))
     text = f"the cluster is not sure to survive the loss of {_noun(first.label)} {first.value} even now."
     if workloads := dict.fromkeys(name for each in failing for _, name in each.stranded.values()):
@@ -68,7 +68,7 @@ def failing_now_words(failing: Collection[Outage]) -> str:
 def sentences(
     snapshot: Snapshot, plan: SavingPlan, tables: Mapping[str, Table], resilience: Resilience
 ) -> Iterator[str]:
-    """For a plan that removes nodes."""
+    """The summary's sentences on what a plan that removes nodes gives up."""
     lost = tables["lost"].rows()
     for what, count in Counter(row["what"] for row in lost).items():
         sentence, noun = _LOST[what]

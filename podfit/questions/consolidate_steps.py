@@ -29,7 +29,9 @@ def apply_order_table(cluster: Cluster, plan: SavingPlan) -> Table:
 
 
 def waves_of(cluster: Cluster, plan: SavingPlan) -> tuple[Wave, ...]:
-    """One that adds nodes, cordons those that go and evicts their pods; then one for each workload to apply in turn."""
+    """The waves of a plan: one that adds nodes, cordons those that go and evicts their pods; then one for each workload
+    to apply in turn.
+    """
     moves = plan.rearrangement.moves.columns
     if not plan.by_scheduler and (moves["pod"] or plan.pending_placed):
         raise InputError(

@@ -25,7 +25,7 @@ from podfit.solver.running import Running
 
 
 class FreeDevices(NamedTuple):
-    """Of one node, beside the whole GPUs of its device plugin."""
+    """The free devices of one node, beside the whole GPUs of its device plugin."""
 
     installed: int
     whole: int

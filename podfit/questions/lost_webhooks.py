@@ -10,7 +10,10 @@ from podfit.solver.losses.displacement import Displacement, RunningCluster
 
 
 def caveats_of_lost_webhooks(cluster: RunningCluster, losses: Sequence[Displacement]) -> Iterator[Caveat]:
-    """In a drain, a webhook's pod may still answer for its own replacement while it ends. A budget makes that sure."""
+    """The caveats for webhooks that may stay down after one of the losses.
+
+    In a drain, a webhook's pod may still answer for its own replacement while it ends. A budget makes that sure.
+    """
     pods = cluster.snapshot.pods
     webhooks = [(each, servers_of(each, pods)) for each in cluster.snapshot.needed_webhooks]
     for loss in losses if webhooks else ():

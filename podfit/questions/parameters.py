@@ -25,7 +25,7 @@ class DocumentedParameter:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[DocumentedParameter]:
-    """In the order of the signature, without `self` and `**keywords`."""
+    """A function's parameters in the order of the signature, without `self` and `**keywords`."""
     descriptions = {}
     for names, text in _ENTRY.findall(inspect.getdoc(function) or ""):
         for name in names.split(","):

@@ -17,7 +17,9 @@ _CLASS = "whole-gpus.podfit"
 
 
 def plain_worker(cluster: Cluster, gpus: int | None, notes: list[str]) -> list[dict[str, Any]]:
-    """Its objects. It tolerates the taints of GPU nodes, but not those that Kubernetes puts on an unhealthy node.
+    """The objects of a worker that asks only for GPUs.
+
+    It tolerates the taints of GPU nodes, but not those that Kubernetes puts on an unhealthy node.
 
     It asks for `nvidia.com/gpu`, unless a claim reaches more of the cluster's GPUs.
     """

@@ -42,7 +42,7 @@ def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Clust
 
 
 def caveats_of_unplaced(snapshot: Snapshot, unplaced: Table) -> list[Caveat]:
-    """Of the pods that a plan leaves out for lack of room which another queue of Volcano or KAI has or wants."""
+    """The caveats of pods that are left out for room which another queue of Volcano or KAI has or wants."""
     curable = {each.value for each in (Reason.NO_ROOM, Reason.RULE, Reason.GANG, Reason.WAITING, Reason.NOT_TRIED)}
     reasons = zip(unplaced.columns["pod"], unplaced.columns["reason"], strict=True)
     names = {name for name, reason in reasons if reason in curable}

@@ -38,7 +38,10 @@ def cluster_costs(found: FleetFindings, offers: Offers) -> ClusterCosts:
 
 
 def headline(answer: AnswerData, found: FleetFindings, costs: ClusterCosts, by_karpenter: bool) -> str:
-    """It recommends a purchase only if the answer is a proved yes. `by_karpenter`: the user creates no node."""
+    """The first sentence of the overview.
+
+    It recommends a purchase only if the answer is a proved yes. `by_karpenter`: the user creates no node.
+    """
     figures = answer.figures()
     nodes = len(found.new_nodes)
     purchase = f"{counted(nodes, 'node')} for {costs.by_month(found.chosen.cost)}"

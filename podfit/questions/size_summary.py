@@ -17,7 +17,7 @@ from podfit.scenarios.offers import Offers
 
 
 def about_the_plan(found: FleetFindings, survives: bool | None) -> Iterator[str]:
-    """For the packed fleet: what its plan covers, and what kube-scheduler would make of it."""
+    """Sentences on the packed fleet: what its plan covers, and what kube-scheduler would make of it."""
     if found.exposed:
         yield f"No spares were found that cover the loss of {listing(found.exposed, 5)}."
     elif survives:

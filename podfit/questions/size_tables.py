@@ -72,7 +72,7 @@ class PricedFleet:
 
 
 def priced_fleets(fleets: Fleets) -> dict[str, PricedFleet]:
-    """Those that were found, by policy. `packing_profile` stands for kube-scheduler under `MostAllocated`.
+    """The fleets that were found, by policy. `packing_profile` stands for kube-scheduler under `MostAllocated`.
 
     That one is listed only if it saves something.
     """

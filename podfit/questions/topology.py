@@ -61,7 +61,8 @@ class Levels:
 
 
 def topology_levels(cluster: Cluster, given: str | Sequence[str], pods: Sequence[Pod] = ()) -> Levels:
-    """Those given; or else those of a Kueue Topology, those that gangs are held to, or the tiers of the HyperNodes.
+    """The levels that are `given`; or else those of a Kueue Topology, those that gangs are held to, or the tiers of the
+    HyperNodes.
 
     The tiers come first if one of the `pods` is held to a HyperNode.
     """

@@ -15,7 +15,10 @@ from podfit.simulation.cluster import SimulatedCluster
 
 
 class Bystanders:
-    """Only preemption ends such a pod, and its controller would then create one like it. That is done here."""
+    """Pods that are in the simulated cluster without a controller.
+
+    Only preemption ends such a pod, and its controller would then create one like it. That is done here.
+    """
 
     def __init__(self, cluster: SimulatedCluster, steady: SteadyWorkloads | None) -> None:
         self._cluster = cluster

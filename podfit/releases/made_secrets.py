@@ -13,7 +13,7 @@ _CERTIFICATE_GENERATOR = "kube-webhook-certgen"
 
 
 def secrets_made_by(manifest: Manifest) -> list[str]:
-    """Their names. They are in the object's namespace."""
+    """The names of the Secrets that an object has an operator or a Job make, in its own namespace."""
     names: list[Any] = []
     match manifest.identity[:2]:
         case "cert-manager.io", "Certificate":

@@ -15,7 +15,7 @@ from podfit.solver.sequential.uncontended import are_interchangeable, has_ample_
 
 
 def without_needless_doubts(caveats: list[Caveat], cluster: Snapshot, release: Release) -> list[Caveat]:
-    """Without the caveat of another scheduler's scores, if they cannot matter."""
+    """The caveats without that of another scheduler's scores, if they cannot matter."""
     others = [each for each in caveats if each.id != "other-scheduler"]
     return caveats if len(others) < len(caveats) and _choice_may_matter(cluster, release) else others
 

@@ -15,7 +15,9 @@ from podfit.solver.queues.limits import held_at_limits
 
 
 def queue_caveats(release: Release, cluster: Snapshot, existing: Mapping[WorkloadKey, Sequence[Pod]]) -> list[Caveat]:
-    """None if the queues take all pods both at the start of the release's surge and at its end.
+    """The caveats of queues that may hold a release back.
+
+    There are none if the queues take all pods both at the start of the release's surge and at its end.
 
     `cluster` has the nodes, the namespaces and the queues.
     """

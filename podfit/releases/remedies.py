@@ -256,7 +256,7 @@ class MoreNodes(RolloutRemedy):
 
 
 class SeveralChanges(RolloutRemedy):
-    """For a release that no one kind of change frees."""
+    """A mix of changes, for a release that no one kind of change frees."""
 
     kind = "several"
 

@@ -39,7 +39,7 @@ class LaterEvictions:
 
 @dataclass(frozen=True)
 class Wave:
-    """Its parts happen in the order of these fields."""
+    """One stage of a runbook. Its parts happen in the order of these fields."""
 
     gone: tuple[str, ...] = ()
     """The user deletes these nodes, which earlier waves have drained, and the wave begins once they are gone."""

@@ -41,10 +41,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def due_time(entry: QueueEntry) -> float:
-    """Its arrival, deferred by its expected work: its time, multiplied by its GPUs or, if those are more, its pods.
-
-    In the plain order of arrival, a burst of large jobs keeps every small one waiting until the last of them has run.
-    """
+    """An entry's arrival, deferred by its expected time multiplied by its GPUs or, if those are more, its pods."""
     size = max(sum(gpus_of(pod.template) for pod in entry.pods), len(entry.pods))
     return min(pod.created_at for pod in entry.pods) + min(size * entry.expected_seconds, _LONGEST_DEFERRAL)
 

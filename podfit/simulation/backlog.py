@@ -61,10 +61,7 @@ class Backlog:
 
 
 class RankedBacklog(Backlog):
-    """For a scheduler that keeps its own order: by priority, then by `due_time` or with the shortest job first.
-
-    An entry that lacks room is tried again only once there is room for it.
-    """
+    """The backlog of a scheduler with its own order: by priority, then by `due_time` or the shortest job first."""
 
     def __init__(
         self, cluster: SimulatedCluster, backfill: Backfill, *, shortest_first: bool, preemption: bool

@@ -18,10 +18,7 @@ OF_WAITS_ALONE = ("queue-backoff", "queue-partial", "queue-waits", "webhook-wait
 
 
 def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Caveat]:
-    """Of the first objects and all that events applied, of the member clusters, and of Karmada's placements.
-
-    A pod's own caveats count only if it came before the scheduler, and not if it just ran where the input had it.
-    """
+    """The caveats of the first objects, of all that events applied, of member clusters and of Karmada's placements."""
     cluster = plane.cluster
     is_over = plane.next_time() == math.inf
     refused = [each.new for each in cluster.admission.refused.values()]

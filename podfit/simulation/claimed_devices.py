@@ -14,7 +14,10 @@ from podfit.events.pods import PodRun
 
 
 class ClaimedDevices:
-    """For one encoding. It follows every claim, since a pod that comes later may make the choice of device matter."""
+    """The devices that pods hold, in one encoding.
+
+    It follows every claim, since a pod that comes later may make the choice of device matter.
+    """
 
     def __init__(self, encoding: Encoding) -> None:
         self._claims = encoding.claims

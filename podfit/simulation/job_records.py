@@ -46,7 +46,7 @@ class _Course(NamedTuple):
 
 
 def jobs_table(cluster: SimulatedCluster, end: float) -> Table:
-    """In the order of submission. A job that only ran where the input had it has no row."""
+    """A row for each job, in the order of submission. A job that only ran where the input had it has no row."""
     refused: defaultdict[JobRun, list[RefusedPod]] = defaultdict(list)
     jobs = dict.fromkeys(cluster.jobs.job_of.values())
     for job, pod in _refused_jobs(cluster):

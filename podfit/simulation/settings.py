@@ -21,7 +21,10 @@ _LONGEST_CYCLE = 3600
 
 @dataclass(frozen=True)
 class Settings:
-    """As plain Python values; make a user's with `checked_settings`. `simulate` describes each."""
+    """The options of a simulation as plain Python values; make a user's with `checked_settings`.
+
+    `simulate` describes each.
+    """
 
     policy: Policy = "kube"
     queue: Discipline = "backfill"

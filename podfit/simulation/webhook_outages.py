@@ -19,7 +19,7 @@ _POD_STOPS = ("Terminating", "Deleted", "Preempted", "Succeeded", "Failed")
 
 
 def caveats_of_webhooks(cluster: SimulatedCluster, manifests: Sequence[Manifest]) -> Iterator[Caveat]:
-    """For the pods that were created while a webhook that must admit them had no ready pod.
+    """The caveats of the pods that were created while a webhook that must admit them had no ready pod.
 
     A controller tries again, so its pod is only late if the webhook comes back. It may not, if its own pods are
     among them. Nothing creates a bare pod again.

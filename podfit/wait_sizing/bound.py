@@ -69,7 +69,7 @@ def wait_bound(demand: TimedDemand, target: WaitTarget, most_late: int) -> WaitB
 
 
 def least_capacity(arrival: Floats, duration: Floats, size: Floats, wait: float, most_late: int) -> float:
-    """Of one resource, if all the jobs run in the end and no more than `most_late` wait longer than `wait`."""
+    """The least capacity of one resource with which all jobs run, and at most `most_late` wait over `wait`."""
     best = float(size.max())
     ends = arrival + duration
     if np.isfinite(ends).any():

@@ -20,7 +20,7 @@ _PERCENT_OF = {"max": 100.0, "median": 50.0, None: 100.0}
 
 @dataclass(frozen=True)
 class WaitTarget:
-    """That percentile of the jobs' waits is at most so many seconds."""
+    """A target that the `percent` percentile of the jobs' waits is at most so many seconds."""
 
     percent: float = 100.0
     seconds: float = 0.0

@@ -56,7 +56,10 @@ def fields_read(expression: str) -> frozenset[str]:
 
 
 def truth_of(expression: str, values: Mapping[str, Any]) -> bool | None:
-    """None if it fails, as when it needs a function that podfit lacks, or a variable that is not among the `values`."""
+    """Whether a CEL expression is true.
+
+    None if it fails, as when it needs a function that podfit lacks, or a variable that is not among the `values`.
+    """
     program = _compiled(expression)
     if program is None:
         return None

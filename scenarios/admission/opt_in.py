@@ -15,7 +15,7 @@ class OptInInjector(NamedTuple):
     containers: tuple[str, ...]
     """The names of those that it may add."""
     sizes: Mapping[str, tuple[str, str]] = {}
-    """The annotations that size them, each with `requests` or `limits` and a resource."""
+    """The annotations that end like `cpu-request` or `memory-limit`, each with its side and its resource."""
     options: Mapping[str, str] = {}
     """The annotations that choose among the containers, with their defaults."""
     unsized: tuple[str, ...] = ()
@@ -59,7 +59,9 @@ class OptInInjector(NamedTuple):
 
 
 def size_annotations(prefix: str, resources: tuple[str, ...] = ("cpu", "memory")) -> dict[str, tuple[str, str]]:
-    """Those that end as in `cpu-request` and `memory-limit`, each with `requests` or `limits` and the resource."""
+    """The annotations that end as in `cpu-request` and `memory-limit`, each with `requests` or `limits` and the
+    resource.
+    """
     return {f"{prefix}{name}-{side}": (f"{side}s", name) for name in resources for side in ("request", "limit")}
 
 

@@ -25,7 +25,7 @@ _DEFAULTED_BY_SERVER = frozenset(
 
 
 def hidden_fields(document: Document) -> frozenset[str]:
-    """Those that the stored object may have, and this document of it lacks."""
+    """The fields that the stored object may have, and this document of it lacks."""
     return SET_BY_SERVER | (_DEFAULTED_BY_SERVER - set(_keys_in(document)))
 
 

@@ -48,7 +48,7 @@ class Objection(NamedTuple):
 
 
 def objections_to_object(manifest: Manifest) -> Iterator[Objection]:
-    """Those that hold whether the object is new or not."""
+    """The API server's objections to an object that hold whether it is new or not."""
     yield from _template_objections(manifest)
     yield from _strategy_objections(manifest)
 

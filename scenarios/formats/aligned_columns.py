@@ -20,7 +20,10 @@ _is_list_or_decimal = re.compile(r"[0-9]+,[0-9]+m?").fullmatch
 def aligned_sheet(
     text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]
 ) -> Sheet | None:
-    """None for text whose header has a delimiter, or that has no header."""
+    """The table in text whose columns are lined up.
+
+    None for text whose header has a delimiter, or that has no header.
+    """
     top = normalized(text[: 2**16]).splitlines()[:HEADER_SEARCH]
     start, known = header_among(map(_CELL.findall, top), is_column)
     if not known or re.search(r"[,;\t|]", top[start]) or len(header := _CELL.findall(top[start])) < 2:

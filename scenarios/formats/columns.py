@@ -177,7 +177,7 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
 
 
 def whole(text: str, notation: Notation, *, signed: bool = False) -> int:
-    """In a column of whole numbers, `1,500` can only be 1500."""
+    """The whole number in a cell. In a column of whole numbers, `1,500` can only be 1500."""
     if text.isascii() and text.isdigit() and len(text) < 19:
         return int(text)
     if re.fullmatch(r"-?[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}", text):

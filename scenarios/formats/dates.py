@@ -82,7 +82,7 @@ def clock_span(text: str) -> float | None:
 
 
 def puts_day_first(cells: Iterable[str]) -> bool | None:
-    """For the dates of a column that are written like `03/01/2024`; None unless its cells show just one order."""
+    """Whether a column's dates such as `03/01/2024` have the day first; None unless its cells show just one order."""
     orders = set()
     for found in filter(None, map(_DATE, cells)):
         if found[1].isdecimal() and found[3].isdecimal() and len(found[1]) <= 2:

@@ -103,7 +103,7 @@ def _is_price_unit(title: str, unit: str) -> bool:
 
 
 def normalized(text: str) -> str:
-    """With plain digits, spaces and minus signs in place of their look-alikes."""
+    """The text with plain digits, spaces and minus signs in place of their look-alikes."""
     return unicodedata.normalize("NFKC", text).replace("\u2212", "-")
 
 

@@ -100,7 +100,7 @@ def _content(path: Source) -> bytes:
 
 
 def file_content(path: Source) -> bytes:
-    """Of a path as a user gave it, of `-`, or of a file that a batch holds in memory."""
+    """The bytes of a path as a user gave it, of `-`, or of a file that a batch holds in memory."""
     return _content(_with_home(path))
 
 

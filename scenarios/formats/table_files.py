@@ -71,5 +71,5 @@ def column_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool
 
 
 def holds_workbook(path: str | os.PathLike[str], data: bytes) -> bool:
-    """One that is cut short has lost the list of its parts, and only its name tells."""
+    """Whether a file is a workbook. One that is cut short has lost the list of its parts, and only its name tells."""
     return workbooks.is_workbook(data) or (content_suffix(path) == ".xlsx" and data.startswith(b"PK"))

@@ -24,7 +24,10 @@ def owner_of_claim(manifest: Manifest) -> str:
 
 
 class AllocatedClaims:
-    """Of one inventory. Call `with_held_devices`, and only then `with_reserved`."""
+    """The ResourceClaims of an inventory that are allocated.
+
+    Call `with_held_devices`, and only then `with_reserved`.
+    """
 
     def __init__(self, claims: ResourceClaims, inventory: Inventory) -> None:
         self._claims = claims
@@ -145,7 +148,10 @@ class AllocatedClaims:
 
 
 def claim_users(pods: Iterable[Pod]) -> dict[str, int]:
-    """As `Snapshot.claim_users`. A DaemonSet has more pods with every new node, so its claims are left out."""
+    """How many pods name each ResourceClaim.
+
+    A DaemonSet has more pods with every new node, so its claims are left out.
+    """
     users: Counter[str] = Counter()
     of_daemons = set()
     for pod in pods:

@@ -156,7 +156,7 @@ def _may_be_configuration(key: str, text: str) -> bool:
 
 
 def configurations(manifest: Manifest) -> Iterator[Configuration]:
-    """Those that an object is or holds."""
+    """The Kueue configurations that an object is or holds."""
     documents = [document for _, document in held_documents(manifest, _may_be_configuration)]
     if manifest.identity[:2] == KUEUE_CONFIGURATION:
         documents.append(manifest.document())

@@ -74,7 +74,7 @@ class WorkloadObject(Unchecked):
 
 
 def read_workloads(manifests: Iterable[Manifest], configuration: Configuration) -> tuple[RecordedWorkload, ...]:
-    """Those that have not finished."""
+    """Kueue's Workloads that have not finished."""
     admission = Admission([])
     found = []
     for manifest in manifests:

@@ -142,7 +142,7 @@ class PriorityClassObject(Unchecked):
 def read_queues(
     manifests: Sequence[Manifest], configuration: Configuration | None, unlisted: Collection[str]
 ) -> model.Queues | None:
-    """None if the input has neither a ClusterQueue nor a LocalQueue."""
+    """Kueue's queues; None if the input has neither a ClusterQueue nor a LocalQueue."""
     by_kind: dict[str, list[Manifest]] = {}
     for manifest in manifests:
         if manifest.identity.group == GROUP:

@@ -43,7 +43,7 @@ class PodClaim(NamedTuple):
 
 
 def group_claim_key(group: str, entry: str) -> str:
-    """It stands for the claim that a PodGroup is yet to make. No real claim has a colon in its name."""
+    """A name that stands for the claim that a PodGroup is yet to make. No real claim has a colon in its name."""
     return f"{group}:{entry}"
 
 

@@ -56,7 +56,7 @@ class BudgetObject(Record):
 
 
 def namespaces(manifests: Iterable[Manifest], used: Iterable[str]) -> dict[str, Labels]:
-    """Those that are declared and those that are `used`, each with the label that the API server gives it."""
+    """The namespaces that are declared and those that are `used`, each with the label that the API server gives it."""
     given = {each.name: each.metadata.labels for each in manifests if each.identity[:2] == ("", "Namespace")}
     return {name: podspec.pairs(given.get(name, {}) | {NAMESPACE_NAME: name}) for name in sorted({*given, *used})}
 

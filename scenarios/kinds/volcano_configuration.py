@@ -86,7 +86,7 @@ class VolcanoConfiguration(Unchecked):
 
 
 def configurations(manifest: Manifest) -> Iterator[tuple[str, VolcanoConfiguration]]:
-    """Those that an object holds, with their keys."""
+    """The Volcano configurations that an object holds, with their keys."""
     for key, document in held_documents(manifest, lambda key, _: re.fullmatch(VOLCANO_CONFIGURATION, key)):
         with located(f"{manifest.place}: data.{key}"):
             configuration = convert(document, VolcanoConfiguration)

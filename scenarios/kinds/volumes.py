@@ -143,7 +143,7 @@ def default_class(manifests: Iterable[Manifest]) -> str | None:
 
 
 def claim_spec(metadata: api.Metadata, spec: api.ClaimSpec) -> api.ClaimSpec:
-    """With the class that the older annotation names, which wins."""
+    """The claim's spec with the class that the older annotation names, which wins."""
     name = metadata.annotations.get(CLASS, spec.storage_class_name)
     return replace(spec, storage_class_name=name)
 

@@ -64,7 +64,7 @@ def budget(name: str, selector: Mapping[str, str], **spec: Any) -> Document:
 def pod_template(
     given: api.Metadata, own_labels: Mapping[str, str], spec: api.PodSpec, version: str = ""
 ) -> api.PodTemplate:
-    """With the user's labels and annotations, and the operator's labels over them.
+    """A pod template with the user's labels and annotations, and the operator's labels over them.
 
     The operator picks the image by the `version`, so the template holds that, and changes with it.
     """

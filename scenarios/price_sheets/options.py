@@ -10,7 +10,7 @@ Formula: TypeAlias = Literal["eks", "gke", "aks", "none"]
 
 
 class CatalogOptions(NamedTuple):
-    """None leaves a choice to the sheet and the cluster."""
+    """How to read a catalog. None leaves a choice to the sheet and the cluster."""
 
     formula: Formula | None = None
     """Whose formula turns raw sizes into allocatable amounts; "none" if they are allocatable already."""

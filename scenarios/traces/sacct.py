@@ -55,7 +55,10 @@ def is_sacct(header: Sequence[str]) -> bool:
 
 
 def sacct_sheet(text: str, source: str) -> Sheet | None:
-    """None unless the text is as `sacct` prints it. It quotes nothing, so a job's name may hold any character."""
+    """The table in the output of `sacct`; None for other text.
+
+    `sacct` quotes nothing, so a job's name may hold any character.
+    """
     lines = text.splitlines()
     for number, line in enumerate(lines[:HEADER_SEARCH], 1):
         if not (is_sacct(line.split()) or is_sacct([title.strip() for title in line.split("|")])):
@@ -81,7 +84,7 @@ def _split(line: str, header: list[str]) -> list[str]:
 
 
 def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
-    """As a table of jobs. What cannot be replayed is noted in `inventory`."""
+    """The lines of `sacct` as a table of jobs. What cannot be replayed is noted in `inventory`."""
     titles = list(map(_field, sheet.header))
     _check_fields(titles, sheet.source)
     if {"alloctres", "reqtres", "allocgres"}.isdisjoint(titles):

@@ -41,7 +41,7 @@ def swf_sheet(text: str, source: str) -> Sheet:
 
 
 def jobs_of_swf(sheet: Sheet, inventory: Inventory) -> Sheet:
-    """As a table of jobs. What cannot be replayed is noted in `inventory`."""
+    """The lines of an SWF log as a table of jobs. What cannot be replayed is noted in `inventory`."""
     gaps = TraceGaps()
     rows: list[tuple[str, Sequence[str]]] = []
     replayed: set[float] = set()

@@ -14,7 +14,10 @@ _TOTAL = re.compile(r"[_ ]+|[0-9]+m +[0-9]+Mi.*")
 
 
 def top_sheet(text: str, source: str, namespaces: Collection[str]) -> Sheet | None:
-    """None for other text. `namespaces` are the cluster's, which tell `-A` from `--containers` with no header."""
+    """The table in the output of `kubectl top`; None for other text.
+
+    `namespaces` are the cluster's, which tell `-A` from `--containers` with no header.
+    """
     lines = [(number, " ".join(line.split())) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
     start = next((at for at, (_, line) in enumerate(lines) if _HEADER.fullmatch(line)), None)

@@ -223,7 +223,7 @@ def replication_controller(manifest: Manifest) -> Expansion:
 
 
 def without_claimed_volumes(template: api.PodTemplate, claims: Iterable[api.ClaimTemplate]) -> api.PodTemplate:
-    """In a StatefulSet, a claim template takes the place of the volume that has its name."""
+    """A StatefulSet's pod template without the volumes that a claim template of the same name replaces."""
     claimed = {each.metadata.name for each in claims}
     volumes = tuple(volume for volume in template.spec.volumes if volume.name not in claimed)
     return replace(template, spec=replace(template.spec, volumes=volumes))

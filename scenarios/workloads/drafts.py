@@ -59,7 +59,7 @@ def placement_annotations(annotations: Mapping[str, str]) -> Labels:
 
 
 def without_plain_volumes(spec: api.PodSpec, *, keep_empty_dirs: bool = False) -> api.PodSpec:
-    """Without the volumes that any node can mount, such as tokens, ConfigMaps and emptyDirs."""
+    """The spec without the volumes that any node can mount, such as tokens, ConfigMaps and emptyDirs."""
     if not spec.volumes:
         return spec
     kept = [

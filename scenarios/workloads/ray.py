@@ -87,7 +87,10 @@ def ray_service(manifest: Manifest) -> Expansion:
 
 
 def ray_job(manifest: Manifest) -> Expansion:
-    """Its cluster, and the pod that submits the work. A cluster that exists counts as it is, even after the job."""
+    """A RayJob's cluster, and the pod that submits the work.
+
+    A cluster that exists counts as it is, even after the job.
+    """
     given = manifest.read(RayJob)
     spec = given.spec
     status = manifest.replaced.read(RayJob).status if manifest.replaced else given.status

@@ -31,7 +31,7 @@ class Reference(NamedTuple):
 
 
 def references_in(document: Document) -> list[Reference]:
-    """Those of all the pod templates of an object, each once. Optional ones are left out."""
+    """The objects that an object's pod templates name, each once. Optional ones are left out."""
     return list(dict.fromkeys(each for spec in _pod_specs(document.get("spec")) for each in _of_pod(spec)))
 
 

@@ -83,7 +83,10 @@ def digests_of(manifest: Manifest) -> list[str]:
 
 
 def template_digests(document: Document) -> list[str]:
-    """As `digests_of`. `kubectl apply` keeps what others have added, so the template without that has a digest too."""
+    """The digests of an object's pod template.
+
+    `kubectl apply` keeps what others have added, so the template without that has a digest too.
+    """
     template = _compared(document)
     digests = [digest(template)]
     if last_applied := field_at(document, "metadata", "annotations", LAST_APPLIED):

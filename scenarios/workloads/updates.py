@@ -35,7 +35,7 @@ class UpdateStrategy(Value, frozen=True):
 
 
 def update_strategy(manifest: Manifest) -> UpdateStrategy | None:
-    """None for a workload whose update is not modelled."""
+    """How a workload replaces its pods; None if its update is not modelled."""
     if manifest.identity[:2] == ROLLOUT:
         return _argo_strategy(manifest)
     if manifest.identity[:2] not in ROLLING_KINDS:

@@ -56,7 +56,9 @@ def node_sets(encoding: Encoding, signatures: Ints) -> Iterator[tuple[Bools, Boo
 def relax_node_sets(
     now: State, movable: Bindings, pending: Ints, fleet: Fleet, budget: Budget, waste: float = 0.0
 ) -> KeptNodes | None:
-    """For plans that leave the `movable` pods and the `pending` signatures on nodes. None if the time ran out.
+    """The bound on the cost of plans that leave the `movable` pods and the `pending` signatures on nodes.
+
+    None if the time ran out.
 
     With `waste`, each node loses that part of an average pod's room, as in a real packing, and a new node costs a
     little more, so that none is bought in place of its like. That gives no bound.

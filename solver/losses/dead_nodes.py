@@ -12,7 +12,7 @@ from podfit.solver.sequential.randomised import RandomPlacer
 
 
 class WatchingPlacer(RandomPlacer):
-    """Also notes the signatures for which kube-scheduler would have picked a dead node."""
+    """A placer that also notes the signatures for which kube-scheduler would have picked a dead node."""
 
     def __init__(self, state: State, random: np.random.Generator, budget: Budget, samples: bool, watched: set[int]):
         super().__init__(state, random, budget, samples=samples)

@@ -42,7 +42,10 @@ class _NodeOptions(NamedTuple):
 
 
 class PlaceholderProofs:
-    """For the losses of one cluster. A pod is *safe* if it gets a node in any order, and preempts none that matters."""
+    """Proofs that pods get nodes by preempting placeholders, in the losses of one cluster.
+
+    A pod is *safe* if it gets a node in any order, and preempts none that matters.
+    """
 
     def __init__(self, cluster: RunningCluster, budget: Budget) -> None:
         self._cluster = cluster

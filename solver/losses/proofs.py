@@ -22,7 +22,10 @@ from podfit.solver.verify.replay import check_plan
 
 
 class LossProofs:
-    """For the losses of one cluster. `displacements` are those that it will be asked about."""
+    """Proofs of room, or of its lack, in the losses of one cluster.
+
+    `displacements` are those that it will be asked about.
+    """
 
     def __init__(self, cluster: RunningCluster, displacements: Sequence[Displacement], budget: Budget) -> None:
         self._cluster = cluster

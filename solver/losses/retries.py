@@ -11,7 +11,7 @@ from podfit.solver.problem import Problem
 
 
 class Retries:
-    """For the pods of a problem in which no live node gains room."""
+    """Tells which waiting pods are worth another attempt, in a problem in which no live node gains room."""
 
     def __init__(self, problem: Problem) -> None:
         self._encoding = problem.encoding

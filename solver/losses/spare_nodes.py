@@ -43,7 +43,7 @@ class Spares(NamedTuple):
 
 
 class SpareNodes:
-    """For losses whose `nodes_needed` is at most `most`."""
+    """The nodes that each signature has to spare, for losses whose `nodes_needed` is at most `most`."""
 
     def __init__(self, cluster: RunningCluster, most: int, budget: Budget) -> None:
         self._cluster = cluster
@@ -146,7 +146,7 @@ class SpareNodes:
 
 
 def find_spares(cluster: RunningCluster, state: State, signature: int, order: Ints) -> Spares:
-    """Those that a pod has in a state of the cluster, in the `order` of all nodes.
+    """The spare nodes that a pod has in a state of the cluster, in the `order` of all nodes.
 
     A loss only takes pods away, so a node that passes a rule about its own pods goes on passing.
     """

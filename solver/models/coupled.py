@@ -21,7 +21,10 @@ ByDomain = defaultdict[int, list[int]]
 
 
 def add_couplings(formulation: Formulation, couplings: Couplings, cautious: bool = False) -> None:
-    """With `cautious`, spread must hold as if every other counted pod came first. That is no longer a bound."""
+    """Adds the constraints of spread, affinity and anti-affinity to a model.
+
+    With `cautious`, spread must hold as if every other counted pod came first. That is no longer a bound.
+    """
     for each in couplings.touching(formulation.of_traits):
         holding = [cell for cell in _cells(formulation, couplings.holders[each]) if not cell.stays]
         counted = _cells(

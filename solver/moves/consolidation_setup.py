@@ -37,7 +37,9 @@ class Offer(NamedTuple):
 
 
 class SavingBounds(NamedTuple):
-    """For plans that move only the pods with no pin among `pins`, and keep room for the same pending pods."""
+    """Bounds on the saving and the moves of plans that move only the pods with no pin among `pins`, and keep room for
+    the same pending pods.
+    """
 
     cluster: Prepared
     pins: list[Pin | None]

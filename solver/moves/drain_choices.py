@@ -39,7 +39,7 @@ class SavingTerms:
 
 
 def hard_taints(node: Node) -> frozenset[Taint]:
-    """Those that set a node apart for some pods, and not those that tell of its condition or of a cordon."""
+    """The hard taints that set a node apart for some pods, and not those that tell of its condition or of a cordon."""
     return frozenset(
         taint for taint in node.taints if taint.is_hard and not taint.key.startswith("node.kubernetes.io/")
     )

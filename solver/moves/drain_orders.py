@@ -26,7 +26,7 @@ class Order(Enum):
 
 
 class PodOrders:
-    """For one cluster. Pods are indices into the snapshot's."""
+    """Orders in which to give one cluster's pods to kube-scheduler. Pods are indices into the snapshot's."""
 
     def __init__(self, choices: DrainChoices) -> None:
         self._choices = choices

@@ -48,7 +48,7 @@ class _MarginInputs(NamedTuple):
 
 
 class EvictionProofs:
-    """For one cluster. Pods are indices into the snapshot's.
+    """Proofs that an evicted pod's replacement finds a node, in one cluster. Pods are indices into the snapshot's.
 
     Parameters
     ----------

@@ -77,7 +77,7 @@ class Outage(NamedTuple):
 
 
 class Outages:
-    """Those of one cluster."""
+    """Judges the outages of one cluster's zones and nodes."""
 
     def __init__(self, snapshot: Snapshot, accepted: Collection[Owner], budget: Budget) -> None:
         budget.count(2e-3 + _SECONDS_TO_ENCODE_A_POD * len(snapshot.pods))
@@ -121,7 +121,10 @@ class Resilience(NamedTuple):
 def compare_outages(
     prepared: Prepared, today: Outcome, after: Outcome, accepted: Collection[Owner], seed: int, budget: Budget
 ) -> Resilience:
-    """Of each zone and each node. A new node is compared with the cluster's nodes taken together."""
+    """Compares the outage of each zone and each node, today and afterwards.
+
+    A new node is compared with the cluster's nodes taken together.
+    """
     labels = [ZONE, HOSTNAME] if any(ZONE in node.labels for node in prepared.snapshot.nodes) else [HOSTNAME]
     if budget.left < 2 * _SECONDS_TO_ENCODE_A_POD * len(prepared.snapshot.pods):
         return Resilience(unjudged=labels)

@@ -39,7 +39,9 @@ class _Ties:
 def separate_pools(
     cluster: RunningCluster, leaving: Ints, offered: Bools, tied: Iterable[Ints] = ()
 ) -> list[SeparatePool]:
-    """Those with the most pods come first. Together they have every node and every queued pod.
+    """The pools whose pods never meet, those with the most pods first.
+
+    Together they have every node and every queued pod.
 
     Parameters
     ----------

@@ -61,7 +61,10 @@ class NodeClasses:
 
 
 def classify(best: Incumbent, stock: Ints, budget: Budget) -> NodeClasses | None:
-    """None where there are too many shapes or classes for patterns to pay. `stock` is (nodes,)."""
+    """The classes of nodes and the shapes of pods.
+
+    None where there are too many shapes or classes for patterns to pay. `stock` is (nodes,).
+    """
     problem = best.problem
     encoding = best.problem.encoding
     couplings = best.problem.couplings

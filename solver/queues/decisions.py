@@ -34,7 +34,10 @@ class AdmissionOutcome:
 
 
 def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> AdmissionOutcome:
-    """Unless it `sees_nodes`, topology-aware scheduling finds room for all that has quota."""
+    """Runs Kueue's admission on a snapshot.
+
+    Unless it `sees_nodes`, topology-aware scheduling finds room for all that has quota.
+    """
     now = max((each.created or 0.0 for each in queues.workloads), default=0.0)
     found = members_of(snapshot.pods, queues)
     found = [each for each in found if each.has_started or not each.is_incomplete(_group_size(each, snapshot))]

@@ -46,7 +46,10 @@ def of_missing_input(admission: KueueScheduler, workload: QueuedWorkload) -> Ite
 
 
 def of_unseen_room(admission: KueueScheduler, workload: QueuedWorkload, given: FlavorAssignment) -> Iterator[Caveat]:
-    """For flavors that were chosen with no look at the nodes. Under a Topology, Kueue leaves one that lacks room."""
+    """The caveat of flavors that were chosen with no look at the nodes.
+
+    Under a Topology, Kueue leaves one that lacks room.
+    """
     name = workload.cluster_queue
     chooser = admission.choosers[name]
     if admission.has_topology(given) and any(

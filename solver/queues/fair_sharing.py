@@ -20,7 +20,7 @@ class Share(NamedTuple):
 
 
 def dominant_share(member: QuotaHolder) -> Share:
-    """Its share of the resource of which it borrows the largest part, in thousandths."""
+    """A queue's or a cohort's share of the resource of which it borrows the largest part, in thousandths."""
     if member.parent is None:
         return Share(False, 0.0)
     borrowed: Counter[str] = Counter()

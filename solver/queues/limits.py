@@ -65,7 +65,7 @@ class LimitLedger:
 
 
 def with_doubts_of_replacement(snapshot: Snapshot) -> Snapshot:
-    """With a caveat on each running pod that counts against a limit which has no room for all that wants it."""
+    """The snapshot with a caveat on each running pod that counts against a limit with no room for all its demand."""
     limited = [pod for pod in snapshot.pods if pod.template.limits and not pod.terminating]
     ledger = LimitLedger(pod.template for pod in limited)
     doubted = {}

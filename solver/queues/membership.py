@@ -58,13 +58,19 @@ def workload_key(name: str, template: Template) -> str:
 
 
 def records_by_key(queues: Queues) -> dict[str, RecordedWorkload]:
-    """Of several Workloads of one job, the one that holds quota counts."""
+    """The Workloads by the keys of what they stand for.
+
+    Of several Workloads of one job, the one that holds quota counts.
+    """
     records = sorted(queues.workloads, key=lambda each: bool(each.cluster_queue))
     return {key: record for record in records for key in record.stands_for}
 
 
 def members_of(pods: Sequence[Pod], queues: Queues) -> list[Members]:
-    """In the order of their first pods' arrival. The Workloads of which the input has no pod follow."""
+    """The pods of each of Kueue's workloads, in the order of their first pods' arrival.
+
+    The Workloads of which the input has no pod follow.
+    """
     records = records_by_key(queues)
     found: dict[str, Members] = {}
     queued = (pod for pod in pods if pod.template.submission and not pod.terminating)
@@ -104,7 +110,7 @@ def workload_of(members: Members, queues: Queues, created: float) -> QueuedWorkl
 
 
 def as_submitted(template: Template, record: RecordedWorkload | None, queues: Queues) -> Template:
-    """Without the node labels that Kueue gave to a pod of a dump, and would take back on evicting it."""
+    """The template without the node labels that Kueue gave to a pod of a dump, and would take back on evicting it."""
     if record is None or not record.cluster_queue:
         return template
     flavors = [queues.flavors.get(name) for each in record.pod_sets for _, name in each.flavors]

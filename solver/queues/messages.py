@@ -14,7 +14,7 @@ def behind_message(head: str, queue: str) -> str:
 
 
 def hold_for(proposal: Proposal, queue: str) -> QueueHold:
-    """For a proposal with which the workload cannot start."""
+    """Why a workload waits, given a proposal with which it cannot start."""
     if proposal.lacks_room and not proposal.shortages:
         return QueueHold(
             "room", f"ClusterQueue {queue} has the quota, but topology-aware scheduling finds no room on the nodes."

@@ -25,7 +25,8 @@ def sharing_caveat(shares: Iterable[QueueShare], caveat_id: str = "queue-shares"
 
 
 def with_doubts_of_sharing(snapshot: Snapshot) -> Snapshot:
-    """With a caveat on the pods of rival queues that ask for a resource of which the nodes have too little in all.
+    """The snapshot with a caveat on the pods of rival queues that ask for a resource of which the nodes have too little
+    in all.
 
     Under such a shortage a queue that has used up its share is refused even a node that has room.
     """
@@ -47,7 +48,7 @@ def with_doubts_of_sharing(snapshot: Snapshot) -> Snapshot:
 def caveats_of_lacking_room(
     snapshot: Snapshot, asked: Sequence[Pod], left_out: Sequence[Pod], *, is_only_obstacle: bool
 ) -> list[Caveat]:
-    """For an answer about the `asked` pods, of which those `left_out` find no node with room.
+    """The caveats of an answer about the `asked` pods, of which those `left_out` find no node with room.
 
     Reclaiming can overturn the no only if room `is_only_obstacle`, and if it would free enough in all.
     """

@@ -41,7 +41,7 @@ class PlainRules:
 
 
 class PlainRuleReader:
-    """It remembers what it has seen of the arrays that rule sets share."""
+    """Finds the `PlainRules` of signatures. It remembers what it has seen of the arrays that rule sets share."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding

@@ -160,7 +160,7 @@ class _ZoneCounts:
 
 
 class PlainRuns:
-    """For one state, which it reads and does not change."""
+    """Finds the nodes for runs of equal pods in one state, which it reads and does not change."""
 
     def __init__(self, state: State) -> None:
         self._state = state

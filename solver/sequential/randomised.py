@@ -47,7 +47,10 @@ class JoiningNodes(NamedTuple):
 
 
 class JoiningRanking(KubeRanking):
-    """For a waiting pod, a node's turn to join outweighs every score."""
+    """kube-scheduler's ranking while new nodes join one by one.
+
+    For a waiting pod, a node's turn to join outweighs every score.
+    """
 
     def __init__(self, joining: JoiningNodes) -> None:
         self._joining = joining

@@ -24,7 +24,7 @@ RULE_TRIALS = 64
 
 
 class HopelessWorkloads:
-    """It tells `trials` to excuse them."""
+    """Finds the workloads that trials strand on any fleet, and tells `trials` to excuse them."""
 
     def __init__(self, trials: FleetTrials, estimates: PoolEstimates, spares: DomainSpares) -> None:
         self._trials = trials

@@ -29,7 +29,7 @@ def find_kube_fleet(
     bound: int = 0,
     reserve: Budget | None = None,
 ) -> TriedFleet | None:
-    """None if no fleet was found on which every pending pod of the snapshot gets a node.
+    """The cheapest fleet found on which kube-scheduler gives every pending pod a node; None if none was found.
 
     Parameters
     ----------

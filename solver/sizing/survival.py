@@ -47,7 +47,7 @@ class SparedFleet:
 
 
 class SpareSearch:
-    """For the loss of the nodes with any one value of `label`.
+    """The search for spare nodes against the loss of the nodes with any one value of `label`.
 
     `bare` is the cluster before any node is bought, and `fleets` the finished search for its cheapest fleet.
     """

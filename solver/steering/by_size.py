@@ -12,7 +12,10 @@ from podfit.solver.steering.workloads import OwnRules, WorkloadGroup
 
 
 class PodsBySize:
-    """It leaves out anti-affinity, which matters little in a large pool. A group with a hard spread stays whole."""
+    """The search's smaller problem of single pods by size.
+
+    It leaves out anti-affinity, which matters little in a large pool. A group with a hard spread stays whole.
+    """
 
     def __init__(self, sizes: Sizes) -> None:
         self._whole = sizes

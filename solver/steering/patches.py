@@ -76,7 +76,10 @@ def pool_offerings(pools: Sequence[BoughtPool], names: Sequence[str], catalog: O
 
 
 def toleration_of(taint: Taint | None) -> tuple[Toleration, ...]:
-    """None is needed for a taint that only lowers a score, since it is on all the nodes that a steered pod can use."""
+    """The toleration that a steered pod needs of a taint.
+
+    None is needed for a taint that only lowers a score, since it is on all the nodes that a steered pod can use.
+    """
     if taint is None or taint.effect != "NoSchedule":
         return ()
     return (Toleration(taint.key, "Exists", effect=taint.effect),)

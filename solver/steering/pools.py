@@ -255,7 +255,10 @@ class CappedPool(Pool):
 
 
 class OpenPool(Pool):
-    """Only a selector holds the workloads, which are one class. It has more nodes than they can close to any pod."""
+    """A pool to which only a selector holds the workloads, which are one class.
+
+    It has more nodes than they can close to any pod.
+    """
 
     def _needs(self, group: int) -> Needs:
         """A spread of the workload's own is left to trials, but for the zones that it needs."""

@@ -46,7 +46,10 @@ class _Shared(NamedTuple):
 
 
 class SlotPatterns:
-    """For groups that can all share slots. `pod_cost` is (groups, types); infinite where a type does not hold one."""
+    """Patterns of slots, for groups that can all share slots.
+
+    `pod_cost` is (groups, types); infinite where a type does not hold one.
+    """
 
     def __init__(self, types: Sequence[PoolType], groups: Sequence[WorkloadGroup], pod_cost: Floats) -> None:
         self._pods = np.array([group.replicas * len(group.workloads) for group in groups], float)

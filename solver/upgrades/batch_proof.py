@@ -26,7 +26,10 @@ _ROUNDING = 1e-9
 
 
 class BatchProof:
-    """For one encoded cluster. Nodes are positions among the old ones, and a batch of them is drained at once."""
+    """Proves that the pods of a batch of nodes fit its replacements, in one encoded cluster.
+
+    Nodes are positions among the old ones, and a batch of them is drained at once.
+    """
 
     def __init__(self, cluster: UpgradedCluster, layouts: Sequence[Ints]) -> None:
         """Each of the `layouts` is (pods,): the node of each pod once the old nodes are cordoned, or -1."""

@@ -24,7 +24,7 @@ _PASSES = 5
 
 
 class ProofSearch:
-    """Its steps are called in their order here."""
+    """The search for waves that rest on proofs. Its steps are called in their order here."""
 
     def __init__(self, checks: PlanChecks) -> None:
         self._checks = checks

@@ -45,7 +45,7 @@ class UpgradeTerms:
 
 
 class PlannedWave(NamedTuple):
-    """Its nodes are positions in `UpgradeTerms.nodes`.
+    """One wave of an upgrade. Its nodes are positions in `UpgradeTerms.nodes`.
 
     Before it, the nodes of the wave before are deleted, and those of their replacements join that have not yet.
     """

@@ -14,7 +14,9 @@ from podfit.solver.sizing.bulk.table import FleetTable
 
 
 class FleetDraft:
-    """It keeps to the table's room and limits, and to `domain_limits`. Only the replay makes a plan of it.
+    """A fleet with pods on its nodes, under construction.
+
+    It keeps to the table's room and limits, and to `domain_limits`. Only the replay makes a plan of it.
 
     The first nodes are the cluster's own. Each offering has one more, its *spare*, which stays empty and shows what a
     further node would take. The bought nodes come after those.

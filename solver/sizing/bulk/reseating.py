@@ -25,7 +25,10 @@ _TOO_MUCH = 2**62
 
 
 class ChainReseater:
-    """For a draft and its copies. `size` is (rows,): how much a pod takes of what is scarce."""
+    """Finds places for the waiting pods of a draft and its copies.
+
+    `size` is (rows,): how much a pod takes of what is scarce.
+    """
 
     def __init__(self, draft: FleetDraft, size: Floats, rng: np.random.Generator) -> None:
         self._table = draft.table

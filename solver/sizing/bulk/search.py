@@ -45,7 +45,10 @@ class BulkFleet(NamedTuple):
 
 
 def search_in_bulk(table: FleetTable, budget: Budget, first_plan: Budget, seed: int) -> BulkFleet | None:
-    """None if no LP was solved in time. The first draft may go on until the end of `first_plan`."""
+    """The cheapest fleet found, with its bound.
+
+    None if no LP was solved in time. The first draft may go on until the end of `first_plan`.
+    """
     sites = Sites(table)
     bound = PriceBound(table, sites)
     relaxed = _relax(FleetRelaxation(table, sites), bound, budget.part(0.2), first_plan)

@@ -18,7 +18,10 @@ from podfit.solver.sizing.fleet_problems import FleetProblems
 
 @dataclass(frozen=True)
 class FleetTable:
-    """It allows every valid plan. It has a row for each signature that has pods to place."""
+    """A sizing problem as arrays.
+
+    It allows every valid plan. It has a row for each signature that has pods to place.
+    """
 
     sample: Problem
     offerings: Offerings
@@ -65,7 +68,7 @@ _MOST_POOLS = 40
 
 
 def tabulate_fleet(problems: FleetProblems, limits: NodeLimits, pods: Ints) -> FleetTable:
-    """For that many `pods` (signatures,), with `limits` those of the sample."""
+    """The table for that many `pods` (signatures,), with `limits` those of the sample."""
     sample = problems.sample
     signatures = np.flatnonzero(pods)
     nodes = np.append(np.arange(problems.own), problems.sample_node)
