@@ -16,6 +16,7 @@ from podfit.encoding.spec import Labels
 from podfit.scenarios import merging
 from podfit.scenarios.formats.dates import epoch_seconds
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, decode, located, plain
+from podfit.scenarios.formats.interning import interned, interned_texts
 from podfit.scenarios.inventory import Draft, HeldGpu, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
@@ -29,6 +30,7 @@ from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, r
 from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 from podfit.scenarios.workloads.ownership import controller_of, is_node_agent
+from podfit.scenarios.workloads.template_digests import LAST_APPLIED
 
 SERVER_VERSION = "podfit/server-version"
 """The key of a snapshot's List that has the version of the API server."""
@@ -210,9 +212,8 @@ class ObjectReader:
                 is_nameless = kind == kinds.SCHEDULER_CONFIGURATION or (group, kind) == kinds.KUEUE_CONFIGURATION
                 name = self._name(api.Metadata(generate_name="number-") if is_nameless else metadata)
                 namespace = self._namespace_of(group, kind, metadata)
-                found = Manifest(
-                    Identity(group, kind, namespace, name), metadata, bytes(data), source, bool(metadata.uid)
-                )
+                identity = Identity(interned(group), interned(kind), interned(namespace), name)
+                found = Manifest(identity, _compacted(metadata), bytes(data), source, bool(metadata.uid))
         except InputError as error:
             problem = NotAnObjectError if not kind and not version else InputError
             raise problem(f"{source}: {_describe(data, kind)}: {error}") from None
@@ -334,7 +335,7 @@ class ObjectReader:
             owners = [] if text == b"null" else decode(text, list[api.OwnerReference], "metadata.ownerReferences")
             self._owners[text] = controller_of(owners)
         owner = self._owners[text]
-        node = spec.node_name
+        node = interned(spec.node_name)
         target = ""
         if owner is not None and owner.kind == "DaemonSet":
             spec, target = without_target(spec)
@@ -352,7 +353,7 @@ class ObjectReader:
                 annotations = pairs(dict(annotations) | unknown)
             draft = self._drafts[key] = Draft(
                 spec,
-                metadata.namespace or self.namespace,
+                interned(metadata.namespace or self.namespace),
                 labels,
                 annotations,
                 owner,
@@ -361,7 +362,7 @@ class ObjectReader:
                 implicit_namespace=not metadata.namespace,
                 generation=generation,
             )
-        return draft, node, held_gpus(spec, labels, given) if node and given else (), target
+        return draft, node, held_gpus(spec, labels, given) if node and given else (), interned(target)
 
 
 def _refuse_other_document(document: bytes | Raw, source: str, version: str, kind: str) -> None:
@@ -371,6 +372,18 @@ def _refuse_other_document(document: bytes | Raw, source: str, version: str, kin
         raise InputError(f"{source}: this is an error of the API server, {message!r}; mend that, and dump again")
     if (version, kind) == ("v1", "Config") and "clusters" in plain(document):
         raise InputError(f"{source}: this is a kubeconfig; set KUBECONFIG to it, and run `podfit snapshot`")
+
+
+def _compacted(metadata: api.Metadata) -> api.Metadata:
+    """Without kubectl's copy of the object, which stays in the manifest's JSON, and with its texts shared."""
+    metadata.annotations.pop(LAST_APPLIED, None)
+    return replace(
+        metadata,
+        namespace=interned(metadata.namespace),
+        labels=interned_texts(metadata.labels),
+        annotations=interned_texts(metadata.annotations),
+        owner_references=interned(metadata.owner_references),
+    )
 
 
 def _tidied_pod(data: bytes | Raw) -> _Head:

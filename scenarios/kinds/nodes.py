@@ -16,6 +16,7 @@ from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
 from podfit.encoding.versions import FILTERS_DECLARED_FEATURES, SCHEDULING_FEATURES
 from podfit.scenarios.formats.dates import epoch_seconds
 from podfit.scenarios.formats.decoding import Closed, Record, Unchecked
+from podfit.scenarios.formats.interning import interned, interned_texts
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import NodeRecord, NodeStatus
 from podfit.scenarios.kinds import api
@@ -109,10 +110,10 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
     node = Node(
         name,
         room,
-        metadata.labels,
+        interned_texts(metadata.labels),
         tuple([Taint(each.key, each.value, each.effect) for each in given.spec.taints]),
         given.spec.unschedulable,
-        tuple([(each, image.size_bytes) for image in status.images for each in image.names]),
+        tuple([interned((each, image.size_bytes)) for image in status.images for each in image.names]),
         _attach_limits(metadata.annotations.get(ATTACH_LIMITS, "")),
         gpu_memory=gpus.memory,
         gpu_sharing=gpus.sharing,

@@ -19,6 +19,7 @@ from podfit.encoding.spec import (
     selector_of,
 )
 from podfit.encoding.versions import HOST_NETWORK_IN_USER_NAMESPACE, RESTART_ALL_CONTAINERS
+from podfit.scenarios.formats.interning import interned
 from podfit.scenarios.kinds import api
 
 UNKNOWN_FIELDS = "podfit/unknown-fields"
@@ -29,7 +30,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 
 
 def pairs(mapping: Mapping[str, str]) -> Labels:
-    return tuple(sorted(mapping.items()))
+    return tuple(sorted(map(interned, mapping.items())))
 
 
 def _requirements(requirements: Iterable[api.LabelRequirement | api.NodeRequirement]) -> Selector:

@@ -15,7 +15,7 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.operators.running import template_of
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import stated_size
-from podfit.scenarios.workloads.template_digests import LAST_APPLIED, exact_quantity
+from podfit.scenarios.workloads.template_digests import LAST_APPLIED, exact_quantity, field_at
 
 _NEVER_DEFAULTED = frozenset(
     ("nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName", "nodeAffinity", "podAffinity")
@@ -51,7 +51,7 @@ def is_repeated(resource: Manifest, owned: Sequence[Manifest]) -> bool:
 def _last_applied_spec(resource: Manifest) -> Any:
     """What the user last gave `kubectl apply`, if that is how the resource was made."""
     try:
-        document = plain(resource.metadata.annotations.get(LAST_APPLIED, "null"))
+        document = plain(field_at(resource.document(), "metadata", "annotations", LAST_APPLIED) or "null")
     except (msgspec.DecodeError, RecursionError):
         return None
     return document.get("spec") if isinstance(document, dict) else None
