@@ -18,16 +18,15 @@ from podfit.encoding.encode import Encoding
 from podfit.encoding.occupied_nodes import OccupiedNodes
 from podfit.encoding.spec import Taint
 
-_MOST_TALLY_ENTRIES = 2**24
+_MOST_TALLY_ENTRIES = 2**21
+"""Beyond this many in all, the tallies are dropped, and counted again as they are asked for."""
 
 
 class State:
     """Starts with no pods. It is the one mutable thing in the encoding, so a search works on a `copy`."""
 
-    def __init__(self, encoding: Encoding, most_tally_entries: int = _MOST_TALLY_ENTRIES) -> None:
-        """Beyond `most_tally_entries` in all, the tallies are dropped and counted again as they are asked for."""
+    def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
-        self._most_tally_entries = most_tally_entries
         self.present: Bools = np.ones(len(encoding.nodes), bool)
         """(nodes,): the others take no pods and, unless they are `closed`, form no domains. See `set_present`."""
         self.closed: Bools = np.zeros(len(encoding.nodes), bool)
@@ -150,7 +149,7 @@ class State:
     def tally(self, counter: Counter) -> Ints:
         """(domains + 1,): the counted pods in each domain. The last entry, which domain -1 reads, is always 0."""
         if counter not in self._tallies:
-            if self._tally_entries > self._most_tally_entries:
+            if self._tally_entries > _MOST_TALLY_ENTRIES:
                 self._forget_tallies()
             tally = np.zeros(counter.topology.size + 1, np.int64)
             counted = self._counted_domains(counter.topology)

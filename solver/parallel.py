@@ -6,6 +6,8 @@ milliseconds with the encoded cluster already in its memory, where sending that 
 
 from __future__ import annotations
 
+import gc
+import mmap
 import multiprocessing
 import pickle
 import signal
@@ -15,6 +17,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from podfit.solver.budget import Budget
@@ -24,13 +27,24 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 0.6
 """How long a process may take to reply once its time is up."""
+_MEMORY_BYTES = 1.8e9
+"""A third process, or any later one, is started only if all of them are likely to stay within this."""
+_SHARE_COPIED = 0.7
+"""Of this process's memory, by a fork. Python writes to each object that it reads, so few pages stay shared."""
 
 
 def free_cores(budget: Budget) -> int:
-    """How many tasks `side_by_side` can run at once. Forking is safe only on Linux, and a daemon may not do it."""
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+    """How many tasks to give `side_by_side` at once: one for each core, as far as the memory for their forks goes."""
+    if not _can_fork():
         return 1
-    return budget.workers
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    forks = int((_MEMORY_BYTES - resident) / (_SHARE_COPIED * resident))
+    return min(budget.workers, 1 + max(forks, 1))
+
+
+def _can_fork() -> bool:
+    """Forking is safe only on Linux, and a daemon may not do it."""
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def side_by_side(
@@ -51,7 +65,7 @@ def side_by_side(
     if not tasks:
         return results
     with ExitStack() as stack:
-        if len(tasks) > free_cores(budget):
+        if len(tasks) > budget.workers or not _can_fork():
             finishers = [_in_turn(task, budget, len(tasks) - index) for index, task in enumerate(tasks)]
         else:
             shared = budget.with_workers(budget.workers // len(tasks))
@@ -115,6 +129,8 @@ def _reply(task: Callable[[Budget], Result], budget: Budget, sender: Connection,
     """The child's work. Ctrl-C and the line of progress are left to its parent."""
     # With the reading end still open here, a long reply to a parent that was killed would never end.
     replies.close()
+    # A collection would write to the parent's objects, and so copy their pages.
+    gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: budget.stop.set())
     budget.report = lambda _: None

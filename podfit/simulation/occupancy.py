@@ -22,9 +22,6 @@ from podfit.simulation.claimed_devices import ClaimedDevices
 from podfit.simulation.encoder import Encoder
 from podfit.simulation.node_versions import NO_ROW, NodeVersions
 
-_MOST_TALLY_ENTRIES = 2**21
-"""A workload's pods mostly come together, so few tallies are worth their memory."""
-
 
 class Occupant(NamedTuple):
     """Where a pod was, so that it can be put back."""
@@ -238,8 +235,8 @@ class Occupancy:
         self.rows = {name: self.versions.row_of(node) for name, node in self.nodes.items()}
         self.node_numbers = np.array([self.versions.numbers[node.name] for node in nodes], np.int64)
         self.ties = _tie_order(nodes, self._seed)
-        self.state = State(self.encoding, _MOST_TALLY_ENTRIES)
-        self.permanent_state = State(self.encoding, _MOST_TALLY_ENTRIES)
+        self.state = State(self.encoding)
+        self.permanent_state = State(self.encoding)
         self._claimed = ClaimedDevices(self.encoding)
         self.fingerprint = 0
         self.permanent_fingerprint = 0

@@ -176,7 +176,7 @@ class LossSearch:
         cores = min(free_cores(budget), len(waiting)) if pods > _FEW_PODS else 1
         if 1 < cores < len(waiting) < 2 * cores:
             # Three zones on two cores end sooner in three processes than if one of two has to do two in turn.
-            cores = len(waiting)
+            cores = free_cores(budget.with_workers(len(waiting)))
             budget = budget.with_workers(cores)
         shares = [waiting[core::cores] for core in range(cores)]
         tasks = [partial(work, [losses[number] for number in share]) for share in shares]

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from podfit.solver.budget import Budget
-from podfit.solver.parallel import side_by_side
+from podfit.solver.parallel import free_cores, side_by_side
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="processes are forked on Linux only")
 
@@ -97,3 +97,10 @@ def test_a_process_with_a_long_reply_ends_while_the_first_task_goes_on():
         return bool(budget.left)
 
     assert side_by_side(Budget(60, workers=2), [await_the_other, lambda _: bytes(10**6)]) == [True, bytes(10**6)]
+
+
+@forks
+@pytest.mark.parametrize(("memory", "cores"), [(1e15, 6), (1, 2)])
+def test_more_than_one_fork_needs_the_memory_for_it(monkeypatch, memory, cores):
+    monkeypatch.setattr("podfit.solver.parallel._MEMORY_BYTES", memory)
+    assert free_cores(Budget(60, workers=6)) == cores
