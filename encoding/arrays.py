@@ -1,11 +1,12 @@
 """Names for the kinds of array in use, and the few array idioms that several modules need."""
 
-from collections.abc import Collection
-from typing import TypeAlias
+from collections.abc import Collection, Iterable
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Bools: TypeAlias = NDArray[np.bool_]
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -45,3 +46,8 @@ def marked(indices: Collection[int] | Ints, size: int) -> Bools:
     mask = np.zeros(size, bool)
     mask[indices if isinstance(indices, np.ndarray) else list(indices)] = True
     return mask
+
+
+def distinct_objects(objects: Iterable[T]) -> list[T]:
+    """Each object once, in the order of first appearance. They are told apart by identity, so none is hashed."""
+    return list({id(each): each for each in objects}.values())

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import Bools, Ints, distinct_objects
 from podfit.encoding.constraints import Capacity, Exclusion, Filter, Mask
 from podfit.encoding.context import Context, Rule
 from podfit.encoding.devices import tabulate_devices
@@ -151,7 +151,7 @@ class Encoding:
         """(nodes,): those that the masks of some of the signatures allow."""
         masks = (self.rules(signature).allowed for signature in signatures)
         allowed = np.zeros(len(self.nodes), bool)
-        for mask in {id(mask): mask for mask in masks}.values():
+        for mask in distinct_objects(masks):
             allowed |= mask
         return allowed
 

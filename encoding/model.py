@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveat_kinds import Occasion
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.dra.devices import DeviceSet, HeldDevices
@@ -206,6 +207,11 @@ class Pod(Struct, frozen=True, gc=False):
     """Of a bound pod that has device claims."""
 
 
+def distinct_templates(pods: Iterable[Pod]) -> list[Template]:
+    """The template objects of the pods, each once. Replicas share one, so a large cluster has few."""
+    return list({id(pod.template): pod.template for pod in pods}.values())
+
+
 def ordinal_of(pod: Pod) -> int:
     """The number that ends the name of a StatefulSet's pod; 0 if there is none."""
     suffix = pod.name.rpartition("-")[2]
@@ -342,7 +348,7 @@ class Snapshot:
         no other workloads either. `scores` says that it may depend on which of the feasible nodes the scheduler picks.
         `removes_pods` says that pods leave their nodes in another way than by eviction: they end, or the node dies.
         """
-        templates = list({id(template): template for template in scheduled}.values())
+        templates = distinct_objects(scheduled)
         occasions: dict[Occasion, bool] = {
             "always": True,
             "evicting": evicts,

@@ -8,7 +8,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Ints, distinct_objects
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.dra.devices import HeldDevices
 from podfit.encoding.model import DisruptionBudget, Node, Snapshot, Template
@@ -37,7 +37,7 @@ def with_pods_bound(snapshot: Snapshot, pods: Ints, bindings: Bindings) -> Snaps
         )
         if every[pod].template.spec.device_claims:
             every[pod] = replace(every[pod], held_devices=HeldDevices(every[pod].node, turn=next(turns)))
-    bound = {id(every[pod].template): every[pod].template for pod in pods.tolist()}.values()
+    bound = distinct_objects(every[pod].template for pod in pods.tolist())
     claims = snapshot.claims
     if claims:
         steps = zip(pods.tolist(), bindings.node.tolist(), strict=True)

@@ -15,7 +15,7 @@ from podfit.encoding.dra.devices import Device, DeviceSet
 from podfit.encoding.dra.layouts import requests_of
 from podfit.encoding.dra.selectors import verdict
 from podfit.encoding.dra.table import ClaimTable, claim_table
-from podfit.encoding.model import Node, Pod, Snapshot, Template
+from podfit.encoding.model import Node, Pod, Snapshot, Template, distinct_templates
 from podfit.encoding.nodes import NodeTable, seconds_tolerated, tolerates
 from podfit.encoding.spec import GPU, DeviceClaim, DeviceRequest, PodSpec
 from podfit.encoding.versions import SCORES_FIRST_AVAILABLE, SERVES_EXTENDED_RESOURCES, SORTS_SLICES
@@ -133,7 +133,7 @@ class DeviceCaveats:
 
     @cached_property
     def _table(self) -> ClaimTable | None:
-        templates = {id(pod.template): pod.template for pod in self._cluster.pods}.values()
+        templates = distinct_templates(self._cluster.pods)
         foreseen = tuple(Pod("", each.replacement) for each in templates if each.replacement)
         cluster = self._cluster
         snapshot = Snapshot(

@@ -12,7 +12,7 @@ from podfit.encoding.budgets import has_known_scale
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Template
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Template, distinct_templates
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, NAMESPACE_NAME, PODS, PodSpec, PodTerm
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
@@ -40,7 +40,7 @@ def _uneven_kai_groups(pods: Iterable[Pod]) -> set[str]:
     for a device, it adds up their requests instead.
     """
     specs: defaultdict[str, set[PodSpec]] = defaultdict(set)
-    for template in {id(pod.template): pod.template for pod in pods if pod.template.colocations}.values():
+    for template in distinct_templates(pod for pod in pods if pod.template.colocations):
         for each in template.colocations:
             if each.level and each.level.of_kai:
                 specs[each.group].add(template.spec)

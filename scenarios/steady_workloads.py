@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Pod
 from podfit.encoding.node_states import evicting_taints, is_down
@@ -144,8 +145,8 @@ class _SteadySearch:
         if len(manifests) > 2 and sum(map(is_replica_set_in_use, manifests)) > 1:
             return False
         built = self._parts.built
-        templates = {id(built[each.name]): built[each.name] for each in live if each.name in built}
-        if not all(map(_is_plain, templates.values())):
+        templates = distinct_objects(built[each.name] for each in live if each.name in built)
+        if not all(map(_is_plain, templates)):
             return False
         if top.kind == "DaemonSet":
             return not any(each.devices or each.nominated for each in live)

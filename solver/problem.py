@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints
+from podfit.encoding.arrays import UNLIMITED, Bools, Floats, Ints, distinct_objects
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionLimit
 from podfit.encoding.constraints import Attraction, Counter, Skew
@@ -156,7 +156,7 @@ class Problem:
     def distinct_masks(self) -> list[Bools]:
         """Each set of nodes (nodes,) to which fixed rules hold some wanted pod."""
         masks = (self.encoding.rules(signature).allowed for signature in np.flatnonzero(self.wanted).tolist())
-        return list({id(mask): mask for mask in masks}.values())
+        return distinct_objects(masks)
 
     @cached_property
     def mask_table(self) -> tuple[Bools, Ints]:

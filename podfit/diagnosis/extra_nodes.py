@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from podfit.encoding import node_labels
-from podfit.encoding.arrays import Bools, Ints, group_rows
+from podfit.encoding.arrays import Bools, Ints, distinct_objects, group_rows
 from podfit.encoding.constraints import Skew
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Node
@@ -86,8 +86,8 @@ def _regions(encoding: Encoding, signatures: Ints) -> Ints:
 
 def _models(encoding: Encoding, signatures: Ints, region: Ints, is_control_plane: Bools) -> Ints:
     """The first of each set of nodes that are open and that the pods cannot tell apart."""
-    masks = {id(mask): mask for mask in (encoding.rules(each).allowed for each in signatures.tolist())}
+    masks = distinct_objects(encoding.rules(each).allowed for each in signatures.tolist())
     is_virtual = np.array([node_labels.is_virtual(node.labels) for node in encoding.snapshot.nodes])
     closed = encoding.nodes.cordoned | is_virtual
-    first, _ = group_rows(encoding.resources.allocatable, region, is_control_plane, closed, *masks.values())
+    first, _ = group_rows(encoding.resources.allocatable, region, is_control_plane, closed, *masks)
     return np.sort(first[~closed[first]])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.labels import matches, with_own_labels
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
@@ -44,7 +45,7 @@ class ClusterEvent:
             return False
         if not rejectors <= _KNOWN:
             return True
-        for template in {id(pod.template): pod.template for pod in entry.pods}.values():
+        for template in distinct_objects(pod.template for pod in entry.pods):
             for rejector in rejectors:
                 if self.helps(rejector, template):
                     return True

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
 from podfit.encoding import node_labels
+from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.instance_types import instance_type
 from podfit.encoding.labels import matches
 from podfit.encoding.model import Snapshot, workload_name
@@ -58,7 +59,7 @@ class NodePools:
     def objection(self) -> str:
         """Why the pods would not be placed on these NodePools' nodes as on the fleet; empty if they would."""
         templates = [*(pod.template for pod in self._snapshot.pods), *self._snapshot.daemon_sets]
-        distinct = {id(template): template for template in templates}.values()
+        distinct = distinct_objects(templates)
         by_rules = {(each.spec.node_selector, each.spec.required_nodes): each for each in distinct}
         for name, group in self._groups.items():
             planned = group.node.labels

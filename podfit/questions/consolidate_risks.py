@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from podfit.claims import Scope
 from podfit.encoding.caveats import listing
 from podfit.encoding.disruption import lone_static_pods
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Snapshot, distinct_templates
 from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.spec import ZONE
 from podfit.output.tables import Section, Table
@@ -51,7 +51,7 @@ def _noun(label: str) -> str:
 
 def outage_scope(snapshot: Snapshot) -> Iterator[Scope]:
     """An outage may displace any pod."""
-    templates = {id(pod.template): pod.template for pod in snapshot.pods}.values()
+    templates = distinct_templates(snapshot.pods)
     displaced = [each.replacement or each for each in templates if fate(each) is not Fate.GOES_WITH_NODE]
     yield Scope(snapshot, displaced, scores=True)
 

@@ -14,7 +14,7 @@ from podfit.encoding.arrays import Ints, group_rows, split_by
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.domains import has_overlaps, members_of
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Pod
+from podfit.encoding.model import Pod, distinct_templates
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.topology import NodeMembers, TopologyLevel
@@ -121,8 +121,8 @@ def _kueue_levels(cluster: Cluster) -> list[str]:
 
 
 def _gang_levels(pods: Sequence[Pod]) -> list[str]:
-    templates = {id(pod.template): pod.template for pod in pods}
-    rules = {each for template in templates.values() for each in template.colocations}
+    templates = distinct_templates(pods)
+    rules = {each for template in templates for each in template.colocations}
     paths = sorted({(*(each.level.wider if each.level else ()), each.key) for each in rules})
     return list(dict.fromkeys(label for path in paths for label in path))
 

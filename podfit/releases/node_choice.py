@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Pod, Snapshot, distinct_templates
 from podfit.releases.release import Release, WorkloadChange
 from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.uncontended import are_interchangeable, has_ample_room
@@ -26,7 +26,7 @@ def _choice_may_matter(cluster: Snapshot, release: Release) -> bool:
     if are_interchangeable(pod.template for pod in (*new, *cluster.pods) if not pod.node):
         return False
     # As old pods go, what such a rule allows changes. Nor does the cluster's snapshot have the release's claims.
-    for template in {id(pod.template): pod.template for pod in new}.values():
+    for template in distinct_templates(new):
         if template.spec.affinity or template.colocations or not cluster.claims.keys() >= set(template.claims):
             return True
     return not has_ample_room(Prepared(dataclasses.replace(cluster, pods=(*cluster.pods, *new))).problem)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote_plus
 
-from podfit.encoding.model import Node, Pod, Snapshot
+from podfit.encoding.model import Node, Pod, Snapshot, distinct_templates
 from podfit.encoding.new_nodes import required_keys
 from podfit.encoding.node_states import is_down
 from podfit.encoding.nodes import CORDON
@@ -146,8 +146,8 @@ def _largest_requests(pods: Iterable[Pod]) -> dict[str, int]:
 def _required_label_keys(snapshot: Snapshot) -> set[str]:
     """The labels of nodes on which a filter depends, but for the hostname."""
     keys = {ZONE}
-    templates = {id(pod.template): pod.template for pod in snapshot.pods}
-    for template in (*templates.values(), *snapshot.daemon_sets):
+    templates = distinct_templates(snapshot.pods)
+    for template in (*templates, *snapshot.daemon_sets):
         spec = template.spec
         keys |= required_keys(spec)
         keys.update(term.topology_key for term in (*spec.affinity, *spec.anti_affinity) if not term.weight)

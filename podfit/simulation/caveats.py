@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
 from podfit.output.text import counted
@@ -30,7 +31,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     known += (*cluster.kueue.caveats(), *cluster.limits.caveats(), *caveats_of_sharing(cluster, is_over=is_over))
     known += cluster.admission.caveats(cluster.pods)
     known += caveats_of_webhooks(cluster, list(plane.runner.store.manifests()))
-    templates = {id(new.pod.template): new.pod.template for new in scheduled}.values()
+    templates = distinct_objects(new.pod.template for new in scheduled)
     if all(each.duration is not None for each in templates) or are_interchangeable(templates):
         # Pods that end leave their room to the next, so the choice of nodes changes only how long they wait.
         known = [each for each in known if each.id != "other-scheduler"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import NeededWebhook, Pod, Template
+from podfit.encoding.model import NeededWebhook, Pod, Template, distinct_templates
 from podfit.encoding.spec import Labels
 from podfit.encoding.webhook_servers import never_back, servers_of
 from podfit.scenarios.admission.api_requests import ApiRequest, request_for_labels
@@ -39,7 +39,7 @@ class WebhookServices:
 
     def _find_servers(self, webhooks: Sequence[Webhook], manifests: Sequence[Manifest], pods: Sequence[Pod]) -> None:
         services = {each.identity[2:]: each for each in manifests if each.identity[:2] == ("", "Service")}
-        templates = {id(pod.template): pod.template for pod in pods}.values()
+        templates = distinct_templates(pods)
         requests = {(each.namespace, each.labels): self._request(each) for each in templates}
         dumped = {namespace for namespace, _ in requests}
         for webhook in webhooks:

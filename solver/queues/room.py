@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Pod, Snapshot, distinct_templates
 from podfit.encoding.queues import Queues
 from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
@@ -69,7 +69,7 @@ class NodeRoom:
         """With a signature for each queued pod under each choice of flavors."""
         variants = {}
         for members in self._members.values():
-            for template in {id(pod.template): pod.template for pod in members.pods}.values():
+            for template in distinct_templates(members.pods):
                 submitted = as_submitted(template, members.record, self._queues)
                 for flavors in flavor_choices(template, self._queues):
                     if (key := (id(template), frozenset(flavors))) not in variants:

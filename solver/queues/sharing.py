@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Node, Pod, Snapshot, Template
+from podfit.encoding.model import Node, Pod, Snapshot, Template, distinct_templates
 from podfit.encoding.queues import QueueShare
 from podfit.encoding.spec import PODS
 from podfit.solver.queues.limits import held_at_limits
@@ -34,8 +34,8 @@ def with_doubts_of_sharing(snapshot: Snapshot) -> Snapshot:
         return snapshot
     active = [pod for pod in held_at_limits(snapshot).pods if _wants_room(pod)]
     scarce = _scarce_resources(snapshot, active)
-    templates = {id(pod.template): pod.template for pod in snapshot.pods if _wants_room(pod)}
-    competing = [each for each in templates.values() if not scarce.isdisjoint(dict(each.spec.requests))]
+    templates = distinct_templates(pod for pod in snapshot.pods if _wants_room(pod))
+    competing = [each for each in templates if not scarce.isdisjoint(dict(each.spec.requests))]
     rivals = {each for each in _with_rivals(competing) if each.is_capped or each.scheduler == "KAI"}
     if not rivals:
         return snapshot
@@ -72,7 +72,7 @@ def caveats_of_lacking_room(
 
 def limits_of_several_queues(snapshot: Snapshot) -> set[str]:
     """The limits of parents with pods in several children. They are shared out by weight, as the nodes are."""
-    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.template.limits}.values()
+    templates = distinct_templates(pod for pod in snapshot.pods if pod.template.limits)
     users = {(limit.name, each.share.queue) for each in templates if each.share for limit in each.limits}
     return {name for name, queues in Counter(name for name, _ in users).items() if queues > 1}
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints, split_by
 from podfit.encoding.dra.layouts import layouts_of
-from podfit.encoding.model import Node, Snapshot, Template
+from podfit.encoding.model import Node, Snapshot, Template, distinct_templates
 from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.offerings import Offerings
@@ -62,7 +62,7 @@ def undominated(snapshot: Snapshot, offerings: Offerings) -> Bools:
 
 def _templates(snapshot: Snapshot) -> list[Template]:
     """Of every pod that may come to a new node, or whose rules keep others from one."""
-    templates = {id(pod.template): pod.template for pod in (*snapshot.pods, *snapshot.foreseen)}.values()
+    templates = distinct_templates((*snapshot.pods, *snapshot.foreseen))
     return [*templates, *(each.replacement for each in templates if each.replacement), *snapshot.daemon_sets]
 
 
