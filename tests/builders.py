@@ -24,9 +24,25 @@ def resource(api_version, kind, name, namespace=None, labels=None, annotations=N
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
-def live(obj):
+def live(obj, **status):
     """The object as a dump would have it, not as a manifest that is yet to be applied."""
-    return {"status": {}, **obj, "metadata": {**obj["metadata"], "uid": f"uid-{obj['metadata']['name']}"}}
+    return {**with_metadata(obj, uid=f"uid-{obj['metadata']['name']}"), "status": {**obj.get("status", {}), **status}}
+
+
+def with_metadata(obj, **fields):
+    return {**obj, "metadata": {**obj["metadata"], **fields}}
+
+
+def with_spec(obj, **fields):
+    return {**obj, "spec": {**obj["spec"], **fields}}
+
+
+def unready(pod):
+    return {**pod, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}}
+
+
+def caveat_ids(answer):
+    return {each["id"] for each in answer.to_dict()["caveats"]}
 
 
 def as_list(objects):

@@ -7,7 +7,7 @@ import podfit
 from benchmarks import moves as benchmark
 from podfit.cli import commands
 from tests import builders as build
-from tests.builders import HOST
+from tests.builders import HOST, unready
 from tests.kube import ControlPlane, verify
 from tests.moves import oracle
 from tests.moves.helpers import consolidate, names, priced, running
@@ -107,10 +107,6 @@ def test_an_annotated_node_stays_even_when_empty():
     kept = build.node("kept")
     kept["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
     assert consolidate(kept, build.node("other"))["removable"] == ["other"]
-
-
-def unready(pod):
-    return {**pod, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import podfit
 from podfit.runbooks.steps import Eviction
 from podfit.solver.moves import drain_trials
 from tests import builders as build
-from tests.builders import ZONE
+from tests.builders import ZONE, with_spec
 from tests.moves import oracle
 from tests.moves.helpers import priced, running
 
@@ -19,10 +19,6 @@ FOUR = [*build.nodes("n", 4), *running("web", ["n-0", "n-1", "n-2", "n-3"], 1)]
 
 def ask(*objects, time_limit=1, **options):
     return podfit.consolidate(podfit.load(*objects), deterministic=True, time_limit=time_limit, **options)
-
-
-def with_spec(pod, **fields):
-    return {**pod, "spec": {**pod["spec"], **fields}}
 
 
 def test_the_large_pod_is_evicted_before_small_ones_can_take_its_room():

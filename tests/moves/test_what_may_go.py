@@ -6,6 +6,7 @@ import podfit
 from podfit.encoding.disruption import Pin, held_nodes, lone_static_pods, pins_against_moving
 from podfit.solver.prepared import Prepared
 from tests import builders as build
+from tests.builders import with_spec
 from tests.moves.helpers import running
 
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -13,10 +14,6 @@ SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 PROTECTED = "karpenter.sh/do-not-disrupt"
 MIRROR = {"kubernetes.io/config.mirror": "1"}
 HOST_PATHS = [{"name": name, "hostPath": {"path": "/data"}} for name in "ab"]
-
-
-def with_spec(pod, **fields):
-    return {**pod, "spec": {**pod["spec"], **fields}}
 
 
 def reasons(*objects, **options):

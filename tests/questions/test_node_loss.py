@@ -14,7 +14,7 @@ from podfit.solver.losses.trials import Rehearsal
 from podfit.solver.sequential.randomised import nodes_scored
 from podfit.solver.sequential.uncontended import has_ample_room
 from tests import builders as build
-from tests.builders import HOST, ZONE
+from tests.builders import HOST, ZONE, unready
 
 ZONES = [build.node(zone, zone=zone) for zone in "xyz"]
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -25,10 +25,6 @@ def workload(name, hosts, kind="ReplicaSet", **fields):
     owner = build.resource("batch/v1" if kind == "Job" else "apps/v1", kind, name)
     pods = [build.pod(f"{name}-{at}", labels={"app": name}, node=host, **fields) for at, host in enumerate(hosts)]
     return build.owned_by(owner, pods)
-
-
-def unready(pod):
-    return {**pod, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}}
 
 
 def drain(objects, *nodes, **options):

@@ -31,6 +31,7 @@ from tests.builders import (
     stateful_set,
     template,
     toleration,
+    with_metadata,
 )
 from tests.kube.control_plane import find_program
 
@@ -160,10 +161,6 @@ def test_a_rollout_is_patched_through_the_deployment_that_lends_its_template():
     expected = steered(cluster.snapshot, {("Rollout", "default/web"): STEERING})
     assert rules_of(patched(cluster, patches).snapshot) == rules_of(expected)
     assert steer_all(podfit.load(rollout, deployment("lender", 1, cpu="1"))) == []
-
-
-def with_metadata(obj, **metadata):
-    return obj | {"metadata": obj["metadata"] | metadata}
 
 
 OPERATED = resource("example.com/v1", "Database", "db", "default")

@@ -4,7 +4,8 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.scenarios.helpers import bound, live, pending
+from tests.builders import live
+from tests.scenarios.helpers import bound, pending
 
 WANTED = "stateful-set-missing"
 """With only its pod to go by, the StatefulSet may be shrinking."""

@@ -6,7 +6,7 @@ import podfit
 from podfit import load
 from podfit.solver.sequential.uncontended import has_ample_room
 from tests import builders as b
-from tests.builders import HOST, ZONE
+from tests.builders import HOST, ZONE, caveat_ids
 
 NODES = b.node("a1", zone="a"), b.node("a2", zone="a"), b.node("b1", zone="b")
 LOCAL = b.storage_class("local", "kubernetes.io/no-provisioner")
@@ -28,10 +28,6 @@ def local_volume(name, node, size="1Gi", **more):
 def placed(*objects, **options):
     answer = podfit.place(load(*objects), **QUICK, **options)
     return answer.fits, sorted(answer.placements["node"])
-
-
-def caveat_ids(answer):
-    return {each["id"] for each in answer.to_dict()["caveats"]}
 
 
 def csi_node(node, *keys):

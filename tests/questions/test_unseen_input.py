@@ -5,7 +5,8 @@ import pytest
 from podfit import drain, headroom, load, place, rollout, simulate, size, upgrade
 from podfit.scenarios.versions import version_of
 from tests import builders as b
-from tests.scenarios.helpers import dumped, live, quota, running, vertical_autoscaler
+from tests.builders import live
+from tests.scenarios.helpers import dumped, quota, running, vertical_autoscaler
 from tests.scenarios.test_replacements import FAIL_ON_ERROR, IGNORE, running_job
 
 NODES = [b.node("n", cpu=8), b.node("m", cpu=8)]

@@ -8,7 +8,7 @@ import pytest
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as build
-from tests.builders import live, node, nodes, resource
+from tests.builders import caveat_ids, live, node, nodes, resource
 from tests.queues.objects import GPU, QUEUE, VERSION, configuration, flavor, group, job, priority, queue, workload
 from tests.queues.random_cases import SHARED, random_case
 
@@ -26,10 +26,6 @@ def place(*objects, **options):
 
 def waits(plan):
     return {row["job"].partition("/")[2]: row["waits_for"] for row in plan.admissions.to_dicts()}
-
-
-def caveat_ids(answer):
-    return set(answer.caveats["id"])
 
 
 def running(of_job, host, **admission):

@@ -7,9 +7,9 @@ import pytest
 
 import podfit
 from tests import builders as build
-from tests.builders import node, resource
+from tests.builders import caveat_ids, node, resource
 from tests.queues.objects import GPU, flavor, job, queue
-from tests.queues.test_admission import ROOM, caveat_ids
+from tests.queues.test_admission import ROOM
 from tests.queues.test_questions import CATALOG, QUICK
 
 VOLCANO = "scheduling.volcano.sh/"

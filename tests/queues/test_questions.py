@@ -4,9 +4,9 @@ import pytest
 
 import podfit
 from tests import builders as build
-from tests.builders import live, node, nodes
+from tests.builders import caveat_ids, live, node, nodes
 from tests.queues.objects import GPU, QUEUE, at_second, configuration, flavor, job, queue, workload
-from tests.queues.test_admission import ANY, MODELS, PREEMPTS, PRIORITIES, ROOM, TWO_MODELS, caveat_ids, running
+from tests.queues.test_admission import ANY, MODELS, PREEMPTS, PRIORITIES, ROOM, TWO_MODELS, running
 
 QUICK = {"deterministic": True, "time_limit": 2}
 CATALOG = [{"name": "gpu", "cpu": 64, "memory": "64Gi", "gpu": 8, "price": 10}]

@@ -4,8 +4,8 @@ import pytest
 
 import podfit
 from tests import builders as build
+from tests.builders import caveat_ids
 from tests.queues.objects import GPU, flavor, queue
-from tests.queues.test_admission import caveat_ids
 from tests.queues.test_limits import VOLCANO, kai_queue, under_volcano, volcano_queue
 from tests.queues.test_questions import CATALOG, QUICK
 

@@ -2,10 +2,7 @@
 
 import podfit
 from tests import builders as b
-
-
-def with_spec(obj, **spec):
-    return {**obj, "spec": {**obj["spec"], **spec}}
+from tests.builders import with_spec
 
 
 def rolling(obj, **limits):

@@ -4,7 +4,8 @@ import pytest
 
 from podfit.controllers.argo_rollouts import sizes_nearest_to
 from tests import builders as b
-from tests.releases.helpers import only, roll, running, with_spec
+from tests.builders import with_spec
+from tests.releases.helpers import only, roll, running
 
 HOSTS = ["n-0", "n-1", "n-2"]
 BLUE_GREEN = {"blueGreen": {"activeService": "web"}}

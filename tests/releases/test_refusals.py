@@ -6,7 +6,8 @@ import pytest
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as b
-from tests.releases.helpers import only, quota, rolling, running, with_spec
+from tests.builders import with_metadata, with_spec
+from tests.releases.helpers import only, quota, rolling, running
 from tests.releases.helpers import roll as roll_longer
 
 NODE = b.node("n", cpu=8)
@@ -18,10 +19,6 @@ GROWING = FAST | {"allowVolumeExpansion": True}
 
 def roll(cluster, release):
     return roll_longer(cluster, release, time_limit=0.03)
-
-
-def with_metadata(given, **fields):
-    return given | {"metadata": given["metadata"] | fields}
 
 
 def database(size="1Gi", labels=None, **spec):

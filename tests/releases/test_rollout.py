@@ -9,7 +9,8 @@ import podfit
 from podfit import InputError
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as b
-from tests.releases.helpers import fixes, only, quota, roll, rolling, running, with_spec
+from tests.builders import with_spec
+from tests.releases.helpers import fixes, only, quota, roll, rolling, running
 from tests.simulation.helpers import job
 
 THREE = b.nodes("n", 3)

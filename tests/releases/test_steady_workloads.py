@@ -11,7 +11,8 @@ from podfit.scenarios.cluster import read_objects
 from podfit.scenarios.steady_workloads import steady_workloads
 from podfit.solver.budget import Budget
 from tests import builders as b
-from tests.releases.helpers import only, quota, roll, running, with_spec
+from tests.builders import with_spec
+from tests.releases.helpers import only, quota, roll, running
 
 NODES = [b.node(f"n{at}", 4) for at in range(3)]
 CLASSES = [b.resource("scheduling.k8s.io/v1", "PriorityClass", f"p{value}", value=value) for value in (0, 10)]

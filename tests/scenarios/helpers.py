@@ -1,6 +1,6 @@
 """Ways to look at a loaded cluster, and to make objects look as if they came from an API server."""
 
-from tests.builders import owned_by, pod, resource
+from tests.builders import live, owned_by, pod, resource
 
 
 def pending(cluster):
@@ -32,19 +32,6 @@ def caveats(cluster, **occasions):
 
 def has_caveat(cluster, words):
     return any(words in each.message for each in caveats(cluster).values())
-
-
-def live(given, **status):
-    metadata = {**given["metadata"], "uid": f"uid-{given['metadata']['name']}"}
-    return {**given, "metadata": metadata, "status": {**given.get("status", {}), **status}}
-
-
-def with_spec(given, **fields):
-    return {**given, "spec": {**given["spec"], **fields}}
-
-
-def with_metadata(given, **fields):
-    return {**given, "metadata": {**given["metadata"], **fields}}
 
 
 def running(app, count, node="n", revision="abc", **fields):

@@ -2,10 +2,7 @@
 
 import podfit
 from podfit import load
-from tests.builders import container, nodes, owned_by, pod, resource, template
-from tests.scenarios.helpers import (
-    live,
-)
+from tests.builders import container, live, nodes, owned_by, pod, resource, template
 
 GPU = "nvidia.com/gpu"
 MI = 2**20

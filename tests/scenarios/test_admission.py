@@ -2,12 +2,23 @@ import pytest
 
 from podfit import load
 from podfit.encoding.spec import HostPort, Toleration
-from tests.builders import GPU, container, deployment, node, pod, priority_class, resource, sidecar, taint
+from tests.builders import (
+    GPU,
+    container,
+    deployment,
+    live,
+    node,
+    pod,
+    priority_class,
+    resource,
+    sidecar,
+    taint,
+    with_spec,
+)
 from tests.scenarios.helpers import (
     caveats,
     has_caveat,
     limit_range,
-    live,
     pending,
     quota,
     refusals,
@@ -15,7 +26,6 @@ from tests.scenarios.helpers import (
     running,
     template_of,
     warned,
-    with_spec,
 )
 
 MI = 2**20

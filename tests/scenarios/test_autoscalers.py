@@ -4,8 +4,8 @@ import pytest
 
 import podfit
 from podfit import load
-from tests.builders import deployment, node, owned_by, pod, replica_set, resource, template
-from tests.scenarios.helpers import bound, caveats, live, pending, requests_of, running, template_of, with_spec
+from tests.builders import deployment, live, node, owned_by, pod, replica_set, resource, template, with_spec
+from tests.scenarios.helpers import bound, caveats, pending, requests_of, running, template_of
 
 NODE = node("n", cpu=64)
 KEDA = "autoscaling.keda.sh/"

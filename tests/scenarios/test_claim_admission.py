@@ -3,8 +3,8 @@
 import pytest
 
 from podfit import headroom, load, simulate
-from tests.builders import deployment, node, pod, resource, stateful_set, storage_class
-from tests.scenarios.helpers import limit_range, live, pending, quota, refusals, with_metadata, with_spec
+from tests.builders import deployment, live, node, pod, resource, stateful_set, storage_class, with_metadata, with_spec
+from tests.scenarios.helpers import limit_range, pending, quota, refusals
 
 FAST = "fast.storageclass.storage.k8s.io/"
 DEFAULT = with_metadata(storage_class("fast"), annotations={"storageclass.kubernetes.io/is-default-class": "true"})

@@ -4,8 +4,20 @@ import polars as pl
 import pytest
 
 from podfit import InputError, load
-from tests.builders import GPU, container, daemon_set, deployment, node, owned_by, pod, resource, service, stateful_set
-from tests.scenarios.helpers import bound, live, pending, requests_of, running, template_of, warned
+from tests.builders import (
+    GPU,
+    container,
+    daemon_set,
+    deployment,
+    live,
+    node,
+    owned_by,
+    pod,
+    resource,
+    service,
+    stateful_set,
+)
+from tests.scenarios.helpers import bound, pending, requests_of, running, template_of, warned
 from tests.scenarios.test_gangs import pytorch, sizes
 from tests.scenarios.test_workloads import autoscaler
 

@@ -9,7 +9,8 @@ import pytest
 
 from podfit import InputError, load
 from tests import builders
-from tests.scenarios.helpers import live, running, saved
+from tests.builders import live
+from tests.scenarios.helpers import running, saved
 from tests.scenarios.test_admission import limit_range, quota
 from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano
 from tests.scenarios.test_gpus import hami, hami_node

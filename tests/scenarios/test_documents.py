@@ -11,8 +11,8 @@ from podfit import InputError, load, place
 from podfit.scenarios.formats import documents
 from podfit.scenarios.formats.documents import json_documents, read_documents
 from podfit.scenarios.formats.quantity import amount
-from tests.builders import as_list, container, deployment, node, pod, pods, resource, scheduler_configuration
-from tests.scenarios.helpers import pending, requests_of, saved, template_of, warned, with_spec
+from tests.builders import as_list, container, deployment, node, pod, pods, resource, scheduler_configuration, with_spec
+from tests.scenarios.helpers import pending, requests_of, saved, template_of, warned
 
 POD = """apiVersion: v1
 kind: Pod

@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from podfit import InputError, load
-from tests.builders import GANG_TOPOLOGY, gang, owned_by, pod, pod_group, pods, resource, template
-from tests.scenarios.helpers import has_caveat, live, pending, requests_of, template_of, warned, with_metadata
+from tests.builders import GANG_TOPOLOGY, gang, live, owned_by, pod, pod_group, pods, resource, template, with_metadata
+from tests.scenarios.helpers import has_caveat, pending, requests_of, template_of, warned
 
 KOORDINATOR, LEGACY = "gang.scheduling.koordinator.sh/", "pod-group.scheduling.sigs.k8s.io"
 QUEUE = {"kueue.x-k8s.io/queue-name": "q"}

@@ -11,7 +11,8 @@ from podfit import InputError, load
 from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.uncontended import has_ample_room
 from tests import builders as b
-from tests.scenarios.helpers import caveats, live, with_metadata, with_spec
+from tests.builders import live, with_metadata, with_spec
+from tests.scenarios.helpers import caveats
 from tests.scenarios.test_gpus import hami
 
 VOLCANO = "volcano.sh/"

@@ -4,8 +4,8 @@ import pytest
 
 from podfit import InputError, load
 from podfit.encoding.spec import GpuShare
-from tests.builders import GPU, node, pod
-from tests.scenarios.helpers import caveats, has_caveat, template_of, with_metadata
+from tests.builders import GPU, node, pod, with_metadata
+from tests.scenarios.helpers import caveats, has_caveat, template_of
 
 GI, MI = 2**30, 2**20
 

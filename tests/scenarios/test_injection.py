@@ -5,12 +5,25 @@ import json
 import pytest
 
 from podfit import InputError, headroom, load, place, rollout, simulate
-from tests.builders import GPU, container, deployment, namespace, node, pod, resource, sidecar, taint, toleration
+from tests.builders import (
+    GPU,
+    container,
+    deployment,
+    live,
+    namespace,
+    node,
+    pod,
+    resource,
+    sidecar,
+    taint,
+    toleration,
+    with_metadata,
+    with_spec,
+)
 from tests.scenarios.helpers import (
     caveats,
     dumped,
     limit_range,
-    live,
     pending,
     refusals,
     requests_of,
@@ -18,8 +31,6 @@ from tests.scenarios.helpers import (
     template_of,
     vertical_autoscaler,
     warned,
-    with_metadata,
-    with_spec,
 )
 
 MI = 2**20

@@ -6,14 +6,8 @@ import pytest
 import podfit
 from podfit import load
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
-from tests.builders import container, deployment, node, owned_by, pod, resource, template
-from tests.scenarios.helpers import (
-    caveats,
-    live,
-    pending,
-    requests_of,
-    with_metadata,
-)
+from tests.builders import container, deployment, live, node, owned_by, pod, resource, template, with_metadata
+from tests.scenarios.helpers import caveats, pending, requests_of
 from tests.scenarios.job_builders import (
     GPU,
     LEAK,

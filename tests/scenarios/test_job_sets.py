@@ -2,15 +2,9 @@ import pytest
 
 import podfit
 from podfit import InputError, load
-from tests.builders import container, node, nodes, owned_by, pod, taint, toleration
+from tests.builders import container, live, node, nodes, owned_by, pod, taint, toleration, with_spec
 from tests.devices import builders as dra
-from tests.scenarios.helpers import (
-    limit_range,
-    live,
-    pending,
-    template_of,
-    with_spec,
-)
+from tests.scenarios.helpers import limit_range, pending, template_of
 from tests.scenarios.job_builders import GPU, TWO_NODES, fits, job_set, job_set_pod, stage, survives
 from tests.scenarios.test_gangs import domains, leader_worker_set
 from tests.scenarios.test_gpu_systems import hami_node

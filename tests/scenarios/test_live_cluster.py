@@ -24,9 +24,10 @@ from tests.builders import (
     stateful_set,
     taint,
     template,
+    with_spec,
 )
 from tests.kube.control_plane import ControlPlane, Program
-from tests.scenarios.helpers import warned, with_spec
+from tests.scenarios.helpers import warned
 
 pytestmark = pytest.mark.kube
 

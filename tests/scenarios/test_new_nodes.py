@@ -8,6 +8,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.instance_types import instance_type
 from podfit.encoding.new_nodes import DEFAULT_DISK
 from podfit.scenarios.offers import offerings_for
+from tests.builders import caveat_ids
 
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
@@ -80,10 +81,6 @@ def offered(objects, catalog, **options):
 
 def names(objects, catalog, **options):
     return [each.name for each in offered(objects, catalog, **options)]
-
-
-def caveat_ids(answer):
-    return {each["id"] for each in answer.to_dict()["caveats"]}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from tests.builders import (
     container,
     deployment,
     disruption_budget,
+    live,
     node,
     nodes,
     owned_by,
@@ -19,19 +20,10 @@ from tests.builders import (
     resource,
     stateful_set,
     storage_class,
-)
-from tests.scenarios.helpers import (
-    bound,
-    caveats,
-    live,
-    pending,
-    requests_of,
-    saved,
-    template_of,
-    vertical_autoscaler,
     with_metadata,
     with_spec,
 )
+from tests.scenarios.helpers import bound, caveats, pending, requests_of, saved, template_of, vertical_autoscaler
 from tests.scenarios.test_autoscalers import scaled_object, sizes
 
 MI = 2**20

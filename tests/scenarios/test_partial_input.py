@@ -6,8 +6,8 @@ import pytest
 
 import podfit
 from podfit import InputError, load
-from tests.builders import as_list, deployment, live, node, owned_by, pod, resource, stateful_set
-from tests.scenarios.helpers import bound, caveats, running, saved, with_metadata
+from tests.builders import as_list, deployment, live, node, owned_by, pod, resource, stateful_set, with_metadata
+from tests.scenarios.helpers import bound, caveats, running, saved
 
 NODES = {"name": "n", "count": 2, "cpu": 4, "memory": "16Gi"}
 WEB = deployment("web", 2, cpu=1, memory="1Gi")

@@ -5,8 +5,8 @@ import pytest
 
 from podfit import drain, load, place, rollout
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
-from tests.builders import container, deployment, namespace, node, pod
-from tests.scenarios.helpers import dumped, live, with_metadata, with_spec
+from tests.builders import caveat_ids, container, deployment, live, namespace, node, pod, with_metadata, with_spec
+from tests.scenarios.helpers import dumped
 
 NODES = [node("n"), node("m")]
 POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
@@ -32,10 +32,6 @@ def web(**spec):
     made = deployment("web", cpu=1)
     made["spec"]["template"]["spec"] |= spec
     return made
-
-
-def ids(answer):
-    return set(answer.caveats["id"])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +111,7 @@ def test_a_fault_that_a_webhook_mends_refuses_nothing():
 def test_a_dump_without_security_contexts_is_a_caveat():
     answer = drained(dumped(web()))
     assert answer.conclusion is None
-    assert "pod-security-unknown" in ids(answer)
+    assert "pod-security-unknown" in caveat_ids(answer)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +128,7 @@ def test_a_dump_without_security_contexts_is_a_caveat():
 def test_what_depends_on_the_api_server_is_a_caveat(objects, caveat_id):
     answer = place(load(NODES, objects), deterministic=True)
     assert answer.conclusion is None
-    assert caveat_id in ids(answer)
+    assert caveat_id in caveat_ids(answer)
 
 
 def test_a_snapshot_keeps_what_is_checked_and_no_more():

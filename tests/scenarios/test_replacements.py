@@ -3,11 +3,23 @@
 import pytest
 
 from podfit import consolidate, drain, load, make_room, place, simulate
-from tests.builders import container, deployment, namespace, node, owned_by, pod, resource, stateful_set, template
+from tests.builders import (
+    container,
+    deployment,
+    live,
+    namespace,
+    node,
+    owned_by,
+    pod,
+    resource,
+    stateful_set,
+    template,
+    with_metadata,
+    with_spec,
+)
 from tests.scenarios.helpers import (
     dumped,
     limit_range,
-    live,
     pending,
     quota,
     refusals,
@@ -16,8 +28,6 @@ from tests.scenarios.helpers import (
     template_of,
     vertical_autoscaler,
     warned,
-    with_metadata,
-    with_spec,
 )
 
 NODES = [node("n", cpu=4), node("m", cpu=2)]

@@ -18,13 +18,15 @@ from tests.builders import (
     daemon_set,
     deployment,
     disruption_budget,
+    live,
     node,
     pod,
     resource,
     scheduler_configuration,
     service,
+    with_metadata,
 )
-from tests.scenarios.helpers import live, pending, running, saved, warned, with_metadata
+from tests.scenarios.helpers import pending, running, saved, warned
 from tests.scenarios.test_autoscalers import rollout, scaled_object
 from tests.scenarios.test_gangs import job_set, leader_worker_set, pytorch, ray, volcano
 from tests.scenarios.test_operators import elasticsearch, kafka, node_pool, postgres, prometheus

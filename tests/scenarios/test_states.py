@@ -6,7 +6,8 @@ import pytest
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as b
-from tests.scenarios.helpers import bound, caveats, live, pending, running, warned, with_metadata
+from tests.builders import live, with_metadata
+from tests.scenarios.helpers import bound, caveats, pending, running, warned
 
 NOW = "2030-01-01T12:00:00Z"
 CILIUM = "node.cilium.io/agent-not-ready"

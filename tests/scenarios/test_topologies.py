@@ -6,8 +6,8 @@ import pytest
 
 import podfit
 from podfit import InputError, load
-from tests.builders import GANG_TOPOLOGY, deployment, node, owned_by, pod, pods, resource, template
-from tests.scenarios.helpers import caveats, live, with_metadata
+from tests.builders import GANG_TOPOLOGY, deployment, live, node, owned_by, pod, pods, resource, template, with_metadata
+from tests.scenarios.helpers import caveats
 from tests.scenarios.test_gangs import domains, leader_worker_set
 
 KAI = "kai.scheduler/"

@@ -3,8 +3,7 @@
 import pytest
 
 from podfit import load, place
-from tests.builders import attach_limit, claim, free_volume, node, pod, storage_class
-from tests.scenarios.helpers import live, with_metadata, with_spec
+from tests.builders import attach_limit, claim, free_volume, live, node, pod, storage_class, with_metadata, with_spec
 
 DEFAULT = {"storageclass.kubernetes.io/is-default-class": "true"}
 

@@ -9,10 +9,11 @@ from podfit.scenarios.admission.passed_validations import ValidationRecorder
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from podfit.scenarios.kinds.known import plural_of
 from tests import builders as b
+from tests.builders import live
 from tests.releases.helpers import roll
 from tests.scenarios import admission_builders as a
 from tests.scenarios.admission_builders import app, every, policy, webhook
-from tests.scenarios.helpers import dumped, live, refusals, running
+from tests.scenarios.helpers import dumped, refusals, running
 
 NODES = [b.node("n", cpu=8), b.node("m", cpu=8)]
 OPEN = {"failurePolicy": "Ignore"}

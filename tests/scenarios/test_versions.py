@@ -9,7 +9,8 @@ import podfit
 from podfit import InputError, load
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as b
-from tests.scenarios.helpers import caveats, live, requests_of, saved, warned, with_spec
+from tests.builders import live, with_spec
+from tests.scenarios.helpers import caveats, requests_of, saved, warned
 
 BALANCE = "NodeResourcesBalancedAllocation"
 RESTARTS = "RestartAllContainersOnContainerExits"

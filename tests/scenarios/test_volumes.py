@@ -1,8 +1,20 @@
 from podfit import load
 from podfit.encoding.spec import NodeTerm, Requirement
 from podfit.encoding.storage import Claim
-from tests.builders import ZONE, attach_limit, bound_claim, claim, node, pod, pods, resource, storage_class
-from tests.scenarios.helpers import caveats, has_caveat, live, template_of, warned, with_spec
+from tests.builders import (
+    ZONE,
+    attach_limit,
+    bound_claim,
+    claim,
+    live,
+    node,
+    pod,
+    pods,
+    resource,
+    storage_class,
+    with_spec,
+)
+from tests.scenarios.helpers import caveats, has_caveat, template_of, warned
 
 IN_A = (NodeTerm((Requirement(ZONE, "In", ("a",)),)),)
 

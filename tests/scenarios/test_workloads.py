@@ -7,6 +7,7 @@ from tests.builders import (
     container,
     daemon_set,
     deployment,
+    live,
     node,
     node_affinity,
     owned_by,
@@ -16,19 +17,10 @@ from tests.builders import (
     stateful_set,
     taint,
     template,
-)
-from tests.scenarios.helpers import (
-    bound,
-    caveats,
-    live,
-    pending,
-    requests_of,
-    running,
-    template_of,
-    warned,
     with_metadata,
     with_spec,
 )
+from tests.scenarios.helpers import bound, caveats, pending, requests_of, running, template_of, warned
 
 
 def job(name="job", labels=None, **spec):

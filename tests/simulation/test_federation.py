@@ -2,7 +2,7 @@ import pytest
 
 import podfit
 from tests import builders as b
-from tests.scenarios.helpers import with_spec
+from tests.builders import with_spec
 from tests.simulation.helpers import lasting, run, stepper
 
 NAME = "ResourceBinding/web-deployment"

@@ -4,8 +4,9 @@ import pytest
 
 import podfit
 from tests import builders as b
+from tests.builders import live, with_metadata
 from tests.scenarios.helpers import bound as bound_in
-from tests.scenarios.helpers import live, pending, running, warned, with_metadata
+from tests.scenarios.helpers import pending, running, warned
 from tests.simulation.helpers import POLICIES, bound, column, job, lasting, run, stepper
 
 NODES = [b.node("n", zone="a"), b.node("other", zone="b")]

@@ -3,8 +3,7 @@
 import pytest
 
 import podfit
-from tests.builders import container, deployment, node, nodes, owned_by, pod, resource
-from tests.scenarios.helpers import live, with_spec
+from tests.builders import container, deployment, live, node, nodes, owned_by, pod, resource, with_spec
 from tests.scenarios.test_autoscalers import made_by_rollout, rollout, scaled_object
 from tests.scenarios.test_operators import (
     ONE_CPU,

@@ -12,7 +12,7 @@ from podfit.solver.upgrades.replacements import like_for_like
 from podfit.solver.upgrades.self_contained import self_contained_nodes
 from podfit.solver.upgrades.upgraded_cluster import PlannedWave, UpgradedCluster, UpgradeTerms
 from tests import builders as build
-from tests.builders import HOST, ZONE
+from tests.builders import HOST, ZONE, unready
 from tests.upgrades.checker import Cluster
 from tests.upgrades.helpers import blockers, running, upgrade
 
@@ -24,10 +24,6 @@ CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
 
 def figures(answer):
     return answer.finishes, answer.surge, answer.waves, answer.status
-
-
-def unready(pod):
-    return {**pod, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}}
 
 
 def job(name, hosts, cpu, retries):
