@@ -28,8 +28,8 @@ from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
 from podfit.solver.queues.admitted import admit
 from podfit.solver.queues.limits import limit_message
-from podfit.solver.queues.membership import without_hold
-from podfit.solver.queues.sharing import caveats_of_lacking_room, with_doubts_of_sharing
+from podfit.solver.queues.sharing import caveats_of_lacking_room, with_sharing_caveats
+from podfit.solver.queues.templates import without_hold
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, may_miss_disk
 from podfit.solver.sequential.scheduler import sequential_pass
 
@@ -61,7 +61,7 @@ def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] 
             for pod in pods
         ]
     pods[index] = msgspec.structs.replace(pods[index], node="", target="")
-    prepared = Prepared(with_doubts_of_sharing(replace(snapshot, pods=tuple(pods))))
+    prepared = Prepared(with_sharing_caveats(replace(snapshot, pods=tuple(pods))))
     budget = Budget(DEFAULT_TIME_LIMIT, deterministic=True)
     signature = int(prepared.signature_of[index])
     if quota := quota_in_the_way(prepared.problem, signature, np.zeros_like(prepared.problem.wanted)):

@@ -13,9 +13,9 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, after_admission
 from podfit.solver.queues.admitted import Admitted, JobDecision, admit
-from podfit.solver.queues.limits import held_at_limits, limit_message, with_doubts_of_replacement
+from podfit.solver.queues.limits import held_at_limits, limit_message, with_replacement_caveats
 from podfit.solver.queues.partial_starts import PartialStarts
-from podfit.solver.queues.sharing import caveats_of_lacking_room, limits_of_several_queues, with_doubts_of_sharing
+from podfit.solver.queues.sharing import caveats_of_lacking_room, limits_of_several_queues, with_sharing_caveats
 
 ADMISSIONS = (
     "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
@@ -33,8 +33,8 @@ def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Clust
     A question that `adds_nodes` does so only for the pods that all queues let through, Volcano's and KAI's too.
     """
     admitted = admit(cluster.snapshot, sees_nodes=not adds_nodes)
-    snapshot = with_doubts_of_replacement(admitted.snapshot)
-    snapshot = held_at_limits(snapshot) if adds_nodes else with_doubts_of_sharing(snapshot)
+    snapshot = with_replacement_caveats(admitted.snapshot)
+    snapshot = held_at_limits(snapshot) if adds_nodes else with_sharing_caveats(snapshot)
     admitted = dataclasses.replace(admitted, snapshot=snapshot)
     if admitted.snapshot is cluster.snapshot:
         return cluster, admitted

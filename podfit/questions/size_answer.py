@@ -126,7 +126,7 @@ class Sized(Answer):
         self._set_costs()
         self._set_tables()
         self.warnings = [*self.prepared.warnings, *notes, *size_summary.zone_warnings(found, offers)]
-        self.warnings += size_summary.burstable_warnings(found)
+        self.warnings += size_summary.burstable_warnings(found.chosen)
 
     def _set_outcome(self) -> None:
         found = self._found

@@ -12,6 +12,7 @@ from podfit.encoding.spec import ZONE
 from podfit.output.money import Money
 from podfit.output.tables import Section, Table
 from podfit.questions.size_findings import FleetFindings
+from podfit.questions.size_tables import PricedFleet
 from podfit.scenarios.allowed_kinds import burstable_types
 from podfit.scenarios.offers import Offers
 
@@ -47,9 +48,9 @@ def cannot_survive_section(found: FleetFindings) -> Section:
     return Section("What the cluster does not bring back", table)
 
 
-def burstable_warnings(found: FleetFindings) -> Iterator[str]:
+def burstable_warnings(fleet: PricedFleet) -> Iterator[str]:
     """Such a type wins on price because it does not sustain the cores that the scheduler counts."""
-    if burstable := burstable_types(found.chosen.offerings.only(found.chosen.counts > 0)):
+    if burstable := burstable_types(fleet.offerings.only(fleet.counts > 0)):
         yield (
             f"The fleet has burstable types ({listing(burstable)}), which sustain only a part of their cores. Pods "
             "that use their CPU requests steadily are throttled there, or billed beyond this cost. For such pods, take "

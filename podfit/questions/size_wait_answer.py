@@ -193,6 +193,8 @@ class SizedForWait(Answer):
         when += f" {worst.condition}" if worst.condition else ""
         if worst.not_started:
             return f"{counted(worst.not_started, 'job')} never started{when}"
+        if worst.preempted_for_good:
+            return f"preemption ended {listing(worst.preempted_for_good)} for good{when}"
         if worst.wait <= target.seconds:
             return f"the pods of a service waited too long{when}"
         return f"the {target.name} was {duration(worst.wait)}{when}"
@@ -217,6 +219,7 @@ class SizedForWait(Answer):
         found = self._found
         if found.closest:
             yield from found.closest.worst.warnings
+        yield from size_summary.burstable_warnings(found.fleet)
         if not (found.search.is_complete or found.never_fitting):
             yield "The time ran out before the search was over. A longer time limit may find a cheaper fleet."
         elif found.search.untried_types:
@@ -242,6 +245,8 @@ def _wait_text(seconds: float) -> str:
 def _judged(replayed: ReplayedFleet) -> str:
     if replayed.worst.not_started:
         return f"missed: {replayed.worst.not_started:,} never started"
+    if replayed.worst.preempted_for_good:
+        return f"missed: {len(replayed.worst.preempted_for_good):,} preempted for good"
     return "met" if replayed.worst.meets else "missed"
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from podfit.claims import Findings, Scope, pending_templates
-from podfit.encoding.caveats import Caveat
+from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
 from podfit.encoding.queues import Queues
 from podfit.questions.size_tables import PricedFleet
 from podfit.simulation.caveats import OF_WAITS_ALONE
-from podfit.solver.queues.membership import as_decided
+from podfit.solver.queues.templates import as_decided
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import Replay, Replayer
 from podfit.wait_sizing.search import WaitSearch
@@ -58,7 +58,7 @@ class WaitFindings:
         meeting = [each for each in self.curve if each.worst.meets]
         self.chosen = min(meeting, key=lambda each: len(each.replays) == 1, default=None)
         """The cheapest that meets the target and has had a trial or, failing that, the cheapest that meets it."""
-        self.closest = self.chosen or min(self.curve, key=_shortfall, default=None)
+        self.closest = self.chosen or min(self.curve, key=lambda each: each.worst.shortfall, default=None)
         """The chosen fleet, or else the one that came closest."""
         self.fleet = self.chosen.fleet if self.chosen else PricedFleet(offerings, np.zeros(len(offerings), np.int64))
         self.shortage = search.bound.shortage if self.curve and not self.chosen else ""
@@ -80,10 +80,15 @@ class WaitFindings:
 
     @property
     def never_gets_quota(self) -> bool:
-        """Whether a job never starts on a fleet that has room for every job as soon as it has quota."""
-        return any(
-            replay.misses_for_quota_alone and replay.not_started for each in self.curve for replay in each.replays
-        )
+        """Whether a job never starts on a fleet that has room for every job as soon as it has quota.
+
+        Other nodes may split the job into fewer pods, or have fewer DaemonSet pods, and so use less quota. So it takes
+        a search that has tried every choice of types, and no fleet on which all jobs started.
+        """
+        replays = [replay for each in self.curve for replay in each.replays]
+        if self.search.untried_types or not all(replay.not_started for replay in replays):
+            return False
+        return any(replay.misses_for_quota_alone for replay in replays)
 
     @property
     def at_limits(self) -> ReplayedFleet | None:
@@ -111,7 +116,7 @@ class WaitFindings:
         )
 
     def _caveats_of_replays(self) -> list[Caveat]:
-        """Without those that cannot change the answer."""
+        """The caveats of all the closest fleet's replays, without those that cannot change the answer."""
         if self.closest is None:
             return []
         worst = self.closest.worst
@@ -120,8 +125,4 @@ class WaitFindings:
         if worst.wait <= readiness.timeout and not readiness.blocks_admission:
             # Only jobs that are beyond the percentile back off.
             moot.add("queue-backoff")
-        return [each for each in worst.caveats if each.id not in moot]
-
-
-def _shortfall(replayed: ReplayedFleet) -> tuple[int, int]:
-    return replayed.worst.not_started, replayed.worst.late
+        return merged(each for replay in self.closest.replays for each in replay.caveats if each.id not in moot)

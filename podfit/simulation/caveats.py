@@ -11,7 +11,7 @@ from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.sharing import caveats_of_sharing
 from podfit.simulation.webhook_outages import caveats_of_webhooks
-from podfit.solver.queues.membership import UNDECIDED
+from podfit.solver.queues.templates import UNDECIDED
 from podfit.solver.sequential.uncontended import are_interchangeable
 
 OF_WAITS_ALONE = ("queue-backoff", "queue-partial", "queue-waits", "webhook-waits")

@@ -17,12 +17,10 @@ from podfit.simulation.gate_api import GateApi
 from podfit.simulation.kueue_backlog import BackloggedKueue
 from podfit.simulation.late_starts import ReleasedPod, of_late_start
 from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.caveats import of_checks, of_missing_input, of_order
 from podfit.solver.queues.decisions import hold_if_ineligible
-from podfit.solver.queues.doubts import of_checks, of_missing_input, of_order
 from podfit.solver.queues.membership import (
     Members,
-    as_admitted,
-    as_submitted,
     flavor_choices,
     members_of,
     pod_set_name,
@@ -31,6 +29,7 @@ from podfit.solver.queues.membership import (
     workload_key,
     workload_of,
 )
+from podfit.solver.queues.templates import as_admitted, as_submitted
 from podfit.solver.queues.workloads import QueuedWorkload, resized
 
 

@@ -23,7 +23,10 @@ def comes_over_time(cluster: Cluster) -> bool:
 
 
 class TimedDemand:
-    """`prepared` has the cluster's `own` nodes, then one of each offering. Arrays of pods follow `prepared.queued`."""
+    """The pending pods with their times, and how much of each type of node they take.
+
+    `prepared` has the cluster's `own` nodes, then one of each offering. Arrays of pods follow `prepared.queued`.
+    """
 
     def __init__(self, cluster: Cluster, prepared: Prepared, offerings: Offerings) -> None:
         self.prepared = prepared

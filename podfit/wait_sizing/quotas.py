@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.queues import FlavorResource, Queues
-from podfit.encoding.spec import CPU, MEMORY, PODS
+from podfit.encoding.spec import GPU, PODS
 from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
 
 
@@ -20,6 +20,8 @@ class JobQuota(NamedTuple):
 
 
 class JobQuotas:
+    """Finds the quotas of a snapshot's pods."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         queues = snapshot.queues
         self._has_rivals = len({pod.template.share.queue for pod in snapshot.pods if pod.template.share}) > 1
@@ -36,12 +38,15 @@ class JobQuotas:
         return template.submission is not None and self._kueue_preempts
 
     def of(self, templates: Sequence[Template], *, is_split: bool) -> Counter[JobQuota]:
-        """Of a job's pods. If it `is_split` anew for each fleet, this is the least that any split counts for."""
+        """What a job's pods count for against each quota.
+
+        If the job `is_split` anew for each fleet, this is the least that any split counts for.
+        """
         charges: Counter[JobQuota] = Counter()
         for template in templates:
             for quota, amount in self._of_pod(template):
                 if not (is_split and quota.resource == PODS):
-                    is_rounded = is_split and quota.resource in (CPU, MEMORY)
+                    is_rounded = is_split and quota.resource != GPU
                     charges[quota] += amount - 1 if is_rounded else amount
         return +charges
 

@@ -11,6 +11,7 @@ from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Node
 from podfit.encoding.offerings import Offerings
+from podfit.events.jobs import INTERRUPTIONS
 from podfit.output.tables import Table
 from podfit.output.waits import final_waits, wait_percentile
 from podfit.scenarios.cluster import Cluster
@@ -18,6 +19,7 @@ from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.reading import collector_paused
 from podfit.simulation.caveats import caveats_of_run, foresight_warnings
+from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.job_records import jobs_table
 from podfit.simulation.occupancy import never_ends
@@ -47,14 +49,21 @@ class Replay:
     longest: float
     late: int
     not_started: int
+    preempted_for_good: list[str]
+    """The jobs that were preempted, and that nothing starts again."""
     meets: bool
-    """The percentile is in time, every job starts in the end, and every pod of a service is in time."""
+    """The percentile is in time, every job starts and none is lost, and every pod of a service is in time."""
     why_stuck: str
     """The scheduler's message for a pod that never starts."""
     caveats: list[Caveat]
     warnings: list[str]
     condition: str
     """In words, if the cluster was not as it is, such as "with zone a lost"."""
+
+    @property
+    def shortfall(self) -> tuple[int, int]:
+        """How many jobs never run to their end, and how many are late. Less is closer to the target."""
+        return self.not_started + len(self.preempted_for_good), self.late
 
     @property
     def misses_for_quota_alone(self) -> bool:
@@ -87,7 +96,7 @@ class Replayer:
         return self._offerings.add_to(snapshot, self._offerings.listed(counts)).nodes[len(snapshot.nodes) :]
 
     def grown(self, counts: Ints) -> Cluster:
-        """With the fleet, and its jobs split for the nodes that it then has."""
+        """The cluster with the fleet, and its jobs split for the nodes that it then has."""
         inventory = self._cluster.inventory
         add_bought_nodes(inventory, self.new_nodes(counts))
         return Cluster(inventory, self._cluster.options)
@@ -133,19 +142,29 @@ class Replayer:
         not_started = int(np.isinf(waits).sum())
         waiting = (pod for pod in plane.cluster.runs if pod.waiting and pod.target not in condition.lost)
         stuck = (f"{pod.name}: {pod.scheduled.message}" for pod in waiting if pod.scheduled)
+        preempted_for_good = _preempted_for_good(plane.cluster)
+        is_in_time = wait <= limit and bool((waits[is_service] <= limit).all())
         return Replay(
-            jobs,
-            len(counted),
-            wait,
-            float(waits.max(initial=0)),
-            int((waits > limit).sum()),
-            not_started,
-            wait <= limit and not not_started and bool((waits[is_service] <= limit).all()),
-            next(stuck, "") if not_started else "",
-            caveats_of_run(plane, judges_workloads=True),
-            [*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],
-            condition.words,
+            jobs=jobs,
+            counted=len(counted),
+            wait=wait,
+            longest=float(waits.max(initial=0)),
+            late=int((waits > limit).sum()),
+            not_started=not_started,
+            preempted_for_good=preempted_for_good,
+            meets=is_in_time and not (not_started or preempted_for_good),
+            why_stuck=next(stuck, "") if not_started else "",
+            caveats=caveats_of_run(plane, judges_workloads=True),
+            warnings=[*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],
+            condition=condition.words,
         )
+
+
+def _preempted_for_good(cluster: SimulatedCluster) -> list[str]:
+    """The jobs whose last pod lost its work after a preemption. A pod of negative priority is meant to give way."""
+    victims = (pod for pod in cluster.preempted if pod.priority >= 0 and not pod.template.daemon)
+    jobs = dict.fromkeys(filter(None, map(cluster.jobs.job_of.get, victims)))
+    return [job.name for job in jobs if job.pods[-1].outcome in INTERRUPTIONS]
 
 
 def _check_time(budget: Budget) -> None:

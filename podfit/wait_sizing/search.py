@@ -20,9 +20,9 @@ from podfit.wait_sizing.replays import OutOfTimeError, Replayer
 from podfit.wait_sizing.target import WaitTarget
 
 _SHARE_BEFORE_TRIALS = 0.65
-_HOPELESS_ESTIMATE = 2
+_MOST_ESTIMATE_RATIO = 2
 """A fleet for the peak that costs so many times that of the best fleet's types is not tried."""
-_MOST_VAIN_DOUBLINGS = 2
+_MOST_DOUBLINGS_WITHOUT_GAIN = 2
 _CURVE = (0.75, 1.25)
 """Further fleets to replay, as multiples of the one that was found."""
 
@@ -48,20 +48,20 @@ class WaitSearch:
         with suppress(OutOfTimeError):
             if not self._replayer.replays and estimates:
                 self._enough_nodes(estimates[0], budget)
-            settled = None
+            confirmed = None
             while (best := self._cheapest_so_far()) is not None:
-                if settled is not None and self._cost(settled) <= self._cost(best):
+                if confirmed is not None and self._cost(confirmed) <= self._cost(best):
                     break
                 # One trial comes first, so that a search that is cut short has a fleet to give.
                 self._meets(best, budget, trials=1)
-                settled = self._settle(best, budget)
+                confirmed = self._trim_and_confirm(best, budget)
             self.is_complete = best is not None or not self.untried_types
             if best is not None and best.any():
                 self._fill_in_curve(best, budget)
 
     @cached_property
     def bound(self) -> WaitBound:
-        """Only once there is a replay, which counts the jobs."""
+        """The bound on the cost. It needs at least one replay, which counts the jobs."""
         jobs = max(replay.counted for replays in self._replayer.replays.values() for replay in replays)
         return wait_bound(self._demand, self._target, self._target.most_late(jobs))
 
@@ -78,7 +78,7 @@ class WaitSearch:
         return self._replayer.meets(self.in_zones(fleet), budget, trials)
 
     def _cheapest_so_far(self) -> Ints | None:
-        """Of the fleets that have met the target in all their replays."""
+        """The cheapest fleet that has met the target in all its replays."""
         met = [fleet for fleet, replays in self._replayer.replays.items() if all(each.meets for each in replays)]
         if not met:
             return None
@@ -100,7 +100,7 @@ class WaitSearch:
                 best = self._cheaper(estimate, best, budget)
             elif (enough := self._enough_nodes(estimate, budget)) is not None:
                 best = self._fewest(partial(_scaled, estimate), enough, budget)
-                left = [each for each in left if self._cost(each) < _HOPELESS_ESTIMATE * self._cost(estimate)]
+                left = [each for each in left if self._cost(each) < _MOST_ESTIMATE_RATIO * self._cost(estimate)]
         if best is None and estimates:
             self._try_below_limits(estimates[0], budget)
         self.untried_types = 0
@@ -121,13 +121,13 @@ class WaitSearch:
         """Doubles the fleet until it meets the target; None once that has stopped helping."""
         nodes = max(int(estimate.sum()), 1)
         best = (np.inf, np.inf)
-        in_vain = 0
+        without_gain = 0
         while not self._meets(_scaled(estimate, nodes), budget):
             replay = self._replayer.replays[tuple(self.in_zones(_scaled(estimate, nodes)).tolist())][0]
-            in_vain = 0 if (replay.not_started, replay.late) < best else in_vain + 1
-            if in_vain == _MOST_VAIN_DOUBLINGS:
+            without_gain = 0 if replay.shortfall < best else without_gain + 1
+            if without_gain == _MOST_DOUBLINGS_WITHOUT_GAIN:
                 return None
-            best = min(best, (replay.not_started, replay.late))
+            best = min(best, replay.shortfall)
             nodes *= 2
         return nodes
 
@@ -151,7 +151,7 @@ class WaitSearch:
                 too_few = middle
         return fleet_of(enough)
 
-    def _settle(self, fleet: Ints, budget: Budget) -> Ints | None:
+    def _trim_and_confirm(self, fleet: Ints, budget: Budget) -> Ints | None:
         """Takes nodes away while the target is met, and adds some whenever a trial shows that it was met by luck."""
         step = 1
         while True:
@@ -169,7 +169,7 @@ class WaitSearch:
                 step *= 2
 
     def _trimmed(self, fleet: Ints, budget: Budget) -> Ints:
-        """One from which no node of any type can be taken."""
+        """The fleet less as many nodes as it can lose, until one fewer of any type misses the target."""
         fleet = self._by_type(self.in_zones(fleet))
         while True:
             pools = np.flatnonzero(fleet).tolist()
@@ -179,7 +179,7 @@ class WaitSearch:
             fleet = self._fewest(partial(_with, fleet, pool), int(fleet[pool]) - 1, budget)
 
     def _fill_in_curve(self, best: Ints, budget: Budget) -> None:
-        """Unless a fleet of those types and about that size has been replayed."""
+        """Replays a smaller and a larger fleet of the best one's types, unless the curve has such fleets already."""
         unused = best[self._offerings.type_of] == 0
         for factor in _CURVE:
             nodes = max(round(factor * best.sum()), 1)

@@ -29,7 +29,7 @@ class Decisions:
     admitted: dict[QueuedWorkload, None] = field(default_factory=dict)
     """In the order of their last admission."""
     evicted: dict[QueuedWorkload, int] = field(default_factory=dict)
-    """How often each was."""
+    """How often each workload was evicted."""
 
     @property
     def is_endless(self) -> bool:
@@ -73,7 +73,7 @@ class KueueScheduler:
         """Later than every admission so far."""
 
     def submit(self, workload: QueuedWorkload) -> None:
-        """It waits in its queue. If no queue takes it, its `hold` says why."""
+        """Puts a workload in its queue. If no queue takes it, its `hold` says why."""
         workload.cluster_queue = ""
         workload.next_flavors = {}
         workload.hold = None
@@ -86,7 +86,7 @@ class KueueScheduler:
     def restore(
         self, workload: QueuedWorkload, queue: str, assignment: FlavorAssignment, since: float | None = None
     ) -> None:
-        """It holds that quota already, whether or not there is so much."""
+        """Charges a workload's assignment to a ClusterQueue, even if that overdraws the quota."""
         self._clock = max(self._clock, since or 0.0) + 1
         workload.cluster_queue = queue
         workload.assignment = assignment
@@ -96,7 +96,7 @@ class KueueScheduler:
         self.tree.of(workload).admitted[workload] = None
 
     def withdraw(self, workload: QueuedWorkload) -> None:
-        """It has finished or is deleted."""
+        """Removes a workload that has finished or is deleted, and frees its quota."""
         if workload.assignment:
             self.tree.charge([workload], -1)
             del self.tree.of(workload).admitted[workload]
@@ -107,7 +107,7 @@ class KueueScheduler:
         workload.cluster_queue = ""
 
     def evict(self, workload: QueuedWorkload, why: str) -> None:
-        """It loses its quota and waits again, at its old place in the queue. `why` is a clause."""
+        """Takes a workload's quota away, and queues it again at its old place. `why` is a clause."""
         self.withdraw(workload)
         workload.evicted_for = why
         if self.room:
@@ -131,7 +131,7 @@ class KueueScheduler:
         return decisions
 
     def run_cycles(self) -> None:
-        """Until nothing more changes. The next `settle` returns what they decide."""
+        """Runs cycles until nothing more changes. The next `settle` returns what they decide."""
         seen: set[object] = set()
         while not self._decisions.is_endless:
             heads = self._heads()
@@ -272,10 +272,13 @@ class KueueScheduler:
         self._decisions.admitted[workload] = None
 
     def _propose(
-        self, workload: QueuedWorkload, spared: Collection[QueuedWorkload] = (), only: FlavorAssignment | None = None
+        self,
+        workload: QueuedWorkload,
+        already_evicted: Collection[QueuedWorkload] = (),
+        only: FlavorAssignment | None = None,
     ) -> Proposal:
-        """For all its pods or, if that fails and it may start with fewer, for as many as can."""
-        whole = self._propose_for(workload, workload.pod_sets, spared, only)
+        """Flavors and victims for all of a workload's pods or, under partial admission, for as many as can start."""
+        whole = self._propose_for(workload, workload.pod_sets, already_evicted, only)
         spare = [each.pods - min(each.least or each.pods, each.pods) for each in workload.pod_sets]
         if whole.can_start or not any(spare):
             return whole
@@ -285,7 +288,7 @@ class KueueScheduler:
                 each.scaled_to(each.pods - its_spare * dropped // sum(spare))
                 for each, its_spare in zip(workload.pod_sets, spare, strict=True)
             ]
-            return self._propose_for(workload, pod_sets, spared, only)
+            return self._propose_for(workload, pod_sets, already_evicted, only)
 
         fewest = bisect_left(range(sum(spare) + 1), True, key=lambda dropped: without(dropped).can_start)
         return without(fewest) if fewest <= sum(spare) else whole
@@ -294,29 +297,29 @@ class KueueScheduler:
         self,
         workload: QueuedWorkload,
         pod_sets: Sequence[PodSet],
-        spared: Collection[QueuedWorkload],
+        already_evicted: Collection[QueuedWorkload],
         only: FlavorAssignment | None,
     ) -> Proposal:
         policy = self.queues.cluster_queues[workload.cluster_queue].preemption
 
         @cache
         def victims_for(key: FlavorResource, amount: int) -> list[QueuedWorkload]:
-            return self._victims(PreemptionTrial(self.tree, workload, policy, {key: amount}, [key], spared))
+            return self._victims(PreemptionTrial(self.tree, workload, policy, {key: amount}, [key], already_evicted))
 
         proposal = self.choosers[workload.cluster_queue].propose(pod_sets, victims_for, workload.next_flavors, only)
         assignment = proposal.assignment
         if assignment is None:
             return proposal
-        if not proposal.scarce and not self._has_room(workload, assignment, spared):
+        if not proposal.scarce and not self._has_room(workload, assignment, already_evicted):
             proposal.lacks_room = True
             proposal.scarce = set(assignment.usage)
         if proposal.scarce and len(assignment.usage) == 1 and not (self.room and self.has_topology(assignment)):
             proposal.victims = victims_for(*next(iter(assignment.usage.items())))
         elif proposal.scarce:
-            search = PreemptionTrial(self.tree, workload, policy, assignment.usage, proposal.scarce, spared)
+            trial = PreemptionTrial(self.tree, workload, policy, assignment.usage, proposal.scarce, already_evicted)
             if self.room:
-                search.has_room = partial(self._has_room, workload, assignment, spared)
-            proposal.victims = self._victims(search)
+                trial.has_room = partial(self._has_room, workload, assignment, already_evicted)
+            proposal.victims = self._victims(trial)
         if proposal.lacks_room and not proposal.victims:
             key = (workload.shape, assignment.flavors, assignment.pods)
             if key not in self._fits_alone:
@@ -326,11 +329,11 @@ class KueueScheduler:
                 proposal.assignment = None
         return proposal
 
-    def _victims(self, search: PreemptionTrial) -> list[QueuedWorkload]:
-        if search.policy.within_queue == search.policy.reclaim == "Never":
+    def _victims(self, trial: PreemptionTrial) -> list[QueuedWorkload]:
+        if trial.policy.within_queue == trial.policy.reclaim == "Never":
             return []
         strategies = self.queues.fair_strategies
-        return victims_by_share(search, strategies) if strategies else victims_by_priority(search)
+        return victims_by_share(trial, strategies) if strategies else victims_by_priority(trial)
 
     def _has_room(
         self, workload: QueuedWorkload, assignment: FlavorAssignment, *gone: Collection[QueuedWorkload]
@@ -340,7 +343,7 @@ class KueueScheduler:
         return self.room.fits(workload, assignment, {each for some in gone for each in some})
 
     def has_topology(self, assignment: FlavorAssignment) -> bool:
-        """Whether Kueue looks at the nodes for it."""
+        """Whether one of the flavors has a Topology, so that Kueue looks at the nodes."""
         flavors = self.queues.flavors
         return any(name in flavors and flavors[name].topology for name in assignment.flavor_names)
 

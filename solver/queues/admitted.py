@@ -13,9 +13,10 @@ from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.queues import QueueHold
 from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.caveats import AdmissionCaveats
 from podfit.solver.queues.decisions import AdmissionOutcome, decide
-from podfit.solver.queues.doubts import Doubts
-from podfit.solver.queues.membership import as_admitted, as_decided, as_submitted, pod_set_name, with_caveats, with_hold
+from podfit.solver.queues.membership import pod_set_name
+from podfit.solver.queues.templates import as_admitted, as_decided, as_submitted, with_caveats, with_hold
 from podfit.solver.queues.workloads import QueuedWorkload
 
 
@@ -47,13 +48,16 @@ class Admitted:
 
 
 def admit(snapshot: Snapshot, *, sees_nodes: bool = True) -> Admitted:
-    """`sees_nodes` is false for a question that adds the nodes which admitted pods need."""
+    """Applies Kueue's decisions to a snapshot.
+
+    `sees_nodes` is false for a question that adds the nodes which admitted pods need.
+    """
     queues = snapshot.queues
     if queues is None or not queues.is_complete:
         return Admitted(snapshot)
     outcome = decide(snapshot, queues, sees_nodes=sees_nodes)
-    doubts = Doubts(snapshot, outcome, sees_nodes=sees_nodes)
-    rewriter = _Rewriter(outcome, doubts)
+    admission_caveats = AdmissionCaveats(snapshot, outcome, sees_nodes=sees_nodes)
+    rewriter = _Rewriter(outcome, admission_caveats)
     changed: dict[str, Pod] = {}
     jobs = []
     # Pods are created as their workloads are admitted, and reach the scheduler in that order.
@@ -68,7 +72,9 @@ def admit(snapshot: Snapshot, *, sees_nodes: bool = True) -> Admitted:
     pods = [next(in_turn) if pod.name in changed and not pod.node else pod for pod in pods]
     records = (outcome.members[each].record for each in outcome.decisions.evicted)
     return Admitted(
-        dataclasses.replace(snapshot, pods=tuple(pods), caveats=(*snapshot.caveats, *merged(doubts.of_cluster()))),
+        dataclasses.replace(
+            snapshot, pods=tuple(pods), caveats=(*snapshot.caveats, *merged(admission_caveats.of_cluster()))
+        ),
         outcome.admission,
         jobs,
         frozenset(record.name for record in records if record and record.active),
@@ -90,9 +96,9 @@ def _decision(outcome: AdmissionOutcome, workload: QueuedWorkload, pods: tuple[s
 class _Rewriter:
     """Gives pods the templates that they have after admission. Pods that come out alike share one."""
 
-    def __init__(self, outcome: AdmissionOutcome, doubts: Doubts) -> None:
+    def __init__(self, outcome: AdmissionOutcome, admission_caveats: AdmissionCaveats) -> None:
         self._outcome = outcome
-        self._doubts = doubts
+        self._caveats = admission_caveats
         self._queues = outcome.admission.queues
         self._templates: dict[tuple[object, ...], Template] = {}
 
@@ -101,8 +107,8 @@ class _Rewriter:
         members = outcome.members[workload]
         assignment = outcome.flavors_of(workload)
         is_evicted = workload in outcome.decisions.evicted
-        of_pending = tuple(self._doubts.of_pending(workload))
-        of_running = tuple(self._doubts.of_running(workload)) if members.pods else ()
+        of_pending = tuple(self._caveats.of_pending(workload))
+        of_running = tuple(self._caveats.of_running(workload)) if members.pods else ()
         numbers = {pod_set.name: number for number, pod_set in enumerate(workload.pod_sets)}
         taken: Counter[int] = Counter()
         for given in sorted(members.pods, key=lambda pod: not pod.node):
@@ -112,18 +118,18 @@ class _Rewriter:
                 pod = Pod(pod.name, as_submitted(template, members.record, self._queues), arrival=pod.arrival)
             number = numbers[pod_set_name(given.template)]
             taken[number] += 1
-            fate: tuple[str, ...] | QueueHold = ()
+            flavors_or_hold: tuple[str, ...] | QueueHold = ()
             if assignment and (pod.node or taken[number] <= assignment.pods[number]):
-                fate = assignment.flavors[number]
+                flavors_or_hold = assignment.flavors[number]
             elif assignment:
                 count = f"{assignment.pods[number]:,} of its {workload.pod_sets[number].pods:,} pods"
-                fate = QueueHold("quota", f"Kueue admits {count}, as the quota has no room for more.")
+                flavors_or_hold = QueueHold("quota", f"Kueue admits {count}, as the quota has no room for more.")
             elif workload in outcome.holds:
-                fate = self._hold(workload)
+                flavors_or_hold = self._hold(workload)
             caveats = of_running if pod.node else of_pending
-            key = (id(given.template), is_evicted, bool(pod.node), fate, caveats)
+            key = (id(given.template), is_evicted, bool(pod.node), flavors_or_hold, caveats)
             if key not in self._templates:
-                self._templates[key] = self._template(pod, fate, caveats)
+                self._templates[key] = self._template(pod, flavors_or_hold, caveats)
             yield replace(pod, template=self._templates[key])
 
     def _hold(self, workload: QueuedWorkload) -> QueueHold:
@@ -132,10 +138,15 @@ class _Rewriter:
             return QueueHold("preempted", f"Its job is {workload.evicted_for}. {hold.message}")
         return hold
 
-    def _template(self, pod: Pod, fate: tuple[str, ...] | QueueHold, caveats: tuple[Caveat, ...]) -> Template:
-        """`fate` is its flavors, or why it waits."""
-        if isinstance(fate, QueueHold):
-            template = with_hold(pod.template, fate)
+    def _template(
+        self, pod: Pod, flavors_or_hold: tuple[str, ...] | QueueHold, caveats: tuple[Caveat, ...]
+    ) -> Template:
+        if isinstance(flavors_or_hold, QueueHold):
+            template = with_hold(pod.template, flavors_or_hold)
         else:
-            template = as_admitted(pod.template, fate, self._queues) if fate else as_decided(pod.template)
+            template = (
+                as_admitted(pod.template, flavors_or_hold, self._queues)
+                if flavors_or_hold
+                else as_decided(pod.template)
+            )
         return with_caveats(template, caveats) if caveats else template

@@ -15,23 +15,16 @@ from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.queues import QueueHold
 from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.caveats import of_checks, of_missing_input, of_unseen_room
 from podfit.solver.queues.decisions import own_obstacle
-from podfit.solver.queues.doubts import of_checks, of_missing_input, of_unseen_room
 from podfit.solver.queues.limits import LimitLedger, limit_message
-from podfit.solver.queues.membership import (
-    Members,
-    as_admitted,
-    as_decided,
-    members_of,
-    pod_set_name,
-    with_hold,
-    workload_of,
-)
+from podfit.solver.queues.membership import Members, members_of, pod_set_name, workload_of
 from podfit.solver.queues.messages import behind_message, hold_for
+from podfit.solver.queues.templates import as_admitted, as_decided, with_hold
 from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
 
 
-class Stretch(NamedTuple):
+class CopiesWithFlavors(NamedTuple):
     """Successive copies that get the same flavors."""
 
     copies: int
@@ -41,7 +34,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class AdmittedCopies:
-    stretches: Sequence[Stretch]
+    stretches: Sequence[CopiesWithFlavors]
     """There is at least one, though it may have no copy."""
     hold: QueueHold | None = None
     """What stops the next copy; None if counting ended first."""
@@ -55,8 +48,11 @@ class AdmittedCopies:
 def admit_copies(
     snapshot: Snapshot, admission: KueueScheduler | None, pods: Sequence[Pod], most: int
 ) -> AdmittedCopies:
-    """`snapshot` and `admission` are the cluster once its own pods are admitted. Counting ends at `most` copies."""
-    found = AdmittedCopies([Stretch(most, tuple(pods))])
+    """Counts the copies of `pods` that their queues let through, up to `most`.
+
+    `snapshot` and `admission` are the cluster once its own pods are admitted.
+    """
+    found = AdmittedCopies([CopiesWithFlavors(most, tuple(pods))])
     if admission and any(pod.template.submission for pod in pods):
         found = _CopyCounter(admission, pods).count(most)
     ledger = LimitLedger(pod.template for pod in snapshot.pods if pod.node and not pod.terminating)
@@ -107,7 +103,7 @@ class _CopyCounter:
         """Unless it `keeps_quota`, the admission is left as it was."""
         admission = self._admission
         caveats = [each for workload in self._members for each in of_missing_input(admission, workload)]
-        stretches: list[Stretch] = []
+        stretches: list[CopiesWithFlavors] = []
         hold = self._obstacle()
         with ExitStack() as charges:
             while hold is None and (left := most - sum(each.copies for each in stretches)):
@@ -116,13 +112,14 @@ class _CopyCounter:
                     hold = following
                     break
                 copies = self._copies_like(following, left)
-                stretches.append(Stretch(copies, self._with_flavors(following)))
+                stretches.append(CopiesWithFlavors(copies, self._with_flavors(following)))
                 self._charge(following, copies)
                 if not keeps_quota:
                     charges.callback(self._charge, following, -copies)
                 caveats += chain.from_iterable(map(self._caveats, self._members, following))
         return AdmittedCopies(
-            stretches or [Stretch(0, tuple(replace(pod, template=as_decided(pod.template)) for pod in self._pods))],
+            stretches
+            or [CopiesWithFlavors(0, tuple(replace(pod, template=as_decided(pod.template)) for pod in self._pods))],
             hold,
             list(dict.fromkeys(caveats)),
         )

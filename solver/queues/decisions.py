@@ -29,7 +29,7 @@ class AdmissionOutcome:
     """Those whose placement under a Topology is not modelled, and for which room is short."""
 
     def flavors_of(self, workload: QueuedWorkload) -> FlavorAssignment | None:
-        """Those that it holds or, if it waits only for room, would get."""
+        """The flavors that a workload holds or, if it waits only for room, would get."""
         return workload.assignment or self.without_room.get(workload)
 
 
@@ -75,7 +75,10 @@ def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> Admission
 def _with_doubtful_room(
     room: NodeRoom, decisions: Decisions, holds: dict[QueuedWorkload, QueueHold]
 ) -> set[QueuedWorkload]:
-    """Where a workload is put can keep out another. Room counts as short if there is none for one more like it."""
+    """The workloads whose outcome may depend on a choice of nodes that podfit does not model.
+
+    Those are all that wait for room, and the tightly packed ones if one more of some admitted workload would not fit.
+    """
     packed = [each for each in decisions.admitted if each in room.packed]
     if not packed:
         return set()

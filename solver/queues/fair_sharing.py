@@ -54,45 +54,45 @@ def next_in_turn(heads: Mapping[QuotaHolder, tuple[QueuedWorkload, Usage]]) -> Q
     return winner(first.root) or first
 
 
-def victims_by_share(search: PreemptionTrial, strategies: Sequence[FairStrategy]) -> list[QueuedWorkload]:
+def victims_by_share(trial: PreemptionTrial, strategies: Sequence[FairStrategy]) -> list[QueuedWorkload]:
     """The victims under fair sharing; none if no eviction that is allowed makes the workload fit."""
-    home = search.home
-    candidates = search.candidates_in(home)
-    for queue in home.root.all_queues():
-        if queue is not home and queue.borrows(search.scarce):
-            candidates += search.candidates_in(queue)
+    own_queue = trial.own_queue
+    candidates = trial.candidates_in(own_queue)
+    for queue in own_queue.root.all_queues():
+        if queue is not own_queue and queue.borrows(trial.scarce):
+            candidates += trial.candidates_in(queue)
     if not candidates:
         return []
 
     def fits() -> bool:
-        with home.charged(search.usage, -1):
-            return search.fits(may_borrow=True)
+        with own_queue.charged(trial.usage, -1):
+            return trial.fits(may_borrow=True)
 
     # Shares are compared as they would be with the workload admitted.
-    with home.charged(search.usage):
+    with own_queue.charged(trial.usage):
         passed_over: list[QueuedWorkload] = []
-        turns = _allowed_by(strategies[0], search, sorted(candidates, key=search.rank), passed_over)
-        is_enough = any(fits() for _ in map(search.evict, turns))
+        turns = _allowed_by(strategies[0], trial, sorted(candidates, key=trial.rank), passed_over)
+        is_enough = any(fits() for _ in map(trial.evict, turns))
         if not is_enough and len(strategies) > 1:
-            is_enough = any(fits() for _ in map(search.evict, _one_of_each_larger_share(search, passed_over)))
+            is_enough = any(fits() for _ in map(trial.evict, _one_of_each_larger_share(trial, passed_over)))
     if is_enough:
-        search.spare_the_needless(lambda: search.fits(may_borrow=True))
-    victims = search.finish()
+        trial.drop_needless_victims(lambda: trial.fits(may_borrow=True))
+    victims = trial.finish()
     return victims if is_enough else []
 
 
 def _allowed_by(
-    strategy: FairStrategy, search: PreemptionTrial, candidates: list[QueuedWorkload], passed_over: list[QueuedWorkload]
+    strategy: FairStrategy, trial: PreemptionTrial, candidates: list[QueuedWorkload], passed_over: list[QueuedWorkload]
 ) -> Iterator[QueuedWorkload]:
     """The candidates that the strategy allows, each once those before it are evicted. The rest are `passed_over`."""
-    home = search.home
-    is_within_quota = not home.borrows(search.scarce)
-    remaining = _by_queue(search, candidates)
-    for queue in _largest_share_first(search, remaining):
-        if queue is home or is_within_quota:
+    own_queue = trial.own_queue
+    is_within_quota = not own_queue.borrows(trial.scarce)
+    remaining = _by_queue(trial, candidates)
+    for queue in _largest_share_first(trial, remaining):
+        if queue is own_queue or is_within_quota:
             yield remaining[queue].popleft()
             continue
-        ours, theirs = _rivals(home, queue)
+        ours, theirs = _rivals(own_queue, queue)
         our_share = dominant_share(ours)
         while remaining[queue]:
             candidate = remaining[queue].popleft()
@@ -107,21 +107,19 @@ def _allowed_by(
             passed_over.append(candidate)
 
 
-def _one_of_each_larger_share(search: PreemptionTrial, candidates: list[QueuedWorkload]) -> Iterator[QueuedWorkload]:
-    remaining = _by_queue(search, candidates)
-    for queue in _largest_share_first(search, remaining):
-        ours, theirs = _rivals(search.home, queue)
+def _one_of_each_larger_share(trial: PreemptionTrial, candidates: list[QueuedWorkload]) -> Iterator[QueuedWorkload]:
+    remaining = _by_queue(trial, candidates)
+    for queue in _largest_share_first(trial, remaining):
+        ours, theirs = _rivals(trial.own_queue, queue)
         first = remaining.pop(queue)[0]
         if dominant_share(ours) < dominant_share(theirs):
             yield first
 
 
-def _by_queue(
-    search: PreemptionTrial, candidates: Iterable[QueuedWorkload]
-) -> dict[QuotaHolder, deque[QueuedWorkload]]:
+def _by_queue(trial: PreemptionTrial, candidates: Iterable[QueuedWorkload]) -> dict[QuotaHolder, deque[QueuedWorkload]]:
     by_queue: dict[QuotaHolder, deque[QueuedWorkload]] = {}
     for candidate in candidates:
-        by_queue.setdefault(search.tree.of(candidate), deque()).append(candidate)
+        by_queue.setdefault(trial.tree.of(candidate), deque()).append(candidate)
     return by_queue
 
 
@@ -133,15 +131,15 @@ def _rivals(ours: QuotaHolder, theirs: QuotaHolder) -> tuple[QuotaHolder, QuotaH
 
 
 def _largest_share_first(
-    search: PreemptionTrial, remaining: Mapping[QuotaHolder, deque[QueuedWorkload]]
+    trial: PreemptionTrial, remaining: Mapping[QuotaHolder, deque[QueuedWorkload]]
 ) -> Iterator[QuotaHolder]:
     """Again and again, the ClusterQueue with candidates that is reached by following the largest share down."""
-    home = search.home
-    exempt = {home, *home.ancestors}
+    own_queue = trial.own_queue
+    exempt = {own_queue, *own_queue.ancestors}
 
     def below(cohort: QuotaHolder) -> QuotaHolder | None:
         queues = [each for each in cohort.queues if remaining.get(each) and is_exposed(each)]
-        queues.sort(key=lambda each: search.rank(remaining[each][0]))
+        queues.sort(key=lambda each: trial.rank(remaining[each][0]))
         cohorts = [each for each in cohort.cohorts if is_exposed(each)]
         # The sort is stable, so a cohort goes before a queue of the same share.
         for member in sorted([*cohorts, *queues], key=dominant_share, reverse=True):
@@ -152,5 +150,5 @@ def _largest_share_first(
     def is_exposed(member: QuotaHolder) -> bool:
         return member in exempt or member.borrows(member.total)
 
-    while queue := (below(home.root) if home.parent else home if remaining.get(home) else None):
+    while queue := (below(own_queue.root) if own_queue.parent else own_queue if remaining.get(own_queue) else None):
         yield queue

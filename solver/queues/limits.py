@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import caveat
 from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.queues import QueueHold
-from podfit.solver.queues.membership import with_caveats, with_hold
+from podfit.solver.queues.templates import with_caveats, with_hold
 
 LIMIT_EXCEEDED = "It would exceed"
 
@@ -64,7 +64,7 @@ class LimitLedger:
         return refusals
 
 
-def with_doubts_of_replacement(snapshot: Snapshot) -> Snapshot:
+def with_replacement_caveats(snapshot: Snapshot) -> Snapshot:
     """The snapshot with a caveat on each running pod that counts against a limit with no room for all its demand."""
     limited = [pod for pod in snapshot.pods if pod.template.limits and not pod.terminating]
     ledger = LimitLedger(pod.template for pod in limited)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from msgspec.structs import replace
-
-from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Node, Pod, Template
-from podfit.encoding.queues import ADMISSION_GATE, FlavorResource, QueueHold, Queues, RecordedWorkload, with_flavors
+from podfit.encoding.queues import FlavorResource, Queues, RecordedWorkload
 from podfit.solver.queues.admission import KueueScheduler
 from podfit.solver.queues.flavors import charged_requests
+from podfit.solver.queues.templates import as_submitted
 from podfit.solver.queues.workloads import (
     FlavorAssignment,
     PodSet,
@@ -22,9 +20,6 @@ from podfit.solver.queues.workloads import (
     recorded_assignment,
     recorded_pod_sets,
 )
-
-UNDECIDED = ("queue-quota", "kueue-flavors", "kueue-tolerations")
-"""The ids of the caveats that a queued pod has until its admission is worked out."""
 
 
 @dataclass(eq=False)
@@ -87,7 +82,7 @@ def members_of(pods: Sequence[Pod], queues: Queues) -> list[Members]:
 
 
 def workload_of(members: Members, queues: Queues, created: float) -> QueuedWorkload:
-    """`created` is for one whose age is not recorded."""
+    """The workload that Kueue makes of some members. `created` is its time of creation, unless that is recorded."""
     record = members.record
     if not members.pods:
         assert record is not None
@@ -107,19 +102,6 @@ def workload_of(members: Members, queues: Queues, created: float) -> QueuedWorkl
         workload.created = created if record.created is None else record.created
         workload.uid = record.uid
     return workload
-
-
-def as_submitted(template: Template, record: RecordedWorkload | None, queues: Queues) -> Template:
-    """The template without the node labels that Kueue gave to a pod of a dump, and would take back on evicting it."""
-    if record is None or not record.cluster_queue:
-        return template
-    flavors = [queues.flavors.get(name) for each in record.pod_sets for _, name in each.flavors]
-    added = {key for each in flavors if each for key in (*dict(each.node_labels), *each.levels)}
-    added -= {key for each in record.pod_sets for key, _ in each.spec.node_selector}
-    selector = tuple(each for each in template.spec.node_selector if each[0] not in added)
-    if selector == template.spec.node_selector:
-        return template
-    return replace(template, spec=replace(template.spec, node_selector=selector))
 
 
 def restore_started(
@@ -177,36 +159,3 @@ def flavor_choices(template: Template, queues: Queues) -> list[tuple[str, ...]]:
 
 def pod_set_name(template: Template) -> str:
     return template.submission.pod_set if template.submission else ""
-
-
-def as_decided(template: Template) -> Template:
-    """The template without the caveats that it has only until its admission is worked out."""
-    caveats = tuple(each for each in template.caveats if each.id not in UNDECIDED)
-    replacement = template.replacement and as_decided(template.replacement)
-    return replace(template, caveats=caveats, replacement=replacement)
-
-
-def with_caveats(template: Template, caveats: tuple[Caveat, ...]) -> Template:
-    replacement = template.replacement and with_caveats(template.replacement, caveats)
-    return replace(template, caveats=template.caveats + caveats, replacement=replacement)
-
-
-def as_admitted(template: Template, flavors: Iterable[str], queues: Queues) -> Template:
-    """The template of a pod that is admitted with those flavors."""
-    given = [queues.flavors[name] for name in flavors if name in queues.flavors]
-    replacement = template.replacement and replace(
-        template.replacement, spec=with_flavors(template.replacement.spec, given)
-    )
-    return as_decided(replace(template, spec=with_flavors(template.spec, given), replacement=replacement))
-
-
-def with_hold(template: Template, hold: QueueHold) -> Template:
-    """The template of a pod that its queue keeps from the scheduler."""
-    spec = replace(template.spec, gates=(*template.spec.gates, ADMISSION_GATE))
-    return replace(as_decided(template), spec=spec, hold=hold)
-
-
-def without_hold(template: Template) -> Template:
-    """Undoes the gate and the hold that `with_hold` adds."""
-    gates = tuple(each for each in template.spec.gates if each != ADMISSION_GATE)
-    return replace(template, spec=replace(template.spec, gates=gates), hold=None)

@@ -28,19 +28,24 @@ class PartialStarts(NamedTuple):
 def partial_starts(
     prepared: Prepared, admitted: Admitted, placed: Collection[str], budget: Budget, seed: int
 ) -> PartialStarts:
-    """`placed` are the pods that have a node if every job is all or nothing. Copies of `headroom` are left out."""
+    """Schedules the admitted jobs pod by pod, and finds those that get only some of their nodes.
+
+    `placed` are the pods that have a node if every job is all or nothing. Copies of `headroom` are left out.
+    """
     queues = admitted.snapshot.queues
     jobs = [job for job in admitted.jobs if job.hold is None]
     if queues is None or all(name in placed for job in jobs for name in job.pods):
         return PartialStarts()
     templates = {pod.name: pod.template for pod in admitted.snapshot.pods if not pod.node}
-    loose = {
+    without_gang_scheduling = {
         templates[job.pods[0]].gang: job
         for job in jobs
         if templates[job.pods[0]].spec.scheduler_name == DEFAULT_SCHEDULER
         and not any(queues.flavors[name].topology for name in job.flavors if name in queues.flavors)
     }
-    minimums = {name: gang.min_member for name, gang in prepared.problem.gangs.items() if name in loose}
+    minimums = {
+        name: gang.min_member for name, gang in prepared.problem.gangs.items() if name in without_gang_scheduling
+    }
     if not minimums:
         return PartialStarts()
     own = prepared.queued[np.array([name in templates for name in prepared.names(prepared.queued)], bool)]
@@ -49,7 +54,9 @@ def partial_starts(
     bound = set(prepared.names(own[problem.positions(sequential_pass(problem, budget, seed).plan)]))
     counts = {job: len(bound.intersection(job.pods)) for job in jobs}
     idle = [
-        loose[name] for name, least in minimums.items() if 0 < counts[loose[name]] < min(least, len(loose[name].pods))
+        without_gang_scheduling[name]
+        for name, least in minimums.items()
+        if 0 < counts[without_gang_scheduling[name]] < min(least, len(without_gang_scheduling[name].pods))
     ]
     stranded = (job.job for job in jobs if job not in idle and job.pods[-1] in placed and counts[job] < len(job.pods))
     return PartialStarts(

@@ -13,7 +13,7 @@ from podfit.solver.queues.workloads import QueuedWorkload, Usage
 
 @dataclass
 class PreemptionTrial:
-    """Evicts workloads on trial. `finish` gives them their quota back, and must end every search."""
+    """Evicts workloads on trial. `finish` gives them their quota back, and must end every trial."""
 
     tree: QuotaTree
     workload: QueuedWorkload
@@ -22,18 +22,18 @@ class PreemptionTrial:
     """All that the workload needs."""
     scarce: Collection[FlavorResource]
     """The part of that which is not to be had without preemption."""
-    spared: Collection[QueuedWorkload] = ()
-    """Those that are being evicted already."""
+    already_evicted: Collection[QueuedWorkload] = ()
+    """The victims of other workloads in the same cycle."""
     has_room: Callable[[Collection[QueuedWorkload]], bool] | None = None
     """Whether the nodes would hold the workload without some others, if that matters."""
     victims: list[QueuedWorkload] = field(default_factory=list)
 
     @property
-    def home(self) -> QuotaHolder:
+    def own_queue(self) -> QuotaHolder:
         return self.tree.of(self.workload)
 
     def candidates_in(self, queue: QuotaHolder) -> list[QueuedWorkload]:
-        policy: PreemptionPolicy = self.policy.within_queue if queue is self.home else self.policy.reclaim
+        policy: PreemptionPolicy = self.policy.within_queue if queue is self.own_queue else self.policy.reclaim
         if policy == "Never" or not queue.is_active:
             return []
         return [
@@ -41,7 +41,7 @@ class PreemptionTrial:
             for each in queue.admitted
             if self.workload.may_preempt(each, policy)
             and not each.usage.keys().isdisjoint(self.scarce)
-            and each not in self.spared
+            and each not in self.already_evicted
         ]
 
     def rank(self, candidate: QueuedWorkload) -> tuple[bool, int, float, str]:
@@ -54,11 +54,11 @@ class PreemptionTrial:
         self.victims.append(candidate)
 
     def fits(self, *, may_borrow: bool) -> bool:
-        if not self.home.has_quota_for(self.usage) or (not may_borrow and self.home.would_borrow(self.usage)):
+        if not self.own_queue.has_quota_for(self.usage) or (not may_borrow and self.own_queue.would_borrow(self.usage)):
             return False
         return self.has_room is None or self.has_room(self.victims)
 
-    def spare_the_needless(self, fits: Callable[[], bool]) -> None:
+    def drop_needless_victims(self, fits: Callable[[], bool]) -> None:
         """Takes back each victim without which it still `fits`, the latest first. The very last is needed."""
         for victim in self.victims[-2::-1]:
             self.victims.remove(victim)
@@ -81,46 +81,46 @@ class _PossibleVictim(NamedTuple):
     """It may be evicted for a workload that would itself borrow."""
 
 
-def victims_by_priority(search: PreemptionTrial) -> list[QueuedWorkload]:
+def victims_by_priority(trial: PreemptionTrial) -> list[QueuedWorkload]:
     """The victims without fair sharing; none if no eviction that is allowed makes the workload fit."""
-    home = search.home
-    own = [_PossibleVictim(each) for each in search.candidates_in(home)]
+    own_queue = trial.own_queue
+    own = [_PossibleVictim(each) for each in trial.candidates_in(own_queue)]
     # Looking through the other queues is dear, and most workloads that wait would have to borrow whoever went.
-    net = {key: amount - sum(each.workload.usage.get(key, 0) for each in own) for key, amount in search.usage.items()}
-    may_outrank = search.policy.while_borrowing or not home.would_borrow(net)
-    reclaimed, outranked = _candidates_in_cohort(search, may_outrank=may_outrank)
+    net = {key: amount - sum(each.workload.usage.get(key, 0) for each in own) for key, amount in trial.usage.items()}
+    may_outrank = trial.policy.while_borrowing or not own_queue.would_borrow(net)
+    reclaimed, outranked = _candidates_in_cohort(trial, may_outrank=may_outrank)
     candidates = [
-        each for part in (reclaimed, outranked, own) for each in sorted(part, key=lambda one: search.rank(one.workload))
+        each for part in (reclaimed, outranked, own) for each in sorted(part, key=lambda one: trial.rank(one.workload))
     ]
-    is_under_quota = all(home.used[key] < home.total[key] for key in search.scarce)
+    is_under_quota = all(own_queue.used[key] < own_queue.total[key] for key in trial.scarce)
     attempts: tuple[bool, ...] = (True, False)
-    if not (reclaimed or outranked) or not (search.policy.while_borrowing or is_under_quota):
+    if not (reclaimed or outranked) or not (trial.policy.while_borrowing or is_under_quota):
         attempts = (True,)
-    elif not (search.policy.while_borrowing or reclaimed):
+    elif not (trial.policy.while_borrowing or reclaimed):
         attempts = (False, True)
     for may_borrow in attempts:
-        if victims := _evict_until_it_fits(search, candidates, may_borrow):
+        if victims := _evict_until_it_fits(trial, candidates, may_borrow):
             return victims
     return []
 
 
 def _evict_until_it_fits(
-    search: PreemptionTrial, candidates: list[_PossibleVictim], may_borrow: bool
+    trial: PreemptionTrial, candidates: list[_PossibleVictim], may_borrow: bool
 ) -> list[QueuedWorkload]:
     for candidate in candidates:
         if may_borrow and not candidate.while_borrowing:
             continue
-        if all(member.borrows(search.scarce) for member in candidate.borrowers):
-            search.evict(candidate.workload)
-            if search.fits(may_borrow=may_borrow):
-                search.spare_the_needless(lambda: search.fits(may_borrow=may_borrow))
-                return search.finish()
-    search.finish()
+        if all(member.borrows(trial.scarce) for member in candidate.borrowers):
+            trial.evict(candidate.workload)
+            if trial.fits(may_borrow=may_borrow):
+                trial.drop_needless_victims(lambda: trial.fits(may_borrow=may_borrow))
+                return trial.finish()
+    trial.finish()
     return []
 
 
 def _candidates_in_cohort(
-    search: PreemptionTrial, *, may_outrank: bool
+    trial: PreemptionTrial, *, may_outrank: bool
 ) -> tuple[list[_PossibleVictim], list[_PossibleVictim]]:
     """Those that use quota to which the workload's side of the tree has the better claim; and the others.
 
@@ -128,21 +128,21 @@ def _candidates_in_cohort(
     """
     reclaimed: list[_PossibleVictim] = []
     outranked: list[_PossibleVictim] = []
-    policy = search.policy
+    policy = trial.policy
     if policy.reclaim == "Never":
         return reclaimed, outranked
-    below = search.home
-    needed = search.usage
+    below = trial.own_queue
+    needed = trial.usage
     has_claim = False
-    for cohort in search.home.ancestors:
+    for cohort in trial.own_queue.ancestors:
         has_claim = has_claim or not below.would_borrow(needed)
         needed = {key: max(amount - below.kept_unused(key), 0) for key, amount in needed.items()}
-        for borrowers in _borrowers(cohort, search.scarce, skipped=below) if has_claim or may_outrank else ():
-            for each in search.candidates_in(borrowers[-1]):
+        for borrowers in _borrowers(cohort, trial.scarce, skipped=below) if has_claim or may_outrank else ():
+            for each in trial.candidates_in(borrowers[-1]):
                 if has_claim:
                     reclaimed.append(_PossibleVictim(each, borrowers))
                     continue
-                is_lower = each.priority < search.workload.priority
+                is_lower = each.priority < trial.workload.priority
                 is_low = policy.borrowing_threshold is None or each.priority <= policy.borrowing_threshold
                 outranked.append(_PossibleVictim(each, borrowers, policy.while_borrowing and is_lower and is_low))
         below = cohort

@@ -18,7 +18,8 @@ from podfit.solver.budget import Budget
 from podfit.solver.local.packing import PackingRanking
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
-from podfit.solver.queues.membership import Members, as_admitted, as_submitted, flavor_choices, pod_set_name
+from podfit.solver.queues.membership import Members, flavor_choices, pod_set_name
+from podfit.solver.queues.templates import as_admitted, as_submitted
 from podfit.solver.queues.topology_fit import TopologyTree
 from podfit.solver.queues.workloads import FlavorAssignment, PodSet, QueuedWorkload
 from podfit.solver.sequential.scheduler import sequential_pass

@@ -13,7 +13,7 @@ from podfit.encoding.model import Node, Pod, Snapshot, Template, distinct_templa
 from podfit.encoding.queues import QueueShare
 from podfit.encoding.spec import PODS
 from podfit.solver.queues.limits import held_at_limits
-from podfit.solver.queues.membership import with_caveats
+from podfit.solver.queues.templates import with_caveats
 
 
 def are_rivals(one: QueueShare, other: QueueShare) -> bool:
@@ -24,7 +24,7 @@ def sharing_caveat(shares: Iterable[QueueShare], caveat_id: str = "queue-shares"
     return caveat(caveat_id, *sorted({f"{each.scheduler}'s {each.queue}" for each in shares}))
 
 
-def with_doubts_of_sharing(snapshot: Snapshot) -> Snapshot:
+def with_sharing_caveats(snapshot: Snapshot) -> Snapshot:
     """The snapshot with a caveat on the pods of rival queues that ask for a resource of which the nodes have too little
     in all.
 

@@ -10,7 +10,7 @@ import pytest
 
 import podfit
 from podfit.encoding.errors import InputError
-from podfit.wait_sizing.bound import least_capacity
+from podfit.wait_sizing.least_capacity import least_capacity
 from podfit.wait_sizing.target import WaitTarget
 from tests import builders as b
 
@@ -133,6 +133,38 @@ def test_the_target_is_met_within_a_part_of_each_node():
     builds = [{"name": f"build{n}", "cpu": 8, "arrival": n, "duration": 100} for n in range(12)]
     sizes = [len(size(podfit.load(pods=builds), CPUS, wait="0", max_utilisation=each).nodes) for each in (1, 0.75)]
     assert sizes == [3, 4]
+
+
+@pytest.mark.parametrize(("priority", "node", "nodes"), [(0, None, 1), (0, "own", 1), (-1, None, 0)])
+def test_a_job_that_is_preempted_for_good_misses_the_target(priority, node, nodes):
+    bare = b.pod("bare", gpu=8, node=node, priority=priority, annotations={"podfit/duration": "1000"})
+    urgent = {"name": "urgent", "gpu": 8, "arrival": 10, "duration": 1000, "priority": 10}
+    answer = size(podfit.load(b.node("own", gpu=8), bare, pods=[urgent]), wait="1m")
+    assert (len(answer.nodes), answer.conclusion) == (nodes, True)
+    assert ("preemption ended default/bare for good" in str(answer)) == bool(nodes)
+
+
+@pytest.mark.parametrize("limit", [0.005, 0.012, 0.02, 0.03, 0.05, 10])
+def test_a_quota_of_pods_that_larger_nodes_would_meet_is_no_no(limit):
+    quota = b.resource("v1", "ResourceQuota", "q", spec={"hard": {"pods": "2"}})
+    jobs = [{"job": "wide", "gpu": 16, "duration": 10}]
+    answer = size(podfit.load(jobs, quota), [G8, G4], wait="0", time_limit=limit)
+    assert answer.conclusion is not False
+    assert limit < 10 or bought(answer) == {"g8": 2}
+
+
+def test_the_bound_allows_for_a_split_that_rounds_a_request_up_by_less():
+    job = {"job": "j", "gpu": 24, "example.com/nic": 4, "duration": 10}
+    g6 = {**G8, "name": "g6", "gpu": 6, "example.com/nic": 1, "price": 25}
+    answer = size([job], [{**G8, "example.com/nic": 2, "price": 90}, g6], wait="0")
+    assert (bought(answer), answer.bound) == ({"g6": 4}, 100)
+
+
+def test_burstable_types_have_a_warning():
+    builds = podfit.load(pods=[{"name": f"p{n}", "cpu": 1, "arrival": 50 * n, "duration": 100} for n in range(3)])
+    for name in ("t3.large", "m5.large"):
+        answer = size(builds, {"name": name, "cpu": 2, "memory": "8Gi", "price": 1}, wait="1m")
+        assert any("burstable" in each for each in answer.warnings) == (name == "t3.large")
 
 
 def test_a_wait_that_no_node_would_end_is_not_a_yes():

@@ -72,7 +72,7 @@ def of_order(queues: Queues, workload: QueuedWorkload, members: Members) -> Iter
         yield caveat("queue-order", f"admission fair sharing in ClusterQueue {queue.name}")
 
 
-class Doubts:
+class AdmissionCaveats:
     """The caveats of each workload of an outcome."""
 
     def __init__(self, snapshot: Snapshot, outcome: AdmissionOutcome, *, sees_nodes: bool) -> None:
@@ -86,7 +86,7 @@ class Doubts:
         """The roots under which not all workloads have quota at once."""
 
     def of_pending(self, workload: QueuedWorkload) -> list[Caveat]:
-        """For its pods that have no node."""
+        """The caveats of a workload's pods that have no node."""
         outcome = self._outcome
         record = outcome.members[workload].record
         queue = self._queues.cluster_queues.get(workload.cluster_queue)
@@ -104,11 +104,11 @@ class Doubts:
         if is_decided_here:
             found += of_missing_input(self._admission, workload)
             if (root := self._root(workload)) in self._contended:
-                found += self._of_order.get(root, ())
+                found += self._order_caveats_by_root.get(root, ())
         return found
 
     def of_running(self, workload: QueuedWorkload) -> list[Caveat]:
-        """For an answer in which a pod of it is replaced."""
+        """The caveats of a workload's running pods. They count only in an answer that replaces such a pod."""
         if workload.assignment is None:
             return []
         queue = self._queues.cluster_queues[workload.cluster_queue]
@@ -126,7 +126,7 @@ class Doubts:
         return [] if is_sure else [caveat("queue-replacement", f"ClusterQueue {queue.name}")]
 
     def of_cluster(self) -> Iterator[Caveat]:
-        """Of the Workloads whose pods are not in the input, and that come or go."""
+        """The caveats of Workloads that are admitted or evicted, and whose pods are not in the input."""
         decisions = self._outcome.decisions
         for workload, members in self._outcome.members.items():
             if not members.pods and workload.assignment and workload in decisions.admitted:
@@ -144,15 +144,17 @@ class Doubts:
         return self._admission.tree.of(workload).root if workload.cluster_queue else None
 
     @cached_property
-    def _of_order(self) -> dict[QuotaHolder | None, list[Caveat]]:
+    def _order_caveats_by_root(self) -> dict[QuotaHolder | None, list[Caveat]]:
         """By root: what may change who gets the quota."""
         found: dict[QuotaHolder | None, dict[Caveat, None]] = {}
         for workload, members in self._outcome.members.items():
             if workload.cluster_queue:
-                found.setdefault(self._root(workload), {}).update(dict.fromkeys(self._orders(workload, members)))
+                found.setdefault(self._root(workload), {}).update(
+                    dict.fromkeys(self._order_caveats_of(workload, members))
+                )
         return {root: list(caveats) for root, caveats in found.items()}
 
-    def _orders(self, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
+    def _order_caveats_of(self, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
         yield from of_order(self._queues, workload, members)
         if self._outcome.decisions.is_endless and workload in self._outcome.decisions.evicted:
             yield caveat("queue-order", f"workloads that keep evicting each other in {workload.cluster_queue}")
