@@ -74,7 +74,7 @@ def disruptions_allowed(budgets: Collection[DisruptionBudget], pods: Iterable[Po
 
 
 def _owner(workload: Workload) -> tuple[str, str]:
-    """The same for the old and the new pods of a rollout."""
+    """A key for the workload, which is the same for the old and the new pods of a rollout."""
     return workload.kind, workload.name
 
 

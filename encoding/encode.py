@@ -104,7 +104,7 @@ class Encoding:
 
     @cached_property
     def daemon_traits(self) -> frozenset[int]:
-        """Those of DaemonSet pods."""
+        """The traits of DaemonSet pods."""
         return frozenset(
             traits for traits, template in zip(self.traits_of, self.templates, strict=True) if template.daemon
         )
@@ -156,7 +156,7 @@ class Encoding:
         return allowed
 
     def opaque_filters(self, signatures: Ints) -> list[Filter]:
-        """Those that any of the signatures has."""
+        """The opaque filters that any of the signatures has."""
         _, first = np.unique(self.signatures.traits_of[signatures], return_index=True)
         return list(dict.fromkeys(each for one in signatures[first].tolist() for each in self.rules(one).opaque))
 

@@ -52,7 +52,7 @@ def linked_groups(gangs: Mapping[str, Gang]) -> dict[str, tuple[str, ...]]:
 
 
 def _signatures_in_gangs(encoding: Encoding) -> Ints:
-    """Those of the members that are not terminating."""
+    """The signatures of the gang members that are not terminating."""
     traits = encoding.signatures.traits
     members = [number for number, template in enumerate(encoding.templates) if template.gang]
     return np.array([each for each in members if not traits[encoding.traits_of[each]].terminating], np.int64)

@@ -76,7 +76,10 @@ class LikeNodes:
 
     @cached_property
     def devices(self) -> DeviceSet | None:
-        """Those that most of them publish. A node whose driver has not started yet has none, and does not count."""
+        """The devices that most of the nodes publish.
+
+        A node whose driver has not started yet has none, and does not count.
+        """
         sets = [node.devices for node in self.nodes if node.devices]
         if not sets:
             return None

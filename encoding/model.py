@@ -326,7 +326,7 @@ class Snapshot:
 
     @property
     def known_nodes(self) -> tuple[Node, ...]:
-        """Those that show what the cluster's machines are like: its own, and any that `new_fleet` took away."""
+        """The nodes that show what the cluster's machines are like: its own, and any that `new_fleet` took away."""
         return self.nodes + self.former.nodes if self.former else self.nodes
 
     def caveats_for(

@@ -169,7 +169,7 @@ class NewNodes:
         return self._pools[key]
 
     def setup_labels(self, labels: Mapping[str, str]) -> dict[str, str]:
-        """Those that follow neither from a node's hardware nor from where it is: what its pool gives it."""
+        """The labels that follow neither from a node's hardware nor from where it is: what its pool gives it."""
         return {
             key: value
             for key, value in labels.items()
@@ -346,7 +346,7 @@ class NewNodes:
 
     @cached_property
     def _labels_of_all_workers(self) -> dict[str, str]:
-        """Those that the cluster gives to every worker, or by which a DaemonSet finds them all."""
+        """The labels that the cluster gives to every worker, or by which a DaemonSet finds them all."""
         return {
             key: value
             for key, value in self.setup_labels(self.workers.labels).items()
@@ -364,7 +364,9 @@ class NewNodes:
 
     @cached_property
     def _karpenter_prefixes(self) -> list[str]:
-        """Of the labels by which Karpenter describes machines here, as the nodes or else the selectors show."""
+        """The prefixes of the labels by which Karpenter describes machines here, as the nodes or else the selectors
+        show.
+        """
         keys = self.workers.keys
         if not self.workers.nodes or KARPENTER_POOL in keys | self._required_keys:
             keys = keys | self._required_keys
@@ -394,7 +396,8 @@ class NewNodes:
         return written or ({CAPACITY_TYPE: SPOT} if capacity_type == SPOT else {})
 
     def _taints(self, node: Node, labels: Mapping[str, str], pool: LikeNodes) -> list[Taint]:
-        """Those of its pool, and those by which the cluster sets its GPUs, its spot nodes or an architecture apart.
+        """The taints of its pool, and those by which the cluster sets its GPUs, its spot nodes or an architecture
+        apart.
 
         The node's own taint of a key stands.
         """

@@ -31,7 +31,7 @@ class PodIndex:
 
     @property
     def namespaces(self) -> list[str]:
-        """Those that have a pod."""
+        """The namespaces that have a pod."""
         return list(self._pods_of)
 
     def select(self, namespaces: Iterable[str], selector: Selector | None) -> frozenset[int]:

@@ -37,7 +37,7 @@ class Preferences:
         return self._rows[signature]
 
     def scorers(self, signature: int) -> list[Scorer]:
-        """Those that tell any two of the signature's nodes apart."""
+        """The scorers that tell any two of the signature's nodes apart."""
         rules = self._state.encoding.rules(signature)
         if rules not in self._varying_scorers:
             nodes = np.flatnonzero(rules.allowed)

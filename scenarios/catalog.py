@@ -109,7 +109,7 @@ def _machines(
     *,
     is_published: bool,
 ) -> dict[int, ListedMachine]:
-    """Those that are offered and can be nodes, by their numbers, with allocatable amounts."""
+    """The machines that are offered and can be nodes, by their numbers, with allocatable amounts."""
     machines = {}
     for number in sorted({offer.machine for offer in offers}):
         row = reader.machines[number]

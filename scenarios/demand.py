@@ -91,7 +91,7 @@ class Demand:
         return [each for each in self.workloads if not chosen.isdisjoint(map(str, each.targets))]
 
     def leave_out(self, workloads: Collection[GrowingWorkload]) -> None:
-        """Those keep their size, and the factor applies to the total of the others."""
+        """Those workloads keep their size, and the factor applies to the total of the others."""
         left_out = set(workloads)
         self.workloads = [each for each in self.workloads if each not in left_out]
         _deal_phases(self.workloads)

@@ -63,7 +63,7 @@ class Couplings:
         )
 
     def involved(self, coupling: Coupling) -> frozenset[int]:
-        """Its holders and its members."""
+        """The holders and the members of a coupling."""
         return self.holders[coupling] | self.members[coupling]
 
     def touching(self, traits: Iterable[int]) -> list[Coupling]:
@@ -82,7 +82,7 @@ class Couplings:
 
     @cached_property
     def _wide_topologies(self) -> list[Topology]:
-        """Those of zones, racks and other domains of several nodes, which some constraint counts pods in."""
+        """The topologies of zones, racks and other domains of several nodes, which some constraint counts pods in."""
         topologies = dict.fromkeys(counter.topology for each in self.holders for counter in counters_of(each))
         return [topology for topology in topologies if not topology.per_node]
 

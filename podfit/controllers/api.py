@@ -20,11 +20,11 @@ class ClusterApi(Protocol):
 
     @property
     def pods(self) -> Mapping[str, PodRun]:
-        """Those that exist, finished ones too."""
+        """The pods that exist, finished ones too."""
 
     @property
     def used_names(self) -> Container[str]:
-        """Of all the pods that there have been."""
+        """The names of all the pods that there have been."""
 
     def create(self, new: NewPod, replicas: Replicas | None) -> PodRun | None:
         """None if the pod is not admitted."""

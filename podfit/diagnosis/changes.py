@@ -165,7 +165,9 @@ def relaxations_to_use_nodes(state: State, signature: int, roomy: Bools) -> list
 
 
 def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[RuleRelaxation]:
-    """Of the taints and selectors that keep a pod off the `roomy` nodes, those that are large enough for it."""
+    """Relaxations of the taints and selectors that keep a pod off the `roomy` nodes, those that are large enough for
+    it.
+    """
     nodes = state.encoding.nodes
     spec = state.encoding.templates[signature].spec
     selected = nodes.selected_by(spec)
@@ -204,7 +206,7 @@ def without_selector(label: tuple[str, str]) -> RuleRelaxation:
 
 
 def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxation]:
-    """Of the rules by which other pods keep a pod off nodes: affinity, spread, ports and a gang's topology."""
+    """Relaxations of the rules by which other pods keep a pod off nodes: affinity, spread, ports and a gang's topology."""
     template = state.encoding.templates[signature]
     spec = template.spec
     excluding = {

@@ -95,7 +95,7 @@ class ClusterCosts:
 
     @property
     def idle_share(self) -> float:
-        """Of the cost of the nodes that have a price."""
+        """The idle part of the cost of the nodes that have a price."""
         return math.fsum(row["share"] for row in self.namespaces.rows() if row["namespace"] == IDLE)
 
     def comparison(self) -> str:

@@ -24,7 +24,7 @@ class ResourceBindingStatus:
 
     @property
     def reason(self) -> str:
-        """That of the `Scheduled` condition; empty before the first attempt."""
+        """The reason of the `Scheduled` condition; empty before the first attempt."""
         return self.conditions["Scheduled"].reason if self.conditions else ""
 
     @property

@@ -137,7 +137,7 @@ def _refuse_foreign_table(path: Path, answer: AnswerData) -> None:
 
 
 def _titles(path: Path) -> list[str]:
-    """Those of a table in CSV or Parquet. Empty for a file that holds no table."""
+    """The column titles of a table in CSV or Parquet. Empty for a file that holds no table."""
     if path.suffix.lower() == ".csv":
         with open(path, "rb") as file:
             return file.readline(2**16).decode(errors="replace").removesuffix("\r\n").split(",")

@@ -24,7 +24,7 @@ class Money:
 
     @staticmethod
     def of_figures(figures: Mapping[str, Any]) -> Money:
-        """That of the answer with those figures."""
+        """The currency and the period of the answer with those figures."""
         return Money(figures["currency"], figures["price_period"])
 
     @property

@@ -71,7 +71,7 @@ def _is_slots(resource: str) -> bool:
 
 
 def _resources(prepared: Prepared, pods: Bindings, chosen: str | Sequence[str] = ()) -> list[str]:
-    """Those that are chosen; or else CPU, memory and any other that matters, the most used first."""
+    """The resources that are chosen; or else CPU, memory and any other that matters, the most used first."""
     resources = prepared.encoding.resources
     if not len(prepared.encoding.nodes):
         raise NothingToShow("There are no nodes.")

@@ -132,7 +132,7 @@ def waits_of_batch(canvas: Canvas, answer: StoredRuns, scenario: str = "") -> No
 
 
 def _stored_waits(answer: StoredRuns, scenario: str) -> tuple[Waits, str]:
-    """Of the first runs of one scenario, and a title for them."""
+    """The waits of the first runs of one scenario, and a title for them."""
     rows = answer.tables["runs"].rows()
     if scenario and all(row["scenario"] != scenario for row in rows):
         raise InputError(f"plot: scenario: there is no scenario {scenario!r}")

@@ -52,7 +52,10 @@ class DrainCase:
 
     @cached_property
     def lost(self) -> list[str]:
-        """Those that nothing would create again. Of those that share an overdrawn quota, only as many as exceed it."""
+        """The pods that nothing would create again.
+
+        Of those that share an overdrawn quota, only as many as exceed it.
+        """
         every = self.cluster.snapshot.pods
         displacement = self.loss.displacement
         failing = {each.pod for each in displacement.casualties}
@@ -187,7 +190,7 @@ class DrainCase:
         return text
 
     def failure_rows(self) -> Iterator[tuple[str, str, str, str, str]]:
-        """Its rows of `failures`."""
+        """The case's rows of `failures`."""
         for each in self.loss.casualties:
             pod = self.cluster.snapshot.pods[each.pod]
             yield self.name, pod.name, owner_of(pod)[1], each.cause.value, each.message
@@ -198,7 +201,7 @@ class DrainCase:
         return signatures
 
     def placement_rows(self) -> Iterator[tuple[Any, ...]]:
-        """Its rows of `placements`."""
+        """The case's rows of `placements`."""
         encoding = self.cluster.encoding
         nodes = encoding.nodes.names
         plan = self.loss.plan

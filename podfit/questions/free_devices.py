@@ -127,7 +127,7 @@ def _one_by_one(usage: DeviceUsage, numbers: Iterable[int]) -> list[int]:
 
 
 def _part_left(usage: DeviceUsage, number: int) -> int:
-    """Of the capacity of a shared device that has least left."""
+    """The part that is left of a shared device, by the capacity of which least is left."""
     capacities = (each for each in usage.layout.devices[number].capacities if each.value)
     left = (WHOLE_DEVICE * (each.value - usage.consumed[number, each.name]) // each.value for each in capacities)
     return max(min(left, default=0), 0)

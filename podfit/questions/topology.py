@@ -111,7 +111,7 @@ def _of_tiers(topologies: Topologies, tiers: Mapping[int, str], nodes: NodeTable
 
 
 def _kueue_levels(cluster: Cluster) -> list[str]:
-    """Those of the first Topology, without the hostname unless that is the only one."""
+    """The levels of the first Topology, without the hostname unless that is the only one."""
     topologies = cluster.objects("Topology", "kueue.x-k8s.io")
     if not topologies:
         return []

@@ -129,7 +129,7 @@ def _looser_budgets(cluster: UpgradedCluster, blockers: Sequence[Blocker]) -> di
 
 
 def _budget_edits(budget: DisruptionBudget, standing: BudgetStanding) -> Iterator[tuple[str, DisruptionBudget]]:
-    """Those of a drain; then one for a budget that is not met as it is."""
+    """The edits that `drain` tries; then one for a budget that is not met as it is."""
     yield from budget_edits(budget)
     if standing.healthy and not budget.fixed:
         least = standing.healthy - 1

@@ -69,7 +69,7 @@ def chosen_nodes(
 
 
 def _requirements(text: str) -> Iterator[Requirement]:
-    """Those of a label selector as kubectl takes it."""
+    """The requirements of a label selector as kubectl takes it."""
     for part in _COMMA_OUTSIDE_BRACKETS.split(text):
         found = _REQUIREMENT.fullmatch(part.strip())
         if not found or (found["absent"] and (found["sign"] or found["word"])):

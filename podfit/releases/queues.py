@@ -45,7 +45,7 @@ def queue_caveats(release: Release, cluster: Snapshot, existing: Mapping[Workloa
 
 
 def _pods_at_peak(change: WorkloadChange) -> Iterator[Pod]:
-    """Its new pods, with those of a surge."""
+    """The workload's new pods, with those of a surge."""
     workload = change.workload
     if workload is None:
         yield from (new.pod for new in change.objects.pods)

@@ -87,7 +87,7 @@ class Amendment:
         return replace(release, changes=tuple(changes), background=background)
 
     def changed_nodes(self, existing: Sequence[Node]) -> Sequence[Node]:
-        """Those that it uncordons, and those that it adds."""
+        """The nodes that it uncordons, and those that it adds."""
         cordoned = tuple(node for node in existing if node.name in self.uncordoned)
         nodes = uncordon(self.uncordoned).apply(Snapshot(cordoned)).nodes
         if self.models:
@@ -154,7 +154,7 @@ class OtherStrategy(RolloutRemedy):
 
 
 def _strategies(kind: str, given: UpdateStrategy, pods: int) -> Iterator[tuple[str, UpdateStrategy]]:
-    """Those that take the fewest pods out of service come first."""
+    """Other strategies. Those that take the fewest pods out of service come first."""
     if given.paused:
         yield "resume {}", structs.replace(given, paused=False)
         return

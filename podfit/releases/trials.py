@@ -153,7 +153,7 @@ class RolloutTrials:
         return [new for new in self._scheduled.values() if key_of(new) not in keys]
 
     def fixed_caveats(self, release: Release) -> list[Caveat]:
-        """Those of the cluster, and of the release's own pods. They do not depend on any trial."""
+        """The caveats of the cluster, and of the release's own pods. They do not depend on any trial."""
         found = [*self._plane.runner.caveats, *release.caveats]
         if self._plane.federation.is_in_use:
             found.append(caveat("update-not-modelled", "workloads that Karmada propagates"))
@@ -171,7 +171,10 @@ class RolloutTrials:
         return found
 
     def bystander_findings(self, release: Release) -> BystanderFindings:
-        """Of the trials so far. Of other workloads' pods, only hidden demand can hurt the release."""
+        """What the trials so far show of other workloads.
+
+        Of other workloads' pods, only hidden demand can hurt the release.
+        """
         found = self._find_caveats(self._others_scheduled(release))
         return BystanderFindings([each for each in found if each.hides == "demand"], self._has_preempted)
 

@@ -58,7 +58,7 @@ class PlannedCluster:
 
     @property
     def uid(self) -> str:
-        """That of the namespace kube-system, which lasts as long as the cluster; empty if the input lacks it."""
+        """The uid of the namespace kube-system, which lasts as long as the cluster; empty if the input lacks it."""
         namespace = self._inventory.entries.get(Identity("", "Namespace", "", "kube-system"))
         return namespace.metadata.uid if isinstance(namespace, Manifest) else ""
 

@@ -180,7 +180,7 @@ class RankedBacklog(Backlog):
         return need
 
     def _room_test(self) -> RoomTest:
-        """That of this epoch."""
+        """The room test of this epoch."""
         if self._room is None or self._room.epoch != self._occupancy.epoch:
             self._room = RoomTest(self._cluster, preemption=self._preemption)
             self._needs = self._room.new_table()

@@ -128,7 +128,7 @@ class Encoder:
                 self._newly_bound.add(name)
 
     def provisioned_claims(self) -> set[str]:
-        """Those that `bind_claims` has tied down."""
+        """The claims that `bind_claims` has tied down."""
         return set(self._first_nodes)
 
     def unbind_claims(self, names: set[str]) -> None:

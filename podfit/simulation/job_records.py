@@ -181,7 +181,7 @@ def gpus_of(template: Template) -> float:
 
 
 def _thousandths(template: Template) -> int:
-    """Of a GPU. A share that is stated only in bytes counts as none."""
+    """The thousandths of a GPU that a pod asks for. A share that is stated only in bytes counts as none."""
     if share := template.spec.gpu_share:
         return (share.compute or share.memory) * share.devices
     return dict(template.spec.requests).get(GPU, 0) * WHOLE_DEVICE

@@ -55,7 +55,7 @@ class Nominees:
         self.put_back(lifted)
 
     def _traits_that_matter(self, entry: QueueEntry) -> set[int] | None:
-        """Of the pods that bear on a single pod by more than their requests. None if any may."""
+        """The traits of the pods that bear on a single pod by more than their requests. None if any may."""
         encoding = self._occupancy.encoding
         rules = encoding.rules(entry.pods[0].signature)
         has_plugins = any(profile.plugins for profile in encoding.snapshot.profiles)

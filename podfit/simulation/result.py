@@ -167,7 +167,7 @@ class Simulation(Answer):
         return self._objects.documents()
 
     def exit_status(self, check: bool) -> int:
-        """That of its command. A scenario's expectations, if it has any, decide in place of the verdict."""
+        """The exit status of its command. A scenario's expectations, if it has any, decide in place of the verdict."""
         return super().exit_status(check) if self.unmet is None else int(check and bool(self.unmet))
 
     def exported_objects(self) -> list[Document]:

@@ -100,7 +100,7 @@ def _of_room(runs: Sequence[PodRun]) -> Iterator[Caveat]:
 
 
 def _of_limits(runs: Sequence[PodRun], exceeded: Collection[str]) -> Iterator[Caveat]:
-    """Of pods that were held back by one of the `exceeded` limits, where others might have had to give way.
+    """The caveats of pods that were held back by one of the `exceeded` limits, where others might have had to give way.
 
     Queues share the limit of a parent by weight, and within a queue KAI preempts by priority.
     """

@@ -45,7 +45,7 @@ class WaitTarget:
 
     @property
     def name(self) -> str:
-        """Of the figure that it limits."""
+        """The name of the figure that the target limits."""
         return percentile_name(self.percent)
 
     def most_late(self, jobs: int) -> int:

@@ -41,7 +41,10 @@ class OptInInjector(NamedTuple):
         return all(key in new.annotations for key in self.sizes if key in existing.annotations)
 
     def resources(self, container: api.Container, pod: api.Metadata) -> api.Resources:
-        """Those of a model's container, with what the new pod's annotations state. An empty one, or 0, means none."""
+        """The resources of a model's container, with what the new pod's annotations state.
+
+        An empty one, or 0, means none.
+        """
         if container.name in self.unsized:
             return container.resources
         sides = {"requests": dict(container.resources.requests), "limits": dict(container.resources.limits)}

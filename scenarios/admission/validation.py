@@ -113,7 +113,7 @@ class UpdateValidation:
         }
 
     def objections(self, new: Manifest, old: Manifest) -> Iterator[Objection]:
-        """Those to changing `old` into `new`."""
+        """The API server's objections to changing `old` into `new`."""
         if new.json == old.json:
             return
         if new.identity.group == "apps" and new.kind in _WITH_FIXED_SELECTOR:

@@ -34,7 +34,7 @@ class InMemoryFile:
         return self.name
 
     def documents(self, warn: Callable[[str], None]) -> Iterator[bytes | msgspec.Raw]:
-        """Its YAML or JSON, which is parsed once however many clusters it is a part of."""
+        """The file's YAML or JSON, which is parsed once however many clusters it is a part of."""
         documents, notes = self._parsed
         for note in notes:
             warn(note)

@@ -105,7 +105,7 @@ def file_content(path: Source) -> bytes:
 
 
 def _identity(path: Source) -> str:
-    """The same for any two names of one file."""
+    """A key that is the same for any two names of one file."""
     if isinstance(path, InMemoryFile):
         return path.identity
     return STDIN if path == STDIN else os.path.realpath(path)
@@ -301,7 +301,7 @@ class SourceReader:
             self._passed_over.append(str(file))
 
     def _check_kustomization(self, file: Source, paths: list[Path]) -> None:
-        """One that only lists files which are read anyway does no harm."""
+        """Gives a kustomization its caveat. One that only lists files which are read anyway does no harm."""
         with located(str(file)), json_errors(str(file)):
             documents = [plain(each) for each in json_documents(to_utf8(_content(file)), lambda _: None)]
         changes = [change for each in documents for change in kustomize_changes(each, Path(file), paths)]

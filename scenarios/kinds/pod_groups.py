@@ -130,7 +130,10 @@ class PodGroups:
         return self._specs.get(name)
 
     def confinements(self, name: str, labels: Mapping[str, str]) -> Iterator[Confinement]:
-        """Those of a pod with these labels in that PodGroup. Their groups have names that hold in the whole cluster."""
+        """The confinements of a pod with these labels in that PodGroup.
+
+        Their groups have names that hold in the whole cluster.
+        """
         if (spec := self._specs.get(name)) is None:
             return
         own = f"PodGroup/{name}"

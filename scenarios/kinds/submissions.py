@@ -38,14 +38,14 @@ class SubmittedPod(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """That of its workload, or `Pod` if Kueue has no integration for that."""
+        """The kind of its workload, or `Pod` if Kueue has no integration for that."""
         if self.manifest and self.manifest.identity.group != "batch.volcano.sh":
             return self.manifest.kind
         return self.draft.owner.kind if self.draft.owner and not self.manifest else "Pod"
 
     @property
     def own_labels(self) -> Mapping[str, str]:
-        """Those of its workload's object, and then its own."""
+        """The labels of its workload's object, and then its own."""
         return dict(self.draft.labels) | _labels(self.manifest)
 
 

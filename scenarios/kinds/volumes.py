@@ -70,7 +70,7 @@ class _Topology(Unchecked):
 
 
 class _ClassParameters(Unchecked):
-    """Those by which Google's and Azure's drivers are told to replicate a disk over zones."""
+    """The parameters by which Google's and Azure's drivers are told to replicate a disk over zones."""
 
     type: str = ""
     replication_type: str = field(default="", name="replication-type")

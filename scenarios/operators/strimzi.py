@@ -188,7 +188,7 @@ def _kept_ids(present: Sequence[int], size: int, remove_first: str) -> list[int]
 
 
 def _labels(owner: Manifest, component: str) -> dict[str, str]:
-    """Those by which the operator selects the pods of a component."""
+    """The labels by which the operator selects the pods of a component."""
     return {_CLUSTER: owner.name, "strimzi.io/kind": owner.kind, "strimzi.io/name": f"{owner.name}-{component}"}
 
 
@@ -231,7 +231,7 @@ def _pod_set(
 def _single_pod(
     owner: Manifest, component: str, containers: Mapping[str, _WithResources], given: _ComponentTemplate
 ) -> Iterator[Document]:
-    """Its Deployment, and its budget if that forbids an eviction."""
+    """The component's Deployment, and its budget if that forbids an eviction."""
     selector = _labels(owner, component)
     template = _pod_template(owner, selector, containers, given)
     is_recreated = component == "entity-operator" or given.deployment.deployment_strategy == "Recreate"

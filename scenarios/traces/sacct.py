@@ -29,7 +29,7 @@ _THROTTLED_ARRAY = re.compile(r".*_\[.*%([0-9]{1,9})\]")
 
 
 class _Allocation(NamedTuple):
-    """Of a whole job."""
+    """The resources of a whole job."""
 
     nodes: int
     cpus: int

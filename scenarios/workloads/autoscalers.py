@@ -255,7 +255,7 @@ class Autoscalers:
 
 
 def _size_if_unstated(manifest: Manifest, live_pods: int) -> int:
-    """That of the object that it replaces, or else as many pods as it has, or else the API server's default."""
+    """The size of the object that it replaces, or else as many pods as it has, or else the API server's default."""
     old = manifest.replaced.read(Object[_ReplicaCount]).spec.replicas if manifest.replaced else None
     return (live_pods or 1) if old is None else old
 

@@ -231,7 +231,7 @@ def _resources(spec: _SparkSpec, conf: Mapping[str, str], role: Role, own: api.R
 
 
 def _claimed_volumes(conf: Mapping[str, str], role: Role) -> Iterator[api.Volume]:
-    """Those that settings add. A claim that is made `OnDemand` is the pod's alone."""
+    """The volumes that settings add. A claim that is made `OnDemand` is the pod's alone."""
     options = _under(conf, f"{_K8S}{role}.volumes.persistentVolumeClaim.")
     for key, claim_name in options.items():
         name, _, option = key.rpartition(".options.")

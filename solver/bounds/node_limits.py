@@ -85,7 +85,7 @@ class NodeLimits:
         return floor
 
     def _certain_domains(self, topology: Topology) -> Ints:
-        """Those that exist whatever is bought."""
+        """The domains that exist whatever is bought."""
         if topology not in self._certain:
             exists = self.problem.start.in_domains(topology) & ~self.problem.optional
             self._certain[topology] = np.unique(topology.counted[exists & (topology.counted >= 0)])

@@ -240,7 +240,7 @@ class NeighbourhoodSearch:
 
 
 def _changed_signatures(before: Bindings, after: Bindings) -> Ints:
-    """Those of which some node has another number of pods. Both have the same rows."""
+    """The signatures of which some node has another number of pods. Both have the same rows."""
     old = np.lexsort((before.node, before.signature))
     new = np.lexsort((after.node, after.signature))
     return np.unique(before.signature[old][before.node[old] != after.node[new]])

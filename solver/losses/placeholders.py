@@ -202,5 +202,5 @@ class PlaceholderProofs:
         return frozenset(self._cluster.encoding.signatures.traits_of[signatures].tolist())
 
     def _signatures_of(self, pods: Bools) -> Ints:
-        """Of the pods, and of their replacements."""
+        """The signatures of the pods, and of their replacements."""
         return np.append(self._cluster.bindings.signature[pods], self._cluster.replacement[pods])

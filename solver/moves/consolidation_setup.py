@@ -128,7 +128,10 @@ class ConsolidationSetup:
         return SavingBounds(self.cluster, self.pins, most_saving)
 
     def search(self, cluster: Prepared, cost: Ints, pending: Ints, budget: Budget) -> SnapshotSearch:
-        """One that must place those pending pods. `cluster` may queue other DaemonSet pods than the setup's does."""
+        """A search that must place those pending pods.
+
+        `cluster` may queue other DaemonSet pods than the setup's does.
+        """
         most = self._most_worth_buying(cost, pending)
         if self.has_many_workloads:
             counts, _ = self._offer_of(budget)
@@ -138,7 +141,7 @@ class ConsolidationSetup:
 
     @cached_property
     def _pending_with_room(self) -> Ints:
-        """Of each signature, as many as the cluster's nodes could take with the movable pods gone."""
+        """The pending pods of each signature, as many as the cluster's nodes could take with the movable pods gone."""
         cluster = self.cluster
         problem = cluster.problem
         emptied = problem.start.copy()

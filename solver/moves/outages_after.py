@@ -41,7 +41,7 @@ class Outcome:
 
     @staticmethod
     def join(kept: Bools, parts: Sequence[Outcome]) -> Outcome:
-        """Of outcomes that are about different pods."""
+        """One outcome, from several that are about different pods."""
         pods = np.concatenate([each.pods for each in parts])
         return Outcome(kept, pods, Bindings.join([each.places for each in parts]))
 

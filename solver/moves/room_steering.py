@@ -40,7 +40,7 @@ class TriedSteps:
 
     @cached_property
     def merit(self) -> Merit:
-        """That of the worst trial."""
+        """The merit of the worst trial."""
         return min(self.merits)
 
     @property

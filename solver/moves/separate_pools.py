@@ -116,7 +116,7 @@ def separate_pools(
 
 
 def _counters(cluster: RunningCluster, signature: int) -> Iterator[Counter]:
-    """Those by which a pod in another pool could change where such a pod goes."""
+    """The counters by which a pod in another pool could change where such a pod goes."""
     rules = cluster.encoding.rules(signature)
     for rule in rules.changing:
         if isinstance(rule, Exclusion | Skew):

@@ -49,7 +49,7 @@ class FlavorAssignment:
 
     @property
     def flavor_names(self) -> tuple[str, ...]:
-        """Those of all its pod sets, each once."""
+        """The flavors of all its pod sets, each once."""
         return tuple(dict.fromkeys(name for names in self.flavors for name in names))
 
 

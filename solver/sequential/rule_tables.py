@@ -178,7 +178,7 @@ class RuleTables:
         return ScoreTable(next(iter(scorers.values())), weight, nodes)
 
     def _fixed_scores(self) -> list[ScoreTable]:
-        """Those that could tell two nodes apart."""
+        """The scores that could tell two nodes apart."""
         tables = map(self._score_table, self._scorers(FixedScore).values())
         return [each for each in tables if (each.nodes != each.nodes[:, :1]).any()]
 

@@ -95,7 +95,7 @@ class Placer:
         return unavailable_message(self.state, signature)
 
     def _scorers(self, rules: RuleSet) -> list[Scorer]:
-        """Those that could tell two nodes apart."""
+        """The scorers that could tell two nodes apart."""
         if rules not in self._varying:
             scorers = self.ranking.scorers(rules)
             self._varying[rules] = [each for each in scorers if each.counters or self._varies(each, rules.allowed)]

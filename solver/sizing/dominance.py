@@ -61,7 +61,7 @@ def undominated(snapshot: Snapshot, offerings: Offerings) -> Bools:
 
 
 def _templates(snapshot: Snapshot) -> list[Template]:
-    """Of every pod that may come to a new node, or whose rules keep others from one."""
+    """The templates of every pod that may come to a new node, or whose rules keep others from one."""
     templates = distinct_templates((*snapshot.pods, *snapshot.foreseen))
     return [*templates, *(each.replacement for each in templates if each.replacement), *snapshot.daemon_sets]
 

@@ -70,7 +70,7 @@ class FleetProblems:
         return [*admission_goals(problem), Goal("cost", per_node=problem.fleet.cost, scale=self.offerings.scale)]
 
     def values(self, purchase: Purchase) -> tuple[int, ...]:
-        """Its value for each of `goals`."""
+        """A purchase's value for each of `goals`."""
         return (*(goal.value(purchase.plan) for goal in self._admission), -int(purchase.counts @ self.offerings.price))
 
     @cached_property

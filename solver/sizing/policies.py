@@ -76,7 +76,10 @@ class Fleets:
     before_buying: GrownCluster
 
     def problems(self) -> FleetProblems:
-        """Those of buying nodes for the pending pods. They are encoded now, unless the packed search has done that."""
+        """The problems of buying nodes for the pending pods.
+
+        They are encoded now, unless the packed search has done that.
+        """
         return self.packed.problems or self.before_buying.problems()
 
     @property

@@ -101,7 +101,7 @@ class SpareSearch:
         return running.problem(running.displacement(running.domains(self._label)[domain]))
 
     def _likely_cost(self, counts: Ints) -> float:
-        """Of an even fleet, once it has its spares."""
+        """The likely cost of an even fleet, once it has its spares."""
         offerings = self._bare.offerings
         zones = len({offering.zone for offering in offerings})
         nodes = int(counts.sum())

@@ -122,7 +122,10 @@ def _needs_caps(pool: CappedPool) -> bool:
 
 
 def _most_on_a_node(pool: Pool, slot_class: SlotClass) -> int:
-    """Of the pods of a class, as far as their own rules allow. A spread of their own over nodes takes a cap's place."""
+    """The most pods of a class on one node, as far as their own rules allow.
+
+    A spread of their own over nodes takes a cap's place.
+    """
     sizes = pool.sizes
     if slot_class.needs.skew:
         return 0

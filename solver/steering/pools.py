@@ -60,7 +60,7 @@ class Pool(ABC):
 
     @abstractmethod
     def best_growth(self, group: int, workloads: int, weights: Weights, to_beat: float) -> Place | None:
-        """The same, with more nodes."""
+        """As `best_place`, with more nodes."""
 
     @abstractmethod
     def least_nodes(self, node_type: int) -> int | None:

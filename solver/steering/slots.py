@@ -97,7 +97,7 @@ class Sizes:
         return Needs((own.namespace, by_zone), pods, spare, closed, least_nodes, by_zone, skew=0)
 
     def spare_pods(self, group: int) -> int:
-        """Those that a rollout needs room for. A node that is there to be lost has room for one."""
+        """The extra pods that a rollout needs room for. A node that is there to be lost has room for one."""
         return max(self.groups[group].surge.needed - bool(self.survive), 0)
 
     def _in_a_zone(self, own: WorkloadGroup, zones: int) -> tuple[int, int]:

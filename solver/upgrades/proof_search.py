@@ -43,7 +43,7 @@ class ProofSearch:
             self._checks.keep(self._passed)
 
     def prove_most_nodes(self, most_surge: int, budget: Budget) -> None:
-        """The same, after trial waves for the nodes that are not self-contained."""
+        """As `prove_all_nodes`, after trial waves for the nodes that are not self-contained."""
         checks = self._checks
         styles = [WaveStyle(1, boldness=0, cordons_all=True)]
         styles += [WaveStyle(2**power, boldness=0) for power in range(most_surge.bit_length())]

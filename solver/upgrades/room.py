@@ -160,7 +160,7 @@ def _resource_needs(cluster: UpgradedCluster, pods: Ints) -> Iterator[PooledNeed
 
 
 def _nodes_of_their_own(cluster: UpgradedCluster, pods: Ints) -> Iterator[PooledNeed]:
-    """Of replicas that keep each other off a node, as under anti-affinity or with a host port."""
+    """The needs of replicas that keep each other off a node, as under anti-affinity or with a host port."""
     encoding = cluster.encoding
     running = cluster.running
     pods = pods[running.replacement[pods] == running.bindings.signature[pods]]
