@@ -364,9 +364,7 @@ class NewNodes:
 
     @cached_property
     def _karpenter_prefixes(self) -> list[str]:
-        """The prefixes of the labels by which Karpenter describes machines here, as the nodes or else the selectors
-        show.
-        """
+        """The prefixes of Karpenter's labels for machines, as the nodes or else the selectors show them."""
         keys = self.workers.keys
         if not self.workers.nodes or KARPENTER_POOL in keys | self._required_keys:
             keys = keys | self._required_keys
@@ -396,11 +394,7 @@ class NewNodes:
         return written or ({CAPACITY_TYPE: SPOT} if capacity_type == SPOT else {})
 
     def _taints(self, node: Node, labels: Mapping[str, str], pool: LikeNodes) -> list[Taint]:
-        """The taints of its pool, and those by which the cluster sets its GPUs, its spot nodes or an architecture
-        apart.
-
-        The node's own taint of a key stands.
-        """
+        """The taints of its pool, and those that set the cluster's GPUs, spot nodes or an architecture apart."""
         taints = list(pool.taints)
         if gpu_count(node):
             taints += [taint for taint in self._with_gpus.taints if taint.key == GPU]

@@ -114,7 +114,7 @@ class ResourceRule(Rule):
 
 
 class _NodeLoad(NamedTuple):
-    """The load of one resource: what is used on each node before a pod comes, what the pod requests, and what there is."""
+    """For one resource, what is used on each node before a pod comes, what the pod requests, and what there is."""
 
     used: Ints
     request: Ints | int

@@ -165,9 +165,7 @@ def relaxations_to_use_nodes(state: State, signature: int, roomy: Bools) -> list
 
 
 def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[RuleRelaxation]:
-    """Relaxations of the taints and selectors that keep a pod off the `roomy` nodes, those that are large enough for
-    it.
-    """
+    """Relaxations of the taints and selectors that keep a pod off the `roomy` nodes, which are large enough."""
     nodes = state.encoding.nodes
     spec = state.encoding.templates[signature].spec
     selected = nodes.selected_by(spec)
@@ -206,7 +204,7 @@ def without_selector(label: tuple[str, str]) -> RuleRelaxation:
 
 
 def _pod_rule_relaxations(state: State, signature: int) -> Iterator[RuleRelaxation]:
-    """Relaxations of the rules by which other pods keep a pod off nodes: affinity, spread, ports and a gang's topology."""
+    """Relaxations of the rules by which other pods keep a pod off nodes: affinity, spread, ports and topology."""
     template = state.encoding.templates[signature]
     spec = template.spec
     excluding = {

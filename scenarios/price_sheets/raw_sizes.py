@@ -91,9 +91,7 @@ class RawSizes:
         return self._sheet_is_raw or _cloud_of_type(machine.name) is not None
 
     def allocatable(self, machine: Machine) -> dict[str, int]:
-        """What a machine of a raw size has for pods: the least that the cluster's nodes of its type have, or else by
-        formula.
-        """
+        """What a raw machine has for pods: the least that the cluster's nodes of its type have, or else by formula."""
         cloud = _CLOUD_OF.get(self._formula) or _cloud_of_type(machine.name) or self._sheet_cloud or self._cluster_cloud
         stated_pods = machine.max_pods or self._max_pods
         # A node from a table may have been given the raw size too.
