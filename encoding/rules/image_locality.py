@@ -41,6 +41,9 @@ class ImageLocality(Rule):
             total = np.zeros(len(self.nodes), np.int64)
             for size, rows in (self._images[name] for name in cached):
                 total[list(rows)] += int(size * (len(rows) / len(self.nodes)))
-            return FixedScore(self.name, weight, 100 * (total.clip(_LEAST, most) - _LEAST) // (most - _LEAST))
+            scores = 100 * (total.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
+            scorer = FixedScore(self.name, weight, scores)
+            # In a large cluster most images are on too few nodes to score on any, and those share one array.
+            return scorer if scores.any() else self.context.once((self.name, weight), lambda: scorer)
 
         yield self.context.once((self.name, cached, most, weight), build)

@@ -73,7 +73,7 @@ class DisruptionBudgets:
         budgets = tuple(budget for namespace in namespaces for budget in self._in_namespace[namespace])
         counted = tuple(pod for namespace in namespaces for pod in self._pods(namespace))
         encoding = Encoding(Snapshot(pods=counted, budgets=budgets))
-        api = EvictionApi(encoding)
+        api = EvictionApi.of(encoding)
         index = {pod.name: number for number, pod in enumerate(counted)}
         granted: Counter[int] = Counter()
         refusals = {}

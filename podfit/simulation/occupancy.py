@@ -15,6 +15,7 @@ from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.encode import Encoding
 from podfit.encoding.model import Node, Template
+from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import GPU
 from podfit.encoding.state import State
 from podfit.events.pods import PodRun
@@ -71,8 +72,8 @@ class Occupancy:
         """The nodes that a pod has left since the backlog last cleared this."""
         self.changed_traits: set[int] = set()
         """Of the pods that have come to a node or left one since the backlog last cleared this."""
-        self.node_changes: Counter[str] = Counter()
-        """For each node, goes up when a pod comes to it, is bound there or leaves it."""
+        self.changed_rows: set[int] = set()
+        """Those that a pod has come to, been bound to or left since the search for victims last cleared this."""
         self.encodings = 0
         """How many there have been."""
         self.arrivals = 0
@@ -158,8 +159,8 @@ class Occupancy:
     def confirm(self, pod: PodRun) -> None:
         """Binds a pod to the node on which it takes up room."""
         pod.node = pod.host
-        self.node_changes[pod.host] += 1
         if not self.encoder.stale:
+            self.changed_rows.add(self.rows[pod.host])
             self._count_if_permanent(pod, 1)
 
     @contextmanager
@@ -218,11 +219,14 @@ class Occupancy:
         """(rows,): those that have pods of lower priority, and without them the resources for one of these pods."""
         rows = self.no_rows()
         for signature in set(signatures):
-            priority = self.encoding.priority[signature]
-            lower = [self._used_by_priority[each] for each in self._pods_by_priority if each < priority]
-            freed = sum(lower, np.zeros_like(self.state.free))
-            demand = self.encoding.resources.demand[signature]
-            rows |= freed.any(axis=1) & (self.state.free + freed >= demand)[:, demand > 0].all(axis=1)
+            lower = self.used_below(self.encoding.priority[signature]).values()
+            is_worth = self.no_rows()
+            for used in lower:
+                is_worth |= used[:, POD_SLOT] > 0
+            for column, request in enumerate(self.encoding.resources.demand[signature].tolist()):
+                if request:
+                    is_worth &= sum((used[:, column] for used in lower), self.state.free[:, column]) >= request
+            rows |= is_worth
         return rows
 
     def refresh(self, now: float) -> None:
@@ -304,7 +308,7 @@ class Occupancy:
         row = self.rows[pod.host]
         priority = pod.priority
         self.changed_traits.add(self.encoding.traits_of[pod.signature])
-        self.node_changes[pod.host] += 1
+        self.changed_rows.add(row)
         self.fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
         if pod.node:
             self._count_if_permanent(pod, sign)

@@ -11,7 +11,8 @@ from podfit.simulation.budgets import DisruptionBudgets
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.placing import Placing
 from podfit.simulation.rejections import Rejections
-from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
+from podfit.solver.sequential.residents import Resident, ResidentTable
+from podfit.solver.sequential.victims import Nomination, Preemptor
 
 
 class VictimSearch:
@@ -23,8 +24,9 @@ class VictimSearch:
         self._placing = placing
         self._rejections = rejections
         self._enabled = enabled
-        self._known_residents: dict[int, tuple[tuple[int, int], list[Resident]]] = {}
-        """By row, with the count of encodings and of the node's changes at which they were listed."""
+        self._table: ResidentTable | None = None
+        self._encodings = -1
+        """The count of encodings at which the table was made."""
         self._budgets = DisruptionBudgets(cluster)
 
     def may_preempt(self, pod: PodRun) -> bool:
@@ -54,18 +56,21 @@ class VictimSearch:
         if not rows.any():
             return None
         placer = placing.trial_placer(self._occupancy.state, placing.placer.ranking)
-        preemptor = Preemptor(placer, self._residents, self._budgets.disruptions_allowed)
+        table = self._current_table()
+        preemptor = Preemptor(placer, table.on, self._budgets.disruptions_allowed, table=table)
         if gangs:
             return preemptor.for_gang(placing.problem(pods, gangs), rows, within)
         return preemptor.for_pod(pods[0].signature, rows)
 
-    def _residents(self, row: int) -> list[Resident]:
+    def _current_table(self) -> ResidentTable:
         occupancy = self._occupancy
-        version = occupancy.encodings, occupancy.node_changes[occupancy.encoding.nodes.names[row]]
-        known = self._known_residents.get(row)
-        if known is None or known[0] != version:
-            known = self._known_residents[row] = version, self._list_residents(row)
-        return known[1]
+        if self._table is None or self._encodings != occupancy.encodings:
+            self._encodings = occupancy.encodings
+            self._table = ResidentTable(len(occupancy.ties), self._list_residents)
+        for row in occupancy.changed_rows:
+            self._table.forget(row)
+        occupancy.changed_rows.clear()
+        return self._table
 
     def _list_residents(self, row: int) -> list[Resident]:
         occupancy = self._occupancy

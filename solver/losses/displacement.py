@@ -23,7 +23,7 @@ from podfit.solver.losses.casualties import Casualty, Cause, NotReplaced
 from podfit.solver.losses.domains import fullest_first
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import Problem
-from podfit.solver.sequential.victims import Resident
+from podfit.solver.sequential.residents import Resident
 
 
 class LossTerms(NamedTuple):

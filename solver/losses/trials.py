@@ -23,8 +23,9 @@ from podfit.solver.losses.retries import Retries
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK
 from podfit.solver.sequential.randomised import arrival_order
+from podfit.solver.sequential.residents import Resident
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
-from podfit.solver.sequential.victims import Preemptor, Resident
+from podfit.solver.sequential.victims import Preemptor
 
 _SMALLEST_FIRST = 1
 """The number of the trial in which small pods arrive first, and so take the room that large ones need."""

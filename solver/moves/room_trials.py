@@ -22,8 +22,9 @@ from podfit.solver.losses.displacement import RunningCluster
 from podfit.solver.moves.room_steps import EvictPod, RoomStep, Threat
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.randomised import RandomPlacer, arrival_order
+from podfit.solver.sequential.residents import Resident
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
-from podfit.solver.sequential.victims import Nomination, Preemptor, Resident
+from podfit.solver.sequential.victims import Nomination, Preemptor
 
 _MOST_OPENINGS = 6
 """Cordons are lifted one after another. A trial takes them in at most this many groups."""

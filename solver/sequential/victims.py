@@ -5,26 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
-from operator import gt, sub
-from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import Bools, Ints
+from podfit.encoding.arrays import Bools, Floats, Ints
 from podfit.encoding.bindings import Bindings
-from podfit.encoding.constraints import Filter
 from podfit.encoding.gangs import Quorum
 from podfit.encoding.rules.device_claims import DynamicResources
-from podfit.encoding.rules.node_resources import RequestsFit
-from podfit.encoding.rules.volumes import AttachLimit
-from podfit.encoding.state import State
-from podfit.solver.couplings import Coupling, counters_of
 from podfit.solver.problem import Problem
+from podfit.solver.sequential.node_needs import NodeNeeds
+from podfit.solver.sequential.residents import Harm, Resident, ResidentTable, harm_of, importance
 from podfit.solver.sequential.runs import Placer
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 
 LEAST_CANDIDATES = 100
 _CANDIDATE_PERCENT = 10
+MANY_NODES = 20
+"""It is quicker to go through the pods of fewer nodes than to judge them all at once."""
 NEGLIGIBLE_CHANCE = 1e-3
 """A draw of candidates that is less likely than this is neither played on purpose nor held against a proof."""
 
@@ -39,20 +36,6 @@ def chance_of_missing(good: int, candidates: int, drawn: int) -> float:
     return float(np.prod(1 - good / (candidates - np.arange(drawn))))
 
 
-class Resident(NamedTuple):
-    """A bound pod."""
-
-    pod: Hashable
-    """The caller's name for it."""
-    signature: int
-    node: int
-    devices: int
-    priority: int
-    started: float
-    budgets: tuple[str, ...]
-    """The PodDisruptionBudgets that select it."""
-
-
 @dataclass(frozen=True)
 class Nomination:
     plan: Bindings
@@ -65,6 +48,7 @@ class Preemptor:
 
     `residents` lists the pods of a node that may be evicted, and `allowed` says how many disruptions a budget allows.
     `newer` saves time: with it, the pods of all other nodes started at one moment, and none of them later than any.
+    A `table` of those residents saves more, as many nodes are then judged at once.
     If it `is_unlucky`, the nodes `on_placeholders` are drawn last wherever chance might well have it so.
     """
 
@@ -75,8 +59,10 @@ class Preemptor:
         allowed: Callable[[str], int],
         newer: Container[int] | None = None,
         *,
+        table: ResidentTable | None = None,
         is_unlucky: bool = False,
     ) -> None:
+        self._table = table
         self._is_unlucky = is_unlucky
         self._newer = newer
         self.placer = placer
@@ -151,7 +137,7 @@ class Preemptor:
             if rule.plugin == DynamicResources.name:
                 # The scheduler does not count on the devices of victims, whose claims outlast their removal.
                 nodes = nodes & rule.passes(state, signature)
-        needs = _NodeNeeds(state, signature)
+        needs = NodeNeeds(state, signature)
         rows = np.flatnonzero(nodes & needs.within_reach)
         enough = max(LEAST_CANDIDATES, needs.resolvable_nodes() * _CANDIDATE_PERCENT // 100)
         rows = rows[np.argsort(-self.placer.ties[rows])]
@@ -164,7 +150,10 @@ class Preemptor:
             victims, violations = self._least_harm(needs, rows[:enough][self._on_placeholders[rows[:enough]]], enough)
             if violations or any(each.priority >= 0 for each in victims):
                 victims = []
-        victims = victims or self._least_harm(needs, rows, enough)[0]
+        if not victims and self._table and not self._evicted and len(rows) >= MANY_NODES:
+            victims = self._least_harm_at_once(needs, self._table, rows, enough)
+        elif not victims:
+            victims = self._least_harm(needs, rows, enough)[0]
         if not victims:
             return Bindings()
         for each in victims:
@@ -173,9 +162,9 @@ class Preemptor:
             self._spent.update(each.budgets)
         return state.add(Bindings.of(signature, [victims[0].node]))
 
-    def _least_harm(self, needs: _NodeNeeds, nodes: Ints, enough: int) -> tuple[list[Resident], int]:
+    def _least_harm(self, needs: NodeNeeds, nodes: Ints, enough: int) -> tuple[list[Resident], int]:
         """As `_victims_on`, for the best of the nodes. It goes through them in order until it has enough candidates."""
-        candidates: list[tuple[tuple[float, ...], int, list[Resident], int]] = []
+        candidates: list[tuple[Harm, int, list[Resident], int]] = []
         harmless = False
         lowest = self.state.encoding.priority.min()
         is_least = False
@@ -186,13 +175,32 @@ class Preemptor:
             victims, violations = self._victims_on(needs, node)
             is_least |= len(victims) == 1 and not violations and victims[0].priority == lowest
             if victims:
-                candidates.append((_harm(victims, violations), len(candidates), victims, violations))
+                candidates.append((harm_of(victims, violations), len(candidates), victims, violations))
                 harmless |= not violations
                 if harmless and len(candidates) >= enough:
                     break
         return min(candidates)[2:] if candidates else ([], 0)
 
-    def _victims_on(self, needs: _NodeNeeds, node: int) -> tuple[list[Resident], int]:
+    def _least_harm_at_once(self, needs: NodeNeeds, table: ResidentTable, nodes: Ints, enough: int) -> list[Resident]:
+        """The victims of `_least_harm`, among the same candidates. It judges as many nodes at a time as it may need."""
+        harm = np.zeros((0, 5))
+        while len(harm) < len(nodes):
+            start = len(harm)
+            part, is_open = needs.harm_on(nodes[start : start + enough + MANY_NODES], table, self._allowed)
+            harm = np.concatenate([harm, part])
+            for position in (start + np.flatnonzero(is_open)).tolist():
+                if position >= enough and _end_of_search(harm[:position], enough):
+                    break
+                victims, violations = self._victims_on(needs, int(nodes[position]))
+                if victims:
+                    harm[position] = harm_of(victims, violations)
+            if end := _end_of_search(harm, enough):
+                harm = harm[:end]
+                break
+        best = np.lexsort(harm.T[::-1])[0]
+        return self._victims_on(needs, int(nodes[best]))[0] if np.isfinite(harm[best, 0]) else []
+
+    def _victims_on(self, needs: NodeNeeds, node: int) -> tuple[list[Resident], int]:
         """Takes off every pod of lower priority, and puts back all that it can: first those that a budget protects.
 
         Returns the victims, and how many of them break a budget.
@@ -200,7 +208,7 @@ class Preemptor:
         lower = [each for each in self._residents(node) if each.priority < needs.priority]
         if self._evicted:
             lower = [each for each in lower if each.pod not in self._evicted]
-        lower.sort(key=lambda each: (-each.priority, each.started))
+        lower.sort(key=importance)
         protected = self._protected(lower)
         if protected:
             lower.sort(key=lambda each: each.pod not in protected)
@@ -219,108 +227,10 @@ class Preemptor:
         return protected
 
 
-class _NodeNeeds:
-    """What one pod needs of a node, in a state that stays as it is."""
-
-    def __init__(self, state: State, signature: int) -> None:
-        encoding = state.encoding
-        rules = encoding.rules(signature)
-        self._state = state
-        self._signature = signature
-        self.priority = int(encoding.priority[signature])
-        self.within_reach: Bools = state.present & rules.allowed
-        """(nodes,): without those that refuse it under a rule that counts none of their pods."""
-        self._filters: list[Filter] = []
-        """Those that are not plain sums of requests."""
-        self._counted: set[int] = set()
-        """The traits of the pods that its spread and affinity rules count."""
-        self._passing: Bools = np.ones(len(state.present), bool)
-        """(nodes,): those that pass these rules now."""
-        columns: list[int] = []
-        for rule in rules.changing:
-            if isinstance(rule, RequestsFit):
-                columns += rule.columns
-            elif isinstance(rule, AttachLimit) and not rule.volumes:
-                columns.append(rule.column)
-            else:
-                self._filters.append(rule)
-                if isinstance(rule, Coupling):
-                    self._add_coupling(rule)
-        self._has_other_filters = not all(isinstance(rule, Coupling) for rule in self._filters)
-        demand = encoding.resources.demand[signature]
-        self._columns = [column for column in columns if demand[column]]
-        self._requests: list[int] = demand[self._columns].tolist()
-        self._demands: list[list[int]] = encoding.context.once(_NodeNeeds, encoding.resources.demand.tolist)
-
-    def resolvable_nodes(self) -> int:
-        """The scheduler takes its percentage of these: they pass the fixed rules, and are large enough for the pod."""
-        encoding = self._state.encoding
-        nodes = self._state.present & encoding.rules(self._signature).allowed
-        for column, request in zip(self._columns, self._requests, strict=True):
-            if column in encoding.resources.requested_columns:
-                nodes &= encoding.resources.allocatable[:, column] >= request
-        return int(np.count_nonzero(nodes))
-
-    def _add_coupling(self, rule: Coupling) -> None:
-        context = self._state.encoding.context
-        members = counters_of(rule)[0].members
-        passing = rule.passes(self._state, self._signature)
-        self._counted |= members
-        self._passing &= passing
-        self.within_reach &= passing | (self._state.tally(context.counter(context.each_node(), members))[:-1] > 0)
-
-    def in_the_way(self, pods: list[Resident], node: int) -> list[Resident]:
-        """Of some pods of a node, those that must go if each in turn stays where it can. None if that does not help."""
-        traits_of = self._state.encoding.traits_of
-        are_counted = self._counted and any(traits_of[each.signature] in self._counted for each in pods)
-        if self._has_other_filters or are_counted:
-            return self._in_the_way_of_filters(pods, node)
-        return self._in_the_way_of_requests(pods, node) if self._passing[node] else []
-
-    def _in_the_way_of_requests(self, pods: list[Resident], node: int) -> list[Resident]:
-        """The same as `_in_the_way_of_filters` where the pods hold only resources, and several times quicker."""
-        rows = [self._demands[each.signature] for each in pods]
-        spare = []
-        demands = []
-        for column, request in zip(self._columns, self._requests, strict=True):
-            # A resource of which the node has enough with all its pods keeps none of them off.
-            if (short := request - self._state.free.item(node, column)) > 0:
-                demands.append([row[column] for row in rows])
-                spare.append(sum(demands[-1]) - short)
-        if not spare or min(spare) < 0:
-            return []
-        victims = []
-        for each, demand in zip(pods, zip(*demands, strict=True), strict=True):
-            if any(map(gt, demand, spare)):
-                victims.append(each)
-            else:
-                spare = list(map(sub, spare, demand))
-        return victims
-
-    def _in_the_way_of_filters(self, pods: list[Resident], node: int) -> list[Resident]:
-        state = self._state
-        for each in pods:
-            state.unbind(each.signature, node, each.devices)
-        victims = []
-        evicting_helps = self._fits(node)
-        for each in pods:
-            state.bind(each.signature, node, each.devices)
-            if evicting_helps and not self._fits(node):
-                state.unbind(each.signature, node, each.devices)
-                victims.append(each)
-        for each in victims:
-            state.bind(each.signature, node, each.devices)
-        return victims
-
-    def _fits(self, node: int) -> bool:
-        """Requests are checked on the one node, and the other filters only if they pass."""
-        free = self._state.free[node]
-        has_room = all(free[column] >= amount for column, amount in zip(self._columns, self._requests, strict=True))
-        return has_room and all(each.passes(self._state, self._signature)[node] for each in self._filters)
-
-
-def _harm(victims: list[Resident], violations: int) -> tuple[float, ...]:
-    """Fewest budgets broken; lowest top priority; lowest sum of priorities; fewest victims; latest start."""
-    top = max(each.priority for each in victims)
-    total = sum(each.priority + 2**31 for each in victims)
-    return violations, top, total, len(victims), -min(each.started for each in victims if each.priority == top)
+def _end_of_search(harm: Floats, enough: int) -> int | None:
+    """After how many of these nodes the scheduler has enough candidates, of which one breaks no budget."""
+    candidates = np.flatnonzero(np.isfinite(harm[:, 0]))
+    harmless = np.flatnonzero(harm[:, 0] == 0)
+    if len(candidates) < enough or not len(harmless):
+        return None
+    return int(max(candidates[enough - 1], harmless[0])) + 1

@@ -18,8 +18,9 @@ from podfit.solver.losses.outcomes import LossSearch
 from podfit.solver.losses.shortage import bound_left_out
 from podfit.solver.losses.spare_nodes import SpareNodes, nodes_needed
 from podfit.solver.losses.trials import Rehearsal
+from podfit.solver.sequential.node_needs import NodeNeeds
 from podfit.solver.sequential.uncontended import roomiest_plan
-from podfit.solver.sequential.victims import Preemptor, _NodeNeeds
+from podfit.solver.sequential.victims import Preemptor
 from podfit.solver.verify.replay import check_plan
 from tests import builders as build
 from tests.builders import HOST, ZONE
@@ -236,7 +237,7 @@ def test_sums_of_requests_give_the_victims_that_the_filters_give():
         cluster = random_cluster(seed, NodeLoss.DRAIN, workloads=20, priorities=(-1, -1, 0, 5), largest=4)
         state = cluster.state.copy()
         for signature in np.unique(cluster.replacement).tolist():
-            needs = _NodeNeeds(state, signature)
+            needs = NodeNeeds(state, signature)
             for node in np.flatnonzero(cluster.encoding.rules(signature).allowed).tolist():
                 lower = [each for each in cluster.residents(node) if each.priority < needs.priority]
                 victims = needs._in_the_way_of_filters(lower, node)
