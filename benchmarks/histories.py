@@ -14,13 +14,27 @@ BACKLOGS = (
     "gangs",
     "Kueue",
     "Kueue, preempting",
+    "Kueue, preempting, fair sharing",
+    "Kueue, preempting, nested cohorts",
+    "Kueue, StrictFIFO",
+    "Kueue, Topology",
     "Volcano",
+    "KAI",
+    "shared GPUs",
+    "priorities",
     "affinity",
     "spread",
+    "priorities, affinity",
+    "priorities, anti-affinity",
+    "priorities, spread",
     "gangs, affinity",
     "gangs, anti-affinity",
     "gangs, spread",
+    "gangs, priorities",
+    "gangs, priorities, spread",
+    "gangs, shared GPUs",
 )
+"""Each is a list of features."""
 EVENTS = ("no events", "outage", "drain", "scale-up", "rollout")
 
 
@@ -28,70 +42,117 @@ def backlog(kind, count, seed=0):
     """Jobs of one of the `BACKLOGS` on 16 nodes. They all arrive at once, and no two ask for the same CPU."""
     draw = random.Random(seed)
     zones = {"a": 8, "b": 6, "c": 2}
-    nodes = [{**GPU_NODE, "name": zone, "count": size, "zone": zone} for zone, size in zones.items()]
-    jobs = [_job(kind, number, draw) for number in range(count)]
-    return podfit.load(_beside_jobs(kind), jobs, nodes=nodes), ()
+    nodes = [{**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in zones.items()]
+    features = set(kind.split(", "))
+    jobs = [_job(features, number, draw) for number in range(count)]
+    return podfit.load(_beside_jobs(features), jobs, nodes=nodes), ()
 
 
-def _job(kind, number, draw):
+def _job(features, number, draw):
     name = f"job{number}"
-    pods = 1 if kind in ("plain", "affinity", "spread") else draw.choice([1, 2, 2, 4])
+    pods = draw.choice([1, 2, 2, 4]) if features & {"gangs", "Kueue", "Volcano", "KAI"} else 1
     amounts = {"cpu": f"{4000 + number}m", GPU: draw.choice([1, 1, 2, 4, 8])}
     spec = {"containers": [{"name": "main", "image": "app", "resources": {"limits": amounts}}]}
     labels = {"app": "batch", "run": name}
     annotations = {"podfit/duration": str(draw.randrange(600, 20_000))}
     metadata = {"name": name, "labels": {}, "annotations": {}}
     team = draw.choice("xy")
-    if kind.startswith("Kueue"):
+    if "Kueue" in features:
         metadata["labels"][f"{KUEUE}queue-name"] = team
-        if kind == "Kueue, preempting":
-            metadata["labels"][f"{KUEUE}priority-class"] = draw.choice(["low", "high"])
     elif pods > 1:
         metadata["annotations"]["scheduling.volcano.sh/group-min-member"] = str(pods)
-    if kind == "Volcano":
+    if "preempting" in features:
+        metadata["labels"][f"{KUEUE}priority-class"] = draw.choice(["low", "high"])
+    if "Topology" in features:
+        annotations[f"{KUEUE}podset-required-topology"] = ZONE
+    if "Volcano" in features:
         spec["schedulerName"] = "volcano"
         annotations["scheduling.volcano.sh/queue-name"] = team
-    spec |= _rule(kind, name)
+    if "KAI" in features:
+        spec["schedulerName"] = "kai-scheduler"
+        labels["kai.scheduler/queue"] = team
+    if "shared GPUs" in features and amounts[GPU] < 4:
+        del amounts[GPU]
+        annotations["gpu-fraction"] = str(draw.randrange(30, 90) / 100)
+    if "priorities" in features:
+        spec["priorityClassName"] = draw.choice(["low", "high"])
+    spec |= _rule(features, name)
     template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
     return _object("batch/v1", "Job", metadata, spec={"parallelism": pods, "completions": pods, "template": template})
 
 
-def _rule(kind, name):
+def _rule(features, name):
     """The rule of a gang is about its own pods, and that of a single pod about others."""
-    about = {"gangs": {"run": name}, "affinity": {"app": "cache"}}.get(kind.partition(",")[0], {"app": "batch"})
+    about = {"run": name} if "gangs" in features else {"app": "cache" if "affinity" in features else "batch"}
     term = {"labelSelector": {"matchLabels": about}, "topologyKey": ZONE}
     required = "requiredDuringSchedulingIgnoredDuringExecution"
-    if kind.endswith("anti-affinity"):
+    if "anti-affinity" in features:
         return {"affinity": {"podAntiAffinity": {required: [term | {"topologyKey": HOST}]}}}
-    if kind.endswith("affinity"):
+    if "affinity" in features:
         return {"affinity": {"podAffinity": {required: [term]}}}
-    if kind.endswith("spread"):
+    if "spread" in features:
         return {"topologySpreadConstraints": [term | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]}
     return {}
 
 
-def _beside_jobs(kind):
-    if kind == "affinity":
-        spec = {"nodeName": "a-0", "containers": [{"name": "main", "image": "cache"}]}
-        return [_object("v1", "Pod", {"name": "cache", "labels": {"app": "cache"}}, spec=spec)]
-    if kind == "Volcano":
+def _beside_jobs(features):
+    objects = []
+    if "affinity" in features and "gangs" not in features:
+        spec = {"nodeName": "a-0", "priority": 2, "containers": [{"name": "main", "image": "cache"}]}
+        objects.append(_object("v1", "Pod", {"name": "cache", "labels": {"app": "cache"}}, spec=spec))
+    if "priorities" in features:
+        objects += _priority_classes("scheduling.k8s.io/v1", "PriorityClass")
+        objects += _fillers()
+    if "Volcano" in features:
         version = "scheduling.volcano.sh/v1beta1"
-        return [_object(version, "Queue", {"name": team}, spec={"capability": {GPU: 48}}) for team in "xy"]
-    if not kind.startswith("Kueue"):
-        return []
+        objects += [_object(version, "Queue", {"name": team}, spec={"capability": {GPU: 48}}) for team in "xy"]
+    if "KAI" in features:
+        unlimited = {"quota": -1, "limit": -1}
+        spec = {"resources": {"gpu": {"quota": 48, "limit": 48}, "cpu": unlimited, "memory": unlimited}}
+        objects += [_object("scheduling.run.ai/v2", "Queue", {"name": team}, spec=spec) for team in "xy"]
+    if "Kueue" in features:
+        objects += _kueue(features)
+    return objects
+
+
+def _priority_classes(version, kind):
+    return [_object(version, kind, {"name": name}, value=value) for name, value in (("low", 1), ("high", 2))]
+
+
+def _fillers():
+    """Small pods of priority 0 that run throughout, so that every job has some that it may preempt."""
+    containers = [{"name": "main", "image": "agent", "resources": {"requests": {"cpu": "1"}}}]
+    return [
+        _object("v1", "Pod", {"name": f"agent-{zone}"}, spec={"nodeName": f"{zone}-1", "containers": containers})
+        for zone in "abc"
+    ]
+
+
+def _kueue(features):
     version = f"{KUEUE}v1beta2"
     quotas = [{"name": "cpu", "nominalQuota": 700}, {"name": GPU, "nominalQuota": 48}]
     group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}
-    if kind == "Kueue, preempting":
+    flavor = {}
+    objects = _priority_classes(version, "WorkloadPriorityClass")
+    if "preempting" in features:
         queue["preemption"] = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
-    return [
-        _object(version, "ResourceFlavor", {"name": "any"}),
-        _object(version, "WorkloadPriorityClass", {"name": "low"}, value=1),
-        _object(version, "WorkloadPriorityClass", {"name": "high"}, value=2),
-        *(_object(version, "ClusterQueue", {"name": team}, spec=queue) for team in "xy"),
-        *(_object(version, "LocalQueue", {"name": team}, spec={"clusterQueue": team}) for team in "xy"),
-    ]
+    if "StrictFIFO" in features:
+        queue["queueingStrategy"] = "StrictFIFO"
+    if "fair sharing" in features:
+        objects.append({"apiVersion": f"config.{version}", "kind": "Configuration", "fairSharing": {}})
+    if "Topology" in features:
+        flavor = {"nodeLabels": {"pool": "gpu"}, "topologyName": "zones"}
+        levels = [{"nodeLabel": ZONE}, {"nodeLabel": HOST}]
+        objects.append(_object(version, "Topology", {"name": "zones"}, spec={"levels": levels}))
+    objects.append(_object(version, "ResourceFlavor", {"name": "any"}, spec=flavor))
+    for team in "xy":
+        if "nested cohorts" in features:
+            objects.append(_object(version, "Cohort", {"name": team}, spec={"parentName": "all"}))
+            queue = queue | {"cohortName": team}
+        objects.append(_object(version, "ClusterQueue", {"name": team}, spec=queue))
+        objects.append(_object(version, "LocalQueue", {"name": team}, spec={"clusterQueue": team}))
+    return objects
 
 
 def _object(version, kind, metadata, **body):
