@@ -14,14 +14,17 @@ BACKLOGS = (
     "gangs",
     "Kueue",
     "Kueue, preempting",
-    "Kueue, preempting, fair sharing",
-    "Kueue, preempting, nested cohorts",
+    "Kueue, preempting, idle lender",
+    "Kueue, preempting, idle lender, fair sharing",
+    "Kueue, preempting, idle lender, nested cohorts",
+    "Kueue, preempting, idle lender, borrowWithinCohort",
     "Kueue, StrictFIFO",
     "Kueue, Topology",
     "Volcano",
     "KAI",
     "shared GPUs",
     "priorities",
+    "priorities, never preempting",
     "affinity",
     "spread",
     "priorities, affinity",
@@ -33,6 +36,7 @@ BACKLOGS = (
     "gangs, priorities",
     "gangs, priorities, spread",
     "gangs, shared GPUs",
+    "priorities, shared GPUs",
 )
 """Each is a list of features."""
 EVENTS = ("no events", "outage", "drain", "scale-up", "rollout")
@@ -42,7 +46,9 @@ def backlog(kind, count, seed=0):
     """Jobs of one of the `BACKLOGS` on 16 nodes. They all arrive at once, and no two ask for the same CPU."""
     draw = random.Random(seed)
     zones = {"a": 8, "b": 6, "c": 2}
-    nodes = [{**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in zones.items()]
+    nodes = [
+        {**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in zones.items()
+    ]
     features = set(kind.split(", "))
     jobs = [_job(features, number, draw) for number in range(count)]
     return podfit.load(_beside_jobs(features), jobs, nodes=nodes), ()
@@ -101,7 +107,8 @@ def _beside_jobs(features):
         spec = {"nodeName": "a-0", "priority": 2, "containers": [{"name": "main", "image": "cache"}]}
         objects.append(_object("v1", "Pod", {"name": "cache", "labels": {"app": "cache"}}, spec=spec))
     if "priorities" in features:
-        objects += _priority_classes("scheduling.k8s.io/v1", "PriorityClass")
+        policy = {"preemptionPolicy": "Never"} if "never preempting" in features else {}
+        objects += [each | policy for each in _priority_classes("scheduling.k8s.io/v1", "PriorityClass")]
         objects += _fillers()
     if "Volcano" in features:
         version = "scheduling.volcano.sh/v1beta1"
@@ -130,13 +137,16 @@ def _fillers():
 
 def _kueue(features):
     version = f"{KUEUE}v1beta2"
-    quotas = [{"name": "cpu", "nominalQuota": 700}, {"name": GPU, "nominalQuota": 48}]
+    teams = "xyz" if "idle lender" in features else "xy"
+    quotas = [{"name": "cpu", "nominalQuota": 1400 // len(teams)}, {"name": GPU, "nominalQuota": 96 // len(teams)}]
     group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}
     flavor = {}
     objects = _priority_classes(version, "WorkloadPriorityClass")
     if "preempting" in features:
         queue["preemption"] = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+    if "borrowWithinCohort" in features:
+        queue["preemption"]["borrowWithinCohort"] = {"policy": "LowerPriority"}
     if "StrictFIFO" in features:
         queue["queueingStrategy"] = "StrictFIFO"
     if "fair sharing" in features:
@@ -146,7 +156,7 @@ def _kueue(features):
         levels = [{"nodeLabel": ZONE}, {"nodeLabel": HOST}]
         objects.append(_object(version, "Topology", {"name": "zones"}, spec={"levels": levels}))
     objects.append(_object(version, "ResourceFlavor", {"name": "any"}, spec=flavor))
-    for team in "xy":
+    for team in teams:
         if "nested cohorts" in features:
             objects.append(_object(version, "Cohort", {"name": team}, spec={"parentName": "all"}))
             queue = queue | {"cohortName": team}

@@ -102,10 +102,16 @@ def tabulate_devices(nodes: Sequence[Node], templates: Sequence[Template]) -> De
     )
 
 
+def shares_per_device(free: Ints, need: Ints) -> Ints:
+    """(..., devices): how often each has room for a need. `free` is (..., devices, parts) and `need` (..., parts)."""
+    need = need[..., None, :]
+    each: Ints = np.where(free < need, 0, np.where(need > 0, free // np.maximum(need, 1), UNLIMITED)).min(axis=-1)
+    return each
+
+
 def device_copies(free: Ints, need: Ints, count: int) -> Ints:
     """How many pods fit on each set of devices. `free` is (sets, devices, parts) and `need` (sets, parts)."""
-    need = need[:, None, :]
-    each: Ints = np.where(free < need, 0, np.where(need > 0, free // np.maximum(need, 1), UNLIMITED)).min(axis=2)
+    each = shares_per_device(free, need)
     if count == 1:
         return each @ np.ones(each.shape[1], np.int64)
     # A pod takes `count` different devices, so whichever j devices are roomiest, the rest must give it count - j.

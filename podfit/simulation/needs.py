@@ -11,7 +11,8 @@ from podfit.encoding.arrays import Ints
 from podfit.events.pods import QueueEntry
 
 _FIRST_SLOTS = 16
-RANK, PODS, PRIORITY, KIND, MILLISECONDS, DEMAND = range(6)
+NO_GPUS = -1
+RANK, PODS, PRIORITY, PREEMPTS, KIND, GPUS, MILLISECONDS, DEMAND = range(8)
 """The rows of `NeedTable.columns`. `DEMAND` is the first of a row for each resource."""
 
 
@@ -20,8 +21,11 @@ class EntryNeed(NamedTuple):
 
     pods: int
     priority: int
+    preempts: bool
     kind: int
     """Its number in `PodKinds`, which says what nodes the pods may use, and how they must be laid out."""
+    gpus: int
+    """Its request in `GpuRoom`, or `NO_GPUS` if the demand says all."""
     demand: tuple[int, ...]
     """(resources,): none of those pods asks for less."""
     milliseconds: int = 0
@@ -29,7 +33,7 @@ class EntryNeed(NamedTuple):
 
     def column(self) -> tuple[int, ...]:
         """As in `NeedTable.columns`."""
-        return 0, self.pods, self.priority, self.kind, self.milliseconds, *self.demand
+        return 0, self.pods, self.priority, self.preempts, self.kind, self.gpus, self.milliseconds, *self.demand
 
 
 class NumberedNeeds:

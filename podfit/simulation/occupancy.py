@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
 from typing import NamedTuple
@@ -74,6 +74,8 @@ class Occupancy:
         """Of the pods that have come to a node or left one since the backlog last cleared this."""
         self.changed_rows: set[int] = set()
         """Those that a pod has come to, been bound to or left since the search for victims last cleared this."""
+        self.watchers: list[Callable[[PodRun, int, int], None]] = []
+        """Until the epoch ends, each is told of a pod, a row, and 1 if the pod comes there or -1 if it leaves."""
         self.encodings = 0
         """How many there have been."""
         self.arrivals = 0
@@ -247,6 +249,7 @@ class Occupancy:
         self._pods_by_priority.clear()
         self._used_by_priority.clear()
         self.epoch += 1
+        self.watchers.clear()
         present = self.no_rows()
         present[list(self.rows.values())] = True
         self._set_present(present)
@@ -277,6 +280,7 @@ class Occupancy:
 
     def _node_changed(self, old_row: int, new_row: int) -> None:
         self.epoch += 1
+        self.watchers.clear()
         if not self.encoder.stale:
             present = self.state.present.copy()
             for row, is_present in ((old_row, False), (new_row, True)):
@@ -309,6 +313,8 @@ class Occupancy:
         priority = pod.priority
         self.changed_traits.add(self.encoding.traits_of[pod.signature])
         self.changed_rows.add(row)
+        for watcher in self.watchers:
+            watcher(pod, row, sign)
         self.fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
         if pod.node:
             self._count_if_permanent(pod, sign)

@@ -4,17 +4,36 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
-from podfit.encoding.constraints import Attraction, Counter, Exclusion, Filter, Skew, Topology
+from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew, Topology
 from podfit.encoding.state import State
+from podfit.simulation.holding import HoldingPods
+from podfit.simulation.lower_priorities import LowerPriorities
 from podfit.simulation.occupancy import Occupancy
+from podfit.solver.couplings import Coupling, counters_of
 
 _FIRST_KINDS = 8
 _NO_LIMIT = 2**40
 _ARRAYS = ("_allowed", "_open", "_apart", "_tally", "_most", "_skew", "has_rules", "may_be_helped", "_is_attracted")
+
+
+class Standing(NamedTuple):
+    """Where there is preemption. Even a pod that preempts none takes no notice of nominated pods of lower priority."""
+
+    priority: int
+    preempts: bool
+
+
+class _Ruled(NamedTuple):
+    rules: Sequence[Coupling]
+    signature: int
+    """Of one such pod."""
+    is_gang: bool
+    standing: Standing | None
 
 
 class PodKinds:
@@ -23,14 +42,16 @@ class PodKinds:
     Each array has a row for each kind. Call `refresh` before anything that depends on where other pods are.
     """
 
-    def __init__(self, occupancy: Occupancy) -> None:
+    def __init__(self, occupancy: Occupancy, holding: HoldingPods, lower: LowerPriorities) -> None:
         self._occupancy = occupancy
+        self._holding = holding
+        self._lower = lower
         self._numbers: dict[Hashable, int] = {}
         shape = (_FIRST_KINDS, len(occupancy.ties))
         self._allowed: Ints = np.zeros(shape, np.int32)
         """(kinds, rows): the domain in which such pods must stay together; -1 where they can never go."""
         self._open: Ints = np.zeros(shape, np.int32)
-        """As `_allowed`, and -1 too where other pods keep them out for now."""
+        """As `_allowed`, and -1 too where other pods keep them out for now, even with preemption."""
         self._kinds_open: Ints = np.zeros(len(occupancy.ties), np.int64)
         """(rows,): how many kinds with rules may use each now."""
         self._apart: Ints = np.zeros((_FIRST_KINDS, 0), np.int32)
@@ -46,8 +67,8 @@ class PodKinds:
         self._is_attracted: Bools = np.zeros(_FIRST_KINDS, bool)
         self.any_may_be_helped = False
         self._most_domains = 1
-        self._rules: dict[int, tuple[Sequence[Filter], int, bool]] = {}
-        """Of the kinds that have any: the rules, a pod's signature, and whether it is a gang's."""
+        self._rules: dict[int, _Ruled] = {}
+        """Of the kinds that have any."""
         self._counting: dict[Counter, list[int]] = {}
         """The kinds whose rules read each counter."""
         self._counters_of: defaultdict[int, list[Counter]] = defaultdict(list)
@@ -57,17 +78,17 @@ class PodKinds:
     def any_has_rules(self) -> bool:
         return bool(self._rules)
 
-    def kind_of(self, signatures: list[int], *, is_gang: bool, with_rules: bool) -> int:
+    def kind_of(self, signatures: list[int], standing: Standing | None, *, is_gang: bool, with_rules: bool) -> int:
         """A single pod's kind always has its anti-affinity. `with_rules` is for equal pods, and adds all others."""
         rule_sets = [self._occupancy.encoding.rules(each) for each in signatures]
         first = rule_sets[0]
         shared = (each for each in first.groups if each.required and all(each in other.groups for other in rule_sets))
         topology = next((group.counter.topology for group in shared), None)
-        rules: tuple[Filter, ...] = () if is_gang else tuple(first.of_kind(Exclusion))
+        rules: tuple[Coupling, ...] = () if is_gang else tuple(first.of_kind(Exclusion))
         if with_rules:
             rules = tuple(each for each in first.changing if isinstance(each, Exclusion | Attraction | Skew))
         own = self._occupancy.encoding.traits_of[signatures[0]] if is_gang and rules else None
-        key = (frozenset(id(each.allowed) for each in rule_sets), topology, rules, own)
+        key = (frozenset(id(each.allowed) for each in rule_sets), topology, rules, own, standing if rules else None)
         if key not in self._numbers:
             kind = self._new_kind(key)
             allowed = np.logical_or.reduce([each.allowed for each in rule_sets]) & self._occupancy.state.present
@@ -75,7 +96,7 @@ class PodKinds:
             self._open[kind] = self._allowed[kind]
             self._most_domains = max(self._most_domains, topology.size if topology else 1)
             if rules:
-                self._add_rules(kind, rules, signatures[0], is_gang=is_gang)
+                self._add_rules(kind, _Ruled(rules, signatures[0], is_gang, standing))
         return self._numbers[key]
 
     def refresh(self) -> bool:
@@ -108,21 +129,16 @@ class PodKinds:
     def allows(self, kind: int, row: int) -> bool:
         return bool(self._allowed[kind, row] >= 0)
 
-    def most_pods(self, kinds: Ints, rows: Ints, copies: Ints, obeys: Bools | None) -> Ints:
-        """(needs,): no more pods of each can start, if those rows have resources for `copies`, (needs, rows).
-
-        Rules between pods count only for the needs that `obeys` them.
-        """
+    def most_pods(self, kinds: Ints, rows: Ints, copies: Ints, *, with_rules: bool) -> Ints:
+        """(needs,): no more pods of each can start, if those rows have resources for `copies`, (needs, rows)."""
         cells = kinds[:, None], rows
-        if obeys is None or not self._rules:
+        if not (with_rules and self._rules):
             return self._most_together(self._allowed[cells], copies)
         domains = self._open[cells]
-        if not obeys.all():
-            domains = np.where(obeys[:, None], domains, self._allowed[cells])
         most = self._most_together(domains, copies)
         if self._apart.size:
             apart = self._most_apart(kinds, self._apart[cells], copies * (domains >= 0))
-            np.minimum(most, apart, out=most, where=obeys)
+            np.minimum(most, apart, out=most)
         return most
 
     def _most_together(self, domains: Ints, copies: Ints) -> Ints:
@@ -150,14 +166,15 @@ class PodKinds:
         self._apart[kind] = -1
         return kind
 
-    def _add_rules(self, kind: int, rules: Sequence[Filter], signature: int, *, is_gang: bool) -> None:
-        self._rules[kind] = rules, signature, is_gang
+    def _add_rules(self, kind: int, ruled: _Ruled) -> None:
+        self._rules[kind] = ruled
+        rules = ruled.rules
         self.has_rules[kind] = True
         self._kinds_open += self._open[kind] >= 0
         self._is_attracted[kind] = any(isinstance(each, Attraction) for each in rules)
         self.may_be_helped[kind] = not all(isinstance(each, Exclusion) for each in rules)
         self.any_may_be_helped |= bool(self.may_be_helped[kind])
-        for counter in {counter for rule in rules for counter in _counters_of(rule)}:
+        for counter in {counter for rule in rules for counter in counters_of(rule)}:
             if counter not in self._counting:
                 for traits in counter.members:
                     self._counters_of[traits].append(counter)
@@ -170,17 +187,28 @@ class PodKinds:
 
     def _apply_rules(self, kind: int) -> None:
         """A rule that counts a gang's own pods limits their number. Any other shuts the nodes that it refuses now."""
-        rules, signature, is_gang = self._rules[kind]
+        rules, signature, is_gang, standing = self._rules[kind]
+        outranks_nominees = standing is not None and self._holding.has_below(standing.priority)
+        has_victims = standing is not None and standing.preempts and self._occupancy.has_pods_below(standing.priority)
+        if not (has_victims or outranks_nominees):
+            standing = None
         state = self._occupancy.state
         traits = state.encoding.traits_of[signature]
         domains = self._allowed[kind].copy()
         is_open = domains >= 0
         for rule in rules:
-            is_own = is_gang and traits in _counters_of(rule)[0].members
+            is_own = is_gang and traits in counters_of(rule)[0].members
             if is_own and isinstance(rule, Skew):
-                self._keep_apart(kind, rule.counter.topology, _NO_LIMIT, rule.max_skew, _live_tally(state, rule))
+                skew = rule.max_skew
+                if standing:
+                    skew += int(self._lower.in_domains(rule.counter, standing.priority).max())
+                self._keep_apart(kind, rule.counter.topology, _NO_LIMIT, skew, _live_tally(state, rule))
                 continue
-            is_open &= rule.passes(state, signature)
+            if standing:
+                anywhere = is_gang or outranks_nominees
+                is_open &= self._lower.may_pass(rule, signature, standing.priority, anywhere=anywhere)
+            else:
+                is_open &= rule.passes(state, signature)
             if is_own and isinstance(rule, Exclusion):
                 topology = rule.counter.topology
                 self._keep_apart(kind, topology, 1, _NO_LIMIT, np.zeros(topology.size, np.int64))
@@ -204,13 +232,6 @@ class PodKinds:
         self._tally[kind, : topology.size] = tally
         self._most[kind] = most
         self._skew[kind] = skew
-
-
-def _counters_of(rule: Filter) -> Sequence[Counter]:
-    if isinstance(rule, Attraction):
-        return rule.counters
-    assert isinstance(rule, Exclusion | Skew)
-    return (rule.counter,)
 
 
 def _live_tally(state: State, rule: Skew) -> Ints:

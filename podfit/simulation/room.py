@@ -1,6 +1,6 @@
 """A quick test of whether the nodes have room for waiting entries. Every successful attempt passes it.
 
-It takes in resources and, as far as `PodKinds` does, affinity, anti-affinity, spread and host ports.
+It takes in resources, shared GPUs and, as far as `PodKinds` does, affinity, anti-affinity, spread and host ports.
 """
 
 from __future__ import annotations
@@ -16,8 +16,22 @@ from podfit.encoding.resources import POD_SLOT
 from podfit.events.pods import QueueEntry
 from podfit.events.waking import CORDONED, RESOURCES, SELECTOR, TAINTS
 from podfit.simulation.cluster import SimulatedCluster
-from podfit.simulation.needs import DEMAND, KIND, MILLISECONDS, PODS, PRIORITY, RANK, EntryNeed, NeedTable
-from podfit.simulation.pod_kinds import PodKinds
+from podfit.simulation.gpu_room import GpuRoom
+from podfit.simulation.lower_priorities import LowerPriorities
+from podfit.simulation.needs import (
+    DEMAND,
+    GPUS,
+    KIND,
+    MILLISECONDS,
+    NO_GPUS,
+    PODS,
+    PREEMPTS,
+    PRIORITY,
+    RANK,
+    EntryNeed,
+    NeedTable,
+)
+from podfit.simulation.pod_kinds import PodKinds, Standing
 
 _TESTED = frozenset({RESOURCES, SELECTOR, TAINTS, CORDONED})
 """The plugins whose verdicts the test takes in."""
@@ -52,11 +66,13 @@ class RoomTest:
         self.epoch = cluster.occupancy.epoch
         self._top_priority = -np.inf
         """Of all the needs that it has given."""
-        self.kinds = PodKinds(cluster.occupancy)
+        lower = LowerPriorities(cluster.occupancy)
+        self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
+        devices = cluster.occupancy.encoding.devices
+        self._gpus = GpuRoom(cluster.occupancy, devices, lower) if devices else None
         self.rules_changed = False
         """Whether a pod that some kind's rules count has come or gone since the backlog last cleared this."""
         self._largest_chunk = max(_FIRST_CHUNK, _MOST_CELLS // max(len(cluster.occupancy.ties), 1))
-        self._all_rows = np.arange(len(cluster.occupancy.ties))
         self._need_of_pod: dict[tuple[int, bool], EntryNeed] = {}
         """By signature and `with_rules`, for pods that are in no gang."""
 
@@ -143,7 +159,7 @@ class RoomTest:
         had = np.zeros(needs.shape[1], bool)
         for start in range(0, len(had), self._largest_chunk):
             chunk = needs[:, start : start + self._largest_chunk]
-            most = self.kinds.most_pods(chunk[KIND], rows, _copies(chunk, free[None, rows]), None)
+            most = self.kinds.most_pods(chunk[KIND], rows, _copies(chunk, free[None, rows]), with_rules=False)
             had[start : start + self._largest_chunk] = most >= chunk[PODS]
         return had
 
@@ -153,19 +169,29 @@ class RoomTest:
     def _need_for(self, entry: QueueEntry, signatures: list[int], pods: int, *, with_rules: bool) -> EntryNeed:
         priority = entry.pods[0].priority
         self._top_priority = max(self._top_priority, priority)
-        demand = self._occupancy.encoding.resources.demand[signatures].min(axis=0)
-        kind = self.kinds.kind_of(signatures, is_gang=bool(entry.gangs), with_rules=with_rules)
-        return EntryNeed(pods, priority, kind, tuple(demand.tolist()))
+        encoding = self._occupancy.encoding
+        spec = entry.pods[0].template.spec
+        preempts = spec.preempts and encoding.snapshot.profile(spec.scheduler_name).preempts
+        standing = Standing(priority, preempts) if self._preemption else None
+        kind = self.kinds.kind_of(signatures, standing, is_gang=bool(entry.gangs), with_rules=with_rules)
+        gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
+        demand = encoding.resources.demand[signatures].min(axis=0)
+        return EntryNeed(pods, priority, preempts, kind, gpus, tuple(demand.tolist()))
 
     def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
         """(needs,): false for most of those that lack room. Rules between pods may open a row that no pod has left."""
-        fits = _fits_the_most(needs, priorities, room[:, freed])
+        levels = self._levels(needs, priorities) if len(priorities) else None
+        fits = _fits_the_most(needs, levels, room[:, freed])
         if len(freed) and np.count_nonzero(fits) > _FIRST_CHUNK:
             fits &= self.kinds.reaches(needs[KIND], freed)
+        if self._gpus and len(freed) <= _FIRST_CHUNK and fits.any():
+            levels_of_fitting = self._levels(needs[:, fits], priorities)
+            fits[fits.nonzero()] = self._gpus.copies(needs[GPUS, fits], levels_of_fitting, priorities, freed).any(
+                axis=1
+            )
         if not self.kinds.any_has_rules:
             return fits
-        rows = self._all_rows if len(priorities) else self.kinds.open_rows()
-        fits_open = _fits_the_most(needs, priorities, room.take(rows, axis=1))
+        fits_open = _fits_the_most(needs, levels, room.take(self.kinds.open_rows(), axis=1))
         return np.where(self.kinds.has_rules[needs[KIND]], fits_open, fits)
 
     def _surely_fits(self, need: Ints, freed: Ints) -> bool:
@@ -199,16 +225,24 @@ class RoomTest:
         """(needs,): for columns as in a `NeedTable`, whether the nodes have room for their pods."""
         rows = _rows_for_the_least(needs, room)
         room = room.take(rows, axis=1)
-        levels = priorities.searchsorted(needs[PRIORITY])
+        levels = self._levels(needs, priorities)
         copies = _copies(needs, room[levels] if len(priorities) else room)
+        if self._gpus and copies.any():
+            np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
         if reserved:
             _, kept, among_reserved = np.intersect1d(rows, reserved.rows, assume_unique=True, return_indices=True)
             totals = (needs[DEMAND:] * needs[PODS]).T
             is_within_spare = (totals[:, None] <= reserved.spare[among_reserved]).all(axis=2)
             copies[:, kept] *= is_within_spare | ~reserved.binds(needs)[:, None]
-        # Victims may take with them what a rule holds against the pod.
-        has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, levels == 0) >= needs[PODS]
+        has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, with_rules=True) >= needs[PODS]
         return has_room
+
+    def _levels(self, needs: Ints, priorities: Ints) -> Ints:
+        """(needs,): how many of those priorities are room to each. Nominated pods are so even if it preempts none."""
+        levels: Ints = priorities.searchsorted(needs[PRIORITY])
+        if len(priorities) and not self._cluster.holding.has_below(self._top_priority):
+            levels *= needs[PREEMPTS]
+        return levels
 
     def _room(self) -> tuple[Ints, Ints]:
         """The priorities that may be preempted, in rising order, and the room with none, one, two... of them gone.
@@ -241,10 +275,10 @@ def _copies(needs: Ints, room: Ints) -> Ints:
     return copies
 
 
-def _fits_the_most(needs: Ints, priorities: Ints, room: Ints) -> Bools:
+def _fits_the_most(needs: Ints, levels: Ints | None, room: Ints) -> Bools:
     """(needs,): whether a pod asks for no more of each resource than some row of the room has."""
     most = np.maximum.reduce(room, axis=1, initial=0).T
-    if len(priorities):
-        most = most.take(priorities.searchsorted(needs[PRIORITY]), axis=1)
+    if levels is not None:
+        most = most.take(levels, axis=1)
     fits: Bools = np.logical_and.reduce(needs[DEMAND:] <= most)
     return fits

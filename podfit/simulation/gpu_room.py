@@ -1,0 +1,50 @@
+"""How many waiting pods the single GPUs of each node have room for, where pods share GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from podfit.encoding.arrays import UNLIMITED, Ints
+from podfit.encoding.devices import Devices, shares_per_device
+from podfit.encoding.rules.devices import DevicesFit
+from podfit.simulation.lower_priorities import LowerPriorities
+from podfit.simulation.needs import NO_GPUS
+from podfit.simulation.occupancy import Occupancy
+
+
+class GpuRoom:
+    """For one epoch of the occupancy. A request for GPUs is known by the first signature that has made it."""
+
+    def __init__(self, occupancy: Occupancy, devices: Devices, lower: LowerPriorities) -> None:
+        self._occupancy = occupancy
+        self._devices = devices
+        self._lower = lower
+        self._requests: dict[Hashable, int] = {}
+
+    def request_of(self, signatures: list[int]) -> int:
+        """`NO_GPUS` unless they all make the same."""
+        requests = set(map(self._request_of, signatures))
+        return requests.pop() if len(requests) == 1 else NO_GPUS
+
+    def copies(self, requests: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
+        """(requests, rows): no more pods fit. For each, the pods of the first so many `priorities` are left out."""
+        free = self._occupancy.state.devices[rows]
+        room = np.cumsum([free, *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)
+        pairs, pair_of = np.unique(requests * len(room) + levels, return_inverse=True)
+        requests, levels = np.divmod(pairs, len(room))
+        shares = shares_per_device(room[levels], self._devices.need(requests[:, None], rows))
+        wanted = np.maximum(self._devices.count[requests, None], 1)
+        copies = shares.sum(axis=2) // wanted * (np.count_nonzero(shares, axis=2) >= wanted)
+        copies[requests == NO_GPUS] = UNLIMITED
+        of_each: Ints = copies[pair_of]
+        return of_each
+
+    def _request_of(self, signature: int) -> int:
+        devices = self._devices
+        rules = self._occupancy.encoding.rules(signature).changing
+        if not (devices.count[signature] and any(isinstance(each, DevicesFit) for each in rules)):
+            return NO_GPUS
+        key = (devices.count[signature], devices.thousandths[signature].tobytes(), devices.amounts[signature].tobytes())
+        return self._requests.setdefault(key, signature)
