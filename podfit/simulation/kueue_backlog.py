@@ -1,7 +1,8 @@
 """Kueue's cycles on a long queue, without those in which every head is sure to lack quota.
 
 When quota is given back, Kueue tries all that wait, one head of each ClusterQueue in a cycle. A cycle in which all the
-heads fail changes nothing but to set them aside, so a run of such cycles is made in one step.
+heads fail changes nothing but to set them aside, so a run of such cycles is made in one step. A head is sure
+to fail if all that it may preempt is too little, or if one that Kueue cannot tell from it has just failed.
 """
 
 from __future__ import annotations
@@ -9,27 +10,59 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from podfit.encoding.arrays import Bools, Floats, Ints
-from podfit.encoding.queues import ClusterQueue, FlavorResource, PreemptionPolicy
+from podfit.encoding.queues import ClusterQueue
+from podfit.simulation.kueue_outlook import QuotaOutlook, Standings, quota_keys, standing_of
 from podfit.solver.queues.admission import KueueScheduler
-from podfit.solver.queues.flavors import FlavorChooser, charged_requests
+from podfit.solver.queues.flavors import FlavorChooser, Proposal, charged_requests
 from podfit.solver.queues.quota_tree import QuotaHolder
 from podfit.solver.queues.waiting import WaitingWorkloads
-from podfit.solver.queues.workloads import QueuedWorkload
+from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
 
 MANY_SHAPES = 8
 """With fewer to try in every queue, all the cycles are run."""
 _FIRST_SLOTS = 16
 _FIRST_CHUNK = 128
+_MOST_FAILURES = 64
+"""That a queue remembers, which bounds the cost of comparing with them."""
+_UNLIKE_ANY = -1
 
 
 class BackloggedKueue(KueueScheduler):
     """Decides as `KueueScheduler` does. For workloads that have no `TopologyRoom`."""
+
+    def restore(
+        self, workload: QueuedWorkload, queue: str, assignment: FlavorAssignment, since: float | None = None
+    ) -> None:
+        super().restore(workload, queue, assignment, since)
+        self._usage_changed(workload)
+
+    def withdraw(self, workload: QueuedWorkload) -> None:
+        if workload.assignment:
+            self._usage_changed(workload)
+        super().withdraw(workload)
+
+    def _usage_changed(self, workload: QueuedWorkload) -> None:
+        holder = self.tree.of(workload)
+        for each in holder.root.all_queues() if holder.parent else [holder]:
+            self._line(each.name).forget_outlook()
+
+    def _line(self, name: str) -> _QuotaLine:
+        line = self._waiting[name]
+        assert isinstance(line, _QuotaLine)
+        return line
+
+    def _propose(
+        self, workload: QueuedWorkload, spared: Collection[QueuedWorkload] = (), only: FlavorAssignment | None = None
+    ) -> Proposal:
+        proposal = super()._propose(workload, spared, only)
+        if not (proposal.can_start or spared or workload.next_flavors or proposal.next_flavors):
+            self._line(workload.cluster_queue).note_failure(workload)
+        return proposal
 
     def _waiting_workloads(self, name: str) -> WaitingWorkloads:
         fair = bool(self.queues.fair_strategies)
@@ -38,7 +71,7 @@ class BackloggedKueue(KueueScheduler):
         )
 
     def _heads(self) -> list[QueuedWorkload]:
-        lines = [line for line in self._waiting.values() if isinstance(line, _QuotaLine) and line.head()]
+        lines = [line for line in map(self._line, self._waiting) if line.head()]
         if any(line.to_try >= MANY_SHAPES and not line.is_strict for line in lines):
             cycles = math.inf
             for line in lines:
@@ -60,9 +93,11 @@ class _QuotaLine(WaitingWorkloads):
         self._holder = holder
         self._chooser = chooser
         self.is_strict = queue.strict
-        self._keys = [(flavor, name) for group in queue.groups for flavor in group.flavors for name in group.resources]
-        is_flat = len(holder.ancestors) < 2
-        self._reclaims_only_its_own = is_flat and not (shares_fairly or queue.preemption.while_borrowing)
+        self._keys = quota_keys(queue)
+        self._shares_fairly = shares_fairly
+        self._outlook: QuotaOutlook | None = None
+        self._failed: list[int] = []
+        """The slots that have failed under the quota as it is used now."""
         self._slot_of: dict[Hashable, int] = {}
         self._first: dict[int, QueuedWorkload] = {}
         self._unused: list[int] = []
@@ -72,7 +107,10 @@ class _QuotaLine(WaitingWorkloads):
         self._is_aside: Bools = np.zeros(0, bool)
         self._needs: Floats = np.zeros((len(self._keys), _FIRST_SLOTS))
         """(keys, slots): the least quota with which it could start; infinite in a flavor that it cannot have."""
-        self._standing: NDArray[np.complex128] = np.zeros(_FIRST_SLOTS, complex)
+        self._standing: Standings = np.zeros(_FIRST_SLOTS, complex)
+        self._asked: Ints = np.zeros(_FIRST_SLOTS, np.int64)
+        """(slots,): a number for the resources that it names; `_UNLIKE_ANY` if `_needs` does not say all about it."""
+        self._numbers_of_asked: dict[Hashable, int] = {}
 
     @property
     def to_try(self) -> int:
@@ -98,6 +136,15 @@ class _QuotaLine(WaitingWorkloads):
     def wake(self) -> None:
         self._is_aside[:] = False
 
+    def forget_outlook(self) -> None:
+        self._outlook = None
+        self._failed.clear()
+
+    def note_failure(self, workload: QueuedWorkload) -> None:
+        slot = self._slot_of[workload.shape]
+        if self._first[slot] is workload and self._asked[slot] != _UNLIKE_ANY and len(self._failed) < _MOST_FAILURES:
+            self._failed.append(slot)
+
     def set_first_aside(self, count: float) -> None:
         """The head of a strict queue stays."""
         if not self.is_strict:
@@ -110,14 +157,23 @@ class _QuotaLine(WaitingWorkloads):
         if head is self.preemptor or head.next_flavors:
             return 0
         slots = self._slots[~self._is_aside][: 1 if self.is_strict else int(min(most, len(self._slots)))]
-        available = np.array([self._holder.available(key) for key in self._keys], float)[:, None]
-        own, others = self._possible_victims()
         start = 0
         while len(chunk := slots[start : 4 * start + _FIRST_CHUNK]):
-            if (may_start := self._may_start(chunk, available, own, others)).any():
+            if (may_start := self._may_start(chunk)).any():
                 return start + int(may_start.argmax())
             start += len(chunk)
         return most
+
+    def _may_start(self, slots: Ints) -> Bools:
+        if self._outlook is None:
+            self._outlook = QuotaOutlook(self._queue, self._holder, shares_fairly=self._shares_fairly)
+        may_start = self._outlook.may_start(self._needs.take(slots, axis=1), self._standing[slots])
+        if self._failed and may_start.any():
+            both = np.concatenate((self._failed, slots[may_start]))
+            cases = np.vstack([self._outlook.cases(self._needs[:, both], self._standing[both]), self._asked[both]])
+            failed, others = np.hsplit(cases, [len(self._failed)])
+            may_start[may_start.nonzero()] = ~(failed[:, :, None] == others[:, None]).all(axis=0).any(axis=0)
+        return may_start
 
     def _offer(self, shape: Hashable) -> None:
         first = self._by_shape[shape][0]
@@ -127,13 +183,15 @@ class _QuotaLine(WaitingWorkloads):
             if slot == len(self._standing):
                 self._needs = np.tile(self._needs, 2)
                 self._standing = np.tile(self._standing, 2)
+                self._asked = np.tile(self._asked, 2)
             self._needs[:, slot] = self._least_quota(first)
+            self._asked[slot] = self._number_of_asked(first)
         elif self._first[slot] is first:
             return
         else:
             was_aside = self._take_out(slot)
         self._first[slot] = first
-        self._standing[slot] = complex(first.priority, -first.created)
+        self._standing[slot] = standing_of(first)
         at = bisect_left(self._orders, first.order)
         self._orders.insert(at, first.order)
         self._slots = np.concatenate((self._slots[:at], (slot,), self._slots[at:]))
@@ -147,10 +205,19 @@ class _QuotaLine(WaitingWorkloads):
         """Returns whether it was set aside."""
         at = int((self._slots == slot).argmax())
         was_aside = bool(self._is_aside[at])
+        self._failed.clear()
         del self._first[slot], self._orders[at]
         self._slots = np.concatenate((self._slots[:at], self._slots[at + 1 :]))
         self._is_aside = np.concatenate((self._is_aside[:at], self._is_aside[at + 1 :]))
         return was_aside
+
+    def _number_of_asked(self, workload: QueuedWorkload) -> int:
+        pod_sets = workload.pod_sets
+        has_choice = len(pod_sets) > 1 and any(len(group.flavors) > 1 for group in self._queue.groups)
+        if has_choice or any(each.least or not each.pods for each in pod_sets):
+            return _UNLIKE_ANY
+        asked = frozenset(resource for each in pod_sets for resource, _ in each.requests)
+        return self._numbers_of_asked.setdefault(asked, len(self._numbers_of_asked))
 
     def _least_quota(self, workload: QueuedWorkload) -> list[float]:
         """Pod sets may get different flavors, so where there is a choice only the largest that asks is counted."""
@@ -170,73 +237,3 @@ class _QuotaLine(WaitingWorkloads):
                 is_refused = any(self._chooser.objection(flavor, each) for each, _ in asking)
                 least += [math.inf if is_refused else total[name] for name in group.resources]
         return least
-
-    def _possible_victims(self) -> tuple[_Preemptible | None, _Preemptible | None]:
-        """Those of its own queue, and those of the other queues in its cohort that borrow."""
-        policy = self._queue.preemption
-        holder = self._holder
-        own = others = None
-        if policy.within_queue != "Never":
-            own = _Preemptible(holder.admitted, policy.within_queue, self._keys)
-        if policy.reclaim != "Never":
-            borrowing = (each for each in holder.root.all_queues() if each is not holder and each.borrows(each.used))
-            others = _Preemptible((one for each in borrowing for one in each.admitted), policy.reclaim, self._keys)
-        return own, others
-
-    def _may_start(
-        self, slots: Ints, available: Floats, own: _Preemptible | None, others: _Preemptible | None
-    ) -> Bools:
-        """(slots,): false only if it lacks quota even without all that it may preempt."""
-        needs = self._needs.take(slots, axis=1)
-        from_own = own.usage_below(self._standing[slots]) if own else 0.0
-        may_start = self._has_flavors(needs, available + from_own)
-        if others:
-            if self._reclaims_only_its_own:
-                unused = np.array([self._holder.total[key] - self._holder.used[key] for key in self._keys])[:, None]
-            else:
-                unused = np.array(math.inf)
-            reclaimed = np.minimum(available + others.usage_below(self._standing[slots]), unused)
-            may_start |= self._has_flavors(needs, reclaimed + from_own)
-        return may_start
-
-    def _has_flavors(self, needs: Floats, quota: Floats) -> Bools:
-        """(slots,): whether each resource group has a flavor with enough of every resource."""
-        # The margin covers the rounding of amounts above 2**53.
-        enough = needs <= np.maximum(quota, 0) * (1 + 1e-12)
-        has_all = np.ones(needs.shape[1], bool)
-        start = 0
-        for group in self._queue.groups:
-            if size := len(group.flavors) * len(group.resources):
-                by_flavor = enough[start : start + size].reshape(len(group.flavors), len(group.resources), -1)
-                has_all &= by_flavor.all(axis=1).any(axis=0)
-                start += size
-        return has_all
-
-
-class _Preemptible:
-    """Admitted workloads, by the standing that a waiting one must exceed to preempt them.
-
-    A standing is the priority and then the age, as a complex number, since numpy sorts those in that way.
-    """
-
-    def __init__(
-        self, admitted: Iterable[QueuedWorkload], policy: PreemptionPolicy, keys: list[FlavorResource]
-    ) -> None:
-        workloads = list(admitted)
-        standings = np.array([_standing_to_exceed(each, policy) for each in workloads], complex)
-        order = standings.argsort()
-        self._standings = standings[order]
-        usages = [workloads[index].usage for index in order.tolist()]
-        amounts = np.array([[0, *(each.get(key, 0) for each in usages)] for key in keys], float)
-        self._usage = amounts.reshape(len(keys), len(usages) + 1).cumsum(axis=1)
-
-    def usage_below(self, standings: NDArray[np.complex128]) -> Floats:
-        """(keys, standings): the quota of all that each may preempt."""
-        return self._usage.take(self._standings.searchsorted(standings), axis=1)
-
-
-def _standing_to_exceed(workload: QueuedWorkload, policy: PreemptionPolicy) -> complex:
-    """As `QueuedWorkload.may_preempt` has it."""
-    if policy == "Any":
-        return complex(-math.inf, 0)
-    return complex(workload.priority, -workload.created if policy == "LowerOrNewerEqualPriority" else math.inf)

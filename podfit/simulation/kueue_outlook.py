@@ -1,0 +1,151 @@
+"""Which of the workloads that wait in a ClusterQueue are sure to lack quota, found for many at once.
+
+A *standing* is a workload's priority and then its age, as a complex number, since numpy sorts those in that way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from podfit.encoding.arrays import Bools, Floats, Ints
+from podfit.encoding.queues import ClusterQueue, FlavorResource, PreemptionPolicy
+from podfit.solver.queues.fair_sharing import dominant_share
+from podfit.solver.queues.quota_tree import QuotaHolder
+from podfit.solver.queues.workloads import QueuedWorkload
+
+Standings: TypeAlias = NDArray[np.complex128]
+_ROUNDING = 1 + 1e-12
+"""Covers that of shares, and of amounts above 2**53."""
+
+
+def quota_keys(queue: ClusterQueue) -> list[FlavorResource]:
+    return [(flavor, name) for group in queue.groups for flavor in group.flavors for name in group.resources]
+
+
+def standing_of(workload: QueuedWorkload) -> complex:
+    return complex(workload.priority, -workload.created)
+
+
+class QuotaOutlook:
+    """It holds until a workload gets quota or gives some back.
+
+    A parameter `needs` is (keys, workloads): the least quota with which each could start, by `quota_keys`.
+    """
+
+    def __init__(self, queue: ClusterQueue, holder: QuotaHolder, *, shares_fairly: bool) -> None:
+        self._queue = queue
+        self._holder = holder
+        self._keys = keys = quota_keys(queue)
+        self._available = _column(holder.available(key) for key in keys)
+        policy = queue.preemption
+        self._own = None if policy.within_queue == "Never" else _Preemptible(holder.admitted, policy.within_queue, keys)
+        self._reclaimable: _Preemptible | None = None
+        """Those of the other queues that borrow."""
+        self._outranked: _Preemptible | None = None
+        """Those of them that it may evict even if it has no claim to their quota."""
+        if policy.reclaim == "Never":
+            return
+        borrowing = (each for each in holder.root.all_queues() if each is not holder and each.borrows(each.used))
+        others = [workload for each in borrowing for workload in each.admitted]
+        if not others:
+            return
+        self._reclaimable = _Preemptible(others, policy.reclaim, keys)
+        self._claim = self._claim_by_share() if shares_fairly else _column(map(self._claim_by_quota, keys))
+        """(keys, 1): it reclaims only if it needs no more than this, beside what it preempts in its own queue."""
+        if policy.while_borrowing and not shares_fairly:
+            highest = math.inf if policy.borrowing_threshold is None else policy.borrowing_threshold
+            self._outranked = _Preemptible((each for each in others if each.priority <= highest), "LowerPriority", keys)
+
+    def may_start(self, needs: Floats, standings: Standings) -> Bools:
+        """(workloads,): false only if it lacks quota even without all that it may preempt."""
+        quota = self._available
+        if self._reclaimable:
+            quota = np.maximum(quota, np.minimum(quota + self._reclaimable.usage_below(standings), self._claim))
+        if self._outranked:
+            quota = np.maximum(quota, self._available + self._outranked.usage_below(standings))
+        if self._own:
+            quota = quota + self._own.usage_below(standings)
+        return self._has_flavors(needs, quota)
+
+    def cases(self, needs: Floats, standings: Standings) -> Floats:
+        """(facts, workloads): all that Kueue's decision takes from workloads that need exactly so much.
+
+        An amount is left out if no queue or cohort would borrow for it, since it then changes no share and no claim.
+        """
+        holder = self._holder
+        members = (holder, *holder.ancestors[:-1])
+        unused = _column(min(each.total[key] - each.used[key] for each in members) for key in self._keys)
+        amounts = np.where(needs <= np.minimum(unused, self._available), -1, needs)
+        victims = [each.count_below(standings) for each in (self._own, self._reclaimable) if each]
+        return np.vstack([amounts, standings.real, *victims])
+
+    def _claim_by_quota(self, key: FlavorResource) -> float:
+        """The most that the queue, or a cohort between it and the root, has without borrowing."""
+        most = -math.inf
+        kept = 0
+        for member in (self._holder, *self._holder.ancestors[:-1]):
+            most = max(most, kept + member.total[key] - member.used[key])
+            kept += member.kept_unused(key)
+        return most
+
+    def _claim_by_share(self) -> Floats:
+        """Its own quota, and what it can borrow until its share is the largest. Nested cohorts set no limit here."""
+        holder = self._holder
+        root = holder.root
+        largest = max(dominant_share(each) for each in (*root.cohorts, *root.queues) if each is not holder)
+        if holder.parent is not root or largest.is_weightless:
+            return _column([math.inf])
+        part = largest.value * holder.weight / 1000 * _ROUNDING
+        unused = _column(holder.total[key] - holder.used[key] for key in self._keys)
+        return unused + part * _column(root.lendable[resource] for _, resource in self._keys)
+
+    def _has_flavors(self, needs: Floats, quota: Floats) -> Bools:
+        """(workloads,): whether each resource group has a flavor with enough of every resource."""
+        enough = needs <= np.maximum(quota, 0) * _ROUNDING
+        has_all = np.ones(needs.shape[1], bool)
+        start = 0
+        for group in self._queue.groups:
+            if size := len(group.flavors) * len(group.resources):
+                by_flavor = enough[start : start + size].reshape(len(group.flavors), len(group.resources), -1)
+                has_all &= by_flavor.all(axis=1).any(axis=0)
+                start += size
+        return has_all
+
+
+class _Preemptible:
+    """Admitted workloads, by the standing that a waiting one must exceed to preempt them."""
+
+    def __init__(
+        self, admitted: Iterable[QueuedWorkload], policy: PreemptionPolicy, keys: list[FlavorResource]
+    ) -> None:
+        workloads = list(admitted)
+        standings = np.array([_standing_to_exceed(each, policy) for each in workloads], complex)
+        order = standings.argsort()
+        self._standings = standings[order]
+        usages = [workloads[index].usage for index in order.tolist()]
+        amounts = np.array([[0, *(each.get(key, 0) for each in usages)] for key in keys], float)
+        self._usage = amounts.reshape(len(keys), len(usages) + 1).cumsum(axis=1)
+
+    def count_below(self, standings: Standings) -> Ints:
+        """(standings,): how many each may preempt."""
+        return self._standings.searchsorted(standings)
+
+    def usage_below(self, standings: Standings) -> Floats:
+        """(keys, standings): the quota of all that each may preempt."""
+        return self._usage.take(self.count_below(standings), axis=1)
+
+
+def _standing_to_exceed(workload: QueuedWorkload, policy: PreemptionPolicy) -> complex:
+    """As `QueuedWorkload.may_preempt` has it."""
+    if policy == "Any":
+        return complex(-math.inf, 0)
+    return complex(workload.priority, -workload.created if policy == "LowerOrNewerEqualPriority" else math.inf)
+
+
+def _column(amounts: Iterable[float]) -> Floats:
+    return np.fromiter(amounts, float)[:, None]

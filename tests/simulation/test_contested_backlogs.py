@@ -1,0 +1,126 @@
+"""A backlog skips only attempts that would fail, also where preemption or shared GPUs decide which those are."""
+
+import random
+
+import pytest
+
+import podfit
+from benchmarks import histories
+from podfit.simulation.attempts import Attempts
+from podfit.simulation.room import RoomTest
+from podfit.solver.queues.admission import KueueScheduler
+from tests import builders as b
+from tests.queues import objects as kueue
+from tests.queues import random_cases
+from tests.simulation.helpers import job, lasting
+from tests.simulation.test_backlogs import counting
+from tests.simulation.test_jobs import with_real_attempts
+
+NODES = [b.node(f"n{number}", cpu=16, gpu=2, zone=zone) for number, zone in enumerate("aabc")]
+CLASSES = [
+    *(b.priority_class(f"p{value}", value) for value in (1, 2, 3)),
+    b.priority_class("patient", 4, preemptionPolicy="Never"),
+]
+RULES = [
+    lambda _: {},
+    lambda app: {"affinity": b.affinity(app, b.ZONE)},
+    lambda app: {"affinity": b.affinity(app, b.HOST)},
+    lambda app: {"affinity": b.anti_affinity(app)},
+    lambda app: {"affinity": b.anti_affinity(app, b.ZONE)},
+    lambda app: {"spread": b.spread(app)},
+    lambda app: {"spread": b.spread(app, b.HOST)},
+]
+
+
+def mixed_jobs(count, seed, sizes=(1,)):
+    """Events that bring jobs of four priorities. Those of one app have the same rule, which is about that app."""
+    draw = random.Random(seed)
+    rules = {app: draw.choice(RULES) for app in "uv"}
+    events = []
+    for number in range(count):
+        app = draw.choice("uv")
+        pods = draw.choice(sizes)
+        fields = {"labels": {"app": app}, "annotations": lasting(draw.randrange(500, 3000)), **rules[app](app)}
+        fields |= draw.choice([{"gpu": 1}, {"gpu": 2}, {"fraction": 0.4}, {"fraction": 0.7}])
+        fields["priorityClassName"] = draw.choice(CLASSES)["metadata"]["name"]
+        made = job(f"j{number}", pods, gang=pods > 1, cpu=f"{1000 + number}m", **fields)
+        events.append({"at": 70 * number, "apply": made})
+    return events
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_that_starts_or_preempts_is_said_to_lack_room(seed, monkeypatch):
+    verdicts = set()
+    rooms = {}
+    attempt = Attempts.attempt
+
+    def checked(attempts, entry, *, optimize):
+        cluster = attempts._cluster
+        room = rooms.setdefault(cluster.occupancy.epoch, RoomTest(cluster, preemption=True))
+        need = room.need(entry, with_rules=True)
+        lacks_room = need and room.lacks_room(entry, need, frozenset({"any"}))
+        pods = list(entry.pods)
+        attempt(attempts, entry, optimize=optimize)
+        verdicts.add((lacks_room, any(pod.host for pod in pods)))
+
+    monkeypatch.setattr(Attempts, "attempt", checked)
+    monkeypatch.setattr(Attempts, "reject_if_unchanged", lambda *_: False)
+    podfit.simulate(podfit.load(NODES, CLASSES), events=mixed_jobs(20, seed, (1, 1, 2)))
+    assert {(True, False), (False, True)} <= verdicts
+    assert (True, True) not in verdicts
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "shared GPUs",
+        "priorities, shared GPUs",
+        "priorities, affinity",
+        "priorities, anti-affinity",
+        "priorities, spread",
+        "priorities, anti-affinity, never preempting",
+    ],
+)
+@pytest.mark.slow
+def test_few_attempts_give_the_history_of_a_run_with_every_retry(kind, monkeypatch):
+    cluster, _ = histories.backlog(kind, 120)
+    quick, few = with_real_attempts(monkeypatch, cluster)
+    plain, many = with_real_attempts(monkeypatch, cluster, every_retry=True)
+    assert quick.pods.equals(plain.pods)
+    assert few < 6 * 120 < many / 2
+
+
+def contested_queues(seed):
+    """Random cohorts and policies, under fair sharing for odd seeds, with jobs that all differ in their CPU."""
+    draw = random.Random(seed)
+    case = random_cases.random_case(seed)
+    names = [each["metadata"]["name"] for each in case.queues if each["kind"] == "LocalQueue"]
+    has_cpu = "'cpu'" in str(case.queues)
+    jobs = []
+    for number in range(40):
+        fields = {"duration": draw.randrange(100, 3000), "tolerations": [b.toleration("spot")]}
+        fields["cpu"] = f"{draw.choice([1, 1, 900]) + number}m" if has_cpu else None
+        sizes = draw.choice([1, 1, 2, 3]), draw.choice([1, 1, 2])
+        priority = draw.choice(["low", "mid", "high"])
+        jobs.append(kueue.job(f"j{number}", draw.choice(names), *sizes, priority, case.namespace, **fields))
+    nodes = [b.node(each, cpu=1000, gpu=200, labels={"model": each}) for each in random_cases.FLAVORS]
+    settings = kueue.configuration(**({"fairSharing": {}} if seed % 2 else {}))
+    return podfit.load(nodes, settings, random_cases.SHARED, case.queues, jobs)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_kueue_decides_as_if_it_ran_every_cycle(seed, monkeypatch):
+    cluster = contested_queues(seed)
+    monkeypatch.setattr("podfit.simulation.kueue_backlog.MANY_SHAPES", 1)
+    quick = podfit.simulate(cluster)
+    monkeypatch.setattr("podfit.simulation.kueue_gate.BackloggedKueue", KueueScheduler)
+    assert quick.events.equals(podfit.simulate(cluster).events)
+
+
+@pytest.mark.parametrize("kind", ["fair sharing", "nested cohorts", "borrowWithinCohort"])
+@pytest.mark.slow
+def test_kueue_runs_few_cycles_where_queues_compete_for_what_another_lends(kind, monkeypatch):
+    cycles = counting(monkeypatch, KueueScheduler, "_cycle")
+    result = podfit.simulate(histories.backlog(f"Kueue, preempting, idle lender, {kind}", 100)[0])
+    assert result.not_started == 0
+    assert len(cycles) < 10 * 100
