@@ -1,8 +1,8 @@
-"""Every question on a lived-in cluster: `python -m benchmarks.lived_in [DATA] --nodes 2000 --time-limit 10`.
+"""Every question on a lived-in cluster: `python -m benchmarks.lived_in [DATA] --nodes 2000 --time-limit 1 10`.
 
-The cluster is `make-dump`'s. It is loaded once, and each question is asked in a fork of that process. The time is that
-of the Python call. The memory is the peak of the whole process tree, in which pages that forks share count once.
-It runs on Linux only.
+The cluster is `make-dump`'s. Each question has a process of its own, which loads the dump and asks with each limit in
+turn. The time is that of the Python call. The memory is the peak of that process and its forks, loading included, in
+which pages that they share count once. It runs on Linux only.
 """
 
 import argparse
@@ -10,40 +10,29 @@ import multiprocessing
 import os
 import resource
 import time
-from contextlib import suppress
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import podfit
 from benchmarks import cases
-from benchmarks.data_tools import made
+from benchmarks.data_tools import made_file
 from benchmarks.histories import with_new_image
 
 RELEASED_DEPLOYMENTS = 50
-
-
-def questions(cluster, catalog):
-    """By their titles."""
-    release = [with_new_image(each) for each in cluster.objects("Deployment")[:RELEASED_DEPLOYMENTS]]
-    return {
-        "place": podfit.place,
-        "drain --each host": partial(podfit.drain, each=cases.HOST),
-        "drain --each zone": partial(podfit.drain, each=cases.ZONE),
-        "size": partial(podfit.size, catalog=catalog),
-        "consolidate --policy optimal": partial(podfit.consolidate, policy="optimal"),
-        "consolidate": podfit.consolidate,
-        "rollout": partial(podfit.rollout, apply=release),
-        "upgrade": podfit.upgrade,
-        "make-room": podfit.make_room,
-    }
-
-
-def questions_at_peak(catalog):
-    """For the cluster with every autoscaler at its maximum."""
-    return {
-        "size --hpa max --policy optimal": partial(podfit.size, catalog=catalog, policy="optimal"),
-        "size --hpa max": partial(podfit.size, catalog=catalog),
-    }
+QUESTIONS = {
+    "place": (podfit.place, {}),
+    "drain --each host": (podfit.drain, {"each": cases.HOST}),
+    "drain --each zone": (podfit.drain, {"each": cases.ZONE}),
+    "size": (podfit.size, {}),
+    "size --hpa max": (podfit.size, {}),
+    "size --hpa max --policy optimal": (podfit.size, {"policy": "optimal"}),
+    "consolidate": (podfit.consolidate, {}),
+    "consolidate --policy optimal": (podfit.consolidate, {"policy": "optimal"}),
+    "rollout": (podfit.rollout, {}),
+    "upgrade": (podfit.upgrade, {}),
+    "make-room": (podfit.make_room, {}),
+}
+"""By their titles, each with its function and its options."""
 
 
 def proportional_megabytes(process):
@@ -56,23 +45,40 @@ def proportional_megabytes(process):
     return 0
 
 
-def ask(title, question, cluster, time_limit):
+def load_and_ask(title, dump, catalog, time_limits):
     started = time.perf_counter()
-    answer = question(cluster, time_limit=time_limit)
+    cluster = podfit.load(dump, hpa="max" if "--hpa max" in title else "current")
+    pods = len(cluster.snapshot.pods)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    print(f"{title}: {pods:,} pods loaded in {time.perf_counter() - started:.1f} s and {peak:,} MB")
+    question, options = QUESTIONS[title]
+    if question is podfit.size:
+        options = options | {"catalog": catalog}
+    if question is podfit.rollout:
+        options = {"apply": [with_new_image(each) for each in cluster.objects("Deployment")[:RELEASED_DEPLOYMENTS]]}
+    for time_limit in time_limits:
+        ask(question, cluster, time_limit, options)
+
+
+def ask(question, cluster, time_limit, options):
+    started = time.perf_counter()
+    busy_before = sum(os.times()[:4])
+    answer = question(cluster, time_limit=time_limit, **options)
     seconds = time.perf_counter() - started
-    busy = sum(os.times()[:4]) / seconds
-    print(f"{title}: {seconds:.1f} s, {busy:.1f} cores; {answer.conclusion}, {answer.value}, bound {answer.bound}")
-    print(f"    {answer.verdict}", flush=True)
+    cores = (sum(os.times()[:4]) - busy_before) / seconds
+    outcome = f"{answer.conclusion}, {answer.value}, bound {answer.bound}"
+    print(f"    limit {time_limit:g}: {seconds:.1f} s, {cores:.1f} cores; {outcome}")
+    print(f"        {answer.verdict}", flush=True)
 
 
-def measure(title, question, cluster, time_limit):
-    fork = multiprocessing.get_context("fork").Process(target=ask, args=(title, question, cluster, time_limit))
-    fork.start()
+def measure(*arguments):
+    process = multiprocessing.get_context("spawn").Process(target=load_and_ask, args=arguments)
+    process.start()
     peak = 0
-    while fork.is_alive():
-        peak = max(peak, proportional_megabytes(os.getpid()))
-        fork.join(1)
-    print(f"    {peak:,} MB", flush=True)
+    while process.is_alive():
+        peak = max(peak, proportional_megabytes(process.pid))
+        process.join(1)
+    print(f"    peak {peak:,} MB", flush=True)
 
 
 def main():
@@ -85,22 +91,11 @@ def main():
     parser.add_argument("--dump", type=Path, help="a dump to use, in place of making one")
     options = parser.parse_args()
     catalog = options.data / "catalogs" / "for-make-dump.csv"
-    if options.dump:
-        cluster = podfit.load(options.dump)
-    else:
-        cluster = made(options.data / "tools" / "make-dump", "--nodes", options.nodes, "--seed", options.seed)
-    print(f"loading: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024:,} MB", flush=True)
-
-    def measure_all(by_title, cluster):
-        for time_limit in options.time_limit:
-            for title, question in by_title.items():
-                if options.only in title:
-                    measure(f"{title}, limit {time_limit:g}", question, cluster, time_limit)
-
-    measure_all(questions(cluster, catalog), cluster)
-    cluster = cluster.with_options(hpa="max")
-    print(f"at peak: {len(cluster.snapshot.pods):,} pods", flush=True)  # Assembling them is a part of loading.
-    measure_all(questions_at_peak(catalog), cluster)
+    made = made_file(options.data / "tools" / "make-dump", "--nodes", options.nodes, "--seed", options.seed)
+    with nullcontext(options.dump) if options.dump else made as dump:
+        for title in QUESTIONS:
+            if options.only in title:
+                measure(title, dump, catalog, options.time_limit)
 
 
 if __name__ == "__main__":
