@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -72,7 +73,14 @@ class FleetFindings:
     def admits_most(self) -> bool:
         """Whether it is proved that no fleet places more pods."""
         packed = self.fleets.packed
-        return packed.admits_most and len(self.fleets.bought.plan) >= len(packed.plan)
+        return packed.admits_most and len(self.fleets.bought.plan) >= len(packed.plan) and not self._keeps_idle_quota
+
+    @cached_property
+    def _keeps_idle_quota(self) -> bool:
+        """Whether a queue's limit holds one pod back for another that has no node, and so takes none of that limit."""
+        names = set(self.unplaced.columns["pod"])
+        limited = [pod for pod in self.prepared.snapshot.pods if pod.template.limits and pod.name in names]
+        return any(pod.template.hold for pod in limited) and not all(pod.template.hold for pod in limited)
 
     @property
     def plan_exists(self) -> bool | None:

@@ -103,7 +103,7 @@ class FleetSearch:
     def pack_in_bulk(self, budget: Budget, first_plan: Budget) -> None:
         """Find a purchase and a bound without encoding any fleet but the last. See `search_in_bulk` for the budgets."""
         problems = self.problems
-        if not len(self.offerings):
+        if not len(self.offerings) or not self.placeable.any():
             return
         budget.count(5e-6 * len(problems.sample.encoding.snapshot.pods) + 2e-4 * np.count_nonzero(self.placeable))
         table = tabulate_fleet(problems, self.best.limits, self.placeable)

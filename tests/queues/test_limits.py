@@ -55,6 +55,14 @@ def test_a_queue_s_limits_hold(objects, placed, policy):
     assert plan.bottleneck == (None if placed == 5 else "queue quota")
 
 
+@pytest.mark.parametrize(("cpu", "status"), [(1, "optimal"), (9999, "feasible")])
+def test_no_fleet_is_proved_best_if_the_limit_went_to_a_pod_with_no_node(cpu, status):
+    """Volcano would give the GPU to the second pod."""
+    pods = [under_volcano("first", 1, gpu=1, cpu=cpu, priority=10), under_volcano("second", 1, gpu=1)]
+    sized = podfit.size([volcano_queue("q", capability={GPU: 1}), *pods], CATALOG, policy="optimal", **QUICK)
+    assert (sized.conclusion, sized.status) == (False, status)
+
+
 def test_the_other_questions_keep_to_a_limit():
     limit = volcano_queue("q", capability={GPU: 20})
     assert len(podfit.size([limit, under_volcano("a", 100, gpu=1)], CATALOG, **QUICK).nodes) == 3
