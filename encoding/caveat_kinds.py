@@ -388,7 +388,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "unready-pods": CaveatKind(
         "rule", "The drain goes on only if the replacement of a pod that is not ready becomes ready, for {}."
     ),
-    "few-trials": CaveatKind("rule", "The time allowed for fewer than ten trials; raise the time limit."),
+    "few-trials": CaveatKind("rule", "The time allowed for fewer than ten trials."),
     "few-layouts": CaveatKind(
         "rule", "The time allowed for fewer than three layouts of the pending pods; raise the time limit."
     ),

@@ -182,6 +182,9 @@ class Answer(Plottable, ABC):
         caveats = self._claims.against(self._shown)
         if not caveats:
             return
+        if all(each.id == "few-trials" for each in caveats):
+            yield f"{caveats[0].message} Raise the time limit, or accept the risk with --assume few-trials."
+            return
         yield "But not all of the input is modelled or supplied."
         yield from (each.message for each in caveats[:_CAVEATS_IN_VERDICT])
         options = " ".join(dict.fromkeys(f"--assume {each.id}" for each in caveats))

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from podfit.encoding.arrays import Ints
-from podfit.encoding.caveats import Caveat, forbids_yes, standing_against_no
+from podfit.encoding.caveats import Caveat, caveat, forbids_yes, standing_against_no
 from podfit.encoding.model import Snapshot, Template
+from podfit.solver.evidence import are_too_few_for_a_yes
 
 T = TypeVar("T")
 
@@ -36,6 +37,8 @@ class Scope:
     """The gaps that the search came upon in this part, and that no snapshot holds."""
     removes_pods: bool = False
     """Pods leave their nodes in another way than by eviction."""
+    passed_trials: int = 0
+    """How many trials a yes rests on; 0 if it rests on a proof, or a trial failed."""
 
     def caveats(self) -> list[Caveat]:
         """The caveats that touch this part.
@@ -52,7 +55,8 @@ class Scope:
             removes_pods=self.removes_pods,
         )
         of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
-        return [*found, *(structs.replace(each, hides="capacity") for each in of_unmoved), *self.met]
+        few_trials = [caveat("few-trials")] if are_too_few_for_a_yes(self.passed_trials) else []
+        return [*found, *few_trials, *(structs.replace(each, hides="capacity") for each in of_unmoved), *self.met]
 
 
 def of_all(conditions: Collection[bool | None]) -> bool | None:

@@ -24,9 +24,10 @@ from podfit.encoding.node_loss import UNREACHABLE, NodeLoss
 from podfit.encoding.owners import Owner, owner_of
 from podfit.encoding.spec import PodSpec
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.casualties import Cause
 from podfit.solver.losses.displacement import RunningCluster, seconds_to_encode
-from podfit.solver.losses.outcomes import LEAST_TRIALS, Loss, LossSearch
+from podfit.solver.losses.outcomes import Loss, LossSearch
 
 _MOST_CASES = 5
 _TRIALS = 20

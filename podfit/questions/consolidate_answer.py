@@ -25,8 +25,8 @@ from podfit.runbooks.answers import RunbookAnswer
 from podfit.runbooks.steps import Runbook
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
+from podfit.solver.evidence import AMPLE_TRIALS
 from podfit.solver.moves.drain_limits import Limit
-from podfit.solver.moves.drain_search import AMPLE_TRIALS
 from podfit.solver.moves.outages_after import Outage, Resilience
 
 _OBSTACLES = {
@@ -139,6 +139,7 @@ class Consolidation(RunbookAnswer):
         scope = plan.rearrangement.scope(cluster.snapshot, adds_nodes=bool(plan.added))
         rests_on_trials = bool(plan.trials) or None in (plan.obstacles or ())
         scope = replace(scope, scores=rests_on_trials, evicts=scope.evicts or bool(plan.disposed_of))
+        scope = replace(scope, passed_trials=plan.trials or 0)
         scopes = [scope, *risks.outage_scope(cluster.snapshot)] if found.survive else [scope]
         findings = Findings(
             shown=self._check_holds(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -187,6 +188,7 @@ class Drain(Answer):
             scores=self._rests_on_scores(cases),
             met=met,
             removes_pods=len(displaced) > 0,
+            passed_trials=min((case.trials for case in cases if case.survives and not case.loss.certain), default=0),
         )
 
     def _rests_on_scores(self, cases: list[DrainCase]) -> bool:
@@ -247,14 +249,19 @@ class Drain(Answer):
         }
 
     def _case_row(self, case: DrainCase, stranded: list[str], gangs: list[str]) -> tuple[Any, ...]:
-        claims = self._claims.within(self._scope([case]), case.survives) if self._claims.caveats else self._claims
+        claims = of_room = self._claims
+        if claims.caveats:
+            scope = self._scope([case])
+            claims = of_room = self._claims.within(scope, case.survives)
+            if scope.passed_trials:
+                of_room = self._claims.within(replace(scope, passed_trials=0), case.survives)
         survives = claims.proved(self._if_tested(case.survives))
         is_decided = (case.room is not None and case.loss.is_planned) or bool(case.survives)
         return (
             case.name,
             case.removed,
             survives,
-            claims.proved(self._if_tested(case.room)),
+            of_room.proved(self._if_tested(case.room)),
             len(case.pods) if case.loss.is_examined else None,
             stranded if is_decided else None,
             case.left_out if case.loss.is_planned else None,

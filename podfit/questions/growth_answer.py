@@ -82,7 +82,7 @@ class RoomToGrow(Answer):
         super().__init__(
             Findings(
                 shown=found.growth > 1 if found.growth > 1 or found.is_settled else None,
-                scopes=[Scope(snapshot, pending_templates(snapshot), scores=True)],
+                scopes=[Scope(snapshot, pending_templates(snapshot), scores=True, passed_trials=found.trials)],
                 assumed=assumed,
                 value=found.optimum,
                 bound=found.bound,

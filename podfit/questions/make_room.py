@@ -22,8 +22,9 @@ from podfit.scenarios.existence import Existence
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
-from podfit.solver.moves.scheduled_room import LEAST_TRIALS, ScheduledRoomSearch
+from podfit.solver.moves.scheduled_room import ScheduledRoomSearch
 from podfit.solver.placement import BatchPlacement, Policy, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.sequential.uncontended import has_ample_room
@@ -120,7 +121,7 @@ def make_room(
         undisturbed=undisturbed,
         has_ample_room=is_ample,
         is_changing=is_changing,
-        is_tested=not needs_trials or (scheduled is not None and len(scheduled.tried.trials) >= LEAST_TRIALS),
+        is_tested=not needs_trials or (scheduled is not None and len(scheduled.tried.trials) >= TRIALS_FOR_A_YES),
     )
     return Disruption(cluster, found, assumed, budget.used, notes + stop_warnings(budget))
 

@@ -149,6 +149,8 @@ class Disruption(RunbookAnswer):
         if fits is False:
             of_rivals = caveats_of_unplaced(snapshot, found.plan.outcome.unplaced)
             scope = replace(scope, met=[*scope.met, *(each for each in of_rivals if each.id == "queue-reclaim")])
+        if fits:
+            scope = replace(scope, passed_trials=found.plan.trials)
         return replace(scope, scores=self.policy == "kube" and fits is not False and not found.has_ample_room)
 
     def apply(self) -> Cluster:

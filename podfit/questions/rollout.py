@@ -155,7 +155,8 @@ class Rollout(Answer):
         shown = False if self._refused else outcome.finishes
         if self._refused:
             caveats = _against_a_refusal(caveats)
-        super().__init__(Findings(shown=shown, scopes=[Scope(met=caveats)], assumed=assumed, seconds=seconds))
+        scope = Scope(met=caveats, passed_trials=outcome.passes)
+        super().__init__(Findings(shown=shown, scopes=[scope], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
         self.finishes = shown

@@ -148,6 +148,7 @@ class FleetFindings:
             scores=bool(evidence and not evidence.proved),
             met=self.volumes.caveats(),
             removes_pods=bool(self.survive),
+            passed_trials=evidence.trials if evidence and self.holds else 0,
         )
 
     def _guessed_volumes(self) -> GuessedVolumes:

@@ -17,6 +17,7 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import searching, stop_warnings
 from podfit.simulation.settings import Discipline, Settings
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.prepared import Prepared
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.sizing.dominance import undominated
@@ -29,7 +30,6 @@ from podfit.wait_sizing.target import WaitTarget
 REPLAYS_TIME_LIMIT = 60.0
 _PODS_IN_TRIALS = 5_000
 """A short trace has more trials, so that they have about so many pods in all."""
-_LEAST_TRIALS = 2
 _MOST_TRIALS = 20
 
 
@@ -107,7 +107,7 @@ def size_for_wait(
         replayer = Replayer(
             cluster, offerings, target, margins, Settings(policy=policy, queue=queue, seed=options.seed)
         )
-        trials = min(max(_PODS_IN_TRIALS // max(len(demand.pods), 1), _LEAST_TRIALS), _MOST_TRIALS)
+        trials = min(max(_PODS_IN_TRIALS // max(len(demand.pods), 1), TRIALS_FOR_A_YES), _MOST_TRIALS)
         search = WaitSearch(replayer, demand, target, trials)
         if not demand.never_fitting():
             search.run(demand.fleets_for_the_peak(pools), budget)

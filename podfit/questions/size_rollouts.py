@@ -17,6 +17,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.patching import apply_additions
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import are_too_few_for_a_yes
 from podfit.solver.sizing.bought_fleet import BoughtFleet
 
 _SECONDS_TO_ASSEMBLE_POD = 6e-5
@@ -73,12 +74,15 @@ def rollouts_table(rooms: Sequence[RestartRoom], snapshot: Snapshot, claims: Cla
     """The workloads with no room come first. A caveat of a workload's pods counts even if they run already."""
     rows = []
     for room in rooms:
-        own = Claims([Scope(snapshot, room.templates, scores=True)], claims.assumed, room.has_room)
+        passed = room.trials if room.has_room and not room.is_proved else 0
+        own = Claims(
+            [Scope(snapshot, room.templates, scores=True, passed_trials=passed)], claims.assumed, room.has_room
+        )
         has_room = claims.proved(own.proved(room.has_room))
         reason = room.obstacles[0] if room.obstacles else None
         if room.strategy is None:
             reason = "Its update strategy is not in the input, or is not modelled."
-        elif room.has_room is None:
+        elif room.has_room is None or (has_room is None and are_too_few_for_a_yes(passed)):
             reason = _TOO_FEW_TRIALS
         elif has_room is None:
             caveats = [*own.against(room.has_room), *claims.against(room.has_room)]

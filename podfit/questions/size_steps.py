@@ -13,7 +13,7 @@ from podfit.output.protocols import AnswerData
 from podfit.output.text import counted
 from podfit.questions.size_policies import PolicyCosts
 from podfit.questions.size_rollouts import RolloutRoom
-from podfit.solver.losses.outcomes import MOST_TRIALS
+from podfit.solver.evidence import AMPLE_TRIALS
 
 _WAYS_TO_SAVE = {
     "steered": "ask again with `--policy steered`, which patches the workloads",
@@ -44,7 +44,7 @@ def next_steps(
             f"to save about {costs.by_month(saving.amount)} ({saving.part:.0%}), let kube-scheduler bind the pending "
             "pods that today's nodes have room for, and ask again with a new dump: they then keep off the new nodes"
         )
-    if tried and not tried.evidence.proved and tried.evidence.trials < MOST_TRIALS:
+    if tried and not tried.evidence.proved and tried.evidence.trials < AMPLE_TRIALS:
         trials = counted(tried.evidence.trials, "trial")
         yield f"for a surer answer, ask again with a longer `--time-limit`: this fleet had only {trials}"
     for policy, way in _WAYS_TO_SAVE.items():

@@ -10,7 +10,7 @@ from podfit.output.money import Money
 from podfit.output.text import counted
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_policies import PolicyCosts
-from podfit.solver.losses.outcomes import MOST_TRIALS
+from podfit.solver.evidence import AMPLE_TRIALS
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ class FleetVerdict:
             return "kube-scheduler places every pod in whatever order they arrive."
         losses = f", and brought them back after the loss of a {found.survive}," if found.survive else ""
         sentence = f"kube-scheduler placed every pod{losses} in each of {counted(evidence.trials, 'order')} of arrival"
-        if evidence.trials < MOST_TRIALS:
-            return f"{sentence}; a longer time limit would allow the usual {MOST_TRIALS} or more."
+        if evidence.trials < AMPLE_TRIALS:
+            return f"{sentence}; a longer time limit would allow the usual {AMPLE_TRIALS} or more."
         return f"{sentence}."
 
     def _steering_saves(self) -> str:

@@ -95,7 +95,7 @@ class SizedForWait(Answer):
         self.price_period = self._money.period
         self.monthly_cost = self._money.monthly(self.cost)
         self.fits = found.holds
-        self.trials = len(chosen.replays) - 1 if chosen else 0
+        self.trials = chosen.trials if chosen else 0
         self.failed_trials = 0
         fleet = found.fleet
         offering_of = fleet.offerings.listed(fleet.counts)

@@ -14,6 +14,7 @@ from podfit.encoding.model import Snapshot
 from podfit.encoding.queues import Queues
 from podfit.questions.size_tables import PricedFleet
 from podfit.simulation.caveats import OF_WAITS_ALONE
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.queues.templates import as_decided
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import Replay, Replayer
@@ -28,6 +29,11 @@ _OF_ORDER = ("queue-order", "queue-reclaim", "queue-room", "queue-shares", *OF_W
 class ReplayedFleet:
     fleet: PricedFleet
     replays: list[Replay]
+
+    @property
+    def trials(self) -> int:
+        """All replays but the first, which breaks no tie at random."""
+        return len(self.replays) - 1
 
     @property
     def worst(self) -> Replay:
@@ -56,8 +62,8 @@ class WaitFindings:
         self.curve = sorted(replayed, key=lambda each: (each.fleet.cost, each.fleet.nodes))
         """Every fleet that was replayed, the cheapest first."""
         meeting = [each for each in self.curve if each.worst.meets]
-        self.chosen = min(meeting, key=lambda each: len(each.replays) == 1, default=None)
-        """The cheapest that meets the target and has had a trial or, failing that, the cheapest that meets it."""
+        self.chosen = min(meeting, key=lambda each: -min(each.trials, TRIALS_FOR_A_YES), default=None)
+        """The cheapest that meets the target in enough trials or, failing that, the one that has in the most."""
         self.closest = self.chosen or min(self.curve, key=lambda each: each.worst.shortfall, default=None)
         """The chosen fleet, or else the one that came closest."""
         self.fleet = self.chosen.fleet if self.chosen else PricedFleet(offerings, np.zeros(len(offerings), np.int64))
@@ -75,7 +81,7 @@ class WaitFindings:
     def holds(self) -> bool | None:
         """A fleet that has had no trial may have met the target by luck."""
         if self.chosen:
-            return True if len(self.chosen.replays) > 1 else None
+            return True if self.chosen.trials else None
         return False if self.never_fitting or self.shortage or self.never_gets_quota else None
 
     @property
@@ -107,7 +113,7 @@ class WaitFindings:
         met = [each for each in self._caveats_of_replays() if each.id not in known]
         return Findings(
             shown=self.holds,
-            scopes=[replace(scope, met=met)],
+            scopes=[replace(scope, met=met, passed_trials=self.chosen.trials if self.chosen else 0)],
             assumed=assumed,
             value=self.fleet.cost if self.chosen else None,
             bound=self.bound,

@@ -29,8 +29,8 @@ from podfit.runbooks.steps import Runbook
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.displacement import is_untested
-from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.upgrades.blockers import BlockerKind
 from podfit.solver.upgrades.checks import ENOUGH_TRIALS
 from podfit.solver.upgrades.outcome import UpgradeOutcome
@@ -215,8 +215,10 @@ class Upgrade(RunbookAnswer):
             met.append(caveat("volume-topology", *doubted))
         if self._plan and self._outcome.running.placed and self._plan.layouts < LEAST_TRIALS:
             met.append(caveat("few-layouts"))
-        rests_on_trials = bool(self._plan and self._plan.trials)
-        return Scope(snapshot, templates, evicts=True, adds_nodes=True, scores=rests_on_trials, met=met)
+        trials = self._plan.trials if self._plan else 0
+        return Scope(
+            snapshot, templates, evicts=True, adds_nodes=True, scores=trials > 0, met=met, passed_trials=trials
+        )
 
     def _blocker_rows(self, cures: Sequence[UpgradeCure]) -> Iterator[tuple[Any, ...]]:
         snapshot = self._upgraded.snapshot

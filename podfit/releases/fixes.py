@@ -19,7 +19,8 @@ from podfit.releases.remedies import (
 from podfit.releases.trial_results import RolloutTrial
 from podfit.releases.trials import RolloutTrials
 from podfit.solver.budget import Budget
-from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
+from podfit.solver.evidence import LEAST_TRIALS
+from podfit.solver.losses.outcomes import MOST_TRIALS
 
 _REMEDIES: tuple[type[RolloutRemedy], ...] = (UncordonedNodes, OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20

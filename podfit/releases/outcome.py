@@ -8,17 +8,16 @@ from functools import partial
 from typing import NamedTuple
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.model import Snapshot
 from podfit.releases.release import Release
 from podfit.releases.trial_results import BystanderFindings, RolloutTrial
 from podfit.releases.trials import RolloutTrials
 from podfit.solver.budget import Budget
-from podfit.solver.losses.outcomes import LEAST_TRIALS, MOST_TRIALS
+from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
+from podfit.solver.losses.outcomes import MOST_TRIALS
 from podfit.solver.parallel import free_cores, side_by_side
 
-ENOUGH_PASSES = 10
-"""A yes with no proof needs so many trials. A release that sticks one time in three passes three in 30% of all runs."""
 _SECONDS_WORTH_A_FORK = 0.1
 _ENOUGH_FAILURES = 20
 """No more trials are made of a release that has failed so many and passed another."""
@@ -41,15 +40,13 @@ class RolloutOutcome:
         return len(self.trials) < LEAST_TRIALS and not self.is_proved
 
     @property
-    def has_too_few_passes(self) -> bool:
-        """Whether a yes would rest on little."""
-        return len(self.trials) < ENOUGH_PASSES and not (self.is_proved or self.failed)
+    def passes(self) -> int:
+        """How many trials a yes rests on; 0 if there is a proof, or no yes."""
+        return 0 if self.is_proved or self.failed or self.has_too_few_trials else len(self.trials)
 
     def caveats(self, fixed: Sequence[Caveat]) -> list[Caveat]:
         """Those of the `fixed` ones, and of other workloads' pods, that bear on these trials."""
         found = [*fixed, *(each for findings in self.findings for each in findings.caveats)]
-        if self.has_too_few_passes and not self.has_too_few_trials:
-            found.append(caveat("few-trials"))
         preempts = any(each.has_preempted for each in self.findings)
         return Snapshot(caveats=tuple(found)).caveats_for(
             (), removes_pods=True, preempts=preempts, judges_workloads=False, scores=True
@@ -130,7 +127,7 @@ def _more_trials(
             break
         within = if_failing if failures else if_passing
         budget.report(f"trial {made + 1}")
-        is_few = made < (LEAST_TRIALS if failures else ENOUGH_PASSES)
+        is_few = made < (LEAST_TRIALS if failures else TRIALS_FOR_A_YES)
         trial = trials.run(release, number, budget if is_few else within)
         if trial is None:
             break

@@ -26,8 +26,8 @@ from podfit.releases.trials import RolloutTrials
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.workloads.updates import ROLLING_KINDS, UpdateStrategy, update_strategy
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.losses.layouts import random_layout
-from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.prepared import Prepared
 
 _MOST_LAYOUTS = 21
@@ -107,7 +107,7 @@ def room_for_restarts(cluster: Cluster, budget: Budget, seed: int) -> list[Resta
                 if room.key in near_quota or not _count(room, layout, budget):
                     to_roll.append((room, layout))
         for room, layout in to_roll:
-            for _ in range(LEAST_TRIALS if layout.is_the_only_one else 1):
+            for _ in range(TRIALS_FOR_A_YES if layout.is_the_only_one else 1):
                 _roll(room, layout, budget)
         undecided = [room for room in undecided if not room.obstacles]
     return rooms

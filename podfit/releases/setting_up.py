@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.owners import owner_of
-from podfit.releases.outcome import ENOUGH_PASSES
 from podfit.releases.release import Release
 from podfit.releases.trials import RolloutTrials
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.steady_workloads import SteadyWorkloads, steady_workloads
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 
 _GRACE_SECONDS = 0.5
 """A small cluster is set up under any limit, since that shows what the release changes and what is refused."""
@@ -57,7 +57,7 @@ class RolloutSetUp:
         pods = self._cluster.snapshot.pods
         rolling = sum(owner_of(pod) in released for pod in pods)
         pending = sum(not pod.node for pod in pods)
-        return self._seconds() + _SECONDS_TO_ROLL_A_POD * (pending + ENOUGH_PASSES * rolling / cores)
+        return self._seconds() + _SECONDS_TO_ROLL_A_POD * (pending + TRIALS_FOR_A_YES * rolling / cores)
 
     def _seconds(self) -> float:
         """Until the steady workloads are known, it is as if all were."""

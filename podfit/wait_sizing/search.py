@@ -19,7 +19,7 @@ from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import OutOfTimeError, Replayer
 from podfit.wait_sizing.target import WaitTarget
 
-_SHARE_BEFORE_TRIALS = 0.65
+_SHARE_BEFORE_TRIALS = 0.55
 _MOST_ESTIMATE_RATIO = 2
 """A fleet for the peak that costs so many times that of the best fleet's types is not tried."""
 _MOST_DOUBLINGS_WITHOUT_GAIN = 2

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.casualties import Casualty
 from podfit.solver.losses.displacement import Displacement
 from podfit.solver.losses.trials import Trial
 
 MOST_TRIALS = 100
-LEAST_TRIALS = 3
-"""Fewer than this say nothing either way."""
 
 
 @dataclass(frozen=True)

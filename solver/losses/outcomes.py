@@ -11,10 +11,11 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.goals import Goal, values_of
 from podfit.solver.local.packing import Packer
 from podfit.solver.losses.displacement import RunningCluster
-from podfit.solver.losses.loss import LEAST_TRIALS, MOST_TRIALS, Loss
+from podfit.solver.losses.loss import MOST_TRIALS, Loss
 from podfit.solver.losses.proofs import LossProofs
 from podfit.solver.losses.spare_nodes import MOST_NEEDED, nodes_needed
 from podfit.solver.losses.trials import Rehearsal
@@ -24,7 +25,7 @@ from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
 
-__all__ = ["LEAST_TRIALS", "MOST_TRIALS", "Loss", "LossSearch"]
+__all__ = ["MOST_TRIALS", "Loss", "LossSearch"]
 
 _ENOUGH_FAILURES = 50
 """No more trials are made of a loss that has failed so many."""
@@ -157,6 +158,9 @@ class LossSearch:
     def _refine(self, trials: int, plans: bool, losses: list[Loss], budget: Budget) -> list[Loss]:
         self._take_trials(losses, min(LEAST_TRIALS, trials), budget.part(0.95))
         _take(losses, "trials", self._with_sample, _fails_with_no_sample, budget.part(0.9), len(losses))
+        for_a_yes = min(TRIALS_FOR_A_YES, trials)
+        more_trials = partial(self._with_trials, for_a_yes)
+        _take(losses, "trials", more_trials, partial(_lacks_passes, for_a_yes), budget.part(0.9), len(losses))
         _take(losses, "the search", self._with_best_plan, lambda loss: plans and loss.room is None, budget.part(0.5), 2)
         beyond_enough = budget.part(0.4)
         for up_to in (5, 10, 30, MOST_TRIALS):
@@ -282,6 +286,10 @@ def _wants_trial(up_to: int, loss: Loss) -> bool:
         return False
     enough_failures = LEAST_TRIALS if loss.impossible and not loss.is_up_to_chance else _ENOUGH_FAILURES
     return loss.trials < up_to and loss.failed_trials < enough_failures
+
+
+def _lacks_passes(up_to: int, loss: Loss) -> bool:
+    return not loss.failed_trials and _wants_trial(up_to, loss)
 
 
 def _may_fail_by_chance(loss: Loss) -> bool:

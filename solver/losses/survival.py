@@ -10,9 +10,10 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.losses.layouts import Layout, OtherLayouts
-from podfit.solver.losses.loss import LEAST_TRIALS, MOST_TRIALS, Loss
+from podfit.solver.losses.loss import MOST_TRIALS, Loss
 from podfit.solver.losses.outcomes import LossSearch
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending

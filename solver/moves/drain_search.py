@@ -11,6 +11,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import AMPLE_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.moves.drain_choices import DrainChoices
 from podfit.solver.moves.drain_limits import DrainLimits, Limit
 from podfit.solver.moves.drain_orders import Order
@@ -18,10 +19,8 @@ from podfit.solver.moves.drain_proposals import DrainProposals
 from podfit.solver.moves.drain_trials import DrainTrials, Played
 from podfit.solver.moves.outages_after import Outcome
 
-LEAST_TRIALS = 20
-"""No plan is given that has passed fewer."""
-AMPLE_TRIALS = 100
-"""Until a plan has passed so many, the time that is left goes to more of them."""
+_FIRST_TRIALS = 2 * TRIALS_FOR_A_YES
+"""No plan is given that has passed fewer. They also choose it from many, of which one may pass by luck."""
 MOST_TRIALS = 1000
 _TRIALS_IN_SEARCH = 300
 _SECONDS_IN_SEARCH = 0.25
@@ -175,7 +174,7 @@ class DrainSearch:
         close_enough = _CLOSE_TO_WHOLE * choices.saving(whole[0])
         for start in whole:
             # A plan that uses all the room may well fail, so it leaves time for a looser one, or for more trials.
-            rounds = AMPLE_TRIALS / LEAST_TRIALS if choices.saving(self._best) > close_enough else 1.5
+            rounds = AMPLE_TRIALS / _FIRST_TRIALS if choices.saving(self._best) > close_enough else 1.5
             self._mend(start, budget, rounds)
         loose = removals[: int(_LOOSE_SHARE_OF_NODES * len(removals))]
         while is_large and budget.left and choices.saving(self._best) <= close_enough:
@@ -209,7 +208,7 @@ class DrainSearch:
         idle = 0.0
         turn = 0
         while idle < most_idle and self._merit(best := self._best) < (self._ideal.saving, -self._ideal.moves):
-            if budget.left <= self._seconds_for(best) * AMPLE_TRIALS / LEAST_TRIALS:
+            if budget.left <= self._seconds_for(best) * AMPLE_TRIALS / _FIRST_TRIALS:
                 return
             turn += 1
             saving = choices.saving(best)
@@ -231,7 +230,7 @@ class DrainSearch:
                 elif saving < self._ideal.saving:
                     idle += 1
                     self._tried.add(kept.tobytes())
-                    played = self._trials.play(kept, Order.FEWEST_SLOTS, LEAST_TRIALS, budget, explain=False)
+                    played = self._trials.play(kept, Order.FEWEST_SLOTS, _FIRST_TRIALS, budget, explain=False)
                     current = kept if played and not played.failed else current
             if self._best is not best:
                 current = self._best
@@ -267,11 +266,11 @@ class DrainSearch:
         first_failure = None
         for order in (each for each in orders if each in distinct):
             before = budget.used
-            played = self._played(kept, order, LEAST_TRIALS, budget, explain and not first_failure)
+            played = self._played(kept, order, _FIRST_TRIALS, budget, explain and not first_failure)
             if played is not None and not played.failed:
                 if steps := self._trials.steps(kept):
                     self._seconds_a_step = (budget.used - before) / steps
-                plan = KubePlan(played.outcome, order, 0 if self._trials.is_certain(kept) else LEAST_TRIALS)
+                plan = KubePlan(played.outcome, order, 0 if self._trials.is_certain(kept) else _FIRST_TRIALS)
                 plan, failure = self._tried_further(plan, _TRIALS_IN_SEARCH, _SECONDS_IN_SEARCH, budget)
                 if failure is None:
                     self._passed.append(plan)
@@ -289,7 +288,7 @@ class DrainSearch:
         played = self._trials.play(kept, order, trials, budget, explain=explain)
         if played is None or played.failed:
             return played
-        return self._trials.through_outages(played.outcome, LEAST_TRIALS, budget)
+        return self._trials.through_outages(played.outcome, _FIRST_TRIALS, budget)
 
     def _tried_further(
         self, plan: KubePlan, most: int, seconds: float, budget: Budget
@@ -297,11 +296,11 @@ class DrainSearch:
         """The plan with up to `most` more trials, as far as they are likely to end in the time; and any that failed."""
         kept = plan.outcome.kept
         enough = budget.part(most=seconds)
-        seconds_a_trial = max(self._seconds_for(kept) / LEAST_TRIALS, 1e-9)
+        seconds_a_trial = max(self._seconds_for(kept) / _FIRST_TRIALS, 1e-9)
         most += plan.trials
         while plan.trials:
             size = int(min(most - plan.trials, self._trials.best_batch, 0.9 * enough.left / seconds_a_trial))
-            if size < LEAST_TRIALS // 2:
+            if size < _FIRST_TRIALS // 2:
                 break
             before = budget.used
             played = self._played(kept, plan.order, size, budget, explain=True)
@@ -316,7 +315,7 @@ class DrainSearch:
         while self._passed:
             budget.report("the kube policy: the last trials")
             first = self._passed[-1]
-            lacking = max(AMPLE_TRIALS - first.trials, 0) / LEAST_TRIALS
+            lacking = max(AMPLE_TRIALS - first.trials, 0) / _FIRST_TRIALS
             seconds = _SECONDS_TO_CONFIRM + lacking * self._seconds_for(first.outcome.kept)
             plan = first
             failure = self._trials.through_outages(first.outcome, AMPLE_TRIALS, budget)

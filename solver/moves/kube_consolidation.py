@@ -12,13 +12,14 @@ from podfit.encoding.disruption import Pin
 from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.owners import Owner
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import AMPLE_TRIALS
 from podfit.solver.losses.displacement import LossTerms, RunningCluster, is_untested, with_foreseen_pods
 from podfit.solver.moves.consolidation import Consolidated
 from podfit.solver.moves.consolidation_setup import ConsolidationSetup, Offer
 from podfit.solver.moves.drain_choices import DrainChoices, SavingTerms
 from podfit.solver.moves.drain_limits import DrainLimits, Limit, zone_keepers
 from podfit.solver.moves.drain_orders import PodOrders
-from podfit.solver.moves.drain_search import AMPLE_TRIALS, Best, DrainSearch
+from podfit.solver.moves.drain_search import Best, DrainSearch
 from podfit.solver.moves.drain_trials import DrainTrials
 from podfit.solver.moves.outages_after import Outage, Outages, Outcome
 from podfit.solver.moves.pending_needs import PendingNeeds

@@ -16,6 +16,7 @@ from podfit.encoding.node_loss import Fate, NodeLoss
 from podfit.encoding.provisioning import with_pods_bound
 from podfit.encoding.spec import PodSpec
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_foreseen_pods
 from podfit.solver.moves.clearing import DirectMoves
 from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
@@ -25,8 +26,6 @@ from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
 
-LEAST_TRIALS = 8
-"""Steps are never given on fewer unseen trials than this."""
 _UNSEEN_BATCHES = (25, 75)
 """The second is played only if no trial of the first has failed."""
 _CHOOSING_TRIALS = 8
@@ -126,7 +125,7 @@ class ScheduledRoomSearch:
         for _ in range(_MOST_ROUNDS):
             self._failures = []
             room = self._round(best, budget)
-            if found is None or (room and room.unseen >= LEAST_TRIALS and room.tried.merit > found.tried.merit):
+            if found is None or (room and room.unseen >= TRIALS_FOR_A_YES and room.tried.merit > found.tried.merit):
                 found = room
             if not self._failures or not budget.left:
                 break
@@ -250,10 +249,10 @@ class ScheduledRoomSearch:
             budget.report("unseen trials")
             for version in versions[:0:-1][:2]:
                 unseen = self._in_unseen_trials(version, budget.part(0.6), strict=True)
-                if unseen and unseen.unseen >= LEAST_TRIALS:
+                if unseen and unseen.unseen >= TRIALS_FOR_A_YES:
                     return unseen
             unseen = self._in_unseen_trials(tried, budget.part(0.8), strict=False)
-            if unseen and unseen.unseen >= LEAST_TRIALS:
+            if unseen and unseen.unseen >= TRIALS_FOR_A_YES:
                 if not unseen.failed:
                     return unseen
                 confirmed.append(unseen)

@@ -15,8 +15,8 @@ from podfit.encoding.offerings import Offerings
 from podfit.encoding.resources import LARGEST, POD_SLOT
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.losses.displacement import RunningCluster, with_foreseen_pods
-from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.parallel import free_cores, side_by_side
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, Problem
@@ -191,7 +191,7 @@ class FleetTrials:
         while not results.proved and not results.failed and results.trials < trials:
             # Small batches come first, so that the time never runs out with nothing to show.
             wanted = min(batch, trials - results.trials, max(4 * results.trials, batch // 3, LEAST_TRIALS))
-            within = reserve if reserve and results.trials < LEAST_TRIALS else budget
+            within = reserve if reserve and results.trials < TRIALS_FOR_A_YES else budget
             if within.left <= least_left:
                 break
             # The first trial builds the rules of the pending pods, which the processes of later ones then share.
@@ -206,7 +206,7 @@ class FleetTrials:
                 break
             seconds = (within.used - started) / batches
             # A long trial that cannot end is not begun, so that the time goes to what comes next.
-            least_left = 0.8 * seconds if batch == 1 and results.trials >= LEAST_TRIALS else 0
+            least_left = 0.8 * seconds if batch == 1 and results.trials >= TRIALS_FOR_A_YES else 0
         return results
 
     def _on_all_cores(

@@ -9,7 +9,7 @@ import numpy as np
 from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.owners import Owner, owner_of
 from podfit.solver.budget import Budget
-from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.sizing.domain_spares import DomainSpares
 from podfit.solver.sizing.fleet_trials import FleetTrials
 from podfit.solver.sizing.hopeless import RULE_TRIALS, HopelessWorkloads

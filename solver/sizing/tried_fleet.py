@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from podfit.encoding.arrays import Ints
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.owners import Owner
-from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.steering.rules import Steering
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.layouts import random_layout
-from podfit.solver.losses.outcomes import LEAST_TRIALS
 from podfit.solver.prepared import Prepared
 from podfit.solver.upgrades.blockers import Blocker, find_blockers
 from podfit.solver.upgrades.outcome import UpgradeOutcome

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from podfit.solver.budget import Budget
-from podfit.solver.losses.outcomes import LEAST_TRIALS
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending
 from podfit.solver.upgrades.blockers import find_blockers
@@ -124,7 +124,7 @@ class UpgradeSearch:
         """Every replacement joins, and then every old node is drained. No pod moves twice."""
         every = tuple(range(len(self._cluster.old)))
         if self._most_surge == len(every) and self._cluster.is_control_plane.sum() < 2:
-            self._checks.check((PlannedWave(every, every),), budget, LEAST_TRIALS)
+            self._checks.check((PlannedWave(every, every),), budget, TRIALS_FOR_A_YES)
 
     def _search(self, budget: Budget, any_plan: bool) -> None:
         """For plans whose every wave rests on trials."""

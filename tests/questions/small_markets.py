@@ -131,7 +131,9 @@ class WithDaemonSets(Market):
 
     def new_node(self, name, row, zone):
         objects = super().new_node(name, row, zone)
-        return [*objects, build.pod(f"agent-{name}", node=name, **self.fields)] if row["name"] in self.types else objects
+        return (
+            [*objects, build.pod(f"agent-{name}", node=name, **self.fields)] if row["name"] in self.types else objects
+        )
 
 
 class WithQueueLimit(Market):

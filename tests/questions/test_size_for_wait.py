@@ -23,6 +23,7 @@ STREAM = [{"job": f"j{n}", "gpu": 8, "arrival": 600 * n, "duration": 3600} for n
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch):
     monkeypatch.setattr("podfit.questions.size_for_wait._MOST_TRIALS", 2)
+    monkeypatch.setattr("podfit.solver.evidence.TRIALS_FOR_A_YES", 2)
 
 
 def size(pods, catalog=G8, **options):
