@@ -62,6 +62,7 @@ def _before_buying(answer: AnswerData, conclusion: bool | None) -> list[str]:
     """What stands between the answer and a yes."""
     steps = []
     open_caveats = dict.fromkeys(row["id"] for row in answer.tables["caveats"].rows() if not row["assumed"])
+    open_caveats.pop("few-trials", None)
     if open_caveats and not conclusion:
         steps.append(f"supply what the caveats name ({listing(open_caveats)}), or accept them with `--assume`")
     if unplaced := sum(reason != Reason.NOT_TRIED for reason in answer.tables["unplaced"].columns["reason"]):

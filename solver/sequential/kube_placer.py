@@ -10,6 +10,7 @@ from podfit.encoding.rules.volumes import Attachment
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.sequential import plain_runs
+from podfit.solver.sequential.plain_rules import PlainRuleReader
 from podfit.solver.sequential.runs import KubeRanking, Placer
 
 AWAY_FROM_DISK = (
@@ -49,13 +50,14 @@ class KubePlacer(Placer):
     is not enough, since scores shift with every pod and a large cluster has only some of its nodes scored.
     """
 
-    def __init__(self, state: State, ties: Ints, budget: Budget) -> None:
+    def __init__(self, state: State, ties: Ints, budget: Budget, reader: PlainRuleReader | None = None) -> None:
+        """Placers on one encoding save time by sharing a `reader`."""
         super().__init__(state, KubeRanking(), ties, budget)
         self.away_from_disk: set[int] = set()
         """The signatures of which a pod may have been bound away from its disk. No more of their pods are placed,
         since a bound pod gets no second attempt."""
         is_large = plain_runs.LEAST_NODES <= len(ties) <= plain_runs.MOST_NODES
-        self._plain_runs = plain_runs.PlainRuns(state) if is_large else None
+        self._plain_runs = plain_runs.PlainRuns(state, reader) if is_large else None
 
     def place(self, signature: int, count: int, within: Bools | None = None) -> Bindings:
         if not self._is_watched(signature):

@@ -14,6 +14,7 @@ from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.problem import NOWHERE, Problem
 from podfit.solver.sequential.parallel_states import ParallelStates
+from podfit.solver.sequential.plain_rules import PlainRuleReader
 from podfit.solver.sequential.randomised import JoiningNodes, JoiningRanking, RandomPlacer, arrival_order
 from podfit.solver.sequential.rule_tables import RuleTables, can_tabulate
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
@@ -59,6 +60,7 @@ class OrderTrials:
         self.problem = problem
         self._placed = [*np.flatnonzero(problem.asked).tolist(), *later]
         self._counted = counted
+        self._reader = PlainRuleReader(problem.encoding)
 
     @cached_property
     def _tables(self) -> RuleTables | None:
@@ -76,6 +78,12 @@ class OrderTrials:
             return 1
         nodes = max(int(np.count_nonzero(start.present)), 1)
         return max(min(_BEST_BATCH_CELLS, _MOST_BATCH_COUNTS // (len(self._tables.counters) + 1)) // nodes, 2)
+
+    def build_rules(self, budget: Budget) -> None:
+        """Those of the queue's pods, which the first trial would build. Processes that are forked later share them."""
+        for signature in np.flatnonzero(self.problem.asked).tolist():
+            if budget.left:
+                self._reader.of(signature)
 
     def can_run_in_parallel(self) -> bool:
         return self._is_parallel(self.problem.start) and self._tables is not None
@@ -135,7 +143,7 @@ class OrderTrials:
             problem = Problem(start, problem.queue, problem.gangs, quotas=problem.quotas)
         plans = []
         for trial, queue in enumerate(queues):
-            placer = RandomPlacer(start.copy(), random, budget, samples=True)
+            placer = RandomPlacer(start.copy(), random, budget, samples=True, reader=self._reader)
             if joining:
                 placer.ranking = JoiningRanking(joining._replace(turn=joining.turn[trial]))
             runs = runs_of(queue)

@@ -112,6 +112,8 @@ class PlainRuleReader:
                     return None
                 if any(each.by_host != each.counter.topology.per_node for each in scorer.constraints):
                     return None
+                if len({each.by_host for each in scorer.constraints}) < len(scorer.constraints):
+                    return None
             else:
                 return None
         return [counter for scorer in (plain.spread, plain.affinity) if scorer for counter in scorer.counters]

@@ -40,12 +40,15 @@ class _PodLoad:
     def first(self, nodes: Ints) -> Ints:
         """Of the first pod on each of the nodes. Floats are exact here, and several times as quick to divide."""
         capacity = self._capacity.take(nodes, axis=1)
-        left = self._state.scoring_free.T.take(nodes, axis=1) - np.array(self._incoming, float)[:, None]
+        left = self._state.scoring_free.T.take(nodes, axis=1).astype(float)
+        _add_to_rows(left, -self._incoming[0], -self._incoming[1])
         percent = np.floor(np.maximum(left, 0) * 100 / capacity)
         score = np.floor((percent[0] + percent[1]) * 0.5) * self._weights.fit_weight
         if self._balance_weight:
-            used = capacity - self._state.free.T[:2].take(nodes, axis=1)
-            balance = _balances((used + np.array(self.demand[:2], float)[:, None]) / capacity)
+            used = capacity - self._state.free.T[:2].take(nodes, axis=1).astype(float)
+            with_pod = used.copy()
+            _add_to_rows(with_pod, self.demand[0], self.demand[1])
+            balance = _balances(with_pod / capacity)
             if self._weights.scores_change_in_balance:
                 balance = 50 + np.floor((50 + balance - _balances(used / capacity)) * 0.5)
             score += balance * self._balance_weight
@@ -70,6 +73,11 @@ class _PodLoad:
         return int(score + balance * self._balance_weight)
 
 
+def _add_to_rows(amounts: Floats, cpu: int, memory: int) -> None:
+    amounts[0] += float(cpu)
+    amounts[1] += float(memory)
+
+
 def _balances(fractions: Floats) -> Floats:
     np.minimum(fractions, 1, out=fractions)
     scores: Floats = np.floor((1 - np.abs((fractions[0] - fractions[1]) / 2)) * 100)
@@ -80,15 +88,25 @@ def _balance(cpu: float, memory: float) -> int:
     return int((1 - abs((min(cpu, 1) - min(memory, 1)) / 2)) * 100)
 
 
+def _has_room(free: list[int], requests: list[tuple[int, int]], pods: int) -> bool:
+    """`requests` has the column and the amount of each resource that a pod needs."""
+    for column, amount in requests:  # noqa: SIM110  (a generator takes three times as long)
+        if free[column] < pods * amount:
+            return False
+    return True
+
+
 class _HostGroup:
     """The feasible nodes of one zone that have one number of counted pods."""
 
-    __slots__ = ("heap", "on_host", "size", "zone")
+    __slots__ = ("heap", "on_host", "size", "spread", "zone")
 
     def __init__(self, zone: int, on_host: int, size: int, heap: list[int]) -> None:
         self.zone = zone
         self.on_host = on_host
         self.size = size
+        self.spread = 0
+        """The spread scorer's raw score for the pod at hand."""
         self.heap = heap
         """For each node that could be picked: minus its rank times the number of nodes, less its tie-break."""
 
@@ -98,21 +116,36 @@ class _ZoneCounts:
 
     def __init__(self, state: State, rules: PlainRules) -> None:
         self._rules = rules
-        self._added = [0] * MOST_ZONES
-        self._spread = [
-            (None if each.by_host else state.tally(each.counter).tolist(), each.max_skew - 1)
-            for each in (rules.spread.constraints if rules.spread else ())
-        ]
-        terms = rules.affinity.terms if rules.affinity else ()
-        self._host_pull = sum(weight for counter, weight in terms if counter.topology.per_node)
-        self._zone_pull = [(state.tally(each).tolist(), weight) for each, weight in terms if not each.topology.per_node]
+        self._span = len(state.present)
+        self._host_base: int | None = None
+        """What the spread scorer's constraint over hosts adds to each count; None if it has none."""
+        self._zone_base: int | None = None
+        self._spread_in_zone = [0] * MOST_ZONES
+        for each in rules.spread.constraints if rules.spread else ():
+            if each.by_host:
+                self._host_base = each.max_skew - 1
+            else:
+                self._zone_base = each.max_skew - 1
+                self._spread_in_zone = state.tally(each.counter).tolist()
+        self._host_pull = 0
+        self._pull_of_a_pod = 0
+        """On its zone."""
+        self._zone_pull = [0] * MOST_ZONES
+        for counter, weight in rules.affinity.terms if rules.affinity else ():
+            if counter.topology.per_node:
+                self._host_pull += weight
+                continue
+            self._pull_of_a_pod += weight
+            for zone, pods in enumerate(state.tally(counter)[:-1].tolist()):
+                self._zone_pull[zone] += weight * pods
         if skew := rules.skew:
             self._in_zone = state.tally(skew.counter).tolist()
             live = state.live_domains(skew.counter.topology).tolist()
             self._live = live if len(live) >= skew.min_domains else []
 
     def count(self, zone: int) -> None:
-        self._added[zone] += 1
+        self._spread_in_zone[zone] += 1
+        self._zone_pull[zone] += self._pull_of_a_pod
         if self._rules.skew:
             self._in_zone[zone] += 1
 
@@ -124,47 +157,66 @@ class _ZoneCounts:
         most = min([in_zone[zone] for zone in self._live], default=0) + skew.max_skew - skew.own
         return [group for group in groups if in_zone[group.zone] <= most]
 
-    def best(self, groups: list[_HostGroup], span: int) -> _HostGroup:
-        """The group with the best node. `span` is the number of nodes."""
-        heads = [group.heap[0] for group in groups]
-        if spread := self._rules.spread:
-            raws = self._spread_raws(groups)
-            most = max(*raws, 1)
-            both = most + min(raws)
-            weight = spread.weight * span
-            heads = [head - weight * (100 * (both - raw) // most) for head, raw in zip(heads, raws, strict=True)]
-        if affinity := self._rules.affinity:
-            raws = [self._host_pull * group.on_host for group in groups]
-            for tally, pull in self._zone_pull:
-                counts = [tally[group.zone] + self._added[group.zone] for group in groups]
-                raws = [raw + pull * count for raw, count in zip(raws, counts, strict=True)]
-            least = min(raws)
-            if extent := max(raws) - least:
-                weight = affinity.weight * span
-                scores = [int(100 * ((raw - least) / extent)) for raw in raws]
-                heads = [head - weight * score for head, score in zip(heads, scores, strict=True)]
-        return groups[heads.index(min(heads))]
+    def best(self, groups: list[_HostGroup]) -> _HostGroup:
+        """The group with the best node. This runs for each pod, so it has few calls and no comprehension."""
+        spread = self._rules.spread
+        affinity = self._rules.affinity
+        if spread:
+            self._note_spread(groups)
+            least = most = groups[0].spread
+            for group in groups:
+                if group.spread < least:
+                    least = group.spread
+                elif group.spread > most:
+                    most = group.spread
+            most = most or 1
+            weight = spread.weight * self._span
+        bonuses = self._affinity_bonuses(groups, affinity.weight) if affinity else None
+        best = groups[0]
+        lowest = None
+        for group in groups:
+            head = group.heap[0]
+            if spread:
+                head -= weight * (100 * (most + least - group.spread) // most)
+            if bonuses:
+                head -= bonuses[group]
+            if lowest is None or head < lowest:
+                lowest = head
+                best = group
+        return best
 
-    def _spread_raws(self, groups: list[_HostGroup]) -> list[int]:
-        added = self._added
-        totals = [0.0] * len(groups)
-        for tally, base in self._spread:
-            if tally is None:
-                weight = math.log(sum([group.size for group in groups]) + 2)
-                costs = [group.on_host * weight + base for group in groups]
-            else:
-                weight = math.log(len({group.zone for group in groups}) + 2)
-                costs = [(tally[group.zone] + added[group.zone]) * weight + base for group in groups]
-            totals = list(map(float.__add__, totals, costs))
-        return [int(total + 0.5) for total in totals]
+    def _note_spread(self, groups: list[_HostGroup]) -> None:
+        nodes = 0
+        zones = 0
+        for group in groups:
+            nodes += group.size
+            zones |= 1 << group.zone
+        host_weight = 0 if self._host_base is None else math.log(nodes + 2)
+        zone_weight = 0 if self._zone_base is None else math.log(zones.bit_count() + 2)
+        host_base = self._host_base or 0
+        zone_base = self._zone_base or 0
+        in_zone = self._spread_in_zone
+        for group in groups:
+            by_zone = in_zone[group.zone] * zone_weight + zone_base
+            group.spread = int(group.on_host * host_weight + host_base + by_zone + 0.5)
+
+    def _affinity_bonuses(self, groups: list[_HostGroup], weight: int) -> dict[_HostGroup, int] | None:
+        """None if they are all the same."""
+        raws = [self._host_pull * group.on_host + self._zone_pull[group.zone] for group in groups]
+        least = min(raws)
+        extent = max(raws) - least
+        if not extent:
+            return None
+        weight *= self._span
+        return {group: weight * int(100 * ((raw - least) / extent)) for group, raw in zip(groups, raws, strict=True)}
 
 
 class PlainRuns:
     """Finds the nodes for runs of equal pods in one state, which it reads and does not change."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, reader: PlainRuleReader | None = None) -> None:
         self._state = state
-        self._reader = PlainRuleReader(state.encoding)
+        self._reader = reader or PlainRuleReader(state.encoding)
         self._capacity: Floats = np.ascontiguousarray(state.encoding.resources.allocatable[:, :2].T, float)
         self._numbers = np.arange(len(state.present))
 
@@ -205,7 +257,7 @@ class PlainRuns:
         taken: dict[int, int] = {}
         picks: list[int] = []
         while passing := counts.passing(groups):
-            group = counts.best(passing, span) if len(passing) > 1 else passing[0]
+            group = counts.best(passing) if len(passing) > 1 else passing[0]
             tie = -heapq.heappop(group.heap) % span
             node = node_of_tie.item(tie)
             picks.append(node)
@@ -217,7 +269,7 @@ class PlainRuns:
                 groups.remove(group)
             earlier = taken[node] = taken.get(node, 0) + 1
             free = state.free[node].tolist()
-            if rules.one_per_node or any(free[column] < (earlier + 1) * amount for column, amount in requests):
+            if rules.one_per_node or not _has_room(free, requests, earlier + 1):
                 continue
             key = group.zone, group.on_host + bool(rules.by_host)
             if key not in known:

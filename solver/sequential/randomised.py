@@ -11,6 +11,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.sequential.kube_placer import KubePlacer
+from podfit.solver.sequential.plain_rules import PlainRuleReader
 from podfit.solver.sequential.runs import KubeRanking
 
 ABOVE_ANY_SCORE = 10**6
@@ -67,8 +68,16 @@ class JoiningRanking(KubeRanking):
 class RandomPlacer(KubePlacer):
     """Breaks ties anew for each run of pods. With `samples`, a lone pod is offered only some of the feasible nodes."""
 
-    def __init__(self, state: State, random: np.random.Generator, budget: Budget, *, samples: bool) -> None:
-        super().__init__(state, random.permutation(len(state.present)), budget)
+    def __init__(
+        self,
+        state: State,
+        random: np.random.Generator,
+        budget: Budget,
+        *,
+        samples: bool,
+        reader: PlainRuleReader | None = None,
+    ) -> None:
+        super().__init__(state, random.permutation(len(state.present)), budget, reader)
         self._random = random
         self._ties_twice = np.tile(self.ties, 2)
         nodes = int(np.count_nonzero(state.present | state.closed))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from functools import cached_property, partial
 
@@ -24,6 +25,7 @@ from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS, OrderTrial
 from podfit.solver.sequential.randomised import JoiningNodes
 from podfit.solver.sequential.uncontended import has_ample_room
 from podfit.solver.sizing.outage_trials import OutageTrials
+from podfit.solver.sizing.pace import Pace
 from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.sizing.trial_results import PodLayout, TrialResults
 
@@ -39,6 +41,8 @@ _WORTH_FORKING = 0.08
 """Seconds for a batch of trials."""
 _ROUND_SECONDS = 0.8
 """A core runs batches for about so long before all learn whether one has failed."""
+_SLOW_TRIAL = 0.3
+"""Seconds."""
 _HARD_TRIALS = 2
 _ENDLESS = 1000
 """Times a node's room."""
@@ -128,6 +132,10 @@ class FleetTrials:
         self._hard_orders: defaultdict[int, list[Ints]] = defaultdict(list)
         """The last orders that made a fleet fail, by the length of the queue."""
 
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace.of(self.snapshot, self.terms)
+
     def screen(self, counts: Ints, trials: int, budget: Budget, enough_after: float) -> TrialResults:
         """For a search: first the orders that are likeliest to fail. It ends at a failure, or after those seconds."""
         encoded = self._encoded_for(counts, budget)
@@ -188,6 +196,16 @@ class FleetTrials:
         batch = self._batch_size(encoded, start)
         seconds = 0.0
         least_left = 0.0
+        cores = free_cores(budget)
+        if not results.proved and batch == 1 and cores > 1 and self.pace.trial > _SLOW_TRIAL:
+            # Those that a yes needs take much of the time, so all cores begin at once, and none waits for another.
+            encoded.arrivals.build_rules(reserve or budget)
+            started = budget.used
+            numbers = range(min(TRIALS_FOR_A_YES, trials))
+            for part in self._on_all_cores(encoded, start, numbers, cores, batch, reserve or budget):
+                results.add(part)
+            seconds = (budget.used - started) / math.ceil(len(numbers) / cores)
+            least_left = 0.8 * seconds
         while not results.proved and not results.failed and results.trials < trials:
             # Small batches come first, so that the time never runs out with nothing to show.
             wanted = min(batch, trials - results.trials, max(4 * results.trials, batch // 3, LEAST_TRIALS))
@@ -215,6 +233,7 @@ class FleetTrials:
         """The trials with those numbers. Each core stops at its first batch that has a failure."""
         is_hard = np.isin(encoded.prepared.queued, self.hard_to_place)
         each = -(-len(numbers) // cores)
+        cores = -(-len(numbers) // each)
 
         def run(own: range, random: np.random.Generator, budget: Budget) -> TrialResults:
             self._random = random
@@ -229,7 +248,7 @@ class FleetTrials:
 
         generators = self._random.spawn(cores) if cores > 1 else [self._random]
         tasks = [partial(run, numbers[core * each :][:each], random) for core, random in enumerate(generators)]
-        return [results for results in side_by_side(budget, tasks) if results]
+        return [results for results in side_by_side(budget, tasks, lambda each: each.failed > 0) if results]
 
     def is_proved(self, counts: Ints, budget: Budget) -> bool:
         """Whether there is so much room that any scheduler would place every pod. It says nothing of losses."""

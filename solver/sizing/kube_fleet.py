@@ -10,7 +10,6 @@ from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
 from podfit.solver.sizing.fleet_trials import FleetTrials
 from podfit.solver.sizing.kube_search import KubeFleetSearch
-from podfit.solver.sizing.pace import Pace
 from podfit.solver.sizing.pool_estimates import MANY_PODS, PoolEstimates
 from podfit.solver.sizing.running_search import RunningClusterSearch
 from podfit.solver.sizing.terms import FleetTerms
@@ -41,10 +40,10 @@ def find_kube_fleet(
         A longer budget, which is drawn on only to find and to judge a first fleet.
     """
     reserve = reserve or budget
-    pace = Pace.of(snapshot, terms)
+    trials = FleetTrials(snapshot, offerings, terms, seed)
+    pace = trials.pace
     if not pace.can_encode(reserve):
         return None
-    trials = FleetTrials(snapshot, offerings, terms, seed)
     nothing = np.zeros(len(offerings), np.int64)
     need = np.array([not pod.node and not pod.target for pod in snapshot.pods], float)
     is_large = pace.is_large(reserve) and len(offerings) > 0

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from podfit.encoding.model import Snapshot
 from podfit.encoding.owners import owner_of
 from podfit.encoding.spec import ZONE
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import TRIALS_FOR_A_YES
+from podfit.solver.parallel import free_cores
 from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS
 from podfit.solver.sizing.terms import FleetTerms
 
@@ -48,6 +51,10 @@ class Pace:
     @property
     def trial(self) -> float:
         return self.arrival + self.losses
+
+    def evidence(self, budget: Budget) -> float:
+        """Seconds from the choice of a fleet to the end of the trials that a yes needs, on the budget's cores."""
+        return 2 * self.encoding + math.ceil(TRIALS_FOR_A_YES / free_cores(budget)) * self.trial
 
     def is_large(self, budget: Budget) -> bool:
         """Whether it is a running cluster for which there is time for few trials."""

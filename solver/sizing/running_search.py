@@ -19,6 +19,8 @@ from podfit.solver.sizing.tried_fleet import TriedFleet
 
 _MODEL_SHARE = 0.2
 """Of the time, for making the model's fleet cheaper."""
+_LEAST_MODEL_SHARE = 0.08
+"""The same, if the trials that a yes needs leave less."""
 _FIRST_GROWTH = 0.15
 """The least by which a pool grows once a large fleet has failed. It doubles with each failure."""
 _TRIAL_OVERTIME = 0.6
@@ -31,9 +33,9 @@ _TRIALS_BY_TOTALS = 3
 class RunningClusterSearch(KubeFleetSearch):
     """`FilledFleets` chooses the fleets. In a large cluster its first choice goes straight to the final trials."""
 
-    @cached_property
+    @property
     def _pace(self) -> Pace:
-        return Pace.of(self._trials.snapshot, self._trials.terms)
+        return self._trials.pace
 
     @cached_property
     def _filled(self) -> FilledFleets:
@@ -42,7 +44,9 @@ class RunningClusterSearch(KubeFleetSearch):
     @cached_property
     def _modelled(self) -> Ints | None:
         self._budget.report("a fleet by estimate")
-        return self._filled.cheapest(self._budget.part(_MODEL_SHARE))
+        spare = self._reserve.left - self._pace.evidence(self._reserve)
+        most = max(spare, _LEAST_MODEL_SHARE * self._budget.left) if spare > 0 else np.inf
+        return self._filled.cheapest(self._budget.part(_MODEL_SHARE, most))
 
     def run(self, start: Ints | None) -> TriedFleet | None:
         trials = self._trials
