@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from podfit.arguments import SearchOptions
+from podfit.encoding.model import Snapshot
 from podfit.garbage_collection import rare_collections
 from podfit.output.progress import SearchProgress
 from podfit.solver.budget import Budget
 
 DEFAULT_TIME_LIMIT = 10.0
+_TOLERATED_OVERRUN = 0.8
+"""Seconds. No answer is to be more than one late, and the rest of that is for errors in the estimates."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,54 @@ class Surroundings:
 surroundings: ContextVar[Surroundings | None] = ContextVar("surroundings", default=None)
 
 
+@dataclass(frozen=True)
+class FixedWork:
+    """The work of a question that cannot be cut short. Amounts are multiples of the time to encode the snapshot."""
+
+    snapshot: Snapshot
+    least: float
+    """That of the whole call, if the search has no time at all."""
+    late: float = 0.0
+    """The most that comes on top of the search's budget: before it, in its last step, and in building the answer."""
+
+
+class LimitTooShortError(Exception):
+    """A question's `FixedWork` alone would overrun its limit. `keeps_time_limit` turns this into an answer."""
+
+    def __init__(self, seconds_needed: int) -> None:
+        super().__init__(seconds_needed)
+        self.seconds_needed = seconds_needed
+
+
+def encoding_seconds(snapshot: Snapshot) -> float:
+    """About how long it takes to encode a snapshot and to put its bound pods on their nodes."""
+    templates = len({id(pod.template) for pod in snapshot.pods})
+    return 1e-6 * len(snapshot.pods) + 2e-5 * templates + 1e-5 * len(snapshot.nodes)
+
+
+def _seconds_to_search(options: SearchOptions, fixed_work: FixedWork | None) -> float:
+    """A limit on counted work promises no time by the clock, so it is all the search's."""
+    if fixed_work is None or options.deterministic:
+        return options.time_limit
+    unit = encoding_seconds(fixed_work.snapshot)
+    least = fixed_work.least * unit
+    if least > options.time_limit + _TOLERATED_OVERRUN:
+        raise LimitTooShortError(math.ceil(least))
+    return options.time_limit - max(fixed_work.late * unit - _TOLERATED_OVERRUN, 0)
+
+
 @contextmanager
-def searching(options: SearchOptions) -> Iterator[Budget]:
-    """The budget of a search, whose progress is shown on stderr once it has taken a second."""
+def searching(options: SearchOptions, fixed_work: FixedWork | None = None) -> Iterator[Budget]:
+    """The budget of a search, whose progress is shown on stderr once it has taken a second.
+
+    It ends so much before the limit that the answer is on time, whatever the `fixed_work`.
+    """
+    seconds = _seconds_to_search(options, fixed_work)
     around = surroundings.get() or Surroundings()
     limit = None if options.deterministic else options.time_limit
     with rare_collections(), SearchProgress(limit, around.progress) as line:
         yield Budget(
-            options.time_limit,
+            seconds,
             deterministic=options.deterministic,
             workers=around.workers,
             stop=around.stop,

@@ -14,8 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod, Refusal, Snapshot, workload_name
 from podfit.encoding.node_states import is_down, keeps_evicted_pods
 from podfit.encoding.nominations import with_nominations_honoured
-from podfit.scenarios.admission.observations import Observations, observe
-from podfit.scenarios.admission.origins import Origins
+from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.assembled_cluster import AssembledCluster
 from podfit.scenarios.daemon_set_pods import draft_standing_for
 from podfit.scenarios.device_caveats import eviction_caveats
@@ -64,14 +63,6 @@ class Assembly:
 def assemble(inventory: Inventory, options: Options) -> Assembly:
     """The cluster that the controllers and the API server would make of what was read."""
     return Assembler(inventory, options).run()
-
-
-def observations_of(inventory: Inventory) -> Observations:
-    """What an inventory's pods show of admission."""
-    manifests = list(inventory.manifests())
-    drafts = dict.fromkeys([record.draft for record in inventory.pods()])
-    ownership = Ownership(manifests)
-    return observe(drafts, ownership, Origins(manifests, ownership, drafts))
 
 
 class Assembler(AssembledCluster):

@@ -121,7 +121,7 @@ class Cluster:
 
     @property
     def assembled_parts(self) -> AssembledParts:
-        """What a simulation of it need not work out again."""
+        """What a simulation of it, or a pod that joins it, need not work out again."""
         return self._assembly.parts
 
     def objects(self, kind: str | None = None, group: str | None = None) -> list[Document]:

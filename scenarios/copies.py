@@ -14,7 +14,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.scenarios import merging
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.assembly import Assembler, assemble, observations_of
+from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
@@ -89,7 +89,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
         added.entries.setdefault(shared_object.identity, shared_object)
     added = with_made_objects(added)
     quotas = [each for each in (*whole.manifests(), *added.manifests()) if each.kind == "ResourceQuota"]
-    observed = observations_of(whole)
+    observed = cluster.assembled_parts.observations
     alone = _settings(whole)
     merging.apply(alone, added)
     for quota in quotas:

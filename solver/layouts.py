@@ -62,7 +62,7 @@ def layout_violation(problem: Problem, layout: Bindings) -> str | None:
     kept = surviving.counts(len(problem.running))
     if any(minimum.broken(kept) for minimum in rules.gang_minimums):
         return "leaves a gang running below its minimum"
-    if any((problem.running - kept)[limit.signatures].sum() > limit.most for limit in rules.limits):
+    if not rules.allows(problem.running - kept):
         return "evicts more pods than are allowed"
     if rules.indirect.signatures[layout.signature[indirect_victims(problem, layout)]].sum() > rules.indirect.most:
         return "evicts a pod for one that may not preempt it"

@@ -41,6 +41,12 @@ class EvictionRules:
     indirect: EvictionLimit
     """Limits the victims for which no pod that may preempt them comes to their node, or to a node of their gang."""
 
+    def allows(self, evicted: Ints) -> bool:
+        """Whether that many pods of each signature may be evicted under the `limits`."""
+        signatures = np.flatnonzero(evicted)
+        counts = evicted[signatures]
+        return all(counts @ limit.signatures[signatures] <= limit.most for limit in self.limits)
+
 
 @dataclass(frozen=True)
 class MovablePods:

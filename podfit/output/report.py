@@ -87,7 +87,7 @@ def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
     parts = list(answer.summary())
     overview = answer.overview()
     body = [f"<h1>{markup.escaped(QUESTIONS[answer.question].sentence)}</h1>"]
-    plots = list(charts_of(answer.question))
+    plots = answer.plots
     if overview:
         body += _overview(answer, overview)
         of_topics = (part for topic in overview.topics for part in topic.parts)

@@ -25,7 +25,7 @@ class Table:
         return Table(schema, list(zip(*rows, strict=True)) or [()] * len(schema))
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter(self.columns.values()), ()))
 
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = [{} for _ in range(len(self))]

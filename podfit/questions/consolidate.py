@@ -26,11 +26,12 @@ from podfit.questions.consolidate_plans import NodeCosts, SavingPlan, kube_plan,
 from podfit.questions.node_market import NodeMarket
 from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.allowed_kinds import without_burstable
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.prices import common_unit
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.domains import LABEL_OF_LOSS
 from podfit.solver.moves.consolidation import Consolidated, find_consolidation
@@ -41,6 +42,7 @@ from podfit.solver.moves.savings import SHARE_OF_KUBE, SHARE_OF_PACKING, find_sa
 from podfit.solver.prepared import Prepared
 
 
+@keeps_time_limit
 def consolidate(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -139,7 +141,7 @@ def consolidate(
             offerings = without_burstable(offers.offerings, snapshot.nodes, notes)
     costs = NodeCosts(_prices(snapshot.nodes, known, catalog is not None, notes), offerings, len(snapshot.nodes))
     uncreated = {pod.name for pod in snapshot.pods if not pod.node} - cluster.inventory.entries.keys()
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=5, late=3)) as budget:
         prepared = Prepared(snapshot)
         setup = ConsolidationSetup(prepared, np.array(costs.scaled, np.int64), offerings, options.seed, assumed)
         savings = find_savings(setup, partial(_pack, setup), policy, terms, uncreated, budget)

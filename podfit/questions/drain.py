@@ -20,11 +20,12 @@ from podfit.questions.drain_answer import Drain
 from podfit.questions.drain_cases import cases_worst_first
 from podfit.questions.queueing import through_queues
 from podfit.questions.topology import unknown_label
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.names import find_nodes, short_name
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import LossTerms
 from podfit.solver.losses.domains import failure_domains
@@ -38,6 +39,7 @@ _ANSWER_SECONDS_PER_POD = 2e-5
 _ANSWER_SECONDS_OVER_LIMIT = 0.6
 
 
+@keeps_time_limit
 def drain(
     cluster: Cluster | Source,
     node: str | Sequence[str] = (),
@@ -85,7 +87,7 @@ def drain(
     cluster, _ = through_queues(as_cluster(cluster))
     _refuse_leaving_nodes(cluster, names)
     terms = LossTerms(way, accepted_owners(cluster.snapshot, accept))
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=2.5)) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
         nodes = prepared.encoding.nodes
         lost = _each(nodes, each) if each else _named(nodes, names)

@@ -25,10 +25,11 @@ from podfit.output.text import amount, counted, number
 from podfit.questions.free_devices import FreeDevices, free_devices
 from podfit.questions.queueing import through_queues
 from podfit.questions.topology import Levels, topology_levels
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
 from podfit.solver.running import schedule_pending
 
@@ -59,6 +60,7 @@ class _Request(NamedTuple):
 
 
 @takes_one_input
+@keeps_time_limit
 def fragmentation(
     cluster: Cluster | Source,
     *,
@@ -99,7 +101,7 @@ def fragmentation(
     options = search_options(time_limit, seed, deterministic)
     cluster, _ = through_queues(as_cluster(cluster))
     levels = topology_levels(cluster, level)
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=2.5, late=2)) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
         running = schedule_pending(prepared, budget, options.seed)
     free = _FreeGpus(prepared, running.state, levels, free_devices(prepared, running))

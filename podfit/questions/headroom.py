@@ -28,12 +28,13 @@ from podfit.output.text import counted
 from podfit.questions.growth_answer import RoomToGrow
 from podfit.questions.queueing import through_queues
 from podfit.questions.room_to_grow import room_to_grow
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
 from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.copying import add_copies, min_resources_caveats, with_copies
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies
 from podfit.solver.placement import place_batch
@@ -54,6 +55,7 @@ _MOST_SIGNATURES = 10_000
 """Where rules tell the copies apart, counting stops at this many kinds of pod."""
 
 
+@keeps_time_limit
 def headroom(
     cluster: Cluster | Source,
     add: Source = None,
@@ -107,7 +109,7 @@ def headroom(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster, admitted = through_queues(as_cluster(cluster))
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=5.5, late=3)) as budget:
         offer = _offer_copies(cluster, admitted, read_original(cluster, add))
         count = _count_copies(offer, budget, options.seed)
         partial = PartialStarts()

@@ -29,12 +29,13 @@ from podfit.output.text import counted
 from podfit.questions.plain_worker import plain_worker
 from podfit.questions.queueing import through_queues
 from podfit.questions.topology import Levels, TopologyDomain, topology_levels
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
 from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.copying import add_copies, with_copies
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.gang_size import IN_DOMAIN, MOST_WORKERS, GangSize, GangSizeSearch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
@@ -50,6 +51,7 @@ _LEVELS = {"level": str, "domains": int, "domain": str, "workers": int, "bound":
 _UNDECIDED = "the search"
 
 
+@keeps_time_limit
 def largest_gang(
     cluster: Cluster | Source,
     add: Source = (),
@@ -90,7 +92,7 @@ def largest_gang(
         add = plain_worker(cluster, gpus, notes)
     elif gpus is not None:
         raise InputError("give either the gang (--add) or the GPUs of a worker (--gpus), not both")
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=5.5, late=3)) as budget:
         original = read_original(cluster, add)
         levels = topology_levels(cluster, level, original.pods)
         if not levels.names:

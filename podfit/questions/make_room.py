@@ -17,13 +17,20 @@ from podfit.questions.make_room_answer import By, Disruption, FoundRoom
 from podfit.questions.make_room_plans import bound_as_planned, carried_out, left_to_scheduler
 from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.existence import Existence
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.evidence import TRIALS_FOR_A_YES
-from podfit.solver.moves.making_room import RoomMade, room_by_evicting, room_by_moving
+from podfit.solver.moves.making_room import (
+    RoomMade,
+    may_preempt,
+    room_by_evicting,
+    room_by_moving,
+    some_pod_fits_no_node,
+)
 from podfit.solver.moves.scheduled_room import ScheduledRoomSearch
 from podfit.solver.placement import BatchPlacement, Policy, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
@@ -32,12 +39,14 @@ from podfit.solver.sequential.uncontended import has_ample_room
 __all__ = ["Disruption", "make_room"]
 
 _PLACING_SHARE = 0.25
+_FIRST_TRIAL_SHARE = 0.6
 _SEARCH_SHARE = 0.85
 _SHARE_OF_BEST_PLAN = 0.35
 """Under the kube policy. The steps and their trials have the rest."""
 
 
 @takes_one_input
+@keeps_time_limit
 def make_room(
     cluster: Cluster | Source,
     *,
@@ -74,7 +83,7 @@ def make_room(
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
     cluster, _ = through_queues(as_cluster(cluster))
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=5, late=3)) as budget:
         existence = Existence(cluster)
         pods = enumerate(cluster.snapshot.pods)
         absent = np.array([at for at, pod in pods if not pod.node and not existence.comes_by_itself(pod)], np.int64)
@@ -82,14 +91,19 @@ def make_room(
         prepared = prepare_in_queue_order(cluster.snapshot)
         undisturbed = place_batch(prepared.problem, budget, prefer=None, seed=options.seed, share=_PLACING_SHARE)
         is_ample = _places_all_in_any_order(prepared, undisturbed)
+        is_hopeless = some_pod_fits_no_node(prepared, undisturbed.plan, budget.part(0.1).overtime(0.1))
         steps = None
         scheduled = None
         needs_trials = policy == "kube" and not is_ample
         if needs_trials and budget.left:
             steps = ScheduledRoomSearch(prepared, absent, by == "evicting", assumed, options.seed)
-        victims = steps.possible_victims(budget) if steps and by == "moving" else set()
+        if steps and not steps.plays_first_trial(budget.part(_FIRST_TRIAL_SHARE)):
+            steps = None
+        # Without a trial, it is not known whom kube-scheduler would preempt by itself.
+        knows_victims = steps is not None or not needs_trials or by == "evicting" or not may_preempt(prepared)
+        victims = steps.possible_victims() if steps and by == "moving" and not is_hopeless else set()
         find_best = partial(_best_room, prepared, undisturbed, by, victims, assumed, options.seed)
-        is_changing = steps is not None and steps.changes_by_itself(budget)
+        is_changing = steps is not None and steps.changes_by_itself
         if steps is None:
             room = find_best(budget.part(_SEARCH_SHARE))
         elif is_changing:
@@ -117,7 +131,7 @@ def make_room(
         best=best,
         bound=room.fewest_steps,
         optimal=room.optimal,
-        impossible=room.impossible,
+        impossible=is_hopeless or (room.impossible and knows_victims),
         undisturbed=undisturbed,
         has_ample_room=is_ample,
         is_changing=is_changing,

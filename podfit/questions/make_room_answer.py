@@ -261,8 +261,10 @@ class Disruption(RunbookAnswer):
     def _why_no_steps(self) -> str:
         """If the cluster changes by itself, the steps that were tried are those of another plan than the best."""
         found = self._found
-        if not found.is_tested or (found.is_changing and self.by == "moving"):
+        if not found.is_tested:
             return ""
+        if found.is_changing and self.by == "moving":
+            return " that hold wherever it first puts the pending pods which have room"
         if self.by == "evicting" and not found.plan.refusal:
             return ": replacements of the evicted pods may take the room first, unless you scale their workloads down"
         return f": {found.plan.refusal or 'other pods may take the room first'}"

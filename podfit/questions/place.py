@@ -25,10 +25,11 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
 from podfit.questions.queueing import ADMISSIONS, QueueReport, caveats_of_unplaced, through_queues
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
@@ -51,6 +52,7 @@ _ALL_AT_ONCE = (
 
 
 @takes_one_input
+@keeps_time_limit
 def place(
     cluster: Cluster | Source,
     *,
@@ -94,7 +96,7 @@ def place(
     cluster, admitted = through_queues(as_cluster(cluster))
     planner = policy or "optimal"
     seconds_for_advice = _SHARE_FOR_FIXES * options.time_limit
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=2.5, late=2)) as budget:
         prepared = prepare_in_queue_order(cluster.snapshot)
         maximize = _resource_named(prepared, maximize)
         kept_back = min(_SHARE_FOR_FIXES, _SECONDS_KEPT_FOR_FIXES / options.time_limit) if fixes else 0

@@ -21,12 +21,13 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.questions.growth_answer import GrowthFound, GrowthLimit, RoomToGrow
 from podfit.questions.growth_rate import read_growth_rate
 from podfit.questions.queueing import through_queues
+from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.demand import Demand
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.growth import TODAY, AddedPod, GrownDemand, demand_of, grow, holds_one_disk
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.growth import TRIALS, FailedTrial, GrowthSearch, beyond_own_room, pool_limits
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
@@ -42,6 +43,7 @@ _SECONDS_TO_GROW_POD = 1e-4
 _NEGLIGIBLE_SECONDS = 0.5
 
 
+@keeps_time_limit
 def room_to_grow(
     cluster: Cluster | Source,
     *,
@@ -79,7 +81,7 @@ def room_to_grow(
     rate = read_growth_rate(growth, today)
     cluster = as_cluster(cluster)
     notes: list[str] = []
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=4, late=2)) as budget:
         set_aside = _never_placed(through_queues(cluster, adds_nodes=True)[0].snapshot)
         seconds_to_grow = _SECONDS_TO_GROW_POD * sum(bool(pod.node) for pod in cluster.snapshot.pods)
         found = None

@@ -18,12 +18,13 @@ from podfit.questions.size_answer import Sized
 from podfit.questions.size_findings import FleetFindings
 from podfit.questions.size_for_wait import REPLAYS_TIME_LIMIT, SizedForWait, size_for_wait
 from podfit.questions.size_rollouts import has_time_for_restarts, restarts_on_fleet
+from podfit.questions.untried import keeps_time_limit
 from podfit.releases.room import has_restartable_workloads
 from podfit.releases.surges import surges
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.patching import patch_targets, pods_that_wait
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.simulation.settings import Discipline
 from podfit.solver.losses.domains import LABEL_OF_LOSS
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
@@ -40,6 +41,7 @@ _SECONDS_PER_RUNNING_POD = 4e-6
 """Taken off the time for the search, as the offers before it and the answer after it take about so long."""
 
 
+@keeps_time_limit
 def size(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -178,7 +180,7 @@ def size(
     offerings = offers.offerings
     if survive == "zone" and not all(offering.zone for offering in offerings):
         raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=6 if survive else 3, late=3)) as budget:
         waiting = pods_that_wait(cluster.inventory)
         may_steer = _has_new_workloads(snapshot, waiting)
         targets = patch_targets(cluster.inventory) if may_steer else {}

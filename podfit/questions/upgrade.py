@@ -13,12 +13,13 @@ from podfit.encoding.errors import InputError
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.node_market import NodeMarket
 from podfit.questions.queueing import through_queues
+from podfit.questions.untried import keeps_time_limit
 from podfit.questions.upgrade_answer import Upgrade
 from podfit.questions.upgrade_cures import find_upgrade_cures
 from podfit.questions.upgrade_nodes import chosen_nodes, number_of_nodes
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
-from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
+from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.prepared import prepare_in_queue_order
 from podfit.solver.sizing.cheapest_fleet import holds_its_daemons
 from podfit.solver.upgrades.replacements import like_for_like, of_catalog
@@ -28,6 +29,7 @@ from podfit.solver.upgrades.upgraded_cluster import UpgradeTerms
 __all__ = ["Upgrade", "upgrade"]
 
 
+@keeps_time_limit
 def upgrade(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -99,7 +101,7 @@ def upgrade(
     most_unavailable = number_of_nodes("max_unavailable", max_unavailable, len(nodes))
     if most_surge == 0 and most_unavailable == 0:
         raise InputError("max_surge and max_unavailable: they cannot both be 0, or no node could ever be drained")
-    with searching(options) as budget:
+    with searching(options, FixedWork(cluster.snapshot, least=7.5, late=3)) as budget:
         has_choice_of_types = False
         may_add_nodes = most_surge != 0
         if catalog is None:

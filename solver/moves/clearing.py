@@ -239,6 +239,6 @@ class _Clearing:
             return not len(seating.seat(victims, _RESEATING_PATIENCE, budget))
         evicted = seating.signature[problem.is_running & (seating.node == NOWHERE)]
         gone = np.bincount(evicted, minlength=len(problem.running))
-        if any(gone[limit.signatures].sum() > limit.most for limit in rules.limits):
+        if not rules.allows(gone):
             return False
         return not any(each.broken(problem.running - gone) for each in rules.gang_minimums if not each.expendable)

@@ -18,6 +18,7 @@ from podfit.encoding.disruption import (
     pins_against_evicting,
     pins_against_moving,
 )
+from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
@@ -111,8 +112,9 @@ def room_by_evicting(
     queued = NO_INTS
     admission: list[Goal] = []
     rank_limits: list[tuple[int, EvictionLimit]] = []
+    placed_undisturbed = prepared.pods_of(undisturbed)
     # What the search for the rank before has left.
-    last_pods = prepared.pods_of(undisturbed)
+    last_pods = placed_undisturbed
     last_places = undisturbed
     last_evictions = 0
     last_indirect = NO_INTS
@@ -130,6 +132,9 @@ def room_by_evicting(
         out_of_reach = priority >= rank.preempts_below
         rank_limits = [(below, limit) for below, limit in rank_limits if below >= rank.preempts_below]
         rank_limits.append((rank.preempts_below, EvictionLimit(out_of_reach, last_evictions)))
+        if following and not budget.left:
+            earlier_ranks_optimal = False
+            continue
         pins = pins_against_evicting(encoding, prepared.bound_pods, int(preempts_below.max(initial=_PREEMPTS_NOTHING)))
         may_go = _unpinned(pins) & ~np.isin(prepared.bound_pods, staying)
         evictable = prepared.bound[may_go].counts(len(running))
@@ -141,8 +146,12 @@ def room_by_evicting(
         )
         goals = admission + (_eviction_goals(priority, evictable) if fewest or following else [])
         search = _new_search(prepared, may_go, pending[np.isin(pending, queued)], goals, seed, rules)
-        search.offer(last_pods, last_places, budget.overtime())
-        search.offer(prepared.pods_of(undisturbed), undisturbed, budget.overtime())
+        if last_places is not undisturbed:
+            search.offer(last_pods, last_places, budget.overtime())
+        if np.isin(placed_undisturbed, queued).all():
+            search.offer_plan(placed_undisturbed, undisturbed)
+        else:
+            search.offer(placed_undisturbed, undisturbed, budget.overtime())
         best = search.best
         search_for_room(best, budget.part(0.6 if following else 1))
 
@@ -229,6 +238,18 @@ def _new_search(
     )
     pods = np.concatenate([prepared.bound_pods[may_go], pending])
     return SnapshotSearch(prepared, Incumbent(problem, goals, seed=seed), pods)
+
+
+def some_pod_fits_no_node(prepared: Prepared, plan: Bindings, budget: Budget) -> bool:
+    """Whether a pod that the plan leaves out is found to pass on no node, even with every running pod gone."""
+    empty = State(prepared.encoding)
+    for signature in np.flatnonzero(plan.counts(len(empty.bound)) < prepared.problem.asked).tolist():
+        if not budget.left:
+            break
+        budget.count_arrays(20, len(empty.free))
+        if not empty.copies(signature).any():
+            return True
+    return False
 
 
 def may_preempt(prepared: Prepared, plan: Bindings | None = None) -> bool:

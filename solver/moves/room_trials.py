@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -71,7 +70,6 @@ class RoomTrials:
         self.preempts &= encoding.priority > encoding.priority.min(initial=np.iinfo(np.int64).max)
         self._priorities = np.unique(encoding.priority[cluster.replacement[self.pending]])
         self._at_rest: dict[int, RoomTrial] = {}
-        self.held_below = cache(self._held_below)
 
     def by_priority(self, pods: Sequence[int] | Ints) -> tuple[int, ...]:
         """How many of the pending pods have each priority, the highest first."""
@@ -100,15 +98,6 @@ class RoomTrials:
         trial = start.after(steps, budget)
         return trial if budget.left else None
 
-    def _held_below(self, priority: int) -> Floats:
-        """(nodes, resources): what the running pods of lower priority request."""
-        encoding = self.cluster.encoding
-        pods = self.cluster.bindings
-        lower = pods[(pods.node != NOWHERE) & (encoding.priority[pods.signature] < priority)]
-        held = np.zeros(self.cluster.state.free.shape)
-        np.add.at(held, lower.node, encoding.resources.demand[lower.signature])
-        return held
-
 
 class RoomTrial:
     """One course of events. A replacement goes by the index of the pod that it replaces."""
@@ -122,6 +111,10 @@ class RoomTrial:
         self.state: State = self._cluster.state.copy()
         self.landed: dict[int, tuple[int, int]] = {}
         """The node and the devices of each pod that the scheduler has placed, in that order."""
+        self._landed_on: dict[int, tuple[int, ...]] = {}
+        """The same pods, by node."""
+        self._held: dict[int, Floats] = {}
+        """For some priorities, (nodes, resources): no less than the pods below it request, the landed ones too."""
         self.moved_to: list[tuple[int, int]] = []
         """The same for the replacement of each eviction that `returns`."""
         self.admitted_by: list[list[int]] = []
@@ -151,7 +144,9 @@ class RoomTrial:
     @property
     def admitted(self) -> list[int]:
         """The pending pods of the snapshot that have a node, in binding order."""
-        return [pod for pod in self.landed if self._cluster.bindings.node[pod] == NOWHERE]
+        landed = np.array(list(self.landed), np.int64)
+        admitted: list[int] = landed[self._cluster.bindings.node[landed] == NOWHERE].tolist()
+        return admitted
 
     def places(self, pods: list[int]) -> Bindings:
         """Of pods that have landed."""
@@ -163,6 +158,7 @@ class RoomTrial:
         for name, value in vars(self).items():
             if isinstance(value, list | dict | set | State):
                 setattr(later, name, value.copy())
+        later._held = {}
         later._budget = budget
         later._random = np.random.default_rng([self._trials.seed, self.number, 1])
         for at, step in enumerate(steps, 1):
@@ -233,11 +229,33 @@ class RoomTrial:
 
     def _take_off(self, pod: int) -> None:
         if pod in self.landed:
-            self.state.unbind(int(self._cluster.replacement[pod]), *self.landed.pop(pod))
+            node, devices = self.landed.pop(pod)
+            self.state.unbind(int(self._cluster.replacement[pod]), node, devices)
+            self._landed_on[node] = tuple(each for each in self._landed_on[node] if each != pod)
             self._running.discard(pod)
         else:
             self.state.remove(self._cluster.bindings[np.array([pod])])
             self._gone.add(pod)
+
+    def _record(self, pods: list[int], plan: Bindings) -> None:
+        """Note that the pods have landed, once the state has their bindings."""
+        for pod, node, devices in zip(pods, plan.node.tolist(), plan.devices.tolist(), strict=True):
+            self.landed[pod] = node, devices
+            self._landed_on[node] = (*self._landed_on.get(node, ()), pod)
+        for priority in self._held:
+            self._add_held(priority, plan)
+
+    def _add_held(self, priority: int, pods: Bindings) -> None:
+        encoding = self._cluster.encoding
+        lower = pods[encoding.priority[pods.signature] < priority]
+        np.add.at(self._held[priority], lower.node, encoding.resources.demand[lower.signature])
+
+    def _held_below(self, priority: int) -> Floats:
+        if priority not in self._held:
+            self._held[priority] = self._cluster.held_below(priority).copy()
+            self._add_held(priority, self.places(list(self.landed)))
+            self._budget.count_arrays(30, len(self.state.free) * 4 + 30 * len(self.landed))
+        return self._held[priority]
 
     def _create_again(self, pod: int) -> None:
         self._waiting += self._cluster.with_fate(np.array([pod]), Fate.REPLACED).tolist()
@@ -264,13 +282,7 @@ class RoomTrial:
         free = self.state.free[nodes].astype(float)
         self._budget.count_arrays(15, len(nodes) * 4)
         if preempting and len(nodes):
-            priority = int(encoding.priority[signature])
-            held = self._trials.held_below(priority).copy()
-            landed = self.places(list(self.landed))
-            lower = landed[encoding.priority[landed.signature] < priority]
-            np.add.at(held, lower.node, demand[lower.signature])
-            free += held[nodes]
-            self._budget.count_arrays(30, len(held) * 4 + 30 * len(landed))
+            free += self._held_below(int(encoding.priority[signature]))[nodes]
         has_room = (free * (1 + 1e-9) >= demand[signature]) | (demand[signature] == 0)
         return self._marked(nodes[has_room.all(axis=1)].tolist())
 
@@ -336,8 +348,7 @@ class RoomTrial:
         self._budget.count(3e-4 + 5e-7 * len(self.state.bound) + 1e-4 * np.count_nonzero(np.diff(queue)))
         scheduler = Scheduler(Problem(self.state, queue, self._cluster.prepared.problem.gangs), self._placer())
         plan = scheduler.schedule(runs_of(queue), None if within is None else {int(queue[0]): within})
-        placed = np.array(pods)[plan.positions_in(queue)].tolist()
-        self.landed.update(zip(placed, zip(plan.node.tolist(), plan.devices.tolist(), strict=True), strict=True))
+        self._record(np.array(pods)[plan.positions_in(queue)].tolist(), plan)
 
     def _preempt(self, changed: Bools) -> bool:
         """Lets the waiting pod of the highest priority preempt that can. Returns whether one did."""
@@ -367,7 +378,7 @@ class RoomTrial:
             self.preempted += running
             self._spent += self._disruptions(running)
             self.state.add(found.plan)
-            self.landed[pod] = int(found.plan.node[0]), int(found.plan.devices[0])
+            self._record([pod], found.plan)
             return True
         return False
 
@@ -390,9 +401,8 @@ class RoomTrial:
         """Among equal victims the scheduler takes the one that started last, which may be any by the time it looks."""
         cluster = self._cluster
         residents = [each for each in cluster.residents(node) if each.pod not in self._gone]
-        for pod, place in self.landed.items():
-            if place[0] == node:
-                residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *place, started=0))
+        for pod in self._landed_on.get(node, ()):
+            residents.append(cluster.resident(pod, int(cluster.replacement[pod]), *self.landed[pod], started=0))
         self._random.shuffle(residents)
         self._budget.count(5e-5 + 2e-5 * len(residents))
         return residents

@@ -19,7 +19,6 @@ SHARE_OF_KUBE = 0.88
 _LEAST_SECONDS_OF_KUBE = 1.5
 _SECONDS_TO_PACK_A_POD = 1.5e-4
 """With less than this for each movable pod, packing a cluster of many workloads finds no plan."""
-_SECONDS_TO_ANSWER_A_POD = 5e-6
 _SECONDS_TO_START_A_POD = 5e-6
 """The first steps of a search cannot be cut short, so none begins with less than this for each pod."""
 
@@ -53,7 +52,6 @@ def find_savings(
         return Savings(search.choices, search.run(share), first.bounds, first)
 
     pods = len(setup.cluster.snapshot.pods)
-    budget = budget.part(most=budget.left - _SECONDS_TO_ANSWER_A_POD * pods)
     encodings = 3 if len(setup.offerings) else 1
     if budget.left <= encodings * _SECONDS_TO_START_A_POD * pods:
         search = KubeConsolidation(setup, setup.empty_offer(), terms, uncreated, budget)

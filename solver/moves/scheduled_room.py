@@ -72,6 +72,7 @@ class ScheduledRoomSearch:
         )
         self._trials = RoomTrials(self._cluster, absent, self._preemptible(), seed)
         self._judge = Judge(self._trials)
+        self._first: RoomTrial | None = None
         self._numbers = count()
         """Of the trials that have not been played."""
         self._choosing = list(islice(self._numbers, _CHOOSING_TRIALS))
@@ -95,10 +96,15 @@ class ScheduledRoomSearch:
         pods = zip(prepared.bound_pods.tolist(), pins, strict=True)
         return {pod for pod, pin in pods if pin is None and not prepared.snapshot.pods[pod].template.gang}
 
-    def possible_victims(self, budget: Budget) -> set[int]:
+    def plays_first_trial(self, budget: Budget) -> bool:
+        """Whether the time is enough for one trial before any step. Nothing else is to be asked unless it is."""
+        self._first = self._trials.at_rest(0, budget)
+        return self._first is not None
+
+    def possible_victims(self) -> set[int]:
         """The running pods that the scheduler may preempt in a plan of moves, or does preempt before any step."""
-        start = self._trials.at_rest(0, budget)
-        return {*self._placeholders(), *(start.preempted if start else ())}
+        assert self._first is not None
+        return {*self._placeholders(), *self._first.preempted}
 
     def _placeholders(self) -> list[int]:
         """Where pods are to move, the running pods of negative priority that some pending pod may preempt."""
@@ -110,10 +116,11 @@ class ScheduledRoomSearch:
         highest = priorities.max()
         return sorted(pod for pod in self._trials.preemptible if pods[pod].template.spec.priority < highest)
 
-    def changes_by_itself(self, budget: Budget) -> bool:
+    @property
+    def changes_by_itself(self) -> bool:
         """Whether pods that are pending get a node before any step, so that plans have to start from there."""
-        start = self._trials.at_rest(0, budget)
-        return start is not None and bool(start.landed)
+        assert self._first is not None
+        return bool(self._first.landed)
 
     def run(self, best: RoomMade | None, budget: Budget) -> ScheduledRoom | None:
         """None if there was no time for any trial.

@@ -253,3 +253,10 @@ def test_a_replacement_that_is_created_late_may_return_once_the_cordon_is_lifted
     assert answer.proved_yes
     assert steps(answer)[:2] != [("evict", "low-0", ["a"]), ("apply", "urgent", [])]
     assert answer.value == 1
+
+
+def test_a_pod_that_fits_no_empty_node_is_a_no_with_no_time_to_search():
+    nodes = build.nodes("n", 3, cpu=4)
+    pods = [build.deployment("web", 3, cpu=3), running("db", ["n-0", "n-1"], 2)]
+    assert make_room(nodes, pods, build.pod("huge", cpu=5), time_limit=1e-6).fits is False
+    assert make_room(nodes, pods, build.pod("large", cpu=4), time_limit=1e-6).fits is None
