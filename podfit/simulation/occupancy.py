@@ -315,7 +315,7 @@ class Occupancy:
         self.changed_rows.add(row)
         for watcher in self.watchers:
             watcher(pod, row, sign)
-        self.fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
+        self.fingerprint += sign * self._fingerprint_of(pod, row)
         if pod.node:
             self._count_if_permanent(pod, sign)
         if priority not in self._used_by_priority:
@@ -325,11 +325,16 @@ class Occupancy:
         if not self._pods_by_priority[priority]:
             del self._pods_by_priority[priority]
 
+    def _fingerprint_of(self, pod: PodRun, row: int) -> int:
+        """A tuple's hash is nearly linear in its items, so sums of them are often equal when two pods change places."""
+        as_tuple = hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
+        return hash(as_tuple.to_bytes(8, signed=True))
+
     def _count_if_permanent(self, pod: PodRun, sign: int) -> None:
         if not never_ends(pod.template):
             return
         row = self.rows[pod.host]
-        self.permanent_fingerprint += sign * hash((pod.signature, row, pod.devices, self._claimed.mark(pod)))
+        self.permanent_fingerprint += sign * self._fingerprint_of(pod, row)
         if sign > 0:
             self._claimed.bind(self.permanent_state, pod, row)
         else:
