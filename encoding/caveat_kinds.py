@@ -70,6 +70,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "disk-unknown": CaveatKind(
         "capacity", "Pods would fill the 17Gi of ephemeral-storage that is assumed where none is stated, on {}."
     ),
+    "node-class-settings": CaveatKind(
+        "rule",
+        "A node class sets this by a script or an expression, and no node shows the result for some type: {}.",
+        "adding nodes",
+    ),
     "node-pool-requirement": CaveatKind(
         "capacity", "Types were left out, as their value of a label that a NodePool selects by is not known: {}."
     ),
@@ -121,6 +126,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "admission-policy": CaveatKind(
         "rule", "An admission policy may deny pods; `kubectl apply --dry-run=server` asks it, for {}."
     ),
+    "policy-engine": CaveatKind(
+        "rule", "Kyverno or Gatekeeper may refuse a pod; `kubectl apply --dry-run=server` asks them, for {}."
+    ),
     "validating-webhook": CaveatKind(
         "rule",
         "A webhook may refuse a pod unlike those it has passed; `kubectl apply --dry-run=server` asks it, for {}.",
@@ -163,6 +171,20 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "pod-security-exemption": CaveatKind(
         "rule", "Pod Security refuses new pods unless the API server exempts their namespace or RuntimeClass, of {}."
+    ),
+    "pod-security-default": CaveatKind(
+        "rule",
+        "The API server may refuse pods by a default Pod Security Standard; add its AdmissionConfiguration to the "
+        "input, or label the namespace, for {}.",
+    ),
+    "admission-plugin": CaveatKind(
+        "capacity", "Nothing shows whether the API server heeds the node selector or the tolerations of {}."
+    ),
+    "bind-mount-options": CaveatKind(
+        "rule", "A mount has bindMountOptions, which may keep its pod off nodes that lack that alpha feature, in {}."
+    ),
+    "resize-totals": CaveatKind(
+        "capacity", "From Kubernetes 1.37, which the cluster may run, a pod that is being resized holds less: {}."
     ),
     "pod-security-unknown": CaveatKind(
         "rule", "The input does not show whether new pods meet their namespace's Pod Security Standard, of {}."

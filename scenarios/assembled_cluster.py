@@ -14,6 +14,7 @@ from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot
 from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.spec import ZONE
+from podfit.encoding.versions import COMPARES_RESIZE_TOTALS
 from podfit.scenarios import reports
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
 from podfit.scenarios.admission.observations import Observations, observe
@@ -73,8 +74,12 @@ class AssembledCluster:
         self.ownership = Ownership(self.manifests)
         self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
         origins = Origins(self.manifests, self.ownership, self.drafts)
-        self.observations = observe(self.drafts, self.ownership, origins).over(observed)
+        self.observations = observe(self.drafts, self.ownership, origins, inventory).over(observed)
         self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted, self.observations)
+        self.builder.admission.compares_resize_totals = self.version.oldest >= COMPARES_RESIZE_TOTALS
+        if self.version.may_or_may_not_have(COMPARES_RESIZE_TOTALS):
+            resizing = (each for each in self.drafts if each.spec.resize_totals)
+            self.caveats += (caveat("resize-totals", f"one of the namespace {each.namespace}") for each in resizing)
         self.replacements = Replacements(self.builder, origins)
         self.settled = settle_nodes(inventory, self.warnings) if self.looks_ahead else SettledNodes()
         self.caveats += self.settled.caveats
@@ -141,7 +146,7 @@ class AssembledCluster:
 
     def pod_caveats(self, pods: Sequence[Pod], drafts: Iterable[Draft], namespaces: set[str]) -> PodCaveats:
         """What gives a template its caveats, in this cluster with those pods, their drafts and namespaces in use."""
-        admitted = (draft for draft in drafts if draft.admitted)
+        admitted = [draft for draft in drafts if draft.admitted]
         zones = {node.labels.get(ZONE) for node in self.nodes.values()}.union(self.options.zones) - {None}
         by_claim = self.builder.storage.caveats_in_cluster(pods, self.nodes.values(), len(zones))
         by_gang = defaultdict(list)
@@ -161,7 +166,7 @@ class AssembledCluster:
             by_gang,
             sorted(namespaces - declared),
             self.budgets,
-            UnseenWebhooks(webhooks, {(each.namespace, each.labels) for each in admitted}, labels),
+            UnseenWebhooks(webhooks, admitted, labels),
             WebhookServices(webhooks, self.manifests, pods, labels),
             DeviceCaveats(
                 self._device_users(pods),

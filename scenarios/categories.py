@@ -6,7 +6,13 @@ from functools import lru_cache
 from typing import Literal, TypeAlias
 
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.scenarios.kinds.known import BUILT_IN, KUEUE_CONFIGURATION, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.known import (
+    ADMISSION_CONFIGURATIONS,
+    BUILT_IN,
+    KUEUE_CONFIGURATION,
+    SCHEDULER_CONFIGURATION,
+    is_of_engine,
+)
 from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
 from podfit.scenarios.kinds.queue_limits import KAI_QUEUE, VOLCANO_QUEUE
 from podfit.scenarios.kinds.resource_api import DEVICE_KINDS
@@ -33,10 +39,13 @@ def _category_of_kind(group: str, kind: str) -> Category:
         *TOPOLOGIES,
         *RUNTIMES,
         *DEVICE_KINDS,
+        *ADMISSION_CONFIGURATIONS,
         KUEUE_CONFIGURATION,
         VOLCANO_QUEUE,
         KAI_QUEUE,
     ):
+        return "admission"
+    if is_of_engine(group, kind):
         return "admission"
     if group.endswith("karmada.io"):
         return "karmada"

@@ -178,6 +178,8 @@ class Draft(Struct, frozen=True, gc=False, eq=False):
     """For a copy that `headroom` placed: its template, which is not built from the draft."""
     generation: int = 0
     """1 if the pod's spec is as it was created, 2 if it has been updated, as by a resize, and 0 if it does not say."""
+    last_created: str = ""
+    """The `creationTimestamp` of the newest live pod that has it. The reader raises it as it meets them."""
 
     whole_job: WholeJob | None = None
     """For a row of a table of jobs."""
@@ -319,6 +321,8 @@ class Inventory:
     """What the prices of the nodes are in, as far as their tables say."""
     known_to_align: frozenset[str] = frozenset()
     """The nodes whose kubelet is known to refuse a pod if it cannot align its CPUs or devices."""
+    admission_signs: frozenset[str] = frozenset()
+    """What the API server's pods and the nodes show of its flags, in the words of `kinds.api_server`."""
     has_running_pods: bool = False
     """Some source said what runs on the nodes, even if that is nothing."""
     has_system_pods: bool = False

@@ -144,6 +144,17 @@ class KarpenterPools:
         name = well_known(node.labels, INSTANCE_TYPE)
         return {**machine_size(name, node), **self._capacity_of_type.get(name, {}), NODES: 1}
 
+    def nodes_like(self, node: Node) -> list[Node]:
+        """The cluster's nodes of a new one's type and pool, which show what their node class makes of it."""
+        return self._by_pool_and_type.get(_pool_and_type(node), [])
+
+    @cached_property
+    def _by_pool_and_type(self) -> dict[tuple[str, str], list[Node]]:
+        found = defaultdict(list)
+        for node in (self._snapshot.former or self._snapshot).nodes:
+            found[_pool_and_type(node)].append(node)
+        return found
+
     @cached_property
     def _capacity_of_type(self) -> dict[str, Mapping[str, int]]:
         records = self._inventory.nodes.values()
@@ -170,8 +181,8 @@ class KarpenterPools:
         return KarpenterPool(
             manifest.name,
             requirements,
-            {**template.metadata.labels, KARPENTER_POOL: manifest.name},
-            tuple(Taint(each.key, each.value, each.effect) for each in template.spec.taints),
+            {**node_class.labels, **template.metadata.labels, KARPENTER_POOL: manifest.name},
+            (*(Taint(each.key, each.value, each.effect) for each in template.spec.taints), *node_class.taints),
             {name: max(limit - used[name], 0) for name, limit in limits.items()},
             self._selected,
             node_class,
@@ -191,6 +202,10 @@ class KarpenterPools:
                 if each.operator == "In":
                     values[each.key].update(each.values)
         return {key: sorted(named) for key, named in values.items()}
+
+
+def _pool_and_type(node: Node) -> tuple[str, str]:
+    return node.labels.get(KARPENTER_POOL, ""), well_known(node.labels, INSTANCE_TYPE)
 
 
 def _requirement(given: PoolRequirement) -> Requirement:

@@ -46,6 +46,7 @@ def _take_rest(inventory: Inventory, other: Inventory) -> None:
     inventory.unread_node_columns += other.unread_node_columns
     inventory.price_unit = same_unit(inventory.price_unit, other.price_unit)
     inventory.known_to_align |= other.known_to_align
+    inventory.admission_signs |= other.admission_signs
     inventory.has_running_pods |= other.has_running_pods
     inventory.has_system_pods |= other.has_system_pods
     inventory.has_whole_jobs |= other.has_whole_jobs

@@ -210,7 +210,7 @@ class _OfferBuilder:
             for pool in pools:
                 for each in self._launched_by(pool, node, capacity_type):
                     # The cluster's own nodes show what their node class leaves them.
-                    sized = each if are_own else pool.node_class.applied_to(each, self._pools.size_of_new(each))
+                    sized = each if are_own else self._under_node_class(each, pool)
                     found.append(CandidateType(sized, alike, pool))
         self._note_pools(found)
         return found
@@ -259,7 +259,9 @@ class _OfferBuilder:
 
     def _launched_by(self, pool: KarpenterPool, node: Node, capacity_type: str) -> Iterator[Node]:
         for each in pool.set_up(node):
-            completed = self._new_nodes.completed(each, capacity_type=capacity_type, own_setup=True)
+            # A script may add labels and taints, which like nodes then show.
+            own_setup = not pool.node_class.unread
+            completed = self._new_nodes.completed(each, capacity_type=capacity_type, own_setup=own_setup)
             if ARCH not in completed.labels and pool.listed(ARCH) == ["amd64"]:
                 completed = replace(completed, labels={**completed.labels, ARCH: "amd64", BETA_FORMS[ARCH]: "amd64"})
             verdict = pool.judge_type(completed)
@@ -269,6 +271,20 @@ class _OfferBuilder:
                 self.caveats.append(caveat("node-pool-requirement", f"{verdict.unknown_key} of {pool.name}"))
             else:
                 self._failed_keys[pool.name][verdict.failed_key] += 1
+
+    def _under_node_class(self, node: Node, pool: KarpenterPool) -> Node:
+        node_class = pool.node_class
+        node = node_class.applied_to(node, self._pools.size_of_new(node))
+        if not node_class.unread:
+            return node
+        like = self._pools.nodes_like(node)
+        if not like:
+            self.caveats.append(caveat("node-class-settings", f"{node_class.unread[0]} of {node_class.name}"))
+        room = {
+            name: min([amount, *(each.allocatable.get(name, amount) for each in like)])
+            for name, amount in node.allocatable.items()
+        }
+        return replace(node, allocatable=room)
 
     def _why_none_allowed(self, pool: str) -> str:
         """With a space before it; empty if no requirement of the pool ruled a type out."""

@@ -12,6 +12,7 @@ _ADMISSION = (
     *("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers.autoscaling.k8s.io"),
     *(f"{name}webhookconfigurations.admissionregistration.k8s.io" for name in ("mutating", "validating")),
     *(f"validatingadmission{name}.admissionregistration.k8s.io" for name in ("policies", "policybindings")),
+    "mutatingadmissionpolicies.admissionregistration.k8s.io",
 )
 _STORAGE = ("storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "csidrivers.storage.k8s.io")
 _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
@@ -44,6 +45,8 @@ _SHOWN_BY_WHAT_THEY_MAKE = (
     *("elasticsearch.k8s.elastic.co", "kibana.k8s.elastic.co", "poolers.postgresql.cnpg.io"),
 )
 """The ends of the names of resources that act only through workloads and autoscalers, which are listed themselves."""
+_OF_ENGINES = ("kyverno.io", "gatekeeper.sh", "wgpolicyk8s.io", "openreports.io")
+"""Those of policy engines. Without them an engine is judged like any other webhook."""
 _OF_SOME_PODS = {*AUTOSCALERS, *_ADMISSION, *_STORAGE, *_ATTACH_LIMITS, *_QUEUES, *_MISSED_WHERE_NAMED}
 
 
@@ -53,7 +56,7 @@ def cluster_caveats(unlisted: Collection[str]) -> Iterator[Caveat]:
         is_pod_group = resource.startswith(("podgroups.", "workloads.scheduling."))
         if resource in _CAVEAT_IDS:
             yield caveat(_CAVEAT_IDS[resource])
-        elif resource.endswith(_SHOWN_BY_WHAT_THEY_MAKE):
+        elif resource.endswith(_SHOWN_BY_WHAT_THEY_MAKE + _OF_ENGINES):
             continue
         elif not (is_pod_group or resource in _OF_SOME_PODS or resource in _HARMLESS):
             yield caveat("workloads-unlisted", resource)

@@ -159,6 +159,7 @@ class Rollout(Answer):
         super().__init__(Findings(shown=shown, scopes=[scope], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
+        self._unknown_judges = release.unknown_judges
         self.finishes = shown
         self.trials = len(outcome.trials)
         self.failed_trials = len(outcome.failed)
@@ -215,8 +216,12 @@ class Rollout(Answer):
         workloads = self.tables["workloads"]
         if len(workloads) == len(self._on_delete):
             return ""
-        steps = ", its pauses and analyses pass" if "Rollout" in workloads.columns["kind"] else ""
-        return f" if admission policies allow it{steps} and its new pods become ready"
+        conditions = []
+        if self._unknown_judges:
+            conditions.append(f"it passes {listing(self._unknown_judges)}")
+        if "Rollout" in workloads.columns["kind"]:
+            conditions.append("its pauses and analyses pass")
+        return f" if {', '.join(conditions)}{' and ' if conditions else ''}its new pods become ready"
 
     def _say_no(self) -> str:
         return f"The release does not finish. {self._where_it_sticks()}"

@@ -20,6 +20,8 @@ from podfit.encoding.errors import InputError
 from podfit.output.files import refuse_foreign_file, write_whole
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.scenarios.admission.engines import saving
+from podfit.scenarios.admission.engines.gatekeeper import Constraint
 from podfit.scenarios.admission.passed_validations import ValidationRecorder
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
@@ -78,15 +80,17 @@ def snapshot(
     whole_pods = _listed(_PODS, "--all-namespaces", context)
     others = _installed([*(each for each in RESOURCES if each.name not in _ESSENTIAL), _CONFIG_MAPS], context)
     homes = [home for group, home in _NAMESPACE_OF_GROUP.items() if any(_group(each.name) == group for each in others)]
-    unread = {}
-    rest = []
-    with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
-        for resource, call in [(resource, pool.submit(_read, resource, context, homes)) for resource in others]:
-            try:
-                rest += call.result()
-            except InputError as error:
-                unread[resource.name] = str(error)
-    items += _excerpts_of_pods(whole_pods, [each for each in rest if each.get("kind") == POLICY[1]])
+    unread: dict[str, str] = {}
+    reports = [each for each in others if each.name in saving.REPORT_RESOURCES]
+    rest = _read_all([each for each in others if each not in reports], context, homes, unread)
+    if constraints := [Resource(name, Constraint) for name in saving.constraint_resources(rest)]:
+        rest += _read_all(_installed(constraints, context), context, homes, unread)
+    saving.mark_listed_rules(rest, unread)
+    rules = saving.rules_in(rest)
+    if of_kyverno := {each.name for each in rules if "kyverno" in each.webhook}:
+        rest += saving.reports_under(of_kyverno, _read_all(reports, context, homes, unread))
+    policies = [each for each in rest if each.get("kind") == POLICY[1]]
+    items += _excerpts_of_pods(whole_pods, ValidationRecorder(policies, rules))
     items += rest
     version = _server_version(context)
     document = {"apiVersion": "v1", "kind": "List", SERVER_VERSION: version, UNREAD: list(unread), "items": items}
@@ -134,6 +138,20 @@ def _group(resource_name: str) -> str:
     return resource_name.partition(".")[2]
 
 
+def _read_all(
+    resources: Sequence[Resource], context: str | None, homes: Sequence[str], unread: dict[str, str]
+) -> list[Document]:
+    """One that cannot be listed is added to `unread`, with the reason."""
+    found = []
+    with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
+        for resource, call in [(resource, pool.submit(_read, resource, context, homes)) for resource in resources]:
+            try:
+                found += call.result()
+            except InputError as error:
+                unread[resource.name] = str(error)
+    return found
+
+
 def _read(resource: Resource, context: str | None, homes: Sequence[str] = ()) -> list[Document]:
     if resource is not _CONFIG_MAPS:
         return _read_in(resource, "--all-namespaces", context)
@@ -153,8 +171,7 @@ def _read_in(resource: Resource, scope: str, context: str | None) -> list[Docume
         return [excerpt(item, resource) for item in items]
 
 
-def _excerpts_of_pods(pods: Sequence[msgspec.Raw], policies: Sequence[Document]) -> Iterator[Document]:
-    recorder = ValidationRecorder(policies)
+def _excerpts_of_pods(pods: Sequence[msgspec.Raw], recorder: ValidationRecorder) -> Iterator[Document]:
     with json_errors("kubectl's list of pods"):
         for whole in pods:
             document = excerpt(whole, _PODS)
@@ -163,7 +180,10 @@ def _excerpts_of_pods(pods: Sequence[msgspec.Raw], policies: Sequence[Document])
 
 
 def _listed(resource: Resource, scope: str, context: str | None) -> list[msgspec.Raw]:
-    done = _kubectl(context, "get", resource.name, scope, "--output=json")
+    # Only the managers of an object's fields tell when it was last changed.
+    is_dated = resource.name in ("namespaces", *saving.RULE_RESOURCES) or resource.record is Constraint
+    options = ["--output=json", "--show-managed-fields"] if is_dated else ["--output=json"]
+    done = _kubectl(context, "get", resource.name, scope, *options)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
         raise InputError(f"kubectl could not list {resource.name}: {reason[-1]}")

@@ -9,6 +9,7 @@ from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
 from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
+from podfit.scenarios.kinds.known import VALIDATING_WEBHOOKS
 from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.versions import version_of
 from podfit.scenarios.workloads.forcing import is_forced
@@ -63,17 +64,30 @@ class ReleaseValidation:
 
     def _objections_of_policies(self, release: Inventory) -> Iterator[tuple[Manifest, Objection]]:
         """An object that may be stored just as it is draws no certain one, as `kubectl apply` then sends nothing."""
-        if not self._validators.has_policies:
+        for each, old in self._sent(release):
+            if objection := self._validators.objection_to_object(each, old):
+                is_sent = is_workload(each) or (old is None and each.identity in release.entries)
+                yield each, objection if is_sent else objection._replace(is_certain=False)
+
+    def unknown_judges(self, release: Inventory) -> tuple[str, ...]:
+        """The webhooks and rules that are asked about the release, and of which the input does not show the answer."""
+        cluster = self._cluster
+        has_webhooks = cluster.is_whole or any(each.identity[:2] == VALIDATING_WEBHOOKS for each in cluster.manifests())
+        if not has_webhooks and any(each.live for each in cluster.nodes.values()):
+            return ("any webhook that the dump lacks",)
+        return tuple(
+            dict.fromkeys(name for each in self._sent(release) for name in self._validators.unknown_judges(*each))
+        )
+
+    def _sent(self, release: Inventory) -> Iterator[tuple[Manifest, Manifest | None]]:
+        """The objects that may differ from their stored namesakes, with those. None if nothing would judge them."""
+        if not self._validators:
             return
         for each in release.manifests():
             old = self._before.get(each)
-            if old and is_workload(each) and _leaves_as_it_is(each, old):
-                continue
-            if objection := self._validators.objection_to_object(each, old):
-                yield each, objection if old is None or is_workload(each) else objection._replace(is_certain=False)
-        for each in release.only_validated:
-            if objection := self._validators.objection_to_object(each, None):
-                yield each, objection._replace(is_certain=False)
+            if not (old and is_workload(each) and _leaves_as_it_is(each, old)):
+                yield each, old
+        yield from ((each, None) for each in release.only_validated)
 
     def _objections_to_versions(self, release: Inventory) -> Iterator[tuple[Identity, Objection]]:
         for each in release.unserved:

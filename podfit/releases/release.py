@@ -20,6 +20,8 @@ from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
 from podfit.scenarios.inventory import ClusterVersion, Identity, Inventory, Manifest
 from podfit.scenarios.kinds.known import POLICY, POLICY_BINDING
 from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.operators.making import made_by
+from podfit.scenarios.operators.restarts import RESTARTING_KINDS, changed_settings
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
@@ -71,6 +73,8 @@ class Release:
     caveats: tuple[Caveat, ...]
     store: ObjectStore
     """The cluster's objects with the release's."""
+    unknown_judges: tuple[str, ...] = ()
+    """The webhooks and rules that are asked about its objects, and whose answer the input does not show."""
 
 
 def pods_to_expect(objects: AppliedObjects) -> Iterator[NewPod]:
@@ -114,6 +118,7 @@ def read_release(
     created = [each for each in manifests if not store.get(each) and WorkloadKey.of_manifest(each) not in before]
     objections = validation.objections(batch, created, _with_new_replica_set(changes))
     caveats = [*applied.caveats, *_namespace_caveats(created, before, store.options.namespace)]
+    caveats += _restart_caveats(manifests, store)
     for identity, objection in objections.items():
         key = _key_of(identity)
         if objection.is_certain:
@@ -139,7 +144,8 @@ def read_release(
         if brings_policy and any("ValidatingAdmissionPolicy" in new.refusal for new in change.new_pods()):
             caveats.append(caveat("policy-in-release", " ".join(key)))
     unchanged = len({*groups, *map(_key_of, same)} - changes.keys())
-    return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after)
+    judges = validation.unknown_judges(batch)
+    return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after, judges)
 
 
 def _missing_objects(change: WorkloadChange, missing: MissingObjects) -> Iterator[MissingObject]:
@@ -172,6 +178,18 @@ def _namespace_caveats(
         namesake = running.get((manifest.kind, manifest.name))
         if namesake and is_workload(manifest) and not manifest.metadata.namespace:
             yield caveat("release-namespace", " ".join(namesake))
+
+
+def _restart_caveats(manifests: Sequence[Manifest], store: ObjectStore) -> Iterator[Caveat]:
+    """For operators' restarts that are not stepped through, or of which the input does not show whether they come."""
+    for manifest in (each for each in manifests if each.identity[:2] in RESTARTING_KINDS):
+        subject = f"{manifest.kind} {manifest.key}"
+        old = store.get(manifest)
+        runs_own_pods = manifest.identity.group in ("postgresql.cnpg.io", "kafka.strimzi.io")
+        if old is None and made_by(manifest, store.manifests()):
+            yield caveat("update-not-modelled", f"{subject} (the input lacks the live one, to show if pods restart)")
+        elif runs_own_pods and changed_settings(structs.replace(manifest, replaced=old)):
+            yield caveat("update-not-modelled", f"{subject} (a restart for its settings)")
 
 
 def _phase(manifest: Manifest) -> HookPhase:

@@ -53,11 +53,18 @@ class Additions:
     """A VerticalPodAutoscaler set its requests."""
     labels: Labels = ()
     """The pod's own."""
+    drafts: list[Draft] = field(default_factory=list)
+    """Those of the pods, which differ only in labels and annotations."""
     sidecars: dict[str, Sidecar] = field(default_factory=dict)
     tolerations: dict[Toleration, api.Toleration] = field(default_factory=dict)
     node_selector: dict[str, str] = field(default_factory=dict)
     settings: dict[Setting, int] = field(default_factory=dict)
     """The amounts that differ from the template's."""
+
+    @property
+    def draft(self) -> Draft:
+        """That of the newest pod."""
+        return max(self.drafts, key=lambda each: each.last_created)
 
     @property
     def host_network(self) -> bool:
@@ -86,7 +93,7 @@ def additions_of(draft: Draft, origin: Origin | None) -> Additions:
     """With no template to go by, only a mesh's containers are known to have been injected."""
     spec = draft.spec
     autoscaled = RESIZED_BY_AUTOSCALER in dict(draft.annotations)
-    found = Additions(injection_metadata(draft), origin, spec, draft.generation, autoscaled, draft.labels)
+    found = Additions(injection_metadata(draft), origin, spec, draft.generation, autoscaled, draft.labels, [draft])
     names = {each.name for each in spec.all_containers}
     if origin is None:
         # A gateway's only container is a proxy, and is its own.

@@ -24,6 +24,8 @@ from podfit.scenarios.workloads.expansion import digest
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, field_at, items_at
 
 POD = ("", "Pod")
+PASSED_VALIDATIONS = "podfit/passed-validations"
+"""The annotation in which a snapshot keeps digests of what it could tell only from the whole pod."""
 _OF_THE_REQUEST = frozenset(
     """apiVersion kind metadata spec namespace labels template jobTemplate operation resource group version
     subResource requestKind requestResource dryRun userInfo username groups""".split()  # noqa: SIM905
@@ -86,7 +88,7 @@ class ApiRequest:
         """The value of a CEL expression; None if it cannot be evaluated, or needs what the input does not show."""
         fields = fields_read(expression)
         reads_annotations_of_namespace = "annotations" in fields and "namespaceObject" in expression
-        if not reads_annotations_of_namespace and self._shown.shows(fields):
+        if not reads_annotations_of_namespace and self.shown.shows(fields):
             return truth_of(expression, self._values)
         if self.passed and digest(expression) in self.passed:
             return True
@@ -96,7 +98,7 @@ class ApiRequest:
         return None
 
     @cached_property
-    def _shown(self) -> ShownObject:
+    def shown(self) -> ShownObject:
         return self.content()
 
     @cached_property
@@ -112,10 +114,15 @@ class ApiRequest:
             account = f"system:serviceaccount:kube-system:{self.controller}-controller"
             request["userInfo"] = {"username": account, "groups": groups}
         of_namespace = {"metadata": {"name": namespace, "labels": dict(self.namespace_labels)}} if namespace else None
-        values = {"object": self._shown.document, "request": request, "namespaceObject": of_namespace}
+        values = {"object": self.shown.document, "request": request, "namespaceObject": of_namespace}
         if self.operation == "CREATE" or self.old:
             values["oldObject"] = self.old
         return values
+
+
+def passed_by(draft: Draft) -> frozenset[str]:
+    saved = dict(draft.annotations).get(PASSED_VALIDATIONS)
+    return frozenset(saved.split(",") if saved else ())
 
 
 def request_for_labels(namespace: str, labels: Labels, namespace_labels: Mapping[str, str]) -> ApiRequest:
@@ -179,6 +186,18 @@ def request_for_job(cron_job: Manifest, namespace_labels: Mapping[str, str]) -> 
     shown = ShownObject(as_stored(given, ""), hidden_fields(given).isdisjoint)
     identity = Identity("batch", "Job", cron_job.namespace, cron_job.name)
     return ApiRequest(identity, labels, namespace_labels, lambda: shown, controller="cronjob")
+
+
+def request_for_template(workload: Manifest, pod: ApiRequest) -> ApiRequest:
+    """The request for one of a workload's pods, with the bare template in the pod's place."""
+    template = template_digests.pod_template(workload.document()) or {}
+    metadata = (field_at(template, "metadata") or {}) | {"name": workload.name, "namespace": workload.namespace}
+    document = as_stored(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": field_at(template, "spec")}, ""
+    )
+    is_whole = TEMPLATE_DIGESTS not in workload.metadata.annotations
+    shown = ShownObject(document, SET_BY_SERVER.isdisjoint if is_whole else fields_of_pods().issuperset)
+    return ApiRequest(pod.identity, pod.labels, pod.namespace_labels, lambda: shown)
 
 
 def _owner_reference(controller: str) -> Document:
@@ -261,7 +280,10 @@ def _add_what_admission_sets(spec: Document, admitted: AdmittedPod) -> None:
             mount = {"name": _TOKEN_VOLUME, "mountPath": path, "readOnly": True}
             container["volumeMounts"] = [*items_at(container, "volumeMounts"), mount]
     if has_token:
-        spec["volumes"] = [*spec.get("volumes", ()), {"name": _TOKEN_VOLUME, "projected": {"sources": []}}]
+        spec["volumes"] = [
+            *spec.get("volumes", ()),
+            {"name": _TOKEN_VOLUME, "projected": {"defaultMode": 420, "sources": []}},
+        ]
     tolerations = [
         {"key": each.key, "operator": each.operator, "value": each.value, "effect": each.effect}
         | {"tolerationSeconds": each.seconds}

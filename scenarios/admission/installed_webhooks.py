@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 from msgspec import field
 
+from podfit.scenarios.admission.ages import created_at, is_newer
 from podfit.scenarios.admission.api_requests import ApiRequest
 from podfit.scenarios.admission.expressions import written_out
 from podfit.scenarios.admission.matching import Expression, Match, RequestRule, Selectors, all_hold
+from podfit.scenarios.admission.policies import PolicyObject
 from podfit.scenarios.formats.decoding import Unchecked, located
-from podfit.scenarios.inventory import Manifest
-from podfit.scenarios.kinds.known import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
+from podfit.scenarios.inventory import Draft, Manifest
+from podfit.scenarios.kinds.known import MUTATING_POLICY, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 
+RULES_LISTED = "podfit/rules-listed"
+"""The annotation by which a snapshot says whether it could list the rules of a policy engine's configuration."""
 _MODELLED = (
     *("istio.io", "linkerd.io", "vault.hashicorp.com", "consul.hashicorp.com", "dapr.io", "gcsfuse.csi.storage.gke.io"),
     "vpa.k8s.io",
@@ -29,6 +33,8 @@ _CHECK_OWN_FIELDS = (
     *(f"v{kind}.kb.io" for kind in ("pod", "job", "deployment", "statefulset")),
 )
 """Those of validating webhooks that look only at their own system's labels and annotations."""
+_REFUSE_NOTHING = tuple(f"{name}pol.validate.kyverno.svc" for name in ("g", "ng", "m", "nm"))
+"""The starts of those through which Kyverno generates and changes other objects."""
 
 
 class _ServiceReference(Unchecked):
@@ -59,15 +65,25 @@ class Webhook(NamedTuple):
     conditions: tuple[str, ...]
     needed_service: tuple[str, str] | None
     """The namespace and name of the Service without whose answer its requests are refused."""
+    created_at: float = 0.0
+    """Of its configuration, in seconds since 1970; 0 if that is not known."""
+    rules_listed: bool | None = None
+    """For a policy engine's in a snapshot."""
 
     @property
     def is_opaque(self) -> bool:
         """Whether podfit does not know what it does to a pod."""
-        return not self.name.endswith(_MODELLED + _HARMLESS if self.mutates else _CHECK_OWN_FIELDS)
+        if self.mutates:
+            return not self.name.endswith(_MODELLED + _HARMLESS)
+        return not (self.name.endswith(_CHECK_OWN_FIELDS) or self.name.startswith(_REFUSE_NOTHING))
 
     @property
     def takes_new_pods(self) -> bool:
         return self.match.takes_new("", "pods")
+
+    def has_seen(self, pod: Draft) -> bool:
+        """Whether some pod of that draft is newer. Where the input has no times, all are."""
+        return not (self.created_at and pod.last_created) or is_newer(pod, self.created_at)
 
     def is_called_for(self, request: ApiRequest) -> bool | None:
         """None if that depends on a condition that cannot be evaluated."""
@@ -79,6 +95,8 @@ def installed_webhooks(manifests: Iterable[Manifest]) -> list[Webhook]:
     found = []
     for manifest in manifests:
         if manifest.identity[:2] in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS) and (manifest.live or manifest.replaced):
+            listed = (manifest.replaced or manifest).metadata.annotations.get(RULES_LISTED)
+            created = created_at(manifest)
             for entry in manifest.read(WebhookConfiguration).webhooks:
                 with located(manifest.place):
                     match = Match.of(entry, entry.rules)
@@ -89,6 +107,17 @@ def installed_webhooks(manifests: Iterable[Manifest]) -> list[Webhook]:
                     match,
                     tuple(written_out(each.expression, {}) for each in entry.match_conditions),
                     (service.namespace, service.name) if service else None,
+                    created,
+                    None if listed is None else listed == "true",
                 )
                 found.append(webhook)
+        elif manifest.identity[:2] == MUTATING_POLICY and (manifest.live or manifest.replaced):
+            found.append(_of_mutating_policy(manifest))
     return found
+
+
+def _of_mutating_policy(manifest: Manifest) -> Webhook:
+    """Like a webhook's, its changes are known by the pods that it has made them to."""
+    spec = manifest.read(PolicyObject).spec
+    with located(manifest.place):
+        return Webhook(manifest.name, True, spec.match(), spec.written_conditions(), None, created_at(manifest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,13 +10,15 @@ import msgspec
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Toleration
+from podfit.scenarios.admission.ages import changed_at
 from podfit.scenarios.admission.injectors import check_proxy_sizes
 from podfit.scenarios.admission.security_standards import SecurityStandard, enforced_standard
 from podfit.scenarios.formats.decoding import convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
 
-_NODE_SELECTORS = ("scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector")
+NODE_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"
+_NODE_SELECTORS = (NODE_SELECTOR, "openshift.io/node-selector")
 _DEFAULT_TOLERATIONS = "scheduler.alpha.kubernetes.io/defaultTolerations"
 _ALLOWED_TOLERATIONS = "scheduler.alpha.kubernetes.io/tolerationsWhitelist"
 NAMESPACE_ANNOTATIONS = (*_NODE_SELECTORS, _DEFAULT_TOLERATIONS, _ALLOWED_TOLERATIONS)
@@ -32,6 +35,18 @@ class NamespacePolicy(NamedTuple):
     allowed_tolerations: tuple[Toleration, ...] = ()
     """Empty if any are allowed."""
     security: SecurityStandard | None = None
+    doubts_selector: bool = False
+    """The plugin that adds the node selector may be off."""
+    possible_tolerations: tuple[api.Toleration, ...] | None = None
+    """The default ones, if the plugin that adds and checks tolerations may be off."""
+    changed_at: float = math.inf
+    """When its annotations may last have changed, in seconds since 1970."""
+
+    def may_not_hold(self, spec: api.PodSpec) -> bool:
+        """Whether a pod may have more room than it is left with, as it is not known which plugins are on."""
+        if self.doubts_selector and not (self.node_selector or {}).items() <= spec.node_selector.items():
+            return True
+        return any(each not in spec.tolerations for each in self.possible_tolerations or ())
 
     def violations(
         self, node_selector: dict[str, str], tolerations: Iterable[Toleration], *, best_effort: bool
@@ -65,6 +80,7 @@ def read_namespace(manifest: Manifest) -> NamespacePolicy:
             _tolerations(annotations, _DEFAULT_TOLERATIONS),
             podspec.tolerations(_tolerations(annotations, _ALLOWED_TOLERATIONS)),
             enforced_standard(metadata.labels),
+            changed_at=changed_at(manifest) if annotations.keys() & set(NAMESPACE_ANNOTATIONS) else math.inf,
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
@@ -19,12 +19,14 @@ from podfit.scenarios.admission.additions import (
     extended_tolerations,
     injection_settings,
 )
+from podfit.scenarios.admission.engines.audits import AuditFindings, audit_findings
 from podfit.scenarios.admission.injectors import MESH_CONTAINERS, check_proxy_sizes
 from podfit.scenarios.admission.opt_in import OPT_IN_CONTAINERS
 from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.requests import stated
+from podfit.scenarios.admission.server_settings import ServerSettings, server_settings
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.inventory import Draft
+from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.ownership import Ownership, stated_workload
 
@@ -139,6 +141,8 @@ class Observations:
     namespaces: Mapping[str, NamespaceObservation] = field(default_factory=dict)
     extended_tolerations: Evidence = "none"
     """What the pods say to the ExtendedResourceToleration plugin being on."""
+    audits: AuditFindings = field(default_factory=dict)
+    server: ServerSettings = field(default_factory=ServerSettings)
 
     def over(self, earlier: Observations | None) -> Observations:
         """With the earlier ones, which were made of other pods of the same cluster, and which count for more."""
@@ -147,27 +151,28 @@ class Observations:
         if self.workloads.keys() <= earlier.workloads.keys():
             return earlier
         evidence = self.extended_tolerations if earlier.extended_tolerations == "none" else earlier.extended_tolerations
+        workloads = {**self.workloads, **earlier.workloads}
         return Observations(
-            {**self.workloads, **earlier.workloads}, {**self.namespaces, **earlier.namespaces}, evidence
+            workloads, {**self.namespaces, **earlier.namespaces}, evidence, earlier.audits, earlier.server
         )
 
 
-def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins) -> Observations:
-    """`drafts` are those of the existing pods."""
+def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins, inventory: Inventory) -> Observations:
+    """`drafts` are those of the existing pods of the inventory."""
     workloads: dict[WorkloadName, WorkloadObservation] = {}
     namespaces: defaultdict[str, NamespaceObservation] = defaultdict(NamespaceObservation)
     evidence: Counter[Evidence] = Counter()
-    seen = set()
+    seen: dict[Hashable, Additions] = {}
     for draft in drafts:
         if draft.row or (draft.owner and draft.owner.kind == "Node") or not (draft.admitted or draft.owner):
             continue
         origin = origins.of(draft)
         key = (id(draft.spec), draft.namespace, draft.owner, injection_settings(draft), origin and origin.relation)
         if (key, draft.generation) in seen:
+            seen[key, draft.generation].drafts.append(draft)
             continue
-        seen.add((key, draft.generation))
         with located(draft.place):
-            additions = additions_of(draft, origin)
+            additions = seen[key, draft.generation] = additions_of(draft, origin)
             if additions.sidecars:
                 check_proxy_sizes(additions.metadata.annotations)
         # A pod with no uid is a controller's new one, unless its sidecars show that it comes from a dump.
@@ -184,7 +189,10 @@ def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins) -> 
             workloads[name].owners.add((draft.owner.kind, f"{draft.namespace}/{draft.owner.name}"))
         evidence[_evidence_of_extended_tolerations(draft.spec, additions)] += 1
     strongest: Sequence[Evidence] = ("shows", "refutes", "suggests")
-    return Observations(workloads, dict(namespaces), next((each for each in strongest if evidence[each]), "none"))
+    of_tolerations: Evidence = next((each for each in strongest if evidence[each]), "none")
+    return Observations(
+        workloads, dict(namespaces), of_tolerations, audit_findings(inventory), server_settings(inventory)
+    )
 
 
 def _speaks_for_namespace(draft: Draft, additions: Additions) -> bool:

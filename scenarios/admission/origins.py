@@ -46,6 +46,8 @@ class Origin(NamedTuple):
     relation: Literal["made from", "outdated", "mid-rollout", "unknown"]
     """`outdated`: it is of another revision. `mid-rollout`: it may be of any of the workload's revisions.
     `unknown`: the template is a manifest's, and the live object that the manifest replaces is not in the input."""
+    owner: Manifest
+    """The object that has the template."""
 
 
 class Origins:
@@ -81,14 +83,14 @@ class Origins:
         if (template := stored.read(_OwnerObject).template) is None:
             return None
         if owner.kind in _OF_ONE_REVISION:
-            return Origin(template, "made from")
+            return Origin(template, "made from", stored)
         if not stored.live:
-            return Origin(template, "unknown")
+            return Origin(template, "unknown", stored)
         if revision and (present := stated_revision(stored)):
-            return Origin(template, "made from" if revision == present else "outdated")
+            return Origin(template, "made from" if revision == present else "outdated", stored)
         if is_settled(update_strategy(stored), len(self._revisions[owner.identity])):
-            return Origin(template, "made from")
-        return Origin(template, "mid-rollout")
+            return Origin(template, "made from", stored)
+        return Origin(template, "mid-rollout", stored)
 
     def _find_owner(self, draft: Draft) -> Manifest | None:
         owner = self.direct_owner(draft) or self._ownership.of_pod(draft)

@@ -1,23 +1,24 @@
 """The validations of admission policies that a live pod passes, in fields which a snapshot of it leaves out.
 
 `snapshot` evaluates them while it has the whole pod, and keeps their digests. They then hold for its replacement.
+It does the same for the rules of Kyverno and Gatekeeper, and also keeps digests of the fields that those read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 import msgspec
 
-from podfit.scenarios.admission.api_requests import fields_of_pods
+from podfit.scenarios.admission.api_requests import PASSED_VALIDATIONS, POD, ApiRequest, ShownObject, fields_of_pods
+from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.expressions import fields_read, on_request_alone, truth_of
 from podfit.scenarios.admission.policies import validations_of_pods
 from podfit.scenarios.admission.stored_objects import SET_BY_SERVER
 from podfit.scenarios.formats.decoding import Document, plain
-from podfit.scenarios.inventory import Draft
+from podfit.scenarios.inventory import Identity
 from podfit.scenarios.workloads.expansion import digest
 
-PASSED_VALIDATIONS = "podfit/passed-validations"
 _MAY_DIFFER_IN_REPLACEMENT = SET_BY_SERVER | {
     *("resources", "tolerations", "nodeSelector", "nodeName", "priority", "overhead"),
     *("annotations", "finalizers", "schedulingGates"),
@@ -25,13 +26,9 @@ _MAY_DIFFER_IN_REPLACEMENT = SET_BY_SERVER | {
 _REQUEST = {"operation": "CREATE", "kind": {"group": "", "version": "v1", "kind": "Pod"}}
 
 
-def passed_by(draft: Draft) -> frozenset[str]:
-    saved = dict(draft.annotations).get(PASSED_VALIDATIONS)
-    return frozenset(saved.split(",") if saved else ())
-
-
 class ValidationRecorder:
-    def __init__(self, policies: Iterable[Document]) -> None:
+    def __init__(self, policies: Iterable[Document], rules: Iterable[EngineRule] = ()) -> None:
+        self._rules = [each for each in rules if each.reading.needs_whole_pods]
         self._expressions = sorted(
             {each for policy in policies for each in validations_of_pods(policy) if _is_lost(each)}
         )
@@ -41,7 +38,7 @@ class ValidationRecorder:
     def annotate(self, excerpt: Document, whole: msgspec.Raw) -> None:
         """Adds the digests to a pod's excerpt. One with no owner gets none, as nothing replaces it."""
         metadata = excerpt["metadata"]
-        if not (self._expressions and metadata.get("ownerReferences")):
+        if not ((self._expressions or self._rules) and metadata.get("ownerReferences")):
             return
         key = msgspec.json.encode([metadata.get(each) for each in ("namespace", "ownerReferences", "labels")])
         if key not in self._passed:
@@ -53,7 +50,18 @@ class ValidationRecorder:
         pod["spec"].pop("ephemeralContainers", None)  # No pod is created with any.
         request = _REQUEST | {"namespace": pod["metadata"].get("namespace", "")}
         values = {"object": pod, "oldObject": None, "request": request}
-        return ",".join(digest(each) for each in self._expressions if truth_of(each, values))
+        passed = [digest(each) for each in self._expressions if truth_of(each, values)]
+        return ",".join((*passed, *self._digests_for_engines(pod)))
+
+    def _digests_for_engines(self, pod: Document) -> Iterator[str]:
+        metadata = pod["metadata"]
+        shown = ShownObject(pod, lambda _: True)
+        identity = Identity(*POD, metadata.get("namespace", ""), metadata.get("name", ""))
+        request = ApiRequest(identity, metadata.get("labels") or {}, {}, lambda: shown)
+        for rule in self._rules:
+            yield rule.reading.fingerprint(pod)
+            if rule.reading.words.isdisjoint(_MAY_DIFFER_IN_REPLACEMENT | {"namespaceObject"}) and rule.holds(request):
+                yield rule.digest
 
 
 def _is_lost(expression: str) -> bool:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.injectors import MESH_CONTAINERS
 from podfit.scenarios.admission.observations import Observations, WorkloadObservation
-from podfit.scenarios.admission.pods import PLAIN_RUNTIMES
 from podfit.scenarios.admission.security_standards import LATEST, PROBE_HOST, SecurityStandard
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
@@ -22,6 +21,10 @@ _ADD_OWN_CONTAINERS = ("postgresql.cnpg.io", "ray.io")
 class SecurityVerdict(NamedTuple):
     refusal: str = ""
     caveat_ids: tuple[str, ...] = ()
+
+    def under_possible_default(self) -> SecurityVerdict:
+        """The verdict if it is not known that the standard is enforced at all."""
+        return SecurityVerdict(caveat_ids=("pod-security-default",)) if self.refusal or self.caveat_ids else self
 
 
 def shows_security_contexts(draft: Draft, workload: Manifest | None) -> bool:
@@ -44,8 +47,14 @@ def security_verdict(
     observations: Observations,
     *,
     shows_contexts: bool,
+    is_exempt: bool | None,
 ) -> SecurityVerdict:
-    """`injected` is the draft's spec with its sidecars, and `observed` the existing pods of its workload."""
+    """`injected` is the draft's spec with its sidecars, and `observed` the existing pods of its workload.
+
+    `is_exempt` is None if the API server may exempt the pod.
+    """
+    if is_exempt:
+        return SecurityVerdict()
     spec = _without_unseen_sidecars(injected, draft.spec)
     faults = standard.forbidden(spec, dict(draft.annotations))
     missing = standard.missing(spec)
@@ -68,7 +77,7 @@ def security_verdict(
         return SecurityVerdict(caveat_ids=("pod-security-unknown",))
     if not faults:
         return SecurityVerdict(caveat_ids=("pod-security-unknown",) if is_unknown else ())
-    if draft.namespace == "kube-system" or spec.runtime_class_name not in ("", *PLAIN_RUNTIMES):
+    if is_exempt is None:
         return SecurityVerdict(caveat_ids=("pod-security-exemption",))
     policy = f'PodSecurity "{standard.level}" of the namespace {draft.namespace}'
     return SecurityVerdict(f"it violates {policy}: {', '.join(faults)}")

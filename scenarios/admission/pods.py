@@ -95,6 +95,8 @@ class Admission:
         self.runtimes: dict[str, RuntimeClass] = {}
         self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
         self.namespaces: dict[str, NamespacePolicy] = {}
+        self.compares_resize_totals = False
+        """The cluster's release is 1.37 or later."""
         self._knows_all_priorities = False
         """A dump has listed the cluster's PriorityClasses."""
         for manifest in manifests:
@@ -185,6 +187,8 @@ class Admission:
         priority_class = priority_class or PriorityClass(0)
 
         requests = effective(needs)
+        if done and spec.resize_totals and self.compares_resize_totals:
+            requests |= amounts(spec.resize_totals, "status")
         limits = effective(needs, limits=True)
         own_requests, own_limits = pod_level(spec, requests)
         if not done:
@@ -193,7 +197,13 @@ class Admission:
             tolerations += tuple([each for each in _DEFAULT_TOLERATIONS if not _covers(tolerations, each)])
         if policy:
             best_effort = is_best_effort(requests | own_requests, limits | own_limits)
-            refusals += policy.violations(node_selector, tolerations, best_effort=best_effort)
+            violations = list(policy.violations(node_selector, tolerations, best_effort=best_effort))
+            if policy.doubts_selector or policy.possible_tolerations is not None:
+                caveats += (caveat("admission-policy", f"a pod ({each}, if its plugin is on)") for each in violations)
+            else:
+                refusals += violations
+            if policy.may_not_hold(spec):
+                caveats.append(caveat("admission-plugin", f"the namespace {namespace}"))
         requests = _with_overhead(requests | own_requests, overhead)
         limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})
         if max(requests.values(), default=0) > MAX_AMOUNT:

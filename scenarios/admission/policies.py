@@ -24,12 +24,28 @@ class _MatchResources(Selectors):
     exclude_resource_rules: tuple[RequestRule, ...] = ()
 
 
-class _PolicySpec(Unchecked):
+class PolicySpec(Unchecked):
     match_constraints: _MatchResources = field(default_factory=_MatchResources)
     match_conditions: tuple[Expression, ...] = ()
     variables: tuple[Expression, ...] = ()
     validations: tuple[Expression, ...] = ()
     param_kind: Unchecked | None = None
+
+    def match(self) -> Match:
+        return _match(self.match_constraints, ())
+
+    def written_conditions(self) -> tuple[str, ...]:
+        return tuple(written_out(each.expression, {}) for each in self.match_conditions)
+
+    def written_validations(self) -> tuple[Expression, ...]:
+        """With the variables written out. The expression as it was given serves as the name of each."""
+        variables: dict[str, str] = {}
+        for each in self.variables:
+            variables[each.name] = written_out(each.expression, variables)
+        return tuple(
+            Expression(written_out(each.expression, variables), each.expression, each.message)
+            for each in self.validations
+        )
 
 
 class _BindingSpec(Unchecked):
@@ -40,7 +56,7 @@ class _BindingSpec(Unchecked):
 
 
 class PolicyObject(Unchecked):
-    spec: _PolicySpec = field(default_factory=_PolicySpec)
+    spec: PolicySpec = field(default_factory=PolicySpec)
 
 
 class BindingObject(Unchecked):
@@ -102,14 +118,14 @@ def _bound(policies: dict[str, Manifest], bindings: Iterable[Manifest]) -> Itera
         source = policies[binding.policy_name]
         policy = source.read(PolicyObject).spec
         with located(source.place):
-            own = _match(policy.match_constraints, ())
+            own = policy.match()
         with located(manifest.place):
             narrower = _match(binding.match_resources, _ANY_REQUEST)
         yield _BoundPolicy(
             source.name,
             (own, narrower),
-            tuple(written_out(each.expression, {}) for each in policy.match_conditions),
-            _validations(policy),
+            policy.written_conditions(),
+            policy.written_validations(),
             policy.param_kind is not None and binding.param_ref is not None,
             any(owner.kind == "ConstraintTemplate" for owner in source.metadata.owner_references),
         )
@@ -119,18 +135,7 @@ def validations_of_pods(policy: Document) -> list[str]:
     """The expressions of a policy, if it judges new pods."""
     spec = convert(policy, PolicyObject).spec
     takes_pods = any(rule.takes("", "pods", "CREATE") for rule in spec.match_constraints.resource_rules)
-    return [each.expression for each in _validations(spec)] if takes_pods else []
-
-
-def _validations(policy: _PolicySpec) -> tuple[Expression, ...]:
-    """With the variables written out. The expression as it was given serves as the name of each."""
-    variables: dict[str, str] = {}
-    for each in policy.variables:
-        variables[each.name] = written_out(each.expression, variables)
-    return tuple(
-        Expression(written_out(each.expression, variables), each.expression, each.message)
-        for each in policy.validations
-    )
+    return [each.expression for each in spec.written_validations()] if takes_pods else []
 
 
 def _match(given: _MatchResources, default_rules: tuple[RequestRule, ...]) -> Match:

@@ -1,6 +1,6 @@
 """What running pods show that a validating webhook lets through.
 
-Its rules cannot be read. Those of Kyverno, Gatekeeper and their like are mostly about privileges, images, resources
+Its rules are not in the input. Those of policy engines are mostly about privileges, images, resources
 and labels, so a new pod is in doubt where it differs in these from all the pods that the webhook has passed.
 """
 
@@ -13,6 +13,7 @@ from podfit.encoding.labels import matches
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.api_requests import PodToAdmit
+from podfit.scenarios.admission.engines.readings import LABELS_OF_CONTROLLERS
 from podfit.scenarios.admission.installed_webhooks import Webhook
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.requests import ContainerResources, container_resources
@@ -23,8 +24,8 @@ _BASELINE = SecurityStandard("baseline", LATEST)
 _RESTRICTED = SecurityStandard("restricted", LATEST)
 _OF_GKE = "warden-validating.common-webhooks.networking.gke.io"
 """Every GKE cluster has it. It holds pods to Autopilot's limits on privileges, and knows no rules of the user's."""
-_SET_BY_CONTROLLERS = ("-hash", "job-name", "controller-uid", "pod-name", "-index", "-generation")
-"""The ends of the keys of labels."""
+_VERIFY_IMAGES = ("ivpol.validate.kyverno.svc", "policy.sigstore.dev", "connaisseur-svc.")
+"""The starts of the names of webhooks that check each image's signature."""
 _SET_BY_HELM = frozenset(("helm.sh/chart", "app.kubernetes.io/managed-by", "chart", "heritage", "release"))
 """Pods have these labels because a chart made them, so that is no sign of a rule."""
 
@@ -43,6 +44,7 @@ class _PassedPods(NamedTuple):
     """Those that any of them has."""
     labels: frozenset[str]
     """The keys that all of their templates have."""
+    images: frozenset[str]
 
 
 class Precedents:
@@ -63,10 +65,19 @@ class Precedents:
         if precedent is None:
             return "it has passed no pod of the input"
         new = sorted(traits.privileges - precedent.traits) + sorted(traits.others - precedent.traits)
+        if webhook.name.startswith(_VERIFY_IMAGES):
+            new += (f"the image {each.image}" for each in pod.spec.all_containers if each.image not in precedent.images)
         # An operator adds labels of its own, which no template states.
         if pod.shows_contexts:
             new += (f"no label {name}" for name in sorted(precedent.labels - dict(pod.draft.labels).keys()))
         return new[0] if new else ""
+
+    def predates(self, webhook: Webhook, pod: PodToAdmit) -> bool:
+        """Whether every pod of a running one's workload is older than the webhook, which has then passed none."""
+        observed = self._observations.workloads.get(pod.workload) if pod.workload else None
+        if observed is None or webhook.name == _OF_GKE:
+            return False
+        return not any(webhook.has_seen(each.draft) for each in observed.pods)
 
     def _precedent(self, webhook: Webhook, namespace: str) -> _PassedPods | None:
         """Of the namespace's pods or, if it has none, of the others'. Engines exempt whole namespaces from their
@@ -84,7 +95,7 @@ class Precedents:
             if name in observed and matches(webhook.match.by_namespace, self._namespace_labels[name])
             for workload in observed[name].workloads
             for pod in workload.pods
-            if matches(webhook.match.by_object, dict(pod.labels))
+            if matches(webhook.match.by_object, dict(pod.labels)) and webhook.has_seen(pod.draft)
         ]
 
 
@@ -99,8 +110,9 @@ def _precedent_of(pods: Sequence[Additions], *, with_privileges: bool) -> _Passe
         set(each.origin.template.metadata.labels if each.origin and each.is_exact else dict(each.labels))
         for each in pods
     ]
-    common = (key for key in set.intersection(*keys) - _SET_BY_HELM if not key.endswith(_SET_BY_CONTROLLERS))
-    return _PassedPods(frozenset(found), frozenset(common) if templates else frozenset())
+    common = (key for key in set.intersection(*keys) - _SET_BY_HELM if not key.endswith(LABELS_OF_CONTROLLERS))
+    images = frozenset(container.image for each in pods for container in each.spec.all_containers)
+    return _PassedPods(frozenset(found), frozenset(common) if templates else frozenset(), images)
 
 
 def _traits(spec: api.PodSpec, needs: Sequence[ContainerResources], shows_contexts: bool) -> _Objectionable:

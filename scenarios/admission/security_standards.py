@@ -11,7 +11,7 @@ from podfit.scenarios.kinds.security import APP_ARMOR_ANNOTATION, Lifecycle, Sec
 
 PROBE_HOST = "a probe or hook with a host"
 LATEST = 10_000
-_ENFORCE = "pod-security.kubernetes.io/enforce"
+ENFORCE = "pod-security.kubernetes.io/enforce"
 _UNSET = SecurityContext()
 _CONFINED = ("RuntimeDefault", "Localhost")
 _DEFAULT_CAPABILITIES = {
@@ -132,11 +132,15 @@ class SecurityStandard(NamedTuple):
 
 def enforced_standard(labels: Mapping[str, str]) -> SecurityStandard | None:
     """That of a namespace with those labels. As for the API server, a value that is not known is the strictest."""
-    level = labels.get(_ENFORCE, "privileged")
+    return standard_named(labels.get(ENFORCE, "privileged"), labels.get(f"{ENFORCE}-version", ""))
+
+
+def standard_named(level: str, version: str) -> SecurityStandard | None:
+    """None for `privileged`, which forbids nothing."""
     if level == "privileged":
         return None
-    version = re.fullmatch(r"v1\.([0-9]{1,3})", labels.get(f"{_ENFORCE}-version", ""))
-    return SecurityStandard(level if level == "baseline" else "restricted", int(version[1]) if version else LATEST)
+    minor = re.fullmatch(r"v1\.([0-9]{1,3})", version)
+    return SecurityStandard(level if level == "baseline" else "restricted", int(minor[1]) if minor else LATEST)
 
 
 def _probes_a_host(container: api.Container) -> bool:

@@ -6,22 +6,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.spec import NAMESPACE_NAME
+from podfit.encoding.spec import NAMESPACE_NAME, Labels
 from podfit.scenarios.admission.api_requests import (
     ApiRequest,
     PodToAdmit,
+    passed_by,
     request_for_job,
+    request_for_labels,
     request_for_object,
     request_for_pod,
 )
-from podfit.scenarios.admission.installed_webhooks import installed_webhooks
+from podfit.scenarios.admission.engines.judging import Engines, PodRequest
+from podfit.scenarios.admission.installed_webhooks import Webhook, installed_webhooks
 from podfit.scenarios.admission.observations import Observations
-from podfit.scenarios.admission.passed_validations import passed_by
 from podfit.scenarios.admission.pods import AdmittedPod
 from podfit.scenarios.admission.policies import Policies
 from podfit.scenarios.admission.precedents import Precedents
 from podfit.scenarios.admission.validation import Objection
 from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.workloads.ownership import is_workload
+from podfit.scenarios.workloads.template_digests import field_at, is_same_template, pod_template
 
 
 class _NamespaceLabels(dict[str, dict[str, str]]):
@@ -38,35 +42,49 @@ class Validators:
         self._policies = Policies(manifests)
         opaque = [each for each in installed_webhooks(manifests) if each.is_opaque]
         self._mutating = [each for each in opaque if each.mutates]
-        self._validating = [each for each in opaque if not each.mutates]
         self._labels = _NamespaceLabels(
             (each.name, each.metadata.labels | {NAMESPACE_NAME: each.name})
             for each in manifests
             if each.kind == "Namespace" and not each.identity.group
         )
+        validating = [each for each in opaque if not each.mutates]
+        self._engines = Engines(manifests, validating, observations, self._labels)
+        self._validating = [each for each in validating if not self._engines.has_rules_of(each)]
+        """Those whose rules are not in the input."""
+        self._observations = observations
         self._precedents = Precedents(observations, self._labels)
         self._to_workloads: dict[Identity, tuple[ApiRequest, Objection | None]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._policies or self._validating)
-
-    @property
-    def has_policies(self) -> bool:
-        return bool(self._policies)
+        return bool(self._policies or self._engines or self._validating)
 
     def objection_to_object(self, new: Manifest, old: Manifest | None) -> Objection | None:
         """That of a policy to applying a manifest, over its stored namesake if it has one."""
-        if not self._policies:
-            return None
-        return self._objection_to(request_for_object(new, old, self._labels[new.namespace]))
+        request = request_for_object(new, old, self._labels[new.namespace])
+        if (objection := self._objection_to(request)) or is_workload(new):
+            return objection  # The engines' doubts about a workload are those of its pods.
+        doubt = self._engines.doubt_about_object(request, old, is_workload=False)
+        return Objection(doubt, is_certain=False) if doubt else None
+
+    def unknown_judges(self, new: Manifest, old: Manifest | None) -> list[str]:
+        """The webhooks that are called for a manifest and whose rules are not known, and the rules with no verdict."""
+        request = request_for_object(new, old, self._labels[new.namespace])
+        webhooks = [each.name for each in self._validating if each.is_called_for(request) is not False]
+        if not is_workload(new):
+            return webhooks + self._engines.unevaluated(request)
+        pod = request_for_labels(new.namespace, _labels_of_pods(new), self._labels[new.namespace])
+        return webhooks + [each.name for each in self._validating if each.is_called_for(pod) is not False]
 
     def judged(self, pod: PodToAdmit, name: str, *, is_running: bool) -> AdmittedPod:
         """What admission makes of a pod named `namespace/name`, with any refusal and caveats of this step.
 
-        One that `is_running` is the replacement of a pod just like it, which every webhook has passed.
+        One that `is_running` is the replacement of a pod just like it, which every webhook that is older has passed.
         """
         admitted = pod.admitted
-        if admitted.refusal or pod.draft.row or (is_running and not self._policies):
+        if admitted.refusal or pod.draft.row:
+            return admitted
+        webhooks = [each for each in self._validating if not is_running or self._precedents.predates(each, pod)]
+        if not (webhooks or self._policies or self._engines):
             return admitted
         if is_running and pod.owner and self._may_be_changed(pod, name):
             pod = pod._replace(owner=None)  # Its template is then not what a policy sees.
@@ -88,8 +106,9 @@ class Validators:
             return admitted._replace(refusal=refusal)
         subject = pod.workload[1] if pod.workload else name
         caveats = [caveat("admission-policy", f"{subject} ({each.reason})") for each in found]
-        if not is_running:
-            caveats += self._caveats_of_webhooks(pod, subject, requests)
+        caveats += self._caveats_of_webhooks(webhooks, pod, subject, requests)
+        if self._engines and (doubt := next(filter(None, self._doubts_of_engines(pod, requests, is_running)), "")):
+            caveats.append(caveat("policy-engine", f"{subject} ({doubt})"))
         return admitted._replace(caveats=(*admitted.caveats, *caveats)) if caveats else admitted
 
     def _may_be_changed(self, pod: PodToAdmit, name: str) -> bool:
@@ -111,8 +130,40 @@ class Validators:
                     return Objection(f"unless {webhook.name} mends it, {objection.reason}", is_certain=False)
         return objection
 
-    def _caveats_of_webhooks(self, pod: PodToAdmit, subject: str, requests: Sequence[ApiRequest]) -> Iterator[Caveat]:
-        for webhook in self._validating:
+    def _doubts_of_engines(self, pod: PodToAdmit, requests: Sequence[ApiRequest], is_running: bool) -> Iterator[str]:
+        """`requests` are for the pod and then, if they are new too, for its workload and that one's Job."""
+        request, *of_owners = requests
+        observed = self._observations.workloads.get(pod.workload) if pod.workload else None
+        names = {each.name for each in pod.draft.spec.all_containers}
+        needs = [each for each in pod.admitted.needs if each.name in names]
+        alone = pod._replace(spec=pod.draft.spec, admitted=pod.admitted._replace(needs=needs))
+        is_as_stored = pod.owner is None or pod.owner.live or pod.owner.made or _keeps_template(pod.owner)
+        yield self._engines.doubt_about_pod(
+            PodRequest(
+                request,
+                request_for_pod(alone, request.identity.name, request.namespace_labels),
+                observed.pods if observed else (),
+                is_like_relatives=observed is not None and (is_running or is_as_stored),
+            )
+        )
+        if pod.owner and of_owners:
+            yield self._engines.doubt_about_template(pod.owner, request)
+            yield self._engines.doubt_about_object(of_owners[0], pod.owner.replaced, is_workload=True)
+            yield from (self._engines.doubt_about_object(each, None, is_workload=True) for each in of_owners[1:])
+
+    def _caveats_of_webhooks(
+        self, webhooks: Sequence[Webhook], pod: PodToAdmit, subject: str, requests: Sequence[ApiRequest]
+    ) -> Iterator[Caveat]:
+        for webhook in webhooks:
             is_called = any(webhook.is_called_for(each) is not False for each in requests)
             if is_called and (doubt := self._precedents.doubt(webhook, pod)):
                 yield caveat("validating-webhook", f"{subject} ({webhook.name}: {doubt})")
+
+
+def _keeps_template(workload: Manifest) -> bool:
+    return workload.replaced is not None and is_same_template(workload, workload.replaced)
+
+
+def _labels_of_pods(workload: Manifest) -> Labels:
+    labels = field_at(pod_template(workload.document()), "metadata", "labels")
+    return tuple(labels.items()) if isinstance(labels, dict) else ()

@@ -14,6 +14,10 @@ from msgspec import field
 from msgspec.structs import replace
 
 from podfit.scenarios.admission import limit_ranges, quotas
+from podfit.scenarios.admission.ages import CHANGED_AT, DatedObject
+from podfit.scenarios.admission.engines.audits import PolicyReport
+from podfit.scenarios.admission.engines.gatekeeper import Constraint
+from podfit.scenarios.admission.engines.saving import REPORT_RESOURCES, RULE_RESOURCES, engine_excerpt
 from podfit.scenarios.admission.installed_webhooks import WebhookConfiguration
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
@@ -23,6 +27,7 @@ from podfit.scenarios.formats.decoding import Document, Unchecked, convert, deco
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import (
     api,
+    api_server,
     gpu_names,
     karpenter,
     kueue_configuration,
@@ -39,10 +44,11 @@ from podfit.scenarios.kinds import (
     volcano_configuration,
     volumes,
 )
-from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
-from podfit.scenarios.kinds.node_classes import NodeClassObject
+from podfit.scenarios.kinds.known import MUTATING_POLICY, SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.node_classes import NodeClassObject, user_data_note
 from podfit.scenarios.kinds.numa import NodeResourceTopology
-from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, strimzi
+from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, restarts, strimzi
+from podfit.scenarios.operators.making import BUILT_IN_OPERATORS
 from podfit.scenarios.workloads import (
     app_wrappers,
     argo,
@@ -67,9 +73,14 @@ from podfit.scenarios.workloads.references import REFERENCE_DIGESTS, references_
 from podfit.scenarios.workloads.template_digests import RESTARTED_AT, TEMPLATE_DIGESTS, template_digests
 
 
+class _Creation(Unchecked):
+    creation_timestamp: str | None = None
+
+
 class _PodExcerpt(Unchecked):
     spec: api.PodSpec
     status: api.PodStatus = field(default_factory=api.PodStatus)
+    metadata: _Creation = field(default_factory=_Creation)
 
 
 class _WholeSpec(msgspec.Struct):
@@ -102,8 +113,11 @@ RESOURCES = (
     Resource("verticalpodautoscalers.autoscaling.k8s.io", VerticalAutoscalerObject),
     Resource("mutatingwebhookconfigurations.admissionregistration.k8s.io", WebhookConfiguration),
     Resource("validatingwebhookconfigurations.admissionregistration.k8s.io", WebhookConfiguration),
+    Resource("mutatingadmissionpolicies.admissionregistration.k8s.io", PolicyObject),
     Resource("validatingadmissionpolicies.admissionregistration.k8s.io", PolicyObject),
     Resource("validatingadmissionpolicybindings.admissionregistration.k8s.io", BindingObject),
+    *(Resource(name, record) for name, record in RULE_RESOURCES.items()),
+    *(Resource(name, PolicyReport) for name in REPORT_RESOURCES),
     Resource("serviceaccounts", Unchecked),
     Resource("poddisruptionbudgets.policy", selections.BudgetObject),
     Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
@@ -189,7 +203,10 @@ _KEPT_ANNOTATIONS = (
 def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
     head = decode(data, ObjectHead, trusted=True)
     with located(f"{resource.name} {head.metadata.name}"):
+        if resource.record in (*RULE_RESOURCES.values(), Constraint, PolicyReport):
+            return engine_excerpt(plain(data), resource.record)
         body: Any = decode(data, resource.record, trusted=True)
+        head.metadata.annotations |= _notes(data, head, body) | podspec.bind_mount_note(data)
         if isinstance(body, _PodExcerpt):
             unready = tuple(each for each in body.status.conditions if each.type == "Ready" and each.status != "True")
             status = replace(body.status, container_statuses=(), init_container_statuses=(), conditions=unready)
@@ -197,13 +214,13 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
             head.metadata.annotations |= podspec.unknown_fields(msgspec.json.decode(data, type=_WholeSpec).spec)
             if DO_NOT_DISRUPT not in head.metadata.annotations:
                 status = replace(status, start_time=None)
-            body = _PodExcerpt(resized(body.spec, body.status), status)
+            body = _PodExcerpt(resized(body.spec, body.status), status, body.metadata)
         if isinstance(body, app_wrappers.AppWrapper):
             for component in body.spec.components:
                 component.template = _wrapped_excerpt(component.template)
     common = msgspec.to_builtins(head)
     own = msgspec.to_builtins(body)
-    metadata = common.get("metadata", {}) | own.get("metadata", {})
+    metadata = own.get("metadata", {}) | common.get("metadata", {})
     document: Document = _tidied(common | own | {"metadata": metadata})
     if (head.api_version.rpartition("/")[0], head.kind) in EXPANDERS:
         annotations = document["metadata"].setdefault("annotations", {})
@@ -212,6 +229,26 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         if references := references_in(whole):
             annotations[REFERENCE_DIGESTS] = ",".join(each.digest for each in references)
     return document
+
+
+def _notes(data: msgspec.Raw, head: ObjectHead, body: object) -> dict[str, str]:
+    """Annotations that stand for fields which are not kept."""
+    metadata = head.metadata
+    if isinstance(body, _PodExcerpt) and metadata.namespace == "kube-system":
+        spec = msgspec.json.decode(data, type=_WholeSpec).spec
+        return api_server.as_annotation(api_server.signs_of_pod("kube-system", metadata.labels, {}, spec))
+    if isinstance(body, nodes.NodeObject):
+        return api_server.as_annotation(api_server.signs_of_node(metadata.annotations))
+    if isinstance(body, NodeClassObject):
+        return user_data_note(data)
+    if (head.api_version.rpartition("/")[0], head.kind) in BUILT_IN_OPERATORS:
+        return restarts.as_annotation(restarts.restart_digests(plain(data)))
+    time = ""
+    if isinstance(body, WebhookConfiguration) or head.kind == MUTATING_POLICY[1]:
+        time = decode(data, DatedObject).creation
+    elif head.kind == "Namespace" and not metadata.annotations.keys().isdisjoint(NAMESPACE_ANNOTATIONS):
+        time = decode(data, DatedObject).last_change
+    return {CHANGED_AT: time} if time else {}
 
 
 def _wrapped_excerpt(document: Document) -> Document:

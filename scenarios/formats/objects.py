@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, get_args
 
 import msgspec
 from msgspec import Raw, field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
@@ -20,10 +20,11 @@ from podfit.scenarios.formats.interning import interned, interned_texts
 from podfit.scenarios.inventory import Draft, HeldGpu, Identity, Inventory, Manifest, NodeRecord, OldVersion, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
+from podfit.scenarios.kinds.api_server import signs_of_node, signs_of_pod
 from podfit.scenarios.kinds.held_gpus import held_gpus
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.numa import ALIGNMENT_FAILURES
-from podfit.scenarios.kinds.podspec import pairs, unknown_fields
+from podfit.scenarios.kinds.podspec import bind_mount_note, pairs, unknown_fields
 from podfit.scenarios.kinds.removed_versions import removed_in
 from podfit.scenarios.versions import stated_version
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, resized, without_target
@@ -36,6 +37,7 @@ SERVER_VERSION = "podfit/server-version"
 """The key of a snapshot's List that has the version of the API server."""
 UNREAD = "podfit/unread"
 """The key of a List under which a snapshot names the resources that it lacks, if any."""
+_NAMELESS = (kinds.KUEUE_CONFIGURATION, *kinds.ADMISSION_CONFIGURATIONS)
 _ABSENT = Raw(b"null")
 _NAMES_HOOK = re.compile(rb'/hook"').search
 _PHASES: dict[str, Phase] = {phase: phase for phase in get_args(Phase)} | {"Unknown": "Running"}
@@ -56,7 +58,7 @@ class _RawMetadata(msgspec.Struct, rename="camel", gc=False, forbid_unknown_fiel
     annotations: Raw = _ABSENT
     owner_references: Raw = _ABSENT
     deletion_timestamp: str | None = None
-    creation_timestamp: Raw = _ABSENT
+    creation_timestamp: str | None = None
     deletion_grace_period_seconds: Raw = _ABSENT
     finalizers: Raw = _ABSENT
     generation: int | None = None
@@ -90,7 +92,7 @@ class _ListMetadata(Unchecked):
 
 
 class _PodObject(Record):
-    metadata: api.Metadata = field(default_factory=api.Metadata)
+    metadata: api.DatedMetadata = field(default_factory=api.DatedMetadata)
     spec: Any = None
     status: Any = None
 
@@ -204,12 +206,13 @@ class ObjectReader:
                 found = _tidied_pod(data)
             elif (group, kind) == ("", "Node"):
                 node = decode(data, NodeObject, trusted=bool(head and head.metadata.uid))
+                self.inventory.admission_signs |= signs_of_node(node.metadata.annotations)
                 found = read_node(self._name(node.metadata), node, source)
             else:
                 metadata = decode(data, _AnyObject, trusted=bool(head and head.metadata.uid)).metadata
                 if not metadata.uid and self._is_unused_hook(metadata.annotations):
                     return
-                is_nameless = kind == kinds.SCHEDULER_CONFIGURATION or (group, kind) == kinds.KUEUE_CONFIGURATION
+                is_nameless = kind == kinds.SCHEDULER_CONFIGURATION or (group, kind) in _NAMELESS
                 name = self._name(api.Metadata(generate_name="number-") if is_nameless else metadata)
                 namespace = self._namespace_of(group, kind, metadata)
                 identity = Identity(interned(group), interned(kind), interned(namespace), name)
@@ -280,7 +283,7 @@ class ObjectReader:
             status = None if head.status is _ABSENT else decode(head.status, api.PodStatus, "status", trusted=True)
             if metadata.uid and status is not None:
                 spec = resized(decode(head.spec, api.PodSpec, "spec", trusted=True), status)
-                known = self._shape(spec, metadata, f"{source}: Pod {name}", stored=head.spec)
+                known = self._shape(spec, metadata, f"{source}: Pod {name}", head.spec, admitted=True)
             else:
                 text = (
                     metadata.namespace,
@@ -291,11 +294,15 @@ class ObjectReader:
                 )
                 if text not in self._by_text:
                     spec = decode(head.spec, api.PodSpec, "spec")
-                    self._by_text[text] = self._shape(spec, metadata, f"{source}: Pod {name}")
+                    self._by_text[text] = self._shape(
+                        spec, metadata, f"{source}: Pod {name}", head.spec, admitted=False
+                    )
                 known = self._by_text[text]
         except InputError as error:
             raise InputError(f"{source}: Pod {name}: {error}") from None
         draft, node, devices, target = known
+        if metadata.creation_timestamp and metadata.creation_timestamp > draft.last_created:
+            force_setattr(draft, "last_created", metadata.creation_timestamp)
         phase: Phase = "Running" if node else "Pending"
         if status and status.phase:
             phase = _PHASES[status.phase]
@@ -325,9 +332,8 @@ class ObjectReader:
         if draft.namespace == "kube-system" or spans_namespaces or not draft.admitted:
             self.inventory.has_system_pods = True
 
-    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, stored: Raw | None = None) -> _Shape:
-        """`stored` is the whole spec, of a pod that the API server has admitted."""
-        admitted = stored is not None
+    def _shape(self, spec: api.PodSpec, metadata: _RawMetadata, place: str, whole: Raw, *, admitted: bool) -> _Shape:
+        """`whole` is the spec as it was given. The API server has `admitted` a live pod."""
         if (text := bytes(metadata.labels)) not in self._labels:
             self._labels[text] = pairs(decode(text, dict[str, str], "metadata.labels", trusted=True))
         labels = self._labels[text]
@@ -349,8 +355,10 @@ class ObjectReader:
         if (draft := self._drafts.get(key)) is None:
             if not spec.containers:
                 raise InputError("spec.containers: a pod needs at least one container")
-            if stored is not None and (unknown := unknown_fields(stored)):
-                annotations = pairs(dict(annotations) | unknown)
+            if admitted and metadata.namespace == "kube-system":
+                self.inventory.admission_signs |= signs_of_pod(metadata.namespace, dict(labels), given, whole)
+            if notes := bind_mount_note(whole) | (unknown_fields(whole) if admitted else {}):
+                annotations = pairs(dict(annotations) | notes)
             draft = self._drafts[key] = Draft(
                 spec,
                 interned(metadata.namespace or self.namespace),

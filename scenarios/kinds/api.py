@@ -61,6 +61,10 @@ class Metadata(Record):
     unread = ("creationTimestamp",)
 
 
+class DatedMetadata(Metadata):
+    creation_timestamp: str | None = None
+
+
 class LabelRequirement(Closed):
     key: Key
     operator: LabelOperator
@@ -314,6 +318,8 @@ class PodSpec(Record):
     host_ipc: bool = field(default=False, name="hostIPC")
     host_users: bool | None = None
     os: Named | None = None
+    resize_totals: dict[str, Quantity] = field(default_factory=dict, name="podfit/resizeTotals")
+    """What the containers of a live pod hold together from Kubernetes 1.37, where that is less than their sum."""
     unknown_keys: tuple[str, ...] = field(default=(), name=UNKNOWN_KEYS)
 
     harmless = _HARMLESS

@@ -33,7 +33,22 @@ MUTATING_WEBHOOKS = ("admissionregistration.k8s.io", "MutatingWebhookConfigurati
 VALIDATING_WEBHOOKS = ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration")
 POLICY = ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy")
 POLICY_BINDING = ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding")
-_OF_ADMISSION = (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, POLICY, POLICY_BINDING)
+MUTATING_POLICY = ("admissionregistration.k8s.io", "MutatingAdmissionPolicy")
+_OF_ADMISSION = (MUTATING_POLICY, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, POLICY, POLICY_BINDING)
+ADMISSION_CONFIGURATIONS = (
+    ("apiserver.config.k8s.io", "AdmissionConfiguration"),
+    ("pod-security.admission.config.k8s.io", "PodSecurityConfiguration"),
+)
+"""Files of the API server, which a user may give. No API serves them."""
+KYVERNO_POLICIES = (
+    *(("kyverno.io", "ClusterPolicy"), ("kyverno.io", "Policy")),
+    *(("policies.kyverno.io", "ValidatingPolicy"), ("policies.kyverno.io", "NamespacedValidatingPolicy")),
+)
+POLICY_REPORTS = (("wgpolicyk8s.io", "PolicyReport"), ("openreports.io", "Report"))
+CONSTRAINT_TEMPLATE = ("templates.gatekeeper.sh", "ConstraintTemplate")
+GATEKEEPER_CONFIG = ("config.gatekeeper.sh", "Config")
+CONSTRAINTS = "constraints.gatekeeper.sh"
+"""The group of Gatekeeper's constraints, each template of which defines a kind."""
 NODE_CLASSES = (("karpenter.k8s.aws", "EC2NodeClass"), ("karpenter.azure.com", "AKSNodeClass"))
 NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount")
 """The kinds of the core group of which only the names matter."""
@@ -46,6 +61,9 @@ _OTHER_KINDS_OF_PLAIN_GROUPS = (
 _CLUSTER_SCOPED = {
     MAPPING,
     *_OF_ADMISSION,
+    *(each for each in KYVERNO_POLICIES if each[1] in ("ClusterPolicy", "ValidatingPolicy")),
+    CONSTRAINT_TEMPLATE,
+    *ADMISSION_CONFIGURATIONS,
     ("", "Namespace"),
     ("", "PersistentVolume"),
     ("storage.k8s.io", "StorageClass"),
@@ -154,7 +172,12 @@ def is_ignored(group: str, kind: str, data: bytes | Raw) -> bool:
 
 
 def is_cluster_scoped(group: str, kind: str) -> bool:
-    return (group, kind) in _CLUSTER_SCOPED
+    return (group, kind) in _CLUSTER_SCOPED or group == CONSTRAINTS
+
+
+def is_of_engine(group: str, kind: str) -> bool:
+    """Whether such an object holds rules of Kyverno or Gatekeeper."""
+    return group == CONSTRAINTS or (group, kind) in (*KYVERNO_POLICIES, CONSTRAINT_TEMPLATE, GATEKEEPER_CONFIG)
 
 
 def is_unread_and_cluster_scoped(group: str, kind: str) -> bool:

@@ -2,35 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
-from podfit.encoding.spec import CPU, MEMORY, PODS
-from podfit.scenarios.formats.decoding import Unchecked, located
+from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
+from podfit.scenarios.formats.decoding import Unchecked, convert, decode, located, plain
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.nodes import TaintObject
+from podfit.scenarios.kinds.user_data import USER_DATA, UserData, read_user_data
+from podfit.scenarios.workloads.expansion import count_in
 
 _DEFAULT_EVICTION_THRESHOLD = 100 * 2**20
 
 
 class _Kubelet(Unchecked):
-    max_pods: api.Count | None = None
+    max_pods: int | str | None = None
+    """Like a reserved amount, it may be an expression."""
     pods_per_core: api.Count = 0
     kube_reserved: dict[str, Quantity] = {}
     system_reserved: dict[str, Quantity] = {}
     eviction_hard: dict[str, Quantity] = {}
+    reserved_cpus: str = field(default="", name="reservedSystemCPUs")
 
 
 class _NodeClassSpec(Unchecked):
     kubelet: _Kubelet = field(default_factory=_Kubelet)
     max_pods: api.Count | None = None
     """Where an AKSNodeClass has it."""
+
+
+class _Bootstrap(Unchecked):
+    ami_family: str = ""
+    user_data: str = ""
+
+
+class _WholeNodeClass(Unchecked):
+    spec: _Bootstrap = field(default_factory=_Bootstrap)
 
 
 class _Subnet(Unchecked):
@@ -58,6 +74,11 @@ class NodeClass(NamedTuple):
     eviction_bytes: int = _DEFAULT_EVICTION_THRESHOLD
     eviction_share: float = 0.0
     """Of the memory, where the threshold is a percentage."""
+    name: str = ""
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    unread: tuple[str, ...] = ()
+    """The settings of the kubelet that it makes in a script or by an expression. Only its nodes show the result."""
 
     def applied_to(self, node: Node, capacity: Mapping[str, int]) -> Node:
         """The node with no more room than its kubelet would leave. As given, it has the cloud's default reserves."""
@@ -75,25 +96,63 @@ class NodeClass(NamedTuple):
         return node if room == node.allocatable else replace(node, allocatable=room)
 
 
+def user_data_note(node_class: msgspec.Raw) -> dict[str, str]:
+    """The annotation that stands for its `userData` in a snapshot; empty if that sets nothing."""
+    found = _user_data(decode(node_class, _WholeNodeClass, trusted=True))
+    return {} if found == UserData() else {USER_DATA: msgspec.json.encode(found).decode()}
+
+
+def _user_data(given: _WholeNodeClass) -> UserData:
+    return read_user_data(given.spec.user_data, is_custom=given.spec.ami_family == "Custom")
+
+
 def read_node_class(manifest: Manifest) -> NodeClass:
     given = manifest.read(NodeClassObject)
-    kubelet = given.spec.kubelet
-    threshold = str(kubelet.eviction_hard.get("memory.available", _DEFAULT_EVICTION_THRESHOLD))
-    is_share = threshold.endswith("%")
     with located(manifest.place):
+        saved = manifest.metadata.annotations.get(USER_DATA)
+        user_data = convert(plain(saved), UserData) if saved else _user_data(manifest.read(_WholeNodeClass))
+        kubelet = convert(user_data.kubelet | msgspec.to_builtins(given.spec.kubelet), _Kubelet, "spec.kubelet")
+        threshold = str(kubelet.eviction_hard.get("memory.available", _DEFAULT_EVICTION_THRESHOLD))
+        is_share = threshold.endswith("%")
         return NodeClass(
             tuple(sorted({each.zone for each in given.status.subnets} - {""})),
-            given.spec.max_pods if kubelet.max_pods is None else kubelet.max_pods,
+            given.spec.max_pods if kubelet.max_pods is None else count_in(str(kubelet.max_pods)),
             kubelet.pods_per_core,
             _reserved(kubelet.kube_reserved, "spec.kubelet.kubeReserved"),
             _reserved(kubelet.system_reserved, "spec.kubelet.systemReserved"),
             0 if is_share else amounts({MEMORY: threshold}, "spec.kubelet.evictionHard")[MEMORY],
             _share(threshold) if is_share else 0.0,
+            manifest.name,
+            user_data.labels,
+            tuple(map(_taint, user_data.taints)),
+            (*user_data.unread_settings, *_unread(kubelet)),
         )
 
 
+def _unread(kubelet: _Kubelet) -> Iterator[str]:
+    if kubelet.max_pods is not None and count_in(str(kubelet.max_pods)) is None:
+        yield "maxPods"
+    for name, given in (("kubeReserved", kubelet.kube_reserved), ("systemReserved", kubelet.system_reserved)):
+        if any(_is_expression(given[each]) for each in (CPU, MEMORY) if each in given):
+            yield name
+    if kubelet.reserved_cpus:
+        yield "reservedSystemCPUs"
+
+
+def _is_expression(amount: Quantity) -> bool:
+    return re.search(r"[_(*/+]|vcpus", str(amount)) is not None
+
+
+def _taint(text: str) -> Taint:
+    rest, _, effect = text.rpartition(":")
+    key, _, value = rest.partition("=")
+    given = convert({"key": key, "value": value, "effect": effect}, TaintObject, "spec.userData: a taint")
+    return Taint(given.key, given.value, given.effect)
+
+
 def _reserved(given: Mapping[str, Quantity], path: str) -> dict[str, int]:
-    return amounts({name: given[name] for name in (CPU, MEMORY) if name in given}, path)
+    stated = (name for name in (CPU, MEMORY) if name in given and not _is_expression(given[name]))
+    return amounts({name: given[name] for name in stated}, path)
 
 
 def _share(percentage: str) -> float:

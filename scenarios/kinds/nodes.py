@@ -67,12 +67,8 @@ class _Status(Record):
     declared_features: tuple[str, ...] = ()
 
 
-class _Metadata(api.Metadata):
-    creation_timestamp: str | None = None
-
-
 class NodeObject(Record):
-    metadata: _Metadata = field(default_factory=_Metadata)
+    metadata: api.DatedMetadata = field(default_factory=api.DatedMetadata)
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 

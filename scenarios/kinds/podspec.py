@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -24,6 +25,9 @@ from podfit.scenarios.kinds import api
 
 UNKNOWN_FIELDS = "podfit/unknown-fields"
 """An annotation that names the fields of a live pod's spec which Kubernetes 1.37 does not have."""
+BIND_MOUNTS = "podfit/bind-mount-options"
+"""An annotation on an object whose containers have `bindMountOptions`."""
+_HAS_BIND_MOUNTS = re.compile(rb'"bindMountOptions"\s*:\s*\[\s*"').search
 _NUMERIC_OPERATORS = ("Gt", "Lt")
 _KNOWN_FIELDS = frozenset((*api.PodSpec.__struct_encode_fields__, *api.UNREAD_POD_FIELDS))
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
@@ -142,6 +146,11 @@ def unknown_fields(spec: bytes | msgspec.Raw) -> dict[str, str]:
     """The annotation `UNKNOWN_FIELDS` for a pod's spec in JSON; empty if all its fields are known."""
     unknown = (_decode_fields(spec) or {}).keys() - _KNOWN_FIELDS
     return {UNKNOWN_FIELDS: ",".join(sorted(unknown))} if unknown else {}
+
+
+def bind_mount_note(data: bytes | msgspec.Raw) -> dict[str, str]:
+    """The annotation `BIND_MOUNTS` for an object or a spec in JSON; empty if no mount has such options."""
+    return {BIND_MOUNTS: "true"} if _HAS_BIND_MOUNTS(data) else {}
 
 
 def unknown_keys(spec: api.PodSpec, annotations: Mapping[str, str]) -> list[str]:

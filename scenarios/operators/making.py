@@ -19,12 +19,14 @@ from podfit.scenarios.operators.job_links import LINKED_JOBS
 from podfit.scenarios.operators.links import link_workloads
 from podfit.scenarios.operators.mapping import read_mappings
 from podfit.scenarios.operators.objects import MissingContextError, Operator, OperatorView
+from podfit.scenarios.operators.restarts import changed_settings
 from podfit.scenarios.operators.running import RunningWorkloads, as_given, template_of
 from podfit.scenarios.operators.updating import is_unchanged, over_running_pods
 from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER
 from podfit.scenarios.workloads.reconciling import stated_size
+from podfit.scenarios.workloads.template_digests import RESTARTED_AT
 from podfit.scenarios.workloads.train_jobs import RUNTIMES
 
 BUILT_IN_OPERATORS: dict[tuple[str, str], Operator] = {
@@ -123,10 +125,14 @@ class _Operators:
             return
         wanted = self._made(resource, self._view)
         before = wanted if is_as_live else self._made_from_live(resource)
+        settings = changed_settings(resource)
         for identity, made in wanted.items():
             present = as_given(self._manifests.get(identity))
             previous = before.get(identity)
-            if previous is not None and previous.json == made.json:
+            restart = next((each for end, each in settings.items() if made.name.endswith(end)), "")
+            if restart and present and made.kind in ("StatefulSet", "Deployment"):
+                yield _restarted(self._updated(made, previous, present) or replace(made, json=present.json), restart)
+            elif previous is not None and previous.json == made.json:
                 # The operator has had its chance, so what the dump shows of its work stands.
                 is_shown = self._budgets_were_dumped if made.kind == _BUDGET else has_workloads
                 if present is None and not is_shown:
@@ -192,6 +198,16 @@ class _Operators:
                     raise InputError(f"it makes two of {manifest.kind} {manifest.name}")
                 made[manifest.identity] = manifest
         return made
+
+
+def _restarted(workload: Manifest, mark: str) -> Manifest:
+    """The workload with a mark on its template, as `kubectl rollout restart` sets one."""
+    document = workload.document()
+    metadata = document["spec"].setdefault("template", {}).setdefault("metadata", {})
+    metadata["annotations"] = (metadata.get("annotations") or {}) | {RESTARTED_AT: mark}
+    if workload.kind == "StatefulSet":
+        document["spec"]["updateStrategy"] = {"type": "RollingUpdate"}  # Under `OnDelete` the operator does the same.
+    return replace(workload, json=msgspec.json.encode(document))
 
 
 def _as_manifest(document: Document, resource: Manifest) -> Manifest:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from msgspec.json import encode
@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
 from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
-from podfit.scenarios.admission.requests import is_extended, is_pod_level
+from podfit.scenarios.admission.requests import container_resources, effective, is_extended, is_pod_level
 from podfit.scenarios.formats.decoding import suggestion
-from podfit.scenarios.formats.quantity import Quantity, amounts
+from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.inventory import RequestChange
 from podfit.scenarios.kinds import api, gpu_names
 from podfit.scenarios.kinds.security import APP_ARMOR_ANNOTATION
@@ -148,15 +148,49 @@ def resized(spec: api.PodSpec, status: api.PodStatus) -> api.PodSpec:
         return replace(container, resources=replace(container.resources, requests=requests))
 
     sidecars = [holding(each) if each.restart_policy == "Always" else each for each in spec.init_containers]
-    return replace(spec, containers=tuple(map(holding, spec.containers)), init_containers=tuple(sidecars))
+    largest = replace(spec, containers=tuple(map(holding, spec.containers)), init_containers=tuple(sidecars))
+    if largest == spec:
+        return largest
+    return replace(largest, resize_totals=_lower_totals(spec, largest, held, status))
+
+
+def _lower_totals(
+    spec: api.PodSpec, largest: api.PodSpec, held: Mapping[str, api.ContainerStatus], status: api.PodStatus
+) -> dict[str, Quantity]:
+    """From 1.37 a pod holds the largest of three totals: what it asks for, what is allocated, and what is in force.
+
+    While one container goes from 1 to 3 and another from 3 to 1, that is 4. The `largest` of each add up to 6.
+    """
+
+    def total(of_status: Callable[[api.ContainerStatus], dict[str, Quantity]]) -> dict[str, int]:
+        def shown(container: api.Container) -> api.Container:
+            requests = of_status(held[container.name]) if container.name in held else {}
+            return replace(container, resources=api.Resources(requests)) if requests else container
+
+        containers = tuple(map(shown, spec.containers))
+        init_containers = tuple(map(shown, spec.init_containers))
+        return effective(container_resources(api.PodSpec(containers, init_containers)))
+
+    totals = [
+        total(lambda each: each.allocated_resources),
+        total(lambda each: each.resources.requests if each.resources else {}),
+    ]
+    if not _is_infeasible(status):
+        totals.append(effective(container_resources(spec)))
+    sums = effective(container_resources(largest))
+    most = {name: max(each.get(name, 0) for each in totals) for name in sums}
+    return {name: format_amount(name, amount) for name, amount in most.items() if amount < sums[name]}
+
+
+def _is_infeasible(status: api.PodStatus) -> bool:
+    return any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
 
 
 def _requests_during_resize(
     asked: dict[str, Quantity], actuated: dict[str, Quantity], allocated: dict[str, Quantity], status: api.PodStatus
 ) -> dict[str, Quantity]:
     """The largest of the three amounts of each resource. What is asked for does not count if it is infeasible."""
-    infeasible = any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
-    requests = {} if infeasible else dict(asked)
+    requests = {} if _is_infeasible(status) else dict(asked)
     for quantities in (actuated, allocated):
         for name, value in amounts(quantities, "status: resources").items():
             if name not in requests or value > amounts({name: requests[name]}, "resources.requests")[name]:

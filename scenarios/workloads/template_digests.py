@@ -117,13 +117,13 @@ def _restarted_at(document: Document) -> Any:
 
 
 def _compared(document: Document) -> Any:
-    return _canonical(pod_template(document) or field_at(document, "spec"), "")
+    return canonical(pod_template(document) or field_at(document, "spec"), "")
 
 
-def _canonical(value: Any, key: str) -> Any:
+def canonical(value: Any, key: str) -> Any:
     """The value of the field `key`, written one way: with no defaults and no empty fields, and with exact amounts."""
     if isinstance(value, list):
-        return [_canonical(item, key) for item in value]
+        return [canonical(item, key) for item in value]
     if not isinstance(value, dict):
         return exact_quantity(value) if key in ("sizeLimit", "divisor") else value
     if key in _QUANTITY_LISTS:
@@ -131,7 +131,7 @@ def _canonical(value: Any, key: str) -> Any:
     defaults = SERVER_DEFAULTS.get(key, {})
     result = {}
     for name, given in value.items():
-        item = _canonical(given, name)
+        item = canonical(given, name)
         if not (_is_absent(name, item) or item == defaults.get(name)):
             result[name] = item
     if key == "labels":

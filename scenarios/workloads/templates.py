@@ -16,9 +16,11 @@ from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.api_requests import PodToAdmit
 from podfit.scenarios.admission.claims import ClaimAdmission
+from podfit.scenarios.admission.namespace_plugins import as_enforced
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pod_security import security_verdict, shows_security_contexts
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
+from podfit.scenarios.admission.security_defaults import NamespaceSecurity
 from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.admission.webhooks import Precedent, Webhooks
 from podfit.scenarios.formats.dates import span_seconds
@@ -28,7 +30,7 @@ from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.colocations import Colocations, PlacedPod, PodColocations
 from podfit.scenarios.kinds.gangs import Gangs, Membership
 from podfit.scenarios.kinds.gpus import with_share
-from podfit.scenarios.kinds.podspec import unknown_keys
+from podfit.scenarios.kinds.podspec import BIND_MOUNTS, bind_mount_note, unknown_keys
 from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.resource_claims import ResourceClaims
 from podfit.scenarios.kinds.storage import Storage
@@ -66,6 +68,8 @@ class TemplateBuilder:
         self, manifests: Sequence[Manifest], gangs: Gangs, unlisted: Collection[str], observations: Observations
     ) -> None:
         self.admission = Admission(manifests)
+        self.admission.namespaces = as_enforced(self.admission.namespaces, observations)
+        self.security = NamespaceSecurity(manifests, self.admission.namespaces, observations)
         self.webhooks = Webhooks(manifests, self.admission.namespaces, observations)
         self.validators = Validators(manifests, observations)
         self.storage = Storage(manifests)
@@ -117,6 +121,8 @@ class TemplateBuilder:
                 admitted = self._with_new_claims(admitted, claims, draft.namespace)
             caveat_ids = [*gpu_caveat_ids, controller.expansion.caveat_id if controller else "", *admission_caveat_ids]
             caveat_ids += colocated.caveat_ids
+            if BIND_MOUNTS in annotations or (manifest and not draft.admitted and _has_bind_mounts(manifest)):
+                caveat_ids.append("bind-mount-options")
             submitted = SubmittedPod(draft, manifest, part, gang)
             submission = self._submission(submitted, named_queue, admitted)
             if submission and (not draft.admitted or is_gated(draft)):
@@ -186,6 +192,7 @@ class TemplateBuilder:
     def admit_like(self, other: TemplateBuilder) -> None:
         """From now on, admits pods under the LimitRanges, namespaces and autoscalers that the other builder has."""
         self.admission = other.admission
+        self.security = other.security
         self.webhooks = other.webhooks
         self.validators = other.validators
         self.device_claims = other.device_claims
@@ -268,6 +275,8 @@ class TemplateBuilder:
         """Whether admission would plainly make the existing pod of a draft. It spares most pods a second admission."""
         if self.admission.has_policies(draft.namespace) or self.admission.lacks_priority_class(draft.spec):
             return False
+        if self.security.standard_of(draft.namespace):
+            return False
         mutated = self.webhooks.mutated(draft.spec, draft, self._precedent(existing.template.workload))
         return not (mutated.autoscaler or mutated.settings) and mutated.spec == existing.draft.spec
 
@@ -303,8 +312,7 @@ class TemplateBuilder:
         if not draft.admitted:
             precedent = self._precedent(workload)
             key = (key, precedent, injection_settings(draft), draft.row is None)
-            policy = self.admission.namespaces.get(draft.namespace)
-            if policy and not draft.row and (standard := policy.security):
+            if not draft.row and (standard := self.security.strictest_of(draft.namespace)):
                 key = (key, draft.annotations, shows_security_contexts(draft, manifest))
         if key not in self._admitted:
             spec = draft.spec
@@ -328,7 +336,12 @@ class TemplateBuilder:
                         precedent.observed,
                         self.webhooks.observations,
                         shows_contexts=shows_security_contexts(draft, manifest),
+                        is_exempt=self.security.is_exempt(draft.namespace, mutated.spec),
                     )
+                    if self.security.may_refuse_user(draft.namespace, mutated.spec):
+                        caveat_ids += ("pod-security-default",)
+                    if not self.security.standard_of(draft.namespace):
+                        verdict = verdict.under_possible_default()
                     admitted = admitted._replace(refusal=admitted.refusal or verdict.refusal)
                     caveat_ids += verdict.caveat_ids
             # The entry holds on to the spec, so that no other takes its id.
@@ -343,6 +356,10 @@ def _annotated_seconds(annotations: Mapping[str, str], key: str) -> float | None
     if not 0 <= seconds < math.inf:
         raise InputError(f"{key}: {annotations[key][:60]!r} is not a number of seconds, or like 1h30m")
     return seconds
+
+
+def _has_bind_mounts(workload: Manifest) -> bool:
+    return BIND_MOUNTS in workload.metadata.annotations or bool(bind_mount_note(workload.json))
 
 
 def _workload(draft: Draft, controller: Controller | None) -> Workload | None:

@@ -11,6 +11,7 @@ from tests import builders as b
 from tests.kube.control_plane import ControlPlane, RefusalError
 from tests.releases.helpers import roll
 from tests.scenarios import admission_builders as a
+from tests.scenarios import test_server_settings as settings
 from tests.scenarios.test_validation import as_snapshot, ids
 
 pytestmark = pytest.mark.kube
@@ -108,3 +109,40 @@ def test_a_missing_secret_is_not_refused_and_so_is_only_a_caveat(server):
     workload = a.app(envFrom=[{"secretRef": {"name": "absent"}}])
     wait_until(lambda: not refusal(server, pod_of(workload)))
     assert ids(roll(load(NODE, as_snapshot(listed(server, "v1", "ServiceAccount"))), [workload])) == ["object-missing"]
+
+
+def test_the_settings_of_the_server_give_the_same_refusals(tmp_path):
+    given = settings.configuration("baseline", namespaces=["spared"])
+    given["plugins"][0]["configuration"] |= {
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+    }
+    (tmp_path / "admission.json").write_text(json.dumps(given))
+    flags = [f"{settings.FILE}{tmp_path}/admission.json", "--enable-admission-plugins=PodNodeSelector"]
+    namespaces = {
+        "plain": ({}, {}),
+        "spared": ({"pod-security.kubernetes.io/enforce": "restricted"}, {}),
+        "open": ({"pod-security.kubernetes.io/enforce": "privileged"}, {}),
+        "pooled": ({}, settings.SELECTOR),
+        "listed": ({}, {"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own"}]'}),
+    }
+    outcomes = set()
+    with ControlPlane(server_flags=flags) as plane:
+        stored = [create(plane, b.resource("v1", "Namespace", name, None, *rest)) for name, rest in namespaces.items()]
+        cluster = load(settings.real_node({"pool": "own"}), settings.server(*flags), stored, given)
+        for name in namespaces:
+            for workload in (a.app(), a.app(**settings.PRIVILEGED), a.app(spec={"nodeSelector": {"pool": "own"}})):
+                pod = b.resource("v1", "Pod", "p", name, spec=workload["spec"]["template"]["spec"])
+                is_refused = bool(refusal(plane, pod))
+                assert bool(cluster.add(pod).snapshot.refused) is is_refused, pod
+                outcomes.add(is_refused)
+    assert outcomes == {True, False}
+
+
+def test_the_managers_of_an_object_s_fields_date_its_last_change(server):
+    made = create(server, b.resource("v1", "Namespace", "dated"))
+    created = made["metadata"]["creationTimestamp"]
+    wait_until(lambda: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()) > created)
+    patch = {"metadata": {"annotations": settings.SELECTOR}}
+    changed = json.loads(server.api.call("PATCH", "/api/v1/namespaces/dated", patch))
+    assert as_snapshot([changed])["items"][0]["metadata"]["annotations"]["podfit/changed-at"] > created

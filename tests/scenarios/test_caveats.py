@@ -165,7 +165,14 @@ def test_only_denied_workloads_and_admission_bear_on_moving_a_pod():
         *("tfjobs", "jobsets", "leaderworkersets", "rayclusters", "clusters", "strimzipodsets"),
         *("jaxjobs", "rayjobs", "rayservices", "trainjobs", "sparkapplications", "appwrappers"),
         *("xgboostjobs", "paddlejobs"),
-        *("namespaces", "limitranges", "resourcequotas", "verticalpodautoscalers", "mutatingwebhookconfigurations"),
+        *(
+            "namespaces",
+            "limitranges",
+            "resourcequotas",
+            "verticalpodautoscalers",
+            "mutatingadmissionpolicies",
+            "mutatingwebhookconfigurations",
+        ),
         *("validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"),
     }
 

@@ -10,7 +10,7 @@ import pytest
 
 import podfit
 from podfit.scenarios.formats.excerpts import RESOURCES
-from podfit.scenarios.kinds.known import BUILT_IN, KUEUE_CONFIGURATION
+from podfit.scenarios.kinds.known import ADMISSION_CONFIGURATIONS, BUILT_IN, KUEUE_CONFIGURATION
 from podfit.scenarios.operators.making import BUILT_IN_OPERATORS
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from tests.builders import (
@@ -190,6 +190,7 @@ def test_a_snapshot_fetches_every_kind_that_is_read():
         *((g, kind) for kind, g in BUILT_IN.items()),
     }
     read.discard(KUEUE_CONFIGURATION)  # It is kept from a ConfigMap.
+    read -= set(ADMISSION_CONFIGURATIONS)  # These are files of the API server.
     fetched = {each.name for each in RESOURCES}
 
     def is_fetched(group, kind):

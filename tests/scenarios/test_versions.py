@@ -161,3 +161,28 @@ def test_an_unknown_field_of_a_manifest_is_a_caveat(make):
     assert "accelerators of default/p" in found(containers=[b.container(accelerators=2)]).message
     assert not found(dnsPolicy="Default", imagePullPolicy="Always", imagePullSecret="key", placementClass={})
     assert not found(containers=[b.container(env=[{"name": "A"}], imagePullSecrets=[{"name": "key"}])])
+
+
+@pytest.mark.parametrize("copy", [dict, as_in_a_snapshot])
+@pytest.mark.parametrize(("version", "held"), [("1.36", 6000), ("1.37", 4000)])
+def test_from_1_37_a_resize_compares_the_totals_of_the_containers(version, held, copy):
+    def sized(name, cpu):
+        return {"name": name, "resources": {"requests": {"cpu": cpu}}}
+
+    resizing = live(
+        with_spec(b.pod("p", node="n"), containers=[sized("a", "3"), sized("b", "1")]),
+        containerStatuses=[sized("a", "1"), sized("b", "3")],
+    )
+    assert requests_of(load(b.node("n"), copy(resizing), kubernetes_version=version), "p") == {"cpu": held}
+    managed = live(b.node("n"), nodeInfo={"kubeletVersion": "v1.35.0"})
+    assert "resize-totals" in caveats(load(managed, copy(resizing)))
+
+
+@pytest.mark.parametrize(("options", "is_caveat"), [(["noexec"], True), ([], False)])
+def test_bind_mount_options_are_a_caveat(options, is_caveat):
+    containers = [{"name": "a", "volumeMounts": [{"name": "v", "mountPath": "/v", "bindMountOptions": options}]}]
+    pod = with_spec(b.pod("p"), containers=containers)
+    workload = b.deployment("web")
+    workload["spec"]["template"]["spec"]["containers"] = containers
+    for given in (pod, workload, as_in_a_snapshot(live(pod))):
+        assert ("bind-mount-options" in caveats(load(b.node("n"), given))) is is_caveat

@@ -1,0 +1,1 @@
+"""The rules of Kyverno and Gatekeeper, which their validating webhooks enforce."""

@@ -1,0 +1,74 @@
+"""What the engines' own audits have found of the cluster's objects."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord
+from podfit.scenarios.kinds.known import CONSTRAINTS, POLICY_REPORTS
+
+Audited: TypeAlias = Draft | tuple[str, str]
+"""Equal pods; or the kind and `namespace/name` of another object."""
+AuditFindings: TypeAlias = Mapping[Audited, Mapping[str, bool]]
+"""For each rule, by name, whether the object meets it or is exempt."""
+
+
+class AuditedObject(Unchecked):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class _ReportResult(Unchecked):
+    policy: str = ""
+    rule: str = ""
+    result: str = ""
+    resources: tuple[AuditedObject, ...] = ()
+
+
+class PolicyReport(Unchecked):
+    scope: AuditedObject | None = None
+    results: tuple[_ReportResult, ...] = ()
+
+
+class ConstraintStatus(Unchecked):
+    audit_timestamp: str = ""
+    total_violations: int | None = None
+    violations: tuple[AuditedObject, ...] = ()
+
+
+class _AuditedConstraint(Unchecked):
+    status: ConstraintStatus | None = None
+
+
+def constraint_name(constraint: Manifest) -> str:
+    return f"{constraint.kind}/{constraint.name}"
+
+
+def audit_findings(inventory: Inventory) -> AuditFindings:
+    findings: defaultdict[Audited, dict[str, bool]] = defaultdict(dict)
+    for manifest in inventory.manifests():
+        group = manifest.identity.group
+        if group != CONSTRAINTS and (group, manifest.kind) not in POLICY_REPORTS:
+            continue
+        for rule, subject, is_met in _results(manifest.replaced or manifest):
+            name = f"{subject.namespace or manifest.namespace}/{subject.name}"
+            pod = inventory.entries.get(name) if subject.kind == "Pod" else None
+            found = findings[pod.draft if isinstance(pod, PodRecord) else (subject.kind, name)]
+            found[rule] = is_met and found.get(rule, True)
+    return dict(findings)
+
+
+def _results(manifest: Manifest) -> Iterator[tuple[str, AuditedObject, bool]]:
+    if manifest.identity.group == CONSTRAINTS:
+        status = manifest.read(_AuditedConstraint).status or ConstraintStatus()
+        yield from ((constraint_name(manifest), each, False) for each in status.violations)
+        return
+    report = manifest.read(PolicyReport)
+    for each in report.results:
+        rule = f"{each.policy}/{each.rule}" if each.rule else each.policy
+        for subject in each.resources or filter(None, [report.scope]):
+            yield rule, subject, each.result in ("pass", "skip")

@@ -1,0 +1,164 @@
+"""Whether the rules of Kyverno and Gatekeeper may refuse an object.
+
+No verdict of theirs is a certain refusal: an engine's own settings and exceptions may exempt any object.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from podfit.scenarios.admission.additions import Additions
+from podfit.scenarios.admission.api_requests import ApiRequest, passed_by, request_for_object, request_for_template
+from podfit.scenarios.admission.engines import gatekeeper, kyverno
+from podfit.scenarios.admission.engines.rules import EngineRule
+from podfit.scenarios.admission.engines.witnesses import Witnesses
+from podfit.scenarios.admission.installed_webhooks import Webhook
+from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.known import CONSTRAINTS, KYVERNO_POLICIES, is_of_engine
+
+_SPARED_BY_DEFAULT = ("kube-system", "kube-public", "kube-node-lease", "kyverno", "gatekeeper-system")
+_WEBHOOKS = (*kyverno.WEBHOOK_OF_KIND.values(), gatekeeper.WEBHOOK)
+
+
+class PodRequest(NamedTuple):
+    request: ApiRequest
+    without_sidecars: ApiRequest
+    """The input may have all of a pod's template, but never all of an injected container."""
+    relatives: Sequence[Additions]
+    """The running pods of its workload."""
+    is_like_relatives: bool
+    """It has their template, so it is as they are in any field that the input lacks."""
+
+
+def engine_rules(manifests: Sequence[Manifest]) -> list[EngineRule]:
+    return [*kyverno.kyverno_rules(manifests), *gatekeeper.gatekeeper_rules(manifests)]
+
+
+class Engines:
+    """It is false if no rule is enforced. `webhooks` are the cluster's validating ones."""
+
+    def __init__(
+        self,
+        manifests: Sequence[Manifest],
+        webhooks: Sequence[Webhook],
+        observations: Observations,
+        namespace_labels: Mapping[str, Mapping[str, str]],
+    ) -> None:
+        own = [each for each in manifests if is_of_engine(*each.identity[:2])]
+        self._rules = engine_rules(own)
+        self._manifests = manifests
+        self._audits = observations.audits
+        self._namespace_labels = namespace_labels
+        self._webhooks = {start: [each for each in webhooks if each.name.startswith(start)] for start in _WEBHOOKS}
+        self._witnesses = Witnesses(observations, namespace_labels, self._is_called)
+        live = [each.identity for each in own if each.live or each.replaced]
+        self._dumped = {kyverno.WEBHOOK_OF_KIND[each.kind] for each in live if each[:2] in KYVERNO_POLICIES}
+        self._dumped.update(gatekeeper.WEBHOOK for each in live if each.group == CONSTRAINTS)
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def has_rules_of(self, webhook: Webhook) -> bool:
+        """Whether all that a webhook enforces is in the input. A dump with some rules of a kind has them all."""
+        start = next((each for each in _WEBHOOKS if webhook.name.startswith(each)), None)
+        return start is not None and (start in self._dumped if webhook.rules_listed is None else webhook.rules_listed)
+
+    def doubt_about_pod(self, pod: PodRequest) -> str:
+        """Why some rule may refuse it; empty if none does."""
+        return next(filter(None, (self._doubt_about_pod(rule, pod) for rule in self._applying_to(pod.request))), "")
+
+    def doubt_about_template(self, workload: Manifest, pod: ApiRequest) -> str:
+        """Kyverno holds a template to its rules for pods, although a LimitRange might have mended the pod."""
+        for rule in self._applying_to(pod):
+            if workload.kind in rule.judged_templates and rule.holds(request_for_template(workload, pod)) is False:
+                old = workload.replaced if rule.allows_old_faults else None
+                if old is None or rule.holds(request_for_template(old, pod)) is not False:
+                    return f"the template of its {workload.kind} breaks {rule.name}"
+        return ""
+
+    def doubt_about_object(self, request: ApiRequest, old: Manifest | None, *, is_workload: bool) -> str:
+        """`old` is its stored namesake. Only of workloads has the input enough to compare with."""
+        for rule in self._applying_to(request):
+            verdict = rule.verdict(request)
+            if verdict is False and not (rule.allows_old_faults and old and self._broke(rule, old)):
+                return f"it breaks {rule.name}"
+            if verdict is None and is_workload and not self._has_passed_its_like(rule, request, old):
+                return f"{rule.name} has passed no {request.identity.kind} that is the same in what it reads"
+        return ""
+
+    def unevaluated(self, request: ApiRequest) -> list[str]:
+        """The names of the rules that may apply to a request, and give no verdict."""
+        return [rule.name for rule in self._applying_to(request) if rule.verdict(request) is None]
+
+    def _applying_to(self, request: ApiRequest) -> Iterator[EngineRule]:
+        return (each for each in self._rules if each.applies(request) is not False and self._is_called(each, request))
+
+    def _is_called(self, rule: EngineRule, request: ApiRequest) -> bool:
+        if webhooks := self._webhooks[rule.webhook]:
+            return any(each.is_called_for(request) is not False for each in webhooks)
+        return request.identity.namespace not in _SPARED_BY_DEFAULT
+
+    def _doubt_about_pod(self, rule: EngineRule, pod: PodRequest) -> str:
+        request = pod.request
+        verdict = rule.verdict(request)
+        if verdict:
+            return ""
+        if pod.is_like_relatives and any(self._witnesses.finding(rule, each) is False for each in pod.relatives):
+            return f"the engine's audit lists it under {rule.name}"
+        relatives = self._witnesses.passed(rule, pod.relatives)
+        if verdict is None and not rule.reading.is_shown_by(request):
+            if pod.is_like_relatives and all(rule.digest in passed_by(each.draft) for each in pod.relatives):
+                return ""
+            if pod.is_like_relatives:
+                return self._doubt_in_shown_fields(rule, request, relatives)
+            request = pod.without_sidecars
+            if (verdict := rule.verdict(request)) and (relatives or self._witnesses.mended_in(rule, _namespace(pod))):
+                return ""
+            if verdict is not False and not rule.reading.is_shown_by(request):
+                return f"the input lacks a field that {rule.name} reads"
+        fingerprint = rule.reading.fingerprint(request.shown.document)
+        if fingerprint in self._witnesses.fingerprints_of(rule, relatives):
+            return ""
+        if verdict is False:
+            mended = self._witnesses.mended_in(rule, _namespace(pod))
+            return "" if fingerprint in self._witnesses.fingerprints_of(rule, mended) else f"it breaks {rule.name}"
+        if any(fingerprint in each for each in self._witnesses.fingerprints_near(rule, _namespace(pod))):
+            return ""
+        return f"{rule.name} is not known to have passed a pod that is the same in what it reads"
+
+    def _doubt_in_shown_fields(self, rule: EngineRule, request: ApiRequest, relatives: Sequence[Additions]) -> str:
+        document, shows = request.shown
+        # Names come in because those of ports are lost.
+        hidden = {"name", *(each for each in rule.reading.pod_fields if not shows(frozenset([each])))}
+        if rule.reading.fingerprint(document, hidden) in self._witnesses.fingerprints_of(rule, relatives, hidden):
+            return ""
+        return f"{rule.name} is not known to have passed its workload's pods"
+
+    def _stored_request(self, stored: Manifest) -> ApiRequest:
+        return request_for_object(stored, None, self._namespace_labels[stored.namespace])
+
+    def _broke(self, rule: EngineRule, stored: Manifest) -> bool:
+        return rule.holds(self._stored_request(stored)) is False
+
+    def _has_passed_its_like(self, rule: EngineRule, request: ApiRequest, old: Manifest | None) -> bool:
+        fingerprint = rule.reading.fingerprint(request.shown.document)
+        others = (each.replaced or each for each in self._manifests if each.identity[:3] == request.identity[:3])
+        neighbours = () if rule.reading.looks_up_other_objects else (each for each in others if each.live)
+        for stored in (*filter(None, [old]), *neighbours):
+            is_passed = self._audits.get((stored.kind, stored.key), {}).get(rule.name, rule.is_fully_audited)
+            if is_passed or (stored is old and rule.allows_old_faults):
+                other = self._stored_request(stored)
+                is_whole = not rule.reading.needs_whole_pods or rule.reading.is_shown_by(other)
+                if (
+                    is_whole
+                    and rule.applies(other) is not False
+                    and rule.reading.fingerprint(other.shown.document) == fingerprint
+                ):
+                    return True
+        return False
+
+
+def _namespace(pod: PodRequest) -> str:
+    return pod.request.identity.namespace

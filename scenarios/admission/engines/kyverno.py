@@ -1,0 +1,293 @@
+"""The rules of Kyverno's ClusterPolicies, Policies and ValidatingPolicies that are enforced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from podfit.encoding.errors import InputError
+from podfit.scenarios.admission.ages import changed_at
+from podfit.scenarios.admission.api_requests import ApiRequest
+from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, every, namespace_of, negated, selects
+from podfit.scenarios.admission.engines.patterns import outcome_of
+from podfit.scenarios.admission.engines.readings import Reading
+from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
+from podfit.scenarios.admission.engines.wildcards import is_like_any
+from podfit.scenarios.admission.expressions import written_out
+from podfit.scenarios.admission.matching import Expression
+from podfit.scenarios.admission.policies import PolicySpec
+from podfit.scenarios.admission.security_standards import standard_named
+from podfit.scenarios.formats.decoding import Unchecked, convert, located
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.known import KYVERNO_POLICIES
+from podfit.scenarios.workloads.template_digests import field_at, pod_template
+
+AUTOGEN_CONTROLLERS = "pod-policies.kyverno.io/autogen-controllers"
+WEBHOOK_OF_KIND = {
+    "ClusterPolicy": "validate.kyverno.svc",
+    "Policy": "validate.kyverno.svc",
+    "ValidatingPolicy": "vpol.validate.kyverno.svc",
+    "NamespacedValidatingPolicy": "nvpol.validate.kyverno.svc",
+}
+_CONTROLLERS = ("DaemonSet", "Deployment", "Job", "StatefulSet", "ReplicaSet", "ReplicationController", "CronJob")
+_IMAGE_FIELDS = " containers initContainers image"
+_SECURITY_FIELDS = """ containers initContainers securityContext hostNetwork hostPID hostIPC hostUsers volumes hostPath
+    ports hostPort privileged capabilities add drop runAsNonRoot runAsUser allowPrivilegeEscalation seccompProfile
+    appArmorProfile seLinuxOptions type procMount sysctls"""
+
+
+class _Override(Unchecked):
+    action: str = ""
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: api.LabelSelector | None = None
+
+    def takes(self, request: ApiRequest) -> bool:
+        is_named = not self.namespaces or is_like_any(namespace_of(request), self.namespaces)
+        return is_named and selects(self.namespace_selector, request.namespace_labels)
+
+
+class _PodSecurity(Unchecked):
+    level: str = ""
+    version: str = ""
+    exclude: tuple[Any, ...] = ()
+
+
+class _Cel(Unchecked):
+    expressions: tuple[Expression, ...] = ()
+    variables: tuple[Expression, ...] = ()
+
+
+class _Validation(Unchecked):
+    failure_action: str = ""
+    failure_action_overrides: tuple[_Override, ...] = ()
+    allow_existing_violations: bool = True
+    pattern: Any = None
+    any_pattern: tuple[Any, ...] = ()
+    deny: Any = None
+    foreach: Any = None
+    pod_security: _PodSecurity | None = None
+    cel: _Cel | None = None
+
+
+class _ImageVerification(Unchecked):
+    failure_action: str = ""
+    image_references: tuple[str, ...] = ()
+
+
+class _KyvernoRule(Unchecked):
+    name: str = ""
+    match: ResourceMatch = field(default_factory=ResourceMatch)
+    exclude: ResourceMatch = field(default_factory=ResourceMatch)
+    context: Any = None
+    preconditions: Any = None
+    cel_preconditions: tuple[Expression, ...] = ()
+    validate: _Validation | None = None
+    verify_images: tuple[_ImageVerification, ...] = ()
+
+
+class _RulesSpec(Unchecked):
+    rules: tuple[_KyvernoRule, ...] = ()
+    validation_failure_action: str = "Audit"
+    validation_failure_action_overrides: tuple[_Override, ...] = ()
+    admission: bool = True
+
+
+class RulesPolicy(Unchecked):
+    """A ClusterPolicy or a Policy."""
+
+    spec: _RulesSpec = field(default_factory=_RulesSpec)
+
+
+class _Switch(Unchecked):
+    enabled: bool = True
+
+
+class _Evaluation(Unchecked):
+    mode: str = "Kubernetes"
+    admission: _Switch = field(default_factory=_Switch)
+
+
+class _CelPolicySpec(PolicySpec):
+    validation_actions: tuple[str, ...] = ()
+    evaluation: _Evaluation = field(default_factory=_Evaluation)
+
+
+class CelPolicy(Unchecked):
+    """A ValidatingPolicy or a NamespacedValidatingPolicy."""
+
+    spec: _CelPolicySpec = field(default_factory=_CelPolicySpec)
+
+
+def kyverno_rules(manifests: Sequence[Manifest]) -> Iterator[EngineRule]:
+    for manifest in manifests:
+        if manifest.identity[:2] in KYVERNO_POLICIES:
+            with located(manifest.place):
+                yield from _of_rules(manifest) if manifest.identity.group == "kyverno.io" else _of_cel(manifest)
+
+
+def without_messages_and_credentials(value: Any) -> Any:
+    """A part of a rule. A call to a service may have a token in its headers, its address or its data."""
+    if isinstance(value, list | tuple):
+        return [without_messages_and_credentials(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: without_messages_and_credentials(item) for key, item in value.items() if key != "message"}
+    if isinstance(call := kept.get("apiCall"), dict):
+        kept["apiCall"] = {key: call[key] for key in ("urlPath", "jmesPath") if key in call}
+    return kept
+
+
+def _text(value: Any) -> str:
+    return msgspec.json.encode(without_messages_and_credentials(msgspec.to_builtins(value)), order="sorted").decode()
+
+
+def _changed_at(manifest: Manifest, record: type) -> float:
+    """A manifest that repeats the live policy is as old as that."""
+    old = manifest.replaced
+    if old is None:
+        return changed_at(manifest)
+    return changed_at(old) if _judging_part(old, record) == _judging_part(manifest, record) else math.inf
+
+
+def _judging_part(manifest: Manifest, record: type) -> str:
+    return _text(manifest.read(record))
+
+
+def _of_cel(manifest: Manifest) -> Iterator[EngineRule]:
+    spec = manifest.read(CelPolicy).spec
+    is_enforced = "Deny" in (spec.validation_actions or ["Deny"])
+    if is_enforced and spec.evaluation.admission.enabled and spec.evaluation.mode == "Kubernetes":
+        match = spec.match()
+        validations = [each.expression for each in spec.written_validations()]
+        yield EngineRule(
+            manifest.key,
+            WEBHOOK_OF_KIND[manifest.kind],
+            lambda request: manifest.namespace in ("", request.identity.namespace) and match.takes(request),
+            expressions_test(spec.written_conditions(), validations),
+            Reading(" ".join((*spec.written_conditions(), *validations))),
+            _changed_at(manifest, CelPolicy),
+        )
+
+
+def _of_rules(manifest: Manifest) -> Iterator[EngineRule]:
+    spec = manifest.read(RulesPolicy).spec
+    controllers = manifest.metadata.annotations.get(AUTOGEN_CONTROLLERS, ",".join(_CONTROLLERS)).split(",")
+    is_extended = all(rule.match.is_for_any_owner and rule.exclude.is_for_any_owner for rule in spec.rules)
+    for rule in spec.rules if spec.admission else ():
+        actions = _actions(spec, rule)
+        if (rule.validate or rule.verify_images) and any(map(_enforces, actions)):
+            yield EngineRule(
+                f"{manifest.key}/{rule.name}",
+                WEBHOOK_OF_KIND[manifest.kind],
+                partial(_applies, manifest.namespace, rule, actions),
+                _test(rule),
+                _reading(rule),
+                _changed_at(manifest, RulesPolicy),
+                judged_templates=controllers if is_extended else (),
+                allows_old_faults=rule.validate is not None and rule.validate.allow_existing_violations,
+            )
+
+
+def _actions(spec: _RulesSpec, rule: _KyvernoRule) -> list[_Override]:
+    """The first that takes a request decides, and the last takes all."""
+    validation = rule.validate or _Validation()
+    named = (validation.failure_action, *(each.failure_action for each in rule.verify_images))
+    stated = [_Override(each) for each in named if each]
+    if stated:
+        return [*validation.failure_action_overrides, max(stated, key=_enforces)]
+    of_policy = (*spec.validation_failure_action_overrides, _Override(spec.validation_failure_action))
+    return [*validation.failure_action_overrides, *of_policy]
+
+
+def _enforces(action: _Override) -> bool:
+    return action.action.lower() == "enforce"
+
+
+def _applies(namespace: str, rule: _KyvernoRule, actions: Sequence[_Override], request: ApiRequest) -> bool | None:
+    if namespace not in ("", request.identity.namespace) or (matches := rule.match.takes(request)) is False:
+        return False
+    is_enforced = _enforces(next(each for each in actions if each.takes(request)))
+    return is_enforced and every((matches, negated(rule.exclude.takes(request))))
+
+
+def _reading(rule: _KyvernoRule) -> Reading:
+    validation = replace(rule.validate or _Validation(), failure_action="", failure_action_overrides=())
+    if security := validation.pod_security:
+        text = _text([rule.preconditions, security.exclude]) + _SECURITY_FIELDS + (" image" if security.exclude else "")
+        return Reading(f"{security.level} {security.version} {text}")
+    text = _text([rule.context, rule.preconditions, rule.cel_preconditions, validation])
+    verifies_images = bool(rule.verify_images) or '"imageRegistry"' in text
+    # Kyverno's variable `images` has those of all containers.
+    return Reading(
+        text + _IMAGE_FIELDS if verifies_images or "images." in text else text, verifies_images=verifies_images
+    )
+
+
+def _test(rule: _KyvernoRule) -> Test:
+    test = _test_without_preconditions(rule)
+    return (lambda request: test(request) or None) if rule.preconditions else test
+
+
+def _test_without_preconditions(rule: _KyvernoRule) -> Test:
+    validation = rule.validate
+    if validation is None:
+        return partial(_has_no_image_to_verify, rule.verify_images)
+    if validation.pod_security:
+        return partial(_meets_standard, validation.pod_security)
+    if validation.cel:
+        spec = PolicySpec(variables=validation.cel.variables, validations=validation.cel.expressions)
+        conditions = [written_out(each.expression, {}) for each in rule.cel_preconditions]
+        return expressions_test(conditions, [each.expression for each in spec.written_validations()])
+    patterns = validation.any_pattern if validation.pattern is None else (validation.pattern,)
+    if validation.deny is None and patterns and not any(mark in _text(patterns) for mark in ("{{", "$(")):
+        return partial(_matches_a_pattern, patterns, Reading(_text(patterns)))
+    return not_evaluated
+
+
+def _matches_a_pattern(patterns: Sequence[Any], reading: Reading, request: ApiRequest) -> bool | None:
+    if not reading.is_shown_by(request):
+        return None
+    outcomes = {outcome_of(request.shown.document, each) for each in patterns}
+    return "pass" in outcomes or "fail" not in outcomes
+
+
+def _pod_of(request: ApiRequest, *fields: str) -> api.PodTemplate | None:
+    """The pod or the workload's template; None if there is none, or if the input does not show those fields of it."""
+    document, shows = request.shown
+    pod = document if request.identity.kind == "Pod" else pod_template(document)
+    if not pod or not shows(frozenset(fields)):
+        return None
+    given = {"metadata": {"annotations": field_at(pod, "metadata", "annotations")}, "spec": field_at(pod, "spec")}
+    try:
+        return convert(given, api.PodTemplate)
+    except InputError:
+        return None
+
+
+def _meets_standard(given: _PodSecurity, request: ApiRequest) -> bool | None:
+    if (standard := standard_named(given.level, given.version)) is None:
+        return True
+    if (pod := _pod_of(request, "securityContext")) is None:
+        return None
+    if standard.forbidden(pod.spec, pod.metadata.annotations) or standard.missing(pod.spec):
+        return None if given.exclude else False
+    return True
+
+
+def _has_no_image_to_verify(verifications: Sequence[_ImageVerification], request: ApiRequest) -> bool | None:
+    if (pod := _pod_of(request, "image")) is None:
+        return None
+    references = [reference for each in verifications for reference in each.image_references or ["*"]]
+    names = [f"{registry}{each.image}" for each in pod.spec.all_containers for registry in ("", "docker.io/")]
+    return (
+        None
+        if any(is_like_any(name, references) or is_like_any(f"{name}:latest", references) for name in names)
+        else True
+    )

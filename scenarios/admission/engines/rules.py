@@ -1,0 +1,62 @@
+"""A rule of a policy engine that refuses what breaks it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from podfit.scenarios.admission.api_requests import ApiRequest
+from podfit.scenarios.admission.engines.readings import Reading
+from podfit.scenarios.admission.matching import all_hold
+from podfit.scenarios.workloads.expansion import digest
+
+Test: TypeAlias = Callable[[ApiRequest], bool | None]
+"""It gives None if the input does not tell."""
+
+
+@dataclass(frozen=True, eq=False)
+class EngineRule:
+    name: str
+    """As the engine's audit has it."""
+    webhook: str
+    """The start of the names of the webhooks that enforce it."""
+    applies: Test
+    """Whether it matches a request, and refuses it if it is broken."""
+    holds: Test
+    reading: Reading
+    changed_at: float
+    """Seconds since 1970; infinite if no pod is known to be newer."""
+    is_fully_audited: bool = False
+    """Its audit has seen every object, and lists all that break it."""
+    is_same_everywhere: bool = False
+    """An object that it has passed in one namespace shows what it passes in another."""
+    judged_templates: Sequence[str] = ()
+    """The kinds of workload whose templates it judges as it does pods."""
+    allows_old_faults: bool = False
+    """It passes an update to an object that broke it already."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.name, self.reading.text])
+
+    def verdict(self, request: ApiRequest) -> bool | None:
+        found = self.holds(request)
+        return True if found is None and self.digest in request.passed else found
+
+
+def not_evaluated(_: ApiRequest) -> None:
+    """The `Test` of a rule in Rego or JMESPath."""
+
+
+def expressions_test(conditions: Sequence[str], validations: Sequence[str]) -> Test:
+    """That of a rule in CEL, with its variables written out."""
+
+    def holds(request: ApiRequest) -> bool | None:
+        applies = all_hold(conditions, request)
+        if applies is False or (valid := all_hold(validations, request)):
+            return True
+        return valid if applies else None
+
+    return holds

@@ -1,0 +1,108 @@
+"""The running pods that a rule is known to let through, and what they have in the fields that it reads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from podfit.scenarios.admission.additions import Additions
+from podfit.scenarios.admission.ages import is_newer
+from podfit.scenarios.admission.api_requests import ApiRequest, PodToAdmit, passed_by, request_for_pod
+from podfit.scenarios.admission.engines.rules import EngineRule
+from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.admission.pod_security import shows_security_contexts
+from podfit.scenarios.admission.pods import Admission
+from podfit.scenarios.inventory import Draft, Manifest
+
+
+class Witnesses:
+    """`is_called` says whether a rule's webhook is called for a request."""
+
+    def __init__(
+        self,
+        observations: Observations,
+        namespace_labels: Mapping[str, Mapping[str, str]],
+        is_called: Callable[[EngineRule, ApiRequest], bool],
+    ) -> None:
+        self._observations = observations
+        self._namespace_labels = namespace_labels
+        self._is_called = is_called
+        self._plain_admission = Admission(())
+        self._requests: dict[int, list[ApiRequest]] = {}
+        self._fingerprints: dict[tuple[EngineRule, str], frozenset[str]] = {}
+
+    def finding(self, rule: EngineRule, pod: Additions) -> bool | None:
+        """Whether the engine's audit has passed a pod; None if it says nothing of it."""
+        found = {self._observations.audits.get(each, {}).get(rule.name) for each in pod.drafts}
+        if False in found:
+            return False
+        return True if True in found or rule.is_fully_audited else None
+
+    def passed(self, rule: EngineRule, pods: Iterable[Additions]) -> list[Additions]:
+        """Those that the rule applies to, and that its audit has passed or that were created under it."""
+        found = []
+        for pod in pods:
+            finding = self.finding(rule, pod)
+            if finding or (finding is None and is_newer(pod.draft, rule.changed_at)):
+                request = self._requests_of(pod)[0]
+                if rule.applies(request) is not False and self._is_called(rule, request):
+                    found.append(pod)
+        return found
+
+    def fingerprints_of(
+        self, rule: EngineRule, pods: Iterable[Additions], ignored: Collection[str] = ()
+    ) -> frozenset[str]:
+        """Of the pods and of their templates, in the fields that are not `ignored`."""
+        fingerprints: set[str] = set()
+        for pod in pods:
+            fingerprints |= passed_by(pod.draft)
+            for request in self._requests_of(pod):
+                if ignored or rule.reading.is_shown_by(request):
+                    fingerprints.add(rule.reading.fingerprint(request.shown.document, ignored))
+        return frozenset(fingerprints)
+
+    def fingerprints_near(self, rule: EngineRule, namespace: str) -> Iterator[frozenset[str]]:
+        """Those that it has passed in that namespace, and then in each other one where it is the same."""
+        if rule.reading.looks_up_other_objects:
+            return
+        yield self._fingerprints_in(rule, namespace)
+        if rule.is_same_everywhere:
+            yield from (
+                self._fingerprints_in(rule, each) for each in self._observations.namespaces if each != "kube-system"
+            )
+
+    def mended_in(self, rule: EngineRule, namespace: str) -> list[Additions]:
+        """The pods that meet the rule, whether or not their templates do."""
+        return [pod for pod in self._pods_in(namespace) if rule.verdict(self._requests_of(pod)[0])]
+
+    def _fingerprints_in(self, rule: EngineRule, namespace: str) -> frozenset[str]:
+        if (rule, namespace) not in self._fingerprints:
+            self._fingerprints[rule, namespace] = self.fingerprints_of(
+                rule, self.passed(rule, self._pods_in(namespace))
+            )
+        return self._fingerprints[rule, namespace]
+
+    def _pods_in(self, namespace: str) -> list[Additions]:
+        observed = self._observations.namespaces.get(namespace)
+        return [pod for workload in observed.workloads for pod in workload.pods] if observed else []
+
+    def _requests_of(self, pod: Additions) -> list[ApiRequest]:
+        """That for the pod as it is and, if its template is known, those for the pod before any webhook changed it."""
+        if id(pod) not in self._requests:
+            requests = [self._request(pod.draft, None)]
+            if pod.origin and pod.is_exact:
+                template = pod.origin.template
+                before = replace(pod.draft, spec=template.spec, labels=tuple(template.metadata.labels.items()))
+                requests += (self._request(each, pod.origin.owner) for each in (pod.draft, before))
+            self._requests[id(pod)] = requests
+        return self._requests[id(pod)]
+
+    def _request(self, draft: Draft, owner: Manifest | None) -> ApiRequest:
+        admitted = self._plain_admission.admit(draft.spec, draft.namespace, done=True)
+        workload = (draft.owner.kind, draft.owner.name) if draft.owner else None
+        pod = PodToAdmit(draft, draft.spec, admitted, workload, owner, shows_security_contexts(draft, None))
+        name = f"{draft.owner.name}-0" if draft.owner else ""
+        request = request_for_pod(pod, name, self._namespace_labels[draft.namespace])
+        return dataclasses.replace(request, passed=passed_by(draft))

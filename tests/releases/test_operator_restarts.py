@@ -1,0 +1,64 @@
+"""An operator restarts pods when some settings change, although they stay as large as they were."""
+
+import json
+
+import pytest
+
+from podfit import load, place
+from tests import builders as b
+from tests.builders import live
+from tests.releases.helpers import roll
+from tests.scenarios.test_operators import elasticsearch, kafka, postgres, prometheus, running_postgres, running_set
+from tests.scenarios.test_validation import as_snapshot, ids
+
+CLOSED = b.node("n", cpu=16, memory="64Gi") | {"spec": {"unschedulable": True}}
+OPEN = b.node("n", cpu=16, memory="64Gi")
+
+
+@pytest.fixture(params=[list, as_snapshot])
+def saved(request):
+    return lambda *objects: load(json.loads(json.dumps(request.param(objects))))
+
+
+@pytest.mark.parametrize(
+    ("settings", "restarts"),
+    [({"retention": "30d"}, True), ({"retention": "7d"}, False), ({"retention": "7d", "scrapeInterval": "1m"}, False)],
+)
+def test_a_prometheus_that_restarts_needs_its_node_again(saved, settings, restarts):
+    stored = live(prometheus(retention="7d", scrapeInterval="30s"))
+    objects = [stored, *running_set(stored, "prometheus-main", 1)]
+    release = prometheus(**settings)
+    assert roll(saved(CLOSED, *objects), [release]).finishes is not restarts
+    answer = roll(saved(OPEN, *objects), [release])
+    assert (answer.finishes, len(answer.workloads)) == (True, restarts)
+    assert place(saved(CLOSED, *objects).add(release)).conclusion
+
+
+def test_only_the_node_set_whose_settings_change_restarts(saved):
+    def logs(size):
+        return elasticsearch({"name": "a", "count": 1, "config": {"cache": size}}, {"name": "b", "count": 1})
+
+    stored = live(logs("1%"))
+    cluster = saved(OPEN, stored, *running_set(stored, "logs-es-a", 1), *running_set(stored, "logs-es-b", 1))
+    assert roll(cluster, [logs("2%")]).workloads["workload"].to_list() == ["default/logs-es-a"]
+
+
+@pytest.mark.parametrize(("parameters", "restarts"), [({"shared_buffers": "1GB"}, True), ({"work_mem": "8MB"}, False)])
+def test_a_restart_of_postgres_is_a_caveat(saved, parameters, restarts):
+    stored = live(postgres(postgresql={"parameters": {"wal_level": "logical"}}))
+    pods = [each for each in running_postgres(1, 2, 3) if each["kind"] == "Pod"]
+    answer = roll(saved(OPEN, stored, *pods), [postgres(postgresql={"parameters": parameters})])
+    assert ("update-not-modelled" in ids(answer)) is restarts
+
+
+def test_a_restart_of_kafka_is_a_caveat(saved):
+    def bus(hours):
+        return kafka(kafka={"replicas": 1, "config": {"log.retention.hours": hours}})
+
+    cluster = saved(OPEN, live(bus(1)))
+    assert [ids(roll(cluster, [bus(hours)])) for hours in (1, 2)] == [[], ["update-not-modelled"]]
+
+
+def test_without_the_live_resource_a_restart_does_not_show():
+    cluster = load(OPEN, running_set(live(prometheus()), "prometheus-main", 1))
+    assert "update-not-modelled" in ids(roll(cluster, [prometheus()]))

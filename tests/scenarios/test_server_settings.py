@@ -1,0 +1,161 @@
+"""What the input shows of the API server's own settings: Pod Security's default, and the optional plugins."""
+
+import json
+
+import pytest
+
+from podfit import load, place
+from tests import builders as b
+from tests.builders import live, with_metadata, with_spec
+from tests.releases.helpers import roll
+from tests.scenarios.helpers import dumped
+from tests.scenarios.test_policy_engines import EARLIER, LATER, RULE_TIME, other, running_since
+from tests.scenarios.test_snapshot import LEAK
+from tests.scenarios.test_validation import as_snapshot, ids, web
+
+PRIVILEGED = {"securityContext": {"privileged": True}}
+HARDENED = {
+    "securityContext": {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "capabilities": {"drop": ["ALL"]},
+    }
+}
+FILE = "--admission-control-config-file="
+TALOS = FILE + "/system/config/kubernetes/kube-apiserver/admission-control-config.yaml"
+RKE2 = FILE + "/etc/rancher/rke2/rke2-pss.yaml"
+SELECTOR = {"scheduler.alpha.kubernetes.io/node-selector": "pool=other"}
+TOLERATIONS = {"scheduler.alpha.kubernetes.io/defaultTolerations": '[{"key": "own", "operator": "Exists"}]'}
+
+
+def real_node(labels=None, annotations=None, **fields):
+    node = live(b.node("n", cpu=8, labels=labels, **fields), nodeInfo={"kubeletVersion": "v1.34.3"})
+    return with_metadata(node, annotations=annotations or {})
+
+
+def server(*flags):
+    command = ["kube-apiserver", f"--etcd-servers=https://{LEAK}", *flags]
+    pod = b.resource("v1", "Pod", "api", "kube-system", {"component": "kube-apiserver"})
+    return live(pod | {"spec": {"nodeName": "n", "containers": [{"name": "api", "command": command}]}})
+
+
+def started_with(distribution, *arguments):
+    return {f"{distribution}.io/node-args": json.dumps(["server", "--token", LEAK, *arguments])}
+
+
+def namespace(annotations=None, labels=None):
+    made = live(b.resource("v1", "Namespace", "default", None, labels, annotations))
+    return with_metadata(made, managedFields=[{"time": RULE_TIME}])
+
+
+def elsewhere(name, **fields):
+    made = web(**fields)
+    made["metadata"]["namespace"] = name
+    return dumped(made)
+
+
+def configuration(level, **exemptions):
+    plugin = {"defaults": {"enforce": level}, "exemptions": exemptions}
+    plugins = [{"name": "PodSecurity", "configuration": plugin}]
+    return {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins}
+
+
+@pytest.fixture(params=["dump", "snapshot"])
+def cluster_of(request):
+    def saved(objects):
+        snapshot = as_snapshot(objects)
+        assert LEAK not in json.dumps(snapshot)
+        return snapshot
+
+    def loaded(*objects):
+        has_system_pod = any(each["metadata"].get("namespace") == "kube-system" for each in objects)
+        objects = [*objects, *([] if has_system_pod else elsewhere("kube-system", **PRIVILEGED))]
+        return load(saved(objects) if request.param == "snapshot" else objects)
+
+    return loaded
+
+
+OPENSHIFT = real_node({"node.openshift.io/os_id": "rhcos"})
+
+
+@pytest.mark.parametrize(
+    ("objects", "fields", "is_in_doubt"),
+    [
+        ([real_node()], PRIVILEGED, False),
+        ([real_node(), server()], PRIVILEGED, False),
+        ([real_node(), server(TALOS)], PRIVILEGED, True),
+        ([real_node(), server(TALOS)], {}, False),
+        ([real_node(), server(TALOS), *elsewhere("shop", **PRIVILEGED)], PRIVILEGED, False),
+        ([real_node(), server(TALOS), *elsewhere("longhorn-system", **PRIVILEGED)], PRIVILEGED, True),
+        (
+            [real_node(), server(TALOS), namespace(labels={"pod-security.kubernetes.io/enforce": "privileged"})],
+            PRIVILEGED,
+            False,
+        ),
+        ([real_node(), server(FILE + "/own.yaml")], {}, True),
+        ([real_node(), server(FILE + "/own.yaml")], HARDENED, False),
+        ([real_node(), server(FILE + "/own.yaml"), *elsewhere("shop")], {}, False),
+        ([real_node(), server(FILE + "/own.yaml"), *elsewhere("shop")], PRIVILEGED, True),
+        ([real_node(), server(FILE + "/own.yaml", "--disable-admission-plugins=PodSecurity")], {}, False),
+        ([real_node(annotations=started_with("rke2")), server(RKE2)], {}, False),
+        ([real_node(annotations=started_with("rke2", "--profile", "cis")), server(RKE2)], {}, True),
+        ([real_node(annotations=started_with("k3s", "--kube-apiserver-arg", FILE[2:] + "/psa.yaml"))], {}, True),
+        ([OPENSHIFT], {}, False),
+        ([OPENSHIFT, *elsewhere("shop", **PRIVILEGED)], PRIVILEGED, True),
+        ([OPENSHIFT], {"securityContext": {"runAsUser": 1000}}, True),
+    ],
+)
+def test_a_default_standard_is_a_caveat_where_one_may_refuse_the_pod(cluster_of, objects, fields, is_in_doubt):
+    answer = roll(cluster_of(*objects), [other(**fields)])
+    assert (answer.finishes, ids(answer)) == ((None, ["pod-security-default"]) if is_in_doubt else (True, []))
+
+
+@pytest.mark.parametrize(
+    ("given", "finishes"),
+    [
+        (configuration("baseline"), False),
+        (configuration("privileged"), True),
+        (configuration("baseline", namespaces=["default"]), True),
+    ],
+)
+def test_the_configuration_of_the_server_decides(cluster_of, given, finishes):
+    cluster = cluster_of(real_node(), server(TALOS)).add(given)
+    assert roll(cluster, [other(**PRIVILEGED)]).finishes is finishes
+    assert place(cluster.add(other(**PRIVILEGED))).conclusion is finishes
+
+
+@pytest.mark.parametrize(
+    ("objects", "fits"),
+    [
+        ([real_node()], None),
+        ([real_node(), server()], True),
+        ([real_node(), server("--enable-admission-plugins=NodeRestriction,PodNodeSelector")], False),
+        ([real_node({"kubernetes.azure.com/cluster": "c"})], False),
+        ([real_node({"eks.amazonaws.com/nodegroup": "g"})], True),
+        ([real_node(), *running_since(EARLIER)], None),
+        ([real_node(), *running_since(LATER)], True),
+        ([real_node(), server(), *running_since(EARLIER, nodeSelector={"pool": "other"})], False),
+    ],
+)
+def test_a_namespace_s_node_selector_needs_its_plugin(cluster_of, objects, fits):
+    answer = place(cluster_of(*objects, namespace(SELECTOR)).add(other()))
+    assert (answer.conclusion, ids(answer)) == (fits, ["admission-plugin"] if fits is None else [])
+
+
+@pytest.mark.parametrize(
+    ("objects", "fits"),
+    [([], None), ([server()], False), ([server("--enable-admission-plugins=PodTolerationRestriction")], True)],
+)
+def test_default_tolerations_need_theirs(cluster_of, objects, fits):
+    tainted = with_spec(real_node() | {"spec": {}}, taints=[{"key": "own", "effect": "NoSchedule"}])
+    assert place(cluster_of(tainted, *objects, namespace(TOLERATIONS)).add(other())).conclusion is fits
+
+
+def test_a_refusal_by_a_plugin_that_may_be_off_is_no_proof(cluster_of):
+    allowed = {"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own", "operator": "Exists"}]'}
+    assert place(cluster_of(real_node(), namespace(allowed)).add(other())).conclusion is None
+
+
+def test_a_plugin_that_may_be_off_does_not_stand_against_a_yes(cluster_of):
+    assert place(cluster_of(real_node({"pool": "other"}), namespace(SELECTOR)).add(other())).conclusion
