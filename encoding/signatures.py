@@ -51,7 +51,7 @@ class Signatures:
     """(pods,): the signature of each pod of the snapshot."""
     of_foreseen: Ints
     """The same for each of `Snapshot.foreseen`."""
-    twin_of_pod: Ints
+    first_replica: Ints
     """(pods,): the first pod that has the same template object."""
     templates: list[Template]
     """One pod's template for each signature."""
@@ -65,6 +65,14 @@ class Signatures:
 
     def __len__(self) -> int:
         return len(self.templates)
+
+    def by_template(self) -> tuple[Ints, Ints]:
+        """The first pod of each template object, and (pods,) each pod's position among those.
+
+        A fact of a template can so be worked out once, and then be spread over its replicas.
+        """
+        first_pods, position = np.unique(self.first_replica, return_inverse=True)
+        return first_pods, position
 
 
 def sign(snapshot: Snapshot, marks: Mapping[int, Hashable] | None = None) -> Signatures:

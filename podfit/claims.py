@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Ints, distinct_objects
 from podfit.encoding.caveats import Caveat, caveat, forbids_yes, standing_against_no
-from podfit.encoding.model import Snapshot, Template
+from podfit.encoding.model import Snapshot, Template, distinct_templates
 from podfit.solver.evidence import are_too_few_for_a_yes
 
 T = TypeVar("T")
@@ -69,12 +69,12 @@ def of_all(conditions: Collection[bool | None]) -> bool | None:
 def templates_of(snapshot: Snapshot, pods: Ints) -> list[Template]:
     """The templates of the pods at those indices, each once."""
     templates = (snapshot.pods[pod].template for pod in pods.tolist())
-    return list({id(template): template for template in templates}.values())
+    return distinct_objects(templates)
 
 
 def pending_templates(snapshot: Snapshot) -> list[Template]:
     """The templates of the pods that want a node, each once."""
-    return list({id(pod.template): pod.template for pod in snapshot.pods if not pod.node}.values())
+    return distinct_templates(pod for pod in snapshot.pods if not pod.node)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from podfit.encoding.spec import PODS
 from podfit.encoding.storage import Claim
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.copier import Copier, copy_name
-from podfit.scenarios.copies import Original
+from podfit.scenarios.originals import Original
 
 
 @dataclasses.dataclass(frozen=True)

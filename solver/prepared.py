@@ -84,12 +84,13 @@ class Prepared:
     @cached_property
     def workloads(self) -> tuple[list[str], Ints]:
         """The names of the workloads, and (pods,) the workload of each."""
-        twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
+        first_pods, position = self.encoding.signatures.by_template()
         numbers: dict[str, int] = {}
-        of_twin = [
-            numbers.setdefault(workload_name(self.snapshot.pods[pod].template), len(numbers)) for pod in twins.tolist()
+        of_template = [
+            numbers.setdefault(workload_name(self.snapshot.pods[pod].template), len(numbers))
+            for pod in first_pods.tolist()
         ]
-        return list(numbers), np.array(of_twin, np.int64)[twin]
+        return list(numbers), np.array(of_template, np.int64)[position]
 
     @property
     def warnings(self) -> list[str]:

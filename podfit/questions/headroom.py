@@ -31,9 +31,9 @@ from podfit.questions.room_to_grow import room_to_grow
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.copier import copy_name
-from podfit.scenarios.copies import Original, read_original
 from podfit.scenarios.copying import add_copies, min_resources_caveats, with_copies
 from podfit.scenarios.formats.sources import Source
+from podfit.scenarios.originals import Original, read_original
 from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.solver.budget import Budget
 from podfit.solver.copies import Copies, CopySearch, most_copies

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.encoding.arrays import Ints
+from podfit.encoding.arrays import Ints, distinct_objects
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.state import State
@@ -136,8 +136,8 @@ def _restartable(cluster: Cluster) -> list[RestartRoom]:
     for key, own in pods_of.items():
         strategy = update_strategy(manifests[key]) if key in manifests else None
         if strategy is None or not (strategy.paused or strategy.type == "OnDelete"):
-            templates = {id(pods[pod].template): pods[pod].template for pod in own}
-            rooms.append(RestartRoom(key, strategy, np.array(own, np.int64), list(templates.values())))
+            templates = distinct_objects(pods[pod].template for pod in own)
+            rooms.append(RestartRoom(key, strategy, np.array(own, np.int64), templates))
     return rooms
 
 

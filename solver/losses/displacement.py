@@ -14,7 +14,7 @@ from podfit.encoding.arrays import NO_INTS, Bools, Floats, Ints, split_by
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionApi
 from podfit.encoding.constraints import Capacity
-from podfit.encoding.model import Pod, Snapshot, Template
+from podfit.encoding.model import Pod, Snapshot, Template, distinct_templates
 from podfit.encoding.node_loss import Fate, NodeLoss, fate, may_return
 from podfit.encoding.owners import Owner, owner_of
 from podfit.encoding.provisioning import with_pods_bound
@@ -63,7 +63,7 @@ def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss, *, also_pending: bool 
 
     The replacement of a pod with claims differs in that it holds no devices yet.
     """
-    templates = {id(pod.template): pod.template for pod in snapshot.pods if pod.node or also_pending}.values()
+    templates = distinct_templates(pod for pod in snapshot.pods if pod.node or also_pending)
     foreseen = [Pod("", new, "any") for new in map(_new_in_place_of, templates) if new]
     seen_on_dead_nodes = way is NodeLoss.OUTAGE and any(
         each.spec.affinity or each.spec.anti_affinity or (may_return(each, way) and not each.daemon)
@@ -119,21 +119,21 @@ class RunningCluster:
         self._residents: dict[int, list[Resident]] = {}
         self._held_below: dict[int, Floats] = {}
 
-        twins, twin = np.unique(self.encoding.signatures.twin_of_pod, return_inverse=True)
-        samples = [self.snapshot.pods[pod] for pod in twins.tolist()]
+        first_pods, position = self.encoding.signatures.by_template()
+        samples = [self.snapshot.pods[pod] for pod in first_pods.tolist()]
         fates = [fate(each.template, each.terminating, terms.way, self.snapshot.claims).value for each in samples]
-        self._fates: Ints = np.array(fates, np.int64)[twin]
-        self._is_terminating: Bools = np.array([each.terminating for each in samples], bool)[twin]
-        has_retries = np.array([bool(each.template.retries) for each in samples], bool)[twin]
+        self._fates: Ints = np.array(fates, np.int64)[position]
+        self._is_terminating: Bools = np.array([each.terminating for each in samples], bool)[position]
+        has_retries = np.array([bool(each.template.retries) for each in samples], bool)[position]
         self._not_replaced = NotReplaced(self.snapshot, terms.way, has_retries)
-        replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[twin]
+        replacement = self._foreseen([each.template.replacement for each in samples], terminating=False)[position]
         if (claims := self.encoding.claims) and claims.is_tracked:
             holds = np.array([claims.held_by(each) is not None for each in range(len(claims.kind_of))], bool)
-            new = self._foreseen([_new_in_place_of(each.template) for each in samples], terminating=False)[twin]
+            new = self._foreseen([_new_in_place_of(each.template) for each in samples], terminating=False)[position]
             replacement = np.where(holds[prepared.signature_of], new, replacement)
         self.replacement: Ints = np.where(replacement < 0, prepared.signature_of, replacement)
         """The signature of the pod that would take each one's place."""
-        self.once_terminating = self._foreseen([each.template for each in samples], terminating=True)[twin]
+        self.once_terminating = self._foreseen([each.template for each in samples], terminating=True)[position]
         """The signature of each pod while it is terminating; -1 if no rule would see it then."""
 
         self.accepted: Bools = np.zeros(pods, bool)

@@ -25,7 +25,7 @@ def tied_workloads(sample: Encoding, label: str) -> dict[Owner, str]:
         domain_of[nodes] = number
     place = "node" if label == HOSTNAME else "zone"
     tied: dict[Owner, str] = {}
-    for number in np.unique(sample.signatures.twin_of_pod).tolist():
+    for number in np.unique(sample.signatures.first_replica).tolist():
         pod = snapshot.pods[number]
         template = pod.template
         if fate(template, pod.terminating) is Fate.GOES_WITH_NODE or template.spec.priority < 0 or template.replacement:

@@ -29,14 +29,14 @@ def eviction_order(running: RunningCluster) -> EvictionOrder:
     A pod with required affinity goes after those that it may follow.
     """
     encoding = running.encoding
-    twins, twin = np.unique(encoding.signatures.twin_of_pod, return_inverse=True)
+    first_pods, position = encoding.signatures.by_template()
     usual = {}
     for name in (CPU, MEMORY, GPU):
         amounts = [amount for node in running.snapshot.nodes if (amount := node.allocatable.get(name))]
         usual[name] = float(np.median(amounts or [1]))
     keys: dict[Owner, tuple[bool, bool, bool, float]] = {}
-    of_twin = []
-    for pod in (running.snapshot.pods[number] for number in twins.tolist()):
+    of_template = []
+    for pod in (running.snapshot.pods[number] for number in first_pods.tolist()):
         spec = pod.template.spec
         size = max((amount / usual[name] for name, amount in spec.requests if name in usual), default=0.0)
         if pod.template.claims or any(each.hard for each in spec.spread):
@@ -46,10 +46,10 @@ def eviction_order(running: RunningCluster) -> EvictionOrder:
         key = (bool(spec.affinity), not selects_few, not shuns_others, -size)
         owner = owner_of(pod)
         keys[owner] = min(key, keys.get(owner, key))
-        of_twin.append(owner)
+        of_template.append(owner)
     owners = sorted(keys, key=lambda owner: (keys[owner], owner))
     place = {owner: number for number, owner in enumerate(owners)}
-    return EvictionOrder(owners, np.array([place[owner] for owner in of_twin], np.int64)[twin])
+    return EvictionOrder(owners, np.array([place[owner] for owner in of_template], np.int64)[position])
 
 
 def with_expendable_last(order: EvictionOrder, running: RunningCluster) -> EvictionOrder:
