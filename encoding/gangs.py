@@ -72,7 +72,8 @@ class GangRules:
         in_gangs = encoding.context.once(GangRules, partial(_signatures_in_gangs, encoding))
         for signature in in_gangs[wanted[in_gangs] + state.bound[in_gangs] > 0].tolist():
             self._members[encoding.templates[signature].gang].append(signature)
-        waiting = [name for name, members in self._members.items() if wanted[members].any()]
+        with_pending = {encoding.templates[each].gang for each in in_gangs[wanted[in_gangs] > 0].tolist()}
+        waiting = [name for name in self._members if name in with_pending]
         groups = linked_groups(gangs) if waiting else {}
         for group in dict.fromkeys(groups.get(name, (name,)) for name in waiting):
             self._add_group(group)

@@ -37,7 +37,7 @@ class WorkloadKey(NamedTuple):
         return cls(workload.kind, workload.name) if workload else None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Replicas:
     kind: str
     prefix: str

@@ -119,7 +119,8 @@ class Cohorts:
         cohort = self.seats.cohort[entry.seat]
         leader = cohort.leader
         place: Place = "active" if leader.place == "in flight" else leader.place
-        cohort.seats = cohort.seats[cohort.seats != entry.seat]
+        seats = cohort.seats
+        cohort.seats = seats[1:] if seats.item(0) == entry.seat else seats[seats != entry.seat]
         self._leave(entry, cohort, place)
         if len(cohort.seats):
             self._places.move(leader, place)
@@ -140,13 +141,13 @@ class Cohorts:
     def _leave(self, entry: QueueEntry, cohort: Cohort, place: Place) -> None:
         """Gives a member, as its own, the attempts that the leader has made for it."""
         leader = cohort.leader
-        cohort.follower_pods -= int(self.seats.pods[entry.seat])
+        cohort.follower_pods -= self.seats.pods.item(entry.seat)
         entry.attempts = entry.all_attempts
         entry.seats = None
         entry.timestamp = leader.timestamp
         entry.rejections = leader.rejections
         entry.sequence = leader.sequence
-        entry.rank = int(self.seats.rank[entry.seat])
+        entry.rank = self.seats.rank.item(entry.seat)
         self._places.move(entry, place)
 
     def _transfer(self, members: Ints, old: Cohort, new: Cohort) -> None:

@@ -57,7 +57,7 @@ class Attempts:
             within = ~closed.nodes if within is None else within & ~closed.nodes
         if reserved := self._backfill.closed_to(entry):
             within = ~reserved.nodes
-        if self._waits_for_victims(entry) or self._binds_where_nominated(entry, within):
+        if cluster.holding and (self._waits_for_victims(entry) or self._binds_where_nominated(entry, within)):
             return
         if cluster.holding:
             with self._nominees.without_lower(entry):
@@ -100,7 +100,8 @@ class Attempts:
 
     def place(self, entry: QueueEntry, within: Bools | None) -> list[PodRun]:
         """Gives hosts to the pods that may be bound, and returns them in order. Room that they held is tried first."""
-        held = occupants(self._cluster.holding.among(entry.pods))
+        holding = self._cluster.holding
+        held = occupants(holding.among(entry.pods)) if holding else []
         for each in held:
             self._occupancy.vacate(each.pod)
         if entry.gangs:
@@ -147,7 +148,8 @@ class Attempts:
         within = self._nominees.passing_without(pod, within)
         if held and self._takes_held_room(held[0], within):
             return [pod]
-        self._cluster.release([pod])
+        if pod.hold:
+            self._cluster.release([pod])
         return [pod] if self._placing.place_one(pod, within) else []
 
     def _place_gang(self, entry: QueueEntry, held: list[Occupant], within: Bools | None) -> list[PodRun]:

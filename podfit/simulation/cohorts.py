@@ -35,8 +35,8 @@ class CohortBacklog(Backlog):
         self._last_failed: dict[float, Cohort | None] = {}
         """For each priority, the cohort that failed last; None if another entry has failed since."""
         self._checks = 0
-        self._freed_at = np.zeros(0, np.int64)
-        """(rows,): `_checks` when a pod was last seen to have left it."""
+        self._freed_at: dict[int, int] = {}
+        """By row, `_checks` when a pod was last seen to have left it. The latest comes last."""
 
     def activate_next(self, *, many: bool) -> None:
         if self._room and self._room.epoch != self._occupancy.epoch:
@@ -69,8 +69,11 @@ class CohortBacklog(Backlog):
         if cohort.twins:
             self._cohorts.gather_twins(cohort)
         self._note_freed()
-        freed = (self._freed_at > cohort.checked).nonzero()[0]
-        first = self._room.first_with_room(self._needs.columns, self._seats.need[cohort.seats], freed)
+        freed = self._freed_since(cohort.checked)
+        first = None
+        if not self._room.has_no_room_on(freed):
+            in_line = self._seats.need[cohort.seats]
+            first = self._room.first_with_room(self._needs.columns, in_line, np.array(freed, np.int64))
         if first is None:
             self._fail(cohort)
             return
@@ -102,7 +105,7 @@ class CohortBacklog(Backlog):
         if self._room is None:
             self._room = RoomTest(self._cluster, preemption=self._preemption)
             self._needs = NumberedNeeds(self._occupancy.state.free.shape[1])
-            self._freed_at = np.zeros(len(self._occupancy.ties), np.int64)
+            self._freed_at.clear()
         for with_rules in (False, True):
             need = self._room.need(entry, with_rules=with_rules)
             if need and self._room.lacks_room(entry, need, rejectors):
@@ -152,5 +155,14 @@ class CohortBacklog(Backlog):
         self._checks += bool(freed)
         while freed:
             if (row := self._occupancy.rows.get(freed.pop())) is not None:
+                self._freed_at.pop(row, None)
                 self._freed_at[row] = self._checks
         return self._checks
+
+    def _freed_since(self, check: int) -> list[int]:
+        rows = []
+        for row, freed_at in reversed(self._freed_at.items()):
+            if freed_at <= check:
+                break
+            rows.append(row)
+        return rows

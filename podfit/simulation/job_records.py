@@ -83,6 +83,9 @@ def _row(job: JobRun, refused: Sequence[RefusedPod], end: float) -> tuple[Any, .
     pods = job.pods
     course = _course(job, refused, end)
     first = pods[0].source if pods else refused[0].new
+    if len(pods) == 1 and not refused and _ran_undisturbed(pod := pods[0]):
+        times = pod.wanted_at, pod.bound_at, pod.ended_at, course.wait, 0.0
+        return job.name, first.built.queue or None, 1, course.gpus, *times, 0, 0.0, pod.outcome
     ends = [time for time in map(_stopped_at, pods) if time is not None]
     is_over = len(ends) == len(pods) and not refused
     return (
@@ -99,6 +102,13 @@ def _row(job: JobRun, refused: Sequence[RefusedPod], end: float) -> tuple[Any, .
         sum(gpus_of(pod.template) * seconds for pod in pods if (seconds := _seconds_lost(pod))) / _HOUR,
         _outcome(pods, course, is_over),
     )
+
+
+def _ran_undisturbed(pod: PodRun) -> bool:
+    """As most do: no quota held it back, and it succeeded with no time lost."""
+    is_unheld = pod.held_until <= pod.created_at == pod.wanted_at
+    has_succeeded = pod.outcome == "succeeded" and pod.bound_at is not None and pod.terminating_at is None
+    return is_unheld and has_succeeded and not _seconds_lost(pod)
 
 
 def _course(job: JobRun, refused: Sequence[RefusedPod], end: float) -> _Course:

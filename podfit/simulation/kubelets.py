@@ -45,7 +45,8 @@ class Kubelets:
 
     def is_cut_off(self, pod: PodRun) -> bool:
         """Whether it is on a node whose kubelet does not answer."""
-        return bool(pod.host) and is_unreachable(self._cluster.occupancy.nodes[pod.host])
+        node = self._cluster.occupancy.nodes.get(pod.host)
+        return node is not None and bool(node.taints) and is_unreachable(node)
 
     def refusal(self, pod: PodRun, node: str) -> str:
         """Why a node rejects a pod that skips the scheduler. Room that unbound pods hold gives way to it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from operator import itemgetter
 from typing import Any
 
@@ -24,8 +24,8 @@ class Meters:
         """Time, resource, requested, allocatable."""
         self.queue: list[tuple[Any, ...]] = []
         """Time, the waiting pods, and those in each of `WAITING_PLACES`."""
-        self._requested: Counter[str] = Counter()
-        self._allocatable: Counter[str] = Counter()
+        self._requested: defaultdict[str, int] = defaultdict(int)
+        self._allocatable: defaultdict[str, int] = defaultdict(int)
         self._last_sample: dict[str, tuple[int, int]] = {}
         self._changed = False
         """Since the last sample."""
@@ -61,14 +61,16 @@ class Meters:
             self.queue.append((time, sum(depths), *depths))
 
     def _sample_utilisation(self, time: float) -> None:
-        rows = {}
-        while self.utilisation and self.utilisation[-1][0] == time:
-            row = self.utilisation.pop()
-            rows[row[1]] = row
+        rows = self.utilisation
+        earlier = {}
+        while rows and rows[-1][0] == time:
+            row = rows.pop()
+            earlier[row[1]] = row
         for name in self._reported:
             amounts = (self._requested[name], self._allocatable[name])
             if amounts != self._last_sample.get(name, (0, 0)):
                 self._last_sample[name] = amounts
                 unit = _UNITS.get(name, 1)
-                rows[name] = (time, name, amounts[0] / unit, amounts[1] / unit)
-        self.utilisation += (rows[name] for name in self._reported if name in rows)
+                rows.append((time, name, amounts[0] / unit, amounts[1] / unit))
+            elif name in earlier:
+                rows.append(earlier[name])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -86,8 +87,7 @@ class Occupancy:
         """Of `state`. Within an epoch, it is equal whenever like pods are on the same nodes."""
         self.permanent_fingerprint = 0
         self._pods_by_priority: Counter[int] = Counter()
-        self._used_by_priority: dict[int, Ints] = {}
-        """Each is (rows, resources)."""
+        self._used_by_priority: defaultdict[int, Ints] | None = None
 
     def set_node(self, node: Node) -> None:
         """Adds a node or changes one. Its pods stay on it."""
@@ -189,7 +189,7 @@ class Occupancy:
         priorities = self.encoding.priority[signatures]
         for priority in set(priorities.tolist()):
             chosen = priorities == priority
-            changes.append((self._used_by_priority[priority], rows[chosen], -demand[chosen]))
+            changes.append((self._used_by(priority), rows[chosen], -demand[chosen]))
         mark = hash((signatures.tobytes(), rows.tobytes()))
         self.fingerprint += mark
         for array, where, amounts in changes:
@@ -210,12 +210,12 @@ class Occupancy:
         rows[self.rows[node]] = True
         return rows
 
-    def has_pods_below(self, priority: int) -> bool:
+    def has_pods_below(self, priority: float) -> bool:
         return bool(self._pods_by_priority) and min(self._pods_by_priority) < priority
 
     def used_below(self, priority: float) -> dict[int, Ints]:
         """(rows, resources) for each lower priority that a pod on a node has."""
-        return {each: self._used_by_priority[each] for each in self._pods_by_priority if each < priority}
+        return {each: self._used_by(each) for each in self._pods_by_priority if each < priority}
 
     def worth_preempting(self, signatures: Iterable[int]) -> Bools:
         """(rows,): those that have pods of lower priority, and without them the resources for one of these pods."""
@@ -247,7 +247,7 @@ class Occupancy:
         self.fingerprint = 0
         self.permanent_fingerprint = 0
         self._pods_by_priority.clear()
-        self._used_by_priority.clear()
+        self._used_by_priority = None
         self.epoch += 1
         self.watchers.clear()
         present = self.no_rows()
@@ -271,12 +271,22 @@ class Occupancy:
         self.state.add(Bindings(signatures, rows, no_devices))
         is_permanent = np.array([bool(pod.node) and never_ends(pod.template) for pod in pods])
         self.permanent_state.add(Bindings(signatures[is_permanent], rows[is_permanent], no_devices[is_permanent]))
-        priorities = np.array([pod.priority for pod in pods], np.int64)
-        self._pods_by_priority.update(priorities.tolist())
-        for priority in self._pods_by_priority:
-            used = self._used_by_priority[priority] = np.zeros_like(self.state.free)
-            chosen = priorities == priority
-            np.add.at(used, rows[chosen], self.encoding.resources.demand[signatures[chosen]])
+        self._pods_by_priority.update(pod.priority for pod in pods)
+
+    def _used_by(self, priority: int) -> Ints:
+        """(rows, resources): the requests of the pods of a priority. They are followed once they are asked for."""
+        if self._used_by_priority is None:
+            self._used_by_priority = defaultdict(partial(np.zeros_like, self.state.free))
+            pods = [pod for on_node in self.pods_on.values() for pod in on_node]
+            signatures = np.array([pod.signature for pod in pods], np.int64)
+            rows = np.array([self.rows[pod.host] for pod in pods], np.int64)
+            priorities = np.array([pod.priority for pod in pods], np.int64)
+            for each in self._pods_by_priority:
+                chosen = priorities == each
+                np.add.at(
+                    self._used_by_priority[each], rows[chosen], self.encoding.resources.demand[signatures[chosen]]
+                )
+        return self._used_by_priority[priority]
 
     def _node_changed(self, old_row: int, new_row: int) -> None:
         self.epoch += 1
@@ -318,9 +328,8 @@ class Occupancy:
         self.fingerprint += sign * self._fingerprint_of(pod, row)
         if pod.node:
             self._count_if_permanent(pod, sign)
-        if priority not in self._used_by_priority:
-            self._used_by_priority[priority] = np.zeros_like(self.state.free)
-        self._used_by_priority[priority][row] += sign * self.encoding.resources.demand[pod.signature]
+        if self._used_by_priority is not None:
+            self._used_by_priority[priority][row] += sign * self.encoding.resources.demand[pod.signature]
         self._pods_by_priority[priority] += sign
         if not self._pods_by_priority[priority]:
             del self._pods_by_priority[priority]

@@ -37,6 +37,7 @@ _TESTED = frozenset({RESOURCES, SELECTOR, TAINTS, CORDONED})
 """The plugins whose verdicts the test takes in."""
 _FIRST_CHUNK = 16
 """How many needs are tested on all nodes at once. It grows each time that none of them has room."""
+_LARGEST_DEMAND = 2**63 - 1
 _MOST_CELLS = 2**18
 """Needs times rows in one test, which bounds its memory."""
 
@@ -66,6 +67,8 @@ class RoomTest:
         self.epoch = cluster.occupancy.epoch
         self._top_priority = -np.inf
         """Of all the needs that it has given."""
+        self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
+        """(resources,): no need that it has given asks for less."""
         lower = LowerPriorities(cluster.occupancy)
         self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
         devices = cluster.occupancy.encoding.devices
@@ -131,10 +134,17 @@ class RoomTest:
             else:
                 yield slot, entry
 
+    def has_no_room_on(self, freed: list[int]) -> bool:
+        """True only if no need has gained room. Mostly an entry ahead has just taken what was freed."""
+        if self.kinds.any_has_rules:
+            return False
+        if len(freed) != 1 or self._occupancy.has_pods_below(self._top_priority):
+            return not freed
+        free = self._occupancy.state.free[freed[0]].tolist()
+        return any(least > max(left, 0) for least, left in zip(self._least_demand, free, strict=True))
+
     def first_with_room(self, needs: Ints, in_line: Ints, freed: Ints) -> int | None:
         """The first index in `in_line`, which holds numbers of the columns of `needs`, whose need has room."""
-        if not (len(freed) or self.kinds.any_has_rules):
-            return None
         self.follow_rules()
         priorities, room = self._room()
         if len(in_line) < needs.shape[1] // 2:
@@ -176,12 +186,13 @@ class RoomTest:
         kind = self.kinds.kind_of(signatures, standing, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
         demand = encoding.resources.demand[signatures].min(axis=0)
+        self._least_demand = np.minimum(self._least_demand, demand).tolist()
         return EntryNeed(pods, priority, preempts, kind, gpus, tuple(demand.tolist()))
 
     def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
         """(needs,): false for most of those that lack room. Rules between pods may open a row that no pod has left."""
         levels = self._levels(needs, priorities) if len(priorities) else None
-        fits = _fits_the_most(needs, levels, room[:, freed])
+        fits = _fits_the_most(needs, levels, room, freed)
         if len(freed) and np.count_nonzero(fits) > _FIRST_CHUNK:
             fits &= self.kinds.reaches(needs[KIND], freed)
         if self._gpus and len(freed) <= _FIRST_CHUNK and fits.any():
@@ -191,7 +202,7 @@ class RoomTest:
             )
         if not self.kinds.any_has_rules:
             return fits
-        fits_open = _fits_the_most(needs, levels, room.take(self.kinds.open_rows(), axis=1))
+        fits_open = _fits_the_most(needs, levels, room, self.kinds.open_rows())
         return np.where(self.kinds.has_rules[needs[KIND]], fits_open, fits)
 
     def _surely_fits(self, need: Ints, freed: Ints) -> bool:
@@ -275,9 +286,12 @@ def _copies(needs: Ints, room: Ints) -> Ints:
     return copies
 
 
-def _fits_the_most(needs: Ints, levels: Ints | None, room: Ints) -> Bools:
-    """(needs,): whether a pod asks for no more of each resource than some row of the room has."""
-    most = np.maximum.reduce(room, axis=1, initial=0).T
+def _fits_the_most(needs: Ints, levels: Ints | None, room: Ints, rows: Ints) -> Bools:
+    """(needs,): whether a pod asks for no more of each resource than one of those rows of the room has."""
+    if len(rows) == 1:
+        most = np.maximum(room[:, rows[0]], 0).T
+    else:
+        most = np.maximum.reduce(room[:, rows], axis=1, initial=0).T
     if levels is not None:
         most = most.take(levels, axis=1)
     fits: Bools = np.logical_and.reduce(needs[DEMAND:] <= most)

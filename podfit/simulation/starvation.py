@@ -53,6 +53,8 @@ def starved(runs: Sequence[PodRun], node_numbers: Mapping[str, int], end: float)
             bound_at.searchsorted(last.created_at, "right"),
             bound_at.searchsorted(until, "right" if last.waiting else "left"),
         )
+        if meanwhile.stop - meanwhile.start < 2:
+            continue
         late = (created_at[meanwhile] > last.created_at) & (priority[meanwhile] <= last.priority)
         if np.count_nonzero(late) < 2:
             continue

@@ -24,7 +24,7 @@ class TaintEviction:
         self._timers: dict[PodRun, Timer] = {}
 
     def pod_bound(self, pod: PodRun, node: Node) -> None:
-        seconds = seconds_until_evicted(pod.template, evicting_taints(node))
+        seconds = seconds_until_evicted(pod.template, evicting_taints(node)) if node.taints else None
         if seconds is not None:
             self._set_timer(pod, max(seconds, _SHORTEST_STAY))
 

@@ -37,13 +37,13 @@ def span_seconds(value: object) -> float:
 
     Anything else gives NaN, so that it fails the caller's check of the range.
     """
+    if isinstance(value, str | Real) and not isinstance(value, bool | np.timedelta64):
+        with suppress(ValueError, OverflowError):
+            return float(value)
     if isinstance(value, timedelta | np.timedelta64):
         return timedelta_seconds(value)
     if isinstance(value, str) and (span := typed_span(value)) is not None:
         return span
-    if isinstance(value, str | Real) and not isinstance(value, bool):
-        with suppress(ValueError, OverflowError):
-            return float(value)
     return math.nan
 
 

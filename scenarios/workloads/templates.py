@@ -83,6 +83,8 @@ class TemplateBuilder:
         self._admitted: dict[Hashable, tuple[api.PodSpec, AdmittedPod, tuple[str, ...]]] = {}
         self._specs: dict[PodSpec, PodSpec] = {}
         self._templates: dict[Template, Template] = {}
+        self._plain_rows: dict[Hashable, BuiltTemplate] = {}
+        """By `_plain_row`, the first such row, if nothing in its template but its workload bears its name."""
 
     def build(
         self,
@@ -94,6 +96,30 @@ class TemplateBuilder:
         implied: Membership = _NO_GANG,
     ) -> BuiltTemplate:
         """The template of the pod named `pod`, which is number `index` of a part of its controller, if it has one."""
+        key = None if controller or self.validators or implied != _NO_GANG else _plain_row(draft)
+        if key is None or key not in self._plain_rows:
+            built = self._build(draft, pod, controller, part, index, implied)
+            template = built.template
+            if key is not None and not (template.caveats or template.submission or template.gang):
+                self._plain_rows[key] = built
+            return built
+        like = self._plain_rows[key]
+        annotations = dict(draft.annotations)
+        with located(draft.place):
+            duration = _annotated_seconds(annotations, DURATION)
+            time_limit = _annotated_seconds(annotations, TIME_LIMIT)
+        template = replace(like.template, workload=draft.row, duration=duration, time_limit=time_limit)
+        return like._replace(template=self.shared(template), draft=draft)
+
+    def _build(
+        self,
+        draft: Draft,
+        pod: str,
+        controller: Controller | None,
+        part: Part | None,
+        index: int | None,
+        implied: Membership,
+    ) -> BuiltTemplate:
         with located(draft.place):
             annotations = dict(draft.annotations)
             manifest = controller.manifest if controller else None
@@ -197,6 +223,7 @@ class TemplateBuilder:
         self.validators = other.validators
         self.device_claims = other.device_claims
         self._admitted.clear()
+        self._plain_rows.clear()
 
     def shared(self, template: Template) -> Template:
         """The one object for all templates that equal it."""
@@ -347,6 +374,15 @@ class TemplateBuilder:
             # The entry holds on to the spec, so that no other takes its id.
             self._admitted[key] = draft.spec, admitted, caveat_ids
         return self._admitted[key][1:]
+
+
+def _plain_row(draft: Draft) -> Hashable | None:
+    """Equal for rows that differ only in their names and times, as most of a long trace do. None for other drafts."""
+    if not draft.row or draft.labels or draft.owner or draft.admitted or draft.copied:
+        return None
+    if draft.claims or draft.spec.volumes or any(key not in (DURATION, TIME_LIMIT) for key, _ in draft.annotations):
+        return None
+    return id(draft.spec), draft.namespace, draft.share, draft.queue
 
 
 def _annotated_seconds(annotations: Mapping[str, str], key: str) -> float | None:
