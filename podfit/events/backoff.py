@@ -26,6 +26,7 @@ class Backoff:
         self.ends_early = ends_early
         self._most_doublings = math.log2(longest) - math.log2(initial) + 2
         self._failures_to_longest = next(each for each in count(1) if self.delay(each) == longest)
+        self._delays = [self.delay(failures) for failures in range(self._failures_to_longest)]
 
     def delay(self, failures: int) -> float:
         """The seconds of backoff after so many failures."""
@@ -40,7 +41,8 @@ class Backoff:
 
     def expiry(self, entry: QueueEntry) -> float:
         """When its backoff is over."""
-        delay = self.delay(entry.errors or entry.rejections)
+        failures = entry.errors or entry.rejections
+        delay = self._delays[failures] if failures < self._failures_to_longest else self._longest
         exact = entry.timestamp + delay
         return math.floor(exact) + 1 if self.ends_early and delay else exact
 

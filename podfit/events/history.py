@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 from podfit.events.clock import Clock
 from podfit.events.conditions import StatusCondition
@@ -23,7 +23,7 @@ class History:
         """Goes up with whatever could change the outcome of a scheduling attempt."""
         self.progress = 0
         """As `changes`, apart from room that unbound pods take or give up."""
-        self.namespace_changes: Counter[str] = Counter()
+        self.namespace_changes: defaultdict[str, int] = defaultdict(int)
         """For each namespace, goes up when its pods, their nodes or its workloads change."""
 
     def note(self, event: str, name: str, node: str = "", message: str = "") -> None:

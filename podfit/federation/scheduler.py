@@ -155,7 +155,7 @@ class Federation:
             yield caveat("karmada-objects", *self._unread)
 
     def next_time(self) -> float:
-        time = min(self._due.values(), default=math.inf)
+        time = min(self._due.values()) if self._due else math.inf
         for member in self._running.values():
             time = min(time, member.next_time())
         return time

@@ -66,7 +66,8 @@ class ControlPlane:
                 plane.cluster.restarts.end = end
         while True:
             self._run_instant()
-            if end == math.inf and not self.runner.events_ahead:
+            may_be_endless = self.members or self.cluster.controllers.replicated.endless
+            if may_be_endless and end == math.inf and not self.runner.events_ahead:
                 self._refuse_endless_workloads()
             following = self.next_time()
             time = min(following, end)

@@ -86,7 +86,7 @@ class Occupancy:
         self.fingerprint = 0
         """Of `state`. Within an epoch, it is equal whenever like pods are on the same nodes."""
         self.permanent_fingerprint = 0
-        self._pods_by_priority: Counter[int] = Counter()
+        self._pods_by_priority: dict[int, int] = {}
         self._used_by_priority: defaultdict[int, Ints] | None = None
 
     def set_node(self, node: Node) -> None:
@@ -271,7 +271,7 @@ class Occupancy:
         self.state.add(Bindings(signatures, rows, no_devices))
         is_permanent = np.array([bool(pod.node) and never_ends(pod.template) for pod in pods])
         self.permanent_state.add(Bindings(signatures[is_permanent], rows[is_permanent], no_devices[is_permanent]))
-        self._pods_by_priority.update(pod.priority for pod in pods)
+        self._pods_by_priority = dict(Counter(pod.priority for pod in pods))
 
     def _used_by(self, priority: int) -> Ints:
         """(rows, resources): the requests of the pods of a priority. They are followed once they are asked for."""
@@ -330,8 +330,9 @@ class Occupancy:
             self._count_if_permanent(pod, sign)
         if self._used_by_priority is not None:
             self._used_by_priority[priority][row] += sign * self.encoding.resources.demand[pod.signature]
-        self._pods_by_priority[priority] += sign
-        if not self._pods_by_priority[priority]:
+        if pods := self._pods_by_priority.get(priority, 0) + sign:
+            self._pods_by_priority[priority] = pods
+        else:
             del self._pods_by_priority[priority]
 
     def _fingerprint_of(self, pod: PodRun, row: int) -> int:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import gt
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ class RoomTest:
         self._top_priority = -np.inf
         """Of all the needs that it has given."""
         self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
-        """(resources,): no need that it has given asks for less."""
+        """(resources,): no need that it has given asks for less. Far below 0 if one asks for none."""
         lower = LowerPriorities(cluster.occupancy)
         self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
         devices = cluster.occupancy.encoding.devices
@@ -141,7 +142,7 @@ class RoomTest:
         if len(freed) != 1 or self._occupancy.has_pods_below(self._top_priority):
             return not freed
         free = self._occupancy.state.free[freed[0]].tolist()
-        return any(least > max(left, 0) for least, left in zip(self._least_demand, free, strict=True))
+        return any(map(gt, self._least_demand, free))
 
     def first_with_room(self, needs: Ints, in_line: Ints, freed: Ints) -> int | None:
         """The first index in `in_line`, which holds numbers of the columns of `needs`, whose need has room."""
@@ -186,7 +187,7 @@ class RoomTest:
         kind = self.kinds.kind_of(signatures, standing, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
         demand = encoding.resources.demand[signatures].min(axis=0)
-        self._least_demand = np.minimum(self._least_demand, demand).tolist()
+        self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
         return EntryNeed(pods, priority, preempts, kind, gpus, tuple(demand.tolist()))
 
     def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
