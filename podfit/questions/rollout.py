@@ -83,9 +83,12 @@ def rollout(
         set_up = RolloutSetUp(cluster, given)
         release = Release((), AppliedObjects(), 0, (), ObjectStore(cluster.options))
         outcome = RolloutOutcome(())
-        caveats = []
+        caveats: list[Caveat] = []
         found = None
-        if ready := set_up.run(budget, options.seed):
+        ready = set_up.run(budget, options.seed)
+        if stuck := set_up.stuck_part(ready, budget, options.seed):
+            release, outcome, caveats = stuck
+        elif ready:
             trials, release, fixed_caveats = ready
             outcome = judge(trials, release, budget)
             caveats = without_needless_doubts(outcome.caveats(fixed_caveats), cluster.snapshot, release)
@@ -95,6 +98,11 @@ def rollout(
     needed = set_up.seconds_for_a_verdict(free_cores(budget)) if outcome.has_too_few_trials else 0
     answer = Rollout(release, outcome, found, caveats, assumed, seconds, needed if needed > options.time_limit else 0)
     answer.warnings = list(dict.fromkeys([*given.warnings, *release.background.warnings, *answer.warnings]))
+    if stuck:
+        answer.warnings.append(
+            f"No node would take a pod of {' '.join(release.changes[0].key)}, even if it were empty. There was too "
+            "little time to judge the release's other workloads, or to look for fixes."
+        )
     answer.warnings += stop_warnings(budget)
     return answer
 

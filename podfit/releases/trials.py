@@ -79,6 +79,7 @@ class RolloutTrials:
         self._scheduled: dict[int, NewPod] = {}
         """A pod of each template that has come before the scheduler."""
         self._has_preempted = False
+        self._has_run = False
         self._find_caveats: Callable[[Iterable[NewPod]], list[Caveat]] = lambda _: []
         """Of scheduled pods, once `fixed_caveats` has seen a release that brings any."""
 
@@ -106,6 +107,7 @@ class RolloutTrials:
         if not budget.left:
             return None
         self._chance.reset(np.random.default_rng([self._seed, number]))
+        self._has_run = True
         self._budget = budget
         budget.count(_SECONDS_PER_TRIAL)
         try:
@@ -127,17 +129,20 @@ class RolloutTrials:
         except _OutOfTime:
             return None
 
+    def encode(self, release: Release) -> None:
+        """Brings in all of a release but its workloads and quotas, and gives its pods their signatures."""
+        self._expect(release, ())
+        self._apply_background(replace(release.background, quotas=None))
+        self._plane.scheduler.placing.sync()
+
     def run_first(self, release: Release, budget: Budget) -> RolloutTrial | None:
         """As `run`, on the cluster that has not run yet, where ample room can be proved."""
         if not release.changes or not budget.left:
             return self.run(release, 0, budget)
-        self._expect(release, ())
-        self._apply_background(replace(release.background, quotas=None))
-        self._plane.scheduler.placing.sync()
+        self.encode(release)
         is_rolling = any(each.is_under_way for group in self._before.values() for each in group.workloads)
-        has_room = not (is_rolling or self._plane.runner.drains.remaining) and has_room_in_any_order(
-            release, self.cluster
-        )
+        is_at_rest = not (is_rolling or self._has_run or self._plane.runner.drains.remaining)
+        has_room = is_at_rest and has_room_in_any_order(release, self.cluster)
         trial = self.run(release, 0, budget)
         return replace(trial, is_conclusive=True) if trial and trial.finishes and has_room else trial
 

@@ -57,7 +57,7 @@ def test_an_unchanged_template_is_still_validated():
 
 
 def test_a_large_cluster_is_not_set_up_under_a_short_limit(monkeypatch):
-    monkeypatch.setattr("podfit.releases.setting_up._SECONDS_A_POD", 12)
+    monkeypatch.setattr("podfit.releases.setting_up._SECONDS_TO_ADD_A_POD", 12)
     answer = roll([NODES, running(b.deployment("web", 2, cpu=1), ["n0", "n1"])], b.deployment("web", 2, cpu=2))
     assert (answer.finishes, answer.trials) == (None, 0)
     assert "to about 30 seconds" in answer.verdict
