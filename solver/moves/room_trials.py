@@ -68,6 +68,9 @@ class RoomTrials:
         )
         """(signatures,). Whether a gang does is up to its scheduler, so no plan counts on that."""
         self.preempts &= encoding.priority > encoding.priority.min(initial=np.iinfo(np.int64).max)
+        self.goes_alone: Bools = np.array([not each.gang for each in encoding.templates], bool)
+        """(signatures,): no other pod's start depends on its own."""
+        self.goes_alone[list(encoding.signatures.follows.values())] = False
         self._priorities = np.unique(encoding.priority[cluster.replacement[self.pending]])
         self._at_rest: dict[int, RoomTrial] = {}
 
@@ -126,6 +129,9 @@ class RoomTrial:
         self.stranded: int | None = None
         """The moved pod whose replacement found no node, or not the one that a later step expects. The trial ends."""
         self._waiting: list[int] = trials.pending[~np.isin(trials.pending, trials.absent)].tolist()
+        self._too_large: set[int] = set()
+        """The signatures for which no node has the resources, unless it is one of `_freed`."""
+        self._freed: set[int] = set()
         self._late: list[int] = []
         """The evicted pods whose replacements are yet to be created. No step waits for those."""
         self._gone: set[int] = set()
@@ -234,8 +240,10 @@ class RoomTrial:
             self._landed_on[node] = tuple(each for each in self._landed_on[node] if each != pod)
             self._running.discard(pod)
         else:
+            node = int(self._cluster.bindings.node[pod])
             self.state.remove(self._cluster.bindings[np.array([pod])])
             self._gone.add(pod)
+        self._freed.add(node)
 
     def _record(self, pods: list[int], plan: Bindings) -> None:
         """Note that the pods have landed, once the state has their bindings."""
@@ -302,12 +310,37 @@ class RoomTrial:
             kinds.setdefault(key, pod)
         return kinds
 
+    def _lack_room(self, signatures: Ints) -> Bools:
+        """Those for which no node has the resources, open or not. One that had none can find them only where pods left.
+
+        So the hundreds of pods that wait for a full pool are not tried again after every eviction.
+        """
+        encoding = self._cluster.encoding
+        columns = slice(encoding.resources.requested_columns.stop)
+        demand = encoding.resources.demand[:, columns]
+        known = np.array(sorted(self._too_large), np.int64)
+        for node in self._freed:
+            fitting = known[(demand[known] <= np.maximum(self.state.free[node, columns], 0)).all(axis=1)]
+            self._too_large.difference_update(each for each in fitting.tolist() if encoding.rules(each).allowed[node])
+        self._freed = set()
+        # Most pods have room when they are first tried.
+        if self.landed or self._has_begun:
+            free = np.maximum(self.state.free[:, columns], 0)
+            for signature in set(signatures.tolist()) - self._too_large:
+                self._budget.count_arrays(5, free.size)
+                if not ((demand[signature] <= free).all(axis=1) & encoding.rules(signature).allowed).any():
+                    self._too_large.add(signature)
+        return np.isin(signatures, list(self._too_large))
+
     def _schedule_waiting(self) -> bool:
         """Returns whether any pod found a node."""
-        kinds = self._kinds(self._waiting).items()
+        pods = np.array(self._waiting, np.int64)
+        signatures = self._cluster.replacement[pods]
+        lacks_room = self._lack_room(signatures)
+        kinds = self._kinds(pods[~lacks_room].tolist()).items()
         if not any(self._may_hold(signature, self._open_to(pod)).any() for (signature, _), pod in kinds):
             return False
-        pods = np.array(self._waiting, np.int64)
+        pods = pods[~(lacks_room & self._trials.goes_alone[signatures])]
         if self._has_begun:
             # Pods that were refused lately are in backoff, from which they do not come in the order of priority.
             pods = pods[arrival_order(self._cluster.replacement[pods], self._random)]
