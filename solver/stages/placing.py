@@ -43,6 +43,11 @@ _FEW_LEFT_OUT = 0.1
 _ROUNDS_OF_MAKING_WAY = 3
 _NEARLY_BEST_SCORE = 0.98
 """A large plan with this share of the score that each pod would have by itself is not searched further."""
+_NEGLIGIBLE_GAP = 0.002
+_PATIENCE_SHARE = 0.15
+_LEAST_PATIENCE_SECONDS = 2.0
+"""With a negligible gap that no stage can prove, a goal is given up after so long without a gain, or after that share
+of the search's time if it is longer."""
 
 
 def solve(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget, seed: int = 0) -> Incumbent:
@@ -78,6 +83,9 @@ class PlacingStages(Stages):
         self._packed = best.plan
         self._swaps_came_close = False
         self._patterns: PatternSearch | None = None
+        self._patience = max(_PATIENCE_SHARE * budget.left, _LEAST_PATIENCE_SECONDS)
+        self._given_up: set[tuple[int, ...]] = set()
+        """For each goal whose search was given up, the values up to its own."""
 
     @cached_property
     def pooled(self) -> PooledBound:
@@ -117,6 +125,28 @@ class PlacingStages(Stages):
             self.best.offer(self.packer.complete(self.best.plan, budget.overtime()))
 
     def for_goal(self, level: int, budget: Budget, resumed: bool) -> Iterator[Stage]:
+        if self.best.values[: level + 1] in self._given_up:
+            return
+        values = self.best.values
+        last_gain = budget.used
+        for stage in self._stages(level, budget, resumed):
+            yield stage
+            if self.best.values != values:
+                values = self.best.values
+                last_gain = budget.used
+            elif budget.used - last_gain > self._patience and self._little_is_at_stake(level):
+                self._given_up.add(values[: level + 1])
+                return
+
+    def _little_is_at_stake(self, level: int) -> bool:
+        """Whether some pods are proved to be left out anyway, and the plan is close to a bound that cannot fall."""
+        best = self.best
+        if best.goals[level].per_pod is None or not best.proves_pods_left_out or self._cells <= SMALL:
+            return False
+        is_close = best.bounds[level] - best.values[level] <= _NEGLIGIBLE_GAP * best.values[level]
+        return is_close and self._with_patterns and self.classes is None
+
+    def _stages(self, level: int, budget: Budget, resumed: bool) -> Iterator[Stage]:
         packs = not self.best.goals[level].is_preference
         if packs and not resumed and not self.problem.optional.any():
             yield from self._packing_stages(level, budget)

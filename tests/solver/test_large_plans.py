@@ -7,12 +7,14 @@ import pytest
 
 import podfit
 from podfit.solver.budget import Budget
+from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.making_way import make_way, undisputed_part
 from podfit.solver.local.packing import Packer
 from podfit.solver.local.preferred_nodes import move_to_preferred_nodes
 from podfit.solver.objectives import admission_goals, preference_goals
 from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.scheduler import sequential_pass
+from podfit.solver.stages.placing import PlacingStages
 from podfit.solver.verify.replay import check_plan
 from tests import builders as build
 
@@ -57,3 +59,26 @@ def test_pods_move_to_the_nodes_that_they_prefer_until_those_are_full():
     moved = move_to_preferred_nodes(problem, score, plan, np.random.default_rng(0), NO_LIMIT)
     check_plan(problem, moved)
     assert np.bincount(moved.node).tolist() == [4, 2]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "bound", "gives_up"), [(1_300, 1_251, True), (1_251, 1_251, False), (1_300, 1_290, False)]
+)
+def test_a_fruitless_search_is_given_up_only_if_it_could_change_neither_the_verdict_nor_much_else(
+    wanted, bound, gives_up
+):
+    nodes = [build.node(f"n-{index}", cpu=f"{4000 + index}m") for index in range(1_250)]
+    pods = [build.deployment("many", wanted - 2, cpu=3), build.pod("a", cpu="3100m"), build.pod("b", cpu="3200m")]
+    problem, plan = scheduled(*nodes, *pods)
+    best = Incumbent(problem, admission_goals(problem), plan)
+    best.tighten(0, bound)
+    assert best.values == (1_250,)
+    budget = Budget(100, deterministic=True)
+    stages = PlacingStages(best, budget)
+    stages.classes = None
+    for _ in stages.for_goal(0, budget, resumed=False):
+        budget.count(5)
+        if not budget.left:
+            break
+    assert (budget.left > 0) == gives_up
+    assert (next(stages.for_goal(0, budget, resumed=True), None) is None) == gives_up
