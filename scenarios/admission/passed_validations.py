@@ -14,21 +14,17 @@ from podfit.scenarios.admission.api_requests import PASSED_VALIDATIONS, POD, Api
 from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.expressions import fields_read, on_request_alone, truth_of
 from podfit.scenarios.admission.policies import validations_of_pods
-from podfit.scenarios.admission.stored_objects import SET_BY_SERVER
+from podfit.scenarios.admission.stored_objects import MAY_DIFFER_IN_REPLACEMENT
 from podfit.scenarios.formats.decoding import Document, plain
 from podfit.scenarios.inventory import Identity
 from podfit.scenarios.workloads.expansion import digest
 
-_MAY_DIFFER_IN_REPLACEMENT = SET_BY_SERVER | {
-    *("resources", "tolerations", "nodeSelector", "nodeName", "priority", "overhead"),
-    *("annotations", "finalizers", "schedulingGates"),
-}
 _REQUEST = {"operation": "CREATE", "kind": {"group": "", "version": "v1", "kind": "Pod"}}
 
 
 class ValidationRecorder:
     def __init__(self, policies: Iterable[Document], rules: Iterable[EngineRule] = ()) -> None:
-        self._rules = [each for each in rules if each.reading.needs_whole_pods]
+        self._rules = list(rules)
         self._expressions = sorted(
             {each for policy in policies for each in validations_of_pods(policy) if _is_lost(each)}
         )
@@ -59,8 +55,9 @@ class ValidationRecorder:
         identity = Identity(*POD, metadata.get("namespace", ""), metadata.get("name", ""))
         request = ApiRequest(identity, metadata.get("labels") or {}, {}, lambda: shown)
         for rule in self._rules:
-            yield rule.reading.fingerprint(pod)
-            if rule.reading.words.isdisjoint(_MAY_DIFFER_IN_REPLACEMENT | {"namespaceObject"}) and rule.holds(request):
+            if rule.reading.needs_whole_pods:
+                yield rule.reading.fingerprint(pod)
+            if rule.reading.is_same_for_replacement and rule.holds(request):
                 yield rule.digest
 
 
@@ -70,4 +67,4 @@ def _is_lost(expression: str) -> bool:
     if fields <= fields_of_pods() and not {"ports", "name"} <= fields:
         return False
     is_about_pods = truth_of(on_request_alone(expression), {"request": _REQUEST}) is None
-    return is_about_pods and fields.isdisjoint(_MAY_DIFFER_IN_REPLACEMENT)
+    return is_about_pods and fields.isdisjoint(MAY_DIFFER_IN_REPLACEMENT)

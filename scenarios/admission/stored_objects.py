@@ -13,6 +13,11 @@ from podfit.scenarios.formats.quantity import amounts, format_amount
 from podfit.scenarios.workloads import template_digests
 
 SET_BY_SERVER = frozenset(("status", "uid", "creationTimestamp", "resourceVersion", "generation", "managedFields"))
+MAY_DIFFER_IN_REPLACEMENT = SET_BY_SERVER | {
+    *("resources", "tolerations", "nodeSelector", "nodeName", "priority", "overhead"),
+    *("annotations", "finalizers", "schedulingGates"),
+}
+"""The fields of a pod that admission or the server may set anew."""
 _DEFAULTED_BY_SERVER = frozenset(
     """strategy updateStrategy rollingUpdate maxSurge maxUnavailable revisionHistoryLimit progressDeadlineSeconds
     podManagementPolicy persistentVolumeClaimRetentionPolicy backoffLimit completions parallelism completionMode

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.spec import NAMESPACE_NAME, Labels
+from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.api_requests import (
     ApiRequest,
     PodToAdmit,
@@ -22,8 +23,10 @@ from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import AdmittedPod
 from podfit.scenarios.admission.policies import Policies
 from podfit.scenarios.admission.precedents import Precedents
+from podfit.scenarios.admission.unseen_webhooks import LaterMutators
 from podfit.scenarios.admission.validation import Objection
-from podfit.scenarios.inventory import Identity, Manifest
+from podfit.scenarios.inventory import Draft, Identity, Manifest
+from podfit.scenarios.workloads.drafts import without_plain_volumes
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.template_digests import field_at, is_same_template, pod_template
 
@@ -36,7 +39,7 @@ class _NamespaceLabels(dict[str, dict[str, str]]):
 
 
 class Validators:
-    """It is false if the cluster has none that could refuse anything."""
+    """It is false if the cluster has none that could refuse anything, and no webhook that came after some pods."""
 
     def __init__(self, manifests: Sequence[Manifest], observations: Observations) -> None:
         self._policies = Policies(manifests)
@@ -52,11 +55,12 @@ class Validators:
         self._validating = [each for each in validating if not self._engines.has_rules_of(each)]
         """Those whose rules are not in the input."""
         self._observations = observations
+        self._later_mutators = LaterMutators(self._mutating, observations, self._labels)
         self._precedents = Precedents(observations, self._labels)
         self._to_workloads: dict[Identity, tuple[ApiRequest, Objection | None]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._policies or self._engines or self._validating)
+        return bool(self._policies or self._engines or self._validating or self._later_mutators)
 
     def objection_to_object(self, new: Manifest, old: Manifest | None) -> Objection | None:
         """That of a policy to applying a manifest, over its stored namesake if it has one."""
@@ -83,6 +87,8 @@ class Validators:
         admitted = pod.admitted
         if admitted.refusal or pod.draft.row:
             return admitted
+        if later := self._later_mutators.caveats_of(pod):
+            admitted = admitted._replace(caveats=(*admitted.caveats, *later))
         webhooks = [each for each in self._validating if not is_running or self._precedents.predates(each, pod)]
         if not (webhooks or self._policies or self._engines):
             return admitted
@@ -138,12 +144,15 @@ class Validators:
         needs = [each for each in pod.admitted.needs if each.name in names]
         alone = pod._replace(spec=pod.draft.spec, admitted=pod.admitted._replace(needs=needs))
         is_as_stored = pod.owner is None or pod.owner.live or pod.owner.made or _keeps_template(pod.owner)
+        is_like_relatives = observed is not None and (is_running or is_as_stored)
+        relatives = observed.pods if observed else ()
         yield self._engines.doubt_about_pod(
             PodRequest(
                 request,
                 request_for_pod(alone, request.identity.name, request.namespace_labels),
-                observed.pods if observed else (),
-                is_like_relatives=observed is not None and (is_running or is_as_stored),
+                relatives,
+                is_like_relatives,
+                [each for each in relatives if is_like_relatives and _is_made_like(each, pod.draft)],
             )
         )
         if pod.owner and of_owners:
@@ -158,6 +167,15 @@ class Validators:
             is_called = any(webhook.is_called_for(each) is not False for each in requests)
             if is_called and (doubt := self._precedents.doubt(webhook, pod)):
                 yield caveat("validating-webhook", f"{subject} ({webhook.name}: {doubt})")
+
+
+def _is_made_like(running: Additions, draft: Draft) -> bool:
+    if draft.admitted:
+        return draft in running.drafts
+    template = running.origin.template if running.origin and running.is_exact else None
+    if template is None or not template.metadata.labels.items() <= set(draft.labels):
+        return False
+    return without_plain_volumes(template.spec) == without_plain_volumes(draft.spec)
 
 
 def _keeps_template(workload: Manifest) -> bool:

@@ -168,6 +168,8 @@ class TemplateBuilder:
             caveats += limited.caveats
             if not limited.preempts:
                 spec = replace(spec, preempts=False)
+            if queue and not (submission or draft.row or draft.admitted) and self.webhooks.observations.server.is_real:
+                caveats.append(caveat("queue-quota", queue))
             if submission:
                 caveats.append(caveat("queue-quota", submission.local_queue))
                 if spec.resource_claims:

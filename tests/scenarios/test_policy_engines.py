@@ -310,3 +310,10 @@ MUTATING_POLICY = b.resource(a.GROUP, "MutatingAdmissionPolicy", "m", spec=a.pol
 @pytest.mark.parametrize(("pods_since", "expected"), [(EARLIER, ["webhook-unseen"]), (LATER, [])])
 def test_nor_do_they_show_what_a_mutating_one_does(cluster_of, mutator, pods_since, expected):
     assert ids(drain(cluster_of(stored(mutator), *running_since(pods_since)), "n")) == expected
+
+
+@pytest.mark.parametrize(("added", "expected"), [({}, []), ({"nodeSelector": {"pool": "a"}}, ["webhook-unseen"])])
+def test_newer_pods_of_the_namespace_show_whether_a_later_webhook_adds_anything(cluster_of, added, expected):
+    newer = [with_metadata(each, creationTimestamp=LATER) for each in dumped(other(), node="m", **added)]
+    cluster = cluster_of(stored(a.webhook(kind="Mutating", **OPEN)), *running_since(EARLIER), *newer)
+    assert ids(drain(cluster, "n")) == expected

@@ -159,3 +159,9 @@ def test_a_refusal_by_a_plugin_that_may_be_off_is_no_proof(cluster_of):
 
 def test_a_plugin_that_may_be_off_does_not_stand_against_a_yes(cluster_of):
     assert place(cluster_of(real_node({"pool": "other"}), namespace(SELECTOR)).add(other())).conclusion
+
+
+def test_a_real_cluster_may_have_the_queue_that_a_job_names(cluster_of):
+    job = b.pod("train", labels={"kueue.x-k8s.io/queue-name": "lab"})
+    assert ids(place(cluster_of(real_node()).add(job))) == ["queue-quota"]
+    assert place(load(b.node("n"), job)).conclusion

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from podfit.scenarios.admission.additions import Additions
-from podfit.scenarios.admission.api_requests import ApiRequest, passed_by, request_for_object, request_for_template
+from podfit.scenarios.admission.api_requests import ApiRequest, request_for_object, request_for_template
 from podfit.scenarios.admission.engines import gatekeeper, kyverno
 from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.engines.witnesses import Witnesses
@@ -30,6 +30,8 @@ class PodRequest(NamedTuple):
     """The running pods of its workload."""
     is_like_relatives: bool
     """It has their template, so it is as they are in any field that the input lacks."""
+    twins: Sequence[Additions]
+    """The relatives that it is known to equal, but for what admission sets anew."""
 
 
 def engine_rules(manifests: Sequence[Manifest]) -> list[EngineRule]:
@@ -101,6 +103,8 @@ class Engines:
         return request.identity.namespace not in _SPARED_BY_DEFAULT
 
     def _doubt_about_pod(self, rule: EngineRule, pod: PodRequest) -> str:
+        if rule.reading.is_same_for_replacement and any(self._witnesses.lets_through(rule, each) for each in pod.twins):
+            return ""
         request = pod.request
         verdict = rule.verdict(request)
         if verdict:
@@ -109,8 +113,6 @@ class Engines:
             return f"the engine's audit lists it under {rule.name}"
         relatives = self._witnesses.passed(rule, pod.relatives)
         if verdict is None and not rule.reading.is_shown_by(request):
-            if pod.is_like_relatives and all(rule.digest in passed_by(each.draft) for each in pod.relatives):
-                return ""
             if pod.is_like_relatives:
                 return self._doubt_in_shown_fields(rule, request, relatives)
             request = pod.without_sidecars

@@ -9,7 +9,7 @@ from typing import Any
 
 from podfit.scenarios.admission.api_requests import POD, ApiRequest, fields_of_pods
 from podfit.scenarios.admission.engines.wildcards import is_like
-from podfit.scenarios.admission.stored_objects import SET_BY_SERVER
+from podfit.scenarios.admission.stored_objects import MAY_DIFFER_IN_REPLACEMENT, SET_BY_SERVER
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.expansion import digest
@@ -56,6 +56,11 @@ class Reading:
     @property
     def needs_whole_pods(self) -> bool:
         return not self.pod_fields.isdisjoint(_NOT_KEPT) or {"ports", "name"} <= self.pod_fields
+
+    @cached_property
+    def is_same_for_replacement(self) -> bool:
+        """Whether it reads only what a pod has from its template."""
+        return self.words.isdisjoint(MAY_DIFFER_IN_REPLACEMENT | {"namespaceObject"})
 
     def is_shown_by(self, request: ApiRequest) -> bool:
         return request.shown.shows(self.pod_fields if request.identity[:2] == POD else self.words)

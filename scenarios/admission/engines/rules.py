@@ -42,8 +42,7 @@ class EngineRule:
         return digest([self.name, self.reading.text])
 
     def verdict(self, request: ApiRequest) -> bool | None:
-        found = self.holds(request)
-        return True if found is None and self.digest in request.passed else found
+        return self.digest in request.passed or self.holds(request)
 
 
 def not_evaluated(_: ApiRequest) -> None:

@@ -40,16 +40,17 @@ class Witnesses:
             return False
         return True if True in found or rule.is_fully_audited else None
 
+    def lets_through(self, rule: EngineRule, pod: Additions) -> bool:
+        """Whether a snapshot or the audit has found a pod to meet the rule, or else the pod was created under it."""
+        finding = self.finding(rule, pod)
+        if finding is not None:
+            return finding
+        return is_newer(pod.draft, rule.changed_at) or rule.digest in passed_by(pod.draft)
+
     def passed(self, rule: EngineRule, pods: Iterable[Additions]) -> list[Additions]:
-        """Those that the rule applies to, and that its audit has passed or that were created under it."""
-        found = []
-        for pod in pods:
-            finding = self.finding(rule, pod)
-            if finding or (finding is None and is_newer(pod.draft, rule.changed_at)):
-                request = self._requests_of(pod)[0]
-                if rule.applies(request) is not False and self._is_called(rule, request):
-                    found.append(pod)
-        return found
+        """Those that the rule applies to, and lets through."""
+        requests = ((pod, self._requests_of(pod)[0]) for pod in pods if self.lets_through(rule, pod))
+        return [pod for pod, each in requests if rule.applies(each) is not False and self._is_called(rule, each)]
 
     def fingerprints_of(
         self, rule: EngineRule, pods: Iterable[Additions], ignored: Collection[str] = ()
