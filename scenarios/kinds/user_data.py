@@ -57,7 +57,8 @@ def read_user_data(text: str, *, is_custom: bool) -> UserData:
         kubelet |= {key: config.pop(key) for key in _KUBELET_KEYS if key in config}
         registered = config.pop("registerWithTaints", None)
         taints += _taint_texts(registered) if is_custom else ()
-        rest += (*config, *map(str, given.get("flags") or ()))
+        flags = given.get("flags")
+        rest += (*config, *map(str, flags if isinstance(flags, list) else [flags]))
     if not is_custom:
         kubelet.pop("maxPods", None)
     return _with_flags(kubelet, taints, "\n".join(rest))
