@@ -18,6 +18,8 @@ BACKLOGS = (
     "Kueue, preempting, idle lender, fair sharing",
     "Kueue, preempting, idle lender, nested cohorts",
     "Kueue, preempting, idle lender, borrowWithinCohort",
+    "Kueue, preempting, idle lender, fair sharing, nested cohorts",
+    "Kueue, preempting, idle lender, fair sharing, short of CPU",
     "Kueue, StrictFIFO",
     "Kueue, Topology",
     "Volcano",
@@ -35,6 +37,8 @@ BACKLOGS = (
     "gangs, spread",
     "gangs, priorities",
     "gangs, priorities, spread",
+    "gangs, priorities, affinity",
+    "gangs, priorities, anti-affinity",
     "gangs, shared GPUs",
     "priorities, shared GPUs",
 )
@@ -138,7 +142,8 @@ def _fillers():
 def _kueue(features):
     version = f"{KUEUE}v1beta2"
     teams = "xyz" if "idle lender" in features else "xy"
-    quotas = [{"name": "cpu", "nominalQuota": 1400 // len(teams)}, {"name": GPU, "nominalQuota": 96 // len(teams)}]
+    totals = {"cpu": 120 if "short of CPU" in features else 1400, GPU: 96}
+    quotas = [{"name": name, "nominalQuota": total // len(teams)} for name, total in totals.items()]
     group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}
     flavor = {}

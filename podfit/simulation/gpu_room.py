@@ -13,6 +13,9 @@ from podfit.simulation.lower_priorities import LowerPriorities
 from podfit.simulation.needs import NO_GPUS
 from podfit.simulation.occupancy import Occupancy
 
+_FEW_REQUESTS = 16
+"""With more, it pays to find those that are equal."""
+
 
 class GpuRoom:
     """For one epoch of the occupancy. A request for GPUs is known by the first signature that has made it."""
@@ -30,16 +33,23 @@ class GpuRoom:
 
     def copies(self, requests: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
         """(requests, rows): no more pods fit. For each, the pods of the first so many `priorities` are left out."""
-        free = self._occupancy.state.devices[rows]
-        room = np.cumsum([free, *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)
+        room = self._occupancy.state.devices[None, rows]
+        if len(priorities):
+            room = np.cumsum([room[0], *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)
+        if len(requests) <= _FEW_REQUESTS:
+            return self._copies(requests, room[levels], rows)
         pairs, pair_of = np.unique(requests * len(room) + levels, return_inverse=True)
         requests, levels = np.divmod(pairs, len(room))
-        shares = shares_per_device(room[levels], self._devices.need(requests[:, None], rows))
-        wanted = np.maximum(self._devices.count[requests, None], 1)
-        copies = shares.sum(axis=2) // wanted * (np.count_nonzero(shares, axis=2) >= wanted)
-        copies[requests == NO_GPUS] = UNLIMITED
-        of_each: Ints = copies[pair_of]
+        of_each: Ints = self._copies(requests, room[levels], rows)[pair_of]
         return of_each
+
+    def _copies(self, requests: Ints, room: Ints, rows: Ints) -> Ints:
+        """The room is (requests, rows, devices, parts)."""
+        shares = shares_per_device(room, self._devices.need(requests[:, None], rows))
+        wanted = np.maximum(self._devices.count[requests, None], 1)
+        copies: Ints = shares.sum(axis=2) // wanted * ((shares > 0).sum(axis=2) >= wanted)
+        copies[requests == NO_GPUS] = UNLIMITED
+        return copies
 
     def _request_of(self, signature: int) -> int:
         devices = self._devices
