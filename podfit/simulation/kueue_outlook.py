@@ -6,7 +6,7 @@ A *standing* is a workload's priority and then its age, as a complex number, sin
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -50,12 +50,12 @@ class QuotaOutlook:
         """Those of them that it may evict even if it has no claim to their quota."""
         if policy.reclaim == "Never":
             return
-        borrowing = (each for each in holder.root.all_queues() if each is not holder and each.borrows(each.used))
+        borrowing = [each for each in holder.root.all_queues() if each is not holder and each.borrows(each.used)]
         others = [workload for each in borrowing for workload in each.admitted]
         if not others:
             return
         self._reclaimable = _Preemptible(others, policy.reclaim, keys)
-        self._claim = self._claim_by_share() if shares_fairly else _column(map(self._claim_by_quota, keys))
+        self._claim = self._claim_by_share(borrowing) if shares_fairly else self._claim_by_quota()
         """(keys, 1): it reclaims only if it needs no more than this, beside what it preempts in its own queue."""
         if policy.while_borrowing and not shares_fairly:
             highest = math.inf if policy.borrowing_threshold is None else policy.borrowing_threshold
@@ -84,25 +84,44 @@ class QuotaOutlook:
         victims = [each.count_below(standings) for each in (self._own, self._reclaimable) if each]
         return np.vstack([amounts, standings.real, *victims])
 
-    def _claim_by_quota(self, key: FlavorResource) -> float:
+    def _claim_by_quota(self) -> Floats:
         """The most that the queue, or a cohort between it and the root, has without borrowing."""
-        most = -math.inf
-        kept = 0
-        for member in (self._holder, *self._holder.ancestors[:-1]):
-            most = max(most, kept + member.total[key] - member.used[key])
-            kept += member.kept_unused(key)
-        return most
+        claim: Floats = np.max([unused for _, unused in self._unused_quotas()], axis=0)
+        return claim
 
-    def _claim_by_share(self) -> Floats:
-        """Its own quota, and what it can borrow until its share is the largest. Nested cohorts set no limit here."""
-        holder = self._holder
-        root = holder.root
-        largest = max(dominant_share(each) for each in (*root.cohorts, *root.queues) if each is not holder)
-        if holder.parent is not root or largest.is_weightless:
-            return _column([math.inf])
-        part = largest.value * holder.weight / 1000 * _ROUNDING
-        unused = _column(holder.total[key] - holder.used[key] for key in self._keys)
-        return unused + part * _column(root.lendable[resource] for _, resource in self._keys)
+    def _claim_by_share(self, borrowing: list[QuotaHolder]) -> Floats:
+        """Its own quota, or what it or one of its cohorts can borrow until its share is the largest among its rivals.
+
+        A cohort's share falls by what is evicted from the `borrowing` queues within it.
+        """
+        claims = []
+        for member, unused in self._unused_quotas():
+            parent = member.parent
+            assert parent is not None
+            if member is self._holder:
+                claims.append(unused)
+            rivals = [
+                each for each in (*parent.cohorts, *parent.queues) if each is not member and each.borrows(each.used)
+            ]
+            if not rivals:
+                continue
+            largest = max(map(dominant_share, rivals))
+            if largest.is_weightless:
+                return _column([math.inf])
+            part = largest.value * member.weight / 1000 * _ROUNDING
+            within = [each for each in borrowing if member in each.ancestors]
+            lendable = _column(parent.lendable[resource] for _, resource in self._keys)
+            evicted = _column(sum(each.used[key] for each in within) for key in self._keys)
+            claims.append(unused + np.where(lendable > 0, part * lendable, math.inf) + evicted)
+        claim: Floats = np.max(claims, axis=0)
+        return claim
+
+    def _unused_quotas(self) -> Iterator[tuple[QuotaHolder, Floats]]:
+        """The queue and each cohort below the root, with how much more the queue can use before that one borrows."""
+        kept = np.zeros((len(self._keys), 1))
+        for member in (self._holder, *self._holder.ancestors[:-1]):
+            yield member, kept + _column(member.total[key] - member.used[key] for key in self._keys)
+            kept = kept + _column(map(member.kept_unused, self._keys))
 
     def _has_flavors(self, needs: Floats, quota: Floats) -> Bools:
         """(workloads,): whether each resource group has a flavor with enough of every resource."""
