@@ -19,7 +19,6 @@ BACKLOGS = (
     "Kueue, preempting, idle lender, nested cohorts",
     "Kueue, preempting, idle lender, borrowWithinCohort",
     "Kueue, preempting, idle lender, fair sharing, nested cohorts",
-    "Kueue, preempting, idle lender, fair sharing, short of CPU",
     "Kueue, StrictFIFO",
     "Kueue, Topology",
     "Volcano",
@@ -142,7 +141,7 @@ def _fillers():
 def _kueue(features):
     version = f"{KUEUE}v1beta2"
     teams = "xyz" if "idle lender" in features else "xy"
-    totals = {"cpu": 120 if "short of CPU" in features else 1400, GPU: 96}
+    totals = {"cpu": 1400, GPU: 96}
     quotas = [{"name": name, "nominalQuota": total // len(teams)} for name, total in totals.items()]
     group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}

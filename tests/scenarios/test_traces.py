@@ -308,3 +308,19 @@ def test_a_job_that_asks_for_a_type_of_gpu_proves_nothing_of_another_model(tmp_p
     node = {"name": "n", "cpu": 8, "memory": "8Gi", "gpu": 8, "model": model}
     assert podfit.simulate(podfit.load(jobs, nodes=node)).conclusion is conclusion
     assert podfit.size(jobs, node | {"price": 1}, wait="1h").conclusion is conclusion
+
+
+def test_rows_that_differ_only_in_name_and_times_each_keep_their_own():
+    rows = [
+        {"job": "a", "gpu": 1, "duration": 10, "time_limit": 60},
+        {"job": "b", "gpu": 1, "duration": 20},
+        {"job": "c", "gpu": 1, "duration": 30, "namespace": "lab"},
+        {"job": "d", "gpu": 1, "time_limit": 90},
+    ]
+    templates = [pod.template for pod in podfit.load(rows, nodes={"name": "n", "gpu": 8}).snapshot.pods]
+    assert [(each.workload.name, each.namespace, each.duration, each.time_limit) for each in templates] == [
+        ("default/a", "default", 10, 60),
+        ("default/b", "default", 20, None),
+        ("lab/c", "lab", 30, None),
+        ("default/d", "default", None, 90),
+    ]

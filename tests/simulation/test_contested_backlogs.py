@@ -90,6 +90,16 @@ def test_few_attempts_give_the_history_of_a_run_with_every_retry(kind, monkeypat
     assert few < 6 * 120 < many / 2
 
 
+def test_pods_that_fit_no_single_gpu_need_few_attempts(monkeypatch):
+    draw = random.Random(0)
+    fields = [{"cpu": f"{100 + number}m", "annotations": lasting(draw.randrange(500, 3000))} for number in range(60)]
+    cluster = podfit.load(NODES, [job(f"j{number}", fraction=0.55, **each) for number, each in enumerate(fields)])
+    quick, few = with_real_attempts(monkeypatch, cluster)
+    plain, many = with_real_attempts(monkeypatch, cluster, every_retry=True)
+    assert quick.pods.equals(plain.pods)
+    assert few < 6 * 60 < many / 2
+
+
 def contested_queues(seed):
     """Random cohorts and policies, under fair sharing for odd seeds, with jobs that all differ in their CPU."""
     draw = random.Random(seed)
@@ -117,7 +127,9 @@ def test_kueue_decides_as_if_it_ran_every_cycle(seed, monkeypatch):
     assert quick.events.equals(podfit.simulate(cluster).events)
 
 
-@pytest.mark.parametrize("kind", ["fair sharing", "nested cohorts", "borrowWithinCohort"])
+@pytest.mark.parametrize(
+    "kind", ["fair sharing", "nested cohorts", "fair sharing, nested cohorts", "borrowWithinCohort"]
+)
 @pytest.mark.slow
 def test_kueue_runs_few_cycles_where_queues_compete_for_what_another_lends(kind, monkeypatch):
     cycles = counting(monkeypatch, KueueScheduler, "_cycle")
