@@ -115,8 +115,12 @@ class RoomTest:
     def lacks_room(
         self, entry: QueueEntry, need: EntryNeed, rejectors: frozenset[str], reserved: ReservedRoom | None = None
     ) -> bool:
-        """For an entry whose attempt has just failed. For a single pod that can preempt nothing, that may show it."""
-        if not entry.gangs and rejectors <= _TESTED and not self._occupancy.has_pods_below(need.priority):
+        """For an entry whose attempt has just failed. For a single pod that can preempt nothing, that may show it.
+
+        It does not while pods are nominated: a rule that refuses a node only without them is not among the rejectors.
+        """
+        is_plain = not (entry.gangs or self._cluster.holding or self._occupancy.has_pods_below(need.priority))
+        if is_plain and rejectors <= _TESTED:
             return True
         self.follow_rules()
         return not self._has_room(np.array(need.column())[:, None], *self._room(), reserved)[0]

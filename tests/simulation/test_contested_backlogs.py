@@ -90,6 +90,14 @@ def test_few_attempts_give_the_history_of_a_run_with_every_retry(kind, monkeypat
     assert few < 6 * 120 < many / 2
 
 
+def test_a_pod_that_passes_its_spread_only_thanks_to_a_nominee_is_tried_again(monkeypatch):
+    cluster = podfit.load(NODES, CLASSES)
+    events = mixed_jobs(25, 20, (1, 1, 2))
+    plain, _ = with_real_attempts(monkeypatch, cluster, events=events, every_retry=True)
+    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 0)
+    assert podfit.simulate(cluster, events=events).pods["bound_at"].equals(plain.pods["bound_at"])
+
+
 def test_pods_that_fit_no_single_gpu_need_few_attempts(monkeypatch):
     draw = random.Random(0)
     fields = [{"cpu": f"{100 + number}m", "annotations": lasting(draw.randrange(500, 3000))} for number in range(60)]
