@@ -23,7 +23,9 @@ class FleetVerdict:
     is_proved_best: bool
 
     def yes(self) -> str:
-        sentences = filter(None, [self._about_the_fleet(), self._evidence(), self._steering_saves()])
+        sentences = filter(
+            None, [self._about_the_fleet(), self._evidence(), self._steering_saves(), self._binding_saves()]
+        )
         return _capitalised(" ".join(sentences)) + self.found.volumes.after_verdict()
 
     def no(self) -> str:
@@ -78,7 +80,7 @@ class FleetVerdict:
             yield f"no fleet was found that brings {names} back after the loss of any one {found.survive}"
         elif tried and tried.evidence.failed:
             yield f"a pod had no node in {tried.evidence.failed:,} of {counted(tried.evidence.trials, 'trial')}"
-        elif tried and not tried.is_shown_to_hold:
+        elif tried and not (tried.is_shown_to_hold if found.holds else tried.is_a_yes):
             yield "the time ran out before the fleet had enough trials"
         elif tried and not found.admits_most and found.fleets.packed.admits_most:
             yield "kube-scheduler did not place every pod in queue order"
@@ -117,6 +119,13 @@ class FleetVerdict:
             return ""
         cost = self.money.rate(self.found.priced["steered"].cost)
         return f"With patches to the workloads it costs {cost}, {saving.part:.0%} less: see `--policy steered`."
+
+    def _binding_saves(self) -> str:
+        saving = self.policies.saving_after_binding()
+        if saving is None:
+            return ""
+        cost = self.money.rate(self.found.chosen.cost - saving.amount)
+        return f"If it first binds the pending pods that have room today, about {cost} will do, {saving.part:.0%} less."
 
     def _about_the_fleet(self) -> str:
         found = self.found

@@ -54,10 +54,15 @@ class OrderTrials:
         More signatures that the caller will schedule on `Layouts.states`.
     counted
         More signatures that it will only put on nodes, or take off them.
+    one_by_one
+        Never run trials side by side.
     """
 
-    def __init__(self, problem: Problem, later: Sequence[int] = (), counted: Sequence[int] = ()) -> None:
+    def __init__(
+        self, problem: Problem, later: Sequence[int] = (), counted: Sequence[int] = (), *, one_by_one: bool = False
+    ) -> None:
         self.problem = problem
+        self._one_by_one = one_by_one
         self._placed = [*np.flatnonzero(problem.asked).tolist(), *later]
         self._counted = counted
         self._reader = PlainRuleReader(problem.encoding)
@@ -89,7 +94,8 @@ class OrderTrials:
         return self._is_parallel(self.problem.start) and self._tables is not None
 
     def _is_parallel(self, start: State) -> bool:
-        return bool(len(self.problem.queue) * np.count_nonzero(start.present) <= _MOST_PARALLEL_CELLS)
+        cells = len(self.problem.queue) * int(np.count_nonzero(start.present))
+        return not self._one_by_one and cells <= _MOST_PARALLEL_CELLS
 
     def orders(self, trials: int, random: np.random.Generator, start: State | None = None) -> Ints:
         """(trials, pods): random orders of arrival, as positions in the queue."""

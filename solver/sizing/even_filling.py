@@ -215,24 +215,28 @@ class EvenFilling:
                 room = spare
                 if room < 2 * count:
                     room = end.with_free(end.free + load * (count * probe.mean / total)[:, None]).room(probe).pods.sum()
-                if (
-                    room < count
-                    and refills < _MOST_REFILLS
-                    and (probe.size > _BULKY or probe.mean[self._devices].any())
-                ):
+                if room < count and refills < _MOST_REFILLS and self._is_bulky(probe):
                     refills += 1
                     others = np.maximum(pods - count * (np.arange(len(pods)) == number), 0)
                     room = self._fill(start, order, others, waiting)[0].room(probe).pods.sum()
                 slack[number] = min(slack[number], room - count)
         return slack
 
+    def _is_bulky(self, pods: PodClass) -> bool:
+        """Whether a few of them fill a node, or its devices."""
+        return bool(pods.size > _BULKY or pods.mean[self._devices].any())
+
     def _slack_after_loss(self, left: FillingNodes, order: list[int], displaced: Ints) -> Floats:
         """(classes,). A loss takes few pods of any one workload, so there must be room for one more in the end."""
         end, missing, _ = self._fill(left, order, displaced)
         slack = np.full(len(displaced), np.inf)
+        if any(displaced[number] and self._is_bulky(self.classes[number]) for number in order):
+            # The smaller pods may come first, and each then takes the emptiest node.
+            missing = np.maximum(missing, self._fill(left, order[::-1], displaced)[1])
         for number in order:
             pods = self.classes[number]
             if displaced[number]:
                 is_exact = pods.mean[self._devices].any() or pods.per_node.max() == 1
-                slack[number] = end.room(pods).pods.sum() - missing[number] - (not is_exact)
+                room = end.room(pods).pods.sum() - (not is_exact)
+                slack[number] = -missing[number] if missing[number] else room
         return slack

@@ -61,7 +61,10 @@ class FilledFleets:
         pools = self._grown(self._nothing(), budget)
         if pools is None:
             return None
-        pools = self._trimmed(pools, self._dearest_first(pools), budget)
+        return self.with_cheaper_types(self._trimmed(pools, self._dearest_first(pools), budget), budget)
+
+    def with_cheaper_types(self, pools: Ints, budget: Budget) -> Ints:
+        """A fleet that is enough, in which other types stand in for some nodes as far as that saves money."""
         for saving in _SAVINGS:
             while budget.left and (cheaper := self._exchanged(pools, saving, budget)) is not None:
                 pools = cheaper

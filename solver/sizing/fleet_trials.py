@@ -34,6 +34,8 @@ _FIRST_BATCH = 64
 _MOST_SPARE_NODES = 400
 """An encoding keeps up to this many nodes beyond the fleet at hand, so that it serves the next fleets too."""
 _LEAST_LAYOUTS_AT_ONCE = 8
+_LAYOUTS_ON_A_CORE = TRIALS_FOR_A_YES // 2
+"""Many outages side by side take little longer than a few."""
 _LEAST_CASES = 8
 _RULE_SHARE = 0.2
 """Of the time that is left, for trials of the rules alone. Where they run one by one, a batch is a single trial."""
@@ -43,7 +45,6 @@ _ROUND_SECONDS = 0.8
 """A core runs batches for about so long before all learn whether one has failed."""
 _SLOW_TRIAL = 0.3
 """Seconds."""
-_HARD_TRIALS = 2
 _ENDLESS = 1000
 """Times a node's room."""
 
@@ -51,7 +52,9 @@ _ENDLESS = 1000
 class _EncodedNodes:
     """The cluster with some nodes of each offering, of which a fleet may use fewer."""
 
-    def __init__(self, snapshot: Snapshot, offerings: Offerings, counts: Ints, terms: FleetTerms) -> None:
+    def __init__(
+        self, snapshot: Snapshot, offerings: Offerings, counts: Ints, terms: FleetTerms, one_by_one: bool
+    ) -> None:
         self.counts = counts
         self._offering_of = offerings.listed(counts)
         snapshot = offerings.add_to(snapshot, self._offering_of)
@@ -59,10 +62,13 @@ class _EncodedNodes:
             snapshot = with_foreseen_pods(snapshot, NodeLoss.OUTAGE, also_pending=True)
         prepared = Prepared(snapshot)
         self.prepared = prepared.with_queued(prepared.waiting_daemons)
-        self.outages = (
-            OutageTrials(RunningCluster(self.prepared, terms.outage), terms.survive) if terms.survive else None
-        )
-        self.arrivals = self.outages.arrivals if self.outages else OrderTrials(self.prepared.problem)
+        self.outages: OutageTrials | None = None
+        if terms.survive:
+            cluster = RunningCluster(self.prepared, terms.outage)
+            self.outages = OutageTrials(cluster, terms.survive, one_by_one=one_by_one)
+            self.arrivals = self.outages.arrivals
+        else:
+            self.arrivals = OrderTrials(self.prepared.problem, one_by_one=one_by_one)
         waiting = [pod for pod in self.prepared.queued.tolist() if snapshot.pods[pod].name in terms.waiting]
         self.is_waiting: Bools = np.isin(
             np.arange(len(self.prepared.problem.asked)), self.prepared.signature_of[waiting]
@@ -126,7 +132,7 @@ class FleetTrials:
         self.left_out: Ints = NO_INTS
         """The pods that no fleet has room for. They fail no trial either."""
         self.hard_to_place: Ints = NO_INTS
-        """Pods that come last in the first few trials of `judge`, as that is the likeliest way for a fleet to fail."""
+        """Pods that come last in most of the first trials, as that is the likeliest way for a fleet to fail."""
         self._random = np.random.default_rng(seed)
         self._encoded: _EncodedNodes | None = None
         self._hard_orders: defaultdict[int, list[Ints]] = defaultdict(list)
@@ -169,6 +175,8 @@ class FleetTrials:
             fresh = encoded.arrivals.with_large_pods_last(
                 encoded.arrivals.orders(wanted, self._random, start), self._random
             )
+            if len(fresh) and results.trials < TRIALS_FOR_A_YES:
+                fresh[0] = self._with_hard_pods_last(encoded, fresh[0])
             started = budget.used
             if not self._run(encoded, start, np.vstack([orders, fresh]), results, budget):
                 break
@@ -197,14 +205,14 @@ class FleetTrials:
         seconds = 0.0
         least_left = 0.0
         cores = free_cores(budget)
-        if not results.proved and batch == 1 and cores > 1 and self.pace.trial > _SLOW_TRIAL:
+        if not results.proved and batch <= _LAYOUTS_ON_A_CORE and cores > 1 and self.pace.trial > _SLOW_TRIAL:
             # Those that a yes needs take much of the time, so all cores begin at once, and none waits for another.
             encoded.arrivals.build_rules(reserve or budget)
             started = budget.used
             numbers = range(min(TRIALS_FOR_A_YES, trials))
             for part in self._on_all_cores(encoded, start, numbers, cores, batch, reserve or budget):
                 results.add(part)
-            seconds = (budget.used - started) / math.ceil(len(numbers) / cores)
+            seconds = (budget.used - started) / math.ceil(len(numbers) / (cores * batch))
             least_left = 0.8 * seconds
         while not results.proved and not results.failed and results.trials < trials:
             # Small batches come first, so that the time never runs out with nothing to show.
@@ -231,7 +239,6 @@ class FleetTrials:
         self, encoded: _EncodedNodes, start: State, numbers: range, cores: int, batch: int, budget: Budget
     ) -> list[TrialResults]:
         """The trials with those numbers. Each core stops at its first batch that has a failure."""
-        is_hard = np.isin(encoded.prepared.queued, self.hard_to_place)
         each = -(-len(numbers) // cores)
         cores = -(-len(numbers) // each)
 
@@ -240,8 +247,10 @@ class FleetTrials:
             results = self._no_results()
             for first in own[::batch]:
                 orders = encoded.arrivals.orders(min(batch, own.stop - first), random, start)
-                for order in orders[: max(_HARD_TRIALS - first, 0)]:
-                    order[:] = order[np.argsort(is_hard[order], kind="stable")]
+                for number, order in enumerate(orders, first):
+                    # In pairs, since the new nodes join one by one in every other trial.
+                    if number < TRIALS_FOR_A_YES and number % 4 < 2:
+                        order[:] = self._with_hard_pods_last(encoded, order)
                 if not self._run(encoded, start, orders, results, budget, own.start) or results.failed:
                     break
             return results
@@ -249,6 +258,9 @@ class FleetTrials:
         generators = self._random.spawn(cores) if cores > 1 else [self._random]
         tasks = [partial(run, numbers[core * each :][:each], random) for core, random in enumerate(generators)]
         return [results for results in side_by_side(budget, tasks, lambda each: each.failed > 0) if results]
+
+    def _with_hard_pods_last(self, encoded: _EncodedNodes, order: Ints) -> Ints:
+        return order[np.argsort(np.isin(encoded.prepared.queued[order], self.hard_to_place), kind="stable")]
 
     def is_proved(self, counts: Ints, budget: Budget) -> bool:
         """Whether there is so much room that any scheduler would place every pod. It says nothing of losses."""
@@ -267,7 +279,7 @@ class FleetTrials:
         if self._encoded and np.array_equal(counts, self._encoded.counts):
             return self._encoded
         self._encoded = None  # Two encodings of a large cluster take much memory.
-        encoded = _EncodedNodes(self.snapshot, self.offerings, counts, self.terms)
+        encoded = _EncodedNodes(self.snapshot, self.offerings, counts, self.terms, self.pace.one_by_one)
         encoding = encoded.prepared.encoding
         budget.count(2e-3 + 2e-5 * len(encoding.nodes) + 4e-6 * len(encoding.snapshot.pods))
         budget.count(5e-4 * int(np.count_nonzero(encoded.prepared.problem.asked)))
@@ -292,7 +304,7 @@ class FleetTrials:
         if encoded.outages is None:
             return batch
         if batch == 1 and encoded.arrivals.can_run_in_parallel():
-            return LEAST_TRIALS
+            return _LAYOUTS_ON_A_CORE
         return min(batch, max(3 * batch // max(len(encoded.outages.cases(start)), 1), _LEAST_LAYOUTS_AT_ONCE))
 
     def _fits_under_ceiling(self, encoded: _EncodedNodes, start: State, results: TrialResults, budget: Budget) -> bool:

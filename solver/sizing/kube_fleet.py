@@ -16,6 +16,9 @@ from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.sizing.tried_fleet import MOST_TRIALS, TriedFleet
 
+_SLIGHT_NEED = 1e-6
+"""It makes sure that the fleet may have a type for a pod, and weighs nothing."""
+
 
 def find_kube_fleet(
     snapshot: Snapshot,
@@ -55,6 +58,8 @@ def find_kube_fleet(
         if not results.failed:
             return TriedFleet(offerings, nothing, results)
         need = _need_of(results, need)
+    elif terms.survive:
+        need[_unlike_running_pods(snapshot)] = _SLIGHT_NEED
     if not len(offerings) or not reserve.left:
         return None
     estimates = PoolEstimates(snapshot, offerings, terms, need)
@@ -66,8 +71,22 @@ def find_kube_fleet(
     return search.run(None if start is None else np.bincount(offerings.type_of, start, len(offerings.most)).astype(int))
 
 
+def _unlike_running_pods(snapshot: Snapshot) -> list[int]:
+    """One for each way of choosing nodes. After a loss they may need a type that no pending pod does."""
+    pods = {}
+    for number, pod in enumerate(snapshot.pods):
+        template = pod.template
+        if pod.node and not template.daemon:
+            pods[id(template.spec)] = number, template.spec
+    by_choice = {
+        (spec.node_selector, spec.required_nodes, spec.tolerations, tuple(dict(spec.requests))): number
+        for number, spec in pods.values()
+    }
+    return list(by_choice.values())
+
+
 def _need_of(results: TrialResults, is_pending: Floats) -> Floats:
     """How far each pod depends on new nodes. Any pending pod may, once those nodes change where the others go."""
     failures = results.on_arrival / results.failed + results.after_loss / max(results.failed_losses, 1)
-    need: Floats = np.maximum(failures.clip(0, 1), 1e-6 * is_pending)
+    need: Floats = np.maximum(failures.clip(0, 1), _SLIGHT_NEED * is_pending)
     return need

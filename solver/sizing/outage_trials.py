@@ -38,7 +38,7 @@ class OutageTrials:
     `cluster` still has its pending pods, and `label` names the domains of which one at a time is lost.
     """
 
-    def __init__(self, cluster: RunningCluster, label: str) -> None:
+    def __init__(self, cluster: RunningCluster, label: str, *, one_by_one: bool = False) -> None:
         self._cluster = cluster
         self._label = label
         prepared = cluster.prepared
@@ -52,7 +52,9 @@ class OutageTrials:
         self._lingering = np.where(np.isin(pods, cluster.lingering(pods)), cluster.once_terminating[pods], NONE)
         counted = np.unique(np.append(prepared.signature_of[pods], self._lingering))
         later = np.unique(self._replacement)
-        self.arrivals = OrderTrials(prepared.problem, later[later != NONE].tolist(), counted[counted != NONE].tolist())
+        self.arrivals = OrderTrials(
+            prepared.problem, later[later != NONE].tolist(), counted[counted != NONE].tolist(), one_by_one=one_by_one
+        )
         self._disk_domains, self._disks_of = self._new_disks()
         self._domain_of = np.full(len(cluster.encoding.nodes) + 1, NONE)
         for number, nodes in enumerate(failure_domains(cluster.encoding.nodes, label).values()):

@@ -17,6 +17,9 @@ from podfit.solver.sizing.terms import FleetTerms
 _TRIALS_OF_A_SEARCH = 60
 """With time for fewer, trials can judge a fleet but cannot choose it."""
 _NEGLIGIBLE_SECONDS = 0.1
+_MANY_NODES = 400
+_MANY_RUNNING_PODS = 5000
+"""With more of both, trials gain nothing from running side by side, and a first batch would take seconds."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Pace:
     pending: int
     is_running: bool
     """Whether the cluster has nodes with pods on them."""
+    one_by_one: bool
+    """Whether trials are never to run side by side."""
     encoding: float
     """Of the cluster with one fleet, and of the rules of its pending pods. It cannot be interrupted."""
     arrival: float
@@ -40,13 +45,14 @@ class Pace:
         nodes = len(snapshot.nodes)
         per_run = 2e-4 + 4e-8 * nodes
         arrival = (workloads + 500) * per_run + 2e-5 * len(pending)
-        if len(pending) <= MOST_PARALLEL_PODS:
+        one_by_one = nodes > _MANY_NODES and len(snapshot.pods) - len(pending) > _MANY_RUNNING_PODS
+        if not one_by_one and len(pending) <= MOST_PARALLEL_PODS:
             arrival = min(arrival, 1.5e-7 * len(pending) * nodes)
         losses = 0.0
         if terms.survive:
-            losses = len(snapshot.pods) * (per_run / 3 if terms.survive == ZONE else 1e-5)
+            losses = len(snapshot.pods) * (per_run / 2.2 if terms.survive == ZONE else 1e-5)
         encoding = (1e-5 if terms.survive else 3e-6) * len(snapshot.pods) + 2e-4 * workloads
-        return Pace(len(pending), len(snapshot.pods) > len(pending), encoding, arrival, losses)
+        return Pace(len(pending), len(snapshot.pods) > len(pending), one_by_one, encoding, arrival, losses)
 
     @property
     def trial(self) -> float:

@@ -203,11 +203,12 @@ class _PolicySearches:
         )
         steered = kube
         for_steering = next_part()
-        if not (kube and kube.is_shown_to_hold and kube.cost <= packed.cost):
+        if not (kube and kube.is_a_yes and kube.cost <= packed.cost):
             steered = find_steered_fleet(placeable, offerings, terms, kube, for_steering, seed, bound=bound)
         for_profile = None
         packing = _with_packing_profile(placeable)
-        if budget.left and packing and kube and kube.cost > packed.cost:
+        has_time = budget.left > (self.pace.evidence(budget) if self.pace.is_running else 0)
+        if has_time and packing and kube and kube.cost > packed.cost:
             for_profile = find_kube_fleet(packing, offerings, terms, next_part(), seed, start=kube.counts, bound=bound)
         return _FoundFleets(packed, _of_whole_cluster(kube, packed), _of_whole_cluster(steered, packed), for_profile)
 

@@ -21,10 +21,13 @@ _MODEL_SHARE = 0.2
 """Of the time, for making the model's fleet cheaper."""
 _LEAST_MODEL_SHARE = 0.08
 """The same, if the trials that a yes needs leave less."""
+_SHARE_WITHOUT_TRIALS = 0.5
+"""The same, if not even one trial could end in time."""
 _FIRST_GROWTH = 0.15
 """The least by which a pool grows once a large fleet has failed. It doubles with each failure."""
 _TRIAL_OVERTIME = 0.6
 """Seconds by which the few trials that a yes needs may be late."""
+_EVIDENCE_MARGIN = 1.3
 _LEAST_PART = 0.2
 _TRIALS_BY_TOTALS = 3
 """If the model finds no fleet, the search by totals is begun only with time for so many."""
@@ -44,6 +47,8 @@ class RunningClusterSearch(KubeFleetSearch):
     @cached_property
     def _modelled(self) -> Ints | None:
         self._budget.report("a fleet by estimate")
+        if self._reserve.left < self._pace.encoding + self._pace.trial:
+            return self._filled.cheapest(self._budget.part(_SHARE_WITHOUT_TRIALS))
         spare = self._reserve.left - self._pace.evidence(self._reserve)
         most = max(spare, _LEAST_MODEL_SHARE * self._budget.left) if spare > 0 else np.inf
         return self._filled.cheapest(self._budget.part(_MODEL_SHARE, most))
@@ -55,6 +60,8 @@ class RunningClusterSearch(KubeFleetSearch):
         required = [pod for pod in spread if pod < len(pods) and owner_of(pods[pod]) not in trials.terms.accepted]
         self._hopeless.excuse_after_loss(np.array(required, np.int64))
         if not self._pace.is_large(self._reserve):
+            if self._modelled is not None:
+                self._note_tightest(self._modelled)
             return super().run(start)
         trials.left_out = self._estimates.pods_that_fit_nowhere
         if len(trials.left_out):
@@ -72,12 +79,14 @@ class RunningClusterSearch(KubeFleetSearch):
         growth = _FIRST_GROWTH
         has_tried_rules = False
         while True:
-            tight, has_new_nodes = self._filled.tightest_signatures(pools, budget)
-            self._trials.hard_to_place = np.flatnonzero(np.isin(self._estimates.signature_of, tight))
-            fleet = self._with_evidence(pools, budget, self._reserve.overtime(_TRIAL_OVERTIME))
+            tightest = self._note_tightest(pools)
+            # A fleet may fail in a late trial, and the next one must then still have time for those that a yes needs.
+            spare = self._reserve.left - _EVIDENCE_MARGIN * self._pace.evidence(self._reserve)
+            for_more_trials = budget.part(most=max(spare, 0))
+            fleet = self._with_evidence(pools, for_more_trials, self._reserve.overtime(_TRIAL_OVERTIME))
             evidence = fleet.evidence
             if not evidence.failed or self._reserve.left < self._pace.encoding + self._pace.arrival:
-                return dataclasses.replace(fleet, tightest=self._owners(tight[has_new_nodes]))
+                return dataclasses.replace(fleet, tightest=tightest)
             evidence.prepared = None  # Its memory is needed for the next.
             self._failures.append((self._cost(pools), evidence.on_arrival + evidence.after_loss))
             larger = self._in_every_domain(pools, evidence, self._reserve.part(0.3))
@@ -92,8 +101,11 @@ class RunningClusterSearch(KubeFleetSearch):
             pools = larger
             growth *= 2
 
-    def _owners(self, signatures: Ints) -> tuple[Owner, ...]:
-        pods = (int(np.argmax(self._estimates.signature_of == each)) for each in signatures)
+    def _note_tightest(self, pools: Ints) -> tuple[Owner, ...]:
+        """Have trials take last the workloads with the least room. Returns those of them that can use a new node."""
+        signatures, has_new_nodes = self._filled.tightest_signatures(pools, self._budget)
+        self._trials.hard_to_place = np.flatnonzero(np.isin(self._estimates.signature_of, signatures))
+        pods = (int(np.argmax(self._estimates.signature_of == each)) for each in signatures[has_new_nodes])
         return tuple(owner_of(self._trials.snapshot.pods[pod]) for pod in pods)
 
     def _stranded(self, results: TrialResults) -> Ints:
@@ -122,8 +134,9 @@ class RunningClusterSearch(KubeFleetSearch):
         if larger is None or (larger == pools).all():
             return super()._larger(pools, results, growth)
         if self._pace.is_large(self._reserve):
+            larger = self._filled.with_cheaper_types(larger, self._reserve.part(_LEAST_MODEL_SHARE))
             # The model was wrong, and there may be time to judge only one more fleet, so it had better be a safe one.
-            safer = np.maximum(larger, np.ceil(pools * (1 + growth * (larger > pools))).astype(np.int64))
+            safer = np.maximum(larger, np.ceil(pools * (1 + growth) * (larger > pools)).astype(np.int64))
             return safer if self._may_buy(safer, any_pools=True) else larger
         # There is time for more trials, so a part of the way is tried first.
         part = min(growth * self._cost(pools) / max(self._cost(larger - pools), 1), 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from podfit.encoding.arrays import Ints
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.owners import Owner
-from podfit.solver.evidence import LEAST_TRIALS
+from podfit.solver.evidence import LEAST_TRIALS, are_too_few_for_a_yes
 from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.steering.rules import Steering
 
@@ -46,3 +46,8 @@ class TriedFleet:
         if self.may_not_start:
             return False
         return self.evidence.proved or (self.evidence.trials >= LEAST_TRIALS and not self.evidence.failed)
+
+    @property
+    def is_a_yes(self) -> bool:
+        """Whether it is shown to hold by a proof, or by as many trials as a yes needs."""
+        return self.is_shown_to_hold and not are_too_few_for_a_yes(self.evidence.trials)

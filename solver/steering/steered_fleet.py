@@ -66,8 +66,7 @@ def find_steered_fleet(
 
     The search ends once a fleet costs `bound`.
     """
-    holds_unpatched = kube is not None and kube.is_shown_to_hold
-    if not len(offerings) or not budget.left or (kube and holds_unpatched and kube.cost <= bound):
+    if not len(offerings) or not budget.left or (kube and kube.is_a_yes and kube.cost <= bound):
         return kube
     if not terms.may_steer or not Pace.of(snapshot, terms).can_encode(budget, _ENCODINGS):
         return kube
@@ -78,8 +77,11 @@ def find_steered_fleet(
 
 
 def cheaper_of(patched: TriedFleet | None, kube: TriedFleet | None) -> TriedFleet | None:
-    """The steered fleet, unless there is none or the one that needs no patch holds for no more."""
-    return kube if patched is None or (kube and kube.is_shown_to_hold and kube.cost <= patched.cost) else patched
+    """The steered fleet, unless there is none or the one that needs no patch holds as surely for no more."""
+    if patched is None or kube is None:
+        return patched or kube
+    is_as_sure = kube.is_a_yes if patched.is_a_yes else kube.is_shown_to_hold
+    return kube if is_as_sure and kube.cost <= patched.cost else patched
 
 
 class _Unsteered(NamedTuple):
@@ -306,7 +308,8 @@ class _SteeredFleetSearch:
                 tried = TriedFleet(offerings, counts, evidence, self._cannot_survive)
             if tried and tried.cannot_survive <= self._cannot_survive:
                 fleets.append(dataclasses.replace(tried, steering=steering))
-        return min((each for each in fleets if each.is_shown_to_hold), key=lambda each: each.cost, default=None)
+        holding = (each for each in fleets if each.is_shown_to_hold)
+        return min(holding, key=lambda each: (not each.is_a_yes, each.cost), default=None)
 
 
 def _has_room_to_roll(pool: Pool) -> bool:

@@ -1,9 +1,15 @@
 """One rule says how many trials a yes needs. Here the number is raised beyond what any question makes."""
 
+import numpy as np
 import pytest
 
 import podfit
+from podfit.encoding.arrays import NO_INTS
+from podfit.scenarios.offers import offerings_for
 from podfit.solver.evidence import are_too_few_for_a_yes
+from podfit.solver.sizing.trial_results import TrialResults
+from podfit.solver.sizing.tried_fleet import TriedFleet
+from podfit.solver.steering.steered_fleet import cheaper_of
 from tests.builders import deployment, node, owned_by, pod, replica_set
 from tests.questions.test_size import kind
 
@@ -53,6 +59,17 @@ def test_too_few_trials_are_no_yes_unless_that_is_accepted(ask, monkeypatch):
 def test_room_after_a_loss_rests_on_a_plan_and_needs_no_trial(monkeypatch):
     monkeypatch.setattr("podfit.solver.evidence.TRIALS_FOR_A_YES", 10**6)
     assert ask_drain(**QUICK).cases.select("survives", "room").rows() == [(None, True)]
+
+
+@pytest.mark.parametrize(("trials", "is_chosen"), [(5, False), (10, True)])
+def test_a_cheaper_fleet_with_too_few_trials_does_not_displace_a_steered_one_that_is_a_yes(trials, is_chosen):
+    offerings = offerings_for(podfit.load(pod("p", 1)), [kind("x", 4, 1)]).offerings
+
+    def fleet(nodes, trials):
+        return TriedFleet(offerings, np.array([nodes]), TrialResults(NO_INTS, NO_INTS, trials))
+
+    kube = fleet(2, trials)
+    assert (cheaper_of(fleet(3, 50), kube) is kube) is is_chosen
 
 
 def test_a_proof_needs_no_trial(monkeypatch):

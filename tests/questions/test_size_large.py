@@ -73,10 +73,12 @@ def test_a_yes_holds_in_other_orders_and_brute_force_agrees_with_a_no_and_the_bo
 def test_policies_and_trials_may_run_in_other_processes(monkeypatch):
     monkeypatch.setattr("podfit.solver.budget.usable_cores", lambda: 2)
     monkeypatch.setattr("podfit.solver.sizing.fleet_trials._WORTH_FORKING", 0)
+    monkeypatch.setattr("podfit.solver.sizing.fleet_trials._SLOW_TRIAL", 0)
     monkeypatch.setattr("podfit.solver.sequential.order_trials.MOST_PARALLEL_PODS", 0)
     monkeypatch.setattr("podfit.solver.sizing.bought_fleet._MOST_CELLS_IN_QUEUE_ORDER", 0)
     sized = podfit.size(podfit.load(*lived_in(0)), CATALOG, time_limit=6)
     assert sized.conclusion
+    assert sized.trials >= 10
     assert sized.bound > 0
     assert all(each.node for each in sized.apply().snapshot.pods)
 
@@ -154,6 +156,27 @@ def test_the_model_keeps_room_for_a_workload_whose_class_has_a_pod_that_fits_now
     assert sized.unplaced["pod"].to_list() == ["default/odd"]
 
 
+def with_full_gpu_nodes():
+    """Each zone has a node with two pods of one GPU, and one with a pod of all four. No pending pod needs a GPU."""
+    objects = [node("plain", 8, "32Gi", zone="a"), deployment("web", 1, cpu=1)]
+    for zone in "abc":
+        for name, count, gpus in ((f"small-{zone}", 2, 1), (f"whole-{zone}", 1, 4)):
+            owner = replica_set(name, count, cpu=gpus, gpu=gpus)
+            running = pods(name, count, gpus, gpu=gpus, node=name)
+            objects += [node(name, 8, "32Gi", gpu=count * gpus, zone=zone), owner, *owned_by(owner, running)]
+    return podfit.load(*objects)
+
+
+def test_the_model_provides_for_running_pods_after_a_loss_in_any_order(monkeypatch):
+    """The two small pods may come first and take an empty node each, so three must be left whichever zone is lost."""
+    monkeypatch.setattr("podfit.solver.sizing.running_search.RunningClusterSearch._larger", lambda *_: None)
+    monkeypatch.setattr("podfit.solver.sizing.running_search._TRIALS_BY_TOTALS", np.inf)
+    catalog = [*CATALOG, kind("gpus", 8, 9, "32Gi", gpu=4)]
+    sized = podfit.size(with_full_gpu_nodes(), catalog, survive="zone", deterministic=True, time_limit=3)
+    assert (sized.conclusion, sized.failed_trials) == (True, 0)
+    assert sized.nodes["type"].to_list().count("gpus") == 5
+
+
 def with_a_bulky_waiting_pod():
     """Twelve small pods have room today. On a new node, any one of them would keep the bulky pod off it."""
     hosts = [node(f"n{index}", 8, "32Gi", zone="a") for index in range(12)]
@@ -181,6 +204,7 @@ def test_the_saving_from_binding_waiting_pods_first_is_named(monkeypatch):
     assert sized.conclusion
     assert sized.cost >= 13
     assert f"To save about {sized.cost - 1:g} " in str(sized)
+    assert "If it first binds the pending pods that have room today, about 1 will do" in sized.verdict
 
 
 @pytest.mark.parametrize("options", [{}, {"policy": "optimal"}, {"policy": "optimal", "kube": False}])
