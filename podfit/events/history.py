@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Callable
 
 from podfit.events.clock import Clock
 from podfit.events.conditions import StatusCondition
@@ -23,8 +23,8 @@ class History:
         """Goes up with whatever could change the outcome of a scheduling attempt."""
         self.progress = 0
         """As `changes`, apart from room that unbound pods take or give up."""
-        self.namespace_changes: defaultdict[str, int] = defaultdict(int)
-        """For each namespace, goes up when its pods, their nodes or its workloads change."""
+        self.watchers: list[Callable[[str], None]] = []
+        """Each is told the name of every object that changes."""
 
     def note(self, event: str, name: str, node: str = "", message: str = "") -> None:
         """Logs something that leaves the cluster as it was."""
@@ -34,8 +34,13 @@ class History:
         """Logs a change to an object, whose name ends in `namespace/name` if it has a namespace."""
         self.changes += 1
         self.progress += 1
-        self.namespace_changes[name.rpartition("/")[0].rpartition("/")[2]] += 1
+        self.tell_watchers(name)
         self.log.append((self.clock.now, event, name, node, message))
+
+    def tell_watchers(self, name: str) -> None:
+        """Also for a change that is not logged, such as that of a pod's node."""
+        for watcher in self.watchers:
+            watcher(name)
 
     def note_condition(self, kind: str, name: str, condition_type: str, condition: StatusCondition) -> None:
         status, reason, message, since = condition

@@ -65,6 +65,7 @@ class Bystanders:
         cluster.pods[pod.name] = pod
         cluster.in_namespace[pod.template.namespace][pod] = None
         cluster.used_names.add(pod.name)
+        cluster.history.tell_watchers(pod.name)
         cluster.admission.charge(new, exists=True)
         cluster.occupancy.add(pod)
         cluster.occupancy.occupy(pod, pod.node)

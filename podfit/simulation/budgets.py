@@ -1,77 +1,77 @@
-"""The PodDisruptionBudgets of a simulated cluster. A namespace is counted again only once it has changed."""
+"""The PodDisruptionBudgets of a simulated cluster. Each is counted again only once its pods have changed."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from podfit.encoding.budgets import EvictionApi, disruptions_allowed
 from podfit.encoding.encode import Encoding
-from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget, Pod, Snapshot
 from podfit.encoding.node_states import is_down
-from podfit.encoding.spec import Labels
 from podfit.events.pods import PodRun
+from podfit.simulation.budget_index import BudgetIndex
 from podfit.simulation.cluster import SimulatedCluster
 
 
 class DisruptionBudgets:
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster
-        self._changes = cluster.history.namespace_changes
         self._known: tuple[DisruptionBudget, ...] = ()
         self._in_namespace: dict[str, list[DisruptionBudget]] = {}
-        self._protecting: dict[tuple[str, Labels], tuple[str, ...]] = {}
-        """By a pod's namespace and labels."""
-        self._allowed: dict[str, tuple[int, dict[str, int]]] = {}
-        """By namespace: its count of changes, and what each budget allowed then."""
-        self._refused: dict[PodRun, tuple[int, str]] = {}
-        """The count of changes in the pod's namespace when its eviction was last refused, and why."""
+        self._indexes: dict[str, BudgetIndex] = {}
+        """For the namespaces that have been asked about."""
+        self._allowed: dict[str, tuple[int, int]] = {}
+        """By budget: its count of changes, and what it allowed then."""
+        self._refused: dict[PodRun, tuple[dict[str, int], str]] = {}
+        """The count of changes of each of the pod's budgets when its eviction was last refused, and why."""
+        cluster.history.watchers.append(self._note_change)
 
     def protecting(self, pod: PodRun) -> tuple[str, ...]:
         """Those that protect a pod from preemption. To the scheduler, an empty selector matches nothing."""
         self._follow_budgets()
-        template = pod.template
-        key = (template.namespace, template.labels)
-        if key not in self._protecting:
-            labels = dict(template.labels)
-            budgets = self._in_namespace.get(template.namespace, ())
-            self._protecting[key] = tuple(
-                each.name for each in budgets if each.selector and matches(each.selector, labels)
-            )
-        return self._protecting[key]
+        if pod.template.namespace not in self._in_namespace:
+            return ()
+        index = self._index(pod.template.namespace)
+        return tuple([name for name in index.selecting(pod.template.labels) if index.budgets[name].selector])
 
     def disruptions_allowed(self, budget: str) -> int:
         """For one that `protecting` has just named."""
-        namespace = budget.partition("/")[0]
-        changes = self._changes[namespace]
-        if namespace not in self._allowed or self._allowed[namespace][0] != changes:
-            self._allowed[namespace] = (
-                changes,
-                disruptions_allowed(self._in_namespace[namespace], self._pods(namespace)),
-            )
-        return self._allowed[namespace][1][budget]
+        index = self._index(budget.partition("/")[0])
+        changes = index.changes[budget]
+        if budget not in self._allowed or self._allowed[budget][0] != changes:
+            allowed = disruptions_allowed([index.budgets[budget]], self._as_counted(index.pods_for(budget)))
+            self._allowed[budget] = changes, allowed[budget]
+        return self._allowed[budget][1]
 
     def refusals(self, pods: Sequence[PodRun]) -> dict[PodRun, str]:
         """Why the eviction API refuses those that it does, if it is asked for each of the pods in turn."""
         self._follow_budgets()
         refusals = {}
-        to_ask = []
+        to_ask = {}
         for pod in pods:
-            namespace = pod.template.namespace
-            if pod in self._refused and self._refused[pod][0] == self._changes[namespace]:
+            if pod.template.namespace not in self._in_namespace:
+                continue
+            index = self._index(pod.template.namespace)
+            changes = {name: index.changes[name] for name in index.selecting(pod.template.labels)}
+            if pod in self._refused and self._refused[pod][0] == changes:
                 refusals[pod] = self._refused[pod][1]
-            elif namespace in self._in_namespace:
-                to_ask.append(pod)
-        for pod, refusal in self._ask(to_ask).items() if to_ask else ():
-            self._refused[pod] = self._changes[pod.template.namespace], refusal
+            elif changes:
+                to_ask[pod] = changes
+        names = {name for changes in to_ask.values() for name in changes}
+        for pod, refusal in self._ask(list(to_ask), names).items() if to_ask else ():
+            self._refused[pod] = to_ask[pod], refusal
             refusals[pod] = refusal
         return refusals
 
-    def _ask(self, pods: list[PodRun]) -> dict[PodRun, str]:
+    def _ask(self, pods: list[PodRun], names: set[str]) -> dict[PodRun, str]:
+        """`names` are those of the budgets that select the pods."""
         namespaces = dict.fromkeys(pod.template.namespace for pod in pods)
-        budgets = tuple(budget for namespace in namespaces for budget in self._in_namespace[namespace])
-        counted = tuple(pod for namespace in namespaces for pod in self._pods(namespace))
+        budgets = tuple(
+            each for namespace in namespaces for each in self._in_namespace[namespace] if each.name in names
+        )
+        relevant = {pod for each in budgets for pod in self._index(each.namespace).pods_for(each.name)}
+        counted = tuple(self._as_counted(relevant))
         encoding = Encoding(Snapshot(pods=counted, budgets=budgets))
         api = EvictionApi.of(encoding)
         index = {pod.name: number for number, pod in enumerate(counted)}
@@ -88,10 +88,9 @@ class DisruptionBudgets:
                     refusals[pod] = f"the budget {budgets[budget].name} is used up"
         return refusals
 
-    def _pods(self, namespace: str) -> list[Pod]:
+    def _as_counted(self, pods: Collection[PodRun]) -> list[Pod]:
         """What the disruption controller counts: each pod that exists, and a pending one for each that is wanted."""
         cluster = self._cluster
-        pods = cluster.in_namespace[namespace]
         down = {name for name in {pod.host for pod in pods} if name and is_down(cluster.nodes[name])}
         existing = [
             Pod(
@@ -106,12 +105,29 @@ class DisruptionBudgets:
         ]
         return [*existing, *(Pod("", template) for template in cluster.controllers.replicated.missing_pods(pods))]
 
+    def _index(self, namespace: str) -> BudgetIndex:
+        if namespace not in self._indexes:
+            index = self._indexes[namespace] = BudgetIndex(self._in_namespace[namespace], self._cluster.pods)
+            for pod in self._cluster.in_namespace[namespace]:
+                index.note_pod(pod)
+        return self._indexes[namespace]
+
+    def _note_change(self, name: str) -> None:
+        """Of a pod or of an object, which is named as `Kind/namespace/name`."""
+        if not self._indexes:
+            return
+        if pod := self._cluster.pods.get(name):
+            if index := self._indexes.get(pod.template.namespace):
+                index.note_pod(pod)
+        elif index := self._indexes.get(name.rpartition("/")[0].rpartition("/")[2]):
+            index.note_object(name.partition("/")[2])
+
     def _follow_budgets(self) -> None:
         """Forgets everything if the budgets themselves have changed."""
         budgets = self._cluster.occupancy.encoder.background.budgets
         if budgets is not self._known:
             self._known = budgets
-            self._protecting = {}
+            self._indexes = {}
             self._allowed = {}
             self._refused = {}
             self._in_namespace = {}

@@ -250,7 +250,7 @@ class EventRunner:
         gradual = set()
         for workload in applied.workloads:
             key = _key_of(workload.manifest)
-            self._cluster.history.namespace_changes[workload.manifest.namespace] += 1
+            self._cluster.history.tell_watchers("/".join(key))
             if key in propagated:
                 continue
             if not controllers.declare(workload) or workload.ordered or workload.is_under_way or workload.edits:

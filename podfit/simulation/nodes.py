@@ -27,7 +27,7 @@ def set_node(cluster: SimulatedCluster, node: Node, event: str = "") -> None:
         for pod in pods_on_node:
             cluster.meters.count_pod(pod.template, old, -1)
             cluster.meters.count_pod(pod.template, node, 1)
-            cluster.history.namespace_changes[pod.template.namespace] += 1
+            cluster.history.tell_watchers(pod.name)
         cluster.meters.count_node(old, -1)
     cluster.occupancy.set_node(node)
     cluster.meters.count_node(node, 1)
