@@ -206,7 +206,7 @@ def _count_copies(offer: _CopiesOnOffer, budget: Budget, seed: int) -> _Count:
     own_settled = True
     if len(offer.own_pods):
         own_problem = Problem(problem.start, offer.prepared.signature_of[offer.own_pods], problem.gangs)
-        outcome = place_batch(own_problem, budget.part(0.5), prefer=None, seed=seed)
+        outcome = place_batch(own_problem, budget, prefer=None, seed=seed, share=0.5)
         own = outcome.plan
         own_under_kube = outcome.kube.plan if outcome.kube.finished else None
         own_settled = outcome.optimal

@@ -97,7 +97,7 @@ def largest_gang(
         levels = topology_levels(cluster, level, original.pods)
         if not levels.names:
             raise InputError("level: the input names no topology, so give the node labels, as in --level rack")
-        job = _encode_job(cluster.snapshot, original, budget.part(0.5), options.seed)
+        job = _encode_job(cluster.snapshot, original, budget.part(0.8), options.seed)
         survey = _survey(job, levels, budget, options.seed)
     return LargestGang(cluster, job, survey, assumed, budget.used, notes + stop_warnings(budget))
 
