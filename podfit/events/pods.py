@@ -230,7 +230,7 @@ class Cohort(EqualEntries):
     checked: int = 0
     """For the backlog: when it last found that no member has room."""
     free: Ints | None = None
-    """(rows, resources): the room at its last failure, if rules between pods may have stood in a member's way."""
+    """For each row, the room at its last failure, if rules between pods may have stood in a member's way."""
 
 
 class CohortSeats:

@@ -79,8 +79,10 @@ class CohortBacklog(Backlog):
             return
         entry = self._seats.entries[cohort.seats[first]]
         rules = self._occupancy.encoding.rules(entry.pods[0].signature)
-        if first and (rules.others_can_help or self._may_be_helped(cohort.seats[:first])):
-            # Those ahead have failed before it: its binding may wake them, and its failure puts it behind them.
+        is_uncertain = rules.others_can_help or self._occupancy.has_pods_below(entry.priority)
+        if first and (is_uncertain or self._may_be_helped(cohort.seats[:first])):
+            # Those ahead have failed before it: its binding or its victims may wake them, and its failure puts it
+            # behind them.
             self._fail(self._cohorts.split(cohort, np.arange(len(cohort.seats)) < first))
         self._cohorts.take(entry)
         self._activated = {entry}
@@ -133,7 +135,8 @@ class CohortBacklog(Backlog):
         return kinds
 
     def _free_now(self) -> Ints:
-        return self._occupancy.state.free.copy()
+        assert self._room is not None
+        return self._room.free_now()
 
     def _remember_room(self, cohort: Cohort, free: Ints | None) -> None:
         cohort.free = free

@@ -37,14 +37,14 @@ class GpuRoom:
         if len(priorities):
             room = np.cumsum([room[0], *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)
         if len(requests) <= _FEW_REQUESTS:
-            return self._copies(requests, room[levels], rows)
+            return self.copies_in(requests, room[levels], rows)
         pairs, pair_of = np.unique(requests * len(room) + levels, return_inverse=True)
         requests, levels = np.divmod(pairs, len(room))
-        of_each: Ints = self._copies(requests, room[levels], rows)[pair_of]
+        of_each: Ints = self.copies_in(requests, room[levels], rows)[pair_of]
         return of_each
 
-    def _copies(self, requests: Ints, room: Ints, rows: Ints) -> Ints:
-        """The room is (requests, rows, devices, parts)."""
+    def copies_in(self, requests: Ints, room: Ints, rows: Ints) -> Ints:
+        """As `copies`, in a room that is (requests or 1, rows, devices, parts)."""
         shares = shares_per_device(room, self._devices.need(requests[:, None], rows))
         wanted = np.maximum(self._devices.count[requests, None], 1)
         copies: Ints = shares.sum(axis=2) // wanted * ((shares > 0).sum(axis=2) >= wanted)

@@ -168,13 +168,23 @@ class RoomTest:
             size = min(4 * size, self._largest_chunk)
         return None
 
+    def free_now(self) -> Ints:
+        """(rows, resources + devices x parts): a copy of what is free on each node, and on each of its shared GPUs."""
+        state = self._occupancy.state
+        return np.hstack([state.free, state.devices.reshape(len(state.free), -1)]) if self._gpus else state.free.copy()
+
     def had_resources(self, needs: Ints, free: Ints) -> Bools:
-        """(needs,): whether each had room in `free`, (rows, resources), if rules between pods are left aside."""
+        """(needs,): whether each had room by an earlier `free_now`, if rules between pods are left aside."""
+        free, on_gpus = np.hsplit(free, [len(needs) - DEMAND])
         rows = _rows_for_the_least(needs, free[None])
         had = np.zeros(needs.shape[1], bool)
         for start in range(0, len(had), self._largest_chunk):
             chunk = needs[:, start : start + self._largest_chunk]
-            most = self.kinds.most_pods(chunk[KIND], rows, _copies(chunk, free[None, rows]), with_rules=False)
+            copies = _copies(chunk, free[None, rows])
+            if self._gpus:
+                devices = on_gpus.reshape(self._occupancy.state.devices.shape)[None, rows]
+                np.minimum(copies, self._gpus.copies_in(chunk[GPUS], devices, rows), out=copies)
+            most = self.kinds.most_pods(chunk[KIND], rows, copies, with_rules=False)
             had[start : start + self._largest_chunk] = most >= chunk[PODS]
         return had
 

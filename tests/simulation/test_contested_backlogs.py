@@ -90,6 +90,14 @@ def test_few_attempts_give_the_history_of_a_run_with_every_retry(kind, monkeypat
     assert few < 6 * 120 < many / 2
 
 
+@pytest.mark.parametrize("seed", [50, 114, 116, 142])
+def test_pods_keep_their_turns_through_preemptions(seed, monkeypatch):
+    cluster = podfit.load(NODES, CLASSES)
+    quick, _ = with_real_attempts(monkeypatch, cluster, events=mixed_jobs(25, seed))
+    plain, _ = with_real_attempts(monkeypatch, cluster, events=mixed_jobs(25, seed), every_retry=True)
+    assert quick.pods["node", "bound_at"].equals(plain.pods["node", "bound_at"])
+
+
 def test_a_pod_that_passes_its_spread_only_thanks_to_a_nominee_is_tried_again(monkeypatch):
     cluster = podfit.load(NODES, CLASSES)
     events = mixed_jobs(25, 20, (1, 1, 2))
