@@ -6,8 +6,11 @@ import pytest
 
 import podfit
 from podfit import drain, load, place
+from podfit.scenarios.admission.api_requests import ApiRequest, ShownObject
+from podfit.scenarios.admission.engines.conditions import Conditions
 from podfit.scenarios.admission.engines.patterns import outcome_of
 from podfit.scenarios.formats.excerpts import RESOURCES
+from podfit.scenarios.inventory import Identity
 from podfit.scenarios.kinds.known import plural_of
 from tests import builders as b
 from tests.builders import live, with_metadata
@@ -42,6 +45,15 @@ def stored(given, created=RULE_TIME, **metadata):
 def cluster_policy(validate, action="Enforce", kinds=("Pod",), **rule):
     rule = {"name": "r", "match": {"any": [{"resources": {"kinds": list(kinds)}}]}, "validate": validate, **rule}
     return b.resource("kyverno.io/v1", "ClusterPolicy", "p", spec={"validationFailureAction": action, "rules": [rule]})
+
+
+def condition(expression, operator, value):
+    return {"key": f"{{{{ {expression} }}}}", "operator": operator, "value": value}
+
+
+def images_from(pattern):
+    deny = {"conditions": {"all": [condition("element.image", "AnyNotIn", [pattern])]}}
+    return {"foreach": [{"list": "request.object.spec.[initContainers, containers][]", "deny": deny}]}
 
 
 def report(result):
@@ -129,6 +141,34 @@ def test_a_pattern(value, pattern, outcome):
     assert outcome_of(value, pattern) == outcome
 
 
+@pytest.mark.parametrize(
+    ("expression", "operator", "value", "met"),
+    [
+        ("request.operation || 'BACKGROUND'", "NotEquals", "DELETE", True),
+        ("request.object.spec.containers[].securityContext.capabilities.add[]", "AnyNotIn", ["CHOWN"], False),
+        ("request.object.spec.containers[].name", "AnyNotIn", ["a"], True),
+        ("request.object.spec.containers[].name", "AllNotIn", ["a"], False),
+        ("request.object.spec.containers[].name", "AnyIn", "a", True),
+        ("request.object.spec.containers[].name", "AllIn", ["a", "b*"], True),
+        ("request.object.spec.containers[0].resources.limits.memory", "GreaterThan", "1000Mi", True),
+        ("request.object.spec.containers[0].resources.limits.memory", "Equals", "1024Mi", True),
+        ("length(request.object.spec.containers)", "LessThan", 2, False),
+        ("request.object.spec.hostname", "Equals", "x", None),
+        ("request.object.status.phase || ''", "Equals", "Running", None),
+        ("request.userInfo.username || ''", "Equals", "x", None),
+        ("allowed.data || ''", "Equals", "x", None),
+        ("to_upper(request.namespace)", "Equals", "x", None),
+        ("request.namespace", "AnyIn", "1-5", None),
+    ],
+)
+def test_a_condition(expression, operator, value, met):
+    containers = [{"name": "a", "resources": {"limits": {"memory": "1Gi"}}}, {"name": "bb"}]
+    shown = ShownObject({"spec": {"containers": containers}}, lambda _: True)
+    request = ApiRequest(Identity("", "Pod", "default", "x"), {}, {}, lambda: shown)
+    given = [condition(expression, operator, value)]
+    assert Conditions(json.dumps(given)).are_met(given, request) is met
+
+
 OVERRIDE = {"failureActionOverrides": [{"action": "Audit", "namespaces": ["def*"]}]}
 SIGNED = {"verifyImages": [{"imageReferences": ["other.test/*"], "attestors": [{"key": LEAK}]}]}
 
@@ -152,6 +192,10 @@ SIGNED = {"verifyImages": [{"imageReferences": ["other.test/*"], "attestors": [{
         (cluster_policy(ON_PRIORITY, context=[{"apiCall": {"service": {"headers": [LEAK]}}}]), "not known to have"),
         (cluster_policy(ON_PRIORITY), ""),
         (cluster_policy(ON_PULL_POLICY), "not known to have"),
+        (cluster_policy(NEEDS_TEAM, preconditions=[condition("request.namespace", "Equals", "def*")]), "it breaks"),
+        (cluster_policy(NEEDS_TEAM, preconditions=[condition("request.namespace", "Equals", "shop")]), ""),
+        (cluster_policy(images_from("other.test/*")), ""),
+        (cluster_policy(images_from("registry.test/*")), "it breaks"),
         (cluster_policy(None, **SIGNED), "not known to have"),
         (cluster_policy(None, mutate={"patchStrategicMerge": {"token": LEAK}}), ""),
     ],
@@ -182,6 +226,7 @@ STATUS_WRITTEN = {"generation": 2, "managedFields": [{"time": RULE_TIME}, {"time
         ([stored(cluster_policy(NEEDS_TEAM))], EARLIER, None),
         ([stored(cluster_policy(NEEDS_TEAM))], LATER, True),
         ([stored(cluster_policy(NEEDS_PROBE))], EARLIER, True),
+        ([stored(cluster_policy(images_from("registry.test/*")))], EARLIER, True),
         ([stored(cluster_policy(ON_PULL_POLICY))], EARLIER, None),
         ([stored(cluster_policy(ON_PULL_POLICY))], LATER, True),
         ([stored(cluster_policy(ON_PULL_POLICY), **CHANGED_SINCE)], LATER, None),

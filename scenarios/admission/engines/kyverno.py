@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.scenarios.admission.ages import changed_at
 from podfit.scenarios.admission.api_requests import ApiRequest
-from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, every, namespace_of, negated, selects
-from podfit.scenarios.admission.engines.patterns import outcome_of
+from podfit.scenarios.admission.engines.conditions import Conditions
+from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, every, namespace_of, negated, selects, some
+from podfit.scenarios.admission.engines.patterns import has_variables, matches_any
 from podfit.scenarios.admission.engines.readings import Reading
 from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
 from podfit.scenarios.admission.engines.wildcards import is_like_any
@@ -232,7 +233,10 @@ def _reading(rule: _KyvernoRule) -> Reading:
 
 def _test(rule: _KyvernoRule) -> Test:
     test = _test_without_preconditions(rule)
-    return (lambda request: test(request) or None) if rule.preconditions else test
+    if not rule.preconditions:
+        return test
+    are_met = partial(Conditions(_text(rule.preconditions)).are_met, rule.preconditions)
+    return lambda request: some([test(request), negated(are_met(request))])
 
 
 def _test_without_preconditions(rule: _KyvernoRule) -> Test:
@@ -246,16 +250,14 @@ def _test_without_preconditions(rule: _KyvernoRule) -> Test:
         conditions = [written_out(each.expression, {}) for each in rule.cel_preconditions]
         return expressions_test(conditions, [each.expression for each in spec.written_validations()])
     patterns = validation.any_pattern if validation.pattern is None else (validation.pattern,)
-    if validation.deny is None and patterns and not any(mark in _text(patterns) for mark in ("{{", "$(")):
-        return partial(_matches_a_pattern, patterns, Reading(_text(patterns)))
-    return not_evaluated
+    if validation.deny is not None or not patterns:
+        given = {"deny": validation.deny, "foreach": validation.foreach}
+        return partial(Conditions(_text(given)).is_valid, given)
+    return not_evaluated if has_variables(patterns) else partial(_matches_a_pattern, patterns, Reading(_text(patterns)))
 
 
 def _matches_a_pattern(patterns: Sequence[Any], reading: Reading, request: ApiRequest) -> bool | None:
-    if not reading.is_shown_by(request):
-        return None
-    outcomes = {outcome_of(request.shown.document, each) for each in patterns}
-    return "pass" in outcomes or "fail" not in outcomes
+    return matches_any(request.shown.document, patterns) if reading.is_shown_by(request) else None
 
 
 def _pod_of(request: ApiRequest, *fields: str) -> api.PodTemplate | None:

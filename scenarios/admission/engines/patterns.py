@@ -30,6 +30,24 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+def has_variables(part: Any) -> bool:
+    """Whether a part of a rule has a variable, or a reference to another part."""
+    return any(mark in repr(part) for mark in ("{{", "$("))
+
+
+def matches_any(value: Any, patterns: Iterable[Any]) -> bool:
+    outcomes = {outcome_of(value, each) for each in patterns}
+    return "pass" in outcomes or "fail" not in outcomes
+
+
+def amounts_of(one: str, other: str) -> tuple[Any, Any] | None:
+    """Two texts as durations, or else as quantities; None if they are neither."""
+    for parse in (go_duration, _quantity):
+        if (first := parse(one)) is not None and (second := parse(other)) is not None:
+            return first, second
+    return None
+
+
 def outcome_of(value: Any, pattern: Any) -> Outcome:
     """The pattern has no variable and no reference."""
     if isinstance(pattern, dict):
@@ -122,9 +140,8 @@ def _meets(value: Any, term: str) -> bool:
     if isinstance(value, dict | list):
         return False
     text = str(value).lower() if isinstance(value, bool) else str(0 if value is None else value)
-    for parse in (go_duration, _quantity):
-        if (bound := parse(wanted)) is not None and (amount := parse(text)) is not None:
-            return _COMPARISONS[sign](amount, bound)
+    if amounts := amounts_of(text, wanted):
+        return _COMPARISONS[sign](*amounts)
     return value is not None and sign in ("", "!") and is_like(text, wanted) != (sign == "!")
 
 

@@ -46,7 +46,7 @@ class EngineRule:
 
 
 def not_evaluated(_: ApiRequest) -> None:
-    """The `Test` of a rule in Rego or JMESPath."""
+    """The `Test` of a rule in Rego, or of a pattern with variables."""
 
 
 def expressions_test(conditions: Sequence[str], validations: Sequence[str]) -> Test:
