@@ -265,7 +265,7 @@ def test_arrays_and_columns_are_lists():
 
 @pytest.mark.parametrize(
     "options",
-    [{"time_limit": each} for each in (0, timedelta(0), True, "10", np.nan, np.timedelta64("NaT"))]
+    [{"time_limit": each} for each in (0, timedelta(0), True, "soon", np.nan, np.timedelta64("NaT"))]
     + [{"seed": each} for each in (-1, 1.5, True)]
     + [{"assume": 3}, {"policy": "best"}],
     ids=str,
