@@ -440,6 +440,7 @@ EITHER_WAY = (
     "admission-checks",
     "other-scheduler",
     "queue-input",
+    "kustomization",
     "queue-order",
     "queue-room",
     "device-allocations-unknown",

@@ -24,6 +24,7 @@ from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_UNPACKED_BYTE
 STDIN = "-"
 _LOG_START = b"\n==== START logs for container "
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)').match
+_JSON_AT_LINE_START = re.compile(rb'\n(?:\[\s*)?\{\s*"\w+"\s*:').search
 
 
 def source_name(path: str | PathLike[str]) -> str:
@@ -121,6 +122,13 @@ def json_errors(place: str = "") -> Iterator[None]:
 
 def is_json(data: bytes) -> bool:
     return _LOOKS_LIKE_JSON(data) is not None
+
+
+def refuse_json_after_text(data: bytes) -> None:
+    """Raises InputError for a file that is either a table or JSON, and has other text above its JSON."""
+    if not is_json(data) and (found := _JSON_AT_LINE_START(data)) and not data.startswith((b"PAR1", b"PK")):
+        line = data.count(b"\n", 0, found.start()) + 2
+        raise InputError(f"line {line}: JSON starts here; remove the log, comment or Markdown fence around it")
 
 
 def _json_values(data: bytes) -> list[msgspec.Raw] | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from podfit.encoding.spec import Labels
 
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".swf", ".xlsx")
@@ -20,10 +22,6 @@ _LOOKS_LIKE_INPUT = re.compile(
     rb'^[-\s{\[]{0,20}"?apiVersion"?:|^(?=.{0,200}\b(?i:name|pod|node)\b).{0,200}(  |[,;\t|])"?(?i:v?cpu|mem)',
     re.MULTILINE,
 ).search
-_INERT_KUSTOMIZE_KEYS = {
-    *("apiVersion", "kind", "metadata", "resources", "images", "buildMetadata", "sortOptions"),
-    *("configMapGenerator", "secretGenerator", "generatorOptions"),
-}
 
 
 class FolderListing(NamedTuple):
@@ -92,12 +90,9 @@ def _may_be_input(path: Path) -> bool:
         return True
 
 
-def kustomize_changes(document: Any, path: Path, files: list[Path]) -> Iterator[str]:
-    """What the kustomization at `path` may add to, or change in, the `files` that are read as they are."""
-    if not isinstance(document, dict):
-        return
-    yield from (key for key, value in document.items() if value and key not in _INERT_KUSTOMIZE_KEYS)
-    read = {os.path.normpath(each) for file in files for each in (file, *file.parents)}
-    resources = document.get("resources")
-    if isinstance(resources, list):
-        yield from (each for each in map(str, resources) if os.path.normpath(path.parent / each) not in read)
+def partition_of(file: Path, folder: Path) -> Labels:
+    """The cells that Spark, pyarrow and others keep in the path of a Parquet file: `folder/gpu=8/part-0.parquet`."""
+    if content_suffix(file) != ".parquet" or not file.is_relative_to(folder):
+        return ()
+    pairs = (name.split("=", 1) for name in file.relative_to(folder).parent.parts if "=" in name)
+    return tuple((unquote(title), unquote(cell)) for title, cell in pairs if cell != "__HIVE_DEFAULT_PARTITION__")

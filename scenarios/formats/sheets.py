@@ -98,6 +98,15 @@ def with_units_in_header(sheet: Sheet) -> Sheet:
     return sheet._replace(header=header, rows=rows[1:])
 
 
+def with_constant_columns(sheet: Sheet, cells: Iterable[tuple[str, str]]) -> Sheet:
+    """The sheet with a column for each of those titles that it lacks, which has the same cell in every row."""
+    added = {title: cell for title, cell in cells if title not in sheet.header}
+    if not added:
+        return sheet
+    rows = ((place, [*added.values(), *row]) for place, row in sheet.rows)
+    return sheet._replace(header=[*added, *sheet.header], rows=rows)
+
+
 def _is_price_unit(title: str, unit: str) -> bool:
     return title.lower() == "price" and not unit_in(unit)[1]
 
@@ -162,6 +171,13 @@ def from_frame(frame: Any, source: str) -> Sheet:
     else:
         frame = frame.reset_index() if frame.index.name else frame
         rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    is_single = [str(dtype).lower() == "float32" for dtype in frame.dtypes]
+    if any(is_single):
+        # Both libraries widen such a number, which shows its rounding error.
+        rows = (
+            [np.float32(cell) if single and cell else cell for cell, single in zip(row, is_single, strict=True)]
+            for row in rows
+        )
     return _from_values(list(frame.columns), rows, source)
 
 
@@ -203,8 +219,18 @@ def cell_text(value: Any) -> str:
         case Mapping():
             return ",".join(f"{key}={cell_text(item)}" for key, item in value.items() if item is not None)
         case list() | tuple():
-            return ",".join(map(cell_text, value))
+            return ",".join(map(_item_text, value))
+        case bytes():
+            # Some writers of Parquet do not mark text as such.
+            return value.decode(errors="backslashreplace").strip()
     return str(value).strip()
+
+
+def _item_text(item: Any) -> str:
+    """A map of Parquet comes as a list of its keys and values."""
+    if isinstance(item, Mapping) and item.keys() == {"key", "value"}:
+        return f"{cell_text(item['key'])}={cell_text(item['value'])}"
+    return cell_text(item)
 
 
 def plain_number(text: str, notation: Notation) -> str:

@@ -26,6 +26,7 @@ from podfit.scenarios.formats.documents import (
     json_documents,
     json_errors,
     read_bytes,
+    refuse_json_after_text,
     source_name,
     to_utf8,
     unpacked,
@@ -37,10 +38,11 @@ from podfit.scenarios.formats.folders import (
     TABLE_SUFFIXES,
     content_suffix,
     is_kustomization,
-    kustomize_changes,
     list_folder,
+    partition_of,
 )
 from podfit.scenarios.formats.in_memory import InMemoryFile
+from podfit.scenarios.formats.kustomizations import Kustomizations
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
 from podfit.scenarios.formats.renaming import Renaming
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
@@ -104,6 +106,12 @@ def file_content(path: Source) -> bytes:
     return _content(_with_home(path))
 
 
+def _documents(path: Source) -> list[Any]:
+    """Those of a YAML or JSON file, as plain values."""
+    with located(str(path)), json_errors(str(path)):
+        return [plain(each) for each in json_documents(to_utf8(_content(path)), lambda _: None)]
+
+
 def _identity(path: Source) -> str:
     """A key that is the same for any two names of one file."""
     if isinstance(path, InMemoryFile):
@@ -124,6 +132,8 @@ def read_sheet(
         source = _with_home(source)
         with located(source_name(source)):
             data = _content(source)
+            if from_json:
+                refuse_json_after_text(data)
             if (sheet := table_in(source, data, expected=True, meaning=meaning)) is not None:
                 return sheet
             if from_json and is_json(data := to_utf8(data)):
@@ -257,29 +267,33 @@ class SourceReader:
         def bundle_of(path: Source) -> Bundle | None:
             return next((bundle for bundle in bundles if bundle.owns(Path(path))), None)
 
-        unread = []
         for each in passed_over:
             # A bundle's archives and text files are its logs.
-            if bundle_of(each) and str(each).endswith((*ARCHIVE_SUFFIXES, ".txt")):
-                unread.append(each)
+            if (bundle := bundle_of(each)) and str(each).endswith((*ARCHIVE_SUFFIXES, ".txt")):
+                bundle.pass_over(Path(each))
             else:
                 self._passed_over.append(str(each))
-        if unread := [*unread, *unrelated]:
-            self.inventory.warnings.append(
-                f"These were not read, as they look like no input: {listing(map(str, unread))}."
-            )
+        unread = []
+        for each in unrelated:
+            if bundle := bundle_of(each):
+                bundle.pass_over(Path(each))
+            else:
+                unread.append(str(each))
+        if unread:
+            self.inventory.warnings.append(f"These were not read, as they look like no input: {listing(unread)}.")
+        kustomizations = Kustomizations((each for each in files if is_kustomization(each)), paths, _documents)
+        kustomizations.report(self.inventory)
         for file in files:
             if bundle := bundle_of(file):
                 self._read_bundle_file(file, bundle)
-            elif is_kustomization(file):
-                self._check_kustomization(file, paths)
-            else:
-                self._read_folder_file(file, table)
+            elif not kustomizations.configures(Path(file)):
+                with kustomizations.explaining_errors(Path(file)):
+                    self._read_folder_file(file, table, partition_of(Path(file), Path(folder)))
 
-    def _read_folder_file(self, file: Source, table: TableKind | None) -> None:
+    def _read_folder_file(self, file: Source, table: TableKind | None, partition: Labels) -> None:
         try:
             # A chart that is rendered into a folder leaves a file of comments for each template that is off.
-            if not self._read_file(file, table) and not _content(file).strip():
+            if not self._read_file(file, table, partition=partition) and not _content(file).strip():
                 self.inventory.caveats.append(caveat("empty-input", str(file)))
         except workbooks.NoTableError:
             self.inventory.caveats.append(caveat("files-passed-over", str(file)))
@@ -300,18 +314,11 @@ class SourceReader:
         if content_suffix(file) in TABLE_SUFFIXES or is_unapplied_workload(data):
             self._passed_over.append(str(file))
 
-    def _check_kustomization(self, file: Source, paths: list[Path]) -> None:
-        """Gives a kustomization its caveat. One that only lists files which are read anyway does no harm."""
-        with located(str(file)), json_errors(str(file)):
-            documents = [plain(each) for each in json_documents(to_utf8(_content(file)), lambda _: None)]
-        changes = [change for each in documents for change in kustomize_changes(each, Path(file), paths)]
-        if changes:
-            self.inventory.caveats.append(caveat("kustomization", f"{file} ({listing(changes)})"))
-        else:
-            self.inventory.warnings.append(f"{file} was not applied, and changes nothing that podfit reads.")
+    def _read_file(self, path: Source, table: TableKind | None, kind: str = "", partition: Labels = ()) -> bool:
+        """Returns whether the file holds any row or object.
 
-    def _read_file(self, path: Source, table: TableKind | None, kind: str = "") -> bool:
-        """Returns whether the file holds any row or object. `kind` is that of objects which state none."""
+        `kind` is that of objects which state none, and `partition` has cells that every row of a table shares.
+        """
         name = source_name(path)
         with located(name):
             if "\0" in name or "\n" in name:
@@ -326,7 +333,7 @@ class SourceReader:
         with located(name):
             sheet = table_in(path, data, expected=False, meaning=self.renaming.meaning)
         if sheet is not None:
-            return self._read_table(sheet, table)
+            return self._read_table(sheets.with_constant_columns(sheet, partition), table)
 
         def warn(sentence: str) -> None:
             self.inventory.warnings.append(f"{name}: {sentence}")

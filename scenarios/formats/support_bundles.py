@@ -40,8 +40,6 @@ _TROUBLESHOOT_CONTENTS = {
     "deployments": Content("deployments.apps", "Deployment"),
     "replicasets": Content("replicasets.apps", "ReplicaSet"),
     "statefulsets": Content("statefulsets.apps", "StatefulSet"),
-    # Some releases save the ReplicaSets in a folder of this name.
-    "statefulsets-errors.json": Content("replicasets.apps", "ReplicaSet"),
     "daemonsets": Content("daemonsets.apps", "DaemonSet"),
     "jobs": Content("jobs.batch", "Job"),
     "cronjobs": Content("cronjobs.batch", "CronJob"),
@@ -52,6 +50,20 @@ _TROUBLESHOOT_CONTENTS = {
     "storage-classes": Content("storageclasses.storage.k8s.io", "StorageClass"),
     "pvs": Content("persistentvolumes", "PersistentVolume"),
     "pvcs": Content("persistentvolumeclaims", "PersistentVolumeClaim"),
+    "serviceaccounts": Content("serviceaccounts", "ServiceAccount"),
+    "mutating-webhook-configurations": Content("mutatingwebhookconfigurations.admissionregistration.k8s.io"),
+    "validating-webhook-configurations": Content("validatingwebhookconfigurations.admissionregistration.k8s.io"),
+}
+_TROUBLESHOOT_CONTENTS |= {
+    former: _TROUBLESHOOT_CONTENTS[name]
+    for former, name in (
+        ("resource-quotas", "resource-quota"),
+        ("pdb", "pod-disruption-budgets"),
+        ("storage", "storage-classes"),
+        ("namespace", "namespaces"),
+        # Some releases save the ReplicaSets in a folder of this name.
+        ("statefulsets-errors.json", "replicasets"),
+    )
 }
 _CLUSTER_INFO_CONTENTS = {
     **{name: _TROUBLESHOOT_CONTENTS[name] for name in ("pods", "services", "deployments", "replicasets", "daemonsets")},
@@ -84,10 +96,14 @@ class Bundle(ABC):
         """Notes a file that the bundle owns. Returns what it holds, if it is to be read."""
         content = self._content(path.relative_to(self.root).with_suffix("").parts)
         if content is None or content.resource not in _WANTED or path.suffix not in (".json", ".yaml"):
-            self.unread.append(path.relative_to(self.root).as_posix())
+            self.pass_over(path)
             return None
         self.resources.add(content.resource)
         return content
+
+    def pass_over(self, path: PurePath) -> None:
+        """Notes a file that the bundle owns, and that is not read."""
+        self.unread.append(path.relative_to(self.root).as_posix())
 
     @abstractmethod
     def _content(self, parts: tuple[str, ...]) -> Content | None:
@@ -131,11 +147,14 @@ class TroubleshootBundle(Bundle):
 
     def note_failure(self, path: PurePath, data: bytes) -> None:
         """Notes a file that is not read, if it is the collector's record of an error."""
-        content = _TROUBLESHOOT_CONTENTS.get(path.name.removesuffix("-errors.json"))
+        content = _TROUBLESHOOT_CONTENTS.get(re.sub(r"-(errors|info)\.json$", "", path.name))
         if content and data.strip() not in (b"", b"null", b"[]", b"{}"):
             self.failed.add(content.resource)
         elif path.name == "custom-resources-errors.json":
             self.failed |= {resource for resource in _WANTED if f'"{resource}"'.encode() in data}
+            if b'"crdList"' in data:
+                # Without their definitions, the collector has listed no custom resource.
+                self.failed.add("customresourcedefinitions.apiextensions.k8s.io")
 
 
 class ClusterInfoDump(Bundle):

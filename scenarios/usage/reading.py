@@ -13,7 +13,14 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats import sheets, workbooks
 from podfit.scenarios.formats.decoding import decode, located
-from podfit.scenarios.formats.documents import is_json, json_documents, json_errors, source_name, to_utf8
+from podfit.scenarios.formats.documents import (
+    is_json,
+    json_documents,
+    json_errors,
+    refuse_json_after_text,
+    source_name,
+    to_utf8,
+)
 from podfit.scenarios.formats.sources import Source, file_content, read_sheet
 from podfit.scenarios.usage import tables
 from podfit.scenarios.usage.krr import KrrReport
@@ -51,6 +58,9 @@ def _of_file(path: Source, namespaces: Collection[str]) -> Iterator[Sample]:
     data = to_utf8(data)
     if is_json(data):
         return _of_json(data, name)
+    if b"Running Robusta's KRR" in data:
+        raise InputError("KRR's log is mixed into it; run KRR with --logtostderr")
+    refuse_json_after_text(data)
     text = data.decode()
     if not text.strip():
         raise InputError("the file is empty")

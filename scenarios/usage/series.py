@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import MEMORY
@@ -28,8 +28,8 @@ class QueryResult(Unchecked):
     """One series of an instant query, with `value`, or of a range query, with `values`."""
 
     metric: dict[str, str]
-    value: tuple[float, str] | None = None
-    values: tuple[tuple[float, str], ...] = ()
+    value: tuple[Any, str] | None = None
+    values: tuple[tuple[Any, str], ...] = ()
 
     def series(self, number: int) -> Series:
         points = (self.value,) if self.value else self.values

@@ -154,6 +154,9 @@ def test_vantage_json_gives_a_type_for_each_region(tmp_path):
     path.write_text('{"InstanceTypes": []}')
     with pytest.raises(InputError, match="expected a table"):
         load_catalog(path)
+    path.write_text('// exported today\n[\n  {\n    "arch": []}]')
+    with pytest.raises(InputError, match="line 2: JSON starts here"):
+        load_catalog(path)
 
 
 def test_the_fields_of_describe_instance_types_are_titles(read):

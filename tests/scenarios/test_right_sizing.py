@@ -199,3 +199,20 @@ def test_a_command_takes_the_what_ifs(tmp_path):
     what_ifs = ["--right-size", str(tmp_path / "top.txt"), "--margin", "20%", "--demand", "2", "--new-fleet"]
     answer = json.loads(command_line("inspect", str(tmp_path / "web.json"), *what_ifs, "--json").stdout)
     assert (answer["nodes"], answer["pending_pods"], answer["requests"]["cpu"]) == (0, 4, 2400)
+
+
+@pytest.mark.parametrize(
+    ("above", "message"),
+    [
+        ("\nRunning Robusta's KRR (Kubernetes Resource Recommender) 1.8\n", "run KRR with --logtostderr"),
+        ("```json\n", "line 2: JSON starts here"),
+    ],
+)
+def test_text_above_json_is_named_as_the_cause(tmp_path, above, message):
+    with pytest.raises(podfit.InputError, match=message):
+        sized(tmp_path, {"krr.json": above + json.dumps({"scans": [scan("app", 0.1, MIB)]}, indent=2)})
+
+
+def test_a_series_with_numbers_for_text_is_read(tmp_path):
+    cluster = sized(tmp_path, {"cpu.json": query({"metric": POD, "value": [1700000000.5, 0.2]})})
+    assert requests(cluster) == {(200, 1000)}

@@ -62,14 +62,57 @@ def test_a_bundle_of_troubleshoot(tmp_path, is_old):
             '{"rayjobs.ray.io": ""}',
             "workloads-unlisted",
         ),
+        ("cluster-resources/custom-resources/custom-resources-errors.json", '{"crdList": ""}', "workloads-unlisted"),
+        ("cluster-resources/validating-webhook-configurations-errors.json", '["forbidden"]', "admission-unlisted"),
         ("release.yaml", yaml.dump(deployment("new", 9)), "files-passed-over"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_a_bundle_lacks_is_a_caveat(tmp_path, name, content, expected):
     troubleshoot(tmp_path)
     saved(tmp_path, name, content)
     assert set(caveats(load(tmp_path))) == {expected}
+
+
+@pytest.mark.parametrize("folder", ["resource-quota", "resource-quotas"])
+def test_a_quota_is_read_under_the_name_of_any_release(tmp_path, folder):
+    troubleshoot(tmp_path)
+    quota = live(resource("v1", "ResourceQuota", "few", spec={"hard": {"pods": "1"}}))
+    saved(tmp_path, f"cluster-resources/{folder}/default.json", typed_list("ResourceQuota", [quota]))
+    assert [each.pod.name for each in load(tmp_path).snapshot.refused] == ["default/web-0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [
+        ("pod-disruption-budgets-errors", "poddisruptionbudgets.policy"),
+        ("pod-disruption-budgets-info", "poddisruptionbudgets.policy"),
+        ("storage-errors", "storageclasses.storage.k8s.io"),
+    ],
+)
+def test_an_error_is_noted_under_the_name_of_any_release(tmp_path, name, lacking):
+    troubleshoot(tmp_path)
+    saved(tmp_path, f"cluster-resources/{name}.json", '{"shop": "forbidden"}')
+    assert lacking in load(tmp_path).inventory.unlisted
+
+
+@pytest.mark.parametrize("stage", ["Mutating", "Validating"])
+def test_the_webhooks_of_a_bundle_are_read(tmp_path, stage):
+    troubleshoot(tmp_path)
+    version = "admissionregistration.k8s.io/v1"
+    kind = f"{stage}WebhookConfiguration"
+    hooks = live({"apiVersion": version, "kind": kind, "metadata": {"name": "hooks"}, "webhooks": []})
+    saved(
+        tmp_path, f"cluster-resources/{stage.lower()}-webhook-configurations.json", typed_list(kind, [hooks], version)
+    )
+    assert len(load(tmp_path).objects(kind)) == 1
+
+
+def test_one_warning_names_all_that_a_bundle_holds_besides(tmp_path):
+    troubleshoot(tmp_path)
+    cluster = load(tmp_path)
+    assert warned(cluster, "of it were not read: host-collectors/journal.gz, cluster-resources/pods/logs/")
+    assert not warned(cluster, "look like no input")
 
 
 @pytest.mark.parametrize("namespaces", [NAMESPACES, NAMESPACES[:2]])

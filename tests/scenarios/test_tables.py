@@ -164,6 +164,30 @@ def test_frames_and_parquet(tmp_path):
     assert load(tmp_path / "plan.parquet").snapshot == cluster.snapshot
 
 
+@pytest.mark.parametrize("library", ["polars", "pandas"])
+def test_single_precision_adds_no_millicore(library):
+    frame = pl.DataFrame({"name": ["a", "b"], "cpu": pl.Series([0.3, None], dtype=pl.Float32)})
+    if library == "pandas":
+        frame = pytest.importorskip("pandas").DataFrame(frame.to_dict(as_series=False)).astype({"cpu": "float32"})
+    assert requests_of(load(pods=frame), "a") == {"cpu": 300}
+
+
+def test_parquet_with_a_map_and_with_text_as_bytes(tmp_path):
+    selector = [{"key": "pool", "value": "a"}, {"key": "disk", "value": "ssd"}]
+    pl.DataFrame({"name": [b"web"], "node_selector": [selector]}).write_parquet(tmp_path / "pods.parquet")
+    assert dict(template_of(load(tmp_path), "web").spec.node_selector) == {"pool": "a", "disk": "ssd"}
+
+
+def test_the_folders_of_partitioned_parquet_are_columns(tmp_path):
+    top = tmp_path / "replicas=9"
+    for name, folder in (("a", "gpu=8/namespace=lab"), ("b", "gpu=__HIVE_DEFAULT_PARTITION__/cpu=5")):
+        (top / folder).mkdir(parents=True)
+        pl.DataFrame({"name": [name], "cpu": [1]}).write_parquet(top / folder / "part-0.parquet")
+    cluster = load(pods=top)
+    assert requests_of(cluster, "lab/a") == {"cpu": 1000, GPU: 8}
+    assert requests_of(cluster, "default/b") == {"cpu": 1000}
+
+
 def test_pandas_frames():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"name": ["a", "b"], "cpu": [1, None], "replicas": [None, 2]}).set_index("name")
