@@ -17,6 +17,7 @@ from podfit.encoding.caveats import caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_loss import Fate, NodeLoss, may_return
 from podfit.encoding.owners import owner_of
+from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
@@ -57,6 +58,7 @@ _CASES = {
 _FAILURES = {"case": str, "pod": str, "workload": str, "cause": str, "message": str}
 _CURES = {"case": str, "kind": str, "text": str, "workloads": list[str], "survives": bool}
 _NOUNS = {NodeLoss.DRAIN: "draining", NodeLoss.OUTAGE: "an outage of", NodeLoss.DELETED: "the loss of"}
+_SURVIVE_OPTIONS = {ZONE: "zone", HOSTNAME: "node"}
 _CURES_SHOWN = 4
 _MANY_WORKLOADS = 20
 """With more that fail, their list no longer shows what they have in common."""
@@ -363,6 +365,8 @@ class Drain(Answer):
         for number, cure in enumerate([each for each in self._cures if each.case == worst["case"]][:_CURES_SHOWN]):
             rest = "" if cure.survives else " Other pods still fail it."
             yield f"{'Or' if number else 'What would help, checked by trying again'}: {cure.text}.{rest}"
+        if worst["room"] is False and self._way is NodeLoss.OUTAGE and self._label in _SURVIVE_OPTIONS:
+            yield f"For the nodes to add, ask `size --survive {_SURVIVE_OPTIONS[self._label]}`."
         yield from self._evidence()
         yield self._cases_section()
         if worst["broken_gangs"]:

@@ -103,7 +103,7 @@ def _obstacle(
         if pod.waiting:
             where = f" for {pod.target}" if pod.target else ""
             message = pod.scheduled.message if pod.scheduled else "Its gang lacks members."
-            return Obstacle(f"A pod{where} stays Pending: {message}", pending=pod.source)
+            return Obstacle(f"A pod{where} stays Pending: {message.removesuffix('.')}.", pending=pod.source)
         if disks := cluster.attachments.waiting.get(pod):
             return Obstacle(f"A pod cannot start: the ReadWriteOnce disk of {disks[0]} is attached to another node.")
     for _, refused in cluster.not_admitted():

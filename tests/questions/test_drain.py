@@ -189,3 +189,12 @@ def test_against_brute_force(family, seed):
         if not case["preempted"]:
             assert sorted(case["stranded"] + [row["pod"] for row in moves]) == sorted(search.world.pending)
             assert search.places_all or not case["survives"]
+
+
+@pytest.mark.parametrize(("label", "part"), [(ZONE, "zone"), (HOST, "node")])
+@pytest.mark.parametrize("cpu", [1, 3])
+def test_a_lack_of_room_points_to_size(label, part, cpu):
+    nodes = [build.node(name, cpu=4, labels={ZONE: name}) for name in "ab"]
+    pods = owned(*(build.pod(name, cpu, node=name) for name in "ab"))
+    answer = drain([*nodes, *pods], each=label, as_="outage")
+    assert (f"ask `size --survive {part}`" in str(answer)) == (cpu == 3)
