@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -109,3 +109,11 @@ class LikeNodes:
     def capacity_types(self) -> set[str]:
         """A node that does not say is on demand."""
         return {capacity_type_of(node.labels) or ON_DEMAND for node in self.nodes}
+
+    def grouped(self, key: str) -> dict[str, LikeNodes]:
+        """Those that have each value of a label with a beta form."""
+        groups = defaultdict(list)
+        for node in self.nodes:
+            if value := well_known(node.labels, key):
+                groups[value].append(node)
+        return {value: LikeNodes(nodes) for value, nodes in groups.items()}

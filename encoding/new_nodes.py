@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
@@ -41,14 +41,13 @@ from podfit.encoding.spec import (
     HOSTNAME,
     MEMORY,
     PODS,
-    REGION,
-    ZONE,
-    Amounts,
     PodSpec,
     Requirement,
     Taint,
     selector_of,
 )
+from podfit.encoding.static_pods import StaticPods, static_pods, usual_requests
+from podfit.encoding.zone_labels import ZoneLabels
 
 DEFAULT_DISK = 17 * 2**30
 """What pods may use of a 20 GiB root volume. That is the default on EKS, and the smallest among the large clouds."""
@@ -72,17 +71,6 @@ _CLUSTER_PREFIXES = (
 """Of labels that a cluster gives to all of its workers."""
 _GPU_PREFIXES = ("nvidia.com/gpu.present", "nvidia.com/gpu.deploy.", "feature.node.kubernetes.io/pci-10de")
 """Of labels that a cluster gives to every node with GPUs, whichever the model."""
-
-StaticPods = Mapping[str, Mapping[str, Amounts]]
-"""For each node, the requests of each of its static pods, under the pod's name without the node's."""
-
-
-def static_pods(pods: Iterable[tuple[str, str, Amounts]]) -> StaticPods:
-    """From the name, the node and the requests of each mirror pod."""
-    by_node: defaultdict[str, dict[str, Amounts]] = defaultdict(dict)
-    for name, node, requests in pods:
-        by_node[node][name.removesuffix(f"-{node}")] = requests
-    return dict(by_node)
 
 
 def node_requirements(spec: PodSpec) -> list[Requirement]:
@@ -121,8 +109,8 @@ class NewNodes:
         self._requirements = set(requirements)
         self._required_keys = {each.key for each in self._requirements}
         self._with_gpus = LikeNodes([node for node in self.workers.nodes if gpu_count(node)])
-        self._by_type = self._grouped(INSTANCE_TYPE)
-        self._by_zone = self._grouped(ZONE)
+        self._by_type = self.machines.grouped(INSTANCE_TYPE)
+        self.zones = ZoneLabels(self.machines, self._required_keys)
         self._pools: dict[tuple[str, frozenset[tuple[str, str]]], LikeNodes] = {}
         self._static_requests: dict[LikeNodes, Counter[str]] = {}
 
@@ -173,7 +161,7 @@ class NewNodes:
         return {
             key: value
             for key, value in labels.items()
-            if not (key in _WELL_KNOWN_KEYS or key in self._zone_keys)
+            if not (key in _WELL_KNOWN_KEYS or key in self.zones.keys)
             and not (node_labels.describes_hardware(key) or node_labels.names_a_place(key))
         }
 
@@ -226,16 +214,7 @@ class NewNodes:
 
     def in_zone(self, node: Node, zone: str) -> Node:
         """The node with the labels of that zone, which may be empty, and of its region."""
-        labels = dict(node.labels)
-        neighbours = self._by_zone.get(zone, _NO_NODES)
-        if zone:
-            labels[ZONE] = zone
-            for key, is_zone_name in self._zone_keys.items():
-                if value := zone if is_zone_name else self._zone_labels[zone].get(key):
-                    labels.setdefault(key, value)
-        if region := neighbours.value(REGION) or node_labels.region_of_zone(zone) or self.machines.value(REGION):
-            labels.setdefault(REGION, region)
-        return replace(node, labels=_with_beta_forms(labels))
+        return replace(node, labels=_with_beta_forms(self.zones.added_to(node.labels, zone)))
 
     def copy_of(self, node: Node) -> Node:
         """A further node like one of the cluster's own, in the same place and under the same name."""
@@ -250,39 +229,6 @@ class NewNodes:
         """Empty unless nodes of the type or its name tell."""
         known = instance_type(name)
         return self.of_type(name).value(ARCH) or (known.arch if known else "")
-
-    def zone_with_id(self, zone_id: str) -> str:
-        """The name that this cluster has for an AWS zone such as `use1-az1`; empty if no node tells."""
-        zones = self._zone_labels.items()
-        return next((zone for zone, labels in zones if labels.get(node_labels.AWS_ZONE_ID) == zone_id), "")
-
-    def _grouped(self, key: str) -> dict[str, LikeNodes]:
-        groups = defaultdict(list)
-        for node in self.machines.nodes:
-            if value := well_known(node.labels, key):
-                groups[value].append(node)
-        return {value: LikeNodes(nodes) for value, nodes in groups.items()}
-
-    @cached_property
-    def _zone_labels(self) -> defaultdict[str, dict[str, str]]:
-        """For each zone, the labels about zones on which its nodes agree. Not every node need have them."""
-        keys = [key for key in self.machines.keys if _is_about_zones(key)]
-        by_zone: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        for zone, like in self._by_zone.items():
-            for key in keys:
-                values = {node.labels[key] for node in like.nodes if key in node.labels}
-                if len(values) == 1:
-                    by_zone[zone][key] = values.pop()
-        return by_zone
-
-    @cached_property
-    def _zone_keys(self) -> dict[str, bool]:
-        """The labels that follow from a node's zone, and whether each has the zone's own name as its value."""
-        keys = dict.fromkeys(self._required_keys.intersection(node_labels.DRIVER_ZONE_KEYS), True)
-        for zone, labels in self._zone_labels.items():
-            for key, value in labels.items():
-                keys[key] = keys.get(key, True) and value == zone
-        return dict(sorted(keys.items()))
 
     @cached_property
     def _usual_arch(self) -> str:
@@ -320,15 +266,7 @@ class NewNodes:
             return dict(room)
         like = pool if pool.nodes else self.workers
         if like not in self._static_requests:
-            hosts = Counter(name for node in like.nodes for name in self._static.get(node.name, ()))
-            everywhere = Counter(name for node in self.workers.nodes for name in self._static.get(node.name, ()))
-            largest: defaultdict[str, Counter[str]] = defaultdict(Counter)
-            for node in like.nodes:
-                for name, requests in self._static.get(node.name, {}).items():
-                    is_one_nodes_own = everywhere[name] == 1 and len(like.nodes) > 1
-                    if 2 * hosts[name] >= len(like.nodes) and not is_one_nodes_own:
-                        largest[name] |= Counter({**dict(requests), PODS: 1})
-            self._static_requests[like] = sum(largest.values(), Counter())
+            self._static_requests[like] = usual_requests(self._static, like, self.workers)
         taken = self._static_requests[like]
         return {name: max(amount - taken[name], 0) for name, amount in room.items()}
 
@@ -420,10 +358,6 @@ class NewNodes:
 
 
 _NO_NODES = LikeNodes(())
-
-
-def _is_about_zones(key: str) -> bool:
-    return key not in _WELL_KNOWN_KEYS and key.lower().endswith(("zone", "zone-id", "/region", "-region"))
 
 
 def _is_worker_with(node: Node, stated: Mapping[str, str]) -> bool:

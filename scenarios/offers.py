@@ -318,7 +318,7 @@ class _OfferBuilder:
         zone = well_known(row.labels, ZONE)
         zones = self._chosen_zones or self._own_zones
         if is_aws_zone_id(zone) and zones and not any(map(is_aws_zone_id, zones)):
-            return self._new_nodes.zone_with_id(zone)
+            return self._new_nodes.zones.zone_with_id(zone)
         return zone
 
     def _in_zones(self, candidate: CandidateType) -> list[tuple[NodeType, Node]]:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from podfit.encoding.model import Node
-from podfit.encoding.new_nodes import NewNodes, static_pods
+from podfit.encoding.new_nodes import NewNodes
 from podfit.encoding.node_labels import BETA_FORMS, INSTANCE_TYPE, well_known
 from podfit.encoding.spec import HOSTNAME, ZONE, Amounts, Selector, selector_of
+from podfit.encoding.static_pods import static_pods
 from podfit.scenarios.admission.requests import container_resources, effective
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Inventory
