@@ -198,6 +198,7 @@ SIGNED = {"verifyImages": [{"imageReferences": ["other.test/*"], "attestors": [{
         (cluster_policy(images_from("registry.test/*")), "it breaks"),
         (cluster_policy(None, **SIGNED), "not known to have"),
         (cluster_policy(None, mutate={"patchStrategicMerge": {"token": LEAK}}), ""),
+        (cluster_policy(None, generate={"kind": "Secret"}, context=[{"variable": {"value": LEAK}}]), ""),
     ],
 )
 def test_a_new_workload_unlike_its_neighbours_is_judged_by_the_rules(cluster_of, policy, doubt):
@@ -283,6 +284,13 @@ EXEMPT = {"match": [{"excludedNamespaces": ["def*"], "processes": ["*"]}]}
 def test_only_the_fields_that_a_constraint_reads_count(cluster_of, objects, image, finishes):
     cluster = cluster_of(GATEKEEPER, *objects, *running_since(LATER))
     assert roll(cluster, [other(image=image, resources={})]).finishes is finishes
+
+
+def test_rego_that_calls_a_service_is_not_saved_and_may_read_anything(cluster_of):
+    calling = {"rego": f'violation[{{}}] {{ http.send({{"headers": {{"Authorization": "{LEAK}"}}}}).body.denied }}'}
+    cluster = cluster_of(GATEKEEPER, *constraint(calling), *running_since(LATER))
+    assert drain(cluster, "n").survives
+    assert roll(cluster, [other(image="other.test/x:1")]).finishes is None
 
 
 @pytest.mark.parametrize(("replicas", "finishes"), [(1, True), (2, None)])

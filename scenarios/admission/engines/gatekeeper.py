@@ -132,6 +132,11 @@ def exempt_namespaces(manifests: Sequence[Manifest], process: str) -> list[str]:
     return [name for each in exemptions for name in each.excluded_namespaces]
 
 
+def without_calls(template: ConstraintTemplate) -> ConstraintTemplate:
+    """Rego that calls a service may have a token in its text, so none of such a template's code is kept."""
+    return ConstraintTemplate() if b"http.send" in msgspec.json.encode(template) else template
+
+
 def gatekeeper_rules(manifests: Sequence[Manifest]) -> Iterator[EngineRule]:
     templates = {each.name: each for each in manifests if each.identity[:2] == CONSTRAINT_TEMPLATE}
     exempt = exempt_namespaces(manifests, "webhook")
@@ -150,7 +155,7 @@ def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], 
     has_audit = stored.live and bool(status.audit_timestamp) and spec.acts_at("audit.gatekeeper.sh")
     # An audit runs every minute, so one is out of date only if the rule is known to have changed since.
     is_stale = has_audit and epoch_seconds(status.audit_timestamp, "status.auditTimestamp") < changed < math.inf
-    targets = template.read(ConstraintTemplate).spec.targets if template else ()
+    targets = without_calls(template.read(ConstraintTemplate)).spec.targets if template else ()
     reading = _reading(targets, spec.parameters)
     return EngineRule(
         constraint_name(manifest),
@@ -175,7 +180,7 @@ def _applies(match: _ConstraintMatch, exempt: Sequence[str], request: ApiRequest
 
 
 def _reading(targets: Sequence[_TemplateTarget], parameters: Any) -> Reading:
-    """Without its template, a constraint may read anything."""
+    """Without the code of its template, a constraint may read anything."""
     given = msgspec.json.encode(parameters, order="sorted").decode()
     sources = [code.source for target in targets for code in target.code]
     texts = [text for each in targets for text in (each.rego, *each.libs) if text]

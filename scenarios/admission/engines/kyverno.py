@@ -92,6 +92,11 @@ class _KyvernoRule(Unchecked):
     validate: _Validation | None = None
     verify_images: tuple[_ImageVerification, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not (self.validate or self.verify_images):
+            # It refuses nothing, and its variables may hold what it writes into a Secret.
+            self.context = self.preconditions = None
+
 
 class _RulesSpec(Unchecked):
     rules: tuple[_KyvernoRule, ...] = ()

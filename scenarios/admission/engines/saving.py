@@ -31,7 +31,10 @@ _AUDITED_KINDS = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJ
 
 def engine_excerpt(whole: Document, record: type) -> Document:
     """Mutations, generated objects, messages and credentials are left out."""
-    body = msgspec.to_builtins(convert(whole, record))
+    read: object = convert(whole, record)
+    body = msgspec.to_builtins(
+        gatekeeper.without_calls(read) if isinstance(read, gatekeeper.ConstraintTemplate) else read
+    )
     if record is kyverno.RulesPolicy:
         body = kyverno.without_messages_and_credentials(body)
     given = whole.get("metadata") or {}
