@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from msgspec import field
 
@@ -17,6 +18,11 @@ CHANGED_AT = "podfit/changed-at"
 class _FieldManager(Unchecked):
     time: str = ""
     subresource: str = ""
+    fields_v1: dict[str, Any] = {}
+
+    @property
+    def may_write_spec(self) -> bool:
+        return not self.fields_v1 or "f:spec" in self.fields_v1
 
 
 class _DatedFields(Unchecked):
@@ -34,10 +40,14 @@ class DatedObject(Unchecked):
 
     @property
     def last_change(self) -> str:
-        """The time of the last write to anything but its status; empty if the object does not show that."""
+        """The time of the last write to its spec; empty if the object does not show that.
+
+        For an object with no generation, such as a Namespace, a write to its metadata counts too.
+        """
         if self.metadata.generation == 1:
             return self.creation
-        return max((each.time for each in self.metadata.managed_fields if not each.subresource), default="")
+        writers = (each for each in self.metadata.managed_fields if not each.subresource)
+        return max((each.time for each in writers if each.may_write_spec or not self.metadata.generation), default="")
 
 
 def changed_at(manifest: Manifest) -> float:

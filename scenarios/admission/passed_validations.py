@@ -57,7 +57,7 @@ class ValidationRecorder:
         for rule in self._rules:
             if rule.reading.needs_whole_pods:
                 yield rule.reading.fingerprint(pod)
-            if rule.reading.is_same_for_replacement and rule.holds(request):
+            if rule.reading.can_be_recorded and rule.holds(request):
                 yield rule.digest
 
 

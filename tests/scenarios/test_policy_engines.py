@@ -27,6 +27,7 @@ GATEKEEPER = live(a.webhook("validation.gatekeeper.sh", rules=EVERY_KIND, **OPEN
 PROBED = {"readinessProbe": {"httpGet": {"port": 80}}}
 NEEDS_TEAM = {"pattern": {"metadata": {"labels": {"team": "?*"}}}}
 NEEDS_PROBE = {"pattern": {"spec": {"containers": [{"readinessProbe": {"periodSeconds": ">0"}}]}}}
+NO_PROFILE = {"pattern": {"metadata": {"=(annotations)": {"X(profile)": "null"}}}}
 NEEDS_LIMIT = {"pattern": {"spec": {"containers": [{"resources": {"limits": {"memory": "?*"}}}]}}}
 ON_PULL_POLICY = {"deny": {"conditions": [{"key": "{{ request.object.spec.containers[].imagePullPolicy }}"}]}}
 ON_PRIORITY = {"deny": {"conditions": [{"key": "{{ request.object.spec.priorityClassName }}"}]}}
@@ -218,6 +219,10 @@ def test_a_validating_policy(cluster_of, actions, expected):
 
 
 CHANGED_SINCE = {"generation": 2, "managedFields": [{"time": "2026-04-01T00:00:00Z"}]}
+LABELLED_SINCE = {
+    "generation": 2,
+    "managedFields": [{"time": RULE_TIME}, {"time": "2026-04-01T00:00:00Z", "fieldsV1": {"f:metadata": {}}}],
+}
 STATUS_WRITTEN = {"generation": 2, "managedFields": [{"time": RULE_TIME}, {"time": "2027", "subresource": "status"}]}
 
 
@@ -227,6 +232,8 @@ STATUS_WRITTEN = {"generation": 2, "managedFields": [{"time": RULE_TIME}, {"time
         ([stored(cluster_policy(NEEDS_TEAM))], EARLIER, None),
         ([stored(cluster_policy(NEEDS_TEAM))], LATER, True),
         ([stored(cluster_policy(NEEDS_PROBE))], EARLIER, True),
+        ([stored(cluster_policy(NO_PROFILE))], EARLIER, True),
+        ([stored(cluster_policy(ON_PULL_POLICY), **LABELLED_SINCE)], LATER, True),
         ([stored(cluster_policy(images_from("registry.test/*")))], EARLIER, True),
         ([stored(cluster_policy(ON_PULL_POLICY))], EARLIER, None),
         ([stored(cluster_policy(ON_PULL_POLICY))], LATER, True),
@@ -306,6 +313,13 @@ def test_a_release_keeps_what_its_running_pods_have_in_a_field_that_a_snapshot_l
     cluster = cluster_of(KYVERNO, stored(cluster_policy(ON_PULL_POLICY)), *running_since(LATER, always))
     assert roll(cluster, [web(image="registry.test/web:2", imagePullPolicy="Always")]).finishes
     assert roll(cluster, [web(image="registry.test/web:2", imagePullPolicy="Never")]).finishes is None
+
+
+def test_a_release_that_adds_a_forbidden_annotation_is_not_like_its_running_pods(cluster_of):
+    cluster = cluster_of(KYVERNO, stored(cluster_policy(NO_PROFILE)), *running_since(EARLIER))
+    release = web()
+    release["spec"]["template"]["metadata"]["annotations"] = {"profile": "none"}
+    assert "it breaks p/r" in roll(cluster, [release]).verdict
 
 
 def test_kyverno_judges_a_template_before_a_limit_range_has_mended_it():

@@ -62,6 +62,11 @@ class Reading:
         """Whether it reads only what a pod has from its template."""
         return self.words.isdisjoint(MAY_DIFFER_IN_REPLACEMENT | {"namespaceObject"})
 
+    @cached_property
+    def can_be_recorded(self) -> bool:
+        """Whether a snapshot can tell from one whole pod that all the running pods of its template meet it."""
+        return self.words.isdisjoint((MAY_DIFFER_IN_REPLACEMENT - {"annotations"}) | {"namespaceObject"})
+
     def is_shown_by(self, request: ApiRequest) -> bool:
         return request.shown.shows(self.pod_fields if request.identity[:2] == POD else self.words)
 

@@ -42,7 +42,7 @@ class EngineRule:
         return digest([self.name, self.reading.text])
 
     def verdict(self, request: ApiRequest) -> bool | None:
-        return self.digest in request.passed or self.holds(request)
+        return (self.reading.is_same_for_replacement and self.digest in request.passed) or self.holds(request)
 
 
 def not_evaluated(_: ApiRequest) -> None:
