@@ -111,17 +111,19 @@ def read_node_class(manifest: Manifest) -> NodeClass:
     with located(manifest.place):
         saved = manifest.metadata.annotations.get(USER_DATA)
         user_data = convert(plain(saved), UserData) if saved else _user_data(manifest.read(_WholeNodeClass))
-        kubelet = convert(user_data.kubelet | msgspec.to_builtins(given.spec.kubelet), _Kubelet, "spec.kubelet")
+        own = msgspec.to_builtins(given.spec.kubelet)
+        path = "spec.kubelet" if user_data.kubelet.keys() <= own.keys() else "spec.userData or spec.kubelet"
+        kubelet = convert(user_data.kubelet | own, _Kubelet, path)
         threshold = str(kubelet.eviction_hard.get("memory.available", _DEFAULT_EVICTION_THRESHOLD))
         is_share = threshold.endswith("%")
         return NodeClass(
             tuple(sorted({each.zone for each in given.status.subnets} - {""})),
             given.spec.max_pods if kubelet.max_pods is None else count_in(str(kubelet.max_pods)),
             kubelet.pods_per_core,
-            _reserved(kubelet.kube_reserved, "spec.kubelet.kubeReserved"),
-            _reserved(kubelet.system_reserved, "spec.kubelet.systemReserved"),
-            0 if is_share else amounts({MEMORY: threshold}, "spec.kubelet.evictionHard")[MEMORY],
-            _share(threshold) if is_share else 0.0,
+            _reserved(kubelet.kube_reserved, f"{path}.kubeReserved"),
+            _reserved(kubelet.system_reserved, f"{path}.systemReserved"),
+            0 if is_share else amounts({MEMORY: threshold}, f"{path}.evictionHard")[MEMORY],
+            _share(threshold, f"{path}.evictionHard") if is_share else 0.0,
             manifest.name,
             user_data.labels,
             tuple(map(_taint, user_data.taints)),
@@ -155,8 +157,8 @@ def _reserved(given: Mapping[str, Quantity], path: str) -> dict[str, int]:
     return amounts({name: given[name] for name in stated}, path)
 
 
-def _share(percentage: str) -> float:
+def _share(percentage: str, path: str) -> float:
     number = percentage.removesuffix("%")
     if not number.replace(".", "", 1).isdecimal():
-        raise InputError(f"spec.kubelet.evictionHard: {percentage!r} is not a percentage")
+        raise InputError(f"{path}: {percentage!r} is not a percentage")
     return min(float(number), 100) / 100

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import email
 import re
 import tomllib
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ _KEYS_OF_TOML = {
     "evictionHard": "eviction-hard",
 }
 _KUBELET_KEYS = (*_KEYS_OF_TOML, "podsPerCore")
-_PART_END = re.compile(r"^(?:--\S*|Content-Type:.*|MIME-Version:.*)$", re.MULTILINE)
+_DOCUMENT_END = re.compile(r"^---\s*$", re.MULTILINE)
 _LITERAL_FLAG = re.compile(r"""--(node-labels|register-with-taints|max-pods)[= ]\\?["']?([\w./=:,-]+)(?=\\?["'\s]|$)""")
 _SETTING = re.compile(
     r"(?<!use-)max[-_]?pods|pods[-_]?per[-_]?core|(?:kube|system)[-_]?reserved|eviction[-_]?hard"
@@ -49,7 +50,7 @@ def read_user_data(text: str, *, is_custom: bool) -> UserData:
     kubelet: Document = {}
     taints: list[str] = []
     rest = []
-    for part in _PART_END.split(_COMMENT.sub("", text)):
+    for part in _parts(text):
         if (given := _kubelet_of_node_config(part)) is None:
             rest.append(part)
             continue
@@ -62,6 +63,15 @@ def read_user_data(text: str, *, is_custom: bool) -> UserData:
     if not is_custom:
         kubelet.pop("maxPods", None)
     return _with_flags(kubelet, taints, "\n".join(rest))
+
+
+def _parts(text: str) -> Iterator[str]:
+    """The scripts and YAML documents of a MIME archive, or of a bare text, without their comments."""
+    message = email.message_from_bytes(text.lstrip().encode())
+    payloads = [each.get_payload(decode=True) for each in message.walk()] if message.is_multipart() else [text.encode()]
+    for payload in payloads:
+        if isinstance(payload, bytes):
+            yield from _DOCUMENT_END.split(_COMMENT.sub("", payload.decode(errors="replace")))
 
 
 def _with_flags(kubelet: Document, taints: list[str], text: str) -> UserData:
@@ -97,7 +107,7 @@ def _of_bottlerocket(document: Document, is_custom: bool) -> UserData:
 
 def _kubelet_of_node_config(part: str) -> Document | None:
     """None for a part that is no NodeConfig."""
-    if "kind: NodeConfig" not in part:
+    if "NodeConfig" not in part:
         return None
     try:
         documents = [plain(each) for each in yaml_to_json(part.encode())]

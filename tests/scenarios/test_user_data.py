@@ -1,10 +1,11 @@
 """What a Karpenter node class sets in `userData`, or by an expression."""
 
 import json
+from base64 import b64encode
 
 import pytest
 
-from podfit import load, size
+from podfit import InputError, load, size
 from podfit.scenarios.offers import offerings_for
 from tests import builders as b
 from tests.builders import live
@@ -49,6 +50,15 @@ BOOTSTRAP = """#!/bin/bash
 /etc/eks/bootstrap.sh c --use-max-pods false --kubelet-extra-args \\
   '--max-pods=20 --node-labels=team=a --register-with-taints=karpenter.sh/unregistered:NoExecute,own=yes:NoSchedule'
 """
+ENCODED = f"""Content-Type: multipart/mixed; boundary="B"
+
+--B
+Content-Type: text/x-shellscript
+Content-Transfer-Encoding: base64
+
+{b64encode(b"kubelet --max-pods=20 --node-labels=team=a").decode()}
+--B--
+"""
 SCRIPT = '#!/bin/bash\nsed -i \'s/"maxPods".*/"maxPods": 20,/\' /etc/kubernetes/kubelet/kubelet-config.json\n'
 
 
@@ -78,6 +88,10 @@ def new_node(cluster):
         ({"userData": BOTTLEROCKET, "kubelet": {"systemReserved": {"cpu": "20m"}}}, 3900, 58, []),
         ({"userData": NODE_CONFIG}, 3500, 58, []),
         ({"userData": NODE_CONFIG, "amiFamily": "Custom"}, 3500, 20, []),
+        ({"userData": NODE_CONFIG.replace("\n", "\r\n")}, 3500, 58, []),
+        ({"userData": NODE_CONFIG.replace("NodeConfig", '"NodeConfig"')}, 3500, 58, []),
+        ({"userData": ENCODED}, 3920, 20, []),
+        ({"userData": "kubelet --node-labels=team=a \\\n--max-pods=20\n"}, 3920, 20, []),
         ({"userData": BOOTSTRAP, "amiFamily": "Custom"}, 3920, 20, ["own"]),
     ],
 )
@@ -108,3 +122,8 @@ def test_a_script_or_an_expression_is_a_caveat_unless_like_nodes_show_the_result
     cluster = cluster_of(b.node("n", cpu="500m", memory="14000Mi", pods=20, labels=labels), **spec)
     assert new_node(cluster).allocatable["pods"] == 20
     assert not offerings_for(cluster, CATALOG).snapshot.caveats
+
+
+def test_an_error_in_the_user_data_names_it(cluster_of):
+    with pytest.raises(InputError, match=r"EC2NodeClass own: spec\.userData or .*systemReserved\.cpu: 'lots'"):
+        new_node(cluster_of(userData=NODE_CONFIG.replace("420m", "lots")))
