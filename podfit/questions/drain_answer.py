@@ -362,10 +362,12 @@ class Drain(Answer):
         worst = self.tables["cases"].rows()[0]
         if not worst["survives"] and (shortfall := self._cases[0].shortfall()):
             yield shortfall
-        for number, cure in enumerate([each for each in self._cures if each.case == worst["case"]][:_CURES_SHOWN]):
+        cures = [each for each in self._cures if each.case == worst["case"]][:_CURES_SHOWN]
+        for number, cure in enumerate(cures):
             rest = "" if cure.survives else " Other pods still fail it."
             yield f"{'Or' if number else 'What would help, checked by trying again'}: {cure.text}.{rest}"
-        if worst["room"] is False and self._way is NodeLoss.OUTAGE and self._label in _SURVIVE_OPTIONS:
+        needs_nodes = worst["room"] is False and not any(each.survives for each in cures)
+        if needs_nodes and self._way is NodeLoss.OUTAGE and self._label in _SURVIVE_OPTIONS:
             yield f"For the nodes to add, ask `size --survive {_SURVIVE_OPTIONS[self._label]}`."
         yield from self._evidence()
         yield self._cases_section()
