@@ -452,3 +452,5 @@ EITHER_WAY = (
     "volume-topology",
 )
 """The ids of the caveats that could overturn a no as well as a yes."""
+MAY_LIFT_A_REFUSAL = ("limit-ranges", "webhook-unseen")
+"""Those that may hide demand, and also a change with which the API server would admit a pod that it seems to refuse."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveat_kinds import CAVEAT_KINDS, EITHER_WAY, Hides, Occasion
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS, EITHER_WAY, MAY_LIFT_A_REFUSAL, Hides, Occasion
 from podfit.encoding.spec import Value
 
 
@@ -56,6 +56,12 @@ def merged(caveats: Iterable[Caveat]) -> list[Caveat]:
 def standing_against_no(caveats: Iterable[Caveat]) -> list[Caveat]:
     """The caveats of a search that showed a no. Those that could overturn either answer now forbid that no."""
     return [replace(each, hides="capacity") if each.id in EITHER_WAY else each for each in caveats]
+
+
+def against_refusal(caveats: Iterable[Caveat]) -> list[Caveat]:
+    """Those of a refused pod's caveats by which it may be admitted after all. They forbid a no that rests on it."""
+    doubts = (each for each in caveats if each.hides == "capacity" or each.id in MAY_LIFT_A_REFUSAL)
+    return [replace(each, hides="capacity") for each in merged(doubts) if each.occasion == "always"]
 
 
 def forbids_yes(caveats: Iterable[Caveat], assumed: Collection[str] = ()) -> bool:

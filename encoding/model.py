@@ -170,6 +170,8 @@ class Template(Value, frozen=True):
     share: QueueShare | None = None
     hold: QueueHold | None = None
     """Why its queue keeps it from the scheduler. Its spec then has a gate."""
+    unread_validators: tuple[str, ...] = ()
+    """The validating webhooks that a new kind of pod must pass, and whose rules no input has. A yes names them."""
 
     @property
     def daemon(self) -> bool:

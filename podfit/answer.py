@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 import numpy as np
 
 from podfit.claims import Claims, Findings
+from podfit.encoding.caveats import listing
 from podfit.output.bindings import bindings
 from podfit.output.export import export
 from podfit.output.markup import for_notebook
@@ -116,6 +117,7 @@ class Answer(Plottable, ABC):
     def __init__(self, findings: Findings) -> None:
         self._claims = Claims(findings.scopes, findings.assumed, findings.shown)
         self._shown = findings.shown
+        self._validators = dict.fromkeys(name for scope in findings.scopes for name in scope.validators_to_pass())
         self._proved_best = bool(self._claims.bound(findings.optimal))
         self.conclusion = findings.shown
         self.value = findings.value
@@ -169,6 +171,8 @@ class Answer(Plottable, ABC):
             sentences = [f"Unknown: {self._say_found()}", *self._obstacles()]
         else:
             sentences = [self._say_yes() if self.conclusion else self._say_no()]
+        if self.conclusion and self._validators:
+            sentences.append(f"That holds if what is new passes {listing(self._validators)}.")
         if self.conclusion is False and self._claims.against_yes:
             # A no often comes with what would work in its place, such as "with each pod bound as planned".
             ids = ", ".join(dict.fromkeys(each.id for each in self._claims.against_yes))

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from podfit.encoding.arrays import Ints, distinct_objects
-from podfit.encoding.caveats import Caveat, caveat, forbids_yes, standing_against_no
-from podfit.encoding.model import Snapshot, Template, distinct_templates
+from podfit.encoding.caveats import Caveat, against_refusal, caveat, forbids_yes, standing_against_no
+from podfit.encoding.model import Refusal, Snapshot, Template, distinct_templates
 from podfit.solver.evidence import are_too_few_for_a_yes
 
 T = TypeVar("T")
@@ -39,6 +39,10 @@ class Scope:
     """Pods leave their nodes in another way than by eviction."""
     passed_trials: int = 0
     """How many trials a yes rests on; 0 if it rests on a proof, or a trial failed."""
+    needs_refused: bool = False
+    """The answer wants a node for the snapshot's refused pods too. To any other they are pods that take no room."""
+    unread_validators: Sequence[str] = ()
+    """As in `Template`, for new objects other than the `scheduled` pods."""
 
     def caveats(self) -> list[Caveat]:
         """The caveats that touch this part.
@@ -56,7 +60,22 @@ class Scope:
         )
         of_unmoved = replace(self.snapshot, caveats=()).caveats_for(self.unmoved)
         few_trials = [caveat("few-trials")] if are_too_few_for_a_yes(self.passed_trials) else []
-        return [*found, *few_trials, *(structs.replace(each, hides="capacity") for each in of_unmoved), *self.met]
+        found += few_trials
+        found += (structs.replace(each, hides="capacity") for each in of_unmoved)
+        of_refused = caveats_of_refusals(self.snapshot.refused)
+        found += of_refused if self.needs_refused else (structs.replace(each, hides="demand") for each in of_refused)
+        return [*found, *self.met]
+
+    def validators_to_pass(self) -> list[str]:
+        """The webhooks and rules that may refuse its new objects for a reason that no input shows."""
+        templates = self.scheduled if self.judges_workloads else ()
+        return [*self.unread_validators, *(name for each in templates for name in each.unread_validators)]
+
+
+def caveats_of_refusals(refused: Iterable[Refusal]) -> list[Caveat]:
+    """The caveats by which the API server may admit some of those pods after all."""
+    templates = distinct_templates(each.pod for each in refused)
+    return against_refusal(each for template in templates for each in template.caveats)
 
 
 def of_all(conditions: Collection[bool | None]) -> bool | None:

@@ -220,7 +220,7 @@ class AssembledCluster:
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),
             tuple(self.finished),
-            tuple(self.refused),
+            pod_caveats.added_to_refusals(self.refused),
             daemon_sets,
             gangs,
             self.builder.storage.claims,

@@ -13,7 +13,10 @@ from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.scenarios import merging
+from podfit.scenarios.admission.installed_webhooks import installed_webhooks
 from podfit.scenarios.admission.quotas import Quotas
+from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
+from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
@@ -30,7 +33,7 @@ from podfit.scenarios.workloads.train_jobs import RUNTIMES
 
 _SETTING_KINDS = {
     *("ConfigMap", "KubeSchedulerConfiguration", "LimitRange", "Namespace", "PriorityClass", "RuntimeClass"),
-    "VerticalPodAutoscaler",
+    *("VerticalPodAutoscaler", "AdmissionConfiguration", "PodSecurityConfiguration"),
     *("CSIDriver", "CSINode", "CSIStorageCapacity", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
     *("ClusterQueue", "LocalQueue", "ResourceFlavor", "Topology", "WorkloadPriorityClass", "Configuration", "Queue"),
     *("HyperNode", "ClusterNetworkTopology", "CompositePodGroup"),
@@ -100,6 +103,7 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     for namespace, name in templated:
         alone.entries.pop(Identity("", "PersistentVolumeClaim", namespace, name), None)
     assembler = Assembler(alone, options, observed)
+    assembler.builder.validators = _validators(whole, assembler)
     assembler.other_pods = cluster.snapshot.pods
     assembler.other_quotas = quotas
     snapshot = assembler.run().snapshot
@@ -113,7 +117,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     brought = {each.key for each in added.manifests() if each.kind == "PersistentVolumeClaim"}
     brought |= {f"{namespace}/{name}" for namespace, name in templated}
     own = frozenset(name for name in snapshot.claims if name in brought or name not in cluster.snapshot.claims)
-    snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *_caveats_of_copying(assembler, pods, own)))
+    caveats = (*_caveats_of_copying(assembler, pods, own), *_caveats_of_mutators(cluster, snapshot, pods))
+    snapshot = dataclasses.replace(snapshot, caveats=(*snapshot.caveats, *caveats))
     with_it = {each.key for each in added.manifests() if each.identity[:2] == CLAIM}
     for group in (each for each in added.manifests() if each.identity[:2] in POD_GROUPS):
         with_it.update(key for key in snapshot.claim_users if key.startswith(group_claim_key(group.key, "")))
@@ -155,6 +160,23 @@ def _caveats_of_copying(assembler: Assembler, pods: Sequence[Pod], own_claims: f
     """Those that one copy need not have, and that many do: they share the cluster's claims."""
     used = (name for pod in pods for name in pod.template.claims)
     yield from assembler.builder.storage.caveats_of_copies(used, own_claims)
+
+
+def _validators(whole: Inventory, assembler: Assembler) -> Validators:
+    """The cluster's policies and webhooks. They are not among the `_settings`, which lack the pods that serve them."""
+    own = {each.identity for each in assembler.manifests}
+    others = (each for each in whole.manifests() if each.identity not in own)
+    return Validators([*assembler.manifests, *others], assembler.observations)
+
+
+def _caveats_of_mutators(cluster: Cluster, alone: Snapshot, pods: Sequence[Pod]) -> list[Caveat]:
+    """Those of the cluster's mutating webhooks that select the pods, and have changed none of its own."""
+    webhooks = installed_webhooks(cluster.inventory.manifests())
+    if not webhooks:
+        return []
+    admitted = {each.draft for each in cluster.inventory.pods() if each.draft.admitted}
+    unseen = UnseenWebhooks(webhooks, admitted, {**alone.namespaces, **cluster.snapshot.namespaces})
+    return [each for pod in pods for each in unseen.caveats_of(pod.template)]
 
 
 def _settings(whole: Inventory) -> Inventory:

@@ -12,7 +12,7 @@ from podfit.encoding.budgets import has_known_scale
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Template, distinct_templates
+from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Template, distinct_templates
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, NAMESPACE_NAME, PODS, PodSpec, PodTerm
 from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
@@ -158,6 +158,16 @@ class PodCaveats:
         return tuple(
             replace(pod, template=changed[id(pod.template)]) if id(pod.template) in changed else pod for pod in pods
         )
+
+    def added_to_refusals(self, refused: Iterable[Refusal]) -> tuple[Refusal, ...]:
+        """Of these caveats, a pod that meets no node has only those of the webhooks that may mend it."""
+        result = []
+        for refusal in refused:
+            template = refusal.pod.template
+            if found := tuple(self._webhooks.caveats_of(template)):
+                template = replace(template, caveats=template.caveats + found)
+            result.append(replace(refusal, pod=replace(refusal.pod, template=template)) if found else refusal)
+        return tuple(result)
 
     def added_to(self, template: Template, pod: str = "") -> Template:
         """The template with these caveats. If it has no workload, they name the `pod`."""

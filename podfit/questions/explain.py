@@ -49,7 +49,8 @@ def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] 
     assumed = assumed_ids(assume)
     snapshot = admit(as_cluster(cluster).snapshot).snapshot
     found = _find(snapshot, pod)
-    refusal = next((each.message for each in snapshot.refused if each.pod is found), "")
+    own_refusal = tuple(each for each in snapshot.refused if each.pod is found)
+    refusal = own_refusal[0].message if own_refusal else ""
     pods = [*snapshot.pods, found] if refusal else list(snapshot.pods)
     index = next(index for index, each in enumerate(pods) if each is found)
     queue_hold = found.template.hold.message if found.template.hold else ""
@@ -61,7 +62,7 @@ def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] 
             for pod in pods
         ]
     pods[index] = msgspec.structs.replace(pods[index], node="", target="")
-    prepared = Prepared(with_sharing_caveats(replace(snapshot, pods=tuple(pods))))
+    prepared = Prepared(with_sharing_caveats(replace(snapshot, pods=tuple(pods), refused=own_refusal)))
     budget = Budget(DEFAULT_TIME_LIMIT, deterministic=True)
     signature = int(prepared.signature_of[index])
     if quota := quota_in_the_way(prepared.problem, signature, np.zeros_like(prepared.problem.wanted)):
@@ -170,7 +171,7 @@ class Explanation(Answer):
         super().__init__(
             Findings(
                 shown=gets_a_node,
-                scopes=[Scope(prepared.snapshot, scheduled, met=reclaims)],
+                scopes=[Scope(prepared.snapshot, scheduled, met=reclaims, needs_refused=True)],
                 assumed=assumed,
                 value=self.feasible,
                 kube_scheduler={"node": nodes.columns["node"][0] if gets_a_node else None},

@@ -79,10 +79,13 @@ class RoomToGrow(Answer):
         self._set_aside = set_aside
         self.growth = found.growth
         snapshot = found.prepared.snapshot
+        scope = Scope(
+            snapshot, pending_templates(snapshot), scores=True, passed_trials=found.trials, needs_refused=True
+        )
         super().__init__(
             Findings(
                 shown=found.growth > 1 if found.growth > 1 or found.is_settled else None,
-                scopes=[Scope(snapshot, pending_templates(snapshot), scores=True, passed_trials=found.trials)],
+                scopes=[scope],
                 assumed=assumed,
                 value=found.optimum,
                 bound=found.bound,

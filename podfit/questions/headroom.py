@@ -14,7 +14,7 @@ import numpy as np
 
 from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids, names_of, search_options
-from podfit.claims import Findings, Scope, pending_templates
+from podfit.claims import Findings, Scope, caveats_of_refusals, pending_templates
 from podfit.diagnosis.bottleneck import HOLD_NAMES, Obstacles, refusal_kind, stuck_pod
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
@@ -276,6 +276,7 @@ class Headroom(Answer):
             scores=self.pods_per_copy + len(offer.own_pods) > 1 and count.bound > 0,
             met=[
                 *min_resources_caveats(offer.original),
+                *caveats_of_refusals(offer.original.snapshot.refused),
                 *offer.queued.caveats,
                 *merged(caveat("partial-start", job) for job in partial.jobs),
             ],

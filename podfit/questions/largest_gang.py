@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids, search_options
-from podfit.claims import Findings, Scope, pending_templates
+from podfit.claims import Findings, Scope, caveats_of_refusals, pending_templates
 from podfit.diagnosis.bottleneck import Obstacles, refusal_kind
 from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.bindings import Bindings
@@ -286,10 +286,11 @@ class LargestGang(Answer):
         if job.running.finished and (survey.kube_workers or not bound):
             shown = bound > 0
         snapshot = job.prepared.snapshot
+        met = [*survey.levels.caveats, *caveats_of_refusals(job.original.snapshot.refused)]
         super().__init__(
             Findings(
                 shown=shown,
-                scopes=[Scope(snapshot, pending_templates(snapshot), met=survey.levels.caveats)],
+                scopes=[Scope(snapshot, pending_templates(snapshot), met=met)],
                 assumed=assumed,
                 value=self.workers,
                 bound=bound,

@@ -116,7 +116,7 @@ class Disruption(RunbookAnswer):
         super().__init__(
             Findings(
                 shown=fits,
-                scopes=[self._scope(fits)],
+                scopes=[replace(self._scope(fits), needs_refused=True)],
                 assumed=assumed,
                 value=self.disruptions,
                 bound=min(found.bound, self.disruptions) if is_bounded else 0,

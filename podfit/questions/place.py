@@ -206,7 +206,8 @@ class Plan(Answer):
         """How many pods the kube policy places; None if the time ran out first."""
         self._needs_kube = policy is None
         tiers = self._tier_amounts()
-        scope = Scope(prepared.snapshot, pending_templates(prepared.snapshot), scores=self._rests_on_scores())
+        pending = pending_templates(prepared.snapshot)
+        scope = Scope(prepared.snapshot, pending, scores=self._rests_on_scores(), needs_refused=True)
         known = {each.id for each in scope.caveats()}
         met = [each for each in caveats_of_unplaced(prepared.snapshot, unplaced) if each.id not in known]
         super().__init__(

@@ -163,11 +163,10 @@ class Rollout(Answer):
         shown = False if self._refused else outcome.finishes
         if self._refused:
             caveats = _against_a_refusal(caveats)
-        scope = Scope(met=caveats, passed_trials=outcome.passes)
+        scope = Scope(met=caveats, passed_trials=outcome.passes, unread_validators=release.unread_validators)
         super().__init__(Findings(shown=shown, scopes=[scope], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes
-        self._unknown_judges = release.unknown_judges
         self.finishes = shown
         self.trials = len(outcome.trials)
         self.failed_trials = len(outcome.failed)
@@ -224,12 +223,8 @@ class Rollout(Answer):
         workloads = self.tables["workloads"]
         if len(workloads) == len(self._on_delete):
             return ""
-        conditions = []
-        if self._unknown_judges:
-            conditions.append(f"it passes {listing(self._unknown_judges)}")
-        if "Rollout" in workloads.columns["kind"]:
-            conditions.append("its pauses and analyses pass")
-        return f" if {', '.join(conditions)}{' and ' if conditions else ''}its new pods become ready"
+        steps = "its pauses and analyses pass and " if "Rollout" in workloads.columns["kind"] else ""
+        return f" if {steps}its new pods become ready"
 
     def _say_no(self) -> str:
         return f"The release does not finish. {self._where_it_sticks()}"

@@ -148,6 +148,7 @@ class FleetFindings:
             scores=bool(evidence and not evidence.proved),
             met=self.volumes.caveats(),
             removes_pods=bool(self.survive),
+            needs_refused=True,
             passed_trials=evidence.trials if evidence and self.holds else 0,
         )
 

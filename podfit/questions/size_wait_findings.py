@@ -108,7 +108,7 @@ class WaitFindings:
         snapshot = offerings.add_to(self._snapshot, offerings.listed(self.fleet.counts))
         # The replays work out admission, and have its caveats.
         scheduled = [as_decided(each) if self.closest else each for each in pending_templates(snapshot)]
-        scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen)
+        scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen, needs_refused=True)
         known = {each.id for each in scope.caveats()}
         met = [each for each in self._caveats_of_replays() if each.id not in known]
         return Findings(

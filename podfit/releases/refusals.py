@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from podfit.scenarios.admission.object_counts import ObjectCounts
 from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.admission.server_settings import server_settings
 from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
 from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
-from podfit.scenarios.kinds.known import VALIDATING_WEBHOOKS
 from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.versions import version_of
 from podfit.scenarios.workloads.forcing import is_forced
@@ -27,7 +27,8 @@ class ReleaseValidation:
         self._before = before
         # The policies are those that are in force already, and a Namespace is applied before what is in it.
         namespaces = [each for each in after.manifests() if each.kind == "Namespace"]
-        self._validators = Validators([*before.manifests(), *namespaces], Observations())
+        self._server = server_settings(cluster)
+        self._validators = Validators([*before.manifests(), *namespaces], Observations(server=self._server))
         self._objects = {each.identity: each for each in after.manifests()}
         self._updates = UpdateValidation(self._objects, from_snapshot=cluster.is_whole)
 
@@ -69,19 +70,14 @@ class ReleaseValidation:
                 is_sent = is_workload(each) or (old is None and each.identity in release.entries)
                 yield each, objection if is_sent else objection._replace(is_certain=False)
 
-    def unknown_judges(self, release: Inventory) -> tuple[str, ...]:
+    def unread_validators(self, release: Inventory) -> tuple[str, ...]:
         """The webhooks and rules that are asked about the release, and of which the input does not show the answer."""
-        cluster = self._cluster
-        has_webhooks = cluster.is_whole or any(each.identity[:2] == VALIDATING_WEBHOOKS for each in cluster.manifests())
-        if not has_webhooks and any(each.live for each in cluster.nodes.values()):
-            return ("any webhook that the dump lacks",)
-        return tuple(
-            dict.fromkeys(name for each in self._sent(release) for name in self._validators.unknown_judges(*each))
-        )
+        names = (name for new, old in self._sent(release) for name in self._validators.unread_for_object(new, old))
+        return tuple(dict.fromkeys(names))
 
     def _sent(self, release: Inventory) -> Iterator[tuple[Manifest, Manifest | None]]:
-        """The objects that may differ from their stored namesakes, with those. None if nothing would judge them."""
-        if not self._validators:
+        """The objects that may differ from their stored namesakes, each with that namesake if it has one."""
+        if not (self._validators or self._server.lacks_webhooks):
             return
         for each in release.manifests():
             old = self._before.get(each)

@@ -21,7 +21,7 @@ from podfit.scenarios.inventory import ClusterVersion, Identity, Inventory, Mani
 from podfit.scenarios.kinds.known import POLICY, POLICY_BINDING
 from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.operators.making import made_by
-from podfit.scenarios.operators.restarts import RESTARTING_KINDS, changed_settings
+from podfit.scenarios.operators.restarts import RESTARTING_KINDS, changed_settings, may_only_reload
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
@@ -73,7 +73,7 @@ class Release:
     caveats: tuple[Caveat, ...]
     store: ObjectStore
     """The cluster's objects with the release's."""
-    unknown_judges: tuple[str, ...] = ()
+    unread_validators: tuple[str, ...] = ()
     """The webhooks and rules that are asked about its objects, and whose answer the input does not show."""
 
 
@@ -144,8 +144,8 @@ def read_release(
         if brings_policy and any("ValidatingAdmissionPolicy" in new.refusal for new in change.new_pods()):
             caveats.append(caveat("policy-in-release", " ".join(key)))
     unchanged = len({*groups, *map(_key_of, same)} - changes.keys())
-    judges = validation.unknown_judges(batch)
-    return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after, judges)
+    unread = validation.unread_validators(batch)
+    return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after, unread)
 
 
 def _missing_objects(change: WorkloadChange, missing: MissingObjects) -> Iterator[MissingObject]:
@@ -186,10 +186,13 @@ def _restart_caveats(manifests: Sequence[Manifest], store: ObjectStore) -> Itera
         subject = f"{manifest.kind} {manifest.key}"
         old = store.get(manifest)
         runs_own_pods = manifest.identity.group in ("postgresql.cnpg.io", "kafka.strimzi.io")
+        update = structs.replace(manifest, replaced=old)
         if old is None and made_by(manifest, store.manifests()):
             yield caveat("update-not-modelled", f"{subject} (the input lacks the live one, to show if pods restart)")
-        elif runs_own_pods and changed_settings(structs.replace(manifest, replaced=old)):
+        elif runs_own_pods and changed_settings(update):
             yield caveat("update-not-modelled", f"{subject} (a restart for its settings)")
+        elif may_only_reload(update):
+            yield caveat("template-unknown", f"{subject} (its operator may reload the retention)")
 
 
 def _phase(manifest: Manifest) -> HookPhase:

@@ -82,8 +82,8 @@ class Webhook(NamedTuple):
         return self.match.takes_new("", "pods")
 
     def has_seen(self, pod: Draft) -> bool:
-        """Whether some pod of that draft is newer. Where the input has no times, all are."""
-        return not (self.created_at and pod.last_created) or is_newer(pod, self.created_at)
+        """Whether some pod of that draft is known to be newer. Any counts if the webhook's own age is not known."""
+        return not self.created_at or is_newer(pod, self.created_at)
 
     def is_called_for(self, request: ApiRequest) -> bool | None:
         """None if that depends on a condition that cannot be evaluated."""

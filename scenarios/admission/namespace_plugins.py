@@ -18,15 +18,17 @@ def as_enforced(policies: Mapping[str, NamespacePolicy], observations: Observati
     tolerating = {name: each for name, each in policies.items() if each.default_tolerations or each.allowed_tolerations}
     result = dict(policies)
     is_on = _is_on(NODE_SELECTOR_PLUGIN, selecting, observations, _has_selector)
-    for name in selecting if not is_on else ():
-        policy = result[name]
-        result[name] = policy._replace(doubts_selector=True) if is_on is None else policy._replace(node_selector=None)
+    for name, policy in selecting.items():
+        if is_on is None:
+            result[name] = policy._replace(doubts_selector=True)
+        elif not is_on:
+            result[name] = policy._replace(node_selector=None)
     is_on = _is_on(TOLERATION_PLUGIN, tolerating, observations, _has_tolerations)
-    for name in tolerating if not is_on else ():
+    for name in tolerating:
         policy = result[name]
         if is_on is None:
             result[name] = policy._replace(default_tolerations=(), possible_tolerations=policy.default_tolerations)
-        else:
+        elif not is_on:
             result[name] = policy._replace(default_tolerations=(), allowed_tolerations=())
     return result
 

@@ -48,18 +48,20 @@ class NamespacePolicy(NamedTuple):
             return True
         return any(each not in spec.tolerations for each in self.possible_tolerations or ())
 
-    def violations(
-        self, node_selector: dict[str, str], tolerations: Iterable[Toleration], *, best_effort: bool
-    ) -> Iterator[str]:
-        """Of a pod that has that selector and those tolerations after admission."""
-        name = self.metadata.name
+    def conflicts_with(self, node_selector: dict[str, str]) -> Iterator[str]:
+        """Why it refuses a pod that has that selector after admission, if it does."""
         if any(node_selector.get(key, value) != value for key, value in (self.node_selector or {}).items()):
-            yield f"its nodeSelector conflicts with that of the namespace {name}"
-        if self.allowed_tolerations:
-            # The plugin adds this toleration itself, and then holds it against the list like any other.
-            for toleration in tolerations if best_effort else (*tolerations, _MEMORY_PRESSURE):
-                if not any(_includes(allowed, toleration) for allowed in self.allowed_tolerations):
-                    yield f"the namespace {name} does not allow its toleration of {toleration.key or 'every taint'}"
+            yield f"its nodeSelector conflicts with that of the namespace {self.metadata.name}"
+
+    def forbidden_among(self, tolerations: Iterable[Toleration], *, best_effort: bool) -> Iterator[str]:
+        """A reason for each toleration of an admitted pod that it does not allow."""
+        if not self.allowed_tolerations:
+            return
+        # The plugin adds this toleration itself, and then holds it against the list like any other.
+        for toleration in tolerations if best_effort else (*tolerations, _MEMORY_PRESSURE):
+            if not any(_includes(allowed, toleration) for allowed in self.allowed_tolerations):
+                taint = toleration.key or "every taint"
+                yield f"the namespace {self.metadata.name} does not allow its toleration of {taint}"
 
 
 def read_namespace(manifest: Manifest) -> NamespacePolicy:

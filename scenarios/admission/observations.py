@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
@@ -157,7 +157,7 @@ class Observations:
         )
 
 
-def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins, inventory: Inventory) -> Observations:
+def observe(drafts: Collection[Draft], ownership: Ownership, origins: Origins, inventory: Inventory) -> Observations:
     """`drafts` are those of the existing pods of the inventory."""
     workloads: dict[WorkloadName, WorkloadObservation] = {}
     namespaces: defaultdict[str, NamespaceObservation] = defaultdict(NamespaceObservation)
@@ -191,7 +191,7 @@ def observe(drafts: Iterable[Draft], ownership: Ownership, origins: Origins, inv
     strongest: Sequence[Evidence] = ("shows", "refutes", "suggests")
     of_tolerations: Evidence = next((each for each in strongest if evidence[each]), "none")
     return Observations(
-        workloads, dict(namespaces), of_tolerations, audit_findings(inventory), server_settings(inventory)
+        workloads, dict(namespaces), of_tolerations, audit_findings(inventory), server_settings(inventory, drafts)
     )
 
 

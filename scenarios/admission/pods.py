@@ -197,12 +197,10 @@ class Admission:
             tolerations += tuple([each for each in _DEFAULT_TOLERATIONS if not _covers(tolerations, each)])
         if policy:
             best_effort = is_best_effort(requests | own_requests, limits | own_limits)
-            violations = list(policy.violations(node_selector, tolerations, best_effort=best_effort))
-            if policy.doubts_selector or policy.possible_tolerations is not None:
-                caveats += (caveat("admission-policy", f"a pod ({each}, if its plugin is on)") for each in violations)
-            else:
-                refusals += violations
-            if policy.may_not_hold(spec):
+            of_selector = list(policy.conflicts_with(node_selector))
+            of_tolerations = list(policy.forbidden_among(tolerations, best_effort=best_effort))
+            refusals += of_selector + of_tolerations
+            if policy.may_not_hold(spec) or (of_tolerations and policy.possible_tolerations is not None):
                 caveats.append(caveat("admission-plugin", f"the namespace {namespace}"))
         requests = _with_overhead(requests | own_requests, overhead)
         limits = _with_overhead(limits | own_limits, {name: overhead[name] for name in overhead if name in limits})

@@ -45,6 +45,8 @@ class _AdmissionConfiguration(Unchecked):
 
 
 class NamespaceSecurity:
+    """Tells which standard a namespace has, or may have, and which pods are exempt from it."""
+
     def __init__(
         self, manifests: Iterable[Manifest], namespaces: Mapping[str, NamespacePolicy], observations: Observations
     ) -> None:
@@ -88,34 +90,47 @@ class NamespaceSecurity:
         may_be = is_usual or spec.runtime_class_name not in ("", *PLAIN_RUNTIMES)
         return None if may_be and self._server.may_have_exemptions else False
 
-    def may_refuse_user(self, namespace: str, spec: api.PodSpec) -> bool:
-        """OpenShift's default constraint allows only the ids of the namespace's range, which running pods show."""
-        if self._server.provider != "OpenShift" or not (wanted := _user_ids(spec)):
+    def may_break_constraint(self, namespace: str, spec: api.PodSpec) -> bool:
+        """Whether a pod needs more than OpenShift's default SecurityContextConstraint, and than any in its namespace.
+
+        The constraint holds whatever the namespace's Pod Security label says.
+        """
+        if self._server.provider != "OpenShift" or namespace == "kube-system":
             return False
+        wanted = _beyond_default_constraint(spec)
+        running = self._specs_in(namespace)
+        return bool(wanted) and not any(wanted <= _beyond_default_constraint(each) for each in running)
+
+    def _specs_in(self, namespace: str) -> list[api.PodSpec]:
+        """Those of its running pods."""
         observed = self._observations.namespaces.get(namespace)
-        pods = (pod for workload in (observed.workloads if observed else ()) for pod in workload.pods)
-        return not any(wanted <= _user_ids(each.spec) for each in pods)
+        return [pod.spec for workload in observed.workloads for pod in workload.pods] if observed else []
 
     def _is_labelled(self, namespace: str) -> bool:
         return namespace in self._namespaces and ENFORCE in self._namespaces[namespace].metadata.labels
 
     def _is_off(self, standard: SecurityStandard, namespace: str) -> bool:
-        """Whether a pod breaks it in that namespace, or in another that has no label and is seldom exempt.
-
-        OpenShift grants privileges to single service accounts, so there another namespace shows nothing.
-        """
-        observed = self._observations.namespaces
-        others = () if self._server.provider == "OpenShift" else observed
+        """Whether a running pod breaks it in that namespace, or in another that has no label and is seldom exempt."""
+        others = self._observations.namespaces
         names = [namespace, *(each for each in others if not (self._is_labelled(each) or _is_often_exempt(each)))]
-        workloads = (workload for name in names if name in observed for workload in observed[name].workloads)
-        specs = (pod.spec for workload in workloads for pod in workload.pods)
+        specs = (spec for name in names for spec in self._specs_in(name))
         plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
         return any(standard.forbidden(each, {}) or standard.missing(each) for each in plain)
 
 
-def _user_ids(spec: api.PodSpec) -> set[int]:
-    contexts = filter(None, (spec.security_context, *(each.security_context for each in spec.all_containers)))
-    return {number for each in contexts for number in (each.run_as_user, each.fs_group) if number is not None}
+def _beyond_default_constraint(spec: api.PodSpec) -> set[str]:
+    """What a pod sets that `restricted-v2` may not allow. It fills in what is unset, so that is no fault.
+
+    Ids and SELinux types must be those of the namespace, which only its running pods show.
+    """
+    found = set(SecurityStandard("restricted", LATEST).forbidden(spec, {}))
+    for context in filter(None, (spec.security_context, *(each.security_context for each in spec.all_containers))):
+        found.update(f"the id {each}" for each in (context.run_as_user, context.fs_group) if each is not None)
+        if context.allow_privilege_escalation:
+            found.add("allowPrivilegeEscalation")
+        if context.se_linux_options and context.se_linux_options.type:
+            found.add(f"the SELinux type {context.se_linux_options.type}")
+    return found
 
 
 def _is_often_exempt(namespace: str) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.kinds import api_server
+from podfit.scenarios.kinds.known import VALIDATING_WEBHOOKS
 
 NODE_SELECTOR_PLUGIN = "PodNodeSelector"
 TOLERATION_PLUGIN = "PodTolerationRestriction"
@@ -16,6 +18,8 @@ _PROVIDER_OF_LABEL = {
     "alpha.eksctl.io/cluster-name": "EKS",
     "node.openshift.io/os_id": "OpenShift",
 }
+_ENGINE_OF_IMAGE = {"kyverno": "Kyverno", "gatekeeper": "Gatekeeper"}
+"""By the last part of the image's name."""
 
 
 class ServerSettings(NamedTuple):
@@ -24,6 +28,10 @@ class ServerSettings(NamedTuple):
     provider: str = ""
     is_real: bool = False
     """Real kubelets report to it. Any other cluster is as its objects say."""
+    lacks_webhooks: bool = False
+    """The nodes are live, and the input does not show whether the cluster has validating webhooks."""
+    unsaved_engine: str = ""
+    """A policy engine that runs, in a snapshot of podfit 0.1. Those have no rules, no webhooks and no times."""
 
     def has_plugin(self, name: str) -> bool | None:
         """For one of the two that are off by default. None if nothing tells."""
@@ -43,8 +51,7 @@ class ServerSettings(NamedTuple):
         of_rke2 = api_server.RKE2_CONFIGURATION in self.signs and api_server.RKE2_WITHOUT_PROFILE not in self.signs
         if of_rke2 or api_server.OWN_CONFIGURATION in self.signs:
             return ("baseline", "restricted")
-        # OpenShift's default SecurityContextConstraint forbids as much, and fills in what `restricted` asks for.
-        return ("baseline",) if api_server.TALOS_CONFIGURATION in self.signs or self.provider == "OpenShift" else ()
+        return ("baseline",) if api_server.TALOS_CONFIGURATION in self.signs else ()
 
     @property
     def may_have_exemptions(self) -> bool:
@@ -52,8 +59,24 @@ class ServerSettings(NamedTuple):
         return bool(self.possible_default_levels) or api_server.FLAGS_SHOWN not in self.signs
 
 
-def server_settings(inventory: Inventory) -> ServerSettings:
+def server_settings(inventory: Inventory, pods: Iterable[Draft] = ()) -> ServerSettings:
+    """`pods` are the drafts of the inventory's existing pods."""
     nodes = [each for each in (*inventory.nodes.values(), *inventory.former_nodes) if each.has_kubelet]
     providers = (name for key, name in _PROVIDER_OF_LABEL.items() if any(key in each.node.labels for each in nodes))
     provider = next(providers, "EKS" if any("-eks-" in each.status.kubelet_version for each in nodes) else "")
-    return ServerSettings(inventory.admission_signs, provider, bool(nodes))
+    shows_webhooks = inventory.is_whole or any(
+        each.identity[:2] == VALIDATING_WEBHOOKS for each in inventory.manifests()
+    )
+    lacks_webhooks = not shows_webhooks and any(each.live for each in inventory.nodes.values())
+    engine = _undated_engine(pods) if lacks_webhooks else ""
+    return ServerSettings(inventory.admission_signs, provider, bool(nodes), lacks_webhooks, engine)
+
+
+def _undated_engine(pods: Iterable[Draft]) -> str:
+    """The policy engine of a live pod that was saved without the time of its creation; empty if there is none."""
+    undated = (each for each in pods if each.admitted and not each.last_created)
+    for image in sorted({container.image for each in undated for container in each.spec.containers}):
+        name = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+        if name in _ENGINE_OF_IMAGE:
+            return _ENGINE_OF_IMAGE[name]
+    return ""

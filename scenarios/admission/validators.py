@@ -17,7 +17,7 @@ from podfit.scenarios.admission.api_requests import (
     request_for_object,
     request_for_pod,
 )
-from podfit.scenarios.admission.engines.judging import Engines, PodRequest
+from podfit.scenarios.admission.engines.judging import SPARED_BY_DEFAULT, Engines, PodRequest
 from podfit.scenarios.admission.installed_webhooks import Webhook, installed_webhooks
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import AdmittedPod
@@ -29,6 +29,8 @@ from podfit.scenarios.inventory import Draft, Identity, Manifest
 from podfit.scenarios.workloads.drafts import without_plain_volumes
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.template_digests import field_at, is_same_template, pod_template
+
+_ANY_VALIDATOR = "any webhook or policy that the input lacks"
 
 
 class _NamespaceLabels(dict[str, dict[str, str]]):
@@ -60,7 +62,8 @@ class Validators:
         self._to_workloads: dict[Identity, tuple[ApiRequest, Objection | None]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._policies or self._engines or self._validating or self._later_mutators)
+        unsaved_engine = self._observations.server.unsaved_engine
+        return bool(self._policies or self._engines or self._validating or self._later_mutators or unsaved_engine)
 
     def objection_to_object(self, new: Manifest, old: Manifest | None) -> Objection | None:
         """That of a policy to applying a manifest, over its stored namesake if it has one."""
@@ -70,14 +73,40 @@ class Validators:
         doubt = self._engines.doubt_about_object(request, old, is_workload=False)
         return Objection(doubt, is_certain=False) if doubt else None
 
-    def unknown_judges(self, new: Manifest, old: Manifest | None) -> list[str]:
+    def unread_for_object(self, new: Manifest, old: Manifest | None) -> list[str]:
         """The webhooks that are called for a manifest and whose rules are not known, and the rules with no verdict."""
+        if self._observations.server.lacks_webhooks:
+            return [_ANY_VALIDATOR]
         request = request_for_object(new, old, self._labels[new.namespace])
-        webhooks = [each.name for each in self._validating if each.is_called_for(request) is not False]
         if not is_workload(new):
-            return webhooks + self._engines.unevaluated(request)
+            return self._called_for([request]) + self._engines.unevaluated(request)
         pod = request_for_labels(new.namespace, _labels_of_pods(new), self._labels[new.namespace])
-        return webhooks + [each.name for each in self._validating if each.is_called_for(pod) is not False]
+        return self._called_for([request, pod])
+
+    def unread_for_pod(self, draft: Draft, workload: tuple[str, str] | None, owner: Manifest | None) -> tuple[str, ...]:
+        """The webhooks of unknown rules that are called for a new pod or its new owner.
+
+        There are none for a pod that repeats the running ones of its workload, which they have passed.
+        """
+        lacks_webhooks = self._observations.server.lacks_webhooks
+        if not (lacks_webhooks or self._validating):
+            return ()
+        if workload in self._observations.workloads and _is_as_stored(owner):
+            return ()
+        if lacks_webhooks:
+            return (_ANY_VALIDATOR,)
+        requests = [request_for_labels(draft.namespace, draft.labels, self._labels[draft.namespace])]
+        if owner and not (owner.live or owner.made):
+            requests.append(self._applying(owner)[0])
+        return tuple(self._called_for(requests))
+
+    def _called_for(self, requests: Sequence[ApiRequest]) -> list[str]:
+        """The names of the webhooks of unknown rules that may be called for any of the requests."""
+        return [
+            webhook.name
+            for webhook in self._validating
+            if any(webhook.is_called_for(each) is not False for each in requests)
+        ]
 
     def judged(self, pod: PodToAdmit, name: str, *, is_running: bool) -> AdmittedPod:
         """What admission makes of a pod named `namespace/name`, with any refusal and caveats of this step.
@@ -89,6 +118,10 @@ class Validators:
             return admitted
         if later := self._later_mutators.caveats_of(pod):
             admitted = admitted._replace(caveats=(*admitted.caveats, *later))
+        engine = self._observations.server.unsaved_engine
+        if engine and pod.draft.namespace not in SPARED_BY_DEFAULT:
+            unsaved = caveat("policy-engine", f"any workload ({engine} runs, and its rules need a new snapshot)")
+            admitted = admitted._replace(caveats=(*admitted.caveats, unsaved))
         webhooks = [each for each in self._validating if not is_running or self._precedents.predates(each, pod)]
         if not (webhooks or self._policies or self._engines):
             return admitted
@@ -143,16 +176,15 @@ class Validators:
         names = {each.name for each in pod.draft.spec.all_containers}
         needs = [each for each in pod.admitted.needs if each.name in names]
         alone = pod._replace(spec=pod.draft.spec, admitted=pod.admitted._replace(needs=needs))
-        is_as_stored = pod.owner is None or pod.owner.live or pod.owner.made or _keeps_template(pod.owner)
-        is_like_relatives = observed is not None and (is_running or is_as_stored)
-        relatives = observed.pods if observed else ()
+        keeps_template = observed is not None and (is_running or _is_as_stored(pod.owner))
+        siblings = observed.pods if observed else ()
         yield self._engines.doubt_about_pod(
             PodRequest(
                 request,
                 request_for_pod(alone, request.identity.name, request.namespace_labels),
-                relatives,
-                is_like_relatives,
-                [each for each in relatives if is_like_relatives and _is_made_like(each, pod.draft)],
+                siblings,
+                keeps_template,
+                [each for each in siblings if keeps_template and _is_made_like(each, pod.draft)],
             )
         )
         if pod.owner and of_owners:
@@ -170,6 +202,7 @@ class Validators:
 
 
 def _is_made_like(running: Additions, draft: Draft) -> bool:
+    """Whether a running pod is of that draft, or was made from a template that equals it."""
     if draft.admitted:
         return draft in running.drafts
     template = running.origin.template if running.origin and running.is_exact else None
@@ -178,7 +211,10 @@ def _is_made_like(running: Additions, draft: Draft) -> bool:
     return without_plain_volumes(template.spec) == without_plain_volumes(draft.spec)
 
 
-def _keeps_template(workload: Manifest) -> bool:
+def _is_as_stored(workload: Manifest | None) -> bool:
+    """Whether a pod's owner has the template that it has in the cluster. One that is not in the input does."""
+    if workload is None or workload.live or workload.made:
+        return True
     return workload.replaced is not None and is_same_template(workload, workload.replaced)
 
 

@@ -215,6 +215,9 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
             if DO_NOT_DISRUPT not in head.metadata.annotations:
                 status = replace(status, start_time=None)
             body = _PodExcerpt(resized(body.spec, body.status), status, body.metadata)
+        if head.kind == MUTATING_POLICY[1]:
+            # Its variables may hold what it writes into pods, and only its match is read.
+            body = PolicyObject(replace(body.spec, variables=()))
         if isinstance(body, app_wrappers.AppWrapper):
             for component in body.spec.components:
                 component.template = _wrapped_excerpt(component.template)

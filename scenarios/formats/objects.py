@@ -81,7 +81,7 @@ class _Envelope(msgspec.Struct, rename="camel"):
     api_version: Any = None
     kind: Any = None
     unread: tuple[str, ...] | None = field(default=None, name=UNREAD)
-    server_version: Any = field(default=None, name=SERVER_VERSION)
+    server_version: Any = field(default=msgspec.UNSET, name=SERVER_VERSION)
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
     metadata: Raw = _ABSENT
 
@@ -160,7 +160,8 @@ class ObjectReader:
     def _note_extent(self, envelope: _Envelope, source: str, kind: str) -> None:
         """Notes what a List says of how much of the cluster it holds."""
         inventory = self.inventory
-        if envelope.unread is not None:
+        # A snapshot of podfit 0.1 lacks many kinds. It has no version, and `unread` only where that is not empty.
+        if envelope.unread == () or (envelope.unread and envelope.server_version is not msgspec.UNSET):
             inventory.is_whole = True
         if envelope.server_version:
             inventory.version = stated_version(str(envelope.server_version), f"{source}: {SERVER_VERSION}")

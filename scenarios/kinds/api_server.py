@@ -23,7 +23,7 @@ _CONFIGURATION = re.compile(r'admission-(?:control-)?config-file(?:=|",\s*")([^"
 def signs_of_pod(
     namespace: str, labels: Mapping[str, str], annotations: Mapping[str, str], spec: bytes | Raw
 ) -> frozenset[str]:
-    """`spec` is the whole of it, in JSON."""
+    """What the API server's static pod shows; nothing for any other pod. `spec` is its whole spec, in JSON."""
     if namespace != "kube-system" or "kube-apiserver" not in (labels.get("component"), labels.get("k8s-app")):
         return frozenset()
     text = bytes(spec).decode(errors="replace")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
 from podfit.encoding.spec import CPU, MEMORY, PODS, Taint
-from podfit.scenarios.formats.decoding import Unchecked, convert, decode, located, plain
+from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.formats.quantity import Quantity, amounts
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
@@ -113,7 +113,7 @@ def read_node_class(manifest: Manifest) -> NodeClass:
         user_data = convert(plain(saved), UserData) if saved else _user_data(manifest.read(_WholeNodeClass))
         own = msgspec.to_builtins(given.spec.kubelet)
         path = "spec.kubelet" if user_data.kubelet.keys() <= own.keys() else "spec.userData or spec.kubelet"
-        kubelet = convert(user_data.kubelet | own, _Kubelet, path)
+        kubelet = convert(_merged(user_data.kubelet, own), _Kubelet, path)
         threshold = str(kubelet.eviction_hard.get("memory.available", _DEFAULT_EVICTION_THRESHOLD))
         is_share = threshold.endswith("%")
         return NodeClass(
@@ -129,6 +129,15 @@ def read_node_class(manifest: Manifest) -> NodeClass:
             tuple(map(_taint, user_data.taints)),
             (*user_data.unread_settings, *_unread(kubelet)),
         )
+
+
+def _merged(of_user_data: Document, own: Document) -> Document:
+    """The node class's own settings win, resource by resource."""
+    merged = dict(of_user_data)
+    for key, value in own.items():
+        earlier = merged.get(key)
+        merged[key] = earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
+    return merged
 
 
 def _unread(kubelet: _Kubelet) -> Iterator[str]:

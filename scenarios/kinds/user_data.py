@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import Document, Unchecked, plain
 from podfit.scenarios.formats.yaml_text import yaml_to_json
@@ -44,7 +46,10 @@ class UserData(Unchecked):
 
 
 def read_user_data(text: str, *, is_custom: bool) -> UserData:
-    """Karpenter overrides the limit of pods and the configured taints, unless the AMI family `is_custom`."""
+    """The kubelet's settings in Bottlerocket's TOML, in NodeConfigs and in literal flags.
+
+    Karpenter overrides the limit of pods and the configured taints, unless the AMI family `is_custom`.
+    """
     with suppress(tomllib.TOMLDecodeError):
         return _of_bottlerocket(tomllib.loads(text), is_custom)
     kubelet: Document = {}
@@ -100,9 +105,8 @@ def _of_bottlerocket(document: Document, is_custom: bool) -> UserData:
     if not is_custom:
         kubelet.pop("maxPods", None)
         taints = []
-    found = _with_flags(kubelet, taints, " ".join(key for key in given if not key.startswith("node-")))
-    found.labels = labels
-    return found
+    other_keys = " ".join(key for key in given if not key.startswith("node-"))
+    return replace(_with_flags(kubelet, taints, other_keys), labels=labels)
 
 
 def _kubelet_of_node_config(part: str) -> Document | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,30 +13,71 @@ from podfit.scenarios.workloads.template_digests import canonical, field_at, ite
 
 RESTART_DIGESTS = "podfit/restart-digests"
 """The annotation in which a snapshot, which leaves those settings out, keeps `restart_digests`."""
-_OF_POD = "containers initContainers volumes volumeMounts securityContext serviceAccountName podMetadata"
-_OF_MONITORING = f"{_OF_POD} retention logLevel logFormat externalUrl routePrefix secrets configMaps enableFeatures"
-_OF_KAFKA = "config jvmOptions template authorization"
+_OF_MONITORING = """containers initContainers volumes volumeMounts securityContext serviceAccountName serviceName
+    podMetadata logLevel logFormat externalUrl routePrefix secrets configMaps enableFeatures additionalArgs portName
+    listenLocal imagePullPolicy imagePullSecrets automountServiceAccountToken enableServiceLinks hostAliases hostUsers
+    dnsPolicy dnsConfig terminationGracePeriodSeconds web.tlsConfig"""
+_OF_THANOS = """image version additionalArgs volumeMounts logLevel logFormat objectStorageConfig objectStorageConfigFile
+    tracingConfig tracingConfigFile grpcServerTlsConfig listenLocal grpcListenLocal httpListenLocal minTime readyTimeout
+    getConfigInterval getConfigTimeout"""
+_OF_PROMETHEUS = """walCompression query rules enableAdminAPI enableRemoteWriteReceiver enableOTLPReceiver
+    remoteWriteReceiverMessageVersions disableCompaction reloadStrategy web.pageTitle web.maxConnections"""
+_OF_ALERTMANAGER = """retention additionalPeers clusterAdvertiseAddress clusterGossipInterval clusterLabel
+    clusterPeerTimeout clusterPushpullInterval forceEnableClusterMode limits web.getConcurrency web.timeout
+    alertmanagerConfiguration.templates"""
+_OF_POSTGRES = """env envFrom projectedVolumeTemplate ephemeralVolumeSource ephemeralVolumesSizeLimit logLevel
+    securityContext podSecurityContext seccompProfile serviceAccountName startDelay stopDelay livenessProbeTimeout
+    probes.startup probes.readiness postgresql.extensions postgresql.shared_preload_libraries"""
+_OF_STRIMZI = "config jvmOptions jmxOptions template rack metricsConfig livenessProbe readinessProbe"
+_OF_BROKERS = "listeners authorization quotas tieredStorage brokerRackInitImage"
+_OF_CONNECT = """bootstrapServers tls authentication build plugins tracing groupId configStorageTopic offsetStorageTopic
+    statusStorageTopic clientRackInitImage"""
+_OF_ELASTIC = "http.tls secureSettings monitoring"
+
+
+def _paths(*texts: str, under: str = "") -> list[str]:
+    return [f"{under}{name}" for text in texts for name in text.split()]
+
+
 _PATHS = {
-    ("monitoring.coreos.com", "Prometheus"): f"""{_OF_MONITORING} additionalArgs retentionSize walCompression query
-        enableAdminAPI enableRemoteWriteReceiver enableOTLPReceiver disableCompaction thanos.objectStorageConfig""",
-    ("monitoring.coreos.com", "Alertmanager"): f"{_OF_MONITORING} additionalArgs additionalPeers",
-    ("postgresql.cnpg.io", "Cluster"): "env envFrom projectedVolumeTemplate postgresql.shared_preload_libraries",
-    ("kafka.strimzi.io", "Kafka"): " ".join(f"kafka.{each}" for each in f"{_OF_KAFKA} listeners".split()),
-    ("kafka.strimzi.io", "KafkaNodePool"): "jvmOptions template roles",
-    ("kafka.strimzi.io", "KafkaConnect"): f"{_OF_KAFKA} bootstrapServers tls authentication build",
-    ("elasticsearch.k8s.elastic.co", "Elasticsearch"): "http.tls secureSettings monitoring",
-    ("kibana.k8s.elastic.co", "Kibana"): "config podTemplate http.tls secureSettings monitoring",
+    ("monitoring.coreos.com", "Prometheus"): _paths(_OF_MONITORING, _OF_PROMETHEUS)
+    + _paths(_OF_THANOS, under="thanos."),
+    ("monitoring.coreos.com", "Alertmanager"): _paths(_OF_MONITORING, _OF_ALERTMANAGER),
+    ("postgresql.cnpg.io", "Cluster"): _paths(_OF_POSTGRES),
+    ("kafka.strimzi.io", "Kafka"): _paths(_OF_STRIMZI, _OF_BROKERS, under="kafka."),
+    ("kafka.strimzi.io", "KafkaNodePool"): _paths("jvmOptions template roles"),
+    ("kafka.strimzi.io", "KafkaConnect"): _paths(_OF_STRIMZI, _OF_CONNECT),
+    ("elasticsearch.k8s.elastic.co", "Elasticsearch"): _paths(_OF_ELASTIC),
+    ("kibana.k8s.elastic.co", "Kibana"): _paths(_OF_ELASTIC, "config podTemplate"),
 }
 """Under `spec`. What an operator reloads, such as Prometheus' scrape settings, is not among them."""
 RESTARTING_KINDS = frozenset(_PATHS)
-_DEFAULTS: Mapping[tuple[str, str], Any] = {
-    ("Alertmanager", "retention"): "120h",
-    ("Cluster", "max_worker_processes"): "32",
-    ("Cluster", "max_replication_slots"): "32",
-    ("Cluster", "wal_level"): "logical",
-    ("Cluster", "wal_log_hints"): "on",
+_RETENTION = "retention"
+"""The key of the digest of a Prometheus' retention, which is a flag before 3.11 and may be reloaded from then on."""
+_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "Prometheus": {"portName": "web", "logLevel": "info", "logFormat": "logfmt", "routePrefix": "/"},
+    "Alertmanager": {
+        "portName": "web",
+        "logLevel": "info",
+        "logFormat": "logfmt",
+        "routePrefix": "/",
+        "retention": "120h",
+    },
+    "Cluster": {
+        "logLevel": "info",
+        "startDelay": 3600,
+        "stopDelay": 1800,
+        "max_worker_processes": "32",
+        "max_replication_slots": "32",
+        "wal_level": "logical",
+        "wal_log_hints": "on",
+    },
 }
-"""Those that a live resource has although its manifest lacks them."""
+"""By kind: the values that mean the same as none. A live resource has some of them although its manifest does not."""
+_ON_BY_DEFAULT = ("walCompression", "automountServiceAccountToken", "enableServiceLinks", "hostUsers")
+"""The switches for which `false` is not the same as none."""
+_MANAGED_LIBRARIES = ("auto_explain", "pg_failover_slots", "pg_stat_statements", "pgaudit")
+"""CloudNativePG preloads each of these while some parameter has its prefix."""
 _READ_AT_START = frozenset(
     """shared_buffers max_connections superuser_reserved_connections reserved_connections huge_pages wal_buffers
     wal_level wal_log_hints max_wal_senders max_replication_slots max_worker_processes max_logical_replication_workers
@@ -47,21 +89,42 @@ _READ_AT_START = frozenset(
 
 
 def restart_digests(document: Document) -> dict[str, str]:
-    """By the end of the name of the workloads that each is for. It is empty for a kind that has no such settings."""
+    """Digests of a resource's settings that restart pods; empty for a kind that has none.
+
+    The key of each is the end of the names of the workloads that it is for, or else `_RETENTION`.
+    """
     kind = str(document.get("kind"))
     paths = _PATHS.get((str(document.get("apiVersion")).rpartition("/")[0], kind))
     if paths is None:
         return {}
     spec = document.get("spec")
-    settings = {path: field_at(spec, *path.split(".")) for path in paths.split()}
-    if isinstance(parameters := field_at(spec, "postgresql", "parameters"), dict):
-        settings |= {name: str(parameters[name]) for name in _READ_AT_START.intersection(parameters)}
-    settings = {name: value for name, value in settings.items() if value and value != _DEFAULTS.get((kind, name))}
+    given = {path: field_at(spec, *path.split(".")) for path in paths} | _postgres_parameters(spec)
+    settings = {name: value for name, value in given.items() if _is_set(kind, name, value)}
     node_sets = {
         f"-es-{field_at(each, 'name')}": {key: field_at(each, key) for key in ("config", "podTemplate")}
         for each in items_at(spec, "nodeSets")
     }
-    return {end: digest(canonical(settings | own, "")) for end, own in (node_sets or {"": {}}).items()}
+    digests = {end: digest(canonical(settings | own, "")) for end, own in (node_sets or {"": {}}).items()}
+    if kind == "Prometheus":
+        size = field_at(spec, "retentionSize") or ""
+        digests[_RETENTION] = digest(field_at(spec, "retention") or ("" if size else "24h"), size)
+    return digests
+
+
+def _postgres_parameters(spec: Any) -> Document:
+    """Those that take a restart, and the libraries that parameters bring in."""
+    parameters = field_at(spec, "postgresql", "parameters")
+    if not isinstance(parameters, dict):
+        return {}
+    prefixes = {name.partition(".")[0] for name in parameters}
+    libraries = [each for each in _MANAGED_LIBRARIES if each in prefixes]
+    return {"libraries": libraries} | {name: str(parameters[name]) for name in _READ_AT_START.intersection(parameters)}
+
+
+def _is_set(kind: str, name: str, value: Any) -> bool:
+    if name in _ON_BY_DEFAULT:
+        return value is not None
+    return bool(value) and value != _DEFAULTS.get(kind, {}).get(name)
 
 
 def as_annotation(digests: Mapping[str, str]) -> dict[str, str]:
@@ -69,7 +132,19 @@ def as_annotation(digests: Mapping[str, str]) -> dict[str, str]:
 
 
 def changed_settings(resource: Manifest) -> dict[str, str]:
-    """Those of its `restart_digests` that differ from its live namesake's."""
+    """The new digests of the settings that differ from the live namesake's, by the ends of the workloads' names."""
+    changed = _changed_digests(resource)
+    return {"": changed.pop(_RETENTION)} | changed if _RETENTION in changed else changed
+
+
+def may_only_reload(resource: Manifest) -> bool:
+    """Whether only the retention of a Prometheus changes, in a version for which a recent operator reloads that."""
+    version = re.match(r"v?(\d+)\.(\d+)", str(field_at(resource.document(), "spec", "version")))
+    is_old = version is not None and (int(version[1]), int(version[2])) < (3, 11)
+    return not is_old and _changed_digests(resource).keys() == {_RETENTION}
+
+
+def _changed_digests(resource: Manifest) -> dict[str, str]:
     if resource.live or resource.replaced is None:
         return {}
     new = _digests_of(resource)

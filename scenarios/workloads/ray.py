@@ -13,6 +13,7 @@ from podfit.scenarios.workloads.confinements import annotated_for_kai, of_kai, o
 from podfit.scenarios.workloads.controllers import JobSpec, Object, job_part
 from podfit.scenarios.workloads.expansion import Expansion, Part, is_held, scaled
 from podfit.scenarios.workloads.operator_gangs import one_gang, prefixed, scalable_part
+from podfit.scenarios.workloads.operator_init_containers import RAY_WORKER, with_init_container
 
 RAY_CLUSTER = ("ray.io", "RayCluster")
 RAY_JOB = ("ray.io", "RayJob")
@@ -162,6 +163,7 @@ def _cluster(manifest: Manifest, spec: RaySpec, root: str, name: str) -> Expansi
             path = f"{root}.workerGroupSpecs[{index}]"
             replicas = min(max(group.replicas, group.min_replicas), group.max_replicas)
             replicas = scaled(manifest, replicas, path) if group.group_name == scalable else replicas
-            parts.append(part(group.template, replicas * group.num_of_hosts, group.group_name, "worker", path))
+            template = with_init_container(group.template, RAY_WORKER)
+            parts.append(part(template, replicas * group.num_of_hosts, group.group_name, "worker", path))
             minimum += min(group.min_replicas, replicas) * group.num_of_hosts
     return one_gang(manifest, parts, minimum if spec.enable_in_tree_autoscaling else None)

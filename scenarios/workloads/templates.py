@@ -38,6 +38,7 @@ from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, is_gat
 from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads import eviction_marks
 from podfit.scenarios.workloads.expansion import DURATION, TEMPLATE_HASH, TIME_LIMIT, Part
+from podfit.scenarios.workloads.operator_init_containers import without_init_containers_of_operators
 from podfit.scenarios.workloads.ownership import stated_workload
 from podfit.scenarios.workloads.reconciling import Controller
 
@@ -202,6 +203,7 @@ class TemplateBuilder:
                 submission=submission,
                 limits=limited.limits,
                 share=limited.share,
+                unread_validators=self._unread_validators(draft, workload, manifest),
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
@@ -269,6 +271,11 @@ class TemplateBuilder:
         new = PodToAdmit(draft, spec, admitted, name, manifest, shows_security_contexts(draft, manifest))
         return self.validators.judged(new, pod, is_running=False)
 
+    def _unread_validators(self, draft: Draft, workload: Workload | None, manifest: Manifest | None) -> tuple[str, ...]:
+        if draft.admitted or draft.row:
+            return ()
+        return self.validators.unread_for_pod(draft, (workload.kind, workload.name) if workload else None, manifest)
+
     def _validated_again(
         self, existing: BuiltTemplate, admitted: AdmittedPod, owner: Manifest | None, pod: str
     ) -> AdmittedPod:
@@ -286,9 +293,10 @@ class TemplateBuilder:
             return None
         draft = pod.draft
         counted = admitted
-        is_injected = len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers)
+        stated = without_init_containers_of_operators(draft.spec) if draft.spec.init_containers else draft.spec
+        is_injected = len(admitted.needs) > len(stated.containers) + len(stated.init_containers)
         if is_injected and self.submissions.reads_template(pod):
-            counted = self.admission.admit(draft.spec, draft.namespace)
+            counted = self.admission.admit(stated, draft.namespace)
         return self.submissions.of(pod, queue, counted.spec.requests, admitted.spec.priority)
 
     def _with_new_claims(self, admitted: AdmittedPod, claims: Sequence[str], namespace: str) -> AdmittedPod:
@@ -367,12 +375,12 @@ class TemplateBuilder:
                         shows_contexts=shows_security_contexts(draft, manifest),
                         is_exempt=self.security.is_exempt(draft.namespace, mutated.spec),
                     )
-                    if self.security.may_refuse_user(draft.namespace, mutated.spec):
-                        caveat_ids += ("pod-security-default",)
                     if not self.security.standard_of(draft.namespace):
                         verdict = verdict.under_possible_default()
                     admitted = admitted._replace(refusal=admitted.refusal or verdict.refusal)
                     caveat_ids += verdict.caveat_ids
+                if not draft.row and self.security.may_break_constraint(draft.namespace, mutated.spec):
+                    caveat_ids += ("pod-security-default",)
             # The entry holds on to the spec, so that no other takes its id.
             self._admitted[key] = draft.spec, admitted, caveat_ids
         return self._admitted[key][1:]

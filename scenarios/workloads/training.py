@@ -13,6 +13,7 @@ from podfit.scenarios.workloads.confinements import NetworkTopology, of_volcano
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import Expansion, Part, is_held, scaled
 from podfit.scenarios.workloads.operator_gangs import one_gang, prefixed, scalable_part
+from podfit.scenarios.workloads.operator_init_containers import MPI_V1_LAUNCHER, PYTORCH_WORKER, with_init_container
 
 _KUBEFLOW = "training.kubeflow.org/"
 _VOLCANO = "volcano.sh/"
@@ -30,6 +31,10 @@ class _SchedulingPolicy(Record):
 class _RunPolicy(Record):
     suspend: bool = False
     scheduling_policy: _SchedulingPolicy = field(default_factory=_SchedulingPolicy)
+
+
+class _Versioned(Unchecked):
+    api_version: str = ""
 
 
 class KubeflowSpec(Record):
@@ -67,9 +72,14 @@ def kubeflow_job(framework: str, manifest: Manifest) -> Expansion:
         }
         if mpi or task == "master":
             labels["job-role"] = task
+        template = spec.template
+        if framework == "pytorch" and task == "worker" and "master" in map(str.lower, specs):
+            template = with_init_container(template, PYTORCH_WORKER)
+        elif task == "launcher" and manifest.read(_Versioned).api_version == "kubeflow.org/v1":
+            template = with_init_container(template, MPI_V1_LAUNCHER)
         parts.append(
             Part(
-                spec.template,
+                template,
                 count,
                 f"{manifest.name}-{task}",
                 f"{path}.template",

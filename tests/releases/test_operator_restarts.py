@@ -22,16 +22,33 @@ def saved(request):
 
 @pytest.mark.parametrize(
     ("settings", "restarts"),
-    [({"retention": "30d"}, True), ({"retention": "7d"}, False), ({"retention": "7d", "scrapeInterval": "1m"}, False)],
+    [
+        ({"retention": "30d"}, True),
+        ({"walCompression": False}, True),
+        ({"imagePullSecrets": [{"name": "own"}]}, True),
+        ({"web": {"pageTitle": "Ours"}}, True),
+        ({}, False),
+        ({"scrapeInterval": "1m"}, False),
+        ({"logLevel": "info", "enableAdminAPI": False}, False),
+    ],
 )
 def test_a_prometheus_that_restarts_needs_its_node_again(saved, settings, restarts):
-    stored = live(prometheus(retention="7d", scrapeInterval="30s"))
+    before = {"retention": "7d", "version": "v3.5.0"}
+    stored = live(prometheus(**before, scrapeInterval="30s", portName="web"))
     objects = [stored, *running_set(stored, "prometheus-main", 1)]
-    release = prometheus(**settings)
+    release = prometheus(**before | settings)
     assert roll(saved(CLOSED, *objects), [release]).finishes is not restarts
     answer = roll(saved(OPEN, *objects), [release])
     assert (answer.finishes, len(answer.workloads)) == (True, restarts)
     assert place(saved(CLOSED, *objects).add(release)).conclusion
+
+
+def test_a_recent_prometheus_may_only_reload_its_retention(saved):
+    stored = live(prometheus(retention="7d", version="v3.11.0"))
+    objects = [stored, *running_set(stored, "prometheus-main", 1)]
+    release = [prometheus(retention="30d", version="v3.11.0")]
+    assert roll(saved(CLOSED, *objects), release).finishes is None
+    assert roll(saved(OPEN, *objects), release).finishes
 
 
 def test_only_the_node_set_whose_settings_change_restarts(saved):
@@ -43,7 +60,10 @@ def test_only_the_node_set_whose_settings_change_restarts(saved):
     assert roll(cluster, [logs("2%")]).workloads["workload"].to_list() == ["default/logs-es-a"]
 
 
-@pytest.mark.parametrize(("parameters", "restarts"), [({"shared_buffers": "1GB"}, True), ({"work_mem": "8MB"}, False)])
+@pytest.mark.parametrize(
+    ("parameters", "restarts"),
+    [({"shared_buffers": "1GB"}, True), ({"pgaudit.log": "all"}, True), ({"work_mem": "8MB"}, False)],
+)
 def test_a_restart_of_postgres_is_a_caveat(saved, parameters, restarts):
     stored = live(postgres(postgresql={"parameters": {"wal_level": "logical"}}))
     pods = [each for each in running_postgres(1, 2, 3) if each["kind"] == "Pod"]

@@ -97,7 +97,10 @@ def test_requests_of_one_container_or_role():
     ]
     assert requests_of(load(given).set_requests("web", cpu=3, container="log"), "web-0") == {"cpu": 4000}
     changed = load(pytorch()).set_requests("g", cpu=2, role="Worker")
-    assert [requests_of(changed, name) for name in ("g-master-0", "g-worker-0")] == [{}, {"cpu": 2000}]
+    assert [requests_of(changed, name) for name in ("g-master-0", "g-worker-0")] == [
+        {},
+        {"cpu": 2000, "memory": 10 * 2**20},
+    ]
     with pytest.raises(InputError, match="no container 'logs'; did you mean 'log'"):
         load(given).set_requests("web", cpu=3, container="logs")
     with pytest.raises(InputError, match="give a unit"):

@@ -190,7 +190,7 @@ SIGNED = {"verifyImages": [{"imageReferences": ["other.test/*"], "attestors": [{
         (cluster_policy({"podSecurity": {"level": "restricted"}}), "it breaks"),
         (cluster_policy({"cel": {"expressions": [{"expression": a.UNPRIVILEGED}]}}), ""),
         (cluster_policy({"cel": {"expressions": [{"expression": a.every("has(c.env)")}]}}), "it breaks"),
-        (cluster_policy(ON_PRIORITY, context=[{"apiCall": {"service": {"headers": [LEAK]}}}]), "not known to have"),
+        (cluster_policy(ON_PRIORITY, context=[{"apiCall": {"service": {"headers": [LEAK]}}}]), "lacks a field"),
         (cluster_policy(ON_PRIORITY), ""),
         (cluster_policy(ON_PULL_POLICY), "not known to have"),
         (cluster_policy(NEEDS_TEAM, preconditions=[condition("request.namespace", "Equals", "def*")]), "it breaks"),
@@ -344,14 +344,14 @@ def test_the_other_objects_of_a_release(cluster_of):
     broken = cluster_of(KYVERNO, stored(cluster_policy(NEEDS_TEAM, kinds=["Service"])))
     assert ids(roll(broken, [web(), service])) == ["may-be-refused"]
     unevaluated = cluster_of(KYVERNO, stored(cluster_policy(ON_PRIORITY, kinds=["Service"])))
-    assert "finishes if it passes p/r and its new pods" in roll(unevaluated, [web(), service]).verdict
+    assert "holds if what is new passes p/r." in roll(unevaluated, [web(), service]).verdict
 
 
 def test_an_engine_whose_rules_are_not_in_the_input_is_judged_like_any_webhook(snapshot_of):
     objects = [GATEKEEPER, *running_since(LATER)]
     release = [other(image="other.test/x:1")]
     assert ids(roll(load(NODES, objects), release)) == ["validating-webhook"]
-    assert "if it passes validation.gatekeeper.sh and" in roll(load(NODES, objects), [other()]).verdict
+    assert "passes validation.gatekeeper.sh." in roll(load(NODES, objects), [other()]).verdict
     assert roll(snapshot_of(*objects), release).finishes
     denied = snapshot_of(*objects, denied=["constrainttemplates.templates.gatekeeper.sh"])
     assert ids(roll(denied, release)) == ["validating-webhook"]
@@ -384,3 +384,101 @@ def test_newer_pods_of_the_namespace_show_whether_a_later_webhook_adds_anything(
     newer = [with_metadata(each, creationTimestamp=LATER) for each in dumped(other(), node="m", **added)]
     cluster = cluster_of(stored(a.webhook(kind="Mutating", **OPEN)), *running_since(EARLIER), *newer)
     assert ids(drain(cluster, "n")) == expected
+
+
+def in_rego(condition, **spec):
+    container = "container := input.review.object.spec.containers[_]"
+    return constraint({"rego": f"violation[{{}}] {{\n  {container}\n  {condition}\n}}"}, **{"parameters": {}, **spec})
+
+
+def denying(key):
+    return [stored(cluster_policy({"deny": {"conditions": [{"key": f"{{{{ {key} }}}}"}]}}))]
+
+
+NEW_TAG = {"image": "registry.test/web:2-dev"}
+NEW_FIELD = {"securityContext": {"runAsUser": 5}}
+
+
+@pytest.mark.parametrize(
+    ("objects", "change", "finishes"),
+    [
+        (in_rego('startswith(container.image, "docker.io/")'), NEW_TAG, True),
+        (in_rego('endswith(container.image, "-dev")'), NEW_TAG, None),
+        (in_rego('not regex.match(":[0-9]+$", container.image)'), NEW_TAG, None),
+        (in_rego('not re_match(":[0-9]+$", container.image)'), NEW_TAG, None),
+        (denying("pattern_match('*:?', request.object.spec.containers[0].image)"), NEW_TAG, None),
+        (in_rego("container.tty"), NEW_FIELD, True),
+        (in_rego("walk(container, [_, 5])"), NEW_FIELD, None),
+        (in_rego("container[_][_] == 5"), NEW_FIELD, None),
+        (in_rego("some key, value in container\n  value[_] == 5"), NEW_FIELD, None),
+        (in_rego('contains(json.marshal(container), "5")'), NEW_FIELD, None),
+        (in_rego('contains(sprintf("%v", [container]), "5")'), NEW_FIELD, None),
+        (denying("request.object.spec.containers[].*.*"), NEW_FIELD, None),
+        (denying("contains(to_string(request.object), '5')"), NEW_FIELD, None),
+    ],
+)
+def test_a_rule_that_may_read_more_than_it_names_passes_only_what_runs(cluster_of, objects, change, finishes):
+    engine = KYVERNO if objects[0]["kind"] == "ClusterPolicy" else GATEKEEPER
+    cluster = cluster_of(engine, *objects, *running_since(LATER))
+    assert roll(cluster, [web(**change)]).finishes is finishes
+    assert drain(cluster, "n").survives
+
+
+def test_a_rule_on_names_says_nothing_of_another_workload(cluster_of):
+    cluster = cluster_of(KYVERNO, *denying("length(request.object.metadata.name)"), *running_since(LATER))
+    assert roll(cluster, [other()]).finishes is None
+    assert roll(cluster, [web(**NEW_TAG)]).finishes
+
+
+def test_an_audit_says_nothing_of_a_rule_that_the_release_changes(cluster_of):
+    cluster = cluster_of(KYVERNO, stored(cluster_policy(ON_PULL_POLICY)), report("pass"), *running_since(EARLIER))
+    assert roll(cluster, [cluster_policy(ON_PRIORITY), other()]).finishes is None
+
+
+def test_nor_of_a_constraint_whose_template_it_changes(cluster_of):
+    objects = constraint(status=audit())
+    cluster = cluster_of(GATEKEEPER, *objects, *running_since(EARLIER))
+    stricter = {"targets": [{"rego": REGO.replace("not strings", "strings")}]}
+    template = b.resource("templates.gatekeeper.sh/v1", "ConstraintTemplate", "repos", spec=stricter)
+    assert roll(cluster, [other()]).finishes
+    assert roll(cluster, [template, other()]).finishes is None
+
+
+def with_variable(kind, group, *expressions):
+    variables = [{"name": "token", "expression": f"'{LEAK}'"}]
+    spec = a.policy(*expressions)[0]["spec"] | {"variables": variables}
+    return [stored(b.resource(group, kind, "p", spec=spec))]
+
+
+TOKEN_IN_CONTEXT = [{"name": "t", "variable": {"value": LEAK}}, {"apiCall": {"service": {"url": LEAK}}}]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        in_rego(f'http.send({{"headers": {{"Authorization": "{LEAK}"}}}}).body.bad # {LEAK}'),
+        in_rego("input.parameters.apiToken", parameters={"apiToken": LEAK}),
+        in_rego("input.parameters.to", parameters={"to": [f"https://user:{LEAK}@scan.test"]}),
+        constraint(CEL_TARGET, parameters={"repos": ["other.test/"], "password": LEAK}),
+        [stored(cluster_policy(ON_PRIORITY, context=TOKEN_IN_CONTEXT))],
+        with_variable("ValidatingPolicy", "policies.kyverno.io/v1", "http.Get('u', {'t': variables.token}).ok"),
+        with_variable("MutatingAdmissionPolicy", a.GROUP),
+    ],
+)
+def test_a_snapshot_keeps_no_credential_of_a_policy_and_claims_no_more_for_that(snapshot_of, objects):
+    cluster = snapshot_of(*objects, *running_since(EARLIER))
+    assert place(cluster.add(other(image="other.test/x:1"))).conclusion is None
+
+
+@pytest.mark.parametrize(
+    ("objects", "conclusion"),
+    [
+        ([], True),
+        ([KYVERNO, stored(cluster_policy(NEEDS_TEAM))], None),
+        (a.policy("has(object.metadata.labels.team)"), False),
+        ([stored(a.webhook(kind="Mutating", **OPEN))], None),
+        ([stored(a.webhook(**OPEN), "2025-01-01T00:00:00Z")], True),
+    ],
+)
+def test_the_copies_of_headroom_are_admitted_like_any_new_pod(objects, conclusion):
+    assert podfit.headroom(load(NODES, objects, running_since(EARLIER)), other()).conclusion is conclusion

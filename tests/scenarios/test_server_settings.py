@@ -104,6 +104,11 @@ OPENSHIFT = real_node({"node.openshift.io/os_id": "rhcos"})
         ([OPENSHIFT], {}, False),
         ([OPENSHIFT, *elsewhere("shop", **PRIVILEGED)], PRIVILEGED, True),
         ([OPENSHIFT], {"securityContext": {"runAsUser": 1000}}, True),
+        ([OPENSHIFT], {"securityContext": {"allowPrivilegeEscalation": True}}, True),
+        ([OPENSHIFT], {"securityContext": {"capabilities": {"add": ["CHOWN"]}}}, True),
+        ([OPENSHIFT], {"securityContext": {"capabilities": {"add": ["NET_BIND_SERVICE"]}}}, False),
+        ([OPENSHIFT, namespace(labels={"pod-security.kubernetes.io/enforce": "privileged"})], PRIVILEGED, True),
+        ([OPENSHIFT, *elsewhere("default", **PRIVILEGED)], PRIVILEGED, False),
     ],
 )
 def test_a_default_standard_is_a_caveat_where_one_may_refuse_the_pod(cluster_of, objects, fields, is_in_doubt):

@@ -97,6 +97,9 @@ def served(tmp_path, monkeypatch):
         "elasticsearches.elasticsearch.k8s.elastic.co": [
             elasticsearch({"name": "all", "count": 2, "config": {"node.roles": ["master"], "key": LEAK}})
         ],
+        "validatingwebhookconfigurations.admissionregistration.k8s.io": [
+            resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "none")
+        ],
         "configmaps": [resource("v1", "ConfigMap", "scheduler", data={"a": json.dumps(configuration), "b": LEAK})],
     }
     lists = {name: with_secrets([live(item) for item in items]) for name, items in lists.items()}

@@ -16,6 +16,7 @@ from podfit.scenarios.admission.api_requests import ApiRequest
 from podfit.scenarios.admission.engines.audits import ConstraintStatus, constraint_name
 from podfit.scenarios.admission.engines.kyverno_match import namespace_of, selects
 from podfit.scenarios.admission.engines.readings import Reading
+from podfit.scenarios.admission.engines.redaction import REDACTED, redacted
 from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
 from podfit.scenarios.admission.engines.wildcards import is_like, is_like_any
 from podfit.scenarios.admission.matching import Expression
@@ -132,11 +133,6 @@ def exempt_namespaces(manifests: Sequence[Manifest], process: str) -> list[str]:
     return [name for each in exemptions for name in each.excluded_namespaces]
 
 
-def without_calls(template: ConstraintTemplate) -> ConstraintTemplate:
-    """Rego that calls a service may have a token in its text, so none of such a template's code is kept."""
-    return ConstraintTemplate() if b"http.send" in msgspec.json.encode(template) else template
-
-
 def gatekeeper_rules(manifests: Sequence[Manifest]) -> Iterator[EngineRule]:
     templates = {each.name: each for each in manifests if each.identity[:2] == CONSTRAINT_TEMPLATE}
     exempt = exempt_namespaces(manifests, "webhook")
@@ -151,11 +147,14 @@ def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], 
     spec = manifest.read(Constraint).spec
     stored = _stored(manifest, Constraint)
     status = stored.read(Constraint).status
-    changed = max(changed_at(stored), changed_at(_stored(template, ConstraintTemplate)) if template else 0.0)
-    has_audit = stored.live and bool(status.audit_timestamp) and spec.acts_at("audit.gatekeeper.sh")
+    sources = [stored, _stored(template, ConstraintTemplate)] if template else [stored]
+    changed = max(map(changed_at, sources))
+    is_live = all(each.live for each in sources)
+    has_audit = is_live and bool(status.audit_timestamp) and spec.acts_at("audit.gatekeeper.sh")
     # An audit runs every minute, so one is out of date only if the rule is known to have changed since.
     is_stale = has_audit and epoch_seconds(status.audit_timestamp, "status.auditTimestamp") < changed < math.inf
-    targets = without_calls(template.read(ConstraintTemplate)).spec.targets if template else ()
+    lists_all = status.total_violations == len(status.violations)
+    targets = template.read(ConstraintTemplate).spec.targets if template else ()
     reading = _reading(targets, spec.parameters)
     return EngineRule(
         constraint_name(manifest),
@@ -164,7 +163,8 @@ def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], 
         _test(targets, spec.parameters),
         reading,
         changed,
-        has_audit and audits_the_same and not is_stale and status.total_violations == len(status.violations),
+        is_live=is_live,
+        is_fully_audited=has_audit and audits_the_same and lists_all and not is_stale,
         is_same_everywhere=reading.words.isdisjoint(_ON_NAMESPACES),
     )
 
@@ -172,7 +172,7 @@ def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], 
 def _stored(manifest: Manifest, record: type[Constraint | ConstraintTemplate]) -> Manifest:
     """The live object that a manifest repeats, or else the manifest."""
     old = manifest.replaced
-    return old if old and old.read(record).spec == manifest.read(record).spec else manifest
+    return old if old and redacted(old.read(record).spec) == redacted(manifest.read(record).spec) else manifest
 
 
 def _applies(match: _ConstraintMatch, exempt: Sequence[str], request: ApiRequest) -> bool:
@@ -190,16 +190,17 @@ def _reading(targets: Sequence[_TemplateTarget], parameters: Any) -> Reading:
         texts = [text for text in texts if not text.lstrip().startswith("package lib.exempt_container")]
     texts = texts or [each.expression for source in sources for each in source.written_validations()]
     if not texts:
-        return Reading.of_everything(given)
+        return Reading(given, is_partial=True)
     code = _COMMENT_OR_MESSAGE.sub("", "\n".join(dict.fromkeys(texts)))
     return Reading(f"{code} {given}", verifies_images="external_data" in code)
 
 
 def _test(targets: Sequence[_TemplateTarget], parameters: Any) -> Test:
-    """Gatekeeper prefers a template's CEL to its Rego. JSON is a literal of CEL."""
+    """The test of a template's CEL, which Gatekeeper prefers to its Rego. The parameters go in as a literal."""
     source = next((code.source for target in targets for code in target.code if code.source.validations), None)
-    if source is None:
+    literal = msgspec.json.encode(parameters or {}).decode()
+    if source is None or REDACTED in literal:
         return not_evaluated
-    given = Expression(f"dyn({msgspec.json.encode(parameters or {}).decode()})", "params")
+    given = Expression(f"dyn({literal})", "params")
     source = msgspec.structs.replace(source, variables=(Expression("object", "anyObject"), given, *source.variables))
     return expressions_test(source.written_conditions(), [each.expression for each in source.written_validations()])

@@ -18,20 +18,23 @@ from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.known import CONSTRAINTS, KYVERNO_POLICIES, is_of_engine
 
-_SPARED_BY_DEFAULT = ("kube-system", "kube-public", "kube-node-lease", "kyverno", "gatekeeper-system")
+SPARED_BY_DEFAULT = ("kube-system", "kube-public", "kube-node-lease", "kyverno", "gatekeeper-system")
+"""The namespaces that the engines leave alone as they are usually installed."""
 _WEBHOOKS = (*kyverno.WEBHOOK_OF_KIND.values(), gatekeeper.WEBHOOK)
 
 
 class PodRequest(NamedTuple):
+    """The request for a new pod or a replacement, with the running pods that may speak for it."""
+
     request: ApiRequest
     without_sidecars: ApiRequest
     """The input may have all of a pod's template, but never all of an injected container."""
-    relatives: Sequence[Additions]
+    siblings: Sequence[Additions]
     """The running pods of its workload."""
-    is_like_relatives: bool
-    """It has their template, so it is as they are in any field that the input lacks."""
-    twins: Sequence[Additions]
-    """The relatives that it is known to equal, but for what admission sets anew."""
+    keeps_template: bool
+    """It has the template of its siblings, so it is as they are in any field that the input lacks."""
+    equal_siblings: Sequence[Additions]
+    """The siblings that it is known to equal, but for what admission sets anew."""
 
 
 def engine_rules(manifests: Sequence[Manifest]) -> list[EngineRule]:
@@ -39,7 +42,7 @@ def engine_rules(manifests: Sequence[Manifest]) -> list[EngineRule]:
 
 
 class Engines:
-    """It is false if no rule is enforced. `webhooks` are the cluster's validating ones."""
+    """The enforced rules of a cluster's policy engines; false if there are none. `webhooks` are the validating ones."""
 
     def __init__(
         self,
@@ -68,11 +71,11 @@ class Engines:
         return start is not None and (start in self._dumped if webhook.rules_listed is None else webhook.rules_listed)
 
     def doubt_about_pod(self, pod: PodRequest) -> str:
-        """Why some rule may refuse it; empty if none does."""
+        """Why some rule may refuse the pod; empty if none may."""
         return next(filter(None, (self._doubt_about_pod(rule, pod) for rule in self._applying_to(pod.request))), "")
 
     def doubt_about_template(self, workload: Manifest, pod: ApiRequest) -> str:
-        """Kyverno holds a template to its rules for pods, although a LimitRange might have mended the pod."""
+        """The same for a workload, whose template Kyverno holds to its rules for pods before any LimitRange acts."""
         for rule in self._applying_to(pod):
             if workload.kind in rule.judged_templates and rule.holds(request_for_template(workload, pod)) is False:
                 old = workload.replaced if rule.allows_old_faults else None
@@ -81,7 +84,7 @@ class Engines:
         return ""
 
     def doubt_about_object(self, request: ApiRequest, old: Manifest | None, *, is_workload: bool) -> str:
-        """`old` is its stored namesake. Only of workloads has the input enough to compare with."""
+        """The same for an object that is applied over `old`. Only a workload is compared with others of its kind."""
         for rule in self._applying_to(request):
             verdict = rule.verdict(request)
             if verdict is False and not (rule.allows_old_faults and old and self._broke(rule, old)):
@@ -100,41 +103,45 @@ class Engines:
     def _is_called(self, rule: EngineRule, request: ApiRequest) -> bool:
         if webhooks := self._webhooks[rule.webhook]:
             return any(each.is_called_for(request) is not False for each in webhooks)
-        return request.identity.namespace not in _SPARED_BY_DEFAULT
+        return request.identity.namespace not in SPARED_BY_DEFAULT
 
     def _doubt_about_pod(self, rule: EngineRule, pod: PodRequest) -> str:
-        if rule.reading.is_same_for_replacement and any(self._witnesses.lets_through(rule, each) for each in pod.twins):
+        """The evidence is tried in this order: an equal pod, a verdict, the audit, and pods that read the same."""
+        equals = pod.equal_siblings if rule.reading.is_same_for_replacement else ()
+        if any(self._witnesses.lets_through(rule, each) for each in equals):
             return ""
         request = pod.request
+        namespace = request.identity.namespace
         verdict = rule.verdict(request)
         if verdict:
             return ""
-        if pod.is_like_relatives and any(self._witnesses.finding(rule, each) is False for each in pod.relatives):
+        if pod.keeps_template and any(self._witnesses.finding(rule, each) is False for each in pod.siblings):
             return f"the engine's audit lists it under {rule.name}"
-        relatives = self._witnesses.passed(rule, pod.relatives)
+        siblings = self._witnesses.passed(rule, pod.siblings)
         if verdict is None and not rule.reading.is_shown_by(request):
-            if pod.is_like_relatives:
-                return self._doubt_in_shown_fields(rule, request, relatives)
+            if pod.keeps_template:
+                return self._doubt_in_shown_fields(rule, request, siblings)
             request = pod.without_sidecars
-            if (verdict := rule.verdict(request)) and (relatives or self._witnesses.mended_in(rule, _namespace(pod))):
+            if (verdict := rule.verdict(request)) and (siblings or self._witnesses.mended_in(rule, namespace)):
                 return ""
             if verdict is not False and not rule.reading.is_shown_by(request):
                 return f"the input lacks a field that {rule.name} reads"
         fingerprint = rule.reading.fingerprint(request.shown.document)
-        if fingerprint in self._witnesses.fingerprints_of(rule, relatives):
+        if fingerprint in self._witnesses.fingerprints_of(rule, siblings):
             return ""
         if verdict is False:
-            mended = self._witnesses.mended_in(rule, _namespace(pod))
+            mended = self._witnesses.mended_in(rule, namespace)
             return "" if fingerprint in self._witnesses.fingerprints_of(rule, mended) else f"it breaks {rule.name}"
-        if any(fingerprint in each for each in self._witnesses.fingerprints_near(rule, _namespace(pod))):
+        if any(fingerprint in each for each in self._witnesses.fingerprints_near(rule, namespace)):
             return ""
         return f"{rule.name} is not known to have passed a pod that is the same in what it reads"
 
-    def _doubt_in_shown_fields(self, rule: EngineRule, request: ApiRequest, relatives: Sequence[Additions]) -> str:
+    def _doubt_in_shown_fields(self, rule: EngineRule, request: ApiRequest, siblings: Sequence[Additions]) -> str:
+        """For a pod with the template of its siblings, which it then equals in the fields that the input lacks."""
         document, shows = request.shown
-        # Names come in because those of ports are lost.
+        # A snapshot lacks the names of ports, so no name is compared.
         hidden = {"name", *(each for each in rule.reading.pod_fields if not shows(frozenset([each])))}
-        if rule.reading.fingerprint(document, hidden) in self._witnesses.fingerprints_of(rule, relatives, hidden):
+        if rule.reading.fingerprint(document, hidden) in self._witnesses.fingerprints_of(rule, siblings, hidden):
             return ""
         return f"{rule.name} is not known to have passed its workload's pods"
 
@@ -147,9 +154,10 @@ class Engines:
     def _has_passed_its_like(self, rule: EngineRule, request: ApiRequest, old: Manifest | None) -> bool:
         fingerprint = rule.reading.fingerprint(request.shown.document)
         others = (each.replaced or each for each in self._manifests if each.identity[:3] == request.identity[:3])
-        neighbours = () if rule.reading.looks_up_other_objects else (each for each in others if each.live)
+        neighbours = () if rule.reading.differs_by_workload else (each for each in others if each.live)
         for stored in (*filter(None, [old]), *neighbours):
-            is_passed = self._audits.get((stored.kind, stored.key), {}).get(rule.name, rule.is_fully_audited)
+            findings = self._audits.get((stored.kind, stored.key), {})
+            is_passed = rule.is_live and findings.get(rule.name, rule.is_fully_audited)
             if is_passed or (stored is old and rule.allows_old_faults):
                 other = self._stored_request(stored)
                 is_whole = not rule.reading.needs_whole_pods or rule.reading.is_shown_by(other)
@@ -160,7 +168,3 @@ class Engines:
                 ):
                     return True
         return False
-
-
-def _namespace(pod: PodRequest) -> str:
-    return pod.request.identity.namespace

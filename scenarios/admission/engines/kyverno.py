@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from podfit.scenarios.admission.engines.conditions import Conditions
 from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, every, namespace_of, negated, selects, some
 from podfit.scenarios.admission.engines.patterns import has_variables, matches_any
 from podfit.scenarios.admission.engines.readings import Reading
+from podfit.scenarios.admission.engines.redaction import redacted
 from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
 from podfit.scenarios.admission.engines.wildcards import is_like_any
 from podfit.scenarios.admission.expressions import written_out
@@ -138,38 +138,22 @@ def kyverno_rules(manifests: Sequence[Manifest]) -> Iterator[EngineRule]:
                 yield from _of_rules(manifest) if manifest.identity.group == "kyverno.io" else _of_cel(manifest)
 
 
-def without_messages_and_credentials(value: Any) -> Any:
-    """A part of a rule. A call to a service may have a token in its headers, its address or its data."""
-    if isinstance(value, list | tuple):
-        return [without_messages_and_credentials(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    kept = {key: without_messages_and_credentials(item) for key, item in value.items() if key != "message"}
-    if isinstance(call := kept.get("apiCall"), dict):
-        kept["apiCall"] = {key: call[key] for key in ("urlPath", "jmesPath") if key in call}
-    return kept
-
-
 def _text(value: Any) -> str:
-    return msgspec.json.encode(without_messages_and_credentials(msgspec.to_builtins(value)), order="sorted").decode()
+    """A part of a policy in JSON, the same whether it comes from a manifest or from a snapshot."""
+    return msgspec.json.encode(redacted(value), order="sorted").decode()
 
 
-def _changed_at(manifest: Manifest, record: type) -> float:
-    """A manifest that repeats the live policy is as old as that."""
+def _stored(manifest: Manifest, record: type) -> Manifest:
+    """The live policy that a manifest repeats, or else the manifest."""
     old = manifest.replaced
-    if old is None:
-        return changed_at(manifest)
-    return changed_at(old) if _judging_part(old, record) == _judging_part(manifest, record) else math.inf
-
-
-def _judging_part(manifest: Manifest, record: type) -> str:
-    return _text(manifest.read(record))
+    return old if old and _text(old.read(record)) == _text(manifest.read(record)) else manifest
 
 
 def _of_cel(manifest: Manifest) -> Iterator[EngineRule]:
     spec = manifest.read(CelPolicy).spec
     is_enforced = "Deny" in (spec.validation_actions or ["Deny"])
     if is_enforced and spec.evaluation.admission.enabled and spec.evaluation.mode == "Kubernetes":
+        stored = _stored(manifest, CelPolicy)
         match = spec.match()
         validations = [each.expression for each in spec.written_validations()]
         yield EngineRule(
@@ -178,15 +162,19 @@ def _of_cel(manifest: Manifest) -> Iterator[EngineRule]:
             lambda request: manifest.namespace in ("", request.identity.namespace) and match.takes(request),
             expressions_test(spec.written_conditions(), validations),
             Reading(" ".join((*spec.written_conditions(), *validations))),
-            _changed_at(manifest, CelPolicy),
+            changed_at(stored),
+            is_live=stored.live,
         )
 
 
 def _of_rules(manifest: Manifest) -> Iterator[EngineRule]:
     spec = manifest.read(RulesPolicy).spec
+    if not spec.admission:
+        return
     controllers = manifest.metadata.annotations.get(AUTOGEN_CONTROLLERS, ",".join(_CONTROLLERS)).split(",")
     is_extended = all(rule.match.is_for_any_owner and rule.exclude.is_for_any_owner for rule in spec.rules)
-    for rule in spec.rules if spec.admission else ():
+    stored = _stored(manifest, RulesPolicy)
+    for rule in spec.rules:
         actions = _actions(spec, rule)
         if (rule.validate or rule.verify_images) and any(map(_enforces, actions)):
             yield EngineRule(
@@ -195,14 +183,15 @@ def _of_rules(manifest: Manifest) -> Iterator[EngineRule]:
                 partial(_applies, manifest.namespace, rule, actions),
                 _test(rule),
                 _reading(rule),
-                _changed_at(manifest, RulesPolicy),
+                changed_at(stored),
+                is_live=stored.live,
                 judged_templates=controllers if is_extended else (),
                 allows_old_faults=rule.validate is not None and rule.validate.allow_existing_violations,
             )
 
 
 def _actions(spec: _RulesSpec, rule: _KyvernoRule) -> list[_Override]:
-    """The first that takes a request decides, and the last takes all."""
+    """Whether the rule audits or enforces: the first of these that takes a request decides, and the last takes all."""
     validation = rule.validate or _Validation()
     named = (validation.failure_action, *(each.failure_action for each in rule.verify_images))
     stated = [_Override(each) for each in named if each]
@@ -231,12 +220,13 @@ def _reading(rule: _KyvernoRule) -> Reading:
     text = _text([rule.context, rule.preconditions, rule.cel_preconditions, validation])
     verifies_images = bool(rule.verify_images) or '"imageRegistry"' in text
     # Kyverno's variable `images` has those of all containers.
-    return Reading(
-        text + _IMAGE_FIELDS if verifies_images or "images." in text else text, verifies_images=verifies_images
-    )
+    if verifies_images or "images." in text:
+        text += _IMAGE_FIELDS
+    return Reading(text, verifies_images=verifies_images)
 
 
 def _test(rule: _KyvernoRule) -> Test:
+    """An object that does not meet the rule's preconditions passes."""
     test = _test_without_preconditions(rule)
     if not rule.preconditions:
         return test
@@ -293,8 +283,5 @@ def _has_no_image_to_verify(verifications: Sequence[_ImageVerification], request
         return None
     references = [reference for each in verifications for reference in each.image_references or ["*"]]
     names = [f"{registry}{each.image}" for each in pod.spec.all_containers for registry in ("", "docker.io/")]
-    return (
-        None
-        if any(is_like_any(name, references) or is_like_any(f"{name}:latest", references) for name in names)
-        else True
-    )
+    has_one = any(is_like_any(name, references) or is_like_any(f"{name}:latest", references) for name in names)
+    return None if has_one else True

@@ -23,7 +23,7 @@ def every(values: Iterable[bool | None]) -> bool | None:
 
 
 def some(values: Iterable[bool | None]) -> bool | None:
-    """`any`, likewise."""
+    """`any`, where None stands for what is not known."""
     return negated(every(map(negated, values)))
 
 
@@ -123,12 +123,12 @@ class ResourceMatch(_ResourceFilter):
 
 
 def namespace_of(request: ApiRequest) -> str:
-    """That of a Namespace is itself."""
+    """The namespace by which the engines match an object. For a Namespace that is its own name."""
     return request.identity.name if request.identity[:2] == ("", "Namespace") else request.identity.namespace
 
 
 def selects(selector: api.LabelSelector | None, labels: Mapping[str, str]) -> bool:
-    """Its `matchLabels` may have wildcards."""
+    """Whether a label selector, whose `matchLabels` may have wildcards, takes those labels."""
     if selector is None:
         return True
     expressions = podspec.selector(api.LabelSelector(match_expressions=selector.match_expressions)) or ()

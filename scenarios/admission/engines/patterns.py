@@ -49,7 +49,7 @@ def amounts_of(one: str, other: str) -> tuple[Any, Any] | None:
 
 
 def outcome_of(value: Any, pattern: Any) -> Outcome:
-    """The pattern has no variable and no reference."""
+    """How a value fares under a pattern that has no variable and no reference."""
     if isinstance(pattern, dict):
         return _of_mapping(value, pattern) if isinstance(value, dict) else "fail"
     if not isinstance(pattern, list):

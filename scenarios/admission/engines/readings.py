@@ -1,4 +1,9 @@
-"""What a rule may read of an object, going by the words in it. Objects that agree in all that get the same verdict."""
+"""Which fields of an object a rule may read, going by the words in its code.
+
+podfit cannot run every rule. But two objects that agree in every field which a rule reads get the same verdict, so a
+running pod that the rule has passed speaks for a new one. Where the code may read more than it names, more of the two
+objects must agree.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from podfit.scenarios.admission.api_requests import POD, ApiRequest, fields_of_pods
+from podfit.scenarios.admission.engines.redaction import REDACTED, has_service_call
 from podfit.scenarios.admission.engines.wildcards import is_like
 from podfit.scenarios.admission.stored_objects import MAY_DIFFER_IN_REPLACEMENT, SET_BY_SERVER
 from podfit.scenarios.formats.decoding import Document
@@ -16,7 +22,7 @@ from podfit.scenarios.workloads.expansion import digest
 from podfit.scenarios.workloads.template_digests import exact_quantity, field_at, items_at
 
 LABELS_OF_CONTROLLERS = ("-hash", "job-name", "controller-uid", "pod-name", "-index", "-generation")
-"""The ends of their keys."""
+"""The ends of the keys of the labels that controllers add to their pods."""
 _NOT_KEPT = frozenset(
     """annotations ownerReferences finalizers imagePullPolicy command args workingDir env envFrom resizePolicy
     volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath
@@ -25,36 +31,60 @@ _NOT_KEPT = frozenset(
 ).union(api.UNREAD_POD_FIELDS) - {"ephemeralContainers"}
 """The fields of a pod that podfit's record of it, and so a snapshot, may lack."""
 _READ_BY_FIELD = ("spec", "metadata", "containers", "initContainers", "securityContext")
-"""No rule takes one of these as a whole."""
+"""A rule that names none of the fields inside one of these reads nothing of it, unless it `_REACHES_UNNAMED_FIELDS`."""
 _LOOK_UPS = ("apiCall", "globalReference", "globalContext", "inventory", "List", "Get")
+_OWN_NAME = re.compile(r"(object\.metadata|request|review)\.(name|generateName)\b")
 _COUNTS_ITEMS = re.compile(r"(ontainers|volumes)\W{0,9}(length|size)|(length|count|size)\([\w.]*(ontainers|volumes)")
-_ON_TAGS = ("semver", "semver_compare", "regex_match")
-"""Functions with which a rule may tell one tag from another without naming either."""
+_PARSES_TEXT = re.compile(
+    r"\b(regex[._]\w+|re_match|matches|find(All)?|glob\.\w+|pattern_match|(is)?[sS]emver[\w.]*|to_number)\s*\("
+)
+"""Functions with which a rule may tell one tag or name from another without naming either."""
+_STRUCTURE = r"(?:\b(?:object|spec|metadata|template|securityContext|container|element)|[cC]ontainers\[[^\]]*\])"
+_REACHES_UNNAMED_FIELDS = re.compile(
+    "|".join(
+        (
+            r"\bwalk\s*\(|\.marshal\w*\s*\(",
+            rf"{_STRUCTURE}\s*(\.\*|\[_\]|\|\s*(to_string|keys|values|items)\()",  # spec.*, spec[_], spec | keys(@)
+            rf"\b(to_string|string|keys|values|items)\(\s*[\w.]*?{_STRUCTURE}\s*[,)]",  # to_string(request.object)
+            rf"\bsprintf\([^\n]*[\[ ,][\w.]*?{_STRUCTURE}\s*[,\]]",  # sprintf("%v", [container])
+            rf"\bin\s+[\w.]*?{_STRUCTURE}\s*($|[;{{}}])",  # some key, value in container
+            rf"{_STRUCTURE}\.(all|exists|exists_one|map|filter)\(",  # CEL's loops, over the names of fields
+        )
+    ),
+    re.MULTILINE,
+)
 
 
 class Reading:
-    """`text` is the code of a rule with its parameters, less its messages."""
+    """What a rule may read. `text` is its code with its parameters, less its messages.
 
-    def __init__(self, text: str, *, verifies_images: bool = False) -> None:
+    `verifies_images` says that it checks each image itself, and `is_partial` that some of its code is not in the text.
+    """
+
+    def __init__(self, text: str, *, verifies_images: bool = False, is_partial: bool = False) -> None:
         self.text = text
+        is_partial = is_partial or REDACTED in text or has_service_call(text)
+        self._reads_all = is_partial or _REACHES_UNNAMED_FIELDS.search(text) is not None
         self.words = frozenset(re.findall(r"[A-Za-z]\w*", text)) - SET_BY_SERVER
-        self._verifies_images = verifies_images
-        self._counts_items = _COUNTS_ITEMS.search(text) is not None
+        if self._reads_all:
+            self.words |= fields_of_pods() | _NOT_KEPT
+        self._parses_text = self._reads_all or _PARSES_TEXT.search(text) is not None
+        self._compares_whole_images = verifies_images or self._parses_text
+        self._counts_items = self._reads_all or _COUNTS_ITEMS.search(text) is not None
         self._literals = frozenset(re.findall(r"[\w*][\w./*?-]*", text))
-
-    @classmethod
-    def of_everything(cls, text: str) -> Reading:
-        """For a rule whose code is not in the input."""
-        return cls(" ".join((text, *sorted(fields_of_pods()))))
+        self._fragments = frozenset(re.findall(r"[\w.+-]{2,}", text))
+        """What a test such as `endswith` or `*-dev` may look for in a tag."""
 
     @cached_property
     def pod_fields(self) -> frozenset[str]:
+        """Those of its words that name a field of a pod."""
         fields = self.words & (fields_of_pods() | _NOT_KEPT)
         # The record of a pod lacks most kinds of volume, and so their names.
         return fields | {"configMap"} if {"volumes", "name"} <= fields else fields
 
     @property
     def needs_whole_pods(self) -> bool:
+        """Whether it may read a field that a snapshot leaves out."""
         return not self.pod_fields.isdisjoint(_NOT_KEPT) or {"ports", "name"} <= self.pod_fields
 
     @cached_property
@@ -68,12 +98,13 @@ class Reading:
         return self.words.isdisjoint((MAY_DIFFER_IN_REPLACEMENT - {"annotations"}) | {"namespaceObject"})
 
     def is_shown_by(self, request: ApiRequest) -> bool:
+        """Whether the input has every field of the request's object that it may read."""
         return request.shown.shows(self.pod_fields if request.identity[:2] == POD else self.words)
 
-    @property
-    def looks_up_other_objects(self) -> bool:
-        """Its verdict on one workload then says nothing of another."""
-        return not self.words.isdisjoint(_LOOK_UPS)
+    @cached_property
+    def differs_by_workload(self) -> bool:
+        """Whether its verdict on one workload says nothing of another, as it looks up objects or reads the name."""
+        return self._reads_all or not self.words.isdisjoint(_LOOK_UPS) or _OWN_NAME.search(self.text) is not None
 
     def fingerprint(self, document: Document, ignored: Collection[str] = ()) -> str:
         """A digest of what it reads of an object, in the fields that are not `ignored`."""
@@ -86,10 +117,6 @@ class Reading:
             parts["owners"] = [field_at(each, "kind") for each in items_at(metadata, "ownerReferences")]
         return digest(self.text, document.get("apiVersion"), parts, self._cut(document.get("spec"), "spec", words))
 
-    def _named(self, value: Document, words: frozenset[str]) -> Document:
-        parts = {key: self._cut(item, key, words) for key, item in value.items() if key in words}
-        return {key: item for key, item in parts.items() if key != "name" or item is not None}
-
     def _cut(self, value: Any, key: str, words: frozenset[str]) -> Any:
         """The value of the field `key`, with only the fields that the rule names, or whole if it names none."""
         if isinstance(value, list):
@@ -97,19 +124,26 @@ class Reading:
             return sorted(items if self._counts_items else set(items))
         if not isinstance(value, dict):
             if key == "name":
-                return value if self._mentions(str(value)) else None
+                return value if self._parses_text or self._mentions(str(value)) else None
             return self._image(str(value)) if key == "image" else value
         if key in ("requests", "limits"):
             return {name: exact_quantity(amount) for name, amount in value.items()}
         if key in ("labels", "annotations"):
-            named = {name: text for name, text in value.items() if self._mentions(name)}
-            return named or sorted(name for name in value if not name.endswith(LABELS_OF_CONTROLLERS))
+            return self._labels(value)
         if key == "nodeSelector":
             return value
-        named = self._named(value, words)
+        parts = {name: self._cut(item, name, words) for name, item in value.items() if name in words}
+        named = {name: item for name, item in parts.items() if name != "name" or item is not None}
         if named or key in _READ_BY_FIELD:
             return named
         return sorted(value) if key == "volumes" else value
+
+    def _labels(self, labels: Document) -> Document:
+        """Those that the rule names. If it names none it may loop over all, and then all but a controller's count."""
+        named = {name: text for name, text in labels.items() if self._mentions(name)}
+        if named and not self._reads_all:
+            return named
+        return {name: text for name, text in labels.items() if not name.endswith(LABELS_OF_CONTROLLERS)}
 
     def _mentions(self, text: str) -> list[str]:
         """The rule's literals that are the text, or a wildcard or a path that covers it."""
@@ -120,14 +154,15 @@ class Reading:
         )
 
     def _image(self, image: str) -> Any:
-        """A new tag makes no difference, unless the rule names it or checks the image itself."""
-        if self._verifies_images:
+        """A new tag makes no difference, unless the rule names some of it, parses text or checks the image itself."""
+        if self._compares_whole_images:
             return image
         name, _, pinned = image.partition("@")
         tag = name.rpartition("/")[2].partition(":")[2]
         repository = name.removesuffix(f":{tag}")
-        is_special = tag in ("", "latest") or tag in self._literals or any(each in self.words for each in _ON_TAGS)
-        return [self._mentions(repository) or repository, tag if is_special else "*", bool(pinned)]
+        is_named = tag in ("", "latest") or tag in self._literals
+        of_tag = tag if is_named else sorted(each for each in self._fragments if each in tag)
+        return [self._mentions(repository) or repository, of_tag, bool(pinned)]
 
 
 def _is_start_of(text: str, literal: str) -> bool:

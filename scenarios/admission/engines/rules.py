@@ -13,11 +13,13 @@ from podfit.scenarios.admission.matching import all_hold
 from podfit.scenarios.workloads.expansion import digest
 
 Test: TypeAlias = Callable[[ApiRequest], bool | None]
-"""It gives None if the input does not tell."""
+"""A question about a request. It gives None if the input does not tell."""
 
 
 @dataclass(frozen=True, eq=False)
 class EngineRule:
+    """One rule of Kyverno, or one constraint of Gatekeeper."""
+
     name: str
     """As the engine's audit has it."""
     webhook: str
@@ -25,9 +27,12 @@ class EngineRule:
     applies: Test
     """Whether it matches a request, and refuses it if it is broken."""
     holds: Test
+    """Whether the object of a request meets it."""
     reading: Reading
     changed_at: float
-    """Seconds since 1970; infinite if no pod is known to be newer."""
+    """When it was last changed, in seconds since 1970; infinite if that is not known, or is yet to come."""
+    is_live: bool
+    """The cluster has it in this form. An audit under its name is otherwise about another rule."""
     is_fully_audited: bool = False
     """Its audit has seen every object, and lists all that break it."""
     is_same_everywhere: bool = False
@@ -39,9 +44,11 @@ class EngineRule:
 
     @cached_property
     def digest(self) -> str:
+        """By this a snapshot notes on a pod that it meets the rule."""
         return digest([self.name, self.reading.text])
 
     def verdict(self, request: ApiRequest) -> bool | None:
+        """Whether the object meets it, by a snapshot's note or by evaluation; None if neither tells."""
         return (self.reading.is_same_for_replacement and self.digest in request.passed) or self.holds(request)
 
 
@@ -50,7 +57,7 @@ def not_evaluated(_: ApiRequest) -> None:
 
 
 def expressions_test(conditions: Sequence[str], validations: Sequence[str]) -> Test:
-    """That of a rule in CEL, with its variables written out."""
+    """The test of a rule in CEL, with its variables written out."""
 
     def holds(request: ApiRequest) -> bool | None:
         applies = all_hold(conditions, request)

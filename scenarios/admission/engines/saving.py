@@ -10,6 +10,7 @@ from podfit.scenarios.admission.ages import CHANGED_AT, DatedObject
 from podfit.scenarios.admission.engines import gatekeeper, kyverno
 from podfit.scenarios.admission.engines.audits import PolicyReport
 from podfit.scenarios.admission.engines.judging import engine_rules
+from podfit.scenarios.admission.engines.redaction import redacted
 from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.installed_webhooks import RULES_LISTED
 from podfit.scenarios.formats.decoding import Document, convert
@@ -30,13 +31,8 @@ _AUDITED_KINDS = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJ
 
 
 def engine_excerpt(whole: Document, record: type) -> Document:
-    """Mutations, generated objects, messages and credentials are left out."""
-    read: object = convert(whole, record)
-    body = msgspec.to_builtins(
-        gatekeeper.without_calls(read) if isinstance(read, gatekeeper.ConstraintTemplate) else read
-    )
-    if record is kyverno.RulesPolicy:
-        body = kyverno.without_messages_and_credentials(body)
+    """An engine's object as a snapshot keeps it: without mutations, generated objects, messages and credentials."""
+    body = redacted(convert(whole, record))
     given = whole.get("metadata") or {}
     metadata = {key: given[key] for key in ("name", "namespace", "uid") if key in given}
     annotations = {
@@ -50,12 +46,13 @@ def engine_excerpt(whole: Document, record: type) -> Document:
 
 
 def constraint_resources(documents: Sequence[Document]) -> list[str]:
-    """Each ConstraintTemplate defines a resource of its own name."""
+    """The resources that hold Gatekeeper's constraints. Each ConstraintTemplate defines one of its own name."""
     templates = (each for each in documents if _group_and_kind(each) == CONSTRAINT_TEMPLATE)
     return [f"{each['metadata']['name']}.{CONSTRAINTS}" for each in templates]
 
 
 def rules_in(documents: Sequence[Document]) -> list[EngineRule]:
+    """The enforced rules among a snapshot's objects."""
     manifests = []
     for each in documents:
         group, kind = _group_and_kind(each)

@@ -18,7 +18,7 @@ from podfit.scenarios.inventory import Draft, Manifest
 
 
 class Witnesses:
-    """`is_called` says whether a rule's webhook is called for a request."""
+    """Finds the running pods that a rule has passed. `is_called` says whether a rule's webhook gets a request."""
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class Witnesses:
 
     def finding(self, rule: EngineRule, pod: Additions) -> bool | None:
         """Whether the engine's audit has passed a pod; None if it says nothing of it."""
+        if not rule.is_live:
+            return None
         found = {self._observations.audits.get(each, {}).get(rule.name) for each in pod.drafts}
         if False in found:
             return False
@@ -48,14 +50,14 @@ class Witnesses:
         return is_newer(pod.draft, rule.changed_at) or rule.digest in passed_by(pod.draft)
 
     def passed(self, rule: EngineRule, pods: Iterable[Additions]) -> list[Additions]:
-        """Those that the rule applies to, and lets through."""
+        """Those of the pods that the rule applies to, and lets through."""
         requests = ((pod, self._requests_of(pod)[0]) for pod in pods if self.lets_through(rule, pod))
         return [pod for pod, each in requests if rule.applies(each) is not False and self._is_called(rule, each)]
 
     def fingerprints_of(
         self, rule: EngineRule, pods: Iterable[Additions], ignored: Collection[str] = ()
     ) -> frozenset[str]:
-        """Of the pods and of their templates, in the fields that are not `ignored`."""
+        """What the rule reads of the pods and of their templates, as digests, in the fields not `ignored`."""
         fingerprints: set[str] = set()
         for pod in pods:
             fingerprints |= passed_by(pod.draft)
@@ -65,8 +67,8 @@ class Witnesses:
         return frozenset(fingerprints)
 
     def fingerprints_near(self, rule: EngineRule, namespace: str) -> Iterator[frozenset[str]]:
-        """Those that it has passed in that namespace, and then in each other one where it is the same."""
-        if rule.reading.looks_up_other_objects:
+        """Those of the pods that the rule has passed in that namespace, and in each other that it treats alike."""
+        if rule.reading.differs_by_workload:
             return
         yield self._fingerprints_in(rule, namespace)
         if rule.is_same_everywhere:
@@ -75,7 +77,7 @@ class Witnesses:
             )
 
     def mended_in(self, rule: EngineRule, namespace: str) -> list[Additions]:
-        """The pods that meet the rule, whether or not their templates do."""
+        """The running pods of a namespace that meet the rule, whether or not their templates do."""
         return [pod for pod in self._pods_in(namespace) if rule.verdict(self._requests_of(pod)[0])]
 
     def _fingerprints_in(self, rule: EngineRule, namespace: str) -> frozenset[str]:
@@ -90,7 +92,7 @@ class Witnesses:
         return [pod for workload in observed.workloads for pod in workload.pods] if observed else []
 
     def _requests_of(self, pod: Additions) -> list[ApiRequest]:
-        """That for the pod as it is and, if its template is known, those for the pod before any webhook changed it."""
+        """The request for the pod as it is and, if its template is known, those before any webhook changed it."""
         if id(pod) not in self._requests:
             requests = [self._request(pod.draft, None)]
             if pod.origin and pod.is_exact:

@@ -1,0 +1,112 @@
+"""What every question may claim of a pod whose refusal is in doubt, or that must pass a webhook of unknown rules."""
+
+import json
+
+import pytest
+
+import podfit
+from podfit import drain, load, place
+from tests import builders as b
+from tests.builders import live, with_metadata
+from tests.releases.helpers import roll
+from tests.scenarios import admission_builders as a
+from tests.scenarios.helpers import dumped
+from tests.scenarios.test_policy_engines import LATER, other, running_since, stored
+from tests.scenarios.test_server_settings import namespace, real_node, server
+from tests.scenarios.test_validation import NODES, OPEN, ids, web
+
+ALLOWS_LITTLE = namespace({"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own"}]'})
+PLUGIN_ON = "--enable-admission-plugins=PodTolerationRestriction"
+CATALOG = [{"name": "small", "cpu": 4, "memory": "16Gi", "price": 1}]
+GPU_WORKER = b.pod("worker", gpu=1)
+QUESTIONS = {
+    "place": lambda cluster: place(cluster.add(other())),
+    "explain": lambda cluster: podfit.explain(cluster.add(other()), "other"),
+    "size": lambda cluster: podfit.size(cluster.add(other()), catalog=CATALOG),
+    "make-room": lambda cluster: podfit.make_room(cluster.add(other())),
+    "headroom": lambda cluster: podfit.headroom(cluster, other()),
+    "largest-gang": lambda cluster: podfit.largest_gang(cluster, GPU_WORKER, level="kubernetes.io/hostname"),
+    "rollout": lambda cluster: roll(cluster, [other()]),
+    "simulate": lambda cluster: podfit.simulate(cluster.add(other())),
+}
+
+
+def cluster_with(*objects):
+    system = with_metadata(web(), namespace="kube-system")
+    return load(real_node(gpu=2), dumped(system), list(objects))
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_refusal_in_doubt_proves_no_no(question):
+    ask = QUESTIONS[question]
+    in_doubt = ask(cluster_with(ALLOWS_LITTLE))
+    assert (in_doubt.conclusion, ids(in_doubt)) == (None, ["admission-plugin"])
+    assert ask(cluster_with(ALLOWS_LITTLE, server(PLUGIN_ON))).conclusion is False
+
+
+def test_the_doubt_can_be_assumed():
+    assert place(cluster_with(ALLOWS_LITTLE, other()), assume="admission-plugin").conclusion is False
+
+
+def test_so_it_is_for_a_replacement():
+    objects = [live(b.node("m")), ALLOWS_LITTLE, *dumped(web())]
+    assert drain(cluster_with(*objects), "n", accept="kube-system/web").survives is None
+    assert drain(cluster_with(*objects, server(PLUGIN_ON)), "n", accept="kube-system/web").survives is False
+
+
+def test_a_pod_that_may_be_admitted_after_all_may_take_the_room_of_others():
+    elsewhere = with_metadata(web(), namespace="shop")
+    assert podfit.headroom(cluster_with(ALLOWS_LITTLE, other()), elsewhere).conclusion is None
+    assert podfit.headroom(cluster_with(ALLOWS_LITTLE, other(), server(PLUGIN_ON)), elsewhere).conclusion
+
+
+def test_a_webhook_that_no_pod_shows_may_mend_a_refused_pod():
+    restricted = namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    assert place(load(NODES, restricted, web())).conclusion is False
+    assert place(load(NODES, restricted, web(), live(a.webhook(kind="Mutating", **OPEN)))).conclusion is None
+
+
+@pytest.mark.parametrize("question", ["place", "explain", "size", "make-room", "headroom", "rollout"])
+@pytest.mark.parametrize(
+    ("webhooks", "name"),
+    [([stored(a.webhook("check.test", **OPEN))], "check.test"), ([], "any webhook or policy that the input lacks")],
+)
+def test_a_yes_about_a_new_workload_names_what_it_must_pass_once(question, webhooks, name):
+    answer = QUESTIONS[question](cluster_with(*webhooks, *running_since(LATER)))
+    assert answer.conclusion
+    assert answer.verdict.count(name) == 1
+    assert f"That holds if what is new passes {name}." in answer.verdict
+
+
+def test_a_pod_like_the_running_ones_needs_no_condition():
+    cluster = load(NODES, stored(a.webhook("check.test", **OPEN)), running_since(LATER))
+    for answer in (drain(cluster, "n"), place(cluster.scale("web", 2)), place(cluster.remove_nodes("n"))):
+        assert answer.conclusion
+        assert "holds if" not in answer.verdict
+    assert "holds if" not in place(load(b.node("n"), web())).verdict
+
+
+def saved_by_0_1(*objects, unread=()):
+    """It has no times, no webhooks and no version."""
+    listed = b.as_list([*(live(b.node(name)) for name in "nm"), *objects])
+    return json.loads(json.dumps(listed | {"podfit/unread": list(unread)} if unread else listed))
+
+
+@pytest.mark.parametrize("unread", [[], ["services"]])
+def test_an_old_snapshot_gives_a_yes_with_its_condition(unread):
+    cluster = load(saved_by_0_1(*dumped(web()), *dumped(with_metadata(web(), namespace="kube-system")), unread=unread))
+    assert drain(cluster, "n").survives
+    for answer in (place(cluster.add(other())), roll(cluster, [other()])):
+        assert answer.conclusion
+        assert "any webhook or policy that the input lacks" in answer.verdict
+
+
+def test_an_old_snapshot_in_which_an_engine_runs_does_not():
+    engine = with_metadata(web(image="reg.kyverno.io/kyverno/kyverno:v1.15.0"), namespace="kube-system")
+    cluster = load(saved_by_0_1(*dumped(web()), *dumped(engine, node="m")))
+    for answer in (drain(cluster, "n"), place(cluster.add(other())), roll(cluster, [other()])):
+        assert (answer.conclusion, ids(answer)) == (None, ["policy-engine"])
+
+
+def test_nor_do_its_pods_show_what_a_webhook_of_known_age_passes():
+    assert ids(drain(load(NODES, dumped(web()), stored(a.webhook(**OPEN))), "n")) == ["validating-webhook"]
