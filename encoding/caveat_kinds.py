@@ -72,7 +72,8 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "node-class-settings": CaveatKind(
         "rule",
-        "A node class sets this by a script or an expression, and no node shows the result for some type: {}.",
+        "A node class sets this by a script or an expression, and no node shows the result for some type; check that "
+        "the catalog's allocatable allows for it: {}.",
         "adding nodes",
     ),
     "node-pool-requirement": CaveatKind(
@@ -122,12 +123,17 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "sidecar-assumed": CaveatKind(
         "capacity", "A container that the running pods have and the manifest lacks is taken to be injected, in {}."
     ),
-    "webhook-unseen": CaveatKind("demand", "A webhook may change new pods, and no pod of the input shows how: {}."),
+    "webhook-unseen": CaveatKind(
+        "demand",
+        "A webhook may change new pods, and no pod of the input shows how; save the cluster again once it has created "
+        "a pod under {}.",
+    ),
     "admission-policy": CaveatKind(
         "rule", "An admission policy may deny pods; `kubectl apply --dry-run=server` asks it, for {}."
     ),
     "policy-engine": CaveatKind(
-        "rule", "Kyverno or Gatekeeper may refuse a pod; `kubectl apply --dry-run=server` asks them, for {}."
+        "rule",
+        "Kyverno or Gatekeeper may refuse a pod; `kubectl apply --dry-run=server` of such a Pod asks them, for {}.",
     ),
     "validating-webhook": CaveatKind(
         "rule",
@@ -175,7 +181,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "pod-security-default": CaveatKind(
         "rule",
         "The API server may refuse pods by a default Pod Security Standard; add its AdmissionConfiguration to the "
-        "input, or label the namespace, for {}.",
+        "input or label the namespace (on OpenShift, ask `oc adm policy scc-review`), for {}.",
     ),
     "admission-plugin": CaveatKind(
         "capacity", "Nothing shows whether the API server heeds the node selector or the tolerations of {}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from msgspec import field
 
@@ -21,7 +22,7 @@ _ENDS_OF_EXEMPT = ("-system", "-operator", "security-scan")
 
 
 class _Defaults(Unchecked):
-    enforce: str = "privileged"
+    enforce: Literal["", "privileged", "baseline", "restricted"] = "privileged"
     enforce_version: str = field(default="", name="enforce-version")
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from podfit import load, place
+from podfit import InputError, load, place
 from tests import builders as b
 from tests.builders import live, with_metadata, with_spec
 from tests.releases.helpers import roll
@@ -170,3 +170,9 @@ def test_a_real_cluster_may_have_the_queue_that_a_job_names(cluster_of):
     job = b.pod("train", labels={"kueue.x-k8s.io/queue-name": "lab"})
     assert ids(place(cluster_of(real_node()).add(job))) == ["queue-quota"]
     assert place(load(b.node("n"), job)).conclusion
+
+
+def test_a_misspelt_default_level_is_an_error():
+    given = {"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration"}
+    with pytest.raises(InputError, match=r"PodSecurityConfiguration .*defaults\.enforce: .*'Baseline'"):
+        place(load(b.node("n"), web(), given | {"defaults": {"enforce": "Baseline"}}))
