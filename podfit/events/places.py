@@ -56,7 +56,7 @@ class Places:
         if not place:
             entry.pods_counted = 0
             return
-        pods = 0 if entry.is_cohort else len(entry.pods) or 1
+        pods = 0 if entry.leads_retry_group else len(entry.pods) or 1
         if entry.equals:
             pods += entry.equals.follower_pods
         entry.pods_counted = pods

@@ -23,7 +23,7 @@ Hold: TypeAlias = Literal["", "nominated", "reserved"]
 """Why a pod takes up room on a node without being bound: it has preempted, or waits for its NonStrict gang."""
 ANY_CHANGES = -2
 """As `QueueEntry.changes_seen`: only an event that wakes the entry can help it."""
-_FIRST_SEATS = 64
+_FIRST_MEMBERS = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -121,7 +121,7 @@ class PodRun:
 
     def condition_under(self, leader: QueueEntry) -> StatusCondition | None:
         """Its condition after the attempts that the leader of its `EqualEntries` has made for it."""
-        if self.condition and leader is not self.entry and not leader.is_cohort:
+        if self.condition and leader is not self.entry and not leader.leads_retry_group:
             return self.condition._replace(message=leader.message)
         return self.condition
 
@@ -152,7 +152,7 @@ class QueueEntry:
     sequence: int = 0
     """Orders equal timestamps."""
     rank: float = 0
-    """Orders the members of a `Cohort`, which share its timestamp and its sequence."""
+    """Orders the members of a `RetryGroup`, which share its timestamp and its sequence."""
     first_sequence: int = 0
     """Its `sequence` when it was added, which gives the order of arrival."""
     version: int = 0
@@ -166,11 +166,12 @@ class QueueEntry:
     waits_for_turn: bool = False
     """It waits behind another entry and not for the cluster, so no flush wakes it."""
     equals: EqualEntries | None = None
-    is_cohort: bool = False
-    """It is the leader of a `Cohort`, and stands for no pod of its own."""
-    seats: CohortSeats | None = None
-    """Set while it is a member of a `Cohort`."""
-    seat: int = -1
+    leads_retry_group: bool = False
+    """It is the leader of a `RetryGroup`, and stands for no pod of its own."""
+    member_table: MemberTable | None = None
+    """Set while it is a member of a `RetryGroup`."""
+    member_index: int = -1
+    """Its index in the arrays of the `MemberTable`, which it keeps after it has left its group."""
 
     @property
     def expected_seconds(self) -> float:
@@ -179,16 +180,19 @@ class QueueEntry:
     @property
     def leader(self) -> QueueEntry:
         """The entry whose place, timestamp and message hold for this one."""
-        if self.seats:
-            cohort: Cohort = self.seats.cohort[self.seat]
-            return cohort.leader
+        if self.member_table:
+            group: RetryGroup = self.member_table.group[self.member_index]
+            return group.leader
         return self.equals.leader if self.equals else self
 
     @property
     def all_attempts(self) -> int:
         """With those that a leader has made for it."""
-        if self.seats:
-            return int(self.seats.attempts[self.seat] + self.seats.cohort[self.seat].shared_attempts)
+        if self.member_table:
+            return int(
+                self.member_table.attempts[self.member_index]
+                + self.member_table.group[self.member_index].shared_attempts
+            )
         if self.equals and self.equals.leader is not self:
             return self.attempts + self.equals.shared_attempts
         return self.attempts
@@ -216,43 +220,43 @@ class EqualEntries:
 
 
 @dataclass(eq=False)
-class Cohort(EqualEntries):
+class RetryGroup(EqualEntries):
     """Entries at the longest backoff that lack room, and that have failed one right after another.
 
     The same events and flushes wake them, so they stay together and in their order for as long as they fail. The leader
     stands for them in the queue.
     """
 
-    seats: Ints = field(default_factory=lambda: NO_INTS)
-    """Its members' places in `CohortSeats`, in their order."""
-    twins: list[Cohort] = field(default_factory=list)
-    """The parts into which a binding has split a cohort since its last failure. Their members' ranks interleave."""
+    members: Ints = field(default_factory=lambda: NO_INTS)
+    """Its members' indices in `MemberTable`, in their order."""
+    parts: list[RetryGroup] = field(default_factory=list)
+    """The groups, itself included, into which bindings have split it since its last failure. Their ranks interleave."""
     checked: int = 0
     """For the backlog: when it last found that no member has room."""
     free: Ints | None = None
     """For each row, the room at its last failure, if rules between pods may have stood in a member's way."""
 
 
-class CohortSeats:
-    """What is known of the members of all cohorts, in arrays, so that cohorts split and merge without a loop."""
+class MemberTable:
+    """What is known of the members of all retry groups, in arrays, so that groups split and merge without a loop."""
 
     def __init__(self) -> None:
         self.entries: list[QueueEntry] = []
-        self.cohort = np.empty(_FIRST_SEATS, object)
-        self.attempts: Ints = np.zeros(_FIRST_SEATS, np.int64)
-        """What to add to the shared attempts of a member's cohort to get its own."""
-        self.pods: Ints = np.zeros(_FIRST_SEATS, np.int64)
-        self.rank: Ints = np.zeros(_FIRST_SEATS, np.int64)
-        self.need: Ints = np.zeros(_FIRST_SEATS, np.int64)
+        self.group = np.empty(_FIRST_MEMBERS, object)
+        self.attempts: Ints = np.zeros(_FIRST_MEMBERS, np.int64)
+        """What to add to the shared attempts of a member's group to get its own."""
+        self.pods: Ints = np.zeros(_FIRST_MEMBERS, np.int64)
+        self.rank: Ints = np.zeros(_FIRST_MEMBERS, np.int64)
+        self.need: Ints = np.zeros(_FIRST_MEMBERS, np.int64)
         """The backlog's number for what the member needs."""
 
     def add(self, entry: QueueEntry) -> int:
-        """Gives an entry a seat, or the one that it had before."""
-        if entry.seat < 0:
-            entry.seat = len(self.entries)
+        """Gives an entry an index in the arrays, or the one that it had before."""
+        if entry.member_index < 0:
+            entry.member_index = len(self.entries)
             self.entries.append(entry)
-        if entry.seat == len(self.cohort):
-            for name in ("cohort", "attempts", "pods", "rank", "need"):
+        if entry.member_index == len(self.group):
+            for name in ("group", "attempts", "pods", "rank", "need"):
                 setattr(self, name, np.tile(getattr(self, name), 2))
-        entry.seats = self
-        return entry.seat
+        entry.member_table = self
+        return entry.member_index

@@ -6,10 +6,10 @@ import math
 from collections.abc import Hashable, Iterable
 
 from podfit.events.backoff import Backoff, last_pool_retry, pool_flush_for
-from podfit.events.cohorts import Cohorts
 from podfit.events.equals import Equals
 from podfit.events.places import Places, head_of, order_of
 from podfit.events.pods import Place, QueueEntry
+from podfit.events.retry_groups import RetryGroups
 from podfit.events.waking import RESOURCES, BoundPodChanged, ClusterEvent, PodBound
 
 LONG_QUEUE = 64
@@ -37,7 +37,7 @@ class SchedulingQueue:
         self.backoff = Backoff(initial_backoff, max_backoff, ends_early=pop_from_backoff)
         self._places = Places(self.backoff, by_arrival=by_arrival)
         self._equals = Equals(self._places)
-        self.cohorts = Cohorts(self._places, pop_from_backoff=pop_from_backoff)
+        self.retry_groups = RetryGroups(self._places, pop_from_backoff=pop_from_backoff)
         self.depth = self._places.depth
         self.backlog = self._places.backlog
         self._events: list[tuple[ClusterEvent, QueueEntry | None]] = []
@@ -83,7 +83,7 @@ class SchedulingQueue:
         may_join = shape is not None and self.backoff.is_longest(entry) and self.is_long()
         if entry.equals:
             entry.equals.shared_attempts += 1
-        if entry.is_cohort or not (entry.equals or may_join):
+        if entry.leads_retry_group or not (entry.equals or may_join):
             entry.sequence = self._places.next_number()
         entry.timestamp = now
         entry.rejectors = frozenset(rejectors)
@@ -105,9 +105,9 @@ class SchedulingQueue:
         self._places.move(entry, "unschedulable", in_backlog=True)
 
     def separate(self, entry: QueueEntry) -> None:
-        """It shares no more attempts with other entries. If it is in a cohort, none of the members does."""
-        if entry.seats:
-            self.cohorts.dissolve(entry.seats.cohort[entry.seat])
+        """It shares no more attempts with other entries. If it is in a retry group, none of the members does."""
+        if entry.member_table:
+            self.retry_groups.dissolve(entry.member_table.group[entry.member_index])
         elif entry.equals:
             self._equals.separate(entry)
 
@@ -118,8 +118,8 @@ class SchedulingQueue:
             self.separate(entry)
 
     def remove(self, entry: QueueEntry) -> None:
-        if entry.seats:
-            self.cohorts.take(entry)
+        if entry.member_table:
+            self.retry_groups.take(entry)
         self.separate(entry)
         self._places.move(entry, "")
 
@@ -161,7 +161,7 @@ class SchedulingQueue:
                 self._places.wake(only, now)
             return
         if not (isinstance(event, BoundPodChanged) and (event.old is None or event.new is None)):
-            self.cohorts.dissolve_all()
+            self.retry_groups.dissolve_all()
         for entry in self._woken_by_binding(event) if isinstance(event, PodBound) else self._woken_by(event):
             self._places.wake(entry, now)
 
@@ -200,7 +200,7 @@ class SchedulingQueue:
         retried.sort(key=lambda each: (each[0], -each[2].priority, each[1], *order_of(each[2])))
         for last, retries, entry in retried:
             entry.timestamp = last
-            if entry.is_cohort or not entry.equals:
+            if entry.leads_retry_group or not entry.equals:
                 entry.sequence = self._places.next_number()
             if entry.equals:
                 entry.equals.shared_attempts += retries
@@ -227,7 +227,7 @@ class SchedulingQueue:
         return woken
 
     def _woken_by_binding(self, event: PodBound) -> list[QueueEntry]:
-        woken = self.cohorts.woken_by(event)
+        woken = self.retry_groups.woken_by(event)
         if event.new and (awaiting := self._places.awaiting_bindings):
             for namespace in (None, event.new.namespace):
                 woken += filter(event.wakes, awaiting.get(namespace, ()))

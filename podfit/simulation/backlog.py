@@ -41,7 +41,7 @@ class Backlog:
         """Makes active the first entry that there is room for or, with `many`, as many as there may be room for."""
 
     def has_activated(self, entry: QueueEntry) -> bool:
-        """Whether it has just found room for an entry that is now in flight."""
+        """Whether the backlog has just found room for an entry that is now in flight. It says so only once."""
         if entry in self._activated:
             self._activated.remove(entry)
             return True
@@ -52,8 +52,8 @@ class Backlog:
         self._rejections += 1
         self._queue.reject(entry, self._cluster.now, rejectors, shape)
 
-    def try_cohort(self, leader: QueueEntry) -> None:
-        """Only a backlog that makes cohorts is asked."""
+    def try_retry_group(self, leader: QueueEntry) -> None:
+        """Makes the attempt of a `RetryGroup`. Only a backlog that makes such groups is asked."""
         raise NotImplementedError
 
     def _is_busy(self) -> bool:
@@ -128,7 +128,7 @@ class RankedBacklog(Backlog):
         return self._room_test().lacks_room(entry, need, rejectors, self._backfill.reserved_room())
 
     def _first_ready(self, room: RoomTest, freed: Ints) -> tuple[int, QueueEntry] | None:
-        """The first that has room and is out of its backoff. The others get another look when theirs ends."""
+        """The first entry with room that is out of its backoff, and its slot. Others are tested when theirs ends."""
         for slot, entry in room.with_room(self._needs, freed, self._backfill.reserved_room()):
             ready_at = self._queue.backoff.expiry(entry)
             if ready_at <= self._cluster.now:

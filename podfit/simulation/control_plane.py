@@ -138,7 +138,7 @@ class ControlPlane:
     def _retries_would_fail(self) -> bool:
         """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted.
 
-        Nothing but an event that wakes it can help a cohort that only lacks resources.
+        Nothing but an event that wakes it can help a retry group that only lacks resources.
         """
         changes = self.cluster.history.changes
         return all(entry.changes_seen in (changes, ANY_CHANGES) for entry in self.cluster.queue.pooled())

@@ -12,8 +12,8 @@ from podfit.simulation.attempts import Attempts
 from podfit.simulation.backfill import Backfill
 from podfit.simulation.backlog import Backlog, RankedBacklog
 from podfit.simulation.cluster import SimulatedCluster
-from podfit.simulation.cohorts import CohortBacklog
 from podfit.simulation.placing import Placing
+from podfit.simulation.retry_groups import RetryGroupBacklog
 from podfit.simulation.settings import Settings
 
 
@@ -59,8 +59,8 @@ class SchedulingLoop:
         """The next entry that is worth an attempt. Those before it are rejected."""
         while True:
             entry = self._queue.pop()
-            if entry is not None and entry.is_cohort:
-                self._backlog.try_cohort(entry)
+            if entry is not None and entry.leads_retry_group:
+                self._backlog.try_retry_group(entry)
             elif entry is None or self._backlog.has_activated(entry) or not self._attempts.reject_if_unchanged(entry):
                 return entry
 
@@ -150,7 +150,7 @@ def _backlog_for(cluster: SimulatedCluster, backfill: Backfill, settings: Settin
     is_optimal = settings.policy == "optimal"
     if is_optimal or settings.queue == "reserve":
         return RankedBacklog(cluster, backfill, shortest_first=is_optimal, preemption=settings.preemption)
-    return CohortBacklog(cluster, preemption=settings.preemption)
+    return RetryGroupBacklog(cluster, preemption=settings.preemption)
 
 
 def _has_its_node(entry: QueueEntry) -> bool:

@@ -27,7 +27,7 @@ class GpuRoom:
         self._requests: dict[Hashable, int] = {}
 
     def request_of(self, signatures: list[int]) -> int:
-        """`NO_GPUS` unless they all make the same."""
+        """The request that pods of those signatures make; `NO_GPUS` unless they all make the same."""
         requests = set(map(self._request_of, signatures))
         return requests.pop() if len(requests) == 1 else NO_GPUS
 

@@ -24,11 +24,11 @@ from podfit.solver.queues.waiting import WaitingWorkloads
 from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
 
 MANY_SHAPES = 8
-"""With fewer to try in every queue, all the cycles are run."""
+"""With fewer shapes to try in every queue, all the cycles are run."""
 _FIRST_SLOTS = 16
 _FIRST_CHUNK = 128
 _MOST_FAILURES = 64
-"""That a queue remembers, which bounds the cost of comparing with them."""
+"""How many failed workloads a queue remembers, which bounds the cost of comparing others with them."""
 _UNLIKE_ANY = -1
 
 
@@ -49,41 +49,41 @@ class BackloggedKueue(KueueScheduler):
     def _usage_changed(self, workload: QueuedWorkload) -> None:
         holder = self.tree.of(workload)
         for each in holder.root.all_queues() if holder.parent else [holder]:
-            self._line(each.name).forget_outlook()
+            self._backlog_of(each.name).forget_outlook()
 
-    def _line(self, name: str) -> _QuotaLine:
-        line = self._waiting[name]
-        assert isinstance(line, _QuotaLine)
-        return line
+    def _backlog_of(self, name: str) -> _QueueBacklog:
+        backlog = self._waiting[name]
+        assert isinstance(backlog, _QueueBacklog)
+        return backlog
 
     def _propose(
         self, workload: QueuedWorkload, spared: Collection[QueuedWorkload] = (), only: FlavorAssignment | None = None
     ) -> Proposal:
         proposal = super()._propose(workload, spared, only)
         if not (proposal.can_start or spared or workload.next_flavors or proposal.next_flavors):
-            self._line(workload.cluster_queue).note_failure(workload)
+            self._backlog_of(workload.cluster_queue).note_failure(workload)
         return proposal
 
     def _waiting_workloads(self, name: str) -> WaitingWorkloads:
         fair = bool(self.queues.fair_strategies)
-        return _QuotaLine(
+        return _QueueBacklog(
             self.queues.cluster_queues[name], self.tree.queues[name], self.choosers[name], shares_fairly=fair
         )
 
     def _heads(self) -> list[QueuedWorkload]:
-        lines = [line for line in map(self._line, self._waiting) if line.head()]
-        if any(line.to_try >= MANY_SHAPES and not line.is_strict for line in lines):
+        backlogs = [backlog for backlog in map(self._backlog_of, self._waiting) if backlog.head()]
+        if any(backlog.to_try >= MANY_SHAPES and not backlog.is_strict for backlog in backlogs):
             cycles = math.inf
-            for line in lines:
-                if not (cycles := line.sure_failures(cycles)):
+            for backlog in backlogs:
+                if not (cycles := backlog.sure_failures(cycles)):
                     break
-            for line in lines if cycles else ():
-                line.set_first_aside(cycles)
+            for backlog in backlogs if cycles else ():
+                backlog.set_first_aside(cycles)
         return super()._heads()
 
 
-class _QuotaLine(WaitingWorkloads):
-    """Each shape has a slot, in arrays of what its first workload needs."""
+class _QueueBacklog(WaitingWorkloads):
+    """The workloads that wait in one ClusterQueue. Each shape has a slot in arrays of what its first one needs."""
 
     def __init__(
         self, queue: ClusterQueue, holder: QuotaHolder, chooser: FlavorChooser, *, shares_fairly: bool
@@ -146,7 +146,7 @@ class _QuotaLine(WaitingWorkloads):
             self._failed.append(slot)
 
     def set_first_aside(self, count: float) -> None:
-        """The head of a strict queue stays."""
+        """Sets so many shapes aside, as if each had failed in a cycle. The head of a strict queue stays."""
         if not self.is_strict:
             self._is_aside[np.flatnonzero(~self._is_aside)[: int(min(count, len(self._slots)))]] = True
 
@@ -198,11 +198,11 @@ class _QuotaLine(WaitingWorkloads):
         self._is_aside = np.concatenate((self._is_aside[:at], (was_aside,), self._is_aside[at:]))
 
     def _position_of(self, workload: QueuedWorkload) -> int:
-        """Of its shape."""
+        """The index of a workload's shape in the order of the queue."""
         return int((self._slots == self._slot_of[workload.shape]).argmax())
 
     def _take_out(self, slot: int) -> bool:
-        """Returns whether it was set aside."""
+        """Takes a slot out of the order of the queue. Returns whether it was set aside."""
         at = int((self._slots == slot).argmax())
         was_aside = bool(self._is_aside[at])
         self._failed.clear()
@@ -220,7 +220,7 @@ class _QuotaLine(WaitingWorkloads):
         return self._numbers_of_asked.setdefault(asked, len(self._numbers_of_asked))
 
     def _least_quota(self, workload: QueuedWorkload) -> list[float]:
-        """Pod sets may get different flavors, so where there is a choice only the largest that asks is counted."""
+        """A column of `_needs`. Pod sets may get different flavors, so given a choice only the largest is counted."""
         pod_sets = [each.scaled_to(min(each.least or each.pods, each.pods)) for each in workload.pod_sets if each.pods]
         if any(map(self._chooser.uncovered, pod_sets)):
             return [math.inf] * len(self._keys)

@@ -20,7 +20,7 @@ from podfit.solver.queues.workloads import QueuedWorkload
 
 Standings: TypeAlias = NDArray[np.complex128]
 _ROUNDING = 1 + 1e-12
-"""Covers that of shares, and of amounts above 2**53."""
+"""A factor that covers the rounding of shares, and of amounts above 2**53."""
 
 
 def quota_keys(queue: ClusterQueue) -> list[FlavorResource]:
@@ -32,7 +32,7 @@ def standing_of(workload: QueuedWorkload) -> complex:
 
 
 class QuotaOutlook:
-    """It holds until a workload gets quota or gives some back.
+    """The quota that one ClusterQueue could get by preemption. It is valid until any workload gains or loses quota.
 
     A parameter `needs` is (keys, workloads): the least quota with which each could start, by `quota_keys`.
     """
@@ -45,9 +45,9 @@ class QuotaOutlook:
         policy = queue.preemption
         self._own = None if policy.within_queue == "Never" else _Preemptible(holder.admitted, policy.within_queue, keys)
         self._reclaimable: _Preemptible | None = None
-        """Those of the other queues that borrow."""
+        """The workloads of the other queues that borrow."""
         self._outranked: _Preemptible | None = None
-        """Those of them that it may evict even if it has no claim to their quota."""
+        """The reclaimable workloads that may be evicted even without a claim to their quota."""
         if policy.reclaim == "Never":
             return
         borrowing = [each for each in holder.root.all_queues() if each is not holder and each.borrows(each.used)]
@@ -160,7 +160,7 @@ class _Preemptible:
 
 
 def _standing_to_exceed(workload: QueuedWorkload, policy: PreemptionPolicy) -> complex:
-    """As `QueuedWorkload.may_preempt` has it."""
+    """A waiting workload may preempt this one if its standing is higher, as in `QueuedWorkload.may_preempt`."""
     if policy == "Any":
         return complex(-math.inf, 0)
     return complex(workload.priority, -workload.created if policy == "LowerOrNewerEqualPriority" else math.inf)

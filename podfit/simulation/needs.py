@@ -80,7 +80,7 @@ class NeedTable:
         self.columns[RANK, slot] = self._entries[slot][0][0]
 
     def first(self, slot: int) -> QueueEntry | None:
-        """None if that has moved. It is then dropped, so that the slot has another first entry or is unused."""
+        """A slot's first entry. None if that has left the backlog, in which case it is dropped from the slot."""
         _, version, entry = self._entries[slot][0]
         if version == entry.version:
             return entry

@@ -21,19 +21,19 @@ _NO_LIMIT = 2**40
 _ARRAYS = ("_allowed", "_open", "_apart", "_tally", "_most", "_skew", "has_rules", "may_be_helped", "_is_attracted")
 
 
-class Standing(NamedTuple):
-    """Where there is preemption. Even a pod that preempts none takes no notice of nominated pods of lower priority."""
+class Precedence(NamedTuple):
+    """A pod's priority, in a simulation with preemption. Even one that never `preempts` ignores lower nominees."""
 
     priority: int
     preempts: bool
 
 
-class _Ruled(NamedTuple):
+class _KindRules(NamedTuple):
     rules: Sequence[Coupling]
     signature: int
-    """Of one such pod."""
+    """The signature of one pod of the kind."""
     is_gang: bool
-    standing: Standing | None
+    precedence: Precedence | None
 
 
 class PodKinds:
@@ -67,8 +67,8 @@ class PodKinds:
         self._is_attracted: Bools = np.zeros(_FIRST_KINDS, bool)
         self.any_may_be_helped = False
         self._most_domains = 1
-        self._rules: dict[int, _Ruled] = {}
-        """Of the kinds that have any."""
+        self._rules: dict[int, _KindRules] = {}
+        """By kind, for the kinds that have rules between pods."""
         self._counting: dict[Counter, list[int]] = {}
         """The kinds whose rules read each counter."""
         self._counters_of: defaultdict[int, list[Counter]] = defaultdict(list)
@@ -78,8 +78,8 @@ class PodKinds:
     def any_has_rules(self) -> bool:
         return bool(self._rules)
 
-    def kind_of(self, signatures: list[int], standing: Standing | None, *, is_gang: bool, with_rules: bool) -> int:
-        """A single pod's kind always has its anti-affinity. `with_rules` is for equal pods, and adds all others."""
+    def kind_of(self, signatures: list[int], precedence: Precedence | None, *, is_gang: bool, with_rules: bool) -> int:
+        """The kind of an entry's pods. A single pod's has its anti-affinity; `with_rules`, for equal pods, adds all."""
         rule_sets = [self._occupancy.encoding.rules(each) for each in signatures]
         first = rule_sets[0]
         shared = (each for each in first.groups if each.required and all(each in other.groups for other in rule_sets))
@@ -88,7 +88,7 @@ class PodKinds:
         if with_rules:
             rules = tuple(each for each in first.changing if isinstance(each, Exclusion | Attraction | Skew))
         own = self._occupancy.encoding.traits_of[signatures[0]] if is_gang and rules else None
-        key = (frozenset(id(each.allowed) for each in rule_sets), topology, rules, own, standing if rules else None)
+        key = (frozenset(id(each.allowed) for each in rule_sets), topology, rules, own, precedence if rules else None)
         if key not in self._numbers:
             kind = self._new_kind(key)
             allowed = np.logical_or.reduce([each.allowed for each in rule_sets]) & self._occupancy.state.present
@@ -96,7 +96,7 @@ class PodKinds:
             self._open[kind] = self._allowed[kind]
             self._most_domains = max(self._most_domains, topology.size if topology else 1)
             if rules:
-                self._add_rules(kind, _Ruled(rules, signatures[0], is_gang, standing))
+                self._add_rules(kind, _KindRules(rules, signatures[0], is_gang, precedence))
         return self._numbers[key]
 
     def refresh(self) -> bool:
@@ -118,7 +118,7 @@ class PodKinds:
         return woken
 
     def open_rows(self) -> Ints:
-        """Those that any kind with rules may use now."""
+        """The rows that any kind with rules may use now."""
         return np.flatnonzero(self._kinds_open)
 
     def reaches(self, kinds: Ints, rows: Ints) -> Bools:
@@ -166,9 +166,9 @@ class PodKinds:
         self._apart[kind] = -1
         return kind
 
-    def _add_rules(self, kind: int, ruled: _Ruled) -> None:
-        self._rules[kind] = ruled
-        rules = ruled.rules
+    def _add_rules(self, kind: int, kind_rules: _KindRules) -> None:
+        self._rules[kind] = kind_rules
+        rules = kind_rules.rules
         self.has_rules[kind] = True
         self._kinds_open += self._open[kind] >= 0
         self._is_attracted[kind] = any(isinstance(each, Attraction) for each in rules)
@@ -187,11 +187,13 @@ class PodKinds:
 
     def _apply_rules(self, kind: int) -> None:
         """A rule that counts a gang's own pods limits their number. Any other shuts the nodes that it refuses now."""
-        rules, signature, is_gang, standing = self._rules[kind]
-        outranks_nominees = standing is not None and self._holding.has_below(standing.priority)
-        has_victims = standing is not None and standing.preempts and self._occupancy.has_pods_below(standing.priority)
+        rules, signature, is_gang, precedence = self._rules[kind]
+        outranks_nominees = precedence is not None and self._holding.has_below(precedence.priority)
+        has_victims = (
+            precedence is not None and precedence.preempts and self._occupancy.has_pods_below(precedence.priority)
+        )
         if not (has_victims or outranks_nominees):
-            standing = None
+            precedence = None
         state = self._occupancy.state
         traits = state.encoding.traits_of[signature]
         domains = self._allowed[kind].copy()
@@ -200,13 +202,13 @@ class PodKinds:
             is_own = is_gang and traits in counters_of(rule)[0].members
             if is_own and isinstance(rule, Skew):
                 skew = rule.max_skew
-                if standing:
-                    skew += int(self._lower.in_domains(rule.counter, standing.priority).max())
+                if precedence:
+                    skew += int(self._lower.in_domains(rule.counter, precedence.priority).max())
                 self._keep_apart(kind, rule.counter.topology, _NO_LIMIT, skew, _live_tally(state, rule))
                 continue
-            if standing:
+            if precedence:
                 anywhere = is_gang or outranks_nominees
-                is_open &= self._lower.may_pass(rule, signature, standing.priority, anywhere=anywhere)
+                is_open &= self._lower.may_pass(rule, signature, precedence.priority, anywhere=anywhere)
             else:
                 is_open &= rule.passes(state, signature)
             if is_own and isinstance(rule, Exclusion):
@@ -222,7 +224,7 @@ class PodKinds:
         self._kinds_open += self._open[kind] >= 0
 
     def _keep_apart(self, kind: int, topology: Topology, most: int, skew: int, tally: Ints) -> None:
-        """Of several such rules the last counts, as each alone gives a true limit."""
+        """Limits a gang's pods in each domain. Of several limits the last is kept, as each alone is true."""
         if (missing := topology.size - self._tally.shape[1]) > 0:
             self._tally = np.pad(self._tally, ((0, 0), (0, missing)), constant_values=_NO_LIMIT)
         if not self._apart.size:

@@ -32,7 +32,7 @@ from podfit.simulation.needs import (
     EntryNeed,
     NeedTable,
 )
-from podfit.simulation.pod_kinds import PodKinds, Standing
+from podfit.simulation.pod_kinds import PodKinds, Precedence
 
 _TESTED = frozenset({RESOURCES, SELECTOR, TAINTS, CORDONED})
 """The plugins whose verdicts the test takes in."""
@@ -67,7 +67,7 @@ class RoomTest:
         self._preemption = preemption
         self.epoch = cluster.occupancy.epoch
         self._top_priority = -np.inf
-        """Of all the needs that it has given."""
+        """The highest priority of any need that `need` has returned."""
         self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
         """(resources,): no need that it has given asks for less. Far below 0 if one asks for none."""
         lower = LowerPriorities(cluster.occupancy)
@@ -84,7 +84,7 @@ class RoomTest:
         return NeedTable(self._occupancy.state.free.shape[1])
 
     def need(self, entry: QueueEntry, *, with_rules: bool = False) -> EntryNeed | None:
-        """None for an entry that holds room or may come to, and for the pod of a DaemonSet.
+        """What an entry needs to start. None if it holds room or may come to, or is the pod of a DaemonSet.
 
         `with_rules` takes in all the rules between pods, which is worth its cost only where they have refused it.
         """
@@ -197,8 +197,8 @@ class RoomTest:
         encoding = self._occupancy.encoding
         spec = entry.pods[0].template.spec
         preempts = spec.preempts and encoding.snapshot.profile(spec.scheduler_name).preempts
-        standing = Standing(priority, preempts) if self._preemption else None
-        kind = self.kinds.kind_of(signatures, standing, is_gang=bool(entry.gangs), with_rules=with_rules)
+        precedence = Precedence(priority, preempts) if self._preemption else None
+        kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
         demand = encoding.resources.demand[signatures].min(axis=0)
         self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
@@ -221,7 +221,7 @@ class RoomTest:
         return np.where(self.kinds.has_rules[needs[KIND]], fits_open, fits)
 
     def _surely_fits(self, need: Ints, freed: Ints) -> bool:
-        """For a need that `_may_fit`, which says all there is to say of one pod and one row."""
+        """Whether a need that `_may_fit` has room without more tests, as one pod without rules on one row has."""
         if len(freed) != 1 or need[PODS] != 1 or self.kinds.has_rules[need[KIND]]:
             return False
         return self.kinds.allows(need[KIND], freed[0])

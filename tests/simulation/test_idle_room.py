@@ -66,7 +66,7 @@ def idle_entries(monkeypatch, seed, **options):
             return
         plane.scheduler.placing.sync()
         entries = dict.fromkeys(pod.entry for pod in cluster.occupancy.pods if pod.waiting and pod.entry)
-        kept = [entry for entry in entries if entry.seats or entry in cluster.queue.backlog]
+        kept = [entry for entry in entries if entry.member_table or entry in cluster.queue.backlog]
         idle.extend((cluster.now, entry.name) for entry in kept if would_start(plane, entry))
 
     with monkeypatch.context() as patch:
