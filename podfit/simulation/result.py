@@ -140,10 +140,12 @@ class Simulation(Answer):
         if shown and any(each._with_disk_by_luck for each in (self, *self.members.values())):
             shown = None
         caveats = caveats_of_run(plane, judges_workloads=not is_member)
+        bearing = [each for each in caveats if each.id not in OF_WAITS_ALONE]
+        validators = dict.fromkeys(name for pod in plane.cluster.runs for name in pod.template.unread_validators)
         findings = Findings(
             shown=shown,
             assumed=assumed,
-            scopes=[Scope(met=[each for each in caveats if each.id not in OF_WAITS_ALONE])],
+            scopes=[Scope(met=bearing, unread_validators=list(validators))],
             seconds=sum(each.scheduler.placing.work.used for each in (plane, *plane.members.values())),
         )
         super().__init__(findings)

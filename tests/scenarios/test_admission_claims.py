@@ -66,7 +66,7 @@ def test_a_webhook_that_no_pod_shows_may_mend_a_refused_pod():
     assert place(load(NODES, restricted, web(), live(a.webhook(kind="Mutating", **OPEN)))).conclusion is None
 
 
-@pytest.mark.parametrize("question", ["place", "explain", "size", "make-room", "headroom", "rollout"])
+@pytest.mark.parametrize("question", QUESTIONS)
 @pytest.mark.parametrize(
     ("webhooks", "name"),
     [([stored(a.webhook("check.test", **OPEN))], "check.test"), ([], "any webhook or policy that the input lacks")],

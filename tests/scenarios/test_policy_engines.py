@@ -482,3 +482,11 @@ def test_a_snapshot_keeps_no_credential_of_a_policy_and_claims_no_more_for_that(
 )
 def test_the_copies_of_headroom_are_admitted_like_any_new_pod(objects, conclusion):
     assert podfit.headroom(load(NODES, objects, running_since(EARLIER)), other()).conclusion is conclusion
+
+
+@pytest.mark.parametrize(("result", "finishes"), [("pass", True), ("skip", None)])
+def test_a_pod_that_an_exception_spares_speaks_only_for_its_own_workload(cluster_of, result, finishes):
+    rule = denying("to_upper(request.object.spec.priorityClassName)")
+    cluster = cluster_of(KYVERNO, *rule, report(result), *running_since(LATER))
+    assert roll(cluster, [other()]).finishes is finishes
+    assert roll(cluster, [web(**NEW_TAG)]).finishes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord
@@ -12,8 +12,11 @@ from podfit.scenarios.kinds.known import CONSTRAINTS, POLICY_REPORTS
 
 Audited: TypeAlias = Draft | tuple[str, str]
 """Equal pods; or the kind and `namespace/name` of another object."""
-AuditFindings: TypeAlias = Mapping[Audited, Mapping[str, bool]]
-"""For each rule, by name, whether the object meets it or is exempt."""
+Finding: TypeAlias = Literal["fail", "skip", "pass"]
+"""`skip`: the rule lets the object through, perhaps only because an exception names it."""
+AuditFindings: TypeAlias = Mapping[Audited, Mapping[str, Finding]]
+"""For each object, the finding under each rule by its name. Equal pods have the worst of theirs."""
+_WORST_FIRST: tuple[Finding, ...] = ("fail", "skip", "pass")
 
 
 class AuditedObject(Unchecked):
@@ -49,26 +52,26 @@ def constraint_name(constraint: Manifest) -> str:
 
 
 def audit_findings(inventory: Inventory) -> AuditFindings:
-    findings: defaultdict[Audited, dict[str, bool]] = defaultdict(dict)
+    findings: defaultdict[Audited, dict[str, Finding]] = defaultdict(dict)
     for manifest in inventory.manifests():
         group = manifest.identity.group
         if group != CONSTRAINTS and (group, manifest.kind) not in POLICY_REPORTS:
             continue
-        for rule, subject, is_met in _results(manifest.replaced or manifest):
+        for rule, subject, finding in _results(manifest.replaced or manifest):
             name = f"{subject.namespace or manifest.namespace}/{subject.name}"
             pod = inventory.entries.get(name) if subject.kind == "Pod" else None
             found = findings[pod.draft if isinstance(pod, PodRecord) else (subject.kind, name)]
-            found[rule] = is_met and found.get(rule, True)
+            found[rule] = min(finding, found.get(rule, finding), key=_WORST_FIRST.index)
     return dict(findings)
 
 
-def _results(manifest: Manifest) -> Iterator[tuple[str, AuditedObject, bool]]:
+def _results(manifest: Manifest) -> Iterator[tuple[str, AuditedObject, Finding]]:
     if manifest.identity.group == CONSTRAINTS:
         status = manifest.read(_AuditedConstraint).status or ConstraintStatus()
-        yield from ((constraint_name(manifest), each, False) for each in status.violations)
+        yield from ((constraint_name(manifest), each, "fail") for each in status.violations)
         return
     report = manifest.read(PolicyReport)
     for each in report.results:
         rule = f"{each.policy}/{each.rule}" if each.rule else each.policy
         for subject in each.resources or filter(None, [report.scope]):
-            yield rule, subject, each.result in ("pass", "skip")
+            yield rule, subject, each.result if each.result in _WORST_FIRST else "fail"

@@ -156,8 +156,9 @@ class Engines:
         others = (each.replaced or each for each in self._manifests if each.identity[:3] == request.identity[:3])
         neighbours = () if rule.reading.differs_by_workload else (each for each in others if each.live)
         for stored in (*filter(None, [old]), *neighbours):
-            findings = self._audits.get((stored.kind, stored.key), {})
-            is_passed = rule.is_live and findings.get(rule.name, rule.is_fully_audited)
+            finding = self._audits.get((stored.kind, stored.key), {}).get(rule.name)
+            is_audit_clean = finding == "pass" or (finding == "skip" and stored is old)
+            is_passed = rule.is_live and (is_audit_clean if finding else rule.is_fully_audited)
             if is_passed or (stored is old and rule.allows_old_faults):
                 other = self._stored_request(stored)
                 is_whole = not rule.reading.needs_whole_pods or rule.reading.is_shown_by(other)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.ages import is_newer
 from podfit.scenarios.admission.api_requests import ApiRequest, PodToAdmit, passed_by, request_for_pod
+from podfit.scenarios.admission.engines.audits import Finding
 from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pod_security import shows_security_contexts
@@ -37,10 +38,14 @@ class Witnesses:
         """Whether the engine's audit has passed a pod; None if it says nothing of it."""
         if not rule.is_live:
             return None
-        found = {self._observations.audits.get(each, {}).get(rule.name) for each in pod.drafts}
-        if False in found:
+        found = self._findings(rule, pod)
+        if "fail" in found:
             return False
-        return True if True in found or rule.is_fully_audited else None
+        return True if found or rule.is_fully_audited else None
+
+    def _findings(self, rule: EngineRule, pod: Additions) -> set[Finding]:
+        of_drafts = (self._observations.audits.get(each, {}) for each in pod.drafts)
+        return {each[rule.name] for each in of_drafts if rule.name in each}
 
     def lets_through(self, rule: EngineRule, pod: Additions) -> bool:
         """Whether a snapshot or the audit has found a pod to meet the rule, or else the pod was created under it."""
@@ -82,9 +87,9 @@ class Witnesses:
 
     def _fingerprints_in(self, rule: EngineRule, namespace: str) -> frozenset[str]:
         if (rule, namespace) not in self._fingerprints:
-            self._fingerprints[rule, namespace] = self.fingerprints_of(
-                rule, self.passed(rule, self._pods_in(namespace))
-            )
+            # An exception for one workload does not hold for the next.
+            judged = (pod for pod in self._pods_in(namespace) if "skip" not in self._findings(rule, pod))
+            self._fingerprints[rule, namespace] = self.fingerprints_of(rule, self.passed(rule, judged))
         return self._fingerprints[rule, namespace]
 
     def _pods_in(self, namespace: str) -> list[Additions]:
