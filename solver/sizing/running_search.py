@@ -28,6 +28,7 @@ _FIRST_GROWTH = 0.15
 _TRIAL_OVERTIME = 0.6
 """Seconds by which the few trials that a yes needs may be late."""
 _EVIDENCE_MARGIN = 1.3
+"""The factor by which the estimate of their time may be off."""
 _LEAST_PART = 0.2
 _TRIALS_BY_TOTALS = 3
 """If the model finds no fleet, the search by totals is begun only with time for so many."""
@@ -83,7 +84,9 @@ class RunningClusterSearch(KubeFleetSearch):
             # A fleet may fail in a late trial, and the next one must then still have time for those that a yes needs.
             spare = self._reserve.left - _EVIDENCE_MARGIN * self._pace.evidence(self._reserve)
             for_more_trials = budget.part(most=max(spare, 0))
-            fleet = self._with_evidence(pools, for_more_trials, self._reserve.overtime(_TRIAL_OVERTIME))
+            is_yes_in_reach = self._pace.evidence(self._reserve) < _EVIDENCE_MARGIN * self._reserve.left
+            for_a_yes = self._reserve.overtime(_TRIAL_OVERTIME) if is_yes_in_reach else self._reserve
+            fleet = self._with_evidence(pools, for_more_trials, for_a_yes)
             evidence = fleet.evidence
             if not evidence.failed or self._reserve.left < self._pace.encoding + self._pace.arrival:
                 return dataclasses.replace(fleet, tightest=tightest)
