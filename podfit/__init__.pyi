@@ -6,10 +6,10 @@ from podfit.batch.running import run as run
 from podfit.encoding.errors import InputError as InputError
 from podfit.encoding.profile import Plugin as Plugin
 from podfit.encoding.profile import Profile as Profile
-from podfit.questions.consolidate import consolidate as consolidate
-from podfit.questions.consolidate_answer import Consolidation as Consolidation
-from podfit.questions.drain import drain as drain
-from podfit.questions.drain_answer import Drain as Drain
+from podfit.questions.consolidate.answer import Consolidation as Consolidation
+from podfit.questions.consolidate.question import consolidate as consolidate
+from podfit.questions.drain.answer import Drain as Drain
+from podfit.questions.drain.question import drain as drain
 from podfit.questions.explain import Explanation as Explanation
 from podfit.questions.explain import explain as explain
 from podfit.questions.fragmentation import Fragmentation as Fragmentation
@@ -21,8 +21,8 @@ from podfit.questions.inspect import Inspection as Inspection
 from podfit.questions.inspect import inspect as inspect
 from podfit.questions.largest_gang import LargestGang as LargestGang
 from podfit.questions.largest_gang import largest_gang as largest_gang
-from podfit.questions.make_room import make_room as make_room
-from podfit.questions.make_room_answer import Disruption as Disruption
+from podfit.questions.make_room.answer import Disruption as Disruption
+from podfit.questions.make_room.question import make_room as make_room
 from podfit.questions.matrices import Matrices as Matrices
 from podfit.questions.matrices import matrices as matrices
 from podfit.questions.place import Plan as Plan
@@ -31,18 +31,18 @@ from podfit.questions.rollout import Rollout as Rollout
 from podfit.questions.rollout import rollout as rollout
 from podfit.questions.room_to_grow import room_to_grow as room_to_grow
 from podfit.questions.simulate import simulate as simulate
-from podfit.questions.size import size as size
-from podfit.questions.size_answer import Sized as Sized
-from podfit.questions.size_for_wait import size_for_wait as size_for_wait
-from podfit.questions.size_wait_answer import SizedForWait as SizedForWait
+from podfit.questions.size.answer import Sized as Sized
+from podfit.questions.size.for_wait import size_for_wait as size_for_wait
+from podfit.questions.size.question import size as size
+from podfit.questions.size.wait_answer import SizedForWait as SizedForWait
 from podfit.questions.snapshot import SavedCluster as SavedCluster
 from podfit.questions.snapshot import snapshot as snapshot
-from podfit.questions.upgrade import upgrade as upgrade
-from podfit.questions.upgrade_answer import Upgrade as Upgrade
+from podfit.questions.upgrade.answer import Upgrade as Upgrade
+from podfit.questions.upgrade.question import upgrade as upgrade
 from podfit.scenarios.bundled import example as example
 from podfit.scenarios.cluster import Cluster as Cluster
 from podfit.scenarios.cluster import load as load
-from podfit.simulation.result import Simulation as Simulation
+from podfit.simulation.results.answer import Simulation as Simulation
 from podfit.simulation.simulator import Simulator as Simulator
 
 __version__: str

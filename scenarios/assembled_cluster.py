@@ -17,17 +17,20 @@ from podfit.encoding.spec import ZONE
 from podfit.encoding.versions import COMPARES_RESIZE_TOTALS
 from podfit.scenarios import reports
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
+from podfit.scenarios.admission.mutating.origins import Origins
+from podfit.scenarios.admission.mutating.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.admission.observations import Observations, observe
-from podfit.scenarios.admission.origins import Origins
 from podfit.scenarios.admission.quota_charges import QuotaCharges
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
-from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.admission.webhook_services import WebhookServices
+from podfit.scenarios.caveats.devices import DeviceCaveats
+from podfit.scenarios.caveats.gpus import GpuCaveats
+from podfit.scenarios.caveats.pods import PodCaveats
+from podfit.scenarios.caveats.unlisted import cluster_caveats
+from podfit.scenarios.caveats.versions import VersionCaveats
 from podfit.scenarios.daemon_set_pods import DaemonSetPods
-from podfit.scenarios.device_caveats import DeviceCaveats
 from podfit.scenarios.evictions_under_way import EvictionsUnderWay
-from podfit.scenarios.gpu_caveats import GpuCaveats
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, Options, PodRecord
 from podfit.scenarios.kinds import selections
 from podfit.scenarios.kinds.allocated_claims import AllocatedClaims, claim_users
@@ -37,12 +40,9 @@ from podfit.scenarios.kinds.pod_groups import PodGroups
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.unknown import report_unknown
 from podfit.scenarios.notes import Notes
-from podfit.scenarios.pod_caveats import PodCaveats
 from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.table_nodes import new_nodes_beside
 from podfit.scenarios.traces.gpu_types import caveats_of_gpu_types
-from podfit.scenarios.unlisted import cluster_caveats
-from podfit.scenarios.version_caveats import VersionCaveats
 from podfit.scenarios.versions import version_of, version_warnings
 from podfit.scenarios.workloads.ownership import Ownership
 from podfit.scenarios.workloads.reconciling import Controller, Member

@@ -16,8 +16,8 @@ from podfit.encoding.node_states import is_down, keeps_evicted_pods
 from podfit.encoding.nominations import with_nominations_honoured
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.assembled_cluster import AssembledCluster
+from podfit.scenarios.caveats.devices import eviction_caveats
 from podfit.scenarios.daemon_set_pods import draft_standing_for
-from podfit.scenarios.device_caveats import eviction_caveats
 from podfit.scenarios.inventory import Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds.gangs import Membership
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS

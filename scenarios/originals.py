@@ -14,9 +14,9 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Snapshot
 from podfit.scenarios import merging
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
+from podfit.scenarios.admission.mutating.unseen_webhooks import UnseenWebhooks
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.admission.unseen_webhooks import UnseenWebhooks
-from podfit.scenarios.admission.validators import Validators
+from podfit.scenarios.admission.validating.validators import Validators
 from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader

@@ -173,7 +173,7 @@ def test_a_command_loads_no_other_question():
     probe = (
         "import sys; from podfit.cli import commands;"
         "commands(['inspect', '--example', 'shop'], standalone_mode=False);"
-        "print('podfit.questions.inspect' in sys.modules, 'podfit.questions.size' in sys.modules)"
+        "print('podfit.questions.inspect' in sys.modules, 'podfit.questions.size.question' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
     assert done.stdout.endswith("True False\n")

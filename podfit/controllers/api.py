@@ -8,7 +8,7 @@ from typing import Protocol
 from podfit.controllers.replicas import Replicas
 from podfit.encoding.model import Node
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 
 
 class ClusterApi(Protocol):

@@ -12,7 +12,7 @@ from podfit.encoding.daemons import daemon_pods
 from podfit.encoding.model import workload_name
 from podfit.encoding.nodes import NodeTable, tolerates
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 from podfit.scenarios.workloads.updates import UpdateStrategy
 
 

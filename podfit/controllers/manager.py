@@ -11,7 +11,7 @@ from podfit.controllers.replicated import ReplicaController
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_loss import Fate, fate
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import AppliedWorkload, NewPod
+from podfit.scenarios.over_time.applying import AppliedWorkload, NewPod
 
 
 class ControllerManager:

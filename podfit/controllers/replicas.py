@@ -8,9 +8,9 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import NewPod
 from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.over_time.applying import NewPod
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.updates import UpdateStrategy
 

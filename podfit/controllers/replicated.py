@@ -15,8 +15,8 @@ from podfit.controllers.stateful_sets import pod_to_update, pods_to_scale_down
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Template
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.formats.tables import ROW
+from podfit.scenarios.over_time.applying import AppliedWorkload, NewPod
 from podfit.scenarios.workloads.expansion import Part
 
 _WITH_REPLICA_SETS: dict[str, type[Deployment]] = {"Deployment": Deployment, "Rollout": ArgoRollout}

@@ -17,7 +17,7 @@ from podfit.output.namespaces import DAEMON_SETS, IDLE, largest_namespaces, summ
 from podfit.output.overview import KeyFigure
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
-from podfit.scenarios.own_types import CORES_PER_UNIT, size_in_cores
+from podfit.scenarios.buying.own_types import CORES_PER_UNIT, size_in_cores
 
 SHARING_RULE = (
     "Each node's price is shared by what its pods request of it, where 8 GiB of memory weighs as much as a core and "

@@ -16,7 +16,7 @@ from podfit.encoding.model import Phase, Template
 from podfit.encoding.queues import QueueHold
 from podfit.events.clock import Timer
 from podfit.events.conditions import StatusCondition
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 
 Place: TypeAlias = Literal["", "active", "backoff", "unschedulable", "gated", "in flight"]
 Hold: TypeAlias = Literal["", "nominated", "reserved"]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from podfit.encoding.spec import PODS, Amounts
 from podfit.events.binding_status import ResourceBindingStatus
-from podfit.scenarios.applying import NewPod
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.karmada import BoundResource, Placement
+from podfit.scenarios.over_time.applying import NewPod
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from podfit.events.history import History
 from podfit.federation.binding import BindingRequest, ResourceBinding, binding_name
 from podfit.federation.limits import PooledUsage, check_quotas
 from podfit.federation.propagation import Division, SchedulingError, assign, chooses_among_regions
-from podfit.scenarios.applying import AppliedWorkload, NewPod
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import karmada
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.over_time.applying import AppliedWorkload, NewPod
 
 _BINDING_KINDS = ("ResourceBinding", "ClusterResourceBinding")
 _RESCHEDULING_KINDS = ("FederatedHPA", "CronFederatedHPA", "WorkloadRebalancer", "ClusterTaintPolicy")

@@ -16,8 +16,8 @@ from podfit.output.fleet_files import FleetFiles
 from podfit.output.folders import names_folder
 from podfit.output.node_groups import NodeGroup
 from podfit.output.text import counted
+from podfit.scenarios.buying.karpenter_pools import KarpenterPools
 from podfit.scenarios.formats.folders import MANIFEST_SUFFIXES
-from podfit.scenarios.karpenter_pools import KarpenterPools
 from podfit.scenarios.patching import pods_that_wait
 
 _MANAGED_GROUP_KEYS = [key for key in POOL_KEYS if not key.startswith("karpenter.sh/")]

@@ -1,1 +1,1 @@
-"""One module for each question that podfit answers."""
+"""A module or a folder for each question that podfit answers."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from podfit.scenarios.buying.offers import Names, Offers, offerings_for
 from podfit.scenarios.cluster import Cluster, with_jobs_fitted
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.offers import Names, Offers, offerings_for
 from podfit.scenarios.price_sheets.options import CatalogOptions
 
 

@@ -30,7 +30,7 @@ from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.sources import Source
 from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
-from podfit.solver.moves.making_room import may_preempt, preemption_admits_all
+from podfit.solver.moves.room.optimal import may_preempt, preemption_admits_all
 from podfit.solver.objectives import Prefer
 from podfit.solver.placement import BatchPlacement, Policy, Tier, place_batch
 from podfit.solver.prepared import Prepared, prepare_in_queue_order

@@ -24,7 +24,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Inventory, PodRecord
 from podfit.solver.layouts import state_of
 from podfit.solver.losses.displacement import RunningCluster
-from podfit.solver.moves.outages_after import Outcome
+from podfit.solver.moves.consolidating.outages_after import Outcome
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.prepared import Prepared
 from podfit.solver.problem import NOWHERE, Problem

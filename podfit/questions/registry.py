@@ -81,7 +81,7 @@ _DECLARED = (
     Question(
         name="size",
         sentence="What is cheapest to add?",
-        module="podfit.questions.size",
+        module="podfit.questions.size.question",
         answer_class="Sized",
         plots={
             "cost": "costs.policies",
@@ -96,7 +96,7 @@ _DECLARED = (
     Question(
         name="size-for-wait",
         sentence="What is cheapest to add, so that jobs start in time?",
-        module="podfit.questions.size_for_wait",
+        module="podfit.questions.size.for_wait",
         answer_class="SizedForWait",
         plots={"curve": "waits.cost_curve", "waits": "waits.waits"},
         is_command=False,
@@ -122,7 +122,7 @@ _DECLARED = (
     Question(
         name="drain",
         sentence="Can the cluster lose these nodes, or any one zone or host?",
-        module="podfit.questions.drain",
+        module="podfit.questions.drain.question",
         answer_class="Drain",
         plots={"cases": "answers.cases"},
     ),
@@ -137,7 +137,7 @@ _DECLARED = (
     Question(
         name="upgrade",
         sentence="Can these nodes be replaced, one wave at a time?",
-        module="podfit.questions.upgrade",
+        module="podfit.questions.upgrade.question",
         answer_class="Upgrade",
         plots={"waves": "upgrades.waves", "blockers": "upgrades.blockers"},
         headlines=("finishes", "surge", "waves", "blockers"),
@@ -161,7 +161,7 @@ _DECLARED = (
     Question(
         name="consolidate",
         sentence="Which nodes can go, and by which moves?",
-        module="podfit.questions.consolidate",
+        module="podfit.questions.consolidate.question",
         answer_class="Consolidation",
         plots={"moves": "packing.before_and_after", "saving": "answers.saving"},
         headlines=("saving", "bound", "moves"),
@@ -169,7 +169,7 @@ _DECLARED = (
     Question(
         name="make-room",
         sentence="What is the least disruption that admits the pending pods?",
-        module="podfit.questions.make_room",
+        module="podfit.questions.make_room.question",
         answer_class="Disruption",
         plots={"moves": "packing.before_and_after", "why": "answers.why"},
         headlines=("placed", "moves", "evictions"),

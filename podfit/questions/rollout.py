@@ -19,10 +19,10 @@ from podfit.releases.node_choice import without_needless_doubts
 from podfit.releases.outcome import RolloutOutcome, judge
 from podfit.releases.release import Release, WorkloadChange
 from podfit.releases.setting_up import RolloutSetUp
-from podfit.scenarios.applying import AppliedObjects
 from podfit.scenarios.cluster import Cluster, as_cluster, read_objects
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.over_time.applying import AppliedObjects
+from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.searching import DEFAULT_TIME_LIMIT, searching, stop_warnings
 from podfit.solver.parallel import free_cores
 

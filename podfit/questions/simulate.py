@@ -21,7 +21,7 @@ from podfit.scenarios.formats.documents import read_documents
 from podfit.scenarios.formats.folders import TABLE_SUFFIXES
 from podfit.scenarios.formats.sources import Source, holds_table
 from podfit.scenarios.limits import MAX_SCENARIO_BYTES
-from podfit.simulation.result import Simulation as Simulation
+from podfit.simulation.results.answer import Simulation as Simulation
 from podfit.simulation.settings import Discipline, Scoring
 from podfit.simulation.simulator import Simulator
 from podfit.solver.placement import Policy

@@ -22,7 +22,8 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.admission.engines import saving
 from podfit.scenarios.admission.engines.gatekeeper import Constraint
-from podfit.scenarios.admission.passed_validations import ValidationRecorder
+from podfit.scenarios.admission.validating.passed_validations import ValidationRecorder
+from podfit.scenarios.caveats.unlisted import caveats_of_unlisted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
@@ -30,7 +31,6 @@ from podfit.scenarios.formats.objects import SERVER_VERSION, UNREAD
 from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
-from podfit.scenarios.unlisted import caveats_of_unlisted
 from podfit.scenarios.versions import minor_of
 
 _ESSENTIAL = ("nodes", "pods")

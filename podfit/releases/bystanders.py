@@ -9,8 +9,8 @@ from podfit.encoding.node_states import evicting_taints, is_down
 from podfit.encoding.storage import Claim
 from podfit.events.pods import PodRun
 from podfit.releases.groups import key_of
-from podfit.scenarios.applying import AppliedObjects, NewPod
-from podfit.scenarios.steady_workloads import SteadyWorkloads
+from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
+from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads
 from podfit.simulation.cluster import SimulatedCluster
 
 

@@ -14,7 +14,7 @@ from podfit.events.pods import PodRun
 from podfit.releases.bystanders import Bystanders
 from podfit.releases.groups import by_workload, key_of
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.applying import AppliedObjects
+from podfit.scenarios.over_time.applying import AppliedObjects
 from podfit.simulation.chance import Chance
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.nodes import remove_node, set_node

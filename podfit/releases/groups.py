@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.scenarios.applying import AppliedObjects, NewPod
+from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
 
 BARE_POD = "Pod"
 

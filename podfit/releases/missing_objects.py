@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from podfit.controllers.replicas import WorkloadKey
 from podfit.releases.made_secrets import secrets_made_by
-from podfit.scenarios.applying import AppliedObjects
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
 from podfit.scenarios.kinds.known import BUILT_IN
-from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.over_time.applying import AppliedObjects
+from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.scenarios.workloads.references import Reference, reference_digests, references_in
 
 _PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass", "")

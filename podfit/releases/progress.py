@@ -10,7 +10,7 @@ from podfit.controllers.replicas import Replicas, WorkloadKey
 from podfit.controllers.stateful_sets import pods_due_for_update
 from podfit.events.pods import PodRun
 from podfit.releases.groups import BARE_POD, key_of
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 from podfit.simulation.cluster import SimulatedCluster
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from podfit.scenarios.admission.object_counts import ObjectCounts
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.server_settings import server_settings
+from podfit.scenarios.admission.validating.validators import Validators
 from podfit.scenarios.admission.validation import Objection, UpdateValidation, objections_to_object
-from podfit.scenarios.admission.validators import Validators
 from podfit.scenarios.inventory import Identity, Inventory, Manifest
-from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.scenarios.versions import version_of
 from podfit.scenarios.workloads.forcing import is_forced
 from podfit.scenarios.workloads.hooks import hooks_of

@@ -16,12 +16,12 @@ from podfit.releases.groups import BARE_POD, by_workload, without_workloads
 from podfit.releases.missing_objects import MissingObject, MissingObjects
 from podfit.releases.refusals import ReleaseValidation
 from podfit.scenarios.admission.validation import lacks_environment
-from podfit.scenarios.applying import AppliedObjects, AppliedWorkload, NewPod
 from podfit.scenarios.inventory import ClusterVersion, Identity, Inventory, Manifest
 from podfit.scenarios.kinds.known import POLICY, POLICY_BINDING
-from podfit.scenarios.object_store import ObjectStore
 from podfit.scenarios.operators.making import made_by
 from podfit.scenarios.operators.restarts import RESTARTING_KINDS, changed_settings, may_only_reload
+from podfit.scenarios.over_time.applying import AppliedObjects, AppliedWorkload, NewPod
+from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
 from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload

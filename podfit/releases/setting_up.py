@@ -14,7 +14,7 @@ from podfit.releases.release import Release
 from podfit.releases.trials import RolloutTrials
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Identity, Inventory
-from podfit.scenarios.steady_workloads import SteadyWorkloads, steady_workloads
+from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads, steady_workloads
 from podfit.scenarios.workloads.autoscalers import scaled_workload
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.solver.budget import Budget

@@ -23,11 +23,11 @@ from podfit.releases.queues import queue_caveats
 from podfit.releases.release import HookPhase, Release, WorkloadChange, pods_to_expect, read_release
 from podfit.releases.trial_results import BystanderFindings, PreemptedPod, RolloutTrial
 from podfit.releases.wide_updates import widened
-from podfit.scenarios.applying import AppliedObjects, NewPod
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
+from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads
 from podfit.scenarios.reading import collector_paused
-from podfit.scenarios.steady_workloads import SteadyWorkloads
 from podfit.scenarios.workloads.expansion import digest
 from podfit.simulation.chance import Chance
 from podfit.simulation.control_plane import ControlPlane

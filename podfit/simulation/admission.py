@@ -13,7 +13,7 @@ from podfit.events.history import History
 from podfit.events.pods import PodRun
 from podfit.scenarios.admission.quota_charges import quota_subject
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 
 FINAL_PHASES = ("Succeeded", "Failed")
 

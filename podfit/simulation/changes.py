@@ -17,14 +17,14 @@ from podfit.events.pods import PodRun
 from podfit.events.waking import ClusterEvent
 from podfit.federation.bare_pods import pod_manifest
 from podfit.federation.scheduler import Federation
-from podfit.scenarios.applying import AppliedObjects, NewPod
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Inventory, Manifest, Options
 from podfit.scenarios.names import short_name
-from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
+from podfit.scenarios.over_time.object_store import ObjectStore
+from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads
 from podfit.scenarios.settled_nodes import settle_nodes
-from podfit.scenarios.steady_workloads import SteadyWorkloads
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.drains import Drains
 from podfit.simulation.node_versions import cordoned

@@ -20,20 +20,20 @@ from podfit.events.pods import Hold, PodRun
 from podfit.events.queue import SchedulingQueue
 from podfit.events.waking import BoundPodChanged, PodBound
 from podfit.scenarios.admission.quotas import Quotas
-from podfit.scenarios.applying import NewPod
 from podfit.scenarios.notes import Notes
+from podfit.scenarios.over_time.applying import NewPod
 from podfit.simulation.admission import FINAL_PHASES, PodAdmission, RefusedPod
 from podfit.simulation.attachments import Attachments
 from podfit.simulation.chance import Chance
 from podfit.simulation.gang_stops import GangStops
-from podfit.simulation.holding import HoldingPods
+from podfit.simulation.gates.kueue_gate import KueueGate
+from podfit.simulation.gates.limit_gate import LimitGate
 from podfit.simulation.kubelets import Kubelets
-from podfit.simulation.kueue_gate import KueueGate
-from podfit.simulation.limit_gate import LimitGate
-from podfit.simulation.meters import Meters
 from podfit.simulation.occupancy import Occupancy
-from podfit.simulation.queueing import Queueing
 from podfit.simulation.restarts import Restarts
+from podfit.simulation.results.meters import Meters
+from podfit.simulation.scheduling.holding import HoldingPods
+from podfit.simulation.scheduling.queueing import Queueing
 from podfit.simulation.settings import Settings
 from podfit.simulation.terminations import Terminations
 

@@ -11,15 +11,15 @@ from podfit.encoding.errors import InputError
 from podfit.events.pods import ANY_CHANGES
 from podfit.federation.bare_pods import read_pod_manifest
 from podfit.federation.scheduler import Federation
-from podfit.scenarios.applying import NewPod
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.inventory import Inventory, Manifest
-from podfit.scenarios.steady_workloads import SteadyWorkloads
+from podfit.scenarios.over_time.applying import NewPod
+from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads
 from podfit.simulation.chance import Chance
 from podfit.simulation.changes import EventRunner
 from podfit.simulation.cluster import SimulatedCluster
-from podfit.simulation.cycle import SchedulingLoop
+from podfit.simulation.scheduling.cycle import SchedulingLoop
 from podfit.simulation.settings import Settings
 
 

@@ -15,7 +15,7 @@ from podfit.encoding.node_loss import KINDS_WITH_STABLE_NAMES
 from podfit.encoding.provisioning import bind_claims
 from podfit.encoding.storage import Claim
 from podfit.events.pods import PodRun
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 
 _LEAST_LOOKAHEAD = 500
 """Pods."""

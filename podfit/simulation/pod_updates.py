@@ -6,7 +6,7 @@ from podfit.encoding.model import Template
 from podfit.encoding.spec import GPU
 from podfit.events.pods import PodRun
 from podfit.events.waking import BoundPodChanged, OwnUpdate
-from podfit.scenarios.applying import NewPod
+from podfit.scenarios.over_time.applying import NewPod
 from podfit.simulation.admission import FINAL_PHASES
 from podfit.simulation.cluster import SimulatedCluster
 

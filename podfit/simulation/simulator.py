@@ -19,10 +19,10 @@ from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.reading import collector_paused
 from podfit.searching import Surroundings, surroundings
 from podfit.simulation.control_plane import ControlPlane
-from podfit.simulation.meters import WAITING_PLACES
-from podfit.simulation.result import Simulation
+from podfit.simulation.results.answer import Simulation
+from podfit.simulation.results.meters import WAITING_PLACES
+from podfit.simulation.results.statuses import ObjectsNow, object_named
 from podfit.simulation.settings import Discipline, Scoring, checked_settings
-from podfit.simulation.statuses import ObjectsNow, object_named
 from podfit.solver.placement import Policy
 
 

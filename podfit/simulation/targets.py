@@ -12,7 +12,7 @@ from podfit.encoding.model import Node
 from podfit.events.pods import PodRun
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.names import Candidate, lookup, not_found, short_name
-from podfit.scenarios.object_store import ObjectStore
+from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.simulation.cluster import SimulatedCluster
 

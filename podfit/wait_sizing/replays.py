@@ -18,11 +18,11 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.edits import add_bought_nodes
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.reading import collector_paused
-from podfit.simulation.caveats import caveats_of_run, foresight_warnings
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.control_plane import ControlPlane
-from podfit.simulation.job_records import jobs_table
 from podfit.simulation.occupancy import never_ends
+from podfit.simulation.results.caveats import caveats_of_run, foresight_warnings
+from podfit.simulation.results.job_records import jobs_table
 from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
 from podfit.wait_sizing.margins import Margins, ReplayCondition

@@ -11,9 +11,9 @@ import msgspec
 from msgspec import inspect
 
 from podfit.encoding.spec import Labels
-from podfit.scenarios.admission.expressions import fields_read, on_request_alone, truth_of
 from podfit.scenarios.admission.pods import AdmittedPod
 from podfit.scenarios.admission.stored_objects import SET_BY_SERVER, as_stored, hidden_fields
+from podfit.scenarios.admission.validating.expressions import fields_read, on_request_alone, truth_of
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.quantity import format_amount
 from podfit.scenarios.inventory import Draft, Identity, Manifest

@@ -9,9 +9,9 @@ from msgspec import field
 
 from podfit.scenarios.admission.ages import created_at, is_newer
 from podfit.scenarios.admission.api_requests import ApiRequest
-from podfit.scenarios.admission.expressions import written_out
 from podfit.scenarios.admission.matching import Expression, Match, RequestRule, Selectors, all_hold
-from podfit.scenarios.admission.policies import PolicyObject
+from podfit.scenarios.admission.validating.expressions import written_out
+from podfit.scenarios.admission.validating.policies import PolicyObject
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds.known import MUTATING_POLICY, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.ages import is_newer
+from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.namespaces import NODE_SELECTOR, NamespacePolicy
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.server_settings import NODE_SELECTOR_PLUGIN, TOLERATION_PLUGIN

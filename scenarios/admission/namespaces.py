@@ -11,8 +11,8 @@ import msgspec
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Toleration
 from podfit.scenarios.admission.ages import changed_at
-from podfit.scenarios.admission.injectors import check_proxy_sizes
-from podfit.scenarios.admission.security_standards import SecurityStandard, enforced_standard
+from podfit.scenarios.admission.mutating.injectors import check_proxy_sizes
+from podfit.scenarios.admission.security.standards import SecurityStandard, enforced_standard
 from podfit.scenarios.formats.decoding import convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec

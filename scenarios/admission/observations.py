@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias, TypeVar
 from msgspec.structs import replace
 
 from podfit.encoding.spec import Toleration
-from podfit.scenarios.admission.additions import (
+from podfit.scenarios.admission.engines.audits import AuditFindings, audit_findings
+from podfit.scenarios.admission.mutating.additions import (
     Additions,
     Setting,
     Sidecar,
@@ -19,10 +20,9 @@ from podfit.scenarios.admission.additions import (
     extended_tolerations,
     injection_settings,
 )
-from podfit.scenarios.admission.engines.audits import AuditFindings, audit_findings
-from podfit.scenarios.admission.injectors import MESH_CONTAINERS, check_proxy_sizes
-from podfit.scenarios.admission.opt_in import OPT_IN_CONTAINERS
-from podfit.scenarios.admission.origins import Origins
+from podfit.scenarios.admission.mutating.injectors import MESH_CONTAINERS, check_proxy_sizes
+from podfit.scenarios.admission.mutating.opt_in import OPT_IN_CONTAINERS
+from podfit.scenarios.admission.mutating.origins import Origins
 from podfit.scenarios.admission.requests import stated
 from podfit.scenarios.admission.server_settings import ServerSettings, server_settings
 from podfit.scenarios.formats.decoding import located

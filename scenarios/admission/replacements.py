@@ -8,9 +8,9 @@ from podfit.encoding.caveats import caveat
 from podfit.encoding.model import Template
 from podfit.encoding.node_loss import NOT_READY_KEYS
 from podfit.encoding.spec import PodSpec
-from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.job_retries import JobRetries
-from podfit.scenarios.admission.origins import Origin, Origins
+from podfit.scenarios.admission.mutating.injectors import INJECTION_ANNOTATIONS
+from podfit.scenarios.admission.mutating.origins import Origin, Origins
 from podfit.scenarios.inventory import Draft, Identity, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec

@@ -19,10 +19,10 @@ from podfit.scenarios.admission.engines.audits import PolicyReport
 from podfit.scenarios.admission.engines.gatekeeper import Constraint
 from podfit.scenarios.admission.engines.saving import REPORT_RESOURCES, RULE_RESOURCES, engine_excerpt
 from podfit.scenarios.admission.installed_webhooks import WebhookConfiguration
+from podfit.scenarios.admission.mutating.vertical_autoscalers import VerticalAutoscalerObject
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
-from podfit.scenarios.admission.policies import BindingObject, PolicyObject
-from podfit.scenarios.admission.vertical_autoscalers import VerticalAutoscalerObject
+from podfit.scenarios.admission.validating.policies import BindingObject, PolicyObject
 from podfit.scenarios.formats.decoding import Document, Unchecked, convert, decode, located, plain
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import (

@@ -12,6 +12,7 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.queues import QueueLimit, QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
 from podfit.scenarios.admission.pods import PriorityClass
+from podfit.scenarios.caveats.unlisted import QUEUES_OF_SCHEDULERS
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.inventory import Manifest
@@ -19,7 +20,6 @@ from podfit.scenarios.kinds.api import Count
 from podfit.scenarios.kinds.pod_groups import PodGroupSpec
 from podfit.scenarios.kinds.submissions import SubmittedPod
 from podfit.scenarios.kinds.volcano_configuration import read_volcano_configuration
-from podfit.scenarios.unlisted import QUEUES_OF_SCHEDULERS
 
 VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
 KAI_QUEUE = ("scheduling.run.ai", "Queue")

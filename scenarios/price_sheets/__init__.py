@@ -1,1 +1,1 @@
-"""From the price sheets that users have to node types. `podfit.scenarios.catalog` puts the steps in order."""
+"""From the price sheets that users have to node types. `podfit.scenarios.buying.catalog` puts the steps in order."""

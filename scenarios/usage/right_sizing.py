@@ -13,9 +13,9 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios import edits
 from podfit.scenarios.admission.limit_ranges import tightest_bounds, tightest_ratio
+from podfit.scenarios.admission.mutating.vertical_autoscalers import read_vertical_autoscalers
 from podfit.scenarios.admission.pods import Admission
 from podfit.scenarios.admission.requests import ContainerResources, container_resources
-from podfit.scenarios.admission.vertical_autoscalers import read_vertical_autoscalers
 from podfit.scenarios.assembly import Assembly
 from podfit.scenarios.demand import owner_name
 from podfit.scenarios.formats.quantity import Quantity, format_amount

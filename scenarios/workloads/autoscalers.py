@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
+from podfit.scenarios.caveats.unlisted import AUTOSCALERS
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.notes import Notes
-from podfit.scenarios.unlisted import AUTOSCALERS
 from podfit.scenarios.workloads import keda
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import annotated_count

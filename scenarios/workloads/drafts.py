@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
-from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
+from podfit.scenarios.admission.mutating.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.requests import container_resources, effective, is_extended, is_pod_level
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount

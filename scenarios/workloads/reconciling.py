@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node
-from podfit.scenarios.admission.injectors import INJECTION_ANNOTATIONS
+from podfit.scenarios.admission.mutating.injectors import INJECTION_ANNOTATIONS
 from podfit.scenarios.admission.requests import container_resources
 from podfit.scenarios.formats.decoding import located, suggestion
 from podfit.scenarios.inventory import Draft, Manifest, PodRecord

@@ -13,16 +13,17 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Template, Workload
 from podfit.encoding.queues import Submission, with_flavors
 from podfit.encoding.spec import PodSpec, Requirement
-from podfit.scenarios.admission.additions import injection_settings
 from podfit.scenarios.admission.api_requests import PodToAdmit
 from podfit.scenarios.admission.claims import ClaimAdmission
+from podfit.scenarios.admission.mutating.additions import injection_settings
+from podfit.scenarios.admission.mutating.webhooks import Precedent, Webhooks
 from podfit.scenarios.admission.namespace_plugins import as_enforced
 from podfit.scenarios.admission.observations import Observations
-from podfit.scenarios.admission.pod_security import security_verdict, shows_security_contexts
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
-from podfit.scenarios.admission.security_defaults import NamespaceSecurity
-from podfit.scenarios.admission.validators import Validators
-from podfit.scenarios.admission.webhooks import Precedent, Webhooks
+from podfit.scenarios.admission.security.admission import security_verdict, shows_security_contexts
+from podfit.scenarios.admission.security.defaults import NamespaceSecurity
+from podfit.scenarios.admission.validating.validators import Validators
+from podfit.scenarios.caveats.unlisted import pod_caveats
 from podfit.scenarios.formats.dates import span_seconds
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Draft, Manifest
@@ -35,7 +36,6 @@ from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.resource_claims import ResourceClaims
 from podfit.scenarios.kinds.storage import Storage
 from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, is_gated
-from podfit.scenarios.unlisted import pod_caveats
 from podfit.scenarios.workloads import eviction_marks
 from podfit.scenarios.workloads.expansion import DURATION, TEMPLATE_HASH, TIME_LIMIT, Part
 from podfit.scenarios.workloads.operator_init_containers import without_init_containers_of_operators

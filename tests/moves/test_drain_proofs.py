@@ -12,9 +12,9 @@ from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
-from podfit.solver.moves import drain_trials
-from podfit.solver.moves.drain_choices import DrainChoices
-from podfit.solver.moves.drain_proofs import EvictionProofs
+from podfit.solver.moves.consolidating import drain_trials
+from podfit.solver.moves.consolidating.drain_choices import DrainChoices
+from podfit.solver.moves.consolidating.drain_proofs import EvictionProofs
 from tests import builders as build
 from tests.builders import ZONE
 from tests.moves import oracle

@@ -4,7 +4,7 @@ import pytest
 
 import podfit
 from podfit.runbooks.steps import Eviction
-from podfit.solver.moves import drain_trials
+from podfit.solver.moves.consolidating import drain_trials
 from tests import builders as build
 from tests.builders import ZONE, with_spec
 from tests.moves import oracle
@@ -227,7 +227,7 @@ def test_a_plan_is_found_though_packing_has_used_up_the_time(monkeypatch):
     def slow_to_start(best, budget):
         budget.count(5)
 
-    monkeypatch.setattr("podfit.solver.moves.consolidation.rearrange", slow_to_start)
+    monkeypatch.setattr("podfit.solver.moves.consolidating.optimal.rearrange", slow_to_start)
     assert ask(*FOUR).saving == 3
 
 

@@ -7,8 +7,9 @@ import podfit
 from podfit.encoding.node_loss import NodeLoss
 from podfit.solver import problem
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
-from podfit.solver.moves import drain_trials, kube_consolidation, pending_needs
-from podfit.solver.moves.separate_pools import separate_pools
+from podfit.solver.moves.consolidating import drain_trials, pending_needs
+from podfit.solver.moves.consolidating import kube as kube_consolidation
+from podfit.solver.moves.consolidating.separate_pools import separate_pools
 from podfit.solver.sequential import long_queues
 from tests import builders as build
 from tests.moves import oracle

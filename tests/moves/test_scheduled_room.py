@@ -7,8 +7,9 @@ import pytest
 
 import podfit
 from podfit.solver.layouts import layout_values, with_places
-from podfit.solver.moves import room_stages, scheduled_room
 from podfit.solver.moves.clearing import DirectMoves
+from podfit.solver.moves.room import kube as scheduled_room
+from podfit.solver.moves.room import stages as room_stages
 from tests import builders as build
 from tests.moves import oracle
 from tests.moves.helpers import names, running

@@ -5,7 +5,7 @@ import pytest
 
 import podfit
 from podfit.encoding.arrays import NO_INTS
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.evidence import are_too_few_for_a_yes
 from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.sizing.tried_fleet import TriedFleet

@@ -7,8 +7,8 @@ import pytest
 
 import podfit
 from podfit.questions import headroom
-from podfit.questions.consolidate import Consolidation
-from podfit.solver.moves import making_room
+from podfit.questions.consolidate.question import Consolidation
+from podfit.solver.moves.room import optimal as making_room
 from tests import builders as build
 from tests.builders import HOST, ZONE
 from tests.moves.helpers import running

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import podfit
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.sizing.fleet_problems import FleetProblems
 from podfit.solver.sizing.totals_bound import cost_by_totals
 from tests.builders import (

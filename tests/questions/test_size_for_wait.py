@@ -22,7 +22,7 @@ STREAM = [{"job": f"j{n}", "gpu": 8, "arrival": 600 * n, "duration": 3600} for n
 
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch):
-    monkeypatch.setattr("podfit.questions.size_for_wait._MOST_TRIALS", 2)
+    monkeypatch.setattr("podfit.questions.size.for_wait._MOST_TRIALS", 2)
     monkeypatch.setattr("podfit.solver.evidence.TRIALS_FOR_A_YES", 2)
 
 
@@ -184,7 +184,7 @@ def test_a_time_out_is_never_a_no(limit):
 
 
 def test_a_fleet_that_meets_the_target_by_luck_is_not_chosen(monkeypatch):
-    monkeypatch.setattr("podfit.questions.size_for_wait._MOST_TRIALS", 6)
+    monkeypatch.setattr("podfit.questions.size.for_wait._MOST_TRIALS", 6)
     draw = random.Random(1)
     rows = [
         {"job": f"j{n}", "gpu": draw.choice([1, 2, 4, 8]), "arrival": 60 * n, "duration": draw.randrange(200, 1500)}

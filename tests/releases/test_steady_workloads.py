@@ -8,7 +8,7 @@ import podfit
 from podfit.releases.outcome import judge
 from podfit.releases.trials import RolloutTrials
 from podfit.scenarios.cluster import read_objects
-from podfit.scenarios.steady_workloads import steady_workloads
+from podfit.scenarios.over_time.steady_workloads import steady_workloads
 from podfit.solver.budget import Budget
 from tests import builders as b
 from tests.builders import with_spec

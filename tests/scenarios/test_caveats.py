@@ -13,7 +13,7 @@ from podfit.encoding.caveat_kinds import CAVEAT_KINDS
 from podfit.encoding.caveats import caveat, merged
 from podfit.encoding.disruption import Pin, pins_against_moving
 from podfit.encoding.signatures import sign
-from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.buying.catalog import load_catalog
 from podfit.scenarios.formats.excerpts import RESOURCES
 from podfit.solver.prepared import Prepared
 from tests.builders import (

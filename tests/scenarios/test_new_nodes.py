@@ -7,7 +7,7 @@ import podfit
 from podfit.encoding.errors import InputError
 from podfit.encoding.instance_types import instance_type
 from podfit.encoding.new_nodes import DEFAULT_DISK
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from tests.builders import caveat_ids
 
 ZONE = "topology.kubernetes.io/zone"

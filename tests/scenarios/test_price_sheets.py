@@ -10,7 +10,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Snapshot
 from podfit.encoding.node_labels import ARCH, AWS_ZONE_ID, CAPACITY_TYPE, INSTANCE_TYPE
 from podfit.encoding.spec import GPU, REGION, ZONE
-from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.buying.catalog import load_catalog
 
 MI = 2**20
 SKYPILOT = (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import podfit
-from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.buying.catalog import load_catalog
 from tests.builders import GPU
 from tests.scenarios.helpers import has_caveat, warned
 

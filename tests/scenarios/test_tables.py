@@ -4,7 +4,7 @@ import pytest
 from podfit import InputError, load
 from podfit.arguments import seconds_of
 from podfit.encoding.spec import GpuShare, Requirement, Taint, Toleration
-from podfit.scenarios.catalog import load_catalog
+from podfit.scenarios.buying.catalog import load_catalog
 from podfit.scenarios.files.events import instant
 from podfit.scenarios.workloads.expansion import DURATION
 from podfit.wait_sizing.target import WaitTarget

@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from podfit import InputError, load, size
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from tests import builders as b
 from tests.builders import live
 from tests.scenarios.test_new_nodes import node_pool

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from podfit import drain, load, place, size
-from podfit.scenarios.admission.expressions import fields_read
-from podfit.scenarios.admission.passed_validations import ValidationRecorder
+from podfit.scenarios.admission.validating.expressions import fields_read
+from podfit.scenarios.admission.validating.passed_validations import ValidationRecorder
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from podfit.scenarios.kinds.known import plural_of
 from tests import builders as b

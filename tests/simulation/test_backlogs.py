@@ -5,11 +5,11 @@ import random
 import pytest
 
 import podfit
-from podfit.simulation.attempts import Attempts
-from podfit.simulation.limit_backlog import LimitBacklog
-from podfit.simulation.limit_gate import LimitGate
+from podfit.simulation.gates.limit_backlog import LimitBacklog
+from podfit.simulation.gates.limit_gate import LimitGate
 from podfit.simulation.occupancy import Occupancy
-from podfit.simulation.room import RoomTest
+from podfit.simulation.scheduling.attempts import Attempts
+from podfit.simulation.waiting.room import RoomTest
 from podfit.solver.queues.admission import KueueScheduler
 from tests import builders as b
 from tests.queues import objects as kueue
@@ -113,10 +113,10 @@ def queued_jobs(seed):
 def test_kueue_skips_only_cycles_in_which_nothing_is_admitted(seed, monkeypatch):
     cluster = queued_jobs(seed)
     cycles = counting(monkeypatch, KueueScheduler, "_cycle")
-    monkeypatch.setattr("podfit.simulation.kueue_backlog.MANY_SHAPES", 1)
+    monkeypatch.setattr("podfit.simulation.gates.kueue_backlog.MANY_SHAPES", 1)
     quick = podfit.simulate(cluster)
     few = len(cycles)
-    monkeypatch.setattr("podfit.simulation.kueue_gate.BackloggedKueue", KueueScheduler)
+    monkeypatch.setattr("podfit.simulation.gates.kueue_gate.BackloggedKueue", KueueScheduler)
     plain = podfit.simulate(cluster)
     assert quick.not_started == 0
     assert quick.events.equals(plain.events)
@@ -175,10 +175,10 @@ def test_many_nominees_give_the_history_of_taking_each_off_its_node(seed, monkey
         events.append({"at": 10 + number / 20, "apply": b.deployment(f"web{number}", 2, **fields)})
     cluster = podfit.load(NODES, classes, b.deployment("filler", 48, cpu=8))
     discounts = counting(monkeypatch, Occupancy, "without_requests")
-    monkeypatch.setattr("podfit.simulation.nominees.MANY_NOMINEES", 1)
+    monkeypatch.setattr("podfit.simulation.scheduling.nominees.MANY_NOMINEES", 1)
     quick = podfit.simulate(cluster, events=events)
     assert len(discounts) > 5
-    monkeypatch.setattr("podfit.simulation.nominees.MANY_NOMINEES", 10**6)
+    monkeypatch.setattr("podfit.simulation.scheduling.nominees.MANY_NOMINEES", 10**6)
     assert quick.pods.equals(podfit.simulate(cluster, events=events).pods)
 
 

@@ -120,7 +120,7 @@ def test_a_backlog_that_goes_in_crowds_has_the_history_of_one_that_does_not(poli
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0)
     pods, objects, pops = history()
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 1000)
-    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**6)
+    monkeypatch.setattr("podfit.simulation.waiting.backlog.MANY_REJECTIONS", 10**6)
     plain_pods, plain_objects, plain_pops = history()
     assert pods.equals(plain_pods)
     assert objects == plain_objects

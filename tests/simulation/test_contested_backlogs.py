@@ -6,8 +6,8 @@ import pytest
 
 import podfit
 from benchmarks import histories
-from podfit.simulation.attempts import Attempts
-from podfit.simulation.room import RoomTest
+from podfit.simulation.scheduling.attempts import Attempts
+from podfit.simulation.waiting.room import RoomTest
 from podfit.solver.queues.admission import KueueScheduler
 from tests import builders as b
 from tests.queues import objects as kueue
@@ -102,7 +102,7 @@ def test_a_pod_that_passes_its_spread_only_thanks_to_a_nominee_is_tried_again(mo
     cluster = podfit.load(NODES, CLASSES)
     events = mixed_jobs(25, 20, (1, 1, 2))
     plain, _ = with_real_attempts(monkeypatch, cluster, events=events, every_retry=True)
-    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 0)
+    monkeypatch.setattr("podfit.simulation.waiting.backlog.MANY_REJECTIONS", 0)
     assert podfit.simulate(cluster, events=events).pods["bound_at"].equals(plain.pods["bound_at"])
 
 
@@ -137,9 +137,9 @@ def contested_queues(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_kueue_decides_as_if_it_ran_every_cycle(seed, monkeypatch):
     cluster = contested_queues(seed)
-    monkeypatch.setattr("podfit.simulation.kueue_backlog.MANY_SHAPES", 1)
+    monkeypatch.setattr("podfit.simulation.gates.kueue_backlog.MANY_SHAPES", 1)
     quick = podfit.simulate(cluster)
-    monkeypatch.setattr("podfit.simulation.kueue_gate.BackloggedKueue", KueueScheduler)
+    monkeypatch.setattr("podfit.simulation.gates.kueue_gate.BackloggedKueue", KueueScheduler)
     assert quick.events.equals(podfit.simulate(cluster).events)
 
 

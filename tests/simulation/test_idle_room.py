@@ -6,8 +6,8 @@ import pytest
 
 import podfit
 from podfit.simulation.control_plane import ControlPlane
-from podfit.simulation.placing import signatures_of
-from podfit.simulation.room import RoomTest
+from podfit.simulation.scheduling.placing import signatures_of
+from podfit.simulation.waiting.room import RoomTest
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
 from tests import builders as b
@@ -71,7 +71,7 @@ def idle_entries(monkeypatch, seed, **options):
 
     with monkeypatch.context() as patch:
         patch.setattr(ControlPlane, "_run_instant", checked)
-        patch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 0)
+        patch.setattr("podfit.simulation.waiting.backlog.MANY_REJECTIONS", 0)
         podfit.simulate(podfit.load(NODES), events=busy_day(seed), **options)
     return idle
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import podfit
-from podfit.simulation.attempts import Attempts
+from podfit.simulation.scheduling.attempts import Attempts
 from tests import builders as b
 from tests.simulation.helpers import POLICIES, job, lasting, run
 
@@ -153,7 +153,7 @@ def with_real_attempts(monkeypatch, cluster, *, every_retry=False, **options):
     with monkeypatch.context() as patch:
         patch.setattr(Attempts, "_reject", lambda *arguments: (rejected.append(1), reject(*arguments)))
         patch.setattr("podfit.events.queue.LONG_QUEUE", 10**6 if every_retry else 0)
-        patch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**9)
+        patch.setattr("podfit.simulation.waiting.backlog.MANY_REJECTIONS", 10**9)
         return podfit.simulate(cluster, **options), len(rejected)
 
 

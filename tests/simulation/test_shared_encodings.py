@@ -35,7 +35,7 @@ def run(cluster, events):
 @pytest.mark.parametrize("seed", range(3))
 def test_one_encoding_for_all_outages_gives_the_history_of_one_for_each(seed, skips_retries, monkeypatch):
     monkeypatch.setattr("podfit.events.queue.LONG_QUEUE", 0 if skips_retries else 10**9)
-    monkeypatch.setattr("podfit.simulation.backlog.MANY_REJECTIONS", 10**9)
+    monkeypatch.setattr("podfit.simulation.waiting.backlog.MANY_REJECTIONS", 10**9)
     cluster, events = outages(seed)
     shared, few = run(cluster, events)
     monkeypatch.setattr(Encoder, "_unforeseen_terminations", property(lambda _: 0, lambda *_: None), raising=False)

@@ -7,7 +7,7 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.budget import Budget
 from podfit.solver.sizing.bulk.draft import FleetDraft
 from podfit.solver.sizing.bulk.reseating import ChainReseater

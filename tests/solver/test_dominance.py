@@ -8,7 +8,7 @@ import pytest
 
 import podfit
 from podfit.encoding.offerings import Offerings, SharedLimit
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.sizing.dominance import undominated
 from tests.builders import HOST, ZONE, anti_affinity, daemon_set, deployment, node_affinity, spread, toleration
 

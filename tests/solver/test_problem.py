@@ -8,7 +8,7 @@ import pytest
 
 import podfit
 from podfit.encoding.bindings import Bindings
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.goals import Goal
 from podfit.solver.incumbent import Incumbent
 from podfit.solver.objectives import admission_goals

@@ -4,7 +4,7 @@ import pytest
 
 import podfit
 from podfit.encoding.spec import HOSTNAME, ZONE
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.budget import Budget
 from podfit.solver.sizing.fleet_trials import FleetTrials
 from podfit.solver.sizing.kube_fleet import find_kube_fleet

@@ -8,7 +8,7 @@ import pytest
 import podfit
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.releases.surges import surges
-from podfit.scenarios.offers import offerings_for
+from podfit.scenarios.buying.offers import offerings_for
 from podfit.solver.budget import Budget
 from podfit.solver.sizing.terms import FleetTerms, Surge
 from podfit.solver.steering.rules import POOL_LABEL

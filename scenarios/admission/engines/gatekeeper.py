@@ -20,7 +20,7 @@ from podfit.scenarios.admission.engines.redaction import REDACTED, redacted
 from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
 from podfit.scenarios.admission.engines.wildcards import is_like, is_like_any
 from podfit.scenarios.admission.matching import Expression
-from podfit.scenarios.admission.policies import PolicySpec
+from podfit.scenarios.admission.validating.policies import PolicySpec
 from podfit.scenarios.formats.dates import epoch_seconds
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.inventory import Manifest

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.api_requests import ApiRequest, request_for_object, request_for_template
 from podfit.scenarios.admission.engines import gatekeeper, kyverno
 from podfit.scenarios.admission.engines.rules import EngineRule
 from podfit.scenarios.admission.engines.witnesses import Witnesses
 from podfit.scenarios.admission.installed_webhooks import Webhook
+from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.known import CONSTRAINTS, KYVERNO_POLICIES, is_of_engine

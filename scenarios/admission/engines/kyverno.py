@@ -20,10 +20,10 @@ from podfit.scenarios.admission.engines.readings import Reading
 from podfit.scenarios.admission.engines.redaction import redacted
 from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
 from podfit.scenarios.admission.engines.wildcards import is_like_any
-from podfit.scenarios.admission.expressions import written_out
 from podfit.scenarios.admission.matching import Expression
-from podfit.scenarios.admission.policies import PolicySpec
-from podfit.scenarios.admission.security_standards import standard_named
+from podfit.scenarios.admission.security.standards import standard_named
+from podfit.scenarios.admission.validating.expressions import written_out
+from podfit.scenarios.admission.validating.policies import PolicySpec
 from podfit.scenarios.formats.decoding import Unchecked, convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api

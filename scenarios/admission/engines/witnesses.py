@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from podfit.scenarios.admission.additions import Additions
 from podfit.scenarios.admission.ages import is_newer
 from podfit.scenarios.admission.api_requests import ApiRequest, PodToAdmit, passed_by, request_for_pod
 from podfit.scenarios.admission.engines.audits import Finding
 from podfit.scenarios.admission.engines.rules import EngineRule
+from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.observations import Observations
-from podfit.scenarios.admission.pod_security import shows_security_contexts
 from podfit.scenarios.admission.pods import Admission
+from podfit.scenarios.admission.security.admission import shows_security_contexts
 from podfit.scenarios.inventory import Draft, Manifest
 
 

@@ -1,0 +1,1 @@
+"""Which nodes can go, or be replaced, and by which moves?"""

@@ -1,0 +1,1 @@
+"""Can I lose these nodes, or any one zone or host?"""

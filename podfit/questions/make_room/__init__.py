@@ -1,0 +1,1 @@
+"""What is the least disruption that admits the pending pods?"""

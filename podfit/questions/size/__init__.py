@@ -1,0 +1,1 @@
+"""What is cheapest to add?"""

@@ -1,0 +1,1 @@
+"""Can these nodes be replaced, one wave at a time?"""

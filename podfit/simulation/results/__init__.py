@@ -1,0 +1,1 @@
+"""What a simulation records, and the tables and the answer that are made of it."""

@@ -1,0 +1,64 @@
+"""The caveats that bear on a simulation, and what its scheduler knew that a real one would not."""
+
+from __future__ import annotations
+
+import math
+
+from podfit.encoding.arrays import distinct_objects
+from podfit.encoding.caveats import Caveat, merged
+from podfit.encoding.model import Snapshot
+from podfit.output.text import counted
+from podfit.simulation.control_plane import ControlPlane
+from podfit.simulation.gates.sharing import caveats_of_sharing
+from podfit.simulation.results.webhook_outages import caveats_of_webhooks
+from podfit.solver.queues.templates import UNDECIDED
+from podfit.solver.sequential.uncontended import are_interchangeable
+
+OF_WAITS_ALONE = ("queue-backoff", "queue-partial", "queue-waits", "webhook-waits")
+"""The ids of the caveats that may change how long jobs wait, and not whether they start."""
+
+
+def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Caveat]:
+    """The caveats of the first objects, of all that events applied, of member clusters and of Karmada's placements."""
+    cluster = plane.cluster
+    is_over = plane.next_time() == math.inf
+    refused = [each.new for each in cluster.admission.refused.values()]
+    scheduled = [pod.source for pod in cluster.runs if pod.attempts or pod.waiting]
+    known = [*plane.runner.caveats]
+    known += plane.runner.store.caveats_of([pod.source for pod in cluster.runs], scheduled + refused)
+    if cluster.kueue.admission:
+        known = [each for each in known if each.id not in UNDECIDED]
+    known += (*cluster.kueue.caveats(), *cluster.limits.caveats(), *caveats_of_sharing(cluster, is_over=is_over))
+    known += cluster.admission.caveats(cluster.pods)
+    known += caveats_of_webhooks(cluster, list(plane.runner.store.manifests()))
+    templates = distinct_objects(new.pod.template for new in scheduled)
+    if all(each.duration is not None for each in templates) or are_interchangeable(templates):
+        # Pods that end leave their room to the next, so the choice of nodes changes only how long they wait.
+        known = [each for each in known if each.id != "other-scheduler"]
+    has_workloads = cluster.runs or refused or cluster.controllers.workloads or plane.federation.bindings
+    found = Snapshot(caveats=tuple(known)).caveats_for(
+        (),
+        evicts=plane.runner.drains.any_started or bool(cluster.preempted),
+        preempts=plane.settings.preemption and any(pod.usable_nodes is not None for pod in cluster.runs),
+        judges_workloads=judges_workloads and not has_workloads,
+        scores=True,
+        removes_pods=any(pod.template.spec.device_claims and pod.ended_at is not None for pod in cluster.runs),
+    )
+    found += plane.federation.caveats()
+    for member in plane.members.values():
+        found += caveats_of_run(member, judges_workloads=False)
+    return merged(found)
+
+
+def foresight_warnings(plane: ControlPlane) -> list[str]:
+    """Says so if the scheduler has ordered or backfilled waiting jobs by their true durations."""
+    settings = plane.settings
+    plans_ahead = settings.queue == "reserve" or (settings.policy == "optimal" and settings.queue != "strict")
+    timed = [pod for pod in plane.cluster.runs if pod.template.duration is not None] if plans_ahead else []
+    unstated = sum(pod.template.time_limit is None for pod in timed)
+    if not unstated or all(pod.usable_nodes is None for pod in timed):
+        return []
+    return [
+        f"True durations stand in for the time limits of {counted(unstated, 'pod')}. A real scheduler knows only what "
+        "was requested, so its waits may be longer; give a `time_limit` column."
+    ]

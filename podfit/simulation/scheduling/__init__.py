@@ -1,0 +1,1 @@
+"""The simulated scheduler: its cycles, its attempts and its preemptions."""

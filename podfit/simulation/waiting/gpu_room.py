@@ -1,0 +1,60 @@
+"""How many waiting pods the single GPUs of each node have room for, where pods share GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from podfit.encoding.arrays import UNLIMITED, Ints
+from podfit.encoding.devices import Devices, shares_per_device
+from podfit.encoding.rules.devices import DevicesFit
+from podfit.simulation.occupancy import Occupancy
+from podfit.simulation.waiting.lower_priorities import LowerPriorities
+from podfit.simulation.waiting.needs import NO_GPUS
+
+_FEW_REQUESTS = 16
+"""With more, it pays to find those that are equal."""
+
+
+class GpuRoom:
+    """For one epoch of the occupancy. A request for GPUs is known by the first signature that has made it."""
+
+    def __init__(self, occupancy: Occupancy, devices: Devices, lower: LowerPriorities) -> None:
+        self._occupancy = occupancy
+        self._devices = devices
+        self._lower = lower
+        self._requests: dict[Hashable, int] = {}
+
+    def request_of(self, signatures: list[int]) -> int:
+        """The request that pods of those signatures make; `NO_GPUS` unless they all make the same."""
+        requests = set(map(self._request_of, signatures))
+        return requests.pop() if len(requests) == 1 else NO_GPUS
+
+    def copies(self, requests: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
+        """(requests, rows): no more pods fit. For each, the pods of the first so many `priorities` are left out."""
+        room = self._occupancy.state.devices[None, rows]
+        if len(priorities):
+            room = np.cumsum([room[0], *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)
+        if len(requests) <= _FEW_REQUESTS:
+            return self.copies_in(requests, room[levels], rows)
+        pairs, pair_of = np.unique(requests * len(room) + levels, return_inverse=True)
+        requests, levels = np.divmod(pairs, len(room))
+        of_each: Ints = self.copies_in(requests, room[levels], rows)[pair_of]
+        return of_each
+
+    def copies_in(self, requests: Ints, room: Ints, rows: Ints) -> Ints:
+        """As `copies`, in a room that is (requests or 1, rows, devices, parts)."""
+        shares = shares_per_device(room, self._devices.need(requests[:, None], rows))
+        wanted = np.maximum(self._devices.count[requests, None], 1)
+        copies: Ints = shares.sum(axis=2) // wanted * ((shares > 0).sum(axis=2) >= wanted)
+        copies[requests == NO_GPUS] = UNLIMITED
+        return copies
+
+    def _request_of(self, signature: int) -> int:
+        devices = self._devices
+        rules = self._occupancy.encoding.rules(signature).changing
+        if not (devices.count[signature] and any(isinstance(each, DevicesFit) for each in rules)):
+            return NO_GPUS
+        key = (devices.count[signature], devices.thousandths[signature].tobytes(), devices.amounts[signature].tobytes())
+        return self._requests.setdefault(key, signature)

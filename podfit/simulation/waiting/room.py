@@ -1,0 +1,313 @@
+"""A quick test of whether the nodes have room for waiting entries. Every successful attempt passes it.
+
+It takes in resources, shared GPUs and, as far as `PodKinds` does, affinity, anti-affinity, spread and host ports.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from operator import gt
+from typing import NamedTuple
+
+import numpy as np
+
+from podfit.encoding.arrays import NO_INTS, Bools, Ints
+from podfit.encoding.resources import POD_SLOT
+from podfit.events.pods import QueueEntry
+from podfit.events.waking import CORDONED, RESOURCES, SELECTOR, TAINTS
+from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.waiting.gpu_room import GpuRoom
+from podfit.simulation.waiting.lower_priorities import LowerPriorities
+from podfit.simulation.waiting.needs import (
+    DEMAND,
+    GPUS,
+    KIND,
+    MILLISECONDS,
+    NO_GPUS,
+    PODS,
+    PREEMPTS,
+    PRIORITY,
+    RANK,
+    EntryNeed,
+    NeedTable,
+)
+from podfit.simulation.waiting.pod_kinds import PodKinds, Precedence
+
+_TESTED = frozenset({RESOURCES, SELECTOR, TAINTS, CORDONED})
+"""The plugins whose verdicts the test takes in."""
+_FIRST_CHUNK = 16
+"""How many needs are tested on all nodes at once. It grows each time that none of them has room."""
+_LARGEST_DEMAND = 2**63 - 1
+_MOST_CELLS = 2**18
+"""Needs times rows in one test, which bounds its memory."""
+
+
+class ReservedRoom(NamedTuple):
+    """An entry of no higher `priority` that needs more `milliseconds` may use those `rows` only within the `spare`."""
+
+    priority: float
+    milliseconds: int
+    rows: Ints
+    spare: Ints
+    """(those rows, resources)."""
+
+    def binds(self, needs: Ints) -> Bools:
+        """(needs,): for columns as in a `NeedTable`."""
+        is_bound: Bools = (needs[MILLISECONDS] > self.milliseconds) & (needs[PRIORITY] <= self.priority)
+        return is_bound
+
+
+class RoomTest:
+    """Finds the entries that have room, in one epoch of the occupancy. With `preemption`, lower priorities are room."""
+
+    def __init__(self, cluster: SimulatedCluster, *, preemption: bool) -> None:
+        self._cluster = cluster
+        self._occupancy = cluster.occupancy
+        self._preemption = preemption
+        self.epoch = cluster.occupancy.epoch
+        self._top_priority = -np.inf
+        """The highest priority of any need that `need` has returned."""
+        self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
+        """(resources,): no need that it has given asks for less. Far below 0 if one asks for none."""
+        lower = LowerPriorities(cluster.occupancy)
+        self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
+        devices = cluster.occupancy.encoding.devices
+        self._gpus = GpuRoom(cluster.occupancy, devices, lower) if devices else None
+        self.rules_changed = False
+        """Whether a pod that some kind's rules count has come or gone since the backlog last cleared this."""
+        self._largest_chunk = max(_FIRST_CHUNK, _MOST_CELLS // max(len(cluster.occupancy.ties), 1))
+        self._need_of_pod: dict[tuple[int, bool], EntryNeed] = {}
+        """By signature and `with_rules`, for pods that are in no gang."""
+
+    def new_table(self) -> NeedTable:
+        return NeedTable(self._occupancy.state.free.shape[1])
+
+    def need(self, entry: QueueEntry, *, with_rules: bool = False) -> EntryNeed | None:
+        """What an entry needs to start. None if it holds room or may come to, or is the pod of a DaemonSet.
+
+        `with_rules` takes in all the rules between pods, which is worth its cost only where they have refused it.
+        """
+        pods = entry.pods
+        if pods[0].target or any(pod.hold for pod in pods):
+            return None
+        if not entry.gangs:
+            key = pods[0].signature, with_rules
+            if key not in self._need_of_pod:
+                self._need_of_pod[key] = self._need_for(entry, [pods[0].signature], 1, with_rules=with_rules)
+            return self._need_of_pod[key]
+        least = 1
+        for name in entry.gangs:
+            group = self._cluster.gangs.current.get(name)
+            if group is None or group.gang is None or not group.gang.strict:
+                return None
+            if len(entry.gangs) == 1 and not group.satisfied:
+                least = max(min(group.gang.min_member, len(pods)), 1)
+        counts = Counter(pod.signature for pod in pods)
+        if least < len(pods) or len(counts) == 1:
+            return self._need_for(entry, list(counts), least, with_rules=with_rules and len(counts) == 1)
+        # All must start, and the workers tell more than a launcher does.
+        resources = self._occupancy.encoding.resources
+        largest = np.maximum(resources.allocatable.max(axis=0, initial=0), 1)
+        workers = max(counts, key=lambda each: counts[each] * (resources.demand[each] / largest).max())
+        return self._need_for(entry, [workers], counts[workers], with_rules=False)
+
+    def lacks_room(
+        self, entry: QueueEntry, need: EntryNeed, rejectors: frozenset[str], reserved: ReservedRoom | None = None
+    ) -> bool:
+        """For an entry whose attempt has just failed. For a single pod that can preempt nothing, that may show it.
+
+        It does not while pods are nominated: a rule that refuses a node only without them is not among the rejectors.
+        """
+        is_plain = not (entry.gangs or self._cluster.holding or self._occupancy.has_pods_below(need.priority))
+        if is_plain and rejectors <= _TESTED:
+            return True
+        self.follow_rules()
+        return not self._has_room(np.array(need.column())[:, None], *self._room(), reserved)[0]
+
+    def with_room(
+        self, table: NeedTable, freed: Ints, reserved: ReservedRoom | None = None
+    ) -> Iterator[tuple[int, QueueEntry]]:
+        """The slots that have room, with their first entries, by priority and rank.
+
+        Only a need whose pod fits one of the `freed` rows can have gained room.
+        """
+        slots = self._slots_with_room(table.columns, freed, reserved)
+        while (slot := next(slots, None)) is not None:
+            if (entry := table.first(slot)) is None:
+                slots = self._slots_with_room(table.columns, freed, reserved)
+            else:
+                yield slot, entry
+
+    def has_no_room_on(self, freed: list[int]) -> bool:
+        """True only if no need has gained room. Mostly an entry ahead has just taken what was freed."""
+        if self.kinds.any_has_rules:
+            return False
+        if len(freed) != 1 or self._occupancy.has_pods_below(self._top_priority):
+            return not freed
+        free = self._occupancy.state.free[freed[0]].tolist()
+        return any(map(gt, self._least_demand, free))
+
+    def first_with_room(self, needs: Ints, in_line: Ints, freed: Ints) -> int | None:
+        """The first index in `in_line`, which holds numbers of the columns of `needs`, whose need has room."""
+        self.follow_rules()
+        priorities, room = self._room()
+        if len(in_line) < needs.shape[1] // 2:
+            needs = needs.take(in_line, axis=1)
+            in_line = np.arange(len(in_line))
+        may_fit = self._may_fit(needs, freed, priorities, room)
+        size = _FIRST_CHUNK
+        while len(found := may_fit[in_line].nonzero()[0]):
+            if self._surely_fits(needs[:, in_line[found[0]]], freed):
+                return int(found[0])
+            chunk = in_line[found[:size]]
+            has_room = self._has_room(needs.take(chunk, axis=1), priorities, room, None)
+            if has_room.any():
+                return int(found[has_room.argmax()])
+            may_fit[chunk] = False
+            size = min(4 * size, self._largest_chunk)
+        return None
+
+    def free_now(self) -> Ints:
+        """(rows, resources + devices x parts): a copy of what is free on each node, and on each of its shared GPUs."""
+        state = self._occupancy.state
+        return np.hstack([state.free, state.devices.reshape(len(state.free), -1)]) if self._gpus else state.free.copy()
+
+    def had_resources(self, needs: Ints, free: Ints) -> Bools:
+        """(needs,): whether each had room by an earlier `free_now`, if rules between pods are left aside."""
+        free, on_gpus = np.hsplit(free, [len(needs) - DEMAND])
+        rows = _rows_for_the_least(needs, free[None])
+        had = np.zeros(needs.shape[1], bool)
+        for start in range(0, len(had), self._largest_chunk):
+            chunk = needs[:, start : start + self._largest_chunk]
+            copies = _copies(chunk, free[None, rows])
+            if self._gpus:
+                devices = on_gpus.reshape(self._occupancy.state.devices.shape)[None, rows]
+                np.minimum(copies, self._gpus.copies_in(chunk[GPUS], devices, rows), out=copies)
+            most = self.kinds.most_pods(chunk[KIND], rows, copies, with_rules=False)
+            had[start : start + self._largest_chunk] = most >= chunk[PODS]
+        return had
+
+    def follow_rules(self) -> None:
+        self.rules_changed |= self.kinds.refresh()
+
+    def _need_for(self, entry: QueueEntry, signatures: list[int], pods: int, *, with_rules: bool) -> EntryNeed:
+        priority = entry.pods[0].priority
+        self._top_priority = max(self._top_priority, priority)
+        encoding = self._occupancy.encoding
+        spec = entry.pods[0].template.spec
+        preempts = spec.preempts and encoding.snapshot.profile(spec.scheduler_name).preempts
+        precedence = Precedence(priority, preempts) if self._preemption else None
+        kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
+        gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
+        demand = encoding.resources.demand[signatures].min(axis=0)
+        self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
+        return EntryNeed(pods, priority, preempts, kind, gpus, tuple(demand.tolist()))
+
+    def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
+        """(needs,): false for most of those that lack room. Rules between pods may open a row that no pod has left."""
+        levels = self._levels(needs, priorities) if len(priorities) else None
+        fits = _fits_the_most(needs, levels, room, freed)
+        if len(freed) and np.count_nonzero(fits) > _FIRST_CHUNK:
+            fits &= self.kinds.reaches(needs[KIND], freed)
+        if self._gpus and len(freed) <= _FIRST_CHUNK and fits.any():
+            levels_of_fitting = self._levels(needs[:, fits], priorities)
+            fits[fits.nonzero()] = self._gpus.copies(needs[GPUS, fits], levels_of_fitting, priorities, freed).any(
+                axis=1
+            )
+        if not self.kinds.any_has_rules:
+            return fits
+        fits_open = _fits_the_most(needs, levels, room, self.kinds.open_rows())
+        return np.where(self.kinds.has_rules[needs[KIND]], fits_open, fits)
+
+    def _surely_fits(self, need: Ints, freed: Ints) -> bool:
+        """Whether a need that `_may_fit` has room without more tests, as one pod without rules on one row has."""
+        if len(freed) != 1 or need[PODS] != 1 or self.kinds.has_rules[need[KIND]]:
+            return False
+        return self.kinds.allows(need[KIND], freed[0])
+
+    def _slots_with_room(self, needs: Ints, freed: Ints, reserved: ReservedRoom | None) -> Iterator[int]:
+        self.follow_rules()
+        priorities, room = self._room()
+        fits = self._may_fit(needs, freed, priorities, room)
+        if reserved:
+            spare = room.copy()
+            spare[:, reserved.rows] = np.minimum(room[:, reserved.rows], reserved.spare)
+            fits &= ~reserved.binds(needs) | self._may_fit(needs, freed, priorities, spare)
+        slots = np.logical_and(fits, needs[PODS]).nonzero()[0]
+        if len(slots) > 1:
+            slots = slots[np.lexsort((needs[RANK, slots], -needs[PRIORITY, slots]))]
+        if len(slots) and self._surely_fits(needs[:, slots[0]], freed):
+            yield int(slots[0])
+            slots = slots[1:]
+        size = _FIRST_CHUNK
+        while len(slots):
+            chunk = slots[:size]
+            yield from chunk[self._has_room(needs.take(chunk, axis=1), priorities, room, reserved)].tolist()
+            slots = slots[size:]
+            size = min(4 * size, self._largest_chunk)
+
+    def _has_room(self, needs: Ints, priorities: Ints, room: Ints, reserved: ReservedRoom | None) -> Bools:
+        """(needs,): for columns as in a `NeedTable`, whether the nodes have room for their pods."""
+        rows = _rows_for_the_least(needs, room)
+        room = room.take(rows, axis=1)
+        levels = self._levels(needs, priorities)
+        copies = _copies(needs, room[levels] if len(priorities) else room)
+        if self._gpus and copies.any():
+            np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
+        if reserved:
+            _, kept, among_reserved = np.intersect1d(rows, reserved.rows, assume_unique=True, return_indices=True)
+            totals = (needs[DEMAND:] * needs[PODS]).T
+            is_within_spare = (totals[:, None] <= reserved.spare[among_reserved]).all(axis=2)
+            copies[:, kept] *= is_within_spare | ~reserved.binds(needs)[:, None]
+        has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, with_rules=True) >= needs[PODS]
+        return has_room
+
+    def _levels(self, needs: Ints, priorities: Ints) -> Ints:
+        """(needs,): how many of those priorities are room to each. Nominated pods are so even if it preempts none."""
+        levels: Ints = priorities.searchsorted(needs[PRIORITY])
+        if len(priorities) and not self._cluster.holding.has_below(self._top_priority):
+            levels *= needs[PREEMPTS]
+        return levels
+
+    def _room(self) -> tuple[Ints, Ints]:
+        """The priorities that may be preempted, in rising order, and the room with none, one, two... of them gone.
+
+        The room is (priorities + 1, rows, resources).
+        """
+        free = self._occupancy.state.free
+        used = self._occupancy.used_below(self._top_priority) if self._preemption else {}
+        if not used:
+            return NO_INTS, free[None]
+        priorities = sorted(used)
+        return np.array(priorities, np.int64), np.cumsum([free, *(used[each] for each in priorities)], axis=0)
+
+
+def _rows_for_the_least(needs: Ints, room: Ints) -> Ints:
+    """The rows that have, at the highest level of the room, the least of each resource that any need asks for."""
+    least = np.minimum.reduce(needs[DEMAND:], axis=1)
+    rows: Ints = np.logical_and.reduce(np.maximum(room[-1], 0) >= least, axis=1).nonzero()[0]
+    return rows
+
+
+def _copies(needs: Ints, room: Ints) -> Ints:
+    """(needs, rows): how many of each need's pods the resources hold. The room is (needs or 1, rows, resources)."""
+    copies: Ints = np.repeat(room[:, :, POD_SLOT], needs.shape[1] // len(room), axis=0)
+    for resource in np.logical_or.reduce(needs[DEMAND:], axis=1).nonzero()[0].tolist():
+        if resource != POD_SLOT:
+            asked = needs[DEMAND + resource, :, None]
+            np.minimum(copies, room[:, :, resource] // np.maximum(asked, 1), out=copies, where=asked > 0)
+    np.maximum(copies, 0, out=copies)
+    return copies
+
+
+def _fits_the_most(needs: Ints, levels: Ints | None, room: Ints, rows: Ints) -> Bools:
+    """(needs,): whether a pod asks for no more of each resource than one of those rows of the room has."""
+    if len(rows) == 1:
+        most = np.maximum(room[:, rows[0]], 0).T
+    else:
+        most = np.maximum.reduce(room[:, rows], axis=1, initial=0).T
+    if levels is not None:
+        most = most.take(levels, axis=1)
+    fits: Bools = np.logical_and.reduce(needs[DEMAND:] <= most)
+    return fits

@@ -1,0 +1,1 @@
+"""Pod Security admission."""

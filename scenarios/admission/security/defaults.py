@@ -1,0 +1,146 @@
+"""The Pod Security Standard of each namespace, with the API server's default and its exemptions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import field
+
+from podfit.scenarios.admission.namespaces import NamespacePolicy
+from podfit.scenarios.admission.observations import Observations
+from podfit.scenarios.admission.pods import PLAIN_RUNTIMES
+from podfit.scenarios.admission.security.standards import ENFORCE, LATEST, SecurityStandard, standard_named
+from podfit.scenarios.formats.decoding import Unchecked
+from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.known import ADMISSION_CONFIGURATIONS
+
+_STARTS_OF_EXEMPT = ("kube-", "cattle-", "fleet-", "calico-", "rancher-", "openshift", "cert-manager", "ingress-nginx")
+_ENDS_OF_EXEMPT = ("-system", "-operator", "security-scan")
+"""Of the names of the namespaces that the configurations of Talos, RKE2 and Rancher exempt."""
+
+
+class _Defaults(Unchecked):
+    enforce: Literal["", "privileged", "baseline", "restricted"] = "privileged"
+    enforce_version: str = field(default="", name="enforce-version")
+
+
+class _Exemptions(Unchecked):
+    namespaces: tuple[str, ...] = ()
+    runtime_classes: tuple[str, ...] = ()
+
+
+class _SecurityConfiguration(Unchecked):
+    defaults: _Defaults = field(default_factory=_Defaults)
+    exemptions: _Exemptions = field(default_factory=_Exemptions)
+
+
+class _PluginEntry(Unchecked):
+    name: str = ""
+    configuration: _SecurityConfiguration | None = None
+
+
+class _AdmissionConfiguration(Unchecked):
+    plugins: tuple[_PluginEntry, ...] = ()
+
+
+class NamespaceSecurity:
+    """Tells which standard a namespace has, or may have, and which pods are exempt from it."""
+
+    def __init__(
+        self, manifests: Iterable[Manifest], namespaces: Mapping[str, NamespacePolicy], observations: Observations
+    ) -> None:
+        given = (_configuration(each) for each in manifests if each.identity[:2] in ADMISSION_CONFIGURATIONS)
+        self._stated = next(filter(None, given), None)
+        self._namespaces = namespaces
+        self._observations = observations
+        self._server = observations.server
+        self._possible: dict[str, SecurityStandard | None] = {}
+
+    def standard_of(self, namespace: str) -> SecurityStandard | None:
+        """That of its label, or else the default if the input has the server's configuration."""
+        if not self._server.has_pod_security or (self._stated and namespace in self._stated.exemptions.namespaces):
+            return None
+        if self._is_labelled(namespace):
+            return self._namespaces[namespace].security
+        if self._stated is None:
+            return None
+        return standard_named(self._stated.defaults.enforce or "privileged", self._stated.defaults.enforce_version)
+
+    def strictest_of(self, namespace: str) -> SecurityStandard | None:
+        """The one that it has, or may have."""
+        return self.standard_of(namespace) or self._possible_default(namespace)
+
+    def _possible_default(self, namespace: str) -> SecurityStandard | None:
+        """The strictest default that the server may have, of those that no running pod disproves."""
+        if not self._server.possible_default_levels or not self._server.has_pod_security or self._stated:
+            return None
+        if namespace not in self._possible:
+            is_open = not self._is_labelled(namespace) and namespace != "kube-system"
+            levels = self._server.possible_default_levels if is_open else ()
+            standards = (SecurityStandard(level, LATEST) for level in reversed(levels))
+            self._possible[namespace] = next((each for each in standards if not self._is_off(each, namespace)), None)
+        return self._possible[namespace]
+
+    def is_exempt(self, namespace: str, spec: api.PodSpec) -> bool | None:
+        """For a pod that breaks `standard_of` its namespace. None if the server may exempt it."""
+        if self._stated:
+            return spec.runtime_class_name in self._stated.exemptions.runtime_classes
+        is_usual = _is_often_exempt(namespace) if self._server.possible_default_levels else namespace == "kube-system"
+        may_be = is_usual or spec.runtime_class_name not in ("", *PLAIN_RUNTIMES)
+        return None if may_be and self._server.may_have_exemptions else False
+
+    def may_break_constraint(self, namespace: str, spec: api.PodSpec) -> bool:
+        """Whether a pod needs more than OpenShift's default SecurityContextConstraint, and than any in its namespace.
+
+        The constraint holds whatever the namespace's Pod Security label says.
+        """
+        if self._server.provider != "OpenShift" or namespace == "kube-system":
+            return False
+        wanted = _beyond_default_constraint(spec)
+        running = self._specs_in(namespace)
+        return bool(wanted) and not any(wanted <= _beyond_default_constraint(each) for each in running)
+
+    def _specs_in(self, namespace: str) -> list[api.PodSpec]:
+        """Those of its running pods."""
+        observed = self._observations.namespaces.get(namespace)
+        return [pod.spec for workload in observed.workloads for pod in workload.pods] if observed else []
+
+    def _is_labelled(self, namespace: str) -> bool:
+        return namespace in self._namespaces and ENFORCE in self._namespaces[namespace].metadata.labels
+
+    def _is_off(self, standard: SecurityStandard, namespace: str) -> bool:
+        """Whether a running pod breaks it in that namespace, or in another that has no label and is seldom exempt."""
+        others = self._observations.namespaces
+        names = [namespace, *(each for each in others if not (self._is_labelled(each) or _is_often_exempt(each)))]
+        specs = (spec for name in names for spec in self._specs_in(name))
+        plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
+        return any(standard.forbidden(each, {}) or standard.missing(each) for each in plain)
+
+
+def _beyond_default_constraint(spec: api.PodSpec) -> set[str]:
+    """What a pod sets that `restricted-v2` may not allow. It fills in what is unset, so that is no fault.
+
+    Ids and SELinux types must be those of the namespace, which only its running pods show.
+    """
+    found = set(SecurityStandard("restricted", LATEST).forbidden(spec, {}))
+    for context in filter(None, (spec.security_context, *(each.security_context for each in spec.all_containers))):
+        found.update(f"the id {each}" for each in (context.run_as_user, context.fs_group) if each is not None)
+        if context.allow_privilege_escalation:
+            found.add("allowPrivilegeEscalation")
+        if context.se_linux_options and context.se_linux_options.type:
+            found.add(f"the SELinux type {context.se_linux_options.type}")
+    return found
+
+
+def _is_often_exempt(namespace: str) -> bool:
+    return namespace.startswith(_STARTS_OF_EXEMPT) or namespace.endswith(_ENDS_OF_EXEMPT)
+
+
+def _configuration(manifest: Manifest) -> _SecurityConfiguration | None:
+    """None where the plugin's is in another file."""
+    if manifest.kind == "PodSecurityConfiguration":
+        return manifest.read(_SecurityConfiguration)
+    entries = [each for each in manifest.read(_AdmissionConfiguration).plugins if each.name == "PodSecurity"]
+    return entries[0].configuration if entries else _SecurityConfiguration()

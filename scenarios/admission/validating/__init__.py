@@ -1,0 +1,1 @@
+"""The policies and webhooks that change nothing, and may refuse."""

@@ -1,0 +1,1 @@
+"""What may be bought for a cluster, and what its own nodes cost."""

@@ -1,0 +1,1 @@
+"""The caveats that are known only once a whole cluster is assembled."""

@@ -1,0 +1,73 @@
+"""The caveats of pods that could go to a node on which more decides than podfit knows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from podfit.encoding.caveats import Caveat, caveat
+from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.node_states import evicting_taints, is_down, seconds_until_evicted
+from podfit.encoding.nodes import CORDON, NodeTable, tolerates
+from podfit.encoding.spec import CPU, GPU, PodSpec
+from podfit.scenarios.caveats.unlisted import NUMA_TOPOLOGIES
+from podfit.scenarios.caveats.unstated_facts import UnstatedFacts
+from podfit.scenarios.inventory import Inventory
+from podfit.scenarios.kinds.numa import aligning_nodes
+
+_MILLICORES = 1000
+
+
+class NodeCaveats:
+    """A pod has one only if its selectors and tolerations let it on to such a node."""
+
+    def __init__(self, inventory: Inventory, nodes: Collection[Node], pods: Iterable[Pod]) -> None:
+        aligning = aligning_nodes(inventory)
+        self._unstated = UnstatedFacts(node for node in nodes if inventory.nodes[node.name].from_table)
+        self._any_may_align = NUMA_TOPOLOGIES in inventory.unlisted
+        sharing = Counter(pod.node for pod in pods if pod.node and pod.template.spec.gpu_share and not pod.devices)
+        self._failing = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
+        self._aligning = NodeTable([node for node in nodes if node.name in aligning])
+        # A single share, or a single device, leaves no choice. Nor is there a truth to miss on a node that is made up.
+        self._unknown_devices = NodeTable(
+            [
+                node
+                for node in nodes
+                if sharing[node.name] > 1 and node.allocatable.get(GPU, 0) > 1 and inventory.nodes[node.name].live
+            ]
+        )
+
+    def caveats_of(self, template: Template) -> Iterator[Caveat]:
+        spec = template.spec
+        yield from self._unstated.caveats_of(template)
+        if not (template.daemon or template.mirror):
+            failing = [node.name for node in nodes_open_to(spec, self._failing) if _would_not_last(template, node)]
+            if failing:
+                yield caveat("failing-node-tolerated", *failing)
+        if self._any_may_align and _may_be_aligned(spec):
+            yield caveat("numa-unlisted")
+        if len(self._aligning) and _may_be_aligned(spec) and (aligning := nodes_open_to(spec, self._aligning)):
+            yield caveat("numa-alignment", *(node.name for node in aligning))
+        if len(self._unknown_devices) and spec.uses_gpus and (unknown := nodes_open_to(spec, self._unknown_devices)):
+            yield caveat("gpu-devices-unknown", *(node.name for node in unknown))
+
+
+def nodes_open_to(spec: PodSpec, table: NodeTable) -> list[Node]:
+    """The nodes of the table that the pod's selectors and tolerations let it on to."""
+    if not len(table) or not (tolerated := table.tolerated_by(spec)).any():
+        return []
+    chosen = tolerated & table.selected_by(spec) & (~table.cordoned | tolerates(spec.tolerations, CORDON))
+    return [table.nodes[row] for row in np.flatnonzero(chosen).tolist()]
+
+
+def _would_not_last(template: Template, node: Node) -> bool:
+    return is_down(node) or seconds_until_evicted(template, evicting_taints(node)) is not None
+
+
+def _may_be_aligned(spec: PodSpec) -> bool:
+    """Whether the pod asks for devices, huge pages, or enough CPU for a container to get a core to itself."""
+    requests = dict(spec.requests)
+    has_devices = any("/" in name or name.startswith("hugepages-") for name in requests)
+    return has_devices or spec.gpu_share is not None or requests.get(CPU, 0) >= _MILLICORES

@@ -1,0 +1,1 @@
+"""The searches of `consolidate`: which nodes can go, and whether kube-scheduler carries that out."""

@@ -1,0 +1,1 @@
+"""The searches of `make-room`: the least disruption that admits pending pods, and its steps."""
