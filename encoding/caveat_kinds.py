@@ -383,6 +383,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "queue-reclaim": CaveatKind("capacity", "The scheduler may make room by reclaiming it from another queue: {}."),
     "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
+    "queues-absent": CaveatKind(
+        "rule", "Pods wait in a queue whose quota may hold them back, and the input has no such queues: {}."
+    ),
     "queue-rules": CaveatKind("rule", "This may hold a queue's pods back, and is not modelled: {}."),
     "kueue-tolerations": CaveatKind("capacity", "The tolerations of a Kueue flavor were not given to {}."),
     "kueue-flavors": CaveatKind("rule", "Kueue's choice among resource flavors is not worked out, for {}."),

@@ -21,6 +21,8 @@ FairStrategy: TypeAlias = Literal["LessThanOrEqualToFinalShare", "LessThanInitia
 TopologyMode: TypeAlias = Literal["required", "preferred", "unconstrained", "sliced"]
 FAIR_STRATEGIES: tuple[FairStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
+QUEUES_ABSENT = "queues-absent"
+"""The id of the caveat of a pod that names a queue, if the input has none of that scheduler's queues."""
 
 
 class Flavor(Value, frozen=True):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from podfit.diagnosis.reasons import Reason
-from podfit.encoding.caveats import Caveat, listing
-from podfit.encoding.model import Snapshot
+from podfit.encoding.caveats import Caveat, listing, merged
+from podfit.encoding.model import Snapshot, Template
+from podfit.encoding.queues import QUEUES_ABSENT
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.scenarios.cluster import Cluster, after_admission
@@ -16,6 +17,7 @@ from podfit.solver.queues.admitted import Admitted, JobDecision, admit
 from podfit.solver.queues.limits import held_at_limits, limit_message, with_replacement_caveats
 from podfit.solver.queues.partial_starts import PartialStarts
 from podfit.solver.queues.sharing import caveats_of_lacking_room, limits_of_several_queues, with_sharing_caveats
+from podfit.solver.queues.templates import without_caveats
 
 ADMISSIONS = (
     "`job`, `queue`, `priority`, `admitted`, its `flavors`, what it `waits_for` (quota, room, its queue or nothing), "
@@ -39,6 +41,18 @@ def through_queues(cluster: Cluster, *, adds_nodes: bool = False) -> tuple[Clust
     if admitted.snapshot is cluster.snapshot:
         return cluster, admitted
     return after_admission(cluster, admitted.snapshot, admitted.evicted_records), admitted
+
+
+def without_absent_queues(templates: Sequence[Template]) -> list[Template]:
+    """For `size`, whose fleet holds all the pods, and so also whichever of them an unseen quota lets through."""
+    distinct = {id(each): each for each in templates}.values()
+    return [without_caveats(each, (QUEUES_ABSENT,)) if each.caveats else each for each in distinct]
+
+
+def absent_queue_warnings(templates: Sequence[Template]) -> Iterator[str]:
+    """What `size` says in place of the caveat that `without_absent_queues` drops."""
+    for found in merged(each for template in templates for each in template.caveats if each.id == QUEUES_ABSENT):
+        yield f"The fleet is for all the pods, as the input has no quota of these queues: {listing(found.subjects)}."
 
 
 def caveats_of_unplaced(snapshot: Snapshot, unplaced: Table) -> list[Caveat]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import field
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.queues import QueueLimit, QueueShare
+from podfit.encoding.queues import QUEUES_ABSENT, QueueLimit, QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
 from podfit.scenarios.admission.pods import PriorityClass
 from podfit.scenarios.caveats.unlisted import QUEUES_OF_SCHEDULERS
@@ -23,6 +23,7 @@ from podfit.scenarios.kinds.volcano_configuration import read_volcano_configurat
 
 VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
 KAI_QUEUE = ("scheduling.run.ai", "Queue")
+_KAI_DEFAULT_QUEUE = "default-queue"
 _KAI_PRIORITIES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 """The PriorityClasses that come with KAI."""
 _KAI_DEFAULT_CLASSES = {"Deployment": "inference", "Notebook": "build"}
@@ -102,7 +103,7 @@ class PodLimits(NamedTuple):
 
 
 class QueueLimits:
-    """Finds the limits that a pod counts against. A scheduler of whose queues the input has none sets no limit."""
+    """Finds the limits that a pod counts against. A default queue that the input lacks sets none, as when installed."""
 
     def __init__(self, manifests: Sequence[Manifest], unlisted: Collection[str]) -> None:
         self._unlisted = {name for name, resource in QUEUES_OF_SCHEDULERS.items() if resource in unlisted}
@@ -158,8 +159,8 @@ class QueueLimits:
                         in_doubt.append(words)
         caveats = [caveat("queue-rules", each) for each in self._rules_of_volcano(path, spec)]
         caveats += [caveat("volcano-limits", each) for each in in_doubt]
-        if self._volcano and not path and name != "default":
-            caveats.append(caveat("queue-missing", f"Volcano's {name}"))
+        if not path and name != "default" and (self._volcano or plugins is None or plugins.limits_queues):
+            caveats.append(caveat("queue-missing" if self._volcano else QUEUES_ABSENT, f"Volcano's {name}"))
         if plugins:
             caveats += [caveat("volcano-plugins", each) for each in plugins.lifted_rules(is_in_gang=bool(pod.gang))]
         share = QueueShare(
@@ -187,14 +188,18 @@ class QueueLimits:
 
     def _of_kai(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
         labels = pod.own_labels
-        name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or "default-queue"
+        name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or _KAI_DEFAULT_QUEUE
         path = dict(_up_from(name, self._kai))
         priority = self._kai_priority(pod, labels, group)
         stated_kind = group.preemptibility or labels.get("kai.scheduler/preemptibility")
         is_preemptible = stated_kind != "non-preemptible" if stated_kind else priority < _KAI_NOT_PREEMPTIBLE
         if not path:
-            missing = (caveat("queue-missing", f"KAI's {name}"),) if self._kai else ()
-            return PodLimits((), missing, QueueShare("KAI", name, is_preemptible))
+            missing = caveat("queue-missing" if self._kai else QUEUES_ABSENT, f"KAI's {name}")
+            return PodLimits(
+                (),
+                (missing,) if self._kai or name != _KAI_DEFAULT_QUEUE else (),
+                QueueShare("KAI", name, is_preemptible),
+            )
         requests = dict(spec.requests)
         share = spec.gpu_share
         requests[GPU] = share.compute * share.devices if share else requests.get(GPU, 0) * WHOLE_DEVICE

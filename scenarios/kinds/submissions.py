@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from podfit.encoding.queues import Flavor, Submission, TopologyMode
 from podfit.encoding.spec import Amounts, PodSpec
+from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds.gangs import KUEUE_GROUP
 from podfit.scenarios.kinds.kueue_configuration import Configuration, read_configuration
@@ -53,6 +54,25 @@ class SoleFlavors(NamedTuple):
     flavors: tuple[Flavor, ...] = ()
     caveat_ids: tuple[str, ...] = ()
     """It has some if the queue offers several flavors that lead to different nodes."""
+
+
+class _RunPolicy(Unchecked):
+    suspend: bool = False
+
+
+class _JobSpec(Unchecked):
+    suspend: bool = False
+    run_policy: _RunPolicy | None = None
+
+
+def awaits_admission(pod: SubmittedPod) -> bool:
+    """Whether a pod that names one of Kueue's queues has yet to pass it, as far as the pod and its job show."""
+    if pod.draft.admitted:
+        return is_gated(pod.draft)
+    if pod.manifest and pod.manifest.live and pod.kind in _JOB_KINDS - {"CronJob"}:
+        spec = pod.manifest.read(Object[_JobSpec]).spec
+        return spec.suspend or bool(spec.run_policy and spec.run_policy.suspend)
+    return True
 
 
 def is_gated(draft: Draft) -> bool:

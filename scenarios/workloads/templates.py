@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Template, Workload
-from podfit.encoding.queues import Submission, with_flavors
+from podfit.encoding.queues import QUEUES_ABSENT, Submission, with_flavors
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.api_requests import PodToAdmit
 from podfit.scenarios.admission.claims import ClaimAdmission
@@ -35,7 +35,7 @@ from podfit.scenarios.kinds.podspec import BIND_MOUNTS, bind_mount_note, unknown
 from podfit.scenarios.kinds.queue_limits import QueueLimits
 from podfit.scenarios.kinds.resource_claims import ResourceClaims
 from podfit.scenarios.kinds.storage import Storage
-from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, is_gated
+from podfit.scenarios.kinds.submissions import Submissions, SubmittedPod, awaits_admission, is_gated
 from podfit.scenarios.workloads import eviction_marks
 from podfit.scenarios.workloads.expansion import DURATION, TEMPLATE_HASH, TIME_LIMIT, Part
 from podfit.scenarios.workloads.operator_init_containers import without_init_containers_of_operators
@@ -175,6 +175,8 @@ class TemplateBuilder:
                 caveats.append(caveat("queue-quota", submission.local_queue))
                 if spec.resource_claims:
                     caveats.append(caveat("device-quota", f"Kueue's {submission.local_queue}"))
+            elif queue and not draft.row and awaits_admission(submitted):
+                caveats.append(caveat(QUEUES_ABSENT, f"Kueue's {draft.namespace}/{queue}"))
             unreleased = eviction_marks.unreleased_volumes(volumes, annotations)
             protected_for = eviction_marks.seconds_protected(annotations)
             goes_with_node = draft.is_mirror or (workload is not None and workload.kind == "DaemonSet")
@@ -208,8 +210,6 @@ class TemplateBuilder:
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
             warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
-        if queue and not draft.row and not submission:
-            warnings += ("The input has none of Kueue's queues, so no quota is applied to {}.",)
         if len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers):
             warnings += ("The requests include containers that admission injects, for {}.",)
         if not draft.admitted and not draft.row and self._precedent(workload).autoscaler:
@@ -240,6 +240,10 @@ class TemplateBuilder:
         template it was made from, if that is in the input.
         """
         old = built.template
+        if any(each.id == QUEUES_ABSENT for each in old.caveats):
+            # The replacement takes the quota that the existing pod frees.
+            old = replace(old, caveats=tuple(each for each in old.caveats if each.id != QUEUES_ABSENT))
+            built = built._replace(template=old)
         with located(draft.place):
             is_alike = not self._unlisted and self._comes_out_as(draft, built)
             if is_alike and self._validated_again(built, built.admitted, owner, pod) is built.admitted:

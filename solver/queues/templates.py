@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -29,8 +29,12 @@ def as_submitted(template: Template, record: RecordedWorkload | None, queues: Qu
 
 def as_decided(template: Template) -> Template:
     """The template without the caveats that it has only until its admission is worked out."""
-    caveats = tuple(each for each in template.caveats if each.id not in UNDECIDED)
-    replacement = template.replacement and as_decided(template.replacement)
+    return without_caveats(template, UNDECIDED)
+
+
+def without_caveats(template: Template, ids: Collection[str]) -> Template:
+    caveats = tuple(each for each in template.caveats if each.id not in ids)
+    replacement = template.replacement and without_caveats(template.replacement, ids)
     return replace(template, caveats=caveats, replacement=replacement)
 
 

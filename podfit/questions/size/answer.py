@@ -17,7 +17,7 @@ from podfit.output.overview import Overview, Topic, steps_section
 from podfit.output.patches import Patch, patches_table
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section
-from podfit.questions.queueing import ADMISSIONS
+from podfit.questions.queueing import ADMISSIONS, absent_queue_warnings
 from podfit.questions.size import overview as size_overview
 from podfit.questions.size import summary as size_summary
 from podfit.questions.size import tables as size_tables
@@ -129,6 +129,7 @@ class Sized(Answer):
         self._set_tables()
         self.warnings = [*self.prepared.warnings, *notes, *size_summary.zone_warnings(found, offers)]
         self.warnings += size_summary.burstable_warnings(found.chosen)
+        self.warnings += absent_queue_warnings(pending_templates(found.prepared.snapshot))
 
     def _set_outcome(self) -> None:
         found = self._found

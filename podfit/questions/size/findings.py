@@ -10,7 +10,7 @@ import numpy as np
 from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
 from podfit.encoding.bindings import Bindings
 from podfit.questions.guessed_volumes import GuessedVolumes
-from podfit.questions.queueing import QueueReport
+from podfit.questions.queueing import QueueReport, without_absent_queues
 from podfit.questions.size import tables as size_tables
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
@@ -143,7 +143,7 @@ class FleetFindings:
         evidence = self.chosen.evidence
         return Scope(
             snapshot,
-            scheduled,
+            without_absent_queues(scheduled),
             adds_nodes=bool(self.new_nodes) or not self.places_all,
             scores=bool(evidence and not evidence.proved),
             met=self.volumes.caveats(),
