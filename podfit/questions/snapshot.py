@@ -26,8 +26,8 @@ from podfit.scenarios.admission.validating.passed_validations import ValidationR
 from podfit.scenarios.caveats.unlisted import caveats_of_unlisted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
+from podfit.scenarios.formats.envelopes import SERVER_VERSION, UNREAD
 from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
-from podfit.scenarios.formats.objects import SERVER_VERSION, UNREAD
 from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
