@@ -14,9 +14,10 @@ from podfit.questions.explain import Explanation as Explanation
 from podfit.questions.explain import explain as explain
 from podfit.questions.fragmentation import Fragmentation as Fragmentation
 from podfit.questions.fragmentation import fragmentation as fragmentation
-from podfit.questions.growth_answer import RoomToGrow as RoomToGrow
-from podfit.questions.headroom import Headroom as Headroom
-from podfit.questions.headroom import headroom as headroom
+from podfit.questions.growth.answer import RoomToGrow as RoomToGrow
+from podfit.questions.growth.question import room_to_grow as room_to_grow
+from podfit.questions.headroom.answer import Headroom as Headroom
+from podfit.questions.headroom.question import headroom as headroom
 from podfit.questions.inspect import Inspection as Inspection
 from podfit.questions.inspect import inspect as inspect
 from podfit.questions.largest_gang import LargestGang as LargestGang
@@ -29,7 +30,6 @@ from podfit.questions.place import Plan as Plan
 from podfit.questions.place import place as place
 from podfit.questions.rollout import Rollout as Rollout
 from podfit.questions.rollout import rollout as rollout
-from podfit.questions.room_to_grow import room_to_grow as room_to_grow
 from podfit.questions.simulate import simulate as simulate
 from podfit.questions.size.answer import Sized as Sized
 from podfit.questions.size.for_wait import size_for_wait as size_for_wait

@@ -105,7 +105,7 @@ _DECLARED = (
     Question(
         name="headroom",
         sentence="How much more fits: copies of a workload, or growth of all?",
-        module="podfit.questions.headroom",
+        module="podfit.questions.headroom.question",
         answer_class="Headroom",
         plots={"nodes": "answers.room_by_node", "copies": "answers.copies"},
         headlines=("copies", "bound", "kube_scheduler.copies", "growth", "runs_out"),
@@ -113,7 +113,7 @@ _DECLARED = (
     Question(
         name="room-to-grow",
         sentence="How much can all demand grow, and until when?",
-        module="podfit.questions.room_to_grow",
+        module="podfit.questions.growth.question",
         answer_class="RoomToGrow",
         plots={"growth": "growth.growth", "limits": "growth.limits"},
         is_command=False,

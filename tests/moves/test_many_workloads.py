@@ -7,8 +7,7 @@ import podfit
 from podfit.encoding.node_loss import NodeLoss
 from podfit.solver import problem
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
-from podfit.solver.moves.consolidating import drain_trials, pending_needs
-from podfit.solver.moves.consolidating import kube as kube_consolidation
+from podfit.solver.moves.consolidating import drain_trials, kube, pending_needs
 from podfit.solver.moves.consolidating.separate_pools import separate_pools
 from podfit.solver.sequential import long_queues
 from tests import builders as build
@@ -22,7 +21,7 @@ KEEP = {"karpenter.sh/do-not-disrupt": "true"}
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
     monkeypatch.setattr(problem, "MANY_SIGNATURES", 0)
-    monkeypatch.setattr(kube_consolidation, "_MOST_PODS_OF_ONE_SEARCH", 0)
+    monkeypatch.setattr(kube, "_MOST_PODS_OF_ONE_SEARCH", 0)
     monkeypatch.setattr(drain_trials, "_MOST_PODS_WITHOUT_PROOFS", 0)
     monkeypatch.setattr(drain_trials, "_HARDEST_EVICTIONS", 1)
     monkeypatch.setattr(drain_trials, "_MANY_STEPS", 1)

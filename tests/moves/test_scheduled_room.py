@@ -8,8 +8,7 @@ import pytest
 import podfit
 from podfit.solver.layouts import layout_values, with_places
 from podfit.solver.moves.clearing import DirectMoves
-from podfit.solver.moves.room import kube as scheduled_room
-from podfit.solver.moves.room import stages as room_stages
+from podfit.solver.moves.room import kube, stages
 from tests import builders as build
 from tests.moves import oracle
 from tests.moves.helpers import names, running
@@ -124,7 +123,7 @@ def test_a_pod_moves_so_that_preempting_one_of_negative_priority_makes_room():
 
 
 def test_a_no_must_hold_with_the_pods_of_negative_priority_gone(monkeypatch):
-    monkeypatch.setattr(scheduled_room.ScheduledRoomSearch, "_better_steps", lambda *_: [])
+    monkeypatch.setattr(kube.ScheduledRoomSearch, "_better_steps", lambda *_: [])
     assert make_room(*cluster_with_placeholder(cpu_of_m=2)).fits is None
     assert make_room(*cluster_with_placeholder(cpu_of_m=1)).fits is False
 
@@ -206,15 +205,15 @@ def test_a_stage_that_drops_the_lower_priorities_does_not_have_the_last_word(mon
         best.offer_layout(with_places(best.layout, dropped, best.problem.initial[dropped]), budget)
         assert len(best.plan) == 3
 
-    clear = room_stages.admit_by_clearing
-    monkeypatch.setattr(room_stages, "search", only_the_first_goal)
-    monkeypatch.setattr(room_stages, "admit_by_clearing", clear_for_the_urgent_pods)
+    clear = stages.admit_by_clearing
+    monkeypatch.setattr(stages, "search", only_the_first_goal)
+    monkeypatch.setattr(stages, "admit_by_clearing", clear_for_the_urgent_pods)
     assert make_room(*crowded(0), policy="optimal").placed == 33
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_steps_that_pass_their_first_trials_by_luck_are_chosen_again(seed, monkeypatch):
-    monkeypatch.setattr(scheduled_room, "_CHOOSING_TRIALS", 1)
+    monkeypatch.setattr(kube, "_CHOOSING_TRIALS", 1)
     pods = [
         build.deployment("small", 2, cpu=1),
         build.deployment("big", 1, cpu=4, priority=1, preemptionPolicy="Never"),

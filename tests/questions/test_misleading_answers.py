@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import podfit
-from podfit.questions import headroom
 from podfit.questions.consolidate.question import Consolidation
-from podfit.solver.moves.room import optimal as making_room
+from podfit.questions.headroom import counting
+from podfit.solver.moves.room import optimal
 from tests import builders as build
 from tests.builders import HOST, ZONE
 from tests.moves.helpers import running
@@ -44,7 +44,7 @@ def test_a_saving_is_not_optimal_while_a_pod_that_was_left_out_may_have_room(mon
     job = build.deployment("job", 1, cpu=4)
     cluster = podfit.load(NODES, running("db", ["n-0", "n-1"], 1), job)
     assert podfit.consolidate(cluster, deterministic=True).removable == []
-    monkeypatch.setattr(making_room, "search_for_room", lambda *_: None)
+    monkeypatch.setattr(optimal, "search_for_room", lambda *_: None)
     answer = podfit.consolidate(cluster, policy="optimal", deterministic=True)
     assert (answer.saving, answer.bound, answer.status) == (1, 1, "feasible")
 
@@ -129,7 +129,7 @@ def test_time_is_blamed_for_the_lack_of_a_fix_only_if_it_ran_out(limit, words):
 
 
 def test_the_end_of_a_search_is_not_given_as_what_the_scheduler_says(monkeypatch):
-    monkeypatch.setattr(headroom, "_MOST_PODS", 2)
+    monkeypatch.setattr(counting, "_MOST_PODS", 2)
     text = str(podfit.headroom(podfit.load(NODES), {"name": "w", "cpu": 1}, deterministic=True))
     assert "The search ended before it found what stops the next copy." in text
     assert "The next pod" not in text

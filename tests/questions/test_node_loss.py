@@ -376,7 +376,7 @@ def test_a_trial_that_the_time_cuts_short_is_no_failure():
 
 @pytest.mark.parametrize(("failed_trials", "survives"), [(5, False), (1, None), (0, None)])
 def test_a_no_needs_a_case_that_always_fails_in_each_layout(failed_trials, survives):
-    survival = drain([ZONES, workload("web", "xyz", cpu=3)], "x")._survival
+    survival = drain([ZONES, workload("web", "xyz", cpu=3)], "x")._found.survival
     other = replace(survival.losses["x"], impossible=False, certain=None, trials=5, failed_trials=failed_trials)
     assert replace(survival, other_layouts=[{"x": other}]).survives is survives
 

@@ -129,7 +129,7 @@ def test_a_hard_spread_strands_just_the_workloads_that_drain_finds(replicas):
 
 @pytest.mark.parametrize(("cpu", "limit", "conclusion"), [(3, 5, False), (1, 5, None), (1, 500, True)])
 def test_growth_is_sought_only_if_todays_pods_fit_and_there_is_time(cpu, limit, conclusion, monkeypatch):
-    monkeypatch.setattr("podfit.questions.room_to_grow._SECONDS_TO_GROW_POD", 100)
+    monkeypatch.setattr("podfit.questions.growth.question._SECONDS_TO_GROW_POD", 100)
     cluster = podfit.load(node("n", 4), pod("old", 1500e-3, node="n"), deployment("web", cpu=cpu))
     assert podfit.headroom(cluster, deterministic=True, time_limit=limit).conclusion is conclusion
 

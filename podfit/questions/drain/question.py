@@ -18,6 +18,7 @@ from podfit.encoding.nodes import NodeTable
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.drain.answer import Drain
 from podfit.questions.drain.cases import cases_worst_first
+from podfit.questions.drain.findings import DrainFindings
 from podfit.questions.queueing import through_queues
 from podfit.questions.topology import unknown_label
 from podfit.questions.untried import keeps_time_limit
@@ -37,6 +38,7 @@ __all__ = ["Drain", "drain"]
 _SHARE_FOR_CURES = 0.07
 _ANSWER_SECONDS_PER_POD = 2e-5
 _ANSWER_SECONDS_OVER_LIMIT = 0.6
+"""So much of the time for writing the answer may come after the limit."""
 
 
 @keeps_time_limit
@@ -101,7 +103,8 @@ def drain(
         cases = cases_worst_first(survival)
         failing = {case.name: case.loss for case in cases if case.loss.casualties}
         cures = find_cures(survival.cluster, failing, within, options.seed)
-    return Drain(cluster, prepared, survival, cases, cures, each, assumed, budget.used, stop_warnings(budget))
+    found = DrainFindings(cluster, prepared, survival, cases, each)
+    return Drain(cluster, found, cures, assumed, budget.used, stop_warnings(budget))
 
 
 def _less_time_for_the_answer(budget: Budget, pods: int) -> Budget:

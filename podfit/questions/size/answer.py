@@ -18,13 +18,19 @@ from podfit.output.patches import Patch, patches_table
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section
 from podfit.questions.queueing import ADMISSIONS, absent_queue_warnings
-from podfit.questions.size import overview as size_overview
-from podfit.questions.size import summary as size_summary
-from podfit.questions.size import tables as size_tables
 from podfit.questions.size.findings import FleetFindings
+from podfit.questions.size.overview import cluster_costs, headline, key_figures
 from podfit.questions.size.policies import PolicyCosts
 from podfit.questions.size.rollouts import RolloutRoom, rollouts_table, with_fleet
 from podfit.questions.size.steps import next_steps
+from podfit.questions.size.summary import (
+    about_the_plan,
+    burstable_warnings,
+    cannot_survive_section,
+    pools_section,
+    zone_warnings,
+)
+from podfit.questions.size.tables import node_groups, nodes_table, policies_table, pools_table, types_table
 from podfit.questions.size.verdict import FleetVerdict
 from podfit.releases.room import RestartRoom
 from podfit.scenarios.buying.offers import Offers
@@ -116,19 +122,19 @@ class Sized(Answer):
         self.bindings = found.bindings
         self.kube_placed = found.fleets.bought.kube_placed
         self._found = found
-        self._costs = size_overview.cluster_costs(found, offers)
+        self._costs = cluster_costs(found, offers)
         self._policies = PolicyCosts(found, self._costs, self.bound)
         self._verdict = FleetVerdict(found, self._policies, self._costs.money, self.bound, self._proved_best)
         self._rollouts = RolloutRoom(rollouts_table(restarts, snapshot, self._claims), cluster.options.surge)
-        groups = size_tables.node_groups(found.chosen)
+        groups = node_groups(found.chosen)
         self._files = FleetFiles(cluster, snapshot, groups, patches, binds_pods=found.policy == "optimal")
         has_spares = bool(found.survive) or max_utilisation < 1 or cluster.options.surge
         self._fleet_steps = FleetSteps(self._files, pending_templates(cluster.snapshot), has_spares)
         self._set_outcome()
         self._set_costs()
         self._set_tables()
-        self.warnings = [*self.prepared.warnings, *notes, *size_summary.zone_warnings(found, offers)]
-        self.warnings += size_summary.burstable_warnings(found.chosen)
+        self.warnings = [*self.prepared.warnings, *notes, *zone_warnings(found, offers)]
+        self.warnings += burstable_warnings(found.chosen)
         self.warnings += absent_queue_warnings(pending_templates(found.prepared.snapshot))
 
     def _set_outcome(self) -> None:
@@ -168,12 +174,12 @@ class Sized(Answer):
         found = self._found
         prepared = self.prepared
         self.tables = {
-            "policies": size_tables.policies_table(found.priced, self.bound),
-            "pools": size_tables.pools_table(found.chosen),
+            "policies": policies_table(found.priced, self.bound),
+            "pools": pools_table(found.chosen),
             "node_groups": node_groups_table(self._files.groups),
             "patches": patches_table(self._files.patches),
-            "fleet": size_tables.types_table(found.chosen, found.priced),
-            "nodes": size_tables.nodes_table(found.chosen, found.fleets.bought.offering_of, found.new_nodes),
+            "fleet": types_table(found.chosen, found.priced),
+            "nodes": nodes_table(found.chosen, found.fleets.bought.offering_of, found.new_nodes),
             "namespaces": self._costs.namespaces,
             "rollouts": self._rollouts.table,
             "cannot_survive": found.cannot_survive,
@@ -207,14 +213,14 @@ class Sized(Answer):
 
     def summary(self) -> Iterator[str | Section]:
         if self.policy == "optimal":
-            yield from size_summary.about_the_plan(self._found, self.survives)
+            yield from about_the_plan(self._found, self.survives)
         yield from self._remarks()
         yield self._policies.section()
         yield from self._policies.remarks()
-        yield size_summary.pools_section(self.tables["pools"], self._costs.money)
+        yield pools_section(self.tables["pools"], self._costs.money)
         yield from self._costs.by_namespace()
         yield self._rollouts.section()
-        yield size_summary.cannot_survive_section(self._found)
+        yield cannot_survive_section(self._found)
         yield from self._found.queues.summary()
         yield why_section(self.tables["unplaced"])
         yield utilisation_section(self.tables["utilisation"])
@@ -222,8 +228,8 @@ class Sized(Answer):
 
     def overview(self) -> Overview:
         return Overview(
-            size_overview.headline(self, self._found, self._costs, self._fleet_steps.leaves_all_to_karpenter),
-            list(size_overview.key_figures(self._found, self._policies, self._costs)),
+            headline(self, self._found, self._costs, self._fleet_steps.leaves_all_to_karpenter),
+            list(key_figures(self._found, self._policies, self._costs)),
             self._remarks(),
             self._next_steps(),
             topics=[

@@ -11,7 +11,7 @@ from podfit.claims import Findings, Scope, of_all, pending_templates, templates_
 from podfit.encoding.bindings import Bindings
 from podfit.questions.guessed_volumes import GuessedVolumes
 from podfit.questions.queueing import QueueReport, without_absent_queues
-from podfit.questions.size import tables as size_tables
+from podfit.questions.size.tables import cannot_survive_table, priced_fleets, unplaced_on_fleet
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.kinds.storage_guesses import guessed_volumes
 from podfit.solver.queues.admitted import Admitted
@@ -33,14 +33,14 @@ class FleetFindings:
         self.survive = survive
         self.policy = bought.policy
         self.prepared = prepared
-        self.priced = size_tables.priced_fleets(fleets)
+        self.priced = priced_fleets(fleets)
         self.chosen = self.priced[bought.policy]
         self.new_nodes = prepared.snapshot.nodes[len(cluster.snapshot.nodes) :]
-        self.cannot_survive = size_tables.cannot_survive_table(fleets)
+        self.cannot_survive = cannot_survive_table(fleets)
         self.bindings = Bindings.join([prepared.daemons, bought.plan])
         self.pods = np.concatenate([prepared.daemon_pods, prepared.pods_of(bought.plan)])
         """Those of the `bindings`, as indices into the snapshot's pods."""
-        self.unplaced = size_tables.unplaced_on_fleet(fleets)
+        self.unplaced = unplaced_on_fleet(fleets)
         self.queues = QueueReport(admitted, self.unplaced)
         self.placed = len(self.pods)
         self.wanted = self.placed + len(self.unplaced)

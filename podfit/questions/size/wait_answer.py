@@ -15,9 +15,9 @@ from podfit.output.node_groups import node_groups_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, duration
 from podfit.output.waits import waits_by_size
-from podfit.questions.size import summary as size_summary
-from podfit.questions.size import tables as size_tables
 from podfit.questions.size.answer import Sized
+from podfit.questions.size.summary import burstable_warnings, pools_section
+from podfit.questions.size.tables import node_groups, nodes_table, pools_table
 from podfit.questions.size.wait_findings import ReplayedFleet, WaitFindings
 from podfit.scenarios.buying.offers import Offers
 from podfit.scenarios.cluster import Cluster
@@ -100,14 +100,14 @@ class SizedForWait(Answer):
         self.failed_trials = 0
         fleet = found.fleet
         offering_of = fleet.offerings.listed(fleet.counts)
-        groups = size_tables.node_groups(fleet)
+        groups = node_groups(fleet)
         self._files = FleetFiles(cluster, fleet.offerings.add_to(offers.snapshot, offering_of), groups, (), False)
         jobs = found.closest.replays[0].jobs if found.closest else Table.of_rows(JOBS, [])
         self.tables = {
             "curve": Table.of_rows(_CURVE, [_curve_row(each, each is chosen) for each in found.curve]),
-            "pools": size_tables.pools_table(fleet),
+            "pools": pools_table(fleet),
             "node_groups": node_groups_table(groups),
-            "nodes": size_tables.nodes_table(fleet, offering_of, found.replayer.new_nodes(fleet.counts)),
+            "nodes": nodes_table(fleet, offering_of, found.replayer.new_nodes(fleet.counts)),
             "jobs": jobs,
             "waits_by_size": waits_by_size(jobs),
         }
@@ -185,7 +185,7 @@ class SizedForWait(Answer):
             bound = self._money.rate(self.bound, round_down=True)
             yield f"Under any scheduler, a fleet that meets the target costs at least {bound}."
         yield Section("Cost against wait", self._curve_summary())
-        yield size_summary.pools_section(self.tables["pools"], self._money)
+        yield pools_section(self.tables["pools"], self._money)
 
     def _miss(self, replayed: ReplayedFleet) -> str:
         worst = replayed.worst
@@ -220,7 +220,7 @@ class SizedForWait(Answer):
         found = self._found
         if found.closest:
             yield from found.closest.worst.warnings
-        yield from size_summary.burstable_warnings(found.fleet)
+        yield from burstable_warnings(found.fleet)
         if not (found.search.is_complete or found.never_fitting):
             yield "The time ran out before the search was over. A longer time limit may find a cheaper fleet."
         elif found.search.untried_types:

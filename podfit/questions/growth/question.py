@@ -18,8 +18,8 @@ from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Pod, Refusal, Snapshot, workload_name
 from podfit.encoding.verdicts import unavailable_message
-from podfit.questions.growth_answer import GrowthFound, GrowthLimit, RoomToGrow
-from podfit.questions.growth_rate import read_growth_rate
+from podfit.questions.growth.answer import GrowthFound, GrowthLimit, RoomToGrow
+from podfit.questions.growth.rate import read_growth_rate
 from podfit.questions.queueing import through_queues
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster

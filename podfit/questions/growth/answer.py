@@ -10,7 +10,7 @@ from podfit.answer import Answer, Figure, Frame
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, number
-from podfit.questions.growth_rate import GrowthRate
+from podfit.questions.growth.rate import GrowthRate
 from podfit.scenarios.growth import TODAY
 from podfit.solver.prepared import Prepared
 

@@ -1,0 +1,1 @@
+"""How many more copies of this pod, workload or gang?"""
