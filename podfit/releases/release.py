@@ -19,7 +19,13 @@ from podfit.scenarios.admission.validation import lacks_environment
 from podfit.scenarios.inventory import ClusterVersion, Identity, Inventory, Manifest
 from podfit.scenarios.kinds.known import POLICY, POLICY_BINDING
 from podfit.scenarios.operators.making import made_by
-from podfit.scenarios.operators.restarts import RESTARTING_KINDS, changed_settings, may_only_reload
+from podfit.scenarios.operators.restarts import (
+    MAY_RESTART,
+    RESTARTING_KINDS,
+    marked_to_restart,
+    may_only_reload,
+    restarts_named_pods,
+)
 from podfit.scenarios.over_time.applying import AppliedObjects, AppliedWorkload, NewPod
 from podfit.scenarios.over_time.object_store import ObjectStore
 from podfit.scenarios.workloads.controllers import Object, StatefulSetSpec
@@ -27,7 +33,7 @@ from podfit.scenarios.workloads.hooks import HOOKS_AFTER, HOOKS_BEFORE, hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.pod_sets import keeps_named_pods
 from podfit.scenarios.workloads.revisions import looks_current
-from podfit.scenarios.workloads.template_digests import is_same_template
+from podfit.scenarios.workloads.template_digests import is_same_template, restarted_at
 
 ChangeKind: TypeAlias = Literal["new", "updated", "scaled", "resumed"]
 
@@ -104,6 +110,8 @@ def read_release(
         if isinstance(entry, Manifest):
             # An object that was saved from the cluster and edited is applied like any other.
             batch.entries[name] = structs.replace(entry, live=False) if store.get(entry) else entry
+            if _runs_without_resource(entry, store):
+                batch.entries[name] = marked_to_restart(entry)
     after = store.rehearsal()
     differing = batch.copy()
     differing.entries = {key: entry for key, entry in batch.entries.items() if key not in same}
@@ -180,17 +188,21 @@ def _namespace_caveats(
             yield caveat("release-namespace", " ".join(namesake))
 
 
+def _runs_without_resource(manifest: Manifest, store: ObjectStore) -> bool:
+    """Whether it is an operator's resource that the input lacks, although it has what the operator made of it."""
+    if manifest.identity[:2] not in RESTARTING_KINDS or store.get(manifest):
+        return False
+    return bool(made_by(manifest, store.manifests()))
+
+
 def _restart_caveats(manifests: Sequence[Manifest], store: ObjectStore) -> Iterator[Caveat]:
-    """For operators' restarts that are not stepped through, or of which the input does not show whether they come."""
+    """For operators' restarts that are not stepped through, or that may not come."""
     for manifest in (each for each in manifests if each.identity[:2] in RESTARTING_KINDS):
         subject = f"{manifest.kind} {manifest.key}"
-        old = store.get(manifest)
-        runs_own_pods = manifest.identity.group in ("postgresql.cnpg.io", "kafka.strimzi.io")
-        update = structs.replace(manifest, replaced=old)
-        if old is None and made_by(manifest, store.manifests()):
-            yield caveat("update-not-modelled", f"{subject} (the input lacks the live one, to show if pods restart)")
-        elif runs_own_pods and changed_settings(update):
-            yield caveat("update-not-modelled", f"{subject} (a restart for its settings)")
+        update = structs.replace(manifest, replaced=store.get(manifest))
+        if restarts_named_pods(update):
+            cause = "a restart for its settings" if update.replaced else "add the live one, to show if pods restart"
+            yield caveat("update-not-modelled", f"{subject} ({cause})")
         elif may_only_reload(update):
             yield caveat("template-unknown", f"{subject} (its operator may reload the retention)")
 
@@ -256,6 +268,7 @@ def _caveats_of(change: WorkloadChange, before: AppliedObjects | None, from_snap
     elif workload.strategy:
         old = before.workloads[0].manifest if before.workloads else None
         is_partly_known = old is None or lacks_environment(old, from_snapshot=from_snapshot)
+        is_partly_known |= workload.manifest.made and restarted_at(workload.manifest.document()) == MAY_RESTART
         drafts = {new.built.draft for new in before.pods}
         if is_partly_known and all(looks_current(workload.controller, draft) for draft in drafts):
             yield caveat("template-unknown", subject)

@@ -19,7 +19,7 @@ from podfit.scenarios.operators.job_links import LINKED_JOBS
 from podfit.scenarios.operators.links import link_workloads
 from podfit.scenarios.operators.mapping import read_mappings
 from podfit.scenarios.operators.objects import MissingContextError, Operator, OperatorView
-from podfit.scenarios.operators.restarts import changed_settings
+from podfit.scenarios.operators.restarts import restart_marks
 from podfit.scenarios.operators.running import RunningWorkloads, as_given, template_of
 from podfit.scenarios.operators.updating import is_unchanged, over_running_pods
 from podfit.scenarios.workloads.argo import ROLLOUT
@@ -125,11 +125,11 @@ class _Operators:
             return
         wanted = self._made(resource, self._view)
         before = wanted if is_as_live else self._made_from_live(resource)
-        settings = changed_settings(resource)
+        marks = restart_marks(resource)
         for identity, made in wanted.items():
             present = as_given(self._manifests.get(identity))
             previous = before.get(identity)
-            restart = next((each for end, each in settings.items() if made.name.endswith(end)), "")
+            restart = next((each for end, each in marks.items() if made.name.endswith(end)), "")
             if restart and present and made.kind in ("StatefulSet", "Deployment"):
                 yield _restarted(self._updated(made, previous, present) or replace(made, json=present.json), restart)
             elif previous is not None and previous.json == made.json:

@@ -6,56 +6,101 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.workloads.expansion import digest
-from podfit.scenarios.workloads.template_digests import canonical, field_at, items_at
+from podfit.scenarios.workloads.template_digests import RESTARTED_AT, canonical, field_at, items_at
 
 RESTART_DIGESTS = "podfit/restart-digests"
 """The annotation in which a snapshot, which leaves those settings out, keeps `restart_digests`."""
+MAY_RESTART = "podfit/may-restart"
+"""Marks a resource whose live namesake is not in the input. The templates of its workloads get it as their restart
+mark, so they roll."""
+
+# The fields below were read in each operator's source as of August 2026.
 _OF_MONITORING = """containers initContainers volumes volumeMounts securityContext serviceAccountName serviceName
     podMetadata logLevel logFormat externalUrl routePrefix secrets configMaps enableFeatures additionalArgs portName
     listenLocal imagePullPolicy imagePullSecrets automountServiceAccountToken enableServiceLinks hostAliases hostUsers
-    dnsPolicy dnsConfig terminationGracePeriodSeconds web.tlsConfig"""
-_OF_THANOS = """image version additionalArgs volumeMounts logLevel logFormat objectStorageConfig objectStorageConfigFile
-    tracingConfig tracingConfigFile grpcServerTlsConfig listenLocal grpcListenLocal httpListenLocal minTime readyTimeout
-    getConfigInterval getConfigTimeout"""
+    dnsPolicy dnsConfig terminationGracePeriodSeconds web.tlsConfig baseImage tag sha"""
+_OF_THANOS = """image version baseImage tag sha additionalArgs volumeMounts logLevel logFormat objectStorageConfig
+    objectStorageConfigFile tracingConfig tracingConfigFile grpcServerTlsConfig listenLocal grpcListenLocal
+    httpListenLocal minTime readyTimeout getConfigInterval getConfigTimeout blockSize"""
 _OF_PROMETHEUS = """walCompression query rules enableAdminAPI enableRemoteWriteReceiver enableOTLPReceiver
-    remoteWriteReceiverMessageVersions disableCompaction reloadStrategy web.pageTitle web.maxConnections"""
+    remoteWriteReceiverMessageVersions disableCompaction reloadStrategy web.pageTitle web.maxConnections
+    maximumStartupDurationSeconds"""
 _OF_ALERTMANAGER = """retention additionalPeers clusterAdvertiseAddress clusterGossipInterval clusterLabel
     clusterPeerTimeout clusterPushpullInterval forceEnableClusterMode limits web.getConcurrency web.timeout
     alertmanagerConfiguration.templates"""
 _OF_POSTGRES = """env envFrom projectedVolumeTemplate ephemeralVolumeSource ephemeralVolumesSizeLimit logLevel
     securityContext podSecurityContext seccompProfile serviceAccountName startDelay stopDelay livenessProbeTimeout
-    probes.startup probes.readiness postgresql.extensions postgresql.shared_preload_libraries"""
-_OF_STRIMZI = "config jvmOptions jmxOptions template rack metricsConfig livenessProbe readinessProbe"
+    probes.startup probes.readiness postgresql.extensions postgresql.shared_preload_libraries imageCatalogRef
+    monitoring.tls"""
+_OF_PROBE = "initialDelaySeconds timeoutSeconds periodSeconds failureThreshold terminationGracePeriodSeconds"
+_OF_ANY_COMPONENT = "image jvmOptions livenessProbe readinessProbe"
+_OF_POD_SETS = f"{_OF_ANY_COMPONENT} config jmxOptions template rack metricsConfig"
 _OF_BROKERS = "listeners authorization quotas tieredStorage brokerRackInitImage"
 _OF_CONNECT = """bootstrapServers tls authentication build plugins tracing groupId configStorageTopic offsetStorageTopic
     statusStorageTopic clientRackInitImage"""
-_OF_ELASTIC = "http.tls secureSettings monitoring"
+_OF_ENTITY_OPERATORS = f"{_OF_ANY_COMPONENT} watchedNamespace reconciliationIntervalMs startupProbe"
+_OF_CRUISE_CONTROL = "config brokerCapacity metricsConfig template.pod template.cruiseControlContainer"
+_OF_EXPORTER = """groupRegex topicRegex groupExcludeRegex topicExcludeRegex logging enableSaramaLogging showAllOffsets
+    template.pod template.container"""
+_OF_ELASTICSEARCH = """secureSettings monitoring remoteClusterServer http.tls.selfSignedCertificate.disabled
+    http.tls.client transport.tls.selfSignedCertificates"""
+_OF_KIBANA = "secureSettings monitoring http.tls config podTemplate elasticsearchRef packageRegistryRef"
 
 
 def _paths(*texts: str, under: str = "") -> list[str]:
     return [f"{under}{name}" for text in texts for name in text.split()]
 
 
-_PATHS = {
-    ("monitoring.coreos.com", "Prometheus"): _paths(_OF_MONITORING, _OF_PROMETHEUS)
-    + _paths(_OF_THANOS, under="thanos."),
-    ("monitoring.coreos.com", "Alertmanager"): _paths(_OF_MONITORING, _OF_ALERTMANAGER),
-    ("postgresql.cnpg.io", "Cluster"): _paths(_OF_POSTGRES),
-    ("kafka.strimzi.io", "Kafka"): _paths(_OF_STRIMZI, _OF_BROKERS, under="kafka."),
-    ("kafka.strimzi.io", "KafkaNodePool"): _paths("jvmOptions template roles"),
-    ("kafka.strimzi.io", "KafkaConnect"): _paths(_OF_STRIMZI, _OF_CONNECT),
-    ("elasticsearch.k8s.elastic.co", "Elasticsearch"): _paths(_OF_ELASTIC),
-    ("kibana.k8s.elastic.co", "Kibana"): _paths(_OF_ELASTIC, "config podTemplate"),
+_ALL_WORKLOADS = ""
+_PATHS: Mapping[tuple[str, str], Mapping[str, list[str]]] = {
+    ("monitoring.coreos.com", "Prometheus"): {
+        _ALL_WORKLOADS: _paths(_OF_MONITORING, _OF_PROMETHEUS) + _paths(_OF_THANOS, under="thanos.")
+    },
+    ("monitoring.coreos.com", "Alertmanager"): {_ALL_WORKLOADS: _paths(_OF_MONITORING, _OF_ALERTMANAGER)},
+    ("postgresql.cnpg.io", "Cluster"): {
+        _ALL_WORKLOADS: _paths(_OF_POSTGRES) + _paths(_OF_PROBE, under="probes.liveness.")
+    },
+    ("kafka.strimzi.io", "Kafka"): {
+        "-kafka": _paths(_OF_POD_SETS, _OF_BROKERS, under="kafka."),
+        "-zookeeper": _paths(_OF_POD_SETS, under="zookeeper."),
+        "-entity-operator": [
+            *_paths("pod topicOperatorContainer userOperatorContainer", under="entityOperator.template."),
+            *_paths(_OF_ENTITY_OPERATORS, under="entityOperator.topicOperator."),
+            *_paths(_OF_ENTITY_OPERATORS, under="entityOperator.userOperator."),
+        ],
+        "-cruise-control": _paths(_OF_ANY_COMPONENT, _OF_CRUISE_CONTROL, under="cruiseControl."),
+        "-kafka-exporter": _paths(_OF_ANY_COMPONENT, _OF_EXPORTER, under="kafkaExporter."),
+    },
+    ("kafka.strimzi.io", "KafkaNodePool"): {_ALL_WORKLOADS: _paths("jvmOptions template roles")},
+    ("kafka.strimzi.io", "KafkaConnect"): {_ALL_WORKLOADS: _paths(_OF_POD_SETS, _OF_CONNECT)},
+    ("elasticsearch.k8s.elastic.co", "Elasticsearch"): {_ALL_WORKLOADS: _paths(_OF_ELASTICSEARCH)},
+    ("kibana.k8s.elastic.co", "Kibana"): {_ALL_WORKLOADS: _paths(_OF_KIBANA)},
 }
-"""Under `spec`. What an operator reloads, such as Prometheus' scrape settings, is not among them."""
+"""By kind, and by the end of the names of the workloads that restart: the fields under `spec`.
+
+What an operator reloads, such as Prometheus' scrape settings, is not among them.
+"""
 RESTARTING_KINDS = frozenset(_PATHS)
+_ENDS_OF_DEPLOYMENTS = ("-entity-operator", "-cruise-control", "-kafka-exporter")
+_TRIGGERS = {"Cluster": RESTARTED_AT, "Elasticsearch": "eck.k8s.elastic.co/restart-trigger"}
+"""By kind: the annotation that restarts the pods when it gets a new value. Taking it away restarts none."""
+_TRIGGER = "trigger"
+"""The key of that annotation's digest."""
 _RETENTION = "retention"
 """The key of the digest of a Prometheus' retention, which is a flag before 3.11 and may be reloaded from then on."""
 _DEFAULTS: Mapping[str, Mapping[str, Any]] = {
-    "Prometheus": {"portName": "web", "logLevel": "info", "logFormat": "logfmt", "routePrefix": "/"},
+    "Prometheus": {
+        "portName": "web",
+        "logLevel": "info",
+        "logFormat": "logfmt",
+        "routePrefix": "/",
+        "thanos.blockSize": "2h",
+    },
     "Alertmanager": {
         "portName": "web",
         "logLevel": "info",
@@ -91,24 +136,46 @@ _READ_AT_START = frozenset(
 def restart_digests(document: Document) -> dict[str, str]:
     """Digests of a resource's settings that restart pods; empty for a kind that has none.
 
-    The key of each is the end of the names of the workloads that it is for, or else `_RETENTION`.
+    The key of each is the end of the names of the workloads that it is for, or else `_RETENTION` or `_TRIGGER`.
     """
     kind = str(document.get("kind"))
-    paths = _PATHS.get((str(document.get("apiVersion")).rpartition("/")[0], kind))
-    if paths is None:
-        return {}
     spec = document.get("spec")
-    given = {path: field_at(spec, *path.split(".")) for path in paths} | _postgres_parameters(spec)
-    settings = {name: value for name, value in given.items() if _is_set(kind, name, value)}
-    node_sets = {
-        f"-es-{field_at(each, 'name')}": {key: field_at(each, key) for key in ("config", "podTemplate")}
-        for each in items_at(spec, "nodeSets")
-    }
-    digests = {end: digest(canonical(settings | own, "")) for end, own in (node_sets or {"": {}}).items()}
+    settings = {}
+    for end, paths in _PATHS.get((str(document.get("apiVersion")).rpartition("/")[0], kind), {}).items():
+        given = {path: field_at(spec, *path.split(".")) for path in paths} | _derived_settings(kind, spec, end)
+        settings[end] = {name: value for name, value in given.items() if _is_set(kind, name, value)}
+    if not settings:
+        return {}
+    if kind == "Elasticsearch":
+        settings = {
+            f"-es-{field_at(each, 'name')}": settings[_ALL_WORKLOADS]
+            | {key: field_at(each, key) for key in ("config", "podTemplate")}
+            for each in items_at(spec, "nodeSets")
+        }
+    digests = {end: digest(canonical(each, "")) for end, each in settings.items()}
     if kind == "Prometheus":
         size = field_at(spec, "retentionSize") or ""
         digests[_RETENTION] = digest(field_at(spec, "retention") or ("" if size else "24h"), size)
+    if kind in _TRIGGERS and (trigger := field_at(document, "metadata", "annotations", _TRIGGERS[kind])):
+        digests[_TRIGGER] = digest(trigger)
     return digests
+
+
+def _derived_settings(kind: str, spec: Any, end: str) -> Document:
+    """The settings of which only a part restarts pods, such as whether they are there at all."""
+    if kind == "Prometheus":
+        log_files = (field_at(spec, key) for key in ("queryLogFile", "scrapeFailureLogFile"))
+        return {
+            "has a volume for logs": any(each and "/" not in str(each) for each in log_files),
+            "receives OTLP": field_at(spec, "otlp") is not None and field_at(spec, "enableOTLPReceiver") is None,
+        }
+    if kind == "Cluster":
+        # A plugin may add a sidecar to each instance.
+        plugins = (each for each in items_at(spec, "plugins") if field_at(each, "enabled") is not False)
+        return {"plugins": sorted(str(field_at(each, "name")) for each in plugins)} | _postgres_parameters(spec)
+    if end == "-kafka":
+        return {"reports to Cruise Control": field_at(spec, "cruiseControl") is not None}
+    return {}
 
 
 def _postgres_parameters(spec: Any) -> Document:
@@ -131,10 +198,24 @@ def as_annotation(digests: Mapping[str, str]) -> dict[str, str]:
     return {RESTART_DIGESTS: ",".join(f"{end}={each}" for end, each in digests.items())} if digests else {}
 
 
-def changed_settings(resource: Manifest) -> dict[str, str]:
-    """The new digests of the settings that differ from the live namesake's, by the ends of the workloads' names."""
+def marked_to_restart(resource: Manifest) -> Manifest:
+    """The resource with the annotation `MAY_RESTART`."""
+    annotations = resource.metadata.annotations | {MAY_RESTART: "true"}
+    return replace(resource, metadata=replace(resource.metadata, annotations=annotations))
+
+
+def restart_marks(resource: Manifest) -> dict[str, str]:
+    """A new mark for the template of each workload that restarts, by the ends of the workloads' names."""
+    if MAY_RESTART in resource.metadata.annotations:
+        return {_ALL_WORKLOADS: MAY_RESTART}
     changed = _changed_digests(resource)
-    return {"": changed.pop(_RETENTION)} | changed if _RETENTION in changed else changed
+    return {_ALL_WORKLOADS if key in (_RETENTION, _TRIGGER) else key: each for key, each in changed.items()}
+
+
+def restarts_named_pods(resource: Manifest) -> bool:
+    """Whether it restarts pods that their operator replaces itself, as CloudNativePG and Strimzi do."""
+    has_named_pods = resource.identity.group in ("postgresql.cnpg.io", "kafka.strimzi.io")
+    return has_named_pods and any(end not in _ENDS_OF_DEPLOYMENTS for end in restart_marks(resource))
 
 
 def may_only_reload(resource: Manifest) -> bool:
@@ -145,11 +226,13 @@ def may_only_reload(resource: Manifest) -> bool:
 
 
 def _changed_digests(resource: Manifest) -> dict[str, str]:
+    """Those of its `restart_digests` that differ from its live namesake's."""
     if resource.live or resource.replaced is None:
         return {}
     new = _digests_of(resource)
     old = _digests_of(resource.replaced)
-    return {end: each for end, each in new.items() if old.get(end, each) != each}
+    old.setdefault(_TRIGGER, "")
+    return {key: each for key, each in new.items() if old.get(key, each) != each}
 
 
 def _digests_of(resource: Manifest) -> dict[str, str]:

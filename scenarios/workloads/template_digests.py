@@ -63,7 +63,7 @@ def is_same_template(new: Manifest, old: Manifest) -> bool:
     if new.json == old.json:
         return True
     given = new.document()
-    if _restarted_at(given) not in (None, _restarted_at(old.document())):
+    if restarted_at(given) not in (None, restarted_at(old.document())):
         return False
     if TEMPLATE_DIGESTS in new.metadata.annotations:
         # It was taken from a snapshot, and may have been edited since.
@@ -112,7 +112,7 @@ def pod_template(document: Document) -> Any:
     return field_at(document, "spec", "template") or field_at(document, "spec", "jobTemplate", "spec", "template")
 
 
-def _restarted_at(document: Document) -> Any:
+def restarted_at(document: Document) -> Any:
     return field_at(pod_template(document), "metadata", "annotations", RESTARTED_AT)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from podfit import load, place
 from tests import builders as b
-from tests.builders import live
+from tests.builders import live, with_metadata
 from tests.releases.helpers import roll
 from tests.scenarios.test_operators import elasticsearch, kafka, postgres, prometheus, running_postgres, running_set
 from tests.scenarios.test_validation import as_snapshot, ids
@@ -27,7 +27,11 @@ def saved(request):
         ({"walCompression": False}, True),
         ({"imagePullSecrets": [{"name": "own"}]}, True),
         ({"web": {"pageTitle": "Ours"}}, True),
+        ({"queryLogFile": "queries.log"}, True),
+        ({"otlp": {}}, True),
+        ({"maximumStartupDurationSeconds": 3600}, True),
         ({}, False),
+        ({"queryLogFile": "/dev/stdout"}, False),
         ({"scrapeInterval": "1m"}, False),
         ({"logLevel": "info", "enableAdminAPI": False}, False),
     ],
@@ -79,6 +83,38 @@ def test_a_restart_of_kafka_is_a_caveat(saved):
     assert [ids(roll(cluster, [bus(hours)])) for hours in (1, 2)] == [[], ["update-not-modelled"]]
 
 
-def test_without_the_live_resource_a_restart_does_not_show():
-    cluster = load(OPEN, running_set(live(prometheus()), "prometheus-main", 1))
-    assert "update-not-modelled" in ids(roll(cluster, [prometheus()]))
+def test_a_new_plugin_or_restart_annotation_restarts_postgres(saved):
+    def restarted(time):
+        return with_metadata(postgres(), annotations={"kubectl.kubernetes.io/restartedAt": time})
+
+    pods = [each for each in running_postgres(1, 2, 3) if each["kind"] == "Pod"]
+    cluster = saved(OPEN, live(restarted("monday")), *pods)
+    releases = [postgres(), restarted("monday"), restarted("friday"), postgres(plugins=[{"name": "backups"}])]
+    assert ["update-not-modelled" in ids(roll(cluster, [each])) for each in releases] == [False, False, True, True]
+
+
+def test_elasticsearch_restarts_for_its_trigger_and_not_for_a_certificate(saved):
+    logs = elasticsearch({"name": "a", "count": 1})
+    cluster = saved(CLOSED, live(logs), *running_set(live(logs), "logs-es-a", 1))
+    assert roll(cluster, [b.with_spec(logs, http={"tls": {"certificate": {"secretName": "own"}}})]).finishes
+    triggered = with_metadata(logs, annotations={"eck.k8s.elastic.co/restart-trigger": "1"})
+    assert roll(cluster, [triggered]).finishes is False
+
+
+def test_each_part_of_a_kafka_restarts_for_its_own_settings(saved):
+    def bus(hours=1, topics=".*"):
+        brokers = {"replicas": 1, "config": {"log.retention.hours": hours}}
+        return kafka(kafka=brokers, kafkaExporter={"topicRegex": topics})
+
+    exporter = b.owned_by(live(bus()), [live(b.deployment("bus-kafka-exporter", 1))])
+    cluster = saved(OPEN, live(bus()), *exporter)
+    of_exporter = roll(cluster, [bus(topics="orders")])
+    assert (of_exporter.workloads["workload"].to_list(), ids(of_exporter)) == (["default/bus-kafka-exporter"], [])
+    assert roll(cluster, [bus(hours=2)]).workloads.is_empty()
+
+
+def test_without_the_live_resource_a_yes_allows_for_a_restart_and_no_no_rests_on_one():
+    running = running_set(live(prometheus()), "prometheus-main", 1)
+    assert roll(load(OPEN, running), [prometheus()]).finishes
+    answer = roll(load(CLOSED, running), [prometheus()])
+    assert (answer.finishes, ids(answer)) == (None, ["template-unknown"])

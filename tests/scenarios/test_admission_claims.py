@@ -18,7 +18,7 @@ from tests.scenarios.test_validation import NODES, OPEN, ids, web
 ALLOWS_LITTLE = namespace({"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own"}]'})
 PLUGIN_ON = "--enable-admission-plugins=PodTolerationRestriction"
 CATALOG = [{"name": "small", "cpu": 4, "memory": "16Gi", "price": 1}]
-GPU_WORKER = b.pod("worker", gpu=1)
+GPU_WORKER = b.pod("worker", cpu=1, gpu=1, image="registry.test/web:1")
 QUESTIONS = {
     "place": lambda cluster: place(cluster.add(other())),
     "explain": lambda cluster: podfit.explain(cluster.add(other()), "other"),

@@ -55,8 +55,11 @@ def test_a_release_rolls_a_prometheus_only_if_it_has_changed(has_resource):
     if has_resource:
         dump.append(live(before))
     name = "default/prometheus-main"
-    assert released(dump, before) == (True, {}, [])
-    assert released(dump, with_spec(before, replicas=3)) == (True, {name: "scaled"}, [])
+    # Without the live resource a setting may have changed, so the release must also finish with a restart.
+    may_restart = (True, {name: "updated"}, ["template-unknown"])
+    assert released(dump, before) == ((True, {}, []) if has_resource else may_restart)
+    scaled = released(dump, with_spec(before, replicas=3))
+    assert scaled == ((True, {name: "scaled"}, []) if has_resource else may_restart)
     assert released(dump, with_spec(before, resources={"requests": {"cpu": "3"}})) == (False, {name: "updated"}, [])
 
 
