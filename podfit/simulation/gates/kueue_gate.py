@@ -54,7 +54,7 @@ class KueueGate:
         self._cluster = cluster
         self.admission: KueueScheduler | None = None
         self._records: dict[str, RecordedWorkload] = {}
-        """Those of the input that no pod has claimed yet."""
+        """The Workload objects of the input whose jobs have not ended, by `workload_key`."""
         self._jobs: dict[str, _Job] = {}
         self._job_of: dict[PodRun, _Job] = {}
         self._workloads: dict[QueuedWorkload, _Job | None] = {}
@@ -67,12 +67,12 @@ class KueueGate:
         """By the id of a template, which is the first of the pair, and the names of its flavors."""
         self._caveats: dict[Caveat, None] = {}
         self._of_order: dict[Caveat, None] = {}
-        """These count only if some workload had to wait for quota."""
+        """The caveats about the order of admission, which count only if some workload had to wait for quota."""
         self._was_contended = False
         self._admitted: list[ReleasedPod] = []
 
     def set_queues(self, background: Snapshot) -> None:
-        """Workloads keep their quota and their places when queues change."""
+        """Takes on new or changed queues. Workloads keep their quota and their places."""
         queues = background.queues
         old = self.admission
         if queues is None or not queues.is_complete:
@@ -142,6 +142,9 @@ class KueueGate:
         decisions = admission.settle()
         if decisions.is_endless:
             self._caveats[caveat("queue-order", "workloads that keep evicting each other")] = None
+            stopped = [each.name for each in decisions.evicted if self._released_pods(each)]
+            evicting = [each.name for each, times in decisions.evicted.items() if times > 1]
+            self._cluster.restarts.note_eviction_loop(stopped, evicting)
         self._was_contended |= bool(decisions.evicted)
         for workload in decisions.evicted:
             self._stop(workload)
@@ -168,7 +171,7 @@ class KueueGate:
                 yield from of_late_start(each, self.admission.queues.readiness, contended=self._was_contended)
 
     def _members(self, job: _Job) -> Members:
-        """With the pods that an ordered workload has yet to create, for which Kueue reserves quota too."""
+        """A job's pods, with those that an ordered workload has yet to create: Kueue reserves quota for them too."""
         pods = [Pod(pod.name, pod.source.pod.template, pod.node) for pod in job.pods]
         submission = pods[0].template.submission
         if submission and submission.workload:
@@ -231,7 +234,7 @@ class KueueGate:
             hold_if_ineligible(admission, workload, members)
 
     def _take_podless_workloads(self) -> None:
-        """Those of the input. What they hold, they hold for ever."""
+        """Queues or restores the input's Workloads that have no pods. They never give their quota back."""
         admission = self.admission
         assert admission is not None
         for members in members_of([pod.source.pod for pod in self._job_of], admission.queues):
@@ -255,14 +258,18 @@ class KueueGate:
 
     def _stop(self, workload: QueuedWorkload) -> None:
         """The pods of a workload that has lost its quota are deleted, which no Job counts as a failure."""
-        job = self._workloads.get(workload)
-        started = [pod for pod in job.pods if not pod.is_held] if job else []
+        started = self._released_pods(workload)
         if started:
             self._cluster.history.note("Evicted", workload.name, message=f"it is {workload.evicted_for}")
         for pod in started:
             pod.template = replace(pod.template, retries=None)
             self._cluster.terminate(pod, "preempted")
             self.pod_gone(pod)
+
+    def _released_pods(self, workload: QueuedWorkload) -> list[PodRun]:
+        """Its pods that have been handed to the scheduler, and have not ended."""
+        job = self._workloads.get(workload)
+        return [pod for pod in job.pods if not pod.is_held] if job else []
 
     def _note_admission(self, workload: QueuedWorkload) -> None:
         if workload.assignment and self.admission:
@@ -318,7 +325,7 @@ class KueueGate:
         return rest
 
     def _with_flavors(self, template: Template, flavors: tuple[str, ...]) -> Template:
-        """The very template, if they add nothing to it."""
+        """The template with the flavors' node labels and tolerations; the same object if they add nothing."""
         assert self.admission is not None
         if (id(template), flavors) not in self._flavored:
             flavored = as_admitted(template, flavors, self.admission.queues)
