@@ -106,6 +106,17 @@ def test_a_pod_that_passes_its_spread_only_thanks_to_a_nominee_is_tried_again(mo
     assert podfit.simulate(cluster, events=events).pods["bound_at"].equals(plain.pods["bound_at"])
 
 
+def test_a_node_that_passes_only_thanks_to_a_nominee_is_refused_for_the_spread():
+    nodes = [b.node("a", cpu=4, zone="a"), b.node("b", cpu=4, zone="b")]
+    web = {"labels": {"app": "web"}, "priorityClassName": "p2"}
+    running = [b.pod("first", 1, node="a", **web), b.pod("victim", 4, node="b")]
+    nominee = b.pod("nominee", 4, **web)
+    late = b.pod("late", 1, spread=b.spread("web"), **web)
+    simulator = podfit.Simulator(podfit.load(nodes, CLASSES, running, nominee, late)).advance(0)
+    (condition,) = simulator.status("late")["status"]["conditions"]
+    assert "1 Insufficient cpu, 1 node(s) didn't match pod topology spread constraints" in condition["message"]
+
+
 def test_pods_that_fit_no_single_gpu_need_few_attempts(monkeypatch):
     draw = random.Random(0)
     fields = [{"cpu": f"{100 + number}m", "annotations": lasting(draw.randrange(500, 3000))} for number in range(60)]
@@ -141,6 +152,12 @@ def test_kueue_decides_as_if_it_ran_every_cycle(seed, monkeypatch):
     quick = podfit.simulate(cluster)
     monkeypatch.setattr("podfit.simulation.gates.kueue_gate.BackloggedKueue", KueueScheduler)
     assert quick.events.equals(podfit.simulate(cluster).events)
+
+
+@pytest.mark.slow
+def test_workloads_that_preempt_each_other_without_end_are_refused():
+    with pytest.raises(podfit.InputError, match=r"s65/j1, s65/j14, .* preempt each other without end, at 4,380 s"):
+        podfit.simulate(contested_queues(65))
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from podfit.encoding.arrays import Bools
-from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Filter, Skew
+from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Filter, Mask, Skew
 from podfit.encoding.nominations import is_victim
 from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.rules.volumes import AttachLimit
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.occupancy import Occupant, occupants
-from podfit.simulation.scheduling.rejections import others_may_satisfy
 
 MANY_NOMINEES = 16
 """With so many of lower priority, an attempt takes off their nodes only those that its rules count."""
+
+
+def others_may_satisfy(rule: Filter) -> bool:
+    """Whether binding other pods could make a node pass the filter, as with affinity and spread."""
+    return not isinstance(rule, Mask | Capacity | Exclusion)
 
 
 class Nominees:
@@ -90,15 +94,19 @@ class Nominees:
     def passing_without(self, pod: PodRun, within: Bools | None) -> Bools | None:
         """Narrows `within`: a pod must pass both with and without the nominated pods, which may never come."""
         occupancy = self._occupancy
-        if not self._holding:
-            return within
-        rules = list(filter(others_may_satisfy, occupancy.encoding.rules(pod.signature).changing))
-        nominees = [each for each in self._counted_by(pod, rules) if each.hold == "nominated"]
+        nominees = self.that_may_help(pod)
         if not nominees:
             return within
         with occupancy.without(nominees):
             passing = occupancy.state.feasible(pod.signature)
         return passing if within is None else passing & within
+
+    def that_may_help(self, pod: PodRun) -> list[PodRun]:
+        """The nominated pods that a pod's affinity or spread counts, so that it may pass only thanks to them."""
+        if not self._holding:
+            return []
+        rules = list(filter(others_may_satisfy, self._occupancy.encoding.rules(pod.signature).changing))
+        return [each for each in self._counted_by(pod, rules) if each.hold == "nominated" and each.host]
 
     def _counted_by(self, pod: PodRun, rules: list[Filter]) -> list[PodRun]:
         """The pods that hold room and that those rules of a pod may count. Spread counts within a namespace."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from podfit.encoding.arrays import Bools
-from podfit.encoding.constraints import Capacity, Exclusion, Filter, Mask
 from podfit.encoding.gangs import Quorum
 from podfit.encoding.model import Gang
 from podfit.encoding.rules.colocation import GangTopology
@@ -18,6 +17,7 @@ from podfit.events.waking import AFFINITY, GANG, SPREAD
 from podfit.output.text import counted
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.occupancy import never_ends
+from podfit.simulation.scheduling.nominees import Nominees, others_may_satisfy
 from podfit.simulation.scheduling.placing import Placing, signatures_of
 from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import Scheduler, runs_of
@@ -34,11 +34,6 @@ class Rejection(NamedTuple):
     """It is certain, and binding other pods would not change it."""
 
 
-def others_may_satisfy(rule: Filter) -> bool:
-    """Whether binding other pods could make a node pass the filter, as with affinity and spread."""
-    return not isinstance(rule, Mask | Capacity | Exclusion)
-
-
 class Rejections:
     """Works out rejections for the state as it is, and leaves it so. `Placing.sync` must have been called."""
 
@@ -46,11 +41,14 @@ class Rejections:
         self._cluster = cluster
         self._occupancy = cluster.occupancy
         self._placing = placing
+        self._nominees = Nominees(cluster)
 
     def of_pod(self, pod: PodRun) -> Rejection:
+        nominees = () if pod.template.gang else tuple(self._nominees.that_may_help(pod))
         if pod.target:
-            return self._of_pod(pod)
-        return self._placing.once(("pod", self._occupancy.fingerprint, pod.signature), lambda: self._of_pod(pod))
+            return self._of_pod(pod, nominees)
+        key = ("pod", self._occupancy.fingerprint, pod.signature, nominees)
+        return self._placing.once(key, lambda: self._of_pod(pod, nominees))
 
     def of_gang(self, pods: Sequence[PodRun], gangs: Mapping[str, Gang], within: Bools | None) -> Rejection:
         return self._placing.once(self.key("gang", pods, gangs, within), lambda: self._of_gang(pods, gangs, within))
@@ -70,14 +68,19 @@ class Rejections:
         scope = None if within is None else within.tobytes()
         return question, self._occupancy.fingerprint, self._placing.shape(pods, gangs), scope
 
-    def _of_pod(self, pod: PodRun) -> Rejection:
+    def _of_pod(self, pod: PodRun, nominees: Sequence[PodRun]) -> Rejection:
+        """As in kube-scheduler, a node that passes with the `nominees` is filtered again without them."""
         state = self._occupancy.state
         among = self._occupancy.only(pod.target)
         found = verdicts(state, pod.signature)
-        plugins = {each.plugin for each in found if among is None or (each.nodes & among).any()}
         refused = ~state.present
         for each in found:
             refused |= each.nodes
+        if nominees and not refused.all():
+            with self._occupancy.without(nominees):
+                again = [each._replace(nodes=each.nodes & ~refused) for each in verdicts(state, pod.signature)]
+            found += (each for each in again if each.nodes.any())
+        plugins = {each.plugin for each in found if among is None or (each.nodes & among).any()}
         changing = state.encoding.rules(pod.signature).changing
         curable = plugins & _BETWEEN_PODS.union(each.plugin for each in changing if others_may_satisfy(each))
         message = unavailable_message(state, pod.signature, among, found)

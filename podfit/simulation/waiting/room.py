@@ -115,11 +115,11 @@ class RoomTest:
     def lacks_room(
         self, entry: QueueEntry, need: EntryNeed, rejectors: frozenset[str], reserved: ReservedRoom | None = None
     ) -> bool:
-        """For an entry whose attempt has just failed. For a single pod that can preempt nothing, that may show it.
+        """Whether an entry whose attempt has just failed also fails this test.
 
-        It does not while pods are nominated: a rule that refuses a node only without them is not among the rejectors.
+        A single pod that has nothing to preempt, and that only the `_TESTED` plugins have refused, is sure to.
         """
-        is_plain = not (entry.gangs or self._cluster.holding or self._occupancy.has_pods_below(need.priority))
+        is_plain = not (entry.gangs or self._occupancy.has_pods_below(need.priority))
         if is_plain and rejectors <= _TESTED:
             return True
         self.follow_rules()
