@@ -228,6 +228,8 @@ class Assembler(AssembledCluster):
         if record.recreated:
             built = built.replacement or built
             exists = bool(record.node)
+        if record.node and built.template.caveats:
+            built = self.builder.holding_quota(built)
         devices: tuple[int, ...] = ()
         if record.devices and not record.finished and (node := self.nodes.get(record.node)):
             template = self.held_gpus.template_of(record.name, built.template, node, record.devices)

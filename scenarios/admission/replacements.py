@@ -80,7 +80,7 @@ class Replacements:
             built = self._with_template(built, replace(template, replacement=new.template))
         else:
             if not set(new.template.caveats) <= set(template.caveats):
-                template = replace(template, caveats=new.template.caveats)
+                template = replace(template, caveats=tuple(dict.fromkeys(template.caveats + new.template.caveats)))
             built = self._with_template(built, template)
             new = new._replace(template=built.template)
         return built._replace(replacement=new)

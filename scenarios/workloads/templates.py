@@ -169,8 +169,6 @@ class TemplateBuilder:
             caveats += limited.caveats
             if not limited.preempts:
                 spec = replace(spec, preempts=False)
-            if queue and not (submission or draft.row or draft.admitted) and self.webhooks.observations.server.is_real:
-                caveats.append(caveat("queue-quota", queue))
             if submission:
                 caveats.append(caveat("queue-quota", submission.local_queue))
                 if spec.resource_claims:
@@ -233,17 +231,21 @@ class TemplateBuilder:
         """The one object for all templates that equal it."""
         return self._templates.setdefault(template, template)
 
+    def holding_quota(self, built: BuiltTemplate) -> BuiltTemplate:
+        """The template of a pod that has passed its queue, or that takes the quota which such a pod frees."""
+        caveats = tuple(each for each in built.template.caveats if each.id != QUEUES_ABSENT)
+        if len(caveats) == len(built.template.caveats):
+            return built
+        return built._replace(template=self.shared(replace(built.template, caveats=caveats)))
+
     def readmit(self, built: BuiltTemplate, draft: Draft, pod: str, owner: Manifest | None) -> BuiltTemplate:
         """The template of an existing pod, once `draft` has been through admission in its place.
 
         Its workload is past any queue, so it keeps its flavor, its gang and its claims. `owner` is the object whose
         template it was made from, if that is in the input.
         """
+        built = self.holding_quota(built)
         old = built.template
-        if any(each.id == QUEUES_ABSENT for each in old.caveats):
-            # The replacement takes the quota that the existing pod frees.
-            old = replace(old, caveats=tuple(each for each in old.caveats if each.id != QUEUES_ABSENT))
-            built = built._replace(template=old)
         with located(draft.place):
             is_alike = not self._unlisted and self._comes_out_as(draft, built)
             if is_alike and self._validated_again(built, built.admitted, owner, pod) is built.admitted:

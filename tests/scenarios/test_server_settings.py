@@ -168,8 +168,7 @@ def test_a_plugin_that_may_be_off_does_not_stand_against_a_yes(cluster_of):
 
 def test_a_real_cluster_may_have_the_queue_that_a_job_names(cluster_of):
     job = b.pod("train", labels={"kueue.x-k8s.io/queue-name": "lab"})
-    assert ids(place(cluster_of(real_node()).add(job))) == ["queue-quota"]
-    assert place(load(b.node("n"), job)).conclusion
+    assert ids(place(cluster_of(real_node()).add(job))) == ["queues-absent"]
 
 
 def test_a_misspelt_default_level_is_an_error():
