@@ -85,6 +85,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "trace-gpu-types": CaveatKind("rule", "Jobs ask for a type of GPU, and any is taken to serve them: {}."),
     "trace-incomplete": CaveatKind("demand", "A trace does not state this, so it is left out: {}."),
     "trace-order": CaveatKind("rule", "These jobs wait for others to end, and are replayed as if they did not: {}."),
+    "trace-times": CaveatKind(
+        "demand", "A trace has no `arrival` or no `duration`, and this may hold it; name it with --columns: {}."
+    ),
     "node-size-missing": CaveatKind(
         "capacity", "Pods ask for a resource whose amount is not stated, and so counts as none, on {}."
     ),
@@ -458,6 +461,7 @@ EITHER_WAY = (
     "release-namespace",
     "scheduler-scores",
     "trace-order",
+    "trace-times",
     "volume-topology",
 )
 """The ids of the caveats that could overturn a no as well as a yes."""

@@ -7,12 +7,10 @@ import re
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.dates import date_seconds, puts_day_first
+from podfit.scenarios.formats.dates import LEAST_UNIX_TIME, date_seconds, in_seconds, puts_day_first
 from podfit.scenarios.formats.rows import TableRow, TableRows
 from podfit.scenarios.inventory import Inventory, PodRecord
 
-_LEAST_UNIX_TIME = 1e9
-"""September 2001, or 31 years of seconds from the start of a run."""
 _is_serial_date = re.compile(r"4[0-9]{4}([.,][0-9]+)?").fullmatch
 """Spreadsheets count days from 1900. These are from 2009 to 2036."""
 
@@ -51,11 +49,8 @@ class ArrivalTimes:
             seconds = row.get(column, lambda text: date_seconds(text, self._day_first), None)
         is_date = seconds is not None
         if seconds is None:
-            seconds = row.seconds(column) or 0.0
-            is_date = seconds >= _LEAST_UNIX_TIME
-            while seconds >= 1000 * _LEAST_UNIX_TIME:
-                # Milliseconds, microseconds or nanoseconds.
-                seconds /= 1000
+            seconds = in_seconds(row.seconds(column) or 0.0)
+            is_date = seconds >= LEAST_UNIX_TIME
         self._first_rows.setdefault(is_date, row.place)
         if other := self._first_rows.get(not is_date):
             raise InputError(f"{row.place}: {row.table.titles[column]}: dates and spans of time are mixed; see {other}")

@@ -38,7 +38,7 @@ POD_COLUMNS = (
     *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
     *("node_name", "queue", "required_topology", "preferred_topology", "time_limit"),
 )
-JOB_COLUMNS = ("job", "nodes")
+JOB_COLUMNS = ("job", "nodes", "start", "end")
 """Of a table of jobs, whose resources are those of all a job's pods together."""
 TRACE_ONLY = ("qos", "pod_phase", "scheduled_time")
 """Columns of the openb trace that say nothing about demand."""
@@ -65,6 +65,8 @@ _IN_JOB_TABLES = {
     **dict.fromkeys(("job", "jobid"), "job"),
     **dict.fromkeys(("nodes", "numnodes", "nodenum", "pods"), "nodes"),
     **dict.fromkeys(("submit", "submitted", "submittedat"), "arrival"),
+    **dict.fromkeys(("start", "starttime", "started", "startedat"), "start"),
+    **dict.fromkeys(("end", "endtime", "ended", "endedat", "finishtime", "finishedat"), "end"),
     "runtime": "duration",
     "requestedtime": "time_limit",
     "gpunum": GPU,
@@ -133,7 +135,9 @@ def job_columns(header: Sequence[str]) -> list[Column | None] | None:
     if Column("job") not in meanings or Column("name") in meanings:
         return None
     # The node on which a job once ran does not bind it in a replay.
-    changes: dict[Column | None, Column] = {Column("job"): Column("name"), Column("node"): IGNORED}
+    changes: dict[Column | None, Column | None] = {Column("job"): Column("name"), Column("node"): IGNORED}
+    # Where these give the duration, they have been replaced with it by now.
+    changes |= dict.fromkeys((Column("start"), Column("end")))
     return [changes.get(column, column) for column in meanings]
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.units import SECONDS
 
+LEAST_UNIX_TIME = 1e9
+"""September 2001, or 31 years of seconds from the start of a run."""
 _TIME = r"(?:[T ,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))? ?([AP]M)?(?: ?(?:Z|UTC))?)?"
 _DATE = re.compile(r"(\w{1,9})([-/. ])\s?(\w{1,9})(?:\2|, )\s?([0-9]{1,4})" + _TIME, re.IGNORECASE).fullmatch
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -30,6 +32,18 @@ def epoch_seconds(text: str, field: str) -> float:
     except ValueError:
         raise InputError(f"{field}: {text[:60]!r} is not a time such as 1970-01-01T00:05:00Z") from None
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+
+
+def in_seconds(time: float) -> float:
+    """A Unix time that is in milliseconds, microseconds or nanoseconds, in seconds. Any other time stays as it is."""
+    while time >= 1000 * LEAST_UNIX_TIME:
+        time /= 1000
+    return time
+
+
+def is_date(text: str) -> bool:
+    """Whether text has the form of a date, valid or not."""
+    return bool(_DATE(text) or re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", text))
 
 
 def span_seconds(value: object) -> float:

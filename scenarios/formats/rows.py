@@ -21,7 +21,14 @@ from podfit.scenarios.formats.columns import IGNORED, NODE_COLUMNS, POD_COLUMNS,
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import unit_in
 from podfit.scenarios.formats.sheets import Sheet
-from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, Guess, guess, looks_like_data, title_words
+from podfit.scenarios.formats.unknown_columns import (
+    COUNT_TITLES,
+    Guess,
+    guess,
+    looks_like_data,
+    may_hold_times,
+    title_words,
+)
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_AMOUNT
 
@@ -266,7 +273,15 @@ class TableRows:
                 )
             for index, cells in self._unknown_cells.items():
                 title = self.sheet.header[index][:60]
-                self._report_column(f"{source}: column {title!r}", guess(title, cells, of_pods=kind == "pod"), kind)
+                subject = f"{source}: column {title!r}"
+                self._report_column(subject, guess(title, cells, of_pods=kind == "pod"), kind)
+                if kind == "pod" and self._lacks_times() and may_hold_times(title, cells):
+                    caveats.append(caveat("trace-times", subject))
+
+    def _lacks_times(self) -> bool:
+        """Whether it is a trace with no arrivals or no durations."""
+        stated = ["arrival" in self.columns, "duration" in self.columns or "deletion_time" in self.columns]
+        return (self.holds_jobs or any(stated)) and not all(stated)
 
     def _report_column(self, subject: str, holds: Guess, kind: TableKind) -> None:
         caveats = self._inventory.caveats

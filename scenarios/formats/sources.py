@@ -58,6 +58,7 @@ from podfit.scenarios.formats.table_files import column_test, has_object_key, ho
 from podfit.scenarios.formats.tables import TableReader
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.traces import sacct, swf
+from podfit.scenarios.traces.start_and_end import with_durations
 
 Source: TypeAlias = Any
 """A path, a folder, `-`, a dict, a polars or pandas frame, a Cluster, or a list of these."""
@@ -210,7 +211,7 @@ class SourceReader:
             sheet = sacct.jobs_of_sacct(sheet, self.inventory)
         elif table != "node" and kind_by_name(sheet.source) != "node" and has_container_rows(sheet):
             return self.tables.read(pod_rows(sheet), "pod")
-        return self.tables.read(sheet, table)
+        return self.tables.read(with_durations(sheet, self.inventory), table)
 
     def _read_workbook(self, data: bytes, name: str, table: TableKind | None) -> bool:
         with located(name):

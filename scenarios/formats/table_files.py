@@ -23,7 +23,7 @@ from podfit.scenarios.formats.folders import (
 )
 from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.formats.wrong_files import refuse_binary_format, refuse_text_format
-from podfit.scenarios.traces import sacct, swf
+from podfit.scenarios.traces import sacct, sacct_text, swf
 
 has_object_key = re.compile(rb"^[- ]*[\"']?(?:apiVersion|kind|items)[\"']? *:", re.MULTILINE).search
 
@@ -60,7 +60,7 @@ def table_in(
     if suffix == ".swf" or swf.looks_like_swf(text):
         return swf.swf_sheet(text, name)
     return (
-        sacct.sacct_sheet(text, name)
+        sacct_text.sacct_sheet(text, name)
         or aligned_sheet(text, name, is_column, is_numeric)
         or sheets.from_text(text, name, is_column, is_numeric)
     )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection
 from enum import Enum, auto
 
+from podfit.scenarios.formats.dates import clock_span, is_date
+
 
 class Guess(Enum):
     HARMLESS = auto()
@@ -46,6 +48,11 @@ _NODE_RULES = {
     *("taint", "cordon", "cordoned", "unschedulable", "schedulable", "dedicated", "maintenance", "drained"),
     *("reserved", "reservation", "overhead", "allocatable", "allocated", "used", "usage", "requested", "free"),
     *("available", "quota", "limit", "max", "maximum", "stock", "slot", "pod", "status", "state", "ready"),
+}
+_TIMES = {
+    *("time", "timestamp", "ts", "date", "at", "when", "submit", "submitted", "submission", "queued", "created"),
+    *("arrive", "arrived", "start", "started", "begin", "end", "ended", "finish", "finished", "elapsed", "took"),
+    *("runtime", "walltime", "wallclock", "length", "second", "sec", "minute", "hour", "hr", "day"),
 }
 _SAYS_READY = {"ready", "running", "active", "ok", "up", "healthy", "online"}
 _is_amount = re.compile(r"[0-9][0-9.,]*\s*(m|[kmgtp]i?b?|x)?", re.IGNORECASE).fullmatch
@@ -95,6 +102,14 @@ def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
     if of_pods and any(map(_is_label, cells)):
         return Guess.RULE
     return Guess.AMOUNT if amounts else Guess.TEXT
+
+
+def may_hold_times(title: str, cells: Collection[str]) -> bool:
+    """Whether a column may say when jobs arrive, or for how long they run."""
+    if any(is_date(cell) or clock_span(cell) is not None for cell in cells):
+        return True
+    words = {word.removesuffix("s") if len(word) > 2 else word for word in title_words(title)}
+    return not _TIMES.isdisjoint(words) and any(cell[:1].isdecimal() for cell in cells)
 
 
 def looks_like_data(text: str) -> bool:

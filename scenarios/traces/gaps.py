@@ -16,6 +16,8 @@ class TraceGaps:
     """They never held any resources, and are left out."""
     unknown: list[str] = field(default_factory=list)
     """The log lacks their size or their run time, so they are left out."""
+    uncounted_gpus: list[str] = field(default_factory=list)
+    """They use GPUs, and the log does not say how many."""
     running: list[str] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     dependent: list[str] = field(default_factory=list)
@@ -31,5 +33,9 @@ class TraceGaps:
         if self.unknown:
             subject = f"{source}: the size or the run time of {listing(self.unknown)}"
             inventory.caveats.append(caveat("trace-incomplete", subject))
+        if self.uncounted_gpus:
+            inventory.caveats.append(
+                caveat("trace-incomplete", f"{source}: the GPUs of {listing(self.uncounted_gpus)}")
+            )
         if self.dependent:
             inventory.caveats.append(caveat("trace-order", f"{source}: {listing(self.dependent)}"))

@@ -1,4 +1,4 @@
-"""The output of Slurm's `sacct`, in columns of fixed width or with `--parsable` or `--parsable2`."""
+"""The fields of Slurm's `sacct`, as a table of jobs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.dates import clock_span, date_seconds
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.sheets import HEADER_SEARCH, Sheet
+from podfit.scenarios.formats.sheets import Sheet
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_REPLICAS
 from podfit.scenarios.traces.gaps import TraceGaps
@@ -24,6 +24,9 @@ _NO_VALUE = ("", "unknown", "none", "invalid", "unlimited", "partition_limit", "
 _HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang", "time_limit"]
 _UNITS = "KMGTP"
 _UNFINISHED = ("RUNNING", "SUSPENDED", "R", "S")
+_GPU_FIELDS = ("alloctres", "reqtres", "allocgres", "reqgres")
+_NAMES_GPUS = re.compile(r"\b(?:gpu|shard|mps)(?::[^=,]*)?[:=][1-9]", re.IGNORECASE).search
+"""`shard` and `mps` are parts of a GPU, whose size only Slurm's configuration has."""
 _THROTTLED_ARRAY = re.compile(r".*_\[.*%([0-9]{1,9})\]")
 """Its group is how many of the array's tasks may run at once."""
 
@@ -39,60 +42,35 @@ class _Allocation(NamedTuple):
 
 
 def is_sacct_field(title: str) -> bool:
-    return _field(title) in _FIELDS
+    return field_name(title) in _FIELDS
 
 
-def _field(title: str) -> str:
+def field_name(title: str) -> str:
     return re.sub("[ _]", "", title.lower())
 
 
 def is_sacct(header: Sequence[str]) -> bool:
     """A table of the user's own may have a `job_id` and an `elapsed` too, but has no TRES."""
-    has_tres = any(_field(title).endswith("tres") for title in header)
-    titles = {_field(title) if has_tres else title.lower() for title in header}
+    has_tres = any(field_name(title).endswith("tres") for title in header)
+    titles = {field_name(title) if has_tres else title.lower() for title in header}
     has_own_field = not titles.isdisjoint((*_SIZES, "elapsed", "elapsedraw"))
-    return has_own_field and not titles.isdisjoint(_IDS) and "name" not in titles
-
-
-def sacct_sheet(text: str, source: str) -> Sheet | None:
-    """The table in the output of `sacct`; None for other text.
-
-    `sacct` quotes nothing, so a job's name may hold any character.
-    """
-    lines = text.splitlines()
-    for number, line in enumerate(lines[:HEADER_SEARCH], 1):
-        if not (is_sacct(line.split()) or is_sacct([title.strip() for title in line.split("|")])):
-            continue
-        rest = [(f"line {at}", each) for at, each in enumerate(lines[number:], number + 1) if each.strip()]
-        if is_sacct(header := [title.strip() for title in line.split("|")]):
-            return Sheet(source, header, [(place, _split(each, header)) for place, each in rest])
-        if rest and re.fullmatch(r"[- ]+", rest[0][1]):
-            spans = [slice(*dashes.span()) for dashes in re.finditer("-+", rest[0][1])]
-            header = [line[span].strip() for span in spans]
-            return Sheet(source, header, [(place, [each[span].strip() for span in spans]) for place, each in rest[1:]])
-    return None
-
-
-def _split(line: str, header: list[str]) -> list[str]:
-    """Any bars too many are taken to be in the job's name."""
-    cells = [cell.strip() for cell in line.split("|")]
-    titles = list(map(_field, header))
-    if len(cells) > len(header) and "jobname" in titles:
-        name = slice(titles.index("jobname"), titles.index("jobname") + len(cells) - len(header) + 1)
-        cells[name] = ["|".join(cells[name])]
-    return cells
+    lacks_only_ids = (
+        len(titles & _FIELDS) > 2 and not titles.isdisjoint(_SIZES) and titles.isdisjoint(("job", "job_id"))
+    )
+    return has_own_field and (lacks_only_ids or not titles.isdisjoint(_IDS)) and "name" not in titles
 
 
 def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
     """The lines of `sacct` as a table of jobs. What cannot be replayed is noted in `inventory`."""
-    titles = list(map(_field, sheet.header))
+    titles = list(map(field_name, sheet.header))
     _check_fields(titles, sheet.source)
-    if {"alloctres", "reqtres", "allocgres"}.isdisjoint(titles):
+    if set(_GPU_FIELDS).isdisjoint(titles):
         subject = f"{sheet.source}: the GPUs, as it has no AllocTRES"
         inventory.caveats.append(caveat("trace-incomplete", subject))
     gaps = TraceGaps()
     gpu_types: set[str] = set()
     runs: Counter[str] = Counter()
+    steps = 0
     throttles: dict[str, int] = {}
     rows: list[tuple[str, Sequence[str]]] = []
     for place, cells in sheet.rows:
@@ -102,12 +80,15 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
             if any(titles[len(cells) :]) or any(cells[len(titles) :]):
                 raise InputError(f"it has {len(cells)} fields, and the header has {len(titles)}")
             record = _SacctLine(dict(zip(titles, cells, strict=False)), dict(zip(titles, sheet.header, strict=True)))
+            steps += record.is_step
             if record.is_step or (duration := _duration(record, gaps)) is None:
                 continue
             size = _size(record)
             if not (size.cpus or size.gpus):
                 gaps.unknown.append(record.label)
                 continue
+            if not size.gpus and any(_NAMES_GPUS(record.cells.get(name, "")) for name in _GPU_FIELDS):
+                gaps.uncounted_gpus.append(record.label)
             gpu_types.update(re.findall(r"gres/gpu:([^=,]+)=", record.cells.get("reqtres", "").lower()))
             job = record.get(*_IDS)
             gang = job.partition("+")[0] if "+" in job else ""
@@ -117,6 +98,8 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
             for name in _array_tasks(job):
                 runs[name] += 1
                 rows.append((place, (name if runs[name] == 1 else f"{name}.run{runs[name]}", *shared)))
+    if steps and not rows and gaps == TraceGaps():
+        raise InputError(f"{sheet.source}: sacct's output has only steps, and no job; export it with `{COMMAND}`")
     tasks = Counter(name.partition("_")[0] for name in runs)
     gaps.dependent += [job for job, most in throttles.items() if 0 < most < tasks[job.partition("_")[0]]]
     gaps.note_in(inventory, sheet.source)
@@ -130,6 +113,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
 def _check_fields(titles: Sequence[str], source: str) -> None:
     has = set(titles)
     present = {
+        "JobID": has.intersection(_IDS),
         "Submit": has & {"submit", "eligible"},
         "Elapsed": has & {"elapsed", "elapsedraw"} or has >= {"start", "end"},
         "AllocTRES": has.intersection(_SIZES),
@@ -213,14 +197,20 @@ def _size(record: _SacctLine) -> _Allocation:
     nodes = _amount(tres.get("node") or record.get("nnodes", "allocnodes", "reqnodes").partition("-")[0])
     cpus = _amount(tres.get("cpu", "")) or _amount(record.get("alloccpus", "ncpus")) or _amount(record.get("reqcpus"))
     typed = sum(_amount(count) for name, count in tres.items() if name.startswith("gres/gpu:"))
-    gpus = _amount(tres.get("gres/gpu", "")) or typed
-    if not gpus:
-        counts = re.findall(r"(?:^|,)gpu:(?:[^:,]+:)?([0-9]{1,9})(?=$|[,(])", record.get("allocgres"))
-        gpus = sum(map(int, counts))
+    gpus = _amount(tres.get("gres/gpu", "")) or typed or _gpus_of_gres(record, max(nodes, 1))
     memory = tres.get("mem") or record.get("reqmem").removesuffix("?")
     # Before Slurm 21.08, ReqMem says whether it is for each core or for each node.
     times = {"c": cpus, "n": max(nodes, 1)}.get(memory[-1:], 1)
     return _Allocation(nodes, cpus, times * _amount(memory.rstrip("cn"), bare_unit="M"), gpus)
+
+
+def _gpus_of_gres(record: _SacctLine, nodes: int) -> int:
+    """From the fields of Slurm before 20.11. AllocGRES is for the whole job, and ReqGRES by default for each node."""
+    gpus = r"gpu(?::(?![0-9]+(?:$|[,(]))[^:,(]+)?(?::([0-9]{1,9}))?(?=$|[,(])"
+    if allocated := sum(int(count or 0) for count in re.findall(f"(?:^|,){gpus}", record.get("allocgres"))):
+        return allocated
+    requested = re.findall(f"(?:^|,)(PER_NODE:|PER_JOB:|){gpus}", record.get("reqgres"))
+    return sum(int(count or 1) * (1 if scope == "PER_JOB:" else nodes) for scope, count in requested)
 
 
 def _amount(text: str, bare_unit: str = "") -> int:

@@ -324,3 +324,98 @@ def test_rows_that_differ_only_in_name_and_times_each_keep_their_own():
         ("lab/c", "lab", 30, None),
         ("default/d", "default", None, 90),
     ]
+
+
+WIDE = "Constraints|Elapsed|JobID|JobName|Partition|ReqTRES|Submit|SubmitLine"
+
+
+@pytest.mark.parametrize(
+    ("constraints", "name", "command"),
+    [
+        ("a100|h100", "x", "sbatch"),
+        ("", "x", "sbatch --wrap 'cat | wc'"),
+        ("a|b|c", "x|y", "p || q"),
+        ("", "two\nlines", "sbatch --wrap 'first\n\nsecond'"),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ["|", "|#", "@"])
+def test_the_free_text_of_sacct_may_hold_delimiters_and_line_breaks(read, constraints, name, command, delimiter):
+    rows = [
+        [constraints, "00:10:00", job, name, "gpu", "cpu=2,gres/gpu=4", "2024-03-01T10:00:00", command] for job in "12"
+    ]
+    text = "\n".join(delimiter.join(row) for row in [WIDE.split("|"), *rows])
+    jobs = podfit.simulate(read(text)).jobs.select("job", "queue", "gpus", "ended_at")
+    assert jobs.rows() == [("default/1", "gpu", 4, 600), ("default/2", "gpu", 4, 600)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("JobID|JobName|Partition|Comment|Submit|Elapsed|ReqTRES\n1|a|b|c|d|1709287200|00:01:00|cpu=1", "--delimiter"),
+        ("JobID|JobName|Submit|Elapsed|ReqTRES\n1|cut\n2|a|1709287200|00:01:00|cpu=1", "line 2: it has 2 fields"),
+        ("ReqCPUS|Submit|TimelimitRaw|Partition\n1|1709287200|60|gpu", "lacks JobID and Elapsed"),
+        ("JobID|Submit|Elapsed|ReqTRES\n1.batch|1709287200|00:01:00|cpu=1", "only steps"),
+        ("job,start,end\na,20,10\n", "line 2: start and end: '10' is before '20'"),
+    ],
+)
+def test_a_trace_that_leaves_its_jobs_open_is_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("tres", "gres", "gpus", "ids"),
+    [
+        ("", "gpu:4", 8, []),
+        ("", "gpu", 2, []),
+        ("", "gpu:v100", 2, []),
+        ("", "PER_NODE:gpu:1080ti:2", 4, []),
+        ("", "PER_JOB:gpu:4", 4, []),
+        ("", "gpu:0", 0, []),
+        ("", "PER_TASK:gpu:1", 0, ["trace-incomplete"]),
+        (",gres/shard=2", "", 0, ["trace-incomplete"]),
+        (",gres/gpu=6", "gpu:4", 6, []),
+    ],
+)
+def test_gpus_that_sacct_does_not_count_as_tres_are_not_lost(read, tres, gres, gpus, ids):
+    run = podfit.simulate(read(f"JobID|Submit|Elapsed|AllocTRES|ReqGRES\n1|0|00:01:00|cpu=2,node=2{tres}|{gres}"))
+    assert (run.jobs["gpus"].to_list(), run.caveats["id"].to_list()) == ([gpus], ids)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-03-13 09:00", "2024-03-13 10:00", "2024-03-13 12:00"),
+        ("13/03/2024 09:00", "13/03/2024 10:00", "13/03/2024 12:00"),
+        ("1710284400000", "1710288000000", "1710295200000"),
+        ("0", "3600", "10800"),
+    ],
+)
+def test_a_job_runs_from_its_start_to_its_end(read, times):
+    submitted, start, end = times
+    cluster = read(f"job_id,gpus,submit_time,start_time,end_time\na,1,{submitted},{start},{end}\nb,1,{submitted},None,")
+    assert shapes(cluster) == {"a": (1, {b.GPU: 1}, 0, 7200)}
+    assert podfit.simulate(cluster).caveats["id"].to_list() == ["trace-incomplete"]
+
+
+def test_a_job_with_no_time_of_submission_arrives_at_its_start(read):
+    cluster = read("job,gpu,began,end\na,1,60,90\n", columns="start=began")
+    assert shapes(cluster) == {"a": (1, {b.GPU: 1}, 60, 30)}
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("job,gpu,queued_at,duration\na,64,2024-03-01 09:00,1h\nb,64,2024-03-02 09:00,1h", "arrival=queued_at"),
+        ("name,gpu,replicas,ts,duration\na,8,8,0,1h\nb,8,8,86400,1h", "arrival=ts"),
+        ("job,gpu,arrival,wall\na,64,0,01:00:00\nb,64,1d,01:00:00", "duration=wall"),
+        ("job,gpu,queued_at,start,end\na,64,0,5,10\nb,64,60,65,70", "arrival=queued_at"),
+    ],
+)
+def test_times_under_an_unknown_header_forbid_a_yes_and_a_no(read, text, columns):
+    catalog = {"name": "g8", "cpu": 64, "memory": "512Gi", "gpu": 8, "price": 1}
+    unread = podfit.simulate(read(text))
+    assert unread.conclusion is None
+    assert "trace-times" in unread.caveats["id"].to_list()
+    sized = podfit.size(read(text, nodes=None, columns=columns), catalog, wait="1s", deterministic=True)
+    assert (sized.conclusion, len(sized.nodes)) == (True, 8)
