@@ -175,6 +175,12 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "runtime-class-missing": CaveatKind(
         "demand", "The RuntimeClass is not in the input, and may add overhead and rules to its pods: {}."
     ),
+    "runtime-class-tolerations": CaveatKind(
+        "capacity", "The RuntimeClass is not in the input, and may let its pods on to tainted nodes: {}."
+    ),
+    "admission-changed": CaveatKind(
+        "rule", "Later rules of admission would change or refuse its new pods, which were made as before, for {}."
+    ),
     "priority-class-absent": CaveatKind(
         "rule", "The cluster's PriorityClasses lack this one, so the API server may refuse its pods: {}."
     ),
@@ -458,6 +464,9 @@ EITHER_WAY = (
     "device-allocations-unknown",
     "device-order",
     "devices-changed",
+    "admission-changed",
+    "limit-ranges",
+    "webhook-unseen",
     "release-namespace",
     "scheduler-scores",
     "trace-order",
@@ -465,5 +474,5 @@ EITHER_WAY = (
     "volume-topology",
 )
 """The ids of the caveats that could overturn a no as well as a yes."""
-MAY_LIFT_A_REFUSAL = ("limit-ranges", "webhook-unseen")
-"""Those that may hide demand, and also a change with which the API server would admit a pod that it seems to refuse."""
+MAY_LIFT_A_REFUSAL = ("limit-ranges", "webhook-unseen", "admission-unlisted")
+"""Those that may hide a change with which the API server would admit a pod that it seems to refuse."""

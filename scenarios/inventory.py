@@ -337,7 +337,7 @@ class Inventory:
     first_nodes: Mapping[str, Node] = field(default_factory=dict)
     """For each claim that the input shows with no volume, the node on which a pod first ran with it."""
     listed_as_running: dict[str, str] = field(default_factory=dict)
-    """For each pod of a table that has a `node`, that node."""
+    """The node of each pod that is only said to run there: a table's row, or a Pod with no uid and no phase."""
     unserved: tuple[OldVersion, ...] = ()
     """The manifests of any kind, read or not, whose API version some release no longer serves."""
     only_named: dict[Identity, None] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Pod, Snapshot
+from podfit.encoding.model import Pod, Snapshot, Workload
 from podfit.scenarios import merging
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
 from podfit.scenarios.admission.mutating.unseen_webhooks import UnseenWebhooks
@@ -20,6 +20,7 @@ from podfit.scenarios.admission.validating.validators import Validators
 from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
+from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds.allocated_claims import owner_of_claim
 from podfit.scenarios.kinds.known import MAPPING
@@ -77,7 +78,8 @@ class Original:
         return quotas.room_for([(each.draft.namespace, each.draft.spec, each.admitted) for each in others])
 
 
-def read_original(cluster: Cluster, sources: Source) -> Original:
+def read_original(cluster: Cluster, sources: Source, *, as_rows: bool = False) -> Original:
+    """With `as_rows` its pods stand for no object, like a table's rows, so no policy judges them."""
     whole = cluster.inventory
     added = Inventory()
     options = replace(cluster.options, surge=False)
@@ -87,7 +89,8 @@ def read_original(cluster: Cluster, sources: Source) -> Original:
     if added.nodes:
         raise InputError(f"add: {next(iter(added.nodes.values())).source}: holds nodes; it takes only what is copied")
     for record in list(added.pods()):
-        added.entries[record.name] = PodRecord(record.name, record.draft, record.source)
+        draft = replace(record.draft, row=Workload(ROW, record.name)) if as_rows else record.draft
+        added.entries[record.name] = PodRecord(record.name, draft, record.source)
     for shared_object in (each for each in whole.manifests() if each.identity[:2] in (MAPPING, *RUNTIMES)):
         added.entries.setdefault(shared_object.identity, shared_object)
     added = with_made_objects(added)

@@ -1,4 +1,4 @@
-"""Rows of a table that put more pods on a node than its kubelet would admit."""
+"""Rows of a table, and manifests of Pods, that put more pods on a node than its kubelet would admit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,22 @@ from msgspec.structs import replace
 
 from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.spec import PODS
+from podfit.scenarios.inventory import Inventory, PodRecord
+
+
+def listed_pods(inventory: Inventory) -> set[str]:
+    """The names of the pods that are said to run on a node, and that no kubelet has admitted.
+
+    A Pod's manifest counts only on a live node. Any other cluster is as its objects say.
+    """
+    names = set()
+    for name, node in inventory.listed_as_running.items():
+        record = inventory.entries.get(name)
+        if isinstance(record, PodRecord) and record.node == node and not record.draft.admitted:
+            is_live = node in inventory.nodes and inventory.nodes[node].live
+            if record.draft.row or is_live:
+                names.add(name)
+    return names
 
 
 def with_overflow_pending(pods: Sequence[Pod], listed: Container[str], nodes: Mapping[str, Node]) -> list[Pod]:

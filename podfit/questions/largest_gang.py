@@ -88,12 +88,13 @@ def largest_gang(
     options = search_options(time_limit, seed, deterministic)
     notes: list[str] = []
     cluster, _ = through_queues(as_cluster(cluster))
-    if add is None or (isinstance(add, list | tuple) and not add):
+    is_plain = add is None or (isinstance(add, list | tuple) and not add)
+    if is_plain:
         add = plain_worker(cluster, gpus, notes)
     elif gpus is not None:
         raise InputError("give either the gang (--add) or the GPUs of a worker (--gpus), not both")
     with searching(options, FixedWork(cluster.snapshot, least=5.5, late=3)) as budget:
-        original = read_original(cluster, add)
+        original = read_original(cluster, add, as_rows=is_plain)
         levels = topology_levels(cluster, level, original.pods)
         if not levels.names:
             raise InputError("level: the input names no topology, so give the node labels, as in --level rack")

@@ -10,6 +10,7 @@ from typing import Any
 from podfit.answer import Answer, Figure, Frame, YesOrNo
 from podfit.arguments import assumed_ids, search_options, takes_one_input
 from podfit.claims import Findings, Scope
+from podfit.encoding.caveat_kinds import MAY_LIFT_A_REFUSAL
 from podfit.encoding.caveats import Caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Section, Table
@@ -117,8 +118,9 @@ def _keeps_old_pods(change: WorkloadChange) -> bool:
 
 
 def _against_a_refusal(caveats: Sequence[Caveat]) -> list[Caveat]:
-    """The caveats of a release that the API server refuses. No room and no choice of nodes can lift that."""
-    return [each for each in caveats if each.hides != "capacity" and each.occasion != "scoring"]
+    """The caveats of a release that the API server refuses. No room, choice of nodes or change to a pod lifts that."""
+    others = (each for each in caveats if each.id not in MAY_LIFT_A_REFUSAL)
+    return [each for each in others if each.hides != "capacity" and each.occasion != "scoring"]
 
 
 class Rollout(Answer):

@@ -152,7 +152,9 @@ def read_release(
         if brings_policy and any("ValidatingAdmissionPolicy" in new.refusal for new in change.new_pods()):
             caveats.append(caveat("policy-in-release", " ".join(key)))
     unchanged = len({*groups, *map(_key_of, same)} - changes.keys())
-    unread = validation.unread_validators(batch)
+    new_pods = (new for change in changes.values() for new in change.new_pods())
+    of_pods = (name for new in new_pods for name in new.built.admitted.unevaluated_rules)
+    unread = tuple(dict.fromkeys((*validation.unread_validators(batch), *of_pods)))
     return Release(tuple(changes.values()), without_workloads(applied), unchanged, tuple(caveats), after, unread)
 
 

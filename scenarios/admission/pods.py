@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec import field
@@ -82,6 +82,8 @@ class AdmittedPod(NamedTuple):
     caveats: tuple[Caveat, ...] = ()
     claims: tuple[ClaimRequest, ...] = ()
     """Those that have to be created for it."""
+    unevaluated_rules: tuple[str, ...] = ()
+    """The rules of policy engines that have no verdict on it, and that it was only compared with running pods for."""
 
 
 class Admission:
@@ -93,6 +95,8 @@ class Admission:
             "system-cluster-critical": PriorityClass(2_000_000_000),
         }
         self.runtimes: dict[str, RuntimeClass] = {}
+        self._possible_scheduling: dict[str, set[Hashable]] = {}
+        """For each RuntimeClass that only running pods show: the `_scheduling_of` them all, which it may have added."""
         self.ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
         self.namespaces: dict[str, NamespacePolicy] = {}
         self.compares_resize_totals = False
@@ -119,8 +123,12 @@ class Admission:
         if spec.priority_class_name and spec.priority is not None:
             known = PriorityClass(spec.priority, preemption_policy=spec.preemption_policy)
             self.priorities.setdefault(spec.priority_class_name, known)
-        if spec.runtime_class_name:
-            self.runtimes.setdefault(spec.runtime_class_name, RuntimeClass(_Overhead(spec.overhead)))
+        name = spec.runtime_class_name
+        if name in self._possible_scheduling:
+            self._possible_scheduling[name] &= _scheduling_of(spec)
+        elif name and name not in self.runtimes:
+            self.runtimes[name] = RuntimeClass(_Overhead(spec.overhead))
+            self._possible_scheduling[name] = _scheduling_of(spec)
 
     def has_policies(self, namespace: str) -> bool:
         """Whether a LimitRange or a setting of the namespace may change or refuse a new pod."""
@@ -168,7 +176,8 @@ class Admission:
                     refusals.append(f"its nodeSelector conflicts with RuntimeClass {spec.runtime_class_name}")
                 node_selector = extra | node_selector
                 given_tolerations += runtime.scheduling.tolerations
-            elif spec.runtime_class_name not in PLAIN_RUNTIMES:
+            may_add_rules = not self._possible_scheduling.get(spec.runtime_class_name, set()) <= _scheduling_of(spec)
+            if (runtime is None or may_add_rules) and spec.runtime_class_name not in PLAIN_RUNTIMES:
                 caveats.append(caveat("runtime-class-missing", spec.runtime_class_name))
 
         tolerations = podspec.tolerations(given_tolerations)
@@ -234,6 +243,12 @@ class Admission:
             required_features=podspec.required_features(spec),
         )
         return AdmittedPod(result, needs, limits, class_name, "; ".join(refusals), missing_class, tuple(caveats))
+
+
+def _scheduling_of(spec: api.PodSpec) -> set[Hashable]:
+    """The pairs of a pod's node selector, and the keys of its tolerations other than those of Kubernetes' taints."""
+    keys = (each.key for each in spec.tolerations if not each.key.startswith("node.kubernetes.io/"))
+    return {*spec.node_selector.items(), *keys}
 
 
 def _with_defaults(needs: list[ContainerResources], ranges: Iterable[LimitRange]) -> list[ContainerResources]:

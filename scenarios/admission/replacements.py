@@ -130,7 +130,7 @@ class Replacements:
         if old is new:
             return True
         if (old, new) not in self._is_alike:
-            self._is_alike[old, new] = _what_filters_see(old) == _what_filters_see(new)
+            self._is_alike[old, new] = what_filters_see(old) == what_filters_see(new)
         return self._is_alike[old, new]
 
 
@@ -145,7 +145,7 @@ def _takes_new_revision(controller: Controller, origin: Origin | None, ordinal: 
     return origin.relation in ("outdated", "mid-rollout") and ordinal >= strategy.rolling_update.partition
 
 
-def _what_filters_see(spec: PodSpec) -> tuple[object, ...]:
+def what_filters_see(spec: PodSpec) -> tuple[object, ...]:
     """Without what only scores, what every pod is given, and the order of the tolerations."""
     tolerations = {each for each in spec.tolerations if each.key not in NOT_READY_KEYS}
     rest = replace(

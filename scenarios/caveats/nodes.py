@@ -9,6 +9,7 @@ import numpy as np
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node, Pod, Template
+from podfit.encoding.node_labels import CONTROL_PLANE_KEYS
 from podfit.encoding.node_states import evicting_taints, is_down, seconds_until_evicted
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
 from podfit.encoding.spec import CPU, GPU, PodSpec
@@ -28,6 +29,12 @@ class NodeCaveats:
         self._unstated = UnstatedFacts(node for node in nodes if inventory.nodes[node.name].from_table)
         self._any_may_align = NUMA_TOPOLOGIES in inventory.unlisted
         sharing = Counter(pod.node for pod in pods if pod.node and pod.template.spec.gpu_share and not pod.devices)
+        self._pool_taints = {
+            taint
+            for node in nodes
+            for taint in node.taints
+            if taint.effect != "PreferNoSchedule" and not (taint.by_kubernetes or taint.key in CONTROL_PLANE_KEYS)
+        }
         self._failing = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
         self._aligning = NodeTable([node for node in nodes if node.name in aligning])
         # A single share, or a single device, leaves no choice. Nor is there a truth to miss on a node that is made up.
@@ -46,6 +53,9 @@ class NodeCaveats:
             failing = [node.name for node in nodes_open_to(spec, self._failing) if _would_not_last(template, node)]
             if failing:
                 yield caveat("failing-node-tolerated", *failing)
+        for missing in (each for each in template.caveats if each.id == "runtime-class-missing"):
+            if not all(tolerates(spec.tolerations, each) for each in self._pool_taints):
+                yield caveat("runtime-class-tolerations", *missing.subjects)
         if self._any_may_align and _may_be_aligned(spec):
             yield caveat("numa-unlisted")
         if len(self._aligning) and _may_be_aligned(spec) and (aligning := nodes_open_to(spec, self._aligning)):

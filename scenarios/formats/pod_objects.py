@@ -91,6 +91,8 @@ class PodReader:
         phase: Phase = "Running" if node else "Pending"
         if status and status.phase:
             phase = _PHASES[status.phase]
+        elif node and not metadata.uid:
+            self.inventory.listed_as_running[name] = node
         terminating = metadata.deletion_timestamp is not None
         unready = status is not None and any(
             each.type == "Ready" and each.status != "True" for each in status.conditions

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import Node, Pod, Snapshot, Template
+from podfit.encoding.model import Node, Pod, Snapshot, Template, workload_name
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.quota_charges import quota_subject
 from podfit.scenarios.admission.quotas import Quotas, QuotaSubject
+from podfit.scenarios.admission.replacements import what_filters_see
 from podfit.scenarios.assembly import Assembler
 from podfit.scenarios.categories import Category, category_of, manifests_of
 from podfit.scenarios.caveats.pods import PodCaveats
@@ -168,7 +169,20 @@ class BatchAssembler:
                 found.append(caveat("gang-topology", new.built.template.gang))
             if new.built.admitted.missing_priority_class:
                 found.append(caveat("priority-of-running", new.built.admitted.missing_priority_class))
+            if self._is_admitted_otherwise_now(new):
+                found.append(caveat("admission-changed", workload_name(new.pod.template)))
         return found
+
+    def _is_admitted_otherwise_now(self, new: NewPod) -> bool:
+        """Whether a later batch's rules would change a pod that is a copy of another, as those of DaemonSets are."""
+        latest = self._latest.builder
+        if latest is None or self._first_assembler is None or latest is self._first_assembler.builder:
+            return False
+        if new.part is not None or new.pod.template.workload is None or new.built.draft.copied:
+            return False
+        before = new.built.admitted
+        now = latest.readmit(new.built, replace(new.built.draft, admitted=False), new.pod.name, None).admitted
+        return bool(now.refusal) != bool(before.refusal) or what_filters_see(now.spec) != what_filters_see(before.spec)
 
     def assemble(
         self, batch: Inventory, changed: set[Category], steady: SteadyWorkloads | None = None

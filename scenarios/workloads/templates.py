@@ -203,7 +203,7 @@ class TemplateBuilder:
                 submission=submission,
                 limits=limited.limits,
                 share=limited.share,
-                unread_validators=self._unread_validators(draft, workload, manifest),
+                unread_validators=self._unread_validators(draft, workload, manifest) + admitted.unevaluated_rules,
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:

@@ -11,14 +11,22 @@ from tests.builders import live, with_metadata
 from tests.releases.helpers import roll
 from tests.scenarios import admission_builders as a
 from tests.scenarios.helpers import dumped
-from tests.scenarios.test_policy_engines import LATER, other, running_since, stored
+from tests.scenarios.test_policy_engines import (
+    LATER,
+    NEEDS_LIMIT,
+    cluster_policy,
+    constraint,
+    other,
+    running_since,
+    stored,
+)
 from tests.scenarios.test_server_settings import namespace, real_node, server
 from tests.scenarios.test_validation import NODES, OPEN, ids, web
 
 ALLOWS_LITTLE = namespace({"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own"}]'})
 PLUGIN_ON = "--enable-admission-plugins=PodTolerationRestriction"
 CATALOG = [{"name": "small", "cpu": 4, "memory": "16Gi", "price": 1}]
-GPU_WORKER = b.pod("worker", cpu=1, gpu=1, image="registry.test/web:1")
+GPU_WORKER = b.pod("worker", cpu=1, gpu=1, labels={"app": "worker"}, image="registry.test/web:1")
 QUESTIONS = {
     "place": lambda cluster: place(cluster.add(other())),
     "explain": lambda cluster: podfit.explain(cluster.add(other()), "other"),
@@ -110,3 +118,47 @@ def test_an_old_snapshot_in_which_an_engine_runs_does_not():
 
 def test_nor_do_its_pods_show_what_a_webhook_of_known_age_passes():
     assert ids(drain(load(NODES, dumped(web()), stored(a.webhook(**OPEN))), "n")) == ["validating-webhook"]
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_an_unseen_webhook_stands_against_a_refusal_in_every_question(question):
+    restricted = namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    in_default = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}}
+    mutating = live(a.webhook(kind="Mutating", **OPEN, **in_default))
+    assert QUESTIONS[question](cluster_with(restricted)).conclusion is False
+    assert QUESTIONS[question](cluster_with(restricted, mutating)).conclusion is None
+
+
+def test_the_plain_worker_of_largest_gang_meets_no_policy():
+    rules = [stored(a.webhook(**OPEN)), *a.policy(a.every("has(c.image)")), stored(cluster_policy(NEEDS_LIMIT))]
+    answer = podfit.largest_gang(cluster_with(*rules), gpus=1, level="kubernetes.io/hostname")
+    assert (answer.conclusion, answer.workers) == (True, 2)
+    assert answer.apply().pods["nvidia.com/gpu"].sum() == 2
+
+
+@pytest.mark.parametrize("question", ["place", "headroom", "rollout", "simulate"])
+def test_a_yes_names_the_rule_that_was_only_compared(question):
+    cluster = cluster_with(*constraint(), *running_since(LATER))
+    answer = QUESTIONS[question](cluster)
+    assert answer.conclusion
+    assert "Repos/own" in answer.verdict
+    assert "Repos/own" not in place(cluster.scale("default/web", 2)).verdict
+
+
+def test_a_missing_runtime_class_may_tolerate_a_pool():
+    large = b.pod("a", cpu=6, runtimeClassName="sandbox")
+    pool = b.node("pool", cpu=8) | {"spec": {"taints": [{"key": "sandbox", "effect": "NoSchedule"}]}}
+    assert place(load(b.node("n", cpu=4), large)).conclusion is False
+    assert place(load(b.node("n", cpu=4), pool, large)).conclusion is None
+
+
+@pytest.mark.parametrize(("selector", "caveats"), [({}, []), ({"sandbox": "yes"}, ["runtime-class-missing"])])
+def test_a_running_pod_shows_its_runtime_class_only_if_the_new_one_has_its_rules(selector, caveats):
+    runs = live(b.pod("old", namespace="kube-system", node="n", runtimeClassName="sandbox", nodeSelector=selector))
+    assert ids(place(cluster_with(runs, b.pod("new", runtimeClassName="sandbox")))) == caveats
+
+
+@pytest.mark.parametrize(("cpu", "fits"), [(7, True), (8, False)])
+def test_a_pod_s_manifest_that_names_a_live_node_needs_room_there(cpu, fits):
+    manifest = {key: value for key, value in b.pod("new", cpu=cpu, node="n").items() if key != "status"}
+    assert place(cluster_with(live(b.node("m", cpu=64)), manifest)).conclusion is fits

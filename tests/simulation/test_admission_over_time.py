@@ -68,3 +68,13 @@ def test_a_pod_is_only_late_if_the_webhook_comes_back(then, caveat):
     run = simulate(load(NODES, dumped(web()), engine("n", **sparing("engine"))), events=events)
     assert (run.conclusion, "".join(ids(run))) == (not caveat, caveat)
     assert any("is back: engine.test" in each for each in run.warnings) is (not caveat)
+
+
+@pytest.mark.parametrize(("namespace", "caveats"), [("default", ["admission-changed"]), ("shop", [])])
+def test_a_later_limit_range_that_would_change_a_daemon_set_s_pods_is_a_caveat(namespace, caveats):
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "100"}}]}
+    events = [
+        {"at": 10, "apply": [b.resource("v1", "LimitRange", "large", namespace, spec=limits)]},
+        {"at": 20, "apply": [b.node("late")]},
+    ]
+    assert ids(simulate(load(b.node("n"), b.daemon_set("agent")), events=events)) == caveats

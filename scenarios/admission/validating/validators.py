@@ -41,7 +41,10 @@ class _NamespaceLabels(dict[str, dict[str, str]]):
 
 
 class Validators:
-    """It is false if the cluster has none that could refuse anything, and no webhook that came after some pods."""
+    """A cluster's validating policies, policy engines and webhooks.
+
+    It is false if it has nothing to say of any pod, so that callers can skip this step.
+    """
 
     def __init__(self, manifests: Sequence[Manifest], observations: Observations) -> None:
         self._policies = Policies(manifests)
@@ -66,7 +69,7 @@ class Validators:
         return bool(self._policies or self._engines or self._validating or self._later_mutators or unsaved_engine)
 
     def objection_to_object(self, new: Manifest, old: Manifest | None) -> Objection | None:
-        """That of a policy to applying a manifest, over its stored namesake if it has one."""
+        """Why a policy may refuse a manifest that is applied over `old`; None if none may."""
         request = request_for_object(new, old, self._labels[new.namespace])
         if (objection := self._objection_to(request)) or is_workload(new):
             return objection  # The engines' doubts about a workload are those of its pods.
@@ -91,7 +94,7 @@ class Validators:
         lacks_webhooks = self._observations.server.lacks_webhooks
         if not (lacks_webhooks or self._validating):
             return ()
-        if workload in self._observations.workloads and _is_as_stored(owner):
+        if self._repeats_running_pods(workload, owner):
             return ()
         if lacks_webhooks:
             return (_ANY_VALIDATOR,)
@@ -99,6 +102,9 @@ class Validators:
         if owner and not (owner.live or owner.made):
             requests.append(self._applying(owner)[0])
         return tuple(self._called_for(requests))
+
+    def _repeats_running_pods(self, workload: tuple[str, str] | None, owner: Manifest | None) -> bool:
+        return workload in self._observations.workloads and _is_as_stored(owner)
 
     def _called_for(self, requests: Sequence[ApiRequest]) -> list[str]:
         """The names of the webhooks of unknown rules that may be called for any of the requests."""
@@ -148,6 +154,9 @@ class Validators:
         caveats += self._caveats_of_webhooks(webhooks, pod, subject, requests)
         if self._engines and (doubt := next(filter(None, self._doubts_of_engines(pod, requests, is_running)), "")):
             caveats.append(caveat("policy-engine", f"{subject} ({doubt})"))
+        if self._engines and not (is_running or self._repeats_running_pods(pod.workload, pod.owner)):
+            unevaluated = dict.fromkeys(rule for each in requests for rule in self._engines.unevaluated(each))
+            admitted = admitted._replace(unevaluated_rules=tuple(unevaluated))
         return admitted._replace(caveats=(*admitted.caveats, *caveats)) if caveats else admitted
 
     def _may_be_changed(self, pod: PodToAdmit, name: str) -> bool:
