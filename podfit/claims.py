@@ -78,13 +78,6 @@ def caveats_of_refusals(refused: Iterable[Refusal]) -> list[Caveat]:
     return against_refusal(each for template in templates for each in template.caveats)
 
 
-def of_all(conditions: Collection[bool | None]) -> bool | None:
-    """Whether they all hold: False if one fails, and otherwise None if one is undecided."""
-    if False in conditions:
-        return False
-    return None if None in conditions else True
-
-
 def templates_of(snapshot: Snapshot, pods: Ints) -> list[Template]:
     """The templates of the pods at those indices, each once."""
     templates = (snapshot.pods[pod].template for pod in pods.tolist())

@@ -51,14 +51,14 @@ class DatedObject(Unchecked):
 
 
 def changed_at(manifest: Manifest) -> float:
-    """In seconds since 1970. It is infinite if that is not known, and for an object that is yet to be applied."""
+    """When it was last changed, in seconds since 1970; infinite if that is not known, or it is yet to be applied."""
     if not manifest.live:
         return math.inf
     return _seconds(manifest, manifest.read(DatedObject).last_change, math.inf)
 
 
 def created_at(manifest: Manifest) -> float:
-    """In seconds since 1970; 0 if that is not known."""
+    """When it was created, in seconds since 1970; 0 if that is not known."""
     stored = manifest.replaced or manifest
     return _seconds(stored, stored.read(DatedObject).creation, 0.0)
 

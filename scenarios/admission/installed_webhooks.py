@@ -27,14 +27,14 @@ _HARMLESS = (
     *("elbv2.k8s.aws", "pod-identity-webhook.amazonaws.com", "iam-for-pods.amazonaws.com"),
     "azure-workload-identity.io",
 )
-"""Those of mutating webhooks that add only readiness gates, variables and tokens."""
+"""The ends of the names of mutating webhooks that add only readiness gates, variables and tokens."""
 _CHECK_OWN_FIELDS = (
     *("vpc.k8s.aws", "validatepod.volcano.sh"),
     *(f"v{kind}.kb.io" for kind in ("pod", "job", "deployment", "statefulset")),
 )
-"""Those of validating webhooks that look only at their own system's labels and annotations."""
+"""The ends of the names of validating webhooks that look only at their own system's labels and annotations."""
 _REFUSE_NOTHING = tuple(f"{name}pol.validate.kyverno.svc" for name in ("g", "ng", "m", "nm"))
-"""The starts of those through which Kyverno generates and changes other objects."""
+"""The starts of the names of the webhooks through which Kyverno generates and changes other objects."""
 
 
 class _ServiceReference(Unchecked):
@@ -68,7 +68,7 @@ class Webhook(NamedTuple):
     created_at: float = 0.0
     """Of its configuration, in seconds since 1970; 0 if that is not known."""
     rules_listed: bool | None = None
-    """For a policy engine's in a snapshot."""
+    """Whether a snapshot could list the rules of its policy engine; None for any other webhook or input."""
 
     @property
     def is_opaque(self) -> bool:
@@ -91,7 +91,7 @@ class Webhook(NamedTuple):
 
 
 def installed_webhooks(manifests: Iterable[Manifest]) -> list[Webhook]:
-    """Those of a manifest count only if it replaces a live configuration, as nothing else shows that they run."""
+    """The webhooks of live configurations, and of manifests that replace one. Nothing shows that any other runs."""
     found = []
     for manifest in manifests:
         if manifest.identity[:2] in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS) and (manifest.live or manifest.replaced):

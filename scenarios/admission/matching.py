@@ -9,6 +9,7 @@ from msgspec import field
 
 from podfit.encoding.labels import matches
 from podfit.encoding.spec import Selector
+from podfit.encoding.unknowns import of_all
 from podfit.scenarios.admission.api_requests import ApiRequest
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.kinds import api, podspec
@@ -82,7 +83,4 @@ class Match(NamedTuple):
 
 def all_hold(expressions: Iterable[str], request: ApiRequest) -> bool | None:
     """False if one is false, and otherwise None if one cannot be evaluated."""
-    values = {request.truth_of(each) for each in expressions}
-    if False in values:
-        return False
-    return None if None in values else True
+    return of_all(map(request.truth_of, expressions))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from podfit.scenarios.admission.ages import is_newer
-from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.namespaces import NODE_SELECTOR, NamespacePolicy
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.server_settings import NODE_SELECTOR_PLUGIN, TOLERATION_PLUGIN
@@ -13,7 +12,10 @@ from podfit.scenarios.kinds import api
 
 
 def as_enforced(policies: Mapping[str, NamespacePolicy], observations: Observations) -> dict[str, NamespacePolicy]:
-    """Without what a plugin that is off would do. Where that is not known, a pod gets the rules but no toleration."""
+    """The namespaces' policies without the parts whose plugin is off.
+
+    Where that is not known, the parts that restrict a pod stay and the default tolerations go, so that a yes holds.
+    """
     selecting = {name: each for name, each in policies.items() if NODE_SELECTOR in each.metadata.annotations}
     tolerating = {name: each for name, each in policies.items() if each.default_tolerations or each.allowed_tolerations}
     result = dict(policies)
@@ -38,7 +40,7 @@ def _has_selector(spec: api.PodSpec, policy: NamespacePolicy) -> bool:
 
 
 def _has_tolerations(spec: api.PodSpec, policy: NamespacePolicy) -> bool:
-    """By their keys, as the plugin merges a toleration into a wider one."""
+    """Whether a pod has the default tolerations. Only keys count, as the plugin merges one into a wider one."""
     keys = {each.key for each in spec.tolerations}
     return "" in keys or all(each.key in keys for each in policy.default_tolerations)
 
@@ -49,19 +51,15 @@ def _is_on(
     observations: Observations,
     has_additions: Callable[[api.PodSpec, NamespacePolicy], bool],
 ) -> bool | None:
-    """A pod that got what its template lacks counts for most, as a webhook may do the plugin's work."""
+    """Whether the plugin is on, going first by the running pods and then by the server's settings; None if unknown.
+
+    One pod that got the additions outweighs all that lack them, as a webhook may do the plugin's work.
+    """
     is_refuted = False
-    for pod, policy in _pods_under(policies, observations):
-        if not has_additions(pod.spec, policy):
-            is_refuted |= is_newer(pod.draft, policy.changed_at)
-        elif pod.origin and pod.is_exact and not has_additions(pod.origin.template.spec, policy):
-            return True
-    return False if is_refuted else observations.server.has_plugin(plugin)
-
-
-def _pods_under(
-    policies: Mapping[str, NamespacePolicy], observations: Observations
-) -> Iterator[tuple[Additions, NamespacePolicy]]:
     for name, policy in policies.items():
-        for workload in observations.namespaces[name].workloads if name in observations.namespaces else ():
-            yield from ((pod, policy) for pod in workload.pods)
+        for pod in observations.pods_in(name):
+            if not has_additions(pod.spec, policy):
+                is_refuted |= is_newer(pod.draft, policy.changed_at)
+            elif pod.origin and pod.is_exact and not has_additions(pod.origin.template.spec, policy):
+                return True
+    return False if is_refuted else observations.server.has_plugin(plugin)

@@ -144,6 +144,10 @@ class Observations:
     audits: AuditFindings = field(default_factory=dict)
     server: ServerSettings = field(default_factory=ServerSettings)
 
+    def pods_in(self, namespace: str) -> list[Additions]:
+        observed = self.namespaces.get(namespace)
+        return [pod for workload in observed.workloads for pod in workload.pods] if observed else []
+
     def over(self, earlier: Observations | None) -> Observations:
         """With the earlier ones, which were made of other pods of the same cluster, and which count for more."""
         if earlier is None:

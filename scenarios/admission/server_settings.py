@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.kinds import api_server
+from podfit.scenarios.kinds.images import ImageReference
 from podfit.scenarios.kinds.known import VALIDATING_WEBHOOKS
 
 NODE_SELECTOR_PLUGIN = "PodNodeSelector"
@@ -24,17 +25,17 @@ _ENGINE_OF_IMAGE = {"kyverno": "Kyverno", "gatekeeper": "Gatekeeper"}
 
 class ServerSettings(NamedTuple):
     signs: frozenset[str] = frozenset()
-    """As `kinds.api_server` has them."""
+    """What static pods and nodes show of its flags, in the words of `kinds.api_server`."""
     provider: str = ""
     is_real: bool = False
-    """Real kubelets report to it. Any other cluster is as its objects say."""
+    """Real kubelets report to it. A made-up cluster has no settings but those that its objects imply."""
     lacks_webhooks: bool = False
     """The nodes are live, and the input does not show whether the cluster has validating webhooks."""
     unsaved_engine: str = ""
     """A policy engine that runs, in a snapshot of podfit 0.1. Those have no rules, no webhooks and no times."""
 
     def has_plugin(self, name: str) -> bool | None:
-        """For one of the two that are off by default. None if nothing tells."""
+        """Whether PodNodeSelector or PodTolerationRestriction, both off by default, is on. None if nothing tells."""
         if api_server.FLAGS_SHOWN in self.signs:
             return f"+{name}" in self.signs
         if self.provider in ("AKS", "EKS"):
@@ -55,7 +56,7 @@ class ServerSettings(NamedTuple):
 
     @property
     def may_have_exemptions(self) -> bool:
-        """From Pod Security. They take a file of configuration."""
+        """Whether it may exempt pods from Pod Security, which takes a configuration file."""
         return bool(self.possible_default_levels) or api_server.FLAGS_SHOWN not in self.signs
 
 
@@ -76,7 +77,7 @@ def _undated_engine(pods: Iterable[Draft]) -> str:
     """The policy engine of a live pod that was saved without the time of its creation; empty if there is none."""
     undated = (each for each in pods if each.admitted and not each.last_created)
     for image in sorted({container.image for each in undated for container in each.spec.containers}):
-        name = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+        name = ImageReference.parse(image).repository.rpartition("/")[2]
         if name in _ENGINE_OF_IMAGE:
             return _ENGINE_OF_IMAGE[name]
     return ""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Raw
 
 ADMISSION_SIGNS = "podfit/admission-signs"
-"""The annotation in which a snapshot keeps them, between spaces."""
+"""The annotation in which a snapshot keeps those words, separated by spaces."""
 FLAGS_SHOWN = "flags"
 """The API server's flags are in the input, so a plugin that they do not name has its default."""
 OWN_CONFIGURATION = "configuration"

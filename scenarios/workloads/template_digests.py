@@ -12,6 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import Document, plain
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.kinds.images import ImageReference
 from podfit.scenarios.workloads.expansion import JOB_LABELS, ROLLOUT_HASH, TEMPLATE_HASH, digest
 
 TEMPLATE_DIGESTS = "podfit/template-digests"
@@ -160,8 +161,7 @@ def exact_quantity(quantity: Any) -> str:
 
 
 def default_pull_policy(image: str) -> str:
-    name, _, pinned = image.partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
+    _, tag, pinned = ImageReference.parse(image)
     return "Always" if tag == "latest" or not (tag or pinned) else "IfNotPresent"
 
 

@@ -490,3 +490,19 @@ def test_a_pod_that_an_exception_spares_speaks_only_for_its_own_workload(cluster
     cluster = cluster_of(KYVERNO, *rule, report(result), *running_since(LATER))
     assert roll(cluster, [other()]).finishes is finishes
     assert roll(cluster, [web(**NEW_TAG)]).finishes
+
+
+@pytest.mark.parametrize(
+    ("test", "passed", "alike", "refused"),
+    [
+        ('not startswith(tag, "v")', "web:v1", "web:v2", "web:2"),
+        ('endswith(tag, "-dev")', "web:1-dev-2", "web:3-dev-4", "web:1-dev"),
+        ('contains(image, "debug")', "web:1", "shop:1", "web-debug:1"),
+        ("count(tag) != 3", "web:abc", "web:abc", "web:abcd"),
+    ],
+)
+def test_a_rule_s_test_of_a_part_of_the_image_tells_images_apart(test, passed, alike, refused):
+    rego = REGO.replace("  msg :=", f'  tag := split(image, ":")[1]\n  {test}\n  msg :=')
+    cluster = load(NODES, constraint({"rego": rego}), running_since(LATER, web(image=f"registry.test/{passed}")))
+    assert ids(place(cluster.add(other(image=f"registry.test/{alike}")))) == []
+    assert ids(place(cluster.add(other(image=f"registry.test/{refused}")))) == ["policy-engine"]

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from podfit.answer import Answer, Figure, Frame, YesOrNo
-from podfit.claims import Findings, of_all
+from podfit.claims import Findings
 from podfit.diagnosis.cures import Cure
 from podfit.diagnosis.unplaced import UNPLACED
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_loss import Fate
+from podfit.encoding.unknowns import of_all
 from podfit.output.placements import pending_warnings, placements_table
 from podfit.output.tables import Section, Table
 from podfit.questions.drain.cases import DrainCase

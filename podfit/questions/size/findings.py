@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from podfit.claims import Findings, Scope, of_all, pending_templates, templates_of
+from podfit.claims import Findings, Scope, pending_templates, templates_of
 from podfit.encoding.bindings import Bindings
+from podfit.encoding.unknowns import of_all
 from podfit.questions.guessed_volumes import GuessedVolumes
 from podfit.questions.queueing import QueueReport, without_absent_queues
 from podfit.questions.size.tables import cannot_survive_table, priced_fleets, unplaced_on_fleet

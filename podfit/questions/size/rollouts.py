@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from podfit.claims import Claims, Scope, of_all
+from podfit.claims import Claims, Scope
 from podfit.encoding.caveats import listing
 from podfit.encoding.model import Node, Snapshot
+from podfit.encoding.unknowns import of_all
 from podfit.output.patches import Patch
 from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table

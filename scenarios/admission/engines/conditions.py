@@ -14,10 +14,10 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
+from podfit.encoding.unknowns import negated, of_all, of_any
 from podfit.scenarios.admission.api_requests import ApiRequest
-from podfit.scenarios.admission.engines.kyverno_match import every, negated, some
+from podfit.scenarios.admission.engines.fields_read import FieldsRead
 from podfit.scenarios.admission.engines.patterns import amounts_of, has_variables, matches_any
-from podfit.scenarios.admission.engines.readings import Reading
 from podfit.scenarios.admission.engines.wildcards import is_like
 from podfit.scenarios.admission.stored_objects import SET_BY_SERVER
 
@@ -52,7 +52,7 @@ class Conditions:
     """The conditions in one part of a rule, of which `text` is the JSON."""
 
     def __init__(self, text: str) -> None:
-        self._reading = Reading(text)
+        self._reads = FieldsRead(text)
         self._reads_server_field = _READS_SERVER_FIELD.search(text) is not None
         self._reads_unnamed_fields = _READS_UNNAMED_FIELDS.search(text) is not None
 
@@ -64,7 +64,7 @@ class Conditions:
         return _is_valid(validation, _variables_of(request)) if self._is_shown_by(request) else None
 
     def _is_shown_by(self, request: ApiRequest) -> bool:
-        if self._reads_server_field or not self._reading.is_shown_by(request):
+        if self._reads_server_field or not self._reads.is_shown_by(request):
             return False
         return not self._reads_unnamed_fields or request.shown.shows(_ONLY_IN_WHOLE_OBJECTS)
 
@@ -87,7 +87,7 @@ def _is_valid(validation: Any, variables: _Variables) -> bool | None:
     loops = validation.get("foreach")
     if not isinstance(loops, list):
         return None
-    return every([verdict for loop in loops for verdict in _verdicts_on_elements(loop, variables)])
+    return of_all([verdict for loop in loops for verdict in _verdicts_on_elements(loop, variables)])
 
 
 def _verdicts_on_elements(loop: Any, variables: _Variables) -> Iterator[bool | None]:
@@ -100,17 +100,17 @@ def _verdicts_on_elements(loop: Any, variables: _Variables) -> Iterator[bool | N
         if element is not None:
             inner = _Variables(variables, element=element)
             is_skipped = negated(_are_met(loop.get("preconditions") or [], inner))
-            yield some([is_skipped, _is_valid(loop, inner)])
+            yield of_any([is_skipped, _is_valid(loop, inner)])
 
 
 def _are_met(conditions: Any, variables: _Variables) -> bool | None:
     """They are a list that must all hold, or have such a list under `all` and alternatives under `any`."""
     groups = conditions if isinstance(conditions, dict) else {"all": conditions}
     verdicts = []
-    for key, combined in (("any", some), ("all", every)):
+    for key, combined in (("any", of_any), ("all", of_all)):
         if (group := groups.get(key)) is not None:
             verdicts.append(combined([_holds(each, variables) for each in group]) if isinstance(group, list) else None)
-    return every(verdicts)
+    return of_all(verdicts)
 
 
 def _holds(condition: Any, variables: _Variables) -> bool | None:

@@ -14,10 +14,10 @@ from msgspec import field
 from podfit.scenarios.admission.ages import changed_at
 from podfit.scenarios.admission.api_requests import ApiRequest
 from podfit.scenarios.admission.engines.audits import ConstraintStatus, constraint_name
+from podfit.scenarios.admission.engines.fields_read import FieldsRead
 from podfit.scenarios.admission.engines.kyverno_match import namespace_of, selects
-from podfit.scenarios.admission.engines.readings import Reading
-from podfit.scenarios.admission.engines.redaction import REDACTED, redacted
-from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
+from podfit.scenarios.admission.engines.redaction import REDACTED
+from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated, stored_version
 from podfit.scenarios.admission.engines.wildcards import is_like, is_like_any
 from podfit.scenarios.admission.matching import Expression
 from podfit.scenarios.admission.validating.policies import PolicySpec
@@ -145,9 +145,9 @@ def gatekeeper_rules(manifests: Sequence[Manifest]) -> Iterator[EngineRule]:
 
 def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], audits_the_same: bool) -> EngineRule:
     spec = manifest.read(Constraint).spec
-    stored = _stored(manifest, Constraint)
+    stored = stored_version(manifest, Constraint)
     status = stored.read(Constraint).status
-    sources = [stored, _stored(template, ConstraintTemplate)] if template else [stored]
+    sources = [stored, stored_version(template, ConstraintTemplate)] if template else [stored]
     changed = max(map(changed_at, sources))
     is_live = all(each.live for each in sources)
     has_audit = is_live and bool(status.audit_timestamp) and spec.acts_at("audit.gatekeeper.sh")
@@ -155,31 +155,25 @@ def _rule(manifest: Manifest, template: Manifest | None, exempt: Sequence[str], 
     is_stale = has_audit and epoch_seconds(status.audit_timestamp, "status.auditTimestamp") < changed < math.inf
     lists_all = status.total_violations == len(status.violations)
     targets = template.read(ConstraintTemplate).spec.targets if template else ()
-    reading = _reading(targets, spec.parameters)
+    reads = _fields_read(targets, spec.parameters)
     return EngineRule(
         constraint_name(manifest),
         WEBHOOK,
         partial(_applies, spec.match, exempt),
         _test(targets, spec.parameters),
-        reading,
+        reads,
         changed,
         is_live=is_live,
         is_fully_audited=has_audit and audits_the_same and lists_all and not is_stale,
-        is_same_everywhere=reading.words.isdisjoint(_ON_NAMESPACES),
+        is_same_everywhere=reads.words.isdisjoint(_ON_NAMESPACES),
     )
-
-
-def _stored(manifest: Manifest, record: type[Constraint | ConstraintTemplate]) -> Manifest:
-    """The live object that a manifest repeats, or else the manifest."""
-    old = manifest.replaced
-    return old if old and redacted(old.read(record).spec) == redacted(manifest.read(record).spec) else manifest
 
 
 def _applies(match: _ConstraintMatch, exempt: Sequence[str], request: ApiRequest) -> bool:
     return match.takes(request) and not is_like_any(namespace_of(request), exempt)
 
 
-def _reading(targets: Sequence[_TemplateTarget], parameters: Any) -> Reading:
+def _fields_read(targets: Sequence[_TemplateTarget], parameters: Any) -> FieldsRead:
     """Without the code of its template, a constraint may read anything."""
     given = msgspec.json.encode(parameters, order="sorted").decode()
     sources = [code.source for target in targets for code in target.code]
@@ -190,9 +184,9 @@ def _reading(targets: Sequence[_TemplateTarget], parameters: Any) -> Reading:
         texts = [text for text in texts if not text.lstrip().startswith("package lib.exempt_container")]
     texts = texts or [each.expression for source in sources for each in source.written_validations()]
     if not texts:
-        return Reading(given, is_partial=True)
+        return FieldsRead(given, is_partial=True)
     code = _COMMENT_OR_MESSAGE.sub("", "\n".join(dict.fromkeys(texts)))
-    return Reading(f"{code} {given}", verifies_images="external_data" in code)
+    return FieldsRead(f"{code} {given}", verifies_images="external_data" in code)
 
 
 def _test(targets: Sequence[_TemplateTarget], parameters: Any) -> Test:

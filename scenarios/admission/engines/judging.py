@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from podfit.scenarios.admission.api_requests import ApiRequest, request_for_object, request_for_template
 from podfit.scenarios.admission.engines import gatekeeper, kyverno
+from podfit.scenarios.admission.engines.passed_pods import PassedPods
 from podfit.scenarios.admission.engines.rules import EngineRule
-from podfit.scenarios.admission.engines.witnesses import Witnesses
 from podfit.scenarios.admission.installed_webhooks import Webhook
 from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.observations import Observations
@@ -57,7 +57,7 @@ class Engines:
         self._audits = observations.audits
         self._namespace_labels = namespace_labels
         self._webhooks = {start: [each for each in webhooks if each.name.startswith(start)] for start in _WEBHOOKS}
-        self._witnesses = Witnesses(observations, namespace_labels, self._is_called)
+        self._passed_pods = PassedPods(observations, namespace_labels, self._is_called)
         live = [each.identity for each in own if each.live or each.replaced]
         self._dumped = {kyverno.WEBHOOK_OF_KIND[each.kind] for each in live if each[:2] in KYVERNO_POLICIES}
         self._dumped.update(gatekeeper.WEBHOOK for each in live if each.group == CONSTRAINTS)
@@ -75,7 +75,7 @@ class Engines:
         return next(filter(None, (self._doubt_about_pod(rule, pod) for rule in self._applying_to(pod.request))), "")
 
     def doubt_about_template(self, workload: Manifest, pod: ApiRequest) -> str:
-        """The same for a workload, whose template Kyverno holds to its rules for pods before any LimitRange acts."""
+        """Why Kyverno may refuse a workload, whose template it judges like a pod, before any LimitRange acts."""
         for rule in self._applying_to(pod):
             if workload.kind in rule.judged_templates and rule.holds(request_for_template(workload, pod)) is False:
                 old = workload.replaced if rule.allows_old_faults else None
@@ -84,7 +84,7 @@ class Engines:
         return ""
 
     def doubt_about_object(self, request: ApiRequest, old: Manifest | None, *, is_workload: bool) -> str:
-        """The same for an object that is applied over `old`. Only a workload is compared with others of its kind."""
+        """Why some rule may refuse an object that is applied over `old`. Only a workload is compared with others."""
         for rule in self._applying_to(request):
             verdict = rule.verdict(request)
             if verdict is False and not (rule.allows_old_faults and old and self._broke(rule, old)):
@@ -106,42 +106,46 @@ class Engines:
         return request.identity.namespace not in SPARED_BY_DEFAULT
 
     def _doubt_about_pod(self, rule: EngineRule, pod: PodRequest) -> str:
-        """The evidence is tried in this order: an equal pod, a verdict, the audit, and pods that read the same."""
-        equals = pod.equal_siblings if rule.reading.is_same_for_replacement else ()
-        if any(self._witnesses.lets_through(rule, each) for each in equals):
+        """Why the rule may refuse the pod; empty if it is known to pass.
+
+        That is shown by an equal running pod, by evaluating the rule, or by a pod that it has passed and that is the
+        same in the fields which it reads.
+        """
+        equals = pod.equal_siblings if rule.reads.is_same_for_replacement else ()
+        if any(self._passed_pods.lets_through(rule, each) for each in equals):
             return ""
         request = pod.request
         namespace = request.identity.namespace
         verdict = rule.verdict(request)
         if verdict:
             return ""
-        if pod.keeps_template and any(self._witnesses.finding(rule, each) is False for each in pod.siblings):
+        if pod.keeps_template and any(self._passed_pods.finding(rule, each) is False for each in pod.siblings):
             return f"the engine's audit lists it under {rule.name}"
-        siblings = self._witnesses.passed(rule, pod.siblings)
-        if verdict is None and not rule.reading.is_shown_by(request):
+        siblings = self._passed_pods.passed(rule, pod.siblings)
+        if verdict is None and not rule.reads.is_shown_by(request):
             if pod.keeps_template:
                 return self._doubt_in_shown_fields(rule, request, siblings)
             request = pod.without_sidecars
-            if (verdict := rule.verdict(request)) and (siblings or self._witnesses.mended_in(rule, namespace)):
+            if (verdict := rule.verdict(request)) and (siblings or self._passed_pods.mended_in(rule, namespace)):
                 return ""
-            if verdict is not False and not rule.reading.is_shown_by(request):
+            if verdict is not False and not rule.reads.is_shown_by(request):
                 return f"the input lacks a field that {rule.name} reads"
-        fingerprint = rule.reading.fingerprint(request.shown.document)
-        if fingerprint in self._witnesses.fingerprints_of(rule, siblings):
+        fingerprint = rule.reads.fingerprint(request.shown.document)
+        if fingerprint in self._passed_pods.fingerprints_of(rule, siblings):
             return ""
         if verdict is False:
-            mended = self._witnesses.mended_in(rule, namespace)
-            return "" if fingerprint in self._witnesses.fingerprints_of(rule, mended) else f"it breaks {rule.name}"
-        if any(fingerprint in each for each in self._witnesses.fingerprints_near(rule, namespace)):
+            mended = self._passed_pods.mended_in(rule, namespace)
+            return "" if fingerprint in self._passed_pods.fingerprints_of(rule, mended) else f"it breaks {rule.name}"
+        if any(fingerprint in each for each in self._passed_pods.fingerprints_near(rule, namespace)):
             return ""
         return f"{rule.name} is not known to have passed a pod that is the same in what it reads"
 
     def _doubt_in_shown_fields(self, rule: EngineRule, request: ApiRequest, siblings: Sequence[Additions]) -> str:
-        """For a pod with the template of its siblings, which it then equals in the fields that the input lacks."""
+        """Compares a pod with running ones of the same template, in only the fields that the input shows."""
         document, shows = request.shown
         # A snapshot lacks the names of ports, so no name is compared.
-        hidden = {"name", *(each for each in rule.reading.pod_fields if not shows(frozenset([each])))}
-        if rule.reading.fingerprint(document, hidden) in self._witnesses.fingerprints_of(rule, siblings, hidden):
+        hidden = {"name", *(each for each in rule.reads.pod_fields if not shows(frozenset([each])))}
+        if rule.reads.fingerprint(document, hidden) in self._passed_pods.fingerprints_of(rule, siblings, hidden):
             return ""
         return f"{rule.name} is not known to have passed its workload's pods"
 
@@ -152,20 +156,21 @@ class Engines:
         return rule.holds(self._stored_request(stored)) is False
 
     def _has_passed_its_like(self, rule: EngineRule, request: ApiRequest, old: Manifest | None) -> bool:
-        fingerprint = rule.reading.fingerprint(request.shown.document)
+        """Whether the rule has passed `old`, or a live object of its kind and namespace, with the same fingerprint."""
+        fingerprint = rule.reads.fingerprint(request.shown.document)
         others = (each.replaced or each for each in self._manifests if each.identity[:3] == request.identity[:3])
-        neighbours = () if rule.reading.differs_by_workload else (each for each in others if each.live)
+        neighbours = () if rule.reads.differs_by_workload else (each for each in others if each.live)
         for stored in (*filter(None, [old]), *neighbours):
             finding = self._audits.get((stored.kind, stored.key), {}).get(rule.name)
             is_audit_clean = finding == "pass" or (finding == "skip" and stored is old)
             is_passed = rule.is_live and (is_audit_clean if finding else rule.is_fully_audited)
             if is_passed or (stored is old and rule.allows_old_faults):
                 other = self._stored_request(stored)
-                is_whole = not rule.reading.needs_whole_pods or rule.reading.is_shown_by(other)
+                is_whole = not rule.reads.needs_whole_pods or rule.reads.is_shown_by(other)
                 if (
                     is_whole
                     and rule.applies(other) is not False
-                    and rule.reading.fingerprint(other.shown.document) == fingerprint
+                    and rule.reads.fingerprint(other.shown.document) == fingerprint
                 ):
                     return True
         return False

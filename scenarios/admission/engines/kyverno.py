@@ -11,14 +11,15 @@ from msgspec import field
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.unknowns import negated, of_all, of_any
 from podfit.scenarios.admission.ages import changed_at
 from podfit.scenarios.admission.api_requests import ApiRequest
 from podfit.scenarios.admission.engines.conditions import Conditions
-from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, every, namespace_of, negated, selects, some
+from podfit.scenarios.admission.engines.fields_read import FieldsRead
+from podfit.scenarios.admission.engines.kyverno_match import ResourceMatch, namespace_of, selects
 from podfit.scenarios.admission.engines.patterns import has_variables, matches_any
-from podfit.scenarios.admission.engines.readings import Reading
 from podfit.scenarios.admission.engines.redaction import redacted
-from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated
+from podfit.scenarios.admission.engines.rules import EngineRule, Test, expressions_test, not_evaluated, stored_version
 from podfit.scenarios.admission.engines.wildcards import is_like_any
 from podfit.scenarios.admission.matching import Expression
 from podfit.scenarios.admission.security.standards import standard_named
@@ -143,17 +144,11 @@ def _text(value: Any) -> str:
     return msgspec.json.encode(redacted(value), order="sorted").decode()
 
 
-def _stored(manifest: Manifest, record: type) -> Manifest:
-    """The live policy that a manifest repeats, or else the manifest."""
-    old = manifest.replaced
-    return old if old and _text(old.read(record)) == _text(manifest.read(record)) else manifest
-
-
 def _of_cel(manifest: Manifest) -> Iterator[EngineRule]:
     spec = manifest.read(CelPolicy).spec
     is_enforced = "Deny" in (spec.validation_actions or ["Deny"])
     if is_enforced and spec.evaluation.admission.enabled and spec.evaluation.mode == "Kubernetes":
-        stored = _stored(manifest, CelPolicy)
+        stored = stored_version(manifest, CelPolicy)
         match = spec.match()
         validations = [each.expression for each in spec.written_validations()]
         yield EngineRule(
@@ -161,7 +156,7 @@ def _of_cel(manifest: Manifest) -> Iterator[EngineRule]:
             WEBHOOK_OF_KIND[manifest.kind],
             lambda request: manifest.namespace in ("", request.identity.namespace) and match.takes(request),
             expressions_test(spec.written_conditions(), validations),
-            Reading(" ".join((*spec.written_conditions(), *validations))),
+            FieldsRead(" ".join((*spec.written_conditions(), *validations))),
             changed_at(stored),
             is_live=stored.live,
         )
@@ -173,7 +168,7 @@ def _of_rules(manifest: Manifest) -> Iterator[EngineRule]:
         return
     controllers = manifest.metadata.annotations.get(AUTOGEN_CONTROLLERS, ",".join(_CONTROLLERS)).split(",")
     is_extended = all(rule.match.is_for_any_owner and rule.exclude.is_for_any_owner for rule in spec.rules)
-    stored = _stored(manifest, RulesPolicy)
+    stored = stored_version(manifest, RulesPolicy)
     for rule in spec.rules:
         actions = _actions(spec, rule)
         if (rule.validate or rule.verify_images) and any(map(_enforces, actions)):
@@ -182,7 +177,7 @@ def _of_rules(manifest: Manifest) -> Iterator[EngineRule]:
                 WEBHOOK_OF_KIND[manifest.kind],
                 partial(_applies, manifest.namespace, rule, actions),
                 _test(rule),
-                _reading(rule),
+                _fields_read(rule),
                 changed_at(stored),
                 is_live=stored.live,
                 judged_templates=controllers if is_extended else (),
@@ -209,29 +204,29 @@ def _applies(namespace: str, rule: _KyvernoRule, actions: Sequence[_Override], r
     if namespace not in ("", request.identity.namespace) or (matches := rule.match.takes(request)) is False:
         return False
     is_enforced = _enforces(next(each for each in actions if each.takes(request)))
-    return is_enforced and every((matches, negated(rule.exclude.takes(request))))
+    return is_enforced and of_all((matches, negated(rule.exclude.takes(request))))
 
 
-def _reading(rule: _KyvernoRule) -> Reading:
+def _fields_read(rule: _KyvernoRule) -> FieldsRead:
     validation = replace(rule.validate or _Validation(), failure_action="", failure_action_overrides=())
     if security := validation.pod_security:
         text = _text([rule.preconditions, security.exclude]) + _SECURITY_FIELDS + (" image" if security.exclude else "")
-        return Reading(f"{security.level} {security.version} {text}")
+        return FieldsRead(f"{security.level} {security.version} {text}")
     text = _text([rule.context, rule.preconditions, rule.cel_preconditions, validation])
     verifies_images = bool(rule.verify_images) or '"imageRegistry"' in text
     # Kyverno's variable `images` has those of all containers.
     if verifies_images or "images." in text:
         text += _IMAGE_FIELDS
-    return Reading(text, verifies_images=verifies_images)
+    return FieldsRead(text, verifies_images=verifies_images)
 
 
 def _test(rule: _KyvernoRule) -> Test:
-    """An object that does not meet the rule's preconditions passes."""
+    """Whether an object meets the rule, as any does that does not meet its preconditions."""
     test = _test_without_preconditions(rule)
     if not rule.preconditions:
         return test
     are_met = partial(Conditions(_text(rule.preconditions)).are_met, rule.preconditions)
-    return lambda request: some([test(request), negated(are_met(request))])
+    return lambda request: of_any([test(request), negated(are_met(request))])
 
 
 def _test_without_preconditions(rule: _KyvernoRule) -> Test:
@@ -248,11 +243,13 @@ def _test_without_preconditions(rule: _KyvernoRule) -> Test:
     if validation.deny is not None or not patterns:
         given = {"deny": validation.deny, "foreach": validation.foreach}
         return partial(Conditions(_text(given)).is_valid, given)
-    return not_evaluated if has_variables(patterns) else partial(_matches_a_pattern, patterns, Reading(_text(patterns)))
+    return (
+        not_evaluated if has_variables(patterns) else partial(_matches_a_pattern, patterns, FieldsRead(_text(patterns)))
+    )
 
 
-def _matches_a_pattern(patterns: Sequence[Any], reading: Reading, request: ApiRequest) -> bool | None:
-    return matches_any(request.shown.document, patterns) if reading.is_shown_by(request) else None
+def _matches_a_pattern(patterns: Sequence[Any], reads: FieldsRead, request: ApiRequest) -> bool | None:
+    return matches_any(request.shown.document, patterns) if reads.is_shown_by(request) else None
 
 
 def _pod_of(request: ApiRequest, *fields: str) -> api.PodTemplate | None:

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from msgspec import field
 
 from podfit.encoding.labels import matches
+from podfit.encoding.unknowns import of_all, of_any
 from podfit.scenarios.admission.api_requests import POD, ApiRequest
 from podfit.scenarios.admission.engines.wildcards import is_like, is_like_any
 from podfit.scenarios.formats.decoding import Unchecked
 from podfit.scenarios.kinds import api, podspec
 from podfit.scenarios.workloads.template_digests import field_at
-
-
-def every(values: Iterable[bool | None]) -> bool | None:
-    """`all`, where None stands for what is not known."""
-    found = set(values)
-    if False in found:
-        return False
-    return None if None in found else True
-
-
-def some(values: Iterable[bool | None]) -> bool | None:
-    """`any`, where None stands for what is not known."""
-    return negated(every(map(negated, values)))
-
-
-def negated(value: bool | None) -> bool | None:
-    return None if value is None else not value
 
 
 class _ResourceDescription(Unchecked):
@@ -49,7 +33,7 @@ class _ResourceDescription(Unchecked):
             and selects(self.selector, request.labels)
             and selects(self.namespace_selector, request.namespace_labels)
         )
-        return is_taken and every((self._takes_name(request), self._takes_annotations(request)))
+        return is_taken and of_all((self._takes_name(request), self._takes_annotations(request)))
 
     def _takes_name(self, request: ApiRequest) -> bool | None:
         """Only the start of a pod's name is known."""
@@ -90,7 +74,7 @@ class _ResourceFilter(Unchecked):
     def takes(self, request: ApiRequest) -> bool | None:
         if not (self.subjects or self.roles or self.cluster_roles):
             return self.resources != _ResourceDescription() and self.resources.takes(request)
-        return every((self.resources.takes(request), self._takes_sender(request.controller)))
+        return of_all((self.resources.takes(request), self._takes_sender(request.controller)))
 
     def _takes_sender(self, controller: str) -> bool | None:
         """A built-in controller has no role but Kubernetes' own."""
@@ -109,8 +93,8 @@ class ResourceMatch(_ResourceFilter):
 
     def takes(self, request: ApiRequest) -> bool | None:
         if self.any_of:
-            return some(each.takes(request) for each in self.any_of)
-        return every(each.takes(request) for each in self.all_of) if self.all_of else super().takes(request)
+            return of_any(each.takes(request) for each in self.any_of)
+        return of_all(each.takes(request) for each in self.all_of) if self.all_of else super().takes(request)
 
     @property
     def is_for_any_owner(self) -> bool:

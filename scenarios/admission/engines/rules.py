@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from podfit.scenarios.admission.api_requests import ApiRequest
-from podfit.scenarios.admission.engines.readings import Reading
+from podfit.scenarios.admission.engines.fields_read import FieldsRead
+from podfit.scenarios.admission.engines.redaction import redacted
 from podfit.scenarios.admission.matching import all_hold
+from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.workloads.expansion import digest
 
 Test: TypeAlias = Callable[[ApiRequest], bool | None]
@@ -28,7 +30,7 @@ class EngineRule:
     """Whether it matches a request, and refuses it if it is broken."""
     holds: Test
     """Whether the object of a request meets it."""
-    reading: Reading
+    reads: FieldsRead
     changed_at: float
     """When it was last changed, in seconds since 1970; infinite if that is not known, or is yet to come."""
     is_live: bool
@@ -45,11 +47,17 @@ class EngineRule:
     @cached_property
     def digest(self) -> str:
         """By this a snapshot notes on a pod that it meets the rule."""
-        return digest([self.name, self.reading.text])
+        return digest([self.name, self.reads.text])
 
     def verdict(self, request: ApiRequest) -> bool | None:
         """Whether the object meets it, by a snapshot's note or by evaluation; None if neither tells."""
-        return (self.reading.is_same_for_replacement and self.digest in request.passed) or self.holds(request)
+        return (self.reads.is_same_for_replacement and self.digest in request.passed) or self.holds(request)
+
+
+def stored_version(manifest: Manifest, record: type[Any]) -> Manifest:
+    """The live policy or constraint whose spec a manifest repeats, or else the manifest."""
+    old = manifest.replaced
+    return old if old and redacted(old.read(record).spec) == redacted(manifest.read(record).spec) else manifest
 
 
 def not_evaluated(_: ApiRequest) -> None:

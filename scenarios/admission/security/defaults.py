@@ -18,7 +18,7 @@ from podfit.scenarios.kinds.known import ADMISSION_CONFIGURATIONS
 
 _STARTS_OF_EXEMPT = ("kube-", "cattle-", "fleet-", "calico-", "rancher-", "openshift", "cert-manager", "ingress-nginx")
 _ENDS_OF_EXEMPT = ("-system", "-operator", "security-scan")
-"""Of the names of the namespaces that the configurations of Talos, RKE2 and Rancher exempt."""
+"""The starts and ends of the names of namespaces that the configurations of Talos, RKE2 and Rancher exempt."""
 
 
 class _Defaults(Unchecked):
@@ -59,7 +59,7 @@ class NamespaceSecurity:
         self._possible: dict[str, SecurityStandard | None] = {}
 
     def standard_of(self, namespace: str) -> SecurityStandard | None:
-        """That of its label, or else the default if the input has the server's configuration."""
+        """The standard in a namespace's label, or else the default if the input has the server's configuration."""
         if not self._server.has_pod_security or (self._stated and namespace in self._stated.exemptions.namespaces):
             return None
         if self._is_labelled(namespace):
@@ -69,7 +69,7 @@ class NamespaceSecurity:
         return standard_named(self._stated.defaults.enforce or "privileged", self._stated.defaults.enforce_version)
 
     def strictest_of(self, namespace: str) -> SecurityStandard | None:
-        """The one that it has, or may have."""
+        """The strictest standard that a namespace has, or may have."""
         return self.standard_of(namespace) or self._possible_default(namespace)
 
     def _possible_default(self, namespace: str) -> SecurityStandard | None:
@@ -80,11 +80,13 @@ class NamespaceSecurity:
             is_open = not self._is_labelled(namespace) and namespace != "kube-system"
             levels = self._server.possible_default_levels if is_open else ()
             standards = (SecurityStandard(level, LATEST) for level in reversed(levels))
-            self._possible[namespace] = next((each for each in standards if not self._is_off(each, namespace)), None)
+            self._possible[namespace] = next(
+                (each for each in standards if not self._is_disproved(each, namespace)), None
+            )
         return self._possible[namespace]
 
     def is_exempt(self, namespace: str, spec: api.PodSpec) -> bool | None:
-        """For a pod that breaks `standard_of` its namespace. None if the server may exempt it."""
+        """Whether the server exempts a pod from its namespace's standard; None if it may."""
         if self._stated:
             return spec.runtime_class_name in self._stated.exemptions.runtime_classes
         is_usual = _is_often_exempt(namespace) if self._server.possible_default_levels else namespace == "kube-system"
@@ -99,22 +101,17 @@ class NamespaceSecurity:
         if self._server.provider != "OpenShift" or namespace == "kube-system":
             return False
         wanted = _beyond_default_constraint(spec)
-        running = self._specs_in(namespace)
-        return bool(wanted) and not any(wanted <= _beyond_default_constraint(each) for each in running)
-
-    def _specs_in(self, namespace: str) -> list[api.PodSpec]:
-        """Those of its running pods."""
-        observed = self._observations.namespaces.get(namespace)
-        return [pod.spec for workload in observed.workloads for pod in workload.pods] if observed else []
+        running = self._observations.pods_in(namespace)
+        return bool(wanted) and not any(wanted <= _beyond_default_constraint(each.spec) for each in running)
 
     def _is_labelled(self, namespace: str) -> bool:
         return namespace in self._namespaces and ENFORCE in self._namespaces[namespace].metadata.labels
 
-    def _is_off(self, standard: SecurityStandard, namespace: str) -> bool:
+    def _is_disproved(self, standard: SecurityStandard, namespace: str) -> bool:
         """Whether a running pod breaks it in that namespace, or in another that has no label and is seldom exempt."""
         others = self._observations.namespaces
         names = [namespace, *(each for each in others if not (self._is_labelled(each) or _is_often_exempt(each)))]
-        specs = (spec for name in names for spec in self._specs_in(name))
+        specs = (pod.spec for name in names for pod in self._observations.pods_in(name))
         plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
         return any(standard.forbidden(each, {}) or standard.missing(each) for each in plain)
 
@@ -139,7 +136,7 @@ def _is_often_exempt(namespace: str) -> bool:
 
 
 def _configuration(manifest: Manifest) -> _SecurityConfiguration | None:
-    """None where the plugin's is in another file."""
+    """The settings of Pod Security in a configuration; None if it only names another file that has them."""
     if manifest.kind == "PodSecurityConfiguration":
         return manifest.read(_SecurityConfiguration)
     entries = [each for each in manifest.read(_AdmissionConfiguration).plugins if each.name == "PodSecurity"]

@@ -55,9 +55,9 @@ class ValidationRecorder:
         identity = Identity(*POD, metadata.get("namespace", ""), metadata.get("name", ""))
         request = ApiRequest(identity, metadata.get("labels") or {}, {}, lambda: shown)
         for rule in self._rules:
-            if rule.reading.needs_whole_pods:
-                yield rule.reading.fingerprint(pod)
-            if rule.reading.can_be_recorded and rule.holds(request):
+            if rule.reads.needs_whole_pods:
+                yield rule.reads.fingerprint(pod)
+            if rule.reads.can_be_recorded and rule.holds(request):
                 yield rule.digest
 
 

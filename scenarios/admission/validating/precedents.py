@@ -12,13 +12,14 @@ from typing import NamedTuple
 from podfit.encoding.labels import matches
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.admission.api_requests import PodToAdmit
-from podfit.scenarios.admission.engines.readings import LABELS_OF_CONTROLLERS
+from podfit.scenarios.admission.engines.fields_read import LABELS_OF_CONTROLLERS
 from podfit.scenarios.admission.installed_webhooks import Webhook
 from podfit.scenarios.admission.mutating.additions import Additions
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.requests import ContainerResources, container_resources
 from podfit.scenarios.admission.security.standards import LATEST, SecurityStandard
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.images import ImageReference
 
 _BASELINE = SecurityStandard("baseline", LATEST)
 _RESTRICTED = SecurityStandard("restricted", LATEST)
@@ -37,24 +38,26 @@ class _Objectionable(NamedTuple):
     others: frozenset[str]
 
 
-class _PassedPods(NamedTuple):
-    """What some pods that a webhook has passed amount to."""
+class _Allowed(NamedTuple):
+    """What the pods that a webhook has passed show it to allow."""
 
     traits: frozenset[str]
-    """Those that any of them has."""
+    """The phrases of `_Objectionable` that hold of any of them."""
     labels: frozenset[str]
     """The keys that all of their templates have."""
     images: frozenset[str]
 
 
 class Precedents:
+    """Compares new pods with the running ones that each webhook has passed."""
+
     def __init__(self, observations: Observations, namespace_labels: Mapping[str, Mapping[str, str]]) -> None:
         self._observations = observations
         self._namespace_labels = namespace_labels
-        self._known: dict[tuple[int, str], _PassedPods | None] = {}
+        self._known: dict[tuple[int, str], _Allowed | None] = {}
 
     def doubt(self, webhook: Webhook, pod: PodToAdmit) -> str:
-        """What no pod that the webhook has passed has in common with a new one; empty if there is nothing."""
+        """A trait of a new pod that no pod which the webhook has passed has; empty if there is none."""
         key = (id(webhook), pod.draft.namespace)
         if key not in self._known:
             self._known[key] = self._precedent(webhook, pod.draft.namespace)
@@ -79,27 +82,28 @@ class Precedents:
             return False
         return not any(webhook.has_seen(each.draft) for each in observed.pods)
 
-    def _precedent(self, webhook: Webhook, namespace: str) -> _PassedPods | None:
-        """Of the namespace's pods or, if it has none, of the others'. Engines exempt whole namespaces from their
-        rules on privileges, and `kube-system` from all, so those say nothing of another."""
+    def _precedent(self, webhook: Webhook, namespace: str) -> _Allowed | None:
+        """That of the namespace's own pods or, if it has none, that of all other namespaces.
+
+        Webhooks often exempt a namespace from their rules on privileges, and `kube-system` from all. So privileges
+        count only in their own namespace, and `kube-system` for no other.
+        """
         if own := self._passed(webhook, [namespace]):
             return _precedent_of(own, with_privileges=True)
         others = self._passed(webhook, (each for each in self._observations.namespaces if each != "kube-system"))
         return _precedent_of(others, with_privileges=False) if others else None
 
     def _passed(self, webhook: Webhook, namespaces: Iterable[str]) -> list[Additions]:
-        observed = self._observations.namespaces
         return [
             pod
             for name in namespaces
-            if name in observed and matches(webhook.match.by_namespace, self._namespace_labels[name])
-            for workload in observed[name].workloads
-            for pod in workload.pods
+            if matches(webhook.match.by_namespace, self._namespace_labels[name])
+            for pod in self._observations.pods_in(name)
             if matches(webhook.match.by_object, dict(pod.labels)) and webhook.has_seen(pod.draft)
         ]
 
 
-def _precedent_of(pods: Sequence[Additions], *, with_privileges: bool) -> _PassedPods:
+def _precedent_of(pods: Sequence[Additions], *, with_privileges: bool) -> _Allowed:
     found: set[str] = set()
     # A new pod is judged before unknown webhooks have changed it, so the templates of these count as passed too.
     templates = [each.origin.template for each in pods if each.origin and each.is_exact]
@@ -112,7 +116,7 @@ def _precedent_of(pods: Sequence[Additions], *, with_privileges: bool) -> _Passe
     ]
     common = (key for key in set.intersection(*keys) - _SET_BY_HELM if not key.endswith(LABELS_OF_CONTROLLERS))
     images = frozenset(container.image for each in pods for container in each.spec.all_containers)
-    return _PassedPods(frozenset(found), frozenset(common) if templates else frozenset(), images)
+    return _Allowed(frozenset(found), frozenset(common) if templates else frozenset(), images)
 
 
 def _traits(spec: api.PodSpec, needs: Sequence[ContainerResources], shows_contexts: bool) -> _Objectionable:
@@ -129,11 +133,9 @@ def _traits(spec: api.PodSpec, needs: Sequence[ContainerResources], shows_contex
 def _traits_of_image(image: str) -> Iterator[str]:
     if not image:
         return
-    name, _, pinned = image.partition("@")
-    host, slash, _ = name.partition("/")
-    is_registry = slash and ("." in host or ":" in host or host == "localhost")
-    yield f"an image from {host if is_registry else 'docker.io'}"
-    if not pinned:
+    reference = ImageReference.parse(image)
+    yield f"an image from {reference.registry}"
+    if not reference.digest:
         yield "an image with no digest"
-        if name.rpartition("/")[2].partition(":")[2] in ("", "latest"):
+        if reference.tag in ("", "latest"):
             yield "the tag latest"

@@ -18,6 +18,7 @@ from podfit.scenarios.admission.engines.wildcards import is_like
 from podfit.scenarios.admission.stored_objects import MAY_DIFFER_IN_REPLACEMENT, SET_BY_SERVER
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.kinds import api
+from podfit.scenarios.kinds.images import ImageReference
 from podfit.scenarios.workloads.expansion import digest
 from podfit.scenarios.workloads.template_digests import exact_quantity, field_at, items_at
 
@@ -39,6 +40,9 @@ _PARSES_TEXT = re.compile(
     r"\b(regex[._]\w+|re_match|matches|find(All)?|glob\.\w+|pattern_match|(is)?[sS]emver[\w.]*|to_number)\s*\("
 )
 """Functions with which a rule may tell one tag or name from another without naming either."""
+_TESTS_WHOLE_TAG = re.compile(r"\b(count|length|size|substring)\(\s*\w*tag\b|\btag\s*([<>]|\.(size|substring)\()")
+_SHORT_STRING = re.compile(r"""["'`]\*?([\w.+/-]+)\*?\\?["'`](?!\s*:)""")
+"""A quoted word, with any wildcard at its ends taken off. The key of an object is none."""
 _STRUCTURE = r"(?:\b(?:object|spec|metadata|template|securityContext|container|element)|[cC]ontainers\[[^\]]*\])"
 _REACHES_UNNAMED_FIELDS = re.compile(
     "|".join(
@@ -55,7 +59,7 @@ _REACHES_UNNAMED_FIELDS = re.compile(
 )
 
 
-class Reading:
+class FieldsRead:
     """What a rule may read. `text` is its code with its parameters, less its messages.
 
     `verifies_images` says that it checks each image itself, and `is_partial` that some of its code is not in the text.
@@ -69,11 +73,13 @@ class Reading:
         if self._reads_all:
             self.words |= fields_of_pods() | _NOT_KEPT
         self._parses_text = self._reads_all or _PARSES_TEXT.search(text) is not None
-        self._compares_whole_images = verifies_images or self._parses_text
+        self._compares_whole_images = verifies_images or self._parses_text or bool(_TESTS_WHOLE_TAG.search(text))
         self._counts_items = self._reads_all or _COUNTS_ITEMS.search(text) is not None
         self._literals = frozenset(re.findall(r"[\w*][\w./*?-]*", text))
         self._fragments = frozenset(re.findall(r"[\w.+-]{2,}", text))
         """What a test such as `endswith` or `*-dev` may look for in a tag."""
+        self._strings = frozenset(_SHORT_STRING.findall(text))
+        """What such a test may look for in a repository's name, where the words of the code would match by chance."""
 
     @cached_property
     def pod_fields(self) -> frozenset[str]:
@@ -154,15 +160,20 @@ class Reading:
         )
 
     def _image(self, image: str) -> Any:
-        """A new tag makes no difference, unless the rule names some of it, parses text or checks the image itself."""
+        """What the rule can tell of an image: the parts that it names, or all of it if it parses or verifies images."""
         if self._compares_whole_images:
             return image
-        name, _, pinned = image.partition("@")
-        tag = name.rpartition("/")[2].partition(":")[2]
-        repository = name.removesuffix(f":{tag}")
+        repository, tag, pinned = ImageReference.parse(image)
         is_named = tag in ("", "latest") or tag in self._literals
-        of_tag = tag if is_named else sorted(each for each in self._fragments if each in tag)
-        return [self._mentions(repository) or repository, of_tag, bool(pinned)]
+        of_tag = tag if is_named else [self._mentions(tag), _places_in(tag, self._fragments | self._strings)]
+        covering = self._mentions(repository)
+        of_repository = [covering, _places_in(repository, self._strings)] if covering else repository
+        return [of_repository, of_tag, bool(pinned)]
+
+
+def _places_in(text: str, parts: Collection[str]) -> list[tuple[str, bool, bool]]:
+    """The parts that a text contains, each with whether it starts and ends with that part."""
+    return sorted((each, text.startswith(each), text.endswith(each)) for each in parts if each in text)
 
 
 def _is_start_of(text: str, literal: str) -> bool:

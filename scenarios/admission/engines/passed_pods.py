@@ -18,7 +18,7 @@ from podfit.scenarios.admission.security.admission import shows_security_context
 from podfit.scenarios.inventory import Draft, Manifest
 
 
-class Witnesses:
+class PassedPods:
     """Finds the running pods that a rule has passed. `is_called` says whether a rule's webhook gets a request."""
 
     def __init__(
@@ -67,13 +67,13 @@ class Witnesses:
         for pod in pods:
             fingerprints |= passed_by(pod.draft)
             for request in self._requests_of(pod):
-                if ignored or rule.reading.is_shown_by(request):
-                    fingerprints.add(rule.reading.fingerprint(request.shown.document, ignored))
+                if ignored or rule.reads.is_shown_by(request):
+                    fingerprints.add(rule.reads.fingerprint(request.shown.document, ignored))
         return frozenset(fingerprints)
 
     def fingerprints_near(self, rule: EngineRule, namespace: str) -> Iterator[frozenset[str]]:
-        """Those of the pods that the rule has passed in that namespace, and in each other that it treats alike."""
-        if rule.reading.differs_by_workload:
+        """The fingerprints of the pods that the rule has passed in that namespace, and in each that it treats alike."""
+        if rule.reads.differs_by_workload:
             return
         yield self._fingerprints_in(rule, namespace)
         if rule.is_same_everywhere:
@@ -83,18 +83,14 @@ class Witnesses:
 
     def mended_in(self, rule: EngineRule, namespace: str) -> list[Additions]:
         """The running pods of a namespace that meet the rule, whether or not their templates do."""
-        return [pod for pod in self._pods_in(namespace) if rule.verdict(self._requests_of(pod)[0])]
+        return [pod for pod in self._observations.pods_in(namespace) if rule.verdict(self._requests_of(pod)[0])]
 
     def _fingerprints_in(self, rule: EngineRule, namespace: str) -> frozenset[str]:
         if (rule, namespace) not in self._fingerprints:
             # An exception for one workload does not hold for the next.
-            judged = (pod for pod in self._pods_in(namespace) if "skip" not in self._findings(rule, pod))
+            judged = (pod for pod in self._observations.pods_in(namespace) if "skip" not in self._findings(rule, pod))
             self._fingerprints[rule, namespace] = self.fingerprints_of(rule, self.passed(rule, judged))
         return self._fingerprints[rule, namespace]
-
-    def _pods_in(self, namespace: str) -> list[Additions]:
-        observed = self._observations.namespaces.get(namespace)
-        return [pod for workload in observed.workloads for pod in workload.pods] if observed else []
 
     def _requests_of(self, pod: Additions) -> list[ApiRequest]:
         """The request for the pod as it is and, if its template is known, those before any webhook changed it."""
