@@ -86,7 +86,7 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "trace-incomplete": CaveatKind("demand", "A trace does not state this, so it is left out: {}."),
     "trace-order": CaveatKind("rule", "These jobs wait for others to end, and are replayed as if they did not: {}."),
     "trace-times": CaveatKind(
-        "demand", "A trace has no `arrival` or no `duration`, and this may hold it; name it with --columns: {}."
+        "demand", "Arrivals or durations of jobs are missing; fill them in, or name their column with --columns: {}."
     ),
     "node-size-missing": CaveatKind(
         "capacity", "Pods ask for a resource whose amount is not stated, and so counts as none, on {}."

@@ -18,6 +18,8 @@ class BlankCells:
         self._without_requests: list[str] = []
         self._without_count: list[str] = []
         self._counts: list[int] = []
+        self._times = [name for name in ("arrival", "duration") if table.holds_jobs and name in table.columns]
+        self._without_times: list[str] = []
 
     def note(self, row: TableRow) -> None:
         count = row.count("replicas" if "replicas" in row.cells else "count")
@@ -27,6 +29,7 @@ class BlankCells:
             self._without_count.append(row.name)
         if self._kind == "pod" and count != 0 and row.cells.keys().isdisjoint((*self._table.resources, "gpu_memory")):
             self._without_requests.append(row.name)
+        self._without_times += [f"the {name} of {row.name}" for name in self._times if name not in row.cells]
 
     def caveats(self, *, is_mixed: bool) -> Iterator[Caveat]:
         """`is_mixed` says that the table has both nodes and pods, so that a column may be for the other kind."""
@@ -36,6 +39,8 @@ class BlankCells:
             return
         if self._without_requests and (table.holds_jobs or CPU in table.columns or MEMORY in table.columns):
             yield caveat("blank-pod-cells", *(f"{source}: the requests of {name}" for name in self._without_requests))
+        if self._without_times:
+            yield caveat("trace-times", *(f"{source}: {each}" for each in self._without_times))
         if self._without_count and self._counts_are_doubtful(is_mixed):
             subjects = (f"{source}: the count of {name}" for name in self._without_count)
             yield caveat("blank-pod-cells" if self._kind == "pod" else "unread-node-capacity", *subjects)

@@ -18,6 +18,7 @@ LEAST_UNIX_TIME = 1e9
 """September 2001, or 31 years of seconds from the start of a run."""
 _TIME = r"(?:[T ,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))? ?([AP]M)?(?: ?(?:Z|UTC))?)?"
 _DATE = re.compile(r"(\w{1,9})([-/. ])\s?(\w{1,9})(?:\2|, )\s?([0-9]{1,4})" + _TIME, re.IGNORECASE).fullmatch
+_is_grouped_number = re.compile(r"[0-9]{1,3}([. ][0-9]{3})+").fullmatch
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPAN = re.compile(r"(?:([0-9]{1,6})(?:-| days?,? ))?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,9})?)").fullmatch
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)"
@@ -112,7 +113,7 @@ def date_seconds(text: str, day_first: bool | None) -> float | None:
     if text[4:5] == "-":
         with suppress(ValueError, OverflowError):
             return epoch_seconds(text, "date")
-    if (found := _DATE(text)) is None:
+    if (found := _DATE(text)) is None or _is_grouped_number(text):
         return None
     first, separator, second, third, hour, minute, seconds, half = found.groups()
     hours = int(hour or 0)

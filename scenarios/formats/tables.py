@@ -124,9 +124,8 @@ class TableReader:
         specs: dict[tuple[str | None, ...], tuple[api.PodSpec, GpuShare | None]] = {}
         shaping = (*table.resources, *_SPEC_COLUMNS)
         blanks = []
-        expected = (CPU, MEMORY, "arrival") if table.holds_jobs else (CPU, MEMORY)
         for row in table.rows():
-            blanks += [f"{name} of {row.name}" for name in expected if name in table.columns and name not in row.cells]
+            blanks += [f"{name} of {row.name}" for name in (CPU, MEMORY) if name in table.columns and name not in row.cells]
             kind = table.kind(row, stated)
             if kind == "node":
                 table.check_cells(row, (*NODE_COLUMNS[:-1], *TOPOLOGY_COLUMNS), "node")

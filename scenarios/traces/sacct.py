@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.columns import whole
 from podfit.scenarios.formats.dates import clock_span, date_seconds
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.sheets import Notation, Sheet
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_REPLICAS
 from podfit.scenarios.traces.gaps import TraceGaps
@@ -150,6 +151,10 @@ class _SacctLine:
 def _duration(record: _SacctLine, gaps: TraceGaps) -> str | None:
     """The job's run time, as the cell of a table. None for a job that is left out."""
     elapsed = record.get("elapsedraw", "elapsed")
+    if ":" not in elapsed and not elapsed.isdecimal() and record.get("elapsedraw"):
+        # A spreadsheet has grouped its digits.
+        with located("ElapsedRaw"):
+            elapsed = str(whole(elapsed, Notation(None, None)))
     is_instant = not elapsed.strip("0:")
     if "start" in record.cells and not record.get("start"):
         has_started = False

@@ -419,3 +419,22 @@ def test_times_under_an_unknown_header_forbid_a_yes_and_a_no(read, text, columns
     assert "trace-times" in unread.caveats["id"].to_list()
     sized = podfit.size(read(text, nodes=None, columns=columns), catalog, wait="1s", deterministic=True)
     assert (sized.conclusion, len(sized.nodes)) == (True, 8)
+
+
+@pytest.mark.parametrize("row", ["b,1,,60", "b,1,5,"])
+def test_a_job_with_an_empty_time_forbids_a_yes(read, row):
+    run = podfit.simulate(read(f"job,gpu,arrival,duration\na,1,0,60\n{row}"))
+    assert (run.conclusion, run.caveats["id"].to_list()) == (None, ["trace-times"])
+
+
+@pytest.mark.parametrize("mark", [".", " "])
+def test_seconds_may_have_their_digits_grouped(read, mark):
+    assert shapes(read(f"job;gpu;arrival;duration\na;1;1{mark}932{mark}025;60"))["a"][2] == 1_932_025
+    sacct = f"JobID;Submit;ElapsedRaw;AllocTRES\n1;2024-03-01T09:00:00;93{mark}600;cpu=1"
+    assert shapes(read(sacct))["1"][3] == 93_600
+
+
+def test_the_mean_utilisation_starts_with_the_first_job():
+    job = {"job": "a", "gpu": 32, "arrival": "20d", "duration": "1h"}
+    run = podfit.simulate(podfit.load(job, b.daemon_set("agent", cpu=1), nodes=NODES))
+    assert run.mean_utilisation[b.GPU] == 0.5

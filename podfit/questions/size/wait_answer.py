@@ -61,7 +61,7 @@ class SizedForWait(Answer):
     failed_trials = Figure[int]("Always 0: a fleet that misses the target in a trial is not chosen.")
     curve = Frame(
         "`types`, `nodes`, `cost`, `wait` (at the percentile; null if that job never starts), `longest`, `late`, "
-        "`not_started`, `replays`, `meets`, `chosen`: each fleet that was replayed, by its worst replay, the cheapest "
+        "`not_started`, `replays`, `meets`, `chosen`: each fleet that was replayed, at its worst in any replay, the cheapest "
         "first."
     )
     pools = Frame(str(Sized.pools.__doc__))
@@ -170,9 +170,9 @@ class SizedForWait(Answer):
             replays = counted(len(found.chosen.replays), "replay")
             jobs = counted(worst.counted, "job")
             yield f"In {replays} of {jobs}, the {found.target.name} was {_at_most(worst.wait)}."
-            if worst.late:
-                longest = duration(max(each.longest for each in found.chosen.replays))
-                late = counted(max(each.late for each in found.chosen.replays), "job")
+            if found.chosen.late:
+                longest = duration(found.chosen.longest)
+                late = counted(found.chosen.late, "job")
                 yield f"Up to {late} waited past the limit, and the longest for {longest}."
             for each in found.one_fewer:
                 if not each.worst.meets:
@@ -209,9 +209,9 @@ class SizedForWait(Answer):
         columns: dict[str, Sequence[str | None]] = {
             "fleet": [each.types or "no new node" for each in curve],
             **self._money.columns([each.fleet.cost for each in curve]),
-            "longest wait": [_wait_text(each.worst.longest) for each in curve],
+            "longest wait": [_wait_text(each.longest) for each in curve],
             found.target.name: [_wait_text(each.worst.wait) for each in curve],
-            "late jobs": [f"{each.worst.late:,}" for each in curve],
+            "late jobs": [f"{each.late:,}" for each in curve],
             "target": ["chosen" if each is self._found.chosen else _judged(each) for each in curve],
         }
         return Table(dict.fromkeys(columns, str), list(columns.values()))
@@ -234,8 +234,8 @@ class SizedForWait(Answer):
 def _curve_row(replayed: ReplayedFleet, is_chosen: bool) -> tuple[object, ...]:
     worst = replayed.worst
     fleet = replayed.fleet
-    waits = (each if each < math.inf else None for each in (worst.wait, worst.longest))
-    outcome = (worst.late, worst.not_started, len(replayed.replays), worst.meets, is_chosen)
+    waits = (each if each < math.inf else None for each in (worst.wait, replayed.longest))
+    outcome = (replayed.late, worst.not_started, len(replayed.replays), worst.meets, is_chosen)
     return replayed.types, fleet.nodes, fleet.cost, *waits, *outcome
 
 

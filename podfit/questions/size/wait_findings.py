@@ -40,6 +40,16 @@ class ReplayedFleet:
         return max(self.replays, key=lambda replay: (not replay.meets, replay.wait))
 
     @property
+    def longest(self) -> float:
+        """The longest wait in any replay."""
+        return max(replay.longest for replay in self.replays)
+
+    @property
+    def late(self) -> int:
+        """The most jobs that were late in one replay."""
+        return max(replay.late for replay in self.replays)
+
+    @property
     def types(self) -> str:
         return ", ".join(f"{part.nodes:,} {name}" for name, part in self.fleet.by_type().items())
 

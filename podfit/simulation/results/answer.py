@@ -60,7 +60,7 @@ class Simulation(Answer):
     p95_wait = Figure[float | None]("The 95th percentile of the jobs' waits. None if it falls on one `not_started`.")
     max_wait = Figure[float | None]("The longest wait of a job. None if any is `not_started`.")
     gpu_hours_lost = Figure[float]("What preemptions, evictions and failures undid of the jobs' work.")
-    mean_utilisation = Figure[dict[str, float]]("For each resource, the share that was requested, over time.")
+    mean_utilisation = Figure[dict[str, float]]("For each resource, the share that was requested, from the first pod on that is no DaemonSet's.")
     jobs = Frame(
         "A row for each gang, and for each other pod with its replacements: `job`, `queue`, `pods`, `gpus`, "
         "`submitted_at`, `started_at` (its latest start), `ended_at`, `wait` (in all), `quota_wait`, `preemptions`, "
@@ -159,6 +159,8 @@ class Simulation(Answer):
         self.stopped_early = plane.next_time() < math.inf or bool(cluster.queue.depth["active"])
         self._events_ahead = plane.runner.events_ahead
         self._arrivals_ahead = plane.runner.arrivals_ahead
+        workload_pods = (pod for pod in cluster.runs if not (pod.template.daemon or pod.template.mirror))
+        self._usage = _usage(tables["utilisation"], min((pod.created_at for pod in workload_pods), default=0), end)
         self._set_figures()
         self.warnings = list(self._warnings(plane))
         self.warnings += [each.message for each in caveats if each.id in OF_WAITS_ALONE and each.id not in assumed]
@@ -236,7 +238,6 @@ class Simulation(Answer):
     def _set_figures(self) -> None:
         pods = self.tables["pods"].columns
         waits = final_waits(self.tables["jobs"].columns)
-        self._usage = _usage(self.tables["utilisation"], self.end)
         self.policy = self.settings.policy
         self.discipline = self.settings.queue
         self.created = len(self.tables["pods"])
@@ -295,17 +296,17 @@ class Simulation(Answer):
             yield from (f"{name}: {each}" for each in member.warnings)
 
 
-def _usage(utilisation: Table, end: float) -> dict[str, _Usage]:
-    """For each resource that any node has offered. In a run that takes no time, each sample counts the same."""
+def _usage(utilisation: Table, start: float, end: float) -> dict[str, _Usage]:
+    """For each resource that any node has offered, from `start` to `end`. If that is no time, at that instant."""
     samples = defaultdict(list)
     for time, name, requested, allocatable, _ in zip(*utilisation.columns.values(), strict=True):
         samples[name].append((time, requested, allocatable))
     usage = {}
     for name, rows in samples.items():
         times, requested, allocatable = np.array(rows).T
-        spans = np.diff(times, append=max(end, times[-1]))
+        spans = np.diff(np.maximum(times, start), append=max(end, times[-1]))
         if not spans.any():
-            spans = np.ones(len(spans))
+            spans[-1] = 1
         if offered := spans @ allocatable:
             shares = requested[allocatable > 0] / allocatable[allocatable > 0]
             usage[name] = _Usage(float(spans @ requested / offered), float(shares.max()))
