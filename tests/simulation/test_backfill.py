@@ -35,6 +35,14 @@ def test_a_job_with_less_work_goes_ahead_until_the_large_one_is_due(arrival, lar
     assert starts(rows, queue="reserve")["large"] == large
 
 
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_job_that_is_due_earlier_leaves_the_reserved_nodes_alone_if_it_can(policy):
+    stream = [job(f"small{n}", 1, 100 * n, 1000, cpu=8) for n in range(60)]
+    found = starts([*stream, job("large", 16, 1050, 10_000)], nodes=4, queue="reserve", policy=policy)
+    assert found.pop("large") <= 2000
+    assert found == {row["job"]: row["arrival"] for row in stream}
+
+
 def test_no_job_is_deferred_by_more_than_five_days():
     day = 86_400
     stream = [job(f"small{n}", 1, n * day // 2, day) for n in range(30)]

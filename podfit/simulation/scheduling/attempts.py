@@ -57,6 +57,8 @@ class Attempts:
             within = ~closed.nodes if within is None else within & ~closed.nodes
         if reserved := self._backfill.closed_to(entry):
             within = ~reserved.nodes
+        elif (avoided := self._backfill.to_avoid(entry)) and self._binds_whole(entry, ~avoided.nodes):
+            return
         if cluster.holding and (self._waits_for_victims(entry) or self._binds_where_nominated(entry, within)):
             return
         if cluster.holding:
@@ -119,6 +121,18 @@ class Attempts:
             entry.pods = unplaced
             rejection = self._explain_and_preempt(entry, within)
         return rejection
+
+    def _binds_whole(self, entry: QueueEntry, within: Bools) -> bool:
+        """Binds all its pods on those nodes, or none. One that holds room goes there instead."""
+        if any(pod.hold for pod in entry.pods):
+            return False
+        placed = self.place(entry, within)
+        if len(placed) < len(entry.pods):
+            self._placing.undo(placed)
+            self._placing.placer.forget()
+            return False
+        self._cluster.bind(placed)
+        return True
 
     def _binds_where_nominated(self, entry: QueueEntry, within: Bools | None) -> bool:
         """A nominated pod mostly finds its room as it left it, which few of the many other nominees bear on."""

@@ -2,7 +2,7 @@
 
 The waiting entry that is due first gets the nodes on which it can start soonest, going by when the running pods are
 expected to end. An entry behind it may start anywhere else, and on those nodes if it ends in time or takes only what
-will be spare.
+will be spare. One that is due earlier may delay it, but only if it has no room on other nodes.
 """
 
 from __future__ import annotations
@@ -156,11 +156,22 @@ class Backfill:
 
     def closed_to(self, entry: QueueEntry) -> ClosedNodes | None:
         """The reserved nodes that an entry may not use."""
+        return None if self._is_ahead(entry) else self._delayed_by(entry)
+
+    def to_avoid(self, entry: QueueEntry) -> ClosedNodes | None:
+        """The reserved nodes that an entry which is due earlier takes only if it has no room elsewhere."""
+        return self._delayed_by(entry) if self._is_ahead(entry) else None
+
+    def _is_ahead(self, entry: QueueEntry) -> bool:
+        return self._reservation is not None and _PlaceInLine.of(entry) < self._reservation.rank
+
+    def _delayed_by(self, entry: QueueEntry) -> ClosedNodes | None:
+        """The reserved nodes on which an entry could delay the holder."""
         held = self._reservation
         reserved = self.reserved_room()
         if held is None or reserved is None or entry is held.entry or entry.pods[0].target:
             return None
-        if milliseconds(entry.expected_seconds) <= reserved.milliseconds or _PlaceInLine.of(entry) < held.rank:
+        if milliseconds(entry.expected_seconds) <= reserved.milliseconds:
             return None
         total = self._occupancy.encoding.resources.demand[signatures_of(entry.pods)].sum(axis=0)
         closed = self._occupancy.no_rows()
