@@ -102,6 +102,8 @@ class Manifest(Struct, frozen=True, gc=False):
     """What it takes its templates from is not in the input, or is not understood."""
     delegated: bool = False
     """It has made its workloads already, and those count in its place."""
+    written: bytes | None = None
+    """The JSON as it was given, if `json` also has fields that others added to the object that it is applied over."""
 
     @property
     def kind(self) -> str:
@@ -127,6 +129,10 @@ class Manifest(Struct, frozen=True, gc=False):
         with json_errors(self.place):
             document: Document = plain(self.json)
         return document
+
+    def as_written(self) -> Document:
+        """The document without what it keeps of the object that it is applied over."""
+        return plain(self.written) if self.written else self.document()
 
     def spec(self) -> Document:
         """Empty if it has none."""

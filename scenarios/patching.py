@@ -55,7 +55,7 @@ class PatchTarget(NamedTuple):
 
     def document(self) -> Document:
         """A fresh copy of the object. That of a pod or a row has only the fields that a patch adds to."""
-        return self.manifest.document() if self.manifest else _pod_document(self.records[0].draft)
+        return self.manifest.as_written() if self.manifest else _pod_document(self.records[0].draft)
 
     def template_paths(self) -> list[FieldPath]:
         """Where `document` has its pod templates. A pod is its own."""

@@ -32,12 +32,15 @@ from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
 from podfit.scenarios.versions import minor_of
+from podfit.scenarios.workloads.added_fields import MERGED_KINDS
 
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""
 _NODES, _PODS = (each for each in RESOURCES if each.name in _ESSENTIAL)
 _NAMESPACE_OF_GROUP = {"kueue.x-k8s.io": KUEUE_NAMESPACE, "scheduling.volcano.sh": VOLCANO_NAMESPACE}
 _CONFIG_MAPS = Resource("configmaps", dict)
+_WITH_MANAGERS = ("namespaces", *saving.RULE_RESOURCES, *(f"{kind.lower()}s.{group}" for group, kind in MERGED_KINDS))
+"""Only the managers of an object's fields tell when it was last changed, and who added what to a workload."""
 _PARALLEL_CALLS = 4
 _START = b'{"apiVersion":"v1","kind":"List","podfit/'
 """Of every snapshot."""
@@ -180,9 +183,8 @@ def _excerpts_of_pods(pods: Sequence[msgspec.Raw], recorder: ValidationRecorder)
 
 
 def _listed(resource: Resource, scope: str, context: str | None) -> list[msgspec.Raw]:
-    # Only the managers of an object's fields tell when it was last changed.
-    is_dated = resource.name in ("namespaces", *saving.RULE_RESOURCES) or resource.record is Constraint
-    options = ["--output=json", "--show-managed-fields"] if is_dated else ["--output=json"]
+    needs_managers = resource.name in _WITH_MANAGERS or resource.record is Constraint
+    options = ["--output=json", "--show-managed-fields"] if needs_managers else ["--output=json"]
     done = _kubectl(context, "get", resource.name, scope, *options)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]

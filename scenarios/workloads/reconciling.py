@@ -18,6 +18,7 @@ from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.kinds.volumes import claim_spec
+from podfit.scenarios.workloads.added_fields import ADDED_FIELDS
 from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
@@ -251,8 +252,8 @@ class Controller:
             spec = self._with_changes(spec, part)
         group, kind, namespace, name = manifest.identity
         for_podfit = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
-        for_podfit.pop(TEMPLATE_DIGESTS, None)
-        for_podfit.pop(REFERENCE_DIGESTS, None)
+        for note in (TEMPLATE_DIGESTS, REFERENCE_DIGESTS, ADDED_FIELDS):
+            for_podfit.pop(note, None)
         return Draft(
             self._specs.shared(spec),
             namespace,

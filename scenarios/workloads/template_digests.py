@@ -13,12 +13,12 @@ from podfit.scenarios.formats.decoding import Document, plain
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.images import ImageReference
+from podfit.scenarios.workloads.added_fields import LAST_APPLIED, added_fields, without_fields
 from podfit.scenarios.workloads.expansion import JOB_LABELS, ROLLOUT_HASH, TEMPLATE_HASH, digest
 
 TEMPLATE_DIGESTS = "podfit/template-digests"
 """The annotation by which a snapshot, which leaves out environments and commands, can still tell a change in them."""
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
 _PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
 SERVER_DEFAULTS: dict[str, Mapping[str, object]] = {
@@ -80,19 +80,21 @@ def digests_of(manifest: Manifest) -> list[str]:
     """The digest of its template, and those of other templates that would leave it as it is."""
     if saved := manifest.metadata.annotations.get(TEMPLATE_DIGESTS):
         return saved.split(",")
-    return template_digests(manifest.document())
+    return template_digests(manifest.as_written())
 
 
 def template_digests(document: Document) -> list[str]:
     """The digests of an object's pod template.
 
-    `kubectl apply` keeps what others have added, so the template without that has a digest too.
+    Applying a manifest keeps what others have added, so the template without that has a digest too.
     """
     template = _compared(document)
     digests = [digest(template)]
     if last_applied := field_at(document, "metadata", "annotations", LAST_APPLIED):
         with suppress(msgspec.DecodeError):
             digests.append(digest(_within(template, _compared(plain(str(last_applied))))))
+    if field_at(document, "metadata", "managedFields") and (added := added_fields(document)).paths:
+        digests.append(digest(_compared(without_fields(document, added))))
     return list(dict.fromkeys(digests))
 
 
