@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -128,17 +128,16 @@ def rule_relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[Rul
         yield RuleRelaxation("limit_toleration", text, in_spec(_leaving_dead_nodes))
     if cause is not Cause.NO_NODE:
         return
-    for key in dict.fromkeys(each.topology_key for each in spec.spread if each.hard):
-        constraints = [each for each in spec.spread if each.hard and each.topology_key == key]
-        steps = []
-        if way.taints and not all(each.honor_taints for each in constraints):
-            steps.append("set nodeTaintsPolicy: Honor")
-        if any(each.min_domains > 1 for each in constraints):
-            steps.append("drop minDomains")
-        if steps:
-            text = f"{' and '.join(steps)} in the spread over {key} of {{}}"
-            yield RuleRelaxation("relax_rule", text, in_spec(partial(_over_live_domains, key, bool(way.taints))))
-        yield soft_spread(key, len(constraints))
+    keys = [each.topology_key for each in spec.spread if each.hard]
+    needing_change = []
+    for key in dict.fromkeys(keys):
+        if relaxation := _counting_live_domains(spec, [key], way):
+            needing_change.append(key)
+            yield relaxation
+        yield soft_spread(key, keys.count(key))
+    # The nodes of a lost zone hold back a spread over hosts as well as one over zones.
+    if len(needing_change) > 1 and (relaxation := _counting_live_domains(spec, needing_change, way)):
+        yield relaxation
     yield from preferred_anti_affinity(spec)
     yield from preferred_affinity(spec)
     for label in spec.node_selector:
@@ -146,10 +145,25 @@ def rule_relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[Rul
             yield without_selector(label)
 
 
-def _over_live_domains(key: str, honor_taints: bool, spec: PodSpec) -> PodSpec:
+def _counting_live_domains(spec: PodSpec, keys: Sequence[str], way: NodeLoss) -> RuleRelaxation | None:
+    """The change with which the hard spreads over those labels leave out lost nodes. None if they do already."""
+    constraints = [each for each in spec.spread if each.hard and each.topology_key in keys]
+    steps = []
+    if way.taints and not all(each.honor_taints for each in constraints):
+        steps.append("set nodeTaintsPolicy: Honor")
+    if any(each.min_domains > 1 for each in constraints):
+        steps.append("drop minDomains")
+    if not steps:
+        return None
+    spreads = "spreads" if len(keys) > 1 else "spread"
+    text = f"{' and '.join(steps)} in the {spreads} over {' and '.join(keys)} of {{}}"
+    return RuleRelaxation("relax_rule", text, in_spec(partial(_over_live_domains, keys, bool(way.taints))))
+
+
+def _over_live_domains(keys: Collection[str], honor_taints: bool, spec: PodSpec) -> PodSpec:
     spread = (
         replace(each, honor_taints=each.honor_taints or honor_taints, min_domains=1)
-        if each.hard and each.topology_key == key
+        if each.hard and each.topology_key in keys
         else each
         for each in spec.spread
     )

@@ -54,6 +54,13 @@ def test_each_cure_of_a_spread_is_checked():
     assert "set nodeTaintsPolicy: Honor" in answer.cures["text"][0]
 
 
+def test_spreads_over_hosts_and_zones_are_cured_together():
+    spreads = [build.spread("web", HOST), build.spread("web", ZONE)]
+    cures = drain([ZONES, workload("web", "xyz", spread=spreads)], "x", as_="outage").cures
+    assert cures.select("kind", "survives").rows() == [("relax_rule", True), ("delete_nodes", True)]
+    assert cures["text"][0] == f"set nodeTaintsPolicy: Honor in the spreads over {HOST} and {ZONE} of default/web"
+
+
 def test_no_cure_is_named_that_does_not_help():
     full = [ZONES, workload("web", "xyz", cpu=3, spread=build.spread("web"))]
     assert drain(full, "x", as_="outage").cures.is_empty()
