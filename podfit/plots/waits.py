@@ -39,6 +39,7 @@ _TICKS = {
     **{86_400: "1 day", 604_800: "7 days", 2_592_000: "30 days", 31_536_000: "365 days"},
 }
 _PERCENTILES = {"median": (0.5, SKY), "95th percentile": (0.95, BLUE), "longest": (1.0, ORANGE)}
+_MARKER_IF_MEETS = {True: "o", False: "x", None: "^"}
 _CURVE_COLOURS = (BLUE, ORANGE, SKY)
 _MOST_STEPS = 1_000
 
@@ -98,12 +99,14 @@ def cost_curve(canvas: Canvas, answer: AnswerData) -> None:
         entries.setdefault((name or "no new node") if colour != GREY else "other types", line)
         for row in alike:
             place = (row["cost"] * month, row["wait"])
-            marker, size = ("D", 9) if row["chosen"] else ("o", 6) if row["meets"] else ("x", 6)
+            marker, size = ("D", 9) if row["chosen"] else (_MARKER_IF_MEETS[row["meets"]], 6)
             ax.plot(*place, marker, color=colour, markersize=size, clip_on=False, zorder=3)
             if row["chosen"]:
                 ax.annotate(literal(row["types"]), place, (-9, -4), textcoords="offset points", ha="right", va="top")
     for name, marker in {"chosen": "D", "meets the target": "o", "misses it": "x"}.items():
         (entries[name],) = ax.plot([], [], marker, color=GREY)
+    if any(row["meets"] is None for row in rows):
+        (entries["depends on the queues' weights"],) = ax.plot([], [], _MARKER_IF_MEETS[None], color=GREY)
     entries["target"] = ax.axhline(figures["target_wait"], color=RED, linestyle="--", linewidth=1)
     if figures["bound"]:
         entries["proved lower bound"] = ax.axvline(figures["bound"] * month, color=GREY, linestyle=":")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,8 @@ _SECONDS_PER_POD = 3e-4
 """The work that is counted for one pod of a replay."""
 _INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
+_OF_COMPETING_QUEUES = frozenset(("queue-shares", "queue-waits"))
+"""The ids of the caveats of a run in which queues of Volcano or KAI compete for room."""
 
 
 class OutOfTimeError(Exception):
@@ -51,7 +54,7 @@ class Replay:
     not_started: int
     preempted_for_good: list[str]
     """The jobs that were preempted, and that nothing starts again."""
-    meets: bool
+    is_on_target: bool
     """The percentile is in time, every job starts and none is lost, and every pod of a service is in time."""
     why_stuck: str
     """The scheduler's message for a pod that never starts."""
@@ -59,6 +62,13 @@ class Replay:
     warnings: list[str]
     condition: str
     """In words, if the cluster was not as it is, such as "with zone a lost"."""
+    is_doubted: bool = False
+    """Queues competed for room in it, so that the real scheduler, which orders them by weight, may miss the target."""
+
+    @property
+    def meets(self) -> bool:
+        """Whether it counts as evidence that its fleet meets the target."""
+        return self.is_on_target and not self.is_doubted
 
     @property
     def shortfall(self) -> tuple[int, int]:
@@ -71,18 +81,26 @@ class Replay:
         waits = np.array(self.jobs.columns["wait"], float)
         held = np.array(self.jobs.columns["quota_wait"], float)
         never_started = np.isinf(final_waits(self.jobs.columns))
-        return not self.meets and bool((waits - held < _INSTANT).all() and (held[never_started] > 0).all())
+        return not self.is_on_target and bool((waits - held < _INSTANT).all() and (held[never_started] > 0).all())
 
 
 class Replayer:
     """A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random.
 
-    With margins, each stands for the worst of the runs under all their conditions.
+    With margins, each replay stands for the worst of the runs under all their conditions.
     """
 
     def __init__(
-        self, cluster: Cluster, offerings: Offerings, target: WaitTarget, margins: Margins, settings: Settings
+        self,
+        cluster: Cluster,
+        offerings: Offerings,
+        target: WaitTarget,
+        margins: Margins,
+        settings: Settings,
+        assumed: Collection[str],
     ) -> None:
+        self._doubts = _OF_COMPETING_QUEUES.difference(assumed)
+        """The ids of the caveats for which a replay is doubted."""
         self.margins = margins
         self._cluster = cluster
         self._offerings = offerings
@@ -112,14 +130,35 @@ class Replayer:
             self.replays[fleet] = [*done, self._worst_replay(grown, len(done), budget)]
         return all(each.meets for each in done)
 
+    def has_missed(self, counts: Ints) -> bool:
+        """Whether a replay so far speaks against the fleet."""
+        return not all(each.meets for each in self.replays.get(tuple(counts.tolist()), ()))
+
+    def is_on_target(self, counts: Ints, budget: Budget) -> bool:
+        """Whether the fleet's replays meet the target with the queues in podfit's order, be they doubted or not."""
+        self.meets(counts, budget)
+        return all(each.is_on_target for each in self.replays[tuple(counts.tolist())])
+
+    def doubted_fleets(self) -> list[tuple[int, ...]]:
+        """The fleets that are on target in all their replays, but on which queues competed for room."""
+        return [fleet for fleet, replays in self.replays.items() if replays[-1].is_doubted]
+
+    def accept_competing_queues(self) -> None:
+        """Judges all replays, earlier ones too, by their waits alone. They keep their caveats."""
+        self._doubts = frozenset()
+        for fleet in self.doubted_fleets():
+            self.replays[fleet][-1] = dataclasses.replace(self.replays[fleet][-1], is_doubted=False)
+
     def _worst_replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
         replays = []
         for condition in self.margins.conditions(cluster):
             replays.append(self._replay(condition, trial, budget))
-            if not replays[-1].meets:
+            if not replays[-1].is_on_target:
                 break
-        worst = max(replays, key=lambda each: (not each.meets, each.wait))
-        return dataclasses.replace(worst, caveats=merged([found for each in replays for found in each.caveats]))
+        worst = max(replays, key=lambda each: (not each.is_on_target, each.wait))
+        caveats = merged([found for each in replays for found in each.caveats])
+        is_doubted = worst.is_on_target and any(each.id in self._doubts for each in caveats)
+        return dataclasses.replace(worst, caveats=caveats, is_doubted=is_doubted)
 
     def _replay(self, condition: ReplayCondition, trial: int, budget: Budget) -> Replay:
         settings = dataclasses.replace(self._settings, seed=self._settings.seed + trial, random_ties=trial > 0)
@@ -152,7 +191,7 @@ class Replayer:
             late=int((waits > limit).sum()),
             not_started=not_started,
             preempted_for_good=preempted_for_good,
-            meets=is_in_time and not (not_started or preempted_for_good),
+            is_on_target=is_in_time and not (not_started or preempted_for_good),
             why_stuck=next(stuck, "") if not_started else "",
             caveats=caveats_of_run(plane, judges_workloads=True),
             warnings=[*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],

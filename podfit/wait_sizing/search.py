@@ -1,6 +1,9 @@
 """The search for the cheapest fleet that meets a wait target.
 
 Waits mostly fall as nodes are added, so it bisects. They do not always, so it believes only what a replay has shown.
+
+Where queues of Volcano or KAI compete for room, their weights decide who waits, and those are not modelled. So it looks
+for a fleet on which they do not compete. Only if it finds none does it settle for one that rests on podfit's order.
 """
 
 from __future__ import annotations
@@ -48,16 +51,14 @@ class WaitSearch:
         with suppress(OutOfTimeError):
             if not self._replayer.replays and estimates:
                 self._enough_nodes(estimates[0], budget)
-            confirmed = None
-            while (best := self._cheapest_so_far()) is not None:
-                if confirmed is not None and self._cost(confirmed) <= self._cost(best):
-                    break
-                # One trial comes first, so that a search that is cut short has a fleet to give.
-                self._meets(best, budget, trials=1)
-                confirmed = self._trim_and_confirm(best, budget)
+            best = self._confirm_cheapest(budget)
+            if self._settles_for_competing_queues():
+                best = self._confirm_cheapest(budget)
             self.is_complete = best is not None or not self.untried_types
             if best is not None and best.any():
+                self._estimate_with_competing_queues(budget)
                 self._fill_in_curve(best, budget)
+        self._settles_for_competing_queues()
 
     @cached_property
     def bound(self) -> WaitBound:
@@ -80,9 +81,40 @@ class WaitSearch:
     def _cheapest_so_far(self) -> Ints | None:
         """The cheapest fleet that has met the target in all its replays."""
         met = [fleet for fleet, replays in self._replayer.replays.items() if all(each.meets for each in replays)]
-        if not met:
-            return None
-        return self._by_type(min(map(np.array, met), key=lambda each: (each @ self._offerings.price, each.sum())))
+        return self._cheapest(met) if met else None
+
+    def _cheapest(self, replayed: Sequence[tuple[int, ...]]) -> Ints:
+        """Takes (offerings,) counts, as the replayer has them."""
+        return self._by_type(min(map(np.array, replayed), key=lambda each: (each @ self._offerings.price, each.sum())))
+
+    def _confirm_cheapest(self, budget: Budget) -> Ints | None:
+        """Gives trials to the cheapest fleet that meets the target, until one passes them all or none is left."""
+        confirmed = None
+        while (best := self._cheapest_so_far()) is not None:
+            if confirmed is not None and self._cost(confirmed) <= self._cost(best):
+                break
+            # One trial comes first, so that a search that is cut short has a fleet to give.
+            self._meets(best, budget, trials=1)
+            confirmed = self._trim_and_confirm(best, budget)
+        return best
+
+    def _settles_for_competing_queues(self) -> bool:
+        """If queues compete on every fleet that is on target, stops doubting those fleets and returns True."""
+        if self._cheapest_so_far() is not None or not self._replayer.doubted_fleets():
+            return False
+        self._replayer.accept_competing_queues()
+        return True
+
+    def _estimate_with_competing_queues(self, budget: Budget) -> None:
+        """Bisects below the cheapest doubted fleet, so that the answer can say what podfit's order would need."""
+        if not (doubted := self._replayer.doubted_fleets()):
+            return
+        fleet = self._cheapest(doubted)
+
+        def is_on_target(nodes: int) -> bool:
+            return self._replayer.is_on_target(self.in_zones(_scaled(fleet, nodes)), budget)
+
+        bisect_left(range(fleet.sum()), True, key=is_on_target)
 
     def _by_type(self, counts: Ints) -> Ints:
         return np.bincount(self._offerings.type_of, counts, len(self._offerings.most)).astype(np.int64)
@@ -101,7 +133,9 @@ class WaitSearch:
             elif (enough := self._enough_nodes(estimate, budget)) is not None:
                 best = self._fewest(partial(_scaled, estimate), enough, budget)
                 left = [each for each in left if self._cost(each) < _MOST_ESTIMATE_RATIO * self._cost(estimate)]
-        if best is None and estimates:
+        if self._settles_for_competing_queues():
+            self._try_types(estimates, budget)
+        elif best is None and estimates:
             self._try_below_limits(estimates[0], budget)
         self.untried_types = 0
 
@@ -142,14 +176,11 @@ class WaitSearch:
 
     def _fewest(self, fleet_of: Callable[[int], Ints], enough: int, budget: Budget) -> Ints:
         """A fleet that meets the target, next to one that does not or with no nodes. That of `enough` meets it."""
-        too_few = -1
-        while enough - too_few > 1:
-            middle = (too_few + enough + 1) // 2
-            if self._meets(fleet_of(middle), budget):
-                enough = middle
-            else:
-                too_few = middle
-        return fleet_of(enough)
+        missed = (
+            nodes for nodes in reversed(range(enough)) if self._replayer.has_missed(self.in_zones(fleet_of(nodes)))
+        )
+        least = next(missed, -1) + 1
+        return fleet_of(bisect_left(range(enough), True, least, key=lambda nodes: self._meets(fleet_of(nodes), budget)))
 
     def _trim_and_confirm(self, fleet: Ints, budget: Budget) -> Ints | None:
         """Takes nodes away while the target is met, and adds some whenever a trial shows that it was met by luck."""

@@ -183,9 +183,35 @@ def test_a_job_that_is_put_off_may_find_its_room_gone(event):
     assert outcome(run) == (None, {"queue-shares"})
 
 
-def test_a_wait_target_rests_on_the_weights():
-    sized = podfit.size(busy_trace(QUEUES, {"a": 8, "b": 8}), CATALOG, wait="1h", **QUICK)
-    assert outcome(sized) == (None, {"queue-waits"})
+@pytest.mark.parametrize("queues", [QUEUES, [kai_queue("a", 8), kai_queue("b", 8)]])
+def test_a_wait_target_gets_a_fleet_on_which_the_weights_do_not_matter(queues):
+    cluster = busy_trace(queues, {"a": 8, "b": 8})
+    sized = podfit.size(cluster, CATALOG, wait="1h", **QUICK)
+    # The jobs want 38 GPUs at once. Spread over five nodes, the small ones leave none free for a job of 8.
+    assert (outcome(sized), len(sized.nodes)) == ((True, set()), 4)
+    assert not any("weights" in each for each in podfit.simulate(sized.apply()).warnings)
+    assert "in time with no new node" in sized.verdict
+    assert sized.curve.filter(sized.curve["nodes"] < 4)["meets"].to_list() == [None] * 4
+    assert "depends on the queues' weights" in str(sized)
+    assumed = podfit.size(cluster, CATALOG, wait="1h", assume="queue-waits", **QUICK)
+    assert (assumed.conclusion, len(assumed.nodes)) == (True, 0)
+
+
+def test_the_weights_can_leave_room_unused():
+    """Volcano gives each queue 12 of 24 GPUs, and so runs two jobs at a time where an order by arrival runs three."""
+    jobs = [{"job": f"{name}{n}", "queue": name, "gpu": 8, "duration": "1h"} for n in range(3) for name in "ab"]
+    cluster = podfit.load(QUEUES, pods=jobs)
+    assert len(podfit.size(cluster, CATALOG, wait="61m", assume="queue-waits", **QUICK).nodes) == 3
+    assert len(podfit.size(cluster, CATALOG, wait="61m", **QUICK).nodes) >= 4
+
+
+def test_a_wait_target_rests_on_the_weights_if_the_queues_compete_on_every_fleet():
+    few = [CATALOG[0] | {"max_count": 2}]
+    sized = podfit.size(busy_trace(QUEUES, {"a": 8, "b": 8}), few, wait="1h", **QUICK)
+    assert (outcome(sized), sized.cost) == ((None, {"queue-waits"}), 0)
+    children = [kai_queue("top", limit=8), kai_queue("a", 4, parent="top"), kai_queue("b", 4, parent="top")]
+    sized = podfit.size(busy_trace(children, {"a": 8, "b": 8}), CATALOG, wait="1h", **QUICK)
+    assert (outcome(sized), sized.cost) == ((None, {"queue-waits"}), 0)
 
 
 def test_the_fleet_on_which_no_job_waits_holds_under_any_weights():

@@ -104,9 +104,8 @@ def size_for_wait(
         offerings = offerings.only(holds_its_daemons(offers.snapshot, offerings, margins.max_utilisation))
         sample = Prepared(offerings.add_to(offers.snapshot, np.arange(len(offerings))))
         demand = TimedDemand(fitted, sample, offerings)
-        replayer = Replayer(
-            cluster, offerings, target, margins, Settings(policy=policy, queue=queue, seed=options.seed)
-        )
+        settings = Settings(policy=policy, queue=queue, seed=options.seed)
+        replayer = Replayer(cluster, offerings, target, margins, settings, assumed)
         trials = min(max(_PODS_IN_TRIALS // max(len(demand.pods), 1), TRIALS_FOR_A_YES), _MOST_TRIALS)
         search = WaitSearch(replayer, demand, target, trials)
         if not demand.never_fitting():

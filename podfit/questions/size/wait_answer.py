@@ -61,8 +61,8 @@ class SizedForWait(Answer):
     failed_trials = Figure[int]("Always 0: a fleet that misses the target in a trial is not chosen.")
     curve = Frame(
         "`types`, `nodes`, `cost`, `wait` (at the percentile; null if that job never starts), `longest`, `late`, "
-        "`not_started`, `replays`, `meets`, `chosen`: each fleet that was replayed, at its worst in any replay, the cheapest "
-        "first."
+        "`not_started`, `replays`, `meets` (null if that rests on the order of competing queues), `chosen`: each fleet "
+        "that was replayed, at its worst in any replay, the cheapest first."
     )
     pools = Frame(str(Sized.pools.__doc__))
     nodes = Frame(str(Sized.nodes.__doc__))
@@ -127,9 +127,10 @@ class SizedForWait(Answer):
 
     def _say_yes(self) -> str:
         found = self._found
+        assert found.chosen is not None
         if not found.fleet.nodes:
             return f"Add nothing: on today's nodes {found.target}{found.replayer.margins}."
-        return f"Add {self._purchase()}: then {found.target}{found.replayer.margins}."
+        return f"Add {self._purchase(found.chosen)}: then {found.target}{found.replayer.margins}.{self._estimate()}"
 
     def _say_no(self) -> str:
         found = self._found
@@ -142,9 +143,10 @@ class SizedForWait(Answer):
     def _say_found(self) -> str:
         found = self._found
         if found.chosen and found.holds:
-            return f"with {self._purchase()}, {found.target}{found.replayer.margins}."
+            return f"with {self._purchase(found.chosen)}, {found.target}{found.replayer.margins}.{self._estimate()}"
         if found.chosen:
-            return f"with {self._purchase()}, {found.target} in one replay. The time ran out before its trials."
+            replay = f"with {self._purchase(found.chosen)}, {found.target} in one replay."
+            return f"{replay} The time ran out before its trials.{self._estimate()}"
         if found.never_fitting:
             return f"no node is known to hold {listing(found.never_fitting)}."
         ending = "" if found.search.is_complete else " before the time ran out"
@@ -154,13 +156,21 @@ class SizedForWait(Answer):
         limits = f" With all the nodes that may be bought, {self._miss(full)}." if full else ""
         return f"no fleet was found{ending} on which {found.target}{found.replayer.margins}.{limits}{quota}"
 
-    def _purchase(self) -> str:
-        fleet = self._found.fleet
+    def _estimate(self) -> str:
+        """Sentences to append to the verdict, if a cheaper fleet was passed over as its queues compete for room."""
+        if (cheaper := self._found.with_competing_queues) is None:
+            return ""
+        return (
+            " That holds under any weights of the queues. Served by priority and arrival alone, the jobs were in time "
+            f"with {self._purchase(cheaper)}."
+        )
+
+    def _purchase(self, replayed: ReplayedFleet) -> str:
+        fleet = replayed.fleet
         if not fleet.nodes:
             return "no new node"
         types = fleet.by_type()
-        assert self._found.chosen is not None
-        what = f"of {next(iter(types))}" if len(types) == 1 else f"({self._found.chosen.types})"
+        what = f"of {next(iter(types))}" if len(types) == 1 else f"({replayed.types})"
         return f"{counted(fleet.nodes, 'node')} {what} for {self._money.in_full(fleet.cost)}"
 
     def summary(self) -> Iterator[str | Section]:
@@ -192,6 +202,8 @@ class SizedForWait(Answer):
         target = self._found.target
         when = f" in trial {len(replayed.replays) - 1}" if len(replayed.replays) > 1 else ""
         when += f" {worst.condition}" if worst.condition else ""
+        if worst.is_doubted:
+            return f"queues competed for room{when}, so that their weights decide the waits"
         if worst.not_started:
             return f"{counted(worst.not_started, 'job')} never started{when}"
         if worst.preempted_for_good:
@@ -226,8 +238,13 @@ class SizedForWait(Answer):
         elif found.search.untried_types:
             choices = counted(found.search.untried_types, "choice")
             yield f"There was no time to finish {choices} of types. A longer time limit may find a cheaper fleet."
+        if found.with_competing_queues:
+            yield (
+                "The weights of Volcano's and KAI's queues are not modelled, so the fleet is one on which they do not "
+                "compete for room. To size by priority and arrival alone, assume queue-waits and queue-shares."
+            )
         larger = [each for each in found.curve if found.chosen and (each.fleet.counts >= found.fleet.counts).all()]
-        if missing := [each.types for each in larger if not each.worst.meets]:
+        if missing := [each.types for each in larger if not each.worst.is_on_target]:
             yield f"Waits do not fall steadily here, so leave a margin. Larger fleets that missed: {listing(missing)}."
 
 
@@ -235,7 +252,8 @@ def _curve_row(replayed: ReplayedFleet, is_chosen: bool) -> tuple[object, ...]:
     worst = replayed.worst
     fleet = replayed.fleet
     waits = (each if each < math.inf else None for each in (worst.wait, replayed.longest))
-    outcome = (replayed.late, worst.not_started, len(replayed.replays), worst.meets, is_chosen)
+    meets = None if worst.is_doubted else worst.meets
+    outcome = (replayed.late, worst.not_started, len(replayed.replays), meets, is_chosen)
     return replayed.types, fleet.nodes, fleet.cost, *waits, *outcome
 
 
@@ -248,6 +266,8 @@ def _judged(replayed: ReplayedFleet) -> str:
         return f"missed: {replayed.worst.not_started:,} never started"
     if replayed.worst.preempted_for_good:
         return f"missed: {len(replayed.worst.preempted_for_good):,} preempted for good"
+    if replayed.worst.is_doubted:
+        return "depends on the queues' weights"
     return "met" if replayed.worst.meets else "missed"
 
 

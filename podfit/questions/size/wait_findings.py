@@ -88,6 +88,12 @@ class WaitFindings:
         return [each for each, gap in gaps if gap.min(initial=0) >= 0 and gap.sum() == 1]
 
     @property
+    def with_competing_queues(self) -> ReplayedFleet | None:
+        """The cheapest fleet below the chosen one that is on target only if the queues go in podfit's order."""
+        cheaper = (each for each in self.curve if each.fleet.cost < self.fleet.cost)
+        return next((each for each in cheaper if each.worst.is_doubted), None)
+
+    @property
     def holds(self) -> bool | None:
         """A fleet that has had no trial may have met the target by luck."""
         if self.chosen:
