@@ -81,9 +81,7 @@ def pins_against_moving(
             return Pin.CHANGED
         if template.retries is not None and template.retries < job_sizes[template.workload]:
             return Pin.FEW_RETRIES
-        if template.local_storage or any(
-            snapshot.claims[name].local for name in template.claims if name in snapshot.claims
-        ):
+        if template.local_storage or any(claim.local for claim in snapshot.claims_of(template)):
             return Pin.LOCAL_VOLUME
         if template.spec.node_name:
             return Pin.NODE_NAME

@@ -372,5 +372,13 @@ class Snapshot:
         """What judges such a pod. One that names its node meets no scheduler, and only the kubelet's checks."""
         return KUBELET if spec.node_name else self.profile(spec.scheduler_name)
 
+    def may_preempt(self, spec: PodSpec) -> bool:
+        """Whether both the pod's `preemptionPolicy` and its scheduler's profile allow it to preempt."""
+        return spec.preempts and self.profile(spec.scheduler_name).preempts
+
+    def claims_of(self, template: Template) -> list[Claim]:
+        """The volume claims that its pods mount, without those that the input lacks."""
+        return [self.claims[name] for name in template.claims if name in self.claims]
+
     def __repr__(self) -> str:
         return f"Snapshot({len(self.nodes)} nodes, {len(self.pods)} pods)"

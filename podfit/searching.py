@@ -54,7 +54,7 @@ class LimitTooShortError(Exception):
         self.seconds_needed = seconds_needed
 
 
-def encoding_seconds(snapshot: Snapshot) -> float:
+def _encoding_seconds(snapshot: Snapshot) -> float:
     """About how long it takes to encode a snapshot and to put its bound pods on their nodes."""
     templates = len({id(pod.template) for pod in snapshot.pods})
     return 1e-6 * len(snapshot.pods) + 2e-5 * templates + 1e-5 * len(snapshot.nodes)
@@ -64,7 +64,7 @@ def _seconds_to_search(options: SearchOptions, fixed_work: FixedWork | None) -> 
     """A limit on counted work promises no time by the clock, so it is all the search's."""
     if fixed_work is None or options.deterministic:
         return options.time_limit
-    unit = encoding_seconds(fixed_work.snapshot)
+    unit = _encoding_seconds(fixed_work.snapshot)
     least = fixed_work.least * unit
     if least > options.time_limit + _TOLERATED_OVERRUN:
         raise LimitTooShortError(math.ceil(least))

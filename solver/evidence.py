@@ -9,7 +9,7 @@ TRIALS_FOR_A_YES = 10
 """A yes needs so many, with no failure. A plan that fails one time in three passes three trials in 30% of all runs,
 and ten in under 2%."""
 AMPLE_TRIALS = 100
-"""With fewer, an answer says that a longer time limit would give more."""
+"""A loss or a release has no more than these. With fewer, an answer says that a longer time limit would give more."""
 
 
 def are_too_few_for_a_yes(passed: int) -> bool:

@@ -65,6 +65,10 @@ class Prepared:
         targets[is_daemon] = self.targets(pending[is_daemon])
         return targets
 
+    def problem_of(self, pods: Ints) -> Problem:
+        """The problem of placing only those pending pods, in that order."""
+        return Problem(self.problem.start, self.signature_of[pods], self.problem.gangs)
+
     def pods_of(self, plan: Bindings) -> Ints:
         """The pod of each step of a plan for `problem`."""
         pods: Ints = self.queued[self.problem.positions(plan)]

@@ -11,7 +11,6 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
-from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
 
 
@@ -34,7 +33,7 @@ class Running:
 def schedule_pending(prepared: Prepared, budget: Budget, seed: int, before: int | None = None) -> Running:
     """Place the pending pods as kube-scheduler would; with `before`, only those ahead of that index in the snapshot."""
     queued = prepared.queued if before is None else prepared.queued[prepared.queued < before]
-    problem = Problem(prepared.problem.start, prepared.signature_of[queued], prepared.problem.gangs)
+    problem = prepared.problem_of(queued)
     budget.report("the pending pods")
     kube = sequential_pass(problem, budget, seed) if len(queued) else None
     plan = kube.plan if kube else Bindings()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from podfit.events.pods import PodRun
 from podfit.scenarios.formats.tables import ROW
-from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.over_time.applying import NewPod
 from podfit.scenarios.workloads.expansion import Part
 from podfit.scenarios.workloads.updates import UpdateStrategy
@@ -30,6 +30,10 @@ class WorkloadKey(NamedTuple):
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> WorkloadKey:
         return cls(manifest.kind, manifest.key)
+
+    @classmethod
+    def of_identity(cls, identity: Identity) -> WorkloadKey:
+        return cls(identity.kind, f"{identity.namespace}/{identity.name}" if identity.namespace else identity.name)
 
     @classmethod
     def of_pod(cls, new: NewPod) -> WorkloadKey | None:

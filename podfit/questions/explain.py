@@ -25,7 +25,6 @@ from podfit.scenarios.names import Candidate, find
 from podfit.searching import DEFAULT_TIME_LIMIT
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
-from podfit.solver.problem import Problem
 from podfit.solver.queues.admitted import admit
 from podfit.solver.queues.limits import limit_message
 from podfit.solver.queues.sharing import caveats_of_lacking_room, with_sharing_caveats
@@ -102,7 +101,7 @@ def _try_gang(prepared: Prepared, signature: int, budget: Budget) -> _GangTrial:
     if gang is None:
         return _GangTrial(NO_INTS)
     members = prepared.queued[np.isin(problem.queue, gang.members)]
-    alone = Problem(problem.start, prepared.signature_of[members], problem.gangs)
+    alone = prepared.problem_of(members)
     kube = sequential_pass(alone, budget, 0)
     if signature in kube.plan.signature:
         return _GangTrial(members)

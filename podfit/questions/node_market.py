@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from podfit.encoding.errors import InputError
 from podfit.scenarios.buying.offers import Names, Offers, offerings_for
 from podfit.scenarios.cluster import Cluster, with_jobs_fitted
 from podfit.scenarios.formats.sources import Source
@@ -37,3 +38,9 @@ class NodeMarket:
     def fitted(self, cluster: Cluster) -> Cluster:
         """The cluster with the whole jobs of its traces split into pods for the types on offer too."""
         return with_jobs_fitted(cluster, lambda: (each.node for each in self.offers(cluster).offerings))
+
+
+def require_zones(offers: Offers, survive: str | None) -> None:
+    """Refuses to plan for the loss of a zone with new nodes that are in none."""
+    if survive == "zone" and not all(offering.zone for offering in offers.offerings):
+        raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")

@@ -24,8 +24,7 @@ class Bystanders:
         self._cluster = cluster
         self.workloads: dict[WorkloadKey, AppliedObjects] = {}
         for identity, pods in steady.pods.items() if steady else ():
-            key = WorkloadKey(identity.kind, f"{identity.namespace}/{identity.name}")
-            self.workloads[key] = AppliedObjects(pods=list(pods))
+            self.workloads[WorkloadKey.of_identity(identity)] = AppliedObjects(pods=list(pods))
         for pattern in steady.daemon_sets if steady else ():
             self.workloads[key_of(pattern)].daemon_sets.append(pattern)
         self._replaced = 0

@@ -19,8 +19,7 @@ from podfit.releases.remedies import (
 from podfit.releases.trial_results import RolloutTrial
 from podfit.releases.trials import RolloutTrials
 from podfit.solver.budget import Budget
-from podfit.solver.evidence import LEAST_TRIALS
-from podfit.solver.losses.outcomes import MOST_TRIALS
+from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS
 
 _REMEDIES: tuple[type[RolloutRemedy], ...] = (UncordonedNodes, OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20
@@ -45,7 +44,7 @@ class RolloutFixSearch:
         self._trials = trials
         self._release = release
         failed = [number for number, trial in zip(outcome.numbers, outcome.trials, strict=True) if not trial.finishes]
-        wanted = _TRIALS_OF_A_FIX if len(failed) == len(outcome.trials) else MOST_TRIALS
+        wanted = _TRIALS_OF_A_FIX if len(failed) == len(outcome.trials) else AMPLE_TRIALS
         self._numbers = list(dict.fromkeys([*failed, *range(wanted)]))[:wanted]
         """Those of the trials that a fix must pass, the likeliest to fail first."""
         self._least_trials = LEAST_TRIALS * len(outcome.trials) // len(failed)

@@ -14,8 +14,7 @@ from podfit.releases.release import Release
 from podfit.releases.trial_results import BystanderFindings, RolloutTrial
 from podfit.releases.trials import RolloutTrials
 from podfit.solver.budget import Budget
-from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
-from podfit.solver.losses.outcomes import MOST_TRIALS
+from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.parallel import free_cores, side_by_side
 
 _SECONDS_WORTH_A_FORK = 0.1
@@ -104,7 +103,7 @@ def judge(trials: RolloutTrials, release: Release, budget: Budget) -> RolloutOut
         return RolloutOutcome([first], [0], [trials.bystander_findings(release)])
     cores = free_cores(budget) if budget.used - started >= _SECONDS_WORTH_A_FORK else 1
     tasks = [
-        partial(_more_trials, trials, release, first, range(1 + core, MOST_TRIALS, cores)) for core in range(cores)
+        partial(_more_trials, trials, release, first, range(1 + core, AMPLE_TRIALS, cores)) for core in range(cores)
     ]
     shares = [each for each in side_by_side(budget, tasks) if each]
     done = {0: first} | {number: trial for each in shares for number, trial in each.trials.items()}

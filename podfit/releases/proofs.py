@@ -86,8 +86,7 @@ def _new_templates(change: WorkloadChange) -> Iterator[Template]:
     assert workload is not None
     for part in workload.parts:
         for ordinal in range(part.first, part.first + part.count):
-            name = f"{workload.manifest.namespace}/{part.prefix}-{ordinal}"
-            yield workload.make_pod(part, ordinal, name).pod.template
+            yield workload.pod_at(part, ordinal).pod.template
 
 
 def _needs_only_a_node(template: Template, cluster: SimulatedCluster) -> bool:

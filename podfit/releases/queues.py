@@ -53,7 +53,7 @@ def _pods_at_peak(change: WorkloadChange) -> Iterator[Pod]:
     surge = workload.controller.expansion.surge if change.kind == "updated" else 0
     for part in workload.parts:
         stem = f"{workload.manifest.namespace}/{part.prefix}"
-        template = workload.make_pod(part, part.first, f"{stem}-{part.first}").pod.template
+        template = workload.pod_at(part, part.first).pod.template
         yield from (Pod(f"{stem}-new-{number}", template) for number in range(part.count + surge))
 
 

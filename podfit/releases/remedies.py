@@ -77,7 +77,7 @@ class Amendment:
             if workload and change.key in self.rules:
                 workload = replace(workload, edits=(self.rules[change.key].edit,))
             if workload and workload is not change.workload:
-                change = replace(change, objects=replace(change.objects, workloads=[workload]))
+                change = change.with_workload(workload)
             changes.append(change)
         background = release.background
         if self.quotas:

@@ -16,11 +16,12 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node, workload_name
 from podfit.releases.bystanders import Bystanders
 from podfit.releases.checkpoint import Checkpoint
+from podfit.releases.comparing import read_release
 from podfit.releases.groups import key_of
 from podfit.releases.progress import Obstacle, ProgressWatch, WorkloadProgress
 from podfit.releases.proofs import has_room_in_any_order, is_decided_node_by_node
 from podfit.releases.queues import queue_caveats
-from podfit.releases.release import HookPhase, Release, WorkloadChange, pods_to_expect, read_release
+from podfit.releases.release import HookPhase, Release, WorkloadChange, pods_to_expect
 from podfit.releases.trial_results import BystanderFindings, PreemptedPod, RolloutTrial
 from podfit.releases.wide_updates import widened
 from podfit.scenarios.cluster import Cluster

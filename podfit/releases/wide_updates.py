@@ -57,7 +57,7 @@ def _is_local_to_nodes(change: WorkloadChange, cluster: SimulatedCluster) -> boo
     spec = template.spec
     has_rules = spec.affinity or spec.anti_affinity or spec.spread or spec.device_claims or spec.gpu_share
     has_ties = template.claims or template.gang or template.namespace in cluster.admission.quotas.namespaces
-    can_preempt = spec.preempts and cluster.occupancy.encoder.background.profile(spec.scheduler_name).preempts
+    can_preempt = cluster.occupancy.encoder.background.may_preempt(spec)
     return len(pods) >= MANY_DAEMON_PODS and can_preempt and not (has_rules or has_ties)
 
 
@@ -76,4 +76,4 @@ def _all_at_once(change: WorkloadChange) -> WorkloadChange:
     (workload,) = change.objects.workloads
     assert workload.strategy is not None
     workload = replace(workload, strategy=structs.replace(workload.strategy, max_unavailable="100%"))
-    return replace(change, objects=replace(change.objects, workloads=[workload]))
+    return change.with_workload(workload)

@@ -320,7 +320,7 @@ def _patterns_of(applied: AppliedObjects) -> Iterator[NewPod]:
     for workload in applied.workloads:
         if workload.revision and workload.manifest.kind != "DaemonSet":
             for part in workload.parts:
-                yield workload.make_pod(part, part.first, f"{workload.manifest.namespace}/{part.prefix}-{part.first}")
+                yield workload.pod_at(part, part.first)
 
 
 def _key_of(workload: Manifest | WorkloadKey) -> WorkloadKey:

@@ -10,8 +10,8 @@ from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.offerings import Offerings
 from podfit.scenarios.cluster import Cluster
 from podfit.solver.prepared import Prepared
+from podfit.solver.sizing.terms import USUAL_POOLS
 
-_USUAL_POOLS = 3
 _WORTH_A_POOL = 0.02
 """The part of the estimated cost that another type must save."""
 
@@ -100,7 +100,7 @@ class TimedDemand:
             best = int(np.lexsort((total, -served))[0])
             serves_more = (np.isfinite(with_each[:, best]) & np.isinf(paid)).any()
             saves = total[best] < (1 - _WORTH_A_POOL) * (work @ np.nan_to_num(paid, posinf=0))
-            if not (serves_more or (saves and len(mix) < (most_pools or _USUAL_POOLS))):
+            if not (serves_more or (saves and len(mix) < (most_pools or USUAL_POOLS))):
                 break
             mix.append(best)
             paid = with_each[:, best]

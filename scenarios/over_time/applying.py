@@ -112,6 +112,10 @@ class AppliedWorkload:
         claims = self.assembler.builder.storage.claims
         return NewPod(pod, built, claims, built.admitted.refusal, part, ordinal, True, self.revision)
 
+    def pod_at(self, part: Part, ordinal: int) -> NewPod:
+        """The pod with that ordinal, named after it."""
+        return self.make_pod(part, ordinal, f"{self.manifest.namespace}/{part.prefix}-{ordinal}")
+
     def daemon_pattern(self, pattern: NewPod) -> NewPod:
         """The pattern of a DaemonSet's pods, at this workload's revision."""
         return pattern._replace(pod=Pod("", self._with_edits(pattern.pod.template)), revision=self.revision)

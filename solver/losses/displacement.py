@@ -57,6 +57,12 @@ class Displacement:
     recoveries: dict[int, Recovery]
     """In a drain, the budgets that allow nothing now and will once their unready pods are replaced, by index."""
 
+    @property
+    def must_recover(self) -> list[int]:
+        """The unready pods whose replacements must become ready before a budget lets the drain go on."""
+        needed = set(self.budget_of.values())
+        return [pod for budget, each in self.recoveries.items() if budget in needed for pod in each.pods]
+
 
 def with_foreseen_pods(snapshot: Snapshot, way: NodeLoss, *, also_pending: bool = False) -> Snapshot:
     """With the pods that such a loss brings about: replacements that differ, and pods that stay terminating.

@@ -11,8 +11,9 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import AMPLE_TRIALS
 from podfit.solver.losses.displacement import LossTerms, RunningCluster, seconds_to_encode
-from podfit.solver.losses.loss import MOST_TRIALS, Loss
+from podfit.solver.losses.loss import Loss
 from podfit.solver.losses.outcomes import LossSearch
 from podfit.solver.parallel import free_cores, side_by_side
 from podfit.solver.prepared import Prepared
@@ -79,7 +80,7 @@ class OtherLayouts:
         search = LossSearch(cluster, self._seed + number)
         losses = search.examine(list(self._cases.values()), budget, plans=False)
         losses = search.decide(losses, budget, trials=1, plans=False)
-        losses = search.with_more_trials(losses, MOST_TRIALS // MOST_LAYOUTS, budget.part(_SHARE_FOR_MORE_TRIALS))
+        losses = search.with_more_trials(losses, AMPLE_TRIALS // MOST_LAYOUTS, budget.part(_SHARE_FOR_MORE_TRIALS))
         return dict(zip(self._cases, losses, strict=True))
 
 

@@ -11,8 +11,6 @@ from podfit.solver.losses.casualties import Casualty
 from podfit.solver.losses.displacement import Displacement
 from podfit.solver.losses.trials import Trial
 
-MOST_TRIALS = 100
-
 
 @dataclass(frozen=True)
 class Loss:

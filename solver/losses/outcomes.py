@@ -11,11 +11,11 @@ import numpy as np
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
-from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
+from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.goals import Goal, values_of
 from podfit.solver.local.packing import Packer
 from podfit.solver.losses.displacement import RunningCluster
-from podfit.solver.losses.loss import MOST_TRIALS, Loss
+from podfit.solver.losses.loss import Loss
 from podfit.solver.losses.proofs import LossProofs
 from podfit.solver.losses.spare_nodes import MOST_NEEDED, nodes_needed
 from podfit.solver.losses.trials import Rehearsal
@@ -25,7 +25,7 @@ from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
 
-__all__ = ["MOST_TRIALS", "Loss", "LossSearch"]
+__all__ = ["Loss", "LossSearch"]
 
 _ENOUGH_FAILURES = 50
 """No more trials are made of a loss that has failed so many."""
@@ -63,7 +63,7 @@ class LossSearch:
         return self._with_best_plan(loss, budget)
 
     def judge(
-        self, cases: Sequence[Ints], budget: Budget, *, trials: int = MOST_TRIALS, plans: bool = True
+        self, cases: Sequence[Ints], budget: Budget, *, trials: int = AMPLE_TRIALS, plans: bool = True
     ) -> list[Loss]:
         """Without `plans`, no room is sought, and only `survives` is worked out."""
         losses = self.examine(cases, budget, plans=plans)
@@ -163,7 +163,7 @@ class LossSearch:
         _take(losses, "trials", more_trials, partial(_lacks_passes, for_a_yes), budget.part(0.9), len(losses))
         _take(losses, "the search", self._with_best_plan, lambda loss: plans and loss.room is None, budget.part(0.5), 2)
         beyond_enough = budget.part(0.4)
-        for up_to in (5, 10, 30, MOST_TRIALS):
+        for up_to in (5, 10, 30, AMPLE_TRIALS):
             self._take_trials(losses, min(up_to, trials), beyond_enough)
         _take(losses, "trials", self._with_sample, _lacks_sample, budget.part(0.9), len(losses))
         _take(losses, "the search", self._with_best_plan, lambda loss: plans and _lacks_best_plan(loss), budget)

@@ -157,7 +157,7 @@ class PlaceholderProofs:
         if signature not in self._options:
             cluster = self._cluster
             spec = cluster.encoding.templates[signature].spec
-            preempts = spec.preempts and cluster.snapshot.profile(spec.scheduler_name).preempts
+            preempts = cluster.snapshot.may_preempt(spec)
             outranks_placeholders = spec.priority >= 0 and self._lowest_priority_that_matters >= 0
             is_able = preempts and outranks_placeholders and not spec.device_claims
             self._options[signature] = self._find_options(signature, spec.priority) if is_able else None

@@ -10,10 +10,10 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints
 from podfit.solver.budget import Budget
-from podfit.solver.evidence import LEAST_TRIALS
+from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.losses.layouts import Layout, OtherLayouts
-from podfit.solver.losses.loss import MOST_TRIALS, Loss
+from podfit.solver.losses.loss import Loss
 from podfit.solver.losses.outcomes import LossSearch
 from podfit.solver.prepared import Prepared
 from podfit.solver.running import Running, schedule_pending
@@ -195,7 +195,7 @@ class _FirstLayout:
         if self._plans_come_last:
             self.losses = self._search.decide(self.losses, budget, trials=LEAST_TRIALS, plans=False)
             self.losses = self._search.decide(self.losses, budget, trials=LEAST_TRIALS, plans=True)
-        self.losses = self._search.refine(self.losses, budget, trials=MOST_TRIALS, plans=self._plans)
+        self.losses = self._search.refine(self.losses, budget, trials=AMPLE_TRIALS, plans=self._plans)
 
     def survival(self, others: list[Layout]) -> Survival:
         losses = dict(zip(self._cases, self.losses, strict=True))

@@ -286,7 +286,7 @@ class _TrialRun:
         """Binds the pod's replacement in place of others. Returns the replacements among those; None if none helps."""
         cluster = self._cluster
         spec = cluster.encoding.templates[signature].spec
-        if not spec.preempts or not cluster.snapshot.profile(spec.scheduler_name).preempts:
+        if not cluster.snapshot.may_preempt(spec):
             return None
         if spec.priority <= cluster.encoding.priority.min():
             return None

@@ -44,6 +44,7 @@ class FilledFleets:
         self._estimates = estimates
         self._offerings = offerings
         self._price = estimates.price
+        self._cost = estimates.cost
         classes = filling.classes
         self._per_node = np.zeros((len(classes), len(self._price)))
         """(classes, types)."""
@@ -58,7 +59,7 @@ class FilledFleets:
 
     def cheapest(self, budget: Budget) -> Ints | None:
         """The cheapest fleet found that is enough; None if there was none. Only its improvement heeds the time."""
-        pools = self._grown(self._nothing(), budget)
+        pools = self._grown(np.zeros(len(self._price), np.int64), budget)
         if pools is None:
             return None
         return self.with_cheaper_types(self._trimmed(pools, self._dearest_first(pools), budget), budget)
@@ -82,14 +83,14 @@ class FilledFleets:
 
     def had_room(self, pools: Ints, stranded: Ints, budget: Budget) -> bool:
         """Whether the model has ample room for some of the (signatures,) pods that a trial left with no node."""
-        slack = self._filling.slack(self._estimates.counts(pools), SAFE_LOAD, budget)
-        pods = np.array([stranded[each.signatures].sum() for each in self._filling.classes])
+        slack = self._slack(pools, budget)
+        pods = self._by_class(stranded)
         return bool(((pods > 0) & (slack > _AMPLE_SLACK + pods)).any())
 
     def note_failure(self, pools: Ints, stranded: Ints, budget: Budget) -> None:
         """A trial of that fleet left (signatures,) so many pods with no node. Their classes need more room."""
-        spare = self._filling.slack(self._estimates.counts(pools), SAFE_LOAD, budget)
-        pods = np.array([stranded[each.signatures].sum() for each in self._filling.classes])
+        spare = self._slack(pools, budget)
+        pods = self._by_class(stranded)
         is_curable = (pods > 0) & self._holds.any(axis=1) & np.isfinite(spare)
         wanted = np.ceil(np.maximum(spare * 1.1 + pods, self._least_spare))
         self._least_spare = np.where(is_curable, wanted, self._least_spare)
@@ -109,11 +110,12 @@ class FilledFleets:
 
         return min(fleets, key=lack, default=None)
 
-    def _nothing(self) -> Ints:
-        return np.zeros(len(self._price), np.int64)
+    def _slack(self, pools: Ints, budget: Budget) -> Floats:
+        return self._filling.slack(self._estimates.counts(pools), SAFE_LOAD, budget)
 
-    def _cost(self, pools: Ints) -> float:
-        return float(pools @ self._price)
+    def _by_class(self, pods: Ints) -> Ints:
+        """(classes,), from (signatures,)."""
+        return np.array([pods[each.signatures].sum() for each in self._filling.classes], np.int64)
 
     def _dearest_first(self, pools: Ints) -> list[int]:
         return sorted(np.flatnonzero(pools).tolist(), key=lambda each: -pools[each] * self._price[each])
@@ -124,8 +126,7 @@ class FilledFleets:
 
     def _lacking(self, pools: Ints, budget: Budget) -> Floats:
         """(classes,): for how many more pods each should have room."""
-        slack = self._filling.slack(self._estimates.counts(pools), SAFE_LOAD, budget)
-        lacking: Floats = (self._least_spare - slack).clip(0)
+        lacking: Floats = (self._least_spare - self._slack(pools, budget)).clip(0)
         return lacking
 
     def _is_enough(self, pools: Ints, budget: Budget) -> bool:

@@ -82,8 +82,10 @@ class FillingNodes:
 
     def _by_score(self, pods: PodClass, nodes: Ints, room: Floats, count: int) -> Floats:
         """How many of `count` pods each of the nodes takes."""
-        if not count or room.sum() <= count:
-            return room * bool(count)
+        if not count:
+            return np.zeros_like(room)
+        if room.sum() <= count:
+            return room
         if self._packs:
             return _fullest_first(self._used(nodes), room, count)
         step = (pods.mean[:POD_SLOT, None] + _ROUNDING) / self.capacity.take(nodes, axis=1)

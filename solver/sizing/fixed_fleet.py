@@ -13,7 +13,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.goals import values_of
 from podfit.solver.local.packing import Packer
 from podfit.solver.objectives import admission_goals
-from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
+from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase, encoding_work
 
 T = TypeVar("T")
 _MOST_FRUITLESS_ROUNDS = 4
@@ -53,7 +53,7 @@ def enough_for(problems: FleetProblems, counts: Ints, pods: Ints, budget: Budget
 
     def placed_on(counts: Ints) -> Purchase:
         problem = problems.with_nodes(counts)
-        budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
+        budget.count(encoding_work(problem))
         return Purchase(counts, Packer(problem, goals, seed).pack(budget, False, len(goals)))
 
     def if_enough(counts: Ints) -> Purchase | None:

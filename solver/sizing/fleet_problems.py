@@ -34,6 +34,11 @@ def pending_problem(snapshot: Snapshot) -> Problem:
     return Prepared(snapshot).problem
 
 
+def encoding_work(problem: Problem) -> float:
+    """The seconds that a budget counts for having encoded the problem of one fleet."""
+    return 2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue)
+
+
 class FleetProblems:
     """Pods have the same signatures whichever nodes are added, so a plan carries over by renumbering its nodes.
 

@@ -20,7 +20,7 @@ from podfit.solver.search import search
 from podfit.solver.sizing.bulk.search import search_in_bulk
 from podfit.solver.sizing.bulk.table import tabulate_fleet
 from podfit.solver.sizing.fixed_fleet import enough_for, single_type_fleets
-from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase
+from podfit.solver.sizing.fleet_problems import FleetProblems, Purchase, encoding_work
 from podfit.solver.stages.placing import SMALL, PlacingStages
 from podfit.solver.verify.ordering import valid_part
 from podfit.solver.verify.replay import refused_steps
@@ -89,7 +89,7 @@ class FleetSearch:
             fuller = Packer(problem, problems.goals(problem), self.best.seed()).complete(plan, finishing, opening=True)
             if len(fuller) > len(plan):
                 plan = valid_part(problem, fuller, finishing)
-            budget.count(2e-5 * len(problem.start.free) + 2e-6 * len(problem.queue))
+            budget.count(encoding_work(problem))
             if extra.any() and len(plan) <= len(purchase.plan):
                 failures += 1
             purchase = problems.purchase(plan, problem.fleet.offering_of)

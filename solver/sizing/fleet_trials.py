@@ -8,26 +8,20 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, Bools, Ints, ranks_within
-from podfit.encoding.bindings import Bindings
+from podfit.encoding.arrays import NO_INTS, Ints
 from podfit.encoding.model import Snapshot
-from podfit.encoding.node_loss import NodeLoss
 from podfit.encoding.offerings import Offerings
 from podfit.encoding.resources import LARGEST, POD_SLOT
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
-from podfit.solver.losses.displacement import RunningCluster, with_foreseen_pods
 from podfit.solver.parallel import free_cores, side_by_side
-from podfit.solver.prepared import Prepared
-from podfit.solver.problem import NOWHERE, Problem
-from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS, OrderTrials
-from podfit.solver.sequential.randomised import JoiningNodes
-from podfit.solver.sequential.uncontended import has_ample_room
-from podfit.solver.sizing.outage_trials import OutageTrials
+from podfit.solver.problem import NOWHERE
+from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS
+from podfit.solver.sizing.encoded_fleet import EncodedFleet
 from podfit.solver.sizing.pace import Pace
 from podfit.solver.sizing.terms import FleetTerms
-from podfit.solver.sizing.trial_results import PodLayout, TrialResults
+from podfit.solver.sizing.trial_results import TrialResults
 
 _MOST_HARD_ORDERS = 24
 _FIRST_BATCH = 64
@@ -49,76 +43,6 @@ _ENDLESS = 1000
 """Times a node's room."""
 
 
-class _EncodedNodes:
-    """The cluster with some nodes of each offering, of which a fleet may use fewer."""
-
-    def __init__(
-        self, snapshot: Snapshot, offerings: Offerings, counts: Ints, terms: FleetTerms, one_by_one: bool
-    ) -> None:
-        self.counts = counts
-        self._offering_of = offerings.listed(counts)
-        snapshot = offerings.add_to(snapshot, self._offering_of)
-        if terms.survive:
-            snapshot = with_foreseen_pods(snapshot, NodeLoss.OUTAGE, also_pending=True)
-        prepared = Prepared(snapshot)
-        self.prepared = prepared.with_queued(prepared.waiting_daemons)
-        self.outages: OutageTrials | None = None
-        if terms.survive:
-            cluster = RunningCluster(self.prepared, terms.outage)
-            self.outages = OutageTrials(cluster, terms.survive, one_by_one=one_by_one)
-            self.arrivals = self.outages.arrivals
-        else:
-            self.arrivals = OrderTrials(self.prepared.problem, one_by_one=one_by_one)
-        waiting = [pod for pod in self.prepared.queued.tolist() if snapshot.pods[pod].name in terms.waiting]
-        self.is_waiting: Bools = np.isin(
-            np.arange(len(self.prepared.problem.asked)), self.prepared.signature_of[waiting]
-        )
-        """(signatures,): those of the pods that are pending already."""
-        self.has_subsets = self.prepared is prepared
-        """Whether `start` may leave nodes out. It may not if their DaemonSet pods are in the queue."""
-        self.serves_fewer = self.has_subsets and (self.outages is None or self.arrivals.can_run_in_parallel())
-        """Whether trials of fewer nodes may use this encoding. Outages that run one by one need their own."""
-
-    def start(self, counts: Ints) -> State:
-        """With only those of the new nodes."""
-        start = self.prepared.problem.start
-        if np.array_equal(counts, self.counts):
-            return start
-        is_bought = ranks_within(self._offering_of) < counts[self._offering_of]
-        start = start.copy()
-        start.set_present(np.pad(is_bought, (len(start.present) - len(is_bought), 0), constant_values=True))
-        return start
-
-    def has_ample_room(self, start: State) -> bool:
-        problem = self.prepared.problem
-        if any(quorum.is_gang for quorum in problem.quorums):
-            return False
-        return has_ample_room(Problem(start, problem.queue, problem.gangs))
-
-    def joining(self, trials: Ints, random: np.random.Generator) -> JoiningNodes | None:
-        """For the trials with those numbers. In every other one the new nodes join one by one, in any order."""
-        if not self.is_waiting.any():
-            return None
-        new = len(self._offering_of)
-        turns = random.permuted(np.tile(np.arange(1, new + 1), (len(trials), 1)), axis=1) * (trials % 2)[:, None]
-        return JoiningNodes(self.is_waiting, np.pad(turns, ((0, 0), (len(self.prepared.snapshot.nodes) - new, 0))))
-
-    def layout(self, start: State, plan: Bindings) -> PodLayout | None:
-        """None if DaemonSet pods of new nodes are in the queue, as another encoding numbers those otherwise."""
-        if not self.has_subsets:
-            return None
-        return PodLayout(self.prepared.pods_of(plan), np.cumsum(start.present)[plan.node] - 1, plan.devices)
-
-    @cached_property
-    def largest_first(self) -> Ints:
-        problem = self.prepared.problem
-        return np.lexsort((problem.queue, -problem.size[problem.queue]))
-
-    @property
-    def smallest_first(self) -> Ints:
-        return self.largest_first[::-1]
-
-
 class FleetTrials:
     """For one cluster and its offerings. A fleet is `counts`: (offerings,), how many nodes of each."""
 
@@ -134,7 +58,7 @@ class FleetTrials:
         self.hard_to_place: Ints = NO_INTS
         """Pods that come last in most of the first trials, as that is the likeliest way for a fleet to fail."""
         self._random = np.random.default_rng(seed)
-        self._encoded: _EncodedNodes | None = None
+        self._encoded: EncodedFleet | None = None
         self._hard_orders: defaultdict[int, list[Ints]] = defaultdict(list)
         """The last orders that made a fleet fail, by the length of the queue."""
 
@@ -156,7 +80,7 @@ class FleetTrials:
         return self._screen_from(encoded, start, trials, budget, enough_after=_RULE_SHARE * budget.left)
 
     def _screen_from(
-        self, encoded: _EncodedNodes, start: State, trials: int, budget: Budget, enough_after: float
+        self, encoded: EncodedFleet, start: State, trials: int, budget: Budget, enough_after: float
     ) -> TrialResults:
         results = self._no_results()
         if not self._fits_under_ceiling(encoded, start, results, budget):
@@ -236,7 +160,7 @@ class FleetTrials:
         return results
 
     def _on_all_cores(
-        self, encoded: _EncodedNodes, start: State, numbers: range, cores: int, batch: int, budget: Budget
+        self, encoded: EncodedFleet, start: State, numbers: range, cores: int, batch: int, budget: Budget
     ) -> list[TrialResults]:
         """The trials with those numbers. Each core stops at its first batch that has a failure."""
         each = -(-len(numbers) // cores)
@@ -259,7 +183,7 @@ class FleetTrials:
         tasks = [partial(run, numbers[core * each :][:each], random) for core, random in enumerate(generators)]
         return [results for results in side_by_side(budget, tasks, lambda each: each.failed > 0) if results]
 
-    def _with_hard_pods_last(self, encoded: _EncodedNodes, order: Ints) -> Ints:
+    def _with_hard_pods_last(self, encoded: EncodedFleet, order: Ints) -> Ints:
         return order[np.argsort(np.isin(encoded.prepared.queued[order], self.hard_to_place), kind="stable")]
 
     def is_proved(self, counts: Ints, budget: Budget) -> bool:
@@ -275,17 +199,17 @@ class FleetTrials:
         pods = len(self.snapshot.pods)
         return TrialResults(np.zeros(pods, np.int64), np.zeros(pods, np.int64))
 
-    def _encode(self, counts: Ints, budget: Budget) -> _EncodedNodes:
+    def _encode(self, counts: Ints, budget: Budget) -> EncodedFleet:
         if self._encoded and np.array_equal(counts, self._encoded.counts):
             return self._encoded
         self._encoded = None  # Two encodings of a large cluster take much memory.
-        encoded = _EncodedNodes(self.snapshot, self.offerings, counts, self.terms, self.pace.one_by_one)
+        encoded = EncodedFleet(self.snapshot, self.offerings, counts, self.terms, self.pace.one_by_one)
         encoding = encoded.prepared.encoding
         budget.count(2e-3 + 2e-5 * len(encoding.nodes) + 4e-6 * len(encoding.snapshot.pods))
         budget.count(5e-4 * int(np.count_nonzero(encoded.prepared.problem.asked)))
         return encoded
 
-    def _encoded_for(self, counts: Ints, budget: Budget) -> _EncodedNodes:
+    def _encoded_for(self, counts: Ints, budget: Budget) -> EncodedFleet:
         last = self._encoded
         if last and last.serves_fewer:
             if (counts <= last.counts).all() and (last.counts - counts).sum() <= max(_MOST_SPARE_NODES, counts.sum()):
@@ -298,7 +222,7 @@ class FleetTrials:
         self._encoded = self._encode(counts, budget)
         return self._encoded
 
-    def _batch_size(self, encoded: _EncodedNodes, start: State) -> int:
+    def _batch_size(self, encoded: EncodedFleet, start: State) -> int:
         """Each layout then has a state for every outage."""
         batch = encoded.arrivals.batch_size(start)
         if encoded.outages is None:
@@ -307,7 +231,7 @@ class FleetTrials:
             return _LAYOUTS_ON_A_CORE
         return min(batch, max(3 * batch // max(len(encoded.outages.cases(start)), 1), _LEAST_LAYOUTS_AT_ONCE))
 
-    def _fits_under_ceiling(self, encoded: _EncodedNodes, start: State, results: TrialResults, budget: Budget) -> bool:
+    def _fits_under_ceiling(self, encoded: EncodedFleet, start: State, results: TrialResults, budget: Budget) -> bool:
         """Whether kube-scheduler, taking the largest pod first, places them all in the allowed part of the nodes."""
         if self.terms.ceiling == 1:
             return True
@@ -333,7 +257,7 @@ class FleetTrials:
         return np.append(self.excused_on_arrival, self.left_out)
 
     def _run(
-        self, encoded: _EncodedNodes, start: State, orders: Ints, results: TrialResults, budget: Budget, first: int = 0
+        self, encoded: EncodedFleet, start: State, orders: Ints, results: TrialResults, budget: Budget, first: int = 0
     ) -> bool:
         """Adds a trial for each order to `results`, whose first has the number `first`. False if the time ran out."""
         joining = encoded.joining(first + results.trials + np.arange(len(orders)), self._random)

@@ -105,8 +105,7 @@ class HopelessWorkloads:
 
 def _may_block_itself(pod: Pod, snapshot: Snapshot) -> bool:
     spec = pod.template.spec
-    claims = (snapshot.claims[name] for name in pod.template.claims if name in snapshot.claims)
-    has_placed_disk = any(not claim.awaits_pod for claim in claims)
+    has_placed_disk = any(not claim.awaits_pod for claim in snapshot.claims_of(pod.template))
     return has_placed_disk and not spec.affinity and any(each.hard for each in spec.spread)
 
 

@@ -40,6 +40,7 @@ class KubeFleetSearch:
         self._trials = trials
         self._offerings = trials.offerings
         self._estimates = estimates
+        self._cost = estimates.cost
         self._budget = budget
         self._reserve = reserve
         self._bound = bound
@@ -126,9 +127,6 @@ class KubeFleetSearch:
         hopeless = self._hopeless.on_arrival | self._hopeless.after_loss
         return tuple(owner for owner, _ in often.most_common(3) if owner not in hopeless)
 
-    def _cost(self, pools: Ints) -> float:
-        return float(pools @ self._estimates.price)
-
     def _screen(self, pools: Ints, budget: Budget) -> TrialResults:
         """A fleet gets as many trials as a small part of the time allows."""
         self._tried.add(pools.tobytes())
@@ -140,7 +138,7 @@ class KubeFleetSearch:
         if results.failed:
             self._failed_at = self._cost(pools)
             cost = pools * self._estimates.price
-            self._failures.append((self._cost(pools), results.on_arrival + results.after_loss))
+            self._failures.append((self._cost(pools), results.stranded))
             self._note_shortage(pools, results)
             self._distrust += 0.03 * results.failed / results.trials * cost / max(float(cost.sum()), 1)
         return results
@@ -149,7 +147,7 @@ class KubeFleetSearch:
         """Pods that nearly always fail, and can use only some of the pools, need more than those pools had."""
         if 2 * results.failed < results.trials:
             return
-        often = 2 * (results.on_arrival + results.after_loss) >= results.trials
+        often = 2 * results.stranded >= results.trials
         for types in np.unique(self._estimates.types_for(np.flatnonzero(often)), axis=0):
             if types.any() and pools[~types].any():
                 self._shortages.append((types * self._estimates.cpu, float(pools @ (types * self._estimates.cpu))))
@@ -188,7 +186,7 @@ class KubeFleetSearch:
                 pools = in_every_domain
                 attempts = _GROWTH_BY_ESTIMATE
                 continue
-            missing = (results.on_arrival.sum() + results.after_loss.sum()) / max(results.trials, 1)
+            missing = results.stranded.sum() / max(results.trials, 1)
             is_fruitless = missing > 0.8 * fewest_missing
             if is_fruitless and not fruitless and self._hopeless.excuse_what_rules_strand(first, budget.part(0.5)):
                 return self._grown(first, budget)
@@ -219,19 +217,19 @@ class KubeFleetSearch:
     def _in_every_domain(self, pools: Ints, results: TrialResults, budget: Budget) -> Ints | None:
         """With nodes in the zones and racks that lack them, if no more room on the fleet's own nodes would do."""
         is_short = self._spares.pods_short_of_nodes(pools)
-        if not (results.on_arrival + results.after_loss)[is_short].any():
+        if not results.stranded[is_short].any():
             return None
         larger = self._spares.added_to(pools)
         if not (larger > pools).any() or not self._may_buy(larger, any_pools=not self._trials.terms.most_pools):
             return None
         with_room = self._trials.screen_rules(self._estimates.counts(pools), RULE_TRIALS, budget)
-        return larger if (with_room.on_arrival + with_room.after_loss)[is_short].any() else None
+        return larger if with_room.stranded[is_short].any() else None
 
     def _larger(self, pools: Ints, results: TrialResults, growth: float) -> Ints | None:
         """With more nodes in the pools that hold the failing pods, or a new pool where none does or can grow."""
         estimates = self._estimates
         left = self._offerings.most - pools
-        holding = estimates.types_for(np.flatnonzero(results.on_arrival + results.after_loss)) & (left > 0)
+        holding = estimates.types_for(np.flatnonzero(results.stranded)) & (left > 0)
         growing = holding.any(axis=0) & (pools > 0)
         lacking = holding[holding.any(axis=1) & ~(holding & growing).any(axis=1)]
         if len(lacking) and np.count_nonzero(pools) < (self._trials.terms.most_pools or len(pools)):

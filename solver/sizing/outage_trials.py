@@ -9,7 +9,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints, group_rows
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.node_loss import Fate, NodeLoss
-from podfit.encoding.spec import HOSTNAME, PodSpec
+from podfit.encoding.spec import HOSTNAME
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.losses.casualties import SCHEDULING_CAUSES
@@ -61,11 +61,10 @@ class OutageTrials:
             self._domain_of[nodes] = number
         self._cases_tried = 0
         self._is_placeholder: Bools = cluster.encoding.priority[prepared.signature_of[pods]] < 0
-        self._preempts = np.array([self._may_preempt(each.spec) for each in cluster.encoding.templates], bool)
+        self._preempts = np.array(
+            [cluster.snapshot.may_preempt(each.spec) for each in cluster.encoding.templates], bool
+        )
         """(signatures,)."""
-
-    def _may_preempt(self, spec: PodSpec) -> bool:
-        return spec.preempts and self._cluster.snapshot.profile(spec.scheduler_name).preempts
 
     def _new_disks(self) -> tuple[Ints, Ints]:
         """A disk that is made for a pending pod holds its replacement to the nodes with the same values of some labels.
@@ -77,7 +76,7 @@ class OutageTrials:
         numbers: dict[frozenset[str], int] = {frozenset(): 0}
         set_of = np.zeros(len(self._pods), np.int64)
         for position, pod in enumerate(self._cluster.prepared.queued.tolist()):
-            claims = (snapshot.claims[name] for name in snapshot.pods[pod].template.claims if name in snapshot.claims)
+            claims = snapshot.claims_of(snapshot.pods[pod].template)
             keys = frozenset(key for claim in claims if claim.awaits_pod for key in claim.topology_keys)
             set_of[position] = numbers.setdefault(keys, len(numbers))
         domains = np.zeros((len(numbers), len(nodes)), np.int64)

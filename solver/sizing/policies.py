@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +107,10 @@ class _FoundFleets(NamedTuple):
     steered: TriedFleet | None = None
     packing_profile: TriedFleet | None = None
     after_binding: TriedFleet | None = None
+
+    def or_else(self, other: _FoundFleets) -> _FoundFleets:
+        """With the other's fleet wherever it has none."""
+        return _FoundFleets._make(own or theirs for own, theirs in zip(self, other, strict=True))
 
 
 def find_fleets(
@@ -250,7 +255,7 @@ class _PolicySearches:
         if self._policy == "optimal" and not seeks_all:
             return asked(budget)
         parts = side_by_side(budget, [asked, others]) if has_second_core else [others(budget), asked(budget)]
-        found = _FoundFleets(*(next(filter(None, each), None) for each in zip(*filter(None, parts), strict=True)))
+        found = reduce(_FoundFleets.or_else, filter(None, parts), _FoundFleets())
         has_sought_steered = not may_steer or self._policy == "steered" or (self._policy == "kube" and seeks_all)
         return found._replace(steered=cheaper_of(found.steered, found.kube)) if has_sought_steered else found
 

@@ -164,6 +164,9 @@ class PoolEstimates:
         cost: Floats = self._nodes_for(self._holds[groups].T @ self._total[groups]).clip(1) * self.price
         return cost
 
+    def cost(self, pools: Ints) -> float:
+        return float(pools @ self.price)
+
     def one_node_a_pod(self) -> Ints:
         """A fleet in which each pool has a node for every pod that can use it, so that one is always left empty."""
         pools = np.zeros(len(self.price), np.int64)
@@ -263,7 +266,7 @@ class PoolEstimates:
         pools: Ints = larger[np.argmax(factors >= wanted)]
         pools = self.tightened(pools, least_factor=wanted)
         for saving in (0.5, 0.2, 0.08, 0.03, 0.01, 0.003):
-            while (cost := float(pools @ self.price)) > 0:
+            while (cost := self.cost(pools)) > 0:
                 cheaper, factor = self.best_for((1 - saving) * cost, pools, random, rounds=2)
                 if factor < wanted:
                     break
@@ -315,7 +318,7 @@ class PoolEstimates:
         if not len(used):
             return np.zeros((0, len(pools)), np.int64)
         most = self._offerings.most
-        scale = cost / max(float(pools @ self.price), 1e-9)
+        scale = cost / max(self.cost(pools), 1e-9)
         fleets = np.zeros((_NEIGHBOURS, len(pools)), np.int64)
         shape = _NEIGHBOURS, len(used)
         own = np.where(random.random(shape) < 0.5, np.round(pools[used] * scale), pools[used])

@@ -91,7 +91,7 @@ class RunningClusterSearch(KubeFleetSearch):
             if not evidence.failed or self._reserve.left < self._pace.encoding + self._pace.arrival:
                 return dataclasses.replace(fleet, tightest=tightest)
             evidence.prepared = None  # Its memory is needed for the next.
-            self._failures.append((self._cost(pools), evidence.on_arrival + evidence.after_loss))
+            self._failures.append((self._cost(pools), evidence.stranded))
             larger = self._in_every_domain(pools, evidence, self._reserve.part(0.3))
             had_room = self._filled.had_room(pools, self._stranded(evidence), budget)
             if larger is None and had_room and not has_tried_rules:
@@ -113,7 +113,7 @@ class RunningClusterSearch(KubeFleetSearch):
 
     def _stranded(self, results: TrialResults) -> Ints:
         """(signatures,): about how many pods had no node in a trial that failed."""
-        pods = (results.on_arrival + results.after_loss) / max(results.failed, 1)
+        pods = results.stranded / max(results.failed, 1)
         signatures = len(self._estimates.fits)
         stranded: Ints = np.ceil(np.bincount(self._estimates.signature_of, pods, signatures)).astype(np.int64)
         return stranded

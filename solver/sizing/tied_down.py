@@ -70,5 +70,5 @@ def spread_beyond_return(sample: Prepared, label: str | None) -> Ints:
 
 
 def _gets_disk_in_one_domain(pod: Pod, snapshot: Snapshot, label: str) -> bool:
-    claims = (snapshot.claims[name] for name in pod.template.claims if name in snapshot.claims)
+    claims = snapshot.claims_of(pod.template)
     return not pod.node and any(claim.awaits_pod and {label, HOSTNAME} & set(claim.topology_keys) for claim in claims)

@@ -49,5 +49,10 @@ class TrialResults:
         return {**vars(self), "prepared": None}
 
     @property
+    def stranded(self) -> Ints:
+        """How often each pod had no node, on arrival or after a loss."""
+        return self.on_arrival + self.after_loss
+
+    @property
     def holds(self) -> bool:
         return self.proved or (self.trials > 0 and not self.failed)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from podfit.encoding.model import Snapshot
 from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
-from podfit.solver.problem import Problem
 from podfit.solver.sequential.scheduler import sequential_pass
 
 
@@ -22,7 +21,7 @@ def with_waiting_pods_bound(snapshot: Snapshot, waiting: Collection[str], budget
     """
     prepared = Prepared(snapshot)
     queued = prepared.queued[np.array([name in waiting for name in prepared.names(prepared.queued)], bool)]
-    problem = Problem(prepared.problem.start, prepared.signature_of[queued], prepared.problem.gangs)
+    problem = prepared.problem_of(queued)
     kube = sequential_pass(problem, budget, seed)
     if not kube.finished or not len(kube.plan):
         return None

@@ -123,8 +123,7 @@ def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
 def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[BlockerKind, str]:
     template = cluster.snapshot.pods[pod].template
     template = template.replacement or template
-    claims = cluster.snapshot.claims
-    for claim in (claims[name] for name in template.claims if name in claims):
+    for claim in cluster.snapshot.claims_of(template):
         if not (cluster.encoding.nodes.match_any(claim.node_affinity) & cluster.remains).any():
             return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {claim.name} can be reached only from old nodes"
     if template.spec.node_name:

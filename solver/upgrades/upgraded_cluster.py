@@ -175,9 +175,7 @@ class UpgradedCluster:
     @cached_property
     def must_recover(self) -> Ints:
         """The unready pods that a budget or a StatefulSet waits for. They are evicted before the first wave."""
-        displacement = self.displacement
-        needed = set(displacement.budget_of.values())
-        found = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
+        found = self.displacement.must_recover
         found += [pod for earlier in self.unready_before.values() for pod in earlier]
         return np.array(self._by_ordinal({pod for pod in found if not self.was_pending[pod]}), np.int64)
 

@@ -160,7 +160,7 @@ def test_spares_for_a_running_cluster_come_with_a_bound():
 
 def test_the_kube_fleet_keeps_the_room_that_a_ceiling_asks_for():
     sized = size([*pods("small", 8, 1), pod("large", 7)], [kind("x", 10, 1)], max_utilisation=0.7, kube=True)
-    assert sized.kube_cost >= sized.cost == 3
+    assert sized.costs["kube"] >= sized.cost == 3
 
 
 def test_a_pod_tied_to_one_zone_cannot_survive_its_loss():
@@ -173,7 +173,7 @@ def test_a_pod_tied_to_one_zone_cannot_survive_its_loss():
 def test_the_fleet_that_kube_scheduler_needs_is_shown_beside_the_cheapest():
     objects = [*pods("small", 4, 1), pod("large", 4)]
     sized = size(objects, [kind("x", 4, 1)], kube=True)
-    assert (sized.cost, sized.kube_placed, sized.kube_cost) == (2, 4, 5)
+    assert (sized.cost, sized.kube_placed, sized.costs["kube"]) == (2, 4, 5)
     assert sized.fleet["kube_nodes"].to_list() == [5]
 
 

@@ -87,7 +87,7 @@ def test_a_yes_on_few_trials_is_doubted():
 
 def test_two_processes_make_the_trials_of_one(monkeypatch):
     monkeypatch.setattr(outcome, "_SECONDS_WORTH_A_FORK", 0)
-    monkeypatch.setattr(outcome, "MOST_TRIALS", 12)
+    monkeypatch.setattr(outcome, "AMPLE_TRIALS", 12)
     cluster, release = web_on(3, 3)
     found = []
     for workers in (1, 2):

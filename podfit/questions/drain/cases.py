@@ -78,11 +78,7 @@ class DrainCase:
 
     @property
     def must_recover(self) -> list[str]:
-        """The unready pods whose replacements must become ready before a budget lets the drain go on."""
-        displacement = self.loss.displacement
-        needed = set(displacement.budget_of.values())
-        pods = [pod for budget, each in displacement.recoveries.items() if budget in needed for pod in each.pods]
-        return self.cluster.prepared.names(np.array(pods, np.int64))
+        return self.cluster.prepared.names(np.array(self.loss.displacement.must_recover, np.int64))
 
     @property
     def left_out(self) -> int:

@@ -14,9 +14,9 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.drain.cases import DrainCase
 from podfit.questions.drain.findings import DrainFindings
+from podfit.solver.evidence import AMPLE_TRIALS
 from podfit.solver.losses.casualties import Cause
 from podfit.solver.losses.layouts import MOST_LAYOUTS
-from podfit.solver.losses.loss import MOST_TRIALS
 from podfit.solver.sequential.victims import NEGLIGIBLE_CHANCE
 
 _SURVIVE_OPTIONS = {ZONE: "zone", HOSTNAME: "node"}
@@ -88,7 +88,7 @@ def _evidence(found: DrainFindings) -> Iterator[str]:
     if by_trials:
         least = min(by_trials)
         text = f"In {counted(len(by_trials), 'case')} the yes rests on trials over arrival orders and ties"
-        if least < MOST_TRIALS:
+        if least < AMPLE_TRIALS:
             yield f"{text}, as few as {least}; a longer time limit gives more."
         else:
             yield f"{text}, {least:,} or more each."

@@ -31,7 +31,6 @@ from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warn
 from podfit.solver.budget import Budget
 from podfit.solver.growth import TRIALS, FailedTrial, GrowthSearch, beyond_own_room, pool_limits
 from podfit.solver.prepared import Prepared, prepare_in_queue_order
-from podfit.solver.problem import Problem
 from podfit.solver.queues.admitted import admit
 from podfit.solver.queues.copies import admit_in_turn
 from podfit.solver.queues.limits import held_at_limits
@@ -179,7 +178,7 @@ class _GrowthQueue:
         order = np.argsort(factors, kind="stable")
         self.pods = [every[each] for each in queued[order].tolist()]
         self.factors = factors[order]
-        self.problem = Problem(prepared.problem.start, prepared.signature_of[queued[order]], prepared.problem.gangs)
+        self.problem = prepared.problem_of(queued[order])
         self.starts = np.unique([TODAY, *self.factors[self.factors <= grown.top]])
         """(levels,): the least factor of each."""
         self.cuts = np.searchsorted(self.factors, self.starts, side="right")

@@ -125,7 +125,7 @@ def count_copies(offer: CopiesOnOffer, budget: Budget, seed: int) -> CopyCount:
     own_under_kube: Bindings | None = own
     own_settled = True
     if len(offer.own_pods):
-        own_problem = Problem(problem.start, offer.prepared.signature_of[offer.own_pods], problem.gangs)
+        own_problem = offer.prepared.problem_of(offer.own_pods)
         outcome = place_batch(own_problem, budget, prefer=None, seed=seed, share=0.5)
         own = outcome.plan
         own_under_kube = outcome.kube.plan if outcome.kube.finished else None

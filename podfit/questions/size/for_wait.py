@@ -10,7 +10,7 @@ import numpy as np
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
 from podfit.encoding.errors import InputError
-from podfit.questions.node_market import NodeMarket
+from podfit.questions.node_market import NodeMarket, require_zones
 from podfit.questions.size.wait_answer import SizedForWait as SizedForWait
 from podfit.questions.size.wait_findings import WaitFindings
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -97,8 +97,7 @@ def size_for_wait(
     market = NodeMarket(catalog, catalog_options, region, arch, capacity_type, zones)
     fitted = market.fitted(cluster)
     offers = market.offers(fitted)
-    if survive == "zone" and not all(offering.zone for offering in offers.offerings):
-        raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
+    require_zones(offers, survive)
     with searching(options) as budget:
         offerings = offers.offerings.only(undominated(offers.snapshot, offers.offerings))
         offerings = offerings.only(holds_its_daemons(offers.snapshot, offerings, margins.max_utilisation))

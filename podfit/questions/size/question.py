@@ -12,7 +12,7 @@ from podfit.encoding.model import Snapshot
 from podfit.encoding.owners import owner_of
 from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
-from podfit.questions.node_market import NodeMarket
+from podfit.questions.node_market import NodeMarket, require_zones
 from podfit.questions.queueing import through_queues
 from podfit.questions.size.answer import Sized
 from podfit.questions.size.findings import FleetFindings
@@ -178,8 +178,7 @@ def size(
         notes.append(f"With {static_option} the pods are taken all at once, though they have arrivals and durations.")
     snapshot = offers.snapshot
     offerings = offers.offerings
-    if survive == "zone" and not all(offering.zone for offering in offerings):
-        raise InputError("survive: to survive the loss of a zone, new nodes need zones; name two or more in `zones`")
+    require_zones(offers, survive)
     with searching(options, FixedWork(cluster.snapshot, least=6 if survive else 3, late=3)) as budget:
         waiting = pods_that_wait(cluster.inventory)
         may_steer = _has_new_workloads(snapshot, waiting)

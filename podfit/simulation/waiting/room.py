@@ -196,7 +196,7 @@ class RoomTest:
         self._top_priority = max(self._top_priority, priority)
         encoding = self._occupancy.encoding
         spec = entry.pods[0].template.spec
-        preempts = spec.preempts and encoding.snapshot.profile(spec.scheduler_name).preempts
+        preempts = encoding.snapshot.may_preempt(spec)
         precedence = Precedence(priority, preempts) if self._preemption else None
         kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS

@@ -60,10 +60,7 @@ class RoomTrials:
         )
         """(signatures,)."""
         self.preempts: Bools = np.array(
-            [
-                each.spec.preempts and not each.gang and cluster.snapshot.profile(each.spec.scheduler_name).preempts
-                for each in encoding.templates
-            ],
+            [not each.gang and cluster.snapshot.may_preempt(each.spec) for each in encoding.templates],
             bool,
         )
         """(signatures,). Whether a gang does is up to its scheduler, so no plan counts on that."""
