@@ -17,7 +17,7 @@ from podfit.solver.budget import Budget
 
 DEFAULT_TIME_LIMIT = 10.0
 _TOLERATED_OVERRUN = 0.8
-"""Seconds. No answer is to be more than one late, and the rest of that is for errors in the estimates."""
+"""Seconds. An answer may come one second after its limit, of which 0.2 is kept for errors in the estimates."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FixedWork:
 
     snapshot: Snapshot
     least: float
-    """That of the whole call, if the search has no time at all."""
+    """What the whole call takes even if the search gets no time at all."""
     late: float = 0.0
     """The most that comes on top of the search's budget: before it, in its last step, and in building the answer."""
 
@@ -61,7 +61,10 @@ def _encoding_seconds(snapshot: Snapshot) -> float:
 
 
 def _seconds_to_search(options: SearchOptions, fixed_work: FixedWork | None) -> float:
-    """A limit on counted work promises no time by the clock, so it is all the search's."""
+    """The time limit, less what the fixed work would make the answer late by.
+
+    A deterministic limit counts work and promises no time by the clock, so the search gets all of it.
+    """
     if fixed_work is None or options.deterministic:
         return options.time_limit
     unit = _encoding_seconds(fixed_work.snapshot)
@@ -75,7 +78,7 @@ def _seconds_to_search(options: SearchOptions, fixed_work: FixedWork | None) -> 
 def searching(options: SearchOptions, fixed_work: FixedWork | None = None) -> Iterator[Budget]:
     """The budget of a search, whose progress is shown on stderr once it has taken a second.
 
-    It ends so much before the limit that the answer is on time, whatever the `fixed_work`.
+    It ends early enough for the `fixed_work` that follows. Raises `LimitTooShortError` if that alone is too much.
     """
     seconds = _seconds_to_search(options, fixed_work)
     around = surroundings.get() or Surroundings()

@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 _DOMAINS = {"level": str, "domain": str, "nodes": int, "workers": int, "bound": int, "gpus": float, "limited_by": str}
 _LEVELS = {"level": str, "domains": int, "domain": str, "workers": int, "bound": int, "gpus": float}
 _UNDECIDED = "the search"
+_SHARE_FOR_PENDING_PODS = 0.8
+"""Of the time. There is no answer until the cluster's own pending pods have had their turn."""
 
 
 @keeps_time_limit
@@ -98,7 +100,7 @@ def largest_gang(
         levels = topology_levels(cluster, level, original.pods)
         if not levels.names:
             raise InputError("level: the input names no topology, so give the node labels, as in --level rack")
-        job = _encode_job(cluster.snapshot, original, budget.part(0.8), options.seed)
+        job = _encode_job(cluster.snapshot, original, budget.part(_SHARE_FOR_PENDING_PODS), options.seed)
         survey = _survey(job, levels, budget, options.seed)
     return LargestGang(cluster, job, survey, assumed, budget.used, notes + stop_warnings(budget))
 

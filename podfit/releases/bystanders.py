@@ -1,4 +1,4 @@
-"""The pods of steady workloads in the simulated cluster, where they have no controller, unless it is a DaemonSet's."""
+"""The pods of the workloads that a release leaves alone. To save time, only DaemonSets among them get a controller."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.nodes import remove_node, set_node
 
 _ENDINGS = ("Terminating", "Deleted", "Preempted")
-"""Events of the cluster's log."""
+"""The events of the cluster's log by which a pod loses its place."""
 
 
 class Checkpoint:

@@ -23,8 +23,9 @@ from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS
 
 _REMEDIES: tuple[type[RolloutRemedy], ...] = (UncordonedNodes, OtherStrategy, HigherQuota, LooserRule, MoreNodes)
 _MOST_STEPS = 20
+"""A kind of change is given up once it has been taken this many steps further."""
 _TRIALS_OF_A_FIX = 30
-"""For a release that always stuck. One that stuck only at times needs all the trials to show a difference."""
+"""Enough for a release that always stuck. One that stuck only at times needs `AMPLE_TRIALS` to show a difference."""
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class MissingObjects:
         self._in_use: dict[str, set[str]] = {}
 
     def of(self, workload: Manifest) -> Iterator[MissingObject]:
-        """There are none if the cluster is only manifests and tables, which stand for no list of what exists."""
+        """What the workload's pods name and may lack. Manifests and tables are no list of what exists, so give none."""
         if not self._is_live:
             return
         namespace = workload.namespace
@@ -93,7 +93,7 @@ class MissingObjects:
 
     @cached_property
     def _working(self) -> defaultdict[str, list[Manifest]]:
-        """By namespace, the workloads and ReplicaSets whose templates name nothing that is missing, by their pods."""
+        """By namespace, the workloads and ReplicaSets that are idle or have a ready pod. What they name exists."""
         found: defaultdict[str, list[Manifest]] = defaultdict(list)
         for group in self._before.values():
             bound = [new for new in group.pods if new.pod.node and new.pod.phase in ("Pending", "Running")]

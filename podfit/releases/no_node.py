@@ -23,7 +23,9 @@ from podfit.solver.budget import Budget
 
 _KINDS = (("apps", "Deployment"), ("apps", "StatefulSet"))
 _WORKLOADS_AT_A_TIME = 400
+"""So many are encoded between two looks at the clock."""
 _SECONDS_A_WORKLOAD = 5e-4
+"""What a budget counts for each of them."""
 _MOST_SUSPECTS = 20
 
 

@@ -21,7 +21,7 @@ def without_needless_doubts(caveats: list[Caveat], cluster: Snapshot, release: R
 
 
 def _choice_may_matter(cluster: Snapshot, release: Release) -> bool:
-    """It cannot if all the pods to place are alike, or if all the new ones have ample room beside all the old ones."""
+    """False if all the pods to place are alike, or if all the new ones have ample room beside all the old ones."""
     new = [pod for change in release.changes for pod in _new_pods(change, cluster)]
     if are_interchangeable(pod.template for pod in (*new, *cluster.pods) if not pod.node):
         return False
@@ -33,7 +33,7 @@ def _choice_may_matter(cluster: Snapshot, release: Release) -> bool:
 
 
 def _new_pods(change: WorkloadChange, cluster: Snapshot) -> Iterator[Pod]:
-    """All that it has once it is rolled out, outside their gangs, which wait for nothing where every pod has room."""
+    """The workload's pods once it is rolled out. They are in no gang, as none waits where every pod has room."""
     workload = change.workload
     if workload is None:
         counts = [(new.pod.template, [""]) for new in change.objects.pods]

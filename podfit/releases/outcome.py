@@ -18,6 +18,7 @@ from podfit.solver.evidence import AMPLE_TRIALS, LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.parallel import free_cores, side_by_side
 
 _SECONDS_WORTH_A_FORK = 0.1
+"""If the first trial takes so long, the others run on all cores."""
 _ENOUGH_FAILURES = 20
 """No more trials are made of a release that has failed so many and passed another."""
 
@@ -35,7 +36,7 @@ class RolloutOutcome:
 
     @property
     def has_too_few_trials(self) -> bool:
-        """For any verdict."""
+        """Whether they are too few for a no as well as for a yes."""
         return len(self.trials) < LEAST_TRIALS and not self.is_proved
 
     @property
@@ -114,7 +115,11 @@ def judge(trials: RolloutTrials, release: Release, budget: Budget) -> RolloutOut
 def _more_trials(
     trials: RolloutTrials, release: Release, first: RolloutTrial, numbers: range, budget: Budget
 ) -> _ShareOfTrials:
-    """It takes the other processes, which have the numbers in between, to find what it does."""
+    """The trials with those numbers, until there are enough.
+
+    Other processes have the numbers in between. It cannot ask them, so it counts each of its own trials and failures
+    once for every process.
+    """
     done = {}
     failures = int(not first.finishes)
     if_passing = budget.part(0.6)

@@ -63,7 +63,7 @@ def is_decided_node_by_node(release: Release, rivals: Sequence[Template], cluste
 
 
 def _makes_only_new_pods(change: WorkloadChange, cluster: SimulatedCluster) -> bool:
-    """A workload that grows as it is updated may first make more pods of its old template."""
+    """Whether it creates only pods of its new template. One that also grows may first make more of the old."""
     workload = change.workload
     if change.key.kind not in ("Deployment", "StatefulSet") or workload is None or change.objection:
         return False
@@ -96,7 +96,7 @@ def _needs_only_a_node(template: Template, cluster: SimulatedCluster) -> bool:
 
 
 def _may_preempt(pod: PodRun, cluster: SimulatedCluster) -> bool:
-    """The release's own pods count as possible victims too, so only a pod of the lowest priority is sure not to."""
+    """Whether it outranks any pod. The release's own count as possible victims too."""
     encoding = cluster.occupancy.encoding
     outranks_any = pod.priority > encoding.priority.min()
     return bool(pod.template.spec.preempts and outranks_any and encoding.rules(pod.signature).allowed.any())

@@ -64,7 +64,7 @@ class ReleaseValidation:
         return first
 
     def _objections_of_policies(self, release: Inventory) -> Iterator[tuple[Manifest, Objection]]:
-        """An object that may be stored just as it is draws no certain one, as `kubectl apply` then sends nothing."""
+        """An objection is not certain if the object may be stored just as it is: `kubectl apply` then sends nothing."""
         for each, old in self._sent(release):
             if objection := self._validators.objection_to_object(each, old):
                 is_sent = is_workload(each) or (old is None and each.identity in release.entries)

@@ -54,7 +54,7 @@ class RestartRoom:
     is_proved: bool = False
     """No pod was pending, so there is one layout, and counting decided it."""
     cured: int = 0
-    """In how many of those the `remedy` gave it room."""
+    """In how many of the trials that had no room the `remedy` gave it room."""
 
     @property
     def has_room(self) -> bool | None:
@@ -114,7 +114,10 @@ def room_for_restarts(cluster: Cluster, budget: Budget, seed: int) -> list[Resta
 
 
 def _may_meet_quota(room: RestartRoom, cluster: Cluster) -> bool:
-    """A restart needs quota for at most one extra pod, unless pods that were refused take what it gives back."""
+    """Whether a ResourceQuota could hold the restart up.
+
+    It needs quota for at most one extra pod, unless pods that were refused take what it gives back.
+    """
     snapshot = cluster.snapshot
     namespace = room.templates[0].namespace
     if any(each.pod.template.namespace == namespace for each in snapshot.refused):
@@ -124,7 +127,7 @@ def _may_meet_quota(room: RestartRoom, cluster: Cluster) -> bool:
 
 
 def _restartable(cluster: Cluster) -> list[RestartRoom]:
-    """A workload that is paused, or updated `OnDelete`, is left out: a restart replaces none of its pods."""
+    """The workloads to judge. One that is paused, or updated `OnDelete`, is left out: a restart replaces no pod."""
     pods = cluster.snapshot.pods
     pods_of = defaultdict(list)
     for number, pod in enumerate(pods):

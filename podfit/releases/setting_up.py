@@ -22,7 +22,7 @@ from podfit.solver.evidence import LEAST_TRIALS, TRIALS_FOR_A_YES
 from podfit.solver.parallel import free_cores
 
 _GRACE_SECONDS = 0.5
-"""A small cluster is set up under any limit, since that shows what the release changes and what is refused."""
+"""A set-up of up to so many seconds runs under any limit, since it shows what changes and what is refused."""
 _LEAST_SECONDS_TIMED = 0.2
 """Less work than this says little about the machine's speed."""
 _SECONDS_TO_COMPARE_A_POD = 7e-6
@@ -42,7 +42,7 @@ class ReadyTrials(NamedTuple):
 
 class StuckPart(NamedTuple):
     release: Release
-    """With that workload alone."""
+    """Cut down to the one workload that is proved to stick."""
     outcome: RolloutOutcome
     caveats: list[Caveat]
 
@@ -59,7 +59,7 @@ class SetUpSeconds(NamedTuple):
 
 
 class RolloutSetUp:
-    """`given` is the release."""
+    """Builds the simulated cluster and reads the `given` release, with a look at the clock between the steps."""
 
     def __init__(self, cluster: Cluster, given: Inventory) -> None:
         self._cluster = cluster
@@ -157,7 +157,8 @@ class RolloutSetUp:
         """Until the steady workloads are known, it is as if all were."""
         pods = len(self._cluster.snapshot.pods)
         entries = len(self._given.entries)
-        assembled = changed = 0
+        assembled = 0
+        changed = 0
         if steady := self._steady:
             assembled = max(pods - sum(map(len, steady.pods.values())), 0)
             changed = sum(map(is_workload, self._given.manifests())) - len(steady.unchanged)

@@ -38,6 +38,7 @@ from podfit.solver.budget import Budget
 _SECONDS_PER_ATTEMPT = 7e-4
 _SECONDS_PER_INSTANT = 1e-4
 _SECONDS_PER_TRIAL = 1e-3
+"""These three are the work that a budget counts for an attempt to schedule, an instant and a trial."""
 _MOST_PLACED_ANEW = 100
 """If a mostly running cluster has more pending pods than this, they go to the same nodes in every trial."""
 _PAUSE = 600
@@ -49,7 +50,10 @@ class _OutOfTime(Exception):
 
 
 class RolloutTrials:
-    """The draws of a trial depend on the seed and on its number."""
+    """Rolls releases out on one simulated cluster, which is put back before each trial.
+
+    The random choices of a trial depend only on the seed and on its number.
+    """
 
     def __init__(self, cluster: Cluster, seed: int, steady: SteadyWorkloads | None = None) -> None:
         """No release may change the `steady` workloads."""
@@ -67,13 +71,16 @@ class RolloutTrials:
         pending = sum(pod.waiting for pod in self.cluster.runs)
         is_large = _MOST_PLACED_ANEW < pending < len(self.cluster.pods) - pending
         self._settles_once = is_large or bool(self.cluster.holding) or bool(self._plane.runner.drains.remaining)
+        """Whether the cluster's own pending pods have yet to get the nodes that they keep in every trial."""
         self._checkpoint = Checkpoint(self._plane, self._bystanders)
         self._before = dict(self._checkpoint.workloads)
         self._budget = Budget(math.inf)
         """That of the trial that is running."""
         self._plane.scheduler.before_attempt = partial(self._count, _SECONDS_PER_ATTEMPT)
         self._expected: Release | None = None
+        """The release whose pods are in the encoding."""
         self._sticks_when_wide: Release | None = None
+        """The release that stuck when it was `widened`, and is now rolled by its own strategy."""
         self._is_stuck_on_a_node = False
         """Whether that release is proved to stick."""
         self._has_background = False

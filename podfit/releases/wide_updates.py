@@ -18,7 +18,7 @@ from podfit.releases.release import Release, WorkloadChange
 from podfit.simulation.cluster import SimulatedCluster
 
 MANY_DAEMON_PODS = 50
-"""A smaller DaemonSet is always rolled as it says."""
+"""A DaemonSet with fewer pods is always rolled by its own strategy."""
 
 
 def widened(release: Release, cluster: SimulatedCluster) -> Release | None:

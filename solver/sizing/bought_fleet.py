@@ -28,6 +28,7 @@ from podfit.solver.verify.replay import check_plan
 Policy: TypeAlias = Literal["kube", "steered", "optimal"]
 
 _MOST_CELLS_IN_QUEUE_ORDER = 10**6
+"""Pending pods times nodes. Beyond this, placing them once more in queue order takes too long."""
 
 
 @dataclass(frozen=True)

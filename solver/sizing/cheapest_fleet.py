@@ -28,6 +28,7 @@ from podfit.solver.verify.ordering import valid_part
 from podfit.solver.verify.replay import check_plan, refused_steps
 
 _MOST_DOUBLINGS = 8
+"""For a gang's `minResources`, 1 node is added, then 2, then 4, and so on for this many rounds."""
 
 
 @dataclass(frozen=True)

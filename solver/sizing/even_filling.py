@@ -26,8 +26,9 @@ from podfit.solver.sizing.terms import FleetTerms
 _MOST_PROBES = 3
 """Of a class's workloads, so many with the most pods and so many with the largest are tried as the last to come."""
 _MOST_REFILLS = 3
+"""For one order, the nodes are filled again without a bulky workload at most this often."""
 _BULKY = 0.3
-"""Of a typical node."""
+"""A pod that takes more than this part of a typical node is bulky."""
 
 
 class EvenFilling:

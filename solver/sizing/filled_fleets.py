@@ -21,12 +21,14 @@ SAFE_LOAD = 1.04
 """A fleet is first chosen for this many times the pods, as the model is rough and there may be time for few trials."""
 _MOST_GROWTH_STEPS = 14
 _PRECISION = 0.015
-"""Of a pool's nodes."""
+"""A pool is trimmed to within this part of its nodes."""
 _SAVINGS = (0.08, 0.025)
-"""Of the nodes that are exchanged, in one round after another."""
+"""What an exchange of types must save, as a part of the price of the nodes that go: in the first round, and the
+second."""
 _TYPES_TO_TRY = 3
+"""In place of one pool's type, so many of the cheapest others are tried."""
 _AMPLE_SLACK = 20
-"""Pods. The model is not that far off, so a pod with more was kept out by a rule."""
+"""Pods. The model is never wrong by so many, so a stranded pod with more slack was kept out by a rule."""
 
 
 class FilledFleets:
@@ -198,7 +200,10 @@ class FilledFleets:
                     yield _with(_with(pools, pool, pools[pool] - fewer), other, pools[other] + more)
 
     def _rivals(self, pool: int) -> list[int]:
-        """The other types that hold some of its pods, by what they cost for those if a node loses most of one pod."""
+        """The other types that hold some of the pool's pods, the cheapest for those pods first.
+
+        Each node is taken to waste 0.7 of the room of its largest pod, which counts against small nodes.
+        """
         own = self._holds[:, pool]
         both = self._holds & own[:, None]
         weight = self._pods * np.array([each.mean[:POD_SLOT].any() for each in self._filling.classes])

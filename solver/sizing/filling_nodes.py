@@ -16,6 +16,7 @@ from podfit.encoding.resources import POD_SLOT
 from podfit.solver.sizing.pod_classes import PodClass
 
 _ROUNDING = 1e-6
+"""Added before rounding down, so that an exact fit is not lost to floating point."""
 _MOST_BISECTIONS = 10
 
 

@@ -20,6 +20,7 @@ from podfit.solver.problem import Problem
 _SAMPLES = 2
 """Nodes of each offering in `FleetProblems.sample`. With one, a zone could not be told from a host."""
 _FEW_PODS = 50
+"""For fewer missing pods, types are compared by the price of whole nodes, and not of fractions."""
 
 
 @dataclass(frozen=True)

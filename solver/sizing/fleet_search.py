@@ -27,7 +27,9 @@ from podfit.solver.verify.replay import refused_steps
 
 _MOST_FAILED_TOP_UPS = 4
 _SPARE_NODES = 3
+"""Of each offering, `polish` may add so many nodes and a twentieth to the best purchase."""
 _LARGE = 100_000
+"""The cluster's own nodes times the signatures, above which it `is_large`."""
 
 
 class FleetSearch:

@@ -24,23 +24,27 @@ from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.sizing.trial_results import TrialResults
 
 _MOST_HARD_ORDERS = 24
+"""So many of the orders that made a fleet fail are kept, to be tried first on the next fleets."""
 _FIRST_BATCH = 64
+"""The most trials in the first batch that screens a fleet."""
 _MOST_SPARE_NODES = 400
 """An encoding keeps up to this many nodes beyond the fleet at hand, so that it serves the next fleets too."""
 _LEAST_LAYOUTS_AT_ONCE = 8
+"""A batch with outages has at least so many layouts, as many side by side take little longer than a few."""
 _LAYOUTS_ON_A_CORE = TRIALS_FOR_A_YES // 2
-"""Many outages side by side take little longer than a few."""
+"""The trials that a yes needs, shared between two cores."""
 _LEAST_CASES = 8
+"""Each layout has at least so many of its outages tried, where they run side by side."""
 _RULE_SHARE = 0.2
 """Of the time that is left, for trials of the rules alone. Where they run one by one, a batch is a single trial."""
 _WORTH_FORKING = 0.08
-"""Seconds for a batch of trials."""
+"""Batches of trials that take more seconds than this run on all cores."""
 _ROUND_SECONDS = 0.8
 """A core runs batches for about so long before all learn whether one has failed."""
 _SLOW_TRIAL = 0.3
-"""Seconds."""
+"""If one trial takes more seconds than this, all cores begin with the first."""
 _ENDLESS = 1000
-"""Times a node's room."""
+"""In trials of the rules alone, a new node has this many times its real room."""
 
 
 class FleetTrials:
@@ -67,7 +71,10 @@ class FleetTrials:
         return Pace.of(self.snapshot, self.terms)
 
     def screen(self, counts: Ints, trials: int, budget: Budget, enough_after: float) -> TrialResults:
-        """For a search: first the orders that are likeliest to fail. It ends at a failure, or after those seconds."""
+        """Up to so many trials for a search's own use, the orders that are likeliest to fail first.
+
+        They end at the first failure, or once `enough_after` seconds are used.
+        """
         encoded = self._encoded_for(counts, budget)
         return self._screen_from(encoded, encoded.start(counts), trials, budget, enough_after)
 
@@ -130,7 +137,7 @@ class FleetTrials:
         least_left = 0.0
         cores = free_cores(budget)
         if not results.proved and batch <= _LAYOUTS_ON_A_CORE and cores > 1 and self.pace.trial > _SLOW_TRIAL:
-            # Those that a yes needs take much of the time, so all cores begin at once, and none waits for another.
+            # The trials that a yes needs take much of the time, so all cores begin at once.
             encoded.arrivals.build_rules(reserve or budget)
             started = budget.used
             numbers = range(min(TRIALS_FOR_A_YES, trials))
@@ -223,7 +230,7 @@ class FleetTrials:
         return self._encoded
 
     def _batch_size(self, encoded: EncodedFleet, start: State) -> int:
-        """Each layout then has a state for every outage."""
+        """How many trials to run side by side. With outages they are fewer, as each layout has a state for each."""
         batch = encoded.arrivals.batch_size(start)
         if encoded.outages is None:
             return batch

@@ -19,8 +19,9 @@ from podfit.solver.sizing.terms import FleetTerms
 from podfit.solver.sizing.trial_results import TrialResults
 
 _MULTIPLES = (1, 3, 9)
-"""Of the first fleet's nodes, for the workloads that need hosts of their own."""
+"""Workloads that need hosts of their own are tried on these multiples of the first fleet's nodes."""
 RULE_TRIALS = 64
+"""The most trials in which only the rules are tested, on new nodes with room without end."""
 
 
 class HopelessWorkloads:

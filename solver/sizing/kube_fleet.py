@@ -17,7 +17,7 @@ from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.sizing.tried_fleet import MOST_TRIALS, TriedFleet
 
 _SLIGHT_NEED = 1e-6
-"""It makes sure that the fleet may have a type for a pod, and weighs nothing."""
+"""The `need` of a pod that may or may not want a new node: some type must hold it, but no room is counted for it."""
 
 
 def find_kube_fleet(
@@ -72,7 +72,10 @@ def find_kube_fleet(
 
 
 def _unlike_running_pods(snapshot: Snapshot) -> list[int]:
-    """One for each way of choosing nodes. After a loss they may need a type that no pending pod does."""
+    """One running pod for each mix of selectors, tolerations and requested resources.
+
+    After a loss, such a pod may need a type that no pending pod does.
+    """
     pods = {}
     for number, pod in enumerate(snapshot.pods):
         template = pod.template

@@ -20,15 +20,19 @@ from podfit.solver.sizing.tried_fleet import MOST_TRIALS, TriedFleet
 _JUDGING_SHARE = 0.3
 """Of the time, kept for the trials that the search does not see."""
 _MOST_FRUITLESS_GROWTH = 7
+"""The search gives up after so many larger fleets in a row that strand about as many pods."""
 _MOST_NODES_FOR_TRIALS = 1000
 """A first guess with more nodes, and few pods to each, starts from a proof instead."""
 _SMALL_GROWTH = 0.2
-"""Below this, only the pool that helps most for its price grows."""
+"""To grow a fleet by less than this part, only the pool that helps most for its price grows."""
 _FEW_NODES = 8
+"""The estimates say little of so small a fleet, so it gets a trial whatever they say."""
 _GROWTH_BY_ESTIMATE = 3
 """After so many failures the estimates are set aside, and nodes are added for the pods that lacked one."""
 _LEAST_SAVING = 0.004
+"""Of the cost. The saving that is asked for halves with each failure, and starts over once it is below this."""
 _MOST_FAILURES_IN_A_ROW = 40
+"""The search for a cheaper fleet ends after so many that failed or had no chance."""
 
 
 class KubeFleetSearch:

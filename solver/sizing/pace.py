@@ -15,11 +15,12 @@ from podfit.solver.sequential.order_trials import MOST_PARALLEL_PODS
 from podfit.solver.sizing.terms import FleetTerms
 
 _TRIALS_OF_A_SEARCH = 60
-"""With time for fewer, trials can judge a fleet but cannot choose it."""
+"""With time for fewer trials than this, they can judge a fleet but cannot choose it."""
 _NEGLIGIBLE_SECONDS = 0.1
+"""A step that is quicker is begun whatever time is left."""
 _MANY_NODES = 400
 _MANY_RUNNING_PODS = 5000
-"""With more of both, trials gain nothing from running side by side, and a first batch would take seconds."""
+"""With more nodes and more running pods than these, trials gain nothing from running side by side."""
 
 
 @dataclass(frozen=True)

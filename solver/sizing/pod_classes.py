@@ -22,6 +22,7 @@ _SIZE_RATIOS = (1.1, 1.2, 1.4, 1.7, 2.2)
 """Of the largest to the smallest pod of a class. The first that gives few enough classes is taken."""
 _MOST_CLASSES = 64
 _MOST_DOMAINS = 8
+"""Pods that spread over more domains than this are not dealt out to them."""
 _NODES_PER_LONE_POD = 12
 """With more nodes than this for each of its pods, a workload that keeps them apart is like any other."""
 

@@ -44,10 +44,11 @@ _SHARES: dict[str, tuple[float, float, float, float]] = {
 under a packing profile. What one search leaves goes to those after it. "kube only" is for
 workloads of which none can be steered."""
 _REHEARSAL_SHARE = 0.15
+"""Of the time under `survive`, kept for playing each loss through on the chosen fleet."""
 _PACKED_SHARE = 0.25
 """In a large cluster, of the time of the core that seeks the packed fleet for another policy."""
 _AFTER_BINDING_SHARE = 0.45
-"""Of what that core then has left."""
+"""Of what that core then has left, for the estimate of `Fleets.after_binding`."""
 _LEAST_ENCODINGS = 2.5
 """With less time than for so many encodings of the cluster, no search would end."""
 _ENCODINGS_FOR_A_PLAN = 3
@@ -274,7 +275,10 @@ class _PolicySearches:
         return find_steered_fleet(self._snapshot, self._offerings, self._terms, None, budget, self._seed)
 
     def packed_if_it_holds(self, packed: PackedFleet, budget: Budget) -> TriedFleet | None:
-        """The packed fleet may have more pools than usual, or uneven ones, and yet be all that the limits allow."""
+        """The packed fleet as one for kube-scheduler, if it passes its trials.
+
+        It may have more pools than usual, or uneven ones, and yet be the only fleet that the limits allow.
+        """
         most_pools = self._terms.most_pools
         if most_pools and len(np.unique(packed.offerings.type_of[packed.offering_of])) > most_pools:
             return None
@@ -284,7 +288,10 @@ class _PolicySearches:
 
 
 def _better_of(packed: PackedFleet, bought: BoughtFleet) -> PackedFleet:
-    """kube-scheduler's own layout is a plan too. A bound for the packed fleet's pods holds for more of them."""
+    """The packed fleet, or kube-scheduler's with its layout as the plan if that is cheaper or places more.
+
+    The bound is kept: one for the packed fleet's pods holds for more pods too.
+    """
     places_all = len(bought.plan) == len(bought.prepared.queued)
     is_cheaper = int(bought.offerings.price[bought.offering_of].sum()) < packed.cost
     if len(bought.plan) < len(packed.plan) or not (is_cheaper or (places_all and len(bought.plan) > len(packed.plan))):
@@ -302,7 +309,7 @@ def _better_of(packed: PackedFleet, bought: BoughtFleet) -> PackedFleet:
 
 
 def _of_whole_cluster(fleet: TriedFleet | None, packed: PackedFleet) -> TriedFleet | None:
-    """Trials without the pods that are left out have numbered the others otherwise, so their layout is of no use."""
+    """Drops the layout of trials that ran without the `left_out` pods, as those trials number the others anew."""
     if fleet and len(packed.left_out):
         fleet.evidence.layout = None
         fleet.evidence.prepared = None

@@ -21,9 +21,13 @@ from podfit.solver.sizing.terms import USUAL_POOLS, FleetTerms
 MANY_PODS = 100
 """With fewer pending pods, every node of a fleet matters, and trials are quick enough to choose each."""
 _NEIGHBOURS = 120
+"""How many random fleets each round of `best_for` compares."""
 _MOST_CRITICAL = 24
+"""So many workloads are tested as the last to come."""
 _FIRST_FACTOR = 1.1
+"""The load factor that the first fleet is to have."""
 _TIGHTENING_STEPS = 24
+"""How many smaller sizes of each pool `tightened` tries."""
 _WORTH_A_POOL = 0.015
 """What one more pool must gain, as it is one more thing to run."""
 _FACTORS = 1 / 16, 256

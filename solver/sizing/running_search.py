@@ -28,8 +28,9 @@ _FIRST_GROWTH = 0.15
 _TRIAL_OVERTIME = 0.6
 """Seconds by which the few trials that a yes needs may be late."""
 _EVIDENCE_MARGIN = 1.3
-"""The factor by which the estimate of their time may be off."""
+"""The factor by which the estimate of those trials' time may be off."""
 _LEAST_PART = 0.2
+"""After a failure, a fleet grows by at least this part of what the model would add."""
 _TRIALS_BY_TOTALS = 3
 """If the model finds no fleet, the search by totals is begun only with time for so many."""
 
@@ -47,6 +48,7 @@ class RunningClusterSearch(KubeFleetSearch):
 
     @cached_property
     def _modelled(self) -> Ints | None:
+        """The cheapest fleet by the model; None if it finds none, and the search by totals takes over."""
         self._budget.report("a fleet by estimate")
         if self._reserve.left < self._pace.encoding + self._pace.trial:
             return self._filled.cheapest(self._budget.part(_SHARE_WITHOUT_TRIALS))

@@ -27,6 +27,7 @@ from podfit.solver.stages.sizing import cheapest_purchase
 from podfit.solver.verify.replay import refused_steps
 
 _OTHER_STARTS = 3
+"""Beside the cheapest fleet, so many fleets of one type are given spares."""
 _ENCODINGS_A_LOSS = 3
 """Buying for one loss takes at least this many times as long as encoding the running cluster."""
 

@@ -29,6 +29,7 @@ from podfit.solver.sizing.fleet_search import rounded_up
 from podfit.solver.stages.sizing import cheapest_purchase
 
 _MOST_LOSSES = 12
+"""The pooled bound has so many zones' losses, the fullest first. Leaving some out only weakens it."""
 
 
 def relax_all_losses(

@@ -16,6 +16,7 @@ from podfit.encoding.spec import CPU, MEMORY
 from podfit.solver.losses.displacement import LossTerms
 
 USUAL_POOLS = 3
+"""The most pools of a fleet, unless the user allows or the workloads need more."""
 
 
 class Surge(NamedTuple):

@@ -13,6 +13,7 @@ from podfit.solver.sizing.trial_results import TrialResults
 from podfit.solver.steering.rules import Steering
 
 MOST_TRIALS = 1000
+"""Of one fleet. They very likely catch a fleet that fails one order in 300."""
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,11 @@ _ROUNDS_OF_MAKING_WAY = 3
 _NEARLY_BEST_SCORE = 0.98
 """A large plan with this share of the score that each pod would have by itself is not searched further."""
 _NEGLIGIBLE_GAP = 0.002
+"""The gap between a tier and its bound, as a share of its value, below which its search may be given up."""
 _PATIENCE_SHARE = 0.15
+"""Such a search is given up once this share of the time has passed without a gain."""
 _LEAST_PATIENCE_SECONDS = 2.0
-"""With a negligible gap that no stage can prove, a goal is given up after so long without a gain, or after that share
-of the search's time if it is longer."""
+"""It is never given up after fewer seconds without a gain."""
 
 
 def solve(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget, seed: int = 0) -> Incumbent:

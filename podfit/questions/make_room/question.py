@@ -39,8 +39,11 @@ from podfit.solver.sequential.uncontended import has_ample_room
 __all__ = ["Disruption", "make_room"]
 
 _PLACING_SHARE = 0.25
+"""Of the time, for placing the pending pods with no running pod disturbed."""
 _FIRST_TRIAL_SHARE = 0.6
+"""Of what is then left, for one trial before any step. If that does not end, no steps are sought."""
 _SEARCH_SHARE = 0.85
+"""Of what is left, for the best plan where no search for steps follows it."""
 _SHARE_OF_BEST_PLAN = 0.35
 """Under the kube policy. The steps and their trials have the rest."""
 

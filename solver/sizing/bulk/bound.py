@@ -21,8 +21,11 @@ from podfit.solver.sizing.bulk.sites import Sites
 from podfit.solver.sizing.bulk.table import FleetTable
 
 _MOST_PARTS = 30
+"""Beside all the pods, so many subsets get an inequality for each set of prices."""
 _MOST_ROW_COUNTS = 100
+"""So many rows, those that need most new nodes, get an inequality on their number of pods."""
 _ROUNDING_ALLOWANCE = 1e-9
+"""Each inequality is loosened by this part, so that floating point cannot make it false."""
 _WHOLE_STEPS = 10**7
 """What the most valuable node counts as, in an inequality of whole numbers."""
 

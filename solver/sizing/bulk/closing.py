@@ -19,7 +19,9 @@ _FAILURES_A_RUN = 12
 _FIRST_SETBACKS = 8
 _SETBACKS_PER_FAILURE = 4
 _MOST_SETBACKS = 28
+"""The setbacks that `ChainReseater` is allowed grow with each failure of a type, up to this."""
 _MOST_NODES = 4
+"""The most that are closed in one step."""
 _SHARE_OF_SEVERAL_NODES = 0.4
 _LEAST_EXCESS = 0.1
 """So that a type which is not in excess is tried too."""

@@ -18,6 +18,7 @@ from podfit.solver.problem import Problem
 from podfit.solver.sizing.bulk.table import FleetTable
 
 _FEW_PODS = 0.01
+"""The part of the pods that may be under rules which a draft ignores."""
 
 
 class DomainLimit(NamedTuple):

@@ -19,7 +19,9 @@ from podfit.solver.sizing.bulk.table import FleetTable
 _DEAREST_NODE = 1000.0
 """Prices are scaled to this."""
 _POD_LEFT_OUT = 4 * _DEAREST_NODE
+"""What the LP pays for a pod that it leaves out: more than any node costs."""
 _PEAK_COST = 1e-5
+"""Of a type's price, for each node in its fullest zone. It only breaks ties."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from podfit.solver.sizing.bulk.table import FleetTable
 
 _MOST_CELLS = 12_000
 _STEPS_PER_DOUBLING = (3, 2, 1.5, 1, 0.5, 0.25, 0)
+"""Pods are grouped by their requests, with so many sizes to a doubling. The first that gives few enough cells is
+taken."""
 _MOST_SPARSE_ROWS = 20
 _MOST_SPLITS = 25
+"""So many groups are halved in one refinement."""
 
 
 class FleetRelaxation:

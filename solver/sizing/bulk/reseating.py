@@ -18,7 +18,9 @@ from podfit.solver.sampling import draw
 from podfit.solver.sizing.bulk.draft import FleetDraft
 
 _GROWTH = 1.3
+"""After a setback, a pod counts as this many times as large as those that it replaces."""
 _NOISE = 1.02
+"""Sizes are raised at random by up to this factor, so that searches differ."""
 _SEVERAL_SHARES = (0, 0.5, 0.9)
 """Of the setbacks, those at which several smaller pods are replaced. Each search takes one of these."""
 _TOO_MUCH = 2**62

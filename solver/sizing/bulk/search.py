@@ -23,12 +23,16 @@ from podfit.solver.sizing.bulk.table import FleetTable
 
 _MOST_SMALL_GAINS = 4
 _SMALL_GAIN = 1.002
+"""The LP is refined until `_MOST_SMALL_GAINS` rounds have raised the bound by less than this factor."""
 _WHOLE_NODE_SECONDS = 0.8
-"""Most of it is for loading CP-SAT."""
+"""For rounding the bound to whole nodes. Most of it is for loading CP-SAT."""
 _PACKING_OVERTIME = 0.5
+"""Seconds by which the first draft may be late."""
 _WORTH_ROUNDING = 0.01
+"""The bound is rounded to whole nodes only if that may raise it by this part."""
 _MOST_SETBACKS = 200
 _CLOSE_ENOUGH = 1.001
+"""The search ends at this many times the bound."""
 _LEAST_SECONDS_TO_FORK = 0.3
 
 

@@ -15,6 +15,8 @@ from podfit.solver.models.capacity import usable_room
 from podfit.solver.problem import Problem
 from podfit.solver.sizing.fleet_problems import FleetProblems
 
+_MOST_POOLS = 40
+
 
 @dataclass(frozen=True)
 class FleetTable:
@@ -62,9 +64,6 @@ class FleetTable:
             if finer.max() < _MOST_POOLS:
                 pool = finer
         return pool
-
-
-_MOST_POOLS = 40
 
 
 def tabulate_fleet(problems: FleetProblems, limits: NodeLimits, pods: Ints) -> FleetTable:
