@@ -71,6 +71,8 @@ class ControlPlane:
                 self._refuse_endless_workloads()
             following = self.next_time()
             time = min(following, end)
+            if time == math.inf:
+                self._refuse_endless_preemption()
             if time == math.inf or following > end == clock.now:
                 return
             if queue.next_pool_flush() < time:
@@ -134,6 +136,12 @@ class ControlPlane:
             for replicas in plane.cluster.controllers.replicated.endless:
                 workload = f"{replicas.kind} {replicas.prefix}"
                 raise InputError(f"until: missing, and {workload} replaces its finished pods for ever")
+
+    def _refuse_endless_preemption(self) -> None:
+        """For when nothing is left to happen that could break a circle of Kueue's preemptions."""
+        if circling := self.cluster.kueue.circling:
+            names = ", ".join(sorted(each.name for each in circling))
+            raise InputError(f"until: missing, and Kueue admits and preempts {names} over and over, for ever")
 
     def _retries_would_fail(self) -> bool:
         """Whether nothing has changed since any pooled entry's last attempt, so that retries can just be counted.

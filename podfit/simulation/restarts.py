@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from podfit.controllers.replicas import Replicas
@@ -18,8 +17,6 @@ MOST_RESTARTS = 1_000_000
 _ROUNDS = 10
 _LEAST_RESTARTS = 200
 """A workload is looked at once each of its pods has been made again `_ROUNDS` times, and so many in all."""
-_MOST_STOPS_IN_A_LOOP = 2
-"""How often, at one instant, workloads of Kueue that keep evicting each other may stop the pods of one of them."""
 _CAUSES = {
     "succeeded": "end after their podfit/duration and are made again",
     "preempted": "are preempted and made again",
@@ -58,8 +55,6 @@ class Restarts:
         self._advances = 0
         """Events, arrivals and completions."""
         self._series: dict[Hashable, _RestartSeries] = {}
-        self._stops_in_loop: Counter[tuple[float, str]] = Counter()
-        """By time and the name of one of Kueue's workloads."""
         self._refusal = ""
 
     def pod_ended(self, pod: PodRun, owner: Replicas | None) -> None:
@@ -77,20 +72,6 @@ class Restarts:
             series.size = max(series.size, owner.count if owner else 1)
             if series.restarts >= max(_LEAST_RESTARTS, _ROUNDS * series.size):
                 self._check_loop(pod, self._series.pop(key))
-
-    def note_eviction_loop(self, stopped: Sequence[str], evicting: Sequence[str]) -> None:
-        """Kueue's workloads `evicting` preempt each other without end, and the `stopped` ones have lost their pods.
-
-        If the same pods are stopped again each time that they are replaced, the clock can never move on.
-        """
-        now = self._clock.now
-        self._stops_in_loop.update((now, name) for name in stopped)
-        if any(self._stops_in_loop[now, name] > _MOST_STOPS_IN_A_LOOP for name in stopped):
-            self._stops_in_loop.clear()
-            self._refusal = (
-                f"Kueue's workloads {', '.join(sorted(evicting))} preempt each other without end, at {now:,.0f} s; "
-                "change the preemption policies of their ClusterQueues"
-            )
 
     def note_advance(self) -> None:
         """An event has happened, or a pod has arrived."""

@@ -20,6 +20,8 @@ from podfit.solver.queues.workloads import FlavorAssignment, PodSet, QueuedWorkl
 
 _MOST_EVICTIONS = 20
 """Of one workload in one `settle`. More than this means that workloads evict each other for ever."""
+_EVICTIONS_IN_A_SECOND = 5
+"""By the time that one workload has been evicted so often, Kueue has looked again at what it had set aside."""
 
 
 @dataclass
@@ -114,6 +116,8 @@ class KueueScheduler:
             self.room.vacate(workload)
         self._decisions.evicted[workload] = self._decisions.evicted.get(workload, 0) + 1
         self.submit(workload)
+        if self._decisions.evicted[workload] == _EVICTIONS_IN_A_SECOND:
+            self._wake()
 
     def drain_stopped_queues(self) -> None:
         """Evicts the workloads of the queues whose stop policy is HoldAndDrain."""
@@ -142,9 +146,7 @@ class KueueScheduler:
                     seen.clear()
             elif self._freed:
                 # Kueue looks at what it has set aside a second later, so preemptors and their victims go first.
-                for name, waiting in self._waiting.items():
-                    if self.tree.queues[name].root in self._freed:
-                        waiting.wake()
+                self._wake()
                 self._freed.clear()
                 seen.clear()
             else:
@@ -195,6 +197,12 @@ class KueueScheduler:
         if not matches(queue.namespaces, {NAMESPACE_NAME: namespace, **dict(self.namespaces.get(namespace, ()))}):
             return f"The namespaceSelector of ClusterQueue {queue.name} does not match the namespace {namespace}."
         return ""
+
+    def _wake(self) -> None:
+        """The workloads that were set aside are tried again, wherever quota has been given back."""
+        for name, waiting in self._waiting.items():
+            if self.tree.queues[name].root in self._freed:
+                waiting.wake()
 
     def _waiting_workloads(self, name: str) -> WaitingWorkloads:
         """A new, empty queue for the ClusterQueue of that name."""

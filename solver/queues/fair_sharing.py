@@ -4,28 +4,26 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from podfit.encoding.queues import FairStrategy
 from podfit.solver.queues.preemption import PreemptionTrial
-from podfit.solver.queues.quota_tree import QuotaHolder
+from podfit.solver.queues.quota_tree import QuotaHolder, Share
 from podfit.solver.queues.workloads import QueuedWorkload, Usage
 
 
-class Share(NamedTuple):
-    """Shares compare as tuples. A borrower of weight 0 has more than any other."""
-
-    is_weightless: bool
-    value: float
+def borrowed_by_resource(member: QuotaHolder) -> Counter[str]:
+    """What a queue or a cohort uses beyond its quota, over all flavors."""
+    borrowed: Counter[str] = Counter()
+    for key, quota in member.total.items():
+        borrowed[key[1]] += max(member.used[key] - quota, 0)
+    return borrowed
 
 
 def dominant_share(member: QuotaHolder) -> Share:
     """A queue's or a cohort's share of the resource of which it borrows the largest part, in thousandths."""
     if member.parent is None:
         return Share(False, 0.0)
-    borrowed: Counter[str] = Counter()
-    for key, quota in member.total.items():
-        borrowed[key[1]] += max(member.used[key] - quota, 0)
+    borrowed = borrowed_by_resource(member)
     lendable = member.parent.lendable
     largest = max((amount * 1000.0 / lendable[name] for name, amount in borrowed.items() if lendable[name]), default=0)
     if not largest:
@@ -97,10 +95,13 @@ def _allowed_by(
         while remaining[queue]:
             candidate = remaining[queue].popleft()
             if strategy == "LessThanInitialShare":
-                is_allowed = our_share < dominant_share(theirs)
+                their_share = dominant_share(theirs)
+                is_allowed = our_share < their_share
             else:
                 with queue.charged(candidate.usage, -1):
-                    is_allowed = our_share <= dominant_share(theirs)
+                    their_share = dominant_share(theirs)
+                is_allowed = our_share <= their_share
+            trial.note_share_test(ours, their_share)
             if is_allowed:
                 yield candidate
                 break
@@ -112,7 +113,9 @@ def _one_of_each_larger_share(trial: PreemptionTrial, candidates: list[QueuedWor
     for queue in _largest_share_first(trial, remaining):
         ours, theirs = _rivals(trial.own_queue, queue)
         first = remaining.pop(queue)[0]
-        if dominant_share(ours) < dominant_share(theirs):
+        their_share = dominant_share(theirs)
+        trial.note_share_test(ours, their_share)
+        if dominant_share(ours) < their_share:
             yield first
 
 
@@ -141,8 +144,12 @@ def _largest_share_first(
         queues = [each for each in cohort.queues if remaining.get(each) and is_exposed(each)]
         queues.sort(key=lambda each: trial.rank(remaining[each][0]))
         cohorts = [each for each in cohort.cohorts if is_exposed(each)]
+        shares = {member: dominant_share(member) for member in (*cohorts, *queues)}
+        for ours in exempt.intersection(shares):
+            for theirs in shares.keys() - {ours}:
+                trial.note_share_test(ours, shares[theirs])
         # The sort is stable, so a cohort goes before a queue of the same share.
-        for member in sorted([*cohorts, *queues], key=dominant_share, reverse=True):
+        for member in sorted(shares, key=shares.__getitem__, reverse=True):
             if found := (member if member in queues else below(member)):
                 return found
         return None

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from podfit.encoding.queues import FlavorResource, Preemption, PreemptionPolicy
-from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
+from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree, Share
 from podfit.solver.queues.workloads import QueuedWorkload, Usage
+
+
+class TrialObserver(Protocol):
+    """Is told of each test in a trial whose result depends on how much the workload asks for."""
+
+    def note_fit_test(self, usage: Usage) -> None:
+        """The workload's usage is compared with the quota that its queue could have now."""
+
+    def note_share_test(self, member: QuotaHolder, other: Share, keys: Collection[FlavorResource]) -> None:
+        """The share of its queue or of a cohort above, which has its usage of those keys, is compared with another."""
 
 
 @dataclass
@@ -26,6 +36,7 @@ class PreemptionTrial:
     """The victims of other workloads in the same cycle."""
     has_room: Callable[[Collection[QueuedWorkload]], bool] | None = None
     """Whether the nodes would hold the workload without some others, if that matters."""
+    observer: TrialObserver | None = None
     victims: list[QueuedWorkload] = field(default_factory=list)
 
     @property
@@ -53,7 +64,13 @@ class PreemptionTrial:
         self.tree.charge([candidate], -1)
         self.victims.append(candidate)
 
+    def note_share_test(self, member: QuotaHolder, other: Share) -> None:
+        if self.observer:
+            self.observer.note_share_test(member, other, self.usage)
+
     def fits(self, *, may_borrow: bool) -> bool:
+        if self.observer:
+            self.observer.note_fit_test(self.usage)
         if not self.own_queue.has_quota_for(self.usage) or (not may_borrow and self.own_queue.would_borrow(self.usage)):
             return False
         return self.has_room is None or self.has_room(self.victims)

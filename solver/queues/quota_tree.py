@@ -11,11 +11,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from typing import NamedTuple
 
 from podfit.encoding.queues import FlavorQuota, FlavorResource, Queues
 from podfit.solver.queues.workloads import QueuedWorkload, Usage
 
 _NO_QUOTA = FlavorQuota()
+
+
+class Share(NamedTuple):
+    """A member's share under fair sharing. Shares compare as tuples. A borrower of weight 0 has more than any other."""
+
+    is_weightless: bool
+    value: float
 
 
 class QuotaHolder:

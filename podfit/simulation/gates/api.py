@@ -10,7 +10,6 @@ from podfit.encoding.model import Node
 from podfit.events.gangs import GangTracker
 from podfit.events.history import History
 from podfit.events.pods import PodRun
-from podfit.simulation.restarts import Restarts
 from podfit.simulation.scheduling.queueing import Queueing
 
 
@@ -18,7 +17,6 @@ class GateApi(Protocol):
     history: History
     gangs: GangTracker
     queueing: Queueing
-    restarts: Restarts
     controllers: ControllerManager
 
     @property

@@ -70,6 +70,8 @@ class KueueGate:
         """The caveats about the order of admission, which count only if some workload had to wait for quota."""
         self._was_contended = False
         self._admitted: list[ReleasedPod] = []
+        self.circling: list[QueuedWorkload] = []
+        """The workloads that evict each other over and over. None keeps its quota for long, so their pods are held."""
 
     def set_queues(self, background: Snapshot) -> None:
         """Takes on new or changed queues. Workloads keep their quota and their places."""
@@ -140,16 +142,17 @@ class KueueGate:
             self._is_settled = True
             admission.drain_stopped_queues()
         decisions = admission.settle()
+        were_circling = self.circling
+        self.circling = []
         if decisions.is_endless:
             self._caveats[caveat("queue-order", "workloads that keep evicting each other")] = None
-            stopped = [each.name for each in decisions.evicted if self._released_pods(each)]
-            evicting = [each.name for each, times in decisions.evicted.items() if times > 1]
-            self._cluster.restarts.note_eviction_loop(stopped, evicting)
+            self.circling = [each for each, times in decisions.evicted.items() if times > 1]
         self._was_contended |= bool(decisions.evicted)
         for workload in decisions.evicted:
             self._stop(workload)
         for workload in decisions.admitted:
             self._note_admission(workload)
+        for workload in (*decisions.admitted, *were_circling):
             if admitted := self._workloads.get(workload):
                 changed[admitted] = None
         for job in changed:
@@ -258,18 +261,14 @@ class KueueGate:
 
     def _stop(self, workload: QueuedWorkload) -> None:
         """The pods of a workload that has lost its quota are deleted, which no Job counts as a failure."""
-        started = self._released_pods(workload)
+        job = self._workloads.get(workload)
+        started = [pod for pod in job.pods if not pod.is_held] if job else []
         if started:
             self._cluster.history.note("Evicted", workload.name, message=f"it is {workload.evicted_for}")
         for pod in started:
             pod.template = replace(pod.template, retries=None)
             self._cluster.terminate(pod, "preempted")
             self.pod_gone(pod)
-
-    def _released_pods(self, workload: QueuedWorkload) -> list[PodRun]:
-        """Its pods that have been handed to the scheduler, and have not ended."""
-        job = self._workloads.get(workload)
-        return [pod for pod in job.pods if not pod.is_held] if job else []
 
     def _note_admission(self, workload: QueuedWorkload) -> None:
         if workload.assignment and self.admission:
@@ -288,7 +287,9 @@ class KueueGate:
         if admission is None or not waiting:
             return
         hold = QueueHold("queue", "Kueue waits for the rest of its group.")
-        if workload and workload.assignment:
+        if workload in self.circling:
+            hold = QueueHold("quota", "Kueue admits and preempts it over and over, in a circle with other workloads.")
+        elif workload and workload.assignment:
             waiting = self._release(job, workload, waiting)
             hold = QueueHold("quota", "Kueue admits only some of its job's pods, as the quota has no room for more.")
         elif workload and (workload.cluster_queue or workload.hold):

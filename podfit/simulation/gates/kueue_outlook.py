@@ -6,7 +6,7 @@ A *standing* is a workload's priority and then its age, as a complex number, sin
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 
 from podfit.encoding.arrays import Bools, Floats, Ints
 from podfit.encoding.queues import ClusterQueue, FlavorResource, PreemptionPolicy
+from podfit.simulation.gates.kueue_margins import ROUNDING, unused_quotas
 from podfit.solver.queues.fair_sharing import dominant_share
 from podfit.solver.queues.quota_tree import QuotaHolder
 from podfit.solver.queues.workloads import QueuedWorkload
 
 Standings: TypeAlias = NDArray[np.complex128]
-_ROUNDING = 1 + 1e-12
-"""A factor that covers the rounding of shares, and of amounts above 2**53."""
 
 
 def quota_keys(queue: ClusterQueue) -> list[FlavorResource]:
@@ -56,13 +55,16 @@ class QuotaOutlook:
             return
         self._reclaimable = _Preemptible(others, policy.reclaim, keys)
         self._claim = self._claim_by_share(borrowing) if shares_fairly else self._claim_by_quota()
-        """(keys, 1): it reclaims only if it needs no more than this, beside what it preempts in its own queue."""
+        """(keys, 1): the most that a workload can need, beyond what it preempts in its own queue, and still reclaim."""
         if policy.while_borrowing and not shares_fairly:
             highest = math.inf if policy.borrowing_threshold is None else policy.borrowing_threshold
             self._outranked = _Preemptible((each for each in others if each.priority <= highest), "LowerPriority", keys)
 
-    def may_start(self, needs: Floats, standings: Standings) -> Bools:
-        """(workloads,): false only if it lacks quota even without all that it may preempt."""
+    def fails_at_once(self, needs: Floats, standings: Standings) -> Bools:
+        """(workloads,): it lacks quota even without all that it may preempt, so that one cycle sets it aside.
+
+        That takes more if a resource group with a choice of flavors has enough, as each of those flavors is tried.
+        """
         quota = self._available
         if self._reclaimable:
             quota = np.maximum(quota, np.minimum(quota + self._reclaimable.usage_below(standings), self._claim))
@@ -70,19 +72,24 @@ class QuotaOutlook:
             quota = np.maximum(quota, self._available + self._outranked.usage_below(standings))
         if self._own:
             quota = quota + self._own.usage_below(standings)
-        return self._has_flavors(needs, quota)
+        enough = needs <= np.maximum(quota, 0) * ROUNDING
+        lacks_quota = np.zeros(needs.shape[1], bool)
+        has_choice = np.zeros(needs.shape[1], bool)
+        start = 0
+        for group in self._queue.groups:
+            if size := len(group.flavors) * len(group.resources):
+                by_flavor = enough[start : start + size].reshape(len(group.flavors), len(group.resources), -1)
+                has_flavor = by_flavor.all(axis=1).any(axis=0)
+                lacks_quota |= ~has_flavor
+                if len(group.flavors) > 1:
+                    has_choice |= has_flavor
+                start += size
+        return lacks_quota & ~has_choice
 
-    def cases(self, needs: Floats, standings: Standings) -> Floats:
-        """(facts, workloads): all that Kueue's decision takes from workloads that need exactly so much.
-
-        An amount is left out if no queue or cohort would borrow for it, since it then changes no share and no claim.
-        """
-        holder = self._holder
-        members = (holder, *holder.ancestors[:-1])
-        unused = _column(min(each.total[key] - each.used[key] for each in members) for key in self._keys)
-        amounts = np.where(needs <= np.minimum(unused, self._available), -1, needs)
+    def standing_facts(self, standings: Standings) -> Floats:
+        """(facts, workloads): all that Kueue takes from a standing, which is the priority and whom it may preempt."""
         victims = [each.count_below(standings) for each in (self._own, self._reclaimable) if each]
-        return np.vstack([amounts, standings.real, *victims])
+        return np.vstack([standings.real, *victims])
 
     def _claim_by_quota(self) -> Floats:
         """The most that the queue, or a cohort between it and the root, has without borrowing."""
@@ -90,7 +97,7 @@ class QuotaOutlook:
         return claim
 
     def _claim_by_share(self, borrowing: list[QuotaHolder]) -> Floats:
-        """Its own quota, or what it or one of its cohorts can borrow until its share is the largest among its rivals.
+        """The queue's unused quota, or what it or a cohort above it can borrow before it has the largest share.
 
         A cohort's share falls by what is evicted from the `borrowing` queues within it.
         """
@@ -108,7 +115,7 @@ class QuotaOutlook:
             largest = max(map(dominant_share, rivals))
             if largest.is_weightless:
                 return _column([math.inf])
-            part = largest.value * member.weight / 1000 * _ROUNDING
+            part = largest.value * member.weight / 1000 * ROUNDING
             within = [each for each in borrowing if member in each.ancestors]
             lendable = _column(parent.lendable[resource] for _, resource in self._keys)
             evicted = _column(sum(each.used[key] for each in within) for key in self._keys)
@@ -116,24 +123,11 @@ class QuotaOutlook:
         claim: Floats = np.max(claims, axis=0)
         return claim
 
-    def _unused_quotas(self) -> Iterator[tuple[QuotaHolder, Floats]]:
+    def _unused_quotas(self) -> list[tuple[QuotaHolder, Floats]]:
         """The queue and each cohort below the root, with how much more the queue can use before that one borrows."""
-        kept = np.zeros((len(self._keys), 1))
-        for member in (self._holder, *self._holder.ancestors[:-1]):
-            yield member, kept + _column(member.total[key] - member.used[key] for key in self._keys)
-            kept = kept + _column(map(member.kept_unused, self._keys))
-
-    def _has_flavors(self, needs: Floats, quota: Floats) -> Bools:
-        """(workloads,): whether each resource group has a flavor with enough of every resource."""
-        enough = needs <= np.maximum(quota, 0) * _ROUNDING
-        has_all = np.ones(needs.shape[1], bool)
-        start = 0
-        for group in self._queue.groups:
-            if size := len(group.flavors) * len(group.resources):
-                by_flavor = enough[start : start + size].reshape(len(group.flavors), len(group.resources), -1)
-                has_all &= by_flavor.all(axis=1).any(axis=0)
-                start += size
-        return has_all
+        members = (self._holder, *self._holder.ancestors[:-1])
+        by_key = [list(unused_quotas(self._holder, key)) for key in self._keys]
+        return [(member, _column(each[level] for each in by_key)) for level, member in enumerate(members)]
 
 
 class _Preemptible:

@@ -15,6 +15,8 @@ from podfit.scenarios.formats.tables import ROW
 
 
 class ReleasedPod(NamedTuple):
+    """A pod that Kueue has admitted and handed to the scheduler."""
+
     pod: PodRun
     queue: ClusterQueue
     has_topology: bool
@@ -46,13 +48,13 @@ def of_late_start(admitted: ReleasedPod, readiness: ReadinessWait, *, contended:
 
 
 def _is_bound_pod_by_pod(template: Template) -> bool:
-    """Whether kube-scheduler would start its job in part. A table's gangs are gangs by the user's word."""
+    """Whether kube-scheduler would start its job in part. A gang from a table always starts whole."""
     is_row = template.workload is not None and template.workload.kind == ROW
     return template.spec.scheduler_name == DEFAULT_SCHEDULER and not is_row
 
 
 def _is_plain(queue: ClusterQueue, contended: bool) -> bool:
-    """Whether it is all one if a job waits for room before its admission or after it."""
+    """Whether it makes no difference if a job waits for room before its admission or after it."""
     has_choice = any(len(each.flavors) > 1 for each in queue.groups)
     preempts = queue.preemption.within_queue != "Never" or queue.preemption.reclaim != "Never"
     return not (contended or queue.strict or has_choice or preempts)

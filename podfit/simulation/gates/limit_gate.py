@@ -98,7 +98,7 @@ class LimitGate:
         return group.minimum - sum(each in self._charged or each.phase == "Succeeded" for each in group.members)
 
     def _room(self, limit: Limit) -> int:
-        """A limit that has held no pod back yet stops no attempt, so that it is noted when it does."""
+        """What is left of a limit. Any amount until it is in `exceeded`, as only a real attempt puts it there."""
         name, most = limit
         return max(most - self._ledger.used(name), 0) if name in self.exceeded else ANY_AMOUNT
 

@@ -53,7 +53,7 @@ def _all_start_in_any_order(cluster: SimulatedCluster) -> bool:
 
 
 def _of_preemption(runs: Sequence[PodRun], preempted: Sequence[PodRun]) -> Iterator[Caveat]:
-    """By default Volcano does not preempt."""
+    """The caveat for a Volcano pod that waited while lower ones were preempted: by default Volcano preempts none."""
     lowest_at: dict[float | None, int] = {}
     for victim in preempted:
         lowest_at[victim.ended_at] = min(victim.priority, lowest_at.get(victim.ended_at, victim.priority))
