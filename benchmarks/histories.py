@@ -3,12 +3,16 @@
 import random
 
 import podfit
+from tests.devices import builders as devices
 
 GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 KUEUE = "kueue.x-k8s.io/"
 GPU_NODE = {"name": "gpu", "cpu": 96, "memory": "768Gi", GPU: 8}
+ZONES = {"a": 8, "b": 6, "c": 2}
+"""The number of nodes in each."""
+CLAIM_SIZES = (2, 3, 4)
 BACKLOGS = (
     "plain",
     "gangs",
@@ -19,6 +23,8 @@ BACKLOGS = (
     "Kueue, preempting, idle lender, nested cohorts",
     "Kueue, preempting, idle lender, borrowWithinCohort",
     "Kueue, preempting, idle lender, fair sharing, nested cohorts",
+    "Kueue, preempting, idle lender, fair sharing, short of CPU",
+    "Kueue, preempting, idle lender, borrowWithinCohort, short of CPU",
     "Kueue, StrictFIFO",
     "Kueue, Topology",
     "Volcano",
@@ -40,6 +46,9 @@ BACKLOGS = (
     "gangs, priorities, anti-affinity",
     "gangs, shared GPUs",
     "priorities, shared GPUs",
+    "claims",
+    "gangs, claims",
+    "priorities, claims",
 )
 """Each is a list of features."""
 EVENTS = ("no events", "outage", "drain", "scale-up", "rollout")
@@ -48,9 +57,8 @@ EVENTS = ("no events", "outage", "drain", "scale-up", "rollout")
 def backlog(kind, count, seed=0):
     """Jobs of one of the `BACKLOGS` on 16 nodes. They all arrive at once, and no two ask for the same CPU."""
     draw = random.Random(seed)
-    zones = {"a": 8, "b": 6, "c": 2}
     nodes = [
-        {**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in zones.items()
+        {**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in ZONES.items()
     ]
     features = set(kind.split(", "))
     jobs = [_job(features, number, draw) for number in range(count)]
@@ -61,6 +69,8 @@ def _job(features, number, draw):
     name = f"job{number}"
     pods = draw.choice([1, 2, 2, 4]) if features & {"gangs", "Kueue", "Volcano", "KAI"} else 1
     amounts = {"cpu": f"{4000 + number}m", GPU: draw.choice([1, 1, 2, 4, 8])}
+    if "short of CPU" in features:
+        amounts = {"cpu": f"{draw.randrange(2000, 30_000)}m", GPU: 1}
     spec = {"containers": [{"name": "main", "image": "app", "resources": {"limits": amounts}}]}
     labels = {"app": "batch", "run": name}
     annotations = {"podfit/duration": str(draw.randrange(600, 20_000))}
@@ -83,6 +93,9 @@ def _job(features, number, draw):
     if "shared GPUs" in features and amounts[GPU] < 4:
         del amounts[GPU]
         annotations["gpu-fraction"] = str(draw.randrange(30, 90) / 100)
+    if "claims" in features:
+        del amounts[GPU]
+        spec |= devices.uses(f"gpus-{draw.choice(CLAIM_SIZES)}")
     if "priorities" in features:
         spec["priorityClassName"] = draw.choice(["low", "high"])
     spec |= _rule(features, name)
@@ -113,6 +126,8 @@ def _beside_jobs(features):
         policy = {"preemptionPolicy": "Never"} if "never preempting" in features else {}
         objects += [each | policy for each in _priority_classes("scheduling.k8s.io/v1", "PriorityClass")]
         objects += _fillers()
+    if "claims" in features:
+        objects += _claimable_gpus()
     if "Volcano" in features:
         version = "scheduling.volcano.sh/v1beta1"
         objects += [_object(version, "Queue", {"name": team}, spec={"capability": {GPU: 48}}) for team in "xy"]
@@ -138,10 +153,21 @@ def _fillers():
     ]
 
 
+def _claimable_gpus():
+    """Each node has two islands of five GPUs, and a claim must keep to one. So free GPUs may be of no use."""
+    gpus = [devices.device(f"gpu-{at}", type="gpu", island=at // 5) for at in range(10)]
+    same_island = [{"matchAttribute": f"{devices.NVIDIA}/island"}]
+    return [
+        *devices.nvidia_classes(),
+        *(devices.template(f"gpus-{n}", devices.request(count=n), constraints=same_island) for n in CLAIM_SIZES),
+        *(devices.resource_slice(f"{zone}-{at}", gpus) for zone, size in ZONES.items() for at in range(size)),
+    ]
+
+
 def _kueue(features):
     version = f"{KUEUE}v1beta2"
     teams = "xyz" if "idle lender" in features else "xy"
-    totals = {"cpu": 1400, GPU: 96}
+    totals = {"cpu": 600 if "short of CPU" in features else 1400, GPU: 96}
     quotas = [{"name": name, "nominalQuota": total // len(teams)} for name, total in totals.items()]
     group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}

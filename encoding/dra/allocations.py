@@ -153,6 +153,15 @@ class Allocations:
         most *= self.reaches_shared(kind)
         return most
 
+    def most_with_own_claims(self, kind: int, rows: Ints) -> Ints:
+        """(rows,): as `most_pods`, by the claims that a pod does not share, so that no other node bears on it."""
+        own = own_claims(self.table.kinds[kind])
+        most = np.full(len(rows), UNLIMITED)
+        if own:
+            is_tracked = self.table.tracked[kind, rows]
+            most[is_tracked] = self._for_each(rows[is_tracked], lambda usage: self.table.most_pods(usage, own))
+        return most
+
     def _for_each(self, rows: Ints, value: Callable[[int], int]) -> Ints:
         """A value for each of the nodes, which is worked out once for those that are used alike."""
         usages, which = np.unique(self._usage[rows], return_inverse=True)

@@ -232,7 +232,7 @@ class RetryGroup(EqualEntries):
     parts: list[RetryGroup] = field(default_factory=list)
     """The groups, itself included, into which bindings have split it since its last failure. Their ranks interleave."""
     checked: int = 0
-    """For the backlog: when it last found that no member has room."""
+    """The backlog's count of checks for freed nodes, at the last time that no member had room."""
     free: Ints | None = None
     """For each row, the room at its last failure, if rules between pods may have stood in a member's way."""
 

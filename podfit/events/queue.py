@@ -105,7 +105,7 @@ class SchedulingQueue:
         self._places.move(entry, "unschedulable", in_backlog=True)
 
     def separate(self, entry: QueueEntry) -> None:
-        """It shares no more attempts with other entries. If it is in a retry group, none of the members does."""
+        """Stops an entry from sharing attempts with others. A retry group that has it is dissolved."""
         if entry.member_table:
             self.retry_groups.dissolve(entry.member_table.group[entry.member_index])
         elif entry.equals:

@@ -22,9 +22,10 @@ CORDONED = "NodeUnschedulable"
 PORTS = "NodePorts"
 AFFINITY = "InterPodAffinity"
 SPREAD = "PodTopologySpread"
+CLAIMS = "DynamicResources"
 GANG = "Gang"
 ORDER = "QueueOrder"
-_KNOWN = frozenset({RESOURCES, DEVICES, SELECTOR, TAINTS, CORDONED, PORTS, AFFINITY, SPREAD, GANG, ORDER})
+_KNOWN = frozenset({RESOURCES, DEVICES, SELECTOR, TAINTS, CORDONED, PORTS, AFFINITY, SPREAD, CLAIMS, GANG, ORDER})
 """Every event wakes a pod that any other plugin has refused, so a new rule needs no entry here."""
 
 
@@ -68,7 +69,7 @@ class BoundPodChanged(ClusterEvent):
 
     old: Template | None
     new: Template | None
-    ignored_by = _KNOWN - {RESOURCES, DEVICES, PORTS, AFFINITY, SPREAD}
+    ignored_by = _KNOWN - {RESOURCES, DEVICES, PORTS, AFFINITY, SPREAD, CLAIMS}
 
     def helps(self, rejector: str, pod: Template) -> bool:
         old = self.old
@@ -79,6 +80,8 @@ class BoundPodChanged(ClusterEvent):
             return new is None or old.labels != new.labels
         if rejector == SPREAD:
             return _counted_by(pod, old) != _counted_by(pod, new)
+        if rejector == CLAIMS:
+            return old is not None or (new is not None and not _claim_names(pod).isdisjoint(_claim_names(new)))
         if old is None:
             return False
         if rejector == PORTS:
@@ -89,7 +92,7 @@ class BoundPodChanged(ClusterEvent):
 @dataclass(frozen=True)
 class PodBound(BoundPodChanged):
     signature: int = -1
-    ignored_by = (_KNOWN | {GangTopology.name}) - {AFFINITY, SPREAD}
+    ignored_by = (_KNOWN | {GangTopology.name}) - {AFFINITY, SPREAD, CLAIMS}
 
 
 def namespace_that_wakes(entry: QueueEntry) -> str | None:
@@ -121,6 +124,7 @@ class OwnUpdate(ClusterEvent):
             SELECTOR: (old.node_selector, old.required_nodes) != (new.node_selector, new.required_nodes),
             TAINTS: tolerations,
             ORDER: True,
+            CLAIMS: True,
             CORDONED: tolerations and tolerates(new.tolerations, CORDON),
             PORTS: old.host_ports != new.host_ports,
             AFFINITY: relabelled or (old.affinity, old.anti_affinity) != (new.affinity, new.anti_affinity),
@@ -143,7 +147,7 @@ class NodeChanged(ClusterEvent):
         if old is None:
             return self.ignored_by
         if new is None:
-            return _KNOWN - {SPREAD}
+            return _KNOWN - {SPREAD, CLAIMS}
         unchanged = {PORTS}
         if old.allocatable == new.allocatable:
             unchanged |= {RESOURCES, DEVICES}
@@ -165,6 +169,8 @@ class NodeChanged(ClusterEvent):
         new = self.new
         if rejector == SPREAD:
             return self._changes_domains(pod)
+        if rejector == CLAIMS:
+            return True
         if new is None:
             return False
         if rejector in (SELECTOR, TAINTS):
@@ -200,6 +206,11 @@ def _lowered(old: Template, new: Template) -> bool:
         return True
     requests = dict(new.spec.requests)
     return any(requests.get(name, 0) < amount for name, amount in old.spec.requests)
+
+
+def _claim_names(pod: Template) -> set[str]:
+    """The ResourceClaims that it may share. The binding of a pod that has one allocates it for the others."""
+    return {claim.name for claim in pod.spec.device_claims if claim.name}
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

@@ -75,8 +75,7 @@ class Occupancy:
         """Of the pods that have come to a node or left one since the backlog last cleared this."""
         self.changed_rows: set[int] = set()
         """Those that a pod has come to, been bound to or left since the search for victims last cleared this."""
-        self.watchers: list[Callable[[PodRun, int, int], None]] = []
-        """Until the epoch ends, each is told of a pod, a row, and 1 if the pod comes there or -1 if it leaves."""
+        self._watchers: list[Callable[[PodRun, int, int], None]] = []
         self.encodings = 0
         """How many there have been."""
         self.arrivals = 0
@@ -199,6 +198,13 @@ class Occupancy:
             np.subtract.at(array, where, amounts)
         self.fingerprint -= mark
 
+    def watch(self, watcher: Callable[[PodRun, int, int], None]) -> None:
+        """Tells it of each pod and its row, with 1 if the pod is or comes there and -1 if it leaves, for this epoch."""
+        self._watchers.append(watcher)
+        for name, pods in self.pods_on.items():
+            for pod in pods:
+                watcher(pod, self.rows[name], 1)
+
     def no_rows(self) -> Bools:
         return np.zeros(len(self.ties), bool)
 
@@ -249,7 +255,7 @@ class Occupancy:
         self._pods_by_priority.clear()
         self._used_by_priority = None
         self.epoch += 1
-        self.watchers.clear()
+        self._watchers.clear()
         present = self.no_rows()
         present[list(self.rows.values())] = True
         self._set_present(present)
@@ -290,7 +296,7 @@ class Occupancy:
 
     def _node_changed(self, old_row: int, new_row: int) -> None:
         self.epoch += 1
-        self.watchers.clear()
+        self._watchers.clear()
         if not self.encoder.stale:
             present = self.state.present.copy()
             for row, is_present in ((old_row, False), (new_row, True)):
@@ -323,7 +329,7 @@ class Occupancy:
         priority = pod.priority
         self.changed_traits.add(self.encoding.traits_of[pod.signature])
         self.changed_rows.add(row)
-        for watcher in self.watchers:
+        for watcher in self._watchers:
             watcher(pod, row, sign)
         self.fingerprint += sign * self._fingerprint_of(pod, row)
         if pod.node:

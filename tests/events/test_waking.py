@@ -3,6 +3,7 @@
 import pytest
 
 from tests import builders as b
+from tests.devices import builders as d
 from tests.simulation.helpers import column, run, stepper
 
 FULL = [b.node("n", cpu=2), b.pod("old", 2, node="n")]
@@ -15,6 +16,13 @@ SITUATIONS = {
     "port": [b.node("n"), b.pod("old", node="n", ports=[80]), b.pod("other", node="n"), b.pod("p", ports=[80])],
     "affinity": [*FULL, b.pod("p", affinity=b.affinity("db"))],
     "spread": [b.node("n"), b.pod("old", node="n"), b.pod("p", labels={"app": "p"}, spread=b.spread("p"))],
+    "claim": [
+        *d.gpu_node("n", 1),
+        *d.nvidia_classes(),
+        d.template("gpu", d.request()),
+        b.pod("old", node="n", **d.uses("gpu")),
+        b.pod("p", **d.uses("gpu")),
+    ],
 }
 
 
@@ -31,6 +39,8 @@ SITUATIONS = {
         ("resources", {"apply": b.node("n", cpu=3)}, True),
         ("resources", {"apply": b.node("n", cpu=2, memory="1Ti")}, False),
         ("resources", {"apply": b.pod("another")}, False),
+        ("claim", {"delete": "old"}, True),
+        ("claim", {"apply": b.pod("another")}, False),
         ("selector", {"delete": "old"}, False),
         ("selector", {"apply": b.node("m")}, False),
         ("selector", {"apply": b.node("m", labels=SSD)}, True),

@@ -10,6 +10,7 @@ from podfit.simulation.scheduling.attempts import Attempts
 from podfit.simulation.waiting.room import RoomTest
 from podfit.solver.queues.admission import KueueScheduler
 from tests import builders as b
+from tests.devices import builders as devices
 from tests.queues import objects as kueue
 from tests.queues import random_cases
 from tests.simulation.helpers import job, lasting
@@ -48,15 +49,15 @@ def mixed_jobs(count, seed, sizes=(1,)):
     return events
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_nothing_that_starts_or_preempts_is_said_to_lack_room(seed, monkeypatch):
+def check_the_room_test(monkeypatch, cluster, events):
+    """It rules out some entries, and none whose attempt then succeeds."""
     verdicts = set()
     rooms = {}
     attempt = Attempts.attempt
 
     def checked(attempts, entry, *, optimize):
-        cluster = attempts._cluster
-        room = rooms.setdefault(cluster.occupancy.epoch, RoomTest(cluster, preemption=True))
+        simulated = attempts._cluster
+        room = rooms.setdefault(simulated.occupancy.epoch, RoomTest(simulated, preemption=True))
         need = room.need(entry, with_rules=True)
         lacks_room = need and room.lacks_room(entry, need, frozenset({"any"}))
         pods = list(entry.pods)
@@ -65,9 +66,44 @@ def test_nothing_that_starts_or_preempts_is_said_to_lack_room(seed, monkeypatch)
 
     monkeypatch.setattr(Attempts, "attempt", checked)
     monkeypatch.setattr(Attempts, "reject_if_unchanged", lambda *_: False)
-    podfit.simulate(podfit.load(NODES, CLASSES), events=mixed_jobs(20, seed, (1, 1, 2)))
+    podfit.simulate(cluster, events=events)
     assert {(True, False), (False, True)} <= verdicts
     assert (True, True) not in verdicts
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_that_starts_or_preempts_is_said_to_lack_room(seed, monkeypatch):
+    check_the_room_test(monkeypatch, podfit.load(NODES, CLASSES), mixed_jobs(20, seed, (1, 1, 2)))
+
+
+def claiming_jobs(count, seed, sizes=(1,)):
+    """Nodes with a GPU that can be partitioned, and events that bring jobs of four priorities which claim parts."""
+    draw = random.Random(seed)
+    profiles = list(devices.MIG_PLACEMENTS)
+    templates = [devices.template(each, devices.mig(each)) for each in profiles]
+    cluster = podfit.load(devices.mig_node("a"), devices.mig_node("b"), devices.nvidia_classes(), templates, CLASSES)
+    events = []
+    for number in range(count):
+        pods = draw.choice(sizes)
+        fields = {"annotations": lasting(draw.randrange(500, 3000)), **devices.uses(draw.choice(profiles))}
+        fields["priorityClassName"] = draw.choice(CLASSES)["metadata"]["name"]
+        made = job(f"j{number}", pods, gang=pods > 1, cpu=f"{1000 + number}m", **fields)
+        events.append({"at": 70 * number, "apply": made})
+    return cluster, events
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_nothing_that_gets_its_claimed_devices_is_said_to_lack_room(seed, monkeypatch):
+    check_the_room_test(monkeypatch, *claiming_jobs(16, seed, (1, 1, 2)))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_pods_that_claim_partitions_keep_their_turns(seed, monkeypatch):
+    cluster, events = claiming_jobs(20, seed)
+    quick, few = with_real_attempts(monkeypatch, cluster, events=events)
+    plain, many = with_real_attempts(monkeypatch, cluster, events=events, every_retry=True)
+    assert quick.pods["node", "bound_at"].equals(plain.pods["node", "bound_at"])
+    assert few < many
 
 
 @pytest.mark.parametrize(
@@ -79,6 +115,8 @@ def test_nothing_that_starts_or_preempts_is_said_to_lack_room(seed, monkeypatch)
         "priorities, anti-affinity",
         "priorities, spread",
         "priorities, anti-affinity, never preempting",
+        "claims",
+        "priorities, claims",
     ],
 )
 @pytest.mark.slow
@@ -115,6 +153,15 @@ def test_a_node_that_passes_only_thanks_to_a_nominee_is_refused_for_the_spread()
     simulator = podfit.Simulator(podfit.load(nodes, CLASSES, running, nominee, late)).advance(0)
     (condition,) = simulator.status("late")["status"]["conditions"]
     assert "1 Insufficient cpu, 1 node(s) didn't match pod topology spread constraints" in condition["message"]
+
+
+@pytest.mark.slow
+def test_gangs_with_claims_start_as_with_every_retry(monkeypatch):
+    cluster, _ = histories.backlog("gangs, claims", 50)
+    quick, few = with_real_attempts(monkeypatch, cluster)
+    plain, many = with_real_attempts(monkeypatch, cluster, every_retry=True)
+    assert quick.pods["node", "bound_at"].equals(plain.pods["node", "bound_at"])
+    assert few < many / 2
 
 
 def test_pods_that_fit_no_single_gpu_need_few_attempts(monkeypatch):
@@ -155,9 +202,37 @@ def test_kueue_decides_as_if_it_ran_every_cycle(seed, monkeypatch):
 
 
 @pytest.mark.slow
-def test_workloads_that_preempt_each_other_without_end_are_refused():
-    with pytest.raises(podfit.InputError, match=r"s65/j1, s65/j14, .* preempt each other without end, at 4,380 s"):
-        podfit.simulate(contested_queues(65))
+def test_circles_of_preemption_last_until_other_jobs_end():
+    result = podfit.simulate(contested_queues(65))
+    assert result.not_started == 0
+    assert "queue-order" in b.caveat_ids(result)
+
+
+def circling_jobs():
+    """`large` preempts both small jobs. With only one of them their queue has the lower share, and so goes first."""
+    queues = [
+        kueue.queue(name, 2, cohortName="all", preemption={"reclaimWithinCohort": "LowerPriority"}) for name in "xyz"
+    ]
+    jobs = [
+        kueue.job("endless", "x", 1, 2, "high"),
+        kueue.job("small0", "x", 1, 1, "mid", duration=100),
+        kueue.job("small1", "x", 1, 3, "low", duration=100),
+    ]
+    settings = kueue.configuration(fairSharing={})
+    cluster = podfit.load(b.node("n", gpu=8), settings, random_cases.SHARED, kueue.flavor("any"), queues, jobs)
+    return cluster, [{"at": 10, "apply": kueue.job("large", "y", 1, 4, "high", duration=100)}]
+
+
+def test_a_circle_of_preemptions_that_nothing_ends_is_refused():
+    cluster, events = circling_jobs()
+    with pytest.raises(podfit.InputError, match=r"until: missing, and Kueue admits and preempts default/small0, "):
+        podfit.simulate(cluster, events=events)
+
+
+def test_jobs_in_a_circle_of_preemptions_make_no_progress_until_it_is_broken():
+    cluster, events = circling_jobs()
+    result = podfit.simulate(cluster, events=[*events, {"at": 1000, "delete": "large"}])
+    assert result.pods.filter(outcome="succeeded")["bound_at"].to_list() == [1000, 1000]
 
 
 @pytest.mark.parametrize(

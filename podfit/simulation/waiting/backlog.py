@@ -17,13 +17,16 @@ from podfit.simulation.waiting.needs import DEMAND, PODS, EntryNeed, NeedTable
 from podfit.simulation.waiting.room import RoomTest
 
 MANY_REJECTIONS = 1_000
-"""Until so many attempts have failed, a short queue has all its retries, so that its messages are the latest."""
+"""Until so many attempts have failed, a short queue makes every retry, which keeps its pods' messages up to date."""
 _ENDLESS_RANK = 2**62
 _MOST_IN_A_BATCH = 64
 
 
 class Backlog:
-    """The base class keeps nothing: the queue retries every entry. `Placing.sync` must have been called."""
+    """Keeps rejected entries from being retried until there is room. `Placing.sync` must have been called.
+
+    This base class keeps none, so the queue retries every entry.
+    """
 
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster
@@ -41,7 +44,7 @@ class Backlog:
         """Makes active the first entry that there is room for or, with `many`, as many as there may be room for."""
 
     def has_activated(self, entry: QueueEntry) -> bool:
-        """Whether the backlog has just found room for an entry that is now in flight. It says so only once."""
+        """Whether the entry is in flight because the backlog has found room for it. Asking clears the mark."""
         if entry in self._activated:
             self._activated.remove(entry)
             return True
@@ -144,7 +147,7 @@ class RankedBacklog(Backlog):
             self._room.rules_changed = True
 
     def _follow_reservation(self) -> None:
-        """Another reservation may open any node, and holds nothing back from its own entry or one due before it."""
+        """Follows a change of the reservation, after which any node may have room, and its holder goes first."""
         has_changed = self._backfill.update()
         while self._backfill.newly_hopeless:
             entry = self._backfill.newly_hopeless.pop()
@@ -180,7 +183,7 @@ class RankedBacklog(Backlog):
         return need
 
     def _room_test(self) -> RoomTest:
-        """The room test of this epoch."""
+        """The room test of this epoch of the occupancy. With a new one, every entry's need is worked out again."""
         if self._room is None or self._room.epoch != self._occupancy.epoch:
             self._room = RoomTest(self._cluster, preemption=self._preemption)
             self._needs = self._room.new_table()

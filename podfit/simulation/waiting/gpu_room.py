@@ -14,11 +14,11 @@ from podfit.simulation.waiting.lower_priorities import LowerPriorities
 from podfit.simulation.waiting.needs import NO_GPUS
 
 _FEW_REQUESTS = 16
-"""With more, it pays to find those that are equal."""
+"""With more requests than this, it pays to test the equal ones only once."""
 
 
 class GpuRoom:
-    """For one epoch of the occupancy. A request for GPUs is known by the first signature that has made it."""
+    """For one epoch of the occupancy. The number of a request for GPUs is the first signature that has made it."""
 
     def __init__(self, occupancy: Occupancy, devices: Devices, lower: LowerPriorities) -> None:
         self._occupancy = occupancy
@@ -32,7 +32,7 @@ class GpuRoom:
         return requests.pop() if len(requests) == 1 else NO_GPUS
 
     def copies(self, requests: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
-        """(requests, rows): no more pods fit. For each, the pods of the first so many `priorities` are left out."""
+        """(requests, rows): the most pods that fit. A request of level n has the room of the first n `priorities`."""
         room = self._occupancy.state.devices[None, rows]
         if len(priorities):
             room = np.cumsum([room[0], *(self._lower.shares(each)[rows] for each in priorities.tolist())], axis=0)

@@ -85,14 +85,9 @@ class LowerPriorities:
         return np.zeros(len(self._occupancy.ties), np.int64)
 
     def _follow(self) -> None:
-        if self._is_following:
-            return
-        self._is_following = True
-        occupancy = self._occupancy
-        occupancy.watchers.append(self._count)
-        for name, pods in occupancy.pods_on.items():
-            for pod in pods:
-                self._count(pod, occupancy.rows[name], 1)
+        if not self._is_following:
+            self._is_following = True
+            self._occupancy.watch(self._count)
 
     def _count(self, pod: PodRun, row: int, sign: int) -> None:
         encoding = self._occupancy.encoding

@@ -12,12 +12,12 @@ from podfit.events.pods import QueueEntry
 
 _FIRST_SLOTS = 16
 NO_GPUS = -1
-RANK, PODS, PRIORITY, PREEMPTS, KIND, GPUS, MILLISECONDS, DEMAND = range(8)
+RANK, PODS, PRIORITY, PREEMPTS, KIND, GPUS, CLAIMS, MILLISECONDS, DEMAND = range(9)
 """The rows of `NeedTable.columns`. `DEMAND` is the first of a row for each resource."""
 
 
 class EntryNeed(NamedTuple):
-    """Room for so many pods within one domain."""
+    """What an entry needs to start: room for so many pods, within one domain if they must stay together."""
 
     pods: int
     priority: int
@@ -26,18 +26,21 @@ class EntryNeed(NamedTuple):
     """Its number in `PodKinds`, which says what nodes the pods may use, and how they must be laid out."""
     gpus: int
     """Its request in `GpuRoom`, or `NO_GPUS` if the demand says all."""
+    claims: int
+    """Its kind in the `ClaimTable`, or `NO_CLAIMS` if the choice of devices cannot matter."""
     demand: tuple[int, ...]
     """(resources,): none of those pods asks for less."""
     milliseconds: int = 0
-    """For how long, where that decides whether it may use a reserved node."""
+    """For how long it will run, if that decides whether it may use a reserved node; else 0."""
 
     def column(self) -> tuple[int, ...]:
         """As in `NeedTable.columns`."""
-        return 0, self.pods, self.priority, self.preempts, self.kind, self.gpus, self.milliseconds, *self.demand
+        devices = self.gpus, self.claims
+        return 0, self.pods, self.priority, self.preempts, self.kind, *devices, self.milliseconds, *self.demand
 
 
 class NumberedNeeds:
-    """Each need that there has been, in a column of its own."""
+    """Gives each distinct need a number, which is that of its column. The rows are as in `NeedTable.columns`."""
 
     def __init__(self, resources: int) -> None:
         self._numbers: dict[EntryNeed, int] = {}

@@ -22,7 +22,7 @@ _ARRAYS = ("_allowed", "_open", "_apart", "_tally", "_most", "_skew", "has_rules
 
 
 class Precedence(NamedTuple):
-    """A pod's priority, in a simulation with preemption. Even one that never `preempts` ignores lower nominees."""
+    """A pod's priority, if preemption is on. It takes no notice of lower nominees even if it never `preempts`."""
 
     priority: int
     preempts: bool
@@ -79,7 +79,11 @@ class PodKinds:
         return bool(self._rules)
 
     def kind_of(self, signatures: list[int], precedence: Precedence | None, *, is_gang: bool, with_rules: bool) -> int:
-        """The kind of an entry's pods. A single pod's has its anti-affinity; `with_rules`, for equal pods, adds all."""
+        """The kind of an entry's pods.
+
+        With `with_rules`, for which the pods must be equal, it has all their rules between pods. Without, it has only
+        a single pod's anti-affinity and host ports.
+        """
         rule_sets = [self._occupancy.encoding.rules(each) for each in signatures]
         first = rule_sets[0]
         shared = (each for each in first.groups if each.required and all(each in other.groups for other in rule_sets))
@@ -142,6 +146,7 @@ class PodKinds:
         return most
 
     def _most_together(self, domains: Ints, copies: Ints) -> Ints:
+        """(needs,): the most pods that any one domain has room for."""
         if self._most_domains == 1:
             in_all: Ints = np.add.reduce(copies * (domains >= 0), axis=1)
             return in_all
@@ -149,7 +154,10 @@ class PodKinds:
         return in_one
 
     def _most_apart(self, kinds: Ints, domains: Ints, copies: Ints) -> Ints:
-        """No domain ends more than the skew above the one that would have the fewest pods if all were filled."""
+        """(needs,): the most pods of a gang that its own spread or anti-affinity lets start.
+
+        Fill every domain as far as it has room. No domain can end more than the skew above the emptiest of those.
+        """
         tally = self._tally[kinds]
         room = _by_domain(domains, copies, tally.shape[1])
         in_domains = np.minimum(room[:, 1:], self._most[kinds, None])

@@ -123,7 +123,7 @@ class RetryGroupBacklog(Backlog):
         return None
 
     def _just_ahead_of(self, entry: QueueEntry, free: Ints | None) -> RetryGroup | None:
-        """The group that failed right before the entry, at the same instant and, where both note it, the same room."""
+        """The group that failed right before the entry at this instant, unless it remembers other `free` room."""
         group = self._last_failed.get(entry.priority)
         if group is None:
             return None

@@ -1,6 +1,7 @@
 """A quick test of whether the nodes have room for waiting entries. Every successful attempt passes it.
 
-It takes in resources, shared GPUs and, as far as `PodKinds` does, affinity, anti-affinity, spread and host ports.
+It takes in resources, shared GPUs and claimed devices and, as far as `PodKinds` does, affinity, anti-affinity, spread
+and host ports.
 """
 
 from __future__ import annotations
@@ -12,14 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podfit.encoding.arrays import NO_INTS, Bools, Ints
+from podfit.encoding.arrays import NO_INTS, UNLIMITED, Bools, Ints
+from podfit.encoding.dra.table import NO_CLAIMS
 from podfit.encoding.resources import POD_SLOT
 from podfit.events.pods import QueueEntry
 from podfit.events.waking import CORDONED, RESOURCES, SELECTOR, TAINTS
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.waiting.claim_room import ClaimRoom
 from podfit.simulation.waiting.gpu_room import GpuRoom
 from podfit.simulation.waiting.lower_priorities import LowerPriorities
 from podfit.simulation.waiting.needs import (
+    CLAIMS,
     DEMAND,
     GPUS,
     KIND,
@@ -44,7 +48,10 @@ _MOST_CELLS = 2**18
 
 
 class ReservedRoom(NamedTuple):
-    """An entry of no higher `priority` that needs more `milliseconds` may use those `rows` only within the `spare`."""
+    """The nodes that are kept for a waiting job of that `priority`, which will start in so many `milliseconds`.
+
+    An entry that runs longer, and has no higher priority, may use those `rows` only within what is `spare`.
+    """
 
     priority: float
     milliseconds: int
@@ -53,7 +60,7 @@ class ReservedRoom(NamedTuple):
     """(those rows, resources)."""
 
     def binds(self, needs: Ints) -> Bools:
-        """(needs,): for columns as in a `NeedTable`."""
+        """(needs,): whether each is held to the `spare`. The needs are columns as in a `NeedTable`."""
         is_bound: Bools = (needs[MILLISECONDS] > self.milliseconds) & (needs[PRIORITY] <= self.priority)
         return is_bound
 
@@ -69,11 +76,13 @@ class RoomTest:
         self._top_priority = -np.inf
         """The highest priority of any need that `need` has returned."""
         self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
-        """(resources,): no need that it has given asks for less. Far below 0 if one asks for none."""
+        """(resources,): the least that any need so far asks for. Far below 0 if one of them asks for none."""
         lower = LowerPriorities(cluster.occupancy)
         self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
         devices = cluster.occupancy.encoding.devices
         self._gpus = GpuRoom(cluster.occupancy, devices, lower) if devices else None
+        claims = cluster.occupancy.encoding.claims
+        self._claims = ClaimRoom(cluster.occupancy, claims) if claims and claims.is_tracked else None
         self.rules_changed = False
         """Whether a pod that some kind's rules count has come or gone since the backlog last cleared this."""
         self._largest_chunk = max(_FIRST_CHUNK, _MOST_CELLS // max(len(cluster.occupancy.ties), 1))
@@ -84,7 +93,7 @@ class RoomTest:
         return NeedTable(self._occupancy.state.free.shape[1])
 
     def need(self, entry: QueueEntry, *, with_rules: bool = False) -> EntryNeed | None:
-        """What an entry needs to start. None if it holds room or may come to, or is the pod of a DaemonSet.
+        """What an entry needs to start. None for a DaemonSet's pod, a pod that holds room and a NonStrict gang.
 
         `with_rules` takes in all the rules between pods, which is worth its cost only where they have refused it.
         """
@@ -106,7 +115,7 @@ class RoomTest:
         counts = Counter(pod.signature for pod in pods)
         if least < len(pods) or len(counts) == 1:
             return self._need_for(entry, list(counts), least, with_rules=with_rules and len(counts) == 1)
-        # All must start, and the workers tell more than a launcher does.
+        # All must start, so the need of any part of them is true. That of the largest part rules out the most.
         resources = self._occupancy.encoding.resources
         largest = np.maximum(resources.allocatable.max(axis=0, initial=0), 1)
         workers = max(counts, key=lambda each: counts[each] * (resources.demand[each] / largest).max())
@@ -140,7 +149,7 @@ class RoomTest:
                 yield slot, entry
 
     def has_no_room_on(self, freed: list[int]) -> bool:
-        """True only if no need has gained room. Mostly an entry ahead has just taken what was freed."""
+        """A cheap test that no need fits the `freed` rows, as when another entry has taken them. False if in doubt."""
         if self.kinds.any_has_rules:
             return False
         if len(freed) != 1 or self._occupancy.has_pods_below(self._top_priority):
@@ -200,9 +209,10 @@ class RoomTest:
         precedence = Precedence(priority, preempts) if self._preemption else None
         kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
+        claims = self._claims.kind_of(signatures) if self._claims else NO_CLAIMS
         demand = encoding.resources.demand[signatures].min(axis=0)
         self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
-        return EntryNeed(pods, priority, preempts, kind, gpus, tuple(demand.tolist()))
+        return EntryNeed(pods, priority, preempts, kind, gpus, claims, tuple(demand.tolist()))
 
     def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
         """(needs,): false for most of those that lack room. Rules between pods may open a row that no pod has left."""
@@ -210,11 +220,8 @@ class RoomTest:
         fits = _fits_the_most(needs, levels, room, freed)
         if len(freed) and np.count_nonzero(fits) > _FIRST_CHUNK:
             fits &= self.kinds.reaches(needs[KIND], freed)
-        if self._gpus and len(freed) <= _FIRST_CHUNK and fits.any():
-            levels_of_fitting = self._levels(needs[:, fits], priorities)
-            fits[fits.nonzero()] = self._gpus.copies(needs[GPUS, fits], levels_of_fitting, priorities, freed).any(
-                axis=1
-            )
+        if (self._gpus or self._claims) and len(freed) <= _FIRST_CHUNK and fits.any():
+            fits[fits.nonzero()] = self._copies_by_devices(needs[:, fits], priorities, freed).any(axis=1)
         if not self.kinds.any_has_rules:
             return fits
         fits_open = _fits_the_most(needs, levels, room, self.kinds.open_rows())
@@ -253,8 +260,8 @@ class RoomTest:
         room = room.take(rows, axis=1)
         levels = self._levels(needs, priorities)
         copies = _copies(needs, room[levels] if len(priorities) else room)
-        if self._gpus and copies.any():
-            np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
+        if (self._gpus or self._claims) and copies.any():
+            np.minimum(copies, self._copies_by_devices(needs, priorities, rows), out=copies)
         if reserved:
             _, kept, among_reserved = np.intersect1d(rows, reserved.rows, assume_unique=True, return_indices=True)
             totals = (needs[DEMAND:] * needs[PODS]).T
@@ -263,8 +270,21 @@ class RoomTest:
         has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, with_rules=True) >= needs[PODS]
         return has_room
 
+    def _copies_by_devices(self, needs: Ints, priorities: Ints, rows: Ints) -> Ints:
+        """(needs, rows): how many of each need's pods the shared GPUs and the claimed devices have room for."""
+        levels = self._levels(needs, priorities)
+        copies = np.full((len(levels), len(rows)), UNLIMITED)
+        if self._gpus:
+            np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
+        if self._claims:
+            np.minimum(copies, self._claims.copies(needs[CLAIMS], levels, priorities, rows), out=copies)
+        return copies
+
     def _levels(self, needs: Ints, priorities: Ints) -> Ints:
-        """(needs,): how many of those priorities are room to each. Nominated pods are so even if it preempts none."""
+        """(needs,): for each, how many of the `priorities` are below its own, so that it could have their pods' room.
+
+        That is none for a pod that never preempts, unless there are lower nominees, of which it takes no notice.
+        """
         levels: Ints = priorities.searchsorted(needs[PRIORITY])
         if len(priorities) and not self._cluster.holding.has_below(self._top_priority):
             levels *= needs[PREEMPTS]
