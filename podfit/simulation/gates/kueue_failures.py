@@ -34,7 +34,7 @@ _MOST_CYCLES = 16
 _UNLIKE_ANY = -1
 
 
-class _Failure(NamedTuple):
+class _KnownFailure(NamedTuple):
     """What a dry run has shown about the workloads of the same kind and standing."""
 
     cycles: int
@@ -63,7 +63,7 @@ class SureFailures:
         self._resources = [name for group in queue.groups for name in group.resources]
         self._has_choice = any(len(group.flavors) > 1 for group in queue.groups)
         self._outlook: QuotaOutlook | None = None
-        self._failures: list[_Failure] = []
+        self._failures: list[_KnownFailure] = []
         self._needs: Floats = np.zeros((len(self._keys), _FIRST_SLOTS))
         """(keys, slots): the least quota with which it could start; infinite in a flavor that it cannot have."""
         self._requests: Floats = np.zeros((_MOST_POD_SETS, len(self._resources), _FIRST_SLOTS))
@@ -150,7 +150,7 @@ class SureFailures:
                 self._apply(self._failures[-1], slots, cycles, is_fresh)
         return cycles
 
-    def _failure(self, slot: int, workload: QueuedWorkload, cycles: int, margins: RequestMargins) -> _Failure:
+    def _failure(self, slot: int, workload: QueuedWorkload, cycles: int, margins: RequestMargins) -> _KnownFailure:
         """The margins are narrowed by the choice of flavors, in which any of the pod sets may add up."""
         assert self._outlook is not None
         requests = [charged_requests(each, self._queue) for each in workload.pod_sets]
@@ -159,7 +159,7 @@ class SureFailures:
             for size in range(1, len(amounts) + 1):
                 for total in set(map(sum, combinations(amounts, size))):
                     margins.note_request(key, total)
-        return _Failure(
+        return _KnownFailure(
             cycles,
             int(self._kind[slot]),
             self._outlook.standing_facts(self._standing[[slot]]),
@@ -168,7 +168,7 @@ class SureFailures:
             np.array([margins.less[name] for name in self._resources], float)[:, None],
         )
 
-    def _apply(self, failure: _Failure, slots: Ints, cycles: Ints, is_fresh: Bools) -> None:
+    def _apply(self, failure: _KnownFailure, slots: Ints, cycles: Ints, is_fresh: Bools) -> None:
         """Fills in the `cycles` of those of the slots that fail in the same way."""
         assert self._outlook is not None
         (unknown,) = (is_fresh & (cycles == 0) & (self._kind[slots] == failure.kind)).nonzero()
