@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 Hides: TypeAlias = Literal["demand", "rule", "capacity"]
 """What may be there that podfit cannot see. Demand or a rule could overturn a yes, and capacity a no or a bound."""
 Occasion: TypeAlias = Literal[
-    "always", "evicting", "removing pods", "preempting", "adding nodes", "judging workloads", "scoring"
+    "always", "evicting", "removing pods", "preempting", "adding nodes", "judging workloads", "scoring", "releasing"
 ]
 """Which answers a caveat bears on. One that only measures free room does not judge the input's workloads."""
 
@@ -27,6 +27,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "demand", "Take a snapshot, as this support bundle has the pods of only some namespaces: {}."
     ),
     "kustomization": CaveatKind("demand", "Give podfit the output of `kubectl kustomize`; it did not apply {}."),
+    "kustomized-templates": CaveatKind(
+        "demand", "Give podfit the output of `kubectl kustomize`; which workloads roll depends on {}.", "releasing"
+    ),
     "running-pods-missing": CaveatKind(
         "demand",
         "The nodes come from a live cluster, but the pods that run on them are missing or only some; "
@@ -459,6 +462,7 @@ EITHER_WAY = (
     "other-scheduler",
     "queue-input",
     "kustomization",
+    "kustomized-templates",
     "queue-order",
     "queue-room",
     "device-allocations-unknown",

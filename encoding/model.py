@@ -341,6 +341,7 @@ class Snapshot:
         judges_workloads: bool = True,
         scores: bool = False,
         removes_pods: bool = False,
+        releases: bool = False,
     ) -> list[Caveat]:
         """The caveats, one for each id, that bear on an answer which schedules pods of those templates.
 
@@ -349,6 +350,7 @@ class Snapshot:
         `judges_workloads` is false for an answer that is worth having of empty nodes; one that schedules any pod needs
         no other workloads either. `scores` says that it may depend on which of the feasible nodes the scheduler picks.
         `removes_pods` says that pods leave their nodes in another way than by eviction: they end, or the node dies.
+        `releases` says that a workload rolls if its pod template differs in any field.
         """
         templates = distinct_objects(scheduled)
         occasions: dict[Occasion, bool] = {
@@ -358,6 +360,7 @@ class Snapshot:
             "preempting": preempts,
             "adding nodes": adds_nodes,
             "scoring": scores,
+            "releasing": releases,
             "judging workloads": judges_workloads and not templates,
         }
         if adds_nodes:

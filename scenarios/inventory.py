@@ -280,6 +280,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     row_name: str = ""
     """Of the table's row, which may be that of an instance type."""
     uid: str = ""
+    from_kubectl: bool = False
+    """It is a row of kubectl's columns, and so a node of a live cluster."""
 
 
 class ConfiguredProfile(NamedTuple):

@@ -35,7 +35,7 @@ def pending_pods(pending: Pending, warnings: Notes) -> None:
 
 def _lacks_running_pods(inventory: Inventory) -> bool:
     nodes = inventory.nodes.values()
-    if any(record.has_kubelet for record in nodes):
+    if any(record.has_kubelet or record.from_kubectl for record in nodes):
         return not inventory.has_system_pods
     return not inventory.has_running_pods and any(record.live for record in nodes)
 

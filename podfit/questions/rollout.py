@@ -120,7 +120,7 @@ def _keeps_old_pods(change: WorkloadChange) -> bool:
 def _against_a_refusal(caveats: Sequence[Caveat]) -> list[Caveat]:
     """The caveats of a release that the API server refuses. No room, choice of nodes or change to a pod lifts that."""
     others = (each for each in caveats if each.id not in MAY_LIFT_A_REFUSAL)
-    return [each for each in others if each.hides != "capacity" and each.occasion != "scoring"]
+    return [each for each in others if each.hides != "capacity" and each.occasion not in ("scoring", "releasing")]
 
 
 class Rollout(Answer):

@@ -49,7 +49,7 @@ class RolloutOutcome:
         found = [*fixed, *(each for findings in self.findings for each in findings.caveats)]
         preempts = any(each.has_preempted for each in self.findings)
         return Snapshot(caveats=tuple(found)).caveats_for(
-            (), removes_pods=True, preempts=preempts, judges_workloads=False, scores=True
+            (), removes_pods=True, preempts=preempts, judges_workloads=False, scores=True, releases=True
         )
 
     @property

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from podfit.encoding.errors import InputError
+from podfit.scenarios.formats.figure_titles import figure_of
 from podfit.scenarios.formats.sheets import HEADER_SEARCH, Notation, Sheet, header_among, normalized
 from podfit.scenarios.formats.wrong_files import DUMP_COMMAND
 
 _NONE = "<none>"
 _CELL = re.compile(r"\S+(?: \S+)*")
 _GO_MAP = re.compile(r"map\[([^\[\]]*)\]")
-_FINISHED = ("Succeeded", "Failed", "Completed")
 _is_list_or_decimal = re.compile(r"[0-9]+,[0-9]+m?").fullmatch
 
 
@@ -28,7 +28,7 @@ def aligned_sheet(
     start, known = header_among(map(_CELL.findall, top), is_column)
     if not known or re.search(r"[,;\t|]", top[start]) or len(header := _CELL.findall(top[start])) < 2:
         return None
-    numeric = [index for index, title in enumerate(header) if is_numeric(title)]
+    numeric = [index for index, title in enumerate(header) if is_numeric(title) or figure_of(title)]
     is_kubectl = top[start].isupper() or _NONE in text
     if is_kubectl and not numeric:
         raise InputError(
@@ -36,6 +36,7 @@ def aligned_sheet(
             f"use {DUMP_COMMAND}, or `-o custom-columns` with NAME, CPU and MEMORY"
         )
     lines = normalized(text).splitlines()
+    _refuse_second_table(lines)
     rows = list(_rows(lines, start))
     figures = [(place, cells[index]) for place, cells in rows for index in numeric if cells[index]]
     if not is_kubectl:
@@ -44,20 +45,20 @@ def aligned_sheet(
                 raise InputError(f"{place}: {figure!r} could be one figure or those of two containers; write it as one")
     if not text.endswith("\n") and len(header) - 1 in numeric:
         _check_last_figure(rows)
-    states = [index for index, title in enumerate(header) if title.lower() in ("phase", "status")]
-    rows = [(place, cells) for place, cells in rows if not any(cells[index] in _FINISHED for index in states)]
     above = [(f"line {number}", [line]) for number, line in enumerate(lines[:start], 1)]
     notation = Notation("decimal", "list" if is_kubectl else None)
     # A mistyped JSONPath gives <none> in every row, so a table with no figure at all is in doubt.
-    return Sheet(source, _known_titles(header), rows, notation, above, omits_defaults=is_kubectl and bool(figures))
+    return Sheet(source, header, rows, notation, above, omits_defaults=is_kubectl and bool(figures))
 
 
-def _known_titles(header: list[str]) -> list[str]:
-    """Without a NAME, the column POD or else NODE holds the names. PHASE has served to leave out finished pods."""
-    titles = [title.lower() for title in header]
-    name = next((title for title in ("name", "pod", "node") if title in titles), None)
-    renamed = {name: "name", "phase": "pod_phase"}
-    return [renamed.get(title.lower(), title) for title in header]
+def _refuse_second_table(lines: Sequence[str]) -> None:
+    """For the output of two commands in one file. A header may be repeated."""
+    first: list[str] = []
+    for number, line in enumerate(lines, 1):
+        if line.isupper() and "NAME" in (titles := _CELL.findall(line)):
+            if first and titles != first:
+                raise InputError(f"line {number}: another table starts here; save each in a file of its own")
+            first = titles
 
 
 def _rows(lines: Sequence[str], header_index: int) -> Iterator[tuple[str, list[str]]]:

@@ -35,9 +35,10 @@ class BlankCells:
         """`is_mixed` says that the table has both nodes and pods, so that a column may be for the other kind."""
         table = self._table
         source = table.sheet.source
-        if table.sheet.omits_defaults:
+        if table.sheet.omits_defaults and not table.sheet.is_from_kubectl:
             return
-        if self._without_requests and (table.holds_jobs or CPU in table.columns or MEMORY in table.columns):
+        has_requests = table.holds_jobs or CPU in table.columns or MEMORY in table.columns
+        if self._without_requests and has_requests and not table.sheet.omits_defaults:
             yield caveat("blank-pod-cells", *(f"{source}: the requests of {name}" for name in self._without_requests))
         if self._without_times:
             yield caveat("trace-times", *(f"{source}: {each}" for each in self._without_times))

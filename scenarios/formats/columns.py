@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
@@ -178,6 +179,15 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     if unit and unit.lower() not in units:
         raise InputError(f"{text[:60]!r} is not a quantity such as {'16Gi' if column.in_bytes else '250m or 2'}")
     return number * units.get(unit.lower(), 1)
+
+
+def cell_of(column: Column, amount: Fraction) -> str:
+    """Text that is read as this amount under any unit in the header, and any decimal mark."""
+    if column.name == CPU:
+        return f"{ceil(amount * 1000)}m"
+    if column.in_bytes:
+        return f"{ceil(amount)}B"
+    return str(amount) if amount.denominator == 1 else f"{float(amount):.6f}"
 
 
 def whole(text: str, notation: Notation, *, signed: bool = False) -> int:

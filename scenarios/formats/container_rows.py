@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from math import ceil
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.spec import CPU
 from podfit.scenarios.formats import columns
-from podfit.scenarios.formats.columns import Column, column_of
+from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, located
 from podfit.scenarios.formats.rows import TOTAL_NAMES
 from podfit.scenarios.formats.sheets import Sheet
-from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, title_words
+from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, plain_title
 
 _CONTAINER_TITLES = ("container", "container name")
-_NAME_TITLES = ("pod", "pod name", "workload", "workload name", "deployment")
 _INIT_TITLES = ("init", "is init", "init container", "container type")
 _ROLES = {
     **{word: "init" if is_true else "app" for word, is_true in BOOLEAN_WORDS.items()},
@@ -25,7 +22,6 @@ _ROLES = {
     **dict.fromkeys(("1", "init", "initcontainer", "init container"), "init"),
     "sidecar": "sidecar",
 }
-_KINDS_OF_PODS = ("deployment", "statefulset", "replicaset", "job")
 
 
 class _ContainerRow(NamedTuple):
@@ -34,8 +30,7 @@ class _ContainerRow(NamedTuple):
 
 
 def has_container_rows(sheet: Sheet) -> bool:
-    is_of_jobs = columns.job_columns(sheet.header) is not None
-    return not is_of_jobs and any(_plain(title) in _CONTAINER_TITLES for title in sheet.header)
+    return any(plain_title(title) in _CONTAINER_TITLES for title in sheet.header)
 
 
 def pod_rows(sheet: Sheet) -> Sheet:
@@ -44,19 +39,12 @@ def pod_rows(sheet: Sheet) -> Sheet:
         return _ContainerTable(sheet).pod_rows()
 
 
-def _plain(title: str) -> str:
-    return " ".join(title_words(title))
-
-
 class _ContainerTable:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self._rows = [_ContainerRow(place, list(cells)) for place, cells in sheet.rows if list(cells) != sheet.header]
-        self._titles = [_plain(title) for title in sheet.header]
-        self._header = list(sheet.header)
-        if Column("name") not in map(column_of, sheet.header):
-            for index in self._titled(_NAME_TITLES)[:1]:
-                self._header[index] = "name"
+        self._titles = [plain_title(title) for title in sheet.header]
+        self._header = sheet.header
         self._columns = [column_of(title) or columns.IGNORED for title in self._header]
         self._index = {column.name: index for index, column in enumerate(self._columns)}
         self._container = self._titled(_CONTAINER_TITLES)[0]
@@ -120,7 +108,7 @@ class _ContainerTable:
         for index, column in enumerate(self._columns):
             stated = [row for row in group if row.cells[index]]
             if len(stated) > 1 and (column.is_resource or column.name == "gpu_memory"):
-                cells.append(_cell_of(column, self._effective_request(stated, index)))
+                cells.append(columns.cell_of(column, self._effective_request(stated, index)))
                 continue
             cell = stated[0].cells[index] if stated else ""
             if column.name or self._titles[index] in COUNT_TITLES:
@@ -128,7 +116,7 @@ class _ContainerTable:
                     if row.cells[index].lower() != cell.lower():
                         difference = f"{row.cells[index][:60]!r} differs from {cell[:60]!r}"
                         raise InputError(f"{row.place}: {self._header[index]}: {difference} in another row of its pod")
-            cells.append("pod" if column.name == "kind" and cell.lower() in _KINDS_OF_PODS else cell)
+            cells.append(cell)
         return cells
 
     def _effective_request(self, rows: list[_ContainerRow], index: int) -> Fraction:
@@ -147,12 +135,3 @@ class _ContainerTable:
             if role == "sidecar":
                 sidecars += request
         return max(running, starting)
-
-
-def _cell_of(column: Column, amount: Fraction) -> str:
-    """Text that is read as this amount under any unit in the header, and any decimal mark."""
-    if column.name == CPU:
-        return f"{ceil(amount * 1000)}m"
-    if column.in_bytes:
-        return f"{ceil(amount)}B"
-    return str(amount) if amount.denominator == 1 else f"{float(amount):.6f}"

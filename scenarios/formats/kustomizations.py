@@ -13,9 +13,11 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.folders import is_kustomization
 from podfit.scenarios.inventory import Inventory
 
+_KEYS_THAT_ROLL = ("images", "configMapGenerator", "secretGenerator")
+"""They change no request and no rule, but give a pod template another image or another name of a ConfigMap."""
 _INERT_KEYS = {
-    *("apiVersion", "kind", "metadata", "resources", "images", "buildMetadata", "sortOptions"),
-    *("configMapGenerator", "secretGenerator", "generatorOptions"),
+    *("apiVersion", "kind", "metadata", "resources", "buildMetadata", "sortOptions", "generatorOptions"),
+    *_KEYS_THAT_ROLL,
 }
 _KEYS_OF_INSTRUCTIONS = (
     *("patches", "patchesStrategicMerge", "patchesJson6902", "replacements"),
@@ -45,8 +47,10 @@ class Kustomizations:
         for path, fields in self._fields.items():
             if changes := list(self._changes(path, fields)):
                 inventory.caveats.append(caveat("kustomization", f"{path} ({listing(changes)})"))
-            else:
-                inventory.warnings.append(f"{path} was not applied, and changes nothing that podfit reads.")
+                continue
+            if rolling := [key for key in _KEYS_THAT_ROLL if fields.get(key)]:
+                inventory.caveats.append(caveat("kustomized-templates", f"{path} ({listing(rolling)})"))
+            inventory.warnings.append(f"{path} was not applied, and changes no request, count or rule of placement.")
 
     def configures(self, path: Path) -> bool:
         """Whether a file is a kustomization, or a patch or the like that one names."""
@@ -70,11 +74,21 @@ class Kustomizations:
         resources = fields.get("resources")
         if isinstance(resources, list):
             yield from (each for each in map(str, resources) if os.path.normpath(path.parent / each) not in read)
-        named = set(_paths_in(fields, path.parent))
+        named = self._named_from(path)
         for each in self._paths:
-            is_manifest = each.parent == path.parent and each.suffix in (".yaml", ".yml") and not is_kustomization(each)
-            if is_manifest and os.path.normpath(each) not in named:
-                yield f"it leaves out {each.name}"
+            is_manifest = each.suffix in (".yaml", ".yml") and not is_kustomization(each)
+            if is_manifest and each.is_relative_to(path.parent) and os.path.normpath(each) not in named:
+                yield f"it leaves out {each.relative_to(path.parent)}"
+
+    def _named_from(self, path: Path) -> set[str]:
+        """The paths that a kustomization names, itself or through the kustomizations of the folders that it names."""
+        unvisited = {os.path.normpath(each.parent): each for each in self._fields if each != path}
+        named: set[str] = set()
+        reached = [path]
+        for each in reached:
+            named.update(_paths_in(self._fields[each], each.parent))
+            reached += [unvisited.pop(folder) for folder in named & unvisited.keys()]
+        return named
 
 
 def _paths_in(value: Any, folder: Path) -> Iterator[str]:

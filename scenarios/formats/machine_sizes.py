@@ -19,7 +19,7 @@ _LEAST_NODE_MEMORY = 128 * 2**20
 def check_size(row: TableRow, *, is_node: bool) -> None:
     """Refuses the row of a node or a pod that is out of all proportion. A cell that names its own unit is believed."""
     sheet = row.table.sheet
-    if sheet.notation.comma == "list":
+    if sheet.is_from_kubectl:
         return  # kubectl printed what the cluster has, and a virtual node may have any size.
     cores = row.quantity(CPU)
     memory = row.quantity(MEMORY)

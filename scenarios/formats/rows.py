@@ -27,7 +27,7 @@ from podfit.scenarios.formats.unknown_columns import (
     guess,
     looks_like_data,
     may_hold_times,
-    title_words,
+    plain_title,
 )
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.limits import MAX_AMOUNT
@@ -36,6 +36,8 @@ T = TypeVar("T")
 TableKind: TypeAlias = Literal["node", "pod"]
 
 TOTAL_NAMES = ("total", "totals", "sum", "grand total")
+WORKLOAD_KINDS = ("deployment", "statefulset", "replicaset", "replicationcontroller", "job")
+"""Those that a row of pods may state, in lower case."""
 _DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "replica": "replicas"}
 """An unknown column with one of these words may be the table's only statement of that demand."""
 _COLUMNS_THAT_MATTER = (*NODE_COLUMNS, *POD_COLUMNS, CPU, MEMORY, GPU, PODS, DISK)
@@ -56,7 +58,7 @@ def _one_kind(suggests_nodes: bool, suggests_pods: bool) -> TableKind | None:
     return "node" if suggests_nodes else "pod"
 
 
-def _refuse_cluster_frame(sheet: Sheet) -> None:
+def refuse_cluster_frame(sheet: Sheet) -> None:
     """`Cluster.nodes` and `Cluster.pods` leave out rules, so loading them back would give another cluster."""
     titles = set(sheet.header)
     if "name" not in titles and (titles >= {"node", "unschedulable"} or titles >= {"pod", "status", "workload"}):
@@ -146,7 +148,7 @@ class TableRows:
     def __init__(
         self, sheet: Sheet, inventory: Inventory, *, catalog_columns: Sequence[Column | None] | None = None
     ) -> None:
-        _refuse_cluster_frame(sheet)
+        refuse_cluster_frame(sheet)
         self.sheet = sheet
         self._inventory = inventory
         self._catalog = catalog_columns is not None
@@ -194,7 +196,7 @@ class TableRows:
 
     def _adopt_count_column(self) -> None:
         """Takes a column such as `Instances` for the count, if it is the only one that could be."""
-        found = [index for index, title in enumerate(self.sheet.header) if " ".join(title_words(title)) in COUNT_TITLES]
+        found = [index for index, title in enumerate(self.sheet.header) if plain_title(title) in COUNT_TITLES]
         if len(found) == 1 and not self.has_count():
             self._order[found[0]] = "count"
             self.columns["count"] = Column("count")
@@ -310,7 +312,12 @@ class TableRows:
         """From the row's own `kind`, the caller's word, the file's name, or else columns that only one kind has."""
         if "kind" in row.cells:
             kind = row.cells["kind"].lower().removesuffix("s")
-            if kind not in ("node", "pod"):
+            if kind == "daemonset" and "node" not in row.cells:
+                raise InputError(
+                    f"{row.place}: kind: a table cannot give a pod to every node; remove the row, and give podfit the "
+                    "DaemonSet's manifest, as from `kubectl get daemonsets -A -o json`"
+                )
+            if kind not in ("node", "pod", "daemonset", *WORKLOAD_KINDS):
                 raise InputError(f"{row.place}: kind: {row.cells['kind'][:60]!r} is neither node nor pod")
             return "node" if kind == "node" else "pod"
         return "pod" if self.holds_jobs else stated or self.implied_kind

@@ -50,6 +50,11 @@ class Sheet(NamedTuple):
     omits_defaults: bool = False
     """An empty cell is a key that a dict leaves out, and not one that somebody has yet to fill in."""
 
+    @property
+    def is_from_kubectl(self) -> bool:
+        """Whether kubectl printed it, so that its rows are objects of a live cluster."""
+        return self.notation.comma == "list"
+
 
 def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numeric: Callable[[str], bool]) -> Sheet:
     """The header is the line, under whichever delimiter, that names the most known columns."""
@@ -68,7 +73,10 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
             header_number = number
             delimiter = candidate
     if not most_known:
-        raise InputError("no header was found: a table needs a `name` column")
+        raise InputError(
+            "no header was found: a table needs a first line such as `name,cpu,memory`. "
+            "With kubectl, use `-o custom-columns` and leave out --no-headers"
+        )
     lines = list(_lines(text, delimiter))
     (_, header), *rows = lines[header_number:]
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
@@ -143,7 +151,9 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
                 return
             if cells and cells[-1].endswith(_END):
                 raise InputError(f"a quote is never closed, in the row of {cells[0][:40]!r}")
-            if any(stripped := [cell.strip() for cell in cells]) and not stripped[0].startswith(("# ", "```")):
+            stripped = [cell.strip() for cell in cells]
+            is_rule = delimiter == "|" and not "".join(stripped).strip("-:+")  # Markdown has one under its header.
+            if any(stripped) and not stripped[0].startswith(("# ", "```")) and not is_rule:
                 yield f"line {reader.line_num}", ["" if cell == "<none>" else cell for cell in stripped]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -16,8 +17,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.spec import Labels
 from podfit.scenarios import merging
 from podfit.scenarios.formats import sheets, workbooks
-from podfit.scenarios.formats.columns import Column, column_of
-from podfit.scenarios.formats.container_rows import has_container_rows, pod_rows
+from podfit.scenarios.formats.columns import Column, column_of, job_columns
 from podfit.scenarios.formats.decoding import located, plain
 from podfit.scenarios.formats.documents import (
     STDIN,
@@ -43,6 +43,7 @@ from podfit.scenarios.formats.folders import (
 )
 from podfit.scenarios.formats.in_memory import InMemoryFile
 from podfit.scenarios.formats.kustomizations import Kustomizations
+from podfit.scenarios.formats.listings import plain_table
 from podfit.scenarios.formats.objects import NotAnObjectError, ObjectReader
 from podfit.scenarios.formats.renaming import Renaming
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
@@ -111,6 +112,14 @@ def _documents(path: Source) -> list[Any]:
     """Those of a YAML or JSON file, as plain values."""
     with located(str(path)), json_errors(str(path)):
         return [plain(each) for each in json_documents(to_utf8(_content(path)), lambda _: None)]
+
+
+def _is_of_chart(path: Source, names: str = r"Chart\.yaml") -> bool:
+    """Whether a file is one of a Helm chart's, with such a name. A Kubernetes object may be saved under it too."""
+    if not re.fullmatch(names, Path(path).name):
+        return False
+    with located(str(path)):
+        return re.search(rb'\bkind"?:', to_utf8(_content(path))) is None
 
 
 def _identity(path: Source) -> str:
@@ -209,8 +218,8 @@ class SourceReader:
             sheet = swf.jobs_of_swf(sheet, self.inventory)
         elif sacct.is_sacct(sheet.header):
             sheet = sacct.jobs_of_sacct(sheet, self.inventory)
-        elif table != "node" and kind_by_name(sheet.source) != "node" and has_container_rows(sheet):
-            return self.tables.read(pod_rows(sheet), "pod")
+        elif job_columns(sheet.header) is None:
+            sheet, table = plain_table(sheet, table, self.inventory.warnings)
         return self.tables.read(with_durations(sheet, self.inventory), table)
 
     def _read_workbook(self, data: bytes, name: str, table: TableKind | None) -> bool:
@@ -242,6 +251,8 @@ class SourceReader:
             self._read_folder(path, *list_folder(Path(path)), table)
         elif is_kustomization(path) and Path(path).suffix:
             raise InputError(f"{path}: this is a kustomization; give podfit the output of `kubectl kustomize`")
+        elif _is_of_chart(path, r"(Chart|values[\w.-]*)\.ya?ml"):
+            raise InputError(f"{path}: this is a part of a Helm chart; give podfit the output of `helm template`")
         elif not self._read_file(path, table):
             of_nodes = table == "node" or (table is None and kind_by_name(source_name(path)) == "node")
             self.inventory.caveats.append(caveat("empty-node-input" if of_nodes else "empty-input", source_name(path)))
@@ -256,11 +267,12 @@ class SourceReader:
     ) -> None:
         if not files:
             others = listing([str(each) for each in (*passed_over, *unrelated)])
-            hint = f"; to read one of its others, name it: {others}" if others else ""
+            hint = (
+                f". It has {others}: render a template or unpack an archive, and name any other file" if others else ""
+            )
             raise InputError(f"{folder}: the folder has no {', '.join(MANIFEST_SUFFIXES + TABLE_SUFFIXES)} files{hint}")
         paths = [Path(file) for file in files]
-        templates = {path.with_name("templates") for path in paths if path.name == "Chart.yaml"}
-        if templates and any(not templates.isdisjoint(path.parents) for path in paths):
+        if any(map(_is_of_chart, files)):
             raise InputError(f"{folder}: holds a Helm chart; give podfit the output of `helm template`")
         bundles = find_bundles(paths)
         self._bundles += bundles

@@ -15,6 +15,7 @@ from podfit.scenarios.formats.documents import (
     source_name,
     to_utf8,
 )
+from podfit.scenarios.formats.figure_titles import figure_of
 from podfit.scenarios.formats.folders import (
     MANIFEST_SUFFIXES,
     SPREADSHEET_SUFFIXES,
@@ -67,7 +68,7 @@ def table_in(
 
 
 def column_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool]:
-    return lambda title: meaning(title) is not None or sacct.is_sacct_field(title)
+    return lambda title: meaning(title) is not None or figure_of(title) is not None or sacct.is_sacct_field(title)
 
 
 def holds_workbook(path: str | os.PathLike[str], data: bytes) -> bool:

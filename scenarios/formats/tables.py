@@ -114,6 +114,7 @@ class TableReader:
         self.inventory = inventory
         self.namespace = namespace
         self._arrivals = ArrivalTimes(inventory)
+        self._running_namespaces: set[str] = set()
 
     def read(self, sheet: Sheet, stated: TableKind | None = None) -> bool:
         """Returns whether the table has any row."""
@@ -160,7 +161,9 @@ class TableReader:
         for name in names:
             labels = {HOSTNAME: name, **node.labels} if count == 1 else {**node.labels, HOSTNAME: name}
             named = replace(node, name=name, labels=labels)
-            merging.add_node(self.inventory, NodeRecord(named, row.place, from_table=True, row_name=row.name))
+            from_kubectl = row.table.sheet.is_from_kubectl
+            record = NodeRecord(named, row.place, from_table=True, row_name=row.name, from_kubectl=from_kubectl)
+            merging.add_node(self.inventory, record)
 
     def _price(self, text: str, table: TableRows) -> float:
         """For the period that the first price of a node names."""
@@ -205,7 +208,11 @@ class TableReader:
         self.inventory.has_whole_jobs |= totals is not None
         if node:
             self.inventory.has_running_pods = True
-            self.inventory.has_system_pods = True
+            self._running_namespaces.add(namespace)
+            # Without -A, kubectl lists one namespace.
+            may_be_partial = row.table.sheet.is_from_kubectl and "namespace" in cells
+            if not may_be_partial or len(self._running_namespaces) > 1 or namespace == "kube-system":
+                self.inventory.has_system_pods = True
         phase: Phase = "Running" if node else "Pending"
         for name in names:
             merging.add_pod(

@@ -36,7 +36,7 @@ _HARMLESS = {
     *("id", "uid", "uuid", "index", "row", "unnamed", "serial", "ip", "mac", "version", "image", "kernel"),
     *("cost", "currency", "budget", "vendor", "manufacturer", "env", "environment", "app", "application", "service"),
 }
-_HARMLESS_FOR_PODS = {"limit", "usage", "used", "utilization", "utilisation", "status", "ready", "phase"}
+_HARMLESS_FOR_PODS = {"limit", "lim", "usage", "used", "utilization", "utilisation", "status", "ready", "phase"}
 _COUNT = {"count", "instance", "qty", "quantity", "copie", "replica", "number", "num", "amount", "scale", "desired"}
 _POD_RULES = {
     *("affinity", "antiaffinity", "selector", "toleration", "tolerate", "taint", "spread", "topology", "constraint"),
@@ -73,6 +73,11 @@ def title_words(title: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", stem).lower())
 
 
+def plain_title(title: str) -> str:
+    """`node pool` for `nodePool (name)`."""
+    return " ".join(title_words(title))
+
+
 def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
     """What a column may hold. `cells` are those that are not empty."""
     words = title_words(title)
@@ -89,7 +94,7 @@ def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
         if last & {"ready", "status"} and any(figure not in ("0", "1") for figure in figures):
             return Guess.READY_COUNT
     # The last word says what a column holds: `node owner` is an owner, and `owner node` a node.
-    if not cells or title.strip() == "#" or last & harmless:
+    if not cells or title.strip() == "#" or last & harmless or (of_pods and "usage" in every):
         return Guess.HARMLESS
     if not of_pods and all(cell.lower() in _SAYS_READY for cell in cells):
         return Guess.HARMLESS

@@ -30,8 +30,16 @@ _TEXT_FORMATS = {
     rb"\A((node|pod|[a-z]+\.(apps|batch))/[a-z0-9.-]+\s+)+\Z": (
         f"the output of `kubectl get -o name`; use {DUMP_COMMAND}"
     ),
+    rb"\ANODE +(NAMESPACE +POD +(CONTAINER +)?)?CPU REQUESTS +CPU LIMITS .*\n\* ": (
+        f"the output of kube-capacity, which has sums and percentages; use {DUMP_COMMAND}"
+    ),
     rb"^NAME: .*\nLAST DEPLOYED: ": "the output of `helm install` or `helm upgrade`; use `helm template`",
     rb"\A\s*<(?i:!doctype html|html)": "a web page; download the raw file in its place",
+    rb"\A(Warning: .*\n)+\{|\A[EWI][0-9]{4} [0-9:.]{15} ": (
+        "kubectl's output with its warnings at the top; delete those lines, or dump again without `2>&1`"
+    ),
+    rb"\A.{0,80}[$%>] kubectl .*\n(\{|apiVersion:)": "copied from a terminal with its command; delete the first line",
+    rb"\A(.*\n){0,9}.*\x1b\[[0-9;]*m": "text with a terminal's colour codes; dump again with plain kubectl",
     rb"\Aversion https://git-lfs": "a pointer of Git LFS; fetch the file with `git lfs pull`",
 }
 _KUBECTL_ERROR = re.compile(

@@ -82,12 +82,26 @@ def test_a_dump_is_refused_wherever_it_is_cut(tmp_path, dumps):
         ("NAME   CPU   MEMORY\na      4     16Gi\nb      4", "line 3.*cut short"),
         ("NAME   CPU   MEMORY\na      4     31129632Ki\nb      4     3112963", "line 3.*cut short"),
         ("name   cpu\na      1,5\n", "one figure or those of two containers"),
+        ("NAME   CPU\na      4\nNAME   NODE   CPU\nb      a      1\n", "line 3: another table starts here"),
+        ("a   4   16Gi\nb   4   16Gi\n", "--no-headers"),
+        ("E0101 01:02:03.123456   12 memcache.go:287] no metrics\n" + json.dumps(DUMP), "without `2>&1`"),
+        ("Warning: v1 Endpoints is deprecated\n" + json.dumps(DUMP), "without `2>&1`"),
+        ("$ kubectl get nodes -o yaml\n" + yaml.dump(DUMP), "delete the first line"),
+        ('{\n  \x1b[34;1m"kind"\x1b[0m: "List"\n}', "colour codes"),
+        ("NODE   CPU REQUESTS   CPU LIMITS   MEMORY REQUESTS\n*      5m (1%)   5m (1%)   5Mi (1%)\n", "kube-capacity"),
     ],
-    ids=range(15),
+    ids=range(22),
 )
 def test_a_refusal_names_the_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
         load(saved(tmp_path, "nodes.txt", content))
+
+
+def test_a_chart_with_no_templates_of_its_own_is_told(tmp_path):
+    chart = saved(tmp_path, "Chart.yaml", "apiVersion: v2\nname: shop\ndependencies: [{name: web}]\n")
+    for source in (tmp_path, chart, saved(tmp_path, "values-prod.yaml", "replicaCount: 3\n")):
+        with pytest.raises(InputError, match="helm template"):
+            load(source)
 
 
 def test_kubectls_columns_of_nodes(tmp_path):
@@ -269,6 +283,7 @@ def test_a_nodes_price_may_name_its_currency_and_period(tmp_path, title, cell):
         "name,replicas,cpu,memory\n,-,m,(GiB)\nweb,1,500,2\n",
         "name,replicas,CPU (m),memory_gib\n,,m,GiB\nweb,1,500,2\n",
         "```csv\nname,cpu,memory\nweb,500m,2Gi\n```\n",
+        "| name | cpu | memory |\n|---|--:|:-:|\n| web | 500m | 2Gi |\n",
         "name,replicas,cpu,memory\nweb,1E+00,500m,2Gi\n",
         "workload,container,cpu,memory\nweb,a,200m,1Gi\nWEB,b,300m,1Gi\n",
     ],

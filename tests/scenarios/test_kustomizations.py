@@ -35,10 +35,28 @@ def test_a_manifest_that_it_leaves_out_is_a_difference(folder):
     assert "it leaves out old.yaml" in caveats(podfit.load(folder))["kustomization"].message
 
 
+def test_so_is_one_in_a_folder_that_it_does_not_reach(folder):
+    saved(folder, "kustomization.yaml", "resources: [base]")
+    assert not caveats(podfit.load(folder))
+    saved(folder, "old/old.yaml", yaml.dump(deployment("old")))
+    saved(folder, "old/kustomization.yaml", "resources: [old.yaml]")
+    assert "it leaves out old/old.yaml" in caveats(podfit.load(folder))["kustomization"].message
+
+
+@pytest.mark.parametrize("field", ["images: [{name: app, newTag: v2}]", "configMapGenerator: [{name: settings}]"])
+def test_a_new_image_or_config_map_is_a_doubt_only_of_a_rollout(folder, field):
+    cluster = podfit.load(node("n", cpu=3), folder)
+    assert podfit.rollout(cluster, apply=folder).finishes is True
+    saved(folder, "base/kustomization.yaml", f"resources: [web.yaml]\n{field}")
+    answer = podfit.rollout(cluster, apply=folder)
+    assert (answer.finishes, list(answer.caveats["id"])) == (None, ["kustomized-templates"])
+    assert podfit.place(podfit.load(node("n", cpu=3), folder)).fits is True
+
+
 def test_the_file_of_a_generator_is_not_left_out(folder):
     saved(folder, "base/app.yaml", "port: 80")
     saved(folder, "base/kustomization.yaml", "resources: [web.yaml]\nconfigMapGenerator: [{files: [a=app.yaml]}]")
-    assert not caveats(podfit.load(folder))
+    assert "kustomization" not in caveats(podfit.load(folder))
 
 
 def test_an_error_beside_one_names_the_command(folder):
