@@ -67,7 +67,7 @@ from podfit.scenarios.workloads import (
 )
 from podfit.scenarios.workloads.app_wrappers import ObjectHead
 from podfit.scenarios.workloads.controllers import Object
-from podfit.scenarios.workloads.drafts import ANNOTATION_PREFIXES, resized
+from podfit.scenarios.workloads.drafts import bears_on_placement, resized
 from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from podfit.scenarios.workloads.references import REFERENCE_DIGESTS, references_in
@@ -185,7 +185,6 @@ RESOURCES = (
     Resource("queues.scheduling.run.ai", queue_limits.KaiQueue),
 )
 _KEPT_ANNOTATIONS = (
-    *ANNOTATION_PREFIXES,
     *NAMESPACE_ANNOTATIONS,
     *nodes.KEEP_NODE,
     *volumes.STORAGE_ANNOTATIONS,
@@ -297,7 +296,8 @@ def _tidied(value: Any) -> Any:
         return value
     result = {key: _tidied(item) for key, item in value.items()}
     if isinstance(annotations := result.get("annotations"), dict):
-        result["annotations"] = {key: text for key, text in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
+        kept = (key for key in annotations if bears_on_placement(key) or key.startswith(_KEPT_ANNOTATIONS))
+        result["annotations"] = {key: annotations[key] for key in kept}
     if isinstance(result.get("volumes"), list):
         result["volumes"] = [volume for volume in result["volumes"] if set(volume) - {"name"}]
     return result

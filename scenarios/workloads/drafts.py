@@ -18,7 +18,7 @@ from podfit.scenarios.inventory import RequestChange
 from podfit.scenarios.kinds import api, gpu_names
 from podfit.scenarios.kinds.security import APP_ARMOR_ANNOTATION
 
-ANNOTATION_PREFIXES = (
+_ANNOTATION_PREFIXES = (
     "alpha.jobset.sigs.k8s.io/",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/",
@@ -43,19 +43,19 @@ ANNOTATION_PREFIXES = (
     "yunikorn.apache.org/",
     APP_ARMOR_ANNOTATION,
     *gpu_names.REQUEST_ANNOTATIONS,
-    *sorted(INJECTION_ANNOTATIONS),
 )
 """Of the pod annotations that bear on placement."""
 _UNNAMED_VOLUME = api.Volume()
 
 
 @lru_cache(maxsize=4096)
-def _bears_on_placement(annotation: str) -> bool:
-    return annotation.startswith(ANNOTATION_PREFIXES)
+def bears_on_placement(annotation: str) -> bool:
+    """An injector's annotations go by their whole names. Longer ones of Vault's hold templates and commands."""
+    return annotation in INJECTION_ANNOTATIONS or annotation.startswith(_ANNOTATION_PREFIXES)
 
 
 def placement_annotations(annotations: Mapping[str, str]) -> Labels:
-    return tuple(sorted([pair for pair in annotations.items() if _bears_on_placement(pair[0])]))
+    return tuple(sorted([pair for pair in annotations.items() if bears_on_placement(pair[0])]))
 
 
 def without_plain_volumes(spec: api.PodSpec, *, keep_empty_dirs: bool = False) -> api.PodSpec:

@@ -62,6 +62,7 @@ def with_secrets(value):
         result["volumes"] = [*result.get("volumes", []), {"name": LEAK, "secret": {"secretName": LEAK}}]
     if "metadata" in result:
         annotations = {"kubectl.kubernetes.io/last-applied-configuration": LEAK, "token": LEAK}
+        annotations |= {f"vault.hashicorp.com/agent-inject-{part}-db": LEAK for part in ("template", "command")}
         result["metadata"]["annotations"] = result["metadata"].get("annotations", {}) | annotations
     return result
 
