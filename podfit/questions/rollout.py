@@ -20,6 +20,7 @@ from podfit.releases.node_choice import without_needless_doubts
 from podfit.releases.outcome import RolloutOutcome, judge
 from podfit.releases.release import Release, WorkloadChange
 from podfit.releases.setting_up import RolloutSetUp
+from podfit.scenarios.admission.validation import IMMUTABLE
 from podfit.scenarios.cluster import Cluster, as_cluster, read_objects
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.over_time.applying import AppliedObjects
@@ -289,6 +290,11 @@ class Rollout(Answer):
             yield f"{'Or' if number else 'The smallest fix found, checked by rolling again'}: {fix.text}."
         if self._fixes is not None and not self._fixes:
             yield "No fix was found among other strategies, quotas, rules and more nodes, in the time allowed."
+        immutable = [each.key for each in self._refused if each.objection.endswith(IMMUTABLE)]
+        if jobs := [key.name for key in immutable if key.kind == "Job"]:
+            yield f"A Job cannot be updated, so give it a new name, or delete it before the release: {listing(jobs)}."
+        if others := [" ".join(key) for key in immutable if key.kind != "Job"]:
+            yield f"An immutable field must keep its live value, unless the object is made anew: {listing(others)}."
         if self.unchanged:
             yield f"It leaves {counted(self.unchanged, 'workload')} unchanged."
         workloads = self.tables["workloads"]

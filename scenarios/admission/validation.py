@@ -20,7 +20,8 @@ from podfit.scenarios.workloads.ownership import Selecting
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, field_at, is_same_template, items_at
 from podfit.scenarios.workloads.updates import update_strategy
 
-_IMMUTABLE = {
+IMMUTABLE = "field is immutable"
+_IMMUTABLE_FIELDS = {
     ("apps", "StatefulSet"): ("spec.serviceName",),
     ("batch", "Job"): ("spec.completionMode", "spec.backoffLimitPerIndex"),
     ("", "Service"): ("spec.clusterIP",),
@@ -120,7 +121,7 @@ class UpdateValidation:
             selectors = [selector(each.read(Object[Selecting]).spec.selector) for each in (new, old)]
             if _differ(*selectors):
                 yield _immutable("spec.selector")
-        for path in _IMMUTABLE.get(new.identity[:2], ()):
+        for path in _IMMUTABLE_FIELDS.get(new.identity[:2], ()):
             if _differ(*(field_at(each.document(), *path.split(".")) for each in (new, old))):
                 yield _immutable(path)
         if check := self._checks.get(new.identity[:2]):
@@ -213,7 +214,7 @@ def _stateful_set_objections(new: Manifest, old: Manifest) -> Iterator[Objection
 
 
 def _immutable(path: str) -> Objection:
-    return Objection(f"{path}: field is immutable")
+    return Objection(f"{path}: {IMMUTABLE}")
 
 
 def _differ(one: Any, other: Any) -> bool:

@@ -61,6 +61,15 @@ def test_spreads_over_hosts_and_zones_are_cured_together():
     assert cures["text"][0] == f"set nodeTaintsPolicy: Honor in the spreads over {HOST} and {ZONE} of default/web"
 
 
+@pytest.mark.parametrize(("cpu", "needs_nodes"), [(1, False), (3, True)])
+def test_more_nodes_are_advised_only_for_pods_that_no_disk_ties_to_the_lost_zone(cpu, needs_nodes):
+    disk = build.bound_claim("data", within={ZONE: ["x"]})
+    cluster = [ZONES, disk, workload("db", "x", "StatefulSet", claims=["data"]), workload("web", "xyz", cpu=cpu)]
+    text = " ".join(str(drain(cluster, each=ZONE)).split())
+    assert "No other node reaches the disks of default/db." in text
+    assert ("size --survive zone" in text) is needs_nodes
+
+
 def test_no_cure_is_named_that_does_not_help():
     full = [ZONES, workload("web", "xyz", cpu=3, spread=build.spread("web"))]
     assert drain(full, "x", as_="outage").cures.is_empty()

@@ -240,6 +240,7 @@ def test_an_object_that_the_api_server_refuses_is_a_no(old, new, words):
     answer = roll([THREE, b.live(old)], new)
     assert answer.finishes is False
     assert words in answer.verdict
+    assert ("A Job cannot be updated" in str(answer)) == (old["kind"] == "Job")
 
 
 # Jobs and new workloads

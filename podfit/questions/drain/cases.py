@@ -13,8 +13,10 @@ import numpy as np
 from podfit.diagnosis.reasons import Reason, Reasons
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import device_numbers
+from podfit.encoding.constraints import Mask
 from podfit.encoding.node_loss import Fate
 from podfit.encoding.owners import owner_of
+from podfit.encoding.rules.volumes import VolumeBinding, VolumeZone
 from podfit.output.text import counted
 from podfit.solver.losses.casualties import SCHEDULING_CAUSES, Cause
 from podfit.solver.losses.displacement import RunningCluster
@@ -79,6 +81,22 @@ class DrainCase:
     @property
     def must_recover(self) -> list[str]:
         return self.cluster.prepared.names(np.array(self.loss.displacement.must_recover, np.int64))
+
+    @cached_property
+    def tied_by_disks(self) -> list[int]:
+        """The stranded pods with a disk that none of the remaining nodes reaches, as indices into the snapshot."""
+        encoding = self.cluster.encoding
+        remaining = np.ones(len(encoding.nodes), bool)
+        remaining[self.loss.displacement.nodes] = False
+
+        @cache
+        def is_tied(signature: int) -> bool:
+            masks = encoding.rules(signature).of_kind(Mask)
+            reaches = (each.allowed for each in masks if each.plugin in (VolumeBinding.name, VolumeZone.name))
+            return any(each.any() and not (each & remaining).any() for each in reaches)
+
+        stranded = (each.pod for each in self.loss.casualties if each.cause is Cause.NO_NODE)
+        return [pod for pod in stranded if is_tied(int(self.cluster.replacement[pod]))]
 
     @property
     def left_out(self) -> int:

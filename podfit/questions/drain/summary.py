@@ -9,6 +9,7 @@ from podfit.diagnosis.cures import Cure
 from podfit.diagnosis.unplaced import UNPLACED, why_section
 from podfit.encoding.caveats import listing
 from podfit.encoding.node_loss import NodeLoss
+from podfit.encoding.owners import owner_of
 from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
@@ -35,9 +36,8 @@ def summary_of(
     for number, cure in enumerate(cures):
         rest = "" if cure.survives else " Other pods still fail it."
         yield f"{'Or' if number else 'What would help, checked by trying again'}: {cure.text}.{rest}"
-    needs_nodes = worst["room"] is False and not any(each.survives for each in cures)
-    if needs_nodes and found.way is NodeLoss.OUTAGE and found.label in _SURVIVE_OPTIONS:
-        yield f"For the nodes to add, ask `size --survive {_SURVIVE_OPTIONS[found.label]}`."
+    if not any(each.survives for each in cures):
+        yield from _next_steps(found, lacks_room=worst["room"] is False)
     yield from _evidence(found)
     yield _cases_section(found.cases, tables["cases"])
     if worst["broken_gangs"]:
@@ -60,6 +60,20 @@ def summary_of(
         moves = tables["placements"].columns
         table = Table({"pod": str, "node": str}, [moves["pod"], moves["node"]])
         yield Section("Where the plan puts the pods", table)
+
+
+def _next_steps(found: DrainFindings, *, lacks_room: bool) -> Iterator[str]:
+    """For a worst case that no change of a setting saves."""
+    worst = found.cases[0]
+    tied = worst.tied_by_disks
+    if workloads := dict.fromkeys(owner_of(worst.cluster.snapshot.pods[pod])[1] for pod in tied):
+        yield (
+            f"No other node reaches the disks of {listing(workloads)}. If a workload can do without those pods, "
+            "as one that replicates its data can, name it with --accept."
+        )
+    only_disks = bool(tied) and worst.left_out <= len(tied)
+    if lacks_room and not only_disks and found.way is NodeLoss.OUTAGE and found.label in _SURVIVE_OPTIONS:
+        yield f"For the nodes to add, ask `size --survive {_SURVIVE_OPTIONS[found.label]}`."
 
 
 def _evidence(found: DrainFindings) -> Iterator[str]:
