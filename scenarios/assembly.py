@@ -22,7 +22,7 @@ from podfit.scenarios.inventory import Identity, Inventory, Options, PodRecord
 from podfit.scenarios.kinds.gangs import Membership
 from podfit.scenarios.kinds.pod_groups import POD_GROUPS
 from podfit.scenarios.limits import MAX_PODS
-from podfit.scenarios.pinned_rows import listed_pods, with_overflow_pending
+from podfit.scenarios.pinned_rows import listed_pods, with_refused_pending
 from podfit.scenarios.table_nodes import completed_table_nodes
 from podfit.scenarios.workloads.autoscalers import Autoscalers
 from podfit.scenarios.workloads.drafts import SpecPool
@@ -88,7 +88,7 @@ class Assembler(AssembledCluster):
         self.pods, over_quota = self.charges.settle(self.pods)
         self.refused += over_quota
         if listed := listed_pods(self.inventory):
-            self.pods = with_overflow_pending(self.pods, listed, self.nodes)
+            self.pods = with_refused_pending(self.pods, listed, self.nodes)
         self.pods = self.allocated.with_held_devices(self.pods, self.nodes)
         with_reserved, self.network_devices = self.allocated.with_reserved(self.nodes)
         self.nodes.update(with_reserved)

@@ -1,38 +1,40 @@
-"""Rows of a table, and manifests of Pods, that put more pods on a node than its kubelet would admit."""
+"""Rows of a table, and manifests of Pods, that put pods on a node whose kubelet would not admit them."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from podfit.encoding.model import Node, Pod, Template
-from podfit.encoding.spec import PODS
+from podfit.encoding.nodes import NodeTable
+from podfit.encoding.spec import PODS, PodSpec
 from podfit.scenarios.inventory import Inventory, PodRecord
 
 
-def listed_pods(inventory: Inventory) -> set[str]:
-    """The names of the pods that are said to run on a node, and that no kubelet has admitted.
+def listed_pods(inventory: Inventory) -> dict[str, PodRecord]:
+    """By name, the pods that are said to run on a node, and that no kubelet has admitted.
 
     A Pod's manifest counts only on a live node. Any other cluster is as its objects say.
     """
-    names = set()
+    listed = {}
     for name, node in inventory.listed_as_running.items():
         record = inventory.entries.get(name)
         if isinstance(record, PodRecord) and record.node == node and not record.draft.admitted:
             is_live = node in inventory.nodes and inventory.nodes[node].live
             if record.draft.row or is_live:
-                names.add(name)
-    return names
+                listed[name] = record
+    return listed
 
 
-def with_overflow_pending(pods: Sequence[Pod], listed: Container[str], nodes: Mapping[str, Node]) -> list[Pod]:
-    """The pods, with those of the `listed` that their node has no room for pending, and pinned to that node.
+def with_refused_pending(pods: Sequence[Pod], listed: Mapping[str, PodRecord], nodes: Mapping[str, Node]) -> list[Pod]:
+    """The pods, with those of the `listed` that their node may refuse pending, and pinned to that node.
 
-    Such a pod cannot be running. The other pods have their room first, and then the listed ones in their order. A
-    resource that a node does not state is not looked at.
+    The other pods have their room first, and then the listed ones in their order. A resource that a node does not state
+    is not looked at. A row needs only room, since it may have started before the node's labels or taints changed.
     """
+    ports: defaultdict[str, set[int]] = defaultdict(set)
     used: defaultdict[str, Counter[str]] = defaultdict(Counter)
     pinned: dict[tuple[int, str], Template] = {}
     result = list(pods)
@@ -44,11 +46,21 @@ def with_overflow_pending(pods: Sequence[Pod], listed: Container[str], nodes: Ma
         allocatable = nodes[pod.node].allocatable
         on_node = used[pod.node]
         fits = all(on_node[name] + requests[name] <= allocatable[name] for name in requests if name in allocatable)
+        if fits and pod.name in listed and not listed[pod.name].draft.row:
+            fits = _passes_rules(template.spec, nodes[pod.node], ports[pod.node])
         if fits or pod.name not in listed:
             on_node.update(requests)
+            ports[pod.node].update(each.port for each in template.spec.host_ports)
             continue
         key = (id(template), pod.node)
         if key not in pinned:
             pinned[key] = replace(template, spec=template.spec.pinned_to(pod.node))
         result[row] = replace(pod, template=pinned[key], node="", phase="Pending")
     return result
+
+
+def _passes_rules(spec: PodSpec, node: Node, ports_in_use: set[int]) -> bool:
+    """Whether a new pod surely passes the kubelet's checks of labels, taints and host ports."""
+    table = NodeTable([node])
+    is_allowed = table.selected_by(spec)[0] and not table.untolerated(spec.tolerations, "NoExecute")[0]
+    return bool(is_allowed) and ports_in_use.isdisjoint(each.port for each in spec.host_ports)

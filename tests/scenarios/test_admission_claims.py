@@ -162,3 +162,20 @@ def test_a_running_pod_shows_its_runtime_class_only_if_the_new_one_has_its_rules
 def test_a_pod_s_manifest_that_names_a_live_node_needs_room_there(cpu, fits):
     manifest = {key: value for key, value in b.pod("new", cpu=cpu, node="n").items() if key != "status"}
     assert place(cluster_with(live(b.node("m", cpu=64)), manifest)).conclusion is fits
+
+
+@pytest.mark.parametrize(
+    ("of_node", "of_pod", "fits"),
+    [
+        ({"labels": {"disk": "ssd"}}, {"nodeSelector": {"disk": "ssd"}}, True),
+        ({}, {"nodeSelector": {"disk": "ssd"}}, False),
+        ({"taints": [b.taint("repair")]}, {}, True),
+        ({"taints": [b.taint("repair", effect="NoExecute")]}, {}, False),
+        ({}, {"ports": [{"hostPort": 80, "protocol": "UDP"}]}, True),
+        ({}, {"ports": [80]}, False),
+    ],
+)
+def test_a_pod_s_manifest_that_names_a_live_node_meets_its_kubelet(of_node, of_pod, fits):
+    running = live(b.pod("proxy", node="m", ports=[80], tolerations=[b.toleration()]))
+    manifest = {key: value for key, value in b.pod("new", node="m", **of_pod).items() if key != "status"}
+    assert place(load(live(b.node("m", **of_node)), running, manifest)).conclusion is fits
