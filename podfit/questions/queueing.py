@@ -24,8 +24,14 @@ ADMISSIONS = (
     "why it was `evicted`, and a `message`: each of Kueue's workloads that has pods to place."
 )
 _SCHEMA = {
-    **{"job": str, "queue": str, "priority": int, "admitted": bool, "flavors": list[str]},
-    **{"waits_for": str, "evicted": str, "message": str},
+    "job": str,
+    "queue": str,
+    "priority": int,
+    "admitted": bool,
+    "flavors": list[str],
+    "waits_for": str,
+    "evicted": str,
+    "message": str,
 }
 
 
@@ -82,8 +88,14 @@ class QueueReport:
     def table(self) -> Table:
         rows = [
             (
-                *(job.job, job.local_queue, job.priority, job.hold is None, list(job.flavors)),
-                *(self._waits_for(job), job.evicted_for or None, self._message(job)),
+                job.job,
+                job.local_queue,
+                job.priority,
+                job.hold is None,
+                list(job.flavors),
+                self._waits_for(job),
+                job.evicted_for or None,
+                self._message(job),
             )
             for job in self._jobs
         ]

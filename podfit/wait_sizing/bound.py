@@ -36,7 +36,10 @@ class WaitBound(NamedTuple):
 
 
 def wait_bound(demand: TimedDemand, target: WaitTarget, most_late: int) -> WaitBound:
-    """Holds under any scheduler. Each resource of the nodes, and each quota, is bounded by itself."""
+    """The least that a fleet costs on which at most `most_late` jobs wait too long, under any scheduler.
+
+    Each resource of the nodes, and each quota, is bounded by itself.
+    """
     jobs = _jobs_that_hold_nodes(demand, target)
 
     def needed(sizes: Floats) -> float:

@@ -38,7 +38,7 @@ _OF_COMPETING_QUEUES = frozenset(("queue-shares", "queue-waits"))
 
 
 class OutOfTimeError(Exception):
-    """The budget has ended a replay, which so shows nothing."""
+    """The time ran out during a replay, which is then dropped."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class Replay:
 
 
 class Replayer:
-    """A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random.
+    """Replays fleets, and keeps the results.
+
+    A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random.
 
     With margins, each replay stands for the worst of the runs under all their conditions.
     """
@@ -169,6 +171,10 @@ class Replayer:
             plane.run_until(np.inf)
             jobs = jobs_table(plane.cluster, plane.last_change())
         budget.count(_SECONDS_PER_REPLAY + _SECONDS_PER_POD * len(plane.cluster.runs))
+        return self._judged(plane, jobs, condition)
+
+    def _judged(self, plane: ControlPlane, jobs: Table, condition: ReplayCondition) -> Replay:
+        """Compares the waits of a run that is over with the target."""
         services = {job.name for pod, job in plane.cluster.jobs.job_of.items() if never_ends(pod.template)}
         is_service = np.array([name in services for name in jobs.columns["job"]], bool)
         waits: Floats = final_waits(jobs.columns).round(6)

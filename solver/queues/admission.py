@@ -225,6 +225,7 @@ class KueueScheduler:
         return cycle.has_progressed or bool(cycle.victims)
 
     def _in_turn(self, proposals: Mapping[QueuedWorkload, Proposal]) -> Iterator[QueuedWorkload]:
+        """The heads of a cycle: those that borrow least first or, under fair sharing, those with the lowest share."""
         if not self.queues.fair_strategies or len(proposals) == 1:
             yield from sorted(proposals, key=lambda head: (proposals[head].borrowing, head.order))
             return
@@ -236,8 +237,8 @@ class KueueScheduler:
             yield heads.pop(next_in_turn(heads))[0]
 
     def _take_turn(self, workload: QueuedWorkload, proposal: Proposal, cycle: _Cycle) -> None:
+        """Admits a head, notes its victims or leaves it waiting, given what the earlier heads have claimed."""
         queue = self.tree.of(workload)
-        waiting = self._waiting[queue.name]
         is_strict = self.queues.cluster_queues[queue.name].strict
         shares_victims = any(each in cycle.victims for each in proposal.victims)
         if shares_victims:
@@ -247,13 +248,7 @@ class KueueScheduler:
         workload.next_flavors = proposal.next_flavors
         assignment = proposal.assignment
         if assignment is None or not proposal.can_start:
-            workload.hold = hold_for(proposal, queue.name)
-            if assignment and self.queues.cluster_queues[queue.name].preemption.reclaim != "Any":
-                # What others borrowed meanwhile might not be got back.
-                cycle.reserve(queue, _within_reach(queue, assignment.usage, borrows=proposal.borrowing > 0))
-            if not (is_strict or proposal.next_flavors):
-                waiting.set_aside(workload)
-                cycle.has_progressed = True
+            self._keep_waiting(workload, proposal, cycle)
             return
         gone = {*cycle.victims, *proposal.victims}
         with self.tree.without(gone):
@@ -264,12 +259,24 @@ class KueueScheduler:
             cycle.reserve(queue, assignment.usage)
             cycle.victims.update(dict.fromkeys(proposal.victims, workload))
             workload.next_flavors = {}
-            waiting.preemptor = None if is_strict else workload
+            self._waiting[queue.name].preemptor = None if is_strict else workload
         elif self._has_room(workload, assignment, ()):
             self._admit(workload, assignment)
             cycle.has_progressed = True
         else:
             workload.next_flavors = {}
+
+    def _keep_waiting(self, workload: QueuedWorkload, proposal: Proposal, cycle: _Cycle) -> None:
+        """For a head that cannot start. Under BestEffortFIFO it makes way once it has tried all its flavors."""
+        queue = self.tree.of(workload)
+        settings = self.queues.cluster_queues[queue.name]
+        workload.hold = hold_for(proposal, queue.name)
+        if proposal.assignment and settings.preemption.reclaim != "Any":
+            # What others borrowed meanwhile might not be got back.
+            cycle.reserve(queue, _reservable(queue, proposal.assignment.usage, borrows=proposal.borrowing > 0))
+        if not (settings.strict or proposal.next_flavors):
+            self._waiting[queue.name].set_aside(workload)
+            cycle.has_progressed = True
 
     def _admit(self, workload: QueuedWorkload, assignment: FlavorAssignment) -> None:
         self._waiting[workload.cluster_queue].remove(workload)
@@ -308,6 +315,7 @@ class KueueScheduler:
         already_evicted: Collection[QueuedWorkload],
         only: FlavorAssignment | None,
     ) -> Proposal:
+        """Flavors and victims for exactly those pod sets."""
         policy = self.queues.cluster_queues[workload.cluster_queue].preemption
 
         @cache
@@ -328,14 +336,16 @@ class KueueScheduler:
             if self.room:
                 trial.has_room = partial(self._has_room, workload, assignment, already_evicted)
             proposal.victims = self._victims(trial)
-        if proposal.lacks_room and not proposal.victims:
-            key = (workload.shape, assignment.flavors, assignment.pods)
-            if key not in self._fits_alone:
-                everyone = [each for queue in self.tree.queues.values() for each in queue.admitted]
-                self._fits_alone[key] = self._has_room(workload, assignment, everyone)
-            if not self._fits_alone[key]:
-                proposal.assignment = None
+        if proposal.lacks_room and not proposal.victims and not self._has_room_alone(workload, assignment):
+            proposal.assignment = None
         return proposal
+
+    def _has_room_alone(self, workload: QueuedWorkload, assignment: FlavorAssignment) -> bool:
+        key = (workload.shape, assignment.flavors, assignment.pods)
+        if key not in self._fits_alone:
+            everyone = [each for queue in self.tree.queues.values() for each in queue.admitted]
+            self._fits_alone[key] = self._has_room(workload, assignment, everyone)
+        return self._fits_alone[key]
 
     def _victims(self, trial: PreemptionTrial) -> list[QueuedWorkload]:
         if trial.policy.within_queue == trial.policy.reclaim == "Never":
@@ -356,7 +366,7 @@ class KueueScheduler:
         return any(name in flavors and flavors[name].topology for name in assignment.flavor_names)
 
 
-def _within_reach(queue: QuotaHolder, usage: Usage, *, borrows: bool) -> Usage:
+def _reservable(queue: QuotaHolder, usage: Usage, *, borrows: bool) -> Usage:
     """The part of a usage that lies within the queue's own quota or, if it `borrows`, within its borrowing limit."""
     part = {}
     for key, amount in usage.items():

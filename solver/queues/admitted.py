@@ -105,7 +105,6 @@ class _Rewriter:
     def pods_of(self, workload: QueuedWorkload) -> Iterator[Pod]:
         outcome = self._outcome
         members = outcome.members[workload]
-        assignment = outcome.flavors_of(workload)
         is_evicted = workload in outcome.decisions.evicted
         of_pending = tuple(self._caveats.of_pending(workload))
         of_running = tuple(self._caveats.of_running(workload)) if members.pods else ()
@@ -118,19 +117,22 @@ class _Rewriter:
                 pod = Pod(pod.name, as_submitted(template, members.record, self._queues), arrival=pod.arrival)
             number = numbers[pod_set_name(given.template)]
             taken[number] += 1
-            flavors_or_hold: tuple[str, ...] | QueueHold = ()
-            if assignment and (pod.node or taken[number] <= assignment.pods[number]):
-                flavors_or_hold = assignment.flavors[number]
-            elif assignment:
-                count = f"{assignment.pods[number]:,} of its {workload.pod_sets[number].pods:,} pods"
-                flavors_or_hold = QueueHold("quota", f"Kueue admits {count}, as the quota has no room for more.")
-            elif workload in outcome.holds:
-                flavors_or_hold = self._hold(workload)
+            flavors_or_hold = self._flavors_or_hold(workload, number, 0 if pod.node else taken[number])
             caveats = of_running if pod.node else of_pending
             key = (id(given.template), is_evicted, bool(pod.node), flavors_or_hold, caveats)
             if key not in self._templates:
                 self._templates[key] = self._template(pod, flavors_or_hold, caveats)
             yield replace(pod, template=self._templates[key])
+
+    def _flavors_or_hold(self, workload: QueuedWorkload, pod_set: int, position: int) -> tuple[str, ...] | QueueHold:
+        """For the pod at that position, from 1, in the pod set of that index. A pod that has a node gives 0."""
+        assignment = self._outcome.flavors_of(workload)
+        if assignment is None:
+            return self._hold(workload) if workload in self._outcome.holds else ()
+        if position <= assignment.pods[pod_set]:
+            return assignment.flavors[pod_set]
+        count = f"{assignment.pods[pod_set]:,} of its {workload.pod_sets[pod_set].pods:,} pods"
+        return QueueHold("quota", f"Kueue admits {count}, as the quota has no room for more.")
 
     def _hold(self, workload: QueuedWorkload) -> QueueHold:
         hold = self._outcome.holds[workload]
@@ -143,10 +145,8 @@ class _Rewriter:
     ) -> Template:
         if isinstance(flavors_or_hold, QueueHold):
             template = with_hold(pod.template, flavors_or_hold)
+        elif flavors_or_hold:
+            template = as_admitted(pod.template, flavors_or_hold, self._queues)
         else:
-            template = (
-                as_admitted(pod.template, flavors_or_hold, self._queues)
-                if flavors_or_hold
-                else as_decided(pod.template)
-            )
+            template = as_decided(pod.template)
         return with_caveats(template, caveats) if caveats else template

@@ -42,6 +42,7 @@ class AdmittedCopies:
 
     @property
     def allowed(self) -> int | None:
+        """How many copies the queues let through; None if they stopped none."""
         return sum(each.copies for each in self.stretches) if self.hold else None
 
 
@@ -91,6 +92,8 @@ def admit_in_turn(
 
 
 class _CopyCounter:
+    """Counts the copies of some pods that Kueue has unused quota for."""
+
     def __init__(self, admission: KueueScheduler, pods: Sequence[Pod]) -> None:
         self._admission = admission
         self._pods = pods
@@ -100,7 +103,7 @@ class _CopyCounter:
         }
 
     def count(self, most: int, *, keeps_quota: bool = False) -> AdmittedCopies:
-        """Unless it `keeps_quota`, the admission is left as it was."""
+        """Admits up to `most` copies. Unless it `keeps_quota`, their quota is given back at the end."""
         admission = self._admission
         caveats = [each for workload in self._members for each in of_missing_input(admission, workload)]
         stretches: list[CopiesWithFlavors] = []
@@ -117,12 +120,10 @@ class _CopyCounter:
                 if not keeps_quota:
                     charges.callback(self._charge, following, -copies)
                 caveats += chain.from_iterable(map(self._caveats, self._members, following))
-        return AdmittedCopies(
-            stretches
-            or [CopiesWithFlavors(0, tuple(replace(pod, template=as_decided(pod.template)) for pod in self._pods))],
-            hold,
-            list(dict.fromkeys(caveats)),
-        )
+        if not stretches:
+            without_flavors = tuple(replace(pod, template=as_decided(pod.template)) for pod in self._pods)
+            stretches.append(CopiesWithFlavors(0, without_flavors))
+        return AdmittedCopies(stretches, hold, list(dict.fromkeys(caveats)))
 
     def _obstacle(self) -> QueueHold | None:
         admission = self._admission

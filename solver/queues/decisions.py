@@ -49,6 +49,16 @@ def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> Admission
     for workload, its in sorted(members.items(), key=lambda each: each[1].record is None):
         if its.has_started:
             restore_started(admission, workload, its, nodes)
+    _evict_and_submit(admission, members)
+    decisions = admission.settle()
+    waiting = [each for each in members if not each.assignment and (each.cluster_queue or each.hold)]
+    holds = {workload: admission.hold_of(workload) for workload in waiting}
+    doubtful = _with_doubtful_room(room, decisions, holds) if room else set()
+    return AdmissionOutcome(admission, members, decisions, holds, _waiting_only_for_room(admission, holds), doubtful)
+
+
+def _evict_and_submit(admission: KueueScheduler, members: dict[QueuedWorkload, Members]) -> None:
+    """Evicts the started workloads that must give their quota back, and puts all that wait in their queues."""
     # Kueue has set aside the workloads that it has tried, so they do not compete with new ones until quota is freed.
     unstarted = {workload: its for workload, its in members.items() if not its.has_started}
     tried = {workload: its for workload, its in unstarted.items() if its.record and its.record.was_tried}
@@ -65,11 +75,6 @@ def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> Admission
         if workload not in tried:
             admission.submit(workload)
             hold_if_ineligible(admission, workload, its)
-    decisions = admission.settle()
-    waiting = [each for each in members if not each.assignment and (each.cluster_queue or each.hold)]
-    holds = {workload: admission.hold_of(workload) for workload in waiting}
-    doubtful = _with_doubtful_room(room, decisions, holds) if room else set()
-    return AdmissionOutcome(admission, members, decisions, holds, _with_quota(admission, holds), doubtful)
 
 
 def _with_doubtful_room(
@@ -131,7 +136,7 @@ def own_obstacle(members: Members, queues: Queues) -> str:
     return ""
 
 
-def _with_quota(
+def _waiting_only_for_room(
     admission: KueueScheduler, holds: dict[QueuedWorkload, QueueHold]
 ) -> dict[QueuedWorkload, FlavorAssignment]:
     """As many of the workloads that wait for room as the unused quota covers, in queue order."""

@@ -37,16 +37,16 @@ def next_in_turn(heads: Mapping[QuotaHolder, tuple[QueuedWorkload, Usage]]) -> Q
     In each cohort, from the lowest up, the winner is the member whose share would be the lowest with its head admitted.
     """
 
-    def standing(queue: QuotaHolder, member: QuotaHolder) -> tuple[bool, Share, int, float]:
+    def rank(queue: QuotaHolder, member: QuotaHolder) -> tuple[bool, Share, int, float]:
         workload, usage = heads[queue]
         with queue.charged(usage):
             borrows = member.borrows(key for key, amount in usage.items() if amount)
             return borrows, dominant_share(member), -workload.priority, workload.created
 
     def winner(cohort: QuotaHolder) -> QuotaHolder | None:
-        entrants = [(queue, child) for child in cohort.cohorts if (queue := winner(child))]
-        entrants += [(queue, queue) for queue in cohort.queues if queue in heads]
-        return min(entrants, key=lambda each: standing(*each))[0] if entrants else None
+        contenders = [(queue, child) for child in cohort.cohorts if (queue := winner(child))]
+        contenders += [(queue, queue) for queue in cohort.queues if queue in heads]
+        return min(contenders, key=lambda each: rank(*each))[0] if contenders else None
 
     first = next(iter(heads))
     return winner(first.root) or first
@@ -62,17 +62,21 @@ def victims_by_share(trial: PreemptionTrial, strategies: Sequence[FairStrategy])
     if not candidates:
         return []
 
-    def fits() -> bool:
-        with own_queue.charged(trial.usage, -1):
-            return trial.fits(may_borrow=True)
+    def evict_until_it_fits(victims: Iterable[QueuedWorkload]) -> bool:
+        for victim in victims:
+            trial.evict(victim)
+            with own_queue.charged(trial.usage, -1):
+                if trial.fits(may_borrow=True):
+                    return True
+        return False
 
     # Shares are compared as they would be with the workload admitted.
     with own_queue.charged(trial.usage):
         passed_over: list[QueuedWorkload] = []
-        turns = _allowed_by(strategies[0], trial, sorted(candidates, key=trial.rank), passed_over)
-        is_enough = any(fits() for _ in map(trial.evict, turns))
+        allowed = _allowed_by(strategies[0], trial, sorted(candidates, key=trial.rank), passed_over)
+        is_enough = evict_until_it_fits(allowed)
         if not is_enough and len(strategies) > 1:
-            is_enough = any(fits() for _ in map(trial.evict, _one_of_each_larger_share(trial, passed_over)))
+            is_enough = evict_until_it_fits(_one_of_each_larger_share(trial, passed_over))
     if is_enough:
         trial.drop_needless_victims(lambda: trial.fits(may_borrow=True))
     victims = trial.finish()
@@ -90,7 +94,7 @@ def _allowed_by(
         if queue is own_queue or is_within_quota:
             yield remaining[queue].popleft()
             continue
-        ours, theirs = _rivals(own_queue, queue)
+        ours, theirs = _competing_branches(own_queue, queue)
         our_share = dominant_share(ours)
         while remaining[queue]:
             candidate = remaining[queue].popleft()
@@ -109,9 +113,10 @@ def _allowed_by(
 
 
 def _one_of_each_larger_share(trial: PreemptionTrial, candidates: list[QueuedWorkload]) -> Iterator[QueuedWorkload]:
+    """The strategy LessThanInitialShare, as a second try: the first candidate of each queue with a larger share."""
     remaining = _by_queue(trial, candidates)
     for queue in _largest_share_first(trial, remaining):
-        ours, theirs = _rivals(trial.own_queue, queue)
+        ours, theirs = _competing_branches(trial.own_queue, queue)
         first = remaining.pop(queue)[0]
         their_share = dominant_share(theirs)
         trial.note_share_test(ours, their_share)
@@ -126,7 +131,7 @@ def _by_queue(trial: PreemptionTrial, candidates: Iterable[QueuedWorkload]) -> d
     return by_queue
 
 
-def _rivals(ours: QuotaHolder, theirs: QuotaHolder) -> tuple[QuotaHolder, QuotaHolder]:
+def _competing_branches(ours: QuotaHolder, theirs: QuotaHolder) -> tuple[QuotaHolder, QuotaHolder]:
     """The two members of the lowest common cohort under which two ClusterQueues lie."""
     our_path = {member.parent: member for member in (ours, *ours.ancestors)}
     member = next(each for each in (theirs, *theirs.ancestors) if each.parent in our_path)
@@ -138,14 +143,14 @@ def _largest_share_first(
 ) -> Iterator[QuotaHolder]:
     """Again and again, the ClusterQueue with candidates that is reached by following the largest share down."""
     own_queue = trial.own_queue
-    exempt = {own_queue, *own_queue.ancestors}
+    own_path = {own_queue, *own_queue.ancestors}
 
     def below(cohort: QuotaHolder) -> QuotaHolder | None:
-        queues = [each for each in cohort.queues if remaining.get(each) and is_exposed(each)]
+        queues = [each for each in cohort.queues if remaining.get(each) and may_lose_workloads(each)]
         queues.sort(key=lambda each: trial.rank(remaining[each][0]))
-        cohorts = [each for each in cohort.cohorts if is_exposed(each)]
+        cohorts = [each for each in cohort.cohorts if may_lose_workloads(each)]
         shares = {member: dominant_share(member) for member in (*cohorts, *queues)}
-        for ours in exempt.intersection(shares):
+        for ours in own_path.intersection(shares):
             for theirs in shares.keys() - {ours}:
                 trial.note_share_test(ours, shares[theirs])
         # The sort is stable, so a cohort goes before a queue of the same share.
@@ -154,8 +159,12 @@ def _largest_share_first(
                 return found
         return None
 
-    def is_exposed(member: QuotaHolder) -> bool:
-        return member in exempt or member.borrows(member.total)
+    def may_lose_workloads(member: QuotaHolder) -> bool:
+        return member in own_path or member.borrows(member.total)
 
-    while queue := (below(own_queue.root) if own_queue.parent else own_queue if remaining.get(own_queue) else None):
+    if own_queue.parent is None:
+        while remaining.get(own_queue):
+            yield own_queue
+        return
+    while queue := below(own_queue.root):
         yield queue

@@ -64,12 +64,12 @@ class Proposal:
 
     @property
     def can_start(self) -> bool:
-        """Now, or once its victims are gone."""
+        """Whether the workload has its quota now, or once its victims are gone."""
         return self.assignment is not None and bool(self.victims or not self.scarce)
 
 
 def charged_requests(pod_set: PodSet, queue: ClusterQueue) -> dict[str, int]:
-    """Pods themselves count only in a queue that has a quota of them."""
+    """What a pod set counts for in a queue: its requests and, if the queue has a quota of pods, their number."""
     requests = dict(pod_set.requests)
     if any(PODS in group.resources for group in queue.groups):
         requests[PODS] = pod_set.pods
@@ -94,7 +94,7 @@ def objection_to(flavor: Flavor, pod_set: PodSet, *, has_only_topologies: bool) 
 
 
 def _selects(spec: PodSpec, labels: Mapping[str, str]) -> bool:
-    """Only the keys that the flavor has are compared."""
+    """Whether a pod's node selector and affinity allow a flavor's labels. Keys that it lacks are not compared."""
     if any(labels.get(key, value) != value for key, value in spec.node_selector):
         return False
     terms = [tuple(each for each in term.expressions if each.key in labels) for term in spec.required_nodes or ()]
@@ -139,7 +139,10 @@ class FlavorChooser:
         start: Mapping[tuple[int, int], int],
         only: FlavorAssignment | None = None,
     ) -> Proposal:
-        """`start` is as `QueuedWorkload.next_flavors`. With `only`, no flavor but those of that assignment is tried."""
+        """Chooses a flavor for each pod set and resource group, and notes which quotas only preemption could free.
+
+        `start` is as `QueuedWorkload.next_flavors`. With `only`, no flavor but those of that assignment is tried.
+        """
         proposal = Proposal()
         usage: Counter[FlavorResource] = Counter()
         chosen = []
@@ -231,7 +234,7 @@ class FlavorChooser:
             return _Prospect(Fit.BY_PREEMPTING if evicts_own else Fit.BY_RECLAIMING, member.lender(key, amount).height)
 
     def _merit(self, prospect: _Prospect) -> tuple[int, int, int]:
-        """Higher is better."""
+        """A key by which the flavor that the queue prefers is the highest."""
         is_possible = min(prospect.fit, Fit.BY_PREEMPTING)
         if self._queue.fungibility.prefers_preemption:
             return is_possible, -prospect.borrowing, prospect.fit

@@ -134,7 +134,10 @@ def restore_started(
 def _usage_on(
     hosts: Sequence[Node], pod_set: PodSet, admission: KueueScheduler, name: str
 ) -> dict[FlavorResource, int]:
-    """For each resource group, in the first flavor that the nodes have; one with unused quota, if there is a choice."""
+    """What a running pod set is taken to use of ClusterQueue `name`, if no Workload records it.
+
+    Of each resource group it has the first flavor that its `hosts` match, and with a choice one that has unused quota.
+    """
     queue = admission.queues.cluster_queues[name]
     requests = charged_requests(pod_set, queue)
     usage: dict[FlavorResource, int] = {}

@@ -76,7 +76,7 @@ class PreemptionTrial:
         return self.has_room is None or self.has_room(self.victims)
 
     def drop_needless_victims(self, fits: Callable[[], bool]) -> None:
-        """Takes back each victim without which it still `fits`, the latest first. The very last is needed."""
+        """Spares each victim without which the workload still `fits`, the latest first. The very last is needed."""
         for victim in self.victims[-2::-1]:
             self.victims.remove(victim)
             self.tree.charge([victim])
@@ -93,7 +93,7 @@ class PreemptionTrial:
 class _PossibleVictim(NamedTuple):
     workload: QueuedWorkload
     borrowers: tuple[QuotaHolder, ...] = ()
-    """Its queue and the cohorts below the one that it shares with the preemptor. It is safe unless all borrow."""
+    """Its queue and the cohorts below the one that it shares with the preemptor. It is evicted only if all borrow."""
     while_borrowing: bool = True
     """It may be evicted for a workload that would itself borrow."""
 
@@ -139,9 +139,10 @@ def _evict_until_it_fits(
 def _candidates_in_cohort(
     trial: PreemptionTrial, *, may_outrank: bool
 ) -> tuple[list[_PossibleVictim], list[_PossibleVictim]]:
-    """Those that use quota to which the workload's side of the tree has the better claim; and the others.
+    """The possible victims in other queues that borrow, in two lists.
 
-    The latter are left out unless it `may_outrank` them.
+    The first use quota that the preemptor's queue, or a cohort above it, could take back without borrowing. The
+    second can be evicted only for their priority, and are looked for only if it `may_outrank` them.
     """
     reclaimed: list[_PossibleVictim] = []
     outranked: list[_PossibleVictim] = []

@@ -67,7 +67,7 @@ class NodeRoom:
 
     @cached_property
     def _state(self) -> State:
-        """With a signature for each queued pod under each choice of flavors."""
+        """The nodes with their bound pods. It has a signature for each queued pod under each choice of flavors."""
         variants = {}
         for members in self._members.values():
             for template in distinct_templates(members.pods):
@@ -84,7 +84,7 @@ class NodeRoom:
         return prepared.problem.start
 
     def _plan(self, workload: QueuedWorkload, assignment: FlavorAssignment) -> Bindings | None:
-        """None unless all its pods have a node."""
+        """Nodes for the workload's pods; None unless all get one."""
         signatures = []
         for pod_set, flavors, count in zip(workload.pod_sets, assignment.flavors, assignment.pods, strict=True):
             pods = [pod for pod in self._members[workload].pods if pod_set_name(pod.template) == pod_set.name]
@@ -131,6 +131,6 @@ class NodeRoom:
         return self._trees[levels]
 
     def _levels_of(self, flavors: Sequence[str]) -> tuple[str, ...] | None:
-        """None if no flavor has a Topology, and empty if the input lacks it."""
+        """The levels of the flavors' Topology: None if none has one, and empty if the input lacks it."""
         known = filter(None, map(self._queues.flavors.get, flavors))
         return next((each.levels for each in known if each.topology), None)

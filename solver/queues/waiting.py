@@ -42,7 +42,7 @@ class WaitingWorkloads:
             self._set_aside.discard(workload.shape)
 
     def head(self) -> QueuedWorkload | None:
-        """The next to be tried."""
+        """The workload that is tried next; None if all are set aside."""
         if self.preemptor and self.preemptor.shape not in self._set_aside:
             return self.preemptor
         while self._firsts:
@@ -54,11 +54,11 @@ class WaitingWorkloads:
         return None
 
     def first_like(self, workload: QueuedWorkload) -> QueuedWorkload:
-        """The one that is tried for all of its shape."""
+        """The first workload of the same shape, whose attempts stand for the others too."""
         return self._by_shape[workload.shape][0]
 
     def set_aside(self, workload: QueuedWorkload) -> None:
-        """It and its like are not tried again before `wake`."""
+        """No workload of its shape is tried again before `wake`."""
         self._set_aside.add(workload.shape)
 
     def wake(self) -> None:
@@ -68,6 +68,7 @@ class WaitingWorkloads:
             heapify(self._firsts)
 
     def _offer(self, shape: Hashable) -> None:
+        """Makes the first workload of a shape a candidate for the head, unless the shape is set aside."""
         alike = self._by_shape[shape]
         if shape not in self._set_aside:
             heappush(self._firsts, (alike[0].order, next(self._numbers), shape))

@@ -82,11 +82,11 @@ class QueuedWorkload:
 
     @cached_property
     def shape(self) -> Hashable:
-        """If one workload of a queue cannot be admitted, no later one of the same shape can."""
+        """Its priority and its pod sets without their names. Workloads of one queue and shape fail alike."""
         return self.priority, tuple(each[1:] for each in self.pod_sets)
 
     def set_pod_sets(self, pod_sets: tuple[PodSet, ...]) -> None:
-        """Only while it is in no queue."""
+        """Changes its pods. It must be in no queue, as those file it by its `shape`."""
         self.pod_sets = pod_sets
         vars(self).pop("shape", None)
 

@@ -55,6 +55,8 @@ class ReplayedFleet:
 
 
 class WaitFindings:
+    """The fleets that a search has replayed, the one that is chosen, and the bound."""
+
     def __init__(
         self, snapshot: Snapshot, demand: TimedDemand, target: WaitTarget, replayer: Replayer, search: WaitSearch
     ) -> None:
@@ -95,7 +97,7 @@ class WaitFindings:
 
     @property
     def holds(self) -> bool | None:
-        """A fleet that has had no trial may have met the target by luck."""
+        """Whether a fleet meets the target; None if that is open. One that has had no trial may have by luck."""
         if self.chosen:
             return True if self.chosen.trials else None
         return False if self.never_fitting or self.shortage or self.never_gets_quota else None
