@@ -24,6 +24,8 @@ from podfit.scenarios.kinds.volcano_configuration import read_volcano_configurat
 VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
 KAI_QUEUE = ("scheduling.run.ai", "Queue")
 _KAI_DEFAULT_QUEUE = "default-queue"
+_KAI_DEFAULT_PARENT = "default-parent-queue"
+_VOLCANO_ROOT = "root"
 _KAI_PRIORITIES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 """The PriorityClasses that come with KAI."""
 _KAI_DEFAULT_CLASSES = {"Deployment": "inference", "Notebook": "build"}
@@ -140,6 +142,30 @@ class QueueLimits:
         name = group.queue or named or "default"
         plugins = self._plugins
         path = dict(_up_from(name, self._volcano))
+        limits, in_doubt = self._limits_of_volcano(name, path, spec)
+        caveats = [caveat("queue-rules", each) for each in self._rules_of_volcano(path, spec)]
+        caveats += [caveat("volcano-limits", each) for each in in_doubt]
+        if not path and name != "default" and (self._volcano or plugins is None or plugins.limits_queues):
+            caveats.append(caveat("queue-missing" if self._volcano else QUEUES_ABSENT, f"Volcano's {name}"))
+        if plugins is None or plugins.has_hierarchy:
+            caveats += [caveat("queue-missing", f"Volcano's {each}") for each in _missing_parent(path, _VOLCANO_ROOT)]
+        if plugins:
+            caveats += [caveat("volcano-plugins", each) for each in plugins.lifted_rules(is_in_gang=bool(pod.gang))]
+        share = QueueShare(
+            "Volcano",
+            name,
+            is_reclaimable=(not path or path[name].spec.reclaimable) and (plugins is None or plugins.reclaims),
+            is_capped=plugins is None or plugins.caps_by_weight,
+            weight=max(path[name].spec.weight, 1) if path else None,
+            may_not_preempt=plugins is None,
+        )
+        return PodLimits(tuple(limits), tuple(caveats), share, preempts=plugins is None or plugins.preempts)
+
+    def _limits_of_volcano(
+        self, name: str, path: Mapping[str, VolcanoQueue], spec: PodSpec
+    ) -> tuple[list[QueueLimit], list[str]]:
+        """The limits on a pod of queue `name`, and the names of those that an unseen configuration may lift."""
+        plugins = self._plugins
         limiting = path
         if plugins and not plugins.has_hierarchy:
             limiting = {name: path[name]} if path and plugins.limits_queues else {}
@@ -157,21 +183,7 @@ class QueueLimits:
                     # By default a parent's does not hold, and a real cluster may have any configuration.
                     if plugins is None and (each != name or each in self._live):
                         in_doubt.append(words)
-        caveats = [caveat("queue-rules", each) for each in self._rules_of_volcano(path, spec)]
-        caveats += [caveat("volcano-limits", each) for each in in_doubt]
-        if not path and name != "default" and (self._volcano or plugins is None or plugins.limits_queues):
-            caveats.append(caveat("queue-missing" if self._volcano else QUEUES_ABSENT, f"Volcano's {name}"))
-        if plugins:
-            caveats += [caveat("volcano-plugins", each) for each in plugins.lifted_rules(is_in_gang=bool(pod.gang))]
-        share = QueueShare(
-            "Volcano",
-            name,
-            is_reclaimable=(not path or path[name].spec.reclaimable) and (plugins is None or plugins.reclaims),
-            is_capped=plugins is None or plugins.caps_by_weight,
-            weight=max(path[name].spec.weight, 1) if path else None,
-            may_not_preempt=plugins is None,
-        )
-        return PodLimits(tuple(limits), tuple(caveats), share, preempts=plugins is None or plugins.preempts)
+        return limits, in_doubt
 
     def _rules_of_volcano(self, path: Mapping[str, VolcanoQueue], spec: PodSpec) -> Iterator[str]:
         """What is not modelled, and may hold back a pod of the first of those queues."""
@@ -195,31 +207,13 @@ class QueueLimits:
         is_preemptible = stated_kind != "non-preemptible" if stated_kind else priority < _KAI_NOT_PREEMPTIBLE
         if not path:
             missing = caveat("queue-missing" if self._kai else QUEUES_ABSENT, f"KAI's {name}")
-            return PodLimits(
-                (),
-                (missing,) if self._kai or name != _KAI_DEFAULT_QUEUE else (),
-                QueueShare("KAI", name, is_preemptible),
-            )
-        requests = dict(spec.requests)
+            is_installed = not self._kai and name == _KAI_DEFAULT_QUEUE
+            return PodLimits((), () if is_installed else (missing,), QueueShare("KAI", name, is_preemptible))
+        stated = list(_kai_limits(path, spec))
+        quotas = [limit for limit, is_quota in stated if is_quota]
+        limits = [limit for limit, is_quota in stated if not (is_quota and is_preemptible)]
         share = spec.gpu_share
-        requests[GPU] = share.compute * share.devices if share else requests.get(GPU, 0) * WHOLE_DEVICE
-        limits = []
-        quotas = []
-        for each, queue in path.items():
-            given = queue.spec.resources
-            for resource, stated in ((GPU, given.gpu), (CPU, given.cpu), (MEMORY, given.memory)):
-                for noun, most in (("limit", float(stated.limit)), ("quota", float(stated.quota))):
-                    if requests.get(resource) and 0 <= most * _KAI_UNITS[resource] < _LARGEST:
-                        whole = round(most * _KAI_UNITS[resource])
-                        text = f"{most:g}" if resource == GPU else format_amount(resource, whole)
-                        words = f"the {noun} of KAI's queue {each} ({text} {resource})"
-                        words += " for workloads that cannot be preempted" if noun == "quota" else ""
-                        limit = QueueLimit(words, whole, requests[resource], resource)
-                        if noun == "quota":
-                            quotas.append(limit)
-                        if noun == "limit" or not is_preemptible:
-                            limits.append(limit)
-        caveats = []
+        caveats = [caveat("queue-missing", f"KAI's {each}") for each in _missing_parent(path, _KAI_DEFAULT_PARENT)]
         if share and share.memory_bytes and any(float(each.spec.resources.gpu.limit) >= 0 for each in path.values()):
             caveats.append(caveat("queue-rules", f"what GPU memory counts for in KAI's {name}"))
         if any(each.parent == name for each in self._kai.values()):
@@ -238,6 +232,30 @@ class QueueLimits:
             _KAI_DEFAULT_CLASSES.get(pod.kind, "train"),
         )
         return next(self._priorities[name] for name in names if name in self._priorities)
+
+
+def _kai_limits(path: Mapping[str, KaiQueue], spec: PodSpec) -> Iterator[tuple[QueueLimit, bool]]:
+    """Each `limit` and `quota` of those queues that a pod counts against, and whether it is a quota."""
+    requests = dict(spec.requests)
+    share = spec.gpu_share
+    requests[GPU] = share.compute * share.devices if share else requests.get(GPU, 0) * WHOLE_DEVICE
+    for name, queue in path.items():
+        given = queue.spec.resources
+        for resource, stated in ((GPU, given.gpu), (CPU, given.cpu), (MEMORY, given.memory)):
+            for noun, most in (("limit", float(stated.limit)), ("quota", float(stated.quota))):
+                if not requests.get(resource) or not 0 <= most * _KAI_UNITS[resource] < _LARGEST:
+                    continue
+                whole = round(most * _KAI_UNITS[resource])
+                text = f"{most:g}" if resource == GPU else format_amount(resource, whole)
+                words = f"the {noun} of KAI's queue {name} ({text} {resource})"
+                if noun == "quota":
+                    words += " for workloads that cannot be preempted"
+                yield QueueLimit(words, whole, requests[resource], resource), noun == "quota"
+
+
+def _missing_parent(path: Mapping[str, Queue], installed: str) -> set[str]:
+    """The ancestor at which the input's queues break off, unless it is the one that is `installed` with no limit."""
+    return {queue.parent for queue in path.values()} - {*path, installed, ""}
 
 
 def _up_from(name: str, queues: Mapping[str, Queue]) -> Iterator[tuple[str, Queue]]:

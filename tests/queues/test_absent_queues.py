@@ -5,7 +5,7 @@ import pytest
 import podfit
 from tests import builders as build
 from tests.queues.objects import QUEUE, job
-from tests.queues.test_limits import VOLCANO, under_volcano
+from tests.queues.test_limits import VOLCANO, kai_queue, under_volcano, volcano_queue
 from tests.queues.test_questions import CATALOG, QUICK
 from tests.queues.test_sharing import kai_pod, outcome
 
@@ -74,3 +74,16 @@ def test_a_running_pod_has_its_quota(fields):
     assert outcome(podfit.simulate(cluster)) == YES
     for answer in (podfit.drain(cluster, node="n-0", **QUICK), podfit.consolidate(cluster, **QUICK)):
         assert "queues-absent" not in outcome(answer)[1]
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([kai_queue("team", parent="department"), QUEUED[2]], (None, {"queue-missing"})),
+        ([kai_queue("team", parent="default-parent-queue"), QUEUED[2]], YES),
+        ([volcano_queue("team", parent="department"), QUEUED[1]], (None, {"queue-missing"})),
+        ([volcano_queue("team", parent="root"), QUEUED[1]], YES),
+    ],
+)
+def test_a_parent_that_the_input_lacks_may_have_a_limit(objects, expected):
+    assert outcome(podfit.place([*NODES, *objects], **QUICK)) == expected
