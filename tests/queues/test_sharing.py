@@ -118,6 +118,12 @@ def test_kai_may_preempt_at_a_limit(priority, expected):
     assert outcome(podfit.simulate(podfit.load(NODE, kai_queue("a", 4, 4), pods=jobs))) == expected
 
 
+@pytest.mark.parametrize(("priority", "expected"), [("train", (False, set())), ("inference", (None, {"queue-order"}))])
+def test_kai_may_preempt_for_room_by_its_own_priorities(priority, expected):
+    pods = [kai_pod("x", "a", 8, node="n"), kai_pod("y", "a", 8, priority)]
+    assert outcome(podfit.simulate([NODE, kai_queue("a"), *pods])) == expected
+
+
 @pytest.mark.parametrize(("quota", "conclusion"), [(4, False), (8, False), (16, True)])
 def test_no_fleet_cures_a_wait_for_quota(quota, conclusion):
     jobs = [{"job": name, "gpu": 8, "queue": "a", "duration": "2h"} for name in "xy"]

@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from podfit.solver.queues.sharing import are_rivals, may_block_each_other, shari
 
 Span: TypeAlias = tuple[float, float]
 """From when to when."""
+SpansByShare: TypeAlias = Mapping[QueueShare, Sequence[Span]]
 
 
 def caveats_of_sharing(cluster: SimulatedCluster, *, is_over: bool) -> list[Caveat]:
@@ -68,7 +70,7 @@ def _of_preemption(runs: Sequence[PodRun], preempted: Sequence[PodRun]) -> Itera
 
 
 def _of_room(runs: Sequence[PodRun]) -> Iterator[Caveat]:
-    """A pod competes with a queue if, while it waits for room, a pod of that queue gets a node or could lose one."""
+    """The caveats of the pods that waited for room."""
     bound: dict[QueueShare, list[Span]] = {}
     waits: dict[QueueShare, list[Span]] = {}
     for pod in runs:
@@ -81,6 +83,12 @@ def _of_room(runs: Sequence[PodRun]) -> Iterator[Caveat]:
             bound.setdefault(share, []).append((pod.bound_at, end))
         if since < until and pod.attempts and (pod.usable_nodes is None or pod.usable_nodes.any()):
             waits.setdefault(share, []).append((since, until))
+    yield from _of_rivals(bound, waits)
+    yield from _of_kai_priorities(runs, bound, waits)
+
+
+def _of_rivals(bound: SpansByShare, waits: SpansByShare) -> Iterator[Caveat]:
+    """A pod competes with a queue if, while it waits for room, a pod of that queue gets a node or could lose one."""
     waited = {share: np.array(spans).T for share, spans in waits.items()}
     exceeded = _quotas_ever_exceeded(bound)
     for rival, spans in bound.items():
@@ -97,6 +105,18 @@ def _of_room(runs: Sequence[PodRun]) -> Iterator[Caveat]:
                 yield sharing_caveat([share, rival])
             if may_lose_nodes and np.isinf(stops[competes]).any():
                 yield sharing_caveat([rival], "queue-reclaim")
+
+
+def _of_kai_priorities(runs: Sequence[PodRun], bound: SpansByShare, waits: SpansByShare) -> Iterator[Caveat]:
+    """Within a queue KAI preempts by the priorities of workloads, which their pods' own priorities may not show."""
+    priorities: dict[QueueShare | None, set[int]] = {}
+    for pod in runs:
+        priorities.setdefault(pod.template.share, set()).add(pod.priority)
+    for (share, waited), (other, spans) in product(waits.items(), bound.items()):
+        is_same_queue = (share.scheduler, share.queue) == (other.scheduler, other.queue)
+        may_preempt = is_same_queue and other.is_reclaimable and other.priority < share.priority
+        if may_preempt and min(priorities[share]) <= max(priorities[other]) and _overlap(waited, spans):
+            yield caveat("queue-order", f"preemption within KAI's {share.queue}")
 
 
 def _of_limits(runs: Sequence[PodRun], exceeded: Collection[str]) -> Iterator[Caveat]:
@@ -129,7 +149,7 @@ def _overlap(some: Sequence[Span], others: Sequence[Span]) -> bool:
     return bool((np.searchsorted(starts, stops) > np.searchsorted(ends, begins, "right")).any())
 
 
-def _quotas_ever_exceeded(bound: Mapping[QueueShare, Sequence[Span]]) -> set[str]:
+def _quotas_ever_exceeded(bound: SpansByShare) -> set[str]:
     """`bound` has from when to when each pod had a node."""
     changes = sorted(
         (time, sign * quota.usage, quota.name, quota.most)
