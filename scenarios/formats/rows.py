@@ -232,6 +232,8 @@ class TableRows:
                 given = {name: cell for name, cell in zip(self._order, cells, strict=False) if name and cell}
                 if not given or list(cells) == self.sheet.header:
                     continue
+                if "name" not in given and cells[0].lower().rstrip(":") in TOTAL_NAMES:
+                    given["name"] = cells[0]
                 name = given.get("name", "")
                 if name.lower().rstrip(":") in TOTAL_NAMES:
                     self.warn(f"{place} was taken for a row of totals, and skipped")

@@ -23,6 +23,7 @@ from podfit.scenarios.limits import MAX_PODS
 
 _DELIMITERS = ",;\t|"
 _SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
+may_have_thousands = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
 _HAS_CURRENCY = re.compile(r"[$€£¥₹]|\b[A-Z]{3}\b").search
 _UNITS = frozenset((*BYTES, *CORES, *SECONDS))
 _END = "\0end"
@@ -81,7 +82,7 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
     (_, header), *rows = lines[header_number:]
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
     numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
-    return with_units_in_header(Sheet(source, header, rows, _notation(numbers, delimiter), lines[:header_number]))
+    return with_units_in_header(Sheet(source, header, rows, notation_of(numbers, delimiter), lines[:header_number]))
 
 
 def with_units_in_header(sheet: Sheet) -> Sheet:
@@ -116,7 +117,7 @@ def with_constant_columns(sheet: Sheet, cells: Iterable[tuple[str, str]]) -> She
 
 
 def _is_price_unit(title: str, unit: str) -> bool:
-    return title.lower() == "price" and not unit_in(unit)[1]
+    return "price" in title.lower() and not unit_in(unit)[1]
 
 
 def normalized(text: str) -> str:
@@ -130,7 +131,7 @@ def header_among(lines: Iterable[Sequence[str]], is_column: Callable[[str], bool
     return counts.index(max(counts)), max(counts)
 
 
-def _notation(numbers: Iterable[str], delimiter: str) -> Notation:
+def notation_of(numbers: Iterable[str], delimiter: str = ",") -> Notation:
     """From the numbers that show which mark is the decimal one, and from the custom that semicolons go with commas."""
     plain = (split_price(text)[0] if _HAS_CURRENCY(text) else text for text in numbers)
     marks = {found[1] or found[2] for found in map(_SHOWS_DECIMAL_MARK, plain) if found}
@@ -249,7 +250,7 @@ def plain_number(text: str, notation: Notation) -> str:
         return text
     if re.fullmatch(r"[0-9]{1,3}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?", text):
         return re.sub(r"[^0-9.,]", "", text).replace(",", ".")
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", text):
+    if may_have_thousands(text):
         whole = re.sub("[.,]", "", text)
         decimal = text.replace(",", ".").rstrip("0").rstrip(".")
         if (meaning := notation.dot if "." in text else notation.comma) is None:

@@ -126,7 +126,9 @@ class TableReader:
         shaping = (*table.resources, *_SPEC_COLUMNS)
         blanks = []
         for row in table.rows():
-            blanks += [f"{name} of {row.name}" for name in (CPU, MEMORY) if name in table.columns and name not in row.cells]
+            blanks += [
+                f"{name} of {row.name}" for name in (CPU, MEMORY) if name in table.columns and name not in row.cells
+            ]
             kind = table.kind(row, stated)
             if kind == "node":
                 table.check_cells(row, (*NODE_COLUMNS[:-1], *TOPOLOGY_COLUMNS), "node")

@@ -14,10 +14,13 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
 from podfit.scenarios.formats.sheets import (
     HEADER_SEARCH,
+    Notation,
     Sheet,
     cell_text,
     header_among,
+    may_have_thousands,
     normalized,
+    notation_of,
     with_units_in_header,
 )
 from podfit.scenarios.formats.unknown_columns import looks_like_data
@@ -53,6 +56,13 @@ class Tab(NamedTuple):
         return self.kind is None and re.search("catalog|pric", self.title.lower()) is not None
 
 
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+    is_text: list[bool]
+    """Whether each cell is stored as text, and not as a number."""
+
+
 def is_workbook(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in data
 
@@ -64,15 +74,29 @@ def read_tabs(data: bytes, source: str, is_column: Callable[[str], bool]) -> lis
     for worksheet in values.worksheets:
         if not (lines := list(_lines(worksheet, formulas[worksheet.title]))):
             continue
-        start, known = header_among((cells for _, cells in lines[:HEADER_SEARCH]), is_column)
+        start, known = header_among((line.cells for line in lines[:HEADER_SEARCH]), is_column)
         table = None
         if known and worksheet.sheet_state == "visible":
-            rows = [(f"sheet {worksheet.title!r}, {place}", cells) for place, cells in lines]
-            table = with_units_in_header(Sheet(source, lines[start][1], rows[start + 1 :], above_header=rows[:start]))
-        tabs.append(Tab(worksheet.title, table, any(looks_like_data(" ".join(cells)) for _, cells in lines)))
+            notation = _settle_notation(lines[start].cells, lines[start + 1 :], is_column)
+            rows = [(f"sheet {worksheet.title!r}, row {line.number}", line.cells) for line in lines]
+            table = with_units_in_header(Sheet(source, lines[start].cells, rows[start + 1 :], notation, rows[:start]))
+        tabs.append(Tab(worksheet.title, table, any(looks_like_data(" ".join(line.cells)) for line in lines)))
     if not any(tab.table for tab in tabs):
         raise NoTableError("no header was found in any visible sheet: a table needs a `name` column")
     return tabs
+
+
+def _settle_notation(header: list[str], lines: list[_Line], is_column: Callable[[str], bool]) -> Notation:
+    """That of the figures that were pasted in as text. Under decimal commas, a stored 1.125 is rewritten as 1.1250."""
+    known = [index for index, title in enumerate(header) if is_column(title)]
+    notation = notation_of(line.cells[index] for line in lines for index in known if line.is_text[index])
+    if notation.dot == "decimal":
+        return Notation()
+    for line in lines:
+        for index in known:
+            if not line.is_text[index] and may_have_thousands(line.cells[index]):
+                line.cells[index] += "0"
+    return notation
 
 
 def cluster_tabs(tabs: list[Tab]) -> list[Tab]:
@@ -116,7 +140,7 @@ def _load(data: bytes) -> tuple[openpyxl.Workbook, openpyxl.Workbook]:
         raise InputError(f"not a valid .xlsx workbook, or one that is cut short: {str(error)[:200]}") from None
 
 
-def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[tuple[str, list[str]]]:
+def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_Line]:
     """The rows that are not empty. A cell that is merged over several rows stands in each."""
     if values.max_row * values.max_column > MAX_WORKBOOK_CELLS:
         raise InputError(f"sheet {values.title!r}: {_TOO_MANY_CELLS}")
@@ -126,13 +150,14 @@ def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[tuple[str, list[s
         for row in range(cells.min_row, cells.max_row + 1)
     }
     for number, row in enumerate(values.iter_rows(min_col=values.min_column), 1):
-        texts = []
+        contents = []
         for column, cell in enumerate(row, values.min_column):
             if cell.value is None and cell.data_type == "n" and formulas.cell(number, column).data_type == "f":
                 raise InputError(
                     f"sheet {values.title!r}, cell {cell.coordinate}: the formula has no stored result; "
                     "open the workbook in a spreadsheet program and save it"
                 )
-            texts.append(normalized(cell_text(merged.get((number, column), cell.value))))
+            contents.append(merged.get((number, column), cell.value))
+        texts = [normalized(cell_text(each)) for each in contents]
         if any(texts) and not texts[0].startswith("# "):
-            yield f"row {number}", texts
+            yield _Line(number, texts, [isinstance(each, str) for each in contents])

@@ -283,6 +283,7 @@ def test_a_nodes_price_may_name_its_currency_and_period(tmp_path, title, cell):
         "name,replicas,cpu,memory\n,-,m,(GiB)\nweb,1,500,2\n",
         "name,replicas,CPU (m),memory_gib\n,,m,GiB\nweb,1,500,2\n",
         "```csv\nname,cpu,memory\nweb,500m,2Gi\n```\n",
+        "team,name,cpu,memory\nshop,web,500m,2Gi\nTotal,,500m,2Gi\n",
         "| name | cpu | memory |\n|---|--:|:-:|\n| web | 500m | 2Gi |\n",
         "name,replicas,cpu,memory\nweb,1E+00,500m,2Gi\n",
         "workload,container,cpu,memory\nweb,a,200m,1Gi\nWEB,b,300m,1Gi\n",
@@ -293,10 +294,22 @@ def test_a_table_as_people_save_it(tmp_path, text):
     assert (pending(cluster), requests_of(cluster, "web")) == (["web"], {"cpu": 500, "memory": 2 * GI})
 
 
+def test_a_row_of_units_may_repeat_the_currency(tmp_path):
+    cluster = load(saved(tmp_path, "nodes.csv", "name,cpu,Price (USD/month)\n,-,$\nn,4,73\n"))
+    assert (cluster.snapshot.nodes[0].price, cluster.inventory.price_unit) == (73, ("USD", "month"))
+
+
 def test_a_workbook_may_have_a_row_of_units(tmp_path):
     rows = [["name", "cpu", "memory", "price"], [None, "cores", "GiB", "USD/month"], ["n", 4, 16, 73]]
     cluster = load(saved(tmp_path, "plan.xlsx", workbook(Nodes=rows)))
     assert cluster.snapshot.nodes == load(nodes={"name": "n", "cpu": 4, "memory": "16Gi", "price": 73}).snapshot.nodes
+
+
+def test_figures_that_a_workbook_holds_as_text_may_have_decimal_commas(tmp_path):
+    rows = [["name", "cpu", "memory (MiB)"], ["web", "0,25", "1.024"], ["api", 1.125, 512]]
+    cluster = load(saved(tmp_path, "plan.xlsx", workbook(Pods=rows)))
+    assert requests_of(cluster, "web") == {"cpu": 250, "memory": GI}
+    assert requests_of(cluster, "api") == {"cpu": 1125, "memory": 512 * MI}
 
 
 def test_a_row_of_units_may_not_contradict_the_header(tmp_path):

@@ -60,7 +60,9 @@ class Simulation(Answer):
     p95_wait = Figure[float | None]("The 95th percentile of the jobs' waits. None if it falls on one `not_started`.")
     max_wait = Figure[float | None]("The longest wait of a job. None if any is `not_started`.")
     gpu_hours_lost = Figure[float]("What preemptions, evictions and failures undid of the jobs' work.")
-    mean_utilisation = Figure[dict[str, float]]("For each resource, the share that was requested, from the first pod on that is no DaemonSet's.")
+    mean_utilisation = Figure[dict[str, float]](
+        "For each resource, the share that was requested, from the first pod on that is no DaemonSet's."
+    )
     jobs = Frame(
         "A row for each gang, and for each other pod with its replacements: `job`, `queue`, `pods`, `gpus`, "
         "`submitted_at`, `started_at` (its latest start), `ended_at`, `wait` (in all), `quota_wait`, `preemptions`, "
