@@ -9,7 +9,12 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.prices import same_unit
 from podfit.scenarios.inventory import Inventory, Manifest, NodeRecord, PodRecord
 from podfit.scenarios.kinds.known import is_repeatable
-from podfit.scenarios.workloads.added_fields import MERGED_KINDS, added_fields, added_since, keep_fields
+from podfit.scenarios.workloads.field_ownership import (
+    MERGED_KINDS,
+    by_last_manifest,
+    field_ownership,
+    keep_added_fields,
+)
 
 
 def merge(inventory: Inventory, other: Inventory) -> None:
@@ -131,19 +136,19 @@ def replacing(new: Manifest, old: Manifest) -> Manifest:
     """The object once it has been applied over its namesake."""
     if new.live:
         return replace(new, replaced=None)
-    return replace(keeping_added_fields(new, old), replaced=old if old.live else old.replaced or old)
+    return replace(with_added_fields(new, old), replaced=old if old.live else old.replaced or old)
 
 
-def keeping_added_fields(new: Manifest, old: Manifest) -> Manifest:
+def with_added_fields(new: Manifest, old: Manifest) -> Manifest:
     """A workload with the fields that others have added to its namesake, unless Argo CD is told to replace that."""
     if new.identity[:2] not in MERGED_KINDS or not (old.live or old.written):
         return new
     if "Replace=true" in new.metadata.annotations.get("argocd.argoproj.io/sync-options", ""):
         return new
     stored = old.document()
-    added = added_fields(stored) if old.live else added_since(old.as_written(), stored)
+    ownership = field_ownership(stored) if old.live else by_last_manifest(old.as_written(), stored)
     document = new.as_written()
-    keep_fields(document, stored, added)
+    keep_added_fields(document, stored, ownership)
     if document == new.as_written():
         return new
     return replace(new, json=msgspec.json.encode(document), written=new.written or new.json)

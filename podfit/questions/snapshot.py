@@ -32,7 +32,7 @@ from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
 from podfit.scenarios.versions import minor_of
-from podfit.scenarios.workloads.added_fields import MERGED_KINDS
+from podfit.scenarios.workloads.field_ownership import MERGED_KINDS
 
 _ESSENTIAL = ("nodes", "pods")
 """Without these a cluster would look empty, or look as if it had all its room free."""

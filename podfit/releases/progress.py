@@ -103,7 +103,10 @@ def _obstacle(
         if pod.waiting:
             where = f" for {pod.target}" if pod.target else ""
             message = pod.scheduled.message if pod.scheduled else "Its gang lacks members."
-            return Obstacle(f"A pod{where} stays Pending: {message.removesuffix('.')}.", pending=pod.source)
+            reason = f"A pod{where} stays Pending: {message.removesuffix('.')}."
+            if key.kind == "StatefulSet" and any(each.ordered and pod in pods_due_for_update(each) for each in parts):
+                reason += f" It is of an earlier template, and OrderedReady waits for it until {pod.name} is deleted."
+            return Obstacle(reason, pending=pod.source)
         if disks := cluster.attachments.waiting.get(pod):
             return Obstacle(f"A pod cannot start: the ReadWriteOnce disk of {disks[0]} is attached to another node.")
     for _, refused in cluster.not_admitted():

@@ -16,6 +16,7 @@ from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds import api, volumes
 from podfit.scenarios.kinds.podspec import selector
 from podfit.scenarios.workloads.controllers import JobSpec, Object, StatefulSetSpec, percentage
+from podfit.scenarios.workloads.field_ownership import field_ownership
 from podfit.scenarios.workloads.ownership import Selecting
 from podfit.scenarios.workloads.template_digests import TEMPLATE_DIGESTS, field_at, is_same_template, items_at
 from podfit.scenarios.workloads.updates import update_strategy
@@ -101,6 +102,17 @@ def _strategy_objections(manifest: Manifest) -> Iterator[Objection]:
         yield Objection("maxUnavailable must not be greater than 100%")
 
 
+def _objections_to_new_strategy(new: Manifest, old: Manifest) -> Iterator[Objection]:
+    if new.identity[:2] not in (("apps", "Deployment"), ("apps", "StatefulSet")):
+        return
+    strategy = update_strategy(new)
+    if strategy and strategy.type != "RollingUpdate" and field_ownership(old.document()).keeps_rolling_update:
+        yield Objection(
+            f"server-side apply keeps its default rollingUpdate, which the type {strategy.type} forbids; "
+            "first apply a manifest that states the rollingUpdate"
+        )
+
+
 class UpdateValidation:
     """Compares objects with their stored namesakes. `objects` are the cluster's once the release is applied."""
 
@@ -124,6 +136,7 @@ class UpdateValidation:
         for path in _IMMUTABLE_FIELDS.get(new.identity[:2], ()):
             if _differ(*(field_at(each.document(), *path.split(".")) for each in (new, old))):
                 yield _immutable(path)
+        yield from _objections_to_new_strategy(new, old)
         if check := self._checks.get(new.identity[:2]):
             yield from check(new, old)
 

@@ -50,11 +50,11 @@ from podfit.scenarios.kinds.numa import NodeResourceTopology
 from podfit.scenarios.operators import cloudnative_pg, elastic, prometheus, restarts, strimzi
 from podfit.scenarios.operators.making import BUILT_IN_OPERATORS
 from podfit.scenarios.workloads import (
-    added_fields,
     app_wrappers,
     argo,
     autoscalers,
     controllers,
+    field_ownership,
     job_sets,
     keda,
     leader_worker_sets,
@@ -229,8 +229,8 @@ def excerpt(data: msgspec.Raw, resource: Resource) -> Document:
         annotations = document["metadata"].setdefault("annotations", {})
         whole = plain(data)
         annotations[TEMPLATE_DIGESTS] = ",".join(template_digests(whole))
-        if (head.api_version.rpartition("/")[0], head.kind) in added_fields.MERGED_KINDS:
-            annotations |= added_fields.as_annotation(whole, document)
+        if (head.api_version.rpartition("/")[0], head.kind) in field_ownership.MERGED_KINDS:
+            annotations |= field_ownership.as_annotation(whole, document)
         if references := references_in(whole):
             annotations[REFERENCE_DIGESTS] = ",".join(each.digest for each in references)
     return document

@@ -21,7 +21,7 @@ from podfit.scenarios.kinds import known as kinds
 from podfit.scenarios.kinds.api_server import signs_of_node
 from podfit.scenarios.kinds.nodes import NodeObject, read_node
 from podfit.scenarios.kinds.removed_versions import removed_in
-from podfit.scenarios.workloads.added_fields import LAST_APPLIED
+from podfit.scenarios.workloads.field_ownership import LAST_APPLIED
 from podfit.scenarios.workloads.hooks import is_left_out_of_release
 
 _NAMELESS = (kinds.KUEUE_CONFIGURATION, *kinds.ADMISSION_CONFIGURATIONS)

@@ -13,7 +13,7 @@ from podfit.scenarios.formats.decoding import Closed, convert, plain
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.operators.running import template_of
-from podfit.scenarios.workloads.added_fields import LAST_APPLIED
+from podfit.scenarios.workloads.field_ownership import LAST_APPLIED
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import stated_size
 from podfit.scenarios.workloads.template_digests import exact_quantity, field_at

@@ -12,7 +12,7 @@ from podfit.scenarios.assembly import Assembler
 from podfit.scenarios.categories import category_of, manifests_of
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Inventory, Manifest, Options
-from podfit.scenarios.merging import keeping_added_fields, replacing
+from podfit.scenarios.merging import replacing, with_added_fields
 from podfit.scenarios.operators.over_time import OperatedCluster
 from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
 from podfit.scenarios.over_time.batch_assembly import BatchAssembler
@@ -76,7 +76,7 @@ class ObjectStore(ObjectIndex):
             return manifest
         if not is_workload(manifest):
             return replacing(manifest, old)
-        manifest = keeping_added_fields(manifest, old)
+        manifest = with_added_fields(manifest, old)
         has_size = manifest.scale is not None or "replicas" in manifest.spec()
         return replace(manifest, replaced=replace(old, replaced=None), scale=manifest.scale if has_size else old.scale)
 

@@ -20,6 +20,7 @@ from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.over_time.applying import NewPod
 from podfit.scenarios.workloads.autoscalers import scaled_workload
+from podfit.scenarios.workloads.field_ownership import field_ownership
 from podfit.scenarios.workloads.forcing import is_forced
 from podfit.scenarios.workloads.hooks import hooks_of
 from podfit.scenarios.workloads.ownership import is_workload
@@ -190,7 +191,10 @@ def _is_unchanged(new: Manifest, old: Manifest) -> bool:
         return False
     given = field_at(new.document(), "spec")
     live = field_at(old.document(), "spec")
-    has_size = field_at(given, "replicas") in (None, field_at(live, "replicas"))
+    size = field_at(given, "replicas")
+    if size is None and field_ownership(old.document()).resets_replicas:
+        size = 1
+    has_size = size in (None, field_at(live, "replicas"))
     fixed = ("paused", "ordinals", "selector", "serviceName")
     if not has_size or any(field_at(given, key) != field_at(live, key) for key in fixed):
         return False

@@ -20,6 +20,7 @@ from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads import keda
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import annotated_count
+from podfit.scenarios.workloads.field_ownership import field_ownership
 from podfit.scenarios.workloads.ownership import controller_of, is_workload, stated_workload
 from podfit.scenarios.workloads.pod_sets import POD_SET
 from podfit.scenarios.workloads.postgres import POSTGRES_CLUSTER
@@ -201,7 +202,7 @@ class Autoscalers:
             size = stated = stated_size(manifest)
         elif manifest.kind in _SCALABLE and (autoscaler or manifest.replaced or (pods and not manifest.live)):
             stated = manifest.read(Object[_ReplicaCount]).spec.replicas
-            size = _size_if_unstated(manifest, live_pods) if stated is None else stated
+            size = _size_if_unstated(manifest, live_pods, is_autoscaled=bool(autoscaler)) if stated is None else stated
         else:
             return manifest
         if autoscaler:
@@ -254,8 +255,13 @@ class Autoscalers:
         return names
 
 
-def _size_if_unstated(manifest: Manifest, live_pods: int) -> int:
-    """The size of the object that it replaces, or else as many pods as it has, or else the API server's default."""
+def _size_if_unstated(manifest: Manifest, live_pods: int, *, is_autoscaled: bool) -> int:
+    """The size of the object that it replaces, or else as many pods as it has, or else the API server's default.
+
+    To drop a size that the last manifest stated is to ask for the default, which an autoscaler then undoes.
+    """
+    if manifest.replaced and not is_autoscaled and field_ownership(manifest.replaced.document()).resets_replicas:
+        return 1
     old = manifest.replaced.read(Object[_ReplicaCount]).spec.replicas if manifest.replaced else None
     return (live_pods or 1) if old is None else old
 

@@ -18,7 +18,6 @@ from podfit.scenarios.inventory import Draft, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.kinds.volumes import claim_spec
-from podfit.scenarios.workloads.added_fields import ADDED_FIELDS
 from podfit.scenarios.workloads.argo import ROLLOUT
 from podfit.scenarios.workloads.controllers import CONTROLLERS
 from podfit.scenarios.workloads.drafts import SpecPool, placement_annotations, with_requests
@@ -34,6 +33,7 @@ from podfit.scenarios.workloads.expansion import (
     digest,
     is_queued,
 )
+from podfit.scenarios.workloads.field_ownership import FIELD_OWNERSHIP
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from podfit.scenarios.workloads.references import REFERENCE_DIGESTS
 from podfit.scenarios.workloads.stages import plan_stages
@@ -252,7 +252,7 @@ class Controller:
             spec = self._with_changes(spec, part)
         group, kind, namespace, name = manifest.identity
         for_podfit = {key: value for key, value in manifest.metadata.annotations.items() if key.startswith("podfit/")}
-        for note in (TEMPLATE_DIGESTS, REFERENCE_DIGESTS, ADDED_FIELDS):
+        for note in (TEMPLATE_DIGESTS, REFERENCE_DIGESTS, FIELD_OWNERSHIP):
             for_podfit.pop(note, None)
         return Draft(
             self._specs.shared(spec),

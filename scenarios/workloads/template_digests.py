@@ -13,8 +13,8 @@ from podfit.scenarios.formats.decoding import Document, plain
 from podfit.scenarios.formats.quantity import parse_quantity
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.images import ImageReference
-from podfit.scenarios.workloads.added_fields import LAST_APPLIED, added_fields, without_fields
 from podfit.scenarios.workloads.expansion import JOB_LABELS, ROLLOUT_HASH, TEMPLATE_HASH, digest
+from podfit.scenarios.workloads.field_ownership import LAST_APPLIED, field_ownership, without_added_fields
 
 TEMPLATE_DIGESTS = "podfit/template-digests"
 """The annotation by which a snapshot, which leaves out environments and commands, can still tell a change in them."""
@@ -93,8 +93,8 @@ def template_digests(document: Document) -> list[str]:
     if last_applied := field_at(document, "metadata", "annotations", LAST_APPLIED):
         with suppress(msgspec.DecodeError):
             digests.append(digest(_within(template, _compared(plain(str(last_applied))))))
-    if field_at(document, "metadata", "managedFields") and (added := added_fields(document)).paths:
-        digests.append(digest(_compared(without_fields(document, added))))
+    if field_at(document, "metadata", "managedFields") and (ownership := field_ownership(document)).added:
+        digests.append(digest(_compared(without_added_fields(document, ownership))))
     return list(dict.fromkeys(digests))
 
 

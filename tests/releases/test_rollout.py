@@ -125,6 +125,15 @@ def database(cpu=1, image="db:1", **spec):
     return with_spec(b.stateful_set("db", 3, cpu=cpu, image=image), **spec)
 
 
+def test_a_pending_pod_of_a_bad_template_holds_an_ordered_stateful_set_until_it_is_deleted():
+    live, too_large = running(database(9), [""], "r2", first=2)
+    too_large["status"] = {"phase": "Pending"}
+    cluster = [THREE, live, running(database(), HOSTS[:2])[1:], too_large]
+    stuck = roll(cluster, database(2))
+    assert stuck.finishes is False
+    assert "until default/db-2 is deleted" in stuck.verdict
+
+
 def test_a_stateful_set_updates_from_the_top_down_to_its_partition():
     cluster = [b.node("n", cpu=5), running(database(), ["n"] * 3)]
     stuck = only(roll(cluster, database(2)))

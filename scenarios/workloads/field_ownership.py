@@ -1,20 +1,21 @@
-"""The fields of a live workload that its manifest never had, such as those of `kubectl patch` or `kubectl set`.
+"""Which fields of a live workload came from its manifest, and which from others, such as `kubectl patch`.
 
-`kubectl apply`, Helm and server-side apply remove only what they wrote themselves, so these outlast the next release.
+`kubectl apply`, Helm and server-side apply remove only what they wrote themselves. The rest outlasts the next release.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from podfit.scenarios.formats.decoding import Document, plain
 
-ADDED_FIELDS = "podfit/added-fields"
-"""The annotation in which a snapshot keeps their paths. Their values are in the object itself."""
+FIELD_OWNERSHIP = "podfit/field-ownership"
+"""The annotation in which a snapshot keeps a `FieldOwnership`."""
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MERGED_KINDS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "CronJob"))
 _STRATEGIES = ("strategy", "updateStrategy")
@@ -26,6 +27,8 @@ _MERGE_KEYS = {
     "topologySpreadConstraints": "topologyKey",
 }
 """The lists that are merged item by item, with the field that names an item. Any other list is replaced whole."""
+_ARGO_CD_TRACKING = "argocd.argoproj.io/tracking-id"
+_ARGO_CD_INSTANCE = "argocd.argoproj.io/instance"
 _FLUX = "kustomize-controller"
 _APPLYING_TOOLS = ("helm", "helm-controller", "argocd-controller", "kubectl", "kubectl-client-side-apply", _FLUX)
 
@@ -35,49 +38,72 @@ FieldTree: TypeAlias = "dict[str, FieldTree]"
 """The paths of some fields, without their values."""
 
 
-class AddedFields(NamedTuple):
-    paths: tuple[Steps, ...] = ()
+class FieldOwnership(msgspec.Struct, frozen=True, omit_defaults=True):
+    added: tuple[Steps, ...] = ()
+    """The fields of its template and strategy that its manifest did not have. Their values are in the object."""
     go_with_parent: bool = False
     """Whether a field is removed once the manifest drops the object that holds it, as under `kubectl apply`."""
+    resets_replicas: bool = False
+    """Its size is that of its manifest, so a manifest with no `replicas` brings it back to 1."""
+    keeps_rolling_update: bool = False
+    """It is applied server-side, which never removes the `rollingUpdate` that the API server filled in."""
 
 
-def added_fields(live: Document) -> AddedFields:
-    """By kubectl's copy of the last manifest, or else by `managedFields`. An object that shows neither has none."""
+def field_ownership(live: Document) -> FieldOwnership:
+    """By kubectl's copy of the last manifest, or else by `managedFields`. With neither, nothing is known."""
     metadata = live.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
     try:
-        if saved := annotations.get(ADDED_FIELDS):
-            return msgspec.json.decode(saved, type=AddedFields)
+        if saved := annotations.get(FIELD_OWNERSHIP):
+            return msgspec.json.decode(saved, type=FieldOwnership)
         # Helm leaves kubectl's copy on an object that it adopts, and never updates it.
         if LAST_APPLIED in annotations and "meta.helm.sh/release-name" not in annotations:
-            return added_since(msgspec.json.decode(annotations[LAST_APPLIED], type=dict), live)
-        return _added_by_other_managers(msgspec.convert(metadata.get("managedFields") or [], list[_Manager]))
+            ownership = by_last_manifest(msgspec.json.decode(annotations[LAST_APPLIED], type=dict), live)
+        else:
+            ownership = _by_managers(msgspec.convert(metadata.get("managedFields") or [], list[_Manager]), live)
     except msgspec.DecodeError:
-        return AddedFields()
+        return FieldOwnership()
+    # Argo CD can be told to copy the live size into each manifest that it applies.
+    if _ARGO_CD_TRACKING in annotations or _ARGO_CD_INSTANCE in (metadata.get("labels") or ()):
+        return replace(ownership, resets_replicas=False)
+    return ownership
 
 
-def added_since(applied: Document, stored: Document) -> AddedFields:
-    """What the stored object has beyond the manifest that was last applied to it."""
+def by_last_manifest(applied: Document, stored: Document) -> FieldOwnership:
+    """`applied` is the manifest that was last applied to the stored object."""
     present, written = (_tree_of(each.get("spec"), "spec") for each in (stored, applied))
-    return AddedFields(_in_sections(_beyond(present, written)), go_with_parent=True)
+    states_size = _values_along(applied, ("replicas",))[-1] is not None
+    return FieldOwnership(_in_sections(_beyond(present, written)), go_with_parent=True, resets_replicas=states_size)
 
 
 class _Manager(msgspec.Struct, rename="camel"):
     manager: str = ""
+    operation: str = ""
     fields_v1: dict[str, Any] = {}
 
 
-def _added_by_other_managers(managers: Sequence[_Manager]) -> AddedFields:
+def _by_managers(managers: Sequence[_Manager], live: Document) -> FieldOwnership:
     """The manager that applies manifests is a known tool, or the one that created the object, and so its selector."""
     trees = [(each.manager, _tree_of_owned(each.fields_v1.get("f:spec"), "spec")) for each in managers]
     appliers = {name for name, tree in trees if name in _APPLYING_TOOLS or "selector" in tree}
+    if not appliers:
+        return FieldOwnership()
     written: FieldTree = {}
     others: FieldTree = {}
     for name, tree in trees:
         # Flux undoes what kubectl has changed.
-        is_undone = _FLUX in appliers and name.startswith("kubectl")
-        _add_tree(written if name in appliers or is_undone else others, tree)
-    return AddedFields(_in_sections(_beyond(others, written)) if appliers else ())
+        if name in appliers or not (_FLUX in appliers and name.startswith("kubectl")):
+            _add_tree(written if name in appliers else others, tree)
+    is_server_side = {each.operation for each in managers if each.manager in appliers} == {"Apply"}
+    has_default = any(
+        _values_along(live, (key, "rollingUpdate"))[-1] and "rollingUpdate" not in written.get(key, ())
+        for key in _STRATEGIES
+    )
+    return FieldOwnership(
+        _in_sections(_beyond(others, written)),
+        resets_replicas="replicas" in written and "replicas" not in others,
+        keeps_rolling_update=is_server_side and has_default,
+    )
 
 
 def _tree_of(value: Any, key: str) -> FieldTree:
@@ -131,14 +157,15 @@ def _values_along(document: Document, path: Steps) -> list[Any]:
 
 def as_annotation(live: Document, excerpt: Document) -> dict[str, str]:
     """For a snapshot. It names only fields that the excerpt has, so not the variables of an environment."""
-    added = added_fields(live)
-    paths = tuple(path for path in added.paths if _values_along(excerpt, path)[-1] not in (None, {}, []))
-    return {ADDED_FIELDS: msgspec.json.encode(added._replace(paths=paths)).decode()} if paths else {}
+    ownership = field_ownership(live)
+    added = tuple(path for path in ownership.added if _values_along(excerpt, path)[-1] not in (None, {}, []))
+    saved = replace(ownership, added=added)
+    return {FIELD_OWNERSHIP: msgspec.json.encode(saved).decode()} if saved != FieldOwnership() else {}
 
 
-def without_fields(document: Document, added: AddedFields) -> Document:
+def without_added_fields(document: Document, ownership: FieldOwnership) -> Document:
     result = deepcopy(document)
-    for path in filter(None, added.paths):
+    for path in filter(None, ownership.added):
         *_, parent, value = _values_along(result, path)
         if isinstance(parent, dict):
             parent.pop(path[-1], None)
@@ -147,14 +174,14 @@ def without_fields(document: Document, added: AddedFields) -> Document:
     return result
 
 
-def keep_fields(given: Document, stored: Document, added: AddedFields) -> None:
+def keep_added_fields(given: Document, stored: Document, ownership: FieldOwnership) -> None:
     """Gives a manifest the added fields of the stored object. What it states stands, and so does a null."""
-    for path in filter(None, added.paths):
+    for path in filter(None, ownership.added):
         old = _values_along(stored, path)
         if old[-1] in (None, {}, []) or _changes_strategy(given, stored, path[0]):
             continue
         new = _values_along(given, path)
-        if added.go_with_parent and new[-2] is None:
+        if ownership.go_with_parent and new[-2] is None:
             continue
         # An item of a list that the manifest has dropped, such as a container, takes its fields with it.
         if not any(isinstance(old[at], list) and new[at + 1] is None for at in range(len(path) - 1)):
