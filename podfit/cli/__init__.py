@@ -76,6 +76,10 @@ def examples() -> None:
 def main() -> None:
     """Exit status: 0 answered; 1 not a proved yes, with --check; 2 bad input or a failed write; 3 failed runs."""
     collect_rarely()
+    # A stream that the caller has closed, as with `>&-`, is None.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
