@@ -38,7 +38,7 @@ def escaped(text: str) -> str:
 
 def prose(text: str) -> str:
     """A sentence, with the options, commands and fields that it quotes set as code."""
-    return re.sub(r"`((?:--|podfit |max)[-\w :,.]+)`", r"<code>\1</code>", escaped(text))
+    return re.sub(r"`((?:--|podfit |kubectl |size |max)[-\w :,.]+)`", r"<code>\1</code>", escaped(text))
 
 
 def verdict(result: AnswerText, words: str = "") -> str:

@@ -102,7 +102,9 @@ def cost_curve(canvas: Canvas, answer: AnswerData) -> None:
             marker, size = ("D", 9) if row["chosen"] else (_MARKER_IF_MEETS[row["meets"]], 6)
             ax.plot(*place, marker, color=colour, markersize=size, clip_on=False, zorder=3)
             if row["chosen"]:
-                ax.annotate(literal(row["types"]), place, (-9, -4), textcoords="offset points", ha="right", va="top")
+                # Below a wait of 0 are the labels of the axis.
+                offset, side = ((-9, -4), "top") if row["wait"] else ((-9, 4), "bottom")
+                ax.annotate(literal(row["types"]), place, offset, textcoords="offset points", ha="right", va=side)
     for name, marker in {"chosen": "D", "meets the target": "o", "misses it": "x"}.items():
         (entries[name],) = ax.plot([], [], marker, color=GREY)
     if any(row["meets"] is None for row in rows):

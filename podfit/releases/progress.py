@@ -29,7 +29,7 @@ class WorkloadProgress:
     updated: int
     """Its pods of the present template that have a node."""
     old: int
-    """Those of other templates that are left."""
+    """Those of other templates that are left, and are not pending."""
     pending: int
     peak_pods: int
     """The most that it had at once, with pending ones and without terminating ones."""
@@ -86,7 +86,7 @@ def _progress(cluster: SimulatedCluster, key: WorkloadKey, pods: Sequence[PodRun
     return WorkloadProgress(
         wanted,
         sum(bool(pod.node) for pod in current),
-        len(live) - len(current),
+        sum(not pod.waiting for pod in live) - sum(not pod.waiting for pod in current),
         sum(pod.waiting for pod in live),
         _peak(pods, since),
         obstacle,

@@ -102,10 +102,15 @@ IGNORED = Column("")
 """Stands for a title that is known to say nothing that matters."""
 
 
+def _without_plural_mark(header: str) -> str:
+    """`vCPU` for `vCPU(s)`. After the title of a time, `(s)` is seconds."""
+    return re.sub(r"(?i)(?:(?<=[cg]pu)|(?<=core))\(s\)", "", header)
+
+
 @lru_cache(maxsize=1000)
 def column_of(header: str) -> Column | None:
     """The column that a header such as `Memory (GiB)`, `memory_gib` or `Node Selector` stands for."""
-    found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", header[:300].strip(), re.DOTALL)
+    found = re.fullmatch(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]])?", _without_plural_mark(header[:300].strip()), re.DOTALL)
     assert found is not None
     name = found[1]
     if name.lower() == "price":

@@ -88,7 +88,8 @@ def unit_of(text: str) -> PriceUnit:
 
 def split_price(text: str) -> tuple[str, str]:
     """The number of a price, as it is written, and the text around it: `$0.10 hourly` has `0.10` and `$ hourly`."""
-    found = _PRICE.fullmatch(text[:100])
+    # Google's lists say `/ 1 hour`.
+    found = _PRICE.fullmatch(re.sub(r"/ *1 +(?=[A-Za-z])", "/", text[:100]))
     return (found[2], f"{found[1]} {found[3]}".strip()) if found else (text, "")
 
 

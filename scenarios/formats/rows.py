@@ -173,8 +173,10 @@ class TableRows:
         """The places of the lines that were skipped, and that may be rows all the same."""
         self.resources = [name for name, column in self.columns.items() if column.is_resource]
         if "name" not in self.columns and sheet.header:
-            has = f"and has {listing(sheet.header, 8)}; say which it is with --columns name=HEADER, or job=HEADER"
-            raise InputError(f"{sheet.source}: a table needs a `name` column, {has}")
+            hint = "title one so" if self._catalog else "say which it is with --columns name=HEADER, or job=HEADER"
+            raise InputError(
+                f"{sheet.source}: a table needs a `name` column, and has {listing(sheet.header, 8)}; {hint}"
+            )
         if self.holds_jobs and self.has_count():
             raise InputError(
                 f"{sheet.source}: a job's row gives its resources in all, and has no count; give the least number of "

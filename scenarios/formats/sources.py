@@ -119,7 +119,7 @@ def _is_of_chart(path: Source, names: str = r"Chart\.yaml") -> bool:
     if not re.fullmatch(names, Path(path).name):
         return False
     with located(str(path)):
-        return re.search(rb'\bkind"?:', to_utf8(_content(path))) is None
+        return re.search(rb'(?m)^kind:|"kind":', to_utf8(_content(path))) is None
 
 
 def _identity(path: Source) -> str:

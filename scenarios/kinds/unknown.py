@@ -42,9 +42,12 @@ _MAKE_PODS = ("PrometheusAgent", "ThanosRuler", "VirtualMachine", "Workflow", "R
 """Kinds that have pods even when they leave every such field to its default."""
 _INSTALL_CHARTS = (
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
     ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
     ("helm.cattle.io", "HelmChart"),
 )
+"""They install a chart or a repository's manifests, which the input lacks."""
 _READ_AS_AUTOSCALERS = (("keda.sh", "ScaledObject"), ("autoscaling.k8s.io", "VerticalPodAutoscaler"))
 _READ_FOR_OTHERS = frozenset((*POD_GROUPS, COMPOSITE, *TOPOLOGIES, *RUNTIMES, VOLCANO_QUEUE, KAI_QUEUE))
 _ONLY_TEMPLATES = (

@@ -131,6 +131,8 @@ class PriceReader:
             filled.remove("spot_price")
         elif cells.get("spot_price") in ("0", "1") and self._table.titles["spot_price"].lower() == SPOT:
             raise InputError(f"{row.place}: spot: write yes or no or, if it is a price, call the column `spot price`")
+        if not self._price_columns and not self._table.sheet.omits_defaults:
+            raise InputError(f"{row.place}: price: missing; no column is titled `price`, `USD/month` or the like")
         if not filled and not (is_published and self._price_columns):
             raise InputError(f"{row.place}: price: missing; every type in a catalog needs one")
         prices: dict[str, tuple[float, PriceUnit]] = {}

@@ -16,7 +16,7 @@ from podfit.scenarios.formats.tables import node_of
 from podfit.scenarios.price_sheets.accelerators import other_make, parse_accelerators, resources_of
 from podfit.scenarios.price_sheets.allocatable import Machine
 from podfit.scenarios.price_sheets.eni_limits import pods_of_interfaces
-from podfit.scenarios.price_sheets.type_names import api_name, architecture
+from podfit.scenarios.price_sheets.type_names import api_name, architecture, is_plainly_azure
 
 _NOT_STATED = ("n/a", "none", "unknown", "unavailable")
 
@@ -33,6 +33,7 @@ def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
     cells = dict(row.cells)
     if is_published:
         cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NOT_STATED}
+    if is_published or is_plainly_azure(row.name):
         cells["name"] = api_name(row.name)
     if CPU in cells:
         # As in "2 vCPUs for a 7h 12m burst" and "2 vCPUs (shared core)".

@@ -21,8 +21,8 @@ DETAIL_COLUMNS = ("arch", "accelerators", "accelerator_model", "enis", "addresse
 
 _TITLES = {
     Column("name"): """apiname armskuname instancetypename machinetype instancename vmsize vmname skuname sku instance
-        machine flavor flavour type size""",
-    Column(CPU): "vcpuinfodefaultvcpus defaultvcpus vcpucount numberofcores guestcpus cpucores",
+        machine flavor flavour slug type size""",
+    Column(CPU): "vcpuinfodefaultvcpus defaultvcpus vcpucount numberofcores guestcpus cpucores virtualcpus",
     Column(MEMORY): "instancememory memorysize",
     Column(MEMORY, "GiB"): "memorygib ramgib memgib",
     Column(MEMORY, "GB"): "memorygb ramgb memgb",

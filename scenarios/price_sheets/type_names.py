@@ -16,6 +16,11 @@ def api_name(name: str) -> str:
     return "_".join(["Standard", *found[1].split(), *filter(None, [found[2]])]) if found else name
 
 
+def is_plainly_azure(name: str) -> bool:
+    """Whether a name such as `D4s v5` is Azure's in any table. One such as `B2s` or `A100` may be anybody's."""
+    return re.fullmatch(r"[ABDEFHLMN][A-Z]?[0-9][0-9a-z-]*( [A-Z]+[0-9]+)? v[0-9]", name) is not None
+
+
 def can_be_node(name: str) -> bool:
     """False for Macs, and for the sizes that AKS refuses."""
     return not _UNFIT_FOR_NODES.match(api_name(name))

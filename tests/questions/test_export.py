@@ -124,6 +124,13 @@ def test_a_full_disk_or_a_closed_pipe_gives_no_traceback_and_the_export_is_writt
     assert (tmp_path / "plan.csv").read_text().startswith("pod,node")
 
 
+@pytest.mark.slow
+def test_closed_standard_streams_give_no_traceback():
+    command = ["sh", "-c", '"$0" -m podfit inspect - <&- >&-', sys.executable]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_file_that_a_scenario_names_is_an_input_too(tmp_path):
     (pods := tmp_path / "pods.csv").write_text("name,cpu\nweb,1\n")
     (tmp_path / "day.yaml").write_text("question: simulate\nfiles: [pods.csv]\n")

@@ -36,6 +36,11 @@ def test_old_pods_hold_their_room_and_repel_new_ones():
     assert [only(stuck)[key] for key in ("updated", "old", "pending", "peak_pods")] == [0, 3, 1, 4]
 
 
+def test_an_old_pod_that_is_pending_counts_once():
+    stuck = only(roll([b.node("n-0", cpu=2), running(web(2), ["n-0", "n-0"])], web(4, image="web:2")))
+    assert [stuck[key] for key in ("updated", "old", "pending", "peak_pods")] == [0, 2, 3, 5]
+
+
 def test_a_quarter_of_four_replicas_may_be_unavailable_and_of_three_none():
     cluster = [b.nodes("n", 4), running(apart(4), [*HOSTS, "n-3"])]
     assert roll(cluster, apart(4, "web:2")).finishes

@@ -59,6 +59,11 @@ def test_the_file_of_a_generator_is_not_left_out(folder):
     assert "kustomization" not in caveats(podfit.load(folder))
 
 
+def test_a_kustomization_of_flux_brings_pods_that_the_input_lacks():
+    flux = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization", "metadata": {"name": "apps"}}
+    assert podfit.place(podfit.load(node("n"), deployment("web"), {**flux, "spec": {"path": "./apps"}})).fits is None
+
+
 def test_an_error_beside_one_names_the_command(folder):
     saved(folder, "base/zz-unused-patch.yaml", PATCH)
     with pytest.raises(podfit.InputError, match="base has a kustomization, so give podfit the output of `kubectl"):

@@ -289,3 +289,13 @@ def test_size_buys_for_the_room_that_is_really_there():
     catalog = [{"name": "m5.large", "cpu": 2, "memory": "8Gi", "price": 1}]
     assert podfit.size(cluster, catalog, deterministic=True).cost == 2
     assert podfit.size(cluster, catalog, cloud="none", deterministic=True).cost == 1
+
+
+def test_a_table_copied_from_azures_site_has_raw_sizes(read):
+    catalog = read("Instance,vCPU(s),RAM,Pay as you go\nD2s v5,2,8 GiB,$70.08/month\n")
+    assert (catalog.types[0].node.name, room(catalog)[0]) == ("Standard_D2s_v5", 1900)
+
+
+def test_a_table_copied_from_googles_site_has_prices_for_one_hour(read):
+    catalog = read("Machine type,Virtual CPUs,Memory,Price (USD)\ne2-standard-2,2,8 GiB,$0.067 / 1 hour\n")
+    assert (catalog.types[0].node.price, catalog.period) == (0.067, "hour")
