@@ -369,6 +369,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "queue-quota": CaveatKind("rule", "A queue's quota may hold pods back, and is not evaluated: {}."),
     "queue-input": CaveatKind("rule", "What Kueue admits depends on this, which is not in the input: {}."),
     "queue-order": CaveatKind("rule", "Which workloads get the quota depends on this, which is not modelled: {}."),
+    "queue-arrival": CaveatKind(
+        "rule", "The new jobs are taken to reach Kueue at once. Created one by one, as by `kubectl apply`: {}."
+    ),
     "queue-replacement": CaveatKind("rule", "Its queue may hold a replaced pod back, or choose its nodes: {}."),
     "admission-checks": CaveatKind("rule", "An AdmissionCheck may refuse, delay or move admitted workloads: {}."),
     "flavor-room": CaveatKind("capacity", "Kueue may go on to a flavor whose nodes have more room, in {}."),

@@ -69,12 +69,16 @@ class Webhook(NamedTuple):
     """Of its configuration, in seconds since 1970; 0 if that is not known."""
     rules_listed: bool | None = None
     """Whether a snapshot could list the rules of its policy engine; None for any other webhook or input."""
+    configuration: str = ""
+    """The name of the object that declares it."""
 
     @property
     def is_opaque(self) -> bool:
         """Whether podfit does not know what it does to a pod."""
         if self.mutates:
-            return not self.name.endswith(_MODELLED + _HARMLESS)
+            # Kueue's has the name that kubebuilder gives to any webhook for pods.
+            is_kueues = self.name == "mpod.kb.io" and "kueue" in self.configuration.split("-")
+            return not (is_kueues or self.name.endswith(_MODELLED + _HARMLESS))
         return not (self.name.endswith(_CHECK_OWN_FIELDS) or self.name.startswith(_REFUSE_NOTHING))
 
     @property
@@ -109,6 +113,7 @@ def installed_webhooks(manifests: Iterable[Manifest]) -> list[Webhook]:
                     (service.namespace, service.name) if service else None,
                     created,
                     None if listed is None else listed == "true",
+                    manifest.name,
                 )
                 found.append(webhook)
         elif manifest.identity[:2] == MUTATING_POLICY and (manifest.live or manifest.replaced):

@@ -72,6 +72,14 @@ def of_order(queues: Queues, workload: QueuedWorkload, members: Members) -> Iter
         yield caveat("queue-order", f"admission fair sharing in ClusterQueue {queue.name}")
 
 
+def _admission_in_words(workload: QueuedWorkload) -> str:
+    if workload.assignment is None:
+        return "waits"
+    pods = sum(workload.assignment.pods)
+    part = f" for {pods:,} of its pods" if pods < sum(each.pods for each in workload.pod_sets) else ""
+    return f"gets {' and '.join(workload.assignment.flavor_names) or 'quota'}{part}"
+
+
 class AdmissionCaveats:
     """The caveats of each workload of an outcome."""
 
@@ -103,6 +111,7 @@ class AdmissionCaveats:
             found.append(caveat("queue-order", f"Kueue's choice of nodes, for {workload.name}"))
         if is_decided_here:
             found += of_missing_input(self._admission, workload)
+            found += self._arrival_caveats_by_root.get(self._root(workload), ())
             if (root := self._root(workload)) in self._contended:
                 found += self._order_caveats_by_root.get(root, ())
         return found
@@ -153,6 +162,29 @@ class AdmissionCaveats:
                     dict.fromkeys(self._order_caveats_of(workload, members))
                 )
         return {root: list(caveats) for root, caveats in found.items()}
+
+    @cached_property
+    def _arrival_caveats_by_root(self) -> dict[QuotaHolder | None, list[Caveat]]:
+        """By root: what differs if new jobs come one by one, as they do from `kubectl apply`.
+
+        If some job lacks quota either way, a no stands.
+        """
+        outcome = self._outcome
+        new = [each for each, members in outcome.members.items() if members.is_to_be_created]
+        if len(new) < 2 or not (
+            outcome.decisions.evicted or len({(each.local_queue, each.priority) for each in new}) > 1
+        ):
+            return {}
+        other = decide(self._snapshot, self._queues, sees_nodes=self._sees_nodes, one_by_one=True)
+        changes: dict[QuotaHolder | None, list[str]] = {}
+        for at_once, in_turn in zip(outcome.members, other.members, strict=True):
+            if _admission_in_words(at_once) != _admission_in_words(in_turn):
+                changes.setdefault(self._root(at_once), []).append(f"{in_turn.name} {_admission_in_words(in_turn)}")
+        found = {root: [caveat("queue-arrival", *subjects)] for root, subjects in changes.items()}
+        if not all(any(hold.reason != "room" for hold in each.holds.values()) for each in (outcome, other)):
+            for caveats in found.values():
+                caveats.append(caveat("queue-order", "how soon each new job follows the one before"))
+        return found
 
     def _order_caveats_of(self, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
         yield from of_order(self._queues, workload, members)

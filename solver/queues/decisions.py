@@ -33,10 +33,11 @@ class AdmissionOutcome:
         return workload.assignment or self.without_room.get(workload)
 
 
-def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> AdmissionOutcome:
+def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool, one_by_one: bool = False) -> AdmissionOutcome:
     """Runs Kueue's admission on a snapshot.
 
-    Unless it `sees_nodes`, topology-aware scheduling finds room for all that has quota.
+    Unless it `sees_nodes`, topology-aware scheduling finds room for all that has quota. With `one_by_one`, Kueue
+    decides about each job that is still to be created before the next one comes.
     """
     now = max((each.created or 0.0 for each in queues.workloads), default=0.0)
     found = members_of(snapshot.pods, queues)
@@ -49,7 +50,7 @@ def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> Admission
     for workload, its in sorted(members.items(), key=lambda each: each[1].record is None):
         if its.has_started:
             restore_started(admission, workload, its, nodes)
-    _evict_and_submit(admission, members)
+    _evict_and_submit(admission, members, one_by_one=one_by_one)
     decisions = admission.settle()
     waiting = [each for each in members if not each.assignment and (each.cluster_queue or each.hold)]
     holds = {workload: admission.hold_of(workload) for workload in waiting}
@@ -57,7 +58,7 @@ def decide(snapshot: Snapshot, queues: Queues, *, sees_nodes: bool) -> Admission
     return AdmissionOutcome(admission, members, decisions, holds, _waiting_only_for_room(admission, holds), doubtful)
 
 
-def _evict_and_submit(admission: KueueScheduler, members: dict[QueuedWorkload, Members]) -> None:
+def _evict_and_submit(admission: KueueScheduler, members: dict[QueuedWorkload, Members], *, one_by_one: bool) -> None:
     """Evicts the started workloads that must give their quota back, and puts all that wait in their queues."""
     # Kueue has set aside the workloads that it has tried, so they do not compete with new ones until quota is freed.
     unstarted = {workload: its for workload, its in members.items() if not its.has_started}
@@ -75,6 +76,8 @@ def _evict_and_submit(admission: KueueScheduler, members: dict[QueuedWorkload, M
         if workload not in tried:
             admission.submit(workload)
             hold_if_ineligible(admission, workload, its)
+            if one_by_one and its.is_to_be_created:
+                admission.run_cycles()
 
 
 def _with_doubtful_room(

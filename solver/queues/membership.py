@@ -40,6 +40,14 @@ class Members:
             return bool(self.record.cluster_queue)
         return any(pod.template.submission and pod.template.submission.is_released for pod in self.pods)
 
+    @property
+    def is_to_be_created(self) -> bool:
+        """Whether it is a manifest that Kueue has yet to see. A table's rows are not created in any order."""
+        if self.record or self.has_started:
+            return False
+        workload = self.pods[0].template.workload
+        return workload is None or workload.kind != "Row"
+
     def is_incomplete(self, group_size: int) -> bool:
         """Kueue makes no Workload of a group of plain pods before all of them exist."""
         submission = self.pods[0].template.submission if self.record is None else None

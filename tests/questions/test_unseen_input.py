@@ -135,10 +135,10 @@ def test_a_pod_on_a_dead_node_still_counts_as_an_object(hard, way, survives):
     assert drain(cluster, "n", as_=way).survives is survives
 
 
-def webhook(name="inject.example.test", resources=("pods",), **selectors):
+def webhook(name="inject.example.test", resources=("pods",), owner="hook", **selectors):
     rules = [{"apiGroups": [""], "operations": ["CREATE"], "resources": list(resources)}]
     hooks = [{"name": name, "rules": rules, **selectors}]
-    return live(b.resource("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "hook", webhooks=hooks))
+    return live(b.resource("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", owner, webhooks=hooks))
 
 
 @pytest.mark.parametrize(
@@ -150,6 +150,8 @@ def webhook(name="inject.example.test", resources=("pods",), **selectors):
         (webhook(objectSelector=b.selector("web")), False),
         (webhook(objectSelector=b.selector("other")), False),
         (webhook(resources=["services"], objectSelector=b.selector("api")), False),
+        (webhook("mpod.kb.io", objectSelector=b.selector("api")), True),
+        (webhook("mpod.kb.io", owner="kueue-mutating-webhook-configuration", objectSelector=b.selector("api")), False),
         (webhook("mpod.elbv2.k8s.aws", objectSelector=b.selector("api")), False),
     ],
 )
