@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from podfit.events.pods import PodRun
 from podfit.simulation.claimed_devices import ClaimedDevices
 from podfit.simulation.encoder import Encoder
 from podfit.simulation.node_versions import NO_ROW, NodeVersions
+
+T = TypeVar("T")
 
 
 class Occupant(NamedTuple):
@@ -76,6 +78,7 @@ class Occupancy:
         self.changed_rows: set[int] = set()
         """Those that a pod has come to, been bound to or left since the search for victims last cleared this."""
         self._watchers: list[Callable[[PodRun, int, int], None]] = []
+        self._views: dict[Callable[[Occupancy], Any], Any] = {}
         self.encodings = 0
         """How many there have been."""
         self.arrivals = 0
@@ -199,11 +202,21 @@ class Occupancy:
         self.fingerprint -= mark
 
     def watch(self, watcher: Callable[[PodRun, int, int], None]) -> None:
-        """Tells it of each pod and its row, with 1 if the pod is or comes there and -1 if it leaves, for this epoch."""
+        """Tells it of each pod and its row, with 1 if the pod is or comes there and -1 if it leaves.
+
+        That lasts until the next encoding, and begins with a pass over all pods, so a watcher belongs in a `view`.
+        """
         self._watchers.append(watcher)
         for name, pods in self.pods_on.items():
             for pod in pods:
                 watcher(pod, self.rows[name], 1)
+
+    def view(self, kind: Callable[[Occupancy], T]) -> T:
+        """`kind(self)`, made once for each encoding."""
+        if kind not in self._views:
+            self._views[kind] = kind(self)
+        view: T = self._views[kind]
+        return view
 
     def no_rows(self) -> Bools:
         return np.zeros(len(self.ties), bool)
@@ -256,6 +269,7 @@ class Occupancy:
         self._used_by_priority = None
         self.epoch += 1
         self._watchers.clear()
+        self._views.clear()
         present = self.no_rows()
         present[list(self.rows.values())] = True
         self._set_present(present)
@@ -296,7 +310,6 @@ class Occupancy:
 
     def _node_changed(self, old_row: int, new_row: int) -> None:
         self.epoch += 1
-        self._watchers.clear()
         if not self.encoder.stale:
             present = self.state.present.copy()
             for row, is_present in ((old_row, False), (new_row, True)):

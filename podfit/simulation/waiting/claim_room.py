@@ -6,7 +6,6 @@ import numpy as np
 
 from podfit.encoding.arrays import UNLIMITED, Ints
 from podfit.encoding.dra.allocations import Allocations
-from podfit.encoding.dra.encoded import EncodedClaims
 from podfit.encoding.dra.table import NO_CLAIMS
 from podfit.encoding.rules.device_claims import ClaimsBound
 from podfit.events.pods import PodRun
@@ -14,11 +13,12 @@ from podfit.simulation.occupancy import Occupancy
 
 
 class ClaimRoom:
-    """For one epoch of the occupancy. A kind is as in the `ClaimTable`."""
+    """For one encoding, which has claims. A kind is as in the `ClaimTable`."""
 
-    def __init__(self, occupancy: Occupancy, claims: EncodedClaims) -> None:
+    def __init__(self, occupancy: Occupancy) -> None:
+        assert occupancy.encoding.claims is not None
         self._occupancy = occupancy
-        self._claims = claims
+        self._claims = occupancy.encoding.claims
         self._held_above: dict[int, Allocations] = {}
         """By priority, the devices of the pods that have a higher one."""
 

@@ -16,7 +16,7 @@ from podfit.solver.couplings import Coupling
 
 
 class LowerPriorities:
-    """The pods on the nodes by their priority, for one epoch of the occupancy. It follows them once it is first asked.
+    """The pods on the nodes by their priority, for one encoding. It follows them once it is first asked.
 
     A single pod evicts only on the node that it takes. With `anywhere`, the victims may be on all nodes at once.
     """

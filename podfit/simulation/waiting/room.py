@@ -77,12 +77,12 @@ class RoomTest:
         """The highest priority of any need that `need` has returned."""
         self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
         """(resources,): the least that any need so far asks for. Far below 0 if one of them asks for none."""
-        lower = LowerPriorities(cluster.occupancy)
+        lower = cluster.occupancy.view(LowerPriorities)
         self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
         devices = cluster.occupancy.encoding.devices
         self._gpus = GpuRoom(cluster.occupancy, devices, lower) if devices else None
         claims = cluster.occupancy.encoding.claims
-        self._claims = ClaimRoom(cluster.occupancy, claims) if claims and claims.is_tracked else None
+        self._claims = cluster.occupancy.view(ClaimRoom) if claims and claims.is_tracked else None
         self.rules_changed = False
         """Whether a pod that some kind's rules count has come or gone since the backlog last cleared this."""
         self._largest_chunk = max(_FIRST_CHUNK, _MOST_CELLS // max(len(cluster.occupancy.ties), 1))
