@@ -44,11 +44,11 @@ _ROUNDS_OF_MAKING_WAY = 3
 _NEARLY_BEST_SCORE = 0.98
 """A large plan with this share of the score that each pod would have by itself is not searched further."""
 _NEGLIGIBLE_GAP = 0.002
-"""The gap between a tier and its bound, as a share of its value, below which its search may be given up."""
+"""The gap between a tier and its bound, as a share of all admitted so far, below which it may be given up."""
 _PATIENCE_SHARE = 0.15
 """Such a search is given up once this share of the time has passed without a gain."""
 _LEAST_PATIENCE_SECONDS = 2.0
-"""It is never given up after fewer seconds without a gain."""
+"""It is never given up after fewer seconds without a gain, and after just so many once another has been."""
 
 
 def solve(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget, seed: int = 0) -> Incumbent:
@@ -137,14 +137,23 @@ class PlacingStages(Stages):
                 last_gain = budget.used
             elif budget.used - last_gain > self._patience and self._little_is_at_stake(level):
                 self._given_up.add(values[: level + 1])
+                # The plan can no longer be proved the best, whatever the later goals reach.
+                self._patience = _LEAST_PATIENCE_SECONDS
                 return
 
     def _little_is_at_stake(self, level: int) -> bool:
-        """Whether some pods are proved to be left out anyway, and the plan is close to a bound that cannot fall."""
+        """Whether some pods are proved to be left out anyway, and the plan is close to a bound that cannot fall.
+
+        A tier's gap is measured against all that is admitted down to that tier.
+        """
         best = self.best
         if best.goals[level].per_pod is None or not best.proves_pods_left_out or self._cells <= SMALL:
             return False
-        is_close = best.bounds[level] - best.values[level] <= _NEGLIGIBLE_GAP * best.values[level]
+        admitted = best.values[level]
+        if best.goals[level].priority is not None:
+            above = zip(best.goals[:level], best.values, strict=False)
+            admitted += sum(value for goal, value in above if goal.priority is not None)
+        is_close = best.bounds[level] - best.values[level] <= _NEGLIGIBLE_GAP * admitted
         return is_close and self._with_patterns and self.classes is None
 
     def _stages(self, level: int, budget: Budget, resumed: bool) -> Iterator[Stage]:
