@@ -23,6 +23,7 @@ from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.offerings import Fleet
 from podfit.encoding.state import State
 from podfit.solver.couplings import Couplings
+from podfit.solver.disjoint_sets import DisjointSets
 from podfit.solver.queue_limits import Quota, queue_quotas
 
 NOWHERE = -1
@@ -172,6 +173,17 @@ class Problem:
         for signature in np.flatnonzero(self.wanted).tolist():
             row_of[signature] = rows[id(self.encoding.rules(signature).allowed)]
         return np.array(self.distinct_masks, bool).reshape(len(rows), -1), row_of
+
+    @cached_property
+    def component(self) -> Ints:
+        """(nodes,): equal for nodes that `distinct_masks` link, such as those of a tainted pool.
+
+        Fixed rules keep each pod within one component, so pods in different ones never compete for a node.
+        """
+        sets = DisjointSets(len(self.start.present))
+        for mask in self.distinct_masks:
+            sets.join(mask)
+        return sets.set_of
 
     @property
     def has_many_workloads(self) -> bool:

@@ -93,7 +93,7 @@ class FocusPicker:
         if (quorum := self._quorum_of.get(target)) and not quorum.met(placed):
             count += min(int(np.ceil(problem.wanted[target] / limits.max())), _LARGEST_GANG_NODES)
         nodes = self._roomy(slack, usable, count)
-        rest = available.copy()
+        rest = available & np.isin(problem.component, problem.component[limits > 0])
         rest[nodes] = False
         nodes = np.concatenate([nodes, self._roomy(slack, rest, size // 2)])
         if self._quorum_of and self.rng.random() < 0.7:

@@ -30,11 +30,6 @@ def undisputed_part(problem: Problem, plan: Bindings, placeable: Ints, budget: B
     """
     if problem.quotas:
         return Bindings()
-    disputed = np.zeros(len(problem.optional), bool)
-    for signature in np.flatnonzero(plan.counts(len(placeable)) < placeable).tolist():
-        disputed |= problem.encoding.rules(signature).allowed
-    apart = problem.distinct_masks
-    while overlapping := [mask for mask in apart if (mask & disputed).any()]:
-        disputed |= np.logical_or.reduce(overlapping)
-        apart = [mask for mask in apart if (mask & ~disputed).any()]
+    wanted = problem.encoding.allowed_to_any(np.flatnonzero(plan.counts(len(placeable)) < placeable).tolist())
+    disputed = np.isin(problem.component, problem.component[wanted])
     return valid_part(problem, plan[~disputed[plan.node]], budget)

@@ -23,6 +23,7 @@ from podfit.solver.models.capacity import usable_room
 _PAIRS = 12_000
 """How many swaps a step judges."""
 _MOST_TABLE_ENTRIES = 60_000_000
+_STEPS_FOR_A_SAMPLE = 128
 _WEIGHT_GROWTH = 1.3
 _FORGETTING = 0.9
 _ANY_REGION = -1
@@ -137,7 +138,12 @@ class Swapper:
         self._movable = np.append(~rules.pinned[signature], present)
         self._exchange_class = np.append(exchange_class, np.full(self.outside, -2))
         self._steps = 0
-        self._partners = np.zeros(0, np.int64)
+        self._component = best.problem.component
+        masks, mask_of = best.problem.mask_table
+        component_of_mask = np.where(masks.any(axis=1), self._component[masks.argmax(axis=1)], -1)
+        self._component_of_pod = np.append(component_of_mask[mask_of[signature]], self._component)
+        self._partners: dict[int, Ints] = {}
+        """For some components, the pods from which the next steps there draw."""
 
     def fill(self, pods: Ints, nodes: Ints) -> None:
         """Put pods that are outside on to nodes that have room for them."""
@@ -155,7 +161,7 @@ class Swapper:
             self._obstacles[node] += -1 if is_open else 1
             self.is_open[node] = is_open
             self._movable[self.pods + node] = is_open
-            self._partners = self._partners[:0]
+            self._partners.clear()
 
     def put(self, pod: int, node: int) -> None:
         for where, sign in ((int(self.node[pod]), -1), (node, 1)):
@@ -209,31 +215,34 @@ class Swapper:
                 waited += len(nodes)
         return not self.overfull
 
-    def _some_partners(self, count: int) -> Ints:
-        """All the movable pods if they are few. Else a sample, mostly from nodes with room."""
-        if self._steps % 128 == 1 or len(self._partners) < count:
-            if self._steps % 128 == 1:
-                self._weight **= _FORGETTING
-            pods = np.flatnonzero(self._movable & ((self.node != self.outside) | (self._exchange_class >= 0)))
+    def _some_partners(self, component: int, count: int) -> Ints:
+        """All the movable pods of a component if they are few. Else a sample, mostly from nodes with room."""
+        if len(self._partners.get(component, ())) < count:
+            is_movable = self._movable & ((self.node != self.outside) | (self._exchange_class >= 0))
+            pods = np.flatnonzero(is_movable & (self._component_of_pod == component))
             if len(pods) > 4 * count:
                 room = np.clip(-self.excess / self._unit[:, None], 0, 1)
                 roomy = room.prod(axis=0) ** (1 / len(room)) + room.mean(axis=0) / 8
-                roomy[-1] = roomy[:-1].mean()
+                roomy[-1] = roomy[:-1][self._component == component].mean()
                 roomy = roomy[self.node[pods]]
                 pods = pods[self.rng.random(len(pods)) < (roomy / (roomy.sum() + 1e-9) * 6 + 2 / len(pods)) * count]
-            self._partners = self.rng.permutation(pods)
-        first = self.rng.integers(max(len(self._partners) - count, 0) + 1)
-        return self._partners[first : first + count]
+            self._partners[component] = self.rng.permutation(pods)
+        partners = self._partners[component]
+        first = self.rng.integers(max(len(partners) - count, 0) + 1)
+        return partners[first : first + count]
 
     def _step(self, node: int) -> None:
         """Make the swap that does most for an overfull node. If none gains, make the node's excess weigh more."""
         self._steps += 1
+        if self._steps % _STEPS_FOR_A_SAMPLE == 1:
+            self._weight **= _FORGETTING
+            self._partners.clear()
         own = np.array([pod for pod in self.on[node] if self._movable[pod]], np.int64)
         if not len(own):
             return
         if len(own) > 16:
             own = self.rng.permutation(own)[:16]
-        others = self._some_partners(_PAIRS // len(own))
+        others = self._some_partners(int(self._component[node]), _PAIRS // len(own))
         where = self.node[others]
         own_kinds = self._kind[own]
         other_kinds = self._kind[others]

@@ -11,6 +11,7 @@ from podfit.solver.incumbent import Incumbent
 from podfit.solver.local.making_way import make_way, undisputed_part
 from podfit.solver.local.packing import Packer
 from podfit.solver.local.preferred_nodes import move_to_preferred_nodes
+from podfit.solver.local.swaps import Swapper, SwapRules
 from podfit.solver.objectives import admission_goals, preference_goals
 from podfit.solver.prepared import Prepared
 from podfit.solver.sequential.scheduler import sequential_pass
@@ -50,6 +51,20 @@ def test_another_pool_is_undisputed_unless_some_pod_may_use_both(with_roaming_po
     assert len(undisputed_part(problem, plan, problem.wanted, NO_LIMIT)) == kept
 
 
+def test_a_swap_is_sought_only_among_the_pods_and_nodes_of_its_own_pool():
+    problem, plan = scheduled(
+        *build.nodes("a", 2, labels={"pool": "a"}),
+        *build.nodes("b", 3, labels={"pool": "b"}),
+        *build.pods("db", 2, cpu=3, nodeSelector={"pool": "a"}),
+        *build.pods("web", 4, cpu=1, nodeSelector={"pool": "b"}),
+    )
+    best = Incumbent(problem, admission_goals(problem), plan)
+    swapper = Swapper(best, SwapRules(best), plan.signature, np.full(len(plan), -1), problem.start.present)
+    swapper.fill(np.arange(len(plan)), plan.node)
+    partners = swapper._some_partners(int(problem.component[0]), 100)
+    assert sorted(swapper.node[partners].tolist()) == [0, 0, 1, 1]
+
+
 def test_pods_move_to_the_nodes_that_they_prefer_until_those_are_full():
     prefers = build.node_affinity("disk", "In", "ssd", weight=50)
     objects = [build.node("fast", labels={"disk": "ssd"}), build.node("slow", cpu=8)]
@@ -82,3 +97,16 @@ def test_a_fruitless_search_is_given_up_only_if_it_could_change_neither_the_verd
             break
     assert (budget.left > 0) == gives_up
     assert (next(stages.for_goal(0, budget, resumed=True), None) is None) == gives_up
+
+
+@pytest.mark.parametrize(("gap", "is_negligible"), [(2, True), (3, False)])
+def test_the_gap_of_a_small_tier_is_measured_against_the_tiers_above_it_too(gap, is_negligible):
+    nodes = [build.node(f"n-{index}", cpu=f"{4000 + index}m") for index in range(1_250)]
+    pods = [build.deployment("high", 1_240, cpu=3, priority=1), build.deployment("low", 30, cpu=3)]
+    problem, plan = scheduled(*nodes, *pods, build.pod("other", cpu="3100m"))
+    best = Incumbent(problem, admission_goals(problem), plan)
+    assert best.values == (1_240, 10)
+    best.tighten(1, 10 + gap)
+    stages = PlacingStages(best, NO_LIMIT)
+    stages.classes = None
+    assert stages._little_is_at_stake(1) == is_negligible

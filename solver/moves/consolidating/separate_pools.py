@@ -12,6 +12,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew, Topology
+from podfit.solver.disjoint_sets import DisjointSets
 from podfit.solver.losses.displacement import RunningCluster
 
 _MOST_POOLS = 6
@@ -22,18 +23,6 @@ class SeparatePool(NamedTuple):
     """(nodes,)."""
     pending: Ints
     """Indices into the snapshot's pods, in queue order."""
-
-
-class _Ties:
-    """Disjoint sets of nodes. One more, after the last, stands for no node."""
-
-    def __init__(self, nodes: int) -> None:
-        self.set_of: Ints = np.arange(nodes + 1)
-
-    def join(self, nodes: Ints) -> None:
-        sets = self.set_of[nodes]
-        if len(sets) and (sets != sets[0]).any():
-            self.set_of[np.isin(self.set_of, sets)] = sets[0]
 
 
 def separate_pools(
@@ -58,7 +47,8 @@ def separate_pools(
     nodes = len(offered)
     if problem.quotas:
         return [SeparatePool(np.ones(nodes, bool), prepared.queued)]
-    ties = _Ties(nodes)
+    # One more, after the last node, stands for no node.
+    ties = DisjointSets(nodes + 1)
     for each in tied:
         ties.join(each)
     sources = cluster.bindings.node[leaving]
