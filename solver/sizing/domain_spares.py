@@ -34,7 +34,9 @@ class DomainSpares:
         needs = [least[key][first, None] * (self._fits @ each > 0) for key, each in in_domain.items()]
         self._least: Ints = np.hstack(needs)
         """(groups, domains): 0 where no node is sold for the group."""
-        self._full_pools = np.minimum((2 if survive == HOSTNAME else 1) * estimates.zones, offerings.most)
+        self._in_zone = in_domain[ZONE]
+        self._least_in_a_zone = 2 if survive == HOSTNAME else 1
+        self._full_pools = np.minimum(self._least_in_a_zone * estimates.zones, offerings.most)
         """(types,): the size at which a pool has enough nodes in each of its zones, or is at its limit."""
 
     def added_to(self, pools: Ints) -> Ints:
@@ -53,6 +55,22 @@ class DomainSpares:
         """(pods of the snapshot,): whether the fleet has too few nodes for each in some domain that sells one."""
         short: Bools = (self._lacking(pools).sum(axis=1) > 0)[self._group_of[self._estimates.signature_of]]
         return short
+
+    def pods_without_their_type(self, pools: Ints, pods: Ints) -> Bools:
+        """As `pods_short_of_nodes`, for those of the `pods` that were not known to need a new node.
+
+        No type was chosen for such a pod, so a fleet may strand it only because it has none of the types that hold it.
+        """
+        estimates = self._estimates
+        counts = estimates.counts(pools)
+        short = []
+        for signature in np.unique(estimates.signature_of[pods]).tolist():
+            if not estimates.fits[signature].any():
+                fits = estimates.offerings_for(signature)
+                is_sold = fits @ self._in_zone > 0
+                if ((fits * counts) @ self._in_zone < self._least_in_a_zone)[is_sold].any():
+                    short.append(signature)
+        return np.isin(estimates.signature_of, short)
 
     def _lacking(self, pools: Ints) -> Bools:
         """(groups, domains)."""

@@ -72,7 +72,9 @@ class HopelessWorkloads:
                 break
             is_stock_left = ((larger < offerings.most) & (estimates.zones > 0)).any()
             may_have_more_hosts = multiple < _MULTIPLES[-1] or bool((wanted > larger).any() and is_stock_left)
-            self.excuse(results, self._spares.pods_short_of_nodes(larger), unless_by_host=may_have_more_hosts)
+            is_doubted = self._spares.pods_short_of_nodes(larger)
+            is_doubted |= self._spares.pods_without_their_type(larger, np.flatnonzero(results.after_loss))
+            self.excuse(results, is_doubted, unless_by_host=may_have_more_hosts)
             if budget.left < 5 * (budget.used - started):
                 break
         return len(self.on_arrival) + len(self.after_loss) > before

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.arrays import NO_INTS, Floats, Ints
 from podfit.encoding.model import Snapshot
 from podfit.encoding.offerings import Offerings
 from podfit.solver.budget import Budget
@@ -18,6 +18,9 @@ from podfit.solver.sizing.tried_fleet import MOST_TRIALS, TriedFleet
 
 _SLIGHT_NEED = 1e-6
 """The `need` of a pod that may or may not want a new node: some type must hold it, but no room is counted for it."""
+_TRIALS_FOR_OTHER_TYPES = 32
+_SHARE_FOR_OTHER_TYPES = 0.05
+"""Of the time, for those trials. They show whether a loss takes types that no pending pod needs."""
 
 
 def find_kube_fleet(
@@ -64,11 +67,35 @@ def find_kube_fleet(
         return None
     estimates = PoolEstimates(snapshot, offerings, terms, need)
     budget.count(4e-6 * len(snapshot.pods))
+    while terms.survive and not is_large and (more := _need_of_other_types(trials, estimates, reserve)).any():
+        need = np.maximum(need, more)
+        estimates = PoolEstimates(snapshot, offerings, terms, need)
+        budget.count(4e-6 * len(snapshot.pods))
     if is_large or (pace.is_running and pace.pending >= MANY_PODS):
         search: KubeFleetSearch = RunningClusterSearch(trials, estimates, budget, reserve, seed, bound)
     else:
         search = KubeFleetSearch(trials, estimates, budget, reserve, seed, bound)
     return search.run(None if start is None else np.bincount(offerings.type_of, start, len(offerings.most)).astype(int))
+
+
+def _need_of_other_types(trials: FleetTrials, estimates: PoolEstimates, budget: Budget) -> Floats:
+    """How far the running pods that none of the fleet's types holds depend on new nodes after a loss.
+
+    The first trial may not have shown that: it plays only some losses, and none if it strands a pod on arrival.
+    """
+    pods = trials.snapshot.pods
+    running = np.flatnonzero([bool(pod.node) and not pod.template.daemon for pod in pods])
+    unserved = estimates.needing_other_types(running)
+    if not len(unserved):
+        return np.zeros(len(pods))
+    trials.excused_on_arrival = np.arange(len(pods))
+    trials.excused_after_loss = np.setdiff1d(np.arange(len(pods)), unserved)
+    nothing = np.zeros(len(trials.offerings), np.int64)
+    results = trials.screen(nothing, _TRIALS_FOR_OTHER_TYPES, budget, _SHARE_FOR_OTHER_TYPES * budget.left)
+    trials.excused_on_arrival = NO_INTS
+    trials.excused_after_loss = NO_INTS
+    need: Floats = (results.after_loss / max(results.failed_losses, 1)).clip(0, 1)
+    return need
 
 
 def _unlike_running_pods(snapshot: Snapshot) -> list[int]:

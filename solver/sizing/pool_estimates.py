@@ -67,6 +67,7 @@ class PoolEstimates:
     def __init__(self, snapshot: Snapshot, offerings: Offerings, terms: FleetTerms, need: Floats) -> None:
         self._offerings = offerings
         self._terms = terms
+        self._need = need
         prepared = Prepared(offerings.add_to(snapshot, np.arange(len(offerings))))
         self.sample = prepared
         """The cluster with one node of each offering."""
@@ -187,6 +188,23 @@ class PoolEstimates:
         """(those pods' signatures, types): the types that hold each, if it was known to need a new node."""
         holding: Bools = self._types_of[np.unique(self.signature_of[pods])]
         return holding
+
+    def offerings_for(self, signature: int) -> Bools:
+        """(offerings,): whether a new node takes such a pod beside the running ones. Unlike `fits`, for any pod."""
+        takes: Bools = self.sample.problem.start.copies(signature)[-len(self._offerings) :] > 0
+        return takes
+
+    def needing_other_types(self, pods: Ints) -> Ints:
+        """Those of the pods that are not known to need a new node, and that only types outside the `cover` hold."""
+        in_cover = np.isin(self._offerings.type_of, self.cover)
+        pods = pods[~np.isin(self.signature_of[pods], self.signature_of[self._need > 0])]
+        signatures = []
+        for signature in np.unique(self.signature_of[pods]).tolist():
+            takes = self.offerings_for(signature)
+            if takes.any() and not takes[in_cover].any():
+                signatures.append(signature)
+        needing: Ints = pods[np.isin(self.signature_of[pods], signatures)]
+        return needing
 
     def counts(self, pools: Ints) -> Ints:
         """(offerings,): each pool even over its zones. Odd nodes go to the zones that have least for their need.
