@@ -186,7 +186,7 @@ def quantity(column: Column, text: str, notation: Notation) -> Fraction | int:
     return number * units.get(unit.lower(), 1)
 
 
-def cell_of(column: Column, amount: Fraction) -> str:
+def cell_of(column: Column, amount: Fraction | int) -> str:
     """Text that is read as this amount under any unit in the header, and any decimal mark."""
     if column.name == CPU:
         return f"{ceil(amount * 1000)}m"
