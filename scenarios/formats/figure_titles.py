@@ -20,18 +20,18 @@ _MEANINGS: dict[str, Meaning] = {
 }
 
 
-class Figure(NamedTuple):
+class TitledFigure(NamedTuple):
     resource: Column
     meaning: Meaning
 
 
 @lru_cache(maxsize=1000)
-def figure_of(title: str) -> Figure | None:
+def figure_of(title: str) -> TitledFigure | None:
     """What such a title holds; None for any other."""
     stem, bracket, unit = title[:300].replace("[", "(").partition("(")
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[CG]PU)(?=[A-Z][a-z])", " ", stem).lower())
     meanings = [_MEANINGS[word] for word in words if word in _MEANINGS]
     resource = column_of(" ".join(word for word in words if word not in _MEANINGS) + bracket + unit)
     if len(meanings) == 1 and resource is not None and resource.is_resource:
-        return Figure(resource, meanings[0])
+        return TitledFigure(resource, meanings[0])
     return None

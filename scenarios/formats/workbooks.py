@@ -56,7 +56,7 @@ class Tab(NamedTuple):
         return self.kind is None and re.search("catalog|pric", self.title.lower()) is not None
 
 
-class _Line(NamedTuple):
+class _WorksheetRow(NamedTuple):
     number: int
     cells: list[str]
     is_text: list[bool]
@@ -86,7 +86,7 @@ def read_tabs(data: bytes, source: str, is_column: Callable[[str], bool]) -> lis
     return tabs
 
 
-def _settle_notation(header: list[str], lines: list[_Line], is_column: Callable[[str], bool]) -> Notation:
+def _settle_notation(header: list[str], lines: list[_WorksheetRow], is_column: Callable[[str], bool]) -> Notation:
     """That of the figures that were pasted in as text. Under decimal commas, a stored 1.125 is rewritten as 1.1250."""
     known = [index for index, title in enumerate(header) if is_column(title)]
     notation = notation_of(line.cells[index] for line in lines for index in known if line.is_text[index])
@@ -140,7 +140,7 @@ def _load(data: bytes) -> tuple[openpyxl.Workbook, openpyxl.Workbook]:
         raise InputError(f"not a valid .xlsx workbook, or one that is cut short: {str(error)[:200]}") from None
 
 
-def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_Line]:
+def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_WorksheetRow]:
     """The rows that are not empty. A cell that is merged over several rows stands in each."""
     if values.max_row * values.max_column > MAX_WORKBOOK_CELLS:
         raise InputError(f"sheet {values.title!r}: {_TOO_MANY_CELLS}")
@@ -160,4 +160,4 @@ def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_Line]:
             contents.append(merged.get((number, column), cell.value))
         texts = [normalized(cell_text(each)) for each in contents]
         if any(texts) and not texts[0].startswith("# "):
-            yield _Line(number, texts, [isinstance(each, str) for each in contents])
+            yield _WorksheetRow(number, texts, [isinstance(each, str) for each in contents])
