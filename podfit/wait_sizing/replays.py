@@ -101,8 +101,8 @@ class Replayer:
         settings: Settings,
         assumed: Collection[str],
     ) -> None:
-        self._doubts = _OF_COMPETING_QUEUES.difference(assumed)
-        """The ids of the caveats for which a replay is doubted."""
+        self._unaccepted = _OF_COMPETING_QUEUES.difference(assumed)
+        self._doubts = False
         self.margins = margins
         self._cluster = cluster
         self._offerings = offerings
@@ -136,20 +136,20 @@ class Replayer:
         """Whether a replay so far speaks against the fleet."""
         return not all(each.meets for each in self.replays.get(tuple(counts.tolist()), ()))
 
-    def is_on_target(self, counts: Ints, budget: Budget) -> bool:
-        """Whether the fleet's replays meet the target with the queues in podfit's order, be they doubted or not."""
-        self.meets(counts, budget)
-        return all(each.is_on_target for each in self.replays[tuple(counts.tolist())])
+    def has_competing_queues(self, counts: Ints) -> bool:
+        """Whether queues competed for room in a replay of the fleet, and the user has not accepted that."""
+        return any(map(self._rests_on_weights, self.replays[tuple(counts.tolist())]))
 
-    def doubted_fleets(self) -> list[tuple[int, ...]]:
-        """The fleets that are on target in all their replays, but on which queues competed for room."""
-        return [fleet for fleet, replays in self.replays.items() if replays[-1].is_doubted]
+    def doubt_competing_queues(self, doubts: bool) -> None:
+        """Sets whether a replay in which queues compete counts against its fleet, also for the replays so far."""
+        self._doubts = doubts
+        self.replays = {fleet: list(map(self._with_doubt, replays)) for fleet, replays in self.replays.items()}
 
-    def accept_competing_queues(self) -> None:
-        """Judges all replays, earlier ones too, by their waits alone. They keep their caveats."""
-        self._doubts = frozenset()
-        for fleet in self.doubted_fleets():
-            self.replays[fleet][-1] = dataclasses.replace(self.replays[fleet][-1], is_doubted=False)
+    def _rests_on_weights(self, replay: Replay) -> bool:
+        return replay.is_on_target and any(each.id in self._unaccepted for each in replay.caveats)
+
+    def _with_doubt(self, replay: Replay) -> Replay:
+        return dataclasses.replace(replay, is_doubted=self._doubts and self._rests_on_weights(replay))
 
     def _worst_replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
         replays = []
@@ -159,8 +159,7 @@ class Replayer:
                 break
         worst = max(replays, key=lambda each: (not each.is_on_target, each.wait))
         caveats = merged([found for each in replays for found in each.caveats])
-        is_doubted = worst.is_on_target and any(each.id in self._doubts for each in caveats)
-        return dataclasses.replace(worst, caveats=caveats, is_doubted=is_doubted)
+        return self._with_doubt(dataclasses.replace(worst, caveats=caveats))
 
     def _replay(self, condition: ReplayCondition, trial: int, budget: Budget) -> Replay:
         settings = dataclasses.replace(self._settings, seed=self._settings.seed + trial, random_ties=trial > 0)

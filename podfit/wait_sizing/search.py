@@ -2,8 +2,8 @@
 
 Waits mostly fall as nodes are added, so it bisects. They do not always, so it believes only what a replay has shown.
 
-Where queues of Volcano or KAI compete for room, their weights decide who waits, and those are not modelled. So it looks
-for a fleet on which they do not compete. Only if it finds none does it settle for one that rests on podfit's order.
+Where queues of Volcano or KAI compete for room, their weights decide who waits, and those are not modelled. The fleet
+is then an estimate, and the time that is left goes to a second search, for a fleet on which they do not compete.
 """
 
 from __future__ import annotations
@@ -46,19 +46,31 @@ class WaitSearch:
 
     def run(self, estimates: Sequence[Ints], budget: Budget) -> None:
         """`estimates` are fleets for the peak, the most promising first. The replayer has the results."""
+        self._search(estimates, budget)
+        best = self._cheapest_so_far()
+        if best is None or not self._replayer.has_competing_queues(self.in_zones(best)):
+            return
+        is_complete = self.is_complete
+        untried_types = self.untried_types
+        self._replayer.doubt_competing_queues(True)
+        self._search(estimates, budget)
+        passed = (replays for replays in self._replayer.replays.values() if all(each.meets for each in replays))
+        if max(map(len, passed), default=0) <= self._trials:
+            self._replayer.doubt_competing_queues(False)
+            self.is_complete = is_complete
+            self.untried_types = untried_types
+
+    def _search(self, estimates: Sequence[Ints], budget: Budget) -> None:
+        self.is_complete = False
         with suppress(OutOfTimeError):
             self._try_types(estimates, budget.part(_SHARE_BEFORE_TRIALS))
         with suppress(OutOfTimeError):
             if not self._replayer.replays and estimates:
                 self._enough_nodes(estimates[0], budget)
             best = self._confirm_cheapest(budget)
-            if self._settles_for_competing_queues():
-                best = self._confirm_cheapest(budget)
             self.is_complete = best is not None or not self.untried_types
             if best is not None and best.any():
-                self._estimate_with_competing_queues(budget)
                 self._fill_in_curve(best, budget)
-        self._settles_for_competing_queues()
 
     @cached_property
     def bound(self) -> WaitBound:
@@ -81,11 +93,9 @@ class WaitSearch:
     def _cheapest_so_far(self) -> Ints | None:
         """The cheapest fleet that has met the target in all its replays."""
         met = [fleet for fleet, replays in self._replayer.replays.items() if all(each.meets for each in replays)]
-        return self._cheapest(met) if met else None
-
-    def _cheapest(self, replayed: Sequence[tuple[int, ...]]) -> Ints:
-        """Takes (offerings,) counts, as the replayer has them."""
-        return self._by_type(min(map(np.array, replayed), key=lambda each: (each @ self._offerings.price, each.sum())))
+        if not met:
+            return None
+        return self._by_type(min(map(np.array, met), key=lambda each: (each @ self._offerings.price, each.sum())))
 
     def _confirm_cheapest(self, budget: Budget) -> Ints | None:
         """Gives trials to the cheapest fleet that meets the target, until one passes them all or none is left."""
@@ -97,24 +107,6 @@ class WaitSearch:
             self._meets(best, budget, trials=1)
             confirmed = self._trim_and_confirm(best, budget)
         return best
-
-    def _settles_for_competing_queues(self) -> bool:
-        """If queues compete on every fleet that is on target, stops doubting those fleets and returns True."""
-        if self._cheapest_so_far() is not None or not self._replayer.doubted_fleets():
-            return False
-        self._replayer.accept_competing_queues()
-        return True
-
-    def _estimate_with_competing_queues(self, budget: Budget) -> None:
-        """Bisects below the cheapest doubted fleet, so that the answer can say what podfit's order would need."""
-        if not (doubted := self._replayer.doubted_fleets()):
-            return
-        fleet = self._cheapest(doubted)
-
-        def is_on_target(nodes: int) -> bool:
-            return self._replayer.is_on_target(self.in_zones(_scaled(fleet, nodes)), budget)
-
-        bisect_left(range(fleet.sum()), True, key=is_on_target)
 
     def _by_type(self, counts: Ints) -> Ints:
         return np.bincount(self._offerings.type_of, counts, len(self._offerings.most)).astype(np.int64)
@@ -133,9 +125,7 @@ class WaitSearch:
             elif (enough := self._enough_nodes(estimate, budget)) is not None:
                 best = self._fewest(partial(_scaled, estimate), enough, budget)
                 left = [each for each in left if self._cost(each) < _MOST_ESTIMATE_RATIO * self._cost(estimate)]
-        if self._settles_for_competing_queues():
-            self._try_types(estimates, budget)
-        elif best is None and estimates:
+        if best is None and estimates:
             self._try_below_limits(estimates[0], budget)
         self.untried_types = 0
 

@@ -203,6 +203,11 @@ def test_a_wait_target_gets_a_fleet_on_which_the_weights_do_not_matter(queues):
     assert (assumed.conclusion, len(assumed.nodes)) == (True, 0)
 
 
+def test_the_estimate_stands_if_the_second_search_runs_out_of_time():
+    sized = podfit.size(busy_trace(QUEUES, {"a": 8, "b": 8}), CATALOG, wait="1h", deterministic=True, time_limit=0.45)
+    assert (outcome(sized), sized.cost) == ((None, {"queue-waits"}), 0)
+
+
 def test_the_weights_can_leave_room_unused():
     """Volcano gives each queue 12 of 24 GPUs, and so runs two jobs at a time where an order by arrival runs three."""
     jobs = [{"job": f"{name}{n}", "queue": name, "gpu": 8, "duration": "1h"} for n in range(3) for name in "ab"]

@@ -145,8 +145,8 @@ class SizedForWait(Answer):
         if found.chosen and found.holds:
             return f"with {self._purchase(found.chosen)}, {found.target}{found.replayer.margins}.{self._estimate()}"
         if found.chosen:
-            replay = f"with {self._purchase(found.chosen)}, {found.target} in one replay."
-            return f"{replay} The time ran out before its trials.{self._estimate()}"
+            purchase = self._purchase(found.chosen)
+            return f"with {purchase}, {found.target} in one replay. The time ran out before its trials."
         if found.never_fitting:
             return f"no node is known to hold {listing(found.never_fitting)}."
         ending = "" if found.search.is_complete else " before the time ran out"
@@ -161,8 +161,8 @@ class SizedForWait(Answer):
         if (cheaper := self._found.with_competing_queues) is None:
             return ""
         return (
-            " That holds under any weights of the queues. Served by priority and arrival alone, the jobs were in time "
-            f"with {self._purchase(cheaper)}."
+            " On that fleet the queues' weights do not matter. Served by priority and arrival alone, the jobs were in "
+            f"time with {self._purchase(cheaper)}."
         )
 
     def _purchase(self, replayed: ReplayedFleet) -> str:
@@ -203,7 +203,7 @@ class SizedForWait(Answer):
         when = f" in trial {len(replayed.replays) - 1}" if len(replayed.replays) > 1 else ""
         when += f" {worst.condition}" if worst.condition else ""
         if worst.is_doubted:
-            return f"queues competed for room{when}, so that their weights decide the waits"
+            return "queues competed for room, so that their weights decide the waits"
         if worst.not_started:
             return f"{counted(worst.not_started, 'job')} never started{when}"
         if worst.preempted_for_good:

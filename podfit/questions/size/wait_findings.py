@@ -37,7 +37,7 @@ class ReplayedFleet:
 
     @property
     def worst(self) -> Replay:
-        return max(self.replays, key=lambda replay: (not replay.meets, replay.wait))
+        return max(self.replays, key=lambda replay: (not replay.is_on_target, replay.is_doubted, replay.wait))
 
     @property
     def longest(self) -> float:
