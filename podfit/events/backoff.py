@@ -39,6 +39,10 @@ class Backoff:
     def is_longest(self, entry: QueueEntry) -> bool:
         return (entry.errors or entry.rejections) >= self._failures_to_longest
 
+    def is_longest_once_rejected(self, entry: QueueEntry) -> bool:
+        """Whether the rejection of an entry that is in flight will give it the longest backoff."""
+        return entry.rejections + 1 >= self._failures_to_longest
+
     def expiry(self, entry: QueueEntry) -> float:
         """When its backoff is over."""
         failures = entry.errors or entry.rejections

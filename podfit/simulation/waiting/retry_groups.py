@@ -109,7 +109,7 @@ class RetryGroupBacklog(Backlog):
 
     def _need_to_keep(self, entry: QueueEntry, rejectors: frozenset[str]) -> EntryNeed | None:
         """What a rejected entry lacks, if it may join a retry group."""
-        if entry.equals or not (self._queue.backoff.is_longest(entry) and self._is_busy()):
+        if entry.equals or not (self._queue.backoff.is_longest_once_rejected(entry) and self._is_busy()):
             return None
         self._dissolve_if_outdated()
         if self._room is None:

@@ -152,10 +152,10 @@ class RoomTest:
         """A cheap test that no need fits the `freed` rows, as when another entry has taken them. False if in doubt."""
         if self.kinds.any_has_rules:
             return False
-        if len(freed) != 1 or self._occupancy.has_pods_below(self._top_priority):
+        if len(freed) > _FIRST_CHUNK or self._occupancy.has_pods_below(self._top_priority):
             return not freed
-        free = self._occupancy.state.free[freed[0]].tolist()
-        return any(map(gt, self._least_demand, free))
+        free = self._occupancy.state.free
+        return all(any(map(gt, self._least_demand, free[row].tolist())) for row in freed)
 
     def first_with_room(self, needs: Ints, in_line: Ints, freed: Ints) -> int | None:
         """The first index in `in_line`, which holds numbers of the columns of `needs`, whose need has room."""
