@@ -109,11 +109,11 @@ def cpu_seconds(cluster, **options):
 
 
 def measure_backlogs(sizes, only):
-    print(f"{'CPU seconds for so many jobs':44}" + "".join(f"{size:>8,}" for size in sizes))
+    print(f"{'CPU seconds for so many jobs':84}" + "".join(f"{size:>8,}" for size in sizes))
     for kind, policy, queue in product(histories.BACKLOGS, ("kube", "optimal"), ("backfill", "reserve", "strict")):
         if only in (name := f"{kind}: {policy}, {queue}"):
             times = (cpu_seconds(histories.backlog(kind, size)[0], policy=policy, queue=queue) for size in sizes)
-            print(f"{name:44}" + "".join(f"{each:>8.1f}" for each in times), flush=True)
+            print(f"{name:84}" + "".join(f"{each:>8.1f}" for each in times), flush=True)
 
 
 def measure_dumps(data, sizes, only):

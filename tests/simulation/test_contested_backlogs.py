@@ -81,13 +81,14 @@ def claiming_jobs(count, seed, sizes=(1,)):
     draw = random.Random(seed)
     profiles = list(devices.MIG_PLACEMENTS)
     templates = [devices.template(each, devices.mig(each)) for each in profiles]
-    cluster = podfit.load(devices.mig_node("a"), devices.mig_node("b"), devices.nvidia_classes(), templates, CLASSES)
+    nodes = [devices.mig_node(name, cpu=40) for name in "ab"]
+    cluster = podfit.load(nodes, devices.nvidia_classes(), templates, CLASSES)
     events = []
     for number in range(count):
         pods = draw.choice(sizes)
         fields = {"annotations": lasting(draw.randrange(500, 3000)), **devices.uses(draw.choice(profiles))}
         fields["priorityClassName"] = draw.choice(CLASSES)["metadata"]["name"]
-        made = job(f"j{number}", pods, gang=pods > 1, cpu=f"{1000 + number}m", **fields)
+        made = job(f"j{number}", pods, gang=pods > 1, cpu=f"{draw.choice([1000, 30_000]) + number}m", **fields)
         events.append({"at": 70 * number, "apply": made})
     return cluster, events
 
@@ -104,6 +105,7 @@ def test_pods_that_claim_partitions_keep_their_turns(seed, monkeypatch):
     plain, many = with_real_attempts(monkeypatch, cluster, events=events, every_retry=True)
     assert quick.pods["node", "bound_at"].equals(plain.pods["node", "bound_at"])
     assert few < many
+    assert quick.preempted
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
-"""How many waiting pods the devices of each node have room for, where it matters which devices a claim gets."""
+"""How many waiting pods the devices of each node have room for, where pods claim devices."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from podfit.encoding.arrays import UNLIMITED, Ints
+from podfit.encoding.arrays import UNLIMITED, Bools, Ints
 from podfit.encoding.dra.allocations import Allocations
 from podfit.encoding.dra.table import NO_CLAIMS
-from podfit.encoding.rules.device_claims import ClaimsBound
+from podfit.encoding.rules.device_claims import PLUGIN
+from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.events.pods import PodRun
 from podfit.simulation.occupancy import Occupancy
 
@@ -19,6 +20,8 @@ class ClaimRoom:
         assert occupancy.encoding.claims is not None
         self._occupancy = occupancy
         self._claims = occupancy.encoding.claims
+        self._signature_of: dict[int, int] = {}
+        """For each kind, the signature of one pod."""
         self._held_above: dict[int, Allocations] = {}
         """By priority, the devices of the pods that have a higher one."""
 
@@ -27,20 +30,43 @@ class ClaimRoom:
         kinds = set(map(self._kind_of, signatures))
         return kinds.pop() if len(kinds) == 1 else NO_CLAIMS
 
-    def copies(self, kinds: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
-        """(kinds, rows): the most pods that fit. A kind of level n has the devices of the first n `priorities`."""
+    def copies(self, kinds: Ints, levels: Ints, priorities: Ints, rows: Ints, *, outranks_nominees: bool) -> Ints:
+        """(kinds, rows): the most pods that fit. A kind of level n has the devices of the first n `priorities`.
+
+        The scheduler preempts only on a node that has the devices for one pod already. Those of nominated pods of
+        lower priority count as free, so that rule is left aside if any pod `outranks_nominees`.
+        """
         pairs, pair_of = np.unique(kinds * (len(priorities) + 1) + levels, return_inverse=True)
         copies = np.full((len(pairs), len(rows)), UNLIMITED)
         for index, pair in enumerate(pairs.tolist()):
             kind, level = divmod(pair, len(priorities) + 1)
-            allocations = self._above(int(priorities[level - 1])) if level else self._occupancy.state.allocations
-            if allocations and kind != NO_CLAIMS:
+            if kind == NO_CLAIMS:
+                continue
+            if now := self._occupancy.state.allocations:
+                allocations = self._above(int(priorities[level - 1])) if level else now
                 copies[index] = allocations.most_with_own_claims(kind, rows)
+            if level and not outranks_nominees:
+                copies[index] *= self._has_devices_now(kind, rows)
         of_each: Ints = copies[pair_of]
         return of_each
 
     def _kind_of(self, signature: int) -> int:
-        return next((each.kind for each in self._occupancy.encoding.rules(signature).of_kind(ClaimsBound)), NO_CLAIMS)
+        if not any(each.plugin == PLUGIN for each in self._occupancy.encoding.rules(signature).changing):
+            return NO_CLAIMS
+        kind = int(self._claims.kind_of[signature])
+        self._signature_of.setdefault(kind, signature)
+        return kind
+
+    def _has_devices_now(self, kind: int, rows: Ints) -> Bools:
+        state = self._occupancy.state
+        signature = self._signature_of[kind]
+        has_devices = np.ones(len(rows), bool)
+        if state.allocations:
+            has_devices &= state.allocations.most_with_own_claims(kind, rows) > 0
+        for rule in state.encoding.rules(signature).of_kind(RequestsFit):
+            if rule.plugin == PLUGIN:
+                has_devices &= rule.passes(state, signature)[rows]
+        return has_devices
 
     def _above(self, priority: int) -> Allocations:
         """The devices that would stay in use if the pods of that priority and below were evicted."""

@@ -27,7 +27,7 @@ class EntryNeed(NamedTuple):
     gpus: int
     """Its request in `GpuRoom`, or `NO_GPUS` if the demand says all."""
     claims: int
-    """Its kind in the `ClaimTable`, or `NO_CLAIMS` if the choice of devices cannot matter."""
+    """Its kind in the `ClaimTable`, or `NO_CLAIMS` unless all its pods make the same claims."""
     demand: tuple[int, ...]
     """(resources,): none of those pods asks for less."""
     milliseconds: int = 0

@@ -82,7 +82,7 @@ class RoomTest:
         devices = cluster.occupancy.encoding.devices
         self._gpus = GpuRoom(cluster.occupancy, devices, lower) if devices else None
         claims = cluster.occupancy.encoding.claims
-        self._claims = cluster.occupancy.view(ClaimRoom) if claims and claims.is_tracked else None
+        self._claims = cluster.occupancy.view(ClaimRoom) if claims else None
         self.rules_changed = False
         """Whether a pod that some kind's rules count has come or gone since the backlog last cleared this."""
         self._largest_chunk = max(_FIRST_CHUNK, _MOST_CELLS // max(len(cluster.occupancy.ties), 1))
@@ -209,7 +209,7 @@ class RoomTest:
         precedence = Precedence(priority, preempts) if self._preemption else None
         kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
-        claims = self._claims.kind_of(signatures) if self._claims else NO_CLAIMS
+        claims = self._claims.kind_of([pod.signature for pod in entry.pods]) if self._claims else NO_CLAIMS
         demand = encoding.resources.demand[signatures].min(axis=0)
         self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
         return EntryNeed(pods, priority, preempts, kind, gpus, claims, tuple(demand.tolist()))
@@ -277,7 +277,9 @@ class RoomTest:
         if self._gpus:
             np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
         if self._claims:
-            np.minimum(copies, self._claims.copies(needs[CLAIMS], levels, priorities, rows), out=copies)
+            outranks = self._cluster.holding.has_below(self._top_priority)
+            by_claims = self._claims.copies(needs[CLAIMS], levels, priorities, rows, outranks_nominees=outranks)
+            np.minimum(copies, by_claims, out=copies)
         return copies
 
     def _levels(self, needs: Ints, priorities: Ints) -> Ints:
