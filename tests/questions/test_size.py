@@ -173,7 +173,7 @@ def test_a_pod_tied_to_one_zone_cannot_survive_its_loss():
 def test_the_fleet_that_kube_scheduler_needs_is_shown_beside_the_cheapest():
     objects = [*pods("small", 4, 1), pod("large", 4)]
     sized = size(objects, [kind("x", 4, 1)], kube=True)
-    assert (sized.cost, sized.kube_placed, sized.costs["kube"]) == (2, 4, 5)
+    assert (sized.cost, sized.kube_placed, sized.kube_cost) == (2, 4, 5)
     assert sized.fleet["kube_nodes"].to_list() == [5]
 
 

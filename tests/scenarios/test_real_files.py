@@ -34,7 +34,10 @@ def totals(pods):
 
 
 def test_manifests():
-    expected, found = expectations("expected.json"), {}
+    expected = expectations("expected.json")
+    # The manifest states no requests, but the operator gives the worker an init container.
+    expected["batch/pytorchjob-nccl.yaml"] |= {"cpu_milli": 50, "memory_bytes": 10 * 2**20}
+    found = {}
     for name in expected:
         read = podfit.inspect(load(name))
         found[name] = {

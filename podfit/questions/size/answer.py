@@ -161,6 +161,8 @@ class Sized(Answer):
         self.costs = {each: priced[each].cost if each in priced else None for each in get_args(Policy)}
         if not self._found.fleets.packed.is_found:
             self.costs["optimal"] = None
+        self.kube_cost = self.costs["kube"]
+        """Of the fleet for the kube policy; None if none was found."""
         self.currency = money.currency
         self.price_period = money.period
         self.monthly_cost = money.monthly(self.cost)
