@@ -18,7 +18,7 @@ from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
 from podfit.solver.queues.waiting import WaitingWorkloads
 from podfit.solver.queues.workloads import FlavorAssignment, PodSet, QueuedWorkload, TopologyRoom, Usage
 
-_MOST_EVICTIONS = 20
+_MOST_EVICTIONS = 10
 """Of one workload in one `settle`. More than this means that workloads evict each other for ever."""
 _EVICTIONS_IN_A_SECOND = 5
 """By the time that one workload has been evicted so often, Kueue has looked again at what it had set aside."""
