@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from operator import itemgetter
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -23,11 +22,7 @@ class Table:
 
     @staticmethod
     def of_rows(schema: Schema, rows: Iterable[Sequence[Any]]) -> Table:
-        # `zip(*rows)` would make an iterator for each row, which takes more memory than a narrow table does.
-        listed = list(rows)
-        if set(map(len, listed)) - {len(schema)}:
-            raise ValueError(f"each row needs a value for each of {', '.join(schema)}")
-        return Table(schema, [tuple(map(itemgetter(column), listed)) for column in range(len(schema))])
+        return Table(schema, list(zip(*rows, strict=True)) or [()] * len(schema))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
