@@ -16,6 +16,7 @@ from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveat_kinds import Occasion
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.dra.devices import DeviceSet, HeldDevices
+from podfit.encoding.imposed import Imposed
 from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.queues import QueueHold, QueueLimit, Queues, QueueShare, Submission
 from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, PodSpec, Selector, Taint, Value
@@ -172,6 +173,7 @@ class Template(Value, frozen=True):
     """Why its queue keeps it from the scheduler. Its spec then has a gate."""
     unread_validators: tuple[str, ...] = ()
     """The validating webhooks that a new kind of pod must pass, and whose rules no input has. A yes names them."""
+    imposed: Imposed = Imposed()
 
     @property
     def daemon(self) -> bool:

@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.caveats import listing, naming
 from podfit.encoding.constraints import Capacity, Exclusion
-from podfit.encoding.model import Node, Snapshot, Template, workload_name
+from podfit.encoding.imposed import Imposed, ImposedRequest
+from podfit.encoding.model import Node, Snapshot, Template, distinct_templates, workload_name
 from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.offerings import add_nodes
 from podfit.encoding.spec import CPU, PodSpec, Taint, Toleration
@@ -100,13 +101,38 @@ def in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template
     return lambda template: replace(template, spec=edit(template.spec))
 
 
-def lower_request(workload: str, resource: str, old: int, new: int) -> ProposedChange:
+def lower_request(workload: str, imposed: ImposedRequest, old: int, new: int) -> ProposedChange:
+    """`old` and `new` are requests of the whole pod. The text says what has to be set for that."""
+    resource = imposed.resource
+
     def lowered(spec: PodSpec) -> PodSpec:
         requests = tuple((name, min(amount, new) if name == resource else amount) for name, amount in spec.requests)
         return replace(spec, requests=requests)
 
-    text = f"lower the {resource} request of {{}} from {format_amount(resource, old)} to {format_amount(resource, new)}"
+    amount = partial(format_amount, resource)
+    span = f"from {amount(old)} to {amount(new)}"
+    own = amount(new - imposed.fixed)
+    if imposed.autoscaled:
+        text = (
+            f"set maxAllowed {resource} to {own} for the container {imposed.autoscaled} in the VerticalPodAutoscaler "
+            f"of {{}}, which lowers the pod's request {span}"
+        )
+    elif imposed.fixed:
+        text = (
+            f"lower the {resource} request of the own containers of {{}} to {own} in all, which with "
+            f"{amount(imposed.fixed)} of injected sidecars or overhead lowers the pod's {span}"
+        )
+    else:
+        text = f"lower the {resource} request of {{}} {span}"
     return edit_pods("lower_request", text, [workload], in_spec(lowered))
+
+
+def imposed_request(templates: Sequence[Template], resource: str) -> ImposedRequest:
+    """What admission imposes on those of one workload's templates that ask for the resource, taken together."""
+    found = [each.imposed.request(resource) for each in templates if resource in dict(each.spec.requests)]
+    if len({(each.fixed, each.autoscaled) for each in found}) > 1 or any(each.least is None for each in found):
+        return ImposedRequest(resource, least=None)
+    return max(found, key=lambda each: each.least or 0)
 
 
 def request_steps(resource: str, amount: int) -> list[int]:
@@ -129,7 +155,6 @@ class RuleRelaxation:
 def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedChange]:
     """Each lifts one rule that may be keeping out some of the pods `left`. `state` is where the plan ends."""
     encoding = prepared.encoding
-    names, workload_of = prepared.workloads
     found: defaultdict[str, list[RuleRelaxation]] = defaultdict(list)
     owners_of: defaultdict[str, list[str]] = defaultdict(list)
     empty = State(encoding)
@@ -138,10 +163,14 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
         roomy = large_enough(empty, signature)
         selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
         useful_but_cordoned |= encoding.nodes.cordoned & roomy & selected
-        owners = np.unique(workload_of[left[prepared.signature_of[left] == signature]]).tolist()
-        for each in relaxations_to_use_nodes(state, signature, roomy):
-            found[each.text].append(each)
-            owners_of[each.text] += [names[owner] for owner in owners]
+        pods = left[prepared.signature_of[left] == signature].tolist()
+        owners: defaultdict[Imposed, list[str]] = defaultdict(list)
+        for template in distinct_templates(prepared.snapshot.pods[pod] for pod in pods):
+            owners[template.imposed].append(workload_name(template))
+        for imposed, workloads in owners.items():
+            for each in relaxations_to_use_nodes(state, signature, roomy, imposed):
+                found[each.text].append(each)
+                owners_of[each.text] += workloads
     changes = []
     if useful_but_cordoned.any():
         changes.append(uncordon([encoding.nodes.names[node] for node in np.flatnonzero(useful_but_cordoned).tolist()]))
@@ -159,12 +188,12 @@ def large_enough(empty: State, signature: int) -> Bools:
     return roomy
 
 
-def relaxations_to_use_nodes(state: State, signature: int, roomy: Bools) -> list[RuleRelaxation]:
+def relaxations_to_use_nodes(state: State, signature: int, roomy: Bools, imposed: Imposed) -> list[RuleRelaxation]:
     """The ways to lift a rule that may keep a pod off the `roomy` nodes, those that are large enough for it."""
-    return [*_node_rule_relaxations(state, signature, roomy), *_pod_rule_relaxations(state, signature)]
+    return [*_node_rule_relaxations(state, signature, roomy, imposed), *_pod_rule_relaxations(state, signature)]
 
 
-def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterator[RuleRelaxation]:
+def _node_rule_relaxations(state: State, signature: int, roomy: Bools, imposed: Imposed) -> Iterator[RuleRelaxation]:
     """Relaxations of the taints and selectors that keep a pod off the `roomy` nodes, which are large enough."""
     nodes = state.encoding.nodes
     spec = state.encoding.templates[signature].spec
@@ -180,7 +209,7 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools) -> Iterat
             yield RuleRelaxation("tolerate", text, in_spec(partial(_tolerating, taints)), len(taints))
     if not (roomy & ~selected).any():
         return
-    yield from map(without_selector, spec.node_selector)
+    yield from (without_selector(label) for label in spec.node_selector if label not in imposed.node_selector)
     if spec.required_nodes is not None:
         text = "make the required node affinity of {} a preferred one"
         terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)

@@ -104,7 +104,7 @@ def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Re
     held_back: dict[int, set[Owner]] = {}
     for each in casualties:
         pod = pods[each.pod]
-        for relaxation in rule_relaxations(pod.template.spec, each.cause, cluster.terms.way):
+        for relaxation in rule_relaxations(pod.template, each.cause, cluster.terms.way):
             relaxations.setdefault(relaxation.text, relaxation)
             owners_of.setdefault(relaxation.text, set()).add(owner_of(pod))
         selecting = cluster.evictions.selecting(int(cluster.bindings.signature[each.pod]))
@@ -121,8 +121,10 @@ def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Re
         yield _Remedy("delete_nodes", "delete the dead Nodes, which saves {}", stranded, way=NodeLoss.DELETED)
 
 
-def rule_relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
+def rule_relaxations(template: Template, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
     """The changes to a pod's own rules that might save it."""
+    spec = template.spec
+    imposed = (template.replacement or template).imposed
     if cause in (Cause.NEVER_EVICTED, Cause.SENT_TO_DEAD_NODE):
         text = f"let {{}} tolerate {UNREACHABLE.key} only as NoExecute, for {_SECONDS_TOLERATED} seconds"
         yield RuleRelaxation("limit_toleration", text, in_spec(_leaving_dead_nodes))
@@ -141,7 +143,7 @@ def rule_relaxations(spec: PodSpec, cause: Cause, way: NodeLoss) -> Iterator[Rul
     yield from preferred_anti_affinity(spec)
     yield from preferred_affinity(spec)
     for label in spec.node_selector:
-        if not label[0].endswith((OS, ARCH)):
+        if not label[0].endswith((OS, ARCH)) and label not in imposed.node_selector:
             yield without_selector(label)
 
 

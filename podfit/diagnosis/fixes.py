@@ -11,6 +11,7 @@ import numpy as np
 
 from podfit.diagnosis.changes import (
     ProposedChange,
+    imposed_request,
     lower_request,
     more_nodes,
     relaxations,
@@ -22,7 +23,8 @@ from podfit.diagnosis.extra_nodes import node_lists
 from podfit.encoding.arrays import Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.constraints import Mask
-from podfit.encoding.model import Node
+from podfit.encoding.imposed import ImposedRequest
+from podfit.encoding.model import Node, distinct_templates, workload_name
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import HOSTNAME
 from podfit.solver.budget import Budget
@@ -275,16 +277,25 @@ class FixSearch:
         signatures = np.unique(base.prepared.signature_of[base.left])
         if len(owners) > 1 or len(signatures) > _MOST_SHAPES:
             return
-        specs = [base.prepared.encoding.templates[each].spec for each in signatures.tolist()]
+        workload = names[owners[0]]
+        pods = base.prepared.snapshot.pods
+        pending = distinct_templates(pods[pod] for pod in base.prepared.queued.tolist())
+        templates = [each for each in pending if workload_name(each) == workload]
+        specs = [each.spec for each in distinct_templates(pods[pod] for pod in base.left.tolist())]
         largest_requests = dict(sorted(pair for spec in specs for pair in spec.requests))
         for resource, amount in largest_requests.items():
             if self._has_time(budget):
-                yield from self._lower_request(base, names[owners[0]], resource, amount, budget)
+                yield from self._lower_request(base, workload, imposed_request(templates, resource), amount, budget)
 
-    def _lower_request(self, base: FixTrial, workload: str, resource: str, old: int, budget: Budget) -> Iterator[Fix]:
+    def _lower_request(
+        self, base: FixTrial, workload: str, imposed: ImposedRequest, old: int, budget: Budget
+    ) -> Iterator[Fix]:
         """To a round amount, which is the least change only if one unit more is proved too much."""
-        amounts = [old, *request_steps(resource, old)]
-        lowered = partial(lower_request, workload, resource, old)
+        if imposed.least is None:
+            return
+        lowest = max(imposed.least, imposed.fixed + 1)
+        amounts = [old, *(each for each in request_steps(imposed.resource, old) if each >= lowest)]
+        lowered = partial(lower_request, workload, imposed, old)
         if len(amounts) == 1 or not self._try(base, lowered(amounts[-1]), budget.part(0.3), self._is_small).fits:
             return
         attempt = self._changing(base, lambda step: lowered(amounts[step]))

@@ -214,7 +214,9 @@ class LooserRule(RolloutRemedy):
         for key, progress in stuck.items():
             if key not in self._untried and self._workloads[key] and (pod := self._pending_pod(progress)):
                 state = self._cluster.occupancy.state
-                relaxations = relaxations_to_use_nodes(state, pod.signature, self._large_enough_for(pod))
+                relaxations = relaxations_to_use_nodes(
+                    state, pod.signature, self._large_enough_for(pod), pod.template.imposed
+                )
                 if key.kind == "Deployment" and _spread_by_revision(pod.template.spec) != pod.template.spec:
                     text = f"add matchLabelKeys: [{TEMPLATE_HASH}] to the spread constraints of {{}}"
                     relaxations.insert(0, RuleRelaxation(self.kind, text, in_spec(_spread_by_revision)))

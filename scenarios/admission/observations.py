@@ -79,6 +79,13 @@ class WorkloadObservation:
     def node_selector(self) -> dict[str, str]:
         return _common([each.node_selector for each in self.exact])
 
+    @cached_property
+    def overridden_resources(self) -> frozenset[str]:
+        """Those whose request a new pod gets from admission even if its template states one."""
+        autoscaled = any(each.autoscaled for each in self.exact)
+        requests = (each for each in self.settings(autoscaled=False) if each.side == "requests")
+        return frozenset(each.resource for each in requests if autoscaled or each.stated is not None)
+
     def settings(self, *, autoscaled: bool) -> dict[Setting, int]:
         """The requests and limits that a new pod gets in place of its template's, each the largest that was seen.
 

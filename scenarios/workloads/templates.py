@@ -15,6 +15,7 @@ from podfit.encoding.queues import QUEUES_ABSENT, Submission, with_flavors
 from podfit.encoding.spec import PodSpec, Requirement
 from podfit.scenarios.admission.api_requests import PodToAdmit
 from podfit.scenarios.admission.claims import ClaimAdmission
+from podfit.scenarios.admission.imposing import imposed_on
 from podfit.scenarios.admission.mutating.additions import injection_settings
 from podfit.scenarios.admission.mutating.webhooks import Precedent, Webhooks
 from podfit.scenarios.admission.namespace_plugins import as_enforced
@@ -204,6 +205,7 @@ class TemplateBuilder:
                 limits=limited.limits,
                 share=limited.share,
                 unread_validators=self._unread_validators(draft, workload, manifest) + admitted.unevaluated_rules,
+                imposed=imposed_on(draft, admitted, spec.node_selector, self.admission, self._precedent(workload)),
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:
@@ -264,7 +266,10 @@ class TemplateBuilder:
         ]
         caveats += pod_caveats(self._unlisted, new=True, claims=False, new_claims=False, queued=False)
         template = replace(
-            old, spec=self._specs.setdefault(spec, spec), caveats=tuple(dict.fromkeys((*old.caveats, *caveats)))
+            old,
+            spec=self._specs.setdefault(spec, spec),
+            caveats=tuple(dict.fromkeys((*old.caveats, *caveats))),
+            imposed=imposed_on(draft, admitted, spec.node_selector, self.admission, self._precedent(old.workload)),
         )
         return built._replace(template=template, draft=draft, admitted=admitted)
 

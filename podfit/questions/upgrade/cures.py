@@ -167,10 +167,11 @@ def _without_node(outcome: UpgradeOutcome) -> dict[Owner, Pod]:
 
 
 def _relaxations(pod: Pod) -> Iterator[RuleRelaxation]:
-    spec = (pod.template.replacement or pod.template).spec
+    template = pod.template.replacement or pod.template
+    spec = template.spec
     if spec.node_name:
         yield RuleRelaxation("relax_selector", _ADVICE[BlockerKind.NODE_NAME], in_spec(_on_any_node))
-    yield from rule_relaxations(spec, Cause.NO_NODE, NodeLoss.DRAIN)
+    yield from rule_relaxations(template, Cause.NO_NODE, NodeLoss.DRAIN)
     if spec.required_nodes:
         text = "drop the required node affinity of {}"
         yield RuleRelaxation("relax_selector", text, in_spec(lambda each: replace(each, required_nodes=None)))

@@ -90,6 +90,10 @@ class VerticalAutoscaler:
             for resource, target in targets.items():
                 yield container, resource, _clamped(target.amount, target.least, target.most)
 
+    def minimums(self, resource: str) -> dict[str, int]:
+        """The `minAllowed`, or 0, of each container whose request for that resource it sets."""
+        return {name: targets[resource].least for name, targets in self.targets.items() if resource in targets}
+
     def resized(self, needs: list[ContainerResources], ranges: Sequence[LimitRange]) -> list[ContainerResources]:
         """The containers with their recommendations. As in the webhook, the policy's bounds win over the ranges'."""
         result = [each._replace(requests=dict(each.requests), limits=dict(each.limits)) for each in needs]
