@@ -452,6 +452,12 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "release-namespace": CaveatKind(
         "rule", "The release names no namespace, so it adds to `default` what runs elsewhere; give --namespace: {}."
     ),
+    "workload-dropped": CaveatKind(
+        "capacity",
+        "Helm or a pruning apply would free the room of what the release no longer has; if so, take it out with the "
+        "what-if `remove` of a scenario file, or `cluster.remove(name)`: {}.",
+        "releasing",
+    ),
     "template-unknown": CaveatKind(
         "capacity", "The cluster's template is not in the input in full, so the release is taken to change it, of {}."
     ),

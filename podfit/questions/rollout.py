@@ -18,6 +18,7 @@ from podfit.output.text import counted
 from podfit.releases.fixes import RolloutFix, RolloutFixSearch
 from podfit.releases.node_choice import without_needless_doubts
 from podfit.releases.outcome import RolloutOutcome, judge
+from podfit.releases.pruning import pruning_caveats
 from podfit.releases.release import Release, WorkloadChange
 from podfit.releases.setting_up import RolloutSetUp
 from podfit.scenarios.admission.validation import IMMUTABLE
@@ -94,6 +95,8 @@ def rollout(
             trials, release, fixed_caveats = ready
             outcome = judge(trials, release, budget)
             caveats = without_needless_doubts(outcome.caveats(fixed_caveats), cluster.snapshot, release)
+            if outcome.finishes is False and not _refused(release):
+                caveats += pruning_caveats(cluster, given, release, outcome, budget.part(0.6), options.seed)
             if fixes and outcome.failed and not _refused(release):
                 found = RolloutFixSearch(trials, release, outcome).run(budget)
         seconds = budget.used

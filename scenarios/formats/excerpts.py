@@ -71,6 +71,7 @@ from podfit.scenarios.workloads.drafts import bears_on_placement, resized
 from podfit.scenarios.workloads.eviction_marks import DO_NOT_DISRUPT
 from podfit.scenarios.workloads.ownership import EXPANDERS
 from podfit.scenarios.workloads.references import REFERENCE_DIGESTS, references_in
+from podfit.scenarios.workloads.release_marks import RELEASE_ANNOTATIONS
 from podfit.scenarios.workloads.template_digests import RESTARTED_AT, TEMPLATE_DIGESTS, template_digests
 
 
@@ -186,6 +187,7 @@ RESOURCES = (
 )
 _KEPT_ANNOTATIONS = (
     *NAMESPACE_ANNOTATIONS,
+    *RELEASE_ANNOTATIONS,
     *nodes.KEEP_NODE,
     *volumes.STORAGE_ANNOTATIONS,
     RESTARTED_AT,
