@@ -27,6 +27,7 @@ from podfit.simulation.results.job_records import jobs_table
 from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
 from podfit.wait_sizing.margins import Margins, ReplayCondition
+from podfit.wait_sizing.other_schedulers import with_opposite_scores
 from podfit.wait_sizing.target import WaitTarget
 
 _SECONDS_PER_POD = 3e-4
@@ -87,7 +88,8 @@ class Replay:
 class Replayer:
     """Replays fleets, and keeps the results.
 
-    A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random.
+    A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random. In
+    every other one, a scheduler whose scores podfit lacks has the opposite of those that stand in for them.
 
     With margins, each replay stands for the worst of the runs under all their conditions.
     """
@@ -129,7 +131,8 @@ class Replayer:
             _check_time(budget)
             budget.report(f"replaying the jobs with {counts.sum():,} new nodes")
             grown = grown or self.grown(counts)
-            self.replays[fleet] = [*done, self._worst_replay(grown, len(done), budget)]
+            scored = with_opposite_scores(grown) if len(done) % 2 else grown
+            self.replays[fleet] = [*done, self._worst_replay(scored, len(done), budget)]
         return all(each.meets for each in done)
 
     def has_missed(self, counts: Ints) -> bool:

@@ -234,3 +234,14 @@ def test_no_fleet_cures_a_wait_at_a_limit(limit):
     jobs = [{"job": name, "gpu": 8, "queue": "a", "duration": "2h"} for name in "xy"]
     sized = podfit.size(podfit.load(limit, pods=jobs), CATALOG, wait="max=1h", **QUICK)
     assert (sized.conclusion, "the jobs need more than" in sized.verdict) == (False, True)
+
+
+@pytest.mark.parametrize(("queues", "nodes"), [([], 2), ([volcano_queue("a")], 3), ([kai_queue("a", 16)], 3)])
+def test_a_wait_target_holds_whether_their_scheduler_spreads_or_packs(queues, nodes):
+    # Spread, each job of 5 GPUs joins one of 3. Packed, those of 3 share a node, and each of 5 needs its own.
+    jobs = [
+        {"job": f"j{number}", "queue": "a", "cpu": 4 * gpus, "gpu": gpus, "duration": 100, "arrival": number}
+        for number, gpus in enumerate((3, 3, 5, 5))
+    ]
+    sized = podfit.size(podfit.load(queues, pods=jobs), CATALOG, wait="5s", **QUICK)
+    assert (outcome(sized), len(sized.nodes)) == ((True, set()), nodes)
