@@ -156,6 +156,8 @@ class WholeJob(Value, frozen=True):
     """Those of its row."""
     pods: int = 1
     """How many it has now."""
+    is_fixed: bool = False
+    """Its trace states its number of nodes, so it has `least_pods` pods on any fleet."""
 
 
 class Draft(Struct, frozen=True, gc=False, eq=False):

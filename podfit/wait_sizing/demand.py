@@ -38,7 +38,7 @@ class TimedDemand:
         self.duration = np.array(
             [math.inf if pod.template.duration is None else pod.template.duration for pod in self.pods]
         )
-        whole = {record.name for record in cluster.inventory.pods() if record.draft.whole_job}
+        whole = {each.name for each in cluster.inventory.pods() if (job := each.draft.whole_job) and not job.is_fixed}
         self.is_of_whole_job = np.array([pod.name in whole for pod in self.pods], bool)
         """It is part of a job that is split anew for each fleet."""
         signatures = len(prepared.problem.wanted)

@@ -39,7 +39,7 @@ POD_COLUMNS = (
     *("min_member", "node", "arrival", "duration", "gpu_memory", "gpu_milli", "gpu_spec", "deletion_time"),
     *("node_name", "queue", "required_topology", "preferred_topology", "time_limit"),
 )
-JOB_COLUMNS = ("job", "nodes", "start", "end")
+JOB_COLUMNS = ("job", "nodes", "min_nodes", "start", "end")
 """Of a table of jobs, whose resources are those of all a job's pods together."""
 TRACE_ONLY = ("qos", "pod_phase", "scheduled_time")
 """Columns of the openb trace that say nothing about demand."""
@@ -65,6 +65,7 @@ _KNOWN = {name.replace("_", ""): (name, "") for name in NODE_COLUMNS + TOPOLOGY_
 _IN_JOB_TABLES = {
     **dict.fromkeys(("job", "jobid"), "job"),
     **dict.fromkeys(("nodes", "numnodes", "nodenum", "pods"), "nodes"),
+    "minnodes": "min_nodes",
     **dict.fromkeys(("submit", "submitted", "submittedat"), "arrival"),
     **dict.fromkeys(("start", "starttime", "started", "startedat"), "start"),
     **dict.fromkeys(("end", "endtime", "ended", "endedat", "finishtime", "finishedat"), "end"),

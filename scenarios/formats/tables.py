@@ -23,6 +23,7 @@ from podfit.encoding.spec import (
     ZONE,
     Amounts,
     GpuShare,
+    Labels,
 )
 from podfit.scenarios import merging
 from podfit.scenarios.formats import columns
@@ -134,7 +135,7 @@ class TableReader:
                 table.check_cells(row, (*NODE_COLUMNS[:-1], *TOPOLOGY_COLUMNS), "node")
                 self._add_nodes(row)
             else:
-                table.check_cells(row, (*POD_COLUMNS, *TRACE_ONLY, "count", "nodes"), "pod")
+                table.check_cells(row, (*POD_COLUMNS, *TRACE_ONLY, "count", "nodes", "min_nodes"), "pod")
                 if (key := tuple(map(row.cells.get, shaping))) not in specs:
                     specs[key] = _pod_spec(row)
                     if table.holds_jobs and specs[key][1] is None:
@@ -205,7 +206,7 @@ class TableReader:
             share=share,
             implicit_namespace="namespace" not in cells,
             queue=cells.get("queue", ""),
-            whole_job=None if totals is None else WholeJob(totals, row.count("nodes") or 1, stated),
+            whole_job=None if totals is None else _whole_job(row, totals, stated),
         )
         self.inventory.has_whole_jobs |= totals is not None
         if node:
@@ -226,3 +227,8 @@ class TableReader:
                 self.inventory.listed_as_running[f"{namespace}/{name}"] = node
         if not count:
             self.inventory.idle[f"{namespace}/{row.name}"] = PodRecord(f"{namespace}/{row.name}", draft, row.place)
+
+
+def _whole_job(row: TableRow, totals: Amounts, annotations: Labels) -> WholeJob:
+    nodes = row.count("nodes")
+    return WholeJob(totals, nodes or row.count("min_nodes") or 1, annotations, is_fixed=bool(nodes))

@@ -22,7 +22,7 @@ _IDS = ("jobid", "jobidraw")
 _SIZES = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus", "allocgres")
 _FIELDS = {*_IDS, *_SIZES, "jobname", "partition", "submit", "eligible", "start", "end", "state", "elapsed"}
 _NO_VALUE = ("", "unknown", "none", "invalid", "unlimited", "partition_limit", "(null)")
-_HEADER = ["job", "arrival", "duration", "nodes", "cpu", "memory", "gpu", "queue", "gang", "time_limit"]
+_HEADER = ["job", "arrival", "duration", "cpu", "memory", "gpu", "queue", "gang", "time_limit", "nodes", "min_nodes"]
 _UNITS = "KMGTP"
 _UNFINISHED = ("RUNNING", "SUSPENDED", "R", "S")
 _GPU_FIELDS = ("alloctres", "reqtres", "allocgres", "reqgres")
@@ -40,6 +40,18 @@ class _Allocation(NamedTuple):
     memory: int
     """Bytes."""
     gpus: int
+
+    def per_node(self) -> tuple[float, ...]:
+        return tuple(amount / max(self.nodes, 1) for amount in (self.cpus, self.memory, self.gpus))
+
+
+class _Job(NamedTuple):
+    place: str
+    cells: tuple[str, ...]
+    """Those of `_HEADER`, up to the counts of nodes."""
+    size: _Allocation
+    has_given_nodes: bool
+    """`size.nodes` is what it was given, and not the least that it asked for."""
 
 
 def is_sacct_field(title: str) -> bool:
@@ -73,7 +85,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
     runs: Counter[str] = Counter()
     steps = 0
     throttles: dict[str, int] = {}
-    rows: list[tuple[str, Sequence[str]]] = []
+    jobs: list[_Job] = []
     for place, cells in sheet.rows:
         if list(cells) == sheet.header or not "".join(cells).strip("- "):
             continue
@@ -82,6 +94,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
                 raise InputError(f"it has {len(cells)} fields, and the header has {len(titles)}")
             record = _SacctLine(dict(zip(titles, cells, strict=False)), dict(zip(titles, sheet.header, strict=True)))
             steps += record.is_step
+            pending_before = len(gaps.pending)
             if record.is_step or (duration := _duration(record, gaps)) is None:
                 continue
             size = _size(record)
@@ -93,13 +106,16 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
             gpu_types.update(re.findall(r"gres/gpu:([^=,]+)=", record.cells.get("reqtres", "").lower()))
             job = record.get(*_IDS)
             gang = job.partition("+")[0] if "+" in job else ""
-            shared = (record.get("eligible", "submit"), duration, *map(str, size), record.queue, gang, _limit(record))
+            amounts = map(str, (size.cpus, size.memory, size.gpus))
+            shared = (record.get("eligible", "submit"), duration, *amounts, record.queue, gang, _limit(record))
+            has_given_nodes = len(gaps.pending) == pending_before and bool(_given_nodes(record))
             if found := _THROTTLED_ARRAY.fullmatch(job):
                 throttles[job] = int(found[1])
             for name in _array_tasks(job):
                 runs[name] += 1
-                rows.append((place, (name if runs[name] == 1 else f"{name}.run{runs[name]}", *shared)))
-    if steps and not rows and gaps == TraceGaps():
+                run = name if runs[name] == 1 else f"{name}.run{runs[name]}"
+                jobs.append(_Job(place, (run, *shared), size, has_given_nodes))
+    if steps and not jobs and gaps == TraceGaps():
         raise InputError(f"{sheet.source}: sacct's output has only steps, and no job; export it with `{COMMAND}`")
     tasks = Counter(name.partition("_")[0] for name in runs)
     gaps.dependent += [job for job, most in throttles.items() if 0 < most < tasks[job.partition("_")[0]]]
@@ -108,7 +124,23 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
         inventory.caveats.append(caveat("trace-gpu-types", f"{sheet.source}: {', '.join(sorted(gpu_types))}"))
     else:
         inventory.gpu_types |= gpu_types
-    return Sheet(sheet.source, _HEADER, rows, omits_defaults=True)
+    return Sheet(sheet.source, _HEADER, _with_node_counts(jobs), omits_defaults=True)
+
+
+def _with_node_counts(jobs: Sequence[_Job]) -> list[tuple[str, Sequence[str]]]:
+    """The rows of the table. A job keeps the number of nodes that it was given.
+
+    A request is only a least number: `sbatch --ntasks 256` may show one node until it starts. It is kept too, unless
+    it needs larger nodes than the other jobs are seen to have had.
+    """
+    given = [job.size.per_node() for job in jobs if job.has_given_nodes]
+    largest = [max(amounts) for amounts in zip(*given, strict=True)] or [0, 0, 0]
+    rows: list[tuple[str, Sequence[str]]] = []
+    for job in jobs:
+        is_kept = all(amount <= most for amount, most in zip(job.size.per_node(), largest, strict=True))
+        nodes = str(job.size.nodes)
+        rows.append((job.place, (*job.cells, nodes if is_kept else "0", nodes)))
+    return rows
 
 
 def _check_fields(titles: Sequence[str], source: str) -> None:
@@ -199,7 +231,7 @@ def _from_start_to_end(record: _SacctLine) -> str:
 def _size(record: _SacctLine) -> _Allocation:
     """What the job was given or else what it asked for. `gres/gpu` is the sum of all `gres/gpu:TYPE`."""
     tres = dict(item.partition("=")[::2] for item in record.get("alloctres", "reqtres").lower().split(","))
-    nodes = _amount(tres.get("node") or record.get("nnodes", "allocnodes", "reqnodes").partition("-")[0])
+    nodes = _given_nodes(record) or _amount(tres.get("node") or record.get("nnodes", "reqnodes").partition("-")[0])
     cpus = _amount(tres.get("cpu", "")) or _amount(record.get("alloccpus", "ncpus")) or _amount(record.get("reqcpus"))
     typed = sum(_amount(count) for name, count in tres.items() if name.startswith("gres/gpu:"))
     gpus = _amount(tres.get("gres/gpu", "")) or typed or _gpus_of_gres(record, max(nodes, 1))
@@ -207,6 +239,13 @@ def _size(record: _SacctLine) -> _Allocation:
     # Before Slurm 21.08, ReqMem says whether it is for each core or for each node.
     times = {"c": cpus, "n": max(nodes, 1)}.get(memory[-1:], 1)
     return _Allocation(nodes, cpus, times * _amount(memory.rstrip("cn"), bare_unit="M"), gpus)
+
+
+def _given_nodes(record: _SacctLine) -> int:
+    """How many nodes a job that has started was given; 0 if no field says."""
+    found = re.search(r"(?:^|,)node=([^,]+)", record.get("alloctres").lower())
+    text = found[1] if found else record.get("nnodes", "allocnodes")
+    return 0 if "-" in text else _amount(text)
 
 
 def _gpus_of_gres(record: _SacctLine, nodes: int) -> int:

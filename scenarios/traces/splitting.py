@@ -1,4 +1,4 @@
-"""A job that a trace states as a whole becomes a gang of equal pods that fit the nodes."""
+"""A job that a trace states as a whole becomes a gang: a pod for each of its nodes, or pods that fit the nodes."""
 
 from __future__ import annotations
 
@@ -87,9 +87,11 @@ class _Splitter:
         self._nodes = nodes
         self._pods: dict[object, int] = {}
         self._rooms: dict[object, tuple[np.ndarray, np.ndarray]] = {}
-        self._specs: dict[tuple[int, int], api.PodSpec] = {}
+        self._specs: dict[tuple[int, Amounts], api.PodSpec] = {}
 
     def pods_for(self, job: WholeJob, selector: Mapping[str, str], tolerations: tuple[Toleration, ...]) -> int:
+        if job.is_fixed:
+            return min(job.least_pods, _MOST_PODS_OF_A_JOB)
         key = (job.requests, job.least_pods, tolerations, *selector.items())
         if key not in self._pods:
             room, counts = self._room(tuple(name for name, _ in job.requests), selector, tolerations)
@@ -102,15 +104,16 @@ class _Splitter:
         annotations = job.annotations
         if pods > 1 and TABLE_GANG not in dict(annotations):
             annotations += ((TABLE_GANG, old.row.name.partition("/")[2]),)
-        spec = self._spec(old, job, pods)
-        draft = replace(old, spec=spec, annotations=annotations, whole_job=replace(job, pods=pods))
-        for index in range(pods):
-            yield replace(record, name=f"{old.row.name}-{index}" if pods > 1 else old.row.name, draft=draft)
+        split = replace(job, pods=pods)
+        for requests, indexes in _shares(job.requests, pods):
+            draft = replace(old, spec=self._spec(old, requests), annotations=annotations, whole_job=split)
+            for index in indexes:
+                yield replace(record, name=f"{old.row.name}-{index}" if pods > 1 else old.row.name, draft=draft)
 
-    def _spec(self, draft: Draft, job: WholeJob, pods: int) -> api.PodSpec:
-        key = (id(draft.spec), pods)
+    def _spec(self, draft: Draft, requests: Amounts) -> api.PodSpec:
+        key = (id(draft.spec), requests)
         if key not in self._specs:
-            stated = {name: format_amount(name, amount) for name, amount in _share(job.requests, pods)}
+            stated = {name: format_amount(name, amount) for name, amount in requests}
             container = replace(draft.spec.containers[0], resources=api.Resources(dict(stated), dict(stated)))
             self._specs[key] = replace(draft.spec, containers=(container,))
         return self._specs[key]
@@ -172,5 +175,11 @@ def _pod_counts(job: WholeJob, fewest: int) -> Iterator[int]:
     return iter(range(min(fewest, most), most + 1))
 
 
-def _share(requests: Amounts, pods: int) -> Iterator[tuple[str, int]]:
-    return ((name, -(-amount // pods)) for name, amount in requests)
+def _shares(requests: Amounts, pods: int) -> Iterator[tuple[Amounts, range]]:
+    """What a pod requests, and the indexes of such pods. 8 GPUs over 3 pods are 3, 3 and 2; all else is rounded up."""
+    share = {name: -(-amount // pods) for name, amount in requests}
+    larger = dict(requests).get(GPU, 0) % pods or pods
+    yield tuple(share.items()), range(larger)
+    if larger < pods:
+        share[GPU] -= 1
+        yield tuple((name, amount) for name, amount in share.items() if amount), range(larger, pods)

@@ -438,3 +438,40 @@ def test_the_mean_utilisation_starts_with_the_first_job():
     job = {"job": "a", "gpu": 32, "arrival": "20d", "duration": "1h"}
     run = podfit.simulate(podfit.load(job, b.daemon_set("agent", cpu=1), nodes=NODES))
     assert run.mean_utilisation[b.GPU] == 0.5
+
+
+def sacct_of(*lines):
+    rows = (f"{number}|2024-03-01T09:00:00|01:00:00|{line}" for number, line in enumerate(lines, 1))
+    return "\n".join(["JobID|Submit|Timelimit|Elapsed|State|AllocTRES|ReqTRES", *rows])
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_no_fleet_is_of_nodes_too_small_for_a_job_that_states_its_nodes(read, nodes):
+    jobs = read(sacct_of(f"01:00:00|COMPLETED|cpu=8,gres/gpu={8 * nodes},node={nodes}|"), nodes=None)
+    small = {"name": "g4", "cpu": 32, "gpu": 4, "price": 1}
+    large = {"name": "g8", "cpu": 32, "gpu": 8, "price": 10}
+    answer = podfit.size(jobs, [small, large], wait="1h", deterministic=True)
+    assert (answer.conclusion, answer.pools.select("type", "nodes").rows()) == (True, [("g8", nodes)])
+    assert podfit.size(jobs, small, wait="1h", deterministic=True).conclusion is False
+    assert podfit.simulate(jobs.add_nodes({"name": "n", "count": 8, "cpu": 32, "gpu": 4})).conclusion is False
+
+
+@pytest.mark.parametrize(
+    ("job", "gpus"),
+    [
+        ({"gpu": 8, "nodes": 3}, [3, 3, 2]),
+        ({"gpu": 1, "cpu": 2, "nodes": 2}, [1, 0]),
+        ({"gpu": 32, "nodes": 2}, [16, 16]),
+        ({"gpu": 32, "min_nodes": 2}, [8] * 4),
+        ({"gpu": 8, "min_nodes": 2}, [4, 4]),
+    ],
+)
+def test_a_count_of_nodes_is_kept_and_a_least_count_may_be_exceeded(job, gpus):
+    pods = podfit.load({"job": "j", **job}, nodes=NODES).snapshot.pods
+    assert [dict(pod.template.spec.requests).get(b.GPU, 0) for pod in pods] == gpus
+
+
+def test_a_pending_job_keeps_its_count_of_nodes_unless_it_needs_larger_ones_than_the_log_shows(read):
+    pending = (f"00:00:00|PENDING||cpu={cpus},node=1" for cpus in (128, 256))
+    found = shapes(read(sacct_of("01:00:00|COMPLETED|cpu=256,node=2|cpu=256,node=1", *pending)))
+    assert [each[0] for each in found.values()] == [2, 1, 4]
