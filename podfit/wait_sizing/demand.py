@@ -57,6 +57,15 @@ class TimedDemand:
         """The pods that no node could hold even alone, be it the cluster's own or on offer."""
         return [self.pods[each].name for each in np.flatnonzero(~self._fits_any[self.signature]).tolist()]
 
+    def missing_levels(self) -> list[str]:
+        """The labels of the topology levels that pods require, and that no node has, be it on offer or not."""
+        rules = {rule for pod in self.pods for rule in pod.template.colocations if rule.required}
+        by_label = (
+            rule for rule in rules if not (rule.level and (rule.level.unlabelled_alone or rule.level.node_sets))
+        )
+        present = {label for node in self.prepared.snapshot.nodes for label in node.labels}
+        return sorted({label for rule in by_label for label in rule.labels} - present)
+
     def fleets_for_the_peak(self, most_pools: int | None) -> list[Ints]:
         """Estimates of a fleet on which none waits, as (types,) counts: of each type that can do alone, and a mix."""
         serves = np.isfinite(self._share)

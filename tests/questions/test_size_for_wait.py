@@ -253,3 +253,13 @@ def test_no_schedule_needs_less_than_the_bound(seed):
     bound = least_capacity(arrival * 1.0, duration * 1.0, sizes * 1.0, wait, late)
     assert bound <= least + 1e-9
     assert wait or late or bound == least
+
+
+def test_a_catalog_without_the_required_level_is_named_with_the_next_step():
+    jobs = [job | {"required_topology": "rack"} for job in STREAM[:2]]
+    answer = size(jobs, wait="1h")
+    assert answer.conclusion is None
+    assert "must keep to one rack" in answer.verdict
+    assert "`labels` column with `rack=new`" in answer.verdict
+    assert size(jobs, G8 | {"labels": "rack=new"}, wait="1h").conclusion is True
+    assert size([job | {"preferred_topology": "rack"} for job in STREAM[:2]], wait="1h").conclusion is True

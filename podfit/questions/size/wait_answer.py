@@ -149,6 +149,8 @@ class SizedForWait(Answer):
             return f"with {purchase}, {found.target} in one replay. The time ran out before its trials."
         if found.never_fitting:
             return f"no node is known to hold {listing(found.never_fitting)}."
+        if found.missing_levels:
+            return _without_levels(found.missing_levels)
         ending = "" if found.search.is_complete else " before the time ran out"
         held = sum(map(bool, found.closest.worst.jobs.columns["quota_wait"])) if found.closest else 0
         quota = f" On the closest, quota and not room held back {counted(held, 'job')}." if held else ""
@@ -246,6 +248,16 @@ class SizedForWait(Answer):
         larger = [each for each in found.curve if found.chosen and (each.fleet.counts >= found.fleet.counts).all()]
         if missing := [each.types for each in larger if not each.worst.is_on_target]:
             yield f"Waits do not fall steadily here, so leave a margin. Larger fleets that missed: {listing(missing)}."
+
+
+def _without_levels(labels: Sequence[str]) -> str:
+    """The cause and the next step, if jobs require topology levels that no node is in."""
+    example = ",".join(f"{label}=new" for label in labels)
+    return (
+        f"jobs must keep to one {' and one '.join(labels)}, and no node in the catalog or the cluster has such a "
+        f"label. If all new nodes will share one, give the catalog a `labels` column with `{example}`. If not, size "
+        "with the topology only preferred, then list those nodes with their labels and check them with `simulate`."
+    )
 
 
 def _curve_row(replayed: ReplayedFleet, is_chosen: bool) -> tuple[object, ...]:

@@ -67,6 +67,7 @@ class WaitFindings:
         self.replayer = replayer
         self.search = search
         self.never_fitting = demand.never_fitting()
+        self.missing_levels = demand.missing_levels()
         replayed = (
             ReplayedFleet(PricedFleet(offerings, np.array(counts, np.int64)), replays)
             for counts, replays in replayer.replays.items()
