@@ -92,7 +92,7 @@ class SimulatedCluster:
         self.terminations: Terminations = Terminations(self)
         self.kubelets: Kubelets = Kubelets(self)
         self.gang_stops: GangStops = GangStops(self)
-        self.kueue: KueueGate = KueueGate(self)
+        self.kueue: KueueGate = KueueGate(self, one_by_one=settings.one_by_one)
         self.limits: LimitGate = LimitGate(self)
         self.occupancy.encoder.variants = self.kueue.variants
 

@@ -37,6 +37,8 @@ class Settings:
     rescoring: bool = False
     scoring: Scoring = "kube"
     random_ties: bool = False
+    one_by_one: bool = False
+    """Kueue decides about each manifest before the next comes. It only serves to check a verdict."""
 
 
 def checked_settings(

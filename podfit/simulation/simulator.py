@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from podfit.arguments import assumed_ids
+from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
 from podfit.output.progress import ProgressLine
 from podfit.output.text import counted, duration
 from podfit.scenarios.cluster import Cluster, load
-from podfit.scenarios.files.events import EventReader, in_folder, instant
+from podfit.scenarios.files.events import EventReader, ScenarioEvent, in_folder, instant
 from podfit.scenarios.formats.decoding import Document, located
 from podfit.scenarios.formats.sources import Source
 from podfit.scenarios.reading import collector_paused
@@ -24,6 +26,7 @@ from podfit.simulation.results.meters import WAITING_PLACES
 from podfit.simulation.results.statuses import ObjectsNow, object_named
 from podfit.simulation.settings import Discipline, Scoring, checked_settings
 from podfit.solver.placement import Policy
+from podfit.solver.queues.caveats import of_arrival
 
 
 class Simulator:
@@ -81,14 +84,19 @@ class Simulator:
         initial = _loaded(cluster, base)
         if not isinstance(members or {}, Mapping):
             raise InputError("members: expected the files of each member cluster, by its name")
+        self._members = {}
         member_planes = {}
         for name, source in (members or {}).items():
             with located(f"members.{name}"):
-                member_planes[name] = ControlPlane(_loaded(source, base), settings, events=[], members={})
+                self._members[name] = _loaded(source, base)
+                member_planes[name] = ControlPlane(self._members[name], settings, events=[], members={})
         options = initial.options
         self._reader = EventReader(options.namespace, base, initial.inventory.generated, options.columns)
         with collector_paused(), _progress(lambda: "setting up the simulated cluster"):
-            self._plane = ControlPlane(initial, settings, self._reader.read_all(events), member_planes)
+            self._events = self._reader.read_all(events)
+            self._plane = ControlPlane(initial, settings, self._events, member_planes)
+        self._steps: list[ScenarioEvent | float] = []
+        """What the caller has done so far: each change, and each time up to which it ran."""
         self._has_run_out = False
 
     @property
@@ -163,10 +171,15 @@ class Simulator:
 
     def result(self) -> Simulation:
         """All that has happened so far. After `run`, it ends at the last thing that happened."""
-        end = self._plane.last_change() if self._has_run_out else self.now
         with collector_paused(), _progress(lambda: "writing up the simulation"):
-            self._plane.cluster.kueue.explain_waits()
-            return Simulation(self._plane, end, self._assumed)
+            result = self._written_up(self._plane)
+            changes = [each for plane in self._planes() for each in plane.cluster.kueue.arrival_changes]
+            if not changes or "queue-arrival" in self._assumed:
+                return result
+            if result.conclusion is not None and self._conclusion_one_by_one() != result.conclusion:
+                return self._written_up(self._plane, of_arrival(changes, decides=True))
+            result.warnings += [each.message for each in of_arrival(changes, decides=False)]
+            return result
 
     def __repr__(self) -> str:
         cluster = self._plane.cluster
@@ -175,9 +188,34 @@ class Simulator:
         nodes = counted(len(cluster.nodes), "node")
         return f"Simulator(at {duration(self.now)}: {nodes}; pods: {bound:,} bound, {waiting:,} waiting)"
 
+    def _planes(self) -> list[ControlPlane]:
+        return [self._plane, *self._plane.members.values()]
+
+    def _written_up(self, plane: ControlPlane, caveats: Sequence[Caveat] = ()) -> Simulation:
+        plane.cluster.kueue.explain_waits()
+        end = plane.last_change() if self._has_run_out else self.now
+        return Simulation(plane, end, self._assumed, more_caveats=caveats)
+
+    def _conclusion_one_by_one(self) -> bool | None:
+        """That of the same run, with Kueue deciding about each manifest before the next comes."""
+        settings = replace(self._plane.settings, one_by_one=True)
+        try:
+            members = {name: ControlPlane(each, settings, [], {}) for name, each in self._members.items()}
+            plane = ControlPlane(self._plane.initial, settings, self._events, members)
+            for step in self._steps:
+                _take_step(plane, step)
+        except InputError:
+            # In that order an event may name a pod that is gone, or preemptions may never end.
+            return None
+        return self._written_up(plane).conclusion
+
     def _run_until(self, end: float) -> None:
         with _progress(lambda: self._activity(end)):
-            self._plane.run_until(end)
+            self._step(end)
+
+    def _step(self, step: ScenarioEvent | float) -> None:
+        _take_step(self._plane, step)
+        self._steps.append(step)
 
     def _activity(self, end: float) -> str:
         """Another thread asks for this while the simulation runs, so it only reads counts."""
@@ -192,9 +230,17 @@ class Simulator:
 
     def _do(self, action: str, value: object, **more: object) -> Simulator:
         self._has_run_out = False
-        self._plane.runner.carry_out(self._reader.read({"at": self.now, action: value, **more}, action))
-        self._plane.cluster.settle()
+        self._step(self._reader.read({"at": self.now, action: value, **more}, action))
         return self
+
+
+def _take_step(plane: ControlPlane, step: ScenarioEvent | float) -> None:
+    """Carries out a change, or runs up to a time."""
+    if isinstance(step, ScenarioEvent):
+        plane.runner.carry_out(step)
+        plane.cluster.settle()
+    else:
+        plane.run_until(step)
 
 
 def _progress(describe: Callable[[], str]) -> ProgressLine:

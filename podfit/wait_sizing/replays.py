@@ -26,6 +26,7 @@ from podfit.simulation.results.caveats import caveats_of_run, foresight_warnings
 from podfit.simulation.results.job_records import jobs_table
 from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
+from podfit.solver.queues.caveats import of_arrival
 from podfit.wait_sizing.margins import Margins, ReplayCondition
 from podfit.wait_sizing.other_schedulers import with_opposite_scores
 from podfit.wait_sizing.target import WaitTarget
@@ -63,6 +64,8 @@ class Replay:
     warnings: list[str]
     condition: str
     """In words, if the cluster was not as it is, such as "with zone a lost"."""
+    arrival_changes: list[str]
+    """What Kueue would decide otherwise if manifests came one by one, as clauses."""
     is_doubted: bool = False
     """Queues competed for room in it, so that the real scheduler, which orders them by weight, may miss the target."""
 
@@ -105,6 +108,7 @@ class Replayer:
     ) -> None:
         self._unaccepted = _OF_COMPETING_QUEUES.difference(assumed)
         self._doubts = False
+        self._tries_both_orders = "queue-arrival" not in assumed
         self.margins = margins
         self._cluster = cluster
         self._offerings = offerings
@@ -157,15 +161,29 @@ class Replayer:
     def _worst_replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
         replays = []
         for condition in self.margins.conditions(cluster):
-            replays.append(self._replay(condition, trial, budget))
+            replays.append(self._worse_order(condition, trial, budget))
             if not replays[-1].is_on_target:
                 break
         worst = max(replays, key=lambda each: (not each.is_on_target, each.wait))
         caveats = merged([found for each in replays for found in each.caveats])
         return self._with_doubt(dataclasses.replace(worst, caveats=caveats))
 
-    def _replay(self, condition: ReplayCondition, trial: int, budget: Budget) -> Replay:
+    def _worse_order(self, condition: ReplayCondition, trial: int, budget: Budget) -> Replay:
+        """The worse of the runs with manifests reaching Kueue at once and one by one, where those differ."""
         settings = dataclasses.replace(self._settings, seed=self._settings.seed + trial, random_ties=trial > 0)
+        first = self._replay(condition, settings, budget)
+        # A fleet on which jobs are merely late is out already, and no verdict rests on it.
+        if not (self._tries_both_orders and first.arrival_changes and (first.is_on_target or first.not_started)):
+            return first
+        words = f"{condition.words} with the jobs created one by one".lstrip()
+        second = self._replay(condition._replace(words=words), dataclasses.replace(settings, one_by_one=True), budget)
+        caveats = [*first.caveats, *second.caveats]
+        if first.is_on_target != second.is_on_target or bool(first.not_started) != bool(second.not_started):
+            caveats += of_arrival(first.arrival_changes, decides=True)
+        worse = max(first, second, key=lambda each: (not each.is_on_target, each.wait))
+        return dataclasses.replace(worse, caveats=merged(caveats))
+
+    def _replay(self, condition: ReplayCondition, settings: Settings, budget: Budget) -> Replay:
         with collector_paused():
             outages = [ScenarioEvent(0, "outage", "survive", (f"Node/{name}",)) for name in condition.lost]
             plane = ControlPlane(condition.cluster, settings, outages, members={})
@@ -204,6 +222,7 @@ class Replayer:
             caveats=caveats_of_run(plane, judges_workloads=True),
             warnings=[*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],
             condition=condition.words,
+            arrival_changes=plane.cluster.kueue.arrival_changes,
         )
 
 

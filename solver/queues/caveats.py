@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -70,6 +70,25 @@ def of_order(queues: Queues, workload: QueuedWorkload, members: Members) -> Iter
         yield caveat("queue-order", f"the end of the backoff of Workload {members.record.name}")
     if (queue := queues.behind(workload.local_queue)) and queue.orders_by_usage:
         yield caveat("queue-order", f"admission fair sharing in ClusterQueue {queue.name}")
+
+
+def may_depend_on_arrival(new: Collection[QueuedWorkload], *, evicts: bool) -> bool:
+    """Whether Kueue may decide otherwise if new workloads come one by one."""
+    return len(new) > 1 and (evicts or len({(each.local_queue, each.priority) for each in new}) > 1)
+
+
+def changed_admission(at_once: QueuedWorkload, in_turn: QueuedWorkload) -> str:
+    """What a workload gets if new ones come one by one, as a clause; empty if that changes nothing for it."""
+    words = _admission_in_words(in_turn)
+    return "" if words == _admission_in_words(at_once) else f"{in_turn.name} {words}"
+
+
+def of_arrival(changes: Sequence[str], *, decides: bool) -> list[Caveat]:
+    """The caveats of admissions that change if jobs come one by one. If that `decides` the verdict, a no falls too."""
+    found = [caveat("queue-arrival", *changes)]
+    if decides:
+        found.append(caveat("queue-order", "how soon each new job follows the one before"))
+    return found
 
 
 def _admission_in_words(workload: QueuedWorkload) -> str:
@@ -171,20 +190,15 @@ class AdmissionCaveats:
         """
         outcome = self._outcome
         new = [each for each, members in outcome.members.items() if members.is_to_be_created]
-        if len(new) < 2 or not (
-            outcome.decisions.evicted or len({(each.local_queue, each.priority) for each in new}) > 1
-        ):
+        if not may_depend_on_arrival(new, evicts=bool(outcome.decisions.evicted)):
             return {}
         other = decide(self._snapshot, self._queues, sees_nodes=self._sees_nodes, one_by_one=True)
         changes: dict[QuotaHolder | None, list[str]] = {}
         for at_once, in_turn in zip(outcome.members, other.members, strict=True):
-            if _admission_in_words(at_once) != _admission_in_words(in_turn):
-                changes.setdefault(self._root(at_once), []).append(f"{in_turn.name} {_admission_in_words(in_turn)}")
-        found = {root: [caveat("queue-arrival", *subjects)] for root, subjects in changes.items()}
-        if not all(any(hold.reason != "room" for hold in each.holds.values()) for each in (outcome, other)):
-            for caveats in found.values():
-                caveats.append(caveat("queue-order", "how soon each new job follows the one before"))
-        return found
+            if change := changed_admission(at_once, in_turn):
+                changes.setdefault(self._root(at_once), []).append(change)
+        no_stands = all(any(hold.reason != "room" for hold in each.holds.values()) for each in (outcome, other))
+        return {root: of_arrival(subjects, decides=not no_stands) for root, subjects in changes.items()}
 
     def _order_caveats_of(self, workload: QueuedWorkload, members: Members) -> Iterator[Caveat]:
         yield from of_order(self._queues, workload, members)

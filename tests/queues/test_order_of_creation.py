@@ -1,5 +1,7 @@
 """Manifests that reach Kueue one by one. The outcomes in the messages were seen with a real Kueue."""
 
+import pytest
+
 import podfit
 from tests.builders import caveat_ids, nodes
 from tests.queues.objects import flavor, job, queue
@@ -36,3 +38,39 @@ def test_an_order_that_changes_nothing_is_no_caveat():
         (queue("q", 8, preemption=PREEMPTS), jobs),
     ):
         assert not caveat_ids(place(ROOM, ANY, PRIORITIES, quota, given))
+
+
+def timed_jobs(low=100, high=10):
+    return [job("low", "q", 1, 8, "low", duration=low), job("high", "q", 1, 8, "high", duration=high)]
+
+
+@pytest.mark.parametrize(("low", "high", "at_once"), [(None, 10, True), (100, None, False)])
+def test_no_simulated_verdict_rests_on_jobs_that_come_at_once(low, high, at_once):
+    cluster = [ROOM, ANY, PRIORITIES, queue("q", 8)]
+    jobs = timed_jobs(low, high)
+    for run in (
+        podfit.simulate(podfit.load(cluster, jobs)),
+        podfit.simulate(podfit.load(cluster), events=[{"at": 5, "apply": jobs}]),
+        podfit.Simulator(podfit.load(cluster)).advance(5).apply(jobs).run().result(),
+    ):
+        assert (run.conclusion, caveat_ids(run)) == (None, {"queue-arrival", "queue-order"})
+    assert podfit.simulate(podfit.load(cluster, jobs), assume="queue-arrival").conclusion is at_once
+
+
+@pytest.mark.parametrize(("gpus", "is_reversed", "warns"), [(8, False, True), (8, True, False), (16, False, False)])
+def test_an_order_that_changes_only_waits_leaves_the_verdict(gpus, is_reversed, warns):
+    jobs = timed_jobs()[:: -1 if is_reversed else 1]
+    cluster = podfit.load(ROOM, ANY, PRIORITIES, queue("q", gpus))
+    run = podfit.simulate(cluster, events=[{"at": 5, "apply": jobs}])
+    assert (run.conclusion, caveat_ids(run)) == (True, set())
+    assert any("default/low gets any, default/high waits" in each for each in run.warnings) is warns
+
+
+@pytest.mark.parametrize(
+    ("wait", "assume", "conclusion"), [("max=30s", (), None), ("max=30s", "queue-arrival", True), ("max=2m", (), True)]
+)
+def test_a_fleet_meets_its_wait_target_in_both_orders(wait, assume, conclusion):
+    cluster = podfit.load(ANY, PRIORITIES, queue("q", 8), timed_jobs())
+    catalog = {"name": "g8", "cpu": 64, "memory": "512Gi", "gpu": 8, "price": 1}
+    answer = podfit.size(cluster, catalog, wait=wait, assume=assume, deterministic=True)
+    assert (answer.conclusion, "queue-arrival" in caveat_ids(answer)) == (conclusion, conclusion is None)

@@ -21,7 +21,7 @@ from podfit.wait_sizing.replays import Replay, Replayer
 from podfit.wait_sizing.search import WaitSearch
 from podfit.wait_sizing.target import WaitTarget
 
-_OF_ORDER = ("queue-order", "queue-reclaim", "queue-room", "queue-shares", *OF_WAITS_ALONE)
+_OF_ORDER = ("queue-arrival", "queue-order", "queue-reclaim", "queue-room", "queue-shares", *OF_WAITS_ALONE)
 """The ids of the caveats about which job goes first. The bound holds for any order."""
 
 
@@ -108,10 +108,12 @@ class WaitFindings:
         """Whether a job never starts on a fleet that has room for every job as soon as it has quota.
 
         Other nodes may split the job into fewer pods, or have fewer DaemonSet pods, and so use less quota. So it takes
-        a search that has tried every choice of types, and no fleet on which all jobs started.
+        a search that has tried every choice of types, and no fleet on which all jobs started in either order.
         """
         replays = [replay for each in self.curve for replay in each.replays]
         if self.search.untried_types or not all(replay.not_started for replay in replays):
+            return False
+        if any(each.id == "queue-arrival" for replay in replays for each in replay.caveats):
             return False
         return any(replay.misses_for_quota_alone for replay in replays)
 

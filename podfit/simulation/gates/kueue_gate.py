@@ -14,9 +14,10 @@ from podfit.encoding.model import Pod, Snapshot, Template
 from podfit.encoding.queues import QueueHold, RecordedWorkload
 from podfit.events.pods import PodRun
 from podfit.simulation.gates.api import GateApi
+from podfit.simulation.gates.kueue_arrivals import ArrivalComparison
 from podfit.simulation.gates.kueue_backlog import BackloggedKueue
 from podfit.simulation.gates.late_starts import ReleasedPod, of_late_start
-from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.admission import Decisions, KueueScheduler
 from podfit.solver.queues.caveats import of_checks, of_missing_input, of_order
 from podfit.solver.queues.decisions import hold_if_ineligible
 from podfit.solver.queues.membership import (
@@ -48,10 +49,18 @@ class _Job:
 
 
 class KueueGate:
-    """Is told of each pod that comes or goes. `settle` then admits and evicts."""
+    """Is told of each pod that comes or goes. `settle` then admits and evicts.
 
-    def __init__(self, cluster: GateApi) -> None:
+    The manifests of one instant reach their queues at once or, with `one_by_one`, each after Kueue has tried the last.
+    """
+
+    def __init__(self, cluster: GateApi, *, one_by_one: bool) -> None:
         self._cluster = cluster
+        self._one_by_one = one_by_one
+        self._new: dict[QueuedWorkload, Members] = {}
+        """The workloads of the manifests that this `settle` has to submit."""
+        self.arrival_changes: list[str] = []
+        """What workloads would get `one_by_one`, at the first instant at which that differs. Each is a clause."""
         self.admission: KueueScheduler | None = None
         self._records: dict[str, RecordedWorkload] = {}
         """The Workload objects of the input whose jobs have not ended, by `workload_key`."""
@@ -141,7 +150,7 @@ class KueueGate:
         if not self._is_settled:
             self._is_settled = True
             admission.drain_stopped_queues()
-        decisions = admission.settle()
+        decisions = self._submit_new_and_settle(admission)
         were_circling = self.circling
         self.circling = []
         if decisions.is_endless:
@@ -173,6 +182,20 @@ class KueueGate:
             for each in self._admitted:
                 yield from of_late_start(each, self.admission.queues.readiness, contended=self._was_contended)
 
+    def _submit_new_and_settle(self, admission: KueueScheduler) -> Decisions:
+        new = self._new
+        self._new = {}
+        for workload, members in new.items():
+            self._submit(workload, members)
+            if self._one_by_one:
+                admission.run_cycles()
+        if len(new) < 2 or self._one_by_one or self.arrival_changes:
+            return admission.settle()
+        comparison = ArrivalComparison(admission, self._workloads, new)
+        decisions = admission.settle()
+        self.arrival_changes = comparison.changes(decisions)
+        return decisions
+
     def _members(self, job: _Job) -> Members:
         """A job's pods, with those that an ordered workload has yet to create: Kueue reserves quota for them too."""
         pods = [Pod(pod.name, pod.source.pod.template, pod.node) for pod in job.pods]
@@ -203,6 +226,8 @@ class KueueGate:
             self._of_order.update(dict.fromkeys(of_order(admission.queues, new, members)))
             if job.existed and members.has_started:
                 restore_started(admission, new, members, self._cluster.nodes)
+            elif members.is_to_be_created:
+                self._new[new] = members
             else:
                 self._submit(new, members)
             if new.assignment and job.record and (job.record.is_evicted or not job.record.active):

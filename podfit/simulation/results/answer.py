@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from podfit.answer import Answer, Figure, Frame
 from podfit.claims import Findings, Scope
 from podfit.diagnosis.unplaced import UNPLACED, why_section
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import Caveat, listing, merged
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted, duration
 from podfit.output.waits import final_waits, wait_figures
@@ -118,7 +118,15 @@ class Simulation(Answer):
     unmet: list[str] | None
     """The scenario's expectations that do not hold; None if it has none."""
 
-    def __init__(self, plane: ControlPlane, end: float, assumed: Collection[str], *, is_member: bool = False) -> None:
+    def __init__(
+        self,
+        plane: ControlPlane,
+        end: float,
+        assumed: Collection[str],
+        *,
+        is_member: bool = False,
+        more_caveats: Sequence[Caveat] = (),
+    ) -> None:
         cluster = plane.cluster
         cluster.meters.sample(cluster.now, cluster.queue)
         tables = history_tables(cluster, plane.scheduler.placing, end)
@@ -141,7 +149,7 @@ class Simulation(Answer):
         shown: bool | None = is_settled and self._scheduled_bindings == self._bindings
         if shown and any(each._with_disk_by_luck for each in (self, *self.members.values())):
             shown = None
-        caveats = caveats_of_run(plane, judges_workloads=not is_member)
+        caveats = merged([*caveats_of_run(plane, judges_workloads=not is_member), *more_caveats])
         bearing = [each for each in caveats if each.id not in OF_WAITS_ALONE]
         validators = dict.fromkeys(name for pod in plane.cluster.runs for name in pod.template.unread_validators)
         findings = Findings(
