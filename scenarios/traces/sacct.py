@@ -45,7 +45,7 @@ class _Allocation(NamedTuple):
         return tuple(amount / max(self.nodes, 1) for amount in (self.cpus, self.memory, self.gpus))
 
 
-class _Job(NamedTuple):
+class _LoggedJob(NamedTuple):
     place: str
     cells: tuple[str, ...]
     """Those of `_HEADER`, up to the counts of nodes."""
@@ -85,7 +85,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
     runs: Counter[str] = Counter()
     steps = 0
     throttles: dict[str, int] = {}
-    jobs: list[_Job] = []
+    jobs: list[_LoggedJob] = []
     for place, cells in sheet.rows:
         if list(cells) == sheet.header or not "".join(cells).strip("- "):
             continue
@@ -114,7 +114,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
             for name in _array_tasks(job):
                 runs[name] += 1
                 run = name if runs[name] == 1 else f"{name}.run{runs[name]}"
-                jobs.append(_Job(place, (run, *shared), size, has_given_nodes))
+                jobs.append(_LoggedJob(place, (run, *shared), size, has_given_nodes))
     if steps and not jobs and gaps == TraceGaps():
         raise InputError(f"{sheet.source}: sacct's output has only steps, and no job; export it with `{COMMAND}`")
     tasks = Counter(name.partition("_")[0] for name in runs)
@@ -127,7 +127,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
     return Sheet(sheet.source, _HEADER, _with_node_counts(jobs), omits_defaults=True)
 
 
-def _with_node_counts(jobs: Sequence[_Job]) -> list[tuple[str, Sequence[str]]]:
+def _with_node_counts(jobs: Sequence[_LoggedJob]) -> list[tuple[str, Sequence[str]]]:
     """The rows of the table. A job keeps the number of nodes that it was given.
 
     A request is only a least number: `sbatch --ntasks 256` may show one node until it starts. It is kept too, unless
