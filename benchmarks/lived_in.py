@@ -16,7 +16,7 @@ from pathlib import Path
 import podfit
 from benchmarks import cases
 from benchmarks.data_tools import made_file
-from benchmarks.histories import with_new_image
+from benchmarks.histories import events_on, with_new_image
 
 RELEASED_DEPLOYMENTS = 50
 QUESTIONS = {
@@ -31,6 +31,7 @@ QUESTIONS = {
     "rollout": (podfit.rollout, {}),
     "upgrade": (podfit.upgrade, {}),
     "make-room": (podfit.make_room, {}),
+    "simulate a zone's outage": (podfit.simulate, {}),
 }
 """By their titles, each with its function and its options."""
 
@@ -56,18 +57,22 @@ def load_and_ask(title, dump, catalog, time_limits):
         options = options | {"catalog": catalog}
     if question is podfit.rollout:
         options = {"apply": [with_new_image(each) for each in cluster.objects("Deployment")[:RELEASED_DEPLOYMENTS]]}
-    for time_limit in time_limits:
-        ask(question, cluster, time_limit, options)
+    if question is podfit.simulate:
+        ask(question, cluster, "no limit", {"events": events_on(cluster, "outage")})
+    else:
+        for time_limit in time_limits:
+            ask(question, cluster, f"limit {time_limit:g}", options | {"time_limit": time_limit})
+    print(f"    this process alone {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024:,} MB", flush=True)
 
 
-def ask(question, cluster, time_limit, options):
+def ask(question, cluster, label, options):
     started = time.perf_counter()
     busy_before = sum(os.times()[:4])
-    answer = question(cluster, time_limit=time_limit, **options)
+    answer = question(cluster, **options)
     seconds = time.perf_counter() - started
     cores = (sum(os.times()[:4]) - busy_before) / seconds
     outcome = f"{answer.conclusion}, {answer.value}, bound {answer.bound}"
-    print(f"    limit {time_limit:g}: {seconds:.1f} s, {cores:.1f} cores; {outcome}")
+    print(f"    {label}: {seconds:.1f} s, {cores:.1f} cores; {outcome}")
     print(f"        {answer.verdict}", flush=True)
 
 

@@ -46,6 +46,21 @@ class Table:
         return data.getvalue()
 
 
+class LogTable(Table):
+    """A long table that is seldom read. It shares its rows with a log, and makes columns when they are asked for."""
+
+    def __init__(self, schema: Schema, rows: Sequence[Sequence[Any]]) -> None:
+        self.schema = schema
+        self._rows = tuple(rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def columns(self) -> dict[str, Sequence[Any]]:  # type: ignore[override]
+        return Table.of_rows(self.schema, self._rows).columns
+
+
 class Section(NamedTuple):
     """A table of a summary, with its figures already in the units that people read."""
 

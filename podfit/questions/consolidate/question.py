@@ -141,7 +141,9 @@ def consolidate(
             offerings = without_burstable(offers.offerings, snapshot.nodes, notes)
     costs = NodeCosts(_prices(snapshot.nodes, known, catalog is not None, notes), offerings, len(snapshot.nodes))
     uncreated = {pod.name for pod in snapshot.pods if not pod.node} - cluster.inventory.entries.keys()
-    with searching(options, FixedWork(cluster.snapshot, least=5, late=3)) as budget:
+    # A plan for binding has more moves to check and to name.
+    fixed_work = FixedWork(cluster.snapshot, least=5, late=6 if policy == "optimal" else 3)
+    with searching(options, fixed_work) as budget:
         prepared = Prepared(snapshot)
         setup = ConsolidationSetup(prepared, np.array(costs.scaled, np.int64), offerings, options.seed, assumed)
         savings = find_savings(setup, partial(_pack, setup), policy, terms, uncreated, budget)

@@ -11,7 +11,7 @@ from podfit.encoding.bindings import Bindings, device_numbers
 from podfit.encoding.model import workload_name
 from podfit.events.pods import PodRun
 from podfit.events.waking import ORDER
-from podfit.output.tables import Table
+from podfit.output.tables import LogTable, Table
 from podfit.output.waits import waits_by_queue, waits_by_size
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.results.job_records import jobs_table
@@ -86,8 +86,8 @@ def history_tables(cluster: SimulatedCluster, placing: Placing, end: float) -> d
         "starved": Table.of_rows(_STARVED, starved(cluster.runs, cluster.occupancy.versions.numbers, end)),
         "pod_groups": Table.of_rows(_POD_GROUPS, history.pod_groups),
         "bindings": Table.of_rows(_BINDINGS, bindings),
-        "conditions": Table.of_rows(_CONDITIONS, history.conditions),
-        "events": Table.of_rows(_EVENTS, history.log),
+        "conditions": LogTable(_CONDITIONS, history.conditions),
+        "events": LogTable(_EVENTS, history.log),
         "utilisation": Table.of_rows(_UTILISATION, utilisation),
         "queue": Table.of_rows(_QUEUE, cluster.meters.queue),
     }
