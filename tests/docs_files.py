@@ -22,6 +22,11 @@ TEXTS = {
         "1|batch|lab|2024-03-01T08:00:00|2024-03-01T08:00:05|01:00:00|02:00:00|COMPLETED|cpu=4,mem=8G,node=1|\n"
         "2|batch|lab|2024-03-01T09:00:00|2024-03-01T09:00:05|01:00:00|02:00:00|COMPLETED|cpu=4,mem=8G,node=1|\n"
     ),
+    "admission-config.yaml": (
+        "apiVersion: pod-security.admission.config.k8s.io/v1\n"
+        "kind: PodSecurityConfiguration\n"
+        "defaults: {enforce: baseline}\n"
+    ),
     "nightly/fits.yaml": "question: place\nfiles: [../prod.json]\n",
 }
 

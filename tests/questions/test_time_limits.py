@@ -23,7 +23,7 @@ ASKED = SEARCHES | {
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(searching, "encoding_seconds", lambda _: 2.0)
+    monkeypatch.setattr(searching, "_encoding_seconds", lambda _: 2.0)
 
 
 @pytest.mark.parametrize("ask", ASKED.values(), ids=ASKED)

@@ -44,7 +44,12 @@ def ruled_jobs(count, seed, rules, sizes):
 def counting(monkeypatch, owner, method):
     calls = []
     original = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: (calls.append(1), original(*arguments))[1])
+
+    def counted(*arguments, **keywords):
+        calls.append(1)
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, method, counted)
     return calls
 
 
