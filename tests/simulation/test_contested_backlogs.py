@@ -210,6 +210,14 @@ def test_circles_of_preemption_last_until_other_jobs_end():
     assert "queue-order" in b.caveat_ids(result)
 
 
+@pytest.mark.slow
+def test_a_circle_that_takes_many_rounds_is_not_taken_for_endless_restarts():
+    cluster, _ = histories.backlog("Kueue, preempting, idle lender, fair sharing, short of CPU", 1600)
+    result = podfit.simulate(cluster, until=110_000)
+    assert result.end == 110_000
+    assert "queue-order" in b.caveat_ids(result)
+
+
 def circling_jobs():
     """`large` preempts both small jobs. With only one of them their queue has the lower share, and so goes first."""
     queues = [

@@ -81,6 +81,9 @@ class KueueGate:
         self._admitted: list[ReleasedPod] = []
         self.circling: list[QueuedWorkload] = []
         """The workloads that evict each other over and over. None keeps its quota for long, so their pods are held."""
+        self._circle_time = 0.0
+        self._circle_evictions: Counter[QueuedWorkload] = Counter()
+        """How often each workload was evicted in the circles of that instant."""
 
     def set_queues(self, background: Snapshot) -> None:
         """Takes on new or changed queues. Workloads keep their quota and their places."""
@@ -152,10 +155,7 @@ class KueueGate:
             admission.drain_stopped_queues()
         decisions = self._submit_new_and_settle(admission)
         were_circling = self.circling
-        self.circling = []
-        if decisions.is_endless:
-            self._caveats[caveat("queue-order", "workloads that keep evicting each other")] = None
-            self.circling = [each for each, times in decisions.evicted.items() if times > 1]
+        self.circling = self._caught_in_circle(decisions) if decisions.is_endless else []
         self._was_contended |= bool(decisions.evicted)
         for workload in decisions.evicted:
             self._stop(workload)
@@ -181,6 +181,15 @@ class KueueGate:
         if self.admission:
             for each in self._admitted:
                 yield from of_late_start(each, self.admission.queues.readiness, contended=self._was_contended)
+
+    def _caught_in_circle(self, decisions: Decisions) -> list[QueuedWorkload]:
+        """Those evicted more than once at this instant. A long circle takes several `settle`s to come round."""
+        self._caveats[caveat("queue-order", "workloads that keep evicting each other")] = None
+        if self._circle_time != self._cluster.history.clock.now:
+            self._circle_time = self._cluster.history.clock.now
+            self._circle_evictions.clear()
+        self._circle_evictions.update(decisions.evicted)
+        return [each for each, times in self._circle_evictions.items() if times > 1 and each in self._workloads]
 
     def _submit_new_and_settle(self, admission: KueueScheduler) -> Decisions:
         new = self._new
