@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from podfit.simulation.results.caveats import caveats_of_run, foresight_warnings
 from podfit.simulation.results.job_records import jobs_table
 from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
+from podfit.solver.parallel import free_cores, side_by_side
 from podfit.solver.queues.caveats import of_arrival
 from podfit.wait_sizing.margins import Margins, ReplayCondition
 from podfit.wait_sizing.other_schedulers import with_opposite_scores
@@ -33,6 +36,8 @@ from podfit.wait_sizing.target import WaitTarget
 
 _SECONDS_PER_POD = 3e-4
 """The work that is counted for one pod of a replay."""
+_PODS_FOR_A_FORK = 500
+"""With fewer pods, a replay takes about as long as starting another process."""
 _INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
 _OF_COMPETING_QUEUES = frozenset(("queue-shares", "queue-waits"))
@@ -135,9 +140,15 @@ class Replayer:
             _check_time(budget)
             budget.report(f"replaying the jobs with {counts.sum():,} new nodes")
             grown = grown or self.grown(counts)
-            scored = with_opposite_scores(grown) if len(done) % 2 else grown
-            self.replays[fleet] = [*done, self._worst_replay(scored, len(done), budget)]
+            self.replays[fleet] = [*done, *self._next_replays(grown, range(len(done), trials + 1), budget)]
         return all(each.meets for each in done)
+
+    def _next_replays(self, cluster: Cluster, trials: range, budget: Budget) -> list[Replay]:
+        """The first of those trials or, for a long trace, one for each core. None follows one that misses."""
+        cores = free_cores(budget) if len(cluster.snapshot.pods) >= _PODS_FOR_A_FORK else 1
+        tasks = [partial(self._worst_replay, cluster, trial) for trial in trials[:cores]]
+        replays = side_by_side(budget, tasks, lambda replay: not replay.meets)
+        return list(filter(None, takewhile(bool, replays)))
 
     def has_missed(self, counts: Ints) -> bool:
         """Whether a replay so far speaks against the fleet."""
@@ -160,7 +171,7 @@ class Replayer:
 
     def _worst_replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
         replays = []
-        for condition in self.margins.conditions(cluster):
+        for condition in self.margins.conditions(with_opposite_scores(cluster) if trial % 2 else cluster):
             replays.append(self._worse_order(condition, trial, budget))
             if not replays[-1].is_on_target:
                 break

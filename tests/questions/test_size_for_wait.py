@@ -263,3 +263,9 @@ def test_a_catalog_without_the_required_level_is_named_with_the_next_step():
     assert "`labels` column with `rack=new`" in answer.verdict
     assert size(jobs, G8 | {"labels": "rack=new"}, wait="1h").conclusion is True
     assert size([job | {"preferred_topology": "rack"} for job in STREAM[:2]], wait="1h").conclusion is True
+
+
+def test_trials_on_several_cores_give_the_same_curve(monkeypatch):
+    alone = podfit.size(STREAM, G8, wait="p90=45m", deterministic=True)
+    monkeypatch.setattr("podfit.wait_sizing.replays._PODS_FOR_A_FORK", 0)
+    assert podfit.size(STREAM, G8, wait="p90=45m").curve.equals(alone.curve)
