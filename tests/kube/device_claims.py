@@ -136,6 +136,14 @@ def _pinned(objects, policy):
     ]
 
 
+def _lost_a_race(trace):
+    """Whether a pod passed the filters, failed to bind, and left its claim behind. Such a cluster is not compared.
+
+    The scheduler would delete the claim and try again in PostFilter, which is off here.
+    """
+    return any("cannot schedule extended resource claim" in each.get("message", "") for each in trace)
+
+
 def check(plane, seeds):
     """The sentences of disagreement, counts of what was compared, and the attempts of each seed."""
     free = [cluster(seed, f"s{seed}") for seed in seeds]
@@ -147,8 +155,10 @@ def check(plane, seeds):
         seed: [{key: value for key, value in attempts[key_of(pod)].items() if key != "scores"} for pod in queue]
         for seed, queue in zip(seeds, queues, strict=True)
     }
-    found = [each for seed, objects in zip(seeds, free, strict=True) for each in disagreements(objects, traces[seed])]
-    steps = [attempts[key_of(pod)] for plan in plans for pod in plan]
+    compared = [(objects, traces[seed]) for seed, objects in zip(seeds, free, strict=True)]
+    found = [each for objects, trace in compared if not _lost_a_race(trace) for each in disagreements(objects, trace)]
+    of_plans = [[attempts[key_of(pod)] for pod in plan] for plan in plans]
+    steps = [each for trace in of_plans if not _lost_a_race(trace) for each in trace]
     found += [f"{each['pod']} was refused on its node: {each['message']}" for each in steps if "node" not in each]
     counts = Counter(
         clusters=len(free), attempts=sum(map(len, queues)), placements=len(steps), disagreements=len(found)

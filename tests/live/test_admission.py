@@ -43,7 +43,9 @@ def test_a_webhook_that_does_not_answer_holds_back_every_replacement(cluster, tm
     start(cluster, a.app(), b.deployment("engine"), b.service("engine"))
     cluster.apply([a.webhook(rules=[a.rule(operations=["CREATE"])], failurePolicy=failure_policy)])
     wait_until(lambda: survives or "failed calling webhook" in refusal(cluster, pod_of(a.app())))
-    assert podfit.drain(take_snapshot(cluster, tmp_path), "a", as_="deleted").survives is survives
+    # The pods are older than the webhook, so nothing shows what it would say if it did answer.
+    drained = podfit.drain(take_snapshot(cluster, tmp_path), "a", as_="deleted", assume="validating-webhook")
+    assert drained.survives is survives
     assert (actions.delete_nodes(cluster, ["a"]) == []) is survives
 
 

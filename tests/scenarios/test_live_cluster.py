@@ -1,5 +1,6 @@
 """Expansion, admission and snapshots, against a real API server and controller manager."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -140,11 +141,23 @@ def test_applying_the_same_manifests_changes_nothing(live_cluster):
     assert podfit.load(whole, WORKLOADS).snapshot.pods == podfit.load(whole).snapshot.pods
 
 
+def knowing_all_webhooks(snapshot):
+    """A snapshot records that the cluster has no webhook, whereas a dump may just have left them out."""
+
+    def known(template):
+        return replace(template, unread_validators=())
+
+    refused = tuple(
+        replace(each, pod=replace(each.pod, template=known(each.pod.template))) for each in snapshot.refused
+    )
+    return dataclasses.replace(snapshot, refused=tuple(refused), daemon_sets=tuple(map(known, snapshot.daemon_sets)))
+
+
 def test_a_snapshot_loads_as_the_whole_dump_does(live_cluster, tmp_path):
     served = kubectl("api-resources", "--output=name").split()
     whole = podfit.load(dump([each.name for each in RESOURCES if each.name in served]))
     assert podfit.snapshot(tmp_path / "out.json").warnings == []
-    assert podfit.load(tmp_path / "out.json").snapshot == whole.snapshot
+    assert podfit.load(tmp_path / "out.json").snapshot == knowing_all_webhooks(whole.snapshot)
     assert "last-applied" not in (tmp_path / "out.json").read_text()
 
 
