@@ -102,8 +102,10 @@ class Scheduler(Component):
         self._start(f"--config={path}")
 
     def is_idle(self, view):
-        """Whether it has tried every pod that has no node, and set it aside as unschedulable."""
-        waiting = sum(map(is_unscheduled, view["Pod"]))
+        """Whether it has tried every pod of its own that has no node, and set it aside as unschedulable."""
+        waiting = sum(
+            is_unscheduled(pod) and pod["spec"]["schedulerName"] == "default-scheduler" for pod in view["Pod"]
+        )
         return not waiting or self._metric_reader()("scheduler_pending_pods", "queue")["unschedulable"] == waiting
 
 

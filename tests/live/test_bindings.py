@@ -26,8 +26,7 @@ def test_every_exported_binding_is_accepted_and_its_pod_starts(cluster, tmp_path
     ]
     storage = [storage_class("delayed"), claim("data", "delayed")]
     cluster.start([*supporting_objects(), ready_node("a"), ready_node("b"), *storage, *waiting])
-    # The cluster never counts as settled, since no scheduler tries these pods.
-    next(view for view in cluster.steps() if len(view["Pod"]) == 5)
+    cluster.settle(lambda view: len(view["Pod"]) == 5)
     answer = podfit.place([take_snapshot(cluster, tmp_path), deployment("new", 1, cpu=1)], policy="optimal")
     assert answer.placed == 6
     with pytest.warns(UserWarning, match="No Binding") as left_out:
