@@ -18,6 +18,7 @@ from podfit.encoding.state import State
 from podfit.encoding.verdicts import unavailable_message, verdicts
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.sources import Source
@@ -33,17 +34,14 @@ from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, 
 from podfit.solver.sequential.scheduler import sequential_pass
 
 
+@describes_shared_parameters
 def explain(cluster: Cluster | Source, pod: str, *, assume: str | Sequence[str] = ()) -> Explanation:
     """Each node's verdict on one pod, if it were the next to be scheduled. A bound pod is first taken off its node.
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     pod
         A pod, or a workload, which stands for its first pending pod: `web`, `shop/web` or `Deployment/shop/web`.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     """
     assumed = assumed_ids(assume)
     snapshot = admit(as_cluster(cluster).snapshot).snapshot

@@ -24,6 +24,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted, number
 from podfit.questions.free_devices import FreeDevices, free_devices
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.topology import Levels, topology_levels
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -61,6 +62,7 @@ class _Request(NamedTuple):
 
 @takes_one_input
 @keeps_time_limit
+@describes_shared_parameters
 def fragmentation(
     cluster: Cluster | Source,
     *,
@@ -77,22 +79,12 @@ def fragmentation(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     sizes
         In GPUs: a fraction of one device, a pod's whole number, or more than a node has, for a gang of whole nodes.
     cpu_per_gpu, memory_per_gpu
         What a request needs beside its GPUs. By default, what the cluster's own pods of the nearest size ask for.
     level
         The label or tier that a gang must stay within; of several, the narrowest. By default as for `largest_gang`.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     given = {name: str(value) for name, value in ((CPU, cpu_per_gpu), (MEMORY, memory_per_gpu)) if value is not None}
     per_gpu = amounts(given, "per GPU")

@@ -14,21 +14,15 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
 from podfit.questions.device_list import device_list
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 
 
 @takes_one_input
+@describes_shared_parameters
 def inspect(cluster: Cluster | Source, *, assume: str | Sequence[str] = ()) -> Inspection:
-    """Count what the cluster has and wants.
-
-    Parameters
-    ----------
-    cluster
-        A Cluster, or anything that `load` reads.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    """
+    """Count what the cluster has and wants."""
     assumed = assumed_ids(assume)
     cluster, _ = through_queues(as_cluster(cluster))
     return Inspection(cluster.snapshot, sum(cluster.surge.values()), assumed)

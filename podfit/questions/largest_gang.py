@@ -28,6 +28,7 @@ from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.plain_worker import plain_worker
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.topology import Levels, TopologyDomain, topology_levels
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -54,6 +55,7 @@ _SHARE_FOR_PENDING_PODS = 0.8
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def largest_gang(
     cluster: Cluster | Source,
     add: Source = (),
@@ -69,22 +71,12 @@ def largest_gang(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     add
         A pod or a job to scale. Its workers are the pods that ask for most GPUs in all; the others stay as they are.
     gpus
         In place of `add`: a worker that asks for this many GPUs and nothing else. By default, for all that a node has.
     level
         Node labels, widest first, or tiers of HyperNodes. By default those of the input's topology objects or gangs.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)

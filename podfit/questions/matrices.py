@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from podfit.arguments import takes_one_input
 from podfit.plots.catalogue import Plottable
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
 from podfit.solver.matrices import PodNodeMatrices, matrices_of
@@ -20,12 +21,7 @@ class Matrices(PodNodeMatrices, Plottable):
 
 
 @takes_one_input
+@describes_shared_parameters
 def matrices(cluster: Cluster | Source) -> Matrices:
-    """The feasibility and score matrices of the cluster's pending pods.
-
-    Parameters
-    ----------
-    cluster
-        A Cluster, or anything that `load` reads.
-    """
+    """The feasibility and score matrices of the cluster's pending pods."""
     return Matrices(**vars(matrices_of(Prepared(as_cluster(cluster).snapshot))))

@@ -25,6 +25,7 @@ from podfit.output.placements import placements_table
 from podfit.output.tables import Section, Table
 from podfit.output.text import amount, counted
 from podfit.questions.queueing import ADMISSIONS, QueueReport, caveats_of_unplaced, through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.columns import column_of
@@ -53,6 +54,7 @@ _ALL_AT_ONCE = (
 
 @takes_one_input
 @keeps_time_limit
+@describes_shared_parameters
 def place(
     cluster: Cluster | Source,
     *,
@@ -69,8 +71,6 @@ def place(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     policy
         By default the plan is the best one found, and a yes also needs kube-scheduler to place every pod. "optimal"
         is for those who bind each pod as planned. "kube" does what kube-scheduler would, with gangs all or nothing.
@@ -80,14 +80,6 @@ def place(
         Among plans that admit as much: the highest total "score", or "pack" on to the fewest nodes.
     fixes
         If pods are left out, use a tenth of the time to look for the smallest changes that let them in.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     one_of("policy", policy, None, "optimal", "kube")
     one_of("prefer", prefer, "score", "pack")

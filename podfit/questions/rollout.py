@@ -15,6 +15,7 @@ from podfit.encoding.caveats import Caveat, listing
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.releases.fixes import RolloutFix, RolloutFixSearch
 from podfit.releases.node_choice import without_needless_doubts
 from podfit.releases.outcome import RolloutOutcome, judge
@@ -45,6 +46,7 @@ _WORKLOADS = {
 
 
 @takes_one_input
+@describes_shared_parameters
 def rollout(
     cluster: Cluster | Source,
     *,
@@ -71,8 +73,6 @@ def rollout(
         Decides the trials' orders and ties.
     deterministic
         Count work in place of time, so that every run gives the same answer.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     """
     options = search_options(time_limit, seed, deterministic)
     assumed = assumed_ids(assume)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from podfit.arguments import takes_one_input
 from podfit.questions.in_scenarios import ask, flat_figures, load_cluster, on_disk
 from podfit.questions.scenario_keys import question_keys
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.files.events import instant
 from podfit.scenarios.files.expectations import unmet
@@ -48,6 +49,7 @@ def _also_for_scenarios(function: F) -> F:
 
 @takes_one_input
 @_also_for_scenarios
+@describes_shared_parameters
 def simulate(
     scenario: Cluster | Source,
     *,
@@ -87,8 +89,6 @@ def simulate(
         due first, by its arrival and its work. Under "strict" none takes a node that an earlier one waits for.
     preemption
         Evict pods of lower priority for one that fits nowhere, as kube-scheduler does.
-    seed
-        Decides ties.
     cycle_limit
         Seconds of counted work for each search of the optimal policy.
     initial_backoff
@@ -105,8 +105,6 @@ def simulate(
         Draw anew for each attempt which of equal nodes wins, so that each `seed` gives another history.
     members
         The nodes and pods of Karmada member clusters, by name: a Cluster or whatever `load` reads.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     base
         The folder that paths start from. For a scenario file it is by default the file's own.
     """

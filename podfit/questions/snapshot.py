@@ -20,6 +20,7 @@ from podfit.encoding.errors import InputError
 from podfit.output.files import refuse_foreign_file, write_whole
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.admission.engines import saving
 from podfit.scenarios.admission.engines.gatekeeper import Constraint
 from podfit.scenarios.admission.validating.passed_validations import ValidationRecorder
@@ -58,6 +59,7 @@ class _Versions(msgspec.Struct, rename="camel"):
     server_version: _Version
 
 
+@describes_shared_parameters
 def snapshot(
     out: str | os.PathLike[str], context: str | None = None, *, assume: str | Sequence[str] = ()
 ) -> SavedCluster:
@@ -71,8 +73,6 @@ def snapshot(
         The file to write, a v1 List in JSON. It replaces only an earlier snapshot, once the cluster has been read.
     context
         A context of the kubeconfig; by default, the current one.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     """
     assumed = assumed_ids(assume)
     path = user_path(out)

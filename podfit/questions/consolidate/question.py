@@ -26,6 +26,7 @@ from podfit.questions.consolidate.plans import NodeCosts, SavingPlan, kube_plan,
 from podfit.questions.node_market import NodeMarket
 from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.buying.allowed_kinds import without_burstable
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -43,6 +44,7 @@ from podfit.solver.prepared import Prepared
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def consolidate(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -70,8 +72,6 @@ def consolidate(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     catalog
         Priced node types that may replace nodes: a table, a frame or dicts. It also prices the nodes that have no
         price of their own, by their instance type.
@@ -86,29 +86,6 @@ def consolidate(
         The most of their CPU and memory that may be requested afterwards, of the nodes with the same taints together.
     max_moves
         The most pods to evict.
-    region
-        Whose prices count, if the catalog has several. By default, that of the zones or of the cluster's nodes.
-    arch
-        The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
-    capacity_type
-        Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
-    cloud
-        Whose formula turns the catalog's raw sizes into room for pods, or "none" if they are allocatable already. By
-        default, the catalog and the cluster tell.
-    max_pods
-        The most pods on a new node whose row does not say. By default, what its cloud allows at the least.
-    currency
-        That of the prices, such as "EUR", if they do not say.
-    price_period
-        What a price is for, if it does not say. The catalog's prices for other periods are converted.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     one_of("policy", policy, "kube", "optimal")
     one_of("survive", survive, None, "zone", "node")

@@ -20,6 +20,7 @@ from podfit.questions.drain.answer import Drain
 from podfit.questions.drain.cases import cases_worst_first
 from podfit.questions.drain.findings import DrainFindings
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.topology import unknown_label
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -42,6 +43,7 @@ _ANSWER_SECONDS_OVER_LIMIT = 0.6
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def drain(
     cluster: Cluster | Source,
     node: str | Sequence[str] = (),
@@ -58,8 +60,6 @@ def drain(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     node
         The node, or the nodes, to lose together.
     each
@@ -70,14 +70,8 @@ def drain(
         they are gone.
     accept
         The workloads, or ownerless pods, whose loss fails no case.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
     seed
         Decides ties and the orders that are tried.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     names = names_of("node", node)
     if bool(names) == bool(each):

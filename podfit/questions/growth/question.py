@@ -21,6 +21,7 @@ from podfit.encoding.verdicts import unavailable_message
 from podfit.questions.growth.answer import GrowthFound, GrowthLimit, RoomToGrow
 from podfit.questions.growth.rate import read_growth_rate
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.demand import Demand
@@ -43,6 +44,7 @@ _NEGLIGIBLE_SECONDS = 0.5
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def room_to_grow(
     cluster: Cluster | Source,
     *,
@@ -58,22 +60,14 @@ def room_to_grow(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     growth
         A rate such as 8%/month, to learn when the room runs out.
     today
         The day from which `growth` counts, as in 2026-03-31; by default the present one.
     fixed
         Workloads that keep their size.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
     seed
         Decides ties and orders of arrival.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)

@@ -12,6 +12,7 @@ from podfit.questions.growth.question import room_to_grow
 from podfit.questions.headroom.answer import Headroom
 from podfit.questions.headroom.counting import count_copies, offer_copies
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
@@ -23,6 +24,7 @@ __all__ = ["Headroom", "headroom"]
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def headroom(
     cluster: Cluster | Source,
     add: Source = None,
@@ -41,8 +43,6 @@ def headroom(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     add
         Anything that `load` reads: a pod, a workload, a gang or a mix. All the pods that it wants are one copy.
     growth
@@ -51,14 +51,6 @@ def headroom(
         The day from which `growth` counts, as in 2026-03-31; by default the present one.
     fixed
         Without `add`: workloads that keep their size.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     if add is None:
         return room_to_grow(

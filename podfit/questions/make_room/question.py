@@ -17,6 +17,7 @@ from podfit.questions.make_room.answer import By, Disruption, FoundRoom
 from podfit.questions.make_room.plans import bound_as_planned, carried_out, left_to_scheduler
 from podfit.questions.queueing import through_queues
 from podfit.questions.rearrangement import moves_pinned_pods
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.existence import Existence
@@ -50,6 +51,7 @@ _SHARE_OF_BEST_PLAN = 0.35
 
 @takes_one_input
 @keeps_time_limit
+@describes_shared_parameters
 def make_room(
     cluster: Cluster | Source,
     *,
@@ -64,22 +66,12 @@ def make_room(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     by
         "moving" gives every pod that makes way another node. "evicting" preempts pods of lower priority: the fewest,
         and among those the lowest in priority.
     policy
         "kube" gives cordons and evictions after which kube-scheduler places the pods. "optimal" is for those who bind
         each pod as planned.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     one_of("by", by, "moving", "evicting")
     one_of("policy", policy, "kube", "optimal")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
 from podfit.encoding.errors import InputError
 from podfit.questions.node_market import NodeMarket, require_zones
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.size.wait_answer import SizedForWait as SizedForWait
 from podfit.questions.size.wait_findings import WaitFindings
 from podfit.scenarios.cluster import Cluster, as_cluster
@@ -33,6 +34,7 @@ _PODS_IN_TRIALS = 5_000
 _MOST_TRIALS = 20
 
 
+@describes_shared_parameters
 def size_for_wait(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -60,8 +62,6 @@ def size_for_wait(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     wait
         A percentile of the jobs' waits and its limit, such as "p95=1h" or "max=1d". By default no job waits.
     policy, queue
@@ -74,18 +74,12 @@ def size_for_wait(
         The target must also be met with only this part of each node's CPU and memory.
     survive
         "zone" or "node": the target must also be met with any one of them out for the whole trace.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for all the replays.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     target = WaitTarget() if wait is None else WaitTarget.parse(wait)
     one_of("policy", policy, "kube", "optimal")
-    one_of("queue", queue, "backfill", "reserve", "strict")
+    one_of("queue", queue, *get_args(Discipline))
     pools = None if pools is None else whole_number("pools", pools, least=1)
     margins = Margins(one_of("survive", survive, None, "zone", "node"), fraction("max_utilisation", max_utilisation))
     assumed = assumed_ids(assume)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
 from podfit.encoding.errors import InputError
@@ -14,6 +14,7 @@ from podfit.output.patches import patches_for
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.node_market import NodeMarket, require_zones
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.size.answer import Sized
 from podfit.questions.size.findings import FleetFindings
 from podfit.questions.size.for_wait import REPLAYS_TIME_LIMIT, SizedForWait, size_for_wait
@@ -42,6 +43,7 @@ _SECONDS_PER_RUNNING_POD = 4e-6
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def size(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -74,8 +76,6 @@ def size(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     catalog
         A table of node types with prices: a file, a frame or dicts. By default, the types of the cluster's own nodes.
     policy
@@ -92,21 +92,6 @@ def size(
         The most pools, each of one type, under "kube" and "steered". By default 3, or as many as the workloads need.
     zones
         Where nodes can be bought. By default, those that the cluster was loaded with, or else those of its nodes.
-    region
-        Whose prices count, if the catalog has several. By default, that of the zones or of the cluster's nodes.
-    arch
-        The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
-    capacity_type
-        Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
-    cloud
-        Whose formula turns the catalog's raw sizes into room for pods, or "none" if they are allocatable already. By
-        default, the catalog and the cluster tell.
-    max_pods
-        The most pods on a new node whose row does not say. By default, what its cloud allows at the least.
-    currency
-        That of the prices, such as "EUR", if they do not say.
-    price_period
-        What a price is for, if it does not say. The catalog's prices for other periods are converted.
     max_utilisation
         The pending pods must fit in this part of each node's CPU and memory. After a loss they may use it all.
     survive
@@ -115,14 +100,8 @@ def size(
         With `survive`, the workloads whose loss is accepted, and that so need no spares.
     kube
         False gives the packed fleet all the time, and seeks no other.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
     time_limit
         Seconds for the whole search: by default 10, or 60 where jobs are replayed.
-    seed
-        Decides ties.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     one_of("policy", policy, "kube", "steered", "optimal")
     if not kube and policy == "steered":
@@ -131,7 +110,7 @@ def size(
     one_of("survive", survive, None, "zone", "node")
     max_utilisation = fraction("max_utilisation", max_utilisation)
     assumed = assumed_ids(assume)
-    one_of("queue", queue, "backfill", "reserve", "strict")
+    one_of("queue", queue, *get_args(Discipline))
     options = search_options(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, seed, deterministic)
     catalog_options = catalog_options_of(cloud, max_pods, currency, price_period)
     market = NodeMarket(catalog, catalog_options, region, arch, capacity_type, zones)

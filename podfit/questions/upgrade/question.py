@@ -13,6 +13,7 @@ from podfit.encoding.errors import InputError
 from podfit.questions.accepting import accepted_owners
 from podfit.questions.node_market import NodeMarket
 from podfit.questions.queueing import through_queues
+from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.questions.untried import keeps_time_limit
 from podfit.questions.upgrade.answer import Upgrade
 from podfit.questions.upgrade.cures import find_upgrade_cures
@@ -30,6 +31,7 @@ __all__ = ["Upgrade", "upgrade"]
 
 
 @keeps_time_limit
+@describes_shared_parameters
 def upgrade(
     cluster: Cluster | Source,
     catalog: Source | None = None,
@@ -55,8 +57,6 @@ def upgrade(
 
     Parameters
     ----------
-    cluster
-        A Cluster, or anything that `load` reads.
     catalog
         Node types for the replacements: a table, a frame or dicts. By default, each is like the node that it replaces.
     selector
@@ -73,23 +73,8 @@ def upgrade(
         The workloads, or ownerless pods, that may be lost.
     region
         Whose types count, if the catalog has several. By default, that of the cluster's nodes.
-    arch
-        The architectures that may be bought, such as "amd64,arm64", or "any". By default, those of the cluster's nodes.
-    capacity_type
-        Which of "on-demand", "spot" and "reserved" may be bought, or "any". By default, those of the cluster's nodes.
-    cloud
-        Whose formula turns the catalog's raw sizes into room for pods, or "none" if they are allocatable already. By
-        default, the catalog and the cluster tell.
-    max_pods
-        The most pods on a new node whose row does not say. By default, what its cloud allows at the least.
-    assume
-        The ids of caveats to accept, so that they no longer stand against the answer.
-    time_limit
-        Seconds for the whole search.
     seed
         Decides ties and the orders that are tried.
-    deterministic
-        Count work in place of time, so that the same input and `seed` always give the same answer.
     """
     assumed = assumed_ids(assume)
     options = search_options(time_limit, seed, deterministic)
