@@ -96,3 +96,8 @@ class NodeTable:
         """The nodes with no taint that keeps a pod off."""
         tolerated: Bools = self.untolerated(spec.tolerations, "NoSchedule", "NoExecute") == 0
         return tolerated
+
+    def tolerated_by_kubelet(self, spec: PodSpec) -> Bools:
+        """As `tolerated_by`, for a pod that names its node. The kubelet looks at NoExecute taints alone."""
+        tolerated: Bools = self.untolerated(spec.tolerations, "NoExecute") == 0
+        return tolerated

@@ -28,6 +28,7 @@ WHOLE_DEVICE = 1000
 UNSTATED_CPU = 100
 UNSTATED_MEMORY = 200 * 2**20
 """What the scheduler's scoring takes a container to use when it has no request."""
+_EVERY_ADDRESS = "0.0.0.0"
 
 Labels: TypeAlias = tuple[tuple[str, str], ...]
 """(key, value) pairs, sorted by key."""
@@ -132,7 +133,12 @@ class Toleration(Value, frozen=True):
 class HostPort(Value, frozen=True):
     port: int
     protocol: str = "TCP"
-    ip: str = "0.0.0.0"
+    ip: str = _EVERY_ADDRESS
+
+    def clashes_with(self, other: HostPort) -> bool:
+        """Whether two pods that use them cannot share a node."""
+        is_same_address = self.ip == other.ip or _EVERY_ADDRESS in (self.ip, other.ip)
+        return is_same_address and (self.port, self.protocol) == (other.port, other.protocol)
 
 
 class GpuChoice(Value, frozen=True):

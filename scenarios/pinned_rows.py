@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
+from podfit.encoding.arrays import Bools
 from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.nodes import NodeTable
-from podfit.encoding.spec import PODS, PodSpec
+from podfit.encoding.spec import PODS, HostPort, PodSpec
 from podfit.scenarios.inventory import Inventory, PodRecord
 
 
@@ -29,12 +31,19 @@ def listed_pods(inventory: Inventory) -> dict[str, PodRecord]:
 
 
 def with_refused_pending(pods: Sequence[Pod], listed: Mapping[str, PodRecord], nodes: Mapping[str, Node]) -> list[Pod]:
-    """The pods, with those of the `listed` that their node may refuse pending, and pinned to that node.
+    """The pods, with those of the `listed` that their node would refuse pending, and pinned to that node.
 
     The other pods have their room first, and then the listed ones in their order. A resource that a node does not state
     is not looked at. A row needs only room, since it may have started before the node's labels or taints changed.
     """
-    ports: defaultdict[str, set[int]] = defaultdict(set)
+    hosts = {record.node for record in listed.values() if not record.draft.row}
+    table = NodeTable([node for name, node in nodes.items() if name in hosts])
+
+    @cache
+    def allowed(spec: PodSpec) -> Bools:
+        return table.selected_by(spec) & table.tolerated_by_kubelet(spec)
+
+    ports: defaultdict[str, set[HostPort]] = defaultdict(set)
     used: defaultdict[str, Counter[str]] = defaultdict(Counter)
     pinned: dict[tuple[int, str], Template] = {}
     result = list(pods)
@@ -47,20 +56,14 @@ def with_refused_pending(pods: Sequence[Pod], listed: Mapping[str, PodRecord], n
         on_node = used[pod.node]
         fits = all(on_node[name] + requests[name] <= allocatable[name] for name in requests if name in allocatable)
         if fits and pod.name in listed and not listed[pod.name].draft.row:
-            fits = _passes_rules(template.spec, nodes[pod.node], ports[pod.node])
+            clashes = any(own.clashes_with(other) for own in template.spec.host_ports for other in ports[pod.node])
+            fits = bool(allowed(template.spec)[table.index[pod.node]]) and not clashes
         if fits or pod.name not in listed:
             on_node.update(requests)
-            ports[pod.node].update(each.port for each in template.spec.host_ports)
+            ports[pod.node].update(template.spec.host_ports)
             continue
         key = (id(template), pod.node)
         if key not in pinned:
             pinned[key] = replace(template, spec=template.spec.pinned_to(pod.node))
         result[row] = replace(pod, template=pinned[key], node="", phase="Pending")
     return result
-
-
-def _passes_rules(spec: PodSpec, node: Node, ports_in_use: set[int]) -> bool:
-    """Whether a new pod surely passes the kubelet's checks of labels, taints and host ports."""
-    table = NodeTable([node])
-    is_allowed = table.selected_by(spec)[0] and not table.untolerated(spec.tolerations, "NoExecute")[0]
-    return bool(is_allowed) and ports_in_use.isdisjoint(each.port for each in spec.host_ports)

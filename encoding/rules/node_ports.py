@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from podfit.encoding.constraints import Exclusion, Filter
 from podfit.encoding.context import Context, Rule
 from podfit.encoding.profile import Profile
-
-_EVERY_ADDRESS = "0.0.0.0"
+from podfit.encoding.spec import HostPort
 
 
 class NodePorts(Rule):
@@ -17,15 +16,14 @@ class NodePorts(Rule):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._users: defaultdict[tuple[int, str], list[tuple[str, int]]] = defaultdict(list)
+        self._users: defaultdict[int, list[tuple[HostPort, int]]] = defaultdict(list)
         for pod, traits in enumerate(self.traits):
             for each in traits.spec.host_ports:
-                self._users[each.port, each.protocol].append((each.ip, pod))
+                self._users[each.port].append((each, pod))
 
     def filters(self, pod: int, profile: Profile) -> Iterator[Filter]:
         for wanted in self.traits[pod].spec.host_ports:
-            users = self._users[wanted.port, wanted.protocol]
-            clashing = (user for ip, user in users if ip == wanted.ip or _EVERY_ADDRESS in (ip, wanted.ip))
+            clashing = (user for used, user in self._users[wanted.port] if wanted.clashes_with(used))
             counter = self.context.counter(self.context.each_node(), clashing)
             reason = "node(s) didn't have free ports for the requested pod ports"
             yield self.context.shared(Exclusion, self.name, reason, counter)

@@ -41,11 +41,8 @@ class TaintToleration(Rule):
     def filters(self, pod: int, profile: Profile) -> Iterable[Filter]:
         spec = self.traits[pod].spec
         if spec.node_name:
-            # The kubelet looks at NoExecute taints alone.
             key = ("NoExecute", spec.tolerations)
-            return self.context.mask(
-                self.name, UNTOLERATED, key, lambda: self.nodes.untolerated(spec.tolerations, "NoExecute") == 0
-            )
+            return self.context.mask(self.name, UNTOLERATED, key, lambda: self.nodes.tolerated_by_kubelet(spec))
         return self.context.mask(self.name, UNTOLERATED, spec.tolerations, lambda: self.nodes.tolerated_by(spec))
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:

@@ -11,7 +11,7 @@ from podfit.encoding.labels import matches, with_own_labels
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
 from podfit.encoding.rules.colocation import GangTopology
-from podfit.encoding.spec import GPU, PODS, HostPort
+from podfit.encoding.spec import GPU, PODS
 from podfit.events.pods import QueueEntry
 
 RESOURCES = "NodeResourcesFit"
@@ -85,7 +85,7 @@ class BoundPodChanged(ClusterEvent):
         if old is None:
             return False
         if rejector == PORTS:
-            return new is None and any(_clash(a, b) for a in old.spec.host_ports for b in pod.spec.host_ports)
+            return new is None and any(a.clashes_with(b) for a in old.spec.host_ports for b in pod.spec.host_ports)
         return new is None or _lowered(old, new)
 
 
@@ -211,11 +211,6 @@ def _lowered(old: Template, new: Template) -> bool:
 def _claim_names(pod: Template) -> set[str]:
     """The ResourceClaims that it may share. The binding of a pod that has one allocates it for the others."""
     return {claim.name for claim in pod.spec.device_claims if claim.name}
-
-
-def _clash(one: HostPort, other: HostPort) -> bool:
-    same_address = one.ip == other.ip or HostPort(0).ip in (one.ip, other.ip)
-    return same_address and (one.port, one.protocol) == (other.port, other.protocol)
 
 
 def _counted_by(pod: Template, other: Template | None) -> list[object]:

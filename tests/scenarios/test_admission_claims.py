@@ -178,4 +178,6 @@ def test_a_pod_s_manifest_that_names_a_live_node_needs_room_there(cpu, fits):
 def test_a_pod_s_manifest_that_names_a_live_node_meets_its_kubelet(of_node, of_pod, fits):
     running = live(b.pod("proxy", node="m", ports=[80], tolerations=[b.toleration()]))
     manifest = {key: value for key, value in b.pod("new", node="m", **of_pod).items() if key != "status"}
-    assert place(load(live(b.node("m", **of_node)), running, manifest)).conclusion is fits
+    cluster = load(live(b.node("m", **of_node)), running, manifest)
+    assert all(pod.node for pod in cluster.snapshot.pods) is fits
+    assert place(cluster).conclusion is fits
