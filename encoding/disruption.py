@@ -89,7 +89,7 @@ def pins_against_moving(
             return Pin.GANG
         if evictions.evict(pod, signature).refusal:
             return Pin.BUDGET
-        new = template.replacement or template
+        new = template.as_recreated
         if by_scheduler and may_return(new, NodeLoss.DRAIN):
             return Pin.TOLERATES_CORDON
         caveats = template.caveats + new.caveats

@@ -26,6 +26,8 @@ from podfit.encoding.versions import CHECKED_MINOR
 
 Phase: TypeAlias = Literal["Pending", "Running", "Succeeded", "Failed"]
 MatchPolicy: TypeAlias = Literal["only-waiting", "waiting-and-running", "once-satisfied"]
+ROW = "Row"
+"""The kind of the workload that a table's row stands for."""
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 
 
@@ -174,6 +176,16 @@ class Template(Value, frozen=True):
     unread_validators: tuple[str, ...] = ()
     """The validating webhooks that a new kind of pod must pass, and whose rules no input has. A yes names them."""
     imposed: Imposed = Imposed()
+
+    @property
+    def as_recreated(self) -> Template:
+        """That of the pod which would be created in its place: its `replacement`, or else itself."""
+        return self.replacement or self
+
+    @property
+    def is_row(self) -> bool:
+        """Whether a table's row made it."""
+        return self.workload is not None and self.workload.kind == ROW
 
     @property
     def daemon(self) -> bool:

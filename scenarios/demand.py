@@ -21,14 +21,13 @@ from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.gangs import linked_groups
-from podfit.encoding.model import Pod
+from podfit.encoding.model import ROW, Pod
 from podfit.encoding.node_loss import Fate, fate
 from podfit.encoding.owners import owner_of
 from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.scenarios import edits
 from podfit.scenarios.assembly import Assembly
 from podfit.scenarios.copier import Copier, copy_name
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.limits import MAX_PODS
 from podfit.scenarios.targets import Target, TargetIndex

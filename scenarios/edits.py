@@ -12,14 +12,13 @@ from math import ceil
 from msgspec.structs import replace
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node
+from podfit.encoding.model import ROW, Node
 from podfit.encoding.nodes import CORDON
 from podfit.encoding.queues import ADMISSION_GATE
 from podfit.encoding.spec import GPU, WHOLE_DEVICE, GpuShare
 from podfit.scenarios import merging
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.quantity import parse_quantity
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import (
     Draft,
     HeldGpu,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Pod, Snapshot, Workload
+from podfit.encoding.model import ROW, Pod, Snapshot, Workload
 from podfit.scenarios import merging
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
 from podfit.scenarios.admission.mutating.unseen_webhooks import UnseenWebhooks
@@ -20,7 +20,6 @@ from podfit.scenarios.admission.validating.validators import Validators
 from podfit.scenarios.assembly import Assembler, assemble
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.sources import Source, SourceReader
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Identity, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds.allocated_claims import owner_of_claim
 from podfit.scenarios.kinds.known import MAPPING

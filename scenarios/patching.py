@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from podfit.encoding.model import ROW
 from podfit.scenarios.formats.decoding import Document
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Draft, Inventory, Manifest, PodRecord
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.podspec import pairs

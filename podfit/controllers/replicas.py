@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
 
+from podfit.encoding.model import ROW
 from podfit.events.pods import PodRun
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.over_time.applying import NewPod
 from podfit.scenarios.workloads.expansion import Part

@@ -13,9 +13,8 @@ from podfit.controllers.replicas import KEEP_OLD_PODS, SERVICES, Replicas, Workl
 from podfit.controllers.scale_down import surplus_pods
 from podfit.controllers.stateful_sets import pod_to_update, pods_to_scale_down
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Template
+from podfit.encoding.model import ROW, Template
 from podfit.events.pods import PodRun
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.over_time.applying import AppliedWorkload, NewPod
 from podfit.scenarios.workloads.expansion import Part
 

@@ -124,7 +124,7 @@ def _remedies(cluster: RunningCluster, losses: Collection[Loss]) -> Iterator[_Re
 def rule_relaxations(template: Template, cause: Cause, way: NodeLoss) -> Iterator[RuleRelaxation]:
     """The changes to a pod's own rules that might save it."""
     spec = template.spec
-    imposed = (template.replacement or template).imposed
+    imposed = template.as_recreated.imposed
     if cause in (Cause.NEVER_EVICTED, Cause.SENT_TO_DEAD_NODE):
         text = f"let {{}} tolerate {UNREACHABLE.key} only as NoExecute, for {_SECONDS_TOLERATED} seconds"
         yield RuleRelaxation("limit_toleration", text, in_spec(_leaving_dead_nodes))

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import ROW, Snapshot
 from podfit.output import export
 from podfit.output.bindings import bindings, left_out_of_bindings
 from podfit.output.files import write_whole
@@ -22,7 +22,6 @@ from podfit.output.yaml_files import yaml_file
 from podfit.scenarios.cluster import Cluster
 from podfit.scenarios.formats.documents import files_read
 from podfit.scenarios.formats.folders import MANIFEST_SUFFIXES
-from podfit.scenarios.formats.tables import ROW
 
 _STATIC_POOLS = (
     "These are static NodePools, which need Karpenter 1.8 or later with the feature gate StaticCapacity. "

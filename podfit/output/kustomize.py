@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from podfit.encoding.model import ROW
 from podfit.output.patches import Patch
 from podfit.scenarios.formats.decoding import Document
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.patching import PatchTarget
 

@@ -89,7 +89,7 @@ class Rearrangement:
             snapshot = replace(snapshot, caveats=(*snapshot.caveats, unmoved))
         return Scope(
             snapshot,
-            scheduled + [each.replacement or each for each in templates_of(snapshot, np.flatnonzero(is_moved))],
+            scheduled + [each.as_recreated for each in templates_of(snapshot, np.flatnonzero(is_moved))],
             unmoved=templates_of(snapshot, held_back),
             evicts=bool(moved),
             adds_nodes=adds_nodes,

@@ -12,7 +12,6 @@ from podfit.encoding.arrays import Floats
 from podfit.encoding.model import Template
 from podfit.encoding.resources import POD_SLOT
 from podfit.encoding.spec import GPU
-from podfit.scenarios.formats.tables import ROW
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.least_capacity import least_capacity
 from podfit.wait_sizing.quotas import JobQuota, JobQuotas
@@ -99,7 +98,7 @@ def _jobs_that_hold_nodes(demand: TimedDemand, target: WaitTarget) -> _Jobs:
 
 
 def _is_row(template: Template) -> bool:
-    return template.workload is not None and template.workload.kind == ROW
+    return template.is_row
 
 
 def _may_have_successor(template: Template) -> bool:

@@ -12,7 +12,7 @@ from podfit.encoding.budgets import has_known_scale
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
-from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Template, distinct_templates
+from podfit.encoding.model import ROW, DisruptionBudget, Node, Pod, Refusal, Template, distinct_templates
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.spec import CPU, GPU, HOSTNAME, MEMORY, NAMESPACE_NAME, PODS, PodSpec, PodTerm
 from podfit.scenarios.admission.mutating.unseen_webhooks import UnseenWebhooks
@@ -21,7 +21,6 @@ from podfit.scenarios.caveats.devices import DeviceCaveats
 from podfit.scenarios.caveats.gpus import GpuCaveats
 from podfit.scenarios.caveats.nodes import NodeCaveats
 from podfit.scenarios.caveats.versions import VersionCaveats
-from podfit.scenarios.formats.tables import ROW
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.profiles import Profiles
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from podfit.encoding.caveats import listing
 from podfit.encoding.errors import InputError
-from podfit.encoding.model import Node, Phase, Workload
+from podfit.encoding.model import ROW, Node, Phase, Workload
 from podfit.encoding.new_nodes import DEFAULT_POD_SLOTS
 from podfit.encoding.spec import (
     CPU,
@@ -45,7 +45,6 @@ from podfit.scenarios.kinds.podspec import pairs
 from podfit.scenarios.limits import MAX_NODES, MAX_PODS
 from podfit.scenarios.workloads.expansion import DURATION, TIME_LIMIT, checked_pod_count
 
-ROW = "Row"
 _SPEC_COLUMNS = ("node_name", "priority", "node_selector", "tolerations", "gpu_spec", "gpu_milli", "gpu_memory")
 _NO_LIMIT = ("", "unlimited", "infinite", "none", "partition_limit", "-1")
 _LEVELS = {"node": HOSTNAME, "host": HOSTNAME, "zone": ZONE, "rack": "rack", "block": "block"}

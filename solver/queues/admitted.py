@@ -113,7 +113,7 @@ class _Rewriter:
         for given in sorted(members.pods, key=lambda pod: not pod.node):
             pod = given
             if is_evicted:
-                template = pod.template.replacement or pod.template
+                template = pod.template.as_recreated
                 pod = Pod(pod.name, as_submitted(template, members.record, self._queues), arrival=pod.arrival)
             number = numbers[pod_set_name(given.template)]
             taken[number] += 1

@@ -45,8 +45,7 @@ class Members:
         """Whether it is a manifest that Kueue has yet to see. A table's rows are not created in any order."""
         if self.record or self.has_started:
             return False
-        workload = self.pods[0].template.workload
-        return workload is None or workload.kind != "Row"
+        return not self.pods[0].template.is_row
 
     def is_incomplete(self, group_size: int) -> bool:
         """Kueue makes no Workload of a group of plain pods before all of them exist."""

@@ -122,7 +122,7 @@ def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
 
 def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[BlockerKind, str]:
     template = cluster.snapshot.pods[pod].template
-    template = template.replacement or template
+    template = template.as_recreated
     for claim in cluster.snapshot.claims_of(template):
         if not (cluster.encoding.nodes.match_any(claim.node_affinity) & cluster.remains).any():
             return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {claim.name} can be reached only from old nodes"

@@ -52,7 +52,7 @@ def _noun(label: str) -> str:
 def outage_scope(snapshot: Snapshot) -> Iterator[Scope]:
     """An outage may displace any pod."""
     templates = distinct_templates(snapshot.pods)
-    displaced = [each.replacement or each for each in templates if fate(each) is not Fate.GOES_WITH_NODE]
+    displaced = [each.as_recreated for each in templates if fate(each) is not Fate.GOES_WITH_NODE]
     yield Scope(snapshot, displaced, scores=True)
 
 

@@ -52,7 +52,7 @@ class DrainFindings:
     def scope(self, cases: list[DrainCase]) -> Scope:
         cluster = self.survival.cluster
         displaced = np.concatenate([case.loss.displacement.pods for case in cases])
-        templates = [each.replacement or each for each in templates_of(cluster.snapshot, displaced)]
+        templates = [each.as_recreated for each in templates_of(cluster.snapshot, displaced)]
         fails_with_room_to_take = any(not case.survives for case in cases) and bool(cluster.expendable.any())
         must_recover = [pod for case in cases for pod in case.must_recover]
         met = [caveat("unready-pods", *must_recover)] if must_recover else []

@@ -206,7 +206,7 @@ class Upgrade(RunbookAnswer):
             # Such a no holds wherever the replacements could go.
             return Scope(snapshot, evicts=True, judges_workloads=False)
         pods = np.concatenate([upgraded.displacement.pods, np.flatnonzero(upgraded.was_pending)])
-        templates = [each.replacement or each for each in templates_of(snapshot, pods)]
+        templates = [each.as_recreated for each in templates_of(snapshot, pods)]
         met = []
         if len(upgraded.must_recover):
             met.append(caveat("unready-pods", *upgraded.running.prepared.names(upgraded.must_recover)))

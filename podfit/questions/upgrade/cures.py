@@ -167,7 +167,7 @@ def _without_node(outcome: UpgradeOutcome) -> dict[Owner, Pod]:
 
 
 def _relaxations(pod: Pod) -> Iterator[RuleRelaxation]:
-    template = pod.template.replacement or pod.template
+    template = pod.template.as_recreated
     spec = template.spec
     if spec.node_name:
         yield RuleRelaxation("relax_selector", _ADVICE[BlockerKind.NODE_NAME], in_spec(_on_any_node))

@@ -11,7 +11,6 @@ from podfit.encoding.model import Template
 from podfit.encoding.queues import ClusterQueue, ReadinessWait
 from podfit.encoding.spec import DEFAULT_SCHEDULER
 from podfit.events.pods import PodRun
-from podfit.scenarios.formats.tables import ROW
 
 
 class ReleasedPod(NamedTuple):
@@ -49,8 +48,7 @@ def of_late_start(admitted: ReleasedPod, readiness: ReadinessWait, *, contended:
 
 def _is_bound_pod_by_pod(template: Template) -> bool:
     """Whether kube-scheduler would start its job in part. A gang from a table always starts whole."""
-    is_row = template.workload is not None and template.workload.kind == ROW
-    return template.spec.scheduler_name == DEFAULT_SCHEDULER and not is_row
+    return template.spec.scheduler_name == DEFAULT_SCHEDULER and not template.is_row
 
 
 def _is_plain(queue: ClusterQueue, contended: bool) -> bool:

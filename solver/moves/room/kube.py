@@ -233,7 +233,7 @@ class ScheduledRoomSearch:
         pods = list(snapshot.pods)
         for pod in self._cluster.with_fate(np.array(start.preempted, np.int64), Fate.REPLACED).tolist():
             template = pods[pod].template
-            pods[pod] = Pod(pods[pod].name, template.replacement or template)
+            pods[pod] = Pod(pods[pod].name, template.as_recreated)
         landed = list(start.landed)
         return with_pods_bound(replace(snapshot, pods=tuple(pods)), np.array(landed), start.places(landed))
 
