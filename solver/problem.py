@@ -17,7 +17,7 @@ from podfit.encoding.bindings import Bindings
 from podfit.encoding.budgets import EvictionLimit
 from podfit.encoding.constraints import Attraction, Counter, Skew
 from podfit.encoding.disruption import GangMinimum
-from podfit.encoding.gangs import GangRules
+from podfit.encoding.gangs import GangRules, Quorum
 from podfit.encoding.model import Gang
 from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.offerings import Fleet
@@ -184,6 +184,16 @@ class Problem:
         for mask in self.distinct_masks:
             sets.join(mask)
         return sets.set_of
+
+    @cached_property
+    def gang_of(self) -> dict[int, Quorum]:
+        """For the signature of each pending member of a gang, the gang's quorum. It is empty if no gang waits."""
+        return {member: quorum for quorum in self.quorums if quorum.is_gang for member in quorum.members}
+
+    @property
+    def has_gangs_or_quotas(self) -> bool:
+        """Whether a gang or a queue's limit may keep out a pod that passes the filters."""
+        return bool(self.quotas or self.blocked or self.gang_of)
 
     @property
     def has_many_workloads(self) -> bool:

@@ -130,7 +130,7 @@ def bottleneck(prepared: Prepared, plan: Bindings, budget: Budget) -> str | None
             left[signature] = 0
     blamed["gang"] = int((problem.asked - problem.wanted).sum())
     blamed["room for DaemonSet pods"] = len(prepared.stuck_daemons)
-    gang_of = {member: quorum.members for quorum in problem.quorums if quorum.is_gang for member in quorum.members}
+    gang_of = {member: quorum.members for member, quorum in problem.gang_of.items()}
     units = dict.fromkeys(gang_of.get(each, (each,)) for each in np.flatnonzero(left).tolist())
     for members in sorted(map(list, units), key=lambda members: -left[members].sum())[:_MOST_JUDGED]:
         if stuck := stuck_pod(state, np.repeat(members, left[members]), budget):

@@ -55,7 +55,7 @@ REASON_OF_HOLD = {"quota": Reason.QUOTA, "queue": Reason.QUEUE, "room": Reason.N
 
 def quota_in_the_way(problem: Problem, signature: int, placed: Ints) -> Quota | None:
     """A quota that has too little left, beside `placed` (signatures,), for a pod or for the start of its gang."""
-    gang = next((each for each in problem.quorums if each.is_gang and signature in each.members), None)
+    gang = problem.gang_of.get(signature)
     for quota in problem.quotas:
         needed = int(quota.usage[signature])
         for members, least in gang.needs if gang and not gang.met(placed) else ():

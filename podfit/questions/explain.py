@@ -95,7 +95,7 @@ def _try_gang(prepared: Prepared, signature: int, budget: Budget) -> _GangTrial:
     problem = prepared.problem
     if obstacle := problem.blocked.get(signature):
         return _GangTrial(NO_INTS, False, f"It cannot start, since {obstacle}.")
-    gang = next((quorum for quorum in problem.quorums if quorum.is_gang and signature in quorum.members), None)
+    gang = problem.gang_of.get(signature)
     if gang is None:
         return _GangTrial(NO_INTS)
     members = prepared.queued[np.isin(problem.queue, gang.members)]

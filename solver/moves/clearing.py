@@ -100,7 +100,7 @@ class _Clearing:
         waiting = self.seating.without_node(np.flatnonzero(~problem.is_running & (problem.waiting > 0)[signature]))
         theirs = signature[waiting]
         waiting = waiting[np.lexsort((-problem.size[theirs], -problem.encoding.priority[theirs]))]
-        gang_of = {member: quorum for quorum in problem.quorums if quorum.is_gang for member in quorum.members}
+        gang_of = problem.gang_of
         seen: set[Quorum] = set()
         for pod in waiting.tolist():
             gang = gang_of.get(int(signature[pod]))

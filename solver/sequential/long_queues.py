@@ -39,8 +39,7 @@ class LongQueue:
         signatures = np.flatnonzero(problem.asked).tolist()
         if pods <= _LEAST_PODS or pods * len(problem.start.free) <= _LEAST_CELLS or 20 * len(signatures) < pods:
             return False
-        has_side_rules = problem.quotas or problem.blocked or any(quorum.is_gang for quorum in problem.quorums)
-        return not has_side_rules and can_tabulate(problem.encoding, signatures)
+        return not problem.has_gangs_or_quotas and can_tabulate(problem.encoding, signatures)
 
     def is_worst_order(self, orders: int, turn: int) -> Bools:
         """For each of so many orders, of which the first has that turn."""

@@ -71,8 +71,7 @@ class OrderTrials:
     def _tables(self) -> RuleTables | None:
         """They hold signatures times nodes, so they are made only once trials are to run side by side."""
         problem = self.problem
-        has_side_rules = problem.quotas or problem.blocked or any(quorum.is_gang for quorum in problem.quorums)
-        if not self._placed or has_side_rules or not can_tabulate(problem.encoding, self._placed):
+        if not self._placed or problem.has_gangs_or_quotas or not can_tabulate(problem.encoding, self._placed):
             return None
         return RuleTables(problem.encoding, self._placed, self._counted, problem.quorums)
 

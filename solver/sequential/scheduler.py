@@ -48,7 +48,7 @@ class Scheduler:
         self.placed = np.zeros_like(problem.wanted) if placed is None else placed.copy()
         self.refusals: dict[int, str] | None = {} if explain else None
         """For the run at each place in the queue, why its last attempt ended."""
-        self._gang_of = {each: quorum for quorum in problem.quorums if quorum.is_gang for each in quorum.members}
+        self._gang_of = problem.gang_of
         self._wait_of = {quorum.members[0]: quorum for quorum in problem.quorums if not quorum.is_gang}
         self._within: Mapping[int, Bools] = {}
 

@@ -65,7 +65,7 @@ class EncodedFleet:
 
     def has_ample_room(self, start: State) -> bool:
         problem = self.prepared.problem
-        if any(quorum.is_gang for quorum in problem.quorums):
+        if problem.gang_of:
             return False
         return has_ample_room(Problem(start, problem.queue, problem.gangs))
 

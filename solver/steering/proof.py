@@ -22,7 +22,7 @@ _ROUNDING = 1e-9
 
 def pools_hold_in_any_order(problem: Problem) -> bool:
     """True only if the pods fall into pools that share no node, and no pod's rivals can close all its pool to it."""
-    if problem.blocked or problem.quotas or any(quorum.is_gang for quorum in problem.quorums):
+    if problem.has_gangs_or_quotas:
         return False
     encoding = problem.encoding
     signatures_on = defaultdict(list)

@@ -173,7 +173,7 @@ class KubeConsolidation:
     def _can_be_applied_in_turn(self) -> bool:
         """Whether nothing runs yet, and the user decides when each pod comes. A gang may wait for a later workload."""
         prepared = self._cluster.prepared
-        if not is_untested(prepared, len(prepared.queued)) or any(each.is_gang for each in prepared.problem.quorums):
+        if not is_untested(prepared, len(prepared.queued)) or prepared.problem.gang_of:
             return False
         is_daemon = prepared.encoding.is_queued_daemon[prepared.problem.queue]
         return all(name in self._uncreated for name in prepared.names(prepared.queued[~is_daemon]))
