@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +36,10 @@ class Bindings:
 
     def __getitem__(self, chosen: Ints | Bools | slice) -> Bindings:
         return Bindings(self.signature[chosen], self.node[chosen], self.devices[chosen])
+
+    def rows(self) -> Iterator[tuple[int, int, int]]:
+        """Each pod's signature, node and devices."""
+        return zip(self.signature.tolist(), self.node.tolist(), self.devices.tolist(), strict=True)
 
     def counts(self, signatures: int) -> Ints:
         """(signatures,): the pods of each."""

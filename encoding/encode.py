@@ -121,6 +121,11 @@ class Encoding:
         }
 
     @cached_property
+    def is_daemon(self) -> Bools:
+        """(signatures,): those of the pods of DaemonSets."""
+        return np.array([template.daemon for template in self.templates], bool)
+
+    @cached_property
     def is_queued_daemon(self) -> Bools:
         """(signatures,): those of `daemon_targets`."""
         return np.isin(np.arange(len(self.signatures)), list(self.daemon_targets))

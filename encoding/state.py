@@ -307,7 +307,7 @@ class State:
     def _change_devices(self, bindings: Bindings, sign: int) -> Ints:
         if not self.encoding.devices:
             return bindings.devices
-        rows = zip(bindings.signature.tolist(), bindings.node.tolist(), bindings.devices.tolist(), strict=True)
+        rows = bindings.rows()
         return np.array([self._take_devices(*row, sign) for row in rows], np.int64)
 
     def _take_devices(self, signature: int, node: int, bits: int, sign: int) -> int:

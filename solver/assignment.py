@@ -57,7 +57,7 @@ class Assignment:
         if len(pods) > _FEW_PODS:
             self.state.remove(lifted)
         else:
-            for row in zip(lifted.signature.tolist(), lifted.node.tolist(), lifted.devices.tolist(), strict=True):
+            for row in lifted.rows():
                 self.state.unbind(*row)
         self.node[pods] = NOWHERE
         self.devices[pods] = 0

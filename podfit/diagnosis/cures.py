@@ -27,7 +27,8 @@ from podfit.solver.budget import Budget
 from podfit.solver.evidence import LEAST_TRIALS
 from podfit.solver.losses.casualties import Cause
 from podfit.solver.losses.displacement import RunningCluster, seconds_to_encode
-from podfit.solver.losses.outcomes import Loss, LossSearch
+from podfit.solver.losses.loss import Loss
+from podfit.solver.losses.outcomes import LossSearch
 
 _MOST_CASES = 5
 _TRIALS = 20

@@ -133,7 +133,7 @@ def _encode_job(cluster: Snapshot, original: Original, budget: Budget, seed: int
     prepared = prepare_in_queue_order(copied.snapshot, before=copied.first)
     running = schedule_pending(prepared, budget, seed, before=copied.first)
     allowed, objection = original.allowed(pods[:1], pods[1:])
-    ledger = LimitLedger(pod.template for pod in cluster.pods if pod.node and not pod.terminating)
+    ledger = LimitLedger.of_running(cluster)
     ledger.charge(pod.template for pod in pods[1:])
     within_limits, limit = ledger.room_for([pods[0].template])
     if within_limits is not None and (allowed is None or within_limits < allowed):

@@ -83,7 +83,7 @@ def _each_keeps_its_place(own: Bindings, state: State) -> bool:
 
     One that goes elsewhere takes free room, and keeps a spread with a `maxSkew` of 1 even, so it spoils nothing.
     """
-    for signature, node, devices in zip(own.signature.tolist(), own.node.tolist(), own.devices.tolist(), strict=True):
+    for signature, node, devices in own.rows():
         state.unbind(signature, node, devices)
         passes = state.feasible(signature)[node]
         state.bind(signature, node, devices)

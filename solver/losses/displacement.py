@@ -242,6 +242,11 @@ class RunningCluster:
             self._held_below[priority] = np.array(held, float).T
         return self._held_below[priority]
 
+    def add_held_below(self, held: Floats, pods: Bindings, priority: int) -> None:
+        """Adds to `held`, a copy of `held_below`, what those of the `pods` with a lower priority request."""
+        lower = pods[self.encoding.priority[pods.signature] < priority]
+        np.add.at(held, lower.node, self.encoding.resources.demand[lower.signature])
+
     def resident(self, pod: int, signature: int, node: int, devices: int, started: float) -> Resident:
         """A bound pod as preemption sees it. There, a budget with an empty selector protects no pod."""
         budgets = self.snapshot.budgets

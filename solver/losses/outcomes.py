@@ -25,8 +25,6 @@ from podfit.solver.sequential.scheduler import sequential_pass
 from podfit.solver.stages.placing import solve
 from podfit.solver.verify.replay import check_plan
 
-__all__ = ["Loss", "LossSearch"]
-
 _ENOUGH_FAILURES = 50
 """No more trials are made of a loss that has failed so many."""
 _FEW_PODS = 1000

@@ -244,12 +244,7 @@ class _TrialRun:
             self._placed[pod] = node, devices
             self._placed_on[node].append(pod)
         for priority, held in self._held_below.items():
-            self._add_lower(held, plan, priority)
-
-    def _add_lower(self, held: Floats, pods: Bindings, priority: int) -> None:
-        encoding = self._cluster.encoding
-        lower = pods[encoding.priority[pods.signature] < priority]
-        np.add.at(held, lower.node, encoding.resources.demand[lower.signature])
+            self._cluster.add_held_below(held, plan, priority)
 
     def _schedule_or_preempt(self, pods: Ints) -> Ints:
         """Returns the pods that are left with no node. A replacement that is preempted in its turn is made again."""
@@ -330,7 +325,7 @@ class _TrialRun:
         if priority not in self._held_below:
             nodes = [node for node, _ in self._placed.values()]
             self._held_below[priority] = cluster.held_below(priority).copy(order="F")
-            self._add_lower(
+            cluster.add_held_below(
                 self._held_below[priority], Bindings.of(cluster.replacement[list(self._placed)], nodes), priority
             )
         held = self._held_below[priority]

@@ -258,7 +258,7 @@ class LayoutModel:
         stays = problem.is_running[pods] & ~problem.displaced(layout)[pods]
         hint = self.formulation.hint(layout[pods[~stays]])
         kept = layout[pods[stays]]
-        counts = Counter(zip(kept.signature.tolist(), kept.node.tolist(), kept.devices.tolist(), strict=True))
+        counts = Counter(kept.rows())
         for cell in self.formulation.cells:
             if cell.stays:
                 hint[cell.variable] = counts[cell.signature, int(self.nodes[cell.site]), cell.devices]

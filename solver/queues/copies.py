@@ -56,7 +56,7 @@ def admit_copies(
     found = AdmittedCopies([CopiesWithFlavors(most, tuple(pods))])
     if admission and any(pod.template.submission for pod in pods):
         found = _CopyCounter(admission, pods).count(most)
-    ledger = LimitLedger(pod.template for pod in snapshot.pods if pod.node and not pod.terminating)
+    ledger = LimitLedger.of_running(snapshot)
     left, limit = ledger.room_for(pod.template for pod in pods)
     if left is None or left >= sum(each.copies for each in found.stretches):
         return found

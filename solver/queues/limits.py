@@ -27,6 +27,11 @@ class LimitLedger:
         self._used: Counter[str] = Counter()
         self.charge(templates)
 
+    @staticmethod
+    def of_running(snapshot: Snapshot) -> LimitLedger:
+        """Charged with the pods that have a node and are not terminating."""
+        return LimitLedger(pod.template for pod in snapshot.pods if pod.node and not pod.terminating)
+
     def charge(self, templates: Iterable[Template], times: int = 1) -> None:
         for template in templates:
             for limit in template.limits:
@@ -86,7 +91,7 @@ def held_at_limits(snapshot: Snapshot) -> Snapshot:
     pending = [pod for pod in snapshot.pods if pod.template.limits and not pod.node and not pod.template.spec.gates]
     if not pending:
         return snapshot
-    ledger = LimitLedger(pod.template for pod in snapshot.pods if pod.node and not pod.terminating)
+    ledger = LimitLedger.of_running(snapshot)
     started = Counter(pod.template.gang for pod in snapshot.pods if pod.node)
     jobs: dict[str, list[Pod]] = {}
     for pod in sorted(pending, key=lambda pod: -pod.template.spec.priority):

@@ -74,7 +74,7 @@ def _left_out(prepared: Prepared, running: Running) -> Ints:
 def _room_when_empty(prepared: Prepared, terms: UpgradeTerms) -> Floats:
     """(old nodes, resources): about what each replacement has, beside its DaemonSet pods."""
     resources = prepared.encoding.resources
-    is_daemon = np.array([bool(template.daemon) for template in prepared.encoding.templates], bool)
+    is_daemon = prepared.encoding.is_daemon
     taken = np.zeros(resources.allocatable.shape)
     for bindings in (prepared.bound, prepared.daemons):
         daemons = bindings[is_daemon[bindings.signature]]

@@ -51,7 +51,7 @@ def plan_upgrade(prepared: Prepared, terms: UpgradeTerms, budget: Budget, seed: 
             added = nodes_for_pending(prepared, running, terms, fill)
             if len(added) > len(attempts[-1].added):
                 attempts.append(dataclasses.replace(terms, added=added))
-    is_daemon = np.array([bool(each.daemon) for each in prepared.encoding.templates], bool)
+    is_daemon = prepared.encoding.is_daemon
     is_evicted = np.isin(running.bindings.node, terms.nodes) & ~is_daemon[running.bindings.signature]
     if len(attempts) > 1 and _is_large(prepared, int(np.count_nonzero(is_evicted))):
         del attempts[0]

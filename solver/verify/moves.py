@@ -36,7 +36,8 @@ class MoveReplay:
 
     def lift(self, pod: int) -> None:
         """Take a pod off its node. Its place is remembered, for `put_back`."""
-        signature, node = int(self.signature[pod]), int(self.node[pod])
+        signature = int(self.signature[pod])
+        node = int(self.node[pod])
         if self.state.allocations:
             self.state.allocations.make_last(signature, node, self._claimed_by(pod))
         self.state.unbind(signature, node, int(self.devices[pod]))
@@ -46,7 +47,8 @@ class MoveReplay:
         signature = int(self.signature[pod])
         self.node[pod] = node
         self.devices[pod] = self.state.bind(signature, node, devices)
-        claims, allocations = self.problem.encoding.claims, self.state.allocations
+        claims = self.problem.encoding.claims
+        allocations = self.state.allocations
         if claims and allocations and claims.is_tracked_on(signature, node):
             if claimed is not None:
                 allocations.release(signature, node)

@@ -54,8 +54,7 @@ def _refused_one_by_one(start: State, plan: Bindings, filters: set[Filter]) -> B
     """(steps,): those that one of the filters refuses, found by carrying the plan out."""
     state = start.copy()
     refused = np.zeros(len(plan), bool)
-    steps = zip(plan.signature.tolist(), plan.node.tolist(), plan.devices.tolist(), strict=True)
-    for step, (signature, node, devices) in enumerate(steps):
+    for step, (signature, node, devices) in enumerate(plan.rows()):
         asked = (each for each in state.encoding.rules(signature).changing if each in filters)
         refused[step] = not all(each.passes(state, signature)[node] for each in asked)
         state.bind(signature, node, devices)

@@ -20,7 +20,7 @@ from podfit.encoding.rules.volumes import VolumeBinding, VolumeZone
 from podfit.output.text import counted
 from podfit.solver.losses.casualties import SCHEDULING_CAUSES, Cause
 from podfit.solver.losses.displacement import RunningCluster
-from podfit.solver.losses.outcomes import Loss
+from podfit.solver.losses.loss import Loss
 from podfit.solver.losses.survival import Survival
 from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
 

@@ -247,18 +247,13 @@ class RoomTrial:
         for pod, node, devices in zip(pods, plan.node.tolist(), plan.devices.tolist(), strict=True):
             self.landed[pod] = node, devices
             self._landed_on[node] = (*self._landed_on.get(node, ()), pod)
-        for priority in self._held:
-            self._add_held(priority, plan)
-
-    def _add_held(self, priority: int, pods: Bindings) -> None:
-        encoding = self._cluster.encoding
-        lower = pods[encoding.priority[pods.signature] < priority]
-        np.add.at(self._held[priority], lower.node, encoding.resources.demand[lower.signature])
+        for priority, held in self._held.items():
+            self._cluster.add_held_below(held, plan, priority)
 
     def _held_below(self, priority: int) -> Floats:
         if priority not in self._held:
             self._held[priority] = self._cluster.held_below(priority).copy()
-            self._add_held(priority, self.places(list(self.landed)))
+            self._cluster.add_held_below(self._held[priority], self.places(list(self.landed)), priority)
             self._budget.count_arrays(30, len(self.state.free) * 4 + 30 * len(self.landed))
         return self._held[priority]
 
