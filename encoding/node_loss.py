@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 
 from podfit.encoding.model import Node, Template, Workload
+from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.nodes import CORDON, seconds_tolerated, tolerates
 from podfit.encoding.spec import REGION, ZONE, Taint
 from podfit.encoding.storage import Claim
@@ -126,8 +127,8 @@ def _zone_key(node: Node) -> tuple[str, str]:
     """The region and the zone. The controller reads the beta labels first."""
     labels = node.labels
     return (
-        labels.get("failure-domain.beta.kubernetes.io/region", labels.get(REGION, "")),
-        labels.get("failure-domain.beta.kubernetes.io/zone", labels.get(ZONE, "")),
+        labels.get(BETA_FORMS[REGION], labels.get(REGION, "")),
+        labels.get(BETA_FORMS[ZONE], labels.get(ZONE, "")),
     )
 
 

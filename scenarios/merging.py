@@ -15,6 +15,7 @@ from podfit.scenarios.workloads.field_ownership import (
     field_ownership,
     keep_added_fields,
 )
+from podfit.scenarios.workloads.release_marks import has_sync_option
 
 
 def merge(inventory: Inventory, other: Inventory) -> None:
@@ -143,7 +144,7 @@ def with_added_fields(new: Manifest, old: Manifest) -> Manifest:
     """A workload with the fields that others have added to its namesake, unless Argo CD is told to replace that."""
     if new.identity[:2] not in MERGED_KINDS or not (old.live or old.written):
         return new
-    if "Replace=true" in new.metadata.annotations.get("argocd.argoproj.io/sync-options", ""):
+    if has_sync_option(new, "Replace=true"):
         return new
     stored = old.document()
     ownership = field_ownership(stored) if old.live else by_last_manifest(old.as_written(), stored)

@@ -13,6 +13,7 @@ import numpy as np
 from podfit.encoding.arrays import UNLIMITED, Bools, Ints
 from podfit.encoding.constraints import Attraction, Capacity, Counter, Exclusion, Filter, Mask, PlanSteps, StateView
 from podfit.encoding.context import Context, Rule
+from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.profile import Profile
 from podfit.encoding.spec import HOSTNAME, REGION, ZONE, Labels, NodeTerm, Requirement
 from podfit.encoding.storage import Claim, Provisioning
@@ -26,7 +27,7 @@ _IN_USE = (
 _ATTACHED_ELSEWHERE = "node(s) could not attach a ReadWriteOnce volume that a pod uses on another node"
 _NEVER_BOUND = "pod names its node, so its WaitForFirstConsumer PersistentVolumeClaim is never bound"
 _ANYWHERE = Provisioning()
-_CURRENT_KEY = {"failure-domain.beta.kubernetes.io/zone": ZONE, "failure-domain.beta.kubernetes.io/region": REGION}
+_CURRENT_KEY = {BETA_FORMS[ZONE]: ZONE, BETA_FORMS[REGION]: REGION}
 
 
 def _users(context: Context) -> dict[str, list[tuple[int, Claim]]]:

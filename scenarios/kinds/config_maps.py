@@ -1,10 +1,13 @@
 """The configuration files that a ConfigMap holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from podfit.scenarios.formats.decoding import Document, Unchecked, located, plain
 from podfit.scenarios.formats.documents import json_documents, json_errors
 from podfit.scenarios.inventory import Manifest
+
+T = TypeVar("T")
 
 
 class _ConfigMap(Unchecked):
@@ -23,3 +26,9 @@ def held_documents(manifest: Manifest, is_wanted: Callable[[str, str], object]) 
             with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
                 documents = [plain(each) for each in json_documents(text.encode(), lambda _: None)]
             yield from ((key, each) for each in documents)
+
+
+def configuration_in_force(found: Iterable[tuple[Manifest, T]]) -> T | None:
+    """Of configurations with the objects that hold them: the last one, but that of a manifest before that of a dump."""
+    ranked = sorted(found, key=lambda each: not each[0].live)
+    return ranked[-1][1] if ranked else None

@@ -18,7 +18,7 @@ from podfit.scenarios.formats.decoding import Unchecked, convert, located
 from podfit.scenarios.formats.quantity import Quantity, parse_quantity
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api, podspec
-from podfit.scenarios.kinds.config_maps import held_documents
+from podfit.scenarios.kinds.config_maps import configuration_in_force, held_documents
 from podfit.scenarios.kinds.known import KUEUE_CONFIGURATION
 
 KUEUE_NAMESPACE = "kueue-system"
@@ -167,6 +167,4 @@ def configurations(manifest: Manifest) -> Iterator[Configuration]:
 
 
 def read_configuration(manifests: Iterable[Manifest]) -> Configuration | None:
-    """The last one, but that of a manifest before that of a dump."""
-    found = [(not manifest.live, each) for manifest in manifests for each in configurations(manifest)]
-    return max(reversed(found), key=lambda each: each[0])[1] if found else None
+    return configuration_in_force((manifest, each) for manifest in manifests for each in configurations(manifest))

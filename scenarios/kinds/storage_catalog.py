@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.json import encode
 
 from podfit.encoding.labels import matches
+from podfit.encoding.node_labels import BETA_FORMS
 from podfit.encoding.resources import LARGEST
 from podfit.encoding.spec import REGION, ZONE, NodeTerm, Requirement
 from podfit.encoding.storage import Provisioning, StorageCapacity, Volume
@@ -20,7 +21,7 @@ from podfit.scenarios.kinds import api, podspec, storage_drivers, volumes
 from podfit.scenarios.kinds.storage_drivers import MIGRATED, NO_PROVISIONER
 from podfit.scenarios.workloads.controllers import Object
 
-_ZONE_LABELS = (ZONE, REGION, "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region")
+_ZONE_LABELS = (ZONE, REGION, BETA_FORMS[ZONE], BETA_FORMS[REGION])
 _DRIVER_OF_PROVISIONER = dict(MIGRATED.values())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from podfit.scenarios.formats.decoding import Unchecked, convert, located
 from podfit.scenarios.inventory import Manifest
-from podfit.scenarios.kinds.config_maps import held_documents
+from podfit.scenarios.kinds.config_maps import configuration_in_force, held_documents
 from podfit.scenarios.kinds.known import VOLCANO_CONFIGURATION
 
 VOLCANO_NAMESPACE = "volcano-system"
@@ -94,6 +94,4 @@ def configurations(manifest: Manifest) -> Iterator[tuple[str, VolcanoConfigurati
 
 
 def read_volcano_configuration(manifests: Iterable[Manifest]) -> VolcanoConfiguration | None:
-    """The last one, but that of a manifest before that of a dump."""
-    found = [(not manifest.live, each) for manifest in manifests for _, each in configurations(manifest)]
-    return max(reversed(found), key=lambda each: each[0])[1] if found else None
+    return configuration_in_force((manifest, each) for manifest in manifests for _, each in configurations(manifest))

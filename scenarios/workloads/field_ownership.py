@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from podfit.scenarios.formats.decoding import Document, plain
+from podfit.scenarios.workloads.release_marks import ARGO_CD_INSTANCE, ARGO_CD_TRACKING, HELM_NAME
 
 FIELD_OWNERSHIP = "podfit/field-ownership"
 """The annotation in which a snapshot keeps a `FieldOwnership`."""
@@ -27,8 +28,6 @@ _MERGE_KEYS = {
     "topologySpreadConstraints": "topologyKey",
 }
 """The lists that are merged item by item, with the field that names an item. Any other list is replaced whole."""
-_ARGO_CD_TRACKING = "argocd.argoproj.io/tracking-id"
-_ARGO_CD_INSTANCE = "argocd.argoproj.io/instance"
 _FLUX = "kustomize-controller"
 _APPLYING_TOOLS = ("helm", "helm-controller", "argocd-controller", "kubectl", "kubectl-client-side-apply", _FLUX)
 
@@ -57,14 +56,14 @@ def field_ownership(live: Document) -> FieldOwnership:
         if saved := annotations.get(FIELD_OWNERSHIP):
             return msgspec.json.decode(saved, type=FieldOwnership)
         # Helm leaves kubectl's copy on an object that it adopts, and never updates it.
-        if LAST_APPLIED in annotations and "meta.helm.sh/release-name" not in annotations:
+        if LAST_APPLIED in annotations and HELM_NAME not in annotations:
             ownership = by_last_manifest(msgspec.json.decode(annotations[LAST_APPLIED], type=dict), live)
         else:
             ownership = _by_managers(msgspec.convert(metadata.get("managedFields") or [], list[_Manager]), live)
     except msgspec.DecodeError:
         return FieldOwnership()
     # Argo CD can be told to copy the live size into each manifest that it applies.
-    if _ARGO_CD_TRACKING in annotations or _ARGO_CD_INSTANCE in (metadata.get("labels") or ()):
+    if ARGO_CD_TRACKING in annotations or ARGO_CD_INSTANCE in (metadata.get("labels") or ()):
         return replace(ownership, resets_replicas=False)
     return ownership
 
