@@ -4,11 +4,9 @@ import gzip
 import json
 import shutil
 
-import openpyxl
-
 import podfit
 from tests.builders import as_list, deployment, gang, node, owned_by, pod, resource, scheduler_configuration
-from tests.scenarios.helpers import vertical_autoscaler
+from tests.scenarios.helpers import vertical_autoscaler, workbook
 
 TEXTS = {
     "nodes.csv": "name,count,cpu,memory\ngeneral,2,8,32Gi\n",
@@ -55,13 +53,7 @@ def write_workbook(path):
         "Pods": [["name", "cpu", "memory"], ["api", 1, "1Gi"]],
         "Catalog": [["name", "cpu", "memory", "price"], ["small", 4, "16Gi", 0.2]],
     }
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in tabs.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
+    path.write_bytes(workbook(**tabs))
 
 
 def write_stand_ins(folder):

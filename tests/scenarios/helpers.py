@@ -1,5 +1,9 @@
 """Ways to look at a loaded cluster, and to make objects look as if they came from an API server."""
 
+import io
+
+import openpyxl
+
 from tests.builders import live, owned_by, pod, resource
 
 
@@ -85,3 +89,15 @@ def saved(folder, name, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def workbook(change=lambda book: None, **tabs):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in tabs.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    change(book)
+    book.save(data := io.BytesIO())
+    return data.getvalue()

@@ -4,7 +4,6 @@ import io
 import json
 import tarfile
 
-import openpyxl
 import pytest
 import yaml
 
@@ -12,25 +11,13 @@ from podfit import InputError, load, size
 from podfit.scenarios.formats import documents, workbooks
 from podfit.scenarios.formats.sources import read_sheet
 from tests.builders import as_list, deployment, live, node, pod
-from tests.scenarios.helpers import bound, caveats, pending, requests_of, saved, warned
+from tests.scenarios.helpers import bound, caveats, pending, requests_of, saved, warned, workbook
 
 MI = 2**20
 GI = 2**30
 PODS = "name,cpu\nweb,1\n"
 NODES = [["name", "cpu", "memory"], ["n", 4, "16Gi"]]
 DUMP = as_list([live(node("n")), live(pod("a", 1, node="n")), live(pod("b", 1, node="n"))])
-
-
-def workbook(change=lambda book: None, **tabs):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in tabs.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    change(book)
-    book.save(data := io.BytesIO())
-    return data.getvalue()
 
 
 def tar():
