@@ -86,7 +86,7 @@ def _jobs_that_hold_nodes(demand: TimedDemand, target: WaitTarget) -> _Jobs:
     charges = []
     for name, numbers in members.items():
         pods = [demand.pods[each] for each in numbers]
-        is_row = all(_is_row(pod.template) for pod in pods)
+        is_row = all(pod.template.is_row for pod in pods)
         starts_whole = isinstance(name, int) or (name in gangs and gangs[name].min_member >= len(pods))
         may_be_evicted = (pod.template.spec.priority < top_priority or quotas.may_evict(pod.template) for pod in pods)
         may_be_interrupted = target.seconds > 0 and any(may_be_evicted)
@@ -97,9 +97,5 @@ def _jobs_that_hold_nodes(demand: TimedDemand, target: WaitTarget) -> _Jobs:
     return _Jobs(table[:, 0], table[:, 1], table[:, 2:], charges)
 
 
-def _is_row(template: Template) -> bool:
-    return template.is_row
-
-
 def _may_have_successor(template: Template) -> bool:
-    return template.duration is not None and template.workload is not None and not _is_row(template)
+    return template.duration is not None and template.workload is not None and not template.is_row
