@@ -185,7 +185,7 @@ class Problem:
             sets.join(mask)
         return sets.set_of
 
-    @cached_property
+    @property
     def gang_of(self) -> dict[int, Quorum]:
         """For the signature of each pending member of a gang, the gang's quorum. It is empty if no gang waits."""
         return {member: quorum for quorum in self.quorums if quorum.is_gang for member in quorum.members}
