@@ -242,7 +242,7 @@ class Answer(Plottable, ABC):
         return bindings(self)
 
     def report(self, path: str | PathLike[str], /, **asked: object) -> None:
-        """Write one offline HTML page. It replaces an earlier report, and no other file.
+        """Write one offline HTML page. It replaces only a file that is as podfit wrote it.
 
         The keywords, such as `cluster="prod, 3 May"`, are listed under "What was asked".
         """

@@ -15,6 +15,7 @@ import msgspec
 from podfit.answer import Answer
 from podfit.encoding.errors import InputError
 from podfit.output import export, folders, report
+from podfit.output.checksums import refuse_foreign_file
 from podfit.output.text import printable
 from podfit.scenarios.formats.documents import user_path
 
@@ -63,13 +64,15 @@ class Delivery:
         return Delivery(**{field.name: options[field.name] for field in fields(Delivery)})
 
     def check_targets(self, inputs: Iterable[str], exports_fleet: bool = False, exports_script: bool = False) -> None:
-        """Refuse a file that cannot be written or is among the inputs, before any work is done."""
+        """Refuse a file that cannot be written, is among the inputs or is the user's own, before any work is done."""
         if self.report:
             report.check_target(self.report)
+            refuse_foreign_file(self.report, "report")
         if self.export and exports_fleet and folders.names_folder(self.export):
             folders.check_folder(self.export, inputs)
         elif self.export:
             export.check_target(self.export, inputs, scripts=exports_script)
+            refuse_foreign_file(self.export)
         elif self.table:
             raise InputError("table: it names what --export writes, so give that too")
 

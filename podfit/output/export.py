@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import os
-import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,22 +13,17 @@ from typing import Any, Protocol
 
 from podfit.encoding.errors import InputError
 from podfit.output.bindings import left_out_of_bindings
-from podfit.output.files import check_file_path, disk_errors, refuse_foreign_file, write_whole
+from podfit.output.checksums import write_own_file
+from podfit.output.files import check_file_path
 from podfit.output.protocols import AnswerData, AnswerText
 from podfit.output.tables import Table
 from podfit.output.text import printable
-from podfit.output.yaml_files import SIGNATURE
 from podfit.scenarios.formats.documents import files_read
 from podfit.scenarios.formats.folders import MANIFEST_SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 SCRIPT_SUFFIX = ".sh"
-SCRIPT_START = f"#!/bin/sh\n{SIGNATURE}"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_OBJECT_LIST = re.compile(
-    rb'\{"apiVersion": "v1", "kind": "List", "items": \[\n(?:\{".*\n|\n)*+\]\}\n'
-    rb'|(?:#.*\n)*+apiVersion: v1\nkind: List\nitems:(?:(?:\n- \{".*)++| \[\])\n'
-)
 
 
 class ExportWarning(UserWarning):
@@ -43,7 +37,7 @@ class Exportable(AnswerText, Protocol):
 def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool = False) -> None:
     """Refuse a path that cannot be written, or that is among the inputs or would be on the next run.
 
-    With `scripts` it may name a script. A script or a manifest that is there must be one that podfit wrote.
+    With `scripts` it may name a script.
     """
     suffixes = (*MANIFEST_SUFFIXES, *TABLE_SUFFIXES, *([SCRIPT_SUFFIX] if scripts else []))
     if path.suffix.lower() not in suffixes:
@@ -60,10 +54,6 @@ def check_target(path: Path, inputs: Iterable[str | Path] = (), *, scripts: bool
             same = os.path.exists(path) and os.path.exists(file) and os.path.samestat(os.stat(file), path.stat())
         if same:
             raise InputError(f"export: {path}: that is one of the inputs")
-    if path.suffix.lower() == SCRIPT_SUFFIX:
-        refuse_foreign_file(path, SCRIPT_START.encode().__eq__, size=len(SCRIPT_START))
-    elif path.suffix.lower() in MANIFEST_SUFFIXES:
-        refuse_foreign_file(path, _is_exported_manifest)
 
 
 def check_writable(path: Path, overwrite: bool, *, scripts: bool = False) -> None:
@@ -79,7 +69,6 @@ def export(answer: Exportable, path: Path, table: str | None = None, overwrite: 
     left_out = []
     if suffix in TABLE_SUFFIXES:
         chosen = _table(answer, table)
-        _refuse_foreign_table(path, answer)
         data = csv_file(chosen) if suffix == ".csv" else chosen.as_parquet()
     elif table not in (None, "placements"):
         raise InputError(f"export: {path}: {suffix} is for Bindings; the table {table} exports as .csv or .parquet")
@@ -87,7 +76,7 @@ def export(answer: Exportable, path: Path, table: str | None = None, overwrite: 
         objects = answer.exported_objects()
         left_out = left_out_of_bindings(answer)
         data = json_list(objects) if suffix == ".json" else yaml_list(objects, answer.caveat_sentences() + left_out)
-    write_whole(path, data)
+    write_own_file(path, data)
     warn_of_omissions(left_out)
 
 
@@ -117,36 +106,6 @@ def yaml_list(objects: list[dict[str, Any]], comments: Iterable[str]) -> bytes:
     head = "".join(f"# {printable(each)}\n" for each in comments)
     items = "".join(f"\n- {json.dumps(each)}" for each in objects) or " []"
     return f"{head}apiVersion: v1\nkind: List\nitems:{items}\n".encode()
-
-
-def _is_exported_manifest(data: bytes) -> bool:
-    """Whether a file has podfit's signature, or is laid out to its end as by `json_list` or `yaml_list`."""
-    return data.startswith(SIGNATURE.encode()) or _OBJECT_LIST.fullmatch(data) is not None
-
-
-def _refuse_foreign_table(path: Path, answer: AnswerData) -> None:
-    """A table has no place for a signature, so an earlier export is known by the columns of one of the answer's."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        return
-    with disk_errors(f"export: {path}"):
-        titles = _titles(path)
-    if not any(titles == [_cell(name) for name in table.columns] for table in answer.tables.values()):
-        raise InputError(
-            f"export: {path}: the file exists and is no table that `{answer.question}` wrote; choose another name"
-        )
-
-
-def _titles(path: Path) -> list[str]:
-    """The column titles of a table in CSV or Parquet. Empty for a file that holds no table."""
-    if path.suffix.lower() == ".csv":
-        with open(path, "rb") as file:
-            return file.readline(2**16).decode(errors="replace").removesuffix("\r\n").split(",")
-    import polars
-
-    try:
-        return list(polars.read_parquet_schema(path.read_bytes()))
-    except polars.exceptions.PolarsError:
-        return []
 
 
 def csv_file(table: Table) -> bytes:

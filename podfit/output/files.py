@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,21 +35,19 @@ def write_whole(path: Path, data: bytes, option: str = "export", *, executable: 
 
 
 def check_file_path(path: Path, option: str) -> None:
-    """Refuses a path whose folder is missing, or at which there is something other than a file."""
+    """Refuses a path whose folder is missing or read-only, or at which there is something other than a file."""
     if not os.path.isdir(path.parent):
         raise InputError(f"{option}: {path}: there is no folder {path.parent}")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"{option}: {path}: not a regular file")
+    check_folder_is_writable(path, option)
 
 
-def refuse_foreign_file(path: Path, is_own: Callable[[bytes], bool], option: str = "export", size: int = -1) -> None:
-    """Refuses a file that is not empty and that podfit did not write. `is_own` judges by its first `size` bytes."""
-    if not os.path.isfile(path):
-        return
-    with disk_errors(f"{option}: {path}"), open(path, "rb") as file:
-        data = file.read(size)
-    if data and not is_own(data):
-        raise InputError(f"{option}: {path}: the file exists and podfit did not write it; choose another name")
+def check_folder_is_writable(path: Path, option: str) -> None:
+    """Refuses a path beside which no draft can be made."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{option}: {path}: the folder {folder} cannot be written to; choose another")
 
 
 @contextmanager

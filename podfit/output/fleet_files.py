@@ -12,7 +12,7 @@ from podfit.encoding.errors import InputError
 from podfit.encoding.model import ROW, Snapshot
 from podfit.output import export
 from podfit.output.bindings import bindings, left_out_of_bindings
-from podfit.output.files import write_whole
+from podfit.output.checksums import write_own_file
 from podfit.output.folders import check_folder, names_folder, write_folder
 from podfit.output.karpenter import NodePools
 from podfit.output.kustomize import component
@@ -91,7 +91,7 @@ class FleetFiles:
         if objection := self.node_pools.objection():
             raise InputError(f"export: {path}: {objection}; export the table node_groups as .csv in its place")
         is_json = path.suffix.lower() == ".json"
-        write_whole(path, export.json_list(self.node_pools.objects()) if is_json else self._node_pools_yaml(answer))
+        write_own_file(path, export.json_list(self.node_pools.objects()) if is_json else self._node_pools_yaml(answer))
 
     def _node_pools_yaml(self, answer: export.Exportable) -> bytes:
         comments = [*_about(answer), _STATIC_POOLS]

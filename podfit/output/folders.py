@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from podfit.encoding.errors import InputError
-from podfit.output.files import disk_errors, draft_in, write_whole
+from podfit.output.files import check_folder_is_writable, disk_errors, draft_in, write_whole
 
 CHECKSUMS = ".podfit-export"
 """Lists the files that podfit wrote to a folder, as `sha256sum` would."""
@@ -23,6 +23,7 @@ def check_folder(path: Path, inputs: Iterable[str | Path] = ()) -> None:
     target = Path(os.path.realpath(path))
     if not os.path.isdir(target.parent):
         raise InputError(f"export: {path}: there is no folder {path.parent}")
+    check_folder_is_writable(path, "export")
     for source in inputs:
         read = Path(os.path.realpath(source))
         if read.is_relative_to(target) and source != "-":

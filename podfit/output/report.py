@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from podfit.encoding.errors import InputError
 from podfit.output import markup
-from podfit.output.files import check_file_path, refuse_foreign_file, write_whole
+from podfit.output.checksums import write_own_file
+from podfit.output.files import check_file_path
 from podfit.output.overview import Overview
 from podfit.output.protocols import AnswerText
 from podfit.output.tables import Section, Table
@@ -43,7 +44,6 @@ _SUMMARY_ROWS = 25
 _DETAIL_ROWS = 200
 _MOST_SWEEPS = 8
 _START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta name="generator" content="podfit">\n'
-"""Tells an earlier report, which may be replaced, from any other file."""
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "podfit", "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"]}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """\
@@ -71,16 +71,15 @@ summary{cursor:pointer;font-weight:bold}
 
 
 def check_target(path: Path) -> None:
-    """Refuse a path that cannot be written, or that holds anything but an earlier report: no input is replaced."""
+    """Refuse a path that cannot be written, or that is not named as a page is."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"report: {path}: the name must end in .html")
     check_file_path(path, "report")
-    refuse_foreign_file(path, _START.encode().__eq__, "report", size=len(_START))
 
 
 def write_report(answer: AnswerText, path: Path, asked: Mapping[str, object]) -> None:
     check_target(path)
-    write_whole(path, page(answer, asked).encode(), "report")
+    write_own_file(path, page(answer, asked).encode(), "report")
 
 
 def page(answer: AnswerText, asked: Mapping[str, object]) -> str:

@@ -11,7 +11,6 @@ import yaml
 from podfit.output.text import printable
 from podfit.scenarios.formats.decoding import Document
 
-SIGNATURE = "# Written by podfit.\n"
 _COMMENT_WIDTH = 110
 
 
@@ -34,7 +33,7 @@ _Dumper.add_representer(str, _represent_text)
 
 
 def yaml_file(documents: Iterable[Document], comments: Iterable[str]) -> bytes:
-    """The documents as a YAML file. It starts with `SIGNATURE`, and then a paragraph for each comment."""
+    """The documents as a YAML file. It starts with a paragraph for each comment."""
     lines = (line for comment in comments for line in textwrap.wrap(printable(comment), _COMMENT_WIDTH))
-    head = SIGNATURE + "".join(f"# {line}\n" for line in lines)
+    head = "# Written by podfit.\n" + "".join(f"# {line}\n" for line in lines)
     return (head + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False)).encode()

@@ -17,7 +17,8 @@ from podfit.answer import Answer, Figure, Frame
 from podfit.arguments import assumed_ids
 from podfit.claims import Findings, Scope
 from podfit.encoding.errors import InputError
-from podfit.output.files import refuse_foreign_file, write_whole
+from podfit.output.checksums import refuse_foreign_file, write_own_file
+from podfit.output.files import check_folder_is_writable
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.shared_parameters import describes_shared_parameters
@@ -43,8 +44,6 @@ _CONFIG_MAPS = Resource("configmaps", dict)
 _WITH_MANAGERS = ("namespaces", *saving.RULE_RESOURCES, *(f"{kind.lower()}s.{group}" for group, kind in MERGED_KINDS))
 """Only the managers of an object's fields tell when it was last changed, and who added what to a workload."""
 _PARALLEL_CALLS = 4
-_START = b'{"apiVersion":"v1","kind":"List","podfit/'
-"""Of every snapshot."""
 
 
 class _List(msgspec.Struct):
@@ -70,7 +69,7 @@ def snapshot(
     Parameters
     ----------
     out
-        The file to write, a v1 List in JSON. It replaces only an earlier snapshot, once the cluster has been read.
+        The file to write, a v1 List in JSON. It replaces only a file that is as podfit wrote it.
     context
         A context of the kubeconfig; by default, the current one.
     """
@@ -78,7 +77,8 @@ def snapshot(
     path = user_path(out)
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
-    refuse_foreign_file(path, _START.__eq__, "out", len(_START))
+    check_folder_is_writable(path, "out")
+    refuse_foreign_file(path, "out")
     items = _read(_NODES, context)
     whole_pods = _listed(_PODS, "--all-namespaces", context)
     others = _installed([*(each for each in RESOURCES if each.name not in _ESSENTIAL), _CONFIG_MAPS], context)
@@ -97,7 +97,7 @@ def snapshot(
     items += rest
     version = _server_version(context)
     document = {"apiVersion": "v1", "kind": "List", SERVER_VERSION: version, UNREAD: list(unread), "items": items}
-    write_whole(path, msgspec.json.encode(document) + b"\n", "out")
+    write_own_file(path, msgspec.json.encode(document) + b"\n", "out", suffix=".json")
     return SavedCluster(path, Counter(item.get("kind", "") for item in items), unread, assumed)
 
 

@@ -8,8 +8,8 @@ from os import PathLike
 from podfit.answer import Answer
 from podfit.claims import Findings
 from podfit.encoding.errors import InputError
+from podfit.output.checksums import write_own_file
 from podfit.output.export import SCRIPT_SUFFIX, check_writable
-from podfit.output.files import write_whole
 from podfit.runbooks.script import render_script
 from podfit.runbooks.steps import Runbook
 from podfit.scenarios.cluster import Cluster
@@ -30,7 +30,7 @@ class RunbookAnswer(Answer):
     def export(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
         """Write a script that carries the plan out with kubectl (.sh), Bindings (.yaml, .json) or a table.
 
-        A table is .csv or .parquet. Even with `overwrite`, a script replaces only another that podfit wrote.
+        A table is .csv or .parquet. Even with `overwrite`, it replaces only a file that is as podfit wrote it.
         """
         target = user_path(path)
         check_writable(target, overwrite, scripts=True)
@@ -40,4 +40,4 @@ class RunbookAnswer(Answer):
         if table:
             raise InputError(f"export: {target}: a script is of the whole plan; a table exports as .csv or .parquet")
         script = render_script(self.runbook(), self._cluster, self.verdict, self.caveat_sentences(), self.proved_yes)
-        write_whole(target, script.encode(), executable=True)
+        write_own_file(target, script.encode(), executable=True)

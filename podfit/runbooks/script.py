@@ -14,7 +14,6 @@ from importlib.resources import files
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Pod
-from podfit.output.export import SCRIPT_START
 from podfit.output.text import counted, printable
 from podfit.runbooks.planned import PlannedCluster, word
 from podfit.runbooks.steps import Eviction, LaterEvictions, Runbook, Wave
@@ -37,7 +36,7 @@ def render_script(runbook: Runbook, cluster: Cluster, verdict: str, caveats: Seq
     if not is_proved:
         notice.insert(0, "NOT PROVED: podfit's answer is not a yes. This script runs only with --accept-risk.")
     parts = [
-        f"{SCRIPT_START}# Run it with --dry-run first. --help lists the options.",
+        "#!/bin/sh\n# Written by podfit.\n# Run it with --dry-run first. --help lists the options.",
         _text_function("notice", (line for text in notice for line in _wrapped(text))),
         "steps() {\n" + "".join(f"  {line}\n" for line in steps) + "}",
         f"plan_id={plan_id}\n"

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -10,6 +11,7 @@ import yaml
 
 import podfit
 from tests import builders as build
+from tests.test_cli import run
 
 OBJECTS = [build.node("123", gpu=2), build.pod("low", cpu=1), build.pod("no", fraction=0.5, priority=5)]
 
@@ -72,7 +74,7 @@ def test_a_file_is_replaced_only_when_asked(plan, tmp_path):
         plan.export(path)
     with pytest.raises(podfit.InputError, match="no table 'nodes'"):
         plan.export(path, "nodes", overwrite=True)
-    with pytest.raises(podfit.InputError, match="no table that `place` wrote"):
+    with pytest.raises(podfit.InputError, match="podfit did not write it"):
         plan.export(path, overwrite=True)
     assert path.read_text() == "mine"
     path.write_text("")
@@ -81,21 +83,63 @@ def test_a_file_is_replaced_only_when_asked(plan, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["plan.yaml", "plan.json", "plan.csv", "plan.parquet"])
-def test_an_export_replaces_an_earlier_one_and_nothing_of_the_users(plan, tmp_path, name):
-    plan.export(path := tmp_path / name)
-    written = path.read_bytes()
-    plan.export(path, overwrite=True)
-    assert path.read_bytes() == written
-    # The user has added an object or a column.
-    mine = written.replace(b"pod,", b"owner,pod,") if name == "plan.csv" else written + b"---\nkind: Pod\n"
-    path.write_bytes(mine)
-    if name == "plan.parquet":
-        pl.DataFrame({"name": ["web"]}).write_parquet(path)
-        mine = path.read_bytes()
-    with pytest.raises(podfit.InputError, match="choose another name"):
-        plan.export(path, overwrite=True)
-    assert path.read_bytes() == mine
+def write(answer, path):
+    if path.suffix == ".html":
+        answer.report(path)
+    else:
+        answer.export(path, overwrite=True)
+    return path.read_bytes()
+
+
+@pytest.fixture
+def other_plan():
+    return podfit.place(podfit.load(build.node("elsewhere"), build.pod("another", 1)))
+
+
+@pytest.mark.parametrize("name", ["plan.yaml", "plan.YML", "plan.json", "plan.csv", "plan.parquet", "plan.html"])
+def test_a_file_is_replaced_also_once_moved_but_not_once_edited(plan, other_plan, tmp_path, name):
+    (tmp_path / "old").mkdir()
+    first = write(plan, tmp_path / "old" / name)
+    path = (tmp_path / "old").rename(tmp_path / "new") / name
+    written = write(other_plan, path)
+    assert written != first
+    for mine in (written.replace(b"e", b"a", 1), written + b"mine,n\r\n", b"# Mine\n" + written, written[:-1]):
+        path.write_bytes(mine)
+        with pytest.raises(podfit.InputError, match="move or remove it, or choose another name"):
+            write(plan, path)
+        assert path.read_bytes() == mine
+    assert os.listdir(path.parent) == [name]
+
+
+def without_home(monkeypatch, tmp_path, is_unknown=False):
+    def unknown():
+        raise RuntimeError("Could not determine home directory.")
+
+    (tmp_path / "home").write_text("No folder can be made in a file.")
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.setattr(Path, "home", unknown if is_unknown else lambda: tmp_path / "home")
+
+
+@pytest.mark.parametrize("name", ["plan.yaml", "plan.json", "plan.html"])
+def test_a_file_that_holds_its_checksum_needs_no_home_folder(plan, other_plan, tmp_path, monkeypatch, name):
+    without_home(monkeypatch, tmp_path)
+    assert write(plan, tmp_path / name) != write(other_plan, tmp_path / name)
+
+
+@pytest.mark.parametrize("is_unknown", [False, True])
+def test_with_no_home_folder_a_table_replaces_only_the_same_bytes(plan, other_plan, tmp_path, monkeypatch, is_unknown):
+    without_home(monkeypatch, tmp_path, is_unknown)
+    assert write(plan, tmp_path / "plan.csv") == write(plan, tmp_path / "plan.csv")
+    with pytest.raises(podfit.InputError, match="XDG_STATE_HOME"):
+        write(other_plan, tmp_path / "plan.csv")
+
+
+@pytest.mark.parametrize(("option", "name"), [("--export", "a.csv"), ("--export", "a.yaml"), ("--report", "a.html")])
+def test_a_command_refuses_before_it_reads_its_input(tmp_path, option, name):
+    (path := tmp_path / name).write_text("pod,node\r\nmine,n\r\n")
+    done = run("place", tmp_path / "no-such-input.json", option, path)
+    assert (done.returncode, path.read_bytes()) == (2, b"pod,node\r\nmine,n\r\n")
+    assert "podfit did not write it" in done.stderr
 
 
 def test_a_snapshot_does_not_replace_a_manifest(tmp_path, monkeypatch):

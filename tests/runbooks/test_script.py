@@ -259,10 +259,10 @@ def test_a_script_is_executable_and_replaces_only_a_script_of_podfits(script):
     with pytest.raises(InputError, match="pass overwrite=True"):
         plan.export(script)
     plan.export(script, overwrite=True)
-    script.write_text("#!/bin/sh\necho mine\n")
+    script.write_text(mine := script.read_text().replace("steps() {", "steps() {\n  echo mine"))
     with pytest.raises(InputError, match="podfit did not write it"):
         plan.export(script, overwrite=True)
-    assert script.read_text() == "#!/bin/sh\necho mine\n"
+    assert script.read_text() == mine
 
 
 def test_what_no_script_can_do_is_refused_and_writes_nothing(script):

@@ -147,11 +147,20 @@ def test_denied_budgets_are_a_caveat_that_can_be_assumed(tmp_path, served):
 
 
 def test_without_the_pods_an_earlier_file_is_left_alone(tmp_path, served):
+    earlier = podfit.snapshot(out := tmp_path / "out.json").path.read_text()
     saved(tmp_path, "pods.denied", "")
-    out = saved(tmp_path, "out.json", '{"apiVersion":"v1","kind":"List","podfit/unread":[],"items":[]}')
     with pytest.raises(podfit.InputError, match=r"could not list pods: .*Forbidden"):
         podfit.snapshot(out)
-    assert out.read_text() == '{"apiVersion":"v1","kind":"List","podfit/unread":[],"items":[]}'
+    assert out.read_text() == earlier
+
+
+def test_a_snapshot_of_any_name_replaces_an_earlier_one_until_that_is_edited(tmp_path, served):
+    podfit.snapshot(out := tmp_path / "cluster.dump")
+    podfit.snapshot(out)
+    out.write_text(mine := out.read_text().replace('"n"', '"mine"'))
+    with pytest.raises(podfit.InputError, match="podfit did not write it as it is now"):
+        podfit.snapshot(out)
+    assert out.read_text() == mine
 
 
 def test_without_kubectl(tmp_path, monkeypatch):
