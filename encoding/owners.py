@@ -1,4 +1,4 @@
-"""Whose pod a pod is."""
+"""The owner of a pod: its workload, or the pod itself if it has none."""
 
 from __future__ import annotations
 

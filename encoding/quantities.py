@@ -1,4 +1,4 @@
-"""The exact value of a Kubernetes quantity."""
+"""The grammar of Kubernetes quantities. `podfit.scenarios.formats.quantity` adds the units of the model, and errors."""
 
 from __future__ import annotations
 

@@ -26,10 +26,10 @@ _WORKLOADS_AT_A_TIME = 400
 """So many are encoded between two looks at the clock."""
 _SECONDS_A_WORKLOAD = 5e-4
 """What a budget counts for each of them."""
-_MOST_SUSPECTS = 20
+_MOST_WORKLOADS = 20
 
 
-def suspects(cluster: Cluster, objects: Sequence[Manifest], budget: Budget) -> list[Manifest]:
+def workloads_without_node(cluster: Cluster, objects: Sequence[Manifest], budget: Budget) -> list[Manifest]:
     """Some of the workloads whose pods, as they are written, no empty node takes. Admission may yet change that.
 
     It looks at as many as the time allows, and first at those that have pending pods.
@@ -39,7 +39,7 @@ def suspects(cluster: Cluster, objects: Sequence[Manifest], budget: Budget) -> l
     in_order = sorted(workloads, key=lambda each: (each.kind, each.key) not in waiting)
     found: list[Manifest] = []
     for start in range(0, len(in_order), _WORKLOADS_AT_A_TIME):
-        if not budget.left or len(found) >= _MOST_SUSPECTS:
+        if not budget.left or len(found) >= _MOST_WORKLOADS:
             break
         batch = in_order[start : start + _WORKLOADS_AT_A_TIME]
         budget.count(_SECONDS_A_WORKLOAD * len(batch))
@@ -49,7 +49,7 @@ def suspects(cluster: Cluster, objects: Sequence[Manifest], budget: Budget) -> l
         signatures = empty.encoding.signatures.of_pod.tolist()
         owners = {owner_of(pod) for pod, each in zip(pods, signatures, strict=True) if not empty.copies(each).any()}
         found += [each for each in batch if (each.kind, each.key) in owners]
-    return found[:_MOST_SUSPECTS]
+    return found[:_MOST_WORKLOADS]
 
 
 def proved_to_stick(trials: RolloutTrials, release: Release, budget: Budget) -> tuple[Release, RolloutOutcome] | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.owners import owner_of
-from podfit.releases.no_node import proved_to_stick, suspects
+from podfit.releases.no_node import proved_to_stick, workloads_without_node
 from podfit.releases.outcome import RolloutOutcome
 from podfit.releases.release import Release
 from podfit.releases.trials import RolloutTrials
@@ -94,7 +94,7 @@ class RolloutSetUp:
     def stuck_part(self, ready: ReadyTrials | None, budget: Budget, seed: int) -> StuckPart | None:
         """For a release that has no time for enough trials, a workload that is proved to stick. `ready` is `run`'s."""
         if ready is None:
-            ready = self._run_for_suspects(budget, seed)
+            ready = self._run_for_those_without_node(budget, seed)
         elif not self._is_too_large(ready.release, budget):
             return None
         if ready is None or (found := proved_to_stick(ready.trials, ready.release, budget)) is None:
@@ -114,7 +114,7 @@ class RolloutSetUp:
             return False
         return self._slowness * self._seconds_for_trials(LEAST_TRIALS, free_cores(budget)) > budget.left
 
-    def _run_for_suspects(self, budget: Budget, seed: int) -> ReadyTrials | None:
+    def _run_for_those_without_node(self, budget: Budget, seed: int) -> ReadyTrials | None:
         """Sets up the release without its workloads and their autoscalers, but for those that no node may take."""
         part = self._given.copy()
         for each in self._given.manifests():
@@ -127,7 +127,9 @@ class RolloutSetUp:
         budget.report("looking for pods that no node takes")
         unchanged = self._unchanged()
         changed = [each for each in self._given.manifests() if each.identity not in unchanged]
-        found = {each.identity[1:] for each in suspects(self._cluster, changed, budget.part(most=spare / 2))}
+        found = {
+            each.identity[1:] for each in workloads_without_node(self._cluster, changed, budget.part(most=spare / 2))
+        }
         for each in self._given.manifests():
             target = scaled_workload(each)
             if ((target[0], each.namespace, target[1]) if target else each.identity[1:]) in found:

@@ -40,7 +40,6 @@ class OutageTrials:
 
     def __init__(self, cluster: RunningCluster, label: str, *, one_by_one: bool = False) -> None:
         self._cluster = cluster
-        self._label = label
         prepared = cluster.prepared
         running = np.flatnonzero(cluster.bindings.node >= 0)
         self._running = np.setdiff1d(running, cluster.with_fate(running, Fate.GOES_WITH_NODE))

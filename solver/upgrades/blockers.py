@@ -49,7 +49,7 @@ def find_blockers(cluster: UpgradedCluster, *, complete: bool = True) -> list[Bl
     """Each pod once, for the first reason found. Unless `complete`, the slow check is left out if a no is proved."""
     findings = [*_casualties(cluster), *_held_by_unready_pods(cluster)]
     if complete or not any(proved and _is_sure_to_be_evicted(cluster, pod) for pod, _, _, proved in findings):
-        findings += _homeless(cluster)
+        findings += _without_node(cluster)
     findings += _spent_budgets(cluster)
     found: dict[int, Blocker] = {}
     for pod, kind, reason, proved in findings:
@@ -100,7 +100,7 @@ def _held_by_unready_pods(cluster: UpgradedCluster) -> Iterator[_Finding]:
             yield pod, BlockerKind.NOT_REPLACED, reason, True
 
 
-def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
+def _without_node(cluster: UpgradedCluster) -> Iterator[_Finding]:
     """The pods whose replacements fit none of the nodes that the cluster has in the end."""
     running = cluster.running
     encoding = cluster.encoding
@@ -116,13 +116,12 @@ def _homeless(cluster: UpgradedCluster) -> Iterator[_Finding]:
             continue
         message = unavailable_message(emptied, signature, cluster.remains).removesuffix(".")
         for pod in pods[running.replacement[pods] == signature].tolist():
-            kind, reason = _why_homeless(cluster, pod, message)
+            kind, reason = _why_no_node(cluster, pod, message)
             yield pod, kind, reason, kind is not BlockerKind.FITS_NO_NODE or not cluster.terms.has_choice_of_types
 
 
-def _why_homeless(cluster: UpgradedCluster, pod: int, message: str) -> tuple[BlockerKind, str]:
-    template = cluster.snapshot.pods[pod].template
-    template = template.as_recreated
+def _why_no_node(cluster: UpgradedCluster, pod: int, message: str) -> tuple[BlockerKind, str]:
+    template = cluster.snapshot.pods[pod].template.as_recreated
     for claim in cluster.snapshot.claims_of(template):
         if not (cluster.encoding.nodes.match_any(claim.node_affinity) & cluster.remains).any():
             return BlockerKind.LOCAL_VOLUME, f"the volume of its claim {claim.name} can be reached only from old nodes"

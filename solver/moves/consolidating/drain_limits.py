@@ -95,7 +95,7 @@ class DrainLimits:
         if terms.ceiling < 1:
             rows += self._under_ceiling(terms.ceiling)
         if terms.survive == ZONE:
-            rows += self._room_without_each_zone(terms)
+            rows += self._room_without_each_zone()
         rows += self._room_in_node_sets()
         rows += self._slots_for_large_pods()
         if cautious:
@@ -223,7 +223,7 @@ class DrainLimits:
             for column in (0, 1):
                 yield _Condition(Limit.UTILISATION, worth[:, column] * group, moving[:, column] @ group)
 
-    def _room_without_each_zone(self, terms: SavingTerms) -> Iterator[_Condition]:
+    def _room_without_each_zone(self) -> Iterator[_Condition]:
         """The nodes outside a zone hold all the pods that must come back."""
         choices = self._choices
         cluster = choices.cluster

@@ -239,8 +239,8 @@ def _without_the_removed_nodes(search: SnapshotSearch, contested: Ints) -> Probl
     for pods in (prepared.bound, prepared.daemons):
         state.remove(pods[~kept[pods.node]])
     state.set_present(kept)
-    homeless = (problem.initial.node == NOWHERE) | ~kept[problem.initial.node]
-    queued = prepared.by_priority(np.union1d(search.pods[homeless], daemons))
+    needs_node = (problem.initial.node == NOWHERE) | ~kept[problem.initial.node]
+    queued = prepared.by_priority(np.union1d(search.pods[needs_node], daemons))
     return Problem(state, prepared.signature_of[queued], problem.gangs)
 
 

@@ -2,8 +2,8 @@
 
 A pod that fits nowhere takes the place of a smaller one, on a node that has enough free for the difference. The smaller
 pod does the same in turn, until one fits in a gap. So the slivers that are free on thousands of nodes add up to whole
-nodes. It is a *setback* if a pod can replace no smaller one. It then replaces several, or else a larger one, than which
-it counts as larger from then on.
+nodes. It is a *setback* if a pod can replace no smaller one. It then replaces several, or else a larger one. From then
+on it counts as the larger of the two.
 """
 
 from __future__ import annotations
