@@ -8,7 +8,7 @@ from typing import Any
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats.decoding import Unchecked, located
 from podfit.scenarios.formats.sheets import Notation, cell_text
-from podfit.scenarios.usage.samples import Sample, Subject, amount_of, has_value
+from podfit.scenarios.usage.samples import Sample, amount_of, has_value, subject_of
 
 
 class _ScannedContainer(Unchecked):
@@ -33,9 +33,11 @@ class KrrReport(Unchecked):
 
     def samples(self) -> Iterator[Sample]:
         """A recommendation is `?` where KRR had too little data."""
-        for scan in self.scans:
+        for number, scan in enumerate(self.scans):
             found = scan.object
-            subject = Subject(found.namespace, "", found.name, found.kind, found.container, found.cluster or "")
+            labels = {"namespace": found.namespace, "workload": found.name, "container": found.container}
+            with located(f"scans[{number}].object"):
+                subject = subject_of(labels | {"kind": found.kind, "cluster": found.cluster or ""})
             for resource in (CPU, MEMORY):
                 given = scan.recommended.requests.get(resource)
                 text = cell_text(given.get("value") if isinstance(given, dict) else given)

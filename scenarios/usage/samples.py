@@ -10,7 +10,7 @@ from typing import NamedTuple
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats.quantity import parse_quantity
-from podfit.scenarios.formats.sheets import Notation, plain_number
+from podfit.scenarios.formats.sheets import Notation, normalized, plain_number
 from podfit.scenarios.formats.units import BYTES, CORES, Units
 
 _NO_VALUE = frozenset(
@@ -55,6 +55,7 @@ class Sample(NamedTuple):
 
 def subject_of(labels: Mapping[str, str]) -> Subject:
     """From the labels of a series or the cells of a row. A plain `name` may be a pod's or a workload's."""
+    labels = {name.lower(): normalized(text).strip() for name, text in labels.items()}
     fields = {field: next((labels[name] for name in names if labels.get(name)), "") for field, names in _LABELS.items()}
     if not fields["pod"] and not fields["workload"]:
         fields["workload" if fields["kind"] else "pod"] = labels.get("name", "")

@@ -76,6 +76,11 @@ EXPORTS = {
         "cpu.csv": f'"Time","namespace","pod","Value #A"\n1,shop,{FIRST},0.2\n2,shop,{FIRST},0.1\n',
         "memory.csv": f'"Time","Metric","Value"\n1,{LEGEND},{300 * MIB}\n',
     },
+    "Grafana, in capitals": {
+        "cpu.csv": f'"TIME",{LEGEND.upper()}\n1,0.2\n',
+        "memory.json": query({"metric": {"namespace": " shop ", "pod": FIRST}, "value": [1, str(300 * MIB)]}),
+    },
+    "KRR's JSON, retyped": {"krr.json": {"scans": [scan(" App ", 0.19, 200.0 * MIB), scan("logs", 0.01, "?")]}},
     "a dashboard's table": {"a.csv": f"Pod;CPU Usage;CPU Requests;Memory (MiB)\n{FIRST};0,2;1;300\n"},
 }
 
