@@ -10,8 +10,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, located
-from podfit.scenarios.formats.rows import TOTAL_NAMES
-from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.sheets import TOTAL_NAMES, Sheet
 from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, plain_title
 
 _CONTAINER_TITLES = ("container", "container name")

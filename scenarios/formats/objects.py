@@ -15,6 +15,7 @@ from podfit.scenarios.formats.envelopes import Envelope, note_extent, refuse_oth
 from podfit.scenarios.formats.heads import Head, decode_head, is_unused_hook, name_of
 from podfit.scenarios.formats.interning import interned, interned_texts
 from podfit.scenarios.formats.pod_objects import PodReader, tidied_pod
+from podfit.scenarios.formats.wrong_files import common_yaml_slip
 from podfit.scenarios.inventory import Identity, Inventory, Manifest, NodeRecord, OldVersion
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds import known as kinds
@@ -80,7 +81,9 @@ class ObjectReader:
             else:
                 self._read_object(document, source, version, kind)
         elif (value := plain(document)) is not None:
-            raise NotAnObjectError(f"{source}: expected a Kubernetes object, but found {str(value)[:60]!r}")
+            found = str(value)[:60]
+            hint = f"; {slip}" if (slip := common_yaml_slip(found)) else ""
+            raise NotAnObjectError(f"{source}: expected a Kubernetes object, but found {found!r}{hint}")
 
     def _read_items(self, items: list[Raw], source: str, version: str, kind: str) -> None:
         for item in items:

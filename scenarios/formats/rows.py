@@ -20,7 +20,7 @@ from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import IGNORED, NODE_COLUMNS, POD_COLUMNS, Column, column_of
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import unit_in
-from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.sheets import TOTAL_NAMES, Sheet
 from podfit.scenarios.formats.unknown_columns import (
     COUNT_TITLES,
     Guess,
@@ -35,7 +35,6 @@ from podfit.scenarios.limits import MAX_AMOUNT
 T = TypeVar("T")
 TableKind: TypeAlias = Literal["node", "pod"]
 
-TOTAL_NAMES = ("total", "totals", "sum", "grand total")
 WORKLOAD_KINDS = ("deployment", "statefulset", "replicaset", "replicationcontroller", "job")
 """Those that a row of pods may state, in lower case."""
 _DEMAND_WORDS = {"v?cpu": CPU, "mem(ory)?": MEMORY, "ram": MEMORY, "gpu": GPU, "replica": "replicas"}

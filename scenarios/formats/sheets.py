@@ -23,11 +23,15 @@ from podfit.scenarios.limits import MAX_PODS
 
 _DELIMITERS = ",;\t|"
 _SHOWS_DECIMAL_MARK = re.compile(r"0([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
-may_have_thousands = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
+_may_have_thousands = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
 _HAS_CURRENCY = re.compile(r"[$€£¥₹]|\b[A-Z]{3}\b").search
 _UNITS = frozenset((*BYTES, *CORES, *SECONDS))
+_TEXT = (str, bytes)
 _END = "\0end"
 """Follows the last line. It ends up inside a cell only if a quote is never closed."""
+_ROWS_THAT_SHOW_HABIT = 5
+"""A table that was typed by hand may have fewer full rows than this by chance."""
+TOTAL_NAMES = ("total", "totals", "sum", "grand total")
 HEADER_SEARCH = 50
 """How many lines may stand above the header."""
 
@@ -80,9 +84,24 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
         )
     lines = list(_lines(text, delimiter))
     (_, header), *rows = lines[header_number:]
+    if rows and not text.endswith(("\n", "\r")):
+        _check_last_row(header, rows)
     numeric = [index for index, title in enumerate(header) if is_numeric(title)]
     numbers = {cells[index] for _, cells in rows for index in numeric if index < len(cells)}
     return with_units_in_header(Sheet(source, header, rows, notation_of(numbers, delimiter), lines[:header_number]))
+
+
+def _check_last_row(header: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]]) -> None:
+    """In a file that lacks its last newline, a row may have lost its end if the writer gave all others every cell."""
+    *others, (place, last) = rows
+    is_remark = len(last) == 1 or last[0].lower().rstrip(":") in TOTAL_NAMES or re.match(r"\D\S* ", last[0])
+    if is_remark or not any(header[len(last) :]) or any(len(cells) < len(header) for _, cells in others):
+        return
+    if len(others) >= _ROWS_THAT_SHOW_HABIT or any(not cells[-1] for _, cells in others):
+        raise InputError(
+            f"{place}: it has {len(last)} of the {len(header)} cells that every other row has; is the file cut short? "
+            "If not, end it with a line break"
+        )
 
 
 def with_units_in_header(sheet: Sheet) -> Sheet:
@@ -144,6 +163,21 @@ def notation_of(numbers: Iterable[str], delimiter: str = ",") -> Notation:
     return Notation(None, "decimal") if delimiter == ";" else Notation()
 
 
+def settle_notation(rows: Sequence[tuple[Sequence[Any], list[str]]], columns: Sequence[int]) -> Notation:
+    """That of the figures which those columns store as text. Each row has its stored values, and its cells.
+
+    Under decimal commas, the cell of a stored number such as 1.125 is rewritten as 1.1250.
+    """
+    notation = notation_of({cells[at] for values, cells in rows for at in columns if isinstance(values[at], _TEXT)})
+    if notation.dot == "decimal":
+        return Notation()
+    for values, cells in rows:
+        for at in columns:
+            if not isinstance(values[at], _TEXT) and _may_have_thousands(cells[at]):
+                cells[at] += "0"
+    return notation
+
+
 def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     reader = csv.reader(chain(io.StringIO(text, newline=None), [_END]), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -160,13 +194,13 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
         raise InputError(f"line {reader.line_num}: {error}") from None
 
 
-def from_parquet(data: bytes, source: str) -> Sheet:
+def from_parquet(data: bytes, source: str, is_numeric: Callable[[str], bool]) -> Sheet:
     import polars
 
     try:
         if polars.scan_parquet(data).select(polars.len()).collect().item() > MAX_PODS:
             raise InputError(f"more rows than the limit of {MAX_PODS:,}")
-        return from_frame(polars.read_parquet(data), source)
+        return from_frame(polars.read_parquet(data), source, is_numeric)
     except (polars.exceptions.PolarsError, polars.exceptions.PanicException, OSError) as error:
         raise InputError(f"not a valid Parquet file: {str(error).splitlines()[0]}") from None
 
@@ -175,7 +209,7 @@ def is_frame(source: object) -> bool:
     return hasattr(source, "columns") and (hasattr(source, "iter_rows") or hasattr(source, "itertuples"))
 
 
-def from_frame(frame: Any, source: str) -> Sheet:
+def from_frame(frame: Any, source: str, is_numeric: Callable[[str], bool]) -> Sheet:
     """A polars or a pandas frame. A pandas index that has a name is a column."""
     if hasattr(frame, "iter_rows"):
         rows = frame.iter_rows()
@@ -189,19 +223,21 @@ def from_frame(frame: Any, source: str) -> Sheet:
             [np.float32(cell) if single and cell else cell for cell, single in zip(row, is_single, strict=True)]
             for row in rows
         )
-    return _from_values(list(frame.columns), rows, source)
+    header = [normalized(str(name)).strip() for name in frame.columns]
+    lines = [(values, [normalized(cell_text(value)) for value in values]) for values in rows]
+    notation = settle_notation(lines, [index for index, title in enumerate(header) if is_numeric(title)])
+    return with_units_in_header(Sheet(source, header, _numbered(cells for _, cells in lines), notation))
 
 
 def from_dicts(rows: Sequence[Mapping[str, Any]], source: str) -> Sheet:
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    return _from_values(header, ([row.get(key) for key in header] for row in rows), source)._replace(
-        omits_defaults=True
-    )
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    cells = ([cell_text(row.get(key)) for key in keys] for row in rows)
+    return Sheet(source, [str(key).strip() for key in keys], _numbered(cells), omits_defaults=True)
 
 
-def _from_values(header: Iterable[Any], rows: Iterable[Iterable[Any]], source: str) -> Sheet:
-    texts = ((f"row {number}", [cell_text(value) for value in row]) for number, row in enumerate(rows, 1))
-    return Sheet(source, [str(name).strip() for name in header], (row for row in texts if any(row[1])))
+def _numbered(rows: Iterable[list[str]]) -> Iterator[tuple[str, list[str]]]:
+    """The rows that are not empty, each with its place."""
+    return ((f"row {number}", cells) for number, cells in enumerate(rows, 1) if any(cells))
 
 
 def cell_text(value: Any) -> str:
@@ -250,7 +286,7 @@ def plain_number(text: str, notation: Notation) -> str:
         return text
     if re.fullmatch(r"[0-9]{1,3}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?", text):
         return re.sub(r"[^0-9.,]", "", text).replace(",", ".")
-    if may_have_thousands(text):
+    if _may_have_thousands(text):
         whole = re.sub("[.,]", "", text)
         decimal = text.replace(",", ".").rstrip("0").rstrip(".")
         if (meaning := notation.dot if "." in text else notation.comma) is None:

@@ -55,7 +55,7 @@ from podfit.scenarios.formats.support_bundles import (
     find_bundles,
     is_unapplied_workload,
 )
-from podfit.scenarios.formats.table_files import column_test, has_object_key, holds_workbook, table_in
+from podfit.scenarios.formats.table_files import column_test, has_object_key, holds_workbook, numeric_test, table_in
 from podfit.scenarios.formats.tables import TableReader
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.traces import sacct, swf
@@ -150,7 +150,7 @@ def read_sheet(
                 return from_json(data, source_name(source))
             raise InputError("expected a table in CSV, TSV, .xlsx or Parquet")
     if sheets.is_frame(source):
-        return sheets.from_frame(source, "the frame")
+        return sheets.from_frame(source, "the frame", numeric_test(meaning))
     rows = list(flattened([source]))
     if not all(isinstance(row, Mapping) for row in rows):
         raise InputError(f"expected a path, a frame or a list of dicts, not a {type(source).__name__}")

@@ -35,17 +35,14 @@ def table_in(
     """The table in a file, if it holds one. A file whose name does not say, such as a pipe, is told by its content."""
     name = source_name(path)
     suffix = content_suffix(path)
-
-    def is_numeric(title: str) -> bool:
-        return (column := meaning(title)) is not None and column.is_numeric
-
+    is_numeric = numeric_test(meaning)
     is_column = column_test(meaning)
     if suffix in SPREADSHEET_SUFFIXES:
         raise InputError("save the sheet as CSV or .xlsx, and give podfit that")
     if holds_workbook(path, data):
         return workbooks.single_table(workbooks.read_tabs(data, name, is_column))
     if suffix == ".parquet" or data.startswith(b"PAR1"):
-        return sheets.from_parquet(data, name)
+        return sheets.from_parquet(data, name, is_numeric)
     refuse_binary_format(data)
     data = to_utf8(data)
     refuse_text_format(data)
@@ -69,6 +66,10 @@ def table_in(
 
 def column_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool]:
     return lambda title: meaning(title) is not None or figure_of(title) is not None or sacct.is_sacct_field(title)
+
+
+def numeric_test(meaning: Callable[[str], Column | None]) -> Callable[[str], bool]:
+    return lambda title: (column := meaning(title)) is not None and column.is_numeric
 
 
 def holds_workbook(path: str | os.PathLike[str], data: bytes) -> bool:

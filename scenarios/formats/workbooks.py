@@ -14,13 +14,11 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.rows import TableKind, kind_by_name
 from podfit.scenarios.formats.sheets import (
     HEADER_SEARCH,
-    Notation,
     Sheet,
     cell_text,
     header_among,
-    may_have_thousands,
     normalized,
-    notation_of,
+    settle_notation,
     with_units_in_header,
 )
 from podfit.scenarios.formats.unknown_columns import looks_like_data
@@ -59,8 +57,8 @@ class Tab(NamedTuple):
 class _WorksheetRow(NamedTuple):
     number: int
     cells: list[str]
-    is_text: list[bool]
-    """Whether each cell is stored as text, and not as a number."""
+    values: list[object]
+    """As they are stored, as text or as numbers."""
 
 
 def is_workbook(data: bytes) -> bool:
@@ -77,26 +75,14 @@ def read_tabs(data: bytes, source: str, is_column: Callable[[str], bool]) -> lis
         start, known = header_among((line.cells for line in lines[:HEADER_SEARCH]), is_column)
         table = None
         if known and worksheet.sheet_state == "visible":
-            notation = _settle_notation(lines[start].cells, lines[start + 1 :], is_column)
+            columns = [index for index, title in enumerate(lines[start].cells) if is_column(title)]
+            notation = settle_notation([(line.values, line.cells) for line in lines[start + 1 :]], columns)
             rows = [(f"sheet {worksheet.title!r}, row {line.number}", line.cells) for line in lines]
             table = with_units_in_header(Sheet(source, lines[start].cells, rows[start + 1 :], notation, rows[:start]))
         tabs.append(Tab(worksheet.title, table, any(looks_like_data(" ".join(line.cells)) for line in lines)))
     if not any(tab.table for tab in tabs):
         raise NoTableError("no header was found in any visible sheet: a table needs a `name` column")
     return tabs
-
-
-def _settle_notation(header: list[str], lines: list[_WorksheetRow], is_column: Callable[[str], bool]) -> Notation:
-    """That of the figures that were pasted in as text. Under decimal commas, a stored 1.125 is rewritten as 1.1250."""
-    known = [index for index, title in enumerate(header) if is_column(title)]
-    notation = notation_of(line.cells[index] for line in lines for index in known if line.is_text[index])
-    if notation.dot == "decimal":
-        return Notation()
-    for line in lines:
-        for index in known:
-            if not line.is_text[index] and may_have_thousands(line.cells[index]):
-                line.cells[index] += "0"
-    return notation
 
 
 def cluster_tabs(tabs: list[Tab]) -> list[Tab]:
@@ -150,7 +136,7 @@ def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_WorksheetRow]:
         for row in range(cells.min_row, cells.max_row + 1)
     }
     for number, row in enumerate(values.iter_rows(min_col=values.min_column), 1):
-        contents = []
+        contents: list[object] = []
         for column, cell in enumerate(row, values.min_column):
             if cell.value is None and cell.data_type == "n" and formulas.cell(number, column).data_type == "f":
                 raise InputError(
@@ -160,4 +146,4 @@ def _lines(values: Worksheet, formulas: Worksheet) -> Iterator[_WorksheetRow]:
             contents.append(merged.get((number, column), cell.value))
         texts = [normalized(cell_text(each)) for each in contents]
         if any(texts) and not texts[0].startswith("# "):
-            yield _WorksheetRow(number, texts, [isinstance(each, str) for each in contents])
+            yield _WorksheetRow(number, texts, contents)

@@ -42,11 +42,25 @@ _TEXT_FORMATS = {
     rb"\A(.*\n){0,9}.*\x1b\[[0-9;]*m": "text with a terminal's colour codes; dump again with plain kubectl",
     rb"\Aversion https://git-lfs": "a pointer of Git LFS; fetch the file with `git lfs pull`",
 }
+NO_BREAK_SPACES = "replace the no-break spaces, which come with text copied from a web page, by plain ones"
+_YAML_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence around it",
+    r"^\s*//": "a comment starts with #, not //",
+    r"\xa0": NO_BREAK_SPACES,
+    r"\{\{": "is this a {{ template }} that was never rendered?",
+}
+"""The causes of syntax errors, by a pattern that shows them."""
 _KUBECTL_ERROR = re.compile(
     rb"^(Error from server|Unable to connect to the server|The connection to the server |error: You must be logged in"
     rb"|error: the server doesn't have|No resources found).*",
     re.MULTILINE,
 )
+
+
+def common_yaml_slip(text: str) -> str:
+    """What to mend in some lines that are not the YAML that was meant. Empty if they show no common cause."""
+    return next((cause for pattern, cause in _YAML_SLIPS.items() if re.search(pattern, text, re.MULTILINE)), "")
 
 
 def refuse_binary_format(data: bytes) -> None:

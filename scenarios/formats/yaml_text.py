@@ -19,7 +19,8 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, PLACEMENT_FIELDS, yaml_integer
-from podfit.scenarios.formats.wrong_files import CUT_SHORT
+from podfit.scenarios.formats.dump_ends import DumpEnd
+from podfit.scenarios.formats.wrong_files import CUT_SHORT, NO_BREAK_SPACES, common_yaml_slip
 from podfit.scenarios.limits import ALIASED_BYTES, ALIASED_PER_BYTE, MAX_DEPTH
 
 _CONSTANTS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
@@ -39,15 +40,6 @@ _OBJECT_KEYS = ("apiVersion", "kind", "metadata", "items")
 _LISTS_OF_OBJECTS = ((0, ""), (1, "items"))
 """By depth and key: a document that is a sequence, and the items of a List."""
 _NEVER_TWICE = PLACEMENT_FIELDS | {*_OBJECT_KEYS, "spec", "template"}
-_NO_BREAK_SPACES = "replace the no-break spaces, which come with text copied from a web page, by plain ones"
-_COMMON_CAUSES = {
-    r"^ *\t": "indent with spaces, not tabs",
-    r"^```": "remove the Markdown fence around it",
-    r"^\s*//": "a comment starts with #, not //",
-    r"\xa0": _NO_BREAK_SPACES,
-    r"\{\{": "is this a {{ template }} that was never rendered?",
-}
-"""Of syntax errors, by a pattern that shows them."""
 _starts_as_dump = re.compile(rb"(---\s+)?apiVersion: \S+\s+items:").match
 _encoder = msgspec.json.Encoder()
 
@@ -73,12 +65,17 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: bytes) -> str:
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         message += f" {error.context} that starts on line {error.context_mark.line + 1}"
     nearby = b"".join(islice(io.BytesIO(text), max(line - 2, 0), line)).decode(errors="replace")
-    for pattern, cause in _COMMON_CAUSES.items():
-        if re.search(pattern, nearby, re.MULTILINE):
-            return f"{message}; {cause}"
+    # A first line that is wrong may pass for the start of a long scalar, so that the error comes much later.
+    if cause := common_yaml_slip(nearby) or common_yaml_slip(_first_line(text)):
+        return f"{message}; {cause}"
     if _starts_as_dump(text) and not re.search(rb"^kind: \w*List", text, re.MULTILINE):
         return f"{message}; {CUT_SHORT}"
     return message
+
+
+def _first_line(text: bytes) -> str:
+    """Empty if it is a comment."""
+    return io.BytesIO(text).readline(200).decode(errors="replace").partition("#")[0]
 
 
 class _Reader:
@@ -109,10 +106,9 @@ class _Reader:
 
     def _document(self, event: Any) -> bytes | bytearray:
         document = self._value(event, 0, "", "")
+        self._check_whole(document if type(document) is dict and not getattr(event, "flow_style", False) else {})
         if type(document) is bytearray:
             return document
-        if type(document) is dict and not getattr(event, "flow_style", False):
-            self._check_whole(document)
         if type(document) is not dict or type(document.get("items")) is not bytearray:
             return _encoder.encode(document)
         # The items may be most of the memory in use, so the rest is written around them and they are not copied.
@@ -122,7 +118,10 @@ class _Reader:
         return items
 
     def _check_whole(self, document: dict[str, Any]) -> None:
-        """Raises InputError for a document that has lost its end, which block style does not show."""
+        """Raises InputError for a document that has lost its end, which block style does not show.
+
+        It gets an empty one in place of any that is no mapping in block style.
+        """
 
     def _value(self, event: Any, depth: int, key: str, parent: str) -> Any:
         kind = type(event)
@@ -212,7 +211,7 @@ class _Reader:
         key = self._value(event, depth, "key", "")
         if type(event) is ScalarEvent:
             if not event.style and event.value.startswith("\xa0"):
-                raise _error(event, _NO_BREAK_SPACES)
+                raise _error(event, NO_BREAK_SPACES)
             return str(event.value)
         if isinstance(key, dict | list):
             raise _error(event, "a key must be text; is this a {{ template }} that was never rendered?")
@@ -243,12 +242,18 @@ class _ManifestReader(_Reader):
     def __init__(self, text: bytes, warn: Callable[[str], None]) -> None:
         super().__init__(text)
         self._warn = warn
+        self._end = DumpEnd()
+
+    def documents(self) -> Iterator[bytes | bytearray]:
+        yield from super().documents()
+        self._end.check()
 
     def _check_whole(self, document: dict[str, Any]) -> None:
         """kubectl sorts the keys of a List, so `kind` follows the items and shows that they are all there."""
         is_sorted_list = list(document) in (["apiVersion", "items"], ["apiVersion", "items", "kind"])
         if is_sorted_list and not str(document.get("kind")).endswith("List"):
             raise InputError(f"its items are not followed by `kind: List`, so {CUT_SHORT}")
+        self._end.note(document)
 
     def _other_unquoted(self, text: str, key: str, parent: str) -> Any:
         number = yaml_integer(text)

@@ -52,7 +52,7 @@ def _of_file(path: Source, namespaces: Collection[str]) -> Iterator[Sample]:
     name = source_name(path)
     data = file_content(path)
     if data.startswith(b"PAR1"):
-        return tables.samples_of_sheet(sheets.from_parquet(data, name))
+        return tables.samples_of_sheet(sheets.from_parquet(data, name, tables.is_numeric))
     if workbooks.is_workbook(data):
         return tables.samples_of_sheet(workbooks.single_table(workbooks.read_tabs(data, name, tables.is_column)))
     data = to_utf8(data)

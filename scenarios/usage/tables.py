@@ -9,7 +9,7 @@ from typing import NamedTuple
 from podfit.encoding.errors import InputError
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats.decoding import located
-from podfit.scenarios.formats.sheets import Sheet
+from podfit.scenarios.formats.sheets import TOTAL_NAMES, Sheet
 from podfit.scenarios.usage.krr import recommended_part
 from podfit.scenarios.usage.samples import SUBJECT_LABELS, Sample, amount_of, has_value, is_unit, subject_of
 from podfit.scenarios.usage.series import PAUSE_CONTAINER, Series, labels_of_legend, samples_of_series
@@ -83,7 +83,7 @@ def samples_of_sheet(sheet: Sheet) -> Iterator[Sample]:
 def _is_total(keys: Sequence[str], cells: Sequence[str]) -> bool:
     """Whether it is a spreadsheet's row of sums: it says so first, and names nothing else."""
     others = (cell for key, cell in zip(keys[1:], cells[1:], strict=False) if key in SUBJECT_LABELS)
-    return cells[0].lower().rstrip(":") in ("total", "grand total", "sum") and not any(others)
+    return cells[0].lower().rstrip(":") in TOTAL_NAMES and not any(others)
 
 
 def _series_of_row(place: str, cells: dict[str, str], value: str) -> Series:

@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 
+import polars as pl
 import pytest
 import yaml
 
@@ -51,9 +52,93 @@ def test_a_dump_is_refused_wherever_it_is_cut(tmp_path, dumps):
             load(saved(tmp_path, "dump.yaml", text[:length]))
 
 
+def served(made):
+    """With what an API server adds to it, and with no part shared, so that its YAML has no alias."""
+    made = json.loads(json.dumps(live(made)))
+    made["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    if made["kind"] == "Node":
+        made["status"]["nodeInfo"] = {"architecture": "amd64"}
+    else:
+        made["spec"].get("template", made)["spec"]["terminationGracePeriodSeconds"] = 30
+    return made
+
+
+def without_status(made):
+    return {key: value for key, value in made.items() if key != "status"}
+
+
+SERVED_PODS = [served(pod(name, 1, node="n", tolerations=[{"operator": "Exists"}])) for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("objects", "late_field"),
+    [
+        (SERVED_PODS, "phase"),
+        ([served(node("m")), served(node("n"))], "nodeInfo"),
+        ([served(deployment(name, 2, cpu=1)) for name in "ab"], "status"),
+        (SERVED_PODS[:1], "terminationGracePeriodSeconds"),
+        ([served(node("n")), served(deployment("a", 2, cpu=1))], "terminationGracePeriodSeconds"),
+    ],
+)
+def test_documents_from_a_server_are_refused_if_the_last_is_cut_between_two_lines(tmp_path, objects, late_field):
+    text = yaml.dump_all(objects)
+    load(saved(tmp_path, "dump.yaml", text))
+    ends = [at + 1 for at in range(text.rindex("apiVersion"), text.rindex(late_field)) if text[at] == "\n"]
+    assert len(ends) > 10
+    for end in ends:
+        with pytest.raises(InputError) as refusal:
+            load(saved(tmp_path, "dump.yaml", text[:end]))
+    refusal.match(f"{late_field}, so the file is cut short")
+
+
+def test_documents_that_were_trimmed_or_written_by_hand_are_not_taken_for_cut(tmp_path):
+    stripped = list(map(without_status, SERVED_PODS))
+    for objects in (stripped, stripped[:1], [SERVED_PODS[0], pod("new", 1)], [served(node("n")), stripped[0]]):
+        assert "default/a" in load(saved(tmp_path, "dump.yaml", yaml.dump_all(objects))).pods["pod"]
+
+
+TAINTED = "".join(f"n{number},4,gpu:NoSchedule\n" for number in range(5))
+
+
+@pytest.mark.parametrize("rows", ["a,4,\nb,4", f"{TAINTED}b,4"])
+def test_a_table_that_stops_within_its_last_row_is_refused(tmp_path, rows):
+    with pytest.raises(InputError, match=r"2 of the 3 cells.*cut short"):
+        load(saved(tmp_path, "nodes.csv", f"name,cpu,taints\n{rows}"))
+    assert load(saved(tmp_path, "nodes.csv", f"name,cpu,taints\n{rows}\n")).nodes["node"][-1] in ("b", "n4")
+
+
+@pytest.mark.parametrize(
+    ("rows", "count"),
+    [("a,4,gpu:NoSchedule\nb,4", 2), (f"{TAINTED}a,4\nb,4", 7), (f"{TAINTED}Total,20", 5), (f"{TAINTED}b,4,", 6)],
+)
+def test_a_short_last_row_that_somebody_typed_is_read(tmp_path, rows, count):
+    assert len(load(saved(tmp_path, "nodes.csv", f"name,cpu,taints\n{rows}")).nodes) == count
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"name": ["web"], "cpu": ["0,25"], "memory (MiB)": ["1.536"]},
+        {"name": ["web"], "cpu": ["0,25"], "memory (GiB)": [1.5]},
+        {"name": ["web"], "cpu": ["\uff10.\uff12\uff15"], "memory \uff08MiB\uff09": [1536]},
+        {"name": [None, "web"], "cpu": ["m", "250"], "memory": ["MiB", "1536"]},
+    ],
+)
+def test_text_in_parquet_means_what_it_does_in_csv(tmp_path, columns):
+    pl.DataFrame(columns).write_parquet(path := tmp_path / "pods.parquet")
+    assert load(path).pods.select("cpu", "memory").rows() == [(0.25, 1536 * MI)]
+
+
+def test_a_stored_number_keeps_its_point_beside_text_with_decimal_commas():
+    frame = pl.DataFrame({"name": ["web"], "cpu": [1.125], "memory (GiB)": ["1,5"]})
+    assert load(pods=frame).pods.select("cpu", "memory").rows() == [(1.125, 1536 * MI)]
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
+        ("// exported today\n" + json.dumps(DUMP, indent=1), "a comment starts with #"),
+        ("apiVersion:\xa0v1\nkind: Pod\n", "no-break spaces"),
         ("Name:               n\nRoles:              <none>\n", "`kubectl describe`.*podfit snapshot"),
         ("Name:         a\r\nNamespace:    default\r\n".encode("utf-16"), "`kubectl describe`"),
         ("NAME   STATUS   ROLES    AGE\nn      Ready    <none>   5d\n", "no requests.*custom-columns"),
@@ -77,7 +162,7 @@ def test_a_dump_is_refused_wherever_it_is_cut(tmp_path, dumps):
         ('{\n  \x1b[34;1m"kind"\x1b[0m: "List"\n}', "colour codes"),
         ("NODE   CPU REQUESTS   CPU LIMITS   MEMORY REQUESTS\n*      5m (1%)   5m (1%)   5Mi (1%)\n", "kube-capacity"),
     ],
-    ids=range(22),
+    ids=range(24),
 )
 def test_a_refusal_names_the_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
