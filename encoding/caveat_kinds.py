@@ -126,6 +126,13 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "sidecar-unknown": CaveatKind(
         "demand", "An annotation asks for a sidecar that no running pod shows the size of, in {}."
     ),
+    "proxy-size": CaveatKind(
+        "demand", "No running proxy shows the size of a mesh's sidecar; add its injector's ConfigMap, for {}."
+    ),
+    "init-container-size": CaveatKind(
+        "demand",
+        "Running pods show that `init-pytorch` has another size than is counted for {}.",
+    ),
     "sidecar-assumed": CaveatKind(
         "capacity", "A container that the running pods have and the manifest lacks is taken to be injected, in {}."
     ),
@@ -357,12 +364,15 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "vgpu-percentage": CaveatKind("rule", "Volcano reads a percentage of GPU memory only if set up to, for {}."),
     # Schedulers, queues and gangs.
     "scheduler-filters": CaveatKind("rule", "A scheduler profile has filters that are not modelled: {}."),
+    "scheduler-configuration": CaveatKind(
+        "rule", "kube-scheduler has a configuration of its own, which may add filters. Add that to the input."
+    ),
     "scheduler-scores": CaveatKind(
         "rule", "The outcome depends on which nodes are picked, and these scores are not modelled: {}.", "scoring"
     ),
     "other-scheduler": CaveatKind(
         "rule",
-        "The outcome depends on which nodes are picked, and {} does not score them as kube-scheduler does.",
+        "The outcome depends on which nodes are picked, and the input does not show how they are scored by {}.",
         "scoring",
     ),
     "unknown-scheduler": CaveatKind("rule", "Pods name a scheduler whose rules are not known: {}."),
@@ -480,6 +490,8 @@ EITHER_WAY = (
     "admission-changed",
     "limit-ranges",
     "webhook-unseen",
+    "proxy-size",
+    "init-container-size",
     "release-namespace",
     "scheduler-scores",
     "trace-order",
@@ -487,5 +499,5 @@ EITHER_WAY = (
     "volume-topology",
 )
 """The ids of the caveats that could overturn a no as well as a yes."""
-MAY_LIFT_A_REFUSAL = ("limit-ranges", "webhook-unseen", "admission-unlisted")
+MAY_LIFT_A_REFUSAL = ("limit-ranges", "webhook-unseen", "admission-unlisted", "proxy-size")
 """Those that may hide a change with which the API server would admit a pod that it seems to refuse."""

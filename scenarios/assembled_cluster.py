@@ -27,6 +27,7 @@ from podfit.scenarios.admission.webhook_services import WebhookServices
 from podfit.scenarios.caveats.devices import DeviceCaveats
 from podfit.scenarios.caveats.gpus import GpuCaveats
 from podfit.scenarios.caveats.pods import PodCaveats
+from podfit.scenarios.caveats.schedulers import SchedulerCaveats
 from podfit.scenarios.caveats.unlisted import cluster_caveats
 from podfit.scenarios.caveats.versions import VersionCaveats
 from podfit.scenarios.daemon_set_pods import DaemonSetPods
@@ -159,7 +160,7 @@ class AssembledCluster:
             self.inventory,
             self.nodes.values(),
             pods,
-            self.profiles,
+            SchedulerCaveats(self.profiles, self.observations.server, len(self.nodes)),
             VersionCaveats(self.version, self.nodes.values(), self.builder.storage),
             GpuCaveats(self.nodes.values(), pods, self.held_gpus),
             by_claim,

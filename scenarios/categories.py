@@ -9,6 +9,7 @@ from podfit.scenarios.inventory import Inventory, Manifest
 from podfit.scenarios.kinds.known import (
     ADMISSION_CONFIGURATIONS,
     BUILT_IN,
+    HOSTED_SCHEDULERS,
     KUEUE_CONFIGURATION,
     SCHEDULER_CONFIGURATION,
     is_of_engine,
@@ -40,6 +41,7 @@ def _category_of_kind(group: str, kind: str) -> Category:
         *RUNTIMES,
         *DEVICE_KINDS,
         *ADMISSION_CONFIGURATIONS,
+        *HOSTED_SCHEDULERS,
         KUEUE_CONFIGURATION,
         VOLCANO_QUEUE,
         KAI_QUEUE,

@@ -293,6 +293,8 @@ class ConfiguredProfile(NamedTuple):
     unknown_filters: tuple[str, ...] = ()
     """Plugins and extenders that podfit does not have, and that may refuse a node."""
     unknown_scorers: tuple[str, ...] = ()
+    percentage_scored: int = 0
+    """Its `percentageOfNodesToScore`, unless that is the default or all nodes."""
 
 
 class OldVersion(NamedTuple):

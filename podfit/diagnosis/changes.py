@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.caveats import listing, naming
 from podfit.encoding.constraints import Capacity, Exclusion
-from podfit.encoding.imposed import Imposed, ImposedRequest
+from podfit.encoding.imposed import Imposed, ImposedRequest, is_allowed
 from podfit.encoding.model import Node, Snapshot, Template, distinct_templates, workload_name
 from podfit.encoding.nodes import CORDON, tolerates
 from podfit.encoding.offerings import add_nodes
@@ -204,9 +204,11 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools, imposed: 
     for code in np.unique(nodes.taint_codes[candidates]).tolist():
         hard = (each for each in nodes.taint_sets[code] if each.is_hard)
         taints = [each for each in hard if not tolerates(spec.tolerations, each)]
-        if taints and not any(each.by_kubernetes for each in taints):
+        more = tuple(Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
+        is_admitted = all(is_allowed(each, imposed.allowed_tolerations) for each in more)
+        if taints and is_admitted and not any(each.by_kubernetes for each in taints):
             text = f"tolerate the taint {', '.join(map(_taint_text, taints))} in {{}}"
-            yield RuleRelaxation("tolerate", text, in_spec(partial(_tolerating, taints)), len(taints))
+            yield RuleRelaxation("tolerate", text, in_spec(partial(_tolerating, more)), len(taints))
     if not (roomy & ~selected).any():
         return
     yield from (without_selector(label) for label in spec.node_selector if label not in imposed.node_selector)
@@ -220,8 +222,7 @@ def _taint_text(taint: Taint) -> str:
     return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
 
 
-def _tolerating(taints: Sequence[Taint], spec: PodSpec) -> PodSpec:
-    more = (Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
+def _tolerating(more: Sequence[Toleration], spec: PodSpec) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *more))
 
 

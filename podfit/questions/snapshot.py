@@ -24,14 +24,16 @@ from podfit.output.text import counted
 from podfit.questions.shared_parameters import describes_shared_parameters
 from podfit.scenarios.admission.engines import saving
 from podfit.scenarios.admission.engines.gatekeeper import Constraint
+from podfit.scenarios.admission.mutating.mesh_settings import namespaces_of_injectors
 from podfit.scenarios.admission.validating.passed_validations import ValidationRecorder
 from podfit.scenarios.caveats.unlisted import caveats_of_unlisted
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.formats.documents import json_errors, user_path
 from podfit.scenarios.formats.envelopes import SERVER_VERSION, UNREAD
-from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, scheduler_configurations
+from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, held_settings
 from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
+from podfit.scenarios.kinds.profiles import HostedScheduler
 from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
 from podfit.scenarios.versions import minor_of
 from podfit.scenarios.workloads.field_ownership import MERGED_KINDS
@@ -88,6 +90,7 @@ def snapshot(
     rest = _read_all([each for each in others if each not in reports], context, homes, unread)
     if constraints := [Resource(name, Constraint) for name in saving.constraint_resources(rest)]:
         rest += _read_all(_installed(constraints, context), context, homes, unread)
+    rest += _config_maps_in(namespaces_of_injectors(rest) - {"kube-system", *homes}, context)
     saving.mark_listed_rules(rest, unread)
     rules = saving.rules_in(rest)
     if of_kyverno := {each.name for each in rules if "kyverno" in each.webhook}:
@@ -159,18 +162,22 @@ def _read(resource: Resource, context: str | None, homes: Sequence[str] = ()) ->
     if resource is not _CONFIG_MAPS:
         return _read_in(resource, "--all-namespaces", context)
     # Only the configurations of the schedulers and of Kueue are wanted, so only their usual `homes` are listed.
-    found = _read_in(resource, "--namespace=kube-system", context)
-    for namespace in homes:
+    return _read_in(resource, "--namespace=kube-system", context) + _config_maps_in(homes, context)
+
+
+def _config_maps_in(namespaces: Collection[str], context: str | None) -> list[Document]:
+    found = []
+    for namespace in sorted(namespaces):
         with suppress(InputError):  # An answer that depends on such a configuration has a caveat without it.
-            found += _read_in(resource, f"--namespace={namespace}", context)
+            found += _read_in(_CONFIG_MAPS, f"--namespace={namespace}", context)
     return found
 
 
 def _read_in(resource: Resource, scope: str, context: str | None) -> list[Document]:
     items = _listed(resource, scope, context)
     with json_errors(f"kubectl's list of {resource.name}"):
-        if resource is _CONFIG_MAPS:
-            return [document for item in items for document in scheduler_configurations(item)]
+        if resource is _CONFIG_MAPS or resource.record is HostedScheduler:
+            return [document for item in items for document in held_settings(item)]
         return [excerpt(item, resource) for item in items]
 
 

@@ -149,8 +149,8 @@ def _restart_caveats(manifests: Sequence[Manifest], store: ObjectStore) -> Itera
         if restarts_named_pods(update):
             cause = "a restart for its settings" if update.replaced else "add the live one, to show if pods restart"
             yield caveat("update-not-modelled", f"{subject} ({cause})")
-        elif may_only_reload(update):
-            yield caveat("template-unknown", f"{subject} (its operator may reload the retention)")
+        if may_only_reload(update):
+            yield caveat("template-unknown", f"{subject} (its operator may apply the change with no restart)")
 
 
 def _phase(manifest: Manifest) -> HookPhase:

@@ -23,7 +23,9 @@ def imposed_on(
     """`selector` is the pod's node selector in the end, with the labels of its queue's flavor."""
     labels = _imposed_labels(draft, selector, admission, precedent) if selector else ()
     requests = tuple(_imposed_requests(draft, admitted, admission, precedent))
-    return Imposed(labels, requests) if labels or requests else _NOTHING
+    policy = admission.namespaces.get(draft.namespace)
+    allowed = policy.allowed_tolerations if policy else ()
+    return Imposed(labels, requests, allowed) if labels or requests or allowed else _NOTHING
 
 
 def _imposed_labels(draft: Draft, selector: Labels, admission: Admission, precedent: Precedent) -> Labels:

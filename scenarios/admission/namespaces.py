@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.imposed import is_allowed
 from podfit.encoding.spec import Toleration
 from podfit.scenarios.admission.ages import changed_at
 from podfit.scenarios.admission.mutating.injectors import check_proxy_sizes
@@ -55,11 +56,9 @@ class NamespacePolicy(NamedTuple):
 
     def forbidden_among(self, tolerations: Iterable[Toleration], *, best_effort: bool) -> Iterator[str]:
         """A reason for each toleration of an admitted pod that it does not allow."""
-        if not self.allowed_tolerations:
-            return
         # The plugin adds this toleration itself, and then holds it against the list like any other.
         for toleration in tolerations if best_effort else (*tolerations, _MEMORY_PRESSURE):
-            if not any(_includes(allowed, toleration) for allowed in self.allowed_tolerations):
+            if not is_allowed(toleration, self.allowed_tolerations):
                 taint = toleration.key or "every taint"
                 yield f"the namespace {self.metadata.name} does not allow its toleration of {taint}"
 
@@ -105,15 +104,3 @@ def _tolerations(annotations: dict[str, str], key: str) -> tuple[api.Toleration,
     fields = {name.lower(): name for name in api.Toleration.__struct_encode_fields__}
     tidied = [{fields[name.lower()]: value for name, value in each.items() if name.lower() in fields} for each in given]
     return tuple(convert(each, api.Toleration, key) for each in tidied)
-
-
-def _includes(wider: Toleration, other: Toleration) -> bool:
-    """Whether one toleration tolerates all that the other does, for at least as long."""
-    if wider.key != other.key and (wider.key or wider.operator != "Exists"):
-        return False
-    if wider.effect not in ("", other.effect):
-        return False
-    longest = wider.seconds if wider.effect == "NoExecute" else None
-    if longest is not None and (other.seconds is None or other.seconds > longest):
-        return False
-    return wider.operator == "Exists" or (other.operator == "Equal" and wider.value == other.value)

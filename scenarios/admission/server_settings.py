@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from podfit.scenarios.admission.security.standards import ENFORCE
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.kinds import api_server
 from podfit.scenarios.kinds.images import ImageReference
@@ -17,8 +18,10 @@ _PROVIDER_OF_LABEL = {
     "eks.amazonaws.com/nodegroup": "EKS",
     "eks.amazonaws.com/compute-type": "EKS",
     "alpha.eksctl.io/cluster-name": "EKS",
+    "cloud.google.com/gke-nodepool": "GKE",
     "node.openshift.io/os_id": "OpenShift",
 }
+_PACKING_SCHEDULER = "gke.io/optimize-utilization-scheduler"
 _ENGINE_OF_IMAGE = {"kyverno": "Kyverno", "gatekeeper": "Gatekeeper"}
 """By the last part of the image's name."""
 
@@ -33,6 +36,10 @@ class ServerSettings(NamedTuple):
     """The nodes are live, and the input does not show whether the cluster has validating webhooks."""
     unsaved_engine: str = ""
     """A policy engine that runs, in a snapshot of podfit 0.1. Those have no rules, no webhooks and no times."""
+    substitute_scheduler: str = ""
+    """The scheduler that it writes into pods which name none, as GKE does under its `optimize-utilization` profile."""
+    labelled_levels: Mapping[str, str] = {}
+    """The Pod Security level in the label of each namespace that has one. Its pods show nothing of the default."""
 
     def has_plugin(self, name: str) -> bool | None:
         """Whether PodNodeSelector or PodTolerationRestriction, both off by default, is on. None if nothing tells."""
@@ -55,12 +62,17 @@ class ServerSettings(NamedTuple):
         return ("baseline",) if api_server.TALOS_CONFIGURATION in self.signs else ()
 
     @property
+    def hides_default_level(self) -> bool:
+        """Whether it shows no flags, and is not of a provider that gives its users no way to set a default level."""
+        return self.is_real and api_server.FLAGS_SHOWN not in self.signs and not self.provider
+
+    @property
     def may_have_exemptions(self) -> bool:
         """Whether it may exempt pods from Pod Security, which takes a configuration file."""
         return bool(self.possible_default_levels) or api_server.FLAGS_SHOWN not in self.signs
 
 
-def server_settings(inventory: Inventory, pods: Iterable[Draft] = ()) -> ServerSettings:
+def server_settings(inventory: Inventory, pods: Collection[Draft] = ()) -> ServerSettings:
     """`pods` are the drafts of the inventory's existing pods."""
     nodes = [each for each in (*inventory.nodes.values(), *inventory.former_nodes) if each.has_kubelet]
     providers = (name for key, name in _PROVIDER_OF_LABEL.items() if any(key in each.node.labels for each in nodes))
@@ -70,7 +82,11 @@ def server_settings(inventory: Inventory, pods: Iterable[Draft] = ()) -> ServerS
     )
     lacks_webhooks = not shows_webhooks and any(each.live for each in inventory.nodes.values())
     engine = _undated_engine(pods) if lacks_webhooks else ""
-    return ServerSettings(inventory.admission_signs, provider, bool(nodes), lacks_webhooks, engine)
+    packs = any(each.admitted and each.spec.scheduler_name == _PACKING_SCHEDULER for each in pods)
+    substitute = _PACKING_SCHEDULER if packs else ""
+    namespaces = (each for each in inventory.manifests() if each.kind == "Namespace")
+    levels = {each.name: each.metadata.labels[ENFORCE] for each in namespaces if ENFORCE in each.metadata.labels}
+    return ServerSettings(inventory.admission_signs, provider, bool(nodes), lacks_webhooks, engine, substitute, levels)
 
 
 def _undated_engine(pods: Iterable[Draft]) -> str:

@@ -9,7 +9,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from podfit.encoding.budgets import has_known_scale
-from podfit.encoding.caveats import Caveat, caveat, listing
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.domains import has_overlaps
 from podfit.encoding.labels import matches
 from podfit.encoding.model import ROW, DisruptionBudget, Node, Pod, Refusal, Template, distinct_templates
@@ -20,9 +20,9 @@ from podfit.scenarios.admission.webhook_services import WebhookServices
 from podfit.scenarios.caveats.devices import DeviceCaveats
 from podfit.scenarios.caveats.gpus import GpuCaveats
 from podfit.scenarios.caveats.nodes import NodeCaveats
+from podfit.scenarios.caveats.schedulers import SchedulerCaveats
 from podfit.scenarios.caveats.versions import VersionCaveats
 from podfit.scenarios.inventory import Inventory
-from podfit.scenarios.kinds.profiles import Profiles
 
 _NEGATIONS = ("NotIn", "DoesNotExist")
 
@@ -113,7 +113,7 @@ class PodCaveats:
         inventory: Inventory,
         nodes: Collection[Node],
         pods: Iterable[Pod],
-        profiles: Profiles,
+        of_schedulers: SchedulerCaveats,
         of_version: VersionCaveats,
         of_gpus: GpuCaveats,
         by_claim: Mapping[str, Sequence[Caveat]],
@@ -131,7 +131,7 @@ class PodCaveats:
         self._has_overlaps = cache(lambda level: bool(level.node_sets) and has_overlaps(NodeTable(list(nodes)), level))
         self._unconfirmed_budgets = [each for each in budgets if each.needs_scale and each.sync_failed is None]
         """Those that count by their owners' scale, and have no status to show that the controller found one."""
-        self._profiles = profiles
+        self._of_schedulers = of_schedulers
         self._of_version = of_version
         self._of_gpus = of_gpus
         self._uneven_kai_groups = _uneven_kai_groups(pods)
@@ -186,15 +186,7 @@ class PodCaveats:
         return replace(template, caveats=template.caveats + found, replacement=replacement)
 
     def _caveats(self, template: Template, subject: str) -> Iterator[Caveat]:
-        configured = self._profiles.of(template.spec.scheduler_name)
-        if configured.unknown_filters:
-            yield caveat("scheduler-filters", f"{configured.profile.name} ({listing(configured.unknown_filters)})")
-        if configured.unknown_scorers and not template.spec.node_name:
-            yield caveat("scheduler-scores", f"{configured.profile.name} ({listing(configured.unknown_scorers)})")
-        if self._profiles.lacks_scores_of(template.spec.scheduler_name) and not template.spec.node_name:
-            yield caveat("other-scheduler", template.spec.scheduler_name)
-        if not self._profiles.knows(template.spec.scheduler_name):
-            yield caveat("unknown-scheduler", template.spec.scheduler_name)
+        yield from self._of_schedulers.caveats_of(template.spec)
         yield from self._of_version.caveats_of(template, subject)
         yield from self._by_gang.get(template.gang, ())
         if any(each.required and each.level and self._has_overlaps(each.level) for each in template.colocations):

@@ -21,6 +21,7 @@ _QUEUES = tuple(f"{name}.kueue.x-k8s.io" for name in (*_KUEUE, "topologies"))
 QUEUES_OF_SCHEDULERS = {"volcano": "queues.scheduling.volcano.sh", "kai": "queues.scheduling.run.ai"}
 _CAVEAT_IDS = {
     "poddisruptionbudgets.policy": "budgets-unlisted",
+    "schedulerconfigurations.aks.azure.com": "scheduler-configuration",
     "daemonsets.apps": "daemon-sets-unlisted",
     "ec2nodeclasses.karpenter.k8s.aws": "node-classes-unlisted",
     "aksnodeclasses.karpenter.azure.com": "node-classes-unlisted",
@@ -31,7 +32,7 @@ _MISSED_WHERE_NAMED = (
     *("priorityclasses.scheduling.k8s.io", "runtimeclasses.node.k8s.io"),
     *("trainingruntimes.trainer.kubeflow.org", "clustertrainingruntimes.trainer.kubeflow.org"),
     *("compositepodgroups.scheduling.k8s.io", "topologies.kai.scheduler", "hypernodes.topology.volcano.sh"),
-    "clusternetworktopologies.scheduling.koordinator.sh",
+    *("clusternetworktopologies.scheduling.koordinator.sh", "schedulers.config.openshift.io"),
     *QUEUES_OF_SCHEDULERS.values(),
     *(f"{name}.resource.k8s.io" for name in ("resourceslices", "deviceclasses", "devicetaintrules")),
     *("resourceclaims.resource.k8s.io", "resourceclaimtemplates.resource.k8s.io", "computedomains.resource.nvidia.com"),

@@ -19,6 +19,7 @@ from podfit.scenarios.admission.engines.audits import PolicyReport
 from podfit.scenarios.admission.engines.gatekeeper import Constraint
 from podfit.scenarios.admission.engines.saving import REPORT_RESOURCES, RULE_RESOURCES, engine_excerpt
 from podfit.scenarios.admission.installed_webhooks import WebhookConfiguration
+from podfit.scenarios.admission.mutating import mesh_settings
 from podfit.scenarios.admission.mutating.vertical_autoscalers import VerticalAutoscalerObject
 from podfit.scenarios.admission.namespaces import NAMESPACE_ANNOTATIONS
 from podfit.scenarios.admission.pods import PriorityClass, RuntimeClass
@@ -120,6 +121,8 @@ RESOURCES = (
     Resource("validatingadmissionpolicybindings.admissionregistration.k8s.io", BindingObject),
     *(Resource(name, record) for name, record in RULE_RESOURCES.items()),
     *(Resource(name, PolicyReport) for name in REPORT_RESOURCES),
+    Resource("schedulers.config.openshift.io", profiles.HostedScheduler),
+    Resource("schedulerconfigurations.aks.azure.com", profiles.HostedScheduler),
     Resource("serviceaccounts", Unchecked),
     Resource("poddisruptionbudgets.policy", selections.BudgetObject),
     Resource("priorityclasses.scheduling.k8s.io", PriorityClass),
@@ -266,17 +269,18 @@ def _wrapped_excerpt(document: Document) -> Document:
     return excerpt(msgspec.Raw(msgspec.json.encode(document)), resource)
 
 
-def scheduler_configurations(config_map: msgspec.Raw) -> Iterator[Document]:
-    """The profiles, and Kueue's and Volcano's settings, in a ConfigMap, without any addresses and credentials."""
-    metadata = decode(config_map, ObjectHead, trusted=True).metadata
-    identity = Identity("", "ConfigMap", metadata.namespace, metadata.name)
-    manifest = Manifest(identity, metadata, bytes(config_map), "the cluster", live=True)
+def held_settings(holder: msgspec.Raw) -> Iterator[Document]:
+    """The settings of schedulers, Kueue and meshes in a ConfigMap or the like, without addresses and credentials."""
+    held_by = decode(holder, ObjectHead, trusted=True)
+    metadata = held_by.metadata
+    identity = Identity(held_by.api_version.rpartition("/")[0], held_by.kind, metadata.namespace, metadata.name)
+    manifest = Manifest(identity, metadata, bytes(holder), "the cluster", live=True)
+    if files := dict(volcano_configuration.configurations(manifest)) | mesh_settings.kept_files(manifest):
+        names = {"name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid}
+        data = {key: msgspec.json.encode(each).decode() for key, each in files.items()}
+        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": names, "data": data}
     for settings in kueue_configuration.configurations(manifest):
         yield {"metadata": {"uid": metadata.uid}} | msgspec.to_builtins(settings)
-    for key, plugins in volcano_configuration.configurations(manifest):
-        names = {"name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid}
-        data = {key: msgspec.json.encode(plugins).decode()}
-        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": names, "data": data}
     for document in profiles.configurations(manifest):
         with located(manifest.place):
             given = convert(document, profiles.Configuration)

@@ -1,4 +1,4 @@
-"""What static pods and nodes show of how the API server admits pods, as short words that hold no secret."""
+"""What static pods and nodes show of the API server's and the scheduler's flags, as short words that hold no secret."""
 
 from __future__ import annotations
 
@@ -16,6 +16,17 @@ TALOS_CONFIGURATION = "talos-configuration"
 RKE2_CONFIGURATION = "rke2-configuration"
 """The file that RKE2 writes. It sets a default level only under a CIS profile."""
 RKE2_WITHOUT_PROFILE = "rke2-without-profile"
+OWN_SCHEDULER_FILE = "scheduler-file"
+INSTALLED_SCHEDULER_FILE = "installed-scheduler-file"
+"""A configuration that the installer always writes. It has the default profile unless the user has added one."""
+_FILES_OF_INSTALLERS = (
+    "/system/config/kubernetes/kube-scheduler/scheduler-config.yaml",
+    "/var/lib/kube-scheduler/config.yaml",
+    "/etc/kubernetes/kubescheduler-config.yaml",
+)
+"""Those of Talos, kOps and Kubespray."""
+_SCHEDULER_FILE = re.compile(r'--config(?:=|",\s*"| )([^"\s]+)')
+_SCHEDULER_FILE_OF_NODE = re.compile(r'kube-scheduler-arg(?:=|",\s*")(?:--)?config=')
 _PLUGINS = re.compile(r'(en|dis)able-admission-plugins(?:=|",\s*")([\w,]*)')
 _CONFIGURATION = re.compile(r'admission-(?:control-)?config-file(?:=|",\s*")([^"\s]*)')
 
@@ -23,10 +34,13 @@ _CONFIGURATION = re.compile(r'admission-(?:control-)?config-file(?:=|",\s*")([^"
 def signs_of_pod(
     namespace: str, labels: Mapping[str, str], annotations: Mapping[str, str], spec: bytes | Raw
 ) -> frozenset[str]:
-    """What the API server's static pod shows; nothing for any other pod. `spec` is its whole spec, in JSON."""
-    if namespace != "kube-system" or "kube-apiserver" not in (labels.get("component"), labels.get("k8s-app")):
+    """What the static pods of the API server and the scheduler show. `spec` is the pod's whole spec, in JSON."""
+    components = {labels.get("component"), labels.get("k8s-app")}
+    if namespace != "kube-system" or components.isdisjoint(("kube-apiserver", "kube-scheduler")):
         return frozenset()
     text = bytes(spec).decode(errors="replace")
+    if "kube-scheduler" in components:
+        return _of_scheduler(text) or _saved(annotations)
     # Every API server has this flag, so a spec without it was saved without its command.
     return frozenset(_of_flags(text)) if "--etcd-servers" in text else _saved(annotations)
 
@@ -37,6 +51,8 @@ def signs_of_node(annotations: Mapping[str, str]) -> frozenset[str]:
     if '"server"' not in arguments:
         return _saved(annotations)
     signs = set(_of_flags(arguments))
+    if _SCHEDULER_FILE_OF_NODE.search(arguments):
+        signs.add(OWN_SCHEDULER_FILE)
     has_profile = "--profile" in arguments or "CIS_PROFILE" in annotations.get("rke2.io/node-env", "")
     if "rke2.io/node-args" in annotations and not has_profile:
         signs.add(RKE2_WITHOUT_PROFILE)
@@ -49,6 +65,12 @@ def as_annotation(signs: frozenset[str]) -> dict[str, str]:
 
 def _saved(annotations: Mapping[str, str]) -> frozenset[str]:
     return frozenset(annotations.get(ADMISSION_SIGNS, "").split())
+
+
+def _of_scheduler(spec: str) -> frozenset[str]:
+    """A static pod can mount no ConfigMap, so a pod that does is a second scheduler."""
+    paths = [] if '"configMap"' in spec else _SCHEDULER_FILE.findall(spec)
+    return frozenset(INSTALLED_SCHEDULER_FILE if each in _FILES_OF_INSTALLERS else OWN_SCHEDULER_FILE for each in paths)
 
 
 def _of_flags(text: str) -> Iterator[str]:

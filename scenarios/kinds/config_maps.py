@@ -23,9 +23,13 @@ def held_documents(manifest: Manifest, is_wanted: Callable[[str, str], object]) 
         return
     for key, text in manifest.read(_ConfigMap).data.items():
         if is_wanted(key, text):
-            with located(place := f"{manifest.place}: data.{key}"), json_errors(place):
-                documents = [plain(each) for each in json_documents(text.encode(), lambda _: None)]
-            yield from ((key, each) for each in documents)
+            yield from ((key, each) for each in documents_in(text, f"{manifest.place}: data.{key}"))
+
+
+def documents_in(text: str, place: str) -> list[Document]:
+    """Those of a YAML or JSON file that is a field of an object. Errors name the `place`."""
+    with located(place), json_errors(place):
+        return [plain(each) for each in json_documents(text.encode(), lambda _: None)]
 
 
 def configuration_in_force(found: Iterable[tuple[Manifest, T]]) -> T | None:

@@ -25,9 +25,16 @@ BUILT_IN = {
 }
 """The API group of each built-in kind that podfit reads."""
 SCHEDULER_CONFIGURATION = "KubeSchedulerConfiguration"
+OPENSHIFT_SCHEDULER = ("config.openshift.io", "Scheduler")
+AKS_SCHEDULER = ("aks.azure.com", "SchedulerConfiguration")
+HOSTED_SCHEDULERS = (OPENSHIFT_SCHEDULER, AKS_SCHEDULER)
+"""The kinds by which users configure a kube-scheduler that their platform runs."""
 KUEUE_CONFIGURATION = ("config.kueue.x-k8s.io", "Configuration")
 VOLCANO_CONFIGURATION = r"volcano-scheduler[\w-]{0,40}\.conf"
 """A pattern for the key of a ConfigMap that holds it."""
+ISTIO_CONFIG_MAP = "istio-sidecar-injector"
+"""The name of the injector's ConfigMap, to which a revision adds its own."""
+LINKERD_CONFIG_MAP = "linkerd-config"
 MAPPING = ("podfit", "WorkloadMapping")
 MUTATING_WEBHOOKS = ("admissionregistration.k8s.io", "MutatingWebhookConfiguration")
 VALIDATING_WEBHOOKS = ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration")
@@ -64,6 +71,7 @@ _CLUSTER_SCOPED = {
     *(each for each in KYVERNO_POLICIES if each[1] in ("ClusterPolicy", "ValidatingPolicy")),
     CONSTRAINT_TEMPLATE,
     *ADMISSION_CONFIGURATIONS,
+    *HOSTED_SCHEDULERS,
     ("", "Namespace"),
     ("", "PersistentVolume"),
     ("storage.k8s.io", "StorageClass"),
@@ -107,7 +115,8 @@ _IGNORED_GROUPS = {
     )
 }
 _HOLDS_CONFIGURATION = re.compile(
-    f"{SCHEDULER_CONFIGURATION}|{re.escape(KUEUE_CONFIGURATION[0])}|{VOLCANO_CONFIGURATION}".encode()
+    f"{SCHEDULER_CONFIGURATION}|{re.escape(KUEUE_CONFIGURATION[0])}|{VOLCANO_CONFIGURATION}"
+    f"|{ISTIO_CONFIG_MAP}|{LINKERD_CONFIG_MAP}".encode()
 )
 
 

@@ -1,4 +1,4 @@
-"""KubeSchedulerConfiguration."""
+"""KubeSchedulerConfiguration, and the objects that stand for one on OpenShift and AKS."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from podfit.encoding.spec import DEFAULT_SCHEDULER
 from podfit.scenarios.formats.decoding import Record, Unchecked, convert, located
 from podfit.scenarios.inventory import ConfiguredProfile, Manifest
 from podfit.scenarios.kinds import api, podspec
-from podfit.scenarios.kinds.config_maps import held_documents
-from podfit.scenarios.kinds.known import SCHEDULER_CONFIGURATION
+from podfit.scenarios.kinds.config_maps import documents_in, held_documents
+from podfit.scenarios.kinds.known import AKS_SCHEDULER, OPENSHIFT_SCHEDULER, SCHEDULER_CONFIGURATION
 
 SCORERS = dict(DEFAULT_WEIGHTS)
 _DEFAULT_PROFILE = ConfiguredProfile(Profile())
@@ -27,8 +27,35 @@ _KNOWN = {
     *("PrioritySort", "SchedulingGates", _PREEMPTION, "DefaultBinder", "DynamicResources", "Coscheduling"),
     *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "GangScheduling"),
 }
-_FILTERS_AS_DEFAULT = re.compile(r"volcano|koord|kai-|runai|yunikorn|hami|scheduler-plugins|coschedul|^gke\.io/")
+_FILTERS_AS_DEFAULT = re.compile(
+    r"volcano|koord|kai-|runai|yunikorn|hami|scheduler-plugins|coschedul|^gke\.io/|^aks-system$"
+)
 """The names of the schedulers that run kube-scheduler's filters, and whose own rules podfit reads."""
+_PROFILES_OF_OPENSHIFT: dict[str, Any] = {
+    "HighNodeUtilization": {
+        "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}],
+        "plugins": {
+            "score": {
+                "enabled": [{"name": "NodeResourcesFit", "weight": 5}],
+                "disabled": [{"name": "NodeResourcesBalancedAllocation"}],
+            }
+        },
+    },
+    "NoScoring": {"plugins": {"score": {"disabled": [{"name": "*"}]}}},
+}
+"""Its third, LowNodeUtilization, is the default profile."""
+_Percentage = Annotated[int, Meta(ge=0, le=100)]
+
+
+class _HostedSpec(Unchecked):
+    profile: Literal["", "LowNodeUtilization", "HighNodeUtilization", "NoScoring"] = ""
+    raw_config: str = ""
+
+
+class HostedScheduler(Unchecked):
+    """OpenShift's has a `profile`, and that of AKS a `rawConfig`."""
+
+    spec: _HostedSpec = field(default_factory=_HostedSpec)
 
 
 class _Plugin(Record):
@@ -65,6 +92,7 @@ class _Profile(Record):
     scheduler_name: str = DEFAULT_SCHEDULER
     plugins: _Plugins = field(default_factory=_Plugins)
     plugin_config: tuple[_PluginConfig, ...] = ()
+    percentage_of_nodes_to_score: _Percentage | None = None
 
 
 class _Extender(Unchecked):
@@ -75,12 +103,13 @@ class _Extender(Unchecked):
 class Configuration(Record):
     profiles: tuple[_Profile, ...] = ()
     extenders: tuple[_Extender, ...] = ()
+    percentage_of_nodes_to_score: _Percentage | None = None
 
     unread = ("parallelism",)
 
 
 class _Point(Record):
-    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
+    utilization: _Percentage = 0
     score: Annotated[int, Meta(ge=0, le=10)] = 0
 
 
@@ -125,6 +154,8 @@ class Profiles:
         self._chosen = bool(chosen)
         self.given = {each.profile.name: each for each in chosen} or read_profiles(manifests)
         self._all = self.given if chosen else {DEFAULT_SCHEDULER: _DEFAULT_PROFILE} | self.given
+        self.states_default = self._chosen or DEFAULT_SCHEDULER in self.given
+        """Whether the default scheduler's profile is one that was given."""
 
     def of(self, scheduler_name: str) -> ConfiguredProfile:
         """The first profile serves the schedulers that have none."""
@@ -151,6 +182,10 @@ def configurations(manifest: Manifest) -> Iterator[Any]:
     """The scheduler configurations that an object is or holds, as plain documents."""
     if manifest.kind == SCHEDULER_CONFIGURATION:
         yield manifest.document()
+    elif manifest.identity[:2] == OPENSHIFT_SCHEDULER:
+        yield {"profiles": [_PROFILES_OF_OPENSHIFT.get(manifest.read(HostedScheduler).spec.profile, {})]}
+    elif manifest.identity[:2] == AKS_SCHEDULER:
+        yield from documents_in(manifest.read(HostedScheduler).spec.raw_config, f"{manifest.place}: spec.rawConfig")
     for _, document in held_documents(manifest, _may_be_configuration):
         if isinstance(document, dict) and document.get("kind") == SCHEDULER_CONFIGURATION:
             yield document
@@ -164,11 +199,12 @@ def read_profiles(manifests: Iterable[Manifest]) -> dict[str, ConfiguredProfile]
             with located(manifest.place):
                 configuration = convert(document, Configuration)
                 for index, given in enumerate(configuration.profiles or (_Profile(),)):
-                    found[given.scheduler_name] = _configured(given, configuration.extenders, f"profiles[{index}]")
+                    found[given.scheduler_name] = _configured(given, configuration, f"profiles[{index}]")
     return found
 
 
-def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) -> ConfiguredProfile:
+def _configured(given: _Profile, whole: Configuration, path: str) -> ConfiguredProfile:
+    extenders = whole.extenders
     plugins = given.plugins
     everywhere = plugins.multi_point.applied_to(dict.fromkeys(FILTERS, 1) | SCORERS)
     filters = plugins.filter.applied_to(everywhere)
@@ -191,7 +227,9 @@ def _configured(given: _Profile, extenders: tuple[_Extender, ...], path: str) ->
         unknown_filters.append("an extender")
     if any(not each.filter_verb for each in extenders):
         unknown_scorers.append("an extender")
-    return ConfiguredProfile(profile, tuple(unknown_filters), tuple(unknown_scorers))
+    percentages = (given.percentage_of_nodes_to_score, whole.percentage_of_nodes_to_score, 0)
+    percentage = next(each for each in percentages if each is not None)
+    return ConfiguredProfile(profile, tuple(unknown_filters), tuple(unknown_scorers), percentage % 100)
 
 
 def _with_arguments(profile: Profile, config: _PluginConfig, path: str) -> Profile:

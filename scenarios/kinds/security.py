@@ -14,6 +14,7 @@ class _Profile(Unchecked):
 class _SeLinuxOptions(_Profile):
     user: str = ""
     role: str = ""
+    level: str = ""
 
 
 class _WindowsOptions(Unchecked):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -251,12 +251,30 @@ class Storage:
             is_scarce = limit.demand_of(self.claims[name] for name in rivals) > min(limit.amounts[:-1], default=0)
             if is_scarce and len(rivals) > 1 and any(users[name] > 1 for name in rivals):
                 inexact.update(limit.demand)
+        inexact.update(limited[name] for name in self._may_share_space(users, limited))
         for name in users:
             caveats = found.setdefault(name, [])
             caveats.append(caveat("storage-of-new-nodes", name))
             if limited[name] in inexact and len(users) > 1:
                 caveats.append(caveat("volume-choice", name))
         return found
+
+    def _may_share_space(self, names: Iterable[str], limited: Mapping[str, Provisioning]) -> Iterator[str]:
+        """The claims of one driver's several classes, if they could together exceed the space published for one.
+
+        Each class is counted by itself, though the driver may publish the same volume group for them all.
+        """
+        by_driver = defaultdict(list)
+        for name in names:
+            if limited[name].capacities:
+                by_driver[self.claims[name].driver].append(name)
+        for rivals in by_driver.values():
+            wanted = [limited[name] for name in rivals]
+            total = sum(each.size for each in wanted)
+            spaces = ((each.size, space.free) for each in set(wanted) for space in each.capacities or ())
+            is_scarce = any(free is not None and size <= free < total for size, free in spaces)
+            if is_scarce and len({each.storage_class for each in wanted}) > 1:
+                yield from rivals
 
     def _limited_storage(self, name: str) -> Provisioning | None:
         """How an unbound claim gets its volume, if there may be none left for it."""

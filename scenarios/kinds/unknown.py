@@ -9,7 +9,14 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.gpu_names import DEVICE_CHOICES
 from podfit.scenarios.kinds.gpus import chooses_devices
-from podfit.scenarios.kinds.known import BUILT_IN, MAPPING, NODE_CLASSES, POLICY_REPORTS, is_of_engine
+from podfit.scenarios.kinds.known import (
+    BUILT_IN,
+    HOSTED_SCHEDULERS,
+    MAPPING,
+    NODE_CLASSES,
+    POLICY_REPORTS,
+    is_of_engine,
+)
 from podfit.scenarios.kinds.pod_groups import COMPOSITE, POD_GROUPS
 from podfit.scenarios.kinds.queue_limits import KAI_QUEUE, VOLCANO_QUEUE
 from podfit.scenarios.kinds.topologies import TOPOLOGIES
@@ -95,7 +102,7 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
             or kind == "ConfigMap"
             or (group, kind) == MAPPING
             or (group, kind) in _READ_FOR_OTHERS
-            or (group, kind) in POLICY_REPORTS
+            or (group, kind) in (*POLICY_REPORTS, *HOSTED_SCHEDULERS)
             or is_of_engine(group, kind)
             or (manifest.delegated and manifest.live)
             or group.endswith(_QUIET_GROUPS)

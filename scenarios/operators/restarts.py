@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from podfit.scenarios.formats.decoding import Document
 from podfit.scenarios.inventory import Manifest
+from podfit.scenarios.operators.quiet_fields import FIELDS_OF_NODE_SET, QUIET_FIELDS, fields_beyond
 from podfit.scenarios.workloads.expansion import digest
 from podfit.scenarios.workloads.template_digests import RESTARTED_AT, canonical, field_at, items_at
 
@@ -93,6 +94,8 @@ _TRIGGER = "trigger"
 """The key of that annotation's digest."""
 _RETENTION = "retention"
 """The key of the digest of a Prometheus' retention, which is a flag before 3.11 and may be reloaded from then on."""
+_UNKNOWN = "unknown"
+"""The key of the digest of all settings that are known neither to restart pods nor to leave them running."""
 _DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "Prometheus": {
         "portName": "web",
@@ -116,6 +119,8 @@ _DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         "max_replication_slots": "32",
         "wal_level": "logical",
         "wal_log_hints": "on",
+        "shared_memory_type": "mmap",
+        "dynamic_shared_memory_type": "posix",
     },
 }
 """By kind: the values that mean the same as none. A live resource has some of them although its manifest does not."""
@@ -128,20 +133,27 @@ _READ_AT_START = frozenset(
     wal_level wal_log_hints max_wal_senders max_replication_slots max_worker_processes max_logical_replication_workers
     max_locks_per_transaction max_pred_locks_per_transaction max_prepared_transactions max_files_per_process
     autovacuum_max_workers autovacuum_freeze_max_age autovacuum_multixact_freeze_max_age track_commit_timestamp
-    track_activity_query_size io_method pg_stat_statements.max""".split()  # noqa: SIM905
+    track_activity_query_size io_method io_max_combine_limit io_max_concurrency autovacuum_worker_slots huge_page_size
+    commit_timestamp_buffers multixact_member_buffers multixact_offset_buffers notify_buffers serializable_buffers
+    subtransaction_buffers transaction_buffers max_active_replication_origins max_notify_queue_pages shared_memory_type
+    dynamic_shared_memory_type min_dynamic_shared_memory wal_decode_buffer_size old_snapshot_threshold
+    pg_stat_statements.max""".split()  # noqa: SIM905
 )
-"""The parameters of PostgreSQL that take a restart."""
+"""The parameters that take a restart and that CloudNativePG lets a user set: those with the context `postmaster` in
+PostgreSQL 18, and those that had it in earlier releases."""
 
 
 def restart_digests(document: Document) -> dict[str, str]:
     """Digests of a resource's settings that restart pods; empty for a kind that has none.
 
-    The key of each is the end of the names of the workloads that it is for, or else `_RETENTION` or `_TRIGGER`.
+    The key of each is the end of the names of the workloads that it is for, or else `_RETENTION`, `_TRIGGER` or
+    `_UNKNOWN`.
     """
     kind = str(document.get("kind"))
     spec = document.get("spec")
     settings = {}
-    for end, paths in _PATHS.get((str(document.get("apiVersion")).rpartition("/")[0], kind), {}).items():
+    restarting = _PATHS.get((str(document.get("apiVersion")).rpartition("/")[0], kind), {})
+    for end, paths in restarting.items():
         given = {path: field_at(spec, *path.split(".")) for path in paths} | _derived_settings(kind, spec, end)
         settings[end] = {name: value for name, value in given.items() if _is_set(kind, name, value)}
     if not settings:
@@ -153,12 +165,27 @@ def restart_digests(document: Document) -> dict[str, str]:
             for each in items_at(spec, "nodeSets")
         }
     digests = {end: digest(canonical(each, "")) for end, each in settings.items()}
+    known = {*QUIET_FIELDS[kind], *(path for paths in restarting.values() for path in paths)}
+    digests[_UNKNOWN] = digest(canonical(_unknown_settings(kind, spec, known), ""))
     if kind == "Prometheus":
         size = field_at(spec, "retentionSize") or ""
         digests[_RETENTION] = digest(field_at(spec, "retention") or ("" if size else "24h"), size)
     if kind in _TRIGGERS and (trigger := field_at(document, "metadata", "annotations", _TRIGGERS[kind])):
         digests[_TRIGGER] = digest(trigger)
     return digests
+
+
+def _unknown_settings(kind: str, spec: Any, known: Collection[str]) -> Document:
+    """With those of node sets, and the parameters of PostgreSQL extensions that CloudNativePG does not manage."""
+    found = dict(fields_beyond(known, spec))
+    for node_set in items_at(spec, "nodeSets") if kind == "Elasticsearch" else ():
+        name = field_at(node_set, "name")
+        found |= {f"{name}.{path}": each for path, each in fields_beyond(FIELDS_OF_NODE_SET, node_set)}
+    for name, value in fields_beyond((), field_at(spec, "postgresql", "parameters")):
+        extension, is_of_extension, _ = name.partition(".")
+        if is_of_extension and extension not in _MANAGED_LIBRARIES:
+            found[name] = str(value)
+    return found
 
 
 def _derived_settings(kind: str, spec: Any, end: str) -> Document:
@@ -209,7 +236,7 @@ def restart_marks(resource: Manifest) -> dict[str, str]:
     if MAY_RESTART in resource.metadata.annotations:
         return {_ALL_WORKLOADS: MAY_RESTART}
     changed = _changed_digests(resource)
-    return {_ALL_WORKLOADS if key in (_RETENTION, _TRIGGER) else key: each for key, each in changed.items()}
+    return {_ALL_WORKLOADS if key in (_RETENTION, _TRIGGER, _UNKNOWN) else key: each for key, each in changed.items()}
 
 
 def restarts_named_pods(resource: Manifest) -> bool:
@@ -219,10 +246,15 @@ def restarts_named_pods(resource: Manifest) -> bool:
 
 
 def may_only_reload(resource: Manifest) -> bool:
-    """Whether only the retention of a Prometheus changes, in a version for which a recent operator reloads that."""
+    """Whether its workloads are taken to restart only for settings that the operator may apply to running pods.
+
+    Those are the unknown ones, and the retention of a Prometheus in a version for which a recent operator reloads it.
+    """
     version = re.match(r"v?(\d+)\.(\d+)", str(field_at(resource.document(), "spec", "version")))
     is_old = version is not None and (int(version[1]), int(version[2])) < (3, 11)
-    return not is_old and _changed_digests(resource).keys() == {_RETENTION}
+    doubtful = {_UNKNOWN} if is_old else {_UNKNOWN, _RETENTION}
+    of_all_workloads = _changed_digests(resource).keys() & {_ALL_WORKLOADS, _TRIGGER, _RETENTION, _UNKNOWN}
+    return bool(of_all_workloads) and of_all_workloads <= doubtful
 
 
 def _changed_digests(resource: Manifest) -> dict[str, str]:

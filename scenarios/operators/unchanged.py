@@ -16,11 +16,17 @@ from podfit.scenarios.operators.running import template_of
 from podfit.scenarios.workloads.field_ownership import LAST_APPLIED
 from podfit.scenarios.workloads.ownership import is_workload
 from podfit.scenarios.workloads.reconciling import stated_size
-from podfit.scenarios.workloads.template_digests import exact_quantity, field_at
+from podfit.scenarios.workloads.template_digests import exact_quantity, field_at, items_at
 
 _NEVER_DEFAULTED = frozenset(
-    ("nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName", "nodeAffinity", "podAffinity")
+    (
+        *("nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName", "runtimeClassName"),
+        *("nodeAffinity", "podAffinity", "containers", "initContainers", "sidecars", "env", "envFrom"),
+        *("valuesFrom", "valueFiles", "parameters", "patches", "images", "components", "postRenderers"),
+    )
 )
+_CHART_VALUES = ("values", "valuesObject", "valuesContent", "set")
+"""Free-form fields, in which the server fills nothing in."""
 
 
 class _PlainSpec(Closed):
@@ -39,7 +45,8 @@ def is_repeated(resource: Manifest, owned: Sequence[Manifest]) -> bool:
     Without the live resource to compare with, any field that cannot be checked against its workload may be a change.
     """
     if resource.replaced is not None and resource.replaced.live:
-        return _repeats(resource.spec(), resource.replaced.spec(), _last_applied_spec(resource.replaced))
+        written = _applied_fields(resource.replaced) or _last_applied_spec(resource.replaced)
+        return _repeats(resource.spec(), resource.replaced.spec(), written)
     workloads = [each for each in owned if each.live and is_workload(each)]
     if len(workloads) != 1 or workloads[0].identity.group != "apps":
         return False
@@ -47,6 +54,20 @@ def is_repeated(resource: Manifest, owned: Sequence[Manifest]) -> bool:
         return _is_shown_by(resource.spec(), workloads[0])
     except InputError:
         return False
+
+
+def _applied_fields(resource: Manifest) -> Any:
+    """The fields of its spec that were applied server-side, as a tree of their names. No default is among them."""
+    managers = items_at(resource.document().get("metadata"), "managedFields")
+    trees = [field_at(each, "fieldsV1", "f:spec") for each in managers if field_at(each, "operation") == "Apply"]
+    return _named_fields(trees)
+
+
+def _named_fields(trees: Sequence[Any]) -> dict[str, Any]:
+    """The union of sets of fields in the form of `managedFields`, without the items of lists."""
+    sets = [each for each in trees if isinstance(each, dict)]
+    keys = {key for each in sets for key in each if key.startswith("f:")}
+    return {key.removeprefix("f:"): _named_fields([each.get(key) for each in sets]) for key in keys}
 
 
 def _last_applied_spec(resource: Manifest) -> Any:
@@ -62,8 +83,10 @@ def _repeats(given: Any, live: Any, applied: Any, key: str = "") -> bool:
     """Whether the live value is the given one with defaults filled in. What the user `applied` before is no default."""
     if isinstance(given, dict) and isinstance(live, dict):
         before = applied if isinstance(applied, dict) else {}
+        before = before | {name: live[name] for name in _CHART_VALUES if name in live}
         stated_keys = {name for name, value in given.items() if value is not None}
-        if any(live[name] and (name in before or name in _NEVER_DEFAULTED) for name in live.keys() - stated_keys):
+        dropped = (name for name in live.keys() - stated_keys if live[name] not in (None, "", [], {}))
+        if any(name in before or name in _NEVER_DEFAULTED for name in dropped):
             return False
         if key in ("requests", "limits"):
             return all(exact_quantity(given[name]) == exact_quantity(live.get(name)) for name in stated_keys)

@@ -12,8 +12,8 @@ _HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 _HELM_POLICY = "helm.sh/resource-policy"
 ARGO_CD_TRACKING = "argocd.argoproj.io/tracking-id"
 ARGO_CD_INSTANCE = "argocd.argoproj.io/instance"
-_FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
-RELEASE_ANNOTATIONS = (HELM_NAME, _HELM_NAMESPACE, _HELM_POLICY, ARGO_CD_TRACKING, _FLUX_PRUNE)
+_FLUX_SWITCHES = ("kustomize.toolkit.fluxcd.io/prune", "kustomize.toolkit.fluxcd.io/reconcile")
+RELEASE_ANNOTATIONS = (HELM_NAME, _HELM_NAMESPACE, _HELM_POLICY, ARGO_CD_TRACKING, *_FLUX_SWITCHES)
 
 
 def releases_of(manifest: Manifest) -> Iterator[tuple[str, ...]]:
@@ -26,6 +26,9 @@ def releases_of(manifest: Manifest) -> Iterator[tuple[str, ...]]:
         if labels.get(tool) == "Helm" and instance in labels:
             yield "Helm", annotations.get(_HELM_NAMESPACE, manifest.namespace), labels[instance]
     if name := annotations.get(ARGO_CD_TRACKING, "").partition(":")[0] or labels.get(ARGO_CD_INSTANCE):
+        yield "Argo CD", name
+    elif name := labels.get("app.kubernetes.io/instance"):
+        # Under its tracking method `label`, this is all the mark that Argo CD leaves.
         yield "Argo CD", name
     for group in ("kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io"):
         if name := labels.get(f"{group}/name"):
@@ -45,6 +48,6 @@ def is_never_pruned(manifest: Manifest) -> bool:
     return (
         bool(hooks_of(annotations))
         or annotations.get(_HELM_POLICY) == "keep"
-        or "disabled" in (annotations.get(_FLUX_PRUNE), manifest.metadata.labels.get(_FLUX_PRUNE))
+        or any("disabled" in (annotations.get(key), manifest.metadata.labels.get(key)) for key in _FLUX_SWITCHES)
         or has_sync_option(manifest, "Prune=false")
     )

@@ -36,9 +36,13 @@ class _NodeOptions(NamedTuple):
     candidates: int
     """At least as many as the nodes on which it could preempt at all; 0 if it outranks no pod that matters."""
 
-    def is_enough(self, nodes: int) -> bool:
-        """Whether all is well if that many of the spares are left to it."""
-        return nodes > 0 and chance_of_missing(nodes, self.candidates, LEAST_CANDIDATES) < NEGLIGIBLE_CHANCE
+    def is_enough(self, nodes: int, preemptors: int) -> bool:
+        """Whether all is well if that many of the spares are left to it.
+
+        Each of a loss's `preemptors` draws anew, so each may have only its part of the risk.
+        """
+        chance = chance_of_missing(nodes, self.candidates, LEAST_CANDIDATES) if nodes > 0 else 1.0
+        return chance * max(preemptors, 1) < NEGLIGIBLE_CHANCE
 
 
 class PlaceholderProofs:
@@ -56,7 +60,7 @@ class PlaceholderProofs:
     def is_safe_after_any_loss(self, signature: int, needed: int) -> bool:
         """Even if the loss and each other pod close one node each. `needed` is as `nodes_needed` gives it."""
         options = self._options_of(signature)
-        return options is not None and options.is_enough(options.spares.least - needed + 1)
+        return options is not None and options.is_enough(options.spares.least - needed + 1, needed)
 
     def is_safe(self, signature: int, problem: Problem, preempting: Collection[int]) -> bool:
         """In the problem of one loss, if only the signatures `preempting` of its queue may preempt.
@@ -72,7 +76,7 @@ class PlaceholderProofs:
         for spares in self._needed_domains(signature, problem, options.spares):
             nodes = spares[problem.start.present[spares]]
             closed = self._most_closed(options.state, signature, nodes, problem.queue[~may_preempt])
-            if not options.is_enough(len(nodes) - closed - other_preemptors):
+            if not options.is_enough(len(nodes) - closed - other_preemptors, other_preemptors + 1):
                 return False
         return True
 

@@ -23,7 +23,7 @@ _CANDIDATE_PERCENT = 10
 MANY_NODES = 20
 """It is quicker to go through the pods of fewer nodes than to judge them all at once."""
 NEGLIGIBLE_CHANCE = 1e-3
-"""A draw of candidates that is less likely than this is neither played on purpose nor held against a proof."""
+"""A loss needs no trials if the odds of a bad draw of candidates are below this. Its answer states them."""
 
 
 def chance_of_missing(good: int, candidates: int, drawn: int) -> float:

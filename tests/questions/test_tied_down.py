@@ -311,6 +311,13 @@ def test_new_volumes_use_up_the_published_space(within):
     assert podfit.place(applied.add(database(name="log", size="5Gi")), **QUICK).fits is False
 
 
+@pytest.mark.parametrize(("size", "found"), [("4Gi", set()), ("6Gi", {"volume-choice"})])
+def test_two_classes_of_one_driver_may_publish_the_same_space(size, found):
+    storage = [(b.storage_class(each), b.storage_capacity(each, each, {}, capacity="10Gi")) for each in ("xfs", "ext4")]
+    cluster = load(NODES, storage, database("xfs", size="6Gi"), database("ext4", name="log", size=size))
+    assert caveat_ids(podfit.place(cluster, **QUICK)) == found
+
+
 def test_no_volume_is_larger_than_the_driver_allows():
     space = b.storage_capacity("space", "disk", {}, capacity="10Gi", maximumVolumeSize="2Gi")
     answer = podfit.place(load(NODES, b.storage_class("disk"), space, database(size="3Gi")), **QUICK)

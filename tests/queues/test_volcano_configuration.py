@@ -7,7 +7,7 @@ import pytest
 
 import podfit
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.excerpts import scheduler_configurations
+from podfit.scenarios.formats.excerpts import held_settings
 from tests import builders as build
 from tests.queues.objects import GPU
 from tests.queues.test_limits import under_volcano, volcano_queue
@@ -83,7 +83,7 @@ def test_a_faulty_configuration_is_named():
 
 def test_a_snapshot_keeps_the_names_and_not_the_arguments():
     given = build.live(configured("extender, arguments: {extender.urlPrefix: secret}"))
-    (kept,) = scheduler_configurations(msgspec.Raw(json.dumps(given).encode()))
+    (kept,) = held_settings(msgspec.Raw(json.dumps(given).encode()))
     assert "secret" not in json.dumps(kept)
     assert "plugin extender" in podfit.place([NODE, volcano_pod("x", "a", 1), kept], **QUICK).verdict
 

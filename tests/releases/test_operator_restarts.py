@@ -55,6 +55,26 @@ def test_a_recent_prometheus_may_only_reload_its_retention(saved):
     assert roll(saved(OPEN, *objects), release).finishes
 
 
+def test_a_setting_that_is_not_known_is_taken_to_restart_and_proves_no_failure(saved):
+    stored = live(prometheus(version="v3.5.0"))
+    objects = [stored, *running_set(stored, "prometheus-main", 1)]
+    release = [prometheus(version="v3.5.0", futureSetting={"mode": "on"})]
+    answer = roll(saved(CLOSED, *objects), release)
+    assert (answer.finishes, ids(answer)) == (None, ["template-unknown"])
+    answer = roll(saved(OPEN, *objects), release)
+    assert (answer.finishes, len(answer.workloads)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "restarts"),
+    [({"futureSetting": False}, True), ({"futureSetting": {}}, False), ({"description": "ours"}, False)],
+)
+def test_such_a_setting_of_postgres_is_a_caveat(saved, settings, restarts):
+    stored = live(postgres(postgresUID=26, postgresql={"parameters": {"shared_memory_type": "mmap"}}))
+    pods = [each for each in running_postgres(1, 2, 3) if each["kind"] == "Pod"]
+    assert ("update-not-modelled" in ids(roll(saved(OPEN, stored, *pods), [postgres(**settings)]))) is restarts
+
+
 def test_only_the_node_set_whose_settings_change_restarts(saved):
     def logs(size):
         return elasticsearch({"name": "a", "count": 1, "config": {"cache": size}}, {"name": "b", "count": 1})
@@ -66,7 +86,13 @@ def test_only_the_node_set_whose_settings_change_restarts(saved):
 
 @pytest.mark.parametrize(
     ("parameters", "restarts"),
-    [({"shared_buffers": "1GB"}, True), ({"pgaudit.log": "all"}, True), ({"work_mem": "8MB"}, False)],
+    [
+        ({"shared_buffers": "1GB"}, True),
+        ({"pgaudit.log": "all"}, True),
+        ({"work_mem": "8MB"}, False),
+        ({"subtransaction_buffers": "1MB"}, True),
+        ({"cron.database_name": "app"}, True),
+    ],
 )
 def test_a_restart_of_postgres_is_a_caveat(saved, parameters, restarts):
     stored = live(postgres(postgresql={"parameters": {"wal_level": "logical"}}))

@@ -11,6 +11,7 @@ from tests.releases.helpers import roll, running
 HELM = {"labels": {"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/instance": "shop"}}
 STORED = {"annotations": {"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": "default"}}
 ARGO_CD = {"annotations": {"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:default/web"}}
+BY_LABEL = {"labels": {"app.kubernetes.io/instance": "shop"}}
 FLUX = {"labels": {"kustomize.toolkit.fluxcd.io/name": "shop"}}
 
 
@@ -27,7 +28,9 @@ def release(cluster, marks, cpu=2, **options):
     return roll(cluster, workload("web", marks, cpu, "app:2"), time_limit=0.5, **options)
 
 
-@pytest.mark.parametrize(("live", "applied"), [(HELM, HELM), (STORED, HELM), (STORED, {}), (ARGO_CD, {}), (FLUX, {})])
+@pytest.mark.parametrize(
+    ("live", "applied"), [(HELM, HELM), (STORED, HELM), (STORED, {}), (ARGO_CD, {}), (FLUX, {}), (BY_LABEL, {})]
+)
 def test_the_room_of_a_dropped_workload_forbids_a_no(live, applied):
     given = cluster(live, live)
     answer = release(given, applied)
@@ -44,6 +47,7 @@ def test_the_room_of_a_dropped_workload_forbids_a_no(live, applied):
         {},
         {"labels": HELM["labels"] | {"app.kubernetes.io/instance": "other"}},
         HELM | {"annotations": {"helm.sh/resource-policy": "keep"}},
+        HELM | {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}},
     ],
 )
 def test_a_workload_that_nothing_prunes_leaves_the_no(marks):

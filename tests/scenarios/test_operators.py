@@ -286,6 +286,11 @@ def rabbit(**spec):
     )
 
 
+def applied_server_side(obj, field):
+    managers = [{"operation": "Apply", "fieldsV1": {"f:spec": {f"f:{field}": {}}}}]
+    return obj | {"metadata": obj["metadata"] | {"managedFields": managers}}
+
+
 RABBITS = running_set(rabbit(), "mail-server", 3, cpu=1)
 APART = {"nodeSelector": {"pool": "a"}}
 
@@ -297,6 +302,9 @@ APART = {"nodeSelector": {"pool": "a"}}
         (rabbit(), rabbit(replicas=5), False),
         (rabbit(), rabbit(tier="large"), False),
         (rabbit(**APART), rabbit(), False),
+        (rabbit(values={"cache": {"enabled": False, "size": 1}}), rabbit(values={"cache": {"size": 1}}), False),
+        (applied_server_side(rabbit(tier="large"), "tier"), rabbit(), False),
+        (applied_server_side(rabbit(tier="large"), "replicas"), rabbit(), True),
         (rabbit(template={"a": 1}), rabbit(template={"a": 1}, replicas=5), False),
         (None, rabbit(), True),
         (None, rabbit(replicas=5), False),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from podfit import InputError, load, place
+from podfit import InputError, load, place, size
 from tests import builders as b
 from tests.builders import live, with_metadata, with_spec
 from tests.releases.helpers import roll
@@ -26,6 +26,7 @@ FILE = "--admission-control-config-file="
 TALOS = FILE + "/system/config/kubernetes/kube-apiserver/admission-control-config.yaml"
 RKE2 = FILE + "/etc/rancher/rke2/rke2-pss.yaml"
 SELECTOR = {"scheduler.alpha.kubernetes.io/node-selector": "pool=other"}
+WHITELIST = "scheduler.alpha.kubernetes.io/tolerationsWhitelist"
 TOLERATIONS = {"scheduler.alpha.kubernetes.io/defaultTolerations": '[{"key": "own", "operator": "Exists"}]'}
 
 
@@ -78,14 +79,23 @@ def cluster_of(request):
 
 OPENSHIFT = real_node({"node.openshift.io/os_id": "rhcos"})
 
+OPTED_OUT = live(b.namespace("storage", **{"pod-security.kubernetes.io/enforce": "privileged"}))
+
 
 @pytest.mark.parametrize(
     ("objects", "fields", "is_in_doubt"),
     [
         ([real_node()], PRIVILEGED, False),
+        ([real_node(), OPTED_OUT], PRIVILEGED, True),
+        ([real_node(), OPTED_OUT, *elsewhere("shop")], {}, False),
+        ([real_node(), OPTED_OUT, server()], PRIVILEGED, False),
+        ([real_node({"cloud.google.com/gke-nodepool": "a"}), OPTED_OUT], PRIVILEGED, False),
+        ([real_node(), *elsewhere("shop", **HARDENED)], {}, True),
+        ([real_node(), *elsewhere("shop")], PRIVILEGED, False),
         ([real_node(), server()], PRIVILEGED, False),
         ([real_node(), server(TALOS)], PRIVILEGED, True),
         ([real_node(), server(TALOS)], {}, False),
+        ([real_node(), server(TALOS), OPTED_OUT, *elsewhere("storage", **PRIVILEGED)], PRIVILEGED, True),
         ([real_node(), server(TALOS), *elsewhere("shop", **PRIVILEGED)], PRIVILEGED, False),
         ([real_node(), server(TALOS), *elsewhere("longhorn-system", **PRIVILEGED)], PRIVILEGED, True),
         (
@@ -102,6 +112,8 @@ OPENSHIFT = real_node({"node.openshift.io/os_id": "rhcos"})
         ([real_node(annotations=started_with("rke2", "--profile", "cis")), server(RKE2)], {}, True),
         ([real_node(annotations=started_with("k3s", "--kube-apiserver-arg", FILE[2:] + "/psa.yaml"))], {}, True),
         ([OPENSHIFT], {}, False),
+        ([OPENSHIFT], {"securityContext": {"seccompProfile": {"type": "Localhost"}}}, True),
+        ([OPENSHIFT], {"securityContext": {"seLinuxOptions": {"level": "s0:c1,c2"}}}, True),
         ([OPENSHIFT, *elsewhere("shop", **PRIVILEGED)], PRIVILEGED, True),
         ([OPENSHIFT], {"securityContext": {"runAsUser": 1000}}, True),
         ([OPENSHIFT], {"securityContext": {"allowPrivilegeEscalation": True}}, True),
@@ -158,8 +170,30 @@ def test_default_tolerations_need_theirs(cluster_of, objects, fits):
 
 
 def test_a_refusal_by_a_plugin_that_may_be_off_is_no_proof(cluster_of):
-    allowed = {"scheduler.alpha.kubernetes.io/tolerationsWhitelist": '[{"key": "own", "operator": "Exists"}]'}
+    allowed = {WHITELIST: '[{"key": "own", "operator": "Exists"}]'}
     assert place(cluster_of(real_node(), namespace(allowed)).add(other())).conclusion is None
+
+
+def allowing(*keys):
+    of_kubernetes = (f"node.kubernetes.io/{each}" for each in ("not-ready", "unreachable", "memory-pressure"))
+    allowed = [{"key": key, "operator": "Exists"} for key in (*keys, *of_kubernetes)]
+    return b.resource("v1", "Namespace", "default", annotations={WHITELIST: json.dumps(allowed)})
+
+
+@pytest.mark.parametrize(("key", "is_offered"), [("own", True), ("other", False)])
+def test_no_fix_adds_a_toleration_that_the_namespace_refuses(key, is_offered):
+    cluster = load(b.node("n", taints=[b.taint("own")]), allowing(key), b.pod("new", cpu=1))
+    assert ("tolerate" in place(cluster, deterministic=True).fixes["kind"]) is is_offered
+
+
+def test_no_steering_patch_is_made_for_such_a_namespace():
+    workloads = [b.deployment("small", 30, cpu=1), b.deployment("large", 4, cpu=7)]
+    catalog = [{"name": "box", "cpu": 8, "memory": "32Gi", "price": 1}]
+    answers = (
+        size(load(workloads, more), catalog, policy="steered", deterministic=True, time_limit=2)
+        for more in (b.namespace("default"), allowing())
+    )
+    assert [each.patches.is_empty() for each in answers] == [False, True]
 
 
 def test_a_plugin_that_may_be_off_does_not_stand_against_a_yes(cluster_of):

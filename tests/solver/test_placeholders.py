@@ -14,6 +14,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.losses import placeholders
 from podfit.solver.losses.displacement import LossTerms, RunningCluster
 from podfit.solver.losses.loss import Loss
+from podfit.solver.losses.placeholders import _NodeOptions
 from podfit.solver.losses.proofs import LossProofs
 from podfit.solver.sequential.victims import chance_of_missing
 from tests import builders as build
@@ -132,6 +133,13 @@ def test_many_nodes_with_a_placeholder_need_no_trials_and_the_summary_gives_the_
     assert answer.survives
     assert answer.trials == 1
     assert "below 1 in 1,000." in " ".join(str(answer).split())
+    assert "any choice of nodes" not in " ".join(str(answer).split())
+
+
+def test_the_odds_are_those_of_the_whole_loss():
+    """With seven placeholders left, one pod misses them all about once in 3,000 times. Ten pods draw ten times."""
+    options = _NodeOptions(None, None, 150)
+    assert [options.is_enough(7, preemptors) for preemptors in (1, 10)] == [True, False]
 
 
 @pytest.mark.slow

@@ -92,12 +92,13 @@ def _evidence(found: DrainFindings) -> Iterator[str]:
         )
     survived = [case for case in cases if case.survives]
     by_trials = [case.trials for case in survived if survival.rests_on_trials(case.name)]
-    if proved := len(survived) - len(by_trials):
+    drawn = sum(case.loss.depends_on_draw for case in survived if not survival.rests_on_trials(case.name))
+    if proved := len(survived) - len(by_trials) - drawn:
         yield f"In {counted(proved, 'case')} the yes is proved for any arrival order and any choice of nodes."
-    if drawn := sum(case.loss.depends_on_draw for case in survived if not survival.rests_on_trials(case.name)):
+    if drawn:
         yield (
-            f"In {counted(drawn, 'case')} the proof needs the scheduler to find a placeholder to preempt. "
-            f"A pod misses them all with odds below 1 in {round(1 / NEGLIGIBLE_CHANCE):,}."
+            f"In {counted(drawn, 'case')} the yes needs the scheduler to find placeholders to preempt. "
+            f"The odds that such a case fails are proved to be below 1 in {round(1 / NEGLIGIBLE_CHANCE):,}."
         )
     if by_trials:
         least = min(by_trials)

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Literal, get_args
 
 from podfit.arguments import assumed_ids, catalog_options_of, fraction, one_of, search_options, whole_number
+from podfit.claims import pending_templates
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Snapshot
 from podfit.encoding.owners import owner_of
@@ -24,7 +25,7 @@ from podfit.releases.room import has_restartable_workloads
 from podfit.releases.surges import surges
 from podfit.scenarios.cluster import Cluster, as_cluster
 from podfit.scenarios.formats.sources import Source
-from podfit.scenarios.patching import patch_targets, pods_that_wait
+from podfit.scenarios.patching import PatchTarget, patch_targets, pods_that_wait
 from podfit.searching import DEFAULT_TIME_LIMIT, FixedWork, searching, stop_warnings
 from podfit.simulation.settings import Discipline
 from podfit.solver.losses.domains import LABEL_OF_LOSS
@@ -161,7 +162,7 @@ def size(
     with searching(options, FixedWork(cluster.snapshot, least=6 if survive else 3, late=3)) as budget:
         waiting = pods_that_wait(cluster.inventory)
         may_steer = _has_new_workloads(snapshot, waiting)
-        targets = patch_targets(cluster.inventory) if may_steer else {}
+        targets = _steerable_targets(cluster) if may_steer else {}
         terms = FleetTerms(
             ceiling=max_utilisation,
             survive=LABEL_OF_LOSS.get(survive),
@@ -198,3 +199,10 @@ def _has_new_workloads(snapshot: Snapshot, waiting: Collection[str]) -> bool:
     """Whether some workload has no pod in the cluster yet. Only such a one can be steered."""
     new = {owner_of(pod) for pod in snapshot.pods if not pod.node and pod.name not in waiting}
     return bool(new and new - {owner_of(pod) for pod in snapshot.pods if pod.node or pod.name in waiting})
+
+
+def _steerable_targets(cluster: Cluster) -> dict[tuple[str, str], PatchTarget]:
+    """A patch may add a toleration, for which a namespace that lists the allowed ones would refuse the pod."""
+    templates = (*pending_templates(cluster.snapshot), *cluster.snapshot.daemon_sets)
+    restricted = {each.namespace for each in templates if each.imposed.allowed_tolerations}
+    return {owner: each for owner, each in patch_targets(cluster.inventory).items() if each.namespace not in restricted}

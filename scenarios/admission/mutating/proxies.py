@@ -9,18 +9,30 @@ from msgspec.structs import replace
 
 from podfit.scenarios.admission.mutating.additions import Additions, Sidecar
 from podfit.scenarios.admission.mutating.injectors import Mesh, overlaid
+from podfit.scenarios.admission.mutating.mesh_settings import ProxySettings
 from podfit.scenarios.admission.namespaces import NamespacePolicy
 from podfit.scenarios.admission.observations import Observations, WorkloadObservation
 from podfit.scenarios.kinds import api
 
 _NO_METADATA = api.Metadata()
+_ANY_SIZE = api.Resources({"cpu": "1", "memory": "1"})
 
 
 class ProxyInjector:
-    """One mesh's webhook, in a cluster with those namespaces and existing pods."""
+    """One mesh's webhook, in a cluster with those namespaces and existing pods.
 
-    def __init__(self, mesh: Mesh, namespaces: Mapping[str, NamespacePolicy], observations: Observations) -> None:
+    `installed` is what its ConfigMap states, if the input has that.
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        installed: ProxySettings | None,
+        namespaces: Mapping[str, NamespacePolicy],
+        observations: Observations,
+    ) -> None:
         self.mesh = mesh
+        self._installed = installed
         self._namespaces = namespaces
         self._observations = observations
 
@@ -47,24 +59,42 @@ class ProxyInjector:
 
     def sidecars(
         self, spec: api.PodSpec, pod: api.Metadata, namespace: str, workload: WorkloadObservation | None
-    ) -> list[Sidecar]:
-        """The proxy and its init container, or nothing. A proxy that the spec has already overrides the mesh's size."""
+    ) -> tuple[list[Sidecar], bool]:
+        """The proxy and its init container, or nothing; and whether their size is a guess about a real cluster.
+
+        A proxy that the spec has already overrides the mesh's size.
+        """
         mesh = self.mesh
         metadata = self._metadata_of(namespace)
         if spec.host_network or not self._injects(pod, metadata, workload):
-            return []
+            return [], False
         stated = mesh.stated_resources(pod, metadata)
         own = [each for each in workload.pods if mesh.proxy in each.sidecars] if workload else []
         sibling = self._sized_like(stated, own, metadata)
         typical = self._typical.get(namespace) or next(iter(self._typical.values()), None)
         model = sibling or next(iter(own), typical)
         sidecars = self._of_pod(model) if model else self._by_default()
+        is_guess = False
         if sibling is None:
-            default = typical.sidecars[mesh.proxy].container.resources if typical else mesh.default_resources
+            default = mesh.default_resources
+            if self._installed:
+                default = self._installed.resources
+            elif typical:
+                default = typical.sidecars[mesh.proxy].container.resources
+            else:
+                is_guess = self._observations.server.is_real and not self._states_size(stated, spec)
             resources = mesh.resources(stated, default) if stated else default
             sidecars = [each._replace(container=replace(each.container, resources=resources)) for each in sidecars]
         is_native = mesh.is_native(pod, metadata)
-        return [_adapted(each, spec, is_native) if each.container.name == mesh.proxy else each for each in sidecars]
+        adapted = [_adapted(each, spec, is_native) if each.container.name == mesh.proxy else each for each in sidecars]
+        return adapted, is_guess
+
+    def _states_size(self, stated: api.Resources | None, spec: api.PodSpec) -> bool:
+        """Whether the pod's annotations or its own container leave none of the proxy's requests to the mesh."""
+        if stated and self.mesh.resources(stated, _ANY_SIZE).requests == stated.requests:
+            return True
+        own = (each for each in spec.all_containers if each.name == self.mesh.proxy)
+        return any(each.resources.requests.keys() >= _ANY_SIZE.requests.keys() for each in own)
 
     def _metadata_of(self, namespace: str) -> api.Metadata:
         return self._namespaces[namespace].metadata if namespace in self._namespaces else api.Metadata(namespace)
@@ -100,8 +130,10 @@ class ProxyInjector:
 
     def _by_default(self) -> list[Sidecar]:
         mesh = self.mesh
-        proxy = api.Container(mesh.proxy, restart_policy="Always" if mesh.native_by_default else "")
-        return [Sidecar(api.Container(mesh.init_containers[0]), init=True), Sidecar(proxy, init=mesh.native_by_default)]
+        stated = self._installed.is_native if self._installed else None
+        is_native = mesh.native_by_default if stated is None else stated
+        proxy = api.Container(mesh.proxy, restart_policy="Always" if is_native else "")
+        return [Sidecar(api.Container(mesh.init_containers[0]), init=True), Sidecar(proxy, init=is_native)]
 
 
 def _adapted(proxy: Sidecar, spec: api.PodSpec, is_native: bool | None) -> Sidecar:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from podfit.scenarios.admission.mutating.additions import (
     injection_metadata,
 )
 from podfit.scenarios.admission.mutating.injectors import MESH_CONTAINERS, MESHES
+from podfit.scenarios.admission.mutating.mesh_settings import installed_proxies
 from podfit.scenarios.admission.mutating.namespace_additions import ExpectedAdditions, NamespaceAdditions
 from podfit.scenarios.admission.mutating.opt_in import OPT_IN_INJECTORS, OptInInjector
 from podfit.scenarios.admission.mutating.proxies import ProxyInjector
@@ -32,9 +34,14 @@ from podfit.scenarios.admission.observations import (
 from podfit.scenarios.admission.requests import ContainerResources
 from podfit.scenarios.inventory import Draft, Manifest
 from podfit.scenarios.kinds import api
+from podfit.scenarios.workloads.operator_init_containers import customised_init_containers, depends_on_size
 
 _UNSEEN_NAMESPACE = NamespaceObservation()
 _NOTHING = ExpectedAdditions()
+_OF_PYTORCH_WORKER = {
+    ("training.kubeflow.org/operator-name", "pytorchjob-controller"),
+    ("training.kubeflow.org/replica-type", "worker"),
+}
 
 
 class Precedent(NamedTuple):
@@ -71,7 +78,8 @@ class Webhooks:
         self._namespaces = namespaces
         self._namespace_additions = NamespaceAdditions(observations)
         self._autoscalers = read_vertical_autoscalers(manifests)
-        self._injectors = [ProxyInjector(mesh, namespaces, observations) for mesh in MESHES]
+        installed = installed_proxies(manifests)
+        self._injectors = [ProxyInjector(mesh, installed.get(mesh.proxy), namespaces, observations) for mesh in MESHES]
 
     def precedent(self, workload: WorkloadName | None) -> Precedent:
         if workload is None:
@@ -97,13 +105,24 @@ class Webhooks:
         sidecars, sidecar_caveat_ids = _other_sidecars(spec, pod, observed, namespace, expected.sidecars)
         caveat_ids += sidecar_caveat_ids
         for injector in self._injectors:
-            sidecars += injector.sidecars(spec, pod, draft.namespace, observed)
+            of_mesh, is_size_unknown = injector.sidecars(spec, pod, draft.namespace, observed)
+            sidecars += of_mesh
+            if is_size_unknown:
+                caveat_ids.append("proxy-size")
+        if _OF_PYTORCH_WORKER.issubset(draft.labels) and self._customised and depends_on_size(spec, self._customised):
+            caveat_ids.append("init-container-size")
         settings = {}
         if observed and not (autoscaler and autoscaler.has_recommendation):
             settings = observed.settings(autoscaled=autoscaler is not None)
         if autoscaler and not (autoscaler.has_recommendation or (observed and observed.shows_sizes)):
             caveat_ids.append("vertical-autoscaler")
         return MutatedPod(_with_sidecars(spec, sidecars), settings, autoscaler, tuple(caveat_ids), caveats)
+
+    @cached_property
+    def _customised(self) -> list[api.Container]:
+        return customised_init_containers(
+            pod.spec for each in self.observations.workloads.values() for pod in each.pods
+        )
 
     def _expected(
         self, spec: api.PodSpec, draft: Draft, observed: WorkloadObservation | None

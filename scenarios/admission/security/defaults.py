@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Literal
 
 from msgspec import field
@@ -74,16 +75,34 @@ class NamespaceSecurity:
 
     def _possible_default(self, namespace: str) -> SecurityStandard | None:
         """The strictest default that the server may have, of those that no running pod disproves."""
-        if not self._server.possible_default_levels or not self._server.has_pod_security or self._stated:
+        if self._stated or not self._server.has_pod_security or not self._possible_levels:
             return None
         if namespace not in self._possible:
             is_open = not self._is_labelled(namespace) and namespace != "kube-system"
-            levels = self._server.possible_default_levels if is_open else ()
+            levels = self._possible_levels if is_open else ()
             standards = (SecurityStandard(level, LATEST) for level in reversed(levels))
             self._possible[namespace] = next(
                 (each for each in standards if not self._is_disproved(each, namespace)), None
             )
         return self._possible[namespace]
+
+    @cached_property
+    def _possible_levels(self) -> tuple[str, ...]:
+        """The default levels of which there is a sign, the loosest first."""
+        if not self._server.hides_default_level:
+            return self._server.possible_default_levels
+        # This label changes nothing unless the default is stricter.
+        if "privileged" in self._server.labelled_levels.values():
+            return ("baseline", "restricted")
+        # Few pods meet this standard unless they have to, and one that does not disproves it.
+        return ("restricted",) if any(map(self._observations.pods_in, self._ordinary_namespaces)) else ()
+
+    @cached_property
+    def _ordinary_namespaces(self) -> list[str]:
+        """Those with pods to which a default level would apply: they have no label, and are seldom exempt."""
+        # A release is assembled with only its own Namespaces, and the server's settings have the labels of all.
+        names = self._observations.namespaces.keys() - self._server.labelled_levels.keys()
+        return [each for each in names if not (self._is_labelled(each) or _is_often_exempt(each))]
 
     def is_exempt(self, namespace: str, spec: api.PodSpec) -> bool | None:
         """Whether the server exempts a pod from its namespace's standard; None if it may."""
@@ -109,8 +128,7 @@ class NamespaceSecurity:
 
     def _is_disproved(self, standard: SecurityStandard, namespace: str) -> bool:
         """Whether a running pod breaks it in that namespace, or in another that has no label and is seldom exempt."""
-        others = self._observations.namespaces
-        names = [namespace, *(each for each in others if not (self._is_labelled(each) or _is_often_exempt(each)))]
+        names = [namespace, *self._ordinary_namespaces]
         specs = (pod.spec for name in names for pod in self._observations.pods_in(name))
         plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
         return any(standard.forbidden(each, {}) or standard.missing(each) for each in plain)
@@ -119,7 +137,7 @@ class NamespaceSecurity:
 def _beyond_default_constraint(spec: api.PodSpec) -> set[str]:
     """What a pod sets that `restricted-v2` may not allow. It fills in what is unset, so that is no fault.
 
-    Ids and SELinux types must be those of the namespace, which only its running pods show.
+    Ids and SELinux labels must be those of the namespace, which only its running pods show.
     """
     found = set(SecurityStandard("restricted", LATEST).forbidden(spec, {}))
     for context in filter(None, (spec.security_context, *(each.security_context for each in spec.all_containers))):
@@ -128,6 +146,10 @@ def _beyond_default_constraint(spec: api.PodSpec) -> set[str]:
             found.add("allowPrivilegeEscalation")
         if context.se_linux_options and context.se_linux_options.type:
             found.add(f"the SELinux type {context.se_linux_options.type}")
+        if context.se_linux_options and context.se_linux_options.level:
+            found.add(f"the SELinux level {context.se_linux_options.level}")
+        if context.seccomp_profile and context.seccomp_profile.type == "Localhost":
+            found.add("a seccomp profile of the node")
     return found
 
 
