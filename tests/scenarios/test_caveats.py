@@ -161,6 +161,7 @@ def test_a_denied_resource_bears_on_the_pods_that_depend_on_it():
 def test_only_denied_workloads_and_admission_bear_on_moving_a_pod():
     always = {each.name.partition(".")[0] for each in RESOURCES[2:] if ids_if_moved(denied(each.name))}
     assert always == {
+        "schedulerconfigurations",
         *("replicationcontrollers", "deployments", "replicasets", "statefulsets", "jobs", "pytorchjobs", "mpijobs"),
         *("tfjobs", "jobsets", "leaderworkersets", "rayclusters", "clusters", "strimzipodsets"),
         *("jaxjobs", "rayjobs", "rayservices", "trainjobs", "sparkapplications", "appwrappers"),
