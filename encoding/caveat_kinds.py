@@ -402,11 +402,22 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "queue-waits": CaveatKind(
         "rule", "These queues compete for room, and their weights, which are not modelled, change the waits: {}."
     ),
+    "queue-actions": CaveatKind(
+        "rule", "This could act on jobs that wait, and change the waits. It is not modelled: {}."
+    ),
+    "queue-deadlock": CaveatKind(
+        "rule", "Jobs are larger than their queues' shares, and on other nodes they may block each other for ever: {}."
+    ),
+    "queue-enqueue": CaveatKind(
+        "rule", "Volcano may not enqueue a job that has room, as jobs that cannot start keep their part of {}."
+    ),
+    "queue-guarantee": CaveatKind("rule", "Room is guaranteed to another queue, which may hold pods back: {}."),
     "volcano-plugins": CaveatKind("capacity", "Volcano may bind more pods, as these of its plugins are off: {}."),
     "volcano-limits": CaveatKind(
-        "capacity", "Volcano's ConfigMap is not in the input, and decides whether these limits hold: {}."
+        "capacity", "Volcano's ConfigMap or its version decides whether these limits hold, and is not in the input: {}."
     ),
     "queue-reclaim": CaveatKind("capacity", "The scheduler may make room by reclaiming it from another queue: {}."),
+    "kai-consolidation": CaveatKind("capacity", "KAI may make room by moving preemptible pods of {}."),
     "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
     "queues-absent": CaveatKind(
         "rule", "Pods wait in a queue whose quota may hold them back, and the input has no such queues: {}."

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from podfit.encoding.spec import PODS, Amounts, Labels, PodSpec, Selector, Taint, Toleration, Value
+from podfit.encoding.volcano import VolcanoTerms
 
 FlavorResource: TypeAlias = tuple[str, str]
 """A flavor and a resource: what one quota is for."""
@@ -21,6 +22,8 @@ FairStrategy: TypeAlias = Literal["LessThanOrEqualToFinalShare", "LessThanInitia
 TopologyMode: TypeAlias = Literal["required", "preferred", "unconstrained", "sliced"]
 FAIR_STRATEGIES: tuple[FairStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
+QUEUE_GUARANTEE = "queue-guarantee"
+"""The id of the caveat of a pod that another queue's guarantee may keep out. Volcano's sessions work that out."""
 QUEUES_ABSENT = "queues-absent"
 """The id of the caveat of a pod that names a queue, if the input has none of that scheduler's queues."""
 
@@ -226,12 +229,12 @@ class QueueShare(Value, frozen=True):
     """Nothing is reclaimed from a queue that is within all of these. None if no such amounts are known."""
     priority: int = 0
     """By which KAI preempts within a queue."""
-    is_capped: bool = False
-    """Its queue may be refused room that is free, if it has used up the share that its weight gives it."""
-    weight: int | None = None
-    """That of a queue of Volcano, if the input has it."""
-    may_not_preempt: bool = False
-    """The input lacks the configuration that says whether its scheduler preempts."""
+    volcano: VolcanoTerms | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether its queue may be refused room that is free, once it has used up the share that its weight gives."""
+        return self.volcano is not None and self.volcano.rules.sharing == "proportion"
 
 
 class QueueHold(Value, frozen=True):

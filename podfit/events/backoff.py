@@ -22,7 +22,7 @@ class Backoff:
 
     def __init__(self, initial: float, longest: float, *, ends_early: bool) -> None:
         self._initial = initial
-        self._longest = longest
+        self.longest = longest
         self.ends_early = ends_early
         self._most_doublings = math.log2(longest) - math.log2(initial) + 2
         self._failures_to_longest = next(each for each in count(1) if self.delay(each) == longest)
@@ -33,8 +33,8 @@ class Backoff:
         if not failures:
             return 0.0
         if failures > self._most_doublings:
-            return self._longest
-        return min(math.ldexp(self._initial, failures - 1), self._longest)
+            return self.longest
+        return min(math.ldexp(self._initial, failures - 1), self.longest)
 
     def is_longest(self, entry: QueueEntry) -> bool:
         return (entry.errors or entry.rejections) >= self._failures_to_longest
@@ -46,7 +46,7 @@ class Backoff:
     def expiry(self, entry: QueueEntry) -> float:
         """When its backoff is over."""
         failures = entry.errors or entry.rejections
-        delay = self._delays[failures] if failures < self._failures_to_longest else self._longest
+        delay = self._delays[failures] if failures < self._failures_to_longest else self.longest
         exact = entry.timestamp + delay
         return math.floor(exact) + 1 if self.ends_early and delay else exact
 

@@ -63,7 +63,7 @@ class GangTracker:
         self._linked_from: defaultdict[str, set[str]] = defaultdict(set)
         """For each gang, those that list it."""
         self.redefined: set[str] = set()
-        """The gangs whose PodGroups have come, changed or gone since `LimitGate` last cleared this."""
+        """The gangs whose PodGroups have come, changed or gone since the cluster last cleared this."""
         self._to_recount: dict[GangRun, None] = {}
         self._to_requeue: dict[str, bool] = {}
         """The gangs whose entries are out of date, and whether the change may help them."""

@@ -61,12 +61,16 @@ class SchedulingQueue:
         if head is None:
             return None
         entry: QueueEntry = head[-1]
+        self.take(entry)
+        return entry
+
+    def take(self, entry: QueueEntry) -> None:
+        """Begins an attempt on an entry, wherever it waits."""
         if not self.depth["in flight"]:
             self._events.clear()
         self._places.move(entry, "in flight")
         entry.attempts += 1
         entry.events_seen = len(self._events)
-        return entry
 
     def mark_events_seen(self, entry: QueueEntry) -> None:
         """Says that the attempt on an entry in flight takes into account all that has happened so far."""

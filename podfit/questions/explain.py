@@ -164,7 +164,7 @@ class Explanation(Answer):
         if gets_a_node is False and not (refusal or queue_hold) and state.encoding.rules(signature).allowed.any():
             asked = [prepared.snapshot.pods[each] for each in {*gang.members.tolist(), index}]
             found = caveats_of_lacking_room(prepared.snapshot, asked, asked, is_only_obstacle=True)
-            reclaims = [each for each in found if each.id == "queue-reclaim"]
+            reclaims = [each for each in found if each.hides == "capacity"]
         super().__init__(
             Findings(
                 shown=gets_a_node,

@@ -28,6 +28,7 @@ from podfit.simulation.chance import Chance
 from podfit.simulation.gang_stops import GangStops
 from podfit.simulation.gates.kueue_gate import KueueGate
 from podfit.simulation.gates.limit_gate import LimitGate
+from podfit.simulation.gates.volcano_gate import VolcanoGate
 from podfit.simulation.kubelets import Kubelets
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.restarts import Restarts
@@ -94,6 +95,7 @@ class SimulatedCluster:
         self.gang_stops: GangStops = GangStops(self)
         self.kueue: KueueGate = KueueGate(self, one_by_one=settings.one_by_one)
         self.limits: LimitGate = LimitGate(self)
+        self.volcano: VolcanoGate = VolcanoGate(self, settings)
         self.occupancy.encoder.variants = self.kueue.variants
 
     @property
@@ -132,7 +134,8 @@ class SimulatedCluster:
         else:
             self.occupancy.add(pod)
         if not finished and not self.chance:
-            is_queued = self.kueue.takes(pod, existing=existing) or self.limits.takes(pod)
+            is_queued = self.kueue.takes(pod, existing=existing)
+            is_queued = is_queued or (not self.volcano.terms_of(pod) and self.limits.takes(pod))
             pod.held_until = math.inf if is_queued and pod.waiting else 0.0
         self.controllers.pod_created(pod, replicas)
         self.gangs.join(pod)
@@ -183,7 +186,7 @@ class SimulatedCluster:
         if outcome in INTERRUPTIONS and not pod.terminating:
             self.terminations.interrupt(pod)
         self.controllers.pod_ending(pod, outcome)
-        self.leave_batch_queue(pod)
+        self.leave_batch_queue(pod, outcome)
         if pod.hold:
             self.release([pod])
         self.queueing.dequeue(pod)
@@ -273,6 +276,10 @@ class SimulatedCluster:
             self.restarts.raise_if_endless()
             self.gang_stops.stop_broken_gangs()
             self.controllers.reconcile()
+        if redefined := self.gangs.redefined:
+            self.limits.gangs_redefined(redefined)
+            self.volcano.gangs_redefined(redefined)
+            redefined.clear()
         self.limits.settle()
         self.gangs.recount()
         self.gangs.requeue(self.queueing.gate_if_incomplete)
@@ -282,9 +289,10 @@ class SimulatedCluster:
         group = self.gangs.current.get(pod.template.gang)
         self.jobs.join(pod, replicas, name, group.minimum if group and group.gang else None)
 
-    def leave_batch_queue(self, pod: PodRun) -> None:
+    def leave_batch_queue(self, pod: PodRun, outcome: str = "") -> None:
         self.kueue.pod_gone(pod)
         self.limits.pod_gone(pod)
+        self.volcano.pod_gone(pod, outcome)
 
     def _arrive_bound(self, pod: PodRun, existing: bool) -> None:
         given = pod.source.pod
@@ -314,6 +322,7 @@ class SimulatedCluster:
         pod.expected_end = round(self.clock.now + pod.expected_seconds, 9)
         self.history.note_change("Scheduled", pod.name, pod.node)
         self.queueing.set_condition(pod, True)
+        self.volcano.pod_bound(pod)
         if pod.host:
             node = self.occupancy.nodes[pod.host]
             if pod.template.claims:

@@ -19,6 +19,7 @@ def update_pod(cluster: SimulatedCluster, pod: PodRun, new: NewPod) -> None:
             _update_in_place(cluster, pod, new)
         else:
             _set_source(cluster, pod, new)
+        cluster.volcano.pod_updated(pod)
         if pod.waiting:
             cluster.queueing.enqueue(pod)
             if pod.entry:

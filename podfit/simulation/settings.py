@@ -39,6 +39,8 @@ class Settings:
     random_ties: bool = False
     one_by_one: bool = False
     """Kueue decides about each manifest before the next comes. It only serves to check a verdict."""
+    early_pods: bool = False
+    """Pods exist before Volcano enqueues their job, where the input does not tell. It only serves to check one too."""
 
 
 def checked_settings(

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from podfit.claims import pending_templates
 from podfit.encoding.model import Snapshot, Template
-from podfit.encoding.profile import Profile
+from podfit.encoding.profile import DEFAULT_WEIGHTS, Profile
 from podfit.encoding.spec import CPU, GPU, MEMORY
 from podfit.scenarios.cluster import Cluster
 
 _GPUS_FIRST = ((GPU, 10), (CPU, 1), (MEMORY, 1))
-_PACKING_WEIGHTS = (("TaintToleration", 3), ("NodeAffinity", 2), ("NodeResourcesFit", 1), ("InterPodAffinity", 2))
+_NOT_FOR_PACKING = ("ImageLocality", "NodeResourcesBalancedAllocation", "PodTopologySpread")
+_PACKING_WEIGHTS = tuple((name, weight) for name, weight in DEFAULT_WEIGHTS if name not in _NOT_FOR_PACKING)
 
 
 def with_opposite_scores(cluster: Cluster) -> Cluster:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 
 import numpy as np
@@ -40,8 +40,8 @@ _PODS_FOR_A_FORK = 500
 """With fewer pods, a replay takes about as long as starting another process."""
 _INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
-_OF_COMPETING_QUEUES = frozenset(("queue-shares", "queue-waits"))
-"""The ids of the caveats of a run in which queues of Volcano or KAI compete for room."""
+_OF_COMPETING_QUEUES = frozenset(("queue-actions", "queue-shares", "queue-waits"))
+"""The ids of the caveats of a run in which jobs wait, and what Volcano or KAI would then do is not modelled."""
 
 
 class OutOfTimeError(Exception):
@@ -71,13 +71,10 @@ class Replay:
     """In words, if the cluster was not as it is, such as "with zone a lost"."""
     arrival_changes: list[str]
     """What Kueue would decide otherwise if manifests came one by one, as clauses."""
-    is_doubted: bool = False
-    """Queues competed for room in it, so that the real scheduler, which orders them by weight, may miss the target."""
 
-    @property
-    def meets(self) -> bool:
-        """Whether it counts as evidence that its fleet meets the target."""
-        return self.is_on_target and not self.is_doubted
+    def rests_on(self, caveat_ids: Collection[str]) -> bool:
+        """Whether it is on target, but has one of those caveats, so that the real scheduler may miss the target."""
+        return self.is_on_target and any(each.id in caveat_ids for each in self.caveats)
 
     @property
     def shortfall(self) -> tuple[int, int]:
@@ -97,7 +94,8 @@ class Replayer:
     """Replays fleets, and keeps the results.
 
     A fleet is (offerings,) counts. Its first replay is that of `simulate`, and the others break ties at random. In
-    every other one, a scheduler whose scores podfit lacks has the opposite of those that stand in for them.
+    every other one, a scheduler whose scores podfit lacks has the opposite of those that stand in for them. In
+    every third, a table's jobs have their pods before Volcano enqueues them.
 
     With margins, each replay stands for the worst of the runs under all their conditions.
     """
@@ -112,7 +110,8 @@ class Replayer:
         assumed: Collection[str],
     ) -> None:
         self._unaccepted = _OF_COMPETING_QUEUES.difference(assumed)
-        self._doubts = False
+        self.doubted: Collection[str] = ()
+        """The ids of the caveats with which a replay counts against its fleet."""
         self._tries_both_orders = "queue-arrival" not in assumed
         self.margins = margins
         self._cluster = cluster
@@ -133,55 +132,53 @@ class Replayer:
         return Cluster(inventory, self._cluster.options)
 
     def meets(self, counts: Ints, budget: Budget, trials: int = 0) -> bool:
-        """Whether every replay of the fleet meets the target. It stops at the first that does not."""
+        """Whether every replay of the fleet meets the target. It stops at the first that does not.
+
+        The trials of a long trace run one on each core.
+        """
         fleet = tuple(counts.tolist())
-        grown = None
-        while len(done := self.replays.get(fleet, [])) <= trials and all(each.meets for each in done):
+        grown = cache(partial(self.grown, counts))
+        opposite = cache(lambda: with_opposite_scores(grown()))
+        while len(done := self.replays.get(fleet, [])) <= trials and self.all_meet(done):
             _check_time(budget)
             budget.report(f"replaying the jobs with {counts.sum():,} new nodes")
-            grown = grown or self.grown(counts)
-            self.replays[fleet] = [*done, *self._next_replays(grown, range(len(done), trials + 1), budget)]
-        return all(each.meets for each in done)
+            cores = free_cores(budget) if len(grown().snapshot.pods) >= _PODS_FOR_A_FORK else 1
+            numbers = range(len(done), trials + 1)[:cores]
+            tasks = [partial(self._worst_replay, opposite() if each % 2 else grown(), each) for each in numbers]
+            replays = side_by_side(budget, tasks, lambda replay: not self.all_meet([replay]))
+            self.replays[fleet] = [*done, *filter(None, takewhile(bool, replays))]
+        return self.all_meet(done)
 
-    def _next_replays(self, cluster: Cluster, trials: range, budget: Budget) -> list[Replay]:
-        """The first of those trials or, for a long trace, one for each core. None follows one that misses."""
-        cores = free_cores(budget) if len(cluster.snapshot.pods) >= _PODS_FOR_A_FORK else 1
-        tasks = [partial(self._worst_replay, cluster, trial) for trial in trials[:cores]]
-        replays = side_by_side(budget, tasks, lambda replay: not replay.meets)
-        return list(filter(None, takewhile(bool, replays)))
+    def all_meet(self, replays: Iterable[Replay]) -> bool:
+        """Whether each counts as evidence that its fleet meets the target."""
+        return all(each.is_on_target and not each.rests_on(self.doubted) for each in replays)
 
     def has_missed(self, counts: Ints) -> bool:
         """Whether a replay so far speaks against the fleet."""
-        return not all(each.meets for each in self.replays.get(tuple(counts.tolist()), ()))
+        return not self.all_meet(self.replays.get(tuple(counts.tolist()), ()))
 
     def has_competing_queues(self, counts: Ints) -> bool:
-        """Whether queues competed for room in a replay of the fleet, and the user has not accepted that."""
-        return any(map(self._rests_on_weights, self.replays[tuple(counts.tolist())]))
+        """Whether a replay of the fleet rests on what is not modelled of Volcano or KAI, and that is not accepted."""
+        return any(each.rests_on(self._unaccepted) for each in self.replays[tuple(counts.tolist())])
 
     def doubt_competing_queues(self, doubts: bool) -> None:
-        """Sets whether a replay in which queues compete counts against its fleet, also for the replays so far."""
-        self._doubts = doubts
-        self.replays = {fleet: list(map(self._with_doubt, replays)) for fleet, replays in self.replays.items()}
-
-    def _rests_on_weights(self, replay: Replay) -> bool:
-        return replay.is_on_target and any(each.id in self._unaccepted for each in replay.caveats)
-
-    def _with_doubt(self, replay: Replay) -> Replay:
-        return dataclasses.replace(replay, is_doubted=self._doubts and self._rests_on_weights(replay))
+        """Sets whether such a replay counts against its fleet, also for the replays so far."""
+        self.doubted = self._unaccepted if doubts else ()
 
     def _worst_replay(self, cluster: Cluster, trial: int, budget: Budget) -> Replay:
         replays = []
-        for condition in self.margins.conditions(with_opposite_scores(cluster) if trial % 2 else cluster):
+        for condition in self.margins.conditions(cluster):
             replays.append(self._worse_order(condition, trial, budget))
             if not replays[-1].is_on_target:
                 break
         worst = max(replays, key=lambda each: (not each.is_on_target, each.wait))
-        caveats = merged([found for each in replays for found in each.caveats])
-        return self._with_doubt(dataclasses.replace(worst, caveats=caveats))
+        return dataclasses.replace(worst, caveats=merged([found for each in replays for found in each.caveats]))
 
     def _worse_order(self, condition: ReplayCondition, trial: int, budget: Budget) -> Replay:
         """The worse of the runs with manifests reaching Kueue at once and one by one, where those differ."""
-        settings = dataclasses.replace(self._settings, seed=self._settings.seed + trial, random_ties=trial > 0)
+        settings = dataclasses.replace(
+            self._settings, seed=self._settings.seed + trial, random_ties=trial > 0, early_pods=trial % 3 == 1
+        )
         first = self._replay(condition, settings, budget)
         # A fleet on which jobs are merely late is out already, and no verdict rests on it.
         if not (self._tries_both_orders and first.arrival_changes and (first.is_on_target or first.not_started)):

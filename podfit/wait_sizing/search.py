@@ -2,8 +2,8 @@
 
 Waits mostly fall as nodes are added, so it bisects. They do not always, so it believes only what a replay has shown.
 
-Where queues of Volcano or KAI compete for room, their weights decide who waits, and those are not modelled. The fleet
-is then an estimate, and the time that is left goes to a second search, for a fleet on which they do not compete.
+Where jobs wait under Volcano or KAI, something that is not modelled may act, such as KAI's weights. The fleet is then
+an estimate, and the time that is left goes to a second search, for a fleet on which nothing of that kind can act.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class WaitSearch:
         untried_types = self.untried_types
         self._replayer.doubt_competing_queues(True)
         self._search(estimates, budget)
-        passed = (replays for replays in self._replayer.replays.values() if all(each.meets for each in replays))
+        passed = (replays for replays in self._replayer.replays.values() if self._replayer.all_meet(replays))
         if max(map(len, passed), default=0) <= self._trials:
             self._replayer.doubt_competing_queues(False)
             self.is_complete = is_complete
@@ -92,7 +92,7 @@ class WaitSearch:
 
     def _cheapest_so_far(self) -> Ints | None:
         """The cheapest fleet that has met the target in all its replays."""
-        met = [fleet for fleet, replays in self._replayer.replays.items() if all(each.meets for each in replays)]
+        met = [fleet for fleet, replays in self._replayer.replays.items() if self._replayer.all_meet(replays)]
         if not met:
             return None
         return self._by_type(min(map(np.array, met), key=lambda each: (each @ self._offerings.price, each.sum())))

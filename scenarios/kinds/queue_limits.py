@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec import field
+from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.queues import QUEUES_ABSENT, QueueLimit, QueueShare
+from podfit.encoding.queues import QUEUE_GUARANTEE, QUEUES_ABSENT, QueueLimit, QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
+from podfit.encoding.volcano import VolcanoQueueSpec, VolcanoRules, VolcanoTerms
 from podfit.scenarios.admission.pods import PriorityClass
 from podfit.scenarios.caveats.unlisted import QUEUES_OF_SCHEDULERS
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
@@ -47,13 +50,20 @@ class _VolcanoSpec(Record):
     affinity: Unchecked | None = None
     reclaimable: bool = True
     weight: Count = 1
+    priority: Count = 0
+    deserved: dict[str, Quantity] = {}
 
 
 class _VolcanoStatus(Unchecked):
     state: str = ""
 
 
+class _Created(Unchecked):
+    creation_timestamp: str | None = None
+
+
 class VolcanoQueue(Unchecked):
+    metadata: _Created = field(default_factory=_Created)
     spec: _VolcanoSpec = field(default_factory=_VolcanoSpec)
     status: _VolcanoStatus = field(default_factory=_VolcanoStatus)
 
@@ -112,16 +122,23 @@ class QueueLimits:
         self._volcano: dict[str, VolcanoQueue] = {}
         self._live = {each.name for each in manifests if each.identity[:2] == VOLCANO_QUEUE and each.live}
         self._plugins = read_volcano_configuration(manifests)
-        self._capabilities: dict[str, dict[str, int]] = {}
+        self._specs: dict[str, VolcanoQueueSpec] = {}
         self._kai = {each.name: each.read(KaiQueue) for each in manifests if each.identity[:2] == KAI_QUEUE}
         self._priorities = dict(_KAI_PRIORITIES)
         for manifest in manifests:
             if manifest.identity[:2] == VOLCANO_QUEUE:
                 queue = self._volcano[manifest.name] = manifest.read(VolcanoQueue)
                 with located(manifest.place):
-                    self._capabilities[manifest.name] = amounts(queue.spec.capability, "spec.capability")
+                    self._specs[manifest.name] = _spec_of(manifest.name, queue)
             elif manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
                 self._priorities[manifest.name] = manifest.read(PriorityClass).value
+        guaranteed: Counter[str] = Counter()
+        for each in self._specs.values():
+            guaranteed.update(dict(each.guarantee))
+        # A live cluster may have any configuration. Manifests alone are taken to be for the default one.
+        default = VolcanoRules(is_assumed=True, has_other_queue_order=any(each.live for each in manifests))
+        rules = self._plugins.rules() if self._plugins else default
+        self._rules = replace(rules, guaranteed=tuple(sorted(guaranteed.items())))
 
     def of(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec | None, row_queue: str) -> PodLimits:
         """`group` is the PodGroup that the pod names, and `row_queue` a table's `queue` that is not Kueue's."""
@@ -144,6 +161,7 @@ class QueueLimits:
         path = dict(_up_from(name, self._volcano))
         limits, in_doubt = self._limits_of_volcano(name, path, spec)
         caveats = [caveat("queue-rules", each) for each in self._rules_of_volcano(path, spec)]
+        caveats += [caveat(QUEUE_GUARANTEE, each) for each in self._keeping_room(path, spec)]
         caveats += [caveat("volcano-limits", each) for each in in_doubt]
         if not path and name != "default" and (self._volcano or plugins is None or plugins.limits_queues):
             caveats.append(caveat("queue-missing" if self._volcano else QUEUES_ABSENT, f"Volcano's {name}"))
@@ -151,20 +169,18 @@ class QueueLimits:
             caveats += [caveat("queue-missing", f"Volcano's {each}") for each in _missing_parent(path, _VOLCANO_ROOT)]
         if plugins:
             caveats += [caveat("volcano-plugins", each) for each in plugins.lifted_rules(is_in_gang=bool(pod.gang))]
-        share = QueueShare(
-            "Volcano",
-            name,
-            is_reclaimable=(not path or path[name].spec.reclaimable) and (plugins is None or plugins.reclaims),
-            is_capped=plugins is None or plugins.caps_by_weight,
-            weight=max(path[name].spec.weight, 1) if path else None,
-            may_not_preempt=plugins is None,
-        )
-        return PodLimits(tuple(limits), tuple(caveats), share, preempts=plugins is None or plugins.preempts)
+        rules = self._rules
+        queue = self._specs.get(name) or VolcanoQueueSpec(name)
+        is_declared = bool(group.min_member)
+        terms = VolcanoTerms(rules, queue, bool(group.min_resources) or not is_declared, _exists_before_enqueueing(pod))
+        is_reclaimable = queue.is_reclaimable and (rules.reclaims or rules.is_assumed)
+        share = QueueShare("Volcano", name, is_reclaimable, volcano=terms)
+        return PodLimits(tuple(limits), tuple(caveats), share, preempts=rules.preempts or rules.is_assumed)
 
     def _limits_of_volcano(
         self, name: str, path: Mapping[str, VolcanoQueue], spec: PodSpec
     ) -> tuple[list[QueueLimit], list[str]]:
-        """The limits on a pod of queue `name`, and the names of those that an unseen configuration may lift."""
+        """The limits on a pod of queue `name`, and the names of those that a configuration or version may lift."""
         plugins = self._plugins
         limiting = path
         if plugins and not plugins.has_hierarchy:
@@ -175,28 +191,31 @@ class QueueLimits:
         for each, queue in limiting.items():
             if queue.status.state not in ("", "Open"):
                 limits.append(QueueLimit(f"what Volcano's queue {each} allows, as it is {queue.status.state}", 0, 1))
-            for resource, most in self._capabilities[each].items():
-                # A capability of no CPU or no memory is one that was not stated.
-                if resource in requests and (most or resource not in (CPU, MEMORY)):
+            for resource, most in self._specs[each].capability:
+                if resource in requests:
                     words = f"the capability of Volcano's queue {each} ({format_amount(resource, most)} {resource})"
                     limits.append(QueueLimit(words, most, requests[resource], resource))
                     # By default a parent's does not hold, and a real cluster may have any configuration.
-                    if plugins is None and (each != name or each in self._live):
+                    # Recent versions do not enforce a capability of pods.
+                    if resource == PODS or (plugins is None and (each != name or each in self._live)):
                         in_doubt.append(words)
         return limits, in_doubt
 
     def _rules_of_volcano(self, path: Mapping[str, VolcanoQueue], spec: PodSpec) -> Iterator[str]:
         """What is not modelled, and may hold back a pod of the first of those queues."""
         plugins = self._plugins
-        requested = {PODS, *dict(spec.requests)}
-        for name, queue in self._volcano.items():
-            keeps_room = name not in path and not requested.isdisjoint(queue.spec.guarantee.resource)
-            if keeps_room and (plugins is None or plugins.limits_queues):
-                yield f"the guarantee of Volcano's {name}"
-            if name in path and queue.spec.affinity is not None and (plugins is None or plugins.has_node_groups):
+        for name, queue in path.items():
+            if queue.spec.affinity is not None and (plugins is None or plugins.has_node_groups):
                 yield f"the node groups of Volcano's {name}"
         if plugins:
             yield from plugins.obstacles(is_best_effort=not (spec.requests or spec.gpu_share))
+
+    def _keeping_room(self, path: Mapping[str, VolcanoQueue], spec: PodSpec) -> Iterator[str]:
+        """The other queues that are guaranteed some of a resource that the pod requests."""
+        requested = dict(spec.requests)
+        for name, queue in self._specs.items():
+            if self._rules.sharing and name not in path and any(each in requested for each, _ in queue.guarantee):
+                yield f"Volcano's {name}"
 
     def _of_kai(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
         labels = pod.own_labels
@@ -232,6 +251,30 @@ class QueueLimits:
             _KAI_DEFAULT_CLASSES.get(pod.kind, "train"),
         )
         return next(self._priorities[name] for name in names if name in self._priorities)
+
+
+def _spec_of(name: str, queue: VolcanoQueue) -> VolcanoQueueSpec:
+    """A capability of no CPU or no memory is one that was not stated."""
+    given = queue.spec
+    capability = amounts(given.capability, "spec.capability")
+    return VolcanoQueueSpec(
+        name,
+        weight=max(given.weight, 1),
+        priority=given.priority,
+        created=queue.metadata.creation_timestamp or "",
+        capability=tuple((each, most) for each, most in capability.items() if most or each not in (CPU, MEMORY)),
+        guarantee=tuple(amounts(given.guarantee.resource, "spec.guarantee.resource").items()),
+        deserved=tuple(amounts(given.deserved, "spec.deserved").items()),
+        is_reclaimable=given.reclaimable,
+    )
+
+
+def _exists_before_enqueueing(pod: SubmittedPod) -> bool | None:
+    """Volcano's own Jobs get their pods only once they are enqueued, and so do those of some Kubeflow operators."""
+    group = pod.manifest.identity.group if pod.manifest else ""
+    if pod.draft.row or group == "kubeflow.org":
+        return None
+    return group != "batch.volcano.sh"
 
 
 def _kai_limits(path: Mapping[str, KaiQueue], spec: PodSpec) -> Iterator[tuple[QueueLimit, bool]]:

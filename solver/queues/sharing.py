@@ -1,18 +1,21 @@
-"""When it matters that Volcano and KAI share out a full cluster by weight, and reclaim it. Neither is modelled."""
+"""When what Volcano and KAI do about a full cluster bears on a question that does not follow it over time.
+
+They share it out by weight and reclaim it, Volcano enqueues only some jobs, and KAI moves pods to make room.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node, Pod, Snapshot, Template, distinct_templates
 from podfit.encoding.queues import QueueShare
-from podfit.encoding.spec import PODS
-from podfit.solver.queues.limits import held_at_limits
+from podfit.encoding.spec import PODS, PodSpec
+from podfit.solver.queues.limits import LimitLedger, held_at_limits
 from podfit.solver.queues.templates import with_caveats
 
 
@@ -25,24 +28,64 @@ def sharing_caveat(shares: Iterable[QueueShare], caveat_id: str = "queue-shares"
 
 
 def with_sharing_caveats(snapshot: Snapshot) -> Snapshot:
-    """The snapshot with a caveat on the pods of rival queues that ask for a resource of which the nodes have too little
-    in all.
-
-    Under such a shortage a queue that has used up its share is refused even a node that has room.
-    """
-    if not _with_rivals(pod.template for pod in snapshot.pods):
+    """The snapshot with caveats on the pods that their queues may refuse even a node that has room."""
+    if not any(pod.template.share for pod in snapshot.pods):
         return snapshot
     active = [pod for pod in held_at_limits(snapshot).pods if _wants_room(pod)]
     scarce = _scarce_resources(snapshot, active)
     templates = distinct_templates(pod for pod in snapshot.pods if _wants_room(pod))
-    competing = [each for each in templates if not scarce.isdisjoint(dict(each.spec.requests))]
-    rivals = {each for each in _with_rivals(competing) if each.is_capped or each.scheduler == "KAI"}
-    if not rivals:
+    found: defaultdict[int, list[Caveat]] = defaultdict(list)
+    for template, each in (*_beyond_shares(templates, scarce), *_behind_enqueued_jobs(snapshot, templates, scarce)):
+        found[id(template)].append(each)
+    if not found:
         return snapshot
-    found = (sharing_caveat(rivals),)
-    doubted = {id(each): with_caveats(each, found) for each in competing if each.share in rivals}
+    doubted = {id(each): with_caveats(each, tuple(found[id(each)])) for each in templates if id(each) in found}
     pods = (replace(pod, template=doubted.get(id(pod.template), pod.template)) for pod in snapshot.pods)
     return dataclasses.replace(snapshot, pods=tuple(pods))
+
+
+def _beyond_shares(templates: Sequence[Template], scarce: set[str]) -> Iterator[tuple[Template, Caveat]]:
+    """The pods of rival queues that ask for a `scarce` resource: a queue that has used up its share gets no more."""
+    competing = [each for each in templates if not scarce.isdisjoint(dict(each.spec.requests))]
+    rivals = {each for each in _with_rivals(competing) if each.is_capped or each.scheduler == "KAI"}
+    found = sharing_caveat(rivals)
+    return ((each, found) for each in competing if each.share in rivals)
+
+
+def _behind_enqueued_jobs(
+    snapshot: Snapshot, templates: Sequence[Template], scarce: set[str]
+) -> Iterator[tuple[Template, Caveat]]:
+    """The pods whose jobs Volcano may not enqueue, as another job that waits keeps its part of a resource or a limit.
+
+    That takes too little of it for all. A pod that is like the waiting one would not start either.
+    """
+    ledger = LimitLedger(pod.template for pod in snapshot.pods if _wants_room(pod))
+    asking = [each for each in templates if each.share and each.share.volcano]
+    waiting = distinct_templates(pod for pod in snapshot.pods if _wants_room(pod) and not pod.node)
+    # For each resource or limit, two of the unlike pods that may keep a part of it are enough to know.
+    keepers: defaultdict[tuple[str, str], dict[PodSpec, str]] = defaultdict(dict)
+    for template in waiting:
+        for part in _parts_to_enqueue(template, scarce, ledger):
+            if len(keepers[part]) < 2:
+                keepers[part][template.spec] = template.gang
+    for template in asking:
+        for part in _parts_to_enqueue(template, scarce, ledger):
+            others = (gang for spec, gang in keepers[part].items() if spec != template.spec)
+            if any(not gang or gang != template.gang for gang in others):
+                yield template, caveat("queue-enqueue", part[1])
+
+
+def _parts_to_enqueue(template: Template, scarce: set[str], ledger: LimitLedger) -> Iterator[tuple[str, str]]:
+    """What the pod's job needs to be enqueued, and there is too little of: its queue or nothing, and its name."""
+    terms = template.share and template.share.volcano
+    if not (terms and terms.has_minimum):
+        return
+    resources = [name for name, _ in template.spec.requests if name in scarce]
+    if terms.rules.overcommit is not None:
+        yield from (("", name) for name in resources)
+    if terms.rules.enqueues_within_capability:
+        yield from ((terms.queue.name, name) for name in resources)
+        yield from (("", name) for name in ledger.exceeded_by(template))
 
 
 def caveats_of_lacking_room(
@@ -50,7 +93,7 @@ def caveats_of_lacking_room(
 ) -> list[Caveat]:
     """The caveats of an answer about the `asked` pods, of which those `left_out` find no node with room.
 
-    Reclaiming can overturn the no only if room `is_only_obstacle`, and if it would free enough in all.
+    Reclaiming or moving pods can overturn the no only if room `is_only_obstacle`, and there would be enough in all.
     """
     waiting = {pod.template.share for pod in left_out if pod.template.share}
     if not waiting:
@@ -67,7 +110,27 @@ def caveats_of_lacking_room(
         return [sharing_caveat(victims.values(), "queue-reclaim")]
     others = {pod.template.share for pod in asked if pod.template.share} | set(victims.values())
     rivals = {each for each in others if any(are_rivals(each, one) for one in waiting)}
-    return [sharing_caveat(waiting | rivals)] if rivals else []
+    found = [sharing_caveat(waiting | rivals)] if rivals else []
+    if is_only_obstacle and wanted.isdisjoint(
+        _scarce_resources(snapshot, [*(pod for pod in active if pod.node), *asked])
+    ):
+        found += _of_consolidation(snapshot, active, left_out)
+    return found
+
+
+def _of_consolidation(snapshot: Snapshot, active: Sequence[Pod], left_out: Sequence[Pod]) -> Iterator[Caveat]:
+    """KAI moves preemptible pods for a preemptible one. Moving one that is like it frees no more than it takes."""
+    specs = {pod.template.spec for pod in left_out}
+    if len(snapshot.nodes) < 2 or not any(_is_preemptible_by_kai(pod) for pod in left_out):
+        return
+    movable = (pod for pod in active if pod.node and _is_preemptible_by_kai(pod) and specs != {pod.template.spec})
+    if shares := {pod.template.share for pod in movable if pod.template.share}:
+        yield sharing_caveat(shares, "kai-consolidation")
+
+
+def _is_preemptible_by_kai(pod: Pod) -> bool:
+    share = pod.template.share
+    return share is not None and share.scheduler == "KAI" and share.is_reclaimable
 
 
 def limits_of_several_queues(snapshot: Snapshot) -> set[str]:
@@ -91,29 +154,26 @@ def may_block_each_other(
     total: Counter[str] = Counter()
     for node in nodes:
         total.update(node.allocatable)
-    weights: dict[str, int | None] = {}
+    weights: dict[str, int] = {}
     kept: defaultdict[str, Counter[str]] = defaultdict(Counter)
     largest: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for template in lasting:
-        if template.share and template.share.is_capped:
-            weights[template.share.queue] = template.share.weight
-            kept[template.share.queue] += _requested([template])
+        if (share := template.share) and share.volcano and share.is_capped:
+            weights[share.queue] = share.volcano.queue.weight
+            kept[share.queue] += _requested([template])
     staying = set(kept)
     for job in jobs:
-        if (share := job[0].share) and share.is_capped:
-            weights[share.queue] = share.weight
+        if (share := job[0].share) and share.volcano and share.is_capped:
+            weights[share.queue] = share.volcano.queue.weight
             largest[share.queue] |= _requested(job)
-    if len(weights) > 1 and None in weights.values():
-        return True
-    known = {queue: weight or 1 for queue, weight in weights.items()}
     waiting = set(largest)
     while waiting:
-        all_weights = sum(known[queue] for queue in waiting | staying)
+        all_weights = sum(weights[queue] for queue in waiting | staying)
         blocked = {
             queue
             for queue in waiting
             if any(
-                (kept[queue][name] + amount) * all_weights > total[name] * known[queue]
+                (kept[queue][name] + amount) * all_weights > total[name] * weights[queue]
                 for name, amount in largest[queue].items()
             )
         }

@@ -99,7 +99,7 @@ def test_pods_wait_for_a_limit_over_time():
 def test_what_is_not_modelled_of_a_queue_is_a_caveat():
     pods = under_volcano("a", 1, gpu=1)
     kept = volcano_queue("other", guarantee={"resource": {GPU: 32}})
-    assert caveat_ids(podfit.place([*ROOM, volcano_queue("q"), kept, pods], **QUICK)) == {"queue-rules"}
+    assert caveat_ids(podfit.place([*ROOM, volcano_queue("q"), kept, pods], **QUICK)) == {"queue-guarantee"}
     assert caveat_ids(podfit.place([*ROOM, volcano_queue("other"), pods], **QUICK)) == {"queue-missing"}
 
 

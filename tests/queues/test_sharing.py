@@ -11,6 +11,8 @@ from tests.queues.test_questions import CATALOG, QUICK
 
 NODE = build.node("n", gpu=8)
 QUEUES = [volcano_queue("a"), volcano_queue("b")]
+LIVE_QUEUES = [build.live(each) for each in QUEUES]
+"""Without their cluster's ConfigMap, nothing is known of their order."""
 
 
 def volcano_pod(name, queue, gpu, seconds=None, **fields):
@@ -46,7 +48,7 @@ def test_demand_beyond_a_limit_does_not_compete():
 
 def test_a_pod_with_room_may_be_beyond_its_queue_s_share():
     cluster = podfit.load(NODE, QUEUES, volcano_pod("x", "a", 6), under_volcano("y", 8, "b", gpu=1))
-    assert outcome(podfit.explain(cluster, "x")) == (None, {"queue-shares"})
+    assert outcome(podfit.explain(cluster, "x")) == (None, {"queue-enqueue", "queue-shares"})
     grown = podfit.place(cluster, **QUICK).apply().add(build.node("m", gpu=16))
     assert outcome(podfit.place(grown, **QUICK)) == (True, set())
 
@@ -83,9 +85,9 @@ def test_a_no_is_open_if_the_room_may_be_reclaimed(objects, may_reclaim):
 
 @pytest.mark.parametrize(
     ("second", "gpus", "expected"),
-    [("b", 4, (True, set())), ("a", 8, (True, set())), ("b", 8, (None, {"queue-shares"}))],
+    [("b", 4, (True, set())), ("a", 8, (True, set())), ("b", 8, (None, {"volcano-limits"}))],
 )
-def test_waits_over_time_rest_on_weights_only_if_queues_compete(second, gpus, expected):
+def test_two_pods_beyond_their_shares_never_start_by_default(second, gpus, expected):
     pods = [volcano_pod("x", "a", gpus, 100), volcano_pod("y", second, gpus, 100)]
     assert outcome(podfit.simulate([NODE, *QUEUES, *pods])) == expected
 
@@ -175,7 +177,7 @@ def weighted(**weights):
     ],
 )
 def test_a_busy_trace_is_a_yes_unless_its_jobs_may_block_each_other(queues, gpus, conclusion):
-    run = podfit.simulate(busy_trace(queues, gpus))
+    run = podfit.simulate(busy_trace(queues, gpus), queue="reserve")
     assert outcome(run) == (conclusion, set() if conclusion else {"queue-shares"})
     assert any("change the waits" in each for each in run.warnings) == bool(conclusion)
 
@@ -185,11 +187,11 @@ def test_a_busy_trace_is_a_yes_unless_its_jobs_may_block_each_other(queues, gpus
     [{"delete": "Node/n-0"}, {"cordon": "n-0"}, {"apply": build.pod("endless", gpu=1)}],
 )
 def test_a_job_that_is_put_off_may_find_its_room_gone(event):
-    run = podfit.simulate(busy_trace(QUEUES, {"a": 16, "b": 8}), events=[{"at": 5000, **event}])
+    run = podfit.simulate(busy_trace(LIVE_QUEUES, {"a": 16, "b": 8}), events=[{"at": 5000, **event}])
     assert outcome(run) == (None, {"queue-shares"})
 
 
-@pytest.mark.parametrize("queues", [QUEUES, [kai_queue("a", 8), kai_queue("b", 8)]])
+@pytest.mark.parametrize("queues", [LIVE_QUEUES, [kai_queue("a", 8), kai_queue("b", 8)]])
 def test_a_wait_target_gets_a_fleet_on_which_the_weights_do_not_matter(queues):
     cluster = busy_trace(queues, {"a": 8, "b": 8})
     sized = podfit.size(cluster, CATALOG, wait="1h", **QUICK)
@@ -198,27 +200,21 @@ def test_a_wait_target_gets_a_fleet_on_which_the_weights_do_not_matter(queues):
     assert not any("weights" in each for each in podfit.simulate(sized.apply()).warnings)
     assert "in time with no new node" in sized.verdict
     assert sized.curve.filter(sized.curve["nodes"] < 4)["meets"].to_list() == [None] * 4
-    assert "depends on the queues' weights" in str(sized)
-    assumed = podfit.size(cluster, CATALOG, wait="1h", assume="queue-waits", **QUICK)
+    assert "met as an estimate" in str(sized)
+    assumed = podfit.size(cluster, CATALOG, wait="1h", assume="queue-waits,queue-actions", **QUICK)
     assert (assumed.conclusion, len(assumed.nodes)) == (True, 0)
 
 
 def test_the_estimate_stands_if_the_second_search_runs_out_of_time():
-    sized = podfit.size(busy_trace(QUEUES, {"a": 8, "b": 8}), CATALOG, wait="1h", deterministic=True, time_limit=0.45)
+    sized = podfit.size(
+        busy_trace(LIVE_QUEUES, {"a": 8, "b": 8}), CATALOG, wait="1h", deterministic=True, time_limit=0.45
+    )
     assert (outcome(sized), sized.cost) == ((None, {"queue-waits"}), 0)
-
-
-def test_the_weights_can_leave_room_unused():
-    """Volcano gives each queue 12 of 24 GPUs, and so runs two jobs at a time where an order by arrival runs three."""
-    jobs = [{"job": f"{name}{n}", "queue": name, "gpu": 8, "duration": "1h"} for n in range(3) for name in "ab"]
-    cluster = podfit.load(QUEUES, pods=jobs)
-    assert len(podfit.size(cluster, CATALOG, wait="61m", assume="queue-waits", **QUICK).nodes) == 3
-    assert len(podfit.size(cluster, CATALOG, wait="61m", **QUICK).nodes) >= 4
 
 
 def test_a_wait_target_rests_on_the_weights_if_the_queues_compete_on_every_fleet():
     few = [CATALOG[0] | {"max_count": 2}]
-    sized = podfit.size(busy_trace(QUEUES, {"a": 8, "b": 8}), few, wait="1h", **QUICK)
+    sized = podfit.size(busy_trace(LIVE_QUEUES, {"a": 8, "b": 8}), few, wait="1h", **QUICK)
     assert (outcome(sized), sized.cost) == ((None, {"queue-waits"}), 0)
     children = [kai_queue("top", limit=8), kai_queue("a", 4, parent="top"), kai_queue("b", 4, parent="top")]
     sized = podfit.size(busy_trace(children, {"a": 8, "b": 8}), CATALOG, wait="1h", **QUICK)

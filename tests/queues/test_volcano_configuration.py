@@ -46,7 +46,7 @@ def test_the_plugins_decide_which_capabilities_hold(plugins, placed):
     assert plan.placed == placed
 
 
-@pytest.mark.parametrize(("plugin", "conclusion"), [("proportion", None), ("capacity", True)])
+@pytest.mark.parametrize(("plugin", "conclusion"), [("proportion", False), ("capacity", True)])
 def test_only_proportion_lets_large_jobs_block_each_other(plugin, conclusion):
     pods = [volcano_pod("x", "a", 8, 100), volcano_pod("y", "b", 8, 100)]
     assert podfit.simulate([NODE, *QUEUES, *pods, configured(plugin)]).conclusion is conclusion
@@ -56,9 +56,9 @@ def test_only_proportion_lets_large_jobs_block_each_other(plugin, conclusion):
     ("settings", "preempted", "ids"),
     [([], 1, {"queue-rules"}), ([configured()], 0, set()), ([configured(actions="allocate, preempt")], 1, set())],
 )
-def test_it_preempts_only_by_that_action(settings, preempted, ids):
+def test_under_another_order_its_pods_preempt_only_by_that_action(settings, preempted, ids):
     pods = [volcano_pod("low", "a", 8, 100, node="n"), volcano_pod("high", "a", 8, 100, priority=9)]
-    run = podfit.simulate([NODE, *QUEUES, *pods, *settings])
+    run = podfit.simulate([NODE, *QUEUES, *pods, *settings], queue="reserve")
     assert (run.preempted, outcome(run)[1]) == (preempted, ids)
 
 

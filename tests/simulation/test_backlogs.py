@@ -9,6 +9,7 @@ from podfit.simulation.gates.limit_backlog import LimitBacklog
 from podfit.simulation.gates.limit_gate import LimitGate
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.scheduling.attempts import Attempts
+from podfit.simulation.scheduling.volcano_sessions import VolcanoSessions
 from podfit.simulation.waiting.room import RoomTest
 from podfit.solver.queues.admission import KueueScheduler
 from tests import builders as b
@@ -129,7 +130,10 @@ def test_kueue_skips_only_cycles_in_which_nothing_is_admitted(seed, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_queue_s_limit_skips_only_jobs_that_would_exceed_it(seed, monkeypatch):
+@pytest.mark.parametrize(
+    ("order", "attempt"), [("reserve", (LimitGate, "_try")), ("backfill", (VolcanoSessions, "_try_to_enqueue"))]
+)
+def test_a_queue_s_limit_skips_only_jobs_that_would_exceed_it(seed, order, attempt, monkeypatch):
     draw = random.Random(seed)
     objects = [volcano_queue(name, capability={"nvidia.com/gpu": 16, "cpu": 20}) for name in "xy"]
     for number in range(40):
@@ -138,11 +142,11 @@ def test_a_queue_s_limit_skips_only_jobs_that_would_exceed_it(seed, monkeypatch)
         fields = {"cpu": draw.randrange(1, 7), "gpu": draw.choice([1, 2, 4]), "annotations": annotations}
         objects.append(job(f"j{number}", pods, gang=draw.random() < 0.7, schedulerName="volcano", **fields))
     cluster = podfit.load(NODES, objects)
-    tries = counting(monkeypatch, LimitGate, "_try")
-    quick = podfit.simulate(cluster)
+    tries = counting(monkeypatch, *attempt)
+    quick = podfit.simulate(cluster, queue=order)
     few = len(tries)
     monkeypatch.setattr(LimitBacklog, "set_needs", lambda *_: None)
-    plain = podfit.simulate(cluster)
+    plain = podfit.simulate(cluster, queue=order)
     assert quick.events.equals(plain.events)
     assert few < (len(tries) - few) / 3
 

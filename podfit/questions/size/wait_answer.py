@@ -61,7 +61,7 @@ class SizedForWait(Answer):
     failed_trials = Figure[int]("Always 0: a fleet that misses the target in a trial is not chosen.")
     curve = Frame(
         "`types`, `nodes`, `cost`, `wait` (at the percentile; null if that job never starts), `longest`, `late`, "
-        "`not_started`, `replays`, `meets` (null if that rests on the order of competing queues), `chosen`: each fleet "
+        "`not_started`, `replays`, `meets` (null if that is only an estimate), `chosen`: each fleet "
         "that was replayed, at its worst in any replay, the cheapest first."
     )
     pools = Frame(str(Sized.pools.__doc__))
@@ -159,11 +159,11 @@ class SizedForWait(Answer):
         return f"no fleet was found{ending} on which {found.target}{found.replayer.margins}.{limits}{quota}"
 
     def _estimate(self) -> str:
-        """Sentences to append to the verdict, if a cheaper fleet was passed over as its queues compete for room."""
+        """Sentences to append to the verdict, if a cheaper fleet was passed over as it is only an estimate."""
         if (cheaper := self._found.with_competing_queues) is None:
             return ""
         return (
-            " On that fleet the queues' weights do not matter. Served by priority and arrival alone, the jobs were in "
+            " That holds whatever is not modelled of Volcano or KAI. As an estimate, the jobs were in "
             f"time with {self._purchase(cheaper)}."
         )
 
@@ -187,7 +187,7 @@ class SizedForWait(Answer):
                 late = counted(found.chosen.late, "job")
                 yield f"Up to {late} waited past the limit, and the longest for {longest}."
             for each in found.one_fewer:
-                if not each.worst.meets:
+                if not each.meets:
                     yield f"With one node fewer ({each.types or 'none'}), {self._miss(each)}."
         elif found.closest:
             yield f"With {found.closest.types or 'no new node'}, {self._miss(found.closest)}."
@@ -204,8 +204,8 @@ class SizedForWait(Answer):
         target = self._found.target
         when = f" in trial {len(replayed.replays) - 1}" if len(replayed.replays) > 1 else ""
         when += f" {worst.condition}" if worst.condition else ""
-        if worst.is_doubted:
-            return "queues competed for room, so that their weights decide the waits"
+        if replayed.meets is None:
+            return "jobs waited, and what Volcano or KAI would then do is not modelled"
         if worst.not_started:
             return f"{counted(worst.not_started, 'job')} never started{when}"
         if worst.preempted_for_good:
@@ -240,11 +240,10 @@ class SizedForWait(Answer):
         elif found.search.untried_types:
             choices = counted(found.search.untried_types, "choice")
             yield f"There was no time to finish {choices} of types. A longer time limit may find a cheaper fleet."
-        if found.with_competing_queues:
-            yield (
-                "The weights of Volcano's and KAI's queues are not modelled, so the fleet is one on which they do not "
-                "compete for room. To size by priority and arrival alone, assume queue-waits and queue-shares."
-            )
+        if cheaper := found.with_competing_queues:
+            for each in cheaper.worst.caveats:
+                if each.id in cheaper.doubted:
+                    yield f"With {cheaper.types or 'no new node'}: {each.message} To accept that, assume {each.id}."
         larger = [each for each in found.curve if found.chosen and (each.fleet.counts >= found.fleet.counts).all()]
         if missing := [each.types for each in larger if not each.worst.is_on_target]:
             yield f"Waits do not fall steadily here, so leave a margin. Larger fleets that missed: {listing(missing)}."
@@ -264,8 +263,7 @@ def _curve_row(replayed: ReplayedFleet, is_chosen: bool) -> tuple[object, ...]:
     worst = replayed.worst
     fleet = replayed.fleet
     waits = (each if each < math.inf else None for each in (worst.wait, replayed.longest))
-    meets = None if worst.is_doubted else worst.meets
-    outcome = (replayed.late, worst.not_started, len(replayed.replays), meets, is_chosen)
+    outcome = (replayed.late, worst.not_started, len(replayed.replays), replayed.meets, is_chosen)
     return replayed.types, fleet.nodes, fleet.cost, *waits, *outcome
 
 
@@ -278,9 +276,9 @@ def _judged(replayed: ReplayedFleet) -> str:
         return f"missed: {replayed.worst.not_started:,} never started"
     if replayed.worst.preempted_for_good:
         return f"missed: {len(replayed.worst.preempted_for_good):,} preempted for good"
-    if replayed.worst.is_doubted:
-        return "depends on the queues' weights"
-    return "met" if replayed.worst.meets else "missed"
+    if replayed.meets is None:
+        return "met as an estimate"
+    return "met" if replayed.meets else "missed"
 
 
 def _at_most(seconds: float) -> str:

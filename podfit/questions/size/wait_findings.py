@@ -11,11 +11,11 @@ import numpy as np
 from podfit.claims import Findings, Scope, pending_templates
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
-from podfit.encoding.queues import Queues
+from podfit.encoding.queues import QUEUE_GUARANTEE, Queues
 from podfit.questions.size.tables import PricedFleet
 from podfit.simulation.results.caveats import OF_WAITS_ALONE
 from podfit.solver.evidence import TRIALS_FOR_A_YES
-from podfit.solver.queues.templates import as_decided
+from podfit.solver.queues.templates import UNDECIDED, without_caveats
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import Replay, Replayer
 from podfit.wait_sizing.search import WaitSearch
@@ -23,12 +23,16 @@ from podfit.wait_sizing.target import WaitTarget
 
 _OF_ORDER = ("queue-arrival", "queue-order", "queue-reclaim", "queue-room", "queue-shares", *OF_WAITS_ALONE)
 """The ids of the caveats about which job goes first. The bound holds for any order."""
+_OF_REPLAYS = (*UNDECIDED, QUEUE_GUARANTEE)
+"""The ids of the caveats that a replay either works out or has itself."""
 
 
 @dataclass(frozen=True)
 class ReplayedFleet:
     fleet: PricedFleet
     replays: list[Replay]
+    doubted: Collection[str]
+    """The ids of the caveats with which a replay is no evidence."""
 
     @property
     def trials(self) -> int:
@@ -37,7 +41,14 @@ class ReplayedFleet:
 
     @property
     def worst(self) -> Replay:
-        return max(self.replays, key=lambda replay: (not replay.is_on_target, replay.is_doubted, replay.wait))
+        return max(
+            self.replays, key=lambda replay: (not replay.is_on_target, replay.rests_on(self.doubted), replay.wait)
+        )
+
+    @property
+    def meets(self) -> bool | None:
+        """Whether every replay is on target; None if that rests on a doubted caveat."""
+        return None if self.worst.rests_on(self.doubted) else self.worst.is_on_target
 
     @property
     def longest(self) -> float:
@@ -69,12 +80,12 @@ class WaitFindings:
         self.never_fitting = demand.never_fitting()
         self.missing_levels = demand.missing_levels()
         replayed = (
-            ReplayedFleet(PricedFleet(offerings, np.array(counts, np.int64)), replays)
+            ReplayedFleet(PricedFleet(offerings, np.array(counts, np.int64)), replays, replayer.doubted)
             for counts, replays in replayer.replays.items()
         )
         self.curve = sorted(replayed, key=lambda each: (each.fleet.cost, each.fleet.nodes))
         """Every fleet that was replayed, the cheapest first."""
-        meeting = [each for each in self.curve if each.worst.meets]
+        meeting = [each for each in self.curve if each.meets]
         self.chosen = min(meeting, key=lambda each: -min(each.trials, TRIALS_FOR_A_YES), default=None)
         """The cheapest that meets the target in enough trials or, failing that, the one that has in the most."""
         self.closest = self.chosen or min(self.curve, key=lambda each: each.worst.shortfall, default=None)
@@ -92,9 +103,9 @@ class WaitFindings:
 
     @property
     def with_competing_queues(self) -> ReplayedFleet | None:
-        """The cheapest fleet below the chosen one that is on target only if the queues go in podfit's order."""
+        """The cheapest fleet below the chosen one that is on target only as far as the scheduler is modelled."""
         cheaper = (each for each in self.curve if each.fleet.cost < self.fleet.cost)
-        return next((each for each in cheaper if each.worst.is_doubted), None)
+        return next((each for each in cheaper if each.meets is None), None)
 
     @property
     def holds(self) -> bool | None:
@@ -128,7 +139,9 @@ class WaitFindings:
         offerings = self._demand.offerings
         snapshot = offerings.add_to(self._snapshot, offerings.listed(self.fleet.counts))
         # The replays work out admission, and have its caveats.
-        scheduled = [as_decided(each) if self.closest else each for each in pending_templates(snapshot)]
+        scheduled = [
+            without_caveats(each, _OF_REPLAYS) if self.closest else each for each in pending_templates(snapshot)
+        ]
         scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen, needs_refused=True)
         known = {each.id for each in scope.caveats()}
         met = [each for each in self._caveats_of_replays() if each.id not in known]
@@ -148,6 +161,8 @@ class WaitFindings:
             return []
         worst = self.closest.worst
         moot = set(_OF_ORDER) if self.shortage else set()
+        # The trials are the evidence that the choice of nodes leads to no deadlock.
+        moot.add("queue-deadlock")
         readiness = (self._snapshot.queues or Queues()).readiness
         if worst.wait <= readiness.timeout and not readiness.blocks_admission:
             # Only jobs that are beyond the percentile back off.

@@ -7,13 +7,19 @@ from typing import Protocol
 
 from podfit.controllers.manager import ControllerManager
 from podfit.encoding.model import Node
+from podfit.events.clock import Clock
 from podfit.events.gangs import GangTracker
 from podfit.events.history import History
 from podfit.events.pods import PodRun
+from podfit.simulation.chance import Chance
+from podfit.simulation.results.meters import Meters
 from podfit.simulation.scheduling.queueing import Queueing
 
 
 class GateApi(Protocol):
+    clock: Clock
+    chance: Chance | None
+    meters: Meters
     history: History
     gangs: GangTracker
     queueing: Queueing

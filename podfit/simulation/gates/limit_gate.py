@@ -1,15 +1,24 @@
-"""The limits of Volcano's and KAI's queues over time: a pod meets the scheduler once its queue has room for it."""
+"""The limits of queues over time: a pod meets the scheduler once its queue has room for it.
+
+It serves KAI's pods, and Volcano's under a scheduler that is not Volcano.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import TypeAlias
 
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.queues import QueueHold
 from podfit.events.pods import PodRun
 from podfit.simulation.gates.api import GateApi
-from podfit.simulation.gates.limit_backlog import ANY_AMOUNT, Limit, LimitBacklog
+from podfit.simulation.gates.limit_backlog import ANY_AMOUNT, LimitBacklog
 from podfit.solver.queues.limits import LimitLedger, limit_message
+
+Limit: TypeAlias = tuple[str, int]
+"""Its name, and the most that all pods may use."""
 
 
 class LimitGate:
@@ -21,7 +30,8 @@ class LimitGate:
         self._charged: set[PodRun] = set()
         self._waiting: dict[str, dict[PodRun, None]] = {}
         """By gang, or else by the pod's name, in the order of arrival."""
-        self._backlog = LimitBacklog()
+        self._arrival_of: defaultdict[str, int] = defaultdict(count().__next__)
+        self._backlog: LimitBacklog[str, Limit] = LimitBacklog(order_keys=2)
         self._to_try: dict[str, None] = {}
         self._has_freed = False
         self._let_through: list[PodRun] = []
@@ -50,12 +60,13 @@ class LimitGate:
             self._stop_waiting(pod)
             self._job_changed(_job_of(pod))
 
+    def gangs_redefined(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._job_changed(name)
+
     def settle(self) -> None:
         if not (self._has_freed or self._to_try):
             return
-        redefined = self._cluster.gangs.redefined
-        while redefined:
-            self._job_changed(redefined.pop())
         jobs: Iterable[str]
         if self._has_freed:
             jobs = self._backlog.may_start(self._room)
@@ -88,7 +99,7 @@ class LimitGate:
                 self._cluster.queueing.let_through(pod, pod.template)
         if rest := list(self._waiting.get(job, ())):
             self._job_changed(job)
-            self._backlog.set_needs(job, [pod.template for pod in rest], self._least(rest[0]))
+            self._backlog.set_needs(job, _needs(rest, self._least(rest[0])))
 
     def _least(self, pod: PodRun) -> int:
         """How many more pods of its job must be let through for any to be."""
@@ -107,14 +118,25 @@ class LimitGate:
 
     def _job_changed(self, job: str) -> None:
         if job in self._waiting:
-            self._backlog.put(job, self._priority(job))
+            self._backlog.put(job, (-self._priority(job), self._arrival_of[job]))
 
     def _stop_waiting(self, pod: PodRun) -> None:
         job = _job_of(pod)
         del self._waiting[job][pod]
         if not self._waiting[job]:
             del self._waiting[job]
-            self._backlog.remove(job)
+            self._arrival_of.pop(job, None)
+            self._backlog.discard(job)
+
+
+def _needs(pods: Sequence[PodRun], least: int) -> dict[Limit, int]:
+    """The least of each limit with which `least` of the pods are let through."""
+    usages: defaultdict[Limit, list[int]] = defaultdict(list)
+    for pod in pods:
+        for limit in pod.template.limits:
+            usages[limit.name, limit.most].append(limit.usage)
+    left_out = len(pods) - min(max(least, 1), len(pods))
+    return {limit: sum(sorted(amounts, reverse=True)[left_out:]) for limit, amounts in usages.items()}
 
 
 def _job_of(pod: PodRun) -> str:

@@ -1,4 +1,4 @@
-"""Whether Volcano's or KAI's queues competed for room during a run, so that their weights would have mattered."""
+"""Whether Volcano's or KAI's queues did anything in a run for which the model of them falls short."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ import numpy as np
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Template
 from podfit.encoding.queues import QueueShare
+from podfit.encoding.volcano import VolcanoRules
 from podfit.events.pods import PodRun
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.gates.kai_evictions import possible_evictions_by_kai
 from podfit.solver.queues.sharing import are_rivals, may_block_each_other, sharing_caveat
 
 Span: TypeAlias = tuple[float, float]
@@ -24,34 +26,89 @@ SpansByShare: TypeAlias = Mapping[QueueShare, Sequence[Span]]
 
 
 def caveats_of_sharing(cluster: SimulatedCluster, *, is_over: bool) -> list[Caveat]:
-    """If the run `is_over`, and every job would start in the end under any weights, those can change only the waits."""
+    """If the run `is_over`, and every job would start in the end in any order, an order can change only the waits."""
     runs = [pod for pod in cluster.runs if pod.template.share]
-    found = [*_of_room(runs), *_of_limits(runs, cluster.limits.exceeded)]
-    if found and is_over and _all_start_in_any_order(cluster):
+    if not runs:
+        return []
+    in_sessions = [pod for pod in runs if cluster.volcano.terms_of(pod)]
+    others = [pod for pod in runs if not cluster.volcano.terms_of(pod)]
+    of_room = list(_of_room(in_sessions))
+    competed = [each for each in of_room if each.id == "queue-shares"]
+    is_modelled = _has_modelled_shares(cluster.volcano.rules, in_sessions)
+    found = [each for each in of_room if not (is_modelled and each.id == "queue-shares")]
+    found += (*_of_room(others), *_of_limits(runs, cluster.limits.exceeded), *_of_preemption(others, cluster.preempted))
+    found += _of_assumed_configuration(cluster, in_sessions)
+    evictions = [*cluster.volcano.possible_evictions, *possible_evictions_by_kai(cluster, others)]
+    actions = [*evictions, *_unmodelled_plugins(cluster, in_sessions)]
+    if not (found or competed or actions):
+        return []
+    all_end = is_over and _all_started_and_would_again(cluster)
+    may_block = _may_block_each_other(cluster)
+    if all_end and not may_block:
         found = [caveat("queue-waits", *each.subjects) if each.id == "queue-shares" else each for each in found]
-    return [*found, *_of_preemption(runs, cluster.preempted)]
+    if actions:
+        found.append(caveat("queue-actions" if all_end else "queue-order", *actions))
+    if is_modelled and may_block and len(cluster.nodes) > 1:
+        found += (caveat("queue-deadlock", *each.subjects) for each in competed)
+    return found
 
 
-def _all_start_in_any_order(cluster: SimulatedCluster) -> bool:
+def _has_modelled_shares(rules: VolcanoRules, runs: Sequence[PodRun]) -> bool:
+    """Volcano counts shared GPUs and claimed devices by resources of its own, which the sessions do not."""
+    specs = {pod.template.spec for pod in runs}
+    return not (rules.has_other_queue_order or any(each.gpu_share or each.device_claims for each in specs))
+
+
+def _of_assumed_configuration(cluster: SimulatedCluster, runs: Sequence[PodRun]) -> Iterator[Caveat]:
+    """The caveat of pods that the default plugins leave waiting beside room, where the input has no configuration."""
+    occupancy = cluster.occupancy
+    waiting = {pod.signature: pod for pod in runs if pod.waiting and pod.attempts and not pod.is_gated}
+    if not (waiting and cluster.volcano.rules.is_assumed):
+        return
+    occupancy.refresh(cluster.now)
+    for pod in waiting.values():
+        if pod.template.share and pod in cluster.volcano.refused and occupancy.state.feasible(pod.signature).any():
+            yield caveat("volcano-limits", f"the share of Volcano's queue {pod.template.share.queue}")
+
+
+def _unmodelled_plugins(cluster: SimulatedCluster, runs: Sequence[PodRun]) -> Iterator[str]:
+    """Volcano's plugins that would have had a say about a job that waited."""
+    rules = cluster.volcano.rules
+    if rules.has_deadlines and any(pod.attempts and pod.bound_at != pod.created_at for pod in runs):
+        yield "Volcano's plugin sla"
+    refused = [each.new.pod.template for each in cluster.admission.refused.values()]
+    refused += (pod.template for pod in runs if pod.wanted_at < pod.created_at)
+    terms = [each.share.volcano for each in refused if each.share and each.share.volcano]
+    if any(each.rules.enqueues_within_quotas or not each.exists_early for each in terms):
+        yield "Volcano's enqueueing of jobs that a ResourceQuota holds back"
+
+
+def _all_started_and_would_again(cluster: SimulatedCluster) -> bool:
     """Every job had a node at some time. If those that came since the start all end, each would have one again.
 
     That takes nodes that stay as they were, and pods that need no others beside them and that nothing ends early.
     """
     if any(time and node == name for time, _, name, node, _ in cluster.history.log):
         return False
-    lasting = []
-    jobs: dict[str, list[Template]] = {}
     for pod in cluster.runs:
         template = pod.template
         if pod.ended_at is None and (pod.bound_at != 0 or (template.share and pod.attempts)):
             return False
-        if template.share and pod.ended_at is None:
-            lasting.append(template)
-        elif template.share and pod.attempts:
-            if pod.outcome not in ("succeeded", "preempted", "stopped") or template.spec.affinity:
-                return False
-            jobs.setdefault(template.gang or pod.name, []).append(template)
-    return not may_block_each_other(jobs.values(), lasting, cluster.nodes.values())
+        is_cut_short = pod.outcome not in ("succeeded", "preempted", "stopped")
+        if template.share and pod.attempts and (is_cut_short or template.spec.affinity):
+            return False
+    return True
+
+
+def _may_block_each_other(cluster: SimulatedCluster) -> bool:
+    lasting = []
+    jobs: dict[str, list[Template]] = {}
+    for pod in cluster.runs:
+        if pod.template.share and pod.ended_at is None and pod.node:
+            lasting.append(pod.template)
+        elif pod.template.share and pod.attempts and pod.ended_at is not None:
+            jobs.setdefault(pod.template.gang or pod.name, []).append(pod.template)
+    return may_block_each_other(jobs.values(), lasting, cluster.nodes.values())
 
 
 def _of_preemption(runs: Sequence[PodRun], preempted: Sequence[PodRun]) -> Iterator[Caveat]:
@@ -61,7 +118,8 @@ def _of_preemption(runs: Sequence[PodRun], preempted: Sequence[PodRun]) -> Itera
         lowest_at[victim.ended_at] = min(victim.priority, lowest_at.get(victim.ended_at, victim.priority))
     times = sorted(time for time in lowest_at if time is not None)
     for pod in runs:
-        if times and pod.attempts and pod.template.share and pod.template.share.may_not_preempt:
+        terms = pod.template.share and pod.template.share.volcano
+        if times and pod.attempts and terms and terms.rules.is_assumed:
             until = math.inf if pod.bound_at is None else pod.bound_at
             while_waiting = times[bisect_left(times, pod.created_at) : bisect_right(times, until)]
             if any(lowest_at[time] < pod.priority for time in while_waiting):

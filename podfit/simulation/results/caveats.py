@@ -7,6 +7,7 @@ import math
 from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Snapshot
+from podfit.encoding.queues import QUEUE_GUARANTEE
 from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.gates.sharing import caveats_of_sharing
@@ -14,7 +15,7 @@ from podfit.simulation.results.webhook_outages import caveats_of_webhooks
 from podfit.solver.queues.templates import UNDECIDED
 from podfit.solver.sequential.uncontended import are_interchangeable
 
-OF_WAITS_ALONE = ("queue-backoff", "queue-partial", "queue-waits", "webhook-waits")
+OF_WAITS_ALONE = ("queue-actions", "queue-backoff", "queue-partial", "queue-waits", "webhook-waits")
 """The ids of the caveats that may change how long jobs wait, and not whether they start."""
 
 
@@ -28,6 +29,8 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     known += plane.runner.store.caveats_of([pod.source for pod in cluster.runs], scheduled + refused)
     if cluster.kueue.admission:
         known = [each for each in known if each.id not in UNDECIDED]
+    if cluster.volcano.queues and not cluster.volcano.rules.has_other_queue_order:
+        known = [each for each in known if each.id != QUEUE_GUARANTEE]
     known += (*cluster.kueue.caveats(), *cluster.limits.caveats(), *caveats_of_sharing(cluster, is_over=is_over))
     known += cluster.admission.caveats(cluster.pods)
     known += caveats_of_webhooks(cluster, list(plane.runner.store.manifests()))

@@ -32,6 +32,14 @@ class Meters:
         self._reported = dict.fromkeys(("cpu", "memory", PODS, GPU))
         """These resources, and any other that a pod has asked for."""
 
+    def allocatable(self, resource: str) -> int:
+        """What all nodes have, in the unit of a pod's requests."""
+        return self._allocatable[resource] // _UNITS.get(resource, 1)
+
+    def requested(self, resource: str) -> int:
+        """What all bound pods request, in that unit."""
+        return self._requested[resource] // _UNITS.get(resource, 1)
+
     def count_node(self, node: Node, sign: int) -> None:
         self._changed = True
         for name, amount in node.allocatable.items():

@@ -237,12 +237,12 @@ class Attempts:
             message = f"Waiting, as it would not end before {reserved.first_ahead.name} needs the reserved nodes."
             rejection = Rejection(rejection.rejectors | {RESOURCES}, message)
         if order.strict or entry.pods[-1].usable_nodes is None:
-            self._wait_for_room(entry)
+            self.wait_for_room(entry)
         if nomination:
             self._preempt(entry, nomination)
         return rejection
 
-    def _wait_for_room(self, entry: QueueEntry) -> None:
+    def wait_for_room(self, entry: QueueEntry) -> None:
         """Notes the nodes that the entry waits for, for a strict queue and for the report of starvation."""
         usable = self._usable_nodes(entry)
         self._cluster.order.wait_for_room(entry, usable)

@@ -12,6 +12,7 @@ from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.scheduling.attempts import Attempts
 from podfit.simulation.scheduling.backfill import Backfill
 from podfit.simulation.scheduling.placing import Placing
+from podfit.simulation.scheduling.volcano_sessions import VolcanoSessions
 from podfit.simulation.settings import Settings
 from podfit.simulation.waiting.backlog import Backlog, RankedBacklog
 from podfit.simulation.waiting.retry_groups import RetryGroupBacklog
@@ -26,11 +27,19 @@ class SchedulingLoop:
         self._backfill = Backfill(cluster, self.placing, enabled=settings.queue == "reserve")
         self._backlog = _backlog_for(cluster, self._backfill, settings)
         self._attempts = Attempts(cluster, self.placing, self._backlog, self._backfill, preemption=settings.preemption)
+        self._volcano = VolcanoSessions(cluster, self.placing, self._backfill)
         self.before_attempt: Callable[[], None] = lambda: None
         """Called while no entry is in flight, so that it may end the run by raising an exception."""
 
     def run(self) -> None:
-        """Until nothing is active."""
+        """Until nothing is active. Volcano's sessions come after kube-scheduler, which does not wait for a period."""
+        self._run_active()
+        while self._volcano.is_due:
+            self.before_attempt()
+            self._volcano.run()
+            self._run_active()
+
+    def _run_active(self) -> None:
         cluster = self._cluster
         depth = self._queue.depth
         while True:
@@ -61,6 +70,8 @@ class SchedulingLoop:
             entry = self._queue.pop()
             if entry is not None and entry.leads_retry_group:
                 self._backlog.try_retry_group(entry)
+            elif entry is not None and self._volcano.takes(entry):
+                continue
             elif entry is None or self._backlog.has_activated(entry) or not self._attempts.reject_if_unchanged(entry):
                 return entry
 

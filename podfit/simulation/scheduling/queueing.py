@@ -47,6 +47,14 @@ class Queueing:
         pod.queue_hold = hold
         self.set_condition(pod, False, "SchedulingGated", hold.message)
 
+    def hold_back(self, pod: PodRun, hold: QueueHold) -> None:
+        """Its batch queue takes it from the scheduler, which it had reached."""
+        pod.held_until = math.inf
+        self.keep_waiting(pod, hold)
+        self.dequeue(pod)
+        self._cluster.gangs.pod_changed(pod)
+        self.enqueue(pod)
+
     def let_through(self, pod: PodRun, template: Template) -> None:
         """Its batch queue hands it to the scheduler, with that template."""
         pod.held_until = self._cluster.clock.now

@@ -1,0 +1,102 @@
+"""What Volcano's plugins allow each queue in one session."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Literal
+
+from podfit.encoding.spec import PODS
+from podfit.simulation.gates.volcano_gate import VolcanoGate
+from podfit.simulation.gates.volcano_jobs import Charges, Check, VolcanoQueue
+from podfit.simulation.gates.volcano_shares import (
+    Claim,
+    Floats,
+    deserved_as_stated,
+    deserved_by_weight,
+    in_whole_units,
+    real_capability,
+    share_used,
+    unit_of,
+)
+from podfit.simulation.results.meters import Meters
+
+
+class VolcanoRoom:
+    """The shares are fixed for the session, as binding a pod changes no queue's request."""
+
+    def __init__(self, gate: VolcanoGate, meters: Meters) -> None:
+        self._gate = gate
+        self._meters = meters
+        self._rules = gate.rules
+        self._total = gate.total()
+
+    def needs_to_enqueue(self, minimum: Charges) -> dict[Check, int]:
+        """The limits come first."""
+        needs: dict[Check, int] = {}
+        if self._rules.enqueues_within_capability:
+            needs = self._needs(minimum, "capability")
+        if self._rules.overcommit is not None:
+            needs |= {("overcommit", name): amount for name, amount in minimum.items() if self._is_compared(name)}
+        return needs
+
+    def to_enqueue(self, queue: VolcanoQueue, check: Check) -> int:
+        """How much more may be enqueued."""
+        kind, name = check
+        gate = self._gate
+        if kind == "limit":
+            return gate.limits[name] - gate.usage.committed[name]
+        if kind == "capability":
+            return self._capability(queue)[name] - queue.usage.committed[name]
+        most = in_whole_units(name, self._total[name] * unit_of(name) * (self._rules.overcommit or 1))
+        return most - self._meters.requested(name) - gate.usage.reserved[name]
+
+    def needs_to_allocate(self, charges: Charges) -> dict[Check, int]:
+        """The limits come first."""
+        return self._needs(charges, "share") if self._rules.sharing else {}
+
+    def to_allocate(self, queue: VolcanoQueue, check: Check) -> int:
+        """How much more may be bound."""
+        kind, name = check
+        if kind == "limit":
+            return self._gate.limits[name] - self._gate.usage.allocated[name]
+        if self._rules.sharing == "proportion":
+            return in_whole_units(name, self._deserved[queue].get(name, 0)) - queue.usage.allocated[name]
+        return self._capability(queue)[name] - queue.usage.allocated[name]
+
+    def rank(self, queue: VolcanoQueue) -> tuple[object, ...]:
+        """The lowest has the next turn: by priority, then by the part of its share that it uses, then the oldest."""
+        spec = queue.spec
+        age = (not spec.created, spec.created, spec.name)
+        if not self._rules.sharing:
+            return age
+        deserved = self._deserved[queue]
+        if self._rules.sharing == "capacity" and deserved.keys() <= {PODS}:
+            return -spec.priority, 1.0, True, age
+        return -spec.priority, share_used(queue.usage.allocated, deserved), False, age
+
+    def is_beyond_share(self, queue: VolcanoQueue) -> bool:
+        deserved = self._deserved[queue]
+        allocated = queue.usage.allocated
+        return any(
+            allocated[name] > in_whole_units(name, deserved.get(name, 0)) for name in self._total if name != PODS
+        )
+
+    def _needs(self, charges: Charges, kind: Literal["capability", "share"]) -> dict[Check, int]:
+        needs: dict[Check, int] = {("limit", name): each for name, each in charges.items() if name in self._gate.limits}
+        return needs | {(kind, name): amount for name, amount in charges.items() if self._is_compared(name)}
+
+    def _is_compared(self, name: str) -> bool:
+        return name != PODS and name in self._total
+
+    def _capability(self, queue: VolcanoQueue) -> dict[str, int]:
+        if not (queue.spec.capability or self._rules.guaranteed):
+            return self._total
+        return real_capability(queue.spec, self._rules, self._total)
+
+    @cached_property
+    def _deserved(self) -> dict[VolcanoQueue, Floats]:
+        queues = [each for each in self._gate.queues.values() if each.jobs]
+        claims = [Claim(each.spec, each.usage.requested, self._capability(each)) for each in queues]
+        if self._rules.sharing == "proportion":
+            return dict(zip(queues, deserved_by_weight(claims, self._total), strict=True))
+        return dict(zip(queues, map(deserved_as_stated, claims), strict=True))
