@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from podfit.encoding.arrays import Floats
+from podfit.encoding.arrays import Floats, Ints
 from podfit.encoding.queues import QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PodSpec
 from podfit.events.pods import PodRun
@@ -42,7 +42,7 @@ def _may_consolidate(cluster: SimulatedCluster, runs: Sequence[tuple[PodRun, Que
         return False
     times, free = _free_over_time(cluster)
     running = {spec: _count_at(times, spans) for spec, spans in movable.items()}
-    all_running = sum(running.values())
+    all_running = np.sum(list(running.values()), axis=0)
     for (_, since), pods in waiting.items():
         until = min(_end(pod) if pod.bound_at is None else pod.bound_at for pod in pods)
         span = slice(np.searchsorted(times, since, "right") - 1, np.searchsorted(times, until))
@@ -72,7 +72,7 @@ def _free_over_time(cluster: SimulatedCluster) -> tuple[Floats, dict[str, Floats
     return times, free
 
 
-def _count_at(times: Floats, spans: Sequence[tuple[float, float]]) -> Floats:
+def _count_at(times: Floats, spans: Sequence[tuple[float, float]]) -> Ints:
     """How many of the spans have begun, and are not over, at each of the times."""
     starts, ends = np.sort(np.array(spans), axis=0).T
     return np.searchsorted(starts, times, "right") - np.searchsorted(ends, times, "right")
