@@ -13,9 +13,9 @@ from podfit.events.pods import PodRun
 from podfit.simulation.gates.api import GateApi
 from podfit.simulation.gates.volcano_jobs import (
     Charges,
-    Usage,
-    VolcanoJob,
-    VolcanoQueue,
+    VolcanoJobRun,
+    VolcanoQueueRun,
+    VolcanoUsage,
     add_charges,
     charges_of,
     job_key,
@@ -35,8 +35,8 @@ class VolcanoGate:
         self._early_if_unknown = settings.early_pods
         self._random = random.Random(settings.seed) if settings.random_ties else None
         self.rules = VolcanoRules()
-        self.queues: dict[str, VolcanoQueue] = {}
-        self.usage = Usage.empty()
+        self.queues: dict[str, VolcanoQueueRun] = {}
+        self.usage = VolcanoUsage.empty()
         """Of all queues."""
         self.limits: dict[str, int] = {}
         """The most of each limit, by its name."""
@@ -52,10 +52,10 @@ class VolcanoGate:
         """The pods that a share or `enqueue` has kept out, and that could start if all other jobs ended."""
         self.possible_evictions: dict[str, None] = {}
         """In words, the actions that are not modelled and that had an occasion to evict."""
-        self._jobs: dict[Hashable, VolcanoJob] = {}
-        self._job_of: dict[PodRun, VolcanoJob] = {}
-        self._emptied_at: dict[VolcanoJob, float] = {}
-        self._changed: dict[VolcanoJob, None] = {}
+        self._jobs: dict[Hashable, VolcanoJobRun] = {}
+        self._job_of: dict[PodRun, VolcanoJobRun] = {}
+        self._emptied_at: dict[VolcanoJobRun, float] = {}
+        self._changed: dict[VolcanoJobRun, None] = {}
 
     def terms_of(self, pod: PodRun) -> VolcanoTerms | None:
         """None unless Volcano's sessions schedule the pod."""
@@ -118,7 +118,7 @@ class VolcanoGate:
             self.pod_gone(pod)
             self.add(pod)
 
-    def job_changed(self, job: VolcanoJob) -> None:
+    def job_changed(self, job: VolcanoJobRun) -> None:
         self._changed[job] = None
         self.version += 1
 
@@ -148,28 +148,28 @@ class VolcanoGate:
             else:
                 backlog.discard(job)
 
-    def _count(self, queue: VolcanoQueue, usage: Usage, sign: int) -> None:
+    def _count(self, queue: VolcanoQueueRun, usage: VolcanoUsage, sign: int) -> None:
         queue.jobs += sign
         queue.usage.add(usage, sign)
         self.usage.add(usage, sign)
 
-    def _job_for(self, pod: PodRun, terms: VolcanoTerms) -> VolcanoJob:
+    def _job_for(self, pod: PodRun, terms: VolcanoTerms) -> VolcanoJobRun:
         """A job that has been without pods for a while is over, and one of the same name is another."""
         self.rules = terms.rules
         if (queue := self.queues.get(terms.queue.name)) is None:
-            queue = self.queues[terms.queue.name] = VolcanoQueue(terms)
+            queue = self.queues[terms.queue.name] = VolcanoQueueRun(terms)
         queue.spec = terms.queue
         key = job_key(pod)
         job = self._jobs.get(key)
         if job is None or job.queue is not queue or self._emptied_at.pop(job, math.inf) < pod.created_at:
             exists_early = self._early_if_unknown if terms.exists_early is None else terms.exists_early
-            job = self._jobs[key] = VolcanoJob(queue, terms, pod, exists_early=exists_early)
+            job = self._jobs[key] = VolcanoJobRun(queue, terms, pod, exists_early=exists_early)
             if self._random:
                 # Volcano knows ages to the second, and orders equal ones by names that end in a random UID.
                 job.age = (math.floor(pod.created_at), self._random.random())
         return job
 
-    def _set_minimum(self, job: VolcanoJob) -> None:
+    def _set_minimum(self, job: VolcanoJobRun) -> None:
         """It is what the PodGroup states, or else what its first `minMember` pods request."""
         group = self._cluster.gangs.current.get(job.gang)
         job.min_member = max(group.minimum, 1) if group else 1
@@ -184,12 +184,12 @@ class VolcanoGate:
             minimum = {each.name: stated[each.resource] for each in limits if each.resource in stated} | stated
         job.minimum = minimum
 
-    def _count_bound(self, job: VolcanoJob, pod: PodRun, charges: Charges) -> None:
+    def _count_bound(self, job: VolcanoJobRun, pod: PodRun, charges: Charges) -> None:
         job.bound[pod] = charges
         add_charges(job.allocated, charges, 1)
         job.queue.priorities[pod.priority] += 1
 
-    def _stop_waiting(self, job: VolcanoJob, pod: PodRun) -> Charges:
+    def _stop_waiting(self, job: VolcanoJobRun, pod: PodRun) -> Charges:
         charges = job.waiting.pop(pod)
         job.untold.pop(pod, None)
         job.held.pop(pod, None)

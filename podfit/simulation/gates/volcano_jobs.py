@@ -23,7 +23,7 @@ _ORDER_KEYS = len(JOB_ORDER_PLUGINS) + 2
 """A job's age and its tie-break follow."""
 
 
-class Usage(NamedTuple):
+class VolcanoUsage(NamedTuple):
     """Of a job, or summed over many."""
 
     requested: dict[str, int]
@@ -36,33 +36,33 @@ class Usage(NamedTuple):
     """The part of that which it has yet to be given."""
 
     @classmethod
-    def empty(cls) -> Usage:
+    def empty(cls) -> VolcanoUsage:
         return cls(defaultdict(int), defaultdict(int), defaultdict(int), defaultdict(int))
 
-    def add(self, other: Usage, sign: int) -> None:
+    def add(self, other: VolcanoUsage, sign: int) -> None:
         for own, amounts in zip(self, other, strict=True):
             for name, amount in amounts.items():
                 own[name] += sign * amount
 
 
-class VolcanoQueue:
+class VolcanoQueueRun:
     def __init__(self, terms: VolcanoTerms) -> None:
         self.spec = terms.queue
-        self.usage = Usage.empty()
+        self.usage = VolcanoUsage.empty()
         self.jobs = 0
         """How many have pods."""
-        self.pending: LimitBacklog[VolcanoJob, Check] = LimitBacklog(_ORDER_KEYS)
+        self.pending: LimitBacklog[VolcanoJobRun, Check] = LimitBacklog(_ORDER_KEYS)
         """The jobs that are not enqueued."""
-        self.enqueued: LimitBacklog[VolcanoJob, Check] = LimitBacklog(_ORDER_KEYS)
+        self.enqueued: LimitBacklog[VolcanoJobRun, Check] = LimitBacklog(_ORDER_KEYS)
         """Those that are, and have pods with no node."""
         self.priorities: defaultdict[int, int] = defaultdict(int)
         """How many of its bound pods have each."""
 
 
-class VolcanoJob:
+class VolcanoJobRun:
     """A PodGroup: a gang, or else the pods of one controller, or else one pod."""
 
-    def __init__(self, queue: VolcanoQueue, terms: VolcanoTerms, first: PodRun, *, exists_early: bool) -> None:
+    def __init__(self, queue: VolcanoQueueRun, terms: VolcanoTerms, first: PodRun, *, exists_early: bool) -> None:
         self.queue = queue
         self.terms = terms
         self.gang = first.template.gang
@@ -84,25 +84,25 @@ class VolcanoJob:
         self.asked: dict[str, int] = defaultdict(int)
         """By the waiting pods."""
         self.allocated: dict[str, int] = defaultdict(int)
-        self.counted: Usage | None = None
+        self.counted: VolcanoUsage | None = None
         """What it adds to the usage of its queue; None while it has no pods."""
 
     @property
     def is_ready(self) -> bool:
         return len(self.bound) + self.succeeded >= self.min_member
 
-    def usage(self) -> Usage:
+    def usage(self) -> VolcanoUsage:
         allocated = dict(self.allocated) if self.bound else {}
         requested = dict(allocated)
         if self.has_pods and self.waiting:
             add_charges(requested, self.asked, 1)
         if not self.is_enqueued:
-            return Usage(requested, allocated, {}, {})
+            return VolcanoUsage(requested, allocated, {}, {})
         if self.is_ready and len(self.bound) < self.min_member:
             in_use = {name: min(amount, allocated.get(name, 0)) for name, amount in self.minimum.items()}
-            return Usage(requested, allocated, in_use, {})
+            return VolcanoUsage(requested, allocated, in_use, {})
         lacking = {name: rest for name, amount in self.minimum.items() if (rest := amount - allocated.get(name, 0)) > 0}
-        return Usage(requested, allocated, dict(self.minimum), lacking)
+        return VolcanoUsage(requested, allocated, dict(self.minimum), lacking)
 
     def order(self, total: Mapping[str, int]) -> tuple[float, ...]:
         """The lowest goes first in its queue: by priority, a job that lacks its minimum, and the one that has least."""

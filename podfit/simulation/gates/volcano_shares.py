@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from podfit.encoding.spec import CPU, MEMORY, PODS
 from podfit.encoding.volcano import VolcanoQueueSpec, VolcanoRules
 
-Floats: TypeAlias = dict[str, float]
+Deserved: TypeAlias = dict[str, float]
 """By resource, in Volcano's units."""
 _NEGLIGIBLE = 0.1
 
@@ -37,7 +37,7 @@ def real_capability(queue: VolcanoQueueSpec, rules: VolcanoRules, total: Mapping
     return {name: min(amount, stated.get(name, amount)) for name, amount in left.items()}
 
 
-class Claim(NamedTuple):
+class QueueRequest(NamedTuple):
     """A queue that has jobs. The amounts are in podfit's units."""
 
     queue: VolcanoQueueSpec
@@ -47,26 +47,23 @@ class Claim(NamedTuple):
     """Its real one."""
 
 
-def deserved_by_weight(claims: Sequence[Claim], total: Mapping[str, int]) -> list[Floats]:
+def deserved_by_weight(requests: Sequence[QueueRequest], total: Mapping[str, int]) -> list[Deserved]:
     """The plugin `proportion`: each round deals what remains to the queues that want more, by their weights.
 
     A queue gets at least its guarantee, and otherwise no more than its request and its capability.
     """
     units = {name: unit_of(name) for name in total}
-    ranges = [_ranges(each, units) for each in claims]
-    in_full = [{name: max(least, most) for name, least, most in each} for each in ranges]
-    if all(sum(each.get(name, 0) for each in in_full) < amount * units[name] for name, amount in total.items()):
-        return in_full
-    wanted = [{name: each.requested.get(name, 0) * unit for name, unit in units.items()} for each in claims]
-    deserved = [dict.fromkeys(total, 0.0) for _ in claims]
+    ranges = [_ranges(each) for each in requests]
+    wanted = [{name: each.requested.get(name, 0) * unit for name, unit in units.items()} for each in requests]
+    deserved = [dict.fromkeys(total, 0.0) for _ in requests]
     remaining = {name: float(amount * units[name]) for name, amount in total.items()}
-    wanting = list(range(len(claims)))
+    wanting = list(range(len(requests)))
     while wanting:
-        weights = sum(claims[index].queue.weight for index in wanting)
+        weights = sum(requests[index].queue.weight for index in wanting)
         dealt = dict.fromkeys(total, 0.0)
         still_wanting = []
         for index in wanting:
-            part = claims[index].queue.weight / weights
+            part = requests[index].queue.weight / weights
             own = deserved[index]
             has_grown = False
             wants_more = False
@@ -86,25 +83,37 @@ def deserved_by_weight(claims: Sequence[Claim], total: Mapping[str, int]) -> lis
     return deserved
 
 
-def deserved_as_stated(claim: Claim) -> Floats:
+def is_enough_for_all(requested: Mapping[str, int], rules: VolcanoRules, total: Mapping[str, int]) -> bool:
+    """Whether some of each resource is left, beside all guarantees and all that is `requested`."""
+    guaranteed = dict(rules.guaranteed)
+    wanted = ((requested.get(name, 0) + guaranteed.get(name, 0), amount) for name, amount in total.items())
+    return all(amount < most or not amount for amount, most in wanted)
+
+
+def deserved_in_full(request: QueueRequest) -> Deserved:
+    """What `deserved_by_weight` comes to if there `is_enough_for_all`."""
+    return {name: max(least, most) for name, least, most in _ranges(request)}
+
+
+def deserved_as_stated(request: QueueRequest) -> Deserved:
     """The plugin `capacity`: what the queue states, within its capability, and at least its guarantee."""
-    deserved = {name: min(amount, claim.capability.get(name, 0)) for name, amount in claim.queue.deserved}
-    for name, amount in claim.queue.guarantee:
+    deserved = {name: min(amount, request.capability.get(name, 0)) for name, amount in request.queue.deserved}
+    for name, amount in request.queue.guarantee:
         deserved[name] = max(deserved.get(name, 0), amount)
     return {name: float(amount * unit_of(name)) for name, amount in deserved.items() if amount}
 
 
-def share_used(allocated: Mapping[str, int], deserved: Floats) -> float:
+def share_used(allocated: Mapping[str, int], deserved: Deserved) -> float:
     """The largest part that a queue uses of what it deserves of any resource."""
     parts = (allocated.get(name, 0) * unit_of(name) / most for name, most in deserved.items() if most >= _NEGLIGIBLE)
     return max(parts, default=0.0)
 
 
-def _ranges(claim: Claim, units: Mapping[str, int]) -> list[tuple[str, float, float]]:
+def _ranges(request: QueueRequest) -> list[tuple[str, float, float]]:
     """Each resource that the queue has a claim to, with the least and the most that it can deserve."""
-    guarantee = dict(claim.queue.guarantee)
+    guarantee = dict(request.queue.guarantee)
     return [
-        (name, guarantee.get(name, 0) * unit, min(requested, claim.capability[name]) * unit)
-        for name, unit in units.items()
-        if (requested := claim.requested.get(name, 0)) or name in guarantee
+        (name, guarantee.get(name, 0) * unit_of(name), min(requested, capability) * unit_of(name))
+        for name, capability in request.capability.items()
+        if (requested := request.requested.get(name, 0)) or name in guarantee
     ]

@@ -14,7 +14,7 @@ from podfit.encoding.queues import QueueHold
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.gates.limit_backlog import ANY_AMOUNT
-from podfit.simulation.gates.volcano_jobs import Charges, Check, VolcanoJob, VolcanoQueue, add_charges
+from podfit.simulation.gates.volcano_jobs import Charges, Check, VolcanoJobRun, VolcanoQueueRun, add_charges
 from podfit.simulation.gates.volcano_room import VolcanoRoom
 from podfit.simulation.scheduling.attempts import Attempts
 from podfit.simulation.scheduling.backfill import Backfill
@@ -41,7 +41,7 @@ class VolcanoSessions:
         self._room = VolcanoRoom(self._gate, cluster.meters)
         self._last_opened: Hashable = None
         """The state in which the last session began."""
-        self._creating_pods: list[VolcanoJob] = []
+        self._creating_pods: list[VolcanoJobRun] = []
         """The jobs that the last session enqueued, and whose controllers have been waiting for that."""
 
     def takes(self, entry: QueueEntry) -> bool:
@@ -61,6 +61,16 @@ class VolcanoSessions:
         return bool(self._gate.waiting) and self._state() != self._last_opened
 
     def run(self) -> None:
+        """One session, or two if the first would do nothing but enqueue."""
+        self._open()
+        self._enqueue()
+        if self._creating_pods and not any(each.enqueued for each in self._gate.queues.values()):
+            self._open()
+        self._allocate()
+        if self._gate.waiting:
+            self._note_possible_evictions()
+
+    def _open(self) -> None:
         gate = self._gate
         for job in self._creating_pods:
             job.has_pods |= job.is_enqueued
@@ -69,11 +79,7 @@ class VolcanoSessions:
         gate.recount()
         self._placing.sync()
         self._last_opened = self._state()
-        self._room = VolcanoRoom(gate, self._cluster.meters)
-        self._enqueue()
-        self._allocate()
-        if gate.waiting:
-            self._note_possible_evictions()
+        self._room.open()
 
     def _state(self) -> Hashable:
         occupancy = self._cluster.occupancy
@@ -89,7 +95,7 @@ class VolcanoSessions:
             for job in queue.pending.may_start(room):
                 self._try_to_enqueue(job, room)
 
-    def _try_to_enqueue(self, job: VolcanoJob, room: Callable[[Check], int]) -> None:
+    def _try_to_enqueue(self, job: VolcanoJobRun, room: Callable[[Check], int]) -> None:
         needs = self._room.needs_to_enqueue(job.minimum)
         refusal = next((check for check, amount in needs.items() if amount > room(check)), None)
         if refusal and refusal[0] == "limit":
@@ -111,7 +117,7 @@ class VolcanoSessions:
     def _allocate(self) -> None:
         """The queue of the lowest rank has its next job tried, until none has any left."""
         turns = {queue: self._may_start(queue) for queue in self._gate.queues.values() if queue.enqueued}
-        failed: set[VolcanoJob] = set()
+        failed: set[VolcanoJobRun] = set()
         while turns:
             queue = min(turns, key=self._room.rank) if len(turns) > 1 else next(iter(turns))
             job = next((each for each in turns[queue] if each not in failed and self._starts(each, failed)), None)
@@ -122,10 +128,10 @@ class VolcanoSessions:
             if job.waiting:
                 turns[queue] = self._may_start(queue)
 
-    def _may_start(self, queue: VolcanoQueue) -> Iterator[VolcanoJob]:
+    def _may_start(self, queue: VolcanoQueueRun) -> Iterator[VolcanoJobRun]:
         return queue.enqueued.may_start(partial(self._room_to_start, queue))
 
-    def _room_to_start(self, queue: VolcanoQueue, check: Check) -> int:
+    def _room_to_start(self, queue: VolcanoQueueRun, check: Check) -> int:
         kind, name = check
         if kind != "node":
             return self._room.to_allocate(queue, check)
@@ -135,7 +141,7 @@ class VolcanoSessions:
             return ANY_AMOUNT
         return int(occupancy.state.free[:, resources.names.index(name)].max(initial=0)) // resources.unit(name)
 
-    def _starts(self, job: VolcanoJob, failed: set[VolcanoJob]) -> bool:
+    def _starts(self, job: VolcanoJobRun, failed: set[VolcanoJobRun]) -> bool:
         """Binds the pods that the job lacks for its minimum, or else one more. Adds it to `failed` if it cannot."""
         gang = self._cluster.gangs.for_solver([job.gang]).get(job.gang)
         least = max(gang.min_member - len(job.bound), 1) if gang else 1
@@ -154,7 +160,7 @@ class VolcanoSessions:
         job.queue.enqueued.set_needs(job, self._needs_to_start(job, least, of_nodes=bool(without_node)))
         return False
 
-    def _allocatable(self, job: VolcanoJob, most: int, skipped: set[int]) -> tuple[list[PodRun], Check | None]:
+    def _allocatable(self, job: VolcanoJobRun, most: int, skipped: set[int]) -> tuple[list[PodRun], Check | None]:
         """The first pods that the queue has room for, apart from those signatures; and what stops any other."""
         pods: list[PodRun] = []
         refusal = None
@@ -175,7 +181,7 @@ class VolcanoSessions:
                 pods.append(pod)
         return pods, refusal
 
-    def _binds(self, job: VolcanoJob, pods: list[PodRun], least: int) -> bool:
+    def _binds(self, job: VolcanoJobRun, pods: list[PodRun], least: int) -> bool:
         """Makes an attempt for those pods, which are of one entry. Returns whether any has a node."""
         cluster = self._cluster
         self._let_through(job, pods)
@@ -201,7 +207,7 @@ class VolcanoSessions:
         self._tell_equals(job, signatures, entry.message)
         return False
 
-    def _needs_to_start(self, job: VolcanoJob, least: int, *, of_nodes: bool) -> Mapping[Check, int]:
+    def _needs_to_start(self, job: VolcanoJobRun, least: int, *, of_nodes: bool) -> Mapping[Check, int]:
         """No `least` of the job's pods can start with less."""
         kinds: list[Charges] = distinct_objects(job.waiting.values())
         smallest = {name: min(each.get(name, 0) for each in kinds) for name in kinds[0]}
@@ -214,7 +220,7 @@ class VolcanoSessions:
             needs |= {("node", name): amount for name, amount in smallest.items() if name in self._gate.resources}
         return {check: amount for check, amount in needs.items() if amount}
 
-    def _let_through(self, job: VolcanoJob, pods: list[PodRun]) -> None:
+    def _let_through(self, job: VolcanoJobRun, pods: list[PodRun]) -> None:
         """Ends the wait for quota of those of the pods that have one."""
         cluster = self._cluster
         if held := [pod for pod in pods if pod in job.held]:
@@ -224,7 +230,7 @@ class VolcanoSessions:
                 job.untold[pod] = None
             cluster.gangs.requeue(cluster.queueing.gate_if_incomplete)
 
-    def _refuse(self, job: VolcanoJob, check: Check) -> None:
+    def _refuse(self, job: VolcanoJobRun, check: Check) -> None:
         """Tells the pods why they wait. That is a wait for quota if a limit stops them, and nothing else has."""
         kind, name = check
         cluster = self._cluster
@@ -247,7 +253,7 @@ class VolcanoSessions:
         job.untold = {}
         cluster.gangs.requeue(cluster.queueing.gate_if_incomplete)
 
-    def _tell_equals(self, job: VolcanoJob, signatures: set[int], message: str) -> None:
+    def _tell_equals(self, job: VolcanoJobRun, signatures: set[int], message: str) -> None:
         """One pod's failure counts for the others of its job that are like it."""
         for pod in [pod for pod in job.untold if pod.signature in signatures and pod not in job.held]:
             self._tell(pod, message)
