@@ -88,6 +88,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "trace-gpu-types": CaveatKind("rule", "Jobs ask for a type of GPU, and any is taken to serve them: {}."),
     "trace-incomplete": CaveatKind("demand", "A trace does not state this, so it is left out: {}."),
     "trace-order": CaveatKind("rule", "These jobs wait for others to end, and are replayed as if they did not: {}."),
+    "trace-split": CaveatKind(
+        "rule",
+        "These jobs are split over more nodes than they ask for, and the log does not show that they can be: {}.",
+    ),
     "trace-times": CaveatKind(
         "demand", "Arrivals or durations of jobs are missing; fill them in, or name their column with --columns: {}."
     ),

@@ -44,6 +44,7 @@ from podfit.scenarios.notes import Notes
 from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.table_nodes import new_nodes_beside
 from podfit.scenarios.traces.gpu_types import caveats_of_gpu_types
+from podfit.scenarios.traces.splitting import caveats_of_splitting
 from podfit.scenarios.versions import version_of, version_warnings
 from podfit.scenarios.workloads.ownership import Ownership
 from podfit.scenarios.workloads.reconciling import Controller, Member
@@ -86,6 +87,7 @@ class AssembledCluster:
         self.caveats += self.settled.caveats
         self.nodes = self._nodes()
         self.caveats += caveats_of_gpu_types(inventory.gpu_types, self.nodes.values())
+        self.caveats += caveats_of_splitting(self.drafts)
         self.evictions = EvictionsUnderWay(self.nodes if self.looks_ahead else {}, self.settled.leaving, self.warnings)
         self.nominated: dict[str, str] = {}
         """The node of each nominated pod."""

@@ -158,6 +158,8 @@ class WholeJob(Value, frozen=True):
     """How many it has now."""
     is_fixed: bool = False
     """Its trace states its number of nodes, so it has `least_pods` pods on any fleet."""
+    is_known_to_spread: bool = True
+    """False if its trace does not show that it could run as more than `least_pods` pods."""
 
 
 class Draft(Struct, frozen=True, gc=False, eq=False):

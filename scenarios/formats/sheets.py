@@ -54,6 +54,8 @@ class Sheet(NamedTuple):
     """The lines that were taken for a title."""
     omits_defaults: bool = False
     """An empty cell is a key that a dict leaves out, and not one that somebody has yet to fill in."""
+    hides_spreading: bool = False
+    """It is a log of jobs that does not say which of them could run on more nodes than they ask for."""
 
     @property
     def is_from_kubectl(self) -> bool:

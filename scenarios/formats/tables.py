@@ -230,4 +230,6 @@ class TableReader:
 
 def _whole_job(row: TableRow, totals: Amounts, annotations: Labels) -> WholeJob:
     nodes = row.count("nodes")
-    return WholeJob(totals, nodes or row.count("min_nodes") or 1, annotations, is_fixed=bool(nodes))
+    least = nodes or row.count("min_nodes") or 1
+    spreads = not row.table.sheet.hides_spreading
+    return WholeJob(totals, least, annotations, is_fixed=bool(nodes), is_known_to_spread=spreads)

@@ -124,7 +124,7 @@ def jobs_of_sacct(sheet: Sheet, inventory: Inventory) -> Sheet:
         inventory.caveats.append(caveat("trace-gpu-types", f"{sheet.source}: {', '.join(sorted(gpu_types))}"))
     else:
         inventory.gpu_types |= gpu_types
-    return Sheet(sheet.source, _HEADER, _with_node_counts(jobs), omits_defaults=True)
+    return Sheet(sheet.source, _HEADER, _with_node_counts(jobs), omits_defaults=True, hides_spreading=True)
 
 
 def _with_node_counts(jobs: Sequence[_LoggedJob]) -> list[tuple[str, Sequence[str]]]:

@@ -10,6 +10,7 @@ from math import isqrt
 import numpy as np
 from msgspec.structs import replace
 
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, Snapshot, Workload
 from podfit.encoding.nodes import tolerates
@@ -74,6 +75,14 @@ def with_jobs_split(inventory: Inventory, nodes: Sequence[Node]) -> Inventory:
                     raise InputError(f"{entry.source}: its pod {record.name} has the name of {other.source}")
                 entries[record.name] = record
     return dataclasses.replace(inventory, entries=entries)
+
+
+def caveats_of_splitting(drafts: Iterable[Draft]) -> Iterator[Caveat]:
+    """A job may need all that it asks for on its few nodes, as one process of many threads does."""
+    for draft in drafts:
+        job = draft.whole_job
+        if job and draft.row and not job.is_known_to_spread and job.pods > job.least_pods:
+            yield caveat("trace-split", draft.row.name.partition("/")[2])
 
 
 def _whole_job(entry: Entry) -> WholeJob | None:

@@ -475,3 +475,27 @@ def test_a_pending_job_keeps_its_count_of_nodes_unless_it_needs_larger_ones_than
     pending = (f"00:00:00|PENDING||cpu={cpus},node=1" for cpus in (128, 256))
     found = shapes(read(sacct_of("01:00:00|COMPLETED|cpu=256,node=2|cpu=256,node=1", *pending)))
     assert [each[0] for each in found.values()] == [2, 1, 4]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        sacct_of("01:00:00|COMPLETED|cpu=8,node=1|", "00:00:00|PENDING||cpu=128,node=1"),
+        sacct_of("00:00:00|PENDING||cpu=8,gres/gpu=16,node=1"),
+        sacct_of("01:00:00|COMPLETED|cpu=128|"),
+        "JobID|Submit|Elapsed|ReqTRES\n1|2024-03-01T10:00:00|00:01:00|cpu=128,node=1\n",
+    ],
+    ids=["pending and larger than the rest", "all pending", "no count of nodes", "only requests"],
+)
+def test_no_yes_rests_on_spreading_a_job_over_more_nodes_than_it_asks_for(read, text):
+    small = {"name": "small", "cpu": 64, "memory": "64Gi", "gpu": 8}
+    large = {"name": "large", "cpu": 256, "memory": "64Gi", "gpu": 16}
+    cluster = read(text, nodes={**small, "count": 4})
+    for answer in (
+        podfit.simulate(cluster),
+        podfit.place(cluster, deterministic=True),
+        podfit.size(read(text, nodes=None), {**small, "price": 1}, wait="1h", deterministic=True),
+    ):
+        assert (answer.conclusion, answer.caveats["id"].to_list()) == (None, ["trace-split"])
+    assert podfit.simulate(cluster, assume="trace-split").conclusion is True
+    assert podfit.simulate(cluster.add_nodes(large)).conclusion is True
