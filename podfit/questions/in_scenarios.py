@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from podfit.encoding.errors import InputError
 from podfit.scenarios.cluster import Cluster, load
-from podfit.scenarios.files.expectations import CAVEATS_AGAINST_YES
+from podfit.scenarios.files.expectations import CAVEATS_AGAINST_YES, DOUBTS_ABOUT_WAITS, ONE_BY_ONE
 from podfit.scenarios.files.references import FileReference, ObjectReference
 from podfit.scenarios.files.scenario import Inputs
 from podfit.scenarios.files.what_ifs import changed
@@ -16,6 +16,7 @@ from podfit.scenarios.formats.documents import STDIN, user_path
 
 if TYPE_CHECKING:
     from podfit.answer import Answer
+    from podfit.simulation.results.answer import Simulation
 
 _COUNTED = ("gangs",)
 """Figures that are mappings with the user's names for keys, of which there may be thousands."""
@@ -65,4 +66,18 @@ def flat_figures(result: Answer) -> dict[str, Any]:
 
     for name, value in result.figures().items():
         add(name, value)
-    return flat | {name: len(table) for name, table in result.tables.items() if name not in flat}
+    flat |= {name: len(table) for name, table in result.tables.items() if name not in flat}
+    return flat | _other_outcomes(cast("Simulation", result), flat) if result.question == "simulate" else flat
+
+
+def _other_outcomes(run: Simulation, figures: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures that say how else a simulation might turn out. Most runs have none."""
+    found: dict[str, Any] = {}
+    doubts = list(run.doubts_about_waits)
+    if run.one_by_one:
+        doubts += run.one_by_one.doubts_about_waits
+        other = flat_figures(run.one_by_one)
+        found = {ONE_BY_ONE + name: other[name] for name, value in figures.items() if other.get(name, value) != value}
+    if doubts:
+        found[DOUBTS_ABOUT_WAITS] = ", ".join(dict.fromkeys(doubts))
+    return found

@@ -176,8 +176,10 @@ class Simulator:
             changes = [each for plane in self._planes() for each in plane.cluster.kueue.arrival_changes]
             if not changes or "queue-arrival" in self._assumed:
                 return result
-            if result.conclusion is not None and self._conclusion_one_by_one() != result.conclusion:
+            other = self._run_one_by_one()
+            if other is None or result.conclusion not in (None, other.conclusion):
                 return self._written_up(self._plane, of_arrival(changes, decides=True))
+            result.one_by_one = other
             result.warnings += [each.message for each in of_arrival(changes, decides=False)]
             return result
 
@@ -196,8 +198,8 @@ class Simulator:
         end = plane.last_change() if self._has_run_out else self.now
         return Simulation(plane, end, self._assumed, more_caveats=caveats)
 
-    def _conclusion_one_by_one(self) -> bool | None:
-        """That of the same run, with Kueue deciding about each manifest before the next comes."""
+    def _run_one_by_one(self) -> Simulation | None:
+        """The same run, with Kueue deciding about each manifest before the next comes."""
         settings = replace(self._plane.settings, one_by_one=True)
         try:
             members = {name: ControlPlane(each, settings, [], {}) for name, each in self._members.items()}
@@ -207,7 +209,7 @@ class Simulator:
         except InputError:
             # In that order an event may name a pod that is gone, or preemptions may never end.
             return None
-        return self._written_up(plane).conclusion
+        return self._written_up(plane)
 
     def _run_until(self, end: float) -> None:
         with _progress(lambda: self._activity(end)):

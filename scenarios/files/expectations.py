@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from podfit.encoding.errors import InputError
 from podfit.scenarios.files.keys import python_name, refuse
 from podfit.scenarios.files.values import Number, Schema, read_value
+from podfit.scenarios.formats.dates import span_seconds
 from podfit.scenarios.formats.decoding import located, suggestion
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -19,10 +20,14 @@ _LIMITS = {"min": ">=", "max": "<="}
 _ABOUT_FITTING = {"fits", "placed", "unplaced", "proved_yes"}
 CAVEATS_AGAINST_YES = "caveats_against_yes"
 """The figure that counts the caveats which may hide demand or a rule, and are not assumed."""
+DOUBTS_ABOUT_WAITS = "doubts_about_waits"
+"""The figure that names the caveats which may change a simulation's waits, and are not assumed."""
+ONE_BY_ONE = "one_by_one."
+"""Before the name of a simulation's figure: its value if jobs reach Kueue one by one, where that differs."""
 EXPECTATIONS_SCHEMA: Schema = {
     "type": "object",
     "description": "Figures of the answer, each with its value, {min: ..., max: ...}, or a comparison such as '< 10'.",
-    "properties": {key: {"type": "number"} for key in _LIMITS},
+    "properties": {key: {"type": ["number", "string"]} for key in _LIMITS},
     "additionalProperties": {
         "anyOf": [{"type": ["boolean", "number", "string", "null"]}, {"$ref": "#/definitions/expectations"}]
     },
@@ -45,7 +50,7 @@ class Expectation(NamedTuple):
             return found == str(self.value)
         if isinstance(found, bool | str):
             raise InputError(f"it is {json.dumps(found)}, which is not a number")
-        value = read_value(self.value, Number)
+        value = _limit(self.figure, self.value)
         is_equal = found == value if isinstance(found, int) else math.isclose(found, value, rel_tol=1e-9)
         if is_equal or not self.comparison:
             return is_equal and self.comparison in ("", ">=", "<=")
@@ -76,7 +81,7 @@ def _read(figure: str, value: Any) -> Iterator[Expectation]:
         for key, item in value.items():
             if python_name(key) in _LIMITS:
                 with located(f"{figure}: {key}"):
-                    yield Expectation(figure, _LIMITS[python_name(key)], read_value(item, Number))
+                    yield Expectation(figure, _LIMITS[python_name(key)], _limit(figure, item))
             else:
                 yield from _read(f"{figure}.{key}", item)
         return
@@ -84,7 +89,7 @@ def _read(figure: str, value: Any) -> Iterator[Expectation]:
         if isinstance(value, Mapping | list | tuple):
             refuse(value, "a value, {min: ..., max: ...}, or a comparison such as '< 10'")
         if isinstance(value, str) and (found := re.fullmatch(r"\s*([<>]=?)(.*)", value)):
-            yield Expectation(figure, found[1], read_value(found[2].strip(), Number))
+            yield Expectation(figure, found[1], _limit(figure, found[2].strip()))
         else:
             yield Expectation(figure, "", value)
 
@@ -102,13 +107,34 @@ def unmet(expectations: Sequence[Expectation], figures: Mapping[str, Any]) -> li
                 hint = "; the limits of a figure are min and max"
             raise InputError(f"expect: the answer has no figure {each.figure[:60]!r}{hint}")
         with located(f"expect: {name}"):
-            if not each.holds(figures[name]):
-                expected = f"{each.comparison} {_shown(each.value)}".strip()
-                phrases.append(f"{name} is {_shown(figures[name])}, expected {expected}")
+            if phrase := _failure(each, name, figures):
+                phrases.append(phrase)
     if not phrases and figures.get(CAVEATS_AGAINST_YES) and not any(map(_allows_caveats, expectations)):
         # With demand or a rule unseen, `copies: {min: 5}` or `waiting: 0` would be a yes that the answer does not give.
         phrases.append("the figures are as expected, but a caveat may hide demand or a rule")
     return phrases
+
+
+def _failure(expectation: Expectation, name: str, figures: Mapping[str, Any]) -> str:
+    """Why it is not sure to hold of the figure of that name; empty if it is."""
+    expected = f"{expectation.comparison} {_shown(expectation.value)}".strip()
+    if not expectation.holds(figures[name]):
+        return f"{name} is {_shown(figures[name])}, expected {expected}"
+    if not expectation.holds(other := figures.get(ONE_BY_ONE + name, figures[name])):
+        return f"{name} is {_shown(other)} if the jobs reach Kueue one by one (queue-arrival), expected {expected}"
+    if _is_wait(name) and expectation.value is not None and (doubts := figures.get(DOUBTS_ABOUT_WAITS)):
+        return f"{name} is as expected, but a caveat may change the waits ({doubts})"
+    return ""
+
+
+def _is_wait(figure: str) -> bool:
+    return python_name(figure).rpartition(".")[2].rpartition("_")[2] == "wait"
+
+
+def _limit(figure: str, given: Any) -> Any:
+    """A number. A wait may also be written like `1h30m`."""
+    is_span = _is_wait(figure) and isinstance(given, str) and math.isfinite(seconds := span_seconds(given))
+    return read_value(seconds if is_span else given, Number)
 
 
 def _allows_caveats(expectation: Expectation) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 import podfit
+from podfit.scenarios.formats.sources import flattened
 from tests.builders import caveat_ids, nodes
 from tests.queues.objects import flavor, job, queue
 from tests.queues.test_admission import ANY, PREEMPTS, PRIORITIES, ROOM
@@ -74,3 +75,41 @@ def test_a_fleet_meets_its_wait_target_in_both_orders(wait, assume, conclusion):
     catalog = {"name": "g8", "cpu": 64, "memory": "512Gi", "gpu": 8, "price": 1}
     answer = podfit.size(cluster, catalog, wait=wait, assume=assume, deterministic=True)
     assert (answer.conclusion, "queue-arrival" in caveat_ids(answer)) == (conclusion, conclusion is None)
+
+
+def waiting_scenario(expect, **keys):
+    """At once the longest wait is 10 s, and one by one 100 s."""
+    objects = list(flattened([ROOM, ANY, PRIORITIES, queue("q", 8), timed_jobs()]))
+    return {"question": "simulate", "files": objects, "expect": expect, **keys}
+
+
+@pytest.mark.parametrize(
+    ("expect", "assume", "passes"),
+    [
+        ({"max_wait": "< 30"}, [], False),
+        ({"max_wait": {"max": "1m"}}, [], False),
+        ({"mean_wait": 5}, [], False),
+        ({"max_wait": "< 30"}, ["queue-arrival"], True),
+        ({"max_wait": "<= 1m40s", "waiting": 0}, [], True),
+    ],
+)
+def test_a_scenario_must_meet_its_expectations_in_both_orders(expect, assume, passes):
+    run = podfit.simulate(waiting_scenario(expect, assume=assume))
+    assert (run.conclusion, run.max_wait, run.exit_status(check=True)) == (True, 10, int(not passes))
+
+
+def test_a_batch_judges_both_orders_too(tmp_path):
+    (row,) = podfit.run(waiting_scenario({"max_wait": "< 30"}), out=tmp_path, jobs=1).runs.rows(named=True)
+    assert (row["passed"], row["max_wait"], row["one_by_one.max_wait"]) == (False, 10, 100)
+    assert row["unmet"] == ["max_wait is 100 if the jobs reach Kueue one by one (queue-arrival), expected < 30"]
+
+
+@pytest.mark.parametrize(
+    ("expect", "assume", "passes"),
+    [({"max_wait": "< 2h"}, [], False), ({"max_wait": "< 2h"}, ["queue-backoff"], True), ({"waiting": 0}, [], True)],
+)
+def test_no_limit_on_a_wait_passes_while_a_caveat_may_change_the_waits(expect, assume, passes):
+    jobs = [job(name, "q", 1, 8, duration=3600) for name in "xy"]
+    objects = list(flattened([nodes("n", 1, gpu=8), ANY, queue("q", 16), jobs]))
+    run = podfit.simulate({"question": "simulate", "files": objects, "expect": expect, "assume": assume})
+    assert (run.conclusion, not run.unmet) == (True, passes)

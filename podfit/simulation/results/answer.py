@@ -115,6 +115,10 @@ class Simulation(Answer):
     """How many rows of `pods` have each `outcome`."""
     solves: int
     """How often the optimizer ran."""
+    one_by_one: Simulation | None
+    """The run in which the manifests of one instant reach Kueue one by one, if only its figures may differ."""
+    doubts_about_waits: list[str]
+    """The ids of the caveats, not assumed, that may change how long jobs wait and not whether they start."""
     unmet: list[str] | None
     """The scenario's expectations that do not hold; None if it has none."""
 
@@ -165,6 +169,7 @@ class Simulation(Answer):
         self._objects = ObjectsNow(plane)
         self.solves = plane.scheduler.placing.solves
         self.unmet = None
+        self.one_by_one = None
         self.end = end
         self.stopped_early = plane.next_time() < math.inf or bool(cluster.queue.depth["active"])
         self._events_ahead = plane.runner.events_ahead
@@ -173,7 +178,9 @@ class Simulation(Answer):
         self._usage = _usage(tables["utilisation"], min((pod.created_at for pod in workload_pods), default=0), end)
         self._set_figures()
         self.warnings = list(self._warnings(plane))
-        self.warnings += [each.message for each in caveats if each.id in OF_WAITS_ALONE and each.id not in assumed]
+        doubts = [each for each in caveats if each.id in OF_WAITS_ALONE and each.id not in assumed]
+        self.doubts_about_waits = [each.id for each in doubts]
+        self.warnings += [each.message for each in doubts]
 
     @cached_property
     def objects(self) -> list[Document]:
