@@ -13,9 +13,14 @@ GPU_NODE = {"name": "gpu", "cpu": 96, "memory": "768Gi", GPU: 8}
 ZONES = {"a": 8, "b": 6, "c": 2}
 """The number of nodes in each."""
 CLAIM_SIZES = (2, 3, 4)
+OWN_CLAIMS = {"own selectors", "own capacities", "shared in the job"}
+"""The features with which each job has a claim or a template of its own."""
+SHARED_CLAIMS = 24
+SAME_ISLAND = [{"matchAttribute": f"{devices.NVIDIA}/island"}]
 BACKLOGS = (
     "plain",
     "gangs",
+    "gangs, with a leader",
     "Kueue",
     "Kueue, preempting",
     "Kueue, preempting, idle lender",
@@ -25,6 +30,11 @@ BACKLOGS = (
     "Kueue, preempting, idle lender, fair sharing, nested cohorts",
     "Kueue, preempting, idle lender, fair sharing, short of CPU",
     "Kueue, preempting, idle lender, borrowWithinCohort, short of CPU",
+    "Kueue, preempting, idle lender, fair sharing, partial admission",
+    "Kueue, preempting, idle lender, borrowWithinCohort, short of CPU, partial admission",
+    "Kueue, preempting, idle lender, fair sharing, six pod sets",
+    "Kueue, two flavors, six pod sets",
+    "Kueue, preempting, two flavors, six pod sets",
     "Kueue, StrictFIFO",
     "Kueue, Topology",
     "Volcano",
@@ -49,6 +59,12 @@ BACKLOGS = (
     "claims",
     "gangs, claims",
     "priorities, claims",
+    "claims, own selectors",
+    "claims, own capacities",
+    "priorities, claims, own capacities",
+    "gangs, claims, shared in the job",
+    "claims, shared among jobs",
+    "gangs, claims, with a leader",
 )
 """Each is a list of features."""
 EVENTS = ("no events", "outage", "drain", "scale-up", "rollout")
@@ -61,8 +77,27 @@ def backlog(kind, count, seed=0):
         {**GPU_NODE, "name": zone, "count": size, "zone": zone, "labels": "pool=gpu"} for zone, size in ZONES.items()
     ]
     features = set(kind.split(", "))
-    jobs = [_job(features, number, draw) for number in range(count)]
-    return podfit.load(_beside_jobs(features), jobs, nodes=nodes), ()
+    make = _job_set if features & {"six pod sets", "with a leader"} else _job
+    jobs = [make(features, number, draw) for number in range(count)]
+    claims = [_own_claim(features, number, draw) for number in range(count)] if features & OWN_CLAIMS else []
+    return podfit.load(_beside_jobs(features), claims, jobs, nodes=nodes), ()
+
+
+def _job_set(features, number, draw):
+    """One gang of several Jobs."""
+    parts = [_job(features, number, draw) for _ in range(6 if "six pod sets" in features else 2)]
+    if "with a leader" in features:
+        parts[0]["spec"] |= {"parallelism": 1, "completions": 1}
+    metadata = parts[0]["metadata"] | {"annotations": {}}
+    for part in parts:
+        template = part["spec"]["template"]
+        template["metadata"]["annotations"] = parts[0]["spec"]["template"]["metadata"]["annotations"]
+        if "gangs" in features:
+            template["metadata"]["labels"]["pod-group.scheduling.sigs.k8s.io/name"] = metadata["name"]
+            pods = sum(each["spec"]["parallelism"] for each in parts)
+            template["metadata"]["labels"]["pod-group.scheduling.sigs.k8s.io/min-available"] = str(pods)
+    jobs = [{"name": f"part{at}", "template": {"spec": part["spec"]}} for at, part in enumerate(parts)]
+    return _object("jobset.x-k8s.io/v1alpha2", "JobSet", metadata, spec={"replicatedJobs": jobs})
 
 
 def _job(features, number, draw):
@@ -71,6 +106,14 @@ def _job(features, number, draw):
     amounts = {"cpu": f"{4000 + number}m", GPU: draw.choice([1, 1, 2, 4, 8])}
     if "short of CPU" in features:
         amounts = {"cpu": f"{draw.randrange(2000, 30_000)}m", GPU: 1}
+    if "partial admission" in features:
+        pods = draw.randrange(2, 9)
+        amounts[GPU] = min(amounts[GPU], 4)
+    if "six pod sets" in features:
+        pods = 1
+        amounts[GPU] = min(amounts[GPU], 4)
+    if "shared among jobs" in features:
+        amounts["cpu"] = f"{30_000 + number}m"
     spec = {"containers": [{"name": "main", "image": "app", "resources": {"limits": amounts}}]}
     labels = {"app": "batch", "run": name}
     annotations = {"podfit/duration": str(draw.randrange(600, 20_000))}
@@ -82,6 +125,8 @@ def _job(features, number, draw):
         metadata["annotations"]["scheduling.volcano.sh/group-min-member"] = str(pods)
     if "preempting" in features:
         metadata["labels"][f"{KUEUE}priority-class"] = draw.choice(["low", "high"])
+    if "partial admission" in features:
+        metadata["annotations"][f"{KUEUE}job-min-parallelism"] = str(draw.randrange(1, pods))
     if "Topology" in features:
         annotations[f"{KUEUE}podset-required-topology"] = ZONE
     if "Volcano" in features:
@@ -95,12 +140,32 @@ def _job(features, number, draw):
         annotations["gpu-fraction"] = str(draw.randrange(30, 90) / 100)
     if "claims" in features:
         del amounts[GPU]
-        spec |= devices.uses(f"gpus-{draw.choice(CLAIM_SIZES)}")
+        spec |= _claims_of(features, name, draw)
     if "priorities" in features:
         spec["priorityClassName"] = draw.choice(["low", "high"])
     spec |= _rule(features, name)
     template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
     return _object("batch/v1", "Job", metadata, spec={"parallelism": pods, "completions": pods, "template": template})
+
+
+def _claims_of(features, name, draw):
+    if "shared in the job" in features:
+        return devices.uses(shared=[name])
+    if "shared among jobs" in features:
+        return devices.uses(shared=[f"shared{draw.randrange(SHARED_CLAIMS)}"])
+    return devices.uses(name if features & OWN_CLAIMS else f"gpus-{draw.choice(CLAIM_SIZES)}")
+
+
+def _own_claim(features, number, draw):
+    name = f"job{number}"
+    if "own capacities" in features:
+        asked = {"memory": f"{draw.randrange(12_000, 36_000)}Mi", "cores": draw.randrange(10, 70)}
+        return devices.template(name, devices.request(capacity={"requests": asked}))
+    size = draw.choice(CLAIM_SIZES)
+    if "shared in the job" in features:
+        return devices.claim(name, devices.request(count=size), constraints=SAME_ISLAND)
+    selector = f"device.attributes['{devices.NVIDIA}'].island < {2 + number}"
+    return devices.template(name, devices.request(selector, count=size), constraints=SAME_ISLAND)
 
 
 def _rule(features, name):
@@ -127,7 +192,7 @@ def _beside_jobs(features):
         objects += [each | policy for each in _priority_classes("scheduling.k8s.io/v1", "PriorityClass")]
         objects += _fillers()
     if "claims" in features:
-        objects += _claimable_gpus()
+        objects += _claimable_gpus(features)
     if "Volcano" in features:
         version = "scheduling.volcano.sh/v1beta1"
         objects += [_object(version, "Queue", {"name": team}, spec={"capability": {GPU: 48}}) for team in "xy"]
@@ -153,13 +218,21 @@ def _fillers():
     ]
 
 
-def _claimable_gpus():
-    """Each node has two islands of five GPUs, and a claim must keep to one. So free GPUs may be of no use."""
+def _claimable_gpus(features):
+    """Each node has two islands of five GPUs, and a claim must keep to one. So free GPUs may be of no use.
+
+    For jobs with their `own capacities` it has two GPUs that they share.
+    """
     gpus = [devices.device(f"gpu-{at}", type="gpu", island=at // 5) for at in range(10)]
-    same_island = [{"matchAttribute": f"{devices.NVIDIA}/island"}]
+    if "own capacities" in features:
+        capacity = {"memory": "40Gi", "cores": "100"}
+        fields = {"allowMultipleAllocations": True}
+        gpus = [devices.device(f"gpu-{at}", capacity, fields=fields, type="gpu") for at in range(2)]
+    shared = range(SHARED_CLAIMS if "shared among jobs" in features else 0)
     return [
         *devices.nvidia_classes(),
-        *(devices.template(f"gpus-{n}", devices.request(count=n), constraints=same_island) for n in CLAIM_SIZES),
+        *(devices.template(f"gpus-{n}", devices.request(count=n), constraints=SAME_ISLAND) for n in CLAIM_SIZES),
+        *(devices.claim(f"shared{n}", devices.request(count=3 + n % 2), constraints=SAME_ISLAND) for n in shared),
         *(devices.resource_slice(f"{zone}-{at}", gpus) for zone, size in ZONES.items() for at in range(size)),
     ]
 
@@ -168,8 +241,9 @@ def _kueue(features):
     version = f"{KUEUE}v1beta2"
     teams = "xyz" if "idle lender" in features else "xy"
     totals = {"cpu": 600 if "short of CPU" in features else 1400, GPU: 96}
-    quotas = [{"name": name, "nominalQuota": total // len(teams)} for name, total in totals.items()]
-    group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "any", "resources": quotas}]}
+    flavors = ["any", "other"] if "two flavors" in features else ["any"]
+    quotas = [{"name": name, "nominalQuota": total // len(teams) // len(flavors)} for name, total in totals.items()]
+    group = {"coveredResources": ["cpu", GPU], "flavors": [{"name": name, "resources": quotas} for name in flavors]}
     queue = {"namespaceSelector": {}, "cohortName": "all", "resourceGroups": [group]}
     flavor = {}
     objects = _priority_classes(version, "WorkloadPriorityClass")
@@ -185,7 +259,7 @@ def _kueue(features):
         flavor = {"nodeLabels": {"pool": "gpu"}, "topologyName": "zones"}
         levels = [{"nodeLabel": ZONE}, {"nodeLabel": HOST}]
         objects.append(_object(version, "Topology", {"name": "zones"}, spec={"levels": levels}))
-    objects.append(_object(version, "ResourceFlavor", {"name": "any"}, spec=flavor))
+    objects += [_object(version, "ResourceFlavor", {"name": name}, spec=flavor) for name in flavors]
     for team in teams:
         if "nested cohorts" in features:
             objects.append(_object(version, "Cohort", {"name": team}, spec={"parentName": "all"}))

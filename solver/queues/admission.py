@@ -16,7 +16,7 @@ from podfit.solver.queues.messages import behind_message, hold_for
 from podfit.solver.queues.preemption import PreemptionTrial, victims_by_priority
 from podfit.solver.queues.quota_tree import QuotaHolder, QuotaTree
 from podfit.solver.queues.waiting import WaitingWorkloads
-from podfit.solver.queues.workloads import FlavorAssignment, PodSet, QueuedWorkload, TopologyRoom, Usage
+from podfit.solver.queues.workloads import FlavorAssignment, PodSet, QueuedWorkload, TopologyRoom, Usage, without_pods
 
 _MOST_EVICTIONS = 10
 """Of one workload in one `settle`. More than this means that workloads evict each other for ever."""
@@ -294,19 +294,15 @@ class KueueScheduler:
     ) -> Proposal:
         """Flavors and victims for all of a workload's pods or, under partial admission, for as many as can start."""
         whole = self._propose_for(workload, workload.pod_sets, already_evicted, only)
-        spare = [each.pods - min(each.least or each.pods, each.pods) for each in workload.pod_sets]
-        if whole.can_start or not any(spare):
+        spare = sum(each.spare_pods for each in workload.pod_sets)
+        if whole.can_start or not spare:
             return whole
 
         def without(dropped: int) -> Proposal:
-            pod_sets = [
-                each.scaled_to(each.pods - its_spare * dropped // sum(spare))
-                for each, its_spare in zip(workload.pod_sets, spare, strict=True)
-            ]
-            return self._propose_for(workload, pod_sets, already_evicted, only)
+            return self._propose_for(workload, without_pods(workload.pod_sets, dropped), already_evicted, only)
 
-        fewest = bisect_left(range(sum(spare) + 1), True, key=lambda dropped: without(dropped).can_start)
-        return without(fewest) if fewest <= sum(spare) else whole
+        fewest = bisect_left(range(spare + 1), True, key=lambda dropped: without(dropped).can_start)
+        return without(fewest) if fewest <= spare else whole
 
     def _propose_for(
         self,

@@ -31,7 +31,9 @@ class Fit(IntEnum):
     NOW = 4
 
 
-class _Prospect(NamedTuple):
+class Prospect(NamedTuple):
+    """How an amount of one resource could be had in one flavor."""
+
     fit: Fit
     borrowing: int
     """The height of the cohort that would lend the quota; 0 if none has to."""
@@ -181,13 +183,13 @@ class FlavorChooser:
         earlier: Counter[FlavorResource],
         victims_for: VictimsFor,
         proposal: Proposal,
-    ) -> tuple[str, dict[str, _Prospect], str]:
+    ) -> tuple[str, dict[str, Prospect], str]:
         """The best flavor, if any; the prospect of each resource in it; and the flavor at which the search stopped.
 
         `earlier` is what the workload's earlier pod sets use.
         """
-        best: tuple[str, dict[str, _Prospect]] = "", {}
-        best_prospect = _Prospect(Fit.NEVER, 0)
+        best: tuple[str, dict[str, Prospect]] = "", {}
+        best_prospect = Prospect(Fit.NEVER, 0)
         shortages: list[Shortage] = []
         objections = []
         last_tried = ""
@@ -196,16 +198,16 @@ class FlavorChooser:
                 objections.append(objection)
                 continue
             prospects = {
-                resource: self._prospect((name, resource), earlier[name, resource] + amount, victims_for, shortages)
+                resource: self.prospect((name, resource), earlier[name, resource] + amount, victims_for, shortages)
                 for resource, amount in asked.items()
             }
-            worst = min(prospects.values(), key=self._merit)
-            if self._ends_search(worst):
+            worst = min(prospects.values(), key=self.merit)
+            if self.ends_search(worst):
                 best = name, prospects
                 best_prospect = worst
                 last_tried = name
                 break
-            if worst.fit > Fit.NEVER and self._merit(worst) > self._merit(best_prospect):
+            if worst.fit > Fit.NEVER and self.merit(worst) > self.merit(best_prospect):
                 best = name, prospects
                 best_prospect = worst
         if best_prospect.fit < Fit.NOW:
@@ -213,34 +215,36 @@ class FlavorChooser:
             proposal.objections += objections
         return *best, last_tried
 
-    def _prospect(
+    def prospect(
         self, key: FlavorResource, amount: int, victims_for: VictimsFor, shortages: list[Shortage]
-    ) -> _Prospect:
+    ) -> Prospect:
+        """Adds to `shortages` if the amount is not to be had now."""
         member = self._member
         available = max(member.available(key), 0)
         lender = member.lender(key, amount)
         if amount <= available:
-            return _Prospect(Fit.NOW, lender.height)
+            return Prospect(Fit.NOW, lender.height)
         most = member.most(key)
         shortages.append(Shortage(key, amount, available, most))
         has_claim = amount <= member.total[key] or lender.parent is not None
         if amount > most or not (has_claim or self._preempts_while_borrowing):
-            return _Prospect(Fit.NEVER, 0)
+            return Prospect(Fit.NEVER, 0)
         victims = victims_for(key, amount)
         if not victims:
-            return _Prospect(Fit.NO_VICTIMS, lender.height)
+            return Prospect(Fit.NO_VICTIMS, lender.height)
         evicts_own = any(each.cluster_queue == member.name for each in victims)
         with self._tree.without(victims):
-            return _Prospect(Fit.BY_PREEMPTING if evicts_own else Fit.BY_RECLAIMING, member.lender(key, amount).height)
+            return Prospect(Fit.BY_PREEMPTING if evicts_own else Fit.BY_RECLAIMING, member.lender(key, amount).height)
 
-    def _merit(self, prospect: _Prospect) -> tuple[int, int, int]:
+    def merit(self, prospect: Prospect) -> tuple[int, int, int]:
         """A key by which the flavor that the queue prefers is the highest."""
         is_possible = min(prospect.fit, Fit.BY_PREEMPTING)
         if self._queue.fungibility.prefers_preemption:
             return is_possible, -prospect.borrowing, prospect.fit
         return is_possible, prospect.fit, -prospect.borrowing
 
-    def _ends_search(self, prospect: _Prospect) -> bool:
+    def ends_search(self, prospect: Prospect) -> bool:
+        """Whether the queue takes a flavor with this as its worst prospect, and tries no more."""
         fungibility = self._queue.fungibility
         if prospect.fit < (Fit.BY_PREEMPTING if fungibility.stops_at_preemption else Fit.NOW):
             return False

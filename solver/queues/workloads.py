@@ -38,6 +38,17 @@ class PodSet(NamedTuple):
         requests = tuple((name, amount * pods // self.pods) for name, amount in self.requests)
         return self._replace(pods=pods, requests=requests)
 
+    @property
+    def spare_pods(self) -> int:
+        """How many of its pods partial admission may leave out."""
+        return max(self.pods - self.least, 0) if self.least else 0
+
+
+def without_pods(pod_sets: Sequence[PodSet], dropped: int) -> list[PodSet]:
+    """The pod sets once partial admission has left out so many pods, from each in proportion to its spare ones."""
+    spare = sum(each.spare_pods for each in pod_sets)
+    return [each.scaled_to(each.pods - each.spare_pods * dropped // spare) for each in pod_sets]
+
 
 @dataclass(frozen=True)
 class FlavorAssignment:

@@ -7,7 +7,9 @@ import pytest
 import podfit
 from podfit.encoding.spec import PodSpec, Toleration
 from podfit.simulation.gates.kueue_backlog import BackloggedKueue
+from podfit.simulation.gates.kueue_failures import failing_attempts
 from podfit.solver.queues.admission import KueueScheduler
+from podfit.solver.queues.flavors import FlavorChooser, Proposal
 from podfit.solver.queues.workloads import PodSet, QueuedWorkload
 from tests.queues import objects as kueue
 from tests.queues import random_cases
@@ -22,26 +24,32 @@ def random_queues(seed):
     return podfit.load(settings, random_cases.SHARED, random_cases.random_case(seed).queues).snapshot.queues
 
 
-def lending_queues(seed, **preemption):
+def lending_queues(seed, flavors=("any",), **preemption):
     """Two busy queues and an idle one in a cohort, under fair sharing unless they have `borrowWithinCohort`."""
     preemption |= {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
-    groups = [kueue.group({"any": {"cpu": 6, kueue.GPU: 100 if seed % 2 else 8}})]
+    groups = [kueue.group({name: {"cpu": 6 // len(flavors), kueue.GPU: 100 if seed % 2 else 8} for name in flavors})]
     queues = [kueue.queue(name, 0, cohortName="all", preemption=preemption, resourceGroups=groups) for name in "xyz"]
     settings = kueue.configuration(**({} if "borrowWithinCohort" in preemption else {"fairSharing": {}}))
-    return podfit.load(settings, kueue.flavor("any"), queues).snapshot.queues
+    return podfit.load(settings, [kueue.flavor(name) for name in flavors], queues).snapshot.queues
 
 
 def random_workloads(queues, names, count, seed):
-    """They all differ in their CPU. For some seeds, half of them have two pod sets."""
+    """They all differ in their CPU. By the seed, they may have several pod sets, or allow partial admission."""
     draw = random.Random(seed)
     covered = {name for each in queues.cluster_queues.values() for group in each.groups for name in group.resources}
     workloads = []
     for number in range(count):
         pod_sets = []
-        for name in ("leader", "workers")[: draw.choice([1, 2]) if seed % 3 == 0 else 1]:
-            amounts = {"cpu": draw.randrange(200, 4000), kueue.GPU: draw.choice([1, 1, 2, 3, 4])}
-            requests = tuple(each for each in amounts.items() if each[0] in covered)
-            pod_sets.append(PodSet(name, (draw.choice(SPECS),), draw.choice([1, 2]), requests))
+        parts = draw.choice([1, 2, 3, 6]) if seed % 3 == 0 else 1
+        for name in "abcdef"[:parts]:
+            pods = draw.randrange(1, 7) if seed % 3 == 2 else draw.choice([1, 2])
+            least = draw.randrange(pods) if seed % 3 == 2 else 0
+            gpus = pods if least else draw.choice([1, 1, 2, 3, 4][: 7 - parts])
+            amounts = {"cpu": draw.randrange(200, 4000) // parts, kueue.GPU: gpus}
+            requests = tuple(
+                each for each in amounts.items() if each[0] in covered and draw.random() < 1 / 6 + 1 / parts
+            )
+            pod_sets.append(PodSet(name, (draw.choice(SPECS),), pods, requests, least))
         workloads.append(QueuedWorkload(f"j{number}", draw.choice(names), tuple(pod_sets), draw.choice([1, 5]), number))
     return workloads
 
@@ -82,19 +90,40 @@ POLICIES = pytest.mark.parametrize(
 
 
 @POLICIES
+@pytest.mark.parametrize("flavors", [["any"], ["a", "b"]], ids=" ".join)
 @pytest.mark.parametrize("seed", range(3))
-def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, policy):
-    case = lending_queues(seed, **policy), ["default/x", "default/y"], 32, seed
+def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, flavors, policy):
+    case = lending_queues(seed, flavors, **policy), ["default/x", "default/y"], 32, seed
     assert history(BackloggedKueue, *case) == history(KueueScheduler, *case)
 
 
+@pytest.mark.parametrize(
+    ("seed", "flavors"),
+    [(1, ["any"]), (5, ["any"]), (3, ["a", "b"])],
+    ids=["one pod set", "partial admission", "up to six pod sets in two flavors"],
+)
 @POLICIES
 @pytest.mark.slow
-def test_the_attempts_for_each_workload_do_not_grow_with_a_backlog_of_different_amounts(policy, monkeypatch):
-    attempts = counting(monkeypatch, KueueScheduler, "_propose")
+def test_the_work_for_each_workload_does_not_grow_with_a_backlog_of_different_amounts(
+    seed, flavors, policy, monkeypatch
+):
+    searches = counting(monkeypatch, KueueScheduler, "_victims")
+    prospects = counting(monkeypatch, FlavorChooser, "prospect")
     per_workload = []
     for count in (150, 600):
-        attempts.clear()
-        history(BackloggedKueue, lending_queues(1, **policy), ["default/x", "default/y"], count, 1)
-        per_workload.append(len(attempts) / count)
+        searches.clear()
+        prospects.clear()
+        history(BackloggedKueue, lending_queues(seed, flavors, **policy), ["default/x", "default/y"], count, seed)
+        per_workload.append((len(searches) + len(prospects)) / count)
     assert per_workload[1] < 1.5 * per_workload[0]
+
+
+@pytest.mark.parametrize(("pods", "least"), [(1, 0), (4, 4), (2, 1), (8, 1), (13, 5), (100, 3)])
+def test_the_attempts_of_a_failing_cycle_are_those_that_kueue_makes(pods, least, monkeypatch):
+    tried = []
+    monkeypatch.setattr(FlavorChooser, "propose", lambda _, pod_sets, *more: tried.append(pod_sets) or Proposal())
+    pod_sets = (PodSet("main", (PodSpec(),), pods, (("cpu", 100 * pods),), least),)
+    admission = KueueScheduler(lending_queues(0), {})
+    admission.submit(QueuedWorkload("job", "default/x", pod_sets, 0, 0))
+    admission.settle()
+    assert tried == list(failing_attempts(pod_sets))

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
 from podfit.encoding.arrays import NO_INTS, Bools, Ints
-from podfit.simulation.gates.kueue_failures import DryRun, SureFailures
+from podfit.encoding.queues import FlavorResource
+from podfit.simulation.gates.kueue_failures import ENDLESS, SureFailures, search_state
 from podfit.simulation.gates.kueue_margins import RequestMargins
 from podfit.solver.queues.admission import KueueScheduler
-from podfit.solver.queues.flavors import Proposal
 from podfit.solver.queues.preemption import PreemptionTrial
 from podfit.solver.queues.waiting import WaitingWorkloads
-from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload
+from podfit.solver.queues.workloads import FlavorAssignment, QueuedWorkload, Usage
 
 MANY_SHAPES = 8
 """With fewer shapes to try in every queue, all the cycles are run."""
@@ -28,9 +28,6 @@ MANY_SHAPES = 8
 
 class BackloggedKueue(KueueScheduler):
     """Decides as `KueueScheduler` does. For workloads that have no `TopologyRoom`."""
-
-    _margins: RequestMargins | None = None
-    """Those of the dry run that is under way."""
 
     def restore(
         self, workload: QueuedWorkload, queue: str, assignment: FlavorAssignment, since: float | None = None
@@ -57,19 +54,15 @@ class BackloggedKueue(KueueScheduler):
         queue = self.queues.cluster_queues[name]
         is_fair = bool(self.queues.fair_strategies)
         failures = SureFailures(
-            queue, self.tree.queues[name], self.choosers[name], self._dry_run, shares_fairly=is_fair
+            queue, self.tree.queues[name], self.choosers[name], self._propose, self._find_victims, shares_fairly=is_fair
         )
-        return _QueueBacklog(failures, self._dry_run, is_strict=queue.strict)
+        return _QueueBacklog(failures, is_strict=queue.strict)
 
-    def _dry_run(self, workload: QueuedWorkload, margins: RequestMargins | None) -> Proposal:
-        self._margins = margins
-        proposal = self._propose(workload)
-        self._margins = None
-        return proposal
-
-    def _victims(self, trial: PreemptionTrial) -> list[QueuedWorkload]:
-        trial.observer = self._margins
-        return super()._victims(trial)
+    def _find_victims(
+        self, workload: QueuedWorkload, usage: Usage, scarce: Collection[FlavorResource], margins: RequestMargins
+    ) -> list[QueuedWorkload]:
+        policy = self.queues.cluster_queues[workload.cluster_queue].preemption
+        return self._victims(PreemptionTrial(self.tree, workload, policy, usage, scarce, observer=margins))
 
     def _heads(self) -> list[QueuedWorkload]:
         backlogs = [backlog for backlog in map(self._backlog_of, self._waiting) if backlog.head()]
@@ -79,33 +72,33 @@ class BackloggedKueue(KueueScheduler):
 
 
 def _skip_failing_cycles(backlogs: list[_QueueBacklog]) -> None:
-    """Up to the first cycle with a head that may start or, if there is none, until only strict queues have heads."""
+    """Up to the first cycle with a head that may start or, if there is none, until only `ENDLESS` heads are left."""
     most = math.inf
     failing = []
     for backlog in backlogs:
         cycles = backlog.failing_cycles(most)
         failing.append(cycles)
-        if len(cycles) < (1 if backlog.is_strict else backlog.to_try):
+        if len(cycles) < backlog.to_try:
             most = min(most, cycles.sum())
         if not most:
             return
-    longest = max(cycles.sum() for backlog, cycles in zip(backlogs, failing, strict=True) if not backlog.is_strict)
-    for backlog, cycles in zip(backlogs, failing, strict=True):
-        backlog.skip(int(min(most, longest)), cycles)
+    longest = max(cycles[cycles < ENDLESS].sum() for cycles in failing)
+    if count := int(min(most, longest)):
+        for backlog, cycles in zip(backlogs, failing, strict=True):
+            backlog.skip(count, cycles)
 
 
 class _QueueBacklog(WaitingWorkloads):
     """The workloads that wait in one ClusterQueue. The first of each shape has a slot in `failures`."""
 
-    def __init__(self, failures: SureFailures, dry_run: DryRun, *, is_strict: bool) -> None:
+    def __init__(self, failures: SureFailures, *, is_strict: bool) -> None:
         super().__init__()
         self.failures = failures
-        self._dry_run = dry_run
         self.is_strict = is_strict
         self._resuming: dict[QueuedWorkload, None] = {}
         """The workloads that have been the head, and may so have `next_flavors`."""
         self._slot_of: dict[Hashable, int] = {}
-        self._first: dict[int, QueuedWorkload] = {}
+        self._first = failures.workloads
         self._unused: list[int] = []
         self._orders: list[tuple[int, float, str, str]] = []
         self._slots: Ints = np.zeros(0, np.int64)
@@ -143,18 +136,18 @@ class _QueueBacklog(WaitingWorkloads):
     def failing_cycles(self, most: float) -> Ints:
         """The cycles that each of the next heads takes to fail, for `most` heads or up to one that may start.
 
-        The head of a strict queue stays, and starts again from the first flavor. The queue must have a head.
+        The head of a strict queue starts again from the first flavor, and so is `ENDLESS`. The queue must have a head.
         """
         head = self.head()
         assert head is not None
         if head is self.preemptor:
             return NO_INTS
-        if self.is_strict and head.next_flavors and not self.failures.cycles_by_dry_run(head, from_first_flavor=True):
+        slots = self._slots[~self._is_aside][: 1 if self.is_strict else int(min(most, len(self._slots)))]
+        if self.is_strict and head.next_flavors and not len(self.failures.cycles(slots, ())):
             return NO_INTS
         self._resuming = {each: None for each in self._resuming if each.next_flavors}
-        resuming = {self._slot_of[each.shape] for each in self._resuming}
-        slots = self._slots[~self._is_aside][: 1 if self.is_strict else int(min(most, len(self._slots)))]
-        return self.failures.cycles(slots, self._first, resuming)
+        cycles = self.failures.cycles(slots, {self._slot_of[each.shape] for each in self._resuming})
+        return np.full_like(cycles, ENDLESS) if self.is_strict else cycles
 
     def skip(self, count: int, failing_cycles: Ints) -> None:
         """Does what so many cycles would. The `failing_cycles` must last that long, or be those of all its heads."""
@@ -164,13 +157,19 @@ class _QueueBacklog(WaitingWorkloads):
         for workload in self._resuming:
             if self._first[self._slot_of[workload.shape]] is workload and self._position_of(workload) in positions:
                 workload.next_flavors = {}
-        if not self.is_strict:
-            self._is_aside[positions] = True
+        self._is_aside[positions] = True
         if head := self.head():
-            if self.is_strict and done and count:
-                count %= self.failing_cycles(1).item()
-            for _ in range(count):
-                head.next_flavors = self._dry_run(head, None).next_flavors
+            self._advance_search(head, count)
+
+    def _advance_search(self, head: QueuedWorkload, count: int) -> None:
+        """Moves a head on by so many failing cycles. A search that has come round is not followed round again."""
+        visited: dict[Hashable, dict[tuple[int, int], int]] = {}
+        while len(visited) < count and (state := search_state(head)) not in visited:
+            visited[state] = head.next_flavors
+            head.next_flavors = self.failures.propose(head).next_flavors
+        if left := count - len(visited):
+            circle = list(visited.values())[list(visited).index(search_state(head)) :]
+            head.next_flavors = circle[left % len(circle)]
 
     def _offer(self, shape: Hashable) -> None:
         first = self._by_shape[shape][0]
@@ -182,8 +181,7 @@ class _QueueBacklog(WaitingWorkloads):
             return
         else:
             was_aside = self._take_out(slot)
-        self._first[slot] = first
-        self.failures.set_standing(slot, first)
+        self.failures.set_workload(slot, first)
         at = bisect_left(self._orders, first.order)
         self._orders.insert(at, first.order)
         self._slots = np.concatenate((self._slots[:at], (slot,), self._slots[at:]))

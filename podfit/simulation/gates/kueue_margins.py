@@ -7,7 +7,7 @@ turns out differently, it takes the same steps. So one failed attempt speaks for
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from podfit.encoding.queues import FlavorResource
@@ -20,16 +20,20 @@ ROUNDING = 1 + 1e-12
 
 
 class RequestMargins:
-    """Observes the attempts of a workload that waits in `queue`, as a `TrialObserver`.
+    """Observes one dry run for a workload that waits in `queue`, as a `TrialObserver`.
 
-    If it asks for 10 CPUs, and is found to exceed 6 and to be within 12, then `less` is 3 and `more` is 2.
+    If it asks for 10 CPUs, and is found to exceed 6 and to be within 12, then its range is from 7 to 12.
     """
 
     def __init__(self, queue: QuotaHolder) -> None:
         self._queue = queue
-        self.more: defaultdict[str, float] = defaultdict(lambda: math.inf)
-        """By resource, how much more its pod sets could ask for in all."""
-        self.less: defaultdict[str, float] = defaultdict(lambda: math.inf)
+        self._more: defaultdict[FlavorResource, float] = defaultdict(lambda: math.inf)
+        """How much more it could ask of each quota."""
+        self._less: defaultdict[FlavorResource, float] = defaultdict(lambda: math.inf)
+
+    def range_of(self, key: FlavorResource, amount: float) -> tuple[float, float]:
+        """The least and the most that it could ask of a quota, of which it has asked that amount."""
+        return max(amount - self._less[key], 0), amount + self._more[key]
 
     def note_request(self, key: FlavorResource, amount: int) -> None:
         """The amount may be compared with any limit of the queue or of its cohorts, as the quota is used now."""
@@ -50,7 +54,7 @@ class RequestMargins:
     def note_share_test(self, member: QuotaHolder, other: Share, keys: Collection[FlavorResource]) -> None:
         """The larger share stays so by its dominant resource alone, and the smaller only if every resource does.
 
-        What a member borrows changes by no more than the request does.
+        What a member borrows changes by no more than the request does. The flavors of a resource share its margin.
         """
         assert member.parent is not None
         lendable = member.parent.lendable
@@ -58,26 +62,26 @@ class RequestMargins:
         part = _part_with_share(member, other)
         excess = {name: borrowed[name] - part * most * ROUNDING for name, most in lendable.items() if most}
         dominant = max(excess, key=lambda name: excess[name] / lendable[name], default="")
-        if excess.get(dominant, 0) > 0:
-            self.less[dominant] = min(self.less[dominant], math.ceil(excess[dominant]) - 1)
-            return
+        is_larger = excess.get(dominant, 0) > 0
+        flavors = Counter(name for _, name in keys)
         for key in keys:
-            name = key[1]
-            if not lendable[name] or part == math.inf:
+            _, name = key
+            if is_larger and name == dominant:
+                self._less[key] = min(self._less[key], (math.ceil(excess[name]) - 1) // flavors[name])
+            if is_larger or not lendable[name] or part == math.inf:
                 continue
             gap = math.ceil(part * lendable[name] / ROUNDING - borrowed[name])
             unused = max(member.total[key] - member.used[key], 0)
-            self.more[name] = min(self.more[name], unused + max(gap - 1, 0))
+            self._more[key] = min(self._more[key], unused + max(gap - 1, 0) // flavors[name])
             if gap <= 0 and borrowed[name]:
                 # The shares are equal by this resource.
-                self.less[name] = 0
+                self._less[key] = 0
 
     def _note_limit(self, key: FlavorResource, amount: int, limit: int) -> None:
-        _, resource = key
         if amount <= limit:
-            self.more[resource] = min(self.more[resource], limit - amount)
+            self._more[key] = min(self._more[key], limit - amount)
         else:
-            self.less[resource] = min(self.less[resource], amount - limit - 1)
+            self._less[key] = min(self._less[key], amount - limit - 1)
 
 
 def unused_quotas(queue: QuotaHolder, key: FlavorResource) -> Iterator[int]:

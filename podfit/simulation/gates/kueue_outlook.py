@@ -33,11 +33,10 @@ def standing_of(workload: QueuedWorkload) -> complex:
 class QuotaOutlook:
     """The quota that one ClusterQueue could get by preemption. It is valid until any workload gains or loses quota.
 
-    A parameter `needs` is (keys, workloads): the least quota with which each could start, by `quota_keys`.
+    Keys are numbered as in `quota_keys`.
     """
 
     def __init__(self, queue: ClusterQueue, holder: QuotaHolder, *, shares_fairly: bool) -> None:
-        self._queue = queue
         self._holder = holder
         self._keys = keys = quota_keys(queue)
         self._available = _column(holder.available(key) for key in keys)
@@ -60,11 +59,8 @@ class QuotaOutlook:
             highest = math.inf if policy.borrowing_threshold is None else policy.borrowing_threshold
             self._outranked = _Preemptible((each for each in others if each.priority <= highest), "LowerPriority", keys)
 
-    def fails_at_once(self, needs: Floats, standings: Standings) -> Bools:
-        """(workloads,): it lacks quota even without all that it may preempt, so that one cycle sets it aside.
-
-        That takes more if a resource group with a choice of flavors has enough, as each of those flavors is tried.
-        """
+    def lacks_quota(self, usages: Floats, standings: Standings) -> Bools:
+        """(workloads,): its usage is too much even without all that it may preempt. `usages` is (keys, workloads)."""
         quota = self._available
         if self._reclaimable:
             quota = np.maximum(quota, np.minimum(quota + self._reclaimable.usage_below(standings), self._claim))
@@ -72,24 +68,17 @@ class QuotaOutlook:
             quota = np.maximum(quota, self._available + self._outranked.usage_below(standings))
         if self._own:
             quota = quota + self._own.usage_below(standings)
-        enough = needs <= np.maximum(quota, 0) * ROUNDING
-        lacks_quota = np.zeros(needs.shape[1], bool)
-        has_choice = np.zeros(needs.shape[1], bool)
-        start = 0
-        for group in self._queue.groups:
-            if size := len(group.flavors) * len(group.resources):
-                by_flavor = enough[start : start + size].reshape(len(group.flavors), len(group.resources), -1)
-                has_flavor = by_flavor.all(axis=1).any(axis=0)
-                lacks_quota |= ~has_flavor
-                if len(group.flavors) > 1:
-                    has_choice |= has_flavor
-                start += size
-        return lacks_quota & ~has_choice
+        lacks_quota: Bools = np.logical_or.reduce(usages > np.maximum(quota, 0) * ROUNDING)
+        return lacks_quota
 
-    def standing_facts(self, standings: Standings) -> Floats:
-        """(facts, workloads): all that Kueue takes from a standing, which is the priority and whom it may preempt."""
+    def standing_classes(self, standings: Standings) -> Ints:
+        """(workloads,): equal where Kueue takes the same from a standing, which is a priority and whom it may preempt.
+
+        None of those falls as the standing rises, so their sum tells them apart.
+        """
         victims = [each.count_below(standings) for each in (self._own, self._reclaimable) if each]
-        return np.vstack([standings.real, *victims])
+        classes: Ints = sum(victims, standings.real.astype(np.int64))
+        return classes
 
     def _claim_by_quota(self) -> Floats:
         """The most that the queue, or a cohort between it and the root, has without borrowing."""
