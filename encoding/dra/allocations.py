@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,15 @@ class Allocations:
     def usage_number(self, node: int) -> int:
         """Equal for nodes of one layout whose own devices are used alike."""
         return int(self._usage[node])
+
+    def usages_of(self, nodes: Ints) -> tuple[Ints, Bools]:
+        """Each one's `usage_number`, and whether all its pods have their devices. If not, it takes no more claims."""
+        return self._usage[nodes], self._unserved[nodes] == 0
+
+    @property
+    def shared_claims(self) -> Collection[str]:
+        """The names of those that are allocated."""
+        return self._shared.keys()
 
     def count(self, holder: Hashable, node: int) -> int:
         return sum(each.holder == holder for each in self._holdings.get(node, ()))
@@ -151,15 +160,6 @@ class Allocations:
                 rows, lambda usage: table.most_pods(usage, first) and table.most_pods(usage, own)
             )
         most *= self.reaches_shared(kind)
-        return most
-
-    def most_with_own_claims(self, kind: int, rows: Ints) -> Ints:
-        """(rows,): as `most_pods`, by the claims that a pod does not share, so that no other node bears on it."""
-        own = own_claims(self.table.kinds[kind])
-        most = np.full(len(rows), UNLIMITED)
-        if own:
-            is_tracked = self.table.tracked[kind, rows]
-            most[is_tracked] = self._for_each(rows[is_tracked], lambda usage: self.table.most_pods(usage, own))
         return most
 
     def _for_each(self, rows: Ints, value: Callable[[int], int]) -> Ints:

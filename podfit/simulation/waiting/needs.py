@@ -12,7 +12,8 @@ from podfit.events.pods import QueueEntry
 
 _FIRST_SLOTS = 16
 NO_GPUS = -1
-RANK, PODS, PRIORITY, PREEMPTS, KIND, GPUS, CLAIMS, MILLISECONDS, DEMAND = range(9)
+NO_LEADER = -1
+RANK, PODS, PRIORITY, PREEMPTS, KIND, GPUS, CLAIMS, LEADER, MILLISECONDS, DEMAND = range(10)
 """The rows of `NeedTable.columns`. `DEMAND` is the first of a row for each resource."""
 
 
@@ -27,7 +28,9 @@ class EntryNeed(NamedTuple):
     gpus: int
     """Its request in `GpuRoom`, or `NO_GPUS` if the demand says all."""
     claims: int
-    """Its kind in the `ClaimTable`, or `NO_CLAIMS` unless all its pods make the same claims."""
+    """Its number in `ClaimRoom`, or `NO_CLAIMS`."""
+    leader: int
+    """The signature of one more pod, unlike those, that must start with them; or `NO_LEADER`."""
     demand: tuple[int, ...]
     """(resources,): none of those pods asks for less."""
     milliseconds: int = 0
@@ -35,8 +38,8 @@ class EntryNeed(NamedTuple):
 
     def column(self) -> tuple[int, ...]:
         """As in `NeedTable.columns`."""
-        devices = self.gpus, self.claims
-        return 0, self.pods, self.priority, self.preempts, self.kind, *devices, self.milliseconds, *self.demand
+        numbers = self.kind, self.gpus, self.claims, self.leader
+        return 0, self.pods, self.priority, self.preempts, *numbers, self.milliseconds, *self.demand
 
 
 class NumberedNeeds:

@@ -11,6 +11,7 @@ import numpy as np
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.constraints import Attraction, Counter, Exclusion, Skew, Topology
 from podfit.encoding.state import State
+from podfit.events.waking import CLAIMS
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.scheduling.holding import HoldingPods
 from podfit.simulation.waiting.lower_priorities import LowerPriorities
@@ -133,6 +134,11 @@ class PodKinds:
     def allows(self, kind: int, row: int) -> bool:
         return bool(self._allowed[kind, row] >= 0)
 
+    def allowed(self, kinds: Ints, rows: Ints) -> Bools:
+        """(kinds, rows): whether such a pod could ever use the row."""
+        allowed: Bools = self._allowed[kinds[:, None], rows] >= 0
+        return allowed
+
     def most_pods(self, kinds: Ints, rows: Ints, copies: Ints, *, with_rules: bool) -> Ints:
         """(needs,): no more pods of each can start, if those rows have resources for `copies`, (needs, rows)."""
         cells = kinds[:, None], rows
@@ -179,7 +185,7 @@ class PodKinds:
         rules = kind_rules.rules
         self.has_rules[kind] = True
         self._kinds_open += self._open[kind] >= 0
-        self._is_attracted[kind] = any(isinstance(each, Attraction) for each in rules)
+        self._is_attracted[kind] = any(isinstance(each, Attraction) and each.plugin != CLAIMS for each in rules)
         self.may_be_helped[kind] = not all(isinstance(each, Exclusion) for each in rules)
         self.any_may_be_helped |= bool(self.may_be_helped[kind])
         for counter in {counter for rule in rules for counter in counters_of(rule)}:

@@ -23,12 +23,13 @@ from podfit.simulation.waiting.claim_room import ClaimRoom
 from podfit.simulation.waiting.gpu_room import GpuRoom
 from podfit.simulation.waiting.lower_priorities import LowerPriorities
 from podfit.simulation.waiting.needs import (
-    CLAIMS,
     DEMAND,
     GPUS,
     KIND,
+    LEADER,
     MILLISECONDS,
     NO_GPUS,
+    NO_LEADER,
     PODS,
     PREEMPTS,
     PRIORITY,
@@ -77,6 +78,7 @@ class RoomTest:
         """The highest priority of any need that `need` has returned."""
         self._least_demand: list[int] = [_LARGEST_DEMAND] * cluster.occupancy.state.free.shape[1]
         """(resources,): the least that any need so far asks for. Far below 0 if one of them asks for none."""
+        self._any_has_leader = False
         lower = cluster.occupancy.view(LowerPriorities)
         self.kinds = PodKinds(cluster.occupancy, cluster.holding, lower)
         devices = cluster.occupancy.encoding.devices
@@ -115,11 +117,14 @@ class RoomTest:
         counts = Counter(pod.signature for pod in pods)
         if least < len(pods) or len(counts) == 1:
             return self._need_for(entry, list(counts), least, with_rules=with_rules and len(counts) == 1)
-        # All must start, so the need of any part of them is true. That of the largest part rules out the most.
+        # All must start, so the need of any part of them is true. The two largest rule out the most.
         resources = self._occupancy.encoding.resources
         largest = np.maximum(resources.allocatable.max(axis=0, initial=0), 1)
-        workers = max(counts, key=lambda each: counts[each] * (resources.demand[each] / largest).max())
-        return self._need_for(entry, [workers], counts[workers], with_rules=False)
+        sizes = {each: (resources.demand[each] / largest).max() for each in counts}
+        workers = max(counts, key=lambda each: counts[each] * sizes[each])
+        del sizes[workers]
+        leader = max(sizes, key=sizes.__getitem__)
+        return self._need_for(entry, [workers], counts[workers], leader=leader, with_rules=False)
 
     def lacks_room(
         self, entry: QueueEntry, need: EntryNeed, rejectors: frozenset[str], reserved: ReservedRoom | None = None
@@ -139,7 +144,7 @@ class RoomTest:
     ) -> Iterator[tuple[int, QueueEntry]]:
         """The slots that have room, with their first entries, by priority and rank.
 
-        Only a need whose pod fits one of the `freed` rows can have gained room.
+        Only a need whose pod or leader fits one of the `freed` rows can have gained room.
         """
         slots = self._slots_with_room(table.columns, freed, reserved)
         while (slot := next(slots, None)) is not None:
@@ -200,7 +205,9 @@ class RoomTest:
     def follow_rules(self) -> None:
         self.rules_changed |= self.kinds.refresh()
 
-    def _need_for(self, entry: QueueEntry, signatures: list[int], pods: int, *, with_rules: bool) -> EntryNeed:
+    def _need_for(
+        self, entry: QueueEntry, signatures: list[int], pods: int, *, leader: int = NO_LEADER, with_rules: bool
+    ) -> EntryNeed:
         priority = entry.pods[0].priority
         self._top_priority = max(self._top_priority, priority)
         encoding = self._occupancy.encoding
@@ -209,10 +216,15 @@ class RoomTest:
         precedence = Precedence(priority, preempts) if self._preemption else None
         kind = self.kinds.kind_of(signatures, precedence, is_gang=bool(entry.gangs), with_rules=with_rules)
         gpus = self._gpus.request_of(signatures) if self._gpus else NO_GPUS
-        claims = self._claims.kind_of([pod.signature for pod in entry.pods]) if self._claims else NO_CLAIMS
+        claims = NO_CLAIMS
+        if self._claims:
+            gang = {pod.signature for pod in entry.pods}
+            claims = self._claims.number_of(signatures, gang, leader, with_shared=with_rules)
         demand = encoding.resources.demand[signatures].min(axis=0)
-        self._least_demand = np.minimum(self._least_demand, np.where(demand > 0, demand, -_LARGEST_DEMAND)).tolist()
-        return EntryNeed(pods, priority, preempts, kind, gpus, claims, tuple(demand.tolist()))
+        least = demand if leader == NO_LEADER else np.minimum(demand, encoding.resources.demand[leader])
+        self._least_demand = np.minimum(self._least_demand, np.where(least > 0, least, -_LARGEST_DEMAND)).tolist()
+        self._any_has_leader |= leader != NO_LEADER
+        return EntryNeed(pods, priority, preempts, kind, gpus, claims, leader, tuple(demand.tolist()))
 
     def _may_fit(self, needs: Ints, freed: Ints, priorities: Ints, room: Ints) -> Bools:
         """(needs,): false for most of those that lack room. Rules between pods may open a row that no pod has left."""
@@ -222,6 +234,8 @@ class RoomTest:
             fits &= self.kinds.reaches(needs[KIND], freed)
         if (self._gpus or self._claims) and len(freed) <= _FIRST_CHUNK and fits.any():
             fits[fits.nonzero()] = self._copies_by_devices(needs[:, fits], priorities, freed).any(axis=1)
+        if self._any_has_leader and len(freed):
+            fits |= (needs[LEADER] != NO_LEADER) & _fits_the_most(self._of_leaders(needs), levels, room, freed)
         if not self.kinds.any_has_rules:
             return fits
         fits_open = _fits_the_most(needs, levels, room, self.kinds.open_rows())
@@ -229,7 +243,7 @@ class RoomTest:
 
     def _surely_fits(self, need: Ints, freed: Ints) -> bool:
         """Whether a need that `_may_fit` has room without more tests, as one pod without rules on one row has."""
-        if len(freed) != 1 or need[PODS] != 1 or self.kinds.has_rules[need[KIND]]:
+        if len(freed) != 1 or need[PODS] != 1 or need[LEADER] != NO_LEADER or self.kinds.has_rules[need[KIND]]:
             return False
         return self.kinds.allows(need[KIND], freed[0])
 
@@ -256,7 +270,8 @@ class RoomTest:
 
     def _has_room(self, needs: Ints, priorities: Ints, room: Ints, reserved: ReservedRoom | None) -> Bools:
         """(needs,): for columns as in a `NeedTable`, whether the nodes have room for their pods."""
-        rows = _rows_for_the_least(needs, room)
+        with_leaders = np.hstack([needs, self._of_leaders(needs)]) if self._any_has_leader else needs
+        rows = _rows_for_the_least(with_leaders, room)
         room = room.take(rows, axis=1)
         levels = self._levels(needs, priorities)
         copies = _copies(needs, room[levels] if len(priorities) else room)
@@ -268,7 +283,29 @@ class RoomTest:
             is_within_spare = (totals[:, None] <= reserved.spare[among_reserved]).all(axis=2)
             copies[:, kept] *= is_within_spare | ~reserved.binds(needs)[:, None]
         has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, with_rules=True) >= needs[PODS]
+        if self._any_has_leader and len(led := (has_room & (needs[LEADER] != NO_LEADER)).nonzero()[0]):
+            has_room[led] = self._has_room_for_leaders(needs[:, led], priorities, rows, room, copies[led])
         return has_room
+
+    def _has_room_for_leaders(self, needs: Ints, priorities: Ints, rows: Ints, room: Ints, copies: Ints) -> Bools:
+        """(needs,): whether a leader has a node on which it leaves room for enough of the `copies`, (needs, rows)."""
+        levels = self._levels(needs, priorities)
+        leaders = self._of_leaders(needs)
+        beside = _copies(needs, room[levels] - leaders[DEMAND:].T[:, None])
+        beside[_copies(leaders, room[levels]) == 0] = -1
+        if self._claims:
+            np.minimum(beside, self._claims.copies_beside_leader(needs, levels, priorities, rows), out=beside)
+        copies = np.minimum(copies * self.kinds.allowed(needs[KIND], rows), needs[PODS, :, None])
+        in_all = copies.sum(axis=1, keepdims=True) - copies + np.minimum(copies, beside)
+        has_room: Bools = ((beside >= 0) & (in_all >= needs[PODS, :, None])).any(axis=1)
+        return has_room
+
+    def _of_leaders(self, needs: Ints) -> Ints:
+        """The needs with the demands of their leaders, where they have one."""
+        leaders = needs.copy()
+        demand = self._occupancy.encoding.resources.demand[needs[LEADER]].T
+        np.copyto(leaders[DEMAND:], demand, where=needs[LEADER] != NO_LEADER)
+        return leaders
 
     def _copies_by_devices(self, needs: Ints, priorities: Ints, rows: Ints) -> Ints:
         """(needs, rows): how many of each need's pods the shared GPUs and the claimed devices have room for."""
@@ -278,7 +315,7 @@ class RoomTest:
             np.minimum(copies, self._gpus.copies(needs[GPUS], levels, priorities, rows), out=copies)
         if self._claims:
             outranks = self._cluster.holding.has_below(self._top_priority)
-            by_claims = self._claims.copies(needs[CLAIMS], levels, priorities, rows, outranks_nominees=outranks)
+            by_claims = self._claims.copies(needs, levels, priorities, rows, outranks_nominees=outranks)
             np.minimum(copies, by_claims, out=copies)
         return copies
 

@@ -1,0 +1,121 @@
+"""How many pods the devices of each node could serve, for many different claims at the cost of a few.
+
+A *claim set* is the claims that must be allocated together on one node. Sets are of one *family* if they select the
+same devices, however their selectors are written, and differ only in the capacities that they ask for. Within a
+family, to ask for more never lets more pods fit. So one search of the allocator bounds all larger and smaller sets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from podfit.encoding.arrays import UNLIMITED, Bools, Ints
+from podfit.encoding.dra.allocations import Allocations
+from podfit.encoding.dra.counting import Claims
+from podfit.encoding.dra.layouts import requests_of
+from podfit.encoding.dra.selectors import verdict
+from podfit.encoding.dra.table import ClaimTable
+from podfit.encoding.spec import DeviceRequest
+
+NO_SET = -1
+_FIRST_SETS = 16
+
+
+class _Family:
+    def __init__(self, table: ClaimTable, tracked: Bools, capacities: int) -> None:
+        self._table = table
+        self.tracked = tracked
+        """(nodes,): where the choice of device matters. Elsewhere the columns of the resource table say all."""
+        self._claims: list[Claims] = []
+        self._members: dict[tuple[int, ...], int] = {}
+        self._amounts: Ints = np.zeros((_FIRST_SETS, capacities), np.int64)
+        """(members, capacities)."""
+        self._searched: dict[int, dict[int, int]] = {}
+        """By the number of a use of a node's devices and then by member, the most pods."""
+
+    def member(self, claims: Claims, amounts: tuple[int, ...]) -> int:
+        if amounts not in self._members:
+            member = self._members[amounts] = len(self._claims)
+            if member == len(self._amounts):
+                self._amounts = np.tile(self._amounts, (2, 1))
+            self._amounts[member] = amounts
+            self._claims.append(claims)
+        return self._members[amounts]
+
+    def most_pods(self, usage: int, members: Ints, enough: int) -> Ints | int:
+        """(members,): the most pods on a node that is used so. It is exact only if that is fewer than `enough`."""
+        if len(self._claims) == 1:
+            return self._table.most_pods(usage, self._claims[0])
+        amounts = self._amounts[members]
+        searched = self._searched.setdefault(usage, {})
+        most: Ints = np.full(len(members), UNLIMITED)
+        least = np.zeros(len(members), np.int64)
+        news = searched
+        while True:
+            excess = amounts[:, None] - self._amounts[list(news)]
+            pods = np.fromiter(news.values(), np.int64)
+            most = np.minimum(most, np.where((excess >= 0).all(axis=2), pods, UNLIMITED).min(axis=1, initial=UNLIMITED))
+            least = np.maximum(least, np.where((excess <= 0).all(axis=2), pods, 0).max(axis=1, initial=0))
+            (unknown,) = (least < np.minimum(most, enough)).nonzero()
+            if not len(unknown):
+                return most
+            middle = int(members[unknown[amounts[unknown].sum(axis=1).argsort()[len(unknown) // 2]]])
+            news = {middle: self._table.most_pods(usage, self._claims[middle])}
+            searched |= news
+
+
+class ClaimSets:
+    """Numbers the claim sets of one `ClaimTable`."""
+
+    def __init__(self, table: ClaimTable) -> None:
+        self._table = table
+        self._family_numbers: dict[Hashable, int] = {}
+        self._families: list[_Family] = []
+        self._numbers: dict[tuple[int, int], int] = {}
+        self._places: Ints = np.zeros((_FIRST_SETS, 2), np.int64)
+        """(sets, 2): the number of each one's family, and its number as a member of that."""
+
+    def number_of(self, claims: Claims, tracked: Bools) -> int:
+        """For claims that are followed on the `tracked` nodes. `NO_SET` if they set no limit."""
+        if not (claims and tracked.any()):
+            return NO_SET
+        amounts = tuple(amount for each in requests_of(claims) if each.count for _, amount in each.capacity)
+        forms = tuple(
+            (claim.constraints, claim.extended_resource, tuple(tuple(map(self._form, each)) for each in claim.requests))
+            for claim in claims
+        )
+        family = self._family_numbers.setdefault((forms, tracked.tobytes()), len(self._families))
+        if family == len(self._families):
+            self._families.append(_Family(self._table, tracked, len(amounts)))
+        place = family, self._families[family].member(claims, amounts)
+        number = self._numbers.setdefault(place, len(self._numbers))
+        if number == len(self._places):
+            self._places = np.tile(self._places, (2, 1))
+        self._places[number] = place
+        return number
+
+    def most_pods(self, allocations: Allocations, sets: Ints, rows: Ints, enough: int) -> Ints:
+        """(sets, rows): no choice of devices serves more pods. It is exact only if that is fewer than `enough`."""
+        most = np.full((len(sets), len(rows)), UNLIMITED)
+        families, members = self._places[sets].T
+        families = np.where(sets == NO_SET, NO_SET, families)
+        usages, is_served = allocations.usages_of(rows)
+        for number in (np.bincount(families + 1)[1:]).nonzero()[0].tolist():
+            family = self._families[number]
+            (indices,) = (families == number).nonzero()
+            (columns,) = family.tracked[rows].nonzero()
+            distinct, which = np.unique(usages[columns], return_inverse=True)
+            by_usage = np.zeros((len(distinct), len(indices)), np.int64)
+            for index, usage in enumerate(distinct.tolist()):
+                by_usage[index] = family.most_pods(usage, members[indices], enough)
+            most[indices[:, None], columns] = by_usage[which].T * is_served[columns]
+        return most
+
+    def _form(self, request: DeviceRequest) -> Hashable:
+        """What the requests of a family have in common. One for all devices gets easier as it selects fewer."""
+        devices = (device for layout in self._table.layouts for device in layout.distinct)
+        selected = tuple(verdict(request.selectors, device).passes for device in devices)
+        capacities = tuple(name for name, _ in request.capacity) if request.count else request.capacity
+        return selected, capacities, request.count, request.admin_access, request.tolerations, request.constraints
