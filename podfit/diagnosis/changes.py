@@ -161,8 +161,7 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
     useful_but_cordoned = np.zeros(len(encoding.nodes), bool)
     for signature in np.unique(prepared.signature_of[left])[:_MOST_SIGNATURES].tolist():
         roomy = large_enough(empty, signature)
-        selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
-        useful_but_cordoned |= encoding.nodes.cordoned & roomy & selected
+        useful_but_cordoned |= worth_uncordoning(empty, signature)
         pods = left[prepared.signature_of[left] == signature].tolist()
         owners: defaultdict[Imposed, list[str]] = defaultdict(list)
         for template in distinct_templates(prepared.snapshot.pods[pod] for pod in pods):
@@ -179,6 +178,13 @@ def relaxations(prepared: Prepared, state: State, left: Ints) -> list[ProposedCh
         is_single = change.size == 1 and all(each.terms == 1 for each in alike)
         changes.append(dataclasses.replace(change, is_single=is_single))
     return changes
+
+
+def worth_uncordoning(empty: State, signature: int) -> Bools:
+    """(nodes,): the cordoned ones that a pod of the signature selects, and that are large enough for it."""
+    encoding = empty.encoding
+    selected = encoding.nodes.selected_by(encoding.templates[signature].spec)
+    return encoding.nodes.cordoned & selected & large_enough(empty, signature)
 
 
 def large_enough(empty: State, signature: int) -> Bools:

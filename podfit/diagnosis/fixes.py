@@ -18,6 +18,7 @@ from podfit.diagnosis.changes import (
     request_steps,
     together,
     uncordon,
+    worth_uncordoning,
 )
 from podfit.diagnosis.extra_nodes import node_lists
 from podfit.encoding.arrays import Ints
@@ -27,6 +28,7 @@ from podfit.encoding.imposed import ImposedRequest
 from podfit.encoding.model import Node, distinct_templates, workload_name
 from podfit.encoding.rules.gates import GATED
 from podfit.encoding.spec import HOSTNAME
+from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.feasibility import place_all
 from podfit.solver.placement import Policy
@@ -125,7 +127,7 @@ class FixSearch:
             self.cut_short = True
             return [Fix(fix.change, least=needed and fix.least) for fix in fixes]
         helpful = []
-        for change in changes:
+        for change in self._worth_trying(changes):
             trial = self._try(base, change, self._budget.part(0.2), self._is_small)
             if trial.fits and change.kind == "uncordon":
                 fixes.append(self._fewest_uncordoned(trial))
@@ -138,6 +140,24 @@ class FixSearch:
             fixes += self._combined(helpful)
         fixes.sort(key=lambda fix: (fix.change.size, _KINDS.index(fix.change.kind)))
         return [Fix(fix.change, least=needed and fix.least) for fix in fixes]
+
+    def _worth_trying(self, changes: list[ProposedChange]) -> list[ProposedChange]:
+        """A change that helps only some of the pods that are left out needs others beside it, and so several tries."""
+        if not self._has_few_tries:
+            return changes
+        prepared = self.base.prepared
+        left = self.base.left
+        workloads = set(map(workload_name, distinct_templates(prepared.snapshot.pods[pod] for pod in left.tolist())))
+        empty = State(prepared.encoding)
+        signatures = set(prepared.signature_of[left].tolist())
+        uncordoning_helps = all(worth_uncordoning(empty, each).any() for each in signatures)
+        whole = [
+            each
+            for each in changes
+            if (uncordoning_helps if each.kind == "uncordon" else workloads.issubset(each.targets))
+        ]
+        self.cut_short |= len(whole) < len(changes)
+        return whole
 
     def _try(self, base: FixTrial, change: ProposedChange, budget: Budget, search: bool = True) -> FixTrial:
         """Place the pods in the changed cluster. With no time for that, `base` is returned undecided."""

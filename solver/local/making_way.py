@@ -12,12 +12,13 @@ from podfit.solver.problem import Problem
 from podfit.solver.verify.ordering import valid_part
 
 
-def make_way(packer: Packer, plan: Bindings, wanted: Ints, budget: Budget) -> Bindings:
+def make_way(packer: Packer, plan: Bindings, wanted: Ints, budget: Budget, first: Bindings | None = None) -> Bindings:
     """A valid plan in which `wanted` (signatures,) pods choose their nodes first. It may be worse than `plan`.
 
-    The pods that `plan` has on those nodes are placed again, and all others stay.
+    The pods that `plan` has on those nodes are placed again, and all others stay. `first` is where the wanted pods go,
+    if that has been chosen already.
     """
-    first = packer.pack_only(wanted, budget)
+    first = packer.pack_only(wanted, budget) if first is None else first
     stays = ~np.isin(plan.node, first.node) & (wanted[plan.signature] == 0)
     return packer.complete(valid_part(packer.problem, Bindings.join([first, plan[stays]]), budget), budget)
 

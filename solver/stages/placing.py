@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 
 import numpy as np
 
 from podfit.encoding.bindings import Bindings
+from podfit.solver.bounds.contested import carry_bounds_over, contested_parts
 from podfit.solver.bounds.pooled import PooledBound, PooledSolution
 from podfit.solver.budget import Budget
 from podfit.solver.exact import solve_exactly
@@ -41,6 +43,7 @@ _NEARLY = 0.002
 _FEW_LEFT_OUT = 0.1
 """While the workloads with pods left out are at most this share of a plan, the rest of it is kept at first."""
 _ROUNDS_OF_MAKING_WAY = 3
+_SHARE_OF_PARTS = 0.5
 _NEARLY_BEST_SCORE = 0.98
 """A large plan with this share of the score that each pod would have by itself is not searched further."""
 _NEGLIGIBLE_GAP = 0.002
@@ -49,6 +52,8 @@ _PATIENCE_SHARE = 0.15
 """Such a search is given up once this share of the time has passed without a gain."""
 _LEAST_PATIENCE_SECONDS = 2.0
 """It is never given up after fewer seconds without a gain, and after just so many once another has been."""
+_PATIENCE_AFTER_PARTS_SECONDS = 0.5
+"""Once the contested parts have been searched alone, the whole has little more to give."""
 
 
 def solve(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: Budget, seed: int = 0) -> Incumbent:
@@ -70,10 +75,19 @@ def bound_only(problem: Problem, goals: Sequence[Goal], plan: Bindings, budget: 
 
 
 class PlacingStages(Stages):
-    """`budget` is that of the whole search. With `packing_only`, there are just the first, quick stages."""
+    """`budget` is that of the whole search. With `packing_only`, there are just the first, quick stages.
+
+    With `whole`, the problem is one of the `contested_parts` of that search.
+    """
 
     def __init__(
-        self, best: Incumbent, budget: Budget, *, with_patterns: bool = True, packing_only: bool = False
+        self,
+        best: Incumbent,
+        budget: Budget,
+        *,
+        with_patterns: bool = True,
+        packing_only: bool = False,
+        whole: Incumbent | None = None,
     ) -> None:
         super().__init__(best)
         self._budget = budget
@@ -83,6 +97,10 @@ class PlacingStages(Stages):
         self._relaxed: PooledSolution | None = None
         self._packed = best.plan
         self._swaps_came_close = False
+        self._whole = whole
+        self._may_search_parts = self.problem.has_many_workloads and with_patterns and not (packing_only or whole)
+        self._patterns_tried: set[int] = set()
+        """The levels whose pattern stages are over."""
         self._patterns: PatternSearch | None = None
         self._patience = max(_PATIENCE_SHARE * budget.left, _LEAST_PATIENCE_SECONDS)
         self._given_up: set[tuple[int, ...]] = set()
@@ -138,7 +156,7 @@ class PlacingStages(Stages):
             elif budget.used - last_gain > self._patience and self._little_is_at_stake(level):
                 self._given_up.add(values[: level + 1])
                 # The plan can no longer be proved the best, whatever the later goals reach.
-                self._patience = _LEAST_PATIENCE_SECONDS
+                self._patience = min(self._patience, _LEAST_PATIENCE_SECONDS)
                 return
 
     def _little_is_at_stake(self, level: int) -> bool:
@@ -149,11 +167,14 @@ class PlacingStages(Stages):
         best = self.best
         if best.goals[level].per_pod is None or not best.proves_pods_left_out or self._cells <= SMALL:
             return False
-        admitted = best.values[level]
+        values = (self._whole or best).values
+        admitted = values[level]
         if best.goals[level].priority is not None:
-            above = zip(best.goals[:level], best.values, strict=False)
+            above = zip(best.goals[:level], values, strict=False)
             admitted += sum(value for goal, value in above if goal.priority is not None)
         is_close = best.bounds[level] - best.values[level] <= _NEGLIGIBLE_GAP * admitted
+        if self._whole and level in self._patterns_tried:
+            return is_close
         return is_close and self._with_patterns and self.classes is None
 
     def _stages(self, level: int, budget: Budget, resumed: bool) -> Iterator[Stage]:
@@ -170,6 +191,7 @@ class PlacingStages(Stages):
             yield Stage("exact model", partial(solve_exactly, self.best, level), budget.part(0.5))
         if packs and not resumed and self._with_patterns and not self.best.settled(level) and self.classes:
             yield from self._pattern_stages(level, self.classes, budget.part(0.4 if self._swaps_came_close else 0.75))
+            self._patterns_tried.add(level)
         yield from self._alternating_stages(level, budget, packs)
 
     def _packing_stages(self, level: int, budget: Budget) -> Iterator[Stage]:
@@ -177,6 +199,8 @@ class PlacingStages(Stages):
         self._relaxed = None
         if best.goals[level].per_pod is not None and self._cells > SMALL:
             yield Stage("making way", partial(self._make_way, level), budget.part(0.2))
+            if self._may_search_parts:
+                yield Stage("the full pools alone", self._search_contested_parts, self._budget.part(_SHARE_OF_PARTS))
         if best.goals[level].per_pod is not None and self._cells > TINY:
             yield Stage("pooled bound", partial(self._relax, level), budget.part(0.4))
         yield Stage("packing", partial(self._pack, level), budget.part(0.6))
@@ -235,6 +259,29 @@ class PlacingStages(Stages):
                 return
             plan = make_way(self.packer, plan, placeable * goes_first, budget)
             best.offer(plan)
+
+    def _search_contested_parts(self, budget: Budget) -> None:
+        """For all the goals of admission at once. The whole is then searched only briefly for what is still open."""
+        best = self.best
+        placeable = self.pooled.placeable
+        self._may_search_parts = False
+        problems = contested_parts(self.problem, best.plan, placeable)
+        goals = list(takewhile(lambda goal: goal.per_pod is not None, best.goals))
+        parts: list[Incumbent] = []
+        for problem in problems:
+            share = budget.part(1 / (len(problems) - len(parts)))
+            start = valid_part(problem, best.plan[problem.asked[best.plan.signature] > 0], share.overtime())
+            parts.append(type(best)(problem, goals, start, best.seed()))
+            search(PlacingStages(parts[-1], share, whole=best), share)
+            if not budget.left:
+                break
+        if not parts:
+            return
+        asked = np.sum([part.problem.asked for part in parts], axis=0)
+        first = Bindings.join(part.plan for part in parts)
+        best.offer(make_way(self.packer, best.plan, asked, self._budget.overtime(), first))
+        carry_bounds_over(parts, best, placeable)
+        self._patience = _PATIENCE_AFTER_PARTS_SECONDS
 
     def _move_to_preferred_nodes(self, level: int, budget: Budget) -> None:
         best = self.best
