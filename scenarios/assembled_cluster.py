@@ -64,8 +64,10 @@ class AssembledCluster:
     other_quotas: Sequence[Manifest] = ()
     """Those of that cluster, which are not charged here."""
 
-    def __init__(self, inventory: Inventory, options: Options, observed: Observations | None = None) -> None:
-        """`observed` is what other pods of the same cluster, which the inventory lacks, have shown of admission."""
+    def __init__(
+        self, inventory: Inventory, options: Options, observed: Observations | None = None, *, is_observed: bool = False
+    ) -> None:
+        """`observed` is what other pods of the cluster have shown of admission: with `is_observed`, its own too."""
         self.inventory = inventory
         self.options = options
         self.version = version_of(inventory, options)
@@ -75,8 +77,10 @@ class AssembledCluster:
         self.gangs = Gangs(self.warnings, PodGroups(self.manifests))
         self.ownership = Ownership(self.manifests)
         self.drafts = dict.fromkeys([record.draft for record in inventory.pods()])
-        origins = Origins(self.manifests, self.ownership, self.drafts)
-        self.observations = observe(self.drafts, self.ownership, origins, inventory).over(observed)
+        origins = Origins(self.ownership, self.drafts)
+        if observed is None or not is_observed:
+            observed = observe(self.drafts, self.ownership, origins, inventory).over(observed)
+        self.observations = observed
         self.builder = TemplateBuilder(self.manifests, self.gangs, inventory.unlisted, self.observations)
         self.builder.admission.compares_resize_totals = self.version.oldest >= COMPARES_RESIZE_TOTALS
         if self.version.may_or_may_not_have(COMPARES_RESIZE_TOTALS):

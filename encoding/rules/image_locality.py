@@ -20,12 +20,14 @@ class ImageLocality(Rule):
     name = "ImageLocality"
 
     @cached_property
-    def _images(self) -> dict[str, tuple[int, set[int]]]:
+    def _images(self) -> dict[str, tuple[int, list[int]]]:
         """Each image's size, and the nodes that have it."""
-        images: dict[str, tuple[int, set[int]]] = {}
+        images: dict[str, tuple[int, list[int]]] = {}
         for row, node in enumerate(self.nodes.nodes):
             for name, size in node.images:
-                images.setdefault(name, (size, set()))[1].add(row)
+                rows = images.setdefault(name, (size, [row]))[1]
+                if rows[-1] != row:
+                    rows.append(row)
         return images
 
     def scorers(self, pod: int, profile: Profile, weight: int) -> Iterator[Scorer]:
@@ -40,7 +42,7 @@ class ImageLocality(Rule):
         def build() -> Scorer:
             total = np.zeros(len(self.nodes), np.int64)
             for size, rows in (self._images[name] for name in cached):
-                total[list(rows)] += int(size * (len(rows) / len(self.nodes)))
+                total[rows] += int(size * (len(rows) / len(self.nodes)))
             scores = 100 * (total.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
             scorer = FixedScore(self.name, weight, scores)
             # In a large cluster most images are on too few nodes to score on any, and those share one array.

@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar, cast
 
 from podfit.events.clock import Clock
 from podfit.events.conditions import StatusCondition
+
+Row = TypeVar("Row", bound=tuple[Any, ...])
+
+
+class RowLog(Generic[Row]):
+    """Rows of one width. Their cells are kept in one list, which takes half the memory of a tuple for each."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._cells: list[Any] = []
+
+    def __len__(self) -> int:
+        return len(self._cells) // self._width
+
+    def __iter__(self) -> Iterator[Row]:
+        return cast(Iterator[Row], zip(*[iter(self._cells)] * self._width, strict=True))
+
+    def __reversed__(self) -> Iterator[Row]:
+        return (cast(Row, row[::-1]) for row in zip(*[reversed(self._cells)] * self._width, strict=True))
+
+    def append(self, row: Row) -> None:
+        self._cells += row
+
+    def clear(self) -> None:
+        self._cells.clear()
 
 
 class History:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.log: list[tuple[float, str, str, str, str]] = []
+        self.log: RowLog[tuple[float, str, str, str, str]] = RowLog(5)
         """Time, event, object, node, message."""
-        self.conditions: list[tuple[float, str, str, str, str, str, str, float]] = []
+        self.conditions: RowLog[tuple[float, str, str, str, str, str, str, float]] = RowLog(8)
         """Time, the object's kind and name, and the condition's type, status, reason, message and transition time."""
         self.pod_groups: list[tuple[float, str, str, int, int, int, int]] = []
         """Time, group, and the fields of its `GroupStatus`."""

@@ -43,6 +43,8 @@ class JobTracker:
             job.minimum = job.minimum if minimum is None else max(minimum, 1)
         elif waiting := self.interrupted.get(owner):
             job = waiting.popleft()
+            if not waiting:
+                del self.interrupted[owner]
         else:
             job = JobRun(name)
         job.pods.append(pod)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 Schema: TypeAlias = Mapping[str, type | GenericAlias]
 """Each column's Python type: `str`, `int`, `float`, `bool`, `list[str]`, or `dict` for a struct."""
+_ROWS_AT_A_TIME = 4096
 
 
 class Table:
@@ -22,7 +24,13 @@ class Table:
 
     @staticmethod
     def of_rows(schema: Schema, rows: Iterable[Sequence[Any]]) -> Table:
-        return Table(schema, list(zip(*rows, strict=True)) or [()] * len(schema))
+        """It holds only a few of the rows at a time, as they take more memory than their columns."""
+        columns: list[list[Any]] = [[] for _ in schema]
+        remaining = iter(rows)
+        while batch := list(islice(remaining, _ROWS_AT_A_TIME)):
+            for column, values in zip(columns, zip(*batch, strict=True), strict=True):
+                column.extend(values)
+        return Table(schema, [tuple(columns.pop(0)) for _ in schema])
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -49,16 +57,18 @@ class Table:
 class LogTable(Table):
     """A long table that is seldom read. It shares its rows with a log, and makes columns when they are asked for."""
 
-    def __init__(self, schema: Schema, rows: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, schema: Schema, log: Iterable[Sequence[Any]], rows: int) -> None:
+        """It has the first `rows` of the log, which may go on growing."""
         self.schema = schema
-        self._rows = tuple(rows)
+        self._log = log
+        self._rows = rows
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows
 
     @cached_property
     def columns(self) -> dict[str, Sequence[Any]]:  # type: ignore[override]
-        return Table.of_rows(self.schema, self._rows).columns
+        return Table.of_rows(self.schema, islice(self._log, self._rows)).columns
 
 
 class Section(NamedTuple):

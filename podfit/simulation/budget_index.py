@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from podfit.encoding.labels import matches
 from podfit.encoding.model import DisruptionBudget
@@ -14,14 +14,18 @@ from podfit.events.pods import PodRun
 class BudgetIndex:
     """A budget depends on all the pods of each workload of which it selects one, since it may count by their scale.
 
-    A pod with no owner is a workload of its own here. `pods` are all that exist now, by name.
+    A pod with no owner is a workload of its own here. `pods` are all that exist now, by name. `allowed` is what the
+    caller has worked out for some budgets, and loses each entry that may be out of date.
     """
 
-    def __init__(self, budgets: Sequence[DisruptionBudget], pods: Mapping[str, PodRun]) -> None:
+    def __init__(
+        self, budgets: Sequence[DisruptionBudget], pods: Mapping[str, PodRun], allowed: dict[str, int]
+    ) -> None:
         self.budgets = {budget.name: budget for budget in budgets}
         self.changes: Counter[str] = Counter()
         """For each budget, goes up when what it allows may have changed."""
         self._pods = pods
+        self._allowed = allowed
         self._order = {name: number for number, name in enumerate(self.budgets)}
         self._by_label: defaultdict[tuple[str, str] | None, list[str]] = defaultdict(list)
         """The budgets by a label that their pods may have to have, and under None if they ask for no value."""
@@ -57,11 +61,16 @@ class BudgetIndex:
             self._budgets_of[workload].add(budget)
             self._workloads_of[budget].add(workload)
         for each in {before, workload}:
-            self.changes.update(self._budgets_of.get(each, ()))
+            self._note_changed(self._budgets_of.get(each, ()))
 
     def note_object(self, name: str) -> None:
         """An object has changed. Unless it is a workload that has had pods, it may bear on any."""
-        self.changes.update(self._budgets_of.get(name, ()) if name in self._names_of else self.budgets.keys())
+        self._note_changed(self._budgets_of.get(name, ()) if name in self._names_of else self.budgets)
+
+    def _note_changed(self, budgets: Iterable[str]) -> None:
+        for budget in budgets:
+            self.changes[budget] += 1
+            self._allowed.pop(budget, None)
 
     def pods_for(self, budget: str) -> list[PodRun]:
         """All that it depends on, in no order."""

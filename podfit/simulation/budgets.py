@@ -21,8 +21,8 @@ class DisruptionBudgets:
         self._in_namespace: dict[str, list[DisruptionBudget]] = {}
         self._indexes: dict[str, BudgetIndex] = {}
         """For the namespaces that have been asked about."""
-        self._allowed: dict[str, tuple[int, int]] = {}
-        """By budget: its count of changes, and what it allowed then."""
+        self._allowed: dict[str, int] = {}
+        """For the budgets that have not changed since they were counted."""
         self._refused: dict[PodRun, tuple[dict[str, int], str]] = {}
         """The count of changes of each of the pod's budgets when its eviction was last refused, and why."""
         cluster.history.watchers.append(self._note_change)
@@ -37,12 +37,10 @@ class DisruptionBudgets:
 
     def disruptions_allowed(self, budget: str) -> int:
         """For one that `protecting` has just named."""
-        index = self._index(budget.partition("/")[0])
-        changes = index.changes[budget]
-        if budget not in self._allowed or self._allowed[budget][0] != changes:
-            allowed = disruptions_allowed([index.budgets[budget]], self._as_counted(index.pods_for(budget)))
-            self._allowed[budget] = changes, allowed[budget]
-        return self._allowed[budget][1]
+        if budget not in self._allowed:
+            index = self._index(budget.partition("/")[0])
+            self._allowed |= disruptions_allowed([index.budgets[budget]], self._as_counted(index.pods_for(budget)))
+        return self._allowed[budget]
 
     def refusals(self, pods: Sequence[PodRun]) -> dict[PodRun, str]:
         """Why the eviction API refuses those that it does, if it is asked for each of the pods in turn."""
@@ -107,7 +105,8 @@ class DisruptionBudgets:
 
     def _index(self, namespace: str) -> BudgetIndex:
         if namespace not in self._indexes:
-            index = self._indexes[namespace] = BudgetIndex(self._in_namespace[namespace], self._cluster.pods)
+            index = BudgetIndex(self._in_namespace[namespace], self._cluster.pods, self._allowed)
+            self._indexes[namespace] = index
             for pod in self._cluster.in_namespace[namespace]:
                 index.note_pod(pod)
         return self._indexes[namespace]

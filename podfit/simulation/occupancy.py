@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from hashlib import blake2b
@@ -33,6 +33,17 @@ class Occupant(NamedTuple):
     pod: PodRun
     host: str
     devices: int
+
+
+class SummedRequests(NamedTuple):
+    """Of some pods, on each of their nodes."""
+
+    rows: Ints
+    by_priority: dict[int, Ints]
+    """Each is (rows, resources)."""
+    for_scoring: Ints
+    """(rows, 2)."""
+    fingerprint: int
 
 
 def occupants(pods: Iterable[PodRun]) -> list[Occupant]:
@@ -177,29 +188,38 @@ class Occupancy:
         for each in absent:
             self.occupy(*each)
 
-    @contextmanager
-    def without_requests(self, pods: list[PodRun]) -> Iterator[None]:
-        """As if those pods asked for nothing, which is far cheaper than `without`. Rules still count them."""
-        state = self.state
+    def requests_of(self, pods: Sequence[PodRun]) -> SummedRequests:
+        """The pods must take up room."""
+        resources = self.encoding.resources
         signatures = np.array([pod.signature for pod in pods], np.int64)
-        rows = np.array([self.rows[pod.host] for pod in pods], np.int64)
-        demand = self.encoding.resources.demand[signatures]
-        changes = [
-            (state.free, rows, demand),
-            (state.scoring_free, rows, state.encoding.resources.scoring_demand[signatures]),
-        ]
+        hosts = np.array([self.rows[pod.host] for pod in pods], np.int64)
+        rows, position = np.unique(hosts, return_inverse=True)
+
+        def summed(demand: Ints, chosen: Bools | slice) -> Ints:
+            total = np.zeros((len(rows), demand.shape[1]), np.int64)
+            np.add.at(total, position[chosen], demand[signatures[chosen]])
+            return total
+
         priorities = self.encoding.priority[signatures]
-        for priority in set(priorities.tolist()):
-            chosen = priorities == priority
-            changes.append((self._used_by(priority), rows[chosen], -demand[chosen]))
-        mark = hash((signatures.tobytes(), rows.tobytes()))
-        self.fingerprint += mark
-        for array, where, amounts in changes:
-            np.add.at(array, where, amounts)
+        by_priority = {each: summed(resources.demand, priorities == each) for each in set(priorities.tolist())}
+        mark = hash((signatures.tobytes(), hosts.tobytes()))
+        return SummedRequests(rows, by_priority, summed(resources.scoring_demand, slice(None)), mark)
+
+    @contextmanager
+    def without_requests(self, requests: SummedRequests, *, apart_from: SummedRequests) -> Iterator[None]:
+        """As if some pods asked for nothing, which is far cheaper than `without`. Rules still count them."""
+        self._free(requests, 1)
+        self._free(apart_from, -1)
         yield
-        for array, where, amounts in changes:
-            np.subtract.at(array, where, amounts)
-        self.fingerprint -= mark
+        self._free(requests, -1)
+        self._free(apart_from, 1)
+
+    def _free(self, requests: SummedRequests, sign: int) -> None:
+        self.fingerprint += sign * requests.fingerprint
+        for priority, amounts in requests.by_priority.items():
+            self._used_by(priority)[requests.rows] -= sign * amounts
+            self.state.free[requests.rows] += sign * amounts
+        self.state.scoring_free[requests.rows] += sign * requests.for_scoring
 
     def watch(self, watcher: Callable[[PodRun, int, int], None]) -> None:
         """Tells it of each pod and its row, with 1 if the pod is or comes there and -1 if it leaves.

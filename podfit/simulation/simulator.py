@@ -12,6 +12,7 @@ from typing import Any
 from podfit.arguments import assumed_ids
 from podfit.encoding.caveats import Caveat
 from podfit.encoding.errors import InputError
+from podfit.garbage_collection import rare_collections
 from podfit.output.progress import ProgressLine
 from podfit.output.text import counted, duration
 from podfit.scenarios.cluster import Cluster, load
@@ -212,7 +213,7 @@ class Simulator:
         return self._written_up(plane)
 
     def _run_until(self, end: float) -> None:
-        with _progress(lambda: self._activity(end)):
+        with rare_collections(), _progress(lambda: self._activity(end)):
             self._step(end)
 
     def _step(self, step: ScenarioEvent | float) -> None:

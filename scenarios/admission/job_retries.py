@@ -19,14 +19,16 @@ class JobRetries:
 
     def __init__(self, manifest: Manifest) -> None:
         if manifest.kind == "CronJob":
-            self._spec = manifest.read(Object[CronJobSpec]).spec.job_template.spec
+            spec = manifest.read(Object[CronJobSpec]).spec.job_template.spec
             self._failed = 0
         else:
             job = manifest.read(Object[JobSpec])
-            self._spec = job.spec
+            spec = job.spec
             self._failed = (manifest.replaced.read(Object[JobSpec]) if manifest.replaced else job).status.failed
-        self.awaits_end = self._spec.awaits_end
-        rules = self._spec.pod_failure_policy.rules if self._spec.pod_failure_policy else ()
+        self.awaits_end = spec.awaits_end
+        self._limit = spec.backoff_limit
+        self._limit_per_index = spec.backoff_limit_per_index
+        rules = spec.pod_failure_policy.rules if spec.pod_failure_policy else ()
         self._action = _actions_on(rules, _EXIT_CODES_WHEN_STOPPED)[-1]
         self._possible_actions = _actions_on(rules, range(1, 256)) if rules else [self._action]
 
@@ -48,8 +50,8 @@ class JobRetries:
     def _retries_left(self, action: str) -> int | None:
         if action == "FailJob":
             return 0
-        limit = self._spec.backoff_limit
-        if action == "Ignore" or (limit is None and self._spec.backoff_limit_per_index is not None):
+        limit = self._limit
+        if action == "Ignore" or (limit is None and self._limit_per_index is not None):
             return None
         return max(0, (_DEFAULT_BACKOFF_LIMIT if limit is None else limit) - self._failed)
 
@@ -58,7 +60,7 @@ class JobRetries:
             return "its Job's podFailurePolicy gives up on a disrupted pod"
         if self._retries_left(action) == 0:
             return "its Job has no retry left under its backoffLimit"
-        limit = self._spec.backoff_limit_per_index
+        limit = self._limit_per_index
         failures = dict(draft.annotations).get(INDEX_FAILURES, "0")
         if limit is not None and action != "Ignore" and failures.isdecimal() and int(failures[:10]) >= limit:
             return "its index has no retry left under its Job's backoffLimitPerIndex"

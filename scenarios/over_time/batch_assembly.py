@@ -108,6 +108,7 @@ class BatchAssembler:
 
         That is so for the pods of a dump, and for a table's pending rows.
         """
+        self._observed = cluster.assembled_parts.observations
         built = cluster.assembled_parts.built
         for pod in cluster.snapshot.pods:
             each = built.get(pod.name)
@@ -311,7 +312,7 @@ class BatchAssembler:
         assembly = self._rehearsed.pop(key, None)
         inputs = (inventory, options, specs, shared.builder if shared else None)
         if assembly is None or assembly.inputs != inputs:
-            assembler = RecordingAssembler(inventory, options, self._observed, rolls_updates=self.has_applied)
+            assembler = RecordingAssembler(inventory, options, self._observed, is_first=not self.has_applied)
             assembler.earlier = self._first_assembler
             if not self.has_applied:
                 assembler.built |= self._taken_over

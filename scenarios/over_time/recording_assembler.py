@@ -15,12 +15,13 @@ class RecordingAssembler(Assembler):
     looks_ahead = False
 
     def __init__(
-        self, inventory: Inventory, options: Options, observed: Observations | None, *, rolls_updates: bool
+        self, inventory: Inventory, options: Options, observed: Observations | None, *, is_first: bool
     ) -> None:
-        super().__init__(inventory, options, observed)
+        """The first batch is the loaded cluster, whose pods are among those `observed`."""
+        super().__init__(inventory, options, observed, is_observed=is_first)
         self.new_members: dict[str, Member] = {}
         """The pods that controllers created, by name."""
-        self.rolls_updates = rolls_updates
+        self.rolls_updates = not is_first
 
     def gangs_implied_by(self, controller: Controller) -> tuple[str, ...]:
         keys = ((controller.manifest.identity, gang.name) for gang in controller.expansion.gangs)

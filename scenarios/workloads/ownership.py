@@ -82,20 +82,27 @@ class Ownership:
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._manifests = {manifest.identity: manifest for manifest in manifests}
-        self._by_name: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
+        self._groups: defaultdict[str, list[str]] = defaultdict(list)
+        """The API groups in which the input has each kind."""
+        for group, kind in dict.fromkeys(identity[:2] for identity in self._manifests):
+            self._groups[kind].append(group)
         self._deployments: defaultdict[str, list[Manifest]] = defaultdict(list)
         self._made: defaultdict[tuple[str, str, str], list[Manifest]] = defaultdict(list)
         for manifest in self._manifests.values():
             if manifest.made and is_workload(manifest):
                 maker = manifest.metadata.owner_references[0]
                 self._made[maker.kind, manifest.namespace, maker.name].append(manifest)
-            self._by_name[manifest.identity[1:]].append(manifest)
             if manifest.identity[:2] == ("apps", "Deployment"):
                 self._deployments[manifest.namespace].append(manifest)
         self._known: dict[tuple[object, ...], Manifest | None] = {}
         self._workloads: dict[Draft, Owner | None] = {}
         self.parents: set[Identity] = set()
         """The objects that own something that has been asked about."""
+
+    def named_by(self, namespace: str, owner: api.OwnerReference) -> list[Manifest]:
+        """The objects of a namespace that have the kind and the name of a reference, in any API group."""
+        identities = [Identity(group, owner.kind, namespace, owner.name) for group in self._groups.get(owner.kind, ())]
+        return [self._manifests[each] for each in identities if each in self._manifests]
 
     def of_pod(self, draft: Draft) -> Manifest | None:
         """The highest workload in the input above a pod."""
@@ -128,8 +135,7 @@ class Ownership:
         for owner in manifest.metadata.owner_references:
             # Some operators, such as Strimzi, do not mark their reference as the controller's.
             if not owner.controller and is_workload(manifest):
-                found = self._by_name.get((owner.kind, manifest.namespace, owner.name), ())
-                self.parents.update(each.identity for each in found)
+                self.parents.update(each.identity for each in self.named_by(manifest.namespace, owner))
         return self._top(
             manifest.namespace, controller_of(manifest.metadata.owner_references), manifest.metadata.labels
         )
@@ -147,7 +153,7 @@ class Ownership:
 
     def _parent(self, namespace: str, owner: api.OwnerReference, labels: Mapping[str, str]) -> Manifest | None:
         group = owner.api_version.rpartition("/")[0].replace("extensions", "apps")
-        for found in self._by_name.get((owner.kind, namespace, owner.name), ()):
+        for found in self.named_by(namespace, owner):
             same_uid = not (owner.uid and found.metadata.uid) or owner.uid == found.metadata.uid
             if same_uid and (group == found.identity.group or not group):
                 return found

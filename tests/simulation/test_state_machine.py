@@ -138,7 +138,7 @@ class Machine:
 
     def check_bindings(self):
         """Replays the log: each binding passes the oracle's filters, and each gang's batch meets its policy."""
-        log, batch = self.simulator._plane.cluster.history.log, Counter()
+        log, batch = list(self.simulator._plane.cluster.history.log), Counter()
         for _, event, name, node, _ in [*log[self.seen :], (0, "", "", "", "")]:
             name = name.removeprefix("default/")
             if event == "Scheduled":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from podfit.diagnosis.reasons import REASON_OF_HOLD, Reason, Reasons
@@ -81,13 +82,13 @@ def history_tables(cluster: SimulatedCluster, placing: Placing, end: float) -> d
         "jobs": jobs,
         "waits_by_queue": waits_by_queue(jobs),
         "waits_by_size": waits_by_size(jobs),
-        "pods": Table.of_rows(_PODS, [*_pod_rows(cluster, placing, end), *_refused_rows(cluster, end)]),
+        "pods": Table.of_rows(_PODS, chain(_pod_rows(cluster, placing, end), _refused_rows(cluster, end))),
         "gangs": Table.of_rows(_GANGS, _gang_rows(cluster, end)),
         "starved": Table.of_rows(_STARVED, starved(cluster.runs, cluster.occupancy.versions.numbers, end)),
         "pod_groups": Table.of_rows(_POD_GROUPS, history.pod_groups),
         "bindings": Table.of_rows(_BINDINGS, bindings),
-        "conditions": LogTable(_CONDITIONS, history.conditions),
-        "events": LogTable(_EVENTS, history.log),
+        "conditions": LogTable(_CONDITIONS, history.conditions, len(history.conditions)),
+        "events": LogTable(_EVENTS, history.log, len(history.log)),
         "utilisation": Table.of_rows(_UTILISATION, utilisation),
         "queue": Table.of_rows(_QUEUE, cluster.meters.queue),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count
 
@@ -16,6 +17,8 @@ class HoldingPods:
         self._numbers = count()
         self._by_priority: dict[int, dict[PodRun, None]] = {}
         self._by_namespace: dict[str, dict[PodRun, None]] = {}
+        self._changes: Counter[int] = Counter()
+        """By priority."""
 
     def __bool__(self) -> bool:
         return bool(self._turns)
@@ -25,11 +28,13 @@ class HoldingPods:
 
     def add(self, pod: PodRun) -> None:
         self._turns.setdefault(pod, next(self._numbers))
+        self._changes[pod.priority] += 1
         self._by_priority.setdefault(pod.priority, {})[pod] = None
         self._by_namespace.setdefault(pod.template.namespace, {})[pod] = None
 
     def discard(self, pod: PodRun) -> None:
         if self._turns.pop(pod, None) is not None:
+            self._changes[pod.priority] += 1
             del self._by_priority[pod.priority][pod]
             del self._by_namespace[pod.template.namespace][pod]
 
@@ -38,6 +43,10 @@ class HoldingPods:
 
     def has_below(self, priority: float) -> bool:
         return any(pods for each, pods in self._by_priority.items() if each < priority)
+
+    def changes_below(self, priority: float) -> int:
+        """Goes up whenever a pod of lower priority takes room to hold, or gives it up."""
+        return sum(changes for each, changes in self._changes.items() if each < priority)
 
     def below(self, priority: float) -> list[PodRun]:
         return self.among(pod for each, pods in self._by_priority.items() if each < priority for pod in pods)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from podfit.encoding.arrays import Bools
 from podfit.encoding.constraints import Attraction, Capacity, Exclusion, Filter, Mask, Skew
@@ -12,7 +13,7 @@ from podfit.encoding.rules.node_resources import RequestsFit
 from podfit.encoding.rules.volumes import AttachLimit
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.cluster import SimulatedCluster
-from podfit.simulation.occupancy import Occupant, occupants
+from podfit.simulation.occupancy import Occupancy, Occupant, SummedRequests, occupants
 
 MANY_NOMINEES = 16
 """With so many of lower priority, an attempt takes off their nodes only those that its rules count."""
@@ -23,6 +24,25 @@ def others_may_satisfy(rule: Filter) -> bool:
     return not isinstance(rule, Mask | Capacity | Exclusion)
 
 
+class _NominatedPods:
+    """It holds for as long as they stay on their nodes, in one encoding."""
+
+    def __init__(self, pods: Iterable[PodRun], occupancy: Occupancy) -> None:
+        self.pods = dict.fromkeys(pods)
+        self._occupancy = occupancy
+
+    @cached_property
+    def by_traits(self) -> dict[int, list[PodRun]]:
+        found: dict[int, list[PodRun]] = {}
+        for pod in self.pods:
+            found.setdefault(self._occupancy.encoding.traits_of[pod.signature], []).append(pod)
+        return found
+
+    @cached_property
+    def requests(self) -> SummedRequests:
+        return self._occupancy.requests_of(list(self.pods))
+
+
 class Nominees:
     """`Placing.sync` must have been called."""
 
@@ -30,6 +50,7 @@ class Nominees:
         self._cluster = cluster
         self._occupancy = cluster.occupancy
         self._holding = cluster.holding
+        self._lower: tuple[Hashable, _NominatedPods] | None = None
 
     def has_victims(self, nominee: PodRun, node: str) -> bool:
         """Whether pods that it has preempted there are still terminating."""
@@ -42,21 +63,33 @@ class Nominees:
         if not self._holding.has_below(pod.priority):
             yield
             return
-        lower = [each for each in self._holding.below(pod.priority) if each.hold == "nominated" and each.host]
-        counted = self._traits_that_matter(entry) if len(lower) >= MANY_NOMINEES else None
+        lower = self._nominated_below(pod.priority)
+        counted = self._traits_that_matter(entry) if len(lower.pods) >= MANY_NOMINEES else None
         if counted is None:
-            lifted = self._lift(lower, entry)
+            lifted = self._lift(lower.pods, entry)
             yield
             self.put_back(lifted)
             return
-        traits_of = self._occupancy.encoding.traits_of
-        lifted = self._lift([each for each in lower if traits_of[each.signature] in counted], entry)
-        with self._occupancy.without_requests([each for each in lower if each.host]):
+        to_lift = self._holding.among(
+            each for traits in lower.by_traits.keys() & counted for each in lower.by_traits[traits]
+        )
+        of_all = lower.requests
+        of_lifted = self._occupancy.requests_of(to_lift)
+        lifted = self._lift(to_lift, entry)
+        with self._occupancy.without_requests(of_all, apart_from=of_lifted):
             yield
         if pod.host:
             near = {*self._occupancy.pods_on[pod.host], *self._holding.in_namespace(pod.template.namespace)}
-            lifted += self._lift([each for each in lower if each in near], entry)
+            lifted += self._lift(self._holding.among(lower.pods.keys() & near), entry)
         self.put_back(lifted)
+
+    def _nominated_below(self, priority: int) -> _NominatedPods:
+        """They are listed again only once they have changed, as thousands may wait through thousands of attempts."""
+        key = priority, self._occupancy.epoch, self._holding.changes_below(priority)
+        if self._lower is None or self._lower[0] != key:
+            pods = (each for each in self._holding.below(priority) if each.hold == "nominated" and each.host)
+            self._lower = key, _NominatedPods(pods, self._occupancy)
+        return self._lower[1]
 
     def _traits_that_matter(self, entry: QueueEntry) -> set[int] | None:
         """The traits of the pods that bear on a single pod by more than their requests. None if any may."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import field
@@ -53,9 +53,8 @@ class Origin(NamedTuple):
 class Origins:
     """Finds the `Origin` of existing pods. `drafts` are those of all of them."""
 
-    def __init__(self, manifests: Sequence[Manifest], ownership: Ownership, drafts: Iterable[Draft]) -> None:
+    def __init__(self, ownership: Ownership, drafts: Iterable[Draft]) -> None:
         self._ownership = ownership
-        self._owners = {each.identity[1:]: each for each in manifests if each.identity.group in ("", "apps", "batch")}
         self._of_revision: dict[tuple[Identity, str], Origin | None] = {}
         self._revisions: defaultdict[Identity, set[str]] = defaultdict(set)
         self._owner_of: dict[Draft, Manifest] = {}
@@ -67,7 +66,8 @@ class Origins:
 
     def direct_owner(self, draft: Draft) -> Manifest | None:
         """The object that a pod names as its controller, if it is in the input and of a built-in kind."""
-        return self._owners.get((draft.owner.kind, draft.namespace, draft.owner.name)) if draft.owner else None
+        found = self._ownership.named_by(draft.namespace, draft.owner) if draft.owner else ()
+        return next((each for each in found if each.identity.group in ("", "apps", "batch")), None)
 
     def of(self, draft: Draft) -> Origin | None:
         """None if no template of the pod's is in the input."""
