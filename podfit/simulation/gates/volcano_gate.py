@@ -44,6 +44,8 @@ class VolcanoGate:
         """Those that a pod has requested."""
         self.priorities: set[int] = set()
         """Those that a pod has had."""
+        self.has_rules_between_pods = False
+        """Whether there has been a pod that the binding of another may help."""
         self.waiting = 0
         """How many pods."""
         self.version = 0
@@ -75,6 +77,7 @@ class VolcanoGate:
         self.limits.update((each.name, each.most) for each in pod.template.limits)
         self.resources.update((name, None) for name, _ in pod.template.spec.requests)
         self.priorities.add(pod.priority)
+        self.has_rules_between_pods |= bool(pod.template.spec.affinity or pod.template.spec.spread)
         job.priority = max(job.priority, pod.priority)
         job.minimum = {}
         if pod.node:
@@ -150,8 +153,10 @@ class VolcanoGate:
 
     def _count(self, queue: VolcanoQueueRun, usage: VolcanoUsage, sign: int) -> None:
         queue.jobs += sign
-        queue.usage.add(usage, sign)
-        self.usage.add(usage, sign)
+        for of_queue, of_all, amounts in zip(queue.usage, self.usage, usage, strict=True):
+            for name, amount in amounts.items():
+                of_queue[name] += sign * amount
+                of_all[name] += sign * amount
 
     def _job_for(self, pod: PodRun, terms: VolcanoTerms) -> VolcanoJobRun:
         """A job that has been without pods for a while is over, and one of the same name is another."""

@@ -39,11 +39,6 @@ class VolcanoUsage(NamedTuple):
     def empty(cls) -> VolcanoUsage:
         return cls(defaultdict(int), defaultdict(int), defaultdict(int), defaultdict(int))
 
-    def add(self, other: VolcanoUsage, sign: int) -> None:
-        for own, amounts in zip(self, other, strict=True):
-            for name, amount in amounts.items():
-                own[name] += sign * amount
-
 
 class VolcanoQueueRun:
     def __init__(self, terms: VolcanoTerms) -> None:

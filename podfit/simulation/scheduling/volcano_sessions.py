@@ -39,8 +39,8 @@ class VolcanoSessions:
         self._placing = placing
         self._attempts = Attempts(cluster, placing, Backlog(cluster), backfill, preemption=False)
         self._room = VolcanoRoom(self._gate, cluster.meters)
-        self._last_opened: Hashable = None
-        """The state in which the last session began."""
+        self._last_seen: Hashable = None
+        """The state that the last session has seen to."""
         self._creating_pods: list[VolcanoJobRun] = []
         """The jobs that the last session enqueued, and whose controllers have been waiting for that."""
 
@@ -57,8 +57,8 @@ class VolcanoSessions:
 
     @property
     def is_due(self) -> bool:
-        """Whether pods wait, and anything has changed since the last session began."""
-        return bool(self._gate.waiting) and self._state() != self._last_opened
+        """Whether pods wait, and anything has changed that the last session has not seen to."""
+        return bool(self._gate.waiting) and self._state() != self._last_seen
 
     def run(self) -> None:
         """One session, or two if the first would do nothing but enqueue."""
@@ -69,6 +69,9 @@ class VolcanoSessions:
         self._allocate()
         if self._gate.waiting:
             self._note_possible_evictions()
+        if not (self._creating_pods or self._gate.has_rules_between_pods):
+            # Its own bindings have left no job more room.
+            self._last_seen = self._state()
 
     def _open(self) -> None:
         gate = self._gate
@@ -77,8 +80,8 @@ class VolcanoSessions:
             gate.job_changed(job)
         self._creating_pods = []
         gate.recount()
-        self._placing.sync()
-        self._last_opened = self._state()
+        self._cluster.occupancy.refresh(self._cluster.now)
+        self._last_seen = self._state()
         self._room.open()
 
     def _state(self) -> Hashable:
@@ -88,6 +91,8 @@ class VolcanoSessions:
     def _enqueue(self) -> None:
         """Enqueueing changes no queue's rank, so each in turn has all its jobs looked at."""
         queues = [each for each in self._gate.queues.values() if each.pending]
+        if len(queues) > 1:
+            queues = [each for each in queues if any(each.pending.may_start(partial(self._room.to_enqueue, each)))]
         if len(queues) > 1:
             queues.sort(key=self._room.rank)
         for queue in queues:
