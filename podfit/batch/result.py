@@ -12,12 +12,17 @@ from podfit.answer import Answer, Figure, Frame
 from podfit.claims import Findings
 from podfit.encoding.errors import InputError
 from podfit.output.tables import Section, Table
-from podfit.output.text import cell, counted
+from podfit.output.text import cell, counted, duration
 from podfit.questions.registry import QUESTIONS
+from podfit.scenarios.files.expectations import is_wait
 from podfit.scenarios.formats.decoding import suggestion
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+def _shown(column: str, value: object) -> object:
+    return duration(value) if is_wait(column) and isinstance(value, float) else value
 
 
 def _label(row: dict[str, Any], swept: Sequence[str]) -> str:
@@ -93,7 +98,7 @@ class Batch(Answer):
                 figures = [each for each in headlines if any(row.get(each) is not None for row in own)]
                 figures = figures or ["verdict"]
                 shown = dict.fromkeys([*varied[name], *figures, "proved_yes"], str)
-                yield Section(name, Table.of_rows(shown, ([row[each] for each in shown] for row in own)))
+                yield Section(name, Table.of_rows(shown, ([_shown(each, row[each]) for each in shown] for row in own)))
         yield section("Check not passed", [(row, "; ".join(row["unmet"])) for row in rows if row["unmet"]], "why")
         yield section("Failed", [(row, row["error"]) for row in rows if row["error"] is not None], "error")
 

@@ -122,18 +122,19 @@ def _failure(expectation: Expectation, name: str, figures: Mapping[str, Any]) ->
         return f"{name} is {_shown(figures[name])}, expected {expected}"
     if not expectation.holds(other := figures.get(ONE_BY_ONE + name, figures[name])):
         return f"{name} is {_shown(other)} if the jobs reach Kueue one by one (queue-arrival), expected {expected}"
-    if _is_wait(name) and expectation.value is not None and (doubts := figures.get(DOUBTS_ABOUT_WAITS)):
+    if is_wait(name) and expectation.value is not None and (doubts := figures.get(DOUBTS_ABOUT_WAITS)):
         return f"{name} is as expected, but a caveat may change the waits ({doubts})"
     return ""
 
 
-def _is_wait(figure: str) -> bool:
+def is_wait(figure: str) -> bool:
+    """Whether a figure is the seconds that jobs wait, such as `p95_wait`."""
     return python_name(figure).rpartition(".")[2].rpartition("_")[2] == "wait"
 
 
 def _limit(figure: str, given: Any) -> Any:
     """A number. A wait may also be written like `1h30m`."""
-    is_span = _is_wait(figure) and isinstance(given, str) and math.isfinite(seconds := span_seconds(given))
+    is_span = is_wait(figure) and isinstance(given, str) and math.isfinite(seconds := span_seconds(given))
     return read_value(seconds if is_span else given, Number)
 
 

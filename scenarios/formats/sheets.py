@@ -82,6 +82,7 @@ def from_text(text: str, source: str, is_column: Callable[[str], bool], is_numer
     if not most_known:
         raise InputError(
             "no header was found: a table needs a first line such as `name,cpu,memory`. "
+            "If its headers are others, say what they mean with --columns. "
             "With kubectl, use `-o custom-columns` and leave out --no-headers"
         )
     lines = list(_lines(text, delimiter))
