@@ -56,3 +56,5 @@ class VolcanoTerms(Value, frozen=True):
     """Its PodGroup has `minResources`, as all do that a controller makes. Without them it is enqueued at once."""
     exists_early: bool | None = True
     """Whether the pod exists, and so adds to its queue's request, before its job is enqueued. None if not known."""
+    priority: int | None = None
+    """That of its PodGroup. None if it is the pod's own, as where Volcano makes the group."""

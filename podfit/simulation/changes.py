@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from podfit.controllers.replicas import WorkloadKey
-from podfit.encoding.caveats import Caveat
+from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node
 from podfit.encoding.node_loss import UNREACHABLE
 from podfit.encoding.node_states import recovered, with_taints
@@ -20,6 +20,7 @@ from podfit.federation.scheduler import Federation
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Inventory, Manifest, Options
+from podfit.scenarios.kinds.queue_limits import rules_queues
 from podfit.scenarios.names import short_name
 from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
 from podfit.scenarios.over_time.object_store import ObjectStore
@@ -75,6 +76,9 @@ class EventRunner:
         self._cluster.restarts.note_advance()
         with located(event.place):
             if event.objects is not None:
+                for manifest in event.objects.manifests():
+                    if rules_queues(manifest) and (stored := self.store.get(manifest)) and stored.json != manifest.json:
+                        self._doubt_queue_change(manifest)
                 self.apply(event.objects)
             for name in event.names:
                 target = self._targets.find(name, event.action)
@@ -131,6 +135,8 @@ class EventRunner:
             remove_node(self._cluster, target.name)
         elif isinstance(target, Manifest):
             self._targets.deleted.add(target.key)
+            if rules_queues(target):
+                self._doubt_queue_change(target)
             self._delete_object(target)
         else:
             self._targets.deleted.add(target.name)
@@ -156,6 +162,12 @@ class EventRunner:
                 for name in event.names:
                     occupancy.versions.add_unreachable(short_name(name))
         occupancy.encoder.expect_later(arrivals)
+
+    def _doubt_queue_change(self, manifest: Manifest) -> None:
+        """A pod keeps the queue that it was read with, as do those that its controller makes later."""
+        queued = (pod for pod in self._cluster.occupancy.pods if pod.template.share)
+        if self.arrivals_ahead or any(pod.waiting or pod.template.workload for pod in queued):
+            self.caveats[caveat("queue-order", f"the change to {manifest.kind} {manifest.name} during the run")] = None
 
     def _carry_out_scheduled(self, event: ScenarioEvent) -> None:
         self.events_ahead -= 1

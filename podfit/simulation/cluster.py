@@ -53,7 +53,9 @@ _EVENT_OF_OUTCOME = {
 class SimulatedCluster:
     """Does the work of the API server, and tells the kubelets, queue, gangs and controllers of each change."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, serves_by_age: bool = False) -> None:
+        self.serves_by_age = serves_by_age or settings.queue != "backfill"
+        """Whether a failed attempt leaves a job its place among those of its priority."""
         strict = settings.queue == "strict"
         self.clock = Clock()
         self.history = History(self.clock)
@@ -61,7 +63,7 @@ class SimulatedCluster:
             settings.initial_backoff,
             settings.max_backoff,
             pop_from_backoff=settings.pop_from_backoff,
-            by_arrival=settings.queue != "backfill",
+            by_arrival=self.serves_by_age,
         )
         self.order = QueueOrder(self.queue, strict=strict)
         self.gangs = GangTracker(self.queue, self.order, self.history)

@@ -19,6 +19,7 @@ from podfit.scenarios.over_time.steady_workloads import SteadyWorkloads
 from podfit.simulation.chance import Chance
 from podfit.simulation.changes import EventRunner
 from podfit.simulation.cluster import SimulatedCluster
+from podfit.simulation.gates.kai_actions import has_only_kai_jobs
 from podfit.simulation.scheduling.cycle import SchedulingLoop
 from podfit.simulation.settings import Settings
 
@@ -38,7 +39,7 @@ class ControlPlane:
         self.initial = initial
         self.settings = settings
         self.members = members
-        self.cluster = SimulatedCluster(settings)
+        self.cluster = SimulatedCluster(settings, serves_by_age=chance is None and has_only_kai_jobs(initial.snapshot))
         self.scheduler = SchedulingLoop(self.cluster, settings)
         self.federation = Federation(
             self.cluster.history, self.cluster.warnings, self.cluster.queue.backoff.delay, members

@@ -23,12 +23,14 @@ from podfit.scenarios.kinds.api import Count
 from podfit.scenarios.kinds.pod_groups import PodGroupSpec
 from podfit.scenarios.kinds.submissions import SubmittedPod
 from podfit.scenarios.kinds.volcano_configuration import read_volcano_configuration
+from podfit.scenarios.workloads.controllers import Object
 
 VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
 KAI_QUEUE = ("scheduling.run.ai", "Queue")
 _KAI_DEFAULT_QUEUE = "default-queue"
 _KAI_DEFAULT_PARENT = "default-parent-queue"
 _VOLCANO_ROOT = "root"
+_VOLCANO_JOBS = "batch.volcano.sh"
 _KAI_PRIORITIES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 """The PriorityClasses that come with KAI."""
 _KAI_DEFAULT_CLASSES = {"Deployment": "inference", "Notebook": "build"}
@@ -56,6 +58,10 @@ class _VolcanoSpec(Record):
 
 class _VolcanoStatus(Unchecked):
     state: str = ""
+
+
+class _Prioritised(Unchecked):
+    priority_class_name: str = ""
 
 
 class _Created(Unchecked):
@@ -124,14 +130,17 @@ class QueueLimits:
         self._plugins = read_volcano_configuration(manifests)
         self._specs: dict[str, VolcanoQueueSpec] = {}
         self._kai = {each.name: each.read(KaiQueue) for each in manifests if each.identity[:2] == KAI_QUEUE}
-        self._priorities = dict(_KAI_PRIORITIES)
+        self._priorities = {"": 0, **_KAI_PRIORITIES}
         for manifest in manifests:
             if manifest.identity[:2] == VOLCANO_QUEUE:
                 queue = self._volcano[manifest.name] = manifest.read(VolcanoQueue)
                 with located(manifest.place):
                     self._specs[manifest.name] = _spec_of(manifest.name, queue)
             elif manifest.identity[:2] == ("scheduling.k8s.io", "PriorityClass"):
-                self._priorities[manifest.name] = manifest.read(PriorityClass).value
+                given = manifest.read(PriorityClass)
+                self._priorities[manifest.name] = given.value
+                if given.global_default:
+                    self._priorities[""] = given.value
         guaranteed: Counter[str] = Counter()
         for each in self._specs.values():
             guaranteed.update(dict(each.guarantee))
@@ -172,7 +181,14 @@ class QueueLimits:
         rules = self._rules
         queue = self._specs.get(name) or VolcanoQueueSpec(name)
         is_declared = bool(group.min_member)
-        terms = VolcanoTerms(rules, queue, bool(group.min_resources) or not is_declared, _exists_before_enqueueing(pod))
+        priority_class = group.priority_class_name if is_declared else _class_of_volcano_job(pod)
+        terms = VolcanoTerms(
+            rules,
+            queue,
+            has_minimum=bool(group.min_resources) or not is_declared,
+            exists_early=_exists_before_enqueueing(pod),
+            priority=None if priority_class is None else self._priorities.get(priority_class),
+        )
         is_reclaimable = queue.is_reclaimable and (rules.reclaims or rules.is_assumed)
         share = QueueShare("Volcano", name, is_reclaimable, volcano=terms)
         return PodLimits(tuple(limits), tuple(caveats), share, preempts=rules.preempts or rules.is_assumed)
@@ -250,7 +266,12 @@ class QueueLimits:
             pod.draft.spec.priority_class_name,
             _KAI_DEFAULT_CLASSES.get(pod.kind, "train"),
         )
-        return next(self._priorities[name] for name in names if name in self._priorities)
+        return next(self._priorities[name] for name in names if name and name in self._priorities)
+
+
+def rules_queues(manifest: Manifest) -> bool:
+    """Whether the object is a queue of Volcano or KAI, or holds Volcano's configuration."""
+    return manifest.identity[:2] in (VOLCANO_QUEUE, KAI_QUEUE) or read_volcano_configuration([manifest]) is not None
 
 
 def _spec_of(name: str, queue: VolcanoQueue) -> VolcanoQueueSpec:
@@ -269,12 +290,19 @@ def _spec_of(name: str, queue: VolcanoQueue) -> VolcanoQueueSpec:
     )
 
 
+def _class_of_volcano_job(pod: SubmittedPod) -> str | None:
+    """The `priorityClassName` of the pod's Volcano Job, whatever those of its tasks. None if it has no such Job."""
+    if pod.manifest is None or pod.manifest.identity.group != _VOLCANO_JOBS:
+        return None
+    return pod.manifest.read(Object[_Prioritised]).spec.priority_class_name
+
+
 def _exists_before_enqueueing(pod: SubmittedPod) -> bool | None:
     """Volcano's own Jobs get their pods only once they are enqueued, and so do those of some Kubeflow operators."""
     group = pod.manifest.identity.group if pod.manifest else ""
     if pod.draft.row or group == "kubeflow.org":
         return None
-    return group != "batch.volcano.sh"
+    return group != _VOLCANO_JOBS
 
 
 def _kai_limits(path: Mapping[str, KaiQueue], spec: PodSpec) -> Iterator[tuple[QueueLimit, bool]]:

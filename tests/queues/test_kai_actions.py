@@ -1,4 +1,4 @@
-"""KAI's consolidation and its eviction of stale gangs are caveats just where they could act."""
+"""KAI serves jobs by age. Its consolidation and its eviction of stale gangs are caveats where they could act."""
 
 import pytest
 
@@ -60,3 +60,17 @@ def test_a_gang_that_goes_on_below_its_minimum_may_be_evicted(back_at, is_stale)
     events = [{"at": 10, "delete": "Node/n-0"}, {"at": back_at, "apply": build.node("m", gpu=8)}]
     run = podfit.simulate([*NODES, kai_queue("a"), build.pod_group("pair", 2), serving], events=events)
     assert ("stale gang" in run.verdict) == is_stale
+
+
+@pytest.mark.parametrize("has_other_jobs", [False, True])
+def test_the_oldest_job_goes_first(has_other_jobs):
+    """kube-scheduler goes by the last failure, and its periodic retry sends the oldest behind the others."""
+    jobs = [
+        {"job": f"j{number}", "queue": "a", "gpu": 16, "duration": 400, "arrival": arrival}
+        for number, arrival in enumerate((0, 10, 200))
+    ]
+    jobs += [{"job": "other", "cpu": 1, "duration": 1}] if has_other_jobs else []
+    run = podfit.simulate(podfit.load(NODES, kai_queue("a"), pods=jobs))
+    started = run.jobs.filter(run.jobs["queue"] == "a")["started_at"].to_list()
+    assert started == ([0, 800, 400] if has_other_jobs else [0, 400, 800])
+    assert any("oldest job first" in each for each in run.warnings) == has_other_jobs

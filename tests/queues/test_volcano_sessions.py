@@ -14,17 +14,19 @@ from tests.queues.test_sharing import NODE, QUEUES, busy_trace, outcome, volcano
 from tests.queues.test_volcano_configuration import config_map, configured
 
 DEFAULT = ("priority", "gang", "conformance", "overcommit", "drf", "predicates")
+HIGH = build.resource("scheduling.k8s.io/v1", "PriorityClass", "high", value=5)
 
 
 def with_plugins(*plugins, **options):
     return configured(*plugins, usual=DEFAULT, **options)
 
 
-def volcano_job(name, queue, seconds, replicas=1, minimum=None, **fields):
+def volcano_job(name, queue, seconds, replicas=1, minimum=None, priority_class="", **fields):
     pod = build.pod(name, **fields)
     template = {"metadata": {"annotations": {"podfit/duration": str(seconds)}}, "spec": pod["spec"]}
     tasks = [{"name": "worker", "replicas": replicas, "template": template}]
     spec = {"schedulerName": "volcano", "queue": queue, "minAvailable": minimum or replicas, "tasks": tasks}
+    spec["priorityClassName"] = priority_class
     return build.resource("batch.volcano.sh/v1alpha1", "Job", name, "default", spec=spec)
 
 
@@ -65,11 +67,12 @@ def random_case(draw):
 
 
 def as_manifests(job):
-    fields = {"cpu": job.pod["cpu"] // 1000, "gpu": job.pod["gpu"] // 1000, "priority": job.priority}
+    fields = {"cpu": job.pod["cpu"] // 1000, "gpu": job.pod["gpu"] // 1000}
+    priority_class = "high" if job.priority else ""
     if job.is_volcano_job:
-        return [volcano_job(job.name, job.queue, job.duration, job.replicas, job.minimum, **fields)]
+        return [volcano_job(job.name, job.queue, job.duration, job.replicas, job.minimum, priority_class, **fields)]
     least = in_manifest({name: amount for name, amount in job.times(job.minimum).items() if name != "pods"})
-    spec = {"minMember": job.minimum, "queue": job.queue, "minResources": least}
+    spec = {"minMember": job.minimum, "queue": job.queue, "minResources": least, "priorityClassName": priority_class}
     annotations = {"scheduling.k8s.io/group-name": job.name, "podfit/duration": str(job.duration)}
     return [
         build.resource(VOLCANO + "v1beta1", "PodGroup", job.name, "default", spec=spec),
@@ -86,7 +89,7 @@ def test_each_pod_starts_when_it_does_in_a_plain_reference(seed):
     draw = random.Random(seed)
     node, count, queues, jobs = random_case(draw)
     plugin = draw.choice(["proportion", "proportion", "capacity"])
-    objects = [*build.nodes("n", count, **node), with_plugins(plugin)]
+    objects = [*build.nodes("n", count, **node), with_plugins(plugin), HIGH]
     for each in queues:
         stated = {name: in_manifest(getattr(each, name)) for name in ("capability", "deserved")}
         guarantee = {"resource": in_manifest(each.guarantee)}
@@ -163,6 +166,20 @@ def test_a_capability_is_a_wait_for_quota_and_no_caveat():
     run = podfit.simulate(podfit.load(NODE, queues, pods=jobs))
     assert (starts(run), outcome(run)) == ({"b1": 0, "a1": 50, "a2": 150}, (True, set()))
     assert run.jobs["quota_wait"].to_list() == [0, 0, 148]
+
+
+def test_a_job_s_priority_is_not_that_of_its_tasks():
+    jobs = [
+        volcano_job("task", "a", 10, gpu=8, priorityClassName="high"),
+        volcano_job("job", "a", 10, 1, 1, "high", gpu=8),
+    ]
+    assert starts(podfit.simulate([NODE, *QUEUES, HIGH, *jobs])) == {"job": 0, "task": 10}
+
+
+@pytest.mark.parametrize(("at", "expected"), [(0.5, (None, {"queue-order"})), (500, (True, set()))])
+def test_jobs_that_were_read_before_do_not_follow_a_change_to_their_queue(at, expected):
+    cluster = podfit.load(NODE, QUEUES, pods=rows(("a1", 4, 0, 100), ("a2", 4, 1, 100)))
+    assert outcome(podfit.simulate(cluster, events=[{"at": at, "apply": volcano_queue("a", "Closed")}])) == expected
 
 
 def test_a_guarantee_is_kept_free():

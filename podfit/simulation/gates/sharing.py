@@ -17,7 +17,7 @@ from podfit.encoding.queues import QueueShare
 from podfit.encoding.volcano import VolcanoRules
 from podfit.events.pods import PodRun
 from podfit.simulation.cluster import SimulatedCluster
-from podfit.simulation.gates.kai_evictions import possible_evictions_by_kai
+from podfit.simulation.gates.kai_actions import possible_actions_of_kai
 from podfit.solver.queues.sharing import are_rivals, may_block_each_other, sharing_caveat
 
 Span: TypeAlias = tuple[float, float]
@@ -38,7 +38,7 @@ def caveats_of_sharing(cluster: SimulatedCluster, *, is_over: bool) -> list[Cave
     found = [each for each in of_room if not (is_modelled and each.id == "queue-shares")]
     found += (*_of_room(others), *_of_limits(runs, cluster.limits.exceeded), *_of_preemption(others, cluster.preempted))
     found += _of_assumed_configuration(cluster, in_sessions)
-    evictions = [*cluster.volcano.possible_evictions, *possible_evictions_by_kai(cluster, others)]
+    evictions = [*cluster.volcano.possible_evictions, *possible_actions_of_kai(cluster, others)]
     actions = [*evictions, *_unmodelled_plugins(cluster, in_sessions)]
     if not (found or competed or actions):
         return []

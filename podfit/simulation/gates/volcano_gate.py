@@ -43,7 +43,7 @@ class VolcanoGate:
         self.resources: dict[str, None] = {PODS: None}
         """Those that a pod has requested."""
         self.priorities: set[int] = set()
-        """Those that a pod has had."""
+        """Those that a job has had."""
         self.has_rules_between_pods = False
         """Whether there has been a pod that the binding of another may help."""
         self.waiting = 0
@@ -76,9 +76,8 @@ class VolcanoGate:
         charges = charges_of(pod.template)
         self.limits.update((each.name, each.most) for each in pod.template.limits)
         self.resources.update((name, None) for name, _ in pod.template.spec.requests)
-        self.priorities.add(pod.priority)
+        self.priorities.add(job.priority)
         self.has_rules_between_pods |= bool(pod.template.spec.affinity or pod.template.spec.spread)
-        job.priority = max(job.priority, pod.priority)
         job.minimum = {}
         if pod.node:
             job.is_enqueued = True
@@ -105,7 +104,7 @@ class VolcanoGate:
             self._stop_waiting(job, pod)
         else:
             add_charges(job.allocated, job.bound.pop(pod), -1)
-            job.queue.priorities[pod.priority] -= 1
+            job.queue.priorities[job.priority] -= 1
             job.succeeded += outcome == "succeeded"
             if not job.is_ready:
                 job.is_enqueued = False
@@ -192,7 +191,7 @@ class VolcanoGate:
     def _count_bound(self, job: VolcanoJobRun, pod: PodRun, charges: Charges) -> None:
         job.bound[pod] = charges
         add_charges(job.allocated, charges, 1)
-        job.queue.priorities[pod.priority] += 1
+        job.queue.priorities[job.priority] += 1
 
     def _stop_waiting(self, job: VolcanoJobRun, pod: PodRun) -> Charges:
         charges = job.waiting.pop(pod)

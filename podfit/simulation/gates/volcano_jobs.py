@@ -51,7 +51,7 @@ class VolcanoQueueRun:
         self.enqueued: LimitBacklog[VolcanoJobRun, Check] = LimitBacklog(_ORDER_KEYS)
         """Those that are, and have pods with no node."""
         self.priorities: defaultdict[int, int] = defaultdict(int)
-        """How many of its bound pods have each."""
+        """How many pods have a node, by the priority of their job."""
 
 
 class VolcanoJobRun:
@@ -61,7 +61,7 @@ class VolcanoJobRun:
         self.queue = queue
         self.terms = terms
         self.gang = first.template.gang
-        self.priority = first.priority
+        self.priority = first.priority if terms.priority is None else terms.priority
         self.age: tuple[float, float] = (first.created_at, first.number)
         self.exists_early = exists_early
         self.is_enqueued = False

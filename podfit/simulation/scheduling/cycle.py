@@ -159,7 +159,7 @@ def _backlog_for(cluster: SimulatedCluster, backfill: Backfill, settings: Settin
     if settings.queue == "strict":
         return Backlog(cluster)
     is_optimal = settings.policy == "optimal"
-    if is_optimal or settings.queue == "reserve":
+    if is_optimal or cluster.serves_by_age:
         return RankedBacklog(cluster, backfill, shortest_first=is_optimal, preemption=settings.preemption)
     return RetryGroupBacklog(cluster, preemption=settings.preemption)
 

@@ -64,7 +64,7 @@ class Backlog:
 
 
 class RankedBacklog(Backlog):
-    """The backlog of a scheduler with its own order: by priority, then by `due_time` or the shortest job first."""
+    """The backlog of a scheduler with its own order: by priority, then by `due_time`, duration or age."""
 
     def __init__(
         self, cluster: SimulatedCluster, backfill: Backfill, *, shortest_first: bool, preemption: bool
@@ -168,7 +168,7 @@ class RankedBacklog(Backlog):
         elif self._shortest_first:
             seconds = entry.expected_seconds
             rank = milliseconds(seconds) if seconds < math.inf else _ENDLESS_RANK + rank
-        else:
+        elif self._backfill.enabled:
             rank = milliseconds(due_time(entry))
         self._needs.add(need, entry, rank)
         if need.milliseconds:

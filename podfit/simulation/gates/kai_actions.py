@@ -1,4 +1,4 @@
-"""Whether KAI's actions `consolidation` and `stalegangeviction`, which are not modelled, had an occasion in a run."""
+"""Whether KAI would have done otherwise in a run: by `consolidation`, by `stalegangeviction`, or by serving by age."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from podfit.encoding.arrays import Floats, Ints
+from podfit.encoding.model import Snapshot, distinct_templates
 from podfit.encoding.queues import QueueShare
 from podfit.encoding.spec import CPU, GPU, MEMORY, PodSpec
 from podfit.events.pods import PodRun
@@ -18,12 +19,33 @@ _STALE_SECONDS = 60
 """KAI's default grace period for a gang that is below its minimum."""
 
 
-def possible_evictions_by_kai(cluster: SimulatedCluster, runs: Sequence[PodRun]) -> Iterator[str]:
-    """Each action that could have evicted one of the `runs`, in words."""
+def has_only_kai_jobs(snapshot: Snapshot) -> bool:
+    """Whether some pods are KAI's, and so are all that are to start and end. Its order then serves for all."""
+    pending = distinct_templates(pod for pod in snapshot.pods if not pod.node)
+    others = [each for each in pending if not (each.share and each.share.scheduler == "KAI")]
+    return len(others) < len(pending) and all(each.duration is None for each in others)
+
+
+def possible_actions_of_kai(cluster: SimulatedCluster, runs: Sequence[PodRun]) -> Iterator[str]:
+    """In words, each that is not modelled and could have changed the lot of one of the `runs`."""
     own = [(pod, share) for pod in runs if (share := pod.template.share) and share.scheduler == "KAI"]
+    if not cluster.serves_by_age and _is_out_of_order(own):
+        yield "KAI's serving of the oldest job first"
     if _may_consolidate(cluster, own):
         yield "KAI's consolidation"
     yield from (f"KAI's eviction of the stale gang {name}" for name in _stale_gangs(cluster, [pod for pod, _ in own]))
+
+
+def _is_out_of_order(runs: Sequence[tuple[PodRun, QueueShare]]) -> bool:
+    """Whether a job waited, and then started before an older one of its queue that waited for room."""
+    last_start: dict[tuple[QueueShare, int], float] = {}
+    for pod, share in runs:
+        if pod.usable_nodes is not None and pod.usable_nodes.any():
+            start = _end(pod) if pod.bound_at is None else pod.bound_at
+            if start < last_start.get((share, pod.priority), 0):
+                return True
+            last_start[share, pod.priority] = start
+    return False
 
 
 def _may_consolidate(cluster: SimulatedCluster, runs: Sequence[tuple[PodRun, QueueShare]]) -> bool:
