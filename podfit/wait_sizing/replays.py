@@ -40,8 +40,8 @@ _PODS_FOR_A_FORK = 500
 """With fewer pods, a replay takes about as long as starting another process."""
 _INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
-_OF_COMPETING_QUEUES = frozenset(("queue-actions", "queue-shares", "queue-waits"))
-"""The ids of the caveats of a run in which jobs wait, and what Volcano or KAI would then do is not modelled."""
+_OF_COMPETING_QUEUES = frozenset(("queue-actions", "queue-partial", "queue-room", "queue-shares", "queue-waits"))
+"""The ids of the caveats of a run in which jobs wait for room, and what their queues would then do is not modelled."""
 
 
 class OutOfTimeError(Exception):
@@ -158,7 +158,7 @@ class Replayer:
         return not self.all_meet(self.replays.get(tuple(counts.tolist()), ()))
 
     def has_competing_queues(self, counts: Ints) -> bool:
-        """Whether a replay of the fleet rests on what is not modelled of Volcano or KAI, and that is not accepted."""
+        """Whether a replay of the fleet rests on what is not modelled of the queues, and that is not accepted."""
         return any(each.rests_on(self._unaccepted) for each in self.replays[tuple(counts.tolist())])
 
     def doubt_competing_queues(self, doubts: bool) -> None:

@@ -241,3 +241,12 @@ def test_a_wait_target_holds_whether_their_scheduler_spreads_or_packs(queues, no
     ]
     sized = podfit.size(podfit.load(queues, pods=jobs), CATALOG, wait="5s", **QUICK)
     assert (outcome(sized), len(sized.nodes)) == ((True, set()), nodes)
+
+
+def test_a_fleet_is_found_on_which_no_job_holds_scarce_quota_while_it_waits_for_room():
+    jobs = [{"job": name, "gpu": 8, "queue": "a", "duration": "1h"} for name in "xyz"]
+    cluster = podfit.load(flavor("f"), queue("a", {"f": 16}), pods=jobs)
+    sized = podfit.size(cluster, CATALOG, wait="max=3h", **QUICK)
+    assert (sized.conclusion, len(sized.nodes)) == (True, 2)
+    assert "As an estimate, the jobs were in time with 1 node" in sized.verdict
+    assert len(podfit.size(cluster, CATALOG, wait="max=3h", assume="queue-room", **QUICK).nodes) == 1

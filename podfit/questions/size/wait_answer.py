@@ -163,7 +163,7 @@ class SizedForWait(Answer):
         if (cheaper := self._found.with_competing_queues) is None:
             return ""
         return (
-            " That holds whatever is not modelled of Volcano or KAI. As an estimate, the jobs were in "
+            " That holds whatever is not modelled of the queues. As an estimate, the jobs were in "
             f"time with {self._purchase(cheaper)}."
         )
 
@@ -205,7 +205,7 @@ class SizedForWait(Answer):
         when = f" in trial {len(replayed.replays) - 1}" if len(replayed.replays) > 1 else ""
         when += f" {worst.condition}" if worst.condition else ""
         if replayed.meets is None:
-            return "jobs waited, and what Volcano or KAI would then do is not modelled"
+            return "jobs waited, and what their queues would then do is not modelled"
         if worst.not_started:
             return f"{counted(worst.not_started, 'job')} never started{when}"
         if worst.preempted_for_good:
