@@ -22,6 +22,8 @@ MOST_NODES = 16_000
 _MOST_ON_A_HOST = 15
 _ABOVE_ANY_RANK = 2**35
 """With those three limits, a node's group, rank and tie-break fit in one integer."""
+_LONGEST_UNCOUNTED_RUN = 150
+"""Where no spread or affinity counts its pods, a longer run is merged sooner by array operations."""
 
 
 class _PodLoad:
@@ -223,7 +225,7 @@ class PlainRuns:
     def nodes_for(
         self, signature: int, count: int, ties: Ints, within: Bools | None, delay: Ints | None
     ) -> list[int] | None:
-        """The nodes that up to `count` pods would take in turn; None if the signature has other rules.
+        """The nodes that up to `count` pods would take in turn; None if it has other rules, or a quicker way.
 
         `delay` (nodes,) is taken off each node's rank. Equal ranks go to the greater entry in `ties`, a permutation.
         """
@@ -231,6 +233,8 @@ class PlainRuns:
         rules = self._reader.of(signature)
         rule_set = state.encoding.rules(signature)
         if rules is None or rule_set.load.plain is None:
+            return None
+        if count > _LONGEST_UNCOUNTED_RUN and not (rules.skew or rules.spread or rules.affinity):
             return None
         load = _PodLoad(state, signature, rule_set.load.plain, self._capacity)
         requests = [(column, load.demand[column]) for column in rules.columns if load.demand[column]]
