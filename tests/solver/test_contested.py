@@ -91,3 +91,23 @@ def test_two_full_pools_are_proved_apart_from_the_pods_that_have_room():
     stages._search_contested_parts(budget(5))
     assert best.values == (24,)
     assert best.bounds == [24]
+
+
+@pytest.mark.parametrize(("gaps", "is_carried"), [((0, 0), True), ((1, 1), True), ((0, 1), False)])
+def test_a_lower_tier_gets_its_bound_only_if_no_part_can_have_lost_a_pod(gaps, is_carried, monkeypatch):
+    monkeypatch.setattr("podfit.solver.bounds.contested._MOST_CONTESTED", 0.5)
+    objects = [*build.nodes("wide", 4, cpu=16), *build.pods("web", 20, cpu=1, priority=1)]
+    for pool in "pq":
+        objects.append(build.node(pool, cpu=4, labels={"pool": pool}))
+        for priority in (0, 1):
+            objects += build.pods(f"{pool}{priority}", 4, cpu=1, priority=priority, nodeSelector={"pool": pool})
+    problem = Prepared(podfit.load(*objects).snapshot).problem
+    goals = admission_goals(problem)
+    parts = [Incumbent(each, goals) for each in contested_parts(problem, Bindings(), problem.wanted)]
+    for part, gap in zip(parts, gaps, strict=True):
+        part.values = (4 - gap, gap)
+        part.bounds = [4, gap]
+    whole = Incumbent(problem, goals)
+    whole.values = (28 - min(sum(gaps), 1), 0)
+    carry_bounds_over(parts, whole, problem.wanted)
+    assert whole.bounds[1] == (sum(gaps) if is_carried else 8)
