@@ -5,6 +5,7 @@ import random
 import pytest
 
 import podfit
+from podfit.simulation.gates.limit_backlog import LimitBacklog
 from tests import builders as build
 from tests.queues import plain_volcano as plain
 from tests.queues.objects import GPU
@@ -12,6 +13,7 @@ from tests.queues.test_limits import VOLCANO, volcano_queue
 from tests.queues.test_questions import CATALOG, QUICK
 from tests.queues.test_sharing import NODE, QUEUES, busy_trace, outcome, volcano_pod, weighted
 from tests.queues.test_volcano_configuration import config_map, configured
+from tests.simulation.helpers import job as batch_job
 
 DEFAULT = ("priority", "gang", "conformance", "overcommit", "drf", "predicates")
 HIGH = build.resource("scheduling.k8s.io/v1", "PriorityClass", "high", value=5)
@@ -240,3 +242,46 @@ def test_plugins_that_only_score_or_spare_victims_raise_no_caveat(plugin):
     settings = with_plugins("proportion", plugin, actions="enqueue, allocate, backfill, shuffle")
     run = podfit.simulate(busy_trace(QUEUES, {"a": 8, "b": 8}, settings))
     assert (starts(run), run.warnings, outcome(run)) == (starts(plain_run), plain_run.warnings, (True, set()))
+
+
+def random_history(draw):
+    """Workloads of several kinds in two queues, on nodes that come and go."""
+    events = []
+    for number in range(14):
+        name = f"w{number}"
+        queue = draw.choice("ab")
+        count = draw.randint(1, 4)
+        fields = {"gpu": draw.choice([0, 1, 2, 5]), "cpu": draw.randint(0, 6)}
+        named = {VOLCANO + "queue-name": queue}
+        timed = named | {"podfit/duration": str(draw.randrange(20, 300))}
+        kinds = [
+            volcano_job(name, queue, draw.randrange(20, 300), count, draw.randint(1, count), **fields),
+            batch_job(name, count, gang=draw.random() < 0.5, schedulerName="volcano", annotations=timed, **fields),
+            build.deployment(name, count, schedulerName="volcano", annotations=named, **fields),
+            build.deployment(name, 1, priority=9, **fields),
+        ]
+        at = draw.randrange(300)
+        kind = draw.choice([0, 0, 1, 1, 2, 3])
+        events.append({"at": at, "apply": kinds[kind]})
+        if kind > 1 or draw.random() < 0.3:
+            events.append({"at": at + draw.randrange(1, 200), draw.choice(["fail", "delete"]): name})
+            events.append({"at": 900, "delete": name})
+    events.append({"at": draw.randrange(300), draw.choice(["outage", "drain", "cordon", "delete"]): "Node/n-0"})
+    events.append({"at": draw.randrange(300, 600), "apply": build.node("m", cpu=16, gpu=8)})
+    queues = [volcano_queue("a", capability={GPU: draw.choice([6, 10, 99])}), volcano_queue("b", weight=2)]
+    return [*build.nodes("n", 3, cpu=16, gpu=8), *queues], sorted(events, key=lambda each: each["at"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_jobs_that_a_session_passes_over_could_not_start(seed, monkeypatch):
+    cluster, events = random_history(random.Random(seed))
+    simulator = podfit.Simulator(cluster, events=events)
+    quick = simulator.run().result()
+    simulated = simulator._plane.cluster
+    simulated.volcano.recount()
+    own = [pod for pod in simulated.runs if pod.template.share and pod.ended_at is None]
+    running = [pod for pod in own if pod.node and pod not in simulated.terminations.stuck]
+    assert simulated.volcano.usage.allocated["pods"] == len(running)
+    monkeypatch.setattr(LimitBacklog, "set_needs", lambda *_: None)
+    columns = "pod", "node", "bound_at"
+    assert quick.pods.select(columns).equals(podfit.simulate(cluster, events=events).pods.select(columns))
