@@ -7,6 +7,7 @@ it, so there it is the name of an empty file in the user's state folder.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -65,15 +66,27 @@ def refuse_foreign_file(path: Path, option: str = "export", unless: bytes = b"")
         return
     with disk_errors(f"{option}: {path}"):
         data = path.read_bytes()
-    if data in (b"", unless) or any(ending.is_true_of(data) for ending in set(_ENDINGS.values())):
+    if any(each in (b"", unless) or _has_true_checksum(each) for each in with_any_line_ends(data)):
         return
-    with suppress(OSError, RuntimeError):
-        if _record_of(data).exists():
-            return
     message = f"{option}: {path}: podfit did not write it as it is now; move or remove it, or choose another name"
     if option == "export" and path.suffix.lower() not in _ENDINGS:
         message += ". An earlier table is known only by its checksum in $XDG_STATE_HOME, by default ~/.local/state"
     raise InputError(message)
+
+
+def with_any_line_ends(data: bytes) -> Iterator[bytes]:
+    """A file's bytes, and what they may have been before git converted its line ends to CRLF or to LF."""
+    yield data
+    yield data.replace(b"\r\n", b"\n") if b"\r\n" in data else data.replace(b"\n", b"\r\n")
+
+
+def _has_true_checksum(data: bytes) -> bool:
+    if any(ending.is_true_of(data) for ending in set(_ENDINGS.values())):
+        return True
+    try:
+        return _record_of(data).exists()
+    except (OSError, RuntimeError):
+        return False
 
 
 def _record_of(data: bytes) -> Path:

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from podfit.encoding.errors import InputError
 
@@ -28,10 +29,15 @@ def write_whole(path: Path, data: bytes, option: str = "export", *, executable: 
                 if executable:
                     mode = draft.stat().st_mode
                     draft.chmod(mode | (mode & 0o444) >> 2)  # For whoever may read it.
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                write_synced(file, data)
             draft.replace(target)
+
+
+def write_synced(file: BinaryIO, data: bytes) -> None:
+    """Returns once the data is on the disk, so that a crash after a rename leaves no empty file."""
+    file.write(data)
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def check_file_path(path: Path, option: str) -> None:
@@ -46,6 +52,8 @@ def check_file_path(path: Path, option: str) -> None:
 def check_folder_is_writable(path: Path, option: str) -> None:
     """Refuses a path beside which no draft can be made."""
     folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.isdir(folder):
+        raise InputError(f"{option}: {path}: it is a link into {folder}, and there is no such folder")
     if not os.access(folder, os.W_OK):
         raise InputError(f"{option}: {path}: the folder {folder} cannot be written to; choose another")
 

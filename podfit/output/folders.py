@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from podfit.encoding.errors import InputError
-from podfit.output.files import check_folder_is_writable, disk_errors, draft_in, write_whole
+from podfit.output.checksums import with_any_line_ends
+from podfit.output.files import check_folder_is_writable, disk_errors, draft_in, write_synced
 
 CHECKSUMS = ".podfit-export"
 """Lists the files that podfit wrote to a folder, as `sha256sum` would."""
@@ -50,7 +51,8 @@ def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
     with disk_errors(f"export: {path}"), draft_in(target.parent) as draft, draft_in(target.parent) as former:
         draft.mkdir()
         for name, data in {**files, CHECKSUMS: checksums.encode()}.items():
-            write_whole(draft / name, data)
+            with open(draft / name, "xb") as file:
+                write_synced(file, data)
         try:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
@@ -73,6 +75,8 @@ def _foreign_entries(folder: Path) -> list[str]:
     def is_as_written(entry: Path) -> bool:
         if entry.is_symlink() or not entry.is_file():
             return False
-        return entry == listed or (entry.name in names and _checksum_line(entry.name, entry.read_bytes()) in lines)
+        if entry.name not in names:
+            return entry == listed
+        return any(_checksum_line(entry.name, data) in lines for data in with_any_line_ends(entry.read_bytes()))
 
     return sorted(entry.name for entry in folder.iterdir() if not is_as_written(entry))

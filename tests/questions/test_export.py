@@ -111,6 +111,20 @@ def test_a_file_is_replaced_also_once_moved_but_not_once_edited(plan, other_plan
     assert os.listdir(path.parent) == [name]
 
 
+@pytest.mark.parametrize("name", ["plan.yaml", "plan.json", "plan.csv", "plan.html"])
+def test_a_file_whose_line_ends_git_has_converted_is_replaced(plan, other_plan, tmp_path, name):
+    first = write(plan, path := tmp_path / name)
+    path.write_bytes(first.replace(b"\r\n", b"\n") if name == "plan.csv" else first.replace(b"\n", b"\r\n"))
+    assert path.read_bytes() != first
+    assert write(other_plan, path) == write(other_plan, tmp_path / f"other-{name}")
+
+
+def test_a_link_into_a_missing_folder_is_named_as_that(plan, tmp_path):
+    (path := tmp_path / "plan.yaml").symlink_to("gone/plan.yaml")
+    with pytest.raises(podfit.InputError, match="gone, and there is no such folder"):
+        write(plan, path)
+
+
 def without_home(monkeypatch, tmp_path, is_unknown=False):
     def unknown():
         raise RuntimeError("Could not determine home directory.")

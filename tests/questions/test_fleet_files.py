@@ -139,6 +139,26 @@ def test_a_folder_is_replaced_only_while_it_is_as_podfit_wrote_it(sized, tmp_pat
     assert os.listdir(tmp_path) == ["fleet"]
 
 
+def test_a_folder_whose_line_ends_git_has_converted_is_replaced(sized, tmp_path):
+    sized.export(folder := tmp_path / "fleet")
+    written = contents(folder)
+    for line_end in (b"\n", b"\r\n"):
+        for path in folder.iterdir():
+            path.write_bytes(line_end.join([*path.read_bytes().splitlines(), b""]))
+        sized.export(folder, overwrite=True)
+        assert contents(folder) == written
+
+
+def test_a_full_disk_is_reported_under_the_name_of_the_folder(sized, tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(InputError, match=r"^export: \S+fleet: No space left"):
+        sized.export(tmp_path / "fleet")
+    assert not os.listdir(tmp_path)
+
+
 def test_node_pools_replace_no_file_of_the_users(sized, tmp_path):
     (tmp_path / "pools.yaml").write_text("kind: NodePool")
     with pytest.raises(InputError, match="did not write"):
