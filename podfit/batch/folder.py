@@ -5,8 +5,8 @@
     runs/HASH/             run.json, answer.json and a Parquet file for each table
 
 A run's folder appears whole, by one rename, and is never changed or removed. Only the first two files are ever
-replaced, and only while they hold what podfit wrote. Readers skip keys that they do not know, so adding one needs no
-new version.
+replaced: the summary only while it is as podfit wrote it, and of the marker only podfit's own keys. Readers skip keys
+that they do not know, so adding one needs no new version.
 """
 
 from __future__ import annotations
@@ -182,12 +182,16 @@ class ResultFolder:
             self._write_marker([new])
 
     def _write_marker(self, summaries: list[SummaryRecord]) -> None:
-        write_whole(self.out / MARKER, _json(Marker("podfit results", FORMAT, summaries)), "out")
+        """Keeps the keys that a user or a later release has added."""
+        path = self.out / MARKER
+        present = msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw]) if path.exists() else {}
+        own = msgspec.structs.asdict(Marker("podfit results", FORMAT, summaries))
+        write_whole(path, _json(present | own), "out")
 
 
 def _is_plain_name(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*", name) is not None
 
 
-def _json(value: msgspec.Struct) -> bytes:
+def _json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"

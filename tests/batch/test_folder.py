@@ -109,11 +109,12 @@ def test_names_from_scenarios_choose_no_path_and_equal_ones_are_told_apart(run, 
     assert len(stored_runs(out)) == 1
 
 
-def test_a_newer_format_is_refused_and_unknown_keys_are_not(run, out):
+def test_a_newer_format_is_refused_and_unknown_keys_are_kept(run, out):
     run(inline(), out=out)
     marker = json.loads((out / MARKER).read_text())
     (out / MARKER).write_text(json.dumps(marker | {"later": 1}))
     assert run(inline(), out=out).reused == 1
+    assert json.loads((out / MARKER).read_text())["later"] == 1
     (out / MARKER).write_text(json.dumps(marker | {"format": 2, "summaries": "otherwise"}))
     for attempt in (lambda: run(inline(), out=out), lambda: podfit.load_results(out)):
         with pytest.raises(podfit.InputError, match="format 2"):
