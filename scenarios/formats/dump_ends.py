@@ -49,7 +49,7 @@ class DumpEnd:
     def check(self) -> None:
         """Raises InputError if the last document is from a server, and stops before a field that it must have had."""
         last = self._last
-        if not (kind := _served_kind(last)) or _at(last, _LATE_FIELDS[kind]) is not None:
+        if not (kind := _served_kind(last)) or not _stops_before(last, _LATE_FIELDS[kind]):
             return
         if self._all_have_late_field.get(kind):
             lacking = _LATE_FIELDS[kind]
@@ -78,6 +78,25 @@ def _served_kind(document: Any) -> tuple[str, str] | None:
     return kind if is_stored and kind in _LATE_FIELDS else None
 
 
+def _stops_before(value: Any, path: str) -> bool:
+    """Whether a field is missing with all that sorts after it. A cut leaves neither a later key nor a `{}`."""
+    for key in path.split("."):
+        if type(value) is not dict:
+            return True
+        if not value or max(value) > key:
+            return False
+        value = value.get(key)
+    return value is None
+
+
 def _stops_in_pod_spec(document: dict[str, Any]) -> bool:
     path = _POD_SPECS.get(document["kind"])
-    return path is not None and "status" not in document and _at(document, f"{path}.{_LATE_DEFAULT}") is None
+    if path is None or not _stops_before(document, f"{path}.{_LATE_DEFAULT}"):
+        return False
+    containers = _at(document, f"{path}.containers")
+    return type(containers) is not list or not any(map(_lacks_defaults, containers))
+
+
+def _lacks_defaults(container: Any) -> bool:
+    """Whether somebody has removed the server's defaults: it writes `imagePullPolicy` before every name."""
+    return type(container) is dict and "name" in container and "imagePullPolicy" not in container

@@ -59,7 +59,10 @@ def served(made):
     if made["kind"] == "Node":
         made["status"]["nodeInfo"] = {"architecture": "amd64"}
     else:
-        made["spec"].get("template", made)["spec"]["terminationGracePeriodSeconds"] = 30
+        spec = made["spec"].get("template", made)["spec"]
+        spec["terminationGracePeriodSeconds"] = 30
+        for container in spec["containers"]:
+            container.update(name="main", imagePullPolicy="Always")
     return made
 
 
@@ -95,6 +98,24 @@ def test_documents_that_were_trimmed_or_written_by_hand_are_not_taken_for_cut(tm
     stripped = list(map(without_status, SERVED_PODS))
     for objects in (stripped, stripped[:1], [SERVED_PODS[0], pod("new", 1)], [served(node("n")), stripped[0]]):
         assert "default/a" in load(saved(tmp_path, "dump.yaml", yaml.dump_all(objects))).pods["pod"]
+
+
+@pytest.mark.parametrize("status", [{}, {"qosClass": "Burstable"}])
+def test_a_last_status_that_no_cut_could_leave_is_read(tmp_path, status):
+    objects = [SERVED_PODS[0], SERVED_PODS[1] | {"status": status}]
+    assert "default/b" in load(saved(tmp_path, "dump.yaml", yaml.dump_all(objects))).pods["pod"]
+
+
+@pytest.mark.parametrize("has_later_key", [True, False])
+def test_an_export_whose_defaults_were_removed_is_read(tmp_path, has_later_key):
+    made = without_status(served(deployment("web", 2, cpu=1)))
+    spec = made["spec"]["template"]["spec"]
+    del spec["terminationGracePeriodSeconds"]
+    if has_later_key:
+        spec["volumes"] = [{"name": "cache", "emptyDir": {}}]
+    else:
+        del spec["containers"][0]["imagePullPolicy"]
+    assert len(load(saved(tmp_path, "web.yaml", yaml.dump(made))).pods) == 2
 
 
 TAINTED = "".join(f"n{number},4,gpu:NoSchedule\n" for number in range(5))
