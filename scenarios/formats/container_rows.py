@@ -11,7 +11,7 @@ from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import column_of
 from podfit.scenarios.formats.decoding import BOOLEAN_WORDS, located
 from podfit.scenarios.formats.sheets import TOTAL_NAMES, Sheet
-from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, plain_title
+from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, index_of_title, plain_title
 
 _CONTAINER_TITLES = ("container", "container name")
 _INIT_TITLES = ("init", "is init", "init container", "container type")
@@ -28,31 +28,30 @@ class _ContainerRow(NamedTuple):
     cells: list[str]
 
 
-def has_container_rows(sheet: Sheet) -> bool:
-    return any(plain_title(title) in _CONTAINER_TITLES for title in sheet.header)
+def container_column(sheet: Sheet) -> int | None:
+    """The index of the column that names each row's container. Only a table with a row for each container has one."""
+    return index_of_title(sheet.header, _CONTAINER_TITLES)
 
 
-def pod_rows(sheet: Sheet) -> Sheet:
+def pod_rows(sheet: Sheet, container: int) -> Sheet:
     """The table with the containers of each pod in one row, which has the pod's effective requests."""
     with located(sheet.source):
-        return _ContainerTable(sheet).pod_rows()
+        return _ContainerTable(sheet, container).pod_rows()
 
 
 class _ContainerTable:
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, container: int) -> None:
         self._sheet = sheet
         self._rows = [_ContainerRow(place, list(cells)) for place, cells in sheet.rows if list(cells) != sheet.header]
-        self._titles = [plain_title(title) for title in sheet.header]
         self._header = sheet.header
         self._columns = [column_of(title) or columns.IGNORED for title in self._header]
         self._index = {column.name: index for index, column in enumerate(self._columns)}
-        self._container = self._titled(_CONTAINER_TITLES)[0]
+        self._container = container
+        self._role_column = index_of_title(sheet.header, _INIT_TITLES)
         # A column called `type` may hold anything else.
-        types = [index for index in self._titled(["type"]) if all(self._role(row, index) for row in self._rows)]
-        self._role_column = next(iter(self._titled(_INIT_TITLES) + types), None)
-
-    def _titled(self, titles: Sequence[str]) -> list[int]:
-        return [self._titles.index(title) for title in titles if title in self._titles]
+        type_column = index_of_title(sheet.header, ["type"])
+        if self._role_column is None and all(self._role(row, type_column) for row in self._rows):
+            self._role_column = type_column
 
     def _role(self, row: _ContainerRow, index: int | None) -> str | None:
         return _ROLES.get("".join(row.cells[index : index + 1]).lower()) if index is not None else "app"
@@ -110,7 +109,7 @@ class _ContainerTable:
                 cells.append(columns.cell_of(column, self._effective_request(stated, index)))
                 continue
             cell = stated[0].cells[index] if stated else ""
-            if column.name or self._titles[index] in COUNT_TITLES:
+            if column.name or plain_title(self._header[index]) in COUNT_TITLES:
                 for row in stated:
                     if row.cells[index].lower() != cell.lower():
                         difference = f"{row.cells[index][:60]!r} differs from {cell[:60]!r}"

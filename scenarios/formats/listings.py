@@ -10,12 +10,12 @@ from podfit.encoding.node_labels import INSTANCE_TYPE
 from podfit.encoding.spec import GPU
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import Column, column_of
-from podfit.scenarios.formats.container_rows import has_container_rows, pod_rows
+from podfit.scenarios.formats.container_rows import container_column, pod_rows
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.figure_titles import Meaning, figure_of
 from podfit.scenarios.formats.rows import WORKLOAD_KINDS, TableKind, kind_by_name, refuse_cluster_frame
 from podfit.scenarios.formats.sheets import Sheet
-from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, plain_title
+from podfit.scenarios.formats.unknown_columns import COUNT_TITLES, index_of_title, plain_title
 
 _POD_TITLES = ("pod", "pod name")
 _DEPLOYMENT_TITLES = ("deployment", "deployment name")
@@ -34,7 +34,8 @@ def plain_table(sheet: Sheet, stated: TableKind | None, warnings: list[str]) -> 
         if kind == "node":
             return table.of_nodes(), kind
         sheet = table.of_pods(warnings)
-    return (pod_rows(sheet), "pod") if has_container_rows(sheet) else (sheet, kind)
+    container = container_column(sheet)
+    return (sheet, kind) if container is None else (pod_rows(sheet, container), "pod")
 
 
 def _cell(cells: Sequence[str], index: int) -> str:
@@ -57,9 +58,9 @@ class _Listing:
         meanings = {figure.meaning for figure in self._figures if figure}
         if meanings & {"allocatable", "alloc", "capacity"}:
             return "node"
-        if meanings or (not self._has("name") and self._titled(_POD_NAME_TITLES) is not None):
+        if meanings or (not self._has("name") and index_of_title(self._sheet.header, _POD_NAME_TITLES) is not None):
             return "pod"
-        is_named_by_node = not self._has("name") and self._titled(_NODE_NAME_TITLES) is not None
+        is_named_by_node = not self._has("name") and index_of_title(self._sheet.header, _NODE_NAME_TITLES) is not None
         return "node" if is_named_by_node and self._sheet.is_from_kubectl else None
 
     def of_nodes(self) -> Sheet:
@@ -74,8 +75,8 @@ class _Listing:
         for index, figure in enumerate(self._figures):
             if figure and figure.meaning == "capacity" and figure.resource.name in allocatable:
                 self._dropped.add(index)
-        instance_type = self._titled(("instance type",))
-        name = self._titled(("name", *_NODE_NAME_TITLES))
+        instance_type = index_of_title(self._sheet.header, ("instance type",))
+        name = index_of_title(self._sheet.header, ("name", *_NODE_NAME_TITLES))
         if name is not None and instance_type is not None:
             self._header[name] = "name"
             self._make_label(instance_type, INSTANCE_TYPE)
@@ -93,7 +94,7 @@ class _Listing:
         is_live = self._sheet.is_from_kubectl or name_title in _POD_TITLES or self._has("namespace", "node")
         if is_live and not self._has("arrival", "duration") and (finished := self._drop_finished()):
             warnings.append(f"{self._sheet.source}: these pods have finished, and were left out: {listing(finished)}.")
-        has_count = self._has("count", "replicas") or self._titled(COUNT_TITLES) is not None
+        has_count = self._has("count", "replicas") or index_of_title(self._sheet.header, COUNT_TITLES) is not None
         if not has_count and name_title not in _POD_TITLES and self._lists_workloads(name_title):
             # The empty cells make it a caveat that nobody has said how many pods each has.
             table = self._result()
@@ -109,12 +110,9 @@ class _Listing:
     def _has(self, *names: str) -> bool:
         return any(self._index(name) is not None for name in names)
 
-    def _titled(self, titles: Sequence[str]) -> int | None:
-        return next((self._titles.index(title) for title in titles if title in self._titles), None)
-
     def _find_names(self, titles: Sequence[str]) -> str:
         """In a table with no `name`, takes the first of those titles for it, and returns that title."""
-        index = self._titled(titles)
+        index = index_of_title(self._sheet.header, titles)
         has_figures = any(self._figures) or any((each := column_of(t)) and each.is_resource for t in self._header)
         if index is None or self._has("name") or not has_figures:
             return ""
@@ -150,7 +148,7 @@ class _Listing:
 
     def _drop_finished(self) -> list[str]:
         """Returns the names of the pods. Their rows hold no room."""
-        state = self._titled(("phase", "pod phase", "status", "pod status"))
+        state = index_of_title(self._sheet.header, ("phase", "pod phase", "status", "pod status"))
         name = self._index("name")
         if state is None or name is None:
             return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from enum import Enum, auto
 
 from podfit.scenarios.formats.dates import clock_span, is_date
@@ -76,6 +76,12 @@ def title_words(title: str) -> list[str]:
 def plain_title(title: str) -> str:
     """`node pool` for `nodePool (name)`."""
     return " ".join(title_words(title))
+
+
+def index_of_title(header: Sequence[str], titles: Iterable[str]) -> int | None:
+    """The column that has the first of those plain titles which is in the header."""
+    plain = [plain_title(title) for title in header]
+    return next((plain.index(title) for title in titles if title in plain), None)
 
 
 def guess(title: str, cells: Collection[str], *, of_pods: bool) -> Guess:
