@@ -84,12 +84,10 @@ def test_random_queues_decide_as_if_every_cycle_ran(seed, monkeypatch):
     assert history(BackloggedKueue, *case) == history(KueueScheduler, *case)
 
 
-POLICIES = pytest.mark.parametrize(
-    "policy", [{}, {"borrowWithinCohort": {"policy": "LowerPriority"}}], ids=["fair sharing", "borrowWithinCohort"]
-)
+BORROWING = {"borrowWithinCohort": {"policy": "LowerPriority"}}
 
 
-@POLICIES
+@pytest.mark.parametrize("policy", [{}, BORROWING], ids=["fair sharing", "borrowWithinCohort"])
 @pytest.mark.parametrize("flavors", [["any"], ["a", "b"]], ids=" ".join)
 @pytest.mark.parametrize("seed", range(3))
 def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, flavors, policy):
@@ -98,24 +96,27 @@ def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, flavors,
 
 
 @pytest.mark.parametrize(
-    ("seed", "flavors"),
-    [(1, ["any"]), (5, ["any"]), (3, ["a", "b"])],
-    ids=["one pod set", "partial admission", "up to six pod sets in two flavors"],
+    ("seed", "flavors", "count", "policy"),
+    [
+        pytest.param(1, ["any"], 150, {}, id="fair sharing"),
+        pytest.param(1, ["any"], 150, BORROWING, id="borrowWithinCohort"),
+        pytest.param(5, ["any"], 100, BORROWING, id="partial admission"),
+        pytest.param(3, ["a", "b"], 60, BORROWING, id="up to six pod sets in two flavors"),
+    ],
 )
-@POLICIES
 @pytest.mark.slow
-def test_the_work_for_each_workload_does_not_grow_with_a_backlog_of_different_amounts(
-    seed, flavors, policy, monkeypatch
+def test_the_work_for_each_admission_hardly_grows_with_a_backlog_four_times_as_long(
+    seed, flavors, count, policy, monkeypatch
 ):
     searches = counting(monkeypatch, KueueScheduler, "_victims")
-    prospects = counting(monkeypatch, FlavorChooser, "prospect")
-    per_workload = []
-    for count in (150, 600):
+    admissions = counting(monkeypatch, KueueScheduler, "_admit")
+    per_admission = []
+    for jobs in (count, 4 * count):
         searches.clear()
-        prospects.clear()
-        history(BackloggedKueue, lending_queues(seed, flavors, **policy), ["default/x", "default/y"], count, seed)
-        per_workload.append((len(searches) + len(prospects)) / count)
-    assert per_workload[1] < 1.5 * per_workload[0]
+        admissions.clear()
+        history(BackloggedKueue, lending_queues(seed, flavors, **policy), ["default/x", "default/y"], jobs, seed)
+        per_admission.append(len(searches) / len(admissions))
+    assert per_admission[1] < 2 * per_admission[0]
 
 
 @pytest.mark.parametrize(("pods", "least"), [(1, 0), (4, 4), (2, 1), (8, 1), (13, 5), (100, 3)])

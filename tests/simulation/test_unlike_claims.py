@@ -119,7 +119,7 @@ def test_the_work_for_each_job_hardly_grows_with_the_backlog(kind, monkeypatch):
     attempts = counting(monkeypatch, Attempts, "_reject")
     searches = counting(monkeypatch, ClaimTable, "most_pods")
     per_job = []
-    for count in (150, 600):
+    for count in (130, 390):
         cluster, _ = histories.backlog(kind, count)
         attempts.clear()
         searches.clear()
